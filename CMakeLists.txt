@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.22)
+project(shoal VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHOAL_TESTS "Build the tests" OFF)
+option(SHOAL_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Designated initializers leave members to their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${SHOAL_WERROR}>:-Werror>)
+
+include(cmake/Dependencies.cmake)
+
+# The layers, lowest first. Each includes only those before it.
+set(SHOAL_LAYERS base kernels data optim embedding model comm strategy train cluster api)
+list(TRANSFORM SHOAL_LAYERS REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE engine_patterns)
+file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
+add_library(shoal_engine STATIC ${engine_sources})
+target_include_directories(shoal_engine PUBLIC include src)
+target_link_libraries(shoal_engine PUBLIC shoal_dependencies)
+set_source_files_properties(src/api/version.cpp PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
+
+# libshoal exports the public API and nothing else.
+add_library(shoal SHARED $<TARGET_OBJECTS:shoal_engine>)
+add_library(shoal::shoal ALIAS shoal)
+target_link_libraries(shoal PRIVATE shoal_dependencies)
+target_include_directories(shoal PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(shoal PUBLIC cxx_std_20)
+set_target_properties(shoal PROPERTIES VERSION ${PROJECT_VERSION}
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(shoal_cli ${cli_sources})
+target_link_libraries(shoal_cli PRIVATE shoal_engine CLI11::CLI11)
+set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)
+
+include(cmake/Install.cmake)
+
+if(SHOAL_TESTS)
+  add_subdirectory(tests/cpp)
+endif()

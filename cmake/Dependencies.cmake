@@ -1,0 +1,23 @@
+# The system libraries that the engine links, as the one target shoal_dependencies.
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(FastFloat REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+
+# oneDNN's own CMake package would also demand OpenCL's headers, which Shoal has no use for.
+find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_path(ISAL_INCLUDE_DIR isa-l/igzip_lib.h REQUIRED)
+find_library(ISAL_LIBRARY isal REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+add_library(shoal_dependencies INTERFACE)
+target_include_directories(shoal_dependencies SYSTEM INTERFACE
+  ${DNNL_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+# Of OpenMP, only the runtime: Shoal calls it to keep oneDNN on one thread.
+target_link_libraries(shoal_dependencies INTERFACE
+  Threads::Threads fmt::fmt hwy::hwy FastFloat::fast_float nlohmann_json::nlohmann_json
+  ${DNNL_LIBRARY} ${ISAL_LIBRARY} ${OpenMP_CXX_LIBRARIES})

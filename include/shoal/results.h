@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shoal {
+
+/// Exact figures over all rows.
+struct Metrics {
+  std::uint64_t rows = 0;
+  std::optional<double> auc;  ///< Unset where the rows are of one class.
+  double logloss = 0;
+};
+
+struct Validation {
+  int epoch = 0;           ///< From 1.
+  std::uint64_t step = 0;  ///< Steps taken since the start of the run.
+  Metrics metrics;
+};
+
+struct EpochRecord {
+  int epoch = 0;
+  std::uint64_t step = 0;
+  std::uint64_t rows = 0;  ///< Trained on in this epoch.
+  double train_loss = 0;   ///< The mean over those rows.
+  std::optional<Metrics> valid;
+};
+
+enum class StopReason { kFinished, kEarlyStopping, kCallback };
+
+/// What happened in a run.
+struct TrainReport {
+  std::uint64_t train_rows = 0;
+  std::uint64_t valid_rows = 0;
+  std::uint64_t steps = 0;
+  int workers = 0;
+  int threads = 0;  ///< For each worker.
+  int restarts = 0;
+  double seconds = 0;
+  double seconds_to_first_step = 0;  ///< From the call to the end of the first step.
+  double rows_per_second = 0;        ///< From the first step to the last, less validation.
+  StopReason stop_reason = StopReason::kFinished;
+  std::vector<EpochRecord> history;
+  std::vector<Validation> validations;
+  std::optional<Validation> best;  ///< Of the model that was kept. Unset without validation rows.
+};
+
+enum class Role { kLabel, kDense, kSparse, kIgnored };
+
+/// A column and its statistics. Those that do not apply to its role are unset.
+struct ColumnReport {
+  std::string name;
+  Role role = Role::kIgnored;
+  std::optional<std::uint64_t> missing;
+  std::optional<std::uint64_t> distinct;
+  std::optional<double> min;
+  std::optional<double> max;
+  std::optional<double> mean;
+};
+
+struct DataReport {
+  std::uint64_t rows = 0;
+  std::vector<ColumnReport> columns;
+};
+
+}  // namespace shoal

@@ -1,0 +1,73 @@
+#pragma once
+
+// Shoal's public C++ API: this header and those that it includes.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "shoal/callback.h"
+#include "shoal/context.h"
+#include "shoal/error.h"
+#include "shoal/export.h"
+#include "shoal/options.h"
+#include "shoal/results.h"
+
+namespace shoal {
+
+struct FrozenModel;
+
+/// A trained model with its columns and preprocessing. Copies are cheap, and any number of threads may use
+/// one at once. Wherever `data` is asked for, it holds files, folders or globs.
+class SHOAL_API Model {
+ public:
+  /// Opens a run folder or a model folder. Tables are mapped from disk.
+  static Model load(const std::string& folder);
+  /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
+  void save(const std::string& folder, bool overwrite = false) const;
+
+  /// The probability of label 1 for each row, in input order.
+  std::vector<float> predict(const std::vector<std::string>& data, const PredictOptions& options = {},
+                             const Context& context = {}) const;
+  /// The same in bounded memory, as a CSV file with the column `prediction`; "-" is standard output. The
+  /// file appears only when it is whole. Returns the number of rows.
+  std::uint64_t predict_to_csv(const std::vector<std::string>& data, const std::string& out,
+                               const PredictOptions& options = {}, const Context& context = {}) const;
+  Metrics evaluate(const std::vector<std::string>& data, const PredictOptions& options = {},
+                   const Context& context = {}) const;
+
+  /// The number of ids that have a row of their own.
+  std::uint64_t table_rows() const;
+
+  /// Not public: for Shoal's own front ends.
+  explicit Model(std::shared_ptr<const FrozenModel> frozen) : frozen_(std::move(frozen)) {}
+
+ private:
+  std::shared_ptr<const FrozenModel> frozen_;
+};
+
+struct TrainResult {
+  Model model;  ///< The best at validation, or the last if there are no validation rows.
+  TrainReport report;
+};
+
+/// Reads the data, trains, and writes the run folder if one is named. Several workers are forked from this
+/// process, and have ended when the call does. If the run fails or is cancelled after a validation, the best
+/// model so far is saved before the error is thrown.
+SHOAL_API TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks = {},
+                            const Context& context = {});
+
+/// What `train` would read from `data`.
+SHOAL_API DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options = {},
+                             const Context& context = {});
+
+/// Writes generated click rows as CSV.
+SHOAL_API void synth(const SynthOptions& options, const Context& context = {});
+
+/// Such as "0.1.0".
+SHOAL_API const char* version();
+
+}  // namespace shoal

@@ -1,0 +1,7 @@
+#include "shoal/shoal.h"
+
+namespace shoal {
+
+const char* version() { return SHOAL_VERSION; }
+
+}  // namespace shoal

@@ -1,0 +1,81 @@
+#include "base/arena.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <new>
+
+#include "base/buffer.h"
+#include "base/range.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kMadvCollapse = 25;  // Linux 6.1. Older kernels refuse it, and small pages stay.
+
+std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+/// The whole units of `unit` bytes inside a block, as distances from its start.
+Range whole_units(const void* data, std::size_t bytes, std::size_t unit) {
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  const std::size_t first = round_up(start, unit);
+  const std::size_t last = (start + bytes) / unit * unit;
+  return first < last ? Range{first - start, last - start} : Range{};
+}
+
+}  // namespace
+
+Arena::Arena() {
+  // Tables double, and what they outgrow is not used again, so the range is a multiple of the memory. Where
+  // address space is limited, a smaller one has to do.
+  constexpr std::size_t kLeast = std::size_t{32} << 20U;
+  const std::size_t memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
+  for (capacity_ = std::bit_ceil(4 * memory); capacity_ >= kLeast; capacity_ /= 4) {
+    // Huge pages need the memory to start on a multiple of their size, so it is placed inside a larger range.
+    range_ = mmap(nullptr, capacity_ + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (range_ == MAP_FAILED) continue;
+    base_ = static_cast<std::byte*>(range_) + whole_units(range_, 2 * kHugePage, kHugePage).begin;
+    constexpr int kFlags = MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+    if (mmap(base_, capacity_, PROT_READ | PROT_WRITE, kFlags, -1, 0) != MAP_FAILED) {
+      madvise(base_, capacity_, MADV_DONTDUMP);
+      new (base_) std::atomic<std::size_t>(kCacheLine);
+      return;
+    }
+    munmap(range_, capacity_ + kHugePage);
+  }
+  throw std::bad_alloc();
+}
+
+Arena::~Arena() { munmap(range_, capacity_ + kHugePage); }
+
+std::byte* Arena::allocate(std::size_t bytes) {
+  const std::size_t alignment = bytes >= kHugePage ? kHugePage : kCacheLine;
+  auto& used = *reinterpret_cast<std::atomic<std::size_t>*>(base_);
+  std::size_t before = used.load();
+  std::size_t start = 0;
+  do {
+    start = round_up(before, alignment);
+    if (start > capacity_ || bytes > capacity_ - start) throw std::bad_alloc();
+  } while (!used.compare_exchange_weak(before, start + bytes));
+  return base_ + start;
+}
+
+void Arena::release(void* data, std::size_t bytes) {
+  const Range pages = whole_units(data, bytes, page_size());
+  if (pages.size() > 0) madvise(static_cast<std::byte*>(data) + pages.begin, pages.size(), MADV_REMOVE);
+}
+
+void Arena::populate(void* data, std::size_t bytes) {
+  // Most systems deny shared memory huge pages on a fault, but grant them on request, for a range that holds
+  // at least one page.
+  const Range pages = whole_units(data, bytes, kHugePage);
+  auto* first = static_cast<std::byte*>(data);
+  for (std::size_t at = pages.begin; at < pages.end; at += kHugePage) {
+    static_cast<void>(*static_cast<volatile std::byte*>(first + at));
+    if (madvise(first + at, kHugePage, kMadvCollapse) != 0) return;
+  }
+}
+
+}  // namespace shoal

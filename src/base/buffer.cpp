@@ -1,0 +1,53 @@
+#include "base/buffer.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "base/range.h"
+
+namespace shoal {
+namespace {
+
+#ifdef __SANITIZE_THREAD__
+// ThreadSanitizer does not follow mremap, and would see races on addresses that are used again.
+bool is_mapped(std::size_t /*bytes*/) { return false; }
+#else
+bool is_mapped(std::size_t bytes) { return bytes >= kHugePage; }
+#endif
+
+void* map_pages(void* old, std::size_t old_bytes, std::size_t bytes) {
+  void* data = old != nullptr ? mremap(old, old_bytes, bytes, MREMAP_MAYMOVE)
+                              : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) throw std::bad_alloc();
+  madvise(data, bytes, MADV_HUGEPAGE);
+  return data;
+}
+
+}  // namespace
+
+Allocation::~Allocation() {
+  if (is_mapped(bytes_)) {
+    munmap(data_, bytes_);
+  } else {
+    std::free(data_);
+  }
+}
+
+void Allocation::grow(std::size_t bytes) {
+  bytes = round_up(std::max(bytes, bytes_ + bytes_ / 2), kCacheLine);
+  if (is_mapped(bytes)) bytes = round_up(bytes, kHugePage);
+  if (is_mapped(bytes_)) {
+    data_ = map_pages(data_, bytes_, bytes);
+  } else {
+    void* data = is_mapped(bytes) ? map_pages(nullptr, 0, bytes) : std::aligned_alloc(kCacheLine, bytes);
+    if (data == nullptr) throw std::bad_alloc();
+    if (bytes_ > 0) std::memcpy(data, data_, bytes_);
+    std::free(std::exchange(data_, data));
+  }
+  bytes_ = bytes;
+}
+
+}  // namespace shoal

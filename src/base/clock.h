@@ -1,0 +1,12 @@
+#pragma once
+
+#include <chrono>
+
+namespace shoal {
+
+/// Seconds on a clock that never goes back, and that all processes of a host share.
+inline double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace shoal

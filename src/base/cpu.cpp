@@ -1,0 +1,74 @@
+#include "base/cpu.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace shoal {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The quota set on one cgroup folder, in version 2's file or version 1's pair of files.
+std::optional<int> quota_of(const fs::path& folder) {
+  double quota = 0;
+  double period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(std::clamp(quota / period, 1.0, 1e6));
+}
+
+}  // namespace
+
+std::optional<int> cgroup_cores(const fs::path& root) {
+  std::optional<int> least;
+  const auto consider = [&](const fs::path& folder) {
+    const std::optional<int> cores = quota_of(folder);
+    if (cores && (!least || *cores < *least)) least = cores;
+  };
+  std::ifstream groups(root / "proc/self/cgroup");
+  // A line is "id:controllers:path". Version 2 has no controllers.
+  for (std::string id, controllers, path;
+       std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    fs::path folder = root / (controllers.empty() ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
+    consider(folder);
+    for (const fs::path& part : fs::path(path).relative_path()) consider(folder /= part);
+  }
+  return least;
+}
+
+std::size_t usable_cores() {
+  cpu_set_t set;
+  const int allowed = sched_getaffinity(0, sizeof set, &set) == 0
+                          ? CPU_COUNT(&set)
+                          : static_cast<int>(std::thread::hardware_concurrency());
+  return static_cast<std::size_t>(std::max(1, std::min(allowed, cgroup_cores().value_or(allowed))));
+}
+
+#ifdef __x86_64__
+void cpu_relax() { _mm_pause(); }
+
+FlushDenormals::FlushDenormals() : saved_(_mm_getcsr()) {
+  constexpr unsigned kFlushResultsAndInputs = 0x8040;
+  _mm_setcsr(saved_ | kFlushResultsAndInputs);
+}
+
+FlushDenormals::~FlushDenormals() { _mm_setcsr(saved_); }
+#else
+void cpu_relax() {}
+FlushDenormals::FlushDenormals() = default;
+FlushDenormals::~FlushDenormals() = default;
+#endif
+
+}  // namespace shoal

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+namespace shoal {
+
+/// The cores that this process may use: those of its affinity mask, or fewer under a cgroup's quota.
+std::size_t usable_cores();
+
+/// The tightest CPU quota on this process, in whole cores and at least 1. `root` is the file system's root.
+std::optional<int> cgroup_cores(const std::filesystem::path& root = "/");
+
+/// Tells the core that this thread is in a spin loop.
+void cpu_relax();
+
+/// While it lives, this thread treats denormal floats as zero. Optimizer moments decay into that range,
+/// where some CPUs are a hundred times slower.
+class FlushDenormals {
+ public:
+  FlushDenormals();
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals();
+
+ private:
+  [[maybe_unused]] unsigned saved_ = 0;
+};
+
+}  // namespace shoal

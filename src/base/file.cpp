@@ -1,0 +1,186 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include "base/text.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+[[noreturn]] void fail(std::string_view action, const fs::path& path, int code = errno) {
+  const std::string message =
+      fmt::format("{}: cannot {}: {}.", shown(path), action, std::generic_category().message(code));
+  switch (code) {
+    case ENOENT:
+      throw NotFoundError(message);
+    case EACCES:
+    case EEXIST:
+    case EISDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+    case ENOTDIR:
+    case EPERM:
+    case EROFS:
+      throw InputError(message);
+    default:
+      throw Error(message);
+  }
+}
+
+/// Where `path` leads, so that replacing it keeps a symbolic link in place.
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) fail("write", path, error.value());
+  return result.has_filename() ? result : result.parent_path();
+}
+
+/// Swaps two folders, in one step where the file system can.
+bool exchange(const fs::path& a, const fs::path& b) {
+  if (renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0) return true;
+  const std::string aside = a.string() + ".old";
+  if (std::rename(b.c_str(), aside.c_str()) != 0) return false;
+  const bool placed = std::rename(a.c_str(), b.c_str()) == 0;
+  const int code = errno;
+  static_cast<void>(std::rename(aside.c_str(), placed ? a.c_str() : b.c_str()));
+  errno = code;
+  return placed;
+}
+
+}  // namespace
+
+std::string shown(const fs::path& path) { return printable(path.string()); }
+
+File File::open(const fs::path& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  struct stat status {};
+  if (file.fd_ < 0 || fstat(file.fd_, &status) != 0) fail("read", path);
+  if (!S_ISREG(status.st_mode)) {
+    throw InputError(fmt::format("{}: is not a regular file. Save the data to a file first.", shown(path)));
+  }
+  return file;
+}
+
+File File::create(const fs::path& path, const fs::path& name) {
+  const int fd = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (fd < 0) fail("write", name);
+  return {fd, name};
+}
+
+File File::standard_output() {
+  const int fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (fd < 0) fail("write", "standard output");
+  return {fd, "standard output"};
+}
+
+File File::open_folder(const fs::path& path) {
+  const int fd = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) fail("open the folder", path);
+  return {fd, path};
+}
+
+File::~File() {
+  if (fd_ >= 0) close(fd_);
+}
+
+std::uint64_t File::size() const {
+  struct stat status {};
+  if (fstat(fd_, &status) != 0) fail("read", name_);
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
+std::size_t File::read(std::span<char> buffer) {
+  std::size_t done = 0;
+  while (done < buffer.size()) {
+    const ssize_t count = ::read(fd_, buffer.data() + done, buffer.size() - done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail("read", name_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+  return done;
+}
+
+void File::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail("write", name_);
+    if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
+  }
+}
+
+void File::sync() {
+  // EINVAL: the file system has no such operation.
+  if (fsync(fd_) != 0 && errno != EINVAL) fail("write", name_);
+}
+
+bool File::try_lock() {
+  // A file system without locks must not stop a run.
+  return flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+MappedFile::MappedFile(const fs::path& path) {
+  const File file = File::open(path);
+  size_ = file.size();
+  if (size_ == 0) return;
+  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.fd_, 0);
+  if (data_ == MAP_FAILED) fail("map", path);
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) munmap(data_, size_);
+}
+
+Staged::Staged(const fs::path& target)
+    : target_(resolved(target)),
+      path_(target_.parent_path() / fmt::format(".shoal-{}-{:08x}.tmp", getpid(), std::random_device()())) {}
+
+Staged::~Staged() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+void Staged::commit() {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(path_, ignored);
+  if (is_folder) File::open_folder(path_).sync();
+  const bool placed = is_folder && fs::is_directory(target_, ignored)
+                          ? exchange(path_, target_)
+                          : std::rename(path_.c_str(), target_.c_str()) == 0;
+  if (!placed) fail("write", target_);
+  File::open_folder(target_.parent_path()).sync();
+}
+
+void make_folder(const fs::path& path, const fs::path& name) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) fail("create the folder", name, error.value());
+}
+
+void check_writable_folder(const fs::path& folder) {
+  std::error_code ignored;
+  fs::path existing = resolved(folder);
+  while (!fs::exists(existing, ignored) && existing.has_relative_path()) existing = existing.parent_path();
+  if (!fs::is_directory(existing, ignored)) fail("write a folder there", folder, ENOTDIR);
+  if (access(existing.c_str(), W_OK | X_OK) != 0) fail("write a folder there", folder);
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  Staged staged(path);
+  File file = File::create(staged.path(), path);
+  file.write(bytes);
+  file.sync();
+  staged.commit();
+}
+
+}  // namespace shoal

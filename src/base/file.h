@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace shoal {
+
+namespace fs = std::filesystem;
+
+/// A path for a message.
+std::string shown(const fs::path& path);
+
+/// An open file. Every failure throws an error that names it: an `InputError` if the path is to blame.
+class File {
+ public:
+  /// Opens a regular file to read.
+  static File open(const fs::path& path);
+  /// Creates or empties a file. Errors call it `name`.
+  static File create(const fs::path& path, const fs::path& name);
+  static File standard_output();
+  static File open_folder(const fs::path& path);
+
+  File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)), name_(std::move(other.name_)) {}
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const fs::path& name() const { return name_; }
+  std::uint64_t size() const;
+  /// Fills `buffer`, short of the end of the file. Returns the bytes read.
+  std::size_t read(std::span<char> buffer);
+  void write(std::string_view bytes);
+  /// Returns when all that was written is on the disk.
+  void sync();
+  /// Takes the file's advisory lock until it is closed. False if another holds it.
+  bool try_lock();
+
+ private:
+  friend class MappedFile;
+  File(int fd, fs::path name) : fd_(fd), name_(std::move(name)) {}
+
+  int fd_;
+  fs::path name_;
+};
+
+/// A whole file, mapped to read.
+class MappedFile {
+ public:
+  explicit MappedFile(const fs::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+/// A hidden path beside `target`, at which a file or folder is built and then put in place in one step.
+/// Without `commit`, what was built is removed and `target` stays as it was.
+class Staged {
+ public:
+  explicit Staged(const fs::path& target);
+  Staged(const Staged&) = delete;
+  Staged& operator=(const Staged&) = delete;
+  ~Staged();
+
+  const fs::path& path() const { return path_; }
+  /// Replaces `target`. Sync the files first.
+  void commit();
+
+ private:
+  fs::path target_;
+  fs::path path_;
+};
+
+/// Creates a folder and its parents. Errors call it `name`.
+void make_folder(const fs::path& path, const fs::path& name);
+/// Throws unless `folder` is, or could be made, a folder that this process may write in. Changes nothing.
+void check_writable_folder(const fs::path& folder);
+/// Writes a file, all or nothing.
+void write_file(const fs::path& path, std::string_view bytes);
+
+}  // namespace shoal

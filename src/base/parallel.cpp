@@ -1,0 +1,106 @@
+#include "base/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace shoal {
+namespace {
+
+class Pipeline {
+ public:
+  void run(PipelineStage& stage, bool reports) {
+    while (true) {
+      std::exception_ptr error;
+      std::size_t ticket = 0;
+      {
+        const std::lock_guard lock(taking_);
+        if (closed_) return;
+        closed_ = true;
+        try {
+          if (!stage.take()) return;
+          closed_ = false;
+        } catch (...) {
+          error = std::current_exception();
+        }
+        ticket = taken_++;
+      }
+      try {
+        if (!error) stage.process();
+      } catch (...) {
+        error = std::current_exception();
+      }
+      if (!deliver_in_turn(stage, ticket, error, reports)) return;
+    }
+  }
+
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  bool deliver_in_turn(PipelineStage& stage, std::size_t ticket, const std::exception_ptr& error, bool reports) {
+    std::unique_lock lock(delivering_);
+    // Every ticket comes here, with its item or with its error, so the turn always comes.
+    turn_.wait(lock, [&] { return delivered_ == ticket; });
+    if (!error_) error_ = error;
+    try {
+      if (!error_) stage.deliver();
+      if (!error_ && reports) stage.report();
+    } catch (...) {
+      error_ = std::current_exception();
+    }
+    ++delivered_;
+    turn_.notify_all();
+    return !error_;
+  }
+
+  std::mutex taking_;
+  std::size_t taken_ = 0;
+  bool closed_ = false;
+
+  std::mutex delivering_;
+  std::condition_variable turn_;
+  std::size_t delivered_ = 0;
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>& body) {
+  std::vector<std::exception_ptr> errors(std::max<std::size_t>(threads, 1));
+  const auto guarded = [&](std::size_t index) {
+    try {
+      body(index);
+    } catch (...) {
+      errors[index] = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (std::size_t index = 1; index < threads; ++index) others.emplace_back(guarded, index);
+    guarded(0);
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+void parallel_for(std::size_t count, std::size_t threads, const std::function<void(std::size_t)>& task) {
+  std::atomic<std::size_t> next = 0;
+  run_on_threads(std::min(count, threads), [&](std::size_t /*thread*/) {
+    for (std::size_t index = next++; index < count; index = next++) task(index);
+  });
+}
+
+void run_pipeline(std::size_t threads, const std::function<std::unique_ptr<PipelineStage>()>& make_stage) {
+  Pipeline pipeline;
+  run_on_threads(threads, [&](std::size_t thread) { pipeline.run(*make_stage(), thread == 0); });
+  pipeline.rethrow();
+}
+
+}  // namespace shoal

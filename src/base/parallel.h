@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+namespace shoal {
+
+/// Runs `body(0)` on this thread and `body(1)` to `body(threads - 1)` on new ones. When all have ended, it
+/// throws the exception of the lowest index that had one. No thread outlives the call, so a fork after it is
+/// safe.
+void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>& body);
+
+/// Runs `task(0)` to `task(count - 1)` on up to `threads` threads, each taking the next as it is free.
+void parallel_for(std::size_t count, std::size_t threads, const std::function<void(std::size_t)>& task);
+
+/// One thread's part in `run_pipeline`. It holds the item that the thread is working on.
+class PipelineStage {
+ public:
+  virtual ~PipelineStage() = default;
+  /// Takes the next item, or returns false if there is none. One thread at a time.
+  virtual bool take() = 0;
+  /// All threads at once.
+  virtual void process() = 0;
+  /// One thread at a time, in the order of `take`.
+  virtual void deliver() = 0;
+  /// After each item, on the thread that called `run_pipeline` only, and never during a `deliver`.
+  virtual void report() {}
+};
+
+/// Passes items through `take`, `process` and `deliver` on up to `threads` threads, each with a stage of its
+/// own from `make_stage`. If items fail, it throws the exception of the earliest, whatever the timing.
+void run_pipeline(std::size_t threads, const std::function<std::unique_ptr<PipelineStage>()>& make_stage);
+
+}  // namespace shoal

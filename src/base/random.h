@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+// Counter-based random numbers: each is a pure function of what it is for, so no thread or worker count can
+// change it.
+
+namespace shoal {
+
+/// A bijection in which every input bit affects every output bit (SplitMix64's constants).
+constexpr std::uint64_t mix(std::uint64_t x) {
+  x = (x ^ x >> 30U) * 0xBF58476D1CE4E5B9ULL;
+  x = (x ^ x >> 27U) * 0x94D049BB133111EBULL;
+  return x ^ x >> 31U;
+}
+
+/// Keeps the numbers drawn for different purposes from one seed apart.
+enum class Stream : std::uint8_t { kSplit = 1, kBlocks, kWindow, kLayers, kTable, kDropout, kSynth };
+
+class Random {
+ public:
+  constexpr Random(std::uint64_t seed, Stream stream) : state_(mix(mix(seed) + static_cast<std::uint64_t>(stream))) {}
+
+  /// An independent generator for each `index`.
+  constexpr Random at(std::uint64_t index) const { return Random(bits(index)); }
+  constexpr std::uint64_t bits(std::uint64_t index) const { return mix(state_ + (index + 1) * 0x9E3779B97F4A7C15ULL); }
+  /// In [0, 1).
+  constexpr double uniform(std::uint64_t index) const {
+    return static_cast<double>(static_cast<std::int64_t>(bits(index) >> 11U)) * 0x1p-53;
+  }
+  /// In [-1, 1).
+  constexpr float symmetric(std::uint64_t index) const {
+    return static_cast<float>(static_cast<std::int32_t>(bits(index) >> 40U)) * 0x1p-23F - 1;
+  }
+
+ private:
+  explicit constexpr Random(std::uint64_t state) : state_(state) {}
+  std::uint64_t state_;
+};
+
+/// A random order of [0, size) that takes no memory: a Feistel network, applied until its result is in range.
+class Permutation {
+ public:
+  Permutation(std::uint64_t size, Random random) : size_(size), random_(random) {
+    while (half_bits_ < 32 && (1ULL << (2 * half_bits_)) < size) ++half_bits_;
+  }
+
+  std::uint64_t operator()(std::uint64_t index) const {
+    constexpr unsigned kRounds = 6;
+    const std::uint64_t mask = (1ULL << half_bits_) - 1;
+    do {
+      std::uint64_t left = index >> half_bits_;
+      std::uint64_t right = index & mask;
+      for (unsigned round = 0; round < kRounds; round += 2) {
+        left ^= random_.bits(right * kRounds + round) & mask;
+        right ^= random_.bits(left * kRounds + round + 1) & mask;
+      }
+      index = left << half_bits_ | right;
+    } while (index >= size_);
+    return index;
+  }
+
+ private:
+  std::uint64_t size_;
+  Random random_;
+  unsigned half_bits_ = 2;
+};
+
+}  // namespace shoal

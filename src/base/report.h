@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+
+#include "shoal/context.h"
+#include "shoal/error.h"
+
+// Calls into the caller's `Context`, whose members may be empty.
+
+namespace shoal {
+
+inline void inform(const Context& context, std::string_view message) {
+  if (context.log) context.log(Severity::kInfo, message);
+}
+
+inline void warn(const Context& context, std::string_view message) {
+  if (context.log) context.log(Severity::kWarning, message);
+}
+
+inline void throw_if_cancelled(const Context& context) {
+  if (context.cancelled && context.cancelled()) throw Interrupted("interrupted.");
+}
+
+inline void report_progress(const Context& context, const Progress& progress) {
+  throw_if_cancelled(context);
+  if (context.progress) context.progress(progress);
+}
+
+}  // namespace shoal

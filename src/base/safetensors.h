@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace shoal {
+
+using Shape = std::vector<std::size_t>;
+
+/// A tensor to write. It borrows its values.
+struct TensorView {
+  TensorView(std::string tensor_name, Shape tensor_shape, std::span<const float> values);
+  TensorView(std::string tensor_name, Shape tensor_shape, std::span<const std::uint64_t> values);
+
+  std::string name;
+  Shape shape;
+  std::string_view dtype;
+  std::string_view bytes;
+};
+
+/// Writes and syncs a safetensors file, and returns its checksum. Put wider types first, to keep all aligned.
+std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors);
+
+/// A safetensors file, mapped from disk. A fault in it is an `InputError` that names it.
+class SafetensorsFile {
+ public:
+  SafetensorsFile(const fs::path& path, std::uint64_t checksum);
+
+  /// The values of a tensor that must have this shape. They live as long as this object.
+  std::span<const float> floats(const std::string& name, const Shape& shape) const;
+  std::span<const std::uint64_t> integers(const std::string& name, const Shape& shape) const;
+
+ private:
+  struct Entry {
+    std::string dtype;
+    Shape shape;
+    std::string_view bytes;
+  };
+
+  template <typename T>
+  std::span<const T> values(const std::string& name, std::string_view dtype, const Shape& shape) const;
+  [[noreturn]] void damaged(std::string_view fault) const;
+
+  fs::path path_;
+  MappedFile file_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace shoal

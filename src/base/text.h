@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace shoal {
+
+/// `text` with control characters and broken UTF-8 escaped, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
+/// A user's text for a message: printable, cut short if long, and in quotes.
+std::string in_quotes(std::string_view text);
+/// 1234567 as "1,234,567".
+std::string with_commas(std::uint64_t number);
+/// Such as "1 row" and "1,200 rows".
+std::string counted(std::uint64_t number, std::string_view noun);
+/// Names separated by commas. A long list loses its middle.
+std::string listed(std::span<const std::string> names);
+/// " Did you mean X?" for the choice nearest to `word`, or nothing if none is near.
+std::string suggestion(std::string_view word, std::span<const std::string> choices);
+
+/// ASCII letters only, whatever the locale.
+constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+std::string lower(std::string_view text);
+bool equal_ignoring_case(std::string_view a, std::string_view b);
+/// `text` itself if it is UTF-8, and otherwise its reading as Latin-1.
+std::string to_utf8(std::string_view text);
+
+}  // namespace shoal

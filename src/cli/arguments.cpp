@@ -1,0 +1,304 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "base/checks.h"
+#include "data/cells.h"
+#include "shoal/shoal.h"
+
+namespace shoal::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+template <typename T>
+struct Plain {
+  using Type = T;
+};
+template <typename T>
+struct Plain<std::optional<T>> {
+  using Type = T;
+};
+
+/// Stricter than CLI11, which reads 010 as 8 and wraps -1 round to a huge seed.
+template <typename T>
+T to_number(const std::string& flag, const std::string& text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  require(error != std::errc::result_out_of_range, flag, "within range", in_quotes(text));
+  const char* kind = std::is_unsigned_v<T>   ? "a whole number, 0 or more"
+                     : std::is_integral_v<T> ? "a whole number"
+                                             : "a number";
+  require(error == std::errc() && end == text.data() + text.size(), flag, kind, in_quotes(text));
+  return value;
+}
+
+Names split_list(std::string_view text) {
+  Names items;
+  for (std::size_t at = 0; at <= text.size();) {
+    const std::size_t end = std::min(text.find(',', at), text.size());
+    if (const std::string_view item = trim(text.substr(at, end - at)); !item.empty()) items.emplace_back(item);
+    at = end + 1;
+  }
+  return items;
+}
+
+/// Declares the options of one command.
+class Flags {
+ public:
+  Flags(CLI::App& program, const std::string& name, const std::string& summary, const std::string& examples)
+      : command_(program.add_subcommand(name, summary)) {
+    command_->footer(examples);
+  }
+
+  CLI::App& command() const { return *command_; }
+  /// The heading under which the next options are listed.
+  void group(std::string name) { group_ = std::move(name); }
+
+  CLI::Option* custom(const std::string& flag, const std::string& value_name, const std::string& help,
+                      const std::function<void(const std::string&)>& set) const {
+    return command_->add_option_function<std::string>(flag, set, help)
+        ->option_text(value_name)
+        ->group(group_)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+
+  template <typename T>
+  CLI::Option* number(const std::string& flag, const std::string& value_name, T& target, std::string help) const {
+    if constexpr (std::is_arithmetic_v<T>) help += fmt::format(" [{}]", target);
+    return custom(flag, value_name, help, [flag, &target](const std::string& text) {
+      target = to_number<typename Plain<T>::Type>(flag, text);
+    });
+  }
+
+  CLI::Option* text(const std::string& flag, const std::string& value_name, std::string& target,
+                    std::string help) const {
+    if (!target.empty()) help += fmt::format(" [{}]", target);
+    return custom(flag, value_name, help, [flag, &target](const std::string& value) {
+      if (value.empty()) throw InputError(flag + " cannot be empty.");
+      target = value;
+    });
+  }
+
+  /// Items separated by commas. If the flag is repeated, its lists are joined.
+  void list(const std::string& flag, const std::string& value_name, Names& target, const std::string& help) const {
+    custom(flag, value_name, help, [&target](const std::string& value) { target = split_list(value); })
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::Join);
+  }
+
+  CLI::Option* paths(const std::string& name, Names& target, const std::string& help) const {
+    return command_->add_option(name, target, help)->group(group_);
+  }
+
+  void toggle(const std::string& flag, const std::string& help, const std::function<void()>& set) const {
+    command_->add_flag_callback(flag, set, help)->group(group_);
+  }
+
+ private:
+  CLI::App* command_;
+  std::string group_ = "Options";
+};
+
+void add_data(Flags& flags, Names& data) {
+  flags.paths("DATA", data, "CSV or TSV, plain or gzip: files, folders or globs")->required()->option_text("...");
+}
+
+void add_json(Flags& flags, bool& json) {
+  flags.toggle("--json", "Print the result as one JSON object", [&json] { json = true; });
+}
+
+void add_text_options(Flags& flags, TextOptions& options) {
+  flags.group("Files");
+  flags.custom("--separator", "CHAR", "What separates cells, or \"tab\" [found in each file]",
+               [&](const std::string& value) {
+                 const bool tab = value == "tab" || value == "\\t";
+                 require(tab || value.size() == 1, "--separator", "one character or \"tab\"", in_quotes(value));
+                 options.separator = tab ? '\t' : value[0];
+               });
+  flags.toggle("--header", "The first line names the columns [found in each file]", [&] { options.header = true; });
+  flags.toggle("--no-header", "The first line is a row", [&] { options.header = false; });
+}
+
+void add_column_options(Flags& flags, ColumnOptions& options) {
+  flags.group("Columns, by name or by position from 1; the rest are inferred");
+  flags.text("--label", "COL", options.label, "What to predict: 0/1, -1/1, true/false or yes/no");
+  flags.list("--dense", "A,B", options.dense, "Quantities, such as counts and prices");
+  flags.list("--sparse", "C,D", options.sparse, "Ids and categories");
+  flags.list("--ignore", "E,F", options.ignore, "Columns to leave out");
+  flags.list("--na", "X,Y", options.na, fmt::format("Spellings of missing [{}]", fmt::join(options.na, ",")));
+}
+
+void add_resources(Flags& flags, Resources& resources, const std::string& workers_help) {
+  flags.group("Workers");
+  flags.number("--workers", "N", resources.workers, workers_help);
+  flags.number("--threads", "N", resources.threads, "For each worker [the workers share the cores]");
+}
+
+void add_model_options(Flags& flags, TrainOptions& options) {
+  ModelOptions& model = options.model;
+  flags.group("Model");
+  flags.text("--model", "NAME", model.name, "The built-in model");
+  flags.number("--dim", "N", model.dim, "Size of an id's embedding");
+  flags.custom("--hidden", "N,M", fmt::format("Sizes of the hidden layers [{}]", fmt::join(model.hidden, ",")),
+               [&](const std::string& value) {
+                 model.hidden.clear();
+                 for (const std::string& size : split_list(value))
+                   model.hidden.push_back(to_number<int>("each size in --hidden", size));
+               });
+  flags.number("--dropout", "P", model.dropout, "Share of hidden units dropped in training");
+  flags.number("--min-count", "N", options.min_count, "Ids seen less often share a row for each column");
+}
+
+void add_training_options(Flags& flags, TrainOptions& options) {
+  LoopOptions& loop = options.loop;
+  flags.group("Training");
+  flags.number("--epochs", "N", loop.epochs, "[until validation stops improving, 20 at most]");
+  flags.number("--max-steps", "N", loop.max_steps, "Stop after so many steps");
+  flags.number("--batch-size", "N", loop.batch_size, "Rows in a step, over all workers");
+  flags.text("--optimizer", "NAME", options.optimizer.name, "For layers: sgd, adagrad or adam");
+  flags.number("--lr", "X", options.optimizer.lr, "Its learning rate [suits the optimizer]");
+  flags.text("--sparse-optimizer", "NAME", options.sparse_optimizer.name, "For tables: sgd, adagrad or adam");
+  flags.number("--sparse-lr", "X", options.sparse_optimizer.lr, "Its learning rate [suits the optimizer]");
+  flags.custom("--precision", "NAME", "Of matrix products: fp32 or bf16 [fp32]", [&](const std::string& value) {
+    options.precision =
+        require_choice("--precision", value, {"fp32", "bf16"}) == 0 ? Precision::kFp32 : Precision::kBf16;
+  });
+  flags.number("--seed", "N", loop.seed, "For the weights, the order, dropout and the split");
+  flags.toggle("--no-shuffle", "Train in file order", [&] { loop.shuffle = false; });
+
+  flags.group("Validation; the best model is kept");
+  flags.paths("--valid", options.valid, "Rows to validate on")->option_text("DATA...");
+  flags.number("--valid-fraction", "F", options.valid_fraction, "Or hold out this share of the data [0.1]");
+  flags.number("--validate-every", "STEPS", loop.validate_every, "Besides at the end of each epoch");
+  flags.number("--patience", "N", loop.patience, "Stop after N validations that are no better");
+}
+
+CLI::App& add_train(CLI::App& program, TrainCommand& command) {
+  Flags flags(program, "train", "Train a model on a click log",
+              "Examples:\n"
+              "  shoal train clicks.csv --out run\n"
+              "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
+              "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
+  TrainOptions& options = command.options;
+  add_data(flags, options.data);
+  flags.text("--out", "DIR", options.out, "The run folder, where the model is saved");
+  flags.toggle("--overwrite", "Replace the run that DIR holds", [&] { options.overwrite = true; });
+  add_json(flags, command.json);
+  add_column_options(flags, options.columns);
+  add_text_options(flags, options.text);
+  add_model_options(flags, options);
+  add_training_options(flags, options);
+  add_resources(flags, options.resources, "Processes that train together");
+  flags.number("--timeout", "SECONDS", options.timeout, "Give up on a worker that makes no progress");
+  return flags.command();
+}
+
+template <typename Scoring>
+CLI::App& add_scoring(Flags flags, Scoring& command) {
+  flags.command().add_option("DIR", command.folder, "A run folder or a model folder")->required()->option_text(" ");
+  add_data(flags, command.data);
+  if constexpr (std::is_same_v<Scoring, PredictCommand>) {
+    flags.text("--out", "FILE", command.out, "The CSV file to write; - is standard output");
+  } else {
+    add_json(flags, command.json);
+  }
+  add_text_options(flags, command.options.text);
+  add_resources(flags, command.options.resources, "Groups of threads, in one process");
+  return flags.command();
+}
+
+CLI::App& add_inspect(CLI::App& program, InspectCommand& command) {
+  Flags flags(program, "inspect", "Show how Shoal reads the data: rows, roles and statistics",
+              "Example:\n  shoal inspect clicks.csv --sparse hour");
+  add_data(flags, command.data);
+  add_json(flags, command.json);
+  add_column_options(flags, command.options.columns);
+  add_text_options(flags, command.options.text);
+  return flags.command();
+}
+
+CLI::App& add_synth(CLI::App& program, SynthOptions& options) {
+  Flags flags(program, "synth", "Write generated click rows, with a signal that a model can learn",
+              "Example:\n  shoal synth --rows 100000 --out clicks.csv");
+  flags
+      .custom("--rows", "N", "How many (required)",
+              [&](const std::string& value) { options.rows = to_number<std::int64_t>("--rows", value); })
+      ->required();
+  flags.text("--out", "FILE", options.out, "The CSV file to write; gzip if it ends in .gz (required)")->required();
+  flags.text("--workload", "NAME", options.workload, "small or standard: up to 10^5 or 10^6 ids a column");
+  flags.number("--seed", "N", options.seed, "Picks the rows; the signal stays the same");
+  return flags.command();
+}
+
+/// Names a mistyped command or flag before CLI11 can mistake what follows it for data.
+void check_spelling(const CLI::App& program, const Names& arguments) {
+  const CLI::App* command = &program;
+  Names commands;
+  for (const CLI::App* each : program.get_subcommands({})) commands.push_back(each->get_name());
+  if (arguments.empty()) throw InputError(fmt::format("name a command: {}. See shoal --help.", listed(commands)));
+  if (!arguments[0].starts_with('-')) {
+    command = program.get_subcommand(static_cast<int>(require_choice("the command", arguments[0], commands)));
+  }
+  Names known;
+  for (const CLI::Option* option : command->get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    for (const std::string& name : option->get_snames()) known.push_back("-" + name);
+  }
+  for (const std::string& argument : arguments) {
+    if (argument == "--") break;
+    const std::string flag = argument.substr(0, argument.find('='));
+    const bool is_flag = flag.starts_with("--") ||
+                         (flag.size() > 1 && flag[0] == '-' && std::isalpha(static_cast<unsigned char>(flag[1])) != 0);
+    if (!is_flag || std::find(known.begin(), known.end(), flag) != known.end()) continue;
+    throw InputError(fmt::format("there is no option {}.{} See {} --help.", printable(flag), suggestion(flag, known),
+                                 command == &program ? "shoal" : "shoal " + command->get_name()));
+  }
+}
+
+}  // namespace
+
+Command parse_arguments(const Names& arguments) {
+  CLI::App program("Shoal trains click-through-rate models, on one worker or several.", "shoal");
+  program.set_version_flag("--version", fmt::format("shoal {}", version()), "Print the version and exit");
+  program.require_subcommand(1);
+  program.get_formatter()->column_width(28);
+  program.footer("Run shoal COMMAND --help for a command's options.");
+
+  TrainCommand train;
+  PredictCommand predict;
+  EvaluateCommand evaluate;
+  InspectCommand inspect;
+  SynthCommand synth;
+  const CLI::App& train_app = add_train(program, train);
+  const CLI::App& predict_app =
+      add_scoring({program, "predict", "Write each row's probability of label 1, in input order",
+                   "Example:\n  shoal predict run new.csv --out scores.csv"},
+                  predict);
+  const CLI::App& evaluate_app =
+      add_scoring({program, "evaluate", "Measure a model's AUC and log loss on labelled rows",
+                   "Example:\n  shoal evaluate run test.csv --json"},
+                  evaluate);
+  const CLI::App& inspect_app = add_inspect(program, inspect);
+  add_synth(program, synth.options);
+
+  check_spelling(program, arguments);
+  try {
+    Names reversed(arguments.rbegin(), arguments.rend());
+    program.parse(reversed);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{program.help()};
+  } catch (const CLI::CallForVersion& call) {
+    return PrintCommand{std::string(call.what()) + "\n"};
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}. See shoal {} --help.", printable(error.what()), printable(arguments[0])));
+  }
+  if (train_app.parsed()) return train;
+  if (predict_app.parsed()) return predict;
+  if (evaluate_app.parsed()) return evaluate;
+  if (inspect_app.parsed()) return inspect;
+  return synth;
+}
+
+}  // namespace shoal::cli

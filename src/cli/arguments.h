@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "shoal/options.h"
+
+namespace shoal::cli {
+
+/// The answer to --help or --version.
+struct PrintCommand {
+  std::string text;
+};
+
+struct TrainCommand {
+  TrainOptions options;
+  bool json = false;
+};
+
+struct PredictCommand {
+  std::string folder;
+  std::vector<std::string> data;
+  PredictOptions options;
+  std::string out = "-";
+};
+
+struct EvaluateCommand {
+  std::string folder;
+  std::vector<std::string> data;
+  PredictOptions options;
+  bool json = false;
+};
+
+struct InspectCommand {
+  std::vector<std::string> data;
+  InspectOptions options;
+  bool json = false;
+};
+
+struct SynthCommand {
+  SynthOptions options;
+};
+
+using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, InspectCommand, SynthCommand>;
+
+/// `arguments` are those after the program's name. Wrong usage is an `InputError`.
+Command parse_arguments(const std::vector<std::string>& arguments);
+
+}  // namespace shoal::cli

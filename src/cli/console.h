@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "shoal/context.h"
+
+namespace shoal::cli {
+
+/// Standard error: messages, and progress as a bar on a terminal or as occasional lines elsewhere.
+class Console {
+ public:
+  Console();
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console() { clear(); }
+
+  /// Reports here, and is cancelled by Ctrl-C.
+  Context context();
+  void print(std::string_view line);
+  /// Writes to standard output.
+  void print_result(std::string_view text);
+  void clear();
+
+ private:
+  void show(const Progress& progress);
+
+  bool is_terminal_;
+  bool bar_is_shown_ = false;
+  double shown_at_;
+};
+
+/// Such as "0.42 s", "38 s" and "2 h 05 min".
+std::string format_duration(double seconds);
+
+}  // namespace shoal::cli

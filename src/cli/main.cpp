@@ -1,0 +1,3 @@
+#include "cli/commands.h"
+
+int main(int argc, char** argv) { return shoal::cli::run({argv + 1, argv + argc}); }

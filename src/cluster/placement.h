@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// How many workers and threads a call uses on this host.
+struct Placement {
+  /// Checks `resources`. By default a thread is used only if it gets enough of a batch of `batch_rows`.
+  Placement(const Resources& resources, std::size_t usable_cores, std::size_t batch_rows = SIZE_MAX);
+
+  std::size_t lanes() const { return workers * threads; }
+  bool fits() const { return lanes() <= cores; }
+
+  std::size_t cores;
+  std::size_t workers;
+  std::size_t threads;  ///< For each worker.
+  std::size_t readers;  ///< Threads that parse and prepare rows.
+};
+
+}  // namespace shoal

@@ -1,0 +1,64 @@
+#include "data/cells.h"
+
+#include <fast_float/fast_float.h>
+
+#include <algorithm>
+
+#include "base/hash.h"
+
+namespace shoal {
+
+MissingValues::MissingValues(std::vector<std::string> spellings) : spellings_(std::move(spellings)) {
+  for (std::string& spelling : spellings_) {
+    spelling = std::string(trim(spelling));
+    if (spelling.empty()) continue;
+    for (std::size_t byte = 0; byte < lengths_.size(); ++byte) {
+      if (lower(static_cast<char>(byte)) == lower(spelling[0])) lengths_[byte] |= 1ULL << (spelling.size() % 64);
+    }
+  }
+}
+
+bool MissingValues::matches(std::string_view trimmed) const {
+  return std::any_of(spellings_.begin(), spellings_.end(),
+                     [&](const std::string& spelling) { return equal_ignoring_case(spelling, trimmed); });
+}
+
+std::optional<double> parse_number(std::string_view trimmed) {
+  // Most cells of a click log are short counts.
+  constexpr std::size_t kShort = 9;
+  if (!trimmed.empty() && trimmed.size() <= kShort) {
+    int count = 0;
+    std::size_t at = 0;
+    for (; at < trimmed.size() && is_digit(trimmed[at]); ++at) count = count * 10 + (trimmed[at] - '0');
+    if (at == trimmed.size()) return count;
+  }
+  if (trimmed.size() > 1 && trimmed[0] == '+' && trimmed[1] != '-') trimmed.remove_prefix(1);
+  double value = 0;
+  const char* end = trimmed.data() + trimmed.size();
+  const auto [stop, error] = fast_float::from_chars(trimmed.data(), end, value);
+  if (error == std::errc::invalid_argument || stop != end) return std::nullopt;
+  return value;
+}
+
+std::optional<int> parse_label(std::string_view trimmed) {
+  if (const std::optional<double> number = parse_number(trimmed)) {
+    if (*number == 0 || *number == 1 || *number == -1) return static_cast<int>(*number);
+    return std::nullopt;
+  }
+  if (equal_ignoring_case(trimmed, "true") || equal_ignoring_case(trimmed, "yes")) return 1;
+  if (equal_ignoring_case(trimmed, "false") || equal_ignoring_case(trimmed, "no")) return 0;
+  return std::nullopt;
+}
+
+ColumnKeys::ColumnKeys(std::string_view column_name) : seed_(hash_bytes(column_name)), missing_(of("")) {}
+
+std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }
+
+std::vector<std::uint64_t> unknown_keys(const std::vector<std::string>& column_names) {
+  std::vector<std::uint64_t> keys;
+  keys.reserve(column_names.size());
+  for (const std::string& name : column_names) keys.push_back(ColumnKeys(name).unknown());
+  return keys;
+}
+
+}  // namespace shoal

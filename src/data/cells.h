@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.h"
+
+// What the text of a cell means. Every source reads cells through these, and saved models depend on them.
+
+namespace shoal {
+
+/// Without the spaces, tabs and carriage returns round it.
+inline std::string_view trim(std::string_view cell) {
+  const auto is_space = [](char c) { return c == ' ' || c == '\r' || c == '\t'; };
+  while (!cell.empty() && is_space(cell.front())) cell.remove_prefix(1);
+  while (!cell.empty() && is_space(cell.back())) cell.remove_suffix(1);
+  return cell;
+}
+
+/// Recognizes an empty cell and the given spellings of "missing", in any letter case.
+class MissingValues {
+ public:
+  explicit MissingValues(std::vector<std::string> spellings);
+
+  bool contains(std::string_view trimmed) const {
+    if (trimmed.empty()) return true;
+    return (lengths_[static_cast<unsigned char>(trimmed[0])] >> (trimmed.size() % 64) & 1U) != 0 && matches(trimmed);
+  }
+
+ private:
+  bool matches(std::string_view trimmed) const;
+
+  std::vector<std::string> spellings_;
+  /// For each first byte, a bit for each length that a spelling has. It rules out nearly every cell.
+  std::array<std::uint64_t, 256> lengths_{};
+};
+
+/// A decimal number, or infinity or NaN by name.
+std::optional<double> parse_number(std::string_view trimmed);
+
+/// 1 for 1, true or yes; 0 for 0, false or no; -1 for -1.
+std::optional<int> parse_label(std::string_view trimmed);
+
+/// An integer that went through a float column, such as "7.0", loses its zero fraction. All other ids are
+/// their text, so "007" is not "7" and "1e5" is not "100000".
+inline std::string_view canonical_id(std::string_view trimmed) {
+  if (trimmed.size() < 3 || trimmed.back() != '0') return trimmed;
+  const std::size_t point = trimmed.find_last_not_of('0');
+  if (point == std::string_view::npos || trimmed[point] != '.') return trimmed;
+  const std::size_t sign = trimmed[0] == '-' ? 1 : 0;
+  const bool integer = point > sign && trimmed.find_first_not_of("0123456789", sign) == point;
+  return integer ? trimmed.substr(0, point) : trimmed;
+}
+
+/// The keys of one sparse column.
+class ColumnKeys {
+ public:
+  explicit ColumnKeys(std::string_view column_name);
+
+  std::uint64_t of(std::string_view canonical) const;
+  /// Missing is an id like any other: the empty one.
+  std::uint64_t missing() const { return missing_; }
+  /// The row that rare and unseen ids share.
+  std::uint64_t unknown() const { return seed_; }
+
+ private:
+  std::uint64_t seed_;
+  std::uint64_t missing_;
+};
+
+/// `ColumnKeys::unknown` for each column.
+std::vector<std::uint64_t> unknown_keys(const std::vector<std::string>& column_names);
+
+}  // namespace shoal

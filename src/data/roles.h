@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/schema.h"
+#include "data/source.h"
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// Gives each column of `source` the role that `options` name, or else the one that its name and first rows
+/// suggest. There may be no label.
+Schema infer_schema(const Source& source, const ColumnOptions& options);
+
+/// Throws unless there is a label, and something to predict it from.
+void check_trainable(const Schema& schema, std::string_view origin);
+
+}  // namespace shoal

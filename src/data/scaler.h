@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "data/rows.h"
+
+namespace shoal {
+
+/// Dense columns become (signed log1p(x) - mean) * factor, kept within `kLimit`. Missing values become 0.
+struct Scaler {
+  /// A value far outside the training data must not swamp a prediction.
+  static constexpr float kLimit = 10;
+
+  /// Fits on `rows`, which it also scales. The result does not depend on the number of threads.
+  static Scaler fit_and_apply(Rows& rows, std::size_t threads);
+  void apply(Rows& rows, std::size_t threads = 1) const;
+
+  std::vector<float> means;
+  std::vector<float> factors;  ///< 1 / standard deviation, or 0 for a column that does not vary.
+};
+
+}  // namespace shoal

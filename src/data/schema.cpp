@@ -1,0 +1,108 @@
+#include "data/schema.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+using Positions = std::vector<std::optional<std::size_t>>;
+
+bool is_needed(const Column& column, bool with_label) {
+  return column.role != Role::kIgnored && (with_label || column.role != Role::kLabel);
+}
+
+Positions locate_by_position(const Schema& schema, bool with_label, std::size_t count, std::string_view origin) {
+  const std::size_t expected = schema.columns.size();
+  const bool lacks_label = count + 1 == expected && schema.count(Role::kLabel) == 1;
+  if (count != expected && (with_label || !lacks_label)) {
+    throw InputError(fmt::format("{}: has {}, but the training data has {}.{}", origin, counted(count, "column"),
+                                 expected,
+                                 lacks_label ? " If it lacks the label, it can only be used with predict."
+                                             : " Without a header on both, columns are matched by position."));
+  }
+  Positions positions;
+  std::size_t next = 0;
+  for (const Column& column : schema.columns) {
+    positions.push_back(is_needed(column, with_label) ? std::optional(next) : std::nullopt);
+    if (!lacks_label || column.role != Role::kLabel) ++next;
+  }
+  return positions;
+}
+
+}  // namespace
+
+std::vector<std::string> Schema::names() const {
+  std::vector<std::string> result;
+  result.reserve(columns.size());
+  for (const Column& column : columns) result.push_back(column.name);
+  return result;
+}
+
+std::vector<std::string> Schema::names(Role role) const {
+  std::vector<std::string> result;
+  for (const Column& column : columns) {
+    if (column.role == role) result.push_back(column.name);
+  }
+  return result;
+}
+
+std::size_t Schema::count(Role role) const {
+  return static_cast<std::size_t>(
+      std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
+}
+
+std::string_view role_name(Role role) {
+  switch (role) {
+    case Role::kLabel:
+      return "label";
+    case Role::kDense:
+      return "dense";
+    case Role::kSparse:
+      return "sparse";
+    case Role::kIgnored:
+      break;
+  }
+  return "ignored";
+}
+
+std::optional<Role> role_from_name(std::string_view name) {
+  for (const Role role : {Role::kLabel, Role::kDense, Role::kSparse, Role::kIgnored}) {
+    if (name == role_name(role)) return role;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::size_t> find_name(const std::vector<std::string>& names, std::string_view name) {
+  auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    found = std::find_if(names.begin(), names.end(),
+                         [&](const std::string& other) { return equal_ignoring_case(other, name); });
+  }
+  if (found == names.end()) return std::nullopt;
+  return found - names.begin();
+}
+
+Positions locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
+                         std::string_view origin) {
+  if (!named) return locate_by_position(schema, with_label, names.size(), origin);
+  Positions positions;
+  std::vector<std::string> absent;
+  std::size_t present = 0;
+  for (const Column& column : schema.columns) {
+    const bool needed = is_needed(column, with_label);
+    positions.push_back(needed ? find_name(names, column.name) : std::nullopt);
+    if (positions.back() && column.role != Role::kLabel) ++present;
+    if (needed && !positions.back()) absent.push_back(column.name);
+  }
+  if (absent.empty()) return positions;
+  if (!schema.named && present == 0) return locate_by_position(schema, with_label, names.size(), origin);
+  throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", origin, absent.size() == 1 ? "" : "s",
+                               listed(absent), listed(names)));
+}
+
+}  // namespace shoal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shoal/results.h"
+
+namespace shoal {
+
+struct Column {
+  std::string name;
+  Role role = Role::kIgnored;
+};
+
+/// The columns of the training data, in its order, and how their cells are read.
+struct Schema {
+  std::vector<Column> columns;
+  std::vector<std::string> na;
+  /// False if the data had no header, so that Shoal made the names up.
+  bool named = true;
+
+  std::vector<std::string> names() const;
+  std::vector<std::string> names(Role role) const;
+  std::size_t count(Role role) const;
+};
+
+/// "label", "dense", "sparse" or "ignored".
+std::string_view role_name(Role role);
+std::optional<Role> role_from_name(std::string_view name);
+
+/// Where `name` is in `names`: exactly or, failing that, in another letter case.
+std::optional<std::size_t> find_name(const std::vector<std::string>& names, std::string_view name);
+
+/// For each column of `schema`, its position among the columns `names` of `origin`. It is unset for those that
+/// need not be read: ignored ones, and the label without `with_label`. Throws if a needed one is absent.
+/// Columns are matched by name, or by position where one side has no names of its own (`named`).
+std::vector<std::optional<std::size_t>> locate_columns(const Schema& schema, bool with_label,
+                                                       const std::vector<std::string>& names, bool named,
+                                                       std::string_view origin);
+
+}  // namespace shoal

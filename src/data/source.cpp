@@ -1,0 +1,39 @@
+#include "data/source.h"
+
+#include <fmt/format.h>
+
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+class Forwarder final : public BlockConsumer {
+ public:
+  explicit Forwarder(const std::function<void(const Rows&)>& use) : use_(use) {}
+  void deliver(const Rows& block) override { use_(block); }
+
+ private:
+  const std::function<void(const Rows&)>& use_;
+};
+
+}  // namespace
+
+void throw_empty(const Source& source) {
+  throw InputError(fmt::format("{}: the data is empty: it has no rows.", source.name()));
+}
+
+std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,
+                             const std::function<void(const Rows&)>& use) {
+  const ConsumerFactory consumers = [&] { return std::make_unique<Forwarder>(use); };
+  const std::uint64_t rows = source.read(plan, consumers, context);
+  if (rows == 0) throw_empty(source);
+  return rows;
+}
+
+Rows read_all(const Source& source, const ReadPlan& plan, const Context& context) {
+  Rows rows(plan.schema.count(Role::kDense), plan.schema.count(Role::kSparse));
+  for_each_block(source, plan, context, [&](const Rows& block) { rows.append(block); });
+  return rows;
+}
+
+}  // namespace shoal

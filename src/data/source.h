@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/rows.h"
+#include "data/schema.h"
+#include "shoal/context.h"
+
+namespace shoal {
+
+/// The first rows of a source, as text, to infer roles from.
+struct Sample {
+  std::string origin;  ///< For messages.
+  bool named = true;   ///< False if the names were made up.
+  std::vector<std::string> names;
+  std::vector<std::vector<std::string>> cells;  ///< For each column, trimmed.
+};
+
+/// Takes the blocks that one reading thread encodes.
+class BlockConsumer {
+ public:
+  virtual ~BlockConsumer() = default;
+  /// Runs beside the other consumers.
+  virtual void process(Rows& /*block*/) {}
+  /// Runs after `process`, one block at a time, in source order.
+  virtual void deliver(const Rows& block) = 0;
+};
+
+using ConsumerFactory = std::function<std::unique_ptr<BlockConsumer>()>;
+
+struct ReadPlan {
+  const Schema& schema;
+  bool with_label = true;
+  std::size_t threads = 1;
+};
+
+/// Rows from somewhere. Where blocks begin and end does not depend on the number of threads.
+class Source {
+ public:
+  virtual ~Source() = default;
+  /// For messages.
+  virtual std::string name() const = 0;
+  /// Throws if there are no rows. `expected_names` help to recognize a header.
+  virtual Sample sample(const std::vector<std::string>& expected_names) const = 0;
+  /// Encodes every row, and returns their number.
+  virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
+};
+
+[[noreturn]] void throw_empty(const Source& source);
+
+/// Passes each block to `use`, in source order. Throws if there are no rows.
+std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,
+                             const std::function<void(const Rows&)>& use);
+
+/// Throws if there are no rows.
+Rows read_all(const Source& source, const ReadPlan& plan, const Context& context);
+
+}  // namespace shoal

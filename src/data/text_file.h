@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/buffer.h"
+#include "data/input_file.h"
+
+namespace shoal {
+
+/// Whole records, ending with a line feed.
+struct TextChunk {
+  Buffer<char> text;
+  std::uint64_t first_line = 1;
+};
+
+/// A delimited file, cut into chunks that can be parsed apart.
+class TextFile {
+ public:
+  static constexpr std::size_t kChunkBytes = 1 << 20;
+  static constexpr std::size_t kLongestRecord = 16 << 20;
+
+  /// Refuses a file that is not text, and finds the separator unless it is given.
+  TextFile(const fs::path& path, std::optional<char> separator);
+
+  /// False at the end.
+  bool next(TextChunk& chunk);
+
+  const std::string& name() const { return name_; }
+  char separator() const { return separator_; }
+  std::uint64_t position() const { return input_.position(); }
+
+ private:
+  /// Adds up to `kChunkBytes` to `text`, and a last line feed if the file lacks it.
+  void extend(Buffer<char>& text);
+
+  std::string name_;
+  InputFile input_;
+  char separator_ = ',';
+  Buffer<char> rest_;  ///< Read, and not yet in a chunk.
+  std::uint64_t line_ = 1;
+  bool ended_ = false;
+};
+
+}  // namespace shoal

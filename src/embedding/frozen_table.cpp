@@ -1,0 +1,96 @@
+#include "embedding/frozen_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/parallel.h"
+
+namespace shoal {
+
+FrozenTable::Directory::Directory(std::size_t keys)
+    : shift(64 - std::bit_width(std::max<std::size_t>(keys / 4, 1))), starts((std::size_t{1} << (64 - shift)) + 1) {}
+
+void FrozenTable::Directory::accumulate() { std::partial_sum(starts.begin(), starts.end(), starts.begin()); }
+
+FrozenTable::FrozenTable(std::size_t width, std::vector<Part> parts) : width_(width), parts_(std::move(parts)) {
+  for (const Part& part : parts_) {
+    Directory& directory = directories_.emplace_back(part.keys.size());
+    for (const std::uint64_t key : part.keys) ++directory.starts[directory.bucket(key) + 1];
+    directory.accumulate();
+  }
+}
+
+FrozenTable::Part FrozenTable::copy_shard(const GrowingTable& table, std::size_t shard) {
+  const std::size_t rows = table.rows(shard);
+  const std::size_t width = table.width();
+
+  // Sort by top bits into runs that fit a cache, then sort each run.
+  constexpr std::size_t kRunRows = 256;
+  Directory runs(rows / kRunRows);
+  for (std::size_t i = 0; i < rows; ++i) ++runs.starts[runs.bucket(table.row(shard, i).first) + 1];
+  runs.accumulate();
+  struct Entry {
+    std::uint64_t key;
+    const float* weights;
+  };
+  Buffer<Entry> order(rows);
+  for (std::size_t i = 0; i < rows; ++i) {
+    const auto [key, weights] = table.row(shard, i);
+    order[runs.starts[runs.bucket(key)]++] = {key, weights};
+  }
+  Entry* first = order.begin();
+  for (const std::uint32_t end : runs.starts) {
+    std::sort(first, order.begin() + end, [](const Entry& a, const Entry& b) { return a.key < b.key; });
+    first = order.begin() + end;
+  }
+
+  constexpr std::size_t kAhead = 16;
+  const auto storage = std::make_shared<std::pair<Buffer<std::uint64_t>, Buffer<float>>>(rows, rows * width);
+  auto& [keys, weights] = *storage;
+  for (std::size_t i = 0; i < rows; ++i) {
+    if (i + kAhead < rows) prefetch(order[i + kAhead].weights, width * sizeof(float));
+    keys[i] = order[i].key;
+    std::copy_n(order[i].weights, width, weights.data() + i * width);
+  }
+  return {keys, weights, storage};
+}
+
+FrozenTable FrozenTable::copy_of(const GrowingTable& table, std::size_t threads) {
+  std::vector<Part> parts(table.shards());
+  parallel_for(parts.size(), threads, [&](std::size_t shard) { parts[shard] = copy_shard(table, shard); });
+  return {table.width(), std::move(parts)};
+}
+
+bool FrozenTable::is_valid_part(std::span<const std::uint64_t> keys, std::size_t index, std::size_t parts) {
+  return keys.size() <= UINT32_MAX &&
+         std::adjacent_find(keys.begin(), keys.end(), std::greater_equal()) == keys.end() &&
+         std::all_of(keys.begin(), keys.end(), [&](std::uint64_t key) { return shard_of(key, parts) == index; });
+}
+
+void FrozenTable::find(std::span<const std::uint64_t> keys, const float** rows) const {
+  const auto run_of = [&](std::uint64_t key) {
+    const std::size_t part = shard_of(key, parts_.size());
+    return std::pair(&parts_[part], &directories_[part].starts[directories_[part].bucket(key)]);
+  };
+  for (const std::uint64_t key : keys) __builtin_prefetch(run_of(key).second);
+  for (const std::uint64_t key : keys) {
+    const auto [part, run] = run_of(key);
+    __builtin_prefetch(part->keys.data() + run[0]);
+  }
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const auto [part, run] = run_of(keys[i]);
+    std::size_t at = run[0];
+    while (at < run[1] && part->keys[at] != keys[i]) ++at;
+    rows[i] = at < run[1] ? part->weights.data() + at * width_ : nullptr;
+    if (rows[i] != nullptr) prefetch(rows[i], width_ * sizeof(float));
+  }
+}
+
+std::uint64_t FrozenTable::rows() const {
+  std::uint64_t total = 0;
+  for (const Part& part : parts_) total += part.keys.size();
+  return total;
+}
+
+}  // namespace shoal

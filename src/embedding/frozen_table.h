@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "embedding/growing_table.h"
+#include "embedding/table.h"
+
+namespace shoal {
+
+/// A trained table, to read: keys in order and their weights, in parts, as they are stored.
+class FrozenTable final : public Table {
+ public:
+  struct Part {
+    std::span<const std::uint64_t> keys;  ///< Rising, and those that `shard_of` gives this part.
+    std::span<const float> weights;       ///< [keys, width]
+    std::shared_ptr<const void> owner;    ///< Keeps both alive.
+  };
+
+  FrozenTable() = default;
+  FrozenTable(std::size_t width, std::vector<Part> parts);
+  /// A copy of the weights of `table`, which must not change meanwhile.
+  static FrozenTable copy_of(const GrowingTable& table, std::size_t threads);
+  /// Whether `keys` can be part `index` of `parts`.
+  static bool is_valid_part(std::span<const std::uint64_t> keys, std::size_t index, std::size_t parts);
+
+  std::size_t width() const override { return width_; }
+  void find(std::span<const std::uint64_t> keys, const float** rows) const override;
+
+  const std::vector<Part>& parts() const { return parts_; }
+  std::uint64_t rows() const;
+
+ private:
+  /// Keys are evenly spread, so their top bits lead to a run of a few.
+  struct Directory {
+    explicit Directory(std::size_t keys);
+    std::size_t bucket(std::uint64_t key) const { return key >> shift; }
+    /// Turns counts, each at the index after its bucket, into starts.
+    void accumulate();
+
+    std::size_t shift;
+    std::vector<std::uint32_t> starts;
+  };
+
+  static Part copy_shard(const GrowingTable& table, std::size_t shard);
+
+  std::size_t width_ = 0;
+  std::vector<Part> parts_;
+  std::vector<Directory> directories_;
+};
+
+}  // namespace shoal

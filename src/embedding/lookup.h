@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/key_index.h"
+#include "embedding/table.h"
+
+namespace shoal {
+
+/// The table rows of a batch: each distinct key once, copied into one small array.
+class Lookup {
+ public:
+  /// Finds the distinct keys, and groups them by their shard out of `shards`.
+  void set_keys(std::span<const std::uint64_t> keys, std::size_t shards = 1);
+
+  /// Copies their weights from `table`. `absent(slot, weights)` fills in those that it lacks.
+  template <typename Absent>
+  void fetch(const Table& table, const Absent& absent) {
+    const std::size_t width = table.width();
+    found_.resize(keys_.size());
+    weights_.resize(keys_.size() * width);
+    for (std::size_t first = 0; first < keys_.size(); first += Table::kGroup) {
+      const std::size_t count = std::min(Table::kGroup, keys_.size() - first);
+      table.find({keys_.data() + first, count}, found_.data() + first);
+      for (std::size_t slot = first; slot < first + count; ++slot) {
+        if (found_[slot] != nullptr) {
+          std::copy_n(found_[slot], width, weights_.data() + slot * width);
+        } else {
+          absent(slot, weights_.data() + slot * width);
+        }
+      }
+    }
+  }
+
+  /// As `set_keys` and `fetch`, for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets
+  /// the row of its column's fallback key, or zeros.
+  void fetch_for_scoring(const Table& table, std::span<const std::uint64_t> keys,
+                         std::span<const std::uint64_t> fallbacks);
+
+  /// For each key given, its slot: its place in the arrays below.
+  std::span<const std::uint32_t> slots() const { return slots_; }
+  std::span<const std::uint64_t> keys() const { return keys_; }
+  /// The rows in the table itself, or null.
+  std::span<const float* const> found() const { return found_; }
+  const float* weights() const { return weights_.data(); }
+  /// Shard s has the slots from `shard_starts()[s]` to `shard_starts()[s + 1]`.
+  std::span<const std::uint32_t> shard_starts() const { return shard_starts_; }
+
+ private:
+  KeyIndex index_;
+  Buffer<std::uint32_t> slots_;
+  Buffer<std::uint32_t> scratch_;
+  Buffer<std::uint64_t> keys_;
+  Buffer<const float*> found_;
+  Buffer<float> weights_;
+  std::vector<std::uint32_t> shard_starts_;
+  std::vector<const float*> fallback_rows_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace shoal::kernels {
+
+/// out[i] = the sum of every input's value at `offset + i`, added in the order of `inputs`.
+void sum(std::span<const float* const> inputs, std::size_t offset, std::span<float> out);
+
+/// x = sign(x) * log(1 + |x|). NaN stays NaN.
+void signed_log1p(std::span<float> values);
+
+/// Rounds to the nearest bfloat16, with ties to even.
+void to_bf16(std::span<const float> values, std::uint16_t* out);
+
+}  // namespace shoal::kernels

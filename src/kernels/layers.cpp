@@ -1,0 +1,126 @@
+#include "kernels/layers.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/layers.cpp"
+#include <hwy/foreach_target.h>  // must come before highway.h
+
+#include "kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace shoal::kernels::HWY_NAMESPACE {
+
+void bias_relu_simd(Matrix x, const float* bias) {
+  for (std::size_t r = 0; r < x.rows; ++r) {
+    float* row = x.row(r);
+    for_each_vector(x.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      const auto sum = hn::Add(hn::LoadU(tag, row + at), hn::LoadU(tag, bias + at));
+      hn::StoreU(hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(tag)), sum), tag, row + at);
+    });
+  }
+}
+
+void dropout_simd(Matrix x, const std::uint32_t* row_seeds, float probability) {
+  const auto threshold = static_cast<std::int32_t>(probability * 0x1p24F);
+  const float scale = 1 / (1 - probability);
+  for (std::size_t r = 0; r < x.rows; ++r) {
+    float* row = x.row(r);
+    for_each_vector(x.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      const hn::RebindToUnsigned<decltype(tag)> words;
+      const hn::RebindToSigned<decltype(tag)> integers;
+      // MurmurHash3's 32-bit finalizer over a Weyl sequence.
+      auto bits = hn::Mul(hn::Iota(words, static_cast<std::uint32_t>(at)), hn::Set(words, 0x9E3779B9U));
+      bits = hn::Xor(bits, hn::Set(words, row_seeds[r]));
+      bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(words, 0x85EBCA6BU));
+      bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(words, 0xC2B2AE35U));
+      const auto dropped = hn::Lt(hn::BitCast(integers, hn::ShiftRight<8>(bits)), hn::Set(integers, threshold));
+      const auto kept = hn::Mul(hn::LoadU(tag, row + at), hn::Set(tag, scale));
+      hn::StoreU(hn::IfThenZeroElse(hn::RebindMask(tag, dropped), kept), tag, row + at);
+    });
+  }
+}
+
+void relu_backward_simd(Matrix gradient, ConstMatrix output, float scale, float* bias_gradient) {
+  for (std::size_t r = 0; r < gradient.rows; ++r) {
+    float* row = gradient.row(r);
+    const float* outputs = output.row(r);
+    for_each_vector(gradient.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      const auto active = hn::Gt(hn::LoadU(tag, outputs + at), hn::Zero(tag));
+      const auto value = hn::IfThenElseZero(active, hn::Mul(hn::LoadU(tag, row + at), hn::Set(tag, scale)));
+      hn::StoreU(value, tag, row + at);
+      add_to(tag, value, bias_gradient + at);
+    });
+  }
+}
+
+void add_row_dots_simd(ConstMatrix x, const float* weights, float* sums) {
+  const hn::ScalableTag<float> tag;
+  const std::size_t whole = x.columns - x.columns % hn::Lanes(tag);
+  for (std::size_t r = 0; r < x.rows; ++r) {
+    const float* row = x.row(r);
+    auto products = hn::Zero(tag);
+    for (std::size_t at = 0; at < whole; at += hn::Lanes(tag)) {
+      products = hn::MulAdd(hn::LoadU(tag, row + at), hn::LoadU(tag, weights + at), products);
+    }
+    float sum = sum_of(tag, products);
+    for (std::size_t at = whole; at < x.columns; ++at) sum += row[at] * weights[at];
+    sums[r] += sum;
+  }
+}
+
+void add_weighted_rows_simd(ConstMatrix x, const float* factors, float* sums) {
+  for (std::size_t r = 0; r < x.rows; ++r) {
+    const float* row = x.row(r);
+    const float factor = factors[r];
+    for_each_vector(x.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      hn::StoreU(hn::MulAdd(hn::LoadU(tag, row + at), hn::Set(tag, factor), hn::LoadU(tag, sums + at)), tag, sums + at);
+    });
+  }
+}
+
+void outer_product_simd(const float* factors, const float* values, Matrix out) {
+  for (std::size_t r = 0; r < out.rows; ++r) {
+    float* row = out.row(r);
+    const float factor = factors[r];
+    for_each_vector(out.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      hn::StoreU(hn::Mul(hn::LoadU(tag, values + at), hn::Set(tag, factor)), tag, row + at);
+    });
+  }
+}
+
+}  // namespace shoal::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shoal::kernels {
+
+HWY_EXPORT(bias_relu_simd);
+HWY_EXPORT(dropout_simd);
+HWY_EXPORT(relu_backward_simd);
+HWY_EXPORT(add_row_dots_simd);
+HWY_EXPORT(add_weighted_rows_simd);
+HWY_EXPORT(outer_product_simd);
+
+void bias_relu(Matrix x, const float* bias) { HWY_DYNAMIC_DISPATCH(bias_relu_simd)(x, bias); }
+
+void dropout(Matrix x, const std::uint32_t* row_seeds, float probability) {
+  HWY_DYNAMIC_DISPATCH(dropout_simd)(x, row_seeds, probability);
+}
+
+void relu_backward(Matrix gradient, ConstMatrix output, float scale, float* bias_gradient) {
+  HWY_DYNAMIC_DISPATCH(relu_backward_simd)(gradient, output, scale, bias_gradient);
+}
+
+void add_row_dots(ConstMatrix x, const float* weights, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_row_dots_simd)(x, weights, sums);
+}
+
+void add_weighted_rows(ConstMatrix x, const float* factors, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_weighted_rows_simd)(x, factors, sums);
+}
+
+void outer_product(const float* factors, const float* values, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(outer_product_simd)(factors, values, out);
+}
+
+}  // namespace shoal::kernels
+#endif

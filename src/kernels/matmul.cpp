@@ -1,0 +1,154 @@
+#include "kernels/matmul.h"
+
+#include <array>
+#include <dnnl.hpp>
+#include <map>
+#include <unordered_map>
+
+#include "base/buffer.h"
+#include "base/process.h"
+#include "kernels/elementwise.h"
+
+#if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
+// Declared here because omp.h comes with the compiler, and other tools that read this file lack it.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int);
+#elif DNNL_CPU_THREADING_RUNTIME != DNNL_RUNTIME_SEQ
+#error "Shoal needs a oneDNN that was built for OpenMP or for sequential use."
+#endif
+
+namespace shoal::kernels {
+namespace {
+
+using Type = dnnl::memory::data_type;
+
+/// Keeps oneDNN on this thread while it lives. The setting is the thread's own, and its host gets it back.
+class SingleThreaded {
+#if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
+ public:
+  SingleThreaded() : saved_(omp_get_max_threads()) { omp_set_num_threads(1); }
+  SingleThreaded(const SingleThreaded&) = delete;
+  SingleThreaded& operator=(const SingleThreaded&) = delete;
+  ~SingleThreaded() { omp_set_num_threads(saved_); }
+
+ private:
+  int saved_;
+#endif
+};
+
+enum class Form : std::uint8_t { kPlain, kSecondTransposed, kAddFirstTransposed };
+
+dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
+  const auto rows = static_cast<dnnl::memory::dim>(matrix.rows);
+  const auto columns = static_cast<dnnl::memory::dim>(matrix.columns);
+  const auto stride = static_cast<dnnl::memory::dim>(matrix.stride);
+  using Dims = dnnl::memory::dims;
+  if (transposed) return {Dims{columns, rows}, type, Dims{1, stride}};
+  return {Dims{rows, columns}, type, Dims{stride, 1}};
+}
+
+}  // namespace
+
+class Matmul::Plans {
+ public:
+  explicit Plans(Precision precision) : type_(precision == Precision::kBf16 ? Type::bf16 : Type::f32) {
+    const auto no_fork = hold_off_forks();
+    engine_ = dnnl::engine(dnnl::engine::kind::cpu, 0);
+    stream_ = dnnl::stream(engine_);
+  }
+
+  void run(Form form, ConstMatrix a, ConstMatrix b, Matrix out) {
+    if (out.rows == 0 || out.columns == 0) return;
+    [[maybe_unused]] const SingleThreaded single_threaded;
+    const void* first = operand(a, rounded_[0]);
+    const void* second = operand(b, rounded_[1]);
+    const Key key{static_cast<std::size_t>(form), a.rows, a.columns, a.stride, out.columns, b.stride, out.stride};
+    if (const auto found = plans_.find(key); found != plans_.end()) {
+      return execute(found->second, first, second, out.data);
+    }
+    // oneDNN takes locks of its own while it plans, and while it generates code for a plan's first use.
+    const auto no_fork = hold_off_forks();
+    if (plans_.size() >= kMostPlans) plans_.clear();
+    execute(plans_.emplace(key, make_plan(form, a, b, out)).first->second, first, second, out.data);
+  }
+
+ private:
+  static constexpr std::size_t kMostPlans = 256;
+  using Key = std::array<std::size_t, 7>;
+
+  struct Plan {
+    dnnl::matmul product;
+    std::unordered_map<int, dnnl::memory> arguments;
+  };
+
+  /// The values of `matrix` in the product's type. Changes its stride to theirs.
+  const void* operand(ConstMatrix& matrix, Buffer<std::uint16_t>& rounded) const {
+    if (type_ == Type::f32) return matrix.data;
+    rounded.resize(matrix.rows * matrix.columns);
+    for (std::size_t r = 0; r < matrix.rows; ++r) {
+      to_bf16({matrix.row(r), matrix.columns}, rounded.data() + r * matrix.columns);
+    }
+    matrix.stride = matrix.columns;
+    return rounded.data();
+  }
+
+  Plan make_plan(Form form, ConstMatrix a, ConstMatrix b, ConstMatrix out) const {
+    const dnnl::memory::desc first = describe(a, type_, form == Form::kAddFirstTransposed);
+    const dnnl::memory::desc second = describe(b, type_, form == Form::kSecondTransposed);
+    const dnnl::memory::desc result = describe(out, Type::f32, false);
+    dnnl::primitive_attr attributes;
+    // oneDNN's own scratch memory belongs to the thread that made a plan.
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    if (form == Form::kAddFirstTransposed) {
+      dnnl::post_ops add;
+      add.append_sum();
+      attributes.set_post_ops(add);
+    }
+#if DNNL_VERSION_MAJOR >= 3
+    const dnnl::matmul::primitive_desc product(engine_, first, second, result, attributes);
+#else
+    const dnnl::matmul::primitive_desc product(dnnl::matmul::desc(first, second, result), attributes, engine_);
+#endif
+    return {dnnl::matmul(product),
+            {{DNNL_ARG_SRC, dnnl::memory(first, engine_, nullptr)},
+             {DNNL_ARG_WEIGHTS, dnnl::memory(second, engine_, nullptr)},
+             {DNNL_ARG_DST, dnnl::memory(result, engine_, nullptr)},
+             {DNNL_ARG_SCRATCHPAD, dnnl::memory(product.scratchpad_desc(), engine_)}}};
+  }
+
+  void execute(const Plan& plan, const void* first, const void* second, float* out) {
+    plan.arguments.at(DNNL_ARG_SRC).set_data_handle(const_cast<void*>(first));
+    plan.arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(const_cast<void*>(second));
+    plan.arguments.at(DNNL_ARG_DST).set_data_handle(out);
+    plan.product.execute(stream_, plan.arguments);
+    stream_.wait();
+  }
+
+  Type type_;
+  dnnl::engine engine_;
+  dnnl::stream stream_;
+  std::map<Key, Plan> plans_;
+  std::array<Buffer<std::uint16_t>, 2> rounded_;
+};
+
+bool has_bf16() {
+  // Each of oneDNN's instruction sets holds the bits of those that it extends.
+  const auto available = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (available & needed) == needed;
+}
+
+Matmul::Matmul(Precision precision) : plans_(std::make_unique<Plans>(precision)) {}
+Matmul::~Matmul() = default;
+
+void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out) {
+  plans_->run(Form::kSecondTransposed, a, b, out);
+}
+
+void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out) { plans_->run(Form::kPlain, a, b, out); }
+
+void Matmul::add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out) {
+  plans_->run(Form::kAddFirstTransposed, a, b, out);
+}
+
+}  // namespace shoal::kernels

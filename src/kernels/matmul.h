@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/matrix.h"
+#include "shoal/options.h"
+
+namespace shoal::kernels {
+
+/// Whether this CPU multiplies bfloat16 in hardware.
+bool has_bf16();
+
+/// The three matrix products of a linear layer, on oneDNN and on the calling thread alone. Weights are
+/// [outputs, inputs], as in PyTorch. One object serves one thread, and keeps a plan for each shape it meets.
+class Matmul {
+ public:
+  /// With bf16, the operands are rounded to it, and sums and results stay fp32.
+  explicit Matmul(Precision precision);
+  Matmul(const Matmul&) = delete;
+  Matmul& operator=(const Matmul&) = delete;
+  ~Matmul();
+
+  /// out = a * transposed(b)
+  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out);
+  /// out = a * b
+  void multiply(ConstMatrix a, ConstMatrix b, Matrix out);
+  /// out += transposed(a) * b
+  void add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out);
+
+ private:
+  class Plans;
+  std::unique_ptr<Plans> plans_;
+};
+
+}  // namespace shoal::kernels

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+
+namespace shoal::kernels {
+
+/// A view of a row-major matrix.
+template <typename T>
+struct MatrixView {
+  T* data = nullptr;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = 0;  ///< Values from one row to the next.
+
+  T* row(std::size_t index) const { return data + index * stride; }
+  /// The first `count` columns.
+  MatrixView left(std::size_t count) const { return {data, rows, count, stride}; }
+
+  // NOLINTNEXTLINE(google-explicit-constructor): as from T* to const T*
+  operator MatrixView<const T>() const requires(!std::is_const_v<T>) { return {data, rows, columns, stride}; }
+};
+
+using Matrix = MatrixView<float>;
+using ConstMatrix = MatrixView<const float>;
+
+}  // namespace shoal::kernels

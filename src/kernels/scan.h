@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace shoal::kernels {
+
+/// Sets bit i of `marks` if byte i of `text` is `a` or `b`, and clears it otherwise. `marks` has one word for
+/// every 64 bytes begun.
+void mark_bytes(std::string_view text, char a, char b, std::uint64_t* marks);
+
+std::size_t count_byte(std::string_view text, char byte);
+
+}  // namespace shoal::kernels

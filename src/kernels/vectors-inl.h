@@ -1,0 +1,47 @@
+// Helpers for loops that are compiled once for each SIMD target. Highway's toggle stands for an include guard.
+#if defined(SHOAL_KERNELS_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SHOAL_KERNELS_VECTORS_INL_H
+#undef SHOAL_KERNELS_VECTORS_INL_H
+#else
+#define SHOAL_KERNELS_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstddef>
+
+HWY_BEFORE_NAMESPACE();
+namespace shoal::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Covers [0, count) with calls of `body(tag, start)`: whole vectors first, then ever narrower ones, so that
+/// short rows such as an embedding of 8 stay in SIMD and nothing is read past the end.
+template <typename Body>
+HWY_INLINE void for_each_vector(std::size_t count, const Body& body) {
+  std::size_t at = 0;
+  const auto cover = [&](auto tag) HWY_ATTR {
+    for (; at + hn::Lanes(tag) <= count; at += hn::Lanes(tag)) body(tag, at);
+  };
+  constexpr hn::ScalableTag<float> kWidest;
+  cover(kWidest);
+  if constexpr (hn::MaxLanes(kWidest) > 8) cover(hn::CappedTag<float, 8>());
+  if constexpr (hn::MaxLanes(kWidest) > 4) cover(hn::CappedTag<float, 4>());
+  if constexpr (hn::MaxLanes(kWidest) > 1) cover(hn::CappedTag<float, 1>());
+}
+
+template <typename Tag>
+HWY_INLINE float sum_of(Tag tag, hn::Vec<Tag> values) {
+  return hn::GetLane(hn::SumOfLanes(tag, values));
+}
+
+/// `target[i] += values[i]`.
+template <typename Tag>
+HWY_INLINE void add_to(Tag tag, hn::Vec<Tag> values, float* target) {
+  hn::StoreU(hn::Add(hn::LoadU(tag, target), values), tag, target);
+}
+
+}  // namespace shoal::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+namespace shoal {
+
+inline float sigmoid(float logit) {
+  const float small = std::exp(-std::abs(logit));
+  return (logit >= 0 ? 1 : small) / (1 + small);
+}
+
+/// Binary cross-entropy. It stays finite and exact however sure the logit is.
+inline float logistic_loss(float logit, float label) {
+  return std::max(logit, 0.0F) - logit * label + std::log1p(std::exp(-std::abs(logit)));
+}
+
+}  // namespace shoal

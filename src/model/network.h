@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/random.h"
+#include "kernels/matrix.h"
+#include "model/parameters.h"
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// What picks the dropped units: the step's random numbers, and where the tile starts in the global batch.
+struct Noise {
+  Random step;
+  std::size_t first_row = 0;
+};
+
+/// A few hundred rows, which go through all layers while they are in the cache.
+struct Tile {
+  static constexpr std::size_t kMostRows = 512;
+
+  kernels::ConstMatrix dense;            ///< Scaled. Its rows are the tile's.
+  const std::uint32_t* slots = nullptr;  ///< [rows, sparse columns], into `table_rows`.
+  const float* table_rows = nullptr;
+  std::optional<Noise> noise;  ///< Set in training.
+};
+
+/// One thread's memory and plans for running a network.
+class Pass {
+ public:
+  virtual ~Pass() = default;
+
+  virtual void forward(const float* weights, const Tile& tile, float* logits) = 0;
+  /// Follows `forward` of the same tile. Adds to `gradients`, which is laid out as the weights are, and to
+  /// `row_gradients`, which is laid out as the tile's table rows are.
+  virtual void backward(const float* weights, const Tile& tile, const float* logit_gradients, float* gradients,
+                        float* row_gradients) = 0;
+};
+
+/// A built-in model's shape and arithmetic. It holds no weights, and never changes.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  virtual const ParameterLayout& layout() const = 0;
+  /// The offset of the weight that is added to every logit.
+  virtual std::size_t output_bias() const = 0;
+  /// Weights in a table row.
+  virtual std::size_t table_width() const = 0;
+  /// The pass must not outlive the network.
+  virtual std::unique_ptr<Pass> make_pass(Precision precision) const = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/safetensors.h"
+
+namespace shoal {
+
+struct Parameter {
+  std::string name;
+  Shape shape;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+  float initial_bound = 0;  ///< It starts uniform between this and its negative.
+};
+
+/// Where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow it,
+/// so exchanging and updating them needs no knowledge of the model.
+class ParameterLayout {
+ public:
+  /// Returns the tensor's offset, which is that of a cache line.
+  std::size_t add(std::string name, Shape shape, float initial_bound);
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  std::size_t size() const { return size_; }
+  std::vector<float> initial_weights(std::uint64_t seed) const;
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,31 @@
+#include "model/scorer.h"
+
+#include "base/cpu.h"
+
+namespace shoal {
+
+Tile make_tile(const Rows& rows, Range range, const Lookup& lookup, std::size_t lookup_start) {
+  return {
+      .dense = {rows.dense.data() + range.begin * rows.dense_width, range.size(), rows.dense_width, rows.dense_width},
+      .slots = lookup.slots().data() + (range.begin - lookup_start) * rows.key_width,
+      .table_rows = lookup.weights()};
+}
+
+Scorer::Scorer(const Network& network, const float* weights, const Table& table,
+               std::vector<std::uint64_t> unknown_keys)
+    : weights_(weights),
+      table_(table),
+      unknown_keys_(std::move(unknown_keys)),
+      pass_(network.make_pass(Precision::kFp32)) {}
+
+void Scorer::score(const Rows& rows, Range range, float* logits) {
+  const FlushDenormals flush;
+  for (std::size_t first = range.begin; first < range.end; first += Tile::kMostRows) {
+    const Range part{first, std::min(first + Tile::kMostRows, range.end)};
+    lookup_.fetch_for_scoring(table_, {rows.keys.data() + first * rows.key_width, part.size() * rows.key_width},
+                              unknown_keys_);
+    pass_->forward(weights_, make_tile(rows, part, lookup_, first), logits + (first - range.begin));
+  }
+}
+
+}  // namespace shoal

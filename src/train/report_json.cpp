@@ -1,0 +1,107 @@
+#include "train/report_json.h"
+
+#include "data/schema.h"
+
+namespace shoal {
+namespace {
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+Json each_to_json(const std::vector<T>& values) {
+  Json array = Json::array();
+  for (const T& value : values) array.push_back(to_json(value));
+  return array;
+}
+
+const char* name_of(StopReason reason) {
+  return reason == StopReason::kEarlyStopping ? "early_stopping"
+         : reason == StopReason::kCallback    ? "callback"
+                                              : "finished";
+}
+
+Json optimizer_to_json(const OptimizerOptions& options) {
+  Json json = {{"name", options.name}, {"lr", or_null(options.lr)}};
+  if (options.name != "sgd") json["epsilon"] = or_null(options.epsilon);
+  if (options.name == "adagrad") json["initial_accumulator"] = options.initial_accumulator;
+  if (options.name == "adam") json.update({{"beta1", options.beta1}, {"beta2", options.beta2}});
+  return json;
+}
+
+}  // namespace
+
+Json to_json(const Metrics& metrics) {
+  return {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
+}
+
+Json to_json(const EpochRecord& record) {
+  return {{"epoch", record.epoch},
+          {"step", record.step},
+          {"rows", record.rows},
+          {"train_loss", record.train_loss},
+          {"valid_logloss", record.valid ? Json(record.valid->logloss) : Json()},
+          {"valid_auc", record.valid ? or_null(record.valid->auc) : Json()}};
+}
+
+Json to_json(const Validation& validation) {
+  return {{"epoch", validation.epoch},
+          {"step", validation.step},
+          {"valid_logloss", validation.metrics.logloss},
+          {"valid_auc", or_null(validation.metrics.auc)}};
+}
+
+Json to_json(const TrainReport& report, bool timings) {
+  Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
+               {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
+  if (timings) {
+    json["seconds"] = report.seconds;
+    json["seconds_to_first_step"] = report.seconds_to_first_step;
+    json["rows_per_second"] = report.rows_per_second;
+  }
+  json["stop_reason"] = name_of(report.stop_reason);
+  json["best"] = report.best ? to_json(*report.best) : Json();
+  json["history"] = each_to_json(report.history);
+  json["validations"] = each_to_json(report.validations);
+  return json;
+}
+
+Json to_json(const DataReport& report) {
+  Json columns = Json::array();
+  for (const ColumnReport& column : report.columns) {
+    columns.push_back({{"name", column.name},
+                       {"role", role_name(column.role)},
+                       {"missing", or_null(column.missing)},
+                       {"distinct", or_null(column.distinct)},
+                       {"min", or_null(column.min)},
+                       {"max", or_null(column.max)},
+                       {"mean", or_null(column.mean)}});
+  }
+  return {{"rows", report.rows}, {"columns", columns}};
+}
+
+Json to_json(const TrainOptions& options) {
+  const LoopOptions& loop = options.loop;
+  return {{"data", options.data},
+          {"valid", options.valid},
+          {"valid_fraction", or_null(options.valid_fraction)},
+          {"separator", options.text.separator ? Json(std::string(1, *options.text.separator)) : Json()},
+          {"header", or_null(options.text.header)},
+          {"min_count", options.min_count},
+          {"optimizer", optimizer_to_json(options.optimizer)},
+          {"sparse_optimizer", optimizer_to_json(options.sparse_optimizer)},
+          {"precision", options.precision == Precision::kBf16 ? "bf16" : "fp32"},
+          {"epochs", or_null(loop.epochs)},
+          {"max_steps", or_null(loop.max_steps)},
+          {"batch_size", loop.batch_size},
+          {"shuffle", loop.shuffle},
+          {"seed", loop.seed},
+          {"validate_every", or_null(loop.validate_every)},
+          {"patience", or_null(loop.patience)}};
+}
+
+std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+}  // namespace shoal

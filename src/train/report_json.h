@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "shoal/options.h"
+#include "shoal/results.h"
+
+// Results as JSON. The keys are public: the command prints them, and run folders store them.
+
+namespace shoal {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const Metrics& metrics);
+Json to_json(const EpochRecord& record);
+Json to_json(const Validation& validation);
+/// Without `timings`, equal runs give equal text.
+Json to_json(const TrainReport& report, bool timings);
+Json to_json(const DataReport& report);
+/// The settings that repeat a run.
+Json to_json(const TrainOptions& options);
+
+/// Indented, with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
+std::string to_text(const Json& json);
+
+}  // namespace shoal

@@ -1,0 +1,70 @@
+#include "train/run_folder.h"
+
+#include <fmt/format.h>
+
+#include "model/model_folder.h"
+#include "shoal/error.h"
+#include "train/report_json.h"
+
+namespace shoal {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr const char* kModelFolder = "model";
+constexpr const char* kRecordFile = "run.json";
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+File lock_folder(const fs::path& path) {
+  make_folder(path, path);
+  File folder = File::open_folder(path);
+  if (!folder.try_lock()) {
+    throw InputError(fmt::format("{}: another run is writing to this folder. Choose another --out.", shown(path)));
+  }
+  return folder;
+}
+
+}  // namespace
+
+void RunFolder::check(const fs::path& path, bool overwrite) {
+  check_writable_folder(path);
+  if (is_model_folder(path)) {
+    throw InputError(fmt::format("{}: is a model's own folder, not a run folder. Choose another --out.", shown(path)));
+  }
+  if (!overwrite && (is_there(path / kRecordFile) || is_model_folder(path / kModelFolder))) {
+    throw InputError(
+        fmt::format("{}: already holds a run. Choose another --out, or pass --overwrite to replace it.", shown(path)));
+  }
+  check_model_destination(path / kModelFolder, overwrite);
+}
+
+fs::path RunFolder::find_model(const fs::path& path) {
+  if (is_model_folder(path)) return path;
+  if (is_model_folder(path / kModelFolder)) return path / kModelFolder;
+  if (!is_there(path)) throw NotFoundError(fmt::format("{}: there is no such run folder.", shown(path)));
+  throw InputError(fmt::format("{}: holds no model. Name the folder that training wrote with --out.", shown(path)));
+}
+
+RunFolder::RunFolder(fs::path path, bool overwrite)
+    : path_(std::move(path)), overwrite_(overwrite), created_(!is_there(path_)), lock_(lock_folder(path_)) {
+  check(path_, overwrite);
+}
+
+RunFolder::~RunFolder() {
+  std::error_code not_empty;
+  if (created_) fs::remove(path_, not_empty);
+}
+
+void RunFolder::save(const FrozenModel& model, const TrainOptions& options, const TrainReport& report, bool complete) {
+  Json record = {
+      {"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", to_json(options)}};
+  record.update(to_json(report, false));
+  if (!complete) record["stop_reason"] = nullptr;
+  save_model(model, path_ / kModelFolder, overwrite_);
+  write_file(path_ / kRecordFile, to_text(record));
+}
+
+}  // namespace shoal

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "base/file.h"
+#include "model/frozen_model.h"
+#include "shoal/options.h"
+#include "shoal/results.h"
+
+namespace shoal {
+
+/// The folder that a run writes to, held for that run alone. It touches only `model/` and `run.json`.
+class RunFolder {
+ public:
+  /// Throws what the constructor would, as far as that can be known without changing anything.
+  static void check(const fs::path& path, bool overwrite);
+  /// The model's folder, given a run folder or the model's folder itself.
+  static fs::path find_model(const fs::path& path);
+
+  RunFolder(fs::path path, bool overwrite);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  /// Removes the folder if it made it and saved nothing.
+  ~RunFolder();
+
+  /// `complete` is false if an error or an interrupt ended the run.
+  void save(const FrozenModel& model, const TrainOptions& options, const TrainReport& report, bool complete);
+
+ private:
+  fs::path path_;
+  bool overwrite_;
+  bool created_;
+  File lock_;
+};
+
+}  // namespace shoal

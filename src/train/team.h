@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+namespace shoal {
+
+/// Steps in a row, within one epoch.
+struct Segment {
+  int epoch = 0;
+  std::uint64_t steps_taken = 0;  ///< Before it, since the start of the run.
+  std::uint64_t first_batch = 0;  ///< In the epoch.
+  std::uint64_t batches = 0;
+};
+
+/// What has been done of a segment, by all workers together.
+struct Tally {
+  std::uint64_t steps = 0;
+  std::uint64_t rows = 0;
+  double loss = 0;           ///< Summed over the rows.
+  double first_step_at = 0;  ///< The time at which its first step ended.
+  bool stopped = false;      ///< Whether someone asked to end the run.
+};
+
+/// The workers, as the training loop sees them. A call returns when all have done their part, or throws the
+/// first error that any of them met.
+class Team {
+ public:
+  virtual ~Team() = default;
+
+  /// Calls `watch` many times a second. When it returns true, all workers stop after the same step.
+  virtual Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) = 0;
+  /// The logits of all validation rows, in order. They last until the next call.
+  virtual std::span<const float> score() = 0;
+};
+
+}  // namespace shoal
