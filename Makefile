@@ -1,0 +1,72 @@
+# `make help` lists the targets.
+
+PYTHON ?= python3
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+BIN := .venv/bin
+CPP_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
+
+.PHONY: build demo test lint format bench sanitize install clean help configure-tests
+.NOTPARALLEL:
+
+build: ## Build the command, at build/shoal, and the C++ library
+	@scripts/system-packages build
+	@test -f build/build.ninja || cmake --preset release
+	cmake --build build -j $(JOBS) --target shoal_cli shoal
+
+demo: build ## Train on generated rows, then predict and evaluate
+	@rm -rf build/demo && mkdir -p build/demo
+	@echo "The demo's rows are generated, not real clicks."
+	build/shoal synth --rows 300000 --out build/demo/clicks.csv
+	build/shoal synth --rows 20000 --seed 1 --out build/demo/new.csv
+	build/shoal train build/demo/clicks.csv --workers 2 --out build/demo/run
+	build/shoal predict build/demo/run build/demo/new.csv --out build/demo/scores.csv
+	build/shoal evaluate build/demo/run build/demo/new.csv
+
+test: configure-tests ## Run all tests
+	cmake --build build -j $(JOBS)
+	build/shoal_tests --gtest_brief=1
+	$(BIN)/pytest
+
+lint: configure-tests ## Check the format and run the static checks
+	@scripts/system-packages lint
+	clang-format --dry-run -Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy
+
+format: .venv/ready ## Format all code
+	@scripts/system-packages lint
+	clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+bench: build .venv/ready ## Measure Shoal beside PyTorch
+	$(BIN)/python bench/compare.py
+
+sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
+	@scripts/system-packages build test
+	set -e; for preset in asan tsan; do \
+		cmake --preset $$preset; \
+		cmake --build build-$$preset -j $(JOBS) --target shoal_tests; \
+		build-$$preset/shoal_tests --gtest_brief=1; \
+	done
+
+install: build ## Install the command, the library and its CMake package under PREFIX
+	cmake --install build --prefix $(PREFIX)
+
+clean: ## Remove all that make has made
+	rm -rf build build-asan build-tsan .venv
+
+help:
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+configure-tests: .venv/ready
+	@scripts/system-packages build test
+	cmake --preset release -DSHOAL_TESTS=ON -DSHOAL_WERROR=ON --log-level=WARNING
+
+.venv/ready: requirements-dev.txt
+	@scripts/system-packages test
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	@touch $@

@@ -1,0 +1,52 @@
+"""What a release stored keeps opening, and reads as docs/formats.md says."""
+
+import csv
+import json
+
+import numpy as np
+import xxhash
+from safetensors.numpy import load_file
+
+from support import ROOT, command_predictions
+
+FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
+
+
+def test_a_run_folder_of_format_1_gives_its_stored_predictions():
+    expected = np.loadtxt(FIXTURE / "predictions.csv", skiprows=1)
+    for folder in (FIXTURE / "run", FIXTURE / "run" / "model"):
+        np.testing.assert_allclose(command_predictions(folder, FIXTURE / "rows.csv"), expected, atol=1e-6)
+
+
+def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):
+    folder = run / "model"
+    manifest = json.loads((folder / "model.json").read_text())
+    layers = load_file(folder / "layers.safetensors")
+    table = {}
+    for index, entry in enumerate(manifest["table"]):
+        path = folder / f"table-{index:05}.safetensors"
+        assert xxhash.xxh3_64_hexdigest(path.read_bytes()) == entry["xxh3"]
+        part = load_file(path)
+        table.update(zip(part["keys"].tolist(), part["weights"], strict=True))
+
+    def scaled(column, cell):
+        value = (np.log1p(float(cell)) - column["mean"]) * column["factor"] if cell else 0
+        return np.clip(value, -10, 10)
+
+    def table_row(column, cell):
+        seed = xxhash.xxh3_64_intdigest(column["name"].encode())
+        return table.get(xxhash.xxh3_64_intdigest(cell.encode(), seed), table.get(seed, np.zeros(9)))
+
+    def predict(row):
+        dense = np.array([scaled(c, row[c["name"]]) for c in manifest["columns"] if c["role"] == "dense"])
+        found = np.array([table_row(c, row[c["name"]]) for c in manifest["columns"] if c["role"] == "sparse"])
+        vectors, linear = found[:, :-1], found[:, -1]
+        hidden = np.concatenate([vectors.ravel(), dense])
+        for i in range(len(manifest["model"]["hidden"])):
+            hidden = np.maximum(layers[f"deep.{i}.weight"] @ hidden + layers[f"deep.{i}.bias"], 0)
+        logit = layers["bias"] + layers["head.weight"] @ hidden + layers["wide.weight"] @ dense
+        return 1 / (1 + np.exp(-(logit[0] + linear.sum() + np.triu(vectors @ vectors.T, 1).sum())))
+
+    with clicks.open() as file:
+        expected = [predict(row) for row in list(csv.DictReader(file))[:200]]
+    np.testing.assert_allclose(command_predictions(run, clicks)[:200], expected, atol=1e-5)

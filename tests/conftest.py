@@ -1,0 +1,24 @@
+import pytest
+
+from support import command
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def clicks(tmp_path_factory):
+    """12,000 generated rows."""
+    path = tmp_path_factory.mktemp("data") / "clicks.csv"
+    command("synth", "--rows", 12_000, "--out", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, clicks):
+    """A run folder trained on `clicks`. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    command("train", clicks, "--epochs", 1, "--out", folder)
+    return folder

@@ -1,0 +1,126 @@
+#include <future>
+
+#include "kernels/matmul.h"
+#include "shoal/shoal.h"
+#include "support/helpers.h"
+
+namespace shoal {
+namespace {
+
+class Api : public testing::Test {
+ protected:
+  Api() {
+    synth({.rows = 2000, .out = clicks});
+    options.data = {clicks};
+    options.model.hidden = {16, 8};
+    options.loop.batch_size = 100;
+    options.loop.max_steps = 20;
+    options.resources.threads = 1;
+  }
+
+  std::vector<float> predictions() const { return train(options).model.predict({clicks}); }
+
+  Scratch scratch;
+  std::string clicks = scratch / "clicks.csv";
+  TrainOptions options;
+};
+
+TEST_F(Api, WorkersAndThreadsDoNotChangeTheModel) {
+  options.optimizer = options.sparse_optimizer = {.name = "sgd"};
+  options.model.dropout = 0.2;
+  options.min_count = 2;
+  const std::vector<float> alone = predictions();
+  for (const Resources resources : {Resources{2, 1}, {3, 1}, {1, 3}, {2, 2}}) {
+    options.resources = resources;
+    EXPECT_THAT(predictions(), Pointwise(FloatNear(1e-5), alone));
+  }
+  options.loop.seed = 1;
+  EXPECT_THAT(predictions(), testing::Not(Pointwise(FloatNear(1e-2), alone)));
+}
+
+TEST_F(Api, ABatchOfSeveralTilesIsOneBatch) {
+  options.optimizer = options.sparse_optimizer = {.name = "sgd"};
+  options.model.dropout = 0.2;
+  options.loop.batch_size = 1300;
+  const std::vector<float> tiled = predictions();
+  options.resources.threads = 3;
+  EXPECT_THAT(predictions(), Pointwise(FloatNear(1e-5), tiled));
+}
+
+TEST_F(Api, TwoTrainersRunAtOnceInOneProcess) {
+  options.resources.threads = 2;
+  auto other = std::async(std::launch::async, [&] { return predictions(); });
+  const std::vector<float> mine = predictions();
+  EXPECT_EQ(other.get(), mine);
+}
+
+TEST_F(Api, TheModelThatIsKeptIsTheBestOne) {
+  synth({.rows = 1000, .seed = 1, .out = scratch / "valid.csv"});
+  options.valid = {scratch / "valid.csv"};
+  options.loop = {.epochs = 8, .batch_size = 100};
+  const auto [model, report] = train(options);
+  ASSERT_LT(report.best->epoch, 8);
+  for (const EpochRecord& record : report.history) EXPECT_LE(record.valid->auc, report.best->metrics.auc);
+  EXPECT_NEAR(*model.evaluate(options.valid).auc, *report.best->metrics.auc, 1e-6);
+}
+
+TEST_F(Api, ASavedModelPredictsTheSameAndIsNotReplacedUnasked) {
+  options.resources.workers = 2;
+  const Model model = train(options).model;
+  model.save(scratch / "model");
+  EXPECT_EQ(Model::load(scratch / "model").predict({clicks}), model.predict({clicks}));
+  EXPECT_THAT(message_of([&] { model.save(scratch / "model"); }), HasSubstr("already holds a model"));
+  Model::load(scratch / "model").save(scratch / "model", true);
+  scratch.write("model/notes.txt", "mine");
+  EXPECT_THAT(message_of([&] { model.save(scratch / "model", true); }), HasSubstr("not a Shoal model's"));
+}
+
+TEST_F(Api, ADamagedModelFileIsNamed) {
+  options.out = scratch / "run";
+  train(options);
+  for (const std::string name : {"model.json", "layers.safetensors", "table-00000.safetensors"}) {
+    const std::string whole = contents(scratch / ("run/model/" + name));
+    std::string flipped = whole;
+    flipped[whole.size() - 2] ^= 1;
+    for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() - 2), flipped}) {
+      scratch.write("run/model/" + name, damaged);
+      EXPECT_THAT(message_of([&] { Model::load(options.out); }), HasSubstr(name + ": the file is damaged"));
+    }
+    scratch.write("run/model/" + name, whole);
+  }
+  scratch.write("run/model/model.json", R"({"format": "shoal-model", "version": 99})");
+  EXPECT_THAT(message_of([&] { Model::load(options.out); }), HasSubstr("Upgrade Shoal"));
+}
+
+class ThrowAtEpochEnd final : public Callback {
+  void on_epoch_end(const EpochRecord& /*record*/) override { throw Error("the callback failed"); }
+};
+
+TEST_F(Api, ARunThatFailsLeavesItsBestModel) {
+  options.out = scratch / "run";
+  ThrowAtEpochEnd callback;
+  EXPECT_EQ(message_of<Error>([&] { train(options, {&callback}); }), "the callback failed");
+  EXPECT_EQ(Model::load(options.out).predict({clicks}).size(), 2000);
+  EXPECT_THAT(contents(scratch / "run/run.json"), HasSubstr("\"complete\": false"));
+}
+
+TEST_F(Api, ARunThatDivergesAtOnceLeavesNoFolder) {
+  options.out = scratch / "run";
+  options.optimizer = {.name = "sgd", .lr = 1e30};
+  EXPECT_THROW(train(options), DivergedError);
+  EXPECT_FALSE(fs::exists(options.out));
+}
+
+TEST_F(Api, Bf16TrainsCloseToFp32OrSaysThatItIsNotThere) {
+  options.optimizer = options.sparse_optimizer = {.name = "sgd"};
+  const std::vector<float> exact = predictions();
+  options.precision = Precision::kBf16;
+  std::vector<std::string> warnings;
+  const std::vector<float> rounded = train(options, {}, collecting(warnings)).model.predict({clicks});
+  EXPECT_THAT(rounded, Pointwise(FloatNear(0.01), exact));
+  EXPECT_EQ(rounded != exact, kernels::has_bf16());
+  EXPECT_EQ(warnings.empty(), kernels::has_bf16());
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,84 @@
+#include "embedding/frozen_table.h"
+#include "embedding/lookup.h"
+#include "support/helpers.h"
+
+namespace shoal {
+namespace {
+
+GrowingTable make_table(Arena& arena, std::size_t shards, std::uint64_t seed = 1) {
+  return {arena, {3, shards, seed, 0.5F}, Optimizer({.name = "adam"}, Optimizer::Part::kSparse)};
+}
+
+const float* find(const Table& table, std::uint64_t key) {
+  const float* row = nullptr;
+  table.find({&key, 1}, &row);
+  return row;
+}
+
+/// Row i of `keys` holds i, and no other key has a row.
+void expect_rows(const Table& table, const std::vector<std::uint64_t>& keys) {
+  std::vector<const float*> rows(keys.size());
+  table.find(keys, rows.data());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    ASSERT_NE(rows[i], nullptr);
+    ASSERT_EQ(rows[i][2], i);
+    ASSERT_EQ(find(table, keys[i] ^ 1U << 20U), nullptr);
+  }
+}
+
+TEST(Tables, HoldEveryKeyAsTheyGrowAndWhenFrozen) {
+  // Besides random keys: the extremes, and some that differ in one half only.
+  std::vector<std::uint64_t> keys = {0, 1, 2, 3, UINT64_MAX, UINT64_MAX - 1, 1ULL << 32U, 2ULL << 32U};
+  for (std::uint64_t i = 1; i <= 100'000; ++i) keys.push_back(mix(i));
+  for (const std::size_t shards : {1, 3}) {
+    Arena arena;
+    GrowingTable table = make_table(arena, shards);
+    for (std::size_t i = 0; i < keys.size(); ++i) table.insert(keys[i])[2] = static_cast<float>(i);
+    expect_rows(table, keys);
+
+    const FrozenTable frozen = FrozenTable::copy_of(table, 2);
+    expect_rows(frozen, keys);
+    EXPECT_EQ(frozen.rows(), keys.size());
+    for (std::size_t i = 0; i < shards; ++i) EXPECT_TRUE(FrozenTable::is_valid_part(frozen.parts()[i].keys, i, shards));
+  }
+}
+
+TEST(Tables, ANewRowDependsOnTheSeedAndTheKeyAlone) {
+  Arena arena;
+  GrowingTable one = make_table(arena, 1);
+  GrowingTable other = make_table(arena, 4);
+  other.insert(5);
+  const float first = one.insert(77)[0];
+  EXPECT_EQ(other.insert(77)[0], first);
+  EXPECT_NE(one.insert(78)[0], first);
+  EXPECT_NE(make_table(arena, 1, 2).insert(77)[0], first);
+}
+
+TEST(Lookup, HoldsEachKeyOnceGroupedByShard) {
+  std::vector<std::uint64_t> keys(500);
+  for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = mix(i % 60);
+  Lookup lookup;
+  lookup.set_keys(keys, 3);
+  ASSERT_EQ(lookup.keys().size(), 60);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::uint32_t slot = lookup.slots()[i];
+    EXPECT_EQ(lookup.keys()[slot], keys[i]);
+    EXPECT_GE(slot, lookup.shard_starts()[shard_of(keys[i], 3)]);
+    EXPECT_LT(slot, lookup.shard_starts()[shard_of(keys[i], 3) + 1]);
+  }
+}
+
+TEST(Lookup, AnUnseenIdGetsItsColumnsSharedRowOrZeros) {
+  Arena arena;
+  GrowingTable table = make_table(arena, 2);
+  table.insert(mix(1))[0] = 10;
+  table.insert(mix(100))[0] = 20;
+  Lookup lookup;
+  lookup.fetch_for_scoring(table, std::array{mix(1), mix(2), mix(3), mix(2)}, std::array{mix(100), mix(200)});
+  std::vector<float> firsts;
+  for (const std::size_t slot : lookup.slots()) firsts.push_back(lookup.weights()[slot * 3]);
+  EXPECT_THAT(firsts, ElementsAre(10, 0, 20, 0));
+}
+
+}  // namespace
+}  // namespace shoal

@@ -1,0 +1,235 @@
+// Each kernel, on each SIMD target that this CPU runs, against a plain loop.
+
+#include <hwy/targets.h>
+
+#include <bit>
+#include <cmath>
+
+#include "kernels/elementwise.h"
+#include "kernels/interaction.h"
+#include "kernels/layers.h"
+#include "kernels/scan.h"
+#include "kernels/update.h"
+#include "support/helpers.h"
+
+namespace shoal::kernels {
+namespace {
+
+using Floats = std::vector<float>;
+
+/// They reach every mix of vector widths.
+constexpr std::array<std::size_t, 9> kWidths = {1, 3, 4, 8, 9, 16, 17, 31, 70};
+constexpr std::size_t kRows = 5;
+
+/// The rows have a gap between them, so that a kernel that runs past a row's end is seen.
+Matrix padded(Floats& values, std::size_t width) { return {values.data(), kRows, width, width + 2}; }
+Floats random_matrix(std::size_t width, std::uint64_t seed) { return random_floats(kRows * (width + 2), seed); }
+
+class Simd : public testing::TestWithParam<std::int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Targets, Simd, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                         [](const auto& target) { return hwy::TargetName(target.param); });
+
+TEST_P(Simd, BiasReluAndItsGradient) {
+  for (const std::size_t width : kWidths) {
+    Floats x = random_matrix(width, 1);
+    Floats gradient = random_matrix(width, 2);
+    const Floats bias = random_floats(width, 3);
+    Floats bias_gradient = random_floats(width, 4);
+    Floats want_x = x;
+    Floats want_gradient = gradient;
+    Floats want_bias = bias_gradient;
+    for (std::size_t r = 0; r < kRows; ++r) {
+      for (std::size_t c = 0, at = r * (width + 2); c < width; ++c, ++at) {
+        want_x[at] = std::max(x[at] + bias[c], 0.0F);
+        want_gradient[at] = want_x[at] > 0 ? 2 * gradient[at] : 0;
+        want_bias[c] += want_gradient[at];
+      }
+    }
+    bias_relu(padded(x, width), bias.data());
+    relu_backward(padded(gradient, width), padded(x, width), 2, bias_gradient.data());
+    EXPECT_EQ(x, want_x);
+    EXPECT_EQ(gradient, want_gradient);
+    EXPECT_THAT(bias_gradient, Pointwise(FloatNear(1e-5), want_bias));
+  }
+}
+
+TEST_P(Simd, ReluDoesNotHideNan) {
+  Floats x(20, NAN);
+  bias_relu({x.data(), 1, 20, 20}, Floats(20).data());
+  EXPECT_THAT(x, testing::Each(testing::IsNan()));
+}
+
+TEST_P(Simd, Dropout) {
+  const std::array<std::uint32_t, kRows> seeds = {1, 77, 0xFFFFFFFF, 123456789, 0};
+  for (const std::size_t width : kWidths) {
+    Floats x = random_matrix(width, 1);
+    Floats want = x;
+    for (std::size_t r = 0; r < kRows; ++r) {
+      for (std::uint32_t c = 0; c < width; ++c) {
+        std::uint32_t bits = c * 0x9E3779B9U ^ seeds[r];
+        bits = (bits ^ bits >> 16U) * 0x85EBCA6BU;
+        bits = (bits ^ bits >> 13U) * 0xC2B2AE35U;
+        want[r * (width + 2) + c] *= bits < 0xC0000000U ? 0 : 4;
+      }
+    }
+    dropout(padded(x, width), seeds.data(), 0.75);
+    EXPECT_EQ(x, want);
+  }
+}
+
+TEST_P(Simd, ProductsWithAVector) {
+  for (const std::size_t width : kWidths) {
+    Floats x = random_matrix(width, 1);
+    const Floats weights = random_floats(width, 2);
+    const Floats factors = random_floats(kRows, 3);
+    Floats dots(kRows, 1);
+    Floats sums(width, 1);
+    Floats want_dots = dots;
+    Floats want_sums = sums;
+    Floats want_outer = x;
+    for (std::size_t r = 0; r < kRows; ++r) {
+      for (std::size_t c = 0, at = r * (width + 2); c < width; ++c, ++at) {
+        want_dots[r] += x[at] * weights[c];
+        want_sums[c] += x[at] * factors[r];
+        want_outer[at] = factors[r] * weights[c];
+      }
+    }
+    add_row_dots(padded(x, width), weights.data(), dots.data());
+    add_weighted_rows(padded(x, width), factors.data(), sums.data());
+    outer_product(factors.data(), weights.data(), padded(x, width));
+    EXPECT_THAT(dots, Pointwise(FloatNear(1e-5), want_dots));
+    EXPECT_THAT(sums, Pointwise(FloatNear(1e-5), want_sums));
+    EXPECT_EQ(x, want_outer);
+  }
+}
+
+TEST_P(Simd, FactorizationMachine) {
+  constexpr std::size_t kFields = 3;
+  const std::vector<std::uint32_t> slots = {0, 1, 2, 0, 3, 2, 1, 1, 3, 2, 0, 1, 3, 3, 3};
+  for (const std::size_t dim : kWidths) {
+    const Floats table = random_floats(4 * (dim + 1), 1);
+    Floats from_above = random_matrix(kFields * dim, 2);
+    const Floats logit_gradients = random_floats(kRows, 3);
+    Floats embedded = random_matrix(kFields * dim, 4);
+    Floats want_embedded = embedded;
+    Floats want_logits(kRows);
+    Floats want_gradients(table.size());
+    for (std::size_t r = 0; r < kRows; ++r) {
+      for (std::size_t f = 0; f < kFields; ++f) {
+        const std::size_t row = slots[r * kFields + f] * (dim + 1);
+        want_logits[r] += table[row + dim];
+        want_gradients[row + dim] += logit_gradients[r];
+        for (std::size_t k = 0; k < dim; ++k) {
+          padded(want_embedded, kFields * dim).row(r)[f * dim + k] = table[row + k];
+          want_gradients[row + k] += padded(from_above, kFields * dim).row(r)[f * dim + k];
+          for (const std::size_t other : {(f + 1) % kFields, (f + 2) % kFields}) {
+            const float partner = table[slots[r * kFields + other] * (dim + 1) + k];
+            want_logits[r] += table[row + k] * partner / 2;
+            want_gradients[row + k] += logit_gradients[r] * partner;
+          }
+        }
+      }
+    }
+    Floats sums = random_matrix(dim, 5);
+    Floats logits(kRows);
+    Floats gradients(table.size());
+    const Fields fields{slots.data(), kFields, dim};
+    fm_forward(fields, table.data(), padded(embedded, kFields * dim), padded(sums, dim), logits.data());
+    fm_backward(fields, padded(embedded, kFields * dim), padded(sums, dim), logit_gradients.data(),
+                padded(from_above, kFields * dim), gradients.data());
+    EXPECT_EQ(embedded, want_embedded);
+    EXPECT_THAT(logits, Pointwise(FloatNear(1e-4), want_logits));
+    EXPECT_THAT(gradients, Pointwise(FloatNear(1e-5), want_gradients));
+  }
+}
+
+void plain_update(const Step& step, Floats& record, const Floats& gradients) {
+  const std::size_t width = gradients.size();
+  for (std::size_t i = 0; i < width; ++i) {
+    const float g = gradients[i];
+    float& first = record[width + i];
+    float& second = record[2 * width + i];
+    if (step.rule == Rule::kSgd) {
+      record[i] -= step.rate * g;
+    } else if (step.rule == Rule::kAdagrad) {
+      first += g * g;
+      record[i] -= step.rate * g / (std::sqrt(first) + step.epsilon);
+    } else {
+      first = (1 - step.first_gain) * first + step.first_gain * g;
+      second = (1 - step.second_gain) * second + step.second_gain * g * g;
+      record[i] -= step.rate * first / (std::sqrt(second) * step.root_scale + step.epsilon);
+    }
+  }
+}
+
+TEST_P(Simd, UpdateRules) {
+  for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kAdam}) {
+    for (const std::size_t width : kWidths) {
+      const Step step{rule, 0.1F, 0.01F, 0.2F, 0.3F, 1.5F};
+      const Floats gradients = random_floats(width, 1);
+      Floats dense = random_floats(3 * width, 2);
+      for (float& value : dense) value = std::abs(value);
+      Floats record = dense;
+      Floats want = dense;
+      plain_update(step, want, gradients);
+      update(step, dense.data(), width, gradients.data(), width);
+      update_records(step, std::array{record.data()}, std::array{gradients.data()}.data(), width);
+      EXPECT_THAT(dense, Pointwise(FloatNear(1e-6), want));
+      EXPECT_THAT(record, Pointwise(FloatNear(1e-6), want));
+    }
+  }
+}
+
+TEST_P(Simd, Sum) {
+  for (const std::size_t width : kWidths) {
+    const std::array inputs = {random_floats(width + 1, 1), random_floats(width + 1, 2), random_floats(width + 1, 3)};
+    Floats out(width, 9);
+    sum(std::array{inputs[0].data(), inputs[1].data(), inputs[2].data()}, 1, out);
+    for (std::size_t i = 0; i < width; ++i) EXPECT_EQ(out[i], inputs[0][i + 1] + inputs[1][i + 1] + inputs[2][i + 1]);
+  }
+}
+
+TEST_P(Simd, SignedLog1p) {
+  const Floats values = {0, 1, -1, 1e-8F, -3e-3F, 7, 1e6F, -2e20F, 3e38F, 0.5F, 42, 1e10F, NAN, 3, -9, 255, 1, 2, NAN};
+  Floats out = values;
+  signed_log1p(out);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const float want = std::copysign(std::log1p(std::abs(values[i])), values[i]);
+    EXPECT_THAT(out[i], testing::NanSensitiveFloatNear(want, std::isnan(want) ? 0 : std::abs(want) * 1e-6F));
+  }
+}
+
+TEST_P(Simd, Bf16RoundsToTheNearestAndTiesToEven) {
+  Floats values = random_floats(70, 1);
+  values.insert(values.begin(), {1 + 0x1p-8F, 1 + 0x3p-8F, INFINITY, NAN});
+  std::vector<std::uint16_t> out(values.size());
+  to_bf16(values, out.data());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    int exponent = 0;
+    const float fraction = std::frexp(values[i], &exponent);
+    const float want = std::ldexp(std::nearbyint(fraction * 256) / 256, exponent);
+    EXPECT_THAT(std::bit_cast<float>(std::uint32_t{out[i]} << 16U), testing::NanSensitiveFloatEq(want));
+  }
+}
+
+TEST_P(Simd, ScanningText) {
+  for (const std::size_t size : {0, 1, 63, 64, 65, 200}) {
+    std::string text;
+    std::vector<std::uint64_t> want((size + 63) / 64);
+    for (std::size_t i = 0; i < size; ++i) {
+      text += ",\nab\xff"[mix(i) % 5];
+      if (text[i] == ',' || text[i] == '\n') want[i / 64] |= 1ULL << (i % 64);
+    }
+    std::vector<std::uint64_t> marks(want.size(), ~0ULL);
+    mark_bytes(text, ',', '\n', marks.data());
+    EXPECT_EQ(marks, want);
+    EXPECT_EQ(count_byte(text, '\n'), std::count(text.begin(), text.end(), '\n'));
+  }
+}
+
+}  // namespace
+}  // namespace shoal::kernels

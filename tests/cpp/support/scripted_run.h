@@ -1,0 +1,71 @@
+#pragma once
+
+#include <functional>
+
+#include "cluster/local_team.h"
+#include "support/helpers.h"
+#include "train/loop.h"
+
+namespace shoal {
+
+/// The real loop and real workers, training a model whose behaviour a test dictates. Each row's key is its number.
+class ScriptedRun final : public Trainee {
+ public:
+  ScriptedRun(std::size_t workers, std::size_t threads, std::size_t rows, const std::vector<float>& valid_labels = {})
+      : group(arena, workers, threads, false), train_(0, 1), valid_(0, 1), steps_(arena.make<std::atomic<std::uint64_t>>()) {
+    for (Rows* set : {&train_, &valid_}) {
+      set->resize(set == &train_ ? rows : valid_labels.size());
+      for (std::size_t i = 0; i < set->size(); ++i) {
+        set->keys[i] = i;
+        set->labels[i] = set == &train_ ? 0 : valid_labels[i];
+      }
+    }
+  }
+
+  TrainReport run(const LoopOptions& options, const std::vector<Callback*>& callbacks = {}, const Context& context = {}) {
+    const Job job(group, train_, valid_, options);
+    TrainReport report;
+    LocalTeam team(group, job, *this, timeout, context);
+    Loop({options, train_.size(), valid_.labels, callbacks}, team, *this, context, report).run();
+    return report;
+  }
+
+  std::unique_ptr<Learner> make_learner(std::size_t lane) override { return std::make_unique<Actor>(*this, lane); }
+  void keep() override { kept_at.push_back(steps_); }
+
+  Arena arena;
+  Group group;
+  double timeout = 60;
+  /// Runs in the workers, and returns the sum of the losses.
+  std::function<double(std::size_t lane, const Rows&, const StepInfo&)> on_step = [](auto&&...) { return 0; };
+  /// Runs in the workers.
+  std::function<float(std::size_t row, std::uint64_t steps_taken)> logit = [](auto&&...) { return 0; };
+  std::vector<std::uint64_t> kept_at;
+
+ private:
+  class Actor final : public Learner {
+   public:
+    Actor(ScriptedRun& run, std::size_t lane) : run_(run), lane_(lane) {}
+
+    double step(const Rows& rows, const StepInfo& info) override {
+      const double loss = run_.on_step(lane_, rows, info);
+      run_.group.barrier(lane_);
+      if (lane_ == 0) run_.steps_ = info.steps_taken + 1;
+      return loss;
+    }
+
+    void score(const Rows& rows, Range range, float* logits) override {
+      for (std::size_t i = range.begin; i < range.end; ++i) *logits++ = run_.logit(rows.keys[i], run_.steps_);
+    }
+
+   private:
+    ScriptedRun& run_;
+    std::size_t lane_;
+  };
+
+  Rows train_;
+  Rows valid_;
+  std::atomic<std::uint64_t>& steps_;
+};
+
+}  // namespace shoal

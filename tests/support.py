@@ -1,0 +1,65 @@
+"""What the tests of the command and of the package share."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHOAL = ROOT / "build" / "shoal"
+REAL_DATA = ROOT.parent / "shared" / "data"
+
+needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real data sets are not beside the checkout")
+
+
+def command(*arguments, status=0):
+    result = subprocess.run([SHOAL, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def command_json(*arguments):
+    return json.loads(command(*arguments, "--json").stdout)
+
+
+def command_predictions(*arguments):
+    header, *lines = command("predict", *arguments).stdout.splitlines()
+    assert header == "prediction"
+    return np.array(lines, dtype=np.float32)
+
+
+def write(name, text):
+    Path(name).write_text(text)
+    return name
+
+
+def snapshot(folder):
+    """Every file under a folder, with its bytes."""
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def _status(pid):
+    """A process's state and parent, or None if it is gone."""
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return None
+    return state, int(parent)
+
+
+def children(pid):
+    return sorted(int(p.name) for p in Path("/proc").glob("[0-9]*") if (_status(p.name) or "??")[1] == pid)
+
+
+def is_running(pid):
+    return (_status(pid) or "Z")[0] != "Z"

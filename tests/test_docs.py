@@ -1,0 +1,54 @@
+"""The examples in the documentation run."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, SHOAL, command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def shell_examples(page):
+    return [block for block in blocks(page, "sh") if block.startswith(("shoal ", "build/shoal "))]
+
+
+@pytest.mark.parametrize("page", filter(shell_examples, PAGES), ids=lambda page: page.name)
+def test_the_commands_on_a_page_run_in_order(page):
+    Path("build").symlink_to(SHOAL.parent)
+    path = f"{SHOAL.parent}:{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", "".join(shell_examples(page))], env={"PATH": path}, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_flag_is_in_the_reference():
+    reference = (ROOT / "docs" / "command.md").read_text()
+    for name in ("train", "predict", "evaluate", "inspect", "synth"):
+        flags = set(re.findall(r"--[a-z-]+", command(name, "--help").stdout))
+        assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
+
+
+def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
+    for step in (
+        ["cmake", "--install", SHOAL.parent, "--prefix", "prefix"],
+        ["cmake", "-S", ROOT / "examples" / "cpp", "-B", "example", f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}"],
+        ["cmake", "--build", "example"],
+    ):
+        subprocess.run(step, check=True)
+    output = subprocess.run(["example/train_and_predict"], check=True, capture_output=True, text=True).stdout
+    assert "epoch 2: loss" in output
+    assert float(re.search(r"validation AUC (\S+)", output)[1]) > 0.7
+    again = subprocess.run(["example/train_and_predict"], capture_output=True, text=True)
+    assert (again.returncode, "already holds a run" in again.stderr) == (1, True)
