@@ -30,15 +30,15 @@ test: configure-tests ## Run all tests
 
 lint: configure-tests ## Check the format and run the static checks
 	@scripts/system-packages lint
-	clang-format --dry-run -Werror $(CPP_FILES)
+	@clang-format --dry-run -Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy
 
 format: .venv/ready ## Format all code
 	@scripts/system-packages lint
-	clang-format -i $(CPP_FILES)
+	@clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
 bench: build .venv/ready ## Measure Shoal beside PyTorch

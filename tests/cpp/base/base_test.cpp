@@ -95,7 +95,8 @@ TEST(CpuQuota, VersionOneIsRead) {
 /// Early items take longest, so they finish out of order.
 class SlowStage final : public PipelineStage {
  public:
-  SlowStage(int& next, std::vector<int>& delivered, int first_bad) : next_(next), delivered_(delivered), first_bad_(first_bad) {}
+  SlowStage(int& next, std::vector<int>& delivered, int first_bad)
+      : next_(next), delivered_(delivered), first_bad_(first_bad) {}
   bool take() override { return (item_ = next_++) < 8; }
   void process() override {
     std::this_thread::sleep_for(std::chrono::milliseconds(8 - item_));

@@ -33,7 +33,9 @@ std::string error_after(const std::function<void()>& fault, double timeout = 60)
 TEST(LocalTeam, WorkersAreProcessesOfTheirOwnThatEndWithTheRun) {
   ScriptedRun run(2, 2, 4);
   const auto pids = run.arena.make_array<int>(4);
-  run.on_step = [&](std::size_t lane, const Rows& /*rows*/, const StepInfo& /*info*/) { return (pids[lane] = getpid()) * 0; };
+  run.on_step = [&](std::size_t lane, const Rows& /*rows*/, const StepInfo& /*info*/) {
+    return (pids[lane] = getpid()) * 0;
+  };
   run.run({});
   EXPECT_EQ(pids[0], pids[1]);
   EXPECT_EQ((std::set{getpid(), pids[0], pids[2], pids[3]}).size(), 3);

@@ -17,7 +17,9 @@ Records scan(std::string text) {
   return records;
 }
 
-rc::Gen<std::string> tricky_text() { return rc::gen::container<std::string>(rc::gen::element('a', 'b', ',', '"', '\n', ' ')); }
+rc::Gen<std::string> tricky_text() {
+  return rc::gen::container<std::string>(rc::gen::element('a', 'b', ',', '"', '\n', ' '));
+}
 
 TEST(RecordScanner, ReadsBackWhatAWriterQuoted) {
   EXPECT_TRUE(rc::check([] {

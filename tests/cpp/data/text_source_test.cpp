@@ -18,7 +18,8 @@ class Reading : public testing::Test {
   }
 
   Rows read(std::string_view text, const Schema& schema, bool with_label = true, std::size_t threads = 2) {
-    return read_all(TextSource({scratch.write("a.csv", text)}, {}), {schema, with_label, threads}, collecting(warnings));
+    return read_all(TextSource({scratch.write("a.csv", text)}, {}), {schema, with_label, threads},
+                    collecting(warnings));
   }
 
   Rows read(std::string_view text) { return read(text, schema_of(text)); }
@@ -74,13 +75,15 @@ TEST_F(Reading, ChunksComeInOrderOnAnyNumberOfThreads) {
   const Rows rows = read(text, schema, true, 3);
   ASSERT_EQ(rows.size(), 90'000);
   for (std::size_t i = 0; i < rows.size(); ++i) ASSERT_EQ(rows.dense[i], i);
-  EXPECT_EQ(std::set(rows.keys.begin(), rows.keys.end()), std::set{ColumnKeys("note").of("two\nlines, and \"quotes\" too")});
+  EXPECT_EQ(std::set(rows.keys.begin(), rows.keys.end()),
+            std::set{ColumnKeys("note").of("two\nlines, and \"quotes\" too")});
   expect_equal(read(gzip(text), schema, true, 1), rows);
 }
 
 TEST_F(Reading, AnErrorLateInAFileNamesItsLine) {
   EXPECT_THAT(error_of(long_text(90'000) + "1,2\n"), HasSubstr("a.csv:180002: the row has 2 cells, but line 1 has 3"));
-  EXPECT_THAT(error_of(long_text(90'000) + "1,lots,x\n"), AllOf(HasSubstr(":180002: column \"n\""), HasSubstr("\"lots\"")));
+  EXPECT_THAT(error_of(long_text(90'000) + "1,lots,x\n"),
+              AllOf(HasSubstr(":180002: column \"n\""), HasSubstr("\"lots\"")));
   EXPECT_THAT(error_of(long_text(1) + "1,2,\"" + std::string(20 << 20, 'x')), HasSubstr(":4: the row is longer"));
 }
 
@@ -92,7 +95,8 @@ TEST_F(Reading, ALabelMustBeThereAndBinary) {
 
 TEST_F(Reading, AGzipFileCutAnywhereIsRefused) {
   const std::string whole = gzip("label,x\n1,a\n0,b\n1,c\n");
-  for (std::size_t size = 2; size < whole.size(); ++size) EXPECT_THAT(error_of(whole.substr(0, size)), HasSubstr("cut off"));
+  for (std::size_t size = 2; size < whole.size(); ++size)
+    EXPECT_THAT(error_of(whole.substr(0, size)), HasSubstr("cut off"));
   std::string damaged = whole;
   damaged[damaged.size() - 6] ^= 1;
   EXPECT_THAT(error_of(damaged), HasSubstr("damaged"));
@@ -110,8 +114,9 @@ TEST_F(Reading, NoRowsIsAnError) {
 }
 
 TEST_F(Reading, IdsNeverPassThroughAFloat) {
-  const Rows rows = read("label,id\n0,16777216\n0,16777217\n0,9007199254740992\n0,9007199254740993\n0,-1\n"
-                         "0,18446744073709551615\n0,\n0,7\n0,007\n0,1e5\n0,100000\n");
+  const Rows rows = read(
+      "label,id\n0,16777216\n0,16777217\n0,9007199254740992\n0,9007199254740993\n0,-1\n"
+      "0,18446744073709551615\n0,\n0,7\n0,007\n0,1e5\n0,100000\n");
   EXPECT_EQ(std::set(rows.keys.begin(), rows.keys.end()).size(), 11);
 }
 
@@ -152,7 +157,8 @@ TEST_F(Reading, FoldersAndGlobsGiveTheirFilesInOrder) {
 }
 
 TEST_F(Reading, RolesFollowNamesAndValues) {
-  const Schema schema = schema_of(",price,userId,paid,city,zip,agent,Click\n0,1.5,3,10,Rome,501,007,1\n1,2,4,0,Oslo,502,8,0\n");
+  const Schema schema =
+      schema_of(",price,userId,paid,city,zip,agent,Click\n0,1.5,3,10,Rome,501,007,1\n1,2,4,0,Oslo,502,8,0\n");
   EXPECT_THAT(schema.names(Role::kLabel), ElementsAre("Click"));
   EXPECT_THAT(schema.names(Role::kDense), ElementsAre("price", "paid"));
   EXPECT_THAT(schema.names(Role::kSparse), ElementsAre("userId", "city", "zip", "agent"));
@@ -166,7 +172,8 @@ TEST_F(Reading, OptionsOverrideRolesByNameOrPosition) {
   EXPECT_THAT(schema.names(Role::kDense), ElementsAre("user_id"));
   EXPECT_THAT(schema.names(Role::kSparse), ElementsAre("price"));
   EXPECT_THAT(message_of([&] { schema_of(text, {.dense = {"prize"}}); }), HasSubstr("Did you mean price?"));
-  EXPECT_THAT(message_of([&] { schema_of(text, {.dense = {"price"}, .ignore = {"3"}}); }), HasSubstr("both dense and ignored"));
+  EXPECT_THAT(message_of([&] { schema_of(text, {.dense = {"price"}, .ignore = {"3"}}); }),
+              HasSubstr("both dense and ignored"));
 }
 
 TEST_F(Reading, ColumnsWithoutAHeaderAreNamedByPosition) {

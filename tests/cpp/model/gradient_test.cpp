@@ -33,7 +33,10 @@ TEST_P(Gradients, AgreeWithFiniteDifferences) {
   const std::vector<float> dense = random_floats(kRows * shape.dense, 3);
   std::vector<std::uint32_t> slots(kRows * shape.sparse);
   for (std::size_t i = 0; i < slots.size(); ++i) slots[i] = mix(i) % kIds;
-  const Tile tile{{dense.data(), kRows, shape.dense, shape.dense}, slots.data(), table.data(), Noise{Random(4, Stream::kDropout), 10}};
+  const Tile tile{{dense.data(), kRows, shape.dense, shape.dense},
+                  slots.data(),
+                  table.data(),
+                  Noise{Random(4, Stream::kDropout), 10}};
 
   std::array<float, kRows> logit_gradients{};
   const auto loss = [&] {
@@ -69,7 +72,8 @@ TEST_P(Gradients, AgreeWithFiniteDifferences) {
     }
     EXPECT_TRUE(parameter.size == 0 || largest > 0.02) << parameter.name << " is not put to the test";
   }
-  for (std::size_t i = 0; i < table.size(); ++i) EXPECT_NEAR(table_gradients[i], slope(table[i]), 2e-3) << "table " << i;
+  for (std::size_t i = 0; i < table.size(); ++i)
+    EXPECT_NEAR(table_gradients[i], slope(table[i]), 2e-3) << "table " << i;
 }
 
 TEST(Loss, StaysFiniteForAnyLogit) {

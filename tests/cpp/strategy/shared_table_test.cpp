@@ -10,7 +10,8 @@ namespace {
 TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
   Arena arena;
   const Group group(arena, 1, 3, false);
-  SharedTable shared(group, {.width = 1}, Optimizer({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse));
+  SharedTable shared(group, {.width = 1},
+                     Optimizer({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse));
   // Without momentum, Adam moves a row by the sign of its summed gradient.
   using Posts = std::vector<std::pair<std::uint64_t, float>>;
   const std::array<std::array<Posts, 3>, 2> steps = {{
@@ -38,7 +39,8 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
 TEST(SharedLayers, EveryLaneSeesTheUpdateFromAllGradients) {
   Arena arena;
   const Group group(arena, 1, 3, false);
-  const SharedLayers layers(group, std::vector<float>(10'001, 10), Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
+  const SharedLayers layers(group, std::vector<float>(10'001, 10),
+                            Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
   run_on_threads(3, [&](std::size_t lane) {
     std::fill_n(layers.fresh_gradients(lane), 10'001, static_cast<float>(lane + 1));
     group.barrier(lane);

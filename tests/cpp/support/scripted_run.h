@@ -12,7 +12,10 @@ namespace shoal {
 class ScriptedRun final : public Trainee {
  public:
   ScriptedRun(std::size_t workers, std::size_t threads, std::size_t rows, const std::vector<float>& valid_labels = {})
-      : group(arena, workers, threads, false), train_(0, 1), valid_(0, 1), steps_(arena.make<std::atomic<std::uint64_t>>()) {
+      : group(arena, workers, threads, false),
+        train_(0, 1),
+        valid_(0, 1),
+        steps_(arena.make<std::atomic<std::uint64_t>>()) {
     for (Rows* set : {&train_, &valid_}) {
       set->resize(set == &train_ ? rows : valid_labels.size());
       for (std::size_t i = 0; i < set->size(); ++i) {
@@ -22,7 +25,8 @@ class ScriptedRun final : public Trainee {
     }
   }
 
-  TrainReport run(const LoopOptions& options, const std::vector<Callback*>& callbacks = {}, const Context& context = {}) {
+  TrainReport run(const LoopOptions& options, const std::vector<Callback*>& callbacks = {},
+                  const Context& context = {}) {
     const Job job(group, train_, valid_, options);
     TrainReport report;
     LocalTeam team(group, job, *this, timeout, context);

@@ -39,7 +39,9 @@ TEST(Loop, AucIsOverAllRowsNotAMeanOverWorkers) {
   std::vector<float> labels(1024);
   for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = static_cast<float>(i % 2);
   ScriptedRun run(2, 1, 1, labels);
-  run.logit = [](std::size_t row, std::uint64_t /*steps*/) { return std::array{0.1F, 0.2F, 0.8F, 0.9F}.at(row / 512 * 2 + row % 2); };
+  run.logit = [](std::size_t row, std::uint64_t /*steps*/) {
+    return std::array{0.1F, 0.2F, 0.8F, 0.9F}.at(row / 512 * 2 + row % 2);
+  };
   const Metrics metrics = run.run({.epochs = 1}).best->metrics;
   EXPECT_EQ(metrics.rows, 1024);
   EXPECT_EQ(metrics.auc, 0.75);
@@ -47,7 +49,9 @@ TEST(Loop, AucIsOverAllRowsNotAMeanOverWorkers) {
 
 /// Validation is best after `best_step` steps.
 void peak_at(ScriptedRun& run, float best_step) {
-  run.logit = [=](std::size_t /*row*/, std::uint64_t steps) { return -std::abs(static_cast<float>(steps) - best_step); };
+  run.logit = [=](std::size_t /*row*/, std::uint64_t steps) {
+    return -std::abs(static_cast<float>(steps) - best_step);
+  };
 }
 
 TEST(Loop, StopsTwoEpochsAfterTheBestAndKeepsIt) {
@@ -115,7 +119,9 @@ TEST(Loop, ACallbackStopsAllWorkersAtTheSameStep) {
 
 TEST(Loop, ALossThatTurnsNanEndsTheRunAndKeepsNothingNewer) {
   ScriptedRun run(2, 1, 2, {1});
-  run.on_step = [](std::size_t lane, const Rows& /*rows*/, const StepInfo& info) { return lane == 1 && info.epoch == 2 ? NAN : 0; };
+  run.on_step = [](std::size_t lane, const Rows& /*rows*/, const StepInfo& info) {
+    return lane == 1 && info.epoch == 2 ? NAN : 0;
+  };
   EXPECT_THAT(message_of<DivergedError>([&] { run.run({.epochs = 3}); }), HasSubstr("at step 2"));
   EXPECT_THAT(run.kept_at, ElementsAre(1));
 }
