@@ -20,7 +20,7 @@ def shell_examples(page):
     return [block for block in blocks(page, "sh") if block.startswith(("shoal ", "build/shoal "))]
 
 
-@pytest.mark.parametrize("page", filter(shell_examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(shell_examples, PAGES)), ids=lambda page: page.name)
 def test_the_commands_on_a_page_run_in_order(page):
     Path("build").symlink_to(SHOAL.parent)
     path = f"{SHOAL.parent}:{os.environ['PATH']}"
