@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(shoal VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHOAL_TESTS "Build the tests" OFF)
+option(SHOAL_PYTHON "Build the Python package's module" OFF)
 option(SHOAL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -43,13 +44,21 @@ target_compile_features(shoal PUBLIC cxx_std_20)
 set_target_properties(shoal PROPERTIES VERSION ${PROJECT_VERSION}
                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+# The command, apart from main(), is a library because the Python package offers it too.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(shoal_cli ${cli_sources})
-target_link_libraries(shoal_cli PRIVATE shoal_engine CLI11::CLI11)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(shoal_commands STATIC ${cli_sources})
+target_link_libraries(shoal_commands PUBLIC shoal_engine PRIVATE CLI11::CLI11)
+add_executable(shoal_cli src/cli/main.cpp)
+target_link_libraries(shoal_cli PRIVATE shoal_commands)
 set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)
 
-include(cmake/Install.cmake)
-
+if(SHOAL_PYTHON)
+  include(cmake/Python.cmake)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 if(SHOAL_TESTS)
   add_subdirectory(tests/cpp)
 endif()

@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo test lint format bench sanitize install clean help configure-tests
+.PHONY: build demo python test test-install lint format bench sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: ## Build the command, at build/shoal, and the C++ library
@@ -23,12 +23,18 @@ demo: build ## Train on generated rows, then predict and evaluate
 	build/shoal predict build/demo/run build/demo/new.csv --out build/demo/scores.csv
 	build/shoal evaluate build/demo/run build/demo/new.csv
 
-test: configure-tests ## Run all tests
+python: configure-all ## Make `import shoal` work in .venv, from this checkout
+	cmake --build build -j $(JOBS) --target shoal_cli core_stub
+
+test: configure-all ## Run the tests
 	cmake --build build -j $(JOBS)
 	build/shoal_tests --gtest_brief=1
 	$(BIN)/pytest
 
-lint: configure-tests ## Check the format and run the static checks
+test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
+	$(BIN)/pytest -m install
+
+lint: python ## Check the format and run the static checks
 	@scripts/system-packages lint
 	@clang-format --dry-run -Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
@@ -41,7 +47,7 @@ format: .venv/ready ## Format all code
 	@clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: build .venv/ready ## Measure Shoal beside PyTorch
+bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/compare.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
@@ -55,18 +61,27 @@ sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 install: build ## Install the command, the library and its CMake package under PREFIX
 	cmake --install build --prefix $(PREFIX)
 
+wheel: .venv/ready ## Build a wheel that carries its native libraries, in dist/
+	@scripts/system-packages build
+	rm -rf build/wheel dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
 clean: ## Remove all that make has made
-	rm -rf build build-asan build-tsan .venv
+	rm -rf build build-asan build-tsan dist .venv python/shoal/_core.*
 
 help:
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-configure-tests: .venv/ready
+configure-all: .venv/ready
 	@scripts/system-packages build test
-	cmake --preset release -DSHOAL_TESTS=ON -DSHOAL_WERROR=ON --log-level=WARNING
+	cmake --preset release -DSHOAL_TESTS=ON -DSHOAL_WERROR=ON -DSHOAL_PYTHON=ON \
+		-DPython_EXECUTABLE='$(CURDIR)/$(BIN)/python' --log-level=WARNING
 
 .venv/ready: requirements-dev.txt
 	@scripts/system-packages test
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	echo '$(CURDIR)/python' >"$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
+	ln -sf ../../build/shoal $(BIN)/shoal
 	@touch $@

@@ -1,8 +1,12 @@
 # The system libraries that the engine links, as the one target shoal_dependencies.
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
+find_package(hwy QUIET)
+if(NOT hwy_FOUND)
+  message(FATAL_ERROR "Shoal's system libraries are missing. On Debian or Ubuntu, this installs them:\n"
+                      "  scripts/system-packages build")
+endif()
 find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)

@@ -41,6 +41,7 @@ struct OptimizerOptions {
   double beta1 = 0.9;                 ///< Adam.
   double beta2 = 0.999;               ///< Adam.
   double initial_accumulator = 1e-5;  ///< Adagrad.
+  double weight_decay = 0;            ///< This times a weight is added to its gradient.
 };
 
 /// Of the matrix products in training. Weights, updates and predictions are always fp32.
@@ -66,6 +67,8 @@ struct LoopOptions {
   /// Stop after so many validations in a row that are no better. Unset: never if `epochs` or `max_steps` is set, and
   /// otherwise after those of two epochs.
   std::optional<int> patience;
+  /// False keeps the last model, not the best, and never stops early.
+  bool keep_best = true;
 };
 
 struct TrainOptions {

@@ -10,8 +10,9 @@ namespace shoal {
 /// Exact figures over all rows.
 struct Metrics {
   std::uint64_t rows = 0;
-  std::optional<double> auc;  ///< Unset where the rows are of one class.
-  double logloss = 0;
+  std::optional<double> auc;   ///< Unset where the rows are of one class.
+  double logloss = 0;          ///< NaN where a user's module does not give probabilities.
+  std::optional<double> loss;  ///< Set only for a user's module: by its own loss function.
 };
 
 struct Validation {

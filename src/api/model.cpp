@@ -8,10 +8,9 @@
 #include "data/text_source.h"
 #include "model/loss.h"
 #include "model/model_folder.h"
-#include "model/scoring.h"
 #include "shoal/shoal.h"
-#include "train/metrics.h"
 #include "train/run_folder.h"
+#include "train/scoring.h"
 
 namespace shoal {
 namespace {
@@ -28,12 +27,7 @@ void Model::save(const std::string& folder, bool overwrite) const { save_model(*
 
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
-  std::vector<float> predictions;
-  score_source(*frozen_, TextSource(data, options.text), false, threads_for(options), context,
-               [&](const Rows& /*block*/, std::span<const float> logits) {
-                 for (const float logit : logits) predictions.push_back(sigmoid(logit));
-               });
-  return predictions;
+  return predict_source(*frozen_, TextSource(data, options.text), threads_for(options), context);
 }
 
 std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const std::string& out,
@@ -64,14 +58,7 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
 
 Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  const TextSource source(data, options.text);
-  MetricsAccumulator accumulator;
-  score_source(*frozen_, source, true, threads_for(options), context,
-               [&](const Rows& block, std::span<const float> logits) { accumulator.add(logits, block.labels.data()); });
-  const Metrics metrics = accumulator.finish();
-  if (metrics.rows == 0) throw_empty(source);
-  if (!metrics.auc) warn(context, "the rows are all of one class, so AUC is undefined.");
-  return metrics;
+  return evaluate_source(*frozen_, TextSource(data, options.text), threads_for(options), context);
 }
 
 std::uint64_t Model::table_rows() const { return frozen_->table.rows(); }

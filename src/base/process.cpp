@@ -10,6 +10,7 @@
 #include <cstring>
 #include <ctime>
 #include <fstream>
+#include <future>
 #include <mutex>
 #include <sstream>
 #include <system_error>
@@ -25,7 +26,7 @@ std::shared_mutex& fork_mutex() {
   return mutex;
 }
 
-[[noreturn]] void run_child(pid_t parent, const std::function<void()>& body) {
+[[noreturn]] void run_child(pid_t parent, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   // A terminal or a scheduler signals the whole group. The parent decides how the run ends.
@@ -34,7 +35,9 @@ std::shared_mutex& fork_mutex() {
   // The copy is locked by a thread that does not exist here.
   new (&fork_mutex()) std::shared_mutex;
   try {
-    body();
+    if (hooks) hooks->in_child();
+    // OpenMP ties its pool to the thread that used it, and the pool's threads were not forked. A new thread is clean.
+    std::async(std::launch::async, body).get();
   } catch (...) {
     _exit(1);
   }
@@ -51,12 +54,16 @@ std::string describe_ending(int status) {
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::function<void()>& body) {
+ChildProcess::ChildProcess(const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
   const pid_t parent = getpid();
-  const std::unique_lock lock(fork_mutex());
+  if (hooks) hooks->before();
+  std::unique_lock lock(fork_mutex());
   pid_ = fork();
-  if (pid_ == 0) run_child(parent, body);
-  if (pid_ < 0) throw Error(fmt::format("cannot start a worker: {}.", std::generic_category().message(errno)));
+  const int code = errno;
+  if (pid_ == 0) run_child(parent, body, hooks);
+  lock.unlock();
+  if (hooks) hooks->in_parent();
+  if (pid_ < 0) throw Error(fmt::format("cannot start a worker: {}.", std::generic_category().message(code)));
 }
 
 ChildProcess::~ChildProcess() {

@@ -7,12 +7,19 @@
 
 namespace shoal {
 
+/// What a runtime such as Python must do round a fork.
+struct ForkHooks {
+  std::function<void()> before;
+  std::function<void()> in_parent;
+  std::function<void()> in_child;
+};
+
 /// A forked copy of this process. It ignores Ctrl-C, which is its parent's to handle, and the kernel kills it
 /// when the thread that forked it ends, however that happens.
 class ChildProcess {
  public:
   /// The child runs `body` and exits, without running destructors or exit handlers.
-  explicit ChildProcess(const std::function<void()>& body);
+  ChildProcess(const std::function<void()>& body, const std::optional<ForkHooks>& hooks);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   /// Kills the child if it still runs, and reaps it.

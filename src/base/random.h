@@ -14,6 +14,13 @@ constexpr std::uint64_t mix(std::uint64_t x) {
   return x ^ x >> 31U;
 }
 
+constexpr std::uint64_t unmix(std::uint64_t x) {
+  x = (x ^ x >> 31U ^ x >> 62U) * 0x319642B2D24D8EC3ULL;
+  x = (x ^ x >> 27U ^ x >> 54U) * 0x96DE1B173F119089ULL;
+  return x ^ x >> 30U ^ x >> 60U;
+}
+static_assert(unmix(mix(0x0123456789ABCDEF)) == 0x0123456789ABCDEF);
+
 /// Keeps the numbers drawn for different purposes from one seed apart.
 enum class Stream : std::uint8_t { kSplit = 1, kBlocks, kWindow, kLayers, kTable, kDropout, kSynth };
 

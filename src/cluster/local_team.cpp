@@ -33,7 +33,8 @@ struct alignas(kCacheLine) LocalTeam::LaneState {
   std::array<char, 1024> message{};
 };
 
-LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context)
+LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context,
+                     const std::optional<ForkHooks>& users_runtime)
     : group_(group),
       job_(job),
       trainee_(trainee),
@@ -42,7 +43,7 @@ LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, doubl
       control_(group.arena().make<Control>()),
       lanes_(group.arena().make_array<LaneState>(group.lanes())) {
   try {
-    start_workers();
+    start_workers(users_runtime);
     supervise({});
   } catch (...) {
     stop_workers();
@@ -52,15 +53,16 @@ LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, doubl
 
 LocalTeam::~LocalTeam() { stop_workers(); }
 
-void LocalTeam::start_workers() {
+void LocalTeam::start_workers(const std::optional<ForkHooks>& users_runtime) {
   control_.busy = group_.lanes();
   const std::size_t threads = group_.threads();
-  if (group_.lanes() == threads) {
+  if (group_.lanes() == threads && !users_runtime) {
     for (std::size_t lane = 0; lane < threads; ++lane) threads_.emplace_back([this, lane] { serve(lane); });
     return;
   }
   for (std::size_t first = 0; first < group_.lanes(); first += threads) {
-    processes_.emplace_back([&] { run_on_threads(threads, [&](std::size_t thread) { serve(first + thread); }); });
+    processes_.emplace_back([&] { run_on_threads(threads, [&](std::size_t thread) { serve(first + thread); }); },
+                            users_runtime);
   }
 }
 
@@ -116,10 +118,10 @@ Tally LocalTeam::train(const Segment& segment, const std::function<bool(const Ta
   return job_.tally();
 }
 
-std::span<const float> LocalTeam::score() {
+kernels::ConstMatrix LocalTeam::score() {
   give(Order::kScore);
   supervise({});
-  return job_.logits();
+  return job_.outputs();
 }
 
 void LocalTeam::give(Order order) {

@@ -13,26 +13,29 @@
 namespace shoal {
 
 /// The workers of one host, and their supervisor. Several workers are processes forked from this one, which
-/// inherit the encoded rows without a copy. A single one is just its threads.
+/// inherit the encoded rows without a copy. A single one is just its threads, unless it will run users' code, which
+/// only a process can be made to leave.
 ///
 /// Make it, use it and destroy it on one thread. When it is gone, so are the workers.
 class LocalTeam final : public Team {
  public:
   /// Returns when all workers are ready. If they make no progress for `timeout` seconds, a call throws.
-  LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context);
+  /// `users_runtime` is set if they will run users' code.
+  LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context,
+            const std::optional<ForkHooks>& users_runtime = {});
   LocalTeam(const LocalTeam&) = delete;
   LocalTeam& operator=(const LocalTeam&) = delete;
   ~LocalTeam() override;
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
-  std::span<const float> score() override;
+  kernels::ConstMatrix score() override;
 
  private:
   struct Control;
   struct LaneState;
   enum class Order : std::uint8_t { kTrain, kScore };
 
-  void start_workers();
+  void start_workers(const std::optional<ForkHooks>& users_runtime);
   void stop_workers();
   /// A lane's life: it carries out orders until the group is aborted.
   void serve(std::size_t lane) noexcept;

@@ -14,6 +14,11 @@ Group::Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin)
       shared_(arena.make<Shared>()),
       members_(arena.make_array<Member>(workers * threads)) {}
 
+std::shared_ptr<const Group> Group::make(std::size_t workers, std::size_t threads, bool spin) {
+  const auto arena = std::make_shared<Arena>();
+  return {new Group(*arena, workers, threads, spin), [arena](const Group* group) { delete group; }};
+}
+
 void Group::barrier(std::size_t lane) const {
   const std::uint32_t round = shared_.released.value();
   beat(lane);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <span>
 
 #include "base/arena.h"
@@ -26,6 +27,9 @@ class Group {
  public:
   /// `spin` makes waiting lanes spin briefly before they sleep, which pays only if each has a core.
   Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin);
+
+  /// A group with an arena of its own, which lasts as long as it does.
+  static std::shared_ptr<const Group> make(std::size_t workers, std::size_t threads, bool spin);
 
   Arena& arena() const { return arena_; }
   std::size_t lanes() const { return members_.size(); }

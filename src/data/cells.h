@@ -45,9 +45,12 @@ std::optional<double> parse_number(std::string_view trimmed);
 /// 1 for 1, true or yes; 0 for 0, false or no; -1 for -1.
 std::optional<int> parse_label(std::string_view trimmed);
 
-/// An integer that went through a float column, such as "7.0", loses its zero fraction. All other ids are
-/// their text, so "007" is not "7" and "1e5" is not "100000".
+/// An integer that went through a float column, such as "7.0", loses its zero fraction, and the Booleans, which
+/// each library spells its own way, are in lower case. All other ids are their text, so "007" is not "7" and "1e5"
+/// is not "100000".
 inline std::string_view canonical_id(std::string_view trimmed) {
+  if (trimmed == "True" || trimmed == "TRUE") return "true";
+  if (trimmed == "False" || trimmed == "FALSE") return "false";
   if (trimmed.size() < 3 || trimmed.back() != '0') return trimmed;
   const std::size_t point = trimmed.find_last_not_of('0');
   if (point == std::string_view::npos || trimmed[point] != '.') return trimmed;

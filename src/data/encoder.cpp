@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/report.h"
@@ -10,7 +11,10 @@
 namespace shoal {
 
 Encoder::Encoder(const Schema& schema)
-    : missing_(schema.na), dense_names_(schema.names(Role::kDense)), overflows_(dense_names_.size()) {
+    : missing_(schema.na),
+      binary_labels_(schema.binary_labels),
+      dense_names_(schema.names(Role::kDense)),
+      overflows_(dense_names_.size()) {
   for (const Column& column : schema.columns) {
     if (column.role == Role::kLabel) label_name_ = column.name;
     if (column.role == Role::kSparse) keys_.emplace_back(column.name);
@@ -22,6 +26,12 @@ float Encoder::label(std::string_view cell) {
   const std::optional<int> value = parse_label(cell);
   if (!value && missing_.contains(cell)) {
     throw CellError(fmt::format("the label in column {} is missing. Every row needs one.", in_quotes(label_name_)));
+  }
+  if (!binary_labels_) {
+    const double number = value ? *value : parse_number(cell).value_or(kMissing);
+    if (std::abs(number) <= kLargest) return static_cast<float>(number);
+    throw CellError(fmt::format("the label in column {} is {}, which is neither binary nor a finite number.",
+                                in_quotes(label_name_), in_quotes(cell)));
   }
   if (!value) {
     throw CellError(fmt::format(

@@ -38,7 +38,6 @@ class Encoder {
   }
 
   float dense(std::size_t column, double value) {
-    constexpr double kLargest = std::numeric_limits<float>::max();
     if (!(value > kLargest || value < -kLargest)) return static_cast<float>(value);
     ++overflows_[column];
     return kMissing;
@@ -52,10 +51,13 @@ class Encoder {
   static constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
 
  private:
+  static constexpr double kLargest = std::numeric_limits<float>::max();
+
   friend class Audit;
   [[noreturn]] void throw_not_a_number(std::size_t column, std::string_view cell) const;
 
   MissingValues missing_;
+  bool binary_labels_;
   std::string label_name_;
   std::vector<std::string> dense_names_;
   std::vector<ColumnKeys> keys_;

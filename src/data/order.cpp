@@ -23,11 +23,19 @@ std::uint64_t EpochOrder::operator[](std::uint64_t position) const {
   return block < rows_ / kBlockRows ? blocks_(block) * kBlockRows + place % kBlockRows : place;
 }
 
-Rows hold_out(Rows& rows, double fraction, std::uint64_t seed) {
-  Rows held(rows.dense_width, rows.key_width);
+void EpochOrder::gather(const Rows& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const {
+  scratch.resize(positions.size());
+  for (std::size_t i = 0; i < positions.size(); ++i) scratch[i] = (*this)[positions.begin + i];
+  batch.gather(all, scratch);
+}
+
+std::size_t fraction_of(std::size_t rows, double fraction) {
   // The nudge keeps 0.29 of 100 rows from being 28.
-  const auto count = std::min(static_cast<std::size_t>(fraction * static_cast<double>(rows.size()) + 1e-6),
-                              std::max<std::size_t>(rows.size(), 1) - 1);
+  return static_cast<std::size_t>(fraction * static_cast<double>(rows) + 1e-6);
+}
+
+Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed) {
+  Rows held(rows.dense_width, rows.key_width);
   if (count == 0) return held;
   const Permutation order(rows.size(), Random(seed, Stream::kSplit));
   std::vector<bool> is_held(rows.size());

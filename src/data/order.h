@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/random.h"
+#include "base/range.h"
 #include "data/rows.h"
 
 namespace shoal {
@@ -18,6 +20,8 @@ class EpochOrder {
 
   /// The number of the row that comes at `position`.
   std::uint64_t operator[](std::uint64_t position) const;
+  /// Makes `batch` the rows of `all` that come at `positions`.
+  void gather(const Rows& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
 
  private:
   std::uint64_t rows_;
@@ -26,7 +30,15 @@ class EpochOrder {
   Permutation blocks_;  ///< Of the whole blocks. A last, partial one stays last.
 };
 
-/// Moves a random `fraction` of `rows`, rounded down, to the result. Both keep their order.
-Rows hold_out(Rows& rows, double fraction, std::uint64_t seed);
+/// The positions in an epoch of its batch `index`. The last batch may be short.
+inline Range batch_positions(std::size_t rows, std::size_t batch_size, std::size_t index) {
+  return {index * batch_size, std::min((index + 1) * batch_size, rows)};
+}
+
+/// Moves `count` random rows to the result. Both keep their order.
+Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed);
+
+/// A `fraction` of `rows`, rounded down.
+std::size_t fraction_of(std::size_t rows, double fraction);
 
 }  // namespace shoal

@@ -70,8 +70,8 @@ Role guess_role(std::string_view name, const Cells& cells, const MissingValues& 
   }
   if (present == 0) return is_numbered(name, 'I') ? Role::kDense : Role::kSparse;
   // A few words among numbers are more likely faults than categories. As dense, the column will name them.
+  if (fractions && numbers * 2 > present) return Role::kDense;
   if (numbers * 10 < present * 9) return Role::kSparse;
-  if (fractions) return Role::kDense;
   const bool id_name = std::find(kIdWords.begin(), kIdWords.end(), last_word(name)) != kIdWords.end();
   return id_name || id_spelling || is_numbered(name, 'C') ? Role::kSparse : Role::kDense;
 }
@@ -111,6 +111,9 @@ std::map<std::size_t, Role> roles_from_options(const Sample& sample, const Colum
 }
 
 std::optional<std::size_t> guess_label(const Sample& sample, const std::map<std::size_t, Role>& taken) {
+  for (const auto& [column, role] : sample.known_roles) {
+    if (role == Role::kLabel && !taken.contains(column)) return column;
+  }
   for (const char* name : kLabelNames) {
     const std::optional<std::size_t> column = find_name(sample.names, name);
     if (column && !taken.contains(*column)) return column;
@@ -131,6 +134,8 @@ Schema infer_schema(const Source& source, const ColumnOptions& options) {
   if (options.label.empty()) {
     if (const auto label = guess_label(sample, roles)) roles[*label] = Role::kLabel;
   }
+  for (const auto& [column, role] : sample.known_roles)
+    roles.emplace(column, role == Role::kLabel ? Role::kIgnored : role);
   const MissingValues missing(options.na);
   Schema schema{.columns = {}, .na = options.na, .named = sample.named};
   for (std::size_t i = 0; i < sample.names.size(); ++i) {

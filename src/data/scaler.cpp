@@ -77,6 +77,9 @@ Scaler Scaler::fit_and_apply(Rows& rows, std::size_t threads) {
 }
 
 void Scaler::apply(Rows& rows, std::size_t threads) const {
+  if (!enabled)
+    return std::replace_if(
+        rows.dense.begin(), rows.dense.end(), [](float value) { return std::isnan(value); }, 0.0F);
   parallel_for(piece_count(rows), threads, [&](std::size_t index) {
     kernels::signed_log1p(piece(rows, index));
     standardize(*this, piece(rows, index));

@@ -11,12 +11,17 @@ struct Scaler {
   /// A value far outside the training data must not swamp a prediction.
   static constexpr float kLimit = 10;
 
+  /// A scaler that only turns missing values into 0.
+  static Scaler none(std::size_t columns) {
+    return {std::vector<float>(columns, 0), std::vector<float>(columns, 1), false};
+  }
   /// Fits on `rows`, which it also scales. The result does not depend on the number of threads.
   static Scaler fit_and_apply(Rows& rows, std::size_t threads);
   void apply(Rows& rows, std::size_t threads = 1) const;
 
   std::vector<float> means;
   std::vector<float> factors;  ///< 1 / standard deviation, or 0 for a column that does not vary.
+  bool enabled = true;
 };
 
 }  // namespace shoal

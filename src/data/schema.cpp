@@ -10,13 +10,19 @@
 namespace shoal {
 namespace {
 
-using Positions = std::vector<std::optional<std::size_t>>;
+void add(ColumnSources& sources, Role role, std::size_t position) {
+  if (role == Role::kLabel) {
+    sources.label = position;
+  } else {
+    (role == Role::kDense ? sources.dense : sources.sparse).push_back(position);
+  }
+}
 
 bool is_needed(const Column& column, bool with_label) {
   return column.role != Role::kIgnored && (with_label || column.role != Role::kLabel);
 }
 
-Positions locate_by_position(const Schema& schema, bool with_label, std::size_t count, std::string_view origin) {
+ColumnSources locate_by_position(const Schema& schema, bool with_label, std::size_t count, std::string_view origin) {
   const std::size_t expected = schema.columns.size();
   const bool lacks_label = count + 1 == expected && schema.count(Role::kLabel) == 1;
   if (count != expected && (with_label || !lacks_label)) {
@@ -25,13 +31,13 @@ Positions locate_by_position(const Schema& schema, bool with_label, std::size_t 
                                  lacks_label ? " If it lacks the label, it can only be used with predict."
                                              : " Without a header on both, columns are matched by position."));
   }
-  Positions positions;
+  ColumnSources sources;
   std::size_t next = 0;
   for (const Column& column : schema.columns) {
-    positions.push_back(is_needed(column, with_label) ? std::optional(next) : std::nullopt);
+    if (is_needed(column, with_label)) add(sources, column.role, next);
     if (!lacks_label || column.role != Role::kLabel) ++next;
   }
-  return positions;
+  return sources;
 }
 
 }  // namespace
@@ -87,20 +93,22 @@ std::optional<std::size_t> find_name(const std::vector<std::string>& names, std:
   return found - names.begin();
 }
 
-Positions locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
-                         std::string_view origin) {
+ColumnSources locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
+                             std::string_view origin) {
   if (!named) return locate_by_position(schema, with_label, names.size(), origin);
-  Positions positions;
+  ColumnSources sources;
   std::vector<std::string> absent;
-  std::size_t present = 0;
   for (const Column& column : schema.columns) {
-    const bool needed = is_needed(column, with_label);
-    positions.push_back(needed ? find_name(names, column.name) : std::nullopt);
-    if (positions.back() && column.role != Role::kLabel) ++present;
-    if (needed && !positions.back()) absent.push_back(column.name);
+    if (!is_needed(column, with_label)) continue;
+    if (const auto position = find_name(names, column.name)) {
+      add(sources, column.role, *position);
+    } else {
+      absent.push_back(column.name);
+    }
   }
-  if (absent.empty()) return positions;
-  if (!schema.named && present == 0) return locate_by_position(schema, with_label, names.size(), origin);
+  if (absent.empty()) return sources;
+  const bool no_feature_found = sources.dense.empty() && sources.sparse.empty();
+  if (!schema.named && no_feature_found) return locate_by_position(schema, with_label, names.size(), origin);
   throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", origin, absent.size() == 1 ? "" : "s",
                                listed(absent), listed(names)));
 }

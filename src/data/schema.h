@@ -20,6 +20,8 @@ struct Schema {
   std::vector<std::string> na;
   /// False if the data had no header, so that Shoal made the names up.
   bool named = true;
+  /// False lets a label be any number, for a user's module with a loss of its own.
+  bool binary_labels = true;
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
@@ -33,11 +35,16 @@ std::optional<Role> role_from_name(std::string_view name);
 /// Where `name` is in `names`: exactly or, failing that, in another letter case.
 std::optional<std::size_t> find_name(const std::vector<std::string>& names, std::string_view name);
 
-/// For each column of `schema`, its position among the columns `names` of `origin`. It is unset for those that
-/// need not be read: ignored ones, and the label without `with_label`. Throws if a needed one is absent.
-/// Columns are matched by name, or by position where one side has no names of its own (`named`).
-std::vector<std::optional<std::size_t>> locate_columns(const Schema& schema, bool with_label,
-                                                       const std::vector<std::string>& names, bool named,
-                                                       std::string_view origin);
+/// Which columns of a source the parts of an encoded row come from.
+struct ColumnSources {
+  std::optional<std::size_t> label;
+  std::vector<std::size_t> dense;
+  std::vector<std::size_t> sparse;
+};
+
+/// Finds the columns of `schema` among the columns `names` of `origin`: by name, or by position where one side has no
+/// names of its own (`named`). Throws if one is absent. Ignored ones may be, and the label without `with_label`.
+ColumnSources locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
+                             std::string_view origin);
 
 }  // namespace shoal

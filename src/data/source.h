@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,10 +15,13 @@ namespace shoal {
 
 /// The first rows of a source, as text, to infer roles from.
 struct Sample {
+  static constexpr std::size_t kMostRows = 2000;
+
   std::string origin;  ///< For messages.
   bool named = true;   ///< False if the names were made up.
   std::vector<std::string> names;
   std::vector<std::vector<std::string>> cells;  ///< For each column, trimmed.
+  std::map<std::size_t, Role> known_roles;      ///< For the columns whose role the source can tell.
 };
 
 /// Takes the blocks that one reading thread encodes.

@@ -15,30 +15,17 @@
 namespace shoal {
 namespace {
 
-constexpr std::size_t kRowsForRoles = 2000;
 constexpr std::size_t kRowsForHeader = 100;
 
-/// A file's layout, and which of its cells each part of an encoded row comes from.
 struct FilePlan {
   TextLayout layout;
-  std::optional<std::size_t> label;
-  std::vector<std::size_t> dense;
-  std::vector<std::size_t> sparse;
+  ColumnSources sources;
 };
 
 std::shared_ptr<const FilePlan> plan_file(TextLayout layout, const ReadPlan& plan) {
-  auto file = std::make_shared<FilePlan>();
   const Sample& sample = layout.sample;
-  const auto positions = locate_columns(plan.schema, plan.with_label, sample.names, sample.named, sample.origin);
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    if (!positions[i]) continue;
-    const Role role = plan.schema.columns[i].role;
-    if (role == Role::kLabel) file->label = positions[i];
-    if (role == Role::kDense) file->dense.push_back(*positions[i]);
-    if (role == Role::kSparse) file->sparse.push_back(*positions[i]);
-  }
-  file->layout = std::move(layout);
-  return file;
+  ColumnSources sources = locate_columns(plan.schema, plan.with_label, sample.names, sample.named, sample.origin);
+  return std::make_shared<FilePlan>(FilePlan{std::move(layout), std::move(sources)});
 }
 
 /// Hands out the chunks of all files in order.
@@ -141,7 +128,7 @@ class Parser final : public PipelineStage {
 
  private:
   void encode(std::span<const std::string_view> cells) {
-    const FilePlan& file = *file_;
+    const ColumnSources& file = file_->sources;
     const std::size_t row = block_.size();
     block_.resize(row + 1);
     block_.labels[row] = file.label ? encoder_.label(cells[*file.label]) : 0;
@@ -180,7 +167,7 @@ Sample TextSource::sample(const std::vector<std::string>& expected_names) const 
   for (const fs::path& path : files_) {
     TextFile file(path, options_.separator);
     while (file.next(chunk)) {
-      TextLayout layout = find_layout(file, chunk, {options_.header, expected_names}, kRowsForRoles);
+      TextLayout layout = find_layout(file, chunk, {options_.header, expected_names}, Sample::kMostRows);
       if (layout.width() == 0) continue;
       if (!layout.sample.cells[0].empty() || file.next(chunk)) return std::move(layout.sample);
     }

@@ -34,30 +34,37 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
   require(fraction >= 0 && fraction < 1, "--valid-fraction", "at least 0 and below 1", fraction);
 }
 
-TrainingData prepare(const Source& train, const Source* valid, const TrainOptions& options, std::size_t threads,
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, std::size_t threads,
                      const Context& context) {
-  TrainingData data{.schema = infer_schema(train, options.columns)};
-  check_trainable(data.schema, train.name());
+  TrainingData data{.schema = sources.schema};
+  check_trainable(data.schema, sources.train.name());
   announce_roles(data.schema, context);
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   const ReadPlan plan{data.schema, true, threads};
-  if (valid != nullptr) data.valid = read_all(*valid, plan, context);
-  data.train = read_all(train, plan, context);
-  const double fraction = valid != nullptr ? 0 : options.valid_fraction.value_or(kDefaultValidFraction);
-  if (fraction > 0) data.valid = hold_out(data.train, fraction, options.loop.seed);
+  if (sources.valid != nullptr) data.valid = read_all(*sources.valid, plan, context);
+  data.train = read_all(sources.train, plan, context);
+  const double fraction = sources.valid != nullptr ? 0 : options.valid_fraction.value_or(kDefaultValidFraction);
+  const std::size_t held = std::min(fraction_of(data.train.size(), fraction), data.train.size() - 1);
+  if (held > 0) data.valid = hold_out(data.train, held, options.loop.seed);
 
   const auto rows = static_cast<double>(data.train.size());
   const double positives = std::accumulate(data.train.labels.begin(), data.train.labels.end(), 0.0);
+  const bool binary = data.schema.binary_labels;
   data.positive_rate = (positives + 1) / (rows + 2);
   inform(context,
-         fmt::format("rows     {} to train on, {:.1f}% positive; {} {}to validate on", with_commas(data.train.size()),
-                     100 * positives / rows, data.valid.size() == 0 ? "none" : with_commas(data.valid.size()),
-                     fraction > 0 ? "held out " : ""));
-  if (positives == 0 || positives == rows) warn(context, "the training rows are all of one class.");
+         fmt::format("rows     {} to train on{}; {} {}to validate on", with_commas(data.train.size()),
+                     binary ? fmt::format(", {:.1f}% positive", 100 * positives / rows) : "",
+                     data.valid.size() == 0 ? "none" : with_commas(data.valid.size()), held > 0 ? "held out " : ""));
+  if (binary && (positives == 0 || positives == rows)) warn(context, "the training rows are all of one class.");
 
   throw_if_cancelled(context);
-  data.scaler = Scaler::fit_and_apply(data.train, threads);
+  if (sources.scale_dense) {
+    data.scaler = Scaler::fit_and_apply(data.train, threads);
+  } else {
+    data.scaler = Scaler::none(data.train.dense_width);
+    data.scaler.apply(data.train);
+  }
   data.scaler.apply(data.valid, threads);
   merge_rare_ids(data.train, unknown_keys(data.schema.names(Role::kSparse)),
                  static_cast<std::uint32_t>(options.min_count), threads, context);

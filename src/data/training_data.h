@@ -15,11 +15,18 @@ struct TrainingData {
   double positive_rate = 0;  ///< Of the training rows, kept strictly between 0 and 1.
 };
 
+struct TrainingSources {
+  const Source& train;
+  const Source* valid = nullptr;
+  Schema schema;
+  bool scale_dense = true;
+};
+
 /// Checks the options that `prepare` uses.
 void check_data_options(const TrainOptions& options, bool has_valid_source);
 
-/// Reads `train` and `valid`, which may be null, and says what it found.
-TrainingData prepare(const Source& train, const Source* valid, const TrainOptions& options, std::size_t threads,
+/// Reads the sources, and says what it found.
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, std::size_t threads,
                      const Context& context);
 
 }  // namespace shoal

@@ -1,10 +1,13 @@
 #include "embedding/frozen_table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
 #include "base/parallel.h"
+#include "shoal/error.h"
 
 namespace shoal {
 
@@ -21,14 +24,12 @@ FrozenTable::FrozenTable(std::size_t width, std::vector<Part> parts) : width_(wi
   }
 }
 
-FrozenTable::Part FrozenTable::copy_shard(const GrowingTable& table, std::size_t shard) {
-  const std::size_t rows = table.rows(shard);
-  const std::size_t width = table.width();
-
+template <typename Row>
+FrozenTable::Part FrozenTable::sorted_copy(std::size_t rows, std::size_t width, const Row& row) {
   // Sort by top bits into runs that fit a cache, then sort each run.
   constexpr std::size_t kRunRows = 256;
   Directory runs(rows / kRunRows);
-  for (std::size_t i = 0; i < rows; ++i) ++runs.starts[runs.bucket(table.row(shard, i).first) + 1];
+  for (std::size_t i = 0; i < rows; ++i) ++runs.starts[runs.bucket(row(i).first) + 1];
   runs.accumulate();
   struct Entry {
     std::uint64_t key;
@@ -36,7 +37,7 @@ FrozenTable::Part FrozenTable::copy_shard(const GrowingTable& table, std::size_t
   };
   Buffer<Entry> order(rows);
   for (std::size_t i = 0; i < rows; ++i) {
-    const auto [key, weights] = table.row(shard, i);
+    const auto [key, weights] = row(i);
     order[runs.starts[runs.bucket(key)]++] = {key, weights};
   }
   Entry* first = order.begin();
@@ -58,8 +59,20 @@ FrozenTable::Part FrozenTable::copy_shard(const GrowingTable& table, std::size_t
 
 FrozenTable FrozenTable::copy_of(const GrowingTable& table, std::size_t threads) {
   std::vector<Part> parts(table.shards());
-  parallel_for(parts.size(), threads, [&](std::size_t shard) { parts[shard] = copy_shard(table, shard); });
+  parallel_for(parts.size(), threads, [&](std::size_t shard) {
+    parts[shard] = sorted_copy(table.rows(shard), table.width(), [&](std::size_t i) { return table.row(shard, i); });
+  });
   return {table.width(), std::move(parts)};
+}
+
+FrozenTable FrozenTable::from_rows(std::span<const std::uint64_t> keys, std::span<const float> weights,
+                                   std::size_t width) {
+  if (weights.size() != keys.size() * width)
+    throw InputError(fmt::format("a table needs {} weights for each of its {} ids.", width, keys.size()));
+  Part part =
+      sorted_copy(keys.size(), width, [&](std::size_t i) { return std::pair(keys[i], weights.data() + i * width); });
+  if (!is_valid_part(part.keys, 0, 1)) throw InputError("a table cannot hold an id twice.");
+  return {width, {std::move(part)}};
 }
 
 bool FrozenTable::is_valid_part(std::span<const std::uint64_t> keys, std::size_t index, std::size_t parts) {
@@ -84,6 +97,13 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const float** rows) 
     while (at < run[1] && part->keys[at] != keys[i]) ++at;
     rows[i] = at < run[1] ? part->weights.data() + at * width_ : nullptr;
     if (rows[i] != nullptr) prefetch(rows[i], width_ * sizeof(float));
+  }
+}
+
+void FrozenTable::copy_rows(std::uint64_t* keys, float* weights) const {
+  for (const Part& part : parts_) {
+    keys = std::copy(part.keys.begin(), part.keys.end(), keys);
+    weights = std::copy(part.weights.begin(), part.weights.end(), weights);
   }
 }
 

@@ -23,6 +23,8 @@ class FrozenTable final : public Table {
   FrozenTable(std::size_t width, std::vector<Part> parts);
   /// A copy of the weights of `table`, which must not change meanwhile.
   static FrozenTable copy_of(const GrowingTable& table, std::size_t threads);
+  /// A table of one part, from keys in any order and their weights. Throws if a key is repeated.
+  static FrozenTable from_rows(std::span<const std::uint64_t> keys, std::span<const float> weights, std::size_t width);
   /// Whether `keys` can be part `index` of `parts`.
   static bool is_valid_part(std::span<const std::uint64_t> keys, std::size_t index, std::size_t parts);
 
@@ -31,6 +33,8 @@ class FrozenTable final : public Table {
 
   const std::vector<Part>& parts() const { return parts_; }
   std::uint64_t rows() const;
+  /// Writes all keys and their weights, part after part.
+  void copy_rows(std::uint64_t* keys, float* weights) const;
 
  private:
   /// Keys are evenly spread, so their top bits lead to a run of a few.
@@ -44,7 +48,9 @@ class FrozenTable final : public Table {
     std::vector<std::uint32_t> starts;
   };
 
-  static Part copy_shard(const GrowingTable& table, std::size_t shard);
+  /// `row(i)` gives a key and its weights.
+  template <typename Row>
+  static Part sorted_copy(std::size_t rows, std::size_t width, const Row& row);
 
   std::size_t width_ = 0;
   std::vector<Part> parts_;

@@ -102,6 +102,12 @@ float* GrowingTable::insert(std::uint64_t key) {
   return weights;
 }
 
+float* GrowingTable::find_or_insert(std::uint64_t key) {
+  const float* found = nullptr;
+  find({&key, 1}, &found);
+  return found != nullptr ? const_cast<float*>(found) : insert(key);
+}
+
 std::byte* GrowingTable::append_record(Shard& shard) {
   const auto [chunk, row] = chunk_position(shard.rows);
   const std::size_t chunk_bytes = (kFirstChunkRows << chunk) * record_bytes_;

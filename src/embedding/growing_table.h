@@ -35,6 +35,7 @@ class GrowingTable final : public Table {
   void initial_weights(std::uint64_t key, float* weights) const;
   /// Adds a key that the table lacks, and returns its weights.
   float* insert(std::uint64_t key);
+  float* find_or_insert(std::uint64_t key);
   /// Asks for the memory that `insert` will search.
   void prefetch_slot(std::uint64_t key) const;
 

@@ -7,7 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/key_index.h"
-#include "embedding/table.h"
+#include "embedding/growing_table.h"
 
 namespace shoal {
 
@@ -34,6 +34,11 @@ class Lookup {
         }
       }
     }
+  }
+
+  /// As `fetch`, for training: an id that the table lacks gets its first weights.
+  void fetch_for_training(const GrowingTable& table) {
+    fetch(table, [&](std::size_t slot, float* weights) { table.initial_weights(keys_[slot], weights); });
   }
 
   /// As `set_keys` and `fetch`, for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets

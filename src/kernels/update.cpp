@@ -15,7 +15,8 @@ template <Rule kRule>
 HWY_INLINE void apply(Step step, float* weights, std::size_t stride, const float* gradients, std::size_t count) {
   for_each_vector(count, [&](auto tag, std::size_t at) HWY_ATTR {
     float* weight = weights + at;
-    const auto gradient = hn::LoadU(tag, gradients + at);
+    const auto before = hn::LoadU(tag, weight);
+    const auto gradient = hn::MulAdd(before, hn::Set(tag, step.weight_decay), hn::LoadU(tag, gradients + at));
     auto change = gradient;
     if constexpr (kRule == Rule::kAdagrad) {
       const auto squares = hn::MulAdd(gradient, gradient, hn::LoadU(tag, weight + stride));
@@ -30,7 +31,7 @@ HWY_INLINE void apply(Step step, float* weights, std::size_t stride, const float
       hn::StoreU(second, tag, weight + 2 * stride);
       change = hn::Div(first, hn::MulAdd(hn::Sqrt(second), hn::Set(tag, step.root_scale), hn::Set(tag, step.epsilon)));
     }
-    hn::StoreU(hn::NegMulAdd(change, hn::Set(tag, step.rate), hn::LoadU(tag, weight)), tag, weight);
+    hn::StoreU(hn::NegMulAdd(change, hn::Set(tag, step.rate), before), tag, weight);
   });
 }
 

@@ -20,6 +20,7 @@ struct Step {
   float first_gain = 0;   ///< Adam: 1 - beta1.
   float second_gain = 0;  ///< Adam: 1 - beta2.
   float root_scale = 1;   ///< Adam: 1 / sqrt of the second moment's bias correction.
+  float weight_decay = 0;
 };
 
 /// Updates `count` weights. Each state vector starts `state_stride` values after the one before.

@@ -36,6 +36,7 @@ Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(opti
   const std::string owner = part == Part::kSparse ? "the sparse optimizer's " : "the optimizer's ";
   require_between(owner + "epsilon", *options_.epsilon, 1e-30, 1e30);
   require_between(owner + "initial_accumulator", options.initial_accumulator, 0, 1e30);
+  require_between(owner + "weight_decay", options.weight_decay, 0, 1e30);
   require(options.beta1 >= 0 && options.beta1 < 1, owner + "beta1", "at least 0 and below 1", options.beta1);
   require(options.beta2 >= 0 && options.beta2 < 1, owner + "beta2", "at least 0 and below 1", options.beta2);
 }
@@ -45,8 +46,10 @@ float Optimizer::initial_state() const {
 }
 
 kernels::Step Optimizer::step(std::uint64_t steps_taken) const {
-  kernels::Step step{
-      .rule = rule_, .rate = static_cast<float>(*options_.lr), .epsilon = static_cast<float>(*options_.epsilon)};
+  kernels::Step step{.rule = rule_,
+                     .rate = static_cast<float>(*options_.lr),
+                     .epsilon = static_cast<float>(*options_.epsilon),
+                     .weight_decay = static_cast<float>(options_.weight_decay)};
   if (rule_ == kernels::Rule::kAdam) {
     const auto count = static_cast<double>(steps_taken + 1);
     step.rate = static_cast<float>(*options_.lr / (1 - std::pow(options_.beta1, count)));

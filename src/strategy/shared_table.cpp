@@ -26,7 +26,7 @@ SharedTable::SharedTable(const Group& group, GrowingTable::Options options, cons
 const Lookup& SharedTable::Port::pull(std::span<const std::uint64_t> keys) {
   const GrowingTable& table = shared_.table_;
   lookup_.set_keys(keys, table.shards());
-  lookup_.fetch(table, [&](std::size_t slot, float* weights) { table.initial_weights(lookup_.keys()[slot], weights); });
+  lookup_.fetch_for_training(table);
 
   Arena& arena = shared_.arena_;
   Post& post = shared_.posts_[lane_];

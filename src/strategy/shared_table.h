@@ -17,6 +17,7 @@ class SharedTable {
   SharedTable(const Group& group, GrowingTable::Options options, const Optimizer& optimizer);
 
   const GrowingTable& table() const { return table_; }
+  GrowingTable& table() { return table_; }
 
   /// One lane's access.
   class Port {

@@ -7,6 +7,7 @@
 #include "base/cpu.h"
 #include "data/cells.h"
 #include "model/loss.h"
+#include "model/model_folder.h"
 #include "model/scorer.h"
 #include "shoal/error.h"
 
@@ -50,7 +51,9 @@ class BuiltinTrainee::LaneLearner final : public Learner {
     return loss;
   }
 
-  void score(const Rows& rows, Range range, float* logits) override { scorer_.score(rows, range, logits); }
+  void score(const Rows& rows, Range range, const Outputs& outputs) override {
+    scorer_.score(rows, range, outputs.rows(range, 1).data);
+  }
 
  private:
   double compute_gradients(const Rows& rows, const StepInfo& info) {
@@ -97,6 +100,17 @@ BuiltinTrainee::BuiltinTrainee(const Group& group, FrozenModel blank, const Sett
 
 std::unique_ptr<Learner> BuiltinTrainee::make_learner(std::size_t lane) {
   return std::make_unique<LaneLearner>(*this, lane);
+}
+
+std::shared_ptr<const FrozenModel> BuiltinTrainee::initial_model(std::span<const std::uint64_t> keys) {
+  for (const std::uint64_t key : keys) table_.table().find_or_insert(key);
+  keep();
+  return kept_;
+}
+
+void BuiltinTrainee::save(const fs::path& folder, bool overwrite) const {
+  if (!kept_) throw Error("memory ran out while it was copied.");
+  save_model(*kept_, folder, overwrite);
 }
 
 void BuiltinTrainee::keep() {

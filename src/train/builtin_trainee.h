@@ -23,9 +23,13 @@ class BuiltinTrainee final : public Trainee {
   /// `blank` is the model without its weights and table.
   BuiltinTrainee(const Group& group, FrozenModel blank, const Settings& settings);
 
+  /// The model as it is before the first step, with a table row for each of `keys`.
+  std::shared_ptr<const FrozenModel> initial_model(std::span<const std::uint64_t> keys);
+
   std::unique_ptr<Learner> make_learner(std::size_t lane) override;
   /// Throws `DivergedError`, and keeps the model before, if a weight is not finite.
   void keep() override;
+  void save(const fs::path& folder, bool overwrite) const override;
   /// Null before the first `keep`.
   std::shared_ptr<const FrozenModel> kept() const { return kept_; }
 

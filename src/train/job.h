@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "shoal/options.h"
@@ -14,7 +15,11 @@ namespace shoal {
 /// the rest, and they meet in shared memory.
 class Job {
  public:
-  Job(const Group& group, const Rows& train_rows, const Rows& valid_rows, const LoopOptions& options);
+  /// Runs in each worker after each step, with the batch's mean loss. True ends the run after that step.
+  using StepHook = std::function<bool(std::size_t worker, const StepInfo& info, double loss)>;
+
+  Job(const Group& group, const Rows& train_rows, const Rows& valid_rows, const LoopOptions& options,
+      StepHook after_step = {});
 
   /// A lane's share of every batch of `segment`.
   void train(std::size_t lane, Learner& learner, const Segment& segment) const;
@@ -29,7 +34,7 @@ class Job {
   std::uint64_t step_of(std::size_t lane) const { return lanes_[lane].step; }
   /// Ends the segment after a step on which all lanes agree.
   void request_stop() const { shared_.stop_requested = true; }
-  std::span<const float> logits() const { return logits_; }
+  kernels::ConstMatrix outputs() const { return outputs_.all(); }
 
  private:
   struct Shared {
@@ -43,7 +48,11 @@ class Job {
     std::atomic<std::uint64_t> steps = 0;
     std::atomic<std::uint64_t> rows = 0;
     std::atomic<double> loss = 0;
+    double step_loss = 0;
   };
+
+  void propose_last_step(std::uint64_t step) const;
+  void run_hook(std::size_t lane, const StepInfo& info, double loss) const;
 
   const Group& group_;
   const Rows& train_rows_;
@@ -51,7 +60,8 @@ class Job {
   LoopOptions options_;
   Shared& shared_;
   std::span<LaneTally> lanes_;
-  std::span<float> logits_;
+  Outputs outputs_;
+  StepHook after_step_;
 };
 
 }  // namespace shoal

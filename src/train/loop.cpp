@@ -33,18 +33,18 @@ void check(const LoopOptions& options) {
   require_between("--batch-size", options.batch_size, 1, std::int64_t{1} << 24);
 }
 
-Loop::Loop(const Setup& setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report)
-    : setup_(setup),
+Loop::Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report)
+    : setup_(std::move(setup)),
       team_(team),
       trainee_(trainee),
       context_(context),
       report_(report),
-      epoch_batches_(divide_up(setup.train_rows, static_cast<std::size_t>(setup.options.batch_size))),
-      epochs_(setup.options.epochs.value_or(setup.valid_labels.empty() ? 1 : kDefaultEpochs)),
-      last_step_(or_never(setup.options.max_steps)),
-      validate_every_(setup.valid_labels.empty() ? kNever : or_never(setup.options.validate_every)),
-      patience_(or_never(setup.options.patience)) {
-  const LoopOptions& options = setup.options;
+      epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
+      epochs_(setup_.options.epochs.value_or(setup_.valid_labels.empty() ? 1 : kDefaultEpochs)),
+      last_step_(or_never(setup_.options.max_steps)),
+      validate_every_(setup_.valid_labels.empty() ? kNever : or_never(setup_.options.validate_every)),
+      patience_(or_never(setup_.options.patience)) {
+  const LoopOptions& options = setup_.options;
   if (options.epochs) return;
   if (options.max_steps) {
     epochs_ = static_cast<int>(std::min<std::uint64_t>(divide_up(last_step_, epoch_batches_), INT32_MAX));
@@ -106,19 +106,21 @@ void Loop::train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& 
 
 Metrics Loop::validate(int epoch) {
   const double start = now();
-  MetricsAccumulator accumulator;
-  accumulator.add(team_.score(), setup_.valid_labels.data());
-  const Validation validation{epoch, report_.steps, accumulator.finish()};
-  if (!std::isfinite(validation.metrics.logloss)) {
+  const kernels::ConstMatrix outputs = team_.score();
+  const Validation validation{epoch, report_.steps, trainee_.measure(outputs, setup_.valid_labels)};
+  if (!std::isfinite(loss_of(validation.metrics))) {
     throw DivergedError(
         fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", report_.steps));
   }
-  if (!validation.metrics.auc && report_.validations.empty()) {
-    warn(context_, "the validation rows are all of one class, so AUC is undefined. Log loss picks the best model.");
+  const auto& labels = setup_.valid_labels;
+  if (report_.validations.empty() &&
+      std::adjacent_find(labels.begin(), labels.end(), std::not_equal_to()) == labels.end()) {
+    warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
   }
   report_.validations.push_back(validation);
 
-  const bool is_best = !report_.best || is_better(validation.metrics, report_.best->metrics);
+  const bool is_best =
+      !report_.best || !setup_.options.keep_best || is_better(validation.metrics, report_.best->metrics);
   if (is_best) {
     trainee_.keep();
     report_.best = validation;
@@ -126,6 +128,7 @@ Metrics Loop::validate(int epoch) {
   } else if (++validations_since_best_ >= patience_) {
     stop(StopReason::kEarlyStopping);
   }
+  if (setup_.on_outputs) setup_.on_outputs(outputs, labels);
   for (Callback* callback : setup_.callbacks) callback->on_validation(validation, is_best);
   validation_seconds_ += now() - start;
   return validation.metrics;

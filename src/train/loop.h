@@ -16,16 +16,20 @@ void check(const LoopOptions& options);
 /// score the validation rows that it asks for.
 class Loop {
  public:
+  /// Sees the outputs and labels of each validation before the callbacks hear of it.
+  using OutputsHook = std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels)>;
+
   struct Setup {
     LoopOptions options;
     std::size_t train_rows = 0;
     std::span<const float> valid_labels;
     std::span<Callback* const> callbacks;
     double started_at = 0;  ///< What `seconds_to_first_step` counts from.
+    OutputsHook on_outputs;
   };
 
   /// It keeps `report` up to date as it goes, so that holds what was done even if `run` throws.
-  Loop(const Setup& setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report);
+  Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report);
 
   /// Afterwards the trainee has kept the best model, or the last if there are no validation rows.
   void run();

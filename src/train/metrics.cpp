@@ -57,8 +57,14 @@ Metrics MetricsAccumulator::finish() {
   return metrics;
 }
 
+Metrics logistic_metrics(std::span<const float> logits, std::span<const float> labels) {
+  MetricsAccumulator accumulator;
+  accumulator.add(logits, labels.data());
+  return accumulator.finish();
+}
+
 bool is_better(const Metrics& candidate, const Metrics& best) {
-  return candidate.auc != best.auc ? candidate.auc > best.auc : candidate.logloss < best.logloss;
+  return candidate.auc != best.auc ? candidate.auc > best.auc : loss_of(candidate) < loss_of(best);
 }
 
 }  // namespace shoal

@@ -22,7 +22,11 @@ class MetricsAccumulator {
   double loss_ = 0;
 };
 
-/// By AUC where it is defined, and by log loss otherwise.
+Metrics logistic_metrics(std::span<const float> logits, std::span<const float> labels);
+
+inline double loss_of(const Metrics& metrics) { return metrics.loss.value_or(metrics.logloss); }
+
+/// By AUC where it is defined, and by the loss otherwise.
 bool is_better(const Metrics& candidate, const Metrics& best);
 
 }  // namespace shoal

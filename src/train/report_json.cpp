@@ -23,8 +23,15 @@ const char* name_of(StopReason reason) {
                                               : "finished";
 }
 
+Json with_validation(Json json, const std::optional<Metrics>& metrics) {
+  if (metrics && metrics->loss) json["valid_loss"] = *metrics->loss;
+  json["valid_logloss"] = metrics ? Json(metrics->logloss) : Json();
+  json["valid_auc"] = metrics ? or_null(metrics->auc) : Json();
+  return json;
+}
+
 Json optimizer_to_json(const OptimizerOptions& options) {
-  Json json = {{"name", options.name}, {"lr", or_null(options.lr)}};
+  Json json = {{"name", options.name}, {"lr", or_null(options.lr)}, {"weight_decay", options.weight_decay}};
   if (options.name != "sgd") json["epsilon"] = or_null(options.epsilon);
   if (options.name == "adagrad") json["initial_accumulator"] = options.initial_accumulator;
   if (options.name == "adam") json.update({{"beta1", options.beta1}, {"beta2", options.beta2}});
@@ -38,19 +45,13 @@ Json to_json(const Metrics& metrics) {
 }
 
 Json to_json(const EpochRecord& record) {
-  return {{"epoch", record.epoch},
-          {"step", record.step},
-          {"rows", record.rows},
-          {"train_loss", record.train_loss},
-          {"valid_logloss", record.valid ? Json(record.valid->logloss) : Json()},
-          {"valid_auc", record.valid ? or_null(record.valid->auc) : Json()}};
+  return with_validation(
+      {{"epoch", record.epoch}, {"step", record.step}, {"rows", record.rows}, {"train_loss", record.train_loss}},
+      record.valid);
 }
 
 Json to_json(const Validation& validation) {
-  return {{"epoch", validation.epoch},
-          {"step", validation.step},
-          {"valid_logloss", validation.metrics.logloss},
-          {"valid_auc", or_null(validation.metrics.auc)}};
+  return with_validation({{"epoch", validation.epoch}, {"step", validation.step}}, validation.metrics);
 }
 
 Json to_json(const TrainReport& report, bool timings) {
@@ -82,24 +83,29 @@ Json to_json(const DataReport& report) {
   return {{"rows", report.rows}, {"columns", columns}};
 }
 
-Json to_json(const TrainOptions& options) {
+Json settings_to_json(const TrainOptions& options, bool builtin) {
   const LoopOptions& loop = options.loop;
-  return {{"data", options.data},
-          {"valid", options.valid},
-          {"valid_fraction", or_null(options.valid_fraction)},
-          {"separator", options.text.separator ? Json(std::string(1, *options.text.separator)) : Json()},
-          {"header", or_null(options.text.header)},
-          {"min_count", options.min_count},
-          {"optimizer", optimizer_to_json(options.optimizer)},
-          {"sparse_optimizer", optimizer_to_json(options.sparse_optimizer)},
-          {"precision", options.precision == Precision::kBf16 ? "bf16" : "fp32"},
-          {"epochs", or_null(loop.epochs)},
-          {"max_steps", or_null(loop.max_steps)},
-          {"batch_size", loop.batch_size},
-          {"shuffle", loop.shuffle},
-          {"seed", loop.seed},
-          {"validate_every", or_null(loop.validate_every)},
-          {"patience", or_null(loop.patience)}};
+  Json json = {{"data", options.data},
+               {"valid", options.valid},
+               {"valid_fraction", or_null(options.valid_fraction)},
+               {"separator", options.text.separator ? Json(std::string(1, *options.text.separator)) : Json()},
+               {"header", or_null(options.text.header)},
+               {"min_count", options.min_count},
+
+               {"epochs", or_null(loop.epochs)},
+               {"max_steps", or_null(loop.max_steps)},
+               {"batch_size", loop.batch_size},
+               {"shuffle", loop.shuffle},
+               {"seed", loop.seed},
+               {"validate_every", or_null(loop.validate_every)},
+               {"patience", or_null(loop.patience)},
+               {"keep_best", loop.keep_best}};
+  if (builtin) {
+    json["optimizer"] = optimizer_to_json(options.optimizer);
+    json["sparse_optimizer"] = optimizer_to_json(options.sparse_optimizer);
+    json["precision"] = options.precision == Precision::kBf16 ? "bf16" : "fp32";
+  }
+  return json;
 }
 
 std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }

@@ -19,8 +19,8 @@ Json to_json(const Validation& validation);
 /// Without `timings`, equal runs give equal text.
 Json to_json(const TrainReport& report, bool timings);
 Json to_json(const DataReport& report);
-/// The settings that repeat a run.
-Json to_json(const TrainOptions& options);
+/// The settings that repeat a run. Without `builtin`, those that only a built-in model has are left out.
+Json settings_to_json(const TrainOptions& options, bool builtin);
 
 /// Indented, with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
 std::string to_text(const Json& json);

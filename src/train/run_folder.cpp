@@ -2,9 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "model/model_folder.h"
+#include "model/manifest.h"
 #include "shoal/error.h"
-#include "train/report_json.h"
 
 namespace shoal {
 namespace {
@@ -58,12 +57,11 @@ RunFolder::~RunFolder() {
   if (created_) fs::remove(path_, not_empty);
 }
 
-void RunFolder::save(const FrozenModel& model, const TrainOptions& options, const TrainReport& report, bool complete) {
-  Json record = {
-      {"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", to_json(options)}};
+void RunFolder::save(const Trainee& trainee, const Json& settings, const TrainReport& report, bool complete) {
+  Json record = {{"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", settings}};
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
-  save_model(model, path_ / kModelFolder, overwrite_);
+  trainee.save(path_ / kModelFolder, overwrite_);
   write_file(path_ / kRecordFile, to_text(record));
 }
 

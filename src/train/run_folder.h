@@ -1,9 +1,8 @@
 #pragma once
 
 #include "base/file.h"
-#include "model/frozen_model.h"
-#include "shoal/options.h"
-#include "shoal/results.h"
+#include "train/report_json.h"
+#include "train/trainee.h"
 
 namespace shoal {
 
@@ -21,8 +20,8 @@ class RunFolder {
   /// Removes the folder if it made it and saved nothing.
   ~RunFolder();
 
-  /// `complete` is false if an error or an interrupt ended the run.
-  void save(const FrozenModel& model, const TrainOptions& options, const TrainReport& report, bool complete);
+  /// Saves the model that `trainee` kept. `complete` is false if an error or an interrupt ended the run.
+  void save(const Trainee& trainee, const Json& settings, const TrainReport& report, bool complete);
 
  private:
   fs::path path_;

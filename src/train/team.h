@@ -2,7 +2,8 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
+
+#include "kernels/matrix.h"
 
 namespace shoal {
 
@@ -31,8 +32,8 @@ class Team {
 
   /// Calls `watch` many times a second. When it returns true, all workers stop after the same step.
   virtual Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) = 0;
-  /// The logits of all validation rows, in order. They last until the next call.
-  virtual std::span<const float> score() = 0;
+  /// The outputs for all validation rows, in order. They last until the next call.
+  virtual kernels::ConstMatrix score() = 0;
 };
 
 }  // namespace shoal

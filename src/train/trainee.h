@@ -3,11 +3,14 @@
 #include <cstdint>
 #include <memory>
 
+#include "base/file.h"
 #include "base/range.h"
 #include "comm/group.h"
 #include "data/rows.h"
+#include "train/metrics.h"
+#include "train/outputs.h"
 
-// What the training loop trains. A built-in model is one such thing; the loop knows nothing else about it.
+// What the training loop trains. A built-in model is one such thing, and a user's PyTorch module another.
 
 namespace shoal {
 
@@ -26,18 +29,27 @@ class Learner {
   /// Takes one step together with the other lanes, even if `rows` is empty, and passes at least one barrier.
   /// Returns the sum of the rows' losses.
   virtual double step(const Rows& rows, const StepInfo& info) = 0;
-  /// Writes the logits of `range` from `logits[0]` on. It needs no other lane.
-  virtual void score(const Rows& rows, Range range, float* logits) = 0;
+  /// Follows a run of steps on all lanes. After it, `score` and `Trainee::keep` must see the same model everywhere.
+  virtual void rest() {}
+  /// Fills in the outputs of `range`. It needs no other lane.
+  virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
 };
 
-/// The model as a whole. It is made before the workers start, and keeps what they share in the group's arena.
+/// The model as a whole. It is made before the workers start, and keeps what they share in the group's arena. All but
+/// `make_learner` is called on the supervisor, while the lanes rest.
 class Trainee {
  public:
   virtual ~Trainee() = default;
 
   virtual std::unique_ptr<Learner> make_learner(std::size_t lane) = 0;
-  /// Makes the present weights the result of the run. It is called on the supervisor while the lanes rest.
+  /// Judges the outputs for the validation rows. Unless overridden, each is a logit.
+  virtual Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) {
+    return logistic_metrics({outputs.data, outputs.rows}, labels);
+  }
+  /// Makes the present weights the result of the run.
   virtual void keep() = 0;
+  /// Writes the result as a model folder.
+  virtual void save(const fs::path& folder, bool overwrite) const = 0;
 };
 
 }  // namespace shoal

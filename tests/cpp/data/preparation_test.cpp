@@ -3,6 +3,7 @@
 
 #include "data/order.h"
 #include "data/rare_ids.h"
+#include "data/roles.h"
 #include "data/text_source.h"
 #include "data/training_data.h"
 #include "support/helpers.h"
@@ -50,7 +51,7 @@ TEST(HoldOut, SplitsTheRowsAndKeepsTheirOrder) {
   std::vector<std::uint64_t> all(100);
   std::iota(all.begin(), all.end(), 0);
   Rows rest = with_keys(all);
-  const Rows held = hold_out(rest, 0.29, 5);
+  const Rows held = hold_out(rest, fraction_of(100, 0.29), 5);
   EXPECT_EQ(held.size(), 29);
   std::vector<std::uint64_t> merged;
   std::merge(rest.keys.begin(), rest.keys.end(), held.keys.begin(), held.keys.end(), std::back_inserter(merged));
@@ -67,7 +68,7 @@ TEST(Scaling, IsFittedOnTheTrainingRowsAlone) {
   const Scratch scratch;
   const TextSource train({scratch.write("train.csv", "label,x,same,none\n0,0,5,\n1,3,5,\n0,,5,\n")}, {});
   const TextSource valid({scratch.write("valid.csv", "label,x,same,none\n0,15,6,1\n1,-1e30,5,\n")}, {});
-  const TrainingData data = prepare(train, &valid, {.columns = {.dense = {"none"}}}, 1, {});
+  const TrainingData data = prepare({train, &valid, infer_schema(train, {.dense = {"none"}})}, {}, 1, {});
   EXPECT_THAT(as_vector(data.train.dense), Pointwise(FloatNear(1e-5), {-1, 0, 0, 1, 0, 0, 0, 0, 0}));
   EXPECT_THAT(as_vector(data.valid.dense), Pointwise(FloatNear(1e-5), {3, 0, 0, -10, 0, 0}));
 }

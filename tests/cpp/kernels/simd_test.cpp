@@ -150,7 +150,7 @@ TEST_P(Simd, FactorizationMachine) {
 void plain_update(const Step& step, Floats& record, const Floats& gradients) {
   const std::size_t width = gradients.size();
   for (std::size_t i = 0; i < width; ++i) {
-    const float g = gradients[i];
+    const float g = gradients[i] + step.weight_decay * record[i];
     float& first = record[width + i];
     float& second = record[2 * width + i];
     if (step.rule == Rule::kSgd) {
@@ -169,7 +169,7 @@ void plain_update(const Step& step, Floats& record, const Floats& gradients) {
 TEST_P(Simd, UpdateRules) {
   for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kAdam}) {
     for (const std::size_t width : kWidths) {
-      const Step step{rule, 0.1F, 0.01F, 0.2F, 0.3F, 1.5F};
+      const Step step{rule, 0.1F, 0.01F, 0.2F, 0.3F, 1.5F, 0.05F};
       const Floats gradients = random_floats(width, 1);
       Floats dense = random_floats(3 * width, 2);
       for (float& value : dense) value = std::abs(value);

@@ -35,6 +35,9 @@ class ScriptedRun final : public Trainee {
   }
 
   std::unique_ptr<Learner> make_learner(std::size_t lane) override { return std::make_unique<Actor>(*this, lane); }
+  void save(const fs::path& /*folder*/, bool /*overwrite*/) const override {
+    ADD_FAILURE() << "the loop saves nothing";
+  }
   void keep() override { kept_at.push_back(steps_); }
 
   Arena arena;
@@ -58,7 +61,8 @@ class ScriptedRun final : public Trainee {
       return loss;
     }
 
-    void score(const Rows& rows, Range range, float* logits) override {
+    void score(const Rows& rows, Range range, const Outputs& outputs) override {
+      float* logits = outputs.rows(range, 1).data;
       for (std::size_t i = range.begin; i < range.end; ++i) *logits++ = run_.logit(rows.keys[i], run_.steps_);
     }
 

@@ -1,0 +1,20 @@
+# Builds shoal._core and its type stub: into a wheel under pip, and otherwise into python/shoal.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+target_link_libraries(_core PRIVATE shoal_commands)
+target_compile_options(nanobind-static PRIVATE -w)
+
+if(SKBUILD)
+  set(package_dir ${PROJECT_BINARY_DIR}/package)
+  install(TARGETS _core LIBRARY DESTINATION shoal)
+  install(FILES ${package_dir}/_core.pyi DESTINATION shoal)
+else()
+  set(package_dir ${PROJECT_SOURCE_DIR}/python/shoal)
+endif()
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+nanobind_add_stub(core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core)

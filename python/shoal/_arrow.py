@@ -1,0 +1,85 @@
+"""Turns frames and arrays into Arrow tables of plain columns. Arrow's own buffers and NumPy's are not copied."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoal._errors import InputError
+
+
+def to_table(data: Any) -> tuple[pa.Table, bool]:
+    """Returns the table, and whether its columns have names of their own."""
+    named = not (isinstance(data, np.ndarray) and data.dtype.names is None)
+    pairs = [plain for name, values in _columns(data) for plain in _plain_columns(str(name), values)]
+    if len({len(column) for _, column in pairs}) > 1:
+        raise InputError("the columns differ in length: " + ", ".join(f"{name!r} has {len(c)}" for name, c in pairs))
+    return pa.table([column for _, column in pairs], names=[name for name, _ in pairs]), named
+
+
+def _columns(data: Any) -> Iterator[tuple[object, Any]]:
+    pandas = sys.modules.get("pandas")
+    if isinstance(data, Mapping) or (pandas is not None and isinstance(data, pandas.DataFrame)):
+        yield from data.items()
+    elif isinstance(data, np.ndarray):
+        if data.dtype.names is not None:
+            yield from ((name, data[name]) for name in data.dtype.names)
+        elif data.ndim == 2:
+            yield from ((f"col{i + 1}", data[:, i]) for i in range(data.shape[1]))
+        else:
+            raise InputError(f"an array of rows must have two dimensions, but has the shape {data.shape}.")
+    else:
+        try:
+            table = pa.table(data)
+        except (TypeError, ValueError) as error:
+            kinds = "paths, a pandas or Polars frame, an Arrow table, a NumPy array or a dict of columns"
+            raise InputError(f"data must be {kinds}, but is a {type(data).__name__}.") from error
+        yield from zip(table.column_names, table.columns, strict=True)
+
+
+def _plain_columns(name: str, values: Any) -> Iterator[tuple[str, Any]]:
+    """A vector becomes one column for each element."""
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        elements = [_to_arrow(name, values[:, i]) for i in range(values.shape[1])]
+    else:
+        column = _to_arrow(name, values)
+        elements = [_simplify(element) for element in _elements(column) or [column]]
+    for i, element in enumerate(elements):
+        yield (name if len(elements) == 1 else f"{name}[{i}]"), element
+
+
+def _to_arrow(name: str, values: Any) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise InputError(f"column {name!r} must be a list or an array, but is a {type(values).__name__}.")
+    try:
+        return _simplify(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError):
+        # Python objects of mixed types, or integers that no one type holds. Their text is what a file would have.
+        return pa.array([None if value is None else str(value) for value in values], pa.large_string())
+
+
+def _elements(column: Any) -> list[Any]:
+    """The elements of a column of equally long lists of numbers. None for any other column."""
+    kind = column.type
+    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return []
+    lengths = pc.unique(pc.list_value_length(column)).drop_null().to_pylist()
+    if len(lengths) != 1 or not (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)):
+        return []
+    return [pc.list_element(column, i) for i in range(lengths[0])]
+
+
+def _simplify(column: Any) -> Any:
+    kind = column.type
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    if pa.types.is_decimal(kind) and kind.scale > 0:
+        return column.cast(pa.float64())
+    if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind):
+        return column.cast(pa.large_string())
+    return column

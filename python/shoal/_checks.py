@@ -1,0 +1,38 @@
+"""Checks of arguments that the engine cannot make, because they are about Python's types and names."""
+
+import difflib
+import os
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from shoal._errors import InputError
+
+
+def assign(options: object, field: str, value: object, argument: str | None = None) -> None:
+    """Sets one of the engine's options, unless `value` is None. The engine checks its range later."""
+    if value is None:
+        return
+    try:
+        setattr(options, field, value)
+    except TypeError:
+        raise InputError(f"{argument or field} cannot be {value!r}.") from None
+
+
+def check_names(given: Iterable[object], known: Collection[str], what: str) -> None:
+    """`what` completes "there is no"."""
+    for name in given:
+        if name not in known:
+            near = difflib.get_close_matches(str(name), known, n=1)
+            advice = f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
+            raise InputError(f"there is no {what} {name!r}. {advice}")
+
+
+def as_list(value: Any) -> list[Any]:
+    """None is no item, and anything but a collection is one."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def as_path(path: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(os.fspath(path))

@@ -1,0 +1,74 @@
+"""Shoal's exceptions. Each is also the built-in one that a caller would expect."""
+
+import re
+
+
+class ShoalError(Exception):
+    """The base of all of Shoal's errors."""
+
+
+class InputError(ShoalError, ValueError):
+    """An argument, the data or a model's file is wrong."""
+
+
+class NotFoundError(InputError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+
+class DivergedError(ShoalError, FloatingPointError):
+    """The loss or a weight is no longer finite."""
+
+
+class ResourceError(ShoalError, OSError):
+    """The system failed, as with a full disk."""
+
+
+class WorkerError(ShoalError, RuntimeError):
+    """A worker failed, died or froze. `rank` is its number."""
+
+    rank: int
+
+
+class ShoalWarning(UserWarning):
+    """The category of Shoal's warnings."""
+
+
+# The engine names options as the command does.
+_ARGUMENTS = {
+    "--dense": "dense_columns",
+    "--dim": "embedding_dim",
+    "--dropout": "dnn_dropout",
+    "--hidden": "dnn_hidden_units",
+    "--ignore": "ignore_columns",
+    "--label": "label_column",
+    "--no-header": "header=False",
+    "--overwrite": "overwrite=True",
+    "--sparse": "sparse_columns",
+    "--sparse-lr": "the tables' lr",
+    "--threads": "num_threads",
+    "--valid": "a validation set",
+    "--workers": "num_workers",
+}
+_FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z]+(?:-[a-z]+)*')
+
+
+def reword(message: str) -> str:
+    """An engine's message with Python's names for the options. Quoted text is the user's, and stays."""
+
+    def rename(match: re.Match[str]) -> str:
+        text = match[0]
+        return text if text[0] == '"' else _ARGUMENTS.get(text, text[2:].replace("-", "_"))
+
+    return _FLAG_OR_QUOTE.sub(rename, message)
+
+
+def from_engine(kind: str, message: str, rank: int = 0) -> ShoalError:
+    """Called by the bindings."""
+    error: ShoalError = globals()[kind](reword(message))
+    if isinstance(error, WorkerError):
+        error.rank = rank
+    return error
+
+
+for _class in (ShoalError, InputError, NotFoundError, DivergedError, ResourceError, WorkerError, ShoalWarning):
+    _class.__module__ = "shoal"

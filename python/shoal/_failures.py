@@ -1,0 +1,80 @@
+"""Carries an exception from the user's code in a worker to the caller."""
+
+import contextlib
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from shoal import _core
+from shoal._errors import WorkerError
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+class Failures:
+    """Make it before the workers start."""
+
+    def __init__(self, workers: int) -> None:
+        self._channel = _core.Channel(workers)
+
+    @contextlib.contextmanager
+    def watching(self, rank: int) -> Iterator[None]:
+        """Surrounds each call into the user's code in a worker."""
+        try:
+            yield
+        except BaseException as error:
+            frames = traceback.TracebackException.from_exception(error)
+            ours = os.path.dirname(__file__) + os.sep
+            theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
+            frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
+            text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"
+            parts = [_try_pickle(part) for part in (error.args, vars(error), *type(error).__mro__)]
+            self._channel.send(rank, pickle.dumps((text, parts)))
+            raise
+        finally:
+            # A worker is killed when the run ends, and would take what the user printed with it.
+            flush_output()
+
+    def explain(self, error: WorkerError) -> WorkerError:
+        """An error with the worker's traceback that is also of the type that was raised there, if one was."""
+        message = self._channel.receive(error.rank)
+        if not message:
+            return error
+        text, parts = pickle.loads(message)
+        arguments, attributes, *lineage = map(_try_unpickle, parts)
+        kind = next(kind for kind in lineage if kind is not None)
+        result = _blend(kind if issubclass(kind, Exception) else Exception, f"{error}{text}")
+        result.args = arguments or ()
+        vars(result).update(attributes or {}, rank=error.rank)
+        return result
+
+
+def _blend(kind: type[Exception], text: str) -> WorkerError:
+    members = {"__str__": lambda self: text, "__module__": kind.__module__}
+    try:
+        blended: Any = type(kind.__name__, (WorkerError, kind), members)
+        result: WorkerError = blended.__new__(blended)
+    except TypeError:
+        result = type("WorkerError", (WorkerError,), {**members, "__module__": "shoal"})()
+    return result
+
+
+def _try_pickle(value: object) -> bytes:
+    try:
+        return pickle.dumps(value)
+    except Exception:
+        return pickle.dumps(None)
+
+
+def _try_unpickle(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception:
+        return None

@@ -1,0 +1,31 @@
+"""Opens stored models."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from shoal import _core
+from shoal._checks import as_path
+from shoal._errors import InputError
+from shoal._models import BuiltinModel, Model
+
+
+def load(folder: str | os.PathLike[str], module: Any = None, module_params: Mapping[str, Any] | None = None) -> Model:
+    """Opens a model folder or a run folder, whether Python or the command wrote it.
+
+    Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again.
+    """
+    path = _core.find_model(as_path(folder))
+    stored = _core.load_module(path)
+    if stored is None:
+        if module is not None:
+            raise InputError(f"{path}: holds a built-in model, which needs no module.")
+        return BuiltinModel(_core.Model.load(path))
+    if module is None:
+        name = json.loads(stored.description).get("class")
+        raise InputError(f"{path}: holds the weights of {name!r}. Pass that module too: shoal.load(folder, module).")
+
+    from shoal.torch._model import ModuleModel, build_module
+
+    return ModuleModel.restore(stored, build_module(module, module_params))

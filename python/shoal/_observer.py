@@ -1,0 +1,81 @@
+"""Receives the events of the engine's loop, keeps the history and runs the callbacks."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from shoal._errors import WorkerError
+from shoal._failures import Failures, flush_output
+from shoal._metrics import MetricFns, sigmoid
+from shoal._reporting import Reporter, format_figure
+from shoal.callbacks import Callback, Step
+
+if TYPE_CHECKING:
+    from shoal._metrics import Floats
+
+
+class Observer:
+    """The bindings use `watches_steps`, `after_step` and the methods named `on_*`. Records come as JSON."""
+
+    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, workers: int) -> None:
+        self._callbacks = callbacks
+        self._metric_fns = metric_fns
+        self._reporter = reporter
+        self._metrics: dict[str, Any] = {}
+        self.failures = Failures(workers)
+        self.watches_steps = any(type(callback).on_step_end is not Callback.on_step_end for callback in callbacks)
+        self.history: list[dict[str, Any]] = []
+        self.validations: list[dict[str, Any]] = []
+        self.best: dict[str, Any] | None = None
+
+        # Whoever trains a module replaces these.
+        self.to_predictions: Callable[[Floats], Floats] = lambda outputs: sigmoid(outputs[:, 0])
+        self.replica: tuple[Any, Any] = (None, None)
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for callback in self._callbacks:
+                callback.on_train_begin()
+                stack.callback(callback.on_train_end)
+            # Each worker would print its copy of what is still buffered.
+            flush_output()
+            try:
+                yield
+            except WorkerError as error:
+                raise self.failures.explain(error) from None
+
+    def after_step(self, rank: int, epoch: int, step: int, loss: float) -> bool:
+        with self.failures.watching(rank):
+            event = Step(rank, epoch, step, loss, *self.replica)
+            return self._ask_all(lambda callback: callback.on_step_end(event))
+
+    def on_outputs(self, outputs: Floats, labels: Floats) -> None:
+        if self._metric_fns:
+            self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
+
+    def on_validation(self, text: str, is_best: bool) -> bool:
+        record = {**json.loads(text), **self._metrics}
+        self.validations.append(record)
+        if is_best:
+            self.best = record
+        return self._ask_all(lambda callback: callback.on_validation(record, is_best))
+
+    def on_epoch_end(self, text: str) -> bool:
+        record = {**json.loads(text), **self._metrics}
+        self.history.append(record)
+        figures = (
+            f"{key.replace('_', ' ', 1)} {format_figure(value)}"
+            for key, value in record.items()
+            if isinstance(value, float)
+        )
+        self._reporter.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
+        return self._ask_all(lambda callback: callback.on_epoch_end(record))
+
+    def _ask_all(self, hook: Callable[[Callback], bool | None]) -> bool:
+        """Every callback hears of the event, even after one has asked to stop."""
+        answers = [hook(callback) for callback in self._callbacks]
+        return any(answers)

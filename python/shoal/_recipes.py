@@ -1,0 +1,48 @@
+"""A way to train what a user calls the module. Those that need PyTorch are in shoal.torch."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from shoal import _core
+from shoal._models import BuiltinModel, Model
+from shoal._observer import Observer
+from shoal.inputs import Feature
+from shoal.model.ctr import DeepFM
+
+if TYPE_CHECKING:
+    from shoal.torch._feed import Feed
+
+
+class Recipe(abc.ABC):
+    features: Sequence[Feature] = ()
+    """The columns to read. If empty, the data and its options decide."""
+    binary_labels = True
+
+    @abc.abstractmethod
+    def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
+        """What turns batches into the arguments of the module, or of the model's twin."""
+
+    @abc.abstractmethod
+    def fit(
+        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
+    ) -> tuple[Model, str]:
+        """Returns the model, and the report as JSON."""
+
+
+class EngineRecipe(Recipe):
+    def __init__(self, model: DeepFM) -> None:
+        self.features = model._features()
+
+    def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
+        from shoal.torch._deepfm import twin_feed
+
+        return twin_feed(data.module_inputs(None, context))
+
+    def fit(
+        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
+    ) -> tuple[Model, str]:
+        model, report = run.fit_builtin(data, observer)
+        return BuiltinModel(model), report

@@ -1,0 +1,75 @@
+"""The engine's messages and progress, as warnings, lines on standard error and tqdm bars."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from shoal import _core
+from shoal._errors import ShoalWarning, reword
+
+
+class Reporter:
+    """The bindings call `log` and `progress`."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._bar: Any = None
+        self._epoch = 0
+
+    def log(self, message: str, is_warning: bool = False) -> None:
+        self.close_bar()
+        if is_warning:
+            warn(reword(message))
+        elif self._verbose:
+            print(message, file=sys.stderr, flush=True)
+
+    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None) -> None:
+        if not self._verbose or fraction <= 0:
+            return
+        if self._bar is None or epoch != self._epoch or rows < self._bar.n:
+            self.close_bar()
+            self._bar = _open_bar(f"epoch {epoch}" if epoch else "reading", round(rows / fraction), rows)
+            self._epoch = epoch
+        self._bar.total = round(rows / fraction)
+        if loss is not None:
+            self._bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+        self._bar.update(rows - self._bar.n)
+
+    def close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+
+def _open_bar(title: str, total: int, done: int) -> Any:
+    with warnings.catch_warnings():
+        # In a notebook without widgets, tqdm warns and then draws a text bar, which is all that is needed.
+        warnings.simplefilter("ignore")
+        from tqdm.auto import tqdm
+
+    # A log file gets no bar. A notebook does, though it is no terminal.
+    hidden = False if "ipykernel" in sys.modules else None
+    return tqdm(desc=title, total=total, initial=done, unit=" rows", unit_scale=True, leave=False, disable=hidden)
+
+
+def warn(message: str) -> None:
+    """The warning points at the user's line."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "shoal":
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, ShoalWarning, depth)
+
+
+@contextlib.contextmanager
+def reporting(verbose: bool = False) -> Iterator[tuple[Reporter, _core.Context]]:
+    reporter = Reporter(verbose)
+    try:
+        yield reporter, _core.Context(reporter)
+    finally:
+        reporter.close_bar()
+
+
+def format_figure(value: object) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)

@@ -1,0 +1,5 @@
+"""The built-in models."""
+
+from shoal.model import ctr
+
+__all__ = ["ctr"]

@@ -1,0 +1,11 @@
+"""The engine's tables as PyTorch layers, and the built-in models' twins."""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError("This needs PyTorch. Install it, or Shoal's extra named torch.", name="torch")
+
+from shoal.torch._deepfm import DeepFM
+from shoal.torch._embedding import Embedding, EmbeddingBag
+
+__all__ = ["DeepFM", "Embedding", "EmbeddingBag"]

@@ -1,0 +1,149 @@
+"""The engine's growing tables, under autograd."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal._checks import check_names
+from shoal._errors import InputError
+from shoal._optimizers import table_optimizer
+
+
+class _LookUp(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, anchor: Tensor, table: _core.Table, ids: Any, shape: Any, training: bool) -> Tensor:
+        context.table, context.ids = table, ids
+        return torch.from_numpy(table.look_up(ids, training).reshape(shape))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
+        context.table.add_gradients(context.ids, gradients[0].detach().contiguous().numpy())
+        return (None,) * 5
+
+
+class Embedding(nn.Module):
+    """A table of vectors that needs no size: it grows as ids appear, and any 64-bit integer is an id.
+
+    It has no parameters, and its own optimizer, which updates only the rows that a batch touched. Under a trainer all
+    workers share one copy. In a plain loop, the gradients of a backward pass are applied before the next lookup. In
+    eval mode, an id that training never saw gives zeros. Its state dict has `ids` and `weight`.
+
+    Args:
+        embedding_dim: The size of a vector.
+        optimizer: "sgd", "adagrad" or "adam", or PyTorch's class of that name.
+        lr, optimizer_args: Its settings.
+        init_bound: A new vector is uniform between this and its negative.
+        seed: With the id, it determines a new vector. By default it is drawn from PyTorch's generator.
+    """
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        *,
+        optimizer: Any = "adagrad",
+        lr: float | None = None,
+        optimizer_args: Mapping[str, Any] | None = None,
+        init_bound: float = 0.01,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(embedding_dim, int) or not 1 <= embedding_dim <= 65536:
+            raise InputError(f"embedding_dim must be a whole number from 1 to 65,536, but is {embedding_dim!r}.")
+        self.embedding_dim = embedding_dim
+        self._optimizer = optimizer, {**(optimizer_args or {}), **({} if lr is None else {"lr": lr})}
+        self._init_bound = init_bound
+        self._seed = int(torch.randint(2**62, ())) if seed is None else seed
+        self._table = self._empty_table()
+        # Autograd follows a function only if one of its inputs wants a gradient.
+        self._anchor = torch.zeros((), requires_grad=True)
+
+    @property
+    def num_rows(self) -> int:
+        """The ids that have been trained."""
+        return self._table.rows()
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if ids.is_floating_point() or ids.is_complex():
+            raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
+        flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
+        shape = (*ids.shape, self.embedding_dim)
+        rows: Tensor = _LookUp.apply(self._anchor, self._table, flat, shape, self.training)  # type: ignore[no-untyped-call]
+        return rows
+
+    def extra_repr(self) -> str:
+        return f"{self.embedding_dim}, rows={self.num_rows}"
+
+    def _empty_table(self) -> _core.Table:
+        return _core.Table(self.embedding_dim, self._seed, self._init_bound, table_optimizer(*self._optimizer))
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        ids, weight = map(torch.from_numpy, self._table.get_rows())
+        order = ids.argsort()
+        destination[prefix + "ids"], destination[prefix + "weight"] = ids[order], weight[order]
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = [prefix + "ids", prefix + "weight"]
+        if absent := [key for key in keys if key not in state_dict]:
+            missing_keys += absent
+            return
+        ids, weight = (state_dict[key].detach() for key in keys)
+        if weight.shape != (ids.numel(), self.embedding_dim):
+            error_msgs.append(
+                f"{keys[1]} has the shape {tuple(weight.shape)}, not {(ids.numel(), self.embedding_dim)}."
+            )
+        else:
+            self._table.set_rows(ids.long().contiguous().numpy(), weight.float().contiguous().numpy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_table": self._table.get_rows()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._table = self._empty_table()
+        self._table.set_rows(*state["_table"])
+
+
+class EmbeddingBag(Embedding):
+    """An `Embedding` that pools bags of ids. It is called as `nn.EmbeddingBag` is.
+
+    Args:
+        mode: "sum", "mean" or "max".
+        include_last_offset: Whether `offsets` ends with the number of ids.
+        options: As for `Embedding`.
+    """
+
+    def __init__(
+        self, embedding_dim: int, *, mode: str = "mean", include_last_offset: bool = False, **options: Any
+    ) -> None:
+        check_names([mode], ("sum", "mean", "max"), "mode")
+        super().__init__(embedding_dim, **options)
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        rows = super().forward(ids.reshape(-1))
+        positions = torch.arange(ids.numel()).view(ids.shape)
+        return nn.functional.embedding_bag(
+            positions,
+            rows,
+            offsets,
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+        )
+
+
+def tables_of(module: nn.Module) -> list[_core.Table]:
+    return [layer._table for layer in module.modules() if isinstance(layer, Embedding)]

@@ -1,0 +1,102 @@
+"""Turns the engine's batches into the arguments of a module's `forward`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shoal import _core
+from shoal._errors import InputError
+from shoal._reporting import reporting
+from shoal.inputs import group_vectors
+
+_Getter = Callable[[_core.Batch], Any]
+
+# Above this, float32 cannot hold every integer.
+_LARGEST_EXACT = 2**24
+
+FORMS = ("matrix", "dict", "dense", "sparse", "keys")
+COLUMN = "column:"
+"""Starts the name of the input that is one feature."""
+
+
+class Feed:
+    """
+    Args:
+        inputs: The engine's preprocessing.
+        arguments: For each parameter of `forward`, its input: one of `FORMS`, or `COLUMN` and a feature's name.
+        order: All feature columns, in the order that the module expects.
+    """
+
+    def __init__(self, inputs: _core.ModuleInputs, arguments: Mapping[str, str], order: Sequence[str]) -> None:
+        self.inputs = inputs
+        self.description = {"arguments": dict(arguments), "order": list(order)}
+        self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
+        self._sparse = {name: i for i, name in enumerate(inputs.schema.sparse)}
+        self._order = order
+        self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
+
+    def arguments(self, batch: _core.Batch) -> dict[str, Any]:
+        return {parameter: getter(batch) for parameter, getter in self._getters.items()}
+
+    def all_arguments(self, source: _core.Source) -> dict[str, Any]:
+        blocks: list[dict[str, Any]] = []
+        with reporting() as (_, context):
+            self.inputs.read(source, False, context, lambda batch: blocks.append(self.arguments(batch)))
+        if not blocks:
+            raise InputError(f"{source.name}: the data is empty: it has no rows.")
+        return dict(_join(blocks))
+
+    def _getter(self, source: str) -> _Getter:
+        features = group_vectors(self._order)
+        if source == "matrix":
+            return self._matrix()
+        if source == "dict":
+            getters = {name: self._getter(COLUMN + name) for name in features}
+            return lambda batch: {name: getter(batch) for name, getter in getters.items()}
+        if source in FORMS:
+            known = self._dense if source == "dense" else self._sparse
+            field = "indices" if source == "sparse" else source
+            return _select(field, [known[name] for name in self._order if name in known])
+        columns = features[source.removeprefix(COLUMN)]
+        field, known = ("dense", self._dense) if columns[0] in self._dense else ("indices", self._sparse)
+        positions = [known[name] for name in columns]
+        return _select(field, positions if len(positions) > 1 else positions[0])
+
+    def _matrix(self) -> _Getter:
+        for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
+            check_fits_matrix(name, size)
+        positions = [
+            self._dense[name] if name in self._dense else len(self._dense) + self._sparse[name] for name in self._order
+        ]
+
+        def matrix(batch: _core.Batch) -> Tensor:
+            assert batch.indices is not None
+            return torch.from_numpy(
+                np.concatenate([batch.dense, batch.indices], 1, dtype=np.float32).take(positions, 1)
+            )
+
+        return matrix
+
+
+def check_fits_matrix(column: str, vocabulary_size: int) -> None:
+    if vocabulary_size - 1 > _LARGEST_EXACT:
+        raise InputError(
+            f"column {column!r} has indices up to {vocabulary_size - 1:,}, and a float matrix rounds those above 2^24."
+            " Let forward take named inputs, such as forward(self, dense, sparse)."
+        )
+
+
+def _select(field: str, positions: int | list[int]) -> _Getter:
+    indices = np.array(positions, dtype=np.intp)
+    return lambda batch: torch.from_numpy(getattr(batch, field).take(indices, 1))
+
+
+def _join(blocks: Sequence[Any]) -> Any:
+    if isinstance(blocks[0], Mapping):
+        return {key: _join([block[key] for block in blocks]) for key in blocks[0]}
+    return torch.cat(list(blocks))

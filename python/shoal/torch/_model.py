@@ -1,0 +1,101 @@
+"""A user's trained module, with the preprocessing that feeds it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from shoal import _core
+from shoal._checks import as_path
+from shoal._errors import InputError
+from shoal._models import Model
+from shoal._optimizers import OutputKind
+from shoal._reporting import reporting
+from shoal._sources import open_source
+from shoal.torch._feed import Feed
+from shoal.torch._objective import Floats, judge, output_rows, to_predictions
+from shoal.torch._trainee import evaluating
+
+
+def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
+    """From an instance, or from a class or function and its arguments."""
+    if isinstance(module, nn.Module) and params:
+        raise InputError("module_params are for a class, but module is an instance already.")
+    built = module(**(params or {})) if callable(module) and not isinstance(module, nn.Module) else module
+    if not isinstance(built, nn.Module):
+        raise InputError(f"module must be a built-in model or a torch.nn.Module, but is {built!r}.")
+    for name, parameter in built.named_parameters():
+        if parameter.device.type != "cpu":
+            raise InputError(f"{name} is on {parameter.device}, but this version runs on CPUs only.")
+    return built
+
+
+class ModuleModel(Model):
+    def __init__(self, module: nn.Module, feed: Feed, kind: OutputKind) -> None:
+        self._module = module
+        self._feed = feed
+        self._kind = kind
+
+    @classmethod
+    def restore(cls, stored: _core.StoredModule, module: nn.Module) -> ModuleModel:
+        description = json.loads(stored.description)
+        try:
+            feed = Feed(stored.inputs, description["arguments"], description["order"])
+            kind = description["output"]
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
+        try:
+            module.load_state_dict(safetensors.torch.load_file(stored.weights))
+        except RuntimeError as error:
+            raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
+        return cls(module.eval(), feed, kind)
+
+    def predict(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> Floats:
+        outputs, _ = self._score(open_source(data, separator, header), with_label=False)
+        return to_predictions(outputs, self._kind)
+
+    def evaluate(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> dict[str, Any]:
+        source = open_source(data, separator, header)
+        outputs, labels = self._score(source, with_label=True)
+        if len(labels) == 0:
+            raise InputError(f"{source.name}: the data is empty: it has no rows.")
+        auc, logloss = judge(outputs, labels, self._kind)
+        return {"rows": len(labels), "auc": auc, "logloss": logloss}
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        state = self._module.state_dict()
+        for name, value in state.items():
+            if not isinstance(value, torch.Tensor):
+                raise InputError(f"only tensors can be saved, but the module's {name!r} is a {type(value).__name__}.")
+        # The copies untie tensors that share memory, which the format cannot express.
+        weights = safetensors.torch.save({name: value.clone().contiguous() for name, value in state.items()})
+        description = {"class": type(self._module).__qualname__, "output": self._kind, **self._feed.description}
+        _core.save_module(self._feed.inputs, json.dumps(description), weights, as_path(folder), overwrite)
+
+    def to_torch(self) -> nn.Module:
+        return self._module
+
+    def to_tensors(self, data: Any) -> dict[str, Any]:
+        return self._feed.all_arguments(open_source(data))
+
+    def __repr__(self) -> str:
+        return f"<shoal Model: {type(self._module).__name__}>"
+
+    def _score(self, source: _core.Source, with_label: bool) -> tuple[Floats, Floats]:
+        outputs, labels = [], [np.empty(0, np.float32)]
+
+        def score(batch: _core.Batch) -> None:
+            labels.append(batch.labels)
+            outputs.append(output_rows(self._module(**self._feed.arguments(batch)), len(batch.labels)))
+
+        self._feed.inputs.schema.binary_labels = self._kind != "other"
+        with reporting() as (_, context), evaluating(self._module), torch.no_grad():
+            self._feed.inputs.read(source, with_label, context, score)
+        return np.concatenate(outputs or [np.empty((0, 1), np.float32)]), np.concatenate(labels)

@@ -1,0 +1,79 @@
+"""The user's optimizer and scheduler."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from shoal._checks import check_names
+from shoal._errors import InputError
+from shoal._optimizers import TORCH_NAMES, Method
+
+
+class Updates:
+    """It is made once, before the workers are forked, so that a wrong argument shows at once."""
+
+    def __init__(self, module: nn.Module, method: Method) -> None:
+        self.optimizer = _make_optimizer(module, method)
+        self._scheduler = _make_scheduler(self.optimizer, method)
+        self._interval = method.scheduler_interval
+        self._epoch = 1
+        self.needs_validation = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        if self.needs_validation and self._interval == "step":
+            raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
+        closure = self.optimizer and inspect.signature(self.optimizer.step).parameters.get("closure")
+        self._needs_closure = bool(closure and closure.default is closure.empty)
+
+    def step(self, compute_gradients: Callable[[], float]) -> None:
+        if self._needs_closure:
+            self.optimizer.step(compute_gradients)
+        else:
+            compute_gradients()
+            if self.optimizer is not None:
+                self.optimizer.step()
+        if self._scheduler is not None and self._interval == "step":
+            self._scheduler.step()
+
+    def enter_epoch(self, epoch: int, last_validation: Callable[[], dict[str, float | None]]) -> None:
+        """`last_validation` gives the figure to watch for each of ReduceLROnPlateau's modes."""
+        if epoch == self._epoch:
+            return
+        self._epoch = epoch
+        if self.needs_validation:
+            figure = last_validation()[self._scheduler.mode]
+            if figure is None:
+                raise InputError('ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.')
+            self._scheduler.step(figure)
+        elif self._scheduler is not None and self._interval == "epoch":
+            self._scheduler.step()
+
+
+def _make_optimizer(module: nn.Module, method: Method) -> Any:
+    optimizer = "adam" if method.optimizer is None else method.optimizer
+    parameters = list(module.parameters())
+    if isinstance(optimizer, torch.optim.Optimizer):
+        ours = set(map(id, parameters))
+        if method.optimizer_args or any(
+            id(each) not in ours for group in optimizer.param_groups for each in group["params"]
+        ):
+            raise InputError(
+                "an optimizer instance must be made from the module instance's parameters, and takes no optimizer_args."
+            )
+        return optimizer
+    if isinstance(optimizer, str):
+        check_names([optimizer.lower()], TORCH_NAMES, "optimizer")
+        optimizer = getattr(torch.optim, TORCH_NAMES[optimizer.lower()])
+    # A module of nothing but shoal.torch tables has no parameters.
+    return optimizer(parameters, **method.optimizer_args) if parameters else None
+
+
+def _make_scheduler(optimizer: Any, method: Method) -> Any:
+    if method.scheduler is None:
+        return None
+    if callable(method.scheduler):
+        return method.scheduler(optimizer, **method.scheduler_args)
+    if getattr(method.scheduler, "optimizer", None) is not optimizer:
+        raise InputError("a scheduler instance must be made from the optimizer instance that the trainer gets.")
+    return method.scheduler

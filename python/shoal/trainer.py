@@ -1,0 +1,211 @@
+"""The trainer."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shoal import _core, environ
+from shoal._checks import as_list, as_path, assign, check_names
+from shoal._choice import builtin_model, choose_builtin, choose_own
+from shoal._datasets import TrainingSets
+from shoal._errors import InputError
+from shoal._metrics import MetricFns
+from shoal._models import Model
+from shoal._observer import Observer
+from shoal._optimizers import Method
+from shoal._recipes import Recipe
+from shoal._reporting import Reporter, reporting
+from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
+
+__all__ = ["NeuralNetTrainer", "Results"]
+
+_DEFAULT_PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a run gives back."""
+
+    model: Model
+    history: list[dict[str, Any]]
+    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics."""
+    best: dict[str, Any] | None
+    """The validation of the model that was kept."""
+    report: dict[str, Any] = field(repr=False)
+    """All that `shoal train --json` prints."""
+    log_dir: Path | None = None
+    """Where the callbacks "json" and "tbx" wrote."""
+
+
+class NeuralNetTrainer:
+    """Trains a built-in model or a PyTorch module on one worker or several.
+
+    Args:
+        module: A built-in model or an `nn.Module`: its class, or an instance, which gets the trained weights.
+        module_params: The arguments for the class.
+        dataset: A dict of "train" and, if wanted, "validation"; or one source, of which a tenth is held out.
+        dataset_options: The roles of columns and how they are read.
+        epochs: By default, training goes on until validation stops improving.
+        batch_size: Rows in a step, over all workers together.
+        loss_fn: By default, binary cross-entropy of a probability.
+        optimizer: A PyTorch class, or "sgd", "adagrad" or "adam". By default, Adam.
+        optimizer_args: Its arguments.
+        metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
+        callbacks: "json", "tbx", or instances of `shoal.Callback`.
+        num_workers: Processes that train together.
+        use_gpu: Must be False.
+        shared_validation_dataset: The validation set, if `dataset` has none.
+        use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
+            keeps the last model instead of the best. By default it stops early only if no length is given.
+        early_stopping_args: `{"patience": 2}`.
+        scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
+        scheduler_interval: Whether it advances each "epoch" or each "step".
+        sparse_optimizer, sparse_optimizer_args: For a built-in model's table. By default, `optimizer` if that is
+            given, and otherwise Adagrad.
+        seed: For the order of the rows, the split and the first weights.
+        num_threads: For each worker. By default the workers share the cores.
+        out: A run folder, for the model and the logs.
+        verbose: Whether to print decisions and progress.
+        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout: As the command's flags.
+        use_static_graph, ddp_options: Enscale's. They have no effect.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        module_params: Mapping[str, Any] | None = None,
+        dataset: Any = None,
+        dataset_options: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
+        batch_size: int = 512,
+        loss_fn: Any = None,
+        optimizer: Any = None,
+        optimizer_args: Mapping[str, Any] | None = None,
+        metric_fns: Sequence[Any] | Mapping[str, Any] | None = None,
+        callbacks: Sequence[str | Callback] | None = None,
+        num_workers: int = 1,
+        use_gpu: bool = False,
+        shared_validation_dataset: Any = None,
+        use_early_stopping: bool | None = None,
+        early_stopping_args: Mapping[str, Any] | None = None,
+        *,
+        scheduler: Any = None,
+        scheduler_args: Mapping[str, Any] | None = None,
+        scheduler_interval: str = "epoch",
+        sparse_optimizer: Any = None,
+        sparse_optimizer_args: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        shuffle: bool = True,
+        valid_fraction: float | None = None,
+        validate_every: int | None = None,
+        max_steps: int | None = None,
+        precision: str = "fp32",
+        num_threads: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        timeout: float | None = None,
+        verbose: bool = True,
+        use_static_graph: bool = False,
+        ddp_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        if dataset is None:
+            raise InputError("the trainer needs data: pass dataset=...")
+        if use_gpu:
+            raise InputError("use_gpu must be False: this version trains on CPUs only.")
+        if isinstance(loss_fn, type):
+            loss_fn = loss_fn()
+        if loss_fn is not None and not callable(loss_fn):
+            raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
+        check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
+        check_names([precision], ("fp32", "bf16"), "precision")
+        check_names(early_stopping_args or {}, ("patience",), "early-stopping argument")
+        self._callbacks = as_list(callbacks)
+        check_names((each for each in self._callbacks if not isinstance(each, Callback)), ("json", "tbx"), "callback")
+
+        self._module, self._params = module, dict(module_params or {})
+        self._builtin = builtin_model(module, self._params)
+        self._sets = TrainingSets(dataset, shared_validation_dataset, dataset_options)
+        self._method = Method(
+            *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
+            *(scheduler, scheduler_args or {}, scheduler_interval),
+        )
+        self._metric_fns = MetricFns(metric_fns)
+        self._seed = seed
+        self._verbose = verbose
+
+        options = self._options = _core.TrainOptions()
+        assign(options.loop, "epochs", epochs)
+        assign(options.loop, "max_steps", max_steps)
+        assign(options.loop, "batch_size", batch_size)
+        assign(options.loop, "validate_every", validate_every)
+        assign(options.loop, "seed", self._builtin.seed if seed is None and self._builtin else seed)
+        options.loop.shuffle = bool(shuffle)
+        options.loop.keep_best = use_early_stopping is None or bool(use_early_stopping)
+        if options.loop.keep_best and (use_early_stopping or early_stopping_args):
+            assign(options.loop, "patience", (early_stopping_args or {}).get("patience", _DEFAULT_PATIENCE))
+        if valid_fraction is None and self._sets.is_split and not self._sets.has_validation:
+            valid_fraction = 0
+        assign(options, "valid_fraction", valid_fraction)
+        assign(options, "min_count", self._sets.options.get("min_count"))
+        assign(options.resources, "workers", num_workers, "num_workers")
+        assign(options.resources, "threads", num_threads, "num_threads")
+        assign(options, "timeout", timeout)
+        options.bf16 = precision == "bf16"
+        options.out = "" if out is None else as_path(out)
+        options.overwrite = bool(overwrite)
+
+    def run(self) -> Results:
+        """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback."""
+        with reporting(self._verbose) as (reporter, context):
+            recipe, run, data = self._prepare(context)
+            callbacks, log_dir = self._make_callbacks(reporter)
+            observer = Observer(callbacks, self._metric_fns, reporter, run.workers)
+            with observer.training():
+                model, text = recipe.fit(run, data, observer, context)
+        report = json.loads(text)
+        report.update(best=observer.best, history=observer.history, validations=observer.validations)
+        return Results(model, observer.history, observer.best, report, log_dir)
+
+    def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
+        """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
+
+        They are those that `run` divides among its workers. For a built-in model they suit its twin.
+        """
+        import torch
+
+        with reporting() as (_, context):
+            recipe, _, data = self._prepare(context)
+            feed = recipe.feed(data, context)
+        loop = self._options.loop
+        for index in range(-(-data.train_rows // loop.batch_size)):
+            batch = data.batch(feed.inputs, loop, epoch, index)
+            yield feed.arguments(batch), torch.from_numpy(batch.labels)
+
+    def _prepare(self, context: _core.Context) -> tuple[Recipe, _core.Run, _core.TrainingData]:
+        if self._builtin is not None:
+            recipe = choose_builtin(self._builtin, self._method, self._options)
+        else:
+            recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
+        run = _core.Run(self._options, self._sets.has_validation, environ.cores(), context)
+        return recipe, run, self._sets.prepare(run, recipe.features, recipe.binary_labels)
+
+    def _make_callbacks(self, reporter: Reporter) -> tuple[list[Callback], Path | None]:
+        if all(isinstance(each, Callback) for each in self._callbacks):
+            return self._callbacks, None
+        if self._options.out:
+            folder = Path(self._options.out)
+        else:
+            os.makedirs("shoal_results", exist_ok=True)
+            folder = Path(
+                os.path.relpath(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir="shoal_results"))
+            )
+        reporter.log(f"logs     {folder}")
+        named = {"json": JsonLogger(folder / "history.jsonl"), "tbx": TensorBoardLogger(folder / "tensorboard")}
+        return [each if isinstance(each, Callback) else named[each] for each in self._callbacks], folder

@@ -1,0 +1,60 @@
+"""A benchmark data set, and printing results."""
+
+import dataclasses
+import os
+import tempfile
+from typing import Any
+
+from shoal import _core
+from shoal._reporting import format_figure, reporting
+from shoal.preprocessing import DataLoader
+from shoal.trainer import Results
+
+__all__ = ["load_benchmark_dataset", "pprint_results"]
+
+_GENERATED_ROWS = 50_000
+
+
+def load_benchmark_dataset(
+    data_path: str | os.PathLike[str] | None = None,
+    valid_split_factor: float = 0.85,
+    rand_seed: int = 2021,
+    embedding_dim: int = 4,
+    separate_valid_dataset: bool = True,
+) -> tuple[Any, dict[str, list[Any]], dict[str, Any]]:
+    """Loads a click log, such as one in Criteo's layout, or generates one if no path is given.
+
+    Returns:
+        `(datasets, feature_defs, dataset_options)`. `datasets` is a dict of "train" and "validation" or, with
+        `separate_valid_dataset`, the pair of a dict of "train" and the validation set. `feature_defs` has the keys
+        "dense" and "sparse".
+    """
+    if data_path is None:
+        with tempfile.TemporaryDirectory() as folder, reporting(verbose=True) as (reporter, _):
+            path = os.path.join(folder, "generated.csv")
+            _core.synth(_GENERATED_ROWS, 0, path)
+            reporter.log(f"data     {_GENERATED_ROWS:,} generated rows, not real clicks")
+            return load_benchmark_dataset(path, valid_split_factor, rand_seed, embedding_dim, separate_valid_dataset)
+
+    loader = DataLoader(data_path, rand_seed=rand_seed)
+    datasets = loader.split(valid_split_factor)
+    sparse = [dataclasses.replace(feature, embedding_dim=embedding_dim) for feature in loader.sparse_defs]
+    parts = ({"train": datasets["train"]}, datasets["validation"]) if separate_valid_dataset else datasets
+    return parts, {"dense": loader.dense_defs, "sparse": sparse}, loader.gen_torch_dataset_options()
+
+
+def pprint_results(results: Results) -> None:
+    """Prints the history as a table, and a summary under it."""
+    history, report, best = results.history, results.report, results.best
+    keys = [key for key in history[-1] if key not in ("step", "rows") and any(r.get(key) is not None for r in history)]
+    table = [keys, *([format_figure(record.get(key)) for key in keys] for record in history)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    kept = best["epoch"] if best else history[-1]["epoch"]
+    for row, record in zip(table, [{}, *history], strict=True):
+        line = "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True))
+        print(line + ("  <- kept" if record.get("epoch") == kept else ""))
+    workers = f"{report['workers']} worker{'s' if report['workers'] > 1 else ''}"
+    print(
+        f"\n{report['steps']:,} steps over {report['train_rows']:,} rows on {workers}"
+        f" in {report['seconds']:.2f} s, at {report['rows_per_second']:,.0f} rows/s"
+    )

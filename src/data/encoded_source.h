@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "data/source.h"
+
+namespace shoal {
+
+/// Rows that were parsed once and are held in memory, unscaled, for any number of runs to read.
+class EncodedSource final : public Source {
+ public:
+  /// Labels may be any numbers. A reader that needs binary ones is told where the first other one is.
+  EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads, const Context& context);
+
+  /// The rows at random in two parts, of which the first has `fraction` of them.
+  std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> split(double fraction,
+                                                                                  std::uint64_t seed) const;
+
+  const Schema& schema() const { return schema_; }
+  const Rows& rows() const { return rows_; }
+
+  std::string name() const override { return name_; }
+  Sample sample(const std::vector<std::string>& expected_names) const override;
+  std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
+
+ private:
+  EncodedSource(const EncodedSource& whole, Rows rows);
+  /// For each column of `wanted` with this role, its position among ours.
+  std::vector<std::size_t> positions(const Schema& wanted, Role role) const;
+
+  std::string name_;
+  Schema schema_;
+  Rows rows_;
+  std::shared_ptr<const Source> non_binary_origin_;  ///< Null if the labels are binary.
+};
+
+}  // namespace shoal

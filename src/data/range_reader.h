@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/range.h"
+#include "data/encoder.h"
+#include "data/source.h"
+
+namespace shoal {
+
+/// Fills `block`, which has the size of `range`, with those rows. Threads call it at once, each with its own encoder.
+using RangeEncoder = std::function<void(Range range, Encoder& encoder, Rows& block)>;
+
+/// `Source::read` for a source that is in memory and can reach any of its rows.
+std::uint64_t read_ranges(const std::string& name, std::size_t rows, const RangeEncoder& encode, const ReadPlan& plan,
+                          const ConsumerFactory& consumers, const Context& context);
+
+/// A row of such a source, for a message. It counts from 0, as Python does.
+std::string row_place(const std::string& name, std::size_t row);
+
+}  // namespace shoal

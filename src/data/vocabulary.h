@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/key_index.h"
+#include "data/rows.h"
+
+namespace shoal {
+
+/// Numbers the ids of one sparse column from 0, for a module whose table has a fixed size. Ids that are such numbers
+/// already keep their values; others are numbered as they first appear. Any other id gets the last number.
+class Vocabulary {
+ public:
+  Vocabulary(std::span<const std::uint64_t> keys, std::size_t size);
+
+  /// Throws if the ids do not fit `size`. Without a size, it takes one that leaves the last number free.
+  static Vocabulary fit(const Rows& rows, std::size_t column, std::string_view name, std::optional<std::size_t> size);
+
+  std::size_t number_of(std::uint64_t key) const { return std::min<std::size_t>(index_.find(key), size_ - 1); }
+  std::size_t size() const { return size_; }
+  /// In the order of their numbers.
+  std::span<const std::uint64_t> keys() const { return index_.keys(); }
+
+ private:
+  KeyIndex index_;
+  std::size_t size_;
+};
+
+}  // namespace shoal

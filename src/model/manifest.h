@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+
+#include "base/file.h"
+#include "base/safetensors.h"
+#include "data/scaler.h"
+#include "data/schema.h"
+
+// What all model folders share, whatever the model: the manifest, the columns, and saving all or nothing.
+// docs/formats.md describes them.
+
+namespace shoal {
+
+using Json = nlohmann::ordered_json;
+
+constexpr const char* kLayersFile = "layers.safetensors";
+/// The model's name in the manifest of a user's module.
+constexpr std::string_view kModuleName = "module";
+
+bool is_model_folder(const fs::path& folder);
+
+/// Throws unless `folder` is free, or holds a model that `overwrite` allows to replace. Changes nothing.
+void check_model_destination(const fs::path& folder, bool overwrite);
+
+/// Builds a model folder out of sight. Threads may write different files at once.
+class ModelWriter {
+ public:
+  ModelWriter(const fs::path& folder, bool overwrite);
+
+  /// Each returns the file's entry for the manifest.
+  Json write(const std::string& name, std::span<const TensorView> tensors) const;
+  Json write(const std::string& name, std::string_view bytes) const;
+  /// Writes the manifest, which ends with `entries`, and puts the folder in place.
+  void commit(const Schema& schema, const Scaler& scaler, const Json& entries);
+
+ private:
+  fs::path folder_;
+  Staged staged_;
+};
+
+struct Manifest {
+  Schema schema;
+  Scaler scaler;
+  bool is_module = false;
+};
+
+/// Reads a folder's manifest. `read_entries` takes what else it needs from the JSON, and its errors count as damage.
+Manifest read_manifest(const fs::path& folder, const std::function<void(const Manifest&, const Json&)>& read_entries);
+
+/// From a file's entry in the manifest.
+std::uint64_t checksum_of(const Json& entry);
+
+}  // namespace shoal

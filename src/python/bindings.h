@@ -1,0 +1,78 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <memory>
+#include <span>
+
+#include "base/range.h"
+#include "data/rows.h"
+#include "model/module_folder.h"
+
+// The private module shoal._core. The package in python/ is its public face.
+
+namespace shoal::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+/// For calls in which the engine works, so that other Python threads run meanwhile.
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <typename T>
+using Array = nb::ndarray<nb::numpy, T>;
+/// Any array that speaks DLPack or the buffer protocol.
+template <typename T>
+using Input = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+
+template <typename T>
+std::span<const T> values_of(const Input<T>& array) {
+  return {array.data(), array.size()};
+}
+
+/// An array that Python owns, with its values still to be written.
+template <typename T>
+Array<T> new_array(std::initializer_list<std::size_t> shape) {
+  std::size_t size = 1;
+  for (const std::size_t extent : shape) size *= extent;
+  auto buffer = std::make_unique<Buffer<T>>(std::max<std::size_t>(size, 1));
+  T* data = buffer->data();
+  return {data, shape,
+          nb::capsule(buffer.release(), [](void* owned) noexcept { delete static_cast<Buffer<T>*>(owned); })};
+}
+
+template <typename T>
+Array<T> copy_array(const T* values, std::initializer_list<std::size_t> shape) {
+  Array<T> array = new_array<T>(shape);
+  std::copy_n(values, array.size(), array.data());
+  return array;
+}
+
+/// Rows as a module takes them.
+struct Batch {
+  Batch(const ModuleInputs& inputs, const Rows& rows, Range range);
+
+  Array<float> labels;
+  Array<float> dense;
+  Array<std::int64_t> keys;
+  std::optional<Array<std::int64_t>> indices;  ///< Unset without vocabularies.
+};
+
+void bind_data(nb::module_& module);
+void bind_models(nb::module_& module);
+void bind_options(nb::module_& module);
+void bind_exchange(nb::module_& module);
+void bind_runs(nb::module_& module);
+
+}  // namespace shoal::python

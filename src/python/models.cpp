@@ -1,0 +1,110 @@
+#include "data/cells.h"
+#include "model/model_folder.h"
+#include "python/bindings.h"
+#include "shoal/error.h"
+#include "train/metrics.h"
+#include "train/report_json.h"
+#include "train/run_folder.h"
+#include "train/scoring.h"
+
+namespace shoal::python {
+namespace {
+
+Array<float> predict(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context) {
+  std::vector<float> predictions;
+  {
+    const nb::gil_scoped_release release;
+    predictions = predict_source(model, source, threads, context);
+  }
+  return copy_array(predictions.data(), {predictions.size()});
+}
+
+std::map<std::string, Array<float>> layers_of(const FrozenModel& model) {
+  std::map<std::string, Array<float>> layers;
+  for (const Parameter& parameter : model.network->layout().parameters()) {
+    layers[parameter.name] = copy_array(model.weights.data() + parameter.offset, {parameter.size});
+  }
+  return layers;
+}
+
+std::pair<Array<std::uint64_t>, Array<float>> table_of(const FrozenModel& model) {
+  const FrozenTable& table = model.table;
+  std::pair result(new_array<std::uint64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
+  table.copy_rows(result.first.data(), result.second.data());
+  return result;
+}
+
+FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, Input<float>>& layers,
+                         const Input<std::uint64_t>& keys, const Input<float>& rows) {
+  FrozenModel result = model;
+  for (const Parameter& parameter : model.network->layout().parameters()) {
+    const std::span<const float> values = values_of(layers.at(parameter.name));
+    if (values.size() != parameter.size)
+      throw InputError("the tensor " + parameter.name + " has another size than the model's.");
+    std::copy(values.begin(), values.end(), result.weights.data() + parameter.offset);
+  }
+  result.table = FrozenTable::from_rows(values_of(keys), values_of(rows), model.table.width());
+  return result;
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module) {
+  module.def(
+      "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
+  module.def(
+      "logistic_metrics",
+      [](const Input<float>& logits, const Input<float>& labels) {
+        if (logits.size() != labels.size()) throw InputError("there must be one label for each logit.");
+        const Metrics metrics = logistic_metrics(values_of(logits), values_of(labels));
+        return std::pair(metrics.auc, metrics.logloss);
+      },
+      "logits"_a, "labels"_a);
+
+  nb::class_<FrozenModel>(module, "Model")
+      .def_static(
+          "load", [](const std::string& folder) { return load_model(folder); }, "folder"_a, WithoutGil())
+      .def(
+          "save",
+          [](const FrozenModel& model, const std::string& folder, bool overwrite) {
+            save_model(model, folder, overwrite);
+          },
+          "folder"_a, "overwrite"_a, WithoutGil())
+      .def("predict", predict, "source"_a, "threads"_a, "context"_a)
+      .def(
+          "evaluate",
+          [](const FrozenModel& model, const Source& source, std::size_t threads, const Context& context) {
+            return to_text(to_json(evaluate_source(model, source, threads, context)));
+          },
+          "source"_a, "threads"_a, "context"_a, WithoutGil())
+      .def_ro("schema", &FrozenModel::schema)
+      .def_ro("options", &FrozenModel::options)
+      .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table.rows(); })
+      .def_prop_ro("unknown_keys",
+                   [](const FrozenModel& model) { return unknown_keys(model.schema.names(Role::kSparse)); })
+      .def("inputs",
+           [](const FrozenModel& model) {
+             return ModuleInputs{model.schema, model.scaler, {}};
+           })
+      .def("layers", layers_of)
+      .def("table", table_of)
+      .def("with_weights", with_weights, "layers"_a, "keys"_a, "rows"_a);
+
+  nb::class_<StoredModule>(module, "StoredModule")
+      .def_ro("inputs", &StoredModule::inputs)
+      .def_ro("description", &StoredModule::description)
+      .def_prop_ro("weights", [](const StoredModule& stored) { return stored.weights.string(); });
+  module.def(
+      "load_module", [](const std::string& folder) { return load_module(folder); }, "folder"_a, WithoutGil());
+  module.def(
+      "save_module",
+      [](const ModuleInputs& inputs, const std::string& description, const nb::bytes& weights,
+         const std::string& folder, bool overwrite) {
+        const std::string_view bytes(weights.c_str(), weights.size());
+        const nb::gil_scoped_release release;
+        save_module(inputs, description, bytes, folder, overwrite);
+      },
+      "inputs"_a, "description"_a, "weights"_a, "folder"_a, "overwrite"_a);
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,84 @@
+#include "base/cpu.h"
+#include "cli/commands.h"
+#include "python/bindings.h"
+#include "shoal/shoal.h"
+
+namespace shoal::python {
+namespace {
+
+/// Raises the class of that name in shoal._errors.
+template <typename... Extra>
+void raise_as(const char* type, const std::exception& error, Extra... extra) {
+  const nb::object made = nb::module_::import_("shoal._errors").attr("from_engine")(type, error.what(), extra...);
+  PyErr_SetObject(made.type().ptr(), made.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const NotFoundError& error) {
+    raise_as("NotFoundError", error);
+  } catch (const InputError& error) {
+    raise_as("InputError", error);
+  } catch (const DivergedError& error) {
+    raise_as("DivergedError", error);
+  } catch (const WorkerError& error) {
+    raise_as("WorkerError", error, error.rank());
+  } catch (const Error& error) {
+    raise_as("ResourceError", error);
+  }
+}
+
+/// Arguments are bytes, because a file's name need not be text.
+int run_command(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> arguments;
+  arguments.reserve(given.size());
+  for (const nb::bytes& argument : given) arguments.emplace_back(argument.c_str(), argument.size());
+  const nb::gil_scoped_release release;
+  return cli::run(arguments);
+}
+
+/// The context borrows `reporter`, which has the methods `log` and `progress`.
+Context make_context(nb::handle reporter) {
+  return {.log =
+              [reporter](Severity severity, std::string_view message) {
+                const nb::gil_scoped_acquire gil;
+                reporter.attr("log")(message, severity == Severity::kWarning);
+              },
+          .progress =
+              [reporter](const Progress& progress) {
+                const nb::gil_scoped_acquire gil;
+                reporter.attr("progress")(progress.epoch, progress.fraction, progress.rows, progress.loss);
+              },
+          // Python's own handler decides what a signal means. KeyboardInterrupt then passes through the engine.
+          .cancelled =
+              [] {
+                const nb::gil_scoped_acquire gil;
+                if (PyErr_CheckSignals() != 0) throw nb::python_error();
+                return false;
+              }};
+}
+
+}  // namespace
+}  // namespace shoal::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
+  using namespace shoal;
+  using namespace shoal::python;
+  // Objects that a notebook or a traceback still holds at exit are no leak worth a message.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+
+  module.def("version", version);
+  module.def("usable_cores", usable_cores);
+  module.def("run_command", run_command, "arguments"_a);
+  nb::class_<Context>(module, "Context")
+      .def(
+          "__init__", [](Context* self, nb::handle reporter) { new (self) Context(make_context(reporter)); },
+          "reporter"_a, nb::keep_alive<1, 2>());
+  bind_options(module);
+  bind_data(module);
+  bind_models(module);
+  bind_exchange(module);
+  bind_runs(module);
+}

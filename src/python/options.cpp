@@ -1,0 +1,59 @@
+#include "shoal/options.h"
+
+#include "python/bindings.h"
+
+namespace shoal::python {
+
+void bind_options(nb::module_& module) {
+  nb::class_<ColumnOptions>(module, "ColumnOptions")
+      .def(nb::init())
+      .def_rw("label", &ColumnOptions::label)
+      .def_rw("dense", &ColumnOptions::dense)
+      .def_rw("sparse", &ColumnOptions::sparse)
+      .def_rw("ignore", &ColumnOptions::ignore)
+      .def_rw("na", &ColumnOptions::na);
+  nb::class_<ModelOptions>(module, "ModelOptions")
+      .def(nb::init())
+      .def_rw("name", &ModelOptions::name)
+      .def_rw("dim", &ModelOptions::dim)
+      .def_rw("hidden", &ModelOptions::hidden)
+      .def_rw("dropout", &ModelOptions::dropout);
+  nb::class_<OptimizerOptions>(module, "OptimizerOptions")
+      .def(nb::init())
+      .def_rw("name", &OptimizerOptions::name)
+      .def_rw("lr", &OptimizerOptions::lr)
+      .def_rw("epsilon", &OptimizerOptions::epsilon)
+      .def_rw("beta1", &OptimizerOptions::beta1)
+      .def_rw("beta2", &OptimizerOptions::beta2)
+      .def_rw("initial_accumulator", &OptimizerOptions::initial_accumulator)
+      .def_rw("weight_decay", &OptimizerOptions::weight_decay);
+  nb::class_<Resources>(module, "Resources")
+      .def_rw("workers", &Resources::workers)
+      .def_rw("threads", &Resources::threads);
+  nb::class_<LoopOptions>(module, "LoopOptions")
+      .def_rw("epochs", &LoopOptions::epochs)
+      .def_rw("max_steps", &LoopOptions::max_steps)
+      .def_rw("batch_size", &LoopOptions::batch_size)
+      .def_rw("shuffle", &LoopOptions::shuffle)
+      .def_rw("seed", &LoopOptions::seed)
+      .def_rw("validate_every", &LoopOptions::validate_every)
+      .def_rw("patience", &LoopOptions::patience)
+      .def_rw("keep_best", &LoopOptions::keep_best);
+  nb::class_<TrainOptions>(module, "TrainOptions")
+      .def(nb::init())
+      .def_rw("valid_fraction", &TrainOptions::valid_fraction)
+      .def_rw("min_count", &TrainOptions::min_count)
+      .def_rw("model", &TrainOptions::model)
+      .def_rw("optimizer", &TrainOptions::optimizer)
+      .def_rw("sparse_optimizer", &TrainOptions::sparse_optimizer)
+      .def_prop_rw(
+          "bf16", [](const TrainOptions& options) { return options.precision == Precision::kBf16; },
+          [](TrainOptions& options, bool bf16) { options.precision = bf16 ? Precision::kBf16 : Precision::kFp32; })
+      .def_rw("loop", &TrainOptions::loop)
+      .def_rw("resources", &TrainOptions::resources)
+      .def_rw("timeout", &TrainOptions::timeout)
+      .def_rw("out", &TrainOptions::out)
+      .def_rw("overwrite", &TrainOptions::overwrite);
+}
+
+}  // namespace shoal::python

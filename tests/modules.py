@@ -1,0 +1,73 @@
+"""Small data and plain PyTorch code that the tests of the package share."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import shoal
+
+
+def make_frame(rows=200, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"price": rng.gamma(2, 10, rows), "age": rng.integers(18, 70, rows)})
+    frame["user"] = [f"u{i}" for i in rng.integers(0, 12, rows)]
+    frame["item_id"] = rng.integers(0, 8, rows)
+    frame["label"] = (rng.random(rows) < np.where(frame["item_id"] % 2 == 0, 0.85, 0.15)).astype(int)
+    return frame
+
+
+class Net(nn.Module):
+    """Ordinary single-machine code for `make_frame`."""
+
+    def __init__(self, outputs=1, sparse=False, middle=nn.Identity):
+        super().__init__()
+        self.user = nn.Embedding(13, 3, sparse=sparse)
+        self.item = nn.Embedding(9, 3, sparse=sparse)
+        self.layers = nn.Sequential(nn.Linear(8, 6), middle(6), nn.Tanh(), nn.Linear(6, outputs))
+
+    def forward(self, dense, user, item_id):
+        return self.layers(torch.cat([dense, self.user(user), self.item(item_id)], 1))
+
+
+def make_trainer(module, data=None, **arguments):
+    """Trains on all of `data`, with logits, unless told otherwise."""
+    defaults = {"epochs": 2, "batch_size": 32, "loss_fn": nn.BCEWithLogitsLoss(), "verbose": False}
+    dataset = data if isinstance(data, dict) else {"train": make_frame() if data is None else data}
+    return shoal.NeuralNetTrainer(module, dataset=dataset, **{**defaults, **arguments})
+
+
+def plain_loop(module, trainer, optimizers, epochs=2, loss_fn=None, after_epoch=lambda: None):
+    """One process, over the trainer's batches. Returns the loss of each step."""
+    loss_fn = loss_fn or (lambda output, labels: nn.BCEWithLogitsLoss()(output[:, 0], labels))
+    losses = []
+    module.train()
+    for epoch in range(1, epochs + 1):
+        for inputs, labels in trainer.batches(epoch):
+            module.zero_grad()
+            loss = loss_fn(module(**inputs), labels)
+            loss.backward()
+            for optimizer in optimizers:
+                optimizer.step()
+            losses.append(loss.item())
+        after_epoch()
+    return losses
+
+
+def assert_same_weights(actual, expected, tolerance=1e-5):
+    torch.testing.assert_close(actual.state_dict(), expected.state_dict(), atol=tolerance, rtol=0)
+
+
+class LogSteps(shoal.Callback):
+    """Appends `describe(step)` to a file for each rank."""
+
+    def __init__(self, describe):
+        self.describe = describe
+
+    def on_step_end(self, step):
+        with open(f"rank{step.rank}.log", "a") as file:
+            print(self.describe(step), file=file)
+
+    @staticmethod
+    def read(rank):
+        return np.loadtxt(f"rank{rank}.log", ndmin=1).tolist()

@@ -1,0 +1,46 @@
+"""Shoal as a user installs it: outside the checkout, in a new environment, without PyTorch."""
+
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
+
+MAIN_JOB = """
+import importlib.util, pathlib, shoal
+assert importlib.util.find_spec("torch") is None
+assert (pathlib.Path(shoal.__file__).parent / "_core.pyi").exists()
+trainer = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset="clicks.csv", num_workers=2, callbacks=["json", "tbx"])
+assert (trainer.run().model.predict("clicks.csv") == shoal.load("run").predict("clicks.csv")).all()
+print(pathlib.Path("/proc/self/maps").read_text())
+"""
+
+
+def run(*arguments):
+    return subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def install_and_train(requirement):
+    """Returns the paths of the libraries that were loaded."""
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--quiet", requirement)
+    run("env/bin/shoal", "synth", "--rows", "20000", "--out", "clicks.csv")
+    run("env/bin/shoal", "train", "clicks.csv", "--workers", "2", "--out", "run")
+    assert run("env/bin/shoal", "predict", "run", "clicks.csv").count("\n") == 20_001
+    return {line.split()[-1] for line in run("env/bin/python", "-c", MAIN_JOB).splitlines() if ".so" in line}
+
+
+def test_from_a_git_url():
+    assert any("/env/lib/" in path and "/shoal/_core" in path for path in install_and_train(f"git+{ROOT.as_uri()}"))
+
+
+def test_from_the_wheel_which_carries_its_libraries():
+    (wheel,) = (ROOT / "dist").glob("*.whl")
+    loaded = install_and_train(str(wheel))
+    for library in ("libdnnl", "libhwy", "libisal", "libfmt", "libgomp"):
+        paths = [path for path in loaded if library in path]
+        assert paths
+        assert all("/shoal.libs/" in path for path in paths)
