@@ -29,12 +29,13 @@ def output_of(command: Command) -> str:
     return result.stdout
 
 
-def medians(commands: Mapping[str, Command], key: str, rounds: int) -> dict[str, float]:
+def medians(commands: Mapping[str, Command], key: str | None, rounds: int) -> dict[str, float]:
     """Each round runs every command once, so that a slow spell of the machine falls on all alike."""
     figures: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
-            figures[name].append(json.loads(output_of(command))[key])
+            result = json.loads(output_of(command))
+            figures[name].append(result[key] if key else result)
     return {name: statistics.median(values) for name, values in figures.items()}
 
 
@@ -42,12 +43,33 @@ def contenders(work: Workload, rows: Path) -> dict[str, Command]:
     shape = ("--dim", work.dim, "--hidden", ",".join(map(str, work.hidden)), "--batch-size", work.batch)
     shoal = (SHOAL, "train", rows, *shape, "--epochs", 1, "--valid-fraction", 0, "--json")
     torch = (sys.executable, HERE / "torch_baseline.py", work.name)
+    python = (sys.executable, HERE / "python_face.py", work.name, rows)
     return {
         "PyTorch, 2 threads": (*torch, *THREADS),
         "Shoal, 2 threads": (*shoal, *THREADS),
         "PyTorch, 2 workers": (*torch, *WORKERS),
         "Shoal, 2 workers": (*shoal, *WORKERS),
+        "Shoal from Python, 2 workers": (*python, "builtin"),
+        "The PyTorch module with Shoal's table, 2 workers": (*python, "module"),
     }
+
+
+def delays(rows: Path, rounds: int) -> dict[str, float]:
+    timed_import = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
+    commands: dict[str, Command] = {
+        f"`import {name}`": (sys.executable, "-c", timed_import.format(name)) for name in ("shoal", "torch")
+    }
+    for kind, name in (("builtin", "built-in"), ("module", "PyTorch module")):
+        commands[f"Ctrl-C to KeyboardInterrupt, {name}"] = (
+            sys.executable,
+            HERE / "python_face.py",
+            "small",
+            rows,
+            kind,
+            "--interrupt",
+        )
+    first_step = {"Start of the command to the end of its first step": (SHOAL, "train", rows, "--workers", 2, "--json")}
+    return {**medians(first_step, "seconds_to_first_step", rounds), **medians(commands, None, rounds)}
 
 
 def ratios(rates: Mapping[str, float]) -> dict[str, float]:
@@ -55,14 +77,18 @@ def ratios(rates: Mapping[str, float]) -> dict[str, float]:
     return {
         "Shoal on 2 threads, over the faster PyTorch": rates["Shoal, 2 threads"] / best_torch,
         "Shoal on 2 workers, over 2 threads": rates["Shoal, 2 workers"] / rates["Shoal, 2 threads"],
+        "Shoal from Python, over the command": rates["Shoal from Python, 2 workers"] / rates["Shoal, 2 workers"],
+        "The module with Shoal's table, over DDP": (
+            rates["The PyTorch module with Shoal's table, 2 workers"] / rates["PyTorch, 2 workers"]
+        ),
     }
 
 
 def print_table(title: str, columns: Mapping[str, Mapping[str, float]], style: str) -> None:
-    print(f"\n| {title} | " + " | ".join(f"`{name}`" for name in columns) + " |")
+    print(f"\n| {title} | " + " | ".join(columns) + " |")
     print("| --- |" + " ---: |" * len(columns))
     for row in next(iter(columns.values())):
-        cells = (format(column[row], style) if row in column else "" for column in columns.values())
+        cells = (format(column[row], style) for column in columns.values())
         print(f"| {row} | " + " | ".join(cells) + " |")
 
 
@@ -90,11 +116,11 @@ def main() -> None:
             output_of((SHOAL, "synth", "--workload", name, "--rows", WORKLOADS[name].rows, "--out", rows))
             rates[name] = medians(contenders(WORKLOADS[name], rows), "rows_per_second", args.rounds)
         output_of((SHOAL, "synth", "--rows", 200, "--out", rows))
-        start = medians({"": (SHOAL, "train", rows, "--workers", 2, "--json")}, "seconds_to_first_step", args.rounds)
+        seconds = delays(rows, args.rounds)
 
     print_table("Rows a second", rates, ",.0f")
     print_table("Ratio", {name: ratios(column) for name, column in rates.items()}, ".2f")
-    print(f"\nFrom the start of the process to the end of the first step, 200 rows on 2 workers: {start['']:.3f} s")
+    print_table("Delay, with 200 rows on 2 workers", {"seconds": seconds}, ".3f")
 
 
 if __name__ == "__main__":

@@ -19,14 +19,22 @@ from workloads import DENSE_COLUMNS, WORKLOADS, Workload
 WARM_UP_STEPS = 3
 
 
-class TunedDeepFM(nn.Module):
+class JointTable(nn.Embedding):
     offsets: torch.Tensor
 
     def __init__(self, work: Workload) -> None:
-        super().__init__()
+        super().__init__(sum(work.sizes), work.dim + 1, sparse=True)
         self.register_buffer("offsets", torch.tensor([0, *np.cumsum(work.sizes)[:-1]]))
-        self.table = nn.Embedding(sum(work.sizes), work.dim + 1, sparse=True)
-        nn.init.normal_(self.table.weight, std=0.01)
+        nn.init.normal_(self.weight, std=0.01)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return super().forward(input + self.offsets)
+
+
+class TunedDeepFM(nn.Module):
+    def __init__(self, work: Workload, table: nn.Module) -> None:
+        super().__init__()
+        self.table = table
         width = len(work.sizes) * work.dim + DENSE_COLUMNS
         layers: list[nn.Module] = []
         for units in work.hidden:
@@ -35,8 +43,8 @@ class TunedDeepFM(nn.Module):
         self.deep = nn.Sequential(*layers, nn.Linear(width, 1))
         self.wide = nn.Linear(DENSE_COLUMNS, 1, bias=False)
 
-    def forward(self, sparse: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
-        rows = self.table(sparse + self.offsets)
+    def forward(self, ids: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
+        rows = self.table(ids)
         linear, vectors = rows.split([1, rows.shape[2] - 1], dim=2)
         pairs = 0.5 * (vectors.sum(1).square() - vectors.square().sum(1)).sum(1, keepdim=True)
         deep = self.deep(torch.cat([vectors.flatten(1), dense], 1))
@@ -56,9 +64,10 @@ def make_batch(work: Workload, rows: int, rng: np.random.Generator) -> list[torc
 def measure(rank: int, args: argparse.Namespace, meeting_place: str) -> None:
     torch.set_num_threads(args.threads)
     work = WORKLOADS[args.workload]
-    model = TunedDeepFM(work)
+    table = JointTable(work)
+    model = TunedDeepFM(work, table)
     layers = [*model.deep.parameters(), *model.wide.parameters()]
-    optimizers = [torch.optim.Adagrad([model.table.weight]), torch.optim.Adam(layers, fused=True)]
+    optimizers = [torch.optim.Adagrad([table.weight]), torch.optim.Adam(layers, fused=True)]
     module: nn.Module = model
     if args.workers > 1:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -70,7 +70,7 @@ class Embedding(nn.Module):
             raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
         flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
         shape = (*ids.shape, self.embedding_dim)
-        rows: Tensor = _LookUp.apply(self._anchor, self._table, flat, shape, self.training)  # type: ignore[no-untyped-call]
+        rows: Tensor = _LookUp.apply(self._anchor, self._table, flat, shape, self.training)
         return rows
 
     def extra_repr(self) -> str:
