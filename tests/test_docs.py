@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,15 @@ def test_the_commands_on_a_page_run_in_order(page):
     Path("build").symlink_to(SHOAL.parent)
     path = f"{SHOAL.parent}:{os.environ['PATH']}"
     subprocess.run(["sh", "-ec", "".join(shell_examples(page))], env={"PATH": path}, check=True)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_on_a_page_runs_in_order(page):
+    subprocess.run([sys.executable, "-c", "".join(blocks(page, "python"))], check=True)
+
+
+def test_the_readme_shows_the_example_as_it_is():
+    assert blocks(ROOT / "README.md", "python") == [(ROOT / "examples" / "python" / "deepfm.py").read_text()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
