@@ -62,3 +62,11 @@ def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
     assert float(re.search(r"validation AUC (\S+)", output)[1]) > 0.7
     again = subprocess.run(["example/train_and_predict"], capture_output=True, text=True)
     assert (again.returncode, "already holds a run" in again.stderr) == (1, True)
+
+
+def test_includes_keep_to_the_layers_of_the_architecture_page():
+    layers = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+    assert sorted(layers) == sorted(folder.name for folder in (ROOT / "src").iterdir())
+    for path in (ROOT / "src").glob("*/*"):
+        allowed = {"shoal", *layers[: layers.index(path.parent.name) + 1]}
+        assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= allowed, path

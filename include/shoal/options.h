@@ -12,16 +12,16 @@ namespace shoal {
 
 /// How delimited text is laid out. What is unset is worked out from each file.
 struct TextOptions {
-  std::optional<char> separator;
-  std::optional<bool> header;
+  std::optional<char> separator{};
+  std::optional<bool> header{};
 };
 
 /// Roles of columns, each given by its name or by its position from 1. The others are inferred.
 struct ColumnOptions {
-  std::string label;
-  std::vector<std::string> dense;
-  std::vector<std::string> sparse;
-  std::vector<std::string> ignore;
+  std::string label{};
+  std::vector<std::string> dense{};
+  std::vector<std::string> sparse{};
+  std::vector<std::string> ignore{};
   /// What means "missing" besides an empty cell, in any letter case.
   std::vector<std::string> na = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N", "?"};
 };
@@ -35,9 +35,9 @@ struct ModelOptions {
 
 /// The rules are PyTorch's. In a table, they apply only to the rows that a batch touches.
 struct OptimizerOptions {
-  std::string name;                   ///< "sgd", "adagrad" or "adam".
-  std::optional<double> lr;           ///< Unset: a rate that suits the rule and the part of the model.
-  std::optional<double> epsilon;      ///< Unset: 1e-10 for Adagrad, 1e-8 for Adam.
+  std::string name{};                 ///< "sgd", "adagrad" or "adam".
+  std::optional<double> lr{};         ///< Unset: a rate that suits the rule and the part of the model.
+  std::optional<double> epsilon{};    ///< Unset: 1e-10 for Adagrad, 1e-8 for Adam.
   double beta1 = 0.9;                 ///< Adam.
   double beta2 = 0.999;               ///< Adam.
   double initial_accumulator = 1e-5;  ///< Adagrad.
@@ -50,67 +50,67 @@ enum class Precision { kFp32, kBf16 };
 struct Resources {
   int workers = 1;
   /// For each worker. Unset: the workers share the cores that this process may use.
-  std::optional<int> threads;
+  std::optional<int> threads{};
 };
 
 /// The course of a run.
 struct LoopOptions {
   /// Unset: as many as `max_steps` takes, or else up to 20 with early stopping, or 1 without validation rows.
-  std::optional<int> epochs;
-  std::optional<std::int64_t> max_steps;
+  std::optional<int> epochs{};
+  std::optional<std::int64_t> max_steps{};
   /// Rows in a step, over all workers together.
   std::int64_t batch_size = 512;
   bool shuffle = true;
   std::uint64_t seed = 0;
   /// Validate every so many steps, besides at the end of each epoch.
-  std::optional<std::int64_t> validate_every;
+  std::optional<std::int64_t> validate_every{};
   /// Stop after so many validations in a row that are no better. Unset: never if `epochs` or `max_steps` is set, and
   /// otherwise after those of two epochs.
-  std::optional<int> patience;
+  std::optional<int> patience{};
   /// False keeps the last model, not the best, and never stops early.
   bool keep_best = true;
 };
 
 struct TrainOptions {
-  std::vector<std::string> data;   ///< Files, folders or globs.
-  std::vector<std::string> valid;  ///< The same, for validation.
+  std::vector<std::string> data{};   ///< Files, folders or globs.
+  std::vector<std::string> valid{};  ///< The same, for validation.
   /// The share of `data` held out for validation. Unset: a tenth, unless `valid` is given.
-  std::optional<double> valid_fraction;
-  TextOptions text;
-  ColumnOptions columns;
+  std::optional<double> valid_fraction{};
+  TextOptions text{};
+  ColumnOptions columns{};
   /// Ids that occur less often in the training rows share one table row for each column.
   int min_count = 1;
 
-  ModelOptions model;
+  ModelOptions model{};
   OptimizerOptions optimizer = {.name = "adam"};
   OptimizerOptions sparse_optimizer = {.name = "adagrad"};
   Precision precision = Precision::kFp32;
-  LoopOptions loop;
+  LoopOptions loop{};
 
-  Resources resources;
+  Resources resources{};
   /// Seconds in which the workers must make some progress.
   double timeout = 300;
 
-  std::string out;         ///< The run folder. Empty: nothing is written.
+  std::string out{};       ///< The run folder. Empty: nothing is written.
   bool overwrite = false;  ///< Replace the run that `out` holds.
 };
 
 struct PredictOptions {
-  TextOptions text;
+  TextOptions text{};
   /// Scoring only reads the model, so its workers are threads of this process.
-  Resources resources;
+  Resources resources{};
 };
 
 struct InspectOptions {
-  TextOptions text;
-  ColumnOptions columns;
+  TextOptions text{};
+  ColumnOptions columns{};
 };
 
 struct SynthOptions {
   std::int64_t rows = 0;
   std::string workload = "small";  ///< "small" or "standard": up to 100,000 or 1,000,000 ids in a column.
   std::uint64_t seed = 0;          ///< Picks the rows. The planted signal is the same for every seed.
-  std::string out;
+  std::string out{};
 };
 
 }  // namespace shoal

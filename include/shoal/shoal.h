@@ -55,8 +55,8 @@ struct TrainResult {
 };
 
 /// Reads the data, trains, and writes the run folder if one is named. Several workers are forked from this
-/// process, and have ended when the call does. If the run fails or is cancelled after a validation, the best
-/// model so far is saved before the error is thrown.
+/// process, and have ended when the call does. If the run fails or is cancelled after a validation or an epoch, the
+/// best model so far is saved before the error is thrown.
 SHOAL_API TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks = {},
                             const Context& context = {});
 

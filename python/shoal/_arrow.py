@@ -13,11 +13,17 @@ from shoal._errors import InputError
 
 def to_table(data: Any) -> tuple[pa.Table, bool]:
     """Returns the table, and whether its columns have names of their own."""
+    data = _from_tensor(data)
     named = not (isinstance(data, np.ndarray) and data.dtype.names is None)
     pairs = [plain for name, values in _columns(data) for plain in _plain_columns(str(name), values)]
     if len({len(column) for _, column in pairs}) > 1:
         raise InputError("the columns differ in length: " + ", ".join(f"{name!r} has {len(c)}" for name, c in pairs))
     return pa.table([column for _, column in pairs], names=[name for name, _ in pairs]), named
+
+
+def _from_tensor(values: Any) -> Any:
+    torch = sys.modules.get("torch")
+    return values.numpy(force=True) if torch is not None and isinstance(values, torch.Tensor) else values
 
 
 def _columns(data: Any) -> Iterator[tuple[object, Any]]:
@@ -42,6 +48,7 @@ def _columns(data: Any) -> Iterator[tuple[object, Any]]:
 
 def _plain_columns(name: str, values: Any) -> Iterator[tuple[str, Any]]:
     """A vector becomes one column for each element."""
+    values = _from_tensor(values)
     if isinstance(values, np.ndarray) and values.ndim == 2:
         elements = [_to_arrow(name, values[:, i]) for i in range(values.shape[1])]
     else:

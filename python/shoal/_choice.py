@@ -59,7 +59,7 @@ def choose_own(
 
     from shoal.torch._recipes import ModuleRecipe
 
-    return ModuleRecipe(module, params, method, sets, seed)
+    return ModuleRecipe(module, params, method, sets, seed, will_save=bool(options.out))
 
 
 def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 from shoal import _core
 from shoal._checks import as_list, check_names
 from shoal._errors import InputError
+from shoal._recipes import Recipe
 from shoal._sources import Dataset, Roles, open_source
 from shoal.inputs import DenseFeat, Feature, SparseFeat
+from shoal.preprocessing import DataLoader
 
 _OPTIONS = (
     *("label_column", "feature_columns", "dense_columns", "sparse_columns", "ignore_columns", "na"),
@@ -27,6 +29,11 @@ class TrainingSets:
         if isinstance(dataset, tuple) and len(dataset) == 2 and isinstance(dataset[0], Mapping | Dataset):
             dataset, second = dataset
             valid.append(second)
+        if isinstance(dataset, tuple | DataLoader):
+            raise InputError(
+                f"dataset cannot be a {type(dataset).__name__}. Pass one source that includes the labels,"
+                ' {"train": ..., "validation": ...}, or what a DataLoader\'s split() returns.'
+            )
         self.is_split = isinstance(dataset, Mapping) and "train" in dataset
         if self.is_split:
             check_names(dataset, ("train", "validation", "valid"), "data set named")
@@ -48,15 +55,24 @@ class TrainingSets:
         """Those of the `DataLoader` that the data came from, if it did."""
         return self._train._features if isinstance(self._train, Dataset) else []
 
-    def prepare(self, run: _core.Run, features: Sequence[Feature], binary_labels: bool) -> _core.TrainingData:
-        """Reads the rows. If `features` are given, they are the columns."""
+    def prepare(self, run: _core.Run, recipe: Recipe) -> _core.TrainingData:
+        """Reads the rows."""
+        layout = self.options.get("separator"), self.options.get("header")
+        train = open_source(self._train, *layout)
+        valid = None if self._valid is None else open_source(self._valid, *layout)
+        scaler: _core.Scaler | None
+        if recipe.earlier is not None:
+            schema, scaler = recipe.earlier.schema, recipe.earlier.scaler
+        else:
+            schema = self._roles(recipe.features).schema_of(train)
+            scales = self.options.get("scale_dense", getattr(self._train, "_scale_dense", True))
+            scaler = None if scales else _core.Scaler.none(len(schema.dense))
+        schema.binary_labels = recipe.binary_labels
+        return run.prepare(train, valid, schema, scaler)
+
+    def _roles(self, features: Sequence[Feature]) -> Roles:
         get = self.options.get
-        roles = Roles(
-            get("label_column"),
-            as_list(get("dense_columns")),
-            as_list(get("sparse_columns")),
-            as_list(get("ignore_columns")),
-        )
+        roles = Roles(get("label_column"), *(as_list(get(f"{role}_columns")) for role in ("dense", "sparse", "ignore")))
         roles.na = None if get("na") is None else as_list(get("na"))
         if features:
             roles.dense = [feature.name for feature in features if isinstance(feature, DenseFeat)]
@@ -64,9 +80,4 @@ class TrainingSets:
             roles.only = []
         elif get("feature_columns") is not None:
             roles.only = as_list(get("feature_columns"))
-
-        train = open_source(self._train, get("separator"), get("header"))
-        valid = None if self._valid is None else open_source(self._valid, get("separator"), get("header"))
-        schema = roles.schema_of(train)
-        schema.binary_labels = binary_labels
-        return run.prepare(train, valid, schema, bool(get("scale_dense", True)))
+        return roles

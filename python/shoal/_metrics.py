@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal._checks import as_list
 from shoal._errors import InputError
+from shoal._optimizers import unwrap
 
 if TYPE_CHECKING:
     import numpy as np
@@ -51,13 +52,13 @@ def _listed(functions: Any) -> list[Any]:
 
 
 def _name_of(function: Any) -> str:
-    function = getattr(function, "func", function)
+    function = unwrap(function)
     name: str = getattr(function, "__name__", type(function).__name__)
     return name.strip("<>")
 
 
 def _call(function: Any, labels: Floats, predictions: Floats) -> Any:
-    if not str(getattr(getattr(function, "func", function), "__module__", "")).startswith("torchmetrics"):
+    if not str(getattr(unwrap(function), "__module__", "")).startswith("torchmetrics"):
         return function(labels.copy(), predictions.copy())
 
     import torch

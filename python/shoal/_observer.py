@@ -23,7 +23,7 @@ class Observer:
     def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, workers: int) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
-        self._reporter = reporter
+        self.log = reporter.log
         self._metrics: dict[str, Any] = {}
         self.failures = Failures(workers)
         self.watches_steps = any(type(callback).on_step_end is not Callback.on_step_end for callback in callbacks)
@@ -72,7 +72,7 @@ class Observer:
             for key, value in record.items()
             if isinstance(value, float)
         )
-        self._reporter.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
+        self.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
         return self._ask_all(lambda callback: callback.on_epoch_end(record))
 
     def _ask_all(self, hook: Callable[[Callback], bool | None]) -> bool:

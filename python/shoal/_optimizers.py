@@ -1,5 +1,6 @@
 """Which of the user's losses and optimizers the engine has. It never imports PyTorch."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -46,9 +47,14 @@ class NotInEngineError(InputError):
     """The message completes "the engine lacks"."""
 
 
+def unwrap(function: Any) -> Any:
+    return function.func if isinstance(function, functools.partial) else function
+
+
 def output_kind(loss_fn: Any) -> OutputKind:
     """What a model's output must be for this loss."""
     torch = sys.modules.get("torch")
+    loss_fn = unwrap(loss_fn)
     if loss_fn is None:
         return "probability"
     if torch is None:
@@ -64,7 +70,9 @@ def output_kind(loss_fn: Any) -> OutputKind:
 
 
 def check_engine_loss(loss_fn: Any) -> None:
-    name = getattr(loss_fn, "__name__", type(loss_fn).__name__)
+    name = getattr(unwrap(loss_fn), "__name__", type(loss_fn).__name__)
+    if unwrap(loss_fn) is not loss_fn:
+        raise NotInEngineError(f"{name} with arguments of its own")
     is_torchs = loss_fn is None or str(getattr(loss_fn, "__module__", "")).startswith("torch.")
     if not is_torchs or output_kind(loss_fn) == "other":
         raise NotInEngineError(f"the loss {name}")
@@ -100,6 +108,12 @@ def engine_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _co
             check_names([key], [*_FIELDS[name], "betas", "decoupled_weight_decay"], f"{TORCH_NAMES[name]} argument")
             raise NotInEngineError(f"{key} in {TORCH_NAMES[name]}")
     return options
+
+
+def torch_defaults(name: str) -> dict[str, float | None]:
+    """The arguments that give PyTorch's class of this name the engine's defaults."""
+    options = engine_optimizer(name, None).for_layers()
+    return {argument: getattr(options, field) for argument, field in _FIELDS[options.name].items()}
 
 
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:

@@ -20,6 +20,8 @@ class Recipe(abc.ABC):
     features: Sequence[Feature] = ()
     """The columns to read. If empty, the data and its options decide."""
     binary_labels = True
+    earlier: _core.ModuleInputs | None = None
+    """If set, the weights were trained with this preprocessing, so it must stay."""
 
     @abc.abstractmethod
     def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:

@@ -14,9 +14,10 @@ from shoal.inputs import Feature, group_vectors
 class Dataset:
     """Rows that a `DataLoader` has parsed. Any number of runs can use them, and a model can predict them."""
 
-    def __init__(self, source: _core.EncodedSource, features: Sequence[Feature]) -> None:
+    def __init__(self, source: _core.EncodedSource, features: Sequence[Feature], scale_dense: bool) -> None:
         self._source = source
         self._features = list(features)
+        self._scale_dense = scale_dense
 
     def __len__(self) -> int:
         return self._source.rows

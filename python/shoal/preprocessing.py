@@ -64,7 +64,7 @@ class DataLoader:
         return self._changed()
 
     def set_sparse_features(self, feat_names: Iterable[str], *, embedding_dim: int = 4) -> DataLoader:
-        """Names the ids and categories."""
+        """Names the ids and categories. `embedding_dim` is for `sparse_defs`."""
         self._roles.sparse, self._roles.only = as_list(feat_names), []
         self._embedding_dim = embedding_dim
         return self._changed()
@@ -99,7 +99,10 @@ class DataLoader:
         if not 0 < valid_split_factor <= 1:
             raise InputError(f"valid_split_factor must be above 0 and at most 1, but is {valid_split_factor}.")
         loaded = self._load()
-        train, valid = (Dataset(rows, loaded.features) for rows in loaded.rows.split(valid_split_factor, self._seed))
+        train, valid = (
+            Dataset(rows, loaded.features, self._scale_dense)
+            for rows in loaded.rows.split(valid_split_factor, self._seed)
+        )
         return (train, valid) if return_type == "tuple" else {"train": train, "validation": valid}
 
     def gen_torch_dataset_options(self) -> dict[str, Any]:

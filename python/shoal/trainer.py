@@ -116,7 +116,7 @@ class NeuralNetTrainer:
         ddp_options: Mapping[str, Any] | None = None,
     ) -> None:
         if dataset is None:
-            raise InputError("the trainer needs data: pass dataset=...")
+            raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
         if use_gpu:
             raise InputError("use_gpu must be False: this version trains on CPUs only.")
         if isinstance(loss_fn, type):
@@ -194,7 +194,7 @@ class NeuralNetTrainer:
         else:
             recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
         run = _core.Run(self._options, self._sets.has_validation, environ.cores(), context)
-        return recipe, run, self._sets.prepare(run, recipe.features, recipe.binary_labels)
+        return recipe, run, self._sets.prepare(run, recipe)
 
     def _make_callbacks(self, reporter: Reporter) -> tuple[list[Callback], Path | None]:
         if all(isinstance(each, Callback) for each in self._callbacks):

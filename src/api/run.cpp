@@ -116,11 +116,15 @@ TrainReport Run::fit(const Group& group, Trainee& trainee, const TrainingData& d
   };
   try {
     LocalTeam team(group, job, trainee, options_.timeout, context_, hooks.users_runtime);
-    Loop({options_.loop, data.train.size(), data.valid.labels, hooks.callbacks, started_at_, hooks.on_outputs}, team,
-         trainee, context_, report)
+    Loop({options_.loop, data.train.size(), data.valid.labels, hooks.callbacks, started_at_, hooks.on_outputs,
+          folder.has_value()},
+         team, trainee, context_, report)
         .run();
   } catch (...) {
-    if (folder && report.best) rescue([&] { save(false); }, options_.out, report.best->step, context_);
+    if (folder && (report.best || !report.history.empty())) {
+      rescue([&] { save(false); }, options_.out, report.best ? report.best->step : report.history.back().step,
+             context_);
+    }
     throw;
   }
   if (folder) save(true);

@@ -50,6 +50,31 @@ std::optional<int> parse_label(std::string_view trimmed) {
   return std::nullopt;
 }
 
+std::string_view without_idle_zeros(std::string_view trimmed) {
+  // Whether the text starts as `shape` does, where "9" is any digit.
+  const auto starts_like = [&](std::string_view shape) {
+    return trimmed.size() >= shape.size() &&
+           std::equal(shape.begin(), shape.end(), trimmed.begin(), [](char wanted, char c) {
+             return wanted == '9' ? is_digit(c) : wanted == c || (wanted == ' ' && c == 'T');
+           });
+  };
+  constexpr std::string_view kMoment = "9999-99-99 99:99:99";
+  constexpr std::string_view kTime = "99:99:99";
+  const std::size_t sign = trimmed[0] == '-' ? 1 : 0;
+  const bool is_moment = starts_like(kMoment);
+  const bool has_time = is_moment || starts_like(kTime);
+  const std::size_t whole =
+      has_time ? (is_moment ? kMoment : kTime).size()
+               : static_cast<std::size_t>(std::find_if_not(trimmed.begin() + sign, trimmed.end(), is_digit) -
+                                          trimmed.begin());
+  if (whole > sign && whole < trimmed.size() && trimmed[whole] == '.') {
+    const std::size_t last = trimmed.find_last_not_of('0');
+    if (last == whole || has_time) trimmed = trimmed.substr(0, last == whole ? whole : last + 1);
+  }
+  const bool is_midnight = is_moment && trimmed.size() == kMoment.size() && trimmed.ends_with("00:00:00");
+  return is_midnight ? trimmed.substr(0, kMoment.size() - kTime.size() - 1) : trimmed;
+}
+
 ColumnKeys::ColumnKeys(std::string_view column_name) : seed_(hash_bytes(column_name)), missing_(of("")) {}
 
 std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }

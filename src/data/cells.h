@@ -45,18 +45,15 @@ std::optional<double> parse_number(std::string_view trimmed);
 /// 1 for 1, true or yes; 0 for 0, false or no; -1 for -1.
 std::optional<int> parse_label(std::string_view trimmed);
 
-/// An integer that went through a float column, such as "7.0", loses its zero fraction, and the Booleans, which
-/// each library spells its own way, are in lower case. All other ids are their text, so "007" is not "7" and "1e5"
-/// is not "100000".
+/// `canonical_id` for text that ends in "0".
+std::string_view without_idle_zeros(std::string_view trimmed);
+
+/// An id is its text, so "007" is not "7" and "1e5" is not "100000". The exceptions are what libraries spell in their
+/// own ways: "7.0" is "7", "True" is "true", and "2024-01-02 00:00:00.000" is "2024-01-02".
 inline std::string_view canonical_id(std::string_view trimmed) {
   if (trimmed == "True" || trimmed == "TRUE") return "true";
   if (trimmed == "False" || trimmed == "FALSE") return "false";
-  if (trimmed.size() < 3 || trimmed.back() != '0') return trimmed;
-  const std::size_t point = trimmed.find_last_not_of('0');
-  if (point == std::string_view::npos || trimmed[point] != '.') return trimmed;
-  const std::size_t sign = trimmed[0] == '-' ? 1 : 0;
-  const bool integer = point > sign && trimmed.find_first_not_of("0123456789", sign) == point;
-  return integer ? trimmed.substr(0, point) : trimmed;
+  return trimmed.ends_with('0') ? without_idle_zeros(trimmed) : trimmed;
 }
 
 /// The keys of one sparse column.

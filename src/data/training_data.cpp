@@ -59,12 +59,8 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (binary && (positives == 0 || positives == rows)) warn(context, "the training rows are all of one class.");
 
   throw_if_cancelled(context);
-  if (sources.scale_dense) {
-    data.scaler = Scaler::fit_and_apply(data.train, threads);
-  } else {
-    data.scaler = Scaler::none(data.train.dense_width);
-    data.scaler.apply(data.train);
-  }
+  if (sources.scaler) sources.scaler->apply(data.train, threads);
+  data.scaler = sources.scaler ? *sources.scaler : Scaler::fit_and_apply(data.train, threads);
   data.scaler.apply(data.valid, threads);
   merge_rare_ids(data.train, unknown_keys(data.schema.names(Role::kSparse)),
                  static_cast<std::uint32_t>(options.min_count), threads, context);

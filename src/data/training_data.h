@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "data/scaler.h"
 #include "data/source.h"
 #include "shoal/options.h"
@@ -19,7 +21,7 @@ struct TrainingSources {
   const Source& train;
   const Source* valid = nullptr;
   Schema schema;
-  bool scale_dense = true;
+  std::optional<Scaler> scaler;  ///< Unset: one is fitted.
 };
 
 /// Checks the options that `prepare` uses.

@@ -19,6 +19,13 @@ class Vocabulary {
   /// Throws if the ids do not fit `size`. Without a size, it takes one that leaves the last number free.
   static Vocabulary fit(const Rows& rows, std::size_t column, std::string_view name, std::optional<std::size_t> size);
 
+  /// One more than the column's largest id, if all but a missing one are whole numbers below `limit`.
+  static std::optional<std::size_t> span_of(const Rows& rows, std::size_t column, std::string_view name,
+                                            std::size_t limit);
+
+  /// Numbers the column's new ids while there is room beside the last number. Known ids keep theirs.
+  void extend(const Rows& rows, std::size_t column, std::string_view name);
+
   std::size_t number_of(std::uint64_t key) const { return std::min<std::size_t>(index_.find(key), size_ - 1); }
   std::size_t size() const { return size_; }
   /// In the order of their numbers.

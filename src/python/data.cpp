@@ -39,6 +39,13 @@ ModuleInputs module_inputs(const TrainingData& data, const std::optional<Sizes>&
   return inputs;
 }
 
+ModuleInputs extended_inputs(const TrainingData& data, ModuleInputs inputs) {
+  const Names names = data.schema.names(Role::kSparse);
+  for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i)
+    inputs.vocabularies[i].extend(data.train, i, names.at(i));
+  return inputs;
+}
+
 /// Passes each block to `use`, on this thread.
 class BlockFeeder final : public BlockConsumer {
  public:
@@ -104,6 +111,8 @@ void bind_data(nb::module_& module) {
       .def_rw("na", &Schema::na)
       .def_rw("binary_labels", &Schema::binary_labels);
 
+  nb::class_<Scaler>(module, "Scaler").def_static("none", &Scaler::none, "columns"_a);
+
   nb::class_<Source>(module, "Source")
       .def_prop_ro("name", &Source::name)
       .def("infer_schema", infer_schema, "options"_a, WithoutGil());
@@ -143,6 +152,7 @@ void bind_data(nb::module_& module) {
 
   nb::class_<ModuleInputs>(module, "ModuleInputs")
       .def_ro("schema", &ModuleInputs::schema)
+      .def_ro("scaler", &ModuleInputs::scaler)
       .def_prop_ro("vocabulary_sizes",
                    [](const ModuleInputs& inputs) {
                      std::vector<std::size_t> sizes(inputs.vocabularies.size());
@@ -157,6 +167,13 @@ void bind_data(nb::module_& module) {
       .def_prop_ro("train_rows", [](const TrainingData& data) { return data.train.size(); })
       .def_prop_ro("valid_rows", [](const TrainingData& data) { return data.valid.size(); })
       .def("module_inputs", module_inputs, "vocabulary_sizes"_a.none(), "context"_a, WithoutGil())
+      .def("extended_inputs", extended_inputs, "earlier"_a, WithoutGil())
+      .def(
+          "span_of_ids",
+          [](const TrainingData& data, std::size_t column, std::size_t limit) {
+            return Vocabulary::span_of(data.train, column, data.schema.names(Role::kSparse).at(column), limit);
+          },
+          "column"_a, "limit"_a, WithoutGil())
       .def("batch", training_batch, "inputs"_a, "loop"_a, "epoch"_a, "index"_a);
 }
 

@@ -1,5 +1,4 @@
-#include "shoal/options.h"
-
+#include "optim/optimizer.h"
 #include "python/bindings.h"
 
 namespace shoal::python {
@@ -26,7 +25,11 @@ void bind_options(nb::module_& module) {
       .def_rw("beta1", &OptimizerOptions::beta1)
       .def_rw("beta2", &OptimizerOptions::beta2)
       .def_rw("initial_accumulator", &OptimizerOptions::initial_accumulator)
-      .def_rw("weight_decay", &OptimizerOptions::weight_decay);
+      .def_rw("weight_decay", &OptimizerOptions::weight_decay)
+      .def(
+          "for_layers",
+          [](const OptimizerOptions& options) { return Optimizer(options, Optimizer::Part::kDense).options(); },
+          "The same with the defaults for layers filled in.");
   nb::class_<Resources>(module, "Resources")
       .def_rw("workers", &Resources::workers)
       .def_rw("threads", &Resources::threads);

@@ -177,10 +177,11 @@ void bind_runs(nb::module_& module) {
       .def_prop_ro("threads", [](const Run& run) { return run.placement().threads; })
       .def(
           "prepare",
-          [](const Run& run, const Source& train, const Source* valid, const Schema& schema, bool scale_dense) {
-            return run.prepare({train, valid, schema, scale_dense});
+          [](const Run& run, const Source& train, const Source* valid, const Schema& schema,
+             const std::optional<Scaler>& scaler) {
+            return run.prepare({train, valid, schema, scaler});
           },
-          "train"_a, "valid"_a.none(), "schema"_a, "scale_dense"_a, WithoutGil())
+          "train"_a, "valid"_a.none(), "schema"_a, "scaler"_a.none(), WithoutGil())
       .def(
           "initial_builtin", [](const Run& run, const TrainingData& data) { return *run.initial_builtin(data); },
           "data"_a, WithoutGil())

@@ -56,7 +56,7 @@ Loop::Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, Tr
 void Loop::run() {
   steps_began_at_ = now();
   for (int done = 0; done < epochs_ && !stopped_; ++done) run_epoch(done + 1);
-  if (!report_.best) trainee_.keep();
+  if (!report_.best && !setup_.keep_each_epoch) trainee_.keep();
 }
 
 void Loop::run_epoch(int epoch) {
@@ -70,6 +70,11 @@ void Loop::run_epoch(int epoch) {
     if (epoch == epochs_ && report_.steps - first_step == epoch_batches_) stop(StopReason::kFinished);
     if (!setup_.valid_labels.empty()) record.valid = validate(epoch);
     if (callback_asks_to_stop()) stop(StopReason::kCallback);
+  }
+  if (!report_.best && setup_.keep_each_epoch) {
+    const double start = now();
+    trainee_.keep();
+    validation_seconds_ += now() - start;
   }
   record.step = report_.steps;
   record.train_loss /= static_cast<double>(record.rows);

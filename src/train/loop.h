@@ -26,6 +26,8 @@ class Loop {
     std::span<Callback* const> callbacks;
     double started_at = 0;  ///< What `seconds_to_first_step` counts from.
     OutputsHook on_outputs;
+    /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
+    bool keep_each_epoch = false;
   };
 
   /// It keeps `report` up to date as it goes, so that holds what was done even if `run` throws.

@@ -1,5 +1,7 @@
 #include "train/scoring.h"
 
+#include <fmt/format.h>
+
 #include "base/report.h"
 #include "data/cells.h"
 #include "model/loss.h"
@@ -8,6 +10,53 @@
 
 namespace shoal {
 namespace {
+
+/// Finds the sparse columns in which training saw none of the ids, as when they are now spelled another way.
+class UnseenColumns {
+ public:
+  explicit UnseenColumns(const FrozenModel& model) : table_(model.table) {
+    for (const std::string& name : model.schema.names(Role::kSparse))
+      suspects_.push_back({name, suspects_.size(), ColumnKeys(name).missing()});
+  }
+
+  /// A column is cleared by its first known id, so this costs little.
+  void check(const Rows& block) {
+    const auto is_cleared = [&](Suspect& suspect) {
+      for (std::size_t row = 0; row < block.size(); ++row) {
+        const std::uint64_t key = block.keys[row * block.key_width + suspect.column];
+        if (key == suspect.missing_key) continue;
+        const float* found = nullptr;
+        table_.find({&key, 1}, &found);
+        if (found != nullptr) return true;
+        ++suspect.unseen;
+      }
+      return false;
+    };
+    for (Suspect& suspect : suspects_) suspect.cleared = suspect.cleared || is_cleared(suspect);
+  }
+
+  void report(std::string_view origin, const Context& context) const {
+    constexpr std::uint64_t kEnoughToTell = 100;
+    for (const Suspect& suspect : suspects_) {
+      if (suspect.cleared || suspect.unseen < kEnoughToTell) continue;
+      warn(context,
+           fmt::format("{}: the model knows none of the ids in column {}. Are they written as they were in training?",
+                       origin, in_quotes(suspect.name)));
+    }
+  }
+
+ private:
+  struct Suspect {
+    std::string name;
+    std::size_t column;
+    std::uint64_t missing_key;
+    std::uint64_t unseen = 0;
+    bool cleared = false;
+  };
+
+  const Table& table_;
+  std::vector<Suspect> suspects_;
+};
 
 class BlockScorer final : public BlockConsumer {
  public:
@@ -35,8 +84,15 @@ class BlockScorer final : public BlockConsumer {
 
 std::uint64_t score_source(const FrozenModel& model, const Source& source, bool with_label, std::size_t threads,
                            const Context& context, const ScoredBlocks& use) {
-  const ConsumerFactory consumers = [&] { return std::make_unique<BlockScorer>(model, use); };
-  return source.read({model.schema, with_label, threads}, consumers, context);
+  UnseenColumns unseen(model);
+  const ScoredBlocks check_and_use = [&](const Rows& block, std::span<const float> logits) {
+    unseen.check(block);
+    use(block, logits);
+  };
+  const ConsumerFactory consumers = [&] { return std::make_unique<BlockScorer>(model, check_and_use); };
+  const std::uint64_t rows = source.read({model.schema, with_label, threads}, consumers, context);
+  unseen.report(source.name(), context);
+  return rows;
 }
 
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,

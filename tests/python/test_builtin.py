@@ -180,6 +180,7 @@ def test_more_cpus_than_the_machine_has_is_a_warning():
         ({"early_stopping_args": {"patiense": 1}}, "Did you mean 'patience'"),
         ({"data": {"train": make_frame(), "test": make_frame()}}, "no data set named 'test'"),
         ({"data": 5}, "data must be paths"),
+        ({"data": ("train.csv", "valid.csv")}, "dataset cannot be a tuple"),
         ({"data": make_frame(0)}, "the data is empty"),
     ],
 )
@@ -199,3 +200,15 @@ def test_engine_errors_have_fitting_types():
     command("synth", "--rows", 10, "--out", "rows.csv")
     with pytest.raises(shoal.InputError, match="Not a directory"):
         train("rows.csv", out="rows.csv/run")
+
+
+def test_an_interrupt_without_validation_rows_saves_the_last_whole_epoch():
+    class Interrupt(shoal.Callback):
+        def on_epoch_end(self, record):
+            if record["epoch"] == 2:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(valid_fraction=0, epochs=5, callbacks=[Interrupt()], out="cut")
+    train(valid_fraction=0, epochs=2, out="whole")
+    assert snapshot("cut/model") == snapshot("whole/model")

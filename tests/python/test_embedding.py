@@ -105,3 +105,15 @@ def test_a_second_run_goes_on_from_the_first():
     trainer = make_trainer(OnlyTable(), epochs=1, num_workers=2)
     first, second = (trainer.run().history[0]["train_loss"] for _ in range(2))
     assert second < first - 0.03
+
+
+def test_it_learns_neither_in_eval_mode_nor_when_frozen():
+    module = TwoUses()
+    model = make_trainer(module).run().model
+    before = copy.deepcopy(module)
+    module(**model.to_tensors(make_frame())).sum().backward()
+    assert_same_weights(module, before, tolerance=0)
+    module.table.requires_grad_(False)
+    make_trainer(module, num_workers=2).run()
+    assert_same_weights(module.table, before.table, tolerance=0)
+    assert not torch.equal(module.bags.state_dict()["weight"], before.bags.state_dict()["weight"])

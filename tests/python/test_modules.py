@@ -1,7 +1,9 @@
 """Users' own modules."""
 
 import copy
+import functools
 import json
+import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -69,10 +71,21 @@ def test_any_loss_works_with_its_own_kind_of_label(outputs, loss_fn, label, as_p
     module = Net(outputs)
     reference = copy.deepcopy(module)
     data = {"train": frame, "validation": frame}
-    trainer = make_trainer(module, data, loss_fn=loss_fn, optimizer="sgd", num_workers=2, use_early_stopping=False)
+    trainer = make_trainer(
+        module,
+        data,
+        loss_fn=loss_fn,
+        optimizer="sgd",
+        optimizer_args={"lr": 0.01},
+        num_workers=2,
+        use_early_stopping=False,
+    )
     results = trainer.run()
     plain_loop(
-        reference, trainer, [torch.optim.SGD(reference.parameters())], loss_fn=lambda *pair: loss_fn(*as_plain(*pair))
+        reference,
+        trainer,
+        [torch.optim.SGD(reference.parameters(), 0.01)],
+        loss_fn=lambda *pair: loss_fn(*as_plain(*pair)),
     )
     assert_same_weights(module, reference)
 
@@ -196,6 +209,10 @@ def test_forward_gets_the_inputs_that_it_names():
     columns = {"price": ("float32", 4), "age": ("float32", 4), "user": ("int64", 4), "item_id": ("int64", 4)}
     assert inputs_of(lambda self, X: 0) == {"X": ("float32", 4, 4)}
     assert inputs_of(lambda self, x_cat, x_num, extra=None: 0) == {"x_cat": ("int64", 4, 2), "x_num": ("float32", 4, 2)}
+    assert list(inputs_of(lambda self, x_cat, x_cont=None: 0)) == ["x_cat", "x_cont"]
+    assert inputs_of(lambda self, users, item_ids: 0) == {"users": ("int64", 4), "item_ids": ("int64", 4)}
+    with pytest.raises(shoal.InputError, match="cannot tell"):
+        inputs_of(lambda self, cat_a, cat_b: 0)
     assert inputs_of(lambda self, keys: 0) == {"keys": ("int64", 4, 2)}
     assert inputs_of(lambda self, **columns: 0) == inputs_of(by_dict) == columns
     assert inputs_of(lambda self, a, b: 0, inputs=["age", "sparse"]) == {"a": columns["age"], "b": ("int64", 4, 2)}
@@ -309,3 +326,74 @@ def test_a_module_of_format_1_gives_its_stored_predictions():
 def test_logits_under_the_default_loss_get_advice():
     with pytest.raises(shoal.InputError, match="BCEWithLogitsLoss"):
         make_trainer(Net, loss_fn=None).run()
+
+
+def test_training_a_module_again_keeps_its_indices_and_scaling_and_adds_new_ids():
+    first = make_frame().query("user != 'u3'")
+    second = make_frame(seed=1).assign(price=lambda frame: frame["price"] * 50).iloc[:, ::-1]
+    module = Net()
+    module.defs = [
+        shoal.DenseFeat("price"),
+        shoal.DenseFeat("age"),
+        shoal.SparseFeat("user", 3, 13),
+        shoal.SparseFeat("item_id"),
+    ]
+    model = make_trainer(module, first).run().model
+    model.save("model")
+    for trained in (copy.deepcopy(module), shoal.load("model", Net).to_torch()):
+        again = make_trainer(trained, second, optimizer_args={"lr": 0}).run().model
+        np.testing.assert_array_equal(again.predict(first), model.predict(first))
+        assert again.to_tensors(second.query("user == 'u3'"))["user"].unique().tolist() == [11]
+    assert b"shoal.torch" not in pickle.dumps(module)
+
+
+def test_ids_that_fit_the_modules_tables_keep_their_values_or_there_is_a_warning():
+    frame = make_frame().assign(item_id=lambda frame: frame["item_id"] * 100)
+    module = Net()
+    module.user, module.item = nn.Embedding(800, 3), nn.Embedding(900, 3)
+    inputs, _ = next(make_trainer(module, frame, shuffle=False).batches())
+    assert inputs["item_id"].tolist() == frame["item_id"][:32].tolist()
+    module.user = nn.Embedding(13, 3)
+    with pytest.warns(shoal.ShoalWarning, match="'item_id' could be rows.*numbers them anew"):
+        next(make_trainer(module, frame).batches())
+
+
+@pytest.mark.parametrize(
+    "loss_fn",
+    [
+        lambda output, y: (output - y).square().sum(),
+        functools.partial(nn.functional.mse_loss, reduction="sum"),
+        nn.functional.mse_loss,
+    ],
+)
+def test_a_function_that_sums_or_averages_rows_gives_the_same_weights_on_any_workers(loss_fn):
+    module = Net()
+    reference = copy.deepcopy(module)
+    trainer = make_trainer(module, make_frame(193), loss_fn=loss_fn, optimizer=torch.optim.SGD, num_workers=2)
+    trainer.run()
+    plain_loop(reference, trainer, [torch.optim.SGD(reference.parameters())], loss_fn=lambda o, y: loss_fn(o[:, 0], y))
+    assert_same_weights(module, reference)
+
+
+def test_a_named_optimizer_has_the_commands_rate_and_a_frozen_norm_stays_frozen():
+    module = Net(middle=nn.BatchNorm1d)
+    module.layers[1].eval()
+    log = LogSteps(lambda step: step.optimizer.param_groups[0]["lr"])
+    make_trainer(module, optimizer="sgd", callbacks=[log]).run()
+    assert set(log.read(0)) == {0.1}
+    assert module.layers[1].num_batches_tracked == 0
+
+
+def test_what_cannot_work_is_refused_before_the_first_step():
+    class WithNotes(Net):
+        def get_extra_state(self):
+            return {"note": 1}
+
+    renormalized = Net()
+    renormalized.user.max_norm = 1
+    log = LogSteps(lambda step: step.step)
+    with pytest.raises(shoal.InputError, match="only tensors can be saved"):
+        make_trainer(WithNotes, out="run", callbacks=[log]).run()
+    with pytest.raises(shoal.InputError, match="user has a max_norm"):
+        make_trainer(renormalized, num_workers=2, callbacks=[log]).run()
+    assert not Path("rank0.log").exists()

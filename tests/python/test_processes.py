@@ -149,9 +149,7 @@ def test_code_from_the_command_line_trains_and_can_be_redefined():
 
 
 def test_a_script_without_a_main_guard_runs_once_and_workers_prints_arrive():
-    script = 'print("start")' + DEFINE_AND_TRAIN.replace(
-        "fit()\n#", "loss = lambda *_: print('hi') or torch.ones(())\nfit()\n#"
-    )
+    script = 'print("start")' + DEFINE_AND_TRAIN.replace("* 0 + 1", "* 0 + (print('hi') or 1)")
     output = python(write("script.py", script))
     assert (output.count("start"), output.count("hi"), output.count("loss")) == (1, 1000, 2)
 
@@ -175,7 +173,7 @@ def test_ctrl_c_raises_keyboard_interrupt_and_the_interpreter_trains_again(modul
     script = f"""
         import pathlib, time, shoal, torch
 
-        class Stuck(torch.nn.Module):
+        class Stuck(torch.nn.PReLU):
             def forward(self, x):
                 pathlib.Path("started").touch()
                 time.sleep(1000)
@@ -196,7 +194,7 @@ def test_ctrl_c_raises_keyboard_interrupt_and_the_interpreter_trains_again(modul
     arguments = [sys.executable, "-c", textwrap.dedent(script)]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
-            wait_until(Path("started").exists, seconds=120)
+            wait_until(lambda: Path("started").exists() or process.poll() is not None, seconds=120)
             first_workers = children(process.pid)
             os.killpg(process.pid, signal.SIGINT)
             assert process.communicate(timeout=60)[0] == "interrupted\n2\n"

@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 
 import shoal
 from modules import make_frame
@@ -133,7 +134,7 @@ def test_a_loader_defines_features_and_splits_the_rows():
     assert loader.sparse_defs == [SparseFeat("user", 6, 13, 2), SparseFeat("item_id", 6, 9, 3)]
 
     first, second = loader.split(0.85, return_type="tuple")
-    model = train(first, **loader.gen_torch_dataset_options())
+    model = train(first)
     numbers = [model.to_tensors(part)["dense"][:, 1].tolist() for part in (first, second)]
     assert (len(first), len(second)) == (85, 15)
     assert sorted(numbers[0] + numbers[1]) == list(range(100))
@@ -151,3 +152,19 @@ def test_the_benchmark_data_comes_in_both_shapes(clicks):
     assert (len(defs["dense"]), len(defs["sparse"]), options["label_column"]) == (13, 26, "label")
     assert (defs["sparse"][0].column_idx, defs["sparse"][0].embedding_dim) == (13, 6)
     assert list(load_benchmark_dataset(clicks, separate_valid_dataset=False)[0]) == ["train", "validation"]
+
+
+def test_dates_and_tensors_have_the_keys_of_their_text():
+    days = pd.Series(pd.to_datetime(["2024-01-02 00:00", "2024-01-03 10:30"]))
+    model = train({"label": [0, 1], "id": days})
+    keys = keys_of(model, ["2024-01-02", "2024-01-03 10:30:00"])
+    for unit in ("s", "ms", "ns"):
+        assert keys_of(model, days.dt.as_unit(unit)) == keys
+    assert keys_of(model, [datetime.date(2024, 1, 2)]) == keys[:1]
+    assert keys_of(model, torch.tensor([3, 4])) == keys_of(model, ["3", "4"])
+
+
+def test_a_column_of_nothing_but_unseen_ids_draws_a_warning():
+    frame = make_frame()
+    with pytest.warns(shoal.ShoalWarning, match='knows none of the ids in column "user"'):
+        train(frame).predict(frame.assign(user=frame["user"].str.upper()))

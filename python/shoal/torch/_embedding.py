@@ -27,9 +27,10 @@ class _LookUp(torch.autograd.Function):
 class Embedding(nn.Module):
     """A table of vectors that needs no size: it grows as ids appear, and any 64-bit integer is an id.
 
-    It has no parameters, and its own optimizer, which updates only the rows that a batch touched. Under a trainer all
-    workers share one copy. In a plain loop, the gradients of a backward pass are applied before the next lookup. In
-    eval mode, an id that training never saw gives zeros. Its state dict has `ids` and `weight`.
+    It has its own optimizer, which updates only the rows that a batch touched. Under a trainer all
+    workers share one copy. In a plain loop, the gradients of a backward pass are applied before the next lookup. It
+    does not learn in eval mode or after `requires_grad_(False)`. In eval mode, an id that training never saw gives
+    zeros. Its state dict has `ids` and `weight`.
 
     Args:
         embedding_dim: The size of a vector.
@@ -57,8 +58,8 @@ class Embedding(nn.Module):
         self._init_bound = init_bound
         self._seed = int(torch.randint(2**62, ())) if seed is None else seed
         self._table = self._empty_table()
-        # Autograd follows a function only if one of its inputs wants a gradient.
-        self._anchor = torch.zeros((), requires_grad=True)
+        # It stands for the rows: autograd follows a lookup, and the table learns, while this wants a gradient.
+        self._anchor = nn.Parameter(torch.empty(0))
 
     @property
     def num_rows(self) -> int:
@@ -70,7 +71,9 @@ class Embedding(nn.Module):
             raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
         flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
         shape = (*ids.shape, self.embedding_dim)
-        rows: Tensor = _LookUp.apply(self._anchor, self._table, flat, shape, self.training)
+        rows: Tensor = _LookUp.apply(
+            self._anchor if self.training else self._anchor.detach(), self._table, flat, shape, self.training
+        )
         return rows
 
     def extra_repr(self) -> str:

@@ -34,7 +34,7 @@ class Feed:
 
     def __init__(self, inputs: _core.ModuleInputs, arguments: Mapping[str, str], order: Sequence[str]) -> None:
         self.inputs = inputs
-        self.description = {"arguments": dict(arguments), "order": list(order)}
+        self.description: dict[str, Any] = {"arguments": dict(arguments), "order": list(order)}
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
         self._sparse = {name: i for i, name in enumerate(inputs.schema.sparse)}
         self._order = order

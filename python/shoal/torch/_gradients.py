@@ -18,6 +18,11 @@ class Layout:
             for layer in module.modules()
             if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse
         }
+        for name, layer in module.named_modules():
+            if workers > 1 and getattr(layer, "max_norm", None) is not None:
+                raise InputError(
+                    f"{name} has a max_norm, which changes weights in forward, differently in each worker."
+                )
         parameters = dict(module.named_parameters()) if workers > 1 else {}
         trained = [each for each in parameters.values() if each.requires_grad]
         self.frozen = {name: each for name, each in parameters.items() if not each.requires_grad}

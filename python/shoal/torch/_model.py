@@ -37,11 +37,44 @@ def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
     return built
 
 
+def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
+    state = module.state_dict()
+    for name, value in state.items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"only tensors can be saved, but the module's {name!r} is a {type(value).__name__}.")
+    return state
+
+
+_MEMORY = "_shoal_feed"
+
+
+class _Memory:
+    """It follows a module through `deepcopy`, and leaves no trace of Shoal in a pickle."""
+
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+
+    def __deepcopy__(self, memo: Any) -> _Memory:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def remembered_feed(module: nn.Module) -> Feed | None:
+    """How the module was fed, if Shoal trained or loaded it."""
+    return getattr(vars(module).get(_MEMORY), "feed", None)
+
+
 class ModuleModel(Model):
     def __init__(self, module: nn.Module, feed: Feed, kind: OutputKind) -> None:
         self._module = module
         self._feed = feed
         self._kind = kind
+
+    def remember_inputs(self) -> None:
+        """Ties the preprocessing to the module, whose weights have no meaning under any other."""
+        vars(self._module)[_MEMORY] = _Memory(self._feed)
 
     @classmethod
     def restore(cls, stored: _core.StoredModule, module: nn.Module) -> ModuleModel:
@@ -55,7 +88,9 @@ class ModuleModel(Model):
             module.load_state_dict(safetensors.torch.load_file(stored.weights))
         except RuntimeError as error:
             raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
-        return cls(module.eval(), feed, kind)
+        model = cls(module.eval(), feed, kind)
+        model.remember_inputs()
+        return model
 
     def predict(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> Floats:
         outputs, _ = self._score(open_source(data, separator, header), with_label=False)
@@ -70,10 +105,7 @@ class ModuleModel(Model):
         return {"rows": len(labels), "auc": auc, "logloss": logloss}
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        state = self._module.state_dict()
-        for name, value in state.items():
-            if not isinstance(value, torch.Tensor):
-                raise InputError(f"only tensors can be saved, but the module's {name!r} is a {type(value).__name__}.")
+        state = tensors_to_save(self._module)
         # The copies untie tensors that share memory, which the format cannot express.
         weights = safetensors.torch.save({name: value.clone().contiguous() for name, value in state.items()})
         description = {"class": type(self._module).__qualname__, "output": self._kind, **self._feed.description}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._errors import InputError
 from shoal._metrics import sigmoid
-from shoal._optimizers import OutputKind, output_kind
+from shoal._optimizers import OutputKind, output_kind, unwrap
 
 Floats = NDArray[np.float32]
 
@@ -24,8 +24,10 @@ class Objective:
         self.kind = output_kind(loss_fn)
         self._is_default = loss_fn is None
         self._loss_fn = nn.BCELoss() if loss_fn is None else loss_fn
-        self._takes_classes = isinstance(loss_fn, _CLASS_LOSSES) or loss_fn in _CLASS_FUNCTIONS
-        self.sums_rows = getattr(loss_fn, "reduction", None) == "sum"
+        self._takes_classes = isinstance(loss_fn, _CLASS_LOSSES) or unwrap(loss_fn) in _CLASS_FUNCTIONS
+        reduction = getattr(self._loss_fn, "reduction", None)
+        self.sums_rows = None if reduction is None else reduction == "sum"
+        """None until a loss that does not say has been tried."""
 
     def mean_loss(self, output: Any, labels: Tensor) -> Tensor:
         target = labels.long() if self._takes_classes else labels
@@ -35,9 +37,21 @@ class Objective:
         if self._is_default and isinstance(output, Tensor) and bool(((output < 0) | (output > 1)).any()):
             raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
         loss: Tensor = self._loss_fn(output, target)
+        if self.sums_rows is None and isinstance(output, Tensor) and loss.dim() == 0 and loss != 0:
+            self.sums_rows = self._doubles(loss, output, target)
         if self.sums_rows:
             return loss / len(labels)
         return loss.mean() if loss.dim() > 0 else loss
+
+    @torch.no_grad()
+    def _doubles(self, loss: Tensor, output: Tensor, target: Tensor) -> bool:
+        """Given each row twice, a sum doubles and a mean does not."""
+        try:
+            twice = self._loss_fn(*(torch.cat([each.reshape(each.shape or (1,))] * 2) for each in (output, target)))
+        except (RuntimeError, ValueError, IndexError):
+            # It uses something else of the batch's size, so it cannot be tried. Nearly all losses are means.
+            return False
+        return bool(abs(twice / loss - 2) < 0.01)
 
 
 def output_rows(output: Any, rows: int) -> Floats:

@@ -18,55 +18,100 @@ from shoal.inputs import SparseFeat
 from shoal.model import ctr
 from shoal.torch._deepfm import DeepFM, twin_of, with_weights_of
 from shoal.torch._feed import Feed, check_fits_matrix
-from shoal.torch._model import ModuleModel, build_module
+from shoal.torch._model import ModuleModel, build_module, remembered_feed, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
 from shoal.torch._trainee import ModuleTrainee, evaluating
 
 
 class ModuleRecipe(Recipe):
     def __init__(
-        self, module: Any, params: Mapping[str, Any], method: Method, sets: TrainingSets, seed: int | None
+        self,
+        module: Any,
+        params: Mapping[str, Any],
+        method: Method,
+        sets: TrainingSets,
+        seed: int | None,
+        will_save: bool,
     ) -> None:
         if seed is not None:
             torch.manual_seed(seed)
         self._module = build_module(module, params)
         self._method = method
         self._sets = sets
+        self._will_save = will_save
         self._declared = declared_features(self._module, params)
         # Definitions with positions may be only some of the matrix, so the other columns must stay.
         has_positions = any(feature.column_idx is not None for feature in self._declared)
         self.features = [] if has_positions and sets.loaded_features else self._declared
         self.binary_labels = output_kind(method.loss_fn) != "other"
+        self._earlier_feed = remembered_feed(self._module)
+        self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
 
     def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
-        schema, options = data.schema, self._sets.options
+        if self._earlier_feed is not None:
+            return Feed(data.extended_inputs(self._earlier_feed.inputs), **self._earlier_feed.description)
+        options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared]
         preferred = (
             matrix_index(self._module) or as_list(options.get("feature_columns")) or [each.name for each in known]
         )
-        order = column_order(schema, preferred, self._declared)
+        order = column_order(data.schema, preferred, self._declared)
         arguments = choose_arguments(self._module, order, options.get("inputs"))
+        if set(arguments.values()) <= {"dense", "keys"}:
+            return Feed(data.module_inputs(None, context), arguments, order)
+
         sizes = {
-            schema.column_name(feature.name): int(feature.vocabulary_size)
+            data.schema.column_name(feature.name): int(feature.vocabulary_size)
             for feature in known
             if isinstance(feature, SparseFeat) and feature.vocabulary_size is not None
         }
         if "matrix" in arguments.values():
             for name, size in sizes.items():
                 check_fits_matrix(name, size)
-        needs_indices = not set(arguments.values()) <= {"dense", "keys"}
-        return Feed(data.module_inputs(sizes if needs_indices else None, context), arguments, order)
+        spans = self._spans_of_undeclared(data, sizes)
+        smallest = min(self._table_sizes(), default=0)
+        inputs = data.module_inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}}, context)
+        for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
+            if size < spans.get(name, 0):
+                warn(
+                    f"the ids of {name!r} could be rows of one of the module's tables, but Shoal numbers them anew."
+                    " To keep their values, give the module a SparseFeat with their vocabulary_size."
+                )
+        return Feed(inputs, arguments, order)
+
+    def _table_sizes(self) -> list[int]:
+        return [
+            each.num_embeddings for each in self._module.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)
+        ]
+
+    def _spans_of_undeclared(self, data: _core.TrainingData, sizes: Mapping[str, int]) -> dict[str, int]:
+        """For each column without a size whose ids would fit the module's largest table: the rows that they need."""
+        limit = max(self._table_sizes(), default=0)
+        columns = [(i, name) for i, name in enumerate(data.schema.sparse) if limit and name not in sizes]
+        return {name: span for i, name in columns if (span := data.span_of_ids(i, limit))}
 
     def fit(
         self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
     ) -> tuple[Model, str]:
         module, feed = self._module, self.feed(data, context)
+        arguments = feed.description["arguments"]
+        observer.log(
+            "forward  "
+            + ", ".join(name if given.endswith(name) else f"{name} = {given}" for name, given in arguments.items())
+        )
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             # Lazy layers must get their weights once, and not in each worker.
             with evaluating(module), torch.no_grad():
                 module(**feed.arguments(data.batch(feed.inputs, _core.TrainOptions().loop, 1, 0)))
+        if self._will_save:
+            tensors_to_save(module)
         model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        return model, ModuleTrainee(module, feed, self._method, model.save).fit(run, data, observer)
+        trainee = ModuleTrainee(module, feed, self._method, model.save)
+        try:
+            return model, trainee.fit(run, data, observer)
+        finally:
+            if trainee.has_kept:
+                model.remember_inputs()
 
 
 class _LogitTwin(DeepFM):

@@ -17,7 +17,7 @@ _WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")
 _WORDS = {
     "dense": ("dense", "num", "numeric", "numerical", "cont", "continuous"),
     "keys": ("keys",),
-    "sparse": ("sparse", "ids", "cat", "cats", "categorical", "indices"),
+    "sparse": ("sparse", "cat", "cats", "categorical", "indices"),
 }
 
 
@@ -78,10 +78,11 @@ def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> di
         return {required[0].name: "dict" if re.search("(?i)dict|mapping", str(required[0].annotation)) else "matrix"}
     arguments = {name: COLUMN + name for name in features} if takes_any else {}
     for each in named:
-        is_required = each.default is each.empty
-        if (source := _match(each.name, features)) and (is_required or each.name in (*FORMS, *features)):
+        source = _match(each.name, features)
+        is_taken = any(other == source and name != each.name for name, other in arguments.items())
+        if source and not is_taken:
             arguments[each.name] = source
-        elif is_required:
+        elif each.default is each.empty:
             arguments = {}
             break
     if not arguments:
@@ -95,7 +96,10 @@ def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> di
 
 def _match(parameter: str, features: Sequence[str]) -> str | None:
     for name in sorted(features, key=lambda name: name != parameter):
-        if name.lower() == parameter.lower():
+        if parameter.lower() in (name.lower(), name.lower() + "s"):
             return COLUMN + name
     words = parameter.lower().split("_")
+    # "user_ids" is one kind of id, and not all of them.
+    if words == ["ids"]:
+        return "sparse"
     return next((form for form, signs in _WORDS.items() if any(word in signs for word in words)), None)

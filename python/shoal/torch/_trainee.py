@@ -37,6 +37,7 @@ class ModuleTrainee:
         self.updates = Updates(module, method)
         self.tables = tables_of(module)
         self.save = save
+        self.has_kept = False
         self.weights = _core.Channel(1)
         self.validation = _core.Channel(1)
 
@@ -54,7 +55,8 @@ class ModuleTrainee:
         finally:
             for table in self.tables:
                 table.leave()
-            self.module.eval()
+            if self.has_kept:
+                self.module.eval()
 
     def make_learner(self, rank: int) -> _Learner:
         with self.failures.watching(rank):
@@ -71,6 +73,7 @@ class ModuleTrainee:
         _assign(_tensors_of(self.module), self.weights.receive(0))
         for table in self.tables:
             table.keep()
+        self.has_kept = True
 
 
 class _Learner:
@@ -83,7 +86,9 @@ class _Learner:
         self._sum_gradients = GradientSum(trainee.layout, trainee.exchange, rank)
         self._norms = [each for each in self._module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
         self._penalty = getattr(self._module, "get_regularization_loss", None)
-        self._module.train()
+        # A layer that the user put in eval mode inside a training module stays so.
+        if not self._module.training:
+            self._module.train()
         torch.set_num_threads(trainee.run.threads)
         torch.set_flush_denormal(True)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(trainee.run.workers))
@@ -122,7 +127,8 @@ class _Learner:
             loss = objective.mean_loss(self._module(**self._trainee.feed.arguments(batch)), labels)
         total = loss * (rows if objective.sums_rows else rows / batch_rows)
         if self._penalty is not None:
-            total = total + (self._penalty() + getattr(self._module, "aux_loss", 0)).sum() * (rows / batch_rows)
+            penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0))
+            total = total + penalty.sum() * (rows / batch_rows)
         if total.requires_grad:
             torch.autograd.backward(total)
         return loss.item() * rows, total.item()

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from shoal._checks import check_names
 from shoal._errors import InputError
-from shoal._optimizers import TORCH_NAMES, Method
+from shoal._optimizers import TORCH_NAMES, Method, torch_defaults
 
 
 class Updates:
@@ -23,7 +22,7 @@ class Updates:
         self.needs_validation = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
         if self.needs_validation and self._interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
-        closure = self.optimizer and inspect.signature(self.optimizer.step).parameters.get("closure")
+        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self._needs_closure = bool(closure and closure.default is closure.empty)
 
     def step(self, compute_gradients: Callable[[], float]) -> None:
@@ -31,8 +30,7 @@ class Updates:
             self.optimizer.step(compute_gradients)
         else:
             compute_gradients()
-            if self.optimizer is not None:
-                self.optimizer.step()
+            self.optimizer.step()
         if self._scheduler is not None and self._interval == "step":
             self._scheduler.step()
 
@@ -53,6 +51,8 @@ class Updates:
 def _make_optimizer(module: nn.Module, method: Method) -> Any:
     optimizer = "adam" if method.optimizer is None else method.optimizer
     parameters = list(module.parameters())
+    if not parameters:
+        raise InputError(f"{type(module).__name__} has no parameters to train.")
     if isinstance(optimizer, torch.optim.Optimizer):
         ours = set(map(id, parameters))
         if method.optimizer_args or any(
@@ -63,10 +63,9 @@ def _make_optimizer(module: nn.Module, method: Method) -> Any:
             )
         return optimizer
     if isinstance(optimizer, str):
-        check_names([optimizer.lower()], TORCH_NAMES, "optimizer")
-        optimizer = getattr(torch.optim, TORCH_NAMES[optimizer.lower()])
-    # A module of nothing but shoal.torch tables has no parameters.
-    return optimizer(parameters, **method.optimizer_args) if parameters else None
+        arguments = {**torch_defaults(optimizer), **method.optimizer_args}
+        return getattr(torch.optim, TORCH_NAMES[optimizer.lower()])(parameters, **arguments)
+    return optimizer(parameters, **method.optimizer_args)
 
 
 def _make_scheduler(optimizer: Any, method: Method) -> Any:

@@ -120,6 +120,18 @@ TEST_F(Reading, IdsNeverPassThroughAFloat) {
   EXPECT_EQ(std::set(rows.keys.begin(), rows.keys.end()).size(), 11);
 }
 
+TEST(Ids, OnlyWhatLibrariesSpellDifferentlyIsMadeAlike) {
+  for (const char* id :
+       {"0", "10", "1.50", "1.10", ".0", "-.0", "a.0", "1e50", "10.0.0.0", "2024-01-10", "2024-01-02 00:00:10"}) {
+    EXPECT_EQ(canonical_id(id), id);
+  }
+  EXPECT_EQ(canonical_id("-70.00"), "-70");
+  EXPECT_EQ(canonical_id("TRUE"), "true");
+  EXPECT_EQ(canonical_id("2024-01-02T00:00:00.000"), "2024-01-02");
+  EXPECT_EQ(canonical_id("2024-01-02 10:00:00.500000"), "2024-01-02 10:00:00.5");
+  EXPECT_EQ(canonical_id("10:20:30.000000"), "10:20:30");
+}
+
 TEST_F(Reading, TheSameIdDiffersBetweenColumns) {
   const Rows rows = read("label,a,b\n0,x,x\n");
   EXPECT_NE(rows.keys[0], rows.keys[1]);
