@@ -21,8 +21,8 @@ namespace shoal {
 namespace {
 
 /// One for the process, as forks are.
-std::shared_mutex& fork_mutex() {
-  static std::shared_mutex mutex;
+std::shared_mutex*& fork_mutex() {
+  static auto* mutex = new std::shared_mutex;
   return mutex;
 }
 
@@ -32,8 +32,8 @@ std::shared_mutex& fork_mutex() {
   // A terminal or a scheduler signals the whole group. The parent decides how the run ends.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
-  // The copy is locked by a thread that does not exist here.
-  new (&fork_mutex()) std::shared_mutex;
+  // The inherited one is locked on behalf of the parent.
+  fork_mutex() = new std::shared_mutex;
   try {
     if (hooks) hooks->in_child();
     // OpenMP ties its pool to the thread that used it, and the pool's threads were not forked. A new thread is clean.
@@ -57,7 +57,7 @@ std::string describe_ending(int status) {
 ChildProcess::ChildProcess(const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
   const pid_t parent = getpid();
   if (hooks) hooks->before();
-  std::unique_lock lock(fork_mutex());
+  std::unique_lock lock(*fork_mutex());
   pid_ = fork();
   const int code = errno;
   if (pid_ == 0) run_child(parent, body, hooks);
@@ -83,7 +83,7 @@ const std::optional<std::string>& ChildProcess::ending() {
   return ending_;
 }
 
-std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(fork_mutex()); }
+std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(*fork_mutex()); }
 
 double process_age() {
   constexpr int kFieldsBeforeStart = 19;  // counted from the end of the command's name

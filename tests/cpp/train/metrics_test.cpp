@@ -25,7 +25,7 @@ TEST(Metrics, AucCountsEveryPairAndTiesAsHalves) {
     }
     const Metrics metrics = accumulator.finish();
     RC_ASSERT(metrics.rows == rows.size() && metrics.auc.has_value() == (pairs > 0));
-    RC_ASSERT(pairs == 0 || std::abs(*metrics.auc - wins / pairs) < 1e-12);
+    if (metrics.auc) RC_ASSERT(std::abs(*metrics.auc - wins / pairs) < 1e-12);
   }));
 }
 
