@@ -18,6 +18,10 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> DeepFM | None:
         module = module()
     if not isinstance(module, DeepFM):
         return None
+    if type(module) is not DeepFM:
+        raise InputError(
+            f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.DeepFM instead."
+        )
     check_names(params, [field.name for field in dataclasses.fields(module)], "DeepFM argument")
     return dataclasses.replace(module, **params)
 

@@ -148,3 +148,16 @@ def test_the_twin_is_a_base_for_users_changes():
     results = make_trainer(Tempered, loader.split(), module_params=params, loss_fn=None, num_workers=2).run()
     assert results.best["valid_auc"] > 0.75
     assert results.model.to_torch().table.num_rows == 20
+
+
+def test_a_trained_twin_keeps_its_scaling_when_it_is_trained_as_a_module():
+    frame = make_frame()
+    model = make_trainer(MODEL, frame).run().model
+    other = frame.assign(price=frame["price"] * 50)
+    again = make_trainer(model.to_torch(), other, loss_fn=None, optimizer_args={"lr": 0}).run().model
+    np.testing.assert_allclose(again.predict(frame), model.predict(frame), atol=1e-6)
+
+
+def test_a_subclass_of_the_engines_model_is_pointed_to_the_twin():
+    with pytest.raises(shoal.InputError, match=r"Subclass shoal\.torch\.DeepFM"):
+        make_trainer(type("Mine", (DeepFM,), {}))

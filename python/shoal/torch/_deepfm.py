@@ -13,6 +13,7 @@ from shoal.inputs import DenseFeat, SparseFeat
 from shoal.model import ctr
 from shoal.torch._embedding import Embedding
 from shoal.torch._feed import Feed
+from shoal.torch._memory import remember_feed
 
 
 class DeepFM(nn.Module):
@@ -96,6 +97,7 @@ def twin_of(model: _core.Model, kind: type[DeepFM] = DeepFM) -> DeepFM:
     twin.table = FixedTable(
         torch.from_numpy(keys.view(np.int64)), torch.from_numpy(weight), torch.from_numpy(unknown.view(np.int64))
     )
+    remember_feed(twin, twin_feed(model.inputs()))
     return twin
 
 

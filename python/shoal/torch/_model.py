@@ -20,6 +20,7 @@ from shoal._optimizers import OutputKind
 from shoal._reporting import reporting
 from shoal._sources import open_source
 from shoal.torch._feed import Feed
+from shoal.torch._memory import remember_feed
 from shoal.torch._objective import Floats, judge, output_rows, to_predictions
 from shoal.torch._trainee import evaluating
 
@@ -45,36 +46,11 @@ def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
     return state
 
 
-_MEMORY = "_shoal_feed"
-
-
-class _Memory:
-    """It follows a module through `deepcopy`, and leaves no trace of Shoal in a pickle."""
-
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
-
-    def __deepcopy__(self, memo: Any) -> _Memory:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, ()
-
-
-def remembered_feed(module: nn.Module) -> Feed | None:
-    """How the module was fed, if Shoal trained or loaded it."""
-    return getattr(vars(module).get(_MEMORY), "feed", None)
-
-
 class ModuleModel(Model):
     def __init__(self, module: nn.Module, feed: Feed, kind: OutputKind) -> None:
         self._module = module
         self._feed = feed
         self._kind = kind
-
-    def remember_inputs(self) -> None:
-        """Ties the preprocessing to the module, whose weights have no meaning under any other."""
-        vars(self._module)[_MEMORY] = _Memory(self._feed)
 
     @classmethod
     def restore(cls, stored: _core.StoredModule, module: nn.Module) -> ModuleModel:
@@ -88,9 +64,8 @@ class ModuleModel(Model):
             module.load_state_dict(safetensors.torch.load_file(stored.weights))
         except RuntimeError as error:
             raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
-        model = cls(module.eval(), feed, kind)
-        model.remember_inputs()
-        return model
+        remember_feed(module, feed)
+        return cls(module.eval(), feed, kind)
 
     def predict(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> Floats:
         outputs, _ = self._score(open_source(data, separator, header), with_label=False)

@@ -18,7 +18,8 @@ from shoal.inputs import SparseFeat
 from shoal.model import ctr
 from shoal.torch._deepfm import DeepFM, twin_of, with_weights_of
 from shoal.torch._feed import Feed, check_fits_matrix
-from shoal.torch._model import ModuleModel, build_module, remembered_feed, tensors_to_save
+from shoal.torch._memory import remember_feed, remembered_feed
+from shoal.torch._model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
 from shoal.torch._trainee import ModuleTrainee, evaluating
 
@@ -111,7 +112,7 @@ class ModuleRecipe(Recipe):
             return model, trainee.fit(run, data, observer)
         finally:
             if trainee.has_kept:
-                model.remember_inputs()
+                remember_feed(module, feed)
 
 
 class _LogitTwin(DeepFM):
