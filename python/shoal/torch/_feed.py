@@ -38,6 +38,7 @@ class Feed:
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
         self._sparse = {name: i for i, name in enumerate(inputs.schema.sparse)}
         self._order = order
+        self._features = group_vectors(order)
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
 
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
@@ -52,17 +53,16 @@ class Feed:
         return dict(_join(blocks))
 
     def _getter(self, source: str) -> _Getter:
-        features = group_vectors(self._order)
         if source == "matrix":
             return self._matrix()
         if source == "dict":
-            getters = {name: self._getter(COLUMN + name) for name in features}
+            getters = {name: self._getter(COLUMN + name) for name in self._features}
             return lambda batch: {name: getter(batch) for name, getter in getters.items()}
         if source in FORMS:
             known = self._dense if source == "dense" else self._sparse
             field = "indices" if source == "sparse" else source
             return _select(field, [known[name] for name in self._order if name in known])
-        columns = features[source.removeprefix(COLUMN)]
+        columns = self._features[source.removeprefix(COLUMN)]
         field, known = ("dense", self._dense) if columns[0] in self._dense else ("indices", self._sparse)
         positions = [known[name] for name in columns]
         return _select(field, positions if len(positions) > 1 else positions[0])
