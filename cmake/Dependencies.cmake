@@ -17,11 +17,18 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(ISAL_INCLUDE_DIR isa-l/igzip_lib.h REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(GLOO_INCLUDE_DIR gloo/transport/context.h REQUIRED)
+find_library(GLOO_LIBRARY gloo REQUIRED)
+find_path(ZMQ_INCLUDE_DIR zmq.h REQUIRED)
+find_library(ZMQ_LIBRARY zmq REQUIRED)
+find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
+find_library(SODIUM_LIBRARY sodium REQUIRED)
 
 add_library(shoal_dependencies INTERFACE)
 target_include_directories(shoal_dependencies SYSTEM INTERFACE
-  ${DNNL_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+  ${DNNL_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR} ${GLOO_INCLUDE_DIR} ${ZMQ_INCLUDE_DIR}
+  ${SODIUM_INCLUDE_DIR})
 # Of OpenMP, only the runtime: Shoal calls it to keep oneDNN on one thread.
 target_link_libraries(shoal_dependencies INTERFACE
   Threads::Threads fmt::fmt hwy::hwy FastFloat::fast_float nlohmann_json::nlohmann_json
-  ${DNNL_LIBRARY} ${ISAL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+  ${DNNL_LIBRARY} ${ISAL_LIBRARY} ${GLOO_LIBRARY} ${ZMQ_LIBRARY} ${SODIUM_LIBRARY} ${OpenMP_CXX_LIBRARIES})

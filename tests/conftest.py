@@ -1,6 +1,7 @@
 import pytest
 
-from support import command
+from network import Network
+from support import TWENTY_SGD_STEPS, command, command_predictions
 
 
 @pytest.fixture(autouse=True)
@@ -22,3 +23,17 @@ def run(tmp_path_factory, clicks):
     folder = tmp_path_factory.mktemp("runs") / "run"
     command("train", clicks, "--epochs", 1, "--out", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def alone(tmp_path_factory, clicks):
+    """What one worker predicts for `clicks` after twenty SGD steps."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    command("train", clicks, *TWENTY_SGD_STEPS, "--threads", 1, "--out", folder)
+    return command_predictions(folder, clicks)
+
+
+@pytest.fixture
+def network():
+    with Network(3) as hosts:
+        yield hosts

@@ -1,18 +1,33 @@
 """What the tests of the command and of the package share."""
 
+import itertools
 import json
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from network import can_make_hosts
+
 ROOT = Path(__file__).resolve().parent.parent
 SHOAL = ROOT / "build" / "shoal"
 REAL_DATA = ROOT.parent / "shared" / "data"
 
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real data sets are not beside the checkout")
+needs_hosts = pytest.mark.skipif(not can_make_hosts(), reason="only root can make network namespaces")
+
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+TWENTY_SGD_STEPS = ("--optimizer", "sgd", "--sparse-optimizer", "sgd", "--max-steps", 20)
+PAIRS = list(itertools.product(("allreduce", "ps-sync", "ps-async"), ("allreduce", "sharded", "ps-sync", "ps-async")))
+SYNC_PAIRS = [pair for pair in PAIRS if "ps-async" not in pair]
+ASYNC_PAIRS = [pair for pair in PAIRS if "ps-async" in pair]
+
+
+def strategy(dense, sparse):
+    return "--dense-strategy", dense, "--sparse-strategy", sparse
 
 
 def command(*arguments, status=0):

@@ -53,6 +53,25 @@ struct Resources {
   std::optional<int> threads{};
 };
 
+/// How one part of a model is kept in step. docs/strategies.md helps to choose.
+enum class Strategy {
+  kAllReduce,  ///< Each host has a copy, and all apply the same summed gradients.
+  kSharded,    ///< For tables: each worker owns some of the rows.
+  kPsSync,     ///< Servers hold it, and apply the gradients of a step together.
+  kPsAsync,    ///< Servers hold it, and apply gradients as they come.
+};
+
+struct StrategyOptions {
+  /// For the layers and for the tables. Unset: the fastest synchronous one for the run.
+  std::optional<Strategy> dense{};
+  std::optional<Strategy> sparse{};
+  /// Unset: one for each host, if a part is on servers.
+  std::optional<int> servers{};
+  /// The most steps whose updates may be missing from the weights behind a gradient. Unset: 4, and 4 for each worker if
+  /// both parts are asynchronous.
+  std::optional<int> max_staleness{};
+};
+
 /// The course of a run.
 struct LoopOptions {
   /// Unset: as many as `max_steps` takes, or else up to 20 with early stopping, or 1 without validation rows.
@@ -93,6 +112,10 @@ struct TrainOptions {
 
   std::string out{};       ///< The run folder. Empty: nothing is written.
   bool overwrite = false;  ///< Replace the run that `out` holds.
+
+  StrategyOptions strategy{};
+  /// Under a launcher, seconds in which all ranks must find each other. Unset: 60, or `timeout` if that is less.
+  std::optional<double> join_timeout{};
 };
 
 struct PredictOptions {

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "shoal/options.h"
+
 namespace shoal {
 
 /// Exact figures over all rows.
@@ -31,6 +33,21 @@ struct EpochRecord {
 
 enum class StopReason { kFinished, kEarlyStopping, kCallback };
 
+/// What passed through sockets in a mean step, for all workers together. Shared memory is not counted.
+struct Traffic {
+  double dense_bytes = 0;
+  double sparse_bytes = 0;
+  double ids = 0;  ///< Whose gradients were sent.
+};
+
+/// How many steps' updates were missing from the weights behind the gradients that were applied.
+struct Staleness {
+  std::uint64_t limit = 0;
+  std::uint64_t max = 0;
+  double mean = 0;
+  std::uint64_t repeated_batches = 0;  ///< Computed again, because they would have passed the limit.
+};
+
 /// What happened in a run.
 struct TrainReport {
   std::uint64_t train_rows = 0;
@@ -46,6 +63,12 @@ struct TrainReport {
   std::vector<EpochRecord> history;
   std::vector<Validation> validations;
   std::optional<Validation> best;  ///< Of the model that was kept. Unset without validation rows.
+  int hosts = 1;
+  int servers = 0;
+  Strategy dense_strategy = Strategy::kAllReduce;
+  Strategy sparse_strategy = Strategy::kAllReduce;
+  Traffic traffic;
+  std::optional<Staleness> staleness;  ///< Set if a part is asynchronous.
 };
 
 enum class Role { kLabel, kDense, kSparse, kIgnored };

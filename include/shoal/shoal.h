@@ -57,6 +57,9 @@ struct TrainResult {
 /// Reads the data, trains, and writes the run folder if one is named. Several workers are forked from this
 /// process, and have ended when the call does. If the run fails or is cancelled after a validation or an epoch, the
 /// best model so far is saved before the error is thrown.
+///
+/// Under a launcher such as torchrun, all ranks make the same call and get the same result. Rank 0 alone runs the
+/// callbacks and writes the folder.
 SHOAL_API TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks = {},
                             const Context& context = {});
 

@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from shoal import _core, callbacks, model, preprocessing, util
+from shoal import _core, callbacks, heterogeneous, model, preprocessing, util
 from shoal._errors import (
     DivergedError,
     InputError,
@@ -41,6 +41,7 @@ __all__ = [
     "WorkerError",
     "callbacks",
     "environ_validate",
+    "heterogeneous",
     "load",
     "model",
     "preprocessing",

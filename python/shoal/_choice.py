@@ -67,7 +67,9 @@ def choose_own(
 
 
 def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:
-    if method.sparse_optimizer is not None or method.sparse_optimizer_args or options.bf16:
+    strategy = options.strategy
+    may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
+    if options.bf16 or ((method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables):
         raise InputError(
             f"sparse_optimizer and precision apply only where the engine trains the model, and not {case}."
         )

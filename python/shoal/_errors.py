@@ -29,6 +29,10 @@ class WorkerError(ShoalError, RuntimeError):
     rank: int
 
 
+class Stopped(BaseException):
+    """Unwinds a worker whose run has ended for a reason that lies elsewhere."""
+
+
 class ShoalWarning(UserWarning):
     """The category of Shoal's warnings."""
 
@@ -43,6 +47,7 @@ _ARGUMENTS = {
     "--label": "label_column",
     "--no-header": "header=False",
     "--overwrite": "overwrite=True",
+    "--servers": "num_servers",
     "--sparse": "sparse_columns",
     "--sparse-lr": "the tables' lr",
     "--threads": "num_threads",
@@ -62,9 +67,9 @@ def reword(message: str) -> str:
     return _FLAG_OR_QUOTE.sub(rename, message)
 
 
-def from_engine(kind: str, message: str, rank: int = 0) -> ShoalError:
+def from_engine(kind: str, message: str, rank: int = 0) -> BaseException:
     """Called by the bindings."""
-    error: ShoalError = globals()[kind](reword(message))
+    error: BaseException = globals()[kind](reword(message))
     if isinstance(error, WorkerError):
         error.rank = rank
     return error

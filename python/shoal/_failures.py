@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal import _core
-from shoal._errors import WorkerError
+from shoal._errors import DivergedError, InputError, Stopped, WorkerError
 
 
 def flush_output() -> None:
@@ -18,17 +18,35 @@ def flush_output() -> None:
             stream.flush()
 
 
-class Failures:
-    """Make it before the workers start."""
+@contextlib.contextmanager
+def failing_together(run: _core.Run) -> Iterator[None]:
+    """Tells the other ranks of any exception, and ends the run's connections in any case."""
+    try:
+        yield
+    except BaseException as error:
+        kind = next((each for each in (WorkerError, InputError, DivergedError) if isinstance(error, each)), None)
+        text = str(error) if kind else "".join(traceback.format_exception_only(error)).strip()
+        rank = error.rank if isinstance(error, WorkerError) else run.rank
+        run.announce(kind.__name__ if kind else "", text.encode(errors="replace").decode(), rank)
+        raise
+    finally:
+        run.close()
 
-    def __init__(self, workers: int) -> None:
-        self._channel = _core.Channel(workers)
+
+class Failures:
+    """For the workers of this host, whose `ranks` it is given. Make it before they start."""
+
+    def __init__(self, ranks: list[int]) -> None:
+        self._ranks = ranks
+        self._channel = _core.Channel(len(ranks))
 
     @contextlib.contextmanager
     def watching(self, rank: int) -> Iterator[None]:
         """Surrounds each call into the user's code in a worker."""
         try:
             yield
+        except Stopped:
+            raise
         except BaseException as error:
             frames = traceback.TracebackException.from_exception(error)
             ours = os.path.dirname(__file__) + os.sep
@@ -36,7 +54,7 @@ class Failures:
             frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
             text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"
             parts = [_try_pickle(part) for part in (error.args, vars(error), *type(error).__mro__)]
-            self._channel.send(rank, pickle.dumps((text, parts)))
+            self._channel.send(self._ranks.index(rank), pickle.dumps((text, parts)))
             raise
         finally:
             # A worker is killed when the run ends, and would take what the user printed with it.
@@ -44,7 +62,7 @@ class Failures:
 
     def explain(self, error: WorkerError) -> WorkerError:
         """An error with the worker's traceback that is also of the type that was raised there, if one was."""
-        message = self._channel.receive(error.rank)
+        message = error.rank in self._ranks and self._channel.receive(self._ranks.index(error.rank))
         if not message:
             return error
         text, parts = pickle.loads(message)

@@ -17,16 +17,20 @@ if TYPE_CHECKING:
     from shoal._metrics import Floats
 
 
+def watches_steps(callback: object) -> bool:
+    return isinstance(callback, Callback) and type(callback).on_step_end is not Callback.on_step_end
+
+
 class Observer:
     """The bindings use `watches_steps`, `after_step` and the methods named `on_*`. Records come as JSON."""
 
-    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, workers: int) -> None:
+    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, ranks: list[int]) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
         self.log = reporter.log
         self._metrics: dict[str, Any] = {}
-        self.failures = Failures(workers)
-        self.watches_steps = any(type(callback).on_step_end is not Callback.on_step_end for callback in callbacks)
+        self.failures = Failures(ranks)
+        self.watches_steps = any(map(watches_steps, callbacks))
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None

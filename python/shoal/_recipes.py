@@ -24,27 +24,30 @@ class Recipe(abc.ABC):
     """If set, the weights were trained with this preprocessing, so it must stay."""
 
     @abc.abstractmethod
-    def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         """What turns batches into the arguments of the module, or of the model's twin."""
 
     @abc.abstractmethod
-    def fit(
-        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
-    ) -> tuple[Model, str]:
-        """Returns the model, and the report as JSON."""
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model | None, str]:
+        """Returns the model, and the report as JSON. They count only on rank 0."""
+
+    @abc.abstractmethod
+    def load(self, folder: str) -> Model:
+        """Opens what rank 0's model saved."""
 
 
 class EngineRecipe(Recipe):
     def __init__(self, model: DeepFM) -> None:
         self.features = model._features()
 
-    def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         from shoal.torch._deepfm import twin_feed
 
-        return twin_feed(data.module_inputs(None, context))
+        return twin_feed(data.module_inputs(None, run))
 
-    def fit(
-        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
-    ) -> tuple[Model, str]:
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model | None, str]:
         model, report = run.fit_builtin(data, observer)
-        return BuiltinModel(model), report
+        return None if model is None else BuiltinModel(model), report
+
+    def load(self, folder: str) -> Model:
+        return BuiltinModel(_core.Model.load(folder))

@@ -14,7 +14,7 @@ class Reporter:
     """The bindings call `log` and `progress`."""
 
     def __init__(self, verbose: bool) -> None:
-        self._verbose = verbose
+        self.verbose = verbose
         self._bar: Any = None
         self._epoch = 0
 
@@ -22,11 +22,11 @@ class Reporter:
         self.close_bar()
         if is_warning:
             warn(reword(message))
-        elif self._verbose:
+        elif self.verbose:
             print(message, file=sys.stderr, flush=True)
 
     def progress(self, epoch: int, fraction: float, rows: int, loss: float | None) -> None:
-        if not self._verbose or fraction <= 0:
+        if not self.verbose or fraction <= 0:
             return
         if self._bar is None or epoch != self._epoch or rows < self._bar.n:
             self.close_bar()

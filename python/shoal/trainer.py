@@ -16,13 +16,15 @@ from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
 from shoal._datasets import TrainingSets
 from shoal._errors import InputError
+from shoal._failures import failing_together
 from shoal._metrics import MetricFns
 from shoal._models import Model
-from shoal._observer import Observer
+from shoal._observer import Observer, watches_steps
 from shoal._optimizers import Method
-from shoal._recipes import Recipe
+from shoal._recipes import EngineRecipe, Recipe
 from shoal._reporting import Reporter, reporting
 from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
+from shoal.heterogeneous import HeterogeneousStrategy
 
 __all__ = ["NeuralNetTrainer", "Results"]
 
@@ -59,21 +61,23 @@ class NeuralNetTrainer:
         optimizer_args: Its arguments.
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
-        num_workers: Processes that train together.
+        num_workers: Processes that train together. Under a launcher, each rank is one.
         use_gpu: Must be False.
         shared_validation_dataset: The validation set, if `dataset` has none.
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
             keeps the last model instead of the best. By default it stops early only if no length is given.
         early_stopping_args: `{"patience": 2}`.
+        heterogeneous_strategy: How the layers and the tables are kept in step. By default, the fastest synchronous way.
         scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
         scheduler_interval: Whether it advances each "epoch" or each "step".
-        sparse_optimizer, sparse_optimizer_args: For a built-in model's table. By default, `optimizer` if that is
-            given, and otherwise Adagrad.
+        sparse_optimizer, sparse_optimizer_args: For a built-in model's table, or the `nn.Embedding` weights that a
+            strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder, for the model and the logs.
         verbose: Whether to print decisions and progress.
-        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout: As the command's flags.
+        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout: As the command's
+            flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
 
@@ -96,6 +100,7 @@ class NeuralNetTrainer:
         use_early_stopping: bool | None = None,
         early_stopping_args: Mapping[str, Any] | None = None,
         *,
+        heterogeneous_strategy: HeterogeneousStrategy | None = None,
         scheduler: Any = None,
         scheduler_args: Mapping[str, Any] | None = None,
         scheduler_interval: str = "epoch",
@@ -111,6 +116,7 @@ class NeuralNetTrainer:
         out: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
         timeout: float | None = None,
+        join_timeout: float | None = None,
         verbose: bool = True,
         use_static_graph: bool = False,
         ddp_options: Mapping[str, Any] | None = None,
@@ -157,21 +163,31 @@ class NeuralNetTrainer:
         assign(options.resources, "workers", num_workers, "num_workers")
         assign(options.resources, "threads", num_threads, "num_threads")
         assign(options, "timeout", timeout)
+        assign(options, "join_timeout", join_timeout)
+        if heterogeneous_strategy is not None:
+            if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
+                raise InputError(f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}.")
+            options.strategy = heterogeneous_strategy._options()
         options.bf16 = precision == "bf16"
         options.out = "" if out is None else as_path(out)
         options.overwrite = bool(overwrite)
 
     def run(self) -> Results:
-        """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback."""
+        """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback.
+
+        Under a launcher such as torchrun, every rank calls it and gets rank 0's results.
+        """
         with reporting(self._verbose) as (reporter, context):
-            recipe, run, data = self._prepare(context)
-            callbacks, log_dir = self._make_callbacks(reporter)
-            observer = Observer(callbacks, self._metric_fns, reporter, run.workers)
-            with observer.training():
-                model, text = recipe.fit(run, data, observer, context)
-        report = json.loads(text)
-        report.update(best=observer.best, history=observer.history, validations=observer.validations)
-        return Results(model, observer.history, observer.best, report, log_dir)
+            recipe, run = self._start(context, ignores_launcher=False)
+            with failing_together(run):
+                reporter.verbose &= run.rank == 0
+                results = self._fit(recipe, run, reporter) if run.leads_host else None
+                if run.rank != 0:
+                    return _collect(recipe, run)
+                assert results is not None
+                if run.is_launched:
+                    run.hand_out(json.dumps(results.report, default=repr), results.model.save)
+                return results
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
@@ -181,20 +197,35 @@ class NeuralNetTrainer:
         import torch
 
         with reporting() as (_, context):
-            recipe, _, data = self._prepare(context)
-            feed = recipe.feed(data, context)
+            recipe, run = self._start(context, ignores_launcher=True)
+            data = self._sets.prepare(run, recipe)
+            feed = recipe.feed(run, data)
         loop = self._options.loop
         for index in range(-(-data.train_rows // loop.batch_size)):
             batch = data.batch(feed.inputs, loop, epoch, index)
             yield feed.arguments(batch), torch.from_numpy(batch.labels)
 
-    def _prepare(self, context: _core.Context) -> tuple[Recipe, _core.Run, _core.TrainingData]:
+    def _start(self, context: _core.Context, ignores_launcher: bool) -> tuple[Recipe, _core.Run]:
         if self._builtin is not None:
             recipe = choose_builtin(self._builtin, self._method, self._options)
         else:
             recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
-        run = _core.Run(self._options, self._sets.has_validation, environ.cores(), context)
-        return recipe, run, self._sets.prepare(run, recipe)
+        return recipe, _core.Run(
+            self._options, self._sets.has_validation, environ.most_cores(), type(recipe) is EngineRecipe, ignores_launcher, context
+        )
+
+    def _fit(self, recipe: Recipe, run: _core.Run, reporter: Reporter) -> Results | None:
+        data = self._sets.prepare(run, recipe)
+        callbacks: list[Any]
+        callbacks, log_dir = (
+            self._make_callbacks(reporter) if run.rank == 0 else (list(filter(watches_steps, self._callbacks)), None)
+        )
+        observer = Observer(callbacks, self._metric_fns, reporter, run.ranks)
+        with observer.training():
+            model, text = recipe.fit(run, data, observer)
+        report = json.loads(text)
+        report.update(best=observer.best, history=observer.history, validations=observer.validations)
+        return None if model is None else Results(model, observer.history, observer.best, report, log_dir)
 
     def _make_callbacks(self, reporter: Reporter) -> tuple[list[Callback], Path | None]:
         if all(isinstance(each, Callback) for each in self._callbacks):
@@ -209,3 +240,9 @@ class NeuralNetTrainer:
         reporter.log(f"logs     {folder}")
         named = {"json": JsonLogger(folder / "history.jsonl"), "tbx": TensorBoardLogger(folder / "tensorboard")}
         return [each if isinstance(each, Callback) else named[each] for each in self._callbacks], folder
+
+
+def _collect(recipe: Recipe, run: _core.Run) -> Results:
+    models = []
+    report = json.loads(run.collect(lambda folder: models.append(recipe.load(folder))))
+    return Results(models[0], report["history"], report["best"], report)

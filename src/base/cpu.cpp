@@ -48,11 +48,25 @@ std::optional<int> cgroup_cores(const fs::path& root) {
   return least;
 }
 
-std::size_t usable_cores() {
+std::vector<int> allowed_cores() {
   cpu_set_t set;
-  const int allowed = sched_getaffinity(0, sizeof set, &set) == 0
-                          ? CPU_COUNT(&set)
-                          : static_cast<int>(std::thread::hardware_concurrency());
+  std::vector<int> cores;
+  const bool known = sched_getaffinity(0, sizeof set, &set) == 0;
+  for (int core = 0; core < (known ? CPU_SETSIZE : static_cast<int>(std::thread::hardware_concurrency())); ++core) {
+    if (!known || CPU_ISSET(core, &set)) cores.push_back(core);
+  }
+  return cores;
+}
+
+void allow_cores(const std::vector<int>& cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
+std::size_t usable_cores() {
+  const auto allowed = static_cast<int>(allowed_cores().size());
   return static_cast<std::size_t>(std::max(1, std::min(allowed, cgroup_cores().value_or(allowed))));
 }
 

@@ -2,11 +2,17 @@
 
 #include <filesystem>
 #include <optional>
+#include <vector>
 
 namespace shoal {
 
 /// The cores that this process may use: those of its affinity mask, or fewer under a cgroup's quota.
 std::size_t usable_cores();
+
+/// The numbers of the cores on which this thread may run.
+std::vector<int> allowed_cores();
+/// Sets them, for this thread and all that it starts. The system may grant fewer.
+void allow_cores(const std::vector<int>& cores);
 
 /// The tightest CPU quota on this process, in whole cores and at least 1. `root` is the file system's root.
 std::optional<int> cgroup_cores(const std::filesystem::path& root = "/");

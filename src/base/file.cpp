@@ -119,6 +119,10 @@ void File::write(std::string_view bytes) {
   }
 }
 
+void File::seek(std::uint64_t position) {
+  if (lseek(fd_, static_cast<off_t>(position), SEEK_SET) < 0) fail("seek", name_);
+}
+
 void File::sync() {
   // EINVAL: the file system has no such operation.
   if (fsync(fd_) != 0 && errno != EINVAL) fail("write", name_);
@@ -159,6 +163,16 @@ void Staged::commit() {
                           : std::rename(path_.c_str(), target_.c_str()) == 0;
   if (!placed) fail("write", target_);
   File::open_folder(target_.parent_path()).sync();
+}
+
+std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent) {
+  std::error_code error;
+  const fs::path place = parent.empty() ? fs::temp_directory_path(error) : parent;
+  if (error) fail("write temporary files", "TMPDIR", error.value());
+  auto folder = std::make_unique<Staged>(place / "scratch");
+  make_folder(folder->path(), place);
+  if (parent.empty()) fs::permissions(folder->path(), fs::perms::owner_all, error);
+  return folder;
 }
 
 void make_folder(const fs::path& path, const fs::path& name) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,6 +34,8 @@ class File {
   /// Fills `buffer`, short of the end of the file. Returns the bytes read.
   std::size_t read(std::span<char> buffer);
   void write(std::string_view bytes);
+  /// Moves to where the next read or write starts.
+  void seek(std::uint64_t position);
   /// Returns when all that was written is on the disk.
   void sync();
   /// Takes the file's advisory lock until it is closed. False if another holds it.
@@ -78,6 +81,9 @@ class Staged {
   fs::path target_;
   fs::path path_;
 };
+
+/// A new hidden folder that goes with the result: in `parent` or, if that is empty, among the temporary files.
+std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent);
 
 /// Creates a folder and its parents. Errors call it `name`.
 void make_folder(const fs::path& path, const fs::path& name);

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/hash.h"
 #include "base/range.h"
@@ -12,35 +13,40 @@
 #include "shoal/error.h"
 
 namespace shoal {
-namespace {
-
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-template <typename T>
-std::string_view bytes_of(std::span<const T> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
 
-}  // namespace
+TensorView::TensorView(std::string tensor_name, Shape tensor_shape, std::string_view type, std::size_t value_bytes)
+    : name(std::move(tensor_name)),
+      shape(std::move(tensor_shape)),
+      size(std::accumulate(shape.begin(), shape.end(), value_bytes, std::multiplies())),
+      dtype(type) {}
 
 TensorView::TensorView(std::string tensor_name, Shape tensor_shape, std::span<const float> values)
-    : name(std::move(tensor_name)), shape(std::move(tensor_shape)), dtype("F32"), bytes(bytes_of(values)) {}
+    : TensorView(std::move(tensor_name), std::move(tensor_shape), "F32", sizeof(float)) {
+  bytes = bytes_of(values);
+}
 
 TensorView::TensorView(std::string tensor_name, Shape tensor_shape, std::span<const std::uint64_t> values)
-    : name(std::move(tensor_name)), shape(std::move(tensor_shape)), dtype("U64"), bytes(bytes_of(values)) {}
+    : TensorView(std::move(tensor_name), std::move(tensor_shape), "U64", sizeof(std::uint64_t)) {
+  bytes = bytes_of(values);
+}
 
-std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) {
+std::string safetensors_header(std::span<const TensorView> tensors) {
   nlohmann::json entries = nlohmann::json::object();
   std::size_t offset = 0;
   for (const TensorView& tensor : tensors) {
     entries[tensor.name] = {
-        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.size}}};
+    offset += tensor.size;
   }
   std::string header = entries.dump();
   header.resize(round_up(header.size(), sizeof(std::uint64_t)), ' ');
   const std::uint64_t length = header.size();
+  return header.insert(0, bytes_of(std::span(&length, 1)));
+}
 
+std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) {
   XXH3_state_t checksum{};
   XXH3_64bits_reset(&checksum);
   const auto put = [&](std::string_view bytes) {
@@ -48,18 +54,26 @@ std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) 
     XXH3_64bits_update(&checksum, bytes.data(), bytes.size());
     file.write(bytes);
   };
-  put(bytes_of(std::span(&length, 1)));
-  put(header);
+  put(safetensors_header(tensors));
   for (const TensorView& tensor : tensors) put(tensor.bytes);
   file.sync();
   return XXH3_64bits_digest(&checksum);
 }
 
-SafetensorsFile::SafetensorsFile(const fs::path& path, std::uint64_t checksum) : path_(path), file_(path) {
+std::uint64_t checksum_of_file(const fs::path& path) {
+  File file = File::open(path);
+  XXH3_state_t checksum{};
+  XXH3_64bits_reset(&checksum);
+  std::string piece(1U << 20U, '\0');
+  while (const std::size_t size = file.read(piece)) XXH3_64bits_update(&checksum, piece.data(), size);
+  return XXH3_64bits_digest(&checksum);
+}
+
+SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum) : path_(path), file_(path) {
   std::string_view rest = file_.bytes();
   std::uint64_t length = 0;
   if (rest.size() < sizeof length) damaged("it is cut off");
-  if (hash_bytes(rest) != checksum) damaged("its checksum is not the one that was saved");
+  if (checksum && hash_bytes(rest) != *checksum) damaged("its checksum is not the one that was saved");
   std::memcpy(&length, rest.data(), sizeof length);
   rest.remove_prefix(sizeof length);
   if (length > rest.size()) damaged("its header is cut off");

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,24 +14,40 @@ namespace shoal {
 
 using Shape = std::vector<std::size_t>;
 
+template <typename T>
+std::string_view bytes_of(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
 /// A tensor to write. It borrows its values.
 struct TensorView {
   TensorView(std::string tensor_name, Shape tensor_shape, std::span<const float> values);
   TensorView(std::string tensor_name, Shape tensor_shape, std::span<const std::uint64_t> values);
 
+  /// One whose values are written later.
+  TensorView(std::string tensor_name, Shape tensor_shape, std::string_view type, std::size_t value_bytes);
+
   std::string name;
   Shape shape;
+  std::size_t size = 0;  ///< In bytes.
   std::string_view dtype;
   std::string_view bytes;
 };
 
+/// What a safetensors file starts with. The values follow it, in the order of `tensors`.
+std::string safetensors_header(std::span<const TensorView> tensors);
+
 /// Writes and syncs a safetensors file, and returns its checksum. Put wider types first, to keep all aligned.
 std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors);
+
+/// It reads the file in pieces, so that it takes no memory.
+std::uint64_t checksum_of_file(const fs::path& path);
 
 /// A safetensors file, mapped from disk. A fault in it is an `InputError` that names it.
 class SafetensorsFile {
  public:
-  SafetensorsFile(const fs::path& path, std::uint64_t checksum);
+  /// Without a checksum, as for a file that was only just written, no value is read yet.
+  SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum);
 
   /// The values of a tensor that must have this shape. They live as long as this object.
   std::span<const float> floats(const std::string& name, const Shape& shape) const;

@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "data/cells.h"
 #include "shoal/shoal.h"
+#include "strategy/plan.h"
 
 namespace shoal::cli {
 namespace {
@@ -175,6 +176,19 @@ void add_training_options(Flags& flags, TrainOptions& options) {
   flags.number("--patience", "N", loop.patience, "Stop after N validations that are no better");
 }
 
+void add_strategy_options(Flags& flags, StrategyOptions& options) {
+  const auto strategy = [&](const std::string& flag, std::optional<Strategy>& target, const std::string& help) {
+    flags.custom(flag, "NAME", help, [flag, &target](const std::string& value) {
+      target = static_cast<Strategy>(require_choice(flag, value, strategy_names()));
+    });
+  };
+  flags.group("Strategy; by default the fastest synchronous one");
+  strategy("--dense-strategy", options.dense, "For layers: allreduce, ps-sync or ps-async");
+  strategy("--sparse-strategy", options.sparse, "For tables: allreduce, sharded, ps-sync or ps-async");
+  flags.number("--servers", "N", options.servers, "Parameter servers [one for each host]");
+  flags.number("--max-staleness", "N", options.max_staleness, "Steps that ps-async may lag [4, or 4 a worker if both parts do]");
+}
+
 CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   Flags flags(program, "train", "Train a model on a click log",
               "Examples:\n"
@@ -192,6 +206,8 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   add_training_options(flags, options);
   add_resources(flags, options.resources, "Processes that train together");
   flags.number("--timeout", "SECONDS", options.timeout, "Give up on a worker that makes no progress");
+  flags.number("--join-timeout", "SECONDS", options.join_timeout, "Under a launcher, wait so long for all ranks [60]");
+  add_strategy_options(flags, options.strategy);
   return flags.command();
 }
 

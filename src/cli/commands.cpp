@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "api/train.h"
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -57,7 +58,9 @@ void execute(const TrainCommand& command, Console& console) {
   const TrainOptions& options = command.options;
   HistoryPrinter printer(console, options.loop.validate_every.has_value());
   const double age = process_age();
-  auto [model, report] = train(options, {&printer}, console.context());
+  std::optional<TrainResult> result = train_for_rank_0(options, {&printer}, console.context());
+  if (!result) return;
+  auto& [model, report] = *result;
   report.seconds += age;
   report.seconds_to_first_step += age;
   if (command.json) return console.print_result(to_text(to_json(report, true)));
@@ -66,6 +69,10 @@ void execute(const TrainCommand& command, Console& console) {
       fmt::format("trained  {} in {}, at {} rows/s{}\n", counted(report.steps, "step"), format_duration(report.seconds),
                   with_commas(static_cast<std::uint64_t>(report.rows_per_second)),
                   report.stop_reason == StopReason::kEarlyStopping ? ", until validation stopped improving" : "");
+  if (const std::optional<Staleness>& stale = report.staleness) {
+    text += fmt::format("stale    {:.1f} steps on average and {} at most{}\n", stale->mean, stale->max,
+                        stale->repeated_batches > 0 ? fmt::format("; {} of the batches were computed again", with_commas(stale->repeated_batches)) : "");
+  }
   if (report.best)
     text += fmt::format("kept     epoch {}, step {}: {}\n", report.best->epoch, report.best->step,
                         format_validation(report.best->metrics));

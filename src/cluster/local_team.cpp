@@ -3,17 +3,17 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <numeric>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/parallel.h"
 #include "base/report.h"
 
 namespace shoal {
 namespace {
 
-constexpr double kPollSeconds = 0.05;
-constexpr std::size_t kNoLane = SIZE_MAX;
+constexpr std::size_t kNobody = SIZE_MAX;
+constexpr std::string_view kAdvice = " If it is only slow, raise --timeout.";
 
 }  // namespace
 
@@ -24,11 +24,12 @@ struct LocalTeam::Control {
 
   EventCount reports;  ///< Wakes the supervisor.
   std::atomic<std::size_t> busy = 0;
-  std::atomic<std::size_t> first_failed = kNoLane;
+  std::atomic<std::size_t> first_failed = kNobody;
 };
 
-struct alignas(kCacheLine) LocalTeam::LaneState {
+struct alignas(kCacheLine) LocalTeam::Member {
   std::atomic<bool> busy = true;
+  std::atomic<std::uint64_t> beats = 0;  ///< Of a service.
   bool diverged = false;
   std::array<char, 1024> message{};
 };
@@ -41,75 +42,111 @@ LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, doubl
       timeout_(timeout),
       context_(context),
       control_(group.arena().make<Control>()),
-      lanes_(group.arena().make_array<LaneState>(group.lanes())) {
+      members_(group.arena().make_array<Member>(group.lanes() + group.services().size())),
+      silences_(members_.size()),
+      errors_(members_.size()) {
   try {
-    start_workers(users_runtime);
+    start(users_runtime);
+    group.on_supervise([this] { check(); });
     supervise({});
   } catch (...) {
-    stop_workers();
+    stop();
     throw;
   }
 }
 
-LocalTeam::~LocalTeam() { stop_workers(); }
+LocalTeam::~LocalTeam() { stop(); }
 
-void LocalTeam::start_workers(const std::optional<ForkHooks>& users_runtime) {
-  control_.busy = group_.lanes();
-  const std::size_t threads = group_.threads();
-  if (group_.lanes() == threads && !users_runtime) {
-    for (std::size_t lane = 0; lane < threads; ++lane) threads_.emplace_back([this, lane] { serve(lane); });
-    return;
-  }
-  for (std::size_t first = 0; first < group_.lanes(); first += threads) {
-    processes_.emplace_back([&] { run_on_threads(threads, [&](std::size_t thread) { serve(first + thread); }); },
-                            users_runtime);
-  }
+const Service* LocalTeam::service_of(std::size_t member) const {
+  return member < group_.lanes() ? nullptr : &group_.services()[member - group_.lanes()];
 }
 
-void LocalTeam::stop_workers() {
+std::vector<std::size_t> LocalTeam::members_of_worker(std::size_t worker) const {
+  std::vector<std::size_t> members(group_.threads());
+  std::iota(members.begin(), members.end(), worker * group_.threads());
+  for (std::size_t member = group_.lanes(); member < members_.size(); ++member) {
+    const Service& service = *service_of(member);
+    if (service.place == Service::Place::kWorker && service.worker == worker) members.push_back(member);
+  }
+  return members;
+}
+
+void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
+  control_.busy = group_.lanes();
+  // All forks come before the threads, whose locks a child could inherit taken.
+  std::vector<std::size_t> in_this_process;
+  for (std::size_t member = group_.lanes(); member < members_.size(); ++member) {
+    const Service::Place place = service_of(member)->place;
+    if (place == Service::Place::kOwnProcess) children_.emplace_back(member, [&] { live(member); }, std::nullopt);
+    if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
+  }
+  const std::size_t workers = group_.lanes() / group_.threads();
+  for (std::size_t worker = 0; worker < workers; ++worker) {
+    const std::vector<std::size_t> members = members_of_worker(worker);
+    if (workers == 1 && !users_runtime) {
+      in_this_process.insert(in_this_process.end(), members.begin(), members.end());
+    } else {
+      const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
+      children_.emplace_back(members[0], body, users_runtime);
+    }
+  }
+  for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });
+}
+
+void LocalTeam::stop() {
+  group_.on_supervise({});
   group_.abort();
+  if (Mesh* mesh = group_.mesh()) mesh->abort();
   control_.orders.notify();
   threads_.clear();
-  processes_.clear();
+  children_.clear();
 }
 
-void LocalTeam::serve(std::size_t lane) noexcept {
+void LocalTeam::live(std::size_t member) noexcept {
+  Member& state = members_[member];
+  const auto fail = [&](bool diverged, std::string_view message) {
+    errors_[member] = std::current_exception();
+    state.diverged = diverged;
+    message.copy(state.message.data(), state.message.size() - 1);
+    std::size_t nobody = kNobody;
+    control_.first_failed.compare_exchange_strong(nobody, member);
+    group_.abort();
+    control_.reports.notify();
+  };
   try {
-    const std::unique_ptr<Learner> learner = trainee_.make_learner(lane);
-    for (std::uint32_t served = 0;; ++served) {
-      lanes_[lane].busy = false;
-      if (--control_.busy == 0) control_.reports.notify();
-      while (control_.orders.value() == served) control_.orders.wait(served, 1);
-      group_.beat(lane);
-      if (control_.order == Order::kTrain) {
-        job_.train(lane, *learner, control_.segment);
-      } else {
-        job_.score(lane, *learner);
-      }
-    }
+    if (member < group_.lanes()) return serve_orders(member);
+    service_of(member)->run([&] {
+      if (group_.aborted()) throw Aborted();
+      ++state.beats;
+    });
   } catch (const Aborted&) {
-    // The run is over, or another lane has recorded why it cannot go on.
+    // The run is over, or another member has recorded why it cannot go on.
   } catch (const DivergedError& error) {
-    record_failure(lane, true, error.what());
+    fail(true, error.what());
   } catch (const std::bad_alloc&) {
-    record_failure(lane, false, "out of memory.");
+    fail(false, "out of memory.");
   } catch (const std::exception& error) {
-    record_failure(lane, false, error.what());
+    fail(false, error.what());
   }
 }
 
-void LocalTeam::record_failure(std::size_t lane, bool diverged, std::string_view message) noexcept {
-  LaneState& state = lanes_[lane];
-  state.diverged = diverged;
-  message.copy(state.message.data(), state.message.size() - 1);
-  std::size_t none = kNoLane;
-  control_.first_failed.compare_exchange_strong(none, lane);
-  group_.abort();
-  control_.reports.notify();
+void LocalTeam::serve_orders(std::size_t lane) {
+  const Job::Lane own = job_.make_lane(lane, trainee_);
+  for (std::uint32_t served = 0;; ++served) {
+    members_[lane].busy = false;
+    if (--control_.busy == 0) control_.reports.notify();
+    while (control_.orders.value() == served && !group_.aborted()) control_.orders.wait(served, 1);
+    group_.beat(lane);
+    if (control_.order == Order::kTrain) {
+      job_.train(own, control_.segment);
+    } else {
+      job_.score(own);
+    }
+  }
 }
 
 Tally LocalTeam::train(const Segment& segment, const std::function<bool(const Tally&)>& watch) {
-  job_.reset_tally();
+  job_.begin(segment);
   control_.segment = segment;
   give(Order::kTrain);
   supervise([&] {
@@ -127,59 +164,75 @@ kernels::ConstMatrix LocalTeam::score() {
 void LocalTeam::give(Order order) {
   control_.order = order;
   control_.busy = group_.lanes();
-  for (LaneState& lane : lanes_) lane.busy = true;
+  for (Member& lane : members_.first(group_.lanes())) lane.busy = true;
   control_.orders.notify();
 }
 
 void LocalTeam::supervise(const std::function<void()>& poll) {
-  std::uint64_t pulse = group_.pulse();
-  double stalled = 0;
   while (true) {
     const std::uint32_t seen = control_.reports.value();
-    throw_if_failed();
-    throw_if_cancelled(context_);
+    check();
     if (control_.busy == 0) return;
     if (poll) poll();
-    if (stalled > timeout_) throw_stalled();
-
-    const double start = now();
-    control_.reports.wait(seen, kPollSeconds);
-    // A run that was suspended as a whole, by Ctrl-Z or a laptop's lid, has not stalled.
-    const double waited = std::min(now() - start, 2 * kPollSeconds);
-    const std::uint64_t before = std::exchange(pulse, group_.pulse());
-    stalled = pulse == before ? stalled + waited : 0;
+    control_.reports.wait(seen, Group::kNapSeconds);
   }
+}
+
+void LocalTeam::check() {
+  throw_if_failed();
+  throw_if_cancelled(context_);
+  throw_if_stalled();
 }
 
 void LocalTeam::throw_if_failed() {
-  // A worker records its error before it exits, so an exit is looked for first and reported last.
-  std::optional<std::size_t> ended;
-  for (std::size_t worker = 0; worker < processes_.size() && !ended; ++worker) {
-    if (processes_[worker].ending()) ended = worker;
+  // A process records its error before it exits, so an exit is looked for first and reported last.
+  const auto ended = std::find_if(children_.begin(), children_.end(), [](Child& child) { return child.process.ending(); });
+  if (const std::size_t member = control_.first_failed; member != kNobody) {
+    const Service* service = service_of(member);
+    if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
+    if (members_[member].diverged) throw DivergedError(members_[member].message.data());
+    blame(member, fmt::format("failed: {}", members_[member].message.data()));
   }
-  if (const std::size_t lane = control_.first_failed; lane != kNoLane) {
-    if (lanes_[lane].diverged) throw DivergedError(lanes_[lane].message.data());
-    throw_worker_error(lane, "failed", fmt::format(": {}", lanes_[lane].message.data()));
-  }
-  if (ended) throw_worker_error(*ended * group_.threads(), *processes_[*ended].ending(), ".");
+  if (ended != children_.end()) blame(ended->member, *ended->process.ending() + ".");
 }
 
-void LocalTeam::throw_stalled() {
-  const auto lead = [&](std::size_t lane) { return std::pair(!lanes_[lane].busy, group_.advance(lane)); };
-  std::size_t last = 0;
-  for (std::size_t lane = 1; lane < group_.lanes(); ++lane) {
-    if (lead(lane) < lead(last)) last = lane;
+void LocalTeam::throw_if_stalled() {
+  // What has nothing to do is given a count that changes.
+  const std::uint64_t moving = ~++checks_;
+  const double stalled = stall_.observe(control_.busy > 0 ? group_.pulse() : moving);
+  for (std::size_t member = 0; member < members_.size(); ++member) {
+    const Service* service = service_of(member);
+    const bool watched = service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
+    const std::uint64_t signs = service != nullptr ? members_[member].beats.load() : group_.signs_of_life(member);
+    if (silences_[member].observe(watched ? signs : moving) > timeout_)
+      blame(member, fmt::format("made no progress for {} s.{}", timeout_, kAdvice));
   }
-  throw_worker_error(last, fmt::format("made no progress for {} s", timeout_),
-                     ". If it is only slow, raise --timeout.");
+
+  // All wait for something. If that is a worker on another host, its own supervisor gets the time to name it.
+  constexpr double kGraceSeconds = 2;
+  if (stalled <= timeout_ + kGraceSeconds) return;
+  for (std::size_t lane = 0; lane < group_.lanes(); ++lane) {
+    if (members_[lane].busy && group_.awaited_by(lane) != nullptr)
+      blame(lane, fmt::format("has waited {} s for {}.{}", timeout_, group_.awaited_by(lane), kAdvice));
+  }
+  const Mesh* mesh = group_.mesh();
+  const std::string awaited =
+      mesh != nullptr ? fmt::format("rank {}", group_.hosts().leader_of(mesh->awaited_host())) : "the other workers";
+  blame(0, fmt::format("has waited {} s for {}.{}", timeout_, awaited, kAdvice));
 }
 
-void LocalTeam::throw_worker_error(std::size_t lane, std::string_view what, std::string_view rest) {
-  const std::size_t worker = group_.worker_of(lane);
-  const std::string pid = processes_.empty() ? "" : fmt::format(" (pid {})", processes_[worker].pid());
+void LocalTeam::blame(std::size_t member, std::string_view what) {
+  const Service* service = service_of(member);
+  const std::size_t lane = service != nullptr ? service->worker * group_.threads() : member;
+  const bool has_own_process = service != nullptr && service->place == Service::Place::kOwnProcess;
+  const std::size_t first_member = has_own_process ? member : group_.worker_of(lane) * group_.threads();
+  const auto child =
+      std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
+  const int rank = group_.rank_of(lane);
   const std::uint64_t step = job_.step_of(lane);
-  const std::string when = step == 0 ? "before the first step" : fmt::format("at step {}", step);
-  throw WorkerError(static_cast<int>(worker), fmt::format("{}, worker {}{} {}{}", when, worker, pid, what, rest));
+  throw WorkerError(rank, fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
+                                      has_own_process ? service->name : fmt::format("worker {}", rank),
+                                      child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what));
 }
 
 }  // namespace shoal

@@ -6,17 +6,18 @@
 #include <vector>
 
 #include "base/process.h"
+#include "cluster/watchdog.h"
 #include "shoal/context.h"
 #include "train/job.h"
 #include "train/team.h"
 
 namespace shoal {
 
-/// The workers of one host, and their supervisor. Several workers are processes forked from this one, which
+/// The workers and services of one host, and their supervisor. Several workers are processes forked from this one, which
 /// inherit the encoded rows without a copy. A single one is just its threads, unless it will run users' code, which
 /// only a process can be made to leave.
 ///
-/// Make it, use it and destroy it on one thread. When it is gone, so are the workers.
+/// Make it, use it and destroy it on one thread. When it is gone, so are the workers and the services.
 class LocalTeam final : public Team {
  public:
   /// Returns when all workers are ready. If they make no progress for `timeout` seconds, a call throws.
@@ -29,25 +30,39 @@ class LocalTeam final : public Team {
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
   kernels::ConstMatrix score() override;
+  /// Throws if the run cannot go on. Whoever waits between orders calls it many times a second.
+  void check();
 
  private:
   struct Control;
-  struct LaneState;
+  struct Member;
   enum class Order : std::uint8_t { kTrain, kScore };
 
-  void start_workers(const std::optional<ForkHooks>& users_runtime);
-  void stop_workers();
-  /// A lane's life: it carries out orders until the group is aborted.
-  void serve(std::size_t lane) noexcept;
-  void record_failure(std::size_t lane, bool diverged, std::string_view message) noexcept;
+  /// A process, and the member that stands for it in messages.
+  struct Child {
+    Child(std::size_t first_member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks)
+        : member(first_member), process(body, hooks) {}
+
+    std::size_t member;
+    ChildProcess process;
+  };
+
+  void start(const std::optional<ForkHooks>& users_runtime);
+  void stop();
+  /// The members are the lanes and then the services.
+  const Service* service_of(std::size_t member) const;
+  std::vector<std::size_t> members_of_worker(std::size_t worker) const;
+  /// A member's life, which lasts until the group is aborted.
+  void live(std::size_t member) noexcept;
+  void serve_orders(std::size_t lane);
 
   void give(Order order);
   /// Waits until all lanes have carried out the last order, and calls `poll` meanwhile.
   void supervise(const std::function<void()>& poll);
   void throw_if_failed();
-  [[noreturn]] void throw_stalled();
+  void throw_if_stalled();
   /// `what` continues "worker 2 (pid 4121)".
-  [[noreturn]] void throw_worker_error(std::size_t lane, std::string_view what, std::string_view rest);
+  [[noreturn]] void blame(std::size_t member, std::string_view what);
 
   const Group& group_;
   const Job& job_;
@@ -55,8 +70,12 @@ class LocalTeam final : public Team {
   double timeout_;
   const Context& context_;
   Control& control_;
-  std::span<LaneState> lanes_;
-  std::deque<ChildProcess> processes_;
+  std::span<Member> members_;
+  std::vector<Watchdog> silences_;  ///< For each member.
+  Watchdog stall_;
+  std::uint64_t checks_ = 0;
+  std::vector<std::exception_ptr> errors_;  ///< Of the members in this process.
+  std::deque<Child> children_;
   std::vector<std::jthread> threads_;
 };
 

@@ -7,16 +7,18 @@
 
 namespace shoal {
 
-Group::Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin)
+Group::Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin, Abroad abroad)
     : arena_(arena),
       threads_(threads),
       spin_(spin),
+      abroad_(abroad),
+      alone_(workers),
       shared_(arena.make<Shared>()),
       members_(arena.make_array<Member>(workers * threads)) {}
 
-std::shared_ptr<const Group> Group::make(std::size_t workers, std::size_t threads, bool spin) {
+std::shared_ptr<const Group> Group::make(std::size_t workers, std::size_t threads, bool spin, Abroad abroad) {
   const auto arena = std::make_shared<Arena>();
-  return {new Group(*arena, workers, threads, spin), [arena](const Group* group) { delete group; }};
+  return {new Group(*arena, workers, threads, spin, abroad), [arena](const Group* group) { delete group; }};
 }
 
 void Group::barrier(std::size_t lane) const {
@@ -25,34 +27,51 @@ void Group::barrier(std::size_t lane) const {
   if (shared_.arrived.fetch_add(1) + 1 == lanes()) {
     shared_.arrived = 0;
     shared_.released.notify();
-    members_[lane].advance += 2;
     return;
   }
-  ++members_[lane].advance;
-  await_release(round);
+  await(lane, shared_.released, round + 1);
   if (aborted()) throw Aborted();
-  ++members_[lane].advance;
 }
 
-void Group::await_release(std::uint32_t round) const {
+void Group::await(std::size_t lane, EventCount& events, std::uint32_t count) const {
   // Waking a sleeper takes tens of microseconds, which is much of a small step.
   constexpr double kSpinSeconds = 2e-3;
   constexpr int kSpinsBeforeYield = 200;
   const double sleep_from = spin_ ? now() + kSpinSeconds : 0;
-  for (int spins = 0; shared_.released.value() == round; ++spins) {
+  std::uint32_t seen = 0;
+  for (int spins = 0; static_cast<std::int32_t>((seen = events.value()) - count) < 0; ++spins) {
     if (spin_ && spins < kSpinsBeforeYield) {
       cpu_relax();
     } else if (now() < sleep_from) {
       std::this_thread::yield();
     } else {
-      shared_.released.wait(round, 1);
+      idle(lane);
+      events.wait(seen, kNapSeconds);
     }
+  }
+}
+
+void Group::await(EventCount& events, const std::function<bool()>& holds) const {
+  for (std::uint32_t seen = events.value(); !holds(); seen = events.value()) {
+    if (aborted()) throw Aborted();
+    events.wait(seen, kNapSeconds);
   }
 }
 
 void Group::beat(std::size_t lane) const {
   if (aborted()) throw Aborted();
   ++members_[lane].beats;
+}
+
+void Group::idle(std::size_t lane, const char* awaited) const {
+  if (aborted()) throw Aborted();
+  ++members_[lane].naps;
+  members_[lane].awaited = awaited;
+}
+
+void Group::supervise() const {
+  if (!supervision_->check) throw Error("the run's servers are not running.");
+  supervision_->check();
 }
 
 void Group::abort() const {
@@ -65,7 +84,5 @@ std::uint64_t Group::pulse() const {
   for (const Member& member : members_) total += member.beats;
   return total;
 }
-
-std::uint64_t Group::advance(std::size_t lane) const { return members_[lane].advance; }
 
 }  // namespace shoal

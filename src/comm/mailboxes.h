@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <string_view>
 
 #include "comm/group.h"
 
@@ -14,12 +15,12 @@ class Mailboxes {
   explicit Mailboxes(const Group& group) : arena_(group.arena()), boxes_(arena_.make_array<Box>(group.lanes())) {}
 
   /// Replaces the lane's message.
-  void write(std::size_t lane, std::span<const char> message) const {
+  void write(std::size_t lane, std::string_view message) const {
     std::copy(message.begin(), message.end(), boxes_[lane].bytes.reserve(arena_, message.size()));
     boxes_[lane].size = message.size();
   }
 
-  std::span<const char> read(std::size_t lane) const { return {boxes_[lane].bytes.data(), boxes_[lane].size}; }
+  std::string_view read(std::size_t lane) const { return {boxes_[lane].bytes.data(), boxes_[lane].size}; }
 
  private:
   struct alignas(kCacheLine) Box {

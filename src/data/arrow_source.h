@@ -17,6 +17,7 @@ class ArrowSource final : public Source {
   ArrowSource(arrow::Stream& stream, std::string name, bool named);
 
   std::string name() const override { return name_; }
+  std::uint64_t extent() const override { return starts_.back(); }
   Sample sample(const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/hash.h"
+#include "base/safetensors.h"
 #include "data/order.h"
 #include "data/range_reader.h"
 #include "shoal/error.h"
@@ -45,6 +47,10 @@ std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> Encode
     return std::shared_ptr<EncodedSource>(new EncodedSource(*this, std::move(rows)));
   };
   return {part(first), part(second)};
+}
+
+std::uint64_t EncodedSource::extent() const {
+  return hash_bytes(bytes_of<std::uint64_t>(rows_.keys), hash_bytes(bytes_of<float>(rows_.labels)));
 }
 
 Sample EncodedSource::sample(const std::vector<std::string>& /*expected_names*/) const {

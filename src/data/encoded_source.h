@@ -22,6 +22,7 @@ class EncodedSource final : public Source {
   const Rows& rows() const { return rows_; }
 
   std::string name() const override { return name_; }
+  std::uint64_t extent() const override;
   Sample sample(const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 

@@ -42,12 +42,30 @@ bool InputFile::fetch() {
 
 std::size_t InputFile::read(std::span<char> buffer) {
   if (inflater_) return inflate(buffer);
+  buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), end_ - position()));
   const std::size_t held = std::min(pending_.size(), buffer.size());
   std::copy_n(pending_.begin(), held, buffer.begin());
   pending_ = pending_.subspan(held);
   const std::size_t added = file_.read(buffer.subspan(held));
   fetched_ += added;
   return held + added;
+}
+
+std::uint64_t InputFile::line_start_from(std::uint64_t position) {
+  if (position == 0) return 0;
+  restrict_to({position - 1, UINT64_MAX});
+  for (; fetch(); pending_ = {}) {
+    const auto found = std::find(pending_.begin(), pending_.end(), '\n');
+    if (found != pending_.end()) return this->position() + static_cast<std::uint64_t>(found - pending_.begin()) + 1;
+  }
+  return fetched_;
+}
+
+void InputFile::restrict_to(Range bytes) {
+  file_.seek(bytes.begin);
+  pending_ = {};
+  fetched_ = bytes.begin;
+  end_ = bytes.end;
 }
 
 bool InputFile::begin_member() {

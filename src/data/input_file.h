@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/file.h"
+#include "base/range.h"
 
 namespace shoal {
 
@@ -17,6 +18,11 @@ class InputFile {
 
   /// Fills `buffer`, short of the end. Returns the bytes read.
   std::size_t read(std::span<char> buffer);
+  bool is_compressed() const { return inflater_ != nullptr; }
+  /// For a file that is not compressed: the start of the first line that starts at or after `position`, or the end.
+  std::uint64_t line_start_from(std::uint64_t position);
+  /// For such a file: from now on, `bytes` are all that there is to read.
+  void restrict_to(Range bytes);
   /// How much of the file on disk has been used.
   std::uint64_t position() const { return fetched_ - pending_.size(); }
 
@@ -33,6 +39,7 @@ class InputFile {
   std::string storage_;
   std::span<char> pending_;
   std::uint64_t fetched_ = 0;
+  std::uint64_t end_ = UINT64_MAX;
   std::unique_ptr<Inflater> inflater_;
 };
 

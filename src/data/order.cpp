@@ -34,14 +34,16 @@ std::size_t fraction_of(std::size_t rows, double fraction) {
   return static_cast<std::size_t>(fraction * static_cast<double>(rows) + 1e-6);
 }
 
-Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed) {
+Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed, std::uint64_t first, std::uint64_t total) {
   Rows held(rows.dense_width, rows.key_width);
   if (count == 0) return held;
-  const Permutation order(rows.size(), Random(seed, Stream::kSplit));
+  const Permutation order(total, Random(seed, Stream::kSplit));
   std::vector<bool> is_held(rows.size());
-  for (std::size_t i = 0; i < count; ++i) is_held[order(i)] = true;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (const std::uint64_t row = order(i) - first; row < rows.size()) is_held[row] = true;
+  }
 
-  held.resize(count);
+  held.resize(static_cast<std::size_t>(std::count(is_held.begin(), is_held.end(), true)));
   std::size_t kept = 0;
   for (std::size_t row = 0; row < rows.size(); ++row) {
     if (is_held[row]) {

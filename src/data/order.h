@@ -35,8 +35,12 @@ inline Range batch_positions(std::size_t rows, std::size_t batch_size, std::size
   return {index * batch_size, std::min((index + 1) * batch_size, rows)};
 }
 
-/// Moves `count` random rows to the result. Both keep their order.
-Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed);
+/// Picks `count` of `total` rows at random. `rows` are those from `first` on, and their picked ones move to the result.
+/// Both keep their order.
+Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed, std::uint64_t first, std::uint64_t total);
+inline Rows hold_out(Rows& rows, std::size_t count, std::uint64_t seed) {
+  return hold_out(rows, count, seed, 0, rows.size());
+}
 
 /// A `fraction` of `rows`, rounded down.
 std::size_t fraction_of(std::size_t rows, double fraction);

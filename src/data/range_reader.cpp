@@ -11,11 +11,11 @@ namespace {
 
 struct Reading {
   const std::string& name;
-  std::size_t rows;
+  Range rows;
   const RangeEncoder& encode;
   const Context& context;
   Audit audit;
-  std::size_t taken = 0;
+  std::size_t taken = rows.begin;
   double start = now();
 };
 
@@ -29,7 +29,7 @@ class RangeStage final : public PipelineStage {
 
   bool take() override {
     constexpr std::size_t kBlockRows = 2048;
-    range_ = {reading_.taken, std::min(reading_.taken + kBlockRows, reading_.rows)};
+    range_ = {reading_.taken, std::min(reading_.taken + kBlockRows, reading_.rows.end)};
     reading_.taken = range_.end;
     return range_.size() > 0;
   }
@@ -46,9 +46,10 @@ class RangeStage final : public PipelineStage {
   }
 
   void report() override {
+    const std::size_t done = range_.end - reading_.rows.begin;
     report_progress(reading_.context, {.stage = Progress::Stage::kReading,
-                                       .fraction = static_cast<double>(range_.end) / static_cast<double>(reading_.rows),
-                                       .rows = range_.end,
+                                       .fraction = static_cast<double>(done) / static_cast<double>(reading_.rows.size()),
+                                       .rows = done,
                                        .seconds = now() - reading_.start});
   }
 
@@ -64,10 +65,10 @@ class RangeStage final : public PipelineStage {
 
 std::uint64_t read_ranges(const std::string& name, std::size_t rows, const RangeEncoder& encode, const ReadPlan& plan,
                           const ConsumerFactory& consumers, const Context& context) {
-  Reading reading{name, rows, encode, context, Audit(plan.schema)};
+  Reading reading{name, share({0, rows}, plan.part, plan.parts), encode, context, Audit(plan.schema)};
   run_pipeline(plan.threads, [&] { return std::make_unique<RangeStage>(reading, plan.schema, consumers()); });
   reading.audit.finish(name, context);
-  return rows;
+  return reading.rows.size();
 }
 
 std::string row_place(const std::string& name, std::size_t row) { return fmt::format("{}, row {}", name, row); }

@@ -16,6 +16,13 @@ void Rows::append(const Rows& other) {
   keys.append(other.keys);
 }
 
+void Rows::append(Reader& message) {
+  const std::span<const float> added = message.array<float>();
+  dense.append(message.array<float>(added.size() * dense_width));
+  keys.append(message.array<std::uint64_t>(added.size() * key_width));
+  labels.append(added);
+}
+
 void Rows::gather(const Rows& source, std::span<const std::uint64_t> indices) {
   constexpr std::size_t kAhead = 6;
   dense_width = source.dense_width;

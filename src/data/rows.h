@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/buffer.h"
+#include "base/wire.h"
 
 namespace shoal {
 
@@ -15,6 +16,9 @@ struct Rows {
   std::size_t size() const { return labels.size(); }
   void resize(std::size_t rows);
   void append(const Rows& other);
+  /// Takes what `write` wrote for rows of the same columns.
+  void append(Reader& message);
+  void write(Writer& message) const { message.put_array(labels).put_array(dense).put_array(keys); }
   /// Becomes the rows of `source` at `indices`.
   void gather(const Rows& source, std::span<const std::uint64_t> indices);
   /// Overwrites row `to`. `source` may be this object.

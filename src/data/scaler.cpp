@@ -18,6 +18,14 @@ struct Moments {
   double squares = 0;
 };
 
+void add(std::span<const Moments> columns, std::vector<Moments>& totals) {
+  for (std::size_t column = 0; column < totals.size(); ++column) {
+    totals[column].count += columns[column].count;
+    totals[column].sum += columns[column].sum;
+    totals[column].squares += columns[column].squares;
+  }
+}
+
 std::size_t piece_count(const Rows& rows) { return rows.dense_width == 0 ? 0 : divide_up(rows.size(), kPieceRows); }
 
 std::span<float> piece(Rows& rows, std::size_t index) {
@@ -37,7 +45,7 @@ void standardize(const Scaler& scaler, std::span<float> values) {
 
 }  // namespace
 
-Scaler Scaler::fit_and_apply(Rows& rows, std::size_t threads) {
+Scaler Scaler::fit_and_apply(Rows& rows, std::size_t threads, const Hosts& hosts) {
   const std::size_t width = rows.dense_width;
   const std::size_t pieces = piece_count(rows);
   std::vector<std::vector<Moments>> partial(pieces);
@@ -57,14 +65,14 @@ Scaler Scaler::fit_and_apply(Rows& rows, std::size_t threads) {
     partial[index] = std::move(moments);
   });
 
+  std::vector<Moments> own(width);
+  for (const std::vector<Moments>& moments : partial) add(moments, own);
+  std::vector<Moments> totals(width);
+  for (const std::string& theirs : hosts.all_gather(Writer().put_array(own).bytes()))
+    add(Reader(theirs).array<Moments>(width), totals);
+
   Scaler scaler;
-  for (std::size_t column = 0; column < width; ++column) {
-    Moments total;
-    for (const std::vector<Moments>& moments : partial) {
-      total.count += moments[column].count;
-      total.sum += moments[column].sum;
-      total.squares += moments[column].squares;
-    }
+  for (const Moments& total : totals) {
     const double mean = total.sum / std::max(total.count, 1.0);
     const double variance = total.squares / std::max(total.count, 1.0) - mean * mean;
     // Below this, the spread is that of rounding to float.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/hosts.h"
 #include "data/rows.h"
 
 namespace shoal {
@@ -15,8 +16,8 @@ struct Scaler {
   static Scaler none(std::size_t columns) {
     return {std::vector<float>(columns, 0), std::vector<float>(columns, 1), false};
   }
-  /// Fits on `rows`, which it also scales. The result does not depend on the number of threads.
-  static Scaler fit_and_apply(Rows& rows, std::size_t threads);
+  /// Fits on all hosts' `rows`, and scales them. The result does not depend on the number of threads.
+  static Scaler fit_and_apply(Rows& rows, std::size_t threads, const Hosts& hosts = Hosts());
   void apply(Rows& rows, std::size_t threads = 1) const;
 
   std::vector<float> means;

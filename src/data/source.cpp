@@ -22,10 +22,14 @@ void throw_empty(const Source& source) {
   throw InputError(fmt::format("{}: the data is empty: it has no rows.", source.name()));
 }
 
+std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
+                          const std::function<void(const Rows&)>& use) {
+  return source.read(plan, [&] { return std::make_unique<Forwarder>(use); }, context);
+}
+
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,
                              const std::function<void(const Rows&)>& use) {
-  const ConsumerFactory consumers = [&] { return std::make_unique<Forwarder>(use); };
-  const std::uint64_t rows = source.read(plan, consumers, context);
+  const std::uint64_t rows = read_blocks(source, plan, context, use);
   if (rows == 0) throw_empty(source);
   return rows;
 }

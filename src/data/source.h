@@ -40,6 +40,12 @@ struct ReadPlan {
   const Schema& schema;
   bool with_label = true;
   std::size_t threads = 1;
+  /// Read only one of `parts` stretches of about equal size, which together are all rows in order.
+  std::size_t part = 0;
+  std::size_t parts = 1;
+  /// Lets a stretch start at the line break nearest to its first byte, without reading all before it. If that break is
+  /// inside a cell, reading the stretch before it fails. Errors then name wrong lines.
+  bool seeks = false;
 };
 
 /// Rows from somewhere. Where blocks begin and end does not depend on the number of threads.
@@ -48,6 +54,8 @@ class Source {
   virtual ~Source() = default;
   /// For messages.
   virtual std::string name() const = 0;
+  /// Stands for its size, to tell it from other data without reading it all.
+  virtual std::uint64_t extent() const = 0;
   /// Throws if there are no rows. `expected_names` help to recognize a header.
   virtual Sample sample(const std::vector<std::string>& expected_names) const = 0;
   /// Encodes every row, and returns their number.
@@ -56,7 +64,11 @@ class Source {
 
 [[noreturn]] void throw_empty(const Source& source);
 
-/// Passes each block to `use`, in source order. Throws if there are no rows.
+/// Passes each block to `use`, in source order, and returns the number of rows.
+std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
+                          const std::function<void(const Rows&)>& use);
+
+/// The same, but it throws if there are no rows.
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,
                              const std::function<void(const Rows&)>& use);
 

@@ -73,7 +73,8 @@ TextFile::TextFile(const fs::path& path, std::optional<char> separator) : name_(
   Buffer<char> start;
   extend(start);
   std::string_view text = view(start);
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (text.starts_with(kByteOrderMark)) mark_bytes_ = kByteOrderMark.size();
+  text.remove_prefix(mark_bytes_);
   if (const auto format = foreign_format(text)) {
     throw InputError(
         fmt::format("{}: the file is {}. Shoal reads CSV and TSV in UTF-8, plain or gzip.", name_, *format));
@@ -81,6 +82,15 @@ TextFile::TextFile(const fs::path& path, std::optional<char> separator) : name_(
   const std::size_t line_end = text.find('\n', kGlance);
   separator_ = separator ? *separator : guess_separator(line_end < text.size() ? text.substr(0, line_end + 1) : text);
   rest_.append(text);
+}
+
+void TextFile::restrict_to(Range bytes) {
+  const std::uint64_t begin = input_.line_start_from(bytes.begin);
+  const std::uint64_t end = input_.line_start_from(bytes.end);
+  input_.restrict_to({std::max(begin, mark_bytes_), end});
+  rest_.resize(0);
+  line_ = begin == 0 ? 1 : 2;
+  ended_ = false;
 }
 
 void TextFile::extend(Buffer<char>& text) {

@@ -26,6 +26,11 @@ class TextFile {
   /// False at the end.
   bool next(TextChunk& chunk);
 
+  /// For a file that is not compressed: from now on, `next` gives the lines that start within `bytes`. Unless those are
+  /// its first, they are numbered as if they followed one other.
+  void restrict_to(Range bytes);
+
+  bool is_compressed() const { return input_.is_compressed(); }
   const std::string& name() const { return name_; }
   char separator() const { return separator_; }
   std::uint64_t position() const { return input_.position(); }
@@ -38,6 +43,7 @@ class TextFile {
   InputFile input_;
   char separator_ = ',';
   Buffer<char> rest_;  ///< Read, and not yet in a chunk.
+  std::size_t mark_bytes_ = 0;  ///< Of the byte order mark.
   std::uint64_t line_ = 1;
   bool ended_ = false;
 };

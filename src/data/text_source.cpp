@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/clock.h"
 #include "base/parallel.h"
@@ -28,42 +29,79 @@ std::shared_ptr<const FilePlan> plan_file(TextLayout layout, const ReadPlan& pla
   return std::make_shared<FilePlan>(FilePlan{std::move(layout), std::move(sources)});
 }
 
-/// Hands out the chunks of all files in order.
+/// Hands out the chunks of the plan's stretch of all files, in order.
 class ChunkFeed {
  public:
-  ChunkFeed(const std::vector<fs::path>& paths, const TextOptions& options, const ReadPlan& plan)
+  ChunkFeed(const std::vector<fs::path>& paths, const std::vector<std::uint64_t>& starts, const TextOptions& options,
+            const ReadPlan& plan)
       : paths_(paths),
+        starts_(starts),
+        stretch_(share({0, starts.back()}, plan.part, plan.parts)),
         separator_(options.separator),
         plan_(plan),
         hints_{options.header, plan.schema.names(), plan.schema.named} {}
 
   /// Returns the plan of the chunk's file, or null at the end.
   std::shared_ptr<const FilePlan> next(TextChunk& chunk) {
-    while (true) {
-      if (file_ && file_->next(chunk)) {
-        if (file_plan_) return file_plan_;
-        TextLayout layout = find_layout(*file_, chunk, hints_, kRowsForHeader);
-        if (layout.width() > 0) return file_plan_ = plan_file(std::move(layout), plan_);
-      } else {
-        finished_bytes_ = position();
+    while (file_ || open_next()) {
+      // A chunk belongs to the stretch in which it starts.
+      const std::uint64_t start = file_plan_ ? std::min(file_->position(), file_bytes() - 1) : 0;
+      if (start >= wanted_.end || !file_->next(chunk)) {
         file_.reset();
         file_plan_.reset();
-        if (opened_ == paths_.size()) return nullptr;
-        file_.emplace(paths_[opened_++], separator_);
+        continue;
       }
+      if (!file_plan_) {
+        TextLayout layout = find_layout(*file_, chunk, hints_, kRowsForHeader);
+        if (layout.width() == 0) continue;
+        file_plan_ = plan_file(std::move(layout), plan_);
+        if (seek()) continue;
+      }
+      if (start >= wanted_.begin) return file_plan_;
     }
+    return nullptr;
   }
 
-  std::uint64_t position() const { return finished_bytes_ + (file_ ? file_->position() : 0); }
+  double fraction() const {
+    const std::uint64_t at = file_ ? starts_[opened_ - 1] + file_->position() : starts_[opened_];
+    return static_cast<double>(std::clamp(at, stretch_.begin, stretch_.end) - stretch_.begin) /
+           static_cast<double>(std::max<std::size_t>(stretch_.size(), 1));
+  }
 
  private:
+  std::uint64_t file_bytes() const { return starts_[opened_] - starts_[opened_ - 1]; }
+
+  bool open_next() {
+    while (opened_ < paths_.size()) {
+      const Range file{starts_[opened_], starts_[opened_ + 1]};
+      ++opened_;
+      wanted_ = {std::clamp(stretch_.begin, file.begin, file.end) - file.begin,
+                 std::clamp(stretch_.end, file.begin, file.end) - file.begin};
+      if (wanted_.size() == 0) continue;
+      file_.emplace(paths_[opened_ - 1], separator_);
+      return true;
+    }
+    return false;
+  }
+
+  /// Goes straight to the wanted lines, if that is allowed and saves reading.
+  bool seek() {
+    if (!plan_.seeks || wanted_.size() == file_bytes() || file_->is_compressed() || file_plan_->layout.first_line > 1)
+      return false;
+    file_->restrict_to(wanted_);
+    wanted_ = {0, file_bytes()};
+    return true;
+  }
+
   const std::vector<fs::path>& paths_;
+  const std::vector<std::uint64_t>& starts_;
+  Range stretch_;
   std::optional<char> separator_;
   const ReadPlan& plan_;
   HeaderHints hints_;
   std::size_t opened_ = 0;
-  std::uint64_t finished_bytes_ = 0;
   std::optional<TextFile> file_;
+  Range wanted_;  ///< Of the open file's bytes.
   std::shared_ptr<const FilePlan> file_plan_;
 };
 
@@ -72,7 +110,6 @@ struct Reading {
   ChunkFeed feed;
   Audit audit;
   const Context& context;
-  std::uint64_t total_bytes;
   double start = now();
   std::uint64_t rows = 0;
 };
@@ -87,7 +124,7 @@ class Parser final : public PipelineStage {
 
   bool take() override {
     file_ = reading_.feed.next(chunk_);
-    position_ = reading_.feed.position();
+    fraction_ = reading_.feed.fraction();
     return file_ != nullptr;
   }
 
@@ -118,10 +155,8 @@ class Parser final : public PipelineStage {
   }
 
   void report() override {
-    const double fraction =
-        static_cast<double>(position_) / static_cast<double>(std::max(reading_.total_bytes, position_));
     report_progress(reading_.context, {.stage = Progress::Stage::kReading,
-                                       .fraction = fraction,
+                                       .fraction = fraction_,
                                        .rows = reading_.rows,
                                        .seconds = now() - reading_.start});
   }
@@ -147,7 +182,7 @@ class Parser final : public PipelineStage {
 
   std::shared_ptr<const FilePlan> file_;
   TextChunk chunk_;
-  std::uint64_t position_ = 0;
+  double fraction_ = 0;
   Rows block_;
   std::vector<std::uint64_t> lines_;
 };
@@ -159,8 +194,10 @@ TextSource::TextSource(const std::vector<std::string>& data, const TextOptions& 
   if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos) {
     throw InputError("--separator cannot be a quote or a line break.");
   }
-  for (const fs::path& path : files_) bytes_ += File::open(path).size();
+  for (const fs::path& path : files_) starts_.push_back(starts_.back() + File::open(path).size());
 }
+
+std::uint64_t TextSource::extent() const { return std::accumulate(starts_.begin(), starts_.end(), std::uint64_t{0}); }
 
 Sample TextSource::sample(const std::vector<std::string>& expected_names) const {
   TextChunk chunk;
@@ -176,7 +213,7 @@ Sample TextSource::sample(const std::vector<std::string>& expected_names) const 
 }
 
 std::uint64_t TextSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
-  Reading reading{ChunkFeed(files_, options_, plan), Audit(plan.schema), context, bytes_};
+  Reading reading{ChunkFeed(files_, starts_, options_, plan), Audit(plan.schema), context};
   run_pipeline(plan.threads, [&] { return std::make_unique<Parser>(reading, plan.schema, consumers()); });
   reading.audit.finish(name_, context);
   return reading.rows;

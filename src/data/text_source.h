@@ -16,6 +16,7 @@ class TextSource final : public Source {
   TextSource(const std::vector<std::string>& data, const TextOptions& options);
 
   std::string name() const override { return name_; }
+  std::uint64_t extent() const override;
   Sample sample(const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
@@ -26,7 +27,7 @@ class TextSource final : public Source {
   std::string name_;
   TextOptions options_;
   std::vector<fs::path> files_;
-  std::uint64_t bytes_ = 0;
+  std::vector<std::uint64_t> starts_ = {0};  ///< Of each file among the bytes of all, and then their end.
 };
 
 }  // namespace shoal

@@ -21,6 +21,13 @@ void announce_roles(const Schema& schema, const Context& context) {
   }
 }
 
+double sum_of_labels(const Rows& rows, const Hosts& hosts) {
+  double sum = 0;
+  const double own = std::accumulate(rows.labels.begin(), rows.labels.end(), 0.0);
+  for (const std::string& theirs : hosts.all_gather(Writer().put(own).bytes())) sum += Reader(theirs).get<double>();
+  return sum;
+}
+
 }  // namespace
 
 void check_data_options(const TrainOptions& options, bool has_valid_source) {
@@ -35,35 +42,48 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
 }
 
 TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, std::size_t threads,
-                     const Context& context) {
-  TrainingData data{.schema = sources.schema};
+                     const Context& context, const Hosts& hosts, std::uint64_t grain) {
+  TrainingData data{.schema = sources.schema, .share = RowShare(hosts, hosts.self(), grain)};
   check_trainable(data.schema, sources.train.name());
   announce_roles(data.schema, context);
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   const ReadPlan plan{data.schema, true, threads};
-  if (sources.valid != nullptr) data.valid = read_all(*sources.valid, plan, context);
-  data.train = read_all(sources.train, plan, context);
+  if (sources.valid != nullptr) {
+    Stretch valid = read_stretch(*sources.valid, plan, hosts, context);
+    data.valid = std::move(valid.rows);
+    data.valid_rows = valid.total;
+  }
+  Stretch train = read_stretch(sources.train, plan, hosts, context);
   const double fraction = sources.valid != nullptr ? 0 : options.valid_fraction.value_or(kDefaultValidFraction);
-  const std::size_t held = std::min(fraction_of(data.train.size(), fraction), data.train.size() - 1);
-  if (held > 0) data.valid = hold_out(data.train, held, options.loop.seed);
+  const std::size_t held = std::min(fraction_of(train.total, fraction), train.total - 1);
+  if (held > 0) {
+    data.valid = hold_out(train.rows, held, options.loop.seed, train.first, train.total);
+    data.valid_rows = held;
+    train = Stretch(std::move(train.rows), hosts);
+  }
+  data.train_rows = train.total;
+  data.train = deal(std::move(train), hosts, grain);
+  for (const std::string& labels : hosts.gather(Writer().put_array(data.valid.labels).bytes())) {
+    if (hosts.self() == 0) data.valid_labels.append(Reader(labels).array<float>());
+  }
 
-  const auto rows = static_cast<double>(data.train.size());
-  const double positives = std::accumulate(data.train.labels.begin(), data.train.labels.end(), 0.0);
+  const auto rows = static_cast<double>(data.train_rows);
+  const double positives = sum_of_labels(data.train, hosts);
   const bool binary = data.schema.binary_labels;
   data.positive_rate = (positives + 1) / (rows + 2);
   inform(context,
-         fmt::format("rows     {} to train on{}; {} {}to validate on", with_commas(data.train.size()),
+         fmt::format("rows     {} to train on{}; {} {}to validate on", with_commas(data.train_rows),
                      binary ? fmt::format(", {:.1f}% positive", 100 * positives / rows) : "",
-                     data.valid.size() == 0 ? "none" : with_commas(data.valid.size()), held > 0 ? "held out " : ""));
+                     data.valid_rows == 0 ? "none" : with_commas(data.valid_rows), held > 0 ? "held out " : ""));
   if (binary && (positives == 0 || positives == rows)) warn(context, "the training rows are all of one class.");
 
   throw_if_cancelled(context);
   if (sources.scaler) sources.scaler->apply(data.train, threads);
-  data.scaler = sources.scaler ? *sources.scaler : Scaler::fit_and_apply(data.train, threads);
+  data.scaler = sources.scaler ? *sources.scaler : Scaler::fit_and_apply(data.train, threads, hosts);
   data.scaler.apply(data.valid, threads);
   merge_rare_ids(data.train, unknown_keys(data.schema.names(Role::kSparse)),
-                 static_cast<std::uint32_t>(options.min_count), threads, context);
+                 static_cast<std::uint32_t>(options.min_count), threads, context, hosts);
   return data;
 }
 

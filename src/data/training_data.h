@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "data/scaler.h"
+#include "data/shares.h"
 #include "data/source.h"
 #include "shoal/options.h"
 
@@ -12,8 +13,12 @@ namespace shoal {
 struct TrainingData {
   Schema schema;
   Scaler scaler;
-  Rows train;
-  Rows valid;
+  Rows train;  ///< This host's: those that `share` holds.
+  RowShare share;
+  std::uint64_t train_rows = 0;  ///< On all hosts.
+  Rows valid;  ///< This host's stretch.
+  std::uint64_t valid_rows = 0;
+  Buffer<float> valid_labels;  ///< All of them on the first host, and none on the others.
   double positive_rate = 0;  ///< Of the training rows, kept strictly between 0 and 1.
 };
 
@@ -27,8 +32,8 @@ struct TrainingSources {
 /// Checks the options that `prepare` uses.
 void check_data_options(const TrainOptions& options, bool has_valid_source);
 
-/// Reads the sources, and says what it found.
+/// Reads this host's share of the sources, and says what it found. `grain` is that of the `RowShare`.
 TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, std::size_t threads,
-                     const Context& context);
+                     const Context& context, const Hosts& hosts = Hosts(), std::uint64_t grain = 1);
 
 }  // namespace shoal

@@ -14,10 +14,9 @@ std::uint64_t key_of_number(const ColumnKeys& keys, std::size_t number) {
 }
 
 /// Adds the ids of a column to `ids` until it has `most`. Rare ones have no number of their own.
-void collect(const Rows& rows, std::size_t column, const ColumnKeys& keys, std::size_t most, KeyIndex& ids) {
-  for (std::size_t row = 0; row < rows.size() && ids.size() < most; ++row) {
-    const std::uint64_t key = rows.keys[row * rows.key_width + column];
-    if (key != keys.unknown()) ids.insert(key);
+void collect(const KeyIndex& seen, const ColumnKeys& keys, std::size_t most, KeyIndex& ids) {
+  for (const std::uint64_t key : seen.keys()) {
+    if (ids.size() < most && key != keys.unknown()) ids.insert(key);
   }
 }
 
@@ -37,24 +36,24 @@ Vocabulary::Vocabulary(std::span<const std::uint64_t> keys, std::size_t size) : 
   for (const std::uint64_t key : keys) index_.insert(key);
 }
 
-std::optional<std::size_t> Vocabulary::span_of(const Rows& rows, std::size_t column, std::string_view name,
+std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string_view name,
                                                std::size_t limit) {
   const ColumnKeys keys(name);
   KeyIndex ids;
-  collect(rows, column, keys, SIZE_MAX, ids);
+  collect(seen, keys, SIZE_MAX, ids);
   return span_of_numbers(ids, keys, limit);
 }
 
-void Vocabulary::extend(const Rows& rows, std::size_t column, std::string_view name) {
-  collect(rows, column, ColumnKeys(name), size_ - 1, index_);
+void Vocabulary::extend(const KeyIndex& seen, std::string_view name) {
+  collect(seen, ColumnKeys(name), size_ - 1, index_);
 }
 
-Vocabulary Vocabulary::fit(const Rows& rows, std::size_t column, std::string_view name,
+Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name,
                            std::optional<std::size_t> size) {
   if (size) require_between(fmt::format("the vocabulary_size of column {}", in_quotes(name)), *size, 1, INT32_MAX);
   const ColumnKeys keys(name);
   KeyIndex ids;
-  collect(rows, column, keys, SIZE_MAX, ids);
+  collect(seen, keys, SIZE_MAX, ids);
 
   // Unless a size says so, numbers that would leave most of a table empty are not taken for positions in it.
   constexpr std::size_t kSlack = 16;

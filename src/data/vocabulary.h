@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "base/key_index.h"
-#include "data/rows.h"
 
 namespace shoal {
 
@@ -16,15 +15,17 @@ class Vocabulary {
  public:
   Vocabulary(std::span<const std::uint64_t> keys, std::size_t size);
 
+  // `seen` are the distinct keys of the column `name`, in the order in which they first appear.
+
   /// Throws if the ids do not fit `size`. Without a size, it takes one that leaves the last number free.
-  static Vocabulary fit(const Rows& rows, std::size_t column, std::string_view name, std::optional<std::size_t> size);
+  static Vocabulary fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size);
 
   /// One more than the column's largest id, if all but a missing one are whole numbers below `limit`.
-  static std::optional<std::size_t> span_of(const Rows& rows, std::size_t column, std::string_view name,
+  static std::optional<std::size_t> span_of(const KeyIndex& seen, std::string_view name,
                                             std::size_t limit);
 
   /// Numbers the column's new ids while there is room beside the last number. Known ids keep theirs.
-  void extend(const Rows& rows, std::size_t column, std::string_view name);
+  void extend(const KeyIndex& seen, std::string_view name);
 
   std::size_t number_of(std::uint64_t key) const { return std::min<std::size_t>(index_.find(key), size_ - 1); }
   std::size_t size() const { return size_; }

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "base/file.h"
 #include "embedding/growing_table.h"
 #include "embedding/table.h"
 
@@ -13,10 +15,17 @@ namespace shoal {
 /// A trained table, to read: keys in order and their weights, in parts, as they are stored.
 class FrozenTable final : public Table {
  public:
+  /// A file that holds a part.
+  struct Stored {
+    fs::path path;
+    std::uint64_t checksum = 0;
+  };
+
   struct Part {
     std::span<const std::uint64_t> keys;  ///< Rising, and those that `shard_of` gives this part.
     std::span<const float> weights;       ///< [keys, width]
     std::shared_ptr<const void> owner;    ///< Keeps both alive.
+    std::optional<Stored> spooled;  ///< A file that saving can link to instead of writing, while it lasts.
   };
 
   FrozenTable() = default;

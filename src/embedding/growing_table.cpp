@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <vector>
 
 #include "base/range.h"
 #include "shoal/error.h"
@@ -36,7 +37,6 @@ std::pair<std::size_t, std::size_t> chunk_position(std::size_t index) {
 GrowingTable::GrowingTable(Arena& arena, const Options& options, const Optimizer& optimizer)
     : arena_(arena),
       options_(options),
-      random_(options.seed, Stream::kTable),
       state_size_(options.width * optimizer.state_count()),
       initial_state_(optimizer.initial_state()),
       record_bytes_(kKeyBytes + (options.width + state_size_) * sizeof(float)),
@@ -82,9 +82,9 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const float** rows)
   }
 }
 
-void GrowingTable::initial_weights(std::uint64_t key, float* weights) const {
-  const Random random = random_.at(key);
-  for (std::size_t i = 0; i < width(); ++i) weights[i] = options_.initial_bound * random.symmetric(i);
+void GrowingTable::initial_weights(const Options& options, std::uint64_t key, float* weights) {
+  const Random random = Random(options.seed, Stream::kTable).at(key);
+  for (std::size_t i = 0; i < options.width; ++i) weights[i] = options.initial_bound * random.symmetric(i);
 }
 
 float* GrowingTable::insert(std::uint64_t key) {
@@ -100,12 +100,6 @@ float* GrowingTable::insert(std::uint64_t key) {
   while (shard.slots[slot] != 0) slot = (slot + 1) & shard.mask;
   shard.slots[slot] = (key & ~kRowMask) | shard.rows;
   return weights;
-}
-
-float* GrowingTable::find_or_insert(std::uint64_t key) {
-  const float* found = nullptr;
-  find({&key, 1}, &found);
-  return found != nullptr ? const_cast<float*>(found) : insert(key);
 }
 
 std::byte* GrowingTable::append_record(Shard& shard) {
@@ -139,6 +133,35 @@ void GrowingTable::resize_index(Shard& shard, std::size_t slots) {
 std::pair<std::uint64_t, const float*> GrowingTable::row(std::size_t shard, std::size_t index) const {
   const std::byte* found = record(shards_[shard], index);
   return {key_of(found), weights_of(found)};
+}
+
+std::size_t GrowingTable::sorted_rows(std::size_t shard, std::size_t cursor, Buffer<std::uint64_t>& keys,
+                                      Buffer<float>& weights) const {
+  // A key's top bits choose its first slot, and it lies there or in the run of used slots that follows.
+  constexpr std::size_t kPageWeights = 1U << 19U;
+  const Shard& own = shards_[shard];
+  cursor = std::min(cursor, own.mask + 1);
+  const std::size_t end = std::min(cursor + divide_up(kPageWeights, width()), own.mask + 1);
+  std::vector<std::pair<std::uint64_t, const std::byte*>> rows;
+  for (std::size_t slot = cursor; slot < end || own.slots[slot & own.mask] != 0; ++slot) {
+    const std::uint64_t entry = own.slots[slot & own.mask];
+    const std::size_t first = entry >> own.shift;
+    if (entry != 0 && first >= cursor && first < end && first <= slot && slot - first <= own.mask)
+      rows.emplace_back(0, record(own, (entry & kRowMask) - 1));
+  }
+  constexpr std::size_t kAhead = 16;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) prefetch(rows[i + kAhead].second, kKeyBytes + width() * sizeof(float));
+    rows[i].first = key_of(rows[i].second);
+  }
+  std::sort(rows.begin(), rows.end());
+  keys.resize(rows.size());
+  weights.resize(rows.size() * width());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    keys[i] = rows[i].first;
+    std::copy_n(weights_of(rows[i].second), width(), weights.data() + i * width());
+  }
+  return end;
 }
 
 }  // namespace shoal

@@ -32,17 +32,19 @@ class GrowingTable final : public Table {
   void find(std::span<const std::uint64_t> keys, const float** rows) const override;
 
   /// The weights with which a key's row starts. They depend on the seed and the key alone.
-  void initial_weights(std::uint64_t key, float* weights) const;
+  static void initial_weights(const Options& options, std::uint64_t key, float* weights);
+  void initial_weights(std::uint64_t key, float* weights) const { initial_weights(options_, key, weights); }
   /// Adds a key that the table lacks, and returns its weights.
   float* insert(std::uint64_t key);
-  float* find_or_insert(std::uint64_t key);
-  /// Asks for the memory that `insert` will search.
-  void prefetch_slot(std::uint64_t key) const;
 
   std::size_t shards() const { return shards_.size(); }
   std::size_t rows(std::size_t shard) const { return shards_[shard].rows; }
   /// The key and the weights of a shard's row, in the order of insertion.
   std::pair<std::uint64_t, const float*> row(std::size_t shard, std::size_t index) const;
+  /// Copies a few of a shard's rows in the order of their keys, which takes no memory for sorting. `cursor` is 0 at
+  /// first, and then what the last call returned.
+  std::size_t sorted_rows(std::size_t shard, std::size_t cursor, Buffer<std::uint64_t>& keys,
+                          Buffer<float>& weights) const;
 
  private:
   /// Rows lie in chunks that double in size. The index is open addressing: a slot holds a key's high half,
@@ -55,6 +57,7 @@ class GrowingTable final : public Table {
     std::array<std::byte*, 33> chunks{};
   };
 
+  void prefetch_slot(std::uint64_t key) const;
   std::byte* record(const Shard& shard, std::size_t index) const;
   /// The first record from `slot` on that may be the key's, or null. Leaves `slot` on it.
   const std::byte* probe(const Shard& shard, std::uint64_t key, std::size_t& slot) const;
@@ -63,7 +66,6 @@ class GrowingTable final : public Table {
 
   Arena& arena_;
   Options options_;
-  Random random_;
   std::size_t state_size_;
   float initial_state_;
   std::size_t record_bytes_;

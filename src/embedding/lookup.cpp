@@ -22,6 +22,8 @@ void Lookup::set_keys(std::span<const std::uint64_t> keys, std::size_t shards) {
   }
   shard_starts_.pop_back();
   for (std::uint32_t& slot : slots_) slot = scratch_[slot];
+  found_.resize(keys_.size());
+  std::fill(found_.begin(), found_.end(), nullptr);
 }
 
 void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t> keys,
@@ -34,12 +36,17 @@ void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t
   fallback_rows_.resize(fallbacks.size());
   table.find(fallbacks, fallback_rows_.data());
   const std::size_t width = table.width();
-  fetch(table, [&](std::size_t slot, float* weights) {
-    if (const float* row = fallback_rows_[columns[slot]]) {
+  fallback_weights_.resize(fallbacks.size() * width);
+  for (std::size_t column = 0; column < fallbacks.size(); ++column) {
+    float* weights = fallback_weights_.data() + column * width;
+    if (const float* row = fallback_rows_[column]) {
       std::copy_n(row, width, weights);
     } else {
       std::fill_n(weights, width, 0.0F);
     }
+  }
+  fetch(table, [&](std::size_t slot, float* weights) {
+    std::copy_n(fallback_weights_.data() + columns[slot] * width, width, weights);
   });
 }
 

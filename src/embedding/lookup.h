@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/key_index.h"
+#include "base/range.h"
 #include "embedding/growing_table.h"
 
 namespace shoal {
@@ -17,14 +18,19 @@ class Lookup {
   /// Finds the distinct keys, and groups them by their shard out of `shards`.
   void set_keys(std::span<const std::uint64_t> keys, std::size_t shards = 1);
 
+  /// Where to write their weights, for one who has them from elsewhere.
+  float* make_room(std::size_t width) {
+    weights_.resize(keys_.size() * width);
+    return weights_.data();
+  }
+
   /// Copies their weights from `table`. `absent(slot, weights)` fills in those that it lacks.
   template <typename Absent>
   void fetch(const Table& table, const Absent& absent) {
     const std::size_t width = table.width();
-    found_.resize(keys_.size());
-    weights_.resize(keys_.size() * width);
-    for (std::size_t first = 0; first < keys_.size(); first += Table::kGroup) {
-      const std::size_t count = std::min(Table::kGroup, keys_.size() - first);
+    make_room(width);
+    for (std::size_t first = 0, count = 0; first < keys_.size(); first += count) {
+      count = std::min(table.group(), keys_.size() - first);
       table.find({keys_.data() + first, count}, found_.data() + first);
       for (std::size_t slot = first; slot < first + count; ++slot) {
         if (found_[slot] != nullptr) {
@@ -49,9 +55,13 @@ class Lookup {
   /// For each key given, its slot: its place in the arrays below.
   std::span<const std::uint32_t> slots() const { return slots_; }
   std::span<const std::uint64_t> keys() const { return keys_; }
-  /// The rows in the table itself, or null.
+  /// The rows in the table itself, or null where `fetch` has not found them.
   std::span<const float* const> found() const { return found_; }
   const float* weights() const { return weights_.data(); }
+  Range slots_of(std::size_t shard) const { return {shard_starts_[shard], shard_starts_[shard + 1]}; }
+  std::span<const std::uint64_t> keys_of(std::size_t shard) const {
+    return keys().subspan(shard_starts_[shard], slots_of(shard).size());
+  }
   /// Shard s has the slots from `shard_starts()[s]` to `shard_starts()[s + 1]`.
   std::span<const std::uint32_t> shard_starts() const { return shard_starts_; }
 
@@ -64,6 +74,7 @@ class Lookup {
   Buffer<float> weights_;
   std::vector<std::uint32_t> shard_starts_;
   std::vector<const float*> fallback_rows_;
+  Buffer<float> fallback_weights_;
 };
 
 }  // namespace shoal

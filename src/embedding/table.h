@@ -17,8 +17,9 @@ class Table {
   /// Weights in a row.
   virtual std::size_t width() const = 0;
   /// Sets `rows[i]` to the weights of `keys[i]`, or to null. It overlaps the cache misses of all keys, so pass
-  /// up to about `kGroup` of them, and use the rows before the next call.
+  /// up to `group` of them, and use the rows before the next call.
   virtual void find(std::span<const std::uint64_t> keys, const float** rows) const = 0;
+  virtual std::size_t group() const { return kGroup; }
 
   static constexpr std::size_t kGroup = 128;
 };

@@ -75,7 +75,7 @@ ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input,
       const Random random = noise->step.at(layer.weight);
       state.row_seeds.resize(input.rows);
       for (std::size_t row = 0; row < input.rows; ++row) {
-        state.row_seeds[row] = static_cast<std::uint32_t>(random.bits(noise->first_row + row));
+        state.row_seeds[row] = static_cast<std::uint32_t>(random.bits(noise->places[row]));
       }
       kernels::dropout(output, state.row_seeds.data(), dropout_);
     }
@@ -85,12 +85,13 @@ ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input,
 }
 
 ConstMatrix Mlp::backward(State& state, const float* weights, ConstMatrix input, Matrix output_gradient,
-                          std::size_t learned_inputs, float* gradients) const {
+                          std::size_t learned_inputs, float* gradients, const std::function<void(std::size_t)>& on_gradients) const {
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     kernels::relu_backward(output_gradient, state.outputs[i].view(), state.dropout_scale, gradients + layer.bias);
     const ConstMatrix below = i > 0 ? ConstMatrix(state.outputs[i - 1].view()) : input;
     state.matmul.add_transposed_product(output_gradient, below, layer.matrix(gradients));
+    if (on_gradients) on_gradients(layer.weight);
     const Matrix input_gradient = state.gradients[i % 2].resize(input.rows, i > 0 ? layer.inputs : learned_inputs);
     state.matmul.multiply(output_gradient, layer.matrix(weights).left(input_gradient.columns), input_gradient);
     output_gradient = input_gradient;

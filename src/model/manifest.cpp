@@ -91,6 +91,12 @@ Json ModelWriter::write(const std::string& name, std::string_view bytes) const {
   return file_entry(hash_bytes(bytes));
 }
 
+std::optional<Json> ModelWriter::link(const std::string& name, const fs::path& path, std::uint64_t checksum) const {
+  std::error_code error;
+  fs::create_hard_link(path, staged_.path() / name, error);
+  return error ? std::nullopt : std::optional(file_entry(checksum));
+}
+
 void ModelWriter::commit(const Schema& schema, const Scaler& scaler, const Json& entries) {
   Json manifest = {{"format", kFormat}, {"version", kVersion},      {"named", schema.named},
                    {"na", schema.na},   {"scaled", scaler.enabled}, {"columns", columns_to_json(schema, scaler)}};

@@ -34,6 +34,8 @@ class ModelWriter {
   /// Each returns the file's entry for the manifest.
   Json write(const std::string& name, std::span<const TensorView> tensors) const;
   Json write(const std::string& name, std::string_view bytes) const;
+  /// Takes a synced file as it is, without a copy. Unset if the file is gone or the file system cannot do that.
+  std::optional<Json> link(const std::string& name, const fs::path& path, std::uint64_t checksum) const;
   /// Writes the manifest, which ends with `entries`, and puts the folder in place.
   void commit(const Schema& schema, const Scaler& scaler, const Json& entries);
 

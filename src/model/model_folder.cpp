@@ -6,6 +6,7 @@
 
 #include "base/cpu.h"
 #include "base/parallel.h"
+#include "embedding/table_file.h"
 #include "model/catalog.h"
 #include "model/manifest.h"
 #include "shoal/error.h"
@@ -24,8 +25,7 @@ FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& ent
   std::vector<FrozenTable::Part> parts(entries.size());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
     const auto [rows, checksum] = entries[i];
-    const auto file = std::make_shared<SafetensorsFile>(folder / part_file(i), checksum);
-    parts[i] = {file->integers("keys", {rows}), file->floats("weights", {rows, width}), file};
+    parts[i] = map_part({folder / part_file(i), checksum}, rows, width, true);
     if (!FrozenTable::is_valid_part(parts[i].keys, i, parts.size())) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
@@ -49,7 +49,9 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
     const std::size_t rows = parts[i].keys.size();
     const std::vector<TensorView> tensors = {{"keys", {rows}, parts[i].keys},
                                              {"weights", {rows, model.table.width()}, parts[i].weights}};
-    part_entries[i] = writer.write(part_file(i), tensors);
+    const std::optional<FrozenTable::Stored>& spooled = parts[i].spooled;
+    const std::optional<Json> linked = spooled ? writer.link(part_file(i), spooled->path, spooled->checksum) : std::nullopt;
+    part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors);
     part_entries[i]["rows"] = rows;
   });
   const ModelOptions& options = model.options;

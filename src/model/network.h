@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -11,10 +12,10 @@
 
 namespace shoal {
 
-/// What picks the dropped units: the step's random numbers, and where the tile starts in the global batch.
+/// What picks the dropped units: the step's random numbers, and the place of each of the tile's rows in the global batch.
 struct Noise {
   Random step;
-  std::size_t first_row = 0;
+  const std::uint32_t* places = nullptr;
 };
 
 /// A few hundred rows, which go through all layers while they are in the cache.
@@ -25,6 +26,8 @@ struct Tile {
   const std::uint32_t* slots = nullptr;  ///< [rows, sparse columns], into `table_rows`.
   const float* table_rows = nullptr;
   std::optional<Noise> noise;  ///< Set in training.
+  /// If set, a backward pass may call it to say that it is done with the gradients from that offset on.
+  std::function<void(std::size_t)> on_gradients;
 };
 
 /// One thread's memory and plans for running a network.

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/buffer.h"
 #include "base/checks.h"
 
 namespace shoal {
@@ -45,19 +46,37 @@ float Optimizer::initial_state() const {
   return rule_ == kernels::Rule::kAdagrad ? static_cast<float>(options_.initial_accumulator) : 0;
 }
 
-kernels::Step Optimizer::step(std::uint64_t steps_taken) const {
+kernels::Step Optimizer::step(std::uint64_t steps_taken, double rate_factor, double share) const {
+  const double rate = *options_.lr * rate_factor;
   kernels::Step step{.rule = rule_,
-                     .rate = static_cast<float>(*options_.lr),
+                     .rate = static_cast<float>(rate),
                      .epsilon = static_cast<float>(*options_.epsilon),
-                     .weight_decay = static_cast<float>(options_.weight_decay)};
+                     .weight_decay = static_cast<float>(options_.weight_decay * share)};
   if (rule_ == kernels::Rule::kAdam) {
-    const auto count = static_cast<double>(steps_taken + 1);
-    step.rate = static_cast<float>(*options_.lr / (1 - std::pow(options_.beta1, count)));
+    // Adam divides by the gradient's size, which for a noisy one falls with the root of the share.
+    const double count = static_cast<double>(steps_taken) / share + 1;
+    step.rate = static_cast<float>(rate * std::sqrt(share) / (1 - std::pow(options_.beta1, count)));
     step.first_gain = static_cast<float>(1 - options_.beta1);
     step.second_gain = static_cast<float>(1 - options_.beta2);
     step.root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, count)));
   }
   return step;
+}
+
+void update_layers(const kernels::Step& step, float* values, std::size_t size, Range range,
+                   const std::function<void(std::size_t, std::span<float>)>& sum) {
+  alignas(kCacheLine) std::array<float, 2048> sums{};
+  for (std::size_t first = range.begin; first < range.end; first += sums.size()) {
+    const std::size_t count = std::min(sums.size(), range.end - first);
+    sum(first, {sums.data(), count});
+    kernels::update(step, values + first, size, sums.data(), count);
+  }
+}
+
+void throw_unless_finite(std::span<const float> weights) {
+  unsigned faults = 0;
+  for (const float weight : weights) faults |= std::isfinite(weight) ? 0 : 1;
+  if (faults != 0) throw DivergedError("a weight is no longer finite. Lower --lr or --sparse-lr.");
 }
 
 }  // namespace shoal

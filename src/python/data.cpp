@@ -1,3 +1,4 @@
+#include "api/run.h"
 #include "base/checks.h"
 #include "base/report.h"
 #include "data/arrow_source.h"
@@ -28,21 +29,25 @@ std::shared_ptr<Source> open_arrow(nb::handle capsule, const std::string& name, 
   return std::make_shared<ArrowSource>(*stream, name, named);
 }
 
-ModuleInputs module_inputs(const TrainingData& data, const std::optional<Sizes>& sizes, const Context& context) {
+KeyIndex keys_of(const TrainingData& data, std::size_t column, const Run& run) {
+  return distinct_keys(data.train, column, data.share, run.hosts());
+}
+
+ModuleInputs module_inputs(const TrainingData& data, const std::optional<Sizes>& sizes, const Run& run) {
   ModuleInputs inputs{data.schema, data.scaler, {}};
   if (!sizes) return inputs;
   for (const std::string& name : data.schema.names(Role::kSparse)) {
-    throw_if_cancelled(context);
+    throw_if_cancelled(run.context());
     const auto size = sizes->contains(name) ? std::optional(sizes->at(name)) : std::nullopt;
-    inputs.vocabularies.push_back(Vocabulary::fit(data.train, inputs.vocabularies.size(), name, size));
+    inputs.vocabularies.push_back(Vocabulary::fit(keys_of(data, inputs.vocabularies.size(), run), name, size));
   }
   return inputs;
 }
 
-ModuleInputs extended_inputs(const TrainingData& data, ModuleInputs inputs) {
+ModuleInputs extended_inputs(const TrainingData& data, ModuleInputs inputs, const Run& run) {
   const Names names = data.schema.names(Role::kSparse);
   for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i)
-    inputs.vocabularies[i].extend(data.train, i, names.at(i));
+    inputs.vocabularies[i].extend(keys_of(data, i, run), names.at(i));
   return inputs;
 }
 
@@ -139,7 +144,7 @@ void bind_data(nb::module_& module) {
       .def(
           "vocabulary_size",
           [](const EncodedSource& source, std::size_t column) {
-            return Vocabulary::fit(source.rows(), column, source.schema().names(Role::kSparse).at(column), std::nullopt)
+            return Vocabulary::fit(distinct_keys(source.rows(), column, {}, Hosts()), source.schema().names(Role::kSparse).at(column), std::nullopt)
                 .size();
           },
           "column"_a, WithoutGil());
@@ -164,16 +169,16 @@ void bind_data(nb::module_& module) {
 
   nb::class_<TrainingData>(module, "TrainingData")
       .def_ro("schema", &TrainingData::schema)
-      .def_prop_ro("train_rows", [](const TrainingData& data) { return data.train.size(); })
-      .def_prop_ro("valid_rows", [](const TrainingData& data) { return data.valid.size(); })
-      .def("module_inputs", module_inputs, "vocabulary_sizes"_a.none(), "context"_a, WithoutGil())
-      .def("extended_inputs", extended_inputs, "earlier"_a, WithoutGil())
+      .def_ro("train_rows", &TrainingData::train_rows)
+      .def_ro("valid_rows", &TrainingData::valid_rows)
+      .def("module_inputs", module_inputs, "vocabulary_sizes"_a.none(), "run"_a, WithoutGil())
+      .def("extended_inputs", extended_inputs, "earlier"_a, "run"_a, WithoutGil())
       .def(
           "span_of_ids",
-          [](const TrainingData& data, std::size_t column, std::size_t limit) {
-            return Vocabulary::span_of(data.train, column, data.schema.names(Role::kSparse).at(column), limit);
+          [](const TrainingData& data, std::size_t column, std::size_t limit, const Run& run) {
+            return Vocabulary::span_of(keys_of(data, column, run), data.schema.names(Role::kSparse).at(column), limit);
           },
-          "column"_a, "limit"_a, WithoutGil())
+          "column"_a, "limit"_a, "run"_a, WithoutGil())
       .def("batch", training_batch, "inputs"_a, "loop"_a, "epoch"_a, "index"_a);
 }
 

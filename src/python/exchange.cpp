@@ -2,6 +2,7 @@
 #include "python/bindings.h"
 #include "shoal/error.h"
 #include "strategy/module_exchange.h"
+#include "train/trainee.h"
 
 namespace shoal::python {
 namespace {
@@ -14,14 +15,21 @@ struct Channel {
   Mailboxes boxes;
 };
 
-nb::bytes to_bytes(std::span<const char> message) { return nb::bytes(message.data(), message.size()); }
 
 std::span<const std::uint64_t> ids_of(const Input<std::int64_t>& ids) {
   return {reinterpret_cast<const std::uint64_t*>(ids.data()), ids.size()};
 }
 
 /// It borrows the memory from the object that returns it.
-Array<float> view_of(std::span<float> values) { return {values.data(), {values.size()}}; }
+Array<float> view_of(std::span<const float> values) { return {const_cast<float*>(values.data()), {values.size()}}; }
+
+std::pair<Array<std::int64_t>, Array<float>> ids_and_weights(const FrozenTable& table) {
+  std::pair rows(new_array<std::int64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
+  auto* ids = reinterpret_cast<std::uint64_t*>(rows.first.data());
+  table.copy_rows(ids, rows.second.data());
+  std::transform(ids, ids + table.rows(), ids, unmix);
+  return rows;
+}
 
 /// A table's calls keep the GIL, which is what lets only one thread at a time use it.
 void bind_table(nb::module_& module) {
@@ -32,11 +40,7 @@ void bind_table(nb::module_& module) {
             new (self) ModuleTable({.width = width, .seed = seed, .initial_bound = bound}, optimizer);
           },
           "width"_a, "seed"_a, "initial_bound"_a, "optimizer"_a)
-      .def("rows",
-           [](ModuleTable& table) {
-             table.step_alone();
-             return table.rows();
-           })
+      .def("rows", &ModuleTable::rows)
       .def(
           "look_up",
           [](ModuleTable& table, const Input<std::int64_t>& ids, bool training) {
@@ -56,13 +60,9 @@ void bind_table(nb::module_& module) {
       .def("drop_gradients", &ModuleTable::drop_gradients)
       .def("keep", &ModuleTable::keep)
       .def("leave", &ModuleTable::leave)
-      .def("get_rows",
-           [](ModuleTable& table) {
-             table.step_alone();
-             std::pair rows(new_array<std::int64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
-             table.copy_rows(reinterpret_cast<std::uint64_t*>(rows.first.data()), rows.second.data());
-             return rows;
-           })
+      .def_prop_ro("width", &ModuleTable::width)
+      .def("get_rows", [](ModuleTable& table) { return ids_and_weights(table.snapshot()); })
+      .def("kept_rows", [](const ModuleTable& table) { return ids_and_weights(table.kept()); })
       .def(
           "set_rows",
           [](ModuleTable& table, const Input<std::int64_t>& ids, const Input<float>& weights) {
@@ -81,31 +81,60 @@ void bind_exchange(nb::module_& module) {
       .def(
           "send",
           [](const Channel& channel, std::size_t sender, const nb::bytes& message) {
-            channel.boxes.write(sender, {message.c_str(), message.size()});
+            channel.boxes.write(sender, text_of(message));
           },
           "sender"_a, "message"_a)
       .def(
           "receive", [](const Channel& channel, std::size_t sender) { return to_bytes(channel.boxes.read(sender)); },
           "sender"_a);
 
+  nb::class_<StepInfo>(module, "StepInfo")
+      .def_ro("epoch", &StepInfo::epoch)
+      .def_ro("steps_taken", &StepInfo::steps_taken)
+      .def_ro("batch_rows", &StepInfo::batch_rows)
+      .def_prop_ro("valid_loss", [](const StepInfo& info) { return info.last_validation ? info.last_validation->loss : std::nullopt; })
+      .def_prop_ro("valid_auc", [](const StepInfo& info) { return info.last_validation ? info.last_validation->auc : std::nullopt; });
+
   nb::class_<ModuleExchange>(module, "Exchange")
       .def(
-          "input", [](const ModuleExchange& exchange, std::size_t rank) { return view_of(exchange.input(rank)); },
-          "rank"_a, nb::rv_policy::reference_internal)
+          "sum_layers",
+          [](ModuleExchange& exchange, std::size_t size, const std::vector<std::size_t>& starts) {
+            exchange.sum_layers(size, starts);
+          },
+          "size"_a, "starts"_a)
       .def(
-          "sums", [](const ModuleExchange& exchange) { return view_of(exchange.sums()); },
+          "serve_layers",
+          [](ModuleExchange& exchange, const Input<float>& initial, const OptimizerOptions& optimizer) {
+            exchange.serve_layers({initial.data(), initial.data() + initial.size()}, optimizer);
+          },
+          "initial"_a, "optimizer"_a)
+      .def("enter", &ModuleExchange::enter, "lane"_a)
+      .def(
+          "begin_turn",
+          [](ModuleExchange& exchange, const StepInfo& info, bool again, const std::vector<double>& rate_factors) {
+            exchange.begin_turn(info.turn(again), rate_factors);
+          },
+          "info"_a, "again"_a, "rate_factors"_a)
+      .def(
+          "fresh_gradients", [](ModuleExchange& exchange) { return view_of(exchange.fresh_gradients()); },
           nb::rv_policy::reference_internal)
-      .def("all_reduce", &ModuleExchange::all_reduce, "rank"_a, WithoutGil())
-      .def("update_tables", &ModuleExchange::update_tables, "rank"_a, WithoutGil())
+      .def(
+          "weights", [](ModuleExchange& exchange) { return view_of(exchange.weights()); },
+          nb::rv_policy::reference_internal)
+      .def("ready", &ModuleExchange::ready, "first"_a)
+      .def(
+          "all_reduce", [](const ModuleExchange& exchange) { return view_of(exchange.all_reduce()); },
+          nb::rv_policy::reference_internal)
+      .def("end_turn", &ModuleExchange::end_turn)
+      .def("rest", &ModuleExchange::rest)
       .def(
           "all_gather",
-          [](const ModuleExchange& exchange, std::size_t rank, const nb::bytes& message) {
+          [](const ModuleExchange& exchange, const nb::bytes& message) {
             std::vector<nb::bytes> messages;
-            exchange.all_gather(rank, {message.c_str(), message.size()},
-                                [&](std::span<const char> each) { messages.push_back(to_bytes(each)); });
+            for (const std::string_view each : exchange.all_gather(text_of(message))) messages.push_back(to_bytes(each));
             return messages;
           },
-          "rank"_a, "message"_a);
+          "message"_a);
 }
 
 }  // namespace shoal::python

@@ -1,5 +1,6 @@
 #include "base/cpu.h"
 #include "cli/commands.h"
+#include "comm/aborted.h"
 #include "python/bindings.h"
 #include "shoal/shoal.h"
 
@@ -16,6 +17,8 @@ void raise_as(const char* type, const std::exception& error, Extra... extra) {
 void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const Aborted& error) {
+    raise_as("Stopped", error);
   } catch (const NotFoundError& error) {
     raise_as("NotFoundError", error);
   } catch (const InputError& error) {

@@ -1,5 +1,6 @@
 #include "optim/optimizer.h"
 #include "python/bindings.h"
+#include "strategy/plan.h"
 
 namespace shoal::python {
 
@@ -33,6 +34,18 @@ void bind_options(nb::module_& module) {
   nb::class_<Resources>(module, "Resources")
       .def_rw("workers", &Resources::workers)
       .def_rw("threads", &Resources::threads);
+  nb::enum_<Strategy>(module, "Strategy")
+      .value("ALL_REDUCE", Strategy::kAllReduce)
+      .value("SHARDED", Strategy::kSharded)
+      .value("PS_SYNC", Strategy::kPsSync)
+      .value("PS_ASYNC", Strategy::kPsAsync);
+  nb::class_<StrategyOptions>(module, "StrategyOptions")
+      .def(nb::init())
+      .def_rw("dense", &StrategyOptions::dense, nb::for_setter(nb::arg("value").none()))
+      .def_rw("sparse", &StrategyOptions::sparse, nb::for_setter(nb::arg("value").none()))
+      .def_rw("servers", &StrategyOptions::servers)
+      .def_rw("max_staleness", &StrategyOptions::max_staleness)
+      .def("check", [](const StrategyOptions& options) { check(options); });
   nb::class_<LoopOptions>(module, "LoopOptions")
       .def_rw("epochs", &LoopOptions::epochs)
       .def_rw("max_steps", &LoopOptions::max_steps)
@@ -55,6 +68,8 @@ void bind_options(nb::module_& module) {
       .def_rw("loop", &TrainOptions::loop)
       .def_rw("resources", &TrainOptions::resources)
       .def_rw("timeout", &TrainOptions::timeout)
+      .def_rw("join_timeout", &TrainOptions::join_timeout)
+      .def_rw("strategy", &TrainOptions::strategy)
       .def_rw("out", &TrainOptions::out)
       .def_rw("overwrite", &TrainOptions::overwrite);
 }

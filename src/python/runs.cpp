@@ -62,9 +62,9 @@ class Events final : public Callback {
       observer_.attr("on_outputs")(values, truth);
     };
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {
-      hooks.after_step = [this](std::size_t worker, const StepInfo& info, double loss) {
+      hooks.after_step = [this](int rank, const StepInfo& info, double loss) {
         return in_worker([&] {
-          return nb::cast<bool>(observer_.attr("after_step")(worker, info.epoch, info.steps_taken + 1, loss));
+          return nb::cast<bool>(observer_.attr("after_step")(rank, info.epoch, info.steps_taken + 1, loss));
         });
       };
     }
@@ -126,7 +126,7 @@ class PythonTrainee final : public Trainee {
     double step(const Rows& rows, const StepInfo& info) override {
       return in_worker([&] {
         return nb::cast<double>(
-            learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info.epoch, info.batch_rows));
+            learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
       });
     }
 
@@ -150,12 +150,12 @@ class PythonTrainee final : public Trainee {
   const ModuleInputs& inputs_;
 };
 
-std::pair<FrozenModel, std::string> fit_builtin(const Run& run, const TrainingData& data, nb::handle observer) {
+std::pair<std::optional<FrozenModel>, std::string> fit_builtin(const Run& run, const TrainingData& data, nb::handle observer) {
   Events events(observer);
   const Run::Hooks hooks = events.hooks(false);
   const nb::gil_scoped_release release;
   const auto [model, report] = run.fit_builtin(data, hooks);
-  return {*model, to_text(to_json(report, true))};
+  return {model ? std::optional(*model) : std::nullopt, to_text(to_json(report, true))};
 }
 
 std::string fit_module(const Run& run, const TrainingData& data, const ModuleInputs& inputs,
@@ -164,16 +164,69 @@ std::string fit_module(const Run& run, const TrainingData& data, const ModuleInp
   const Run::Hooks hooks = events.hooks(true);
   PythonTrainee adapter(trainee, inputs);
   const nb::gil_scoped_release release;
-  return to_text(to_json(run.fit_other(exchange.group(), adapter, data, hooks), true));
+  return to_text(to_json(run.fit(exchange.exchange(), adapter, data, hooks), true));
+}
+
+std::vector<int> own_ranks(const Run& run) {
+  const Range workers = run.hosts().own_workers();
+  std::vector<int> ranks;
+  for (std::size_t worker = workers.begin; worker < workers.end; ++worker) ranks.push_back(run.hosts().rank_of(worker));
+  return ranks;
+}
+
+nb::bytes broadcast(const Run& run, const nb::bytes& own) {
+  const std::string_view text = text_of(own);
+  std::string message;
+  {
+    const nb::gil_scoped_release release;
+    message = run.hosts().broadcast(text);
+  }
+  return to_bytes(message);
+}
+
+FolderUse calling(nb::handle function) {
+  return [function](const fs::path& folder) {
+    const nb::gil_scoped_acquire gil;
+    function(folder.string());
+  };
+}
+
+void announce(const Run& run, std::string_view kind, const std::string& message, int rank) {
+  run.announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
+               : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
+               : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
+                                         : std::make_exception_ptr(Error(message)));
 }
 
 }  // namespace
 
 void bind_runs(nb::module_& module) {
   nb::class_<Run>(module, "Run")
-      .def(nb::init<TrainOptions, bool, std::size_t, Context>(), "options"_a, "has_valid_source"_a, "cores"_a,
-           "context"_a, nb::keep_alive<1, 5>())
-      .def_prop_ro("workers", [](const Run& run) { return run.placement().workers; })
+      .def(
+          "__init__",
+          [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
+             bool is_builtin, bool ignores_launcher, const Context& context) {
+            new (self) Run(options, {has_valid_source, most_cores, is_builtin, ignores_launcher}, context);
+          },
+          "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "ignores_launcher"_a, "context"_a,
+          nb::keep_alive<1, 7>(), WithoutGil())
+      .def_prop_ro("rank", &Run::rank)
+      .def_prop_ro("is_launched", &Run::is_launched)
+      .def_prop_ro("leads_host", &Run::leads_host)
+      .def_prop_ro("ranks", own_ranks, "Of this host's workers.")
+      .def_prop_ro("hosts", [](const Run& run) { return run.hosts().count(); })
+      .def_prop_ro("all_workers", [](const Run& run) { return run.hosts().workers(); })
+      .def_prop_ro("dense_strategy", [](const Run& run) { return run.plan().dense; })
+      .def_prop_ro("sparse_strategy", [](const Run& run) { return run.plan().sparse; })
+      .def("broadcast", broadcast, "message"_a)
+      .def(
+          "hand_out",
+          [](const Run& run, std::string_view report, nb::handle save) { run.hand_out(report, calling(save)); },
+          "report"_a, "save"_a, WithoutGil())
+      .def(
+          "collect", [](const Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a, WithoutGil())
+      .def("announce", announce, "kind"_a, "message"_a, "rank"_a)
+      .def("close", &Run::close, WithoutGil())
       .def_prop_ro("threads", [](const Run& run) { return run.placement().threads; })
       .def(
           "prepare",
@@ -183,15 +236,20 @@ void bind_runs(nb::module_& module) {
           },
           "train"_a, "valid"_a.none(), "schema"_a, "scaler"_a.none(), WithoutGil())
       .def(
-          "initial_builtin", [](const Run& run, const TrainingData& data) { return *run.initial_builtin(data); },
+          "initial_builtin", [](const Run& run, const TrainingData& data) { return run.initial_builtin(data); },
           "data"_a, WithoutGil())
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(
           "make_exchange",
-          [](const Run& run, std::size_t size, std::vector<std::shared_ptr<ModuleTable>> tables) {
-            return ModuleExchange(run.group_of_workers(), size, std::move(tables));
+          [](const Run& run, std::vector<std::shared_ptr<ModuleTable>> tables) {
+            std::shared_ptr<Exchange> exchange;
+            {
+              const nb::gil_scoped_release release;
+              exchange = run.make_exchange();
+            }
+            return std::make_unique<ModuleExchange>(exchange, std::move(tables));
           },
-          "size"_a, "tables"_a)
+          "tables"_a)
       .def("fit_module", fit_module, "data"_a, "inputs"_a, "exchange"_a, "trainee"_a, "observer"_a);
 }
 

@@ -1,44 +1,53 @@
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "comm/all_reduce.h"
-#include "comm/mailboxes.h"
 #include "strategy/module_table.h"
 
 namespace shoal {
 
-/// Keeps the replicas of a user's module in step. Each worker holds its own dense weights and optimizer, and gets the
-/// same summed gradients. The module's growing tables are shared. All lanes make the same calls in the same order.
+/// Keeps the replicas of a user's module in step, one in each worker. Under all-reduce each has its own optimizer for
+/// the layers, and gets the summed gradients. Otherwise the servers have it, and each gets their weights.
+///
+/// The supervisor makes it. Each worker's process then uses its inherited copy, for its one lane.
 class ModuleExchange {
  public:
-  /// Joins `tables` to the group. `size` values are summed in each step.
-  ModuleExchange(std::shared_ptr<const Group> group, std::size_t size,
-                 std::vector<std::shared_ptr<ModuleTable>> tables);
+  /// Joins `tables` to the exchange.
+  ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables);
 
-  const Group& group() const { return *group_; }
+  const Exchange& exchange() const { return *exchange_; }
+  /// Call one of these before the workers start. `starts` are the offsets of the tensors.
+  void sum_layers(std::size_t size, std::span<const std::size_t> starts);
+  void serve_layers(std::vector<float> initial, const OptimizerOptions& optimizer);
 
-  std::span<float> input(std::size_t lane) const { return inputs_.input(lane); }
-  /// Sums all lanes' inputs into `sums`, which hold until the lane's next call.
-  void all_reduce(std::size_t lane) const;
-  std::span<float> sums() const { return sums_; }
-
-  /// Passes each lane's message to `use`, in lane order.
-  void all_gather(std::size_t lane, std::span<const char> message,
-                  const std::function<void(std::span<const char>)>& use) const;
-
-  /// Applies the gradients that wait in the tables.
-  void update_tables(std::size_t lane) const;
+  void enter(std::size_t lane);
+  /// The factors are those of the learning rates: the layers', then each table's.
+  void begin_turn(const Turn& turn, std::span<const double> rate_factors);
+  /// Where the lane puts its next gradients. On servers, `weights` are then up to date for them.
+  std::span<float> fresh_gradients();
+  /// As for `AllReduce`.
+  void ready(std::size_t first) const { sum_->ready(lane_index_, 0, first); }
+  /// Sums all lanes' gradients. The result holds until the lane's next call.
+  std::span<float> all_reduce() const;
+  std::span<const float> weights() { return lane_->layers().weights(); }
+  /// As for `Exchange::Lane`.
+  bool end_turn();
+  void rest() { lane_->rest(); }
+  std::vector<std::string_view> all_gather(std::string_view message) const { return gather_(lane_index_, message); }
 
  private:
-  std::shared_ptr<const Group> group_;
-  AllReduce inputs_;
-  std::span<float> sums_;
-  Mailboxes messages_;
+  std::shared_ptr<Exchange> exchange_;
   std::vector<std::shared_ptr<ModuleTable>> tables_;
+  AllGather gather_;
+  std::optional<AllReduce> sum_;
+  std::span<float> sums_;
+
+  std::size_t lane_index_ = 0;
+  std::optional<Exchange::Lane> lane_;
+  std::optional<Turn> turn_;  ///< Unset between turns.
 };
 
 }  // namespace shoal

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/cpu.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -21,26 +20,27 @@ ModuleTable::ModuleTable(const GrowingTable::Options& options, const OptimizerOp
       optimizer_(optimizer, Optimizer::Part::kSparse),
       frozen_(FrozenTable::from_rows({}, {}, options.width)) {}
 
-std::uint64_t ModuleTable::rows() const {
-  if (!live_) return frozen_.rows();
-  std::uint64_t total = 0;
-  for (std::size_t shard = 0; shard < live_->group->lanes(); ++shard) total += live_->shared.table().rows(shard);
-  return total;
+std::uint64_t ModuleTable::rows() {
+  step_alone();
+  return exchange_ ? live_table().rows() : frozen_.rows();
 }
 
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
   step_alone();
-  if (training && !live_) go_live(Group::make(1, 1, false));
+  if (training && !exchange_) go_live_alone();
   keys_.resize(0);
   append_keys(ids, keys_);
-  lookup_.set_keys(keys_);
-  if (training) {
-    lookup_.fetch_for_training(live_->shared.table());
+  const Lookup* lookup = &lookup_;
+  if (port_ != nullptr && *turn_ && training) {
+    lookup = &port_->pull(keys_, **turn_);
   } else {
-    const Table& table = live_ ? static_cast<const Table&>(live_->shared.table()) : frozen_;
-    lookup_.fetch(table, [&](std::size_t /*slot*/, float* weights) { std::fill_n(weights, width(), 0.0F); });
+    lookup_.set_keys(keys_);
+    lookup_.fetch(exchange_ ? static_cast<const Table&>(live_table()) : frozen_, [&](std::size_t slot, float* weights) {
+      if (training) return GrowingTable::initial_weights(options_, lookup_.keys()[slot], weights);
+      std::fill_n(weights, width(), 0.0F);
+    });
   }
-  for (const std::size_t slot : lookup_.slots()) out = std::copy_n(lookup_.weights() + slot * width(), width(), out);
+  for (const std::size_t slot : lookup->slots()) out = std::copy_n(lookup->weights() + slot * width(), width(), out);
 }
 
 void ModuleTable::add_gradients(std::span<const std::uint64_t> ids, const float* gradients) {
@@ -54,71 +54,69 @@ void ModuleTable::drop_gradients() {
 }
 
 void ModuleTable::step_alone() {
-  if (in_run_ || waiting_keys_.empty()) return;
-  if (!live_) go_live(Group::make(1, 1, false));
-  post(0);
-  update();
+  if (waiting_keys_.empty() || (exchange_ && !own_lane_)) return;
+  if (!exchange_) go_live_alone();
+  post();
+  own_lane_->end_turn(*own_turn_);
+  ++own_turn_->steps_taken;
 }
 
-void ModuleTable::post(std::size_t lane) {
-  if (!live_->port) live_->port.emplace(live_->shared, lane);
+void ModuleTable::post() {
+  graded_.set_keys(waiting_keys_, port_->shards());
+  float* sums = port_->fresh_gradients(graded_).data();
   const float* gradient = waiting_gradients_.data();
-  const Lookup& lookup = live_->port->pull(waiting_keys_);
-  float* sums = live_->port->gradients();
-  for (const std::size_t slot : lookup.slots()) {
+  for (const std::size_t slot : graded_.slots()) {
     std::transform(gradient, gradient + width(), sums + slot * width(), sums + slot * width(), std::plus());
     gradient += width();
   }
   drop_gradients();
 }
 
-void ModuleTable::update() {
-  const FlushDenormals flush;
-  live_->port->update(live_->steps++);
-}
-
-void ModuleTable::go_live(std::shared_ptr<const Group> group) {
-  const Group& lanes = *group;
-  live_.reset(new Live{std::move(group), SharedTable(lanes, options_, optimizer_)});
-  for (const FrozenTable::Part& part : frozen_.parts()) {
-    for (std::size_t i = 0; i < part.keys.size(); ++i) {
-      std::copy_n(part.weights.data() + i * width(), width(), live_->shared.table().insert(part.keys[i]));
+void ModuleTable::go_live(std::shared_ptr<Exchange> exchange) {
+  exchange_ = std::move(exchange);
+  number_ = exchange_->add_table(options_, optimizer_, [this](const auto& add) {
+    for (const FrozenTable::Part& part : frozen_.parts()) {
+      for (std::size_t i = 0; i < part.keys.size(); ++i) add(part.keys[i], part.weights.data() + i * width());
     }
-  }
+  });
 }
 
-void ModuleTable::freeze() {
-  step_alone();
-  if (live_) keep();
-  live_.reset();
+void ModuleTable::go_live_alone() {
+  go_live(std::make_shared<Exchange>(Group::make(1, 1, false), Plan(), Access()));
+  own_turn_ = Turn();
+  attach(own_lane_.emplace(*exchange_, 0), own_turn_);
 }
 
-void ModuleTable::join(std::shared_ptr<const Group> group) {
-  freeze();
-  go_live(std::move(group));
-  in_run_ = true;
+void ModuleTable::attach(Exchange::Lane& lane, const std::optional<Turn>& turn) {
+  port_ = &lane.table(number_);
+  turn_ = &turn;
 }
 
-void ModuleTable::keep() { frozen_ = FrozenTable::copy_of(live_->shared.table(), usable_cores()); }
+void ModuleTable::join(std::shared_ptr<Exchange> exchange) {
+  frozen_ = snapshot();
+  leave();
+  go_live(std::move(exchange));
+}
+
+void ModuleTable::keep() { frozen_ = snapshot(); }
 
 void ModuleTable::leave() {
-  live_.reset();
-  in_run_ = false;
+  port_ = nullptr;
+  own_lane_.reset();
+  exchange_.reset();
 }
 
-void ModuleTable::copy_rows(std::uint64_t* ids, float* weights) {
-  // In a run this shows the weights of the moment, and must not disturb those that were kept.
-  const FrozenTable table = live_ ? FrozenTable::copy_of(live_->shared.table(), usable_cores()) : frozen_;
-  table.copy_rows(ids, weights);
-  std::transform(ids, ids + table.rows(), ids, unmix);
+FrozenTable ModuleTable::snapshot() {
+  step_alone();
+  return exchange_ ? live_table().snapshot() : frozen_;
 }
 
 void ModuleTable::set_rows(std::span<const std::uint64_t> ids, std::span<const float> weights) {
-  if (in_run_) throw InputError("the rows of a shoal.torch table cannot be replaced during a run.");
+  if (exchange_ && !own_lane_) throw InputError("the rows of a shoal.torch table cannot be replaced during a run.");
   Buffer<std::uint64_t> keys;
   append_keys(ids, keys);
   frozen_ = FrozenTable::from_rows(keys, weights, width());
-  live_.reset();
+  leave();
   drop_gradients();
 }
 

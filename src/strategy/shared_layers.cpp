@@ -1,33 +1,46 @@
 #include "strategy/shared_layers.h"
 
 #include <algorithm>
-#include <array>
 
 namespace shoal {
 
-SharedLayers::SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer)
+class SharedLayers::LanePort final : public LayerPort {
+ public:
+  LanePort(const SharedLayers& layers, std::size_t lane) : layers_(layers), sum_(layers.gradients_), lane_(lane) {}
+
+  std::span<const float> weights() const override { return layers_.weights(); }
+
+  std::span<float> fresh_gradients(std::size_t thread) override {
+    sum_.begin(lane_, thread);
+    const std::span<float> gradients = sum_.input(lane_, thread);
+    std::fill(gradients.begin(), gradients.end(), 0.0F);
+    return gradients;
+  }
+
+  void ready(std::size_t thread, std::size_t first) override { sum_.ready(lane_, thread, first); }
+
+  void update(const Turn& turn, std::span<Reader> /*described*/) override {
+    update_layers(layers_.optimizer_.step(turn.steps_taken, rate_factor), layers_.values_.data(), layers_.size_,
+                  sum_.await_share(lane_), [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); });
+  }
+
+ private:
+  const SharedLayers& layers_;
+  const AllReduce& sum_;
+  std::size_t lane_;
+};
+
+SharedLayers::SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer, std::size_t threads,
+                           std::span<const std::size_t> starts)
     : optimizer_(std::move(optimizer)),
       size_(initial.size()),
       values_(group.arena().make_array<float>(size_ * (1 + optimizer_.state_count()))),
-      gradients_(group, size_) {
+      gradients_(group, size_, threads, starts) {
   std::fill(std::copy(initial.begin(), initial.end(), values_.begin()), values_.end(), optimizer_.initial_state());
 }
 
-float* SharedLayers::fresh_gradients(std::size_t lane) const {
-  const std::span<float> gradients = gradients_.input(lane);
-  std::fill(gradients.begin(), gradients.end(), 0.0F);
-  return gradients.data();
-}
-
-void SharedLayers::update(std::size_t lane, std::uint64_t steps_taken) const {
-  const kernels::Step step = optimizer_.step(steps_taken);
-  const Range mine = gradients_.share_of(lane);
-  alignas(kCacheLine) std::array<float, 2048> sums{};
-  for (std::size_t first = mine.begin; first < mine.end; first += sums.size()) {
-    const std::size_t count = std::min(sums.size(), mine.end - first);
-    gradients_.reduce(first, {sums.data(), count});
-    kernels::update(step, values_.data() + first, size_, sums.data(), count);
-  }
+std::unique_ptr<LayerPort> SharedLayers::make_port(std::size_t lane) const {
+  return std::make_unique<LanePort>(*this, lane);
 }
 
 }  // namespace shoal

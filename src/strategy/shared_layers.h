@@ -1,25 +1,28 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "comm/all_reduce.h"
 #include "optim/optimizer.h"
+#include "strategy/ports.h"
 
 namespace shoal {
 
-/// Dense weights kept in step by an all-reduce with the optimizer between its halves: each lane sums its share
-/// of the gradients and updates that share of the host's one copy of the weights, which all then read.
+/// Dense weights kept in step by an all-reduce with the optimizer after its first half: each lane updates its share of
+/// the host's one copy of the weights, which all then read.
 class SharedLayers {
  public:
-  SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer);
+  /// Each lane has `threads` that compute gradients. `starts` are the offsets of the tensors.
+  SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer, std::size_t threads = 1,
+               std::span<const std::size_t> starts = {});
 
   std::span<const float> weights() const { return values_.first(size_); }
-  /// The lane's gradients for a new step: all zero.
-  float* fresh_gradients(std::size_t lane) const;
-  /// Call it between two barriers.
-  void update(std::size_t lane, std::uint64_t steps_taken) const;
+  std::unique_ptr<LayerPort> make_port(std::size_t lane) const;
 
  private:
+  class LanePort;
+
   Optimizer optimizer_;
   std::size_t size_;
   std::span<float> values_;  ///< The weights, then each of the optimizer's state vectors.

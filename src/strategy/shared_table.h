@@ -1,56 +1,41 @@
 #pragma once
 
+#include <memory>
 #include <span>
-#include <vector>
 
 #include "comm/group.h"
-#include "embedding/growing_table.h"
-#include "embedding/lookup.h"
+#include "server/store.h"
+#include "strategy/ports.h"
 
 namespace shoal {
 
-/// A table kept in step on one host. All lanes read the one copy. Each posts the gradients of the rows that its
-/// batch touched, and after a barrier each updates the rows of its own shard from all posts.
-class SharedTable {
+/// A table of which each host has one copy, that all its lanes read. Each posts the gradients of the rows that its
+/// batch touched, and after a barrier each updates the rows of its own shard from all posts, on all hosts.
+class SharedTable final : public LiveTable {
  public:
-  /// `options.shards` is taken from the group.
-  SharedTable(const Group& group, GrowingTable::Options options, const Optimizer& optimizer);
+  SharedTable(const Group& group, const StoreSpec& spec);
 
-  const GrowingTable& table() const { return table_; }
-  GrowingTable& table() { return table_; }
+  std::unique_ptr<TablePort> make_port(std::size_t lane);
 
-  /// One lane's access.
-  class Port {
-   public:
-    Port(SharedTable& shared, std::size_t lane) : shared_(shared), lane_(lane) {}
-
-    /// Begins a step: reads the rows of `keys`, which may be none. New ids get their first weights, and join
-    /// the table in `update`.
-    const Lookup& pull(std::span<const std::uint64_t> keys);
-    /// Where to add the gradients of the pulled rows. It starts as zeros, laid out like their weights.
-    float* gradients() const { return shared_.posts_[lane_].gradients.data(); }
-    /// Call it between two barriers.
-    void update(std::uint64_t steps_taken);
-
-   private:
-    SharedTable& shared_;
-    std::size_t lane_;
-    Lookup lookup_;
-    KeyIndex merged_;
-    std::vector<float*> rows_;
-    std::vector<float*> gradients_;
-  };
+  std::size_t width() const override { return table_.width(); }
+  void find(std::span<const std::uint64_t> keys, const float** rows) const override { table_.find(keys, rows); }
+  std::uint64_t rows() const override;
+  FrozenTable snapshot() const override;
+  /// Throws `DivergedError` if a weight is not finite.
+  void check_finite() const;
 
  private:
+  class LanePort;
+
   /// What a lane posts for a step. The arrays are grouped by shard.
   struct alignas(kCacheLine) Post {
     SharedBuffer<std::uint32_t> shard_starts;
     SharedBuffer<std::uint64_t> keys;
-    SharedBuffer<const float*> rows;  ///< Null for a new id.
+    SharedBuffer<const float*> rows;  ///< Null where the lane did not find one.
     SharedBuffer<float> gradients;
   };
 
-  Arena& arena_;
+  const Group& group_;
   Optimizer optimizer_;
   GrowingTable table_;
   std::span<Post> posts_;

@@ -3,8 +3,7 @@
 #include <memory>
 
 #include "model/frozen_model.h"
-#include "strategy/shared_layers.h"
-#include "strategy/shared_table.h"
+#include "strategy/exchange.h"
 #include "train/trainee.h"
 
 namespace shoal {
@@ -18,13 +17,15 @@ class BuiltinTrainee final : public Trainee {
     Precision precision = Precision::kFp32;
     std::uint64_t seed = 0;
     double positive_rate = 0.5;  ///< The model starts by predicting this.
+    std::size_t threads = 1;     ///< That share a lane's rows.
+    fs::path out;                ///< The run folder, if there is one. Tables on servers are kept there.
   };
 
-  /// `blank` is the model without its weights and table.
-  BuiltinTrainee(const Group& group, FrozenModel blank, const Settings& settings);
+  /// `blank` is the model without its weights and table. Adds those to `exchange`.
+  BuiltinTrainee(Exchange& exchange, FrozenModel blank, Settings settings);
 
-  /// The model as it is before the first step, with a table row for each of `keys`.
-  std::shared_ptr<const FrozenModel> initial_model(std::span<const std::uint64_t> keys);
+  /// The model as it is before the first step, with a table row for each of `keys`, which are distinct.
+  static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys);
 
   std::unique_ptr<Learner> make_learner(std::size_t lane) override;
   /// Throws `DivergedError`, and keeps the model before, if a weight is not finite.
@@ -34,15 +35,13 @@ class BuiltinTrainee final : public Trainee {
   std::shared_ptr<const FrozenModel> kept() const { return kept_; }
 
  private:
-  class LaneLearner;
+  FrozenTable freeze_table();
 
-  const Group& group_;
+  Exchange& exchange_;
   FrozenModel blank_;
-  Precision precision_;
-  Random dropout_;
-  SharedLayers layers_;
-  SharedTable table_;
+  Settings settings_;
   std::shared_ptr<const FrozenModel> kept_;
+  std::unique_ptr<Staged> spool_;  ///< Holds the files of the kept table until it is saved.
 };
 
 }  // namespace shoal

@@ -3,16 +3,14 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <vector>
 
 #include "base/clock.h"
-#include "data/order.h"
 #include "shoal/error.h"
 
 namespace shoal {
 
-Job::Job(const Group& group, const Rows& train_rows, const Rows& valid_rows, const LoopOptions& options,
-         StepHook after_step)
+Job::Job(const Group& group, const OwnRows& train_rows, const Rows& valid_rows, const LoopOptions& options,
+         StepHook after_step, const Access* free)
     : group_(group),
       train_rows_(train_rows),
       valid_rows_(valid_rows),
@@ -20,81 +18,102 @@ Job::Job(const Group& group, const Rows& train_rows, const Rows& valid_rows, con
       shared_(group.arena().make<Shared>()),
       lanes_(group.arena().make_array<LaneTally>(group.lanes())),
       outputs_(group.arena(), valid_rows.size()),
-      after_step_(std::move(after_step)) {}
-
-void Job::train(std::size_t lane, Learner& learner, const Segment& segment) const {
-  const EpochOrder order(train_rows_.size(), options_.shuffle, options_.seed, segment.epoch);
-  const auto batch_size = static_cast<std::size_t>(options_.batch_size);
-  LaneTally& tally = lanes_[lane];
-  std::vector<std::uint64_t> indices;
-  Rows rows;
-  for (std::uint64_t done = 0; done < segment.batches; ++done) {
-    const Range batch = batch_positions(train_rows_.size(), batch_size, segment.first_batch + done);
-    const Range mine = share(batch, lane, group_.lanes());
-    order.gather(train_rows_, mine, indices, rows);
-
-    const std::uint64_t step = segment.steps_taken + done + 1;
-    tally.step = step;
-    if (shared_.stop_requested) propose_last_step(step);
-    const StepInfo info{segment.epoch, step - 1, batch.size(), mine.begin - batch.begin};
-    const double loss = learner.step(rows, info);
-    if (!std::isfinite(loss)) {
-      throw DivergedError(fmt::format("the loss is no longer finite at step {}. Lower --lr or --sparse-lr.", step));
-    }
-    tally.loss = tally.loss + loss;
-    tally.rows += rows.size();
-    ++tally.steps;
-    if (done == 0 && lane == 0) shared_.first_step_at = now();
-    if (after_step_) run_hook(lane, info, loss);
-    if (shared_.last_step <= step) break;
-  }
-  learner.rest();
+      after_step_(std::move(after_step)),
+      gather_(group) {
+  if (free != nullptr) pool_.emplace(group, *free, train_rows, options);
 }
 
-void Job::propose_last_step(std::uint64_t step) const {
-  // A lane proposes before a barrier of that step, and all read the result after it. The first proposal wins.
-  std::uint64_t none = UINT64_MAX;
-  shared_.last_step.compare_exchange_strong(none, step);
+Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
+  return {number, trainee.make_learner(number), pool_ ? pool_->client_for(number) : nullptr};
 }
 
-void Job::run_hook(std::size_t lane, const StepInfo& info, double loss) const {
-  lanes_[lane].step_loss = loss;
-  group_.barrier(lane);
-  if (lane % group_.threads() == 0) {
-    double sum = 0;
-    for (const LaneTally& each : lanes_) sum += each.step_loss;
-    if (after_step_(group_.worker_of(lane), info, sum / static_cast<double>(info.batch_rows))) {
-      request_stop();
-      propose_last_step(info.steps_taken + 1);
+void Job::train(const Lane& lane, const Segment& segment) const {
+  const std::unique_ptr<Batches> batches = pool_ ? pool_->batches(segment, lane.lenders.get())
+                                                 : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
+  const auto take = [&](Slice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
+  const bool looks_ahead = lane.learner->looks_ahead();
+  Slice slice;
+  Slice next;
+  for (bool more = batches->next(slice); more;) {
+    more = looks_ahead && take(next);
+    const StepInfo info{segment.epoch, slice.steps_taken, slice.batch_rows, slice.places, more ? &next.rows : nullptr,
+                        segment.last_validation};
+    if (take_step(lane, slice, info)) break;
+    if (looks_ahead) {
+      std::swap(slice, next);
+    } else {
+      more = take(slice);
     }
   }
-  group_.barrier(lane);
+  lane.learner->rest();
 }
 
-void Job::score(std::size_t lane, Learner& learner) const {
+bool Job::take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const {
+  const std::uint64_t step = info.steps_taken + 1;
+  LaneTally& tally = lanes_[lane.number];
+  tally.step = step;
+  // A lane proposes before a barrier of the step, and all read the result after it. The first proposal wins.
+  if (std::uint64_t none = UINT64_MAX; shared_.stop_requested) shared_.last_step.compare_exchange_strong(none, step);
+  const double loss = lane.learner->step(slice.rows, info);
+  if (!std::isfinite(loss)) {
+    throw DivergedError(fmt::format("the loss is no longer finite at step {}. Lower --lr or --sparse-lr.", step));
+  }
+  tally.loss = tally.loss + loss;
+  tally.rows += slice.rows.size();
+  if (double none = 0; tally.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
+  return is_last(lane.number, info, loss);
+}
+
+bool Job::is_last(std::size_t lane, const StepInfo& info, double loss) const {
+  if (after_step_) {
+    const double mean = (pool_ ? loss : sum_over_lanes(lane, loss)) / static_cast<double>(info.batch_rows);
+    if (lane % group_.threads() == 0 && after_step_(group_.rank_of(lane), info, mean)) request_stop();
+  }
+  if (pool_) return false;
+  if (!after_step_ && group_.mesh() == nullptr) return shared_.last_step <= info.steps_taken + 1;
+
+  // Agreeing with other hosts takes round trips, so without a hook it is done only now and then.
+  constexpr std::uint64_t kStepsBetweenVotes = 16;
+  if (!after_step_ && (info.steps_taken + 1) % kStepsBetweenVotes != 0) return false;
+  if (sum_over_lanes(lane, shared_.stop_requested ? 1 : 0) == 0) return false;
+  request_stop();
+  return true;
+}
+
+double Job::sum_over_lanes(std::size_t lane, double value) const {
+  double sum = 0;
+  for (const std::string_view message : gather_(lane, Writer().put(value).bytes())) sum += Reader(message).get<double>();
+  return sum;
+}
+
+void Job::score(const Lane& lane) const {
   // The pieces are the same for any number of lanes, and so are their outputs, bit for bit.
   constexpr std::size_t kPieceRows = 512;
-  const Range mine = share({0, valid_rows_.size()}, lane, group_.lanes(), kPieceRows);
+  const Range mine = share({0, valid_rows_.size()}, lane.number, group_.lanes(), kPieceRows);
   for (std::size_t first = mine.begin; first < mine.end; first += kPieceRows) {
-    group_.beat(lane);
-    learner.score(valid_rows_, {first, std::min(first + kPieceRows, mine.end)}, outputs_);
+    group_.beat(lane.number);
+    lane.learner->score(valid_rows_, {first, std::min(first + kPieceRows, mine.end)}, outputs_);
   }
 }
 
-void Job::reset_tally() const {
+void Job::begin(const Segment& segment) const {
   for (LaneTally& lane : lanes_) {
     lane.steps = 0;
     lane.rows = 0;
     lane.loss = 0;
   }
+  if (pool_) pool_->open(segment);
 }
 
 Tally Job::tally() const {
-  Tally total{.steps = lanes_[0].steps, .first_step_at = shared_.first_step_at, .stopped = shared_.stop_requested};
+  Tally total{.first_step_at = shared_.first_step_at, .stopped = shared_.stop_requested};
   for (const LaneTally& lane : lanes_) {
+    // Where all lanes share a step, the first of the run counts it.
+    if (pool_ || (&lane == lanes_.data() && group_.hosts().self() == 0)) total.steps += lane.steps;
     total.rows += lane.rows;
     total.loss += lane.loss;
   }
+  add(group_.meter(), total.readings);
   return total;
 }
 

@@ -5,34 +5,43 @@
 #include <functional>
 #include <span>
 
-#include "shoal/options.h"
-#include "train/team.h"
+#include "comm/all_gather.h"
+#include "train/batches.h"
 #include "train/trainee.h"
 
 namespace shoal {
 
-/// The work of a run, divided among the lanes of a group. Lanes call `train` and `score`. The supervisor calls
-/// the rest, and they meet in shared memory.
+/// This host's work in a run, divided among the lanes of its group. Lanes call `train` and `score`. The supervisor calls
+/// the rest, and they meet in shared memory. The object must not move.
 class Job {
  public:
-  /// Runs in each worker after each step, with the batch's mean loss. True ends the run after that step.
-  using StepHook = std::function<bool(std::size_t worker, const StepInfo& info, double loss)>;
+  /// Runs in each worker after each of its steps, with the batch's mean loss. True ends the run after that step.
+  using StepHook = std::function<bool(int rank, const StepInfo& info, double loss)>;
 
-  Job(const Group& group, const Rows& train_rows, const Rows& valid_rows, const LoopOptions& options,
-      StepHook after_step = {});
+  /// What a lane keeps from one order to the next.
+  struct Lane {
+    std::size_t number;
+    std::unique_ptr<Learner> learner;
+    std::unique_ptr<Client> lenders;
+  };
 
-  /// A lane's share of every batch of `segment`.
-  void train(std::size_t lane, Learner& learner, const Segment& segment) const;
+  /// With `free`, workers claim whole batches, and reach the other hosts by it.
+  Job(const Group& group, const OwnRows& train_rows, const Rows& valid_rows, const LoopOptions& options,
+      StepHook after_step = {}, const Access* free = nullptr);
+
+  Lane make_lane(std::size_t number, Trainee& trainee) const;
+  /// A lane's share of `segment`.
+  void train(const Lane& lane, const Segment& segment) const;
   /// A lane's share of the validation rows.
-  void score(std::size_t lane, Learner& learner) const;
+  void score(const Lane& lane) const;
 
   /// Call it before each segment.
-  void reset_tally() const;
-  /// Exact when the lanes rest, and close while they work.
+  void begin(const Segment& segment) const;
+  /// This host's part. Exact when the lanes rest, and close while they work.
   Tally tally() const;
   /// The step that a lane is at, counted from 1 in the run. Zero before the first.
   std::uint64_t step_of(std::size_t lane) const { return lanes_[lane].step; }
-  /// Ends the segment after a step on which all lanes agree.
+  /// Ends the segment after a step on which all lanes agree. Free workers finish the batches that they have claimed.
   void request_stop() const { shared_.stop_requested = true; }
   kernels::ConstMatrix outputs() const { return outputs_.all(); }
 
@@ -48,20 +57,23 @@ class Job {
     std::atomic<std::uint64_t> steps = 0;
     std::atomic<std::uint64_t> rows = 0;
     std::atomic<double> loss = 0;
-    double step_loss = 0;
   };
 
-  void propose_last_step(std::uint64_t step) const;
-  void run_hook(std::size_t lane, const StepInfo& info, double loss) const;
+  /// Returns whether it is the segment's last.
+  bool take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const;
+  bool is_last(std::size_t lane, const StepInfo& info, double loss) const;
+  double sum_over_lanes(std::size_t lane, double value) const;
 
   const Group& group_;
-  const Rows& train_rows_;
+  OwnRows train_rows_;
   const Rows& valid_rows_;
   LoopOptions options_;
   Shared& shared_;
   std::span<LaneTally> lanes_;
   Outputs outputs_;
   StepHook after_step_;
+  AllGather gather_;
+  std::optional<BatchPool> pool_;
 };
 
 }  // namespace shoal

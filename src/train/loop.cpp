@@ -20,6 +20,17 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
+void note(const Readings& readings, TrainReport& report) {
+  const auto mean = [](std::uint64_t sum, std::uint64_t count) {
+    return static_cast<double>(sum) / static_cast<double>(std::max<std::uint64_t>(count, 1));
+  };
+  report.traffic = {mean(readings.dense_bytes, report.steps), mean(readings.sparse_bytes, report.steps),
+                    mean(readings.ids, report.steps)};
+  if (!report.staleness) return;
+  *report.staleness = {report.staleness->limit, readings.most_staleness, mean(readings.staleness, readings.reads),
+                       readings.repeats};
+}
+
 }  // namespace
 
 void check(const LoopOptions& options) {
@@ -85,7 +96,9 @@ void Loop::run_epoch(int epoch) {
 
 void Loop::train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& record) {
   const double start = now();
-  const Tally tally = team_.train({record.epoch, report_.steps, first_batch, batches}, [&](const Tally& so_far) {
+  Segment segment{record.epoch, report_.steps, first_batch, batches};
+  if (!report_.validations.empty()) segment.last_validation = report_.validations.back().metrics;
+  const Tally tally = team_.train(segment, [&](const Tally& so_far) {
     const std::uint64_t rows = record.rows + so_far.rows;
     report_progress(context_,
                     {.stage = Progress::Stage::kTraining,
@@ -102,10 +115,11 @@ void Loop::train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& 
   epoch_seconds_ += end - start;
   record.rows += tally.rows;
   record.train_loss += tally.loss;
-  if (report_.steps == 0) report_.seconds_to_first_step = tally.first_step_at - setup_.started_at;
+  if (report_.steps == 0) report_.seconds_to_first_step = (tally.first_step_at > 0 ? tally.first_step_at : end) - setup_.started_at;
   report_.steps += tally.steps;
   rows_trained_ += tally.rows;
   report_.rows_per_second = static_cast<double>(rows_trained_) / (end - steps_began_at_ - validation_seconds_);
+  note(tally.readings, report_);
   if (tally.stopped) stop(StopReason::kCallback);
 }
 

@@ -29,7 +29,7 @@ class Outputs {
   }
 
   /// Call it only after all rows were written.
-  kernels::ConstMatrix all() const { return *first_.load(); }
+  kernels::ConstMatrix all() const { return rows_ > 0 ? *first_.load() : kernels::Matrix(); }
 
  private:
   Arena& arena_;

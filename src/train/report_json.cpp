@@ -1,6 +1,7 @@
 #include "train/report_json.h"
 
 #include "data/schema.h"
+#include "strategy/plan.h"
 
 namespace shoal {
 namespace {
@@ -30,6 +31,11 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   return json;
 }
 
+Json staleness_to_json(const std::optional<Staleness>& seen) {
+  if (!seen) return nullptr;
+  return {{"limit", seen->limit}, {"max", seen->max}, {"mean", seen->mean}, {"repeated_batches", seen->repeated_batches}};
+}
+
 Json optimizer_to_json(const OptimizerOptions& options) {
   Json json = {{"name", options.name}, {"lr", or_null(options.lr)}, {"weight_decay", options.weight_decay}};
   if (options.name != "sgd") json["epsilon"] = or_null(options.epsilon);
@@ -57,6 +63,14 @@ Json to_json(const Validation& validation) {
 Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
+  json.update({{"hosts", report.hosts},
+               {"servers", report.servers},
+               {"dense_strategy", name_of(report.dense_strategy)},
+               {"sparse_strategy", name_of(report.sparse_strategy)},
+               {"dense_bytes_per_step", report.traffic.dense_bytes},
+               {"sparse_bytes_per_step", report.traffic.sparse_bytes},
+               {"ids_per_step", report.traffic.ids},
+               {"staleness", staleness_to_json(report.staleness)}});
   if (timings) {
     json["seconds"] = report.seconds;
     json["seconds_to_first_step"] = report.seconds_to_first_step;

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <functional>
 
+#include "comm/meter.h"
 #include "kernels/matrix.h"
+#include "shoal/results.h"
 
 namespace shoal {
 
@@ -13,6 +15,7 @@ struct Segment {
   std::uint64_t steps_taken = 0;  ///< Before it, since the start of the run.
   std::uint64_t first_batch = 0;  ///< In the epoch.
   std::uint64_t batches = 0;
+  std::optional<Metrics> last_validation;
 };
 
 /// What has been done of a segment, by all workers together.
@@ -20,8 +23,18 @@ struct Tally {
   std::uint64_t steps = 0;
   std::uint64_t rows = 0;
   double loss = 0;           ///< Summed over the rows.
-  double first_step_at = 0;  ///< The time at which its first step ended.
+  double first_step_at = 0;  ///< The time at which the run's first step ended.
   bool stopped = false;      ///< Whether someone asked to end the run.
+  Readings readings;         ///< Since the workers started.
+
+  /// Adds another host's, whose clock is not this one's.
+  void add_host(const Tally& other) {
+    steps += other.steps;
+    rows += other.rows;
+    loss += other.loss;
+    stopped |= other.stopped;
+    add(other.readings, readings);
+  }
 };
 
 /// The workers, as the training loop sees them. A call returns when all have done their part, or throws the

@@ -7,6 +7,7 @@
 #include "base/range.h"
 #include "comm/group.h"
 #include "data/rows.h"
+#include "strategy/ports.h"
 #include "train/metrics.h"
 #include "train/outputs.h"
 
@@ -18,7 +19,13 @@ struct StepInfo {
   int epoch = 0;
   std::uint64_t steps_taken = 0;  ///< Before this one, since the start of the run.
   std::size_t batch_rows = 0;     ///< Of all lanes together. Gradients are means over these.
-  std::size_t first_row = 0;      ///< Where this lane's rows start in the batch.
+  std::span<const std::uint32_t> places;  ///< Of this lane's rows in the batch.
+  const Rows* next_rows = nullptr;  ///< Those of its next step, if it looks ahead and the segment has one.
+  std::optional<Metrics> last_validation;
+
+  Turn turn(bool again) const {
+    return {steps_taken, static_cast<double>(places.size()) / static_cast<double>(batch_rows), again};
+  }
 };
 
 /// One lane's part in training. It is made, used and destroyed on that lane's thread.
@@ -26,8 +33,9 @@ class Learner {
  public:
   virtual ~Learner() = default;
 
-  /// Takes one step together with the other lanes, even if `rows` is empty, and passes at least one barrier.
-  /// Returns the sum of the rows' losses.
+  virtual bool looks_ahead() const { return false; }
+  /// Takes one step and returns the sum of the rows' losses. Unless the workers are free, it does so together with the
+  /// other lanes, even if `rows` is empty, and passes at least one barrier.
   virtual double step(const Rows& rows, const StepInfo& info) = 0;
   /// Follows a run of steps on all lanes. After it, `score` and `Trainee::keep` must see the same model everywhere.
   virtual void rest() {}
@@ -36,7 +44,7 @@ class Learner {
 };
 
 /// The model as a whole. It is made before the workers start, and keeps what they share in the group's arena. All but
-/// `make_learner` is called on the supervisor, while the lanes rest.
+/// `make_learner` is called on the first host's supervisor, while the lanes rest.
 class Trainee {
  public:
   virtual ~Trainee() = default;

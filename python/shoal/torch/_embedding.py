@@ -24,6 +24,16 @@ class _LookUp(torch.autograd.Function):
         return (None,) * 5
 
 
+def look_up(table: _core.Table, anchor: Tensor, ids: Tensor, training: bool) -> Tensor:
+    """In training, the table gets the gradients of the result if `anchor` wants one."""
+    if ids.is_floating_point() or ids.is_complex():
+        raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
+    flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
+    shape = (*ids.shape, table.width)
+    rows: Tensor = _LookUp.apply(anchor if training else anchor.detach(), table, flat, shape, training)
+    return rows
+
+
 class Embedding(nn.Module):
     """A table of vectors that needs no size: it grows as ids appear, and any 64-bit integer is an id.
 
@@ -67,20 +77,18 @@ class Embedding(nn.Module):
         return self._table.rows()
 
     def forward(self, ids: Tensor) -> Tensor:
-        if ids.is_floating_point() or ids.is_complex():
-            raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
-        flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
-        shape = (*ids.shape, self.embedding_dim)
-        rows: Tensor = _LookUp.apply(
-            self._anchor if self.training else self._anchor.detach(), self._table, flat, shape, self.training
-        )
-        return rows
+        return look_up(self._table, self._anchor, ids, self.training)
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, rows={self.num_rows}"
 
     def _empty_table(self) -> _core.Table:
         return _core.Table(self.embedding_dim, self._seed, self._init_bound, table_optimizer(*self._optimizer))
+
+    def _restart(self, seed: int, ids: Any, weight: Any) -> None:
+        self._seed = seed
+        self._table = self._empty_table()
+        self._table.set_rows(ids, weight)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         ids, weight = map(torch.from_numpy, self._table.get_rows())
@@ -114,8 +122,7 @@ class Embedding(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._table = self._empty_table()
-        self._table.set_rows(*state["_table"])
+        self._restart(self._seed, *state["_table"])
 
 
 class EmbeddingBag(Embedding):

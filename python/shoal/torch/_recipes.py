@@ -48,9 +48,9 @@ class ModuleRecipe(Recipe):
         self._earlier_feed = remembered_feed(self._module)
         self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
 
-    def feed(self, data: _core.TrainingData, context: _core.Context) -> Feed:
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         if self._earlier_feed is not None:
-            return Feed(data.extended_inputs(self._earlier_feed.inputs), **self._earlier_feed.description)
+            return Feed(data.extended_inputs(self._earlier_feed.inputs, run), **self._earlier_feed.description)
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared]
         preferred = (
@@ -59,7 +59,7 @@ class ModuleRecipe(Recipe):
         order = column_order(data.schema, preferred, self._declared)
         arguments = choose_arguments(self._module, order, options.get("inputs"))
         if set(arguments.values()) <= {"dense", "keys"}:
-            return Feed(data.module_inputs(None, context), arguments, order)
+            return Feed(data.module_inputs(None, run), arguments, order)
 
         sizes = {
             data.schema.column_name(feature.name): int(feature.vocabulary_size)
@@ -69,9 +69,9 @@ class ModuleRecipe(Recipe):
         if "matrix" in arguments.values():
             for name, size in sizes.items():
                 check_fits_matrix(name, size)
-        spans = self._spans_of_undeclared(data, sizes)
+        spans = self._spans_of_undeclared(run, data, sizes)
         smallest = min(self._table_sizes(), default=0)
-        inputs = data.module_inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}}, context)
+        inputs = data.module_inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}}, run)
         for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
             if size < spans.get(name, 0):
                 warn(
@@ -85,16 +85,14 @@ class ModuleRecipe(Recipe):
             each.num_embeddings for each in self._module.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)
         ]
 
-    def _spans_of_undeclared(self, data: _core.TrainingData, sizes: Mapping[str, int]) -> dict[str, int]:
+    def _spans_of_undeclared(self, run: _core.Run, data: _core.TrainingData, sizes: Mapping[str, int]) -> dict[str, int]:
         """For each column without a size whose ids would fit the module's largest table: the rows that they need."""
         limit = max(self._table_sizes(), default=0)
         columns = [(i, name) for i, name in enumerate(data.schema.sparse) if limit and name not in sizes]
-        return {name: span for i, name in columns if (span := data.span_of_ids(i, limit))}
+        return {name: span for i, name in columns if (span := data.span_of_ids(i, limit, run))}
 
-    def fit(
-        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
-    ) -> tuple[Model, str]:
-        module, feed = self._module, self.feed(data, context)
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model, str]:
+        module, feed = self._module, self.feed(run, data)
         arguments = feed.description["arguments"]
         observer.log(
             "forward  "
@@ -104,15 +102,20 @@ class ModuleRecipe(Recipe):
             # Lazy layers must get their weights once, and not in each worker.
             with evaluating(module), torch.no_grad():
                 module(**feed.arguments(data.batch(feed.inputs, _core.TrainOptions().loop, 1, 0)))
-        if self._will_save:
+        if self._will_save or run.is_launched:
             tensors_to_save(module)
         model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        trainee = ModuleTrainee(module, feed, self._method, model.save)
+        trainee = ModuleTrainee(run, module, feed, self._method, model.save)
         try:
-            return model, trainee.fit(run, data, observer)
+            return model, trainee.fit(data, observer)
         finally:
             if trainee.has_kept:
                 remember_feed(module, feed)
+
+    def load(self, folder: str) -> Model:
+        stored = _core.load_module(folder)
+        assert stored is not None
+        return ModuleModel.restore(stored, self._module)
 
 
 class _LogitTwin(DeepFM):
@@ -129,9 +132,7 @@ class TwinRecipe(EngineRecipe):
         self._seed = seed
         self._lack = lack
 
-    def fit(
-        self, run: _core.Run, data: _core.TrainingData, observer: Observer, context: _core.Context
-    ) -> tuple[Model, str]:
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model, str]:
         warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
         initial = run.initial_builtin(data)
         twin = twin_of(initial, _LogitTwin if output_kind(self._method.loss_fn) == "logit" else DeepFM)
@@ -141,5 +142,5 @@ class TwinRecipe(EngineRecipe):
 
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._seed)
-            report = ModuleTrainee(twin, self.feed(data, context), self._method, save).fit(run, data, observer)
+            report = ModuleTrainee(run, twin, self.feed(run, data), self._method, save).fit(data, observer)
         return BuiltinModel(with_weights_of(twin, initial)), report

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from shoal import _core
 from shoal._errors import InputError
 from shoal._optimizers import TORCH_NAMES, Method, torch_defaults
 
@@ -18,7 +19,7 @@ class Updates:
         self.optimizer = _make_optimizer(module, method)
         self._scheduler = _make_scheduler(self.optimizer, method)
         self._interval = method.scheduler_interval
-        self._epoch = 1
+        self._epoch, self._steps = 1, 0
         self.needs_validation = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
         if self.needs_validation and self._interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
@@ -31,21 +32,29 @@ class Updates:
         else:
             compute_gradients()
             self.optimizer.step()
-        if self._scheduler is not None and self._interval == "step":
-            self._scheduler.step()
+        
+    def reach(self, info: _core.StepInfo) -> None:
+        """Brings the scheduler to a step. A free worker does not take every step, nor perhaps one of every epoch."""
+        self.count_steps(info.steps_taken)
+        while self._epoch < info.epoch:
+            self._epoch += 1
+            if self.needs_validation:
+                figure = info.valid_loss if self._scheduler.mode == "min" else info.valid_auc
+                if figure is None:
+                    raise InputError('ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.')
+                self._scheduler.step(figure)
+            elif self._scheduler is not None and self._interval == "epoch":
+                self._advance()
 
-    def enter_epoch(self, epoch: int, last_validation: Callable[[], dict[str, float | None]]) -> None:
-        """`last_validation` gives the figure to watch for each of ReduceLROnPlateau's modes."""
-        if epoch == self._epoch:
-            return
-        self._epoch = epoch
-        if self.needs_validation:
-            figure = last_validation()[self._scheduler.mode]
-            if figure is None:
-                raise InputError('ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.')
-            self._scheduler.step(figure)
-        elif self._scheduler is not None and self._interval == "epoch":
-            self._scheduler.step()
+    def count_steps(self, steps_taken: int) -> None:
+        while self._scheduler is not None and self._interval == "step" and self._steps < steps_taken:
+            self._steps += 1
+            self._advance()
+
+    def _advance(self) -> None:
+        # Otherwise PyTorch warns a worker that has taken no step yet.
+        self.optimizer._opt_called = True
+        self._scheduler.step()
 
 
 def _make_optimizer(module: nn.Module, method: Method) -> Any:

@@ -43,6 +43,29 @@ TEST(Tables, HoldEveryKeyAsTheyGrowAndWhenFrozen) {
   }
 }
 
+TEST(Tables, GiveTheirRowsInTheOrderOfTheKeysAPageAtATime) {
+  for (const std::uint64_t count : {0, 1, 300'000}) {
+    std::vector<std::uint64_t> keys;
+    // The first and the last keys crowd the ends of the index, and wrap round it.
+    for (std::uint64_t i = 0; i < count; ++i) keys.push_back(i < 40 ? i - 20 : mix(i));
+    Arena arena;
+    GrowingTable table = make_table(arena, 1);
+    for (const std::uint64_t key : keys) table.insert(key)[2] = static_cast<float>(key % 1000);
+
+    std::vector<std::uint64_t> seen;
+    Buffer<std::uint64_t> page;
+    Buffer<float> weights;
+    for (std::size_t cursor = 0; seen.size() < count;) {
+      cursor = table.sorted_rows(0, cursor, page, weights);
+      ASSERT_LT(page.size(), 100'000);
+      for (std::size_t i = 0; i < page.size(); ++i) ASSERT_EQ(weights[i * 3 + 2], page[i] % 1000);
+      seen.insert(seen.end(), page.begin(), page.end());
+    }
+    std::sort(keys.begin(), keys.end());
+    EXPECT_EQ(seen, keys);
+  }
+}
+
 TEST(Tables, ANewRowDependsOnTheSeedAndTheKeyAlone) {
   Arena arena;
   GrowingTable one = make_table(arena, 1);

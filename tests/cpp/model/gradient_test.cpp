@@ -33,10 +33,11 @@ TEST_P(Gradients, AgreeWithFiniteDifferences) {
   const std::vector<float> dense = random_floats(kRows * shape.dense, 3);
   std::vector<std::uint32_t> slots(kRows * shape.sparse);
   for (std::size_t i = 0; i < slots.size(); ++i) slots[i] = mix(i) % kIds;
+  const std::array<std::uint32_t, kRows> places = {10, 11, 12, 13, 14, 15};
   const Tile tile{{dense.data(), kRows, shape.dense, shape.dense},
                   slots.data(),
                   table.data(),
-                  Noise{Random(4, Stream::kDropout), 10}};
+                  Noise{Random(4, Stream::kDropout), places.data()}};
 
   std::array<float, kRows> logit_gradients{};
   const auto loss = [&] {

@@ -27,7 +27,7 @@ class ScriptedRun final : public Trainee {
 
   TrainReport run(const LoopOptions& options, const std::vector<Callback*>& callbacks = {},
                   const Context& context = {}) {
-    const Job job(group, train_, valid_, options);
+    const Job job(group, {train_, {}, train_.size()}, valid_, options);
     TrainReport report;
     LocalTeam team(group, job, *this, timeout, context);
     Loop({options, train_.size(), valid_.labels, callbacks}, team, *this, context, report).run();

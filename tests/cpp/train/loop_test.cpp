@@ -15,7 +15,7 @@ TEST(Loop, EachRowIsUsedOnceAnEpochInTheSameBatchOnAnyWorkers) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
         const std::size_t use = static_cast<std::size_t>(info.epoch - 1) * 10 + rows.keys[i];
         ++uses[use];
-        places[use] = info.steps_taken * 4 + info.first_row + i;
+        places[use] = info.steps_taken * 4 + info.places[i];
       }
       return 0;
     };

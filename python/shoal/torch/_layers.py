@@ -1,0 +1,180 @@
+"""A module's dense parameters, kept in step by all-reduce or on servers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import pickle
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal._errors import InputError
+from shoal.torch._moved import table_weights
+from shoal.torch._rules import ServerRule, group_of
+
+
+class Layout:
+    """Which parameters travel how. It adds the dense ones to the exchange, before the workers start.
+
+    Under all-reduce their gradients lie in one array, after the loss and a flag for each. Of the `sparse` ones, only
+    the rows that were touched travel.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        moved: Collection[Tensor],
+        run: _core.Run,
+        exchange: _core.Exchange,
+    ) -> None:
+        served = run.dense_strategy != _core.Strategy.ALL_REDUCE
+        for name, layer in module.named_modules():
+            if run.all_workers > 1 and getattr(layer, "max_norm", None) is not None:
+                raise InputError(
+                    f"{name} has a max_norm, which changes weights in forward, differently in each worker."
+                )
+        tables = {id(layer.weight) for layer in table_weights(module).values() if served or getattr(layer, "sparse", 0)}
+        gone = set(map(id, moved))
+        parameters = dict(module.named_parameters()) if run.all_workers > 1 or served else {}
+        trained = [each for each in parameters.values() if each.requires_grad and id(each) not in gone]
+        if served:
+            trained = [each for each in trained if each.numel() and group_of(optimizer, each) is not None]
+        self.frozen = {name: each for name, each in parameters.items() if not each.requires_grad}
+        self.dense = [each for each in trained if id(each) not in tables]
+        self.sparse = [each for each in trained if id(each) in tables and run.all_workers > 1]
+        self.sizes = [0 if served else 1 + len(self.dense), *(each.numel() for each in self.dense)]
+        self.starts = list(itertools.accumulate(self.sizes))
+
+        self.rule = ServerRule(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them") if served else None
+        if self.rule is None:
+            exchange.sum_layers(self.starts[-1], self.starts)
+        else:
+            flat = [each.detach().float().reshape(-1).numpy() for each in self.dense]
+            exchange.serve_layers(np.concatenate([np.empty(0, np.float32), *flat]), self.rule.options)
+
+    def views(self, array: np.typing.NDArray[np.float32]) -> list[Tensor]:
+        """Of each dense parameter's place."""
+        pieces = torch.split(torch.from_numpy(array), self.sizes)[1:]
+        return [piece.view(parameter.shape) for piece, parameter in zip(pieces, self.dense, strict=True)]
+
+
+class Layers:
+    """One worker's end of the exchange. A backward pass comes between `begin` and `finish`."""
+
+    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+        self._layout = layout
+        self._exchange = exchange
+        self._outgoing: list[Tensor] = []
+
+    def begin(self) -> None:
+        self._array = self._exchange.fresh_gradients()
+        self._outgoing = self._outgoing or self._layout.views(self._array)
+
+    def finish(self, loss: float) -> float:
+        """Leaves the optimizer the gradients that are still its own to apply, and returns the loss to give it."""
+        for name, parameter in self._layout.frozen.items():
+            if parameter.requires_grad:
+                raise InputError(f"{name} was frozen when the run began, and cannot be unfrozen on several workers.")
+        loss = self._exchange_dense(loss)
+        if self._layout.sparse:
+            _sum_sparse(self._layout.sparse, self._exchange)
+        return loss
+
+    def refresh(self) -> None:
+        """Gives the module the weights that the exchange has."""
+
+    def _exchange_dense(self, loss: float) -> float:
+        raise NotImplementedError
+
+    def _send(self, index: int) -> None:
+        gradient = self._layout.dense[index].grad
+        if gradient is None:
+            self._outgoing[index].zero_()
+        else:
+            self._outgoing[index].copy_(gradient.to_dense())
+
+
+class SummedLayers(Layers):
+    """With `overlaps`, the last parameters' gradients leave while the backward pass is still at the first."""
+
+    def __init__(self, layout: Layout, exchange: _core.Exchange, overlaps: bool) -> None:
+        super().__init__(layout, exchange)
+        # Optimizers may change a gradient in place, so each worker takes a copy of the sums.
+        self._sums = np.empty(layout.starts[-1], np.float32)
+        self._incoming = layout.views(self._sums)
+        self._unsent = len(layout.dense)
+        self._arrived: set[int] = set()
+        self._sends_early: bool | None = None
+        """None until a backward pass has shown whether each gradient comes in one piece."""
+        for index, parameter in enumerate(layout.dense if overlaps else ()):
+            parameter.register_post_accumulate_grad_hook(functools.partial(self._on_gradient, index))
+
+    def begin(self) -> None:
+        super().begin()
+        self._unsent = len(self._layout.dense)
+        self._arrived.clear()
+
+    def _on_gradient(self, index: int, _: Tensor) -> None:
+        if index >= self._unsent:
+            raise InputError("a gradient grew after it had left for the other hosts. Run backward only once a step.")
+        if index in self._arrived:
+            self._sends_early = False
+        self._arrived.add(index)
+        while self._sends_early and self._unsent - 1 in self._arrived:
+            self._unsent -= 1
+            self._send(self._unsent)
+            self._exchange.ready(self._layout.starts[self._unsent])
+
+    def _exchange_dense(self, loss: float) -> float:
+        """A parameter that no worker's rows reached is left without a gradient, as it would be in one process."""
+        dense = self._layout.dense
+        for index in range(self._unsent):
+            self._send(index)
+        if self._sends_early is None and self._arrived:
+            self._sends_early = True
+        self._array[: 1 + len(dense)] = [loss, *(parameter.grad is not None for parameter in dense)]
+        self._sums[:] = self._exchange.all_reduce()
+        total, *reached = self._sums[: 1 + len(dense)].tolist()
+        for parameter, view, count in zip(dense, self._incoming, reached, strict=True):
+            parameter.grad = view.to(parameter.dtype) if count else None
+        return float(total)
+
+
+class ServedLayers(Layers):
+    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+        super().__init__(layout, exchange)
+        self._weights = layout.views(exchange.weights())
+
+    def begin(self) -> None:
+        super().begin()
+        self.refresh()
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        for parameter, weights in zip(self._layout.dense, self._weights, strict=True):
+            parameter.copy_(weights)
+
+    def _exchange_dense(self, loss: float) -> float:
+        for index, parameter in enumerate(self._layout.dense):
+            self._send(index)
+            parameter.grad = None
+        return loss
+
+
+def _sum_sparse(parameters: Sequence[Tensor], exchange: _core.Exchange) -> None:
+    mine = [None if each.grad is None else (each.grad.is_sparse, each.grad.to_sparse(1).coalesce()) for each in parameters]
+    message = pickle.dumps(
+        [each and (each[0], each[1].indices().numpy(), each[1].values().float().numpy()) for each in mine]
+    )
+    everyones = map(pickle.loads, exchange.all_gather(message))
+    for parameter, *posts in zip(parameters, *everyones, strict=True):
+        if parts := [post for post in posts if post is not None]:
+            indices = torch.cat([torch.from_numpy(part[1]) for part in parts], 1)
+            values = torch.cat([torch.from_numpy(part[2]) for part in parts]).to(parameter.dtype)
+            total = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=False)
+            parameter.grad = total if all(part[0] for part in parts) else total.to_dense()

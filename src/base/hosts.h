@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/range.h"
+
+namespace shoal {
+
+/// The hosts of a run, as the supervisor of one of them sees them. This class itself is a run on one host.
+///
+/// Workers are numbered host by host. Messages name a worker by its rank, which a launcher may have given in another
+/// order. The supervisors of all hosts make the same exchanges in the same order.
+class Hosts {
+ public:
+  explicit Hosts(std::size_t workers = 1) : starts_{0, workers} {
+    for (std::size_t worker = 0; worker < workers; ++worker) ranks_.push_back(static_cast<int>(worker));
+  }
+  virtual ~Hosts() = default;
+
+  std::size_t count() const { return starts_.size() - 1; }
+  std::size_t self() const { return self_; }
+  std::size_t workers() const { return starts_.back(); }
+  Range workers_on(std::size_t host) const { return {starts_[host], starts_[host + 1]}; }
+  Range own_workers() const { return workers_on(self_); }
+  std::size_t host_of(std::size_t worker) const {
+    return static_cast<std::size_t>(std::upper_bound(starts_.begin(), starts_.end(), worker) - starts_.begin()) - 1;
+  }
+  int rank_of(std::size_t worker) const { return ranks_[worker]; }
+  /// The rank whose process supervises a host.
+  int leader_of(std::size_t host) const { return ranks_[starts_[host]]; }
+
+  /// Sends a message to each host, this one included, and returns those that they sent here.
+  virtual std::vector<std::string> all_to_all(const std::vector<std::string_view>& outgoing) const {
+    return {std::string(outgoing[0])};
+  }
+  std::vector<std::string> all_gather(std::string_view message) const {
+    return all_to_all(std::vector(count(), message));
+  }
+  /// Only the first host gets the messages.
+  std::vector<std::string> gather(std::string_view message) const {
+    std::vector<std::string_view> outgoing(count());
+    outgoing[0] = message;
+    return all_to_all(outgoing);
+  }
+  /// The first host's message.
+  std::string broadcast(std::string_view message) const { return std::move(all_gather(self_ == 0 ? message : "")[0]); }
+
+ protected:
+  /// `ranks` has those of each host, of which this is number `self`.
+  void arrange(const std::vector<std::vector<int>>& ranks, std::size_t self) {
+    self_ = self;
+    starts_ = {0};
+    ranks_.clear();
+    for (const std::vector<int>& host : ranks) {
+      ranks_.insert(ranks_.end(), host.begin(), host.end());
+      starts_.push_back(ranks_.size());
+    }
+  }
+
+ private:
+  std::size_t self_ = 0;
+  std::vector<std::size_t> starts_;
+  std::vector<int> ranks_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,149 @@
+#include "base/network.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <netdb.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <memory>
+#include <random>
+#include <system_error>
+
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+[[noreturn]] void fail(std::string_view action, int code = errno) {
+  throw Error(fmt::format("cannot {}: {}.", action, std::generic_category().message(code)));
+}
+
+Addresses look_up(const std::string& name, int port, int flags) {
+  const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(name.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) found = nullptr;
+  return {found, freeaddrinfo};
+}
+
+std::pair<std::string, int> numeric(const sockaddr* address, socklen_t size) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV)) {
+    fail("read an address");
+  }
+  return {host.data(), std::stoi(port.data())};
+}
+
+std::pair<std::string, int> own_end(int fd) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof address;
+  if (getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size) != 0) fail("read an address");
+  return numeric(reinterpret_cast<const sockaddr*>(&address), size);
+}
+
+bool is_ipv6(const std::string& address) { return address.find(':') != std::string::npos; }
+
+}  // namespace
+
+std::optional<std::string> resolve(const std::string& name) {
+  const Addresses found = look_up(name, 0, 0);
+  const addrinfo* best = found.get();
+  while (best != nullptr && best->ai_family != AF_INET) best = best->ai_next;
+  if (best == nullptr) best = found.get();
+  return best != nullptr ? std::optional(numeric(best->ai_addr, best->ai_addrlen).first) : std::nullopt;
+}
+
+std::optional<std::string> address_toward(const std::string& peer) {
+  const Addresses found = look_up(peer, 1, AI_NUMERICHOST);
+  const int fd = found ? socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+  if (fd < 0) return std::nullopt;
+  std::optional<std::string> address;
+  if (connect(fd, found->ai_addr, found->ai_addrlen) == 0) address = own_end(fd).first;
+  close(fd);
+  return address;
+}
+
+std::string any_address(const std::string& like) { return is_ipv6(like) ? "::" : "0.0.0.0"; }
+
+std::string with_port(const std::string& address, int port) {
+  return is_ipv6(address) ? fmt::format("[{}]:{}", address, port) : fmt::format("{}:{}", address, port);
+}
+
+std::string host_identity() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code error;
+  const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", error);
+  // What cannot be told is taken to be another host, which is slower but right.
+  return boot.empty() || error ? fmt::format("{} {}", getpid(), std::random_device()()) : boot + network;
+}
+
+void block_broken_pipe_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+Listener Listener::tcp(const std::string& address, int port) {
+  const std::string action = "listen on " + with_port(address, port);
+  const Addresses found = look_up(address, port, AI_NUMERICHOST);
+  if (!found) fail(action, EINVAL);
+  Listener listener(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (listener.fd_ < 0 || setsockopt(listener.fd_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(listener.fd_, found->ai_addr, found->ai_addrlen) != 0 || listen(listener.fd_, SOMAXCONN) != 0) {
+    fail(action);
+  }
+  listener.endpoint_ = "tcp://" + with_port(address, own_end(listener.fd_).second);
+  return listener;
+}
+
+Listener Listener::local() {
+  std::random_device random;
+  const std::string name = fmt::format("shoal-{}-{:08x}{:08x}", getpid(), random(), random());
+  sockaddr_un address{.sun_family = AF_UNIX};
+  name.copy(address.sun_path + 1, name.size());
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  Listener listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (listener.fd_ < 0 || bind(listener.fd_, reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
+      listen(listener.fd_, SOMAXCONN) != 0) {
+    fail("listen on a local socket");
+  }
+  listener.endpoint_ = "ipc://@" + name;
+  return listener;
+}
+
+Listener::~Listener() {
+  if (fd_ >= 0) close(fd_);
+}
+
+int Listener::duplicate() const {
+  const int fd = fcntl(fd_, F_DUPFD_CLOEXEC, 0);
+  if (fd < 0) fail("open a socket");
+  return fd;
+}
+
+Doorbell::Doorbell() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (fd_ < 0) fail("open a socket");
+}
+
+Doorbell::~Doorbell() { close(fd_); }
+
+void Doorbell::ring() const { eventfd_write(fd_, 1); }
+
+void Doorbell::silence() const {
+  eventfd_t rings = 0;
+  eventfd_read(fd_, &rings);
+}
+
+}  // namespace shoal

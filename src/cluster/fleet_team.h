@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "cluster/fleet.h"
+#include "cluster/local_team.h"
+
+namespace shoal {
+
+/// The workers of all hosts, as rank 0 sees them. It gives each order to its own team and to the other hosts' leaders,
+/// which `follow`.
+class FleetTeam final : public Team {
+ public:
+  FleetTeam(const Fleet& fleet, LocalTeam& own) : fleet_(fleet), own_(own) {}
+
+  Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
+  kernels::ConstMatrix score() override;
+  /// Lets the other hosts end their workers and servers.
+  void dismiss();
+
+  /// Carries out rank 0's orders until it is dismissed.
+  static void follow(const Fleet& fleet, LocalTeam& own);
+
+ private:
+  void tell_leaders(std::string_view order) const;
+
+  const Fleet& fleet_;
+  LocalTeam& own_;
+  std::vector<float> outputs_;
+};
+
+}  // namespace shoal

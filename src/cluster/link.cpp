@@ -1,0 +1,155 @@
+#include "cluster/link.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/wire.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kBeatSeconds = 0.1;
+
+}  // namespace
+
+Failure Failure::of(const std::exception_ptr& error, int own) {
+  const auto from_here = [&](Kind kind, std::string_view text) {
+    return Failure{kind, own, fmt::format("rank {}: {}", own, text)};
+  };
+  try {
+    std::rethrow_exception(error);
+  } catch (const WorkerError& worker) {
+    return {Kind::kWorker, worker.rank(), worker.what()};
+  } catch (const InputError& input) {
+    return from_here(Kind::kInput, input.what());
+  } catch (const DivergedError& diverged) {
+    return {Kind::kDiverged, own, diverged.what()};
+  } catch (const std::bad_alloc&) {
+    return from_here(Kind::kWorker, "out of memory.");
+  } catch (const std::exception& other) {
+    return from_here(Kind::kWorker, other.what());
+  }
+}
+
+void Failure::raise() const {
+  if (kind == Kind::kInput) throw InputError(text);
+  if (kind == Kind::kDiverged) throw DivergedError(text);
+  throw WorkerError(rank, text);
+}
+
+Link::Link(Meeting meeting, int rank, double timeout) : meeting_(std::move(meeting)), rank_(rank), timeout_(timeout) {
+  if (rank != 0) peers_[0];
+  for (std::size_t other = 1; other < meeting_.senders.size(); ++other) peers_[static_cast<int>(other)];
+  thread_ = std::jthread([this] {
+    try {
+      run();
+    } catch (const std::exception&) {
+      announce(Failure::of(std::current_exception(), rank_));
+    }
+  });
+}
+
+Link::~Link() {
+  const std::lock_guard lock(mutex_);
+  closing_ = true;
+  bell_.ring();
+}
+
+void Link::send(int rank, std::string_view message) {
+  const std::lock_guard lock(mutex_);
+  post(rank, Writer().put(Kind::kMessage).put_array(message).take());
+}
+
+std::optional<std::string> Link::receive(int rank, double seconds) {
+  std::unique_lock lock(mutex_);
+  std::deque<std::string>& inbox = peers_.at(rank).inbox;
+  news_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return !inbox.empty() || failure_; });
+  if (inbox.empty()) return std::nullopt;
+  std::string message = std::move(inbox.front());
+  inbox.pop_front();
+  return message;
+}
+
+void Link::announce(const Failure& failure) {
+  const std::lock_guard lock(mutex_);
+  fail(failure);
+}
+
+void Link::check(double seconds) {
+  std::unique_lock lock(mutex_);
+  if (seconds > 0) news_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return failure_.has_value(); });
+  if (failure_) failure_->raise();
+}
+
+void Link::take_leave() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [rank, peer] : peers_) post(rank, Writer().put(Kind::kLeave).take());
+}
+
+void Link::post(int rank, std::string bytes) {
+  outbox_.emplace_back(rank, std::move(bytes));
+  bell_.ring();
+}
+
+void Link::fail(const Failure& failure) {
+  if (failure_) return;
+  failure_ = failure;
+  for (const auto& [rank, peer] : peers_)
+    post(rank, Writer().put(Kind::kFailure).put(failure.kind).put(failure.rank).put_array(failure.text).take());
+  news_.notify_all();
+}
+
+void Link::take(int rank, std::string_view bytes) {
+  // A greeting is one that was sent again, or is meant for the next run.
+  if (bytes.starts_with('{')) return;
+  Peer& peer = peers_.at(rank);
+  ++peer.heard;
+  Reader items(bytes);
+  const auto kind = items.get<Kind>();
+  if (kind == Kind::kMessage) peer.inbox.emplace_back(items.text());
+  if (kind == Kind::kFailure) fail({items.get<Failure::Kind>(), items.get<int>(), std::string(items.text())});
+  peer.has_left |= kind == Kind::kLeave || kind == Kind::kFailure;
+  news_.notify_all();
+}
+
+bool Link::transmit(int rank, std::string_view bytes) {
+  if (meeting_.hub) return meeting_.hub->send(meeting_.senders[static_cast<std::size_t>(rank)], bytes);
+  return meeting_.spoke->state() == ClientSocket::State::kOpen && meeting_.spoke->send(bytes, 0);
+}
+
+void Link::beat() {
+  // What a rank said before it went must be heard first.
+  constexpr int kBeatsToBelieve = 3;
+  for (auto& [rank, peer] : peers_) {
+    if (peer.has_left) continue;
+    peer.unreachable = transmit(rank, Writer().put(Kind::kHeartbeat).bytes()) ? 0 : peer.unreachable + 1;
+    if (peer.unreachable >= kBeatsToBelieve) {
+      fail({.rank = rank, .text = fmt::format("rank {} has gone: it ended, or its connection broke.", rank)});
+    } else if (peer.silence.observe(peer.heard) > timeout_) {
+      fail({.rank = rank,
+            .text = fmt::format("rank {} has not heard from rank {} for {} s: it is frozen or cut off.", rank_, rank, timeout_)});
+    }
+  }
+}
+
+void Link::run() {
+  ServerSocket::Message message;
+  for (double beaten_at = 0;;) {
+    const bool received = meeting_.hub ? meeting_.hub->receive(message, kBeatSeconds / 2, &bell_)
+                                       : meeting_.spoke->receive(message.body, kBeatSeconds / 2, &bell_);
+    bell_.silence();
+    const std::lock_guard lock(mutex_);
+    const auto sender = std::find(meeting_.senders.begin(), meeting_.senders.end(), message.sender);
+    if (received && (!meeting_.hub || sender != meeting_.senders.end()))
+      take(static_cast<int>(sender - meeting_.senders.begin()), message.body);
+    if (now() > beaten_at + kBeatSeconds) {
+      beat();
+      beaten_at = now();
+    }
+    for (; !outbox_.empty(); outbox_.pop_front()) transmit(outbox_.front().first, outbox_.front().second);
+    if (closing_) return;
+  }
+}
+
+}  // namespace shoal

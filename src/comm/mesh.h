@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/hosts.h"
+#include "shoal/error.h"
+
+namespace gloo::transport {
+class Context;
+class Device;
+class UnboundBuffer;
+}  // namespace gloo::transport
+
+namespace shoal {
+
+/// The connection to another host broke, most likely because of a failure there.
+class ConnectionLost : public WorkerError {
+ public:
+  using WorkerError::WorkerError;
+};
+
+/// Gloo's connections between the supervisors of all hosts, and collectives on them. They are neither encrypted nor
+/// authenticated. Gloo's own algorithms cannot be interrupted, so these use its sends and receives.
+///
+/// Threads may make calls at once, each on a channel of its own. A call has no deadline but `abort`.
+class Mesh {
+ public:
+  /// Listens on `address`, with a port for each other host, until `connect` returns.
+  Mesh(const Hosts& hosts, const std::string& address, double connect_seconds);
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+  ~Mesh();
+
+  /// Tells the other hosts where to connect.
+  std::string card() const;
+  void connect(const std::vector<std::string>& cards);
+
+  /// All hosts ask for theirs in the same order.
+  std::uint64_t new_channel() { return channels_++; }
+  /// As `Hosts::all_to_all`. Adds the bytes that left this host to `sent`.
+  std::vector<std::string> all_to_all(std::uint64_t channel, const std::vector<std::string_view>& outgoing,
+                                      std::uint64_t& sent);
+  /// Replaces `values` with their sums, which are the same on all hosts. Each host adds up one part, in host order, and
+  /// sends it to the others: the bytes of a ring, in two rounds. Returns the bytes that left this host.
+  std::uint64_t all_reduce(std::uint64_t channel, std::span<float> values, Buffer<float>& scratch);
+
+  /// Makes all calls, now and later, throw `Aborted`.
+  void abort();
+  /// The host that a call last waited for.
+  std::size_t awaited_host() const { return awaited_; }
+
+ private:
+  struct Transfer {
+    std::string_view out;
+    std::span<char> in;
+  };
+  class Pending;
+
+  /// One transfer for each host. Returns the bytes sent.
+  std::uint64_t exchange(std::uint64_t channel, std::span<const Transfer> transfers);
+  void with_peer(std::size_t host, std::string_view failure, const std::function<void()>& action) const;
+
+  const Hosts& hosts_;
+  std::shared_ptr<gloo::transport::Device> device_;
+  std::shared_ptr<gloo::transport::Context> context_;
+  std::uint64_t channels_ = 0;
+  std::atomic<std::size_t> awaited_ = 0;
+
+  std::mutex mutex_;
+  std::set<gloo::transport::UnboundBuffer*> pending_;
+  bool aborted_ = false;
+};
+
+}  // namespace shoal

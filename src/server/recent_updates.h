@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <vector>
+
+#include "base/range.h"
+
+namespace shoal {
+
+/// Which of the last few steps touched a key, in fixed memory. Keys that share a slot count as one.
+class RecentUpdates {
+ public:
+  static constexpr std::uint64_t kSteps = 32;
+
+  /// Notes that step `missed.end` touches `key`. Returns how many of the steps in `missed` did, of the last `kSteps`.
+  std::uint64_t touch(std::uint64_t key, Range missed) {
+    Slot& slot = slots_[key >> (64 - kSlotBits)];
+    if (missed.end > slot.step) {
+      slot.touches = missed.end - slot.step < 64 ? slot.touches << (missed.end - slot.step) : 0;
+      slot.step = missed.end;
+    }
+    // Another worker may be a step or two ahead.
+    const std::uint64_t lag = std::min(slot.step - missed.end, kSteps - 1);
+    slot.touches |= 1ULL << lag;
+    const std::uint64_t window = (1ULL << std::min(missed.size(), kSteps)) - 1;
+    return static_cast<std::uint64_t>(std::popcount(slot.touches >> (lag + 1) & window));
+  }
+
+ private:
+  static constexpr unsigned kSlotBits = 19;
+
+  struct Slot {
+    std::uint64_t step = 0;
+    std::uint64_t touches = 0;  ///< Bit i stands for i steps before that one.
+  };
+
+  std::vector<Slot> slots_ = std::vector<Slot>(1U << kSlotBits);
+};
+
+}  // namespace shoal

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "comm/sockets.h"
+#include "server/store.h"
+
+namespace shoal {
+
+/// A parameter server. One thread carries out the requests of all workers, each worker's in their order, except that a
+/// read which has to wait for the other workers lets later ones pass. A request that is malformed changes nothing.
+class Server {
+ public:
+  struct Setup {
+    std::size_t index = 0;
+    std::size_t servers = 1;
+    std::size_t workers = 1;
+    std::uint64_t max_staleness = 0;
+  };
+
+  /// How many of a worker's messages may wait at each end of its connection before it is held back.
+  static constexpr int kQueue = 16;
+
+  Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocket& socket, const std::function<void()>& beat);
+
+  /// Serves until `beat` throws.
+  [[noreturn]] void run();
+
+ private:
+  struct Part {
+    const StoreSpec& spec;
+    std::unique_ptr<Store> store;
+    std::uint64_t clock = 0;             ///< The steps whose gradients have all been applied.
+    std::vector<std::uint64_t> pushes;   ///< By worker.
+    std::vector<std::string> held;       ///< By worker: pushes that wait for the others'.
+    std::list<ServerSocket::Message> waiting;
+  };
+
+  /// It may take the message's body.
+  void handle(ServerSocket::Message& message);
+  void carry_out(ServerSocket::Message& message, const Request& request, Reader& items);
+  void push_in_step(Part& part, std::size_t worker, const Push& push, const Gradients& gradients, std::string& body);
+  void release_waiting(Part& part);
+  Writer& begin_reply(const Request& request, Outcome outcome, std::uint64_t clock);
+
+  Setup setup_;
+  ServerSocket& socket_;
+  const std::function<void()>& beat_;
+  Arena arena_;
+  std::vector<Part> parts_;
+  Writer reply_;
+  std::vector<Gradients> terms_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,201 @@
+#include "server/store.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <optional>
+
+#include "base/key_index.h"
+#include "embedding/gradient_sums.h"
+#include "embedding/table_file.h"
+#include "kernels/elementwise.h"
+#include "server/recent_updates.h"
+
+namespace shoal {
+namespace {
+
+/// Late gradients keep pushing a row after it has arrived. The optimizers' first steps are long, so at the usual rate
+/// a frequent row would swing ever wider. The rate therefore falls with the updates that the row has missed, at first.
+kernels::Step damped(kernels::Step step, double misses, std::uint64_t steps_taken) {
+  constexpr double kFadeSteps = 50;
+  step.rate /= static_cast<float>(1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps));
+  return step;
+}
+
+class LayerStore final : public Store {
+ public:
+  LayerStore(const StoreSpec& spec, Range range)
+      : size_(range.size()), values_(size_ * (1 + spec.optimizer.state_count()), spec.optimizer.initial_state()) {
+    std::copy_n(spec.layers.data() + range.begin, size_, values_.data());
+  }
+
+  Gradients parse(Reader& push) const override {
+    const std::span<const std::uint64_t> none = push.array<std::uint64_t>(0);
+    return {none, push.array<float>(size_)};
+  }
+
+  void update(std::span<const Gradients> gradients, const kernels::Step& step) override {
+    terms_.clear();
+    for (const Gradients& each : gradients) terms_.push_back(each.values.data());
+    update_layers(step, values_.data(), size_, {0, size_},
+                  [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); });
+  }
+
+  void update_late(const Gradients& gradients, const kernels::Step& step, Range /*missed*/) override {
+    update({&gradients, 1}, step);
+  }
+
+  void answer(const Request& request, Reader& /*items*/, Writer& reply) override {
+    if (request.operation != Operation::kPull) throw MalformedMessage("layers have no such operation");
+    reply.put_array(std::span(values_).first(size_));
+  }
+
+ private:
+  std::size_t size_;
+  std::vector<float> values_;  ///< The weights, then each of the optimizer's state vectors.
+  std::vector<const float*> terms_;
+};
+
+class TableStore final : public Store {
+ public:
+  TableStore(const StoreSpec& spec, std::size_t server, std::size_t servers, Arena& arena, std::function<void()> beat)
+      : server_(server),
+        servers_(servers),
+        width_(spec.table.width),
+        beat_(std::move(beat)),
+        table_(arena, spec.table, spec.optimizer),
+        sums_(width_) {
+    if (!spec.seed) return;
+    spec.seed([&](std::uint64_t key, const float* weights) {
+      beat_();
+      if (shard_of(key, servers) == server) std::copy_n(weights, width_, table_.insert(key));
+    });
+  }
+
+  Gradients parse(Reader& push) const override {
+    const std::span<const std::uint64_t> keys = push.array<std::uint64_t>();
+    if (!std::all_of(keys.begin(), keys.end(), [&](std::uint64_t key) { return shard_of(key, servers_) == server_; }))
+      throw MalformedMessage("a key belongs to another server");
+    return {keys, push.array<float>(keys.size() * width_)};
+  }
+
+  void update(std::span<const Gradients> gradients, const kernels::Step& step) override {
+    std::size_t count = 0;
+    for (const Gradients& each : gradients) count += each.keys.size();
+    sums_.reset(count);
+    for (const auto& [keys, values] : gradients) {
+      for (std::size_t i = 0; i < keys.size(); ++i) sums_.add(keys[i], values.data() + i * width_);
+    }
+    sums_.apply(table_, step);
+  }
+
+  void update_late(const Gradients& gradients, const kernels::Step& step, Range missed) override {
+    if (!recent_) recent_.emplace();
+    for (std::size_t i = 0; i < gradients.keys.size(); ++i) by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
+    const double unseen = std::max(1.0, static_cast<double>(missed.size()) / RecentUpdates::kSteps);
+    for (std::size_t misses = 0; misses < by_misses_.size(); ++misses) {
+      std::vector<std::size_t>& rows = by_misses_.at(misses);
+      if (rows.empty()) continue;
+      sums_.reset(rows.size());
+      for (const std::size_t i : rows) sums_.add(gradients.keys[i], gradients.values.data() + i * width_);
+      sums_.apply(table_, damped(step, static_cast<double>(misses) * unseen, missed.end));
+      rows.clear();
+    }
+  }
+
+  void answer(const Request& request, Reader& items, Writer& reply) override {
+    switch (request.operation) {
+      case Operation::kPull:
+        return pull(items.array<std::uint64_t>(), reply);
+      case Operation::kPullEarly: {
+        const std::span<const std::uint64_t> keys = items.array<std::uint64_t>();
+        early_keys_[request.worker].assign(keys.begin(), keys.end());
+        return pull(keys, reply);
+      }
+      case Operation::kRefresh:
+        found_.clear();
+        for (const std::uint64_t key : early_keys_[request.worker]) found_.push_back(sums_.updated_row(key));
+        return put_found(reply);
+      case Operation::kFind:
+        find(items.array<std::uint64_t>());
+        return put_found(reply);
+      case Operation::kPage: {
+        auto cursor = items.get<std::size_t>();
+        const Page page = next_page(cursor);
+        reply.put(table_.rows(0)).put(cursor).put_array(page.keys).put_array(page.weights);
+        return;
+      }
+      case Operation::kWrite:
+        return write(items.text(), reply);
+      default:
+        throw MalformedMessage("tables have no such operation");
+    }
+  }
+
+ private:
+  void find(std::span<const std::uint64_t> keys) {
+    found_.resize(keys.size());
+    for (std::size_t first = 0; first < keys.size(); first += Table::kGroup)
+      table_.find(keys.subspan(first, std::min(Table::kGroup, keys.size() - first)), found_.data() + first);
+  }
+
+  void pull(std::span<const std::uint64_t> keys, Writer& reply) {
+    float* weights = reply.make_array<float>(keys.size() * width_).data();
+    find(keys);
+    for (std::size_t i = 0; i < keys.size(); ++i, weights += width_) {
+      if (found_[i] != nullptr) {
+        std::copy_n(found_[i], width_, weights);
+      } else {
+        table_.initial_weights(keys[i], weights);
+      }
+    }
+  }
+
+  void put_found(Writer& reply) {
+    places_.clear();
+    for (std::uint32_t place = 0; place < found_.size(); ++place) {
+      if (found_[place] != nullptr) places_.push_back(place);
+    }
+    float* weights = reply.put_array(places_).make_array<float>(places_.size() * width_).data();
+    for (const std::uint32_t place : places_) weights = std::copy_n(found_[place], width_, weights);
+  }
+
+  Page next_page(std::size_t& cursor) {
+    beat_();
+    cursor = table_.sorted_rows(0, cursor, page_keys_, page_weights_);
+    throw_unless_finite(page_weights_);
+    return {page_keys_, page_weights_};
+  }
+
+  void write(const fs::path& path, Writer& reply) {
+    std::error_code ignored;
+    if (!fs::is_directory(path.parent_path(), ignored)) return;
+    std::size_t cursor = 0;
+    reply.put(table_.rows(0)).put(write_part(path, table_.rows(0), width_, [&] { return next_page(cursor); }));
+  }
+
+  std::size_t server_;
+  std::size_t servers_;
+  std::size_t width_;
+  std::function<void()> beat_;
+  GrowingTable table_;
+  GradientSums sums_;
+  std::optional<RecentUpdates> recent_;
+  std::array<std::vector<std::size_t>, RecentUpdates::kSteps + 1> by_misses_;
+  std::map<std::uint64_t, std::vector<std::uint64_t>> early_keys_;  ///< By worker.
+  std::vector<const float*> found_;
+  std::vector<std::uint32_t> places_;
+  Buffer<std::uint64_t> page_keys_;
+  Buffer<float> page_weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> Store::make(const StoreSpec& spec, std::size_t server, std::size_t servers, Arena& arena,
+                                   const std::function<void()>& beat) {
+  if (spec.table.width == 0) return std::make_unique<LayerStore>(spec, layers_on(server, servers, spec.layers.size()));
+  return std::make_unique<TableStore>(spec, server, servers, arena, beat);
+}
+
+}  // namespace shoal

@@ -1,0 +1,115 @@
+#include "strategy/exchange.h"
+
+#include "base/cpu.h"
+#include "strategy/served_layers.h"
+#include "strategy/served_table.h"
+
+namespace shoal {
+
+Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access)
+    : group_(std::move(group)), plan_(plan), access_(std::move(access)), gather_(*group_, &group_->meter().sparse_bytes) {
+  if (plan.servers > 0) servers_.emplace(ServerSet::Kind::kParameterServers, *group_, plan, access_);
+  if (plan.sparse == Strategy::kSharded) shards_.emplace(ServerSet::Kind::kShards, *group_, plan, access_);
+}
+
+void Exchange::add_layers(std::vector<float> initial, const Optimizer& optimizer, std::size_t threads,
+                          std::span<const std::size_t> starts) {
+  threads_ = threads;
+  if (plan_.dense == Strategy::kAllReduce) {
+    shared_layers_.emplace(*group_, initial, optimizer, threads, starts);
+  } else {
+    layers_store_ = servers_->add({.optimizer = optimizer, .pace = plan_.pace_of(plan_.dense), .layers = std::move(initial)});
+  }
+}
+
+std::size_t Exchange::add_table(const GrowingTable::Options& options, const Optimizer& optimizer, StoreSpec::Seed seed) {
+  StoreSpec spec{.optimizer = optimizer, .pace = plan_.pace_of(plan_.sparse), .table = options, .seed = std::move(seed)};
+  TablePlace& place = tables_.emplace_back();
+  if (plan_.sparse == Strategy::kAllReduce) {
+    place.shared = std::make_unique<SharedTable>(*group_, spec);
+  } else {
+    place.store = table_servers().add(std::move(spec));
+  }
+  return tables_.size() - 1;
+}
+
+std::vector<float> Exchange::layer_weights() {
+  if (layers_store_) return read_layers(servers_->supervisors_client(), *layers_store_);
+  return {shared_layers_->weights().begin(), shared_layers_->weights().end()};
+}
+
+const ServedRows* Exchange::served_table(std::size_t number) {
+  TablePlace& place = tables_[number];
+  if (place.shared) return nullptr;
+  ServerSet& servers = table_servers();
+  if (!place.served) place.served.emplace(servers.supervisors_client(), place.store, servers.spec(place.store).table.width);
+  return &*place.served;
+}
+
+const LiveTable& Exchange::table(std::size_t number) {
+  if (const LiveTable* shared = shared_table(number)) return *shared;
+  return *served_table(number);
+}
+
+Exchange::Lane::Lane(Exchange& exchange, std::size_t lane) : exchange_(exchange), lane_(lane) {
+  const Plan& plan = exchange.plan_;
+  Meter& meter = exchange.group().meter();
+  if (exchange.servers_) servers_ = exchange.servers_->client_for_lane(lane);
+  if (exchange.shards_) shards_ = exchange.shards_->client_for_lane(lane);
+
+  // Rows that are read a step early miss about two updates of each worker.
+  const bool looks_ahead = !plan.is_free() || plan.max_staleness >= 2 * exchange.group().hosts().workers();
+  for (const TablePlace& place : exchange.tables_) {
+    if (place.shared) {
+      tables_.push_back(place.shared->make_port(lane));
+    } else {
+      const StoreSpec& spec = exchange.table_servers().spec(place.store);
+      const ServedPart::Setup setup{shards_ ? *shards_ : *servers_, place.store, spec.pace, plan.max_staleness, meter, meter.sparse_bytes};
+      tables_.push_back(std::make_unique<ServedTable>(setup, spec.table.width, looks_ahead));
+    }
+    ports_.push_back(tables_.back().get());
+  }
+
+  if (exchange.shared_layers_) layers_ = exchange.shared_layers_->make_port(lane);
+  if (const std::optional<std::uint32_t> store = exchange.layers_store_) {
+    const StoreSpec& spec = exchange.servers_->spec(*store);
+    const ServedPart::Setup setup{*servers_, *store, spec.pace, plan.max_staleness, meter, meter.dense_bytes};
+    layers_ = std::make_unique<ServedLayers>(setup, spec.layers, exchange.threads_);
+  }
+  if (layers_) ports_.push_back(layers_.get());
+}
+
+bool Exchange::Lane::end_turn(const Turn& turn) {
+  const FlushDenormals flush;
+  const Group& group = exchange_.group();
+  for (Port* port : ports_) port->post(turn);
+  if (exchange_.plan_.is_free()) {
+    group.beat(lane_);
+    bool accepted = true;
+    for (Port* port : ports_) accepted &= port->accepted();
+    if (!accepted) ++group.meter().repeats;
+    return accepted;
+  }
+
+  steps_taken_ = turn.steps_taken + 1;
+  group.barrier(lane_);
+  const bool shares_tables = exchange_.plan_.sparse == Strategy::kAllReduce && !tables_.empty();
+  if (!shares_tables && !exchange_.shared_layers_) return true;
+  std::vector<Reader> described;
+  if (shares_tables && group.mesh() != nullptr) {
+    description_.clear();
+    for (Port* port : ports_) port->describe(description_);
+    for (const std::string_view message : exchange_.gather_(lane_, description_.bytes())) described.emplace_back(message);
+  }
+  for (Port* port : ports_) port->update(turn, described);
+  group.barrier(lane_);
+  return true;
+}
+
+void Exchange::Lane::rest() {
+  // Free workers have had all their own gradients accepted, but must wait for each other.
+  if (exchange_.plan_.is_free()) exchange_.gather_(lane_, {});
+  for (Port* port : ports_) port->catch_up(steps_taken_);
+}
+
+}  // namespace shoal

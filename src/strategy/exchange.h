@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/all_gather.h"
+#include "strategy/served_rows.h"
+#include "strategy/server_set.h"
+#include "strategy/shared_layers.h"
+#include "strategy/shared_table.h"
+
+namespace shoal {
+
+/// Keeps the layers and tables of a model in step, each where the plan puts it. The supervisor of each host makes it
+/// and adds the parts before the workers start. It must not move.
+class Exchange {
+ public:
+  Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access);
+
+  const Group& group() const { return *group_; }
+  const Plan& plan() const { return plan_; }
+  const Access& access() const { return access_; }
+
+  /// Each lane has `threads` that compute their gradients. `starts` are the offsets of the tensors.
+  void add_layers(std::vector<float> initial, const Optimizer& optimizer, std::size_t threads = 1,
+                  std::span<const std::size_t> starts = {});
+  /// Returns the table's number.
+  std::size_t add_table(const GrowingTable::Options& options, const Optimizer& optimizer, StoreSpec::Seed seed = {});
+
+  // For the supervisor, while the lanes rest.
+  std::vector<float> layer_weights();
+  const LiveTable& table(std::size_t number);
+  /// Null unless each host has a copy of the table.
+  const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
+  /// Null if it has.
+  const ServedRows* served_table(std::size_t number);
+
+  /// One lane's side. It is made, used and destroyed on that lane's thread.
+  class Lane {
+   public:
+    Lane(Exchange& exchange, std::size_t lane);
+
+    LayerPort& layers() { return *layers_; }
+    TablePort& table(std::size_t number) { return *tables_[number]; }
+
+    /// Applies the gradients in all ports. Unless the plan is free, it passes a barrier. False if some were too stale:
+    /// then the lane must take the turn `again`.
+    bool end_turn(const Turn& turn);
+    /// All lanes call it after a run of steps. Then all see the same model.
+    void rest();
+
+   private:
+    Exchange& exchange_;
+    std::size_t lane_;
+    std::unique_ptr<Client> servers_;
+    std::unique_ptr<Client> shards_;
+    std::unique_ptr<LayerPort> layers_;
+    std::vector<std::unique_ptr<TablePort>> tables_;
+    std::vector<Port*> ports_;  ///< The tables first: their exchange can run while the layers' is still under way.
+    std::uint64_t steps_taken_ = 0;
+    Writer description_;
+  };
+
+ private:
+  struct TablePlace {
+    std::unique_ptr<SharedTable> shared;
+    std::uint32_t store = 0;
+    std::optional<ServedRows> served;
+  };
+
+  ServerSet& table_servers() { return shards_ ? *shards_ : *servers_; }
+
+  std::shared_ptr<const Group> group_;
+  Plan plan_;
+  Access access_;
+  AllGather gather_;
+  std::optional<ServerSet> servers_;
+  std::optional<ServerSet> shards_;
+  std::optional<SharedLayers> shared_layers_;
+  std::optional<std::uint32_t> layers_store_;
+  std::size_t threads_ = 1;
+  std::deque<TablePlace> tables_;
+};
+
+}  // namespace shoal

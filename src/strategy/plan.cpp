@@ -1,0 +1,60 @@
+#include "strategy/plan.h"
+
+#include "base/checks.h"
+#include "base/report.h"
+
+namespace shoal {
+namespace {
+
+bool is_on_servers(std::optional<Strategy> part) { return part == Strategy::kPsSync || part == Strategy::kPsAsync; }
+
+}  // namespace
+
+const std::vector<std::string>& strategy_names() {
+  static const std::vector<std::string> names = {"allreduce", "sharded", "ps-sync", "ps-async"};
+  return names;
+}
+
+void check(const StrategyOptions& options) {
+  constexpr int kMostServers = 1024;
+  if (options.dense == Strategy::kSharded) {
+    throw InputError("--dense-strategy must be allreduce, ps-sync or ps-async: only tables can be sharded.");
+  }
+  if (options.servers) {
+    const bool needed = is_on_servers(options.dense) || is_on_servers(options.sparse);
+    require_between("--servers", *options.servers, needed ? 1 : 0, kMostServers);
+  }
+  if (options.max_staleness) require(*options.max_staleness >= 0, "--max-staleness", "0 or more", *options.max_staleness);
+}
+
+Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
+    : dense(options.dense.value_or(Strategy::kAllReduce)) {
+  // Replicas exchange all hosts' gradients, and shards only those of their own rows, but in both directions.
+  constexpr std::size_t kMostReplicas = 3;
+  if (options.sparse) {
+    sparse = *options.sparse;
+  } else if (options.servers > 0 && !is_on_servers(dense)) {
+    sparse = Strategy::kPsSync;
+  } else if (can_move_tables && hosts.count() > kMostReplicas) {
+    sparse = Strategy::kSharded;
+  }
+  if (is_on_servers(dense) || is_on_servers(sparse))
+    servers = options.servers ? static_cast<std::size_t>(*options.servers) : hosts.count();
+
+  // Free workers miss about two updates of each other one when all goes well.
+  constexpr std::uint64_t kLockstepStaleness = 4;
+  const std::uint64_t usual = is_free() ? kLockstepStaleness * hosts.workers() : kLockstepStaleness;
+  if (has_async_part())
+    max_staleness = options.max_staleness ? static_cast<std::uint64_t>(*options.max_staleness) : usual;
+}
+
+void Plan::announce(const StrategyOptions& options, const Context& context) const {
+  inform(context, fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(sparse),
+                              servers > 0 ? ", on " + counted(servers, "server") : "",
+                              has_async_part() ? fmt::format(", at most {} stale", counted(max_staleness, "step")) : ""));
+  if (options.servers > 0 && servers == 0) warn(context, "no part of the model is on servers, so --servers has no effect.");
+  if (options.max_staleness && !has_async_part())
+    warn(context, "no part of the model is asynchronous, so --max-staleness has no effect.");
+}
+
+}  // namespace shoal

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <span>
+
+#include "base/wire.h"
+#include "embedding/frozen_table.h"
+#include "embedding/lookup.h"
+
+// One lane's access to the parts of a model, wherever a strategy keeps them.
+
+namespace shoal {
+
+/// A lane's turn at a step.
+struct Turn {
+  std::uint64_t steps_taken = 0;
+  double share = 1;    ///< Of the batch's rows.
+  bool again = false;  ///< The gradients of the last turn were too stale, so the same rows come again.
+};
+
+/// `Exchange::Lane` calls these. Each strategy needs only some.
+class Port {
+ public:
+  virtual ~Port() = default;
+
+  /// Sends the lane's gradients on their way.
+  virtual void post(const Turn& /*turn*/) {}
+  /// At the free pace, after `post`: false if the turn has to be taken again.
+  virtual bool accepted() { return true; }
+  /// After a barrier, for a part of which each host has a replica: writes what the other hosts must learn.
+  virtual void describe(Writer& /*message*/) {}
+  /// Between that barrier and the next. `described` has all lanes' messages, or none on one host.
+  virtual void update(const Turn& /*turn*/, std::span<Reader> /*described*/) {}
+  /// Ends a run of steps. Afterwards the lane sees all updates of the first `steps`.
+  virtual void catch_up(std::uint64_t /*steps*/) {}
+
+  /// What a schedule has made of the learning rate.
+  double rate_factor = 1;
+};
+
+class LayerPort : public Port {
+ public:
+  /// Brings `weights` up to date for a turn.
+  virtual void pull(const Turn& /*turn*/) {}
+  /// They never move.
+  virtual std::span<const float> weights() const = 0;
+  /// Zeros, to which one of the lane's threads adds its gradients. Each thread asks once a turn.
+  virtual std::span<float> fresh_gradients(std::size_t thread) = 0;
+  /// Says that the thread's gradients are final from position `first` on. The last call has 0.
+  virtual void ready(std::size_t /*thread*/, std::size_t /*first*/) {}
+};
+
+/// A table in training, to read between steps.
+class LiveTable : public Table {
+ public:
+  virtual std::uint64_t rows() const = 0;
+  /// A copy in memory.
+  virtual FrozenTable snapshot() const = 0;
+};
+
+class TablePort : public Port {
+ public:
+  /// Reads the rows of `keys`, which may be none. New ids get their first weights, and join the table with their first
+  /// gradient. The result lasts until the next call.
+  virtual const Lookup& pull(std::span<const std::uint64_t> keys, const Turn& turn) = 0;
+  /// Follows a turn's only `pull`, and promises that the next turn's will ask for `keys`.
+  virtual void look_ahead(std::span<const std::uint64_t> /*keys*/, const Turn& /*turn*/) {}
+  /// Once a turn: zeros, to which the lane adds the gradients of the rows of `lookup`. That is the result of `pull`, or
+  /// one with this port's number of shards, and must last until the turn ends.
+  virtual std::span<float> fresh_gradients(const Lookup& lookup) = 0;
+
+  virtual std::size_t shards() const = 0;
+  virtual const LiveTable& table() const = 0;
+};
+
+}  // namespace shoal

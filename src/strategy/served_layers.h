@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "strategy/served_part.h"
+
+namespace shoal {
+
+/// One worker's copy of dense weights of which each server holds a slice. It asks for the next ones right after it has
+/// pushed its gradients, and waits for them only when it needs them.
+class ServedLayers final : public LayerPort {
+ public:
+  ServedLayers(const ServedPart::Setup& setup, std::span<const float> initial, std::size_t threads);
+
+  void pull(const Turn& turn) override;
+  std::span<const float> weights() const override { return weights_; }
+  std::span<float> fresh_gradients(std::size_t thread) override;
+
+  void post(const Turn& turn) override;
+  bool accepted() override { return part_.accepted(); }
+  void catch_up(std::uint64_t steps) override;
+
+ private:
+  void receive();
+
+  ServedPart part_;
+  Buffer<float> weights_;
+  std::vector<Buffer<float>> gradients_;
+  ServedPart::Tickets asked_;
+  std::vector<std::uint64_t> clocks_;  ///< Of the weights.
+};
+
+/// Reads all servers' slices between steps.
+std::vector<float> read_layers(Client& client, std::uint32_t store);
+
+}  // namespace shoal

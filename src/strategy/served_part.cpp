@@ -1,0 +1,70 @@
+#include "strategy/served_part.h"
+
+#include <utility>
+
+namespace shoal {
+
+std::uint64_t ServedPart::least_clock(std::uint64_t steps_taken) const {
+  if (pace() == Pace::kFree) return 0;
+  return pace() == Pace::kSync ? steps_taken : steps_taken - std::min(steps_taken, setup_.max_staleness);
+}
+
+Client::Ticket ServedPart::send(std::size_t server) {
+  setup_.bytes += setup_.client.request_size();
+  return setup_.client.send(server);
+}
+
+ServedPart::Tickets ServedPart::request(Operation operation, std::uint64_t least_clock, const Fill& fill) {
+  Tickets tickets(servers());
+  for (std::size_t server = 0; server < servers(); ++server) {
+    Writer& request = setup_.client.begin(operation, setup_.store, least_clock);
+    if (fill) fill(server, request);
+    tickets[server] = send(server);
+  }
+  return tickets;
+}
+
+std::vector<std::uint64_t> ServedPart::receive(Tickets& tickets, const std::function<void(std::size_t, Reader&)>& use) {
+  std::vector<std::uint64_t> clocks(tickets.size());
+  for (std::size_t server = 0; server < tickets.size(); ++server) {
+    Client::Answer answer = setup_.client.await(server, tickets[server]);
+    setup_.bytes += answer.bytes;
+    clocks[server] = answer.clock;
+    if (use) use(server, answer.items);
+  }
+  tickets.clear();
+  return clocks;
+}
+
+void ServedPart::note_read(const Turn& turn, const std::vector<std::uint64_t>& clocks) {
+  for (std::size_t server = 0; server < servers(); ++server) read_at_[server] = std::min(read_at_[server], clocks[server]);
+  if (pace() == Pace::kLockstep)
+    setup_.meter.note_staleness(turn.steps_taken - *std::min_element(clocks.begin(), clocks.end()));
+}
+
+void ServedPart::push(const Turn& turn, double rate_factor, const Fill& fill) {
+  // A synchronous server holds one step's gradients at a time.
+  const std::uint64_t least = pace() == Pace::kSync ? turn.steps_taken : 0;
+  for (std::size_t server = 0; server < servers(); ++server) {
+    const std::uint64_t read_at = std::exchange(read_at_[server], UINT64_MAX);
+    if (turn.again && owed_[server] == 0) continue;
+    fill(server, setup_.client.begin(Operation::kPush, setup_.store, least)
+                     .put(Push{turn.steps_taken, read_at, turn.share, rate_factor}));
+    owed_[server] = send(server);
+  }
+}
+
+bool ServedPart::accepted() {
+  bool all = true;
+  for (std::size_t server = 0; server < servers(); ++server) {
+    if (owed_[server] == 0) continue;
+    const auto verdict = setup_.client.await(server, owed_[server]).items.get<Verdict>();
+    all &= verdict.accepted != 0;
+    if (verdict.accepted == 0) continue;
+    setup_.meter.note_staleness(verdict.staleness);
+    owed_[server] = 0;
+  }
+  return all;
+}
+
+}  // namespace shoal

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "embedding/table_file.h"
+#include "server/client.h"
+#include "strategy/ports.h"
+
+namespace shoal {
+
+/// A table on servers, as one client reads it between steps.
+class ServedRows final : public LiveTable {
+ public:
+  ServedRows(Client& client, std::uint32_t store, std::size_t width) : client_(client), store_(store), width_(width) {}
+
+  std::size_t width() const override { return width_; }
+  std::size_t group() const override { return SIZE_MAX; }
+  void find(std::span<const std::uint64_t> keys, const float** rows) const override;
+  std::uint64_t rows() const override;
+  FrozenTable snapshot() const override;
+
+  /// From now on, reads wait until the servers have taken in so many steps.
+  void await_clock(std::uint64_t steps) { least_clock_ = steps; }
+
+  /// As `snapshot`, but each server's part goes to a file in `folder`, and is mapped from there: no process holds the
+  /// table. A server that sees the folder writes its own file.
+  FrozenTable spool(const fs::path& folder) const;
+
+ private:
+  std::size_t rows_on(std::size_t server) const;
+  /// It lasts until the client's next reply.
+  Page next_page(std::size_t server, std::size_t& cursor) const;
+
+  Client& client_;
+  std::uint32_t store_;
+  std::size_t width_;
+  std::uint64_t least_clock_ = 0;
+  mutable Lookup lookup_;
+  mutable std::vector<const float*> found_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/order.h"
+#include "data/shares.h"
+#include "server/stations.h"
+#include "shoal/options.h"
+#include "train/team.h"
+
+// Which rows a lane trains on next.
+
+namespace shoal {
+
+/// A lane's part of a batch.
+struct Slice {
+  Rows rows;
+  std::vector<std::uint32_t> places;  ///< Of each row in the batch.
+  std::size_t batch_rows = 0;
+  std::uint64_t steps_taken = 0;  ///< Before that batch's.
+};
+
+/// The training rows that this host holds.
+struct OwnRows {
+  const Rows& rows;
+  RowShare share;
+  std::uint64_t total = 0;  ///< On all hosts.
+};
+
+/// One lane's slices of one segment.
+class Batches {
+ public:
+  virtual ~Batches() = default;
+  /// False at the end.
+  virtual bool next(Slice& slice) = 0;
+};
+
+/// Every lane has a slice of every batch: its even share of those rows of the batch that its host holds.
+std::unique_ptr<Batches> divided_batches(const OwnRows& own, const LoopOptions& options, const Segment& segment,
+                                         std::size_t lane, std::size_t lanes);
+
+/// Whole batches, for whichever worker is free. Each host makes them of its own rows, whose share has the grain of a
+/// batch. A worker whose host has none left fetches them from the other hosts. The object must not move.
+class BatchPool {
+ public:
+  BatchPool(const Group& group, const Access& access, const OwnRows& own, const LoopOptions& options);
+  BatchPool(const BatchPool&) = delete;
+  BatchPool& operator=(const BatchPool&) = delete;
+
+  /// The supervisor calls it before the lanes start on a segment.
+  void open(const Segment& segment) const;
+  /// A lane keeps it from segment to segment. Null on one host.
+  std::unique_ptr<Client> client_for(std::size_t lane) const;
+  std::unique_ptr<Batches> batches(const Segment& segment, Client* client) const;
+
+ private:
+  class Claims;
+
+  struct Shared {
+    std::atomic<std::uint64_t> segment = UINT64_MAX;  ///< The steps before the one that is open.
+    std::atomic<std::uint64_t> next = 0;              ///< Among this host's batches of the epoch.
+    std::atomic<std::uint64_t> end = 0;
+  };
+
+  bool claim(const Segment& segment, Slice& slice) const;
+  /// Answers the other hosts' workers.
+  void lend() const;
+
+  const Group& group_;
+  OwnRows own_;
+  LoopOptions options_;
+  Shared& shared_;
+  std::optional<Stations> lenders_;
+};
+
+}  // namespace shoal

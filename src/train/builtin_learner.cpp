@@ -1,0 +1,123 @@
+#include "train/builtin_learner.h"
+
+#include <array>
+
+#include "base/cpu.h"
+#include "base/thread_team.h"
+#include "data/cells.h"
+#include "model/loss.h"
+#include "model/scorer.h"
+
+namespace shoal {
+namespace {
+
+class BuiltinLearner final : public Learner {
+ public:
+  BuiltinLearner(Exchange& exchange, std::size_t lane, const FrozenModel& model, const LearnerSettings& settings)
+      : group_(exchange.group()),
+        lane_(lane),
+        looks_ahead_(exchange.plan().sparse != Strategy::kAllReduce),
+        ports_(exchange, lane),
+        dropout_(settings.seed, Stream::kDropout),
+        scorer_(*model.network, ports_.layers().weights().data(), ports_.table(0).table(),
+                unknown_keys(model.schema.names(Role::kSparse))),
+        threads_(settings.threads),
+        team_(settings.threads) {
+    team_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
+  }
+
+  bool looks_ahead() const override { return looks_ahead_; }
+
+  double step(const Rows& rows, const StepInfo& info) override {
+    for (Turn turn = info.turn(false);; turn.again = true) {
+      const double loss = compute_gradients(rows, info, turn);
+      if (ports_.end_turn(turn)) return loss;
+    }
+  }
+
+  void rest() override { ports_.rest(); }
+
+  void score(const Rows& rows, Range range, const Outputs& outputs) override {
+    scorer_.score(rows, range, outputs.rows(range, 1).data);
+  }
+
+ private:
+  struct alignas(kCacheLine) Thread {
+    std::unique_ptr<Pass> pass;
+    Buffer<float> row_gradients;  ///< The first thread adds to the port's own.
+    double loss = 0;
+    std::array<float, Tile::kMostRows> logits{};
+    std::array<float, Tile::kMostRows> logit_gradients{};
+  };
+
+  double compute_gradients(const Rows& rows, const StepInfo& info, const Turn& turn) {
+    TablePort& table = ports_.table(0);
+    const Lookup& lookup = table.pull(rows.keys, turn);
+    if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, turn);
+    const std::span<float> row_gradients = table.fresh_gradients(lookup);
+    ports_.layers().pull(turn);
+
+    team_.run([&](std::size_t thread) {
+      Buffer<float>& own = threads_[thread].row_gradients;
+      own.resize(thread == 0 ? 0 : row_gradients.size());
+      std::fill(own.begin(), own.end(), 0.0F);
+      run_tiles(thread, rows, info, lookup, thread == 0 ? row_gradients.data() : own.data());
+    });
+    if (team_.size() > 1) team_.run([&](std::size_t thread) { add_row_gradients(thread, row_gradients); });
+    double loss = 0;
+    for (const Thread& thread : threads_) loss += thread.loss;
+    return loss;
+  }
+
+  void run_tiles(std::size_t thread, const Rows& rows, const StepInfo& info, const Lookup& lookup, float* row_gradients) {
+    const FlushDenormals flush;
+    Thread& own = threads_[thread];
+    LayerPort& layers = ports_.layers();
+    const float* weights = layers.weights().data();
+    float* gradients = layers.fresh_gradients(thread).data();
+    const float scale = 1 / static_cast<float>(info.batch_rows);
+    const Range mine = share({0, rows.size()}, thread, team_.size());
+    const std::size_t tiles = divide_up(mine.size(), Tile::kMostRows);
+    own.loss = 0;
+    for (std::size_t index = 0; index < tiles; ++index) {
+      group_.beat(lane_);
+      const Range range = share(mine, index, tiles);
+      Tile tile = make_tile(rows, range, lookup, 0);
+      tile.noise = Noise{dropout_.at(info.steps_taken), info.places.data() + range.begin};
+      if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
+      own.pass->forward(weights, tile, own.logits.data());
+      for (std::size_t i = 0; i < range.size(); ++i) {
+        const float label = rows.labels[range.begin + i];
+        own.loss += logistic_loss(own.logits[i], label);
+        own.logit_gradients[i] = (sigmoid(own.logits[i]) - label) * scale;
+      }
+      own.pass->backward(weights, tile, own.logit_gradients.data(), gradients, row_gradients);
+    }
+    layers.ready(thread, 0);
+  }
+
+  void add_row_gradients(std::size_t thread, std::span<float> total) const {
+    const Range mine = share({0, total.size()}, thread, team_.size(), kCacheLine / sizeof(float));
+    for (const Thread& other : std::span(threads_).subspan(1)) {
+      for (std::size_t i = mine.begin; i < mine.end; ++i) total[i] += other.row_gradients[i];
+    }
+  }
+
+  const Group& group_;
+  std::size_t lane_;
+  bool looks_ahead_;
+  Exchange::Lane ports_;
+  Random dropout_;
+  Scorer scorer_;
+  std::vector<Thread> threads_;
+  ThreadTeam team_;
+};
+
+}  // namespace
+
+std::unique_ptr<Learner> make_builtin_learner(Exchange& exchange, std::size_t lane, const FrozenModel& model,
+                                              const LearnerSettings& settings) {
+  return std::make_unique<BuiltinLearner>(exchange, lane, model, settings);
+}
+
+}  // namespace shoal

@@ -1,0 +1,111 @@
+"""Hosts for tests and benchmarks: network namespaces on one bridge, with no way out."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+SECRET = "the tests' own secret"
+PORT = 29500
+
+
+@functools.cache
+def can_make_hosts():
+    return subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "bridge"], capture_output=True).returncode == 0
+
+
+def address(host):
+    return f"10.77.0.{host + 1}"
+
+
+def rank_variables(rank, ranks, **others):
+    usual = {"MASTER_ADDR": address(0), "MASTER_PORT": PORT, "SHOAL_SECRET": SECRET}
+    return {**usual, "RANK": rank, "WORLD_SIZE": ranks, **others}
+
+
+class Network(contextlib.ExitStack):
+    """Each namespace lasts as long as a process that reads a pipe from this one, so none is ever left behind.
+
+    With `delay_ms`, each packet takes that long, and up to half as long again, between a host and the bridge.
+    """
+
+    def __init__(self, hosts, delay_ms=0):
+        super().__init__()
+        try:
+            self._hub = self._new_namespace()
+            self._hosts = [self._new_namespace() for _ in range(hosts)]
+            self._ip(self._hub, "link add net up type bridge")
+            for host, pid in enumerate(self._hosts):
+                self._ip(self._hub, f"link add wire{host} up type veth peer name eth0 netns {pid}")
+                self._ip(pid, "link set lo up", f"addr add {address(host)}/24 dev eth0", "link set eth0 up")
+                end = self._delayed(host, delay_ms) if delay_ms else f"wire{host}"
+                self._ip(self._hub, f"link set {end} master net")
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, host, command, variables=None, **options):
+        """The process is killed when the network is closed."""
+        environment = {**os.environ, **{name: str(value) for name, value in (variables or {}).items()}}
+        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return self._spawn([*self._inside(self._hosts[host]), *command], env=environment, **{**piped, **options})
+
+    def cut(self, host):
+        self._ip(self._hub, f"link set wire{host} down")
+
+    def mend(self, host):
+        self._ip(self._hub, f"link set wire{host} up")
+
+    def bytes_sent(self, host):
+        """As the kernel counts them, with all headers."""
+        lines = Path(f"/proc/{self._hosts[host]}/net/dev").read_text().splitlines()
+        return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
+
+    def tcp_ports(self, host):
+        """The addresses and ports on which something listens."""
+        listing = subprocess.check_output([*self._inside(self._hosts[host]), "ss", "-Hltn"], text=True)
+        return sorted(tuple(line.split()[3].rsplit(":", 1)) for line in listing.splitlines())
+
+    def _spawn(self, command, **options):
+        process = self.enter_context(subprocess.Popen([str(word) for word in command], **options))
+        self.callback(process.kill)
+        return process
+
+    def _new_namespace(self):
+        command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
+        holder = self._spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert holder.stdout.readline() == b"\n"
+        return holder.pid
+
+    @staticmethod
+    def _inside(pid):
+        return ["nsenter", f"--net=/proc/{pid}/ns/net"]
+
+    def _ip(self, pid, *commands):
+        subprocess.run([*self._inside(pid), "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+    def _delayed(self, host, delay_ms):
+        """Returns the far end of a slow wire. It runs in user space, because not every kernel has netem."""
+        near, far, side = f"near{host}", f"far{host}", f"side{host}"
+        for tap in (near, far):
+            self._ip(self._hub, f"tuntap add {tap} mode tap", f"link set {tap} up")
+        self._ip(self._hub, f"link add {side} up type bridge", *(f"link set {end} master {side}" for end in (near, f"wire{host}")))
+        switch = Path(self.enter_context(tempfile.TemporaryDirectory())) / "switch"
+        quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._spawn([*self._inside(self._hub), "vde_switch", "--hub", "--tap", near, "--sock", switch], **quiet)
+        deadline = time.monotonic() + 10
+        while not (switch / "ctl").exists():
+            assert time.monotonic() < deadline, "vde_switch did not start"
+            time.sleep(0.01)
+        delay = f"{delay_ms * 1.25}+{delay_ms * 0.25}"
+        self._spawn([*self._inside(self._hub), "wirefilter", "-v", f"{switch}:tap://{far}", "-d", delay], **quiet)
+        return far
+
+
+def finish(processes, seconds=120):
+    """Waits for all, and returns a `CompletedProcess` for each."""
+    outputs = [process.communicate(timeout=seconds) for process in processes]
+    return [subprocess.CompletedProcess(each.args, each.returncode, *texts) for each, texts in zip(processes, outputs, strict=True)]
