@@ -49,6 +49,7 @@ format: .venv/ready ## Format all code
 
 bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/compare.py
+	$(BIN)/python bench/strategies.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test

@@ -1,47 +1,17 @@
 """Runs Shoal and PyTorch in turns on the same two cores, and prints the medians and their ratios."""
 
 import argparse
-import json
-import os
-import re
-import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 
+from harness import HERE, SHOAL, THREADS, WORKERS, Command, medians, one_epoch, output_of, print_table, take_two_cores
 from workloads import WORKLOADS, Workload
-
-HERE = Path(__file__).resolve().parent
-SHOAL = HERE.parent / "build" / "shoal"
-THREADS = ("--workers", 1, "--threads", 2)
-WORKERS = ("--workers", 2, "--threads", 1)
-
-Command = Sequence[object]
-
-
-def output_of(command: Command) -> str:
-    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=1200)
-    if result.returncode != 0:
-        sys.exit(f"{command} failed:\n{result.stderr}")
-    return result.stdout
-
-
-def medians(commands: Mapping[str, Command], key: str | None, rounds: int) -> dict[str, float]:
-    """Each round runs every command once, so that a slow spell of the machine falls on all alike."""
-    figures: dict[str, list[float]] = {name: [] for name in commands}
-    for _ in range(rounds):
-        for name, command in commands.items():
-            result = json.loads(output_of(command))
-            figures[name].append(result[key] if key else result)
-    return {name: statistics.median(values) for name, values in figures.items()}
 
 
 def contenders(work: Workload, rows: Path) -> dict[str, Command]:
-    shape = ("--dim", work.dim, "--hidden", ",".join(map(str, work.hidden)), "--batch-size", work.batch)
-    shoal = (SHOAL, "train", rows, *shape, "--epochs", 1, "--valid-fraction", 0, "--json")
+    shoal = one_epoch(work, rows)
     torch = (sys.executable, HERE / "torch_baseline.py", work.name)
     python = (sys.executable, HERE / "python_face.py", work.name, rows)
     return {
@@ -84,30 +54,12 @@ def ratios(rates: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def print_table(title: str, columns: Mapping[str, Mapping[str, float]], style: str) -> None:
-    print(f"\n| {title} | " + " | ".join(columns) + " |")
-    print("| --- |" + " ---: |" * len(columns))
-    for row in next(iter(columns.values())):
-        cells = (format(column[row], style) for column in columns.values())
-        print(f"| {row} | " + " | ".join(cells) + " |")
-
-
-def describe_machine() -> str:
-    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    simd = "AVX-512" if "avx512f" in info["flags"] else "AVX2" if "avx2" in info["flags"] else "SSE"
-    return f"{info['model name']} (family {info['cpu family']}, model {info['model']}, {simd})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     args = parser.parse_args()
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    if len(cores) < 2:
-        sys.exit("The benchmark needs two cores.")
-    os.sched_setaffinity(0, cores)
-    print(f"Two cores of {describe_machine()}, fp32, PyTorch {version('torch')}, medians of {args.rounds}.", flush=True)
+    take_two_cores(args.rounds)
 
     rates = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -14,6 +14,7 @@ from network import can_make_hosts
 
 ROOT = Path(__file__).resolve().parent.parent
 SHOAL = ROOT / "build" / "shoal"
+IMPORT_PATH = f"{ROOT / 'tests'}:{ROOT / 'bench'}"
 REAL_DATA = ROOT.parent / "shared" / "data"
 
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="the real data sets are not beside the checkout")

@@ -24,7 +24,9 @@ def watches_steps(callback: object) -> bool:
 class Observer:
     """The bindings use `watches_steps`, `after_step` and the methods named `on_*`. Records come as JSON."""
 
-    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, ranks: list[int]) -> None:
+    def __init__(
+        self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, ranks: list[int]
+    ) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
         self.log = reporter.log

@@ -166,7 +166,9 @@ class NeuralNetTrainer:
         assign(options, "join_timeout", join_timeout)
         if heterogeneous_strategy is not None:
             if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
-                raise InputError(f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}.")
+                raise InputError(
+                    f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}."
+                )
             options.strategy = heterogeneous_strategy._options()
         options.bf16 = precision == "bf16"
         options.out = "" if out is None else as_path(out)
@@ -211,7 +213,12 @@ class NeuralNetTrainer:
         else:
             recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
         return recipe, _core.Run(
-            self._options, self._sets.has_validation, environ.most_cores(), type(recipe) is EngineRecipe, ignores_launcher, context
+            self._options,
+            self._sets.has_validation,
+            environ.most_cores(),
+            type(recipe) is EngineRecipe,
+            ignores_launcher,
+            context,
         )
 
     def _fit(self, recipe: Recipe, run: _core.Run, reporter: Reporter) -> Results | None:

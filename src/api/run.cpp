@@ -83,7 +83,8 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup), context_(std::move(context)), options_(settle(std::move(options), setup.has_valid_source)) {
   const auto cores = [&] { return std::min(usable_cores(), setup.most_cores.value_or(SIZE_MAX)); };
   alone_ = Hosts(Placement(options_.resources, cores()).workers);
-  if (const std::optional<Launch> launch = setup.ignores_launcher ? std::nullopt : Launch::of_this_process()) join(*launch);
+  if (const std::optional<Launch> launch = setup.ignores_launcher ? std::nullopt : Launch::of_this_process())
+    join(*launch);
   try {
     if (rank() != 0) options_.out.clear();
     if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
@@ -165,8 +166,8 @@ std::shared_ptr<Exchange> Run::make_exchange(std::size_t lanes) const {
 TrainReport Run::fit(const Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks) const {
   announce_workers(*placement_, hosts(), context_);
   if (rank() == 0) plan_.announce(options_.strategy, context_);
-  const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop, hooks.after_step,
-                plan_.is_free() ? &exchange.access() : nullptr);
+  const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
+                hooks.after_step, plan_.is_free() ? &exchange.access() : nullptr);
   TrainReport report{.train_rows = data.train_rows,
                      .valid_rows = data.valid_rows,
                      .workers = static_cast<int>(hosts().workers()),
@@ -196,7 +197,8 @@ TrainReport Run::fit(const Exchange& exchange, Trainee& trainee, const TrainingD
   return report;
 }
 
-void Run::lead(LocalTeam& own, Trainee& trainee, const TrainingData& data, const Hooks& hooks, TrainReport& report) const {
+void Run::lead(LocalTeam& own, Trainee& trainee, const TrainingData& data, const Hooks& hooks,
+               TrainReport& report) const {
   const Loop::Setup setup{options_.loop, data.train_rows,  data.valid_labels,    hooks.callbacks,
                           started_at_,   hooks.on_outputs, !options_.out.empty()};
   if (hosts().count() == 1) return Loop(setup, own, trainee, context_, report).run();

@@ -18,8 +18,8 @@ namespace shoal {
 
 /// One run, from its options to its folder. Every front end trains through it.
 ///
-/// Under a launcher every rank makes one. Those that lead a host prepare and fit, with the same calls in the same order.
-/// Then rank 0 hands out the result, and the others collect it.
+/// Under a launcher every rank makes one. Those that lead a host prepare and fit, with the same calls in the same
+/// order. Then rank 0 hands out the result, and the others collect it.
 class Run {
  public:
   /// Where a front end joins in.
@@ -66,7 +66,10 @@ class Run {
   /// Tells the other ranks why this one gives up.
   void announce(const std::exception_ptr& error) const;
   /// Closes the connections to them. Nothing may be called afterwards.
-  void close() { context_ = {}; fleet_.reset(); }
+  void close() {
+    context_ = {};
+    fleet_.reset();
+  }
 
  private:
   void join(const Launch& launch);

@@ -15,7 +15,6 @@
 namespace shoal {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-
 TensorView::TensorView(std::string tensor_name, Shape tensor_shape, std::string_view type, std::size_t value_bytes)
     : name(std::move(tensor_name)),
       shape(std::move(tensor_shape)),
@@ -69,7 +68,8 @@ std::uint64_t checksum_of_file(const fs::path& path) {
   return XXH3_64bits_digest(&checksum);
 }
 
-SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum) : path_(path), file_(path) {
+SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum)
+    : path_(path), file_(path) {
   std::string_view rest = file_.bytes();
   std::uint64_t length = 0;
   if (rest.size() < sizeof length) damaged("it is cut off");

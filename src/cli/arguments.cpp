@@ -186,7 +186,8 @@ void add_strategy_options(Flags& flags, StrategyOptions& options) {
   strategy("--dense-strategy", options.dense, "For layers: allreduce, ps-sync or ps-async");
   strategy("--sparse-strategy", options.sparse, "For tables: allreduce, sharded, ps-sync or ps-async");
   flags.number("--servers", "N", options.servers, "Parameter servers [one for each host]");
-  flags.number("--max-staleness", "N", options.max_staleness, "Steps that ps-async may lag [4, or 4 a worker if both parts do]");
+  flags.number("--max-staleness", "N", options.max_staleness,
+               "Steps that ps-async may lag [4, or 4 a worker if both parts do]");
 }
 
 CLI::App& add_train(CLI::App& program, TrainCommand& command) {

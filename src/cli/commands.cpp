@@ -71,7 +71,9 @@ void execute(const TrainCommand& command, Console& console) {
                   report.stop_reason == StopReason::kEarlyStopping ? ", until validation stopped improving" : "");
   if (const std::optional<Staleness>& stale = report.staleness) {
     text += fmt::format("stale    {:.1f} steps on average and {} at most{}\n", stale->mean, stale->max,
-                        stale->repeated_batches > 0 ? fmt::format("; {} of the batches were computed again", with_commas(stale->repeated_batches)) : "");
+                        stale->repeated_batches > 0 ? fmt::format("; {} of the batches were computed again",
+                                                                  with_commas(stale->repeated_batches))
+                                                    : "");
   }
   if (report.best)
     text += fmt::format("kept     epoch {}, step {}: {}\n", report.best->epoch, report.best->step,

@@ -14,7 +14,8 @@ void send_files(const Fleet& fleet, int rank, const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     File file = File::open(entry.path());
     while (const std::size_t size = file.read(piece)) {
-      fleet.link().send(rank, Writer().put_array(entry.path().filename().native()).put_array(std::span(piece).first(size)).bytes());
+      fleet.link().send(
+          rank, Writer().put_array(entry.path().filename().native()).put_array(std::span(piece).first(size)).bytes());
       fleet.receive(rank);
     }
   }

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "cluster/fleet.h"
 
-// Brings a run's result from rank 0 to all ranks, with or without a file system that they share. These are the last calls
-// on a fleet.
+// Brings a run's result from rank 0 to all ranks, with or without a file system that they share. These are the last
+// calls on a fleet.
 
 namespace shoal {
 

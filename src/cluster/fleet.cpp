@@ -14,8 +14,9 @@ namespace shoal {
 Fleet::Fleet(const Launch& launch, const std::string& version, const nlohmann::json& settings, Deadlines deadlines,
              Context context)
     : rank_(launch.rank), context_(context) {
-  Meeting meeting = meet(launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
-                         deadlines.join, context);
+  Meeting meeting = meet(
+      launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
+      deadlines.join, context);
   const nlohmann::json greetings = std::move(meeting.greetings);
   access_.secret = meeting.secret;
   link_ = std::make_unique<Link>(std::move(meeting), rank_, deadlines.silence);
@@ -61,8 +62,9 @@ void Fleet::take_seats(const nlohmann::json& greetings) {
     allow_cores({cores.begin(), cores.end()});
   }
   if (count() == 1) return;
-  access_.address = rank_ != 0 ? own["address"].get<std::string>()
-                               : address_toward(greetings[static_cast<std::size_t>(leader_of(1))]["address"]).value_or("");
+  access_.address = rank_ != 0
+                        ? own["address"].get<std::string>()
+                        : address_toward(greetings[static_cast<std::size_t>(leader_of(1))]["address"]).value_or("");
 }
 
 void Fleet::connect_hosts(double seconds) {

@@ -38,7 +38,8 @@ Tally FleetTeam::train(const Segment& segment, const std::function<bool(const Ta
   bool stopping = false;
   const Tally own = own_.train(segment, [&](const Tally& own_so_far) {
     const Tally so_far = total(own_so_far);
-    if ((watch(so_far) || so_far.stopped) && !std::exchange(stopping, true)) tell_leaders(Writer().put(Order::kStop).bytes());
+    if ((watch(so_far) || so_far.stopped) && !std::exchange(stopping, true))
+      tell_leaders(Writer().put(Order::kStop).bytes());
     return stopping;
   });
   for (std::size_t host = 1; host < fleet_.count(); ++host) {
@@ -59,7 +60,8 @@ kernels::ConstMatrix FleetTeam::score() {
     Reader items(message);
     const auto theirs = items.get<std::size_t>();
     if (theirs == 0) continue;
-    if (width != 0 && theirs != width) throw WorkerError(rank, fmt::format("the model's output has another shape on rank {}.", rank));
+    if (width != 0 && theirs != width)
+      throw WorkerError(rank, fmt::format("the model's output has another shape on rank {}.", rank));
     width = theirs;
     const std::span<const float> values = items.array<float>();
     outputs_.insert(outputs_.end(), values.begin(), values.end());
@@ -78,7 +80,8 @@ void FleetTeam::follow(const Fleet& fleet, LocalTeam& own) {
     if (order == Order::kDismiss) return;
     if (order == Order::kScore) {
       const kernels::ConstMatrix outputs = own.score();
-      link.send(0, Writer().put(outputs.columns).put_array(std::span(outputs.data, outputs.rows * outputs.columns)).bytes());
+      link.send(
+          0, Writer().put(outputs.columns).put_array(std::span(outputs.data, outputs.rows * outputs.columns)).bytes());
     } else if (order == Order::kTrain) {
       const Tally tally = own.train(items.get<Segment>(), [&](const Tally& so_far) {
         link.send(0, Writer().put(Bulletin{so_far, false}).bytes());

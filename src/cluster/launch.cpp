@@ -60,10 +60,11 @@ std::optional<Launch> Launch::from(const Environment& environment) {
   }
   if (variables.text("LOCAL_WORLD_SIZE") == variables.text(size)) launch.master = "127.0.0.1";
   if (launch.secret.empty()) {
-    throw InputError(fmt::format(
-        "this is rank {} of {}, but SHOAL_SECRET is not set. Set it to the same long random text for all ranks, so that "
-        "nobody else can join. To train on its own instead, unset MASTER_ADDR.",
-        launch.rank, launch.world_size));
+    throw InputError(
+        fmt::format("this is rank {} of {}, but SHOAL_SECRET is not set. Set it to the same long random text for all "
+                    "ranks, so that "
+                    "nobody else can join. To train on its own instead, unset MASTER_ADDR.",
+                    launch.rank, launch.world_size));
   }
   return launch;
 }

@@ -128,7 +128,8 @@ void Link::beat() {
       fail({.rank = rank, .text = fmt::format("rank {} has gone: it ended, or its connection broke.", rank)});
     } else if (peer.silence.observe(peer.heard) > timeout_) {
       fail({.rank = rank,
-            .text = fmt::format("rank {} has not heard from rank {} for {} s: it is frozen or cut off.", rank_, rank, timeout_)});
+            .text = fmt::format("rank {} has not heard from rank {} for {} s: it is frozen or cut off.", rank_, rank,
+                                timeout_)});
     }
   }
 }

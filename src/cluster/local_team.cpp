@@ -77,7 +77,9 @@ void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
   std::vector<std::size_t> in_this_process;
   for (std::size_t member = group_.lanes(); member < members_.size(); ++member) {
     const Service::Place place = service_of(member)->place;
-    if (place == Service::Place::kOwnProcess) children_.emplace_back(member, [&] { live(member); }, std::nullopt);
+    if (place == Service::Place::kOwnProcess)
+      children_.emplace_back(
+          member, [&] { live(member); }, std::nullopt);
     if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
   }
   const std::size_t workers = group_.lanes() / group_.threads();
@@ -186,7 +188,8 @@ void LocalTeam::check() {
 
 void LocalTeam::throw_if_failed() {
   // A process records its error before it exits, so an exit is looked for first and reported last.
-  const auto ended = std::find_if(children_.begin(), children_.end(), [](Child& child) { return child.process.ending(); });
+  const auto ended =
+      std::find_if(children_.begin(), children_.end(), [](Child& child) { return child.process.ending(); });
   if (const std::size_t member = control_.first_failed; member != kNobody) {
     const Service* service = service_of(member);
     if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
@@ -202,7 +205,8 @@ void LocalTeam::throw_if_stalled() {
   const double stalled = stall_.observe(control_.busy > 0 ? group_.pulse() : moving);
   for (std::size_t member = 0; member < members_.size(); ++member) {
     const Service* service = service_of(member);
-    const bool watched = service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
+    const bool watched =
+        service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
     const std::uint64_t signs = service != nullptr ? members_[member].beats.load() : group_.signs_of_life(member);
     if (silences_[member].observe(watched ? signs : moving) > timeout_)
       blame(member, fmt::format("made no progress for {} s.{}", timeout_, kAdvice));
@@ -230,9 +234,10 @@ void LocalTeam::blame(std::size_t member, std::string_view what) {
       std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
   const int rank = group_.rank_of(lane);
   const std::uint64_t step = job_.step_of(lane);
-  throw WorkerError(rank, fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
-                                      has_own_process ? service->name : fmt::format("worker {}", rank),
-                                      child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what));
+  throw WorkerError(rank,
+                    fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
+                                has_own_process ? service->name : fmt::format("worker {}", rank),
+                                child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what));
 }
 
 }  // namespace shoal

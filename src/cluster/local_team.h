@@ -13,9 +13,9 @@
 
 namespace shoal {
 
-/// The workers and services of one host, and their supervisor. Several workers are processes forked from this one, which
-/// inherit the encoded rows without a copy. A single one is just its threads, unless it will run users' code, which
-/// only a process can be made to leave.
+/// The workers and services of one host, and their supervisor. Several workers are processes forked from this one,
+/// which inherit the encoded rows without a copy. A single one is just its threads, unless it will run users' code,
+/// which only a process can be made to leave.
 ///
 /// Make it, use it and destroy it on one thread. When it is gone, so are the workers and the services.
 class LocalTeam final : public Team {

@@ -34,7 +34,9 @@ Json object_from(const std::string& text) {
 
 /// Empty if there is no reason to turn the rank away.
 std::string objection(const Json& theirs, const Json& ours, int rank) {
-  const auto shown = [](const Json& value) { return printable(value.is_string() ? value.get<std::string>() : text_of(value)); };
+  const auto shown = [](const Json& value) {
+    return printable(value.is_string() ? value.get<std::string>() : text_of(value));
+  };
   if (theirs.at("version") != ours.at("version")) {
     return fmt::format("rank {} has Shoal {}, but rank 0 has {}. Install the same version on all hosts.", rank,
                        shown(theirs.at("version")), shown(ours.at("version")));
@@ -139,16 +141,18 @@ class Reception {
 Meeting join(const Launch& launch, Json greeting, double seconds, const Context& context) {
   const double deadline = now() + seconds;
   const auto give_up = [&](std::string_view reason) {
-    throw WorkerError(0, fmt::format("rank {} could not reach rank 0 within {} s: {}. Check MASTER_ADDR and MASTER_PORT "
-                                     "and that rank 0 started, or raise --join-timeout.",
-                                     launch.rank, seconds, reason));
+    throw WorkerError(0,
+                      fmt::format("rank {} could not reach rank 0 within {} s: {}. Check MASTER_ADDR and MASTER_PORT "
+                                  "and that rank 0 started, or raise --join-timeout.",
+                                  launch.rank, seconds, reason));
   };
   // A cluster may publish a host's name, or bring up its network, only after the others have started.
   std::optional<std::string> master;
   std::optional<std::string> own;
   while (!(master = resolve(launch.master)) || !(own = address_toward(*master))) {
     throw_if_cancelled(context);
-    if (now() > deadline) give_up(fmt::format("there is no {} {}", master ? "route to" : "host", in_quotes(launch.master)));
+    if (now() > deadline)
+      give_up(fmt::format("there is no {} {}", master ? "route to" : "host", in_quotes(launch.master)));
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
   greeting["address"] = *own;
@@ -168,8 +172,10 @@ Meeting join(const Launch& launch, Json greeting, double seconds, const Context&
     }
     constexpr int kRefusalsToBelieve = 3;
     if (meeting.spoke->refusals() >= kRefusalsToBelieve) {
-      throw InputError(fmt::format("rank {} was turned away at {}. Its SHOAL_SECRET differs from rank 0's, or what "
-                                   "listens there is not Shoal.", launch.rank, place));
+      throw InputError(
+          fmt::format("rank {} was turned away at {}. Its SHOAL_SECRET differs from rank 0's, or what "
+                      "listens there is not Shoal.",
+                      launch.rank, place));
     }
     if (!meeting.spoke->receive(message, kNapSeconds)) continue;
     const Json news = object_from(message);
@@ -193,7 +199,8 @@ Meeting meet(const Launch& launch, Json greeting, double seconds, const Context&
   greeting["settings"]["WORLD_SIZE"] = launch.world_size;
   // Text that is not UTF-8 must compare as it arrives.
   greeting = Json::parse(text_of(greeting));
-  return launch.rank == 0 ? Reception(launch, greeting).run(seconds, context) : join(launch, greeting, seconds, context);
+  return launch.rank == 0 ? Reception(launch, greeting).run(seconds, context)
+                          : join(launch, greeting, seconds, context);
 }
 
 }  // namespace shoal

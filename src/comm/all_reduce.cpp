@@ -32,7 +32,8 @@ void AllReduce::ready(std::size_t lane, std::size_t index, std::size_t first) co
   if (buckets_.empty()) return;
   Progress& progress = progress_[at(lane, index)];
   const auto done = std::count_if(buckets_.begin(), buckets_.end(), [&](Range range) { return range.begin >= first; });
-  const auto count = static_cast<std::uint32_t>((progress.rounds - 1) * buckets_.size() + static_cast<std::size_t>(done));
+  const auto count =
+      static_cast<std::uint32_t>((progress.rounds - 1) * buckets_.size() + static_cast<std::size_t>(done));
   if (progress.buckets.exchange(count) != count) readied_.notify();
 }
 

@@ -146,7 +146,8 @@ std::vector<std::string> Mesh::all_to_all(std::uint64_t channel, const std::vect
   std::vector<Transfer> transfers(count);
   for (std::size_t host = 0; host < count; ++host) {
     sizes[host][0] = outgoing[host].size();
-    transfers[host] = {bytes_of<std::uint64_t>(std::span(sizes[host]).first(1)), room_of(std::span(sizes[host]).last(1))};
+    transfers[host] = {bytes_of<std::uint64_t>(std::span(sizes[host]).first(1)),
+                       room_of(std::span(sizes[host]).last(1))};
   }
   sent += exchange(channel, transfers);
 

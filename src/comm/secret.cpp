@@ -14,8 +14,8 @@ void start_sodium() {
 Secret::Key derive(std::string_view purpose, std::string_view text) {
   const std::string input = std::string(purpose).append(text);
   Secret::Key key{};
-  crypto_generichash(key.data(), key.size(), reinterpret_cast<const unsigned char*>(input.data()), input.size(), nullptr,
-                     0);
+  crypto_generichash(key.data(), key.size(), reinterpret_cast<const unsigned char*>(input.data()), input.size(),
+                     nullptr, 0);
   return key;
 }
 

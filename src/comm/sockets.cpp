@@ -24,8 +24,12 @@ void set(const SocketHandle& socket, int option, const void* value, std::size_t 
   check(zmq_setsockopt(socket.get(), option, value, size) == 0, "set up a socket");
 }
 void set(const SocketHandle& socket, int option, int value) { set(socket, option, &value, sizeof value); }
-void set(const SocketHandle& socket, int option, const Secret::Key& key) { set(socket, option, key.data(), key.size()); }
-void set(const SocketHandle& socket, int option, std::string_view text) { set(socket, option, text.data(), text.size()); }
+void set(const SocketHandle& socket, int option, const Secret::Key& key) {
+  set(socket, option, key.data(), key.size());
+}
+void set(const SocketHandle& socket, int option, std::string_view text) {
+  set(socket, option, text.data(), text.size());
+}
 
 SocketHandle open(const SocketContext& context, int type) {
   SocketHandle socket(zmq_socket(context.handle(), type), zmq_close);
@@ -166,8 +170,9 @@ ClientSocket::ClientSocket(SocketContext& context, const std::string& endpoint, 
     const std::string pipe = "inproc://" + name;
     events_ = open(context, ZMQ_PAIR);
     set(events_, ZMQ_RCVHWM, 0);
-    check(zmq_socket_monitor(socket_.get(), pipe.c_str(), kEvents) == 0 && zmq_connect(events_.get(), pipe.c_str()) == 0,
-          "watch a socket");
+    check(
+        zmq_socket_monitor(socket_.get(), pipe.c_str(), kEvents) == 0 && zmq_connect(events_.get(), pipe.c_str()) == 0,
+        "watch a socket");
   }
   check(zmq_connect(socket_.get(), endpoint.c_str()) == 0, "connect to " + endpoint);
 }

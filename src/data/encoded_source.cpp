@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "base/hash.h"
 #include "base/safetensors.h"
+#include "base/text.h"
 #include "data/order.h"
 #include "data/range_reader.h"
 #include "shoal/error.h"

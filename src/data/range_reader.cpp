@@ -47,10 +47,11 @@ class RangeStage final : public PipelineStage {
 
   void report() override {
     const std::size_t done = range_.end - reading_.rows.begin;
-    report_progress(reading_.context, {.stage = Progress::Stage::kReading,
-                                       .fraction = static_cast<double>(done) / static_cast<double>(reading_.rows.size()),
-                                       .rows = done,
-                                       .seconds = now() - reading_.start});
+    report_progress(reading_.context,
+                    {.stage = Progress::Stage::kReading,
+                     .fraction = static_cast<double>(done) / static_cast<double>(reading_.rows.size()),
+                     .rows = done,
+                     .seconds = now() - reading_.start});
   }
 
  private:

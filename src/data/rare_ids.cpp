@@ -72,7 +72,9 @@ void merge_rare_ids(Rows& rows, std::span<const std::uint64_t> unknown_keys, std
     throw_if_cancelled(context);
     std::vector<Counts> counts(std::min(threads, rows.key_width - first), Counts(min_count));
     std::vector<Buffer<std::uint32_t>> numbers(counts.size());
-    const auto key = [&](std::size_t row, std::size_t i) -> auto& { return rows.keys[row * rows.key_width + first + i]; };
+    const auto key = [&](std::size_t row, std::size_t i) -> auto& {
+      return rows.keys[row * rows.key_width + first + i];
+    };
     run_on_threads(counts.size(), [&](std::size_t i) {
       numbers[i].resize(rows.size());
       for (std::size_t row = 0; row < rows.size(); ++row) numbers[i][row] = counts[i].add(key(row, i), 1);

@@ -24,7 +24,8 @@ void throw_empty(const Source& source) {
 
 std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
                           const std::function<void(const Rows&)>& use) {
-  return source.read(plan, [&] { return std::make_unique<Forwarder>(use); }, context);
+  return source.read(
+      plan, [&] { return std::make_unique<Forwarder>(use); }, context);
 }
 
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,

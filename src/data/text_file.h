@@ -42,7 +42,7 @@ class TextFile {
   std::string name_;
   InputFile input_;
   char separator_ = ',';
-  Buffer<char> rest_;  ///< Read, and not yet in a chunk.
+  Buffer<char> rest_;           ///< Read, and not yet in a chunk.
   std::size_t mark_bytes_ = 0;  ///< Of the byte order mark.
   std::uint64_t line_ = 1;
   bool ended_ = false;

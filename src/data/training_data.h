@@ -16,10 +16,10 @@ struct TrainingData {
   Rows train;  ///< This host's: those that `share` holds.
   RowShare share;
   std::uint64_t train_rows = 0;  ///< On all hosts.
-  Rows valid;  ///< This host's stretch.
+  Rows valid;                    ///< This host's stretch.
   std::uint64_t valid_rows = 0;
   Buffer<float> valid_labels;  ///< All of them on the first host, and none on the others.
-  double positive_rate = 0;  ///< Of the training rows, kept strictly between 0 and 1.
+  double positive_rate = 0;    ///< Of the training rows, kept strictly between 0 and 1.
 };
 
 struct TrainingSources {

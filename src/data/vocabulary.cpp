@@ -36,8 +36,7 @@ Vocabulary::Vocabulary(std::span<const std::uint64_t> keys, std::size_t size) : 
   for (const std::uint64_t key : keys) index_.insert(key);
 }
 
-std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string_view name,
-                                               std::size_t limit) {
+std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string_view name, std::size_t limit) {
   const ColumnKeys keys(name);
   KeyIndex ids;
   collect(seen, keys, SIZE_MAX, ids);
@@ -48,8 +47,7 @@ void Vocabulary::extend(const KeyIndex& seen, std::string_view name) {
   collect(seen, ColumnKeys(name), size_ - 1, index_);
 }
 
-Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name,
-                           std::optional<std::size_t> size) {
+Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size) {
   if (size) require_between(fmt::format("the vocabulary_size of column {}", in_quotes(name)), *size, 1, INT32_MAX);
   const ColumnKeys keys(name);
   KeyIndex ids;

@@ -21,8 +21,7 @@ class Vocabulary {
   static Vocabulary fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size);
 
   /// One more than the column's largest id, if all but a missing one are whole numbers below `limit`.
-  static std::optional<std::size_t> span_of(const KeyIndex& seen, std::string_view name,
-                                            std::size_t limit);
+  static std::optional<std::size_t> span_of(const KeyIndex& seen, std::string_view name, std::size_t limit);
 
   /// Numbers the column's new ids while there is room beside the last number. Known ids keep theirs.
   void extend(const KeyIndex& seen, std::string_view name);

@@ -25,7 +25,7 @@ class FrozenTable final : public Table {
     std::span<const std::uint64_t> keys;  ///< Rising, and those that `shard_of` gives this part.
     std::span<const float> weights;       ///< [keys, width]
     std::shared_ptr<const void> owner;    ///< Keeps both alive.
-    std::optional<Stored> spooled;  ///< A file that saving can link to instead of writing, while it lasts.
+    std::optional<Stored> spooled;        ///< A file that saving can link to instead of writing, while it lasts.
   };
 
   FrozenTable() = default;

@@ -53,8 +53,8 @@ class DeepFm final : public Network {
       model_.head_.backward(top_, logit_gradients, gradients);
       const Matrix top_gradient = top_gradient_.resize(top_.rows, top_.columns);
       model_.head_.input_gradient(weights, logit_gradients, top_gradient);
-      const ConstMatrix embedded_gradient =
-          model_.deep_.backward(deep_, weights, input_.view(), top_gradient, embedded_columns(), gradients, tile.on_gradients);
+      const ConstMatrix embedded_gradient = model_.deep_.backward(deep_, weights, input_.view(), top_gradient,
+                                                                  embedded_columns(), gradients, tile.on_gradients);
       kernels::fm_backward(fields(tile), input_.view(), sums_.view(), logit_gradients, embedded_gradient,
                            row_gradients);
     }

@@ -85,7 +85,8 @@ ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input,
 }
 
 ConstMatrix Mlp::backward(State& state, const float* weights, ConstMatrix input, Matrix output_gradient,
-                          std::size_t learned_inputs, float* gradients, const std::function<void(std::size_t)>& on_gradients) const {
+                          std::size_t learned_inputs, float* gradients,
+                          const std::function<void(std::size_t)>& on_gradients) const {
   for (std::size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     kernels::relu_backward(output_gradient, state.outputs[i].view(), state.dropout_scale, gradients + layer.bias);

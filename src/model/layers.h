@@ -76,7 +76,8 @@ class Mlp {
   /// Overwrites `output_gradient`. Returns the gradient of the first `learned_inputs` columns of the input.
   /// `on_gradients` is a tile's. Pass it only if all tensors after this one's in the layout have their gradients.
   kernels::ConstMatrix backward(State& state, const float* weights, kernels::ConstMatrix input,
-                                kernels::Matrix output_gradient, std::size_t learned_inputs, float* gradients, const std::function<void(std::size_t)>& on_gradients) const;
+                                kernels::Matrix output_gradient, std::size_t learned_inputs, float* gradients,
+                                const std::function<void(std::size_t)>& on_gradients) const;
 
  private:
   struct Layer {

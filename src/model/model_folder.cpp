@@ -50,7 +50,8 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
     const std::vector<TensorView> tensors = {{"keys", {rows}, parts[i].keys},
                                              {"weights", {rows, model.table.width()}, parts[i].weights}};
     const std::optional<FrozenTable::Stored>& spooled = parts[i].spooled;
-    const std::optional<Json> linked = spooled ? writer.link(part_file(i), spooled->path, spooled->checksum) : std::nullopt;
+    const std::optional<Json> linked =
+        spooled ? writer.link(part_file(i), spooled->path, spooled->checksum) : std::nullopt;
     part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors);
     part_entries[i]["rows"] = rows;
   });

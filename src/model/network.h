@@ -12,7 +12,8 @@
 
 namespace shoal {
 
-/// What picks the dropped units: the step's random numbers, and the place of each of the tile's rows in the global batch.
+/// What picks the dropped units: the step's random numbers, and the place of each of the tile's rows in the global
+/// batch.
 struct Noise {
   Random step;
   const std::uint32_t* places = nullptr;

@@ -144,7 +144,8 @@ void bind_data(nb::module_& module) {
       .def(
           "vocabulary_size",
           [](const EncodedSource& source, std::size_t column) {
-            return Vocabulary::fit(distinct_keys(source.rows(), column, {}, Hosts()), source.schema().names(Role::kSparse).at(column), std::nullopt)
+            return Vocabulary::fit(distinct_keys(source.rows(), column, {}, Hosts()),
+                                   source.schema().names(Role::kSparse).at(column), std::nullopt)
                 .size();
           },
           "column"_a, WithoutGil());

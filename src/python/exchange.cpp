@@ -15,7 +15,6 @@ struct Channel {
   Mailboxes boxes;
 };
 
-
 std::span<const std::uint64_t> ids_of(const Input<std::int64_t>& ids) {
   return {reinterpret_cast<const std::uint64_t*>(ids.data()), ids.size()};
 }
@@ -92,8 +91,12 @@ void bind_exchange(nb::module_& module) {
       .def_ro("epoch", &StepInfo::epoch)
       .def_ro("steps_taken", &StepInfo::steps_taken)
       .def_ro("batch_rows", &StepInfo::batch_rows)
-      .def_prop_ro("valid_loss", [](const StepInfo& info) { return info.last_validation ? info.last_validation->loss : std::nullopt; })
-      .def_prop_ro("valid_auc", [](const StepInfo& info) { return info.last_validation ? info.last_validation->auc : std::nullopt; });
+      .def_prop_ro(
+          "valid_loss",
+          [](const StepInfo& info) { return info.last_validation ? info.last_validation->loss : std::nullopt; })
+      .def_prop_ro("valid_auc", [](const StepInfo& info) {
+        return info.last_validation ? info.last_validation->auc : std::nullopt;
+      });
 
   nb::class_<ModuleExchange>(module, "Exchange")
       .def(
@@ -131,7 +134,8 @@ void bind_exchange(nb::module_& module) {
           "all_gather",
           [](const ModuleExchange& exchange, const nb::bytes& message) {
             std::vector<nb::bytes> messages;
-            for (const std::string_view each : exchange.all_gather(text_of(message))) messages.push_back(to_bytes(each));
+            for (const std::string_view each : exchange.all_gather(text_of(message)))
+              messages.push_back(to_bytes(each));
             return messages;
           },
           "message"_a);

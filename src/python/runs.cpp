@@ -63,9 +63,8 @@ class Events final : public Callback {
     };
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {
       hooks.after_step = [this](int rank, const StepInfo& info, double loss) {
-        return in_worker([&] {
-          return nb::cast<bool>(observer_.attr("after_step")(rank, info.epoch, info.steps_taken + 1, loss));
-        });
+        return in_worker(
+            [&] { return nb::cast<bool>(observer_.attr("after_step")(rank, info.epoch, info.steps_taken + 1, loss)); });
       };
     }
     if (runs_users_code || hooks.after_step) hooks.users_runtime = python_fork_hooks();
@@ -125,8 +124,7 @@ class PythonTrainee final : public Trainee {
 
     double step(const Rows& rows, const StepInfo& info) override {
       return in_worker([&] {
-        return nb::cast<double>(
-            learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
+        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
       });
     }
 
@@ -150,7 +148,8 @@ class PythonTrainee final : public Trainee {
   const ModuleInputs& inputs_;
 };
 
-std::pair<std::optional<FrozenModel>, std::string> fit_builtin(const Run& run, const TrainingData& data, nb::handle observer) {
+std::pair<std::optional<FrozenModel>, std::string> fit_builtin(const Run& run, const TrainingData& data,
+                                                               nb::handle observer) {
   Events events(observer);
   const Run::Hooks hooks = events.hooks(false);
   const nb::gil_scoped_release release;

@@ -56,13 +56,15 @@ void Server::carry_out(ServerSocket::Message& message, const Request& request, R
 
   const auto push = items.get<Push>();
   const Gradients gradients = part.store->parse(items);
-  if (!(push.share >= 0 && push.share <= 1 && push.rate_factor >= 0)) throw MalformedMessage("a number is out of range");
+  if (!(push.share >= 0 && push.share <= 1 && push.rate_factor >= 0))
+    throw MalformedMessage("a number is out of range");
   if (part.spec.pace != Pace::kFree) return push_in_step(part, request.worker, push, gradients, message.body);
 
   const std::uint64_t staleness = part.clock - std::min(push.read_at, part.clock);
   const bool accepted = staleness <= setup_.max_staleness;
   if (accepted) {
-    part.store->update_late(gradients, part.spec.optimizer.step(part.clock, push.rate_factor), {part.clock - staleness, part.clock});
+    part.store->update_late(gradients, part.spec.optimizer.step(part.clock, push.rate_factor),
+                            {part.clock - staleness, part.clock});
     ++part.clock;
   }
   begin_reply(request, Outcome::kDone, part.clock).put(Verdict{accepted ? 1U : 0U, staleness});
@@ -72,13 +74,15 @@ void Server::carry_out(ServerSocket::Message& message, const Request& request, R
 void Server::push_in_step(Part& part, std::size_t worker, const Push& push, const Gradients& gradients,
                           std::string& body) {
   const bool sync = part.spec.pace == Pace::kSync;
-  if (push.steps_taken != part.pushes[worker] || (sync && push.steps_taken != part.clock)) throw MalformedMessage("it is for another step");
+  if (push.steps_taken != part.pushes[worker] || (sync && push.steps_taken != part.clock))
+    throw MalformedMessage("it is for another step");
   ++part.pushes[worker];
   const Optimizer& optimizer = part.spec.optimizer;
   if (sync) {
     part.held[worker].swap(body);
   } else if (push.share > 0) {
-    part.store->update_late(gradients, optimizer.step(push.steps_taken, push.rate_factor, push.share), {std::min(push.read_at, push.steps_taken), push.steps_taken});
+    part.store->update_late(gradients, optimizer.step(push.steps_taken, push.rate_factor, push.share),
+                            {std::min(push.read_at, push.steps_taken), push.steps_taken});
   }
   if (*std::min_element(part.pushes.begin(), part.pushes.end()) == part.clock) return;
 

@@ -33,9 +33,9 @@ class Server {
   struct Part {
     const StoreSpec& spec;
     std::unique_ptr<Store> store;
-    std::uint64_t clock = 0;             ///< The steps whose gradients have all been applied.
-    std::vector<std::uint64_t> pushes;   ///< By worker.
-    std::vector<std::string> held;       ///< By worker: pushes that wait for the others'.
+    std::uint64_t clock = 0;            ///< The steps whose gradients have all been applied.
+    std::vector<std::uint64_t> pushes;  ///< By worker.
+    std::vector<std::string> held;      ///< By worker: pushes that wait for the others'.
     std::list<ServerSocket::Message> waiting;
   };
 

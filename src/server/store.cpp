@@ -92,7 +92,8 @@ class TableStore final : public Store {
 
   void update_late(const Gradients& gradients, const kernels::Step& step, Range missed) override {
     if (!recent_) recent_.emplace();
-    for (std::size_t i = 0; i < gradients.keys.size(); ++i) by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
+    for (std::size_t i = 0; i < gradients.keys.size(); ++i)
+      by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
     const double unseen = std::max(1.0, static_cast<double>(missed.size()) / RecentUpdates::kSteps);
     for (std::size_t misses = 0; misses < by_misses_.size(); ++misses) {
       std::vector<std::size_t>& rows = by_misses_.at(misses);

@@ -7,7 +7,10 @@
 namespace shoal {
 
 Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access)
-    : group_(std::move(group)), plan_(plan), access_(std::move(access)), gather_(*group_, &group_->meter().sparse_bytes) {
+    : group_(std::move(group)),
+      plan_(plan),
+      access_(std::move(access)),
+      gather_(*group_, &group_->meter().sparse_bytes) {
   if (plan.servers > 0) servers_.emplace(ServerSet::Kind::kParameterServers, *group_, plan, access_);
   if (plan.sparse == Strategy::kSharded) shards_.emplace(ServerSet::Kind::kShards, *group_, plan, access_);
 }
@@ -18,12 +21,15 @@ void Exchange::add_layers(std::vector<float> initial, const Optimizer& optimizer
   if (plan_.dense == Strategy::kAllReduce) {
     shared_layers_.emplace(*group_, initial, optimizer, threads, starts);
   } else {
-    layers_store_ = servers_->add({.optimizer = optimizer, .pace = plan_.pace_of(plan_.dense), .layers = std::move(initial)});
+    layers_store_ =
+        servers_->add({.optimizer = optimizer, .pace = plan_.pace_of(plan_.dense), .layers = std::move(initial)});
   }
 }
 
-std::size_t Exchange::add_table(const GrowingTable::Options& options, const Optimizer& optimizer, StoreSpec::Seed seed) {
-  StoreSpec spec{.optimizer = optimizer, .pace = plan_.pace_of(plan_.sparse), .table = options, .seed = std::move(seed)};
+std::size_t Exchange::add_table(const GrowingTable::Options& options, const Optimizer& optimizer,
+                                StoreSpec::Seed seed) {
+  StoreSpec spec{
+      .optimizer = optimizer, .pace = plan_.pace_of(plan_.sparse), .table = options, .seed = std::move(seed)};
   TablePlace& place = tables_.emplace_back();
   if (plan_.sparse == Strategy::kAllReduce) {
     place.shared = std::make_unique<SharedTable>(*group_, spec);
@@ -42,7 +48,8 @@ const ServedRows* Exchange::served_table(std::size_t number) {
   TablePlace& place = tables_[number];
   if (place.shared) return nullptr;
   ServerSet& servers = table_servers();
-  if (!place.served) place.served.emplace(servers.supervisors_client(), place.store, servers.spec(place.store).table.width);
+  if (!place.served)
+    place.served.emplace(servers.supervisors_client(), place.store, servers.spec(place.store).table.width);
   return &*place.served;
 }
 
@@ -64,7 +71,8 @@ Exchange::Lane::Lane(Exchange& exchange, std::size_t lane) : exchange_(exchange)
       tables_.push_back(place.shared->make_port(lane));
     } else {
       const StoreSpec& spec = exchange.table_servers().spec(place.store);
-      const ServedPart::Setup setup{shards_ ? *shards_ : *servers_, place.store, spec.pace, plan.max_staleness, meter, meter.sparse_bytes};
+      const ServedPart::Setup setup{
+          shards_ ? *shards_ : *servers_, place.store, spec.pace, plan.max_staleness, meter, meter.sparse_bytes};
       tables_.push_back(std::make_unique<ServedTable>(setup, spec.table.width, looks_ahead));
     }
     ports_.push_back(tables_.back().get());
@@ -99,7 +107,8 @@ bool Exchange::Lane::end_turn(const Turn& turn) {
   if (shares_tables && group.mesh() != nullptr) {
     description_.clear();
     for (Port* port : ports_) port->describe(description_);
-    for (const std::string_view message : exchange_.gather_(lane_, description_.bytes())) described.emplace_back(message);
+    for (const std::string_view message : exchange_.gather_(lane_, description_.bytes()))
+      described.emplace_back(message);
   }
   for (Port* port : ports_) port->update(turn, described);
   group.barrier(lane_);

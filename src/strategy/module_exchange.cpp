@@ -27,7 +27,8 @@ void ModuleExchange::enter(std::size_t lane) {
 void ModuleExchange::begin_turn(const Turn& turn, std::span<const double> rate_factors) {
   turn_ = turn;
   if (!sum_) lane_->layers().rate_factor = rate_factors[0];
-  for (std::size_t table = 0; table < tables_.size(); ++table) lane_->table(table).rate_factor = rate_factors[table + 1];
+  for (std::size_t table = 0; table < tables_.size(); ++table)
+    lane_->table(table).rate_factor = rate_factors[table + 1];
 }
 
 std::span<float> ModuleExchange::fresh_gradients() {

@@ -24,7 +24,8 @@ void check(const StrategyOptions& options) {
     const bool needed = is_on_servers(options.dense) || is_on_servers(options.sparse);
     require_between("--servers", *options.servers, needed ? 1 : 0, kMostServers);
   }
-  if (options.max_staleness) require(*options.max_staleness >= 0, "--max-staleness", "0 or more", *options.max_staleness);
+  if (options.max_staleness)
+    require(*options.max_staleness >= 0, "--max-staleness", "0 or more", *options.max_staleness);
 }
 
 Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
@@ -49,10 +50,12 @@ Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tab
 }
 
 void Plan::announce(const StrategyOptions& options, const Context& context) const {
-  inform(context, fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(sparse),
-                              servers > 0 ? ", on " + counted(servers, "server") : "",
-                              has_async_part() ? fmt::format(", at most {} stale", counted(max_staleness, "step")) : ""));
-  if (options.servers > 0 && servers == 0) warn(context, "no part of the model is on servers, so --servers has no effect.");
+  inform(context,
+         fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(sparse),
+                     servers > 0 ? ", on " + counted(servers, "server") : "",
+                     has_async_part() ? fmt::format(", at most {} stale", counted(max_staleness, "step")) : ""));
+  if (options.servers > 0 && servers == 0)
+    warn(context, "no part of the model is on servers, so --servers has no effect.");
   if (options.max_staleness && !has_async_part())
     warn(context, "no part of the model is asynchronous, so --max-staleness has no effect.");
 }

@@ -37,7 +37,9 @@ std::vector<std::uint64_t> ServedPart::receive(Tickets& tickets, const std::func
 }
 
 void ServedPart::note_read(const Turn& turn, const std::vector<std::uint64_t>& clocks) {
-  for (std::size_t server = 0; server < servers(); ++server) read_at_[server] = std::min(read_at_[server], clocks[server]);
+  for (std::size_t server = 0; server < servers(); ++server)
+    read_at_[server] = std::min(read_at_[server], clocks[server]);
+  last_clock_ = clocks.front();
   if (pace() == Pace::kLockstep)
     setup_.meter.note_staleness(turn.steps_taken - *std::min_element(clocks.begin(), clocks.end()));
 }

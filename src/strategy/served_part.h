@@ -32,6 +32,9 @@ class ServedPart {
   /// The clock that a store must have before it is read for the step that follows `steps_taken` others.
   std::uint64_t least_clock(std::uint64_t steps_taken) const;
 
+  /// The first server's, at the latest read.
+  std::uint64_t last_clock() const { return last_clock_; }
+
   Tickets request(Operation operation, std::uint64_t least_clock, const Fill& fill = {});
   /// Waits for the replies, and empties `tickets`. Returns each server's clock.
   std::vector<std::uint64_t> receive(Tickets& tickets, const std::function<void(std::size_t, Reader&)>& use = {});
@@ -46,6 +49,7 @@ class ServedPart {
   Client::Ticket send(std::size_t server);
 
   Setup setup_;
+  std::uint64_t last_clock_ = 0;
   std::vector<std::uint64_t> read_at_;  ///< The earliest of this turn.
   std::vector<Client::Ticket> owed_;    ///< Of the last push, or 0 once it was accepted.
 };

@@ -72,9 +72,9 @@ FrozenTable ServedRows::spool(const fs::path& folder) const {
     const bool by_owner = !written.rest().empty();
     const std::size_t rows = by_owner ? written.get<std::size_t>() : rows_on(server);
     std::size_t cursor = 0;
-    const FrozenTable::Stored stored{
-        path_of(server), by_owner ? written.get<std::uint64_t>()
-                                  : write_part(path_of(server), rows, width_, [&] { return next_page(server, cursor); })};
+    const FrozenTable::Stored stored{path_of(server), by_owner ? written.get<std::uint64_t>()
+                                                               : write_part(path_of(server), rows, width_,
+                                                                            [&] { return next_page(server, cursor); })};
     parts.push_back(map_part(stored, rows, width_, false));
     parts.back().spooled = stored;
   }

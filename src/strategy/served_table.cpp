@@ -3,7 +3,11 @@
 namespace shoal {
 
 ServedTable::ServedTable(const ServedPart::Setup& setup, std::size_t width, bool looks_ahead)
-    : part_(setup), rows_(setup.client, setup.store, width), meter_(setup.meter), width_(width), looks_ahead_(looks_ahead) {}
+    : part_(setup),
+      rows_(setup.client, setup.store, width),
+      meter_(setup.meter),
+      width_(width),
+      looks_ahead_(looks_ahead) {}
 
 ServedPart::Tickets ServedTable::request(Operation operation, const Lookup& lookup, std::uint64_t least_clock) {
   return part_.request(operation, least_clock,
@@ -31,7 +35,9 @@ const Lookup& ServedTable::pull(std::span<const std::uint64_t> keys, const Turn&
 }
 
 void ServedTable::look_ahead(std::span<const std::uint64_t> keys, const Turn& turn) {
-  if (!looks_ahead_) return;
+  // Early reads double a free worker's staleness, which a run's first, long steps do not bear.
+  constexpr std::uint64_t kEarlySteps = 200;
+  if (!looks_ahead_ || (part_.pace() == Pace::kFree && part_.last_clock() < kEarlySteps)) return;
   next_.set_keys(keys, shards());
   asked_ = part_.pace() == Pace::kSync ? request(Operation::kPullEarly, next_, turn.steps_taken)
                                        : request(Operation::kPull, next_, part_.least_clock(turn.steps_taken + 1));
@@ -52,7 +58,8 @@ void ServedTable::post(const Turn& turn) {
     meter_.ids += slots.size();
   });
   rows_.await_clock(part_.least_clock(turn.steps_taken + 1));
-  if (part_.pace() == Pace::kSync && !asked_.empty()) refreshed_ = part_.request(Operation::kRefresh, turn.steps_taken + 1);
+  if (part_.pace() == Pace::kSync && !asked_.empty())
+    refreshed_ = part_.request(Operation::kRefresh, turn.steps_taken + 1);
 }
 
 void ServedTable::catch_up(std::uint64_t steps) {

@@ -21,7 +21,8 @@ class SharedLayers::LanePort final : public LayerPort {
 
   void update(const Turn& turn, std::span<Reader> /*described*/) override {
     update_layers(layers_.optimizer_.step(turn.steps_taken, rate_factor), layers_.values_.data(), layers_.size_,
-                  sum_.await_share(lane_), [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); });
+                  sum_.await_share(lane_),
+                  [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); });
   }
 
  private:

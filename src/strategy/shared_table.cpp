@@ -120,7 +120,8 @@ FrozenTable SharedTable::snapshot() const { return FrozenTable::copy_of(table_, 
 
 void SharedTable::check_finite() const {
   for (std::size_t shard = 0; shard < table_.shards(); ++shard) {
-    for (std::size_t row = 0; row < table_.rows(shard); ++row) throw_unless_finite({table_.row(shard, row).second, width()});
+    for (std::size_t row = 0; row < table_.rows(shard); ++row)
+      throw_unless_finite({table_.row(shard, row).second, width()});
   }
 }
 

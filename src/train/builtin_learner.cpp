@@ -69,7 +69,8 @@ class BuiltinLearner final : public Learner {
     return loss;
   }
 
-  void run_tiles(std::size_t thread, const Rows& rows, const StepInfo& info, const Lookup& lookup, float* row_gradients) {
+  void run_tiles(std::size_t thread, const Rows& rows, const StepInfo& info, const Lookup& lookup,
+                 float* row_gradients) {
     const FlushDenormals flush;
     Thread& own = threads_[thread];
     LayerPort& layers = ports_.layers();

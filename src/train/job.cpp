@@ -28,16 +28,17 @@ Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
 }
 
 void Job::train(const Lane& lane, const Segment& segment) const {
-  const std::unique_ptr<Batches> batches = pool_ ? pool_->batches(segment, lane.lenders.get())
-                                                 : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
+  const std::unique_ptr<Batches> batches =
+      pool_ ? pool_->batches(segment, lane.lenders.get())
+            : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
   const auto take = [&](Slice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
   const bool looks_ahead = lane.learner->looks_ahead();
   Slice slice;
   Slice next;
   for (bool more = batches->next(slice); more;) {
     more = looks_ahead && take(next);
-    const StepInfo info{segment.epoch, slice.steps_taken, slice.batch_rows, slice.places, more ? &next.rows : nullptr,
-                        segment.last_validation};
+    const StepInfo info{segment.epoch, slice.steps_taken,           slice.batch_rows,
+                        slice.places,  more ? &next.rows : nullptr, segment.last_validation};
     if (take_step(lane, slice, info)) break;
     if (looks_ahead) {
       std::swap(slice, next);
@@ -82,7 +83,8 @@ bool Job::is_last(std::size_t lane, const StepInfo& info, double loss) const {
 
 double Job::sum_over_lanes(std::size_t lane, double value) const {
   double sum = 0;
-  for (const std::string_view message : gather_(lane, Writer().put(value).bytes())) sum += Reader(message).get<double>();
+  for (const std::string_view message : gather_(lane, Writer().put(value).bytes()))
+    sum += Reader(message).get<double>();
   return sum;
 }
 

@@ -11,8 +11,8 @@
 
 namespace shoal {
 
-/// This host's work in a run, divided among the lanes of its group. Lanes call `train` and `score`. The supervisor calls
-/// the rest, and they meet in shared memory. The object must not move.
+/// This host's work in a run, divided among the lanes of its group. Lanes call `train` and `score`. The supervisor
+/// calls the rest, and they meet in shared memory. The object must not move.
 class Job {
  public:
   /// Runs in each worker after each of its steps, with the batch's mean loss. True ends the run after that step.

@@ -115,7 +115,8 @@ void Loop::train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& 
   epoch_seconds_ += end - start;
   record.rows += tally.rows;
   record.train_loss += tally.loss;
-  if (report_.steps == 0) report_.seconds_to_first_step = (tally.first_step_at > 0 ? tally.first_step_at : end) - setup_.started_at;
+  if (report_.steps == 0)
+    report_.seconds_to_first_step = (tally.first_step_at > 0 ? tally.first_step_at : end) - setup_.started_at;
   report_.steps += tally.steps;
   rows_trained_ += tally.rows;
   report_.rows_per_second = static_cast<double>(rows_trained_) / (end - steps_began_at_ - validation_seconds_);

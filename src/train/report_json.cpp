@@ -33,7 +33,8 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
 
 Json staleness_to_json(const std::optional<Staleness>& seen) {
   if (!seen) return nullptr;
-  return {{"limit", seen->limit}, {"max", seen->max}, {"mean", seen->mean}, {"repeated_batches", seen->repeated_batches}};
+  return {
+      {"limit", seen->limit}, {"max", seen->max}, {"mean", seen->mean}, {"repeated_batches", seen->repeated_batches}};
 }
 
 Json optimizer_to_json(const OptimizerOptions& options) {

@@ -17,10 +17,10 @@ namespace shoal {
 
 struct StepInfo {
   int epoch = 0;
-  std::uint64_t steps_taken = 0;  ///< Before this one, since the start of the run.
-  std::size_t batch_rows = 0;     ///< Of all lanes together. Gradients are means over these.
+  std::uint64_t steps_taken = 0;          ///< Before this one, since the start of the run.
+  std::size_t batch_rows = 0;             ///< Of all lanes together. Gradients are means over these.
   std::span<const std::uint32_t> places;  ///< Of this lane's rows in the batch.
-  const Rows* next_rows = nullptr;  ///< Those of its next step, if it looks ahead and the segment has one.
+  const Rows* next_rows = nullptr;        ///< Those of its next step, if it looks ahead and the segment has one.
   std::optional<Metrics> last_validation;
 
   Turn turn(bool again) const {

@@ -76,7 +76,9 @@ def test_asynchronous_pairs_train_on_every_row(clicks, pair, delay_ms):
 def test_shares_of_awkward_files_add_up_to_the_whole(network):
     def rows(first, last):
         notes = ('"a\n1,2,""b""\n"', "plain", '"0,3,c\n1,4,d"', "")
-        return "label,x,note,user\n" + "".join(f"{i % 3 % 2},{i % 17},{notes[i % 4]},u{i * i % 501}\n" for i in range(first, last))
+        return "label,x,note,user\n" + "".join(
+            f"{i % 3 % 2},{i % 17},{notes[i % 4]},u{i * i % 501}\n" for i in range(first, last)
+        )
 
     files = (write("a.csv", rows(0, 30_000)), "b.csv.gz", write("c.csv", rows(31_000, 31_001)))
     Path("b.csv.gz").write_bytes(gzip.compress(rows(30_000, 31_000).encode()))
@@ -113,7 +115,18 @@ def test_the_hosts_need_no_common_folder(network, clicks, alone):
 
 
 def test_torchrun_starts_the_command(network, clicks, alone):
-    job = ("--no-python", SHOAL, "train", clicks, *TWENTY_SGD_STEPS, "--sparse-strategy", "sharded", "--out", "run", "--json")
+    job = (
+        "--no-python",
+        SHOAL,
+        "train",
+        clicks,
+        *TWENTY_SGD_STEPS,
+        "--sparse-strategy",
+        "sharded",
+        "--out",
+        "run",
+        "--json",
+    )
     launcher = (*TORCHRUN, "--nnodes", 3, "--nproc-per-node", 2, "--master-addr", address(0), "--node-rank")
     results = finish([network.start(host, [*launcher, host, *job], {"SHOAL_SECRET": "s"}) for host in range(3)])
     assert [each.returncode for each in results] == [0, 0, 0], results[0].stderr
@@ -175,7 +188,9 @@ def test_strays_and_strangers_harm_nothing(network, clicks):
 )
 def test_a_rank_that_cannot_join_is_named_at_both_ends(network, clicks, variables, message, status):
     job = [SHOAL, "train", clicks, "--join-timeout", 2]
-    *others, last = (network.start(rank, job, rank_variables(rank, 3, **(variables if rank == 2 else {}))) for rank in range(3))
+    *others, last = (
+        network.start(rank, job, rank_variables(rank, 3, **(variables if rank == 2 else {}))) for rank in range(3)
+    )
     assert_all_fail(others, "rank 2 did not join within 2 s")
     assert_all_fail([last], message, status)
 
@@ -184,7 +199,10 @@ def test_another_version_is_named(network, clicks):
     version = command("--version").stdout.split()[-1].encode()
     other = Path(shutil.copy(SHOAL, "other")).resolve()
     other.write_bytes(other.read_bytes().replace(version, b"9" + version[1:]))
-    processes = [network.start(rank, [program, "train", clicks], rank_variables(rank, 2)) for rank, program in enumerate((SHOAL, other))]
+    processes = [
+        network.start(rank, [program, "train", clicks], rank_variables(rank, 2))
+        for rank, program in enumerate((SHOAL, other))
+    ]
     assert_all_fail(processes, f"rank 1 has Shoal 9{version[1:].decode()}, but rank 0 has {version.decode()}", status=2)
 
 
@@ -193,13 +211,16 @@ def test_another_version_is_named(network, clicks):
     [
         (("rows.csv", "--batch-size", 64), "rank 1 has 64 as its batch_size, but rank 0 has 512"),
         (("fewer.csv",), "this is not the data that rank 0 has"),
-        (("absent.csv",), "rank 1: cannot"),
+        (("absent.csv",), "rank 1: absent.csv: cannot read"),
     ],
 )
 def test_a_rank_with_other_settings_or_data_is_named(network, flags, message):
     write("rows.csv", "label,user\n" + "0,a\n1,b\n" * 50)
     write("fewer.csv", "label,user\n" + "0,a\n1,b\n" * 49)
-    processes = [network.start(rank, [SHOAL, "train", *own], rank_variables(rank, 2)) for rank, own in enumerate((["rows.csv"], flags))]
+    processes = [
+        network.start(rank, [SHOAL, "train", *own], rank_variables(rank, 2))
+        for rank, own in enumerate((["rows.csv"], flags))
+    ]
     first, second = finish(processes, seconds=30)
     assert message in first.stderr
     assert (first.returncode, second.returncode) == (2, 2)
@@ -207,14 +228,16 @@ def test_a_rank_with_other_settings_or_data_is_named(network, flags, message):
 
 def test_a_bad_row_in_another_hosts_share_is_reported_with_its_line(network):
     write("rows.csv", "label,x\n" + "0,1.5\n1,2.5\n" * 20_000 + "1,oops\n")
-    assert_all_fail(start(network, "rows.csv"), "line 40002", status=2)
+    assert_all_fail(start(network, "rows.csv"), "rows.csv:40002:", status=2)
 
 
 @pytest.mark.parametrize("pair", [SYNC_PAIRS[0], ASYNC_PAIRS[-1]], ids=str)
 @pytest.mark.parametrize("fate", ["killed", "cut off"])
 def test_a_lost_host_is_named_and_the_best_model_is_saved(network, clicks, pair, fate):
     with open("log", "w") as log:
-        processes = start(network, clicks, *strategy(*pair), "--epochs", 100_000, "--timeout", 2, "--out", "run", stderr=log)
+        processes = start(
+            network, clicks, *strategy(*pair), "--epochs", 100_000, "--timeout", 2, "--out", "run", stderr=log
+        )
     wait_until(lambda: "epoch 1 " in Path("log").read_text())
     processes[2].kill() if fate == "killed" else network.cut(2)
     assert [each.returncode for each in finish(processes[:2], seconds=30)] == [1, 1]

@@ -26,7 +26,7 @@ from support import (
 )
 
 
-@pytest.mark.parametrize(("pair", "workers", "servers"), itertools.product(SYNC_PAIRS, (2, 3), (1, 2)), ids=str)
+@pytest.mark.parametrize(("pair", "workers", "servers"), list(itertools.product(SYNC_PAIRS, (2, 3), (1, 2))), ids=str)
 def test_a_synchronous_pair_gives_one_workers_predictions(clicks, alone, pair, workers, servers):
     flags = (*strategy(*pair), "--workers", workers, "--servers", servers)
     report = command_json("train", clicks, *TWENTY_SGD_STEPS, *flags, "--out", "run")

@@ -11,7 +11,7 @@ import shoal
 from modules import Net, assert_same_weights, make_frame, make_trainer, plain_loop
 from network import address, finish, rank_variables
 from shoal.heterogeneous import Arch, HeterogeneousStrategy, PSStrategy, UpdateStrategy
-from support import ASYNC_PAIRS, ROOT, SYNC_PAIRS, TORCHRUN, needs_hosts, write
+from support import ASYNC_PAIRS, IMPORT_PATH, SYNC_PAIRS, TORCHRUN, needs_hosts, write
 
 PARTS = {
     "allreduce": (Arch.RingAllreduce, UpdateStrategy.Sync),
@@ -43,7 +43,9 @@ class EveryTable(nn.Module):
 def test_a_module_under_a_synchronous_pair_follows_a_plain_loop(pair):
     module = EveryTable()
     reference = copy.deepcopy(module)
-    trainer = make_trainer(module, **SGD, num_workers=3, heterogeneous_strategy=named(*pair, num_servers=2 * ("ps-sync" in pair)))
+    trainer = make_trainer(
+        module, **SGD, num_workers=3, heterogeneous_strategy=named(*pair, num_servers=2 * ("ps-sync" in pair))
+    )
     results = trainer.run()
     plain_loop(reference, trainer, [torch.optim.SGD(reference.parameters(), lr=0.3)])
     assert_same_weights(module, reference)
@@ -120,7 +122,9 @@ class Penalized(Net):
 
 
 @pytest.mark.parametrize("sparse", ["sharded", "ps-async"])
-@pytest.mark.parametrize(("kind", "message"), [(Tied, "user.weight is tied to item.weight"), (Penalized, "item.weight is read directly")])
+@pytest.mark.parametrize(
+    ("kind", "message"), [(Tied, "user.weight is tied to item.weight"), (Penalized, "item.weight is read directly")]
+)
 def test_a_table_that_cannot_move_is_refused_by_name(sparse, kind, message):
     module = kind()
     before = copy.deepcopy(module)
@@ -134,7 +138,9 @@ def test_an_optimizer_that_servers_lack_is_refused_with_a_way_out():
     arguments = {"optimizer": torch.optim.RMSprop, "num_workers": 2}
     with pytest.raises(shoal.InputError, match=r"user\.weight, and it lacks .*RMSprop.* use sparse_optimizer"):
         make_trainer(Net(), **arguments, heterogeneous_strategy=named("allreduce", "sharded")).run()
-    make_trainer(Net(), **arguments, sparse_optimizer="adagrad", heterogeneous_strategy=named("allreduce", "sharded")).run()
+    make_trainer(
+        Net(), **arguments, sparse_optimizer="adagrad", heterogeneous_strategy=named("allreduce", "sharded")
+    ).run()
 
 
 SCRIPT = """
@@ -158,7 +164,7 @@ sys.stdout.write(json.dumps(predictions) + "\\n")
 def test_under_torchrun_every_rank_gets_the_model_that_one_process_trains(network):
     pairs = [("allreduce", "allreduce"), ("allreduce", "sharded"), ("ps-sync", "ps-sync")]
     job = (write("script.py", SCRIPT), json.dumps(pairs))
-    variables = {"SHOAL_SECRET": "s", "PYTHONPATH": ROOT / "tests"}
+    variables = {"SHOAL_SECRET": "s", "PYTHONPATH": IMPORT_PATH}
     launcher = (*TORCHRUN, "--nnodes", 2, "--master-addr", address(0), "--nproc-per-node")
     processes = [network.start(host, [*launcher, 2 - host, "--node-rank", host, *job], variables) for host in range(2)]
     results = finish([*processes, network.start(2, [sys.executable, *job], variables)])
@@ -185,7 +191,9 @@ make_trainer(Failing).run()
 @needs_hosts
 def test_an_exception_on_one_host_reaches_the_other_with_its_rank(network):
     job = [sys.executable, write("script.py", FAILING)]
-    first, second = finish([network.start(rank, job, rank_variables(rank, 2, PYTHONPATH=ROOT / "tests")) for rank in range(2)])
+    first, second = finish(
+        [network.start(rank, job, rank_variables(rank, 2, PYTHONPATH=IMPORT_PATH)) for rank in range(2)]
+    )
     assert 'KeyError: "the user\'s own"' in second.stderr
     assert "worker 1" in first.stderr
     assert "the user's own" in first.stderr

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import pickle
+import marshal
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -166,15 +166,23 @@ class ServedLayers(Layers):
         return loss
 
 
+def _touched_rows(gradient: Tensor) -> tuple[bool, bytes, bytes]:
+    rows = gradient.to_sparse(1).coalesce()
+    return gradient.is_sparse, rows.indices().numpy().tobytes(), rows.values().float().numpy().tobytes()
+
+
 def _sum_sparse(parameters: Sequence[Tensor], exchange: _core.Exchange) -> None:
-    mine = [None if each.grad is None else (each.grad.is_sparse, each.grad.to_sparse(1).coalesce()) for each in parameters]
-    message = pickle.dumps(
-        [each and (each[0], each[1].indices().numpy(), each[1].values().float().numpy()) for each in mine]
-    )
-    everyones = map(pickle.loads, exchange.all_gather(message))
-    for parameter, *posts in zip(parameters, *everyones, strict=True):
-        if parts := [post for post in posts if post is not None]:
-            indices = torch.cat([torch.from_numpy(part[1]) for part in parts], 1)
-            values = torch.cat([torch.from_numpy(part[2]) for part in parts]).to(parameter.dtype)
-            total = torch.sparse_coo_tensor(indices, values, parameter.shape, check_invariants=False)
-            parameter.grad = total if all(part[0] for part in parts) else total.to_dense()
+    # Unlike a pickle, such a message runs no code when it is read.
+    message = marshal.dumps([None if each.grad is None else _touched_rows(each.grad) for each in parameters])
+    for parameter, *posts in zip(parameters, *map(marshal.loads, exchange.all_gather(message)), strict=True):
+        if not any(posts):
+            continue
+        are_sparse, indices, values = zip(*filter(None, posts), strict=True)
+        total = torch.sparse_coo_tensor(
+            torch.from_numpy(np.frombuffer(bytearray().join(indices), np.int64)).unsqueeze(0),
+            torch.from_numpy(np.frombuffer(bytearray().join(values), np.float32)).view(-1, parameter.shape[1]),
+            parameter.shape,
+            dtype=parameter.dtype,
+            check_invariants=False,
+        )
+        parameter.grad = total if all(are_sparse) else total.to_dense()

@@ -23,8 +23,7 @@ from shoal.torch._rules import ServerRule, group_of
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
 _SAYS_NOTHING_OF_VALUES = frozenset(
-    "__hash__ __len__ device dim dtype element_size grad grad_fn is_complex is_cuda is_floating_point is_leaf is_sparse"
-    " layout ndim numel requires_grad retains_grad shape size".split()
+    ["__hash__", "__len__", "device", "dim", "dtype", "element_size", "grad", "grad_fn", "is_complex", "is_cuda", "is_floating_point", "is_leaf", "is_sparse", "layout", "ndim", "numel", "requires_grad", "retains_grad", "shape", "size"]
 )
 
 _Layer = nn.Embedding | nn.EmbeddingBag | FixedTable
@@ -32,9 +31,7 @@ _Layer = nn.Embedding | nn.EmbeddingBag | FixedTable
 
 def table_weights(module: nn.Module) -> dict[str, _Layer]:
     """The layers whose weight is a table, by that weight's name."""
-    return {
-        f"{name}.weight".lstrip("."): layer for name, layer in module.named_modules() if isinstance(layer, _Layer)
-    }
+    return {f"{name}.weight".lstrip("."): layer for name, layer in module.named_modules() if isinstance(layer, _Layer)}
 
 
 class MovedTable:

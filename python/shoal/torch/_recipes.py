@@ -85,7 +85,9 @@ class ModuleRecipe(Recipe):
             each.num_embeddings for each in self._module.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)
         ]
 
-    def _spans_of_undeclared(self, run: _core.Run, data: _core.TrainingData, sizes: Mapping[str, int]) -> dict[str, int]:
+    def _spans_of_undeclared(
+        self, run: _core.Run, data: _core.TrainingData, sizes: Mapping[str, int]
+    ) -> dict[str, int]:
         """For each column without a size whose ids would fit the module's largest table: the rows that they need."""
         limit = max(self._table_sizes(), default=0)
         columns = [(i, name) for i, name in enumerate(data.schema.sparse) if limit and name not in sizes]

@@ -133,7 +133,11 @@ class _Learner:
 
         with trainee.failures.watching(self._rank):
             trainee.updates.reach(info)
-            rates = [rule.rate() if rule else 1, *(1 for _ in trainee.own_tables), *(each.rate() for each in trainee.moved)]
+            rates = [
+                rule.rate() if rule else 1,
+                *(1 for _ in trainee.own_tables),
+                *(each.rate() for each in trainee.moved),
+            ]
             accepted = False
             while not accepted:
                 self._exchange.begin_turn(info, bool(losses), rates)

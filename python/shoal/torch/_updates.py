@@ -32,7 +32,7 @@ class Updates:
         else:
             compute_gradients()
             self.optimizer.step()
-        
+
     def reach(self, info: _core.StepInfo) -> None:
         """Brings the scheduler to a step. A free worker does not take every step, nor perhaps one of every epoch."""
         self.count_steps(info.steps_taken)
@@ -41,7 +41,9 @@ class Updates:
             if self.needs_validation:
                 figure = info.valid_loss if self._scheduler.mode == "min" else info.valid_auc
                 if figure is None:
-                    raise InputError('ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.')
+                    raise InputError(
+                        'ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.'
+                    )
                 self._scheduler.step(figure)
             elif self._scheduler is not None and self._interval == "epoch":
                 self._advance()

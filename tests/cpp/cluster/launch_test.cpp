@@ -11,7 +11,8 @@ using Variables = std::map<std::string, std::string>;
 
 /// `changes` override the variables of rank 1 of 4.
 std::optional<Launch> launch_with(Variables changes) {
-  changes.insert({{"MASTER_ADDR", "head"}, {"MASTER_PORT", "29500"}, {"WORLD_SIZE", "4"}, {"RANK", "1"}, {"SHOAL_SECRET", "s"}});
+  changes.insert(
+      {{"MASTER_ADDR", "head"}, {"MASTER_PORT", "29500"}, {"WORLD_SIZE", "4"}, {"RANK", "1"}, {"SHOAL_SECRET", "s"}});
   return Launch::from([&](const char* name) { return changes.contains(name) ? changes[name].c_str() : nullptr; });
 }
 
@@ -19,7 +20,9 @@ TEST(Launch, NeedsAMeetingPlaceAndSeveralRanks) {
   EXPECT_FALSE(launch_with({{"MASTER_ADDR", ""}}));
   EXPECT_FALSE(launch_with({{"WORLD_SIZE", "1"}}));
   EXPECT_FALSE(launch_with({{"WORLD_SIZE", ""}}));
-  EXPECT_EQ(launch_with({{"WORLD_SIZE", ""}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_PROCID", "2"}}).value_or(Launch()).rank, 2);
+  EXPECT_EQ(
+      launch_with({{"WORLD_SIZE", ""}, {"SLURM_STEP_NUM_TASKS", "3"}, {"SLURM_PROCID", "2"}}).value_or(Launch()).rank,
+      2);
 }
 
 TEST(Launch, KeepsOffTorchrunsPort) {
@@ -30,7 +33,8 @@ TEST(Launch, KeepsOffTorchrunsPort) {
 }
 
 TEST(Launch, NamesAWrongVariable) {
-  for (const Variables::value_type& wrong : Variables{{"RANK", "4"}, {"WORLD_SIZE", "2x"}, {"MASTER_PORT", ""}, {"SHOAL_SECRET", ""}})
+  for (const Variables::value_type& wrong :
+       Variables{{"RANK", "4"}, {"WORLD_SIZE", "2x"}, {"MASTER_PORT", ""}, {"SHOAL_SECRET", ""}})
     EXPECT_THAT(message_of([&] { launch_with({wrong}); }), HasSubstr(wrong.first));
 }
 

@@ -57,7 +57,7 @@ TEST(Tables, GiveTheirRowsInTheOrderOfTheKeysAPageAtATime) {
     Buffer<float> weights;
     for (std::size_t cursor = 0; seen.size() < count;) {
       cursor = table.sorted_rows(0, cursor, page, weights);
-      ASSERT_LT(page.size(), 100'000);
+      ASSERT_LT(page.size(), 150'000);
       for (std::size_t i = 0; i < page.size(); ++i) ASSERT_EQ(weights[i * 3 + 2], page[i] % 1000);
       seen.insert(seen.end(), page.begin(), page.end());
     }

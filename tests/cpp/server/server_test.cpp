@@ -30,9 +30,10 @@ class OneServer {
   const std::string& endpoint() const { return listener_.endpoint(); }
 
   std::unique_ptr<Client> client(std::size_t worker) const {
-    return std::make_unique<Client>(addresses_, Secret(std::string(kSecret)), worker, [deadline = now() + 20](const char*) {
-      if (now() > deadline) throw std::runtime_error("the server does not answer");
-    });
+    return std::make_unique<Client>(addresses_, Secret(std::string(kSecret)), worker,
+                                    [deadline = now() + 20](const char*) {
+                                      if (now() > deadline) throw std::runtime_error("the server does not answer");
+                                    });
   }
 
  private:
@@ -41,7 +42,8 @@ class OneServer {
     const std::function<void()> beat = [&] {
       if (stop.stop_requested()) throw Aborted();
     };
-    EXPECT_THROW(Server({.workers = kWorkers, .max_staleness = kMaxStaleness}, {&spec_, 1}, socket, beat).run(), Aborted);
+    EXPECT_THROW(Server({.workers = kWorkers, .max_staleness = kMaxStaleness}, {&spec_, 1}, socket, beat).run(),
+                 Aborted);
   }
 
   StoreSpec spec_;
@@ -125,7 +127,8 @@ TEST(Server, AdmitsOnlyThoseWithTheSecret) {
     const OneServer server(Pace::kFree, over_tcp ? Listener::tcp("127.0.0.1", 0) : Listener::local());
     SocketContext context;
     ClientSocket stranger(context, server.endpoint(), Secret("wrong"), 0, true);
-    stranger.send(Writer().put(Request{Operation::kPush}).put(Push{}).put_array(kKey).put_array(std::array{1.0F}).bytes(), 1);
+    stranger.send(
+        Writer().put(Request{Operation::kPush}).put(Push{}).put_array(kKey).put_array(std::array{1.0F}).bytes(), 1);
     std::string reply;
     for (const double deadline = now() + 20; stranger.state() == ClientSocket::State::kNone && now() < deadline;)
       EXPECT_FALSE(stranger.receive(reply, 0.01));

@@ -10,7 +10,9 @@ namespace {
 TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
   Arena arena;
   const Group group(arena, 1, 3, false);
-  SharedTable shared(group, {.optimizer = Optimizer({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse), .table = {.width = 1}});
+  SharedTable shared(
+      group, {.optimizer = Optimizer({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse),
+              .table = {.width = 1}});
   // Without momentum, Adam moves a row by the sign of its summed gradient.
   using Posts = std::vector<std::pair<std::uint64_t, float>>;
   const std::array<std::array<Posts, 3>, 2> steps = {{
@@ -23,7 +25,7 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
       std::vector<std::uint64_t> keys;
       for (const auto& post : steps[step][lane]) keys.push_back(post.first);
       const Lookup& lookup = port->pull(keys, {step});
-const std::span<float> gradients = port->fresh_gradients(lookup);
+      const std::span<float> gradients = port->fresh_gradients(lookup);
       for (std::size_t i = 0; i < keys.size(); ++i) gradients[lookup.slots()[i]] += steps[step][lane][i].second;
       group.barrier(lane);
       port->update({step}, {});
@@ -43,7 +45,7 @@ TEST(SharedLayers, EveryLaneSeesTheUpdateFromAllGradients) {
                             Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
   run_on_threads(3, [&](std::size_t lane) {
     const std::unique_ptr<LayerPort> port = layers.make_port(lane);
-std::ranges::fill(port->fresh_gradients(0), static_cast<float>(lane + 1));
+    std::ranges::fill(port->fresh_gradients(0), static_cast<float>(lane + 1));
     group.barrier(lane);
     port->update({}, {});
     group.barrier(lane);

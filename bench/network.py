@@ -6,22 +6,28 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 SECRET = "the tests' own secret"
 PORT = 29500
 
+Process = subprocess.Popen[str]
+
 
 @functools.cache
-def can_make_hosts():
-    return subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "bridge"], capture_output=True).returncode == 0
+def can_make_hosts() -> bool:
+    return (
+        subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "bridge"], capture_output=True).returncode == 0
+    )
 
 
-def address(host):
+def address(host: int) -> str:
     return f"10.77.0.{host + 1}"
 
 
-def rank_variables(rank, ranks, **others):
+def rank_variables(rank: int, ranks: int, **others: object) -> dict[str, object]:
     usual = {"MASTER_ADDR": address(0), "MASTER_PORT": PORT, "SHOAL_SECRET": SECRET}
     return {**usual, "RANK": rank, "WORLD_SIZE": ranks, **others}
 
@@ -32,7 +38,7 @@ class Network(contextlib.ExitStack):
     With `delay_ms`, each packet takes that long, and up to half as long again, between a host and the bridge.
     """
 
-    def __init__(self, hosts, delay_ms=0):
+    def __init__(self, hosts: int, delay_ms: float = 0) -> None:
         super().__init__()
         try:
             self._hub = self._new_namespace()
@@ -47,52 +53,58 @@ class Network(contextlib.ExitStack):
             self.close()
             raise
 
-    def start(self, host, command, variables=None, **options):
+    def start(
+        self, host: int, command: Sequence[object], variables: Mapping[str, object] | None = None, **options: Any
+    ) -> Process:
         """The process is killed when the network is closed."""
         environment = {**os.environ, **{name: str(value) for name, value in (variables or {}).items()}}
         piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return self._spawn([*self._inside(self._hosts[host]), *command], env=environment, **{**piped, **options})
 
-    def cut(self, host):
+    def cut(self, host: int) -> None:
         self._ip(self._hub, f"link set wire{host} down")
 
-    def mend(self, host):
+    def mend(self, host: int) -> None:
         self._ip(self._hub, f"link set wire{host} up")
 
-    def bytes_sent(self, host):
+    def bytes_sent(self, host: int) -> int:
         """As the kernel counts them, with all headers."""
         lines = Path(f"/proc/{self._hosts[host]}/net/dev").read_text().splitlines()
         return next(int(line.split()[9]) for line in lines if line.split()[0] == "eth0:")
 
-    def tcp_ports(self, host):
+    def tcp_ports(self, host: int) -> list[tuple[str, ...]]:
         """The addresses and ports on which something listens."""
         listing = subprocess.check_output([*self._inside(self._hosts[host]), "ss", "-Hltn"], text=True)
         return sorted(tuple(line.split()[3].rsplit(":", 1)) for line in listing.splitlines())
 
-    def _spawn(self, command, **options):
+    def _spawn(self, command: Sequence[object], **options: Any) -> Process:
         process = self.enter_context(subprocess.Popen([str(word) for word in command], **options))
         self.callback(process.kill)
         return process
 
-    def _new_namespace(self):
+    def _new_namespace(self) -> int:
         command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
-        holder = self._spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert holder.stdout.readline() == b"\n"
+        holder = self._spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert holder.stdout and holder.stdout.readline() == "\n"
         return holder.pid
 
     @staticmethod
-    def _inside(pid):
+    def _inside(pid: int) -> list[str]:
         return ["nsenter", f"--net=/proc/{pid}/ns/net"]
 
-    def _ip(self, pid, *commands):
+    def _ip(self, pid: int, *commands: str) -> None:
         subprocess.run([*self._inside(pid), "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
-    def _delayed(self, host, delay_ms):
+    def _delayed(self, host: int, delay_ms: float) -> str:
         """Returns the far end of a slow wire. It runs in user space, because not every kernel has netem."""
         near, far, side = f"near{host}", f"far{host}", f"side{host}"
         for tap in (near, far):
             self._ip(self._hub, f"tuntap add {tap} mode tap", f"link set {tap} up")
-        self._ip(self._hub, f"link add {side} up type bridge", *(f"link set {end} master {side}" for end in (near, f"wire{host}")))
+        self._ip(
+            self._hub,
+            f"link add {side} up type bridge",
+            *(f"link set {end} master {side}" for end in (near, f"wire{host}")),
+        )
         switch = Path(self.enter_context(tempfile.TemporaryDirectory())) / "switch"
         quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self._spawn([*self._inside(self._hub), "vde_switch", "--hub", "--tap", near, "--sock", switch], **quiet)
@@ -105,7 +117,10 @@ class Network(contextlib.ExitStack):
         return far
 
 
-def finish(processes, seconds=120):
-    """Waits for all, and returns a `CompletedProcess` for each."""
+def finish(processes: Sequence[Process], seconds: float = 120) -> list[subprocess.CompletedProcess[str]]:
+    """Waits for all."""
     outputs = [process.communicate(timeout=seconds) for process in processes]
-    return [subprocess.CompletedProcess(each.args, each.returncode, *texts) for each, texts in zip(processes, outputs, strict=True)]
+    return [
+        subprocess.CompletedProcess(each.args, each.returncode, *texts)
+        for each, texts in zip(processes, outputs, strict=True)
+    ]

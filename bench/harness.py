@@ -1,0 +1,70 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from workloads import Workload
+
+HERE = Path(__file__).resolve().parent
+SHOAL = HERE.parent / "build" / "shoal"
+THREADS = ("--workers", 1, "--threads", 2)
+WORKERS = ("--workers", 2, "--threads", 1)
+
+Command = Sequence[object]
+
+
+def one_epoch(work: Workload, rows: Path) -> Command:
+    shape = ("--dim", work.dim, "--hidden", ",".join(map(str, work.hidden)), "--batch-size", work.batch)
+    return (SHOAL, "train", rows, *shape, "--epochs", 1, "--valid-fraction", 0, "--json")
+
+
+def children(pid: int) -> list[int]:
+    """In the order in which they started."""
+    listing = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, text=True)
+    return [int(word) for word in listing.stdout.split()]
+
+
+def output_of(command: Command) -> str:
+    result = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=1200)
+    if result.returncode != 0:
+        sys.exit(f"{command} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def medians(commands: Mapping[str, Command], key: str | None, rounds: int) -> dict[str, float]:
+    """Each round runs every command once, so that a slow spell of the machine falls on all alike."""
+    figures: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            result = json.loads(output_of(command))
+            figures[name].append(result[key] if key else result)
+    return {name: statistics.median(values) for name, values in figures.items()}
+
+
+def print_table(title: str, columns: Mapping[str, Mapping[str, float]], style: str) -> None:
+    print(f"\n| {title} | " + " | ".join(columns) + " |")
+    print("| --- |" + " ---: |" * len(columns))
+    for row in next(iter(columns.values())):
+        cells = (format(column[row], style) for column in columns.values())
+        print(f"| {row} | " + " | ".join(cells) + " |")
+
+
+def describe_machine() -> str:
+    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    simd = "AVX-512" if "avx512f" in info["flags"] else "AVX2" if "avx2" in info["flags"] else "SSE"
+    return f"{info['model name']} (family {info['cpu family']}, model {info['model']}, {simd})"
+
+
+def take_two_cores(rounds: int) -> None:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        sys.exit("The benchmark needs two cores.")
+    os.sched_setaffinity(0, cores)
+    print(f"Two cores of {describe_machine()}, fp32, PyTorch {version('torch')}, medians of {rounds}.", flush=True)
