@@ -85,7 +85,8 @@ class Network(contextlib.ExitStack):
     def _new_namespace(self) -> int:
         command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
         holder = self._spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        assert holder.stdout and holder.stdout.readline() == "\n"
+        assert holder.stdout
+        assert holder.stdout.readline() == "\n"
         return holder.pid
 
     @staticmethod

@@ -155,7 +155,7 @@ def hosts(rounds: int) -> None:
     steps = 60
     weights = (13 + 26 * SMALL.dim + 1) * 256 + 257 * 128 + 128 + 14
     command = (SHOAL, "train", generate(6 * SMALL.batch * steps), "--json")
-    for count in (3, 6):
+    for count in (2, 3, 6):
         columns = {}
         for sparse in TABLES:
             job = (*command, *flags("allreduce", sparse))

@@ -25,8 +25,8 @@ def environ_validate(
     global _cpus
     if cluster_endpoint is not None or n_gpus:
         raise InputError(
-            "this version has no Ray and no GPUs, so cluster_endpoint and n_gpus cannot be set. For several hosts, start"
-            " the script under torchrun or Slurm."
+            "this version has no Ray and no GPUs, so cluster_endpoint and n_gpus cannot be set. For several hosts,"
+            " start the script under torchrun or Slurm."
         )
     if n_cpus is not None and (not isinstance(n_cpus, int) or n_cpus < 1):
         raise InputError(f"n_cpus must be a whole number, at least 1, but is {n_cpus!r}.")

@@ -76,8 +76,8 @@ class NeuralNetTrainer:
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder, for the model and the logs.
         verbose: Whether to print decisions and progress.
-        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout: As the command's
-            flags.
+        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout: As the
+            command's flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
 

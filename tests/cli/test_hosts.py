@@ -144,7 +144,7 @@ def test_slurms_variables_do_too(network, clicks):
 STRAY = """
 import random, socket, sys
 greeting = b"\\xff" + bytes(8) + b"\\x7f\\x03\\x01"
-openings = [b"", b"GET / HTTP/1.1\\r\\n\\r\\n", greeting + b"NULL".ljust(52, b"\\0"), greeting + b"CURVE".ljust(52, b"\\0")]
+openings = [b"", b"GET / HTTP/1.1\\r\\n\\r\\n", *(greeting + name.ljust(52, b"\\0") for name in (b"NULL", b"CURVE"))]
 random.seed(0)
 for opening in openings * 5:
     with socket.create_connection((sys.argv[1], int(sys.argv[2])), timeout=10) as stray:

@@ -38,7 +38,9 @@ class Layout:
                 raise InputError(
                     f"{name} has a max_norm, which changes weights in forward, differently in each worker."
                 )
-        tables = {id(layer.weight) for layer in table_weights(module).values() if served or getattr(layer, "sparse", 0)}
+        tables = {
+            id(layer.weight) for layer in table_weights(module).values() if served or getattr(layer, "sparse", False)
+        }
         gone = set(map(id, moved))
         parameters = dict(module.named_parameters()) if run.all_workers > 1 or served else {}
         trained = [each for each in parameters.values() if each.requires_grad and id(each) not in gone]
@@ -112,7 +114,8 @@ class SummedLayers(Layers):
         self._sends_early: bool | None = None
         """None until a backward pass has shown whether each gradient comes in one piece."""
         for index, parameter in enumerate(layout.dense if overlaps else ()):
-            parameter.register_post_accumulate_grad_hook(functools.partial(self._on_gradient, index))
+            hook = functools.partial(self._on_gradient, index)
+            parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
 
     def begin(self) -> None:
         super().begin()

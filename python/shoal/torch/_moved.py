@@ -22,9 +22,11 @@ from shoal.torch._embedding import look_up
 from shoal.torch._rules import ServerRule, group_of
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
-_SAYS_NOTHING_OF_VALUES = frozenset(
-    ["__hash__", "__len__", "device", "dim", "dtype", "element_size", "grad", "grad_fn", "is_complex", "is_cuda", "is_floating_point", "is_leaf", "is_sparse", "layout", "ndim", "numel", "requires_grad", "retains_grad", "shape", "size"]
-)
+_SAYS_NOTHING_OF_VALUES = {
+    *("__hash__", "__len__", "dim", "ndim", "numel", "shape", "size", "device", "dtype", "element_size", "layout"),
+    *("grad", "grad_fn", "is_leaf", "requires_grad", "retains_grad"),
+    *("is_complex", "is_cuda", "is_floating_point", "is_sparse"),
+}
 
 _Layer = nn.Embedding | nn.EmbeddingBag | FixedTable
 
