@@ -27,7 +27,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<B
 include(cmake/Dependencies.cmake)
 
 # The layers, lowest first. Each includes only those before it.
-set(SHOAL_LAYERS base kernels data optim embedding model comm server strategy train cluster api)
+set(SHOAL_LAYERS base kernels data optim embedding model state comm server strategy train cluster api)
 list(TRANSFORM SHOAL_LAYERS REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE engine_patterns)
 file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
 add_library(shoal_engine STATIC ${engine_sources})

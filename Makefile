@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-install lint format bench sanitize install wheel clean help configure-all
+.PHONY: build demo python test test-install chaos lint format bench sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: ## Build the command, at build/shoal, and the C++ library
@@ -34,6 +34,9 @@ test: configure-all ## Run the tests
 test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
 	$(BIN)/pytest -m install
 
+chaos: python ## Train 100 times while workers, servers, drivers and links fail
+	$(BIN)/pytest tests/test_chaos.py -m ''
+
 lint: python ## Check the format and run the static checks
 	@scripts/system-packages lint
 	@clang-format --dry-run -Werror $(CPP_FILES)
@@ -50,6 +53,7 @@ format: .venv/ready ## Format all code
 bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/strategies.py
+	$(BIN)/python bench/recovery.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test

@@ -6,6 +6,18 @@ import torch
 from torch import nn
 
 import shoal
+from shoal.heterogeneous import Arch, HeterogeneousStrategy, UpdateStrategy
+
+PARTS = {
+    "allreduce": (Arch.RingAllreduce, UpdateStrategy.Sync),
+    "sharded": (Arch.Sharded, UpdateStrategy.Sync),
+    "ps-sync": (Arch.PS, UpdateStrategy.Sync),
+    "ps-async": (Arch.PS, UpdateStrategy.Async),
+}
+
+
+def named(dense, sparse, **options):
+    return HeterogeneousStrategy(*PARTS[dense], *PARTS[sparse], **options)
 
 
 def make_frame(rows=200, seed=0):

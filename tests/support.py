@@ -1,5 +1,6 @@
 """What the tests of the command and of the package share."""
 
+import contextlib
 import itertools
 import json
 import subprocess
@@ -55,6 +56,37 @@ def write(name, text):
 def snapshot(folder):
     """Every file under a folder, with its bytes."""
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def checkpoint_steps(run):
+    return sorted(int(path.name.removeprefix("step-")) for path in Path(run).glob("checkpoints/step-*"))
+
+
+def outcome(run):
+    """All that two runs which trained alike have in common, bit for bit."""
+    record = json.loads(Path(run, "run.json").read_text())
+    return snapshot(Path(run, "model")), [record[key] for key in ("history", "validations", "best", "stop_reason")]
+
+
+@contextlib.contextmanager
+def running(*arguments):
+    """The command, with its messages in the file `log`. It is killed at the end."""
+    words = [str(word) for word in (SHOAL, *arguments)]
+    with open("log", "a") as log, subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def report_of(process):
+    output = process.communicate(timeout=120)[0]
+    assert process.returncode == 0, Path("log").read_text()
+    return json.loads(output)
+
+
+def wait_for_log(text, count=1):
+    wait_until(lambda: Path("log").read_text().count(text) >= count)
 
 
 def wait_until(condition, seconds=30):

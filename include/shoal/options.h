@@ -90,6 +90,23 @@ struct LoopOptions {
   bool keep_best = true;
 };
 
+/// When a run that has a folder saves all its state. It also does so after each epoch, after each validation that is
+/// the best so far, and when it ends.
+struct CheckpointOptions {
+  std::optional<std::int64_t> every{};  ///< `--checkpoint-every`: in steps.
+  double seconds = 60;                  ///< `--checkpoint-seconds`
+  int keep = 2;                         ///< `--keep-checkpoints`: the last so many, and the best. 0 takes none.
+};
+
+/// What happens when a worker, a server or a host is lost.
+struct RecoveryOptions {
+  int max_restarts = 10;
+  /// The MIN of `--workers MIN:MAX`. Unset: the run needs all its workers.
+  std::optional<int> min_workers{};
+  /// Seconds until a run that has fewer tries to grow back. They double with each try that fails.
+  double cool_down = 10;
+};
+
 struct TrainOptions {
   std::vector<std::string> data{};   ///< Files, folders or globs.
   std::vector<std::string> valid{};  ///< The same, for validation.
@@ -116,6 +133,12 @@ struct TrainOptions {
   StrategyOptions strategy{};
   /// Under a launcher, seconds in which all ranks must find each other. Unset: 60, or `timeout` if that is less.
   std::optional<double> join_timeout{};
+
+  CheckpointOptions checkpoints{};
+  RecoveryOptions recovery{};
+  bool resume = false;        ///< Go on from the latest checkpoint in `out`, if it has one.
+  std::string resume_from{};  ///< Otherwise, from this checkpoint, or from the latest of this run folder.
+  std::string warm_start{};   ///< A finished model, whose columns and weights a new run starts from.
 };
 
 struct PredictOptions {

@@ -48,6 +48,12 @@ struct Staleness {
   std::uint64_t repeated_batches = 0;  ///< Computed again, because they would have passed the limit.
 };
 
+/// A change in the number of workers.
+struct Resize {
+  std::uint64_t step = 0;  ///< Steps taken before it.
+  int workers = 0;
+};
+
 /// What happened in a run.
 struct TrainReport {
   std::uint64_t train_rows = 0;
@@ -69,6 +75,9 @@ struct TrainReport {
   Strategy sparse_strategy = Strategy::kAllReduce;
   Traffic traffic;
   std::optional<Staleness> staleness;  ///< Set if a part is asynchronous.
+
+  std::optional<std::uint64_t> resumed_at;  ///< The step of the checkpoint that the run went on from.
+  std::vector<Resize> resizes;
 };
 
 enum class Role { kLabel, kDense, kSparse, kIgnored };

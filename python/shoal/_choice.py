@@ -63,13 +63,13 @@ def choose_own(
 
     from shoal.torch._recipes import ModuleRecipe
 
-    return ModuleRecipe(module, params, method, sets, seed, will_save=bool(options.out))
+    return ModuleRecipe(module, params, method, sets, seed, bool(options.out), options.warm_start)
 
 
 def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
-    if options.bf16 or ((method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables):
-        raise InputError(
-            f"sparse_optimizer and precision apply only where the engine trains the model, and not {case}."
-        )
+    if options.bf16:
+        raise InputError(f"precision applies only where the engine trains the model, and not {case}.")
+    if (method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables:
+        raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

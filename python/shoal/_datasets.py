@@ -60,6 +60,8 @@ class TrainingSets:
         layout = self.options.get("separator"), self.options.get("header")
         train = open_source(self._train, *layout)
         valid = None if self._valid is None else open_source(self._valid, *layout)
+        if run.is_warm:
+            return run.prepare(train, valid, None, None)
         scaler: _core.Scaler | None
         if recipe.earlier is not None:
             schema, scaler = recipe.earlier.schema, recipe.earlier.scaler

@@ -47,6 +47,8 @@ _ARGUMENTS = {
     "--label": "label_column",
     "--no-header": "header=False",
     "--overwrite": "overwrite=True",
+    "--resume": "resume=True",
+    "--resume-from": "run(checkpoint=...)",
     "--servers": "num_servers",
     "--sparse": "sparse_columns",
     "--sparse-lr": "the tables' lr",

@@ -27,7 +27,8 @@ def failing_together(run: _core.Run) -> Iterator[None]:
         kind = next((each for each in (WorkerError, InputError, DivergedError) if isinstance(error, each)), None)
         text = str(error) if kind else "".join(traceback.format_exception_only(error)).strip()
         rank = error.rank if isinstance(error, WorkerError) else run.rank
-        run.announce(kind.__name__ if kind else "", text.encode(errors="replace").decode(), rank)
+        name = "Interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else kind.__name__ if kind else ""
+        run.announce(name, text.encode(errors="replace").decode(), rank)
         raise
     finally:
         run.close()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shoal._errors import WorkerError
-from shoal._failures import Failures, flush_output
+from shoal._failures import Failures
 from shoal._metrics import MetricFns, sigmoid
 from shoal._reporting import Reporter, format_figure
 from shoal.callbacks import Callback, Step
@@ -22,16 +22,16 @@ def watches_steps(callback: object) -> bool:
 
 
 class Observer:
-    """The bindings use `watches_steps`, `after_step` and the methods named `on_*`. Records come as JSON."""
+    """The bindings use `watches_steps`, `after_step`, `notes` and the methods named `on_*`. Records come as JSON."""
 
-    def __init__(
-        self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter, ranks: list[int]
-    ) -> None:
+    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
         self.log = reporter.log
         self._metrics: dict[str, Any] = {}
-        self.failures = Failures(ranks)
+        self._metrics_by_step: dict[str, dict[str, Any]] = {}
+        self.failures = Failures([])
+        self._has_begun = False
         self.watches_steps = any(map(watches_steps, callbacks))
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
@@ -47,8 +47,6 @@ class Observer:
             for callback in self._callbacks:
                 callback.on_train_begin()
                 stack.callback(callback.on_train_end)
-            # Each worker would print its copy of what is still buffered.
-            flush_output()
             try:
                 yield
             except WorkerError as error:
@@ -59,6 +57,24 @@ class Observer:
             event = Step(rank, epoch, step, loss, *self.replica)
             return self._ask_all(lambda callback: callback.on_step_end(event))
 
+    def notes(self) -> str:
+        """What a checkpoint keeps of the history beyond the engine's figures."""
+        return json.dumps(self._metrics_by_step, default=repr)
+
+    def on_restored(self, text: str) -> None:
+        """Comes before each start of the workers."""
+        position = json.loads(text)
+        self._metrics_by_step = {**json.loads(position["notes"] or "{}"), **self._metrics_by_step}
+        self.history[:], self.validations[:] = (
+            [{**record, **self._metrics_by_step.get(str(record["step"]), {})} for record in position[key]]
+            for key in ("history", "validations")
+        )
+        self.best = next((each for each in self.validations if each["step"] == position["best_step"]), None)
+        self._metrics = self._metrics_by_step.get(str(position["steps"]), {})
+        if self._has_begun or position["steps"]:
+            self._ask_all(lambda callback: callback.on_resume(position["steps"], self.history))
+        self._has_begun = True
+
     def on_outputs(self, outputs: Floats, labels: Floats) -> None:
         if self._metric_fns:
             self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
@@ -66,6 +82,8 @@ class Observer:
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}
         self.validations.append(record)
+        if self._metrics:
+            self._metrics_by_step[str(record["step"])] = self._metrics
         if is_best:
             self.best = record
         return self._ask_all(lambda callback: callback.on_validation(record, is_best))

@@ -118,8 +118,9 @@ def torch_defaults(name: str) -> dict[str, float | None]:
 
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:
     """For a table that only the engine can update."""
+    optim = sys.modules.get("torch.optim")
     try:
-        return engine_optimizer(optimizer, arguments)
+        return engine_optimizer(optim.Adam if optim and optimizer is optim.SparseAdam else optimizer, arguments)
     except NotInEngineError as lack:
         raise InputError(
             f"tables are updated by the engine, which lacks {lack}. It has sgd, adagrad and adam."

@@ -28,8 +28,12 @@ class Recipe(abc.ABC):
         """What turns batches into the arguments of the module, or of the model's twin."""
 
     @abc.abstractmethod
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model | None, str]:
-        """Returns the model, and the report as JSON. They count only on rank 0."""
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
+        """One attempt. Returns the report as JSON, or None if another must follow."""
+
+    @abc.abstractmethod
+    def result(self, run: _core.Run) -> Model:
+        """On rank 0, after the last attempt."""
 
     @abc.abstractmethod
     def load(self, folder: str) -> Model:
@@ -45,9 +49,11 @@ class EngineRecipe(Recipe):
 
         return twin_feed(data.module_inputs(None, run))
 
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model | None, str]:
-        model, report = run.fit_builtin(data, observer)
-        return None if model is None else BuiltinModel(model), report
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
+        return run.fit_builtin(data, observer)
+
+    def result(self, run: _core.Run) -> Model:
+        return BuiltinModel(run.builtin_model())
 
     def load(self, folder: str) -> Model:
         return BuiltinModel(_core.Model.load(folder))

@@ -32,6 +32,9 @@ class Callback:
     def on_train_begin(self) -> None:
         """Runs in the caller's process, as do all but `on_step_end`."""
 
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        """The run goes on from `step`, after a checkpoint was read or a worker was lost. Later events may recur."""
+
     def on_step_end(self, step: Step) -> bool | None:
         """Runs in every worker, on that worker's own copy of this object. All stop at this step if one asks to."""
         return None
@@ -57,6 +60,10 @@ class JsonLogger(Callback):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._started = False
 
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self._path.write_text("".join(json.dumps(record) + "\n" for record in history))
+        self._started = True
+
     def on_epoch_end(self, record: dict[str, Any]) -> None:
         # An earlier run's log lasts until there is something to put in its place.
         with self._path.open("a" if self._started else "w") as file:
@@ -75,6 +82,9 @@ class TensorBoardLogger(Callback):
         import tensorboardX
 
         self._open = tensorboardX.SummaryWriter
+
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self.on_train_end()
 
     def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
         self._write(record, "valid")

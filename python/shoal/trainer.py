@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 import time
@@ -14,6 +13,7 @@ from typing import Any
 from shoal import _core, environ
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
+from shoal._conduct import conduct
 from shoal._datasets import TrainingSets
 from shoal._errors import InputError
 from shoal._failures import failing_together
@@ -23,6 +23,7 @@ from shoal._observer import Observer, watches_steps
 from shoal._optimizers import Method
 from shoal._recipes import EngineRecipe, Recipe
 from shoal._reporting import Reporter, reporting
+from shoal._signals import sigterm_as_exit
 from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
 from shoal.heterogeneous import HeterogeneousStrategy
 
@@ -61,7 +62,7 @@ class NeuralNetTrainer:
         optimizer_args: Its arguments.
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
-        num_workers: Processes that train together. Under a launcher, each rank is one.
+        num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
         use_gpu: Must be False.
         shared_validation_dataset: The validation set, if `dataset` has none.
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
@@ -74,9 +75,10 @@ class NeuralNetTrainer:
             strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
-        out: A run folder, for the model and the logs.
+        out: A run folder, for the model, the checkpoints and the logs.
         verbose: Whether to print decisions and progress.
-        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout: As the
+        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
+            checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down: As the
             command's flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
@@ -94,7 +96,7 @@ class NeuralNetTrainer:
         optimizer_args: Mapping[str, Any] | None = None,
         metric_fns: Sequence[Any] | Mapping[str, Any] | None = None,
         callbacks: Sequence[str | Callback] | None = None,
-        num_workers: int = 1,
+        num_workers: int | tuple[int, int] = 1,
         use_gpu: bool = False,
         shared_validation_dataset: Any = None,
         use_early_stopping: bool | None = None,
@@ -117,6 +119,13 @@ class NeuralNetTrainer:
         overwrite: bool = False,
         timeout: float | None = None,
         join_timeout: float | None = None,
+        checkpoint_every: int | None = None,
+        checkpoint_seconds: float | None = None,
+        keep_checkpoints: int | None = None,
+        resume: bool = False,
+        warm_start: str | os.PathLike[str] | None = None,
+        max_restarts: int | None = None,
+        cool_down: float | None = None,
         verbose: bool = True,
         use_static_graph: bool = False,
         ddp_options: Mapping[str, Any] | None = None,
@@ -160,7 +169,11 @@ class NeuralNetTrainer:
             valid_fraction = 0
         assign(options, "valid_fraction", valid_fraction)
         assign(options, "min_count", self._sets.options.get("min_count"))
-        assign(options.resources, "workers", num_workers, "num_workers")
+        least, most = num_workers if isinstance(num_workers, tuple) and len(num_workers) == 2 else (None, num_workers)
+        assign(options.resources, "workers", most, "num_workers")
+        assign(options.recovery, "min_workers", least, "num_workers")
+        assign(options.recovery, "max_restarts", max_restarts)
+        assign(options.recovery, "cool_down", cool_down)
         assign(options.resources, "threads", num_threads, "num_threads")
         assign(options, "timeout", timeout)
         assign(options, "join_timeout", join_timeout)
@@ -173,23 +186,37 @@ class NeuralNetTrainer:
         options.bf16 = precision == "bf16"
         options.out = "" if out is None else as_path(out)
         options.overwrite = bool(overwrite)
+        options.resume = bool(resume)
+        options.warm_start = "" if warm_start is None else as_path(warm_start)
+        assign(options.checkpoints, "every", checkpoint_every, "checkpoint_every")
+        assign(options.checkpoints, "seconds", checkpoint_seconds, "checkpoint_seconds")
+        assign(options.checkpoints, "keep", keep_checkpoints, "keep_checkpoints")
 
-    def run(self) -> Results:
+    def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results:
         """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback.
 
         Under a launcher such as torchrun, every rank calls it and gets rank 0's results.
+
+        Args:
+            checkpoint: A checkpoint to go on from, or a run folder, for its latest. If that is `out` and has none yet,
+                the run starts.
         """
-        with reporting(self._verbose) as (reporter, context):
-            recipe, run = self._start(context, ignores_launcher=False)
+        self._options.resume_from = "" if checkpoint is None else as_path(checkpoint)
+        log_dirs = []
+        with reporting(self._verbose) as (reporter, context), sigterm_as_exit(bool(self._options.out)):
+            recipe, run = self._start(context, only_prepares=False)
+
+            def make_observer() -> Observer:
+                if run.rank != 0:
+                    return Observer(list(filter(watches_steps, self._callbacks)), self._metric_fns, reporter)
+                callbacks, log_dir = self._make_callbacks(reporter)
+                log_dirs.append(log_dir)
+                return Observer(callbacks, self._metric_fns, reporter)
+
             with failing_together(run):
                 reporter.verbose &= run.rank == 0
-                results = self._fit(recipe, run, reporter) if run.leads_host else None
-                if run.rank != 0:
-                    return _collect(recipe, run)
-                assert results is not None
-                if run.is_launched:
-                    run.hand_out(json.dumps(results.report, default=repr), results.model.save)
-                return results
+                model, report = conduct(run, recipe, self._sets, make_observer)
+        return Results(model, report["history"], report["best"], report, *log_dirs)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
@@ -199,7 +226,7 @@ class NeuralNetTrainer:
         import torch
 
         with reporting() as (_, context):
-            recipe, run = self._start(context, ignores_launcher=True)
+            recipe, run = self._start(context, only_prepares=True)
             data = self._sets.prepare(run, recipe)
             feed = recipe.feed(run, data)
         loop = self._options.loop
@@ -207,32 +234,15 @@ class NeuralNetTrainer:
             batch = data.batch(feed.inputs, loop, epoch, index)
             yield feed.arguments(batch), torch.from_numpy(batch.labels)
 
-    def _start(self, context: _core.Context, ignores_launcher: bool) -> tuple[Recipe, _core.Run]:
+    def _start(self, context: _core.Context, only_prepares: bool) -> tuple[Recipe, _core.Run]:
         if self._builtin is not None:
             recipe = choose_builtin(self._builtin, self._method, self._options)
         else:
             recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
-        return recipe, _core.Run(
-            self._options,
-            self._sets.has_validation,
-            environ.most_cores(),
-            type(recipe) is EngineRecipe,
-            ignores_launcher,
-            context,
-        )
-
-    def _fit(self, recipe: Recipe, run: _core.Run, reporter: Reporter) -> Results | None:
-        data = self._sets.prepare(run, recipe)
-        callbacks: list[Any]
-        callbacks, log_dir = (
-            self._make_callbacks(reporter) if run.rank == 0 else (list(filter(watches_steps, self._callbacks)), None)
-        )
-        observer = Observer(callbacks, self._metric_fns, reporter, run.ranks)
-        with observer.training():
-            model, text = recipe.fit(run, data, observer)
-        report = json.loads(text)
-        report.update(best=observer.best, history=observer.history, validations=observer.validations)
-        return None if model is None else Results(model, observer.history, observer.best, report, log_dir)
+        in_engine = type(recipe) is EngineRecipe
+        has_twin = self._builtin is not None and not in_engine
+        facts = self._sets.has_validation, environ.most_cores(), in_engine, has_twin, only_prepares
+        return recipe, _core.Run(self._options, *facts, context)
 
     def _make_callbacks(self, reporter: Reporter) -> tuple[list[Callback], Path | None]:
         if all(isinstance(each, Callback) for each in self._callbacks):
@@ -247,9 +257,3 @@ class NeuralNetTrainer:
         reporter.log(f"logs     {folder}")
         named = {"json": JsonLogger(folder / "history.jsonl"), "tbx": TensorBoardLogger(folder / "tensorboard")}
         return [each if isinstance(each, Callback) else named[each] for each in self._callbacks], folder
-
-
-def _collect(recipe: Recipe, run: _core.Run) -> Results:
-    models = []
-    report = json.loads(run.collect(lambda folder: models.append(recipe.load(folder))))
-    return Results(models[0], report["history"], report["best"], report)

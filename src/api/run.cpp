@@ -1,23 +1,26 @@
 #include "api/run.h"
 
+#include <cmath>
+
+#include "api/origin.h"
 #include "base/checks.h"
-#include "base/cpu.h"
 #include "base/report.h"
 #include "cluster/fleet_team.h"
 #include "kernels/matmul.h"
 #include "model/catalog.h"
-#include "shoal/shoal.h"
-#include "train/run_folder.h"
 
 namespace shoal {
 namespace {
 
 /// The options as they will be used: checked, with the optimizers filled in.
-TrainOptions settle(TrainOptions options, bool has_valid_source) {
+TrainOptions settle(TrainOptions options, const Run::Setup& setup) {
   check(options.model);
   check(options.loop);
   check(options.strategy);
-  check_data_options(options, has_valid_source);
+  check(options.checkpoints);
+  check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
+  check_origin(options);
+  check_data_options(options, setup.has_valid_source);
   require(options.timeout > 0, "--timeout", "above 0", options.timeout);
   constexpr double kUsualJoinSeconds = 60;
   options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
@@ -31,6 +34,8 @@ TrainOptions settle(TrainOptions options, bool has_valid_source) {
 Json common_settings(const TrainOptions& options, const Run::Setup& setup) {
   Json settings = settings_to_json(options, setup.is_builtin);
   settings.erase("data");
+  settings["warm_start"] = !options.warm_start.empty();
+  settings["max_restarts"] = options.recovery.max_restarts;
   settings["valid"] = setup.has_valid_source;
   const ModelOptions& model = options.model;
   const StrategyOptions& strategy = options.strategy;
@@ -48,6 +53,15 @@ Json common_settings(const TrainOptions& options, const Run::Setup& setup) {
   return settings;
 }
 
+/// The first host's.
+std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& hosts) {
+  const std::string heard =
+      hosts.broadcast(own ? Writer().put_array(own->means).put_array(own->factors).put(own->enabled).take() : "");
+  if (heard.empty()) return std::nullopt;
+  Reader items(heard);
+  return Scaler{items.vector<float>(), items.vector<float>(), items.get<bool>()};
+}
+
 void announce_model(const TrainOptions& options, const Context& context) {
   inform(context,
          fmt::format("model    {}: embeddings of {}, layers of {}, {}", options.model.name, options.model.dim,
@@ -58,65 +72,71 @@ void announce_model(const TrainOptions& options, const Context& context) {
                      with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
 }
 
-void announce_workers(const Placement& placement, const Hosts& hosts, const Context& context) {
+void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context) {
   inform(context, fmt::format("workers  {}{} with {}{}", hosts.workers(),
                               hosts.count() > 1 ? fmt::format(" on {} hosts, here", hosts.count()) : "",
                               counted(placement.threads, "thread"), placement.workers > 1 ? " each" : ""));
-  if (placement.fits()) return;
+  if (!warns || placement.fits()) return;
   warn(context, fmt::format("{} will share {}, which is slower than one for each.",
                             counted(placement.lanes(), "thread"), counted(placement.cores, "core")));
-}
-
-/// Saves what a run that could not finish had reached. A failure here must not hide the first one.
-void rescue(const std::function<void()>& save, const std::string& out, std::uint64_t step, const Context& context) {
-  try {
-    save();
-    inform(context, fmt::format("saved the best model so far, from step {}, in {}", step, shown(out)));
-  } catch (const std::exception& error) {
-    warn(context, fmt::format("could not save the best model so far: {}", error.what()));
-  }
 }
 
 }  // namespace
 
 Run::Run(TrainOptions options, const Setup& setup, Context context)
-    : setup_(setup), context_(std::move(context)), options_(settle(std::move(options), setup.has_valid_source)) {
-  const auto cores = [&] { return std::min(usable_cores(), setup.most_cores.value_or(SIZE_MAX)); };
-  alone_ = Hosts(Placement(options_.resources, cores()).workers);
-  if (const std::optional<Launch> launch = setup.ignores_launcher ? std::nullopt : Launch::of_this_process())
-    join(*launch);
+    : setup_(setup), options_(settle(std::move(options), setup)) {
+  if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_ = open_warm_start(options_);
+  crew_ = std::make_unique<Crew>(
+      options_,
+      Crew::Setup{setup.most_cores, setup.is_builtin, setup.only_prepares ? std::nullopt : Launch::of_this_process(),
+                  common_settings(options_, setup)},
+      std::move(context));
   try {
-    if (rank() != 0) options_.out.clear();
-    if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
     if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
-      warn(context_, "this CPU has no bf16 instructions, so training uses fp32.");
+      warn(crew_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
       options_.precision = Precision::kFp32;
     }
-    plan_ = Plan(options_.strategy, hosts(), setup.is_builtin);
-    const std::size_t workers = hosts().own_workers().size();
-    const std::size_t rows = static_cast<std::size_t>(options_.loop.batch_size) * workers;
-    placement_.emplace(Resources{static_cast<int>(workers), options_.resources.threads}, cores(),
-                       plan_.is_free() ? rows : rows / hosts().workers());
+    wants_digest_ = crew_->is_launched();
+    if (!is_first() || setup.only_prepares) {
+      options_.out = options_.resume_from = "";
+      options_.resume = false;
+    }
+    find_origin();
   } catch (...) {
-    announce(std::current_exception());
+    crew_->announce(std::current_exception());
     throw;
   }
 }
 
-void Run::join(const Launch& launch) {
-  fleet_ = std::make_unique<Fleet>(launch, version(), common_settings(options_, setup_),
-                                   Fleet::Deadlines{*options_.join_timeout, options_.timeout}, context_);
-  context_ = fleet_->context();
-  const int workers = options_.resources.workers;
-  if (rank() == 0 && workers != 1 && workers != launch.world_size)
-    warn(context_, fmt::format("--workers is {}, but each of the {} ranks is one worker.", workers, launch.world_size));
+void Run::find_origin() {
+  options_.overwrite |= resumes_in_place(options_);
+  if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
+  // A folder that is not there is made only when the data has proved good.
+  if (std::error_code ignored; fs::exists(options_.out, ignored)) folder_.emplace(options_.out, options_.overwrite);
+  const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
+  legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint);
+  legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
+  if (setup_.is_builtin) legacy_->warm = warm_;
+  if (checkpoint) report_.resumed_at = checkpoint->steps();
+  wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
 }
 
-TrainingData Run::prepare(const TrainingSources& sources) const {
-  const auto grain = static_cast<std::uint64_t>(plan_.is_free() ? options_.loop.batch_size : 1);
-  TrainingData data = shoal::prepare(sources, options_, placement_->readers, context_, hosts(), grain);
-  if (rank() == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
-    warn(context_, "there are no validation rows, so --validate-every and --patience have no effect.");
+TrainingData Run::prepare(TrainingSources sources) {
+  Identity& identity = legacy_->identity;
+  if (warm_) {
+    sources.schema = warm_->schema;
+    sources.scaler = warm_->scaler;
+  }
+  if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
+  sources.wants_digest = wants_digest_;
+
+  const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
+  TrainingData data =
+      shoal::prepare(sources, options_, crew_->placement().readers, crew_->context(), crew_->hosts(), grain);
+  if (is_first() && wants_digest_) identity.require_rows(data);
+  if (is_first() && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
+    warn(crew_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
   }
   return data;
 }
@@ -135,90 +155,188 @@ BuiltinTrainee::Settings Run::builtin_settings(const TrainingData& data) const {
           options_.precision,
           options_.loop.seed,
           data.positive_rate,
-          plan_.makes_requests() ? placement_->threads : 1,
+          crew_->plan().makes_requests() ? crew_->placement().threads : 1,
           options_.out};
 }
 
-std::pair<std::shared_ptr<const FrozenModel>, TrainReport> Run::fit_builtin(const TrainingData& data,
-                                                                            const Hooks& hooks) const {
-  announce_model(options_, context_);
+std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
+  if (report_.workers == 0) announce_model(options_, crew_->context());
   const BuiltinTrainee::Settings settings = builtin_settings(data);
-  const std::shared_ptr<Exchange> exchange = make_exchange(placement_->threads / settings.threads);
-  BuiltinTrainee trainee(*exchange, blank_model(data), settings);
-  TrainReport report = fit(*exchange, trainee, data, hooks);
-  return {trainee.kept(), std::move(report)};
+  const std::shared_ptr<Exchange> exchange = crew_->make_exchange(crew_->placement().threads / settings.threads);
+  BuiltinTrainee trainee(*exchange, blank_model(data), settings, kept_);
+  return fit(*exchange, trainee, data, hooks);
 }
 
 FrozenModel Run::initial_builtin(const TrainingData& data) const {
   Buffer<std::uint64_t> keys;
   for (std::size_t column = 0; column < data.train.key_width; ++column)
-    keys.append(distinct_keys(data.train, column, data.share, hosts()).keys());
-  return BuiltinTrainee::initial_model(blank_model(data), builtin_settings(data), keys);
+    keys.append(distinct_keys(data.train, column, data.share, crew_->hosts()).keys());
+  return BuiltinTrainee::initial_model(blank_model(data), builtin_settings(data), keys, warm_.get());
 }
 
-std::shared_ptr<Exchange> Run::make_exchange(std::size_t lanes) const {
-  // A lane that spins would take the core from the threads that it waits for.
-  const bool spins = placement_->fits() && !plan_.makes_requests() && hosts().count() == 1;
-  const auto group = Group::make(placement_->workers, lanes, spins, {&hosts(), fleet_ ? fleet_->mesh() : nullptr});
-  return std::make_shared<Exchange>(group, plan_, fleet_ ? fleet_->access() : Access{.secret = Secret::random()});
-}
-
-TrainReport Run::fit(const Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks) const {
-  announce_workers(*placement_, hosts(), context_);
-  if (rank() == 0) plan_.announce(options_.strategy, context_);
-  const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
-                hooks.after_step, plan_.is_free() ? &exchange.access() : nullptr);
-  TrainReport report{.train_rows = data.train_rows,
-                     .valid_rows = data.valid_rows,
-                     .workers = static_cast<int>(hosts().workers()),
-                     .threads = static_cast<int>(placement_->threads),
-                     .hosts = static_cast<int>(hosts().count()),
-                     .servers = static_cast<int>(plan_.servers),
-                     .dense_strategy = plan_.dense,
-                     .sparse_strategy = plan_.sparse};
-  if (plan_.has_async_part()) report.staleness = Staleness{.limit = plan_.max_staleness};
-  std::optional<RunFolder> folder;
-  if (!options_.out.empty()) folder.emplace(options_.out, options_.overwrite);
-  const auto save = [&](bool complete) {
-    folder->save(trainee, settings_to_json(options_, setup_.is_builtin), report, complete);
-  };
+std::optional<TrainReport> Run::fit(Exchange& exchange, Trainee& trainee, const TrainingData& data,
+                                    const Hooks& hooks) {
+  if (const std::string module = trainee.describe(); !module.empty()) {
+    Identity::require_same_module(module, crew_->hosts());
+    if (is_first()) legacy_->identity.require_module(Json::parse(module));
+  }
+  if (!options_.out.empty() && !folder_) folder_.emplace(options_.out, false);
   try {
-    LocalTeam team(exchange.group(), job, trainee, options_.timeout, context_, hooks.users_runtime);
-    lead(team, trainee, data, hooks, report);
+    if (!survives([&] { attempt(exchange, trainee, data, hooks); })) return std::nullopt;
+  } catch (const DivergedError&) {
+    salvage(trainee, false);
+    throw;
   } catch (...) {
-    if (folder && (report.best || !report.history.empty())) {
-      rescue([&] { save(false); }, options_.out, report.best ? report.best->step : report.history.back().step,
-             context_);
-    }
+    salvage(trainee, true);
     throw;
   }
-  if (folder) save(true);
-  report.seconds = now() - started_at_;
-  return report;
+  legacy_->mark.reset();
+  if (is_first()) legacy_->recall_kept(trainee);
+  complete_report();
+  // Checkpoints that this run neither wrote nor went on from are those of one that it replaces.
+  if (folder_ && !report_.resumed_at && !legacy_->checkpointer.is_on()) Shelf(options_.out).remove_after(0);
+  if (folder_) save(trainee, true);
+  if (is_first()) crew_->interruption().throw_if_pending();
+  report_.seconds = now() - started_at_;
+  return report_;
 }
 
-void Run::lead(LocalTeam& own, Trainee& trainee, const TrainingData& data, const Hooks& hooks,
-               TrainReport& report) const {
-  const Loop::Setup setup{options_.loop, data.train_rows,  data.valid_labels,    hooks.callbacks,
-                          started_at_,   hooks.on_outputs, !options_.out.empty()};
-  if (hosts().count() == 1) return Loop(setup, own, trainee, context_, report).run();
+bool Run::survives(const std::function<void()>& action) {
   try {
-    if (rank() != 0) return FleetTeam::follow(*fleet_, own);
-    FleetTeam all(*fleet_, own);
-    Loop(setup, all, trainee, context_, report).run();
+    action();
+    return true;
+  } catch (const Interrupted&) {
+    crew_->interruption().throw_if_pending();
+    throw;
+  } catch (const WorkerLost&) {
+    crew_->regroup();
+  } catch (const Growing&) {
+    crew_->regroup();
+  }
+  // The workers of the next attempt must not be forked beside a thread that writes.
+  legacy_->checkpointer.wait([this] { crew_->interruption().poll(); });
+  return false;
+}
+
+void Run::attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks) {
+  const int workers_before = report_.workers;
+  note_crew(data);
+  const RecoveryOptions& recovery = options_.recovery;
+  Keeper keeper({recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin,
+                 [this] { return crew_->wants_to_grow(); }, hooks.notes, hooks.on_restored},
+                *legacy_, exchange, trainee, crew_->interruption(), crew_->context());
+  const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
+                hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr);
+  if (workers_before != 0 && workers_before != report_.workers)
+    report_.resizes.push_back({legacy_->position.steps, report_.workers});
+  LocalTeam team(exchange.group(), job, trainee, options_.timeout, crew_->context(), hooks.users_runtime);
+  lead(team, keeper, trainee, data, hooks);
+}
+
+void Run::note_crew(const TrainingData& data) {
+  const Hosts& hosts = crew_->hosts();
+  const Plan& plan = crew_->plan();
+  if (report_.workers != static_cast<int>(hosts.workers())) {
+    announce_workers(crew_->placement(), hosts, report_.workers == 0, crew_->context());
+    if (is_first() && (report_.workers == 0 || plan.sparse != report_.sparse_strategy))
+      plan.announce(options_.strategy, crew_->context());
+  }
+  report_.train_rows = data.train_rows;
+  report_.valid_rows = data.valid_rows;
+  report_.workers = static_cast<int>(hosts.workers());
+  report_.threads = static_cast<int>(crew_->placement().threads);
+  report_.hosts = static_cast<int>(hosts.count());
+  report_.servers = static_cast<int>(plan.servers);
+  report_.dense_strategy = plan.dense;
+  report_.sparse_strategy = plan.sparse;
+  if (plan.has_async_part())
+    report_.staleness = {std::max(plan.max_staleness, report_.staleness.value_or(Staleness()).limit)};
+}
+
+void Run::lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingData& data, const Hooks& hooks) {
+  const auto run_loop = [&](Team& team) {
+    keeper.lead(team);
+    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_labels, hooks.callbacks, hooks.on_outputs,
+                                folder_.has_value()},
+                               team, trainee, keeper, crew_->context(), legacy_->position, legacy_->effort)
+                              .run();
+  };
+  if (crew_->hosts().count() == 1) return run_loop(own);
+  const Fleet& fleet = *crew_->fleet();
+  try {
+    if (!is_first()) return FleetTeam::follow(fleet, own, keeper);
+    FleetTeam all(fleet, own);
+    run_loop(all);
     all.dismiss();
   } catch (const ConnectionLost&) {
-    fleet_->throw_cause_of_loss();
+    fleet.throw_cause_of_loss();
     throw;
   }
+}
+
+void Run::complete_report() {
+  legacy_->position.fill(report_);
+  legacy_->effort.fill(legacy_->position, started_at_, report_);
+  report_.restarts = crew_->restarts();
+}
+
+void Run::save(const Trainee& trainee, bool complete) {
+  folder_->save(trainee, settings_to_json(options_, setup_.is_builtin), report_, complete);
+}
+
+void Run::salvage(Trainee& trainee, bool may_checkpoint) {
+  Checkpointer& checkpointer = legacy_->checkpointer;
+  Interruption& interruption = crew_->interruption();
+  const auto try_to = [&](std::string_view what, const std::function<void()>& action) {
+    try {
+      if (!interruption.is_urgent()) action();
+    } catch (const Error& error) {
+      warn(crew_->context(), fmt::format("could not save {}: {}", what, error.what()));
+    } catch (...) {
+      checkpointer.abandon();
+      throw;
+    }
+    checkpointer.abandon();
+  };
+
+  interruption.put_off(INFINITY);
+  try_to("a checkpoint", [&] {
+    const auto finish = [&] { checkpointer.wait([&] { interruption.poll(); }); };
+    finish();
+    const std::optional<Mark>& mark = legacy_->mark;
+    if (may_checkpoint && !checkpointer.has_failed() && mark && mark->hosts == 1 &&
+        checkpointer.is_due(mark->position, true) && legacy_->start_checkpoint(trainee, {}))
+      finish();
+    if (checkpointer.is_on() && checkpointer.latest()) {
+      inform(crew_->context(), fmt::format("the last checkpoint is of step {}: go on from it with --resume",
+                                           with_commas(checkpointer.latest()->steps())));
+    }
+  });
+  try_to("the best model so far", [&] {
+    if (!folder_ || !legacy_->recall_kept(trainee)) return;
+    complete_report();
+    save(trainee, false);
+    inform(crew_->context(),
+           fmt::format("saved the best model so far, from step {}, in {}", *legacy_->kept_at, shown(options_.out)));
+  });
 }
 
 void Run::hand_out(std::string_view report, const FolderUse& save) const {
-  if (fleet_) hand_out_result(*fleet_, report, save, options_.out);
+  if (const Fleet* fleet = crew_->fleet()) hand_out_result(*fleet, report, save, options_.out);
 }
 
-void Run::announce(const std::exception_ptr& error) const {
-  if (fleet_) fleet_->announce(error);
+std::optional<std::string> Run::collect(const FolderUse& load) {
+  std::string report;
+  if (!survives([&] { report = collect_result(*crew_->fleet(), load); })) return std::nullopt;
+  crew_->interruption().throw_if_pending();
+  return report;
+}
+
+void Run::close() {
+  legacy_.reset();
+  kept_ = {};
+  folder_.reset();
+  crew_.reset();
 }
 
 }  // namespace shoal

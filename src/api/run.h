@@ -4,15 +4,15 @@
 #include <optional>
 #include <vector>
 
+#include "api/crew.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "cluster/courier.h"
 #include "cluster/local_team.h"
-#include "cluster/placement.h"
 #include "data/training_data.h"
 #include "train/builtin_trainee.h"
-#include "train/job.h"
-#include "train/loop.h"
+#include "train/keeper.h"
+#include "train/run_folder.h"
 
 namespace shoal {
 
@@ -20,6 +20,9 @@ namespace shoal {
 ///
 /// Under a launcher every rank makes one. Those that lead a host prepare and fit, with the same calls in the same
 /// order. Then rank 0 hands out the result, and the others collect it.
+///
+/// If fitting or collecting gives nothing, the crew has formed anew, and the front end starts these steps again. Only
+/// without a launcher may it keep the rows that it prepared.
 class Run {
  public:
   /// Where a front end joins in.
@@ -28,63 +31,67 @@ class Run {
     Loop::OutputsHook on_outputs;
     Job::StepHook after_step;
     std::optional<ForkHooks> users_runtime;  ///< Set if the workers will run users' code.
+    std::function<std::string()> notes;      ///< These two are as for `Keeper`.
+    std::function<void(const Position&)> on_restored;
   };
 
   struct Setup {
     bool has_valid_source = false;
     std::optional<std::size_t> most_cores;  ///< That the workers of this host share.
     bool is_builtin = true;
-    bool ignores_launcher = false;
+    bool has_twin = false;       ///< The module stands for the built-in model that the options name.
+    bool only_prepares = false;  ///< Then it ignores a launcher, the run folder and checkpoints.
   };
 
-  /// Checks the options, starts the run's clock, and waits for the other ranks.
+  /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
   Run(TrainOptions options, const Setup& setup, Context context);
 
-  bool is_launched() const { return fleet_ != nullptr; }
-  int rank() const { return fleet_ ? fleet_->rank() : 0; }
-  bool leads_host() const { return !fleet_ || fleet_->leads_host(); }
-  const Hosts& hosts() const { return fleet_ ? *fleet_ : alone_; }
-  const Placement& placement() const { return *placement_; }
-  const Plan& plan() const { return plan_; }
-  const Context& context() const { return context_; }
+  const Crew& crew() const { return *crew_; }
+  /// The model that the run starts from, if it is a built-in one. Its columns take the place of the sources'.
+  const FrozenModel* warm_model() const { return warm_.get(); }
 
-  TrainingData prepare(const TrainingSources& sources) const;
+  TrainingData prepare(TrainingSources sources);
 
-  /// Trains the built-in model that the options name. Only rank 0 gets the model and the whole report.
-  std::pair<std::shared_ptr<const FrozenModel>, TrainReport> fit_builtin(const TrainingData& data,
-                                                                         const Hooks& hooks) const;
+  /// Trains the built-in model that the options name. Only rank 0 gets the whole report, and then the model.
+  std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);
+  std::shared_ptr<const FrozenModel> builtin_model() const { return kept_.model; }
   /// That model as it starts, with a table row for each id of the training rows.
   FrozenModel initial_builtin(const TrainingData& data) const;
 
-  /// An exchange whose group has `lanes` in each worker. With one, a trainee uses the threads in its own way.
-  std::shared_ptr<Exchange> make_exchange(std::size_t lanes = 1) const;
-  TrainReport fit(const Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks) const;
+  /// For a trainee that uses a worker's threads in its own way, with an exchange of one lane for each.
+  std::optional<TrainReport> fit(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
 
   /// As in cluster/courier.h. Without other ranks, handing out does nothing.
   void hand_out(std::string_view report, const FolderUse& save) const;
-  std::string collect(const FolderUse& load) const { return collect_result(*fleet_, load); }
-  /// Tells the other ranks why this one gives up.
-  void announce(const std::exception_ptr& error) const;
-  /// Closes the connections to them. Nothing may be called afterwards.
-  void close() {
-    context_ = {};
-    fleet_.reset();
-  }
+  std::optional<std::string> collect(const FolderUse& load);
+  /// Closes the connections to the other ranks, and frees the folder. Nothing may be called afterwards.
+  void close();
 
  private:
-  void join(const Launch& launch);
+  bool is_first() const { return crew_->rank() == 0; }
+  void find_origin();
   FrozenModel blank_model(const TrainingData& data) const;
   BuiltinTrainee::Settings builtin_settings(const TrainingData& data) const;
-  void lead(LocalTeam& own, Trainee& trainee, const TrainingData& data, const Hooks& hooks, TrainReport& report) const;
+  /// False if a loss ended it, and the crew has formed anew.
+  bool survives(const std::function<void()>& action);
+  void complete_report();
+  void note_crew(const TrainingData& data);
+  void attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
+  void lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
+  void save(const Trainee& trainee, bool complete);
+  /// Saves what a run that cannot finish has reached. A failure in it does not hide the first one.
+  void salvage(Trainee& trainee, bool may_checkpoint);
 
   double started_at_ = now();
   Setup setup_;
-  Context context_;
   TrainOptions options_;
-  Hosts alone_;
-  std::unique_ptr<Fleet> fleet_;
-  Plan plan_;
-  std::optional<Placement> placement_;
+  std::shared_ptr<const FrozenModel> warm_;
+  std::unique_ptr<Crew> crew_;
+  std::optional<RunFolder> folder_;
+  BuiltinTrainee::Kept kept_;
+  std::unique_ptr<Legacy> legacy_;
+  bool wants_digest_ = false;
+  TrainReport report_;
 };
 
 }  // namespace shoal

@@ -9,31 +9,37 @@
 namespace shoal {
 namespace {
 
-std::pair<std::shared_ptr<const FrozenModel>, TrainReport> fit_files(const Run& run, const TrainOptions& options,
-                                                                     const std::vector<Callback*>& callbacks) {
+TrainingData read_files(Run& run, const TrainOptions& options) {
   const TextSource source(options.data, options.text);
   const auto valid = options.valid.empty() ? nullptr : std::make_unique<TextSource>(options.valid, options.text);
-  const TrainingData data = run.prepare({source, valid.get(), infer_schema(source, options.columns)});
-  return run.fit_builtin(data, {.callbacks = callbacks});
+  return run.prepare(
+      {source, valid.get(), run.warm_model() != nullptr ? Schema() : infer_schema(source, options.columns)});
 }
 
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, bool for_all_ranks) {
-  const Run run(options, {.has_valid_source = !options.valid.empty()}, context);
+  Run run(options, {.has_valid_source = !options.valid.empty()}, context);
+  const Crew& crew = run.crew();
+  std::shared_ptr<const FrozenModel> model;
+  const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
   try {
-    std::shared_ptr<const FrozenModel> model;
-    TrainReport report;
-    if (run.leads_host()) std::tie(model, report) = fit_files(run, options, callbacks);
-    if (run.rank() == 0) {
-      run.hand_out(pack(report), [&](const fs::path& folder) { save_model(*model, folder, false); });
-    } else {
-      const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
-      report = unpack_report(run.collect(for_all_ranks ? load : nullptr));
+    for (std::optional<TrainingData> data;;) {
+      if (crew.is_launched()) data.reset();
+      if (crew.leads_host()) {
+        if (!data) data = read_files(run, options);
+        const std::optional<TrainReport> report = run.fit_builtin(*data, {.callbacks = callbacks});
+        if (!report) continue;
+        if (crew.rank() == 0) {
+          model = run.builtin_model();
+          run.hand_out(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
+          return TrainResult{Model(std::move(model)), *report};
+        }
+      }
+      if (const std::optional<std::string> report = run.collect(for_all_ranks ? load : nullptr))
+        return model ? std::optional(TrainResult{Model(std::move(model)), unpack_report(*report)}) : std::nullopt;
     }
-    if (!model) return std::nullopt;
-    return TrainResult{Model(std::move(model)), std::move(report)};
   } catch (...) {
-    run.announce(std::current_exception());
+    crew.announce(std::current_exception());
     throw;
   }
 }

@@ -27,6 +27,9 @@ class Arena {
   /// Says that the memory is about to be filled, and then read at random: it gets huge pages if it can.
   static void populate(void* data, std::size_t bytes);
 
+  /// Makes the pages that this process has touched count as its own no longer. Their contents stay.
+  void let_go() const;
+
   template <typename T>
   requires std::is_trivially_destructible_v<T> std::span<T> make_array(std::size_t count) {
     T* values = reinterpret_cast<T*>(allocate(count * sizeof(T)));

@@ -189,6 +189,28 @@ void check_writable_folder(const fs::path& folder) {
   if (access(existing.c_str(), W_OK | X_OK) != 0) fail("write a folder there", folder);
 }
 
+void remove_leftovers(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const fs::path name = entry.path().filename();
+    if (name.native().starts_with(".shoal-") && name.extension() == ".tmp") fs::remove_all(entry.path(), ignored);
+  }
+}
+
+void remove_folder(const fs::path& path) {
+  const Staged aside(path);
+  if (std::rename(path.c_str(), aside.path().c_str()) != 0 && errno != ENOENT) fail("remove", path);
+}
+
+void link_file(const fs::path& from, const fs::path& to, const fs::path& name) {
+  if (link(from.c_str(), to.c_str()) == 0) return;
+  File source = File::open(from);
+  File copy = File::create(to, name);
+  std::string piece(1U << 20U, '\0');
+  while (const std::size_t size = source.read(piece)) copy.write({piece.data(), size});
+  copy.sync();
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   Staged staged(path);
   File file = File::create(staged.path(), path);

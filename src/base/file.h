@@ -89,6 +89,15 @@ std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent);
 void make_folder(const fs::path& path, const fs::path& name);
 /// Throws unless `folder` is, or could be made, a folder that this process may write in. Changes nothing.
 void check_writable_folder(const fs::path& folder);
+/// Removes what a `Staged` left in `folder` when its process was killed. Nobody may be writing there.
+void remove_leftovers(const fs::path& folder);
+
+/// Removes a folder so that it is never seen in part.
+void remove_folder(const fs::path& path);
+
+/// Gives a synced file a second name or, where the file system has none, a synced copy. Errors call it `name`.
+void link_file(const fs::path& from, const fs::path& to, const fs::path& name);
+
 /// Writes a file, all or nothing.
 void write_file(const fs::path& path, std::string_view bytes);
 

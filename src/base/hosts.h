@@ -28,6 +28,7 @@ class Hosts {
     return static_cast<std::size_t>(std::upper_bound(starts_.begin(), starts_.end(), worker) - starts_.begin()) - 1;
   }
   int rank_of(std::size_t worker) const { return ranks_[worker]; }
+  const std::vector<int>& ranks() const { return ranks_; }
   /// The rank whose process supervises a host.
   int leader_of(std::size_t host) const { return ranks_[starts_[host]]; }
 

@@ -13,6 +13,8 @@ std::string printable(std::string_view text);
 std::string in_quotes(std::string_view text);
 /// 1234567 as "1,234,567".
 std::string with_commas(std::uint64_t number);
+/// Sixteen digits.
+std::string in_hex(std::uint64_t number);
 /// Such as "1 row" and "1,200 rows".
 std::string counted(std::uint64_t number, std::string_view noun);
 /// Names separated by commas. A long list loses its middle.

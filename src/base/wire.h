@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "base/range.h"
 #include "shoal/error.h"
@@ -90,6 +91,12 @@ class Reader {
     const std::span<const T> values = array<T>();
     if (values.size() != count) throw MalformedMessage("an array has the wrong size");
     return values;
+  }
+
+  template <Plain T>
+  std::vector<T> vector() {
+    const std::span<const T> values = array<T>();
+    return {values.begin(), values.end()};
   }
 
   std::string_view text() {

@@ -131,9 +131,7 @@ void add_column_options(Flags& flags, ColumnOptions& options) {
   flags.list("--na", "X,Y", options.na, fmt::format("Spellings of missing [{}]", fmt::join(options.na, ",")));
 }
 
-void add_resources(Flags& flags, Resources& resources, const std::string& workers_help) {
-  flags.group("Workers");
-  flags.number("--workers", "N", resources.workers, workers_help);
+void add_threads(Flags& flags, Resources& resources) {
   flags.number("--threads", "N", resources.threads, "For each worker [the workers share the cores]");
 }
 
@@ -190,6 +188,31 @@ void add_strategy_options(Flags& flags, StrategyOptions& options) {
                "Steps that ps-async may lag [4, or 4 a worker if both parts do]");
 }
 
+void add_workers(Flags& flags, TrainOptions& options) {
+  flags.group("Workers");
+  flags.custom("--workers", "N|MIN:MAX", "Processes that train together [1]", [&](const std::string& value) {
+    const std::size_t colon = value.find(':');
+    options.resources.workers = to_number<int>("--workers", value.substr(colon + 1));
+    if (colon != std::string::npos) options.recovery.min_workers = to_number<int>("--workers", value.substr(0, colon));
+  });
+  add_threads(flags, options.resources);
+  flags.number("--timeout", "SECONDS", options.timeout, "Replace a worker that makes no progress");
+  flags.number("--max-restarts", "N", options.recovery.max_restarts, "Go on after so many losses");
+  flags.number("--cool-down", "SECONDS", options.recovery.cool_down, "Before growing back to MAX");
+  flags.number("--join-timeout", "SECONDS", options.join_timeout, "Under a launcher, wait so long for all ranks [60]");
+}
+
+void add_checkpoint_options(Flags& flags, TrainOptions& options) {
+  CheckpointOptions& checkpoints = options.checkpoints;
+  flags.group("Checkpoints, in the run folder; also taken after each epoch and on Ctrl-C");
+  flags.number("--checkpoint-every", "STEPS", checkpoints.every, "By steps");
+  flags.number("--checkpoint-seconds", "S", checkpoints.seconds, "By time");
+  flags.number("--keep-checkpoints", "K", checkpoints.keep, "The last K and the best; 0 takes none");
+  flags.toggle("--resume", "Go on from the latest, if there is one", [&] { options.resume = true; });
+  flags.text("--resume-from", "DIR", options.resume_from, "Or from this checkpoint, or another run's latest");
+  flags.text("--warm-start", "DIR", options.warm_start, "Start a new run from a finished model");
+}
+
 CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   Flags flags(program, "train", "Train a model on a click log",
               "Examples:\n"
@@ -205,10 +228,9 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   add_text_options(flags, options.text);
   add_model_options(flags, options);
   add_training_options(flags, options);
-  add_resources(flags, options.resources, "Processes that train together");
-  flags.number("--timeout", "SECONDS", options.timeout, "Give up on a worker that makes no progress");
-  flags.number("--join-timeout", "SECONDS", options.join_timeout, "Under a launcher, wait so long for all ranks [60]");
+  add_workers(flags, options);
   add_strategy_options(flags, options.strategy);
+  add_checkpoint_options(flags, options);
   return flags.command();
 }
 
@@ -222,7 +244,9 @@ CLI::App& add_scoring(Flags flags, Scoring& command) {
     add_json(flags, command.json);
   }
   add_text_options(flags, command.options.text);
-  add_resources(flags, command.options.resources, "Groups of threads, in one process");
+  flags.group("Workers");
+  flags.number("--workers", "N", command.options.resources.workers, "Groups of threads, in one process");
+  add_threads(flags, command.options.resources);
   return flags.command();
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "api/train.h"
 #include "base/file.h"
@@ -66,9 +67,13 @@ void execute(const TrainCommand& command, Console& console) {
   if (command.json) return console.print_result(to_text(to_json(report, true)));
 
   std::string text =
-      fmt::format("trained  {} in {}, at {} rows/s{}\n", counted(report.steps, "step"), format_duration(report.seconds),
-                  with_commas(static_cast<std::uint64_t>(report.rows_per_second)),
+      fmt::format("trained  {} in {}, at {} rows/s{}\n", counted(report.steps - report.resumed_at.value_or(0), "step"),
+                  format_duration(report.seconds), with_commas(static_cast<std::uint64_t>(report.rows_per_second)),
                   report.stop_reason == StopReason::kEarlyStopping ? ", until validation stopped improving" : "");
+  if (report.steps == report.resumed_at)
+    text = fmt::format("trained  no further: the run had ended after {}\n", counted(report.steps, "step"));
+  if (report.restarts > 0)
+    text += fmt::format("survived {}\n", counted(static_cast<std::uint64_t>(report.restarts), "restart"));
   if (const std::optional<Staleness>& stale = report.staleness) {
     text += fmt::format("stale    {:.1f} steps on average and {} at most{}\n", stale->mean, stale->max,
                         stale->repeated_batches > 0 ? fmt::format("; {} of the batches were computed again",
@@ -141,7 +146,8 @@ int run(const std::vector<std::string>& arguments) {
     return 0;
   } catch (const Interrupted&) {
     console.print("interrupted");
-    return kSignalBase + received_signal();
+    // Without a signal of its own, it is another rank that got one.
+    return kSignalBase + (received_signal() != 0 ? received_signal() : SIGTERM);
   } catch (const InputError& error) {
     return fail(error.what(), kWrongInput);
   } catch (const std::bad_alloc&) {

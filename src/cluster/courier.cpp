@@ -36,10 +36,10 @@ void receive_files(const Fleet& fleet, const fs::path& folder) {
 }  // namespace
 
 void hand_out_result(const Fleet& fleet, std::string_view report, const FolderUse& save, const fs::path& out) {
-  const auto ranks = static_cast<int>(fleet.workers());
-  for (int rank = 1; rank < ranks; ++rank) fleet.link().send(rank, report);
+  const std::span<const int> others = std::span(fleet.ranks()).subspan(1);
+  for (const int rank : others) fleet.link().send(rank, report);
   std::vector<int> wanting;
-  for (int rank = 1; rank < ranks; ++rank) {
+  for (const int rank : others) {
     if (fleet.receive(rank) == kYes) wanting.push_back(rank);
   }
   if (!wanting.empty()) {

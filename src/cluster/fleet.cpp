@@ -51,6 +51,7 @@ void Fleet::take_seats(const nlohmann::json& greetings) {
   std::vector<std::vector<int>> ranks;
   std::set<int> cores;
   for (const nlohmann::json& greeting : greetings) {
+    if (greeting.is_null()) continue;
     const std::size_t host = numbers.try_emplace(greeting["host"], ranks.size()).first->second;
     if (host == ranks.size()) ranks.emplace_back();
     ranks[host].push_back(greeting["rank"]);

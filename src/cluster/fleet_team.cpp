@@ -7,7 +7,7 @@
 namespace shoal {
 namespace {
 
-enum class Order : std::uint8_t { kTrain, kStop, kScore, kDismiss };
+enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss };
 
 /// A host's word on a segment. It sends these until one is final.
 struct Bulletin {
@@ -69,16 +69,31 @@ kernels::ConstMatrix FleetTeam::score() {
   return {outputs_.data(), outputs_.size() / width, width, width};
 }
 
+std::vector<std::string> FleetTeam::remember(std::uint64_t steps_taken) {
+  tell_leaders(Writer().put(Order::kMark).put(steps_taken).bytes());
+  return own_.remember(steps_taken);
+}
+
+void FleetTeam::call_for_rows(Reading reading) { tell_leaders(Writer().put(Order::kSendRows).put(reading).bytes()); }
+
 void FleetTeam::dismiss() { tell_leaders(Writer().put(Order::kDismiss).bytes()); }
 
-void FleetTeam::follow(const Fleet& fleet, LocalTeam& own) {
+void FleetTeam::follow(const Fleet& fleet, LocalTeam& own, Keeper& keeper) {
   Link& link = fleet.link();
   while (true) {
-    const std::string message = fleet.receive(0, [&] { own.check(); });
+    const std::string message = fleet.receive(0, [&] {
+      own.check();
+      keeper.check();
+    });
     Reader items(message);
     const auto order = items.get<Order>();
     if (order == Order::kDismiss) return;
-    if (order == Order::kScore) {
+    if (order == Order::kMark) {
+      const auto steps = items.get<std::uint64_t>();
+      keeper.join_mark(steps, own.remember(steps));
+    } else if (order == Order::kSendRows) {
+      keeper.join_checkpoint(items.get<Reading>());
+    } else if (order == Order::kScore) {
       const kernels::ConstMatrix outputs = own.score();
       link.send(
           0, Writer().put(outputs.columns).put_array(std::span(outputs.data, outputs.rows * outputs.columns)).bytes());

@@ -4,6 +4,7 @@
 
 #include "cluster/fleet.h"
 #include "cluster/local_team.h"
+#include "train/keeper.h"
 
 namespace shoal {
 
@@ -15,11 +16,13 @@ class FleetTeam final : public Team {
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
   kernels::ConstMatrix score() override;
+  std::vector<std::string> remember(std::uint64_t steps_taken) override;
+  void call_for_rows(Reading reading) override;
   /// Lets the other hosts end their workers and servers.
   void dismiss();
 
   /// Carries out rank 0's orders until it is dismissed.
-  static void follow(const Fleet& fleet, LocalTeam& own);
+  static void follow(const Fleet& fleet, LocalTeam& own, Keeper& keeper);
 
  private:
   void tell_leaders(std::string_view order) const;

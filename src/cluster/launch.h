@@ -17,6 +17,7 @@ struct Launch {
 
   int rank = 0;
   int world_size = 1;
+  int least_size = 1;  ///< The ranks with which a run goes ahead when the others do not come in time.
   std::string master;  ///< The name or the address of rank 0's host.
   int port = 0;
   std::string secret;

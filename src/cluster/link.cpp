@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/wire.h"
+#include "comm/lost.h"
 
 namespace shoal {
 namespace {
@@ -19,6 +20,12 @@ Failure Failure::of(const std::exception_ptr& error, int own) {
   };
   try {
     std::rethrow_exception(error);
+  } catch (const WorkerLost& lost) {
+    return {Kind::kLost, lost.rank(), lost.what(), lost.step()};
+  } catch (const Growing&) {
+    return {Kind::kGrowing};
+  } catch (const Interrupted& interrupted) {
+    return from_here(Kind::kInterrupted, interrupted.what());
   } catch (const WorkerError& worker) {
     return {Kind::kWorker, worker.rank(), worker.what()};
   } catch (const InputError& input) {
@@ -35,12 +42,17 @@ Failure Failure::of(const std::exception_ptr& error, int own) {
 void Failure::raise() const {
   if (kind == Kind::kInput) throw InputError(text);
   if (kind == Kind::kDiverged) throw DivergedError(text);
+  if (kind == Kind::kInterrupted) throw Interrupted(text);
+  if (kind == Kind::kLost) throw WorkerLost(rank, text, step);
+  if (kind == Kind::kGrowing) throw Growing();
   throw WorkerError(rank, text);
 }
 
 Link::Link(Meeting meeting, int rank, double timeout) : meeting_(std::move(meeting)), rank_(rank), timeout_(timeout) {
   if (rank != 0) peers_[0];
-  for (std::size_t other = 1; other < meeting_.senders.size(); ++other) peers_[static_cast<int>(other)];
+  for (std::size_t other = 1; other < meeting_.senders.size(); ++other) {
+    if (!meeting_.senders[other].empty()) peers_[static_cast<int>(other)];
+  }
   thread_ = std::jthread([this] {
     try {
       run();
@@ -87,6 +99,23 @@ void Link::take_leave() {
   for (const auto& [rank, peer] : peers_) post(rank, Writer().put(Kind::kLeave).take());
 }
 
+void Link::ask_to_stop() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(has_asked_to_stop_, true)) post(0, Writer().put(Kind::kStop).take());
+}
+
+std::optional<int> Link::who_asked_to_stop() {
+  const std::lock_guard lock(mutex_);
+  return asked_to_stop_;
+}
+
+bool Link::has_latecomer() {
+  // It keeps greeting for as long as it waits.
+  constexpr double kGreetingSeconds = 1;
+  const std::lock_guard lock(mutex_);
+  return latecomer_heard_at_ && now() < *latecomer_heard_at_ + kGreetingSeconds;
+}
+
 void Link::post(int rank, std::string bytes) {
   outbox_.emplace_back(rank, std::move(bytes));
   bell_.ring();
@@ -96,7 +125,13 @@ void Link::fail(const Failure& failure) {
   if (failure_) return;
   failure_ = failure;
   for (const auto& [rank, peer] : peers_)
-    post(rank, Writer().put(Kind::kFailure).put(failure.kind).put(failure.rank).put_array(failure.text).take());
+    post(rank, Writer()
+                   .put(Kind::kFailure)
+                   .put(failure.kind)
+                   .put(failure.rank)
+                   .put_array(failure.text)
+                   .put(failure.step)
+                   .take());
   news_.notify_all();
 }
 
@@ -108,7 +143,10 @@ void Link::take(int rank, std::string_view bytes) {
   Reader items(bytes);
   const auto kind = items.get<Kind>();
   if (kind == Kind::kMessage) peer.inbox.emplace_back(items.text());
-  if (kind == Kind::kFailure) fail({items.get<Failure::Kind>(), items.get<int>(), std::string(items.text())});
+  if (kind == Kind::kFailure)
+    fail({items.get<Failure::Kind>(), items.get<int>(), std::string(items.text()),
+          items.get<std::optional<std::uint64_t>>()});
+  if (kind == Kind::kStop) asked_to_stop_ = rank;
   peer.has_left |= kind == Kind::kLeave || kind == Kind::kFailure;
   news_.notify_all();
 }
@@ -125,9 +163,12 @@ void Link::beat() {
     if (peer.has_left) continue;
     peer.unreachable = transmit(rank, Writer().put(Kind::kHeartbeat).bytes()) ? 0 : peer.unreachable + 1;
     if (peer.unreachable >= kBeatsToBelieve) {
-      fail({.rank = rank, .text = fmt::format("rank {} has gone: it ended, or its connection broke.", rank)});
+      fail({.kind = Failure::Kind::kLost,
+            .rank = rank,
+            .text = fmt::format("rank {} has gone: it ended, or its connection broke.", rank)});
     } else if (peer.silence.observe(peer.heard) > timeout_) {
-      fail({.rank = rank,
+      fail({.kind = Failure::Kind::kLost,
+            .rank = rank,
             .text = fmt::format("rank {} has not heard from rank {} for {} s: it is frozen or cut off.", rank_, rank,
                                 timeout_)});
     }
@@ -142,8 +183,11 @@ void Link::run() {
     bell_.silence();
     const std::lock_guard lock(mutex_);
     const auto sender = std::find(meeting_.senders.begin(), meeting_.senders.end(), message.sender);
-    if (received && (!meeting_.hub || sender != meeting_.senders.end()))
+    if (received && (!meeting_.hub || sender != meeting_.senders.end())) {
       take(static_cast<int>(sender - meeting_.senders.begin()), message.body);
+    } else if (received && greet_latecomer(meeting_, message)) {
+      latecomer_heard_at_ = now();
+    }
     if (now() > beaten_at + kBeatSeconds) {
       beat();
       beaten_at = now();

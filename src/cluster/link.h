@@ -13,9 +13,9 @@
 
 namespace shoal {
 
-/// Why a run ends, as every rank gets to know it.
+/// Why a run ends or forms anew, as every rank gets to know it.
 struct Failure {
-  enum class Kind : std::uint8_t { kWorker, kInput, kDiverged };
+  enum class Kind : std::uint8_t { kWorker, kInput, kDiverged, kInterrupted, kLost, kGrowing };
 
   /// What the others are told of an error that rank `own` met.
   static Failure of(const std::exception_ptr& error, int own);
@@ -24,6 +24,7 @@ struct Failure {
   Kind kind = Kind::kWorker;
   int rank = 0;
   std::string text;
+  std::optional<std::uint64_t> step;
 };
 
 /// Messages between rank 0 and each other rank. A thread of its own sends them, exchanges heartbeats, and passes the
@@ -46,9 +47,14 @@ class Link {
   /// Throws the failure, if one is known within `seconds`.
   void check(double seconds = 0);
   void take_leave();
+  /// Tells rank 0, once, that this rank was interrupted.
+  void ask_to_stop();
+  std::optional<int> who_asked_to_stop();
+  /// On rank 0: whether a rank that missed the meeting is waiting for the next.
+  bool has_latecomer();
 
  private:
-  enum class Kind : std::uint8_t { kHeartbeat, kMessage, kFailure, kLeave };
+  enum class Kind : std::uint8_t { kHeartbeat, kMessage, kFailure, kLeave, kStop };
 
   struct Peer {
     std::deque<std::string> inbox;
@@ -76,6 +82,9 @@ class Link {
   std::map<int, Peer> peers_;
   std::deque<std::pair<int, std::string>> outbox_;
   std::optional<Failure> failure_;
+  std::optional<int> asked_to_stop_;
+  bool has_asked_to_stop_ = false;
+  std::optional<double> latecomer_heard_at_;
   bool closing_ = false;
   std::jthread thread_;
 };

@@ -8,6 +8,7 @@
 
 #include "base/parallel.h"
 #include "base/report.h"
+#include "comm/lost.h"
 
 namespace shoal {
 namespace {
@@ -78,7 +79,7 @@ void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
   for (std::size_t member = group_.lanes(); member < members_.size(); ++member) {
     const Service::Place place = service_of(member)->place;
     if (place == Service::Place::kOwnProcess)
-      children_.emplace_back(
+      fork(
           member, [&] { live(member); }, std::nullopt);
     if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
   }
@@ -89,10 +90,18 @@ void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
       in_this_process.insert(in_this_process.end(), members.begin(), members.end());
     } else {
       const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
-      children_.emplace_back(members[0], body, users_runtime);
+      fork(members[0], body, users_runtime);
     }
   }
   for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });
+}
+
+void LocalTeam::fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
+  try {
+    children_.emplace_back(member, body, hooks);
+  } catch (const Error& error) {
+    throw NoRoom(group_.rank_of(member < group_.lanes() ? member : 0), error.what(), 0);
+  }
 }
 
 void LocalTeam::stop() {
@@ -141,8 +150,10 @@ void LocalTeam::serve_orders(std::size_t lane) {
     group_.beat(lane);
     if (control_.order == Order::kTrain) {
       job_.train(own, control_.segment);
-    } else {
+    } else if (control_.order == Order::kScore) {
       job_.score(own);
+    } else {
+      job_.remember(own);
     }
   }
 }
@@ -161,6 +172,13 @@ kernels::ConstMatrix LocalTeam::score() {
   give(Order::kScore);
   supervise({});
   return job_.outputs();
+}
+
+std::vector<std::string> LocalTeam::remember(std::uint64_t /*steps_taken*/) {
+  if (!trainee_.has_learners_that_remember()) return {};
+  give(Order::kRemember);
+  supervise({});
+  return job_.memories();
 }
 
 void LocalTeam::give(Order order) {
@@ -194,7 +212,7 @@ void LocalTeam::throw_if_failed() {
     const Service* service = service_of(member);
     if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
     if (members_[member].diverged) throw DivergedError(members_[member].message.data());
-    blame(member, fmt::format("failed: {}", members_[member].message.data()));
+    blame(member, fmt::format("failed: {}", members_[member].message.data()), false);
   }
   if (ended != children_.end()) blame(ended->member, *ended->process.ending() + ".");
 }
@@ -225,7 +243,7 @@ void LocalTeam::throw_if_stalled() {
   blame(0, fmt::format("has waited {} s for {}.{}", timeout_, awaited, kAdvice));
 }
 
-void LocalTeam::blame(std::size_t member, std::string_view what) {
+void LocalTeam::blame(std::size_t member, std::string_view what, bool is_lost) {
   const Service* service = service_of(member);
   const std::size_t lane = service != nullptr ? service->worker * group_.threads() : member;
   const bool has_own_process = service != nullptr && service->place == Service::Place::kOwnProcess;
@@ -234,10 +252,12 @@ void LocalTeam::blame(std::size_t member, std::string_view what) {
       std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
   const int rank = group_.rank_of(lane);
   const std::uint64_t step = job_.step_of(lane);
-  throw WorkerError(rank,
-                    fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
-                                has_own_process ? service->name : fmt::format("worker {}", rank),
-                                child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what));
+  const std::string message =
+      fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
+                  has_own_process ? service->name : fmt::format("worker {}", rank),
+                  child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what);
+  if (is_lost) throw WorkerLost(rank, message, step);
+  throw WorkerError(rank, message);
 }
 
 }  // namespace shoal

@@ -30,13 +30,14 @@ class LocalTeam final : public Team {
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
   kernels::ConstMatrix score() override;
+  std::vector<std::string> remember(std::uint64_t steps_taken) override;
   /// Throws if the run cannot go on. Whoever waits between orders calls it many times a second.
   void check();
 
  private:
   struct Control;
   struct Member;
-  enum class Order : std::uint8_t { kTrain, kScore };
+  enum class Order : std::uint8_t { kTrain, kScore, kRemember };
 
   /// A process, and the member that stands for it in messages.
   struct Child {
@@ -48,6 +49,7 @@ class LocalTeam final : public Team {
   };
 
   void start(const std::optional<ForkHooks>& users_runtime);
+  void fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks);
   void stop();
   /// The members are the lanes and then the services.
   const Service* service_of(std::size_t member) const;
@@ -61,8 +63,8 @@ class LocalTeam final : public Team {
   void supervise(const std::function<void()>& poll);
   void throw_if_failed();
   void throw_if_stalled();
-  /// `what` continues "worker 2 (pid 4121)".
-  [[noreturn]] void blame(std::size_t member, std::string_view what);
+  /// `what` continues "worker 2 (pid 4121)". A member that reported no error of its own is lost.
+  [[noreturn]] void blame(std::size_t member, std::string_view what, bool is_lost = true);
 
   const Group& group_;
   const Job& job_;

@@ -68,7 +68,7 @@ Listener listen_as_rank_0(const Launch& launch) {
 
 class Reception {
  public:
-  Reception(const Launch& launch, const Json& greeting) {
+  Reception(const Launch& launch, const Json& greeting) : least_(static_cast<std::size_t>(launch.least_size)) {
     const Listener listener = listen_as_rank_0(launch);
     meeting_.hub = std::make_unique<ServerSocket>(Secret(launch.secret), std::span(&listener, 1), 0);
     meeting_.hub->linger();
@@ -83,6 +83,7 @@ class Reception {
     bool has_told = false;
     for (ServerSocket::Message message; !missing().empty();) {
       throw_if_cancelled(context);
+      if (now() > start + seconds && meeting_.senders.size() - missing().size() >= least_) break;
       if (now() > start + seconds) {
         tell_all({{"missing", missing()}, {"given_up", true}});
         throw_missing(missing(), seconds);
@@ -135,11 +136,12 @@ class Reception {
     meeting_.hub->send(message.sender, text_of({{"missing", missing()}}));
   }
 
+  std::size_t least_;
   Meeting meeting_;
 };
 
 Meeting join(const Launch& launch, Json greeting, double seconds, const Context& context) {
-  const double deadline = now() + seconds;
+  double deadline = now() + seconds;
   const auto give_up = [&](std::string_view reason) {
     throw WorkerError(0,
                       fmt::format("rank {} could not reach rank 0 within {} s: {}. Check MASTER_ADDR and MASTER_PORT "
@@ -182,6 +184,8 @@ Meeting join(const Launch& launch, Json greeting, double seconds, const Context&
     if (news.contains("refusal")) throw InputError(news["refusal"].get<std::string>());
     missing = news.value("missing", missing);
     if (news.contains("given_up")) break;
+    // Once rank 0 answers, its deadline is the one that counts.
+    deadline = now() + seconds;
     if (!news.contains("greetings")) continue;
     meeting.greetings = news["greetings"];
     meeting.secret = news["secret"];
@@ -193,6 +197,19 @@ Meeting join(const Launch& launch, Json greeting, double seconds, const Context&
 }
 
 }  // namespace
+
+bool greet_latecomer(const Meeting& meeting, const ServerSocket::Message& message) {
+  const Json theirs = object_from(message.body);
+  try {
+    const int rank = theirs.at("rank");
+    if (!meeting.greetings.at(static_cast<std::size_t>(rank)).is_null()) return false;
+    const std::string fault = objection(theirs, meeting.greetings[0], rank);
+    meeting.hub->send(message.sender, text_of(fault.empty() ? Json{{"wait", true}} : Json{{"refusal", fault}}));
+    return fault.empty();
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
 
 Meeting meet(const Launch& launch, Json greeting, double seconds, const Context& context) {
   greeting["rank"] = launch.rank;

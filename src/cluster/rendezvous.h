@@ -13,7 +13,7 @@ namespace shoal {
 
 /// What a rank has when all have found rank 0.
 struct Meeting {
-  nlohmann::json greetings;  ///< Of each rank, with the `address` at which it reached rank 0.
+  nlohmann::json greetings;  ///< Of each rank, with the `address` at which it reached rank 0. Null if it is absent.
   std::string secret;        ///< A new one, for this run's other connections.
 
   // On rank 0.
@@ -25,8 +25,12 @@ struct Meeting {
   std::unique_ptr<ClientSocket> spoke;
 };
 
-/// Waits up to `seconds` for all ranks. Their greetings must agree in `version` and in each of `settings`. Its messages
-/// are JSON objects, so that any two versions understand each other this far.
+/// Waits up to `seconds` for all ranks, and then goes ahead if the least number is there. Their greetings must agree in
+/// `version` and in each of `settings`. Its messages are JSON objects, so that any two versions understand each other
+/// this far.
 Meeting meet(const Launch& launch, nlohmann::json greeting, double seconds, const Context& context);
+
+/// On rank 0, after the meeting. If the message greets for a rank that is absent and could join, it is told to wait.
+bool greet_latecomer(const Meeting& meeting, const ServerSocket::Message& message);
 
 }  // namespace shoal

@@ -12,7 +12,7 @@
 
 #include "base/buffer.h"
 #include "base/hosts.h"
-#include "shoal/error.h"
+#include "comm/lost.h"
 
 namespace gloo::transport {
 class Context;
@@ -23,9 +23,9 @@ class UnboundBuffer;
 namespace shoal {
 
 /// The connection to another host broke, most likely because of a failure there.
-class ConnectionLost : public WorkerError {
+class ConnectionLost : public WorkerLost {
  public:
-  using WorkerError::WorkerError;
+  using WorkerLost::WorkerLost;
 };
 
 /// Gloo's connections between the supervisors of all hosts, and collectives on them. They are neither encrypted nor

@@ -5,6 +5,7 @@
 #include "base/checks.h"
 #include "base/report.h"
 #include "data/cells.h"
+#include "data/digest.h"
 #include "data/order.h"
 #include "data/rare_ids.h"
 #include "data/roles.h"
@@ -49,12 +50,20 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   const ReadPlan plan{data.schema, true, threads};
+  const auto add_to_digest = [&](const Stretch& stretch, std::uint64_t rows_before) {
+    if (!sources.wants_digest) return;
+    const std::vector<std::uint64_t> sums = digest(stretch.rows, rows_before + stretch.first, threads, hosts);
+    data.digest.resize(sums.size());
+    std::transform(sums.begin(), sums.end(), data.digest.begin(), data.digest.begin(), std::plus());
+  };
   if (sources.valid != nullptr) {
     Stretch valid = read_stretch(*sources.valid, plan, hosts, context);
+    add_to_digest(valid, 0);
     data.valid = std::move(valid.rows);
     data.valid_rows = valid.total;
   }
   Stretch train = read_stretch(sources.train, plan, hosts, context);
+  add_to_digest(train, data.valid_rows);
   const double fraction = sources.valid != nullptr ? 0 : options.valid_fraction.value_or(kDefaultValidFraction);
   const std::size_t held = std::min(fraction_of(train.total, fraction), train.total - 1);
   if (held > 0) {

@@ -18,8 +18,9 @@ struct TrainingData {
   std::uint64_t train_rows = 0;  ///< On all hosts.
   Rows valid;                    ///< This host's stretch.
   std::uint64_t valid_rows = 0;
-  Buffer<float> valid_labels;  ///< All of them on the first host, and none on the others.
-  double positive_rate = 0;    ///< Of the training rows, kept strictly between 0 and 1.
+  Buffer<float> valid_labels;         ///< All of them on the first host, and none on the others.
+  std::vector<std::uint64_t> digest;  ///< Of both sets as they were read, if it was asked for.
+  double positive_rate = 0;           ///< Of the training rows, kept strictly between 0 and 1.
 };
 
 struct TrainingSources {
@@ -27,6 +28,7 @@ struct TrainingSources {
   const Source* valid = nullptr;
   Schema schema;
   std::optional<Scaler> scaler;  ///< Unset: one is fitted.
+  bool wants_digest = false;
 };
 
 /// Checks the options that `prepare` uses.

@@ -40,6 +40,7 @@ void GradientSums::apply(GrowingTable& table, const kernels::Step& step) {
     for (std::size_t i = 0; i < group.size(); ++i)
       rows_[unknown_numbers_[first + i]] = found[i] != nullptr ? const_cast<float*>(found[i]) : table.insert(group[i]);
   }
+  table.preserve(rows_);
   kernels::update_records(step, rows_, gradients_.data(), width_);
 }
 

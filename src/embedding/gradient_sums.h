@@ -16,7 +16,7 @@ class GradientSums {
   void reset(std::size_t most);
   /// `gradient` is borrowed until `apply`. `row` is the key's in the table, if that is known.
   void add(std::uint64_t key, const float* gradient, const float* row = nullptr);
-  /// The caller must own the keys' shards. New keys join the table.
+  /// The keys are of one shard, which the caller owns. New keys join the table.
   void apply(GrowingTable& table, const kernels::Step& step);
 
   std::span<const std::uint64_t> keys() const { return index_.keys(); }

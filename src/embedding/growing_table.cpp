@@ -1,6 +1,7 @@
 #include "embedding/growing_table.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <vector>
@@ -14,7 +15,10 @@ namespace {
 constexpr std::size_t kFirstChunkBits = 8;
 constexpr std::size_t kFirstChunkRows = 1U << kFirstChunkBits;
 constexpr std::size_t kKeyBytes = sizeof(std::uint64_t);
+constexpr std::size_t kStampBytes = sizeof(std::uint64_t);
 constexpr std::uint64_t kRowMask = 0xFFFFFFFFU;
+/// A page of few changes still ends after so many pages of rows, so that its reader can look up.
+constexpr std::size_t kPagesScanned = 8;
 constexpr std::size_t kMostSlots = std::size_t{1} << 32U;
 
 std::uint64_t key_of(const std::byte* record) {
@@ -24,6 +28,27 @@ std::uint64_t key_of(const std::byte* record) {
 }
 
 const float* weights_of(const std::byte* record) { return reinterpret_cast<const float*>(record + kKeyBytes); }
+
+/// Pointers to records lead to their keys, and the stamp comes before that.
+std::uint64_t* stamp_of(std::byte* record) { return reinterpret_cast<std::uint64_t*>(record - kStampBytes); }
+
+/// Copies values that their owner may be changing. The caller learns from the stamp whether it was.
+__attribute__((no_sanitize("thread"))) void copy_unguarded(const float* from, std::size_t count, float* to) {
+#ifdef __SANITIZE_THREAD__
+  for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<const volatile float*>(from)[i];
+#else
+  std::copy_n(from, count, to);
+#endif
+}
+
+/// Keeps plain reads or writes on their side of one of a stamp. x86 orders them itself, so only the compiler must.
+void fence() {
+#ifdef __x86_64__
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+#else
+  std::atomic_thread_fence(std::memory_order_acq_rel);
+#endif
+}
 
 /// The chunk that holds a row, and the row's number in it.
 std::pair<std::size_t, std::size_t> chunk_position(std::size_t index) {
@@ -39,15 +64,17 @@ GrowingTable::GrowingTable(Arena& arena, const Options& options, const Optimizer
       options_(options),
       state_size_(options.width * optimizer.state_count()),
       initial_state_(optimizer.initial_state()),
-      record_bytes_(kKeyBytes + (options.width + state_size_) * sizeof(float)),
+      record_bytes_(round_up(kStampBytes + kKeyBytes + values_per_row() * sizeof(float), kStampBytes)),
       shards_(arena.make_array<Shard>(options.shards)) {
   for (Shard& shard : shards_) resize_index(shard, 2 * kFirstChunkRows);
 }
 
-std::byte* GrowingTable::record(const Shard& shard, std::size_t index) const {
+std::byte* GrowingTable::place_in(const Chunks& chunks, std::size_t index) const {
   const auto [chunk, row] = chunk_position(index);
-  return shard.chunks[chunk] + row * record_bytes_;
+  return chunks[chunk] + row * record_bytes_ + kStampBytes;
 }
+
+std::byte* GrowingTable::record(const Shard& shard, std::size_t index) const { return place_in(shard.chunks, index); }
 
 const std::byte* GrowingTable::probe(const Shard& shard, std::uint64_t key, std::size_t& slot) const {
   for (;; ++slot) {
@@ -91,6 +118,7 @@ float* GrowingTable::insert(std::uint64_t key) {
   Shard& shard = shards_[shard_of(key, shards_.size())];
   if (3 * shard.rows >= 2 * shard.mask) resize_index(shard, 2 * (shard.mask + 1));
   std::byte* added = append_record(shard);
+  *stamp_of(added) = shard.marked_stamp;
   std::memcpy(added, &key, sizeof key);
   auto* weights = reinterpret_cast<float*>(added + kKeyBytes);
   initial_weights(key, weights);
@@ -100,6 +128,86 @@ float* GrowingTable::insert(std::uint64_t key) {
   while (shard.slots[slot] != 0) slot = (slot + 1) & shard.mask;
   shard.slots[slot] = (key & ~kRowMask) | shard.rows;
   return weights;
+}
+
+float* GrowingTable::find_or_insert(std::uint64_t key) {
+  const float* found = nullptr;
+  find({&key, 1}, &found);
+  return found != nullptr ? const_cast<float*>(found) : insert(key);
+}
+
+void GrowingTable::preserve(std::span<float* const> rows) {
+  if (shards_[0].marked_stamp == 0) return;
+  constexpr std::size_t kAhead = 12;
+  const auto record_of = [&](std::size_t i) { return reinterpret_cast<std::byte*>(rows[i]) - kKeyBytes; };
+  Shard& shard = shards_[rows.empty() ? 0 : shard_of(key_of(record_of(0)), shards_.size())];
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) prefetch(stamp_of(record_of(i + kAhead)), record_bytes_);
+    std::uint64_t* stamp = stamp_of(record_of(i));
+    if (*stamp >= shard.marked_stamp) continue;
+    const std::size_t entry = shard.next_stamp - shard.marked_stamp;
+    if (const auto [chunk, row] = chunk_position(entry); shard.log[chunk] == nullptr)
+      shard.log[chunk] = arena_.allocate((kFirstChunkRows << chunk) * record_bytes_);
+    std::memcpy(stamp_of(place_in(shard.log, entry)), stamp, record_bytes_);
+    std::atomic_ref(*stamp).store(shard.next_stamp++, std::memory_order_release);
+  }
+  fence();
+}
+
+void GrowingTable::mark() {
+  // A log that grew during a long read is not needed at that size again.
+  constexpr std::size_t kLargeChunk = std::size_t{64} << 20U;
+  for (Shard& shard : shards_) {
+    for (std::size_t chunk = 0; shard.log[chunk] != nullptr; ++chunk) {
+      const std::size_t bytes = (kFirstChunkRows << chunk) * record_bytes_;
+      if (bytes >= kLargeChunk) Arena::release(shard.log[chunk], bytes);
+    }
+    shard.marked_stamp = ++shard.next_stamp;
+    shard.marked_rows = shard.rows;
+  }
+}
+
+std::uint64_t GrowingTable::copy_marked(const Shard& shard, std::size_t index, std::uint64_t since,
+                                        float* values) const {
+  std::byte* found = record(shard, index);
+  const std::atomic_ref present(*stamp_of(found));
+  std::uint64_t stamp = present.load(std::memory_order_acquire);
+  if (stamp < since) return stamp;
+  if (stamp < shard.marked_stamp) {
+    copy_unguarded(weights_of(found), values_per_row(), values);
+    fence();
+    stamp = present.load(std::memory_order_acquire);
+    if (stamp < shard.marked_stamp) return stamp;
+  }
+  std::byte* logged = place_in(shard.log, stamp - shard.marked_stamp);
+  std::copy_n(weights_of(logged), values_per_row(), values);
+  return *stamp_of(logged);
+}
+
+void GrowingTable::read_marked(Reading reading, const PageSink& use) {
+  const std::size_t page_rows = divide_up(kPageValues, values_per_row());
+  for (Shard& shard : shards_) {
+    const std::uint64_t since = reading == Reading::kChanges ? shard.read_stamp : 0;
+    Buffer<std::uint64_t> keys(std::min(page_rows, shard.marked_rows));
+    Buffer<float> values(keys.size() * values_per_row());
+    for (std::size_t index = 0; index < shard.marked_rows;) {
+      std::size_t count = 0;
+      for (const std::size_t end = std::min(index + kPagesScanned * page_rows, shard.marked_rows);
+           index < end && count < page_rows; ++index) {
+        if (copy_marked(shard, index, since, values.data() + count * values_per_row()) >= since)
+          keys[count++] = key_of(record(shard, index));
+      }
+      if (reading == Reading::kLast) release_rows(shard, index);
+      use({std::span(keys).first(count), std::span(values).first(count * values_per_row())});
+    }
+    shard.read_stamp = shard.marked_stamp;
+  }
+}
+
+void GrowingTable::release_rows(const Shard& shard, std::size_t count) const {
+  const auto [last, rows] = chunk_position(count - 1);
+  for (std::size_t chunk = 0; chunk <= last; ++chunk)
+    Arena::release(shard.chunks[chunk], (chunk < last ? kFirstChunkRows << chunk : rows) * record_bytes_);
 }
 
 std::byte* GrowingTable::append_record(Shard& shard) {

@@ -4,19 +4,14 @@
 
 #include "base/file.h"
 #include "embedding/frozen_table.h"
+#include "embedding/page.h"
 
 // One part of a table, as a file. docs/formats.md describes it.
 
 namespace shoal {
 
-/// Rows in the order of their keys.
-struct Page {
-  std::span<const std::uint64_t> keys;
-  std::span<const float> weights;
-};
-
-/// Writes and syncs a part of `rows` rows that `next` gives page by page, so that it is never in memory as a whole.
-/// Returns its checksum.
+/// Writes and syncs a part of `rows` rows that `next` gives in the order of their keys, so that it is never in memory
+/// as a whole. Returns its checksum.
 std::uint64_t write_part(const fs::path& path, std::size_t rows, std::size_t width, const std::function<Page()>& next);
 
 /// Maps a part from disk. With `verify`, it reads all of it.

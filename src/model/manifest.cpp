@@ -15,7 +15,7 @@ constexpr std::string_view kFormat = "shoal-model";
 constexpr int kVersion = 1;
 constexpr const char* kManifest = "model.json";
 
-Json file_entry(std::uint64_t checksum) { return {{"xxh3", fmt::format("{:016x}", checksum)}}; }
+Json file_entry(std::uint64_t checksum) { return {{"xxh3", in_hex(checksum)}}; }
 
 Json columns_to_json(const Schema& schema, const Scaler& scaler) {
   Json columns = Json::array();

@@ -77,6 +77,7 @@ void bind_data(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_exchange(nb::module_& module);
+void bind_snapshots(nb::module_& module);
 void bind_runs(nb::module_& module);
 
 }  // namespace shoal::python

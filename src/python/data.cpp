@@ -30,14 +30,14 @@ std::shared_ptr<Source> open_arrow(nb::handle capsule, const std::string& name, 
 }
 
 KeyIndex keys_of(const TrainingData& data, std::size_t column, const Run& run) {
-  return distinct_keys(data.train, column, data.share, run.hosts());
+  return distinct_keys(data.train, column, data.share, run.crew().hosts());
 }
 
 ModuleInputs module_inputs(const TrainingData& data, const std::optional<Sizes>& sizes, const Run& run) {
   ModuleInputs inputs{data.schema, data.scaler, {}};
   if (!sizes) return inputs;
   for (const std::string& name : data.schema.names(Role::kSparse)) {
-    throw_if_cancelled(run.context());
+    throw_if_cancelled(run.crew().context());
     const auto size = sizes->contains(name) ? std::optional(sizes->at(name)) : std::nullopt;
     inputs.vocabularies.push_back(Vocabulary::fit(keys_of(data, inputs.vocabularies.size(), run), name, size));
   }

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "comm/mailboxes.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
@@ -61,7 +63,6 @@ void bind_table(nb::module_& module) {
       .def("leave", &ModuleTable::leave)
       .def_prop_ro("width", &ModuleTable::width)
       .def("get_rows", [](ModuleTable& table) { return ids_and_weights(table.snapshot()); })
-      .def("kept_rows", [](const ModuleTable& table) { return ids_and_weights(table.kept()); })
       .def(
           "set_rows",
           [](ModuleTable& table, const Input<std::int64_t>& ids, const Input<float>& weights) {
@@ -107,10 +108,16 @@ void bind_exchange(nb::module_& module) {
           "size"_a, "starts"_a)
       .def(
           "serve_layers",
-          [](ModuleExchange& exchange, const Input<float>& initial, const OptimizerOptions& optimizer) {
-            exchange.serve_layers({initial.data(), initial.data() + initial.size()}, optimizer);
+          [](ModuleExchange& exchange, const std::vector<std::pair<std::string, Shape>>& shapes,
+             const Input<float>& initial, const OptimizerOptions& optimizer) {
+            std::vector<Parameter> tensors;
+            for (const auto& [name, shape] : shapes) {
+              tensors.push_back({name, shape, tensors.empty() ? 0 : tensors.back().offset + tensors.back().size,
+                                 std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies())});
+            }
+            exchange.serve_layers(std::move(tensors), {initial.data(), initial.data() + initial.size()}, optimizer);
           },
-          "initial"_a, "optimizer"_a)
+          "shapes"_a, "initial"_a, "optimizer"_a)
       .def("enter", &ModuleExchange::enter, "lane"_a)
       .def(
           "begin_turn",

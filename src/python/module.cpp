@@ -19,6 +19,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
     std::rethrow_exception(thrown);
   } catch (const Aborted& error) {
     raise_as("Stopped", error);
+  } catch (const Interrupted& error) {
+    PyErr_SetString(PyExc_KeyboardInterrupt, error.what());
   } catch (const NotFoundError& error) {
     raise_as("NotFoundError", error);
   } catch (const InputError& error) {
@@ -83,5 +85,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_data(module);
   bind_models(module);
   bind_exchange(module);
+  bind_snapshots(module);
   bind_runs(module);
 }

@@ -55,6 +55,16 @@ void bind_options(nb::module_& module) {
       .def_rw("validate_every", &LoopOptions::validate_every)
       .def_rw("patience", &LoopOptions::patience)
       .def_rw("keep_best", &LoopOptions::keep_best);
+  nb::class_<CheckpointOptions>(module, "CheckpointOptions")
+      .def_rw("every", &CheckpointOptions::every)
+      .def_rw("seconds", &CheckpointOptions::seconds)
+      .def_rw("keep", &CheckpointOptions::keep);
+
+  nb::class_<RecoveryOptions>(module, "RecoveryOptions")
+      .def_rw("max_restarts", &RecoveryOptions::max_restarts)
+      .def_rw("min_workers", &RecoveryOptions::min_workers)
+      .def_rw("cool_down", &RecoveryOptions::cool_down);
+
   nb::class_<TrainOptions>(module, "TrainOptions")
       .def(nb::init())
       .def_rw("valid_fraction", &TrainOptions::valid_fraction)
@@ -70,6 +80,11 @@ void bind_options(nb::module_& module) {
       .def_rw("timeout", &TrainOptions::timeout)
       .def_rw("join_timeout", &TrainOptions::join_timeout)
       .def_rw("strategy", &TrainOptions::strategy)
+      .def_rw("checkpoints", &TrainOptions::checkpoints)
+      .def_rw("recovery", &TrainOptions::recovery)
+      .def_rw("resume", &TrainOptions::resume)
+      .def_rw("resume_from", &TrainOptions::resume_from)
+      .def_rw("warm_start", &TrainOptions::warm_start)
       .def_rw("out", &TrainOptions::out)
       .def_rw("overwrite", &TrainOptions::overwrite);
 }

@@ -1,7 +1,5 @@
-#include <cmath>
-
 #include "api/run.h"
-#include "python/bindings.h"
+#include "python/trainee.h"
 #include "strategy/module_exchange.h"
 #include "train/report_json.h"
 
@@ -11,24 +9,13 @@
 namespace shoal::python {
 namespace {
 
-/// Runs Python code on a lane's thread. Its exception becomes the worker's error.
-template <typename Call>
-auto in_worker(const Call& call) {
-  // The thread keeps one Python state for good, so that thread-local values last from step to step.
-  [[maybe_unused]] thread_local const bool attached = (PyGILState_Ensure(), PyEval_SaveThread() != nullptr);
-  const nb::gil_scoped_acquire gil;
-  try {
-    return call();
-  } catch (const nb::python_error& error) {
-    throw Error(nb::str(error.type().attr("__name__")).c_str());
-  }
-}
-
 ForkHooks python_fork_hooks() {
   const auto state = std::make_shared<PyGILState_STATE>();
   return {.before =
               [state] {
                 *state = PyGILState_Ensure();
+                // Each worker would print its copy of what is still buffered.
+                nb::module_::import_("shoal._failures").attr("flush_output")();
                 PyOS_BeforeFork();
               },
           .in_parent =
@@ -43,10 +30,6 @@ ForkHooks python_fork_hooks() {
                 nb::module_::import_("gc").attr("freeze")();
                 PyEval_SaveThread();
               }};
-}
-
-std::pair<Array<float>, Array<float>> copy_validation(kernels::ConstMatrix outputs, std::span<const float> labels) {
-  return {copy_array(outputs.data, {outputs.rows, outputs.columns}), copy_array(labels.data(), {labels.size()})};
 }
 
 /// Passes the loop's events to an `Observer` of shoal._observer.
@@ -67,6 +50,14 @@ class Events final : public Callback {
             [&] { return nb::cast<bool>(observer_.attr("after_step")(rank, info.epoch, info.steps_taken + 1, loss)); });
       };
     }
+    hooks.notes = [this] {
+      const nb::gil_scoped_acquire gil;
+      return nb::cast<std::string>(observer_.attr("notes")());
+    };
+    hooks.on_restored = [this](const Position& position) {
+      const nb::gil_scoped_acquire gil;
+      observer_.attr("on_restored")(to_text(position.to_json()));
+    };
     if (runs_users_code || hooks.after_step) hooks.users_runtime = python_fork_hooks();
     return hooks;
   }
@@ -88,88 +79,31 @@ class Events final : public Callback {
   bool stop_ = false;
 };
 
-/// A `ModuleTrainee` of shoal.torch._trainee.
-class PythonTrainee final : public Trainee {
- public:
-  PythonTrainee(nb::handle trainee, const ModuleInputs& inputs) : trainee_(trainee), inputs_(inputs) {}
+std::optional<std::string> as_json(const std::optional<TrainReport>& report) {
+  return report ? std::optional(to_text(to_json(*report, true))) : std::nullopt;
+}
 
-  std::unique_ptr<Learner> make_learner(std::size_t lane) override {
-    // It is never released: a worker's process ends with the run.
-    return std::make_unique<Worker>(in_worker([&] { return trainee_.attr("make_learner")(lane).release(); }), inputs_);
-  }
-
-  Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) override {
-    const nb::gil_scoped_acquire gil;
-    const auto [values, truth] = copy_validation(outputs, labels);
-    using Figure = std::optional<double>;
-    const auto [auc, logloss, loss] =
-        nb::cast<std::tuple<Figure, Figure, double>>(trainee_.attr("measure")(values, truth));
-    return {outputs.rows, auc, logloss.value_or(NAN), loss};
-  }
-
-  void keep() override {
-    const nb::gil_scoped_acquire gil;
-    trainee_.attr("keep")();
-  }
-
-  void save(const fs::path& folder, bool overwrite) const override {
-    const nb::gil_scoped_acquire gil;
-    trainee_.attr("save")(folder.string(), overwrite);
-  }
-
- private:
-  class Worker final : public Learner {
-   public:
-    Worker(nb::handle learner, const ModuleInputs& inputs) : learner_(learner), inputs_(inputs) {}
-
-    double step(const Rows& rows, const StepInfo& info) override {
-      return in_worker([&] {
-        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
-      });
-    }
-
-    void rest() override {
-      in_worker([&] { learner_.attr("rest")(); });
-    }
-
-    void score(const Rows& rows, Range range, const Outputs& outputs) override {
-      in_worker([&] {
-        const auto values = nb::cast<Input<float>>(learner_.attr("score")(Batch(inputs_, rows, range)));
-        std::copy_n(values.data(), values.size(), outputs.rows(range, values.size() / range.size()).data);
-      });
-    }
-
-   private:
-    nb::handle learner_;
-    const ModuleInputs& inputs_;
-  };
-
-  nb::handle trainee_;
-  const ModuleInputs& inputs_;
-};
-
-std::pair<std::optional<FrozenModel>, std::string> fit_builtin(const Run& run, const TrainingData& data,
-                                                               nb::handle observer) {
+std::optional<std::string> fit_builtin(Run& run, const TrainingData& data, nb::handle observer) {
   Events events(observer);
   const Run::Hooks hooks = events.hooks(false);
   const nb::gil_scoped_release release;
-  const auto [model, report] = run.fit_builtin(data, hooks);
-  return {model ? std::optional(*model) : std::nullopt, to_text(to_json(report, true))};
+  return as_json(run.fit_builtin(data, hooks));
 }
 
-std::string fit_module(const Run& run, const TrainingData& data, const ModuleInputs& inputs,
-                       const ModuleExchange& exchange, nb::handle trainee, nb::handle observer) {
+std::optional<std::string> fit_module(Run& run, const TrainingData& data, const ModuleInputs& inputs,
+                                      const ModuleExchange& exchange, nb::handle trainee, nb::handle observer) {
   Events events(observer);
   const Run::Hooks hooks = events.hooks(true);
-  PythonTrainee adapter(trainee, inputs);
+  const std::unique_ptr<Trainee> adapter = adapt_trainee(trainee, inputs);
   const nb::gil_scoped_release release;
-  return to_text(to_json(run.fit(exchange.exchange(), adapter, data, hooks), true));
+  return as_json(run.fit(exchange.exchange(), *adapter, data, hooks));
 }
 
 std::vector<int> own_ranks(const Run& run) {
-  const Range workers = run.hosts().own_workers();
+  const Range workers = run.crew().hosts().own_workers();
   std::vector<int> ranks;
-  for (std::size_t worker = workers.begin; worker < workers.end; ++worker) ranks.push_back(run.hosts().rank_of(worker));
+  for (std::size_t worker = workers.begin; worker < workers.end; ++worker)
+    ranks.push_back(run.crew().hosts().rank_of(worker));
   return ranks;
 }
 
@@ -178,7 +112,7 @@ nb::bytes broadcast(const Run& run, const nb::bytes& own) {
   std::string message;
   {
     const nb::gil_scoped_release release;
-    message = run.hosts().broadcast(text);
+    message = run.crew().hosts().broadcast(text);
   }
   return to_bytes(message);
 }
@@ -191,10 +125,11 @@ FolderUse calling(nb::handle function) {
 }
 
 void announce(const Run& run, std::string_view kind, const std::string& message, int rank) {
-  run.announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
-               : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
-               : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
-                                         : std::make_exception_ptr(Error(message)));
+  run.crew().announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
+                      : kind == "Interrupted"   ? std::make_exception_ptr(Interrupted("interrupted."))
+                      : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
+                      : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
+                                                : std::make_exception_ptr(Error(message)));
 }
 
 }  // namespace
@@ -204,51 +139,54 @@ void bind_runs(nb::module_& module) {
       .def(
           "__init__",
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
-             bool is_builtin, bool ignores_launcher, const Context& context) {
-            new (self) Run(options, {has_valid_source, most_cores, is_builtin, ignores_launcher}, context);
+             bool is_builtin, bool has_twin, bool only_prepares, const Context& context) {
+            new (self) Run(options, {has_valid_source, most_cores, is_builtin, has_twin, only_prepares}, context);
           },
-          "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "ignores_launcher"_a, "context"_a,
-          nb::keep_alive<1, 7>(), WithoutGil())
-      .def_prop_ro("rank", &Run::rank)
-      .def_prop_ro("is_launched", &Run::is_launched)
-      .def_prop_ro("leads_host", &Run::leads_host)
+          "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "only_prepares"_a,
+          "context"_a, nb::keep_alive<1, 8>(), WithoutGil())
+      .def_prop_ro("rank", [](const Run& run) { return run.crew().rank(); })
+      .def_prop_ro("is_launched", [](const Run& run) { return run.crew().is_launched(); })
+      .def_prop_ro("leads_host", [](const Run& run) { return run.crew().leads_host(); })
       .def_prop_ro("ranks", own_ranks, "Of this host's workers.")
-      .def_prop_ro("hosts", [](const Run& run) { return run.hosts().count(); })
-      .def_prop_ro("all_workers", [](const Run& run) { return run.hosts().workers(); })
-      .def_prop_ro("dense_strategy", [](const Run& run) { return run.plan().dense; })
-      .def_prop_ro("sparse_strategy", [](const Run& run) { return run.plan().sparse; })
+      .def_prop_ro("hosts", [](const Run& run) { return run.crew().hosts().count(); })
+      .def_prop_ro("all_workers", [](const Run& run) { return run.crew().hosts().workers(); })
+      .def_prop_ro("dense_strategy", [](const Run& run) { return run.crew().plan().dense; })
+      .def_prop_ro("sparse_strategy", [](const Run& run) { return run.crew().plan().sparse; })
       .def("broadcast", broadcast, "message"_a)
       .def(
           "hand_out",
           [](const Run& run, std::string_view report, nb::handle save) { run.hand_out(report, calling(save)); },
           "report"_a, "save"_a, WithoutGil())
       .def(
-          "collect", [](const Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a, WithoutGil())
+          "collect", [](Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a, WithoutGil())
       .def("announce", announce, "kind"_a, "message"_a, "rank"_a)
       .def("close", &Run::close, WithoutGil())
-      .def_prop_ro("threads", [](const Run& run) { return run.placement().threads; })
+      .def_prop_ro("threads", [](const Run& run) { return run.crew().placement().threads; })
       .def(
           "prepare",
-          [](const Run& run, const Source& train, const Source* valid, const Schema& schema,
+          [](Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
              const std::optional<Scaler>& scaler) {
-            return run.prepare({train, valid, schema, scaler});
+            return run.prepare({train, valid, schema.value_or(Schema()), scaler});
           },
-          "train"_a, "valid"_a.none(), "schema"_a, "scaler"_a.none(), WithoutGil())
+          "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(), WithoutGil())
       .def(
           "initial_builtin", [](const Run& run, const TrainingData& data) { return run.initial_builtin(data); },
           "data"_a, WithoutGil())
+      .def_prop_ro("is_warm", [](const Run& run) { return run.warm_model() != nullptr; })
+      .def_prop_ro("first_worker", [](const Run& run) { return run.crew().hosts().own_workers().begin; })
+      .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(
           "make_exchange",
-          [](const Run& run, std::vector<std::shared_ptr<ModuleTable>> tables) {
+          [](const Run& run, std::vector<std::shared_ptr<ModuleTable>> tables, const std::vector<std::string>& names) {
             std::shared_ptr<Exchange> exchange;
             {
               const nb::gil_scoped_release release;
-              exchange = run.make_exchange();
+              exchange = run.crew().make_exchange(1);
             }
-            return std::make_unique<ModuleExchange>(exchange, std::move(tables));
+            return std::make_unique<ModuleExchange>(exchange, std::move(tables), names);
           },
-          "tables"_a)
+          "tables"_a, "names"_a)
       .def("fit_module", fit_module, "data"_a, "inputs"_a, "exchange"_a, "trainee"_a, "observer"_a);
 }
 

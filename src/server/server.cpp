@@ -13,8 +13,9 @@ Server::Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocke
   parts_.reserve(specs.size());
   for (const StoreSpec& spec : specs) {
     parts_.push_back({.spec = spec,
-                      .store = Store::make(spec, setup.index, setup.servers, arena_, beat),
-                      .pushes = std::vector<std::uint64_t>(setup.workers),
+                      .store = Store::make(spec, setup.index, setup.servers, beat),
+                      .clock = setup.steps_taken,
+                      .pushes = std::vector<std::uint64_t>(setup.workers, setup.steps_taken),
                       .held = std::vector<std::string>(setup.workers)});
   }
 }

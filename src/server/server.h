@@ -19,6 +19,7 @@ class Server {
     std::size_t servers = 1;
     std::size_t workers = 1;
     std::uint64_t max_staleness = 0;
+    std::uint64_t steps_taken = 0;  ///< Before it starts.
   };
 
   /// How many of a worker's messages may wait at each end of its connection before it is held back.
@@ -49,7 +50,6 @@ class Server {
   Setup setup_;
   ServerSocket& socket_;
   const std::function<void()>& beat_;
-  Arena arena_;
   std::vector<Part> parts_;
   Writer reply_;
   std::vector<Gradients> terms_;

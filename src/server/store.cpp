@@ -25,10 +25,8 @@ kernels::Step damped(kernels::Step step, double misses, std::uint64_t steps_take
 
 class LayerStore final : public Store {
  public:
-  LayerStore(const StoreSpec& spec, Range range)
-      : size_(range.size()), values_(size_ * (1 + spec.optimizer.state_count()), spec.optimizer.initial_state()) {
-    std::copy_n(spec.layers.data() + range.begin, size_, values_.data());
-  }
+  explicit LayerStore(const StoreSpec& spec)
+      : size_(spec.layers.size() / (1 + spec.optimizer.state_count())), values_(spec.layers) {}
 
   Gradients parse(Reader& push) const override {
     const std::span<const std::uint64_t> none = push.array<std::uint64_t>(0);
@@ -48,30 +46,24 @@ class LayerStore final : public Store {
 
   void answer(const Request& request, Reader& /*items*/, Writer& reply) override {
     if (request.operation != Operation::kPull) throw MalformedMessage("layers have no such operation");
-    reply.put_array(std::span(values_).first(size_));
+    reply.put_array(values_.first(size_));
   }
 
  private:
   std::size_t size_;
-  std::vector<float> values_;  ///< The weights, then each of the optimizer's state vectors.
+  std::span<float> values_;
   std::vector<const float*> terms_;
 };
 
 class TableStore final : public Store {
  public:
-  TableStore(const StoreSpec& spec, std::size_t server, std::size_t servers, Arena& arena, std::function<void()> beat)
+  TableStore(GrowingTable& table, std::size_t server, std::size_t servers, std::function<void()> beat)
       : server_(server),
         servers_(servers),
-        width_(spec.table.width),
+        width_(table.width()),
         beat_(std::move(beat)),
-        table_(arena, spec.table, spec.optimizer),
-        sums_(width_) {
-    if (!spec.seed) return;
-    spec.seed([&](std::uint64_t key, const float* weights) {
-      beat_();
-      if (shard_of(key, servers) == server) std::copy_n(weights, width_, table_.insert(key));
-    });
-  }
+        table_(table),
+        sums_(width_) {}
 
   Gradients parse(Reader& push) const override {
     const std::span<const std::uint64_t> keys = push.array<std::uint64_t>();
@@ -180,7 +172,7 @@ class TableStore final : public Store {
   std::size_t servers_;
   std::size_t width_;
   std::function<void()> beat_;
-  GrowingTable table_;
+  GrowingTable& table_;
   GradientSums sums_;
   std::optional<RecentUpdates> recent_;
   std::array<std::vector<std::size_t>, RecentUpdates::kSteps + 1> by_misses_;
@@ -193,10 +185,10 @@ class TableStore final : public Store {
 
 }  // namespace
 
-std::unique_ptr<Store> Store::make(const StoreSpec& spec, std::size_t server, std::size_t servers, Arena& arena,
+std::unique_ptr<Store> Store::make(const StoreSpec& spec, std::size_t server, std::size_t servers,
                                    const std::function<void()>& beat) {
-  if (spec.table.width == 0) return std::make_unique<LayerStore>(spec, layers_on(server, servers, spec.layers.size()));
-  return std::make_unique<TableStore>(spec, server, servers, arena, beat);
+  if (spec.table == nullptr) return std::make_unique<LayerStore>(spec);
+  return std::make_unique<TableStore>(*spec.table, server, servers, beat);
 }
 
 }  // namespace shoal

@@ -11,16 +11,12 @@
 
 namespace shoal {
 
-/// One part of a model that is spread over servers: its layers, or a table.
+/// What one server holds of a part of a model. The memory is shared with its supervisor, and so outlasts the server.
 struct StoreSpec {
-  /// Passes each row that a table starts with to its argument.
-  using Seed = std::function<void(const std::function<void(std::uint64_t key, const float* weights)>&)>;
-
   Optimizer optimizer;
   Pace pace = Pace::kSync;
-  std::vector<float> layers;    ///< The first weights, if it is the layers.
-  GrowingTable::Options table;  ///< Of width 0, unless it is a table.
-  Seed seed;
+  std::span<float> layers;        ///< Some of their weights, then each of the optimizer's state vectors for those.
+  GrowingTable* table = nullptr;  ///< Null for the layers.
 };
 
 /// The layers' positions that a server holds.
@@ -34,10 +30,10 @@ struct Gradients {
   std::span<const float> values;
 };
 
-/// The weights and optimizer state that one server holds of a `StoreSpec`.
+/// Reads and updates a `StoreSpec`.
 class Store {
  public:
-  static std::unique_ptr<Store> make(const StoreSpec& spec, std::size_t server, std::size_t servers, Arena& arena,
+  static std::unique_ptr<Store> make(const StoreSpec& spec, std::size_t server, std::size_t servers,
                                      const std::function<void()>& beat);
   virtual ~Store() = default;
 

@@ -10,33 +10,50 @@ Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access 
     : group_(std::move(group)),
       plan_(plan),
       access_(std::move(access)),
+      holdings_({group_, &group_->arena()}, group_->hosts()),
       gather_(*group_, &group_->meter().sparse_bytes) {
   if (plan.servers > 0) servers_.emplace(ServerSet::Kind::kParameterServers, *group_, plan, access_);
   if (plan.sparse == Strategy::kSharded) shards_.emplace(ServerSet::Kind::kShards, *group_, plan, access_);
 }
 
-void Exchange::add_layers(std::vector<float> initial, const Optimizer& optimizer, std::size_t threads,
-                          std::span<const std::size_t> starts) {
+void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   threads_ = threads;
+  layers_size_ = spec.initial.size();
+  const Optimizer optimizer = spec.optimizer;
+  std::vector<std::size_t> starts(spec.tensors.size());
+  std::ranges::transform(spec.tensors, starts.begin(), &Parameter::offset);
+  holdings_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
   if (plan_.dense == Strategy::kAllReduce) {
-    shared_layers_.emplace(*group_, initial, optimizer, threads, starts);
-  } else {
-    layers_store_ =
-        servers_->add({.optimizer = optimizer, .pace = plan_.pace_of(plan_.dense), .layers = std::move(initial)});
+    shared_layers_.emplace(*group_, holdings_.hold_layers({0, layers_size_}), optimizer, threads, starts);
+    return;
   }
+  layers_store_ = servers_->add([&](std::size_t server) {
+    return StoreSpec{optimizer, plan_.pace_of(plan_.dense),
+                     holdings_.hold_layers(layers_on(server, plan_.servers, layers_size_))};
+  });
 }
 
-std::size_t Exchange::add_table(const GrowingTable::Options& options, const Optimizer& optimizer,
-                                StoreSpec::Seed seed) {
-  StoreSpec spec{
-      .optimizer = optimizer, .pace = plan_.pace_of(plan_.sparse), .table = options, .seed = std::move(seed)};
+std::size_t Exchange::add_table(TableSpec spec) {
+  const Optimizer optimizer = spec.optimizer;
   TablePlace& place = tables_.emplace_back();
+  place.width = spec.options.width;
   if (plan_.sparse == Strategy::kAllReduce) {
-    place.shared = std::make_unique<SharedTable>(*group_, spec);
-  } else {
-    place.store = table_servers().add(std::move(spec));
+    spec.options.shards = group_->lanes();
+    const std::size_t number = holdings_.add_table(std::move(spec), {});
+    place.shared = std::make_unique<SharedTable>(*group_, holdings_.hold_rows(number, 0), optimizer);
+    return number;
   }
-  return tables_.size() - 1;
+  const std::size_t number = holdings_.add_table(std::move(spec), table_servers().homes());
+  place.store = table_servers().add([&](std::size_t server) {
+    return StoreSpec{optimizer, plan_.pace_of(plan_.sparse), {}, &holdings_.hold_rows(number, server)};
+  });
+  return number;
+}
+
+void Exchange::start_at(std::uint64_t steps_taken) {
+  first_step_ = steps_taken;
+  if (servers_) servers_->start_at(steps_taken);
+  if (shards_) shards_->start_at(steps_taken);
 }
 
 std::vector<float> Exchange::layer_weights() {
@@ -48,8 +65,7 @@ const ServedRows* Exchange::served_table(std::size_t number) {
   TablePlace& place = tables_[number];
   if (place.shared) return nullptr;
   ServerSet& servers = table_servers();
-  if (!place.served)
-    place.served.emplace(servers.supervisors_client(), place.store, servers.spec(place.store).table.width);
+  if (!place.served) place.served.emplace(servers.supervisors_client(), place.store, place.width);
   return &*place.served;
 }
 
@@ -58,7 +74,8 @@ const LiveTable& Exchange::table(std::size_t number) {
   return *served_table(number);
 }
 
-Exchange::Lane::Lane(Exchange& exchange, std::size_t lane) : exchange_(exchange), lane_(lane) {
+Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
+    : exchange_(exchange), lane_(lane), steps_taken_(exchange.first_step_) {
   const Plan& plan = exchange.plan_;
   Meter& meter = exchange.group().meter();
   if (exchange.servers_) servers_ = exchange.servers_->client_for_lane(lane);
@@ -70,19 +87,22 @@ Exchange::Lane::Lane(Exchange& exchange, std::size_t lane) : exchange_(exchange)
     if (place.shared) {
       tables_.push_back(place.shared->make_port(lane));
     } else {
-      const StoreSpec& spec = exchange.table_servers().spec(place.store);
-      const ServedPart::Setup setup{
-          shards_ ? *shards_ : *servers_, place.store, spec.pace, plan.max_staleness, meter, meter.sparse_bytes};
-      tables_.push_back(std::make_unique<ServedTable>(setup, spec.table.width, looks_ahead));
+      const ServedPart::Setup setup{shards_ ? *shards_ : *servers_,
+                                    place.store,
+                                    plan.pace_of(plan.sparse),
+                                    plan.max_staleness,
+                                    meter,
+                                    meter.sparse_bytes};
+      tables_.push_back(std::make_unique<ServedTable>(setup, place.width, looks_ahead));
     }
     ports_.push_back(tables_.back().get());
   }
 
   if (exchange.shared_layers_) layers_ = exchange.shared_layers_->make_port(lane);
   if (const std::optional<std::uint32_t> store = exchange.layers_store_) {
-    const StoreSpec& spec = exchange.servers_->spec(*store);
-    const ServedPart::Setup setup{*servers_, *store, spec.pace, plan.max_staleness, meter, meter.dense_bytes};
-    layers_ = std::make_unique<ServedLayers>(setup, spec.layers, exchange.threads_);
+    const ServedPart::Setup setup{*servers_,          *store, plan.pace_of(plan.dense),
+                                  plan.max_staleness, meter,  meter.dense_bytes};
+    layers_ = std::make_unique<ServedLayers>(setup, exchange.layers_size_, exchange.threads_);
   }
   if (layers_) ports_.push_back(layers_.get());
 }

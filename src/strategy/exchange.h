@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "comm/all_gather.h"
+#include "state/holdings.h"
 #include "strategy/served_rows.h"
 #include "strategy/server_set.h"
 #include "strategy/shared_layers.h"
@@ -23,11 +24,13 @@ class Exchange {
   const Plan& plan() const { return plan_; }
   const Access& access() const { return access_; }
 
-  /// Each lane has `threads` that compute their gradients. `starts` are the offsets of the tensors.
-  void add_layers(std::vector<float> initial, const Optimizer& optimizer, std::size_t threads = 1,
-                  std::span<const std::size_t> starts = {});
+  /// Each lane has `threads` that compute their gradients.
+  void add_layers(LayersSpec spec, std::size_t threads = 1);
   /// Returns the table's number.
-  std::size_t add_table(const GrowingTable::Options& options, const Optimizer& optimizer, StoreSpec::Seed seed = {});
+  std::size_t add_table(TableSpec spec);
+  /// Fill them, and then call `start_at`, before the workers start.
+  Holdings& holdings() { return holdings_; }
+  void start_at(std::uint64_t steps_taken);
 
   // For the supervisor, while the lanes rest.
   std::vector<float> layer_weights();
@@ -59,7 +62,7 @@ class Exchange {
     std::unique_ptr<LayerPort> layers_;
     std::vector<std::unique_ptr<TablePort>> tables_;
     std::vector<Port*> ports_;  ///< The tables first: their exchange can run while the layers' is still under way.
-    std::uint64_t steps_taken_ = 0;
+    std::uint64_t steps_taken_;
     Writer description_;
   };
 
@@ -67,6 +70,7 @@ class Exchange {
   struct TablePlace {
     std::unique_ptr<SharedTable> shared;
     std::uint32_t store = 0;
+    std::size_t width = 0;
     std::optional<ServedRows> served;
   };
 
@@ -75,11 +79,14 @@ class Exchange {
   std::shared_ptr<const Group> group_;
   Plan plan_;
   Access access_;
+  Holdings holdings_;
+  std::uint64_t first_step_ = 0;
   AllGather gather_;
   std::optional<ServerSet> servers_;
   std::optional<ServerSet> shards_;
   std::optional<SharedLayers> shared_layers_;
   std::optional<std::uint32_t> layers_store_;
+  std::size_t layers_size_ = 0;
   std::size_t threads_ = 1;
   std::deque<TablePlace> tables_;
 };

@@ -2,11 +2,12 @@
 
 namespace shoal {
 
-ModuleExchange::ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables)
+ModuleExchange::ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables,
+                               const std::vector<std::string>& names)
     : exchange_(std::move(exchange)),
       tables_(std::move(tables)),
       gather_(exchange_->group(), &exchange_->group().meter().sparse_bytes) {
-  for (const auto& table : tables_) table->join(exchange_);
+  for (std::size_t table = 0; table < tables_.size(); ++table) tables_[table]->join(exchange_, names.at(table));
 }
 
 void ModuleExchange::sum_layers(std::size_t size, std::span<const std::size_t> starts) {
@@ -14,8 +15,9 @@ void ModuleExchange::sum_layers(std::size_t size, std::span<const std::size_t> s
   sums_ = exchange_->group().arena().make_array<float>(size);
 }
 
-void ModuleExchange::serve_layers(std::vector<float> initial, const OptimizerOptions& optimizer) {
-  exchange_->add_layers(std::move(initial), Optimizer(optimizer, Optimizer::Part::kDense));
+void ModuleExchange::serve_layers(std::vector<Parameter> tensors, std::vector<float> initial,
+                                  const OptimizerOptions& optimizer) {
+  exchange_->add_layers({std::move(tensors), std::move(initial), Optimizer(optimizer, Optimizer::Part::kDense)});
 }
 
 void ModuleExchange::enter(std::size_t lane) {

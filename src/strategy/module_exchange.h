@@ -15,13 +15,14 @@ namespace shoal {
 /// The supervisor makes it. Each worker's process then uses its inherited copy, for its one lane.
 class ModuleExchange {
  public:
-  /// Joins `tables` to the exchange.
-  ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables);
+  /// Joins `tables` to the exchange, under their `names`.
+  ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables,
+                 const std::vector<std::string>& names);
 
-  const Exchange& exchange() const { return *exchange_; }
+  Exchange& exchange() const { return *exchange_; }
   /// Call one of these before the workers start. `starts` are the offsets of the tensors.
   void sum_layers(std::size_t size, std::span<const std::size_t> starts);
-  void serve_layers(std::vector<float> initial, const OptimizerOptions& optimizer);
+  void serve_layers(std::vector<Parameter> tensors, std::vector<float> initial, const OptimizerOptions& optimizer);
 
   void enter(std::size_t lane);
   /// The factors are those of the learning rates: the layers', then each table's.

@@ -22,7 +22,7 @@ ModuleTable::ModuleTable(const GrowingTable::Options& options, const OptimizerOp
 
 std::uint64_t ModuleTable::rows() {
   step_alone();
-  return exchange_ ? live_table().rows() : frozen_.rows();
+  return port_ != nullptr ? port_->table().rows() : frozen_.rows();
 }
 
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
@@ -35,10 +35,11 @@ void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, flo
     lookup = &port_->pull(keys_, **turn_);
   } else {
     lookup_.set_keys(keys_);
-    lookup_.fetch(exchange_ ? static_cast<const Table&>(live_table()) : frozen_, [&](std::size_t slot, float* weights) {
-      if (training) return GrowingTable::initial_weights(options_, lookup_.keys()[slot], weights);
-      std::fill_n(weights, width(), 0.0F);
-    });
+    lookup_.fetch(port_ != nullptr ? static_cast<const Table&>(port_->table()) : frozen_,
+                  [&](std::size_t slot, float* weights) {
+                    if (training) return GrowingTable::initial_weights(options_, lookup_.keys()[slot], weights);
+                    std::fill_n(weights, width(), 0.0F);
+                  });
   }
   for (const std::size_t slot : lookup->slots()) out = std::copy_n(lookup->weights() + slot * width(), width(), out);
 }
@@ -72,17 +73,14 @@ void ModuleTable::post() {
   drop_gradients();
 }
 
-void ModuleTable::go_live(std::shared_ptr<Exchange> exchange) {
+void ModuleTable::go_live(std::shared_ptr<Exchange> exchange, std::string name) {
   exchange_ = std::move(exchange);
-  number_ = exchange_->add_table(options_, optimizer_, [this](const auto& add) {
-    for (const FrozenTable::Part& part : frozen_.parts()) {
-      for (std::size_t i = 0; i < part.keys.size(); ++i) add(part.keys[i], part.weights.data() + i * width());
-    }
-  });
+  number_ = exchange_->add_table({std::move(name), options_, optimizer_, &frozen_});
 }
 
 void ModuleTable::go_live_alone() {
-  go_live(std::make_shared<Exchange>(Group::make(1, 1, false), Plan(), Access()));
+  go_live(std::make_shared<Exchange>(Group::make(1, 1, false), Plan(), Access()), "");
+  exchange_->holdings().start_anew();
   own_turn_ = Turn();
   attach(own_lane_.emplace(*exchange_, 0), own_turn_);
 }
@@ -92,13 +90,13 @@ void ModuleTable::attach(Exchange::Lane& lane, const std::optional<Turn>& turn) 
   turn_ = &turn;
 }
 
-void ModuleTable::join(std::shared_ptr<Exchange> exchange) {
+void ModuleTable::join(std::shared_ptr<Exchange> exchange, std::string name) {
   frozen_ = snapshot();
   leave();
-  go_live(std::move(exchange));
+  go_live(std::move(exchange), std::move(name));
 }
 
-void ModuleTable::keep() { frozen_ = snapshot(); }
+void ModuleTable::keep() { frozen_ = exchange_->table(number_).snapshot(); }
 
 void ModuleTable::leave() {
   port_ = nullptr;
@@ -108,7 +106,7 @@ void ModuleTable::leave() {
 
 FrozenTable ModuleTable::snapshot() {
   step_alone();
-  return exchange_ ? live_table().snapshot() : frozen_;
+  return port_ != nullptr ? port_->table().snapshot() : frozen_;
 }
 
 void ModuleTable::set_rows(std::span<const std::uint64_t> ids, std::span<const float> weights) {

@@ -29,7 +29,7 @@ class ModuleTable {
   void step_alone();
 
   /// Gives its weights to a run whose workers have not started. The optimizer starts anew.
-  void join(std::shared_ptr<Exchange> exchange);
+  void join(std::shared_ptr<Exchange> exchange, std::string name);
   /// In a worker: from now on it uses this lane, and is read for the turn that `turn` holds.
   void attach(Exchange::Lane& lane, const std::optional<Turn>& turn);
   /// Moves the waiting gradients to the lane's port.
@@ -38,16 +38,13 @@ class ModuleTable {
   void keep();
   void leave();
 
-  /// In a run, the weights of the moment. Its keys are `mix` of the ids.
+  /// The weights of the moment or, in a run's supervisor, those that were kept. Its keys are `mix` of the ids.
   FrozenTable snapshot();
-  /// Those that were kept, or given.
-  const FrozenTable& kept() const { return frozen_; }
   void set_rows(std::span<const std::uint64_t> ids, std::span<const float> weights);
 
  private:
-  void go_live(std::shared_ptr<Exchange> exchange);
+  void go_live(std::shared_ptr<Exchange> exchange, std::string name);
   void go_live_alone();
-  const LiveTable& live_table() { return port_ != nullptr ? port_->table() : exchange_->table(number_); }
 
   GrowingTable::Options options_;
   Optimizer optimizer_;

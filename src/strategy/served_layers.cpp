@@ -5,10 +5,10 @@
 
 namespace shoal {
 
-ServedLayers::ServedLayers(const ServedPart::Setup& setup, std::span<const float> initial, std::size_t threads)
-    : part_(setup), clocks_(part_.servers()) {
-  weights_.append(initial);
-  while (gradients_.size() < threads) gradients_.emplace_back(initial.size());
+ServedLayers::ServedLayers(const ServedPart::Setup& setup, std::size_t size, std::size_t threads)
+    : part_(setup), weights_(size), asked_(part_.request(Operation::kPull, 0)), clocks_(part_.servers()) {
+  std::fill(weights_.begin(), weights_.end(), 0.0F);
+  while (gradients_.size() < threads) gradients_.emplace_back(size);
 }
 
 void ServedLayers::pull(const Turn& turn) {

@@ -10,7 +10,7 @@ namespace shoal {
 /// pushed its gradients, and waits for them only when it needs them.
 class ServedLayers final : public LayerPort {
  public:
-  ServedLayers(const ServedPart::Setup& setup, std::span<const float> initial, std::size_t threads);
+  ServedLayers(const ServedPart::Setup& setup, std::size_t size, std::size_t threads);
 
   void pull(const Turn& turn) override;
   std::span<const float> weights() const override { return weights_; }

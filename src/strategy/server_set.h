@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -19,15 +20,20 @@ class ServerSet {
   ServerSet(const ServerSet&) = delete;
   ServerSet& operator=(const ServerSet&) = delete;
 
-  /// Before the workers start. Returns the store's number.
-  std::uint32_t add(StoreSpec spec);
-  const StoreSpec& spec(std::uint32_t store) const { return specs_[store]; }
+  /// The host of each server.
+  const std::vector<std::size_t>& homes() const { return homes_; }
+  /// Before the workers start. `make` is called for each server of this host. Returns the store's number.
+  std::uint32_t add(const std::function<StoreSpec(std::size_t server)>& make);
+  void start_at(std::uint64_t steps_taken) { steps_taken_ = steps_taken; }
 
   std::unique_ptr<Client> client_for_lane(std::size_t lane) const { return stations_->client_for_lane(lane); }
   Client& supervisors_client();
 
  private:
-  std::vector<StoreSpec> specs_;
+  std::vector<std::size_t> homes_;
+  std::map<std::size_t, std::vector<StoreSpec>> specs_;  ///< Of the servers of this host.
+  std::uint32_t stores_ = 0;
+  std::uint64_t steps_taken_ = 0;
   std::optional<Stations> stations_;
   std::unique_ptr<Client> client_;  ///< Made when it is first needed, which is after the forks.
 };

@@ -31,14 +31,12 @@ class SharedLayers::LanePort final : public LayerPort {
   std::size_t lane_;
 };
 
-SharedLayers::SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer, std::size_t threads,
+SharedLayers::SharedLayers(const Group& group, std::span<float> values, Optimizer optimizer, std::size_t threads,
                            std::span<const std::size_t> starts)
     : optimizer_(std::move(optimizer)),
-      size_(initial.size()),
-      values_(group.arena().make_array<float>(size_ * (1 + optimizer_.state_count()))),
-      gradients_(group, size_, threads, starts) {
-  std::fill(std::copy(initial.begin(), initial.end(), values_.begin()), values_.end(), optimizer_.initial_state());
-}
+      size_(values.size() / (1 + optimizer_.state_count())),
+      values_(values),
+      gradients_(group, size_, threads, starts) {}
 
 std::unique_ptr<LayerPort> SharedLayers::make_port(std::size_t lane) const {
   return std::make_unique<LanePort>(*this, lane);

@@ -13,8 +13,9 @@ namespace shoal {
 /// the host's one copy of the weights, which all then read.
 class SharedLayers {
  public:
+  /// `values` are the weights, then each of the optimizer's state vectors, in the group's arena.
   /// Each lane has `threads` that compute gradients. `starts` are the offsets of the tensors.
-  SharedLayers(const Group& group, std::span<const float> initial, Optimizer optimizer, std::size_t threads = 1,
+  SharedLayers(const Group& group, std::span<float> values, Optimizer optimizer, std::size_t threads = 1,
                std::span<const std::size_t> starts = {});
 
   std::span<const float> weights() const { return values_.first(size_); }
@@ -25,7 +26,7 @@ class SharedLayers {
 
   Optimizer optimizer_;
   std::size_t size_;
-  std::span<float> values_;  ///< The weights, then each of the optimizer's state vectors.
+  std::span<float> values_;
   AllReduce gradients_;
 };
 

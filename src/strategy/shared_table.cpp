@@ -8,11 +8,6 @@
 namespace shoal {
 namespace {
 
-GrowingTable::Options with_shards(GrowingTable::Options options, std::size_t shards) {
-  options.shards = shards;
-  return options;
-}
-
 template <typename T>
 void publish(Arena& arena, std::span<const T> values, SharedBuffer<T>& buffer) {
   std::copy(values.begin(), values.end(), buffer.reserve(arena, values.size()));
@@ -100,13 +95,11 @@ class SharedTable::LanePort final : public TablePort {
   std::vector<std::pair<std::uint64_t, const float*>> own_;
 };
 
-SharedTable::SharedTable(const Group& group, const StoreSpec& spec)
+SharedTable::SharedTable(const Group& group, GrowingTable& table, Optimizer optimizer)
     : group_(group),
-      optimizer_(spec.optimizer),
-      table_(group.arena(), with_shards(spec.table, group.lanes()), spec.optimizer),
-      posts_(group.arena().make_array<Post>(group.lanes())) {
-  if (spec.seed) spec.seed([&](std::uint64_t key, const float* row) { std::copy_n(row, width(), table_.insert(key)); });
-}
+      optimizer_(std::move(optimizer)),
+      table_(table),
+      posts_(group.arena().make_array<Post>(group.lanes())) {}
 
 std::unique_ptr<TablePort> SharedTable::make_port(std::size_t lane) { return std::make_unique<LanePort>(*this, lane); }
 

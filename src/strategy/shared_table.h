@@ -4,7 +4,7 @@
 #include <span>
 
 #include "comm/group.h"
-#include "server/store.h"
+#include "embedding/growing_table.h"
 #include "strategy/ports.h"
 
 namespace shoal {
@@ -13,7 +13,8 @@ namespace shoal {
 /// batch touched, and after a barrier each updates the rows of its own shard from all posts, on all hosts.
 class SharedTable final : public LiveTable {
  public:
-  SharedTable(const Group& group, const StoreSpec& spec);
+  /// `table` has a shard for each lane.
+  SharedTable(const Group& group, GrowingTable& table, Optimizer optimizer);
 
   std::unique_ptr<TablePort> make_port(std::size_t lane);
 
@@ -37,7 +38,7 @@ class SharedTable final : public LiveTable {
 
   const Group& group_;
   Optimizer optimizer_;
-  GrowingTable table_;
+  GrowingTable& table_;
   std::span<Post> posts_;
 };
 

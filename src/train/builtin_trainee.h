@@ -21,18 +21,25 @@ class BuiltinTrainee final : public Trainee {
     fs::path out;                ///< The run folder, if there is one. Tables on servers are kept there.
   };
 
+  /// The result of a run. It outlasts the trainee, which serves only one attempt.
+  struct Kept {
+    std::shared_ptr<const FrozenModel> model;
+    std::unique_ptr<Staged> spool;  ///< Holds the files of its table until it is saved.
+  };
+
   /// `blank` is the model without its weights and table. Adds those to `exchange`.
-  BuiltinTrainee(Exchange& exchange, FrozenModel blank, Settings settings);
+  BuiltinTrainee(Exchange& exchange, FrozenModel blank, Settings settings, Kept& kept);
 
   /// The model as it is before the first step, with a table row for each of `keys`, which are distinct.
-  static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys);
+  /// Those of a `warm` model, if there is one, take the place of the weights that it has.
+  static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys,
+                                   const FrozenModel* warm);
 
   std::unique_ptr<Learner> make_learner(std::size_t lane) override;
   /// Throws `DivergedError`, and keeps the model before, if a weight is not finite.
   void keep() override;
+  void adopt(const fs::path& folder) override;
   void save(const fs::path& folder, bool overwrite) const override;
-  /// Null before the first `keep`.
-  std::shared_ptr<const FrozenModel> kept() const { return kept_; }
 
  private:
   FrozenTable freeze_table();
@@ -40,8 +47,7 @@ class BuiltinTrainee final : public Trainee {
   Exchange& exchange_;
   FrozenModel blank_;
   Settings settings_;
-  std::shared_ptr<const FrozenModel> kept_;
-  std::unique_ptr<Staged> spool_;  ///< Holds the files of the kept table until it is saved.
+  Kept& kept_;
 };
 
 }  // namespace shoal

@@ -19,7 +19,8 @@ Job::Job(const Group& group, const OwnRows& train_rows, const Rows& valid_rows, 
       lanes_(group.arena().make_array<LaneTally>(group.lanes())),
       outputs_(group.arena(), valid_rows.size()),
       after_step_(std::move(after_step)),
-      gather_(group) {
+      gather_(group),
+      memories_(group) {
   if (free != nullptr) pool_.emplace(group, *free, train_rows, options);
 }
 
@@ -28,6 +29,7 @@ Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
 }
 
 void Job::train(const Lane& lane, const Segment& segment) const {
+  if (segment.batches == 0) return lane.learner->align();
   const std::unique_ptr<Batches> batches =
       pool_ ? pool_->batches(segment, lane.lenders.get())
             : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
@@ -59,7 +61,9 @@ bool Job::take_step(const Lane& lane, const Slice& slice, const StepInfo& info) 
   if (!std::isfinite(loss)) {
     throw DivergedError(fmt::format("the loss is no longer finite at step {}. Lower --lr or --sparse-lr.", step));
   }
-  tally.loss = tally.loss + loss;
+  // Sums of so few digits are exact, so they do not depend on where the segments end.
+  const auto rounded = static_cast<float>(loss);
+  tally.loss = tally.loss + (std::isfinite(rounded) ? rounded : loss);
   tally.rows += slice.rows.size();
   if (double none = 0; tally.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
   return is_last(lane.number, info, loss);
@@ -104,7 +108,15 @@ void Job::begin(const Segment& segment) const {
     lane.rows = 0;
     lane.loss = 0;
   }
-  if (pool_) pool_->open(segment);
+  shared_.stop_requested = false;
+  shared_.last_step = UINT64_MAX;
+  if (pool_ && segment.batches > 0) pool_->open(segment);
+}
+
+std::vector<std::string> Job::memories() const {
+  std::vector<std::string> all(group_.lanes());
+  for (std::size_t lane = 0; lane < all.size(); ++lane) all[lane] = memories_.read(lane);
+  return all;
 }
 
 Tally Job::tally() const {

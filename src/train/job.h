@@ -35,6 +35,10 @@ class Job {
   /// A lane's share of the validation rows.
   void score(const Lane& lane) const;
 
+  void remember(const Lane& lane) const { memories_.write(lane.number, lane.learner->remember()); }
+
+  /// What each lane remembered last.
+  std::vector<std::string> memories() const;
   /// Call it before each segment.
   void begin(const Segment& segment) const;
   /// This host's part. Exact when the lanes rest, and close while they work.
@@ -73,6 +77,7 @@ class Job {
   Outputs outputs_;
   StepHook after_step_;
   AllGather gather_;
+  Mailboxes memories_;
   std::optional<BatchPool> pool_;
 };
 

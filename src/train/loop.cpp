@@ -20,17 +20,6 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
-void note(const Readings& readings, TrainReport& report) {
-  const auto mean = [](std::uint64_t sum, std::uint64_t count) {
-    return static_cast<double>(sum) / static_cast<double>(std::max<std::uint64_t>(count, 1));
-  };
-  report.traffic = {mean(readings.dense_bytes, report.steps), mean(readings.sparse_bytes, report.steps),
-                    mean(readings.ids, report.steps)};
-  if (!report.staleness) return;
-  *report.staleness = {report.staleness->limit, readings.most_staleness, mean(readings.staleness, readings.reads),
-                       readings.repeats};
-}
-
 }  // namespace
 
 void check(const LoopOptions& options) {
@@ -44,17 +33,35 @@ void check(const LoopOptions& options) {
   require_between("--batch-size", options.batch_size, 1, std::int64_t{1} << 24);
 }
 
-Loop::Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report)
+void Effort::fill(const Position& position, double started_at, TrainReport& report) const {
+  const auto mean = [](std::uint64_t sum, std::uint64_t count) {
+    return static_cast<double>(sum) / static_cast<double>(std::max<std::uint64_t>(count, 1));
+  };
+  if (steps == 0) return;
+  report.seconds_to_first_step = first_step_at - started_at;
+  report.rows_per_second =
+      static_cast<double>(position.rows_trained() - rows_before) / (last_step_at - began_at - validation_seconds);
+  report.traffic = {mean(readings.dense_bytes, steps), mean(readings.sparse_bytes, steps), mean(readings.ids, steps)};
+  if (!report.staleness) return;
+  *report.staleness = {report.staleness->limit, readings.most_staleness, mean(readings.staleness, readings.reads),
+                       readings.repeats};
+}
+
+Loop::Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, const Context& context, Position& position,
+           Effort& effort)
     : setup_(std::move(setup)),
       team_(team),
       trainee_(trainee),
+      safeguard_(safeguard),
       context_(context),
-      report_(report),
+      position_(position),
+      effort_(effort),
       epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
       epochs_(setup_.options.epochs.value_or(setup_.valid_labels.empty() ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
       validate_every_(setup_.valid_labels.empty() ? kNever : or_never(setup_.options.validate_every)),
-      patience_(or_never(setup_.options.patience)) {
+      patience_(or_never(setup_.options.patience)),
+      earlier_readings_(effort.readings) {
   const LoopOptions& options = setup_.options;
   if (options.epochs) return;
   if (options.max_steps) {
@@ -64,104 +71,148 @@ Loop::Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, Tr
   }
 }
 
-void Loop::run() {
-  steps_began_at_ = now();
-  for (int done = 0; done < epochs_ && !stopped_; ++done) run_epoch(done + 1);
-  if (!report_.best && !setup_.keep_each_epoch) trainee_.keep();
+StopReason Loop::run() {
+  for (;; train()) {
+    settle();
+    if (const std::optional<StopReason> reason = reason_to_stop()) return close(), *reason;
+  }
 }
 
-void Loop::run_epoch(int epoch) {
-  EpochRecord record{.epoch = epoch};
-  epoch_seconds_ = 0;
-  const std::uint64_t first_step = report_.steps;
-  for (std::uint64_t batch = 0; batch < epoch_batches_ && !stopped_; batch = report_.steps - first_step) {
-    const std::uint64_t until_validation = validate_every_ - report_.steps % validate_every_;
-    train(batch, std::min({epoch_batches_ - batch, until_validation, last_step_ - report_.steps}), record);
-    if (report_.steps == last_step_) stop(StopReason::kFinished);
-    if (epoch == epochs_ && report_.steps - first_step == epoch_batches_) stop(StopReason::kFinished);
-    if (!setup_.valid_labels.empty()) record.valid = validate(epoch);
-    if (callback_asks_to_stop()) stop(StopReason::kCallback);
-  }
-  if (!report_.best && setup_.keep_each_epoch) {
-    const double start = now();
-    trainee_.keep();
-    validation_seconds_ += now() - start;
-  }
-  record.step = report_.steps;
-  record.train_loss /= static_cast<double>(record.rows);
-  report_.history.push_back(record);
-  for (Callback* callback : setup_.callbacks) callback->on_epoch_end(record);
-  if (callback_asks_to_stop()) stop(StopReason::kCallback);
+bool Loop::awaits_validation() const {
+  const std::vector<Validation>& done = position_.validations;
+  return !setup_.valid_labels.empty() && position_.epoch_rows > 0 &&
+         (done.empty() || done.back().step != position_.steps);
 }
 
-void Loop::train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& record) {
+std::optional<StopReason> Loop::reason_to_stop() const {
+  if (position_.steps >= last_step_ || epoch() > epochs_) return StopReason::kFinished;
+  const auto since_best = std::count_if(position_.validations.begin(), position_.validations.end(),
+                                        [&](const Validation& each) { return each.step > position_.best_step(); });
+  if (static_cast<std::uint64_t>(since_best) >= patience_) return StopReason::kEarlyStopping;
+  return position_.was_told_to_stop ? std::optional(StopReason::kCallback) : std::nullopt;
+}
+
+void Loop::train() {
   const double start = now();
-  Segment segment{record.epoch, report_.steps, first_batch, batches};
-  if (!report_.validations.empty()) segment.last_validation = report_.validations.back().metrics;
+  if (effort_.steps == 0) effort_ = {.began_at = start, .rows_before = position_.rows_trained()};
+  const std::uint64_t steps = position_.steps;
+  const std::uint64_t batch = steps % epoch_batches_;
+  Segment segment{epoch(), steps, batch,
+                  std::min({epoch_batches_ - batch, validate_every_ - steps % validate_every_, last_step_ - steps,
+                            safeguard_.steps_ahead(steps)})};
+  if (!position_.validations.empty()) segment.last_validation = position_.validations.back().metrics;
+
+  bool pauses = false;
   const Tally tally = team_.train(segment, [&](const Tally& so_far) {
-    const std::uint64_t rows = record.rows + so_far.rows;
+    const std::uint64_t rows = position_.epoch_rows + so_far.rows;
     report_progress(context_,
                     {.stage = Progress::Stage::kTraining,
                      .fraction = static_cast<double>(rows) / static_cast<double>(setup_.train_rows),
                      .rows = rows,
                      .seconds = epoch_seconds_ + now() - start,
-                     .epoch = record.epoch,
+                     .epoch = segment.epoch,
                      .epochs = epochs_,
-                     .loss = rows > 0 ? std::optional((record.train_loss + so_far.loss) / static_cast<double>(rows))
+                     .loss = rows > 0 ? std::optional((position_.epoch_loss + so_far.loss) / static_cast<double>(rows))
                                       : std::nullopt});
-    return callback_asks_to_stop();
+    pauses |= safeguard_.should_pause();
+    return pauses || callback_asks_to_stop();
   });
-  const double end = now();
-  epoch_seconds_ += end - start;
-  record.rows += tally.rows;
-  record.train_loss += tally.loss;
-  if (report_.steps == 0)
-    report_.seconds_to_first_step = (tally.first_step_at > 0 ? tally.first_step_at : end) - setup_.started_at;
-  report_.steps += tally.steps;
-  rows_trained_ += tally.rows;
-  report_.rows_per_second = static_cast<double>(rows_trained_) / (end - steps_began_at_ - validation_seconds_);
-  note(tally.readings, report_);
-  if (tally.stopped) stop(StopReason::kCallback);
+
+  position_.steps += tally.steps;
+  position_.epoch_rows += tally.rows;
+  position_.epoch_loss += tally.loss;
+  position_.was_told_to_stop |= tally.stopped && !pauses;
+
+  effort_.last_step_at = now();
+  epoch_seconds_ += effort_.last_step_at - start;
+  if (effort_.steps == 0) {
+    effort_.first_step_at = tally.first_step_at > 0 ? tally.first_step_at : effort_.last_step_at;
+    idle_seconds_ = 0;
+  }
+  effort_.validation_seconds += std::exchange(idle_seconds_, 0);
+  effort_.steps += tally.steps;
+  effort_.readings = earlier_readings_;
+  add(tally.readings, effort_.readings);
 }
 
-Metrics Loop::validate(int epoch) {
+void Loop::settle() {
+  const bool ends_epoch = position_.epoch_rows > 0 && position_.steps % epoch_batches_ == 0;
+  const bool validates = awaits_validation() && (ends_epoch || position_.steps % validate_every_ == 0);
+  if (validates || (ends_epoch && setup_.keep_each_epoch)) {
+    align();
+    safeguard_.mark(position_);
+  }
+  const bool is_best = validates && validate();
+  if (ends_epoch) end_epoch();
+  if (position_.steps > 0) position_.was_told_to_stop |= callback_asks_to_stop();
+  safeguard_.rest(position_, is_best || ends_epoch);
+}
+
+void Loop::close() {
+  safeguard_.finish(position_);
+  if (awaits_validation()) validate();
+  if (position_.epoch_rows > 0) end_epoch();
+  if (!position_.best && kept_at_ != position_.steps) keep();
+}
+
+void Loop::align() {
+  if (std::exchange(aligned_at_, position_.steps) == position_.steps) return;
+  team_.train({.steps_taken = position_.steps}, [](const Tally& /*so_far*/) { return false; });
+}
+
+bool Loop::validate() {
+  align();
   const double start = now();
   const kernels::ConstMatrix outputs = team_.score();
-  const Validation validation{epoch, report_.steps, trainee_.measure(outputs, setup_.valid_labels)};
+  const Validation validation{epoch(), position_.steps, trainee_.measure(outputs, setup_.valid_labels)};
   if (!std::isfinite(loss_of(validation.metrics))) {
     throw DivergedError(
-        fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", report_.steps));
+        fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", position_.steps));
   }
   const auto& labels = setup_.valid_labels;
-  if (report_.validations.empty() &&
+  if (position_.validations.empty() &&
       std::adjacent_find(labels.begin(), labels.end(), std::not_equal_to()) == labels.end()) {
     warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
   }
-  report_.validations.push_back(validation);
 
   const bool is_best =
-      !report_.best || !setup_.options.keep_best || is_better(validation.metrics, report_.best->metrics);
+      !position_.best || !setup_.options.keep_best || is_better(validation.metrics, position_.best->metrics);
   if (is_best) {
-    trainee_.keep();
-    report_.best = validation;
-    validations_since_best_ = 0;
-  } else if (++validations_since_best_ >= patience_) {
-    stop(StopReason::kEarlyStopping);
+    keep();
+    position_.best = validation;
   }
+  position_.validations.push_back(validation);
   if (setup_.on_outputs) setup_.on_outputs(outputs, labels);
   for (Callback* callback : setup_.callbacks) callback->on_validation(validation, is_best);
-  validation_seconds_ += now() - start;
-  return validation.metrics;
+  idle_seconds_ += now() - start;
+  return is_best;
+}
+
+void Loop::end_epoch() {
+  if (!position_.best && setup_.keep_each_epoch) {
+    const double start = now();
+    keep();
+    idle_seconds_ += now() - start;
+  }
+  EpochRecord record{epoch(), position_.steps, position_.epoch_rows,
+                     position_.epoch_loss / static_cast<double>(position_.epoch_rows)};
+  if (!position_.validations.empty()) record.valid = position_.validations.back().metrics;
+  position_.history.push_back(record);
+  position_.epoch_rows = 0;
+  position_.epoch_loss = epoch_seconds_ = 0;
+  for (Callback* callback : setup_.callbacks) callback->on_epoch_end(record);
+}
+
+void Loop::keep() {
+  align();
+  trainee_.keep();
+  kept_at_ = position_.steps;
+  safeguard_.note_kept(position_.steps);
 }
 
 bool Loop::callback_asks_to_stop() const {
   return std::any_of(setup_.callbacks.begin(), setup_.callbacks.end(),
                      [](Callback* callback) { return callback->should_stop(); });
-}
-
-void Loop::stop(StopReason reason) {
-  if (!stopped_) report_.stop_reason = reason;
-  stopped_ = true;
 }
 
 }  // namespace shoal

@@ -5,12 +5,26 @@
 #include "shoal/callback.h"
 #include "shoal/context.h"
 #include "shoal/options.h"
+#include "train/safeguard.h"
 #include "train/team.h"
 #include "train/trainee.h"
 
 namespace shoal {
 
 void check(const LoopOptions& options);
+
+/// What the steps of this process have cost, those that had to be taken again included.
+struct Effort {
+  double began_at = 0;
+  double first_step_at = 0;  ///< When it ended.
+  double last_step_at = 0;
+  double validation_seconds = 0;  ///< Between those.
+  std::uint64_t rows_before = 0;  ///< Trained on before the run was resumed.
+  std::uint64_t steps = 0;
+  Readings readings;
+
+  void fill(const Position& position, double started_at, TrainReport& report) const;
+};
 
 /// The one training loop. It runs on the supervisor, and decides everything: the workers take the steps and
 /// score the validation rows that it asks for.
@@ -24,31 +38,42 @@ class Loop {
     std::size_t train_rows = 0;
     std::span<const float> valid_labels;
     std::span<Callback* const> callbacks;
-    double started_at = 0;  ///< What `seconds_to_first_step` counts from.
     OutputsHook on_outputs;
     /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
     bool keep_each_epoch = false;
   };
 
-  /// It keeps `report` up to date as it goes, so that holds what was done even if `run` throws.
-  Loop(Setup setup, Team& team, Trainee& trainee, const Context& context, TrainReport& report);
+  /// It goes on from `position`. That and `effort` hold what was done even if `run` throws.
+  Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, const Context& context, Position& position,
+       Effort& effort);
 
-  /// Afterwards the trainee has kept the best model, or the last if there are no validation rows.
-  void run();
+  /// Afterwards the best model has been kept, or the last if there are no validation rows.
+  StopReason run();
 
  private:
-  void run_epoch(int epoch);
-  /// Takes up to `batches` steps, and adds them to `record`, whose loss is still a sum.
-  void train(std::uint64_t first_batch, std::uint64_t batches, EpochRecord& record);
-  Metrics validate(int epoch);
+  int epoch() const { return static_cast<int>(position_.history.size()) + 1; }
+  bool awaits_validation() const;
+  std::optional<StopReason> reason_to_stop() const;
+
+  void train();
+  /// Does what is due at this step.
+  void settle();
+  /// Ends an epoch that is under way, and the run.
+  void close();
+  void align();
+  /// Returns whether it is the best so far.
+  bool validate();
+  void end_epoch();
+  void keep();
   bool callback_asks_to_stop() const;
-  void stop(StopReason reason);
 
   Setup setup_;
   Team& team_;
   Trainee& trainee_;
+  Safeguard& safeguard_;
   const Context& context_;
-  TrainReport& report_;
+  Position& position_;
+  Effort& effort_;
 
   std::uint64_t epoch_batches_;
   int epochs_;
@@ -56,12 +81,11 @@ class Loop {
   std::uint64_t validate_every_;
   std::uint64_t patience_;
 
-  bool stopped_ = false;
-  std::uint64_t validations_since_best_ = 0;
-  std::uint64_t rows_trained_ = 0;
+  Readings earlier_readings_;
+  std::optional<std::uint64_t> aligned_at_;
+  std::optional<std::uint64_t> kept_at_;
   double epoch_seconds_ = 0;
-  double steps_began_at_ = 0;
-  double validation_seconds_ = 0;
+  double idle_seconds_ = 0;  ///< Spent on validation since the last step.
 };
 
 }  // namespace shoal

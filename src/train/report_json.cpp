@@ -11,13 +11,6 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-template <typename T>
-Json each_to_json(const std::vector<T>& values) {
-  Json array = Json::array();
-  for (const T& value : values) array.push_back(to_json(value));
-  return array;
-}
-
 const char* name_of(StopReason reason) {
   return reason == StopReason::kEarlyStopping ? "early_stopping"
          : reason == StopReason::kCallback    ? "callback"
@@ -61,6 +54,8 @@ Json to_json(const Validation& validation) {
   return with_validation({{"epoch", validation.epoch}, {"step", validation.step}}, validation.metrics);
 }
 
+Json to_json(const Resize& resize) { return {{"step", resize.step}, {"workers", resize.workers}}; }
+
 Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
@@ -71,8 +66,10 @@ Json to_json(const TrainReport& report, bool timings) {
                {"dense_bytes_per_step", report.traffic.dense_bytes},
                {"sparse_bytes_per_step", report.traffic.sparse_bytes},
                {"ids_per_step", report.traffic.ids},
-               {"staleness", staleness_to_json(report.staleness)}});
+               {"staleness", staleness_to_json(report.staleness)},
+               {"resizes", each_to_json(report.resizes)}});
   if (timings) {
+    json["resumed_at"] = or_null(report.resumed_at);
     json["seconds"] = report.seconds;
     json["seconds_to_first_step"] = report.seconds_to_first_step;
     json["rows_per_second"] = report.rows_per_second;
@@ -115,6 +112,7 @@ Json settings_to_json(const TrainOptions& options, bool builtin) {
                {"validate_every", or_null(loop.validate_every)},
                {"patience", or_null(loop.patience)},
                {"keep_best", loop.keep_best}};
+  if (!options.warm_start.empty()) json["warm_start"] = options.warm_start;
   if (builtin) {
     json["optimizer"] = optimizer_to_json(options.optimizer);
     json["sparse_optimizer"] = optimizer_to_json(options.sparse_optimizer);

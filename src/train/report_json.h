@@ -19,6 +19,15 @@ Json to_json(const Validation& validation);
 /// Without `timings`, equal runs give equal text.
 Json to_json(const TrainReport& report, bool timings);
 Json to_json(const DataReport& report);
+Json to_json(const Resize& resize);
+
+template <typename T>
+Json each_to_json(const std::vector<T>& values) {
+  Json array = Json::array();
+  for (const T& value : values) array.push_back(to_json(value));
+  return array;
+}
+
 /// The settings that repeat a run. Without `builtin`, those that only a built-in model has are left out.
 Json settings_to_json(const TrainOptions& options, bool builtin);
 

@@ -12,13 +12,7 @@ auto plain_members(Report& report) {
   return std::tie(report.train_rows, report.valid_rows, report.steps, report.workers, report.threads, report.restarts,
                   report.seconds, report.seconds_to_first_step, report.rows_per_second, report.stop_reason, report.best,
                   report.hosts, report.servers, report.dense_strategy, report.sparse_strategy, report.traffic,
-                  report.staleness);
-}
-
-template <typename T>
-void read_into(Reader& items, std::vector<T>& values) {
-  const std::span<const T> read = items.array<T>();
-  values.assign(read.begin(), read.end());
+                  report.staleness, report.resumed_at);
 }
 
 }  // namespace
@@ -26,15 +20,16 @@ void read_into(Reader& items, std::vector<T>& values) {
 std::string pack(const TrainReport& report) {
   Writer message;
   std::apply([&](const auto&... member) { (message.put(member), ...); }, plain_members(report));
-  return message.put_array(report.history).put_array(report.validations).take();
+  return message.put_array(report.history).put_array(report.validations).put_array(report.resizes).take();
 }
 
 TrainReport unpack_report(const std::string& message) {
   TrainReport report;
   Reader items(message);
   std::apply([&]<typename... T>(T&... member) { ((member = items.get<T>()), ...); }, plain_members(report));
-  read_into(items, report.history);
-  read_into(items, report.validations);
+  report.history = items.vector<EpochRecord>();
+  report.validations = items.vector<Validation>();
+  report.resizes = items.vector<Resize>();
   return report;
 }
 

@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
+#include "base/clock.h"
 #include "model/manifest.h"
 #include "shoal/error.h"
+#include "state/shelf.h"
 
 namespace shoal {
 namespace {
@@ -20,8 +24,12 @@ bool is_there(const fs::path& path) {
 File lock_folder(const fs::path& path) {
   make_folder(path, path);
   File folder = File::open_folder(path);
-  if (!folder.try_lock()) {
-    throw InputError(fmt::format("{}: another run is writing to this folder. Choose another --out.", shown(path)));
+  // The workers of a run that was just killed hold its lock until they are gone too.
+  constexpr double kDyingSeconds = 1;
+  for (const double deadline = now() + kDyingSeconds; !folder.try_lock();) {
+    if (now() > deadline)
+      throw InputError(fmt::format("{}: another run is writing to this folder. Choose another --out.", shown(path)));
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return folder;
 }
@@ -33,28 +41,41 @@ void RunFolder::check(const fs::path& path, bool overwrite) {
   if (is_model_folder(path)) {
     throw InputError(fmt::format("{}: is a model's own folder, not a run folder. Choose another --out.", shown(path)));
   }
-  if (!overwrite && (is_there(path / kRecordFile) || is_model_folder(path / kModelFolder))) {
-    throw InputError(
-        fmt::format("{}: already holds a run. Choose another --out, or pass --overwrite to replace it.", shown(path)));
+  const Shelf shelf(path);
+  if (!overwrite && (holds_result(path) || !shelf.is_empty())) {
+    throw InputError(fmt::format("{}: already holds a run. Choose another --out, or pass {}--overwrite to replace it.",
+                                 shown(path), shelf.is_empty() ? "" : "--resume to go on with it or "));
   }
+  check_writable_folder(shelf.folder());
   check_model_destination(path / kModelFolder, overwrite);
+}
+
+bool RunFolder::holds_result(const fs::path& path) {
+  return is_there(path / kRecordFile) || is_model_folder(path / kModelFolder);
 }
 
 fs::path RunFolder::find_model(const fs::path& path) {
   if (is_model_folder(path)) return path;
   if (is_model_folder(path / kModelFolder)) return path / kModelFolder;
   if (!is_there(path)) throw NotFoundError(fmt::format("{}: there is no such run folder.", shown(path)));
+  if (!Shelf(path).is_empty())
+    throw InputError(
+        fmt::format("{}: the run did not get as far as saving a model. Finish it with --resume.", shown(path)));
   throw InputError(fmt::format("{}: holds no model. Name the folder that training wrote with --out.", shown(path)));
 }
 
 RunFolder::RunFolder(fs::path path, bool overwrite)
     : path_(std::move(path)), overwrite_(overwrite), created_(!is_there(path_)), lock_(lock_folder(path_)) {
   check(path_, overwrite);
+  remove_leftovers(path_);
+  remove_leftovers(Shelf(path_).folder());
 }
 
 RunFolder::~RunFolder() {
   std::error_code not_empty;
-  if (created_) fs::remove(path_, not_empty);
+  if (!created_) return;
+  fs::remove(Shelf(path_).folder(), not_empty);
+  fs::remove(path_, not_empty);
 }
 
 void RunFolder::save(const Trainee& trainee, const Json& settings, const TrainReport& report, bool complete) {

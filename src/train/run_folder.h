@@ -6,11 +6,13 @@
 
 namespace shoal {
 
-/// The folder that a run writes to, held for that run alone. It touches only `model/` and `run.json`.
+/// The folder that a run writes to, held for that run alone. It touches only `model/`, `run.json` and
+/// `checkpoints/`.
 class RunFolder {
  public:
   /// Throws what the constructor would, as far as that can be known without changing anything.
   static void check(const fs::path& path, bool overwrite);
+  static bool holds_result(const fs::path& path);
   /// The model's folder, given a run folder or the model's folder itself.
   static fs::path find_model(const fs::path& path);
 

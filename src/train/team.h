@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "comm/meter.h"
+#include "embedding/page.h"
 #include "kernels/matrix.h"
 #include "shoal/results.h"
 
@@ -14,7 +17,7 @@ struct Segment {
   int epoch = 0;
   std::uint64_t steps_taken = 0;  ///< Before it, since the start of the run.
   std::uint64_t first_batch = 0;  ///< In the epoch.
-  std::uint64_t batches = 0;
+  std::uint64_t batches = 0;      ///< With none, the lanes only align their models.
   std::optional<Metrics> last_validation;
 };
 
@@ -47,6 +50,11 @@ class Team {
   virtual Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) = 0;
   /// The outputs for all validation rows, in order. They last until the next call.
   virtual kernels::ConstMatrix score() = 0;
+
+  /// What this host's workers remember, for a mark. The other hosts' keepers are told to join that.
+  virtual std::vector<std::string> remember(std::uint64_t steps_taken) = 0;
+  /// Tells the other hosts' keepers to join a checkpoint.
+  virtual void call_for_rows(Reading /*reading*/) {}
 };
 
 }  // namespace shoal

@@ -7,6 +7,7 @@
 #include "base/range.h"
 #include "comm/group.h"
 #include "data/rows.h"
+#include "state/snapshot.h"
 #include "strategy/ports.h"
 #include "train/metrics.h"
 #include "train/outputs.h"
@@ -37,8 +38,12 @@ class Learner {
   /// Takes one step and returns the sum of the rows' losses. Unless the workers are free, it does so together with the
   /// other lanes, even if `rows` is empty, and passes at least one barrier.
   virtual double step(const Rows& rows, const StepInfo& info) = 0;
-  /// Follows a run of steps on all lanes. After it, `score` and `Trainee::keep` must see the same model everywhere.
+  /// Follows a run of steps on all lanes. After it, all their updates have been applied.
   virtual void rest() {}
+  /// All lanes call it at rest. After it, `score` and `Trainee::keep` must see the same model everywhere.
+  virtual void align() { rest(); }
+  /// At rest, if the trainee has learners that remember: their part of a `Snapshot`.
+  virtual std::string remember() { return {}; }
   /// Fills in the outputs of `range`. It needs no other lane.
   virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
 };
@@ -49,6 +54,15 @@ class Trainee {
  public:
   virtual ~Trainee() = default;
 
+  /// Whether its learners hold state that the exchange does not. Each worker then has one lane.
+  virtual bool has_learners_that_remember() const { return false; }
+  /// What must not have changed when a run goes on, beyond its options: a JSON object, or nothing.
+  virtual std::string describe() const { return {}; }
+  /// Rearranges a snapshot that was taken under any strategy for the present one.
+  virtual void adapt(Snapshot& /*snapshot*/) {}
+  /// On every host, before the workers start: what the workers of a snapshot remembered, or nothing.
+  virtual void restore(const std::vector<std::string>& /*learners*/) {}
+
   virtual std::unique_ptr<Learner> make_learner(std::size_t lane) = 0;
   /// Judges the outputs for the validation rows. Unless overridden, each is a logit.
   virtual Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) {
@@ -56,7 +70,9 @@ class Trainee {
   }
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;
-  /// Writes the result as a model folder.
+  /// Makes a model that `save` wrote the result instead. The workers are gone by then.
+  virtual void adopt(const fs::path& folder) = 0;
+  /// Writes the result as a model folder. Another thread may call it during training.
   virtual void save(const fs::path& folder, bool overwrite) const = 0;
 };
 

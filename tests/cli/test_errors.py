@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import SHOAL, command, snapshot, write
+from support import SHOAL, checkpoint_steps, command, snapshot, write
 
 GOOD = "label,x\n1,a\n0,b\n"
 
@@ -63,7 +63,8 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(run):
     assert "--overwrite" in command("train", write("good.csv", GOOD), "--out", "run", status=2).stderr
     assert snapshot("run") == before
     command("train", "good.csv", "--out", "run", "--overwrite", "--threads", 1)
-    assert sorted(map(str, snapshot("run"))) == [
+    assert checkpoint_steps("run") == [1]
+    assert sorted(str(path) for path in snapshot("run") if path.parts[0] != "checkpoints") == [
         "model/layers.safetensors",
         "model/model.json",
         "model/table-00000.safetensors",

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from network import PORT, Network, address, finish, rank_variables
+from ranks import assert_all_fail, start, train
 from support import (
     ASYNC_PAIRS,
     SHOAL,
@@ -27,27 +28,6 @@ from support import (
 )
 
 pytestmark = needs_hosts
-
-
-def start(network, *flags, hosts=(0, 1, 2), **options):
-    """`hosts` has the host of each rank."""
-    return [
-        network.start(host, [SHOAL, "train", *flags], rank_variables(rank, len(hosts)), **options)
-        for rank, host in enumerate(hosts)
-    ]
-
-
-def train(network, *flags, **options):
-    results = finish(start(network, *flags, "--json", **options))
-    assert [each.returncode for each in results] == [0] * len(results), [each.stderr for each in results]
-    assert not any(each.stdout for each in results[1:])
-    return json.loads(results[0].stdout)
-
-
-def assert_all_fail(processes, message, status=1):
-    for result in finish(processes, seconds=30):
-        assert message in result.stderr
-        assert result.returncode == status
 
 
 @pytest.mark.parametrize("pair", SYNC_PAIRS, ids=str)

@@ -15,6 +15,7 @@ from support import SHOAL, children, command, command_predictions, is_running, w
 def endless(clicks):
     """A run on two workers that has finished its first epoch, and their process ids."""
     arguments = [SHOAL, "train", clicks, "--workers", "2", "--epochs", "100000", "--timeout", "2", "--out", "run"]
+    arguments += ["--max-restarts", "0"]
     with open("log", "w") as log, subprocess.Popen(arguments, stderr=log, start_new_session=True) as process:
         try:
             wait_until(lambda: "epoch 1 " in Path("log").read_text())
@@ -42,7 +43,7 @@ def test_workers_die_with_a_killed_supervisor(endless):
 
 
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "was killed"), (signal.SIGSTOP, "made no progress")])
-def test_a_lost_worker_is_named(endless, number, cause):
+def test_without_restarts_a_lost_worker_ends_the_run_and_is_named(endless, number, cause):
     process, workers = endless
     os.kill(workers[1], number)
     assert process.wait(30) == 1
@@ -51,7 +52,7 @@ def test_a_lost_worker_is_named(endless, number, cause):
 
 def test_a_running_run_holds_its_folder_and_has_no_socket_or_shared_file(endless, clicks):
     process, workers = endless
-    assert "another run" in command("train", clicks, "--out", "run", status=2).stderr
+    assert "another run" in command("train", clicks, "--out", "run", "--resume", status=2).stderr
     for pid in (process.pid, *workers):
         opened = [os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if int(fd.name) > 2]
         assert not any("socket" in target for target in opened)

@@ -125,7 +125,7 @@ def test_an_impossible_strategy_is_refused_before_the_data_is_read(flags, messag
 
 @pytest.mark.parametrize(("number", "cause"), [(signal.SIGKILL, "was killed"), (signal.SIGSTOP, "made no progress")])
 def test_a_lost_server_is_named_and_the_best_model_is_saved(clicks, number, cause):
-    flags = ("--workers", 2, "--servers", 1, "--epochs", 100_000, "--timeout", 2, "--out", "run")
+    flags = ("--workers", 2, "--servers", 1, "--epochs", 100_000, "--timeout", 2, "--max-restarts", 0, "--out", "run")
     with open("log", "w") as log, subprocess.Popen(map(str, [SHOAL, "train", clicks, *flags]), stderr=log) as process:
         try:
             wait_until(lambda: "epoch 1 " in Path("log").read_text())

@@ -102,7 +102,7 @@ def test_an_exception_that_cannot_be_pickled_arrives_as_its_base():
 )
 def test_a_worker_that_dies_or_hangs_is_named(fault, message):
     with pytest.raises(shoal.WorkerError, match=rf"at step 2, worker 1 \(pid \d+\) {message}"):
-        make_trainer(Raising(fault), num_workers=2, timeout=3).run()
+        make_trainer(Raising(fault), num_workers=2, timeout=3, max_restarts=0).run()
 
 
 def test_an_error_in_a_metric_or_callback_is_raised_as_it_is_and_the_best_model_is_saved():

@@ -8,22 +8,12 @@ import torch
 from torch import nn
 
 import shoal
-from modules import Net, assert_same_weights, make_frame, make_trainer, plain_loop
+from modules import Net, assert_same_weights, make_frame, make_trainer, named, plain_loop
 from network import address, finish, rank_variables
 from shoal.heterogeneous import Arch, HeterogeneousStrategy, PSStrategy, UpdateStrategy
 from support import ASYNC_PAIRS, IMPORT_PATH, SYNC_PAIRS, TORCHRUN, needs_hosts, write
 
-PARTS = {
-    "allreduce": (Arch.RingAllreduce, UpdateStrategy.Sync),
-    "sharded": (Arch.Sharded, UpdateStrategy.Sync),
-    "ps-sync": (Arch.PS, UpdateStrategy.Sync),
-    "ps-async": (Arch.PS, UpdateStrategy.Async),
-}
 SGD = {"optimizer": torch.optim.SGD, "optimizer_args": {"lr": 0.3}}
-
-
-def named(dense, sparse, **options):
-    return HeterogeneousStrategy(*PARTS[dense], *PARTS[sparse], **options)
 
 
 class EveryTable(nn.Module):

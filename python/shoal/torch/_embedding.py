@@ -155,5 +155,5 @@ class EmbeddingBag(Embedding):
         )
 
 
-def tables_of(module: nn.Module) -> list[_core.Table]:
-    return [layer._table for layer in module.modules() if isinstance(layer, Embedding)]
+def tables_of(module: nn.Module) -> dict[str, _core.Table]:
+    return {name: layer._table for name, layer in module.named_modules() if isinstance(layer, Embedding)}

@@ -49,6 +49,8 @@ class Layout:
         self.frozen = {name: each for name, each in parameters.items() if not each.requires_grad}
         self.dense = [each for each in trained if id(each) not in tables]
         self.sparse = [each for each in trained if id(each) in tables and run.all_workers > 1]
+        names = {id(each): name for name, each in parameters.items()}
+        self.served = [names[id(each)] for each in self.dense] if served else []
         self.sizes = [0 if served else 1 + len(self.dense), *(each.numel() for each in self.dense)]
         self.starts = list(itertools.accumulate(self.sizes))
 
@@ -57,7 +59,8 @@ class Layout:
             exchange.sum_layers(self.starts[-1], self.starts)
         else:
             flat = [each.detach().float().reshape(-1).numpy() for each in self.dense]
-            exchange.serve_layers(np.concatenate([np.empty(0, np.float32), *flat]), self.rule.options)
+            shapes = [(name, list(each.shape)) for name, each in zip(self.served, self.dense, strict=True)]
+            exchange.serve_layers(shapes, np.concatenate([np.empty(0, np.float32), *flat]), self.rule.options)
 
     def views(self, array: np.typing.NDArray[np.float32]) -> list[Tensor]:
         """Of each dense parameter's place."""
@@ -86,6 +89,9 @@ class Layers:
         if self._layout.sparse:
             _sum_sparse(self._layout.sparse, self._exchange)
         return loss
+
+    def check(self) -> None:
+        """Throws if the next `refresh` would undo a change that the user made."""
 
     def refresh(self) -> None:
         """Gives the module the weights that the exchange has."""
@@ -152,8 +158,17 @@ class ServedLayers(Layers):
     def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
         super().__init__(layout, exchange)
         self._weights = layout.views(exchange.weights())
+        self._is_fresh = False
+
+    def check(self) -> None:
+        for name, parameter, weights in zip(self._layout.served, self._layout.dense, self._weights, strict=True):
+            if self._is_fresh and not torch.equal(parameter, weights.to(parameter.dtype)) and weights.isfinite().all():
+                raise InputError(
+                    f"{name} was changed in place, but the servers hold it. Use Arch.RingAllreduce for the layers."
+                )
 
     def begin(self) -> None:
+        self.check()
         super().begin()
         self.refresh()
 
@@ -161,6 +176,7 @@ class ServedLayers(Layers):
     def refresh(self) -> None:
         for parameter, weights in zip(self._layout.dense, self._weights, strict=True):
             parameter.copy_(weights)
+        self._is_fresh = True
 
     def _exchange_dense(self, loss: float) -> float:
         for index, parameter in enumerate(self._layout.dense):

@@ -20,9 +20,9 @@ from shoal._optimizers import OutputKind
 from shoal._reporting import reporting
 from shoal._sources import open_source
 from shoal.torch._feed import Feed
+from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed
 from shoal.torch._objective import Floats, judge, output_rows, to_predictions
-from shoal.torch._trainee import evaluating
 
 
 def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:

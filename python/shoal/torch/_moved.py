@@ -63,7 +63,7 @@ class MovedTable:
     @torch.no_grad()
     def give_back(self) -> None:
         """Copies the rows that the table has kept to the weight."""
-        ids, rows = map(torch.from_numpy, self.table.kept_rows())
+        ids, rows = map(torch.from_numpy, self.table.get_rows())
         self.weight[ids] = rows.to(self._dtype)
 
     def embedding(self, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any) -> Tensor:
@@ -104,6 +104,8 @@ def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: Met
             raise InputError(f"{name} is tied to {others[0]}, so it cannot move to shards or servers. {_REMEDY}.")
         if not owners[id(weight)]:
             raise InputError(f"{name} is computed from other parameters, so it cannot move to servers. {_REMEDY}.")
+        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+            raise InputError(f"{name} has a gradient hook, which shards and servers cannot run. {_REMEDY}.")
         if group_of(optimizer, weight) is not None:
             moved.append(MovedTable(name, weight, optimizer, method))
     return moved
@@ -125,7 +127,8 @@ class _StandIn(nn.Parameter):
                 return func(*args, **kwargs)
         raise InputError(
             f"{table.name} is read directly, by {name}, so it cannot move to shards or servers, where only lookups"
-            f" reach it. {_REMEDY}, or drop that use, such as a penalty on the whole table."
+            f" reach it. {_REMEDY}, or drop that use, such as a penalty on the whole table or a state_dict()"
+            " in a worker."
         )
 
     @classmethod

@@ -1,5 +1,6 @@
 """Training in PyTorch: a user's own module, or a built-in model's twin."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._checks import as_list
 from shoal._datasets import TrainingSets
+from shoal._errors import InputError
 from shoal._models import BuiltinModel, Model
 from shoal._observer import Observer
 from shoal._optimizers import Method, output_kind
@@ -18,10 +20,11 @@ from shoal.inputs import SparseFeat
 from shoal.model import ctr
 from shoal.torch._deepfm import DeepFM, twin_of, with_weights_of
 from shoal.torch._feed import Feed, check_fits_matrix
+from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed, remembered_feed
 from shoal.torch._model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
-from shoal.torch._trainee import ModuleTrainee, evaluating
+from shoal.torch._trainee import ModuleTrainee
 
 
 class ModuleRecipe(Recipe):
@@ -33,10 +36,14 @@ class ModuleRecipe(Recipe):
         sets: TrainingSets,
         seed: int | None,
         will_save: bool,
+        warm_start: str,
     ) -> None:
         if seed is not None:
             torch.manual_seed(seed)
         self._module = build_module(module, params)
+        if warm_start:
+            self.load(_core.find_model(warm_start))
+        self._trainee: ModuleTrainee | None = None
         self._method = method
         self._sets = sets
         self._will_save = will_save
@@ -93,8 +100,21 @@ class ModuleRecipe(Recipe):
         columns = [(i, name) for i, name in enumerate(data.schema.sparse) if limit and name not in sizes]
         return {name: span for i, name in columns if (span := data.span_of_ids(i, limit, run))}
 
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model, str]:
-        module, feed = self._module, self.feed(run, data)
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
+        # All hosts make the feed together, and one may be new.
+        feed = self.feed(run, data) if self._trainee is None or run.hosts > 1 else self._trainee.feed
+        trainee = self._trainee = self._trainee or self._begin(run, data, feed, observer)
+        try:
+            return trainee.fit(run, data, observer)
+        finally:
+            if trainee.has_kept:
+                remember_feed(self._module, trainee.feed)
+
+    def result(self, run: _core.Run) -> Model:
+        return self._model
+
+    def _begin(self, run: _core.Run, data: _core.TrainingData, feed: Feed, observer: Observer) -> ModuleTrainee:
+        module = self._module
         arguments = feed.description["arguments"]
         observer.log(
             "forward  "
@@ -106,18 +126,18 @@ class ModuleRecipe(Recipe):
                 module(**feed.arguments(data.batch(feed.inputs, _core.TrainOptions().loop, 1, 0)))
         if self._will_save or run.is_launched:
             tensors_to_save(module)
-        model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        trainee = ModuleTrainee(run, module, feed, self._method, model.save)
-        try:
-            return model, trainee.fit(data, observer)
-        finally:
-            if trainee.has_kept:
-                remember_feed(module, feed)
+        self._model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
+        return ModuleTrainee(module, feed, self._method, self._model.save, functools.partial(_load_into, module))
 
     def load(self, folder: str) -> Model:
-        stored = _core.load_module(folder)
-        assert stored is not None
-        return ModuleModel.restore(stored, self._module)
+        return _load_into(self._module, folder)
+
+
+def _load_into(module: nn.Module, folder: str) -> Model:
+    stored = _core.load_module(folder)
+    if stored is None:
+        raise InputError(f"{folder}: holds a built-in model, not the weights of a module.")
+    return ModuleModel.restore(stored, module)
 
 
 class _LogitTwin(DeepFM):
@@ -133,16 +153,28 @@ class TwinRecipe(EngineRecipe):
         self._method = method
         self._seed = seed
         self._lack = lack
+        self._trainee: ModuleTrainee | None = None
 
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> tuple[Model, str]:
-        warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
-        initial = run.initial_builtin(data)
-        twin = twin_of(initial, _LogitTwin if output_kind(self._method.loss_fn) == "logit" else DeepFM)
-
-        def save(folder: str, overwrite: bool) -> None:
-            with_weights_of(twin, initial).save(folder, overwrite)
-
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
+        # All hosts make these together, and one may be new.
+        initial, feed = run.initial_builtin(data), self.feed(run, data)
+        if self._trainee is None:
+            warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
+            self._trainee = self._begin(initial, feed)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._seed)
-            report = ModuleTrainee(run, twin, self.feed(run, data), self._method, save).fit(data, observer)
-        return BuiltinModel(with_weights_of(twin, initial)), report
+            return self._trainee.fit(run, data, observer)
+
+    def result(self, run: _core.Run) -> Model:
+        return BuiltinModel(self._trained())
+
+    def _begin(self, initial: _core.Model, feed: Feed) -> ModuleTrainee:
+        twin = twin_of(initial, _LogitTwin if output_kind(self._method.loss_fn) == "logit" else DeepFM)
+        trained = self._trained = functools.partial(with_weights_of, twin, initial)
+        return ModuleTrainee(
+            twin,
+            feed,
+            self._method,
+            save=lambda folder, overwrite: trained().save(folder, overwrite),
+            load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder)).state_dict()),
+        )

@@ -1,7 +1,7 @@
 """The user's optimizer and scheduler."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import nn
 from shoal import _core
 from shoal._errors import InputError
 from shoal._optimizers import TORCH_NAMES, Method, torch_defaults
+from shoal.torch._trees import completed
 
 
 class Updates:
@@ -17,10 +18,11 @@ class Updates:
 
     def __init__(self, module: nn.Module, method: Method) -> None:
         self.optimizer = _make_optimizer(module, method)
-        self._scheduler = _make_scheduler(self.optimizer, method)
+        self._names = {id(each): name for name, each in module.named_parameters()}
+        self.scheduler = _make_scheduler(self.optimizer, method)
         self._interval = method.scheduler_interval
         self._epoch, self._steps = 1, 0
-        self.needs_validation = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        self.needs_validation = isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
         if self.needs_validation and self._interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
@@ -39,24 +41,61 @@ class Updates:
         while self._epoch < info.epoch:
             self._epoch += 1
             if self.needs_validation:
-                figure = info.valid_loss if self._scheduler.mode == "min" else info.valid_auc
+                figure = info.valid_loss if self.scheduler.mode == "min" else info.valid_auc
                 if figure is None:
                     raise InputError(
                         'ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.'
                     )
-                self._scheduler.step(figure)
-            elif self._scheduler is not None and self._interval == "epoch":
+                self.scheduler.step(figure)
+            elif self.scheduler is not None and self._interval == "epoch":
                 self._advance()
 
     def count_steps(self, steps_taken: int) -> None:
-        while self._scheduler is not None and self._interval == "step" and self._steps < steps_taken:
+        while self.scheduler is not None and self._interval == "step" and self._steps < steps_taken:
             self._steps += 1
             self._advance()
+
+    def state(self, leave_out: Collection[str]) -> dict[str, Any]:
+        """With the optimizer's by the names of the parameters."""
+        own, names = self.optimizer.state_dict(), self._names_by_index()
+        by_name = {names.get(index, index): each for index, each in own.pop("state").items()}
+        return {
+            "optimizer": {name: each for name, each in by_name.items() if name not in leave_out},
+            "settings": own,
+            "scheduler": self._scheduler_state(),
+            "schedule": [self._epoch, self._steps],
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        indices = {name: index for index, name in self._names_by_index().items()}
+        saved = {
+            **state["settings"],
+            "state": {indices.get(name, name): each for name, each in state["optimizer"].items()},
+        }
+        # Others refer to the groups, which loading would replace.
+        groups = self.optimizer.param_groups
+        self.optimizer.load_state_dict(completed(saved, self.optimizer.state_dict()))
+        for group, loaded in zip(groups, self.optimizer.param_groups, strict=True):
+            group.update(loaded)
+        self.optimizer.param_groups = groups
+        if state["scheduler"] is not None:
+            scheduled = completed(state["scheduler"], self._scheduler_state())
+            getattr(self.scheduler, "load_state_dict", vars(self.scheduler).update)(scheduled)
+        self._epoch, self._steps = state["schedule"]
+
+    def _names_by_index(self) -> dict[Any, Any]:
+        parameters = (each for group in self.optimizer.param_groups for each in group["params"])
+        return {index: self._names.get(id(each), index) for index, each in enumerate(parameters)}
+
+    def _scheduler_state(self) -> Any:
+        if self.scheduler is None:
+            return None
+        return self.scheduler.state_dict() if hasattr(self.scheduler, "state_dict") else vars(self.scheduler)
 
     def _advance(self) -> None:
         # Otherwise PyTorch warns a worker that has taken no step yet.
         self.optimizer._opt_called = True
-        self._scheduler.step()
+        self.scheduler.step()
 
 
 def _make_optimizer(module: nn.Module, method: Method) -> Any:

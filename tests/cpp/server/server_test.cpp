@@ -20,9 +20,8 @@ constexpr std::string_view kSecret = "right";
 class OneServer {
  public:
   explicit OneServer(Pace pace, Listener listener = Listener::local())
-      : spec_{.optimizer = Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kSparse),
-              .pace = pace,
-              .table = {.width = 1, .initial_bound = 0}},
+      : table_(arena_, {.width = 1}, sgd_),
+        spec_{.optimizer = sgd_, .pace = pace, .table = &table_},
         listener_(std::move(listener)),
         addresses_{{"server 0", listener_.endpoint()}},
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
@@ -46,6 +45,9 @@ class OneServer {
                  Aborted);
   }
 
+  Optimizer sgd_{{.name = "sgd", .lr = 1}, Optimizer::Part::kSparse};
+  Arena arena_;
+  GrowingTable table_;
   StoreSpec spec_;
   Listener listener_;
   std::vector<ServerAddress> addresses_;

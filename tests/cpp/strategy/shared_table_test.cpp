@@ -10,9 +10,9 @@ namespace {
 TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
   Arena arena;
   const Group group(arena, 1, 3, false);
-  SharedTable shared(
-      group, {.optimizer = Optimizer({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse),
-              .table = {.width = 1}});
+  const Optimizer adam({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse);
+  GrowingTable table(arena, {.width = 1, .shards = 3}, adam);
+  SharedTable shared(group, table, adam);
   // Without momentum, Adam moves a row by the sign of its summed gradient.
   using Posts = std::vector<std::pair<std::uint64_t, float>>;
   const std::array<std::array<Posts, 3>, 2> steps = {{
@@ -41,8 +41,8 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
 TEST(SharedLayers, EveryLaneSeesTheUpdateFromAllGradients) {
   Arena arena;
   const Group group(arena, 1, 3, false);
-  const SharedLayers layers(group, std::vector<float>(10'001, 10),
-                            Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
+  std::vector<float> weights(10'001, 10);
+  const SharedLayers layers(group, weights, Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
   run_on_threads(3, [&](std::size_t lane) {
     const std::unique_ptr<LayerPort> port = layers.make_port(lane);
     std::ranges::fill(port->fresh_gradients(0), static_cast<float>(lane + 1));

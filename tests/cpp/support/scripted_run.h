@@ -30,7 +30,11 @@ class ScriptedRun final : public Trainee {
     const Job job(group, {train_, {}, train_.size()}, valid_, options);
     TrainReport report;
     LocalTeam team(group, job, *this, timeout, context);
-    Loop({options, train_.size(), valid_.labels, callbacks}, team, *this, context, report).run();
+    Effort effort;
+    report.stop_reason =
+        Loop({options, train_.size(), valid_.labels, callbacks}, team, *this, *safeguard, context, position, effort)
+            .run();
+    position.fill(report);
     return report;
   }
 
@@ -38,11 +42,14 @@ class ScriptedRun final : public Trainee {
   void save(const fs::path& /*folder*/, bool /*overwrite*/) const override {
     ADD_FAILURE() << "the loop saves nothing";
   }
+  void adopt(const fs::path& /*folder*/) override { ADD_FAILURE() << "the loop loads nothing"; }
   void keep() override { kept_at.push_back(steps_); }
 
   Arena arena;
   Group group;
   double timeout = 60;
+  Position position;
+  std::shared_ptr<Safeguard> safeguard = std::make_shared<Safeguard>();
   /// Runs in the workers, and returns the sum of the losses.
   std::function<double(std::size_t lane, const Rows&, const StepInfo&)> on_step = [](auto&&...) { return 0; };
   /// Runs in the workers.

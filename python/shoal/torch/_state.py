@@ -1,0 +1,90 @@
+"""What a module's worker holds and the engine does not, for marks and checkpoints."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal.torch._trees import completed, decode, encode
+from shoal.torch._updates import Updates
+
+# The optimizer's vectors, in the engine's order, by their number.
+_VECTORS = {0: (), 1: ("sum",), 2: ("exp_avg", "exp_avg_sq")}
+
+
+def remember(module: nn.Module, updates: Updates, in_engine: Collection[str], is_first: bool) -> bytes:
+    """All workers have the same parameters and optimizer, so only the first tells those."""
+    state = {
+        "random": {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()},
+        "buffers": dict(module.named_buffers()),
+        "extra": {name: layer.get_extra_state() for name, layer in _with_extra_state(module).items()},
+    }
+    if is_first:
+        parameters = dict(module.named_parameters())
+        state["parameters"] = {name: each for name, each in parameters.items() if name not in in_engine}
+        state["frozen"] = [name for name, each in parameters.items() if not each.requires_grad]
+        state["evaluating"] = [name for name, layer in module.named_modules() if not layer.training]
+        state.update(updates.state(leave_out=in_engine))
+    return encode(state)
+
+
+@torch.no_grad()
+def recall(module: nn.Module, updates: Updates, first: bytes, own: bytes | None) -> None:
+    """A worker that is new has no state of its `own`, and takes the first one's."""
+    state = decode(first)
+    if own is not None and own is not first:
+        state.update(decode(own))
+    for name, parameter in module.named_parameters():
+        if isinstance(saved := state["parameters"].get(name), Tensor):
+            parameter.copy_(saved)
+        parameter.requires_grad_(name not in state["frozen"])
+    for name, saved in state["buffers"].items():
+        owner, _, attribute = name.rpartition(".")
+        if isinstance(saved, Tensor):
+            module.get_submodule(owner)._buffers[attribute] = saved
+    for name, layer in module.named_modules():
+        layer.training = name not in state["evaluating"]
+    for name, layer in _with_extra_state(module).items():
+        layer.set_extra_state(completed(state["extra"][name], layer.get_extra_state()))
+    updates.load(state)
+    torch.set_rng_state(state["random"]["torch"])
+    np.random.set_state(state["random"]["numpy"])
+    random.setstate(state["random"]["python"])
+
+
+def _with_extra_state(module: nn.Module) -> dict[str, nn.Module]:
+    layers = module.named_modules()
+    return {name: each for name, each in layers if type(each).set_extra_state is not nn.Module.set_extra_state}
+
+
+def rearrange(
+    snapshot: _core.Snapshot,
+    parameters: Mapping[str, Tensor],
+    optimizer: torch.optim.Optimizer,
+    served: Collection[str],
+    moved: Collection[str],
+) -> None:
+    """Moves each parameter's weights and optimizer state to where this run has it: served, moved or in PyTorch."""
+    was_served, was_moved = set(snapshot.layers), set(snapshot.tables) & set(parameters)
+    if (was_served, was_moved) == (set(served), set(moved)):
+        return
+    state = decode(snapshot.first_learner)
+    for name in [*was_served.difference(served), *was_moved.difference(moved)]:
+        like = parameters[name]
+        flat = snapshot.take_layer(name) if name in was_served else snapshot.take_table(name, len(like))
+        state["parameters"][name], *vectors = torch.from_numpy(flat).view(-1, *like.shape).to(like.dtype)
+        if vectors:
+            steps = snapshot.steps if type(optimizer) is torch.optim.SparseAdam else torch.tensor(float(snapshot.steps))
+            state["optimizer"][name] = {"step": steps, **dict(zip(_VECTORS[len(vectors)], vectors, strict=True))}
+    for name in [*set(served) - was_served, *set(moved) - was_moved]:
+        own: dict[str, Any] = state["optimizer"].pop(name, {})
+        vectors = [own[key] for keys in _VECTORS.values() for key in keys if key in own]
+        stacked = torch.stack([state["parameters"].pop(name), *vectors]).float().numpy()
+        (snapshot.put_layer if name in served else snapshot.put_table)(name, stacked)
+    snapshot.first_learner = encode(state)

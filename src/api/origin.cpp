@@ -1,0 +1,74 @@
+#include "api/origin.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "model/model_folder.h"
+#include "state/shelf.h"
+#include "train/run_folder.h"
+
+namespace shoal {
+namespace {
+
+bool is_same(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(a, ignored) / "", ignored) / "" ==
+         fs::weakly_canonical(fs::absolute(b, ignored) / "", ignored) / "";
+}
+
+}  // namespace
+
+void check_origin(const TrainOptions& options) {
+  if (options.out.empty() && options.resume) throw InputError("--resume needs --out, the folder of the run.");
+  if (options.out.empty() && options.checkpoints.every)
+    throw InputError("--checkpoint-every needs --out, to write them to.");
+  if (options.resume && options.overwrite) throw InputError("--resume and --overwrite cannot be used together.");
+  if (!options.out.empty() && !options.warm_start.empty() &&
+      (is_same(options.out, options.warm_start) || is_same(fs::path(options.out) / "model", options.warm_start))) {
+    throw InputError("--warm-start names the model that this run would replace. Choose another --out.");
+  }
+}
+
+bool resumes_in_place(const TrainOptions& options) {
+  if (options.out.empty() || options.resume_from.empty()) return options.resume;
+  return options.resume || is_same(options.out, options.resume_from) ||
+         is_same(Shelf(options.out).folder(), fs::path(options.resume_from) / "..");
+}
+
+std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context) {
+  const fs::path named = options.resume_from;
+  if (options.resume || (resumes_in_place(options) && is_same(options.out, named))) {
+    if (std::optional<Checkpoint> own = Shelf(options.out).latest(context)) return own;
+    if (RunFolder::holds_result(options.out)) {
+      throw InputError(
+          fmt::format("{}: holds a run without checkpoints, so it cannot be resumed. Train on from its model with "
+                      "--warm-start and another --out, or replace it with --overwrite.",
+                      shown(options.out)));
+    }
+    if (named.empty() || is_same(options.out, named)) return std::nullopt;
+  }
+  if (named.empty()) return std::nullopt;
+  if (Checkpoint::is_in(named)) return Checkpoint::open(named, context);
+  if (std::optional<Checkpoint> latest = Shelf(named).latest(context)) return latest;
+  throw NotFoundError(fmt::format("{}: is neither a checkpoint nor a run folder that has one.", shown(named)));
+}
+
+std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
+  auto model = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.warm_start)));
+  const auto take = [&](const char* option, auto member) {
+    const auto& given = options.model.*member;
+    const auto& stored = model->options.*member;
+    if (given != stored && given != ModelOptions().*member) {
+      throw InputError(fmt::format("{}: the model has {} {}, and a warm start cannot change that to {}.",
+                                   shown(options.warm_start), option, stored, given));
+    }
+    options.model.*member = stored;
+  };
+  take("--model", &ModelOptions::name);
+  take("--dim", &ModelOptions::dim);
+  take("--hidden", &ModelOptions::hidden);
+  if (options.model.dropout == 0) options.model.dropout = model->options.dropout;
+  return model;
+}
+
+}  // namespace shoal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "model/frozen_model.h"
+#include "shoal/options.h"
+#include "state/checkpoint.h"
+
+// Where a run starts, if not from nothing.
+
+namespace shoal {
+
+void check_origin(const TrainOptions& options);
+
+/// Whether the run goes on with one that its own folder holds, or may hold.
+bool resumes_in_place(const TrainOptions& options);
+
+/// Unset if none is asked for, or if the run's own folder has none yet.
+std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context);
+
+/// Loads the built-in model that `warm_start` names, and gives `options` its shape.
+std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options);
+
+}  // namespace shoal

@@ -1,0 +1,68 @@
+#include "cluster/recovery.h"
+
+#include <utility>
+
+#include "base/checks.h"
+
+namespace shoal {
+
+void check(const RecoveryOptions& options, int workers) {
+  require(options.max_restarts >= 0, "--max-restarts", "0 or more", options.max_restarts);
+  require(options.cool_down > 0, "--cool-down", "above 0", options.cool_down);
+  if (const std::optional<int> least = options.min_workers)
+    require(*least >= 1 && *least <= workers, "--workers", "MIN:MAX with MIN from 1 to MAX",
+            fmt::format("{}:{}", *least, workers));
+}
+
+Recovery::Recovery(const RecoveryOptions& options, std::size_t most_workers)
+    : options_(options),
+      least_(options.min_workers ? static_cast<std::size_t>(*options.min_workers) : most_workers),
+      most_(most_workers),
+      workers_(most_workers),
+      pause_(options.cool_down) {}
+
+void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
+  const auto give_up = [&](std::string_view reason) {
+    throw WorkerError(loss.rank(), fmt::format("{}{}", loss.what(), reason));
+  };
+  const bool has_no_room = dynamic_cast<const NoRoom*>(&loss) != nullptr;
+  const bool is_soon = changed_at_ && now < *changed_at_ + options_.cool_down;
+  const bool shrinks = may_shrink && workers_ > least_ && (has_no_room || is_soon);
+  // Looking for room that is not there loses no work, so it does not count.
+  const bool was_looking = std::exchange(has_grown_, false) && loss.step() == 0;
+  if (!(shrinks && (has_no_room || was_looking))) {
+    if (restarts_ == options_.max_restarts)
+      give_up(restarts_ == 0
+                  ? ""
+                  : fmt::format(" The run ends after {}: see --max-restarts.", counted(restarts_, "restart")));
+    ++restarts_;
+  }
+
+  constexpr int kLossesThatAreNoChance = 3;
+  losses_there_ = loss.step() && loss.step() == lost_at_ && !shrinks ? losses_there_ + 1 : 1;
+  lost_at_ = loss.step();
+  if (losses_there_ == kLossesThatAreNoChance)
+    give_up(fmt::format(" It happened there {} times in a row, so the run ends.", kLossesThatAreNoChance));
+  if (shrinks) shrink_to(workers_ - 1, now);
+  changed_at_ = now;
+}
+
+void Recovery::shrink_to(std::size_t workers, double now) {
+  // The pause is short again once the workers have lasted for longer than it.
+  if (changed_at_ && now > *changed_at_ + pause_ && workers_ == most_) pause_ = options_.cool_down;
+  workers_ = workers;
+  grows_at_ = now + std::exchange(pause_, 2 * pause_);
+}
+
+void Recovery::found(std::size_t workers, double now) {
+  if (workers < workers_) shrink_to(workers, now);
+  workers_ = workers;
+}
+
+void Recovery::grow(double now) {
+  workers_ = most_;
+  has_grown_ = true;
+  changed_at_ = now;
+}
+
+}  // namespace shoal

@@ -1,0 +1,105 @@
+#include "python/trainee.h"
+
+#include <cmath>
+
+namespace shoal::python {
+namespace {
+
+class PythonTrainee final : public Trainee {
+ public:
+  PythonTrainee(nb::handle trainee, const ModuleInputs& inputs) : trainee_(trainee), inputs_(inputs) {}
+
+  bool has_learners_that_remember() const override { return true; }
+
+  std::string describe() const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::string>(trainee_.attr("description"));
+  }
+
+  void adapt(Snapshot& snapshot) override {
+    const nb::gil_scoped_acquire gil;
+    trainee_.attr("adapt")(nb::cast(snapshot, nb::rv_policy::reference));
+  }
+
+  void restore(const std::vector<std::string>& learners) override {
+    const nb::gil_scoped_acquire gil;
+    nb::list states;
+    for (const std::string& learner : learners) states.append(to_bytes(learner));
+    trainee_.attr("memories") = states;
+  }
+
+  std::unique_ptr<Learner> make_learner(std::size_t lane) override {
+    // It is never released: a worker's process ends with the run.
+    return std::make_unique<Worker>(in_worker([&] { return trainee_.attr("make_learner")(lane).release(); }), inputs_);
+  }
+
+  Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) override {
+    const nb::gil_scoped_acquire gil;
+    const auto [values, truth] = copy_validation(outputs, labels);
+    using Figure = std::optional<double>;
+    const auto [auc, logloss, loss] =
+        nb::cast<std::tuple<Figure, Figure, double>>(trainee_.attr("measure")(values, truth));
+    return {outputs.rows, auc, logloss.value_or(NAN), loss};
+  }
+
+  void keep() override {
+    const nb::gil_scoped_acquire gil;
+    trainee_.attr("keep")();
+  }
+
+  void adopt(const fs::path& folder) override {
+    const nb::gil_scoped_acquire gil;
+    trainee_.attr("adopt")(folder.string());
+  }
+
+  void save(const fs::path& folder, bool overwrite) const override {
+    const nb::gil_scoped_acquire gil;
+    trainee_.attr("save")(folder.string(), overwrite);
+  }
+
+ private:
+  class Worker final : public Learner {
+   public:
+    Worker(nb::handle learner, const ModuleInputs& inputs) : learner_(learner), inputs_(inputs) {}
+
+    double step(const Rows& rows, const StepInfo& info) override {
+      return in_worker([&] {
+        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
+      });
+    }
+
+    void rest() override {
+      in_worker([&] { learner_.attr("rest")(); });
+    }
+
+    void align() override {
+      in_worker([&] { learner_.attr("align")(); });
+    }
+
+    std::string remember() override {
+      return in_worker([&] { return std::string(text_of(nb::cast<nb::bytes>(learner_.attr("remember")()))); });
+    }
+
+    void score(const Rows& rows, Range range, const Outputs& outputs) override {
+      in_worker([&] {
+        const auto values = nb::cast<Input<float>>(learner_.attr("score")(Batch(inputs_, rows, range)));
+        std::copy_n(values.data(), values.size(), outputs.rows(range, values.size() / range.size()).data);
+      });
+    }
+
+   private:
+    nb::handle learner_;
+    const ModuleInputs& inputs_;
+  };
+
+  nb::handle trainee_;
+  const ModuleInputs& inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trainee> adapt_trainee(nb::handle trainee, const ModuleInputs& inputs) {
+  return std::make_unique<PythonTrainee>(trainee, inputs);
+}
+
+}  // namespace shoal::python

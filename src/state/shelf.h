@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+
+#include "state/checkpoint.h"
+
+namespace shoal {
+
+/// The checkpoints of a run folder.
+class Shelf {
+ public:
+  explicit Shelf(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
+
+  const fs::path& folder() const { return folder_; }
+  bool is_empty() const { return contents().empty(); }
+  fs::path path_of(std::uint64_t steps) const;
+  bool holds(const Checkpoint& checkpoint) const;
+
+  /// The latest that is whole, with a warning for each that is not. Throws if all are damaged, and is unset if there
+  /// are none.
+  std::optional<Checkpoint> latest(const Context& context) const;
+  void remove_after(std::uint64_t steps) const;
+  /// Leaves the last `count`, and the one at step `best`.
+  void prune(std::size_t count, std::optional<std::uint64_t> best) const;
+
+ private:
+  /// By their steps.
+  std::map<std::uint64_t, fs::path> contents() const;
+
+  fs::path folder_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,56 @@
+#include "state/snapshot.h"
+
+#include "base/range.h"
+
+namespace shoal {
+
+void read_rows(const FrozenTable& table, const PageSink& use) {
+  const std::size_t width = table.width();
+  for (const FrozenTable::Part& part : table.parts()) {
+    for (std::size_t first = 0, count = 0; first < part.keys.size(); first += count) {
+      count = std::min(divide_up(kPageValues, width), part.keys.size() - first);
+      use({part.keys.subspan(first, count), part.weights.subspan(first * width, count * width)});
+    }
+  }
+}
+
+Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
+  Snapshot snapshot;
+  for (const Parameter& parameter : model->network->layout().parameters()) {
+    const float* first = model->weights.data() + parameter.offset;
+    snapshot.layers.push_back({parameter.name, parameter.shape, {first, first + parameter.size}});
+    Shape& shape = snapshot.layers.back().shape;
+    shape.insert(shape.begin(), 1);
+  }
+  snapshot.tables.push_back(
+      {.name = kBuiltinTable, .width = model->table.width(), .read = [model](Reading /*reading*/, const PageSink& use) {
+         read_rows(model->table, use);
+       }});
+  return snapshot;
+}
+
+void Snapshot::write(Writer& message) const {
+  message.put(steps).put(layers.size()).put(tables.size()).put(learners.size());
+  for (const SavedTensor& tensor : layers)
+    message.put_array(tensor.name).put_array(tensor.shape).put_array(tensor.values);
+  for (const SavedTable& table : tables)
+    message.put_array(table.name).put(table.width).put(table.vectors).put(table.seed);
+  for (const std::string& learner : learners) message.put_array(learner);
+}
+
+Snapshot Snapshot::read(Reader& message) {
+  Snapshot snapshot{.steps = message.get<std::uint64_t>()};
+  snapshot.layers.resize(message.get<std::size_t>());
+  snapshot.tables.resize(message.get<std::size_t>());
+  snapshot.learners.resize(message.get<std::size_t>());
+  for (SavedTensor& tensor : snapshot.layers)
+    tensor = {std::string(message.text()), message.vector<std::size_t>(), message.vector<float>()};
+  for (SavedTable& table : snapshot.tables) {
+    table = {std::string(message.text()), message.get<std::size_t>(), message.get<std::size_t>(),
+             message.get<std::optional<std::uint64_t>>()};
+  }
+  for (std::string& learner : snapshot.learners) learner = message.text();
+  return snapshot;
+}
+
+}  // namespace shoal

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+
+#include "base/clock.h"
+#include "shoal/options.h"
+#include "state/circulation.h"
+#include "state/shelf.h"
+#include "train/position.h"
+
+namespace shoal {
+
+void check(const CheckpointOptions& options);
+
+/// Says when rank 0 takes a checkpoint, and writes it on a thread of its own while training goes on.
+class Checkpointer {
+ public:
+  struct Task {
+    std::shared_ptr<const Snapshot> snapshot;
+    Position position;
+    Json identity;
+    /// Saves the best model. It is not called if the latest checkpoint has that.
+    std::function<void(const fs::path&)> save_model;
+    Route route;  ///< To the hosts that `send_rows`, if any do.
+  };
+
+  /// It writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
+  Checkpointer(const CheckpointOptions& options, const fs::path& run_folder, std::optional<Checkpoint> resumed);
+  Checkpointer(const Checkpointer&) = delete;
+  Checkpointer& operator=(const Checkpointer&) = delete;
+  ~Checkpointer() { abandon(); }
+
+  bool is_on() const { return shelf_.has_value(); }
+  /// The last that was finished and waited for, or that was resumed.
+  const std::optional<Checkpoint>& latest() const { return latest_; }
+  bool has_model_of(std::uint64_t step) const { return latest_ && latest_best_ == step; }
+
+  std::uint64_t steps_until_due(std::uint64_t steps_taken) const;
+  double seconds_between() const { return options_.seconds; }
+  /// `is_wanted` makes one due unless it would repeat the last.
+  bool is_due(const Position& position, bool is_wanted);
+
+  /// Which rows the next one takes.
+  Reading reading() const;
+  /// The snapshot's tables must not be marked again until it is no longer busy.
+  void start(Task task);
+  /// These two throw the error with which the writing failed.
+  bool is_busy();
+  void wait(const std::function<void()>& poll);
+  bool has_failed() const { return has_failed_; }
+  /// Ends the writing soon, and leaves nothing of it. Its route must not be waiting.
+  void abandon() noexcept;
+  /// The next snapshot is of other holdings.
+  void start_afresh() { knows_changes_ = false; }
+
+  /// Another host's part in a checkpoint.
+  static void send_rows(const Snapshot& snapshot, Reading reading, const Route& route);
+
+ private:
+  /// Tells one position of a run from another.
+  using Key = std::array<std::uint64_t, 3>;
+  static Key key_of(const Position& position);
+
+  Checkpoint write(const Task& task, Reading reading) const;
+  void adopt(Checkpoint checkpoint);
+
+  CheckpointOptions options_;
+  std::optional<Shelf> shelf_;
+  std::optional<Checkpoint> latest_;
+  std::optional<std::uint64_t> latest_best_;
+  Key latest_key_{};
+  Key started_key_{};
+  bool knows_changes_ = false;
+  bool has_failed_ = false;
+  double started_at_ = now();
+  std::atomic<bool> abandoned_ = false;
+  std::future<Checkpoint> writing_;
+};
+
+}  // namespace shoal

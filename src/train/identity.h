@@ -1,0 +1,35 @@
+#pragma once
+
+#include "data/training_data.h"
+#include "state/checkpoint.h"
+
+namespace shoal {
+
+/// What makes a run the run that it is: its settings, its columns, its rows and its model. Each is noted when it first
+/// becomes known, or taken from a checkpoint, and must then stay the same. Only rank 0 keeps it.
+class Identity {
+ public:
+  Identity() = default;
+  explicit Identity(const Checkpoint& checkpoint);
+
+  /// Each throws an `InputError` that says what differs. Changed settings of an optimizer get only a warning.
+  void require_settings(const TrainOptions& options, bool is_builtin, const Context& context);
+  void require_columns(const Schema& schema, bool is_scaled);
+  void require_rows(const TrainingData& data);
+  void require_module(const Json& description);
+
+  /// On several hosts, all call it. It throws on those whose module is not the first host's.
+  static void require_same_module(const std::string& description, const Hosts& hosts);
+
+  /// Set once the rows are known. They must always be scaled alike.
+  std::optional<Scaler> scaler() const;
+  const Json& to_json() const { return json_; }
+
+ private:
+  void require(const char* part, const Json& present);
+
+  Json json_ = Json::object();
+  std::string source_;  ///< The checkpoint's folder.
+};
+
+}  // namespace shoal
