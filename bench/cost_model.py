@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from harness import print_table
 
-KEY, FLOAT = 8, 4
+KEY, STAMP, FLOAT = 8, 8, 4
 INDEX_BYTES = 16  # For each row: a slot has 8, and one to two thirds of the slots are in use.
 
 
@@ -30,7 +30,9 @@ class Run:
 
     def table_memory(self, strategy: str, rows: int) -> float:
         """With Adagrad, which keeps one number for each weight."""
-        return rows * (KEY + 2 * FLOAT * self.width + INDEX_BYTES) / (1 if strategy == "allreduce" else self.hosts)
+        return (
+            rows * (KEY + STAMP + 2 * FLOAT * self.width + INDEX_BYTES) / (1 if strategy == "allreduce" else self.hosts)
+        )
 
     def _abroad(self) -> float:
         return (self.hosts - 1) / self.hosts

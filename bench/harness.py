@@ -1,12 +1,15 @@
 """What the benchmarks share."""
 
+import argparse
+import contextlib
 import json
 import os
 import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -68,3 +71,16 @@ def take_two_cores(rounds: int) -> None:
         sys.exit("The benchmark needs two cores.")
     os.sched_setaffinity(0, cores)
     print(f"Two cores of {describe_machine()}, fp32, PyTorch {version('torch')}, medians of {rounds}.", flush=True)
+
+
+def run_parts(description: str, functions: Sequence[Callable[[int], None]]) -> None:
+    """Calls those that the command line names, in a temporary folder, with the number of rounds."""
+    parts = {part.__name__: part for part in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    take_two_cores(args.rounds)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for name in args.parts:
+            parts[name](args.rounds)

@@ -1,6 +1,5 @@
 """Measures the strategies against each other and against PyTorch's DistributedDataParallel."""
 
-import argparse
 import contextlib
 import itertools
 import json
@@ -11,12 +10,11 @@ import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from cost_model import Run
-from harness import HERE, SHOAL, WORKERS, Command, children, medians, one_epoch, output_of, print_table, take_two_cores
+from harness import HERE, SHOAL, WORKERS, Command, children, medians, one_epoch, output_of, print_table, run_parts
 from network import Network, can_make_hosts, finish, rank_variables
 from workloads import WORKLOADS
 
@@ -172,17 +170,5 @@ def hosts(rounds: int) -> None:
         print_table(f"{count} hosts, by the tables' strategy", columns, ",.0f")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (speed, pauses, accuracy, memory, hosts)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    args = parser.parse_args()
-    take_two_cores(args.rounds)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for name in args.parts:
-            parts[name](args.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, (speed, pauses, accuracy, memory, hosts))

@@ -42,7 +42,7 @@ class Job:
     def __init__(self, stack, arguments, hosts, out):
         self.network = stack.enter_context(Network(len(set(hosts)))) if hosts else None
         self._stack, self._arguments, self._hosts, self._out = stack, [*arguments, out], hosts, out
-        self._log = stack.enter_context(Path(f"{out}.log").open("a"))
+        self._log = stack.enter_context(Path(f"{out}.log").open("a"))  # noqa: SIM115
         self._tag = uuid.uuid4().hex
         self._newest = 0
         self.drivers = [self._start(rank) for rank in range(len(hosts) or 1)]

@@ -132,11 +132,12 @@ TrainingData Run::prepare(TrainingSources sources) {
   sources.wants_digest = wants_digest_;
 
   const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
-  TrainingData data =
-      shoal::prepare(sources, options_, crew_->placement().readers, crew_->context(), crew_->hosts(), grain);
+  Context context = crew_->context();
+  if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
+  TrainingData data = shoal::prepare(sources, options_, crew_->placement().readers, context, crew_->hosts(), grain);
   if (is_first() && wants_digest_) identity.require_rows(data);
   if (is_first() && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
-    warn(crew_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
+    warn(context, "there are no validation rows, so --validate-every and --patience have no effect.");
   }
   return data;
 }

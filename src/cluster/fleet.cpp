@@ -17,7 +17,7 @@ Fleet::Fleet(const Launch& launch, const std::string& version, const nlohmann::j
   Meeting meeting = meet(
       launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
       deadlines.join, context);
-  const nlohmann::json greetings = std::move(meeting.greetings);
+  const nlohmann::json greetings = meeting.greetings;
   access_.secret = meeting.secret;
   link_ = std::make_unique<Link>(std::move(meeting), rank_, deadlines.silence);
 
@@ -29,7 +29,9 @@ Fleet::Fleet(const Launch& launch, const std::string& version, const nlohmann::j
   if (rank_ != 0) {
     context_.progress = nullptr;
     context_.log = [this, log = std::move(context.log)](Severity severity, std::string_view message) {
-      if (log && severity == Severity::kWarning) log(severity, fmt::format("rank {}: {}", rank_, message));
+      if (!log || severity != Severity::kWarning) return;
+      const std::string name = fmt::format("rank {}", rank_);
+      log(severity, message.starts_with(name + " ") ? std::string(message) : fmt::format("{}: {}", name, message));
     };
   }
   try {

@@ -236,7 +236,8 @@ def test_a_full_or_unwritable_disk_gives_a_clear_error_and_leaves_the_last_check
     flags = ("train", clicks, "--valid-fraction", 0, "--hidden", 8, "--checkpoint-every", 5)
     command(*flags, "--max-steps", 5, "--out", "run")
     Path("disk").mkdir()
-    script = f'mount -t tmpfs none disk; cp -r run disk; mount -o remount,{options} disk; "$@"; s=$?; cp -r disk/run left; exit $s'
+    script = f"mount -t tmpfs none disk; cp -r run disk; mount -o remount,{options} disk;"
+    script += ' "$@"; s=$?; cp -r disk/run left; exit $s'
     arguments = ["unshare", "--mount", "sh", "-c", script, "sh", SHOAL, *flags, "--out", "disk/run", "--resume"]
     result = subprocess.run(map(str, arguments), capture_output=True, text=True, timeout=60)
     assert result.returncode in (1, 2)

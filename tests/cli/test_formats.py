@@ -7,15 +7,32 @@ import numpy as np
 import xxhash
 from safetensors.numpy import load_file
 
-from support import ROOT, command_predictions
+from support import ROOT, command, command_predictions
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
+CHECKPOINTED = ("--dim", 2, "--hidden", 4, "--batch-size", 4, "--lr", 0.05, "--valid-fraction", 0.25)
 
 
 def test_a_run_folder_of_format_1_gives_its_stored_predictions():
     expected = np.loadtxt(FIXTURE / "predictions.csv", skiprows=1)
     for folder in (FIXTURE / "run", FIXTURE / "run" / "model"):
         np.testing.assert_allclose(command_predictions(folder, FIXTURE / "rows.csv"), expected, atol=1e-6)
+
+
+def test_a_checkpoint_of_format_1_goes_on_as_it_did():
+    command(
+        "train",
+        FIXTURE / "rows.csv",
+        *CHECKPOINTED,
+        "--epochs",
+        3,
+        "--resume-from",
+        FIXTURE / "checkpoint",
+        "--out",
+        "run",
+    )
+    expected = np.loadtxt(FIXTURE / "resumed-predictions.csv", skiprows=1)
+    np.testing.assert_allclose(command_predictions("run", FIXTURE / "rows.csv"), expected, atol=1e-5)
 
 
 def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):

@@ -83,7 +83,7 @@ def test_rank_0_is_started_again_with_resume(network, clicks):
 
 @pytest.mark.parametrize("pair", [REPLICAS, SERVED], ids=str)
 def test_the_run_goes_on_without_a_host_and_takes_it_back(network, clicks, pair):
-    flags = (clicks, *QUICK, *pair, "--join-timeout", 2, "--workers", "2:3", "--cool-down", 0.1, "--epochs", 8)
+    flags = (clicks, *QUICK, *pair, "--join-timeout", 2, "--workers", "2:3", "--cool-down", 0.1, "--epochs", 12)
     processes = start_logging(network, *flags, "--out", "run")
     processes[1].kill()
     wait_for_log("workers  2 on 2 hosts")
@@ -91,7 +91,7 @@ def test_the_run_goes_on_without_a_host_and_takes_it_back(network, clicks, pair)
     report = report_of(processes[0])
     assert [each.returncode for each in finish(processes[1:])] == [0, 0]
     assert [each["workers"] for each in report["resizes"]] == [2, 3]
-    assert [epoch["rows"] for epoch in report["history"]] == [10_800] * 8
+    assert [epoch["rows"] for epoch in report["history"]] == [10_800] * 12
     assert report["best"]["valid_auc"] == pytest.approx(
         train(network, *flags, "--epochs", 2)["best"]["valid_auc"], abs=0.002
     )

@@ -15,7 +15,7 @@ from torch.optim import lr_scheduler
 
 import shoal
 from modules import LogSteps, Net, assert_same_weights, make_frame, make_trainer, named
-from support import IMPORT_PATH, SYNC_PAIRS, checkpoint_steps, command, outcome, wait_until, write
+from support import IMPORT_PATH, ROOT, SYNC_PAIRS, checkpoint_steps, command, outcome, wait_until, write
 
 DATA = {"train": make_frame(), "validation": make_frame(60, seed=1)}
 
@@ -39,6 +39,12 @@ def hard_trainer(module=Noisy, **arguments):
     }
     usual = {"epochs": 4, "num_workers": 2, "seed": 0, "optimizer_args": {"lr": 0.02}, **schedule}
     return make_trainer(module, DATA, **{**usual, "metric_fns": {"mean": lambda _, scores: scores.mean()}, **arguments})
+
+
+def stored_trainer(rows, **arguments):
+    schedule = {"scheduler": lr_scheduler.StepLR, "scheduler_args": {"step_size": 1}}
+    usual = {"batch_size": 8, "optimizer_args": {"lr": 0.05}, "heterogeneous_strategy": named("allreduce", "sharded")}
+    return make_trainer(Net, rows, **usual, **schedule, **arguments)
 
 
 class Once(shoal.Callback):
@@ -129,7 +135,7 @@ def test_each_row_is_used_once_an_epoch_while_three_workers_become_two_and_three
         Telling,
         data,
         batch_size=7,
-        loss_fn=lambda output, labels: -output.sum(),
+        loss_fn=lambda output, labels: (5 - output).sum(),
         dataset_options={"scale_dense": False},
         num_workers=(2, 3),
         cool_down=1,
@@ -212,6 +218,13 @@ def test_a_changed_module_is_refused_with_what_differs(arguments, message):
     hard_trainer(Net, epochs=1, out="run").run()
     with pytest.raises(shoal.InputError, match=message):
         hard_trainer(**arguments).run(checkpoint="run")
+
+
+def test_a_modules_checkpoint_of_format_1_goes_on_as_it_did():
+    fixture = ROOT / "tests" / "fixtures" / "format-1"
+    results = stored_trainer(fixture / "module-rows.csv", epochs=2).run(checkpoint=fixture / "module-checkpoint")
+    expected = np.loadtxt(fixture / "module-resumed-predictions.csv", skiprows=1)
+    np.testing.assert_allclose(results.model.predict(fixture / "module-rows.csv"), expected, atol=1e-5)
 
 
 def test_python_goes_on_from_the_commands_checkpoint(clicks, run):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import shoal
-from modules import Net, assert_same_weights, make_frame, make_trainer, named, plain_loop
+from modules import LogSteps, Net, assert_same_weights, make_frame, make_trainer, named, plain_loop
 from network import address, finish, rank_variables
 from shoal.heterogeneous import Arch, HeterogeneousStrategy, PSStrategy, UpdateStrategy
 from support import ASYNC_PAIRS, IMPORT_PATH, SYNC_PAIRS, TORCHRUN, needs_hosts, write
@@ -131,6 +131,29 @@ def test_an_optimizer_that_servers_lack_is_refused_with_a_way_out():
     make_trainer(
         Net(), **arguments, sparse_optimizer="adagrad", heterogeneous_strategy=named("allreduce", "sharded")
     ).run()
+
+
+def test_a_gradient_hook_on_a_moved_table_is_refused():
+    module = Net()
+    module.user.weight.register_hook(lambda gradient: gradient * 0)
+    with pytest.raises(shoal.InputError, match=r"user\.weight has a gradient hook"):
+        make_trainer(module, heterogeneous_strategy=named("allreduce", "sharded")).run()
+
+
+def test_a_change_to_layers_that_servers_hold_is_refused():
+    clamping = LogSteps(lambda step: step.module.layers[0].bias.data.clamp_(-0.01, 0.01))
+    with pytest.raises(shoal.InputError, match=r"layers\.0\.bias was changed in place"):
+        make_trainer(Net, heterogeneous_strategy=named("ps-sync", "allreduce"), callbacks=[clamping]).run()
+
+
+@needs_hosts
+def test_a_rank_with_another_rate_is_refused(network):
+    script = "import os, modules as m; m.make_trainer(m.Net, optimizer_args={'lr': 1 + int(os.environ['RANK'])}).run()"
+    ranks = [rank_variables(rank, 2, PYTHONPATH=IMPORT_PATH) for rank in range(2)]
+    for result in finish(
+        [network.start(host, [sys.executable, "-c", script], each) for host, each in enumerate(ranks)]
+    ):
+        assert "lr of the optimizer's group 0 is 2, but 1 on rank 0" in result.stderr
 
 
 SCRIPT = """
