@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/report.h"
 #include "model/model_folder.h"
 #include "state/shelf.h"
+#include "train/identity.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -14,6 +16,11 @@ bool is_same(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return fs::weakly_canonical(fs::absolute(a, ignored) / "", ignored) / "" ==
          fs::weakly_canonical(fs::absolute(b, ignored) / "", ignored) / "";
+}
+
+bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
+  return weights.values.size() <= whole.values.size() &&
+         std::equal(weights.values.begin(), weights.values.end(), whole.values.begin());
 }
 
 }  // namespace
@@ -69,6 +76,28 @@ std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
   take("--hidden", &ModelOptions::hidden);
   if (options.model.dropout == 0) options.model.dropout = model->options.dropout;
   return model;
+}
+
+Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options,
+                       const Context& context) {
+  Snapshot weights = Snapshot::of(model);
+  const fs::path folder = Shelf(options.warm_start).path_of(RunFolder::step_of_model(options.warm_start).value_or(0));
+  try {
+    if (Checkpoint::is_in(folder)) {
+      const Checkpoint checkpoint = Checkpoint::open(folder, context);
+      Snapshot whole = checkpoint.snapshot();
+      if (Identity(checkpoint).has_rules_of(options) &&
+          std::ranges::equal(weights.layers, whole.layers, has_weights_of)) {
+        whole.steps = 0;
+        inform(context, fmt::format("warm     from {}, with its optimizers' state", shown(options.warm_start)));
+        return whole;
+      }
+    }
+  } catch (const DamagedCheckpoint& error) {
+    warn(context, error.what());
+  }
+  inform(context, fmt::format("warm     from {}; the optimizers start anew", shown(options.warm_start)));
+  return weights;
 }
 
 }  // namespace shoal

@@ -19,4 +19,9 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
 /// Loads the built-in model that `warm_start` names, and gives `options` its shape.
 std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options);
 
+/// That model as the start of a run. It has the optimizers' state too, if the model's run folder has a checkpoint of it
+/// for the same rules.
+Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options,
+                       const Context& context);
+
 }  // namespace shoal

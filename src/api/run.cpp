@@ -116,7 +116,8 @@ void Run::find_origin() {
   const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
   legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint);
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
-  if (setup_.is_builtin) legacy_->warm = warm_;
+  if (warm_ && setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint)
+    legacy_->warm = warm_snapshot(warm_, options_, crew_->context());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
   wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
 }

@@ -121,6 +121,12 @@ void Identity::require_same_module(const std::string& description, const Hosts& 
     throw InputError(fmt::format("{}. Start all ranks with the same module and settings.", joined(found)));
 }
 
+bool Identity::has_rules_of(const TrainOptions& options) const {
+  const Json& settings = json_.at("settings");
+  return settings.value("--optimizer", "") == options.optimizer.name &&
+         settings.value("--sparse-optimizer", "") == options.sparse_optimizer.name;
+}
+
 std::optional<Scaler> Identity::scaler() const {
   if (!json_.contains("scaler")) return std::nullopt;
   const Json& scaler = json_["scaler"];

@@ -7,6 +7,7 @@ namespace shoal {
 
 /// What makes a run the run that it is: its settings, its columns, its rows and its model. Each is noted when it first
 /// becomes known, or taken from a checkpoint, and must then stay the same. Only rank 0 keeps it.
+/// Checkpoints store its keys, so their wording is part of that format.
 class Identity {
  public:
   Identity() = default;
@@ -21,6 +22,8 @@ class Identity {
   /// On several hosts, all call it. It throws on those whose module is not the first host's.
   static void require_same_module(const std::string& description, const Hosts& hosts);
 
+  /// Whether it is of a built-in model with the same kinds of optimizer.
+  bool has_rules_of(const TrainOptions& options) const;
   /// Set once the rows are known. They must always be scaled alike.
   std::optional<Scaler> scaler() const;
   const Json& to_json() const { return json_; }

@@ -82,7 +82,7 @@ std::optional<Snapshot> Keeper::choose_snapshot(bool mark_is_whole) {
   if (legacy_.mark)
     warn(context_, "a part of the model went with a host, and there is no checkpoint, so the run starts over.");
   legacy_.position = {};
-  return legacy_.warm ? std::optional(Snapshot::of(legacy_.warm)) : std::nullopt;
+  return legacy_.warm;
 }
 
 void Keeper::restore() {

@@ -29,7 +29,7 @@ struct Legacy {
   std::optional<Mark> mark;
   Identity identity;
   Checkpointer checkpointer;
-  std::shared_ptr<const FrozenModel> warm;  ///< Whose weights the run starts from.
+  std::optional<Snapshot> warm;  ///< What the run starts from, if not from new weights.
   Position position;
   Effort effort;
   std::optional<std::uint64_t> kept_at;  ///< The step of the model that the trainee has kept.

@@ -54,6 +54,17 @@ bool RunFolder::holds_result(const fs::path& path) {
   return is_there(path / kRecordFile) || is_model_folder(path / kModelFolder);
 }
 
+std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
+  if (!is_there(path / kRecordFile)) return std::nullopt;
+  try {
+    const Json record = Json::parse(MappedFile(path / kRecordFile).bytes());
+    const Json& history = record.at("history");
+    return (record.at("best").is_null() ? history.at(history.size() - 1) : record["best"]).at("step");
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
 fs::path RunFolder::find_model(const fs::path& path) {
   if (is_model_folder(path)) return path;
   if (is_model_folder(path / kModelFolder)) return path / kModelFolder;

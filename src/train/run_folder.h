@@ -13,6 +13,8 @@ class RunFolder {
   /// Throws what the constructor would, as far as that can be known without changing anything.
   static void check(const fs::path& path, bool overwrite);
   static bool holds_result(const fs::path& path);
+  /// The step of the model in a run folder, if its record tells.
+  static std::optional<std::uint64_t> step_of_model(const fs::path& path);
   /// The model's folder, given a run folder or the model's folder itself.
   static fs::path find_model(const fs::path& path);
 

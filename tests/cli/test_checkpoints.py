@@ -249,6 +249,15 @@ def test_a_full_or_unwritable_disk_gives_a_clear_error_and_leaves_the_last_check
     assert outcome("left") == outcome("steady")
 
 
+def test_a_warm_start_takes_the_optimizers_state_from_the_models_checkpoint(clicks, run):
+    flags = ("train", clicks, "--max-steps", 1, "--warm-start")
+    assert "with its optimizers' state" in command(*flags, run, "--out", "whole").stderr
+    assert "the optimizers start anew" in command(*flags, run / "model", "--out", "weights").stderr
+    before, whole, weights = (state_in(latest(each))["table"][:, 1] for each in (run, "whole", "weights"))
+    assert (whole >= before).all()
+    assert not (weights >= before).all()
+
+
 def test_a_warm_start_takes_the_models_shape_columns_and_weights(clicks):
     command("synth", "--rows", 3000, "--seed", 1, "--out", "today.csv")
     command("train", clicks, "--dim", 4, "--ignore", "C1", "--epochs", 1, "--out", "yesterday")

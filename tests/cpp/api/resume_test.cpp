@@ -18,7 +18,7 @@ class Impatient final : public Callback {
 
 TEST(Resume, ACancelledRunGoesOnToTheModelOfAWholeOne) {
   const Scratch folder;
-  const std::string rows = folder.path("rows.csv");
+  const std::string rows = folder / "rows.csv";
   synth({.rows = 2000, .out = rows});
   for (const Strategy sparse : {Strategy::kAllReduce, Strategy::kSharded}) {
     TrainOptions options{.data = {rows},
@@ -28,7 +28,7 @@ TEST(Resume, ACancelledRunGoesOnToTheModelOfAWholeOne) {
                          .strategy = {.sparse = sparse}};
     const TrainResult whole = train(options);
 
-    options.out = folder.path(std::to_string(static_cast<int>(sparse)));
+    options.out = folder / std::to_string(static_cast<int>(sparse));
     options.checkpoints.every = 5;
     options.resume = true;
     Impatient impatient;
