@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,7 @@ class TensorBoardLogger(Callback):
 
     def _write(self, record: dict[str, Any], part: str) -> None:
         # The writer has a thread, so it is opened only after the workers have been forked.
-        self._writer = self._writer or self._open(self._folder, flush_secs=5)
+        self._writer = self._writer or self._open(self._folder, flush_secs=5, filename_suffix=f".{time.time_ns()}")
         for key, value in record.items():
             if key.startswith(f"{part}_") and isinstance(value, int | float):
                 self._writer.add_scalar(key.replace("_", "/", 1), value, record["step"])

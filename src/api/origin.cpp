@@ -18,6 +18,10 @@ bool is_same(const fs::path& a, const fs::path& b) {
          fs::weakly_canonical(fs::absolute(b, ignored) / "", ignored) / "";
 }
 
+bool names_own_checkpoint(const TrainOptions& options) {
+  return is_same(Shelf(options.out).folder(), fs::path(options.resume_from) / "..");
+}
+
 bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
   return weights.values.size() <= whole.values.size() &&
          std::equal(weights.values.begin(), weights.values.end(), whole.values.begin());
@@ -30,6 +34,9 @@ void check_origin(const TrainOptions& options) {
   if (options.out.empty() && options.checkpoints.every)
     throw InputError("--checkpoint-every needs --out, to write them to.");
   if (options.resume && options.overwrite) throw InputError("--resume and --overwrite cannot be used together.");
+  if (options.resume && !options.resume_from.empty() && names_own_checkpoint(options))
+    throw InputError(
+        "--resume takes the latest checkpoint. To go back to the one that --resume-from names, leave it out.");
   if (!options.out.empty() && !options.warm_start.empty() &&
       (is_same(options.out, options.warm_start) || is_same(fs::path(options.out) / "model", options.warm_start))) {
     throw InputError("--warm-start names the model that this run would replace. Choose another --out.");
@@ -38,8 +45,7 @@ void check_origin(const TrainOptions& options) {
 
 bool resumes_in_place(const TrainOptions& options) {
   if (options.out.empty() || options.resume_from.empty()) return options.resume;
-  return options.resume || is_same(options.out, options.resume_from) ||
-         is_same(Shelf(options.out).folder(), fs::path(options.resume_from) / "..");
+  return options.resume || is_same(options.out, options.resume_from) || names_own_checkpoint(options);
 }
 
 std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context) {

@@ -195,8 +195,7 @@ std::optional<TrainReport> Run::fit(Exchange& exchange, Trainee& trainee, const 
   legacy_->mark.reset();
   if (is_first()) legacy_->recall_kept(trainee);
   complete_report();
-  // Checkpoints that this run neither wrote nor went on from are those of one that it replaces.
-  if (folder_ && !report_.resumed_at && !legacy_->checkpointer.is_on()) Shelf(options_.out).remove_after(0);
+  if (folder_) Shelf(options_.out).remove_beyond(legacy_->checkpointer.latest());
   if (folder_) save(trainee, true);
   if (is_first()) crew_->interruption().throw_if_pending();
   report_.seconds = now() - started_at_;
@@ -205,7 +204,7 @@ std::optional<TrainReport> Run::fit(Exchange& exchange, Trainee& trainee, const 
 
 bool Run::survives(const std::function<void()>& action) {
   try {
-    action();
+    noting_lack_of_room(crew_->rank(), action);
     return true;
   } catch (const Interrupted&) {
     crew_->interruption().throw_if_pending();
@@ -292,7 +291,7 @@ void Run::salvage(Trainee& trainee, bool may_checkpoint) {
   const auto try_to = [&](std::string_view what, const std::function<void()>& action) {
     try {
       if (!interruption.is_urgent()) action();
-    } catch (const Error& error) {
+    } catch (const std::runtime_error& error) {
       warn(crew_->context(), fmt::format("could not save {}: {}", what, error.what()));
     } catch (...) {
       checkpointer.abandon();
@@ -309,7 +308,7 @@ void Run::salvage(Trainee& trainee, bool may_checkpoint) {
     if (may_checkpoint && !checkpointer.has_failed() && mark && mark->hosts == 1 &&
         checkpointer.is_due(mark->position, true) && legacy_->start_checkpoint(trainee, {}))
       finish();
-    if (checkpointer.is_on() && checkpointer.latest()) {
+    if (may_checkpoint && checkpointer.is_on() && checkpointer.latest()) {
       inform(crew_->context(), fmt::format("the last checkpoint is of step {}: go on from it with --resume",
                                            with_commas(checkpointer.latest()->steps())));
     }

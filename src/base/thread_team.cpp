@@ -4,7 +4,8 @@
 
 namespace shoal {
 
-ThreadTeam::ThreadTeam(std::size_t threads) : errors_(threads) {
+ThreadTeam::ThreadTeam(std::size_t threads) {
+  errors_.resize(threads);
   try {
     for (std::size_t thread = 1; thread < threads; ++thread) others_.emplace_back([this, thread] { serve(thread); });
   } catch (...) {

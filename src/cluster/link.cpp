@@ -15,8 +15,8 @@ constexpr double kBeatSeconds = 0.1;
 }  // namespace
 
 Failure Failure::of(const std::exception_ptr& error, int own) {
-  const auto from_here = [&](Kind kind, std::string_view text) {
-    return Failure{kind, own, fmt::format("rank {}: {}", own, text)};
+  const auto from_here = [&](Kind which, std::string_view what) {
+    return Failure{which, own, fmt::format("rank {}: {}", own, what)};
   };
   try {
     std::rethrow_exception(error);

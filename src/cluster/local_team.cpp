@@ -32,6 +32,7 @@ struct alignas(kCacheLine) LocalTeam::Member {
   std::atomic<bool> busy = true;
   std::atomic<std::uint64_t> beats = 0;  ///< Of a service.
   bool diverged = false;
+  bool lacked_room = false;
   std::array<char, 1024> message{};
 };
 
@@ -44,8 +45,8 @@ LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, doubl
       context_(context),
       control_(group.arena().make<Control>()),
       members_(group.arena().make_array<Member>(group.lanes() + group.services().size())),
-      silences_(members_.size()),
-      errors_(members_.size()) {
+      silences_(members_.size()) {
+  errors_.resize(members_.size());
   try {
     start(users_runtime);
     group.on_supervise([this] { check(); });
@@ -125,15 +126,20 @@ void LocalTeam::live(std::size_t member) noexcept {
     control_.reports.notify();
   };
   try {
-    if (member < group_.lanes()) return serve_orders(member);
-    service_of(member)->run([&] {
-      if (group_.aborted()) throw Aborted();
-      ++state.beats;
+    noting_lack_of_room(0, [&] {
+      if (member < group_.lanes()) return serve_orders(member);
+      service_of(member)->run([&] {
+        if (group_.aborted()) throw Aborted();
+        ++state.beats;
+      });
     });
   } catch (const Aborted&) {
     // The run is over, or another member has recorded why it cannot go on.
   } catch (const DivergedError& error) {
     fail(true, error.what());
+  } catch (const NoRoom& error) {
+    state.lacked_room = true;
+    fail(false, error.what());
   } catch (const std::bad_alloc&) {
     fail(false, "out of memory.");
   } catch (const std::exception& error) {
@@ -211,6 +217,7 @@ void LocalTeam::throw_if_failed() {
   if (const std::size_t member = control_.first_failed; member != kNobody) {
     const Service* service = service_of(member);
     if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
+    if (members_[member].lacked_room) throw NoRoom(group_.rank_of(0), members_[member].message.data(), 0);
     if (members_[member].diverged) throw DivergedError(members_[member].message.data());
     blame(member, fmt::format("failed: {}", members_[member].message.data()), false);
   }

@@ -12,7 +12,7 @@
 namespace shoal {
 
 /// What a rank has when all have found rank 0.
-struct Meeting {
+struct Meeting {             // NOLINT(bugprone-exception-escape): JSON's destructor allocates
   nlohmann::json greetings;  ///< Of each rank, with the `address` at which it reached rank 0. Null if it is absent.
   std::string secret;        ///< A new one, for this run's other connections.
 

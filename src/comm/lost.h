@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <system_error>
 
 #include "shoal/error.h"
 
@@ -21,11 +22,22 @@ class WorkerLost : public WorkerError {
   std::optional<std::uint64_t> step_;
 };
 
-/// The system has no room for another process.
+/// The system has no room for another process or thread.
 class NoRoom : public WorkerLost {
  public:
   using WorkerLost::WorkerLost;
 };
+
+/// Runs `action`, and turns a thread that could not be started into `NoRoom`.
+template <typename Action>
+void noting_lack_of_room(int rank, const Action& action) {
+  try {
+    action();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again) throw;
+    throw NoRoom(rank, "the system allows no more threads.", 0);
+  }
+}
 
 /// The run will go on with more workers.
 class Growing : public Error {

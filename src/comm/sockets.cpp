@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <future>
+#include <thread>
 #include <vector>
 
 #include "shoal/error.h"
@@ -90,7 +92,10 @@ zmq_pollitem_t ringing(const Doorbell* bell) { return {nullptr, bell != nullptr 
 
 }  // namespace
 
-SocketContext::SocketContext() : handle_(zmq_ctx_new()) {
+SocketContext::SocketContext() {
+  // ZeroMQ aborts the process if it cannot start its two threads. This throws instead.
+  std::async(std::launch::async, [] { std::thread([] {}).join(); }).get();
+  handle_ = zmq_ctx_new();
   check(handle_ != nullptr, "open a socket");
   zmq_ctx_set(handle_, ZMQ_MAX_SOCKETS, 8192);
 }

@@ -1,5 +1,6 @@
 #include "api/run.h"
 #include "base/checks.h"
+#include "base/hash.h"
 #include "base/report.h"
 #include "data/arrow_source.h"
 #include "data/encoded_source.h"
@@ -27,6 +28,12 @@ std::shared_ptr<Source> open_arrow(nb::handle capsule, const std::string& name, 
   auto* stream = static_cast<arrow::Stream*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream"));
   if (stream == nullptr) throw nb::python_error();
   return std::make_shared<ArrowSource>(*stream, name, named);
+}
+
+std::string checksum_of_inputs(const ModuleInputs& inputs) {
+  std::uint64_t checksum = hash_bytes(Writer().put_array(inputs.scaler.means).put_array(inputs.scaler.factors).bytes());
+  for (const Vocabulary& vocabulary : inputs.vocabularies) checksum = hash_bytes(bytes_of(vocabulary.keys()), checksum);
+  return in_hex(checksum);
 }
 
 KeyIndex keys_of(const TrainingData& data, std::size_t column, const Run& run) {
@@ -166,6 +173,7 @@ void bind_data(nb::module_& module) {
                                     std::mem_fn(&Vocabulary::size));
                      return sizes;
                    })
+      .def_prop_ro("checksum", checksum_of_inputs, "Of the scaling and of how ids are numbered.")
       .def("read", read_batches, "source"_a, "with_label"_a, "context"_a, "use"_a, WithoutGil());
 
   nb::class_<TrainingData>(module, "TrainingData")

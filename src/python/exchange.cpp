@@ -111,6 +111,7 @@ void bind_exchange(nb::module_& module) {
           [](ModuleExchange& exchange, const std::vector<std::pair<std::string, Shape>>& shapes,
              const Input<float>& initial, const OptimizerOptions& optimizer) {
             std::vector<Parameter> tensors;
+            tensors.reserve(shapes.size());
             for (const auto& [name, shape] : shapes) {
               tensors.push_back({name, shape, tensors.empty() ? 0 : tensors.back().offset + tensors.back().size,
                                  std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies())});

@@ -1,4 +1,5 @@
 #include "api/run.h"
+#include "python/forks.h"
 #include "python/trainee.h"
 #include "strategy/module_exchange.h"
 #include "train/report_json.h"
@@ -8,29 +9,6 @@
 
 namespace shoal::python {
 namespace {
-
-ForkHooks python_fork_hooks() {
-  const auto state = std::make_shared<PyGILState_STATE>();
-  return {.before =
-              [state] {
-                *state = PyGILState_Ensure();
-                // Each worker would print its copy of what is still buffered.
-                nb::module_::import_("shoal._failures").attr("flush_output")();
-                PyOS_BeforeFork();
-              },
-          .in_parent =
-              [state] {
-                PyOS_AfterFork_Parent();
-                PyGILState_Release(*state);
-              },
-          .in_child =
-              [] {
-                PyOS_AfterFork_Child();
-                // The collector must not finalize the parent's garbage, which may own files, or copy all its pages.
-                nb::module_::import_("gc").attr("freeze")();
-                PyEval_SaveThread();
-              }};
-}
 
 /// Passes the loop's events to an `Observer` of shoal._observer.
 class Events final : public Callback {

@@ -45,7 +45,12 @@ std::optional<Checkpoint> Shelf::latest(const Context& context) const {
   return std::nullopt;
 }
 
-void Shelf::remove_after(std::uint64_t steps) const {
+bool Shelf::ends_with(const Checkpoint& checkpoint) const {
+  return holds(checkpoint) && contents().rbegin()->first == checkpoint.steps();
+}
+
+void Shelf::remove_beyond(const std::optional<Checkpoint>& latest) const {
+  const std::uint64_t steps = latest && holds(*latest) ? latest->steps() : 0;
   for (const auto& [step, path] : contents()) {
     if (step > steps) remove_folder(path);
   }

@@ -20,7 +20,10 @@ Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run
                            std::optional<Checkpoint> resumed)
     : options_(options) {
   if (!run_folder.empty() && options.keep > 0) shelf_.emplace(run_folder);
-  if (resumed) adopt(std::move(*resumed));
+  if (!resumed) return;
+  adopt(std::move(*resumed));
+  // Even without a step, the folder must end with a checkpoint of this run.
+  if (shelf_ && !shelf_->ends_with(*latest_)) latest_key_ = {};
 }
 
 Checkpointer::Key Checkpointer::key_of(const Position& position) {
@@ -105,10 +108,8 @@ Checkpoint Checkpointer::write(const Task& task, Reading reading) const {
   } else if (best) {
     writer.add_model(task.save_model);
   }
-  // What lies beyond the latest is damaged, or of a run that this one replaces.
-  Checkpoint written = writer.commit({{"run", task.identity}, {"position", task.position.to_json()}}, [&] {
-    shelf_->remove_after(latest_ && shelf_->holds(*latest_) ? latest_->steps() : 0);
-  });
+  Checkpoint written = writer.commit({{"run", task.identity}, {"position", task.position.to_json()}},
+                                     [&] { shelf_->remove_beyond(latest_); });
   shelf_->prune(static_cast<std::size_t>(options_.keep), best);
   return written;
 }

@@ -48,8 +48,9 @@ void Identity::require(const char* part, const Json& present) {
   // Text that is not UTF-8 must compare as it is stored.
   const Json stored = Json::parse(to_text(present));
   if (!json_.contains(part)) json_[part] = stored;
-  const std::vector<std::string> found =
-      differences(json_[part], stored, std::string_view(part) == "values" ? "{} has other values" : kChanged);
+  const std::vector<std::string> found = differences(
+      json_[part], stored,
+      std::string_view(part) == "values" ? "{} has other values in the training or validation rows" : kChanged);
   if (found.empty()) return;
   if (source_.empty()) throw InputError(fmt::format("the data changed during the run: {}.", joined(found)));
   throw InputError(

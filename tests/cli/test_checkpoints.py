@@ -115,6 +115,15 @@ def test_the_last_few_are_kept_with_the_best(clicks):
     assert checkpoint_steps("run") == []
 
 
+@pytest.mark.parametrize(("keep", "left"), [(2, [22]), (0, [])])
+def test_a_replaced_run_leaves_no_checkpoint_even_if_no_step_is_taken(clicks, run, keep, left):
+    command("train", clicks, "--epochs", 2, "--seed", 1, "--out", "run")
+    command(
+        "train", clicks, "--epochs", 1, "--resume-from", run, "--keep-checkpoints", keep, "--out", "run", "--overwrite"
+    )
+    assert (checkpoint_steps("run"), outcome("run")) == (left, outcome(run))
+
+
 def test_checkpoints_are_taken_by_time(clicks):
     with running("train", clicks, "--batch-size", 1, "--checkpoint-seconds", 0.05, "--out", "run"):
         wait_until(lambda: checkpoint_steps("run"))
@@ -141,6 +150,32 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_is_used(clicks, nam
     assert f"warning: {damaged}: the file is damaged" in result.stderr
     assert "resumed  at step 22" in result.stderr
     assert outcome("run") == expected
+
+
+def test_a_run_that_is_killed_while_it_saves_goes_on_from_the_save_before(clicks):
+    flags = ("train", clicks, "--epochs", 1, "--batch-size", 32, "--checkpoint-every", 1, "--out", "run", "--resume")
+
+    def is_stopped_in_a_save():
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.002)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        return checkpoint_steps("run") and list(Path("run/checkpoints").glob(".*"))
+
+    with running(*flags) as process:
+        wait_until(lambda: checkpoint_steps("run"))
+        wait_until(is_stopped_in_a_save)
+    saved = checkpoint_steps("run")[-1]
+    assert command_json(*flags, "--max-steps", saved + 1)["resumed_at"] == saved
+    assert not list(Path("run").rglob(".*"))
+
+
+@needs_hosts
+def test_a_run_needs_no_room_in_dev_shm(clicks):
+    small = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m none /dev/shm && exec "$@"', "sh"]
+    job = [SHOAL, "train", clicks, "--workers", 2, "--servers", 1, "--epochs", 2, "--out", "run"]
+    subprocess.run(map(str, [*small, *job]), check=True, timeout=60)
+    assert checkpoint_steps("run") == [22, 44]
 
 
 def test_when_all_checkpoints_are_damaged_nothing_is_replaced(clicks):
@@ -185,6 +220,7 @@ def test_another_rate_is_taken_with_a_warning(clicks, run):
         (("--checkpoint-every", 5), "--checkpoint-every needs --out"),
         (("--out", "a", "--checkpoint-every", 0), "--checkpoint-every must be at least 1"),
         (("--out", "a", "--resume", "--overwrite"), "cannot be used together"),
+        (("--out", "a", "--resume", "--resume-from", "a/checkpoints/step-000000001"), "leave it out"),
         (("--resume-from", "absent"), "absent: is neither a checkpoint nor a run folder"),
         (("--out", "a", "--warm-start", "a/"), "names the model that this run would replace"),
         (("--workers", "3:2"), "--workers must be MIN:MAX"),

@@ -94,6 +94,19 @@ def test_the_hosts_need_no_common_folder(network, clicks, alone):
     np.testing.assert_allclose(command_predictions("private/run", clicks), alone, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("own_entry", ["127.0.1.1 first", ""])
+def test_rank_0s_name_may_lead_elsewhere_or_nowhere_on_its_own_host(network, clicks, own_entry):
+    naming = ["unshare", "--mount", "--uts", "sh", "-c", 'hostname first && mount --bind "$0" /etc/hosts && exec "$@"']
+    job = [SHOAL, "train", clicks, "--max-steps", 2, "--servers", 2]
+    files = [write(f"hosts{rank}", f"{entry}\n") for rank, entry in enumerate((own_entry, f"{address(0)} first"))]
+    processes = [
+        network.start(rank, [*naming, files[rank], *job], rank_variables(rank, 2, MASTER_ADDR="first"))
+        for rank in (0, 1)
+    ]
+    processes.append(network.start(2, [*naming, files[0], *job]))
+    assert [each.returncode for each in finish(processes)] == [0, 0, 0]
+
+
 def test_torchrun_starts_the_command(network, clicks, alone):
     job = (
         "--no-python",

@@ -1,11 +1,14 @@
+import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from support import (
     ASYNC_PAIRS,
+    SHOAL,
     SYNC_PAIRS,
     children,
     command,
@@ -69,6 +72,20 @@ def test_max_restarts_ends_the_run_with_a_checkpoint(clicks):
         assert process.wait(30) == 1
     assert "The run ends after 1 restart: see --max-restarts." in Path("log").read_text()
     assert command_json("train", clicks, *QUICK[:4], "--epochs", 1, "--out", "run", "--resume")["resumed_at"] >= 338
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can take the id of a user who has no processes")
+def test_a_run_shrinks_until_it_fits_a_limit_on_processes(clicks):
+    # The user may be unable to reach the paths, but gets the open files.
+    with open(SHOAL, "rb") as program, open(clicks, "rb") as rows:
+        limited = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", "prlimit", "--nproc=5"]
+        job = [f"/proc/self/fd/{program.fileno()}", "train", "/dev/stdin", *QUICK, "--workers", "1:4", "--epochs", 1]
+        output = subprocess.check_output(
+            map(str, [*limited, *job]), stdin=rows, pass_fds=[program.fileno()], timeout=60
+        )
+    report = json.loads(output)
+    assert report["workers"] <= 2
+    assert [epoch["rows"] for epoch in report["history"]] == [10_800]
 
 
 def test_three_workers_become_two_and_three_again(clicks):

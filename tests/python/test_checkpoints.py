@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 from torch.optim import lr_scheduler
 
@@ -45,6 +46,36 @@ def stored_trainer(rows, **arguments):
     schedule = {"scheduler": lr_scheduler.StepLR, "scheduler_args": {"step_size": 1}}
     usual = {"batch_size": 8, "optimizer_args": {"lr": 0.05}, "heterogeneous_strategy": named("allreduce", "sharded")}
     return make_trainer(Net, rows, **usual, **schedule, **arguments)
+
+
+class Wrapping(torch.optim.Optimizer):
+    """Its state is in another optimizer and in an attribute."""
+
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+        self.inner, self.count = torch.optim.Adam(self.param_groups), 0
+
+    def step(self, closure=None):
+        self.count += 1
+        if self.count % 3:
+            self.inner.step()
+
+
+class Drifting(nn.BCEWithLogitsLoss):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+
+    def forward(self, output, labels):
+        if output.requires_grad:
+            self.scale *= 0.9
+        return super().forward(output * self.scale.clone(), labels)
+
+
+def with_a_shared_buffer():
+    module = Net(middle=nn.BatchNorm1d)
+    module.user.register_buffer("mean", module.layers[1].running_mean)
+    return module
 
 
 class Once(shoal.Callback):
@@ -175,9 +206,12 @@ def test_a_modules_checkpoint_loads_under_any_strategy(optimizer):
             "optimizer_args": {"lr": 0.1, "momentum": 0.9},
         },
         {"module": Net, "optimizer": torch.optim.LBFGS, "optimizer_args": {"max_iter": 2}},
+        {"optimizer": Wrapping},
+        {"loss_fn": Drifting},
+        {"module": with_a_shared_buffer},
         pytest.param({"module": shoal.model.ctr.DeepFM}, marks=pytest.mark.filterwarnings("ignore:the engine lacks")),
     ],
-    ids=["lambda", "one-cycle", "plateau", "sparse-momentum", "lbfgs", "twin"],
+    ids=["lambda", "one-cycle", "plateau", "sparse-momentum", "lbfgs", "wrapper", "loss", "shared-buffer", "twin"],
 )
 def test_all_kinds_of_optimizers_and_schedules_resume_exactly(arguments):
     hard_trainer(**arguments, max_steps=17, out="run").run()
@@ -211,6 +245,8 @@ def test_the_best_model_of_the_first_part_is_the_result_and_what_the_folder_hold
         ({"module": lambda: Net(outputs=2)}, r"the shape of layers\.3\.weight is \[2,6\], but was \[1,6\]"),
         ({"module": Net, "optimizer": torch.optim.SGD}, "optimizer is SGD, but was Adam"),
         ({"module": Net, "optimizer_args": {"lr": 0.5}}, r"lr of the optimizer's group 0 is 0\.5, but was 0\.02"),
+        ({"module": lambda: Net().requires_grad_(False)}, "what is frozen is"),
+        ({"module": lambda: make_trainer(Net, make_frame(seed=5)).run().model.to_torch()}, "the ids' numbers"),
         ({"module": Net, "batch_size": 16}, "batch_size is 16, but was 32"),
     ],
 )
@@ -251,6 +287,24 @@ hard_trainer(out="run", callbacks=[slowly]).run()
         assert process.wait(60) == status
     assert checkpoint_steps("run")[-1] == LogSteps.read(0)[-1]
     assert hard_trainer().run(checkpoint="run").history == hard_trainer().run().history
+
+
+def test_ctrl_c_during_a_fork_is_not_lost():
+    script = """
+import os, signal
+from python.test_checkpoints import *
+os.register_at_fork(after_in_parent=lambda: os.kill(os.getpid(), signal.SIGINT) or sum(range(9)))
+hard_trainer(num_workers=1).run()
+"""
+    environment = {**os.environ, "PYTHONPATH": IMPORT_PATH}
+    assert subprocess.run([sys.executable, "-c", script], env=environment, timeout=120).returncode == -signal.SIGINT
+
+
+def test_tensorboard_keeps_the_events_from_before_a_restart():
+    with pytest.warns(shoal.ShoalWarning):
+        hard_trainer(out="run", callbacks=["tbx", Once(9, die)]).run()
+    events = EventAccumulator("run/tensorboard").Reload()
+    assert [event.step for event in events.Scalars("train/loss")] == [7, 14, 21, 28]
 
 
 def test_a_module_is_warm_started_with_its_columns_and_indices():

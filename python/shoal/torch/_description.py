@@ -15,6 +15,8 @@ def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method) ->
     """A JSON object, whose keys can begin a sentence."""
     parts: dict[str, Any] = {f"the shape of {name}": list(each.shape) for name, each in module.named_parameters()}
     parts["the inputs"] = [feed.description, feed.inputs.vocabulary_sizes]
+    parts["the checksum of the scaling and the ids' numbers, which a trained module keeps,"] = feed.inputs.checksum
+    parts["what is frozen"] = [name for name, each in module.named_parameters() if not each.requires_grad]
     parts["loss_fn"] = _name_of(method.loss_fn)
     parts["sparse_optimizer"] = _name_of(method.sparse_optimizer)
     parts["optimizer"] = _name_of(updates.optimizer)

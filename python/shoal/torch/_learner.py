@@ -37,7 +37,8 @@ class Learner:
             self._module.train()
         number, memories = run.first_worker + lane, trainee.memories
         if memories:
-            recall(self._module, trainee.updates, memories[0], memories[number] if number < len(memories) else None)
+            own = memories[number] if number < len(memories) else None
+            recall(self._module, trainee.method.loss_fn, trainee.updates, memories[0], own)
         self._layers: Layers = (
             ServedLayers(layout, self._exchange) if layout.rule else SummedLayers(layout, self._exchange, run.hosts > 1)
         )
@@ -109,7 +110,7 @@ class Learner:
         trainee = self._trainee
         in_engine = {*trainee.layout.served, *(each.name for each in trainee.moved)}
         with trainee.failures.watching(self._rank):
-            return remember(self._module, trainee.updates, in_engine, self._rank == 0)
+            return remember(self._module, trainee.method.loss_fn, trainee.updates, in_engine, self._rank == 0)
 
     def align(self) -> None:
         """Gives all workers rank 0's buffers, such as batch-norm statistics, and offers the caller its weights."""

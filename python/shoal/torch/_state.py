@@ -18,11 +18,12 @@ from shoal.torch._updates import Updates
 _VECTORS = {0: (), 1: ("sum",), 2: ("exp_avg", "exp_avg_sq")}
 
 
-def remember(module: nn.Module, updates: Updates, in_engine: Collection[str], is_first: bool) -> bytes:
+def remember(module: nn.Module, loss_fn: object, updates: Updates, in_engine: Collection[str], is_first: bool) -> bytes:
     """All workers have the same parameters and optimizer, so only the first tells those."""
     state = {
         "random": {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()},
         "buffers": dict(module.named_buffers()),
+        "loss": dict(loss_fn.named_buffers()) if isinstance(loss_fn, nn.Module) else {},
         "extra": {name: layer.get_extra_state() for name, layer in _with_extra_state(module).items()},
     }
     if is_first:
@@ -35,7 +36,7 @@ def remember(module: nn.Module, updates: Updates, in_engine: Collection[str], is
 
 
 @torch.no_grad()
-def recall(module: nn.Module, updates: Updates, first: bytes, own: bytes | None) -> None:
+def recall(module: nn.Module, loss_fn: object, updates: Updates, first: bytes, own: bytes | None) -> None:
     """A worker that is new has no state of its `own`, and takes the first one's."""
     state = decode(first)
     if own is not None and own is not first:
@@ -44,10 +45,9 @@ def recall(module: nn.Module, updates: Updates, first: bytes, own: bytes | None)
         if isinstance(saved := state["parameters"].get(name), Tensor):
             parameter.copy_(saved)
         parameter.requires_grad_(name not in state["frozen"])
-    for name, saved in state["buffers"].items():
-        owner, _, attribute = name.rpartition(".")
-        if isinstance(saved, Tensor):
-            module.get_submodule(owner)._buffers[attribute] = saved
+    _recall_buffers(module, state["buffers"])
+    if isinstance(loss_fn, nn.Module):
+        _recall_buffers(loss_fn, state["loss"])
     for name, layer in module.named_modules():
         layer.training = name not in state["evaluating"]
     for name, layer in _with_extra_state(module).items():
@@ -56,6 +56,16 @@ def recall(module: nn.Module, updates: Updates, first: bytes, own: bytes | None)
     torch.set_rng_state(state["random"]["torch"])
     np.random.set_state(state["random"]["numpy"])
     random.setstate(state["random"]["python"])
+
+
+def _recall_buffers(module: nn.Module, saved: Mapping[str, Any]) -> None:
+    present = dict(module.named_buffers())
+    for name, value in saved.items():
+        if isinstance(value, Tensor) and name in present:
+            present[name].data = value
+        elif isinstance(value, Tensor):
+            owner, _, attribute = name.rpartition(".")
+            module.get_submodule(owner)._buffers[attribute] = value
 
 
 def _with_extra_state(module: nn.Module) -> dict[str, nn.Module]:

@@ -48,7 +48,7 @@ class ModuleTrainee:
         self.description = describe(module, feed, self.updates, method)
         self.save = save
         self._load = load
-        self._method = method
+        self.method = method
         self.has_kept = False
         self.memories: list[bytes] = []
         """What each worker remembered of the state that the attempt starts from."""
@@ -79,7 +79,7 @@ class ModuleTrainee:
                 self.module.eval()
 
     def _gather_tables(self) -> None:
-        method = self._method
+        method = self.method
         moves = self.run.sparse_strategy != _core.Strategy.ALL_REDUCE
         self.moved = move_tables(self.module, self.updates.optimizer, method) if moves else []
         if not self.moved and (method.sparse_optimizer is not None or method.sparse_optimizer_args):

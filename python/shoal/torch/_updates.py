@@ -10,6 +10,7 @@ from torch import nn
 from shoal import _core
 from shoal._errors import InputError
 from shoal._optimizers import TORCH_NAMES, Method, torch_defaults
+from shoal.torch._optimizer_state import attributes_of, load_optimizer
 from shoal.torch._trees import completed
 
 
@@ -62,6 +63,7 @@ class Updates:
         return {
             "optimizer": {name: each for name, each in by_name.items() if name not in leave_out},
             "settings": own,
+            "attributes": attributes_of(self.optimizer),
             "scheduler": self._scheduler_state(),
             "schedule": [self._epoch, self._steps],
         }
@@ -72,12 +74,7 @@ class Updates:
             **state["settings"],
             "state": {indices.get(name, name): each for name, each in state["optimizer"].items()},
         }
-        # Others refer to the groups, which loading would replace.
-        groups = self.optimizer.param_groups
-        self.optimizer.load_state_dict(completed(saved, self.optimizer.state_dict()))
-        for group, loaded in zip(groups, self.optimizer.param_groups, strict=True):
-            group.update(loaded)
-        self.optimizer.param_groups = groups
+        load_optimizer(self.optimizer, saved, state["attributes"])
         if state["scheduler"] is not None:
             scheduled = completed(state["scheduler"], self._scheduler_state())
             getattr(self.scheduler, "load_state_dict", vars(self.scheduler).update)(scheduled)
