@@ -6,26 +6,49 @@ import contextlib
 import os
 import random
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import nn
 
 from shoal import _core
-from shoal.torch._layers import Layers, ServedLayers, SummedLayers
-from shoal.torch._objective import Floats, output_rows
+from shoal._failures import Failures
+from shoal._optimizers import Method
+from shoal.torch._feed import Feed
+from shoal.torch._layers import Layers, Layout, ServedLayers, SummedLayers
+from shoal.torch._moved import MovedTable
+from shoal.torch._objective import Floats, Objective, output_rows
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
 from shoal.torch._state import recall, remember
+from shoal.torch._updates import Updates
 
-if TYPE_CHECKING:
-    from shoal.torch._trainee import ModuleTrainee
+
+class Inheritance:
+    """What the caller has made ready by the time that it forks the workers."""
+
+    run: _core.Run
+    module: nn.Module
+    feed: Feed
+    method: Method
+    objective: Objective
+    updates: Updates
+    exchange: _core.Exchange
+    layout: Layout
+    own_tables: dict[str, _core.Table]
+    moved: list[MovedTable]
+    tables: dict[str, _core.Table]
+    """Both of those, in the exchange's order."""
+    memories: list[bytes]
+    """What each worker remembered of the state that the attempt starts from."""
+    failures: Failures
+    weights: _core.Channel
+    """From rank 0's worker to the caller."""
 
 
 class Learner:
     """The bindings call all its public methods."""
 
-    def __init__(self, trainee: ModuleTrainee, lane: int) -> None:
+    def __init__(self, trainee: Inheritance, lane: int) -> None:
         run, layout = trainee.run, trainee.layout
         self._trainee = trainee
         self._module = trainee.module

@@ -18,7 +18,7 @@ from shoal.torch._description import describe
 from shoal.torch._embedding import tables_of
 from shoal.torch._feed import Feed
 from shoal.torch._layers import Layout
-from shoal.torch._learner import Learner
+from shoal.torch._learner import Inheritance, Learner
 from shoal.torch._moved import move_tables
 from shoal.torch._objective import Floats, Objective, judge, to_predictions
 from shoal.torch._replicas import assign, start_as_rank_0, tensors_of, unpack
@@ -26,7 +26,7 @@ from shoal.torch._state import rearrange
 from shoal.torch._updates import Updates
 
 
-class ModuleTrainee:
+class ModuleTrainee(Inheritance):
     """The caller's side, for all attempts at a run. The bindings use it as the engine's `Trainee`.
 
     Args:
@@ -50,8 +50,7 @@ class ModuleTrainee:
         self._load = load
         self.method = method
         self.has_kept = False
-        self.memories: list[bytes] = []
-        """What each worker remembered of the state that the attempt starts from."""
+        self.memories = []
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         """One attempt, as for a recipe. After the last, rank 0's module has the weights that were kept."""
