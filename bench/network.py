@@ -96,6 +96,9 @@ class Network(contextlib.ExitStack):
     def _ip(self, pid: int, *commands: str) -> None:
         subprocess.run([*self._inside(pid), "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
+    def _is_plugged(self, tap: str) -> bool:
+        return "LOWER_UP" in subprocess.check_output([*self._inside(self._hub), "ip", "link", "show", tap], text=True)
+
     def _delayed(self, host: int, delay_ms: float) -> str:
         """Returns the far end of a slow wire. It runs in user space, because not every kernel has netem."""
         near, far, side = f"near{host}", f"far{host}", f"side{host}"
@@ -109,12 +112,15 @@ class Network(contextlib.ExitStack):
         switch = Path(self.enter_context(tempfile.TemporaryDirectory())) / "switch"
         quiet = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self._spawn([*self._inside(self._hub), "vde_switch", "--hub", "--tap", near, "--sock", switch], **quiet)
-        deadline = time.monotonic() + 10
-        while not (switch / "ctl").exists():
-            assert time.monotonic() < deadline, "vde_switch did not start"
-            time.sleep(0.01)
-        delay = f"{delay_ms * 1.25}+{delay_ms * 0.25}"
-        self._spawn([*self._inside(self._hub), "wirefilter", "-v", f"{switch}:tap://{far}", "-d", delay], **quiet)
+        wire = [*self._inside(self._hub), "wirefilter", "-v", f"{switch}:tap://{far}"]
+        wire += ["-d", f"{delay_ms * 1.25}+{delay_ms * 0.25}"]
+        process, deadline = None, time.monotonic() + 20
+        while not process or process.poll() is not None or not self._is_plugged(far):
+            assert time.monotonic() < deadline, "the slow wire did not come up"
+            # It gives up if the switch has made its socket, but does not listen yet.
+            if (switch / "ctl").exists() and (not process or process.poll() is not None):
+                process = self._spawn(wire, **quiet)
+            time.sleep(0.05)
         return far
 
 
