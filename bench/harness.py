@@ -28,12 +28,6 @@ def one_epoch(work: Workload, rows: Path) -> Command:
     return (SHOAL, "train", rows, *shape, "--epochs", 1, "--valid-fraction", 0, "--json")
 
 
-def children(pid: int) -> list[int]:
-    """In the order in which they started."""
-    listing = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, text=True)
-    return [int(word) for word in listing.stdout.split()]
-
-
 def output_of(command: Command) -> str:
     result = subprocess.run([str(word) for word in command], capture_output=True, text=True, timeout=1200)
     if result.returncode != 0:

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 from cost_model import Run
-from harness import HERE, SHOAL, WORKERS, Command, children, medians, one_epoch, output_of, print_table, run_parts
+from harness import HERE, SHOAL, WORKERS, Command, medians, one_epoch, output_of, print_table, run_parts
 from network import Network, can_make_hosts, finish, rank_variables
+from processes import children
 from workloads import WORKLOADS
 
 SMALL = WORKLOADS["small"]

@@ -94,20 +94,3 @@ def wait_until(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
-
-
-def _status(pid):
-    """A process's state and parent, or None if it is gone."""
-    try:
-        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-    except OSError:
-        return None
-    return state, int(parent)
-
-
-def children(pid):
-    return sorted(int(p.name) for p in Path("/proc").glob("[0-9]*") if (_status(p.name) or "??")[1] == pid)
-
-
-def is_running(pid):
-    return (_status(pid) or "Z")[0] != "Z"

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from network import Network, can_make_hosts, rank_variables
-from support import IMPORT_PATH, PAIRS, SHOAL, checkpoint_steps, children, command, outcome, strategy, wait_until, write
+from processes import children
+from support import IMPORT_PATH, PAIRS, SHOAL, checkpoint_steps, command, outcome, strategy, wait_until, write
 
 SEEDS_IN_CI = 6
 DEADLINE_SECONDS = 180

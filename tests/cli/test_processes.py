@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support import SHOAL, children, command, command_predictions, is_running, wait_until
+from processes import children, is_running
+from support import SHOAL, command, command_predictions, wait_until
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from processes import children
 from support import (
     ASYNC_PAIRS,
     SHOAL,
     SYNC_PAIRS,
-    children,
     command,
     command_json,
     outcome,

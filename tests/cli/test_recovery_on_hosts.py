@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from network import finish, rank_variables
+from processes import children
 from ranks import start, train
 from support import (
     SHOAL,
     TWENTY_SGD_STEPS,
     checkpoint_steps,
-    children,
     command,
     command_predictions,
     needs_hosts,

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from processes import children, is_running
 from support import (
     ASYNC_PAIRS,
     REAL_DATA,
     SHOAL,
     SYNC_PAIRS,
     TWENTY_SGD_STEPS,
-    children,
     command,
     command_json,
     command_predictions,
-    is_running,
     needs_real_data,
     strategy,
     wait_until,

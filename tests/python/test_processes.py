@@ -16,7 +16,8 @@ import torch
 
 import shoal
 from modules import Net, make_frame, make_trainer
-from support import REAL_DATA, ROOT, children, is_running, needs_real_data, wait_until, write
+from processes import children, is_running
+from support import REAL_DATA, ROOT, needs_real_data, wait_until, write
 
 DEFINE_AND_TRAIN = """
 import shoal, torch
