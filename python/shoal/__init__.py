@@ -20,12 +20,14 @@ from shoal._errors import (
 )
 from shoal._loading import load
 from shoal._models import Model
+from shoal._predictor import BatchPredictor
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate
 from shoal.inputs import DenseFeat, SparseFeat
 from shoal.trainer import NeuralNetTrainer, Results
 
 __all__ = [
+    "BatchPredictor",
     "Callback",
     "DenseFeat",
     "DivergedError",

@@ -8,9 +8,14 @@ from shoal import _core
 
 
 def main() -> int:
+    arguments = [os.fsencode(argument) for argument in sys.argv[1:]]
+    if (handed := _core.HandedCommand.find(arguments)) is not None:
+        from shoal._command import run
+
+        return run(handed)
     # As any other command, it ends quietly when the reader of its output does.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    return _core.run_command([os.fsencode(argument) for argument in sys.argv[1:]])
+    return _core.run_command(arguments)
 
 
 if __name__ == "__main__":

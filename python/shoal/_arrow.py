@@ -41,7 +41,7 @@ def _columns(data: Any) -> Iterator[tuple[object, Any]]:
         try:
             table = pa.table(data)
         except (TypeError, ValueError) as error:
-            kinds = "paths, a pandas or Polars frame, an Arrow table, a NumPy array or a dict of columns"
+            kinds = "paths, a pandas or Polars frame, an Arrow table, a Ray Dataset, a NumPy array or a dict of columns"
             raise InputError(f"data must be {kinds}, but is a {type(data).__name__}.") from error
         yield from zip(table.column_names, table.columns, strict=True)
 
@@ -60,7 +60,9 @@ def _plain_columns(name: str, values: Any) -> Iterator[tuple[str, Any]]:
 
 def _to_arrow(name: str, values: Any) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
+        # Ray Data's vectors are lists under another name.
+        is_tensor = "tensor" in getattr(values.type, "extension_name", "")
+        return values.cast(values.type.storage_type) if is_tensor else values
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"column {name!r} must be a list or an array, but is a {type(values).__name__}.")
     try:

@@ -1,6 +1,7 @@
 """Makes sense of a trainer's arguments about data."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shoal import _core
@@ -54,6 +55,16 @@ class TrainingSets:
     def loaded_features(self) -> list[Feature]:
         """Those of the `DataLoader` that the data came from, if it did."""
         return self._train._features if isinstance(self._train, Dataset) else []
+
+    @property
+    def sources(self) -> list[Any]:
+        return [self._train] if self._valid is None else [self._train, self._valid]
+
+    def mapped(self, change: Callable[[Any], Any]) -> "TrainingSets":
+        """With what `change` gives in place of each source."""
+        result = copy.copy(self)
+        result._train, result._valid = [*map(change, self.sources), None][:2]
+        return result
 
     def prepare(self, run: _core.Run, recipe: Recipe) -> _core.TrainingData:
         """Reads the rows."""

@@ -59,6 +59,19 @@ _ARGUMENTS = {
 _FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z]+(?:-[a-z]+)*')
 
 
+_in_flags = False
+
+
+def speak_of_flags(wanted: bool) -> None:
+    """For a process that works for the command."""
+    global _in_flags
+    _in_flags = wanted
+
+
+def speaks_of_flags() -> bool:
+    return _in_flags
+
+
 def reword(message: str) -> str:
     """An engine's message with Python's names for the options. Quoted text is the user's, and stays."""
 
@@ -66,11 +79,11 @@ def reword(message: str) -> str:
         text = match[0]
         return text if text[0] == '"' else _ARGUMENTS.get(text, text[2:].replace("-", "_"))
 
-    return _FLAG_OR_QUOTE.sub(rename, message)
+    return message if _in_flags else _FLAG_OR_QUOTE.sub(rename, message)
 
 
 def from_engine(kind: str, message: str, rank: int = 0) -> BaseException:
-    """Called by the bindings."""
+    """The bindings call it too."""
     error: BaseException = globals()[kind](reword(message))
     if isinstance(error, WorkerError):
         error.rank = rank

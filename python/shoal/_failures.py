@@ -1,6 +1,7 @@
 """Carries an exception from the user's code in a worker to the caller."""
 
 import contextlib
+import importlib
 import os
 import pickle
 import sys
@@ -10,6 +11,9 @@ from typing import Any
 
 from shoal import _core
 from shoal._errors import DivergedError, InputError, Stopped, WorkerError
+
+working_rank: int | None = None
+"""Set in the process of a worker that runs the user's code."""
 
 
 def flush_output() -> None:
@@ -44,18 +48,14 @@ class Failures:
     @contextlib.contextmanager
     def watching(self, rank: int) -> Iterator[None]:
         """Surrounds each call into the user's code in a worker."""
+        global working_rank
+        working_rank = rank
         try:
             yield
         except Stopped:
             raise
         except BaseException as error:
-            frames = traceback.TracebackException.from_exception(error)
-            ours = os.path.dirname(__file__) + os.sep
-            theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
-            frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
-            text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"
-            parts = [_try_pickle(part) for part in (error.args, vars(error), *type(error).__mro__)]
-            self._channel.send(self._ranks.index(rank), pickle.dumps((text, parts)))
+            self._channel.send(self._ranks.index(rank), pickle.dumps(_take_apart(error, rank)))
             raise
         finally:
             # A worker is killed when the run ends, and would take what the user printed with it.
@@ -67,29 +67,48 @@ class Failures:
         if not message:
             return error
         text, parts = pickle.loads(message)
-        arguments, attributes, *lineage = map(_try_unpickle, parts)
-        kind = next(kind for kind in lineage if kind is not None)
-        result = _blend(kind if issubclass(kind, Exception) else Exception, f"{error}{text}")
-        result.args = arguments or ()
-        vars(result).update(attributes or {}, rank=error.rank)
-        return result
+        return _blend(f"{error}{text}", error.rank, parts)
 
 
-def _blend(kind: type[Exception], text: str) -> WorkerError:
-    members = {"__str__": lambda self: text, "__module__": kind.__module__}
+def from_elsewhere(error: BaseException, rank: int) -> WorkerError:
+    """The same for an exception in this process, which is not the caller's. The result can be pickled."""
+    text, parts = _take_apart(error, rank)
+    return _blend(f"rank {rank} failed{text}", rank, parts)
+
+
+def _take_apart(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
+    frames = traceback.TracebackException.from_exception(error)
+    ours = os.path.dirname(__file__) + os.sep
+    theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
+    frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
+    text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"
+    return text, [_try_pickle(part) for part in (error.args, vars(error), *type(error).__mro__)]
+
+
+def _blend(text: str, rank: int, parts: list[bytes]) -> WorkerError:
+    arguments, attributes, *lineage = map(_try_unpickle, parts)
+    kind = next((kind for kind in lineage if kind is not None and issubclass(kind, Exception)), Exception)
+    members = {"__str__": lambda self: text, "__reduce__": lambda self: (_blend, (text, rank, parts))}
     try:
-        blended: Any = type(kind.__name__, (WorkerError, kind), members)
+        blended: Any = type(kind.__name__, (WorkerError, kind), {**members, "__module__": kind.__module__})
         result: WorkerError = blended.__new__(blended)
     except TypeError:
         result = type("WorkerError", (WorkerError,), {**members, "__module__": "shoal"})()
+    result.args = arguments or ()
+    vars(result).update(attributes or {}, rank=rank)
     return result
 
 
+def pickler() -> Any:
+    """Ray's own cloudpickle if Ray is in use, because only one copy of it can know a class that comes back."""
+    return sys.modules.get("ray.cloudpickle") or importlib.import_module("cloudpickle")
+
+
 def _try_pickle(value: object) -> bytes:
-    try:
-        return pickle.dumps(value)
-    except Exception:
-        return pickle.dumps(None)
+    for dumps in (pickle.dumps, lambda value: pickler().dumps(value)):
+        with contextlib.suppress(Exception):
+            return dumps(value)
+    return pickle.dumps(None)
 
 
 def _try_unpickle(data: bytes) -> Any:

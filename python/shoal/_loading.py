@@ -9,13 +9,19 @@ from shoal import _core
 from shoal._checks import as_path
 from shoal._errors import InputError
 from shoal._models import BuiltinModel, Model
+from shoal._reporting import Reporter
+from shoal._stores import downloaded
 
 
 def load(folder: str | os.PathLike[str], module: Any = None, module_params: Mapping[str, Any] | None = None) -> Model:
-    """Opens a model folder or a run folder, whether Python or the command wrote it.
+    """Opens a model folder or a run folder, whether Python or the command wrote it. It may be at a URL.
 
     Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again.
     """
+    if _core.is_url(os.fspath(folder)):
+        reporter = Reporter(verbose=False)
+        with reporter.renaming_errors(), downloaded(os.fspath(folder), reporter, only="model") as copy:
+            return load(copy, module, module_params)
     path = _core.find_model(as_path(folder))
     stored = _core.load_module(path)
     if stored is None:

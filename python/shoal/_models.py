@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shoal import _core, environ
 from shoal._checks import as_path
+from shoal._pickling import files_of, load_files
 from shoal._reporting import reporting
 from shoal._sources import open_source
 
@@ -69,5 +70,16 @@ class BuiltinModel(Model):
 
         return twin_feed(self._engine.inputs()).all_arguments(open_source(data))
 
+    @property
+    def table_rows(self) -> int:
+        return self._engine.table_rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_files, (files_of(self.save),)
+
     def __repr__(self) -> str:
-        return f"<shoal Model: {self._engine.options.name}, {self._engine.table_rows:,} ids>"
+        return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
+
+
+def _from_files(files: dict[str, bytes]) -> BuiltinModel:
+    return BuiltinModel(load_files(_core.Model.load, files))

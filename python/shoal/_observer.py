@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shoal._errors import WorkerError
 from shoal._failures import Failures
 from shoal._metrics import MetricFns, sigmoid
-from shoal._reporting import Reporter, format_figure
+from shoal._reporting import Reporter
 from shoal.callbacks import Callback, Step
 
 if TYPE_CHECKING:
@@ -19,6 +19,15 @@ if TYPE_CHECKING:
 
 def watches_steps(callback: object) -> bool:
     return isinstance(callback, Callback) and type(callback).on_step_end is not Callback.on_step_end
+
+
+@contextlib.contextmanager
+def beginning_and_ending(callbacks: Sequence[Callback]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for callback in callbacks:
+            callback.on_train_begin()
+            stack.callback(callback.on_train_end)
+        yield
 
 
 class Observer:
@@ -31,7 +40,8 @@ class Observer:
         self._metrics: dict[str, Any] = {}
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
         self.failures = Failures([])
-        self._has_begun = False
+        self.has_begun = False
+        self.on_attempt: Callable[[], None] = lambda: None
         self.watches_steps = any(map(watches_steps, callbacks))
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
@@ -43,10 +53,7 @@ class Observer:
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for callback in self._callbacks:
-                callback.on_train_begin()
-                stack.callback(callback.on_train_end)
+        with beginning_and_ending(self._callbacks):
             try:
                 yield
             except WorkerError as error:
@@ -71,9 +78,10 @@ class Observer:
         )
         self.best = next((each for each in self.validations if each["step"] == position["best_step"]), None)
         self._metrics = self._metrics_by_step.get(str(position["steps"]), {})
-        if self._has_begun or position["steps"]:
+        if self.has_begun or position["steps"]:
             self._ask_all(lambda callback: callback.on_resume(position["steps"], self.history))
-        self._has_begun = True
+        self.has_begun = True
+        self.on_attempt()
 
     def on_outputs(self, outputs: Floats, labels: Floats) -> None:
         if self._metric_fns:
@@ -91,12 +99,6 @@ class Observer:
     def on_epoch_end(self, text: str) -> bool:
         record = {**json.loads(text), **self._metrics}
         self.history.append(record)
-        figures = (
-            f"{key.replace('_', ' ', 1)} {format_figure(value)}"
-            for key, value in record.items()
-            if isinstance(value, float)
-        )
-        self.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
         return self._ask_all(lambda callback: callback.on_epoch_end(record))
 
     def _ask_all(self, hook: Callable[[Callback], bool | None]) -> bool:

@@ -41,6 +41,9 @@ class Method:
     scheduler: Any
     scheduler_args: Mapping[str, Any]
     scheduler_interval: str
+    device: str | None
+    """The kind that each worker gets one of, if not just the host's cores."""
+    precision: str
 
 
 class NotInEngineError(InputError):

@@ -7,25 +7,47 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal import _core
-from shoal._errors import ShoalWarning, reword
+from shoal._errors import ShoalError, ShoalWarning, reword
 
 
 class Reporter:
-    """The bindings call `log` and `progress`."""
+    """The bindings call `log`, `progress` and `poll`."""
 
     def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
+        self.names: dict[str, str] = {}
+        """What messages call the temporary folders that stand in for the user's."""
         self._bar: Any = None
         self._epoch = 0
 
     def log(self, message: str, is_warning: bool = False) -> None:
         self.close_bar()
+        if is_warning or self.verbose:
+            self.show(self._renamed(reword(message) if is_warning else message), is_warning)
+
+    def show(self, message: str, is_warning: bool) -> None:
         if is_warning:
-            warn(reword(message))
-        elif self.verbose:
+            warn(message)
+        else:
             print(message, file=sys.stderr, flush=True)
 
-    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None) -> None:
+    def poll(self) -> None:
+        """What it raises ends the engine's call."""
+
+    @contextlib.contextmanager
+    def renaming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ShoalError as error:
+            error.args = tuple(self._renamed(each) if isinstance(each, str) else each for each in error.args)
+            raise
+
+    def _renamed(self, message: str) -> str:
+        for folder, name in self.names.items():
+            message = message.replace(folder, name)
+        return message
+
+    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
         if not self.verbose or fraction <= 0:
             return
         if self._bar is None or epoch != self._epoch or rows < self._bar.n:

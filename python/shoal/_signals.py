@@ -1,9 +1,11 @@
-"""SIGTERM, which schedulers and spot machines send before they take a process away."""
+"""Ctrl-C, and SIGTERM, which schedulers and spot machines send before they take a process away."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from types import FrameType
+from typing import Any
 
 
 def _exit(number: int, _: object) -> None:
@@ -22,3 +24,28 @@ def sigterm_as_exit(has_work_to_save: bool) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def deferring_signals() -> Iterator[list[BaseException]]:
+    """The first exception that a signal's handler raises goes to the list instead. A later one is also raised."""
+    raised: list[BaseException] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: handler for number, handler in handlers.items() if is_main and callable(handler)}
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        try:
+            handlers[number](number, frame)
+        except BaseException as error:
+            raised.append(error)
+            if len(raised) > 1:
+                raise
+
+    for number in handlers:
+        signal.signal(number, defer)
+    try:
+        yield raised
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

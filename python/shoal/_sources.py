@@ -26,12 +26,21 @@ class Dataset:
         return f"<shoal Dataset: {len(self):,} rows of {self._source.name}>"
 
 
+def paths_of(data: Any) -> list[str] | None:
+    """None if the data is not in files."""
+    paths = list(data) if isinstance(data, list | tuple) else [data]
+    return [as_path(path) for path in paths] if all(isinstance(path, str | os.PathLike) for path in paths) else None
+
+
 def open_source(data: Any, separator: str | None = None, header: bool | None = None) -> _core.Source:
     if isinstance(data, Dataset):
         return data._source
-    paths = list(data) if isinstance(data, list | tuple) else [data]
-    if all(isinstance(path, str | os.PathLike) for path in paths):
-        return _core.open_text([as_path(path) for path in paths], separator, header)
+    if (paths := paths_of(data)) is not None:
+        return _core.open_text(paths, separator, header)
+    if type(data).__module__.startswith(("ray.data", "shoal._ray")):
+        from shoal._ray.blocks import Blocks
+
+        return Blocks.of(data).open()
 
     from shoal._arrow import to_table
 

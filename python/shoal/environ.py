@@ -1,46 +1,80 @@
 """Where training runs."""
 
-from typing import Any
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
 
 from shoal import _core
+from shoal._checks import check_names
 from shoal._errors import InputError
 from shoal._reporting import warn
+
+if TYPE_CHECKING:
+    from shoal._ray.connection import Cluster
 
 __all__ = ["environ_validate"]
 
 _cpus: int | None = None
+_cluster: Cluster | None = None
 
 
 def environ_validate(
-    n_cpus: int | None = None, n_gpus: int = 0, cluster_endpoint: str | None = None, **ray_init_args: Any
+    n_cpus: int | None = None,
+    n_gpus: int = 0,
+    cluster_endpoint: str | None = None,
+    *,
+    backend: str | None = None,
+    **ray_init_args: Any,
 ) -> None:
-    """Sets up local training, at once. Calling it is optional.
+    """Says where trainers run from now on. Without it, they run on this machine, and need no Ray.
 
     Args:
-        n_cpus: The cores that workers share from now on. By default, all that this process may use.
-        n_gpus: Must be 0.
-        cluster_endpoint: Must be None.
-        ray_init_args: Passed over, because local training starts no Ray.
+        n_cpus: The cores that the workers share. By default, all that this process may use or, on a cluster, one each.
+        n_gpus: The GPUs that there must be. A trainer uses them with `use_gpu=True`.
+        cluster_endpoint: A Ray cluster: "ray://host:10001", its head's "host:6379", or "auto".
+        backend: "local" or "ray". Without an endpoint, "ray" uses the Ray that this process has started or joined, or
+            starts one on this machine.
+        ray_init_args: For `ray.init`.
     """
-    global _cpus
-    if cluster_endpoint is not None or n_gpus:
-        raise InputError(
-            "this version has no Ray and no GPUs, so cluster_endpoint and n_gpus cannot be set. For several hosts,"
-            " start the script under torchrun or Slurm."
-        )
+    global _cpus, _cluster
     if n_cpus is not None and (not isinstance(n_cpus, int) or n_cpus < 1):
         raise InputError(f"n_cpus must be a whole number, at least 1, but is {n_cpus!r}.")
+    if n_gpus is not None and (not isinstance(n_gpus, int) or n_gpus < 0):
+        raise InputError(f"n_gpus must be a whole number, 0 or more, but is {n_gpus!r}.")
+    if backend is not None:
+        check_names([backend], ("local", "ray"), "backend")
+    if backend == "local" and cluster_endpoint is not None:
+        raise InputError('cluster_endpoint cannot be used with backend="local".')
+
+    if backend == "ray" or cluster_endpoint is not None:
+        from shoal._ray.connection import connect
+
+        _cpus, _cluster = None, connect(cluster_endpoint, n_cpus, n_gpus, ray_init_args)
+        return
+    if n_gpus:
+        from shoal.torch._devices import check_gpus
+
+        check_gpus(n_gpus, "n_gpus")
     if ray_init_args:
         warn(f"local training starts no Ray, so {', '.join(ray_init_args)} has no effect.")
     if n_cpus is not None and n_cpus > _core.usable_cores():
         warn(f"n_cpus is {n_cpus}, but this process may use only {_core.usable_cores()}. Shoal uses those.")
-    _cpus = n_cpus
+    _cpus, _cluster = n_cpus, None
+
+
+def cluster() -> Cluster | None:
+    return _cluster
 
 
 def most_cores() -> int | None:
+    if _cpus is None and "ray" in sys.modules:
+        from shoal._ray.connection import assigned_cores
+
+        return assigned_cores()
     return _cpus
 
 
 def cores() -> int:
     usable = _core.usable_cores()
-    return min(_cpus or usable, usable)
+    return min(most_cores() or usable, usable)

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import tempfile
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from shoal import _core, environ
+from shoal._audience import Audience, EpochPrinter
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
-from shoal._conduct import conduct
 from shoal._datasets import TrainingSets
+from shoal._dispatch import train
 from shoal._errors import InputError
-from shoal._failures import failing_together
+from shoal._job import Job, Seat, Terms
 from shoal._metrics import MetricFns
 from shoal._models import Model
-from shoal._observer import Observer, watches_steps
 from shoal._optimizers import Method
-from shoal._recipes import EngineRecipe, Recipe
-from shoal._reporting import Reporter, reporting
-from shoal._signals import sigterm_as_exit
-from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
+from shoal._pickling import copied
+from shoal._recipes import EngineRecipe
+from shoal._reporting import reporting
+from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
 
 __all__ = ["NeuralNetTrainer", "Results"]
@@ -63,7 +62,7 @@ class NeuralNetTrainer:
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
         num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
-        use_gpu: Must be False.
+        use_gpu: Gives each worker a GPU. A built-in model then trains as its PyTorch twin.
         shared_validation_dataset: The validation set, if `dataset` has none.
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
             keeps the last model instead of the best. By default it stops early only if no length is given.
@@ -75,7 +74,7 @@ class NeuralNetTrainer:
             strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
-        out: A run folder, for the model, the checkpoints and the logs.
+        out: A run folder or its URL, for the model, the checkpoints and the logs.
         verbose: Whether to print decisions and progress.
         shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
             checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down: As the
@@ -132,8 +131,6 @@ class NeuralNetTrainer:
     ) -> None:
         if dataset is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
-        if use_gpu:
-            raise InputError("use_gpu must be False: this version trains on CPUs only.")
         if isinstance(loss_fn, type):
             loss_fn = loss_fn()
         if loss_fn is not None and not callable(loss_fn):
@@ -150,9 +147,11 @@ class NeuralNetTrainer:
         self._method = Method(
             *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
             *(scheduler, scheduler_args or {}, scheduler_interval),
+            *("cuda" if use_gpu else None, precision),
         )
         self._metric_fns = MetricFns(metric_fns)
         self._seed = seed
+        self._use_gpu = bool(use_gpu)
         self._verbose = verbose
 
         options = self._options = _core.TrainOptions()
@@ -201,22 +200,12 @@ class NeuralNetTrainer:
             checkpoint: A checkpoint to go on from, or a run folder, for its latest. If that is `out` and has none yet,
                 the run starts.
         """
-        self._options.resume_from = "" if checkpoint is None else as_path(checkpoint)
-        log_dirs = []
-        with reporting(self._verbose) as (reporter, context), sigterm_as_exit(bool(self._options.out)):
-            recipe, run = self._start(context, only_prepares=False)
-
-            def make_observer() -> Observer:
-                if run.rank != 0:
-                    return Observer(list(filter(watches_steps, self._callbacks)), self._metric_fns, reporter)
-                callbacks, log_dir = self._make_callbacks(reporter)
-                log_dirs.append(log_dir)
-                return Observer(callbacks, self._metric_fns, reporter)
-
-            with failing_together(run):
-                reporter.verbose &= run.rank == 0
-                model, report = conduct(run, recipe, self._sets, make_observer)
-        return Results(model, report["history"], report["best"], report, *log_dirs)
+        options = copied(self._options)
+        options.resume_from = "" if checkpoint is None else as_path(checkpoint)
+        with reporting(self._verbose) as (reporter, _):
+            audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out)
+            model, report = train(functools.partial(self._job, options), options, self._sets, audience, self._use_gpu)
+        return Results(model, report["history"], report["best"], report, audience.log_dir)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
@@ -225,35 +214,24 @@ class NeuralNetTrainer:
         """
         import torch
 
+        options = copied(self._options)
+        options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
         with reporting() as (_, context):
-            recipe, run = self._start(context, only_prepares=True)
-            data = self._sets.prepare(run, recipe)
-            feed = recipe.feed(run, data)
+            job = self._job(options, self._sets)
+            run = job.terms.start(context, Seat(cores=environ.most_cores()), only_prepares=True)
+            data = self._sets.prepare(run, job.recipe)
+            feed = job.recipe.feed(run, data)
         loop = self._options.loop
         for index in range(-(-data.train_rows // loop.batch_size)):
             batch = data.batch(feed.inputs, loop, epoch, index)
             yield feed.arguments(batch), torch.from_numpy(batch.labels)
 
-    def _start(self, context: _core.Context, only_prepares: bool) -> tuple[Recipe, _core.Run]:
+    def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
+        """Fills in `options` for the model."""
         if self._builtin is not None:
-            recipe = choose_builtin(self._builtin, self._method, self._options)
+            recipe = choose_builtin(self._builtin, self._method, options)
         else:
-            recipe = choose_own(self._module, self._params, self._method, self._options, self._sets, self._seed)
+            recipe = choose_own(self._module, self._params, self._method, options, sets, self._seed)
         in_engine = type(recipe) is EngineRecipe
         has_twin = self._builtin is not None and not in_engine
-        facts = self._sets.has_validation, environ.most_cores(), in_engine, has_twin, only_prepares
-        return recipe, _core.Run(self._options, *facts, context)
-
-    def _make_callbacks(self, reporter: Reporter) -> tuple[list[Callback], Path | None]:
-        if all(isinstance(each, Callback) for each in self._callbacks):
-            return self._callbacks, None
-        if self._options.out:
-            folder = Path(self._options.out)
-        else:
-            os.makedirs("shoal_results", exist_ok=True)
-            folder = Path(
-                os.path.relpath(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir="shoal_results"))
-            )
-        reporter.log(f"logs     {folder}")
-        named = {"json": JsonLogger(folder / "history.jsonl"), "tbx": TensorBoardLogger(folder / "tensorboard")}
-        return [each if isinstance(each, Callback) else named[each] for each in self._callbacks], folder
+        return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, recipe, self._metric_fns)

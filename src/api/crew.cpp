@@ -18,6 +18,7 @@ Crew::Crew(const TrainOptions& options, Setup setup, Context context)
       context_(own_context_),
       recovery_(options.recovery,
                 static_cast<std::size_t>(setup_.launch ? setup_.launch->world_size : options.resources.workers)) {
+  recovery_.count_from(setup_.earlier_restarts);
   if (setup_.launch) setup_.launch->least_size = options.recovery.min_workers.value_or(setup_.launch->world_size);
   form();
   const int workers = options_.resources.workers;

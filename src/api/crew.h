@@ -20,6 +20,7 @@ class Crew {
     bool can_move_tables = true;
     std::optional<Launch> launch;
     nlohmann::json settings;  ///< That all ranks must agree on.
+    int earlier_restarts = 0;
   };
 
   /// Waits for the other ranks. It borrows `options`.

@@ -30,6 +30,9 @@ bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
 }  // namespace
 
 void check_origin(const TrainOptions& options) {
+  for (const std::string& place : {options.out, options.resume_from, options.warm_start}) {
+    if (is_url(place)) throw InputError(fmt::format("{}: only the command and Python take a URL.", shown(place)));
+  }
   if (options.out.empty() && options.resume) throw InputError("--resume needs --out, the folder of the run.");
   if (options.out.empty() && options.checkpoints.every)
     throw InputError("--checkpoint-every needs --out, to write them to.");

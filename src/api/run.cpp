@@ -12,22 +12,10 @@
 namespace shoal {
 namespace {
 
-/// The options as they will be used: checked, with the optimizers filled in.
-TrainOptions settle(TrainOptions options, const Run::Setup& setup) {
-  check(options.model);
-  check(options.loop);
-  check(options.strategy);
-  check(options.checkpoints);
-  check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
-  check_origin(options);
-  check_data_options(options, setup.has_valid_source);
-  require(options.timeout > 0, "--timeout", "above 0", options.timeout);
-  constexpr double kUsualJoinSeconds = 60;
-  options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
-  require(*options.join_timeout > 0, "--join-timeout", "above 0", *options.join_timeout);
-  options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
-  options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
-  return options;
+std::optional<Launch> launch_of(const Run::Setup& setup) {
+  if (setup.only_prepares) return std::nullopt;
+  if (!setup.launch) return Launch::of_this_process();
+  return setup.launch->world_size > 1 ? setup.launch : std::nullopt;
 }
 
 /// What all ranks must agree on. The data is compared when it is read, because its paths may differ.
@@ -55,11 +43,11 @@ Json common_settings(const TrainOptions& options, const Run::Setup& setup) {
 
 /// The first host's.
 std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& hosts) {
-  const std::string heard =
-      hosts.broadcast(own ? Writer().put_array(own->means).put_array(own->factors).put(own->enabled).take() : "");
-  if (heard.empty()) return std::nullopt;
+  Writer message;
+  if (own) own->write(message);
+  const std::string heard = hosts.broadcast(message.bytes());
   Reader items(heard);
-  return Scaler{items.vector<float>(), items.vector<float>(), items.get<bool>()};
+  return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
 }
 
 void announce_model(const TrainOptions& options, const Context& context) {
@@ -83,14 +71,32 @@ void announce_workers(const Placement& placement, const Hosts& hosts, bool warns
 
 }  // namespace
 
+TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
+  check(options.model);
+  check(options.loop);
+  check(options.strategy);
+  check(options.checkpoints);
+  check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
+  check_origin(options);
+  check_data_options(options, has_valid_source);
+  require(options.timeout > 0, "--timeout", "above 0", options.timeout);
+  constexpr double kUsualJoinSeconds = 60;
+  options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
+  require(*options.join_timeout > 0, "--join-timeout", "above 0", *options.join_timeout);
+  options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
+  options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
+  return options;
+}
+
 Run::Run(TrainOptions options, const Setup& setup, Context context)
-    : setup_(setup), options_(settle(std::move(options), setup)) {
+    : setup_(setup),
+      options_(settle(std::move(options), setup.has_valid_source)),
+      report_{.workers = setup.past.workers, .resizes = setup.past.resizes} {
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_ = open_warm_start(options_);
-  crew_ = std::make_unique<Crew>(
-      options_,
-      Crew::Setup{setup.most_cores, setup.is_builtin, setup.only_prepares ? std::nullopt : Launch::of_this_process(),
-                  common_settings(options_, setup)},
-      std::move(context));
+  crew_ = std::make_unique<Crew>(options_,
+                                 Crew::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
+                                             common_settings(options_, setup), setup.past.restarts},
+                                 std::move(context));
   try {
     if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
       warn(crew_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
@@ -114,7 +120,7 @@ void Run::find_origin() {
   // A folder that is not there is made only when the data has proved good.
   if (std::error_code ignored; fs::exists(options_.out, ignored)) folder_.emplace(options_.out, options_.overwrite);
   const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
-  legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint);
+  legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
   if (warm_ && setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint)
     legacy_->warm = warm_snapshot(warm_, options_, crew_->context());
@@ -223,13 +229,16 @@ void Run::attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data
   const int workers_before = report_.workers;
   note_crew(data);
   const RecoveryOptions& recovery = options_.recovery;
+  const auto on_restored = [&](const Position& position) {
+    if (workers_before != 0 && workers_before != report_.workers)
+      report_.resizes.push_back({position.steps, report_.workers});
+    if (hooks.on_restored) hooks.on_restored(position);
+  };
   Keeper keeper({recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin,
-                 [this] { return crew_->wants_to_grow(); }, hooks.notes, hooks.on_restored},
+                 [this] { return crew_->wants_to_grow(); }, hooks.notes, on_restored},
                 *legacy_, exchange, trainee, crew_->interruption(), crew_->context());
   const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
                 hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr);
-  if (workers_before != 0 && workers_before != report_.workers)
-    report_.resizes.push_back({legacy_->position.steps, report_.workers});
   LocalTeam team(exchange.group(), job, trainee, options_.timeout, crew_->context(), hooks.users_runtime);
   lead(team, keeper, trainee, data, hooks);
 }

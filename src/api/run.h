@@ -35,18 +35,33 @@ class Run {
     std::function<void(const Position&)> on_restored;
   };
 
+  /// What became of the workers in the processes that this run had before a launcher replaced them all.
+  struct Past {
+    int restarts = 0;
+    int workers = 0;  ///< The last number, or 0 if none has started.
+    std::vector<Resize> resizes;
+  };
+
   struct Setup {
     bool has_valid_source = false;
     std::optional<std::size_t> most_cores;  ///< That the workers of this host share.
     bool is_builtin = true;
-    bool has_twin = false;       ///< The module stands for the built-in model that the options name.
-    bool only_prepares = false;  ///< Then it ignores a launcher, the run folder and checkpoints.
+    bool has_twin = false;         ///< The module stands for the built-in model that the options name.
+    bool only_prepares = false;    ///< Then it ignores a launcher, the run folder and checkpoints.
+    std::optional<Launch> launch;  ///< In place of the environment's. One of a single rank means no launcher.
+    Past past;
+    std::function<void()> after_checkpoint;  ///< Called on the thread that wrote it, before the next is begun.
   };
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
   Run(TrainOptions options, const Setup& setup, Context context);
 
+  /// Throws what making a run would throw for these options, and returns them with all defaults filled in.
+  static TrainOptions settle(TrainOptions options, bool has_valid_source);
+
   const Crew& crew() const { return *crew_; }
+  Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }
+  std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }
   /// The model that the run starts from, if it is a built-in one. Its columns take the place of the sources'.
   const FrozenModel* warm_model() const { return warm_.get(); }
 

@@ -175,6 +175,11 @@ std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent) {
   return folder;
 }
 
+bool is_url(std::string_view place) {
+  const std::size_t end = place.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789");
+  return end != 0 && end != std::string_view::npos && place.substr(end).starts_with("://");
+}
+
 void make_folder(const fs::path& path, const fs::path& name) {
   std::error_code error;
   fs::create_directories(path, error);

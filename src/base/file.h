@@ -85,6 +85,9 @@ class Staged {
 /// A new hidden folder that goes with the result: in `parent` or, if that is empty, among the temporary files.
 std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent);
 
+/// Whether it starts with a scheme, as "s3://" is.
+bool is_url(std::string_view place);
+
 /// Creates a folder and its parents. Errors call it `name`.
 void make_folder(const fs::path& path, const fs::path& name);
 /// Throws unless `folder` is, or could be made, a folder that this process may write in. Changes nothing.

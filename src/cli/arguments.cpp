@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/checks.h"
+#include "base/file.h"
 #include "data/cells.h"
 #include "shoal/shoal.h"
 #include "strategy/plan.h"
@@ -199,7 +200,8 @@ void add_workers(Flags& flags, TrainOptions& options) {
   flags.number("--timeout", "SECONDS", options.timeout, "Replace a worker that makes no progress");
   flags.number("--max-restarts", "N", options.recovery.max_restarts, "Go on after so many losses");
   flags.number("--cool-down", "SECONDS", options.recovery.cool_down, "Before growing back to MAX");
-  flags.number("--join-timeout", "SECONDS", options.join_timeout, "Under a launcher, wait so long for all ranks [60]");
+  flags.number("--join-timeout", "SECONDS", options.join_timeout,
+               "Wait so long for all ranks, or for room on Ray [60]");
 }
 
 void add_checkpoint_options(Flags& flags, TrainOptions& options) {
@@ -221,7 +223,7 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
               "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
   TrainOptions& options = command.options;
   add_data(flags, options.data);
-  flags.text("--out", "DIR", options.out, "The run folder, where the model is saved");
+  flags.text("--out", "DIR", options.out, "The run folder, or its URL, where the model is saved");
   flags.toggle("--overwrite", "Replace the run that DIR holds", [&] { options.overwrite = true; });
   add_json(flags, command.json);
   add_column_options(flags, options.columns);
@@ -229,6 +231,7 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   add_model_options(flags, options);
   add_training_options(flags, options);
   add_workers(flags, options);
+  flags.text("--cluster", "ADDRESS", command.cluster, "Train on Ray: ray://HOST:10001, HOST:6379, auto or local");
   add_strategy_options(flags, options.strategy);
   add_checkpoint_options(flags, options);
   return flags.command();
@@ -299,6 +302,10 @@ void check_spelling(const CLI::App& program, const Names& arguments) {
 }
 
 }  // namespace
+
+bool TrainCommand::needs_python() const {
+  return !cluster.empty() || is_url(options.out) || is_url(options.resume_from) || is_url(options.warm_start);
+}
 
 Command parse_arguments(const Names& arguments) {
   CLI::App program("Shoal trains click-through-rate models, on one worker or several.", "shoal");

@@ -14,7 +14,11 @@ struct PrintCommand {
 };
 
 struct TrainCommand {
+  /// Ray and Arrow's object stores are reached through the Python package.
+  bool needs_python() const;
+
   TrainOptions options;
+  std::string cluster;
   bool json = false;
 };
 

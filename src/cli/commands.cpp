@@ -11,7 +11,9 @@
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/handover.h"
 #include "cli/signals.h"
+#include "cli/train_output.h"
 #include "data/schema.h"
 #include "shoal/shoal.h"
 #include "train/report_json.h"
@@ -27,66 +29,17 @@ std::string format_auc(const Metrics& metrics) {
   return metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "undefined";
 }
 
-std::string format_validation(const Metrics& metrics) {
-  return fmt::format("valid logloss {:.4f}  valid auc {}", metrics.logloss, format_auc(metrics));
-}
-
-/// Prints a line for each epoch, and for each validation if there are more of those.
-class HistoryPrinter final : public Callback {
- public:
-  HistoryPrinter(Console& console, bool each_validation) : console_(console), each_validation_(each_validation) {}
-
-  void on_validation(const Validation& validation, bool is_best) override {
-    mark_ = is_best ? "  best" : "";
-    if (each_validation_)
-      console_.print(fmt::format("step {:<22} {}{}", validation.step, format_validation(validation.metrics), mark_));
-  }
-
-  void on_epoch_end(const EpochRecord& record) override {
-    console_.print(fmt::format("epoch {:<2} train loss {:.4f}{}{}", record.epoch, record.train_loss,
-                               record.valid ? "  " + format_validation(*record.valid) : "", mark_));
-  }
-
- private:
-  Console& console_;
-  bool each_validation_;
-  std::string_view mark_;
-};
-
 void execute(const PrintCommand& command, Console& console) { console.print_result(command.text); }
 
 void execute(const TrainCommand& command, Console& console) {
-  const TrainOptions& options = command.options;
-  HistoryPrinter printer(console, options.loop.validate_every.has_value());
+  TrainOutput output(command, console);
   const double age = process_age();
-  std::optional<TrainResult> result = train_for_rank_0(options, {&printer}, console.context());
+  std::optional<TrainResult> result = train_for_rank_0(command.options, {&output}, console.context());
   if (!result) return;
   auto& [model, report] = *result;
   report.seconds += age;
   report.seconds_to_first_step += age;
-  if (command.json) return console.print_result(to_text(to_json(report, true)));
-
-  std::string text =
-      fmt::format("trained  {} in {}, at {} rows/s{}\n", counted(report.steps - report.resumed_at.value_or(0), "step"),
-                  format_duration(report.seconds), with_commas(static_cast<std::uint64_t>(report.rows_per_second)),
-                  report.stop_reason == StopReason::kEarlyStopping ? ", until validation stopped improving" : "");
-  if (report.steps == report.resumed_at)
-    text = fmt::format("trained  no further: the run had ended after {}\n", counted(report.steps, "step"));
-  if (report.restarts > 0)
-    text += fmt::format("survived {}\n", counted(static_cast<std::uint64_t>(report.restarts), "restart"));
-  if (const std::optional<Staleness>& stale = report.staleness) {
-    text += fmt::format("stale    {:.1f} steps on average and {} at most{}\n", stale->mean, stale->max,
-                        stale->repeated_batches > 0 ? fmt::format("; {} of the batches were computed again",
-                                                                  with_commas(stale->repeated_batches))
-                                                    : "");
-  }
-  if (report.best)
-    text += fmt::format("kept     epoch {}, step {}: {}\n", report.best->epoch, report.best->step,
-                        format_validation(report.best->metrics));
-  text += options.out.empty()
-              ? "saved    nothing: pass --out DIR to keep the model\n"
-              : fmt::format("saved    {}, with {}\n", shown(options.out), counted(model.table_rows(), "id"));
-  console.print_result(text);
+  output.print_result(to_json(report, true), model.table_rows());
 }
 
 void execute(const PredictCommand& command, Console& console) {
@@ -134,7 +87,7 @@ void execute(const SynthCommand& command, Console& console) {
 
 }  // namespace
 
-int run(const std::vector<std::string>& arguments) {
+int run(const std::string& program, const std::vector<std::string>& arguments) {
   catch_signals();
   Console console;
   const auto fail = [&](std::string_view message, int status) {
@@ -142,7 +95,10 @@ int run(const std::vector<std::string>& arguments) {
     return status;
   };
   try {
-    std::visit([&](const auto& command) { execute(command, console); }, parse_arguments(arguments));
+    const Command command = parse_arguments(arguments);
+    if (const auto* train = std::get_if<TrainCommand>(&command); train != nullptr && train->needs_python())
+      hand_over_to_python(program, arguments);
+    std::visit([&](const auto& each) { execute(each, console); }, command);
     return 0;
   } catch (const Interrupted&) {
     console.print("interrupted");

@@ -5,7 +5,7 @@
 
 namespace shoal::cli {
 
-/// The `shoal` command. `arguments` are those after the program's name. Returns the exit status.
-int run(const std::vector<std::string>& arguments);
+/// The `shoal` command. `arguments` are those after `program`. Returns the exit status.
+int run(const std::string& program, const std::vector<std::string>& arguments);
 
 }  // namespace shoal::cli

@@ -31,7 +31,7 @@ void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
   // Looking for room that is not there loses no work, so it does not count.
   const bool was_looking = std::exchange(has_grown_, false) && loss.step() == 0;
   if (!(shrinks && (has_no_room || was_looking))) {
-    if (restarts_ == options_.max_restarts)
+    if (restarts_ >= options_.max_restarts)
       give_up(restarts_ == 0
                   ? ""
                   : fmt::format(" The run ends after {}: see --max-restarts.", counted(restarts_, "restart")));

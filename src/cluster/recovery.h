@@ -17,6 +17,8 @@ class Recovery {
 
   std::size_t workers() const { return workers_; }
   int restarts() const { return restarts_; }
+  /// For restarts that were counted elsewhere.
+  void count_from(int restarts) { restarts_ = restarts; }
 
   /// Throws a `WorkerError` if the run must end. With `may_shrink`, it goes on without a worker that cannot be
   /// replaced: one for which there is no room, or one more that is lost within the cool-down.

@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "data/range_reader.h"
-
 namespace shoal {
 
-ArrowSource::ArrowSource(arrow::Stream& stream, std::string name, bool named) : name_(std::move(name)), named_(named) {
+ArrowSource::ArrowSource(arrow::Stream& stream, std::string name, bool named, std::size_t first_row)
+    : name_(std::move(name)), named_(named), first_row_(first_row) {
   const auto check = [&](int status) {
     if (status == 0) return;
     const char* cause = stream.get_last_error(&stream);
@@ -45,7 +44,7 @@ void ArrowSource::for_each_cell(std::size_t column, Range range, const Use& use)
       for (; row < std::min(range.end, starts_[batch + 1]); ++row) use(cells, row - starts_[batch], row - range.begin);
     }
   } catch (const CellError& error) {
-    throw InputError(fmt::format("{}: {}", row_place(name_, row), error.what()));
+    throw InputError(fmt::format("{}: {}", row_place(name_, first_row_ + row), error.what()));
   }
 }
 
@@ -67,6 +66,10 @@ Sample ArrowSource::sample(const std::vector<std::string>& /*expected_names*/) c
 }
 
 std::uint64_t ArrowSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
+  return read_ranges(name_, starts_.back(), encoder(plan), plan, consumers, context);
+}
+
+RangeEncoder ArrowSource::encoder(const ReadPlan& plan) const {
   const ColumnSources sources = locate_columns(plan.schema, plan.with_label, names_, named_, name_);
   std::vector<std::size_t> used = sources.dense;
   used.insert(used.end(), sources.sparse.begin(), sources.sparse.end());
@@ -78,7 +81,7 @@ std::uint64_t ArrowSource::read(const ReadPlan& plan, const ConsumerFactory& con
                     in_quotes(names_[column])));
   }
 
-  const RangeEncoder encode = [&](Range range, Encoder& encoder, Rows& block) {
+  return [this, sources](Range range, Encoder& encoder, Rows& block) {
     ArrowColumn::Scratch scratch;
     std::fill(block.labels.begin(), block.labels.end(), 0.0F);
     if (sources.label) {
@@ -105,7 +108,6 @@ std::uint64_t ArrowSource::read(const ReadPlan& plan, const ConsumerFactory& con
       });
     }
   };
-  return read_ranges(name_, starts_.back(), encode, plan, consumers, context);
 }
 
 }  // namespace shoal

@@ -28,14 +28,29 @@ EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, Schema schema
     : name_(origin->name()), schema_(std::move(schema)) {
   schema_.binary_labels = false;
   rows_ = read_all(*origin, {schema_, true, threads}, context);
-  if (!are_binary(rows_.labels)) non_binary_origin_ = std::move(origin);
+  has_binary_labels_ = are_binary(rows_.labels);
+  if (!has_binary_labels_) non_binary_origin_ = std::move(origin);
+}
+
+EncodedSource::EncodedSource(Reader& message)
+    : name_(message.text()),
+      schema_(Schema::read(message)),
+      rows_(schema_.count(Role::kDense), schema_.count(Role::kSparse)),
+      has_binary_labels_(message.get<bool>()) {
+  rows_.append(message);
+}
+
+void EncodedSource::write(Writer& message) const {
+  schema_.write(message.put_array(name_));
+  rows_.write(message.put(has_binary_labels_));
 }
 
 EncodedSource::EncodedSource(const EncodedSource& whole, Rows rows)
     : name_(whole.name_),
       schema_(whole.schema_),
       rows_(std::move(rows)),
-      non_binary_origin_(whole.non_binary_origin_) {}
+      non_binary_origin_(whole.non_binary_origin_),
+      has_binary_labels_(whole.has_binary_labels_) {}
 
 std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> EncodedSource::split(
     double fraction, std::uint64_t seed) const {
@@ -79,9 +94,9 @@ std::uint64_t EncodedSource::read(const ReadPlan& plan, const ConsumerFactory& c
                                   const Context& context) const {
   const bool binary = plan.with_label && plan.schema.binary_labels;
   if (plan.with_label) positions(plan.schema, Role::kLabel);
-  if (binary && non_binary_origin_) {
+  if (binary && !has_binary_labels_) {
     // Reading it again as binary fails at the label, and names its place.
-    for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
+    if (non_binary_origin_) for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
     throw InputError(fmt::format("{}: the labels are not binary.", name_));
   }
   const std::vector<std::size_t> dense = positions(plan.schema, Role::kDense);

@@ -14,6 +14,10 @@ class EncodedSource final : public Source {
   /// Labels may be any numbers. A reader that needs binary ones is told where the first other one is.
   EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads, const Context& context);
 
+  /// From what `write` wrote.
+  explicit EncodedSource(Reader& message);
+  void write(Writer& message) const;
+
   /// The rows at random in two parts, of which the first has `fraction` of them.
   std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> split(double fraction,
                                                                                   std::uint64_t seed) const;
@@ -34,7 +38,8 @@ class EncodedSource final : public Source {
   std::string name_;
   Schema schema_;
   Rows rows_;
-  std::shared_ptr<const Source> non_binary_origin_;  ///< Null if the labels are binary.
+  std::shared_ptr<const Source> non_binary_origin_;  ///< Null if the labels are binary, or came as a message.
+  bool has_binary_labels_ = true;
 };
 
 }  // namespace shoal

@@ -20,6 +20,11 @@ struct Scaler {
   static Scaler fit_and_apply(Rows& rows, std::size_t threads, const Hosts& hosts = Hosts());
   void apply(Rows& rows, std::size_t threads = 1) const;
 
+  void write(Writer& message) const { message.put_array(means).put_array(factors).put(enabled); }
+  static Scaler read(Reader& message) {
+    return {message.vector<float>(), message.vector<float>(), message.get<bool>()};
+  }
+
   std::vector<float> means;
   std::vector<float> factors;  ///< 1 / standard deviation, or 0 for a column that does not vary.
   bool enabled = true;

@@ -62,6 +62,21 @@ std::size_t Schema::count(Role role) const {
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
 }
 
+void Schema::write(Writer& message) const {
+  message.put(named).put(binary_labels).put(columns.size()).put(na.size());
+  for (const Column& column : columns) message.put_array(column.name).put(column.role);
+  for (const std::string& spelling : na) message.put_array(spelling);
+}
+
+Schema Schema::read(Reader& message) {
+  Schema schema{.named = message.get<bool>(), .binary_labels = message.get<bool>()};
+  schema.columns.resize(message.get<std::size_t>());
+  schema.na.resize(message.get<std::size_t>());
+  for (Column& column : schema.columns) column = {std::string(message.text()), message.get<Role>()};
+  for (std::string& spelling : schema.na) spelling = message.text();
+  return schema;
+}
+
 std::string_view role_name(Role role) {
   switch (role) {
     case Role::kLabel:

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/wire.h"
 #include "shoal/results.h"
 
 namespace shoal {
@@ -26,6 +27,9 @@ struct Schema {
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
   std::size_t count(Role role) const;
+
+  void write(Writer& message) const;
+  static Schema read(Reader& message);
 };
 
 /// "label", "dense", "sparse" or "ignored".

@@ -73,6 +73,8 @@ struct Batch {
   std::optional<Array<std::int64_t>> indices;  ///< Unset without vocabularies.
 };
 
+void bind_cluster(nb::module_& module);
+void bind_command(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_options(nb::module_& module);

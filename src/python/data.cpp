@@ -2,13 +2,13 @@
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/report.h"
-#include "data/arrow_source.h"
+#include "data/arrow_pieces.h"
 #include "data/encoded_source.h"
 #include "data/order.h"
 #include "data/roles.h"
 #include "data/text_source.h"
 #include "data/training_data.h"
-#include "python/bindings.h"
+#include "python/travel.h"
 #include "shoal/shoal.h"
 
 namespace shoal::python {
@@ -24,10 +24,22 @@ std::shared_ptr<Source> open_text(const Names& paths, const std::optional<std::s
       paths, TextOptions{separator ? std::optional(separator->front()) : std::nullopt, header});
 }
 
-std::shared_ptr<Source> open_arrow(nb::handle capsule, const std::string& name, bool named) {
+std::shared_ptr<ArrowSource> drain(nb::handle capsule, const std::string& name, bool named, std::size_t first_row) {
   auto* stream = static_cast<arrow::Stream*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream"));
   if (stream == nullptr) throw nb::python_error();
-  return std::make_shared<ArrowSource>(*stream, name, named);
+  return std::make_shared<ArrowSource>(*stream, name, named, first_row);
+}
+
+std::shared_ptr<Source> open_arrow(nb::handle capsule, const std::string& name, bool named) {
+  return drain(capsule, name, named, 0);
+}
+
+/// The source borrows `fetch`, which gives the stream of a piece.
+Source* open_pieces(const std::string& name, const std::vector<std::size_t>& sizes, bool named, nb::handle fetch) {
+  return new ArrowPieces(name, sizes, [=](std::size_t piece, std::size_t first_row) {
+    const nb::gil_scoped_acquire gil;
+    return drain(fetch(piece), name, named, first_row);
+  });
 }
 
 std::string checksum_of_inputs(const ModuleInputs& inputs) {
@@ -130,6 +142,7 @@ void bind_data(nb::module_& module) {
       .def("infer_schema", infer_schema, "options"_a, WithoutGil());
   module.def("open_text", open_text, "paths"_a, "separator"_a.none(), "header"_a.none());
   module.def("open_arrow", open_arrow, "stream"_a, "name"_a, "named"_a);
+  module.def("open_pieces", open_pieces, "name"_a, "sizes"_a, "named"_a, "fetch"_a, nb::keep_alive<0, 4>());
   module.def("check_trainable", check_trainable, "schema"_a, "origin"_a);
   module.def(
       "synth",
@@ -138,7 +151,7 @@ void bind_data(nb::module_& module) {
       },
       "rows"_a, "seed"_a, "out"_a, WithoutGil());
 
-  nb::class_<EncodedSource, Source>(module, "EncodedSource")
+  picklable(nb::class_<EncodedSource, Source>(module, "EncodedSource"))
       .def_static(
           "load",
           [](std::shared_ptr<Source> origin, const Schema& schema, std::size_t threads, const Context& context) {
@@ -163,7 +176,7 @@ void bind_data(nb::module_& module) {
       .def_ro("keys", &Batch::keys, nb::rv_policy::reference)
       .def_ro("indices", &Batch::indices, nb::rv_policy::reference);
 
-  nb::class_<ModuleInputs>(module, "ModuleInputs")
+  picklable(nb::class_<ModuleInputs>(module, "ModuleInputs"))
       .def_ro("schema", &ModuleInputs::schema)
       .def_ro("scaler", &ModuleInputs::scaler)
       .def_prop_ro("vocabulary_sizes",

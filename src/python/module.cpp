@@ -1,5 +1,4 @@
 #include "base/cpu.h"
-#include "cli/commands.h"
 #include "comm/aborted.h"
 #include "python/bindings.h"
 #include "shoal/shoal.h"
@@ -34,16 +33,7 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   }
 }
 
-/// Arguments are bytes, because a file's name need not be text.
-int run_command(const std::vector<nb::bytes>& given) {
-  std::vector<std::string> arguments;
-  arguments.reserve(given.size());
-  for (const nb::bytes& argument : given) arguments.emplace_back(argument.c_str(), argument.size());
-  const nb::gil_scoped_release release;
-  return cli::run(arguments);
-}
-
-/// The context borrows `reporter`, which has the methods `log` and `progress`.
+/// The context borrows `reporter`, which has the methods `log`, `progress` and `poll`.
 Context make_context(nb::handle reporter) {
   return {.log =
               [reporter](Severity severity, std::string_view message) {
@@ -53,13 +43,15 @@ Context make_context(nb::handle reporter) {
           .progress =
               [reporter](const Progress& progress) {
                 const nb::gil_scoped_acquire gil;
-                reporter.attr("progress")(progress.epoch, progress.fraction, progress.rows, progress.loss);
+                reporter.attr("progress")(progress.epoch, progress.fraction, progress.rows, progress.loss,
+                                          progress.seconds);
               },
           // Python's own handler decides what a signal means. KeyboardInterrupt then passes through the engine.
           .cancelled =
-              [] {
+              [reporter] {
                 const nb::gil_scoped_acquire gil;
                 if (PyErr_CheckSignals() != 0) throw nb::python_error();
+                reporter.attr("poll")();
                 return false;
               }};
 }
@@ -76,12 +68,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
 
   module.def("version", version);
   module.def("usable_cores", usable_cores);
-  module.def("run_command", run_command, "arguments"_a);
   nb::class_<Context>(module, "Context")
       .def(
           "__init__", [](Context* self, nb::handle reporter) { new (self) Context(make_context(reporter)); },
           "reporter"_a, nb::keep_alive<1, 2>());
   bind_options(module);
+  bind_cluster(module);
+  bind_command(module);
   bind_data(module);
   bind_models(module);
   bind_exchange(module);

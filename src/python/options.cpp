@@ -1,3 +1,4 @@
+#include "api/run.h"
 #include "optim/optimizer.h"
 #include "python/bindings.h"
 #include "strategy/plan.h"
@@ -5,6 +6,9 @@
 namespace shoal::python {
 
 void bind_options(nb::module_& module) {
+  nb::class_<TextOptions>(module, "TextOptions")
+      .def_rw("separator", &TextOptions::separator)
+      .def_rw("header", &TextOptions::header);
   nb::class_<ColumnOptions>(module, "ColumnOptions")
       .def(nb::init())
       .def_rw("label", &ColumnOptions::label)
@@ -62,11 +66,16 @@ void bind_options(nb::module_& module) {
 
   nb::class_<RecoveryOptions>(module, "RecoveryOptions")
       .def_rw("max_restarts", &RecoveryOptions::max_restarts)
-      .def_rw("min_workers", &RecoveryOptions::min_workers)
+      .def_rw("min_workers", &RecoveryOptions::min_workers, nb::for_setter(nb::arg("value").none()))
       .def_rw("cool_down", &RecoveryOptions::cool_down);
 
   nb::class_<TrainOptions>(module, "TrainOptions")
       .def(nb::init())
+      .def("settled", &Run::settle, "has_valid_source"_a)
+      .def_rw("data", &TrainOptions::data)
+      .def_rw("valid", &TrainOptions::valid)
+      .def_rw("text", &TrainOptions::text)
+      .def_rw("columns", &TrainOptions::columns)
       .def_rw("valid_fraction", &TrainOptions::valid_fraction)
       .def_rw("min_count", &TrainOptions::min_count)
       .def_rw("model", &TrainOptions::model)

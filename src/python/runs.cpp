@@ -57,6 +57,21 @@ class Events final : public Callback {
   bool stop_ = false;
 };
 
+/// The restarts, the workers, and each resize's step and workers.
+using Past = std::tuple<int, int, std::vector<std::pair<std::uint64_t, int>>>;
+
+Run::Past from_tuple(const Past& given) {
+  Run::Past past{std::get<0>(given), std::get<1>(given)};
+  for (const auto& [step, workers] : std::get<2>(given)) past.resizes.push_back({step, workers});
+  return past;
+}
+
+Past to_tuple(const Run::Past& past) {
+  Past result{past.restarts, past.workers, {}};
+  for (const Resize& resize : past.resizes) std::get<2>(result).emplace_back(resize.step, resize.workers);
+  return result;
+}
+
 std::optional<std::string> as_json(const std::optional<TrainReport>& report) {
   return report ? std::optional(to_text(to_json(*report, true))) : std::nullopt;
 }
@@ -95,7 +110,9 @@ nb::bytes broadcast(const Run& run, const nb::bytes& own) {
   return to_bytes(message);
 }
 
+/// Empty for None.
 FolderUse calling(nb::handle function) {
+  if (function.is_none()) return nullptr;
   return [function](const fs::path& folder) {
     const nb::gil_scoped_acquire gil;
     function(folder.string());
@@ -104,6 +121,7 @@ FolderUse calling(nb::handle function) {
 
 void announce(const Run& run, std::string_view kind, const std::string& message, int rank) {
   run.crew().announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
+                      : kind == "WorkerLost"    ? std::make_exception_ptr(WorkerLost(rank, message))
                       : kind == "Interrupted"   ? std::make_exception_ptr(Interrupted("interrupted."))
                       : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
                       : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
@@ -117,11 +135,28 @@ void bind_runs(nb::module_& module) {
       .def(
           "__init__",
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
-             bool is_builtin, bool has_twin, bool only_prepares, const Context& context) {
-            new (self) Run(options, {has_valid_source, most_cores, is_builtin, has_twin, only_prepares}, context);
+             bool is_builtin, bool has_twin, bool only_prepares, const Context& context,
+             const std::optional<Launch>& launch, const Past& past, nb::handle after_checkpoint) {
+            Run::Setup setup{has_valid_source, most_cores, is_builtin,      has_twin,
+                             only_prepares,    launch,     from_tuple(past)};
+            if (!after_checkpoint.is_none()) {
+              setup.after_checkpoint = [after_checkpoint] {
+                const nb::gil_scoped_acquire gil;
+                after_checkpoint();
+              };
+            }
+            const nb::gil_scoped_release release;
+            new (self) Run(options, setup, context);
           },
           "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "only_prepares"_a,
-          "context"_a, nb::keep_alive<1, 8>(), WithoutGil())
+          "context"_a, "launch"_a.none(), "past"_a, "after_checkpoint"_a.none(), nb::keep_alive<1, 8>(),
+          nb::keep_alive<1, 11>())
+      .def_prop_ro("past", [](const Run& run) { return to_tuple(run.past()); })
+      .def_prop_ro("resumed_at", &Run::resumed_at)
+      .def_prop_ro(
+          "address",
+          [](const Run& run) { return run.crew().fleet() != nullptr ? run.crew().fleet()->access().address : ""; },
+          "At which other hosts reach this one. Empty if there are none.")
       .def_prop_ro("rank", [](const Run& run) { return run.crew().rank(); })
       .def_prop_ro("is_launched", [](const Run& run) { return run.crew().is_launched(); })
       .def_prop_ro("leads_host", [](const Run& run) { return run.crew().leads_host(); })
@@ -134,9 +169,10 @@ void bind_runs(nb::module_& module) {
       .def(
           "hand_out",
           [](const Run& run, std::string_view report, nb::handle save) { run.hand_out(report, calling(save)); },
-          "report"_a, "save"_a, WithoutGil())
+          "report"_a, "save"_a.none(), WithoutGil())
       .def(
-          "collect", [](Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a, WithoutGil())
+          "collect", [](Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a.none(),
+          WithoutGil())
       .def("announce", announce, "kind"_a, "message"_a, "rank"_a)
       .def("close", &Run::close, WithoutGil())
       .def_prop_ro("threads", [](const Run& run) { return run.crew().placement().threads; })

@@ -87,6 +87,10 @@ class PythonTrainee final : public Trainee {
       });
     }
 
+    void end_scoring() override {
+      in_worker([&] { learner_.attr("end_scoring")(); });
+    }
+
    private:
     nb::handle learner_;
     const ModuleInputs& inputs_;

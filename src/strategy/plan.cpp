@@ -28,6 +28,12 @@ void check(const StrategyOptions& options) {
     require(*options.max_staleness >= 0, "--max-staleness", "0 or more", *options.max_staleness);
 }
 
+std::size_t count_servers(const StrategyOptions& options, std::size_t hosts) {
+  const bool takes_tables = !options.sparse && options.servers > 0;
+  if (!is_on_servers(options.dense) && !is_on_servers(options.sparse) && !takes_tables) return 0;
+  return options.servers ? static_cast<std::size_t>(*options.servers) : hosts;
+}
+
 Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
     : dense(options.dense.value_or(Strategy::kAllReduce)) {
   // Replicas exchange all hosts' gradients, and shards only those of their own rows, but in both directions.
@@ -39,8 +45,7 @@ Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tab
   } else if (can_move_tables && hosts.count() > kMostReplicas) {
     sparse = Strategy::kSharded;
   }
-  if (is_on_servers(dense) || is_on_servers(sparse))
-    servers = options.servers ? static_cast<std::size_t>(*options.servers) : hosts.count();
+  servers = count_servers(options, hosts.count());
 
   // Free workers miss about two updates of each other one when all goes well.
   constexpr std::uint64_t kLockstepStaleness = 4;

@@ -18,6 +18,9 @@ inline const std::string& name_of(Strategy strategy) { return strategy_names()[s
 
 void check(const StrategyOptions& options);
 
+std::size_t count_servers(const StrategyOptions& options, std::size_t hosts);
+inline std::size_t home_of_server(std::size_t server, std::size_t hosts) { return server % hosts; }
+
 /// How a run keeps its model in step, with nothing left unset.
 struct Plan {
   Plan() = default;

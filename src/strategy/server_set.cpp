@@ -12,7 +12,8 @@ ServerSet::ServerSet(Kind kind, const Group& group, const Plan& plan, const Acce
   const std::size_t count = shards ? hosts.workers() : plan.servers;
   std::vector<std::string> names;
   for (std::size_t server = 0; server < count; ++server) {
-    const std::size_t home = homes_.emplace_back(shards ? hosts.host_of(server) : server % hosts.count());
+    const std::size_t home =
+        homes_.emplace_back(shards ? hosts.host_of(server) : home_of_server(server, hosts.count()));
     names.push_back(shards               ? fmt::format("the shard of worker {}", hosts.rank_of(server))
                     : hosts.count() == 1 ? fmt::format("server {}", server)
                                          : fmt::format("server {} beside rank {}", server, hosts.leader_of(home)));

@@ -17,8 +17,8 @@ void check(const CheckpointOptions& options) {
 }
 
 Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run_folder,
-                           std::optional<Checkpoint> resumed)
-    : options_(options) {
+                           std::optional<Checkpoint> resumed, std::function<void()> after_each)
+    : options_(options), after_each_(std::move(after_each)) {
   if (!run_folder.empty() && options.keep > 0) shelf_.emplace(run_folder);
   if (!resumed) return;
   adopt(std::move(*resumed));
@@ -111,6 +111,7 @@ Checkpoint Checkpointer::write(const Task& task, Reading reading) const {
   Checkpoint written = writer.commit({{"run", task.identity}, {"position", task.position.to_json()}},
                                      [&] { shelf_->remove_beyond(latest_); });
   shelf_->prune(static_cast<std::size_t>(options_.keep), best);
+  if (after_each_) after_each_();
   return written;
 }
 

@@ -26,7 +26,9 @@ class Checkpointer {
   };
 
   /// It writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
-  Checkpointer(const CheckpointOptions& options, const fs::path& run_folder, std::optional<Checkpoint> resumed);
+  /// `after_each`, if set, is the last part of writing one.
+  Checkpointer(const CheckpointOptions& options, const fs::path& run_folder, std::optional<Checkpoint> resumed,
+               std::function<void()> after_each);
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer() { abandon(); }
@@ -66,6 +68,7 @@ class Checkpointer {
   void adopt(Checkpoint checkpoint);
 
   CheckpointOptions options_;
+  std::function<void()> after_each_;
   std::optional<Shelf> shelf_;
   std::optional<Checkpoint> latest_;
   std::optional<std::uint64_t> latest_best_;

@@ -100,6 +100,7 @@ void Job::score(const Lane& lane) const {
     group_.beat(lane.number);
     lane.learner->score(valid_rows_, {first, std::min(first + kPieceRows, mine.end)}, outputs_);
   }
+  lane.learner->end_scoring();
 }
 
 void Job::begin(const Segment& segment) const {

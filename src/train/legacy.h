@@ -17,8 +17,10 @@ struct Mark {
 /// What one attempt at a run leaves to the next. An attempt lasts as long as its workers do. All but `mark` counts only
 /// on rank 0.
 struct Legacy {
-  Legacy(const CheckpointOptions& options, const fs::path& run_folder, const std::optional<Checkpoint>& resumed)
-      : identity(resumed ? Identity(*resumed) : Identity()), checkpointer(options, run_folder, resumed) {}
+  Legacy(const CheckpointOptions& options, const fs::path& run_folder, const std::optional<Checkpoint>& resumed,
+         std::function<void()> after_checkpoint)
+      : identity(resumed ? Identity(*resumed) : Identity()),
+        checkpointer(options, run_folder, resumed, std::move(after_checkpoint)) {}
 
   /// Lets the trainee take the best model from the latest checkpoint, if that is where it is. False if no model has
   /// been kept.

@@ -41,6 +41,9 @@ class Feed:
         self._features = group_vectors(order)
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Feed, (self.inputs, self.description["arguments"], self._order)
+
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
 

@@ -24,6 +24,7 @@ from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed, remembered_feed
 from shoal.torch._model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
+from shoal.torch._state import random_state, set_random_state
 from shoal.torch._trainee import ModuleTrainee
 
 
@@ -54,6 +55,14 @@ class ModuleRecipe(Recipe):
         self.binary_labels = output_kind(method.loss_fn) != "other"
         self._earlier_feed = remembered_feed(self._module)
         self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers elsewhere draw the same random numbers as forked ones would."""
+        return {**vars(self), "_random": random_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        set_random_state(state.pop("_random"))
+        vars(self).update(state)
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         if self._earlier_feed is not None:

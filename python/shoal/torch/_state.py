@@ -21,7 +21,7 @@ _VECTORS = {0: (), 1: ("sum",), 2: ("exp_avg", "exp_avg_sq")}
 def remember(module: nn.Module, loss_fn: object, updates: Updates, in_engine: Collection[str], is_first: bool) -> bytes:
     """All workers have the same parameters and optimizer, so only the first tells those."""
     state = {
-        "random": {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()},
+        "random": random_state(),
         "buffers": dict(module.named_buffers()),
         "loss": dict(loss_fn.named_buffers()) if isinstance(loss_fn, nn.Module) else {},
         "extra": {name: layer.get_extra_state() for name, layer in _with_extra_state(module).items()},
@@ -53,9 +53,17 @@ def recall(module: nn.Module, loss_fn: object, updates: Updates, first: bytes, o
     for name, layer in _with_extra_state(module).items():
         layer.set_extra_state(completed(state["extra"][name], layer.get_extra_state()))
     updates.load(state)
-    torch.set_rng_state(state["random"]["torch"])
-    np.random.set_state(state["random"]["numpy"])
-    random.setstate(state["random"]["python"])
+    set_random_state(state["random"])
+
+
+def random_state() -> dict[str, Any]:
+    return {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
+
+
+def set_random_state(state: Mapping[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    np.random.set_state(state["numpy"])
+    random.setstate(state["python"])
 
 
 def _recall_buffers(module: nn.Module, saved: Mapping[str, Any]) -> None:

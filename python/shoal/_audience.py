@@ -1,0 +1,54 @@
+"""Who follows a run in the caller's process."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from shoal import _core
+from shoal._observer import watches_steps
+from shoal._reporting import Reporter, format_figure
+from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
+
+
+class EpochPrinter(Callback):
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        figures = (
+            f"{key.replace('_', ' ', 1)} {format_figure(value)}"
+            for key, value in record.items()
+            if isinstance(value, float)
+        )
+        self._reporter.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
+
+
+class Audience:
+    def __init__(self, reporter: Reporter, callbacks: Sequence[str | Callback], out: str) -> None:
+        self.reporter = reporter
+        self.step_watchers = [each for each in callbacks if isinstance(each, Callback) and watches_steps(each)]
+        self.log_dir: Path | None = None
+        self._callbacks = callbacks
+        self._out = "" if _core.is_url(out) else out
+
+    def open(self) -> list[Callback]:
+        """All callbacks. Call it once, for rank 0, because it may make a folder for logs."""
+        return [self._logger(each) if isinstance(each, str) else each for each in self._callbacks]
+
+    def _logger(self, name: str) -> Callback:
+        if self.log_dir is None:
+            self.log_dir = Path(self._out or _new_folder("shoal_results"))
+            self.reporter.log(f"logs     {self.log_dir}")
+        if name == "json":
+            return JsonLogger(self.log_dir / "history.jsonl")
+        return TensorBoardLogger(self.log_dir / "tensorboard")
+
+
+def _new_folder(parent: str) -> str:
+    os.makedirs(parent, exist_ok=True)
+    return os.path.relpath(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))

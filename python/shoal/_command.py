@@ -1,0 +1,82 @@
+"""A `shoal train` that needs this package: on a cluster, or with a URL."""
+
+from __future__ import annotations
+
+import json
+import signal
+import time
+from typing import Any
+
+from shoal import _core, _errors, environ
+from shoal._audience import Audience
+from shoal._datasets import TrainingSets
+from shoal._dispatch import train
+from shoal._errors import InputError, ShoalError
+from shoal._job import Job, Terms
+from shoal._metrics import MetricFns
+from shoal._models import BuiltinModel
+from shoal._pickling import copied
+from shoal._recipes import EngineRecipe
+from shoal._reporting import Reporter
+from shoal.callbacks import Callback
+from shoal.model.ctr import DeepFM
+
+_FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
+
+
+class _Terminal(Reporter, Callback):
+    def __init__(self, command: _core.HandedCommand) -> None:
+        super().__init__(verbose=True)
+        self._command = command
+
+    def show(self, message: str, is_warning: bool) -> None:
+        self._command.print(f"warning: {message}" if is_warning else message)
+
+    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
+        if self.verbose:
+            self._command.show_progress(epoch, fraction, rows, loss, seconds)
+
+    def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
+        self._command.print_validation(json.dumps(record), is_best)
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        self._command.print_epoch(json.dumps(record))
+
+
+def run(command: _core.HandedCommand) -> int:
+    """Returns the exit status."""
+    _errors.speak_of_flags(True)
+    try:
+        _train(command)
+    except (KeyboardInterrupt, SystemExit) as signalled:
+        command.print("interrupted")
+        return _SIGNAL_BASE + (signal.SIGINT if isinstance(signalled, KeyboardInterrupt) else signal.SIGTERM)
+    except ShoalError as error:
+        command.print(f"error: {error}")
+        return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE
+    return 0
+
+
+def _train(command: _core.HandedCommand) -> None:
+    options, terminal = copied(command.options), _Terminal(command)
+    columns, text = options.columns, options.text
+    roles = {"dense_columns": columns.dense, "sparse_columns": columns.sparse, "ignore_columns": columns.ignore}
+    reading = {"label_column": columns.label or None, "na": columns.na, **roles}
+    sets = TrainingSets(
+        options.data, options.valid or None, {**reading, "separator": text.separator, "header": text.header}
+    )
+    if command.cluster == "local":
+        environ.environ_validate(backend="ray")
+    elif command.cluster:
+        environ.environ_validate(cluster_endpoint=command.cluster)
+
+    def make_job(sets: TrainingSets) -> Job:
+        return Job(Terms(options, sets.has_validation, True, False), sets, EngineRecipe(DeepFM()), MetricFns(None))
+
+    age, began_at = _core.process_age(), time.monotonic()
+    model, report = train(make_job, options, sets, Audience(terminal, [terminal], ""))
+    if terminal.verbose:
+        assert isinstance(model, BuiltinModel)
+        earlier = age + time.monotonic() - began_at - report["seconds"]
+        report.update({key: report[key] + earlier for key in ("seconds", "seconds_to_first_step")})
+        command.print_result(json.dumps(report), model.table_rows)

@@ -1,0 +1,54 @@
+"""Sends a job to where `environ_validate` said that training runs."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+
+from shoal import _core, environ
+from shoal._audience import Audience
+from shoal._datasets import TrainingSets
+from shoal._here import train_here
+from shoal._job import Job, Report, Seat
+from shoal._models import Model
+from shoal._signals import sigterm_as_exit
+from shoal._stores import downloaded
+
+
+def train(
+    make_job: Callable[[TrainingSets], Job],
+    options: _core.TrainOptions,
+    sets: TrainingSets,
+    audience: Audience,
+    use_gpu: bool = False,
+) -> tuple[Model, Report]:
+    """`options` are the job's, and are changed."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(sigterm_as_exit(bool(options.out)))
+        stack.enter_context(audience.reporter.renaming_errors())
+        if _core.is_url(options.warm_start):
+            options.warm_start = stack.enter_context(downloaded(options.warm_start, audience.reporter))
+
+        seat = Seat(cores=environ.most_cores())
+        if "ray" in sys.modules:
+            from shoal._ray.within import take_seat
+
+            seat, sets = take_seat(seat, sets)
+        is_launched = seat.launch is not None or (not environ.cluster() and _core.Launch.of_this_process() is not None)
+
+        if (cluster := environ.cluster()) and not is_launched:
+            from shoal._ray.venue import RayVenue
+            from shoal._remote.pilot import train_remotely
+
+            return train_remotely(make_job, options, sets, audience, RayVenue(cluster, options, use_gpu))
+        if use_gpu:
+            from shoal.torch._devices import check_gpus
+
+            check_gpus(None if is_launched else options.resources.workers)
+        if use_gpu and not is_launched:
+            from shoal._remote.pilot import train_remotely
+            from shoal._remote.spawned import SpawnedVenue
+
+            return train_remotely(make_job, options, sets, audience, SpawnedVenue(seat.cores))
+        return train_here(make_job(sets), seat, audience)

@@ -1,0 +1,99 @@
+"""What a run is to do, and one rank's part in doing it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shoal import _core
+from shoal._datasets import TrainingSets
+from shoal._failures import Failures
+from shoal._metrics import MetricFns
+from shoal._models import Model
+from shoal._observer import Observer
+from shoal._recipes import Recipe
+
+Report = dict[str, Any]
+Past = tuple[int, int, list[tuple[int, int]]]
+"""The restarts so far, the last number of workers, and each resize's step and workers."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a process stands in a run."""
+
+    launch: _core.Launch | None = None
+    """In place of what the environment says."""
+    cores: int | None = None
+    past: Past | None = None
+    after_checkpoint: Callable[[], None] | None = None
+
+
+@dataclass
+class Terms:
+    """All that a rank needs to join a run, if it leads no host."""
+
+    options: _core.TrainOptions
+    has_validation: bool
+    in_engine: bool
+    has_twin: bool
+
+    def start(self, context: _core.Context, seat: Seat, only_prepares: bool = False) -> _core.Run:
+        facts = self.has_validation, seat.cores, self.in_engine, self.has_twin, only_prepares
+        return _core.Run(self.options, *facts, context, seat.launch, seat.past or (0, 0, []), seat.after_checkpoint)
+
+
+@dataclass
+class Job:
+    """It can be pickled, if the user's objects can."""
+
+    terms: Terms
+    sets: TrainingSets
+    recipe: Recipe
+    metric_fns: MetricFns
+
+    def lead(self, run: _core.Run, make_observer: Callable[[], Observer], wait: Callable[[], bool]) -> Report | None:
+        """Makes as many attempts as the engine asks for. Only rank 0 gets the report.
+
+        Args:
+            wait: Waits for the end on the other ranks, and returns False if the ranks have met anew.
+        """
+        data = observer = None
+        with contextlib.ExitStack() as training:
+            while True:
+                if run.is_launched:
+                    data = None
+                if run.leads_host:
+                    if data is None:
+                        data = self.sets.prepare(run, self.recipe)
+                    if observer is None:
+                        observer = make_observer()
+                        training.enter_context(observer.training())
+                    observer.failures = Failures(run.ranks)
+                    text = self.recipe.fit(run, data, observer)
+                    if text is None:
+                        continue
+                    if run.rank == 0:
+                        own = {"best": observer.best, "history": observer.history, "validations": observer.validations}
+                        return {**json.loads(text), **own}
+                if wait():
+                    return None
+
+    def conduct(self, run: _core.Run, make_observer: Callable[[], Observer]) -> tuple[Model, Report]:
+        """Returns rank 0's model and report, on every rank."""
+        models, reports = [], []
+
+        def collect() -> bool:
+            reports.append(run.collect(lambda folder: models.append(self.recipe.load(folder))))
+            return reports[-1] is not None
+
+        report = self.lead(run, make_observer, collect)
+        if report is None:
+            return models[-1], json.loads(reports[-1] or "")
+        model = self.recipe.result(run)
+        if run.is_launched:
+            run.hand_out(json.dumps(report, default=repr), model.save)
+        return model, report

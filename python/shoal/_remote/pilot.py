@@ -1,0 +1,220 @@
+"""Conducts a run from the driver: one gang after another, each going on from the last one's checkpoint."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shoal import _core, _errors
+from shoal._audience import Audience
+from shoal._datasets import TrainingSets
+from shoal._job import Job, Report, Terms
+from shoal._mirror import part_within
+from shoal._models import Model
+from shoal._observer import beginning_and_ending
+from shoal._pickling import copied
+from shoal._remote.agent import Brief, Home
+from shoal._remote.desk import Desk
+from shoal._remote.files import DriversFiles
+from shoal._remote.gang import Gang
+from shoal._remote.payload import Payload
+from shoal._remote.venue import Place, Venue
+from shoal._reporting import Reporter
+from shoal._signals import deferring_signals
+from shoal._sources import paths_of
+
+
+def train_remotely(
+    make_job: Callable[[TrainingSets], Job],
+    options: _core.TrainOptions,
+    sets: TrainingSets,
+    audience: Audience,
+    venue: Venue,
+) -> tuple[Model, Report]:
+    began_at = time.monotonic()
+    _check(options, sets.has_validation)
+
+    def carry(data: Any) -> Any:
+        paths = paths_of(data)
+        return venue.carry(data) if paths is None else DriversFiles.of_data(paths)
+
+    with _HomeFolder(options) as home:
+        job = make_job(sets.mapped(carry))
+        _check(options, sets.has_validation)
+        callbacks = audience.open()
+        with beginning_and_ending(callbacks):
+            payload = Payload((job, audience.step_watchers), venue.put)
+            pilot = _Pilot(job.terms, payload, home, venue, Desk(audience.reporter, callbacks), audience.reporter)
+            report = pilot.fly()
+        model = job.recipe.load(os.path.join(home.path, "model"))
+    report["seconds"] = time.monotonic() - began_at
+    report["seconds_to_first_step"] = pilot.first_step_at - began_at
+    return model, report
+
+
+def _check(options: _core.TrainOptions, has_validation: bool) -> None:
+    """Before anything is reserved."""
+    options = copied(options)
+    options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
+    options.settled(has_validation)
+
+
+class _HomeFolder(contextlib.ExitStack):
+    """`out`, which the driver locks, or a temporary folder."""
+
+    def __init__(self, options: _core.TrainOptions) -> None:
+        super().__init__()
+        self.is_out = bool(options.out) and not _core.is_url(options.out)
+        self.path = os.path.abspath(options.out) if self.is_out else ""
+        self.name = options.out if self.is_out else "the driver's temporary folder"
+        may_hold_a_run = (
+            options.overwrite or options.resume or part_within(options.resume_from, options.out) is not None
+        )
+        if self.is_out:
+            self._lock = _core.RunFolder(options.out, may_hold_a_run)
+            self.callback(delattr, self, "_lock")
+        else:
+            self.path = self.enter_context(tempfile.TemporaryDirectory(prefix="shoal-", ignore_cleanup_errors=True))
+
+
+class _Pilot:
+    def __init__(
+        self, terms: Terms, payload: Payload, home: _HomeFolder, venue: Venue, desk: Desk, reporter: Reporter
+    ) -> None:
+        self._terms, self._options, self._payload = terms, terms.options, payload
+        self._home, self._venue, self._desk, self._reporter = home, venue, desk, reporter
+        self._recovery = _core.Recovery(self._options.recovery, self._options.resources.workers)
+        self._gangs = 0
+        self.first_step_at = 0.0
+
+    def fly(self) -> Report:
+        with deferring_signals() as self._interruptions:
+            try:
+                while (report := self._run_gang()) is None:
+                    self._gangs += 1
+            finally:
+                self._venue.release()
+        report["resumed_at"] = self._desk.resumed_at
+        return report
+
+    def _poll(self) -> None:
+        if self._interruptions:
+            raise self._interruptions[0]
+
+    def _run_gang(self) -> Report | None:
+        """None if another must follow."""
+        self._scratch = _core.Staged.scratch(self._home.path)
+        try:
+            places = self._venue.start(self._reporter, self._poll)
+            self._recovery.found(len(places), time.monotonic())
+            gang = Gang(self._venue, len(places), self._desk, self._options.timeout, self._interruptions)
+            gang.begin("stage", [(self._brief(rank, places),) for rank in range(len(places))])
+            gang.follow(until=lambda: gang.lost or gang.errors or self._interruptions)
+            grows = False
+            if not (gang.lost or gang.errors or self._interruptions):
+                grows = self._train(gang, places)
+        finally:
+            self._venue.dismiss()
+            self._desk.clear()
+            del self._scratch
+        return self._judge(gang, grows)
+
+    def _train(self, gang: Gang, places: Sequence[Place]) -> bool:
+        """Returns whether it was stopped in order to grow."""
+        master = places[0].address if len({place.host for place in places}) > 1 else "127.0.0.1"
+        meeting = len(places), master, gang.values[0], secrets.token_hex(32)
+        cores = [sum(other.cores or 0 for other in places if other.host == place.host) or None for place in places]
+        self._began_at = time.monotonic()
+        gang.begin("train", [((rank, *meeting), cores[rank], self._desk.past) for rank in range(len(places))])
+        gang.follow(
+            until=lambda: 0 in gang.values or gang.lost or gang.errors or self._interruptions or self._may_grow()
+        )
+        if 0 in gang.values or (self._interruptions and not self._options.out):
+            return False
+
+        grows = not (gang.lost or gang.errors or self._interruptions)
+        self._desk.is_muted = grows or bool(gang.lost) or not self._options.out
+        if gang.errors:
+            # The engine tells all ranks. Whether a loss is behind it shows when each has answered or not.
+            deadline = time.monotonic() + self._options.timeout
+            gang.follow(until=lambda: gang.lost or self._interruptions or time.monotonic() > deadline)
+        else:
+            gang.stop()
+        gang.follow(until=lambda: 0 not in gang.busy)
+        return grows
+
+    def _may_grow(self) -> bool:
+        desk = self._desk
+        can_pause = desk.is_training and not desk.was_told_to_stop and self._options.checkpoints.keep > 0
+        return can_pause and self._recovery.wants_to_grow(time.monotonic()) and self._venue.has_room_for_more()
+
+    def _judge(self, gang: Gang, grows: bool) -> Report | None:
+        self._poll()
+        if isinstance(report := gang.values.get(0), dict):
+            since = self._desk.trains_since if self._gangs else None
+            self.first_step_at = since or self._began_at + report["seconds_to_first_step"]
+            return report
+        error = gang.first_error()
+        if gang.lost:
+            self._after_loss(*next(iter(gang.lost.items())))
+        elif grows and isinstance(error, KeyboardInterrupt):
+            self._recovery.grow(time.monotonic())
+        else:
+            raise error or _errors.from_engine("WorkerError", "rank 0 ended without a result.")
+        return None
+
+    def _after_loss(self, rank: int, reason: str) -> None:
+        message = f"rank {rank} is lost: {reason}."
+        if not self._venue.replaces_agents:
+            raise _errors.from_engine("WorkerError", message, rank)
+        restarts, workers, resizes = self._desk.past or (0, 0, [])
+        self._recovery.restarts = restarts
+        self._recovery.after_loss(rank, message, time.monotonic())
+        self._desk.past = self._recovery.restarts, workers, resizes
+        has_none = workers and not self._desk.has_checkpoint and self._desk.resumed_at is None
+        outlook = "There is no checkpoint yet, so the run starts over." if has_none else "The run goes on."
+        self._reporter.log(f"{message} {outlook}", is_warning=True)
+        self._venue.release()
+
+    def _brief(self, rank: int, places: Sequence[Place]) -> Brief:
+        options = self._options_for_gang(len(places))
+        neighbours = [place for place in places if place.host == places[rank].host]
+        leads = rank == 0 or places[rank - 1].host != places[rank].host
+        origins = {"warm_start": options.warm_start} if leads else {}
+        if rank == 0 and part_within(options.resume_from, options.out) is None:
+            origins["resume_from"] = options.resume_from
+        return Brief(
+            rank,
+            Terms(options, self._terms.has_validation, self._terms.in_engine, self._terms.has_twin),
+            self._payload if leads else None,
+            Home(self._home.path, self._home.name, self._scratch.path),
+            {name: DriversFiles.of_folder(path) for name, path in origins.items() if path and not _core.is_url(path)},
+            ",".join(place.gpus for place in neighbours if place.gpus) or None,
+            _errors.speaks_of_flags(),
+        )
+
+    def _options_for_gang(self, size: int) -> _core.TrainOptions:
+        options = copied(self._options)
+        inside = part_within(options.resume_from, options.out)
+        if not _core.is_url(options.out):
+            options.out = self._home.path
+            if inside is not None:
+                options.resume_from = os.path.join(options.out, inside)
+        if self._venue.replaces_agents:
+            options.resources.workers, options.recovery.min_workers = size, None
+        if not self._options.out and not (self._venue.replaces_agents and self._expects_other_gangs()):
+            options.checkpoints.keep = 0
+        if self._desk.has_checkpoint:
+            options.resume, options.resume_from, options.overwrite = True, "", False
+        elif self._desk.trains_since is not None and not options.resume:
+            # The last gang may have stored something that the driver did not hear of.
+            options.overwrite = True
+        return options
+
+    def _expects_other_gangs(self) -> bool:
+        return self._options.recovery.max_restarts > 0 or self._options.recovery.min_workers is not None

@@ -1,0 +1,68 @@
+#include "cli/train_output.h"
+
+#include <fmt/format.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+namespace shoal::cli {
+namespace {
+
+using Count = std::uint64_t;
+
+std::string format_figure(const Json& figure) {
+  return figure.is_null() ? "undefined" : fmt::format("{:.4f}", figure.get<double>());
+}
+
+std::string format_validation(const Json& record) {
+  return fmt::format("valid logloss {}  valid auc {}", format_figure(record["valid_logloss"]),
+                     format_figure(record["valid_auc"]));
+}
+
+std::string describe_effort(const Json& report) {
+  const Count steps = report["steps"];
+  if (report["resumed_at"] == steps)
+    return fmt::format("trained  no further: the run had ended after {}\n", counted(steps, "step"));
+  const Count earlier = report["resumed_at"].is_null() ? 0 : report["resumed_at"].get<Count>();
+  return fmt::format("trained  {} in {}, at {} rows/s{}\n", counted(steps - earlier, "step"),
+                     format_duration(report["seconds"]), with_commas(report["rows_per_second"].get<Count>()),
+                     report["stop_reason"] == "early_stopping" ? ", until validation stopped improving" : "");
+}
+
+std::string describe_staleness(const Json& stale) {
+  const Count repeated = stale["repeated_batches"];
+  return fmt::format("stale    {:.1f} steps on average and {} at most{}\n", stale["mean"].get<double>(),
+                     stale["max"].get<Count>(),
+                     repeated > 0 ? fmt::format("; {} of the batches were computed again", with_commas(repeated)) : "");
+}
+
+}  // namespace
+
+void TrainOutput::print_validation(const Json& record, bool is_best) {
+  mark_ = is_best ? "  best" : "";
+  if (command_.options.loop.validate_every)
+    console_.print(fmt::format("step {:<22} {}{}", record["step"].get<Count>(), format_validation(record), mark_));
+}
+
+void TrainOutput::print_epoch(const Json& record) {
+  console_.print(fmt::format("epoch {:<2} train loss {}{}{}", record["epoch"].get<int>(),
+                             format_figure(record["train_loss"]),
+                             record["valid_logloss"].is_null() ? "" : "  " + format_validation(record), mark_));
+}
+
+void TrainOutput::print_result(const Json& report, std::uint64_t ids) {
+  if (command_.json) return console_.print_result(to_text(report));
+  std::string text = describe_effort(report);
+  if (report["restarts"] > 0) text += fmt::format("survived {}\n", counted(report["restarts"].get<Count>(), "restart"));
+  if (!report["staleness"].is_null()) text += describe_staleness(report["staleness"]);
+  if (const Json& best = report["best"]; !best.is_null()) {
+    text += fmt::format("kept     epoch {}, step {}: {}\n", best["epoch"].get<int>(), best["step"].get<Count>(),
+                        format_validation(best));
+  }
+  const std::string& out = command_.options.out;
+  text += out.empty() ? "saved    nothing: pass --out DIR to keep the model\n"
+                      : fmt::format("saved    {}, with {}\n", shown(out), counted(ids, "id"));
+  console_.print_result(text);
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,74 @@
+#include "api/run.h"
+#include "base/network.h"
+#include "data/paths.h"
+#include "python/bindings.h"
+
+// What a launcher that is written in Python needs of the engine.
+
+namespace shoal::python {
+namespace {
+
+std::vector<std::string> files_of(const std::vector<std::string>& data) {
+  const std::vector<fs::path> paths = expand_paths(data);
+  return {paths.begin(), paths.end()};
+}
+
+std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::size_t hosts) {
+  std::vector<std::size_t> counts(hosts);
+  for (std::size_t server = 0; server < count_servers(options, hosts); ++server)
+    ++counts[home_of_server(server, hosts)];
+  return counts;
+}
+
+void bind_files(nb::module_& module) {
+  module.def("files_of", files_of, "data"_a);
+  module.def("is_url", is_url, "place"_a);
+  module.def(
+      "link_file", [](const std::string& from, const std::string& to) { link_file(from, to, to); }, "source"_a,
+      "target"_a, WithoutGil());
+  module.def(
+      "remove_folder", [](const std::string& folder) { remove_folder(folder); }, "folder"_a, WithoutGil());
+  nb::class_<Staged>(module, "Staged")
+      .def(nb::init<const std::string&>(), "target"_a)
+      .def_static(
+          "scratch", [](const std::string& parent) { return make_scratch_folder(parent); }, "parent"_a)
+      .def_prop_ro("path", [](const Staged& staged) { return staged.path().string(); })
+      .def("commit", &Staged::commit, WithoutGil());
+  nb::class_<RunFolder>(module, "RunFolder", "It holds the folder's lock.")
+      .def(nb::init<const std::string&, bool>(), "path"_a, "overwrite"_a, WithoutGil());
+}
+
+}  // namespace
+
+void bind_cluster(nb::module_& module) {
+  bind_files(module);
+  module.def("process_age", process_age);
+  module.def("host_identity", host_identity);
+  module.def("servers_by_host", servers_by_host, "options"_a, "hosts"_a);
+
+  nb::class_<Launch>(module, "Launch")
+      .def(
+          "__init__",
+          [](Launch* self, int rank, int size, std::string master, int port, std::string secret) {
+            new (self) Launch{rank, size, size, std::move(master), port, std::move(secret)};
+          },
+          "rank"_a = 0, "world_size"_a = 1, "master"_a = "", "port"_a = 0, "secret"_a = "")
+      .def_static("of_this_process", &Launch::of_this_process)
+      .def_ro("rank", &Launch::rank)
+      .def_ro("world_size", &Launch::world_size);
+
+  nb::class_<Recovery>(module, "Recovery")
+      .def(nb::init<const RecoveryOptions&, std::size_t>(), "options"_a, "most_workers"_a)
+      .def_prop_rw("restarts", &Recovery::restarts, &Recovery::count_from)
+      .def(
+          "after_loss",
+          [](Recovery& recovery, int rank, const std::string& message, double now) {
+            recovery.after_loss(WorkerLost(rank, message), false, now);
+          },
+          "rank"_a, "message"_a, "now"_a)
+      .def("found", &Recovery::found, "workers"_a, "now"_a)
+      .def("wants_to_grow", &Recovery::wants_to_grow, "now"_a)
+      .def("grow", &Recovery::grow, "now"_a);
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,89 @@
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/train_output.h"
+#include "python/bindings.h"
+#include "shoal/error.h"
+
+namespace shoal::python {
+namespace {
+
+/// Arguments are bytes, because a file's name need not be text.
+std::vector<std::string> words_of(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> arguments;
+  arguments.reserve(given.size());
+  for (const nb::bytes& argument : given) arguments.emplace_back(text_of(argument));
+  return arguments;
+}
+
+/// A `shoal train` that the package carries out, and that prints as any other.
+struct HandedCommand {
+  explicit HandedCommand(cli::TrainCommand given) : command(std::move(given)), output(command, console) {}
+
+  cli::TrainCommand command;
+  cli::Console console;
+  cli::TrainOutput output;
+};
+
+std::unique_ptr<HandedCommand> find_handed(const std::vector<nb::bytes>& given) {
+  try {
+    const cli::Command command = cli::parse_arguments(words_of(given));
+    const auto* train = std::get_if<cli::TrainCommand>(&command);
+    return train != nullptr && train->needs_python() ? std::make_unique<HandedCommand>(*train) : nullptr;
+  } catch (const InputError&) {
+    // Running it gives the message.
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+void bind_command(nb::module_& module) {
+  module.def(
+      "run_command",
+      [](const std::vector<nb::bytes>& given) {
+        const std::vector<std::string> arguments = words_of(given);
+        const nb::gil_scoped_release release;
+        return cli::run("", arguments);
+      },
+      "arguments"_a);
+
+  nb::class_<HandedCommand>(module, "HandedCommand")
+      .def_static("find", find_handed, "arguments"_a,
+                  nb::sig("def find(arguments: Sequence[bytes]) -> HandedCommand | None"))
+      .def_prop_ro("options", [](const HandedCommand& self) { return self.command.options; })
+      .def_prop_ro("cluster", [](const HandedCommand& self) { return self.command.cluster; })
+      .def(
+          "print", [](HandedCommand& self, std::string_view line) { self.console.print(line); }, "line"_a)
+      .def(
+          "show_progress",
+          [](HandedCommand& self, int epoch, double fraction, std::uint64_t rows, std::optional<double> loss,
+             double seconds) {
+            self.console.context().progress(
+                {.stage = epoch > 0 ? Progress::Stage::kTraining : Progress::Stage::kReading,
+
+                 .fraction = fraction,
+                 .rows = rows,
+                 .seconds = seconds,
+                 .epoch = epoch,
+                 .loss = loss});
+          },
+          "epoch"_a, "fraction"_a, "rows"_a, "loss"_a.none(), "seconds"_a)
+      .def(
+          "print_validation",
+          [](HandedCommand& self, std::string_view record, bool is_best) {
+            self.output.print_validation(Json::parse(record), is_best);
+          },
+          "record"_a, "is_best"_a)
+      .def(
+          "print_epoch",
+          [](HandedCommand& self, std::string_view record) { self.output.print_epoch(Json::parse(record)); },
+          "record"_a)
+      .def(
+          "print_result",
+          [](HandedCommand& self, std::string_view report, std::uint64_t ids) {
+            self.output.print_result(Json::parse(report), ids);
+          },
+          "report"_a, "ids"_a);
+}
+
+}  // namespace shoal::python

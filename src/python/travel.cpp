@@ -1,0 +1,36 @@
+#include "python/travel.h"
+
+#include "base/wire.h"
+
+namespace shoal::python {
+
+nb::bytes pack(const EncodedSource& source) {
+  Writer message;
+  source.write(message);
+  return to_bytes(message.bytes());
+}
+
+void unpack(EncodedSource& place, const nb::bytes& bytes) {
+  Reader message(text_of(bytes));
+  new (&place) EncodedSource(message);
+}
+
+nb::bytes pack(const ModuleInputs& inputs) {
+  Writer message;
+  inputs.schema.write(message);
+  inputs.scaler.write(message);
+  for (const Vocabulary& vocabulary : inputs.vocabularies) message.put_array(vocabulary.keys()).put(vocabulary.size());
+  return to_bytes(message.bytes());
+}
+
+void unpack(ModuleInputs& place, const nb::bytes& bytes) {
+  Reader message(text_of(bytes));
+  ModuleInputs inputs{Schema::read(message), Scaler::read(message), {}};
+  while (!message.rest().empty()) {
+    const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
+    inputs.vocabularies.emplace_back(keys, message.get<std::size_t>());
+  }
+  new (&place) ModuleInputs(std::move(inputs));
+}
+
+}  // namespace shoal::python
