@@ -26,10 +26,11 @@ demo: build ## Train on generated rows, then predict and evaluate
 python: configure-all ## Make `import shoal` work in .venv, from this checkout
 	cmake --build build -j $(JOBS) --target shoal_cli core_stub
 
-test: configure-all ## Run the tests
+test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)
 	build/shoal_tests --gtest_brief=1
 	$(BIN)/pytest
+	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models
 
 test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
 	$(BIN)/pytest -m install
@@ -54,6 +55,7 @@ bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/strategies.py
 	$(BIN)/python bench/recovery.py
+	$(BIN)/python bench/on_ray.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test
@@ -90,3 +92,12 @@ configure-all: .venv/ready
 	echo '$(CURDIR)/python' >"$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
 	ln -sf ../../build/shoal $(BIN)/shoal
 	@touch $@
+
+.venv/torchrec: requirements-torchrec.txt | .venv/ready
+	rm -rf $@ $@.new
+	$(BIN)/pip install --quiet --no-deps --target $@.new -r requirements-torchrec.txt
+	mv $@.new $@
+
+# An S3 server. Without micromamba, the tests that need it skip.
+.venv/seaweedfs: | .venv/ready
+	if command -v micromamba >/dev/null; then micromamba create --yes --quiet -p '$(CURDIR)/$@' -c conda-forge seaweedfs; fi

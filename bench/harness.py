@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from network import isolate
 from workloads import Workload
 
 HERE = Path(__file__).resolve().parent
@@ -26,6 +27,12 @@ Command = Sequence[object]
 def one_epoch(work: Workload, rows: Path) -> Command:
     shape = ("--dim", work.dim, "--hidden", ",".join(map(str, work.hidden)), "--batch-size", work.batch)
     return (SHOAL, "train", rows, *shape, "--epochs", 1, "--valid-fraction", 0, "--json")
+
+
+def isolate_for_ray() -> None:
+    """Ray's workers must find the benchmarks' modules, and each other on loopback."""
+    isolate()
+    os.environ.update(PYTHONPATH=str(HERE), GLOO_SOCKET_IFNAME="lo")
 
 
 def output_of(command: Command) -> str:

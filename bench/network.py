@@ -1,8 +1,11 @@
 """Hosts for tests and benchmarks: network namespaces on one bridge, with no way out."""
 
+import atexit
 import contextlib
+import ctypes
 import functools
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,6 +15,7 @@ from typing import Any
 
 SECRET = "the tests' own secret"
 PORT = 29500
+_CLONE_NEWNET = 0x40000000
 
 Process = subprocess.Popen[str]
 
@@ -21,6 +25,20 @@ def can_make_hosts() -> bool:
     return (
         subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "bridge"], capture_output=True).returncode == 0
     )
+
+
+def isolate() -> None:
+    """Moves this process, before it has threads, to a namespace that has only loopback.
+
+    It also tells Ray and Arrow that they are on no cloud, whose addresses they would call.
+    """
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    home = tempfile.mkdtemp(prefix="home-")
+    atexit.register(shutil.rmtree, home)
+    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true")
 
 
 def address(host: int) -> str:
@@ -60,6 +78,12 @@ class Network(contextlib.ExitStack):
         environment = {**os.environ, **{name: str(value) for name, value in (variables or {}).items()}}
         piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return self._spawn([*self._inside(self._hosts[host]), *command], env=environment, **{**piped, **options})
+
+    def attach(self, host: int) -> None:
+        """Makes this process's own namespace, which must be private, that host."""
+        self._ip(self._hub, f"link add wire{host} up master net type veth peer name eth{host} netns {os.getpid()}")
+        self.callback(self._ip, os.getpid(), f"link delete eth{host}")
+        self._ip(os.getpid(), f"addr add {address(host)}/24 dev eth{host}", f"link set eth{host} up")
 
     def cut(self, host: int) -> None:
         self._ip(self._hub, f"link set wire{host} down")

@@ -5,28 +5,31 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import HERE, SHOAL, WORKERS, Command, medians, one_epoch, output_of, print_table, run_parts
-from network import Network, can_make_hosts, finish
+from harness import (
+    HERE,
+    SHOAL,
+    WORKERS,
+    Command,
+    isolate_for_ray,
+    medians,
+    one_epoch,
+    output_of,
+    print_table,
+    run_parts,
+)
+from network import can_make_hosts
 from workloads import WORKLOADS
 
 
 def seconds_lost(kind: str, fatal_step: int) -> float:
-    """It runs where there is no way out, and tells Ray that it is on no cloud, whose addresses it would call."""
-    Path("ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    variables = {"HOME": Path.cwd(), "RAY_USAGE_STATS_ENABLED": 0, "AWS_EC2_METADATA_DISABLED": "true"}
-    variables |= {"PYTHONPATH": HERE, "GLOO_SOCKET_IFNAME": "lo"}
-    with Network(1) as network:
-        command = (sys.executable, HERE / "killed_worker.py", kind, "rows.csv", fatal_step)
-        [result] = finish([network.start(0, command, variables)], seconds=600)
-    if result.returncode != 0:
-        sys.exit(result.stderr)
-    return float(result.stdout.splitlines()[-1])
+    return float(output_of((sys.executable, HERE / "killed_worker.py", kind, "rows.csv", fatal_step)).splitlines()[-1])
 
 
 def kills(rounds: int) -> None:
     if not can_make_hosts():
         print("\nOnly root can make the network namespace in which Ray runs.")
         return
+    isolate_for_ray()
     output_of((SHOAL, "synth", "--rows", WORKLOADS["small"].rows, "--out", "rows.csv"))
     names = {
         "ray": "Ray Train, the PyTorch module",

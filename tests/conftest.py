@@ -1,7 +1,13 @@
 import pytest
 
-from network import Network
+from network import Network, can_make_hosts, isolate
 from support import TWENTY_SGD_STEPS, command, command_predictions
+
+
+def pytest_configure(config):
+    """Only the tests of installing need a way out."""
+    if can_make_hosts() and config.option.markexpr != "install":
+        isolate()
 
 
 @pytest.fixture(autouse=True)

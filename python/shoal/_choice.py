@@ -1,6 +1,7 @@
 """Chooses the recipe: the engine, a built-in model's twin, or the user's own module."""
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,8 @@ def choose_builtin(model: DeepFM, method: Method, options: _core.TrainOptions) -
     """Fills in the options for the model."""
     options.model = model._options()
     try:
+        if method.device:
+            raise NotInEngineError("GPUs")
         check_engine_loss(method.loss_fn)
         if method.scheduler is not None:
             raise NotInEngineError("learning-rate schedulers")
@@ -63,13 +66,14 @@ def choose_own(
 
     from shoal.torch._recipes import ModuleRecipe
 
-    return ModuleRecipe(module, params, method, sets, seed, bool(options.out), options.warm_start)
+    return ModuleRecipe(module, params, method, sets, seed, options)
 
 
 def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
+    may_move_tables = may_move_tables or "torchrec" in sys.modules
     if options.bf16:
-        raise InputError(f"precision applies only where the engine trains the model, and not {case}.")
+        raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
     if (method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

@@ -1,7 +1,7 @@
 """Makes sense of a trainer's arguments about data."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from shoal import _core
@@ -77,14 +77,14 @@ class TrainingSets:
         if recipe.earlier is not None:
             schema, scaler = recipe.earlier.schema, recipe.earlier.scaler
         else:
-            schema = self._roles(recipe.features).schema_of(train)
+            schema = self._roles(recipe).schema_of(train)
             scales = self.options.get("scale_dense", getattr(self._train, "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
         schema.binary_labels = recipe.binary_labels
         return run.prepare(train, valid, schema, scaler)
 
-    def _roles(self, features: Sequence[Feature]) -> Roles:
-        get = self.options.get
+    def _roles(self, recipe: Recipe) -> Roles:
+        get, features = self.options.get, recipe.features
         roles = Roles(get("label_column"), *(as_list(get(f"{role}_columns")) for role in ("dense", "sparse", "ignore")))
         roles.na = None if get("na") is None else as_list(get("na"))
         if features:
@@ -93,4 +93,5 @@ class TrainingSets:
             roles.only = []
         elif get("feature_columns") is not None:
             roles.only = as_list(get("feature_columns"))
+        roles.ids = [name for name in recipe.ids if name not in roles.dense + roles.ignore]
         return roles

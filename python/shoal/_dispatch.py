@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from shoal import _core, environ
 from shoal._audience import Audience
@@ -15,13 +16,16 @@ from shoal._models import Model
 from shoal._signals import sigterm_as_exit
 from shoal._stores import downloaded
 
+if TYPE_CHECKING:
+    from shoal._remote.venue import Venue
+
 
 def train(
     make_job: Callable[[TrainingSets], Job],
     options: _core.TrainOptions,
     sets: TrainingSets,
     audience: Audience,
-    use_gpu: bool = False,
+    device: str | None = None,
 ) -> tuple[Model, Report]:
     """`options` are the job's, and are changed."""
     with contextlib.ExitStack() as stack:
@@ -35,20 +39,25 @@ def train(
             from shoal._ray.within import take_seat
 
             seat, sets = take_seat(seat, sets)
-        is_launched = seat.launch is not None or (not environ.cluster() and _core.Launch.of_this_process() is not None)
+        cluster = environ.cluster()
+        if seat.launch is not None or not (cluster or device) or _core.Launch.of_this_process() is not None:
+            return train_here(make_job(sets), seat, audience)
 
-        if (cluster := environ.cluster()) and not is_launched:
-            from shoal._ray.venue import RayVenue
-            from shoal._remote.pilot import train_remotely
+        from shoal._remote.pilot import train_remotely
 
-            return train_remotely(make_job, options, sets, audience, RayVenue(cluster, options, use_gpu))
-        if use_gpu:
-            from shoal.torch._devices import check_gpus
+        return train_remotely(make_job, options, sets, audience, _venue(options, device))
 
-            check_gpus(None if is_launched else options.resources.workers)
-        if use_gpu and not is_launched:
-            from shoal._remote.pilot import train_remotely
-            from shoal._remote.spawned import SpawnedVenue
 
-            return train_remotely(make_job, options, sets, audience, SpawnedVenue(seat.cores))
-        return train_here(make_job(sets), seat, audience)
+def _venue(options: _core.TrainOptions, device: str | None) -> Venue:
+    if cluster := environ.cluster():
+        from shoal._ray.venue import RayVenue
+
+        return RayVenue(cluster, options, device == "cuda")
+
+    from shoal._remote.spawned import SpawnedVenue
+
+    if device == "cuda":
+        from shoal.torch._devices import check_gpus
+
+        check_gpus(options.resources.workers)
+    return SpawnedVenue(environ.most_cores())

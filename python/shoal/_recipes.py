@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Recipe(abc.ABC):
     features: Sequence[Feature] = ()
     """The columns to read. If empty, the data and its options decide."""
+    ids: Sequence[str] = ()
+    """Columns that are sparse, unless the options say otherwise."""
     binary_labels = True
     earlier: _core.ModuleInputs | None = None
     """If set, the weights were trained with this preprocessing, so it must stay."""

@@ -59,6 +59,8 @@ class Roles:
     only: list[str] | None = None
     """If set, the features are these and those in `dense` and `sparse`. Otherwise the rest are inferred."""
     na: list[str] | None = None
+    ids: list[str] = field(default_factory=list)
+    """More sparse columns, if the source has them."""
 
     def schema_of(self, source: _core.Source) -> _core.Schema:
         options = _core.ColumnOptions()
@@ -70,6 +72,7 @@ class Roles:
             return [column for name in map(str, as_list(names)) for column in groups.get(name, [name])]
 
         options.dense, options.sparse, options.ignore = expand(self.dense), expand(self.sparse), expand(self.ignore)
+        options.sparse += [name for name in self.ids if name in groups]
         schema = source.infer_schema(options)
         if self.only is not None:
             features = schema.dense + schema.sparse

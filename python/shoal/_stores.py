@@ -70,7 +70,7 @@ class FolderStore(Store):
         self._staged: _core.Staged | None = None
 
     def listing(self) -> Listing:
-        found = {}
+        found: Listing = {}
         for folder, folders, files in os.walk(self.root):
             folders[:] = [name for name in folders if not name.startswith(".")]
             for path in (Path(folder, name) for name in files if not name.startswith(".")):

@@ -29,6 +29,7 @@ from shoal.heterogeneous import HeterogeneousStrategy
 __all__ = ["NeuralNetTrainer", "Results"]
 
 _DEFAULT_PATIENCE = 2
+_GPU = "cuda"
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,10 @@ class NeuralNetTrainer:
     ) -> None:
         if dataset is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
+        if use_gpu and _GPU == "cuda" and not environ.cluster():
+            from shoal.torch._devices import check_gpus
+
+            check_gpus(None)
         if isinstance(loss_fn, type):
             loss_fn = loss_fn()
         if loss_fn is not None and not callable(loss_fn):
@@ -147,11 +152,10 @@ class NeuralNetTrainer:
         self._method = Method(
             *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
             *(scheduler, scheduler_args or {}, scheduler_interval),
-            *("cuda" if use_gpu else None, precision),
+            *(_GPU if use_gpu else None, precision),
         )
         self._metric_fns = MetricFns(metric_fns)
         self._seed = seed
-        self._use_gpu = bool(use_gpu)
         self._verbose = verbose
 
         options = self._options = _core.TrainOptions()
@@ -182,7 +186,7 @@ class NeuralNetTrainer:
                     f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}."
                 )
             options.strategy = heterogeneous_strategy._options()
-        options.bf16 = precision == "bf16"
+        options.bf16 = precision == "bf16" and not use_gpu
         options.out = "" if out is None else as_path(out)
         options.overwrite = bool(overwrite)
         options.resume = bool(resume)
@@ -204,7 +208,9 @@ class NeuralNetTrainer:
         options.resume_from = "" if checkpoint is None else as_path(checkpoint)
         with reporting(self._verbose) as (reporter, _):
             audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out)
-            model, report = train(functools.partial(self._job, options), options, self._sets, audience, self._use_gpu)
+            model, report = train(
+                functools.partial(self._job, options), options, self._sets, audience, self._method.device
+            )
         return Results(model, report["history"], report["best"], report, audience.log_dir)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:

@@ -59,6 +59,7 @@ class Run {
   /// Throws what making a run would throw for these options, and returns them with all defaults filled in.
   static TrainOptions settle(TrainOptions options, bool has_valid_source);
 
+  const TrainOptions& options() const { return options_; }
   const Crew& crew() const { return *crew_; }
   Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }
   std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -85,6 +86,19 @@ std::string host_identity() {
   const std::string network = std::filesystem::read_symlink("/proc/self/ns/net", error);
   // What cannot be told is taken to be another host, which is slower but right.
   return boot.empty() || error ? fmt::format("{} {}", getpid(), std::random_device()()) : boot + network;
+}
+
+std::optional<std::string> interface_with(const std::string& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
+    if (family != AF_INET && family != AF_INET6) continue;
+    if (numeric(each->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)).first == address)
+      return each->ifa_name;
+  }
+  return std::nullopt;
 }
 
 void block_broken_pipe_signal() {

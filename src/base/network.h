@@ -19,6 +19,8 @@ std::string with_port(const std::string& address, int port);
 
 /// Equal for processes that share both a kernel and a network.
 std::string host_identity();
+/// The name of the network interface that has this address.
+std::optional<std::string> interface_with(const std::string& address);
 
 /// Makes a write to a closed connection an error instead of a signal, on this thread and on those that it starts.
 void block_broken_pipe_signal();

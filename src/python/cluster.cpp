@@ -43,6 +43,7 @@ void bind_files(nb::module_& module) {
 void bind_cluster(nb::module_& module) {
   bind_files(module);
   module.def("process_age", process_age);
+  module.def("interface_with", interface_with, "address"_a);
   module.def("host_identity", host_identity);
   module.def("servers_by_host", servers_by_host, "options"_a, "hosts"_a);
 

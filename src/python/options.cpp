@@ -34,7 +34,9 @@ void bind_options(nb::module_& module) {
       .def(
           "for_layers",
           [](const OptimizerOptions& options) { return Optimizer(options, Optimizer::Part::kDense).options(); },
-          "The same with the defaults for layers filled in.");
+          "The same with the defaults for layers filled in.")
+      .def("for_tables",
+           [](const OptimizerOptions& options) { return Optimizer(options, Optimizer::Part::kSparse).options(); });
   nb::class_<Resources>(module, "Resources")
       .def_rw("workers", &Resources::workers)
       .def_rw("threads", &Resources::threads);

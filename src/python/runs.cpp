@@ -152,6 +152,7 @@ void bind_runs(nb::module_& module) {
           "context"_a, "launch"_a.none(), "past"_a, "after_checkpoint"_a.none(), nb::keep_alive<1, 8>(),
           nb::keep_alive<1, 11>())
       .def_prop_ro("past", [](const Run& run) { return to_tuple(run.past()); })
+      .def_prop_ro("batch_size", [](const Run& run) { return run.options().loop.batch_size; })
       .def_prop_ro("resumed_at", &Run::resumed_at)
       .def_prop_ro(
           "address",

@@ -60,11 +60,18 @@ class PythonTrainee final : public Trainee {
  private:
   class Worker final : public Learner {
    public:
-    Worker(nb::handle learner, const ModuleInputs& inputs) : learner_(learner), inputs_(inputs) {}
+    Worker(nb::handle learner, const ModuleInputs& inputs)
+        : learner_(learner),
+          inputs_(inputs),
+          looks_ahead_(in_worker([&] { return nb::cast<bool>(learner.attr("looks_ahead")); })) {}
+
+    bool looks_ahead() const override { return looks_ahead_; }
 
     double step(const Rows& rows, const StepInfo& info) override {
       return in_worker([&] {
-        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info));
+        std::optional<Batch> next;
+        if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows, Range{0, info.next_rows->size()});
+        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info, std::move(next)));
       });
     }
 
@@ -94,6 +101,7 @@ class PythonTrainee final : public Trainee {
    private:
     nb::handle learner_;
     const ModuleInputs& inputs_;
+    bool looks_ahead_;
   };
 
   nb::handle trainee_;

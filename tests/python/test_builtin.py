@@ -166,7 +166,6 @@ def test_more_cpus_than_the_machine_has_is_a_warning():
         ({"num_workers": 0}, "num_workers must be at least 1"),
         ({"epochs": "5"}, "epochs cannot be '5'"),
         ({"seed": -1}, "seed cannot be -1"),
-        ({"use_gpu": True}, "CPUs only"),
         ({"params": {"dnn_dropuot": 0.5}}, "Did you mean 'dnn_dropout'"),
         ({"params": {"dnn_dropout": 1.5}}, "dnn_dropout must be"),
         ({"params": {"dense_feature_defs": [shoal.DenseFeat("prize")]}}, "Did you mean price"),

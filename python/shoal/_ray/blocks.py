@@ -54,7 +54,9 @@ class Blocks:
         return {**vars(self), "owner": None}
 
     def open(self) -> _core.Source:
-        return _core.open_pieces(self.name, self.sizes, self.named, self._fetch)
+        return _core.open_pieces(
+            self.name, self.sizes, self.named, lambda index: self._fetch(index).__arrow_c_stream__()
+        )
 
     def restore(self, poll: Callable[[], None]) -> None:
         """Waits until those that went with a node have been made again."""
@@ -65,11 +67,16 @@ class Blocks:
                 poll()
             self._get(call, 0)
 
-    def _fetch(self, index: int) -> Any:
+    def to_table(self) -> pa.Table:
+        return pa.concat_tables(
+            [self._fetch(i) for i, size in enumerate(self.sizes) if size], promote_options="permissive"
+        )
+
+    def _fetch(self, index: int) -> pa.Table:
         block = self._get(self.references[index], self.timeout)
-        if isinstance(block, np.ndarray):
-            return pa.ipc.open_stream(pa.py_buffer(block)).__arrow_c_stream__()
-        return to_table(block)[0].__arrow_c_stream__()
+        return (
+            pa.ipc.open_stream(pa.py_buffer(block)).read_all() if isinstance(block, np.ndarray) else to_table(block)[0]
+        )
 
     def _get(self, reference: Any, seconds: float) -> Any:
         try:

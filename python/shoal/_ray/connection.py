@@ -53,29 +53,29 @@ def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mappin
         _check_joined(endpoint, [name for name in arguments if name != "ignore_reinit_error"])
     elif endpoint in (None, "local"):
         _start(cpus, gpus, arguments)
-        _own = ray.nodes()[0]["NodeID"]  # type: ignore[no-untyped-call]
+        _own = ray.nodes()[0]["NodeID"]
     else:
         _join(endpoint, arguments)
-    is_own = [node["NodeID"] for node in ray.nodes()] == [_own]  # type: ignore[no-untyped-call]
-    total = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    is_own = [node["NodeID"] for node in ray.nodes()] == [_own]
+    total = ray.cluster_resources()
     if gpus > total.get("GPU", 0):
         warn(f"n_gpus is {gpus}, but the cluster has {total.get('GPU', 0):g} now.")
     return Cluster(cpus or (int(total.get("CPU", 1)) if is_own else None), is_own)
 
 
 def is_client() -> bool:
-    return bool(ray.util.client.ray.is_connected())  # type: ignore[no-untyped-call]
+    return bool(ray.util.client.ray.is_connected())
 
 
 def assigned_cores() -> int | None:
     """The CPUs that Ray gave the task or actor that this process runs, if it is one."""
     if not ray.is_initialized() or is_client() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
         return None
-    return max(int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)), 1)  # type: ignore[no-untyped-call]
+    return max(int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)), 1)
 
 
 def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
-    if endpoint not in (None, "auto", "local") and _own and _own == ray.nodes()[0]["NodeID"]:  # type: ignore[no-untyped-call]
+    if endpoint not in (None, "auto", "local") and _own and _own == ray.nodes()[0]["NodeID"]:
         raise InputError(f"this process already uses a local Ray. Call ray.shutdown() before joining {endpoint}.")
     if ignored:
         warn(f"Ray is already running in this process, so {', '.join(ignored)} has no effect.")
@@ -129,6 +129,12 @@ def _join(endpoint: str, arguments: Mapping[str, Any]) -> None:
 def _init(address: str, arguments: Mapping[str, Any]) -> None:
     try:
         ray.init(address, **arguments)
+    except ConnectionAbortedError as error:
+        ray.shutdown()
+        cause = str(error).strip().splitlines()[-1]
+        raise ResourceError(
+            f"Ray at {address} was reached, but could not take this client. Try again. {cause}"
+        ) from error
     except (ConnectionError, ray.exceptions.RayError) as error:
         ray.shutdown()
         raise ResourceError(f"cannot reach Ray at {address}: {str(error).strip()} {_ADVICE}") from error

@@ -65,5 +65,5 @@ def _on_own_cores(dataset: Any, cores: int) -> Iterator[None]:
     # The tasks that list files are not described in the plan.
     planner: Any = importlib.import_module("ray.data._internal.planner.plan_list_files_op")
     listing = {**planner._list_files_ray_remote_args(), "num_cpus": 0}
-    with mock.patch.object(planner, "_list_files_ray_remote_args", lambda: listing):
+    with mock.patch.object(planner, "_list_files_ray_remote_args", return_value=listing):
         yield

@@ -58,7 +58,7 @@ class Room:
     def reserve_for_servers(self, servers_by_node: Mapping[str, int]) -> int:
         """A CPU for each. Returns how many got none, and so share the workers'."""
         nodes = [node for node, count in servers_by_node.items() for _ in range(count)]
-        free = int(ray.available_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+        free = int(ray.available_resources().get("CPU", 0))
         total = int(sum(node.get("CPU", 0) for node in _nodes()) - len(self._slots) * self.bundle["CPU"])
         if not nodes or min(free, total) < 1:
             return len(nodes)
@@ -119,16 +119,21 @@ class Room:
         return " and ".join(_counted(amount * workers, name) for name, amount in self.bundle.items())
 
     def _describe_lack(self, waited: float) -> str:
-        nodes, free = _nodes(), ray.available_resources()  # type: ignore[no-untyped-call]
+        nodes, free = _nodes(), ray.available_resources()
         has = " and ".join(
             f"{_counted(sum(node.get(name, 0) for node in nodes), name)} ({free.get(name, 0):g} free)"
             for name in self.bundle
         )
+        lacks_gpus = self._use_gpu and not any(node.get("GPU") for node in nodes)
+        remedies = ["train without use_gpu" if lacks_gpus else "lower --workers"]
+        if self.bundle["CPU"] > 1 and not lacks_gpus:
+            remedies.append("lower --threads")
+        if waited or not lacks_gpus:
+            remedies.append(f"raise --join-timeout to wait longer than {waited:g} s" if waited else "raise n_cpus")
         return (
             f"the run needs {self._describe(self._least)}, for {_counted(self._least, 'worker')} with"
-            f" {self._describe(1)} each, but the cluster has {has} on {_counted(len(nodes), 'node')}. Lower --workers"
-            + (" or --threads" if self.bundle["CPU"] > 1 else "")
-            + (f", or raise --join-timeout to wait longer than {waited:g} s." if waited else ", or raise n_cpus.")
+            f" {self._describe(1)} each, but the cluster has {has} on {_counted(len(nodes), 'node')}."
+            f" You can {', or '.join(remedies)}."
         )
 
 
@@ -137,7 +142,7 @@ def _counted(amount: float, noun: str) -> str:
 
 
 def _nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _count_room(bundle: Bundle, nodes: Sequence[Mapping[str, float]]) -> int:

@@ -98,7 +98,7 @@ class RayVenue(Venue):
         _check_versions(greetings)
 
         # Rank 0 holds the run's state, and the head is the node that is least likely to be taken away.
-        heads = {node["NodeID"] for node in ray.nodes() if "node:__internal_head__" in node["Resources"]}  # type: ignore[no-untyped-call]
+        heads = {node["NodeID"] for node in ray.nodes() if "node:__internal_head__" in node["Resources"]}
         first = next((each["host"] for each in greetings if each["node"] in heads), greetings[0]["host"])
         order = sorted(range(len(greetings)), key=lambda i: (greetings[i]["host"] != first, greetings[i]["host"]))
         self._actors, greetings = [self._actors[i] for i in order], [greetings[i] for i in order]
@@ -131,7 +131,7 @@ class RayVenue(Venue):
         reporter.log(
             "cluster  "
             + ", ".join(f"{count} worker{'s' * (count > 1)} on {address}" for address, count in counts.items())
-            + (f"; {sharing} server{'s share' if sharing > 1 else ' shares'} their CPUs" if sharing else "")
+            + (f"; {sharing} server{'s share' if sharing > 1 else ' shares'} the workers' CPUs" if sharing else "")
         )
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:

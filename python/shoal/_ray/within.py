@@ -44,7 +44,7 @@ def _gather(own: object) -> list[Any]:
     import torch.distributed
 
     gathered: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(gathered, ray.cloudpickle.dumps(own))  # type: ignore[no-untyped-call]
+    torch.distributed.all_gather_object(gathered, ray.cloudpickle.dumps(own))
     return [ray.cloudpickle.loads(each) for each in gathered]
 
 

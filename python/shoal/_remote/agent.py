@@ -143,6 +143,8 @@ class Agent:
         self._output = Output(self._line, brief.rank)
         self._forward_warnings()
         _errors.speak_of_flags(brief.speaks_of_flags)
+        # Otherwise asking whether there is a GPU, as libraries do on import, would keep forked workers from using it.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         if brief.gpus is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = brief.gpus
         if brief.rank != 0:

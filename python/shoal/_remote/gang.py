@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import pickle
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shoal._errors import ShoalError, WorkerError
+from shoal._errors import InputError, ResourceError, ShoalError, WorkerError
 from shoal._remote.agent import Command
 from shoal._remote.desk import Desk
 from shoal._remote.venue import Venue
@@ -64,13 +65,23 @@ class Gang:
                     self._lose(rank, f"it has not answered for {self._timeout:g} s")
 
     def first_error(self) -> BaseException | None:
-        """The others hear of an error without its traceback."""
+        """That of the rank which met it. The others hear of it without its traceback and its own names for files."""
 
         def order(rank: int) -> tuple[bool, bool, int]:
             error = self.errors[rank]
-            return not isinstance(error, ShoalError), type(error) is WorkerError, rank
+            is_hearsay = type(error) is WorkerError or re.match(r"rank \d+: ", str(error)) is not None
+            return not isinstance(error, ShoalError), is_hearsay, rank
 
-        return self.errors[min(self.errors, key=order)] if self.errors else None
+        if not self.errors:
+            return None
+        rank = min(self.errors, key=order)
+        error = self.errors[rank]
+        is_unnamed = isinstance(error, InputError | ResourceError) and not str(error).startswith("rank ")
+        return (
+            type(error)(f"rank {rank}: {error}")
+            if rank and is_unnamed and not isinstance(error, WorkerError)
+            else error
+        )
 
     def _lose(self, rank: int, reason: str) -> None:
         if rank in self.busy:

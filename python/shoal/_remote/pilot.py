@@ -71,7 +71,7 @@ class _HomeFolder(contextlib.ExitStack):
         super().__init__()
         self.is_out = bool(options.out) and not _core.is_url(options.out)
         self.path = os.path.abspath(options.out) if self.is_out else ""
-        self.name = options.out if self.is_out else "the driver's temporary folder"
+        self.name = options.out if self.is_out else "(on the driver)"
         may_hold_a_run = (
             options.overwrite or options.resume or part_within(options.resume_from, options.out) is not None
         )

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from typing import Any
 
 from shoal._remote.agent import Agent, Command
 from shoal._remote.line import Message
@@ -23,6 +24,13 @@ class SpawnedVenue(Venue):
     def __init__(self, cores: int | None) -> None:
         self._cores = cores
         self._process: subprocess.Popen[bytes] | None = None
+
+    def carry(self, data: Any) -> Any:
+        if not type(data).__module__.startswith("ray.data"):
+            return data
+        from shoal._ray.blocks import Blocks
+
+        return Blocks.of(data).to_table()
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         self._connection, theirs = multiprocessing.Pipe()

@@ -7,5 +7,6 @@ if importlib.util.find_spec("torch") is None:
 
 from shoal.torch._deepfm import DeepFM
 from shoal.torch._embedding import Embedding, EmbeddingBag
+from shoal.torch._torchrec import table_configs
 
-__all__ = ["DeepFM", "Embedding", "EmbeddingBag"]
+__all__ = ["DeepFM", "Embedding", "EmbeddingBag", "table_configs"]

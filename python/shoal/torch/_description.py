@@ -11,12 +11,14 @@ from shoal.torch._feed import Feed
 from shoal.torch._updates import Updates
 
 
-def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method) -> str:
+def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method, is_sharded: bool) -> str:
     """A JSON object, whose keys can begin a sentence."""
     parts: dict[str, Any] = {f"the shape of {name}": list(each.shape) for name, each in module.named_parameters()}
     parts["the inputs"] = [feed.description, feed.inputs.vocabulary_sizes]
     parts["the checksum of the scaling and the ids' numbers, which a trained module keeps,"] = feed.inputs.checksum
     parts["what is frozen"] = [name for name, each in module.named_parameters() if not each.requires_grad]
+    if is_sharded:
+        parts["whether TorchRec shards the tables"] = True
     parts["loss_fn"] = _name_of(method.loss_fn)
     parts["sparse_optimizer"] = _name_of(method.sparse_optimizer)
     parts["optimizer"] = _name_of(updates.optimizer)

@@ -25,13 +25,13 @@ class _LookUp(torch.autograd.Function):
 
 
 def look_up(table: _core.Table, anchor: Tensor, ids: Tensor, training: bool) -> Tensor:
-    """In training, the table gets the gradients of the result if `anchor` wants one."""
+    """In training, the table gets the gradients of the result if `anchor` wants one. It stays in the host's memory."""
     if ids.is_floating_point() or ids.is_complex():
         raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
-    flat = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
+    flat = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
     shape = (*ids.shape, table.width)
     rows: Tensor = _LookUp.apply(anchor if training else anchor.detach(), table, flat, shape, training)
-    return rows
+    return rows.to(ids.device)
 
 
 class Embedding(nn.Module):
@@ -144,7 +144,7 @@ class EmbeddingBag(Embedding):
 
     def forward(self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         rows = super().forward(ids.reshape(-1))
-        positions = torch.arange(ids.numel()).view(ids.shape)
+        positions = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
         return nn.functional.embedding_bag(
             positions,
             rows,

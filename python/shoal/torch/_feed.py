@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from shoal import _core
 from shoal._errors import InputError
 from shoal._reporting import reporting
 from shoal.inputs import group_vectors
+from shoal.torch._torchrec import jagged
 
 _Getter = Callable[[_core.Batch], Any]
 
 # Above this, float32 cannot hold every integer.
 _LARGEST_EXACT = 2**24
 
-FORMS = ("matrix", "dict", "dense", "sparse", "keys")
+FORMS = ("matrix", "dict", "dense", "sparse", "keys", "jagged")
 COLUMN = "column:"
 """Starts the name of the input that is one feature."""
 
@@ -48,12 +50,16 @@ class Feed:
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
 
     def all_arguments(self, source: _core.Source) -> dict[str, Any]:
-        blocks: list[dict[str, Any]] = []
+        blocks: list[_core.Batch] = []
         with reporting() as (_, context):
-            self.inputs.read(source, False, context, lambda batch: blocks.append(self.arguments(batch)))
+            self.inputs.read(source, False, context, blocks.append)
         if not blocks:
             raise InputError(f"{source.name}: the data is empty: it has no rows.")
-        return dict(_join(blocks))
+        fields = [name for name in ("dense", "keys", "indices") if getattr(blocks[0], name) is not None]
+        whole: Any = SimpleNamespace(
+            **{name: np.concatenate([getattr(each, name) for each in blocks]) for name in fields}
+        )
+        return self.arguments(whole)
 
     def _getter(self, source: str) -> _Getter:
         if source == "matrix":
@@ -61,6 +67,10 @@ class Feed:
         if source == "dict":
             getters = {name: self._getter(COLUMN + name) for name in self._features}
             return lambda batch: {name: getter(batch) for name, getter in getters.items()}
+        if source == "jagged":
+            names = [name for name in self._order if name in self._sparse]
+            indices = self._getter("sparse")
+            return lambda batch: jagged(names, indices(batch).numpy())
         if source in FORMS:
             known = self._dense if source == "dense" else self._sparse
             field = "indices" if source == "sparse" else source
@@ -97,9 +107,3 @@ def check_fits_matrix(column: str, vocabulary_size: int) -> None:
 def _select(field: str, positions: int | list[int]) -> _Getter:
     indices = np.array(positions, dtype=np.intp)
     return lambda batch: torch.from_numpy(getattr(batch, field).take(indices, 1))
-
-
-def _join(blocks: Sequence[Any]) -> Any:
-    if isinstance(blocks[0], Mapping):
-        return {key: _join([block[key] for block in blocks]) for key in blocks[0]}
-    return torch.cat(list(blocks))

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
+import torch.distributed
 from torch import Tensor, nn
 
 from shoal import _core
@@ -21,7 +22,7 @@ class Layout:
     """Which parameters travel how. It adds the dense ones to the exchange, before the workers start.
 
     Under all-reduce their gradients lie in one array, after the loss and a flag for each. Of the `sparse` ones, only
-    the rows that were touched travel.
+    the rows that were touched travel. Devices sum the gradients in PyTorch's process group instead.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Layout:
         moved: Collection[Tensor],
         run: _core.Run,
         exchange: _core.Exchange,
+        on_devices: bool,
     ) -> None:
         served = run.dense_strategy != _core.Strategy.ALL_REDUCE
         for name, layer in module.named_modules():
@@ -55,16 +57,19 @@ class Layout:
         self.starts = list(itertools.accumulate(self.sizes))
 
         self.rule = ServerRule(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them") if served else None
-        if self.rule is None:
+        self.sums_in_group = on_devices and not served and run.all_workers > 1
+        if self.sums_in_group:
+            exchange.sum_layers(self.sizes[0], self.starts[:1])
+        elif self.rule is None:
             exchange.sum_layers(self.starts[-1], self.starts)
         else:
             flat = [each.detach().float().reshape(-1).numpy() for each in self.dense]
             shapes = [(name, list(each.shape)) for name, each in zip(self.served, self.dense, strict=True)]
             exchange.serve_layers(shapes, np.concatenate([np.empty(0, np.float32), *flat]), self.rule.options)
 
-    def views(self, array: np.typing.NDArray[np.float32]) -> list[Tensor]:
+    def views(self, array: np.typing.NDArray[np.float32] | Tensor) -> list[Tensor]:
         """Of each dense parameter's place."""
-        pieces = torch.split(torch.from_numpy(array), self.sizes)[1:]
+        pieces = torch.split(torch.as_tensor(array), self.sizes)[1:]
         return [piece.view(parameter.shape) for piece, parameter in zip(pieces, self.dense, strict=True)]
 
 
@@ -98,6 +103,18 @@ class Layers:
 
     def _exchange_dense(self, loss: float) -> float:
         raise NotImplementedError
+
+    def _send_header(self, loss: float) -> None:
+        dense = self._layout.dense
+        self._array[: 1 + len(dense)] = [loss, *(parameter.grad is not None for parameter in dense)]
+
+    def _receive(self, header: np.typing.NDArray[np.float32], sums: Sequence[Tensor]) -> float:
+        """A parameter that no worker's rows reached is left without a gradient, as it would be in one process."""
+        dense = self._layout.dense
+        total, *reached = header[: 1 + len(dense)].tolist()
+        for parameter, view, count in zip(dense, sums, reached, strict=True):
+            parameter.grad = view.to(parameter.dtype) if count else None
+        return float(total)
 
     def _send(self, index: int) -> None:
         gradient = self._layout.dense[index].grad
@@ -140,18 +157,35 @@ class SummedLayers(Layers):
             self._exchange.ready(self._layout.starts[self._unsent])
 
     def _exchange_dense(self, loss: float) -> float:
-        """A parameter that no worker's rows reached is left without a gradient, as it would be in one process."""
-        dense = self._layout.dense
         for index in range(self._unsent):
             self._send(index)
         if self._sends_early is None and self._arrived:
             self._sends_early = True
-        self._array[: 1 + len(dense)] = [loss, *(parameter.grad is not None for parameter in dense)]
+        self._send_header(loss)
         self._sums[:] = self._exchange.all_reduce()
-        total, *reached = self._sums[: 1 + len(dense)].tolist()
-        for parameter, view, count in zip(dense, self._incoming, reached, strict=True):
-            parameter.grad = view.to(parameter.dtype) if count else None
-        return float(total)
+        return self._receive(self._sums, self._incoming)
+
+
+class GroupLayers(Layers):
+    """The gradients stay on the devices. Only the loss and the flags pass through the exchange."""
+
+    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+        super().__init__(layout, exchange)
+        self._flat = torch.zeros(layout.starts[-1], device=layout.dense[0].device if layout.dense else None)
+        self._outgoing = layout.views(self._flat)
+
+    def begin(self) -> None:
+        self._array = self._exchange.fresh_gradients()
+
+    def _exchange_dense(self, loss: float) -> float:
+        for index in range(len(self._outgoing)):
+            self._send(index)
+        self._send_header(loss)
+        # The supervisor can tell who keeps the others waiting here, but not in the group.
+        header = self._exchange.all_reduce()
+        if self._outgoing:
+            torch.distributed.all_reduce(self._flat)
+        return self._receive(header, self._outgoing)
 
 
 class ServedLayers(Layers):
@@ -162,7 +196,7 @@ class ServedLayers(Layers):
 
     def check(self) -> None:
         for name, parameter, weights in zip(self._layout.served, self._layout.dense, self._weights, strict=True):
-            if self._is_fresh and not torch.equal(parameter, weights.to(parameter.dtype)) and weights.isfinite().all():
+            if self._is_fresh and not torch.equal(parameter, weights.to(parameter)) and weights.isfinite().all():
                 raise InputError(
                     f"{name} was changed in place, but the servers hold it. Use Arch.RingAllreduce for the layers."
                 )
@@ -185,8 +219,14 @@ class ServedLayers(Layers):
         return loss
 
 
+def make_layers(layout: Layout, exchange: _core.Exchange, spans_hosts: bool) -> Layers:
+    if layout.rule:
+        return ServedLayers(layout, exchange)
+    return GroupLayers(layout, exchange) if layout.sums_in_group else SummedLayers(layout, exchange, spans_hosts)
+
+
 def _touched_rows(gradient: Tensor) -> tuple[bool, bytes, bytes]:
-    rows = gradient.to_sparse(1).coalesce()
+    rows = gradient.to_sparse(1).coalesce().cpu()
     return gradient.is_sparse, rows.indices().numpy().tobytes(), rows.values().float().numpy().tobytes()
 
 
@@ -203,5 +243,5 @@ def _sum_sparse(parameters: Sequence[Tensor], exchange: _core.Exchange) -> None:
             parameter.shape,
             dtype=parameter.dtype,
             check_invariants=False,
-        )
+        ).to(parameter.device)
         parameter.grad = total if all(are_sparse) else total.to_dense()

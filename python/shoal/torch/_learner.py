@@ -5,22 +5,30 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import types
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from shoal import _core
 from shoal._failures import Failures
 from shoal._optimizers import Method
+from shoal.torch._devices import Accelerator, Cores, Inputs
+from shoal.torch._embedding import Embedding
 from shoal.torch._feed import Feed
-from shoal.torch._layers import Layers, Layout, ServedLayers, SummedLayers
+from shoal.torch._group import awaiting_cause, join_group
+from shoal.torch._layers import Layout, make_layers
 from shoal.torch._moved import MovedTable
 from shoal.torch._objective import Floats, Objective, output_rows
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
-from shoal.torch._state import recall, remember
+from shoal.torch._state import recall, remember, shards_in
 from shoal.torch._updates import Updates
+
+if TYPE_CHECKING:
+    from shoal.torch._sharding import Sharding, Shards
 
 
 class Inheritance:
@@ -38,6 +46,10 @@ class Inheritance:
     moved: list[MovedTable]
     tables: dict[str, _core.Table]
     """Both of those, in the exchange's order."""
+    sharding: Sharding | None
+    """Of TorchRec's tables."""
+    elsewhere: dict[str, Tensor]
+    """The weights that are moved or sharded, of which a worker's replica has no use."""
     memories: list[bytes]
     """What each worker remembered of the state that the attempt starts from."""
     failures: Failures
@@ -46,53 +58,86 @@ class Inheritance:
 
 
 class Learner:
-    """The bindings call all its public methods."""
+    """The bindings call all its public methods, and read `looks_ahead`."""
 
     def __init__(self, trainee: Inheritance, lane: int) -> None:
-        run, layout = trainee.run, trainee.layout
+        run, method = trainee.run, trainee.method
         self._trainee = trainee
         self._module = trainee.module
         self._exchange = trainee.exchange
         self._rank = rank = run.ranks[lane]
         self._exchange.enter(lane)
+        torch.set_num_threads(run.threads)
+        torch.set_flush_denormal(True)
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(lane), WORLD_SIZE=str(run.all_workers))
         # A layer that the user put in eval mode inside a training module stays so.
         if not self._module.training:
             self._module.train()
-        number, memories = run.first_worker + lane, trainee.memories
-        if memories:
-            own = memories[number] if number < len(memories) else None
-            recall(self._module, trainee.method.loss_fn, trainee.updates, memories[0], own)
-        self._layers: Layers = (
-            ServedLayers(layout, self._exchange) if layout.rule else SummedLayers(layout, self._exchange, run.hosts > 1)
+
+        seed = (torch.initial_seed() + rank) % 2**63
+        self._device = (
+            Accelerator(trainee.feed, method.device, lane, seed, method.precision)
+            if method.device
+            else Cores(trainee.feed)
         )
+        self.looks_ahead = self._device.looks_ahead
+        with awaiting_cause():
+            if trainee.sharding or trainee.layout.sums_in_group:
+                join_group(run, self._exchange, lane, "nccl" if method.device == "cuda" else "gloo")
+            self._shards = self._make_shards(seed)
+        self._take_up_state(run.first_worker + lane)
+        self._layers = make_layers(trainee.layout, self._exchange, run.hosts > 1)
         for each in trainee.moved:
             each.take_over()
         self._norms = [each for each in self._module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
         self._penalty = getattr(self._module, "get_regularization_loss", None)
-        torch.set_num_threads(run.threads)
-        torch.set_flush_denormal(True)
-        os.environ.update(RANK=str(rank), LOCAL_RANK=str(lane), WORLD_SIZE=str(run.all_workers))
-        if rank > 0 and number >= len(memories):
+
+    def _make_shards(self, seed: int) -> Shards | None:
+        if self._trainee.sharding is None:
+            return None
+        from shoal.torch._sharding import Shards
+
+        shards = Shards(self._trainee.sharding, self._device.device, seed)
+        shards.fill(map(shards_in, self._trainee.memories))
+        return shards
+
+    def _take_up_state(self, number: int) -> None:
+        trainee = self._trainee
+        memories, loss_fn = trainee.memories, trainee.method.loss_fn
+        if memories:
+            own = memories[number] if number < len(memories) else None
+            recall(self._module, loss_fn, trainee.updates, memories[0], own)
+        if self._rank > 0 and number >= len(memories):
             # Otherwise all workers would drop the same units.
-            seed = int(torch.randint(2**31, ())) + rank
+            seed = int(torch.randint(2**31, ())) + self._rank
             for reseed in (torch.default_generator.manual_seed, np.random.seed, random.seed):
                 reseed(seed)
+        anchors = [each._anchor for each in self._module.modules() if isinstance(each, Embedding)]
+        modules = [each for each in (self._module, loss_fn) if isinstance(each, nn.Module)]
+        self._device.adopt(modules, trainee.updates.optimizer, [*trainee.elsewhere.values(), *anchors])
 
-    def step(self, batch: _core.Batch, info: _core.StepInfo) -> float:
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        with self._trainee.failures.watching(self._rank), awaiting_cause():
+            yield
+
+    def step(self, batch: _core.Batch, info: _core.StepInfo, next_batch: _core.Batch | None) -> float:
         trainee, rule = self._trainee, self._trainee.layout.rule
-        losses = []
+        losses: list[float] = []
 
         def compute_gradients() -> float:
             self._module.zero_grad()
             for table in trainee.tables.values():
                 table.drop_gradients()
             self._layers.begin()
-            loss, objective = self._backward(batch, info.batch_rows)
+            loss, objective = self._backward(batch, info.batch_rows, next_batch, is_again=bool(losses))
             losses.append(loss)
             return self._layers.finish(objective)
 
-        with trainee.failures.watching(self._rank):
+        with self._watching():
             trainee.updates.reach(info)
+            if self._shards:
+                self._shards.follow_rate()
             rates = [
                 rule.rate() if rule else 1,
                 *(1 for _ in trainee.own_tables),
@@ -106,56 +151,82 @@ class Learner:
             trainee.updates.count_steps(info.steps_taken + 1)
         return losses[0]
 
-    def _backward(self, batch: _core.Batch, batch_rows: int) -> tuple[float, float]:
+    def _backward(
+        self, batch: _core.Batch, batch_rows: int, next_batch: _core.Batch | None, is_again: bool
+    ) -> tuple[float, float]:
         """Returns the sum of the rows' losses, and this worker's part of what the optimizer minimizes."""
-        labels = torch.from_numpy(batch.labels)
-        rows, objective = len(labels), self._trainee.objective
+        rows, objective = len(batch.labels), self._trainee.objective
+        if is_again:
+            self._device.prefetch(None)
         if rows == 0:
+            if self._shards:
+                torch.autograd.backward(objective.mean_loss(*self._stand_in()) * 0)
             return 0, 0
+        arguments, labels = self._device.inputs(batch)
         # One row has no variance to normalize by.
         with evaluating(*self._norms) if rows == 1 else contextlib.nullcontext():
-            loss = objective.mean_loss(self._module(**self._trainee.feed.arguments(batch)), labels)
+            loss = objective.mean_loss(self._device.forward(self._module, arguments), labels)
         total = loss * (rows if objective.sums_rows else rows / batch_rows)
         if self._penalty is not None:
-            penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0))
+            penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0), device=total.device)
             total = total + penalty.sum() * (rows / batch_rows)
         if total.requires_grad:
             torch.autograd.backward(total)
+        # The device is still at work, until the loss is read.
+        self._device.prefetch(next_batch)
         return loss.item() * rows, total.item()
 
+    def _stand_in(self) -> tuple[Any, Tensor]:
+        """The output and the label of a row of zeros. A worker without rows must still answer for its shards."""
+        schema = self._trainee.feed.inputs.schema
+        ids = np.zeros((1, len(schema.sparse)), np.int64)
+        dense, labels = np.zeros((1, len(schema.dense)), np.float32), np.zeros(1, np.float32)
+        row: Any = types.SimpleNamespace(labels=labels, dense=dense, keys=ids, indices=ids)
+        inputs: Inputs = self._device.inputs(row)
+        with evaluating(self._module):
+            return self._device.forward(self._module, inputs[0]), inputs[1]
+
     def rest(self) -> None:
-        with self._trainee.failures.watching(self._rank):
+        with self._watching():
+            self._device.prefetch(None)
             self._layers.check()
             self._exchange.rest()
             self._layers.refresh()
 
     def remember(self) -> bytes:
         trainee = self._trainee
-        in_engine = {*trainee.layout.served, *(each.name for each in trainee.moved)}
-        with trainee.failures.watching(self._rank):
-            return remember(self._module, trainee.method.loss_fn, trainee.updates, in_engine, self._rank == 0)
+        not_its_own = {*trainee.layout.served, *trainee.elsewhere}
+        with self._watching():
+            shards = self._shards.pieces() if self._shards else None
+            return remember(self._module, trainee.method.loss_fn, trainee.updates, not_its_own, self._rank == 0, shards)
 
     def align(self) -> None:
         """Gives all workers rank 0's buffers, such as batch-norm statistics, and offers the caller its weights."""
         trainee = self._trainee
         self.rest()
-        with trainee.failures.watching(self._rank):
+        with self._watching():
             if trainee.run.all_workers > 1:
                 buffers = dict(self._module.named_buffers())
                 assign(buffers, unpack(self._exchange.all_gather(b"" if self._rank else pack(buffers))[0]))
+            gathered = self._shards.gather() if self._shards else {}
             if self._rank == 0:
-                gone = {id(each.weight) for each in trainee.moved}
-                own = {name: each for name, each in tensors_of(self._module).items() if id(each) not in gone}
-                trainee.weights.send(0, pack(own))
+                own = {name: each for name, each in tensors_of(self._module).items() if name not in trainee.elsewhere}
+                trainee.weights.send(0, pack({**own, **gathered}))
 
     def score(self, batch: _core.Batch) -> Floats:
         """The outputs, with the mean loss as a last column."""
-        trainee = self._trainee
-        labels = torch.from_numpy(batch.labels)
-        with trainee.failures.watching(self._rank), evaluating(self._module), torch.no_grad():
-            output = self._module(**trainee.feed.arguments(batch))
-            losses = np.full((len(labels), 1), trainee.objective.mean_loss(output, labels).item(), np.float32)
+        with self._watching(), evaluating(self._module), torch.no_grad():
+            if self._shards:
+                self._exchange.all_gather(b"more")
+            arguments, labels = self._device.inputs(batch)
+            output = self._device.forward(self._module, arguments)
+            losses = np.full((len(labels), 1), self._trainee.objective.mean_loss(output, labels).item(), np.float32)
             return np.concatenate([output_rows(output, len(labels)), losses], 1)
+
+    def end_scoring(self) -> None:
+        with self._watching(), torch.no_grad():
+            while self._shards and any(self._exchange.all_gather(b"")):
+                self._stand_in()
 
 
 @contextlib.contextmanager

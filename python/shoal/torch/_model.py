@@ -23,6 +23,8 @@ from shoal.torch._feed import Feed
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed
 from shoal.torch._objective import Floats, judge, output_rows, to_predictions
+from shoal.torch._replicas import materialize
+from shoal.torch._torchrec import collected_weights
 
 
 def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
@@ -32,9 +34,10 @@ def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
     built = module(**(params or {})) if callable(module) and not isinstance(module, nn.Module) else module
     if not isinstance(built, nn.Module):
         raise InputError(f"module must be a built-in model or a torch.nn.Module, but is {built!r}.")
+    shardable = collected_weights(built)
     for name, parameter in built.named_parameters():
-        if parameter.device.type != "cpu":
-            raise InputError(f"{name} is on {parameter.device}, but this version runs on CPUs only.")
+        if not (parameter.is_cpu or (parameter.is_meta and name in shardable)):
+            raise InputError(f"{name} is on {parameter.device}. Build the module on the CPU: use_gpu=True moves it.")
     return built
 
 
@@ -60,6 +63,7 @@ class ModuleModel(Model):
             kind = description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
+        materialize(collected_weights(module))
         try:
             module.load_state_dict(safetensors.torch.load_file(stored.weights))
         except RuntimeError as error:
@@ -91,6 +95,10 @@ class ModuleModel(Model):
 
     def to_tensors(self, data: Any) -> dict[str, Any]:
         return self._feed.all_arguments(open_source(data))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        remember_feed(self._module, self._feed)
 
     def __repr__(self) -> str:
         return f"<shoal Model: {type(self._module).__name__}>"

@@ -74,7 +74,7 @@ class MovedTable:
 
     def embedding_bag(self, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any) -> Tensor:
         rows = self._look_up(input.reshape(-1), options)
-        places = torch.arange(len(rows), dtype=input.dtype).view(input.shape)
+        places = torch.arange(len(rows), dtype=input.dtype, device=input.device).view(input.shape)
         if padding_idx is not None:
             places = places.masked_fill(input == padding_idx % self._rows, len(rows))
             padding_idx, rows = len(rows), nn.functional.pad(rows, (0, 0, 0, 1))

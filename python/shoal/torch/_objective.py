@@ -61,7 +61,7 @@ def output_rows(output: Any, rows: int) -> Floats:
     if not isinstance(output, Tensor) or output.numel() == 0 or output.numel() % rows != 0:
         found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise InputError(f"forward must return a tensor with a row for each of its {rows} rows, but returned {found}.")
-    return output.detach().to(torch.float32).reshape(rows, -1).numpy()
+    return output.detach().to("cpu", torch.float32).reshape(rows, -1).numpy()
 
 
 def to_predictions(outputs: Floats, kind: OutputKind) -> Floats:

@@ -25,6 +25,7 @@ from shoal.torch._memory import remember_feed, remembered_feed
 from shoal.torch._model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
 from shoal.torch._state import random_state, set_random_state
+from shoal.torch._torchrec import collected_features, collected_weights
 from shoal.torch._trainee import ModuleTrainee
 
 
@@ -36,22 +37,25 @@ class ModuleRecipe(Recipe):
         method: Method,
         sets: TrainingSets,
         seed: int | None,
-        will_save: bool,
-        warm_start: str,
+        options: _core.TrainOptions,
     ) -> None:
+        """It may choose the strategy for the tables, in `options`."""
         if seed is not None:
             torch.manual_seed(seed)
         self._module = build_module(module, params)
-        if warm_start:
-            self.load(_core.find_model(warm_start))
+        if options.warm_start:
+            self.load(_core.find_model(options.warm_start))
+        self._is_sharded = _choose_sharding(self._module, options.strategy)
         self._trainee: ModuleTrainee | None = None
         self._method = method
         self._sets = sets
-        self._will_save = will_save
+        self._will_save = bool(options.out)
         self._declared = declared_features(self._module, params)
         # Definitions with positions may be only some of the matrix, so the other columns must stay.
         has_positions = any(feature.column_idx is not None for feature in self._declared)
         self.features = [] if has_positions and sets.loaded_features else self._declared
+        self._collected = collected_features(self._module)
+        self.ids = [feature.name for feature in self._collected]
         self.binary_labels = output_kind(method.loss_fn) != "other"
         self._earlier_feed = remembered_feed(self._module)
         self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
@@ -68,7 +72,11 @@ class ModuleRecipe(Recipe):
         if self._earlier_feed is not None:
             return Feed(data.extended_inputs(self._earlier_feed.inputs, run), **self._earlier_feed.description)
         options = self._sets.options
-        known = [*self._sets.loaded_features, *self._declared]
+        known = [*self._sets.loaded_features, *self._declared, *self._collected]
+        if absent := [name for name in self.ids if name not in data.schema.sparse]:
+            raise InputError(
+                f"a table of the module is for {absent[0]!r}, but the sparse ones are {', '.join(data.schema.sparse)}."
+            )
         preferred = (
             matrix_index(self._module) or as_list(options.get("feature_columns")) or [each.name for each in known]
         )
@@ -136,10 +144,24 @@ class ModuleRecipe(Recipe):
         if self._will_save or run.is_launched:
             tensors_to_save(module)
         self._model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        return ModuleTrainee(module, feed, self._method, self._model.save, functools.partial(_load_into, module))
+        return ModuleTrainee(
+            module, feed, self._method, self._model.save, functools.partial(_load_into, module), self._is_sharded
+        )
 
     def load(self, folder: str) -> Model:
         return _load_into(self._module, folder)
+
+
+def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool:
+    """Under another strategy, TorchRec's collections are plain bags of embeddings."""
+    weights = collected_weights(module)
+    if weights and strategy.sparse is None and not strategy.servers:
+        strategy.sparse = _core.Strategy.SHARDED
+    if strategy.sparse == _core.Strategy.SHARDED:
+        return bool(weights)
+    if name := next((name for name, each in weights.items() if each.is_meta), None):
+        raise InputError(f"{name} is on the meta device, which only sharded tables may be.")
+    return False
 
 
 def _load_into(module: nn.Module, folder: str) -> Model:
@@ -168,7 +190,10 @@ class TwinRecipe(EngineRecipe):
         # All hosts make these together, and one may be new.
         initial, feed = run.initial_builtin(data), self.feed(run, data)
         if self._trainee is None:
-            warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
+            if self._method.device:
+                observer.log("model    DeepFM's PyTorch twin, on GPUs")
+            else:
+                warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
             self._trainee = self._begin(initial, feed)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._seed)

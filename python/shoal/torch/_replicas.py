@@ -17,7 +17,9 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 def pack(tensors: Mapping[str, Tensor]) -> bytes:
     stream = io.BytesIO()
-    torch.save({name: tensor.detach() for name, tensor in tensors.items()}, stream)
+    torch.save(
+        {name: tensor.detach() if tensor.is_meta else tensor.detach().cpu() for name, tensor in tensors.items()}, stream
+    )
     return stream.getvalue()
 
 
@@ -30,7 +32,15 @@ def assign(tensors: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
     for name, value in values.items():
         if name not in tensors:
             raise InputError(f"the module gained the tensor {name!r} during training. Create it in __init__.")
-        tensors[name].data = value
+        if tensors[name].is_meta and not value.is_meta:
+            torch.utils.swap_tensors(tensors[name], nn.Parameter(value, tensors[name].requires_grad))  # type: ignore[no-untyped-call]
+        else:
+            tensors[name].data = value.to(tensors[name].device)
+
+
+def materialize(tensors: Mapping[str, Tensor]) -> None:
+    """Gives memory, and no values, to those on the meta device."""
+    assign(tensors, {name: torch.empty_like(each, device="cpu") for name, each in tensors.items() if each.is_meta})
 
 
 def start_as_rank_0(module: nn.Module, run: _core.Run) -> None:

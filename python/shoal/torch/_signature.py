@@ -12,6 +12,7 @@ from shoal._checks import as_list, check_names
 from shoal._errors import InputError
 from shoal.inputs import Feature, columns_of, find_features, group_vectors
 from shoal.torch._feed import COLUMN, FORMS
+from shoal.torch._torchrec import collections_of
 
 _WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")
 _WORDS = {
@@ -72,13 +73,19 @@ def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> di
 
     required = [each for each in named if each.default is each.empty]
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-    if len(required) == 1 and (
-        required[0].name.lower() in _WHOLE_INPUT_NAMES or not _match(required[0].name, features)
+    has_collections = bool(collections_of(module))
+    is_bare = len(required) == 1 and required[0].annotation is required[0].empty
+    if is_bare and has_collections and required[0].name.lower() in ("features", "batch"):
+        return {required[0].name: "jagged"}
+    if (
+        len(required) == 1
+        and not _is_jagged(required[0], has_collections)
+        and (required[0].name.lower() in _WHOLE_INPUT_NAMES or not _match(required[0].name, features))
     ):
         return {required[0].name: "dict" if re.search("(?i)dict|mapping", str(required[0].annotation)) else "matrix"}
     arguments = {name: COLUMN + name for name in features} if takes_any else {}
     for each in named:
-        source = _match(each.name, features)
+        source = "jagged" if _is_jagged(each, has_collections) else _match(each.name, features)
         is_taken = any(other == source and name != each.name for name, other in arguments.items())
         if source and not is_taken:
             arguments[each.name] = source
@@ -92,6 +99,12 @@ def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> di
             " or list its inputs in dataset_options={'inputs': [...]}."
         )
     return arguments
+
+
+def _is_jagged(parameter: inspect.Parameter, has_collections: bool) -> bool:
+    if parameter.annotation is not parameter.empty:
+        return "KeyedJaggedTensor" in str(parameter.annotation)
+    return "kjt" in parameter.name.lower().split("_") or (has_collections and _match(parameter.name, ()) == "sparse")
 
 
 def _match(parameter: str, features: Sequence[str]) -> str | None:

@@ -18,21 +18,29 @@ from shoal.torch._updates import Updates
 _VECTORS = {0: (), 1: ("sum",), 2: ("exp_avg", "exp_avg_sq")}
 
 
-def remember(module: nn.Module, loss_fn: object, updates: Updates, in_engine: Collection[str], is_first: bool) -> bytes:
+def remember(
+    module: nn.Module, loss_fn: object, updates: Updates, elsewhere: Collection[str], is_first: bool, shards: object
+) -> bytes:
     """All workers have the same parameters and optimizer, so only the first tells those."""
-    state = {
+    state: dict[str, Any] = {
         "random": random_state(),
         "buffers": dict(module.named_buffers()),
         "loss": dict(loss_fn.named_buffers()) if isinstance(loss_fn, nn.Module) else {},
         "extra": {name: layer.get_extra_state() for name, layer in _with_extra_state(module).items()},
     }
+    if shards is not None:
+        state["shards"] = shards
     if is_first:
         parameters = dict(module.named_parameters())
-        state["parameters"] = {name: each for name, each in parameters.items() if name not in in_engine}
+        state["parameters"] = {name: each for name, each in parameters.items() if name not in elsewhere}
         state["frozen"] = [name for name, each in parameters.items() if not each.requires_grad]
         state["evaluating"] = [name for name, layer in module.named_modules() if not layer.training]
-        state.update(updates.state(leave_out=in_engine))
+        state.update(updates.state(leave_out=elsewhere))
     return encode(state)
+
+
+def shards_in(memory: bytes) -> dict[str, Any]:
+    return dict(decode(memory)["shards"])
 
 
 @torch.no_grad()
@@ -57,13 +65,20 @@ def recall(module: nn.Module, loss_fn: object, updates: Updates, first: bytes, o
 
 
 def random_state() -> dict[str, Any]:
-    return {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
+    state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
+    return {**state, "cuda": torch.cuda.get_rng_state()} if _uses_cuda() else state
 
 
 def set_random_state(state: Mapping[str, Any]) -> None:
     torch.set_rng_state(state["torch"])
     np.random.set_state(state["numpy"])
     random.setstate(state["python"])
+    if "cuda" in state and _uses_cuda():
+        torch.cuda.set_rng_state(state["cuda"])
+
+
+def _uses_cuda() -> bool:
+    return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
 def _recall_buffers(module: nn.Module, saved: Mapping[str, Any]) -> None:

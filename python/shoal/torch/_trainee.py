@@ -15,6 +15,7 @@ from shoal._errors import InputError
 from shoal._observer import Observer
 from shoal._optimizers import Method
 from shoal.torch._description import describe
+from shoal.torch._devices import check_can_fork
 from shoal.torch._embedding import tables_of
 from shoal.torch._feed import Feed
 from shoal.torch._layers import Layout
@@ -31,6 +32,7 @@ class ModuleTrainee(Inheritance):
 
     Args:
         save, load: Move the module's weights to and from a model folder.
+        is_sharded: Whether TorchRec shards the module's collections.
     """
 
     def __init__(
@@ -40,12 +42,14 @@ class ModuleTrainee(Inheritance):
         method: Method,
         save: Callable[[str, bool], None],
         load: Callable[[str], object],
+        is_sharded: bool = False,
     ) -> None:
         self.module = module
         self.feed = feed
         self.objective = Objective(method.loss_fn)
         self.updates = Updates(module, method)
-        self.description = describe(module, feed, self.updates, method)
+        self.description = describe(module, feed, self.updates, method, is_sharded)
+        self._is_sharded = is_sharded
         self.save = save
         self._load = load
         self.method = method
@@ -59,14 +63,17 @@ class ModuleTrainee(Inheritance):
         observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], self.objective.kind)
         observer.replica = self.module, self.updates.optimizer
         self.run, self.failures, self.weights = run, observer.failures, _core.Channel(1)
+        if self.method.device:
+            check_can_fork(self.method.device, len(run.ranks))
         if run.hosts > 1:
             start_as_rank_0(self.module, run)
         self._gather_tables()
+        self._plan_shards(observer)
         goes_on = False
         try:
             self.exchange = run.make_exchange(list(self.tables.values()), list(self.tables))
-            moved = [each.weight for each in self.moved]
-            self.layout = Layout(self.module, self.updates.optimizer, moved, run, self.exchange)
+            gone, on_devices = self.elsewhere.values(), self.method.device is not None
+            self.layout = Layout(self.module, self.updates.optimizer, gone, run, self.exchange, on_devices)
             report = run.fit_module(data, self.feed.inputs, self.exchange, self, observer)
             goes_on = report is None
             return report
@@ -79,15 +86,28 @@ class ModuleTrainee(Inheritance):
 
     def _gather_tables(self) -> None:
         method = self.method
-        moves = self.run.sparse_strategy != _core.Strategy.ALL_REDUCE
+        moves = self.run.sparse_strategy != _core.Strategy.ALL_REDUCE and not self._is_sharded
         self.moved = move_tables(self.module, self.updates.optimizer, method) if moves else []
-        if not self.moved and (method.sparse_optimizer is not None or method.sparse_optimizer_args):
+        if not (self.moved or self._is_sharded) and (
+            method.sparse_optimizer is not None or method.sparse_optimizer_args
+        ):
             raise InputError(
                 "sparse_optimizer applies only to a built-in model's table, or to nn.Embedding weights that a strategy"
                 " moves to shards or servers."
             )
         self.own_tables = tables_of(self.module)
         self.tables = {**self.own_tables, **{each.name: each.table for each in self.moved}}
+
+    def _plan_shards(self, observer: Observer) -> None:
+        self.sharding = None
+        self.elsewhere = {each.name: each.weight for each in self.moved}
+        if self._is_sharded:
+            from shoal.torch._sharding import Sharding
+
+            self.sharding = Sharding(self.module, self.updates.optimizer, self.method, self.run)
+            self.elsewhere.update(self.sharding.weights)
+            if self.run.rank == 0:
+                observer.log(f"torchrec {self.sharding.describe(self.run.all_workers)}")
 
     def _leave(self) -> None:
         for table in self.tables.values():

@@ -27,7 +27,7 @@ def encode(tree: Any) -> bytes:
         while path in tensors:
             path += "'"
         # The copy unties tensors that share memory, which the format cannot express.
-        tensors[path] = tensor.detach().clone(memory_format=torch.contiguous_format)
+        tensors[path] = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         return path
 
     def describe(value: Any, path: str) -> Any:

@@ -1,0 +1,99 @@
+"""Run folders at URLs, on a real S3 server."""
+
+import socket
+import subprocess
+import sys
+
+import pyarrow.fs
+import pytest
+import ray
+
+import shoal
+from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
+from support import ROOT, command, wait_until
+
+WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
+QUERY = "?endpoint_override=127.0.0.1:8333&scheme=http&region=us-east-1"
+
+pytestmark = [tolerant, pytest.mark.skipif(not WEED.exists(), reason="SeaweedFS needs micromamba to be installed")]
+
+
+def url(path):
+    return f"s3://key:hidden-word@runs/{path}{QUERY}"
+
+
+def listens():
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", 8333)) == 0
+
+
+@pytest.fixture(scope="module")
+def files(_private, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s3")
+    flags = ("-s3", f"-dir={folder}", "-ip=127.0.0.1", "-master.volumeSizeLimitMB=64", "-master.telemetry=false")
+    flags += ("-master.raftHashicorp", "-volume.minFreeSpace=0.001")
+    variables = {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "hidden-word"}
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen([WEED, "server", *flags], env=variables, stderr=log, cwd=folder) as server,
+    ):
+        try:
+            wait_until(listens, 60)
+            system, bucket = pyarrow.fs.FileSystem.from_uri(url("") + "&allow_bucket_creation=true")
+            system.create_dir(bucket)
+            yield system
+        finally:
+            server.kill()
+
+
+def checkpoints(files, run):
+    return [int(each.base_name[5:]) for each in files.get_file_info(pyarrow.fs.FileSelector(f"runs/{run}/checkpoints"))]
+
+
+def test_a_local_run_is_stored_resumed_and_loaded(files, clicks, alone, capsys):
+    twenty_steps(clicks, max_steps=10, checkpoint_every=2, out=url("local"))
+    assert checkpoints(files, "local") == [8, 10]
+    with pytest.raises(shoal.InputError, match=r"^s3://runs/local: already holds a run"):
+        twenty_steps(clicks, out=url("local"))
+
+    results = twenty_steps(clicks, out=url("local"), resume=True, verbose=True)
+    assert "from s3://runs/local/checkpoints/step-000000010" in capsys.readouterr().err
+    assert_predicts(results, clicks, alone)
+    assert (shoal.load(url("local")).predict(clicks) == results.model.predict(clicks)).all()
+
+    twenty_steps(clicks, max_steps=3, out=url("local"), overwrite=True)
+    assert checkpoints(files, "local") == [3]
+
+
+def test_a_checkpoint_whose_upload_was_cut_short_is_passed_over(files, clicks):
+    twenty_steps(clicks, max_steps=10, checkpoint_every=5, out=url("torn"))
+    files.delete_file("runs/torn/checkpoints/step-000000010/checkpoint.json")
+    assert twenty_steps(clicks, out=url("torn"), resume=True).report["resumed_at"] == 5
+    assert checkpoints(files, "torn") == [5, 20]
+
+
+def test_the_command_takes_urls(files, clicks, monkeypatch):
+    monkeypatch.setenv("SHOAL_PYTHON", sys.executable)
+    command("train", clicks, "--epochs", 1, "--out", url("command"))
+    assert "warm     from s3://runs/command" in command("train", clicks, "--warm-start", url("command")).stderr
+    refusal = command("train", clicks, "--resume-from", url("absent"), status=2).stderr
+    assert refusal == "error: s3://runs/absent: there is nothing at this URL.\n"
+
+
+def test_a_store_that_refuses_is_named_before_training_and_without_the_secret(files, clicks):
+    with pytest.raises(shoal.ResourceError, match=r"^s3://runs/x: cannot") as caught:
+        twenty_steps(
+            clicks, out=url("x").replace("hidden-word", "wrong-word"), callbacks=[after_epochs(e1=pytest.fail)]
+        )
+    assert "-word" not in str(caught.value)
+
+
+def test_rank_0_on_ray_writes_to_the_store(files, clicks, alone):
+    shoal.environ_validate(n_cpus=2, backend="ray")
+    try:
+        twenty_steps(clicks, max_steps=10, out=url("ray"))
+        results = twenty_steps(clicks, out=url("ray"), resume=True)
+    finally:
+        ray.shutdown()
+    assert (results.report["resumed_at"], checkpoints(files, "ray")) == (10, [10, 20])
+    assert_predicts(results, clicks, alone)

@@ -1,0 +1,136 @@
+"""TorchRec's modules, with the CPU build of FBGEMM."""
+
+import copy
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import shoal
+from modules import assert_same_weights, make_frame, make_trainer, named, plain_loop
+from network import finish, rank_variables
+from support import IMPORT_PATH, REAL_DATA, ROOT, needs_hosts, needs_real_data
+
+pytestmark = [
+    pytest.mark.torchrec,
+    pytest.mark.filterwarnings("ignore", "error::shoal.ShoalWarning", "ignore:.* will share"),
+]
+
+FEATURES = [shoal.SparseFeat("user", 4, 13), shoal.SparseFeat("item_id", 4, 9)]
+
+
+def dlrm(device="cpu", features=FEATURES):
+    from torchrec import EmbeddingBagCollection
+    from torchrec.models.dlrm import DLRM
+
+    torch.manual_seed(0)
+    return DLRM(
+        EmbeddingBagCollection(shoal.torch.table_configs(features), device=torch.device(device)), 2, [8, 4], [8, 1]
+    )
+
+
+@pytest.mark.parametrize(("workers", "rule"), [(1, torch.optim.SGD), (2, torch.optim.Adagrad), (3, torch.optim.SGD)])
+def test_sharded_tables_end_as_in_a_plain_loop(workers, rule):
+    """The last batch has one row, so some workers have none."""
+    module, plain = dlrm(), dlrm()
+    schedule = {"scheduler": torch.optim.lr_scheduler.ExponentialLR, "scheduler_args": {"gamma": 0.5}}
+    arguments = {"optimizer": rule, "optimizer_args": {"lr": 0.1}, "num_workers": workers, **schedule}
+    trainer = make_trainer(module, make_frame(193), **arguments)
+    optimizer = rule(plain.parameters(), lr=0.1)
+    plain_loop(plain, trainer, [optimizer], after_epoch=torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5).step)
+    assert trainer.run().report["sparse_strategy"] == "sharded"
+    assert_same_weights(module, plain, 1e-4)
+
+
+def test_a_batch_is_a_keyed_jagged_tensor():
+    frame = make_frame()
+    inputs, _ = next(make_trainer(dlrm(), frame, shuffle=False).batches())
+    assert inputs["sparse_features"].keys() == ["user", "item_id"]
+    assert inputs["sparse_features"]["item_id"].values().tolist() == frame["item_id"][:32].tolist()
+
+
+def test_tables_on_the_meta_device_train_validate_and_are_saved():
+    data = {"train": make_frame(1000), "validation": make_frame(1100, 1)}
+    results = make_trainer(dlrm("meta"), data, num_workers=2, optimizer_args={"lr": 0.01}, out="run").run()
+    assert results.best["valid_auc"] > 0.8
+    loaded = shoal.load("run", dlrm("meta"))
+    assert loaded.evaluate(data["validation"])["auc"] == pytest.approx(results.best["valid_auc"], abs=1e-5)
+    assert loaded.to_torch()(**loaded.to_tensors(make_frame(5000))).shape == (5000, 1)
+
+
+def test_it_resumes_on_other_workers_and_survives_a_killed_one():
+    class KillOnce(shoal.Callback):
+        def on_step_end(self, step):
+            if (step.rank, step.step) == (1, 12) and not Path("killed").exists():
+                Path("killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    steady, module = dlrm(), dlrm()
+    make_trainer(steady, num_workers=2).run()
+    make_trainer(dlrm(), epochs=None, max_steps=9, num_workers=3, out="run").run()
+    with pytest.warns(shoal.ShoalWarning, match="worker 1 .* was killed"):
+        report = make_trainer(module, num_workers=2, out="run", resume=True, callbacks=[KillOnce()]).run().report
+    assert (report["resumed_at"], report["restarts"]) == (9, 1)
+    assert_same_weights(module, steady, 1e-4)
+
+
+def test_the_users_own_optimizer_for_the_tables_is_kept():
+    from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
+
+    module = dlrm()
+    before = copy.deepcopy(module.sparse_arch)
+    apply_optimizer_in_backward(torch.optim.SGD, module.sparse_arch.parameters(), {"lr": 0.0})
+    make_trainer(module, num_workers=2).run()
+    assert_same_weights(module.sparse_arch, before, 0)
+
+
+def test_on_servers_a_collection_is_plain_bags():
+    module, sharded = dlrm(), dlrm()
+    arguments = {"optimizer": torch.optim.SGD, "optimizer_args": {"lr": 0.1}, "num_workers": 2}
+    make_trainer(module, heterogeneous_strategy=named("allreduce", "ps-sync"), **arguments).run()
+    make_trainer(sharded, heterogeneous_strategy=named("ps-sync", "sharded"), **arguments).run()
+    assert_same_weights(module, sharded, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "message"),
+    [
+        (lambda: dlrm(features=[shoal.SparseFeat("shop", 4, 5)]), {}, "a table of the module is for 'shop'"),
+        (lambda: dlrm(features=[shoal.SparseFeat("user")]), {}, "'user' has no vocabulary_size"),
+        (lambda: dlrm("meta"), {"heterogeneous_strategy": named("allreduce", "allreduce")}, "meta device"),
+        (dlrm, {"heterogeneous_strategy": named("ps-async", "sharded")}, "cannot be asynchronous"),
+        (dlrm, {"sparse_optimizer": "adam"}, "on GPUs, Adam"),
+    ],
+)
+def test_what_cannot_work_is_refused(make, arguments, message):
+    with pytest.raises(shoal.InputError, match=message):
+        make_trainer(make(), **arguments).run()
+
+
+@needs_real_data
+def test_dlrm_learns_the_criteo_rows_on_two_shards():
+    example = [sys.executable, ROOT / "examples" / "python" / "dlrm.py", REAL_DATA / "criteo" / "train.tsv.gz"]
+    result = subprocess.run(example, capture_output=True, text=True, check=True)
+    counts = re.search(r"torchrec 26 tables .* hold (\d+), (\d+) shards", result.stderr).groups()
+    assert min(map(int, counts)) > 0
+    assert float(re.search(r"(\S+)  <- kept", result.stdout)[1]) > 0.7
+
+
+@needs_hosts
+def test_the_shards_may_be_on_two_hosts(network):
+    script = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); from test_torchrec import *\n"
+    script += "np.save(os.environ['RANK'], make_trainer(dlrm()).run().model.predict(make_frame()))"
+    path = f"{os.environ['PYTHONPATH']}:{IMPORT_PATH}"
+    ranks = [
+        network.start(rank, [sys.executable, "-c", script], rank_variables(rank, 2, PYTHONPATH=path)) for rank in (0, 1)
+    ]
+    results = finish(ranks)
+    assert [each.returncode for each in results] == [0, 0], [each.stderr for each in results]
+    expected = make_trainer(dlrm()).run().model.predict(make_frame())
+    np.testing.assert_allclose([np.load("0.npy"), np.load("1.npy")], [expected] * 2, atol=1e-4)
