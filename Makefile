@@ -3,13 +3,14 @@
 PYTHON ?= python3
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-install chaos lint format bench sanitize install wheel clean help configure-all
+.PHONY: build demo python test test-install chaos fuzz lint format bench sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
-build: ## Build the command, at build/shoal, and the C++ library
+build: build/arrow ## Build the command, at build/shoal, and the C++ library
 	@scripts/system-packages build
 	@test -f build/build.ninja || cmake --preset release
 	cmake --build build -j $(JOBS) --target shoal_cli shoal
@@ -38,6 +39,12 @@ test-install: python wheel ## Install the wheel, and a git URL, in new environme
 chaos: python ## Train 100 times while workers, servers, drivers and links fail
 	$(BIN)/pytest tests/test_chaos.py -m ''
 
+fuzz: ## Run each fuzzer for FUZZ_SECONDS, under ASan and UBSan
+	@scripts/system-packages build fuzz
+	cmake --preset fuzz
+	cmake --build build-fuzz -j $(JOBS) --target shoal_fuzzer
+	printf '%s\n' text model wire | xargs -P $(JOBS) -I NAME scripts/fuzz NAME $(FUZZ_SECONDS)
+
 lint: python ## Check the format and run the static checks
 	@scripts/system-packages lint
 	@clang-format --dry-run -Werror $(CPP_FILES)
@@ -56,6 +63,7 @@ bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/strategies.py
 	$(BIN)/python bench/recovery.py
 	$(BIN)/python bench/on_ray.py
+	$(BIN)/python bench/reading.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test
@@ -75,15 +83,22 @@ wheel: .venv/ready ## Build a wheel that carries its native libraries, in dist/
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 clean: ## Remove all that make has made
-	rm -rf build build-asan build-tsan dist .venv python/shoal/_core.*
+	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-configure-all: .venv/ready
+configure-all: .venv/ready build/arrow
 	@scripts/system-packages build test
 	cmake --preset release -DSHOAL_TESTS=ON -DSHOAL_WERROR=ON -DSHOAL_PYTHON=ON \
 		-DPython_EXECUTABLE='$(CURDIR)/$(BIN)/python' --log-level=WARNING
+
+# Arrow's C++ libraries, for the plug-in. Without them, all but Parquet and URLs still works.
+build/arrow:
+	@scripts/system-packages build
+	@rm -rf $@.new && $(PYTHON) -m venv $@.new
+	-$@.new/bin/pip install --quiet --no-deps --only-binary :all: --target $@.new/all 'pyarrow>=21' && mv $@.new/all $@
+	@rm -rf $@.new
 
 .venv/ready: requirements-dev.txt
 	@scripts/system-packages test

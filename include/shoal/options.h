@@ -10,10 +10,24 @@
 
 namespace shoal {
 
-/// How delimited text is laid out. What is unset is worked out from each file.
+/// How files are read. What is unset or empty is worked out from each file.
 struct TextOptions {
   std::optional<char> separator{};
   std::optional<bool> header{};
+  std::string format{};    ///< "csv" for any delimited text, "jsonl", "libsvm", "libsvm-bag" or "parquet".
+  std::string encoding{};  ///< Any name that iconv knows.
+  std::optional<char> decimal{};
+  std::optional<int> skip_lines{};
+  bool skip_bad_rows = false;  ///< `--on-bad-rows skip`
+  std::string cache{};         ///< A folder for encoded rows. Empty: none are kept.
+  double pipe_timeout = 300;   ///< Seconds for which a pipe may give nothing.
+};
+
+/// A step of preprocessing. `{"buckets", {"price"}, "16"}` is `--buckets price=16`.
+struct StepOptions {
+  std::string name{};
+  std::vector<std::string> columns{};  ///< Empty: all of the kind that it takes.
+  std::string argument{};
 };
 
 /// Roles of columns, each given by its name or by its position from 1. The others are inferred.
@@ -24,6 +38,11 @@ struct ColumnOptions {
   std::vector<std::string> ignore{};
   /// What means "missing" besides an empty cell, in any letter case.
   std::vector<std::string> na = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N", "?"};
+  std::vector<std::string> multi{};  ///< "genres=32" also gives the most ids in a row.
+  std::vector<std::string> time{};
+  std::string weight{};
+  std::vector<std::string> classes{};  ///< The labels that mean 0 and 1.
+  std::vector<StepOptions> preprocess{};
 };
 
 struct ModelOptions {
@@ -139,17 +158,24 @@ struct TrainOptions {
   bool resume = false;        ///< Go on from the latest checkpoint in `out`, if it has one.
   std::string resume_from{};  ///< Otherwise, from this checkpoint, or from the latest of this run folder.
   std::string warm_start{};   ///< A finished model, whose columns and weights a new run starts from.
+
+  std::string split = "random";  ///< Which rows are held out: that, "stratified", "group:COL", "time" or "time:COL".
+  double keep_negatives = 1;     ///< The share of the training rows with label 0 that is used.
+  /// In bytes. With it, the rows are kept on disk. Without, only if they would take half of the free memory.
+  std::optional<std::uint64_t> memory_limit{};
 };
 
 struct PredictOptions {
   TextOptions text{};
   /// Scoring only reads the model, so its workers are threads of this process.
   Resources resources{};
+  std::optional<std::uint64_t> memory_limit{};  ///< In bytes.
 };
 
 struct InspectOptions {
   TextOptions text{};
   ColumnOptions columns{};
+  int head = 0;  ///< How many of the first rows to give as text.
 };
 
 struct SynthOptions {

@@ -78,9 +78,11 @@ struct TrainReport {
 
   std::optional<std::uint64_t> resumed_at;  ///< The step of the checkpoint that the run went on from.
   std::vector<Resize> resizes;
+
+  std::uint64_t skipped_rows = 0;  ///< Bad ones, in the training and validation data.
 };
 
-enum class Role { kLabel, kDense, kSparse, kIgnored };
+enum class Role { kLabel, kDense, kSparse, kIgnored, kMulti, kTime, kWeight };
 
 /// A column and its statistics. Those that do not apply to its role are unset.
 struct ColumnReport {
@@ -96,6 +98,9 @@ struct ColumnReport {
 struct DataReport {
   std::uint64_t rows = 0;
   std::vector<ColumnReport> columns;
+  std::uint64_t skipped_rows = 0;
+  /// For each column of the files, its name and then its first cells.
+  std::vector<std::vector<std::string>> head;
 };
 
 }  // namespace shoal

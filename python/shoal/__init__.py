@@ -8,7 +8,9 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from shoal import _core, callbacks, heterogeneous, model, preprocessing, util
+from shoal import _core, callbacks, data, heterogeneous, model, preprocessing, train, util
+from shoal._data_config import DataConfig, DatasetConfig
+from shoal._dummy import DummyTrainer
 from shoal._errors import (
     DivergedError,
     InputError,
@@ -29,8 +31,11 @@ from shoal.trainer import NeuralNetTrainer, Results
 __all__ = [
     "BatchPredictor",
     "Callback",
+    "DataConfig",
+    "DatasetConfig",
     "DenseFeat",
     "DivergedError",
+    "DummyTrainer",
     "InputError",
     "Model",
     "NeuralNetTrainer",
@@ -42,11 +47,13 @@ __all__ = [
     "SparseFeat",
     "WorkerError",
     "callbacks",
+    "data",
     "environ_validate",
     "heterogeneous",
     "load",
     "model",
     "preprocessing",
+    "train",
     "util",
 ]
 

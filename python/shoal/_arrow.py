@@ -1,5 +1,6 @@
-"""Turns frames and arrays into Arrow tables of plain columns. Arrow's own buffers and NumPy's are not copied."""
+"""Turns frames and arrays into Arrow tables. Arrow's own buffers and NumPy's are not copied."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -47,48 +48,46 @@ def _columns(data: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _plain_columns(name: str, values: Any) -> Iterator[tuple[str, Any]]:
-    """A vector becomes one column for each element."""
+    """A tensor of numbers stays one column, of lists. A matrix of anything else becomes one for each element."""
     values = _from_tensor(values)
-    if isinstance(values, np.ndarray) and values.ndim == 2:
-        elements = [_to_arrow(name, values[:, i]) for i in range(values.shape[1])]
+    if not isinstance(values, np.ndarray) or values.ndim < 2:
+        yield name, _simplify(_to_arrow(name, values))
+    elif values.dtype.kind in "iuf" and math.prod(values.shape[1:]) > 1:
+        column = _to_arrow(name, values.reshape(-1))
+        for size in reversed(values.shape[1:]):
+            column = pa.FixedSizeListArray.from_arrays(column, size)
+        yield name, column
     else:
-        column = _to_arrow(name, values)
-        elements = [_simplify(element) for element in _elements(column) or [column]]
-    for i, element in enumerate(elements):
-        yield (name if len(elements) == 1 else f"{name}[{i}]"), element
+        elements = values.reshape(len(values), math.prod(values.shape[1:])).T
+        for i, element in enumerate(elements):
+            yield (name if len(elements) == 1 else f"{name}[{i}]"), _to_arrow(name, element)
 
 
 def _to_arrow(name: str, values: Any) -> Any:
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        # Ray Data's vectors are lists under another name.
+        # Ray Data's tensors are lists under another name.
         is_tensor = "tensor" in getattr(values.type, "extension_name", "")
         return values.cast(values.type.storage_type) if is_tensor else values
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"column {name!r} must be a list or an array, but is a {type(values).__name__}.")
     try:
-        return _simplify(pa.array(values, from_pandas=True))
+        return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         # Python objects of mixed types, or integers that no one type holds. Their text is what a file would have.
-        return pa.array([None if value is None else str(value) for value in values], pa.large_string())
+        return pa.array([_text_of(value) for value in values], pa.large_string())
 
 
-def _elements(column: Any) -> list[Any]:
-    """The elements of a column of equally long lists of numbers. None for any other column."""
-    kind = column.type
-    if not (pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)):
-        return []
-    lengths = pc.unique(pc.list_value_length(column)).drop_null().to_pylist()
-    if len(lengths) != 1 or not (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)):
-        return []
-    return [pc.list_element(column, i) for i in range(lengths[0])]
+def _text_of(value: Any) -> str | None:
+    return None if value is None else str(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
 def _simplify(column: Any) -> Any:
     kind = column.type
-    if pa.types.is_float16(kind):
-        return column.cast(pa.float32())
-    if pa.types.is_decimal(kind) and kind.scale > 0:
-        return column.cast(pa.float64())
-    if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind):
+    # The engine knows no time zones, and would write such a time in UTC.
+    if pa.types.is_timestamp(kind) and kind.tz not in (None, "UTC"):
         return column.cast(pa.large_string())
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    holds_numbers = is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+    if holds_numbers and pc.unique(pc.list_value_length(column)).drop_null().to_pylist() == [1]:
+        return pc.list_element(column, 0)
     return column

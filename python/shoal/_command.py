@@ -16,6 +16,8 @@ from shoal._job import Job, Terms
 from shoal._metrics import MetricFns
 from shoal._models import BuiltinModel
 from shoal._pickling import copied
+from shoal._preprocessors import StepList
+from shoal._reading import reading_of
 from shoal._recipes import EngineRecipe
 from shoal._reporting import Reporter
 from shoal.callbacks import Callback
@@ -59,12 +61,11 @@ def run(command: _core.HandedCommand) -> int:
 
 def _train(command: _core.HandedCommand) -> None:
     options, terminal = copied(command.options), _Terminal(command)
-    columns, text = options.columns, options.text
-    roles = {"dense_columns": columns.dense, "sparse_columns": columns.sparse, "ignore_columns": columns.ignore}
-    reading = {"label_column": columns.label or None, "na": columns.na, **roles}
-    sets = TrainingSets(
-        options.data, options.valid or None, {**reading, "separator": text.separator, "header": text.header}
-    )
+    columns = options.columns
+    roles = {f"{role}_columns": getattr(columns, role) for role in ("dense", "sparse", "multi", "time", "ignore")}
+    roles.update(label_column=columns.label or None, weight_column=columns.weight or None)
+    reading = {**roles, "classes": columns.classes, "na": columns.na, **reading_of(options.text)}
+    sets = TrainingSets({"train": options.data, "valid": options.valid or None}, reading, StepList(columns.preprocess))
     if command.cluster == "local":
         environ.environ_validate(backend="ray")
     elif command.cluster:

@@ -1,31 +1,70 @@
 """Makes sense of a trainer's arguments about data."""
 
+from __future__ import annotations
+
+import contextlib
 import copy
+import functools
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shoal import _core
-from shoal._checks import as_list, check_names
+from shoal import _core, train
+from shoal._checks import as_list, assign, check_names
+from shoal._data_config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
 from shoal._errors import InputError
+from shoal._preprocessors import Preprocessor, checked, divided, mappers_of
+from shoal._reading import READING, size_in_bytes, text_options
 from shoal._recipes import Recipe
-from shoal._sources import Dataset, Roles, open_source
+from shoal._sources import ROLES, Dataset, Roles
+from shoal._stages import Stages, fitted_stages
 from shoal.inputs import DenseFeat, Feature, SparseFeat
 from shoal.preprocessing import DataLoader
 
 _OPTIONS = (
-    *("label_column", "feature_columns", "dense_columns", "sparse_columns", "ignore_columns", "na"),
-    *("separator", "header", "scale_dense", "min_count", "inputs"),
+    *ROLES,
+    *READING,
+    *("feature_columns", "scale_dense", "min_count", "inputs"),
     # Enscale's, which have no effect.
     *("count", "train_set_count", "label_column_dtype", "feature_column_dtypes"),
 )
+_STREAMING_BYTES = 1 << 30
 
 
 class TrainingSets:
-    """The training set, the validation set if there is one, and the options for reading them."""
+    """A trainer's datasets by name, their rules, and how they are read and preprocessed."""
 
-    def __init__(self, dataset: Any, shared_validation: Any, options: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
+    ) -> None:
         self.options = dict(options or {})
         check_names(self.options, _OPTIONS, "dataset option")
+        text_options(self.options)
+        self.data = {name: each for name, each in data.items() if each is not None}
+        if TRAIN not in self.data:
+            raise InputError('the datasets must include "train".')
+        valid = [name for name in self.data if kind_of(name) == VALID]
+        if len({id(self.data[name]) for name in valid}) > 1:
+            raise InputError("two validation sets were given. Pass one in dataset or as shared_validation_dataset.")
+        self._valid = next(
+            (name for name in valid if not isinstance(self.data[name], Dataset) or self.data[name]), None
+        )
+        self.is_split = True
+        self.preprocessor = None if preprocessor is None else checked(preprocessor)
+        self.config: dict[str, DatasetConfig] = {TRAIN: DEFAULTS[TRAIN]}
+        self.prepared_in = 0.0
+
+    @classmethod
+    def named(cls, datasets: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None) -> TrainingSets:
+        if not isinstance(datasets, Mapping):
+            raise InputError(f'datasets must be a dict such as {{"train": ...}}, but is a {type(datasets).__name__}.')
+        return cls(dict(datasets), options, preprocessor)
+
+    @classmethod
+    def of(
+        cls, dataset: Any, shared_validation: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
+    ) -> TrainingSets:
+        """From the forms that the argument `dataset` has."""
         valid = [shared_validation]
         if isinstance(dataset, tuple) and len(dataset) == 2 and isinstance(dataset[0], Mapping | Dataset):
             dataset, second = dataset
@@ -35,17 +74,15 @@ class TrainingSets:
                 f"dataset cannot be a {type(dataset).__name__}. Pass one source that includes the labels,"
                 ' {"train": ..., "validation": ...}, or what a DataLoader\'s split() returns.'
             )
-        self.is_split = isinstance(dataset, Mapping) and "train" in dataset
-        if self.is_split:
-            check_names(dataset, ("train", "validation", "valid"), "data set named")
-            valid += [dataset.get("validation"), dataset.get("valid")]
-            dataset = dataset["train"]
+        is_dict = isinstance(dataset, Mapping) and TRAIN in dataset
+        if is_dict:
+            check_names(dataset, (TRAIN, "validation", VALID), "data set named")
+            valid += [dataset.get("validation"), dataset.get(VALID)]
+            dataset = dataset[TRAIN]
         given = list({id(each): each for each in valid if each is not None}.values())
-        if len(given) > 1:
-            raise InputError("two validation sets were given. Pass one in dataset or as shared_validation_dataset.")
-        self.is_split |= bool(given)
-        self._train = dataset
-        self._valid = given[0] if given and not (isinstance(given[0], Dataset) and len(given[0]) == 0) else None
+        sets = cls({TRAIN: dataset, **dict(zip((VALID, "validation"), given, strict=False))}, options, preprocessor)
+        sets.is_split = is_dict or bool(given)
+        return sets
 
     @property
     def has_validation(self) -> bool:
@@ -54,44 +91,100 @@ class TrainingSets:
     @property
     def loaded_features(self) -> list[Feature]:
         """Those of the `DataLoader` that the data came from, if it did."""
-        return self._train._features if isinstance(self._train, Dataset) else []
+        return self.data[TRAIN]._features if isinstance(self.data[TRAIN], Dataset) else []
 
     @property
     def sources(self) -> list[Any]:
-        return [self._train] if self._valid is None else [self._train, self._valid]
+        return list(self.data.values())
 
-    def mapped(self, change: Callable[[Any], Any]) -> "TrainingSets":
+    def mapped(self, change: Callable[[Any], Any]) -> TrainingSets:
         """With what `change` gives in place of each source."""
         result = copy.copy(self)
-        result._train, result._valid = [*map(change, self.sources), None][:2]
+        result.data = {name: change(each) for name, each in self.data.items()}
         return result
+
+    def fill_in(self, options: _core.TrainOptions, memory_limit: int | str | None) -> None:
+        """Gives the engine what the rules and the options say."""
+        rules = self.config[TRAIN]
+        if memory_limit is not None and not rules.streaming:
+            raise InputError('memory_limit cannot be used with streaming=False for the dataset "train".')
+        if self.preprocessor is not None and rules.transform and not rules.fit:
+            fitted_stages(self.preprocessor)
+        options.loop.shuffle = bool(rules.shuffle)
+        options.text = text_options(self.options)
+        assign(options, "memory_limit", size_in_bytes(memory_limit or (_STREAMING_BYTES if rules.streaming else None)))
+        assign(options, "min_count", self.options.get("min_count"))
 
     def prepare(self, run: _core.Run, recipe: Recipe) -> _core.TrainingData:
         """Reads the rows."""
-        layout = self.options.get("separator"), self.options.get("header")
-        train = open_source(self._train, *layout)
-        valid = None if self._valid is None else open_source(self._valid, *layout)
-        if run.is_warm:
-            return run.prepare(train, valid, None, None)
-        scaler: _core.Scaler | None
+        began_at = time.monotonic()
+        preprocessor = self.preprocessor if self.config[TRAIN].transform else None
+        stages, last = self._fitted(run, recipe, preprocessor)
+        train_rows, valid_rows = (name and stages.open(self.data[name], self.options) for name in (TRAIN, self._valid))
+        assert isinstance(train_rows, _core.Source)
+        schema, scaler = None, None
         if recipe.earlier is not None:
             schema, scaler = recipe.earlier.schema, recipe.earlier.scaler
-        else:
-            schema = self._roles(recipe).schema_of(train)
-            scales = self.options.get("scale_dense", getattr(self._train, "_scale_dense", True))
+        elif run.warm_stages is None:
+            roles = self._roles(recipe)
+            roles.ids += stages.id_columns
+            roles.steps = last.schema.steps if last else divided(preprocessor)[1]
+            schema = roles.schema_of(train_rows, run.has_full_guesses(), recipe.needs_label)
+            scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
-        schema.binary_labels = recipe.binary_labels
-        return run.prepare(train, valid, schema, scaler)
+        if schema is not None:
+            schema.binary_labels = recipe.binary_labels
+        data = run.prepare(train_rows, valid_rows or None, schema, scaler, last, stages.fitted, recipe.needs_label)
+        self.prepared_in = time.monotonic() - began_at
+        return data
+
+    def offering(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
+        """Lets the workers that start meanwhile read the datasets."""
+
+        @functools.cache
+        def all_stages() -> Stages:
+            inputs = data.inputs()
+            return Stages(inputs.stages, mappers_of(self.preprocessor)).then(inputs.last_stage)
+
+        def tables(name: str) -> Any:
+            return (all_stages() if self.config[name].transform else Stages()).tables(self.data[name], self.options)
+
+        shards = {
+            name: train.DatasetShard(functools.partial(tables, name), rules) for name, rules in self.config.items()
+        }
+        for name, shard in shards.items():
+            # The workers then share one copy. The training and validation rows are seldom asked for.
+            if kind_of(name) not in DEFAULTS and not self.config[name].streaming:
+                _ = shard._held
+        return train._offering(shards, run.all_workers, run.seed)
+
+    def _fitted(
+        self, run: _core.Run, recipe: Recipe, preprocessor: Preprocessor | None
+    ) -> tuple[Stages, _core.Stage | None]:
+        """The stages before the engine, and the engine's own steps if they are not to be fitted."""
+        if recipe.earlier is not None:
+            return Stages.restore(recipe.earlier.stages, preprocessor, "the module"), recipe.earlier.last_stage
+        if run.warm_stages is not None:
+            return Stages.restore(run.warm_stages, preprocessor, "warm_start"), None
+        if preprocessor is None or self.config[TRAIN].fit:
+            return Stages.fit(divided(preprocessor)[0], self.data[TRAIN], self.options, run.memory_limit), None
+        given = fitted_stages(preprocessor)
+        has_last = bool(given.fitted) and not given.fitted[-1].mapper
+        return (Stages(given.fitted[:-1], given.mappers), given.fitted[-1]) if has_last else (given, None)
 
     def _roles(self, recipe: Recipe) -> Roles:
-        get, features = self.options.get, recipe.features
-        roles = Roles(get("label_column"), *(as_list(get(f"{role}_columns")) for role in ("dense", "sparse", "ignore")))
-        roles.na = None if get("na") is None else as_list(get("na"))
+        roles, features = Roles.of(self.options), recipe.features
         if features:
             roles.dense = [feature.name for feature in features if isinstance(feature, DenseFeat)]
             roles.sparse = [feature.name for feature in features if isinstance(feature, SparseFeat)]
             roles.only = []
-        elif get("feature_columns") is not None:
-            roles.only = as_list(get("feature_columns"))
-        roles.ids = [name for name in recipe.ids if name not in roles.dense + roles.ignore]
+        elif self.options.get("feature_columns") is not None:
+            roles.only = [str(name) for name in as_list(self.options["feature_columns"])]
+        known = features or self.loaded_features
+        roles.multi += [
+            f"{each.name}={each.max_ids}"
+            for each in known
+            if isinstance(each, SparseFeat) and each.max_ids > 1 and each.name not in roles.ignore
+        ]
+        roles.ids = list(recipe.ids)
         return roles

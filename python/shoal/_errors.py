@@ -39,12 +39,19 @@ class ShoalWarning(UserWarning):
 
 # The engine names options as the command does.
 _ARGUMENTS = {
+    "--buckets": "QuantileBuckets",
+    "--cross": "Cross",
     "--dense": "dense_columns",
     "--dim": "embedding_dim",
     "--dropout": "dnn_dropout",
+    "--hash": "Hasher",
     "--hidden": "dnn_hidden_units",
     "--ignore": "ignore_columns",
+    "--impute": "SimpleImputer",
     "--label": "label_column",
+    "--log": "Log",
+    "--min-max": "MinMaxScaler",
+    "--multi": "multi_columns",
     "--no-header": "header=False",
     "--overwrite": "overwrite=True",
     "--resume": "resume=True",
@@ -52,8 +59,12 @@ _ARGUMENTS = {
     "--servers": "num_servers",
     "--sparse": "sparse_columns",
     "--sparse-lr": "the tables' lr",
+    "--standardize": "StandardScaler",
     "--threads": "num_threads",
+    "--time": "time_columns",
     "--valid": "a validation set",
+    "--vocabulary": "Vocabulary",
+    "--weight": "weight_column",
     "--workers": "num_workers",
 }
 _FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z]+(?:-[a-z]+)*')

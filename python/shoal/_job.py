@@ -73,7 +73,8 @@ class Job:
                         observer = make_observer()
                         training.enter_context(observer.training())
                     observer.failures = Failures(run.ranks)
-                    text = self.recipe.fit(run, data, observer)
+                    with self.sets.offering(run, data):
+                        text = self.recipe.fit(run, data, observer)
                     if text is None:
                         continue
                     if run.rank == 0:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shoal import train
 from shoal._errors import WorkerError
 from shoal._failures import Failures
 from shoal._metrics import MetricFns, sigmoid
@@ -60,6 +61,7 @@ class Observer:
                 raise self.failures.explain(error) from None
 
     def after_step(self, rank: int, epoch: int, step: int, loss: float) -> bool:
+        train._become(rank)
         with self.failures.watching(rank):
             event = Step(rank, epoch, step, loss, *self.replica)
             return self._ask_all(lambda callback: callback.on_step_end(event))

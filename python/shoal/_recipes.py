@@ -21,7 +21,7 @@ class Recipe(abc.ABC):
     """The columns to read. If empty, the data and its options decide."""
     ids: Sequence[str] = ()
     """Columns that are sparse, unless the options say otherwise."""
-    binary_labels = True
+    needs_label = binary_labels = True
     earlier: _core.ModuleInputs | None = None
     """If set, the weights were trained with this preprocessing, so it must stay."""
 
@@ -49,7 +49,7 @@ class EngineRecipe(Recipe):
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         from shoal.torch._deepfm import twin_feed
 
-        return twin_feed(data.module_inputs(None, run))
+        return twin_feed(data.inputs())
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         return run.fit_builtin(data, observer)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -153,6 +152,9 @@ class ObjectStore(Store):
     def begin(self, unit: str) -> None:
         self._unit = f"{self._root}/{unit}"
         self._stale = set() if unit.endswith(".json") else set(self._paths_in(self._unit))
+        manifests = {path for path in self._stale if path.endswith(".json")}
+        self._delete(manifests)
+        self._stale -= manifests
 
     def add(self, local: Path, name: str) -> None:
         with (
@@ -198,7 +200,7 @@ def open_store(url: str) -> Store:
 
 
 def without_secrets(url: str) -> str:
-    return re.sub(r"://[^/]*@", "://", url, count=1).partition("?")[0].rstrip("/")
+    return _core.without_secrets(url)
 
 
 @contextlib.contextmanager
@@ -209,6 +211,8 @@ def downloaded(url: str, reporter: Reporter, only: str = "") -> Iterator[str]:
     if not listing:
         raise NotFoundError(f"{store.name}: there is nothing at this URL.")
     wanted = {path: identity for path, identity in listing.items() if path.startswith(f"{only}/")}
+    if wanted and not any(path.endswith(".json") for path in wanted):
+        raise InputError(f"{store.name}/{only}: was not stored whole. Resume the run, which stores it again.")
     with tempfile.TemporaryDirectory(prefix="shoal-") as folder:
         store.download_all(wanted or listing, Path(folder))
         reporter.names[folder] = store.name

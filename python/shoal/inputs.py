@@ -26,13 +26,14 @@ class SparseFeat:
     """A column of ids.
 
     A module with tables of a fixed size gets its ids as indices below `vocabulary_size`, at `column_idx` of its matrix.
-    Built-in models need neither.
+    Built-in models need neither. With `max_ids` above 1, a row has a list of up to so many ids.
     """
 
     name: str
     embedding_dim: int = 4
     vocabulary_size: int | None = None
     column_idx: int | None = None
+    max_ids: int = 1
 
 
 Feature = DenseFeat | SparseFeat
@@ -60,7 +61,8 @@ def find_features(value: object, depth: int = 3) -> Iterator[Feature]:
         yield value
     elif kind == "VarLenSparseFeat":
         raise InputError(
-            f"{getattr(value, 'name', kind)!r} has several ids in a row, which this version does not read."
+            f"{getattr(value, 'name', kind)!r} is a VarLenSparseFeat, whose padding Shoal does not give."
+            " Use shoal.SparseFeat with max_ids."
         )
     elif kind in ("DenseFeat", "SparseFeat"):
         fields = ("name", "dimension") if kind == "DenseFeat" else ("name", "embedding_dim", "vocabulary_size")

@@ -1,4 +1,4 @@
-"""Loads data once, and derives feature definitions from it."""
+"""Preprocessors, and a loader that parses data once and derives feature definitions from it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,41 @@ from typing import Any, Literal, overload
 from shoal import _core, environ
 from shoal._checks import as_list, assign, check_names
 from shoal._errors import InputError
+from shoal._preprocessors import (
+    BatchMapper,
+    Chain,
+    Cross,
+    Hasher,
+    Log,
+    MinMaxScaler,
+    Preprocessor,
+    QuantileBuckets,
+    SimpleImputer,
+    StandardScaler,
+    Vocabulary,
+)
+from shoal._reading import READING
 from shoal._reporting import reporting
 from shoal._sources import Dataset, Roles, open_source
 from shoal.inputs import DenseFeat, Feature, SparseFeat, group_vectors
 
-__all__ = ["DataLoader", "Dataset", "DenseFeat", "SparseFeat"]
+__all__ = [
+    "BatchMapper",
+    "Chain",
+    "Cross",
+    "DataLoader",
+    "Dataset",
+    "DenseFeat",
+    "Hasher",
+    "Log",
+    "MinMaxScaler",
+    "Preprocessor",
+    "QuantileBuckets",
+    "SimpleImputer",
+    "SparseFeat",
+    "StandardScaler",
+    "Vocabulary",
+]
 
 
 @dataclass
@@ -31,8 +61,8 @@ class DataLoader:
         source: Paths of files, folders or globs; a pandas or Polars frame; an Arrow table; a NumPy array; or a dict of
             columns.
         rand_seed: Picks the rows of a split.
-        separator, header: The layout of text files. By default it is found in each.
         na: What means missing besides an empty cell. It replaces the usual list.
+        reading: A trainer's `dataset_options` for files, such as `separator` and `header`.
     """
 
     def __init__(
@@ -40,12 +70,12 @@ class DataLoader:
         source: Any,
         *,
         rand_seed: int = 2021,
-        separator: str | None = None,
-        header: bool | None = None,
         na: Iterable[str] | None = None,
+        **reading: Any,
     ) -> None:
         assign(_core.TrainOptions().loop, "seed", rand_seed, "rand_seed")
-        self._source = open_source(source, separator, header)
+        check_names(reading, READING, "argument")
+        self._source = open_source(source, reading)
         self._seed = rand_seed
         self._roles = Roles(na=None if na is None else as_list(na))
         self._order: Sequence[str] = ("dense", "sparse")
@@ -54,19 +84,24 @@ class DataLoader:
         self._loaded: _Loaded | None = None
 
     def set_label_column(self, label_name: str) -> DataLoader:
-        self._roles.label = label_name
+        self._roles.label = str(label_name)
         return self._changed()
 
     def set_dense_features(self, feat_names: Iterable[str], *, use_minmax_scaler: bool = True) -> DataLoader:
         """Names the quantities. `use_minmax_scaler=False` leaves them unscaled; it has Enscale's name."""
-        self._roles.dense, self._roles.only = as_list(feat_names), []
+        self._roles.dense, self._roles.only = [*map(str, as_list(feat_names))], []
         self._scale_dense = use_minmax_scaler
         return self._changed()
 
     def set_sparse_features(self, feat_names: Iterable[str], *, embedding_dim: int = 4) -> DataLoader:
         """Names the ids and categories. `embedding_dim` is for `sparse_defs`."""
-        self._roles.sparse, self._roles.only = as_list(feat_names), []
+        self._roles.sparse, self._roles.only = [*map(str, as_list(feat_names))], []
         self._embedding_dim = embedding_dim
+        return self._changed()
+
+    def set_multi_features(self, feat_names: Iterable[str]) -> DataLoader:
+        """Names the columns whose text is a list of ids, such as "Action|Comedy"."""
+        self._roles.multi = [*map(str, as_list(feat_names))]
         return self._changed()
 
     def set_features_order(self, order: Sequence[str]) -> DataLoader:
@@ -123,7 +158,7 @@ class DataLoader:
         if self._loaded is None:
             with reporting(verbose=True) as (_, context):
                 rows = _core.EncodedSource.load(
-                    self._source, self._roles.schema_of(self._source), environ.cores(), context
+                    self._source, self._roles.schema_of(self._source, False), environ.cores(), context
                 )
             self._loaded = _Loaded(rows, self._define_features(rows))
         return self._loaded
@@ -132,16 +167,17 @@ class DataLoader:
         """In the order in which they were named."""
         schema = rows.schema
         vectors = group_vectors(schema.dense)
+        sizes = dict(zip(schema.sparse, zip(rows.vocabulary_sizes(), schema.slots, strict=True), strict=True))
         features: list[Feature] = []
         position = 0
         for kind in self._order:
-            named, found = (self._roles.dense, vectors) if kind == "dense" else (self._roles.sparse, schema.sparse)
-            for name in dict.fromkeys([schema.column_name(str(name)) for name in named] + list(found)):
+            named, found = (self._roles.dense, vectors) if kind == "dense" else (self._roles.sparse, sizes)
+            for name in dict.fromkeys([*schema.column_names(named), *found]):
                 if kind == "dense" and name in vectors:
                     features.append(DenseFeat(name, len(vectors[name]), position))
                     position += len(vectors[name])
                 elif kind == "sparse" and name in found:
-                    size = rows.vocabulary_size(schema.sparse.index(name))
-                    features.append(SparseFeat(name, self._embedding_dim, size, position))
+                    size, slots = sizes[name]
+                    features.append(SparseFeat(name, self._embedding_dim, size, position, slots))
                     position += 1
         return features

@@ -7,12 +7,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from shoal import _core, environ
 from shoal._audience import Audience, EpochPrinter
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
+from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
 from shoal._datasets import TrainingSets
 from shoal._dispatch import train
 from shoal._errors import InputError
@@ -21,6 +23,7 @@ from shoal._metrics import MetricFns
 from shoal._models import Model
 from shoal._optimizers import Method
 from shoal._pickling import copied
+from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
 from shoal._reporting import reporting
 from shoal.callbacks import Callback
@@ -47,7 +50,7 @@ class Results:
     """Where the callbacks "json" and "tbx" wrote."""
 
 
-class NeuralNetTrainer:
+class NeuralNetTrainer(HasDatasets):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
     Args:
@@ -68,6 +71,9 @@ class NeuralNetTrainer:
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
             keeps the last model instead of the best. By default it stops early only if no length is given.
         early_stopping_args: `{"patience": 2}`.
+        datasets: In place of `dataset`: "train", perhaps "valid", and any others for `shoal.train.get_dataset_shard`.
+        preprocessor: One of `shoal.preprocessing`'s. It is fitted on the training rows and saved in the model.
+        dataset_config: A `DatasetConfig` for some of the datasets, or a `DataConfig`.
         heterogeneous_strategy: How the layers and the tables are kept in step. By default, the fastest synchronous way.
         scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
         scheduler_interval: Whether it advances each "epoch" or each "step".
@@ -78,10 +84,12 @@ class NeuralNetTrainer:
         out: A run folder or its URL, for the model, the checkpoints and the logs.
         verbose: Whether to print decisions and progress.
         shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
-            checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down: As the
-            command's flags.
+            checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down, split,
+            keep_negatives, memory_limit: As the command's flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
+
+    locked_dataset_config = MappingProxyType({TRAIN: ("split", "transform"), VALID: ("transform",)})
 
     def __init__(
         self,
@@ -102,6 +110,9 @@ class NeuralNetTrainer:
         use_early_stopping: bool | None = None,
         early_stopping_args: Mapping[str, Any] | None = None,
         *,
+        datasets: Mapping[str, Any] | None = None,
+        preprocessor: Preprocessor | None = None,
+        dataset_config: Mapping[str, DatasetConfig] | DataConfig | None = None,
         heterogeneous_strategy: HeterogeneousStrategy | None = None,
         scheduler: Any = None,
         scheduler_args: Mapping[str, Any] | None = None,
@@ -111,6 +122,9 @@ class NeuralNetTrainer:
         seed: int | None = None,
         shuffle: bool = True,
         valid_fraction: float | None = None,
+        split: str | None = None,
+        keep_negatives: float | None = None,
+        memory_limit: int | str | None = None,
         validate_every: int | None = None,
         max_steps: int | None = None,
         precision: str = "fp32",
@@ -130,7 +144,9 @@ class NeuralNetTrainer:
         use_static_graph: bool = False,
         ddp_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if dataset is None:
+        if datasets is not None and (dataset is not None or shared_validation_dataset is not None):
+            raise InputError("datasets takes the place of dataset and shared_validation_dataset. Pass only that.")
+        if dataset is None and datasets is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
         if use_gpu and _GPU == "cuda" and not environ.cluster():
             from shoal.torch._devices import check_gpus
@@ -148,7 +164,13 @@ class NeuralNetTrainer:
 
         self._module, self._params = module, dict(module_params or {})
         self._builtin = builtin_model(module, self._params)
-        self._sets = TrainingSets(dataset, shared_validation_dataset, dataset_options)
+        self._sets = (
+            TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)
+            if datasets is None
+            else TrainingSets.named(datasets, dataset_options, preprocessor)
+        )
+        changed = {**({} if shuffle else {"shuffle": False}), **({} if memory_limit is None else {"streaming": True})}
+        self._sets.config = self._settle_datasets(self._sets.data, dataset_config, **changed)
         self._method = Method(
             *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
             *(scheduler, scheduler_args or {}, scheduler_interval),
@@ -164,14 +186,15 @@ class NeuralNetTrainer:
         assign(options.loop, "batch_size", batch_size)
         assign(options.loop, "validate_every", validate_every)
         assign(options.loop, "seed", self._builtin.seed if seed is None and self._builtin else seed)
-        options.loop.shuffle = bool(shuffle)
+        self._sets.fill_in(options, memory_limit)
         options.loop.keep_best = use_early_stopping is None or bool(use_early_stopping)
         if options.loop.keep_best and (use_early_stopping or early_stopping_args):
             assign(options.loop, "patience", (early_stopping_args or {}).get("patience", _DEFAULT_PATIENCE))
-        if valid_fraction is None and self._sets.is_split and not self._sets.has_validation:
+        if valid_fraction is None and split is None and self._sets.is_split and not self._sets.has_validation:
             valid_fraction = 0
         assign(options, "valid_fraction", valid_fraction)
-        assign(options, "min_count", self._sets.options.get("min_count"))
+        assign(options, "split", split)
+        assign(options, "keep_negatives", keep_negatives)
         least, most = num_workers if isinstance(num_workers, tuple) and len(num_workers) == 2 else (None, num_workers)
         assign(options.resources, "workers", most, "num_workers")
         assign(options.recovery, "min_workers", least, "num_workers")
@@ -211,6 +234,7 @@ class NeuralNetTrainer:
             model, report = train(
                 functools.partial(self._job, options), options, self._sets, audience, self._method.device
             )
+        model._with_functions_of(self._sets.preprocessor, "the model")
         return Results(model, report["history"], report["best"], report, audience.log_dir)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:

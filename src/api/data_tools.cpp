@@ -1,15 +1,27 @@
+#include "base/checks.h"
 #include "base/cpu.h"
 #include "data/roles.h"
-#include "data/statistics.h"
-#include "data/synth.h"
-#include "data/text_source.h"
+#include "files/file_source.h"
+#include "files/synth.h"
+#include "prepare/statistics.h"
 #include "shoal/shoal.h"
 
 namespace shoal {
 
 DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options, const Context& context) {
-  const TextSource source(data, options.text);
-  return describe(source, infer_schema(source, options.columns), usable_cores(), context);
+  require_between("--head", options.head, 0, static_cast<int>(Sample::kMostRows));
+  const FileSource source(data, options.text, context.cancelled);
+  const Sample sample = sample_for(source, options.columns);
+  ColumnOptions columns = options.columns;
+  columns.preprocess.clear();
+  DataReport report = describe(source, infer_schema(sample, columns, Guesses::kFull), usable_cores(), context);
+  for (std::size_t column = 0; options.head > 0 && column < sample.names.size(); ++column) {
+    const std::vector<std::string>& cells = sample.cells[column];
+    report.head.push_back({sample.names[column]});
+    report.head.back().insert(report.head.back().end(), cells.begin(),
+                              cells.begin() + std::min<std::ptrdiff_t>(options.head, std::ssize(cells)));
+  }
+  return report;
 }
 
 void synth(const SynthOptions& options, const Context& context) {

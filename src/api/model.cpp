@@ -1,11 +1,12 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
+#include "api/origin.h"
 #include "base/cpu.h"
 #include "base/report.h"
 #include "cluster/placement.h"
-#include "data/output_file.h"
-#include "data/text_source.h"
+#include "files/file_source.h"
+#include "files/output_file.h"
 #include "model/loss.h"
 #include "model/model_folder.h"
 #include "shoal/shoal.h"
@@ -15,25 +16,29 @@
 namespace shoal {
 namespace {
 
-std::size_t threads_for(const PredictOptions& options) { return Placement(options.resources, usable_cores()).lanes(); }
+std::size_t threads_for(const PredictOptions& options) {
+  return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).lanes());
+}
 
 }  // namespace
 
 Model Model::load(const std::string& folder) {
-  return Model(std::make_shared<FrozenModel>(load_model(RunFolder::find_model(folder))));
+  auto model = std::make_shared<FrozenModel>(load_model(RunFolder::find_model(folder)));
+  if (!model->preprocessor.stages.empty()) throw_needs_python(folder);
+  return Model(std::move(model));
 }
 
 void Model::save(const std::string& folder, bool overwrite) const { save_model(*frozen_, folder, overwrite); }
 
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
-  return predict_source(*frozen_, TextSource(data, options.text), threads_for(options), context);
+  return predict_source(*frozen_, FileSource(data, options.text), threads_for(options), context);
 }
 
 std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const std::string& out,
                                     const PredictOptions& options, const Context& context) const {
   const std::size_t threads = threads_for(options);
-  const TextSource source(data, options.text);
+  const FileSource source(data, options.text);
   if (source.includes(out)) {
     throw InputError(fmt::format("--out: {} is one of the files to predict. Choose another name.", shown(out)));
   }
@@ -58,7 +63,8 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
 
 Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  return evaluate_source(*frozen_, TextSource(data, options.text), threads_for(options), context);
+  return evaluate_source(*frozen_, FileSource(data, options.text), threads_for(options), context,
+                         options.memory_limit.has_value());
 }
 
 std::uint64_t Model::table_rows() const { return frozen_->table.rows(); }

@@ -69,6 +69,12 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
   throw NotFoundError(fmt::format("{}: is neither a checkpoint nor a run folder that has one.", shown(named)));
 }
 
+void throw_needs_python(const std::string& model) {
+  throw InputError(fmt::format(
+      "{}: was trained with a BatchMapper, whose code is not stored. Use it from Python, with the same preprocessor.",
+      shown(model)));
+}
+
 std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
   auto model = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.warm_start)));
   const auto take = [&](const char* option, auto member) {

@@ -16,6 +16,9 @@ bool resumes_in_place(const TrainOptions& options);
 /// Unset if none is asked for, or if the run's own folder has none yet.
 std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context);
 
+/// For a model whose rows pass through a user's function.
+[[noreturn]] void throw_needs_python(const std::string& model);
+
 /// Loads the built-in model that `warm_start` names, and gives `options` its shape.
 std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options);
 

@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "base/report.h"
 #include "cluster/fleet_team.h"
+#include "files/file_source.h"
 #include "kernels/matmul.h"
 #include "model/catalog.h"
 
@@ -80,6 +81,8 @@ TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
   check_origin(options);
   check_data_options(options, has_valid_source);
   require(options.timeout > 0, "--timeout", "above 0", options.timeout);
+  options.text.pipe_timeout = options.timeout;
+  check(options.text);
   constexpr double kUsualJoinSeconds = 60;
   options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
   require(*options.join_timeout > 0, "--join-timeout", "above 0", *options.join_timeout);
@@ -128,11 +131,24 @@ void Run::find_origin() {
   wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
 }
 
+Guesses Run::guesses() {
+  const Guesses own =
+      legacy_->identity.settle_guesses(setup_.is_builtin || setup_.has_twin ? Guesses::kFull : Guesses::kPlain);
+  return crew_->hosts().join(std::vector{own})[0];
+}
+
+Passes Run::passes(const Context& context) const {
+  if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
+  return {crew_->placement().readers, context, crew_->hosts(), options_.memory_limit, options_.text.cache};
+}
+
 TrainingData Run::prepare(TrainingSources sources) {
   Identity& identity = legacy_->identity;
   if (warm_) {
     sources.schema = warm_->schema;
-    sources.scaler = warm_->scaler;
+    sources.scaler = warm_->preprocessor.scaler;
+    sources.steps = warm_->preprocessor.steps;
+    if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
   }
   if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
@@ -141,7 +157,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
   Context context = crew_->context();
   if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
-  TrainingData data = shoal::prepare(sources, options_, crew_->placement().readers, context, crew_->hosts(), grain);
+  TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
   if (is_first() && wants_digest_) identity.require_rows(data);
   if (is_first() && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
     warn(context, "there are no validation rows, so --validate-every and --patience have no effect.");
@@ -151,9 +167,9 @@ TrainingData Run::prepare(TrainingSources sources) {
 
 FrozenModel Run::blank_model(const TrainingData& data) const {
   return {.schema = data.schema,
-          .scaler = data.scaler,
+          .preprocessor = data.preprocessor,
           .options = options_.model,
-          .network = make_network(options_.model, data.train.dense_width, data.train.key_width)};
+          .network = make_network(options_.model, data.schema)};
 }
 
 BuiltinTrainee::Settings Run::builtin_settings(const TrainingData& data) const {
@@ -164,7 +180,8 @@ BuiltinTrainee::Settings Run::builtin_settings(const TrainingData& data) const {
           options_.loop.seed,
           data.positive_rate,
           crew_->plan().makes_requests() ? crew_->placement().threads : 1,
-          options_.out};
+          options_.out,
+          static_cast<float>(logit_offset(options_))};
 }
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
@@ -177,8 +194,8 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
 
 FrozenModel Run::initial_builtin(const TrainingData& data) const {
   Buffer<std::uint64_t> keys;
-  for (std::size_t column = 0; column < data.train.key_width; ++column)
-    keys.append(distinct_keys(data.train, column, data.share, crew_->hosts()).keys());
+  for (const KeyIndex& own : distinct_keys(data.train, data.schema.fields(), data.share, passes(crew_->context())))
+    keys.append(own.keys());
   return BuiltinTrainee::initial_model(blank_model(data), builtin_settings(data), keys, warm_.get());
 }
 
@@ -253,6 +270,7 @@ void Run::note_crew(const TrainingData& data) {
   }
   report_.train_rows = data.train_rows;
   report_.valid_rows = data.valid_rows;
+  report_.skipped_rows = data.skipped_rows;
   report_.workers = static_cast<int>(hosts.workers());
   report_.threads = static_cast<int>(crew_->placement().threads);
   report_.hosts = static_cast<int>(hosts.count());

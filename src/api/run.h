@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "cluster/courier.h"
 #include "cluster/local_team.h"
-#include "data/training_data.h"
+#include "prepare/training_data.h"
 #include "train/builtin_trainee.h"
 #include "train/keeper.h"
 #include "train/run_folder.h"
@@ -66,7 +66,11 @@ class Run {
   /// The model that the run starts from, if it is a built-in one. Its columns take the place of the sources'.
   const FrozenModel* warm_model() const { return warm_.get(); }
 
+  /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
+  Guesses guesses();
   TrainingData prepare(TrainingSources sources);
+  /// For passes over its rows.
+  Passes passes(const Context& context) const;
 
   /// Trains the built-in model that the options name. Only rank 0 gets the whole report, and then the model.
   std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);

@@ -2,18 +2,25 @@
 
 #include "api/run.h"
 #include "data/roles.h"
-#include "data/text_source.h"
+#include "files/file_source.h"
 #include "model/model_folder.h"
 #include "train/report_wire.h"
 
 namespace shoal {
 namespace {
 
-TrainingData read_files(Run& run, const TrainOptions& options) {
-  const TextSource source(options.data, options.text);
-  const auto valid = options.valid.empty() ? nullptr : std::make_unique<TextSource>(options.valid, options.text);
-  return run.prepare(
-      {source, valid.get(), run.warm_model() != nullptr ? Schema() : infer_schema(source, options.columns)});
+TrainingData read_files(Run& run) {
+  const TrainOptions& options = run.options();
+  const auto has_input = [](const std::vector<std::string>& data) {
+    return std::ranges::find(data, "-") != data.end();
+  };
+  if (has_input(options.data) && has_input(options.valid)) throw InputError("standard input can be named only once.");
+  const std::function<bool()>& cancelled = run.crew().context().cancelled;
+  const FileSource source(options.data, options.text, cancelled);
+  const auto valid =
+      options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
+  return run.prepare({source, valid.get(),
+                      run.warm_model() != nullptr ? Schema() : infer_schema(source, options.columns, run.guesses())});
 }
 
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
@@ -26,7 +33,7 @@ std::optional<TrainResult> train_files(const TrainOptions& options, const std::v
     for (std::optional<TrainingData> data;;) {
       if (crew.is_launched()) data.reset();
       if (crew.leads_host()) {
-        if (!data) data = read_files(run, options);
+        if (!data) data = read_files(run);
         const std::optional<TrainReport> report = run.fit_builtin(*data, {.callbacks = callbacks});
         if (!report) continue;
         if (crew.rank() == 0) {

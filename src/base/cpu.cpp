@@ -30,20 +30,24 @@ std::optional<int> quota_of(const fs::path& folder) {
 
 }  // namespace
 
-std::optional<int> cgroup_cores(const fs::path& root) {
-  std::optional<int> least;
-  const auto consider = [&](const fs::path& folder) {
-    const std::optional<int> cores = quota_of(folder);
-    if (cores && (!least || *cores < *least)) least = cores;
-  };
+std::vector<fs::path> cgroup_folders(const std::string& controller, const fs::path& root) {
+  std::vector<fs::path> folders;
   std::ifstream groups(root / "proc/self/cgroup");
   // A line is "id:controllers:path". Version 2 has no controllers.
   for (std::string id, controllers, path;
        std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    fs::path folder = root / (controllers.empty() ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
-    consider(folder);
-    for (const fs::path& part : fs::path(path).relative_path()) consider(folder /= part);
+    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    folders.push_back(root / "sys/fs/cgroup" / (controllers.empty() ? "" : controller));
+    for (const fs::path& part : fs::path(path).relative_path()) folders.push_back(folders.back() / part);
+  }
+  return folders;
+}
+
+std::optional<int> cgroup_cores(const fs::path& root) {
+  std::optional<int> least;
+  for (const fs::path& folder : cgroup_folders("cpu", root)) {
+    const std::optional<int> cores = quota_of(folder);
+    if (cores && (!least || *cores < *least)) least = cores;
   }
   return least;
 }

@@ -14,6 +14,9 @@ std::vector<int> allowed_cores();
 /// Sets them, for this thread and all that it starts. The system may grant fewer.
 void allow_cores(const std::vector<int>& cores);
 
+/// The folders of this process's cgroup for a controller, and of those above it.
+std::vector<std::filesystem::path> cgroup_folders(const std::string& controller, const std::filesystem::path& root);
+
 /// The tightest CPU quota on this process, in whole cores and at least 1. `root` is the file system's root.
 std::optional<int> cgroup_cores(const std::filesystem::path& root = "/");
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -90,6 +91,27 @@ File File::open_folder(const fs::path& path) {
   return {fd, path};
 }
 
+File File::open_pipe(const fs::path& path) {
+  const fs::path name = path == "-" ? "standard input" : path;
+  File file(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                        : ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
+            name);
+  if (file.fd_ < 0) fail("read", name);
+  if (isatty(file.fd_) != 0) throw InputError(shown(name) + ": is a terminal. Pipe the data in, or name a file.");
+  return file;
+}
+
+File File::temporary(const fs::path& folder) {
+  const char* chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe): nothing sets it
+  const fs::path usual = access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+  const fs::path place = !folder.empty() ? folder : chosen != nullptr && *chosen != '\0' ? fs::path(chosen) : usual;
+  std::string path = place / ".shoal-XXXXXX";
+  File file(mkostemp(path.data(), O_CLOEXEC), fmt::format("a temporary file in {}", place.string()));
+  if (file.fd_ < 0) fail("write", file.name_);
+  unlink(path.c_str());
+  return file;
+}
+
 File::~File() {
   if (fd_ >= 0) close(fd_);
 }
@@ -117,6 +139,46 @@ void File::write(std::string_view bytes) {
     if (count < 0 && errno != EINTR) fail("write", name_);
     if (count > 0) bytes.remove_prefix(static_cast<std::size_t>(count));
   }
+}
+
+std::size_t File::read_at(std::uint64_t position, std::span<char> buffer) const {
+  std::size_t done = 0;
+  while (done < buffer.size()) {
+    const ssize_t count = pread(fd_, buffer.data() + done, buffer.size() - done, static_cast<off_t>(position + done));
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail("read", name_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+  return done;
+}
+
+void File::write_at(std::uint64_t position, std::string_view bytes) const {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(fd_, bytes.data() + done, bytes.size() - done, static_cast<off_t>(position + done));
+    if (count < 0 && errno != EINTR) fail("write", name_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+}
+
+std::optional<std::size_t> File::read_some(std::span<char> buffer, double seconds) {
+  pollfd wanted{.fd = fd_, .events = POLLIN};
+  if (poll(&wanted, 1, static_cast<int>(seconds * 1000)) <= 0) return std::nullopt;
+  const ssize_t count = ::read(fd_, buffer.data(), buffer.size());
+  if (count < 0 && errno != EINTR && errno != EAGAIN) fail("read", name_);
+  return count < 0 ? std::nullopt : std::optional(static_cast<std::size_t>(count));
+}
+
+void File::read_ahead(Range bytes) const {
+  // Linux cuts a longer request short.
+  constexpr std::size_t kMost = 128 << 10;
+  for (std::size_t at = bytes.begin; at < bytes.end; at += kMost)
+    posix_fadvise(fd_, static_cast<off_t>(at), static_cast<off_t>(std::min(kMost, bytes.end - at)),
+                  POSIX_FADV_WILLNEED);
+}
+
+void File::discard(Range bytes) const {
+  fallocate(fd_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(bytes.begin),
+            static_cast<off_t>(bytes.size()));
 }
 
 void File::seek(std::uint64_t position) {
@@ -178,6 +240,26 @@ std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent) {
 bool is_url(std::string_view place) {
   const std::size_t end = place.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789");
   return end != 0 && end != std::string_view::npos && place.substr(end).starts_with("://");
+}
+
+std::string without_secrets(std::string_view place) {
+  if (!is_url(place)) return std::string(place);
+  place = place.substr(0, place.find('?'));
+  const std::size_t start = place.find("://") + 3;
+  // A key may hold a slash, and a path an "@". Only a user's name is followed by a colon.
+  const std::size_t slash = place.find('/', start);
+  const bool has_password = place.find(':', start) < slash;
+  std::size_t at = place.rfind('@', slash);
+  if (has_password && at == std::string_view::npos) at = place.find('@');
+  std::string result(place);
+  if (at != std::string_view::npos) result.erase(start, at + 1 - start);
+  while (result.size() > start + 1 && result.ends_with('/')) result.pop_back();
+  return result;
+}
+
+bool is_pipe(const fs::path& path) {
+  std::error_code ignored;
+  return path == "-" || fs::is_other(path, ignored);
 }
 
 void make_folder(const fs::path& path, const fs::path& name) {

@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+
+#include "base/range.h"
 
 namespace shoal {
 
@@ -24,6 +27,11 @@ class File {
   static File create(const fs::path& path, const fs::path& name);
   static File standard_output();
   static File open_folder(const fs::path& path);
+  /// Opens anything that `is_pipe`.
+  static File open_pipe(const fs::path& path);
+  /// A file without a name, to write and read. With an empty `folder`, it is in TMPDIR or else in /var/tmp, which is
+  /// less often in memory than /tmp.
+  static File temporary(const fs::path& folder);
 
   File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)), name_(std::move(other.name_)) {}
   File& operator=(File&&) = delete;
@@ -34,6 +42,15 @@ class File {
   /// Fills `buffer`, short of the end of the file. Returns the bytes read.
   std::size_t read(std::span<char> buffer);
   void write(std::string_view bytes);
+  /// These two leave the position alone, so threads and forked processes may call them at once.
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer) const;
+  void write_at(std::uint64_t position, std::string_view bytes) const;
+  /// What a pipe has within `seconds`: unset if nothing came, and 0 at its end.
+  std::optional<std::size_t> read_some(std::span<char> buffer, double seconds);
+  /// Has the system read those bytes in the background.
+  void read_ahead(Range bytes) const;
+  /// Gives up their room on the disk, where the file system can.
+  void discard(Range bytes) const;
   /// Moves to where the next read or write starts.
   void seek(std::uint64_t position);
   /// Returns when all that was written is on the disk.
@@ -87,6 +104,12 @@ std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent);
 
 /// Whether it starts with a scheme, as "s3://" is.
 bool is_url(std::string_view place);
+
+/// A URL without its user, password and query. A path stays as it is.
+std::string without_secrets(std::string_view place);
+
+/// Whether it can be read only once: "-" for standard input, a pipe or a device.
+bool is_pipe(const fs::path& path);
 
 /// Creates a folder and its parents. Errors call it `name`.
 void make_folder(const fs::path& path, const fs::path& name);

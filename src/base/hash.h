@@ -13,4 +13,19 @@ inline std::uint64_t hash_bytes(std::string_view bytes, std::uint64_t seed = 0) 
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
+/// The same for bytes that come in pieces.
+class Checksum {
+ public:
+  Checksum() { XXH3_64bits_reset(&state_); }
+
+  void add(std::string_view bytes) {
+    if (!bytes.empty()) XXH3_64bits_update(&state_, bytes.data(), bytes.size());
+  }
+
+  std::uint64_t value() const { return XXH3_64bits_digest(&state_); }
+
+ private:
+  XXH3_state_t state_{};
+};
+
 }  // namespace shoal

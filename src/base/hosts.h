@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/range.h"
+#include "base/wire.h"
 
 namespace shoal {
 
@@ -45,6 +46,27 @@ class Hosts {
     outgoing[0] = message;
     return all_to_all(outgoing);
   }
+  /// Adds up lists of the same length, in the order of the hosts.
+  template <Plain T>
+  std::vector<T> sum(const std::vector<T>& own) const {
+    std::vector<T> total(own.size());
+    for (const std::string& theirs : all_gather(Writer().put_array(own).bytes()))
+      std::transform(total.begin(), total.end(), Reader(theirs).array<T>(own.size()).begin(), total.begin(),
+                     std::plus());
+    return total;
+  }
+
+  /// All hosts' lists, one after the other.
+  template <Plain T>
+  std::vector<T> join(const std::vector<T>& own) const {
+    std::vector<T> all;
+    for (const std::string& message : all_gather(Writer().put_array(own).bytes())) {
+      const std::span<const T> theirs = Reader(message).array<T>();
+      all.insert(all.end(), theirs.begin(), theirs.end());
+    }
+    return all;
+  }
+
   /// The first host's message.
   std::string broadcast(std::string_view message) const { return std::move(all_gather(self_ == 0 ? message : "")[0]); }
 

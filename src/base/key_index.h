@@ -14,6 +14,10 @@ class KeyIndex {
   static constexpr std::uint32_t kAbsent = ~0U;
 
   KeyIndex() { reset(0); }
+  explicit KeyIndex(std::span<const std::uint64_t> keys) {
+    reset(keys.size());
+    for (const std::uint64_t key : keys) insert(key);
+  }
 
   /// Forgets all keys, and makes room for `expected` of them.
   void reset(std::size_t expected) {

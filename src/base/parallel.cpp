@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -18,7 +19,11 @@ class Pipeline {
       std::exception_ptr error;
       std::size_t ticket = 0;
       {
-        const std::lock_guard lock(taking_);
+        // ThreadSanitizer follows only waits by the system's clock.
+        while (!taking_.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(100))) {
+          if (reports) stage.wait();
+        }
+        const std::lock_guard lock(taking_, std::adopt_lock);
         if (closed_) return;
         closed_ = true;
         try {
@@ -54,12 +59,13 @@ class Pipeline {
     } catch (...) {
       error_ = std::current_exception();
     }
+    if (error_) stage.abandon();
     ++delivered_;
     turn_.notify_all();
     return !error_;
   }
 
-  std::mutex taking_;
+  std::timed_mutex taking_;
   std::size_t taken_ = 0;
   bool closed_ = false;
 

@@ -26,6 +26,10 @@ class PipelineStage {
   virtual void deliver() = 0;
   /// After each item, on the thread that called `run_pipeline` only, and never during a `deliver`.
   virtual void report() {}
+  /// On that thread, ten times a second while another is slow to `take`. It must not throw.
+  virtual void wait() {}
+  /// When an item has failed, so that a slow `take` on another thread can give up. It must not throw.
+  virtual void abandon() {}
 };
 
 /// Passes items through `take`, `process` and `deliver` on up to `threads` threads, each with a stage of its

@@ -22,7 +22,17 @@ constexpr std::uint64_t unmix(std::uint64_t x) {
 static_assert(unmix(mix(0x0123456789ABCDEF)) == 0x0123456789ABCDEF);
 
 /// Keeps the numbers drawn for different purposes from one seed apart.
-enum class Stream : std::uint8_t { kSplit = 1, kBlocks, kWindow, kLayers, kTable, kDropout, kSynth };
+enum class Stream : std::uint8_t {
+  kSplit = 1,
+  kBlocks,
+  kWindow,
+  kLayers,
+  kTable,
+  kDropout,
+  kSynth,
+  kNegatives,
+  kSample
+};
 
 class Random {
  public:
@@ -53,7 +63,6 @@ class Permutation {
   }
 
   std::uint64_t operator()(std::uint64_t index) const {
-    constexpr unsigned kRounds = 6;
     const std::uint64_t mask = (1ULL << half_bits_) - 1;
     do {
       std::uint64_t left = index >> half_bits_;
@@ -67,7 +76,23 @@ class Permutation {
     return index;
   }
 
+  std::uint64_t inverse(std::uint64_t index) const {
+    const std::uint64_t mask = (1ULL << half_bits_) - 1;
+    do {
+      std::uint64_t left = index >> half_bits_;
+      std::uint64_t right = index & mask;
+      for (unsigned round = kRounds; round > 0; round -= 2) {
+        right ^= random_.bits(left * kRounds + round - 1) & mask;
+        left ^= random_.bits(right * kRounds + round - 2) & mask;
+      }
+      index = left << half_bits_ | right;
+    } while (index >= size_);
+    return index;
+  }
+
  private:
+  static constexpr unsigned kRounds = 6;
+
   std::uint64_t size_;
   Random random_;
   unsigned half_bits_ = 2;

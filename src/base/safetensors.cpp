@@ -46,26 +46,26 @@ std::string safetensors_header(std::span<const TensorView> tensors) {
 }
 
 std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) {
-  XXH3_state_t checksum{};
-  XXH3_64bits_reset(&checksum);
+  Checksum checksum;
   const auto put = [&](std::string_view bytes) {
-    if (bytes.empty()) return;
-    XXH3_64bits_update(&checksum, bytes.data(), bytes.size());
+    checksum.add(bytes);
     file.write(bytes);
   };
   put(safetensors_header(tensors));
   for (const TensorView& tensor : tensors) put(tensor.bytes);
   file.sync();
-  return XXH3_64bits_digest(&checksum);
+  return checksum.value();
 }
 
-std::uint64_t checksum_of_file(const fs::path& path) {
+std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes) {
   File file = File::open(path);
-  XXH3_state_t checksum{};
-  XXH3_64bits_reset(&checksum);
+  Checksum checksum;
   std::string piece(1U << 20U, '\0');
-  while (const std::size_t size = file.read(piece)) XXH3_64bits_update(&checksum, piece.data(), size);
-  return XXH3_64bits_digest(&checksum);
+  while (const std::size_t size = file.read({piece.data(), std::min(piece.size(), most_bytes)})) {
+    checksum.add({piece.data(), size});
+    most_bytes -= size;
+  }
+  return checksum.value();
 }
 
 SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum)

@@ -41,7 +41,7 @@ std::string safetensors_header(std::span<const TensorView> tensors);
 std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors);
 
 /// It reads the file in pieces, so that it takes no memory.
-std::uint64_t checksum_of_file(const fs::path& path);
+std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes = UINT64_MAX);
 
 /// A safetensors file, mapped from disk. A fault in it is an `InputError` that names it.
 class SafetensorsFile {

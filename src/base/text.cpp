@@ -9,7 +9,22 @@
 namespace shoal {
 namespace {
 
-/// The length of the UTF-8 sequence that starts `text`, or 0 if it is broken.
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replace = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
 std::size_t sequence_length(std::string_view text) {
   const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
   const unsigned lead = byte(0);
@@ -26,22 +41,6 @@ std::size_t sequence_length(std::string_view text) {
   }
   return length;
 }
-
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j <= b.size(); ++j) {
-      const std::size_t replace = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replace, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
@@ -75,6 +74,14 @@ std::string with_commas(std::uint64_t number) {
 
 std::string counted(std::uint64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", with_commas(number), noun, number == 1 ? "" : "s");
+}
+
+std::string in_bytes(std::uint64_t bytes) {
+  auto amount = static_cast<double>(bytes);
+  std::string_view units = "kMGT";
+  if (amount < 1e3) return counted(bytes, "byte");
+  for (amount /= 1e3; amount >= 1e3 && units.size() > 1; amount /= 1e3) units.remove_prefix(1);
+  return fmt::format("{:.{}f} {}B", amount, amount < 10 ? 1 : 0, units[0]);
 }
 
 std::string listed(std::span<const std::string> names) {

@@ -17,6 +17,9 @@ std::string with_commas(std::uint64_t number);
 std::string in_hex(std::uint64_t number);
 /// Such as "1 row" and "1,200 rows".
 std::string counted(std::uint64_t number, std::string_view noun);
+/// Such as "1.5 GB".
+std::string in_bytes(std::uint64_t bytes);
+
 /// Names separated by commas. A long list loses its middle.
 std::string listed(std::span<const std::string> names);
 /// " Did you mean X?" for the choice nearest to `word`, or nothing if none is near.
@@ -27,6 +30,9 @@ constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
+/// The length of the UTF-8 sequence that starts `text`, or 0 if it is broken.
+std::size_t sequence_length(std::string_view text);
+
 /// `text` itself if it is UTF-8, and otherwise its reading as Latin-1.
 std::string to_utf8(std::string_view text);
 

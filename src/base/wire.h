@@ -40,6 +40,12 @@ class Writer {
     return *this;
   }
 
+  Writer& put_texts(const std::vector<std::string>& texts) {
+    put<std::uint64_t>(texts.size());
+    for (const std::string& text : texts) put_array(text);
+    return *this;
+  }
+
   /// Adds an array to fill in before anything else is added.
   template <Plain T>
   std::span<T> make_array(std::size_t count) {
@@ -102,6 +108,21 @@ class Reader {
   std::string_view text() {
     const std::span<const char> bytes = array<char>();
     return {bytes.data(), bytes.size()};
+  }
+
+  /// The number of items that follow, which is checked before anyone makes room for them.
+  std::size_t count() {
+    const auto items = get<std::uint64_t>();
+    if (items > rest_.size() / sizeof(std::uint64_t)) throw MalformedMessage("a list is cut off");
+    return items;
+  }
+
+  bool flag() { return get<std::uint8_t>() != 0; }
+
+  std::vector<std::string> texts() {
+    std::vector<std::string> items(count());
+    for (std::string& item : items) item = text();
+    return items;
   }
 
   std::string_view rest() const { return rest_; }

@@ -1,110 +1,19 @@
 #include "cli/arguments.h"
 
-#include <CLI/CLI.hpp>
-#include <charconv>
-
 #include "base/checks.h"
 #include "base/file.h"
-#include "data/cells.h"
+#include "base/memory.h"
+#include "cli/flags.h"
 #include "shoal/shoal.h"
 #include "strategy/plan.h"
 
 namespace shoal::cli {
 namespace {
 
-using Names = std::vector<std::string>;
-
-template <typename T>
-struct Plain {
-  using Type = T;
-};
-template <typename T>
-struct Plain<std::optional<T>> {
-  using Type = T;
-};
-
-/// Stricter than CLI11, which reads 010 as 8 and wraps -1 round to a huge seed.
-template <typename T>
-T to_number(const std::string& flag, const std::string& text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  require(error != std::errc::result_out_of_range, flag, "within range", in_quotes(text));
-  const char* kind = std::is_unsigned_v<T>   ? "a whole number, 0 or more"
-                     : std::is_integral_v<T> ? "a whole number"
-                                             : "a number";
-  require(error == std::errc() && end == text.data() + text.size(), flag, kind, in_quotes(text));
-  return value;
-}
-
-Names split_list(std::string_view text) {
-  Names items;
-  for (std::size_t at = 0; at <= text.size();) {
-    const std::size_t end = std::min(text.find(',', at), text.size());
-    if (const std::string_view item = trim(text.substr(at, end - at)); !item.empty()) items.emplace_back(item);
-    at = end + 1;
-  }
-  return items;
-}
-
-/// Declares the options of one command.
-class Flags {
- public:
-  Flags(CLI::App& program, const std::string& name, const std::string& summary, const std::string& examples)
-      : command_(program.add_subcommand(name, summary)) {
-    command_->footer(examples);
-  }
-
-  CLI::App& command() const { return *command_; }
-  /// The heading under which the next options are listed.
-  void group(std::string name) { group_ = std::move(name); }
-
-  CLI::Option* custom(const std::string& flag, const std::string& value_name, const std::string& help,
-                      const std::function<void(const std::string&)>& set) const {
-    return command_->add_option_function<std::string>(flag, set, help)
-        ->option_text(value_name)
-        ->group(group_)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  }
-
-  template <typename T>
-  CLI::Option* number(const std::string& flag, const std::string& value_name, T& target, std::string help) const {
-    if constexpr (std::is_arithmetic_v<T>) help += fmt::format(" [{}]", target);
-    return custom(flag, value_name, help, [flag, &target](const std::string& text) {
-      target = to_number<typename Plain<T>::Type>(flag, text);
-    });
-  }
-
-  CLI::Option* text(const std::string& flag, const std::string& value_name, std::string& target,
-                    std::string help) const {
-    if (!target.empty()) help += fmt::format(" [{}]", target);
-    return custom(flag, value_name, help, [flag, &target](const std::string& value) {
-      if (value.empty()) throw InputError(flag + " cannot be empty.");
-      target = value;
-    });
-  }
-
-  /// Items separated by commas. If the flag is repeated, its lists are joined.
-  void list(const std::string& flag, const std::string& value_name, Names& target, const std::string& help) const {
-    custom(flag, value_name, help, [&target](const std::string& value) { target = split_list(value); })
-        ->delimiter(',')
-        ->multi_option_policy(CLI::MultiOptionPolicy::Join);
-  }
-
-  CLI::Option* paths(const std::string& name, Names& target, const std::string& help) const {
-    return command_->add_option(name, target, help)->group(group_);
-  }
-
-  void toggle(const std::string& flag, const std::string& help, const std::function<void()>& set) const {
-    command_->add_flag_callback(flag, set, help)->group(group_);
-  }
-
- private:
-  CLI::App* command_;
-  std::string group_ = "Options";
-};
-
 void add_data(Flags& flags, Names& data) {
-  flags.paths("DATA", data, "CSV or TSV, plain or gzip: files, folders or globs")->required()->option_text("...");
+  flags.paths("DATA", data, "CSV, Parquet, JSON Lines or libsvm: files, folders, globs, URLs or -")
+      ->required()
+      ->option_text("...");
 }
 
 void add_json(Flags& flags, bool& json) {
@@ -121,13 +30,58 @@ void add_text_options(Flags& flags, TextOptions& options) {
                });
   flags.toggle("--header", "The first line names the columns [found in each file]", [&] { options.header = true; });
   flags.toggle("--no-header", "The first line is a row", [&] { options.header = false; });
+  flags.text("--format", "NAME", options.format, "csv, parquet, jsonl, libsvm or libsvm-bag [found in each file]");
+  flags.text("--encoding", "NAME", options.encoding, "Such as Shift_JIS [UTF-8, UTF-16 or Latin-1, as found]");
+  flags.custom("--decimal", "CHAR", "The decimal mark, \".\" or \",\" [found in each file]",
+               [&](const std::string& value) {
+                 require(value.size() == 1, "--decimal", R"("." or ",")", in_quotes(value));
+                 options.decimal = value[0];
+               });
+  flags.number("--skip-lines", "N", options.skip_lines, "Lines above the table [found in each file]");
+  flags.custom("--on-bad-rows", "WHAT", "error, or skip and count them [error]", [&](const std::string& value) {
+    options.skip_bad_rows = require_choice("--on-bad-rows", value, {"error", "skip"}) == 1;
+  });
+  flags.text("--cache", "DIR", options.cache, "Keep the encoded rows there, for later runs");
+}
+
+void add_memory_limit(Flags& flags, std::optional<std::uint64_t>& limit) {
+  flags.custom("--memory-limit", "SIZE", "Such as 512MB, the model aside; rows then stay on disk",
+               [&](const std::string& value) { limit = parse_bytes("--memory-limit", value); });
+}
+
+void add_pipe_timeout(Flags& flags, double& seconds) {
+  flags.number("--timeout", "SECONDS", seconds, "Give up on a pipe that gives nothing");
+}
+
+void add_preprocessing(Flags& flags, ColumnOptions& options) {
+  const auto step = [&](const std::string& name, const std::string& value_name, const std::string& help) {
+    flags.repeated("--" + name, value_name, help, [name, &options](const std::string& value) {
+      const std::size_t equals = std::min(value.rfind('='), value.size());
+      const Names columns = split_list(value.substr(0, equals));
+      require(!columns.empty(), "--" + name, "a list of columns", in_quotes(value));
+      options.preprocess.push_back({name, columns, value.substr(std::min(equals + 1, value.size()))});
+    });
+  };
+  flags.group("Preprocessing, in the order given; it is fitted on the training rows and saved");
+  step("impute", "A,B[=X]", "Fill in what is missing: mean, median or a number [mean]");
+  step("log", "A,B", "The signed log(1 + x)");
+  step("standardize", "A,B", "To a mean of 0 and a deviation of 1");
+  step("min-max", "A,B", "To between 0 and 1");
+  step("buckets", "A,B[=N]", "Add A.bucket, the quantile of N that a value is in [16]");
+  step("vocabulary", "C,D[=N]", "Ids seen under N times become one [2]");
+  step("hash", "C,D=N", "Put the ids in N buckets");
+  step("cross", "C,D[=N]", "Add C+D, their combination, perhaps in N buckets");
 }
 
 void add_column_options(Flags& flags, ColumnOptions& options) {
   flags.group("Columns, by name or by position from 1; the rest are inferred");
-  flags.text("--label", "COL", options.label, "What to predict: 0/1, -1/1, true/false or yes/no");
+  flags.text("--label", "COL", options.label, "What to predict: 0/1, -1/1, true/false, yes/no or two words");
   flags.list("--dense", "A,B", options.dense, "Quantities, such as counts and prices");
   flags.list("--sparse", "C,D", options.sparse, "Ids and categories");
+  flags.list("--multi", "G,H[=N]", options.multi, "Lists of ids, such as Action|Comedy, with up to N in a row");
+  flags.list("--time", "T,U", options.time, "Timestamps, of which the hour and the weekday count");
+  flags.text("--weight", "COL", options.weight, "How much each row counts in training");
+  flags.list("--classes", "NO,YES", options.classes, "The labels for 0 and 1 [the later word is 1]");
   flags.list("--ignore", "E,F", options.ignore, "Columns to leave out");
   flags.list("--na", "X,Y", options.na, fmt::format("Spellings of missing [{}]", fmt::join(options.na, ",")));
 }
@@ -168,9 +122,11 @@ void add_training_options(Flags& flags, TrainOptions& options) {
   flags.number("--seed", "N", loop.seed, "For the weights, the order, dropout and the split");
   flags.toggle("--no-shuffle", "Train in file order", [&] { loop.shuffle = false; });
 
+  flags.number("--keep-negatives", "F", options.keep_negatives, "Train on this share of them; predictions stay true");
   flags.group("Validation; the best model is kept");
   flags.paths("--valid", options.valid, "Rows to validate on")->option_text("DATA...");
   flags.number("--valid-fraction", "F", options.valid_fraction, "Or hold out this share of the data [0.1]");
+  flags.text("--split", "HOW", options.split, "Which: random, stratified, group:COL, time or time:COL");
   flags.number("--validate-every", "STEPS", loop.validate_every, "Besides at the end of each epoch");
   flags.number("--patience", "N", loop.patience, "Stop after N validations that are no better");
 }
@@ -228,6 +184,8 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   add_json(flags, command.json);
   add_column_options(flags, options.columns);
   add_text_options(flags, options.text);
+  add_memory_limit(flags, options.memory_limit);
+  add_preprocessing(flags, options.columns);
   add_model_options(flags, options);
   add_training_options(flags, options);
   add_workers(flags, options);
@@ -247,6 +205,8 @@ CLI::App& add_scoring(Flags flags, Scoring& command) {
     add_json(flags, command.json);
   }
   add_text_options(flags, command.options.text);
+  add_memory_limit(flags, command.options.memory_limit);
+  add_pipe_timeout(flags, command.options.text.pipe_timeout);
   flags.group("Workers");
   flags.number("--workers", "N", command.options.resources.workers, "Groups of threads, in one process");
   add_threads(flags, command.options.resources);
@@ -258,8 +218,32 @@ CLI::App& add_inspect(CLI::App& program, InspectCommand& command) {
               "Example:\n  shoal inspect clicks.csv --sparse hour");
   add_data(flags, command.data);
   add_json(flags, command.json);
+  flags.number("--head", "N", command.options.head, "Also show the first N rows, as they are read");
   add_column_options(flags, command.options.columns);
   add_text_options(flags, command.options.text);
+  add_pipe_timeout(flags, command.options.text.pipe_timeout);
+  return flags.command();
+}
+
+CLI::App& add_ingest(CLI::App& program, IngestCommand& command) {
+  Flags flags(program, "ingest", "Measure how fast batches arrive, with no model",
+              "Example:\n  shoal ingest 'logs/*.parquet' --workers 2 --memory-limit 512MB --seconds 10");
+  TrainOptions& train = command.train;
+  add_data(flags, train.data);
+  add_json(flags, command.json);
+  flags.number("--epochs", "N", train.loop.epochs, "[1, or as many as --seconds allows]");
+  flags.number("--seconds", "S", command.options.seconds, "Take batches for so long");
+  flags.number("--batch-size", "N", train.loop.batch_size, "Rows in a batch, over all workers");
+  flags.toggle("--no-shuffle", "Take the rows in file order", [&] { train.loop.shuffle = false; });
+  flags.number("--prefetch-blocks", "N", command.options.prefetch_blocks,
+               "Of 1,024 rows, to read ahead from disk [256]");
+  flags.number("--workers", "N", train.resources.workers, "That take batches, each as a thread");
+  add_threads(flags, train.resources);
+  add_column_options(flags, train.columns);
+  add_text_options(flags, train.text);
+  add_memory_limit(flags, train.memory_limit);
+  add_pipe_timeout(flags, train.timeout);
+  add_preprocessing(flags, train.columns);
   return flags.command();
 }
 
@@ -318,6 +302,7 @@ Command parse_arguments(const Names& arguments) {
   PredictCommand predict;
   EvaluateCommand evaluate;
   InspectCommand inspect;
+  IngestCommand ingest;
   SynthCommand synth;
   const CLI::App& train_app = add_train(program, train);
   const CLI::App& predict_app =
@@ -329,6 +314,7 @@ Command parse_arguments(const Names& arguments) {
                    "Example:\n  shoal evaluate run test.csv --json"},
                   evaluate);
   const CLI::App& inspect_app = add_inspect(program, inspect);
+  const CLI::App& ingest_app = add_ingest(program, ingest);
   add_synth(program, synth.options);
 
   check_spelling(program, arguments);
@@ -346,6 +332,7 @@ Command parse_arguments(const Names& arguments) {
   if (predict_app.parsed()) return predict;
   if (evaluate_app.parsed()) return evaluate;
   if (inspect_app.parsed()) return inspect;
+  if (ingest_app.parsed()) return ingest;
   return synth;
 }
 

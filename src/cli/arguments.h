@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "api/ingest.h"
 #include "shoal/options.h"
 
 namespace shoal::cli {
@@ -42,11 +43,18 @@ struct InspectCommand {
   bool json = false;
 };
 
+struct IngestCommand {
+  TrainOptions train;
+  IngestOptions options;
+  bool json = false;
+};
+
 struct SynthCommand {
   SynthOptions options;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, InspectCommand, SynthCommand>;
+using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, InspectCommand, IngestCommand,
+                             SynthCommand>;
 
 /// `arguments` are those after the program's name. Wrong usage is an `InputError`.
 Command parse_arguments(const std::vector<std::string>& arguments);

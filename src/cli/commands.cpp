@@ -75,7 +75,17 @@ void execute(const InspectCommand& command, Console& console) {
     add_line(printable(column.name), role_name(column.role), count(column.missing), count(column.distinct),
              number(column.min), number(column.mean), number(column.max));
   }
+  for (const std::vector<std::string>& column : report.head) {
+    text += fmt::format("{}{:<{}} ", &column == report.head.data() ? "\n" : "", printable(column[0]), width);
+    for (const std::string& cell : std::span(column).subspan(1)) text += fmt::format(" {}", in_quotes(cell));
+    text += '\n';
+  }
   console.print_result(text);
+}
+
+void execute(const IngestCommand& command, Console& console) {
+  const Json report = ingest_files(command.train, command.options, console.context());
+  console.print_result(command.json ? to_text(report) : describe_ingest(report));
 }
 
 void execute(const SynthCommand& command, Console& console) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 // The structures of Arrow's C data and stream interfaces. Their layout is fixed by Arrow's specification, so that no
 // Arrow library has to be linked.
@@ -50,5 +51,13 @@ struct Owned : T {
     if (this->release != nullptr) this->release(this);
   }
 };
+
+/// Buffers need not be aligned.
+template <typename T>
+T load(const void* buffer, std::size_t index) {
+  T value{};
+  std::memcpy(&value, static_cast<const char*>(buffer) + index * sizeof(T), sizeof(T));
+  return value;
+}
 
 }  // namespace shoal::arrow

@@ -1,42 +1,47 @@
 #pragma once
 
-#include <array>
 #include <optional>
-#include <string_view>
+#include <span>
+#include <vector>
 
-#include "data/arrow_abi.h"
+#include "base/range.h"
+#include "data/arrow_values.h"
 
 namespace shoal {
 
-/// Reads the cells of one Arrow array in place: Booleans, integers, floats, text, nulls, or a dictionary of those.
+/// Reads one column of an Arrow batch: plain values or lists of them, perhaps inside structs.
 class ArrowColumn {
  public:
-  /// Where numbers are written out as text.
-  using Scratch = std::array<char, 32>;
+  struct Scratch : ArrowValues::Scratch {
+    std::string list;
+  };
 
+  static bool is_list(const arrow::Schema& type);
   static bool is_supported(const arrow::Schema& type);
-  /// Whether the type itself says that its values are categories.
-  static bool is_categorical(const arrow::Schema& type);
 
-  /// `type` must be supported. Row 0 is the array's row `offset`.
-  ArrowColumn(const arrow::Schema& type, const arrow::Array& array, std::int64_t offset);
+  /// `path` leads from child to child, to a column that is supported.
+  ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& batch, std::span<const std::size_t> path);
 
-  /// Unset if the cell is text or null.
-  std::optional<double> number(std::size_t row) const;
-  /// The cell as a CSV file would hold it. Null is empty, and a whole number has no fraction.
+  bool has_lists() const { return !levels_.empty(); }
+  /// The indices in `values` of a row's value or of its list's items, however deep they lie. Unset for null.
+  std::optional<Range> find(std::size_t row) const;
+  const ArrowValues& values() const { return *values_; }
+  /// As a CSV file would hold it. A list is in brackets.
   std::string_view text(std::size_t row, Scratch& scratch) const;
-  /// Whether the cell is a float too large to tell neighbouring integers apart.
-  bool is_rounded(std::size_t row) const;
 
  private:
-  /// The position in `values_`, or unset for null.
-  std::optional<std::size_t> locate(std::size_t row) const;
+  struct Level {
+    const arrow::Array* array;
+    char kind;
+    std::size_t size;  ///< Of lists of one size.
+  };
 
-  const arrow::Array* indices_ = nullptr;  ///< Null without a dictionary.
-  char index_type_ = 0;
-  const arrow::Array* values_;
-  char type_;
-  std::size_t offset_;
+  static std::size_t start_of(const Level& level, std::size_t index);
+
+  std::size_t offset_ = 0;
+  std::vector<std::pair<const arrow::Array*, std::size_t>> structs_;  ///< Those with nulls, and where row 0 is.
+  std::vector<Level> levels_;
+  std::optional<ArrowValues> values_;
 };
 
 }  // namespace shoal

@@ -5,109 +5,232 @@
 #include <algorithm>
 #include <set>
 
-namespace shoal {
+#include "data/names.h"
 
-ArrowSource::ArrowSource(arrow::Stream& stream, std::string name, bool named, std::size_t first_row)
-    : name_(std::move(name)), named_(named), first_row_(first_row) {
-  const auto check = [&](int status) {
-    if (status == 0) return;
-    const char* cause = stream.get_last_error(&stream);
-    throw InputError(
-        fmt::format("{}: cannot be read: {}", name_, printable(cause != nullptr ? cause : "no cause is known.")));
-  };
-  check(stream.get_schema(&stream, &type_));
-  if (std::string_view(type_.format) != "+s")
-    throw InputError(fmt::format("{}: is a single column, not a table.", name_));
+namespace shoal {
+namespace {
+
+bool is_struct(const arrow::Schema& type) { return std::string_view(type.format) == "+s"; }
+
+}  // namespace
+
+ArrowBatches::ArrowBatches(arrow::Stream& stream, const std::string& name, bool named, const Partitions& partitions)
+    : stream_(stream), columns_(std::make_shared<Columns>()) {
+  Sample& header = columns_->header = {.origin = name, .named = named};
+  check(stream.get_schema(&stream, &columns_->type));
+  if (!is_struct(columns_->type)) throw InputError(fmt::format("{}: is a single column, not a table.", name));
+  add_columns(columns_->type, "", {});
+  if (header.names.size() > kMostColumns)
+    throw InputError(fmt::format("{}: there are over {}.", name, counted(kMostColumns, "column")));
   std::set<std::string> seen;
-  for (std::int64_t i = 0; i < type_.n_children; ++i) {
-    const char* column = type_.children[i]->name;
-    names_.push_back(to_utf8(trim(column != nullptr ? column : "")));
-    if (!seen.insert(names_.back()).second)
-      throw InputError(fmt::format("{}: two columns are named {}.", name_, in_quotes(names_.back())));
+  for (const std::string& column : header.names) {
+    if (!seen.insert(column).second)
+      throw InputError(fmt::format("{}: two columns are named {}.", name, in_quotes(column)));
   }
-  while (true) {
-    arrow::Array& batch = batches_.emplace_back();
-    check(stream.get_next(&stream, &batch));
-    if (batch.release == nullptr) return;
-    starts_.push_back(starts_.back() + static_cast<std::size_t>(batch.length));
+  header.cells.resize(header.names.size());
+  columns_->partitions = header.add(partitions);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the structs, which Arrow limits
+void ArrowBatches::add_columns(const arrow::Schema& parent, const std::string& prefix,
+                               const std::vector<std::size_t>& path) {
+  for (std::size_t i = 0; i < static_cast<std::size_t>(parent.n_children); ++i) {
+    const arrow::Schema& type = *parent.children[i];
+    const std::string name = prefix + to_utf8(trim(type.name != nullptr ? type.name : ""));
+    std::vector<std::size_t> longer = path;
+    longer.push_back(i);
+    if (is_struct(type)) {
+      add_columns(type, name + ".", longer);
+      continue;
+    }
+    Sample& header = columns_->header;
+    if (ArrowColumn::is_list(type) && ArrowColumn::is_supported(type)) header.lists.insert(header.names.size());
+    if (ArrowValues::is_categorical(type)) header.known_roles[header.names.size()] = Role::kSparse;
+    header.names.push_back(name);
+    columns_->paths.push_back(std::move(longer));
+    columns_->types.push_back(&type);
+  }
+}
+
+void ArrowBatches::check(int status) const {
+  if (status == 0) return;
+  const char* said = stream_.get_last_error(&stream_);
+  const std::string_view cause = said != nullptr ? said : "no cause is known.";
+  throw InputError(
+      fmt::format("{}: cannot be read: {}", columns_->header.origin, printable(cause.substr(0, cause.find('\n')))));
+}
+
+ArrowBatches::Batch ArrowBatches::next() {
+  auto batch = std::make_shared<arrow::Owned<arrow::Array>>();
+  check(stream_.get_next(&stream_, batch.get()));
+  return batch->release != nullptr ? batch : nullptr;
+}
+
+/// Encodes some rows of one batch, column by column.
+class ArrowSource::BatchEncoder {
+ public:
+  BatchEncoder(const ArrowBatches::Columns& columns, const arrow::Array& batch, Range rows, std::size_t done,
+               Encoder& encoder)
+      : columns_(columns), batch_(batch), rows_(rows), done_(done), encoder_(encoder) {}
+
+  void encode(const ColumnSources& sources, Rows& block) {
+    std::fill_n(block.labels.data() + done_, rows_.size(), 0.0F);
+    if (sources.label)
+      each(sources, *sources.label,
+           [&](std::size_t at, const Cell& cell) { block.labels[at] = encoder_.label(at, text(cell)); });
+    for (std::size_t i = 0; i < sources.dense.size(); ++i) {
+      each(sources, sources.dense[i], [&](std::size_t at, const Cell& cell) {
+        const std::optional<double> number = cell.values != nullptr ? cell.values->number(cell.index) : std::nullopt;
+        block.dense[at * block.dense_width + i] = number ? encoder_.dense(i, *number) : encoder_.dense(i, text(cell));
+      });
+    }
+    for (std::size_t i = 0; i < sources.ids.size(); ++i) {
+      each(sources, sources.ids[i], [&](std::size_t at, const Cell& cell) {
+        if (cell.values != nullptr && cell.values->is_rounded(cell.index)) throw_rounded(text(cell));
+        encoder_.ids(i, text(cell), block.keys.data() + at * block.key_width);
+      });
+    }
+    if (sources.weight)
+      each(sources, *sources.weight,
+           [&](std::size_t at, const Cell& cell) { block.weights[at] = encoder_.weight(text(cell)); });
+    if (sources.tag)
+      each(sources, *sources.tag, [&](std::size_t at, const Cell& cell) { block.tags[at] = encoder_.tag(text(cell)); });
+  }
+
+ private:
+  /// One of `values`, or else `text`.
+  struct Cell {
+    const ArrowValues* values = nullptr;
+    std::size_t index = 0;
+    std::string_view text;
+  };
+
+  std::string_view text(const Cell& cell) {
+    return cell.values != nullptr ? cell.values->text(cell.index, scratch_) : cell.text;
+  }
+
+  /// Calls `use(row of the block, cell)` for each cell at a position.
+  template <typename Use>
+  void each(const ColumnSources& sources, std::size_t position, const Use& use) {
+    const ColumnSources::Vector* vector = position > sources.empty ? sources.vectors.data() : nullptr;
+    std::size_t element = position - sources.empty - 1;
+    for (; vector != nullptr && element >= vector->size; ++vector) element -= vector->size;
+    open(vector != nullptr ? vector->column : position);
+    for (std::size_t row = rows_.begin, at = done_; row < rows_.end; ++row, ++at) {
+      try {
+        use(at, vector != nullptr ? element_at(row, *vector, element) : cell_at(row));
+      } catch (const CellError& error) {
+        encoder_.refuse(at, error);
+      }
+    }
+  }
+
+  void open(std::size_t column) {
+    if (std::exchange(column_, column) == column) return;
+    cells_.reset();
+    const std::size_t own = columns_.paths.size();
+    if (column < own) cells_.emplace(columns_.type, batch_, columns_.paths[column]);
+    constant_ = column >= own && column - own < columns_.partitions.size()
+                    ? std::string_view(columns_.partitions[column - own])
+                    : "";
+  }
+
+  Cell cell_at(std::size_t row) {
+    if (!cells_ || cells_->has_lists()) return {.text = cells_ ? cells_->text(row, scratch_) : constant_};
+    const std::optional<Range> found = cells_->find(row);
+    return found ? Cell{&cells_->values(), found->begin} : Cell{};
+  }
+
+  Cell element_at(std::size_t row, const ColumnSources::Vector& vector, std::size_t element) {
+    if (!cells_ || !cells_->has_lists()) {
+      const std::vector<std::string_view>& items = lists_.split(trim(text(cell_at(row))), '|');
+      if (!items.empty()) Encoder::check_size(vector, items.size());
+      return {.text = items.empty() ? "" : items[element]};
+    }
+    const std::optional<Range> items = cells_->find(row);
+    if (items) Encoder::check_size(vector, items->size());
+    return items ? Cell{&cells_->values(), items->begin + element} : Cell{};
+  }
+
+  [[noreturn]] void throw_rounded(std::string_view id) const {
+    throw CellError(
+        fmt::format("column {} holds the id {} as a float, which may have rounded it. Store ids as integers or text.",
+                    in_quotes(columns_.header.names[column_]), id));
+  }
+
+  const ArrowBatches::Columns& columns_;
+  const arrow::Array& batch_;
+  Range rows_;
+  std::size_t done_;
+  Encoder& encoder_;
+
+  std::size_t column_ = SIZE_MAX;
+  std::optional<ArrowColumn> cells_;
+  std::string_view constant_;
+  ArrowColumn::Scratch scratch_{};
+  ListScanner lists_;
+};
+
+ArrowSource::ArrowSource(ArrowBatches& batches, std::size_t first_row, std::size_t least_rows)
+    : columns_(batches.columns()), first_row_(first_row) {
+  while (starts_.back() < least_rows) {
+    ArrowBatches::Batch batch = batches.next();
+    if (!batch) return;
+    starts_.push_back(starts_.back() + static_cast<std::size_t>(batch->length));
+    batches_.push_back(std::move(batch));
   }
 }
 
 template <typename Use>
-void ArrowSource::for_each_cell(std::size_t column, Range range, const Use& use) const {
-  std::size_t row = range.begin;
-  try {
-    while (row < range.end) {
-      const auto batch =
-          static_cast<std::size_t>(std::upper_bound(starts_.begin(), starts_.end(), row) - starts_.begin() - 1);
-      const ArrowColumn cells(*type_.children[column], *batches_[batch].children[column], batches_[batch].offset);
-      for (; row < std::min(range.end, starts_[batch + 1]); ++row) use(cells, row - starts_[batch], row - range.begin);
-    }
-  } catch (const CellError& error) {
-    throw InputError(fmt::format("{}: {}", row_place(name_, first_row_ + row), error.what()));
+void ArrowSource::for_each_batch(Range range, const Use& use) const {
+  for (std::size_t row = range.begin; row < range.end;) {
+    const auto next = std::upper_bound(starts_.begin(), starts_.end(), row);
+    const std::size_t end = std::min(range.end, *next);
+    use(*batches_[static_cast<std::size_t>(next - starts_.begin()) - 1], Range{row - next[-1], end - next[-1]},
+        row - range.begin);
+    row = end;
   }
 }
 
 Sample ArrowSource::sample(const std::vector<std::string>& /*expected_names*/) const {
-  if (starts_.back() == 0 || names_.empty()) throw_empty(*this);
-  Sample sample{.origin = name_, .named = named_, .names = names_};
-  sample.cells.resize(names_.size());
-  ArrowColumn::Scratch scratch;
-  for (std::size_t column = 0; column < names_.size(); ++column) {
-    const arrow::Schema& type = *type_.children[column];
-    if (ArrowColumn::is_categorical(type)) sample.known_roles[column] = Role::kSparse;
-    if (!ArrowColumn::is_supported(type)) continue;
-    for_each_cell(column, {0, std::min(Sample::kMostRows, starts_.back())},
-                  [&](const ArrowColumn& cells, std::size_t row, std::size_t /*at*/) {
-                    sample.cells[column].emplace_back(trim(cells.text(row, scratch)));
-                  });
+  constexpr std::size_t kMostCells = 2'000'000;
+  constexpr std::size_t kMostColumnBytes = 4 << 20;
+  Sample sample = columns_->header;
+  if (starts_.back() == 0 || columns_->paths.empty()) throw_empty(*this);
+  const std::size_t rows = std::min({Sample::kMostRows, starts_.back(), kMostCells / sample.names.size()});
+  ArrowColumn::Scratch scratch{};
+  for (std::size_t column = 0; column < columns_->paths.size(); ++column) {
+    if (!ArrowColumn::is_supported(*columns_->types[column])) continue;
+    std::size_t bytes = 0;
+    for_each_batch({0, rows}, [&](const arrow::Array& batch, Range range, std::size_t /*done*/) {
+      const ArrowColumn cells(columns_->type, batch, columns_->paths[column]);
+      for (std::size_t row = range.begin; row < range.end && bytes < kMostColumnBytes; ++row)
+        bytes += sample.cells[column].emplace_back(trim(cells.text(row, scratch))).size();
+    });
   }
+  for (std::size_t i = 0; i < sample.partitions; ++i)
+    sample.cells[columns_->paths.size() + i].assign(rows, columns_->partitions[i]);
   return sample;
 }
 
 std::uint64_t ArrowSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
-  return read_ranges(name_, starts_.back(), encoder(plan), plan, consumers, context);
+  return read_ranged(*this, ranged(plan), plan, consumers, context);
 }
 
-RangeEncoder ArrowSource::encoder(const ReadPlan& plan) const {
-  const ColumnSources sources = locate_columns(plan.schema, plan.with_label, names_, named_, name_);
-  std::vector<std::size_t> used = sources.dense;
-  used.insert(used.end(), sources.sparse.begin(), sources.sparse.end());
-  if (sources.label) used.push_back(*sources.label);
-  for (const std::size_t column : used) {
-    if (ArrowColumn::is_supported(*type_.children[column])) continue;
+Ranged ArrowSource::ranged(const ReadPlan& plan) const {
+  const ColumnSources sources(plan, columns_->header);
+  for (const std::size_t column : sources.columns()) {
+    if (column >= columns_->types.size() || ArrowColumn::is_supported(*columns_->types[column])) continue;
     throw InputError(
-        fmt::format("{}: column {} holds neither numbers nor text. Convert it, or leave it out with --ignore.", name_,
-                    in_quotes(names_[column])));
+        fmt::format("{}: column {} holds neither numbers nor text. Convert it, or leave it out with --ignore.", name(),
+                    in_quotes(columns_->header.names[column])));
   }
-
-  return [this, sources](Range range, Encoder& encoder, Rows& block) {
-    ArrowColumn::Scratch scratch;
-    std::fill(block.labels.begin(), block.labels.end(), 0.0F);
-    if (sources.label) {
-      for_each_cell(*sources.label, range, [&](const ArrowColumn& cells, std::size_t row, std::size_t at) {
-        block.labels[at] = encoder.label(cells.text(row, scratch));
-      });
-    }
-    for (std::size_t i = 0; i < block.dense_width; ++i) {
-      for_each_cell(sources.dense[i], range, [&](const ArrowColumn& cells, std::size_t row, std::size_t at) {
-        const std::optional<double> number = cells.number(row);
-        block.dense[at * block.dense_width + i] =
-            number ? encoder.dense(i, *number) : encoder.dense(i, cells.text(row, scratch));
-      });
-    }
-    for (std::size_t i = 0; i < block.key_width; ++i) {
-      for_each_cell(sources.sparse[i], range, [&](const ArrowColumn& cells, std::size_t row, std::size_t at) {
-        const std::string_view text = cells.text(row, scratch);
-        if (cells.is_rounded(row)) {
-          throw CellError(fmt::format(
-              "column {} holds the id {} as a float, which may have rounded it. Store ids as integers or text.",
-              in_quotes(names_[sources.sparse[i]]), text));
-        }
-        block.keys[at * block.key_width + i] = encoder.key(i, text);
-      });
-    }
+  const auto encode = [self = *this, sources](Range range, Encoder& encoder, Rows& block) {
+    self.for_each_batch(range, [&](const arrow::Array& batch, Range rows, std::size_t done) {
+      BatchEncoder(*self.columns_, batch, rows, done, encoder).encode(sources, block);
+    });
   };
+  return {encode, {0, starts_.back()}, name(), first_row_, sources.absent};
 }
 
 }  // namespace shoal

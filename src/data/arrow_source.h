@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,31 +10,59 @@
 
 namespace shoal {
 
-/// A table in Arrow's memory, read in place. It holds the batches until it is destroyed.
+/// Takes the batches out of a stream, which stays the caller's. Errors start with `name`.
+class ArrowBatches {
+ public:
+  using Batch = std::shared_ptr<const arrow::Array>;
+
+  /// What the batches of one stream have in common. A struct's fields are columns, named "struct.field".
+  struct Columns {
+    arrow::Owned<arrow::Schema> type;
+    Sample header;  ///< Without cells.
+    std::vector<std::vector<std::size_t>> paths;
+    std::vector<const arrow::Schema*> types;
+    std::vector<std::string> partitions;  ///< The cells of the header's last columns.
+  };
+
+  /// `named` is false if the columns' names were made up.
+  ArrowBatches(arrow::Stream& stream, const std::string& name, bool named, const Partitions& partitions = {});
+
+  const std::shared_ptr<Columns>& columns() const { return columns_; }
+  /// Null at the end.
+  Batch next();
+
+ private:
+  void check(int status) const;
+  void add_columns(const arrow::Schema& parent, const std::string& prefix, const std::vector<std::size_t>& path);
+
+  arrow::Stream& stream_;
+  std::shared_ptr<Columns> columns_;
+};
+
+/// A table in Arrow's memory, read in place. Copies share the batches.
 class ArrowSource final : public Source {
  public:
-  /// Drains `stream`, which stays the caller's. `named` is false if the columns' names were made up. Messages
-  /// count rows from `first_row`.
-  ArrowSource(arrow::Stream& stream, std::string name, bool named, std::size_t first_row = 0);
+  /// Takes the next batches until it has `least_rows`. Messages count rows from `first_row`.
+  explicit ArrowSource(ArrowBatches& batches, std::size_t first_row = 0, std::size_t least_rows = SIZE_MAX);
 
-  std::string name() const override { return name_; }
+  std::string name() const override { return columns_->header.origin; }
   std::uint64_t extent() const override { return starts_.back(); }
   Sample sample(const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
-  /// It borrows this source.
-  RangeEncoder encoder(const ReadPlan& plan) const;
+
+  /// It holds a copy of this source.
+  Ranged ranged(const ReadPlan& plan) const;
 
  private:
-  /// Calls `use(cells, row in cells, row in range)` for each cell of a column in `range`.
-  template <typename Use>
-  void for_each_cell(std::size_t column, Range range, const Use& use) const;
+  class BatchEncoder;
 
-  std::string name_;
-  bool named_;
+  /// Calls `use(batch, its rows, how many of the range came before)` for each batch that has rows of `range`.
+  template <typename Use>
+  void for_each_batch(Range range, const Use& use) const;
+
+  std::shared_ptr<const ArrowBatches::Columns> columns_;
   std::size_t first_row_;
-  arrow::Owned<arrow::Schema> type_;
-  std::vector<std::string> names_;
-  std::deque<arrow::Owned<arrow::Array>> batches_;
+  std::vector<ArrowBatches::Batch> batches_;
   std::vector<std::size_t> starts_ = {0};  ///< The first row of each batch, and then the number of rows.
 };
 

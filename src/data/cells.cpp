@@ -1,6 +1,7 @@
 #include "data/cells.h"
 
 #include <fast_float/fast_float.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -79,11 +80,9 @@ ColumnKeys::ColumnKeys(std::string_view column_name) : seed_(hash_bytes(column_n
 
 std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }
 
-std::vector<std::uint64_t> unknown_keys(const std::vector<std::string>& column_names) {
-  std::vector<std::uint64_t> keys;
-  keys.reserve(column_names.size());
-  for (const std::string& name : column_names) keys.push_back(ColumnKeys(name).unknown());
-  return keys;
+std::uint64_t ColumnKeys::of_number(std::uint64_t number) const {
+  const fmt::format_int text(number);
+  return of({text.data(), text.size()});
 }
 
 }  // namespace shoal

@@ -45,6 +45,11 @@ std::optional<double> parse_number(std::string_view trimmed);
 /// 1 for 1, true or yes; 0 for 0, false or no; -1 for -1.
 std::optional<int> parse_label(std::string_view trimmed);
 
+/// A label that is a word, without the full stop that some files put after it.
+inline std::string_view bare_word(std::string_view trimmed) {
+  return trimmed.size() > 1 && trimmed.ends_with('.') ? trimmed.substr(0, trimmed.size() - 1) : trimmed;
+}
+
 /// `canonical_id` for text that ends in "0".
 std::string_view without_idle_zeros(std::string_view trimmed);
 
@@ -62,6 +67,8 @@ class ColumnKeys {
   explicit ColumnKeys(std::string_view column_name);
 
   std::uint64_t of(std::string_view canonical) const;
+  /// That of the number's text.
+  std::uint64_t of_number(std::uint64_t number) const;
   /// Missing is an id like any other: the empty one.
   std::uint64_t missing() const { return missing_; }
   /// The row that rare and unseen ids share.
@@ -72,7 +79,7 @@ class ColumnKeys {
   std::uint64_t missing_;
 };
 
-/// `ColumnKeys::unknown` for each column.
-std::vector<std::uint64_t> unknown_keys(const std::vector<std::string>& column_names);
+/// The key in those slots of a multi-valued column that hold no id.
+constexpr std::uint64_t kPadding = 0;
 
 }  // namespace shoal

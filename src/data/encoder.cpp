@@ -3,78 +3,218 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <utility>
 
-#include "base/report.h"
+#include "base/hash.h"
+#include "data/marked_numbers.h"
+#include "data/times.h"
 
 namespace shoal {
+namespace {
 
-Encoder::Encoder(const Schema& schema)
-    : missing_(schema.na),
-      binary_labels_(schema.binary_labels),
-      dense_names_(schema.names(Role::kDense)),
-      overflows_(dense_names_.size()) {
-  for (const Column& column : schema.columns) {
-    if (column.role == Role::kLabel) label_name_ = column.name;
-    if (column.role == Role::kSparse) keys_.emplace_back(column.name);
+/// Whole numbers that sort as the doubles do.
+std::uint64_t in_order(double value) {
+  constexpr std::uint64_t kSign = 1ULL << 63U;
+  const auto bits = std::bit_cast<std::uint64_t>(value + 0.0);
+  return (bits & kSign) != 0 ? ~bits : bits | kSign;
+}
+
+/// "7,0" is the id "7", as "7.0" is.
+std::string_view without_idle_comma(std::string_view cell) {
+  const std::size_t comma = cell.find_last_not_of('0');
+  const bool is_idle = comma < cell.size() - 1 && cell[comma] == ',' && parse_number(cell.substr(0, comma));
+  return is_idle ? cell.substr(0, comma) : cell;
+}
+
+}  // namespace
+
+Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
+    : plan_(plan), skips_bad_rows_(skips_bad_rows), missing_(plan.schema.na), lists_(1) {
+  for (const Field& field : plan.schema.fields()) {
+    const Column& column = plan.schema.columns[field.column];
+    if (column.origin == Column::Origin::kStep) break;
+    const ColumnKeys keys(field.name);
+    if (!ids_.empty() && ids_.back().column == field.column) {
+      ids_.back().weekday_keys = keys;
+    } else {
+      ids_.push_back({column.role, column.delimiter, field.first, field.slots, keys, keys, field.column});
+    }
+    read_slots_ = field.first + field.slots;
+  }
+  findings_.overflows.resize(plan.schema.count(Role::kDense));
+}
+
+void Encoder::begin() {
+  findings_ = {.overflows = std::vector<std::uint64_t>(findings_.overflows.size()),
+               .lost_ids = std::vector<std::uint64_t>(ids_.size())};
+  is_bad_.clear();
+  decimal_ = 0;
+}
+
+void Encoder::end(Rows& block) {
+  for (std::size_t row = 0; read_slots_ < block.key_width && row < block.size(); ++row)
+    std::fill_n(&block.keys[row * block.key_width + read_slots_], block.key_width - read_slots_, kPadding);
+  if (is_bad_.empty()) return;
+  is_bad_.resize(block.size());
+  if (!plan_.keeps_bad_rows) return block.keep_if([&](std::size_t row) { return !is_bad_[row]; });
+  for (std::size_t row = 0; row < block.size(); ++row) {
+    if (!is_bad_[row]) continue;
+    block.labels[row] = kMissing;
+    std::fill_n(block.dense.data() + row * block.dense_width, block.dense_width, kMissing);
+    for (const IdColumn& column : ids_) {
+      const std::size_t slots = column.role == Role::kTime ? 2 : column.slots;
+      std::fill_n(&block.keys[row * block.key_width + column.first], slots, column.keys.missing());
+    }
   }
 }
 
-float Encoder::label(std::string_view cell) {
+void Encoder::refuse(std::size_t row, const CellError& error) {
+  if (!skips_bad_rows_) throw RowError({row, error.what()});
+  is_bad_.resize(std::max(is_bad_.size(), row + 1));
+  if (is_bad_[row]) return;
+  is_bad_[row] = true;
+  if (findings_.bad_rows++ < Findings::kMostNamed) findings_.named_rows.push_back({row, error.what()});
+}
+
+void Encoder::encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block,
+                     std::size_t row) {
+  if (!sources.vectors.empty() || !sources.absent.empty()) cells = with_elements(sources, cells);
+  block.labels[row] = sources.label ? label(row, cells[*sources.label]) : 0;
+  float* values = block.dense.data() + row * block.dense_width;
+  for (std::size_t i = 0; i < sources.dense.size(); ++i) values[i] = dense(i, cells[sources.dense[i]]);
+  std::uint64_t* keys = block.keys.data() + row * block.key_width;
+  for (std::size_t i = 0; i < sources.ids.size(); ++i) ids(i, cells[sources.ids[i]], keys);
+  if (sources.weight) block.weights[row] = weight(cells[*sources.weight]);
+  if (sources.tag) block.tags[row] = tag(cells[*sources.tag]);
+}
+
+std::span<const std::string_view> Encoder::with_elements(const ColumnSources& sources,
+                                                         std::span<const std::string_view> cells) {
+  cells_.assign(cells.begin(), cells.end());
+  cells_.emplace_back();
+  lists_.resize(std::max(lists_.size(), 1 + sources.vectors.size()));
+  for (std::size_t i = 0; i < sources.vectors.size(); ++i) {
+    const ColumnSources::Vector& vector = sources.vectors[i];
+    const std::string_view cell = trim(cells[vector.column]);
+    if (missing_.contains(cell)) {
+      cells_.resize(cells_.size() + vector.size);
+      continue;
+    }
+    const std::vector<std::string_view>& items = lists_[1 + i].split(cell, '|');
+    check_size(vector, items.size());
+    cells_.insert(cells_.end(), items.begin(), items.end());
+  }
+  return cells_;
+}
+
+void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) {
+  if (size == vector.size) return;
+  throw CellError(fmt::format("column {} is a vector of {}, but has {} here. If those are ids, name it with --multi.",
+                              in_quotes(vector.name), counted(vector.size, "number"), size));
+}
+
+std::string Encoder::quoted_name(Role role, std::size_t index) const {
+  for (const Column& column : plan_.schema.columns) {
+    if (column.role == role && index-- == 0) return in_quotes(column.name);
+  }
+  return {};
+}
+
+std::optional<double> Encoder::label_value(std::string_view cell) const {
+  const std::vector<std::string>& classes = plan_.schema.classes;
+  for (std::size_t value = 0; value < classes.size(); ++value) {
+    if (equal_ignoring_case(canonical_id(bare_word(cell)), classes[value])) return value;
+  }
+  // Beside words, 0 and 1 still have their meaning. Beside other numbers they could have any.
+  if (!classes.empty() && (parse_label(classes[0]) || parse_label(classes[1]) || parse_number(classes[0])))
+    return std::nullopt;
+  if (const std::optional<int> value = parse_label(bare_word(cell))) return *value;
+  return parse_marked(cell, decimal_);
+}
+
+float Encoder::label(std::size_t row, std::string_view cell) {
   cell = trim(cell);
-  const std::optional<int> value = parse_label(cell);
-  if (!value && missing_.contains(cell)) {
-    throw CellError(fmt::format("the label in column {} is missing. Every row needs one.", in_quotes(label_name_)));
+  const Schema& schema = plan_.schema;
+  const std::optional<double> value = label_value(cell);
+  if (schema.binary_labels ? value == 0 || value == 1 || value == -1 : value && std::abs(*value) <= kLargest) {
+    if (!schema.binary_labels) return static_cast<float>(*value);
+    if (*value == 0 && !findings_.first_zero) findings_.first_zero = row;
+    if (*value < 0 && !findings_.first_minus_one) findings_.first_minus_one = row;
+    return *value > 0 ? 1 : 0;
   }
-  if (!binary_labels_) {
-    const double number = value ? *value : parse_number(cell).value_or(kMissing);
-    if (std::abs(number) <= kLargest) return static_cast<float>(number);
-    throw CellError(fmt::format("the label in column {} is {}, which is neither binary nor a finite number.",
-                                in_quotes(label_name_), in_quotes(cell)));
+  const std::string start = fmt::format("the label in column {} is", quoted_name(Role::kLabel, 0));
+  if (missing_.contains(cell)) throw CellError(start + " missing. Every row needs one.");
+  if (!schema.classes.empty()) {
+    throw CellError(fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell),
+                                in_quotes(schema.classes[0]), in_quotes(schema.classes[1])));
   }
-  if (!value) {
-    throw CellError(fmt::format(
-        "the label in column {} is {}, but labels must be binary: 0 and 1, -1 and 1, true and false, or yes and no.",
-        in_quotes(label_name_), in_quotes(cell)));
-  }
-  if (*value == 0 && !first_zero_) first_zero_ = labels_;
-  if (*value < 0 && !first_minus_one_) first_minus_one_ = labels_;
-  ++labels_;
-  return *value > 0 ? 1 : 0;
+  if (!schema.binary_labels)
+    throw CellError(fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell)));
+  throw CellError(
+      fmt::format("{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
+                  "--classes names.",
+                  start, in_quotes(cell)));
 }
 
-void Encoder::throw_not_a_number(std::size_t column, std::string_view cell) const {
-  throw CellError(fmt::format(
-      "column {} is dense, but holds {}, which is not a number. Correct it or, when you train, name it with --na "
-      "if it means missing, or make the column sparse with --sparse.",
-      in_quotes(dense_names_[column]), in_quotes(cell)));
+float Encoder::weight(std::string_view cell) const {
+  const std::optional<double> value = parse_marked(trim(cell), decimal_);
+  if (value && *value >= 0 && *value <= kLargest) return static_cast<float>(*value);
+  throw CellError(fmt::format("the weight in column {} is {}, but must be a number, 0 or more.",
+                              quoted_name(Role::kWeight, 0), in_quotes(trim(cell))));
 }
 
-Audit::Audit(const Schema& schema) : dense_names_(schema.names(Role::kDense)), overflows_(dense_names_.size()) {}
-
-void Audit::collect(Encoder& encoder, const std::function<std::string(std::size_t)>& place) {
-  for (std::size_t column = 0; column < overflows_.size(); ++column) {
-    overflows_[column] += std::exchange(encoder.overflows_[column], 0);
-  }
-  const std::optional<std::size_t> zero = std::exchange(encoder.first_zero_, std::nullopt);
-  const std::optional<std::size_t> minus_one = std::exchange(encoder.first_minus_one_, std::nullopt);
-  encoder.labels_ = 0;
-  if ((has_zero_ || zero) && (has_minus_one_ || minus_one)) {
-    const std::size_t row = std::max(has_zero_ ? 0 : *zero, has_minus_one_ ? 0 : *minus_one);
-    throw InputError(fmt::format("{}: column {} has both 0 and -1 as labels, but labels must be binary.", place(row),
-                                 in_quotes(encoder.label_name_)));
-  }
-  has_zero_ |= zero.has_value();
-  has_minus_one_ |= minus_one.has_value();
+std::uint64_t Encoder::tag(std::string_view cell) const {
+  cell = trim(cell);
+  if (!plan_.tag->is_time) return hash_bytes(missing_.contains(cell) ? "" : canonical_id(cell));
+  std::optional<double> time = parse_marked(cell, decimal_);
+  if (!time) time = parse_date(cell);
+  if (time && std::isfinite(*time)) return in_order(*time);
+  throw CellError(
+      fmt::format("the rows are split by column {}, but it holds {}. It needs a number, or a date with the year first.",
+                  in_quotes(plan_.tag->column), in_quotes(cell)));
 }
 
-void Audit::finish(std::string_view origin, const Context& context) const {
-  for (std::size_t column = 0; column < overflows_.size(); ++column) {
-    if (overflows_[column] == 0) continue;
-    warn(context, fmt::format("{}: column {} has {} infinite or beyond 3.4e38, read as missing.", origin,
-                              in_quotes(dense_names_[column]), counted(overflows_[column], "value")));
+double Encoder::marked_number(std::size_t column, std::string_view cell) const {
+  if (const std::optional<double> value = parse_marked(cell, decimal_)) return *value;
+  const std::string start =
+      fmt::format("column {} is dense, but holds {}", quoted_name(Role::kDense, column), in_quotes(cell));
+  if (unmarked(cell, ',')) {
+    throw CellError(start + (unmarked(cell, '.')
+                                 ? R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)"
+                                 : R"(. If the file has decimal commas, set --decimal to ",".)"));
   }
+  throw CellError(start +
+                  ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
+                  "make the column sparse with --sparse.");
+}
+
+void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {
+  const IdColumn& own = ids_[column];
+  if (own.role == Role::kMulti) return list_ids(column, cell, slots);
+  if (own.role == Role::kSparse) {
+    slots[0] = key(own.keys, cell.empty() ? cell : without_idle_comma(cell));
+    return;
+  }
+  const std::optional<double> time = parse_time(cell);
+  findings_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
+  slots[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
+  slots[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();
+}
+
+void Encoder::list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {
+  const IdColumn& own = ids_[column];
+  std::size_t count = 0;
+  bool is_cut = false;
+  for (const std::string_view item : lists_[0].split(missing_.contains(cell) ? "" : cell, own.delimiter)) {
+    if (missing_.contains(item)) continue;
+    is_cut = count == own.slots;
+    if (is_cut) break;
+    slots[count++] = own.keys.of(canonical_id(item));
+  }
+  findings_.lost_ids[column] += is_cut ? 1 : 0;
+  if (count == 0) slots[count++] = own.keys.missing();
+  std::fill(slots + count, slots + own.slots, kPadding);
 }
 
 }  // namespace shoal

@@ -1,16 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "data/cells.h"
-#include "data/schema.h"
-#include "shoal/context.h"
+#include "data/lists.h"
+#include "data/read_plan.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -21,69 +21,113 @@ class CellError : public InputError {
   using InputError::InputError;
 };
 
-/// Turns the cells of one thread's blocks into labels, floats and keys. Dense and sparse columns are each
-/// numbered from 0 in the schema's order.
+/// A row of a block that cannot be read.
+struct BadRow {
+  std::size_t row = 0;
+  std::string fault;
+};
+
+class RowError : public InputError {
+ public:
+  explicit RowError(const BadRow& bad) : InputError(bad.fault), row(bad.row) {}
+  std::size_t row;
+};
+
+/// What an encoder met in one block.
+struct Findings {
+  static constexpr std::size_t kMostNamed = 3;
+
+  std::vector<std::uint64_t> overflows;  ///< For each dense column.
+  std::vector<std::uint64_t> lost_ids;   ///< For each column of ids: lists that were cut, or cells that were no time.
+  std::optional<std::size_t> first_zero;
+  std::optional<std::size_t> first_minus_one;
+  std::uint64_t bad_rows = 0;
+  std::vector<BadRow> named_rows;  ///< The first of those.
+};
+
+/// Turns the cells of one thread's blocks into labels, floats and keys. Columns are numbered as in `ColumnSources`.
 class Encoder {
  public:
-  explicit Encoder(const Schema& schema);
+  static constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
 
-  float label(std::string_view cell);
+  Encoder(const ReadPlan& plan, bool skips_bad_rows);
+
+  /// Starts a block.
+  void begin();
+  /// As `parse_marked` takes it.
+  void set_decimal_mark(char decimal) { decimal_ = decimal; }
+  /// Marks the bad rows, or takes them out.
+  void end(Rows& block);
+  const Findings& findings() const { return findings_; }
+
+  /// Fills `row` of `block`. `cells` are the source's columns.
+  void encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block, std::size_t row);
+  /// Notes a bad row, or throws a `RowError` unless those are skipped.
+  void refuse(std::size_t row, const CellError& error);
+
+  float label(std::size_t row, std::string_view cell);
+  float weight(std::string_view cell) const;
+  std::uint64_t tag(std::string_view cell) const;
 
   float dense(std::size_t column, std::string_view cell) {
     cell = trim(cell);
     if (missing_.contains(cell)) return kMissing;
-    const std::optional<double> value = parse_number(cell);
-    if (!value) throw_not_a_number(column, cell);
-    return dense(column, *value);
+    const std::optional<double> value = decimal_ == ',' ? std::nullopt : parse_number(cell);
+    return dense(column, value ? *value : marked_number(column, cell));
   }
 
   float dense(std::size_t column, double value) {
     if (!(value > kLargest || value < -kLargest)) return static_cast<float>(value);
-    ++overflows_[column];
+    ++findings_.overflows[column];
     return kMissing;
   }
 
-  std::uint64_t key(std::size_t column, std::string_view cell) const {
-    cell = trim(cell);
-    return missing_.contains(cell) ? keys_[column].missing() : keys_[column].of(canonical_id(cell));
+  /// Fills the column's slots among a row's `keys`.
+  void ids(std::size_t column, std::string_view cell, std::uint64_t* keys) {
+    const IdColumn& own = ids_[column];
+    if (own.role != Role::kSparse || decimal_ == ',') return special_ids(column, trim(cell), keys + own.first);
+    keys[own.first] = key(own.keys, trim(cell));
   }
 
-  static constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
+  /// Throws unless a list of `size` items fits.
+  static void check_size(const ColumnSources::Vector& vector, std::size_t size);
 
  private:
   static constexpr double kLargest = std::numeric_limits<float>::max();
 
-  friend class Audit;
-  [[noreturn]] void throw_not_a_number(std::size_t column, std::string_view cell) const;
+  struct IdColumn {
+    Role role;
+    char delimiter;
+    std::size_t first;
+    std::size_t slots;
+    ColumnKeys keys;
+    ColumnKeys weekday_keys;
+    std::size_t column;  ///< In the schema.
+  };
 
+  std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) const {
+    return missing_.contains(trimmed) ? keys.missing() : keys.of(canonical_id(trimmed));
+  }
+
+  double marked_number(std::size_t column, std::string_view cell) const;
+  std::optional<double> label_value(std::string_view cell) const;
+  void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
+  void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
+  std::span<const std::string_view> with_elements(const ColumnSources& sources,
+                                                  std::span<const std::string_view> cells);
+  std::string quoted_name(Role role, std::size_t index) const;
+
+  const ReadPlan& plan_;
+  bool skips_bad_rows_;
   MissingValues missing_;
-  bool binary_labels_;
-  std::string label_name_;
-  std::vector<std::string> dense_names_;
-  std::vector<ColumnKeys> keys_;
+  std::vector<IdColumn> ids_;
+  std::size_t read_slots_ = 0;  ///< The others are for preprocessing to fill.
+  char decimal_ = 0;
 
-  // Since the last `Audit::collect`.
-  std::vector<std::uint64_t> overflows_;
-  std::size_t labels_ = 0;
-  std::optional<std::size_t> first_zero_;
-  std::optional<std::size_t> first_minus_one_;
-};
-
-/// The checks that span all blocks of a source.
-class Audit {
- public:
-  explicit Audit(const Schema& schema);
-
-  /// Takes over what `encoder` saw in its last block. Call it in source order. `place` names a row of the block.
-  void collect(Encoder& encoder, const std::function<std::string(std::size_t)>& place);
-  /// Warns of what was read as missing though it was not.
-  void finish(std::string_view origin, const Context& context) const;
-
- private:
-  std::vector<std::string> dense_names_;
-  std::vector<std::uint64_t> overflows_;
-  bool has_zero_ = false;
-  bool has_minus_one_ = false;
+  Findings findings_;
+  std::vector<bool> is_bad_;
+  std::vector<ListScanner> lists_;  ///< The first is for ids, and the others for vectors.
+  std::vector<std::string_view> cells_;
 };
 
 }  // namespace shoal

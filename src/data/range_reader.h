@@ -1,27 +1,52 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "base/range.h"
-#include "data/encoder.h"
-#include "data/source.h"
+#include "data/feed.h"
 
 namespace shoal {
 
-/// Fills `block`, which has the size of `range`, with those rows. Threads call it at once, each with its own encoder.
-using RangeEncoder = std::function<void(Range range, Encoder& encoder, Rows& block)>;
+/// Rows in memory, of which any range can be encoded.
+struct Ranged {
+  /// Fills `block`, which has the size of `range`. Threads call it at once, each with its own encoder.
+  std::function<void(Range range, Encoder& encoder, Rows& block)> encode;
+  Range rows;
+  std::string name;
+  std::size_t first_row = 0;        ///< What messages call its row 0.
+  std::vector<std::string> absent;  ///< As in `ColumnSources`.
+};
 
-/// Gives the encoder of a piece, whose ranges count from the piece's first row. One thread at a time calls it.
-using PieceOpener = std::function<RangeEncoder(std::size_t piece)>;
+/// Cuts what `open` gives into pieces, and calls it again when that is used up.
+class RangeFeed final : public Feed {
+ public:
+  using Opener = std::function<std::optional<Ranged>()>;
 
-/// `Source::read` for a source in pieces. `starts` has the first row of each, and then the number of rows.
-std::uint64_t read_pieces(const std::string& name, std::span<const std::size_t> starts, const PieceOpener& open,
-                          const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context);
+  /// `rows` is the number that it will give in all, or 0 if that is not known.
+  RangeFeed(const ReadPlan& plan, Opener open, std::size_t rows = 0);
 
-/// The same for a source that is in memory and can reach any of its rows.
-std::uint64_t read_ranges(const std::string& name, std::size_t rows, const RangeEncoder& encode, const ReadPlan& plan,
+  bool next(std::unique_ptr<Piece>& piece) override;
+  double fraction() const override { return rows_ == 0 ? 0 : static_cast<double>(taken_) / static_cast<double>(rows_); }
+
+ private:
+  Opener open_;
+  std::size_t piece_rows_;
+  std::size_t rows_;
+  std::size_t taken_ = 0;
+  std::shared_ptr<const Ranged> present_;
+  Range left_;
+};
+
+/// `Source::read` for a source in parts. `starts` has the first row of each, and then the number of rows.
+std::uint64_t read_parts(const Source& source, std::span<const std::size_t> starts,
+                         const std::function<Ranged(std::size_t part)>& open, const ReadPlan& plan,
+                         const ConsumerFactory& consumers, const Context& context);
+
+/// The same for one of a single part.
+std::uint64_t read_ranged(const Source& source, const Ranged& all, const ReadPlan& plan,
                           const ConsumerFactory& consumers, const Context& context);
 
 /// A row of such a source, for a message. It counts from 0, as Python does.

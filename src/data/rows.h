@@ -8,27 +8,53 @@
 
 namespace shoal {
 
-/// Encoded rows: a block of a file, a batch or a whole data set.
-struct Rows {
-  Rows() = default;
-  Rows(std::size_t dense_columns, std::size_t sparse_columns) : dense_width(dense_columns), key_width(sparse_columns) {}
-
-  std::size_t size() const { return labels.size(); }
-  void resize(std::size_t rows);
-  void append(const Rows& other);
-  /// Takes what `write` wrote for rows of the same columns.
-  void append(Reader& message);
-  void write(Writer& message) const { message.put_array(labels).put_array(dense).put_array(keys); }
-  /// Becomes the rows of `source` at `indices`.
-  void gather(const Rows& source, std::span<const std::uint64_t> indices);
-  /// Overwrites row `to`. `source` may be this object.
-  void copy_row(std::size_t to, const Rows& source, std::size_t from);
+/// What an encoded row has besides its label.
+struct RowShape {
+  std::size_t bytes() const {
+    return sizeof(float) * (1 + dense_width + (weighted ? 1 : 0)) +
+           sizeof(std::uint64_t) * (key_width + (tagged ? 1 : 0));
+  }
 
   std::size_t dense_width = 0;
   std::size_t key_width = 0;
-  Buffer<float> labels;        ///< 0 or 1. Zero where labels were not read.
+  bool weighted = false;
+  bool tagged = false;
+};
+
+/// Encoded rows: a block of a file, a batch or a whole data set.
+struct Rows : RowShape {
+  Rows() = default;
+  explicit Rows(const RowShape& shape) : RowShape(shape) {}
+
+  const RowShape& shape() const { return *this; }
+  std::size_t size() const { return labels.size(); }
+  void resize(std::size_t rows);
+  /// Keeps the memory, but not the values.
+  void reshape(const RowShape& shape, std::size_t rows);
+  void append(const Rows& other);
+  /// Takes what `write` wrote for rows of the same shape.
+  void append(Reader& message);
+  void write(Writer& message) const;
+  /// Adds row `from` of `source`, which has the same shape.
+  void append(const Rows& source, std::size_t from);
+  /// Overwrites row `to`. `source` may be this object.
+  void copy_row(std::size_t to, const Rows& source, std::size_t from);
+
+  /// Keeps the rows for whose number `wanted` is true. It is asked before that row is moved.
+  template <typename Wanted>
+  void keep_if(const Wanted& wanted) {
+    std::size_t kept = 0;
+    for (std::size_t row = 0; row < size(); ++row) {
+      if (wanted(row)) copy_row(kept++, *this, row);
+    }
+    resize(kept);
+  }
+
+  Buffer<float> labels;        ///< Zero where labels were not read, and NaN for a bad row that is kept in its place.
   Buffer<float> dense;         ///< [rows, dense_width]. Before scaling, NaN stands for missing.
   Buffer<std::uint64_t> keys;  ///< [rows, key_width]
+  Buffer<float> weights;       ///< Empty unless `weighted`.
+  Buffer<std::uint64_t> tags;  ///< Empty unless `tagged`: each row's group or time, for a split.
 };
 
 }  // namespace shoal

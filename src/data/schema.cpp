@@ -1,44 +1,16 @@
 #include "data/schema.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <array>
 
-#include "base/text.h"
+#include "data/cells.h"
 #include "shoal/error.h"
 
 namespace shoal {
 namespace {
 
-void add(ColumnSources& sources, Role role, std::size_t position) {
-  if (role == Role::kLabel) {
-    sources.label = position;
-  } else {
-    (role == Role::kDense ? sources.dense : sources.sparse).push_back(position);
-  }
-}
-
-bool is_needed(const Column& column, bool with_label) {
-  return column.role != Role::kIgnored && (with_label || column.role != Role::kLabel);
-}
-
-ColumnSources locate_by_position(const Schema& schema, bool with_label, std::size_t count, std::string_view origin) {
-  const std::size_t expected = schema.columns.size();
-  const bool lacks_label = count + 1 == expected && schema.count(Role::kLabel) == 1;
-  if (count != expected && (with_label || !lacks_label)) {
-    throw InputError(fmt::format("{}: has {}, but the training data has {}.{}", origin, counted(count, "column"),
-                                 expected,
-                                 lacks_label ? " If it lacks the label, it can only be used with predict."
-                                             : " Without a header on both, columns are matched by position."));
-  }
-  ColumnSources sources;
-  std::size_t next = 0;
-  for (const Column& column : schema.columns) {
-    if (is_needed(column, with_label)) add(sources, column.role, next);
-    if (!lacks_label || column.role != Role::kLabel) ++next;
-  }
-  return sources;
-}
+constexpr std::array<std::string_view, 7> kRoleNames = {"label", "dense", "sparse", "ignored",
+                                                        "multi", "time",  "weight"};
 
 }  // namespace
 
@@ -62,70 +34,85 @@ std::size_t Schema::count(Role role) const {
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
 }
 
+std::vector<Field> Schema::fields() const {
+  std::vector<Field> result;
+  for (std::size_t i = 0, next = 0; i < columns.size(); ++i) {
+    const auto add = [&](const char* suffix, std::size_t slots) {
+      result.push_back({columns[i].name + suffix, next, slots, i});
+      next += slots;
+    };
+    if (columns[i].role == Role::kSparse) add("", 1);
+    if (columns[i].role == Role::kMulti) add("", columns[i].slots);
+    if (columns[i].role != Role::kTime) continue;
+    add(".hour", 1);
+    add(".weekday", 1);
+  }
+  return result;
+}
+
+std::vector<std::string> Schema::field_names() const {
+  std::vector<std::string> result;
+  for (Field& field : fields()) result.push_back(std::move(field.name));
+  return result;
+}
+
+RowShape Schema::shape() const {
+  const std::vector<Field> all = fields();
+  return {count(Role::kDense), all.empty() ? 0 : all.back().first + all.back().slots};
+}
+
+std::vector<std::uint64_t> Schema::unknown_keys() const {
+  std::vector<std::uint64_t> keys;
+  for (const Field& field : fields()) keys.insert(keys.end(), field.slots, ColumnKeys(field.name).unknown());
+  return keys;
+}
+
+void Schema::check() const {
+  bool follows_step = false;
+  for (const Column& column : columns) {
+    const bool is_made = column.origin == Column::Origin::kStep;
+    if (static_cast<std::size_t>(column.role) >= kRoleNames.size() || column.origin > Column::Origin::kStep ||
+        (is_made ? column.role != Role::kSparse : follows_step) ||
+        (column.role == Role::kMulti && (column.slots < 2 || column.slots > Column::kMostSlots))) {
+      throw InputError("column " + in_quotes(column.name) + " is not described rightly.");
+    }
+    follows_step = is_made;
+  }
+  if (count(Role::kLabel) > 1 || count(Role::kWeight) > 1 || (!classes.empty() && classes.size() != 2))
+    throw InputError("its label or weight is not described rightly.");
+}
+
 void Schema::write(Writer& message) const {
-  message.put(named).put(binary_labels).put(columns.size()).put(na.size());
-  for (const Column& column : columns) message.put_array(column.name).put(column.role);
-  for (const std::string& spelling : na) message.put_array(spelling);
+  message.put(named).put(binary_labels).put_texts(na).put_texts(classes).put(columns.size());
+  for (const Column& column : columns) {
+    message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
+    message.put(column.may_be_unique);
+  }
+  message.put(steps.size());
+  for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
 }
 
 Schema Schema::read(Reader& message) {
-  Schema schema{.named = message.get<bool>(), .binary_labels = message.get<bool>()};
-  schema.columns.resize(message.get<std::size_t>());
-  schema.na.resize(message.get<std::size_t>());
-  for (Column& column : schema.columns) column = {std::string(message.text()), message.get<Role>()};
-  for (std::string& spelling : schema.na) spelling = message.text();
+  Schema schema{.named = message.flag(), .binary_labels = message.flag()};
+  schema.na = message.texts();
+  schema.classes = message.texts();
+  schema.columns.resize(message.count());
+  for (Column& column : schema.columns) {
+    column = {std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(),
+              message.get<std::size_t>(),  message.get<char>(), message.flag()};
+  }
+  schema.steps.resize(message.count());
+  for (StepOptions& step : schema.steps)
+    step = {std::string(message.text()), message.texts(), std::string(message.text())};
+  schema.check();
   return schema;
 }
 
-std::string_view role_name(Role role) {
-  switch (role) {
-    case Role::kLabel:
-      return "label";
-    case Role::kDense:
-      return "dense";
-    case Role::kSparse:
-      return "sparse";
-    case Role::kIgnored:
-      break;
-  }
-  return "ignored";
-}
+std::string_view role_name(Role role) { return kRoleNames.at(static_cast<std::size_t>(role)); }
 
 std::optional<Role> role_from_name(std::string_view name) {
-  for (const Role role : {Role::kLabel, Role::kDense, Role::kSparse, Role::kIgnored}) {
-    if (name == role_name(role)) return role;
-  }
-  return std::nullopt;
-}
-
-std::optional<std::size_t> find_name(const std::vector<std::string>& names, std::string_view name) {
-  auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) {
-    found = std::find_if(names.begin(), names.end(),
-                         [&](const std::string& other) { return equal_ignoring_case(other, name); });
-  }
-  if (found == names.end()) return std::nullopt;
-  return found - names.begin();
-}
-
-ColumnSources locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
-                             std::string_view origin) {
-  if (!named) return locate_by_position(schema, with_label, names.size(), origin);
-  ColumnSources sources;
-  std::vector<std::string> absent;
-  for (const Column& column : schema.columns) {
-    if (!is_needed(column, with_label)) continue;
-    if (const auto position = find_name(names, column.name)) {
-      add(sources, column.role, *position);
-    } else {
-      absent.push_back(column.name);
-    }
-  }
-  if (absent.empty()) return sources;
-  const bool no_feature_found = sources.dense.empty() && sources.sparse.empty();
-  if (!schema.named && no_feature_found) return locate_by_position(schema, with_label, names.size(), origin);
-  throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", origin, absent.size() == 1 ? "" : "s",
-                               listed(absent), listed(names)));
+  const auto* found = std::find(kRoleNames.begin(), kRoleNames.end(), name);
+  return found == kRoleNames.end() ? std::nullopt : std::optional(static_cast<Role>(found - kRoleNames.begin()));
 }
 
 }  // namespace shoal

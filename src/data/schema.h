@@ -6,13 +6,34 @@
 #include <vector>
 
 #include "base/wire.h"
+#include "data/rows.h"
 #include "shoal/results.h"
 
 namespace shoal {
 
 struct Column {
+  static constexpr std::size_t kMostSlots = 4096;
+
+  enum class Origin : std::uint8_t {
+    kFile,
+    kFolder,  ///< A Hive partition, which later data may lack.
+    kStep,    ///< Made by preprocessing. These come last.
+  };
+
   std::string name;
   Role role = Role::kIgnored;
+  Origin origin = Origin::kFile;
+  std::size_t slots = 1;       ///< If it is multi-valued: the most ids in a row, 2 or more.
+  char delimiter = '|';        ///< And what is between them.
+  bool may_be_unique = false;  ///< Its first rows say so. Training finds out.
+};
+
+/// What a model takes as one sparse feature. A sparse or multi-valued column is one, and a time is two.
+struct Field {
+  std::string name;
+  std::size_t first = 0;  ///< Among the keys of a row.
+  std::size_t slots = 1;
+  std::size_t column = 0;  ///< In the schema.
 };
 
 /// The columns of the training data, in its order, and how their cells are read.
@@ -23,32 +44,29 @@ struct Schema {
   bool named = true;
   /// False lets a label be any number, for a user's module with a loss of its own.
   bool binary_labels = true;
+  std::vector<std::string> classes;  ///< The words for 0 and 1, or none.
+  std::vector<StepOptions> steps;    ///< With the exact names of their columns.
+  std::vector<std::string> doubts;   ///< What a user should hear about the guesses. They are not stored.
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
   std::size_t count(Role role) const;
 
+  std::vector<Field> fields() const;
+  std::vector<std::string> field_names() const;
+  /// Without a weight or a tag.
+  RowShape shape() const;
+  /// For each key of a row, that of its field's rare and unseen ids.
+  std::vector<std::uint64_t> unknown_keys() const;
+
+  /// Throws an `InputError` if it is none that inference could have given.
+  void check() const;
   void write(Writer& message) const;
   static Schema read(Reader& message);
 };
 
-/// "label", "dense", "sparse" or "ignored".
+/// "label", "dense", "sparse", "ignored", "multi", "time" or "weight".
 std::string_view role_name(Role role);
 std::optional<Role> role_from_name(std::string_view name);
-
-/// Where `name` is in `names`: exactly or, failing that, in another letter case.
-std::optional<std::size_t> find_name(const std::vector<std::string>& names, std::string_view name);
-
-/// Which columns of a source the parts of an encoded row come from.
-struct ColumnSources {
-  std::optional<std::size_t> label;
-  std::vector<std::size_t> dense;
-  std::vector<std::size_t> sparse;
-};
-
-/// Finds the columns of `schema` among the columns `names` of `origin`: by name, or by position where one side has no
-/// names of its own (`named`). Throws if one is absent. Ignored ones may be, and the label without `with_label`.
-ColumnSources locate_columns(const Schema& schema, bool with_label, const std::vector<std::string>& names, bool named,
-                             std::string_view origin);
 
 }  // namespace shoal

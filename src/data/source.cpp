@@ -36,7 +36,7 @@ std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const C
 }
 
 Rows read_all(const Source& source, const ReadPlan& plan, const Context& context) {
-  Rows rows(plan.schema.count(Role::kDense), plan.schema.count(Role::kSparse));
+  Rows rows(plan.shape());
   for_each_block(source, plan, context, [&](const Rows& block) { rows.append(block); });
   return rows;
 }

@@ -2,27 +2,14 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "data/rows.h"
-#include "data/schema.h"
+#include "data/read_plan.h"
 #include "shoal/context.h"
 
 namespace shoal {
-
-/// The first rows of a source, as text, to infer roles from.
-struct Sample {
-  static constexpr std::size_t kMostRows = 2000;
-
-  std::string origin;  ///< For messages.
-  bool named = true;   ///< False if the names were made up.
-  std::vector<std::string> names;
-  std::vector<std::vector<std::string>> cells;  ///< For each column, trimmed.
-  std::map<std::size_t, Role> known_roles;      ///< For the columns whose role the source can tell.
-};
 
 /// Takes the blocks that one reading thread encodes.
 class BlockConsumer {
@@ -36,18 +23,6 @@ class BlockConsumer {
 
 using ConsumerFactory = std::function<std::unique_ptr<BlockConsumer>()>;
 
-struct ReadPlan {
-  const Schema& schema;
-  bool with_label = true;
-  std::size_t threads = 1;
-  /// Read only one of `parts` stretches of about equal size, which together are all rows in order.
-  std::size_t part = 0;
-  std::size_t parts = 1;
-  /// Lets a stretch start at the line break nearest to its first byte, without reading all before it. If that break is
-  /// inside a cell, reading the stretch before it fails. Errors then name wrong lines.
-  bool seeks = false;
-};
-
 /// Rows from somewhere. Where blocks begin and end does not depend on the number of threads.
 class Source {
  public:
@@ -60,6 +35,8 @@ class Source {
   virtual Sample sample(const std::vector<std::string>& expected_names) const = 0;
   /// Encodes every row, and returns their number.
   virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
+
+  bool skips_bad_rows = false;
 };
 
 [[noreturn]] void throw_empty(const Source& source);

@@ -2,6 +2,7 @@
 
 #include "base/checks.h"
 #include "model/deepfm.h"
+#include "model/pooling.h"
 
 namespace shoal {
 
@@ -14,10 +15,11 @@ void check(const ModelOptions& options) {
           options.dropout);
 }
 
-std::shared_ptr<const Network> make_network(const ModelOptions& options, std::size_t dense_columns,
-                                            std::size_t sparse_columns) {
+std::shared_ptr<const Network> make_network(const ModelOptions& options, const Schema& schema) {
   check(options);
-  return make_deepfm(options, dense_columns, sparse_columns);
+  const std::vector<Field> fields = schema.fields();
+  const std::shared_ptr<const Network> network = make_deepfm(options, schema.count(Role::kDense), fields.size());
+  return schema.count(Role::kMulti) > 0 ? with_pooling(network, fields) : network;
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "data/schema.h"
 #include "model/network.h"
 
 // The built-in models, by name.
@@ -10,7 +11,6 @@ namespace shoal {
 
 void check(const ModelOptions& options);
 
-std::shared_ptr<const Network> make_network(const ModelOptions& options, std::size_t dense_columns,
-                                            std::size_t sparse_columns);
+std::shared_ptr<const Network> make_network(const ModelOptions& options, const Schema& schema);
 
 }  // namespace shoal

@@ -3,17 +3,17 @@
 #include <memory>
 #include <vector>
 
-#include "data/scaler.h"
 #include "data/schema.h"
 #include "embedding/frozen_table.h"
 #include "model/network.h"
+#include "prepare/preprocessor.h"
 
 namespace shoal {
 
 /// All that it takes to predict from raw rows.
 struct FrozenModel {
   Schema schema;
-  Scaler scaler;
+  Preprocessor preprocessor;
   ModelOptions options;
   std::shared_ptr<const Network> network;
   std::vector<float> weights;

@@ -12,44 +12,17 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-model";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr const char* kManifest = "model.json";
+constexpr const char* kIdsFile = "ids.safetensors";
 
 Json file_entry(std::uint64_t checksum) { return {{"xxh3", in_hex(checksum)}}; }
 
-Json columns_to_json(const Schema& schema, const Scaler& scaler) {
-  Json columns = Json::array();
-  std::size_t dense = 0;
-  for (const Column& column : schema.columns) {
-    Json entry = {{"name", column.name}, {"role", role_name(column.role)}};
-    if (column.role == Role::kDense) {
-      entry["mean"] = scaler.means[dense];
-      entry["factor"] = scaler.factors[dense++];
-    }
-    columns.push_back(std::move(entry));
-  }
-  return columns;
-}
-
-Manifest manifest_from_json(const Json& json) {
-  Manifest manifest{.is_module = json.at("model").at("name").get<std::string>() == kModuleName};
-  Schema& schema = manifest.schema;
-  for (const Json& entry : json.at("columns")) {
-    const std::optional<Role> role = role_from_name(entry.at("role").get<std::string>());
-    if (!role) throw InputError("a column has an unknown role.");
-    schema.columns.push_back({entry.at("name"), *role});
-    if (role == Role::kDense) {
-      manifest.scaler.means.push_back(entry.at("mean"));
-      manifest.scaler.factors.push_back(entry.at("factor"));
-    }
-  }
-  manifest.scaler.enabled = json.at("scaled");
-  schema.na = json.at("na");
-  schema.named = json.at("named");
-  if (schema.count(Role::kLabel) != 1 || schema.count(Role::kDense) + schema.count(Role::kSparse) == 0) {
-    throw InputError("it lacks a label or features.");
-  }
-  return manifest;
+Manifest manifest_from_json(const Json& json, const fs::path& folder) {
+  std::optional<SafetensorsFile> ids;
+  if (json.contains("ids")) ids.emplace(folder / kIdsFile, checksum_of(json.at("ids")));
+  auto [schema, preprocessor] = columns_from_json(json, ids ? &*ids : nullptr);
+  return {std::move(schema), std::move(preprocessor), json.at("model").at("name").get<std::string>() == kModuleName};
 }
 
 bool belongs_to_model(const fs::directory_entry& entry) {
@@ -97,11 +70,13 @@ std::optional<Json> ModelWriter::link(const std::string& name, const fs::path& p
   return error ? std::nullopt : std::optional(file_entry(checksum));
 }
 
-void ModelWriter::commit(const Schema& schema, const Scaler& scaler, const Json& entries) {
-  Json manifest = {{"format", kFormat}, {"version", kVersion},      {"named", schema.named},
-                   {"na", schema.na},   {"scaled", scaler.enabled}, {"columns", columns_to_json(schema, scaler)}};
+void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries) {
+  Json manifest = {{"format", kFormat}, {"version", version_for(schema, preprocessor)}};
+  std::vector<TensorView> ids;
+  manifest.update(columns_to_json(schema, preprocessor, ids));
+  if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);
   manifest.update(entries);
-  write(kManifest, manifest.dump(2) + "\n");
+  write(kManifest, manifest.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   staged_.commit();
 }
 
@@ -114,7 +89,7 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
     if (json.at("format").get<std::string>() != kFormat) throw InputError("it is not a Shoal model.");
     version = json.at("version");
     if (version <= kVersion) {
-      Manifest manifest = manifest_from_json(json);
+      Manifest manifest = manifest_from_json(json, folder);
       read_entries(manifest, json);
       return manifest;
     }

@@ -7,15 +7,12 @@
 
 #include "base/file.h"
 #include "base/safetensors.h"
-#include "data/scaler.h"
-#include "data/schema.h"
+#include "model/columns_json.h"
 
 // What all model folders share, whatever the model: the manifest, the columns, and saving all or nothing.
 // docs/formats.md describes them.
 
 namespace shoal {
-
-using Json = nlohmann::ordered_json;
 
 constexpr const char* kLayersFile = "layers.safetensors";
 /// The model's name in the manifest of a user's module.
@@ -37,7 +34,7 @@ class ModelWriter {
   /// Takes a synced file as it is, without a copy. Unset if the file is gone or the file system cannot do that.
   std::optional<Json> link(const std::string& name, const fs::path& path, std::uint64_t checksum) const;
   /// Writes the manifest, which ends with `entries`, and puts the folder in place.
-  void commit(const Schema& schema, const Scaler& scaler, const Json& entries);
+  void commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries);
 
  private:
   fs::path folder_;
@@ -46,7 +43,7 @@ class ModelWriter {
 
 struct Manifest {
   Schema schema;
-  Scaler scaler;
+  Preprocessor preprocessor;
   bool is_module = false;
 };
 

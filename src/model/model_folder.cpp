@@ -57,7 +57,7 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
   });
   const ModelOptions& options = model.options;
   writer.commit(
-      model.schema, model.scaler,
+      model.schema, model.preprocessor,
       {{"model",
         {{"name", options.name}, {"dim", options.dim}, {"hidden", options.hidden}, {"dropout", options.dropout}}},
        {"layers", writer.write(kLayersFile, layers)},
@@ -72,7 +72,7 @@ FrozenModel load_model(const fs::path& folder) {
     if (common.is_module) return;
     const Json& options = json.at("model");
     model.options = {options.at("name"), options.at("dim"), options.at("hidden"), options.at("dropout")};
-    model.network = make_network(model.options, common.schema.count(Role::kDense), common.schema.count(Role::kSparse));
+    model.network = make_network(model.options, common.schema);
     layers_checksum = checksum_of(json.at("layers"));
     for (const Json& part : json.at("table")) parts.push_back({part.at("rows"), checksum_of(part)});
     if (parts.empty()) throw InputError("its table has no parts.");
@@ -83,9 +83,12 @@ FrozenModel load_model(const fs::path& folder) {
         shown(folder)));
   }
   model.schema = std::move(manifest.schema);
-  model.scaler = std::move(manifest.scaler);
+  model.preprocessor = std::move(manifest.preprocessor);
 
   const SafetensorsFile layers(folder / kLayersFile, layers_checksum);
+  // A damaged manifest may describe more weights than any memory holds.
+  for (const Parameter& parameter : model.network->layout().parameters())
+    layers.floats(parameter.name, parameter.shape);
   model.weights.resize(model.network->layout().size());
   for (const Parameter& parameter : model.network->layout().parameters()) {
     std::ranges::copy(layers.floats(parameter.name, parameter.shape), model.weights.data() + parameter.offset);

@@ -23,7 +23,7 @@ void save_module(const ModuleInputs& inputs, const std::string& description, std
   vocabularies["columns"] = columns;
   Json model = {{"name", kModuleName}};
   model.update(Json::parse(description));
-  writer.commit(inputs.schema, inputs.scaler,
+  writer.commit(inputs.schema, inputs.preprocessor,
                 {{"model", model}, {"layers", writer.write(kLayersFile, weights)}, {"vocabularies", vocabularies}});
 }
 
@@ -41,14 +41,14 @@ std::optional<StoredModule> load_module(const fs::path& folder) {
       const auto [size, ids] = sizes_and_ids.emplace_back(column.at("size"), column.at("ids"));
       if (size == 0 || ids > size) throw InputError("a vocabulary has more ids than its size.");
     }
-    if (!sizes_and_ids.empty() && sizes_and_ids.size() != common.schema.count(Role::kSparse))
+    if (!sizes_and_ids.empty() && sizes_and_ids.size() != common.schema.fields().size())
       throw InputError("its vocabularies are not those of its columns.");
   });
   if (!manifest.is_module) return std::nullopt;
 
   const SafetensorsFile checked(stored.weights, weights_checksum);
   const SafetensorsFile file(folder / kVocabularyFile, vocabularies_checksum);
-  stored.inputs = {std::move(manifest.schema), std::move(manifest.scaler), {}};
+  stored.inputs = {std::move(manifest.schema), std::move(manifest.preprocessor), {}};
   std::vector<Vocabulary>& vocabularies = stored.inputs.vocabularies;
   for (const auto& [size, ids] : sizes_and_ids)
     vocabularies.emplace_back(file.integers(std::to_string(vocabularies.size()), {ids}), size);

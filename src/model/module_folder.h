@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/file.h"
-#include "data/scaler.h"
 #include "data/schema.h"
-#include "data/vocabulary.h"
+#include "prepare/preprocessor.h"
+#include "prepare/vocabulary.h"
 
 // A user's module on disk: its weights, which the engine does not look into, and how rows become its inputs.
 
@@ -15,8 +15,8 @@ namespace shoal {
 
 struct ModuleInputs {
   Schema schema;
-  Scaler scaler;
-  std::vector<Vocabulary> vocabularies;  ///< One for each sparse column, or none if the module takes only keys.
+  Preprocessor preprocessor;
+  std::vector<Vocabulary> vocabularies;  ///< One for each field, or none if the module takes only keys.
 };
 
 struct StoredModule {

@@ -24,7 +24,8 @@ struct Tile {
   static constexpr std::size_t kMostRows = 512;
 
   kernels::ConstMatrix dense;            ///< Scaled. Its rows are the tile's.
-  const std::uint32_t* slots = nullptr;  ///< [rows, sparse columns], into `table_rows`.
+  const std::uint32_t* slots = nullptr;  ///< [rows, keys in a row], into `table_rows`.
+  const std::uint64_t* keys = nullptr;   ///< Of the same shape.
   const float* table_rows = nullptr;
   std::optional<Noise> noise;  ///< Set in training.
   /// If set, a backward pass may call it to say that it is done with the gradients from that offset on.

@@ -8,6 +8,7 @@ Tile make_tile(const Rows& rows, Range range, const Lookup& lookup, std::size_t 
   return {
       .dense = {rows.dense.data() + range.begin * rows.dense_width, range.size(), rows.dense_width, rows.dense_width},
       .slots = lookup.slots().data() + (range.begin - lookup_start) * rows.key_width,
+      .keys = rows.keys.data() + range.begin * rows.key_width,
       .table_rows = lookup.weights()};
 }
 

@@ -18,6 +18,7 @@
 #include <span>
 
 #include "base/range.h"
+#include "data/arrow_abi.h"
 #include "data/rows.h"
 #include "model/module_folder.h"
 
@@ -65,17 +66,38 @@ Array<T> copy_array(const T* values, std::initializer_list<std::size_t> shape) {
 
 /// Rows as a module takes them.
 struct Batch {
-  Batch(const ModuleInputs& inputs, const Rows& rows, Range range);
+  Batch(const ModuleInputs& inputs, const Rows& rows);
 
   Array<float> labels;
   Array<float> dense;
   Array<std::int64_t> keys;
   std::optional<Array<std::int64_t>> indices;  ///< Unset without vocabularies.
+  std::optional<Array<float>> weights;
 };
+
+/// The name, the columns and the argument.
+using StepTuple = std::tuple<std::string, std::vector<std::string>, std::string>;
+std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps);
+std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples);
+
+/// An object that any thread may let go of.
+inline std::shared_ptr<nb::object> shared(nb::object object) {
+  return {new nb::object(std::move(object)), [](nb::object* held) {
+            const nb::gil_scoped_acquire gil;
+            delete held;
+          }};
+}
+
+/// What a capsule of Arrow's holds. It stays the capsule's.
+arrow::Stream& stream_in(nb::handle capsule);
 
 void bind_cluster(nb::module_& module);
 void bind_command(nb::module_& module);
+void bind_sources(nb::module_& module);
+void bind_stages(nb::module_& module);
 void bind_data(nb::module_& module);
+/// Makes pyarrow the engine's Arrow.
+void use_pyarrow();
 void bind_models(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_exchange(nb::module_& module);

@@ -1,6 +1,6 @@
 #include "api/run.h"
 #include "base/network.h"
-#include "data/paths.h"
+#include "files/paths.h"
 #include "python/bindings.h"
 
 // What a launcher that is written in Python needs of the engine.
@@ -9,8 +9,13 @@ namespace shoal::python {
 namespace {
 
 std::vector<std::string> files_of(const std::vector<std::string>& data) {
-  const std::vector<fs::path> paths = expand_paths(data);
-  return {paths.begin(), paths.end()};
+  std::vector<std::string> paths;
+  for (const DataFile& file : find_files(data, 1)) {
+    if (file.pipe)
+      throw InputError(file.name + ": a pipe cannot reach workers elsewhere. Save the data to a file first.");
+    paths.push_back(file.place.root);
+  }
+  return paths;
 }
 
 std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::size_t hosts) {
@@ -23,6 +28,7 @@ std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::si
 void bind_files(nb::module_& module) {
   module.def("files_of", files_of, "data"_a);
   module.def("is_url", is_url, "place"_a);
+  module.def("without_secrets", without_secrets, "place"_a);
   module.def(
       "link_file", [](const std::string& from, const std::string& to) { link_file(from, to, to); }, "source"_a,
       "target"_a, WithoutGil());

@@ -1,4 +1,3 @@
-#include "data/cells.h"
 #include "model/model_folder.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
@@ -50,6 +49,7 @@ FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, I
 }  // namespace
 
 void bind_models(nb::module_& module) {
+  module.def("threads_within", threads_within, "memory_limit"_a.none(), "threads"_a);
   module.def(
       "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
   module.def(
@@ -73,18 +73,19 @@ void bind_models(nb::module_& module) {
       .def("predict", predict, "source"_a, "threads"_a, "context"_a)
       .def(
           "evaluate",
-          [](const FrozenModel& model, const Source& source, std::size_t threads, const Context& context) {
-            return to_text(to_json(evaluate_source(model, source, threads, context)));
+          [](const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
+             bool saves_memory) {
+            return to_text(to_json(evaluate_source(model, source, threads, context, saves_memory)));
           },
-          "source"_a, "threads"_a, "context"_a, WithoutGil())
+          "source"_a, "threads"_a, "context"_a, "saves_memory"_a, WithoutGil())
       .def_ro("schema", &FrozenModel::schema)
+      .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })
       .def_ro("options", &FrozenModel::options)
       .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table.rows(); })
-      .def_prop_ro("unknown_keys",
-                   [](const FrozenModel& model) { return unknown_keys(model.schema.names(Role::kSparse)); })
+      .def_prop_ro("unknown_keys", [](const FrozenModel& model) { return model.schema.unknown_keys(); })
       .def("inputs",
            [](const FrozenModel& model) {
-             return ModuleInputs{model.schema, model.scaler, {}};
+             return ModuleInputs{model.schema, model.preprocessor, {}};
            })
       .def("layers", layers_of)
       .def("table", table_of)

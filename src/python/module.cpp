@@ -72,9 +72,12 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
       .def(
           "__init__", [](Context* self, nb::handle reporter) { new (self) Context(make_context(reporter)); },
           "reporter"_a, nb::keep_alive<1, 2>());
+  use_pyarrow();
   bind_options(module);
   bind_cluster(module);
   bind_command(module);
+  bind_sources(module);
+  bind_stages(module);
   bind_data(module);
   bind_models(module);
   bind_exchange(module);

@@ -1,21 +1,52 @@
 #include "api/run.h"
+#include "base/memory.h"
 #include "optim/optimizer.h"
 #include "python/bindings.h"
 #include "strategy/plan.h"
 
 namespace shoal::python {
 
+std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps) {
+  std::vector<StepTuple> tuples;
+  tuples.reserve(steps.size());
+  for (const auto& [name, columns, argument] : steps) tuples.emplace_back(name, columns, argument);
+  return tuples;
+}
+
+std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples) {
+  std::vector<StepOptions> steps;
+  steps.reserve(tuples.size());
+  for (const auto& [name, columns, argument] : tuples) steps.push_back({name, columns, argument});
+  return steps;
+}
+
 void bind_options(nb::module_& module) {
+  module.def("parse_bytes", parse_bytes, "option"_a, "text"_a);
   nb::class_<TextOptions>(module, "TextOptions")
+      .def(nb::init())
       .def_rw("separator", &TextOptions::separator)
-      .def_rw("header", &TextOptions::header);
+      .def_rw("header", &TextOptions::header)
+      .def_rw("format", &TextOptions::format)
+      .def_rw("encoding", &TextOptions::encoding)
+      .def_rw("decimal", &TextOptions::decimal)
+      .def_rw("skip_lines", &TextOptions::skip_lines)
+      .def_rw("skip_bad_rows", &TextOptions::skip_bad_rows)
+      .def_rw("cache", &TextOptions::cache)
+      .def_rw("pipe_timeout", &TextOptions::pipe_timeout);
   nb::class_<ColumnOptions>(module, "ColumnOptions")
       .def(nb::init())
       .def_rw("label", &ColumnOptions::label)
       .def_rw("dense", &ColumnOptions::dense)
       .def_rw("sparse", &ColumnOptions::sparse)
       .def_rw("ignore", &ColumnOptions::ignore)
-      .def_rw("na", &ColumnOptions::na);
+      .def_rw("na", &ColumnOptions::na)
+      .def_rw("multi", &ColumnOptions::multi)
+      .def_rw("time", &ColumnOptions::time)
+      .def_rw("weight", &ColumnOptions::weight)
+      .def_rw("classes", &ColumnOptions::classes)
+      .def_prop_rw(
+          "preprocess", [](const ColumnOptions& options) { return to_tuples(options.preprocess); },
+          [](ColumnOptions& options, const std::vector<StepTuple>& steps) { options.preprocess = from_tuples(steps); });
   nb::class_<ModelOptions>(module, "ModelOptions")
       .def(nb::init())
       .def_rw("name", &ModelOptions::name)
@@ -79,6 +110,9 @@ void bind_options(nb::module_& module) {
       .def_rw("text", &TrainOptions::text)
       .def_rw("columns", &TrainOptions::columns)
       .def_rw("valid_fraction", &TrainOptions::valid_fraction)
+      .def_rw("split", &TrainOptions::split)
+      .def_rw("keep_negatives", &TrainOptions::keep_negatives)
+      .def_rw("memory_limit", &TrainOptions::memory_limit)
       .def_rw("min_count", &TrainOptions::min_count)
       .def_rw("model", &TrainOptions::model)
       .def_rw("optimizer", &TrainOptions::optimizer)

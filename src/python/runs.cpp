@@ -1,3 +1,4 @@
+#include "api/ingest.h"
 #include "api/run.h"
 #include "python/forks.h"
 #include "python/trainee.h"
@@ -92,6 +93,26 @@ std::optional<std::string> fit_module(Run& run, const TrainingData& data, const 
   return as_json(run.fit(exchange.exchange(), *adapter, data, hooks));
 }
 
+TrainingData prepare_rows(Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
+                          const std::optional<Scaler>& scaler, const Stage* fitted, const std::vector<Stage>& stages,
+                          bool needs_label) {
+  TrainingSources sources{.train = train,
+                          .valid = valid,
+                          .schema = schema.value_or(Schema()),
+                          .scaler = scaler,
+                          .stages = stages,
+                          .needs_label = needs_label};
+  if (fitted != nullptr) sources.steps = fitted->steps;
+  return run.prepare(sources);
+}
+
+std::string ingest(const Run& run, const TrainingData& data, std::optional<double> seconds,
+                   std::optional<int> prefetch_blocks, bool splits, double prepared_in) {
+  const IngestOptions options{seconds, prefetch_blocks, splits};
+  check(options);
+  return to_text(measure_ingest(run, data, options, prepared_in));
+}
+
 std::vector<int> own_ranks(const Run& run) {
   const Range workers = run.crew().hosts().own_workers();
   std::vector<int> ranks;
@@ -131,6 +152,8 @@ void announce(const Run& run, std::string_view kind, const std::string& message,
 }  // namespace
 
 void bind_runs(nb::module_& module) {
+  module.def(
+      "describe_ingest", [](std::string_view report) { return describe_ingest(Json::parse(report)); }, "report"_a);
   nb::class_<Run>(module, "Run")
       .def(
           "__init__",
@@ -178,16 +201,23 @@ void bind_runs(nb::module_& module) {
       .def("close", &Run::close, WithoutGil())
       .def_prop_ro("threads", [](const Run& run) { return run.crew().placement().threads; })
       .def(
-          "prepare",
-          [](Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
-             const std::optional<Scaler>& scaler) {
-            return run.prepare({train, valid, schema.value_or(Schema()), scaler});
-          },
-          "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(), WithoutGil())
+          "has_full_guesses", [](Run& run) { return run.guesses() == Guesses::kFull; }, WithoutGil())
+      .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
+           "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())
+      .def("ingest", ingest, "data"_a, "seconds"_a.none(), "prefetch_blocks"_a.none(), "splits"_a, "prepared_in"_a,
+           WithoutGil())
+      .def_prop_ro("logit_offset", [](const Run& run) { return logit_offset(run.options()); })
+      .def_prop_ro("seed", [](const Run& run) { return run.options().loop.seed; })
+      .def_prop_ro("memory_limit", [](const Run& run) { return run.options().memory_limit; })
       .def(
           "initial_builtin", [](const Run& run, const TrainingData& data) { return run.initial_builtin(data); },
           "data"_a, WithoutGil())
-      .def_prop_ro("is_warm", [](const Run& run) { return run.warm_model() != nullptr; })
+      .def_prop_ro(
+          "warm_stages",
+          [](const Run& run) {
+            return run.warm_model() != nullptr ? std::optional(run.warm_model()->preprocessor.stages) : std::nullopt;
+          },
+          "None unless it starts from a built-in model.")
       .def_prop_ro("first_worker", [](const Run& run) { return run.crew().hosts().own_workers().begin; })
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)

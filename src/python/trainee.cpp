@@ -70,8 +70,8 @@ class PythonTrainee final : public Trainee {
     double step(const Rows& rows, const StepInfo& info) override {
       return in_worker([&] {
         std::optional<Batch> next;
-        if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows, Range{0, info.next_rows->size()});
-        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows, {0, rows.size()}), info, std::move(next)));
+        if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows);
+        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows), info, std::move(next)));
       });
     }
 
@@ -89,7 +89,7 @@ class PythonTrainee final : public Trainee {
 
     void score(const Rows& rows, Range range, const Outputs& outputs) override {
       in_worker([&] {
-        const auto values = nb::cast<Input<float>>(learner_.attr("score")(Batch(inputs_, rows, range)));
+        const auto values = nb::cast<Input<float>>(learner_.attr("score")(Batch(inputs_, rows)));
         std::copy_n(values.data(), values.size(), outputs.rows(range, values.size() / range.size()).data);
       });
     }

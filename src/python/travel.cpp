@@ -15,17 +15,29 @@ void unpack(EncodedSource& place, const nb::bytes& bytes) {
   new (&place) EncodedSource(message);
 }
 
+nb::bytes pack(const Stage& stage) {
+  Writer message;
+  stage.write(message);
+  return to_bytes(message.bytes());
+}
+
+void unpack(Stage& place, const nb::bytes& bytes) {
+  Reader message(text_of(bytes));
+  new (&place) Stage(Stage::read(message));
+}
+
 nb::bytes pack(const ModuleInputs& inputs) {
   Writer message;
   inputs.schema.write(message);
-  inputs.scaler.write(message);
+  inputs.preprocessor.write(message);
   for (const Vocabulary& vocabulary : inputs.vocabularies) message.put_array(vocabulary.keys()).put(vocabulary.size());
   return to_bytes(message.bytes());
 }
 
 void unpack(ModuleInputs& place, const nb::bytes& bytes) {
   Reader message(text_of(bytes));
-  ModuleInputs inputs{Schema::read(message), Scaler::read(message), {}};
+  ModuleInputs inputs{.schema = Schema::read(message)};
+  inputs.preprocessor = Preprocessor::read(inputs.schema, message);
   while (!message.rest().empty()) {
     const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
     inputs.vocabularies.emplace_back(keys, message.get<std::size_t>());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/encoded_source.h"
+#include "prepare/encoded_source.h"
 #include "python/bindings.h"
 
 // Pickles, for other processes with the same version of Shoal. They are no stored format.
@@ -8,9 +8,11 @@
 namespace shoal::python {
 
 nb::bytes pack(const EncodedSource& source);
+nb::bytes pack(const Stage& stage);
 nb::bytes pack(const ModuleInputs& inputs);
 /// `place` has not been constructed.
 void unpack(EncodedSource& place, const nb::bytes& bytes);
+void unpack(Stage& place, const nb::bytes& bytes);
 void unpack(ModuleInputs& place, const nb::bytes& bytes);
 
 template <typename T, typename... Bases>

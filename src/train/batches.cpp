@@ -2,10 +2,22 @@
 
 #include <fmt/format.h>
 
+#include <deque>
 #include <numeric>
 
 namespace shoal {
 namespace {
+
+/// Asks for the blocks that become due during a batch or, if it `is_first`, for all that are.
+void read_ahead(const OwnRows& own, const RowShare& share, const EpochOrder& order, Range batch, bool is_first) {
+  if (!own.rows.is_on_disk()) return;
+  const std::uint64_t first =
+      is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);
+  for (std::uint64_t block = first; block < order.blocks_due(batch.end - 1, own.blocks_ahead); ++block) {
+    const Range rows = order.rows_of_block(block);
+    own.rows.read_ahead({share.count_before(rows.begin), share.count_before(rows.end)});
+  }
+}
 
 class DividedBatches final : public Batches {
  public:
@@ -20,29 +32,68 @@ class DividedBatches final : public Batches {
 
   bool next(Slice& slice) override {
     if (done_ == segment_.batches) return false;
-    const Range batch = batch_positions(own_.total, batch_size_, segment_.first_batch + done_);
-    slice.batch_rows = batch.size();
-    slice.steps_taken = segment_.steps_taken + done_++;
-
-    // A host that holds all rows need look only at the lane's own positions.
-    const bool holds_all = own_.share.is_all();
-    const Range positions = holds_all ? share(batch, lane_, lanes_) : batch;
-    indices_.clear();
-    slice.places.clear();
-    for (std::size_t position = positions.begin; position < positions.end; ++position) {
-      const std::uint64_t row = order_[position];
-      if (!holds_all && !own_.share.holds(row)) continue;
-      indices_.push_back(holds_all ? row : own_.share.count_before(row));
-      slice.places.push_back(static_cast<std::uint32_t>(position - batch.begin));
+    if (planned_.empty()) plan(slice.rows);
+    auto& [places, first] = planned_.front();
+    if (own_.rows.is_on_disk()) {
+      slice.rows.reshape(gathered_, places.size());
+      for (std::size_t row = 0; row < places.size(); ++row) slice.rows.copy_row(row, gathered_, first + row);
     }
-    const Range mine = holds_all ? Range{0, indices_.size()} : share({0, indices_.size()}, lane_, lanes_);
-    slice.places.resize(mine.end);
-    slice.places.erase(slice.places.begin(), slice.places.begin() + static_cast<std::ptrdiff_t>(mine.begin));
-    slice.rows.gather(own_.rows, std::span(indices_).subspan(mine.begin, mine.size()));
+    slice.places = std::move(places);
+    planned_.pop_front();
+    slice.batch_rows = positions_of(done_).size();
+    slice.steps_taken = segment_.steps_taken + done_++;
     return true;
   }
 
  private:
+  struct Planned {
+    std::vector<std::uint32_t> places;
+    std::size_t first;  ///< Among the rows that were gathered.
+  };
+
+  Range positions_of(std::uint64_t batch) const {
+    return batch_positions(own_.total, batch_size_, segment_.first_batch + batch);
+  }
+
+  /// Gathers the lane's rows of the next batch into `rows` or, from disk, those of several into `gathered_`.
+  void plan(Rows& rows) {
+    constexpr std::size_t kMostBatches = 4096;
+    indices_.clear();
+    do {
+      const std::uint64_t batch = done_ + planned_.size();
+      if (lane_ == 0) read_ahead(own_, own_.share, order_, positions_of(batch), batch == 0);
+      add_batch(positions_of(batch));
+    } while (done_ + planned_.size() < segment_.batches && planned_.size() < kMostBatches &&
+             indices_.size() < own_.rows.rows_to_gather(lanes_));
+    own_.rows.gather(indices_, own_.rows.is_on_disk() ? gathered_ : rows);
+  }
+
+  void add_batch(Range batch) {
+    // A host that holds all rows need look only at the lane's own positions.
+    const bool holds_all = own_.share.is_all();
+    const Range positions = holds_all ? share(batch, lane_, lanes_) : batch;
+    auto& [places, first] = planned_.emplace_back(Planned{{}, indices_.size()});
+    places.reserve(positions.size());
+    for (std::size_t position = positions.begin; position < positions.end; ++position) {
+      const std::uint64_t row = order_[position];
+      if (!holds_all && !own_.share.holds(row)) continue;
+      indices_.push_back(holds_all ? row : own_.share.count_before(row));
+      places.push_back(static_cast<std::uint32_t>(position - batch.begin));
+    }
+    if (holds_all) return;
+    const Range mine = share({0, places.size()}, lane_, lanes_);
+    keep_only(places, 0, mine);
+    keep_only(indices_, first, mine);
+  }
+
+  /// Of the values from `first` on.
+  template <typename T>
+  static void keep_only(std::vector<T>& values, std::size_t first, Range range) {
+    values.resize(first + range.end);
+    values.erase(values.begin() + static_cast<std::ptrdiff_t>(first),
+                 values.begin() + static_cast<std::ptrdiff_t>(first + range.begin));
+  }
+
   OwnRows own_;
   EpochOrder order_;
   std::size_t batch_size_;
@@ -50,7 +101,9 @@ class DividedBatches final : public Batches {
   std::size_t lane_;
   std::size_t lanes_;
   std::uint64_t done_ = 0;
+  std::deque<Planned> planned_;
   std::vector<std::uint64_t> indices_;
+  Rows gathered_;
 };
 
 }  // namespace
@@ -82,7 +135,7 @@ class BatchPool::Claims final : public Batches {
       Reader items = client_->await(host, client_->send(host)).items;
       if (items.rest().empty()) continue;
       slice.steps_taken = items.get<std::uint64_t>();
-      slice.rows = Rows(pool_.own_.rows.dense_width, pool_.own_.rows.key_width);
+      slice.rows.reshape(pool_.own_.rows.shape(), 0);
       slice.rows.append(items);
       return true;
     }
@@ -120,8 +173,10 @@ bool BatchPool::claim(const Segment& segment, Slice& slice) const {
   if (batch >= shared_.end) return false;
   const auto size = static_cast<std::size_t>(options_.batch_size);
   std::vector<std::uint64_t> indices;
-  EpochOrder(own_.rows.size(), options_.shuffle, options_.seed + group_.hosts().self(), segment.epoch)
-      .gather(own_.rows, batch_positions(own_.rows.size(), size, batch), indices, slice.rows);
+  const EpochOrder order(own_.rows.size(), options_.shuffle, options_.seed + group_.hosts().self(), segment.epoch);
+  const Range positions = batch_positions(own_.rows.size(), size, batch);
+  read_ahead(own_, {}, order, positions, batch == own_.share.count_before(segment.first_batch * size) / size);
+  order.gather(own_.rows, positions, indices, slice.rows);
   slice.steps_taken = segment.steps_taken + own_.share.row_at(batch * size) / size - segment.first_batch;
   return true;
 }

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "data/order.h"
-#include "data/shares.h"
+#include "prepare/order.h"
+#include "prepare/shares.h"
 #include "server/stations.h"
 #include "shoal/options.h"
 #include "train/team.h"
@@ -25,9 +25,11 @@ struct Slice {
 
 /// The training rows that this host holds.
 struct OwnRows {
-  const Rows& rows;
+  const RowStore& rows;
   RowShare share;
   std::uint64_t total = 0;  ///< On all hosts.
+  /// If they are on disk, the most blocks to ask for beyond those that the shuffle is drawing on.
+  std::uint64_t blocks_ahead = EpochOrder::kWindowRows / EpochOrder::kBlockRows;
 };
 
 /// One lane's slices of one segment.

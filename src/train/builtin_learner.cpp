@@ -4,7 +4,6 @@
 
 #include "base/cpu.h"
 #include "base/thread_team.h"
-#include "data/cells.h"
 #include "model/loss.h"
 #include "model/scorer.h"
 
@@ -19,8 +18,8 @@ class BuiltinLearner final : public Learner {
         looks_ahead_(exchange.plan().sparse != Strategy::kAllReduce),
         ports_(exchange, lane),
         dropout_(settings.seed, Stream::kDropout),
-        scorer_(*model.network, ports_.layers().weights().data(), ports_.table(0).table(),
-                unknown_keys(model.schema.names(Role::kSparse))),
+        logit_offset_(settings.logit_offset),
+        scorer_(*model.network, ports_.layers().weights().data(), ports_.table(0).table(), model.schema.unknown_keys()),
         threads_(settings.threads),
         team_(settings.threads) {
     team_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
@@ -38,7 +37,7 @@ class BuiltinLearner final : public Learner {
   void rest() override { ports_.rest(); }
 
   void score(const Rows& rows, Range range, const Outputs& outputs) override {
-    scorer_.score(rows, range, outputs.rows(range, 1).data);
+    scorer_.score(rows, {0, rows.size()}, outputs.rows(range, 1).data);
   }
 
  private:
@@ -89,8 +88,10 @@ class BuiltinLearner final : public Learner {
       own.pass->forward(weights, tile, own.logits.data());
       for (std::size_t i = 0; i < range.size(); ++i) {
         const float label = rows.labels[range.begin + i];
-        own.loss += logistic_loss(own.logits[i], label);
-        own.logit_gradients[i] = (sigmoid(own.logits[i]) - label) * scale;
+        const float weight = rows.weighted ? rows.weights[range.begin + i] : 1;
+        const float logit = own.logits[i] + logit_offset_;
+        own.loss += weight * logistic_loss(logit, label);
+        own.logit_gradients[i] = (sigmoid(logit) - label) * scale * weight;
       }
       own.pass->backward(weights, tile, own.logit_gradients.data(), gradients, row_gradients);
     }
@@ -109,6 +110,7 @@ class BuiltinLearner final : public Learner {
   bool looks_ahead_;
   Exchange::Lane ports_;
   Random dropout_;
+  float logit_offset_;
   Scorer scorer_;
   std::vector<Thread> threads_;
   ThreadTeam team_;

@@ -12,6 +12,7 @@ struct LearnerSettings {
   Precision precision = Precision::kFp32;
   std::uint64_t seed = 0;
   std::size_t threads = 1;  ///< That share the lane's rows.
+  float logit_offset = 0;
 };
 
 /// One lane's steps with the built-in model whose parts are in `exchange`. It borrows `model`.

@@ -51,7 +51,8 @@ FrozenModel BuiltinTrainee::initial_model(FrozenModel blank, const Settings& set
 }
 
 std::unique_ptr<Learner> BuiltinTrainee::make_learner(std::size_t lane) {
-  return make_builtin_learner(exchange_, lane, blank_, {settings_.precision, settings_.seed, settings_.threads});
+  return make_builtin_learner(exchange_, lane, blank_,
+                              {settings_.precision, settings_.seed, settings_.threads, settings_.logit_offset});
 }
 
 void BuiltinTrainee::save(const fs::path& folder, bool overwrite) const {

@@ -19,6 +19,7 @@ class BuiltinTrainee final : public Trainee {
     double positive_rate = 0.5;  ///< The model starts by predicting this.
     std::size_t threads = 1;     ///< That share a lane's rows.
     fs::path out;                ///< The run folder, if there is one. Tables on servers are kept there.
+    float logit_offset = 0;
   };
 
   /// The result of a run. It outlasts the trainee, which serves only one attempt.

@@ -67,6 +67,8 @@ void Identity::require_settings(const TrainOptions& options, bool is_builtin, co
                 {"--seed", loop.seed},
                 {"shuffling", loop.shuffle},
                 {"--min-count", options.min_count}};
+  if (options.split != "random") fixed["--split"] = options.split;
+  if (options.keep_negatives != 1) fixed["--keep-negatives"] = options.keep_negatives;
   if (is_builtin) {
     fixed.update({{"--dim", model.dim},
                   {"--hidden", model.hidden},
@@ -91,9 +93,15 @@ void Identity::require_columns(const Schema& schema, bool is_scaled) {
   Json order = Json::array();
   for (const Column& column : schema.columns) {
     if (column.role == Role::kIgnored) continue;
-    roles[fmt::format("column {}", in_quotes(column.name))] = role_name(column.role);
+    roles[fmt::format("column {}", in_quotes(column.name))] = column.role == Role::kMulti
+                                                                  ? fmt::format("multi with {} ids", column.slots)
+                                                                  : std::string(role_name(column.role));
   }
-  for (const Role role : {Role::kDense, Role::kSparse}) order.push_back(schema.names(role));
+  if (!schema.classes.empty()) roles["--classes"] = schema.classes;
+  for (const StepOptions& step : schema.steps)
+    roles["the preprocessing"].push_back({step.name, step.columns, step.argument});
+  order.push_back(schema.names(Role::kDense));
+  order.push_back(schema.field_names());
   require("columns", roles);
   require("order", {{"the order of the columns", order}});
 }
@@ -102,13 +110,18 @@ void Identity::require_rows(const TrainingData& data) {
   require("rows",
           {{"the number of training rows", data.train_rows}, {"the number of validation rows", data.valid_rows}});
   Json values = Json::object();
-  std::size_t next = 0;
-  for (const Role role : {Role::kLabel, Role::kDense, Role::kSparse}) {
-    for (const std::string& name : data.schema.names(role))
-      values[fmt::format("column {}", in_quotes(name))] = in_hex(data.digest.at(next++));
+  for (const Column& column : data.schema.columns) {
+    if (column.role != Role::kIgnored && column.origin != Column::Origin::kStep)
+      values[fmt::format("column {}", in_quotes(column.name))] = in_hex(data.digest.at(column.name));
   }
   require("values", values);
-  json_["scaler"] = {{"enabled", data.scaler.enabled}, {"means", data.scaler.means}, {"factors", data.scaler.factors}};
+  const Scaler& scaler = data.preprocessor.scaler;
+  json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
+}
+
+Guesses Identity::settle_guesses(Guesses wanted) {
+  if (!json_.contains("columns") && wanted == Guesses::kFull) json_["guesses"] = "full";
+  return json_.contains("guesses") ? Guesses::kFull : Guesses::kPlain;
 }
 
 void Identity::require_module(const Json& description) { require("module", description); }

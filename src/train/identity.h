@@ -1,6 +1,7 @@
 #pragma once
 
-#include "data/training_data.h"
+#include "data/guesses.h"
+#include "prepare/training_data.h"
 #include "state/checkpoint.h"
 
 namespace shoal {
@@ -24,6 +25,8 @@ class Identity {
 
   /// Whether it is of a built-in model with the same kinds of optimizer.
   bool has_rules_of(const TrainOptions& options) const;
+  /// Those by which the run's columns have their roles. A new run takes `wanted`.
+  Guesses settle_guesses(Guesses wanted);
   /// Set once the rows are known. They must always be scaled alike.
   std::optional<Scaler> scaler() const;
   const Json& to_json() const { return json_; }

@@ -9,7 +9,7 @@
 
 namespace shoal {
 
-Job::Job(const Group& group, const OwnRows& train_rows, const Rows& valid_rows, const LoopOptions& options,
+Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
          StepHook after_step, const Access* free)
     : group_(group),
       train_rows_(train_rows),
@@ -96,9 +96,12 @@ void Job::score(const Lane& lane) const {
   // The pieces are the same for any number of lanes, and so are their outputs, bit for bit.
   constexpr std::size_t kPieceRows = 512;
   const Range mine = share({0, valid_rows_.size()}, lane.number, group_.lanes(), kPieceRows);
+  Rows piece;
   for (std::size_t first = mine.begin; first < mine.end; first += kPieceRows) {
     group_.beat(lane.number);
-    lane.learner->score(valid_rows_, {first, std::min(first + kPieceRows, mine.end)}, outputs_);
+    const Range range{first, std::min(first + kPieceRows, mine.end)};
+    valid_rows_.read(range, piece);
+    lane.learner->score(piece, range, outputs_);
   }
   lane.learner->end_scoring();
 }

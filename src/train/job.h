@@ -26,7 +26,7 @@ class Job {
   };
 
   /// With `free`, workers claim whole batches, and reach the other hosts by it.
-  Job(const Group& group, const OwnRows& train_rows, const Rows& valid_rows, const LoopOptions& options,
+  Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
       StepHook after_step = {}, const Access* free = nullptr);
 
   Lane make_lane(std::size_t number, Trainee& trainee) const;
@@ -70,7 +70,7 @@ class Job {
 
   const Group& group_;
   OwnRows train_rows_;
-  const Rows& valid_rows_;
+  const RowStore& valid_rows_;
   LoopOptions options_;
   Shared& shared_;
   std::span<LaneTally> lanes_;

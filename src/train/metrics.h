@@ -1,24 +1,26 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <span>
 
-#include "base/buffer.h"
 #include "shoal/results.h"
+#include "train/sorted_scores.h"
 
 namespace shoal {
 
-/// Exact AUC and log loss over all rows given, in four bytes for each.
+/// Exact AUC and log loss over all rows given, in bounded memory.
 class MetricsAccumulator {
  public:
+  explicit MetricsAccumulator(bool saves_memory = false) : scores_(saves_memory ? 1U << 16U : 1U << 24U) {}
+
   void add(std::span<const float> logits, const float* labels);
   Metrics finish();
 
  private:
-  /// For each class, the bits of its probabilities, which sort as the numbers do. AUC is taken over
-  /// probabilities, so that it can be recomputed from saved predictions.
-  std::array<Buffer<std::uint32_t>, 2> scores_;
+  /// The bits of each probability, which sort as the numbers do, and then its label. AUC is taken over probabilities,
+  /// so that it can be recomputed from saved predictions.
+  SortedScores scores_;
+  std::uint64_t rows_ = 0;
   double loss_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "train/report_json.h"
 
+#include "base/file.h"
 #include "data/schema.h"
 #include "strategy/plan.h"
 
@@ -28,6 +29,11 @@ Json staleness_to_json(const std::optional<Staleness>& seen) {
   if (!seen) return nullptr;
   return {
       {"limit", seen->limit}, {"max", seen->max}, {"mean", seen->mean}, {"repeated_batches", seen->repeated_batches}};
+}
+
+std::vector<std::string> without_secrets(std::vector<std::string> places) {
+  for (std::string& place : places) place = shoal::without_secrets(place);
+  return places;
 }
 
 Json optimizer_to_json(const OptimizerOptions& options) {
@@ -59,7 +65,8 @@ Json to_json(const Resize& resize) { return {{"step", resize.step}, {"workers", 
 Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
-  json.update({{"hosts", report.hosts},
+  json.update({{"skipped_rows", report.skipped_rows},
+               {"hosts", report.hosts},
                {"servers", report.servers},
                {"dense_strategy", name_of(report.dense_strategy)},
                {"sparse_strategy", name_of(report.sparse_strategy)},
@@ -92,13 +99,17 @@ Json to_json(const DataReport& report) {
                        {"max", or_null(column.max)},
                        {"mean", or_null(column.mean)}});
   }
-  return {{"rows", report.rows}, {"columns", columns}};
+  Json json = {{"rows", report.rows}, {"skipped_rows", report.skipped_rows}, {"columns", columns}};
+  for (const std::vector<std::string>& column : report.head) {
+    for (std::size_t row = 1; row < column.size(); ++row) json["head"][row - 1][column[0]] = column[row];
+  }
+  return json;
 }
 
 Json settings_to_json(const TrainOptions& options, bool builtin) {
   const LoopOptions& loop = options.loop;
-  Json json = {{"data", options.data},
-               {"valid", options.valid},
+  Json json = {{"data", without_secrets(options.data)},
+               {"valid", without_secrets(options.valid)},
                {"valid_fraction", or_null(options.valid_fraction)},
                {"separator", options.text.separator ? Json(std::string(1, *options.text.separator)) : Json()},
                {"header", or_null(options.text.header)},
@@ -112,6 +123,14 @@ Json settings_to_json(const TrainOptions& options, bool builtin) {
                {"validate_every", or_null(loop.validate_every)},
                {"patience", or_null(loop.patience)},
                {"keep_best", loop.keep_best}};
+  const TextOptions& text = options.text;
+  if (!text.format.empty()) json["format"] = text.format;
+  if (!text.encoding.empty()) json["encoding"] = text.encoding;
+  if (text.decimal) json["decimal"] = std::string(1, *text.decimal);
+  if (text.skip_lines) json["skip_lines"] = *text.skip_lines;
+  if (text.skip_bad_rows) json["on_bad_rows"] = "skip";
+  if (options.split != "random") json["split"] = options.split;
+  if (options.keep_negatives != 1) json["keep_negatives"] = options.keep_negatives;
   if (!options.warm_start.empty()) json["warm_start"] = options.warm_start;
   if (builtin) {
     json["optimizer"] = optimizer_to_json(options.optimizer);

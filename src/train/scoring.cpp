@@ -15,8 +15,12 @@ namespace {
 class UnseenColumns {
  public:
   explicit UnseenColumns(const FrozenModel& model) : table_(model.table) {
-    for (const std::string& name : model.schema.names(Role::kSparse))
-      suspects_.push_back({name, suspects_.size(), ColumnKeys(name).missing()});
+    for (const Field& field : model.schema.fields()) {
+      const Column& column = model.schema.columns[field.column];
+      // New days come with new folders.
+      if (column.origin == Column::Origin::kFile && column.role != Role::kTime)
+        suspects_.push_back({field.name, field.first, ColumnKeys(field.name).missing()});
+    }
   }
 
   /// A column is cleared by its first known id, so this costs little.
@@ -61,20 +65,22 @@ class UnseenColumns {
 class BlockScorer final : public BlockConsumer {
  public:
   BlockScorer(const FrozenModel& model, const ScoredBlocks& use)
-      : scaler_(model.scaler),
-        scorer_(*model.network, model.weights.data(), model.table, unknown_keys(model.schema.names(Role::kSparse))),
+      : preprocessor_(model.preprocessor),
+        scorer_(*model.network, model.weights.data(), model.table, model.schema.unknown_keys()),
         use_(use) {}
 
   void process(Rows& block) override {
-    scaler_.apply(block);
+    preprocessor_.apply(block);
     logits_.resize(block.size());
     scorer_.score(block, {0, block.size()}, logits_.data());
+    for (std::size_t row = 0; row < block.size(); ++row)
+      logits_[row] = std::isnan(block.labels[row]) ? NAN : logits_[row];
   }
 
   void deliver(const Rows& block) override { use_(block, logits_); }
 
  private:
-  const Scaler& scaler_;
+  const Preprocessor& preprocessor_;
   Scorer scorer_;
   const ScoredBlocks& use_;
   Buffer<float> logits_;
@@ -90,7 +96,9 @@ std::uint64_t score_source(const FrozenModel& model, const Source& source, bool 
     use(block, logits);
   };
   const ConsumerFactory consumers = [&] { return std::make_unique<BlockScorer>(model, check_and_use); };
-  const std::uint64_t rows = source.read({model.schema, with_label, threads}, consumers, context);
+  const std::uint64_t rows =
+      source.read({.schema = model.schema, .with_label = with_label, .threads = threads, .keeps_bad_rows = !with_label},
+                  consumers, context);
   unseen.report(source.name(), context);
   return rows;
 }
@@ -104,8 +112,9 @@ std::vector<float> predict_source(const FrozenModel& model, const Source& source
   return predictions;
 }
 
-Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context) {
-  MetricsAccumulator accumulator;
+Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
+                        bool saves_memory) {
+  MetricsAccumulator accumulator(saves_memory);
   score_source(model, source, true, threads, context,
                [&](const Rows& block, std::span<const float> logits) { accumulator.add(logits, block.labels.data()); });
   const Metrics metrics = accumulator.finish();

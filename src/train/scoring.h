@@ -9,7 +9,7 @@
 
 namespace shoal {
 
-/// Takes each block of rows with its logits, in source order.
+/// Takes each block of rows with its logits, in source order. Without labels, a bad row that is skipped has NaN.
 using ScoredBlocks = std::function<void(const Rows& block, std::span<const float> logits)>;
 
 /// Parses and scores `source` in one parallel pass, in bounded memory. Returns the number of rows.
@@ -20,6 +20,7 @@ std::uint64_t score_source(const FrozenModel& model, const Source& source, bool 
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
                                   const Context& context);
 
-Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context);
+Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
+                        bool saves_memory = false);
 
 }  // namespace shoal

@@ -44,7 +44,7 @@ class Learner {
   virtual void align() { rest(); }
   /// At rest, if the trainee has learners that remember: their part of a `Snapshot`.
   virtual std::string remember() { return {}; }
-  /// Fills in the outputs of `range`. Lanes get different numbers of such calls.
+  /// Fills in the outputs of `range`, whose `rows` these are. Lanes get different numbers of such calls.
   virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
   /// Follows them on every lane, for one that the others need while they score.
   virtual void end_scoring() {}

@@ -22,14 +22,22 @@ BAD_INPUT = {
     "mistyped flag": (["good.csv", "--wrokers", "2"], "no option --wrokers. Did you mean --workers?"),
     "mistyped column": (["good.csv", "--label", "lable"], "Did you mean label?"),
     "mistyped optimizer": (["good.csv", "--optimizer", "adamm"], "Did you mean adam?"),
-    "pipe": (["pipe"], "pipe: is not a regular file"),
     "two kinds of validation": (["good.csv", "--valid", "good.csv", "--valid-fraction", "0.5"], "together"),
 }
 BAD_VALUES = [
     *("--workers=0", "--workers=two", "--threads=-1", "--epochs=0", "--epochs=1.5", "--batch-size=0", "--dim=0"),
     *("--hidden=8,x", "--hidden=0", "--dropout=1", "--lr=nan", "--sparse-lr=-1", "--seed=-1", "--min-count=0"),
     *("--valid-fraction=1", "--precision=fp8", "--model=gpt", "--separator=ab", "--timeout=0", "--patience=0"),
-    "--epochs=99999999999",
+    *(
+        "--epochs=99999999999",
+        "--format=xml",
+        "--encoding=runes",
+        "--decimal=;",
+        "--skip-lines=-1",
+        "--on-bad-rows=fix",
+    ),
+    *("--memory-limit=lots", "--memory-limit=512", "--split=group", "--split=time:when", "--keep-negatives=0"),
+    *("--hash=x", "--buckets=x=1", "--cross=x", "--impute=x=most", "--log=y", "--multi=x=1", "--classes=one"),
 ]
 
 
@@ -40,7 +48,6 @@ def test_bad_input_is_named_and_leaves_the_run_folder_as_it_was(case, run, click
     write("stars.csv", "label,x\n1,a\n4,b\n")
     write("unlabelled.csv", "label,x\n1,a\n,b\n")
     Path("cut.csv.gz").write_bytes(gzip.compress(clicks.read_bytes(), 1)[:-1000])
-    os.mkfifo("pipe")
     shutil.copytree(run, "run")
     arguments, message = BAD_INPUT[case]
     for out in ("run", "new"):
@@ -115,7 +122,7 @@ def test_text_from_the_data_cannot_steer_the_terminal():
     assert "\x1b" not in command("train", rows, status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "inspect", "synth"])
+@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "inspect", "ingest", "synth"])
 def test_each_command_has_help_with_an_example(name):
     assert f"  shoal {name} " in command(name, "--help").stdout
     assert name in command("--help").stdout

@@ -186,6 +186,11 @@ def test_an_interrupted_fit_saves_frees_its_room_and_goes_on(clicks, alone):
         twenty_steps(clicks, out="run")
 
 
+def test_another_endpoint_is_not_taken_for_the_ray_that_is_running():
+    with pytest.raises(shoal.InputError, match="already uses another Ray"):
+        shoal.environ_validate(cluster_endpoint="ray://127.0.0.1:9")
+
+
 def test_an_error_in_the_drivers_callback_is_raised_as_it_is(clicks):
     with pytest.raises(ZeroDivisionError) as caught:
         twenty_steps(clicks, callbacks=[after_epochs(e1=lambda: 1 / 0)], out="run")
@@ -201,13 +206,17 @@ def test_killed_actors_are_replaced_without_a_run_folder(clicks, victims):
         for actor in sorted(tops, key=lambda each: len(each.children()))[victims]:
             actor.kill()
 
+    def scratch_folders():
+        return set(Path(tempfile.gettempdir()).glob("shoal-*/run"))
+
+    others = scratch_folders()
     steady = locally(lambda: twenty_steps(clicks, max_steps=None, epochs=4, num_threads=1))
     with pytest.warns(shoal.ShoalWarning) as warned:
         results = twenty_steps(clicks, max_steps=None, epochs=4, callbacks=[slowly(0.01), after_epochs(e3=kill)])
     assert any("is lost: its actor" in str(each.message) and "goes on" in str(each.message) for each in warned)
     assert (results.report["restarts"], results.history) == (1, steady.history)
     np.testing.assert_array_equal(results.model.predict(clicks), steady.model.predict(clicks))
-    wait_until(lambda: not list(Path(tempfile.gettempdir()).glob("shoal-*/run")))
+    wait_until(lambda: scratch_folders() <= others)
 
 
 def run_example(name, *arguments):

@@ -1,16 +1,21 @@
-"""Run folders at URLs, on a real S3 server."""
+"""Data and run folders at URLs, on a real S3 server."""
 
+import gzip
+import re
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pyarrow.fs
 import pytest
 import ray
 
 import shoal
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
-from support import ROOT, command, wait_until
+from support import ROOT, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
 QUERY = "?endpoint_override=127.0.0.1:8333&scheme=http&region=us-east-1"
@@ -86,6 +91,43 @@ def test_a_store_that_refuses_is_named_before_training_and_without_the_secret(fi
             clicks, out=url("x").replace("hidden-word", "wrong-word"), callbacks=[after_epochs(e1=pytest.fail)]
         )
     assert "-word" not in str(caught.value)
+
+
+def test_rows_are_read_from_folders_and_globs_in_any_format(files, clicks, alone):
+    frame = pd.read_csv(clicks, dtype={f"C{i}": str for i in range(1, 27)})
+    parts = {
+        "day=1/a.parquet": frame[:5000].to_parquet(),
+        "day=2/b.gz": gzip.compress(frame[5000:].to_csv(index=False).encode(), 1),
+    }
+    for name, content in {**parts, "_SUCCESS": b"done"}.items():
+        with files.open_output_stream(f"runs/logs/{name}", compression=None) as file:
+            file.write(content)
+    command("train", url("logs"), "--ignore", "day", *TWENTY_SGD_STEPS, "--out", "run")
+    assert "hidden-word" not in Path("run/run.json").read_text()
+    np.testing.assert_allclose(command_predictions("run", url("logs/day=*/")), alone, atol=1e-4)
+    assert_predicts(twenty_steps(url("logs"), dataset_options={"ignore_columns": "day"}), url("logs/*/*"), alone)
+    report = command_json("inspect", url("logs"))
+    assert (report["rows"], report["columns"][-1]["name"]) == (12_000, "day")
+    assert command_json("evaluate", "run", url("logs/day=1/a.parquet"))["rows"] == 5000
+
+
+@pytest.mark.parametrize(
+    ("place", "message"),
+    [
+        (url("absent"), "s3://runs/absent: there is nothing at this URL"),
+        (url("x").replace("hidden-word", "wrong-word"), "s3://runs/x: cannot be read"),
+        (
+            "gs://anonymous@runs/x?endpoint_override=127.0.0.1:9&scheme=http&retry_limit_seconds=0.1",
+            "gs://runs/x: cannot be read: .*onnect",
+        ),
+    ],
+)
+def test_data_that_cannot_be_fetched_is_named_without_the_secret(files, place, message):
+    with pytest.raises(shoal.InputError, match=message) as caught:
+        twenty_steps(place)
+    said = command("train", place, status=2).stderr
+    assert re.search(message, said)
+    assert "-word" not in said + str(caught.value)
 
 
 def test_rank_0_on_ray_writes_to_the_store(files, clicks, alone):

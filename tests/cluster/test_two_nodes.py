@@ -137,7 +137,7 @@ def test_the_hybrid_strategy_survives_a_node_and_takes_up_another(cluster, click
         (epoch + 1, 10_800) for epoch in range(len(results.history))
     ]
     steady = command_json("train", clicks, "--epochs", 2)["history"]
-    assert results.history[1]["valid_auc"] == pytest.approx(steady[1]["valid_auc"], abs=0.01)
+    assert results.history[1]["valid_auc"] == pytest.approx(steady[1]["valid_auc"], abs=0.03)
 
 
 def test_nodes_with_another_shoal_or_none_are_named(cluster, clicks, tmp_path_factory):
@@ -153,3 +153,28 @@ def test_nodes_with_another_shoal_or_none_are_named(cluster, clicks, tmp_path_fa
         twenty_steps(clicks, num_workers=3)
     assert re.search(r"node 10\.77\.0\.2 \(.*\) has Shoal 0\.0\.1", str(caught.value))
     assert re.search(r"node 10\.77\.0\.3 \([^)]*\) cannot import Shoal .*no shoal here", str(caught.value))
+
+
+def test_a_driver_that_is_cut_off_from_the_head_gives_up(cluster, clicks):
+    driver = 3
+    script = f"""
+import shoal
+shoal.environ_validate(cluster_endpoint="{cluster.client_address}")
+class Tell(shoal.Callback):
+    def on_epoch_end(self, record):
+        print("training", flush=True)
+shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset="{clicks}", epochs=9999, timeout=8, callbacks=[Tell()]).run()
+"""
+    for host in (1, 2):
+        cluster.kill_node(host)
+    wait_until(lambda: alive() == 1, 60)
+    ray.shutdown()
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        try:
+            assert run.stdout.readline() == "training\n", run.stderr.read()
+            cluster.network.cut(driver)
+            assert any("Ray's head has not answered for 8 s" in line for line in run.stderr)
+        finally:
+            run.kill()

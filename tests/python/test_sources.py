@@ -100,7 +100,7 @@ def test_unusual_types_are_read_or_named():
         "day": [datetime.date(2024, 1, 2), None],
         "cost": [decimal.Decimal("1.5"), decimal.Decimal("2")],
         "half": np.ones(2, np.float16),
-        "tags": [["a"], ["b", "c"]],
+        "tags": [[{"a": 1}], []],
     }
     with pytest.raises(shoal.InputError, match=r'column "tags" holds neither numbers nor text.*ignore_columns'):
         train(data)
@@ -156,7 +156,7 @@ def test_the_benchmark_data_comes_in_both_shapes(clicks):
 
 def test_dates_and_tensors_have_the_keys_of_their_text():
     days = pd.Series(pd.to_datetime(["2024-01-02 00:00", "2024-01-03 10:30"]))
-    model = train({"label": [0, 1], "id": days})
+    model = train({"label": [0, 1], "id": days}, sparse_columns="id")
     keys = keys_of(model, ["2024-01-02", "2024-01-03 10:30:00"])
     for unit in ("s", "ms", "ns"):
         assert keys_of(model, days.dt.as_unit(unit)) == keys

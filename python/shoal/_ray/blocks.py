@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from shoal import _core
 from shoal._arrow import to_table
 from shoal._errors import ResourceError, from_engine
 from shoal._ray.connection import is_client
 from shoal._ray.datasets import materialize, materialize_on_head
+from shoal._sources import Pieces
 
 _BLOCK_BYTES = 64 << 20
 _USUAL_TIMEOUT = 300
 
 
 @dataclass
-class Blocks:
+class Blocks(Pieces):
     name: str
     references: list[Any]
     """Each is of a block of Ray Data's, or of Arrow's IPC stream as an array of bytes."""
@@ -53,11 +53,6 @@ class Blocks:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "owner": None}
 
-    def open(self) -> _core.Source:
-        return _core.open_pieces(
-            self.name, self.sizes, self.named, lambda index: self._fetch(index).__arrow_c_stream__()
-        )
-
     def restore(self, poll: Callable[[], None]) -> None:
         """Waits until those that went with a node have been made again."""
         touch = ray.remote(num_cpus=0)(lambda block: None)
@@ -67,12 +62,7 @@ class Blocks:
                 poll()
             self._get(call, 0)
 
-    def to_table(self) -> pa.Table:
-        return pa.concat_tables(
-            [self._fetch(i) for i, size in enumerate(self.sizes) if size], promote_options="permissive"
-        )
-
-    def _fetch(self, index: int) -> pa.Table:
+    def fetch(self, index: int) -> pa.Table:
         block = self._get(self.references[index], self.timeout)
         return (
             pa.ipc.open_stream(pa.py_buffer(block)).read_all() if isinstance(block, np.ndarray) else to_table(block)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -41,10 +42,11 @@ class Cluster:
 
 _own: str | None = None
 """The node of the Ray that Shoal started."""
+_joined: str | None = None
 
 
 def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> Cluster:
-    global _own
+    global _own, _joined
     arguments = dict(arguments)
     endpoint = arguments.pop("address", None) if endpoint is None else endpoint
     if endpoint is not None and not (isinstance(endpoint, str) and endpoint):
@@ -56,6 +58,7 @@ def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mappin
         _own = ray.nodes()[0]["NodeID"]
     else:
         _join(endpoint, arguments)
+        _joined = endpoint
     is_own = [node["NodeID"] for node in ray.nodes()] == [_own]
     total = ray.cluster_resources()
     if gpus > total.get("GPU", 0):
@@ -75,8 +78,13 @@ def assigned_cores() -> int | None:
 
 
 def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
-    if endpoint not in (None, "auto", "local") and _own and _own == ray.nodes()[0]["NodeID"]:
-        raise InputError(f"this process already uses a local Ray. Call ray.shutdown() before joining {endpoint}.")
+    if endpoint is not None and endpoint not in ("auto", "local", _joined):
+        is_own = _own == ray.nodes()[0]["NodeID"]
+        if is_own or endpoint.startswith("ray://") != is_client():
+            raise InputError(f"this process already uses another Ray. Call ray.shutdown() before joining {endpoint}.")
+        client = ray.util.client.ray.get_context().client_worker if is_client() else None
+        if endpoint.removeprefix("ray://") != (client._conn_str if client else ray.get_runtime_context().gcs_address):
+            ignored = ["cluster_endpoint", *ignored]
     if ignored:
         warn(f"Ray is already running in this process, so {', '.join(ignored)} has no effect.")
 
@@ -112,6 +120,8 @@ def _privately() -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     with (
         mock.patch.object(services, "start_api_server", start_api_server),
+        # A signal to the driver's group must leave Ray up until the run is saved. The kernel ends it with the driver.
+        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
         mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         yield

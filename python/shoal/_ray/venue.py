@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,17 +12,19 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shoal import _core
-from shoal._errors import InputError, from_engine
+from shoal._errors import InputError, ResourceError, from_engine
 from shoal._ray.blocks import Blocks
 from shoal._ray.connection import Cluster
+from shoal._ray.lifeline import Lifeline
 from shoal._ray.room import Room
 from shoal._remote.agent import Command
 from shoal._remote.line import Message
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter
-from shoal._sources import Dataset
+from shoal._sources import Dataset, Pieces
 
 _MOST_STARTS = 3
+_TIDYING_SECONDS = 10
 
 
 def _actor_class() -> Any:
@@ -70,17 +73,25 @@ class RayVenue(Venue):
         self._calls: dict[Any, int] = {}
         self._addresses: list[str] = []
         self._has_lost = False
+        self._lifeline = Lifeline(options.timeout)
 
     def carry(self, data: Any) -> Any:
-        if isinstance(data, Dataset):
+        if isinstance(data, Dataset | Pieces):
             return data
         self._blocks.append(Blocks.of(data, self._options.timeout))
         return self._blocks[-1]
 
     def put(self, content: bytes) -> Any:
-        return ray.put(content)
+        return self._lifeline.call(lambda: ray.put(content))
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
+        def beat_and_poll() -> None:
+            self._lifeline.beat()
+            poll()
+
+        return self._lifeline.call(lambda: self._start(reporter, beat_and_poll))
+
+    def _start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         for starts in range(1, _MOST_STARTS + 1):
             # Ray makes lost blocks again with CPUs that the workers would hold.
             for blocks in self._blocks if self._has_lost else ():
@@ -135,9 +146,12 @@ class RayVenue(Venue):
         )
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:
-        self._calls[self._actors[rank].exchange.remote(commands)] = rank
+        self._lifeline.call(lambda: self._calls.update({self._actors[rank].exchange.remote(commands): rank}))
 
     def receive(self, seconds: float) -> dict[int, list[Message] | str]:
+        return self._lifeline.call(lambda: self._receive(seconds))
+
+    def _receive(self, seconds: float) -> dict[int, list[Message] | str]:
         ready, rest = ray.wait(list(self._calls), timeout=seconds)
         if ready and rest:
             ready += ray.wait(rest, num_returns=len(rest), timeout=0)[0]
@@ -155,16 +169,25 @@ class RayVenue(Venue):
         return answers
 
     def dismiss(self) -> None:
-        while self._actors and ray.is_initialized():
-            ray.kill(self._actors.pop())
-        self._calls = {}
+        def kill() -> None:
+            while self._actors and ray.is_initialized():
+                ray.kill(self._actors.pop())
+            self._calls = {}
+
+        self._tidy(kill)
 
     def has_room_for_more(self) -> bool:
-        return self._room.has_more()
+        return self._lifeline.call(self._room.has_more)
 
     def release(self) -> None:
-        self._room.release()
+        self._tidy(self._room.release)
         self._has_lost = True
+
+    def _tidy(self, action: Callable[[], None]) -> None:
+        """Ray frees what a driver held when it loses that driver."""
+        if not self._lifeline.is_cut:
+            with contextlib.suppress(ResourceError):
+                self._lifeline.call(action, _TIDYING_SECONDS)
 
 
 def _check_versions(greetings: Sequence[dict[str, Any]]) -> None:

@@ -12,7 +12,7 @@ from shoal._stores import FolderStore, Listing, Store
 
 
 class DriversFiles(list[str]):
-    """The paths of files, folders or globs. They travel only to a machine that does not see them as they are."""
+    """Files, folders, globs or URLs. Files travel only to a machine that does not see them as they are."""
 
     def __init__(self, paths: Sequence[str], files: Sequence[str]) -> None:
         super().__init__(paths)
@@ -20,12 +20,17 @@ class DriversFiles(list[str]):
 
     @classmethod
     def of_data(cls, paths: Sequence[str]) -> DriversFiles:
-        try:
-            files = _core.files_of(paths)
-            return cls([os.path.abspath(path) for path in files], files)
-        except (NotFoundError, FileNotFoundError):
-            # Then the agents must have them, or name what is missing.
-            return cls([os.path.abspath(path) if os.path.exists(path) else path for path in paths], [])
+        found: list[str] = []
+        files: list[str] = []
+        for path in paths:
+            try:
+                own = [] if _core.is_url(path) else _core.files_of([path])
+            except (NotFoundError, FileNotFoundError):
+                # Then the agents must have them, or name what is missing.
+                own = []
+            found += [os.path.abspath(each) for each in own] or [path]
+            files += own
+        return cls(found, files)
 
     @classmethod
     def of_folder(cls, path: str) -> DriversFiles:
@@ -39,7 +44,9 @@ class DriversFiles(list[str]):
         driver.download_all(
             {path: each for path, each in self._listing.items() if not (folder / path).exists()}, folder
         )
-        self[:] = [f"{folder}{path}" for path in self]
+        self[:] = [
+            f"{folder}{path}" if path.startswith("/") and (folder / path[1:]).exists() else path for path in self
+        ]
 
 
 def _identity(path: str) -> tuple[int, ...]:

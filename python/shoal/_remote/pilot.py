@@ -90,6 +90,7 @@ class _Pilot:
         self._home, self._venue, self._desk, self._reporter = home, venue, desk, reporter
         self._recovery = _core.Recovery(self._options.recovery, self._options.resources.workers)
         self._gangs = 0
+        self._last_loss = ""
         self.first_step_at = 0.0
 
     def fly(self) -> Report:
@@ -110,7 +111,7 @@ class _Pilot:
         """None if another must follow."""
         self._scratch = _core.Staged.scratch(self._home.path)
         try:
-            places = self._venue.start(self._reporter, self._poll)
+            places = self._start()
             self._recovery.found(len(places), time.monotonic())
             gang = Gang(self._venue, len(places), self._desk, self._options.timeout, self._interruptions)
             gang.begin("stage", [(self._brief(rank, places),) for rank in range(len(places))])
@@ -123,6 +124,15 @@ class _Pilot:
             self._desk.clear()
             del self._scratch
         return self._judge(gang, grows)
+
+    def _start(self) -> list[Place]:
+        try:
+            self._places = self._venue.start(self._reporter, self._poll)
+        except _errors.ResourceError as lack:
+            if not self._last_loss:
+                raise
+            raise _errors.ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
+        return self._places
 
     def _train(self, gang: Gang, places: Sequence[Place]) -> bool:
         """Returns whether it was stopped in order to grow."""
@@ -169,7 +179,8 @@ class _Pilot:
         return None
 
     def _after_loss(self, rank: int, reason: str) -> None:
-        message = f"rank {rank} is lost: {reason}."
+        address = self._places[rank].address
+        message = self._last_loss = f"rank {rank} is lost: {reason}{'' if address in reason else f', on {address}'}."
         if not self._venue.replaces_agents:
             raise _errors.from_engine("WorkerError", message, rank)
         restarts, workers, resizes = self._desk.past or (0, 0, [])

@@ -28,9 +28,9 @@ class SpawnedVenue(Venue):
     def carry(self, data: Any) -> Any:
         if not type(data).__module__.startswith("ray.data"):
             return data
-        from shoal._ray.blocks import Blocks
+        from shoal._tables import joined, tables_of
 
-        return Blocks.of(data).to_table()
+        return joined(list(tables_of(data, {})))
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         self._connection, theirs = multiprocessing.Pipe()

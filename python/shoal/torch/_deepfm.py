@@ -37,6 +37,7 @@ class DeepFM(nn.Module):
         self.sparse_feature_defs = list(sparse_feature_defs or [])
         dim = ctr.DeepFM(dense_feature_defs, sparse_feature_defs)._options().dim
         dense = sum(feature.dimension for feature in self.dense_feature_defs)
+        self._slots = [feature.max_ids for feature in self.sparse_feature_defs]
         widths = [len(self.sparse_feature_defs) * dim + dense, *dnn_hidden_units]
         self.table: nn.Module = Embedding(dim + 1, seed=seed)
         self.dropout = nn.Dropout(dnn_dropout)
@@ -50,8 +51,8 @@ class DeepFM(nn.Module):
         self.bias = nn.Parameter(torch.zeros(1))
 
     def logits(self, dense: Tensor, keys: Tensor) -> Tensor:
-        rows = self.table(keys)
-        vectors, linear = rows.split([rows.shape[2] - 1, 1], dim=2)
+        rows = self._pooled(self.table(keys), keys)
+        vectors, linear = torch.split(rows, [rows.shape[2] - 1, 1], dim=2)
         pairs = 0.5 * (vectors.sum(1).square() - vectors.square().sum(1)).sum(1, keepdim=True)
         hidden = torch.cat([vectors.flatten(1), dense], 1)
         for layer in self.deep:
@@ -61,6 +62,15 @@ class DeepFM(nn.Module):
 
     def forward(self, dense: Tensor, keys: Tensor) -> Tensor:
         return torch.sigmoid(self.logits(dense, keys))
+
+    def _pooled(self, rows: Tensor, keys: Tensor) -> Tensor:
+        """A column with several ids gets the mean of their rows. Its other slots have the key 0."""
+        if len(self._slots) == sum(self._slots):
+            return rows
+        parts = zip(
+            torch.split(rows, self._slots, 1), torch.split((keys != 0).unsqueeze(2), self._slots, 1), strict=True
+        )
+        return torch.stack([(part * is_id).sum(1) / is_id.sum(1).clamp(min=1) for part, is_id in parts], 1)
 
 
 class FixedTable(nn.Module):
@@ -86,7 +96,9 @@ class FixedTable(nn.Module):
 
 def twin_of(model: _core.Model, kind: type[DeepFM] = DeepFM) -> DeepFM:
     schema, options = model.schema, model.options
-    sparse = [SparseFeat(name, options.dim) for name in schema.sparse]
+    sparse = [
+        SparseFeat(name, options.dim, max_ids=slots) for name, slots in zip(schema.sparse, schema.slots, strict=True)
+    ]
     twin = kind([DenseFeat(name) for name in schema.dense], sparse, options.hidden, options.dropout)
     with torch.no_grad():
         for name, values in model.layers().items():

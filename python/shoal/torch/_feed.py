@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +15,7 @@ from shoal import _core
 from shoal._errors import InputError
 from shoal._reporting import reporting
 from shoal.inputs import group_vectors
-from shoal.torch._torchrec import jagged
+from shoal.torch._torchrec import jagged, jagged_lists
 
 _Getter = Callable[[_core.Batch], Any]
 
@@ -38,7 +39,10 @@ class Feed:
         self.inputs = inputs
         self.description: dict[str, Any] = {"arguments": dict(arguments), "order": list(order)}
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
-        self._sparse = {name: i for i, name in enumerate(inputs.schema.sparse)}
+        ends = list(itertools.accumulate(inputs.schema.slots))
+        self._sparse = {
+            name: range(start, end) for name, start, end in zip(inputs.schema.sparse, [0, *ends], ends, strict=False)
+        }
         self._order = order
         self._features = group_vectors(order)
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
@@ -70,22 +74,27 @@ class Feed:
         if source == "jagged":
             names = [name for name in self._order if name in self._sparse]
             indices = self._getter("sparse")
-            return lambda batch: jagged(names, indices(batch).numpy())
+            slots, keys = [len(self._sparse[name]) for name in names], self._getter("keys")
+            if max(slots, default=1) == 1:
+                return lambda batch: jagged(names, indices(batch).numpy())
+            return lambda batch: jagged_lists(names, indices(batch).numpy(), keys(batch).numpy() != 0, slots)
+        if source == "dense":
+            return _select("dense", [self._dense[name] for name in self._order if name in self._dense])
         if source in FORMS:
-            known = self._dense if source == "dense" else self._sparse
-            field = "indices" if source == "sparse" else source
-            return _select(field, [known[name] for name in self._order if name in known])
+            return _select("indices" if source == "sparse" else source, self._slots_of(self._order))
         columns = self._features[source.removeprefix(COLUMN)]
-        field, known = ("dense", self._dense) if columns[0] in self._dense else ("indices", self._sparse)
-        positions = [known[name] for name in columns]
-        return _select(field, positions if len(positions) > 1 else positions[0])
+        is_dense = columns[0] in self._dense
+        positions = [self._dense[name] for name in columns] if is_dense else self._slots_of(columns)
+        return _select("dense" if is_dense else "indices", positions if len(positions) > 1 else positions[0])
+
+    def _slots_of(self, names: Sequence[str]) -> list[int]:
+        return [slot for name in names for slot in self._sparse.get(name, ())]
 
     def _matrix(self) -> _Getter:
         for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
             check_fits_matrix(name, size)
-        positions = [
-            self._dense[name] if name in self._dense else len(self._dense) + self._sparse[name] for name in self._order
-        ]
+        places = {name: [len(self._dense) + slot for slot in slots] for name, slots in self._sparse.items()}
+        positions = [place for name in self._order for place in places.get(name) or [self._dense[name]]]
 
         def matrix(batch: _core.Batch) -> Tensor:
             assert batch.indices is not None

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shoal import _core
+from shoal import _core, train
 from shoal._failures import Failures
 from shoal._optimizers import Method
 from shoal.torch._devices import Accelerator, Cores, Inputs
@@ -66,7 +66,9 @@ class Learner:
         self._module = trainee.module
         self._exchange = trainee.exchange
         self._rank = rank = run.ranks[lane]
+        self._logit_offset = run.logit_offset
         self._exchange.enter(lane)
+        train._become(rank)
         torch.set_num_threads(run.threads)
         torch.set_flush_denormal(True)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(lane), WORLD_SIZE=str(run.all_workers))
@@ -137,7 +139,7 @@ class Learner:
         with self._watching():
             trainee.updates.reach(info)
             if self._shards:
-                self._shards.follow_rate()
+                self._shards.follow(info.steps_taken)
             rates = [
                 rule.rate() if rule else 1,
                 *(1 for _ in trainee.own_tables),
@@ -165,7 +167,8 @@ class Learner:
         arguments, labels = self._device.inputs(batch)
         # One row has no variance to normalize by.
         with evaluating(*self._norms) if rows == 1 else contextlib.nullcontext():
-            loss = objective.mean_loss(self._device.forward(self._module, arguments), labels)
+            output = self._device.forward(self._module, arguments)
+            loss = objective.training_loss(output, labels, batch.weights, self._logit_offset)
         total = loss * (rows if objective.sums_rows else rows / batch_rows)
         if self._penalty is not None:
             penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0), device=total.device)
@@ -179,7 +182,7 @@ class Learner:
     def _stand_in(self) -> tuple[Any, Tensor]:
         """The output and the label of a row of zeros. A worker without rows must still answer for its shards."""
         schema = self._trainee.feed.inputs.schema
-        ids = np.zeros((1, len(schema.sparse)), np.int64)
+        ids = np.zeros((1, sum(schema.slots)), np.int64)
         dense, labels = np.zeros((1, len(schema.dense)), np.float32), np.zeros(1, np.float32)
         row: Any = types.SimpleNamespace(labels=labels, dense=dense, keys=ids, indices=ids)
         inputs: Inputs = self._device.inputs(row)

@@ -18,7 +18,6 @@ from shoal._errors import InputError
 from shoal._models import Model
 from shoal._optimizers import OutputKind
 from shoal._reporting import reporting
-from shoal._sources import open_source
 from shoal.torch._feed import Feed
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed
@@ -71,12 +70,17 @@ class ModuleModel(Model):
         remember_feed(module, feed)
         return cls(module.eval(), feed, kind)
 
-    def predict(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> Floats:
-        outputs, _ = self._score(open_source(data, separator, header), with_label=False)
+    @property
+    def _inputs(self) -> _core.ModuleInputs:
+        return self._feed.inputs
+
+    def predict(self, data: Any, **reading: Any) -> Floats:
+        outputs, labels = self._score(self._open(data, reading), with_label=False)
+        outputs[np.isnan(labels)] = np.nan
         return to_predictions(outputs, self._kind)
 
-    def evaluate(self, data: Any, *, separator: str | None = None, header: bool | None = None) -> dict[str, Any]:
-        source = open_source(data, separator, header)
+    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
+        source = self._open(data, reading)
         outputs, labels = self._score(source, with_label=True)
         if len(labels) == 0:
             raise InputError(f"{source.name}: the data is empty: it has no rows.")
@@ -94,7 +98,7 @@ class ModuleModel(Model):
         return self._module
 
     def to_tensors(self, data: Any) -> dict[str, Any]:
-        return self._feed.all_arguments(open_source(data))
+        return self._feed.all_arguments(self._open(data, {}))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -1,5 +1,9 @@
 """The user's loss, and what their module's output means."""
 
+import copy
+import functools
+import inspect
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,20 +32,43 @@ class Objective:
         reduction = getattr(self._loss_fn, "reduction", None)
         self.sums_rows = None if reduction is None else reduction == "sum"
         """None until a loss that does not say has been tried."""
+        self._by_row: Any = None
+
+    def training_loss(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float) -> Tensor:
+        """The mean of the rows' losses times their weights. The rows' log odds are `logit_offset` above the true."""
+        if logit_offset and self.kind == "logit":
+            output = output + logit_offset
+        elif logit_offset:
+            output = output / (output + (1 - output) * math.exp(-logit_offset))
+        if weights is None:
+            return self.mean_loss(output, labels)
+        if self._by_row is None:
+            self._by_row = _without_reduction(self._loss_fn)
+        losses = self._by_row(output, self._target(output, labels))
+        if losses.dim() == 0 or losses.numel() % len(labels) != 0:
+            raise InputError("rows with weights need a loss_fn that has a `reduction`, or that gives each row's loss.")
+        by_row = losses.reshape(len(labels), -1)
+        by_row = by_row.sum(1) if self.sums_rows else by_row.mean(1)
+        mean: Tensor = (by_row * torch.from_numpy(weights).to(by_row.device)).mean()
+        return mean
 
     def mean_loss(self, output: Any, labels: Tensor) -> Tensor:
-        target = labels.long() if self._takes_classes else labels
-        if isinstance(output, Tensor) and output.numel() == len(labels) and not self._takes_classes:
-            # [rows] against [rows, 1] would broadcast to a square, and be wrong without an error.
-            target = labels.reshape(output.shape).to(output.dtype)
-        if self._is_default and isinstance(output, Tensor) and bool(((output < 0) | (output > 1)).any()):
-            raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
+        target = self._target(output, labels)
         loss: Tensor = self._loss_fn(output, target)
         if self.sums_rows is None and isinstance(output, Tensor) and loss.dim() == 0 and loss != 0:
             self.sums_rows = self._doubles(loss, output, target)
         if self.sums_rows:
             return loss / len(labels)
         return loss.mean() if loss.dim() > 0 else loss
+
+    def _target(self, output: Any, labels: Tensor) -> Tensor:
+        target = labels.long() if self._takes_classes else labels
+        if isinstance(output, Tensor) and output.numel() == len(labels) and not self._takes_classes:
+            # [rows] against [rows, 1] would broadcast to a square, and be wrong without an error.
+            target = labels.reshape(output.shape).to(output.dtype)
+        if self._is_default and isinstance(output, Tensor) and bool(((output < 0) | (output > 1)).any()):
+            raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
+        return target
 
     @torch.no_grad()
     def _doubles(self, loss: Tensor, output: Tensor, target: Tensor) -> bool:
@@ -52,6 +79,15 @@ class Objective:
             # It uses something else of the batch's size, so it cannot be tried. Nearly all losses are means.
             return False
         return bool(abs(twice / loss - 2) < 0.01)
+
+
+def _without_reduction(loss_fn: Any) -> Any:
+    if hasattr(loss_fn, "reduction"):
+        loss_fn = copy.copy(loss_fn)
+        loss_fn.reduction = "none"
+    elif "reduction" in inspect.signature(loss_fn).parameters:
+        return functools.partial(loss_fn, reduction="none")
+    return loss_fn
 
 
 def output_rows(output: Any, rows: int) -> Floats:

@@ -70,7 +70,9 @@ class ModuleRecipe(Recipe):
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         if self._earlier_feed is not None:
-            return Feed(data.extended_inputs(self._earlier_feed.inputs, run), **self._earlier_feed.description)
+            earlier = self._earlier_feed.inputs
+            inputs = data.seen_ids(run).extended(earlier) if earlier.vocabulary_sizes else earlier
+            return Feed(inputs, **self._earlier_feed.description)
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared, *self._collected]
         if absent := [name for name in self.ids if name not in data.schema.sparse]:
@@ -83,19 +85,20 @@ class ModuleRecipe(Recipe):
         order = column_order(data.schema, preferred, self._declared)
         arguments = choose_arguments(self._module, order, options.get("inputs"))
         if set(arguments.values()) <= {"dense", "keys"}:
-            return Feed(data.module_inputs(None, run), arguments, order)
+            return Feed(data.inputs(), arguments, order)
 
         sizes = {
-            data.schema.column_name(feature.name): int(feature.vocabulary_size)
+            data.schema.column_names([feature.name])[0]: int(feature.vocabulary_size)
             for feature in known
             if isinstance(feature, SparseFeat) and feature.vocabulary_size is not None
         }
         if "matrix" in arguments.values():
             for name, size in sizes.items():
                 check_fits_matrix(name, size)
-        spans = self._spans_of_undeclared(run, data, sizes)
+        seen = data.seen_ids(run)
+        spans = self._spans_of_undeclared(seen, data.schema, sizes)
         smallest = min(self._table_sizes(), default=0)
-        inputs = data.module_inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}}, run)
+        inputs = seen.inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}})
         for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
             if size < spans.get(name, 0):
                 warn(
@@ -110,12 +113,12 @@ class ModuleRecipe(Recipe):
         ]
 
     def _spans_of_undeclared(
-        self, run: _core.Run, data: _core.TrainingData, sizes: Mapping[str, int]
+        self, seen: _core.SeenIds, schema: _core.Schema, sizes: Mapping[str, int]
     ) -> dict[str, int]:
         """For each column without a size whose ids would fit the module's largest table: the rows that they need."""
         limit = max(self._table_sizes(), default=0)
-        columns = [(i, name) for i, name in enumerate(data.schema.sparse) if limit and name not in sizes]
-        return {name: span for i, name in columns if (span := data.span_of_ids(i, limit, run))}
+        columns = [(i, name) for i, name in enumerate(schema.sparse) if limit and name not in sizes]
+        return {name: span for i, name in columns if (span := seen.span(i, limit))}
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         # All hosts make the feed together, and one may be new.

@@ -143,8 +143,13 @@ class Shards:
                 self._tensors.update({f"{prefix}.{key}": each for key, each in {name: weight, **own}.items()})
         self.fill([{name: [([0, 0], each)] for name, each in sharding.weights.items() if not each.is_meta}])
         self._rate: float | None = None
+        self._has_stepped = False
 
-    def follow_rate(self) -> None:
+    def follow(self, steps_taken: int) -> None:
+        """Gives FBGEMM the schedule's rate and, at first, the count of steps, which is not in its optimizer's state."""
+        if not self._has_stepped:
+            self._model.fused_optimizer.set_optimizer_step(steps_taken)
+            self._has_stepped = True
         rate = self._sharding.rate()
         if rate is not None and rate != self._rate:
             self._rate = rate

@@ -41,19 +41,20 @@ def column_order(schema: _core.Schema, preferred: Sequence[str], features: Seque
     """A feature with a `column_idx` stands there. The gaps take the `preferred`, then the dense, then the sparse."""
     columns = schema.dense + schema.sparse
     groups = group_vectors(columns)
-    first = [schema.column_name(column) for name in map(str, preferred) for column in groups.get(name, [name])]
+    first = schema.column_names([column for name in map(str, preferred) for column in groups.get(name, [name])])
     placed: dict[int, str] = {}
     for feature in features:
         if feature.column_idx is None:
             continue
-        for position, column in enumerate(columns_of(feature), feature.column_idx):
+        for position, column in enumerate(schema.column_names(columns_of(feature)), feature.column_idx):
             if position in placed or not 0 <= position < len(columns):
                 raise InputError(
                     f"the column_idx of {feature.name!r}, {feature.column_idx}, is taken"
                     f" or outside the {len(columns)} feature columns."
                 )
-            placed[position] = schema.column_name(column)
-    rest = (column for column in dict.fromkeys(first + columns) if column in columns and column not in placed.values())
+            placed[position] = column
+    free = set(columns) - set(placed.values())
+    rest = (column for column in dict.fromkeys(first + columns) if column in free)
     return [placed[position] if position in placed else next(rest) for position in range(len(columns))]
 
 

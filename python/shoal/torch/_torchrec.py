@@ -69,3 +69,18 @@ def jagged(names: Sequence[str], indices: NDArray[np.int64]) -> Any:
         stride=rows,
         length_per_key=[rows] * len(names),
     )
+
+
+def jagged_lists(
+    names: Sequence[str], indices: NDArray[np.int64], is_id: NDArray[np.bool_], slots: Sequence[int]
+) -> Any:
+    """The same where each name has so many `slots` of a row, which may be padding."""
+    from torchrec import KeyedJaggedTensor
+
+    edges = np.cumsum(slots)[:-1]
+    parts = list(zip(np.split(indices, edges, 1), np.split(is_id, edges, 1), strict=True))
+    values = np.concatenate([part[mask] for part, mask in parts])
+    lengths = np.concatenate([mask.sum(1, dtype=np.int32) for _, mask in parts])
+    return KeyedJaggedTensor(
+        list(names), torch.from_numpy(values), lengths=torch.from_numpy(lengths), stride=len(indices)
+    )

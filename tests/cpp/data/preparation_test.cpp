@@ -1,11 +1,14 @@
+#include <fmt/format.h>
+#include <rapidcheck.h>
+
 #include <cmath>
 #include <numeric>
 
-#include "data/order.h"
-#include "data/rare_ids.h"
 #include "data/roles.h"
-#include "data/text_source.h"
-#include "data/training_data.h"
+#include "files/file_source.h"
+#include "prepare/order.h"
+#include "prepare/split.h"
+#include "prepare/training_data.h"
 #include "support/helpers.h"
 
 namespace shoal {
@@ -17,12 +20,10 @@ std::vector<std::uint64_t> list(const EpochOrder& order, std::uint64_t rows) {
   return positions;
 }
 
-Rows with_keys(const std::vector<std::uint64_t>& keys) {
-  Rows rows(0, 1);
-  rows.resize(keys.size());
-  std::fill(rows.labels.begin(), rows.labels.end(), 0);
-  std::copy(keys.begin(), keys.end(), rows.keys.begin());
-  return rows;
+std::string bytes_of_rows(const Rows& rows) {
+  Writer message;
+  rows.write(message);
+  return message.take();
 }
 
 TEST(EpochOrder, HasEveryRowOnce) {
@@ -47,30 +48,139 @@ TEST(EpochOrder, ABatchDrawsOnAllOfALargeFile) {
   EXPECT_THAT(quarters, testing::Each(testing::Gt(150)));
 }
 
-TEST(HoldOut, SplitsTheRowsAndKeepsTheirOrder) {
-  std::vector<std::uint64_t> all(100);
-  std::iota(all.begin(), all.end(), 0);
-  Rows rest = with_keys(all);
-  const Rows held = hold_out(rest, fraction_of(100, 0.29), 5);
-  EXPECT_EQ(held.size(), 29);
-  std::vector<std::uint64_t> merged;
-  std::merge(rest.keys.begin(), rest.keys.end(), held.keys.begin(), held.keys.end(), std::back_inserter(merged));
-  EXPECT_EQ(merged, all);
+TEST(EpochOrder, AsksForEachBlockBeforeItsRowsAreDue) {
+  constexpr std::uint64_t kRows = 800'000;
+  for (const bool shuffle : {false, true}) {
+    const EpochOrder order(kRows, shuffle, 1, 1);
+    std::vector<bool> is_asked_for(divide_up(kRows, EpochOrder::kBlockRows));
+    for (std::uint64_t position = 0, asked = 0; position < kRows; position += 97) {
+      for (; asked < order.blocks_due(position, 0); ++asked)
+        is_asked_for.at(order.rows_of_block(asked).begin / EpochOrder::kBlockRows) = true;
+      ASSERT_TRUE(is_asked_for[order[position] / EpochOrder::kBlockRows]);
+      ASSERT_LE(order.blocks_due(position, 256) - order.first_block(position), 512 + 16);
+    }
+  }
 }
 
-TEST(RareIds, ShareTheUnknownKey) {
-  Rows rows = with_keys({mix(1), mix(2), mix(1), mix(3)});
-  merge_rare_ids(rows, std::array<std::uint64_t, 1>{99}, 2, 2, {});
-  EXPECT_THAT(as_vector(rows.keys), ElementsAre(mix(1), 99, mix(1), 99));
+TEST(RandomSplit, HoldsTheFirstRowsOfAPermutation) {
+  const Permutation order(100, Random(5, Stream::kSplit));
+  const RandomSplit split(100, fraction_of(100, 0.29), 5);
+  for (std::uint64_t i = 0; i < 100; ++i) EXPECT_EQ(split.is_held(order(i)), i < 29);
 }
 
-TEST(Scaling, IsFittedOnTheTrainingRowsAlone) {
-  const Scratch scratch;
-  const TextSource train({scratch.write("train.csv", "label,x,same,none\n0,0,5,\n1,3,5,\n0,,5,\n")}, {});
-  const TextSource valid({scratch.write("valid.csv", "label,x,same,none\n0,15,6,1\n1,-1e30,5,\n")}, {});
-  const TrainingData data = prepare({train, &valid, infer_schema(train, {.dense = {"none"}})}, {}, 1, {});
-  EXPECT_THAT(as_vector(data.train.dense), Pointwise(FloatNear(1e-5), {-1, 0, 0, 1, 0, 0, 0, 0, 0}));
-  EXPECT_THAT(as_vector(data.valid.dense), Pointwise(FloatNear(1e-5), {3, 0, 0, -10, 0, 0}));
+TEST(RowStore, GivesTheSameRowsFromMemoryAndFromDisk) {
+  EXPECT_TRUE(rc::check([] {
+    Rows rows({*rc::gen::inRange<std::size_t>(0, 40), *rc::gen::inRange<std::size_t>(0, 5), *rc::gen::arbitrary<bool>(),
+               *rc::gen::arbitrary<bool>()});
+    rows.resize(*rc::gen::inRange<std::size_t>(1, 5000));
+    for (Buffer<float>* values : {&rows.labels, &rows.dense, &rows.weights})
+      std::iota(values->begin(), values->end(), 0.5F);
+    for (Buffer<std::uint64_t>* values : {&rows.keys, &rows.tags}) std::iota(values->begin(), values->end(), 7);
+    RowStore store(rows.shape(),
+                   {.memory = *rc::gen::element<std::uint64_t>(0, rows.size() * rows.bytes(), UINT64_MAX)});
+    store.append(rows);
+    store.append(rows);
+    const auto indices = *rc::gen::container<std::vector<std::uint64_t>>(
+        rc::gen::resize(100, rc::gen::inRange<std::uint64_t>(0, store.size())));
+    Rows wanted(rows.shape());
+    for (const std::uint64_t index : indices) wanted.append(rows, index % rows.size());
+    Rows gathered;
+    store.gather(indices, gathered);
+    RC_ASSERT(bytes_of_rows(gathered) == bytes_of_rows(wanted));
+    store.read({rows.size(), store.size()}, gathered);
+    RC_ASSERT(bytes_of_rows(gathered) == bytes_of_rows(rows));
+  }));
+}
+
+class Preparing : public testing::Test {
+ protected:
+  TrainingData prepared(std::string_view train_text, const TrainOptions& options, std::string_view valid_text = "") {
+    const FileSource train({scratch_.write("train.csv", train_text)}, {});
+    const FileSource valid({scratch_.write("valid.csv", valid_text)}, {});
+    const std::optional<Scaler> scaler = scales ? std::nullopt : std::optional(Scaler::none(0));
+    return prepare({train, valid_text.empty() ? nullptr : &valid, infer_schema(train, options.columns), scaler},
+                   options, Passes(2, {}, Hosts(), options.memory_limit));
+  }
+
+  static Rows all(const RowStore& store) {
+    Rows rows;
+    store.read({0, store.size()}, rows);
+    return rows;
+  }
+
+  /// Row i has the label 1 if i is a multiple of 10, a time that goes back and forth, and one of 50 users.
+  static std::string many_rows() {
+    std::string text = "label,when,user\n";
+    for (int i = 0; i < 20'000; ++i)
+      text += fmt::format("{:d},{}.5,u{}\n", i % 10 == 0, i * 7919 % 20'000 - 500, i / 3 % 50);
+    return text;
+  }
+
+  bool scales = false;
+
+ private:
+  Scratch scratch_;
+};
+
+TEST_F(Preparing, RareIdsShareTheUnknownKey) {
+  const ColumnKeys keys("id");
+  const TrainingData data = prepared("label,id\n0,a\n1,b\n0,a\n1,c\n", {.valid_fraction = 0, .min_count = 2});
+  EXPECT_THAT(as_vector(all(data.train).keys), ElementsAre(keys.of("a"), keys.unknown(), keys.of("a"), keys.unknown()));
+}
+
+TEST_F(Preparing, ScalingIsFittedOnTheTrainingRowsAlone) {
+  scales = true;
+  const TrainingData data = prepared("label,x,same,none\n0,0,5,\n1,3,5,\n0,,5,\n", {.columns = {.dense = {"none"}}},
+                                     "label,x,same,none\n0,15,6,1\n1,-1e30,5,\n");
+  EXPECT_THAT(as_vector(all(data.train).dense), Pointwise(FloatNear(1e-5), {-1, 0, 0, 1, 0, 0, 0, 0, 0}));
+  EXPECT_THAT(as_vector(all(data.valid).dense), Pointwise(FloatNear(1e-5), {3, 0, 0, -10, 0, 0}));
+}
+
+TEST_F(Preparing, ColumnsThatAStepScalesAreNotScaledAgain) {
+  scales = true;
+  const TrainingData data = prepared("label,x,y\n0,10,0\n1,30,3\n0,,\n",
+                                     {.columns = {.preprocess = {{"min-max", {"x"}}}}}, "label,x,y\n0,50,0\n");
+  EXPECT_THAT(as_vector(all(data.train).dense), Pointwise(FloatNear(1e-5), {0, -1, 1, 1, 0, 0}));
+  EXPECT_THAT(as_vector(all(data.valid).dense), Pointwise(FloatNear(1e-5), {2, -1}));
+}
+
+TEST_F(Preparing, AStratifiedSplitKeepsTheShareOfEachClass) {
+  const TrainingData data = prepared(many_rows(), {.valid_fraction = 0.25, .split = "stratified"});
+  EXPECT_EQ(data.valid_rows, 5000);
+  EXPECT_EQ(std::count(data.valid_labels.begin(), data.valid_labels.end(), 1), 500);
+}
+
+TEST_F(Preparing, ASplitByGroupKeepsEachOnOneSide) {
+  const TrainingData data =
+      prepared(many_rows(), {.valid_fraction = 0.2, .split = "group:user", .memory_limit = 1U << 30U});
+  const Rows held = all(data.valid);
+  const std::set users(held.keys.begin(), held.keys.end());
+  EXPECT_EQ(users.size(), 10);
+  for (const std::uint64_t user : all(data.train).keys) ASSERT_FALSE(users.contains(user));
+}
+
+TEST_F(Preparing, ASplitByTimeHoldsOutTheLatest) {
+  const Rows latest = all(prepared(many_rows(), {.split = "time:when"}).valid);
+  EXPECT_EQ(latest.size(), 2000);
+  EXPECT_EQ(*std::min_element(latest.dense.begin(), latest.dense.end()), 17'500.5);
+  EXPECT_THAT(
+      as_vector(all(prepared("label,x\n0,4\n1,3\n0,2\n1,1\n", {.valid_fraction = 0.5, .split = "time"}).valid).dense),
+      ElementsAre(2, 1));
+  EXPECT_THAT(message_of([&] { prepared("label,x\n0,4\n1,4\n", {.valid_fraction = 0.5, .split = "time:x"}); }),
+              HasSubstr("one value"));
+}
+
+TEST_F(Preparing, OnlyTheNegativesOfTheTrainingRowsAreThinned) {
+  const TrainingData whole = prepared(many_rows(), {});
+  const TrainingData thin = prepared(many_rows(), {.keep_negatives = 0.25});
+  const auto count = [](const RowStore& store, float label) {
+    const Rows rows = all(store);
+    return static_cast<double>(std::count(rows.labels.begin(), rows.labels.end(), label));
+  };
+  EXPECT_EQ(bytes_of_rows(all(thin.valid)), bytes_of_rows(all(whole.valid)));
+  EXPECT_EQ(count(thin.train, 1), count(whole.train, 1));
+  EXPECT_NEAR(count(thin.train, 0) / count(whole.train, 0), 0.25, 0.01);
+  EXPECT_NEAR(thin.positive_rate, whole.positive_rate, 0.005);
 }
 
 }  // namespace

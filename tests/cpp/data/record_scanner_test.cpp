@@ -1,4 +1,4 @@
-#include "data/record_scanner.h"
+#include "files/record_scanner.h"
 
 #include <rapidcheck.h>
 

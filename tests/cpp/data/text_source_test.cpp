@@ -1,11 +1,10 @@
-#include "data/text_source.h"
-
 #include <cmath>
 #include <set>
 
 #include "data/cells.h"
-#include "data/output_file.h"
 #include "data/roles.h"
+#include "files/file_source.h"
+#include "files/output_file.h"
 #include "support/helpers.h"
 
 namespace shoal {
@@ -14,11 +13,11 @@ namespace {
 class Reading : public testing::Test {
  protected:
   Schema schema_of(std::string_view text, const ColumnOptions& options = {}) {
-    return infer_schema(TextSource({scratch.write("a.csv", text)}, {}), options);
+    return infer_schema(FileSource({scratch.write("a.csv", text)}, {}), options, Guesses::kPlain);
   }
 
   Rows read(std::string_view text, const Schema& schema, bool with_label = true, std::size_t threads = 2) {
-    return read_all(TextSource({scratch.write("a.csv", text)}, {}), {schema, with_label, threads},
+    return read_all(FileSource({scratch.write("a.csv", text)}, {}), {schema, with_label, threads},
                     collecting(warnings));
   }
 
@@ -104,9 +103,30 @@ TEST_F(Reading, AGzipFileCutAnywhereIsRefused) {
 }
 
 TEST_F(Reading, OtherFormatsAreRefusedByName) {
-  EXPECT_THAT(error_of("PAR1\x15\x04"), HasSubstr("Parquet"));
-  EXPECT_THAT(error_of("\xff\xfel"), HasSubstr("UTF-16"));
-  EXPECT_THAT(error_of("{\"label\": 1, \"x\": 2}\n"), HasSubstr("JSON"));
+  EXPECT_THAT(error_of(gzip("PAR1\x15\x04")), HasSubstr("Parquet, but compressed"));
+  EXPECT_THAT(error_of("PK\x03\x04"), HasSubstr("a workbook"));
+  EXPECT_THAT(error_of("\xff\xfel"), HasSubstr("not UTF-16"));
+  EXPECT_THAT(error_of("[{\"label\": 1, \"x\": 2}]\n"), HasSubstr("one object on each line"));
+}
+
+TEST_F(Reading, StretchesAreAllRowsOnceInAnyFormat) {
+  std::string lines;
+  std::string entries;
+  for (int i = 0; i < 60'000; ++i) {
+    lines += "{\"label\": 1, \"n\": " + std::to_string(i) + ".5, \"note\": \"some more text\"}\n";
+    entries += "1 1:" + std::to_string(i) + " 200000000000:1 300000000000:1\n";
+  }
+  for (const std::string& text : {lines, entries, gzip(lines)}) {
+    const FileSource source({scratch.write("a", text)}, {});
+    const Schema schema = infer_schema(source, {});
+    for (const bool seeks : {false, true}) {
+      Rows rows(schema.shape());
+      for (std::size_t part = 0; part < 3; ++part)
+        read_blocks(source, {schema, true, 2, part, 3, seeks}, {}, [&](const Rows& block) { rows.append(block); });
+      ASSERT_EQ(rows.size(), 60'000);
+      for (std::size_t i = 0; i < rows.size(); ++i) ASSERT_EQ(std::floor(rows.dense[i]), i);
+    }
+  }
 }
 
 TEST_F(Reading, NoRowsIsAnError) {
@@ -162,10 +182,10 @@ TEST_F(Reading, FoldersAndGlobsGiveTheirFilesInOrder) {
   scratch.write("logs/c.csv", "");
   scratch.write("logs/_SUCCESS", "done");
   for (const char* name : {"logs", "logs/*.csv"}) {
-    const TextSource source({scratch / name}, {});
+    const FileSource source({scratch / name}, {});
     EXPECT_THAT(as_vector(read_all(source, {infer_schema(source, {})}, {}).dense), ElementsAre(1, 2));
   }
-  EXPECT_THAT(message_of<NotFoundError>([&] { TextSource({scratch / "*.tsv"}, {}); }), HasSubstr("no file matches"));
+  EXPECT_THAT(message_of<NotFoundError>([&] { FileSource({scratch / "*.tsv"}, {}); }), HasSubstr("no file matches"));
 }
 
 TEST_F(Reading, RolesFollowNamesAndValues) {

@@ -10,6 +10,7 @@ struct Case {
   std::size_t dense;
   std::size_t sparse;
   ModelOptions options;
+  std::size_t slots = 1;  ///< Of the first sparse column.
 };
 
 class Gradients : public testing::TestWithParam<Case> {};
@@ -17,6 +18,7 @@ class Gradients : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(DeepFm, Gradients,
                          testing::Values(Case{"Both", 2, 3, {.dim = 5, .hidden = {9, 4, 6}}},
                                          Case{"Dropout", 2, 3, {.dim = 8, .hidden = {12, 7}, .dropout = 0.3}},
+                                         Case{"SeveralIds", 1, 2, {.dim = 3, .hidden = {7}}, 4},
                                          Case{"DenseOnly", 3, 0, {.hidden = {5}}},
                                          Case{"SparseOnly", 0, 2, {.dim = 1, .hidden = {5}}}),
                          [](const auto& each) { return each.param.name; });
@@ -25,17 +27,22 @@ TEST_P(Gradients, AgreeWithFiniteDifferences) {
   constexpr std::size_t kRows = 6;
   constexpr std::size_t kIds = 5;
   const Case& shape = GetParam();
-  const auto network = make_network(shape.options, shape.dense, shape.sparse);
+  Schema schema{.columns = std::vector<Column>(shape.dense, {"x", Role::kDense})};
+  schema.columns.resize(shape.dense + shape.sparse, {"id", Role::kSparse});
+  if (shape.slots > 1) schema.columns[shape.dense] = {.name = "ids", .role = Role::kMulti, .slots = shape.slots};
+  const auto network = make_network(shape.options, schema);
   const auto pass = network->make_pass(Precision::kFp32);
   std::vector<float> weights = random_floats(network->layout().size(), 1);
   std::vector<float> table = random_floats(kIds * network->table_width(), 2);
   for (float& weight : weights) weight /= 2;
   const std::vector<float> dense = random_floats(kRows * shape.dense, 3);
-  std::vector<std::uint32_t> slots(kRows * shape.sparse);
+  std::vector<std::uint32_t> slots(kRows * schema.shape().key_width);
   for (std::size_t i = 0; i < slots.size(); ++i) slots[i] = mix(i) % kIds;
+  const std::vector<std::uint64_t> keys(slots.begin(), slots.end());  // Id 0 is padding, after a column's first slot.
   const std::array<std::uint32_t, kRows> places = {10, 11, 12, 13, 14, 15};
   const Tile tile{{dense.data(), kRows, shape.dense, shape.dense},
                   slots.data(),
+                  keys.data(),
                   table.data(),
                   Noise{Random(4, Stream::kDropout), places.data()}};
 

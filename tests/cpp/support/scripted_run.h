@@ -13,8 +13,8 @@ class ScriptedRun final : public Trainee {
  public:
   ScriptedRun(std::size_t workers, std::size_t threads, std::size_t rows, const std::vector<float>& valid_labels = {})
       : group(arena, workers, threads, false),
-        train_(0, 1),
-        valid_(0, 1),
+        train_({.key_width = 1}),
+        valid_({.key_width = 1}),
         steps_(arena.make<std::atomic<std::uint64_t>>()) {
     for (Rows* set : {&train_, &valid_}) {
       set->resize(set == &train_ ? rows : valid_labels.size());
@@ -27,7 +27,9 @@ class ScriptedRun final : public Trainee {
 
   TrainReport run(const LoopOptions& options, const std::vector<Callback*>& callbacks = {},
                   const Context& context = {}) {
-    const Job job(group, {train_, {}, train_.size()}, valid_, options);
+    const RowStore train(train_);
+    const RowStore valid(valid_);
+    const Job job(group, {train, {}, train.size()}, valid, options);
     TrainReport report;
     LocalTeam team(group, job, *this, timeout, context);
     Effort effort;
@@ -70,7 +72,7 @@ class ScriptedRun final : public Trainee {
 
     void score(const Rows& rows, Range range, const Outputs& outputs) override {
       float* logits = outputs.rows(range, 1).data;
-      for (std::size_t i = range.begin; i < range.end; ++i) *logits++ = run_.logit(rows.keys[i], run_.steps_);
+      for (const std::uint64_t key : rows.keys) *logits++ = run_.logit(key, run_.steps_);
     }
 
    private:

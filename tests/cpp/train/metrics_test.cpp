@@ -42,5 +42,17 @@ TEST(Metrics, AnUndefinedAucIsNeverBetter) {
   EXPECT_TRUE(is_better({.logloss = 0.1}, {.logloss = 0.2}));
 }
 
+TEST(Metrics, AreTheSameWhenTheScoresGoToDisk) {
+  std::vector<float> logits = random_floats(300'000, 1);
+  std::vector<float> labels = random_floats(logits.size(), 2);
+  for (std::size_t i = 0; i < logits.size(); ++i) {
+    labels[i] = labels[i] < logits[i] ? 1 : 0;
+    logits[i] = std::round(logits[i] * 1000) / 1000;
+  }
+  MetricsAccumulator bounded(true);
+  bounded.add(logits, labels.data());
+  EXPECT_EQ(bounded.finish().auc, logistic_metrics(logits, labels).auc);
+}
+
 }  // namespace
 }  // namespace shoal

@@ -1,0 +1,62 @@
+"""Object stores and Parquet for the engine, which calls all of this. src/files/arrow_library.h says what each does."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs
+
+FAILURES = (OSError, pa.ArrowException, ImportError, ValueError)
+
+
+@functools.lru_cache(16)
+def _store_at(url: str, process: int) -> tuple[Any, str]:
+    """A forked process needs connections of its own."""
+    files, root = pyarrow.fs.FileSystem.from_uri(url)
+    return files, root.rstrip("/")
+
+
+def list_files(url: str) -> list[tuple[str, int]]:
+    _store_at.cache_clear()
+    files, root = _store_at(url, os.getpid())
+    if (own := files.get_file_info(root)).is_file:
+        return [("", own.size)]
+    below = files.get_file_info(pyarrow.fs.FileSelector(root, allow_not_found=True, recursive=True))
+    return [(each.path[len(root) + 1 :], each.size) for each in below if each.is_file]
+
+
+class OpenFile:
+    def __init__(self, root: bytes, path: str) -> None:
+        if b"://" in root and not root.startswith(b"/"):
+            files, top = _store_at(root.decode(), os.getpid())
+            self._file = files.open_input_file(f"{top}/{path}" if path else top)
+        else:
+            self._file = pa.OSFile(root)
+
+    @functools.cached_property
+    def _parquet(self) -> Any:
+        import pyarrow.parquet
+
+        return pyarrow.parquet.ParquetFile(self._file, buffer_size=1 << 20, pre_buffer=False)
+
+    def read_at(self, position: int, size: int) -> bytes:
+        content: bytes = self._file.read_at(size, position)
+        return content
+
+    def row_groups(self) -> list[tuple[int, int]]:
+        groups = map(self._parquet.metadata.row_group, range(self._parquet.num_row_groups))
+        return [(group.num_rows, group.total_byte_size) for group in groups]
+
+    def read_rows(
+        self, groups: Sequence[int] | None, columns: Sequence[str], batch_rows: int, uses_threads: bool
+    ) -> Any:
+        reader, wanted = self._parquet.reader, set(columns)
+        leaves = [i for i, path in enumerate(reader.column_paths) if not wanted or path[0] in wanted]
+        schema = pa.schema(field for field in self._parquet.schema_arrow if not wanted or field.name in wanted)
+        groups = range(self._parquet.num_row_groups) if groups is None else groups
+        batches = reader.iter_batches(batch_rows, groups, leaves, uses_threads) if groups else ()
+        return pa.RecordBatchReader.from_batches(schema, batches)

@@ -1,0 +1,138 @@
+"""The preprocessing that works on tables: users' functions, and the engine's steps that come before one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from shoal import _core, environ
+from shoal._checks import check_names
+from shoal._errors import InputError
+from shoal._preprocessors import BatchMapper, Preprocessor, Step, divided, mappers_of
+from shoal._reading import READING, text_options
+from shoal._reporting import reporting
+from shoal._sources import Roles, name_of, open_source
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Fitted stages, and the function for each that is a mapper's place."""
+
+    fitted: Sequence[_core.Stage] = ()
+    mappers: Sequence[BatchMapper] = ()
+
+    @classmethod
+    def fit(
+        cls, parts: Iterable[list[Step] | BatchMapper], data: Any, options: Mapping[str, Any], memory_limit: int | None
+    ) -> Stages:
+        stages = cls()
+        for part in parts:
+            if isinstance(part, BatchMapper):
+                stages = cls([*stages.fitted, _core.Stage.of_mapper(part._name)], [*stages.mappers, part])
+                continue
+            columns = _core.ColumnOptions()
+            columns.preprocess = part
+            if options.get("na") is not None:
+                columns.na = Roles.of(options).na or []
+            if any(not names for _, names, _ in part) and options.get("label_column") is not None:
+                columns.label = str(options["label_column"])
+            with reporting() as (_, context):
+                stage = _core.Stage.fit(stages.open(data, options), columns, environ.cores(), memory_limit, context)
+            stages = stages.then(stage)
+        return stages
+
+    @classmethod
+    def restore(cls, fitted: Sequence[_core.Stage], preprocessor: Preprocessor | None, model: str) -> Stages:
+        wanted, mappers = [stage.mapper for stage in fitted if stage.mapper], mappers_of(preprocessor)
+        if len(wanted) != len(mappers):
+            had = f"with a BatchMapper for {' and for '.join(wanted)}" if wanted else "without a BatchMapper"
+            raise InputError(f"{model}: was trained {had}. Code is never stored, so pass the same as preprocessor=....")
+        return cls(fitted, mappers)
+
+    def then(self, stage: _core.Stage) -> Stages:
+        return Stages([*self.fitted, stage], self.mappers) if stage.schema.steps else self
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [name for stage in self.fitted for name in stage.id_columns]
+
+    def tables(self, data: Any, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
+        from shoal._tables import tables_of
+
+        tables, mappers = tables_of(data, reading), iter(self.mappers)
+        for stage in self.fitted:
+            tables = (
+                _mapped(next(mappers), tables)
+                if stage.mapper
+                else map(functools.partial(_stepped, stage), filter(len, tables))
+            )
+        return tables
+
+    def open(self, data: Any, reading: Mapping[str, Any]) -> _core.Source:
+        if not self.fitted:
+            return open_source(data, reading)
+        source = _core.open_series(
+            f"{name_of(data)} after {', '.join(map(repr, self.mappers)) or 'preprocessing'}",
+            lambda: (table.__arrow_c_stream__() for table in self.tables(data, reading)),
+        )
+        source.skips_bad_rows = text_options(reading).skip_bad_rows
+        return source
+
+
+def _mapped(mapper: BatchMapper, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    from shoal._arrow import to_table
+    from shoal._tables import in_format, rebatched
+
+    for table in rebatched(tables, mapper.batch_size):
+        result = mapper.fn(in_format(table, mapper.batch_format))
+        try:
+            yield to_table(result)[0]
+        except InputError as error:
+            raise InputError(f"what {mapper!r} returned is no table: {error}") from None
+
+
+def _stepped(stage: _core.Stage, table: pa.Table) -> pa.Table:
+    import numpy as np
+    import pyarrow as pa
+
+    with reporting() as (_, context):
+        values, numbers = stage.transform(open_source(table, {}), context)
+    changed = {name: pa.array(column, from_pandas=True) for name, column in values.items()}
+    for name, slots in numbers.items():
+        if slots.shape[1] == 1:
+            changed[name] = pa.array(slots[:, 0], mask=slots[:, 0] < 0)
+        else:
+            changed[name] = pa.LargeListArray.from_arrays(
+                np.append(0, np.cumsum((slots >= 0).sum(1))), slots[slots >= 0]
+            )
+    columns = dict(zip(stage.schema.column_names(table.column_names), table.columns, strict=True))
+    return pa.table({**columns, **changed})
+
+
+def fit_alone(preprocessor: Preprocessor, data: Any, reading: Mapping[str, Any]) -> list[_core.Stage]:
+    check_names(reading, (*READING, "na", "label_column"), "argument")
+    parts, steps = divided(preprocessor)
+    return list(Stages.fit([*parts, steps] if steps else parts, data, reading, None).fitted)
+
+
+def fitted_stages(preprocessor: Preprocessor) -> Stages:
+    parts, steps = divided(preprocessor)
+    if preprocessor._stages is not None:
+        return Stages(preprocessor._stages, mappers_of(preprocessor))
+    if steps or not all(isinstance(part, BatchMapper) for part in parts):
+        raise InputError(f"{preprocessor!r} has not been fitted. Call its fit first.")
+    return Stages.fit(parts, None, {}, None)
+
+
+def transform_alone(preprocessor: Preprocessor, data: Any, reading: Mapping[str, Any]) -> pa.Table:
+    from shoal._tables import joined
+
+    check_names(reading, (*READING, "na", "label_column"), "argument")
+    if not (tables := list(fitted_stages(preprocessor).tables(data, reading))):
+        raise InputError(f"{name_of(data)}: the data is empty: it has no rows.")
+    return joined(tables)

@@ -1,0 +1,166 @@
+#include "api/ingest.h"
+
+#include <atomic>
+#include <cmath>
+
+#include "api/run.h"
+#include "base/checks.h"
+#include "base/watch.h"
+#include "data/roles.h"
+#include "files/file_source.h"
+
+namespace shoal {
+namespace {
+
+/// Any number of waits in fixed memory, each to within a hundredth.
+class Waits {
+ public:
+  void add(double seconds) {
+    ++counts_[std::min(static_cast<std::size_t>(std::log(std::max(seconds / kShortest, 1.0)) / kStep),
+                       counts_.size() - 1)];
+    ++count_;
+    longest_ = std::max(longest_, seconds);
+  }
+
+  double quantile(double share) const {
+    std::size_t bin = 0;
+    for (std::uint64_t seen = counts_[0]; static_cast<double>(seen) < share * static_cast<double>(count_);
+         seen += counts_[bin])
+      ++bin;
+    return std::min(kShortest * std::exp(static_cast<double>(bin + 1) * kStep), longest_);
+  }
+
+ private:
+  static constexpr double kShortest = 1e-8;
+  static constexpr double kStep = 0.01;
+
+  std::vector<std::uint64_t> counts_ = std::vector<std::uint64_t>(3000);
+  std::uint64_t count_ = 0;
+  double longest_ = 0;
+};
+
+struct Intake {
+  int rank = 0;
+  std::uint64_t epochs = 0;
+  std::uint64_t batches = 0;
+  std::uint64_t rows = 0;
+  double seconds = 0;
+  std::array<double, 3> waits{};
+};
+
+Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t lane, std::size_t lanes, int epochs,
+                    const std::function<bool(double seconds)>& stops) {
+  Intake intake;
+  Waits waits;
+  Slice slice;
+  const double began_at = now();
+  const std::uint64_t batches = divide_up(own.total, static_cast<std::size_t>(loop.batch_size));
+  for (int epoch = 1; epoch <= epochs && intake.epochs + 1 == static_cast<std::uint64_t>(epoch) &&
+                      (epoch == 1 || !stops(intake.seconds));
+       ++epoch) {
+    const std::unique_ptr<Batches> slices =
+        divided_batches(own, loop, {.epoch = epoch, .batches = batches}, lane, lanes);
+    std::uint64_t taken = 0;
+    do {
+      const double asked_at = now();
+      slices->next(slice);
+      intake.seconds = now() - began_at;
+      waits.add(began_at + intake.seconds - asked_at);
+      intake.rows += slice.rows.size();
+    } while (++taken < batches && !stops(intake.seconds));
+    intake.batches += taken;
+    intake.epochs += taken / batches;
+  }
+  intake.waits = {waits.quantile(0.5), waits.quantile(0.95), waits.quantile(1)};
+  return intake;
+}
+
+}  // namespace
+
+void check(const IngestOptions& options) {
+  if (options.seconds) require(*options.seconds > 0, "--seconds", "above 0", *options.seconds);
+  if (options.prefetch_blocks)
+    require(*options.prefetch_blocks >= 0, "--prefetch-blocks", "0 or more", *options.prefetch_blocks);
+}
+
+Json measure_ingest(const Run& run, const TrainingData& data, const IngestOptions& options, double prepared_in) {
+  const Hosts& hosts = run.crew().hosts();
+  const LoopOptions& loop = run.options().loop;
+  OwnRows own{data.train, data.share, data.train_rows};
+  if (options.prefetch_blocks) own.blocks_ahead = static_cast<std::uint64_t>(*options.prefetch_blocks);
+  std::vector<Intake> intakes(hosts.own_workers().size());
+  Watch watch(run.crew().context());
+  std::atomic<std::size_t> busy = intakes.size();
+  run_on_threads(1 + intakes.size(), [&](std::size_t thread) {
+    for (; thread == 0 && busy > 0; std::this_thread::sleep_for(std::chrono::milliseconds(2))) watch.throw_if_stopped();
+    if (thread == 0) return;
+    const std::shared_ptr<void> leaving(nullptr, [&](void* /*nothing*/) { --busy; });
+    const std::size_t worker = thread - 1;
+    intakes[worker] = take_batches(own, loop, options.splits ? worker : 0, options.splits ? intakes.size() : 1,
+                                   loop.epochs.value_or(options.seconds ? INT32_MAX - 1 : 1), [&](double seconds) {
+                                     watch.throw_if_stopped();
+                                     return seconds >= options.seconds.value_or(INFINITY);
+                                   });
+    intakes[worker].rank = hosts.rank_of(hosts.own_workers().begin + worker);
+  });
+
+  const std::vector<double> readings = hosts.join(std::vector{data.read_seconds});
+  const double read_seconds = *std::max_element(readings.begin(), readings.end());
+  const std::size_t row_bytes = data.train.shape().bytes();
+  Json workers = Json::array();
+  for (const Intake& intake : hosts.join(intakes)) {
+    const double rate = static_cast<double>(intake.rows) / intake.seconds;
+    workers.push_back({{"rank", intake.rank},
+                       {"epochs", intake.epochs},
+                       {"batches", intake.batches},
+                       {"rows", intake.rows},
+                       {"bytes", intake.rows * row_bytes},
+                       {"seconds", intake.seconds},
+                       {"rows_per_second", rate},
+                       {"bytes_per_second", rate * static_cast<double>(row_bytes)},
+                       {"wait_median", intake.waits[0]},
+                       {"wait_p95", intake.waits[1]},
+                       {"wait_max", intake.waits[2]}});
+  }
+  return {{"rows", data.train_rows},
+          {"skipped_rows", data.skipped_rows},
+          {"on_disk", data.train.is_on_disk()},
+          {"read_seconds", read_seconds},
+          {"read_rows_per_second", static_cast<double>(data.train_rows + data.valid_rows) / read_seconds},
+          {"seconds_to_first_batch", prepared_in},
+          {"workers", workers}};
+}
+
+Json ingest_files(const TrainOptions& train, const IngestOptions& options, const Context& context) {
+  check(options);
+  const double began_at = now();
+  TrainOptions all_rows = train;
+  all_rows.valid_fraction = 0;
+  Run run(all_rows, {.only_prepares = true}, context);
+  const FileSource source(train.data, run.options().text, context.cancelled);
+  const TrainingData data =
+      run.prepare({.train = source, .schema = infer_schema(source, train.columns), .needs_label = false});
+  return measure_ingest(run, data, options, now() - began_at);
+}
+
+std::string describe_ingest(const Json& report) {
+  using Count = std::uint64_t;
+  std::string text =
+      fmt::format("read     {} in {:.2f} s, at {} rows/s\nready    after {:.2f} s, {}\n\n",
+                  counted(report["rows"].get<Count>(), "row"), report["read_seconds"].get<double>(),
+                  with_commas(report["read_rows_per_second"].get<Count>()),
+                  report["seconds_to_first_batch"].get<double>(), report["on_disk"] ? "on disk" : "in memory");
+  const auto add_line = [&](const auto&... cells) {
+    text += fmt::format("{:>6} {:>7} {:>10} {:>9} {:>12} {:>11} {:>12} {:>10} {:>10}\n", cells...);
+  };
+  add_line("worker", "epochs", "batches", "read", "rows/s", "a second", "median wait", "95th", "longest");
+  for (const Json& worker : report["workers"]) {
+    const auto count = [&](const char* key) { return with_commas(worker[key].get<Count>()); };
+    const auto wait = [&](const char* key) { return fmt::format("{:.3f} ms", 1000 * worker[key].get<double>()); };
+    add_line(count("rank"), count("epochs"), count("batches"), in_bytes(worker["bytes"]), count("rows_per_second"),
+             in_bytes(worker["bytes_per_second"]), wait("wait_median"), wait("wait_p95"), wait("wait_max"));
+  }
+  return text;
+}
+
+}  // namespace shoal

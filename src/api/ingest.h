@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "shoal/context.h"
+#include "train/report_json.h"
+
+namespace shoal {
+
+class Run;
+struct TrainingData;
+
+struct IngestOptions {
+  /// Unset: the run's epochs, or one.
+  std::optional<double> seconds;
+  /// As `OwnRows` has it.
+  std::optional<int> prefetch_blocks;
+  bool splits = true;  ///< False gives each worker every row that its host holds.
+};
+
+void check(const IngestOptions& options);
+
+/// Takes the run's batches as training would, with a thread for each worker and no model. All hosts call it, and get
+/// what each worker read and how long it waited. `prepared_in` are the seconds that the data took.
+Json measure_ingest(const Run& run, const TrainingData& data, const IngestOptions& options, double prepared_in);
+
+/// The same from the files that `train` names.
+Json ingest_files(const TrainOptions& train, const IngestOptions& options, const Context& context);
+
+/// Such a report, for people.
+std::string describe_ingest(const Json& report);
+
+}  // namespace shoal

@@ -1,0 +1,29 @@
+#include "base/plugin.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+namespace shoal {
+
+fs::path own_binary() {
+  Dl_info info{};
+  link_map* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_binary), &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP);
+  std::error_code ignored;
+  // The program itself has no name there.
+  return fs::canonical(map != nullptr && map->l_name[0] != '\0' ? map->l_name : "/proc/self/exe", ignored);
+}
+
+void* load_plugin(const std::string& file, const char* symbol, std::string& cause) {
+  const fs::path home = own_binary().parent_path();
+  cause = file + " is not installed";
+  for (const fs::path& folder : {home, home / "../lib/shoal", home / "../../lib/shoal"}) {
+    if (std::error_code ignored; !fs::exists(folder / file, ignored)) continue;
+    void* library = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (void* found = library != nullptr ? dlsym(library, symbol) : nullptr) return found;
+    cause = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread
+  }
+  return nullptr;
+}
+
+}  // namespace shoal

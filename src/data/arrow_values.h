@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "data/arrow_abi.h"
+
+namespace shoal {
+
+/// Reads an Arrow array of plain values in place, or a dictionary of those.
+class ArrowValues {
+ public:
+  /// Where values are written out as text.
+  struct Scratch {
+    std::array<char, 48> digits;
+    std::string words;
+  };
+
+  static bool is_supported(const arrow::Schema& type);
+  /// Whether the type itself says that its values are no quantities.
+  static bool is_categorical(const arrow::Schema& type);
+
+  /// `type` must be supported.
+  ArrowValues(const arrow::Schema& type, const arrow::Array& array);
+
+  /// Unset if the value is null or no number.
+  std::optional<double> number(std::size_t index) const;
+  /// The value as a CSV file would hold it. Null is empty, and a whole number has no fraction.
+  std::string_view text(std::size_t index, Scratch& scratch) const;
+  /// Whether it is a float too large to tell neighbouring integers apart.
+  bool is_rounded(std::size_t index) const;
+
+ private:
+  /// The position in `values_`, or unset for null.
+  std::optional<std::size_t> locate(std::size_t index) const;
+  double decimal(std::size_t position) const;
+  std::string_view decimal_text(std::size_t position, Scratch& scratch) const;
+  std::string_view time_text(std::size_t position, std::string& words) const;
+
+  const arrow::Array* indices_ = nullptr;  ///< Null without a dictionary.
+  char index_type_ = 0;
+  const arrow::Array* values_;
+  std::size_t offset_;
+  std::string_view format_;
+  char type_;
+  std::size_t width_ = 0;  ///< In bytes, of a decimal or of binary values of one size.
+  int scale_ = 0;
+};
+
+/// `position` counts from the start of the buffers.
+bool is_null_at(const arrow::Array& array, std::size_t position);
+
+}  // namespace shoal

@@ -1,0 +1,223 @@
+#include "data/guesses.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "data/lists.h"
+#include "data/marked_numbers.h"
+#include "data/names.h"
+#include "data/times.h"
+
+namespace shoal {
+namespace {
+
+using Cells = std::vector<std::string_view>;
+
+constexpr std::size_t kEnoughRows = 100;
+
+constexpr std::array kIdWords = {"id",  "ids",     "uid",      "uuid",     "guid", "key", "code",   "hash",
+                                 "zip", "zipcode", "postcode", "category", "type", "sku", "userid", "itemid"};
+constexpr std::array kCodeWords = {"user",      "item",   "movie",   "product", "customer", "session",  "ad",
+                                   "campaign",  "site",   "app",     "device",  "store",    "shop",     "brand",
+                                   "country",   "region", "state",   "city",    "channel",  "segment",  "gender",
+                                   "status",    "hour",   "weekday", "month",   "pos",      "position", "advertiser",
+                                   "publisher", "os",     "browser", "cat"};
+constexpr std::array kListWords = {"history", "hist",   "seq",    "sequence",  "items",
+                                   "tags",    "genres", "tokens", "categories"};
+constexpr std::array kTimeWords = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"};
+constexpr std::array kWeightNames = {"sample_weight", "sample_weights", "instance_weight", "row_weight"};
+
+template <typename Words>
+bool has(const Words& words, std::string_view word) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+Cells present_cells(const ColumnSample& sample) {
+  Cells present;
+  for (const std::string& cell : sample.cells) {
+    if (!sample.missing.contains(cell)) present.emplace_back(cell);
+  }
+  return present;
+}
+
+template <typename Test>
+bool all(const Cells& cells, const Test& test) {
+  return !cells.empty() &&
+         std::all_of(cells.begin(), cells.end(), [&](std::string_view cell) { return bool(test(cell)); });
+}
+
+std::size_t count_distinct(const Cells& cells) { return std::set(cells.begin(), cells.end()).size(); }
+
+/// Whether a number is written as only an id would be: with leading zeros, or more digits than a double holds.
+bool is_spelled_like_id(std::string_view cell) {
+  constexpr std::size_t kExactDigits = 15;
+  if (cell[0] == '-') cell.remove_prefix(1);
+  if (!std::all_of(cell.begin(), cell.end(), is_digit)) return false;
+  return cell.size() > kExactDigits || (cell.size() > 1 && cell[0] == '0');
+}
+
+/// Whether a cell is meant as a number, even if it has marks that Shoal does not read, as "12 %" does.
+bool is_meant_as_number(std::string_view cell) {
+  std::string digits(cell);
+  std::erase_if(digits, [](char c) { return c == ',' || c == '%' || c == '$' || c == ' '; });
+  return parse_number(digits).has_value() || parse_number(cell).has_value();
+}
+
+bool is_whole(std::string_view cell) {
+  const std::optional<double> number = parse_number(cell);
+  return number && *number == std::floor(*number);
+}
+
+Role plain_role(std::string_view name, const Cells& present) {
+  std::size_t numbers = 0;
+  bool fractions = false;
+  bool id_spelling = false;
+  for (const std::string_view cell : present) {
+    const std::optional<double> number = parse_number(cell);
+    if (number || is_meant_as_number(cell)) ++numbers;
+    fractions |= number && std::isfinite(*number) && *number != std::floor(*number);
+    id_spelling |= number && is_spelled_like_id(cell);
+  }
+  if (present.empty()) return is_numbered(name, 'I') ? Role::kDense : Role::kSparse;
+  // A few words among numbers are more likely faults than categories. As dense, the column will name them.
+  if (fractions && numbers * 2 > present.size()) return Role::kDense;
+  if (numbers * 10 < present.size() * 9) return Role::kSparse;
+  return has(kIdWords, last_word(name)) || id_spelling || is_numbered(name, 'C') ? Role::kSparse : Role::kDense;
+}
+
+/// Whole numbers that count the rows, or that have one length, four digits or more, and keep coming again.
+bool are_codes(const Cells& present) {
+  if (present.size() < kEnoughRows) return false;
+  const auto value = [&](std::size_t row) { return parse_number(present[row]).value_or(0); };
+  std::size_t steps = 0;
+  for (std::size_t row = 1; row < present.size(); ++row) steps += value(row) == value(row - 1) + 1 ? 1 : 0;
+  if (present.size() >= 5 * kEnoughRows && steps * 100 >= (present.size() - 1) * 99) return true;
+  const std::size_t length = canonical_id(present[0]).size();
+  return length >= 4 && all(present, [&](std::string_view cell) { return canonical_id(cell).size() == length; }) &&
+         2 * count_distinct(present) <= present.size();
+}
+
+bool are_times(const std::string& name, const Cells& present) {
+  constexpr double kYear1990 = 6.3e8;
+  constexpr double kYear2100 = 4.1e9;
+  const auto is_recent = [=](std::string_view cell) {
+    return parse_time(cell) > kYear1990 && parse_time(cell) < kYear2100;
+  };
+  return all(present, parse_date) || (has(kTimeWords, last_word(name)) && all(present, is_recent));
+}
+
+std::size_t count_with(const Cells& cells, char mark) {
+  return static_cast<std::size_t>(std::count_if(
+      cells.begin(), cells.end(), [&](std::string_view cell) { return cell.find(mark) != std::string_view::npos; }));
+}
+
+bool are_lists(const Cells& present) {
+  if (all(present, is_bracketed) || (!present.empty() && count_with(present, '|') * 20 >= present.size())) return true;
+  // Commas and spaces also occur in names and in numbers, so only whole numbers count, three or more in some row.
+  for (const char mark : {',', ';', ' '}) {
+    const auto is_list = [&](std::string_view cell) {
+      return std::count(cell.begin(), cell.end(), mark) >= 2 && !unmarked(cell, '.');
+    };
+    const auto has_only_ids = [&](std::string_view cell) {
+      return std::all_of(cell.begin(), cell.end(), [&](char c) { return is_digit(c) || c == mark || c == ' '; });
+    };
+    const auto lists = static_cast<std::size_t>(std::count_if(present.begin(), present.end(), is_list));
+    if (all(present, has_only_ids) && lists * 20 >= present.size()) return true;
+  }
+  return false;
+}
+
+bool is_negation(const std::string& word, const std::string& other) {
+  return word.starts_with("no") || (word.starts_with("un") && word.ends_with(other));
+}
+
+}  // namespace
+
+bool is_numbered(std::string_view name, char letter) {
+  return name.size() > 1 && name[0] == letter && std::all_of(name.begin() + 1, name.end(), is_digit);
+}
+
+std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses guesses) {
+  const Cells present = present_cells(sample);
+  if (!all(present, is_bracketed) || (guesses == Guesses::kPlain && !sample.is_list)) return std::nullopt;
+  ListScanner lists;
+  const std::size_t size = lists.split(present[0], ',').size();
+  bool has_fractions = false;
+  for (const std::string_view cell : present) {
+    const Cells& items = lists.split(cell, ',');
+    // Quotes are round text, and round the empty text that stands for null.
+    const auto nulls = std::count(items.begin(), items.end(), "");
+    if (items.size() != size ||
+        std::count(cell.begin(), cell.end(), '"') + std::count(cell.begin(), cell.end(), '\'') != 2 * nulls ||
+        !all(items, [&](std::string_view item) { return sample.missing.contains(item) || parse_number(item); }))
+      return std::nullopt;
+    has_fractions |=
+        !all(items, [&](std::string_view item) { return sample.missing.contains(item) || is_whole(item); });
+  }
+  const std::string word = last_word(sample.name);
+  const bool holds_ids = guesses == Guesses::kFull && !has_fractions && (has(kIdWords, word) || has(kListWords, word));
+  return holds_ids ? std::nullopt : std::optional(size);
+}
+
+Role guess_role(const ColumnSample& sample, Guesses guesses) {
+  if (sample.is_list) return Role::kMulti;
+  const Cells present = present_cells(sample);
+  const Role plain = sample.known_role.value_or(plain_role(sample.name, present));
+  if (guesses == Guesses::kPlain || (plain != Role::kDense && plain != Role::kSparse)) return plain;
+  if (has(kWeightNames, lower(sample.name))) return Role::kWeight;
+  if (sample.known_role == Role::kDense) return plain;
+  if (are_times(sample.name, present)) return Role::kTime;
+  if (are_lists(present)) return Role::kMulti;
+  // In "clicks_per_user" or "user_count", the word is not what the column holds.
+  const bool is_named_like_code =
+      has(kCodeWords, last_word(sample.name)) && lower(sample.name).find("per") == std::string::npos;
+  return all(present, is_whole) && (is_named_like_code || are_codes(present)) ? Role::kSparse : plain;
+}
+
+void size_up_lists(const ColumnSample& sample, Column& column) {
+  Cells present = present_cells(sample);
+  Cells bare = present;
+  std::erase_if(bare, is_bracketed);
+  for (const char mark : {' ', ',', ';', '^', '|'}) {
+    // Each may occur inside the items that the next one separates.
+    if (!bare.empty() && count_with(bare, mark) * 20 >= bare.size()) column.delimiter = mark;
+  }
+  ListScanner lists;
+  std::size_t longest = 0;
+  for (const std::string_view cell : present) longest = std::max(longest, lists.split(cell, column.delimiter).size());
+  column.slots = std::clamp<std::size_t>(longest + std::min<std::size_t>(longest, 16), 8, Column::kMostSlots);
+}
+
+bool looks_like_unclear_dates(const ColumnSample& sample) {
+  return all(present_cells(sample), [](std::string_view cell) {
+    const std::string_view date = cell.substr(0, cell.find_first_of(" T"));
+    const std::size_t last = date.find_last_of("/.-");
+    return last >= 3 && last <= 5 && date.size() == last + 5 && std::count(date.begin(), date.end(), date[last]) == 2 &&
+           std::count_if(date.begin(), date.end(), is_digit) + 2 == std::ssize(date);
+  });
+}
+
+bool looks_unique(const ColumnSample& sample) {
+  return sample.cells.size() >= kEnoughRows && count_distinct(present_cells(sample)) == sample.cells.size();
+}
+
+std::vector<std::string> guess_classes(const ColumnSample& labels) {
+  std::map<std::string, std::size_t> counts;
+  const Cells present = present_cells(labels);
+  for (const std::string_view cell : present) ++counts[lower(canonical_id(bare_word(cell)))];
+  std::vector<std::pair<std::string, std::size_t>> words(counts.begin(), counts.end());
+  std::stable_sort(words.begin(), words.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+  // A few others are faults, which reading will name.
+  if (words.size() < 2 || (words[0].second + words[1].second) * 100 < present.size() * 99) return {};
+  std::vector<std::string> classes = {std::min(words[0].first, words[1].first),
+                                      std::max(words[0].first, words[1].first)};
+  if (parse_label(classes[0]) || parse_label(classes[1]) || parse_number(classes[0]) || parse_number(classes[1]))
+    return {};
+  if (is_negation(classes[1], classes[0]) && !is_negation(classes[0], classes[1])) std::swap(classes[0], classes[1]);
+  return classes;
+}
+
+}  // namespace shoal

@@ -1,0 +1,96 @@
+#include "data/marked_numbers.h"
+
+#include <algorithm>
+#include <array>
+
+#include "data/cells.h"
+
+namespace shoal {
+namespace {
+
+using namespace std::string_view_literals;
+
+std::size_t count_digits(std::string_view text) {
+  return static_cast<std::size_t>(std::find_if_not(text.begin(), text.end(), is_digit) - text.begin());
+}
+
+/// The length of the thousands mark that starts `text`, or 0.
+std::size_t mark_length(std::string_view text, char decimal) {
+  for (const std::string_view mark : {decimal == ',' ? "."sv : ","sv, " "sv, "'"sv, "\u00a0"sv, "\u202f"sv}) {
+    if (text.starts_with(mark)) return mark.size();
+  }
+  return 0;
+}
+
+bool holds_numbers(const std::vector<std::string>& cells) {
+  static const MissingValues missing(ColumnOptions().na);
+  std::size_t present = 0;
+  std::size_t numbers = 0;
+  for (const std::string& cell : cells) {
+    if (missing.contains(cell)) continue;
+    ++present;
+    numbers += parse_number(cell) || unmarked(cell, '.') || unmarked(cell, ',') ? 1 : 0;
+  }
+  return numbers * 10 >= present * 9;
+}
+
+bool has_marks(const std::vector<std::string>& cells) {
+  return std::any_of(cells.begin(), cells.end(),
+                     [](const std::string& cell) { return cell.find_first_of(".,' \xa0\xaf") != std::string::npos; });
+}
+
+}  // namespace
+
+std::optional<std::string> unmarked(std::string_view trimmed, char decimal) {
+  const std::size_t sign = trimmed.starts_with('-') || trimmed.starts_with('+') ? 1 : 0;
+  const std::size_t first = count_digits(trimmed.substr(sign));
+  std::string plain(trimmed.substr(0, sign + first));
+  std::string_view rest = trimmed.substr(sign + first);
+  const bool may_be_grouped = first >= 1 && first <= 3 && trimmed[sign] != '0';
+  while (const std::size_t mark = may_be_grouped ? mark_length(rest, decimal) : 0) {
+    if (count_digits(rest.substr(mark)) != 3) return std::nullopt;
+    plain += rest.substr(mark, 3);
+    rest.remove_prefix(mark + 3);
+  }
+  if (rest.starts_with(decimal)) {
+    plain += '.';
+    rest.remove_prefix(1);
+  }
+  if (rest.find_first_not_of("0123456789eE+-") != std::string_view::npos) return std::nullopt;
+  plain += rest;
+  return parse_number(plain) ? std::optional(plain) : std::nullopt;
+}
+
+std::optional<double> parse_marked(std::string_view trimmed, char decimal) {
+  if (decimal == ',') return parse_number(unmarked(trimmed, ',').value_or(std::string(trimmed)));
+  if (const std::optional<double> plain = parse_number(trimmed)) return plain;
+  const std::optional<std::string> with_point = unmarked(trimmed, '.');
+  const std::optional<std::string> with_comma = decimal == 0 ? unmarked(trimmed, ',') : std::nullopt;
+  return with_point && (!with_comma || with_comma == with_point) ? parse_number(*with_point) : std::nullopt;
+}
+
+char find_decimal_mark(const Sample& sample) {
+  bool shows_point = false;
+  bool shows_comma = false;
+  for (const std::vector<std::string>& cells : sample.cells) {
+    if (!has_marks(cells) || !holds_numbers(cells)) continue;
+    for (const std::string& cell : cells) {
+      const bool with_point = unmarked(cell, '.').has_value();
+      const bool with_comma = unmarked(cell, ',').has_value();
+      shows_point |= with_point && !with_comma;
+      shows_comma |= with_comma && !with_point && cell.find(',') != std::string::npos;
+    }
+  }
+  return shows_point == shows_comma ? '\0' : shows_point ? '.' : ',';
+}
+
+void remove_marks(Sample& sample, char decimal) {
+  for (std::vector<std::string>& cells : sample.cells) {
+    if (!has_marks(cells) || !holds_numbers(cells)) continue;
+    for (std::string& cell : cells) {
+      if (parse_marked(cell, decimal)) cell = unmarked(cell, decimal == ',' ? ',' : '.').value_or(cell);
+    }
+  }
+}
+
+}  // namespace shoal

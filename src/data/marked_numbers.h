@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "data/sample.h"
+
+// Numbers with a decimal comma, or with marks between their thousands.
+
+namespace shoal {
+
+/// The number without such marks, if it is one when `decimal` is the decimal mark.
+std::optional<std::string> unmarked(std::string_view trimmed, char decimal);
+
+/// `decimal` is 0 if it is not known. Then a number that could be read in two ways is not read.
+std::optional<double> parse_marked(std::string_view trimmed, char decimal);
+
+/// The decimal mark that the columns of numbers show, or 0 if they show none or both.
+char find_decimal_mark(const Sample& sample);
+
+/// Rewrites the cells in the columns of numbers as a clean file would have them.
+void remove_marks(Sample& sample, char decimal);
+
+}  // namespace shoal

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+namespace shoal {
+
+constexpr std::size_t kMostColumns = 100'000;
+
+/// Finds a column by its name: exactly or, failing that, in another letter case.
+class NameIndex {
+ public:
+  explicit NameIndex(std::span<const std::string> names);
+  std::optional<std::size_t> find(const std::string& name) const;
+  /// For where the keys of a column's ids depend on its name.
+  std::optional<std::size_t> find_exactly(const std::string& name) const;
+
+ private:
+  std::unordered_map<std::string, std::size_t> exact_;
+  std::unordered_map<std::string, std::size_t> folded_;
+};
+
+/// The columns of a vector are named "name[0]", "name[1]" and so on.
+struct Element {
+  static std::optional<Element> of(std::string_view column);
+  std::string column() const { return vector + "[" + std::to_string(index) + "]"; }
+
+  std::string vector;
+  std::size_t index = 0;
+};
+
+/// The name of a column's vector, or its own.
+std::string feature_of(const std::string& column);
+
+/// The last word of a name in snake_case, camelCase or the like, in lower case.
+std::string last_word(std::string_view name);
+
+}  // namespace shoal

@@ -1,0 +1,124 @@
+#include "data/read_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "data/names.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool is_feature(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
+
+bool is_needed(const Column& column, const ReadPlan& plan) {
+  return column.origin != Column::Origin::kStep &&
+         (is_feature(column.role) || (column.role == Role::kLabel && plan.with_label) ||
+          (column.role == Role::kWeight && plan.with_weight));
+}
+
+/// The header that the training data would have had.
+Names header_of(const Schema& schema, bool with_label, bool with_weight, bool joins_vectors) {
+  Names names;
+  for (const Column& column : schema.columns) {
+    const bool is_left_out =
+        (column.role == Role::kLabel && !with_label) || (column.role == Role::kWeight && !with_weight);
+    if (column.origin != Column::Origin::kFile || is_left_out) continue;
+    std::string name = joins_vectors ? feature_of(column.name) : column.name;
+    if (names.empty() || names.back() != name) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+Names names_by_position(const ReadPlan& plan, const Sample& source) {
+  const std::size_t count = source.names.size() - source.partitions;
+  bool lacks_label = false;
+  for (const auto& [with_label, with_weight] : {std::pair(true, true), {false, true}, {false, false}}) {
+    for (const bool joins_vectors : {false, true}) {
+      Names names = header_of(plan.schema, with_label, with_weight, joins_vectors);
+      if (names.size() != count) continue;
+      lacks_label = !with_label && plan.with_label;
+      names.insert(names.end(), source.names.begin() + static_cast<std::ptrdiff_t>(count), source.names.end());
+      if (!lacks_label) return names;
+    }
+  }
+  throw InputError(fmt::format("{}: has {}, but the training data has {}.{}", source.origin, counted(count, "column"),
+                               header_of(plan.schema, true, true, false).size(),
+                               lacks_label ? " If it lacks the label, it can only be used with predict."
+                                           : " Without a header on both, columns are matched by position."));
+}
+
+bool has_a_feature(const Schema& schema, const NameIndex& names) {
+  return std::any_of(schema.columns.begin(), schema.columns.end(), [&](const Column& column) {
+    return is_feature(column.role) && column.origin == Column::Origin::kFile &&
+           (names.find(column.name) || names.find(feature_of(column.name)));
+  });
+}
+
+}  // namespace
+
+RowShape ReadPlan::shape() const {
+  RowShape shape = schema.shape();
+  shape.weighted = with_weight && schema.count(Role::kWeight) > 0;
+  shape.tagged = tag.has_value();
+  return shape;
+}
+
+ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty(source.names.size()) {
+  const Schema& schema = plan.schema;
+  NameIndex names(source.names);
+  if (!source.named || (!schema.named && !has_a_feature(schema, names)))
+    names = NameIndex(names_by_position(plan, source));
+
+  std::map<std::string, std::size_t> sizes;
+  for (const Column& column : schema.columns) {
+    if (const auto element = Element::of(column.name))
+      sizes[element->vector] = std::max(sizes[element->vector], element->index + 1);
+  }
+  std::map<std::string, std::size_t> starts;
+  std::size_t next = empty + 1;
+  Names lacking;
+  const auto locate = [&](const std::string& name, bool may_be_absent) {
+    if (const auto position = names.find(name)) return *position;
+    const std::optional<Element> element = Element::of(name);
+    const auto list = element ? names.find(element->vector) : std::nullopt;
+    if (!list || element->index >= sizes[element->vector]) {
+      (may_be_absent ? absent : lacking).push_back(name);
+      return empty;
+    }
+    if (starts.emplace(element->vector, next).second)
+      next += vectors.emplace_back(Vector{element->vector, *list, sizes[element->vector]}).size;
+    return starts[element->vector] + element->index;
+  };
+
+  for (const Column& column : schema.columns) {
+    if (!is_needed(column, plan)) continue;
+    const std::size_t position =
+        locate(column.name, column.origin == Column::Origin::kFolder && is_feature(column.role));
+    if (is_feature(column.role)) {
+      (column.role == Role::kDense ? dense : ids).push_back(position);
+    } else {
+      (column.role == Role::kLabel ? label : weight) = position;
+    }
+  }
+  if (plan.tag) tag = locate(plan.tag->column, false);
+  if (lacking.empty()) return;
+  throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", source.origin, lacking.size() == 1 ? "" : "s",
+                               listed(lacking), listed(source.names)));
+}
+
+std::set<std::size_t> ColumnSources::columns() const {
+  std::set<std::size_t> used = {label.value_or(empty), weight.value_or(empty), tag.value_or(empty)};
+  used.insert(dense.begin(), dense.end());
+  used.insert(ids.begin(), ids.end());
+  for (const Vector& vector : vectors) used.insert(vector.column);
+  used.erase(used.lower_bound(empty), used.end());
+  return used;
+}
+
+}  // namespace shoal

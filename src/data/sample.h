@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "shoal/results.h"
+
+namespace shoal {
+
+/// Columns that have one value in a whole file: the name and the cell of each.
+using Partitions = std::vector<std::pair<std::string, std::string>>;
+
+/// The first rows of a source, as text, to infer roles from.
+struct Sample {
+  static constexpr std::size_t kMostRows = 2000;
+
+  std::size_t rows() const;
+  /// Whether more rows would take too much room for what they tell.
+  bool is_large() const;
+  /// Adds the columns that it lacks, and returns their cells.
+  std::vector<std::string> add(const Partitions& given);
+  /// Adds the rows of another, up to `most_rows` in all, to the columns that both have.
+  void extend(const Sample& other, std::size_t most_rows);
+
+  std::string origin;  ///< For messages.
+  bool named = true;   ///< False if the names were made up.
+  std::vector<std::string> names;
+  std::vector<std::vector<std::string>> cells;  ///< For each column, trimmed.
+  std::map<std::size_t, Role> known_roles;      ///< For the columns whose role the source can tell.
+  std::set<std::size_t> lists;                  ///< Those whose type is a list.
+  std::size_t partitions = 0;                   ///< How many of the last ones come from the names of folders.
+};
+
+}  // namespace shoal

@@ -1,0 +1,138 @@
+#include "files/data_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/text.h"
+
+namespace shoal {
+
+class Pipe {
+ public:
+  Pipe(const std::string& path, double timeout) : file_(File::open_pipe(path)), timeout_(timeout) {}
+
+  std::string name() const { return shown(file_.name()); }
+
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer, bool keeps, Watch& watch) {
+    std::size_t done = position < kept_.size() ? kept_.copy(buffer.data(), buffer.size(), position) : 0;
+    if (done < buffer.size() && position + done != taken_)
+      throw InputError(name() + ": a pipe can be read only once. Save the data to a file first.");
+    for (double deadline = now() + timeout_; done < buffer.size() && !ended_;) {
+      watch.throw_if_stopped();
+      const std::optional<std::size_t> count = file_.read_some(buffer.subspan(done), 0.1);
+      if (!count && now() > deadline)
+        throw Error(fmt::format("{}: nothing came for {} s. See --timeout.", name(), timeout_));
+      if (!count) continue;
+      if (keeps && kept_.size() == taken_) kept_.append(buffer.data() + done, *count);
+      ended_ = *count == 0;
+      done += *count;
+      taken_ += *count;
+      deadline = now() + timeout_;
+    }
+    return done;
+  }
+
+ private:
+  File file_;
+  double timeout_;
+  std::string kept_;
+  std::uint64_t taken_ = 0;
+  bool ended_ = false;
+};
+
+namespace {
+
+class LocalBytes final : public Bytes {
+ public:
+  explicit LocalBytes(const fs::path& path) : file_(File::open(path)) {}
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
+    return file_.read_at(position, buffer);
+  }
+
+ private:
+  File file_;
+};
+
+class PipeBytes final : public Bytes {
+ public:
+  PipeBytes(Pipe& pipe, bool keeps, Watch& watch) : pipe_(pipe), keeps_(keeps), watch_(watch) {}
+
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
+    // The first bytes are looked at more than once.
+    return pipe_.read_at(position, buffer, keeps_ || position == 0, watch_);
+  }
+
+ private:
+  Pipe& pipe_;
+  bool keeps_;
+  Watch& watch_;
+};
+
+/// Each request takes long to begin, so they grow as the reading goes on.
+class RemoteBytes final : public Bytes {
+ public:
+  explicit RemoteBytes(const DataFile& file) : file_(file), open_(file.open_in_arrow()) {}
+
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
+    constexpr std::size_t kLargestRequest = 8 << 20;
+    std::size_t done = 0;
+    for (std::uint64_t at = position; done < buffer.size() && at < file_.size; at = position + done) {
+      if (at < start_ || at >= start_ + held_.size()) {
+        const std::size_t wanted = std::max(buffer.size() - done, std::min(2 * held_.size(), kLargestRequest));
+        held_.resize(std::min(wanted, file_.size - at));
+        start_ = at;
+        file_.ask_arrow([&](ArrowLibrary& /*library*/) { open_->read_at(at, held_); });
+      }
+      done += held_.copy(buffer.data() + done, buffer.size() - done, at - start_);
+    }
+    return done;
+  }
+
+ private:
+  const DataFile& file_;
+  std::unique_ptr<ArrowLibrary::OpenFile> open_;
+  std::string held_;
+  std::uint64_t start_ = 0;
+};
+
+}  // namespace
+
+DataFile DataFile::of_pipe(const std::string& path, double timeout) {
+  auto pipe = std::make_shared<Pipe>(path, timeout);
+  return {.place = {path}, .name = pipe->name(), .size = 1, .pipe = pipe};
+}
+
+bool DataFile::is_remote() const { return is_url(place.root); }
+
+void DataFile::ask_arrow(const std::function<void(ArrowLibrary&)>& call) const {
+  ArrowLibrary& library = arrow_library(name);
+  try {
+    call(library);
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    std::string cause = error.what();
+    for (std::size_t at = 0; is_remote() && (at = cause.find(place.root, at)) != std::string::npos; ++at)
+      cause.replace(at, place.root.size(), without_secrets(place.root));
+    throw InputError(fmt::format("{}: cannot be read: {}", name, printable(cause.substr(0, cause.find('\n')))));
+  }
+}
+
+std::unique_ptr<ArrowLibrary::OpenFile> DataFile::open_in_arrow() const {
+  std::unique_ptr<ArrowLibrary::OpenFile> file;
+  ask_arrow([&](ArrowLibrary& library) {
+    file = library.open(is_remote() ? place : ArrowLibrary::Place{fs::absolute(place.root)});
+  });
+  return file;
+}
+
+std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, Watch& watch) {
+  if (file.pipe) return std::make_unique<PipeBytes>(*file.pipe, !last_time, watch);
+  if (file.is_remote()) return std::make_unique<RemoteBytes>(file);
+  return std::make_unique<LocalBytes>(file.place.root);
+}
+
+}  // namespace shoal

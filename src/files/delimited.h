@@ -1,0 +1,10 @@
+#pragma once
+
+#include "files/text_format.h"
+
+namespace shoal {
+
+/// CSV and its like. Finds the separator, any title above the header, the header and the decimal mark.
+std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const Hints& hints);
+
+}  // namespace shoal

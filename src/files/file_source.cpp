@@ -1,0 +1,180 @@
+#include "files/file_source.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/checks.h"
+#include "files/cache.h"
+#include "files/file_reader.h"
+#include "files/paths.h"
+
+namespace shoal {
+namespace {
+
+bool has_pipe(const std::vector<DataFile>& files) {
+  return std::any_of(files.begin(), files.end(), [](const DataFile& file) { return file.pipe != nullptr; });
+}
+
+/// For each file, those of its bytes that lie in the plan's stretch of all.
+std::vector<Range> stretches_of(const std::vector<DataFile>& files, const ReadPlan& plan) {
+  std::uint64_t total = 0;
+  for (const DataFile& file : files) total += file.size;
+  const Range stretch = share({0, total}, plan.part, plan.parts);
+  std::vector<Range> stretches;
+  std::uint64_t start = 0;
+  for (const DataFile& file : files) {
+    stretches.push_back({std::clamp(stretch.begin, start, start + file.size) - start,
+                         std::clamp(stretch.end, start, start + file.size) - start});
+    start += file.size;
+  }
+  return stretches;
+}
+
+class FileFeed final : public Feed {
+ public:
+  FileFeed(const std::vector<DataFile>& files, const TextOptions& options, const ReadPlan& plan, const Context& context)
+      : files_(files),
+        wanted_(stretches_of(files, plan)),
+        hints_{options, plan.schema.names(), &plan},
+        watch_(context) {
+    for (const Range& bytes : wanted_) total_ += bytes.size();
+    if (has_pipe(files)) total_ = 0;
+  }
+
+  bool next(std::unique_ptr<Piece>& piece) override {
+    for (; index_ < files_.size(); done_ += wanted_[index_++].size(), reader_.reset()) {
+      if (wanted_[index_].size() == 0) continue;
+      if (!reader_) {
+        reader_ = FileReader::open(files_[index_], hints_, watch_);
+        reader_->begin(wanted_[index_], remarks);
+      }
+      if (reader_->next(piece)) return true;
+    }
+    return false;
+  }
+
+  double fraction() const override {
+    if (total_ == 0 || !reader_) return total_ == 0 ? 0 : 1;
+    const Range wanted = wanted_[index_];
+    return static_cast<double>(done_ + std::clamp(reader_->position(), wanted.begin, wanted.end) - wanted.begin) /
+           static_cast<double>(total_);
+  }
+
+  void wait() override { watch_.ask(); }
+  void abandon() override { watch_.abandon(); }
+
+ private:
+  const std::vector<DataFile>& files_;
+  std::vector<Range> wanted_;
+  Hints hints_;
+  Watch watch_;
+  std::size_t index_ = 0;
+  std::uint64_t done_ = 0;
+  std::uint64_t total_ = 0;
+  std::unique_ptr<FileReader> reader_;
+};
+
+/// Evenly spaced in the order of their names.
+std::vector<const DataFile*> files_to_sample(const std::vector<DataFile>& files) {
+  constexpr std::size_t kMost = 16;
+  std::vector<const DataFile*> all;
+  for (const DataFile& file : files) {
+    if (file.size > 0 && !file.pipe) all.push_back(&file);
+  }
+  std::sort(all.begin(), all.end(), [](const DataFile* a, const DataFile* b) { return a->name < b->name; });
+  std::vector<const DataFile*> chosen(std::min(all.size(), kMost));
+  for (std::size_t i = 0; i < chosen.size(); ++i) chosen[i] = all[i * all.size() / chosen.size()];
+  return chosen;
+}
+
+/// A partition that is the same for all files tells nothing, and may be no more than a folder's name.
+void ignore_constant_partitions(const std::vector<DataFile>& files, const DataFile& first, Sample& sample) {
+  for (std::size_t column = sample.names.size() - sample.partitions; column < sample.names.size(); ++column) {
+    const auto own = *std::find_if(first.partitions.begin(), first.partitions.end(),
+                                   [&](const auto& partition) { return partition.first == sample.names[column]; });
+    const auto has_it = [&](const DataFile& file) {
+      return std::ranges::find(file.partitions, own) != file.partitions.end();
+    };
+    if (std::all_of(files.begin(), files.end(), has_it)) sample.known_roles[column] = Role::kIgnored;
+  }
+}
+
+}  // namespace
+
+void check(const TextOptions& options) {
+  if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos)
+    throw InputError("--separator cannot be a quote or a line break.");
+  if (!options.format.empty())
+    require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "parquet"});
+  if (!options.encoding.empty()) const Decoder known(options.encoding);
+  if (const std::optional<char> mark = options.decimal)
+    require(mark == '.' || mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
+  require(options.skip_lines.value_or(0) >= 0, "--skip-lines", "0 or more", options.skip_lines.value_or(0));
+  require(options.pipe_timeout > 0, "--timeout", "above 0", options.pipe_timeout);
+}
+
+FileSource::FileSource(const std::vector<std::string>& data, const TextOptions& options,
+                       std::function<bool()> cancelled)
+    : options_(options), waiting_{.cancelled = std::move(cancelled)} {
+  check(options);
+  files_ = find_files(data, options.pipe_timeout);
+  skips_bad_rows = options.skip_bad_rows;
+  std::vector<std::string> names(data.size());
+  std::transform(data.begin(), data.end(), names.begin(),
+                 [](const std::string& name) { return name == "-" ? "standard input" : without_secrets(name); });
+  name_ = listed(names);
+}
+
+std::uint64_t FileSource::extent() const {
+  std::uint64_t extent = 0;
+  for (const DataFile& file : files_) extent = 31 * extent + file.size;
+  return extent;
+}
+
+Sample FileSource::sample(const std::vector<std::string>& expected_names) const {
+  Watch watch(waiting_);
+  for (const DataFile& first : files_) {
+    std::optional<Sample> sample = FileReader::open(first, {options_, expected_names}, watch)->sample();
+    if (!sample) continue;
+    const std::vector<const DataFile*> chosen = files_to_sample(files_);
+    const bool has_room = !sample->is_large();
+    std::vector<std::vector<std::string>> own;
+    if (has_room && !first.pipe && std::find(chosen.begin(), chosen.end(), &first) == chosen.end())
+      own = std::exchange(sample->cells, std::vector<std::vector<std::string>>(sample->names.size()));
+    for (const DataFile* file : chosen) {
+      if (file == &first || sample->is_large()) continue;
+      const Hints hints{options_, sample->named ? sample->names : expected_names};
+      if (const std::optional<Sample> other = FileReader::open(*file, hints, watch)->sample())
+        sample->extend(*other, SIZE_MAX);
+    }
+    if (sample->rows() == 0) sample->cells = std::move(own);
+    ignore_constant_partitions(files_, first, *sample);
+    return std::move(*sample);
+  }
+  throw_empty(*this);
+}
+
+std::uint64_t FileSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
+  if (has_pipe(files_) && plan.parts > 1)
+    throw InputError(name_ + ": several hosts cannot share a pipe. Save the data to a file first.");
+  if (options_.cache.empty() || has_pipe(files_)) return parse(plan, consumers, context);
+  const Cache cache(*this, files_, stretches_of(files_, plan), options_, plan);
+  return cache.read(consumers, context,
+                    [&](const ReadPlan& own, const ConsumerFactory& copying, const Context& noting) {
+                      return parse(own, copying, noting);
+                    });
+}
+
+std::uint64_t FileSource::parse(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
+  FileFeed feed(files_, options_, plan, context);
+  return read_feed(*this, feed, plan, consumers, context);
+}
+
+bool FileSource::includes(const fs::path& path) const {
+  std::error_code ignored;
+  return std::any_of(files_.begin(), files_.end(), [&](const DataFile& file) {
+    return !file.pipe && fs::equivalent(file.place.root, path, ignored);
+  });
+}
+
+}  // namespace shoal

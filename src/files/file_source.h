@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "data/source.h"
+#include "files/data_file.h"
+#include "shoal/options.h"
+
+namespace shoal {
+
+void check(const TextOptions& options);
+
+/// Files, each of which may have its own format and layout.
+class FileSource final : public Source {
+ public:
+  /// `data` holds files, folders, globs, URLs or pipes. Throws if one cannot be opened. `cancelled` is polled while a
+  /// sample waits for a pipe.
+  FileSource(const std::vector<std::string>& data, const TextOptions& options, std::function<bool()> cancelled = {});
+
+  std::string name() const override { return name_; }
+  std::uint64_t extent() const override;
+  /// Its columns are those of the first file. The cells come from up to 16 files, which do not depend on their order.
+  Sample sample(const std::vector<std::string>& expected_names) const override;
+  std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
+
+  const std::vector<DataFile>& files() const { return files_; }
+  const TextOptions& options() const { return options_; }
+  /// Whether `path` is one of the files.
+  bool includes(const fs::path& path) const;
+
+ private:
+  std::uint64_t parse(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const;
+
+  std::string name_;
+  TextOptions options_;
+  Context waiting_;
+  std::vector<DataFile> files_;
+};
+
+}  // namespace shoal

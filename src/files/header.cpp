@@ -1,0 +1,98 @@
+#include "files/header.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "data/marked_numbers.h"
+#include "data/names.h"
+
+namespace shoal {
+namespace {
+
+bool is_value(std::string_view cell) { return parse_number(cell) || parse_label(cell) || unmarked(cell, ','); }
+
+bool has_expected_names(const Table& table, const std::vector<std::string>& expected) {
+  std::set<std::string> wanted;
+  for (const std::string& name : expected) {
+    if (!parse_number(name)) wanted.insert(lower(feature_of(name)));
+  }
+  std::size_t found = 0;
+  for (const auto& cells : table) found += wanted.count(lower(feature_of(cells[0])));
+  return found > 0 && 2 * found >= std::min(table.size(), wanted.size());
+}
+
+/// Whether the first line is 0, 1, 2 and so on, which pandas writes for columns without names.
+bool counts_columns(const Table& table) {
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    if (table[i][0] != std::to_string(i)) return false;
+  }
+  return table.size() > 3;
+}
+
+}  // namespace
+
+/// A word above numbers speaks for a header. A number, or a word that comes again below, speaks against.
+std::optional<bool> shows_header(const Table& table, const std::vector<std::string>& expected_names) {
+  if (has_expected_names(table, expected_names) || counts_columns(table)) return true;
+  const MissingValues missing(ColumnOptions().na);
+  int votes = 0;
+  for (const auto& cells : table) {
+    if (missing.contains(cells[0])) continue;
+    std::size_t present = 0;
+    std::size_t values = 0;
+    for (std::size_t row = 1; row < cells.size(); ++row) {
+      if (missing.contains(cells[row])) continue;
+      ++present;
+      values += is_value(cells[row]) ? 1 : 0;
+    }
+    if (is_value(cells[0]) || std::count(cells.begin(), cells.end(), cells[0]) > 1) {
+      --votes;
+    } else if (values > 0 && values * 10 >= present * 9) {
+      ++votes;
+    }
+  }
+  return votes == 0 ? std::nullopt : std::optional(votes > 0);
+}
+
+/// Criteo's layout is a label, which may be absent, then 13 counts, then 26 hashed categories.
+std::vector<std::string> names_by_position(const Table& table) {
+  constexpr std::size_t kCounts = 13;
+  constexpr std::size_t kCategories = 26;
+  std::vector<std::string> names;
+  if (table.size() == kCounts + kCategories || table.size() == kCounts + kCategories + 1) {
+    std::size_t hashes = 0;
+    std::size_t present = 0;
+    for (std::size_t i = table.size() - kCategories; i < table.size(); ++i) {
+      for (const std::string& cell : table[i]) {
+        present += cell.empty() ? 0 : 1;
+        hashes += cell.size() == 8 && cell.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos ? 1 : 0;
+      }
+    }
+    if (2 * hashes > present) {
+      if (table.size() > kCounts + kCategories) names.emplace_back("label");
+      for (std::size_t i = 1; i <= kCounts; ++i) names.push_back(fmt::format("I{}", i));
+      for (std::size_t i = 1; i <= kCategories; ++i) names.push_back(fmt::format("C{}", i));
+    }
+  }
+  while (names.size() < table.size()) names.push_back(fmt::format("col{}", names.size() + 1));
+  return names;
+}
+
+std::vector<std::string> take_header(Table& table, std::string_view place) {
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  for (auto& cells : table) {
+    const bool unnamed = cells[0].empty() && !names.empty();
+    names.push_back(unnamed ? fmt::format("col{}", names.size() + 1) : cells[0]);
+    cells.erase(cells.begin());
+    if (!seen.insert(names.back()).second) {
+      throw InputError(fmt::format("{}: two columns are named {}. If this line is not a header, pass --no-header.",
+                                   place, in_quotes(names.back())));
+    }
+  }
+  return names;
+}
+
+}  // namespace shoal

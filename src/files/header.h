@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "files/text_format.h"
+
+namespace shoal {
+
+/// For each column of a delimited file, its cells from the first line on.
+using Table = std::vector<std::vector<std::string>>;
+
+/// Unset if the cells give no sign either way.
+std::optional<bool> shows_header(const Table& table, const std::vector<std::string>& expected_names);
+
+/// Takes the first line out of `table`. `place` is that line's, for a message.
+std::vector<std::string> take_header(Table& table, std::string_view place);
+
+/// Names for columns that have none.
+std::vector<std::string> names_by_position(const Table& table);
+
+}  // namespace shoal

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "files/text_format.h"
+
+namespace shoal {
+
+bool looks_like_libsvm(std::string_view start);
+
+/// Lines of a label and "index:value" entries, as libsvm, libfm and libffm have them. If the first rows have as many
+/// entries each, position N gives the columns "fieldN" and "valueN". Otherwise all are ids of the column "features".
+std::unique_ptr<TextFormat> libsvm_format(const TextFile& file, const Hints& hints);
+
+}  // namespace shoal

@@ -1,0 +1,89 @@
+#include "files/parquet_reader.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "data/arrow_source.h"
+
+namespace shoal {
+namespace {
+
+class ParquetReader final : public FileReader {
+ public:
+  ParquetReader(const DataFile& file, const ReadPlan* plan) : file_(file), plan_(plan), open_(file.open_in_arrow()) {
+    file.ask_arrow([&](ArrowLibrary& /*library*/) { groups_ = open_->row_groups(); });
+    for (const auto& [rows, bytes] : groups_) {
+      constexpr std::uint64_t kBatchBytes = 8 << 20;
+      rows_ += rows;
+      if (bytes > kBatchBytes) batch_rows_ = std::clamp<std::size_t>(kBatchBytes * rows / bytes, 1, batch_rows_);
+    }
+  }
+
+  std::optional<Sample> sample() override {
+    std::vector<int> all(groups_.size());
+    std::iota(all.begin(), all.end(), 0);
+    const std::size_t rows = std::min(batch_rows_, Sample::kMostRows);
+    const ArrowSource first(select({all, {}, rows}), 0, rows);
+    return first.extent() == 0 ? std::nullopt : std::optional(first.sample({}));
+  }
+
+  void begin(Range wanted, Remarks& remarks) override {
+    // A row group belongs to the stretch in which it would start if all rows had one size.
+    ArrowLibrary::Selection selection{.batch_rows = batch_rows_, .uses_threads = plan_->threads > 1};
+    for (std::uint64_t group = 0, first = 0; group < groups_.size(); first += groups_[group++].rows) {
+      if (place_of(first) < wanted.begin) next_row_ = first + groups_[group].rows;
+      if (place_of(first) >= wanted.begin && place_of(first) < wanted.end)
+        selection.groups.push_back(static_cast<int>(group));
+    }
+    if (selection.groups.empty()) return;
+    const std::shared_ptr<const ArrowBatches::Columns> all = select({{selection.groups[0]}, {}, 1}).columns();
+    const ColumnSources sources(*plan_, all->header);
+    remarks.note_absent(file_.name, sources.absent);
+    for (const std::size_t column : sources.columns()) {
+      // Columns that are matched by position must all stay.
+      if (plan_->schema.named && column < all->paths.size())
+        selection.columns.emplace_back(all->type.children[all->paths[column][0]]->name);
+    }
+    select(selection);
+    feed_.emplace(*plan_, [this]() -> std::optional<Ranged> {
+      const ArrowSource batch(*batches_, next_row_, 1);
+      next_row_ += batch.extent();
+      return batch.extent() == 0 ? std::nullopt : std::optional(batch.ranged(*plan_));
+    });
+  }
+
+  bool next(std::unique_ptr<Piece>& piece) override { return feed_ && feed_->next(piece); }
+  std::uint64_t position() const override { return place_of(next_row_); }
+
+ private:
+  std::uint64_t place_of(std::uint64_t row) const {
+    return static_cast<std::uint64_t>(__uint128_t{row} * (file_.size - 1) / std::max<std::uint64_t>(rows_, 1));
+  }
+
+  ArrowBatches& select(const ArrowLibrary::Selection& selection) {
+    batches_.reset();
+    stream_.emplace();
+    file_.ask_arrow([&](ArrowLibrary& /*library*/) { open_->read_rows(selection, *stream_); });
+    return batches_.emplace(*stream_, file_.name, true, file_.partitions);
+  }
+
+  const DataFile& file_;
+  const ReadPlan* plan_;
+  std::unique_ptr<ArrowLibrary::OpenFile> open_;
+  std::vector<ArrowLibrary::RowGroup> groups_;
+  std::uint64_t rows_ = 0;
+  std::size_t batch_rows_ = 8192;
+
+  std::optional<arrow::Owned<arrow::Stream>> stream_;
+  std::optional<ArrowBatches> batches_;
+  std::optional<RangeFeed> feed_;
+  std::uint64_t next_row_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, const ReadPlan* plan) {
+  return std::make_unique<ParquetReader>(file, plan);
+}
+
+}  // namespace shoal

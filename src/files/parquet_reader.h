@@ -1,0 +1,10 @@
+#pragma once
+
+#include "files/file_reader.h"
+
+namespace shoal {
+
+/// Arrow decodes it, batch by batch, and only the columns that the plan needs.
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, const ReadPlan* plan);
+
+}  // namespace shoal

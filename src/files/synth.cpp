@@ -1,0 +1,137 @@
+#include "files/synth.h"
+
+#include <fmt/compile.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+#include "base/checks.h"
+#include "base/clock.h"
+#include "base/parallel.h"
+#include "base/random.h"
+#include "base/range.h"
+#include "base/report.h"
+#include "files/output_file.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::size_t kCounts = 13;
+/// The distinct values in each categorical column of Criteo's display advertising set.
+constexpr std::array<std::uint32_t, 26> kCriteoSizes = {
+    1460, 583,   10131227, 2202608, 305,  24,   12517, 633,     3,  93145, 5683,   8351593, 3194,
+    27,   14992, 5461306,  10,      5652, 2173, 4,     7046547, 18, 15,    286181, 105,     142572};
+/// The columns whose ids interact in the hidden model.
+constexpr std::array<std::array<std::size_t, 2>, 6> kPairs = {{{5, 13}, {16, 21}, {22, 24}, {8, 4}, {19, 1}, {7, 16}}};
+constexpr std::size_t kFactors = 2;
+
+class Generator {
+ public:
+  Generator(std::uint32_t most_ids, std::uint64_t seed) : rows_(Random(seed, Stream::kSynth).at(1)) {
+    for (std::size_t i = 0; i < kCriteoSizes.size(); ++i)
+      log_sizes_[i] = std::log(std::min(kCriteoSizes[i], most_ids) + 1.0);
+  }
+
+  void append_row(std::uint64_t index, std::string& text) const {
+    const Random row = rows_.at(index);
+    std::uint64_t draws = 0;
+    const auto draw = [&] { return row.uniform(draws++); };
+    const std::size_t label_at = text.size();
+    text += '0';
+    double logit = -1.6;
+
+    for (std::size_t i = 0; i < kCounts; ++i) {
+      text += ',';
+      const double level = draw();
+      if (draw() < 0.1 * static_cast<double>(i % 3)) continue;
+      fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}"),
+                     static_cast<int>(std::expm1(level * static_cast<double>(3 + i % 7))));
+      logit += 0.8 * truth_.symmetric(i) * (level - 0.5);
+    }
+
+    std::array<std::uint64_t, kCriteoSizes.size()> ids{};
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      text += ',';
+      const auto rank = static_cast<std::uint32_t>(std::exp(draw() * log_sizes_[i]));
+      const bool empty = i % 4 == 2 && draw() < 0.03;
+      ids[i] = i << 32U | (empty ? 0 : rank);
+      logit += 0.2 * truth_.at(ids[i]).symmetric(0);
+      // An odd multiplier scatters the ranks and keeps them distinct.
+      const auto id = static_cast<std::uint32_t>((rank + (i << 24U)) * 2654435761U);
+      for (unsigned shift = 32; !empty && shift > 0; shift -= 4) text += "0123456789abcdef"[id >> (shift - 4) & 15U];
+    }
+    for (const auto& [a, b] : kPairs) {
+      for (std::size_t k = 1; k <= kFactors; ++k) {
+        logit += 1.3 * truth_.at(ids[a]).symmetric(k) * truth_.at(ids[b]).symmetric(k);
+      }
+    }
+    if (draw() < 1 / (1 + std::exp(-logit))) text[label_at] = '1';
+    text += '\n';
+  }
+
+ private:
+  Random rows_;
+  Random truth_ = Random(0, Stream::kSynth).at(0);
+  std::array<double, kCriteoSizes.size()> log_sizes_{};
+};
+
+struct Writing {
+  Generator generator;
+  OutputFile file;
+  const Context& context;
+  std::size_t rows;
+  std::size_t taken = 0;
+  double start = now();
+};
+
+class Writer final : public PipelineStage {
+ public:
+  explicit Writer(Writing& writing) : writing_(writing) {}
+
+  bool take() override {
+    constexpr std::size_t kPieceRows = 4096;
+    piece_ = {writing_.taken, std::min(writing_.taken + kPieceRows, writing_.rows)};
+    writing_.taken = piece_.end;
+    return piece_.size() > 0;
+  }
+
+  void process() override {
+    text_.clear();
+    if (piece_.begin == 0) {
+      text_ = "label";
+      for (std::size_t i = 1; i <= kCounts; ++i) text_ += fmt::format(",I{}", i);
+      for (std::size_t i = 1; i <= kCriteoSizes.size(); ++i) text_ += fmt::format(",C{}", i);
+      text_ += '\n';
+    }
+    for (std::size_t row = piece_.begin; row < piece_.end; ++row) writing_.generator.append_row(row, text_);
+    writing_.file.encode(text_);
+  }
+
+  void deliver() override { writing_.file.write(text_); }
+
+  void report() override {
+    report_progress(writing_.context, {.stage = Progress::Stage::kWriting,
+                                       .fraction = static_cast<double>(piece_.end) / static_cast<double>(writing_.rows),
+                                       .rows = piece_.end,
+                                       .seconds = now() - writing_.start});
+  }
+
+ private:
+  Writing& writing_;
+  Range piece_;
+  std::string text_;
+};
+
+}  // namespace
+
+void write_synthetic_rows(const SynthOptions& options, std::size_t threads, const Context& context) {
+  require(options.rows >= 1, "--rows", "at least 1", options.rows);
+  require_choice("--workload", options.workload, {"small", "standard"});
+  Writing writing{Generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed), OutputFile(options.out),
+                  context, static_cast<std::size_t>(options.rows)};
+  run_pipeline(threads, [&] { return std::make_unique<Writer>(writing); });
+  writing.file.commit();
+}
+
+}  // namespace shoal

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/audit.h"
+#include "data/sample.h"
+#include "files/text_file.h"
+
+// What the formats of text have in common: a file's start shows its columns, and then each record gives their cells.
+
+namespace shoal {
+
+/// What a reader knows before it sees a file.
+struct Hints {
+  const TextOptions& options;
+  /// A first line that has most of these, or little else, is a header.
+  std::vector<std::string> expected_names;
+  /// Set when the rows will be encoded, and then only as many are sampled as it takes to know the layout.
+  const ReadPlan* plan = nullptr;
+};
+
+/// Walks the records of one chunk.
+class Records {
+ public:
+  virtual ~Records() = default;
+  /// `chunk` has been mended, and may be changed.
+  virtual void reset(TextChunk& chunk) = 0;
+  /// Moves to the next row. False at the end. After a `CellError` from here, no more rows can be told apart.
+  virtual bool next() = 0;
+  /// One for each column of the file. Throws `CellError` if the row is bad.
+  virtual std::span<const std::string_view> cells() = 0;
+  /// On which the row starts.
+  virtual std::uint64_t line() const = 0;
+};
+
+/// The layout of one file.
+class TextFormat {
+ public:
+  virtual ~TextFormat() = default;
+  /// They borrow it.
+  virtual std::unique_ptr<Records> make_records() const = 0;
+  /// As `TextFile::Cutter`.
+  virtual std::size_t cut(std::string_view text) const { return cut_at_line(text); }
+  virtual void remark(Remarks& /*remarks*/) const {}
+
+  Sample sample;                 ///< It has no names if there is no row.
+  char decimal = '.';            ///< As `parse_marked` takes it.
+  std::uint64_t first_line = 1;  ///< Of the header or, without one, of the first row.
+};
+
+/// Tells the format from the start of a file, unless the options name it, and samples its rows. It leaves out bad ones,
+/// unless there are no others.
+std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints);
+
+/// For the formats: the start of `file` as far as `cut` takes it, mended.
+TextChunk first_chunk(const TextFile& file, const TextFile::Cutter& cut);
+
+inline bool is_comment(std::string_view trimmed) { return trimmed.starts_with('#') || trimmed.starts_with("//"); }
+
+/// Records that are lines. Blank ones and comments are passed over.
+class LineRecords : public Records {
+ public:
+  void reset(TextChunk& chunk) override;
+  bool next() override;
+  std::uint64_t line() const override { return line_; }
+
+ protected:
+  std::string_view text_;  ///< Of the row, trimmed.
+
+ private:
+  std::string_view rest_;
+  std::uint64_t line_ = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,141 @@
+#include "files/text_reader.h"
+
+#include <fmt/format.h>
+
+#include "data/marked_numbers.h"
+
+namespace shoal {
+
+struct TextReader::Layout {
+  std::string place(std::uint64_t line) const { return fmt::format("{}:{}", sample.origin, line); }
+
+  /// Calls `use()` at each row of `chunk`.
+  template <typename Use>
+  void for_each_row(Records& records, TextChunk& chunk, const Use& use) const {
+    mend_text(chunk.text);
+    records.reset(chunk);
+    try {
+      while (records.next()) use();
+    } catch (const CellError& error) {
+      throw InputError(fmt::format("{}: {}", place(records.line()), error.what()));
+    }
+  }
+
+  std::unique_ptr<TextFormat> format;
+  Sample sample;                        ///< With the partitions.
+  std::vector<std::string> partitions;  ///< Their cells.
+  std::optional<ColumnSources> sources;
+};
+
+class TextReader::Chunk final : public Piece {
+ public:
+  void use(const std::shared_ptr<const Layout>& layout) {
+    if (layout == layout_) return;
+    records_ = layout->format->make_records();
+    layout_ = layout;
+  }
+
+  void encode(Encoder& encoder, Rows& block) override {
+    constexpr std::size_t kRowsAtOnce = 64;
+    lines_.clear();
+    encoder.set_decimal_mark(layout_->format->decimal);
+    layout_->for_each_row(*records_, text, [&] {
+      const std::size_t row = lines_.size();
+      lines_.push_back(records_->line());
+      if (row == block.size()) block.resize(row + std::min(row + 1, kRowsAtOnce));
+      try {
+        encoder.encode(*layout_->sources, with_partitions(records_->cells()), block, row);
+      } catch (const CellError& error) {
+        encoder.refuse(row, error);
+      }
+    });
+    block.resize(lines_.size());
+  }
+
+  std::string place(std::size_t row) const override { return layout_->place(lines_[row]); }
+
+  TextChunk text;
+
+ private:
+  std::span<const std::string_view> with_partitions(std::span<const std::string_view> cells) {
+    if (layout_->partitions.empty()) return cells;
+    cells_.assign(cells.begin(), cells.end());
+    cells_.insert(cells_.end(), layout_->partitions.begin(), layout_->partitions.end());
+    return cells_;
+  }
+
+  std::shared_ptr<const Layout> layout_;
+  std::unique_ptr<Records> records_;
+  std::vector<std::uint64_t> lines_;
+  std::vector<std::string_view> cells_;
+};
+
+TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints)
+    : file_(file),
+      options_(hints.options),
+      plan_(hints.plan),
+      text_(std::move(bytes), file.name, hints.options),
+      layout_(std::make_shared<Layout>()) {
+  layout_->format = find_format(text_, hints);
+  Sample& own = layout_->format->sample;
+  if (own.names.empty()) return;
+  layout_->sample = {own.origin, own.named, own.names, std::exchange(own.cells, {}), own.known_roles, own.lists};
+  layout_->partitions = layout_->sample.add(file.partitions);
+}
+
+std::optional<Sample> TextReader::sample() {
+  return layout_->sample.rows() > 0 ? std::optional(layout_->sample) : std::nullopt;
+}
+
+void TextReader::begin(Range wanted, Remarks& remarks) {
+  wanted_ = wanted;
+  if (layout_->sample.names.empty()) return;
+  layout_->sample.cells.clear();
+  layout_->sources.emplace(*plan_, layout_->sample);
+  if (wanted.begin == 0) {
+    layout_->format->remark(remarks);
+    remarks.note_absent(file_.name, layout_->sources->absent);
+  }
+  if (!plan_->seeks || wanted.size() == file_.size || !text_.can_seek() || layout_->format->first_line > 1) return;
+  text_.restrict_to(wanted);
+  wanted_ = {0, file_.size};
+}
+
+bool TextReader::next_chunk(TextChunk& chunk) {
+  while (!layout_->sample.names.empty()) {
+    // A chunk belongs to the stretch in which it starts.
+    const std::uint64_t start = std::min(text_.position(), file_.size - 1);
+    if (start >= wanted_.end || !text_.next(chunk, [&](std::string_view text) { return layout_->format->cut(text); }))
+      break;
+    if (start >= wanted_.begin) return true;
+  }
+  return false;
+}
+
+bool TextReader::next(std::unique_ptr<Piece>& piece) {
+  auto& chunk = reuse<Chunk>(piece);
+  chunk.use(layout_);
+  return next_chunk(chunk.text);
+}
+
+std::optional<Sample> TextReader::next_cells(std::uint64_t& skipped) {
+  TextChunk chunk;
+  if (!next_chunk(chunk)) return std::nullopt;
+  Sample rows = layout_->format->sample;
+  rows.cells.resize(rows.names.size());
+  const std::unique_ptr<Records> records = layout_->format->make_records();
+  layout_->for_each_row(*records, chunk, [&] {
+    try {
+      const std::span<const std::string_view> cells = records->cells();
+      for (std::size_t i = 0; i < cells.size(); ++i) rows.cells[i].emplace_back(trim(cells[i]));
+    } catch (const CellError&) {
+      if (!options_.skip_bad_rows) throw;
+      ++skipped;
+    }
+  });
+  remove_marks(rows, layout_->format->decimal);
+  rows.add(file_.partitions);
+  return rows;
+}
+
+}  // namespace shoal

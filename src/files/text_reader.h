@@ -1,0 +1,34 @@
+#pragma once
+
+#include "files/file_reader.h"
+
+namespace shoal {
+
+/// A text file in any of its formats. Its chunks are parsed and hashed in one pass.
+class TextReader final : public FileReader {
+ public:
+  TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints);
+
+  std::optional<Sample> sample() override;
+  void begin(Range wanted, Remarks& remarks) override;
+  bool next(std::unique_ptr<Piece>& piece) override;
+  std::uint64_t position() const override { return text_.position(); }
+
+  /// In place of `begin` and `next`: the next chunk's rows as a clean file would have them. Unset at the end.
+  std::optional<Sample> next_cells(std::uint64_t& skipped);
+
+ private:
+  struct Layout;
+  class Chunk;
+
+  bool next_chunk(TextChunk& chunk);
+
+  const DataFile& file_;
+  const TextOptions& options_;
+  const ReadPlan* plan_;
+  TextFile text_;
+  std::shared_ptr<Layout> layout_;
+  Range wanted_{0, SIZE_MAX};
+};
+
+}  // namespace shoal

@@ -1,0 +1,114 @@
+#include "model/columns_json.h"
+
+#include <algorithm>
+
+#include "base/checks.h"
+
+namespace shoal {
+namespace {
+
+const std::vector<std::string>& origin_names() {
+  static const std::vector<std::string> names = {"file", "folder", "step"};
+  return names;
+}
+
+Json schema_to_json(const Schema& schema, const std::vector<Step>& steps, std::vector<TensorView>& tensors) {
+  Json json = {{"named", schema.named}, {"na", schema.na}, {"columns", Json::array()}};
+  for (const Column& column : schema.columns) {
+    Json& entry = json["columns"].emplace_back(Json{{"name", column.name}, {"role", role_name(column.role)}});
+    if (column.origin != Column::Origin::kFile)
+      entry["origin"] = origin_names()[static_cast<std::size_t>(column.origin)];
+    if (column.role == Role::kMulti)
+      entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
+  }
+  if (!schema.classes.empty()) json["classes"] = schema.classes;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const StepOptions& options = schema.steps[i];
+    Json fitted = Json::array();
+    for (const auto& [numbers, ids] : steps[i].state()) {
+      Json& entry = fitted.emplace_back(Json{{"numbers", numbers}});
+      if (ids.size() == 0) continue;
+      entry.update({{"ids", ids.size()}, {"tensor", std::to_string(tensors.size())}});
+      tensors.emplace_back(entry["tensor"], Shape{ids.size()}, ids.keys());
+    }
+    json["steps"].push_back(
+        {{"name", options.name}, {"columns", options.columns}, {"argument", options.argument}, {"fitted", fitted}});
+  }
+  return json;
+}
+
+Column column_from_json(const Json& entry) {
+  const std::optional<Role> role = role_from_name(entry.at("role").get<std::string>());
+  if (!role) throw InputError("a column has an unknown role.");
+  const std::size_t origin = require_choice("a column's origin", entry.value("origin", "file"), origin_names());
+  const std::string delimiter = entry.value("delimiter", "|");
+  return {entry.at("name"), *role, static_cast<Column::Origin>(origin), entry.value<std::size_t>("slots", 1),
+          delimiter[0]};
+}
+
+Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
+  Stage stage{.mapper = json.value("mapper", "")};
+  if (!stage.mapper.empty()) return stage;
+  Schema& schema =
+      stage.schema = {.na = json.at("na"), .named = json.at("named"), .classes = json.value("classes", Json::array())};
+  for (const Json& entry : json.at("columns")) schema.columns.push_back(column_from_json(entry));
+  const Json steps = json.value("steps", Json::array());
+  for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
+  schema.check();
+  stage.steps = Step::all_of(schema);
+  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+    std::vector<Step::State> state;
+    for (const Json& entry : steps.at(i).at("fitted")) {
+      state.push_back({entry.at("numbers"), {}});
+      if (!entry.contains("ids")) continue;
+      if (ids == nullptr) throw InputError("it names no file for the ids of its vocabularies.");
+      state.back().ids = KeyIndex(ids->integers(entry.at("tensor"), {entry.at("ids").get<std::size_t>()}));
+    }
+    stage.steps[i].set_state(std::move(state));
+  }
+  return stage;
+}
+
+}  // namespace
+
+int version_for(const Schema& schema, const Preprocessor& preprocessor) {
+  const auto is_plain = [](const Column& column) {
+    return column.origin == Column::Origin::kFile && column.role <= Role::kIgnored;
+  };
+  const bool fits_first = std::all_of(schema.columns.begin(), schema.columns.end(), is_plain) &&
+                          schema.classes.empty() && schema.steps.empty() && preprocessor.stages.empty();
+  return fits_first ? 1 : 2;
+}
+
+Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors) {
+  const Scaler& scaler = preprocessor.scaler;
+  Json json = schema_to_json(schema, preprocessor.steps, tensors);
+  json["scaled"] = scaler.enabled;
+  for (std::size_t i = 0, dense = 0; i < schema.columns.size(); ++i) {
+    if (schema.columns[i].role != Role::kDense) continue;
+    json["columns"][i].update({{"mean", scaler.means[dense]}, {"factor", scaler.factors[dense]}});
+    ++dense;
+  }
+  for (const Stage& stage : preprocessor.stages)
+    json["stages"].push_back(stage.mapper.empty() ? schema_to_json(stage.schema, stage.steps, tensors)
+                                                  : Json{{"mapper", stage.mapper}});
+  return json;
+}
+
+std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids) {
+  Stage own = stage_from_json(json, ids);
+  Preprocessor preprocessor{.steps = std::move(own.steps), .scaler = {.enabled = json.at("scaled")}};
+  for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
+    if (own.schema.columns[i].role != Role::kDense) continue;
+    preprocessor.scaler.means.push_back(json.at("columns").at(i).at("mean"));
+    preprocessor.scaler.factors.push_back(json.at("columns").at(i).at("factor"));
+  }
+  for (const Json& stage : json.value("stages", Json::array()))
+    preprocessor.stages.push_back(stage_from_json(stage, ids));
+  const RowShape shape = own.schema.shape();
+  if (own.schema.count(Role::kLabel) != 1 || shape.dense_width + shape.key_width == 0)
+    throw InputError("it lacks a label or features.");
+  return {std::move(own.schema), std::move(preprocessor)};
+}
+
+}  // namespace shoal

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "base/safetensors.h"
+#include "prepare/preprocessor.h"
+
+// The part of a model's manifest that turns raw rows into inputs. docs/formats.md describes it.
+
+namespace shoal {
+
+using Json = nlohmann::ordered_json;
+
+/// The lowest version of the format that can hold them.
+int version_for(const Schema& schema, const Preprocessor& preprocessor);
+
+/// The ids of its vocabularies are added to `tensors`, which borrow them.
+Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors);
+
+/// `ids` are those tensors, if there were any.
+std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids);
+
+}  // namespace shoal

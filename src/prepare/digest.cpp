@@ -1,0 +1,50 @@
+#include "prepare/digest.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/random.h"
+
+namespace shoal {
+namespace {
+
+std::uint64_t bits_of(float value) { return std::isnan(value) ? UINT32_MAX : std::bit_cast<std::uint32_t>(value); }
+
+/// For the label, the weight, each dense column and each slot.
+std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
+  std::vector<std::uint64_t> sums(2 + rows.dense_width + rows.key_width);
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const std::uint64_t place = mix(first + row + 1);
+    std::uint64_t* sum = sums.data();
+    *sum++ += mix(place ^ bits_of(rows.labels[row]));
+    *sum++ += rows.weighted ? mix(place ^ bits_of(rows.weights[row])) : 0;
+    for (std::size_t i = 0; i < rows.dense_width; ++i)
+      *sum++ += mix(place ^ bits_of(rows.dense[row * rows.dense_width + i]));
+    for (std::size_t i = 0; i < rows.key_width; ++i) *sum++ += mix(place ^ rows.keys[row * rows.key_width + i]);
+  }
+  return sums;
+}
+
+}  // namespace
+
+void add_to_digest(const Stretch& stretch, std::uint64_t rows_before, const Schema& schema, const Passes& passes,
+                   Digest& digest) {
+  std::vector<std::uint64_t> total = sums_of(Rows(stretch.rows.shape()), 0);
+  scan(stretch.rows, passes, [&](const Rows& piece, std::size_t first) {
+    return [&total, sums = sums_of(piece, rows_before + stretch.first + first)] {
+      std::transform(sums.begin(), sums.end(), total.begin(), total.begin(), std::plus());
+    };
+  });
+  total = passes.hosts.sum(total);
+  std::size_t next = 2;
+  for (const Column& column : schema.columns) {
+    if (column.role == Role::kLabel || column.role == Role::kWeight)
+      digest[column.name] += total[column.role == Role::kLabel ? 0 : 1];
+    if (column.role == Role::kDense) digest[column.name] += total[next++];
+  }
+  for (const Field& field : schema.fields()) {
+    for (std::size_t slot = 0; slot < field.slots; ++slot) digest[schema.columns[field.column].name] += total[next++];
+  }
+}
+
+}  // namespace shoal

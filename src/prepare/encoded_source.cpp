@@ -1,0 +1,147 @@
+#include "prepare/encoded_source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/hash.h"
+#include "base/safetensors.h"
+#include "base/text.h"
+#include "data/range_reader.h"
+#include "prepare/split.h"
+#include "prepare/vocabulary.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+bool are_binary(const Buffer<float>& labels) {
+  const auto only = [&](float negative) {
+    return std::all_of(labels.begin(), labels.end(), [=](float label) { return label == 1 || label == negative; });
+  };
+  return only(0) || only(-1);
+}
+
+}  // namespace
+
+EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads,
+                             const Context& context)
+    : name_(origin->name()), schema_(std::move(schema)) {
+  schema_.binary_labels = false;
+  rows_ = read_all(*origin, {schema_, true, threads}, context);
+  has_binary_labels_ = are_binary(rows_.labels);
+  if (!has_binary_labels_) non_binary_origin_ = std::move(origin);
+}
+
+EncodedSource::EncodedSource(Reader& message)
+    : name_(message.text()),
+      schema_(Schema::read(message)),
+      rows_(schema_.shape()),
+      has_binary_labels_(message.flag()) {
+  rows_.append(message);
+}
+
+void EncodedSource::write(Writer& message) const {
+  schema_.write(message.put_array(name_));
+  rows_.write(message.put(has_binary_labels_));
+}
+
+EncodedSource::EncodedSource(const EncodedSource& whole, Rows rows)
+    : name_(whole.name_),
+      schema_(whole.schema_),
+      rows_(std::move(rows)),
+      non_binary_origin_(whole.non_binary_origin_),
+      has_binary_labels_(whole.has_binary_labels_) {}
+
+std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> EncodedSource::split(
+    double fraction, std::uint64_t seed) const {
+  const std::size_t held = size() - std::clamp<std::size_t>(fraction_of(size(), fraction), 1, size());
+  const RandomSplit split(size(), held, seed);
+  Rows first(rows_.shape());
+  Rows second(rows_.shape());
+  for (std::size_t row = 0; row < size(); ++row) (split.is_held(row) ? second : first).append(rows_, row);
+  const auto part = [&](Rows& rows) {
+    return std::shared_ptr<EncodedSource>(new EncodedSource(*this, std::move(rows)));
+  };
+  return {part(first), part(second)};
+}
+
+std::uint64_t EncodedSource::extent() const {
+  return hash_bytes(bytes_of<std::uint64_t>(rows_.keys), hash_bytes(bytes_of<float>(rows_.labels)));
+}
+
+Sample EncodedSource::sample(const std::vector<std::string>& /*expected_names*/) const {
+  Sample sample{.origin = name_, .named = schema_.named, .names = schema_.names()};
+  sample.cells.resize(sample.names.size());
+  for (std::size_t i = 0; i < schema_.columns.size(); ++i) sample.known_roles[i] = schema_.columns[i].role;
+  return sample;
+}
+
+std::vector<std::size_t> EncodedSource::vocabulary_sizes() const {
+  std::vector<std::size_t> sizes;
+  for (const Field& field : schema_.fields()) {
+    KeyIndex seen;
+    for_each_key(rows_, field, [&](std::size_t /*row*/, std::uint64_t key) { seen.insert(key); });
+    sizes.push_back(Vocabulary::fit(seen, field.name, std::nullopt).size());
+  }
+  return sizes;
+}
+
+std::size_t EncodedSource::position(const NameIndex& ours, const std::string& name, std::string_view kind) const {
+  if (const std::optional<std::size_t> found = ours.find_exactly(name)) return *found;
+  throw InputError(fmt::format("{}: was not loaded with {} as a {} column.", name_, in_quotes(name), kind));
+}
+
+Ranged EncodedSource::ranged(const ReadPlan& plan) const {
+  const Schema& wanted = plan.schema;
+  const NameIndex dense_names(schema_.names(Role::kDense));
+  const NameIndex field_names(schema_.field_names());
+  const std::vector<Field> fields = schema_.fields();
+  std::vector<std::size_t> dense;
+  for (const std::string& name : wanted.names(Role::kDense)) dense.push_back(position(dense_names, name, "dense"));
+  std::vector<std::size_t> slots;
+  for (const Field& field : wanted.fields()) {
+    if (wanted.columns[field.column].origin == Column::Origin::kStep) break;
+    const Field& ours = fields[position(field_names, field.name, "sparse")];
+    if (ours.slots > field.slots)
+      throw InputError(fmt::format("{}: was loaded with up to {} ids in column {}, not {}.", name_, ours.slots,
+                                   in_quotes(field.name), field.slots));
+    for (std::size_t i = 0; i < field.slots; ++i) slots.push_back(i < ours.slots ? ours.first + i : SIZE_MAX);
+  }
+  const std::size_t weight = plan.shape().weighted ? position(dense_names, wanted.names(Role::kWeight)[0], "dense") : 0;
+  const std::size_t tag = !plan.tag           ? 0
+                          : plan.tag->is_time ? position(dense_names, plan.tag->column, "dense")
+                                              : fields[position(field_names, plan.tag->column, "sparse")].first;
+  const bool binary = plan.with_label && wanted.binary_labels;
+  const auto copy = [=, this, &plan](Range range, Encoder& encoder, Rows& block) {
+    for (std::size_t row = range.begin, at = 0; row < range.end; ++row, ++at) {
+      const float* values = rows_.dense.data() + row * rows_.dense_width;
+      const std::uint64_t* keys = rows_.keys.data() + row * rows_.key_width;
+      block.labels[at] = binary ? std::max(rows_.labels[row], 0.0F) : rows_.labels[row];
+      for (std::size_t i = 0; i < dense.size(); ++i) block.dense[at * dense.size() + i] = values[dense[i]];
+      for (std::size_t i = 0; i < slots.size(); ++i)
+        block.keys[at * block.key_width + i] = slots[i] == SIZE_MAX ? kPadding : keys[slots[i]];
+      try {
+        if (block.weighted) block.weights[at] = encoder.weight(fmt::to_string(values[weight]));
+        if (block.tagged) block.tags[at] = plan.tag->is_time ? encoder.tag(fmt::to_string(values[tag])) : keys[tag];
+      } catch (const CellError& error) {
+        encoder.refuse(at, error);
+      }
+    }
+  };
+  return {copy, {0, size()}, name_};
+}
+
+std::uint64_t EncodedSource::read(const ReadPlan& plan, const ConsumerFactory& consumers,
+                                  const Context& context) const {
+  for (const std::string& name : plan.with_label ? plan.schema.names(Role::kLabel) : std::vector<std::string>())
+    position(NameIndex(schema_.names(Role::kLabel)), name, "label");
+  if (plan.with_label && plan.schema.binary_labels && !has_binary_labels_) {
+    // Reading it again as binary fails at the label, and names its place.
+    if (non_binary_origin_) for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
+    throw InputError(fmt::format("{}: the labels are not binary.", name_));
+  }
+  return read_ranged(*this, ranged(plan), plan, consumers, context);
+}
+
+}  // namespace shoal

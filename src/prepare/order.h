@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/random.h"
+#include "base/range.h"
+#include "prepare/row_store.h"
+
+namespace shoal {
+
+/// The order of the rows in one epoch. It permutes blocks, then the rows within each window of blocks, so a
+/// reader needs only one window in memory. It depends on the number of rows, the seed and the epoch alone.
+class EpochOrder {
+ public:
+  static constexpr std::uint64_t kBlockRows = 1024;
+  static constexpr std::uint64_t kWindowRows = 256 * kBlockRows;
+
+  EpochOrder(std::uint64_t rows, bool shuffle, std::uint64_t seed, int epoch);
+
+  /// The number of the row that comes at `position`.
+  std::uint64_t operator[](std::uint64_t position) const;
+  /// Makes `batch` the rows of `all` that come at `positions`.
+  void gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
+
+  /// Which blocks, counted in the order of the epoch, should have been asked for when `position` is reached: all of its
+  /// window, and one of the next for each block's worth of rows that has gone by, up to `most_ahead`.
+  std::uint64_t blocks_due(std::uint64_t position, std::uint64_t most_ahead) const;
+  /// The first block of the window of `position`.
+  std::uint64_t first_block(std::uint64_t position) const { return window_of(position).begin / kBlockRows; }
+  Range rows_of_block(std::uint64_t place) const;
+
+ private:
+  Range window_of(std::uint64_t position) const;
+
+  std::uint64_t rows_;
+  bool shuffle_;
+  Random windows_;
+  Permutation blocks_;  ///< Of the whole blocks. A last, partial one stays last.
+};
+
+/// The positions in an epoch of its batch `index`. The last batch may be short.
+inline Range batch_positions(std::size_t rows, std::size_t batch_size, std::size_t index) {
+  return {index * batch_size, std::min((index + 1) * batch_size, rows)};
+}
+
+}  // namespace shoal

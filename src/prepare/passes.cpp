@@ -1,0 +1,74 @@
+#include "prepare/passes.h"
+
+#include "base/checks.h"
+#include "base/memory.h"
+
+namespace shoal {
+namespace {
+
+using Visit = std::function<std::function<void()>(Rows&, std::size_t)>;
+
+class ScanStage final : public PipelineStage {
+ public:
+  ScanStage(const RowStore& rows, std::size_t& taken, const Context& context, const Visit& visit)
+      : rows_(rows), taken_(taken), context_(context), visit_(visit) {}
+
+  bool take() override {
+    range_ = {taken_, std::min(taken_ + rows_.piece_rows(), rows_.size())};
+    taken_ = range_.end;
+    return range_.size() > 0;
+  }
+
+  void process() override {
+    rows_.read(range_, piece_);
+    rest_ = visit_(piece_, range_.begin);
+  }
+
+  void deliver() override {
+    if (rest_) rest_();
+  }
+
+  void report() override { throw_if_cancelled(context_); }
+
+ private:
+  const RowStore& rows_;
+  std::size_t& taken_;
+  const Context& context_;
+  const Visit& visit_;
+  Range range_;
+  Rows piece_;
+  std::function<void()> rest_;
+};
+
+}  // namespace
+
+std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_t threads) {
+  constexpr std::uint64_t kLeastLimit = 64'000'000;
+  constexpr std::uint64_t kThreadBytes = 16'000'000;
+  if (!memory_limit) return threads;
+  require(*memory_limit >= kLeastLimit, "--memory-limit", "at least " + in_bytes(kLeastLimit), in_bytes(*memory_limit));
+  return std::min(threads, *memory_limit / 2 / kThreadBytes);
+}
+
+Passes::Passes(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
+               std::optional<std::uint64_t> memory_limit, const fs::path& folder)
+    : threads(threads_within(memory_limit, most_threads)),
+      context(own_context),
+      hosts(all_hosts),
+      room{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {}
+
+void scan(const RowStore& rows, const Passes& passes, const Visit& visit) {
+  std::size_t taken = 0;
+  run_pipeline(std::min(passes.threads, divide_up(rows.size(), rows.piece_rows())),
+               [&] { return std::make_unique<ScanStage>(rows, taken, passes.context, visit); });
+}
+
+void rewrite(RowStore& rows, const Passes& passes, const Change& change) {
+  scan(rows, passes, [&](Rows& piece, std::size_t first) {
+    change(piece);
+    rows.write(first, piece);
+    return nullptr;
+  });
+}
+
+}  // namespace shoal

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+
+#include "base/hosts.h"
+#include "base/parallel.h"
+#include "base/report.h"
+#include "data/cells.h"
+#include "data/schema.h"
+#include "prepare/row_store.h"
+
+// Passes over stored rows, in bounded memory. What they compute does not depend on the number of threads.
+
+namespace shoal {
+
+/// What all passes of a run have to work with.
+struct Passes {
+  /// Under a `memory_limit` it keeps rows on disk, and may take fewer threads. `folder` is the room's.
+  Passes(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
+         std::optional<std::uint64_t> memory_limit = std::nullopt, const fs::path& folder = {});
+
+  std::size_t threads;
+  const Context& context;
+  const Hosts& hosts;
+  Room room;
+};
+
+/// As many of `threads` as can read within the limit. Throws if that is too low for one.
+std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_t threads);
+
+using Change = std::function<void(Rows& piece)>;
+
+/// Threads call `visit(piece, its first row)` at once. What it returns, if anything, is called in the order of the
+/// pieces, and may use the piece too.
+void scan(const RowStore& rows, const Passes& passes,
+          const std::function<std::function<void()>(Rows& piece, std::size_t first)>& visit);
+
+/// Changes all rows in place.
+void rewrite(RowStore& rows, const Passes& passes, const Change& change);
+
+/// Calls `use(row, key)` for each id that a field has.
+template <typename Use>
+void for_each_key(const Rows& rows, const Field& field, const Use& use) {
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const std::uint64_t* keys = &rows.keys[row * rows.key_width + field.first];
+    for (std::size_t i = 0; i < field.slots && (i == 0 || keys[i] != kPadding); ++i) use(row, keys[i]);
+  }
+}
+
+template <typename NewKey>
+void change_keys(Rows& rows, const Field& field, const NewKey& new_key) {
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    std::uint64_t* keys = &rows.keys[row * rows.key_width + field.first];
+    for (std::size_t i = 0; i < field.slots && (i == 0 || keys[i] != kPadding); ++i) keys[i] = new_key(keys[i]);
+  }
+}
+
+/// Calls `use(field's index, row, key)` in the order of the rows, for different fields at once. `before` changes each
+/// piece first.
+template <typename Use>
+void scan_fields(const RowStore& rows, const std::vector<Field>& fields, const Passes& passes, const Use& use,
+                 const Change& before = {}) {
+  Rows piece;
+  for (std::size_t first = 0; !fields.empty() && first < rows.size(); first += piece.size()) {
+    throw_if_cancelled(passes.context);
+    rows.read({first, std::min(first + rows.piece_rows(), rows.size())}, piece);
+    if (before) before(piece);
+    parallel_for(fields.size(), passes.threads, [&](std::size_t field) {
+      for_each_key(piece, fields[field], [&](std::size_t row, std::uint64_t key) { use(field, first + row, key); });
+    });
+  }
+}
+
+}  // namespace shoal

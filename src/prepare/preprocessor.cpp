@@ -1,0 +1,111 @@
+#include "prepare/preprocessor.h"
+
+#include <set>
+
+#include "data/roles.h"
+
+namespace shoal {
+namespace {
+
+void write_steps(const std::vector<Step>& steps, Writer& message) {
+  for (const Step& step : steps) {
+    for (const Step::State& column : step.state()) message.put_array(column.numbers).put_array(column.ids.keys());
+  }
+}
+
+std::vector<Step> read_steps(const Schema& schema, Reader& message) {
+  std::vector<Step> steps = Step::all_of(schema);
+  for (Step& step : steps) {
+    std::vector<Step::State> state(step.state().size());
+    for (Step::State& column : state) column = {message.vector<float>(), KeyIndex(message.array<std::uint64_t>())};
+    step.set_state(std::move(state));
+  }
+  return steps;
+}
+
+std::vector<Step> with_state_of(const std::vector<Step>& fitted, const Schema& schema) {
+  std::vector<Step> steps = Step::all_of(schema);
+  for (std::size_t i = 0; i < steps.size(); ++i) steps[i].set_state(fitted.at(i).state());
+  return steps;
+}
+
+Change applying(std::span<const Step> steps) {
+  return [steps](Rows& rows) {
+    for (const Step& step : steps) step.apply(rows);
+  };
+}
+
+Schema only_what_steps_use(Schema schema) {
+  std::set<std::string> used;
+  for (const StepOptions& step : schema.steps) used.insert(step.columns.begin(), step.columns.end());
+  for (const Field& field : schema.fields()) {
+    if (used.contains(field.name)) used.insert(schema.columns[field.column].name);
+  }
+  for (Column& column : schema.columns) {
+    if (column.origin != Column::Origin::kStep && !used.contains(column.name)) column.role = Role::kIgnored;
+  }
+  return schema;
+}
+
+}  // namespace
+
+Stage Stage::of(const Schema& schema, const std::vector<Step>& steps) {
+  Stage stage{.schema = only_what_steps_use(schema)};
+  stage.steps = with_state_of(steps, stage.schema);
+  return stage;
+}
+
+Stage Stage::fit(const Source& source, const ColumnOptions& options, const Passes& passes) {
+  const Schema schema = only_what_steps_use(infer_schema(source, options));
+  const Stretch all = read_stretch(source, {schema, false, passes.threads}, passes).stretch;
+  return {"", schema, Preprocessor::fit(schema, {all.rows, {}, all.total, passes}, nullptr, Scaler::none(0)).steps};
+}
+
+void Stage::write(Writer& message) const {
+  schema.write(message.put_array(mapper));
+  write_steps(steps, message);
+}
+
+Stage Stage::read(Reader& message) {
+  Stage stage{std::string(message.text()), Schema::read(message), {}};
+  stage.steps = read_steps(stage.schema, message);
+  return stage;
+}
+
+Preprocessor Preprocessor::fit(const Schema& schema, const Fitting& fitting, const std::vector<Step>* given,
+                               const std::optional<Scaler>& scaler) {
+  Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : Step::all_of(schema)};
+  for (std::size_t i = 0; given == nullptr && i < result.steps.size(); ++i)
+    result.steps[i].fit(fitting, applying(std::span(result.steps).first(i)));
+  result.scaler = scaler ? *scaler : Scaler::fit(fitting.rows, fitting.passes, applying(result.steps));
+  return result;
+}
+
+void Preprocessor::apply(Rows& rows) const {
+  std::vector<std::size_t> exempt;
+  for (const Step& step : steps) {
+    step.apply(rows);
+    if (step.spec().scales()) exempt.insert(exempt.end(), step.dense().begin(), step.dense().end());
+  }
+  scaler.apply(rows, exempt);
+}
+
+void Preprocessor::write(Writer& message) const {
+  message.put(stages.size());
+  for (const Stage& stage : stages) stage.write(message);
+  write_steps(steps, message);
+  scaler.write(message);
+}
+
+Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
+  Preprocessor result{.stages = std::vector<Stage>(message.count())};
+  for (Stage& stage : result.stages) stage = Stage::read(message);
+  result.steps = read_steps(schema, message);
+  result.scaler = Scaler::read(message);
+  const std::size_t dense = schema.count(Role::kDense);
+  if (result.scaler.means.size() != dense || result.scaler.factors.size() != dense)
+    throw MalformedMessage("its scaling is not that of its columns");
+  return result;
+}
+
+}  // namespace shoal

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/key_index.h"
+#include "prepare/passes.h"
+
+namespace shoal {
+
+/// For each field, the keys that occur `min_count` times or more on all hosts together, rising. `before` is as for
+/// `scan_fields`.
+std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Field>& fields, std::uint32_t min_count,
+                                    const Passes& passes, const Change& before = {});
+
+/// Replaces the field's other keys with its unknown key.
+void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent);
+
+}  // namespace shoal

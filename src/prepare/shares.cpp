@@ -1,0 +1,143 @@
+#include "prepare/shares.h"
+
+#include <fmt/format.h>
+
+#include "base/hash.h"
+#include "base/wire.h"
+
+namespace shoal {
+namespace {
+
+std::uint64_t fingerprint(const Source& source, const Schema& schema) {
+  Writer facts;
+  facts.put(source.extent());
+  for (const Column& column : schema.columns) facts.put_array(column.name).put(column.role);
+  for (const std::vector<std::string>& cells : source.sample(schema.names()).cells) {
+    for (const std::string& cell : cells) facts.put_array(cell);
+  }
+  return hash_bytes(facts.bytes());
+}
+
+void check_same_data(const Source& source, const Schema& schema, const Hosts& hosts) {
+  const std::vector<std::string> seen = hosts.all_gather(Writer().put(fingerprint(source, schema)).bytes());
+  if (seen[hosts.self()] == seen[0]) return;
+  throw InputError(fmt::format(
+      "{}: this is not the data that rank 0 has, or its columns have other roles. Give every rank all of the same "
+      "data: each host reads only its share.",
+      source.name()));
+}
+
+struct Part {
+  RowStore rows;
+  RowStore tags;
+  std::uint64_t skipped = 0;
+};
+
+Part read_part(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+  RowShape shape = plan.shape();
+  const RowShape tags{.tagged = std::exchange(shape.tagged, false)};
+  Part part{RowStore(shape, passes.room), RowStore(tags, passes.room)};
+  plan.skipped = &part.skipped;
+  read_blocks(source, plan, passes.context, [&](const Rows& block) {
+    part.rows.append(block);
+    if (wants_tags || plan.tag) part.tags.append(block);
+  });
+  return part;
+}
+
+/// Unset if any host met a fault.
+std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+  plan.seeks = true;
+  std::optional<Part> part;
+  try {
+    part = read_part(source, plan, passes, wants_tags);
+  } catch (const InputError&) {
+    // Reading from the start will give the fault its line, if it is one at all.
+  }
+  if (passes.hosts.sum(std::vector{part ? 0 : 1})[0] > 0) part.reset();
+  return part;
+}
+
+}  // namespace
+
+Stretch::Stretch(RowStore own_rows, const Hosts& hosts) : rows(std::move(own_rows)) {
+  const std::vector<std::size_t> sizes = hosts.join(std::vector{rows.size()});
+  for (std::size_t host = 0; host < sizes.size(); ++host) {
+    if (host == hosts.self()) first = total;
+    total += sizes[host];
+  }
+}
+
+ReadRows read_stretch(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+  const Hosts& hosts = passes.hosts;
+  plan.part = hosts.self();
+  plan.parts = hosts.count();
+  std::optional<Part> part;
+  if (plan.parts > 1) check_same_data(source, plan.schema, hosts);
+  // Rows that are skipped are named by their lines.
+  if (plan.parts > 1 && !source.skips_bad_rows) part = try_seeking(source, plan, passes, wants_tags);
+  if (!part) part = read_part(source, plan, passes, wants_tags);
+  ReadRows read{Stretch(std::move(part->rows), hosts), std::move(part->tags), hosts.sum(std::vector{part->skipped})[0]};
+  if (read.stretch.total == 0) throw_empty(source);
+  return read;
+}
+
+RowStore deal(Stretch stretch, const Passes& passes, std::uint64_t grain) {
+  const Hosts& hosts = passes.hosts;
+  if (hosts.count() == 1) return std::move(stretch.rows);
+  const RowShare share(hosts, hosts.self(), grain);
+  RowStore own(stretch.rows.shape(), passes.room);
+  own.resize(share.count_before(stretch.total));
+  const std::size_t step = stretch.rows.piece_rows();
+  const std::vector<std::size_t> sizes = hosts.join(std::vector{stretch.rows.size()});
+  Rows piece;
+  for (std::size_t at = 0; at < *std::max_element(sizes.begin(), sizes.end()); at += step) {
+    throw_if_cancelled(passes.context);
+    const Range range{std::min(at, stretch.rows.size()), std::min(at + step, stretch.rows.size())};
+    stretch.rows.read(range, piece);
+    stretch.rows.discard_before(range.end);
+    std::vector<Rows> picks(hosts.count());
+    for (Rows& pick : picks) pick.reshape(piece, 0);
+    for (std::size_t i = 0; i < piece.size(); ++i)
+      picks[hosts.host_of((stretch.first + at + i) / grain % hosts.workers())].append(piece, i);
+    std::vector<std::string> messages;
+    for (const Rows& pick : picks) {
+      Writer message;
+      pick.write(message.put(stretch.first + range.begin));
+      messages.push_back(message.take());
+    }
+    for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
+      Reader items(message);
+      const std::uint64_t place = share.count_before(items.get<std::uint64_t>());
+      piece.resize(0);
+      piece.append(items);
+      if (place + piece.size() > own.size()) throw MalformedMessage("its rows are not this host's");
+      own.write(place, piece);
+    }
+  }
+  return own;
+}
+
+std::vector<KeyIndex> distinct_keys(const RowStore& rows, const std::vector<Field>& fields, const RowShare& share,
+                                    const Passes& passes) {
+  struct Sighting {
+    std::uint64_t row;
+    std::uint64_t key;
+  };
+  const bool is_alone = passes.hosts.count() == 1;
+  std::vector<KeyIndex> keys(fields.size());
+  std::vector<std::vector<Sighting>> firsts(fields.size());
+  scan_fields(rows, fields, passes, [&](std::size_t field, std::size_t place, std::uint64_t key) {
+    if (keys[field].insert(key) == firsts[field].size() && !is_alone)
+      firsts[field].push_back({share.row_at(place), key});
+  });
+  for (std::size_t field = 0; !is_alone && field < fields.size(); ++field) {
+    std::vector<Sighting> all = passes.hosts.join(std::exchange(firsts[field], {}));
+    std::stable_sort(all.begin(), all.end(), [](const Sighting& a, const Sighting& b) { return a.row < b.row; });
+    keys[field].reset(all.size());
+    for (const Sighting& first : all) keys[field].insert(first.key);
+  }
+  return keys;
+}
+
+}  // namespace shoal

@@ -1,0 +1,102 @@
+#include "prepare/statistics.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/key_index.h"
+#include "data/cells.h"
+#include "prepare/passes.h"
+#include "prepare/unique_columns.h"
+
+namespace shoal {
+namespace {
+
+struct NumberSummary {
+  void add(float value) {
+    if (std::isnan(value)) return;
+    min = count == 0 ? value : std::min(min, value);
+    max = count == 0 ? value : std::max(max, value);
+    sum += value;
+    ++count;
+  }
+
+  void fill(ColumnReport& report, std::uint64_t rows) const {
+    report.missing = rows - count;
+    if (count == 0) return;
+    report.min = min;
+    report.max = max;
+    report.mean = sum / static_cast<double>(count);
+  }
+
+  std::uint64_t count = 0;
+  float min = 0;
+  float max = 0;
+  double sum = 0;
+};
+
+struct IdSummary {
+  void add(std::uint64_t key) {
+    if (key == missing_key) {
+      ++missing;
+    } else {
+      ids.insert(key);
+      ++count;
+    }
+  }
+
+  void fill(ColumnReport& report) const {
+    report.missing = missing;
+    report.distinct = ids.size();
+  }
+
+  std::uint64_t missing_key = 0;
+  std::uint64_t missing = 0;
+  std::uint64_t count = 0;
+  KeyIndex ids;
+};
+
+}  // namespace
+
+DataReport describe(const Source& source, const Schema& schema, std::size_t threads, const Context& context) {
+  NumberSummary label;
+  NumberSummary weight;
+  std::vector<NumberSummary> dense(schema.count(Role::kDense));
+  const std::vector<Field> fields = schema.fields();
+  std::vector<IdSummary> sparse;
+  for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.name).missing()});
+
+  DataReport report;
+  const ReadPlan plan{.schema = schema, .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};
+  report.rows = for_each_block(source, plan, context, [&](const Rows& block) {
+    for (std::size_t row = 0; row < block.size(); ++row) {
+      label.add(block.labels[row]);
+      if (block.weighted) weight.add(block.weights[row]);
+      for (std::size_t i = 0; i < dense.size(); ++i) dense[i].add(block.dense[row * dense.size() + i]);
+    }
+    for (std::size_t i = 0; i < fields.size(); ++i)
+      for_each_key(block, fields[i], [&](std::size_t /*row*/, std::uint64_t key) { sparse[i].add(key); });
+  });
+
+  auto next_dense = dense.begin();
+  for (const Column& column : schema.columns) {
+    ColumnReport& entry = report.columns.emplace_back(ColumnReport{.name = column.name, .role = column.role});
+    if (column.role == Role::kLabel) label.fill(entry, report.rows);
+    if (column.role == Role::kWeight) weight.fill(entry, report.rows);
+    if (column.role == Role::kDense) (next_dense++)->fill(entry, report.rows);
+  }
+  std::vector<std::size_t> unique;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    ColumnReport& entry = report.columns[fields[i].column];
+    sparse[i].fill(entry);
+    if (entry.role == Role::kTime) entry.distinct.reset();
+    if (schema.columns[fields[i].column].may_be_unique && is_unique(sparse[i].ids.size(), sparse[i].count))
+      unique.push_back(fields[i].column);
+  }
+  for (const std::string& doubt : schema.doubts) inform(context, doubt);
+  Schema rest = schema;
+  leave_out(unique, rest, context);
+  for (const std::size_t column : unique) report.columns[column].role = rest.columns[column].role;
+  return report;
+}
+
+}  // namespace shoal

@@ -1,0 +1,217 @@
+#include "prepare/step.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "base/random.h"
+#include "data/names.h"
+#include "prepare/rare_ids.h"
+#include "prepare/scaler.h"
+
+namespace shoal {
+namespace {
+
+/// The same rows on any number of hosts: all, or a random sample of many. Each host gives those that it holds.
+std::vector<std::uint64_t> sample_places(const Fitting& fitting) {
+  constexpr std::uint64_t kMostRows = 1U << 16U;
+  const Permutation order(fitting.total, Random(0, Stream::kSample));
+  std::vector<std::uint64_t> places;
+  for (std::uint64_t i = 0; i < std::min(fitting.total, kMostRows); ++i) {
+    if (const std::uint64_t row = order(i); fitting.share.holds(row)) places.push_back(fitting.share.count_before(row));
+  }
+  std::sort(places.begin(), places.end());
+  return places;
+}
+
+/// Equal values stay in one bucket, so there may be fewer.
+std::vector<float> edges_of(const std::vector<float>& sorted, std::size_t buckets) {
+  std::vector<float> edges;
+  for (std::size_t i = 1; i < buckets && !sorted.empty(); ++i) {
+    auto edge = sorted.begin() + static_cast<std::ptrdiff_t>(i * sorted.size() / buckets);
+    if (*edge == sorted[0]) edge = std::upper_bound(edge, sorted.end(), *edge);
+    if (edge != sorted.end() && (edges.empty() || *edge > edges.back())) edges.push_back(*edge);
+  }
+  return edges;
+}
+
+float median_of(const std::vector<float>& sorted) {
+  return sorted.empty() ? 0 : std::midpoint(sorted[(sorted.size() - 1) / 2], sorted[sorted.size() / 2]);
+}
+
+}  // namespace
+
+std::vector<Step> Step::all_of(const Schema& schema) {
+  std::vector<Step> steps;
+  for (const StepOptions& options : schema.steps) steps.push_back(Step(schema, options));
+  return steps;
+}
+
+Step::Step(const Schema& schema, const StepOptions& options) : spec_(options), state_(options.columns.size()) {
+  const std::vector<Field> fields = schema.fields();
+  const NameIndex dense_names(schema.names(Role::kDense));
+  const NameIndex field_names(schema.field_names());
+  const auto find = [&](const NameIndex& names, const std::string& name) {
+    if (const std::optional<std::size_t> found = names.find_exactly(name)) return *found;
+    throw InputError("a step of preprocessing has no column " + in_quotes(name) + ".");
+  };
+  for (const std::string& name : options.columns) {
+    if (spec_.takes_ids()) fields_.push_back(fields[find(field_names, name)]);
+    if (!spec_.takes_ids()) dense_.push_back(find(dense_names, name));
+  }
+  for (const std::string& name : made_columns(options)) outputs_.push_back(fields[find(field_names, name)]);
+  if (outputs_.empty()) outputs_ = fields_;
+}
+
+void Step::set_state(std::vector<State> state) {
+  const std::size_t expected = spec_.kind == StepKind::kImpute                  ? 1
+                               : spec_.scales() && spec_.kind != StepKind::kLog ? 2
+                                                                                : 0;
+  const auto is_wrong = [&](const State& column) {
+    const std::vector<float>& numbers = column.numbers;
+    if (!std::all_of(numbers.begin(), numbers.end(), [](float number) { return std::isfinite(number); })) return true;
+    return spec_.kind == StepKind::kBuckets
+               ? numbers.size() >= spec_.size || !std::is_sorted(numbers.begin(), numbers.end())
+               : numbers.size() != expected;
+  };
+  if (state.size() != state_.size() || std::any_of(state.begin(), state.end(), is_wrong))
+    throw InputError("a step of preprocessing has other numbers than it needs.");
+  state_ = std::move(state);
+}
+
+void Step::fit(const Fitting& fitting, const Change& before) {
+  using Fill = StepSpec::Fill;
+  const bool imputes = spec_.kind == StepKind::kImpute;
+  if (spec_.kind == StepKind::kMinMax) return fit_range(fitting, before);
+  if (spec_.kind == StepKind::kBuckets || (imputes && spec_.fill == Fill::kMedian))
+    return fit_quantiles(fitting, before);
+  if (imputes && spec_.fill == Fill::kValue) {
+    for (State& column : state_) column.numbers = {spec_.value};
+  } else if (imputes || spec_.kind == StepKind::kStandardize) {
+    const std::vector<Moments> moments = moments_of(fitting.rows, fitting.passes, before);
+    for (std::size_t i = 0; i < dense_.size(); ++i) {
+      state_[i].numbers = {static_cast<float>(moments[dense_[i]].mean())};
+      if (!imputes) state_[i].numbers.push_back(static_cast<float>(moments[dense_[i]].factor()));
+    }
+  } else if (spec_.kind == StepKind::kVocabulary) {
+    std::vector<KeyIndex> kept =
+        frequent_keys(fitting.rows, fields_, static_cast<std::uint32_t>(spec_.size), fitting.passes, before);
+    for (std::size_t i = 0; i < kept.size(); ++i) state_[i].ids = std::move(kept[i]);
+  }
+}
+
+void Step::fit_range(const Fitting& fitting, const Change& before) {
+  struct Bounds {
+    void add(Bounds other) { *this = {std::fmin(least, other.least), std::fmax(most, other.most)}; }
+    float least = NAN;
+    float most = NAN;
+  };
+  std::vector<Bounds> own(dense_.size());
+  scan(fitting.rows, fitting.passes, [&](Rows& piece, std::size_t /*first*/) {
+    before(piece);
+    std::vector<Bounds> bounds(dense_.size());
+    for (std::size_t at = 0; at < piece.dense.size(); at += piece.dense_width) {
+      for (std::size_t i = 0; i < dense_.size(); ++i)
+        bounds[i].add({piece.dense[at + dense_[i]], piece.dense[at + dense_[i]]});
+    }
+    return [&own, bounds = std::move(bounds)] {
+      for (std::size_t i = 0; i < own.size(); ++i) own[i].add(bounds[i]);
+    };
+  });
+  const std::vector<Bounds> all = fitting.passes.hosts.join(own);
+  for (std::size_t i = 0; i < all.size(); ++i) own[i % own.size()].add(all[i]);
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    const double span = double{own[i].most} - own[i].least;
+    state_[i].numbers = {std::isnan(span) ? 0 : own[i].least, span > 1e-30 ? static_cast<float>(1 / span) : 0};
+  }
+}
+
+void Step::fit_quantiles(const Fitting& fitting, const Change& before) {
+  constexpr std::size_t kColumnsAtOnce = 32;
+  const std::vector<std::uint64_t> places = sample_places(fitting);
+  Rows piece;
+  for (std::size_t first = 0; first < dense_.size(); first += kColumnsAtOnce) {
+    std::vector<std::vector<float>> values(std::min(kColumnsAtOnce, dense_.size() - first));
+    for (std::size_t at = 0; at < places.size(); at += piece.size()) {
+      throw_if_cancelled(fitting.passes.context);
+      fitting.rows.gather(std::span(places).subspan(at, std::min(fitting.rows.piece_rows(), places.size() - at)),
+                          piece);
+      before(piece);
+      for (std::size_t cell = 0; cell < piece.size() * values.size(); ++cell) {
+        const float value =
+            piece.dense[cell / values.size() * piece.dense_width + dense_[first + cell % values.size()]];
+        if (!std::isnan(value)) values[cell % values.size()].push_back(value);
+      }
+    }
+    for (std::vector<float>& column : values) column = fitting.passes.hosts.join(column);
+    parallel_for(values.size(), fitting.passes.threads, [&](std::size_t i) {
+      std::sort(values[i].begin(), values[i].end());
+      state_[first + i].numbers =
+          spec_.kind == StepKind::kBuckets ? edges_of(values[i], spec_.size) : std::vector{median_of(values[i])};
+    });
+  }
+}
+
+std::uint64_t Step::bucket_of(std::uint64_t key) const {
+  return static_cast<std::uint64_t>(__uint128_t{key} * spec_.size >> 64U);
+}
+
+void Step::apply(Rows& rows) const {
+  if (spec_.kind == StepKind::kCross) return apply_cross(rows);
+  for (std::size_t i = 0; i < dense_.size(); ++i) apply_to_values(rows, i);
+  for (std::size_t i = 0; i < fields_.size(); ++i) {
+    const ColumnKeys keys(fields_[i].name);
+    if (spec_.kind == StepKind::kVocabulary) merge_rare_ids(rows, fields_[i], state_[i].ids);
+    if (spec_.kind == StepKind::kHash)
+      change_keys(rows, fields_[i], [&](std::uint64_t key) { return keys.of_number(bucket_of(key)); });
+  }
+}
+
+void Step::apply_to_values(Rows& rows, std::size_t i) const {
+  const std::vector<float>& numbers = state_[i].numbers;
+  const auto each = [&](const auto& use) {
+    for (std::size_t row = 0; row < rows.size(); ++row) use(row, rows.dense[row * rows.dense_width + dense_[i]]);
+  };
+  if (spec_.kind == StepKind::kImpute) {
+    each([&](std::size_t /*row*/, float& value) { value = std::isnan(value) ? numbers[0] : value; });
+  } else if (spec_.kind == StepKind::kLog) {
+    each([&](std::size_t /*row*/, float& value) { value = std::copysign(std::log1p(std::abs(value)), value); });
+  } else if (spec_.scales()) {
+    each([&](std::size_t /*row*/, float& value) {
+      value = static_cast<float>(std::clamp<double>((double{value} - numbers[0]) * numbers[1], -FLT_MAX, FLT_MAX));
+    });
+  } else {
+    const ColumnKeys keys(outputs_[i].name);
+    each([&](std::size_t row, float value) {
+      const auto bucket =
+          static_cast<std::uint64_t>(std::upper_bound(numbers.begin(), numbers.end(), value) - numbers.begin());
+      rows.keys[row * rows.key_width + outputs_[i].first] = std::isnan(value) ? keys.missing() : keys.of_number(bucket);
+    });
+  }
+}
+
+void Step::apply_cross(Rows& rows) const {
+  const ColumnKeys keys(outputs_[0].name);
+  for (std::uint64_t* row = rows.keys.begin(); row != rows.keys.end(); row += rows.key_width) {
+    std::uint64_t key = keys.unknown();
+    for (const Field& field : fields_) key = mix(key ^ row[field.first]);
+    row[outputs_[0].first] = spec_.size > 0 ? keys.of_number(bucket_of(key)) : key;
+  }
+}
+
+std::vector<std::int64_t> Step::numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const {
+  const bool is_vocabulary = spec_.kind == StepKind::kVocabulary;
+  const ColumnKeys own(outputs_[output].name);
+  KeyIndex buckets;
+  for (std::uint64_t bucket = 0; !is_vocabulary && bucket < spec_.size; ++bucket) buckets.insert(own.of_number(bucket));
+  std::vector<std::int64_t> numbers(keys.size());
+  std::transform(keys.begin(), keys.end(), numbers.begin(), [&](std::uint64_t key) {
+    if (spec_.size == 0) return static_cast<std::int64_t>(key >> 1U);
+    const std::uint32_t number = (is_vocabulary ? state_[output].ids : buckets).find(key);
+    return number == KeyIndex::kAbsent ? -1 : std::int64_t{number};
+  });
+  return numbers;
+}
+
+}  // namespace shoal

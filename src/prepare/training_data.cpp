@@ -1,0 +1,201 @@
+#include "prepare/training_data.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/checks.h"
+#include "base/clock.h"
+#include "data/names.h"
+#include "data/roles.h"
+#include "prepare/rare_ids.h"
+#include "prepare/split.h"
+#include "prepare/unique_columns.h"
+
+namespace shoal {
+namespace {
+
+constexpr double kDefaultValidFraction = 0.1;
+
+void announce_roles(const Schema& schema, const Context& context) {
+  for (const Role role :
+       {Role::kLabel, Role::kWeight, Role::kDense, Role::kSparse, Role::kMulti, Role::kTime, Role::kIgnored}) {
+    std::vector<std::string> names;
+    for (const std::string& name : schema.names(role)) {
+      // A vector is named by its first and its last element.
+      const std::optional<Element> element = Element::of(name);
+      const bool goes_on =
+          element && element->index > 0 && !names.empty() && names.back().starts_with(element->vector + "[");
+      if (goes_on) names.back() = fmt::format("{}[0..{}]", element->vector, element->index);
+      if (!goes_on) names.push_back(name);
+    }
+    const bool has_words = role == Role::kLabel && !schema.classes.empty();
+    const std::string words =
+        has_words ? fmt::format(": 1 is {}, and 0 is {}", in_quotes(schema.classes[1]), in_quotes(schema.classes[0]))
+                  : "";
+    if (!names.empty()) inform(context, fmt::format("{:<8} {}{}", role_name(role), listed(names), words));
+  }
+  for (const std::string& doubt : schema.doubts) inform(context, doubt);
+  for (const StepOptions& step : schema.steps)
+    inform(context, fmt::format("step     {} {}{}{}", step.name, listed(step.columns),
+                                step.argument.empty() ? "" : ": ", printable(step.argument)));
+}
+
+RowShape shape_for(const Schema& schema, bool weighted) {
+  RowShape shape = schema.shape();
+  shape.weighted = weighted;
+  return shape;
+}
+
+/// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives.
+RowStore divide(Stretch all, const Split* split, const Change& narrow, const TrainOptions& options,
+                const Passes& passes, TrainingData& data) {
+  RowStore train(shape_for(data.schema, all.rows.shape().weighted), passes.room);
+  const Random chance(options.loop.seed, Stream::kNegatives);
+  scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
+    narrow(piece);
+    const std::size_t end = first + piece.size();
+    const std::vector<bool> is_held =
+        split != nullptr ? split->are_held({first, end}) : std::vector<bool>(piece.size());
+    const auto held = std::make_shared<Rows>(piece.shape());
+    piece.keep_if([&](std::size_t row) {
+      if (is_held[row]) held->append(piece, row);
+      return !is_held[row] &&
+             (piece.labels[row] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
+    });
+    return [&, held, end] {
+      train.append(piece);
+      data.valid.append(*held);
+      all.rows.discard_before(end);
+    };
+  });
+  return train;
+}
+
+void gather_valid_labels(const Passes& passes, TrainingData& data) {
+  Buffer<float> own;
+  scan(data.valid, passes, [&](const Rows& piece, std::size_t /*first*/) { return [&] { own.append(piece.labels); }; });
+  if (passes.hosts.count() == 1) return std::swap(own, data.valid_labels);
+  for (const std::string& labels : passes.hosts.gather(Writer().put_array(own).bytes())) {
+    if (passes.hosts.self() == 0) data.valid_labels.append(Reader(labels).array<float>());
+  }
+}
+
+/// Preprocesses the training rows. Returns the sum of their labels, and the weights of the positive and the others.
+std::vector<double> finish_rows(const TrainOptions& options, const Passes& passes, TrainingData& data) {
+  const Change preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
+  rewrite(data.valid, passes, preprocess);
+  const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
+  const std::vector<KeyIndex> frequent =
+      frequent_keys(data.train, fields, static_cast<std::uint32_t>(options.min_count), passes, preprocess);
+  std::vector<double> totals(3);
+  scan(data.train, passes, [&](Rows& piece, std::size_t first) {
+    preprocess(piece);
+    for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i]);
+    data.train.write(first, piece);
+    std::array<double, 3> sums{};
+    for (std::size_t row = 0; row < piece.size(); ++row) {
+      sums[0] += piece.labels[row];
+      sums.at(piece.labels[row] > 0 ? 1 : 2) += piece.weighted ? piece.weights[row] : 1;
+    }
+    return [&totals, sums] { std::transform(sums.begin(), sums.end(), totals.begin(), totals.begin(), std::plus()); };
+  });
+  return passes.hosts.sum(totals);
+}
+
+void announce_rows(const TrainingData& data, double positives, bool is_held_out, const TrainOptions& options,
+                   const Context& context) {
+  const auto rows = static_cast<double>(data.train_rows);
+  const bool binary = data.schema.binary_labels && data.schema.count(Role::kLabel) > 0;
+  inform(
+      context,
+      fmt::format(
+          "rows     {} to train on{}{}; {} {}to validate on", with_commas(data.train_rows),
+          binary ? fmt::format(", {:.1f}% positive", 100 * positives / rows) : "",
+          options.keep_negatives < 1 ? fmt::format(" with {:g}% of the negatives", 100 * options.keep_negatives) : "",
+          data.valid_rows == 0 ? "none" : with_commas(data.valid_rows), is_held_out ? "held out " : ""));
+  if (data.train.is_on_disk()) {
+    inform(context,
+           fmt::format("on disk  {} of encoded rows", in_bytes(data.train.size() * data.train.shape().bytes() +
+                                                               data.valid.size() * data.valid.shape().bytes())));
+  }
+  if (binary && (positives == 0 || positives == rows)) warn(context, "the training rows are all of one class.");
+}
+
+}  // namespace
+
+void check_data_options(const TrainOptions& options, bool has_valid_source) {
+  require(options.min_count >= 1, "--min-count", "at least 1", options.min_count);
+  for (const std::string& spelling : options.columns.na) {
+    require(to_utf8(spelling) == spelling, "--na", "UTF-8 text", in_quotes(spelling));
+  }
+  for (const StepOptions& step : options.columns.preprocess) const StepSpec known(step);
+  require(options.keep_negatives > 0 && options.keep_negatives <= 1, "--keep-negatives", "above 0 and at most 1",
+          options.keep_negatives);
+  threads_within(options.memory_limit, 1);
+  if (SplitRule(options.split).kind != SplitRule::Kind::kRandom && (has_valid_source || options.valid_fraction == 0))
+    throw InputError("--split says which rows to hold out, but none are.");
+  if (!options.valid_fraction) return;
+  if (has_valid_source) throw InputError("--valid and --valid-fraction cannot be used together.");
+  const double fraction = *options.valid_fraction;
+  require(fraction >= 0 && fraction < 1, "--valid-fraction", "at least 0 and below 1", fraction);
+}
+
+double logit_offset(const TrainOptions& options) { return -std::log(options.keep_negatives); }
+
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const Passes& passes,
+                     std::uint64_t grain) {
+  const Hosts& hosts = passes.hosts;
+  const Schema& read = sources.schema;
+  if (sources.needs_label) check_trainable(read, sources.train.name());
+  if (options.keep_negatives < 1 && !read.binary_labels)
+    throw InputError("--keep-negatives needs a loss of binary cross-entropy, to correct the predictions.");
+  const SplitRule rule(options.split);
+  const ReadPlan train_plan{.schema = read, .threads = passes.threads, .with_weight = true, .tag = rule.tag(read)};
+  announce_roles(read, passes.context);
+
+  // The validation rows are fewer, so a fault in them shows sooner if they come first.
+  std::optional<ReadRows> valid;
+  if (sources.valid != nullptr) valid = read_stretch(*sources.valid, {read, true, passes.threads}, passes);
+  const double began_at = now();
+  ReadRows all = read_stretch(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
+  TrainingData data{.schema = read,
+                    .train = RowStore(),
+                    .share = RowShare(hosts, hosts.self(), grain),
+                    .valid = RowStore(),
+                    .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
+                    .read_seconds = now() - began_at};
+  if (sources.wants_digest && valid) add_to_digest(valid->stretch, 0, read, passes, data.digest);
+  if (sources.wants_digest) add_to_digest(all.stretch, valid ? valid->stretch.total : 0, read, passes, data.digest);
+
+  leave_out(find_unique_columns(all.stretch, read, passes), data.schema, passes.context);
+  for (Column& column : data.schema.columns) column.may_be_unique = false;
+  const Change narrow = narrowing(read, data.schema);
+  const bool is_narrower = data.schema.shape().key_width < read.shape().key_width;
+  data.valid = RowStore(data.schema.shape(), passes.room);
+  if (valid)
+    data.valid = is_narrower ? divide(std::move(valid->stretch), nullptr, narrow, {}, passes, data)
+                             : std::move(valid->stretch.rows);
+
+  const Split split(rule, valid ? 0 : options.valid_fraction.value_or(kDefaultValidFraction), options.loop.seed, all,
+                    passes);
+  const bool changes = is_narrower || split.holds_any() || options.keep_negatives < 1;
+  Stretch train = changes ? Stretch(divide(std::move(all.stretch), &split, narrow, options, passes, data), hosts)
+                          : std::move(all.stretch);
+  if (train.total == 0) throw InputError("--keep-negatives leaves no rows to train on.");
+  data.train_rows = train.total;
+  data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  data.train = deal(std::move(train), passes, grain);
+  gather_valid_labels(passes, data);
+
+  data.preprocessor = Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes},
+                                        sources.steps ? &*sources.steps : nullptr, sources.scaler);
+  data.preprocessor.stages = sources.stages;
+  const std::vector<double> totals = finish_rows(options, passes, data);
+  const double unit = (totals[1] + totals[2]) / static_cast<double>(data.train_rows);
+  if (!(unit > 0)) throw InputError(sources.train.name() + ": all training rows have a weight of 0.");
+  data.positive_rate = (totals[1] + unit) / (totals[1] + totals[2] / options.keep_negatives + 2 * unit);
+  announce_rows(data, totals[0], split.holds_any(), options, passes.context);
+  return data;
+}
+
+}  // namespace shoal

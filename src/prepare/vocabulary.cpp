@@ -1,0 +1,61 @@
+#include "prepare/vocabulary.h"
+
+#include <vector>
+
+#include "base/checks.h"
+#include "data/cells.h"
+
+namespace shoal {
+namespace {
+
+/// Adds the ids of a column to `ids` until it has `most`. Rare ones have no number of their own.
+void collect(const KeyIndex& seen, const ColumnKeys& keys, std::size_t most, KeyIndex& ids) {
+  for (const std::uint64_t key : seen.keys()) {
+    if (ids.size() < most && key != keys.unknown()) ids.insert(key);
+  }
+}
+
+/// One more than the largest id, if all ids but a missing one are numbers below `limit`.
+std::optional<std::size_t> span_of_numbers(const KeyIndex& ids, const ColumnKeys& keys, std::size_t limit) {
+  std::size_t left = ids.size() - (ids.find(keys.missing()) != KeyIndex::kAbsent ? 1 : 0);
+  std::size_t number = 0;
+  for (; left > 0 && number < limit; ++number) left -= ids.find(keys.of_number(number)) != KeyIndex::kAbsent ? 1 : 0;
+  return left == 0 && number > 0 ? std::optional(number) : std::nullopt;
+}
+
+}  // namespace
+
+Vocabulary::Vocabulary(std::span<const std::uint64_t> keys, std::size_t size) : index_(keys), size_(size) {}
+
+std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string_view name, std::size_t limit) {
+  const ColumnKeys keys(name);
+  KeyIndex ids;
+  collect(seen, keys, SIZE_MAX, ids);
+  return span_of_numbers(ids, keys, limit);
+}
+
+void Vocabulary::extend(const KeyIndex& seen, std::string_view name) {
+  collect(seen, ColumnKeys(name), size_ - 1, index_);
+}
+
+Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size) {
+  if (size) require_between(fmt::format("the vocabulary_size of column {}", in_quotes(name)), *size, 1, INT32_MAX);
+  const ColumnKeys keys(name);
+  KeyIndex ids;
+  collect(seen, keys, SIZE_MAX, ids);
+
+  // Unless a size says so, numbers that would leave most of a table empty are not taken for positions in it.
+  constexpr std::size_t kSlack = 16;
+  if (const auto span = span_of_numbers(ids, keys, size.value_or(2 * ids.size() + kSlack))) {
+    std::vector<std::uint64_t> numbers(size.value_or(*span));
+    for (std::size_t number = 0; number < numbers.size(); ++number) numbers[number] = keys.of_number(number);
+    return {numbers, size.value_or(*span + 1)};
+  }
+  if (size && ids.size() > *size) {
+    throw InputError(fmt::format("column {} has {} in the training rows, but its vocabulary_size is {}.",
+                                 in_quotes(name), counted(ids.size(), "distinct id"), with_commas(*size)));
+  }
+  return {ids.keys(), size.value_or(ids.size() + 1)};
+}
+
+}  // namespace shoal

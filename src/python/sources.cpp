@@ -1,0 +1,204 @@
+#include "data/arrow_pieces.h"
+#include "data/names.h"
+#include "data/roles.h"
+#include "files/file_source.h"
+#include "files/text_reader.h"
+#include "python/travel.h"
+#include "shoal/shoal.h"
+
+namespace shoal::python {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool poll_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  return false;
+}
+
+ArrowSource drain(nb::handle capsule, const std::string& name, bool named, std::size_t first_row) {
+  ArrowBatches batches(stream_in(capsule), name, named);
+  return ArrowSource(batches, first_row);
+}
+
+/// `fetch` gives the stream of a piece.
+std::shared_ptr<Source> open_pieces(const std::string& name, const std::vector<std::size_t>& sizes, bool named,
+                                    nb::object fetch) {
+  return std::make_shared<ArrowPieces>(name, sizes,
+                                       [=, fetch = shared(std::move(fetch))](std::size_t piece, std::size_t first_row) {
+                                         const nb::gil_scoped_acquire gil;
+                                         return drain((*fetch)(piece), name, named, first_row);
+                                       });
+}
+
+/// `open` gives an iterator over the streams of the pieces.
+std::shared_ptr<Source> open_series(const std::string& name, nb::object open) {
+  return std::make_shared<ArrowSeries>(name, [=, open = shared(std::move(open))]() -> ArrowSeries::Next {
+    const nb::gil_scoped_acquire opening;
+    return [=, pieces = shared((*open)())](std::size_t first_row) {
+      const nb::gil_scoped_acquire gil;
+      const nb::object capsule = nb::builtins()["next"](*pieces, nb::none());
+      return capsule.is_none() ? std::nullopt : std::optional(drain(capsule, name, true, first_row));
+    };
+  });
+}
+
+/// The cells of one text file, for Python to make tables of.
+class TextCells {
+ public:
+  /// The name, where each cell starts in the bytes, those, which cells are missing, and whether they are lists.
+  using Column = std::tuple<std::string, Array<std::int64_t>, nb::bytes, Array<bool>, bool>;
+
+  /// Null if it is Parquet.
+  static std::unique_ptr<TextCells> open(const FileSource& source, std::size_t index, const Names& expected_names,
+                                         const Names& na) {
+    auto cells = std::make_unique<TextCells>(na);
+    const DataFile& file = source.files().at(index);
+    std::unique_ptr<Bytes> bytes = Bytes::open(file, true, cells->watch_);
+    if (is_parquet(file, source.options(), *bytes)) return nullptr;
+    cells->reader_.emplace(file, std::move(bytes), Hints{source.options(), expected_names});
+    return cells;
+  }
+
+  explicit TextCells(const Names& na) : missing_(na) {}
+
+  std::optional<std::vector<Column>> next() {
+    const std::optional<Sample> rows = reader_->next_cells(skipped);
+    if (!rows) return std::nullopt;
+    std::vector<Column> columns;
+    for (const Names& cells : rows->cells) {
+      Array<std::int64_t> starts = new_array<std::int64_t>({cells.size() + 1});
+      Array<bool> are_missing = new_array<bool>({cells.size()});
+      std::string bytes;
+      starts.data()[0] = 0;
+      for (std::size_t row = 0; row < cells.size(); ++row) {
+        starts.data()[row + 1] = std::ssize(bytes += cells[row]);
+        are_missing.data()[row] = missing_.contains(cells[row]);
+      }
+      columns.emplace_back(rows->names[columns.size()], starts, to_bytes(bytes), are_missing,
+                           rows->lists.contains(columns.size()));
+    }
+    return columns;
+  }
+
+  std::uint64_t skipped = 0;
+
+ private:
+  Context context_{.cancelled = poll_signals};
+  Watch watch_{context_};
+  MissingValues missing_;
+  std::optional<TextReader> reader_;
+};
+
+void bind_schema(nb::module_& module) {
+  const auto with_role = [](Role role) { return [role](const Schema& schema) { return schema.names(role); }; };
+  nb::class_<Schema>(module, "Schema")
+      .def_prop_ro("columns", [](const Schema& schema) { return schema.names(); })
+      .def_prop_ro("labels", with_role(Role::kLabel))
+      .def_prop_ro("dense", with_role(Role::kDense))
+      .def_prop_ro("sparse", &Schema::field_names, "The fields.")
+      .def_prop_ro(
+          "slots",
+          [](const Schema& schema) {
+            std::vector<std::size_t> slots;
+            for (const Field& field : schema.fields()) slots.push_back(field.slots);
+            return slots;
+          },
+          "For each field, its keys in a row.")
+      .def_prop_ro(
+          "features",
+          [](const Schema& schema) {
+            Names names;
+            for (const Column& column : schema.columns) {
+              const bool is_other =
+                  column.role == Role::kLabel || column.role == Role::kWeight || column.role == Role::kIgnored;
+              if (!is_other && column.origin != Column::Origin::kStep) names.push_back(column.name);
+            }
+            return names;
+          },
+          "The source's columns that a model learns from.")
+      .def_prop_ro("steps", [](const Schema& schema) { return to_tuples(schema.steps); })
+      .def(
+          "column_names",
+          [](const Schema& schema, Names names) {
+            const NameIndex index(schema.names());
+            for (std::string& name : names) name = index.find(name) ? schema.columns[*index.find(name)].name : name;
+            return names;
+          },
+          "names"_a, "The columns' own spellings of names. One that is no column's stays as it is.")
+      .def_rw("na", &Schema::na)
+      .def_rw("classes", &Schema::classes)
+      .def_rw("binary_labels", &Schema::binary_labels);
+  nb::class_<Sample>(module, "Sample")
+      .def(
+          "infer_schema",
+          [](const Sample& sample, const ColumnOptions& options, bool full) {
+            return infer_schema(sample, options, full ? Guesses::kFull : Guesses::kPlain);
+          },
+          "options"_a, "full_guesses"_a, WithoutGil());
+  module.def("check_trainable", check_trainable, "schema"_a, "origin"_a);
+}
+
+void bind_files(nb::module_& module) {
+  nb::class_<TextCells>(module, "TextCells").def("next", &TextCells::next).def_ro("skipped", &TextCells::skipped);
+  nb::class_<FileSource, Source>(module, "FileSource")
+      .def(
+          "__init__",
+          [](FileSource* self, const Names& paths, const TextOptions& options) {
+            new (self) FileSource(paths, options, poll_signals);
+          },
+          "paths"_a, "options"_a)
+      .def_prop_ro(
+          "files",
+          [](const FileSource& source) {
+            std::vector<std::tuple<std::string, nb::bytes, std::string, Partitions>> files;
+            for (const DataFile& file : source.files())
+              files.emplace_back(file.name, to_bytes(file.place.root), file.place.path, file.partitions);
+            return files;
+          },
+          "The name, the root, the path and the partitions of each.")
+      .def(
+          "open_text", TextCells::open, "index"_a, "expected_names"_a, "na"_a, nb::keep_alive<0, 1>(),
+          nb::sig(
+              "def open_text(self, index: int, expected_names: Sequence[str], na: Sequence[str]) -> TextCells | None"));
+  module.def(
+      "synth",
+      [](std::int64_t rows, std::uint64_t seed, const std::string& out) {
+        synth({.rows = rows, .seed = seed, .out = out});
+      },
+      "rows"_a, "seed"_a, "out"_a, WithoutGil());
+}
+
+}  // namespace
+
+void bind_sources(nb::module_& module) {
+  bind_schema(module);
+  nb::class_<Source>(module, "Source")
+      .def_prop_ro("name", &Source::name)
+      .def_rw("skips_bad_rows", &Source::skips_bad_rows)
+      .def("sample", sample_for, "options"_a, WithoutGil());
+  bind_files(module);
+  module.def(
+      "open_arrow",
+      [](nb::handle capsule, const std::string& name, bool named) -> std::shared_ptr<Source> {
+        return std::make_shared<ArrowSource>(drain(capsule, name, named, 0));
+      },
+      "stream"_a, "name"_a, "named"_a);
+  module.def("open_pieces", open_pieces, "name"_a, "sizes"_a, "named"_a, "fetch"_a);
+  module.def("open_series", open_series, "name"_a, "open"_a);
+
+  picklable(nb::class_<EncodedSource, Source>(module, "EncodedSource"))
+      .def_static(
+          "load",
+          [](std::shared_ptr<Source> origin, const Schema& schema, std::size_t threads, const Context& context) {
+            return std::make_shared<EncodedSource>(std::move(origin), schema, threads, context);
+          },
+          "origin"_a, "schema"_a, "threads"_a, "context"_a, WithoutGil())
+      .def("split", &EncodedSource::split, "fraction"_a, "seed"_a, WithoutGil())
+      .def_prop_ro("schema", &EncodedSource::schema)
+      .def_prop_ro("rows", &EncodedSource::size)
+      .def("vocabulary_sizes", &EncodedSource::vocabulary_sizes, WithoutGil());
+}
+
+}  // namespace shoal::python

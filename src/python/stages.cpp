@@ -1,0 +1,66 @@
+#include "data/source.h"
+#include "python/travel.h"
+
+// Preprocessing on tables, for what comes before a user's function and for the rows that a user's code reads.
+
+namespace shoal::python {
+namespace {
+
+using Values = std::map<std::string, Array<float>>;
+using Numbers = std::map<std::string, Array<std::int64_t>>;
+
+/// The dense columns that the steps change, and for each field that they write the [rows, slots] of `Step::numbers_of`.
+std::pair<Values, Numbers> transform(const Stage& stage, const Source& source, const Context& context) {
+  Rows rows = read_all(source, {stage.schema, false}, context);
+  for (const Step& step : stage.steps) step.apply(rows);
+  const std::vector<std::string> dense = stage.schema.names(Role::kDense);
+  std::pair<Values, Numbers> result;
+  for (const Step& step : stage.steps) {
+    for (const std::size_t column : step.outputs().empty() ? step.dense() : std::vector<std::size_t>()) {
+      const Array<float>& values = result.first[dense[column]] = new_array<float>({rows.size()});
+      for (std::size_t row = 0; row < rows.size(); ++row)
+        values.data()[row] = rows.dense[row * rows.dense_width + column];
+    }
+    for (std::size_t output = 0; output < step.outputs().size(); ++output) {
+      const Field& field = step.outputs()[output];
+      Buffer<std::uint64_t> keys;
+      for (std::size_t row = 0; row < rows.size(); ++row)
+        keys.append({&rows.keys[row * rows.key_width + field.first], field.slots});
+      result.second[field.name] = copy_array(step.numbers_of(output, keys).data(), {rows.size(), field.slots});
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_stages(nb::module_& module) {
+  module.def(
+      "made_columns", [](const StepTuple& step) { return made_columns(from_tuples({step})[0]); }, "step"_a,
+      "It also checks the step.");
+  picklable(nb::class_<Stage>(module, "Stage"))
+      .def_static(
+          "of_mapper", [](const std::string& name) { return Stage{.mapper = name}; }, "name"_a)
+      .def_static(
+          "fit",
+          [](const Source& source, const ColumnOptions& options, std::size_t threads,
+             std::optional<std::uint64_t> memory_limit, const Context& context) {
+            return Stage::fit(source, options, Passes(threads, context, Hosts(), memory_limit));
+          },
+          "source"_a, "options"_a, "threads"_a, "memory_limit"_a.none(), "context"_a, WithoutGil())
+      .def_ro("mapper", &Stage::mapper)
+      .def_ro("schema", &Stage::schema)
+      .def_prop_ro(
+          "id_columns",
+          [](const Stage& stage) {
+            std::vector<std::string> names;
+            for (const Step& step : stage.steps) {
+              for (const Field& field : step.outputs()) names.push_back(field.name);
+            }
+            return names;
+          },
+          "Those that it fills with numbers that stand for ids.")
+      .def("transform", transform, "source"_a, "context"_a);
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,107 @@
+#include "base/hash.h"
+#include "base/text.h"
+#include "model/module_folder.h"
+#include "shoal/shoal.h"
+#include "state/shelf.h"
+#include "targets.h"
+#include "train/position.h"
+
+namespace shoal::fuzz {
+namespace {
+
+enum Variant : char { kManifest, kTensors, kCheckpoint, kVariants };
+
+std::string contents(const fs::path& path) { return std::string(MappedFile(path).bytes()); }
+
+/// A run with every kind of column and step, of which each input replaces one file.
+const fs::path& run_folder() {
+  static const fs::path folder = [] {
+    const std::string rows =
+        put(scratch("rows.csv"),
+            "label,x,id,tags,at\nup,1,a,p|q,2024-01-02\ndown,2,a,q,2024-01-03\nup,,b,,\ndown,4,c,p,\n");
+    const ColumnOptions columns{.preprocess = {{"impute"},
+                                               {"buckets", {"x"}, "2"},
+                                               {"min-max"},
+                                               {"vocabulary", {"id"}},
+                                               {"cross", {"id", "x.bucket"}, "5"}}};
+    train({.data = {rows},
+           .valid_fraction = 0.25,
+           .columns = columns,
+           .model = {.dim = 2, .hidden = {2}},
+           .loop = {.epochs = 1},
+           .resources = {.threads = 1},
+           .out = scratch("run")});
+    return scratch("run");
+  }();
+  return folder;
+}
+
+fs::path checkpoint_folder() { return Shelf(run_folder()).path_of(1); }
+
+constexpr std::string_view kSeal = ",\n  \"xxh3\": \"";
+
+std::vector<std::string> seeds() {
+  static const std::vector<std::string> all = [] {
+    const std::string checkpoint = contents(checkpoint_folder() / "checkpoint.json");
+    return std::vector{seed(kManifest, contents(run_folder() / "model/model.json")),
+                       seed(kTensors, contents(run_folder() / "model/table-00000.safetensors")),
+                       seed(kCheckpoint, checkpoint.substr(0, checkpoint.rfind(kSeal)))};
+  }();
+  return all;
+}
+
+void open_model(std::string_view manifest) {
+  put(run_folder() / "model/model.json", manifest);
+  if (load_module(run_folder() / "model")) return;
+  const std::size_t rows =
+      Model::load(run_folder()).predict({scratch("rows.csv")}, {.resources = {.threads = 1}}).size();
+  expect(rows >= 4, "rows are lost");
+}
+
+void open_tensors(std::string_view bytes) {
+  const SafetensorsFile file(put(scratch("tensors"), bytes), std::nullopt);
+  for (std::size_t rows = 0; rows < 32; ++rows) {
+    try {
+      hash_bytes(bytes_of(file.integers("keys", {rows})), hash_bytes(bytes_of(file.floats("weights", {rows, 3}))));
+      return;
+    } catch (const InputError&) {
+      // Another number may fit.
+    }
+  }
+  throw InputError("no shape fits");
+}
+
+/// With the right checksum, which only a forger could give it. Any exception will do then, but no crash.
+bool open_checkpoint(std::string_view text) {
+  put(checkpoint_folder() / "checkpoint.json", std::string(text).append(kSeal) + in_hex(hash_bytes(text)) + "\"\n}\n");
+  try {
+    const Checkpoint checkpoint = Checkpoint::open(checkpoint_folder(), {});
+    Position::from_json(checkpoint.entry("position"));
+    for (const SavedTable& table : checkpoint.snapshot().tables)
+      table.read(Reading(), [](const Page& page) {
+        expect(page.weights.size() % std::max<std::size_t>(page.keys.size(), 1) == 0, "a page is ragged");
+      });
+    return true;
+  } catch (const Error&) {
+    return false;
+  } catch (const Json::exception&) {
+    return false;
+  }
+}
+
+bool run(unsigned variant, std::string_view input) {
+  seeds();
+  if (variant % kVariants == kCheckpoint) return open_checkpoint(input);
+  try {
+    variant % kVariants == kManifest ? open_model(input) : open_tensors(input);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Target model_target() { return {"model", seeds, run}; }
+
+}  // namespace shoal::fuzz
