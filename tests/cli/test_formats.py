@@ -35,6 +35,13 @@ def test_a_checkpoint_of_format_1_goes_on_as_it_did():
     np.testing.assert_allclose(command_predictions("run", FIXTURE / "rows.csv"), expected, atol=1e-5)
 
 
+def test_a_model_of_format_2_gives_its_stored_predictions():
+    """It has each role and each step that the version adds."""
+    fixture = FIXTURE.with_name("format-2")
+    expected = np.loadtxt(fixture / "predictions.csv", skiprows=1)
+    np.testing.assert_allclose(command_predictions(fixture / "model", fixture / "rows.csv"), expected, atol=1e-6)
+
+
 def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):
     folder = run / "model"
     manifest = json.loads((folder / "model.json").read_text())

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from network import PORT, Network, address, finish, rank_variables
@@ -67,6 +68,24 @@ def test_shares_of_awkward_files_add_up_to_the_whole(network):
     assert (report["train_rows"], report["valid_rows"]) == (expected["train_rows"], expected["valid_rows"])
     assert report["best"] == pytest.approx(expected["best"], abs=1e-4)
     np.testing.assert_allclose(*(command_predictions(run, "b.csv.gz") for run in ("run", "alone")), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("rows.parquet", ("--split", "stratified", "--buckets", "I1=8", "--cross", "C2,I1.bucket", "--log", "I2")),
+        ("rows.jsonl", ("--split", "group:C3", "--vocabulary", "C4=3", "--memory-limit", "64MB")),
+        ("rows.parquet", ("--split", "time:I3", "--impute", "I1=median", "--keep-negatives", 0.5)),
+    ],
+)
+def test_splits_and_steps_do_not_depend_on_the_hosts(network, clicks, name, flags):
+    frame = pd.read_csv(clicks).fillna({"I3": 0})
+    frame.to_parquet("rows.parquet", row_group_size=2500)
+    frame.to_json("rows.jsonl", orient="records", lines=True)
+    flags = (name, *TWENTY_SGD_STEPS, *flags)
+    expected, report = command_json("train", *flags, "--out", "alone"), train(network, *flags, "--out", "run")
+    assert (report["train_rows"], report["valid_rows"]) == (expected["train_rows"], expected["valid_rows"])
+    np.testing.assert_allclose(*(command_predictions(run, name) for run in ("run", "alone")), atol=1e-4, rtol=0)
 
 
 def test_a_host_may_have_no_rows(network):

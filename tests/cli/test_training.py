@@ -2,6 +2,8 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -160,7 +162,19 @@ def test_large_ids_have_the_same_key_in_every_kind_of_file():
     Path("ids.tsv.gz").write_bytes(gzip.compress("".join(f'0\t"{value}"\r\n' for value in ids).encode()))
     scores = command_predictions("run", "ids.csv")
     assert len(set(scores)) == 5
-    np.testing.assert_array_equal(command_predictions("run", "ids.tsv.gz"), scores)
+    write("ids.jsonl", "".join(f'{{"item": {value or "null"}}}\n' for value in ids))
+    pq.write_table(pa.table({"item": pa.array([value or None for value in ids], pa.decimal128(20))}), "ids.parquet")
+    for name in ("ids.tsv.gz", "ids.jsonl", "ids.parquet"):
+        np.testing.assert_array_equal(command_predictions("run", name), scores, name)
+
+
+def test_every_random_id_has_a_row_and_a_later_run_adds_its_own():
+    ids = np.random.default_rng(0).integers(0, 2**64, 100_010, np.uint64)
+    flags = ("--sparse", "item", "--valid-fraction", 0, "--epochs", 1)
+    for name, rows in (("first.csv", ids[:100_000]), ("later.csv", ids[99_990:])):
+        write(name, "label,item\n" + "".join(f"{i % 2},{value}\n" for i, value in enumerate(rows)))
+    assert "with 100,000 ids" in command("train", "first.csv", *flags, "--out", "first").stdout
+    assert "with 100,010 ids" in command("train", "later.csv", *flags[2:], "--warm-start", "first", "--out", "b").stdout
 
 
 def test_wild_dense_values_and_an_empty_column_leave_the_model_finite():

@@ -22,6 +22,7 @@ from torch import nn
 import shoal
 from modules import Net, assert_same_weights, make_frame, make_trainer, named
 from ray_support import after_epochs, assert_predicts, live_groups, slowly, tolerant, twenty_steps
+from shoal.preprocessing import Chain, Cross, QuantileBuckets
 from support import IMPORT_PATH, checkpoint_steps, wait_until
 
 pytestmark = [tolerant, pytest.mark.filterwarnings("ignore:.* will share .* cores?,:shoal.ShoalWarning")]
@@ -104,6 +105,21 @@ def test_a_dataset_of_uneven_blocks_gives_the_same_model_and_predicts_in_a_stage
     frame = scored.to_pandas().sort_values("row")
     assert list(frame.columns) == ["row", "prediction"]
     np.testing.assert_allclose(frame["prediction"], alone, atol=1e-4)
+
+
+def test_a_dataset_is_preprocessed_as_its_frame_is():
+    frame = make_frame(3000).assign(tags=[[f"t{i % 7}", f"t{i % 11}"][: 1 + i % 2] for i in range(3000)])
+    steps = Chain(QuantileBuckets("price", 4), Cross(["user", "price.bucket"]))
+    expected = locally(lambda: twenty_steps(frame, preprocessor=steps, num_workers=1)).model.predict(frame)
+    shoal.environ_validate(n_cpus=2, backend="ray")
+    dataset = ray.data.from_arrow([pa.table(frame[:700]), pa.table(frame[700:])])
+    assert_predicts(twenty_steps(dataset, preprocessor=steps), frame, expected)
+
+
+def test_the_dummy_trainer_reads_on_each_actor():
+    rows = shoal.data.range_tensor(1000, shape=(4,), parallelism=4)
+    report = shoal.DummyTrainer({"train": rows}, runtime_seconds=0.2, batch_size=100, num_workers=2).fit()
+    assert [(worker["rank"], worker["epochs"] > 0) for worker in report["workers"]] == [(0, True), (1, True)]
 
 
 def test_a_bad_cell_of_a_dataset_is_named_by_its_row_among_all():

@@ -105,7 +105,7 @@ def test_unusual_types_are_read_or_named():
     with pytest.raises(shoal.InputError, match=r'column "tags" holds neither numbers nor text.*ignore_columns'):
         train(data)
     tensors = train(data, ignore_columns="tags", scale_dense=False).to_tensors(data)
-    assert (tensors["dense"].tolist(), tensors["keys"].shape) == ([[1.5, 1], [2, 1]], (2, 1))
+    assert (tensors["dense"].tolist(), tensors["keys"].shape) == ([[1.5, 1], [2, 1]], (2, 2))
 
 
 @pytest.mark.parametrize(

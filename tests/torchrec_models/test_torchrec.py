@@ -55,6 +55,14 @@ def test_a_batch_is_a_keyed_jagged_tensor():
     assert inputs["sparse_features"]["item_id"].values().tolist() == frame["item_id"][:32].tolist()
 
 
+def test_a_list_of_ids_is_as_long_as_it_was():
+    frame = make_frame().assign(item_id=lambda rows: [[1, 5, 8][: 1 + i % 3] for i in range(len(rows))])
+    inputs, _ = next(make_trainer(dlrm(), frame, shuffle=False).batches())
+    items = inputs["sparse_features"]["item_id"]
+    assert items.lengths().tolist() == [len(ids) for ids in frame["item_id"][:32]]
+    assert len(items.values()) == items.lengths().sum()
+
+
 def test_tables_on_the_meta_device_train_validate_and_are_saved():
     data = {"train": make_frame(1000), "validation": make_frame(1100, 1)}
     results = make_trainer(dlrm("meta"), data, num_workers=2, optimizer_args={"lr": 0.01}, out="run").run()
