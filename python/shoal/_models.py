@@ -62,12 +62,14 @@ class Model(abc.ABC):
         self._mappers = Stages.restore(self._inputs.stages, preprocessor, name).mappers
         return self
 
-    def _open(self, data: Any, reading: Mapping[str, Any]) -> _core.Source:
+    def _open(self, data: Any, reading: Mapping[str, Any], keeps_rows: bool = False) -> _core.Source:
         check_names(reading, (*READING, "memory_limit"), "argument")
         if not self._mappers:
             return open_source(data, reading)
         inputs = self._inputs
-        return Stages(inputs.stages, self._mappers).open(data, {**reading, "na": inputs.schema.na})
+        return Stages(inputs.stages, self._mappers).open(
+            data, {**reading, "na": inputs.schema.na, "keeps_rows": keeps_rows}
+        )
 
 
 class BuiltinModel(Model):
@@ -80,7 +82,7 @@ class BuiltinModel(Model):
 
     def predict(self, data: Any, **reading: Any) -> Floats:
         with reporting() as (_, context):
-            return self._engine.predict(self._open(data, reading), _threads_for(reading), context)
+            return self._engine.predict(self._open(data, reading, keeps_rows=True), _threads_for(reading), context)
 
     def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
         source, saves_memory = self._open(data, reading), reading.get("memory_limit") is not None

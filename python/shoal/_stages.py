@@ -33,16 +33,20 @@ class Stages:
         stages = cls()
         for part in parts:
             if isinstance(part, BatchMapper):
-                stages = cls([*stages.fitted, _core.Stage.of_mapper(part._name)], [*stages.mappers, part])
+                from shoal._tables import text_columns
+
+                are_texts = {} if stages.mappers or data is None else text_columns(data, options)
+                stages = cls([*stages.fitted, _core.Stage.of_mapper(part._name, are_texts)], [*stages.mappers, part])
                 continue
             columns = _core.ColumnOptions()
-            columns.preprocess = part
             if options.get("na") is not None:
                 columns.na = Roles.of(options).na or []
-            if any(not names for _, names, _ in part) and options.get("label_column") is not None:
-                columns.label = str(options["label_column"])
+            source = stages.open(data, options)
+            if any(not names for _, names, _ in part):
+                _declare(Roles.of(options), columns, source)
+            columns.preprocess = part
             with reporting() as (_, context):
-                stage = _core.Stage.fit(stages.open(data, options), columns, environ.cores(), memory_limit, context)
+                stage = _core.Stage.fit(source, columns, environ.cores(), memory_limit, context)
             stages = stages.then(stage)
         return stages
 
@@ -64,7 +68,10 @@ class Stages:
     def tables(self, data: Any, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
         from shoal._tables import tables_of
 
-        tables, mappers = tables_of(data, reading), iter(self.mappers)
+        are_texts: dict[str, bool] = {}
+        for schema in (stage.schema for stage in self.fitted if stage.mapper):
+            are_texts |= dict.fromkeys(schema.dense, False) | dict.fromkeys(schema.sparse, True)
+        tables, mappers = tables_of(data, reading, are_texts), iter(self.mappers)
         for stage in self.fitted:
             tables = (
                 _mapped(next(mappers), tables)
@@ -82,6 +89,16 @@ class Stages:
         )
         source.skips_bad_rows = text_options(reading).skip_bad_rows
         return source
+
+
+def _declare(roles: Roles, columns: _core.ColumnOptions, source: _core.Source) -> None:
+    """For steps that take all columns of a kind. A later mapper may make some of those that the roles name."""
+    columns.label = roles.label or ""
+    present = set(source.sample(columns).infer_schema(columns, False).columns)
+    columns.dense, columns.sparse, columns.time, columns.ignore = (
+        [name for name in names if name in present]
+        for names in (roles.dense, roles.sparse, roles.time, [*roles.ignore, *filter(None, [roles.weight])])
+    )
 
 
 def _mapped(mapper: BatchMapper, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

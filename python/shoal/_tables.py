@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -21,15 +22,28 @@ from shoal._sources import Dataset, in_pieces, paths_of
 
 BATCH_FORMATS = ("pandas", "numpy", "pyarrow")
 _TABLE_ROWS = 16_384
+_TEXT = 2
 _ID_SPELLING = r"^[-+]?(0\d|\d{16,}$)"
 
 
-def tables_of(data: Any, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
-    """`reading` may also have `na` and `label_column`."""
+def text_columns(data: Any, reading: Mapping[str, Any]) -> dict[str, bool]:
+    """For each column of text or numbers, whether it is text. That takes a pass over files."""
+    tables, are_texts = tables_of(data, {**reading, "is_quiet": True}), dict[str, bool]()
+    for table in tables if paths_of(data) is not None else itertools.islice(tables, 1):
+        for field in table.schema:
+            if field.type in (pa.string(), pa.large_string()):
+                are_texts[field.name] = True
+            elif pa.types.is_integer(field.type) or pa.types.is_floating(field.type):
+                are_texts.setdefault(field.name, False)
+    return are_texts
+
+
+def tables_of(data: Any, reading: Mapping[str, Any], are_texts: Mapping[str, bool] | None = None) -> Iterator[pa.Table]:
+    """`reading` may also have `na`, `label_column`, `keeps_rows` and `is_quiet`. Text files follow `are_texts`."""
     if isinstance(data, Dataset):
         raise InputError("a DataLoader's Dataset no longer has its raw values. Pass the source that it was made from.")
     if (paths := paths_of(data)) is not None:
-        yield from _tables_in_files(_core.FileSource(paths, text_options(reading)), reading)
+        yield from _tables_in_files(_core.FileSource(paths, text_options(reading)), reading, are_texts or {})
     elif (pieces := in_pieces(data)) is not None:
         yield from (pieces.fetch(index) for index, size in enumerate(pieces.sizes) if size)
     else:
@@ -37,23 +51,32 @@ def tables_of(data: Any, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
         yield from (table.slice(first, _TABLE_ROWS) for first in range(0, len(table), _TABLE_ROWS))
 
 
-def _tables_in_files(source: _core.FileSource, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
+def _tables_in_files(
+    source: _core.FileSource, reading: Mapping[str, Any], are_texts: Mapping[str, bool]
+) -> Iterator[pa.Table]:
     na = _core.ColumnOptions().na if reading.get("na") is None else as_list(reading["na"])
-    kinds: dict[str, int] = {}
+    kinds = {column: _TEXT for column, is_text in are_texts.items() if is_text}
     for index, (name, root, path, partitions) in enumerate(source.files):
         if (text := source.open_text(index, [str(reading.get("label_column") or "label")], na)) is None:
             yield from _tables_in_parquet(name, root, path, partitions, kinds)
             continue
         while (columns := text.next()) is not None:
             arrays = {}
-            for column, starts, content, missing, is_list in columns:
+            for column, starts, content, missing, is_list, are_ids in columns:
                 valid = pa.py_buffer(np.packbits(~missing, bitorder="little"))
                 cells = pa.LargeStringArray.from_buffers(
                     len(missing), pa.py_buffer(starts), pa.py_buffer(content), valid
                 )
-                arrays[column] = _lists(cells) if is_list else _typed(column, cells, kinds)
+                arrays[column] = _lists(cells) if is_list else cells if are_ids else _typed(column, cells, kinds)
+                if are_texts.get(column) is False and kinds.get(column) == _TEXT:
+                    arrays[column] = _numbers(cells, f'{name}: column "{column}"')
+            if text.skipped and reading.get("keeps_rows"):
+                raise InputError(
+                    f"{name}: has bad rows, whose places among the predictions a BatchMapper cannot keep. "
+                    "Without on_bad_rows, the first is named."
+                )
             yield pa.table(arrays)
-        if text.skipped:
+        if text.skipped and not reading.get("is_quiet"):
             warn(f"{name}: skipped {text.skipped:,} bad row{'s' * (text.skipped > 1)}.")
 
 
@@ -88,8 +111,15 @@ def _typed(column: str, cells: pa.Array, kinds: dict[str, int]) -> pa.Array:
         ):
             kinds[column] = rank
             return values
-    kinds[column] = 2
+    kinds[column] = _TEXT
     return cells
+
+
+def _numbers(cells: pa.Array, place: str) -> pa.Array:
+    try:
+        return cells.cast(pa.int64() if pc.all(pc.match_substring_regex(cells, r"^-?\d+$")).as_py() else pa.float64())
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{place} gave the BatchMapper numbers in training, and must here too. {error}") from None
 
 
 def _lists(cells: pa.Array) -> pa.Array:

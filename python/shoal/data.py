@@ -39,11 +39,12 @@ class _RangeTensor(Pieces):
         return to_table({"data": np.repeat(numbers, math.prod(self._shape)).reshape(-1, *self._shape)})[0]
 
 
-def range_tensor(n: int, shape: Sequence[int] = (1,), parallelism: int | None = None) -> Pieces:
+def range_tensor(n: int, shape: int | Sequence[int] = (1,), parallelism: int | None = None) -> Pieces:
     """`n` rows with the one column "data", which in row i is a tensor full of i.
 
     They are made as they are read, in `parallelism` blocks. By default a block has about 8 MB.
     """
+    shape = (shape,) if isinstance(shape, int) else shape
     sizes = [("n", n, 0), ("parallelism", 1 if parallelism is None else parallelism, 1)]
     for name, value, least in [*sizes, *(("each size in shape", each, 1) for each in shape)]:
         if not isinstance(value, int) or value < least:

@@ -52,7 +52,8 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   };
   const std::uint64_t rows = score_source(
       *frozen_, source, false, threads, context, [&](const Rows& /*block*/, std::span<const float> logits) {
-        for (const float logit : logits) fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}\n"), sigmoid(logit));
+        for (const float logit : logits)
+          fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}\n"), std::isnan(logit) ? NAN : sigmoid(logit));
         flush();
       });
   if (!text.empty()) flush();

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "base/report.h"
+#include "base/text.h"
+#include "data/names.h"
 #include "model/model_folder.h"
 #include "state/shelf.h"
 #include "train/identity.h"
@@ -11,6 +13,31 @@
 
 namespace shoal {
 namespace {
+
+/// A warm start has the model's columns and steps. The options may repeat those, but not ask for others.
+void require_same_columns(const Schema& schema, const ColumnOptions& given, const std::string& folder) {
+  const auto refuse = [&](std::string_view flag, const std::vector<std::string>& columns) {
+    throw InputError(fmt::format("{}: the model was not trained with --{} {}, and a warm start cannot change that.",
+                                 shown(folder), flag, listed(columns)));
+  };
+  const NameIndex names(schema.names());
+  for (const auto& [flag, columns, role] :
+       {std::tuple("dense", &given.dense, Role::kDense), std::tuple("time", &given.time, Role::kTime),
+        std::tuple("sparse", &given.sparse, Role::kSparse), std::tuple("ignore", &given.ignore, Role::kIgnored)}) {
+    for (const std::string& name : *columns) {
+      const Role stored = names.find(name) ? schema.columns[*names.find(name)].role : role;
+      if (stored != role && (stored != Role::kMulti || role != Role::kSparse)) refuse(flag, {name});
+    }
+  }
+  for (const StepOptions& step : given.preprocess) {
+    const auto is_the_same = [&](const StepOptions& stored) {
+      return stored.name == step.name && std::ranges::all_of(step.columns, [&](const std::string& name) {
+               return !names.find(name) || NameIndex(stored.columns).find(name);
+             });
+    };
+    if (std::ranges::none_of(schema.steps, is_the_same)) refuse(step.name, step.columns);
+  }
+}
 
 bool is_same(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
@@ -77,6 +104,7 @@ void throw_needs_python(const std::string& model) {
 
 std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
   auto model = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.warm_start)));
+  require_same_columns(model->schema, options.columns, options.warm_start);
   const auto take = [&](const char* option, auto member) {
     const auto& given = options.model.*member;
     const auto& stored = model->options.*member;

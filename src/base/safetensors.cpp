@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/hash.h"
+#include "base/json_counts.h"
 #include "base/range.h"
 #include "base/text.h"
 #include "shoal/error.h"
@@ -79,7 +80,7 @@ SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64
   if (length > rest.size()) damaged("its header is cut off");
   const std::string_view data = rest.substr(length);
   try {
-    const nlohmann::json header = nlohmann::json::parse(rest.substr(0, length));
+    const auto header = parse_with_counts<nlohmann::json>(rest.substr(0, length), {"shape", "data_offsets"});
     for (const auto& [name, entry] : header.items()) {
       if (name == "__metadata__") continue;
       const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();

@@ -78,9 +78,11 @@ class ArrowSource::BatchEncoder {
     if (sources.label)
       each(sources, *sources.label,
            [&](std::size_t at, const Cell& cell) { block.labels[at] = encoder_.label(at, text(cell)); });
+    const bool needs_text = encoder_.has_numeric_missing();
     for (std::size_t i = 0; i < sources.dense.size(); ++i) {
       each(sources, sources.dense[i], [&](std::size_t at, const Cell& cell) {
-        const std::optional<double> number = cell.values != nullptr ? cell.values->number(cell.index) : std::nullopt;
+        const std::optional<double> number =
+            cell.values != nullptr && !needs_text ? cell.values->number(cell.index) : std::nullopt;
         block.dense[at * block.dense_width + i] = number ? encoder_.dense(i, *number) : encoder_.dense(i, text(cell));
       });
     }

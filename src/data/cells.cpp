@@ -10,8 +10,14 @@
 namespace shoal {
 
 MissingValues::MissingValues(std::vector<std::string> spellings) : spellings_(std::move(spellings)) {
-  for (std::string& spelling : spellings_) {
-    spelling = std::string(trim(spelling));
+  for (std::string& spelling : spellings_) spelling = std::string(trim(spelling));
+  // A whole number is the same however a column of floats spells it.
+  for (const std::string& spelling : std::vector(spellings_)) {
+    const std::string whole(canonical_id(spelling));
+    if (parse_number(whole) && whole.find_first_not_of("-0123456789") == std::string::npos)
+      spellings_.insert(spellings_.end(), {whole, whole + ".0", whole + ",0"});
+  }
+  for (const std::string& spelling : spellings_) {
     if (spelling.empty()) continue;
     for (std::size_t byte = 0; byte < lengths_.size(); ++byte) {
       if (lower(static_cast<char>(byte)) == lower(spelling[0])) lengths_[byte] |= 1ULL << (spelling.size() % 64);

@@ -79,10 +79,17 @@ void Encoder::refuse(std::size_t row, const CellError& error) {
 
 void Encoder::encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block,
                      std::size_t row) {
+  const std::size_t stored = cells.size();
   if (!sources.vectors.empty() || !sources.absent.empty()) cells = with_elements(sources, cells);
   block.labels[row] = sources.label ? label(row, cells[*sources.label]) : 0;
   float* values = block.dense.data() + row * block.dense_width;
   for (std::size_t i = 0; i < sources.dense.size(); ++i) values[i] = dense(i, cells[sources.dense[i]]);
+  for (std::size_t i = 0; decimal_ == ',' && i < sources.dense.size(); ++i) {
+    // In a list, the point marks decimals even where the file's other numbers have commas.
+    const std::optional<double> value =
+        sources.dense[i] > stored ? parse_number(cells[sources.dense[i]]) : std::nullopt;
+    if (value && !std::isnan(values[i])) values[i] = dense(i, *value);
+  }
   std::uint64_t* keys = block.keys.data() + row * block.key_width;
   for (std::size_t i = 0; i < sources.ids.size(); ++i) ids(i, cells[sources.ids[i]], keys);
   if (sources.weight) block.weights[row] = weight(cells[*sources.weight]);
@@ -112,6 +119,12 @@ void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) 
   if (size == vector.size) return;
   throw CellError(fmt::format("column {} is a vector of {}, but has {} here. If those are ids, name it with --multi.",
                               in_quotes(vector.name), counted(vector.size, "number"), size));
+}
+
+bool Encoder::has_numeric_missing() const {
+  return std::ranges::any_of(plan_.schema.na, [](const std::string& spelling) {
+    return !std::isnan(parse_number(trim(spelling)).value_or(NAN));
+  });
 }
 
 std::string Encoder::quoted_name(Role role, std::size_t index) const {

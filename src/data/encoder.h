@@ -76,6 +76,9 @@ class Encoder {
     return dense(column, value ? *value : marked_number(column, cell));
   }
 
+  /// Whether a number may be a spelling of missing, so that only its text can tell.
+  bool has_numeric_missing() const;
+
   float dense(std::size_t column, double value) {
     if (!(value > kLargest || value < -kLargest)) return static_cast<float>(value);
     ++findings_.overflows[column];

@@ -28,6 +28,8 @@ constexpr std::array kCodeWords = {"user",      "item",   "movie",   "product", 
 constexpr std::array kListWords = {"history", "hist",   "seq",    "sequence",  "items",
                                    "tags",    "genres", "tokens", "categories"};
 constexpr std::array kTimeWords = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"};
+constexpr std::array kPositiveWords = {"click",     "clicked",    "buy",  "bought", "purchase", "purchased",
+                                       "converted", "conversion", "like", "liked",  "ja"};
 constexpr std::array kWeightNames = {"sample_weight", "sample_weights", "instance_weight", "row_weight"};
 
 template <typename Words>
@@ -216,7 +218,10 @@ std::vector<std::string> guess_classes(const ColumnSample& labels) {
                                       std::max(words[0].first, words[1].first)};
   if (parse_label(classes[0]) || parse_label(classes[1]) || parse_number(classes[0]) || parse_number(classes[1]))
     return {};
-  if (is_negation(classes[1], classes[0]) && !is_negation(classes[0], classes[1])) std::swap(classes[0], classes[1]);
+  const auto outranks = [](const std::string& word, const std::string& other) {
+    return has(kPositiveWords, word) || is_negation(other, word);
+  };
+  if (outranks(classes[0], classes[1]) && !outranks(classes[1], classes[0])) std::swap(classes[0], classes[1]);
   return classes;
 }
 

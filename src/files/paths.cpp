@@ -95,7 +95,8 @@ void add_remote(const std::string& url, std::vector<DataFile>& files) {
   const std::size_t query = std::min(url.find('?'), url.size());
   const std::size_t wildcard = url.find_first_of("*[", url.find('/', url.find("://") + 3));
   const std::size_t fixed = wildcard < query ? url.rfind('/', wildcard) : query;
-  const std::string pattern = fixed < query ? url.substr(fixed + 1, query - fixed - 1) : "";
+  std::string pattern = fixed < query ? url.substr(fixed + 1, query - fixed - 1) : "";
+  if (pattern.ends_with('/')) pattern += '*';
   DataFile root{.place = {url.substr(0, fixed) + url.substr(query)}, .name = printable(without_secrets(url))};
   // Google's client would keep trying for a quarter of an hour.
   if ((url.starts_with("gs:") || url.starts_with("gcs:")) && url.find("retry_limit_seconds") == std::string::npos)

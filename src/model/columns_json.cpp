@@ -46,9 +46,20 @@ Column column_from_json(const Json& entry) {
           delimiter[0]};
 }
 
+Json mapper_to_json(const Stage& stage) {
+  Json json = {{"mapper", stage.mapper}};
+  for (const Column& column : stage.schema.columns)
+    json["columns"].push_back({{"name", column.name}, {"role", role_name(column.role)}});
+  return json;
+}
+
 Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
   Stage stage{.mapper = json.value("mapper", "")};
-  if (!stage.mapper.empty()) return stage;
+  if (!stage.mapper.empty()) {
+    for (const Json& entry : json.value("columns", Json::array()))
+      stage.schema.columns.push_back(column_from_json(entry));
+    return stage;
+  }
   Schema& schema =
       stage.schema = {.na = json.at("na"), .named = json.at("named"), .classes = json.value("classes", Json::array())};
   for (const Json& entry : json.at("columns")) schema.columns.push_back(column_from_json(entry));
@@ -91,7 +102,7 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
   }
   for (const Stage& stage : preprocessor.stages)
     json["stages"].push_back(stage.mapper.empty() ? schema_to_json(stage.schema, stage.steps, tensors)
-                                                  : Json{{"mapper", stage.mapper}});
+                                                  : mapper_to_json(stage));
   return json;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/json_counts.h"
 #include "base/text.h"
 #include "shoal/error.h"
 
@@ -85,7 +86,7 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   const MappedFile file(path);
   int version = 0;
   try {
-    const Json json = Json::parse(file.bytes());
+    const Json json = parse_with_counts<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size"});
     if (json.at("format").get<std::string>() != kFormat) throw InputError("it is not a Shoal model.");
     version = json.at("version");
     if (version <= kVersion) {

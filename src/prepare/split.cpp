@@ -33,6 +33,7 @@ std::optional<Tag> SplitRule::tag(const Schema& schema) const {
   const std::vector<std::string> names = schema.names();
   const std::optional<std::size_t> found = NameIndex(names).find(column);
   if (found && schema.columns[*found].origin != Column::Origin::kStep) return Tag{names[*found], kind == Kind::kTime};
+  if (found) throw InputError(fmt::format("--split: column {} is made by a step, after the split.", in_quotes(column)));
   throw InputError(fmt::format("--split: there is no column {}.{} The columns are {}.", in_quotes(column),
                                suggestion(column, names), listed(names)));
 }

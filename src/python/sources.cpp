@@ -47,8 +47,9 @@ std::shared_ptr<Source> open_series(const std::string& name, nb::object open) {
 /// The cells of one text file, for Python to make tables of.
 class TextCells {
  public:
-  /// The name, where each cell starts in the bytes, those, which cells are missing, and whether they are lists.
-  using Column = std::tuple<std::string, Array<std::int64_t>, nb::bytes, Array<bool>, bool>;
+  /// The name, where each cell starts in the bytes, those, which cells are missing, and whether the format says that
+  /// they are lists, and ids.
+  using Column = std::tuple<std::string, Array<std::int64_t>, nb::bytes, Array<bool>, bool, bool>;
 
   /// Null if it is Parquet.
   static std::unique_ptr<TextCells> open(const FileSource& source, std::size_t index, const Names& expected_names,
@@ -76,8 +77,10 @@ class TextCells {
         starts.data()[row + 1] = std::ssize(bytes += cells[row]);
         are_missing.data()[row] = missing_.contains(cells[row]);
       }
+      const auto role = rows->known_roles.find(columns.size());
       columns.emplace_back(rows->names[columns.size()], starts, to_bytes(bytes), are_missing,
-                           rows->lists.contains(columns.size()));
+                           rows->lists.contains(columns.size()),
+                           role != rows->known_roles.end() && role->second == Role::kSparse);
     }
     return columns;
   }

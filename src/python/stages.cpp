@@ -40,7 +40,15 @@ void bind_stages(nb::module_& module) {
       "It also checks the step.");
   picklable(nb::class_<Stage>(module, "Stage"))
       .def_static(
-          "of_mapper", [](const std::string& name) { return Stage{.mapper = name}; }, "name"_a)
+          "of_mapper",
+          [](const std::string& name, const std::map<std::string, bool>& are_texts) {
+            Stage stage{.mapper = name};
+            for (const auto& [column, is_text] : are_texts)
+              stage.schema.columns.push_back({.name = column, .role = is_text ? Role::kSparse : Role::kDense});
+            return stage;
+          },
+          "name"_a, "are_texts"_a,
+          "Its schema has the source's columns of numbers as dense, and those of text as sparse.")
       .def_static(
           "fit",
           [](const Source& source, const ColumnOptions& options, std::size_t threads,

@@ -201,8 +201,8 @@ def test_when_all_checkpoints_are_damaged_nothing_is_replaced(clicks):
 )
 def test_other_data_or_another_model_is_refused_with_what_differs(change, flags, message):
     text = "label,x,user\n" + "".join(f"{row % 2},{row},u{row}\n" for row in range(100))
-    command("train", write("rows.csv", text), "--epochs", 1, "--out", "run")
-    before = snapshot("run")
+    command("train", write("rows.csv", text), "--sparse", "user", "--epochs", 1, "--out", "run")
+    before, flags = snapshot("run"), (*flags, "--sparse", "user")
     changed = write("moved.csv", text.replace(*change))
     assert message in command("train", changed, "--out", "run", "--resume", *flags, status=2).stderr
     assert snapshot("run") == before

@@ -125,6 +125,32 @@ def test_with_fewer_negatives_predictions_keep_the_true_rate(random):
     )
 
 
+@pytest.mark.parametrize(("no", "yes"), [("view", "click"), ("not clicked", "clicked"), ("nein", "ja"), ("a", "b")])
+def test_the_word_for_a_click_is_the_positive_label(no, yes):
+    assert f'1 is "{yes}"' in command("train", saved("rows.csv", label=[no, yes] * 10, x=0.5), "--epochs", 1).stdout
+
+
+def test_a_number_that_means_missing_does_so_in_every_format():
+    frame = pd.DataFrame({"label": [0, 1] * 20, "x": [-999, 1.5, 2, 3] * 10, "n": [1, -999, 2, 4] * 10})
+    frame.mask(frame == -999).to_csv("clean.csv", index=False)
+    frame.to_csv("rows.csv", index=False)
+    frame.to_parquet("rows.parquet")
+    command("train", "rows.parquet", "--na=-999", "--epochs", 1, "--out", "run")
+    for name in ("rows.csv", "rows.parquet"):
+        np.testing.assert_array_equal(command_predictions("run", name), command_predictions("run", "clean.csv"))
+
+
+def test_a_vector_keeps_its_points_among_decimal_commas():
+    frame = pd.DataFrame({"label": [0, 1] * 20, "x": [0.5, 1.25] * 20, "v": ["[0.319, 2.124]", "[1.5, 0.25]"] * 20})
+    frame.to_csv("commas.csv", index=False, sep=";", decimal=",")
+    command("train", saved("rows.csv", **frame), "--epochs", 1, "--out", "run")
+    np.testing.assert_array_equal(command_predictions("run", "commas.csv"), command_predictions("run", "rows.csv"))
+    assert (
+        command("predict", "run", write("bad.csv", "x,v\nword,\n1,\n"), "--on-bad-rows", "skip").stdout.split()[1]
+        == "nan"
+    )
+
+
 STEPS = ("--impute", "I1=median", "--log", "I1,I2", "--standardize", "I2", "--min-max", "I3", "--buckets", "I1,I4=8")
 STEPS += ("--vocabulary", "C3=3", "--hash", "C4=50", "--cross", "C2,I1.bucket", "--split", "stratified")
 
@@ -141,4 +167,10 @@ def test_a_run_with_steps_resumes_to_the_same_bits_and_refuses_other_steps(click
     command("train", clicks, "--warm-start", "run", "--epochs", 1, "--out", "warm")
     first, second = (json.loads(Path(name, "model/model.json").read_text())["steps"] for name in ("run", "warm"))
     assert first == second
+    command("train", clicks, "--warm-start", "run", *STEPS, "--max-steps", 1)
+    for flag, column in (("--log", "I5"), ("--ignore", "C1")):
+        assert (
+            f"not trained with {flag} {column}"
+            in command("train", clicks, "--warm-start", "run", flag, column, status=2).stderr
+        )
     assert [step["name"] for step in first] == [flag[2:] for flag in STEPS[:-2:2]]

@@ -23,7 +23,7 @@ from shoal.preprocessing import (
     StandardScaler,
     Vocabulary,
 )
-from support import command, command_predictions
+from support import command, command_predictions, write
 
 ROWS = 3000
 _random = np.random.default_rng(0)
@@ -156,6 +156,36 @@ def test_a_mapper_gets_its_format_and_no_id_is_rounded(batch_format, kind):
         file.write("label,id,code\n1,9007199254740993,007\n0,,7\n")
     table = BatchMapper(same, batch_format).transform("rows.csv")
     assert table.to_pydict() == {"label": [1, 0], "id": [2**53 + 1, None], "code": ["007", "7"]}
+
+
+def test_a_mapper_gets_the_types_of_training_from_any_later_file():
+    def derive(batch):
+        return batch.assign(n=batch["n"] * 2, is_77=(batch["code"] == "77") * 1.5)
+
+    frame = pd.DataFrame({"label": [0, 1] * 200, "n": range(400), "code": ["x1", "77"] * 200})
+    frame.to_csv("rows.csv", index=False)
+    train("rows.csv", preprocessor=BatchMapper(derive), out="run")
+    model = shoal.load("run", preprocessor=BatchMapper(derive))
+    np.testing.assert_array_equal(model.predict(write("new.csv", "n,code\n1,77\n")), model.predict(frame[1:2]))
+    with pytest.raises(shoal.InputError, match='column "n" gave the BatchMapper numbers'):
+        model.predict(write("new.csv", "n,code\n1,77\n-,77\n"), on_bad_rows="skip")
+    with pytest.raises(shoal.InputError, match="cannot keep"):
+        model.predict(write("new.csv", "n,code\n1,77\n1,2,3\n1,77\n"), on_bad_rows="skip")
+
+
+def test_the_fields_of_libsvm_stay_ids_after_a_mapper():
+    write("rows.svm", "".join(f"{i % 2} {i * 7 % 20}:1 {20 + i % 3}:1\n" for i in range(ROWS)))
+    assert train("rows.svm", preprocessor=BatchMapper(lambda batch: batch)).best["valid_auc"] == 1
+
+
+def test_a_step_for_all_columns_leaves_out_weights_and_declared_ids():
+    def check(batch):
+        assert (set(batch["w"]), batch["n"].max(), batch["price"].max() <= 1) == ({1, 2, 3}, 4, True)
+        return batch
+
+    frame = PLAIN.assign(w=1 + np.arange(ROWS) % 3, n=np.arange(ROWS) % 5)
+    options = {"weight_column": "w", "sparse_columns": ["n"]}
+    train(frame, preprocessor=Chain(MinMaxScaler(), BatchMapper(check)), dataset_options=options, epochs=1)
 
 
 def test_a_mappers_faults_reach_the_caller():

@@ -75,7 +75,7 @@ class ModuleModel(Model):
         return self._feed.inputs
 
     def predict(self, data: Any, **reading: Any) -> Floats:
-        outputs, labels = self._score(self._open(data, reading), with_label=False)
+        outputs, labels = self._score(self._open(data, reading, keeps_rows=True), with_label=False)
         outputs[np.isnan(labels)] = np.nan
         return to_predictions(outputs, self._kind)
 
