@@ -80,8 +80,8 @@ def running(*arguments):
 
 
 def report_of(process):
-    output = process.communicate(timeout=120)[0]
-    assert process.returncode == 0, Path("log").read_text()
+    output, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors or Path("log").read_text()
     return json.loads(output)
 
 

@@ -50,19 +50,28 @@ std::string objection(const Json& theirs, const Json& ours, int rank) {
   return "";
 }
 
-Listener listen_as_rank_0(const Launch& launch) {
+Listener listen_at_master(const Launch& launch) {
   // Here the host's name may stand for a loopback address that the others cannot reach, or for nothing.
   const std::string address = resolve(launch.master).value_or("");
   try {
+    if (address == launch.master || launch.master == "localhost") return Listener::tcp(address, launch.port);
+  } catch (const Error&) {
+    // It may be an address that is forwarded to this host.
+    if (address_toward(address) == address) throw;
+  }
+  return Listener::tcp(any_address(address), launch.port);
+}
+
+Listener listen_as_rank_0(const Launch& launch) {
+  // The processes of a rank 0 that was just killed hold its port until they are gone too.
+  constexpr double kDyingSeconds = 3;
+  for (const double deadline = now() + kDyingSeconds;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
     try {
-      if (address == launch.master || launch.master == "localhost") return Listener::tcp(address, launch.port);
-    } catch (const Error&) {
-      // It may be an address that is forwarded to this host.
-      if (address_toward(address) == address) throw;
+      return listen_at_master(launch);
+    } catch (const Error& error) {
+      if (now() > deadline)
+        throw WorkerError(0, fmt::format("rank 0 {} Choose another port with SHOAL_PORT.", error.what()));
     }
-    return Listener::tcp(any_address(address), launch.port);
-  } catch (const Error& error) {
-    throw WorkerError(0, fmt::format("rank 0 {} Choose another port with SHOAL_PORT.", error.what()));
   }
 }
 

@@ -150,7 +150,7 @@ float Encoder::label(std::size_t row, std::string_view cell) {
   cell = trim(cell);
   const Schema& schema = plan_.schema;
   const std::optional<double> value = label_value(cell);
-  if (schema.binary_labels ? value == 0 || value == 1 || value == -1 : value && std::abs(*value) <= kLargest) {
+  if (value && (schema.binary_labels ? *value == 0 || std::abs(*value) == 1 : std::abs(*value) <= kLargest)) {
     if (!schema.binary_labels) return static_cast<float>(*value);
     if (*value == 0 && !findings_.first_zero) findings_.first_zero = row;
     if (*value < 0 && !findings_.first_minus_one) findings_.first_minus_one = row;

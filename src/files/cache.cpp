@@ -149,7 +149,10 @@ std::uint64_t Cache::checksum_of_origin(const Context& context) const {
     checksum.add(Writer().put(files_[i].size).bytes());
     if (wanted_[i].size() == 0) continue;
     const std::unique_ptr<Bytes> bytes = Bytes::open(files_[i], true, watch);
-    for (std::uint64_t at = 0; const std::size_t size = bytes->read_at(at, piece); at += size) {
+    for (std::uint64_t at = 0;;) {
+      const std::size_t size = bytes->read_at(at, piece);
+      if (size == 0) break;
+      at += size;
       watch.throw_if_stopped();
       checksum.add({piece.data(), size});
     }

@@ -108,7 +108,7 @@ void check(const TextOptions& options) {
     require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "parquet"});
   if (!options.encoding.empty()) const Decoder known(options.encoding);
   if (const std::optional<char> mark = options.decimal)
-    require(mark == '.' || mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
+    require(*mark == '.' || *mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
   require(options.skip_lines.value_or(0) >= 0, "--skip-lines", "0 or more", options.skip_lines.value_or(0));
   require(options.pipe_timeout > 0, "--timeout", "above 0", options.pipe_timeout);
 }

@@ -65,6 +65,7 @@ class ObjectReader {
 
   static void add_items(json::array array, std::string& list, int depth) {
     for (auto item : array) {
+      // NOLINTNEXTLINE(performance-move-const-arg): simdjson gives its values only to rvalues
       auto value = checked(std::move(item));
       const char first = value.raw_json_token()[0];
       if (first == '[') {

@@ -63,6 +63,7 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
   std::vector<NumberSummary> dense(schema.count(Role::kDense));
   const std::vector<Field> fields = schema.fields();
   std::vector<IdSummary> sparse;
+  sparse.reserve(fields.size());
   for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.name).missing()});
 
   DataReport report;

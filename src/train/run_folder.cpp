@@ -25,7 +25,7 @@ File lock_folder(const fs::path& path) {
   make_folder(path, path);
   File folder = File::open_folder(path);
   // The workers of a run that was just killed hold its lock until they are gone too.
-  constexpr double kDyingSeconds = 1;
+  constexpr double kDyingSeconds = 3;
   for (const double deadline = now() + kDyingSeconds; !folder.try_lock();) {
     if (now() > deadline)
       throw InputError(fmt::format("{}: another run is writing to this folder. Choose another --out.", shown(path)));

@@ -127,7 +127,7 @@ def test_with_fewer_negatives_predictions_keep_the_true_rate(random):
 
 @pytest.mark.parametrize(("no", "yes"), [("view", "click"), ("not clicked", "clicked"), ("nein", "ja"), ("a", "b")])
 def test_the_word_for_a_click_is_the_positive_label(no, yes):
-    assert f'1 is "{yes}"' in command("train", saved("rows.csv", label=[no, yes] * 10, x=0.5), "--epochs", 1).stdout
+    assert f'1 is "{yes}"' in command("train", saved("rows.csv", label=[no, yes] * 10, x=0.5), "--epochs", 1).stderr
 
 
 def test_a_number_that_means_missing_does_so_in_every_format():

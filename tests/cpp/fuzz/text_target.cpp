@@ -14,6 +14,7 @@ using namespace std::string_view_literals;
 std::vector<std::string> seeds() {
   std::string zipped = "label,x\n1,a\n0,b\n";
   OutputFile(scratch("a.gz")).encode(zipped);
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): long texts take several lines
   const std::vector<std::string_view> texts = {
       "label,price,user,when,tags,v\n1,2.5,\"a\"\"\nb\",2024-01-02T03:04:05.5+01:00,x|y,\"[1, 2]\"\n0,,7,,z,\"[3 "
       "4]\"\n",
@@ -27,6 +28,7 @@ std::vector<std::string> seeds() {
       "1 3:1 9:0.3\n0 4:1\n",
       zipped,
       "\x28\xb5\x2f\xfd\x00\x58\x61\x00\x00label,x\n1,a\n"sv};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   std::vector<std::string> all;
   for (const std::string_view text : texts) {
     for (const char variant : {'\0', '\1'}) all.push_back(seed(variant, text));
