@@ -43,24 +43,76 @@ struct ColumnOptions {
   std::string weight{};
   std::vector<std::string> classes{};  ///< The labels that mean 0 and 1.
   std::vector<StepOptions> preprocess{};
+  /// Each names columns in which the same id has the same table row.
+  std::vector<std::vector<std::string>> share{};
 };
 
+/// A member that the model has no use for must keep its default.
 struct ModelOptions {
-  std::string name = "deepfm";
+  std::string name = "deepfm";  ///< Or "lr", "fm", "fnn", "pnn", "wide-and-deep", "dcnv2" or "dlrm".
   int dim = 8;
   std::vector<int> hidden = {256, 128};
   double dropout = 0;
+  std::string task = "binary";      ///< Or "regression".
+  std::string activation = "relu";  ///< Or "leaky-relu", "silu", "tanh" or "sigmoid".
+  bool batch_norm = false;
+  std::string pooling = "mean";  ///< Or "sum" or "max".
+  /// Each of these times the squares of that part's weights is added to the loss.
+  double l2_wide = 0;
+  double l2_embedding = 0;
+  double l2_deep = 0;
+  std::string product = "inner";   ///< PNN: or "outer" or "both".
+  std::string wide = "linear";     ///< Wide and Deep: or "fm".
+  int cross_layers = 2;            ///< DCN v2.
+  std::vector<int> bottom = {64};  ///< DLRM: the layers for the dense columns, before one of `dim` units.
 };
 
-/// The rules are PyTorch's. In a table, they apply only to the rows that a batch touches.
+/// The rules are PyTorch's, and FTRL is that of McMahan et al. (2013). In a table, they apply only to the rows that a
+/// batch touches.
 struct OptimizerOptions {
-  std::string name{};                 ///< "sgd", "adagrad" or "adam".
+  std::string name{};                 ///< "sgd", "adagrad", "rowwise-adagrad", "adam", "adamw" or "ftrl".
   std::optional<double> lr{};         ///< Unset: a rate that suits the rule and the part of the model.
-  std::optional<double> epsilon{};    ///< Unset: 1e-10 for Adagrad, 1e-8 for Adam.
+  std::optional<double> epsilon{};    ///< Unset: 1e-10 for Adagrad, 1e-8 for Adam. For FTRL it is beta: 0.003.
   double beta1 = 0.9;                 ///< Adam.
   double beta2 = 0.999;               ///< Adam.
   double initial_accumulator = 1e-5;  ///< Adagrad.
-  double weight_decay = 0;            ///< This times a weight is added to its gradient.
+  double weight_decay = 0;            ///< This times a weight is added to its gradient. AdamW shrinks the weight.
+  double momentum = 0;                ///< SGD.
+  bool nesterov = false;              ///< SGD.
+  double l1 = 0;                      ///< FTRL.
+  double l2 = 0;                      ///< FTRL.
+};
+
+/// Bounds on the gradients of a step, before penalties and weight decay are added.
+struct ClipOptions {
+  std::optional<double> norm{};   ///< `--clip-norm`: of all layers together, and of each table row.
+  std::optional<double> value{};  ///< `--clip-value`
+};
+
+/// How all learning rates change in a run.
+struct ScheduleOptions {
+  std::string name = "constant";  ///< `--schedule`: or "step", "cosine" or "plateau".
+  std::int64_t warmup = 0;        ///< Steps in which they rise to their full size.
+  std::optional<double> decay{};  ///< What "step" and "plateau" multiply by (0.1), or where "cosine" ends (0).
+  std::optional<std::int64_t> decay_every{};  ///< For "step", in steps. Unset: an epoch.
+  std::optional<int> decay_patience{};        ///< For "plateau": validations in a row that may be no better (0).
+};
+
+/// Embeddings that a column's ids start from.
+struct VectorOptions {
+  std::string column{};
+  std::string path{};  ///< A table of an id and then its vector. If it is empty, the next two members are used.
+  std::vector<std::string> ids{};
+  std::vector<float> values{};
+};
+
+struct TableOptions {
+  int admit_after = 1;                ///< An id gets a row once so many batches have had it.
+  std::optional<std::int64_t> cap{};  ///< `--table-cap`: the table never has more rows.
+  std::string evict = "age";          ///< Which rows then make room: or "frequency".
+  bool fp16 = false;                  ///< `--table-precision fp16`
+  std::vector<VectorOptions> vectors{};
+  bool keep_ids = false;  ///< Store the text of the ids in the model, for exports.
 };
 
 /// Of the matrix products in training. Weights, updates and predictions are always fp32.
@@ -107,6 +159,9 @@ struct LoopOptions {
   std::optional<int> patience{};
   /// False keeps the last model, not the best, and never stops early.
   bool keep_best = true;
+  ScheduleOptions schedule{};
+  /// One pass in the order of the data, in which each batch is scored before it is trained on.
+  bool progressive = false;
 };
 
 /// When a run that has a folder saves all its state. It also does so after each epoch, after each validation that is
@@ -163,6 +218,14 @@ struct TrainOptions {
   double keep_negatives = 1;     ///< The share of the training rows with label 0 that is used.
   /// In bytes. With it, the rows are kept on disk. Without, only if they would take half of the free memory.
   std::optional<std::uint64_t> memory_limit{};
+
+  /// For the wide part. Without a name, its dense weights follow `optimizer`, and those of ids `sparse_optimizer`.
+  OptimizerOptions wide_optimizer{};
+  ClipOptions clip{};
+  TableOptions tables{};
+  /// What does not learn: "wide", "embedding", "deep", or the `tables.vectors` of a column.
+  std::vector<std::string> freeze{};
+  std::string group{};  ///< A column, within whose values validation also measures AUC.
 };
 
 struct PredictOptions {
@@ -170,6 +233,15 @@ struct PredictOptions {
   /// Scoring only reads the model, so its workers are threads of this process.
   Resources resources{};
   std::optional<std::uint64_t> memory_limit{};  ///< In bytes.
+
+  std::vector<std::string> keep{};  ///< For `predict_to_csv`: columns to write before the prediction.
+  bool verbatim = false;            ///< Leaves cells as they are that a spreadsheet would take for formulas.
+
+  // For `evaluate` and `analyze`.
+  std::string group{};
+  // For `analyze`.
+  std::string by{};
+  bool importance = false;
 };
 
 struct InspectOptions {

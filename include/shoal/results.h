@@ -3,18 +3,37 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "shoal/options.h"
 
 namespace shoal {
 
-/// Exact figures over all rows.
+/// Exact figures over all rows. Those that do not apply to the task are unset.
 struct Metrics {
   std::uint64_t rows = 0;
   std::optional<double> auc;   ///< Unset where the rows are of one class.
-  double logloss = 0;          ///< NaN where a user's module does not give probabilities.
-  std::optional<double> loss;  ///< Set only for a user's module: by its own loss function.
+  double logloss = 0;          ///< NaN where a model does not give probabilities.
+  std::optional<double> loss;  ///< The mean squared error of a regression, or a user's own loss.
+  std::optional<double> grouped_auc;
+  std::optional<double> calibration;         ///< The mean prediction over the mean label.
+  std::optional<double> normalized_entropy;  ///< The log loss over that of predicting the mean label.
+  std::optional<double> accuracy;
+  std::optional<double> rmse;
+};
+
+/// How much worse a model gets when a column's values are shuffled among the rows.
+struct Importance {
+  std::string column;
+  std::optional<double> auc_drop;
+  double loss_rise = 0;
+};
+
+struct Analysis {
+  Metrics metrics;
+  std::vector<std::pair<std::string, Metrics>> by;  ///< For each value of that column, the most frequent first.
+  std::vector<Importance> importance;               ///< The greatest first.
 };
 
 struct Validation {
@@ -80,6 +99,8 @@ struct TrainReport {
   std::vector<Resize> resizes;
 
   std::uint64_t skipped_rows = 0;  ///< Bad ones, in the training and validation data.
+  std::uint64_t evictions = 0;     ///< Table rows that made room for others.
+  std::optional<Metrics> progressive;
 };
 
 enum class Role { kLabel, kDense, kSparse, kIgnored, kMulti, kTime, kWeight };

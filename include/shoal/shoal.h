@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "shoal/callback.h"
@@ -19,6 +20,7 @@
 namespace shoal {
 
 struct FrozenModel;
+class RowPredictor;
 
 /// A trained model with its columns and preprocessing. Copies are cheap, and any number of threads may use
 /// one at once. Wherever `data` is asked for, it holds files, folders or globs.
@@ -29,7 +31,7 @@ class SHOAL_API Model {
   /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
   void save(const std::string& folder, bool overwrite = false) const;
 
-  /// The probability of label 1 for each row, in input order.
+  /// For each row, in input order: the probability of label 1, or the value of a regression.
   std::vector<float> predict(const std::vector<std::string>& data, const PredictOptions& options = {},
                              const Context& context = {}) const;
   /// The same in bounded memory, as a CSV file with the column `prediction`; "-" is standard output. The
@@ -39,14 +41,30 @@ class SHOAL_API Model {
   Metrics evaluate(const std::vector<std::string>& data, const PredictOptions& options = {},
                    const Context& context = {}) const;
 
+  /// Also `options.by` and `options.importance`.
+  Analysis analyze(const std::vector<std::string>& data, const PredictOptions& options,
+                   const Context& context = {}) const;
+
+  /// The columns that `predict_row` takes.
+  std::vector<std::string> columns() const;
+  /// Scores one row on this thread. It has the text of a cell for each of `columns`.
+  float predict_row(const std::vector<std::string_view>& cells) const;
+
+  /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
+  /// `keep_ids`, and from `data`.
+  std::uint64_t export_vectors(const std::string& column, const std::string& out,
+                               const std::vector<std::string>& data = {}, const PredictOptions& options = {},
+                               const Context& context = {}) const;
+
   /// The number of ids that have a row of their own.
   std::uint64_t table_rows() const;
 
   /// Not public: for Shoal's own front ends.
-  explicit Model(std::shared_ptr<const FrozenModel> frozen) : frozen_(std::move(frozen)) {}
+  explicit Model(std::shared_ptr<const FrozenModel> frozen);
 
  private:
   std::shared_ptr<const FrozenModel> frozen_;
+  std::shared_ptr<const RowPredictor> rows_;
 };
 
 struct TrainResult {

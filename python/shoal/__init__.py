@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from shoal import _core, callbacks, data, heterogeneous, model, preprocessing, train, util
+from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, util
 from shoal._data_config import DataConfig, DatasetConfig
 from shoal._dummy import DummyTrainer
 from shoal._errors import (
@@ -52,6 +52,7 @@ __all__ = [
     "heterogeneous",
     "load",
     "model",
+    "optimizer",
     "preprocessing",
     "train",
     "util",

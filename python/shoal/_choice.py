@@ -11,32 +11,35 @@ from shoal._datasets import TrainingSets
 from shoal._errors import InputError
 from shoal._optimizers import Method, NotInEngineError, check_engine_loss, engine_optimizer, table_optimizer
 from shoal._recipes import EngineRecipe, Recipe
-from shoal.model.ctr import DeepFM
+from shoal._stacks import OptimizerStack
+from shoal.model._base import Builtin
 
 
-def builtin_model(module: Any, params: Mapping[str, Any]) -> DeepFM | None:
-    if isinstance(module, type) and issubclass(module, DeepFM):
+def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
+    if isinstance(module, type) and issubclass(module, Builtin):
         module = module()
-    if not isinstance(module, DeepFM):
+    if not isinstance(module, Builtin):
         return None
-    if type(module) is not DeepFM:
+    name = module._kinds[module._name].__name__
+    if type(module) not in module._kinds.values():
         raise InputError(
-            f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.DeepFM instead."
+            f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
         )
-    check_names(params, [field.name for field in dataclasses.fields(module)], "DeepFM argument")
+    check_names(params, [field.name for field in dataclasses.fields(module)], f"{name} argument")
     return dataclasses.replace(module, **params)
 
 
-def choose_builtin(model: DeepFM, method: Method, options: _core.TrainOptions) -> Recipe:
+def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) -> Recipe:
     """Fills in the options for the model."""
     options.model = model._options()
+    parts = _parts_of(method, model)
     try:
         if method.device:
             raise NotInEngineError("GPUs")
-        check_engine_loss(method.loss_fn)
+        check_engine_loss(method.loss_fn, model.task)
         if method.scheduler is not None:
-            raise NotInEngineError("learning-rate schedulers")
-        options.optimizer = engine_optimizer(method.optimizer or "adam", method.optimizer_args)
+            raise NotInEngineError("PyTorch's schedulers")
+        chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
     except NotInEngineError as lack:
         check_fit_for_torch(method, options, f"with {lack}")
 
@@ -44,7 +47,11 @@ def choose_builtin(model: DeepFM, method: Method, options: _core.TrainOptions) -
 
         return TwinRecipe(model, method, options.loop.seed, str(lack))
 
-    if method.sparse_optimizer is None and method.optimizer is not None:
+    options.optimizer = chosen.get("deep", options.optimizer)
+    options.wide_optimizer = chosen.get("wide", options.wide_optimizer)
+    if isinstance(method.optimizer, OptimizerStack) and "embedding" in chosen:
+        options.sparse_optimizer = chosen["embedding"]
+    elif method.sparse_optimizer is None and not isinstance(method.optimizer, OptimizerStack | None):
         # As in PyTorch, an optimizer that is named serves the whole model.
         options.sparse_optimizer = table_optimizer(
             method.optimizer, {**method.optimizer_args, **method.sparse_optimizer_args}
@@ -52,6 +59,18 @@ def choose_builtin(model: DeepFM, method: Method, options: _core.TrainOptions) -
     else:
         options.sparse_optimizer = table_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
     return EngineRecipe(model)
+
+
+def _parts_of(method: Method, model: Builtin) -> dict[str, tuple[Any, Any]]:
+    if not isinstance(method.optimizer, OptimizerStack):
+        return {"deep": (method.optimizer or "adam", method.optimizer_args)}
+    parts = method.optimizer._builtin_parts()
+    for part, argument in (("wide", "l2_reg_linear"), ("embedding", "embedding_dim"), ("deep", "dnn_hidden_units")):
+        if part in parts and not hasattr(model, argument):
+            raise InputError(f"the OptimizerStack names the part {part!r}, which {type(model).__name__} does not have.")
+    if "embedding" in parts and (method.sparse_optimizer is not None or method.sparse_optimizer_args):
+        raise InputError("both sparse_optimizer and the OptimizerStack are for the embeddings. Pass only one.")
+    return parts
 
 
 def choose_own(

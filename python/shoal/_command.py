@@ -1,9 +1,11 @@
-"""A `shoal train` that needs this package: on a cluster, or with a URL."""
+"""The commands that need this package: training on a cluster or with a URL, and the export to ONNX."""
 
 from __future__ import annotations
 
+import functools
 import json
 import signal
+import sys
 import time
 from typing import Any
 
@@ -13,6 +15,7 @@ from shoal._datasets import TrainingSets
 from shoal._dispatch import train
 from shoal._errors import InputError, ShoalError
 from shoal._job import Job, Terms
+from shoal._loading import load
 from shoal._metrics import MetricFns
 from shoal._models import BuiltinModel
 from shoal._pickling import copied
@@ -45,16 +48,21 @@ class _Terminal(Reporter, Callback):
         self._command.print_epoch(json.dumps(record))
 
 
-def run(command: _core.HandedCommand) -> int:
+def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
     """Returns the exit status."""
     _errors.speak_of_flags(True)
+    say = command.print if isinstance(command, _core.HandedCommand) else functools.partial(print, file=sys.stderr)
     try:
-        _train(command)
+        if isinstance(command, _core.HandedCommand):
+            _train(command)
+        else:
+            load(command.folder).export_onnx(command.out, command.data or None, **reading_of(command.options.text))
+            say(f"wrote {command.out}")
     except (KeyboardInterrupt, SystemExit) as signalled:
-        command.print("interrupted")
+        say("interrupted")
         return _SIGNAL_BASE + (signal.SIGINT if isinstance(signalled, KeyboardInterrupt) else signal.SIGTERM)
     except ShoalError as error:
-        command.print(f"error: {error}")
+        say(f"error: {error}")
         return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE
     return 0
 
@@ -63,7 +71,7 @@ def _train(command: _core.HandedCommand) -> None:
     options, terminal = copied(command.options), _Terminal(command)
     columns = options.columns
     roles = {f"{role}_columns": getattr(columns, role) for role in ("dense", "sparse", "multi", "time", "ignore")}
-    roles.update(label_column=columns.label or None, weight_column=columns.weight or None)
+    roles.update(label_column=columns.label or None, weight_column=columns.weight or None, shared_columns=columns.share)
     reading = {**roles, "classes": columns.classes, "na": columns.na, **reading_of(options.text)}
     sets = TrainingSets({"train": options.data, "valid": options.valid or None}, reading, StepList(columns.preprocess))
     if command.cluster == "local":

@@ -186,5 +186,10 @@ class TrainingSets:
             for each in known
             if isinstance(each, SparseFeat) and each.max_ids > 1 and each.name not in roles.ignore
         ]
+        tables: dict[str, list[str]] = {}
+        for each in known:
+            if isinstance(each, SparseFeat):
+                tables.setdefault(each.embedding_name or each.name, []).append(each.name)
+        roles.share += [columns for columns in tables.values() if len(columns) > 1]
         roles.ids = list(recipe.ids)
         return roles

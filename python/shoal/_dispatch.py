@@ -45,6 +45,7 @@ def train(
 
         from shoal._remote.pilot import train_remotely
 
+        options.tables.load_vectors(_core.Context(audience.reporter))
         return train_remotely(make_job, options, sets, audience, _venue(options, device))
 
 

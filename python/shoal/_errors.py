@@ -37,17 +37,30 @@ class ShoalWarning(UserWarning):
     """The category of Shoal's warnings."""
 
 
+MODEL_ARGUMENTS = {
+    "dim": "embedding_dim",
+    "hidden": "dnn_hidden_units",
+    "dropout": "dnn_dropout",
+    "activation": "dnn_activation",
+    "batch_norm": "dnn_use_bn",
+    "l2_wide": "l2_reg_linear",
+    "l2_embedding": "l2_reg_embedding",
+    "l2_deep": "l2_reg_dnn",
+    "bottom": "bottom_hidden_units",
+    **{name: name for name in ("task", "pooling", "product", "wide", "cross_layers")},
+}
+"""By the names of the engine's options."""
+
 # The engine names options as the command does.
 _ARGUMENTS = {
+    **{f"--{option.replace('_', '-')}": argument for option, argument in MODEL_ARGUMENTS.items()},
     "--buckets": "QuantileBuckets",
     "--cross": "Cross",
     "--dense": "dense_columns",
-    "--dim": "embedding_dim",
-    "--dropout": "dnn_dropout",
     "--hash": "Hasher",
-    "--hidden": "dnn_hidden_units",
     "--ignore": "ignore_columns",
     "--impute": "SimpleImputer",
+    "--keep-ids": "keep_ids=True",
     "--label": "label_column",
     "--log": "Log",
     "--min-max": "MinMaxScaler",
@@ -56,7 +69,9 @@ _ARGUMENTS = {
     "--overwrite": "overwrite=True",
     "--resume": "resume=True",
     "--resume-from": "run(checkpoint=...)",
+    "--schedule": "scheduler",
     "--servers": "num_servers",
+    "--share": "shared_columns",
     "--sparse": "sparse_columns",
     "--sparse-lr": "the tables' lr",
     "--standardize": "StandardScaler",
@@ -65,9 +80,11 @@ _ARGUMENTS = {
     "--valid": "a validation set",
     "--vocabulary": "Vocabulary",
     "--weight": "weight_column",
+    "--wide-lr": "the wide part's lr",
+    "--wide-optimizer": "an optimizer for the wide part",
     "--workers": "num_workers",
 }
-_FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z]+(?:-[a-z]+)*')
+_FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z][a-z0-9]*(?:-[a-z]+)*')
 
 
 _in_flags = False

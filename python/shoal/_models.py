@@ -6,10 +6,11 @@ import abc
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from shoal import _core, environ
-from shoal._checks import as_path, check_names
+from shoal._checks import as_list, as_path, assign, check_names
+from shoal._errors import InputError
 from shoal._pickling import files_of, load_files
 from shoal._preprocessors import BatchMapper, Preprocessor
 from shoal._reading import READING, size_in_bytes
@@ -31,16 +32,48 @@ class Model(abc.ABC):
 
     _mappers: Sequence[BatchMapper] = ()
 
-    @abc.abstractmethod
-    def predict(self, data: Any, **reading: Any) -> Floats:
-        """Each row's probability of label 1, in input order. With a loss other than BCE, the module's own output.
+    @overload
+    def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Floats: ...
+    @overload
+    def predict(self, data: Any, *, keep: str | Sequence[str], **reading: Any) -> dict[str, Any]: ...
+    def predict(self, data: Any, *, keep: str | Sequence[str] | None = None, **reading: Any) -> Any:
+        """Each row's probability of label 1 or value of a regression, in input order. A skipped bad row gets NaN.
 
-        A bad row that is skipped gets NaN.
+        With a loss other than BCE, it is the module's own output. With `keep`, the result is a dict of those columns,
+        as text, and of "prediction".
         """
+        names = [str(name) for name in as_list(keep)]
+        _core.check_kept_columns(names)
+        values, texts = self._predict(self._open(data, reading, keeps_rows=True), names, reading)
+        if keep is None:
+            return values
+        return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, "prediction": values}
 
-    @abc.abstractmethod
-    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
-        """The `rows`, `auc` and `logloss` of labelled data."""
+    def predict_row(self, row: Mapping[str, Any]) -> Any:
+        """The same for one row, by the names of its columns. A built-in model is much quicker at it."""
+        return self.predict({name: [value] for name, value in row.items()})[0].tolist()
+
+    def evaluate(
+        self, data: Any, *, group: str | None = None, by: str | None = None, importance: bool = False, **reading: Any
+    ) -> dict[str, Any]:
+        """The metrics of labelled data, as `shoal evaluate --json` prints them with the flags of these names."""
+        options = _core.PredictOptions()
+        assign(options, "group", group)
+        assign(options, "by", by)
+        assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
+        options.importance = bool(importance)
+        return dict(json.loads(self._analyze(self._open(data, reading), options, reading)))
+
+    def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        """The ids of a built-in model's column, and their embeddings.
+
+        Ids are known from training with `keep_ids=True`, and from `data`. The empty one stands for a missing value.
+        """
+        raise InputError("export_vectors is for built-in models. A module's tables are in to_torch().state_dict().")
+
+    def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        """Writes a built-in model, with its preprocessing and those ids, as an ONNX file."""
+        raise InputError("export_onnx is for built-in models. Pass to_torch() to torch.onnx.export instead.")
 
     @abc.abstractmethod
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -57,6 +90,13 @@ class Model(abc.ABC):
     @property
     @abc.abstractmethod
     def _inputs(self) -> _core.ModuleInputs: ...
+
+    @abc.abstractmethod
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        """Also the cells to keep, row by row."""
+
+    @abc.abstractmethod
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str: ...
 
     def _with_functions_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
         self._mappers = Stages.restore(self._inputs.stages, preprocessor, name).mappers
@@ -75,30 +115,53 @@ class Model(abc.ABC):
 class BuiltinModel(Model):
     def __init__(self, engine: _core.Model) -> None:
         self._engine = engine
+        self._rows = _core.RowPredictor(engine)
+        self._columns = self._rows.columns
 
     @property
     def _inputs(self) -> _core.ModuleInputs:
         return self._engine.inputs()
 
-    def predict(self, data: Any, **reading: Any) -> Floats:
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):
-            return self._engine.predict(self._open(data, reading, keeps_rows=True), _threads_for(reading), context)
+            return self._engine.predict(source, _threads_for(reading), context, keep)
 
-    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
-        source, saves_memory = self._open(data, reading), reading.get("memory_limit") is not None
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
         with reporting() as (_, context):
-            return dict(json.loads(self._engine.evaluate(source, _threads_for(reading), context, saves_memory)))
+            return self._engine.analyze(source, options, _threads_for(reading), context)
+
+    def predict_row(self, row: Mapping[str, Any]) -> Any:
+        if self._mappers or not all(name in row for name in self._columns):
+            return super().predict_row(row)
+        return self._rows.predict([_cell(row[name]) for name in self._columns])
+
+    def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        _core.refuse_if_idle(self._engine.options.name, "--vectors")
+        ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
+        return ids, rows[:-1, : self._engine.embedding_width].copy()
+
+    def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        if self._inputs.stages:
+            raise InputError("ONNX cannot hold the BatchMapper that this model was trained with.")
+        from shoal._onnx import write_onnx
+
+        write_onnx(self._engine, self._known_ids(data, reading), as_path(path))
+
+    def _known_ids(self, data: Any, reading: Mapping[str, Any]) -> _core.KnownIds:
+        source = None if data is None else self._open(data, reading)
+        with reporting() as (_, context):
+            return _core.KnownIds(self._engine, source, _threads_for(reading), context)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         self._engine.save(as_path(folder), overwrite)
 
     def to_torch(self) -> torch.nn.Module:
-        from shoal.torch._deepfm import twin_of
+        from shoal.torch._twins import twin_of
 
         return twin_of(self._engine).eval()
 
     def to_tensors(self, data: Any) -> dict[str, Any]:
-        from shoal.torch._deepfm import twin_feed
+        from shoal.torch._twins import twin_feed
 
         return twin_feed(self._inputs).all_arguments(self._open(data, {}))
 
@@ -111,6 +174,20 @@ class BuiltinModel(Model):
 
     def __repr__(self) -> str:
         return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
+
+
+def _cell(value: Any) -> str:
+    """As a file would have it."""
+    if type(value) is str:
+        return value
+    if isinstance(value, bytes):
+        return value.decode()
+    value = value.tolist() if hasattr(value, "tolist") and value.dtype.kind != "M" else value
+    if isinstance(value, list | tuple):
+        return json.dumps(value, default=_cell, ensure_ascii=False)
+    # pandas has objects of its own for missing values.
+    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+    return "" if is_missing else str(value)
 
 
 def _threads_for(reading: Mapping[str, Any]) -> int:

@@ -32,7 +32,7 @@ def beginning_and_ending(callbacks: Sequence[Callback]) -> Iterator[None]:
 
 
 class Observer:
-    """The bindings use `watches_steps`, `after_step`, `notes` and the methods named `on_*`. Records come as JSON."""
+    """The bindings use `watches_steps`, `wants_outputs`, `after_step`, `notes` and `on_*`. Records come as JSON."""
 
     def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter) -> None:
         self._callbacks = callbacks
@@ -44,6 +44,7 @@ class Observer:
         self.has_begun = False
         self.on_attempt: Callable[[], None] = lambda: None
         self.watches_steps = any(map(watches_steps, callbacks))
+        self.wants_outputs = bool(metric_fns)
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
@@ -86,8 +87,7 @@ class Observer:
         self.on_attempt()
 
     def on_outputs(self, outputs: Floats, labels: Floats) -> None:
-        if self._metric_fns:
-            self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
+        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
 
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}

@@ -7,26 +7,20 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from shoal import _core
-from shoal._checks import assign, check_names
+from shoal._checks import check_names
 from shoal._errors import InputError
+from shoal._stacks import LossFnStack
 
 OutputKind = Literal["probability", "logit", "other"]
 
-TORCH_NAMES = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam"}
-_TORCH_DEFAULTS = {"sgd": {"lr": 1e-3}, "adagrad": {"lr": 1e-2, "initial_accumulator_value": 0.0}, "adam": {"lr": 1e-3}}
-_FIELDS = {
-    "sgd": {"lr": "lr", "weight_decay": "weight_decay"},
-    "adagrad": {
-        "lr": "lr",
-        "weight_decay": "weight_decay",
-        "eps": "epsilon",
-        "initial_accumulator_value": "initial_accumulator",
-    },
-    "adam": {"lr": "lr", "weight_decay": "weight_decay", "eps": "epsilon"},
-}
+TORCH_NAMES = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam", "adamw": "AdamW"}
+OWN_NAMES = {"ftrl": "FTRL", "rowwise-adagrad": "RowWiseAdagrad"}
+"""The classes in shoal.torch._optimizers. They have the engine's defaults."""
+_TORCH_DEFAULTS = {"adagrad": {"lr": 1e-2, "initial_accumulator_value": 0.0}}
+_TORCH_RATE = 1e-3
 # These change only how PyTorch computes, or do nothing while they are off.
 _NO_EFFECT = ("foreach", "fused")
-_NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad", "maximize")
+_NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad", "maximize", "decoupled_weight_decay")
 
 
 @dataclass(frozen=True)
@@ -44,6 +38,8 @@ class Method:
     device: str | None
     """The kind that each worker gets one of, if not just the host's cores."""
     precision: str
+    loss_factor: float = 1
+    """For the gradients, and not for the loss that is reported."""
 
 
 class NotInEngineError(InputError):
@@ -60,6 +56,8 @@ def output_kind(loss_fn: Any) -> OutputKind:
     loss_fn = unwrap(loss_fn)
     if loss_fn is None:
         return "probability"
+    if isinstance(loss_fn, LossFnStack):
+        return next((kind for kind in map(output_kind, loss_fn._losses_of_prediction()) if kind != "other"), "other")
     if torch is None:
         return "other"
     if isinstance(loss_fn, torch.nn.BCELoss) or loss_fn is torch.nn.functional.binary_cross_entropy:
@@ -72,12 +70,13 @@ def output_kind(loss_fn: Any) -> OutputKind:
     return "other"
 
 
-def check_engine_loss(loss_fn: Any) -> None:
+def check_engine_loss(loss_fn: Any, task: str) -> None:
     name = getattr(unwrap(loss_fn), "__name__", type(loss_fn).__name__)
     if unwrap(loss_fn) is not loss_fn:
         raise NotInEngineError(f"{name} with arguments of its own")
     is_torchs = loss_fn is None or str(getattr(loss_fn, "__module__", "")).startswith("torch.")
-    if not is_torchs or output_kind(loss_fn) == "other":
+    suits = name in ("NoneType", "MSELoss", "mse_loss") if task == "regression" else output_kind(loss_fn) != "other"
+    if not (is_torchs and suits):
         raise NotInEngineError(f"the loss {name}")
     weighted = any(getattr(loss_fn, field, None) is not None for field in ("weight", "pos_weight"))
     if weighted or getattr(loss_fn, "reduction", "mean") != "mean":
@@ -89,34 +88,48 @@ def engine_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _co
     settings = dict(arguments or {})
     if isinstance(optimizer, str):
         name = optimizer.lower()
-        check_names([name], TORCH_NAMES, "optimizer")
+        check_names([name], [*TORCH_NAMES, *OWN_NAMES], "optimizer")
     else:
-        optim = sys.modules.get("torch.optim")
-        name = next((ours for ours, theirs in TORCH_NAMES.items() if optimizer is getattr(optim, theirs, ...)), "")
-        if not name:
-            raise NotInEngineError(f"the optimizer {getattr(optimizer, '__name__', type(optimizer).__name__)}")
-        settings = {**_TORCH_DEFAULTS[name], **settings}
+        name = _name_of_class(optimizer)
+        if name in TORCH_NAMES:
+            settings = {"lr": _TORCH_RATE, **_TORCH_DEFAULTS.get(name, {}), **settings}
+    if name.startswith("adam") and settings.pop("decoupled_weight_decay", False) and name == "adam":
+        name, settings = "adamw", {"weight_decay": 0, **settings}
+    if name.startswith("adam") and "betas" in settings:
+        settings["beta1"], settings["beta2"] = settings.pop("betas")
+    if name == "ftrl" and "alpha" in settings:
+        settings["lr"] = settings.pop("alpha")
 
-    options = _core.OptimizerOptions()
-    options.name = name
+    options, title = _core.OptimizerOptions.named("optimizer", name), {**TORCH_NAMES, **OWN_NAMES}[name]
+    known = dict(options.settings())
     for key, value in settings.items():
-        if key in _FIELDS[name]:
-            assign(options, _FIELDS[name][key], value, key)
-        elif key == "betas" and name == "adam":
-            options.beta1, options.beta2 = value
+        if key in known and value is not None:
+            try:
+                options.set(key, float(value) if isinstance(value, bool) else value)
+            except TypeError:
+                raise InputError(f"{key} cannot be {value!r}.") from None
         elif key in _NO_EFFECT_WHEN_OFF:
             if value:
-                raise NotInEngineError(f"{key} in {TORCH_NAMES[name]}")
+                raise NotInEngineError(f"{key} in {title}")
         elif key not in _NO_EFFECT:
-            check_names([key], [*_FIELDS[name], "betas", "decoupled_weight_decay"], f"{TORCH_NAMES[name]} argument")
-            raise NotInEngineError(f"{key} in {TORCH_NAMES[name]}")
+            check_names([key], known, f"{title} argument")
     return options
 
 
-def torch_defaults(name: str) -> dict[str, float | None]:
-    """The arguments that give PyTorch's class of this name the engine's defaults."""
-    options = engine_optimizer(name, None).for_layers()
-    return {argument: getattr(options, field) for argument, field in _FIELDS[options.name].items()}
+def _name_of_class(optimizer: Any) -> str:
+    for module, names in (("torch.optim", TORCH_NAMES), ("shoal.torch._optimizers", OWN_NAMES)):
+        for name, title in names.items():
+            if optimizer is getattr(sys.modules.get(module), title, ...):
+                return name
+    raise NotInEngineError(f"the optimizer {getattr(optimizer, '__name__', type(optimizer).__name__)}")
+
+
+def torch_defaults(name: str) -> dict[str, float]:
+    """The arguments that give the class of this name the engine's defaults."""
+    options = engine_optimizer(name, None)
+    if options.name in OWN_NAMES:
+        return {}
+    return {key: value for key, value in options.for_layers().settings() if value and not key.startswith("beta")}
 
 
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:
@@ -126,5 +139,5 @@ def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _cor
         return engine_optimizer(optim.Adam if optim and optimizer is optim.SparseAdam else optimizer, arguments)
     except NotInEngineError as lack:
         raise InputError(
-            f"tables are updated by the engine, which lacks {lack}. It has sgd, adagrad and adam."
+            f"tables are updated by the engine, which lacks {lack}. It has {', '.join([*TORCH_NAMES, *OWN_NAMES])}."
         ) from None

@@ -10,7 +10,7 @@ from shoal import _core
 from shoal._models import BuiltinModel, Model
 from shoal._observer import Observer
 from shoal.inputs import Feature
-from shoal.model.ctr import DeepFM
+from shoal.model._base import Builtin
 
 if TYPE_CHECKING:
     from shoal.torch._feed import Feed
@@ -43,15 +43,17 @@ class Recipe(abc.ABC):
 
 
 class EngineRecipe(Recipe):
-    def __init__(self, model: DeepFM) -> None:
+    def __init__(self, model: Builtin) -> None:
         self.features = model._features()
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
-        from shoal.torch._deepfm import twin_feed
+        from shoal.torch._twins import twin_feed
 
         return twin_feed(data.inputs())
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
+        if run.options.model.task == "regression":
+            observer.to_predictions = lambda outputs: outputs[:, 0]
         return run.fit_builtin(data, observer)
 
     def result(self, run: _core.Run) -> Model:

@@ -86,7 +86,7 @@ def open_source(data: Any, reading: Mapping[str, Any]) -> _core.Source:
 
 ROLES = (
     *("label_column", "dense_columns", "sparse_columns", "multi_columns", "time_columns", "ignore_columns"),
-    *("weight_column", "classes", "na"),
+    *("weight_column", "shared_columns", "classes", "na"),
 )
 
 
@@ -108,6 +108,7 @@ class Roles:
     ids: list[str] = field(default_factory=list)
     """More sparse columns, if the source has them."""
     steps: list[Step] = field(default_factory=list)
+    share: list[list[str]] = field(default_factory=list)
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Roles:
@@ -118,7 +119,9 @@ class Roles:
             lists["multi"] = [f"{name}={most}" for name, most in options["multi_columns"].items()]
         label, weight = (None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column"))
         na = None if get("na") is None else as_list(get("na"))
-        return cls(label, **lists, weight=weight, classes=_texts(get("classes")), na=na)  # type: ignore[arg-type]
+        share = as_list(get("shared_columns"))
+        share = [_texts(each) for each in ([share] if share and isinstance(share[0], str) else share)]
+        return cls(label, **lists, weight=weight, classes=_texts(get("classes")), na=na, share=share)  # type: ignore[arg-type]
 
     def schema_of(self, source: _core.Source, full_guesses: bool, needs_label: bool = True) -> _core.Schema:
         options = _core.ColumnOptions()
@@ -131,7 +134,7 @@ class Roles:
         made = {name for step in self.steps for name in _core.made_columns(step)}
         made |= set(stored.sparse) - set(stored.columns)
         made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in stored.columns}
-        options.dense, options.preprocess = self.dense, self.steps
+        options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
         options.sparse = [name for name in self.sparse if name not in made]
         options.sparse += [name for name in self.ids if name in stored.columns and name not in self.dense + self.ignore]
         schema = sample.infer_schema(options, full_guesses)

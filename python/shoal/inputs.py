@@ -26,7 +26,8 @@ class SparseFeat:
     """A column of ids.
 
     A module with tables of a fixed size gets its ids as indices below `vocabulary_size`, at `column_idx` of its matrix.
-    Built-in models need neither. With `max_ids` above 1, a row has a list of up to so many ids.
+    Built-in models need neither. With `max_ids` above 1, a row has a list of up to so many ids. In a built-in
+    model, columns with one `embedding_name`, which is their own name by default, have the same row for the same id.
     """
 
     name: str
@@ -34,6 +35,7 @@ class SparseFeat:
     vocabulary_size: int | None = None
     column_idx: int | None = None
     max_ids: int = 1
+    embedding_name: str | None = None
 
 
 Feature = DenseFeat | SparseFeat

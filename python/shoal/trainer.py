@@ -26,6 +26,8 @@ from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
 from shoal._reporting import reporting
+from shoal._settings import set_schedule, table_options
+from shoal._stacks import OptimizerStack
 from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
 
@@ -61,7 +63,8 @@ class NeuralNetTrainer(HasDatasets):
         epochs: By default, training goes on until validation stops improving.
         batch_size: Rows in a step, over all workers together.
         loss_fn: By default, binary cross-entropy of a probability.
-        optimizer: A PyTorch class, or "sgd", "adagrad" or "adam". By default, Adam.
+        optimizer: A PyTorch class, a name such as "adamw" or "ftrl", or a `shoal.optimizer.OptimizerStack`. By
+            default, Adam.
         optimizer_args: Its arguments.
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
@@ -76,16 +79,20 @@ class NeuralNetTrainer(HasDatasets):
         dataset_config: A `DatasetConfig` for some of the datasets, or a `DataConfig`.
         heterogeneous_strategy: How the layers and the tables are kept in step. By default, the fastest synchronous way.
         scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
-        scheduler_interval: Whether it advances each "epoch" or each "step".
+            Or one of the engine's: "constant", "step", "cosine" or "plateau", with `warmup`, `decay`, `decay_every`
+            and `decay_patience`.
+        scheduler_interval: Whether one of PyTorch's advances each "epoch" or each "step".
         sparse_optimizer, sparse_optimizer_args: For a built-in model's table, or the `nn.Embedding` weights that a
             strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
+        vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder or its URL, for the model, the checkpoints and the logs.
         verbose: Whether to print decisions and progress.
         shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
             checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down, split,
-            keep_negatives, memory_limit: As the command's flags.
+            keep_negatives, memory_limit, clip_norm, clip_value, progressive, group, admit_after, table_cap, evict,
+            table_precision, freeze, keep_ids: As the command's flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
 
@@ -119,6 +126,17 @@ class NeuralNetTrainer(HasDatasets):
         scheduler_interval: str = "epoch",
         sparse_optimizer: Any = None,
         sparse_optimizer_args: Mapping[str, Any] | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        admit_after: int | None = None,
+        table_cap: int | None = None,
+        evict: str | None = None,
+        table_precision: str = "fp32",
+        vectors: Mapping[str, Any] | None = None,
+        freeze: str | Sequence[str] = (),
+        keep_ids: bool = False,
+        progressive: bool = False,
+        group: str | None = None,
         seed: int | None = None,
         shuffle: bool = True,
         valid_fraction: float | None = None,
@@ -171,6 +189,12 @@ class NeuralNetTrainer(HasDatasets):
         )
         changed = {**({} if shuffle else {"shuffle": False}), **({} if memory_limit is None else {"streaming": True})}
         self._sets.config = self._settle_datasets(self._sets.data, dataset_config, **changed)
+        if isinstance(optimizer, OptimizerStack) and optimizer_args:
+            raise InputError("an OptimizerStack has the arguments of its optimizers, and takes no optimizer_args.")
+        options = self._options = _core.TrainOptions()
+        if isinstance(scheduler, str):
+            set_schedule(options.loop.schedule, scheduler, scheduler_args or {})
+            scheduler = scheduler_args = None
         self._method = Method(
             *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
             *(scheduler, scheduler_args or {}, scheduler_interval),
@@ -180,12 +204,17 @@ class NeuralNetTrainer(HasDatasets):
         self._seed = seed
         self._verbose = verbose
 
-        options = self._options = _core.TrainOptions()
+        options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {})
+        options.tables.keep_ids, options.loop.progressive = bool(keep_ids), bool(progressive)
+        assign(options, "freeze", as_list(freeze))
+        assign(options, "group", group)
+        assign(options.clip, "norm", clip_norm, "clip_norm")
+        assign(options.clip, "value", clip_value, "clip_value")
         assign(options.loop, "epochs", epochs)
         assign(options.loop, "max_steps", max_steps)
         assign(options.loop, "batch_size", batch_size)
         assign(options.loop, "validate_every", validate_every)
-        assign(options.loop, "seed", self._builtin.seed if seed is None and self._builtin else seed)
+        assign(options.loop, "seed", vars(self._builtin)["seed"] if seed is None and self._builtin else seed)
         self._sets.fill_in(options, memory_limit)
         options.loop.keep_best = use_early_stopping is None or bool(use_early_stopping)
         if options.loop.keep_best and (use_early_stopping or early_stopping_args):

@@ -5,13 +5,16 @@
 #include "base/cpu.h"
 #include "base/report.h"
 #include "cluster/placement.h"
+#include "files/csv_cells.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
-#include "model/loss.h"
+#include "model/catalog.h"
 #include "model/model_folder.h"
+#include "model/vectors.h"
 #include "shoal/shoal.h"
+#include "train/evaluation.h"
+#include "train/row_predictor.h"
 #include "train/run_folder.h"
-#include "train/scoring.h"
 
 namespace shoal {
 namespace {
@@ -20,7 +23,36 @@ std::size_t threads_for(const PredictOptions& options) {
   return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).lanes());
 }
 
+/// A CSV file whose lines are collected in `text`.
+struct CsvFile {
+  CsvFile(const std::string& out, const PredictOptions& options) : file(out), cells(options.verbatim) {}
+
+  void flush() {
+    file.encode(text);
+    file.write(text);
+    text.clear();
+  }
+
+  void commit(const Context& context) {
+    if (!text.empty()) flush();
+    file.commit();
+    cells.report(context);
+  }
+
+  OutputFile file;
+  CsvCells cells;
+  std::string text;
+};
+
+void check_is_no_input(const std::string& out, const FileSource& source) {
+  if (source.includes(out))
+    throw InputError(fmt::format("--out: {} is one of the files to read. Choose another name.", shown(out)));
+}
+
 }  // namespace
+
+Model::Model(std::shared_ptr<const FrozenModel> frozen)
+    : frozen_(std::move(frozen)), rows_(std::make_shared<RowPredictor>(frozen_)) {}
 
 Model Model::load(const std::string& folder) {
   auto model = std::make_shared<FrozenModel>(load_model(RunFolder::find_model(folder)));
@@ -39,33 +71,71 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
                                     const PredictOptions& options, const Context& context) const {
   const std::size_t threads = threads_for(options);
   const FileSource source(data, options.text);
-  if (source.includes(out)) {
-    throw InputError(fmt::format("--out: {} is one of the files to predict. Choose another name.", shown(out)));
-  }
-  OutputFile file(out);
+  check_is_no_input(out, source);
+  check_kept_columns(options.keep);
+  CsvFile csv(out, options);
   // The header waits for the first block, so that a file with the wrong columns prints nothing.
-  std::string text = "prediction\n";
-  const auto flush = [&] {
-    file.encode(text);
-    file.write(text);
-    text.clear();
-  };
-  const std::uint64_t rows = score_source(
-      *frozen_, source, false, threads, context, [&](const Rows& /*block*/, std::span<const float> logits) {
-        for (const float logit : logits)
-          fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}\n"), std::isnan(logit) ? NAN : sigmoid(logit));
-        flush();
-      });
-  if (!text.empty()) flush();
+  for (const std::string& name : options.keep) csv.cells.append(csv.text, name), csv.text += ',';
+  csv.text += "prediction\n";
+  const std::uint64_t rows = score_source(Predictor::of(*frozen_), source, {.threads = threads, .texts = options.keep},
+                                          context, [&](const ScoredBlock& block) {
+                                            auto cell = block.rows.texts.begin();
+                                            for (const float score : block.scores) {
+                                              for (std::size_t i = 0; i < options.keep.size(); ++i)
+                                                csv.cells.append(csv.text, *cell++), csv.text += ',';
+                                              fmt::format_to(std::back_inserter(csv.text), FMT_COMPILE("{}\n"),
+                                                             std::isnan(score) ? NAN : frozen_->link.prediction(score));
+                                            }
+                                            csv.flush();
+                                          });
   if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
-  file.commit();
+  csv.commit(context);
   return rows;
 }
 
 Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  return evaluate_source(*frozen_, FileSource(data, options.text), threads_for(options), context,
-                         options.memory_limit.has_value());
+  PredictOptions plain = options;
+  plain.by.clear();
+  plain.importance = false;
+  return analyze(data, plain, context).metrics;
+}
+
+Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
+                        const Context& context) const {
+  return analyze_source(Predictor::of(*frozen_), FileSource(data, options.text), options, threads_for(options),
+                        context);
+}
+
+std::vector<std::string> Model::columns() const { return rows_->columns(); }
+
+float Model::predict_row(const std::vector<std::string_view>& cells) const { return rows_->predict(cells); }
+
+std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
+                                    const std::vector<std::string>& data, const PredictOptions& options,
+                                    const Context& context) const {
+  constexpr std::size_t kBytesAtOnce = 1U << 20U;
+  refuse_if_idle(frozen_->options.name, "--vectors");
+  const Field field = field_with_ids(frozen_->schema, column, "--vectors");
+  const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
+  if (source) check_is_no_input(out, *source);
+  const std::shared_ptr<const Dictionary> ids = known_ids(*frozen_, source.get(), threads_for(options), context);
+
+  const std::size_t dim = frozen_->network->embedding_width();
+  CsvFile csv(out, options);
+  csv.text = "id";
+  for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
+  csv.text += '\n';
+  std::uint64_t count = 0;
+  for_each_known_row(*frozen_, field, *ids,
+                     [&](std::string_view id, std::uint64_t /*key*/, std::span<const float> row) {
+                       csv.cells.append(csv.text, id);
+                       fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
+                       ++count;
+                       if (csv.text.size() > kBytesAtOnce) csv.flush(), throw_if_cancelled(context);
+                     });
+  csv.commit(context);
+  return count;
 }
 
 std::uint64_t Model::table_rows() const { return frozen_->table.rows(); }

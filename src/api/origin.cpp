@@ -3,12 +3,18 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "base/report.h"
 #include "base/text.h"
 #include "data/names.h"
+#include "files/file_source.h"
+#include "model/catalog.h"
 #include "model/model_folder.h"
+#include "model/vectors.h"
 #include "state/shelf.h"
 #include "train/identity.h"
+#include "train/report_json.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -28,6 +34,13 @@ void require_same_columns(const Schema& schema, const ColumnOptions& given, cons
       const Role stored = names.find(name) ? schema.columns[*names.find(name)].role : role;
       if (stored != role && (stored != Role::kMulti || role != Role::kSparse)) refuse(flag, {name});
     }
+  }
+  for (const std::vector<std::string>& shared : given.share) {
+    std::set<std::string> tables;
+    for (const Field& field : schema.fields()) {
+      if (NameIndex(shared).find(field.name)) tables.insert(field.table);
+    }
+    if (tables.size() > 1) refuse("share", shared);
   }
   for (const StepOptions& step : given.preprocess) {
     const auto is_the_same = [&](const StepOptions& stored) {
@@ -105,20 +118,42 @@ void throw_needs_python(const std::string& model) {
 std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
   auto model = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.warm_start)));
   require_same_columns(model->schema, options.columns, options.warm_start);
-  const auto take = [&](const char* option, auto member) {
-    const auto& given = options.model.*member;
-    const auto& stored = model->options.*member;
-    if (given != stored && given != ModelOptions().*member) {
-      throw InputError(fmt::format("{}: the model has {} {}, and a warm start cannot change that to {}.",
-                                   shown(options.warm_start), option, stored, given));
-    }
-    options.model.*member = stored;
-  };
-  take("--model", &ModelOptions::name);
-  take("--dim", &ModelOptions::dim);
-  take("--hidden", &ModelOptions::hidden);
-  if (options.model.dropout == 0) options.model.dropout = model->options.dropout;
-  return model;
+  const bool deepens = options.model.name == "fnn" && model->options.name == "fm";
+  const Json usual = to_json(ModelOptions(), true);
+  const Json stored = to_json(model->options, true);
+  Json given = to_json(options.model, true);
+  for (const auto& [key, value] : stored.items()) {
+    if (deepens && key != "dim" && key != "task" && key != "pooling") continue;
+    if (given[key] == usual[key]) given[key] = value;
+    if (given[key] == value || key == "dropout" || key.starts_with("l2_")) continue;
+    const auto text = [](const Json& each) {
+      return each.is_string()  ? each.get<std::string>()
+             : each.is_array() ? fmt::format("{}", each.get<std::vector<int>>())
+                               : each.dump();
+    };
+    throw InputError(fmt::format("{}: the model has {} {}, and a warm start cannot change that to {}.",
+                                 shown(options.warm_start), flag_of(key), text(value), printable(text(given[key]))));
+  }
+  options.model = model_from_json(given);
+  options.tables.keep_ids |= static_cast<bool>(model->ids);
+  if (!deepens) return model;
+
+  auto deeper = std::make_shared<FrozenModel>(*model);
+  deeper->options = options.model;
+  deeper->network = make_network(options.model, model->schema);
+  deeper->weights = deeper->network->layout().initial_weights(options.loop.seed);
+  deeper->weights[deeper->network->output_bias()] = model->weights[model->network->output_bias()];
+  return deeper;
+}
+
+void load_vectors(std::vector<VectorOptions>& all, const Context& context) {
+  for (VectorOptions& vectors : all) {
+    if (vectors.path.empty()) continue;
+    vectors.ids.clear();
+    vectors.values.clear();
+    read_vectors(FileSource({vectors.path}, {}, context.cancelled), vectors, context);
+    vectors.path.clear();
+  }
 }
 
 Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options,

@@ -9,6 +9,7 @@
 #include "files/file_source.h"
 #include "kernels/matmul.h"
 #include "model/catalog.h"
+#include "train/builtin_parts.h"
 
 namespace shoal {
 namespace {
@@ -27,13 +28,12 @@ Json common_settings(const TrainOptions& options, const Run::Setup& setup) {
   settings["max_restarts"] = options.recovery.max_restarts;
   settings["valid"] = setup.has_valid_source;
   const ModelOptions& model = options.model;
+  settings.update(to_json(model));
+  settings.erase("name");
   const StrategyOptions& strategy = options.strategy;
   const auto named = [](std::optional<Strategy> part) { return part ? Json(name_of(*part)) : Json(); };
   const auto number = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
   settings.update({{"model", setup.is_builtin ? model.name : "a module"},
-                   {"dim", model.dim},
-                   {"hidden", model.hidden},
-                   {"dropout", model.dropout},
                    {"na", options.columns.na},
                    {"dense_strategy", named(strategy.dense)},
                    {"sparse_strategy", named(strategy.sparse)},
@@ -52,12 +52,13 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
 }
 
 void announce_model(const TrainOptions& options, const Context& context) {
+  inform(context, fmt::format("model    {}, {}", describe(options.model),
+                              options.precision == Precision::kBf16 ? "bf16" : "fp32"));
+  const OptimizerOptions& wide = options.wide_optimizer;
   inform(context,
-         fmt::format("model    {}: embeddings of {}, layers of {}, {}", options.model.name, options.model.dim,
-                     fmt::join(options.model.hidden, ", "), options.precision == Precision::kBf16 ? "bf16" : "fp32"));
-  inform(context,
-         fmt::format("updates  {} at {} for layers, {} at {} for tables, batches of {}", options.optimizer.name,
+         fmt::format("updates  {} at {} for layers, {} at {} for tables, {}batches of {}", options.optimizer.name,
                      *options.optimizer.lr, options.sparse_optimizer.name, *options.sparse_optimizer.lr,
+                     wide.name.empty() ? "" : fmt::format("{} at {} for the wide part, ", wide.name, *wide.lr),
                      with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
 }
 
@@ -70,10 +71,28 @@ void announce_workers(const Placement& placement, const Hosts& hosts, bool warns
                             counted(placement.lanes(), "thread"), counted(placement.cores, "core")));
 }
 
+/// Progressive validation takes the place of rows that are held out.
+void settle_progressive(TrainOptions& options, bool has_valid_source) {
+  LoopOptions& loop = options.loop;
+  require(loop.epochs.value_or(1) == 1, "--epochs",
+          "1 with --progressive, which scores rows that the model has not seen", loop.epochs.value_or(1));
+  if (options.keep_negatives != 1)
+    throw InputError("--progressive needs all rows, so it cannot be used with --keep-negatives.");
+  loop.epochs = 1;
+  loop.shuffle = false;
+  if (!has_valid_source && options.split == "random") options.valid_fraction = options.valid_fraction.value_or(0);
+}
+
 }  // namespace
 
 TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
-  check(options.model);
+  if (options.loop.progressive) settle_progressive(options, has_valid_source);
+  // A warm start may yet decide which model it is.
+  if (options.warm_start.empty()) check(options.model), check_parts(options);
+  if (is_regression(options.model) && !options.columns.classes.empty())
+    throw InputError("--classes does not apply to --task regression.");
+  check(options.clip);
+  static_cast<void>(TablePolicy(options.tables));
   check(options.loop);
   check(options.strategy);
   check(options.checkpoints);
@@ -88,6 +107,10 @@ TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
   require(*options.join_timeout > 0, "--join-timeout", "above 0", *options.join_timeout);
   options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
   options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
+  if (OptimizerOptions& wide = options.wide_optimizer; !wide.name.empty() || wide.lr) {
+    if (wide.name.empty()) throw InputError("--wide-lr needs --wide-optimizer.");
+    wide = Optimizer(wide, Optimizer::Part::kWide).options();
+  }
   return options;
 }
 
@@ -96,6 +119,9 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       options_(settle(std::move(options), setup.has_valid_source)),
       report_{.workers = setup.past.workers, .resizes = setup.past.resizes} {
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_ = open_warm_start(options_);
+  check(options_.model);
+  check_parts(options_);
+  if (!setup.is_builtin) refuse_parts(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
   crew_ = std::make_unique<Crew>(options_,
                                  Crew::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
                                              common_settings(options_, setup), setup.past.restarts},
@@ -125,8 +151,10 @@ void Run::find_origin() {
   const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
   legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
-  if (warm_ && setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint)
-    legacy_->warm = warm_snapshot(warm_, options_, crew_->context());
+  const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
+  if (warm_ && starts) legacy_->warm = warm_snapshot(warm_, options_, crew_->context());
+  if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, crew_->context());
+  imports_vectors_ = starts && !options_.tables.vectors.empty();
   if (checkpoint) report_.resumed_at = checkpoint->steps();
   wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
 }
@@ -150,6 +178,10 @@ TrainingData Run::prepare(TrainingSources sources) {
     sources.steps = warm_->preprocessor.steps;
     if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
   }
+  if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) {
+    sources.schema.binary_labels = false;
+    sources.schema.classes.clear();
+  }
   if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
@@ -166,29 +198,43 @@ TrainingData Run::prepare(TrainingSources sources) {
 }
 
 FrozenModel Run::blank_model(const TrainingData& data) const {
-  return {.schema = data.schema,
-          .preprocessor = data.preprocessor,
-          .options = options_.model,
-          .network = make_network(options_.model, data.schema)};
+  FrozenModel blank{.schema = data.schema,
+                    .preprocessor = data.preprocessor,
+                    .options = options_.model,
+                    .network = make_network(options_.model, data.schema)};
+  if (warm_) {
+    blank.link = warm_->link;
+  } else if (is_regression(options_.model)) {
+    const double factor = data.labels.factor();
+    blank.link = {true, static_cast<float>(data.labels.mean()), static_cast<float>(factor > 0 ? 1 / factor : 1)};
+  }
+  std::shared_ptr<const Dictionary> ids = data.ids;
+  if (ids && ((warm_ && warm_->ids) || !options_.tables.vectors.empty())) {
+    const auto all = std::make_shared<Dictionary>(*ids);
+    if (warm_ && warm_->ids) all->add(*warm_->ids());
+    add_imported_ids(data.schema, options_, *all);
+    ids = all;
+  }
+  if (ids) blank.ids = [ids] { return ids; };
+  return blank;
 }
 
 BuiltinTrainee::Settings Run::builtin_settings(const TrainingData& data) const {
   // A worker that makes requests makes them once, for all its threads.
-  return {Optimizer(options_.optimizer, Optimizer::Part::kDense),
-          Optimizer(options_.sparse_optimizer, Optimizer::Part::kSparse),
-          options_.precision,
-          options_.loop.seed,
-          data.positive_rate,
-          crew_->plan().makes_requests() ? crew_->placement().threads : 1,
-          options_.out,
-          static_cast<float>(logit_offset(options_))};
+  return {options_, data.positive_rate, crew_->plan().makes_requests() ? crew_->placement().threads : 1};
 }
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
   if (report_.workers == 0) announce_model(options_, crew_->context());
   const BuiltinTrainee::Settings settings = builtin_settings(data);
   const std::shared_ptr<Exchange> exchange = crew_->make_exchange(crew_->placement().threads / settings.threads);
-  BuiltinTrainee trainee(*exchange, blank_model(data), settings, kept_);
+  const FrozenModel blank = blank_model(data);
+  if (std::exchange(imports_vectors_, false)) {
+    legacy_->warm = with_vectors(
+        warm_ ? warm_ : std::make_shared<FrozenModel>(BuiltinTrainee::initial_model(blank, settings, {}, nullptr)),
+        options_);
+  }
+  BuiltinTrainee trainee(*exchange, blank, settings, kept_);
   return fit(*exchange, trainee, data, hooks);
 }
 
@@ -284,8 +330,8 @@ void Run::note_crew(const TrainingData& data) {
 void Run::lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingData& data, const Hooks& hooks) {
   const auto run_loop = [&](Team& team) {
     keeper.lead(team);
-    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_labels, hooks.callbacks, hooks.on_outputs,
-                                folder_.has_value()},
+    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_rows, hooks.callbacks, hooks.on_outputs,
+                                folder_.has_value(), options_.memory_limit.has_value()},
                                team, trainee, keeper, crew_->context(), legacy_->position, legacy_->effort)
                               .run();
   };

@@ -111,6 +111,7 @@ class Run {
   BuiltinTrainee::Kept kept_;
   std::unique_ptr<Legacy> legacy_;
   bool wants_digest_ = false;
+  bool imports_vectors_ = false;
   TrainReport report_;
 };
 

@@ -31,7 +31,9 @@ enum class Stream : std::uint8_t {
   kDropout,
   kSynth,
   kNegatives,
-  kSample
+  kSample,
+  kRounding,
+  kImportance
 };
 
 class Random {

@@ -116,6 +116,14 @@ std::span<const std::uint64_t> SafetensorsFile::integers(const std::string& name
   return values<std::uint64_t>(name, "U64", shape);
 }
 
+std::span<const std::uint16_t> SafetensorsFile::halves(const std::string& name, const Shape& shape) const {
+  return values<std::uint16_t>(name, "F16", shape);
+}
+
+std::string_view SafetensorsFile::text(const std::string& name, std::size_t bytes) const {
+  return bytes_of(values<char>(name, "U8", {bytes}));
+}
+
 void SafetensorsFile::damaged(std::string_view fault) const {
   throw InputError(fmt::format("{}: the file is damaged: {}.", shown(path_), fault));
 }

@@ -52,6 +52,8 @@ class SafetensorsFile {
   /// The values of a tensor that must have this shape. They live as long as this object.
   std::span<const float> floats(const std::string& name, const Shape& shape) const;
   std::span<const std::uint64_t> integers(const std::string& name, const Shape& shape) const;
+  std::span<const std::uint16_t> halves(const std::string& name, const Shape& shape) const;
+  std::string_view text(const std::string& name, std::size_t bytes) const;
 
  private:
   struct Entry {

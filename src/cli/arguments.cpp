@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "cli/flags.h"
+#include "cli/learning_flags.h"
 #include "shoal/shoal.h"
 #include "strategy/plan.h"
 
@@ -75,7 +76,8 @@ void add_preprocessing(Flags& flags, ColumnOptions& options) {
 
 void add_column_options(Flags& flags, ColumnOptions& options) {
   flags.group("Columns, by name or by position from 1; the rest are inferred");
-  flags.text("--label", "COL", options.label, "What to predict: 0/1, -1/1, true/false, yes/no or two words");
+  flags.text("--label", "COL", options.label,
+             "What to predict: 0/1, -1/1, yes/no, two words, or a regression's number");
   flags.list("--dense", "A,B", options.dense, "Quantities, such as counts and prices");
   flags.list("--sparse", "C,D", options.sparse, "Ids and categories");
   flags.list("--multi", "G,H[=N]", options.multi, "Lists of ids, such as Action|Comedy, with up to N in a row");
@@ -88,47 +90,6 @@ void add_column_options(Flags& flags, ColumnOptions& options) {
 
 void add_threads(Flags& flags, Resources& resources) {
   flags.number("--threads", "N", resources.threads, "For each worker [the workers share the cores]");
-}
-
-void add_model_options(Flags& flags, TrainOptions& options) {
-  ModelOptions& model = options.model;
-  flags.group("Model");
-  flags.text("--model", "NAME", model.name, "The built-in model");
-  flags.number("--dim", "N", model.dim, "Size of an id's embedding");
-  flags.custom("--hidden", "N,M", fmt::format("Sizes of the hidden layers [{}]", fmt::join(model.hidden, ",")),
-               [&](const std::string& value) {
-                 model.hidden.clear();
-                 for (const std::string& size : split_list(value))
-                   model.hidden.push_back(to_number<int>("each size in --hidden", size));
-               });
-  flags.number("--dropout", "P", model.dropout, "Share of hidden units dropped in training");
-  flags.number("--min-count", "N", options.min_count, "Ids seen less often share a row for each column");
-}
-
-void add_training_options(Flags& flags, TrainOptions& options) {
-  LoopOptions& loop = options.loop;
-  flags.group("Training");
-  flags.number("--epochs", "N", loop.epochs, "[until validation stops improving, 20 at most]");
-  flags.number("--max-steps", "N", loop.max_steps, "Stop after so many steps");
-  flags.number("--batch-size", "N", loop.batch_size, "Rows in a step, over all workers");
-  flags.text("--optimizer", "NAME", options.optimizer.name, "For layers: sgd, adagrad or adam");
-  flags.number("--lr", "X", options.optimizer.lr, "Its learning rate [suits the optimizer]");
-  flags.text("--sparse-optimizer", "NAME", options.sparse_optimizer.name, "For tables: sgd, adagrad or adam");
-  flags.number("--sparse-lr", "X", options.sparse_optimizer.lr, "Its learning rate [suits the optimizer]");
-  flags.custom("--precision", "NAME", "Of matrix products: fp32 or bf16 [fp32]", [&](const std::string& value) {
-    options.precision =
-        require_choice("--precision", value, {"fp32", "bf16"}) == 0 ? Precision::kFp32 : Precision::kBf16;
-  });
-  flags.number("--seed", "N", loop.seed, "For the weights, the order, dropout and the split");
-  flags.toggle("--no-shuffle", "Train in file order", [&] { loop.shuffle = false; });
-
-  flags.number("--keep-negatives", "F", options.keep_negatives, "Train on this share of them; predictions stay true");
-  flags.group("Validation; the best model is kept");
-  flags.paths("--valid", options.valid, "Rows to validate on")->option_text("DATA...");
-  flags.number("--valid-fraction", "F", options.valid_fraction, "Or hold out this share of the data [0.1]");
-  flags.text("--split", "HOW", options.split, "Which: random, stratified, group:COL, time or time:COL");
-  flags.number("--validate-every", "STEPS", loop.validate_every, "Besides at the end of each epoch");
-  flags.number("--patience", "N", loop.patience, "Stop after N validations that are no better");
 }
 
 void add_strategy_options(Flags& flags, StrategyOptions& options) {
@@ -187,11 +148,32 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   add_memory_limit(flags, options.memory_limit);
   add_preprocessing(flags, options.columns);
   add_model_options(flags, options);
+  add_table_options(flags, options);
   add_training_options(flags, options);
   add_workers(flags, options);
   flags.text("--cluster", "ADDRESS", command.cluster, "Train on Ray: ray://HOST:10001, HOST:6379, auto or local");
   add_strategy_options(flags, options.strategy);
   add_checkpoint_options(flags, options);
+  return flags.command();
+}
+
+void add_verbatim(Flags& flags, PredictOptions& options) {
+  flags.toggle("--verbatim", "Put no apostrophe before cells that look like formulas",
+               [&] { options.verbatim = true; });
+}
+
+CLI::App& add_export(CLI::App& program, ExportCommand& command) {
+  Flags flags(
+      program, "export", "Write a column's ids with their vectors, or the model as ONNX",
+      "Examples:\n  shoal export run --vectors item --out items.csv\n  shoal export run clicks.csv --onnx model.onnx");
+  flags.command().add_option("DIR", command.folder, "A run folder or a model folder")->required()->option_text(" ");
+  flags.paths("DATA", command.data, "Rows that have the ids, unless training had --keep-ids")->option_text("...");
+  flags.text("--vectors", "COL", command.column, "The column to export");
+  flags.text("--out", "FILE", command.out, "The CSV file for it; - is standard output");
+  add_verbatim(flags, command.options);
+  flags.text("--onnx", "FILE", command.onnx, "The ONNX file to write, which takes Python")
+      ->excludes("--vectors", "--out");
+  add_text_options(flags, command.options.text);
   return flags.command();
 }
 
@@ -201,8 +183,14 @@ CLI::App& add_scoring(Flags flags, Scoring& command) {
   add_data(flags, command.data);
   if constexpr (std::is_same_v<Scoring, PredictCommand>) {
     flags.text("--out", "FILE", command.out, "The CSV file to write; - is standard output");
+    flags.list("--keep", "A,B", command.options.keep, "Columns to write before the prediction, such as ids");
+    add_verbatim(flags, command.options);
   } else {
     add_json(flags, command.json);
+    flags.text("--group", "COL", command.options.group, "Also measure AUC within each of its values");
+    flags.text("--by", "COL", command.options.by, "Break the metrics down by its values");
+    flags.toggle("--importance", "Rank the columns by what shuffling each one costs",
+                 [&] { command.options.importance = true; });
   }
   add_text_options(flags, command.options.text);
   add_memory_limit(flags, command.options.memory_limit);
@@ -303,16 +291,16 @@ Command parse_arguments(const Names& arguments) {
   EvaluateCommand evaluate;
   InspectCommand inspect;
   IngestCommand ingest;
+  ExportCommand exported;
   SynthCommand synth;
   const CLI::App& train_app = add_train(program, train);
-  const CLI::App& predict_app =
-      add_scoring({program, "predict", "Write each row's probability of label 1, in input order",
-                   "Example:\n  shoal predict run new.csv --out scores.csv"},
-                  predict);
-  const CLI::App& evaluate_app =
-      add_scoring({program, "evaluate", "Measure a model's AUC and log loss on labelled rows",
-                   "Example:\n  shoal evaluate run test.csv --json"},
-                  evaluate);
+  const CLI::App& predict_app = add_scoring({program, "predict", "Write each row's prediction, in input order",
+                                             "Example:\n  shoal predict run new.csv --out scores.csv"},
+                                            predict);
+  const CLI::App& evaluate_app = add_scoring(
+      {program, "evaluate", "Measure a model on labelled rows", "Example:\n  shoal evaluate run test.csv --json"},
+      evaluate);
+  const CLI::App& export_app = add_export(program, exported);
   const CLI::App& inspect_app = add_inspect(program, inspect);
   const CLI::App& ingest_app = add_ingest(program, ingest);
   add_synth(program, synth.options);
@@ -328,7 +316,10 @@ Command parse_arguments(const Names& arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}. See shoal {} --help.", printable(error.what()), printable(arguments[0])));
   }
-  if (train_app.parsed()) return train;
+  if (train_app.parsed()) return refuse_idle_flags(train_app, train.options), train;
+  if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
+    throw InputError("say what to export: --vectors COL or --onnx FILE.");
+  if (export_app.parsed()) return exported;
   if (predict_app.parsed()) return predict;
   if (evaluate_app.parsed()) return evaluate;
   if (inspect_app.parsed()) return inspect;

@@ -37,6 +37,15 @@ struct EvaluateCommand {
   bool json = false;
 };
 
+struct ExportCommand {
+  std::string folder;
+  std::vector<std::string> data;
+  PredictOptions options;
+  std::string column;
+  std::string out = "-";
+  std::string onnx;  ///< The Python package writes it.
+};
+
 struct InspectCommand {
   std::vector<std::string> data;
   InspectOptions options;
@@ -53,8 +62,8 @@ struct SynthCommand {
   SynthOptions options;
 };
 
-using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, InspectCommand, IngestCommand,
-                             SynthCommand>;
+using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
+                             IngestCommand, SynthCommand>;
 
 /// `arguments` are those after the program's name. Wrong usage is an `InputError`.
 Command parse_arguments(const std::vector<std::string>& arguments);

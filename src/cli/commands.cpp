@@ -12,6 +12,7 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/handover.h"
+#include "cli/metrics_output.h"
 #include "cli/signals.h"
 #include "cli/train_output.h"
 #include "data/schema.h"
@@ -24,10 +25,6 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongInput = 2;
 constexpr int kSignalBase = 128;
-
-std::string format_auc(const Metrics& metrics) {
-  return metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "undefined";
-}
 
 void execute(const PrintCommand& command, Console& console) { console.print_result(command.text); }
 
@@ -51,10 +48,15 @@ void execute(const PredictCommand& command, Console& console) {
 }
 
 void execute(const EvaluateCommand& command, Console& console) {
-  const Metrics metrics = Model::load(command.folder).evaluate(command.data, command.options, console.context());
-  console.print_result(command.json ? to_text(to_json(metrics))
-                                    : fmt::format("rows     {}\nauc      {}\nlogloss  {:.4f}\n",
-                                                  with_commas(metrics.rows), format_auc(metrics), metrics.logloss));
+  const Json report = to_json(Model::load(command.folder).analyze(command.data, command.options, console.context()));
+  console.print_result(command.json ? to_text(report) : describe_analysis(report, command.options.by));
+}
+
+void execute(const ExportCommand& command, Console& console) {
+  const std::uint64_t ids =
+      Model::load(command.folder)
+          .export_vectors(command.column, command.out, command.data, command.options, console.context());
+  if (command.out != "-") console.print(fmt::format("wrote {} to {}", counted(ids, "vector"), shown(command.out)));
 }
 
 void execute(const InspectCommand& command, Console& console) {
@@ -106,7 +108,9 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
   };
   try {
     const Command command = parse_arguments(arguments);
-    if (const auto* train = std::get_if<TrainCommand>(&command); train != nullptr && train->needs_python())
+    const auto* train = std::get_if<TrainCommand>(&command);
+    const auto* exported = std::get_if<ExportCommand>(&command);
+    if ((train != nullptr && train->needs_python()) || (exported != nullptr && !exported->onnx.empty()))
       hand_over_to_python(program, arguments);
     std::visit([&](const auto& each) { execute(each, console); }, command);
     return 0;

@@ -4,20 +4,27 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "cli/metrics_output.h"
 
 namespace shoal::cli {
 namespace {
 
 using Count = std::uint64_t;
 
-std::string format_figure(const Json& figure) {
-  return figure.is_null() ? "undefined" : fmt::format("{:.4f}", figure.get<double>());
+/// `part` starts the keys and the words.
+std::string format_metrics(const Json& record, const std::string& part) {
+  const std::string prefix = part.empty() ? "" : part + "_";
+  const bool is_binary = format_figure(record[prefix + "logloss"]) != "undefined";
+  std::string text;
+  for (const char* key : is_binary ? std::vector{"logloss", "auc"} : std::vector{"rmse"})
+    text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key,
+                        format_figure(record.value(prefix + key, Json())));
+  if (const Json grouped = record.value(prefix + "grouped_auc", Json()); !grouped.is_null())
+    text += "  grouped " + format_figure(grouped);
+  return text.substr(2);
 }
 
-std::string format_validation(const Json& record) {
-  return fmt::format("valid logloss {}  valid auc {}", format_figure(record["valid_logloss"]),
-                     format_figure(record["valid_auc"]));
-}
+std::string format_validation(const Json& record) { return format_metrics(record, "valid"); }
 
 std::string describe_effort(const Json& report) {
   const Count steps = report["steps"];
@@ -45,9 +52,10 @@ void TrainOutput::print_validation(const Json& record, bool is_best) {
 }
 
 void TrainOutput::print_epoch(const Json& record) {
-  console_.print(fmt::format("epoch {:<2} train loss {}{}{}", record["epoch"].get<int>(),
-                             format_figure(record["train_loss"]),
-                             record["valid_logloss"].is_null() ? "" : "  " + format_validation(record), mark_));
+  console_.print(fmt::format(
+      "epoch {:<2} train loss {}{}{}", record["epoch"].get<int>(), format_figure(record["train_loss"]),
+      record["valid_logloss"].is_null() && !record.contains("valid_rmse") ? "" : "  " + format_validation(record),
+      mark_));
 }
 
 void TrainOutput::print_result(const Json& report, std::uint64_t ids) {
@@ -55,6 +63,13 @@ void TrainOutput::print_result(const Json& report, std::uint64_t ids) {
   std::string text = describe_effort(report);
   if (report["restarts"] > 0) text += fmt::format("survived {}\n", counted(report["restarts"].get<Count>(), "restart"));
   if (!report["staleness"].is_null()) text += describe_staleness(report["staleness"]);
+  if (const std::optional<std::int64_t> cap = command_.options.tables.cap) {
+    text += fmt::format("evicted  {}, to stay within {}\n", counted(report["evictions"].get<Count>(), "table row"),
+                        with_commas(static_cast<Count>(*cap)));
+  }
+  if (const Json& early = report["progressive"]; !early.is_null())
+    text += fmt::format("scored   {} before training on them: {}\n", counted(early["rows"].get<Count>(), "row"),
+                        format_metrics(early, ""));
   if (const Json& best = report["best"]; !best.is_null()) {
     text += fmt::format("kept     epoch {}, step {}: {}\n", best["epoch"].get<int>(), best["step"].get<Count>(),
                         format_validation(best));

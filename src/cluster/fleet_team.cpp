@@ -7,7 +7,7 @@
 namespace shoal {
 namespace {
 
-enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss };
+enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss, kSendHistogram };
 
 /// A host's word on a segment. It sends these until one is final.
 struct Bulletin {
@@ -15,7 +15,29 @@ struct Bulletin {
   bool is_final = false;
 };
 
+std::string pack(const Scored& scored) {
+  const kernels::ConstMatrix& outputs = scored.outputs;
+  Writer message;
+  message.put(scored.has_more).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
+  return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
+}
+
+/// It borrows from the message.
+Scored unpack(std::string_view message, std::size_t host) {
+  Reader items(message);
+  const bool has_more = items.flag();
+  const auto width = items.get<std::size_t>();
+  const std::span<const float> labels = items.array<float>();
+  const std::span<const std::uint64_t> groups = items.array<std::uint64_t>();
+  return {
+      {items.array<float>(labels.size() * width).data(), labels.size(), width, width}, labels, groups, has_more, host};
+}
+
 }  // namespace
+
+std::string FleetTeam::answer_of(std::size_t host) const {
+  return fleet_.receive(fleet_.leader_of(host), [&] { own_.check(); });
+}
 
 void FleetTeam::tell_leaders(std::string_view order) const {
   for (std::size_t host = 1; host < fleet_.count(); ++host) fleet_.link().send(fleet_.leader_of(host), order);
@@ -43,30 +65,34 @@ Tally FleetTeam::train(const Segment& segment, const std::function<bool(const Ta
     return stopping;
   });
   for (std::size_t host = 1; host < fleet_.count(); ++host) {
-    while (!bulletins[host].is_final)
-      bulletins[host] = Reader(fleet_.receive(fleet_.leader_of(host), [&] { own_.check(); })).get<Bulletin>();
+    while (!bulletins[host].is_final) bulletins[host] = Reader(answer_of(host)).get<Bulletin>();
   }
   return total(own);
 }
 
-kernels::ConstMatrix FleetTeam::score() {
-  tell_leaders(Writer().put(Order::kScore).bytes());
-  const kernels::ConstMatrix own = own_.score();
-  outputs_.assign(own.data, own.data + own.rows * own.columns);
-  std::size_t width = own.columns;
-  for (std::size_t host = 1; host < fleet_.count(); ++host) {
-    const int rank = fleet_.leader_of(host);
-    const std::string message = fleet_.receive(rank, [&] { own_.check(); });
-    Reader items(message);
-    const auto theirs = items.get<std::size_t>();
-    if (theirs == 0) continue;
-    if (width != 0 && theirs != width)
-      throw WorkerError(rank, fmt::format("the model's output has another shape on rank {}.", rank));
-    width = theirs;
-    const std::span<const float> values = items.array<float>();
-    outputs_.insert(outputs_.end(), values.begin(), values.end());
+Histogram FleetTeam::progressive() {
+  tell_leaders(Writer().put(Order::kSendHistogram).bytes());
+  Histogram all = own_.progressive();
+  for (std::size_t host = 1; host < fleet_.count(); ++host) all.add(Reader(answer_of(host)).get<Histogram>());
+  return all;
+}
+
+void FleetTeam::score(const std::function<void(const Scored&)>& use) {
+  std::size_t width = 0;
+  // A host that has no rows left still takes part, because the others may need its shards.
+  for (auto [round, more] = std::pair(std::size_t{0}, true); std::exchange(more, false); ++round) {
+    tell_leaders(Writer().put(Order::kScore).put(round).bytes());
+    for (std::size_t host = 0; host < fleet_.count(); ++host) {
+      const std::string message = host > 0 ? answer_of(host) : "";
+      const Scored scored = host > 0 ? unpack(message, host) : own_.score_round(round);
+      more |= scored.has_more;
+      if (scored.labels.empty()) continue;
+      if (const int rank = fleet_.leader_of(host); width != 0 && scored.outputs.columns != width)
+        throw WorkerError(rank, fmt::format("the model's output has another shape on rank {}.", rank));
+      width = scored.outputs.columns;
+      use(scored);
+    }
   }
-  return {outputs_.data(), outputs_.size() / width, width, width};
 }
 
 std::vector<std::string> FleetTeam::remember(std::uint64_t steps_taken) {
@@ -94,9 +120,9 @@ void FleetTeam::follow(const Fleet& fleet, LocalTeam& own, Keeper& keeper) {
     } else if (order == Order::kSendRows) {
       keeper.join_checkpoint(items.get<Reading>());
     } else if (order == Order::kScore) {
-      const kernels::ConstMatrix outputs = own.score();
-      link.send(
-          0, Writer().put(outputs.columns).put_array(std::span(outputs.data, outputs.rows * outputs.columns)).bytes());
+      link.send(0, pack(own.score_round(items.get<std::size_t>())));
+    } else if (order == Order::kSendHistogram) {
+      link.send(0, Writer().put(own.progressive()).bytes());
     } else if (order == Order::kTrain) {
       const Tally tally = own.train(items.get<Segment>(), [&](const Tally& so_far) {
         link.send(0, Writer().put(Bulletin{so_far, false}).bytes());

@@ -15,7 +15,8 @@ class FleetTeam final : public Team {
   FleetTeam(const Fleet& fleet, LocalTeam& own) : fleet_(fleet), own_(own) {}
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
-  kernels::ConstMatrix score() override;
+  Histogram progressive() override;
+  void score(const std::function<void(const Scored&)>& use) override;
   std::vector<std::string> remember(std::uint64_t steps_taken) override;
   void call_for_rows(Reading reading) override;
   /// Lets the other hosts end their workers and servers.
@@ -26,10 +27,10 @@ class FleetTeam final : public Team {
 
  private:
   void tell_leaders(std::string_view order) const;
+  std::string answer_of(std::size_t host) const;
 
   const Fleet& fleet_;
   LocalTeam& own_;
-  std::vector<float> outputs_;
 };
 
 }  // namespace shoal

@@ -22,6 +22,7 @@ struct LocalTeam::Control {
   EventCount orders;  ///< Also wakes the lanes when the group is aborted.
   Order order = Order::kTrain;
   Segment segment;
+  std::size_t round = 0;
 
   EventCount reports;  ///< Wakes the supervisor.
   std::atomic<std::size_t> busy = 0;
@@ -157,7 +158,7 @@ void LocalTeam::serve_orders(std::size_t lane) {
     if (control_.order == Order::kTrain) {
       job_.train(own, control_.segment);
     } else if (control_.order == Order::kScore) {
-      job_.score(own);
+      job_.score(own, control_.round);
     } else {
       job_.remember(own);
     }
@@ -174,10 +175,19 @@ Tally LocalTeam::train(const Segment& segment, const std::function<bool(const Ta
   return job_.tally();
 }
 
-kernels::ConstMatrix LocalTeam::score() {
+Scored LocalTeam::score_round(std::size_t round) {
+  control_.round = round;
   give(Order::kScore);
   supervise({});
-  return job_.outputs();
+  return job_.scored(round);
+}
+
+void LocalTeam::score(const std::function<void(const Scored&)>& use) {
+  for (std::size_t round = 0;; ++round) {
+    const Scored scored = score_round(round);
+    use(scored);
+    if (!scored.has_more) return;
+  }
 }
 
 std::vector<std::string> LocalTeam::remember(std::uint64_t /*steps_taken*/) {

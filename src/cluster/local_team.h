@@ -29,7 +29,10 @@ class LocalTeam final : public Team {
   ~LocalTeam() override;
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
-  kernels::ConstMatrix score() override;
+  Histogram progressive() override { return job_.progressive(); }
+  void score(const std::function<void(const Scored&)>& use) override;
+  /// The result lasts until the next call.
+  Scored score_round(std::size_t round);
   std::vector<std::string> remember(std::uint64_t steps_taken) override;
   /// Throws if the run cannot go on. Whoever waits between orders calls it many times a second.
   void check();

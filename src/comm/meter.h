@@ -16,6 +16,7 @@ struct Counters {
   Count staleness = 0;     ///< Summed over those reads.
   Count most_staleness = 0;
   Count repeats = 0;  ///< Batches that were computed again, because their gradients had become too stale.
+  Count evictions = 0;
 };
 
 using Readings = Counters<std::uint64_t>;
@@ -29,6 +30,7 @@ void add(const Counters<Count>& more, Readings& total) {
   total.staleness += more.staleness;
   total.most_staleness = std::max<std::uint64_t>(total.most_staleness, more.most_staleness);
   total.repeats += more.repeats;
+  total.evictions += more.evictions;
 }
 
 /// The counters of one host, in shared memory.

@@ -97,6 +97,13 @@ class ArrowSource::BatchEncoder {
            [&](std::size_t at, const Cell& cell) { block.weights[at] = encoder_.weight(text(cell)); });
     if (sources.tag)
       each(sources, *sources.tag, [&](std::size_t at, const Cell& cell) { block.tags[at] = encoder_.tag(text(cell)); });
+    if (sources.group)
+      each(sources, *sources.group,
+           [&](std::size_t at, const Cell& cell) { block.groups[at] = encoder_.group(text(cell)); });
+    for (std::size_t i = 0; i < sources.texts.size(); ++i) {
+      each(sources, sources.texts[i],
+           [&](std::size_t at, const Cell& cell) { block.texts[at * block.text_width + i] = text(cell); });
+    }
   }
 
  private:

@@ -34,7 +34,7 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
   for (const Field& field : plan.schema.fields()) {
     const Column& column = plan.schema.columns[field.column];
     if (column.origin == Column::Origin::kStep) break;
-    const ColumnKeys keys(field.name);
+    const ColumnKeys keys(field.table);
     if (!ids_.empty() && ids_.back().column == field.column) {
       ids_.back().weekday_keys = keys;
     } else {
@@ -81,6 +81,9 @@ void Encoder::encode(const ColumnSources& sources, std::span<const std::string_v
                      std::size_t row) {
   const std::size_t stored = cells.size();
   if (!sources.vectors.empty() || !sources.absent.empty()) cells = with_elements(sources, cells);
+  for (std::size_t i = 0; i < sources.texts.size(); ++i)
+    block.texts[row * block.text_width + i] = trim(cells[sources.texts[i]]);
+  if (sources.group) block.groups[row] = group(cells[*sources.group]);
   block.labels[row] = sources.label ? label(row, cells[*sources.label]) : 0;
   float* values = block.dense.data() + row * block.dense_width;
   for (std::size_t i = 0; i < sources.dense.size(); ++i) values[i] = dense(i, cells[sources.dense[i]]);
@@ -179,13 +182,17 @@ float Encoder::weight(std::string_view cell) const {
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
   cell = trim(cell);
-  if (!plan_.tag->is_time) return hash_bytes(missing_.contains(cell) ? "" : canonical_id(cell));
+  if (!plan_.tag->is_time) return group(cell);
   std::optional<double> time = parse_marked(cell, decimal_);
   if (!time) time = parse_date(cell);
   if (time && std::isfinite(*time)) return in_order(*time);
   throw CellError(
       fmt::format("the rows are split by column {}, but it holds {}. It needs a number, or a date with the year first.",
                   in_quotes(plan_.tag->column), in_quotes(cell)));
+}
+
+std::uint64_t Encoder::group(std::string_view cell) const {
+  return hash_bytes(missing_.contains(trim(cell)) ? "" : canonical_id(trim(cell)));
 }
 
 double Encoder::marked_number(std::size_t column, std::string_view cell) const {
@@ -223,7 +230,7 @@ void Encoder::list_ids(std::size_t column, std::string_view cell, std::uint64_t*
     if (missing_.contains(item)) continue;
     is_cut = count == own.slots;
     if (is_cut) break;
-    slots[count++] = own.keys.of(canonical_id(item));
+    slots[count++] = noted_key(own.keys, canonical_id(item));
   }
   findings_.lost_ids[column] += is_cut ? 1 : 0;
   if (count == 0) slots[count++] = own.keys.missing();

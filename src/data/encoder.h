@@ -43,6 +43,7 @@ struct Findings {
   std::optional<std::size_t> first_minus_one;
   std::uint64_t bad_rows = 0;
   std::vector<BadRow> named_rows;  ///< The first of those.
+  Dictionary ids;                  ///< If the plan asks for them.
 };
 
 /// Turns the cells of one thread's blocks into labels, floats and keys. Columns are numbered as in `ColumnSources`.
@@ -68,6 +69,7 @@ class Encoder {
   float label(std::size_t row, std::string_view cell);
   float weight(std::string_view cell) const;
   std::uint64_t tag(std::string_view cell) const;
+  std::uint64_t group(std::string_view cell) const;
 
   float dense(std::size_t column, std::string_view cell) {
     cell = trim(cell);
@@ -108,8 +110,14 @@ class Encoder {
     std::size_t column;  ///< In the schema.
   };
 
-  std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) const {
-    return missing_.contains(trimmed) ? keys.missing() : keys.of(canonical_id(trimmed));
+  std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) {
+    return missing_.contains(trimmed) ? keys.missing() : noted_key(keys, canonical_id(trimmed));
+  }
+
+  std::uint64_t noted_key(const ColumnKeys& keys, std::string_view canonical) {
+    const std::uint64_t result = keys.of(canonical);
+    if (plan_.ids != nullptr) findings_.ids.add(result, canonical);
+    return result;
   }
 
   double marked_number(std::size_t column, std::string_view cell) const;

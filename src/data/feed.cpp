@@ -14,6 +14,7 @@ struct Reading {
   Feed& feed;
   Audit audit;
   const Context& context;
+  Dictionary* ids;
   double start = now();
   std::uint64_t rows = 0;
 };
@@ -43,6 +44,7 @@ class EncodingStage final : public PipelineStage {
 
   void deliver() override {
     reading_.audit.collect(encoder_.findings(), [&](std::size_t row) { return piece_->place(row); });
+    if (reading_.ids != nullptr) reading_.ids->add(encoder_.findings().ids);
     consumer_->deliver(block_);
     reading_.rows += block_.size();
   }
@@ -70,7 +72,7 @@ class EncodingStage final : public PipelineStage {
 
 std::uint64_t read_feed(const Source& source, Feed& feed, const ReadPlan& plan, const ConsumerFactory& consumers,
                         const Context& context) {
-  Reading reading{feed, Audit(plan.schema), context};
+  Reading reading{feed, Audit(plan.schema), context, plan.ids};
   run_pipeline(plan.threads,
                [&] { return std::make_unique<EncodingStage>(reading, plan, source.skips_bad_rows, consumers()); });
   feed.remarks.finish(context);

@@ -66,6 +66,8 @@ RowShape ReadPlan::shape() const {
   RowShape shape = schema.shape();
   shape.weighted = with_weight && schema.count(Role::kWeight) > 0;
   shape.tagged = tag.has_value();
+  shape.grouped = !group.empty();
+  shape.text_width = texts.size();
   return shape;
 }
 
@@ -107,13 +109,17 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
     }
   }
   if (plan.tag) tag = locate(plan.tag->column, false);
+  if (!plan.group.empty()) group = locate(plan.group, false);
+  for (const std::string& name : plan.texts) texts.push_back(locate(name, false));
   if (lacking.empty()) return;
   throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", source.origin, lacking.size() == 1 ? "" : "s",
                                listed(lacking), listed(source.names)));
 }
 
 std::set<std::size_t> ColumnSources::columns() const {
-  std::set<std::size_t> used = {label.value_or(empty), weight.value_or(empty), tag.value_or(empty)};
+  std::set<std::size_t> used = {label.value_or(empty), weight.value_or(empty), tag.value_or(empty),
+                                group.value_or(empty)};
+  used.insert(texts.begin(), texts.end());
   used.insert(dense.begin(), dense.end());
   used.insert(ids.begin(), ids.end());
   for (const Vector& vector : vectors) used.insert(vector.column);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/dictionary.h"
 #include "data/sample.h"
 #include "data/schema.h"
 
@@ -31,6 +32,9 @@ struct ReadPlan {
   std::optional<Tag> tag;
   bool keeps_bad_rows = false;       ///< Those that the source skips then stay in their places, with NaN as the label.
   std::uint64_t* skipped = nullptr;  ///< Their number is added to this.
+  std::string group{};               ///< A column for `Rows::groups`, or empty.
+  std::vector<std::string> texts{};  ///< Columns for `Rows::texts`.
+  Dictionary* ids = nullptr;         ///< Gets the text of every id.
 };
 
 /// Which cells of a source the parts of an encoded row come from. A position counts the source's columns, then one
@@ -54,6 +58,8 @@ struct ColumnSources {
   std::optional<std::size_t> label;
   std::optional<std::size_t> weight;
   std::optional<std::size_t> tag;
+  std::optional<std::size_t> group;
+  std::vector<std::size_t> texts;
   std::vector<std::size_t> dense;
   std::vector<std::size_t> ids;  ///< For the sparse, multi-valued and time columns.
   std::vector<Vector> vectors;

@@ -49,6 +49,7 @@ class Inference {
       if (const auto label = guess_label()) roles_[*label] = Role::kLabel;
     }
     for (std::size_t i = 0; i < names_.size(); ++i) settle(i);
+    for (const Names& group : options_.share) share(group);
     for (const StepOptions& step : options_.preprocess) add_step(schema_, step);
     for (const StepOptions& step : schema_.steps) {
       for (const std::string& name : step.columns) {
@@ -134,6 +135,11 @@ class Inference {
     for (const std::string& name : options_.sparse) assign("--sparse", name, Role::kSparse);
     for (const std::string& name : options_.time) assign("--time", name, Role::kTime);
     for (const std::string& name : options_.ignore) assign("--ignore", name, Role::kIgnored);
+    for (const Names& group : options_.share) {
+      for (const std::string& name : group) {
+        for (const std::size_t column : find(name)) wanted_.emplace(column, Role::kSparse);
+      }
+    }
     for (const StepOptions& step : options_.preprocess) {
       for (const std::string& name : step.columns) {
         for (const std::size_t column : find(name))
@@ -206,6 +212,19 @@ class Inference {
         guesses_ == Guesses::kFull && column.role == Role::kSparse && !roles_.contains(i) && looks_unique(sample);
   }
 
+  void share(const Names& group) {
+    require(group.size() >= 2, "--share", "two columns or more", group.size());
+    std::string table;
+    for (const std::string& name : group) {
+      Column& column = schema_.columns[assign("--share", name, Role::kSparse)[0]];
+      if (!sharing_.insert(column.name).second)
+        throw InputError(fmt::format("--share: column {} is named twice.", in_quotes(name)));
+      column.may_be_unique = false;
+      column.table = table;
+      if (table.empty()) table = column.name;
+    }
+  }
+
   Names given_classes() const {
     Names classes;
     for (const std::string& word : options_.classes)
@@ -227,6 +246,7 @@ class Inference {
   std::map<std::size_t, Role> roles_;   ///< That the options name.
   std::map<std::size_t, Role> wanted_;  ///< By the first step that takes the column.
   std::map<std::size_t, std::size_t> slots_;
+  std::set<std::string> sharing_;
 };
 
 }  // namespace

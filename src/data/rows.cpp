@@ -10,6 +10,8 @@ void Rows::resize(std::size_t rows) {
   keys.resize(rows * key_width);
   weights.resize(weighted ? rows : 0);
   tags.resize(tagged ? rows : 0);
+  groups.resize(grouped ? rows : 0);
+  texts.resize(rows * text_width);
 }
 
 void Rows::reshape(const RowShape& shape, std::size_t rows) {
@@ -23,6 +25,8 @@ void Rows::append(const Rows& other) {
   keys.append(other.keys);
   weights.append(other.weights);
   tags.append(other.tags);
+  groups.append(other.groups);
+  texts.insert(texts.end(), other.texts.begin(), other.texts.end());
 }
 
 void Rows::append(Reader& message) {
@@ -31,11 +35,12 @@ void Rows::append(Reader& message) {
   keys.append(message.array<std::uint64_t>(added.size() * key_width));
   weights.append(message.array<float>(weighted ? added.size() : 0));
   tags.append(message.array<std::uint64_t>(tagged ? added.size() : 0));
+  groups.append(message.array<std::uint64_t>(grouped ? added.size() : 0));
   labels.append(added);
 }
 
 void Rows::write(Writer& message) const {
-  message.put_array(labels).put_array(dense).put_array(keys).put_array(weights).put_array(tags);
+  message.put_array(labels).put_array(dense).put_array(keys).put_array(weights).put_array(tags).put_array(groups);
 }
 
 void Rows::append(const Rows& source, std::size_t from) {
@@ -50,6 +55,8 @@ void Rows::copy_row(std::size_t to, const Rows& source, std::size_t from) {
   std::copy_n(source.keys.data() + from * key_width, key_width, keys.data() + to * key_width);
   if (weighted) weights[to] = source.weights[from];
   if (tagged) tags[to] = source.tags[from];
+  if (grouped) groups[to] = source.groups[from];
+  std::copy_n(source.texts.data() + from * text_width, text_width, texts.data() + to * text_width);
 }
 
 }  // namespace shoal

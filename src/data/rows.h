@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "base/buffer.h"
 #include "base/wire.h"
@@ -12,13 +14,15 @@ namespace shoal {
 struct RowShape {
   std::size_t bytes() const {
     return sizeof(float) * (1 + dense_width + (weighted ? 1 : 0)) +
-           sizeof(std::uint64_t) * (key_width + (tagged ? 1 : 0));
+           sizeof(std::uint64_t) * (key_width + (tagged ? 1 : 0) + (grouped ? 1 : 0));
   }
 
   std::size_t dense_width = 0;
   std::size_t key_width = 0;
   bool weighted = false;
   bool tagged = false;
+  bool grouped = false;
+  std::size_t text_width = 0;  ///< Only blocks that are being read have texts.
 };
 
 /// Encoded rows: a block of a file, a batch or a whole data set.
@@ -50,11 +54,13 @@ struct Rows : RowShape {
     resize(kept);
   }
 
-  Buffer<float> labels;        ///< Zero where labels were not read, and NaN for a bad row that is kept in its place.
-  Buffer<float> dense;         ///< [rows, dense_width]. Before scaling, NaN stands for missing.
-  Buffer<std::uint64_t> keys;  ///< [rows, key_width]
-  Buffer<float> weights;       ///< Empty unless `weighted`.
-  Buffer<std::uint64_t> tags;  ///< Empty unless `tagged`: each row's group or time, for a split.
+  Buffer<float> labels;          ///< Zero where labels were not read, and NaN for a bad row that is kept in its place.
+  Buffer<float> dense;           ///< [rows, dense_width]. Before scaling, NaN stands for missing.
+  Buffer<std::uint64_t> keys;    ///< [rows, key_width]
+  Buffer<float> weights;         ///< Empty unless `weighted`.
+  Buffer<std::uint64_t> tags;    ///< Empty unless `tagged`: each row's group or time, for a split.
+  Buffer<std::uint64_t> groups;  ///< Empty unless `grouped`: for the grouped AUC.
+  std::vector<std::string> texts;  ///< [rows, text_width]
 };
 
 }  // namespace shoal

@@ -38,7 +38,8 @@ std::vector<Field> Schema::fields() const {
   std::vector<Field> result;
   for (std::size_t i = 0, next = 0; i < columns.size(); ++i) {
     const auto add = [&](const char* suffix, std::size_t slots) {
-      result.push_back({columns[i].name + suffix, next, slots, i});
+      const std::string name = columns[i].name + suffix;
+      result.push_back({name, next, slots, i, columns[i].table.empty() ? name : columns[i].table});
       next += slots;
     };
     if (columns[i].role == Role::kSparse) add("", 1);
@@ -63,7 +64,7 @@ RowShape Schema::shape() const {
 
 std::vector<std::uint64_t> Schema::unknown_keys() const {
   std::vector<std::uint64_t> keys;
-  for (const Field& field : fields()) keys.insert(keys.end(), field.slots, ColumnKeys(field.name).unknown());
+  for (const Field& field : fields()) keys.insert(keys.end(), field.slots, ColumnKeys(field.table).unknown());
   return keys;
 }
 
@@ -86,7 +87,7 @@ void Schema::write(Writer& message) const {
   message.put(named).put(binary_labels).put_texts(na).put_texts(classes).put(columns.size());
   for (const Column& column : columns) {
     message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
-    message.put(column.may_be_unique);
+    message.put(column.may_be_unique).put_array(column.table);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -99,7 +100,8 @@ Schema Schema::read(Reader& message) {
   schema.columns.resize(message.count());
   for (Column& column : schema.columns) {
     column = {std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(),
-              message.get<std::size_t>(),  message.get<char>(), message.flag()};
+              message.get<std::size_t>(),  message.get<char>(), message.flag(),
+              std::string(message.text())};
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

@@ -26,6 +26,7 @@ struct Column {
   std::size_t slots = 1;       ///< If it is multi-valued: the most ids in a row, 2 or more.
   char delimiter = '|';        ///< And what is between them.
   bool may_be_unique = false;  ///< Its first rows say so. Training finds out.
+  std::string table{};         ///< The column whose table rows its ids share, or empty.
 };
 
 /// What a model takes as one sparse feature. A sparse or multi-valued column is one, and a time is two.
@@ -34,6 +35,7 @@ struct Field {
   std::size_t first = 0;  ///< Among the keys of a row.
   std::size_t slots = 1;
   std::size_t column = 0;  ///< In the schema.
+  std::string table;       ///< The name that its keys are made with.
 };
 
 /// The columns of the training data, in its order, and how their cells are read.

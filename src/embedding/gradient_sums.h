@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/key_index.h"
-#include "embedding/growing_table.h"
+#include "embedding/residency.h"
 
 namespace shoal {
 
@@ -15,26 +15,41 @@ class GradientSums {
   /// Starts a step in which `add` is called `most` times at most.
   void reset(std::size_t most);
   /// `gradient` is borrowed until `apply`. `row` is the key's in the table, if that is known.
-  void add(std::uint64_t key, const float* gradient, const float* row = nullptr);
-  /// The keys are of one shard, which the caller owns. New keys join the table.
-  void apply(GrowingTable& table, const kernels::Step& step);
+  void add(std::uint64_t key, const float* gradient, const void* row = nullptr);
+  /// The caller owns the shards of the keys. New ones join the table, as its policy allows.
+  void apply(GrowingTable& table, const Tick& tick);
 
   std::span<const std::uint64_t> keys() const { return index_.keys(); }
   const float* sum(std::size_t number) const { return gradients_[number]; }
-  /// After `apply`: the key's row if it changed, or null.
-  const float* updated_row(std::uint64_t key) const {
+  /// After `apply` to a table without a cap: the key's row if it changed, or null.
+  const void* updated_row(std::uint64_t key) const {
     const std::uint32_t number = index_.find(key);
     return number == KeyIndex::kAbsent ? nullptr : rows_[number];
   }
 
  private:
+  void clip(const OptimizerStack& stack);
+  /// Divides the keys into those whose rows are to change, and newcomers.
+  void find_rows(const GrowingTable& table, const Tick& tick);
+  void note_change(std::size_t number, void* row) {
+    numbers_.push_back(number);
+    changing_.push_back(row);
+  }
+  /// Makes the changes that were noted.
+  void update(const GrowingTable& table, const Tick& tick);
+
   std::size_t width_;
   KeyIndex index_;
-  std::vector<float*> rows_;
+  std::vector<void*> rows_;
   std::vector<const float*> gradients_;
   Buffer<float> sums_;  ///< Only keys that come more than once use their place.
-  std::vector<std::uint64_t> unknown_keys_;
-  std::vector<std::size_t> unknown_numbers_;
+
+  std::vector<std::size_t> numbers_;
+  std::vector<void*> changing_;
+  std::vector<Residency::Newcomer> newcomers_;
+  Residency residency_;
+  std::vector<kernels::Target> targets_;
+  Buffer<float> widened_;
 };
 
 }  // namespace shoal

@@ -1,41 +1,28 @@
 #include "embedding/growing_table.h"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstring>
 #include <vector>
-
-#include "base/range.h"
-#include "shoal/error.h"
 
 namespace shoal {
 namespace {
 
 constexpr std::size_t kFirstChunkBits = 8;
 constexpr std::size_t kFirstChunkRows = 1U << kFirstChunkBits;
-constexpr std::size_t kKeyBytes = sizeof(std::uint64_t);
-constexpr std::size_t kStampBytes = sizeof(std::uint64_t);
-constexpr std::uint64_t kRowMask = 0xFFFFFFFFU;
+/// The stamp and then the key come before a row.
+constexpr std::size_t kHeadBytes = 2 * sizeof(std::uint64_t);
 /// A page of few changes still ends after so many pages of rows, so that its reader can look up.
 constexpr std::size_t kPagesScanned = 8;
-constexpr std::size_t kMostSlots = std::size_t{1} << 32U;
 
-std::uint64_t key_of(const std::byte* record) {
-  std::uint64_t key = 0;
-  std::memcpy(&key, record, sizeof key);
-  return key;
-}
+std::uint64_t& stamp_of(void* row) { return static_cast<std::uint64_t*>(row)[-2]; }
+std::uint64_t& key_of(void* row) { return static_cast<std::uint64_t*>(row)[-1]; }
+std::uint64_t key_of(const void* row) { return static_cast<const std::uint64_t*>(row)[-1]; }
 
-const float* weights_of(const std::byte* record) { return reinterpret_cast<const float*>(record + kKeyBytes); }
-
-/// Pointers to records lead to their keys, and the stamp comes before that.
-std::uint64_t* stamp_of(std::byte* record) { return reinterpret_cast<std::uint64_t*>(record - kStampBytes); }
-
-/// Copies values that their owner may be changing. The caller learns from the stamp whether it was.
-__attribute__((no_sanitize("thread"))) void copy_unguarded(const float* from, std::size_t count, float* to) {
+/// Copies bytes that their owner may be changing. The caller learns from the stamp whether it was.
+__attribute__((no_sanitize("thread"))) void copy_unguarded(const std::byte* from, std::size_t count, std::byte* to) {
 #ifdef __SANITIZE_THREAD__
-  for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<const volatile float*>(from)[i];
+  for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<const volatile std::byte*>(from)[i];
 #else
   std::copy_n(from, count, to);
 #endif
@@ -50,62 +37,49 @@ void fence() {
 #endif
 }
 
-/// The chunk that holds a row, and the row's number in it.
-std::pair<std::size_t, std::size_t> chunk_position(std::size_t index) {
-  const std::size_t shifted = index + kFirstChunkRows;
+/// The chunk that holds a record, and the record's number in it.
+std::pair<std::size_t, std::size_t> chunk_position(std::size_t place) {
+  const std::size_t shifted = place + kFirstChunkRows;
   const auto top = static_cast<std::size_t>(63 - std::countl_zero(shifted));
   return {top - kFirstChunkBits, shifted - (std::size_t{1} << top)};
 }
 
 }  // namespace
 
-GrowingTable::GrowingTable(Arena& arena, const Options& options, const Optimizer& optimizer)
+GrowingTable::GrowingTable(Arena& arena, const Options& options, OptimizerStack optimizers)
     : arena_(arena),
       options_(options),
-      state_size_(options.width * optimizer.state_count()),
-      initial_state_(optimizer.initial_state()),
-      record_bytes_(round_up(kStampBytes + kKeyBytes + values_per_row() * sizeof(float), kStampBytes)),
-      shards_(arena.make_array<Shard>(options.shards)) {
-  for (Shard& shard : shards_) resize_index(shard, 2 * kFirstChunkRows);
+      format_(options.width, options.policy, std::move(optimizers)),
+      record_bytes_(round_up(kHeadBytes + format_.bytes(), sizeof(std::uint64_t))),
+      shards_(arena.make_array<Shard>(options.policy.cells > 0 ? options.policy.cells : options.shards)) {
+  for (Shard& shard : shards_) shard.index.reserve(arena, 0);
 }
 
-std::byte* GrowingTable::place_in(const Chunks& chunks, std::size_t index) const {
-  const auto [chunk, row] = chunk_position(index);
-  return chunks[chunk] + row * record_bytes_ + kStampBytes;
+std::byte* GrowingTable::row_in(const Chunks& chunks, std::size_t place) const {
+  const auto [chunk, record] = chunk_position(place);
+  return chunks[chunk] + record * record_bytes_ + kHeadBytes;
 }
 
-std::byte* GrowingTable::record(const Shard& shard, std::size_t index) const { return place_in(shard.chunks, index); }
-
-const std::byte* GrowingTable::probe(const Shard& shard, std::uint64_t key, std::size_t& slot) const {
-  for (;; ++slot) {
-    const std::uint64_t entry = shard.slots[slot & shard.mask];
-    if (entry == 0) return nullptr;
-    if ((entry ^ key) <= kRowMask) return record(shard, (entry & kRowMask) - 1);
-  }
-}
-
-void GrowingTable::prefetch_slot(std::uint64_t key) const {
-  const Shard& shard = shards_[shard_of(key, shards_.size())];
-  __builtin_prefetch(shard.slots + (key >> shard.shift));
-}
-
-void GrowingTable::find(std::span<const std::uint64_t> keys, const float** rows) const {
+void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) const {
+  const auto next_candidate = [&](const Shard& shard, std::uint64_t key, std::size_t& slot) -> const std::byte* {
+    const std::size_t place = shard.index.probe(key, slot);
+    return place != RowIndex::kNone ? row_in(shard.chunks, place) : nullptr;
+  };
+  const std::size_t wanted_bytes = sizeof(std::uint64_t) + options_.width * format_.shape().weight_bytes();
   for (const std::uint64_t key : keys) prefetch_slot(key);
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    const Shard& shard = shards_[shard_of(keys[i], shards_.size())];
-    std::size_t slot = keys[i] >> shard.shift;
-    const std::byte* candidate = probe(shard, keys[i], slot);
-    rows[i] = candidate != nullptr ? weights_of(candidate) : nullptr;
-    if (candidate != nullptr) prefetch(candidate, kKeyBytes + width() * sizeof(float));
+    const Shard& shard = shards_[shard_of(keys[i])];
+    std::size_t slot = shard.index.home(keys[i]);
+    const std::byte* candidate = next_candidate(shard, keys[i], slot);
+    if (candidate != nullptr) prefetch(candidate - sizeof(std::uint64_t), wanted_bytes);
+    rows[i] = candidate;
   }
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (rows[i] == nullptr || key_of(reinterpret_cast<const std::byte*>(rows[i]) - kKeyBytes) == keys[i]) continue;
+    if (rows[i] == nullptr || key_of(rows[i]) == keys[i]) continue;
     // Another key has the same high half.
-    const Shard& shard = shards_[shard_of(keys[i], shards_.size())];
-    std::size_t slot = keys[i] >> shard.shift;
-    const std::byte* candidate = probe(shard, keys[i], slot);
-    while (candidate != nullptr && key_of(candidate) != keys[i]) candidate = probe(shard, keys[i], ++slot);
-    rows[i] = candidate != nullptr ? weights_of(candidate) : nullptr;
+    const Shard& shard = shards_[shard_of(keys[i])];
+    for (std::size_t slot = shard.index.home(keys[i]); rows[i] != nullptr && key_of(rows[i]) != keys[i];)
+      rows[i] = next_candidate(shard, keys[i], slot);
   }
 }
 
@@ -114,44 +88,83 @@ void GrowingTable::initial_weights(const Options& options, std::uint64_t key, fl
   for (std::size_t i = 0; i < options.width; ++i) weights[i] = options.initial_bound * random.symmetric(i);
 }
 
-float* GrowingTable::insert(std::uint64_t key) {
-  Shard& shard = shards_[shard_of(key, shards_.size())];
-  if (3 * shard.rows >= 2 * shard.mask) resize_index(shard, 2 * (shard.mask + 1));
-  std::byte* added = append_record(shard);
-  *stamp_of(added) = shard.marked_stamp;
-  std::memcpy(added, &key, sizeof key);
-  auto* weights = reinterpret_cast<float*>(added + kKeyBytes);
-  initial_weights(key, weights);
-  std::fill_n(weights + width(), state_size_, initial_state_);
-
-  std::size_t slot = key >> shard.shift;
-  while (shard.slots[slot] != 0) slot = (slot + 1) & shard.mask;
-  shard.slots[slot] = (key & ~kRowMask) | shard.rows;
-  return weights;
+void* GrowingTable::insert(std::uint64_t key) {
+  Shard& shard = shards_[shard_of(key)];
+  shard.index.reserve(arena_, shard.rows + 1);
+  shard.index.add(key, shard.rows);
+  void* row = append_record(shard);
+  key_of(row) = key;
+  if (options_.policy.is_fp16) {
+    thread_local std::vector<float> weights;
+    weights.resize(options_.width);
+    initial_weights(key, weights.data());
+    format_.write(weights, row);
+  } else {
+    initial_weights(key, static_cast<float*>(row));
+  }
+  std::ranges::copy(format_.initial_rest(), format_.state_of(row));
+  return row;
 }
 
-float* GrowingTable::find_or_insert(std::uint64_t key) {
-  const float* found = nullptr;
-  find({&key, 1}, &found);
-  return found != nullptr ? const_cast<float*>(found) : insert(key);
+std::byte* GrowingTable::append_record(Shard& shard) {
+  const std::size_t place = shard.rows++;
+  if (place == shard.most_rows) {
+    ++shard.most_rows;
+    const auto [chunk, record] = chunk_position(place);
+    const std::size_t chunk_bytes = (kFirstChunkRows << chunk) * record_bytes_;
+    if (record == 0) shard.chunks[chunk] = arena_.allocate(chunk_bytes);
+    // A chunk takes memory one huge page at a time, as records reach it.
+    const std::size_t page = round_up(record * record_bytes_, kHugePage);
+    if (page < (record + 1) * record_bytes_)
+      Arena::populate(shard.chunks[chunk] + page, std::min(kHugePage, chunk_bytes - page));
+  }
+  std::byte* row = row_in(shard.chunks, place);
+  if (place < shard.marked_rows) {
+    preserve(shard, row);
+    fence();
+  } else {
+    stamp_of(row) = shard.marked_stamp;
+  }
+  return row;
 }
 
-void GrowingTable::preserve(std::span<float* const> rows) {
+void GrowingTable::preserve(Shard& shard, std::byte* row) {
+  if (stamp_of(row) >= shard.marked_stamp) return;
+  const std::size_t entry = shard.next_stamp - shard.marked_stamp;
+  if (const auto [chunk, record] = chunk_position(entry); shard.log[chunk] == nullptr)
+    shard.log[chunk] = arena_.allocate((kFirstChunkRows << chunk) * record_bytes_);
+  std::memcpy(row_in(shard.log, entry) - kHeadBytes, row - kHeadBytes, record_bytes_);
+  std::atomic_ref(stamp_of(row)).store(shard.next_stamp++, std::memory_order_release);
+}
+
+void GrowingTable::preserve(std::span<void* const> rows) {
   if (shards_[0].marked_stamp == 0) return;
   constexpr std::size_t kAhead = 12;
-  const auto record_of = [&](std::size_t i) { return reinterpret_cast<std::byte*>(rows[i]) - kKeyBytes; };
-  Shard& shard = shards_[rows.empty() ? 0 : shard_of(key_of(record_of(0)), shards_.size())];
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (i + kAhead < rows.size()) prefetch(stamp_of(record_of(i + kAhead)), record_bytes_);
-    std::uint64_t* stamp = stamp_of(record_of(i));
-    if (*stamp >= shard.marked_stamp) continue;
-    const std::size_t entry = shard.next_stamp - shard.marked_stamp;
-    if (const auto [chunk, row] = chunk_position(entry); shard.log[chunk] == nullptr)
-      shard.log[chunk] = arena_.allocate((kFirstChunkRows << chunk) * record_bytes_);
-    std::memcpy(stamp_of(place_in(shard.log, entry)), stamp, record_bytes_);
-    std::atomic_ref(*stamp).store(shard.next_stamp++, std::memory_order_release);
+    if (i + kAhead < rows.size()) prefetch(&stamp_of(rows[i + kAhead]), record_bytes_);
+    preserve(shards_[shard_of(key_of(rows[i]))], static_cast<std::byte*>(rows[i]));
   }
   fence();
+}
+
+void GrowingTable::remove(std::size_t shard, std::span<const std::size_t> places) {
+  if (places.empty()) return;
+  if (evictions != nullptr) *evictions += places.size();
+  Shard& own = shards_[shard];
+  while (!places.empty()) {
+    if (places.back() == --own.rows) {
+      places = places.first(places.size() - 1);
+      continue;
+    }
+    std::byte* hole = row_in(own.chunks, places.front());
+    places = places.subspan(1);
+    preserve(own, hole);
+    fence();
+    constexpr std::size_t kKeyBytes = sizeof(std::uint64_t);
+    std::memcpy(hole - kKeyBytes, row_in(own.chunks, own.rows) - kKeyBytes, kKeyBytes + format_.bytes());
+  }
+  own.index.clear();
+  for (std::size_t place = 0; place < own.rows; ++place) own.index.add(key_of(row_in(own.chunks, place)), place);
 }
 
 void GrowingTable::mark() {
@@ -167,41 +180,47 @@ void GrowingTable::mark() {
   }
 }
 
-std::uint64_t GrowingTable::copy_marked(const Shard& shard, std::size_t index, std::uint64_t since,
-                                        float* values) const {
-  std::byte* found = record(shard, index);
-  const std::atomic_ref present(*stamp_of(found));
+std::uint64_t GrowingTable::copy_marked(const Shard& shard, std::size_t place, std::uint64_t since,
+                                        std::byte* record) const {
+  std::byte* row = row_in(shard.chunks, place);
+  const std::atomic_ref present(stamp_of(row));
   std::uint64_t stamp = present.load(std::memory_order_acquire);
   if (stamp < since) return stamp;
   if (stamp < shard.marked_stamp) {
-    copy_unguarded(weights_of(found), values_per_row(), values);
+    copy_unguarded(row - kHeadBytes, record_bytes_, record);
     fence();
     stamp = present.load(std::memory_order_acquire);
     if (stamp < shard.marked_stamp) return stamp;
   }
-  std::byte* logged = place_in(shard.log, stamp - shard.marked_stamp);
-  std::copy_n(weights_of(logged), values_per_row(), values);
-  return *stamp_of(logged);
+  std::byte* logged = row_in(shard.log, stamp - shard.marked_stamp);
+  std::memcpy(record, logged - kHeadBytes, record_bytes_);
+  return stamp_of(logged);
 }
 
 void GrowingTable::read_marked(Reading reading, const PageSink& use) {
-  const std::size_t page_rows = divide_up(kPageValues, values_per_row());
+  const std::size_t row_size = format_.values();
+  const std::size_t page_rows = divide_up(kPageValues, row_size);
+  Buffer<std::byte> record(record_bytes_);
+  const void* copy = record.data() + kHeadBytes;
+  PageBuffer page;
+  std::size_t scanned = 0;
+  const auto pass_on = [&] {
+    use(page.view());
+    page.resize(0, row_size);
+    scanned = 0;
+  };
   for (Shard& shard : shards_) {
     const std::uint64_t since = reading == Reading::kChanges ? shard.read_stamp : 0;
-    Buffer<std::uint64_t> keys(std::min(page_rows, shard.marked_rows));
-    Buffer<float> values(keys.size() * values_per_row());
-    for (std::size_t index = 0; index < shard.marked_rows;) {
-      std::size_t count = 0;
-      for (const std::size_t end = std::min(index + kPagesScanned * page_rows, shard.marked_rows);
-           index < end && count < page_rows; ++index) {
-        if (copy_marked(shard, index, since, values.data() + count * values_per_row()) >= since)
-          keys[count++] = key_of(record(shard, index));
-      }
-      if (reading == Reading::kLast) release_rows(shard, index);
-      use({std::span(keys).first(count), std::span(values).first(count * values_per_row())});
+    for (std::size_t place = 0; place < shard.marked_rows; ++place) {
+      if (copy_marked(shard, place, since, record.data()) >= since)
+        format_.read(copy, page.append(key_of(copy), row_size));
+      const bool is_full = page.keys.size() == page_rows || ++scanned == kPagesScanned * page_rows;
+      if (reading == Reading::kLast && (is_full || place + 1 == shard.marked_rows)) release_rows(shard, place + 1);
+      if (is_full) pass_on();
     }
     shard.read_stamp = shard.marked_stamp;
   }
+  if (scanned > 0) pass_on();
 }
 
 void GrowingTable::release_rows(const Shard& shard, std::size_t count) const {
@@ -210,66 +229,39 @@ void GrowingTable::release_rows(const Shard& shard, std::size_t count) const {
     Arena::release(shard.chunks[chunk], (chunk < last ? kFirstChunkRows << chunk : rows) * record_bytes_);
 }
 
-std::byte* GrowingTable::append_record(Shard& shard) {
-  const auto [chunk, row] = chunk_position(shard.rows);
-  const std::size_t chunk_bytes = (kFirstChunkRows << chunk) * record_bytes_;
-  if (row == 0) shard.chunks[chunk] = arena_.allocate(chunk_bytes);
-  // A chunk takes memory one huge page at a time, as records reach it.
-  const std::size_t page = round_up(row * record_bytes_, kHugePage);
-  if (page < (row + 1) * record_bytes_)
-    Arena::populate(shard.chunks[chunk] + page, std::min(kHugePage, chunk_bytes - page));
-  return record(shard, shard.rows++);
+std::size_t GrowingTable::rows(Range shards) const {
+  std::size_t total = 0;
+  for (const Shard& shard : shards_.subspan(shards.begin, shards.size())) total += shard.rows;
+  return total;
 }
 
-void GrowingTable::resize_index(Shard& shard, std::size_t slots) {
-  if (slots > kMostSlots)
-    throw Error("a table has over 2.8 billion rows for each thread. Use more threads or workers.");
-  const std::span<std::uint64_t> old(shard.slots, shard.slots != nullptr ? shard.mask + 1 : 0);
-  shard.slots = arena_.make_array<std::uint64_t>(slots).data();
-  Arena::populate(shard.slots, slots * sizeof(std::uint64_t));
-  shard.mask = slots - 1;
-  shard.shift = 64 - static_cast<std::size_t>(std::countr_zero(slots));
-  for (const std::uint64_t entry : old) {
-    if (entry == 0) continue;
-    std::size_t slot = entry >> shard.shift;
-    while (shard.slots[slot] != 0) slot = (slot + 1) & shard.mask;
-    shard.slots[slot] = entry;
-  }
-  Arena::release(old.data(), old.size_bytes());
+std::pair<std::uint64_t, void*> GrowingTable::row(std::size_t shard, std::size_t place) const {
+  void* found = row_in(shards_[shard].chunks, place);
+  return {key_of(found), found};
 }
 
-std::pair<std::uint64_t, const float*> GrowingTable::row(std::size_t shard, std::size_t index) const {
-  const std::byte* found = record(shards_[shard], index);
-  return {key_of(found), weights_of(found)};
-}
-
-std::size_t GrowingTable::sorted_rows(std::size_t shard, std::size_t cursor, Buffer<std::uint64_t>& keys,
-                                      Buffer<float>& weights) const {
-  // A key's top bits choose its first slot, and it lies there or in the run of used slots that follows.
-  constexpr std::size_t kPageWeights = 1U << 19U;
-  const Shard& own = shards_[shard];
-  cursor = std::min(cursor, own.mask + 1);
-  const std::size_t end = std::min(cursor + divide_up(kPageWeights, width()), own.mask + 1);
-  std::vector<std::pair<std::uint64_t, const std::byte*>> rows;
-  for (std::size_t slot = cursor; slot < end || own.slots[slot & own.mask] != 0; ++slot) {
-    const std::uint64_t entry = own.slots[slot & own.mask];
-    const std::size_t first = entry >> own.shift;
-    if (entry != 0 && first >= cursor && first < end && first <= slot && slot - first <= own.mask)
-      rows.emplace_back(0, record(own, (entry & kRowMask) - 1));
+Page GrowingTable::sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer) const {
+  // The cursor runs over the high halves of the keys, which are evenly spread.
+  constexpr std::size_t kPageWeights = 1U << 17U;
+  constexpr std::size_t kEnd = std::size_t{1} << 32U;
+  const std::size_t width = options_.width;
+  const std::size_t first = std::min(cursor, kEnd);
+  cursor = std::min(first + divide_up(kEnd, 1 + rows(shards) * width / kPageWeights), kEnd);
+  std::vector<std::pair<std::uint64_t, const std::byte*>> found;
+  for (const Shard& shard : shards_.subspan(shards.begin, first < cursor ? shards.size() : 0)) {
+    shard.index.for_each_between(first, cursor - 1,
+                                 [&](std::size_t place) { found.emplace_back(0, row_in(shard.chunks, place)); });
   }
   constexpr std::size_t kAhead = 16;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (i + kAhead < rows.size()) prefetch(rows[i + kAhead].second, kKeyBytes + width() * sizeof(float));
-    rows[i].first = key_of(rows[i].second);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (i + kAhead < found.size())
+      prefetch(found[i + kAhead].second - sizeof(std::uint64_t), sizeof(std::uint64_t) + width * sizeof(float));
+    found[i].first = key_of(found[i].second);
   }
-  std::sort(rows.begin(), rows.end());
-  keys.resize(rows.size());
-  weights.resize(rows.size() * width());
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    keys[i] = rows[i].first;
-    std::copy_n(weights_of(rows[i].second), width(), weights.data() + i * width());
-  }
-  return end;
+  std::sort(found.begin(), found.end());
+  buffer.resize(0, width);
+  for (const auto& [key, row] : found) format_.shape().read(row, width, buffer.append(key, width));
+  return buffer.view();
 }
 
 }  // namespace shoal

@@ -4,20 +4,20 @@
 
 namespace shoal {
 
-void Lookup::set_keys(std::span<const std::uint64_t> keys, std::size_t shards) {
+void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
   index_.reset(keys.size());
   slots_.resize(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) slots_[i] = index_.insert(keys[i]);
 
   // A counting sort. Each shard's cursor starts one place ahead of its start, and ends as the next shard's.
   const std::span<const std::uint64_t> distinct = index_.keys();
-  shard_starts_.assign(shards + 2, 0);
-  for (const std::uint64_t key : distinct) ++shard_starts_[shard_of(key, shards) + 2];
+  shard_starts_.assign(shards.count + 2, 0);
+  for (const std::uint64_t key : distinct) ++shard_starts_[shards.of(key) + 2];
   std::partial_sum(shard_starts_.begin(), shard_starts_.end(), shard_starts_.begin());
   keys_.resize(distinct.size());
   scratch_.resize(distinct.size());
   for (std::size_t i = 0; i < distinct.size(); ++i) {
-    scratch_[i] = shard_starts_[shard_of(distinct[i], shards) + 1]++;
+    scratch_[i] = shard_starts_[shards.of(distinct[i]) + 1]++;
     keys_[scratch_[i]] = distinct[i];
   }
   shard_starts_.pop_back();
@@ -39,8 +39,8 @@ void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t
   fallback_weights_.resize(fallbacks.size() * width);
   for (std::size_t column = 0; column < fallbacks.size(); ++column) {
     float* weights = fallback_weights_.data() + column * width;
-    if (const float* row = fallback_rows_[column]) {
-      std::copy_n(row, width, weights);
+    if (const void* row = fallback_rows_[column]) {
+      table.shape().read(row, width, weights);
     } else {
       std::fill_n(weights, width, 0.0F);
     }

@@ -15,8 +15,8 @@ namespace shoal {
 /// The table rows of a batch: each distinct key once, copied into one small array.
 class Lookup {
  public:
-  /// Finds the distinct keys, and groups them by their shard out of `shards`.
-  void set_keys(std::span<const std::uint64_t> keys, std::size_t shards = 1);
+  /// Finds the distinct keys, and groups them by their shard.
+  void set_keys(std::span<const std::uint64_t> keys, Sharding shards = {});
 
   /// Where to write their weights, for one who has them from elsewhere.
   float* make_room(std::size_t width) {
@@ -27,14 +27,15 @@ class Lookup {
   /// Copies their weights from `table`. `absent(slot, weights)` fills in those that it lacks.
   template <typename Absent>
   void fetch(const Table& table, const Absent& absent) {
-    const std::size_t width = table.width();
+    const TableShape shape = table.shape();
+    const std::size_t width = shape.width;
     make_room(width);
     for (std::size_t first = 0, count = 0; first < keys_.size(); first += count) {
       count = std::min(table.group(), keys_.size() - first);
       table.find({keys_.data() + first, count}, found_.data() + first);
       for (std::size_t slot = first; slot < first + count; ++slot) {
         if (found_[slot] != nullptr) {
-          std::copy_n(found_[slot], width, weights_.data() + slot * width);
+          shape.read(found_[slot], width, weights_.data() + slot * width);
         } else {
           absent(slot, weights_.data() + slot * width);
         }
@@ -56,7 +57,7 @@ class Lookup {
   std::span<const std::uint32_t> slots() const { return slots_; }
   std::span<const std::uint64_t> keys() const { return keys_; }
   /// The rows in the table itself, or null where `fetch` has not found them.
-  std::span<const float* const> found() const { return found_; }
+  std::span<const void* const> found() const { return found_; }
   const float* weights() const { return weights_.data(); }
   Range slots_of(std::size_t shard) const { return {shard_starts_[shard], shard_starts_[shard + 1]}; }
   std::span<const std::uint64_t> keys_of(std::size_t shard) const {
@@ -70,10 +71,10 @@ class Lookup {
   Buffer<std::uint32_t> slots_;
   Buffer<std::uint32_t> scratch_;
   Buffer<std::uint64_t> keys_;
-  Buffer<const float*> found_;
+  Buffer<const void*> found_;
   Buffer<float> weights_;
   std::vector<std::uint32_t> shard_starts_;
-  std::vector<const float*> fallback_rows_;
+  std::vector<const void*> fallback_rows_;
   Buffer<float> fallback_weights_;
 };
 

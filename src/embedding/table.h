@@ -1,25 +1,60 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
+#include "kernels/elementwise.h"
+
 namespace shoal {
 
-/// Which of `shards` holds `key`. It uses the key's low half, and leaves the high half to the shard's index.
-/// Saved models depend on it.
-constexpr std::size_t shard_of(std::uint64_t key, std::size_t shards) { return (key & 0xFFFFFFFFU) * shards >> 32U; }
+/// Divides keys among shards. It uses a key's low half, and leaves the high half to the shard's index. Saved models
+/// depend on it.
+struct Sharding {
+  static constexpr std::uint32_t kAllBits = UINT32_MAX;
+
+  constexpr std::size_t of(std::uint64_t key) const { return (key & mask) * count >> 32U; }
+
+  std::size_t count = 1;
+  std::uint32_t mask = kAllBits;  ///< The bits that count. Keys that agree in those are always in one shard.
+};
+
+/// What a reader must know of a table.
+struct TableShape {
+  std::size_t weight_bytes() const { return is_fp16 ? 2 : 4; }
+  /// Copies `count` stored weights.
+  void read(const void* stored, std::size_t count, float* out) const {
+    if (is_fp16) return kernels::from_fp16(static_cast<const std::uint16_t*>(stored), {out, count});
+    std::copy_n(static_cast<const float*>(stored), count, out);
+  }
+  void write(std::span<const float> weights, void* stored) const {
+    if (is_fp16) return kernels::to_fp16(weights, static_cast<std::uint16_t*>(stored));
+    std::copy(weights.begin(), weights.end(), static_cast<float*>(stored));
+  }
+
+  std::size_t width = 0;  ///< Weights in a row.
+  bool is_fp16 = false;
+  std::uint32_t mask = Sharding::kAllBits;
+};
 
 /// Rows of weights by 64-bit key.
 class Table {
  public:
   virtual ~Table() = default;
 
-  /// Weights in a row.
-  virtual std::size_t width() const = 0;
-  /// Sets `rows[i]` to the weights of `keys[i]`, or to null. It overlaps the cache misses of all keys, so pass
+  /// Of the rows that `find` gives.
+  virtual TableShape shape() const = 0;
+  std::size_t width() const { return shape().width; }
+  /// Sets `rows[i]` to the stored weights of `keys[i]`, or to null. It overlaps the cache misses of all keys, so pass
   /// up to `group` of them, and use the rows before the next call.
-  virtual void find(std::span<const std::uint64_t> keys, const float** rows) const = 0;
+  virtual void find(std::span<const std::uint64_t> keys, const void** rows) const = 0;
   virtual std::size_t group() const { return kGroup; }
+
+  const void* find_one(std::uint64_t key) const {
+    const void* row = nullptr;
+    find({&key, 1}, &row);
+    return row;
+  }
 
   static constexpr std::size_t kGroup = 128;
 };

@@ -1,31 +1,55 @@
 #include "embedding/table_file.h"
 
-#include "base/safetensors.h"
-
 namespace shoal {
+namespace {
 
-std::uint64_t write_part(const fs::path& path, std::size_t rows, std::size_t width, const std::function<Page()>& next) {
-  const std::vector<TensorView> tensors = {{"keys", {rows}, "U64", sizeof(std::uint64_t)},
-                                           {"weights", {rows, width}, "F32", sizeof(float)}};
+std::vector<TensorView> describe(std::size_t rows, const TableShape& shape) {
+  return {{"keys", {rows}, "U64", sizeof(std::uint64_t)},
+          {"weights", {rows, shape.width}, shape.is_fp16 ? "F16" : "F32", shape.weight_bytes()}};
+}
+
+}  // namespace
+
+std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
+                         const std::function<Page()>& next) {
+  const std::vector<TensorView> tensors = describe(rows, shape);
   const std::string header = safetensors_header(tensors);
   File file = File::create(path, path);
   file.write(header);
+  Buffer<char> stored;
   for (std::size_t written = 0; written < rows;) {
     const Page page = next();
-    file.seek(header.size() + written * sizeof(std::uint64_t));
-    file.write(bytes_of(page.keys));
-    file.seek(header.size() + tensors[0].size + written * width * sizeof(float));
-    file.write(bytes_of(page.weights));
+    stored.resize(page.weights.size() * shape.weight_bytes());
+    shape.write(page.weights, stored.data());
+    file.write_at(header.size() + written * sizeof(std::uint64_t), bytes_of(page.keys));
+    file.write_at(header.size() + tensors[0].size + written * shape.width * shape.weight_bytes(),
+                  {stored.data(), stored.size()});
     written += page.keys.size();
   }
   file.sync();
   return checksum_of_file(path);
 }
 
-FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, std::size_t width, bool verify) {
+std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape) {
+  std::vector<TensorView> tensors = describe(part.keys.size(), shape);
+  tensors[0].bytes = bytes_of(part.keys);
+  tensors[1].bytes = part.weights;
+  return tensors;
+}
+
+FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape, bool verify) {
   const auto file =
       std::make_shared<SafetensorsFile>(stored.path, verify ? std::optional(stored.checksum) : std::nullopt);
-  return {file->integers("keys", {rows}), file->floats("weights", {rows, width}), file};
+  const Shape extents = {rows, shape.width};
+  return {file->integers("keys", {rows}),
+          shape.is_fp16 ? bytes_of(file->halves("weights", extents)) : bytes_of(file->floats("weights", extents)),
+          file};
+}
+
+FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape) {
+  FrozenTable::Part part = map_part(stored, rows, shape, false);
+  part.spooled = stored;
+  return part;
 }
 
 }  // namespace shoal

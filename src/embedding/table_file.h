@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/file.h"
+#include "base/safetensors.h"
 #include "embedding/frozen_table.h"
 #include "embedding/page.h"
 
@@ -12,9 +12,16 @@ namespace shoal {
 
 /// Writes and syncs a part of `rows` rows that `next` gives in the order of their keys, so that it is never in memory
 /// as a whole. Returns its checksum.
-std::uint64_t write_part(const fs::path& path, std::size_t rows, std::size_t width, const std::function<Page()>& next);
+std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
+                         const std::function<Page()>& next);
+
+/// The tensors of a part's file. They borrow from it.
+std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape);
 
 /// Maps a part from disk. With `verify`, it reads all of it.
-FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, std::size_t width, bool verify);
+FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape, bool verify);
+
+/// Maps a part that was just written, and that saving may link to.
+FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape);
 
 }  // namespace shoal

@@ -126,7 +126,8 @@ Cache::Cache(const Source& source, const std::vector<DataFile>& files, std::vect
       .put(plan.parts)
       .put(plan.seeks)
       .put(plan.with_weight)
-      .put(plan.keeps_bad_rows);
+      .put(plan.keeps_bad_rows)
+      .put_array(plan.group);
   if (plan.tag) key.put_array(plan.tag->column).put(plan.tag->is_time);
   key.put(options.separator.value_or(0)).put(options.header ? int{*options.header} : -1).put_array(options.format);
   key.put_array(options.encoding)

@@ -157,7 +157,8 @@ Sample FileSource::sample(const std::vector<std::string>& expected_names) const 
 std::uint64_t FileSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
   if (has_pipe(files_) && plan.parts > 1)
     throw InputError(name_ + ": several hosts cannot share a pipe. Save the data to a file first.");
-  if (options_.cache.empty() || has_pipe(files_)) return parse(plan, consumers, context);
+  const bool needs_text = plan.ids != nullptr || !plan.texts.empty();
+  if (options_.cache.empty() || has_pipe(files_) || needs_text) return parse(plan, consumers, context);
   const Cache cache(*this, files_, stretches_of(files_, plan), options_, plan);
   return cache.read(consumers, context,
                     [&](const ReadPlan& own, const ConsumerFactory& copying, const Context& noting) {

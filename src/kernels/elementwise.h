@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace shoal::kernels {
@@ -14,5 +15,12 @@ void signed_log1p(std::span<float> values);
 
 /// Rounds to the nearest bfloat16, with ties to even.
 void to_bf16(std::span<const float> values, std::uint16_t* out);
+
+/// Rounds to a finite IEEE half: the nearest or, with a `seed`, at random to either neighbour, so that the mean is
+/// right and small updates add up.
+void to_fp16(std::span<const float> values, std::uint16_t* out, std::optional<std::uint32_t> seed = std::nullopt);
+void from_fp16(const std::uint16_t* values, std::span<float> out);
+
+float sum_of_squares(std::span<const float> values);
 
 }  // namespace shoal::kernels

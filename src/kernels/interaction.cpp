@@ -1,5 +1,8 @@
 #include "kernels/interaction.h"
 
+#include <algorithm>
+#include <vector>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/interaction.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
@@ -8,6 +11,82 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
+
+void gather_simd(Fields fields, const float* table_rows, Matrix embedded, float* logits) {
+  const std::size_t dim = fields.dim;
+  const std::size_t width = dim + (fields.has_linear ? 1 : 0);
+  for (std::size_t r = 0; r < embedded.rows; ++r) {
+    const std::uint32_t* slots = fields.slots + r * fields.count;
+    float* out = embedded.row(r);
+    for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
+      for (std::size_t f = 0; f < fields.count; ++f)
+        hn::StoreU(hn::LoadU(tag, table_rows + slots[f] * width + at), tag, out + f * dim + at);
+    });
+    float logit = 0;
+    for (std::size_t f = 0; fields.has_linear && f < fields.count; ++f) logit += table_rows[slots[f] * width + dim];
+    logits[r] = logit;
+  }
+}
+
+void scatter_simd(Fields fields, const float* logit_gradients, ConstMatrix embedded_gradients, float* row_gradients) {
+  const std::size_t dim = fields.dim;
+  const std::size_t width = dim + (fields.has_linear ? 1 : 0);
+  for (std::size_t r = 0; r < embedded_gradients.rows; ++r) {
+    const std::uint32_t* slots = fields.slots + r * fields.count;
+    const float* from_above = embedded_gradients.row(r);
+    for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
+      for (std::size_t f = 0; f < fields.count; ++f)
+        add_to(tag, hn::LoadU(tag, from_above + f * dim + at), row_gradients + slots[f] * width + at);
+    });
+    for (std::size_t f = 0; fields.has_linear && f < fields.count; ++f)
+      row_gradients[slots[f] * width + dim] += logit_gradients[r];
+  }
+}
+
+void pair_dots_simd(ConstMatrix vectors, std::size_t dim, Matrix dots) {
+  // With the vectors as columns, one instruction serves many pairs. What it writes beyond them is overwritten next.
+  const hn::ScalableTag<float> tag;
+  const std::size_t count = vectors.columns / dim;
+  const std::size_t stride = count + hn::Lanes(tag);
+  std::vector<float> columns(dim * stride);
+  std::vector<float> padded(dots.columns + hn::Lanes(tag));
+  for (std::size_t r = 0; r < vectors.rows; ++r) {
+    const float* row = vectors.row(r);
+    for (std::size_t i = 0; i < count; ++i) {
+      for (std::size_t d = 0; d < dim; ++d) columns[d * stride + i] = row[i * dim + d];
+    }
+    for (std::size_t i = 1, first = 0; i < count; first += i++) {
+      for (std::size_t j = 0; j < i; j += hn::Lanes(tag)) {
+        auto sums = hn::Zero(tag);
+        for (std::size_t d = 0; d < dim; ++d)
+          sums = hn::MulAdd(hn::Set(tag, row[i * dim + d]), hn::LoadU(tag, &columns[d * stride + j]), sums);
+        hn::StoreU(sums, tag, &padded[first + j]);
+      }
+    }
+    std::copy_n(padded.data(), dots.columns, dots.row(r));
+  }
+}
+
+void pair_dots_backward_simd(ConstMatrix vectors, std::size_t dim, ConstMatrix dot_gradients, Matrix vector_gradients) {
+  const std::size_t count = vectors.columns / dim;
+  for (std::size_t r = 0; r < vectors.rows; ++r) {
+    for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
+      const float* values = vectors.row(r) + at;
+      const float* factor = dot_gradients.row(r);
+      float* out = vector_gradients.row(r) + at;
+      for (std::size_t i = 1; i < count; ++i) {
+        const auto own = hn::LoadU(tag, values + i * dim);
+        auto sum = hn::Zero(tag);
+        for (std::size_t j = 0; j < i; ++j) {
+          const auto scale = hn::Set(tag, *factor++);
+          sum = hn::MulAdd(scale, hn::LoadU(tag, values + j * dim), sum);
+          hn::StoreU(hn::MulAdd(scale, own, hn::LoadU(tag, out + j * dim)), tag, out + j * dim);
+        }
+        add_to(tag, sum, out + i * dim);
+      }
+    });
+  }
+}
 
 void fm_forward_simd(Fields fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
   const std::size_t dim = fields.dim;
@@ -62,8 +141,28 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::kernels {
 
+HWY_EXPORT(gather_simd);
+HWY_EXPORT(scatter_simd);
+HWY_EXPORT(pair_dots_simd);
+HWY_EXPORT(pair_dots_backward_simd);
 HWY_EXPORT(fm_forward_simd);
 HWY_EXPORT(fm_backward_simd);
+
+void gather(const Fields& fields, const float* table_rows, Matrix embedded, float* logits) {
+  HWY_DYNAMIC_DISPATCH(gather_simd)(fields, table_rows, embedded, logits);
+}
+
+void scatter(const Fields& fields, const float* logit_gradients, ConstMatrix embedded_gradients, float* row_gradients) {
+  HWY_DYNAMIC_DISPATCH(scatter_simd)(fields, logit_gradients, embedded_gradients, row_gradients);
+}
+
+void pair_dots(ConstMatrix vectors, std::size_t dim, Matrix dots) {
+  HWY_DYNAMIC_DISPATCH(pair_dots_simd)(vectors, dim, dots);
+}
+
+void pair_dots_backward(ConstMatrix vectors, std::size_t dim, ConstMatrix dot_gradients, Matrix vector_gradients) {
+  HWY_DYNAMIC_DISPATCH(pair_dots_backward_simd)(vectors, dim, dot_gradients, vector_gradients);
+}
 
 void fm_forward(const Fields& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
   HWY_DYNAMIC_DISPATCH(fm_forward_simd)(fields, table_rows, embedded, sums, logits);

@@ -3,6 +3,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/layers.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
+//
+#include <hwy/contrib/math/math-inl.h>
 
 #include "kernels/vectors-inl.h"
 
@@ -19,20 +21,49 @@ void bias_relu_simd(Matrix x, const float* bias) {
   }
 }
 
+/// The activation's value and its slope.
+template <typename Tag>
+HWY_INLINE void evaluate(Tag tag, Activation activation, hn::Vec<Tag> x, hn::Vec<Tag>& value, hn::Vec<Tag>& slope) {
+  const auto one = hn::Set(tag, 1);
+  if (activation == Activation::kRelu || activation == Activation::kLeakyRelu) {
+    slope = hn::IfThenElse(hn::Gt(x, hn::Zero(tag)), one, hn::Set(tag, activation == Activation::kRelu ? 0 : 0.01F));
+    value = hn::Mul(x, slope);
+    return;
+  }
+  // tanh(x) is 2 sigmoid(2x) - 1.
+  const auto y = activation == Activation::kTanh ? hn::Add(x, x) : x;
+  const auto small = hn::Exp(tag, hn::Neg(hn::Min(hn::Abs(y), hn::Set(tag, 80))));
+  const auto top = hn::IfThenElse(hn::IsNaN(y), y, hn::IfThenElse(hn::Lt(y, hn::Zero(tag)), small, one));
+  value = hn::Div(top, hn::Add(one, small));
+  slope = hn::NegMulAdd(value, value, value);
+  if (activation == Activation::kSilu) {
+    slope = hn::MulAdd(x, slope, value);
+    value = hn::Mul(x, value);
+  } else if (activation == Activation::kTanh) {
+    slope = hn::Mul(slope, hn::Set(tag, 4));
+    value = hn::Sub(hn::Add(value, value), one);
+  }
+}
+
+void activate_simd(Activation activation, bool is_backward, ConstMatrix input, Matrix out) {
+  for (std::size_t r = 0; r < input.rows; ++r) {
+    for_each_vector(input.columns, [&](auto tag, std::size_t at) HWY_ATTR {
+      auto value = hn::Zero(tag);
+      auto slope = value;
+      evaluate(tag, activation, hn::LoadU(tag, input.row(r) + at), value, slope);
+      hn::StoreU(is_backward ? hn::Mul(slope, hn::LoadU(tag, out.row(r) + at)) : value, tag, out.row(r) + at);
+    });
+  }
+}
+
 void dropout_simd(Matrix x, const std::uint32_t* row_seeds, float probability) {
   const auto threshold = static_cast<std::int32_t>(probability * 0x1p24F);
   const float scale = 1 / (1 - probability);
   for (std::size_t r = 0; r < x.rows; ++r) {
     float* row = x.row(r);
     for_each_vector(x.columns, [&](auto tag, std::size_t at) HWY_ATTR {
-      const hn::RebindToUnsigned<decltype(tag)> words;
       const hn::RebindToSigned<decltype(tag)> integers;
-      // MurmurHash3's 32-bit finalizer over a Weyl sequence.
-      auto bits = hn::Mul(hn::Iota(words, static_cast<std::uint32_t>(at)), hn::Set(words, 0x9E3779B9U));
-      bits = hn::Xor(bits, hn::Set(words, row_seeds[r]));
-      bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(words, 0x85EBCA6BU));
-      bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(words, 0xC2B2AE35U));
-      const auto dropped = hn::Lt(hn::BitCast(integers, hn::ShiftRight<8>(bits)), hn::Set(integers, threshold));
+      const auto dropped = hn::Lt(random_integers(tag, at, row_seeds[r]), hn::Set(integers, threshold));
       const auto kept = hn::Mul(hn::LoadU(tag, row + at), hn::Set(tag, scale));
       hn::StoreU(hn::IfThenZeroElse(hn::RebindMask(tag, dropped), kept), tag, row + at);
     });
@@ -94,6 +125,7 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::kernels {
 
 HWY_EXPORT(bias_relu_simd);
+HWY_EXPORT(activate_simd);
 HWY_EXPORT(dropout_simd);
 HWY_EXPORT(relu_backward_simd);
 HWY_EXPORT(add_row_dots_simd);
@@ -101,6 +133,14 @@ HWY_EXPORT(add_weighted_rows_simd);
 HWY_EXPORT(outer_product_simd);
 
 void bias_relu(Matrix x, const float* bias) { HWY_DYNAMIC_DISPATCH(bias_relu_simd)(x, bias); }
+
+void activate(Activation activation, ConstMatrix input, Matrix output) {
+  HWY_DYNAMIC_DISPATCH(activate_simd)(activation, false, input, output);
+}
+
+void activate_backward(Activation activation, ConstMatrix input, Matrix gradient) {
+  HWY_DYNAMIC_DISPATCH(activate_simd)(activation, true, input, gradient);
+}
 
 void dropout(Matrix x, const std::uint32_t* row_seeds, float probability) {
   HWY_DYNAMIC_DISPATCH(dropout_simd)(x, row_seeds, probability);

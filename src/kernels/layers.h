@@ -11,6 +11,13 @@ namespace shoal::kernels {
 /// x = max(x + bias, 0). NaN stays NaN.
 void bias_relu(Matrix x, const float* bias);
 
+enum class Activation : std::uint8_t { kRelu, kLeakyRelu, kSilu, kTanh, kSigmoid };
+
+void activate(Activation activation, ConstMatrix input, Matrix output);
+
+/// Multiplies `gradient` by the activation's slope at `input`.
+void activate_backward(Activation activation, ConstMatrix input, Matrix gradient);
+
 /// Zeroes each value with `probability`, and divides the rest by 1 - probability. Which ones depends on the
 /// row's seed and the column alone.
 void dropout(Matrix x, const std::uint32_t* row_seeds, float probability);

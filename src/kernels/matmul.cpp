@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/process.h"
 #include "kernels/elementwise.h"
+#include "kernels/layers.h"
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
 // Declared here because omp.h comes with the compiler, and other tools that read this file lack it.
@@ -58,7 +59,12 @@ class Matmul::Plans {
   }
 
   void run(Form form, ConstMatrix a, ConstMatrix b, Matrix out) {
-    if (out.rows == 0 || out.columns == 0) return;
+    if (a.rows == 0 || out.rows == 0 || out.columns == 0) return;
+    if (form == Form::kSecondTransposed && a.rows == 1 && type_ == Type::f32) {
+      // For one row, the call to oneDNN would take longer than the product.
+      std::fill_n(out.data, out.columns, 0.0F);
+      return add_row_dots(b, a.data, out.data);
+    }
     [[maybe_unused]] const SingleThreaded single_threaded;
     const void* first = operand(a, rounded_[0]);
     const void* second = operand(b, rounded_[1]);

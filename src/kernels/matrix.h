@@ -16,6 +16,8 @@ struct MatrixView {
   T* row(std::size_t index) const { return data + index * stride; }
   /// The first `count` columns.
   MatrixView left(std::size_t count) const { return {data, rows, count, stride}; }
+  /// Those from `first` on.
+  MatrixView right(std::size_t first) const { return {data + first, rows, columns - first, stride}; }
 
   // NOLINTNEXTLINE(google-explicit-constructor): as from T* to const T*
   operator MatrixView<const T>() const requires(!std::is_const_v<T>) { return {data, rows, columns, stride}; }

@@ -1,5 +1,8 @@
 #include "kernels/update.h"
 
+#include <array>
+#include <cmath>
+
 #include "base/buffer.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,61 +14,96 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
+template <typename Tag>
+HWY_INLINE auto gradient_of(Tag tag, const Step& step, hn::Vec<Tag> weight, const float* given) {
+  auto gradient = hn::Mul(hn::LoadU(tag, given), hn::Set(tag, step.scale));
+  if (step.limit < INFINITY) {
+    const auto limit = hn::Set(tag, step.limit);
+    gradient = hn::IfThenElse(hn::Gt(hn::Abs(gradient), limit), hn::CopySignToAbs(limit, gradient), gradient);
+  }
+  return hn::MulAdd(weight, hn::Set(tag, step.weight_decay), gradient);
+}
+
+/// The state is z times the rate, and the sum of squares. So a rate that changes, or is 0, does no harm.
+template <typename Tag>
+HWY_INLINE auto follow_the_leader(Tag tag, const Step& step, hn::Vec<Tag> weight, hn::Vec<Tag> gradient, float* state,
+                                  std::size_t stride) {
+  const auto beta = hn::Set(tag, step.epsilon);
+  const auto squares = hn::LoadU(tag, state + stride);
+  const auto more = hn::MulAdd(gradient, gradient, squares);
+  // The paper's weights start at 0. Another first weight gets the z that leads to it.
+  auto z = hn::IfThenElse(hn::Eq(squares, hn::Zero(tag)), hn::Neg(hn::Mul(beta, weight)), hn::LoadU(tag, state));
+  z = hn::MulAdd(gradient, hn::Set(tag, step.rate), z);
+  z = hn::NegMulAdd(hn::Sub(hn::Sqrt(more), hn::Sqrt(squares)), weight, z);
+  hn::StoreU(z, tag, state);
+  hn::StoreU(more, tag, state + stride);
+  const auto l1 = hn::Set(tag, step.rate * step.l1);
+  const auto resistance = hn::Add(hn::Sqrt(more), hn::Set(tag, step.epsilon + step.rate * step.l2));
+  return hn::IfThenZeroElse(hn::Le(hn::Abs(z), l1), hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), resistance));
+}
+
 template <Rule kRule>
-HWY_INLINE void apply(Step step, float* weights, std::size_t stride, const float* gradients, std::size_t count) {
+HWY_INLINE void apply(const Step& step, Target target, std::size_t stride, std::size_t count) {
+  float rate = step.rate;
+  if constexpr (kRule == Rule::kRowAdagrad) {
+    float squares = 0;
+    for_each_vector(count, [&](auto tag, std::size_t at) HWY_ATTR {
+      const auto gradient = gradient_of(tag, step, hn::LoadU(tag, target.weights + at), target.gradients + at);
+      squares += sum_of(tag, hn::Mul(gradient, gradient));
+    });
+    *target.state += squares / static_cast<float>(count);
+    rate /= std::sqrt(*target.state) + step.epsilon;
+  }
   for_each_vector(count, [&](auto tag, std::size_t at) HWY_ATTR {
-    float* weight = weights + at;
-    const auto before = hn::LoadU(tag, weight);
-    const auto gradient = hn::MulAdd(before, hn::Set(tag, step.weight_decay), hn::LoadU(tag, gradients + at));
+    float* state = target.state + at;
+    auto weight = hn::LoadU(tag, target.weights + at);
+    const auto gradient = gradient_of(tag, step, weight, target.gradients + at);
     auto change = gradient;
-    if constexpr (kRule == Rule::kAdagrad) {
-      const auto squares = hn::MulAdd(gradient, gradient, hn::LoadU(tag, weight + stride));
-      hn::StoreU(squares, tag, weight + stride);
+    if constexpr (kRule == Rule::kFtrl) {
+      return hn::StoreU(follow_the_leader(tag, step, weight, gradient, state, stride), tag, target.weights + at);
+    } else if constexpr (kRule == Rule::kMomentum) {
+      change = hn::MulAdd(hn::LoadU(tag, state), hn::Set(tag, step.momentum), gradient);
+      hn::StoreU(change, tag, state);
+      if (step.nesterov) change = hn::MulAdd(change, hn::Set(tag, step.momentum), gradient);
+    } else if constexpr (kRule == Rule::kAdagrad) {
+      const auto squares = hn::MulAdd(gradient, gradient, hn::LoadU(tag, state));
+      hn::StoreU(squares, tag, state);
       change = hn::Div(gradient, hn::Add(hn::Sqrt(squares), hn::Set(tag, step.epsilon)));
     } else if constexpr (kRule == Rule::kAdam) {
-      auto first = hn::LoadU(tag, weight + stride);
-      auto second = hn::LoadU(tag, weight + 2 * stride);
+      auto first = hn::LoadU(tag, state);
+      auto second = hn::LoadU(tag, state + stride);
       first = hn::MulAdd(hn::Sub(gradient, first), hn::Set(tag, step.first_gain), first);
       second = hn::MulAdd(hn::MulSub(gradient, gradient, second), hn::Set(tag, step.second_gain), second);
-      hn::StoreU(first, tag, weight + stride);
-      hn::StoreU(second, tag, weight + 2 * stride);
+      hn::StoreU(first, tag, state);
+      hn::StoreU(second, tag, state + stride);
       change = hn::Div(first, hn::MulAdd(hn::Sqrt(second), hn::Set(tag, step.root_scale), hn::Set(tag, step.epsilon)));
+      weight = hn::Mul(weight, hn::Set(tag, step.shrink));
     }
-    hn::StoreU(hn::NegMulAdd(change, hn::Set(tag, step.rate), before), tag, weight);
+    hn::StoreU(hn::NegMulAdd(change, hn::Set(tag, rate), weight), tag, target.weights + at);
   });
 }
 
 template <Rule kRule>
-void apply_to_records(Step step, std::span<float* const> records, const float* const* gradients, std::size_t width) {
+void apply_to_all(Step step, Stretch stretch, std::span<const Target> targets) {
   constexpr std::size_t kAhead = 8;
-  for (std::size_t i = 0; i < records.size(); ++i) {
-    if (i + kAhead < records.size()) {
-      prefetch(records[i + kAhead], width * (1 + state_count(kRule)) * sizeof(float));
+  const auto within = [&](const Target& target) {
+    return Target{target.weights + stretch.first, target.state + stretch.first_state, target.gradients + stretch.first};
+  };
+  const std::size_t state_bytes = state_size(kRule, stretch.state_stride) * sizeof(float);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    if (i + kAhead < targets.size()) {
+      __builtin_prefetch(within(targets[i + kAhead]).weights);
+      prefetch(within(targets[i + kAhead]).state, state_bytes);
     }
-    apply<kRule>(step, records[i], width, gradients[i], width);
+    apply<kRule>(step, within(targets[i]), stretch.state_stride, stretch.count);
   }
 }
 
-void update_simd(Step step, float* weights, std::size_t stride, const float* gradients, std::size_t count) {
-  switch (step.rule) {
-    case Rule::kSgd:
-      return apply<Rule::kSgd>(step, weights, stride, gradients, count);
-    case Rule::kAdagrad:
-      return apply<Rule::kAdagrad>(step, weights, stride, gradients, count);
-    case Rule::kAdam:
-      return apply<Rule::kAdam>(step, weights, stride, gradients, count);
-  }
-}
-
-void update_records_simd(Step step, std::span<float* const> records, const float* const* gradients, std::size_t width) {
-  switch (step.rule) {
-    case Rule::kSgd:
-      return apply_to_records<Rule::kSgd>(step, records, gradients, width);
-    case Rule::kAdagrad:
-      return apply_to_records<Rule::kAdagrad>(step, records, gradients, width);
-    case Rule::kAdam:
-      return apply_to_records<Rule::kAdam>(step, records, gradients, width);
-  }
+void update_simd(Step step, Stretch stretch, std::span<const Target> targets) {
+  constexpr std::array kRules = {apply_to_all<Rule::kSgd>,        apply_to_all<Rule::kAdagrad>,
+                                 apply_to_all<Rule::kAdam>,       apply_to_all<Rule::kMomentum>,
+                                 apply_to_all<Rule::kRowAdagrad>, apply_to_all<Rule::kFtrl>};
+  kRules[static_cast<std::size_t>(step.rule)](step, stretch, targets);
 }
 
 }  // namespace shoal::kernels::HWY_NAMESPACE
@@ -75,15 +113,9 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::kernels {
 
 HWY_EXPORT(update_simd);
-HWY_EXPORT(update_records_simd);
 
-void update(const Step& step, float* weights, std::size_t state_stride, const float* gradients, std::size_t count) {
-  HWY_DYNAMIC_DISPATCH(update_simd)(step, weights, state_stride, gradients, count);
-}
-
-void update_records(const Step& step, std::span<float* const> records, const float* const* gradients,
-                    std::size_t width) {
-  HWY_DYNAMIC_DISPATCH(update_records_simd)(step, records, gradients, width);
+void update(const Step& step, const Stretch& stretch, std::span<const Target> targets) {
+  HWY_DYNAMIC_DISPATCH(update_simd)(step, stretch, targets);
 }
 
 }  // namespace shoal::kernels

@@ -1,33 +1,54 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <span>
 
-// Optimizer steps. They work on records: `width` weights, and after them each of the rule's state vectors.
+// Optimizer steps.
 
 namespace shoal::kernels {
 
-enum class Rule { kSgd, kAdagrad, kAdam };
+enum class Rule { kSgd, kAdagrad, kAdam, kMomentum, kRowAdagrad, kFtrl };
 
-/// The number of state values that a rule keeps for each weight.
-constexpr std::size_t state_count(Rule rule) { return rule == Rule::kAdam ? 2 : rule == Rule::kAdagrad ? 1 : 0; }
+/// The number of state values that a rule keeps for `weights` that are updated together.
+constexpr std::size_t state_size(Rule rule, std::size_t weights) {
+  if (rule == Rule::kRowAdagrad) return 1;
+  return weights * (rule == Rule::kAdam || rule == Rule::kFtrl ? 2 : rule == Rule::kSgd ? 0 : 1);
+}
 
 /// A rule's numbers for one step.
 struct Step {
   Rule rule = Rule::kSgd;
-  float rate = 0;  ///< For Adam, divided by the first moment's bias correction.
-  float epsilon = 0;
+  float rate = 0;         ///< For Adam, divided by the first moment's bias correction.
+  float epsilon = 0;      ///< For FTRL, beta.
   float first_gain = 0;   ///< Adam: 1 - beta1.
   float second_gain = 0;  ///< Adam: 1 - beta2.
   float root_scale = 1;   ///< Adam: 1 / sqrt of the second moment's bias correction.
   float weight_decay = 0;
+  float shrink = 1;  ///< AdamW's factor for the weights.
+  float momentum = 0;
+  bool nesterov = false;
+  float l1 = 0;
+  float l2 = 0;
+  float scale = 1;  ///< Gradients are multiplied by this, and then kept within the limit.
+  float limit = INFINITY;
 };
 
-/// Updates `count` weights. Each state vector starts `state_stride` values after the one before.
-void update(const Step& step, float* weights, std::size_t state_stride, const float* gradients, std::size_t count);
+/// A table row, or some of the layers' weights.
+struct Target {
+  float* weights = nullptr;
+  float* state = nullptr;
+  const float* gradients = nullptr;
+};
 
-/// Updates scattered records, each from the gradient of the same index.
-void update_records(const Step& step, std::span<float* const> records, const float* const* gradients,
-                    std::size_t width);
+/// What to update in each target.
+struct Stretch {
+  std::size_t first = 0;
+  std::size_t count = 0;
+  std::size_t first_state = 0;
+  std::size_t state_stride = 0;  ///< From one of the rule's state vectors to the next.
+};
+
+void update(const Step& step, const Stretch& stretch, std::span<const Target> targets);
 
 }  // namespace shoal::kernels

@@ -41,6 +41,17 @@ HWY_INLINE void add_to(Tag tag, hn::Vec<Tag> values, float* target) {
   hn::StoreU(hn::Add(hn::LoadU(tag, target), values), tag, target);
 }
 
+/// For the columns from `at` on, random numbers below 2^24: MurmurHash3's 32-bit finalizer over a Weyl sequence.
+template <typename Tag>
+HWY_INLINE auto random_integers(Tag /*tag*/, std::size_t at, std::uint32_t seed) {
+  const hn::RebindToUnsigned<Tag> words;
+  auto bits = hn::Mul(hn::Iota(words, static_cast<std::uint32_t>(at)), hn::Set(words, 0x9E3779B9U));
+  bits = hn::Xor(bits, hn::Set(words, seed));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(words, 0x85EBCA6BU));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(words, 0xC2B2AE35U));
+  return hn::BitCast(hn::RebindToSigned<Tag>(), hn::ShiftRight<8>(bits));
+}
+
 }  // namespace shoal::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

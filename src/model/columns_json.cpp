@@ -18,6 +18,7 @@ Json schema_to_json(const Schema& schema, const std::vector<Step>& steps, std::v
     Json& entry = json["columns"].emplace_back(Json{{"name", column.name}, {"role", role_name(column.role)}});
     if (column.origin != Column::Origin::kFile)
       entry["origin"] = origin_names()[static_cast<std::size_t>(column.origin)];
+    if (!column.table.empty()) entry["table"] = column.table;
     if (column.role == Role::kMulti)
       entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
   }
@@ -42,8 +43,13 @@ Column column_from_json(const Json& entry) {
   if (!role) throw InputError("a column has an unknown role.");
   const std::size_t origin = require_choice("a column's origin", entry.value("origin", "file"), origin_names());
   const std::string delimiter = entry.value("delimiter", "|");
-  return {entry.at("name"), *role, static_cast<Column::Origin>(origin), entry.value<std::size_t>("slots", 1),
-          delimiter[0]};
+  return {entry.at("name"),
+          *role,
+          static_cast<Column::Origin>(origin),
+          entry.value<std::size_t>("slots", 1),
+          delimiter[0],
+          false,
+          entry.value("table", "")};
 }
 
 Json mapper_to_json(const Stage& stage) {
@@ -83,6 +89,7 @@ Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
 }  // namespace
 
 int version_for(const Schema& schema, const Preprocessor& preprocessor) {
+  if (std::ranges::any_of(schema.columns, [](const Column& column) { return !column.table.empty(); })) return 3;
   const auto is_plain = [](const Column& column) {
     return column.origin == Column::Origin::kFile && column.role <= Role::kIgnored;
   };

@@ -3,8 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "data/dictionary.h"
 #include "data/schema.h"
 #include "embedding/frozen_table.h"
+#include "model/loss.h"
 #include "model/network.h"
 #include "prepare/preprocessor.h"
 
@@ -18,6 +20,9 @@ struct FrozenModel {
   std::shared_ptr<const Network> network;
   std::vector<float> weights;
   FrozenTable table;
+  LinkFunction link;
+  /// Gives the text of the table's ids, and perhaps of others. Unset if that was not kept.
+  std::function<std::shared_ptr<const Dictionary>()> ids;
 };
 
 }  // namespace shoal

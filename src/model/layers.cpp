@@ -2,31 +2,27 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "base/range.h"
-#include "kernels/layers.h"
+#include "base/checks.h"
 
 namespace shoal {
 
 using kernels::ConstMatrix;
 using kernels::Matrix;
 
+namespace {
+
+/// PyTorch's bound for the first weights of a linear layer.
 float linear_bound(std::size_t inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
 
-Matrix Workspace::resize(std::size_t rows, std::size_t columns) {
-  // An odd number of cache lines spreads a column over all sets of the cache.
-  constexpr std::size_t kLine = kCacheLine / sizeof(float);
-  rows_ = rows;
-  columns_ = columns;
-  stride_ = (divide_up(columns, kLine) | 1U) * kLine;
-  values_.resize(rows * stride_);
-  return view();
-}
+}  // namespace
 
-Readout::Readout(ParameterLayout& layout, const std::string& name, std::size_t inputs, float initial_bound)
-    : weight_(layout.add(name + ".weight", {1, inputs}, initial_bound)) {}
+Readout::Readout(ParameterLayout& layout, const std::string& name, std::size_t inputs, Parameter::Kind kind)
+    : weight_(
+          layout.add(name + ".weight", {1, inputs}, kind == Parameter::Kind::kWide ? 0 : linear_bound(inputs), kind)) {}
 
 void Readout::forward(const float* weights, ConstMatrix input, float* logits) const {
   kernels::add_row_dots(input, weights + weight_, logits);
@@ -48,51 +44,86 @@ void OutputBias::backward(std::span<const float> logit_gradients, float* gradien
   gradients[offset_] += std::accumulate(logit_gradients.begin(), logit_gradients.end(), 0.0F);
 }
 
+Linear::Linear(ParameterLayout& layout, const std::string& name, std::size_t input_count, std::size_t output_count,
+               bool has_bias)
+    : inputs(input_count),
+      outputs(output_count),
+      weight(layout.add(name + ".weight", {outputs, inputs}, linear_bound(inputs))) {
+  if (has_bias) bias = layout.add(name + ".bias", {outputs}, linear_bound(inputs), Parameter::Kind::kDeepOffset);
+}
+
+void Linear::add_bias(const float* weights, Matrix output) const {
+  for (std::size_t row = 0; row < output.rows; ++row)
+    std::transform(weights + bias, weights + bias + outputs, output.row(row), output.row(row), std::plus());
+}
+
+void Linear::bias_backward(ConstMatrix output_gradient, float* gradients) const {
+  for (std::size_t row = 0; row < output_gradient.rows; ++row)
+    std::transform(gradients + bias, gradients + bias + outputs, output_gradient.row(row), gradients + bias,
+                   std::plus());
+}
+
+const std::vector<std::string>& activation_names() {
+  static const std::vector<std::string> names = {"relu", "leaky-relu", "silu", "tanh", "sigmoid"};
+  return names;
+}
+
 Mlp::Mlp(ParameterLayout& layout, const std::string& name, std::size_t inputs, const std::vector<int>& sizes,
-         double dropout)
-    : dropout_(static_cast<float>(dropout)) {
+         const ModelOptions& options)
+    : activation_(
+          static_cast<kernels::Activation>(require_choice("--activation", options.activation, activation_names()))),
+      dropout_(static_cast<float>(options.dropout)) {
   for (const int size : sizes) {
-    const auto units = static_cast<std::size_t>(size);
     const std::string prefix = fmt::format("{}.{}", name, layers_.size());
-    const std::size_t weight = layout.add(prefix + ".weight", {units, inputs}, linear_bound(inputs));
-    const std::size_t bias = layout.add(prefix + ".bias", {units}, linear_bound(inputs));
-    layers_.push_back({inputs, units, weight, bias});
-    inputs = units;
+    // Normalization would take a bias away again.
+    inputs = layers_.emplace_back(layout, prefix, inputs, static_cast<std::size_t>(size), !options.batch_norm).outputs;
+    if (options.batch_norm) norms_.emplace_back(layout, prefix + ".norm", inputs);
   }
 }
 
-ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input,
-                         const std::optional<Noise>& noise) const {
-  const bool drops = noise && dropout_ > 0;
-  state.dropout_scale = drops ? 1 / (1 - dropout_) : 1;
-  state.outputs.resize(layers_.size());
+ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, const Tile& tile) const {
+  state.layers.resize(layers_.size());
   for (std::size_t i = 0; i < layers_.size(); ++i) {
-    const Layer& layer = layers_[i];
-    const Matrix output = state.outputs[i].resize(input.rows, layer.outputs);
-    state.matmul.multiply_transposed(input, layer.matrix(weights), output);
-    kernels::bias_relu(output, weights + layer.bias);
-    if (drops) {
-      const Random random = noise->step.at(layer.weight);
-      state.row_seeds.resize(input.rows);
-      for (std::size_t row = 0; row < input.rows; ++row) {
-        state.row_seeds[row] = static_cast<std::uint32_t>(random.bits(noise->places[row]));
-      }
-      kernels::dropout(output, state.row_seeds.data(), dropout_);
+    const Linear& layer = layers_[i];
+    State::Layer& own = state.layers[i];
+    const Matrix output = own.output.resize(input.rows, layer.outputs);
+    const Matrix inner = is_fused() ? output : own.inner.resize(input.rows, layer.outputs);
+    state.matmul.multiply_transposed(input, layer.matrix(weights), inner);
+    if (is_fused()) {
+      kernels::bias_relu(output, weights + layer.bias);
+    } else {
+      norms_.empty() ? layer.add_bias(weights, inner) : norms_[i].forward(own.norm, weights, inner, tile);
+      kernels::activate(activation_, inner, output);
+    }
+    if (drops(tile)) {
+      const Random random = tile.noise->step.at(layer.weight);
+      own.row_seeds.resize(input.rows);
+      for (std::size_t row = 0; row < input.rows; ++row)
+        own.row_seeds[row] = static_cast<std::uint32_t>(random.bits(tile.noise->places[row]));
+      kernels::dropout(output, own.row_seeds.data(), dropout_);
     }
     input = output;
   }
   return input;
 }
 
-ConstMatrix Mlp::backward(State& state, const float* weights, ConstMatrix input, Matrix output_gradient,
-                          std::size_t learned_inputs, float* gradients,
-                          const std::function<void(std::size_t)>& on_gradients) const {
+Matrix Mlp::backward(State& state, const float* weights, ConstMatrix input, const Tile& tile, Matrix output_gradient,
+                     std::size_t learned_inputs, float* gradients) const {
   for (std::size_t i = layers_.size(); i-- > 0;) {
-    const Layer& layer = layers_[i];
-    kernels::relu_backward(output_gradient, state.outputs[i].view(), state.dropout_scale, gradients + layer.bias);
-    const ConstMatrix below = i > 0 ? ConstMatrix(state.outputs[i - 1].view()) : input;
+    const Linear& layer = layers_[i];
+    State::Layer& own = state.layers[i];
+    if (is_fused()) {
+      kernels::relu_backward(output_gradient, own.output.view(), drops(tile) ? 1 / (1 - dropout_) : 1,
+                             gradients + layer.bias);
+    } else {
+      if (drops(tile)) kernels::dropout(output_gradient, own.row_seeds.data(), dropout_);
+      kernels::activate_backward(activation_, own.inner.view(), output_gradient);
+      norms_.empty() ? layer.bias_backward(output_gradient, gradients)
+                     : norms_[i].backward(own.norm, weights, output_gradient, tile, gradients);
+    }
+    const ConstMatrix below = i > 0 ? ConstMatrix(state.layers[i - 1].output.view()) : input;
     state.matmul.add_transposed_product(output_gradient, below, layer.matrix(gradients));
-    if (on_gradients) on_gradients(layer.weight);
+    if (tile.on_gradients) tile.on_gradients(layer.weight);
     const Matrix input_gradient = state.gradients[i % 2].resize(input.rows, i > 0 ? layer.inputs : learned_inputs);
     state.matmul.multiply(output_gradient, layer.matrix(weights).left(input_gradient.columns), input_gradient);
     output_gradient = input_gradient;

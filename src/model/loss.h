@@ -15,4 +15,21 @@ inline float logistic_loss(float logit, float label) {
   return std::max(logit, 0.0F) - logit * label + std::log1p(std::exp(-std::abs(logit)));
 }
 
+/// What a network's output stands for. A model's *score* is a logit, or the value of a regression. There the network
+/// learns standardized labels, so that the same rates suit labels of any size.
+struct LinkFunction {
+  float score(float output) const { return is_regression ? mean + scale * output : output; }
+  float prediction(float score) const { return is_regression ? score : sigmoid(score); }
+  float loss(float output, float label) const {
+    return is_regression ? (score(output) - label) * (score(output) - label) : logistic_loss(output, label);
+  }
+  float gradient(float output, float label) const {
+    return is_regression ? 2 * (output - (label - mean) / scale) : sigmoid(output) - label;
+  }
+
+  bool is_regression = false;
+  float mean = 0;
+  float scale = 1;
+};
+
 }  // namespace shoal

@@ -13,7 +13,7 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-model";
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";
 
@@ -71,8 +71,9 @@ std::optional<Json> ModelWriter::link(const std::string& name, const fs::path& p
   return error ? std::nullopt : std::optional(file_entry(checksum));
 }
 
-void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries) {
-  Json manifest = {{"format", kFormat}, {"version", version_for(schema, preprocessor)}};
+void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries,
+                         int least_version) {
+  Json manifest = {{"format", kFormat}, {"version", std::max(version_for(schema, preprocessor), least_version)}};
   std::vector<TensorView> ids;
   manifest.update(columns_to_json(schema, preprocessor, ids));
   if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);
@@ -86,7 +87,8 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   const MappedFile file(path);
   int version = 0;
   try {
-    const Json json = parse_with_counts<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size"});
+    const Json json = parse_with_counts<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size", "rows",
+                                                             "bytes", "mask", "bottom", "cross_layers"});
     if (json.at("format").get<std::string>() != kFormat) throw InputError("it is not a Shoal model.");
     version = json.at("version");
     if (version <= kVersion) {

@@ -14,6 +14,8 @@
 namespace shoal {
 namespace {
 
+constexpr const char* kDictionaryFile = "dictionary.safetensors";
+
 std::string part_file(std::size_t index) { return fmt::format("table-{:05}.safetensors", index); }
 
 struct PartEntry {
@@ -21,17 +23,53 @@ struct PartEntry {
   std::uint64_t checksum;
 };
 
-FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& entries, std::size_t width) {
+FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& entries, const TableShape& shape) {
   std::vector<FrozenTable::Part> parts(entries.size());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
     const auto [rows, checksum] = entries[i];
-    parts[i] = map_part({folder / part_file(i), checksum}, rows, width, true);
-    if (!FrozenTable::is_valid_part(parts[i].keys, i, parts.size())) {
+    parts[i] = map_part({folder / part_file(i), checksum}, rows, shape, true);
+    if (!FrozenTable::is_valid_part(parts[i].keys, i, {parts.size(), shape.mask})) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
     }
   });
-  return {width, std::move(parts)};
+  return {shape, std::move(parts)};
+}
+
+Json write_dictionary(const FrozenModel& model, const ModelWriter& writer) {
+  const std::shared_ptr<const Dictionary> all = model.ids();
+  Dictionary own;
+  for (std::size_t i = 0; i < all->size(); ++i) {
+    if (model.table.find_one(all->keys()[i]) != nullptr) own.add(all->keys()[i], all->text(i));
+  }
+  std::vector<TensorView> tensors = {
+      {"keys", {own.size()}, own.keys()}, {"ends", {own.size()}, own.ends()}, {"text", {own.bytes().size()}, "U8", 1}};
+  tensors.back().bytes = own.bytes();
+  Json entry = writer.write(kDictionaryFile, tensors);
+  entry.update({{"ids", own.size()}, {"bytes", own.bytes().size()}});
+  return entry;
+}
+
+struct DictionaryEntry {
+  std::size_t ids;
+  std::size_t bytes;
+  std::uint64_t checksum;
+};
+
+/// It is copied from the file only when it is needed, which prediction never does.
+std::function<std::shared_ptr<const Dictionary>()> map_dictionary(const fs::path& path, const DictionaryEntry& entry) {
+  const auto file = std::make_shared<SafetensorsFile>(path, entry.checksum);
+  const std::span<const std::uint64_t> keys = file->integers("keys", {entry.ids});
+  const std::span<const std::uint64_t> ends = file->integers("ends", {entry.ids});
+  const std::string_view text = file->text("text", entry.bytes);
+  if (!std::ranges::is_sorted(ends) || (!ends.empty() && ends.back() > text.size()))
+    throw InputError(fmt::format("{}: the file is damaged: its ids are out of place.", shown(path)));
+  return [file, keys, ends, text] {
+    auto dictionary = std::make_shared<Dictionary>();
+    for (std::size_t i = 0, start = 0; i < keys.size(); start = ends[i++])
+      dictionary->add(keys[i], text.substr(start, ends[i] - start));
+    return dictionary;
+  };
 }
 
 }  // namespace
@@ -44,35 +82,43 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
                         std::span(model.weights).subspan(parameter.offset, parameter.size));
   }
   const std::vector<FrozenTable::Part>& parts = model.table.parts();
+  const TableShape shape = model.table.shape();
   std::vector<Json> part_entries(parts.size());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
     const std::size_t rows = parts[i].keys.size();
-    const std::vector<TensorView> tensors = {{"keys", {rows}, parts[i].keys},
-                                             {"weights", {rows, model.table.width()}, parts[i].weights}};
     const std::optional<FrozenTable::Stored>& spooled = parts[i].spooled;
     const std::optional<Json> linked =
         spooled ? writer.link(part_file(i), spooled->path, spooled->checksum) : std::nullopt;
-    part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors);
+    part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors_of(parts[i], shape));
     part_entries[i]["rows"] = rows;
   });
-  const ModelOptions& options = model.options;
-  writer.commit(
-      model.schema, model.preprocessor,
-      {{"model",
-        {{"name", options.name}, {"dim", options.dim}, {"hidden", options.hidden}, {"dropout", options.dropout}}},
-       {"layers", writer.write(kLayersFile, layers)},
-       {"table", part_entries}});
+  Json entries = {
+      {"model", to_json(model.options)}, {"layers", writer.write(kLayersFile, layers)}, {"table", part_entries}};
+  Json later = Json::object();
+  if (model.link.is_regression) later["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
+  if (shape.is_fp16) later["fp16"] = true;
+  if (shape.mask != Sharding::kAllBits && parts.size() > 1) later["mask"] = shape.mask;
+  if (model.ids) later["dictionary"] = write_dictionary(model, writer);
+  const bool is_plain =
+      later.empty() && model.options.name == "deepfm" && entries["model"].size() == to_json(ModelOptions()).size();
+  entries.update(later);
+  writer.commit(model.schema, model.preprocessor, entries, is_plain ? 1 : 3);
 }
 
 FrozenModel load_model(const fs::path& folder) {
   FrozenModel model;
   std::uint64_t layers_checksum = 0;
   std::vector<PartEntry> parts;
+  TableShape shape;
+  std::optional<DictionaryEntry> dictionary;
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
-    const Json& options = json.at("model");
-    model.options = {options.at("name"), options.at("dim"), options.at("hidden"), options.at("dropout")};
+    model.options = model_from_json(json.at("model"));
     model.network = make_network(model.options, common.schema);
+    shape = {model.network->table_width(), json.value("fp16", false), json.value("mask", Sharding::kAllBits)};
+    if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
+    if (const auto own = json.find("dictionary"); own != json.end())
+      dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
     layers_checksum = checksum_of(json.at("layers"));
     for (const Json& part : json.at("table")) parts.push_back({part.at("rows"), checksum_of(part)});
     if (parts.empty()) throw InputError("its table has no parts.");
@@ -83,6 +129,7 @@ FrozenModel load_model(const fs::path& folder) {
         shown(folder)));
   }
   model.schema = std::move(manifest.schema);
+  model.schema.binary_labels = !model.link.is_regression;
   model.preprocessor = std::move(manifest.preprocessor);
 
   const SafetensorsFile layers(folder / kLayersFile, layers_checksum);
@@ -93,7 +140,8 @@ FrozenModel load_model(const fs::path& folder) {
   for (const Parameter& parameter : model.network->layout().parameters()) {
     std::ranges::copy(layers.floats(parameter.name, parameter.shape), model.weights.data() + parameter.offset);
   }
-  model.table = load_table(folder, parts, model.network->table_width());
+  model.table = load_table(folder, parts, shape);
+  if (dictionary) model.ids = map_dictionary(folder / kDictionaryFile, *dictionary);
   return model;
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "base/random.h"
 #include "kernels/matrix.h"
@@ -19,7 +20,8 @@ struct Noise {
   const std::uint32_t* places = nullptr;
 };
 
-/// A few hundred rows, which go through all layers while they are in the cache.
+/// A few hundred rows, which go through all layers while they are in the cache. With batch normalization, it is all
+/// that a thread has of the batch.
 struct Tile {
   static constexpr std::size_t kMostRows = 512;
 
@@ -30,6 +32,9 @@ struct Tile {
   std::optional<Noise> noise;  ///< Set in training.
   /// If set, a backward pass may call it to say that it is done with the gradients from that offset on.
   std::function<void(std::size_t)> on_gradients;
+  /// Replaces values with their sums over all tiles of the batch, which all call it together. Unset if it is the only
+  /// one.
+  std::function<void(std::span<double>)> sum_over_batch;
 };
 
 /// One thread's memory and plans for running a network.
@@ -54,6 +59,8 @@ class Network {
   virtual std::size_t output_bias() const = 0;
   /// Weights in a table row.
   virtual std::size_t table_width() const = 0;
+  /// The first so many are the embedding. What follows belongs to the wide part.
+  virtual std::size_t embedding_width() const = 0;
   /// The pass must not outlive the network.
   virtual std::unique_ptr<Pass> make_pass(Precision precision) const = 0;
 };

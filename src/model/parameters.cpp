@@ -10,7 +10,8 @@
 
 namespace shoal {
 
-std::size_t ParameterLayout::add(std::string name, Shape shape, float initial_bound) {
+std::size_t ParameterLayout::add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind,
+                                 float initial_mean) {
   constexpr std::size_t kMostWeights = 250'000'000;
   std::size_t size = 1;
   for (const std::size_t extent : shape) size *= extent;
@@ -20,7 +21,7 @@ std::size_t ParameterLayout::add(std::string name, Shape shape, float initial_bo
     throw InputError(
         fmt::format("the layers would have over {}. Lower --hidden or --dim.", counted(kMostWeights, "weight")));
   }
-  parameters_.push_back({std::move(name), std::move(shape), offset, size, initial_bound});
+  parameters_.push_back({std::move(name), std::move(shape), offset, size, initial_bound, kind, initial_mean});
   return offset;
 }
 
@@ -30,7 +31,7 @@ std::vector<float> ParameterLayout::initial_weights(std::uint64_t seed) const {
     const Parameter& parameter = parameters_[index];
     const Random random = Random(seed, Stream::kLayers).at(index);
     for (std::size_t i = 0; i < parameter.size; ++i) {
-      weights[parameter.offset + i] = parameter.initial_bound * random.symmetric(i);
+      weights[parameter.offset + i] = parameter.initial_mean + parameter.initial_bound * random.symmetric(i);
     }
   }
   return weights;

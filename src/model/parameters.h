@@ -10,11 +10,16 @@
 namespace shoal {
 
 struct Parameter {
+  /// It decides on the optimizer and the penalty.
+  enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic };
+
   std::string name;
   Shape shape;
   std::size_t offset = 0;
   std::size_t size = 0;
-  float initial_bound = 0;  ///< It starts uniform between this and its negative.
+  float initial_bound = 0;  ///< It starts uniform within this of `initial_mean`.
+  Kind kind = Kind::kDeep;
+  float initial_mean = 0;
 };
 
 /// Where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow it,
@@ -22,7 +27,8 @@ struct Parameter {
 class ParameterLayout {
  public:
   /// Returns the tensor's offset, which is that of a cache line.
-  std::size_t add(std::string name, Shape shape, float initial_bound);
+  std::size_t add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind = Parameter::Kind::kDeep,
+                  float initial_mean = 0);
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
   std::size_t size() const { return size_; }

@@ -5,7 +5,10 @@
 
 namespace shoal {
 
-/// `inner` gets one table row for each field: the mean of those of its ids.
-std::shared_ptr<const Network> with_pooling(std::shared_ptr<const Network> inner, std::vector<Field> fields);
+enum class Pooling : std::uint8_t { kMean, kSum, kMax };
+
+/// `inner` gets one table row for each field, pooled from those of its ids.
+std::shared_ptr<const Network> with_pooling(std::shared_ptr<const Network> inner, std::vector<Field> fields,
+                                            Pooling pooling);
 
 }  // namespace shoal

@@ -6,22 +6,25 @@
 #include "base/range.h"
 #include "data/rows.h"
 #include "embedding/lookup.h"
-#include "model/network.h"
+#include "model/frozen_model.h"
 
 namespace shoal {
 
 /// The tile of `rows` in `range`. `lookup` holds the keys of the rows from `lookup_start` on.
 Tile make_tile(const Rows& rows, Range range, const Lookup& lookup, std::size_t lookup_start);
 
-/// Runs a network forward, for one thread. It borrows the network, the weights and the table.
+/// Runs a network forward, for one thread. It borrows what it is given.
 class Scorer {
  public:
-  Scorer(const Network& network, const float* weights, const Table& table, std::vector<std::uint64_t> unknown_keys);
+  explicit Scorer(const FrozenModel& model) : Scorer(model, model.weights.data(), model.table) {}
+  /// With these in place of the model's own.
+  Scorer(const FrozenModel& model, const float* weights, const Table& table);
 
-  /// Writes the logits of `range`, whose dense columns are scaled, from `logits[0]` on.
-  void score(const Rows& rows, Range range, float* logits);
+  /// Writes the scores of `rows`, which are preprocessed.
+  void score(const Rows& rows, float* scores);
 
  private:
+  LinkFunction link_;
   const float* weights_;
   const Table& table_;
   std::vector<std::uint64_t> unknown_keys_;

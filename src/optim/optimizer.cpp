@@ -3,74 +3,147 @@
 #include <array>
 #include <cmath>
 
-#include "base/buffer.h"
 #include "base/checks.h"
 
 namespace shoal {
 namespace {
 
-struct Defaults {
-  kernels::Rule rule;
+using kernels::Rule;
+
+struct Kind {
+  Rule rule;
   double dense_lr;
   double sparse_lr;
   double epsilon;
+  std::string_view settings;  ///< Besides lr and weight_decay, each between spaces.
 };
 
-/// Gradients are means over the batch, so a table row's is small, and plain SGD needs a high rate for it.
-constexpr std::array<Defaults, 3> kDefaults = {{
-    {kernels::Rule::kSgd, 0.1, 1.0, 1e-8},
-    {kernels::Rule::kAdagrad, 0.01, 0.05, 1e-10},
-    {kernels::Rule::kAdam, 0.001, 0.002, 1e-8},
+/// In the order of their names. Gradients are means over the batch, so a table row's is small, and plain SGD needs a
+/// high rate for it. FTRL's beta is small for the same reason.
+constexpr std::array<Kind, 6> kKinds = {{
+    {Rule::kSgd, 0.1, 1.0, 1e-8, " momentum nesterov "},
+    {Rule::kAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
+    {Rule::kRowAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
+    {Rule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
+    {Rule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
+    {Rule::kFtrl, 0.01, 0.05, 0.003, " beta l1 l2 "},
 }};
+
+const Kind& kind_of(const std::string& option, const std::string& name) {
+  return kKinds.at(require_choice(option, name, optimizer_names()));
+}
+
+/// Calls `use(name, member)` for each setting that the rule has.
+template <typename Options, typename Use>
+void for_each_setting(Options& options, const Use& use) {
+  const std::string_view own = kind_of("the optimizer", options.name).settings;
+  const auto offer = [&](const char* name, auto& member) {
+    if (own.find(fmt::format(" {} ", name)) != std::string_view::npos) use(name, member);
+  };
+  use("lr", options.lr);
+  use("weight_decay", options.weight_decay);
+  offer("eps", options.epsilon);
+  offer("initial_accumulator_value", options.initial_accumulator);
+  offer("beta1", options.beta1);
+  offer("beta2", options.beta2);
+  offer("momentum", options.momentum);
+  offer("nesterov", options.nesterov);
+  offer("beta", options.epsilon);
+  offer("l1", options.l1);
+  offer("l2", options.l2);
+}
 
 }  // namespace
 
-Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(options) {
-  const std::string prefix = part == Part::kSparse ? "--sparse-" : "--";
-  const Defaults& defaults =
-      kDefaults.at(require_choice(prefix + "optimizer", options.name, {"sgd", "adagrad", "adam"}));
-  rule_ = defaults.rule;
-  options_.lr = options.lr.value_or(part == Part::kSparse ? defaults.sparse_lr : defaults.dense_lr);
-  options_.epsilon = options.epsilon.value_or(defaults.epsilon);
+const std::vector<std::string>& optimizer_names() {
+  static const std::vector<std::string> names = {"sgd", "adagrad", "rowwise-adagrad", "adam", "adamw", "ftrl"};
+  return names;
+}
 
+OptimizerOptions optimizer_named(const std::string& option, const std::string& name) {
+  kind_of(option, name);
+  return {.name = name, .weight_decay = name == "adamw" ? 0.01 : 0};
+}
+
+std::vector<std::pair<std::string, double>> settings_of(const OptimizerOptions& options) {
+  std::vector<std::pair<std::string, double>> settings;
+  for_each_setting(options, [&](const char* name, std::optional<double> value) {
+    settings.emplace_back(name, value.value_or(NAN));
+  });
+  return settings;
+}
+
+void set_setting(OptimizerOptions& options, const std::string& name, double value) {
+  std::vector<std::string> known;
+  for_each_setting(options, [&](const char* own, auto& member) {
+    if (known.emplace_back(own) == name) member = value;
+  });
+  if (std::ranges::count(known, name) > 0) return;
+  throw InputError(fmt::format("{} has no setting {}.{} It has {}.", options.name, in_quotes(name),
+                               suggestion(name, known), fmt::join(known, ", ")));
+}
+
+Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(options) {
+  const std::string word = part == Part::kSparse ? "sparse" : part == Part::kWide ? "wide" : "";
+  const std::string prefix = word.empty() ? "--" : "--" + word + "-";
+  const Kind& kind = kind_of(prefix + "optimizer", options.name);
+  rule_ = kind.rule == Rule::kSgd && options.momentum > 0 ? Rule::kMomentum : kind.rule;
+  if (rule_ == Rule::kRowAdagrad && part != Part::kSparse)
+    throw InputError(prefix + "optimizer cannot be rowwise-adagrad, which is for tables. Use --sparse-optimizer.");
+  // Momentum makes the steps that much longer.
+  const double usual = (part == Part::kDense ? kind.dense_lr : kind.sparse_lr) * (1 - options.momentum);
+  options_.epsilon = options.epsilon.value_or(kind.epsilon);
+  options_.lr = options.lr.value_or(usual);
+
+  const std::string owner = word.empty() ? "the optimizer's " : "the " + word + " optimizer's ";
+  for (const auto& [name, value] :
+       {std::pair("beta1", options.beta1), {"beta2", options.beta2}, {"momentum", options.momentum}})
+    require(value >= 0 && value < 1, owner + name, "at least 0 and below 1", value);
   require(*options_.lr >= 0 && std::isfinite(*options_.lr), prefix + "lr", "a finite number, 0 or more", *options_.lr);
-  const std::string owner = part == Part::kSparse ? "the sparse optimizer's " : "the optimizer's ";
-  require_between(owner + "epsilon", *options_.epsilon, 1e-30, 1e30);
-  require_between(owner + "initial_accumulator", options.initial_accumulator, 0, 1e30);
-  require_between(owner + "weight_decay", options.weight_decay, 0, 1e30);
-  require(options.beta1 >= 0 && options.beta1 < 1, owner + "beta1", "at least 0 and below 1", options.beta1);
-  require(options.beta2 >= 0 && options.beta2 < 1, owner + "beta2", "at least 0 and below 1", options.beta2);
+  require_between(owner + (rule_ == Rule::kFtrl ? "beta" : "epsilon"), *options_.epsilon, 1e-30, 1e30);
+  for (const auto& [name, value] : {std::pair("initial_accumulator", options.initial_accumulator),
+                                    {"weight_decay", options.weight_decay},
+                                    {"l1", options.l1},
+                                    {"l2", options.l2}})
+    require_between(owner + name, value, 0, 1e30);
+  if (options.nesterov && options.momentum == 0) throw InputError(owner + "nesterov needs a momentum.");
+  for (const auto& [name, value] : {std::pair("momentum", options.momentum), {"l1", options.l1}, {"l2", options.l2}}) {
+    if (value != 0) set_setting(options_, name, value);
+  }
+}
+
+Optimizer Optimizer::with_penalty(double l2) const {
+  Optimizer result = *this;
+  result.penalty_ = l2;
+  return result;
 }
 
 float Optimizer::initial_state() const {
-  return rule_ == kernels::Rule::kAdagrad ? static_cast<float>(options_.initial_accumulator) : 0;
+  return rule_ == Rule::kAdagrad || rule_ == Rule::kRowAdagrad ? static_cast<float>(options_.initial_accumulator) : 0;
 }
 
-kernels::Step Optimizer::step(std::uint64_t steps_taken, double rate_factor, double share) const {
-  const double rate = *options_.lr * rate_factor;
+kernels::Step Optimizer::step(const Tick& tick) const {
+  const double rate = *options_.lr * tick.rate_factor;
+  const bool is_decoupled = options_.name == "adamw";
+  const double decay = options_.weight_decay * tick.share;
   kernels::Step step{.rule = rule_,
                      .rate = static_cast<float>(rate),
                      .epsilon = static_cast<float>(*options_.epsilon),
-                     .weight_decay = static_cast<float>(options_.weight_decay * share)};
-  if (rule_ == kernels::Rule::kAdam) {
+                     .weight_decay = static_cast<float>((is_decoupled ? 0 : decay) + 2 * penalty_ * tick.share),
+                     .shrink = static_cast<float>(is_decoupled ? 1 - rate * decay : 1),
+                     .momentum = static_cast<float>(options_.momentum),
+                     .nesterov = options_.nesterov,
+                     .l1 = static_cast<float>(options_.l1),
+                     .l2 = static_cast<float>(options_.l2)};
+  if (rule_ == Rule::kAdam) {
     // Adam divides by the gradient's size, which for a noisy one falls with the root of the share.
-    const double count = static_cast<double>(steps_taken) / share + 1;
-    step.rate = static_cast<float>(rate * std::sqrt(share) / (1 - std::pow(options_.beta1, count)));
+    const double count = static_cast<double>(tick.steps_taken) / tick.share + 1;
+    step.rate = static_cast<float>(rate * std::sqrt(tick.share) / (1 - std::pow(options_.beta1, count)));
     step.first_gain = static_cast<float>(1 - options_.beta1);
     step.second_gain = static_cast<float>(1 - options_.beta2);
     step.root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, count)));
   }
   return step;
-}
-
-void update_layers(const kernels::Step& step, float* values, std::size_t size, Range range,
-                   const std::function<void(std::size_t, std::span<float>)>& sum) {
-  alignas(kCacheLine) std::array<float, 2048> sums{};
-  for (std::size_t first = range.begin; first < range.end; first += sums.size()) {
-    const std::size_t count = std::min(sums.size(), range.end - first);
-    sum(first, {sums.data(), count});
-    kernels::update(step, values + first, size, sums.data(), count);
-  }
 }
 
 void throw_unless_finite(std::span<const float> weights) {

@@ -1,42 +1,57 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "base/range.h"
 #include "kernels/update.h"
 #include "shoal/options.h"
 
 namespace shoal {
 
+/// Where an update stands in a run.
+struct Tick {
+  std::uint64_t steps_taken = 0;
+  double rate_factor = 1;  ///< What a schedule has made of the learning rate.
+  /// An update may come from only this share of the step's rows, with the others' applied apart. Together they then
+  /// move a weight about as far as one update from all rows.
+  double share = 1;
+};
+
 /// An update rule with its settings checked and filled in. It holds no state: that lies beside the weights.
 class Optimizer {
  public:
-  enum class Part { kDense, kSparse };
+  enum class Part { kDense, kSparse, kWide };
 
   Optimizer(const OptimizerOptions& options, Part part);
+  /// One that changes nothing.
+  static Optimizer frozen() { return {{.name = "sgd", .lr = 0}, Part::kDense}; }
+  /// The same for a loss to which `l2` times the squares of the weights is added.
+  Optimizer with_penalty(double l2) const;
 
   /// The settings, with none left unset.
   const OptimizerOptions& options() const { return options_; }
-  /// State values for each weight.
-  std::size_t state_count() const { return kernels::state_count(rule_); }
+  kernels::Rule rule() const { return rule_; }
   float initial_state() const;
-  /// The numbers for the update that follows `steps_taken` others. As in PyTorch's SparseAdam, Adam's bias
-  /// correction counts the steps of the run, not those that touched a row.
-  ///
-  /// An update may come from only a `share` of the step's rows, with the others' applied apart. Together they then move
-  /// a weight about as far as one update from all rows.
-  kernels::Step step(std::uint64_t steps_taken, double rate_factor = 1, double share = 1) const;
+  /// As in PyTorch's SparseAdam, Adam's bias correction counts the steps of the run, not those that touched a row.
+  kernels::Step step(const Tick& tick) const;
 
  private:
   OptimizerOptions options_;
   kernels::Rule rule_;
+  double penalty_ = 0;
 };
 
-/// Updates `range` of `size` dense weights, after which `values` holds each state vector. `sum(first, sums)` writes the
-/// gradients from position `first` on, a few at a time, so that they stay in the cache.
-void update_layers(const kernels::Step& step, float* values, std::size_t size, Range range,
-                   const std::function<void(std::size_t, std::span<float>)>& sum);
+const std::vector<std::string>& optimizer_names();
+
+/// The settings that the rule of `options` has, by their names in PyTorch or in FTRL's paper.
+std::vector<std::pair<std::string, double>> settings_of(const OptimizerOptions& options);
+/// Changes one of those, or throws.
+void set_setting(OptimizerOptions& options, const std::string& name, double value);
+/// With the defaults that depend on the rule alone.
+OptimizerOptions optimizer_named(const std::string& option, const std::string& name);
 
 /// Throws `DivergedError` if a weight is not finite.
 void throw_unless_finite(std::span<const float> weights);

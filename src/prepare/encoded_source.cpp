@@ -93,6 +93,8 @@ std::size_t EncodedSource::position(const NameIndex& ours, const std::string& na
 }
 
 Ranged EncodedSource::ranged(const ReadPlan& plan) const {
+  if (plan.ids != nullptr || !plan.texts.empty())
+    throw InputError(fmt::format("{}: a DataLoader does not keep the text of cells. Pass the data itself.", name_));
   const Schema& wanted = plan.schema;
   const NameIndex dense_names(schema_.names(Role::kDense));
   const NameIndex field_names(schema_.field_names());
@@ -103,6 +105,8 @@ Ranged EncodedSource::ranged(const ReadPlan& plan) const {
   for (const Field& field : wanted.fields()) {
     if (wanted.columns[field.column].origin == Column::Origin::kStep) break;
     const Field& ours = fields[position(field_names, field.name, "sparse")];
+    if (ours.table != field.table)
+      throw InputError(fmt::format("{}: a DataLoader's columns cannot share a table. Pass the data itself.", name_));
     if (ours.slots > field.slots)
       throw InputError(fmt::format("{}: was loaded with up to {} ids in column {}, not {}.", name_, ours.slots,
                                    in_quotes(field.name), field.slots));
@@ -112,6 +116,7 @@ Ranged EncodedSource::ranged(const ReadPlan& plan) const {
   const std::size_t tag = !plan.tag           ? 0
                           : plan.tag->is_time ? position(dense_names, plan.tag->column, "dense")
                                               : fields[position(field_names, plan.tag->column, "sparse")].first;
+  const std::size_t group = plan.group.empty() ? 0 : fields[position(field_names, plan.group, "sparse")].first;
   const bool binary = plan.with_label && wanted.binary_labels;
   const auto copy = [=, this, &plan](Range range, Encoder& encoder, Rows& block) {
     for (std::size_t row = range.begin, at = 0; row < range.end; ++row, ++at) {
@@ -121,6 +126,7 @@ Ranged EncodedSource::ranged(const ReadPlan& plan) const {
       for (std::size_t i = 0; i < dense.size(); ++i) block.dense[at * dense.size() + i] = values[dense[i]];
       for (std::size_t i = 0; i < slots.size(); ++i)
         block.keys[at * block.key_width + i] = slots[i] == SIZE_MAX ? kPadding : keys[slots[i]];
+      if (block.grouped) block.groups[at] = keys[group];
       try {
         if (block.weighted) block.weights[at] = encoder.weight(fmt::to_string(values[weight]));
         if (block.tagged) block.tags[at] = plan.tag->is_time ? encoder.tag(fmt::to_string(values[tag])) : keys[tag];

@@ -87,7 +87,7 @@ std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Fiel
 }
 
 void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent) {
-  const std::uint64_t unknown = ColumnKeys(field.name).unknown();
+  const std::uint64_t unknown = ColumnKeys(field.table).unknown();
   change_keys(rows, field, [&](std::uint64_t key) { return frequent.find(key) == KeyIndex::kAbsent ? unknown : key; });
 }
 

@@ -19,6 +19,7 @@ template <typename AnyRows, typename Use>
 void for_each_part(const RowShape& shape, AnyRows& rows, std::size_t row, const Use& use) {
   if (shape.key_width > 0) use(rows.keys.data() + row * rows.key_width, shape.key_width);
   if (shape.tagged) use(&rows.tags[row], 1);
+  if (shape.grouped) use(&rows.groups[row], 1);
   if (shape.dense_width > 0) use(rows.dense.data() + row * rows.dense_width, shape.dense_width);
   use(&rows.labels[row], 1);
   if (shape.weighted) use(&rows.weights[row], 1);

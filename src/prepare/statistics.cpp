@@ -64,7 +64,7 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
   const std::vector<Field> fields = schema.fields();
   std::vector<IdSummary> sparse;
   sparse.reserve(fields.size());
-  for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.name).missing()});
+  for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.table).missing()});
 
   DataReport report;
   const ReadPlan plan{.schema = schema, .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};

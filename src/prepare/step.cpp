@@ -161,7 +161,7 @@ void Step::apply(Rows& rows) const {
   if (spec_.kind == StepKind::kCross) return apply_cross(rows);
   for (std::size_t i = 0; i < dense_.size(); ++i) apply_to_values(rows, i);
   for (std::size_t i = 0; i < fields_.size(); ++i) {
-    const ColumnKeys keys(fields_[i].name);
+    const ColumnKeys keys(fields_[i].table);
     if (spec_.kind == StepKind::kVocabulary) merge_rare_ids(rows, fields_[i], state_[i].ids);
     if (spec_.kind == StepKind::kHash)
       change_keys(rows, fields_[i], [&](std::uint64_t key) { return keys.of_number(bucket_of(key)); });
@@ -202,7 +202,7 @@ void Step::apply_cross(Rows& rows) const {
 
 std::vector<std::int64_t> Step::numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const {
   const bool is_vocabulary = spec_.kind == StepKind::kVocabulary;
-  const ColumnKeys own(outputs_[output].name);
+  const ColumnKeys own(outputs_[output].table);
   KeyIndex buckets;
   for (std::uint64_t bucket = 0; !is_vocabulary && bucket < spec_.size; ++bucket) buckets.insert(own.of_number(bucket));
   std::vector<std::int64_t> numbers(keys.size());

@@ -40,16 +40,14 @@ void announce_roles(const Schema& schema, const Context& context) {
                                 step.argument.empty() ? "" : ": ", printable(step.argument)));
 }
 
-RowShape shape_for(const Schema& schema, bool weighted) {
-  RowShape shape = schema.shape();
-  shape.weighted = weighted;
-  return shape;
-}
-
 /// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives.
 RowStore divide(Stretch all, const Split* split, const Change& narrow, const TrainOptions& options,
                 const Passes& passes, TrainingData& data) {
-  RowStore train(shape_for(data.schema, all.rows.shape().weighted), passes.room);
+  RowShape shape = data.schema.shape();
+  shape.weighted = all.rows.shape().weighted;
+  // Without a split, these are the validation rows.
+  shape.grouped = split == nullptr && all.rows.shape().grouped;
+  RowStore train(shape, passes.room);
   const Random chance(options.loop.seed, Stream::kNegatives);
   scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
     narrow(piece);
@@ -71,30 +69,47 @@ RowStore divide(Stretch all, const Split* split, const Change& narrow, const Tra
   return train;
 }
 
-void gather_valid_labels(const Passes& passes, TrainingData& data) {
-  Buffer<float> own;
-  scan(data.valid, passes, [&](const Rows& piece, std::size_t /*first*/) { return [&] { own.append(piece.labels); }; });
-  if (passes.hosts.count() == 1) return std::swap(own, data.valid_labels);
-  for (const std::string& labels : passes.hosts.gather(Writer().put_array(own).bytes())) {
-    if (passes.hosts.self() == 0) data.valid_labels.append(Reader(labels).array<float>());
+/// On the first host, it adds the ids of the others.
+void gather_ids(Dictionary& ids, const Hosts& hosts) {
+  if (hosts.count() == 1) return;
+  Writer own;
+  for (std::size_t i = 0; hosts.self() > 0 && i < ids.size(); ++i) own.put(ids.keys()[i]).put_array(ids.text(i));
+  for (const std::string& message : hosts.gather(own.bytes())) {
+    for (Reader items(message); hosts.self() == 0 && !items.rest().empty();) {
+      const auto key = items.get<std::uint64_t>();
+      ids.add(key, items.text());
+    }
   }
 }
 
-/// Preprocesses the training rows. Returns the sum of their labels, and the weights of the positive and the others.
+/// An id that is frequent in one column has its row in all that share the table.
+void share_frequent_ids(const std::vector<Field>& fields, std::vector<KeyIndex>& frequent) {
+  for (std::size_t from = 0; from < fields.size(); ++from) {
+    for (std::size_t to = 0; to < fields.size(); ++to) {
+      if (from == to || fields[from].table != fields[to].table) continue;
+      for (const std::uint64_t key : frequent[from].keys()) frequent[to].insert(key);
+    }
+  }
+}
+
+/// Preprocesses the training rows. Returns the sum of their labels, the weights of the positive and the others, and the
+/// sum of the labels' squares.
 std::vector<double> finish_rows(const TrainOptions& options, const Passes& passes, TrainingData& data) {
   const Change preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
   rewrite(data.valid, passes, preprocess);
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
-  const std::vector<KeyIndex> frequent =
+  std::vector<KeyIndex> frequent =
       frequent_keys(data.train, fields, static_cast<std::uint32_t>(options.min_count), passes, preprocess);
-  std::vector<double> totals(3);
+  share_frequent_ids(fields, frequent);
+  std::vector<double> totals(4);
   scan(data.train, passes, [&](Rows& piece, std::size_t first) {
     preprocess(piece);
     for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i]);
     data.train.write(first, piece);
-    std::array<double, 3> sums{};
+    std::array<double, 4> sums{};
     for (std::size_t row = 0; row < piece.size(); ++row) {
       sums[0] += piece.labels[row];
+      sums[3] += double{piece.labels[row]} * piece.labels[row];
       sums.at(piece.labels[row] > 0 ? 1 : 2) += piece.weighted ? piece.weights[row] : 1;
     }
     return [&totals, sums] { std::transform(sums.begin(), sums.end(), totals.begin(), totals.begin(), std::plus()); };
@@ -134,6 +149,8 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
   threads_within(options.memory_limit, 1);
   if (SplitRule(options.split).kind != SplitRule::Kind::kRandom && (has_valid_source || options.valid_fraction == 0))
     throw InputError("--split says which rows to hold out, but none are.");
+  if (!options.group.empty() && options.valid_fraction == 0)
+    throw InputError("--group is for the validation rows, but there are none.");
   if (!options.valid_fraction) return;
   if (has_valid_source) throw InputError("--valid and --valid-fraction cannot be used together.");
   const double fraction = *options.valid_fraction;
@@ -148,14 +165,23 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const Schema& read = sources.schema;
   if (sources.needs_label) check_trainable(read, sources.train.name());
   if (options.keep_negatives < 1 && !read.binary_labels)
-    throw InputError("--keep-negatives needs a loss of binary cross-entropy, to correct the predictions.");
+    throw InputError(
+        "--keep-negatives needs a binary task with the loss of cross-entropy, to correct the predictions.");
   const SplitRule rule(options.split);
-  const ReadPlan train_plan{.schema = read, .threads = passes.threads, .with_weight = true, .tag = rule.tag(read)};
+  if (!options.group.empty() && !read.binary_labels) throw InputError("--group is for AUC, which needs a binary task.");
+  const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
+  const ReadPlan train_plan{.schema = read,
+                            .threads = passes.threads,
+                            .with_weight = true,
+                            .tag = rule.tag(read),
+                            .group = sources.valid != nullptr ? "" : options.group,
+                            .ids = ids.get()};
   announce_roles(read, passes.context);
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   std::optional<ReadRows> valid;
-  if (sources.valid != nullptr) valid = read_stretch(*sources.valid, {read, true, passes.threads}, passes);
+  if (sources.valid != nullptr)
+    valid = read_stretch(*sources.valid, {.schema = read, .threads = passes.threads, .group = options.group}, passes);
   const double began_at = now();
   ReadRows all = read_stretch(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
   TrainingData data{.schema = read,
@@ -163,7 +189,9 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
                     .share = RowShare(hosts, hosts.self(), grain),
                     .valid = RowStore(),
                     .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
+                    .ids = ids,
                     .read_seconds = now() - began_at};
+  if (ids) gather_ids(*ids, hosts);
   if (sources.wants_digest && valid) add_to_digest(valid->stretch, 0, read, passes, data.digest);
   if (sources.wants_digest) add_to_digest(all.stretch, valid ? valid->stretch.total : 0, read, passes, data.digest);
 
@@ -171,7 +199,9 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   for (Column& column : data.schema.columns) column.may_be_unique = false;
   const Change narrow = narrowing(read, data.schema);
   const bool is_narrower = data.schema.shape().key_width < read.shape().key_width;
-  data.valid = RowStore(data.schema.shape(), passes.room);
+  RowShape valid_shape = data.schema.shape();
+  valid_shape.grouped = !options.group.empty();
+  data.valid = RowStore(valid_shape, passes.room);
   if (valid)
     data.valid = is_narrower ? divide(std::move(valid->stretch), nullptr, narrow, {}, passes, data)
                              : std::move(valid->stretch.rows);
@@ -185,7 +215,6 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
   data.train = deal(std::move(train), passes, grain);
-  gather_valid_labels(passes, data);
 
   data.preprocessor = Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes},
                                         sources.steps ? &*sources.steps : nullptr, sources.scaler);
@@ -194,6 +223,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const double unit = (totals[1] + totals[2]) / static_cast<double>(data.train_rows);
   if (!(unit > 0)) throw InputError(sources.train.name() + ": all training rows have a weight of 0.");
   data.positive_rate = (totals[1] + unit) / (totals[1] + totals[2] / options.keep_negatives + 2 * unit);
+  data.labels = {static_cast<double>(data.train_rows), totals[0], totals[3]};
   announce_rows(data, totals[0], split.holds_any(), options, passes.context);
   return data;
 }

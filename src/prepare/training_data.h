@@ -19,10 +19,11 @@ struct TrainingData {
   RowStore valid;                ///< This host's stretch.
   std::uint64_t valid_rows = 0;
   std::uint64_t skipped_rows = 0;
-  Buffer<float> valid_labels;  ///< All of them on the first host, and none on the others.
-  Digest digest;               ///< Of both sets as they were read, if it was asked for.
-  double positive_rate = 0;    ///< Of the training rows before any were left out, kept strictly between 0 and 1.
-  double read_seconds = 0;     ///< That this host took to encode its stretch of the training source.
+  std::shared_ptr<const Dictionary> ids;  ///< On the first host, if they are to be kept.
+  Digest digest;                          ///< Of both sets as they were read, if it was asked for.
+  double positive_rate = 0;  ///< Of the training rows before any were left out, kept strictly between 0 and 1.
+  Moments labels;            ///< Of the training rows.
+  double read_seconds = 0;   ///< That this host took to encode its stretch of the training source.
 };
 
 struct TrainingSources {

@@ -46,6 +46,14 @@ std::span<const T> values_of(const Input<T>& array) {
 inline std::string_view text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
+/// Bytes that are not UTF-8 become escapes, as in the names of files.
+inline nb::typed<nb::list, nb::str> to_list(std::span<const std::string> texts) {
+  nb::list list;
+  for (const std::string& text : texts)
+    list.append(nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape")));
+  return list;
+}
+
 /// An array that Python owns, with its values still to be written.
 template <typename T>
 Array<T> new_array(std::initializer_list<std::size_t> shape) {
@@ -73,6 +81,7 @@ struct Batch {
   Array<std::int64_t> keys;
   std::optional<Array<std::int64_t>> indices;  ///< Unset without vocabularies.
   std::optional<Array<float>> weights;
+  std::vector<std::string> texts;
 };
 
 /// The name, the columns and the argument.
@@ -99,6 +108,7 @@ void bind_data(nb::module_& module);
 /// Makes pyarrow the engine's Arrow.
 void use_pyarrow();
 void bind_models(nb::module_& module);
+void bind_exports(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_snapshots(nb::module_& module);

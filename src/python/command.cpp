@@ -24,20 +24,36 @@ struct HandedCommand {
   cli::TrainOutput output;
 };
 
-std::unique_ptr<HandedCommand> find_handed(const std::vector<nb::bytes>& given) {
+cli::Command parse_or_nothing(const std::vector<nb::bytes>& given) {
   try {
-    const cli::Command command = cli::parse_arguments(words_of(given));
-    const auto* train = std::get_if<cli::TrainCommand>(&command);
-    return train != nullptr && train->needs_python() ? std::make_unique<HandedCommand>(*train) : nullptr;
+    return cli::parse_arguments(words_of(given));
   } catch (const InputError&) {
     // Running it gives the message.
-    return nullptr;
+    return {};
   }
+}
+
+std::unique_ptr<HandedCommand> find_handed(const std::vector<nb::bytes>& given) {
+  const cli::Command command = parse_or_nothing(given);
+  const auto* train = std::get_if<cli::TrainCommand>(&command);
+  return train != nullptr && train->needs_python() ? std::make_unique<HandedCommand>(*train) : nullptr;
+}
+
+std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given) {
+  const cli::Command command = parse_or_nothing(given);
+  const auto* exported = std::get_if<cli::ExportCommand>(&command);
+  return exported != nullptr && !exported->onnx.empty() ? std::optional(*exported) : std::nullopt;
 }
 
 }  // namespace
 
 void bind_command(nb::module_& module) {
+  nb::class_<cli::ExportCommand>(module, "OnnxCommand")
+      .def_static("find", find_onnx, "arguments"_a)
+      .def_ro("folder", &cli::ExportCommand::folder)
+      .def_ro("data", &cli::ExportCommand::data)
+      .def_ro("options", &cli::ExportCommand::options)
+      .def_ro("out", &cli::ExportCommand::onnx);
   module.def(
       "run_command",
       [](const std::vector<nb::bytes>& given) {

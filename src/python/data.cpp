@@ -2,6 +2,8 @@
 #include "base/hash.h"
 #include "prepare/order.h"
 #include "python/travel.h"
+#include "train/evaluation.h"
+#include "train/report_json.h"
 
 // Prepared rows, as a user's module gets them.
 
@@ -30,6 +32,8 @@ class SeenIds {
   }
 
   ModuleInputs inputs(const Sizes& sizes) const {
+    if (std::ranges::any_of(data_.schema.columns, [](const Column& column) { return !column.table.empty(); }))
+      throw InputError("columns can share a table only in a built-in model, or in a module that takes keys.");
     ModuleInputs inputs{data_.schema, data_.preprocessor, {}};
     for (std::size_t i = 0; i < names_.size(); ++i) {
       const auto size = sizes.contains(names_[i]) ? std::optional(sizes.at(names_[i])) : std::nullopt;
@@ -66,11 +70,26 @@ class BlockFeeder final : public BlockConsumer {
   nb::handle use_;
 };
 
-std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, bool with_label, const Context& context,
-                           nb::handle use) {
+std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, const Context& context, nb::handle use,
+                           const std::vector<std::string>& keep) {
   return source.read(
-      {.schema = inputs.schema, .with_label = with_label, .keeps_bad_rows = !with_label},
+      {.schema = inputs.schema, .with_label = false, .keeps_bad_rows = true, .texts = keep},
       [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
+}
+
+/// `score` gives the scores of a batch.
+std::string analyze(const ModuleInputs& inputs, const Source& source, Scale scale, nb::handle score,
+                    const PredictOptions& options, const Context& context) {
+  Schema schema = inputs.schema;
+  schema.binary_labels = scale == Scale::kLogit;
+  const auto make_scorer = [&]() -> Predictor::Scorer {
+    return [&](const Rows& rows, float* scores) {
+      const nb::gil_scoped_acquire gil;
+      std::copy_n(nb::cast<Input<float>>(score(Batch(inputs, rows))).data(), rows.size(), scores);
+    };
+  };
+  return to_text(
+      to_json(analyze_source({schema, inputs.preprocessor, scale, make_scorer}, source, options, 1, context)));
 }
 
 Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const LoopOptions& loop, int epoch,
@@ -88,7 +107,8 @@ Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const
 Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
     : labels(copy_array(rows.labels.data(), {rows.size()})),
       dense(copy_array(rows.dense.data(), {rows.size(), rows.dense_width})),
-      keys(copy_array(reinterpret_cast<const std::int64_t*>(rows.keys.data()), {rows.size(), rows.key_width})) {
+      keys(copy_array(reinterpret_cast<const std::int64_t*>(rows.keys.data()), {rows.size(), rows.key_width})),
+      texts(rows.texts) {
   if (rows.weighted) weights = copy_array(rows.weights.data(), {rows.size()});
   if (inputs.vocabularies.empty() && rows.key_width > 0) return;
   std::vector<const Vocabulary*> by_slot;
@@ -105,14 +125,24 @@ Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
 }
 
 void bind_data(nb::module_& module) {
-  nb::class_<Scaler>(module, "Scaler").def_static("none", &Scaler::none, "columns"_a);
+  nb::enum_<Scale>(module, "Scale")
+      .value("LOGIT", Scale::kLogit)
+      .value("VALUE", Scale::kValue)
+      .value("OTHER", Scale::kOther);
+  nb::class_<Scaler>(module, "Scaler")
+      .def_static("none", &Scaler::none, "columns"_a)
+      .def_ro("enabled", &Scaler::enabled)
+      .def_ro("means", &Scaler::means)
+      .def_ro("factors", &Scaler::factors)
+      .def_prop_ro("limit", [](const Scaler& /*scaler*/) { return Scaler::kLimit; });
 
   nb::class_<Batch>(module, "Batch")
       .def_ro("labels", &Batch::labels, nb::rv_policy::reference)
       .def_ro("dense", &Batch::dense, nb::rv_policy::reference)
       .def_ro("keys", &Batch::keys, nb::rv_policy::reference)
       .def_ro("indices", &Batch::indices, nb::rv_policy::reference)
-      .def_ro("weights", &Batch::weights, nb::rv_policy::reference);
+      .def_ro("weights", &Batch::weights, nb::rv_policy::reference)
+      .def_prop_ro("texts", [](const Batch& batch) { return to_list(batch.texts); });
 
   picklable(nb::class_<ModuleInputs>(module, "ModuleInputs"))
       .def_ro("schema", &ModuleInputs::schema)
@@ -128,7 +158,8 @@ void bind_data(nb::module_& module) {
                      return sizes;
                    })
       .def_prop_ro("checksum", checksum_of_inputs, "Of the scaling and of how ids are numbered.")
-      .def("read", read_batches, "source"_a, "with_label"_a, "context"_a, "use"_a, WithoutGil());
+      .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
+      .def("analyze", analyze, "source"_a, "scale"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
 
   nb::class_<SeenIds>(module, "SeenIds")
       .def("span", &SeenIds::span, "field"_a, "limit"_a, WithoutGil())

@@ -37,10 +37,12 @@ void bind_table(nb::module_& module) {
   nb::class_<ModuleTable>(module, "Table")
       .def(
           "__init__",
-          [](ModuleTable* self, std::size_t width, std::uint64_t seed, float bound, const OptimizerOptions& optimizer) {
-            new (self) ModuleTable({.width = width, .seed = seed, .initial_bound = bound}, optimizer);
+          [](ModuleTable* self, std::size_t width, std::uint64_t seed, float bound, const OptimizerOptions& optimizer,
+             const TableOptions& policy) {
+            new (self) ModuleTable(
+                {.width = width, .seed = seed, .initial_bound = bound, .policy = TablePolicy(policy)}, optimizer);
           },
-          "width"_a, "seed"_a, "initial_bound"_a, "optimizer"_a)
+          "width"_a, "seed"_a, "initial_bound"_a, "optimizer"_a, "policy"_a)
       .def("rows", &ModuleTable::rows)
       .def(
           "look_up",
@@ -92,6 +94,7 @@ void bind_exchange(nb::module_& module) {
       .def_ro("epoch", &StepInfo::epoch)
       .def_ro("steps_taken", &StepInfo::steps_taken)
       .def_ro("batch_rows", &StepInfo::batch_rows)
+      .def_ro("rate_factor", &StepInfo::rate_factor)
       .def_prop_ro(
           "valid_loss",
           [](const StepInfo& info) { return info.last_validation ? info.last_validation->loss : std::nullopt; })

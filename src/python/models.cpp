@@ -1,21 +1,23 @@
 #include "model/model_folder.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
-#include "train/metrics.h"
+#include "train/evaluation.h"
 #include "train/report_json.h"
+#include "train/row_predictor.h"
 #include "train/run_folder.h"
-#include "train/scoring.h"
 
 namespace shoal::python {
 namespace {
 
-Array<float> predict(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context) {
+auto predict(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
+             const std::vector<std::string>& keep) {
   std::vector<float> predictions;
+  std::vector<std::string> texts;
   {
     const nb::gil_scoped_release release;
-    predictions = predict_source(model, source, threads, context);
+    predictions = predict_source(model, source, threads, context, keep, &texts);
   }
-  return copy_array(predictions.data(), {predictions.size()});
+  return std::pair(copy_array(predictions.data(), {predictions.size()}), to_list(texts));
 }
 
 std::map<std::string, Array<float>> layers_of(const FrozenModel& model) {
@@ -42,7 +44,7 @@ FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, I
       throw InputError("the tensor " + parameter.name + " has another size than the model's.");
     std::copy(values.begin(), values.end(), result.weights.data() + parameter.offset);
   }
-  result.table = FrozenTable::from_rows(values_of(keys), values_of(rows), model.table.width());
+  result.table = FrozenTable::from_rows(values_of(keys), values_of(rows), {model.table.width()});
   return result;
 }
 
@@ -52,14 +54,15 @@ void bind_models(nb::module_& module) {
   module.def("threads_within", threads_within, "memory_limit"_a.none(), "threads"_a);
   module.def(
       "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
-  module.def(
-      "logistic_metrics",
-      [](const Input<float>& logits, const Input<float>& labels) {
-        if (logits.size() != labels.size()) throw InputError("there must be one label for each logit.");
-        const Metrics metrics = logistic_metrics(values_of(logits), values_of(labels));
-        return std::pair(metrics.auc, metrics.logloss);
-      },
-      "logits"_a, "labels"_a);
+  module.def("check_kept_columns", check_kept_columns, "keep"_a);
+
+  nb::class_<RowPredictor>(module, "RowPredictor")
+      .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
+      .def_prop_ro("columns", &RowPredictor::columns)
+      .def(
+          "predict",
+          [](const RowPredictor& self, const std::vector<std::string_view>& cells) { return self.predict(cells); },
+          "cells"_a, WithoutGil());
 
   nb::class_<FrozenModel>(module, "Model")
       .def_static(
@@ -70,14 +73,16 @@ void bind_models(nb::module_& module) {
             save_model(model, folder, overwrite);
           },
           "folder"_a, "overwrite"_a, WithoutGil())
-      .def("predict", predict, "source"_a, "threads"_a, "context"_a)
+      .def("predict", predict, "source"_a, "threads"_a, "context"_a, "keep"_a)
       .def(
-          "evaluate",
-          [](const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
-             bool saves_memory) {
-            return to_text(to_json(evaluate_source(model, source, threads, context, saves_memory)));
+          "analyze",
+          [](const FrozenModel& model, const Source& source, const PredictOptions& options, std::size_t threads,
+             const Context& context) {
+            return to_text(to_json(analyze_source(Predictor::of(model), source, options, threads, context)));
           },
-          "source"_a, "threads"_a, "context"_a, "saves_memory"_a, WithoutGil())
+          "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
+      .def_prop_ro("label_scale", [](const FrozenModel& model) { return std::pair(model.link.mean, model.link.scale); })
+      .def_prop_ro("embedding_width", [](const FrozenModel& model) { return model.network->embedding_width(); })
       .def_ro("schema", &FrozenModel::schema)
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })
       .def_ro("options", &FrozenModel::options)

@@ -18,11 +18,12 @@ class Events final : public Callback {
 
   Run::Hooks hooks(bool runs_users_code) {
     Run::Hooks hooks{.callbacks = {this}};
-    hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels) {
-      const nb::gil_scoped_acquire gil;
-      const auto [values, truth] = copy_validation(outputs, labels);
-      observer_.attr("on_outputs")(values, truth);
-    };
+    if (nb::cast<bool>(observer_.attr("wants_outputs"))) {
+      hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels) {
+        const nb::gil_scoped_acquire gil;
+        observer_.attr("on_outputs")(copy_matrix(outputs), copy_array(labels.data(), {labels.size()}));
+      };
+    }
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {
       hooks.after_step = [this](int rank, const StepInfo& info, double loss) {
         return in_worker(
@@ -207,6 +208,7 @@ void bind_runs(nb::module_& module) {
       .def("ingest", ingest, "data"_a, "seconds"_a.none(), "prefetch_blocks"_a.none(), "splits"_a, "prepared_in"_a,
            WithoutGil())
       .def_prop_ro("logit_offset", [](const Run& run) { return logit_offset(run.options()); })
+      .def_prop_ro("options", &Run::options)
       .def_prop_ro("seed", [](const Run& run) { return run.options().loop.seed; })
       .def_prop_ro("memory_limit", [](const Run& run) { return run.options().memory_limit; })
       .def(

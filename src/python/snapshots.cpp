@@ -37,6 +37,7 @@ Array<float> take_layer(Snapshot& snapshot, const std::string& name) {
 /// For a table whose ids are the numbers below `rows`.
 Array<float> take_table(Snapshot& snapshot, const std::string& name, std::size_t rows) {
   const SavedTable table = take(snapshot.tables, name);
+  if (table.extra > 0) throw InputError("the state of " + name + " is one that only shards and servers keep.");
   const std::size_t width = table.width;
   Array<float> values = new_array<float>({table.vectors, rows * width});
   std::fill_n(values.data(), values.size(), 0.0F);

@@ -130,6 +130,12 @@ void bind_schema(nb::module_& module) {
             return names;
           },
           "names"_a, "The columns' own spellings of names. One that is no column's stays as it is.")
+      .def_prop_ro("tables",
+                   [](const Schema& schema) {
+                     Names tables;
+                     for (const Field& field : schema.fields()) tables.push_back(field.table);
+                     return tables;
+                   })
       .def_rw("na", &Schema::na)
       .def_rw("classes", &Schema::classes)
       .def_rw("binary_labels", &Schema::binary_labels);

@@ -1,13 +1,14 @@
 #include "python/trainee.h"
 
-#include <cmath>
-
 namespace shoal::python {
 namespace {
 
 class PythonTrainee final : public Trainee {
  public:
-  PythonTrainee(nb::handle trainee, const ModuleInputs& inputs) : trainee_(trainee), inputs_(inputs) {}
+  PythonTrainee(nb::handle trainee, const ModuleInputs& inputs)
+      : trainee_(trainee), inputs_(inputs), scale_(nb::cast<Scale>(trainee.attr("scale"))) {}
+
+  Scale scale() const override { return scale_; }
 
   bool has_learners_that_remember() const override { return true; }
 
@@ -33,13 +34,12 @@ class PythonTrainee final : public Trainee {
     return std::make_unique<Worker>(in_worker([&] { return trainee_.attr("make_learner")(lane).release(); }), inputs_);
   }
 
-  Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) override {
+  void measure(const Scored& scored, MetricsAccumulator& metrics) override {
     const nb::gil_scoped_acquire gil;
-    const auto [values, truth] = copy_validation(outputs, labels);
-    using Figure = std::optional<double>;
-    const auto [auc, logloss, loss] =
-        nb::cast<std::tuple<Figure, Figure, double>>(trainee_.attr("measure")(values, truth));
-    return {outputs.rows, auc, logloss.value_or(NAN), loss};
+    const auto [scores, loss] =
+        nb::cast<std::pair<Input<float>, double>>(trainee_.attr("measure")(copy_matrix(scored.outputs)));
+    metrics.add(values_of(scores), scored.labels.data(), scored.groups_or_null());
+    metrics.add_loss(loss);
   }
 
   void keep() override {
@@ -71,7 +71,10 @@ class PythonTrainee final : public Trainee {
       return in_worker([&] {
         std::optional<Batch> next;
         if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows);
-        return nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows), info, std::move(next)));
+        const auto loss = nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows), info, std::move(next)));
+        if (info.scores != nullptr)
+          std::copy_n(nb::cast<Input<float>>(learner_.attr("scores")).data(), rows.size(), info.scores);
+        return loss;
       });
     }
 
@@ -106,6 +109,7 @@ class PythonTrainee final : public Trainee {
 
   nb::handle trainee_;
   const ModuleInputs& inputs_;
+  Scale scale_;
 };
 
 }  // namespace

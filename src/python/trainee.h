@@ -19,9 +19,8 @@ auto in_worker(const Call& call) {
   }
 }
 
-inline std::pair<Array<float>, Array<float>> copy_validation(kernels::ConstMatrix outputs,
-                                                             std::span<const float> labels) {
-  return {copy_array(outputs.data, {outputs.rows, outputs.columns}), copy_array(labels.data(), {labels.size()})};
+inline Array<float> copy_matrix(kernels::ConstMatrix values) {
+  return copy_array(values.data, {values.rows, values.columns});
 }
 
 /// Borrows a `ModuleTrainee` of shoal.torch._trainee, and touches it only with the GIL.

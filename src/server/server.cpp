@@ -64,8 +64,7 @@ void Server::carry_out(ServerSocket::Message& message, const Request& request, R
   const std::uint64_t staleness = part.clock - std::min(push.read_at, part.clock);
   const bool accepted = staleness <= setup_.max_staleness;
   if (accepted) {
-    part.store->update_late(gradients, part.spec.optimizer.step(part.clock, push.rate_factor),
-                            {part.clock - staleness, part.clock});
+    part.store->update_late(gradients, {part.clock, push.rate_factor}, {part.clock - staleness, part.clock});
     ++part.clock;
   }
   begin_reply(request, Outcome::kDone, part.clock).put(Verdict{accepted ? 1U : 0U, staleness});
@@ -78,11 +77,10 @@ void Server::push_in_step(Part& part, std::size_t worker, const Push& push, cons
   if (push.steps_taken != part.pushes[worker] || (sync && push.steps_taken != part.clock))
     throw MalformedMessage("it is for another step");
   ++part.pushes[worker];
-  const Optimizer& optimizer = part.spec.optimizer;
   if (sync) {
     part.held[worker].swap(body);
   } else if (push.share > 0) {
-    part.store->update_late(gradients, optimizer.step(push.steps_taken, push.rate_factor, push.share),
+    part.store->update_late(gradients, {push.steps_taken, push.rate_factor, push.share},
                             {std::min(push.read_at, push.steps_taken), push.steps_taken});
   }
   if (*std::min_element(part.pushes.begin(), part.pushes.end()) == part.clock) return;
@@ -95,7 +93,7 @@ void Server::push_in_step(Part& part, std::size_t worker, const Push& push, cons
       items.get<Push>();
       terms_.push_back(part.store->parse(items));
     }
-    part.store->update(terms_, optimizer.step(push.steps_taken, push.rate_factor));
+    part.store->update(terms_, {push.steps_taken, push.rate_factor});
   }
   ++part.clock;
   release_waiting(part);

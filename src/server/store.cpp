@@ -17,41 +17,41 @@ namespace {
 
 /// Late gradients keep pushing a row after it has arrived. The optimizers' first steps are long, so at the usual rate
 /// a frequent row would swing ever wider. The rate therefore falls with the updates that the row has missed, at first.
-kernels::Step damped(kernels::Step step, double misses, std::uint64_t steps_taken) {
+Tick damped(Tick tick, double misses, std::uint64_t steps_taken) {
   constexpr double kFadeSteps = 50;
-  step.rate /= static_cast<float>(1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps));
-  return step;
+  tick.rate_factor /= 1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps);
+  return tick;
 }
 
 class LayerStore final : public Store {
  public:
-  explicit LayerStore(const StoreSpec& spec)
-      : size_(spec.layers.size() / (1 + spec.optimizer.state_count())), values_(spec.layers) {}
+  explicit LayerStore(LayerSlice slice) : slice_(std::move(slice)), size_(slice_.weights().size()) {}
 
   Gradients parse(Reader& push) const override {
     const std::span<const std::uint64_t> none = push.array<std::uint64_t>(0);
     return {none, push.array<float>(size_)};
   }
 
-  void update(std::span<const Gradients> gradients, const kernels::Step& step) override {
+  void update(std::span<const Gradients> gradients, const Tick& tick) override {
     terms_.clear();
     for (const Gradients& each : gradients) terms_.push_back(each.values.data());
-    update_layers(step, values_.data(), size_, {0, size_},
-                  [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); });
+    const LayerSlice::Sum sum = [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); };
+    const OptimizerStack& stack = slice_.stack();
+    slice_.update(tick, {0, size_}, sum, stack.clip.norm ? stack.clip_factor(slice_.squares({0, size_}, sum)) : 1);
   }
 
-  void update_late(const Gradients& gradients, const kernels::Step& step, Range /*missed*/) override {
-    update({&gradients, 1}, step);
+  void update_late(const Gradients& gradients, const Tick& tick, Range /*missed*/) override {
+    update({&gradients, 1}, tick);
   }
 
   void answer(const Request& request, Reader& /*items*/, Writer& reply) override {
     if (request.operation != Operation::kPull) throw MalformedMessage("layers have no such operation");
-    reply.put_array(values_.first(size_));
+    reply.put_array(slice_.weights());
   }
 
  private:
+  LayerSlice slice_;
   std::size_t size_;
-  std::span<float> values_;
   std::vector<const float*> terms_;
 };
 
@@ -59,7 +59,7 @@ class TableStore final : public Store {
  public:
   TableStore(GrowingTable& table, std::size_t server, std::size_t servers, std::function<void()> beat)
       : server_(server),
-        servers_(servers),
+        servers_{servers, table.shape().mask},
         width_(table.width()),
         beat_(std::move(beat)),
         table_(table),
@@ -67,22 +67,22 @@ class TableStore final : public Store {
 
   Gradients parse(Reader& push) const override {
     const std::span<const std::uint64_t> keys = push.array<std::uint64_t>();
-    if (!std::all_of(keys.begin(), keys.end(), [&](std::uint64_t key) { return shard_of(key, servers_) == server_; }))
+    if (!std::all_of(keys.begin(), keys.end(), [&](std::uint64_t key) { return servers_.of(key) == server_; }))
       throw MalformedMessage("a key belongs to another server");
     return {keys, push.array<float>(keys.size() * width_)};
   }
 
-  void update(std::span<const Gradients> gradients, const kernels::Step& step) override {
+  void update(std::span<const Gradients> gradients, const Tick& tick) override {
     std::size_t count = 0;
     for (const Gradients& each : gradients) count += each.keys.size();
     sums_.reset(count);
     for (const auto& [keys, values] : gradients) {
       for (std::size_t i = 0; i < keys.size(); ++i) sums_.add(keys[i], values.data() + i * width_);
     }
-    sums_.apply(table_, step);
+    sums_.apply(table_, tick);
   }
 
-  void update_late(const Gradients& gradients, const kernels::Step& step, Range missed) override {
+  void update_late(const Gradients& gradients, const Tick& tick, Range missed) override {
     if (!recent_) recent_.emplace();
     for (std::size_t i = 0; i < gradients.keys.size(); ++i)
       by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
@@ -92,7 +92,7 @@ class TableStore final : public Store {
       if (rows.empty()) continue;
       sums_.reset(rows.size());
       for (const std::size_t i : rows) sums_.add(gradients.keys[i], gradients.values.data() + i * width_);
-      sums_.apply(table_, damped(step, static_cast<double>(misses) * unseen, missed.end));
+      sums_.apply(table_, damped(tick, static_cast<double>(misses) * unseen, missed.end));
       rows.clear();
     }
   }
@@ -107,6 +107,7 @@ class TableStore final : public Store {
         return pull(keys, reply);
       }
       case Operation::kRefresh:
+        if (table_.policy().most_rows > 0) throw MalformedMessage("a table with a cap cannot be read early");
         found_.clear();
         for (const std::uint64_t key : early_keys_[request.worker]) found_.push_back(sums_.updated_row(key));
         return put_found(reply);
@@ -116,7 +117,7 @@ class TableStore final : public Store {
       case Operation::kPage: {
         auto cursor = items.get<std::size_t>();
         const Page page = next_page(cursor);
-        reply.put(table_.rows(0)).put(cursor).put_array(page.keys).put_array(page.weights);
+        reply.put(table_.rows(all_shards())).put(cursor).put_array(page.keys).put_array(page.weights);
         return;
       }
       case Operation::kWrite:
@@ -127,6 +128,8 @@ class TableStore final : public Store {
   }
 
  private:
+  Range all_shards() const { return {0, table_.shards()}; }
+
   void find(std::span<const std::uint64_t> keys) {
     found_.resize(keys.size());
     for (std::size_t first = 0; first < keys.size(); first += Table::kGroup)
@@ -138,7 +141,7 @@ class TableStore final : public Store {
     find(keys);
     for (std::size_t i = 0; i < keys.size(); ++i, weights += width_) {
       if (found_[i] != nullptr) {
-        std::copy_n(found_[i], width_, weights);
+        table_.shape().read(found_[i], width_, weights);
       } else {
         table_.initial_weights(keys[i], weights);
       }
@@ -151,25 +154,28 @@ class TableStore final : public Store {
       if (found_[place] != nullptr) places_.push_back(place);
     }
     float* weights = reply.put_array(places_).make_array<float>(places_.size() * width_).data();
-    for (const std::uint32_t place : places_) weights = std::copy_n(found_[place], width_, weights);
+    for (std::size_t i = 0; i < places_.size(); ++i)
+      table_.shape().read(found_[places_[i]], width_, weights + i * width_);
   }
 
   Page next_page(std::size_t& cursor) {
     beat_();
-    cursor = table_.sorted_rows(0, cursor, page_keys_, page_weights_);
-    throw_unless_finite(page_weights_);
-    return {page_keys_, page_weights_};
+    const Page page = table_.sorted_rows(all_shards(), cursor, page_);
+    throw_unless_finite(page.weights);
+    return page;
   }
 
   void write(const fs::path& path, Writer& reply) {
     std::error_code ignored;
     if (!fs::is_directory(path.parent_path(), ignored)) return;
     std::size_t cursor = 0;
-    reply.put(table_.rows(0)).put(write_part(path, table_.rows(0), width_, [&] { return next_page(cursor); }));
+    reply.put(table_.rows(all_shards())).put(write_part(path, table_.rows(all_shards()), table_.shape(), [&] {
+      return next_page(cursor);
+    }));
   }
 
   std::size_t server_;
-  std::size_t servers_;
+  Sharding servers_;
   std::size_t width_;
   std::function<void()> beat_;
   GrowingTable& table_;
@@ -177,17 +183,16 @@ class TableStore final : public Store {
   std::optional<RecentUpdates> recent_;
   std::array<std::vector<std::size_t>, RecentUpdates::kSteps + 1> by_misses_;
   std::map<std::uint64_t, std::vector<std::uint64_t>> early_keys_;  ///< By worker.
-  std::vector<const float*> found_;
+  std::vector<const void*> found_;
   std::vector<std::uint32_t> places_;
-  Buffer<std::uint64_t> page_keys_;
-  Buffer<float> page_weights_;
+  PageBuffer page_;
 };
 
 }  // namespace
 
 std::unique_ptr<Store> Store::make(const StoreSpec& spec, std::size_t server, std::size_t servers,
                                    const std::function<void()>& beat) {
-  if (spec.table == nullptr) return std::make_unique<LayerStore>(spec);
+  if (spec.table == nullptr) return std::make_unique<LayerStore>(*spec.layers);
   return std::make_unique<TableStore>(*spec.table, server, servers, beat);
 }
 

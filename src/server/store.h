@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,9 +14,8 @@ namespace shoal {
 
 /// What one server holds of a part of a model. The memory is shared with its supervisor, and so outlasts the server.
 struct StoreSpec {
-  Optimizer optimizer;
   Pace pace = Pace::kSync;
-  std::span<float> layers;        ///< Some of their weights, then each of the optimizer's state vectors for those.
+  std::optional<LayerSlice> layers;
   GrowingTable* table = nullptr;  ///< Null for the layers.
 };
 
@@ -40,9 +40,9 @@ class Store {
   /// Reads them from a push, or throws `MalformedMessage`.
   virtual Gradients parse(Reader& push) const = 0;
   /// Sums them in their order, and takes one step of the optimizer.
-  virtual void update(std::span<const Gradients> gradients, const kernels::Step& step) = 0;
+  virtual void update(std::span<const Gradients> gradients, const Tick& tick) = 0;
   /// Takes one step with gradients from weights that lacked the updates of the steps `missed`, which precede this one.
-  virtual void update_late(const Gradients& gradients, const kernels::Step& step, Range missed) = 0;
+  virtual void update_late(const Gradients& gradients, const Tick& tick, Range missed) = 0;
   /// Carries out any operation but a push, or throws `MalformedMessage`.
   virtual void answer(const Request& request, Reader& items, Writer& reply) = 0;
 };

@@ -10,11 +10,17 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-checkpoint";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr const char* kManifest = "checkpoint.json";
 constexpr std::string_view kModelPrefix = "model/";
 
 std::string learner_file(std::size_t worker) { return fmt::format("worker-{}.safetensors", worker); }
+
+Shape shape_of_page(const Json& table, std::size_t rows) {
+  const auto [vectors, width] = std::pair<std::size_t, std::size_t>(table.at("vectors"), table.at("width"));
+  if (!table.contains("extra")) return {rows, vectors, width};
+  return {rows, vectors * width + table["extra"].get<std::size_t>()};
+}
 
 /// The manifest's last entry is the checksum of all text before it.
 constexpr std::string_view kSeal = ",\n  \"xxh3\": \"";
@@ -84,11 +90,12 @@ Snapshot Checkpoint::snapshot() const {
       for (const Json& page : table.at("pages")) {
         const SafetensorsFile file(folder / page.at("file").get<std::string>(), std::nullopt);
         const std::size_t rows = page.at("rows");
-        use({file.integers("keys", {rows}), file.floats("values", {rows, table.at("vectors"), table.at("width")})});
+        use({file.integers("keys", {rows}), file.floats("values", shape_of_page(table, rows))});
       }
     };
     snapshot.tables.push_back({table.at("name"), table.at("width"), table.at("vectors"),
-                               std::stoull(table.at("seed").get<std::string>(), nullptr, 16), read});
+                               std::stoull(table.at("seed").get<std::string>(), nullptr, 16), read,
+                               table.value<std::size_t>("extra", 0)});
   }
   return snapshot;
 }
@@ -98,7 +105,7 @@ bool Checkpoint::can_be_extended() const {
   std::uint64_t first_rows = 0;
   std::uint64_t later_rows = 0;
   for (const Json& table : entry("tables")) {
-    if (table.at("extensions") >= kMostExtensions) return false;
+    if (table.at("extensions") >= kMostExtensions || table.contains("capped")) return false;
     for (const Json& page : table.at("pages"))
       (page.at("extension") == 0 ? first_rows : later_rows) += page.at("rows").get<std::uint64_t>();
   }
@@ -106,7 +113,7 @@ bool Checkpoint::can_be_extended() const {
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const Snapshot& snapshot)
-    : folder_(folder), staged_(folder), manifest_{{"format", kFormat},       {"version", kVersion},
+    : folder_(folder), staged_(folder), manifest_{{"format", kFormat},       {"version", 1},
                                                   {"steps", snapshot.steps}, {"layers", Json::object()},
                                                   {"tables", Json::array()}, {"workers", snapshot.learners.size()},
                                                   {"files", Json::object()}} {
@@ -137,6 +144,9 @@ void CheckpointWriter::add_table(const SavedTable& table, const Checkpoint* base
   Json entry = {{"name", table.name},       {"width", table.width},
                 {"vectors", table.vectors}, {"seed", in_hex(table.seed.value_or(0))},
                 {"extensions", 0},          {"pages", Json::array()}};
+  if (table.extra > 0) entry["extra"] = table.extra;
+  if (table.extra > 0) manifest_["version"] = 2;
+  if (table.loses_rows) entry["capped"] = true;
   if (base != nullptr) {
     entry = base->entry("tables").at(manifest_["tables"].size());
     entry["extensions"] = entry["extensions"].get<int>() + 1;
@@ -152,7 +162,7 @@ void CheckpointWriter::add_page(const Page& page) {
       fmt::format("table-{}-{:05}.safetensors", manifest_["tables"].size() - 1, table["pages"].size());
   const std::size_t rows = page.keys.size();
   const std::vector<TensorView> tensors = {{"keys", {rows}, page.keys},
-                                           {"values", {rows, table["vectors"], table["width"]}, page.weights}};
+                                           {"values", shape_of_page(table, rows), page.weights}};
   manifest_["files"][name] = in_hex(write_safetensors(create(name), tensors));
   table["pages"].push_back({{"file", name}, {"rows", rows}, {"extension", table["extensions"]}});
 }

@@ -8,11 +8,11 @@ namespace shoal {
 namespace {
 
 std::vector<std::string> deal(const Page& page, std::size_t row_size, std::span<const std::size_t> homes,
-                              std::size_t hosts) {
+                              std::uint32_t mask, std::size_t hosts) {
   std::vector<Buffer<std::uint64_t>> keys(hosts);
   std::vector<Buffer<float>> values(hosts);
   for (std::size_t i = 0; i < page.keys.size(); ++i) {
-    const std::size_t host = homes[shard_of(page.keys[i], homes.size())];
+    const std::size_t host = homes[Sharding{homes.size(), mask}.of(page.keys[i])];
     keys[host].append(page.keys.subspan(i, 1));
     values[host].append(page.weights.subspan(i * row_size, row_size));
   }
@@ -25,11 +25,11 @@ std::vector<std::string> deal(const Page& page, std::size_t row_size, std::span<
 }  // namespace
 
 void circulate(const SavedTable& table, Reading reading, std::span<const std::size_t> homes, const Route& route,
-               const PageSink& use) {
+               const PageSink& use, std::uint32_t mask) {
   if (route.hosts == 1) return table.read(reading, use);
 
   // A host that has no more rows sends empty messages, until all do.
-  const std::size_t row_size = table.width * table.vectors;
+  const std::size_t row_size = table.row_size();
   const auto exchange = [&](const std::vector<std::string_view>& outgoing) {
     bool goes_on = false;
     for (const std::string& message : route.all_to_all(outgoing)) {
@@ -46,7 +46,7 @@ void circulate(const SavedTable& table, Reading reading, std::span<const std::si
       if (homes.empty()) {
         exchange(std::vector(route.hosts, Writer().put_array(page.keys).put_array(page.weights).bytes()));
       } else {
-        const std::vector<std::string> messages = deal(page, row_size, homes, route.hosts);
+        const std::vector<std::string> messages = deal(page, row_size, homes, mask, route.hosts);
         exchange({messages.begin(), messages.end()});
       }
     });

@@ -17,6 +17,6 @@ struct Route {
 /// Moves a table's rows between the hosts, which all call it. Each sends those that it has, and `use` gets those that
 /// arrive. Of the `homes`, a key goes to the one of its shard, or to all hosts if there are none.
 void circulate(const SavedTable& table, Reading reading, std::span<const std::size_t> homes, const Route& route,
-               const PageSink& use);
+               const PageSink& use, std::uint32_t mask = Sharding::kAllBits);
 
 }  // namespace shoal

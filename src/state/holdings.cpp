@@ -30,20 +30,33 @@ void Holdings::add_layers(LayersSpec spec, bool are_spread) {
 
 std::span<float> Holdings::hold_layers(Range range) {
   const std::span<float> values = arena_->make_array<float>(range.size() * layer_vectors());
-  std::fill(std::copy_n(layers_->initial.data() + range.begin, range.size(), values.begin()), values.end(),
-            layers_->optimizer.initial_state());
+  std::copy_n(layers_->initial.data() + range.begin, range.size(), values.begin());
+  LayerSlice(layers_->optimizers, values, range.begin).reset_state();
   slices_.emplace_back(range, values);
   return values;
 }
 
 std::size_t Holdings::add_table(TableSpec spec, std::vector<std::size_t> homes) {
-  tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(spec), std::move(homes)}));
-  return tables_.size() - 1;
+  const std::size_t number = tables_.size();
+  TableSpec waiting{spec.name + ".waiting",
+                    {.shards = spec.options.shards, .policy = spec.options.policy.for_waiting()},
+                    Optimizer::frozen()};
+  tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(spec), homes}));
+  if (tables_.back()->spec.options.policy.admit_after > 1) {
+    tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(waiting), std::move(homes)}));
+    tables_.back()->counts_waiting = true;
+  }
+  return number;
 }
 
-GrowingTable& Holdings::hold_rows(std::size_t table, std::size_t part) {
-  HeldTable& held = *tables_[table];
-  return held.parts.try_emplace(part, *arena_, held.spec.options, held.spec.optimizer).first->second;
+GrowingTable& Holdings::hold_rows(std::size_t table, std::size_t part, std::atomic<std::uint64_t>& evictions) {
+  const auto hold = [&](HeldTable& held) {
+    return &held.parts.try_emplace(part, *arena_, held.spec.options, held.spec.optimizers).first->second;
+  };
+  GrowingTable& rows = *hold(*tables_[table]);
+  if (rows.policy().admit_after > 1) rows.waiting = hold(*tables_[table + 1]);
+  if (hosts_.self() == 0 || !tables_[table]->homes.empty()) rows.evictions = &evictions;
+  return rows;
 }
 
 bool Holdings::has_rows_abroad() const {
@@ -54,11 +67,13 @@ bool Holdings::has_rows_abroad() const {
 
 void Holdings::HeldTable::put(const Page& page, std::size_t row_size) {
   constexpr std::size_t kAhead = 16;
+  const Sharding sharding{homes.size(), format.shape().mask};
+  Residency residency;
   for (auto& [part, rows] : parts) {
     for (std::size_t i = 0; i < page.keys.size(); ++i) {
       if (i + kAhead < page.keys.size()) rows.prefetch_slot(page.keys[i + kAhead]);
-      if (homes.empty() || shard_of(page.keys[i], homes.size()) == part)
-        std::copy_n(page.weights.data() + i * row_size, row_size, rows.find_or_insert(page.keys[i]));
+      if (homes.empty() || sharding.of(page.keys[i]) == part)
+        residency.put(rows, page.keys[i], page.weights.subspan(i * row_size, row_size));
     }
   }
   if (!homes.empty()) arena->let_go();
@@ -76,7 +91,7 @@ void Holdings::HeldTable::read(Reading reading, const PageSink& use) {
 void Holdings::start_anew() {
   for (const auto& table : tables_) {
     if (const FrozenTable* initial = table->spec.initial)
-      read_rows(*initial, [&](const Page& page) { table->put(page, initial->width()); });
+      initial->read([&](const Page& page) { table->put(page, initial->width()); });
   }
 }
 
@@ -85,14 +100,17 @@ void Holdings::restore(const Snapshot& snapshot, Reading reading) {
   const Route route{hosts_.count(), [this](const auto& outgoing) { return hosts_.all_to_all(outgoing); }};
   for (const auto& table : tables_) {
     TableSpec& spec = table->spec;
+    // A model that a run starts from has no such table.
+    if (table->counts_waiting && std::ranges::count(snapshot.tables, spec.name, &SavedTable::name) == 0) continue;
     const SavedTable& saved = find_saved(snapshot.tables, spec.name, [&](const SavedTable& each) {
       return each.width == spec.options.width &&
-             (each.vectors == 1 || each.vectors == 1 + spec.optimizer.state_count());
+             (each.row_size() == each.width || each.row_size() == table->format.values());
     });
     spec.options.seed = saved.seed.value_or(spec.options.seed);
     for (auto& [part, rows] : table->parts) rows.reseed(spec.options.seed);
-    circulate(saved, reading, table->homes, route,
-              [&](const Page& page) { table->put(page, saved.width * saved.vectors); });
+    circulate(
+        saved, reading, table->homes, route, [&](const Page& page) { table->put(page, saved.row_size()); },
+        table->format.shape().mask);
   }
 }
 
@@ -162,7 +180,8 @@ void Holdings::mark(std::uint64_t steps, std::vector<std::string> learners,
   std::vector<HeldTable*> own_tables;
   for (const auto& table : tables_) {
     const TableSpec& spec = table->spec;
-    snapshot.tables.push_back({spec.name, spec.options.width, 1 + spec.optimizer.state_count(), spec.options.seed});
+    snapshot.tables.push_back({spec.name, spec.options.width, table->format.vectors(), spec.options.seed, nullptr,
+                               table->format.extra(), spec.options.policy.most_rows > 0});
     if (!is_first && table->homes.empty()) continue;
     snapshot.tables.back().read = [table](Reading reading, const PageSink& use) { table->read(reading, use); };
     own_tables.push_back(table.get());

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/hosts.h"
-#include "embedding/growing_table.h"
+#include "embedding/residency.h"
 #include "model/parameters.h"
 #include "state/snapshot.h"
 
@@ -13,13 +13,13 @@ namespace shoal {
 struct LayersSpec {
   std::vector<Parameter> tensors;
   std::vector<float> initial;
-  Optimizer optimizer;
+  OptimizerStack optimizers;
 };
 
 struct TableSpec {
   std::string name;
   GrowingTable::Options options;
-  Optimizer optimizer;
+  OptimizerStack optimizers;
   const FrozenTable* initial = nullptr;  ///< It must last until the holdings are filled.
 };
 
@@ -35,7 +35,8 @@ class Holdings {
   std::span<float> hold_layers(Range range);
   /// `homes` has the host of each part, or is empty if each host has all rows, as part 0. Returns the table's number.
   std::size_t add_table(TableSpec spec, std::vector<std::size_t> homes);
-  GrowingTable& hold_rows(std::size_t table, std::size_t part);
+  /// The rows that it evicts are added to `evictions`, unless another host does that.
+  GrowingTable& hold_rows(std::size_t table, std::size_t part, std::atomic<std::uint64_t>& evictions);
 
   /// Whether the first host lacks some rows.
   bool has_rows_abroad() const;
@@ -57,11 +58,14 @@ class Holdings {
     std::vector<std::size_t> homes;
     std::map<std::size_t, GrowingTable> parts;
 
+    RowFormat format{spec.options.width, spec.options.policy, spec.optimizers};
+    bool counts_waiting = false;  ///< Ids of the table before it.
+
     void put(const Page& page, std::size_t row_size);
     void read(Reading reading, const PageSink& use);
   };
 
-  std::size_t layer_vectors() const { return 1 + layers_->optimizer.state_count(); }
+  std::size_t layer_vectors() const { return 1 + layers_->optimizers.state_count(); }
   void restore_layers(const std::vector<SavedTensor>& saved);
   std::vector<SavedTensor> assemble_layers(std::span<Reader> messages) const;
 

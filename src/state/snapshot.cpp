@@ -1,18 +1,6 @@
 #include "state/snapshot.h"
 
-#include "base/range.h"
-
 namespace shoal {
-
-void read_rows(const FrozenTable& table, const PageSink& use) {
-  const std::size_t width = table.width();
-  for (const FrozenTable::Part& part : table.parts()) {
-    for (std::size_t first = 0, count = 0; first < part.keys.size(); first += count) {
-      count = std::min(divide_up(kPageValues, width), part.keys.size() - first);
-      use({part.keys.subspan(first, count), part.weights.subspan(first * width, count * width)});
-    }
-  }
-}
 
 Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
   Snapshot snapshot;
@@ -22,10 +10,9 @@ Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
     Shape& shape = snapshot.layers.back().shape;
     shape.insert(shape.begin(), 1);
   }
-  snapshot.tables.push_back(
-      {.name = kBuiltinTable, .width = model->table.width(), .read = [model](Reading /*reading*/, const PageSink& use) {
-         read_rows(model->table, use);
-       }});
+  snapshot.tables.push_back({.name = kBuiltinTable,
+                             .width = model->table.width(),
+                             .read = [model](Reading /*reading*/, const PageSink& use) { model->table.read(use); }});
   return snapshot;
 }
 
@@ -34,7 +21,7 @@ void Snapshot::write(Writer& message) const {
   for (const SavedTensor& tensor : layers)
     message.put_array(tensor.name).put_array(tensor.shape).put_array(tensor.values);
   for (const SavedTable& table : tables)
-    message.put_array(table.name).put(table.width).put(table.vectors).put(table.seed);
+    message.put_array(table.name).put(table.width).put(table.vectors).put(table.seed).put(table.extra);
   for (const std::string& learner : learners) message.put_array(learner);
 }
 
@@ -46,8 +33,12 @@ Snapshot Snapshot::read(Reader& message) {
   for (SavedTensor& tensor : snapshot.layers)
     tensor = {std::string(message.text()), message.vector<std::size_t>(), message.vector<float>()};
   for (SavedTable& table : snapshot.tables) {
-    table = {std::string(message.text()), message.get<std::size_t>(), message.get<std::size_t>(),
-             message.get<std::optional<std::uint64_t>>()};
+    table = {std::string(message.text()),
+             message.get<std::size_t>(),
+             message.get<std::size_t>(),
+             message.get<std::optional<std::uint64_t>>(),
+             nullptr,
+             message.get<std::size_t>()};
   }
   for (std::string& learner : snapshot.learners) learner = message.text();
   return snapshot;

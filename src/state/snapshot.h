@@ -25,6 +25,10 @@ struct SavedTable {
   std::optional<std::uint64_t> seed;  ///< Of the weights of new rows.
   /// Gives the rows that are on this host, if it is set. Of two with one key, the later counts.
   std::function<void(Reading, const PageSink&)> read;
+  std::size_t extra = 0;    ///< Values in a row after the vectors.
+  bool loses_rows = false;  ///< Then its changes do not tell all.
+
+  std::size_t row_size() const { return width * vectors + extra; }
 };
 
 /// A model in training, between two steps. It does not tell how many workers trained it, or under which strategy.
@@ -43,8 +47,5 @@ struct Snapshot {
 
 /// That of a built-in model's one table.
 constexpr const char* kBuiltinTable = "table";
-
-/// Passes on all rows of a table, without state.
-void read_rows(const FrozenTable& table, const PageSink& use);
 
 }  // namespace shoal

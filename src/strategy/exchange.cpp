@@ -1,15 +1,17 @@
 #include "strategy/exchange.h"
 
 #include "base/cpu.h"
+#include "shoal/error.h"
 #include "strategy/served_layers.h"
 #include "strategy/served_table.h"
 
 namespace shoal {
 
-Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access)
+Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access, const ClipOptions& clip)
     : group_(std::move(group)),
       plan_(plan),
       access_(std::move(access)),
+      clip_(clip),
       holdings_({group_, &group_->arena()}, group_->hosts()),
       gather_(*group_, &group_->meter().sparse_bytes) {
   if (plan.servers > 0) servers_.emplace(ServerSet::Kind::kParameterServers, *group_, plan, access_);
@@ -19,35 +21,43 @@ Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access 
 void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   threads_ = threads;
   layers_size_ = spec.initial.size();
-  const Optimizer optimizer = spec.optimizer;
+  spec.optimizers.clip = clip_;
+  const OptimizerStack optimizers = spec.optimizers;
   std::vector<std::size_t> starts(spec.tensors.size());
   std::ranges::transform(spec.tensors, starts.begin(), &Parameter::offset);
   holdings_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
   if (plan_.dense == Strategy::kAllReduce) {
-    shared_layers_.emplace(*group_, holdings_.hold_layers({0, layers_size_}), optimizer, threads, starts);
+    shared_layers_.emplace(*group_, holdings_.hold_layers({0, layers_size_}), optimizers, threads, starts);
     return;
   }
+  if (clip_.norm && plan_.servers > 1) {
+    throw InputError(
+        "--clip-norm needs the gradients of all layers in one place, but they are on several servers. Use "
+        "--clip-value, one server, or allreduce for the layers.");
+  }
   layers_store_ = servers_->add([&](std::size_t server) {
-    return StoreSpec{optimizer, plan_.pace_of(plan_.dense),
-                     holdings_.hold_layers(layers_on(server, plan_.servers, layers_size_))};
+    const Range range = layers_on(server, plan_.servers, layers_size_);
+    return StoreSpec{plan_.pace_of(plan_.dense), LayerSlice(optimizers, holdings_.hold_layers(range), range.begin)};
   });
 }
 
 std::size_t Exchange::add_table(TableSpec spec) {
-  const Optimizer optimizer = spec.optimizer;
+  spec.optimizers.clip = clip_;
   TablePlace& place = tables_.emplace_back();
-  place.width = spec.options.width;
+  place.shape = RowFormat(spec.options.width, spec.options.policy, spec.optimizers).shape();
+  place.is_capped = spec.options.policy.most_rows > 0;
+  std::atomic<std::uint64_t>& evictions = group_->meter().evictions;
   if (plan_.sparse == Strategy::kAllReduce) {
     spec.options.shards = group_->lanes();
-    const std::size_t number = holdings_.add_table(std::move(spec), {});
-    place.shared = std::make_unique<SharedTable>(*group_, holdings_.hold_rows(number, 0), optimizer);
-    return number;
+    const std::size_t held = holdings_.add_table(std::move(spec), {});
+    place.shared = std::make_unique<SharedTable>(*group_, holdings_.hold_rows(held, 0, evictions));
+  } else {
+    const std::size_t held = holdings_.add_table(std::move(spec), table_servers().homes());
+    place.store = table_servers().add([&](std::size_t server) {
+      return StoreSpec{plan_.pace_of(plan_.sparse), {}, &holdings_.hold_rows(held, server, evictions)};
+    });
   }
-  const std::size_t number = holdings_.add_table(std::move(spec), table_servers().homes());
-  place.store = table_servers().add([&](std::size_t server) {
-    return StoreSpec{optimizer, plan_.pace_of(plan_.sparse), {}, &holdings_.hold_rows(number, server)};
-  });
-  return number;
+  return tables_.size() - 1;
 }
 
 void Exchange::start_at(std::uint64_t steps_taken) {
@@ -61,17 +71,11 @@ std::vector<float> Exchange::layer_weights() {
   return {shared_layers_->weights().begin(), shared_layers_->weights().end()};
 }
 
-const ServedRows* Exchange::served_table(std::size_t number) {
-  TablePlace& place = tables_[number];
-  if (place.shared) return nullptr;
-  ServerSet& servers = table_servers();
-  if (!place.served) place.served.emplace(servers.supervisors_client(), place.store, place.width);
-  return &*place.served;
-}
-
 const LiveTable& Exchange::table(std::size_t number) {
-  if (const LiveTable* shared = shared_table(number)) return *shared;
-  return *served_table(number);
+  TablePlace& place = tables_[number];
+  if (place.shared) return *place.shared;
+  if (!place.served) place.served.emplace(table_servers().supervisors_client(), place.store, place.shape);
+  return *place.served;
 }
 
 Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
@@ -93,7 +97,9 @@ Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
                                     plan.max_staleness,
                                     meter,
                                     meter.sparse_bytes};
-      tables_.push_back(std::make_unique<ServedTable>(setup, place.width, looks_ahead));
+      // A synchronous server could not say which of the rows that were read early it has evicted since.
+      const bool may_read_early = looks_ahead && !(place.is_capped && setup.pace == Pace::kSync);
+      tables_.push_back(std::make_unique<ServedTable>(setup, place.shape, may_read_early));
     }
     ports_.push_back(tables_.back().get());
   }

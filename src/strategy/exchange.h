@@ -18,7 +18,7 @@ namespace shoal {
 /// and adds the parts before the workers start. It must not move.
 class Exchange {
  public:
-  Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access);
+  Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access, const ClipOptions& clip = {});
 
   const Group& group() const { return *group_; }
   const Plan& plan() const { return plan_; }
@@ -37,8 +37,6 @@ class Exchange {
   const LiveTable& table(std::size_t number);
   /// Null unless each host has a copy of the table.
   const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
-  /// Null if it has.
-  const ServedRows* served_table(std::size_t number);
 
   /// One lane's side. It is made, used and destroyed on that lane's thread.
   class Lane {
@@ -70,7 +68,8 @@ class Exchange {
   struct TablePlace {
     std::unique_ptr<SharedTable> shared;
     std::uint32_t store = 0;
-    std::size_t width = 0;
+    TableShape shape;
+    bool is_capped = false;
     std::optional<ServedRows> served;
   };
 
@@ -79,6 +78,7 @@ class Exchange {
   std::shared_ptr<const Group> group_;
   Plan plan_;
   Access access_;
+  ClipOptions clip_;
   Holdings holdings_;
   std::uint64_t first_step_ = 0;
   AllGather gather_;

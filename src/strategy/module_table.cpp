@@ -18,7 +18,7 @@ void append_keys(std::span<const std::uint64_t> ids, Buffer<std::uint64_t>& keys
 ModuleTable::ModuleTable(const GrowingTable::Options& options, const OptimizerOptions& optimizer)
     : options_(options),
       optimizer_(optimizer, Optimizer::Part::kSparse),
-      frozen_(FrozenTable::from_rows({}, {}, options.width)) {}
+      frozen_(FrozenTable::from_rows({}, {}, {options.width})) {}
 
 std::uint64_t ModuleTable::rows() {
   step_alone();
@@ -113,7 +113,7 @@ void ModuleTable::set_rows(std::span<const std::uint64_t> ids, std::span<const f
   if (exchange_ && !own_lane_) throw InputError("the rows of a shoal.torch table cannot be replaced during a run.");
   Buffer<std::uint64_t> keys;
   append_keys(ids, keys);
-  frozen_ = FrozenTable::from_rows(keys, weights, width());
+  frozen_ = FrozenTable::from_rows(keys, weights, {width(), options_.policy.is_fp16});
   leave();
   drop_gradients();
 }

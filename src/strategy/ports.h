@@ -13,8 +13,9 @@ namespace shoal {
 /// A lane's turn at a step.
 struct Turn {
   std::uint64_t steps_taken = 0;
-  double share = 1;    ///< Of the batch's rows.
-  bool again = false;  ///< The gradients of the last turn were too stale, so the same rows come again.
+  double share = 1;        ///< Of the batch's rows.
+  bool again = false;      ///< The gradients of the last turn were too stale, so the same rows come again.
+  double rate_factor = 1;  ///< What the run's schedule makes of all learning rates.
 };
 
 /// `Exchange::Lane` calls these. Each strategy needs only some.
@@ -33,7 +34,9 @@ class Port {
   /// Ends a run of steps. Afterwards the lane sees all updates of the first `steps`.
   virtual void catch_up(std::uint64_t /*steps*/) {}
 
-  /// What a schedule has made of the learning rate.
+  Tick tick(const Turn& turn) const { return {turn.steps_taken, turn.rate_factor * rate_factor}; }
+
+  /// What a module's own scheduler has made of this part's learning rate.
   double rate_factor = 1;
 };
 
@@ -55,6 +58,9 @@ class LiveTable : public Table {
   virtual std::uint64_t rows() const = 0;
   /// A copy in memory.
   virtual FrozenTable snapshot() const = 0;
+  /// A copy whose parts are files in `folder`, and are mapped from there. Throws `DivergedError` if a weight is not
+  /// finite.
+  virtual FrozenTable spool(const fs::path& folder) const = 0;
 };
 
 class TablePort : public Port {
@@ -65,10 +71,10 @@ class TablePort : public Port {
   /// Follows a turn's only `pull`, and promises that the next turn's will ask for `keys`.
   virtual void look_ahead(std::span<const std::uint64_t> /*keys*/, const Turn& /*turn*/) {}
   /// Once a turn: zeros, to which the lane adds the gradients of the rows of `lookup`. That is the result of `pull`, or
-  /// one with this port's number of shards, and must last until the turn ends.
+  /// one with this port's shards, and must last until the turn ends.
   virtual std::span<float> fresh_gradients(const Lookup& lookup) = 0;
 
-  virtual std::size_t shards() const = 0;
+  virtual Sharding shards() const = 0;
   virtual const LiveTable& table() const = 0;
 };
 

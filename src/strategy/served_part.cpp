@@ -51,7 +51,7 @@ void ServedPart::push(const Turn& turn, double rate_factor, const Fill& fill) {
     const std::uint64_t read_at = std::exchange(read_at_[server], UINT64_MAX);
     if (turn.again && owed_[server] == 0) continue;
     fill(server, setup_.client.begin(Operation::kPush, setup_.store, least)
-                     .put(Push{turn.steps_taken, read_at, turn.share, rate_factor}));
+                     .put(Push{turn.steps_taken, read_at, turn.share, turn.rate_factor * rate_factor}));
     owed_[server] = send(server);
   }
 }

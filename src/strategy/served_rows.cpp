@@ -4,8 +4,8 @@
 
 namespace shoal {
 
-void ServedRows::find(std::span<const std::uint64_t> keys, const float** rows) const {
-  lookup_.set_keys(keys, client_.servers());
+void ServedRows::find(std::span<const std::uint64_t> keys, const void** rows) const {
+  lookup_.set_keys(keys, servers());
   std::vector<Client::Ticket> tickets(client_.servers());
   for (std::size_t server = 0; server < tickets.size(); ++server) {
     client_.begin(Operation::kFind, store_, least_clock_).put_array(lookup_.keys_of(server));
@@ -47,16 +47,10 @@ Page ServedRows::next_page(std::size_t server, std::size_t& cursor) const {
 FrozenTable ServedRows::snapshot() const {
   std::vector<FrozenTable::Part> parts;
   for (std::size_t server = 0; server < client_.servers(); ++server) {
-    const auto storage = std::make_shared<std::pair<Buffer<std::uint64_t>, Buffer<float>>>();
-    auto& [keys, weights] = *storage;
-    for (std::size_t cursor = 0, rows = rows_on(server); keys.size() < rows;) {
-      const Page page = next_page(server, cursor);
-      keys.append(page.keys);
-      weights.append(page.weights);
-    }
-    parts.push_back({keys, weights, storage});
+    std::size_t cursor = 0;
+    parts.push_back(FrozenTable::collect(rows_on(server), stored_, [&] { return next_page(server, cursor); }));
   }
-  return {width_, std::move(parts)};
+  return {stored_, std::move(parts)};
 }
 
 FrozenTable ServedRows::spool(const fs::path& folder) const {
@@ -73,12 +67,11 @@ FrozenTable ServedRows::spool(const fs::path& folder) const {
     const std::size_t rows = by_owner ? written.get<std::size_t>() : rows_on(server);
     std::size_t cursor = 0;
     const FrozenTable::Stored stored{path_of(server), by_owner ? written.get<std::uint64_t>()
-                                                               : write_part(path_of(server), rows, width_,
+                                                               : write_part(path_of(server), rows, stored_,
                                                                             [&] { return next_page(server, cursor); })};
-    parts.push_back(map_part(stored, rows, width_, false));
-    parts.back().spooled = stored;
+    parts.push_back(map_spooled(stored, rows, stored_));
   }
-  return {width_, std::move(parts)};
+  return {stored_, std::move(parts)};
 }
 
 }  // namespace shoal

@@ -9,20 +9,22 @@ namespace shoal {
 /// A table on servers, as one client reads it between steps.
 class ServedRows final : public LiveTable {
  public:
-  ServedRows(Client& client, std::uint32_t store, std::size_t width) : client_(client), store_(store), width_(width) {}
+  /// `stored` is the shape on the servers.
+  ServedRows(Client& client, std::uint32_t store, const TableShape& stored)
+      : client_(client), store_(store), stored_(stored), width_(stored.width) {}
 
-  std::size_t width() const override { return width_; }
+  TableShape shape() const override { return {width_}; }
+  Sharding servers() const { return {client_.servers(), stored_.mask}; }
   std::size_t group() const override { return SIZE_MAX; }
-  void find(std::span<const std::uint64_t> keys, const float** rows) const override;
+  void find(std::span<const std::uint64_t> keys, const void** rows) const override;
   std::uint64_t rows() const override;
   FrozenTable snapshot() const override;
 
   /// From now on, reads wait until the servers have taken in so many steps.
   void await_clock(std::uint64_t steps) { least_clock_ = steps; }
 
-  /// As `snapshot`, but each server's part goes to a file in `folder`, and is mapped from there: no process holds the
-  /// table. A server that sees the folder writes its own file.
-  FrozenTable spool(const fs::path& folder) const;
+  /// No process holds the table. A server that sees the folder writes its own file.
+  FrozenTable spool(const fs::path& folder) const override;
 
  private:
   std::size_t rows_on(std::size_t server) const;
@@ -31,6 +33,7 @@ class ServedRows final : public LiveTable {
 
   Client& client_;
   std::uint32_t store_;
+  TableShape stored_;
   std::size_t width_;
   std::uint64_t least_clock_ = 0;
   mutable Lookup lookup_;

@@ -2,11 +2,11 @@
 
 namespace shoal {
 
-ServedTable::ServedTable(const ServedPart::Setup& setup, std::size_t width, bool looks_ahead)
+ServedTable::ServedTable(const ServedPart::Setup& setup, const TableShape& shape, bool looks_ahead)
     : part_(setup),
-      rows_(setup.client, setup.store, width),
+      rows_(setup.client, setup.store, shape),
       meter_(setup.meter),
-      width_(width),
+      width_(shape.width),
       looks_ahead_(looks_ahead) {}
 
 ServedPart::Tickets ServedTable::request(Operation operation, const Lookup& lookup, std::uint64_t least_clock) {

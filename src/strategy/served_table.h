@@ -10,12 +10,12 @@ namespace shoal {
 /// changes are then read again.
 class ServedTable final : public TablePort {
  public:
-  ServedTable(const ServedPart::Setup& setup, std::size_t width, bool looks_ahead);
+  ServedTable(const ServedPart::Setup& setup, const TableShape& shape, bool looks_ahead);
 
   const Lookup& pull(std::span<const std::uint64_t> keys, const Turn& turn) override;
   void look_ahead(std::span<const std::uint64_t> keys, const Turn& turn) override;
   std::span<float> fresh_gradients(const Lookup& lookup) override;
-  std::size_t shards() const override { return part_.servers(); }
+  Sharding shards() const override { return rows_.servers(); }
   const LiveTable& table() const override { return rows_; }
 
   void post(const Turn& turn) override;

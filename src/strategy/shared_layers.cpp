@@ -1,8 +1,14 @@
 #include "strategy/shared_layers.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace shoal {
+namespace {
+
+constexpr std::size_t kBlock = 2048;
+
+}  // namespace
 
 class SharedLayers::LanePort final : public LayerPort {
  public:
@@ -20,9 +26,9 @@ class SharedLayers::LanePort final : public LayerPort {
   void ready(std::size_t thread, std::size_t first) override { sum_.ready(lane_, thread, first); }
 
   void update(const Turn& turn, std::span<Reader> /*described*/) override {
-    update_layers(layers_.optimizer_.step(turn.steps_taken, rate_factor), layers_.values_.data(), layers_.size_,
-                  sum_.await_share(lane_),
-                  [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); });
+    const Range mine = sum_.await_share(lane_);
+    const LayerSlice::Sum sum = [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); };
+    layers_.slice_.update(tick(turn), mine, sum, layers_.clip_factor(lane_, sum));
   }
 
  private:
@@ -31,12 +37,21 @@ class SharedLayers::LanePort final : public LayerPort {
   std::size_t lane_;
 };
 
-SharedLayers::SharedLayers(const Group& group, std::span<float> values, Optimizer optimizer, std::size_t threads,
+SharedLayers::SharedLayers(const Group& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads,
                            std::span<const std::size_t> starts)
-    : optimizer_(std::move(optimizer)),
-      size_(values.size() / (1 + optimizer_.state_count())),
-      values_(values),
-      gradients_(group, size_, threads, starts) {}
+    : group_(group),
+      slice_(std::move(optimizers), values),
+      gradients_(group, weights().size(), threads, starts),
+      squares_(group.arena().make_array<double>(divide_up(weights().size(), kBlock))) {}
+
+float SharedLayers::clip_factor(std::size_t lane, const LayerSlice::Sum& sum) const {
+  if (!slice_.stack().clip.norm) return 1;
+  const Range mine = share({0, squares_.size()}, lane, group_.lanes());
+  for (std::size_t block = mine.begin; block < mine.end; ++block)
+    squares_[block] = slice_.squares({block * kBlock, std::min((block + 1) * kBlock, weights().size())}, sum);
+  group_.barrier(lane);
+  return slice_.stack().clip_factor(std::accumulate(squares_.begin(), squares_.end(), 0.0));
+}
 
 std::unique_ptr<LayerPort> SharedLayers::make_port(std::size_t lane) const {
   return std::make_unique<LanePort>(*this, lane);

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "comm/all_reduce.h"
-#include "optim/optimizer.h"
+#include "optim/stack.h"
 #include "strategy/ports.h"
 
 namespace shoal {
@@ -15,19 +15,22 @@ class SharedLayers {
  public:
   /// `values` are the weights, then each of the optimizer's state vectors, in the group's arena.
   /// Each lane has `threads` that compute gradients. `starts` are the offsets of the tensors.
-  SharedLayers(const Group& group, std::span<float> values, Optimizer optimizer, std::size_t threads = 1,
+  SharedLayers(const Group& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads = 1,
                std::span<const std::size_t> starts = {});
 
-  std::span<const float> weights() const { return values_.first(size_); }
+  std::span<const float> weights() const { return slice_.weights(); }
   std::unique_ptr<LayerPort> make_port(std::size_t lane) const;
 
  private:
   class LanePort;
 
-  Optimizer optimizer_;
-  std::size_t size_;
-  std::span<float> values_;
+  /// All lanes call it together.
+  float clip_factor(std::size_t lane, const LayerSlice::Sum& sum) const;
+
+  const Group& group_;
+  LayerSlice slice_;
   AllReduce gradients_;
+  std::span<double> squares_;  ///< Of fixed blocks, so that hosts with different numbers of lanes get the same norm.
 };
 
 }  // namespace shoal

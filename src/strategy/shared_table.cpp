@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/cpu.h"
+#include "base/parallel.h"
 #include "embedding/gradient_sums.h"
+#include "embedding/table_file.h"
 
 namespace shoal {
 namespace {
@@ -20,7 +22,7 @@ class SharedTable::LanePort final : public TablePort {
   LanePort(SharedTable& shared, std::size_t lane)
       : shared_(shared), lane_(lane), width_(shared.width()), sums_(width_) {}
 
-  std::size_t shards() const override { return shared_.posts_.size(); }
+  Sharding shards() const override { return {shared_.posts_.size(), shared_.shape().mask}; }
   const LiveTable& table() const override { return shared_; }
 
   const Lookup& pull(std::span<const std::uint64_t> keys, const Turn& /*turn*/) override {
@@ -54,7 +56,7 @@ class SharedTable::LanePort final : public TablePort {
     } else {
       sum_descriptions(described);
     }
-    sums_.apply(shared_.table_, shared_.optimizer_.step(turn.steps_taken, rate_factor));
+    sums_.apply(shared_.table_, tick(turn));
   }
 
  private:
@@ -76,11 +78,12 @@ class SharedTable::LanePort final : public TablePort {
   /// Hosts may have different numbers of lanes, so any message may hold keys of this one's shard.
   void sum_descriptions(std::span<Reader> described) {
     own_.clear();
+    const Sharding lanes = shards();
     for (Reader& message : described) {
       const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
       const float* gradients = message.array<float>(keys.size() * width_).data();
       for (std::size_t i = 0; i < keys.size(); ++i) {
-        if (shard_of(keys[i], shards()) == lane_) own_.emplace_back(keys[i], gradients + i * width_);
+        if (lanes.of(keys[i]) == lane_) own_.emplace_back(keys[i], gradients + i * width_);
       }
     }
     sums_.reset(own_.size());
@@ -95,26 +98,45 @@ class SharedTable::LanePort final : public TablePort {
   std::vector<std::pair<std::uint64_t, const float*>> own_;
 };
 
-SharedTable::SharedTable(const Group& group, GrowingTable& table, Optimizer optimizer)
-    : group_(group),
-      optimizer_(std::move(optimizer)),
-      table_(table),
-      posts_(group.arena().make_array<Post>(group.lanes())) {}
+SharedTable::SharedTable(const Group& group, GrowingTable& table)
+    : group_(group), table_(table), posts_(group.arena().make_array<Post>(group.lanes())) {}
 
 std::unique_ptr<TablePort> SharedTable::make_port(std::size_t lane) { return std::make_unique<LanePort>(*this, lane); }
 
-std::uint64_t SharedTable::rows() const {
-  std::uint64_t total = 0;
-  for (std::size_t shard = 0; shard < table_.shards(); ++shard) total += table_.rows(shard);
-  return total;
+std::uint64_t SharedTable::rows() const { return table_.rows(Range{0, table_.shards()}); }
+
+template <typename Make>
+FrozenTable SharedTable::freeze(const Make& make) const {
+  // Cells are too many to be a file each.
+  std::vector<FrozenTable::Part> parts(table_.policy().cells > 0 ? 1 : table_.shards());
+  parallel_for(parts.size(), usable_cores(), [&](std::size_t part) {
+    const Range shards = share({0, table_.shards()}, part, parts.size());
+    std::size_t cursor = 0;
+    PageBuffer page;
+    parts[part] = make(part, table_.rows(shards), [&] { return table_.sorted_rows(shards, cursor, page); });
+  });
+  return {{width(), shape().is_fp16}, std::move(parts)};
 }
 
-FrozenTable SharedTable::snapshot() const { return FrozenTable::copy_of(table_, usable_cores()); }
+FrozenTable SharedTable::snapshot() const {
+  return freeze([&](std::size_t /*part*/, std::size_t rows, const std::function<Page()>& next) {
+    return FrozenTable::collect(rows, shape(), next);
+  });
+}
+
+FrozenTable SharedTable::spool(const fs::path& folder) const {
+  check_finite();
+  return freeze([&](std::size_t part, std::size_t rows, const std::function<Page()>& next) {
+    const fs::path path = folder / std::to_string(part);
+    return map_spooled({path, write_part(path, rows, shape(), next)}, rows, shape());
+  });
+}
 
 void SharedTable::check_finite() const {
-  for (std::size_t shard = 0; shard < table_.shards(); ++shard) {
+  const TableShape own = shape();
+  for (std::size_t shard = 0; !own.is_fp16 && shard < table_.shards(); ++shard) {
     for (std::size_t row = 0; row < table_.rows(shard); ++row)
-      throw_unless_finite({table_.row(shard, row).second, width()});
+      throw_unless_finite({static_cast<const float*>(table_.row(shard, row).second), own.width});
   }
 }
 

@@ -13,15 +13,16 @@ namespace shoal {
 /// batch touched, and after a barrier each updates the rows of its own shard from all posts, on all hosts.
 class SharedTable final : public LiveTable {
  public:
-  /// `table` has a shard for each lane.
-  SharedTable(const Group& group, GrowingTable& table, Optimizer optimizer);
+  /// `table` has a shard for each lane, unless it has cells.
+  SharedTable(const Group& group, GrowingTable& table);
 
   std::unique_ptr<TablePort> make_port(std::size_t lane);
 
-  std::size_t width() const override { return table_.width(); }
-  void find(std::span<const std::uint64_t> keys, const float** rows) const override { table_.find(keys, rows); }
+  TableShape shape() const override { return table_.shape(); }
+  void find(std::span<const std::uint64_t> keys, const void** rows) const override { table_.find(keys, rows); }
   std::uint64_t rows() const override;
   FrozenTable snapshot() const override;
+  FrozenTable spool(const fs::path& folder) const override;
   /// Throws `DivergedError` if a weight is not finite.
   void check_finite() const;
 
@@ -32,12 +33,15 @@ class SharedTable final : public LiveTable {
   struct alignas(kCacheLine) Post {
     SharedBuffer<std::uint32_t> shard_starts;
     SharedBuffer<std::uint64_t> keys;
-    SharedBuffer<const float*> rows;  ///< Null where the lane did not find one.
+    SharedBuffer<const void*> rows;  ///< Null where the lane did not find one.
     SharedBuffer<float> gradients;
   };
 
+  /// `make(part, rows, next page)` makes each part.
+  template <typename Make>
+  FrozenTable freeze(const Make& make) const;
+
   const Group& group_;
-  Optimizer optimizer_;
   GrowingTable& table_;
   std::span<Post> posts_;
 };

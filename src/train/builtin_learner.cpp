@@ -1,11 +1,10 @@
 #include "train/builtin_learner.h"
 
-#include <array>
-
 #include "base/cpu.h"
 #include "base/thread_team.h"
 #include "model/loss.h"
 #include "model/scorer.h"
+#include "train/batch_sum.h"
 
 namespace shoal {
 namespace {
@@ -19,7 +18,11 @@ class BuiltinLearner final : public Learner {
         ports_(exchange, lane),
         dropout_(settings.seed, Stream::kDropout),
         logit_offset_(settings.logit_offset),
-        scorer_(*model.network, ports_.layers().weights().data(), ports_.table(0).table(), model.schema.unknown_keys()),
+        link_(model.link),
+        normalizes_(model.options.batch_norm),
+        has_noise_(normalizes_ || model.options.dropout > 0),
+        batch_sum_(settings.batch_sums, lane, settings.threads),
+        scorer_(model, ports_.layers().weights().data(), ports_.table(0).table()),
         threads_(settings.threads),
         team_(settings.threads) {
     team_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
@@ -37,7 +40,7 @@ class BuiltinLearner final : public Learner {
   void rest() override { ports_.rest(); }
 
   void score(const Rows& rows, Range range, const Outputs& outputs) override {
-    scorer_.score(rows, {0, rows.size()}, outputs.rows(range, 1).data);
+    scorer_.score(rows, outputs.rows(range, 1).data);
   }
 
  private:
@@ -45,8 +48,8 @@ class BuiltinLearner final : public Learner {
     std::unique_ptr<Pass> pass;
     Buffer<float> row_gradients;  ///< The first thread adds to the port's own.
     double loss = 0;
-    std::array<float, Tile::kMostRows> logits{};
-    std::array<float, Tile::kMostRows> logit_gradients{};
+    Buffer<float> outputs;
+    Buffer<float> output_gradients;
   };
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const Turn& turn) {
@@ -60,7 +63,8 @@ class BuiltinLearner final : public Learner {
       Buffer<float>& own = threads_[thread].row_gradients;
       own.resize(thread == 0 ? 0 : row_gradients.size());
       std::fill(own.begin(), own.end(), 0.0F);
-      run_tiles(thread, rows, info, lookup, thread == 0 ? row_gradients.data() : own.data());
+      batch_sum_.take_part(
+          [&] { run_tiles(thread, rows, info, lookup, thread == 0 ? row_gradients.data() : own.data()); });
     });
     if (team_.size() > 1) team_.run([&](std::size_t thread) { add_row_gradients(thread, row_gradients); });
     double loss = 0;
@@ -77,25 +81,38 @@ class BuiltinLearner final : public Learner {
     float* gradients = layers.fresh_gradients(thread).data();
     const float scale = 1 / static_cast<float>(info.batch_rows);
     const Range mine = share({0, rows.size()}, thread, team_.size());
-    const std::size_t tiles = divide_up(mine.size(), Tile::kMostRows);
+    // The others wait for this thread's sums even if it has no rows.
+    const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), Tile::kMostRows);
     own.loss = 0;
     for (std::size_t index = 0; index < tiles; ++index) {
       group_.beat(lane_);
       const Range range = share(mine, index, tiles);
       Tile tile = make_tile(rows, range, lookup, 0);
+      own.outputs.resize(range.size());
+      own.output_gradients.resize(range.size());
+      if (info.scores != nullptr && has_noise_) {
+        own.pass->forward(weights, tile, own.outputs.data());
+        note_scores(own.outputs, info.scores + range.begin);
+      }
+      if (normalizes_) tile.sum_over_batch = [this, thread](std::span<double> values) { batch_sum_(thread, values); };
       tile.noise = Noise{dropout_.at(info.steps_taken), info.places.data() + range.begin};
       if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
-      own.pass->forward(weights, tile, own.logits.data());
+      own.pass->forward(weights, tile, own.outputs.data());
+      if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin);
       for (std::size_t i = 0; i < range.size(); ++i) {
         const float label = rows.labels[range.begin + i];
         const float weight = rows.weighted ? rows.weights[range.begin + i] : 1;
-        const float logit = own.logits[i] + logit_offset_;
-        own.loss += weight * logistic_loss(logit, label);
-        own.logit_gradients[i] = (sigmoid(logit) - label) * scale * weight;
+        const float output = own.outputs[i] + logit_offset_;
+        own.loss += weight * link_.loss(output, label);
+        own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
       }
-      own.pass->backward(weights, tile, own.logit_gradients.data(), gradients, row_gradients);
+      own.pass->backward(weights, tile, own.output_gradients.data(), gradients, row_gradients);
     }
     layers.ready(thread, 0);
+  }
+
+  void note_scores(std::span<const float> outputs, float* scores) const {
+    std::ranges::transform(outputs, scores, [this](float output) { return link_.score(output); });
   }
 
   void add_row_gradients(std::size_t thread, std::span<float> total) const {
@@ -111,6 +128,10 @@ class BuiltinLearner final : public Learner {
   Exchange::Lane ports_;
   Random dropout_;
   float logit_offset_;
+  LinkFunction link_;
+  bool normalizes_;
+  bool has_noise_;  ///< Then training does not see the outputs that prediction would give.
+  BatchSum batch_sum_;
   Scorer scorer_;
   std::vector<Thread> threads_;
   ThreadTeam team_;

@@ -13,6 +13,7 @@ struct LearnerSettings {
   std::uint64_t seed = 0;
   std::size_t threads = 1;  ///< That share the lane's rows.
   float logit_offset = 0;
+  const AllGather* batch_sums = nullptr;  ///< For batch normalization, if other lanes share the batch.
 };
 
 /// One lane's steps with the built-in model whose parts are in `exchange`. It borrows `model`.

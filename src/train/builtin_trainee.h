@@ -12,14 +12,9 @@ namespace shoal {
 class BuiltinTrainee final : public Trainee {
  public:
   struct Settings {
-    Optimizer optimizer;
-    Optimizer sparse_optimizer;
-    Precision precision = Precision::kFp32;
-    std::uint64_t seed = 0;
+    const TrainOptions& options;
     double positive_rate = 0.5;  ///< The model starts by predicting this.
     std::size_t threads = 1;     ///< That share a lane's rows.
-    fs::path out;                ///< The run folder, if there is one. Tables on servers are kept there.
-    float logit_offset = 0;
   };
 
   /// The result of a run. It outlasts the trainee, which serves only one attempt.
@@ -29,13 +24,14 @@ class BuiltinTrainee final : public Trainee {
   };
 
   /// `blank` is the model without its weights and table. Adds those to `exchange`.
-  BuiltinTrainee(Exchange& exchange, FrozenModel blank, Settings settings, Kept& kept);
+  BuiltinTrainee(Exchange& exchange, FrozenModel blank, const Settings& settings, Kept& kept);
 
   /// The model as it is before the first step, with a table row for each of `keys`, which are distinct.
   /// Those of a `warm` model, if there is one, take the place of the weights that it has.
   static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys,
                                    const FrozenModel* warm);
 
+  Scale scale() const override { return scale_of(blank_.link); }
   std::unique_ptr<Learner> make_learner(std::size_t lane) override;
   /// Throws `DivergedError`, and keeps the model before, if a weight is not finite.
   void keep() override;
@@ -49,6 +45,7 @@ class BuiltinTrainee final : public Trainee {
   FrozenModel blank_;
   Settings settings_;
   Kept& kept_;
+  std::optional<AllGather> batch_sums_;
 };
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include "base/checks.h"
 #include "comm/aborted.h"
+#include "optim/optimizer.h"
 
 namespace shoal {
 namespace {

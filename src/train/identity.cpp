@@ -5,6 +5,7 @@
 
 #include "base/report.h"
 #include "base/text.h"
+#include "model/catalog.h"
 #include "train/report_json.h"
 
 namespace shoal {
@@ -39,6 +40,18 @@ std::string joined(std::vector<std::string> differences) {
   return fmt::format("{}", fmt::join(differences, "; "));
 }
 
+/// All that decides which state is kept beside the weights.
+Json rules_of(const TrainOptions& options) {
+  const auto rule = [](const OptimizerOptions& each) {
+    return each.name + (each.momentum > 0 ? " with momentum" : "");
+  };
+  Json rules = {{"--optimizer", rule(options.optimizer)}, {"--sparse-optimizer", rule(options.sparse_optimizer)}};
+  if (!options.wide_optimizer.name.empty()) rules["--wide-optimizer"] = rule(options.wide_optimizer);
+  const Json tables = table_settings(options);
+  for (const auto& [key, value] : tables.items()) rules[flag_of(key)] = value;
+  return rules;
+}
+
 }  // namespace
 
 Identity::Identity(const Checkpoint& checkpoint)
@@ -69,18 +82,19 @@ void Identity::require_settings(const TrainOptions& options, bool is_builtin, co
                 {"--min-count", options.min_count}};
   if (options.split != "random") fixed["--split"] = options.split;
   if (options.keep_negatives != 1) fixed["--keep-negatives"] = options.keep_negatives;
-  if (is_builtin) {
-    fixed.update({{"--dim", model.dim},
-                  {"--hidden", model.hidden},
-                  {"--dropout", model.dropout},
-                  {"--optimizer", options.optimizer.name},
-                  {"--sparse-optimizer", options.sparse_optimizer.name}});
+  if (loop.progressive) fixed["--progressive"] = true;
+  if (is_builtin) fixed.update(rules_of(options));
+  // A twin's are in the description of the module.
+  const Json own = is_builtin ? shoal::to_json(model) : Json::object();
+  for (const auto& [key, value] : own.items()) {
+    if (key != "name") fixed[flag_of(key)] = value;
   }
   require("settings", fixed);
   if (!is_builtin) return;
 
   const Json settings = settings_to_json(options, true);
-  for (const char* part : {"optimizer", "sparse_optimizer"}) {
+  for (const char* part : {"optimizer", "sparse_optimizer", "wide_optimizer"}) {
+    if (!settings.contains(part)) continue;
     if (json_.contains(part) && json_[part] != settings[part])
       warn(context, fmt::format("the {} goes on with other settings: {}.", part,
                                 joined(differences(json_[part], settings[part]))));
@@ -96,6 +110,7 @@ void Identity::require_columns(const Schema& schema, bool is_scaled) {
     roles[fmt::format("column {}", in_quotes(column.name))] = column.role == Role::kMulti
                                                                   ? fmt::format("multi with {} ids", column.slots)
                                                                   : std::string(role_name(column.role));
+    if (!column.table.empty()) roles[fmt::format("the table of column {}", in_quotes(column.name))] = column.table;
   }
   if (!schema.classes.empty()) roles["--classes"] = schema.classes;
   for (const StepOptions& step : schema.steps)
@@ -137,8 +152,12 @@ void Identity::require_same_module(const std::string& description, const Hosts& 
 
 bool Identity::has_rules_of(const TrainOptions& options) const {
   const Json& settings = json_.at("settings");
-  return settings.value("--optimizer", "") == options.optimizer.name &&
-         settings.value("--sparse-optimizer", "") == options.sparse_optimizer.name;
+  const Json rules = rules_of(options);
+  const auto is_the_same = [&](const char* flag) { return settings.value(flag, Json()) == rules.value(flag, Json()); };
+  const auto is_unused = [&](const char* flag) { return !settings.contains(flag) && !rules.contains(flag); };
+  // The rows of a table with a policy tell when they were used, which a new run counts anew.
+  return std::ranges::all_of(std::array{"--optimizer", "--sparse-optimizer", "--wide-optimizer"}, is_the_same) &&
+         std::ranges::all_of(std::array{"--admit-after", "--table-cap", "--vectors", "--freeze"}, is_unused);
 }
 
 std::optional<Scaler> Identity::scaler() const {

@@ -17,7 +17,8 @@ Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_ro
       options_(options),
       shared_(group.arena().make<Shared>()),
       lanes_(group.arena().make_array<LaneTally>(group.lanes())),
-      outputs_(group.arena(), valid_rows.size()),
+      histograms_(group.arena().make_array<Histogram>(options.progressive ? group.lanes() : 0)),
+      outputs_(group.arena()),
       after_step_(std::move(after_step)),
       gather_(group),
       memories_(group) {
@@ -25,7 +26,7 @@ Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_ro
 }
 
 Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
-  return {number, trainee.make_learner(number), pool_ ? pool_->client_for(number) : nullptr};
+  return {number, trainee.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainee.scale()};
 }
 
 void Job::train(const Lane& lane, const Segment& segment) const {
@@ -37,11 +38,21 @@ void Job::train(const Lane& lane, const Segment& segment) const {
   const bool looks_ahead = lane.learner->looks_ahead();
   Slice slice;
   Slice next;
+  std::vector<float> scores;
   for (bool more = batches->next(slice); more;) {
     more = looks_ahead && take(next);
-    const StepInfo info{segment.epoch, slice.steps_taken,           slice.batch_rows,
-                        slice.places,  more ? &next.rows : nullptr, segment.last_validation};
-    if (take_step(lane, slice, info)) break;
+    scores.resize(options_.progressive ? slice.rows.size() : 0);
+    const StepInfo info{segment.epoch,
+                        slice.steps_taken,
+                        slice.batch_rows,
+                        slice.places,
+                        more ? &next.rows : nullptr,
+                        segment.last_validation,
+                        segment.schedule.factor(slice.steps_taken),
+                        scores.empty() ? nullptr : scores.data()};
+    const bool was_last = take_step(lane, slice, info);
+    if (!scores.empty()) histograms_[lane.number].add(lane.scale, scores, slice.rows.labels.data());
+    if (was_last) break;
     if (looks_ahead) {
       std::swap(slice, next);
     } else {
@@ -92,15 +103,34 @@ double Job::sum_over_lanes(std::size_t lane, double value) const {
   return sum;
 }
 
-void Job::score(const Lane& lane) const {
+Range Job::rows_of(std::size_t round) const {
+  const std::size_t first = std::min(round * Outputs::kRoundRows, valid_rows_.size());
+  return {first, std::min(first + Outputs::kRoundRows, valid_rows_.size())};
+}
+
+Scored Job::scored(std::size_t round) const {
+  Scored result = outputs_.first(rows_of(round).size(), valid_rows_.shape().grouped);
+  result.has_more = rows_of(round).end < valid_rows_.size();
+  return result;
+}
+
+Histogram Job::progressive() const {
+  Histogram all;
+  for (const Histogram& own : histograms_) all.add(own);
+  return all;
+}
+
+void Job::score(const Lane& lane, std::size_t round) const {
   // The pieces are the same for any number of lanes, and so are their outputs, bit for bit.
   constexpr std::size_t kPieceRows = 512;
-  const Range mine = share({0, valid_rows_.size()}, lane.number, group_.lanes(), kPieceRows);
+  const Range all = rows_of(round);
+  const Range mine = share({0, all.size()}, lane.number, group_.lanes(), kPieceRows);
   Rows piece;
   for (std::size_t first = mine.begin; first < mine.end; first += kPieceRows) {
     group_.beat(lane.number);
     const Range range{first, std::min(first + kPieceRows, mine.end)};
-    valid_rows_.read(range, piece);
+    valid_rows_.read({all.begin + range.begin, all.begin + range.end}, piece);
+    outputs_.put_labels(range.begin, piece);
     lane.learner->score(piece, range, outputs_);
   }
   lane.learner->end_scoring();
@@ -112,6 +142,7 @@ void Job::begin(const Segment& segment) const {
     lane.rows = 0;
     lane.loss = 0;
   }
+  std::ranges::fill(histograms_, Histogram());
   shared_.stop_requested = false;
   shared_.last_step = UINT64_MAX;
   if (pool_ && segment.batches > 0) pool_->open(segment);

@@ -23,6 +23,7 @@ class Job {
     std::size_t number;
     std::unique_ptr<Learner> learner;
     std::unique_ptr<Client> lenders;
+    Scale scale;
   };
 
   /// With `free`, workers claim whole batches, and reach the other hosts by it.
@@ -32,8 +33,8 @@ class Job {
   Lane make_lane(std::size_t number, Trainee& trainee) const;
   /// A lane's share of `segment`.
   void train(const Lane& lane, const Segment& segment) const;
-  /// A lane's share of the validation rows.
-  void score(const Lane& lane) const;
+  /// A lane's share of a round of the validation rows.
+  void score(const Lane& lane, std::size_t round) const;
 
   void remember(const Lane& lane) const { memories_.write(lane.number, lane.learner->remember()); }
 
@@ -47,7 +48,8 @@ class Job {
   std::uint64_t step_of(std::size_t lane) const { return lanes_[lane].step; }
   /// Ends the segment after a step on which all lanes agree. Free workers finish the batches that they have claimed.
   void request_stop() const { shared_.stop_requested = true; }
-  kernels::ConstMatrix outputs() const { return outputs_.all(); }
+  Scored scored(std::size_t round) const;
+  Histogram progressive() const;
 
  private:
   struct Shared {
@@ -66,6 +68,7 @@ class Job {
   /// Returns whether it is the segment's last.
   bool take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const;
   bool is_last(std::size_t lane, const StepInfo& info, double loss) const;
+  Range rows_of(std::size_t round) const;
   double sum_over_lanes(std::size_t lane, double value) const;
 
   const Group& group_;
@@ -74,6 +77,7 @@ class Job {
   LoopOptions options_;
   Shared& shared_;
   std::span<LaneTally> lanes_;
+  std::span<Histogram> histograms_;  ///< For each lane, if the run is progressive.
   Outputs outputs_;
   StepHook after_step_;
   AllGather gather_;

@@ -20,6 +20,44 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
+/// The outputs and labels of all validation rows, in order.
+class Collected {
+ public:
+  void add(const Scored& scored) {
+    hosts_.resize(std::max(hosts_.size(), scored.host + 1));
+    auto& [outputs, labels] = hosts_[scored.host];
+    outputs.insert(outputs.end(), scored.outputs.data, scored.outputs.row(scored.outputs.rows));
+    labels.insert(labels.end(), scored.labels.begin(), scored.labels.end());
+  }
+
+  void pass_to(const Loop::OutputsHook& use) {
+    auto& [outputs, labels] = hosts_[0];
+    for (const auto& [more_outputs, more_labels] : std::span(hosts_).subspan(1)) {
+      outputs.insert(outputs.end(), more_outputs.begin(), more_outputs.end());
+      labels.insert(labels.end(), more_labels.begin(), more_labels.end());
+    }
+    const std::size_t width = outputs.size() / labels.size();
+    use({outputs.data(), labels.size(), width, width}, labels);
+  }
+
+ private:
+  std::vector<std::pair<std::vector<float>, std::vector<float>>> hosts_;
+};
+
+/// How often more than `patience` validations in a row were no better than the best before them.
+int count_plateaus(const std::vector<Validation>& validations, int patience) {
+  int plateaus = 0;
+  int bad = 0;
+  const Metrics* best = nullptr;
+  for (const Validation& each : validations) {
+    const bool improves = best == nullptr || is_better(each.metrics, *best);
+    best = improves ? &each.metrics : best;
+    plateaus += !improves && bad == patience ? 1 : 0;
+    bad = improves || bad == patience ? 0 : bad + 1;
+  }
+  return plateaus;
+}
+
 }  // namespace
 
 void check(const LoopOptions& options) {
@@ -31,6 +69,7 @@ void check(const LoopOptions& options) {
   positive("--validate-every", options.validate_every);
   positive("--patience", options.patience);
   require_between("--batch-size", options.batch_size, 1, std::int64_t{1} << 24);
+  check_schedule(options);
 }
 
 void Effort::fill(const Position& position, double started_at, TrainReport& report) const {
@@ -57,12 +96,15 @@ Loop::Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, cons
       position_(position),
       effort_(effort),
       epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
-      epochs_(setup_.options.epochs.value_or(setup_.valid_labels.empty() ? 1 : kDefaultEpochs)),
+      epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
-      validate_every_(setup_.valid_labels.empty() ? kNever : or_never(setup_.options.validate_every)),
+      validate_every_(setup_.valid_rows == 0 ? kNever : or_never(setup_.options.validate_every)),
       patience_(or_never(setup_.options.patience)),
-      earlier_readings_(effort.readings) {
+      earlier_readings_(effort.readings),
+      earlier_evictions_(position.evictions) {
   const LoopOptions& options = setup_.options;
+  if (options.schedule.name == "plateau" && setup_.valid_rows == 0)
+    throw InputError("the plateau schedule needs validation rows.");
   if (options.epochs) return;
   if (options.max_steps) {
     epochs_ = static_cast<int>(std::min<std::uint64_t>(divide_up(last_step_, epoch_batches_), INT32_MAX));
@@ -80,8 +122,7 @@ StopReason Loop::run() {
 
 bool Loop::awaits_validation() const {
   const std::vector<Validation>& done = position_.validations;
-  return !setup_.valid_labels.empty() && position_.epoch_rows > 0 &&
-         (done.empty() || done.back().step != position_.steps);
+  return setup_.valid_rows > 0 && position_.epoch_rows > 0 && (done.empty() || done.back().step != position_.steps);
 }
 
 std::optional<StopReason> Loop::reason_to_stop() const {
@@ -90,6 +131,13 @@ std::optional<StopReason> Loop::reason_to_stop() const {
                                         [&](const Validation& each) { return each.step > position_.best_step(); });
   if (static_cast<std::uint64_t>(since_best) >= patience_) return StopReason::kEarlyStopping;
   return position_.was_told_to_stop ? std::optional(StopReason::kCallback) : std::nullopt;
+}
+
+Schedule Loop::schedule() const {
+  const ScheduleOptions& options = setup_.options.schedule;
+  return {options,
+          {epoch_batches_, std::min(last_step_, epoch_batches_ * static_cast<std::uint64_t>(epochs_)),
+           count_plateaus(position_.validations, options.decay_patience.value_or(0))}};
 }
 
 void Loop::train() {
@@ -101,6 +149,7 @@ void Loop::train() {
                   std::min({epoch_batches_ - batch, validate_every_ - steps % validate_every_, last_step_ - steps,
                             safeguard_.steps_ahead(steps)})};
   if (!position_.validations.empty()) segment.last_validation = position_.validations.back().metrics;
+  segment.schedule = schedule();
 
   bool pauses = false;
   const Tally tally = team_.train(segment, [&](const Tally& so_far) {
@@ -121,6 +170,8 @@ void Loop::train() {
   position_.steps += tally.steps;
   position_.epoch_rows += tally.rows;
   position_.epoch_loss += tally.loss;
+  position_.evictions = earlier_evictions_ + tally.readings.evictions;
+  if (setup_.options.progressive) position_.add_progressive(trainee_.scale(), team_.progressive());
   position_.was_told_to_stop |= tally.stopped && !pauses;
 
   effort_.last_step_at = now();
@@ -163,15 +214,22 @@ void Loop::align() {
 bool Loop::validate() {
   align();
   const double start = now();
-  const kernels::ConstMatrix outputs = team_.score();
-  const Validation validation{epoch(), position_.steps, trainee_.measure(outputs, setup_.valid_labels)};
+  MetricsAccumulator accumulator(trainee_.scale(), MetricsAccumulator::make_room(setup_.saves_memory));
+  Collected collected;
+  std::optional<float> only_label;
+  bool has_one_label = true;
+  team_.score([&](const Scored& scored) {
+    trainee_.measure(scored, accumulator);
+    if (setup_.on_outputs) collected.add(scored);
+    only_label = only_label.value_or(scored.labels[0]);
+    has_one_label &= std::ranges::all_of(scored.labels, [&](float label) { return label == only_label; });
+  });
+  const Validation validation{epoch(), position_.steps, accumulator.finish()};
   if (!std::isfinite(loss_of(validation.metrics))) {
     throw DivergedError(
         fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", position_.steps));
   }
-  const auto& labels = setup_.valid_labels;
-  if (position_.validations.empty() &&
-      std::adjacent_find(labels.begin(), labels.end(), std::not_equal_to()) == labels.end()) {
+  if (position_.validations.empty() && has_one_label && trainee_.scale() != Scale::kValue) {
     warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
   }
 
@@ -182,7 +240,7 @@ bool Loop::validate() {
     position_.best = validation;
   }
   position_.validations.push_back(validation);
-  if (setup_.on_outputs) setup_.on_outputs(outputs, labels);
+  if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);
   for (Callback* callback : setup_.callbacks) callback->on_validation(validation, is_best);
   idle_seconds_ += now() - start;
   return is_best;

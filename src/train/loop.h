@@ -30,17 +30,18 @@ struct Effort {
 /// score the validation rows that it asks for.
 class Loop {
  public:
-  /// Sees the outputs and labels of each validation before the callbacks hear of it.
+  /// Sees the outputs and labels of each validation before the callbacks hear of it. They are then all in memory.
   using OutputsHook = std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels)>;
 
   struct Setup {
     LoopOptions options;
     std::size_t train_rows = 0;
-    std::span<const float> valid_labels;
+    std::size_t valid_rows = 0;
     std::span<Callback* const> callbacks;
     OutputsHook on_outputs;
     /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
     bool keep_each_epoch = false;
+    bool saves_memory = false;
   };
 
   /// It goes on from `position`. That and `effort` hold what was done even if `run` throws.
@@ -54,6 +55,8 @@ class Loop {
   int epoch() const { return static_cast<int>(position_.history.size()) + 1; }
   bool awaits_validation() const;
   std::optional<StopReason> reason_to_stop() const;
+
+  Schedule schedule() const;
 
   void train();
   /// Does what is due at this step.
@@ -82,6 +85,7 @@ class Loop {
   std::uint64_t patience_;
 
   Readings earlier_readings_;
+  std::uint64_t earlier_evictions_;
   std::optional<std::uint64_t> aligned_at_;
   std::optional<std::uint64_t> kept_at_;
   double epoch_seconds_ = 0;

@@ -1,26 +1,45 @@
 #pragma once
 
 #include <atomic>
+#include <span>
 
 #include "base/arena.h"
 #include "base/range.h"
+#include "data/rows.h"
 #include "kernels/matrix.h"
 #include "shoal/error.h"
 
 namespace shoal {
 
-/// What a model gives for each validation row, in shared memory. The first lane to write sets how many values that is.
+/// What a model gave for some of a host's validation rows, in order.
+struct Scored {
+  const std::uint64_t* groups_or_null() const { return groups.empty() ? nullptr : groups.data(); }
+
+  kernels::ConstMatrix outputs;
+  std::span<const float> labels;
+  std::span<const std::uint64_t> groups;  ///< Empty without any.
+  bool has_more = false;
+  std::size_t host = 0;
+};
+
+/// Room for that in shared memory. The first lane to write sets how many values a row has.
 class Outputs {
  public:
-  Outputs(Arena& arena, std::size_t rows)
-      : arena_(arena), rows_(rows), first_(arena.make<std::atomic<const kernels::Matrix*>>()) {}
+  /// Validation goes through its rows in rounds of so many on each host.
+  static constexpr std::size_t kRoundRows = 1U << 17U;
 
-  /// Where a lane writes the outputs of `range`.
+  explicit Outputs(Arena& arena)
+      : arena_(arena),
+        first_(arena.make<std::atomic<const kernels::Matrix*>>()),
+        labels_(arena.make_array<float>(kRoundRows)),
+        groups_(arena.make_array<std::uint64_t>(kRoundRows)) {}
+
+  /// Where a lane writes the outputs of `range` of the round.
   kernels::Matrix rows(Range range, std::size_t width) const {
     if (const kernels::Matrix* none = nullptr; first_.load() == none) {
       // A lane that loses this race has wasted addresses, but no memory.
       auto& mine = arena_.make<kernels::Matrix>();
-      mine = {arena_.make_array<float>(rows_ * width).data(), rows_, width, width};
+      mine = {arena_.make_array<float>(kRoundRows * width).data(), kRoundRows, width, width};
       first_.compare_exchange_strong(none, &mine);
     }
     const kernels::Matrix& all = *first_.load();
@@ -28,13 +47,22 @@ class Outputs {
     return {all.row(range.begin), range.size(), width, width};
   }
 
-  /// Call it only after all rows were written.
-  kernels::ConstMatrix all() const { return rows_ > 0 ? *first_.load() : kernels::Matrix(); }
+  void put_labels(std::size_t first, const Rows& piece) const {
+    std::ranges::copy(piece.labels, labels_.data() + first);
+    std::ranges::copy(piece.groups, groups_.data() + first);
+  }
+
+  /// Call it only after so many rows were written.
+  Scored first(std::size_t count, bool are_grouped) const {
+    if (count == 0) return {};
+    return {rows({0, count}, first_.load()->columns), labels_.first(count), groups_.first(are_grouped ? count : 0)};
+  }
 
  private:
   Arena& arena_;
-  std::size_t rows_;
   std::atomic<const kernels::Matrix*>& first_;
+  std::span<float> labels_;
+  std::span<std::uint64_t> groups_;
 };
 
 }  // namespace shoal

@@ -9,7 +9,25 @@ std::optional<double> number_at(const Json& json, const char* key) {
   return json.contains(key) && json[key].is_number() ? std::optional(json[key].get<double>()) : std::nullopt;
 }
 
+/// Calls `use(key, member)`.
+template <typename Own, typename Use>
+void for_each_sum(Own& histogram, const Use& use) {
+  use("rows", histogram.sums.rows);
+  use("correct", histogram.sums.correct);
+  use("unranked", histogram.sums.unranked);
+  use("logloss", histogram.sums.logloss);
+  use("squared_error", histogram.sums.squared_error);
+  use("predictions", histogram.sums.predictions);
+  use("labels", histogram.sums.labels);
+  use("counts", histogram.counts);
+}
+
 }  // namespace
+
+void Position::add_progressive(Scale scale, const Histogram& more) {
+  if (!progressive) progressive.emplace(scale, Histogram());
+  progressive->second.add(more);
+}
 
 std::uint64_t Position::rows_trained() const {
   std::uint64_t rows = epoch_rows;
@@ -22,18 +40,25 @@ void Position::fill(TrainReport& report) const {
   report.history = history;
   report.validations = validations;
   report.best = best;
+  report.evictions = evictions;
+  if (progressive) report.progressive = progressive->second.metrics(progressive->first);
 }
 
 Json Position::to_json() const {
-  return {{"steps", steps},
-          {"epoch_rows", epoch_rows},
-          {"epoch_loss", epoch_loss},
-          {"history", each_to_json(history)},
-          {"validations", each_to_json(validations)},
-          {"valid_rows", validations.empty() ? 0 : validations[0].metrics.rows},
-          {"best_step", best ? Json(best->step) : Json()},
-          {"notes", notes},
-          {"order", order}};
+  Json json = {{"steps", steps},
+               {"epoch_rows", epoch_rows},
+               {"epoch_loss", epoch_loss},
+               {"history", each_to_json(history)},
+               {"validations", each_to_json(validations)},
+               {"valid_rows", validations.empty() ? 0 : validations[0].metrics.rows},
+               {"best_step", best ? Json(best->step) : Json()},
+               {"notes", notes},
+               {"order", order}};
+  if (evictions > 0) json["evictions"] = evictions;
+  if (!progressive) return json;
+  json["progressive"]["scale"] = progressive->first;
+  for_each_sum(progressive->second, [&](const char* key, const auto& value) { json["progressive"][key] = value; });
+  return json;
 }
 
 Position Position::from_json(const Json& json) {
@@ -41,10 +66,25 @@ Position Position::from_json(const Json& json) {
                     .epoch_rows = json.at("epoch_rows"),
                     .epoch_loss = json.at("epoch_loss"),
                     .notes = json.at("notes"),
-                    .order = json.at("order")};
+                    .order = json.at("order"),
+                    .evictions = json.value("evictions", std::uint64_t{0})};
+  if (json.contains("progressive")) {
+    const Json& own = json["progressive"];
+    for_each_sum(position.progressive.emplace(own.at("scale"), Histogram()).second,
+                 [&]<typename T>(const char* key, T& value) {
+                   if constexpr (std::is_same_v<T, double>) {
+                     value = number_at(own, key).value_or(NAN);
+                   } else {
+                     own.at(key).get_to(value);
+                   }
+                 });
+  }
   const auto metrics_of = [&](const Json& record) {
-    return Metrics{json.at("valid_rows"), number_at(record, "valid_auc"),
-                   number_at(record, "valid_logloss").value_or(NAN), number_at(record, "valid_loss")};
+    Metrics metrics{json.at("valid_rows"), number_at(record, "valid_auc"),
+                    number_at(record, "valid_logloss").value_or(NAN), number_at(record, "valid_loss")};
+    for (const auto& [key, member] : kOtherMetrics)
+      metrics.*member = number_at(record, ("valid_" + std::string(key)).c_str());
+    return metrics;
   };
   for (const Json& record : json.at("validations")) {
     position.validations.push_back({record.at("epoch"), record.at("step"), metrics_of(record)});
@@ -52,7 +92,9 @@ Position Position::from_json(const Json& json) {
   }
   for (const Json& record : json.at("history")) {
     position.history.push_back({record.at("epoch"), record.at("step"), record.at("rows"), record.at("train_loss")});
-    if (!position.validations.empty()) position.history.back().valid = metrics_of(record);
+    for (const Validation& each : position.validations) {
+      if (each.step <= position.history.back().step) position.history.back().valid = each.metrics;
+    }
   }
   return position;
 }

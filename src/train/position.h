@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "train/metrics.h"
 #include "train/report_json.h"
 
 namespace shoal {
@@ -19,7 +20,10 @@ struct Position {
   std::string notes;  ///< The front end's.
   std::string order;  ///< Empty if the order of the rows is the same on any hosts. Otherwise it names the hosts.
   bool was_told_to_stop = false;  ///< By a callback. A run that is resumed goes on.
+  std::uint64_t evictions = 0;
+  std::optional<std::pair<Scale, Histogram>> progressive;
 
+  void add_progressive(Scale scale, const Histogram& more);
   std::optional<std::uint64_t> best_step() const { return best ? std::optional(best->step) : std::nullopt; }
   std::uint64_t rows_trained() const;
   /// Copies what a report shares with it.

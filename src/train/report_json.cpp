@@ -22,6 +22,8 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   if (metrics && metrics->loss) json["valid_loss"] = *metrics->loss;
   json["valid_logloss"] = metrics ? Json(metrics->logloss) : Json();
   json["valid_auc"] = metrics ? or_null(metrics->auc) : Json();
+  if (metrics && metrics->grouped_auc) json["valid_grouped_auc"] = *metrics->grouped_auc;
+  if (metrics && metrics->rmse && !metrics->accuracy) json["valid_rmse"] = *metrics->rmse;
   return json;
 }
 
@@ -39,15 +41,30 @@ std::vector<std::string> without_secrets(std::vector<std::string> places) {
 Json optimizer_to_json(const OptimizerOptions& options) {
   Json json = {{"name", options.name}, {"lr", or_null(options.lr)}, {"weight_decay", options.weight_decay}};
   if (options.name != "sgd") json["epsilon"] = or_null(options.epsilon);
-  if (options.name == "adagrad") json["initial_accumulator"] = options.initial_accumulator;
-  if (options.name == "adam") json.update({{"beta1", options.beta1}, {"beta2", options.beta2}});
+  if (options.name.ends_with("adagrad")) json["initial_accumulator"] = options.initial_accumulator;
+  if (options.name.starts_with("adam")) json.update({{"beta1", options.beta1}, {"beta2", options.beta2}});
+  if (options.momentum > 0) json.update({{"momentum", options.momentum}, {"nesterov", options.nesterov}});
+  if (options.name == "ftrl") json.update({{"l1", options.l1}, {"l2", options.l2}});
   return json;
 }
 
 }  // namespace
 
 Json to_json(const Metrics& metrics) {
-  return {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
+  Json json = {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
+  for (const auto& [key, member] : kOtherMetrics) json[key] = or_null(metrics.*member);
+  return json;
+}
+
+Json to_json(const Analysis& analysis) {
+  Json json = to_json(analysis.metrics);
+  for (const auto& [value, metrics] : analysis.by) {
+    json["by"].push_back({{"value", value}});
+    json["by"].back().update(to_json(metrics));
+  }
+  for (const auto& [column, auc_drop, loss_rise] : analysis.importance)
+    json["importance"].push_back({{"column", column}, {"auc_drop", or_null(auc_drop)}, {"loss_rise", loss_rise}});
+  return json;
 }
 
 Json to_json(const EpochRecord& record) {
@@ -57,7 +74,11 @@ Json to_json(const EpochRecord& record) {
 }
 
 Json to_json(const Validation& validation) {
-  return with_validation({{"epoch", validation.epoch}, {"step", validation.step}}, validation.metrics);
+  Json json = with_validation({{"epoch", validation.epoch}, {"step", validation.step}}, validation.metrics);
+  for (const auto& [key, member] : kOtherMetrics) {
+    if (const std::optional<double> value = validation.metrics.*member) json["valid_" + std::string(key)] = *value;
+  }
+  return json;
 }
 
 Json to_json(const Resize& resize) { return {{"step", resize.step}, {"workers", resize.workers}}; }
@@ -66,6 +87,7 @@ Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
   json.update({{"skipped_rows", report.skipped_rows},
+               {"evictions", report.evictions},
                {"hosts", report.hosts},
                {"servers", report.servers},
                {"dense_strategy", name_of(report.dense_strategy)},
@@ -83,6 +105,7 @@ Json to_json(const TrainReport& report, bool timings) {
   }
   json["stop_reason"] = name_of(report.stop_reason);
   json["best"] = report.best ? to_json(*report.best) : Json();
+  json["progressive"] = report.progressive ? to_json(*report.progressive) : Json();
   json["history"] = each_to_json(report.history);
   json["validations"] = each_to_json(report.validations);
   return json;
@@ -103,6 +126,17 @@ Json to_json(const DataReport& report) {
   for (const std::vector<std::string>& column : report.head) {
     for (std::size_t row = 1; row < column.size(); ++row) json["head"][row - 1][column[0]] = column[row];
   }
+  return json;
+}
+
+Json table_settings(const TrainOptions& options) {
+  const TableOptions& tables = options.tables;
+  Json json = Json::object();
+  if (tables.admit_after > 1) json["admit_after"] = tables.admit_after;
+  if (tables.cap) json.update({{"table_cap", *tables.cap}, {"evict", tables.evict}});
+  if (tables.fp16) json["table_precision"] = "fp16";
+  for (const VectorOptions& vectors : tables.vectors) json["vectors"].push_back(vectors.column);
+  if (!options.freeze.empty()) json["freeze"] = options.freeze;
   return json;
 }
 
@@ -132,7 +166,20 @@ Json settings_to_json(const TrainOptions& options, bool builtin) {
   if (options.split != "random") json["split"] = options.split;
   if (options.keep_negatives != 1) json["keep_negatives"] = options.keep_negatives;
   if (!options.warm_start.empty()) json["warm_start"] = options.warm_start;
+  const ScheduleOptions& schedule = loop.schedule;
+  if (schedule.name != "constant") json["schedule"] = schedule.name;
+  if (schedule.warmup > 0) json["warmup"] = schedule.warmup;
+  if (schedule.decay) json["decay"] = *schedule.decay;
+  if (schedule.decay_every) json["decay_every"] = *schedule.decay_every;
+  if (schedule.decay_patience) json["decay_patience"] = *schedule.decay_patience;
+  if (loop.progressive) json["progressive"] = true;
+  if (options.clip.norm) json["clip_norm"] = *options.clip.norm;
+  if (options.clip.value) json["clip_value"] = *options.clip.value;
+  if (!options.group.empty()) json["group"] = options.group;
+  if (options.tables.keep_ids) json["keep_ids"] = true;
+  json.update(table_settings(options));
   if (builtin) {
+    if (!options.wide_optimizer.name.empty()) json["wide_optimizer"] = optimizer_to_json(options.wide_optimizer);
     json["optimizer"] = optimizer_to_json(options.optimizer);
     json["sparse_optimizer"] = optimizer_to_json(options.sparse_optimizer);
     json["precision"] = options.precision == Precision::kBf16 ? "bf16" : "fp32";

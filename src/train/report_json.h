@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -13,7 +14,17 @@ namespace shoal {
 
 using Json = nlohmann::ordered_json;
 
+/// The metrics besides AUC and the losses, by their keys.
+constexpr std::array<std::pair<const char*, std::optional<double> Metrics::*>, 5> kOtherMetrics = {{
+    {"grouped_auc", &Metrics::grouped_auc},
+    {"calibration", &Metrics::calibration},
+    {"normalized_entropy", &Metrics::normalized_entropy},
+    {"accuracy", &Metrics::accuracy},
+    {"rmse", &Metrics::rmse},
+}};
+
 Json to_json(const Metrics& metrics);
+Json to_json(const Analysis& analysis);
 Json to_json(const EpochRecord& record);
 Json to_json(const Validation& validation);
 /// Without `timings`, equal runs give equal text.
@@ -30,6 +41,9 @@ Json each_to_json(const std::vector<T>& values) {
 
 /// The settings that repeat a run. Without `builtin`, those that only a built-in model has are left out.
 Json settings_to_json(const TrainOptions& options, bool builtin);
+
+/// Those that decide which ids a table holds and what a row has, if they are not the defaults.
+Json table_settings(const TrainOptions& options);
 
 /// Indented, with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
 std::string to_text(const Json& json);

@@ -12,7 +12,7 @@ auto plain_members(Report& report) {
   return std::tie(report.train_rows, report.valid_rows, report.steps, report.workers, report.threads, report.restarts,
                   report.seconds, report.seconds_to_first_step, report.rows_per_second, report.stop_reason, report.best,
                   report.hosts, report.servers, report.dense_strategy, report.sparse_strategy, report.traffic,
-                  report.staleness, report.resumed_at, report.skipped_rows);
+                  report.staleness, report.resumed_at, report.skipped_rows, report.evictions, report.progressive);
 }
 
 }  // namespace

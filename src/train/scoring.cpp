@@ -6,6 +6,7 @@
 #include "data/cells.h"
 #include "model/loss.h"
 #include "model/scorer.h"
+#include "shoal/error.h"
 #include "train/metrics.h"
 
 namespace shoal {
@@ -14,12 +15,13 @@ namespace {
 /// Finds the sparse columns in which training saw none of the ids, as when they are now spelled another way.
 class UnseenColumns {
  public:
-  explicit UnseenColumns(const FrozenModel& model) : table_(model.table) {
+  explicit UnseenColumns(const Predictor& model) : table_(model.table) {
+    if (table_ == nullptr) return;
     for (const Field& field : model.schema.fields()) {
       const Column& column = model.schema.columns[field.column];
       // New days come with new folders.
       if (column.origin == Column::Origin::kFile && column.role != Role::kTime)
-        suspects_.push_back({field.name, field.first, ColumnKeys(field.name).missing()});
+        suspects_.push_back({field.name, field.first, ColumnKeys(field.table).missing()});
     }
   }
 
@@ -29,9 +31,7 @@ class UnseenColumns {
       for (std::size_t row = 0; row < block.size(); ++row) {
         const std::uint64_t key = block.keys[row * block.key_width + suspect.column];
         if (key == suspect.missing_key) continue;
-        const float* found = nullptr;
-        table_.find({&key, 1}, &found);
-        if (found != nullptr) return true;
+        if (table_->find_one(key) != nullptr) return true;
         ++suspect.unseen;
       }
       return false;
@@ -58,69 +58,93 @@ class UnseenColumns {
     bool cleared = false;
   };
 
-  const Table& table_;
+  const Table* table_;
   std::vector<Suspect> suspects_;
 };
 
 class BlockScorer final : public BlockConsumer {
  public:
-  BlockScorer(const FrozenModel& model, const ScoredBlocks& use)
+  using Use = std::function<void(const ScoredBlock&)>;
+
+  BlockScorer(const Predictor& model, bool keeps_raw_rows, UnseenColumns& unseen, const Use& use)
       : preprocessor_(model.preprocessor),
-        scorer_(*model.network, model.weights.data(), model.table, model.schema.unknown_keys()),
+        score_(model.make_scorer()),
+        keeps_raw_rows_(keeps_raw_rows),
+        unseen_(unseen),
         use_(use) {}
 
   void process(Rows& block) override {
-    preprocessor_.apply(block);
-    logits_.resize(block.size());
-    scorer_.score(block, {0, block.size()}, logits_.data());
-    for (std::size_t row = 0; row < block.size(); ++row)
-      logits_[row] = std::isnan(block.labels[row]) ? NAN : logits_[row];
+    if (keeps_raw_rows_) {
+      copy_.reshape(block.shape(), 0);
+      copy_.append(block);
+    }
+    Rows& rows = keeps_raw_rows_ ? copy_ : block;
+    preprocessor_.apply(rows);
+    scores_.resize(rows.size());
+    if (rows.size() > 0) score_(rows, scores_.data());
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      scores_[row] = std::isnan(rows.labels[row]) ? NAN : scores_[row];
   }
 
-  void deliver(const Rows& block) override { use_(block, logits_); }
+  void deliver(const Rows& block) override {
+    unseen_.check(keeps_raw_rows_ ? copy_ : block);
+    use_({block, scores_});
+  }
 
  private:
   const Preprocessor& preprocessor_;
-  Scorer scorer_;
-  const ScoredBlocks& use_;
-  Buffer<float> logits_;
+  Predictor::Scorer score_;
+  bool keeps_raw_rows_;
+  UnseenColumns& unseen_;
+  const Use& use_;
+  Rows copy_;
+  Buffer<float> scores_;
 };
 
 }  // namespace
 
-std::uint64_t score_source(const FrozenModel& model, const Source& source, bool with_label, std::size_t threads,
-                           const Context& context, const ScoredBlocks& use) {
-  UnseenColumns unseen(model);
-  const ScoredBlocks check_and_use = [&](const Rows& block, std::span<const float> logits) {
-    unseen.check(block);
-    use(block, logits);
+Predictor Predictor::of(const FrozenModel& model) {
+  const auto make_scorer = [&model]() -> Scorer {
+    return
+        [own = std::make_shared<shoal::Scorer>(model)](const Rows& rows, float* scores) { own->score(rows, scores); };
   };
-  const ConsumerFactory consumers = [&] { return std::make_unique<BlockScorer>(model, check_and_use); };
-  const std::uint64_t rows =
-      source.read({.schema = model.schema, .with_label = with_label, .threads = threads, .keeps_bad_rows = !with_label},
-                  consumers, context);
+  return {model.schema, model.preprocessor, scale_of(model.link), make_scorer, &model.table};
+}
+
+std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
+                           const Context& context, const std::function<void(const ScoredBlock&)>& use) {
+  UnseenColumns unseen(model);
+  const ConsumerFactory consumers = [&] {
+    return std::make_unique<BlockScorer>(model, plan.wants_raw_rows, unseen, use);
+  };
+  const std::uint64_t rows = source.read({.schema = model.schema,
+                                          .with_label = plan.with_label,
+                                          .threads = plan.threads,
+                                          .keeps_bad_rows = !plan.with_label,
+                                          .group = plan.group,
+                                          .texts = plan.texts},
+                                         consumers, context);
   unseen.report(source.name(), context);
   return rows;
 }
 
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
-                                  const Context& context) {
+                                  const Context& context, const std::vector<std::string>& keep,
+                                  std::vector<std::string>* texts) {
   std::vector<float> predictions;
-  score_source(model, source, false, threads, context, [&](const Rows& /*block*/, std::span<const float> logits) {
-    for (const float logit : logits) predictions.push_back(sigmoid(logit));
-  });
+  score_source(Predictor::of(model), source, {.threads = threads, .texts = keep}, context,
+               [&](const ScoredBlock& block) {
+                 for (const float score : block.scores) predictions.push_back(model.link.prediction(score));
+                 if (texts != nullptr) texts->insert(texts->end(), block.rows.texts.begin(), block.rows.texts.end());
+               });
   return predictions;
 }
 
-Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
-                        bool saves_memory) {
-  MetricsAccumulator accumulator(saves_memory);
-  score_source(model, source, true, threads, context,
-               [&](const Rows& block, std::span<const float> logits) { accumulator.add(logits, block.labels.data()); });
-  const Metrics metrics = accumulator.finish();
-  if (metrics.rows == 0) throw_empty(source);
-  if (!metrics.auc) warn(context, "the rows are all of one class, so AUC is undefined.");
-  return metrics;
+void check_kept_columns(const std::vector<std::string>& keep) {
+  for (const std::string& name : keep) {
+    if (name == "prediction") throw InputError(R"(--keep cannot name "prediction", which is the new column's name.)");
+    if (std::ranges::count(keep, name) > 1) throw InputError(fmt::format("--keep names {} twice.", in_quotes(name)));
+  }
 }
 
 }  // namespace shoal

@@ -1,26 +1,49 @@
 #pragma once
 
-#include <functional>
-#include <span>
-#include <vector>
-
 #include "data/source.h"
 #include "model/frozen_model.h"
+#include "train/metrics.h"
 
 namespace shoal {
 
-/// Takes each block of rows with its logits, in source order. Without labels, a bad row that is skipped has NaN.
-using ScoredBlocks = std::function<void(const Rows& block, std::span<const float> logits)>;
+/// Any trained model, as prediction and evaluation see it. It borrows from the model.
+struct Predictor {
+  /// Writes the scores of preprocessed rows. It serves one thread.
+  using Scorer = std::function<void(const Rows& rows, float* scores)>;
 
-/// Parses and scores `source` in one parallel pass, in bounded memory. Returns the number of rows.
-std::uint64_t score_source(const FrozenModel& model, const Source& source, bool with_label, std::size_t threads,
-                           const Context& context, const ScoredBlocks& use);
+  static Predictor of(const FrozenModel& model);
 
-/// The probability of label 1 for each row.
+  const Schema& schema;
+  const Preprocessor& preprocessor;
+  Scale scale;
+  std::function<Scorer()> make_scorer;
+  const Table* table = nullptr;  ///< If it is known, columns of nothing but unseen ids are reported.
+};
+
+struct ScoredBlock {
+  const Rows& rows;               ///< Before preprocessing, if that was asked for.
+  std::span<const float> scores;  ///< Without labels, a bad row that is skipped has NaN.
+};
+
+struct ScoringPlan {
+  bool with_label = false;
+  std::size_t threads = 1;
+  std::string group{};
+  std::vector<std::string> texts{};
+  bool wants_raw_rows = false;
+};
+
+/// Parses and scores `source` in one parallel pass, in bounded memory. `use` gets the blocks in order. Returns the
+/// number of rows.
+std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
+                           const Context& context, const std::function<void(const ScoredBlock&)>& use);
+
+/// Each row's prediction. The cells of the columns `keep` are added to `texts`, row by row.
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
-                                  const Context& context);
+                                  const Context& context, const std::vector<std::string>& keep = {},
+                                  std::vector<std::string>* texts = nullptr);
 
-Metrics evaluate_source(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
-                        bool saves_memory = false);
+/// Throws unless a table of predictions can have these columns too.
+void check_kept_columns(const std::vector<std::string>& keep);
 
 }  // namespace shoal

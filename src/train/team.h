@@ -7,8 +7,10 @@
 
 #include "comm/meter.h"
 #include "embedding/page.h"
-#include "kernels/matrix.h"
+#include "optim/schedule.h"
 #include "shoal/results.h"
+#include "train/metrics.h"
+#include "train/outputs.h"
 
 namespace shoal {
 
@@ -19,6 +21,7 @@ struct Segment {
   std::uint64_t first_batch = 0;  ///< In the epoch.
   std::uint64_t batches = 0;      ///< With none, the lanes only align their models.
   std::optional<Metrics> last_validation;
+  Schedule schedule;
 };
 
 /// What has been done of a segment, by all workers together.
@@ -48,8 +51,10 @@ class Team {
 
   /// Calls `watch` many times a second. When it returns true, all workers stop after the same step.
   virtual Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) = 0;
-  /// The outputs for all validation rows, in order. They last until the next call.
-  virtual kernels::ConstMatrix score() = 0;
+  /// The metrics of the last segment's rows, each scored before it was trained on. The run must be progressive.
+  virtual Histogram progressive() = 0;
+  /// Scores all validation rows. `use` gets each host's in order, a few at a time.
+  virtual void score(const std::function<void(const Scored&)>& use) = 0;
 
   /// What this host's workers remember, for a mark. The other hosts' keepers are told to join that.
   virtual std::vector<std::string> remember(std::uint64_t steps_taken) = 0;

@@ -23,9 +23,11 @@ struct StepInfo {
   std::span<const std::uint32_t> places;  ///< Of this lane's rows in the batch.
   const Rows* next_rows = nullptr;        ///< Those of its next step, if it looks ahead and the segment has one.
   std::optional<Metrics> last_validation;
+  double rate_factor = 1;   ///< What the run's schedule makes of all learning rates.
+  float* scores = nullptr;  ///< If set, it gets the score that each row had before the step.
 
   Turn turn(bool again) const {
-    return {steps_taken, static_cast<double>(places.size()) / static_cast<double>(batch_rows), again};
+    return {steps_taken, static_cast<double>(places.size()) / static_cast<double>(batch_rows), again, rate_factor};
   }
 };
 
@@ -66,9 +68,11 @@ class Trainee {
   virtual void restore(const std::vector<std::string>& /*learners*/) {}
 
   virtual std::unique_ptr<Learner> make_learner(std::size_t lane) = 0;
-  /// Judges the outputs for the validation rows. Unless overridden, each is a logit.
-  virtual Metrics measure(kernels::ConstMatrix outputs, std::span<const float> labels) {
-    return logistic_metrics({outputs.data, outputs.rows}, labels);
+  /// Of its scores. Lanes ask too.
+  virtual Scale scale() const { return Scale::kLogit; }
+  /// Adds some of the validation rows. Unless overridden, each one's output is its score.
+  virtual void measure(const Scored& scored, MetricsAccumulator& metrics) {
+    metrics.add({scored.outputs.data, scored.outputs.rows}, scored.labels.data(), scored.groups_or_null());
   }
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;

@@ -1,4 +1,4 @@
-"""The engine's DeepFM against its twin in plain PyTorch."""
+"""The engine's models against their twins in plain PyTorch."""
 
 import copy
 

@@ -5,8 +5,20 @@ import importlib.util
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("This needs PyTorch. Install it, or Shoal's extra named torch.", name="torch")
 
-from shoal.torch._deepfm import DeepFM
 from shoal.torch._embedding import Embedding, EmbeddingBag
+from shoal.torch._networks import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep
 from shoal.torch._torchrec import table_configs
 
-__all__ = ["DeepFM", "Embedding", "EmbeddingBag", "table_configs"]
+__all__ = [
+    "DLRM",
+    "FM",
+    "FNN",
+    "LR",
+    "PNN",
+    "DCNv2",
+    "DeepFM",
+    "Embedding",
+    "EmbeddingBag",
+    "WideAndDeep",
+    "table_configs",
+]

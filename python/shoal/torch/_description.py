@@ -8,6 +8,7 @@ from torch import nn
 
 from shoal._optimizers import Method, unwrap
 from shoal.torch._feed import Feed
+from shoal.torch._optimizers import Stacked
 from shoal.torch._updates import Updates
 
 
@@ -22,6 +23,8 @@ def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method, is
     parts["loss_fn"] = _name_of(method.loss_fn)
     parts["sparse_optimizer"] = _name_of(method.sparse_optimizer)
     parts["optimizer"] = _name_of(updates.optimizer)
+    if isinstance(updates.optimizer, Stacked):
+        parts["optimizer"] = [_name_of(part) for part in updates.optimizer.parts]
     parts["scheduler"] = updates.scheduler and [_name_of(updates.scheduler), method.scheduler_interval]
     parts["the sizes of the optimizer's groups"] = [len(group["params"]) for group in updates.optimizer.param_groups]
     for number, group in enumerate(updates.optimizer.param_groups):

@@ -10,6 +10,7 @@ from shoal import _core
 from shoal._checks import check_names
 from shoal._errors import InputError
 from shoal._optimizers import table_optimizer
+from shoal._settings import table_options
 
 
 class _LookUp(torch.autograd.Function):
@@ -44,10 +45,11 @@ class Embedding(nn.Module):
 
     Args:
         embedding_dim: The size of a vector.
-        optimizer: "sgd", "adagrad" or "adam", or PyTorch's class of that name.
+        optimizer: One of the engine's, such as "adagrad", "adam" or "ftrl", or the class of that name.
         lr, optimizer_args: Its settings.
         init_bound: A new vector is uniform between this and its negative.
         seed: With the id, it determines a new vector. By default it is drawn from PyTorch's generator.
+        admit_after, table_cap, evict, table_precision: As a trainer has them for a built-in model.
     """
 
     def __init__(
@@ -59,6 +61,10 @@ class Embedding(nn.Module):
         optimizer_args: Mapping[str, Any] | None = None,
         init_bound: float = 0.01,
         seed: int | None = None,
+        admit_after: int | None = None,
+        table_cap: int | None = None,
+        evict: str | None = None,
+        table_precision: str = "fp32",
     ) -> None:
         super().__init__()
         if not isinstance(embedding_dim, int) or not 1 <= embedding_dim <= 65536:
@@ -66,10 +72,22 @@ class Embedding(nn.Module):
         self.embedding_dim = embedding_dim
         self._optimizer = optimizer, {**(optimizer_args or {}), **({} if lr is None else {"lr": lr})}
         self._init_bound = init_bound
+        self._policy = admit_after, table_cap, evict, table_precision
         self._seed = int(torch.randint(2**62, ())) if seed is None else seed
         self._table = self._empty_table()
         # It stands for the rows: autograd follows a lookup, and the table learns, while this wants a gradient.
         self._anchor = nn.Parameter(torch.empty(0))
+
+    @classmethod
+    def from_pretrained(cls, ids: Tensor, weight: Tensor, freeze: bool = True, **options: Any) -> "Embedding":
+        """With a row of `weight` for each of `ids`."""
+        if weight.dim() != 2 or ids.shape != weight.shape[:1] or ids.is_floating_point():
+            raise InputError(
+                f"there must be an integer id for each row of a matrix, but they have the shapes {tuple(ids.shape)} and {tuple(weight.shape)}."
+            )
+        table = cls(weight.shape[1], **options)
+        table.load_state_dict({"ids": ids, "weight": weight})
+        return table.requires_grad_(not freeze)
 
     @property
     def num_rows(self) -> int:
@@ -83,7 +101,8 @@ class Embedding(nn.Module):
         return f"{self.embedding_dim}, rows={self.num_rows}"
 
     def _empty_table(self) -> _core.Table:
-        return _core.Table(self.embedding_dim, self._seed, self._init_bound, table_optimizer(*self._optimizer))
+        optimizer, policy = table_optimizer(*self._optimizer), table_options(*self._policy, {})
+        return _core.Table(self.embedding_dim, self._seed, self._init_bound, optimizer, policy)
 
     def _restart(self, seed: int, ids: Any, weight: Any) -> None:
         self._seed = seed
@@ -121,7 +140,7 @@ class Embedding(nn.Module):
         return {**vars(self), "_table": self._table.get_rows()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_policy": (None, None, None, "fp32"), **state})
         self._restart(self._seed, *state["_table"])
 
 

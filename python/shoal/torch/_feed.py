@@ -56,7 +56,7 @@ class Feed:
     def all_arguments(self, source: _core.Source) -> dict[str, Any]:
         blocks: list[_core.Batch] = []
         with reporting() as (_, context):
-            self.inputs.read(source, False, context, blocks.append)
+            self.inputs.read(source, context, blocks.append, [])
         if not blocks:
             raise InputError(f"{source.name}: the data is empty: it has no rows.")
         fields = [name for name in ("dense", "keys", "indices") if getattr(blocks[0], name) is not None]

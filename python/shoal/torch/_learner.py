@@ -16,13 +16,14 @@ from torch import Tensor, nn
 from shoal import _core, train
 from shoal._failures import Failures
 from shoal._optimizers import Method
+from shoal.torch._clipping import clip_gradients
 from shoal.torch._devices import Accelerator, Cores, Inputs
 from shoal.torch._embedding import Embedding
 from shoal.torch._feed import Feed
 from shoal.torch._group import awaiting_cause, join_group
 from shoal.torch._layers import Layout, make_layers
 from shoal.torch._moved import MovedTable
-from shoal.torch._objective import Floats, Objective, output_rows
+from shoal.torch._objective import Floats, Objective, output_rows, to_scores
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
 from shoal.torch._state import recall, remember, shards_in
 from shoal.torch._updates import Updates
@@ -58,7 +59,7 @@ class Inheritance:
 
 
 class Learner:
-    """The bindings call all its public methods, and read `looks_ahead`."""
+    """The bindings call all its public methods, and read `looks_ahead` and `scores`."""
 
     def __init__(self, trainee: Inheritance, lane: int) -> None:
         run, method = trainee.run, trainee.method
@@ -67,6 +68,9 @@ class Learner:
         self._exchange = trainee.exchange
         self._rank = rank = run.ranks[lane]
         self._logit_offset = run.logit_offset
+        clip = run.options.clip
+        self._clip = None if clip.norm is None and clip.value is None else clip
+        self._wants_scores = run.options.loop.progressive
         self._exchange.enter(lane)
         train._become(rank)
         torch.set_num_threads(run.threads)
@@ -134,12 +138,15 @@ class Learner:
             self._layers.begin()
             loss, objective = self._backward(batch, info.batch_rows, next_batch, is_again=bool(losses))
             losses.append(loss)
-            return self._layers.finish(objective)
+            objective = self._layers.finish(objective)
+            if self._clip:
+                clip_gradients(self._module, self._clip)
+            return objective
 
         with self._watching():
             trainee.updates.reach(info)
             if self._shards:
-                self._shards.follow(info.steps_taken)
+                self._shards.follow(info.steps_taken, info.rate_factor)
             rates = [
                 rule.rate() if rule else 1,
                 *(1 for _ in trainee.own_tables),
@@ -148,7 +155,7 @@ class Learner:
             accepted = False
             while not accepted:
                 self._exchange.begin_turn(info, bool(losses), rates)
-                trainee.updates.step(compute_gradients)
+                trainee.updates.step(compute_gradients, info.rate_factor)
                 accepted = self._exchange.end_turn()
             trainee.updates.count_steps(info.steps_taken + 1)
         return losses[0]
@@ -169,7 +176,9 @@ class Learner:
         with evaluating(*self._norms) if rows == 1 else contextlib.nullcontext():
             output = self._device.forward(self._module, arguments)
             loss = objective.training_loss(output, labels, batch.weights, self._logit_offset)
-        total = loss * (rows if objective.sums_rows else rows / batch_rows)
+        if self._wants_scores:
+            self.scores = to_scores(output_rows(output, rows), objective.kind)
+        total = loss * (self._trainee.method.loss_factor * (rows if objective.sums_rows else rows / batch_rows))
         if self._penalty is not None:
             penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0), device=total.device)
             total = total + penalty.sum() * (rows / batch_rows)

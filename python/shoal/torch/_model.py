@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from shoal._reporting import reporting
 from shoal.torch._feed import Feed
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed
-from shoal.torch._objective import Floats, judge, output_rows, to_predictions
+from shoal.torch._objective import Floats, output_rows, scale_of, to_predictions, to_scores
 from shoal.torch._replicas import materialize
 from shoal.torch._torchrec import collected_weights
 
@@ -53,6 +55,7 @@ class ModuleModel(Model):
         self._module = module
         self._feed = feed
         self._kind = kind
+        self._lock = threading.RLock()
 
     @classmethod
     def restore(cls, stored: _core.StoredModule, module: nn.Module) -> ModuleModel:
@@ -74,18 +77,23 @@ class ModuleModel(Model):
     def _inputs(self) -> _core.ModuleInputs:
         return self._feed.inputs
 
-    def predict(self, data: Any, **reading: Any) -> Floats:
-        outputs, labels = self._score(self._open(data, reading, keeps_rows=True), with_label=False)
-        outputs[np.isnan(labels)] = np.nan
-        return to_predictions(outputs, self._kind)
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        outputs, texts = [], []
 
-    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
-        source = self._open(data, reading)
-        outputs, labels = self._score(source, with_label=True)
-        if len(labels) == 0:
-            raise InputError(f"{source.name}: the data is empty: it has no rows.")
-        auc, logloss = judge(outputs, labels, self._kind)
-        return {"rows": len(labels), "auc": auc, "logloss": logloss}
+        def add(batch: _core.Batch) -> None:
+            outputs.append(np.where(np.isnan(batch.labels)[:, None], np.float32("nan"), self._outputs(batch)))
+            texts.extend(batch.texts)
+
+        with self._scoring() as context:
+            self._inputs.read(source, context, add, keep)
+        return to_predictions(np.concatenate(outputs or [np.empty((0, 1), np.float32)]), self._kind), texts
+
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        def score(batch: _core.Batch) -> Floats:
+            return to_scores(self._outputs(batch), self._kind)
+
+        with self._scoring() as context:
+            return self._inputs.analyze(source, scale_of(self._kind), score, options, context)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         state = tensors_to_save(self._module)
@@ -100,21 +108,22 @@ class ModuleModel(Model):
     def to_tensors(self, data: Any) -> dict[str, Any]:
         return self._feed.all_arguments(self._open(data, {}))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _lock=threading.RLock())
         remember_feed(self._module, self._feed)
 
     def __repr__(self) -> str:
         return f"<shoal Model: {type(self._module).__name__}>"
 
-    def _score(self, source: _core.Source, with_label: bool) -> tuple[Floats, Floats]:
-        outputs, labels = [], [np.empty(0, np.float32)]
+    @contextlib.contextmanager
+    def _scoring(self) -> Iterator[_core.Context]:
+        # Eval mode is the module's and not a thread's, so one thread must not end it for another.
+        with self._lock, reporting() as (_, context), evaluating(self._module):
+            yield context
 
-        def score(batch: _core.Batch) -> None:
-            labels.append(batch.labels)
-            outputs.append(output_rows(self._module(**self._feed.arguments(batch)), len(batch.labels)))
-
-        self._feed.inputs.schema.binary_labels = self._kind != "other"
-        with reporting() as (_, context), evaluating(self._module), torch.no_grad():
-            self._feed.inputs.read(source, with_label, context, score)
-        return np.concatenate(outputs or [np.empty((0, 1), np.float32)]), np.concatenate(labels)
+    @torch.no_grad()
+    def _outputs(self, batch: _core.Batch) -> Floats:
+        return output_rows(self._module(**self._feed.arguments(batch)), len(batch.labels))

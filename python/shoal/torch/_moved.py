@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._errors import InputError
 from shoal._optimizers import Method, table_optimizer
-from shoal.torch._deepfm import FixedTable
 from shoal.torch._embedding import look_up
 from shoal.torch._rules import ServerRule, group_of
+from shoal.torch._twins import FixedTable
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
 _SAYS_NOTHING_OF_VALUES = {
@@ -49,7 +49,7 @@ class MovedTable:
         )
         self._rows, self._dtype = len(weight), weight.dtype
         self._anchor = torch.empty(0, requires_grad=True)
-        self.table = _core.Table(weight.shape[1], 0, 0, options)
+        self.table = _core.Table(weight.shape[1], 0, 0, options, _core.TableOptions())
         self.table.set_rows(np.arange(self._rows), weight.detach().float().contiguous().numpy())
 
     def rate(self) -> float:

@@ -1,8 +1,5 @@
 """The user's loss, and what their module's output means."""
 
-import copy
-import functools
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +13,7 @@ from shoal import _core
 from shoal._errors import InputError
 from shoal._metrics import sigmoid
 from shoal._optimizers import OutputKind, output_kind, unwrap
+from shoal._stacks import without_reduction
 
 Floats = NDArray[np.float32]
 
@@ -43,7 +41,7 @@ class Objective:
         if weights is None:
             return self.mean_loss(output, labels)
         if self._by_row is None:
-            self._by_row = _without_reduction(self._loss_fn)
+            self._by_row = without_reduction(self._loss_fn)
         losses = self._by_row(output, self._target(output, labels))
         if losses.dim() == 0 or losses.numel() % len(labels) != 0:
             raise InputError("rows with weights need a loss_fn that has a `reduction`, or that gives each row's loss.")
@@ -81,15 +79,6 @@ class Objective:
         return bool(abs(twice / loss - 2) < 0.01)
 
 
-def _without_reduction(loss_fn: Any) -> Any:
-    if hasattr(loss_fn, "reduction"):
-        loss_fn = copy.copy(loss_fn)
-        loss_fn.reduction = "none"
-    elif "reduction" in inspect.signature(loss_fn).parameters:
-        return functools.partial(loss_fn, reduction="none")
-    return loss_fn
-
-
 def output_rows(output: Any, rows: int) -> Floats:
     """A module's output as [rows, values]. Of a tuple or a dict, the first item counts."""
     while isinstance(output, Mapping | tuple | list) and output:
@@ -105,14 +94,17 @@ def to_predictions(outputs: Floats, kind: OutputKind) -> Floats:
     return sigmoid(values) if kind == "logit" else np.ascontiguousarray(values)
 
 
-def judge(outputs: Floats, labels: Floats, kind: OutputKind) -> tuple[float | None, float | None]:
-    """The AUC and the log loss, each if it is defined."""
-    if not np.isin(labels, (0, 1)).all() or outputs.shape[1] > 2:
-        return None, None
+def scale_of(kind: OutputKind) -> _core.Scale:
+    return _core.Scale.OTHER if kind == "other" else _core.Scale.LOGIT
+
+
+def to_scores(outputs: Floats, kind: OutputKind) -> Floats:
+    """What the engine's metrics take: one value for each row, which is NaN if the outputs have too many."""
+    if outputs.shape[1] > 2:
+        return np.full(len(outputs), np.nan, np.float32)
     scores = outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]
     if kind == "probability":
         # PyTorch's BCE bounds each logarithm at -100 in the same way.
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = np.clip(np.log(scores) - np.log1p(-scores), -100, 100)
-    auc, logloss = _core.logistic_metrics(np.ascontiguousarray(scores, np.float32), labels)
-    return auc, None if kind == "other" else logloss
+    return np.array(scores, np.float32)

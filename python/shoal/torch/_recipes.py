@@ -1,11 +1,12 @@
 """Training in PyTorch: a user's own module, or a built-in model's twin."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from shoal import _core
 from shoal._checks import as_list
@@ -16,9 +17,9 @@ from shoal._observer import Observer
 from shoal._optimizers import Method, output_kind
 from shoal._recipes import EngineRecipe, Recipe
 from shoal._reporting import warn
+from shoal._stacks import OptimizerStack
 from shoal.inputs import SparseFeat
-from shoal.model import ctr
-from shoal.torch._deepfm import DeepFM, twin_of, with_weights_of
+from shoal.model._base import Builtin
 from shoal.torch._feed import Feed, check_fits_matrix
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed, remembered_feed
@@ -27,6 +28,7 @@ from shoal.torch._signature import choose_arguments, column_order, declared_feat
 from shoal.torch._state import random_state, set_random_state
 from shoal.torch._torchrec import collected_features, collected_weights
 from shoal.torch._trainee import ModuleTrainee
+from shoal.torch._twins import twin_of, with_weights_of
 
 
 class ModuleRecipe(Recipe):
@@ -174,16 +176,12 @@ def _load_into(module: nn.Module, folder: str) -> Model:
     return ModuleModel.restore(stored, module)
 
 
-class _LogitTwin(DeepFM):
-    def forward(self, dense: Tensor, keys: Tensor) -> Tensor:
-        return self.logits(dense, keys)
-
-
 class TwinRecipe(EngineRecipe):
     """The twin starts from the engine's first weights, and the result is a built-in model again."""
 
-    def __init__(self, model: ctr.DeepFM, method: Method, seed: int, lack: str) -> None:
+    def __init__(self, model: Builtin, method: Method, seed: int, lack: str) -> None:
         super().__init__(model)
+        self._title = type(model).__name__
         self._method = method
         self._seed = seed
         self._lack = lack
@@ -194,9 +192,9 @@ class TwinRecipe(EngineRecipe):
         initial, feed = run.initial_builtin(data), self.feed(run, data)
         if self._trainee is None:
             if self._method.device:
-                observer.log("model    DeepFM's PyTorch twin, on GPUs")
+                observer.log(f"model    {self._title}'s PyTorch twin, on GPUs")
             else:
-                warn(f"the engine lacks {self._lack}, so DeepFM's PyTorch twin trains instead, which is slower.")
+                warn(f"the engine lacks {self._lack}, so {self._title}'s PyTorch twin trains instead, which is slower.")
             self._trainee = self._begin(initial, feed)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._seed)
@@ -206,12 +204,27 @@ class TwinRecipe(EngineRecipe):
         return BuiltinModel(self._trained())
 
     def _begin(self, initial: _core.Model, feed: Feed) -> ModuleTrainee:
-        twin = twin_of(initial, _LogitTwin if output_kind(self._method.loss_fn) == "logit" else DeepFM)
+        method = self._method
+        parts = method.optimizer._builtin_parts() if isinstance(method.optimizer, OptimizerStack) else {}
+        twin = twin_of(initial, "wide" in parts)
+        if output_kind(method.loss_fn) == "logit":
+            vars(twin)["forward"] = twin.logits
+        if initial.options.task == "regression":
+            # The engine learns standardized labels.
+            factor = initial.label_scale[1] ** -2
+            method = dataclasses.replace(method, loss_fn=method.loss_fn or nn.MSELoss(), loss_factor=factor)
+        if parts:
+            own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
+            method = dataclasses.replace(method, optimizer=OptimizerStack(**own))
         trained = self._trained = functools.partial(with_weights_of, twin, initial)
         return ModuleTrainee(
             twin,
             feed,
-            self._method,
+            method,
             save=lambda folder, overwrite: trained().save(folder, overwrite),
-            load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder)).state_dict()),
+            load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
         )
+
+
+def _part_of(parameter: str) -> str:
+    return "wide" if "wide." in parameter else "embedding" if parameter.startswith("table.") else "deep"

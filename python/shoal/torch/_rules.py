@@ -8,6 +8,7 @@ from torch import Tensor
 
 from shoal._errors import InputError
 from shoal._optimizers import NotInEngineError, engine_optimizer
+from shoal.torch._optimizers import parts_of
 
 _NOT_OF_THE_RULE = ("capturable", "differentiable")
 
@@ -25,7 +26,11 @@ class ServerRule:
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor], what: str, remedy: str) -> None:
-        self._optimizer, self._what, self._remedy = optimizer, what, remedy
+        self._what, self._remedy = what, remedy
+        owners = [part for part in parts_of(optimizer) if any(group_of(part, each) for each in parameters)]
+        if len(owners) > 1:
+            raise self._refusal("an OptimizerStack within them")
+        optimizer = self._optimizer = owners[0] if owners else optimizer
         groups = (group_of(optimizer, each) for each in parameters)
         self._groups = list({id(group): group for group in groups if group is not None}.values())
         self._settings = self._settings_of(self._groups[0]) if self._groups else {}
@@ -49,5 +54,5 @@ class ServerRule:
     def _refusal(self, lack: str) -> InputError:
         return InputError(
             f"under this strategy the engine updates {self._what}, and it lacks {lack}."
-            f" It has plain SGD, Adagrad and Adam. Take one of those, or use {self._remedy}."
+            f" It has SGD, Adagrad, Adam, AdamW and those of shoal.optimizer. Take one of those, or use {self._remedy}."
         )

@@ -100,9 +100,10 @@ def _choose_rule(
             options = chosen.for_tables()
         except NotInEngineError as lack:
             raise InputError(f"TorchRec's tables cannot be updated with {lack}.") from None
-    if options.weight_decay or (options.name == "adam" and method.device != "cuda"):
+    is_known = options.name in _RULES and (options.name != "adam" or method.device == "cuda")
+    if options.weight_decay or options.momentum or not is_known:
         raise InputError(
-            "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without weight_decay. Set sparse_optimizer."
+            "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without momentum or weight_decay. Set sparse_optimizer."
         )
     return rule, options
 
@@ -142,19 +143,19 @@ class Shards:
                 own = {f"{name}/{key}": value for key, value in states.get(name, {}).items()}
                 self._tensors.update({f"{prefix}.{key}": each for key, each in {name: weight, **own}.items()})
         self.fill([{name: [([0, 0], each)] for name, each in sharding.weights.items() if not each.is_meta}])
-        self._rate: float | None = None
         self._has_stepped = False
 
-    def follow(self, steps_taken: int) -> None:
+    def follow(self, steps_taken: int, rate_factor: float) -> None:
         """Gives FBGEMM the schedule's rate and, at first, the count of steps, which is not in its optimizer's state."""
         if not self._has_stepped:
             self._model.fused_optimizer.set_optimizer_step(steps_taken)
             self._has_stepped = True
+            self._own_rates = [group["lr"] for group in self._model.fused_optimizer.param_groups]
         rate = self._sharding.rate()
-        if rate is not None and rate != self._rate:
-            self._rate = rate
-            for group in self._model.fused_optimizer.param_groups:
-                group["lr"] = rate
+        rates = [rate_factor * (own if rate is None else rate) for own in self._own_rates]
+        if rates != [group["lr"] for group in self._model.fused_optimizer.param_groups]:
+            for group, own in zip(self._model.fused_optimizer.param_groups, rates, strict=True):
+                group["lr"] = own
             # That is how it hands the rate on.
             self._model.fused_optimizer.step()
 

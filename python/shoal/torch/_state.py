@@ -11,11 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core
+from shoal._errors import InputError
+from shoal.torch._optimizers import parts_of
+from shoal.torch._rules import group_of
 from shoal.torch._trees import completed, decode, encode
 from shoal.torch._updates import Updates
 
-# The optimizer's vectors, in the engine's order, by their number.
-_VECTORS = {0: (), 1: ("sum",), 2: ("exp_avg", "exp_avg_sq")}
+# The optimizer's vectors, in the engine's order.
+_VECTORS = {
+    "SGD": ("momentum_buffer",),
+    "Adagrad": ("sum",),
+    "FTRL": ("z", "n"),
+    **dict.fromkeys(("Adam", "AdamW", "SparseAdam"), ("exp_avg", "exp_avg_sq")),
+}
 
 
 def remember(
@@ -108,16 +116,23 @@ def rearrange(
     if (was_served, was_moved) == (set(served), set(moved)):
         return
     state = decode(snapshot.first_learner)
+
+    def kind_for(name: str) -> str:
+        return next((type(part).__name__ for part in parts_of(optimizer) if group_of(part, parameters[name])), "")
+
     for name in [*was_served.difference(served), *was_moved.difference(moved)]:
         like = parameters[name]
         flat = snapshot.take_layer(name) if name in was_served else snapshot.take_table(name, len(like))
         state["parameters"][name], *vectors = torch.from_numpy(flat).view(-1, *like.shape).to(like.dtype)
-        if vectors:
-            steps = snapshot.steps if type(optimizer) is torch.optim.SparseAdam else torch.tensor(float(snapshot.steps))
-            state["optimizer"][name] = {"step": steps, **dict(zip(_VECTORS[len(vectors)], vectors, strict=True))}
+        kind = kind_for(name)
+        if vectors and len(vectors) == len(_VECTORS.get(kind, ())):
+            steps = snapshot.steps if kind == "SparseAdam" else torch.tensor(float(snapshot.steps))
+            state["optimizer"][name] = {"step": steps, **dict(zip(_VECTORS[kind], vectors, strict=True))}
     for name in [*set(served) - was_served, *set(moved) - was_moved]:
         own: dict[str, Any] = state["optimizer"].pop(name, {})
-        vectors = [own[key] for keys in _VECTORS.values() for key in keys if key in own]
+        if "row_sum" in own:
+            raise InputError(f"the state of row-wise Adagrad for {name} cannot move. Resume under the same strategy.")
+        vectors = [own[key].to_dense() for key in _VECTORS.get(kind_for(name), ()) if own.get(key) is not None]
         stacked = torch.stack([state["parameters"].pop(name), *vectors]).float().numpy()
         (snapshot.put_layer if name in served else snapshot.put_table)(name, stacked)
     snapshot.first_learner = encode(state)

@@ -21,7 +21,7 @@ from shoal.torch._feed import Feed
 from shoal.torch._layers import Layout
 from shoal.torch._learner import Inheritance, Learner
 from shoal.torch._moved import move_tables
-from shoal.torch._objective import Floats, Objective, judge, to_predictions
+from shoal.torch._objective import Floats, Objective, scale_of, to_predictions, to_scores
 from shoal.torch._replicas import assign, start_as_rank_0, tensors_of, unpack
 from shoal.torch._state import rearrange
 from shoal.torch._updates import Updates
@@ -47,6 +47,7 @@ class ModuleTrainee(Inheritance):
         self.module = module
         self.feed = feed
         self.objective = Objective(method.loss_fn)
+        self.scale = scale_of(self.objective.kind)
         self.updates = Updates(module, method)
         self.description = describe(module, feed, self.updates, method, is_sharded)
         self._is_sharded = is_sharded
@@ -104,6 +105,8 @@ class ModuleTrainee(Inheritance):
         if self._is_sharded:
             from shoal.torch._sharding import Sharding
 
+            if self.run.options.clip.norm is not None or self.run.options.clip.value is not None:
+                raise InputError("clip_norm and clip_value cannot reach the gradients of TorchRec's sharded tables.")
             self.sharding = Sharding(self.module, self.updates.optimizer, self.method, self.run)
             self.elsewhere.update(self.sharding.weights)
             if self.run.rank == 0:
@@ -121,9 +124,9 @@ class ModuleTrainee(Inheritance):
         with self.failures.watching(self.run.ranks[lane]):
             return Learner(self, lane)
 
-    def measure(self, outputs: Floats, labels: Floats) -> tuple[float | None, float | None, float]:
-        """The AUC, the log loss and the user's loss, which is the last column of `outputs`."""
-        return *judge(outputs[:, :-1], labels, self.objective.kind), float(outputs[:, -1].mean(dtype=np.float64))
+    def measure(self, outputs: Floats) -> tuple[Floats, float]:
+        """The scores, and the sum of the user's loss, which is the last column of `outputs`."""
+        return to_scores(outputs[:, :-1], self.objective.kind), float(outputs[:, -1].sum(dtype=np.float64))
 
     def keep(self) -> None:
         for table in self.tables.values():

@@ -9,8 +9,10 @@ from torch import nn
 
 from shoal import _core
 from shoal._errors import InputError
-from shoal._optimizers import TORCH_NAMES, Method, torch_defaults
+from shoal._optimizers import Method
+from shoal._stacks import OptimizerStack
 from shoal.torch._optimizer_state import attributes_of, load_optimizer
+from shoal.torch._optimizers import make_optimizer, make_stacked
 from shoal.torch._trees import completed
 
 
@@ -29,12 +31,18 @@ class Updates:
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self._needs_closure = bool(closure and closure.default is closure.empty)
 
-    def step(self, compute_gradients: Callable[[], float]) -> None:
+    def step(self, compute_gradients: Callable[[], float], rate_factor: float) -> None:
+        """The factor is that of the engine's schedule."""
+        rates = [(group, group["lr"]) for group in self.optimizer.param_groups if rate_factor != 1]
+        for group, rate in rates:
+            group["lr"] = rate * rate_factor
         if self._needs_closure:
             self.optimizer.step(compute_gradients)
         else:
             compute_gradients()
             self.optimizer.step()
+        for group, rate in rates:
+            group["lr"] = rate
 
     def reach(self, info: _core.StepInfo) -> None:
         """Brings the scheduler to a step. A free worker does not take every step, nor perhaps one of every epoch."""
@@ -109,10 +117,9 @@ def _make_optimizer(module: nn.Module, method: Method) -> Any:
                 "an optimizer instance must be made from the module instance's parameters, and takes no optimizer_args."
             )
         return optimizer
-    if isinstance(optimizer, str):
-        arguments = {**torch_defaults(optimizer), **method.optimizer_args}
-        return getattr(torch.optim, TORCH_NAMES[optimizer.lower()])(parameters, **arguments)
-    return optimizer(parameters, **method.optimizer_args)
+    if isinstance(optimizer, OptimizerStack):
+        return make_stacked(optimizer, module)
+    return make_optimizer(optimizer, parameters, method.optimizer_args)
 
 
 def _make_scheduler(optimizer: Any, method: Method) -> Any:

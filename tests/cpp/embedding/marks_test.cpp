@@ -20,14 +20,14 @@ class MarkedTable : public testing::Test {
     const std::vector<float> gradient(kWidth, -1);
     sums_.reset(count);
     for (std::size_t i = 0; i < count; ++i) sums_.add(mix(random_() % most), gradient.data());
-    sums_.apply(table_, sgd_.step(0));
+    sums_.apply(table_, {steps_++});
   }
 
   Contents live() const {
     Contents rows;
     for (std::size_t i = 0; i < table_.rows(0); ++i) {
-      const auto [key, weights] = table_.row(0, i);
-      rows[key] = {weights, weights + kWidth};
+      const auto [key, row] = table_.row(0, i);
+      table_.shape().read(row, kWidth, (rows[key] = std::vector<float>(kWidth)).data());
     }
     return rows;
   }
@@ -45,6 +45,7 @@ class MarkedTable : public testing::Test {
   Optimizer sgd_{{.name = "sgd", .lr = 1}, Optimizer::Part::kSparse};
   GrowingTable table_{arena_, {.width = kWidth}, sgd_};
   GradientSums sums_{kWidth};
+  std::uint64_t steps_ = 0;
   std::mt19937_64 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): seeded on purpose
 };
 

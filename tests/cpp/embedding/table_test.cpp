@@ -9,20 +9,19 @@ GrowingTable make_table(Arena& arena, std::size_t shards, std::uint64_t seed = 1
   return {arena, {3, shards, seed, 0.5F}, Optimizer({.name = "adam"}, Optimizer::Part::kSparse)};
 }
 
-const float* find(const Table& table, std::uint64_t key) {
-  const float* row = nullptr;
-  table.find({&key, 1}, &row);
-  return row;
+template <typename Growing>
+float* insert(Growing&& table, std::uint64_t key) {
+  return static_cast<float*>(table.insert(key));
 }
 
 /// Row i of `keys` holds i, and no other key has a row.
 void expect_rows(const Table& table, const std::vector<std::uint64_t>& keys) {
-  std::vector<const float*> rows(keys.size());
+  std::vector<const void*> rows(keys.size());
   table.find(keys, rows.data());
   for (std::size_t i = 0; i < keys.size(); ++i) {
     ASSERT_NE(rows[i], nullptr);
-    ASSERT_EQ(rows[i][2], i);
-    ASSERT_EQ(find(table, keys[i] ^ 1U << 20U), nullptr);
+    ASSERT_EQ(static_cast<const float*>(rows[i])[2], i);
+    ASSERT_EQ(table.find_one(keys[i] ^ 1U << 20U), nullptr);
   }
 }
 
@@ -33,13 +32,22 @@ TEST(Tables, HoldEveryKeyAsTheyGrowAndWhenFrozen) {
   for (const std::size_t shards : {1, 3}) {
     Arena arena;
     GrowingTable table = make_table(arena, shards);
-    for (std::size_t i = 0; i < keys.size(); ++i) table.insert(keys[i])[2] = static_cast<float>(i);
+    for (std::size_t i = 0; i < keys.size(); ++i) insert(table, keys[i])[2] = static_cast<float>(i);
     expect_rows(table, keys);
 
-    const FrozenTable frozen = FrozenTable::copy_of(table, 2);
+    std::vector<FrozenTable::Part> parts;
+    for (std::size_t i = 0; i < shards; ++i) {
+      std::size_t cursor = 0;
+      PageBuffer page;
+      parts.push_back(FrozenTable::collect(table.rows(i), table.shape(), [&] {
+        return table.sorted_rows({i, i + 1}, cursor, page);
+      }));
+    }
+    const FrozenTable frozen(table.shape(), parts);
     expect_rows(frozen, keys);
     EXPECT_EQ(frozen.rows(), keys.size());
-    for (std::size_t i = 0; i < shards; ++i) EXPECT_TRUE(FrozenTable::is_valid_part(frozen.parts()[i].keys, i, shards));
+    for (std::size_t i = 0; i < shards; ++i)
+      EXPECT_TRUE(FrozenTable::is_valid_part(frozen.parts()[i].keys, i, {shards}));
   }
 }
 
@@ -50,13 +58,12 @@ TEST(Tables, GiveTheirRowsInTheOrderOfTheKeysAPageAtATime) {
     for (std::uint64_t i = 0; i < count; ++i) keys.push_back(i < 40 ? i - 20 : mix(i));
     Arena arena;
     GrowingTable table = make_table(arena, 1);
-    for (const std::uint64_t key : keys) table.insert(key)[2] = static_cast<float>(key % 1000);
+    for (const std::uint64_t key : keys) insert(table, key)[2] = static_cast<float>(key % 1000);
 
     std::vector<std::uint64_t> seen;
-    Buffer<std::uint64_t> page;
-    Buffer<float> weights;
+    PageBuffer buffer;
     for (std::size_t cursor = 0; seen.size() < count;) {
-      cursor = table.sorted_rows(0, cursor, page, weights);
+      const auto [page, weights] = table.sorted_rows({0, 1}, cursor, buffer);
       ASSERT_LT(page.size(), 150'000);
       for (std::size_t i = 0; i < page.size(); ++i) ASSERT_EQ(weights[i * 3 + 2], page[i] % 1000);
       seen.insert(seen.end(), page.begin(), page.end());
@@ -71,31 +78,31 @@ TEST(Tables, ANewRowDependsOnTheSeedAndTheKeyAlone) {
   GrowingTable one = make_table(arena, 1);
   GrowingTable other = make_table(arena, 4);
   other.insert(5);
-  const float first = one.insert(77)[0];
-  EXPECT_EQ(other.insert(77)[0], first);
-  EXPECT_NE(one.insert(78)[0], first);
-  EXPECT_NE(make_table(arena, 1, 2).insert(77)[0], first);
+  const float first = insert(one, 77)[0];
+  EXPECT_EQ(insert(other, 77)[0], first);
+  EXPECT_NE(insert(one, 78)[0], first);
+  EXPECT_NE(insert(make_table(arena, 1, 2), 77)[0], first);
 }
 
 TEST(Lookup, HoldsEachKeyOnceGroupedByShard) {
   std::vector<std::uint64_t> keys(500);
   for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = mix(i % 60);
   Lookup lookup;
-  lookup.set_keys(keys, 3);
+  lookup.set_keys(keys, {3});
   ASSERT_EQ(lookup.keys().size(), 60);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const std::uint32_t slot = lookup.slots()[i];
     EXPECT_EQ(lookup.keys()[slot], keys[i]);
-    EXPECT_GE(slot, lookup.shard_starts()[shard_of(keys[i], 3)]);
-    EXPECT_LT(slot, lookup.shard_starts()[shard_of(keys[i], 3) + 1]);
+    EXPECT_GE(slot, lookup.shard_starts()[Sharding{3}.of(keys[i])]);
+    EXPECT_LT(slot, lookup.shard_starts()[Sharding{3}.of(keys[i]) + 1]);
   }
 }
 
 TEST(Lookup, AnUnseenIdGetsItsColumnsSharedRowOrZeros) {
   Arena arena;
   GrowingTable table = make_table(arena, 2);
-  table.insert(mix(1))[0] = 10;
-  table.insert(mix(100))[0] = 20;
+  insert(table, mix(1))[0] = 10;
+  insert(table, mix(100))[0] = 20;
   Lookup lookup;
   lookup.fetch_for_scoring(table, std::array{mix(1), mix(2), mix(3), mix(2)}, std::array{mix(100), mix(200)});
   std::vector<float> firsts;

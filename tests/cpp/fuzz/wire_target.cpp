@@ -43,7 +43,8 @@ void serve(bool has_table, Reader& items) {
   Arena arena;
   GrowingTable table(arena, {.width = 2}, sgd);
   std::array<float, 4> layers{};
-  const StoreSpec spec{sgd, Pace::kFree, layers, has_table ? &table : nullptr};
+  const StoreSpec spec =
+      has_table ? StoreSpec{Pace::kFree, {}, &table} : StoreSpec{Pace::kFree, LayerSlice(sgd, layers)};
   const std::unique_ptr<Store> store = Store::make(spec, 0, 1, [] {});
   while (!items.rest().empty()) {
     auto request = items.get<Request>();
@@ -56,7 +57,7 @@ void serve(bool has_table, Reader& items) {
     }
     items.get<Push>();
     const Gradients gradients = store->parse(items);
-    store->update({&gradients, 1}, sgd.step(0));
+    store->update({&gradients, 1}, {});
   }
 }
 

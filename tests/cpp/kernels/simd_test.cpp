@@ -173,13 +173,41 @@ TEST_P(Simd, UpdateRules) {
       const Floats gradients = random_floats(width, 1);
       Floats dense = random_floats(3 * width, 2);
       for (float& value : dense) value = std::abs(value);
-      Floats record = dense;
       Floats want = dense;
       plain_update(step, want, gradients);
-      update(step, dense.data(), width, gradients.data(), width);
-      update_records(step, std::array{record.data()}, std::array{gradients.data()}.data(), width);
+      update(step, {.count = width, .state_stride = width},
+             std::array{Target{dense.data(), dense.data() + width, gradients.data()}});
       EXPECT_THAT(dense, Pointwise(FloatNear(1e-6), want));
-      EXPECT_THAT(record, Pointwise(FloatNear(1e-6), want));
+    }
+  }
+}
+
+TEST_P(Simd, PairDots) {
+  for (const std::size_t dim : {1, 8, 19}) {
+    for (const std::size_t count : {2, 5, 27}) {
+      const std::size_t width = count * dim;
+      const std::size_t pairs = count * (count - 1) / 2;
+      const Floats vectors = random_floats(kRows * width, 1);
+      const Floats above = random_floats(kRows * pairs, 2);
+      Floats dots(above.size());
+      Floats gradients(vectors.size(), 1);
+      pair_dots({vectors.data(), kRows, width, width}, dim, {dots.data(), kRows, pairs, pairs});
+      pair_dots_backward({vectors.data(), kRows, width, width}, dim, {above.data(), kRows, pairs, pairs},
+                         {gradients.data(), kRows, width, width});
+
+      Floats want_dots(dots.size());
+      Floats want(vectors.size(), 1);
+      for (std::size_t a = 0, pair = 0; a < vectors.size(); a += dim) {
+        for (std::size_t b = a / width * width; b < a; b += dim, ++pair) {
+          for (std::size_t i = 0; i < dim; ++i) {
+            want_dots[pair] += vectors[a + i] * vectors[b + i];
+            want[a + i] += above[pair] * vectors[b + i];
+            want[b + i] += above[pair] * vectors[a + i];
+          }
+        }
+      }
+      EXPECT_THAT(dots, Pointwise(FloatNear(1e-5), want_dots));
+      EXPECT_THAT(gradients, Pointwise(FloatNear(1e-5), want));
     }
   }
 }

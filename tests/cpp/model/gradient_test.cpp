@@ -15,13 +15,24 @@ struct Case {
 
 class Gradients : public testing::TestWithParam<Case> {};
 
-INSTANTIATE_TEST_SUITE_P(DeepFm, Gradients,
-                         testing::Values(Case{"Both", 2, 3, {.dim = 5, .hidden = {9, 4, 6}}},
-                                         Case{"Dropout", 2, 3, {.dim = 8, .hidden = {12, 7}, .dropout = 0.3}},
-                                         Case{"SeveralIds", 1, 2, {.dim = 3, .hidden = {7}}, 4},
-                                         Case{"DenseOnly", 3, 0, {.hidden = {5}}},
-                                         Case{"SparseOnly", 0, 2, {.dim = 1, .hidden = {5}}}),
-                         [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    Models, Gradients,
+    testing::Values(Case{"Both", 2, 3, {.dim = 5, .hidden = {9, 4, 6}}},
+                    Case{"Dropout", 2, 3, {.dim = 8, .hidden = {12, 7}, .dropout = 0.3}},
+                    Case{"SeveralIds", 1, 2, {.dim = 3, .hidden = {7}}, 4}, Case{"DenseOnly", 3, 0, {.hidden = {5}}},
+                    Case{"SparseOnly", 0, 2, {.dim = 1, .hidden = {5}}}, Case{"Lr", 2, 3, {.name = "lr"}},
+                    Case{"FmWithSums", 2, 3, {.name = "fm", .dim = 3, .pooling = "sum"}, 3},
+                    Case{"Fnn", 2, 3, {.name = "fnn", .dim = 3, .hidden = {6}, .activation = "sigmoid"}},
+                    Case{
+                        "Pnn", 2, 3, {.name = "pnn", .dim = 3, .hidden = {6}, .activation = "tanh", .product = "both"}},
+                    Case{"WideAndDeep",
+                         2,
+                         3,
+                         {.name = "wide-and-deep", .dim = 3, .hidden = {6, 5}, .dropout = 0.2, .activation = "silu"}},
+                    Case{"Dcn", 2, 2, {.name = "dcnv2", .dim = 3, .hidden = {6}, .activation = "tanh"}},
+                    Case{"Dlrm", 2, 3, {.name = "dlrm", .dim = 3, .hidden = {6}, .activation = "tanh", .bottom = {4}}},
+                    Case{"BatchNorm", 2, 3, {.dim = 3, .hidden = {9, 7}, .activation = "tanh", .batch_norm = true}}),
+    [](const auto& each) { return each.param.name; });
 
 TEST_P(Gradients, AgreeWithFiniteDifferences) {
   constexpr std::size_t kRows = 6;
@@ -73,6 +84,7 @@ TEST_P(Gradients, AgreeWithFiniteDifferences) {
     return (above - below) / (2 * kStep);
   };
   for (const Parameter& parameter : network->layout().parameters()) {
+    if (parameter.kind == Parameter::Kind::kStatistic) continue;
     float largest = 0;
     for (std::size_t i = parameter.offset; i < parameter.offset + parameter.size; ++i) {
       EXPECT_NEAR(gradients[i], slope(weights[i]), 2e-3) << parameter.name << " " << i - parameter.offset;

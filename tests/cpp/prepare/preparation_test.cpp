@@ -147,7 +147,9 @@ TEST_F(Preparing, ColumnsThatAStepScalesAreNotScaledAgain) {
 TEST_F(Preparing, AStratifiedSplitKeepsTheShareOfEachClass) {
   const TrainingData data = prepared(many_rows(), {.valid_fraction = 0.25, .split = "stratified"});
   EXPECT_EQ(data.valid_rows, 5000);
-  EXPECT_EQ(std::count(data.valid_labels.begin(), data.valid_labels.end(), 1), 500);
+  Rows valid;
+  data.valid.read({0, data.valid.size()}, valid);
+  EXPECT_EQ(std::ranges::count(valid.labels, 1), 500);
 }
 
 TEST_F(Preparing, ASplitByGroupKeepsEachOnOneSide) {

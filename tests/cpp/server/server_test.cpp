@@ -21,7 +21,7 @@ class OneServer {
  public:
   explicit OneServer(Pace pace, Listener listener = Listener::local())
       : table_(arena_, {.width = 1}, sgd_),
-        spec_{.optimizer = sgd_, .pace = pace, .table = &table_},
+        spec_{.pace = pace, .table = &table_},
         listener_(std::move(listener)),
         addresses_{{"server 0", listener_.endpoint()}},
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}

@@ -12,7 +12,7 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
   const Group group(arena, 1, 3, false);
   const Optimizer adam({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse);
   GrowingTable table(arena, {.width = 1, .shards = 3}, adam);
-  SharedTable shared(group, table, adam);
+  SharedTable shared(group, table);
   // Without momentum, Adam moves a row by the sign of its summed gradient.
   using Posts = std::vector<std::pair<std::uint64_t, float>>;
   const std::array<std::array<Posts, 3>, 2> steps = {{
@@ -32,9 +32,8 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
       group.barrier(lane);
     }
   });
-  std::array<const float*, 3> rows{};
-  shared.find(std::array{mix(1), mix(2), mix(3)}, rows.data());
-  EXPECT_THAT((std::array{*rows[0], *rows[1], *rows[2]}), Pointwise(FloatNear(1e-6), {1, -2, -1}));
+  const auto weight = [&](std::uint64_t id) { return *static_cast<const float*>(shared.find_one(mix(id))); };
+  EXPECT_THAT((std::array{weight(1), weight(2), weight(3)}), Pointwise(FloatNear(1e-6), {1, -2, -1}));
   EXPECT_EQ(shared.rows(), 3);
 }
 

@@ -34,7 +34,7 @@ class ScriptedRun final : public Trainee {
     LocalTeam team(group, job, *this, timeout, context);
     Effort effort;
     report.stop_reason =
-        Loop({options, train_.size(), valid_.labels, callbacks}, team, *this, *safeguard, context, position, effort)
+        Loop({options, train_.size(), valid_.size(), callbacks}, team, *this, *safeguard, context, position, effort)
             .run();
     position.fill(report);
     return report;

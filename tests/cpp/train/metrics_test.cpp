@@ -49,9 +49,28 @@ TEST(Metrics, AreTheSameWhenTheScoresGoToDisk) {
     labels[i] = labels[i] < logits[i] ? 1 : 0;
     logits[i] = std::round(logits[i] * 1000) / 1000;
   }
-  MetricsAccumulator bounded(true);
-  bounded.add(logits, labels.data());
-  EXPECT_EQ(bounded.finish().auc, logistic_metrics(logits, labels).auc);
+  std::vector<std::uint64_t> groups(logits.size());
+  for (std::size_t i = 0; i < groups.size(); ++i) groups[i] = mix(i % 777);
+  const auto measure = [&](bool saves_memory) {
+    MetricsAccumulator accumulator(Scale::kLogit, MetricsAccumulator::make_room(saves_memory));
+    accumulator.add(logits, labels.data(), groups.data());
+    return accumulator.finish();
+  };
+  const auto [bounded, whole] = std::pair(measure(true), measure(false));
+  EXPECT_EQ(bounded.auc, whole.auc);
+  EXPECT_EQ(bounded.grouped_auc, whole.grouped_auc);
+
+  Histogram histogram;
+  histogram.add(Scale::kLogit, logits, labels.data());
+  EXPECT_NEAR(*histogram.metrics(Scale::kLogit).auc, *whole.auc, 1e-4);
+  EXPECT_EQ(histogram.metrics(Scale::kLogit).logloss, whole.logloss);
+}
+
+TEST(Metrics, GroupedAucWeighsGroupsByRowsAndSkipsThoseOfOneClass) {
+  MetricsAccumulator accumulator;
+  accumulator.add(std::array{1.0F, 2.0F, 3.0F, 5.0F, 4.0F, 9.0F}, std::array{0.0F, 1.0F, 1.0F, 0.0F, 1.0F, 1.0F}.data(),
+                  std::array<std::uint64_t, 6>{7, 7, 7, 0, 0, 3}.data());
+  EXPECT_DOUBLE_EQ(*accumulator.finish().grouped_auc, 3.0 / 5);
 }
 
 }  // namespace

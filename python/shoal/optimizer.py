@@ -1,0 +1,20 @@
+"""An optimizer for each part of a model, a sum of losses, and the rules that PyTorch lacks.
+
+Only `FTRL` and `RowWiseAdagrad` need PyTorch. For a built-in model, the names "ftrl" and "rowwise-adagrad" do without.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from shoal._stacks import LossFnStack, OptimizerStack
+
+__all__ = ["FTRL", "LossFnStack", "OptimizerStack", "RowWiseAdagrad"]
+
+if TYPE_CHECKING:
+    from shoal.torch._optimizers import FTRL, RowWiseAdagrad
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            return getattr(importlib.import_module("shoal.torch._optimizers"), name)
+        raise AttributeError(f"module 'shoal.optimizer' has no attribute {name!r}")

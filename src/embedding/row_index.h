@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/arena.h"
+
+namespace shoal {
+
+/// Leads from a key to the numbers of the rows that may be its own. It is open addressing: a slot holds a key's high
+/// half, which also gives its position, and a row's number plus one. The slots are thus nearly in the order of the
+/// keys.
+class RowIndex {
+ public:
+  static constexpr std::size_t kNone = SIZE_MAX;
+
+  /// Makes room for so many rows. Call it before anything else.
+  void reserve(Arena& arena, std::size_t rows) {
+    if (rows > room_ || slots_ == nullptr) grow(arena);
+  }
+  void add(std::uint64_t key, std::size_t row) { place((key & ~kRowMask) | (row + 1)); }
+  void clear();
+
+  /// Where the search for a key starts.
+  std::size_t home(std::uint64_t key) const { return (key >> 32U) * size_ >> 32U; }
+  void prefetch(std::uint64_t key) const { __builtin_prefetch(slots_ + home(key)); }
+  /// The first row from `slot` on that may be the key's, or `kNone`. Leaves `slot` after it.
+  std::size_t probe(std::uint64_t key, std::size_t& slot) const {
+    for (;;) {
+      if (slot == size_) slot = 0;
+      const std::uint64_t entry = slots_[slot++];
+      if (entry == 0) return kNone;
+      if ((entry ^ key) <= kRowMask) return (entry & kRowMask) - 1;
+    }
+  }
+
+  /// Calls `use(row)` for each key whose high half is from `first` to `last`.
+  template <typename Use>
+  void for_each_between(std::uint64_t first, std::uint64_t last, const Use& use) const {
+    for (std::size_t slot = home(first << 32U), end = home(last << 32U);; ++slot) {
+      const std::uint64_t entry = slots_[slot < size_ ? slot : slot - size_];
+      if (entry == 0 && slot >= end) return;
+      const bool is_wanted = entry != 0 && entry >> 32U >= first && entry >> 32U <= last;
+      // A run of slots may wrap round the end, and so be passed twice.
+      if (is_wanted && home(entry) <= slot && slot - home(entry) < size_) use((entry & kRowMask) - 1);
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kRowMask = 0xFFFFFFFFU;
+
+  void place(std::uint64_t entry) {
+    std::size_t slot = home(entry);
+    while (slots_[slot] != 0) slot = slot + 1 == size_ ? 0 : slot + 1;
+    slots_[slot] = entry;
+  }
+  void grow(Arena& arena);
+
+  std::uint64_t* slots_ = nullptr;
+  std::size_t size_ = 0;
+  std::size_t room_ = 0;
+};
+
+}  // namespace shoal

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "model/towers.h"
+
+namespace shoal {
+
+/// The terms that a model adds to its bias.
+struct Terms {
+  bool wide = false;   ///< A linear weight for each id, after its embedding, and for each dense column.
+  bool pairs = false;  ///< The dot products of all pairs of embeddings. They need `wide`.
+  TowerMaker tower = nullptr;
+};
+
+std::shared_ptr<const Network> make_click_model(const Terms& terms, const Inputs& inputs, const ModelOptions& options);
+
+}  // namespace shoal

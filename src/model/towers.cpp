@@ -1,0 +1,321 @@
+#include "model/towers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "kernels/interaction.h"
+#include "model/layers.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+using kernels::ConstMatrix;
+using kernels::Matrix;
+
+std::size_t pairs_of(std::size_t count) { return count > 0 ? count * (count - 1) / 2 : 0; }
+
+/// To the first columns of `to`.
+void copy(ConstMatrix from, Matrix to) {
+  for (std::size_t row = 0; row < from.rows; ++row) std::copy_n(from.row(row), from.columns, to.row(row));
+}
+
+/// to = combine(to, a, b), for the columns of `to`.
+template <typename Combine>
+void transform(Matrix to, ConstMatrix a, ConstMatrix b, const Combine& combine) {
+  for (std::size_t row = 0; row < to.rows; ++row) {
+    for (std::size_t i = 0; i < to.columns; ++i) to.row(row)[i] = combine(to.row(row)[i], a.row(row)[i], b.row(row)[i]);
+  }
+}
+
+void add(ConstMatrix from, Matrix to) {
+  transform(to, from, from, [](float sum, float term, float /*same*/) { return sum + term; });
+}
+
+/// Hidden layers and the weights that turn the last into a term of the logit. Every tower ends in these.
+class Top {
+ public:
+  struct State {
+    explicit State(Precision precision) : deep(precision) {}
+
+    Mlp::State deep;
+    ConstMatrix output;
+    Workspace gradient;
+  };
+
+  Top(ParameterLayout& layout, std::size_t inputs, const ModelOptions& options)
+      : deep_(layout, "deep", inputs, options.hidden, options),
+        head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {}
+
+  void forward(State& state, const float* weights, ConstMatrix input, const Tile& tile, float* logits) const {
+    state.output = deep_.forward(state.deep, weights, input, tile);
+    head_.forward(weights, state.output, logits);
+  }
+
+  Matrix backward(State& state, const float* weights, ConstMatrix input, const Tile& tile, const float* logit_gradients,
+                  std::size_t learned_inputs, float* gradients) const {
+    head_.backward(state.output, logit_gradients, gradients);
+    const Matrix gradient = state.gradient.resize(input.rows, state.output.columns);
+    head_.input_gradient(weights, logit_gradients, gradient);
+    return deep_.backward(state.deep, weights, input, tile, gradient, learned_inputs, gradients);
+  }
+
+ private:
+  Mlp deep_;
+  Readout head_;
+};
+
+/// Makes a tower of a `Design`, which has a `State`, `input_columns`, and a run's methods with that state.
+template <typename Design>
+class TowerOf final : public Tower {
+ public:
+  explicit TowerOf(Design design) : design_(std::move(design)) {}
+
+  std::size_t input_columns() const override { return design_.input_columns(); }
+  std::unique_ptr<Run> make_run(Precision precision) const override {
+    return std::make_unique<OwnRun>(design_, precision);
+  }
+
+ private:
+  class OwnRun final : public Run {
+   public:
+    OwnRun(const Design& design, Precision precision) : design_(design), state_(precision) {}
+
+    void forward(const float* weights, const Tile& tile, Matrix input, float* logits) override {
+      design_.forward(state_, weights, tile, input, logits);
+    }
+    ConstMatrix backward(const float* weights, const Tile& tile, ConstMatrix input, const float* logit_gradients,
+                         float* gradients) override {
+      return design_.backward(state_, weights, tile, input, logit_gradients, gradients);
+    }
+
+   private:
+    const Design& design_;
+    typename Design::State state_;
+  };
+
+  Design design_;
+};
+
+/// The layers get the embeddings, their inner products, their outer product and the dense columns.
+class Products {
+ public:
+  struct State : Top::State {
+    using Top::State::State;
+    Workspace sums;
+    std::vector<float> sum_gradient;
+  };
+
+  Products(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options, bool inner, bool outer)
+      : inputs_(inputs),
+        inner_(inner ? pairs_of(inputs.fields) : 0),
+        outer_(outer ? inputs.dim * inputs.dim : 0),
+        top_(layout, input_columns(), options) {}
+
+  std::size_t input_columns() const { return learned() + inputs_.dense; }
+
+  void forward(State& state, const float* weights, const Tile& tile, Matrix input, float* logits) const {
+    if (inner_ > 0) kernels::pair_dots(input.left(inputs_.embedded()), inputs_.dim, inner_of(input));
+    if (outer_ > 0) outer_forward(input, state.sums.resize(input.rows, inputs_.dim));
+    copy(tile.dense, input.right(learned()));
+    top_.forward(state, weights, input, tile, logits);
+  }
+
+  ConstMatrix backward(State& state, const float* weights, const Tile& tile, ConstMatrix input,
+                       const float* logit_gradients, float* gradients) const {
+    const Matrix gradient = top_.backward(state, weights, input, tile, logit_gradients, learned(), gradients);
+    if (inner_ > 0)
+      kernels::pair_dots_backward(input.left(inputs_.embedded()), inputs_.dim, inner_of(gradient), gradient);
+    if (outer_ > 0) outer_backward(state, gradient);
+    return gradient;
+  }
+
+ private:
+  std::size_t learned() const { return inputs_.embedded() + inner_ + outer_; }
+  Matrix inner_of(Matrix all) const { return all.right(inputs_.embedded()).left(inner_); }
+
+  void outer_forward(Matrix input, Matrix sums) const {
+    const std::size_t dim = inputs_.dim;
+    for (std::size_t row = 0; row < input.rows; ++row) {
+      float* sum = sums.row(row);
+      std::fill_n(sum, dim, 0.0F);
+      for (std::size_t at = 0; at < inputs_.embedded(); at += dim)
+        std::transform(sum, sum + dim, input.row(row) + at, sum, std::plus());
+      kernels::outer_product(sum, sum, {input.row(row) + learned() - outer_, dim, dim, dim});
+    }
+  }
+
+  void outer_backward(State& state, Matrix gradient) const {
+    const std::size_t dim = inputs_.dim;
+    std::vector<float>& own = state.sum_gradient;
+    for (std::size_t row = 0; row < gradient.rows; ++row) {
+      const ConstMatrix square{gradient.row(row) + learned() - outer_, dim, dim, dim};
+      own.assign(dim, 0);
+      kernels::add_row_dots(square, state.sums.view().row(row), own.data());
+      kernels::add_weighted_rows(square, state.sums.view().row(row), own.data());
+      for (float* field = gradient.row(row); field < gradient.row(row) + inputs_.embedded(); field += dim)
+        std::transform(field, field + dim, own.data(), field, std::plus());
+    }
+  }
+
+  Inputs inputs_;
+  std::size_t inner_;
+  std::size_t outer_;
+  Top top_;
+};
+
+/// Cross layers beside the hidden ones. Each makes x0 * (W x + b) + x of its x.
+class Crosses {
+ public:
+  struct State : Top::State {
+    using Top::State::State;
+    std::vector<Workspace> gates;  ///< Each layer's W x + b.
+    std::vector<Workspace> outputs;
+    Workspace cross_gradient;
+    Workspace gate_gradient;
+    Workspace passed_down;
+  };
+
+  Crosses(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
+      : inputs_(inputs),
+        layers_(make_layers(layout, input_columns(), options.cross_layers)),
+        head_(layout, "cross_head", input_columns(), Parameter::Kind::kDeep),
+        top_(layout, input_columns(), options) {}
+
+  std::size_t input_columns() const { return inputs_.embedded() + inputs_.dense; }
+
+  void forward(State& state, const float* weights, const Tile& tile, Matrix input, float* logits) const {
+    copy(tile.dense, input.right(inputs_.embedded()));
+    state.gates.resize(layers_.size());
+    state.outputs.resize(layers_.size());
+    ConstMatrix below = input;
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      const Matrix gate = state.gates[i].resize(input.rows, input.columns);
+      const Matrix output = state.outputs[i].resize(input.rows, input.columns);
+      state.deep.matmul.multiply_transposed(below, layers_[i].matrix(weights), gate);
+      layers_[i].add_bias(weights, gate);
+      copy(below, output);
+      transform(output, input, gate, [](float x, float first, float factor) { return x + first * factor; });
+      below = output;
+    }
+    head_.forward(weights, below, logits);
+    top_.forward(state, weights, input, tile, logits);
+  }
+
+  ConstMatrix backward(State& state, const float* weights, const Tile& tile, ConstMatrix input,
+                       const float* logit_gradients, float* gradients) const {
+    const Matrix result = top_.backward(state, weights, input, tile, logit_gradients, inputs_.embedded(), gradients);
+    const Matrix above = state.cross_gradient.resize(input.rows, input.columns);
+    const Matrix gate = state.gate_gradient.resize(input.rows, input.columns);
+    head_.backward(state.outputs.back().view(), logit_gradients, gradients);
+    head_.input_gradient(weights, logit_gradients, above);
+    for (std::size_t i = layers_.size(); i-- > 0;) {
+      transform(result, above, state.gates[i].view(), [](float sum, float a, float b) { return sum + a * b; });
+      transform(gate, above, input, [](float /*old*/, float a, float b) { return a * b; });
+      layers_[i].bias_backward(gate, gradients);
+      const ConstMatrix below = i > 0 ? ConstMatrix(state.outputs[i - 1].view()) : input;
+      state.deep.matmul.add_transposed_product(gate, below, layers_[i].matrix(gradients));
+      const Matrix down = state.passed_down.resize(input.rows, i > 0 ? input.columns : inputs_.embedded());
+      state.deep.matmul.multiply(gate, layers_[i].matrix(weights).left(down.columns), down);
+      add(down, above.left(down.columns));
+    }
+    add(above, result);
+    return result;
+  }
+
+ private:
+  static std::vector<Linear> make_layers(ParameterLayout& layout, std::size_t size, int count) {
+    std::vector<Linear> layers;
+    layers.reserve(static_cast<std::size_t>(count));
+    for (int i = 0; i < count; ++i) layers.emplace_back(layout, fmt::format("cross.{}", i), size, size);
+    return layers;
+  }
+
+  Inputs inputs_;
+  std::vector<Linear> layers_;
+  Readout head_;
+  Top top_;
+};
+
+/// The dense columns become one more vector. The layers get that, and the dot products of all pairs of vectors.
+class Dots {
+ public:
+  struct State : Top::State {
+    explicit State(Precision precision) : Top::State(precision), bottom(precision) {}
+
+    Mlp::State bottom;
+    Workspace features;
+    Workspace vector_gradients;
+  };
+
+  Dots(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
+      : inputs_(inputs),
+        own_(inputs.dense > 0 ? inputs.dim : 0),
+        bottom_(make_bottom(layout, inputs, options)),
+        top_(layout, features(), options) {}
+
+  std::size_t input_columns() const { return inputs_.embedded() + own_; }
+
+  void forward(State& state, const float* weights, const Tile& tile, Matrix input, float* logits) const {
+    const Matrix all = state.features.resize(input.rows, features());
+    if (bottom_) {
+      const ConstMatrix vector = bottom_->forward(state.bottom, weights, tile.dense, tile);
+      copy(vector, input.right(inputs_.embedded()));
+      copy(vector, all);
+    }
+    kernels::pair_dots(input, inputs_.dim, all.right(own_));
+    top_.forward(state, weights, all, tile, logits);
+  }
+
+  ConstMatrix backward(State& state, const float* weights, const Tile& tile, ConstMatrix input,
+                       const float* logit_gradients, float* gradients) const {
+    const Matrix all =
+        top_.backward(state, weights, state.features.view(), tile, logit_gradients, features(), gradients);
+    const Matrix vectors = state.vector_gradients.resize(input.rows, input.columns);
+    std::fill_n(vectors.data, vectors.rows * vectors.stride, 0.0F);
+    copy(all.left(own_), vectors.right(inputs_.embedded()));
+    kernels::pair_dots_backward(input, inputs_.dim, all.right(own_), vectors);
+    if (bottom_)
+      bottom_->backward(state.bottom, weights, tile.dense, tile, vectors.right(inputs_.embedded()), 0, gradients);
+    return vectors;
+  }
+
+ private:
+  static std::optional<Mlp> make_bottom(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+    if (inputs.dense == 0) return std::nullopt;
+    std::vector<int> sizes = options.bottom;
+    sizes.push_back(options.dim);
+    return Mlp(layout, "bottom", inputs.dense, sizes, options);
+  }
+
+  std::size_t features() const { return own_ + pairs_of(input_columns() / inputs_.dim); }
+
+  Inputs inputs_;
+  std::size_t own_;  ///< The size of the dense columns' vector, if there are any.
+  std::optional<Mlp> bottom_;
+  Top top_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tower> make_plain_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+  return std::make_unique<TowerOf<Products>>(Products(layout, inputs, options, false, false));
+}
+
+std::unique_ptr<Tower> make_product_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+  return std::make_unique<TowerOf<Products>>(
+      Products(layout, inputs, options, options.product != "outer", options.product != "inner"));
+}
+
+std::unique_ptr<Tower> make_cross_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+  return std::make_unique<TowerOf<Crosses>>(Crosses(layout, inputs, options));
+}
+
+std::unique_ptr<Tower> make_dot_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+  if (inputs.dense == 0 && inputs.fields < 2)
+    throw InputError("dlrm multiplies pairs of columns, but the data has only one. Choose another --model.");
+  return std::make_unique<TowerOf<Dots>>(Dots(layout, inputs, options));
+}
+
+}  // namespace shoal

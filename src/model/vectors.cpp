@@ -1,0 +1,91 @@
+#include "model/vectors.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "data/names.h"
+#include "data/roles.h"
+#include "shoal/error.h"
+
+namespace shoal {
+
+void read_vectors(const Source& source, VectorOptions& vectors, const Context& context) {
+  const ColumnOptions options{.sparse = {"1"}, .na = {}};
+  Schema schema = infer_schema(source.sample({"id"}), options, Guesses::kPlain);
+  for (Column& column : schema.columns) column.role = &column == schema.columns.data() ? Role::kIgnored : Role::kDense;
+  schema.classes.clear();
+  const ReadPlan plan{.schema = schema, .with_label = false, .texts = {schema.columns[0].name}};
+  for_each_block(source, plan, context, [&](const Rows& block) {
+    vectors.ids.insert(vectors.ids.end(), block.texts.begin(), block.texts.end());
+    vectors.values.insert(vectors.values.end(), block.dense.begin(), block.dense.end());
+  });
+}
+
+Field field_with_ids(const Schema& schema, const std::string& name, std::string_view option) {
+  const std::vector<std::string> names = schema.field_names();
+  const std::optional<std::size_t> found = NameIndex(names).find(name);
+  if (!found) {
+    throw InputError(fmt::format("{}: the model has no sparse column {}.{} It has {}.", option, in_quotes(name),
+                                 suggestion(name, names), names.empty() ? "none" : listed(names)));
+  }
+  for (const StepOptions& step : schema.steps) {
+    const StepKind kind = StepSpec(step).kind;
+    const std::vector<std::string> hashed = kind == StepKind::kCross ? made_columns(step) : step.columns;
+    if ((kind == StepKind::kHash || kind == StepKind::kCross) && std::ranges::count(hashed, names[*found]) > 0) {
+      throw InputError(fmt::format("{}: column {} comes from --{}, so its rows belong to hashes and not to ids.",
+                                   option, in_quotes(name), step.name));
+    }
+  }
+  return schema.fields()[*found];
+}
+
+std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
+                                            const Context& context) {
+  const bool needs_none = std::ranges::all_of(model.schema.columns, [](const Column& column) {
+    return column.origin == Column::Origin::kStep || (column.role != Role::kSparse && column.role != Role::kMulti);
+  });
+  if (source == nullptr && model.ids) return model.ids();
+  if (source == nullptr && !needs_none) {
+    throw InputError(
+        "the model has only hashes of its ids. Train it with --keep-ids, or give the export data that has the ids.");
+  }
+  auto ids = std::make_shared<Dictionary>(model.ids ? *model.ids() : Dictionary());
+  if (source == nullptr) return ids;
+  for_each_block(*source, {.schema = model.schema, .with_label = false, .threads = threads, .ids = ids.get()}, context,
+                 [](const Rows& /*block*/) {});
+  return ids;
+}
+
+void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
+                        const std::function<void(std::string_view, std::uint64_t, std::span<const float>)>& use) {
+  const ColumnKeys keys(field.table);
+  std::vector<const KeyIndex*> vocabularies;
+  for (const Step& step : model.preprocessor.steps) {
+    for (std::size_t i = 0; step.spec().kind == StepKind::kVocabulary && i < step.outputs().size(); ++i) {
+      if (step.outputs()[i].name == field.name) vocabularies.push_back(&step.state()[i].ids);
+    }
+  }
+  std::vector<float> weights(model.table.width());
+  const auto offer = [&](std::string_view id) {
+    const std::uint64_t key = keys.of(id);
+    const void* row = model.table.find_one(key);
+    const auto lacks_it = [&](const KeyIndex* own) { return own->find(key) == KeyIndex::kAbsent; };
+    if (row == nullptr || std::ranges::any_of(vocabularies, lacks_it)) return;
+    model.table.shape().read(row, weights.size(), weights.data());
+    use(id, key, weights);
+  };
+
+  const Column& column = model.schema.columns[field.column];
+  if (column.origin == Column::Origin::kStep || column.role == Role::kTime) {
+    // Buckets, hours and weekdays are small numbers.
+    for (std::size_t number = 0; number < Column::kMostSlots; ++number) offer(std::to_string(number));
+  } else {
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (!ids.text(i).empty() && keys.of(ids.text(i)) == ids.keys()[i]) offer(ids.text(i));
+    }
+  }
+  offer("");
+}
+
+}  // namespace shoal

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "data/source.h"
+#include "model/frozen_model.h"
+
+// Embeddings on their way into and out of a model, with the text of their ids.
+
+namespace shoal {
+
+/// Fills in the ids and the values from a table whose first column has the ids.
+void read_vectors(const Source& source, VectorOptions& vectors, const Context& context);
+
+/// The field of that name. `option` is what names it. Throws if its ids have no rows of their own.
+Field field_with_ids(const Schema& schema, const std::string& name, std::string_view option);
+
+/// The ids that a model has kept, and those of `source`, if that is given. Throws if there is neither.
+std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
+                                            const Context& context);
+
+/// Calls `use(id, key, table row)` for each id of a field that has a row. Missing is the empty id.
+void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
+                        const std::function<void(std::string_view, std::uint64_t, std::span<const float>)>& use);
+
+}  // namespace shoal

@@ -1,0 +1,62 @@
+#include "model/catalog.h"
+#include "model/vectors.h"
+#include "python/bindings.h"
+
+// What it takes to use a built-in model outside Shoal.
+
+namespace shoal::python {
+namespace {
+
+/// The text of a model's ids. It borrows the model.
+struct KnownIds {
+  KnownIds(const FrozenModel& frozen, const Source* source, std::size_t threads, const Context& context)
+      : model(frozen), ids(known_ids(frozen, source, threads, context)) {}
+
+  const FrozenModel& model;
+  std::shared_ptr<const Dictionary> ids;
+};
+
+/// A column's ids, and their table rows followed by that of all other ids.
+auto rows_of(const KnownIds& known, const std::string& column, std::string_view option) {
+  const FrozenTable& table = known.model.table;
+  const Field field = field_with_ids(known.model.schema, column, option);
+  std::vector<std::string> ids;
+  Buffer<float> rows;
+  {
+    const nb::gil_scoped_release release;
+    for_each_known_row(known.model, field, *known.ids,
+                       [&](std::string_view id, std::uint64_t /*key*/, std::span<const float> row) {
+                         ids.emplace_back(id);
+                         rows.append(row);
+                       });
+    std::vector<float> unknown(table.width());
+    if (const void* row = table.find_one(known.model.schema.unknown_keys()[field.first]))
+      table.shape().read(row, unknown.size(), unknown.data());
+    rows.append(unknown);
+  }
+  return std::pair(to_list(ids), copy_array(rows.data(), {ids.size() + 1, table.width()}));
+}
+
+/// For each step and dense column of it: the step's name, the column's place, and what was fitted.
+auto dense_steps(const FrozenModel& model) {
+  std::vector<std::tuple<std::string, std::size_t, std::vector<float>>> all;
+  for (const Step& step : model.preprocessor.steps) {
+    for (std::size_t i = 0; i < step.dense().size(); ++i)
+      all.emplace_back(step_names()[static_cast<std::size_t>(step.spec().kind)], step.dense()[i],
+                       step.state()[i].numbers);
+  }
+  return all;
+}
+
+}  // namespace
+
+void bind_exports(nb::module_& module) {
+  module.def("refuse_if_idle", refuse_if_idle, "model"_a, "flag"_a);
+  module.def("dense_steps", dense_steps, "model"_a);
+  nb::class_<KnownIds>(module, "KnownIds")
+      .def(nb::init<const FrozenModel&, const Source*, std::size_t, const Context&>(), "model"_a, "source"_a.none(),
+           "threads"_a, "context"_a, nb::keep_alive<1, 2>(), WithoutGil())
+      .def("rows_of", rows_of, "column"_a, "option"_a);
+}
+
+}  // namespace shoal::python

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <vector>
+
+#include "comm/all_gather.h"
+
+namespace shoal {
+
+/// Sums values over all threads that share a batch, in the middle of a pass. One object serves the threads of one lane.
+class BatchSum {
+ public:
+  /// `lanes` is null if the batch is this lane's alone.
+  BatchSum(const AllGather* lanes, std::size_t lane, std::size_t threads)
+      : lanes_(lanes), lane_(lane), terms_(threads) {}
+
+  /// Runs a thread's `work`. If that throws, the others do not wait for it, and end their own.
+  void take_part(const std::function<void()>& work);
+  /// For that work to call. The sums run in a fixed order, so all threads get the same.
+  void operator()(std::size_t thread, std::span<double> values);
+
+ private:
+  struct Abandoned {};
+
+  void add_up();
+
+  const AllGather* lanes_;
+  std::size_t lane_;
+  std::vector<std::span<double>> terms_;
+  std::vector<double> sums_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::size_t arrived_ = 0;
+  std::uint64_t rounds_ = 0;
+  bool is_abandoned_ = false;
+};
+
+}  // namespace shoal

@@ -1,0 +1,160 @@
+#include "train/builtin_parts.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "base/checks.h"
+#include "data/cells.h"
+#include "model/batch_norm.h"
+#include "model/catalog.h"
+#include "model/vectors.h"
+#include "train/report_json.h"
+
+namespace shoal {
+namespace {
+
+bool is_frozen(const TrainOptions& options, std::string_view name) {
+  return std::ranges::count(options.freeze, name) > 0;
+}
+
+bool has_vectors(const TrainOptions& options, std::string_view column) {
+  return std::ranges::count(options.tables.vectors, column, &VectorOptions::column) > 0;
+}
+
+Optimizer unless_frozen(const TrainOptions& options, std::string_view part, const Optimizer& optimizer, double l2) {
+  return is_frozen(options, part) && !has_vectors(options, part) ? Optimizer::frozen() : optimizer.with_penalty(l2);
+}
+
+Optimizer wide_optimizer(const TrainOptions& options, const Optimizer& otherwise) {
+  const bool has_own = !options.wide_optimizer.name.empty();
+  return unless_frozen(options, "wide", has_own ? Optimizer(options.wide_optimizer, Optimizer::Part::kWide) : otherwise,
+                       options.model.l2_wide);
+}
+
+/// Calls `use(index among the ids, key, canonical text)`.
+template <typename Use>
+void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& use) {
+  const ColumnKeys keys(field_with_ids(schema, vectors.column, "--vectors").table);
+  const MissingValues missing(schema.na);
+  for (std::size_t i = 0; i < vectors.ids.size(); ++i) {
+    const std::string_view id = missing.contains(trim(vectors.ids[i])) ? "" : canonical_id(trim(vectors.ids[i]));
+    use(i, keys.of(id), id);
+  }
+}
+
+/// Whole rows for the imported ids.
+void import_rows(const FrozenModel& start, const TrainOptions& options, const TableSpec& spec, const RowFormat& format,
+                 PageBuffer& rows) {
+  const std::size_t dim = start.network->embedding_width();
+  KeyIndex seen;
+  for (const VectorOptions& vectors : options.tables.vectors) {
+    const std::string origin = fmt::format("--vectors for {}", in_quotes(vectors.column));
+    if (vectors.values.size() != vectors.ids.size() * dim) {
+      throw InputError(fmt::format("{}: the model's embeddings have {}, but these have {}. Set --dim.", origin,
+                                   counted(dim, "value"),
+                                   vectors.values.size() / std::max<std::size_t>(vectors.ids.size(), 1)));
+    }
+    for_each_id(start.schema, vectors, [&](std::size_t i, std::uint64_t key, std::string_view id) {
+      const std::span<const float> vector = std::span(vectors.values).subspan(i * dim, dim);
+      if (seen.insert(key) < rows.keys.size())
+        throw InputError(fmt::format("{}: the id {} has two.", origin, in_quotes(id)));
+      if (!std::ranges::all_of(vector, [](float value) { return std::isfinite(value); }))
+        throw InputError(
+            fmt::format("{}: that of the id {} has a value that is missing or not finite.", origin, in_quotes(id)));
+      float* row = rows.append(key, format.values());
+      GrowingTable::initial_weights(spec.options, key, row);
+      if (const void* known = start.table.find_one(key)) start.table.shape().read(known, spec.options.width, row);
+      std::ranges::copy(vector, row);
+      std::ranges::copy(format.initial_rest(), row + spec.options.width);
+      const Usage frozen{.count = Usage::kFrozen};
+      if (is_frozen(options, vectors.column)) std::memcpy(row + format.values() - 2, &frozen, sizeof frozen);
+    });
+  }
+}
+
+}  // namespace
+
+void refuse_parts(const TrainOptions& options, std::string_view model) {
+  const Json tables = table_settings(options);
+  if (tables.empty() && options.wide_optimizer.name.empty()) return;
+  throw InputError(fmt::format("{} applies only where the engine trains a built-in model, and not to {}.",
+                               tables.empty() ? "--wide-optimizer" : flag_of(tables.begin().key()), model));
+}
+
+void check_parts(const TrainOptions& options) {
+  const std::string& model = options.model.name;
+  if (!options.wide_optimizer.name.empty()) refuse_if_idle(model, "--wide-optimizer");
+  if (!options.tables.vectors.empty()) refuse_if_idle(model, "--vectors");
+  if (options.precision != Precision::kFp32) refuse_if_idle(model, "--precision");
+  std::vector<std::string> parts = {"wide", "embedding", "deep"};
+  for (const VectorOptions& vectors : options.tables.vectors) parts.push_back(vectors.column);
+  for (const std::string& name : options.freeze) {
+    require_choice("--freeze (a part of the model, or a column of --vectors)", name, parts);
+    if (!has_vectors(options, name)) refuse_if_idle(model, "--freeze " + name);
+  }
+}
+
+OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options) {
+  using Kind = Parameter::Kind;
+  const Optimizer usual(options.optimizer, Optimizer::Part::kDense);
+  const auto optimizer_for = [&](Kind kind) {
+    if (kind == Kind::kOutputBias) return usual;
+    if (kind == Kind::kWide) return wide_optimizer(options, usual);
+    const Optimizer statistics({.name = "sgd", .lr = BatchNorm::kMomentum}, Optimizer::Part::kDense);
+    return unless_frozen(options, "deep", kind == Kind::kStatistic ? statistics : usual,
+                         kind == Kind::kDeep ? options.model.l2_deep : 0);
+  };
+  std::vector<OptimizerStack::Part> parts;
+  for (const Parameter& each : network.layout().parameters())
+    parts.push_back({each.offset, optimizer_for(each.kind), each.kind == Kind::kStatistic});
+  return OptimizerStack(std::move(parts));
+}
+
+TableSpec table_spec(const Network& network, const TrainOptions& options) {
+  constexpr float kInitialBound = 0.01F;
+  const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
+  const std::size_t dim = network.embedding_width();
+  std::vector<OptimizerStack::Part> parts;
+  if (dim > 0) parts.push_back({0, unless_frozen(options, "embedding", usual, options.model.l2_embedding)});
+  if (dim < network.table_width()) parts.push_back({dim, wide_optimizer(options, usual)});
+
+  TablePolicy policy(options.tables);
+  policy.has_frozen_rows = std::ranges::any_of(options.freeze, [&](auto& name) { return has_vectors(options, name); });
+  policy.keeps_usage |= policy.has_frozen_rows;
+  return {kBuiltinTable,
+          {.width = network.table_width(), .seed = options.loop.seed, .initial_bound = kInitialBound, .policy = policy},
+          OptimizerStack(std::move(parts))};
+}
+
+Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options) {
+  const TableSpec spec = table_spec(*start->network, options);
+  const RowFormat format(spec.options.width, spec.options.policy, spec.optimizers);
+  const auto imported = std::make_shared<PageBuffer>();
+  import_rows(*start, options, spec, format, *imported);
+
+  Snapshot snapshot = Snapshot::of(start);
+  SavedTable& table = snapshot.tables[0];
+  table.vectors = format.vectors();
+  table.extra = format.extra();
+  table.read = [start, format, imported](Reading /*reading*/, const PageSink& use) {
+    const std::size_t width = format.shape().width;
+    PageBuffer whole;
+    start->table.read([&](const Page& page) {
+      whole.resize(0, 0);
+      for (std::size_t i = 0; i < page.keys.size(); ++i) {
+        float* row = whole.append(page.keys[i], format.values());
+        std::ranges::copy(format.initial_rest(), std::copy_n(&page.weights[i * width], width, row));
+      }
+      use(whole.view());
+    });
+    use(imported->view());
+  };
+  return snapshot;
+}
+
+void add_imported_ids(const Schema& schema, const TrainOptions& options, Dictionary& ids) {
+  for (const VectorOptions& vectors : options.tables.vectors)
+    for_each_id(schema, vectors, [&](std::size_t /*i*/, std::uint64_t key, std::string_view id) { ids.add(key, id); });
+}
+
+}  // namespace shoal

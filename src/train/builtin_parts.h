@@ -1,0 +1,23 @@
+#pragma once
+
+#include "state/holdings.h"
+
+// Which optimizer each part of a built-in model gets, and what its table starts from.
+
+namespace shoal {
+
+/// Checks the options that name parts of the model.
+void check_parts(const TrainOptions& options);
+/// Throws if there are any. `model` is what trains instead of a built-in one.
+void refuse_parts(const TrainOptions& options, std::string_view model);
+
+OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options);
+TableSpec table_spec(const Network& network, const TrainOptions& options);
+
+/// `start` as the start of a run, with the vectors that the options import.
+Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options);
+
+/// Adds the ids of those vectors.
+void add_imported_ids(const Schema& schema, const TrainOptions& options, Dictionary& ids);
+
+}  // namespace shoal

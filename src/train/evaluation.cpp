@@ -1,0 +1,167 @@
+#include "train/evaluation.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "base/parallel.h"
+#include "base/report.h"
+#include "data/names.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+/// Metrics for each value of a column.
+class Breakdown {
+ public:
+  Breakdown(const Predictor& model, std::string column)
+      : scale_(model.scale), column_(std::move(column)), missing_(model.schema.na) {}
+
+  void add(const ScoredBlock& block) {
+    constexpr std::size_t kMostValues = 1000;
+    const Rows& rows = block.rows;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const std::string_view cell = trim(rows.texts[row]);
+      const std::string value(missing_.contains(cell) ? "" : canonical_id(cell));
+      values_.try_emplace(value, scale_, room_)
+          .first->second.add(block.scores.subspan(row, 1), &rows.labels[row],
+                             rows.grouped ? &rows.groups[row] : nullptr);
+      if (values_.size() <= kMostValues) continue;
+      throw InputError(fmt::format("--by: column {} has over {}. For the mean AUC within so many, use --group.",
+                                   in_quotes(column_), counted(kMostValues, "value")));
+    }
+  }
+
+  std::vector<std::pair<std::string, Metrics>> finish() {
+    std::vector<std::pair<std::string, Metrics>> all;
+    all.reserve(values_.size());
+    for (auto& [value, accumulator] : values_) all.emplace_back(value, accumulator.finish());
+    std::ranges::stable_sort(all, std::greater(), [](const auto& each) { return each.second.rows; });
+    return all;
+  }
+
+ private:
+  Scale scale_;
+  std::string column_;
+  MissingValues missing_;
+  std::shared_ptr<SortingRoom> room_ = std::make_shared<SortingRoom>(1U << 15U);
+  std::map<std::string, MetricsAccumulator> values_;
+};
+
+/// Permutation importance, on an even sample of the rows. Columns are shuffled before preprocessing, so what is made of
+/// them follows.
+class Shuffling {
+ public:
+  explicit Shuffling(const Predictor& model) : model_(model), sample_(model.schema.shape()) {}
+
+  void add(const Rows& raw) {
+    const std::size_t most = std::clamp<std::size_t>((32U << 20U) / sample_.bytes(), 100, 100'000);
+    for (std::size_t row = 0; row < raw.size(); ++row, ++seen_) {
+      const std::size_t place = seen_ < most ? seen_ : random_.at(0).bits(seen_) % (seen_ + 1);
+      if (seen_ < most) sample_.resize(seen_ + 1);
+      if (place < most) sample_.copy_row(place, raw, row);
+    }
+  }
+
+  std::vector<Importance> finish(std::size_t threads, const Context& context) const {
+    const std::vector<Feature> all = features();
+    const Metrics whole = measure({});
+    std::vector<Importance> result(all.size());
+    for (std::size_t first = 0; first < all.size(); first += threads) {
+      throw_if_cancelled(context);
+      parallel_for(std::min(threads, all.size() - first), threads, [&](std::size_t i) {
+        const Metrics shuffled = measure(all[first + i]);
+        Importance& own = result[first + i] = {all[first + i].name, std::nullopt, error_of(shuffled) - error_of(whole)};
+        if (whole.auc && shuffled.auc) own.auc_drop = *whole.auc - *shuffled.auc;
+      });
+    }
+    std::ranges::stable_sort(result, std::greater(),
+                             [](const Importance& each) { return each.auc_drop.value_or(each.loss_rise); });
+    return result;
+  }
+
+ private:
+  /// A column of the data, or all of a vector.
+  struct Feature {
+    std::string name;
+    Range dense;
+    Range keys;
+  };
+
+  static double error_of(const Metrics& metrics) {
+    return std::isnan(metrics.logloss) && metrics.rmse ? *metrics.rmse * *metrics.rmse : metrics.logloss;
+  }
+
+  std::vector<Feature> features() const {
+    std::vector<Feature> all;
+    Feature next;
+    for (const Column& column : model_.schema.columns) {
+      const std::size_t keys = column.role == Role::kTime ? 2 : column.role == Role::kMulti ? column.slots : 1;
+      const bool has_ids = column.role == Role::kSparse || column.role == Role::kMulti || column.role == Role::kTime;
+      if (column.origin == Column::Origin::kStep || (!has_ids && column.role != Role::kDense)) continue;
+      next.name = feature_of(column.name);
+      if (all.empty() || all.back().name != next.name) all.push_back(next);
+      all.back().dense.end += has_ids ? 0 : 1;
+      all.back().keys.end += has_ids ? keys : 0;
+      next = {"", {all.back().dense.end, all.back().dense.end}, {all.back().keys.end, all.back().keys.end}};
+    }
+    return all;
+  }
+
+  Metrics measure(const Feature& shuffled) const {
+    constexpr std::size_t kPieceRows = 2048;
+    const Permutation order(sample_.size(), random_.at(1));
+    const Predictor::Scorer score = model_.make_scorer();
+    MetricsAccumulator accumulator(model_.scale);
+    Rows piece(sample_.shape());
+    Buffer<float> scores;
+    for (std::size_t first = 0; first < sample_.size(); first += kPieceRows) {
+      piece.resize(std::min(kPieceRows, sample_.size() - first));
+      for (std::size_t row = 0; row < piece.size(); ++row) {
+        const std::size_t other = order(first + row);
+        piece.copy_row(row, sample_, first + row);
+        std::copy_n(sample_.dense.data() + other * piece.dense_width + shuffled.dense.begin, shuffled.dense.size(),
+                    piece.dense.data() + row * piece.dense_width + shuffled.dense.begin);
+        std::copy_n(sample_.keys.data() + other * piece.key_width + shuffled.keys.begin, shuffled.keys.size(),
+                    piece.keys.data() + row * piece.key_width + shuffled.keys.begin);
+      }
+      model_.preprocessor.apply(piece);
+      scores.resize(piece.size());
+      score(piece, scores.data());
+      accumulator.add(scores, piece.labels.data());
+    }
+    return accumulator.finish();
+  }
+
+  const Predictor& model_;
+  Random random_{0, Stream::kImportance};
+  Rows sample_;
+  std::size_t seen_ = 0;
+};
+
+}  // namespace
+
+Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
+                        std::size_t threads, const Context& context) {
+  if (!options.group.empty() && model.scale == Scale::kValue)
+    throw InputError("--group is for AUC, which needs a binary task.");
+  MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_room(options.memory_limit.has_value()));
+  Breakdown breakdown(model, options.by);
+  Shuffling shuffling(model);
+  ScoringPlan plan{true, threads, options.group, {}, options.importance};
+  if (!options.by.empty()) plan.texts = {options.by};
+  score_source(model, source, plan, context, [&](const ScoredBlock& block) {
+    accumulator.add(block.scores, block.rows.labels.data(), block.rows.grouped ? block.rows.groups.data() : nullptr);
+    if (!options.by.empty()) breakdown.add(block);
+    if (options.importance) shuffling.add(block.rows);
+  });
+  Analysis analysis{accumulator.finish(), breakdown.finish()};
+  if (analysis.metrics.rows == 0) throw_empty(source);
+  if (!analysis.metrics.auc && model.scale == Scale::kLogit)
+    warn(context, "the rows are all of one class, so AUC is undefined.");
+  if (options.importance) analysis.importance = shuffling.finish(threads, context);
+  return analysis;
+}
+
+}  // namespace shoal

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "train/scoring.h"
+
+namespace shoal {
+
+/// It takes `group`, `by`, `importance` and `memory_limit` from the options.
+Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
+                        std::size_t threads, const Context& context);
+
+}  // namespace shoal

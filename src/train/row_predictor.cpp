@@ -1,0 +1,60 @@
+#include "train/row_predictor.h"
+
+#include <fmt/format.h>
+
+#include "data/encoder.h"
+#include "data/names.h"
+#include "model/scorer.h"
+
+namespace shoal {
+
+/// What one call works with, kept for the next.
+struct RowPredictor::Desk {
+  explicit Desk(const RowPredictor& owner)
+      : sources(owner.plan_, owner.header_),
+        encoder(owner.plan_, false),
+        row(owner.plan_.shape()),
+        scorer(*owner.model_) {}
+
+  ColumnSources sources;
+  Encoder encoder;
+  Rows row;
+  Scorer scorer;
+};
+
+RowPredictor::RowPredictor(std::shared_ptr<const FrozenModel> model)
+    : model_(std::move(model)), plan_{.schema = model_->schema, .with_label = false}, header_{.origin = "the row"} {
+  for (const Column& column : model_->schema.columns) {
+    const bool is_other = column.role == Role::kLabel || column.role == Role::kWeight || column.role == Role::kIgnored;
+    if (is_other || column.origin == Column::Origin::kStep) continue;
+    const std::string name = feature_of(column.name);
+    if (header_.names.empty() || header_.names.back() != name) header_.names.push_back(name);
+  }
+}
+
+RowPredictor::~RowPredictor() = default;
+
+float RowPredictor::predict(std::span<const std::string_view> cells) const {
+  if (cells.size() != columns().size()) {
+    throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
+                                 columns().size(), listed(columns())));
+  }
+  std::unique_ptr<Desk> desk;
+  if (const std::scoped_lock lock(mutex_); !free_.empty()) {
+    desk = std::move(free_.back());
+    free_.pop_back();
+  }
+  if (!desk) desk = std::make_unique<Desk>(*this);
+  desk->row.resize(1);
+  desk->encoder.begin();
+  desk->encoder.encode(desk->sources, cells, desk->row, 0);
+  desk->encoder.end(desk->row);
+  model_->preprocessor.apply(desk->row);
+  float score = 0;
+  desk->scorer.score(desk->row, &score);
+  const std::scoped_lock lock(mutex_);
+  free_.push_back(std::move(desk));
+  return model_->link.prediction(score);
+}
+
+}  // namespace shoal

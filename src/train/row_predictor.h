@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "data/read_plan.h"
+#include "model/frozen_model.h"
+
+namespace shoal {
+
+/// Scores single rows on the caller's thread. Any number of threads may use it at once.
+class RowPredictor {
+ public:
+  explicit RowPredictor(std::shared_ptr<const FrozenModel> model);
+  RowPredictor(const RowPredictor&) = delete;
+  RowPredictor& operator=(const RowPredictor&) = delete;
+  ~RowPredictor();
+
+  const std::vector<std::string>& columns() const { return header_.names; }
+  /// It has the text of a cell for each of `columns`.
+  float predict(std::span<const std::string_view> cells) const;
+
+ private:
+  struct Desk;
+
+  std::shared_ptr<const FrozenModel> model_;
+  ReadPlan plan_;
+  Sample header_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Desk>> free_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <queue>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/safetensors.h"
+
+namespace shoal {
+
+/// How much each sorter keeps in memory, and the one file for the rest.
+struct SortingRoom {
+  explicit SortingRoom(std::size_t most_bytes) : bytes(most_bytes) {}
+
+  std::size_t bytes;
+  std::optional<File> file;
+  std::uint64_t used = 0;
+};
+
+/// Sorts any number of values. Those beyond its room go to the file in sorted runs, which it merges.
+template <typename T>
+class Sorter {
+ public:
+  explicit Sorter(std::shared_ptr<SortingRoom> room) : room_(std::move(room)), most_(room_->bytes / sizeof(T)) {}
+
+  void add(const T& value) {
+    if (values_.size() == most_) spill();
+    values_.resize(values_.size() + 1);
+    values_[values_.size() - 1] = value;
+  }
+
+  /// Calls `use` with each value, rising.
+  template <typename Use>
+  void drain(const Use& use) {
+    if (runs_.empty()) {
+      sort();
+      for (const T& value : values_) use(value);
+      return;
+    }
+    spill();
+    std::vector<std::vector<T>> ahead(runs_.size());  // Each run's next values, falling.
+    using Head = std::pair<T, std::size_t>;
+    std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
+    const auto advance = [&](std::size_t run) {
+      if (ahead[run].empty()) read_on(runs_[run], ahead[run]);
+      if (ahead[run].empty()) return;
+      heads.emplace(ahead[run].back(), run);
+      ahead[run].pop_back();
+    };
+    for (std::size_t run = 0; run < runs_.size(); ++run) advance(run);
+    while (!heads.empty()) {
+      const auto [value, run] = heads.top();
+      heads.pop();
+      use(value);
+      advance(run);
+    }
+  }
+
+ private:
+  void sort() {
+    if constexpr (!std::is_same_v<T, std::uint32_t>) {
+      std::sort(values_.begin(), values_.end());
+    } else {
+      constexpr unsigned kBits = 11;
+      constexpr std::uint32_t kMask = (1U << kBits) - 1;
+      Buffer<T> scratch(values_.size());
+      for (unsigned shift = 0; shift < 32; shift += kBits) {
+        std::vector<std::size_t> starts(kMask + 2);
+        for (const T value : values_) ++starts[(value >> shift & kMask) + 1];
+        std::partial_sum(starts.begin(), starts.end(), starts.begin());
+        for (const T value : values_) scratch[starts[value >> shift & kMask]++] = value;
+        std::swap(values_, scratch);
+      }
+    }
+  }
+
+  void spill() {
+    sort();
+    if (!room_->file) room_->file.emplace(File::temporary({}));
+    room_->file->write(bytes_of<T>(values_));
+    runs_.push_back({room_->used, room_->used + values_.size() * sizeof(T)});
+    room_->used = runs_.back().end;
+    values_.resize(0);
+  }
+
+  void read_on(Range& run, std::vector<T>& values) const {
+    values.resize(std::min(std::max<std::size_t>(most_ / runs_.size(), 64), run.size() / sizeof(T)));
+    run.begin += room_->file->read_at(run.begin, {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)});
+    std::reverse(values.begin(), values.end());
+  }
+
+  std::shared_ptr<SortingRoom> room_;
+  std::size_t most_;
+  Buffer<T> values_;
+  std::vector<Range> runs_;  ///< Bytes of the file.
+};
+
+}  // namespace shoal
