@@ -64,6 +64,7 @@ bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/recovery.py
 	$(BIN)/python bench/on_ray.py
 	$(BIN)/python bench/reading.py
+	$(BIN)/python bench/models.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test

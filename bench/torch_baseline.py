@@ -8,6 +8,7 @@ import json
 import os
 import tempfile
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +23,8 @@ WARM_UP_STEPS = 3
 class JointTable(nn.Embedding):
     offsets: torch.Tensor
 
-    def __init__(self, work: Workload) -> None:
-        super().__init__(sum(work.sizes), work.dim + 1, sparse=True)
+    def __init__(self, work: Workload, width: int | None = None) -> None:
+        super().__init__(sum(work.sizes), width or work.dim + 1, sparse=True)
         self.register_buffer("offsets", torch.tensor([0, *np.cumsum(work.sizes)[:-1]]))
         nn.init.normal_(self.weight, std=0.01)
 
@@ -52,6 +53,27 @@ class TunedDeepFM(nn.Module):
         return logits.squeeze(1)
 
 
+class TwinOnIds(nn.Module):
+    def __init__(self, twin: Any) -> None:
+        super().__init__()
+        self.twin = twin
+
+    def forward(self, ids: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.twin.logits(dense, ids)
+        return logits.squeeze(1)
+
+
+def tuned_twin(name: str, work: Workload) -> tuple[JointTable, nn.Module]:
+    """One of `shoal.torch`'s models, with PyTorch's own table in place of Shoal's."""
+    import shoal.torch
+
+    dense = [shoal.DenseFeat("dense", DENSE_COLUMNS)]
+    sparse = [shoal.SparseFeat(f"C{i}", work.dim) for i in range(len(work.sizes))]
+    twin = getattr(shoal.torch, name)(dense, sparse, *([] if name in ("LR", "FM") else [work.hidden]))
+    table = twin.table = JointTable(work, twin.table.embedding_dim)
+    return table, TwinOnIds(twin)
+
+
 def make_batch(work: Workload, rows: int, rng: np.random.Generator) -> list[torch.Tensor]:
     """Ids follow Zipf's law, scattered over each column's range."""
     sizes = np.array(work.sizes)
@@ -65,8 +87,10 @@ def measure(rank: int, args: argparse.Namespace, meeting_place: str) -> None:
     torch.set_num_threads(args.threads)
     work = WORKLOADS[args.workload]
     table = JointTable(work)
-    model = TunedDeepFM(work, table)
-    layers = [*model.deep.parameters(), *model.wide.parameters()]
+    model: nn.Module = TunedDeepFM(work, table)
+    if args.twin:
+        table, model = tuned_twin(args.twin, work)
+    layers = [each for each in model.parameters() if each is not table.weight]
     optimizers = [torch.optim.Adagrad([table.weight]), torch.optim.Adam(layers, fused=True)]
     module: nn.Module = model
     if args.workers > 1:
@@ -95,6 +119,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--workers", type=int, default=1, help="processes under DistributedDataParallel")
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
+    parser.add_argument("--twin", help="a class of shoal.torch to train instead")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.workers == 1:

@@ -7,6 +7,24 @@ from torch import nn
 
 import shoal
 from shoal.heterogeneous import Arch, HeterogeneousStrategy, UpdateStrategy
+from shoal.model import ctr
+
+_SMALL = {"dnn_hidden_units": (12, 6), "embedding_dim": 3}
+MODELS = {
+    "lr": ctr.LR(l2_reg_linear=0.01),
+    "fm": ctr.FM(pooling="sum", l2_reg_embedding=0.02, l2_reg_linear=0.01),
+    "fm for regression": ctr.FM(task="regression"),
+    "fnn": ctr.FNN(**_SMALL, dnn_activation="tanh", pooling="max"),
+    "inner pnn": ctr.PNN(**_SMALL, dnn_activation="leaky-relu"),
+    "outer pnn": ctr.PNN(**_SMALL, product="outer", l2_reg_dnn=0.0005),
+    "pnn with both": ctr.PNN(**_SMALL, product="both", dnn_use_bn=True),
+    "wide and deep": ctr.WideAndDeep(**_SMALL, dnn_activation="sigmoid"),
+    "fm and deep": ctr.WideAndDeep(**_SMALL, wide="fm", dnn_activation="silu"),
+    "deepfm": ctr.DeepFM(**_SMALL),
+    "dcnv2": ctr.DCNv2(**_SMALL, cross_layers=3, l2_reg_dnn=0.001),
+    "dlrm": ctr.DLRM(**_SMALL, bottom_hidden_units=(7,), dnn_activation="tanh"),
+}
+"""Each model, and among them each option."""
 
 PARTS = {
     "allreduce": (Arch.RingAllreduce, UpdateStrategy.Sync),
@@ -26,6 +44,18 @@ def make_frame(rows=200, seed=0):
     frame["user"] = [f"u{i}" for i in rng.integers(0, 12, rows)]
     frame["item_id"] = rng.integers(0, 8, rows)
     frame["label"] = (rng.random(rows) < np.where(frame["item_id"] % 2 == 0, 0.85, 0.15)).astype(int)
+    return frame
+
+
+def make_rich_frame(rows=200, seed=0):
+    """Also lists of ids, and missing values. Another seed has some ids of its own."""
+    frame, rng = make_frame(rows, seed), np.random.default_rng(seed + 100)
+    frame["tags"] = [
+        "|".join(rng.choice([*"abcde", f"s{seed}"], rng.integers(0, 4), replace=False)) for _ in range(rows)
+    ]
+    frame.loc[::9, "price"] = np.nan if seed else frame["price"][::9]
+    frame.loc[::11, "user"] = None
+    frame.loc[5::11, "user"] = f"s{seed}"
     return frame
 
 

@@ -156,7 +156,7 @@ void load_vectors(std::vector<VectorOptions>& all, const Context& context) {
   }
 }
 
-Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options,
+Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options, bool suits_rates,
                        const Context& context) {
   Snapshot weights = Snapshot::of(model);
   const fs::path folder = Shelf(options.warm_start).path_of(RunFolder::step_of_model(options.warm_start).value_or(0));
@@ -164,7 +164,7 @@ Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const Tr
     if (Checkpoint::is_in(folder)) {
       const Checkpoint checkpoint = Checkpoint::open(folder, context);
       Snapshot whole = checkpoint.snapshot();
-      if (Identity(checkpoint).has_rules_of(options) &&
+      if (Identity(checkpoint).has_rules_of(options, suits_rates) &&
           std::ranges::equal(weights.layers, whole.layers, has_weights_of)) {
         whole.steps = 0;
         inform(context, fmt::format("warm     from {}, with its optimizers' state", shown(options.warm_start)));

@@ -27,7 +27,7 @@ void load_vectors(std::vector<VectorOptions>& all, const Context& context);
 
 /// That model as the start of a run. It has the optimizers' state too, if the model's run folder has a checkpoint of it
 /// for the same rules.
-Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options,
+Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options, bool suits_rates,
                        const Context& context);
 
 }  // namespace shoal

@@ -56,9 +56,9 @@ void announce_model(const TrainOptions& options, const Context& context) {
                               options.precision == Precision::kBf16 ? "bf16" : "fp32"));
   const OptimizerOptions& wide = options.wide_optimizer;
   inform(context,
-         fmt::format("updates  {} at {} for layers, {} at {} for tables, {}batches of {}", options.optimizer.name,
+         fmt::format("updates  {} at {} for layers, {} at {:.3} for tables, {}batches of {}", options.optimizer.name,
                      *options.optimizer.lr, options.sparse_optimizer.name, *options.sparse_optimizer.lr,
-                     wide.name.empty() ? "" : fmt::format("{} at {} for the wide part, ", wide.name, *wide.lr),
+                     wide.name.empty() ? "" : fmt::format("{} at {:.3} for the wide part, ", wide.name, *wide.lr),
                      with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
 }
 
@@ -116,6 +116,7 @@ TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
 
 Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup),
+      has_open_rates_(setup.is_builtin && leaves_rates_open(options)),
       options_(settle(std::move(options), setup.has_valid_source)),
       report_{.workers = setup.past.workers, .resizes = setup.past.resizes} {
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_ = open_warm_start(options_);
@@ -152,7 +153,7 @@ void Run::find_origin() {
   legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
-  if (warm_ && starts) legacy_->warm = warm_snapshot(warm_, options_, crew_->context());
+  if (warm_ && starts) legacy_->warm = warm_snapshot(warm_, options_, has_open_rates_, crew_->context());
   if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, crew_->context());
   imports_vectors_ = starts && !options_.tables.vectors.empty();
   if (checkpoint) report_.resumed_at = checkpoint->steps();
@@ -182,6 +183,8 @@ TrainingData Run::prepare(TrainingSources sources) {
     sources.schema.binary_labels = false;
     sources.schema.classes.clear();
   }
+  if (setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1)
+    suit_rates(options_, sources.schema.fields().size(), has_open_rates_);
   if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;

@@ -104,6 +104,7 @@ class Run {
 
   double started_at_ = now();
   Setup setup_;
+  bool has_open_rates_;
   TrainOptions options_;
   std::shared_ptr<const FrozenModel> warm_;
   std::unique_ptr<Crew> crew_;

@@ -1,7 +1,6 @@
 #include "model/catalog.h"
 
 #include "base/checks.h"
-#include "model/click_model.h"
 #include "model/layers.h"
 #include "model/pooling.h"
 
@@ -77,6 +76,12 @@ const std::vector<std::string>& model_names() {
   return names;
 }
 
+Terms terms_of(const ModelOptions& options) {
+  Terms terms = terms_of(options.name);
+  terms.pairs |= options.wide == "fm";
+  return terms;
+}
+
 void refuse_if_idle(const std::string& model, std::string_view flag) {
   terms_of(model);
   if (takes(model, flag)) return;
@@ -141,12 +146,10 @@ std::string describe(const ModelOptions& options) {
 std::shared_ptr<const Network> make_network(const ModelOptions& options, const Schema& schema) {
   check(options);
   const std::vector<Field> fields = schema.fields();
-  Terms terms = terms_of(options.name);
-  terms.pairs |= options.wide == "fm";
   // FNN's layers get whole rows of a factorization machine, the linear weight too.
   const int dim = options.name == "lr" ? 0 : options.dim + (options.name == "fnn" ? 1 : 0);
-  const std::shared_ptr<const Network> network =
-      make_click_model(terms, {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
+  const std::shared_ptr<const Network> network = make_click_model(
+      terms_of(options), {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
   if (schema.count(Role::kMulti) > 0) return with_pooling(network, fields, pooling_of(options));
   if (pooling_of(options) != Pooling::kMean)
     throw InputError("--pooling applies to multi-valued columns, but the data has none. Name one with --multi.");

@@ -6,7 +6,6 @@
 
 #include "kernels/interaction.h"
 #include "model/layers.h"
-#include "shoal/error.h"
 
 namespace shoal {
 namespace {
@@ -110,7 +109,7 @@ class Products {
   Products(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options, bool inner, bool outer)
       : inputs_(inputs),
         inner_(inner ? pairs_of(inputs.fields) : 0),
-        outer_(outer ? inputs.dim * inputs.dim : 0),
+        outer_(outer && inputs.fields > 0 ? inputs.dim * inputs.dim : 0),
         top_(layout, input_columns(), options) {}
 
   std::size_t input_columns() const { return learned() + inputs_.dense; }
@@ -250,21 +249,16 @@ class Dots {
   };
 
   Dots(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
-      : inputs_(inputs),
-        own_(inputs.dense > 0 ? inputs.dim : 0),
-        bottom_(make_bottom(layout, inputs, options)),
-        top_(layout, features(), options) {}
+      : inputs_(inputs), bottom_(make_bottom(layout, inputs, options)), top_(layout, features(), options) {}
 
-  std::size_t input_columns() const { return inputs_.embedded() + own_; }
+  std::size_t input_columns() const { return inputs_.embedded() + inputs_.dim; }
 
   void forward(State& state, const float* weights, const Tile& tile, Matrix input, float* logits) const {
     const Matrix all = state.features.resize(input.rows, features());
-    if (bottom_) {
-      const ConstMatrix vector = bottom_->forward(state.bottom, weights, tile.dense, tile);
-      copy(vector, input.right(inputs_.embedded()));
-      copy(vector, all);
-    }
-    kernels::pair_dots(input, inputs_.dim, all.right(own_));
+    const ConstMatrix vector = bottom_.forward(state.bottom, weights, tile.dense, tile);
+    copy(vector, input.right(inputs_.embedded()));
+    copy(vector, all);
+    kernels::pair_dots(input, inputs_.dim, all.right(inputs_.dim));
     top_.forward(state, weights, all, tile, logits);
   }
 
@@ -274,26 +268,23 @@ class Dots {
         top_.backward(state, weights, state.features.view(), tile, logit_gradients, features(), gradients);
     const Matrix vectors = state.vector_gradients.resize(input.rows, input.columns);
     std::fill_n(vectors.data, vectors.rows * vectors.stride, 0.0F);
-    copy(all.left(own_), vectors.right(inputs_.embedded()));
-    kernels::pair_dots_backward(input, inputs_.dim, all.right(own_), vectors);
-    if (bottom_)
-      bottom_->backward(state.bottom, weights, tile.dense, tile, vectors.right(inputs_.embedded()), 0, gradients);
+    copy(all.left(inputs_.dim), vectors.right(inputs_.embedded()));
+    kernels::pair_dots_backward(input, inputs_.dim, all.right(inputs_.dim), vectors);
+    bottom_.backward(state.bottom, weights, tile.dense, tile, vectors.right(inputs_.embedded()), 0, gradients);
     return vectors;
   }
 
  private:
-  static std::optional<Mlp> make_bottom(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
-    if (inputs.dense == 0) return std::nullopt;
+  static Mlp make_bottom(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
     std::vector<int> sizes = options.bottom;
     sizes.push_back(options.dim);
     return Mlp(layout, "bottom", inputs.dense, sizes, options);
   }
 
-  std::size_t features() const { return own_ + pairs_of(input_columns() / inputs_.dim); }
+  std::size_t features() const { return inputs_.dim + pairs_of(input_columns() / inputs_.dim); }
 
   Inputs inputs_;
-  std::size_t own_;  ///< The size of the dense columns' vector, if there are any.
-  std::optional<Mlp> bottom_;
+  Mlp bottom_;
   Top top_;
 };
 
@@ -313,8 +304,8 @@ std::unique_ptr<Tower> make_cross_tower(ParameterLayout& layout, const Inputs& i
 }
 
 std::unique_ptr<Tower> make_dot_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
-  if (inputs.dense == 0 && inputs.fields < 2)
-    throw InputError("dlrm multiplies pairs of columns, but the data has only one. Choose another --model.");
+  // Without the dense columns' vector, all products start near zero and so do the gradients of the embeddings.
+  if (inputs.dense == 0) return make_product_tower(layout, inputs, options);
   return std::make_unique<TowerOf<Dots>>(Dots(layout, inputs, options));
 }
 

@@ -94,6 +94,20 @@ void check_parts(const TrainOptions& options) {
   }
 }
 
+bool leaves_rates_open(const TrainOptions& options) {
+  return options.sparse_optimizer.name == "adagrad" && !options.sparse_optimizer.lr &&
+         options.wide_optimizer.name.empty();
+}
+
+void suit_rates(TrainOptions& options, std::size_t fields, bool are_open) {
+  const Terms terms = terms_of(options.model);
+  // A step moves the logit once for each field, and more often still through the pairs of a factorization machine.
+  const double count = std::max(static_cast<double>(fields), 3.0);
+  if (are_open) options.sparse_optimizer.lr = 0.3 / std::sqrt(count);
+  if (terms.wide) options.wide_optimizer = options.sparse_optimizer;
+  if (are_open && terms.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
+}
+
 OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options) {
   using Kind = Parameter::Kind;
   const Optimizer usual(options.optimizer, Optimizer::Part::kDense);

@@ -139,6 +139,11 @@ Guesses Identity::settle_guesses(Guesses wanted) {
   return json_.contains("guesses") ? Guesses::kFull : Guesses::kPlain;
 }
 
+bool Identity::settle_rates(bool wanted) {
+  if (!json_.contains("columns") && wanted) json_["rates"] = "by fields";
+  return json_.contains("rates");
+}
+
 void Identity::require_module(const Json& description) { require("module", description); }
 
 void Identity::require_same_module(const std::string& description, const Hosts& hosts) {
@@ -150,7 +155,8 @@ void Identity::require_same_module(const std::string& description, const Hosts& 
     throw InputError(fmt::format("{}. Start all ranks with the same module and settings.", joined(found)));
 }
 
-bool Identity::has_rules_of(const TrainOptions& options) const {
+bool Identity::has_rules_of(const TrainOptions& options, bool suits_rates) const {
+  if (json_.contains("rates") != suits_rates) return false;
   const Json& settings = json_.at("settings");
   const Json rules = rules_of(options);
   const auto is_the_same = [&](const char* flag) { return settings.value(flag, Json()) == rules.value(flag, Json()); };

@@ -23,8 +23,10 @@ class Identity {
   /// On several hosts, all call it. It throws on those whose module is not the first host's.
   static void require_same_module(const std::string& description, const Hosts& hosts);
 
-  /// Whether it is of a built-in model with the same kinds of optimizer.
-  bool has_rules_of(const TrainOptions& options) const;
+  /// Whether it is of a built-in model with the same kinds of optimizer, and the same answer from `settle_rates`.
+  bool has_rules_of(const TrainOptions& options, bool suits_rates) const;
+  /// Whether the run's rates and wide optimizer are made to suit its columns. A new run takes `wanted`.
+  bool settle_rates(bool wanted);
   /// Those by which the run's columns have their roles. A new run takes `wanted`.
   Guesses settle_guesses(Guesses wanted);
   /// Set once the rows are known. They must always be scaled alike.

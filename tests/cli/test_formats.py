@@ -42,6 +42,23 @@ def test_a_model_of_format_2_gives_its_stored_predictions():
     np.testing.assert_allclose(command_predictions(fixture / "model", fixture / "rows.csv"), expected, atol=1e-6)
 
 
+def test_a_model_of_format_3_and_a_checkpoint_of_format_2_give_their_stored_predictions():
+    """They have all that their versions add. The model is what the checkpoint's run ended with."""
+    fixture = FIXTURE.with_name("format-3")
+    flags = (
+        "--label spent --task regression --dense price --multi history=3 --share item,history --pooling max --dim 2"
+        " --hidden 3 --batch-norm --activation tanh --batch-size 8 --admit-after 2 --table-cap 12 --freeze user"
+        " --table-precision fp16 --keep-ids --wide-optimizer ftrl --sparse-optimizer rowwise-adagrad --progressive"
+        " --optimizer sgd:momentum=0.5 --out run"
+    )
+    origin = ("--vectors", f"user={fixture / 'vectors.csv'}", "--resume-from", fixture / "checkpoint")
+    assert "scored   48 rows" in command("train", fixture / "rows.csv", *flags.split(), *origin).stdout
+    expected = np.loadtxt(fixture / "predictions.csv", skiprows=1)
+    for model, tolerance in ((fixture / "model", 1e-5), ("run", 1e-2)):
+        np.testing.assert_allclose(command_predictions(model, fixture / "rows.csv"), expected, rtol=tolerance)
+        assert "u9,1,2" in command("export", model, "--vectors", "user").stdout.splitlines()
+
+
 def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):
     folder = run / "model"
     manifest = json.loads((folder / "model.json").read_text())

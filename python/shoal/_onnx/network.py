@@ -39,7 +39,7 @@ class _Network:
             twice = graph("Sub", graph("Mul", total, total), graph.sum(graph("Mul", vectors, vectors), 1))
             terms.append(graph("Mul", graph.sum(twice, 1, keep=True), 0.5))
         if "head.weight" in self._layers:
-            inputs = self._dots() if options.name == "dlrm" else self._products()
+            inputs = self._dots(self._dense) if options.name == "dlrm" and self._dense else self._products()
             terms.append(self._linear("head", self._mlp("deep", inputs, options.hidden), 1))
             if options.name == "dcnv2":
                 terms.append(self._crosses(inputs))
@@ -47,7 +47,7 @@ class _Network:
 
     def _products(self) -> Value:
         graph, vectors = self._graph, self._vectors
-        product = self._options.product if self._options.name == "pnn" and vectors else None
+        product = self._options.product if self._options.name in ("pnn", "dlrm") else None
         parts = [vectors and graph("Flatten", vectors)]
         if vectors and product in ("inner", "both"):
             parts.append(self._pair_dots(vectors, self._fields))
@@ -56,10 +56,10 @@ class _Network:
             parts.append(graph("Flatten", graph("MatMul", graph("Transpose", total, perm=[0, 2, 1]), total)))
         return graph.join([*parts, self._dense])
 
-    def _dots(self) -> Value:
-        own = self._dense and self._mlp("bottom", self._dense, [*self._options.bottom, self._dim])
-        vectors = self._graph.join([self._vectors, own and self._graph("Unsqueeze", own, [1])])
-        return self._graph.join([own, self._pair_dots(vectors, self._fields + bool(own))])
+    def _dots(self, dense: Value) -> Value:
+        own = self._mlp("bottom", dense, [*self._options.bottom, self._dim])
+        vectors = self._graph.join([self._vectors, self._graph("Unsqueeze", own, [1])])
+        return self._graph.join([own, self._pair_dots(vectors, self._fields + 1)])
 
     def _crosses(self, first: Value) -> Value:
         values, size = first, self._layers["cross_head.weight"].size

@@ -96,7 +96,8 @@ class DCNv2(_Deep, name="dcnv2"):
 class DLRM(_Deep, name="dlrm"):
     """Hidden layers over the dot products of the embeddings and of a vector that the dense columns become.
 
-    They become it in layers of `bottom_hidden_units`, and one more of the embeddings' size.
+    They become it in layers of `bottom_hidden_units`, and one more of the embeddings' size. Without dense
+    columns, it is a PNN.
     """
 
     bottom_hidden_units: Sequence[int] = (64,)

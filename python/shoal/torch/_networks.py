@@ -114,7 +114,7 @@ class Twin(nn.Module):
 
     def _penalty_of(self, rows: Tensor, keys: Tensor) -> Tensor:
         _, places, counts = keys.unique(return_inverse=True, return_counts=True)
-        squares = (rows.square() * ((keys != 0) / counts[places]).unsqueeze(2)).sum((0, 1))
+        squares = (rows.square() * counts[places].reciprocal().unsqueeze(2)).sum((0, 1))
         penalty: Tensor = self._l2[0] * squares[: self._dim].sum() + self._l2[1] * squares[self._dim :].sum()
         return penalty
 
@@ -164,7 +164,7 @@ class PNN(Twin):
     _kind = ctr.PNN
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
-        self._inner, self._outer = options.product != "outer", options.product != "inner"
+        self._inner, self._outer = options.product != "outer", options.product != "inner" and bool(self._slots)
         pairs = len(self._slots) * (len(self._slots) - 1) // 2
         return super()._prepare(options, dense) + self._inner * pairs + self._outer * self._dim**2
 
@@ -193,17 +193,20 @@ class DCNv2(Twin):
         return result
 
 
-class DLRM(Twin):
+class DLRM(PNN):
     _kind = ctr.DLRM
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
-        self.bottom = _layers(dense, [*options.bottom, self._dim] if dense else [], options)
-        count = len(self._slots) + bool(dense)
-        return bool(dense) * self._dim + count * (count - 1) // 2
+        if not dense:
+            return super()._prepare(options, dense)
+        self.bottom = _layers(dense, [*options.bottom, self._dim], options)
+        return self._dim + len(self._slots) * (len(self._slots) + 1) // 2
 
     def _tower(self, vectors: Tensor, dense: Tensor) -> Tensor:
+        if not dense.shape[1]:
+            return super()._tower(vectors, dense)
         own = self._run(self.bottom, dense)
-        return self._top(own, _pair_dots(torch.cat([vectors, own.unsqueeze(1)], 1) if self.bottom else vectors))
+        return self._top(own, _pair_dots(torch.cat([vectors, own.unsqueeze(1)], 1)))
 
 
-TWINS: dict[str, type[Twin]] = {kind._kind._name: kind for kind in Twin.__subclasses__()}
+TWINS: dict[str, type[Twin]] = {kind._kind._name: kind for kind in (*Twin.__subclasses__(), DLRM)}
