@@ -82,9 +82,8 @@ class Embedding(nn.Module):
     def from_pretrained(cls, ids: Tensor, weight: Tensor, freeze: bool = True, **options: Any) -> "Embedding":
         """With a row of `weight` for each of `ids`."""
         if weight.dim() != 2 or ids.shape != weight.shape[:1] or ids.is_floating_point():
-            raise InputError(
-                f"there must be an integer id for each row of a matrix, but they have the shapes {tuple(ids.shape)} and {tuple(weight.shape)}."
-            )
+            shapes = f"{tuple(ids.shape)} and {tuple(weight.shape)}"
+            raise InputError(f"there must be an integer id for each row of a matrix, but the shapes are {shapes}.")
         table = cls(weight.shape[1], **options)
         table.load_state_dict({"ids": ids, "weight": weight})
         return table.requires_grad_(not freeze)

@@ -75,7 +75,7 @@ class Twin(nn.Module):
         return torch.sigmoid(logits) if self._task == "binary" else self.label_scale[0] + self.label_scale[1] * logits
 
     def get_regularization_loss(self) -> Tensor | float:
-        """The L2 penalties, once after each forward pass in training. Of the table, only the rows that it used count."""
+        """The L2 penalties, once after each forward pass in training. Of the table, only the rows it used count."""
         total, self._penalty = self._penalty, 0.0
         for name, layer in self.named_modules() if any(self._l2) else ():
             if isinstance(layer, nn.Linear):
@@ -113,7 +113,7 @@ class Twin(nn.Module):
         return (rows * is_id).sum(1) / (is_id.sum(1).clamp(min=1) if self._pooling == "mean" else 1)
 
     def _penalty_of(self, rows: Tensor, keys: Tensor) -> Tensor:
-        _, places, counts = keys.unique(return_inverse=True, return_counts=True)
+        _, places, counts = torch.unique(keys, return_inverse=True, return_counts=True)
         squares = (rows.square() * counts[places].reciprocal().unsqueeze(2)).sum((0, 1))
         penalty: Tensor = self._l2[0] * squares[: self._dim].sum() + self._l2[1] * squares[self._dim :].sum()
         return penalty
@@ -161,7 +161,7 @@ class DeepFM(Twin):
 
 
 class PNN(Twin):
-    _kind = ctr.PNN
+    _kind: ClassVar[type[Builtin]] = ctr.PNN
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
         self._inner, self._outer = options.product != "outer", options.product != "inner" and bool(self._slots)
@@ -209,4 +209,4 @@ class DLRM(PNN):
         return self._top(own, _pair_dots(torch.cat([vectors, own.unsqueeze(1)], 1)))
 
 
-TWINS: dict[str, type[Twin]] = {kind._kind._name: kind for kind in (*Twin.__subclasses__(), DLRM)}
+TWINS = {kind._kind._name: kind for kind in (LR, FM, FNN, PNN, WideAndDeep, DeepFM, DCNv2, DLRM)}

@@ -23,7 +23,7 @@ class _Rule(Optimizer):
         super().__init__(params, dict(engine_optimizer(name, settings).for_tables().settings()))
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
         for group in self.param_groups:

@@ -103,7 +103,8 @@ def _choose_rule(
     is_known = options.name in _RULES and (options.name != "adam" or method.device == "cuda")
     if options.weight_decay or options.momentum or not is_known:
         raise InputError(
-            "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without momentum or weight_decay. Set sparse_optimizer."
+            "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without momentum or weight_decay."
+            " Set sparse_optimizer."
         )
     return rule, options
 
