@@ -16,7 +16,7 @@ MODELS = {
     "fm for regression": ctr.FM(task="regression"),
     "fnn": ctr.FNN(**_SMALL, dnn_activation="tanh", pooling="max"),
     "inner pnn": ctr.PNN(**_SMALL, dnn_activation="leaky-relu"),
-    "outer pnn": ctr.PNN(**_SMALL, product="outer", l2_reg_dnn=0.0005),
+    "outer pnn": ctr.PNN(**_SMALL, product="outer", l2_reg_dnn=0.0005, dnn_activation="tanh"),
     "pnn with both": ctr.PNN(**_SMALL, product="both", dnn_use_bn=True),
     "wide and deep": ctr.WideAndDeep(**_SMALL, dnn_activation="sigmoid"),
     "fm and deep": ctr.WideAndDeep(**_SMALL, wide="fm", dnn_activation="silu"),

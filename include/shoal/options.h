@@ -47,7 +47,8 @@ struct ColumnOptions {
   std::vector<std::vector<std::string>> share{};
 };
 
-/// A member that the model has no use for must keep its default.
+/// A member that the model has no use for must keep its default. In a warm start, those that keep it are taken from the
+/// earlier model, and so are an empty `name` and `task`.
 struct ModelOptions {
   std::string name = "deepfm";  ///< Or "lr", "fm", "fnn", "pnn", "wide-and-deep", "dcnv2" or "dlrm".
   int dim = 8;
@@ -248,6 +249,7 @@ struct InspectOptions {
   TextOptions text{};
   ColumnOptions columns{};
   int head = 0;  ///< How many of the first rows to give as text.
+  std::string task = "binary";
 };
 
 struct SynthOptions {

@@ -9,7 +9,14 @@ from shoal import _core
 from shoal._checks import check_names
 from shoal._datasets import TrainingSets
 from shoal._errors import InputError
-from shoal._optimizers import Method, NotInEngineError, check_engine_loss, engine_optimizer, table_optimizer
+from shoal._optimizers import (
+    Method,
+    NotInEngineError,
+    check_engine_loss,
+    engine_optimizer,
+    output_kind,
+    table_optimizer,
+)
 from shoal._recipes import EngineRecipe, Recipe
 from shoal._stacks import OptimizerStack
 from shoal.model._base import Builtin
@@ -33,6 +40,8 @@ def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) 
     """Fills in the options for the model."""
     options.model = model._options()
     parts = _parts_of(method, model)
+    if model.task == "regression" and method.loss_fn is not None and output_kind(method.loss_fn) != "other":
+        raise InputError('loss_fn is a binary cross-entropy, which does not suit task="regression".')
     try:
         if method.device:
             raise NotInEngineError("GPUs")

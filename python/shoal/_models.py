@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import datetime
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from shoal._pickling import files_of, load_files
 from shoal._preprocessors import BatchMapper, Preprocessor
 from shoal._reading import READING, size_in_bytes
 from shoal._reporting import reporting
-from shoal._sources import open_source
+from shoal._sources import open_source, paths_of
 from shoal._stages import Stages
 
 if TYPE_CHECKING:
@@ -131,9 +132,14 @@ class BuiltinModel(Model):
             return self._engine.analyze(source, options, _threads_for(reading), context)
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
-        if self._mappers or not all(name in row for name in self._columns):
+        cells = [_cell(row[name]) if name in row else None for name in self._columns]
+        if self._mappers or None in cells:
             return super().predict_row(row)
-        return self._rows.predict([_cell(row[name]) for name in self._columns])
+        try:
+            return self._rows.predict(cells)  # type: ignore[arg-type]
+        except InputError:
+            # In a dense column, True is a number only as a frame's value, and not as text.
+            return super().predict_row(row)
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         _core.refuse_if_idle(self._engine.options.name, "--vectors")
@@ -145,7 +151,11 @@ class BuiltinModel(Model):
             raise InputError("ONNX cannot hold the BatchMapper that this model was trained with.")
         from shoal._onnx import write_onnx
 
-        write_onnx(self._engine, self._known_ids(data, reading), as_path(path))
+        path, ids = as_path(path), self._known_ids(data, reading)
+        read = _core.files_of([each for each in paths_of(data) or () if each != "-" and not _core.is_url(each)])
+        if path == "-" or (os.path.exists(path) and any(os.path.samefile(path, each) for each in read)):
+            raise InputError(f"{path}: the ONNX model needs a file of its own. Choose another name.")
+        write_onnx(self._engine, ids, path)
 
     def _known_ids(self, data: Any, reading: Mapping[str, Any]) -> _core.KnownIds:
         source = None if data is None else self._open(data, reading)
@@ -176,18 +186,20 @@ class BuiltinModel(Model):
         return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
 
 
-def _cell(value: Any) -> str:
-    """As a file would have it."""
+def _cell(value: Any) -> str | None:
+    """As a file would have it. None for a value whose text is Arrow's to choose."""
     if type(value) is str:
         return value
-    if isinstance(value, bytes):
-        return value.decode()
-    value = value.tolist() if hasattr(value, "tolist") and value.dtype.kind != "M" else value
-    if isinstance(value, list | tuple):
-        return json.dumps(value, default=_cell, ensure_ascii=False)
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+        items = [_cell(item) for item in value]
+        return None if None in items else json.dumps(items, ensure_ascii=False)
+    if isinstance(value, str | int | float) or kind in ("b", "i", "u", "f"):
+        return "" if value != value else str(value)
     # pandas has objects of its own for missing values.
-    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
-    return "" if is_missing else str(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    return value.isoformat() if isinstance(value, datetime.date) else None
 
 
 def _threads_for(reading: Mapping[str, Any]) -> int:

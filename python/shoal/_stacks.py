@@ -58,7 +58,7 @@ class LossFnStack:
 
     Args:
         entries: Each has a loss `fn`, which must be a mean over the rows, and perhaps a `weight`. With `output`, it
-            gets that item of a module's tuple or dict.
+            gets that item of a module's tuple or dict. The first entry is for the first item, which is the prediction.
     """
 
     __module__ = "shoal.optimizer"
@@ -78,6 +78,9 @@ class LossFnStack:
             raise InputError("LossFnStack needs a loss.")
 
     def __call__(self, output: Any, target: Any) -> Any:
+        first = next(iter(output)) if isinstance(output, Mapping) else 0
+        if self._terms[0][2] not in (None, first):
+            raise InputError(f"the output {first!r} is what a model predicts, so a LossFnStack must name it first.")
         total = 0
         for loss_fn, weight, item in self._terms:
             own = output if item is None else output[item]
@@ -89,7 +92,7 @@ class LossFnStack:
         return total
 
     def _losses_of_prediction(self) -> list[Any]:
-        """Those that get the output which is predicted: the whole, or else the first that is named."""
+        """Those that get the output which is predicted."""
         return [loss_fn for loss_fn, _, item in self._terms if item == self._terms[0][2]]
 
 

@@ -14,7 +14,9 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   const Sample sample = sample_for(source, options.columns);
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
-  DataReport report = describe(source, infer_schema(sample, columns, Guesses::kFull), usable_cores(), context);
+  Schema schema = infer_schema(sample, columns, Guesses::kFull);
+  if (require_choice("--task", options.task, {"binary", "regression"}) == 1) schema.take_labels_as_numbers();
+  DataReport report = describe(source, schema, usable_cores(), context);
   for (std::size_t column = 0; options.head > 0 && column < sample.names.size(); ++column) {
     const std::vector<std::string>& cells = sample.cells[column];
     report.head.push_back({sample.names[column]});

@@ -124,7 +124,7 @@ std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options) {
   Json given = to_json(options.model, true);
   for (const auto& [key, value] : stored.items()) {
     if (deepens && key != "dim" && key != "task" && key != "pooling") continue;
-    if (given[key] == usual[key]) given[key] = value;
+    if (given[key] == (key == "name" || key == "task" ? Json("") : usual[key])) given[key] = value;
     if (given[key] == value || key == "dropout" || key.starts_with("l2_")) continue;
     const auto text = [](const Json& each) {
       return each.is_string()  ? each.get<std::string>()

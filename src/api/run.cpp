@@ -1,9 +1,11 @@
 #include "api/run.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "api/origin.h"
-#include "base/checks.h"
+#include "api/settings.h"
 #include "base/report.h"
 #include "cluster/fleet_team.h"
 #include "files/file_source.h"
@@ -20,28 +22,6 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
   return setup.launch->world_size > 1 ? setup.launch : std::nullopt;
 }
 
-/// What all ranks must agree on. The data is compared when it is read, because its paths may differ.
-Json common_settings(const TrainOptions& options, const Run::Setup& setup) {
-  Json settings = settings_to_json(options, setup.is_builtin);
-  settings.erase("data");
-  settings["warm_start"] = !options.warm_start.empty();
-  settings["max_restarts"] = options.recovery.max_restarts;
-  settings["valid"] = setup.has_valid_source;
-  const ModelOptions& model = options.model;
-  settings.update(to_json(model));
-  settings.erase("name");
-  const StrategyOptions& strategy = options.strategy;
-  const auto named = [](std::optional<Strategy> part) { return part ? Json(name_of(*part)) : Json(); };
-  const auto number = [](std::optional<int> value) { return value ? Json(*value) : Json(); };
-  settings.update({{"model", setup.is_builtin ? model.name : "a module"},
-                   {"na", options.columns.na},
-                   {"dense_strategy", named(strategy.dense)},
-                   {"sparse_strategy", named(strategy.sparse)},
-                   {"servers", number(strategy.servers)},
-                   {"max_staleness", number(strategy.max_staleness)}});
-  return settings;
-}
-
 /// The first host's.
 std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& hosts) {
   Writer message;
@@ -51,68 +31,7 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
   return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
 }
 
-void announce_model(const TrainOptions& options, const Context& context) {
-  inform(context, fmt::format("model    {}, {}", describe(options.model),
-                              options.precision == Precision::kBf16 ? "bf16" : "fp32"));
-  const OptimizerOptions& wide = options.wide_optimizer;
-  inform(context,
-         fmt::format("updates  {} at {} for layers, {} at {:.3} for tables, {}batches of {}", options.optimizer.name,
-                     *options.optimizer.lr, options.sparse_optimizer.name, *options.sparse_optimizer.lr,
-                     wide.name.empty() ? "" : fmt::format("{} at {:.3} for the wide part, ", wide.name, *wide.lr),
-                     with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
-}
-
-void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context) {
-  inform(context, fmt::format("workers  {}{} with {}{}", hosts.workers(),
-                              hosts.count() > 1 ? fmt::format(" on {} hosts, here", hosts.count()) : "",
-                              counted(placement.threads, "thread"), placement.workers > 1 ? " each" : ""));
-  if (!warns || placement.fits()) return;
-  warn(context, fmt::format("{} will share {}, which is slower than one for each.",
-                            counted(placement.lanes(), "thread"), counted(placement.cores, "core")));
-}
-
-/// Progressive validation takes the place of rows that are held out.
-void settle_progressive(TrainOptions& options, bool has_valid_source) {
-  LoopOptions& loop = options.loop;
-  require(loop.epochs.value_or(1) == 1, "--epochs",
-          "1 with --progressive, which scores rows that the model has not seen", loop.epochs.value_or(1));
-  if (options.keep_negatives != 1)
-    throw InputError("--progressive needs all rows, so it cannot be used with --keep-negatives.");
-  loop.epochs = 1;
-  loop.shuffle = false;
-  if (!has_valid_source && options.split == "random") options.valid_fraction = options.valid_fraction.value_or(0);
-}
-
 }  // namespace
-
-TrainOptions Run::settle(TrainOptions options, bool has_valid_source) {
-  if (options.loop.progressive) settle_progressive(options, has_valid_source);
-  // A warm start may yet decide which model it is.
-  if (options.warm_start.empty()) check(options.model), check_parts(options);
-  if (is_regression(options.model) && !options.columns.classes.empty())
-    throw InputError("--classes does not apply to --task regression.");
-  check(options.clip);
-  static_cast<void>(TablePolicy(options.tables));
-  check(options.loop);
-  check(options.strategy);
-  check(options.checkpoints);
-  check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
-  check_origin(options);
-  check_data_options(options, has_valid_source);
-  require(options.timeout > 0, "--timeout", "above 0", options.timeout);
-  options.text.pipe_timeout = options.timeout;
-  check(options.text);
-  constexpr double kUsualJoinSeconds = 60;
-  options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
-  require(*options.join_timeout > 0, "--join-timeout", "above 0", *options.join_timeout);
-  options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
-  options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
-  if (OptimizerOptions& wide = options.wide_optimizer; !wide.name.empty() || wide.lr) {
-    if (wide.name.empty()) throw InputError("--wide-lr needs --wide-optimizer.");
-    wide = Optimizer(wide, Optimizer::Part::kWide).options();
-  }
-  return options;
-}
 
 Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup),
@@ -123,10 +42,11 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
   check(options_.model);
   check_parts(options_);
   if (!setup.is_builtin) refuse_parts(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
-  crew_ = std::make_unique<Crew>(options_,
-                                 Crew::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
-                                             common_settings(options_, setup), setup.past.restarts},
-                                 std::move(context));
+  crew_ = std::make_unique<Crew>(
+      options_,
+      Crew::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
+                  common_settings(options_, setup.is_builtin, setup.has_valid_source), setup.past.restarts},
+      std::move(context));
   try {
     if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
       warn(crew_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
@@ -179,12 +99,9 @@ TrainingData Run::prepare(TrainingSources sources) {
     sources.steps = warm_->preprocessor.steps;
     if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
   }
-  if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) {
-    sources.schema.binary_labels = false;
-    sources.schema.classes.clear();
-  }
-  if (setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1)
-    suit_rates(options_, sources.schema.fields().size(), has_open_rates_);
+  if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
+  const bool suits_rates =
+      setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1;
   if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
@@ -193,6 +110,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   Context context = crew_->context();
   if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
+  if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
   if (is_first() && wants_digest_) identity.require_rows(data);
   if (is_first() && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
     warn(context, "there are no validation rows, so --validate-every and --patience have no effect.");

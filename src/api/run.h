@@ -56,9 +56,6 @@ class Run {
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
   Run(TrainOptions options, const Setup& setup, Context context);
 
-  /// Throws what making a run would throw for these options, and returns them with all defaults filled in.
-  static TrainOptions settle(TrainOptions options, bool has_valid_source);
-
   const TrainOptions& options() const { return options_; }
   const Crew& crew() const { return *crew_; }
   Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }

@@ -207,6 +207,7 @@ CLI::App& add_inspect(CLI::App& program, InspectCommand& command) {
   add_data(flags, command.data);
   add_json(flags, command.json);
   flags.number("--head", "N", command.options.head, "Also show the first N rows, as they are read");
+  flags.text("--task", "NAME", command.options.task, "binary or regression");
   add_column_options(flags, command.options.columns);
   add_text_options(flags, command.options.text);
   add_pipe_timeout(flags, command.options.text.pipe_timeout);
@@ -316,7 +317,7 @@ Command parse_arguments(const Names& arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}. See shoal {} --help.", printable(error.what()), printable(arguments[0])));
   }
-  if (train_app.parsed()) return refuse_idle_flags(train_app, train.options), train;
+  if (train_app.parsed()) return settle_flags(train_app, train.options), train;
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
     throw InputError("say what to export: --vectors COL or --onnx FILE.");
   if (export_app.parsed()) return exported;

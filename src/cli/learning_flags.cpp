@@ -124,9 +124,10 @@ void add_training_options(Flags& flags, TrainOptions& options) {
   flags.text("--group", "COL", options.group, "Also measure AUC within each of its values");
 }
 
-void refuse_idle_flags(const CLI::App& command, const TrainOptions& options) {
+void settle_flags(const CLI::App& command, TrainOptions& options) {
   if (command.count("--evict") > 0 && !options.tables.cap) throw InputError("--evict needs --table-cap.");
-  if (!options.warm_start.empty() && command.count("--model") == 0) return;
+  if (!options.warm_start.empty() && command.count("--task") == 0) options.model.task.clear();
+  if (!options.warm_start.empty() && command.count("--model") == 0) return options.model.name.clear();
   for (const CLI::Option* option : command.get_options()) {
     if (option->count() > 0) refuse_if_idle(options.model.name, option->get_name());
   }

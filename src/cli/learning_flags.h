@@ -11,7 +11,7 @@ void add_model_options(Flags& flags, TrainOptions& options);
 void add_table_options(Flags& flags, TrainOptions& options);
 void add_training_options(Flags& flags, TrainOptions& options);
 
-/// Throws if a flag was given that has no effect, even with its default value.
-void refuse_idle_flags(const CLI::App& command, const TrainOptions& options);
+/// After parsing. Throws if a flag was given that has no effect, even with its default value.
+void settle_flags(const CLI::App& command, TrainOptions& options);
 
 }  // namespace shoal::cli

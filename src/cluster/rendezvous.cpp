@@ -133,7 +133,9 @@ class Reception {
       return;
     }
     if (fault.empty() && (rank == 0 || rank >= meeting_.senders.size())) return;
-    if (fault.empty() && !meeting_.senders[rank].empty() && meeting_.senders[rank] != message.sender)
+    // A rank that has ended and was started again takes its own place.
+    if (fault.empty() && !meeting_.senders[rank].empty() && meeting_.senders[rank] != message.sender &&
+        meeting_.hub->send(meeting_.senders[rank], text_of({{"missing", missing()}})))
       fault = fmt::format("two processes have rank {}. Give each its own RANK.", rank);
     if (!fault.empty()) {
       meeting_.hub->send(message.sender, text_of({{"refusal", fault}}));

@@ -169,8 +169,8 @@ float Encoder::label(std::size_t row, std::string_view cell) {
     throw CellError(fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell)));
   throw CellError(
       fmt::format("{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
-                  "--classes names.",
-                  start, in_quotes(cell)));
+                  "--classes names.{}",
+                  start, in_quotes(cell), value ? " To predict a number, train with --task regression." : ""));
 }
 
 float Encoder::weight(std::string_view cell) const {

@@ -54,6 +54,11 @@ struct Schema {
   std::vector<std::string> names(Role role) const;
   std::size_t count(Role role) const;
 
+  void take_labels_as_numbers() {
+    binary_labels = false;
+    classes.clear();
+  }
+
   std::vector<Field> fields() const;
   std::vector<std::string> field_names() const;
   /// Without a weight or a tag.

@@ -17,8 +17,13 @@ void read_vectors(const Source& source, VectorOptions& vectors, const Context& c
   schema.classes.clear();
   const ReadPlan plan{.schema = schema, .with_label = false, .texts = {schema.columns[0].name}};
   for_each_block(source, plan, context, [&](const Rows& block) {
-    vectors.ids.insert(vectors.ids.end(), block.texts.begin(), block.texts.end());
-    vectors.values.insert(vectors.values.end(), block.dense.begin(), block.dense.end());
+    for (std::size_t row = 0; row < block.size(); ++row) {
+      const std::span<const float> values(block.dense.data() + row * block.dense_width, block.dense_width);
+      if (block.texts[row].empty() && std::ranges::all_of(values, [](float value) { return std::isnan(value); }))
+        continue;
+      vectors.ids.push_back(block.texts[row]);
+      vectors.values.insert(vectors.values.end(), values.begin(), values.end());
+    }
   });
 }
 

@@ -1,5 +1,5 @@
 #include "api/origin.h"
-#include "api/run.h"
+#include "api/settings.h"
 #include "base/memory.h"
 #include "model/catalog.h"
 #include "optim/optimizer.h"
@@ -177,7 +177,7 @@ void bind_options(nb::module_& module) {
 
   nb::class_<TrainOptions>(module, "TrainOptions")
       .def(nb::init())
-      .def("settled", &Run::settle, "has_valid_source"_a)
+      .def("settled", settle, "has_valid_source"_a)
       .def_rw("data", &TrainOptions::data)
       .def_rw("valid", &TrainOptions::valid)
       .def_rw("text", &TrainOptions::text)

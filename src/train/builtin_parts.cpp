@@ -45,10 +45,13 @@ void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& 
 /// Whole rows for the imported ids.
 void import_rows(const FrozenModel& start, const TrainOptions& options, const TableSpec& spec, const RowFormat& format,
                  PageBuffer& rows) {
-  const std::size_t dim = start.network->embedding_width();
   KeyIndex seen;
   for (const VectorOptions& vectors : options.tables.vectors) {
     const std::string origin = fmt::format("--vectors for {}", in_quotes(vectors.column));
+    // An FNN also takes vectors without its last value, which is an FM's linear weight.
+    const std::size_t whole = start.network->embedding_width();
+    const std::size_t dim =
+        vectors.values.size() == vectors.ids.size() * whole ? whole : static_cast<std::size_t>(start.options.dim);
     if (vectors.values.size() != vectors.ids.size() * dim) {
       throw InputError(fmt::format("{}: the model's embeddings have {}, but these have {}. Set --dim.", origin,
                                    counted(dim, "value"),
@@ -86,6 +89,9 @@ void check_parts(const TrainOptions& options) {
   if (!options.wide_optimizer.name.empty()) refuse_if_idle(model, "--wide-optimizer");
   if (!options.tables.vectors.empty()) refuse_if_idle(model, "--vectors");
   if (options.precision != Precision::kFp32) refuse_if_idle(model, "--precision");
+  if (options.tables.cap && is_frozen(options, "embedding"))
+    throw InputError(
+        "with --table-cap, frozen embeddings would be evicted and lost. Use --freeze with a column of --vectors.");
   std::vector<std::string> parts = {"wide", "embedding", "deep"};
   for (const VectorOptions& vectors : options.tables.vectors) parts.push_back(vectors.column);
   for (const std::string& name : options.freeze) {

@@ -107,7 +107,18 @@ def test_early_stopping_remembers_and_a_finished_run_stays_as_it_is(clicks):
 
 def test_the_last_few_are_kept_with_the_best(clicks):
     report = command_json(
-        "train", clicks, "--epochs", 4, "--checkpoint-every", 20, "--keep-checkpoints", 3, "--out", "run"
+        "train",
+        clicks,
+        "--epochs",
+        4,
+        "--sparse-lr",
+        0.05,
+        "--checkpoint-every",
+        20,
+        "--keep-checkpoints",
+        3,
+        "--out",
+        "run",
     )
     assert report["best"]["step"] < 66
     assert checkpoint_steps("run") == [report["best"]["step"], 66, 80, 88]

@@ -102,7 +102,7 @@ def test_a_failed_prediction_leaves_the_old_file_and_no_other(run, clicks):
     write("bad.csv", clicks.read_text() + "1,2\n")
     write("scores.csv", "old")
     assert "bad.csv:12002" in command("predict", run, "bad.csv", "--out", "scores.csv", status=2).stderr
-    assert "one of the files to predict" in command("predict", run, "bad.csv", "--out", "bad.csv", status=2).stderr
+    assert "one of the files to read" in command("predict", run, "bad.csv", "--out", "bad.csv", status=2).stderr
     assert Path("scores.csv").read_text() == "old"
     assert sorted(os.listdir()) == ["bad.csv", "scores.csv"]
 

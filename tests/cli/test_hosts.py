@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -205,6 +206,23 @@ def test_a_rank_that_cannot_join_is_named_at_both_ends(network, clicks, variable
     )
     assert_all_fail(others, "rank 2 did not join within 2 s")
     assert_all_fail([last], message, status)
+
+
+@pytest.mark.parametrize("first_ends", [True, False])
+def test_a_rank_may_start_again_while_the_others_gather_but_not_twice_at_once(network, clicks, first_ends):
+    def launch(rank):
+        return network.start(rank, [SHOAL, "train", clicks, "--max-steps", 1], rank_variables(rank, 3))
+
+    leader, first = launch(0), launch(1)
+    assert "for 1 more rank" in leader.stderr.readline()
+    if not first_ends:
+        return assert_all_fail([leader, first, launch(1)], "two processes have rank 1", 2)
+    first.kill()
+    first.wait()
+    again = launch(1)
+    # Otherwise rank 2 could complete the meeting, with the rank 1 that is gone.
+    time.sleep(1)
+    assert [each.returncode for each in finish([leader, again, launch(2)])] == [0, 0, 0]
 
 
 def test_another_version_is_named(network, clicks):

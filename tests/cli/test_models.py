@@ -71,6 +71,12 @@ def test_a_regression_learns_labels_of_any_size_and_follows_the_weights():
     report = command_json("evaluate", "run", "rows.csv")
     assert (report["auc"], report["logloss"]) == (None, None)
     assert report["rmse"] == pytest.approx(np.sqrt((errors**2).mean()), rel=1e-4)
+    assert "--task regression" in command("train", "rows.csv", status=2).stderr
+    assert command_json("inspect", "rows.csv", "--task", "regression")["columns"][2]["max"] == 98_000
+    assert "regression" in command("train", "rows.csv", "--warm-start", "run").stderr
+    for flag, stored, other in (("--task", "regression", "binary"), ("--model", "lr", "deepfm")):
+        refusal = command("train", "rows.csv", "--warm-start", "run", flag, other, status=2)
+        assert f"the model has {flag} {stored}" in refusal.stderr
     assert "valid rmse" in command("train", "rows.csv", *flags).stdout
 
 
@@ -83,10 +89,16 @@ def test_an_fnn_starts_from_the_rows_of_an_fm(clicks):
     assert list(then) == [*first, "v3"]
     pd.testing.assert_frame_equal(then[list(first)], first)
 
+    first.to_csv("given.csv", index=False)
+    flags = ("--dim", 3, "--vectors", "C6=given.csv", "--freeze", "C6", "--keep-ids", "--max-steps", 2)
+    command("train", clicks, "--model", "fnn", *flags, "--out", "given")
+    again = pd.read_csv(io.StringIO(command("export", "given", "--vectors", "C6").stdout))
+    pd.testing.assert_frame_equal(again[list(first)], first)
+
 
 def test_progressive_validation_scores_each_batch_with_the_model_before_it(clicks):
-    flags = (clicks, "--batch-size", 4000, "--dropout", 0.5, "--workers", 2)
-    report = command_json("train", *flags, "--progressive", "--out", "whole")
+    whole = (clicks, "--batch-size", 4000, "--dropout", 0.5, "--workers", 2, "--progressive")
+    report = command_json("train", *whole)
     assert (report["valid_rows"], report["progressive"]["rows"]) == (0, 12_000)
 
     # Every id of this file is in each batch, so that no row has yet to get its first weights.
@@ -104,35 +116,8 @@ def test_progressive_validation_scores_each_batch_with_the_model_before_it(click
     assert early["logloss"] == pytest.approx(log_loss(frame["label"], scores), abs=1e-5)
     assert early["auc"] == pytest.approx(roc_auc_score(frame["label"], scores), abs=3e-3)
 
-    command(
-        "train",
-        clicks,
-        "--batch-size",
-        4000,
-        "--dropout",
-        0.5,
-        "--workers",
-        2,
-        "--progressive",
-        "--max-steps",
-        1,
-        "--out",
-        "cut",
-    )
-    resumed = command_json(
-        "train",
-        clicks,
-        "--batch-size",
-        4000,
-        "--dropout",
-        0.5,
-        "--workers",
-        2,
-        "--progressive",
-        "--resume",
-        "--out",
-        "cut",
-    )
+    command("train", *whole, "--max-steps", 1, "--out", "cut")
+    resumed = command_json("train", *whole, "--resume", "--out", "cut")
     assert resumed["progressive"] == pytest.approx(report["progressive"])
 
 
@@ -173,6 +158,7 @@ def test_predict_keeps_columns_as_text():
         ("--optimizer adam:momentum=0.9", 'adam has no setting "momentum"'),
         ("--optimizer rowwise-adagrad", "is for tables"),
         ("--wide-lr 1", "--wide-lr needs --wide-optimizer"),
+        ("--table-cap 9 --freeze embedding", "frozen embeddings would be evicted"),
         ("--evict age", "--evict needs --table-cap"),
         ("--schedule cosine", "Set --epochs or --max-steps"),
         ("--schedule plateau --valid-fraction 0", "needs validation rows"),

@@ -123,6 +123,9 @@ def test_progressive_validation_scores_a_modules_rows_before_it_trains_on_them()
         (ctr.FM, {"scheduler": "cosine", "scheduler_args": {"decay_every": 3}}, "decay_every does not apply"),
         (ctr.FM, {"optimizer": "ftrl", "optimizer_args": {"l3": 1}}, "no FTRL argument 'l3'"),
         (Net, {"optimizer": OptimizerStack(layer="adam")}, "Did you mean 'layers'"),
+        (ctr.FM(task="regression"), {}, "does not suit"),
+        (Net, {"optimizer": OptimizerStack(layers=torch.optim.LBFGS)}, "LBFGS runs the model itself"),
+        (Net, {"loss_fn": LossFnStack({"fn": nn.MSELoss(), "output": 1})}, "must name it first"),
         (Net, {"table_cap": 10}, "table_cap applies only where the engine trains"),
         (
             Net,

@@ -1,5 +1,6 @@
 """Metrics, single rows, kept columns, vectors and ONNX, from Python."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -84,8 +85,36 @@ def test_the_command_exports_onnx_with_the_ids_of_the_data(run, clicks, monkeypa
     monkeypatch.setenv("SHOAL_PYTHON", str(ROOT / ".venv" / "bin" / "python"))
     assert "Train it with --keep-ids" in command("export", run, "--onnx", "model.onnx", status=2).stderr
     command("export", run, clicks, "--onnx", "model.onnx")
+    shutil.copy(clicks, "own.csv")
+    assert "a file of its own" in command("export", run, "own.csv", "--onnx", "own.csv", status=2).stderr
     frame = pd.read_csv(clicks, dtype={f"C{i}": str for i in range(1, 27)})
     np.testing.assert_allclose(onnx_predictions("model.onnx", frame), command_predictions(run, clicks), atol=1e-5)
+
+
+def test_single_rows_and_onnx_spell_ids_as_a_frame_does():
+    frame = make_frame()
+    odd = frame["item_id"] % 2 == 1
+    frame = frame.assign(flag=odd, count=odd, code=frame["item_id"] * 1.0, grade=np.float32(frame["item_id"] / 10))
+    roles = {"dense_columns": ["count"], "sparse_columns": ["flag", "code", "grade"]}
+    model = train(ctr.FM, frame, dataset_options=roles, keep_ids=True)
+    expected = model.predict(frame)
+    rows = [{name: frame[name].to_numpy()[i] for name in frame} for i in range(20)]
+    np.testing.assert_allclose([model.predict_row(row) for row in rows], expected[:20], atol=1e-6)
+    np.testing.assert_allclose(
+        [model.predict_row({**row, "count": int(row["count"])}) for row in rows], expected[:20], atol=1e-6
+    )
+    model.export_onnx("model.onnx")
+    frame["grade"] = [str(value) for value in frame["grade"].to_numpy()]
+    np.testing.assert_allclose(onnx_predictions("model.onnx", frame), expected, atol=1e-5)
+
+
+def test_a_model_that_admitted_no_id_has_a_twin():
+    frame = make_frame()
+    model = train(ctr.FM, frame, admit_after=1000)
+    assert model.table_rows == 0
+    np.testing.assert_allclose(
+        model.to_torch()(**model.to_tensors(frame)).detach()[:, 0], model.predict(frame), atol=1e-6
+    )
 
 
 def test_hashed_ids_cannot_be_exported():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from shoal import _core
@@ -62,9 +64,17 @@ def _bucket(graph: Graph, values: Value, edges: list[float]) -> Value:
     return graph("LabelEncoder", number, keys_int64s=range(len(names)), values_strings=names)
 
 
+def _other_spellings(text: bytes) -> list[bytes]:
+    """The usual ones that the engine takes for the same id."""
+    if text in (b"true", b"false"):
+        return [text.title(), text.upper()]
+    return [text + b".0"] if re.fullmatch(rb"0|-?[1-9]\d*", text) else []
+
+
 def _look_up(graph: Graph, model: _core.Model, ids: _core.KnownIds, name: str, texts: Value, is_list: bool) -> Value:
     known, rows = ids.rows_of(name, "ONNX")
     numbers = {text.encode(errors="surrogateescape"): number for number, text in enumerate(known)}
+    numbers.update({other: number for text, number in numbers.items() for other in _other_spellings(text)})
     missing = numbers.get(b"", len(rows))
     numbers.update({text.encode(): missing for text in ["", *model.schema.na]})
     places = graph(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -103,7 +104,10 @@ class Stacked(Optimizer):
     """Its groups and its state are those of its parts, so schedulers and checkpoints see one optimizer."""
 
     def __init__(self, parts: Sequence[Optimizer]) -> None:
-        super().__init__([group for part in parts for group in part.param_groups], {})
+        if closed := next((part for part in parts if needs_closure(part)), None):
+            raise InputError(f"{type(closed).__name__} runs the model itself, so it cannot be in an OptimizerStack.")
+        shared = {key: value for key, value in parts[0].defaults.items() if all(key in each.defaults for each in parts)}
+        super().__init__([group for part in parts for group in part.param_groups], shared)
         self.parts = parts
         for part in parts:
             self.state.update(part.state)
@@ -112,6 +116,11 @@ class Stacked(Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for part in self.parts:
             part.step()
+
+
+def needs_closure(optimizer: Any) -> bool:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return bool(closure and closure.default is closure.empty)
 
 
 def parts_of(optimizer: Optimizer) -> Sequence[Optimizer]:

@@ -210,9 +210,11 @@ class TwinRecipe(EngineRecipe):
         if output_kind(method.loss_fn) == "logit":
             vars(twin)["forward"] = twin.logits
         if initial.options.task == "regression":
+            loss_fn = method.loss_fn or nn.MSELoss()
             # The engine learns standardized labels.
-            factor = initial.label_scale[1] ** -2
-            method = dataclasses.replace(method, loss_fn=method.loss_fn or nn.MSELoss(), loss_factor=factor)
+            is_squared = isinstance(loss_fn, nn.MSELoss) or loss_fn is nn.functional.mse_loss
+            factor = initial.label_scale[1] ** -2 if is_squared else 1
+            method = dataclasses.replace(method, loss_fn=loss_fn, loss_factor=factor)
         if parts:
             own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
             method = dataclasses.replace(method, optimizer=OptimizerStack(**own))

@@ -28,6 +28,8 @@ class FixedTable(nn.Module):
         return nn.functional.embedding(self._rows_of(keys, self.fallbacks), self.weight)
 
     def _rows_of(self, keys: Tensor, otherwise: Tensor) -> Tensor:
+        if len(self.keys) == 0:
+            return torch.zeros_like(keys)
         rows = torch.searchsorted(self.keys, keys.contiguous()).clamp(max=len(self.keys) - 1)
         return torch.where(self.keys[rows] == keys, rows, otherwise)
 

@@ -1,6 +1,5 @@
 """The user's optimizer and scheduler."""
 
-import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -12,7 +11,7 @@ from shoal._errors import InputError
 from shoal._optimizers import Method
 from shoal._stacks import OptimizerStack
 from shoal.torch._optimizer_state import attributes_of, load_optimizer
-from shoal.torch._optimizers import make_optimizer, make_stacked
+from shoal.torch._optimizers import make_optimizer, make_stacked, needs_closure
 from shoal.torch._trees import completed
 
 
@@ -28,8 +27,7 @@ class Updates:
         self.needs_validation = isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
         if self.needs_validation and self._interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        self._needs_closure = bool(closure and closure.default is closure.empty)
+        self._needs_closure = needs_closure(self.optimizer)
 
     def step(self, compute_gradients: Callable[[], float], rate_factor: float) -> None:
         """The factor is that of the engine's schedule."""
