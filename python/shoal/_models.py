@@ -152,7 +152,8 @@ class BuiltinModel(Model):
         from shoal._onnx import write_onnx
 
         path, ids = as_path(path), self._known_ids(data, reading)
-        read = _core.files_of([each for each in paths_of(data) or () if each != "-" and not _core.is_url(each)])
+        named = [each for each in paths_of(data) or () if each != "-" and not _core.is_url(each)]
+        read = _core.files_of(named) if named else []
         if path == "-" or (os.path.exists(path) and any(os.path.samefile(path, each) for each in read)):
             raise InputError(f"{path}: the ONNX model needs a file of its own. Choose another name.")
         write_onnx(self._engine, ids, path)

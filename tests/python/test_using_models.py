@@ -109,7 +109,7 @@ def test_single_rows_and_onnx_spell_ids_as_a_frame_does():
 
 
 def test_a_model_that_admitted_no_id_has_a_twin():
-    frame = make_frame()
+    frame = make_frame(50)
     model = train(ctr.FM, frame, admit_after=1000)
     assert model.table_rows == 0
     np.testing.assert_allclose(
