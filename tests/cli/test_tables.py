@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ranks import train
 from support import (
     PAIRS,
     SYNC_PAIRS,
@@ -13,6 +14,7 @@ from support import (
     command,
     command_json,
     command_predictions,
+    needs_hosts,
     outcome,
     strategy,
     write,
@@ -55,20 +57,20 @@ def test_every_strategy_keeps_the_cap_and_the_frozen_vectors_through_a_checkpoin
 
 @pytest.mark.parametrize("evict", ["age", "frequency"])
 def test_workers_and_strategies_evict_the_same_rows(clicks, evict):
-    def train(*flags):
+    def trained(*flags):
         policy = ("--table-cap", CAP, "--evict", evict, "--admit-after", 2)
         report = command_json(
             "train", clicks, "--model", "fm", *policy, "--epochs", 1, *flags, "--out", "run", "--overwrite"
         )
         return report["evictions"], command_predictions("run", clicks)
 
-    evictions, expected = train("--threads", 1)
+    evictions, expected = trained("--threads", 1)
     for flags in (
         ("--workers", 3),
         ("--workers", 2, "--sparse-strategy", "sharded"),
         ("--sparse-strategy", "ps-sync", "--servers", 3),
     ):
-        own, predictions = train(*flags)
+        own, predictions = trained(*flags)
         assert own == evictions
         np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
@@ -83,6 +85,21 @@ def test_a_capped_table_moves_to_other_workers_and_says_what_it_evicted(managed)
     assert table_rows("run/model") <= CAP
     refusal = command("train", *managed, "--table-cap", 10_000, "--epochs", 3, "--out", "run", "--resume", status=2)
     assert "--table-cap is 10000, but was 3000" in refusal.stderr
+
+
+@needs_hosts
+@pytest.mark.parametrize("pair", [("allreduce", "allreduce"), ("ps-sync", "sharded")], ids="/".join)
+def test_hosts_evict_normalize_and_score_as_one_worker_does(network, managed, clicks, pair):
+    flags = (*managed, "--batch-norm", "--activation", "tanh", "--progressive", "--valid", clicks, "--group", "C6")
+    flags = [each for each in flags if each not in ("--valid-fraction", 0)]
+    expected = command_json("train", *flags, "--threads", 1, "--out", "alone")
+    report = train(network, *flags, *strategy(*pair), "--out", "run")
+    assert report["evictions"] == expected["evictions"]
+    for key in ("progressive", "best"):
+        assert report[key] == pytest.approx(expected[key], abs=1e-3)
+    np.testing.assert_allclose(command_predictions("run", clicks), command_predictions("alone", clicks), atol=5e-3)
+    alone, spread = (command("export", run, "--vectors", "C1").stdout.splitlines() for run in ("alone", "run"))
+    assert {line.split(",")[0] for line in spread} == {line.split(",")[0] for line in alone}
 
 
 def test_a_warm_start_obeys_a_smaller_cap(run, clicks):
