@@ -25,7 +25,7 @@ class Residency {
  private:
   /// A row or a newcomer. The least go first.
   struct Rank {
-    auto operator<=>(const Rank&) const = default;
+    auto operator<=>(const Rank&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
 
     std::uint64_t worth;
     std::uint64_t key;

@@ -148,7 +148,7 @@ std::shared_ptr<const Network> make_network(const ModelOptions& options, const S
   const std::vector<Field> fields = schema.fields();
   // FNN's layers get whole rows of a factorization machine, the linear weight too.
   const int dim = options.name == "lr" ? 0 : options.dim + (options.name == "fnn" ? 1 : 0);
-  const std::shared_ptr<const Network> network = make_click_model(
+  std::shared_ptr<const Network> network = make_click_model(
       terms_of(options), {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
   if (schema.count(Role::kMulti) > 0) return with_pooling(network, fields, pooling_of(options));
   if (pooling_of(options) != Pooling::kMean)

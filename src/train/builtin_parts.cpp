@@ -118,7 +118,7 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   using Kind = Parameter::Kind;
   const Optimizer usual(options.optimizer, Optimizer::Part::kDense);
   const auto optimizer_for = [&](Kind kind) {
-    if (kind == Kind::kOutputBias) return usual;
+    if (kind == Kind::kOutputBias) return usual.with_penalty(0);
     if (kind == Kind::kWide) return wide_optimizer(options, usual);
     const Optimizer statistics({.name = "sgd", .lr = BatchNorm::kMomentum}, Optimizer::Part::kDense);
     return unless_frozen(options, "deep", kind == Kind::kStatistic ? statistics : usual,

@@ -52,7 +52,7 @@ class MetricsAccumulator {
 
  private:
   struct Grouped {
-    auto operator<=>(const Grouped&) const = default;
+    auto operator<=>(const Grouped&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
 
     std::uint64_t group;
     std::uint64_t score;
