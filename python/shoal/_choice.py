@@ -58,7 +58,7 @@ def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) 
 
     options.optimizer = chosen.get("deep", options.optimizer)
     options.wide_optimizer = chosen.get("wide", options.wide_optimizer)
-    if isinstance(method.optimizer, OptimizerStack) and "embedding" in chosen:
+    if "embedding" in chosen:
         options.sparse_optimizer = chosen["embedding"]
     elif method.sparse_optimizer is None and not isinstance(method.optimizer, OptimizerStack | None):
         # As in PyTorch, an optimizer that is named serves the whole model.

@@ -39,7 +39,8 @@ def _vectors(column: str, given: Any) -> tuple[str, list[str], bytes]:
     import numpy as np
 
     try:
-        ids, matrix = (each.tolist() if hasattr(each, "tolist") and not i else each for i, each in enumerate(given))
+        ids, matrix = given
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
         matrix = np.asarray(matrix.detach() if hasattr(matrix, "detach") else matrix, np.float32)
         if matrix.ndim == 2 and len(matrix) == len(ids):
             return "", ["" if each is None else str(each) for each in ids], matrix.tobytes()

@@ -127,13 +127,12 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
   csv.text += '\n';
   std::uint64_t count = 0;
-  for_each_known_row(*frozen_, field, *ids,
-                     [&](std::string_view id, std::uint64_t /*key*/, std::span<const float> row) {
-                       csv.cells.append(csv.text, id);
-                       fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
-                       ++count;
-                       if (csv.text.size() > kBytesAtOnce) csv.flush(), throw_if_cancelled(context);
-                     });
+  for_each_known_row(*frozen_, field, *ids, [&](std::string_view id, std::span<const float> row) {
+    csv.cells.append(csv.text, id);
+    fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
+    ++count;
+    if (csv.text.size() > kBytesAtOnce) csv.flush(), throw_if_cancelled(context);
+  });
   csv.commit(context);
   return count;
 }

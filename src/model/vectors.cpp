@@ -63,7 +63,7 @@ std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Sour
 }
 
 void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
-                        const std::function<void(std::string_view, std::uint64_t, std::span<const float>)>& use) {
+                        const std::function<void(std::string_view, std::span<const float>)>& use) {
   const ColumnKeys keys(field.table);
   std::vector<const KeyIndex*> vocabularies;
   for (const Step& step : model.preprocessor.steps) {
@@ -78,7 +78,7 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
     const auto lacks_it = [&](const KeyIndex* own) { return own->find(key) == KeyIndex::kAbsent; };
     if (row == nullptr || std::ranges::any_of(vocabularies, lacks_it)) return;
     model.table.shape().read(row, weights.size(), weights.data());
-    use(id, key, weights);
+    use(id, weights);
   };
 
   const Column& column = model.schema.columns[field.column];

@@ -17,8 +17,8 @@ Field field_with_ids(const Schema& schema, const std::string& name, std::string_
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
                                             const Context& context);
 
-/// Calls `use(id, key, table row)` for each id of a field that has a row. Missing is the empty id.
+/// Calls `use(id, table row)` for each id of a field that has a row. Missing is the empty id.
 void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
-                        const std::function<void(std::string_view, std::uint64_t, std::span<const float>)>& use);
+                        const std::function<void(std::string_view, std::span<const float>)>& use);
 
 }  // namespace shoal

@@ -24,11 +24,10 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
   Buffer<float> rows;
   {
     const nb::gil_scoped_release release;
-    for_each_known_row(known.model, field, *known.ids,
-                       [&](std::string_view id, std::uint64_t /*key*/, std::span<const float> row) {
-                         ids.emplace_back(id);
-                         rows.append(row);
-                       });
+    for_each_known_row(known.model, field, *known.ids, [&](std::string_view id, std::span<const float> row) {
+      ids.emplace_back(id);
+      rows.append(row);
+    });
     std::vector<float> unknown(table.width());
     if (const void* row = table.find_one(known.model.schema.unknown_keys()[field.first]))
       table.shape().read(row, unknown.size(), unknown.data());

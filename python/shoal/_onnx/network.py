@@ -11,8 +11,7 @@ _ACTIVATIONS = {"relu": "Relu", "leaky-relu": "LeakyRelu", "tanh": "Tanh", "sigm
 
 
 def predictions(graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> Value:
-    output = graph("Reshape", graph("Sum", *_Network(graph, model, dense, rows).terms()), [-1])
-    output = graph("Add", output, model.layers()["bias"])
+    output = _Network(graph, model, dense, rows).output()
     if model.options.task == "binary":
         return graph("Sigmoid", output)
     mean, scale = model.label_scale
@@ -26,7 +25,11 @@ class _Network:
         self._fields, self._dim = len(model.schema.sparse), model.embedding_width
         self._vectors = rows and graph("Slice", rows, [0], [self._dim], [2]) if self._dim else None
 
-    def terms(self) -> list[Value]:
+    def output(self) -> Value:
+        total = self._graph("Reshape", self._graph("Sum", *self._terms()), [-1])
+        return self._graph("Add", total, self._layers["bias"])
+
+    def _terms(self) -> list[Value]:
         """Each of the shape [rows, 1]."""
         graph, options, vectors = self._graph, self._options, self._vectors
         terms = []
