@@ -216,6 +216,11 @@ def test_the_twin_is_a_base_for_users_changes():
     assert results.model.to_torch().table.num_rows == 20
 
 
+def test_a_twin_needs_no_hidden_layers():
+    twin = shoal.torch.DeepFM([shoal.DenseFeat("price")], [shoal.SparseFeat("item")], dnn_hidden_units=())
+    assert twin(torch.ones(2, 1), torch.tensor([[1], [2]])).shape == (2, 1)
+
+
 def test_a_trained_twin_keeps_its_scaling_when_it_is_trained_as_a_module():
     frame = make_frame()
     model = make_trainer(MODEL, frame).run().model

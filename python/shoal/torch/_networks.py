@@ -32,6 +32,8 @@ class Twin(nn.Module):
         super().__init__()
         model = self._kind(*args, **kwargs)
         options, seed = model._options(), vars(model)["seed"]
+        # Unlike the engine, PyTorch can do without hidden layers.
+        hidden, options.hidden = options.hidden, options.hidden or _core.ModelOptions().hidden
         options.check()
         self.dense_feature_defs = list(model.dense_feature_defs or [])
         self.sparse_feature_defs = list(model.sparse_feature_defs or [])
@@ -51,8 +53,9 @@ class Twin(nn.Module):
             warnings.filterwarnings("ignore", "Initializing zero-element tensors")
             torch.default_generator.manual_seed(seed)
             if self._has_layers:
-                self.deep = _layers(self._prepare(options, dense), options.hidden, options)
-                self.head = nn.Linear(options.hidden[-1], 1, bias=False)
+                inputs = self._prepare(options, dense)
+                self.deep = _layers(inputs, hidden, options)
+                self.head = nn.Linear([inputs, *hidden][-1], 1, bias=False)
             if self._has_wide:
                 self.wide = nn.Linear(dense, 1, bias=False)
                 nn.init.zeros_(self.wide.weight)
