@@ -4,6 +4,7 @@ project(shoal VERSION 0.1.0 LANGUAGES CXX)
 option(SHOAL_TESTS "Build the tests" OFF)
 option(SHOAL_PYTHON "Build the Python package's module" OFF)
 option(SHOAL_FUZZ "Build the fuzzer, with Clang" OFF)
+option(SHOAL_UNITY "Compile each folder as one file, which halves a whole build and slows a small one" ON)
 option(SHOAL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -26,6 +27,7 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${SHOAL_WERROR}>:-Werror>)
 
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 # The layers, lowest first. Each includes only those before it.
 set(SHOAL_LAYERS base kernels data files prepare optim embedding model state comm server strategy train cluster api)
@@ -34,6 +36,7 @@ file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
 add_library(shoal_engine STATIC ${engine_sources})
 target_include_directories(shoal_engine PUBLIC include src)
 target_link_libraries(shoal_engine PUBLIC shoal_dependencies)
+compile_by_folder(shoal_engine)
 set_source_files_properties(src/api/version.cpp PROPERTIES COMPILE_DEFINITIONS SHOAL_VERSION="${PROJECT_VERSION}")
 
 # libshoal exports the public API and nothing else.
@@ -50,6 +53,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(shoal_commands STATIC ${cli_sources})
 target_link_libraries(shoal_commands PUBLIC shoal_engine PRIVATE CLI11::CLI11)
+compile_by_folder(shoal_commands)
 add_executable(shoal_cli src/cli/main.cpp)
 target_link_libraries(shoal_cli PRIVATE shoal_commands)
 set_target_properties(shoal_cli PROPERTIES OUTPUT_NAME shoal)

@@ -30,7 +30,7 @@ python: configure-all ## Make `import shoal` work in .venv, from this checkout
 test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)
 	build/shoal_tests --gtest_brief=1
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models
 
 test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
@@ -51,7 +51,8 @@ lint: python ## Check the format and run the static checks
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -P $(JOBS) -n 1 scripts/tidy
+	@sed -n 's|^ *"file": "\($(CURDIR)/.*\)".*|\1|p' build/compile_commands.json | grep -v /.venv/ \
+		| xargs -d '\n' -P $(JOBS) -n 1 scripts/tidy
 
 format: .venv/ready ## Format all code
 	@scripts/system-packages lint
@@ -63,6 +64,7 @@ bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/strategies.py
 	$(BIN)/python bench/recovery.py
 	$(BIN)/python bench/on_ray.py
+	$(BIN)/python bench/own_loop.py
 	$(BIN)/python bench/reading.py
 	$(BIN)/python bench/models.py
 

@@ -7,6 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE shoal_commands)
+compile_by_folder(_core)
 target_compile_options(nanobind-static PRIVATE -w)
 
 if(SKBUILD)

@@ -15,6 +15,7 @@ tolerant = pytest.mark.filterwarnings(
     "ignore::FutureWarning",
     "ignore::DeprecationWarning",
     "ignore::UserWarning:ray",
+    "ignore:More than 10MB of messages",
     "error::shoal.ShoalWarning",
 )
 

@@ -1,11 +1,11 @@
 """Instant distributed training of click-through-rate models.
 
 The public API is what `__all__` names, here and in each module whose name has no leading underscore. Importing this
-package loads neither NumPy nor PyTorch.
+package loads neither NumPy nor PyTorch, so `StepTrainer` and `TrainingOperator`, which are public too, are loaded when
+they are first named.
 """
 
 import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, util
@@ -20,9 +20,11 @@ from shoal._errors import (
     ShoalWarning,
     WorkerError,
 )
+from shoal._function.trainers import DataParallelTrainer, Result, TorchTrainer
 from shoal._loading import load
 from shoal._models import Model
 from shoal._predictor import BatchPredictor
+from shoal._scaling import ScalingConfig
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate
 from shoal.inputs import DenseFeat, SparseFeat
@@ -32,6 +34,7 @@ __all__ = [
     "BatchPredictor",
     "Callback",
     "DataConfig",
+    "DataParallelTrainer",
     "DatasetConfig",
     "DenseFeat",
     "DivergedError",
@@ -41,10 +44,13 @@ __all__ = [
     "NeuralNetTrainer",
     "NotFoundError",
     "ResourceError",
+    "Result",
     "Results",
+    "ScalingConfig",
     "ShoalError",
     "ShoalWarning",
     "SparseFeat",
+    "TorchTrainer",
     "WorkerError",
     "callbacks",
     "data",
@@ -60,11 +66,21 @@ __all__ = [
 
 __version__: str = _core.version()
 
+_MODULES = ("lightning", "sklearn", "torch", "transformers")
+_HOMES = {"StepTrainer": "shoal._stepping.trainer", "TrainingOperator": "shoal._stepping.operator"}
+
 if TYPE_CHECKING:
+    from shoal import lightning as lightning
+    from shoal import sklearn as sklearn
     from shoal import torch as torch
+    from shoal import transformers as transformers
+    from shoal._stepping.operator import TrainingOperator as TrainingOperator
+    from shoal._stepping.trainer import StepTrainer as StepTrainer
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        if name == "torch":
-            return importlib.import_module("shoal.torch")
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return importlib.import_module(f"shoal.{name}")
+        if name in _HOMES:
+            return getattr(importlib.import_module(_HOMES[name]), name)
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")

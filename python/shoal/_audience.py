@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
+from shoal._checks import as_list, check_names
 from shoal._observer import watches_steps
 from shoal._reporting import Reporter, format_figure
 from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
@@ -27,10 +28,24 @@ class EpochPrinter(Callback):
         )
         self._reporter.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
 
+    def on_report(self, record: dict[str, Any]) -> None:
+        figures = (f"{key} {format_figure(value)}" for key, value in record.items() if isinstance(value, int | float))
+        self._reporter.log("report   " + "  ".join(figures))
+
+
+def checked_callbacks(callbacks: Any) -> list[str | Callback]:
+    listed = as_list(callbacks)
+    check_names((each for each in listed if not isinstance(each, Callback)), ("json", "tbx"), "callback")
+    return listed
+
 
 class Audience:
-    def __init__(self, reporter: Reporter, callbacks: Sequence[str | Callback], out: str) -> None:
+    def __init__(
+        self, reporter: Reporter, callbacks: Sequence[str | Callback], out: str, keeps_first_worker: bool = False
+    ) -> None:
         self.reporter = reporter
+        self.keeps_first_worker = keeps_first_worker
+        """Whether rank 0's worker is in this process too."""
         self.step_watchers = [each for each in callbacks if isinstance(each, Callback) and watches_steps(each)]
         self.log_dir: Path | None = None
         self._callbacks = callbacks

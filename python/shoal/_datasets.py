@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shoal import _core, train
+from shoal import _core, _worker
 from shoal._checks import as_list, assign, check_names
 from shoal._data_config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
 from shoal._errors import InputError
 from shoal._preprocessors import Preprocessor, checked, divided, mappers_of
 from shoal._reading import READING, size_in_bytes, text_options
 from shoal._recipes import Recipe
+from shoal._shards import DatasetShard
 from shoal._sources import ROLES, Dataset, Roles
 from shoal._stages import Stages, fitted_stages
 from shoal.inputs import DenseFeat, Feature, SparseFeat
@@ -149,14 +150,16 @@ class TrainingSets:
         def tables(name: str) -> Any:
             return (all_stages() if self.config[name].transform else Stages()).tables(self.data[name], self.options)
 
-        shards = {
-            name: train.DatasetShard(functools.partial(tables, name), rules) for name, rules in self.config.items()
-        }
+        shards = {name: DatasetShard(name, functools.partial(tables, name), each) for name, each in self.config.items()}
         for name, shard in shards.items():
-            # The workers then share one copy. The training and validation rows are seldom asked for.
-            if kind_of(name) not in DEFAULTS and not self.config[name].streaming:
-                _ = shard._held
-        return train._offering(shards, run.all_workers, run.seed)
+            # The training and validation rows are seldom asked for.
+            if kind_of(name) not in DEFAULTS:
+                shard.hold()
+        contexts = {
+            rank: _worker.TrainContext(rank, run.all_workers, lane, len(run.ranks), run.host)
+            for lane, rank in enumerate(run.ranks)
+        }
+        return _worker.offering(_worker.Worker(contexts, run.seed, shards=shards))
 
     def _fitted(
         self, run: _core.Run, recipe: Recipe, preprocessor: Preprocessor | None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from shoal import _core, environ
 from shoal._audience import Audience
 from shoal._datasets import TrainingSets
+from shoal._errors import InputError
 from shoal._here import train_here
 from shoal._job import Job, Report, Seat
 from shoal._models import Model
@@ -43,6 +44,9 @@ def train(
         if seat.launch is not None or not (cluster or device) or _core.Launch.of_this_process() is not None:
             return train_here(make_job(sets), seat, audience)
 
+        if audience.keeps_first_worker:
+            raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
+
         from shoal._remote.pilot import train_remotely
 
         options.tables.load_vectors(_core.Context(audience.reporter))
@@ -55,10 +59,11 @@ def _venue(options: _core.TrainOptions, device: str | None) -> Venue:
 
         return RayVenue(cluster, options, device == "cuda")
 
-    from shoal._remote.spawned import SpawnedVenue
+    from shoal._remote.local import SpawnedVenue
 
     if device == "cuda":
         from shoal.torch._devices import check_gpus
 
         check_gpus(options.resources.workers)
-    return SpawnedVenue(environ.most_cores())
+    # One agent forks all the workers.
+    return SpawnedVenue(1, environ.most_cores(), options.timeout)

@@ -89,11 +89,12 @@ def _blend(text: str, rank: int, parts: list[bytes]) -> WorkerError:
     arguments, attributes, *lineage = map(_try_unpickle, parts)
     kind = next((kind for kind in lineage if kind is not None and issubclass(kind, Exception)), Exception)
     members = {"__str__": lambda self: text, "__reduce__": lambda self: (_blend, (text, rank, parts))}
-    try:
-        blended: Any = type(kind.__name__, (WorkerError, kind), {**members, "__module__": kind.__module__})
-        result: WorkerError = blended.__new__(blended)
-    except TypeError:
-        result = type("WorkerError", (WorkerError,), {**members, "__module__": "shoal"})()
+    result: WorkerError = type("WorkerError", (WorkerError,), {**members, "__module__": "shoal"})()
+    for bases in ((kind, WorkerError), (WorkerError, kind)):
+        with contextlib.suppress(TypeError):
+            blended: Any = type(kind.__name__, bases, {**members, "__module__": kind.__module__})
+            # Only the built-in class that gives it its layout can make it.
+            result = (OSError if issubclass(blended, OSError) else blended).__new__(blended)
     result.args = arguments or ()
     vars(result).update(attributes or {}, rank=rank)
     return result
@@ -104,11 +105,19 @@ def pickler() -> Any:
     return sys.modules.get("ray.cloudpickle") or importlib.import_module("cloudpickle")
 
 
+def pickled(value: object) -> bytes:
+    """By name where that works, so that a class is the same one for the caller."""
+    try:
+        return pickle.dumps(value)
+    except Exception:
+        return bytes(pickler().dumps(value))
+
+
 def _try_pickle(value: object) -> bytes:
-    for dumps in (pickle.dumps, lambda value: pickler().dumps(value)):
-        with contextlib.suppress(Exception):
-            return dumps(value)
-    return pickle.dumps(None)
+    try:
+        return pickled(value)
+    except Exception:
+        return pickle.dumps(None)
 
 
 def _try_unpickle(data: bytes) -> Any:

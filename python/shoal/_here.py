@@ -23,7 +23,9 @@ def train_here(job: Job, seat: Seat, audience: Audience) -> tuple[Model, Report]
     is_first = launch is None or launch.rank == 0
 
     def make_observer() -> Observer:
-        return Observer(audience.open() if is_first else audience.step_watchers, job.metric_fns, reporter)
+        observer = Observer(audience.open() if is_first else audience.step_watchers, job.metric_fns, reporter)
+        observer.keeps_first_worker = is_first and audience.keeps_first_worker
+        return observer
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(reporter.renaming_errors())

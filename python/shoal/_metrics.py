@@ -44,7 +44,7 @@ class MetricFns:
 
     def compute(self, labels: Floats, predictions: Floats) -> dict[str, Any]:
         """By their keys in the history."""
-        return {key: _plain(_call(function, labels, predictions)) for key, function in self._functions.items()}
+        return {key: plain(_call(function, labels, predictions)) for key, function in self._functions.items()}
 
 
 def _listed(functions: Any) -> list[Any]:
@@ -72,7 +72,7 @@ def _call(function: Any, labels: Floats, predictions: Floats) -> Any:
     return function(*arguments, **({"task": "binary"} if task and task.default is task.empty else {}))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """As JSON holds it. An undefined figure is None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

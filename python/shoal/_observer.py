@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shoal import train
+from shoal import _worker
 from shoal._errors import WorkerError
 from shoal._failures import Failures
 from shoal._metrics import MetricFns, sigmoid
@@ -32,7 +32,10 @@ def beginning_and_ending(callbacks: Sequence[Callback]) -> Iterator[None]:
 
 
 class Observer:
-    """The bindings use `watches_steps`, `wants_outputs`, `after_step`, `notes` and `on_*`. Records come as JSON."""
+    """The bindings use `watches_steps`, `wants_outputs`, `keeps_first_worker`, `after_step`, `notes` and `on_*`.
+
+    Records come as JSON.
+    """
 
     def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter) -> None:
         self._callbacks = callbacks
@@ -41,7 +44,7 @@ class Observer:
         self._metrics: dict[str, Any] = {}
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
         self.failures = Failures([])
-        self.has_begun = False
+        self.has_begun = self.keeps_first_worker = False
         self.on_attempt: Callable[[], None] = lambda: None
         self.watches_steps = any(map(watches_steps, callbacks))
         self.wants_outputs = bool(metric_fns)
@@ -62,7 +65,7 @@ class Observer:
                 raise self.failures.explain(error) from None
 
     def after_step(self, rank: int, epoch: int, step: int, loss: float) -> bool:
-        train._become(rank)
+        _worker.become(rank)
         with self.failures.watching(rank):
             event = Step(rank, epoch, step, loss, *self.replica)
             return self._ask_all(lambda callback: callback.on_step_end(event))

@@ -1,4 +1,4 @@
-"""The engine's options for tables and schedules, from Python's arguments."""
+"""The engine's options for workers, tables and schedules, from Python's arguments."""
 
 import os
 from collections.abc import Mapping
@@ -7,6 +7,25 @@ from typing import Any
 from shoal import _core
 from shoal._checks import as_path, assign, check_names
 from shoal._errors import InputError
+from shoal._pickling import copied
+
+_DEBUGGING_SECONDS = 86_400
+
+
+def check_options(options: _core.TrainOptions, has_validation: bool) -> None:
+    """Throws what the engine would, before anything is reserved. URLs pass."""
+    options = copied(options)
+    options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
+    options.settled(has_validation)
+
+
+def set_workers(options: _core.TrainOptions, workers: Any, threads: Any, timeout: Any, may_debug: bool) -> None:
+    """`workers` is a number, or the least and the most."""
+    least, most = workers if isinstance(workers, tuple) and len(workers) == 2 else (None, workers)
+    assign(options.resources, "workers", most, "num_workers")
+    assign(options.recovery, "min_workers", least, "num_workers")
+    assign(options.resources, "threads", threads, "num_threads")
+    assign(options, "timeout", _DEBUGGING_SECONDS if may_debug and timeout is None else timeout)
 
 
 def set_schedule(options: _core.ScheduleOptions, name: str, arguments: Mapping[str, Any]) -> None:

@@ -27,9 +27,8 @@ def sigterm_as_exit(has_work_to_save: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def deferring_signals() -> Iterator[list[BaseException]]:
+def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
     """The first exception that a signal's handler raises goes to the list instead. A later one is also raised."""
-    raised: list[BaseException] = []
     is_main = threading.current_thread() is threading.main_thread()
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     handlers = {number: handler for number, handler in handlers.items() if is_main and callable(handler)}
@@ -45,7 +44,7 @@ def deferring_signals() -> Iterator[list[BaseException]]:
     for number in handlers:
         signal.signal(number, defer)
     try:
-        yield raised
+        yield
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -71,8 +71,10 @@ class FolderStore(Store):
     def listing(self) -> Listing:
         found: Listing = {}
         for folder, folders, files in os.walk(self.root):
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            for path in (Path(folder, name) for name in files if not name.startswith(".")):
+            # Hidden files are those that are still being written, except among a user's own.
+            hiding = () if any(map(is_users_folder, (Path(folder), *Path(folder).parents))) else "."
+            folders[:] = [name for name in folders if not name.startswith(hiding)]
+            for path in (Path(folder, name) for name in files if not name.startswith(hiding)):
                 with contextlib.suppress(FileNotFoundError):
                     facts = path.stat()
                     found[str(path.relative_to(self.root))] = facts.st_size, facts.st_mtime_ns, facts.st_ino
@@ -193,6 +195,11 @@ class ObjectStore(Store):
         with naming(self.name, "write"):
             for path in paths:
                 self._files.delete_file(path)
+
+
+def is_users_folder(path: Path) -> bool:
+    """Whether it is that part of a checkpoint which a user's own loop wrote."""
+    return path.name == "user" and _core.Checkpoint.is_in(str(path.parent))
 
 
 def open_store(url: str) -> Store:

@@ -47,6 +47,10 @@ class Callback:
         """`record` is the epoch's entry of the history."""
         return None
 
+    def on_report(self, record: dict[str, Any]) -> bool | None:
+        """A training function has reported these metrics. By default, that counts as the end of an epoch."""
+        return self.on_epoch_end(record)
+
     def on_train_end(self) -> None:
         """Runs however the run ended."""
 
@@ -82,25 +86,30 @@ class TensorBoardLogger(Callback):
     def on_train_begin(self) -> None:
         import tensorboardX
 
-        self._open = tensorboardX.SummaryWriter
+        self._open, self._reports = tensorboardX.SummaryWriter, 0
 
     def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self._reports = len(history)
         self.on_train_end()
 
     def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
-        self._write(record, "valid")
+        self._write(record, *(("valid_", record["step"]) if "step" in record else ("", self._reports)))
 
     def on_epoch_end(self, record: dict[str, Any]) -> None:
-        self._write(record, "train")
+        self._write(record, "train_", record["step"])
+
+    def on_report(self, record: dict[str, Any]) -> None:
+        self._reports += 1
+        self._write(record, "", self._reports)
 
     def on_train_end(self) -> None:
         if self._writer is not None:
             self._writer.close()
             self._writer = None
 
-    def _write(self, record: dict[str, Any], part: str) -> None:
+    def _write(self, record: dict[str, Any], prefix: str, step: int) -> None:
         # The writer has a thread, so it is opened only after the workers have been forked.
         self._writer = self._writer or self._open(self._folder, flush_secs=5, filename_suffix=f".{time.time_ns()}")
         for key, value in record.items():
-            if key.startswith(f"{part}_") and isinstance(value, int | float):
-                self._writer.add_scalar(key.replace("_", "/", 1), value, record["step"])
+            if key.startswith(prefix) and isinstance(value, int | float):
+                self._writer.add_scalar(key.replace("_", "/", 1) if prefix else key, value, step)

@@ -1,104 +1,96 @@
-"""What a user's code can ask for while it runs in a worker."""
+"""What a user's code can ask for while it runs in a worker. The names follow Ray Train's."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from shoal._checks import check_names
-from shoal._data_config import DatasetConfig
 from shoal._errors import InputError
-from shoal._preprocessors import check_batch_size
+from shoal._own_checkpoints import Checkpoint
+from shoal._shards import DatasetShard
+from shoal._worker import TrainContext, this_worker
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-__all__ = ["DatasetShard", "get_dataset_shard"]
-
-_SHUFFLE_ROWS = 65_536
-
-
-@dataclass
-class _Worker:
-    shards: Mapping[str, DatasetShard]
-    workers: int
-    seed: int
-    rank: int | None = None
-
-
-_worker: _Worker | None = None
+__all__ = [
+    "Checkpoint",
+    "DatasetShard",
+    "TrainContext",
+    "get_checkpoint",
+    "get_context",
+    "get_dataset_shard",
+    "get_device",
+    "prepare_data_loader",
+    "prepare_model",
+    "report",
+]
 
 
-class DatasetShard:
-    """The rows of a dataset that this worker gets, as its `DatasetConfig` says. Split, it has every n-th row."""
-
-    def __init__(self, tables: Callable[[], Iterator[pa.Table]], config: DatasetConfig) -> None:
-        self._tables, self._config = tables, config
-        self._epochs = 0
-
-    def iter_batches(self, batch_size: int | None = 256, batch_format: str = "numpy") -> Iterator[Any]:
-        """One epoch, as "numpy" dicts, "pandas" frames or "pyarrow" tables. The last batch may be short."""
-        from shoal._tables import BATCH_FORMATS, in_format, rebatched
-
-        check_batch_size(batch_size)
-        check_names([batch_format], BATCH_FORMATS, "batch_format")
-        self._epochs += 1
-        tables = self._shuffled(self._epochs) if self._config.shuffle else self._own()
-        return (in_format(table, batch_format) for table in rebatched(tables, batch_size))
-
-    def count(self) -> int:
-        return sum(map(len, self._own()))
-
-    @functools.cached_property
-    def _held(self) -> list[pa.Table]:
-        return list(self._tables())
-
-    def _own(self) -> Iterator[pa.Table]:
-        import numpy as np
-
-        worker, before = _this_worker(), 0
-        for table in self._tables() if self._config.streaming else self._held:
-            first = ((worker.rank or 0) - before) % worker.workers
-            yield table.take(np.arange(first, len(table), worker.workers)) if self._config.split else table
-            before += len(table)
-
-    def _shuffled(self, epoch: int) -> Iterator[pa.Table]:
-        import numpy as np
-
-        from shoal._tables import rebatched
-
-        random = np.random.default_rng([_this_worker().seed, epoch])
-        for window in rebatched(self._own(), _SHUFFLE_ROWS if self._config.streaming else 2**62):
-            yield window.take(random.permutation(len(window)))
+def get_context() -> TrainContext:
+    return this_worker("get_context can be called").context
 
 
 def get_dataset_shard(name: str = "train") -> DatasetShard:
-    """For a module's `forward` or a callback's `on_step_end`: one of the trainer's `datasets`."""
-    shards = _this_worker().shards
+    """One of the trainer's `datasets`."""
+    shards: Mapping[str, DatasetShard] = this_worker("a dataset's shard can be read").shards
+    if not shards:
+        raise InputError(f"there is no dataset named {name!r}, because the trainer got no datasets.")
     check_names([name], shards, "dataset named")
     return shards[name]
 
 
-def _this_worker() -> _Worker:
-    if _worker is None or _worker.rank is None:
-        raise InputError("a dataset's shard can be read only in a worker: in a module's forward, or in on_step_end.")
-    return _worker
+def get_device() -> Any:
+    """The worker's `torch.device`."""
+    import torch
+
+    return torch.device(this_worker("get_device can be called").device)
 
 
-@contextlib.contextmanager
-def _offering(shards: Mapping[str, DatasetShard], workers: int, seed: int) -> Iterator[None]:
-    """To the workers that are forked meanwhile."""
-    global _worker
-    earlier, _worker = _worker, _Worker(shards, workers, seed)
-    try:
-        yield
-    finally:
-        _worker = earlier
+def prepare_model(
+    model: Any,
+    move_to_device: bool = True,
+    parallel_strategy: str | None = "allreduce",
+    parallel_strategy_kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Gives a module rank 0's weights, and wraps it so that each backward pass ends with the workers' mean gradients.
+
+    Args:
+        parallel_strategy: "allreduce" is Shoal's wrapper, whose state dict has the module's own keys. "ddp" is
+            PyTorch's `DistributedDataParallel`, which any `parallel_strategy_kwargs` also choose. None wraps nothing.
+    """
+    from shoal.torch._replica import prepared
+
+    worker = this_worker("prepare_model can be called")
+    return prepared(model, worker, move_to_device, parallel_strategy, parallel_strategy_kwargs)
 
 
-def _become(rank: int) -> None:
-    if _worker is not None:
-        _worker.rank = rank
+def prepare_data_loader(data_loader: Any, add_dist_sampler: bool = True, move_to_device: bool = True) -> Any:
+    """Divides a `DataLoader`'s rows among the workers, who get equally many batches and each row once an epoch.
+
+    Its `batch_size` is that of one worker. Each epoch has a new order if it shuffles, with no need for `set_epoch`.
+    """
+    from shoal.torch._loaders import PreparedLoader
+
+    return PreparedLoader(
+        data_loader, this_worker("prepare_data_loader can be called"), add_dist_sampler, move_to_device
+    )
+
+
+def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any] | None = None) -> None:
+    """Adds rank 0's `metrics` to the history, and stores the files of all ranks that give a `checkpoint`.
+
+    All ranks must call it equally often, and it returns when all have. A dict stands for `Checkpoint.from_dict` of it.
+    """
+    _session("report").report(metrics, checkpoint)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """What to go on from: the last that was reported before a worker was lost, or the one that `fit` resumes."""
+    checkpoint: Checkpoint | None = _session("get_checkpoint").get_checkpoint()
+    return checkpoint
+
+
+def _session(name: str) -> Any:
+    session = this_worker(f"{name} can be called").session
+    if session is None:
+        raise InputError(f"{name} is for the function of a TorchTrainer or a DataParallelTrainer.")
+    return session

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from shoal import _core, environ
-from shoal._audience import Audience, EpochPrinter
+from shoal._audience import Audience, EpochPrinter, checked_callbacks
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
 from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
@@ -26,7 +26,7 @@ from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
 from shoal._reporting import reporting
-from shoal._settings import set_schedule, table_options
+from shoal._settings import set_schedule, set_workers, table_options
 from shoal._stacks import OptimizerStack
 from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
@@ -88,6 +88,7 @@ class NeuralNetTrainer(HasDatasets):
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder or its URL, for the model, the checkpoints and the logs.
+        rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
         shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
             checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down, split,
@@ -158,6 +159,7 @@ class NeuralNetTrainer(HasDatasets):
         warm_start: str | os.PathLike[str] | None = None,
         max_restarts: int | None = None,
         cool_down: float | None = None,
+        rank_0_in_caller: bool = False,
         verbose: bool = True,
         use_static_graph: bool = False,
         ddp_options: Mapping[str, Any] | None = None,
@@ -177,8 +179,8 @@ class NeuralNetTrainer(HasDatasets):
         check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
         check_names([precision], ("fp32", "bf16"), "precision")
         check_names(early_stopping_args or {}, ("patience",), "early-stopping argument")
-        self._callbacks = as_list(callbacks)
-        check_names((each for each in self._callbacks if not isinstance(each, Callback)), ("json", "tbx"), "callback")
+        self._callbacks = checked_callbacks(callbacks)
+        self._in_caller = bool(rank_0_in_caller)
 
         self._module, self._params = module, dict(module_params or {})
         self._builtin = builtin_model(module, self._params)
@@ -224,13 +226,9 @@ class NeuralNetTrainer(HasDatasets):
         assign(options, "valid_fraction", valid_fraction)
         assign(options, "split", split)
         assign(options, "keep_negatives", keep_negatives)
-        least, most = num_workers if isinstance(num_workers, tuple) and len(num_workers) == 2 else (None, num_workers)
-        assign(options.resources, "workers", most, "num_workers")
-        assign(options.recovery, "min_workers", least, "num_workers")
+        set_workers(options, num_workers, num_threads, timeout, rank_0_in_caller)
         assign(options.recovery, "max_restarts", max_restarts)
         assign(options.recovery, "cool_down", cool_down)
-        assign(options.resources, "threads", num_threads, "num_threads")
-        assign(options, "timeout", timeout)
         assign(options, "join_timeout", join_timeout)
         if heterogeneous_strategy is not None:
             if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
@@ -259,7 +257,7 @@ class NeuralNetTrainer(HasDatasets):
         options = copied(self._options)
         options.resume_from = "" if checkpoint is None else as_path(checkpoint)
         with reporting(self._verbose) as (reporter, _):
-            audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out)
+            audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out, self._in_caller)
             model, report = train(
                 functools.partial(self._job, options), options, self._sets, audience, self._method.device
             )
@@ -273,17 +271,21 @@ class NeuralNetTrainer(HasDatasets):
         """
         import torch
 
+        job, run, data = self._prepared()
+        feed = job.recipe.feed(run, data)
+        loop = self._options.loop
+        for index in range(-(-data.train_rows // loop.batch_size)):
+            batch = data.batch(feed.inputs, loop, epoch, index)
+            yield feed.arguments(batch), torch.from_numpy(batch.labels)
+
+    def _prepared(self) -> tuple[Job, _core.Run, _core.TrainingData]:
+        """The rows, in a run that will not train."""
         options = copied(self._options)
         options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
         with reporting() as (_, context):
             job = self._job(options, self._sets)
             run = job.terms.start(context, Seat(cores=environ.most_cores()), only_prepares=True)
-            data = self._sets.prepare(run, job.recipe)
-            feed = job.recipe.feed(run, data)
-        loop = self._options.loop
-        for index in range(-(-data.train_rows // loop.batch_size)):
-            batch = data.batch(feed.inputs, loop, epoch, index)
-            yield feed.arguments(batch), torch.from_numpy(batch.labels)
+            return job, run, self._sets.prepare(run, job.recipe)
 
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
         """Fills in `options` for the model."""

@@ -70,6 +70,10 @@ void Run::find_origin() {
   // A folder that is not there is made only when the data has proved good.
   if (std::error_code ignored; fs::exists(options_.out, ignored)) folder_.emplace(options_.out, options_.overwrite);
   const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
+  if (checkpoint && checkpoint->users_files()) {
+    throw InputError(fmt::format("{}: holds the files of your own training loop. Only that loop can go on from it.",
+                                 shown(checkpoint->folder())));
+  }
   legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;

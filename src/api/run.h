@@ -30,8 +30,8 @@ class Run {
     std::vector<Callback*> callbacks;
     Loop::OutputsHook on_outputs;
     Job::StepHook after_step;
-    std::optional<ForkHooks> users_runtime;  ///< Set if the workers will run users' code.
-    std::function<std::string()> notes;      ///< These two are as for `Keeper`.
+    std::optional<UsersRuntime> users_runtime;  ///< Set if the workers will run users' code.
+    std::function<std::string()> notes;         ///< These two are as for `Keeper`.
     std::function<void(const Position&)> on_restored;
   };
 

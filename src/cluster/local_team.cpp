@@ -38,7 +38,7 @@ struct alignas(kCacheLine) LocalTeam::Member {
 };
 
 LocalTeam::LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context,
-                     const std::optional<ForkHooks>& users_runtime)
+                     const std::optional<UsersRuntime>& users_runtime)
     : group_(group),
       job_(job),
       trainee_(trainee),
@@ -74,7 +74,7 @@ std::vector<std::size_t> LocalTeam::members_of_worker(std::size_t worker) const 
   return members;
 }
 
-void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
+void LocalTeam::start(const std::optional<UsersRuntime>& users_runtime) {
   control_.busy = group_.lanes();
   // All forks come before the threads, whose locks a child could inherit taken.
   std::vector<std::size_t> in_this_process;
@@ -88,11 +88,11 @@ void LocalTeam::start(const std::optional<ForkHooks>& users_runtime) {
   const std::size_t workers = group_.lanes() / group_.threads();
   for (std::size_t worker = 0; worker < workers; ++worker) {
     const std::vector<std::size_t> members = members_of_worker(worker);
-    if (workers == 1 && !users_runtime) {
+    if (users_runtime ? users_runtime->keeps_first_worker && worker == 0 : workers == 1) {
       in_this_process.insert(in_this_process.end(), members.begin(), members.end());
     } else {
       const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
-      fork(members[0], body, users_runtime);
+      fork(members[0], body, users_runtime ? std::optional(users_runtime->hooks) : std::nullopt);
     }
   }
   for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });

@@ -13,6 +13,13 @@
 
 namespace shoal {
 
+/// For workers that will run users' code.
+struct UsersRuntime {
+  ForkHooks hooks;
+  /// The first worker is then a thread of this process, for a debugger to reach. It can only be waited for.
+  bool keeps_first_worker = false;
+};
+
 /// The workers and services of one host, and their supervisor. Several workers are processes forked from this one,
 /// which inherit the encoded rows without a copy. A single one is just its threads, unless it will run users' code,
 /// which only a process can be made to leave.
@@ -21,9 +28,8 @@ namespace shoal {
 class LocalTeam final : public Team {
  public:
   /// Returns when all workers are ready. If they make no progress for `timeout` seconds, a call throws.
-  /// `users_runtime` is set if they will run users' code.
   LocalTeam(const Group& group, const Job& job, Trainee& trainee, double timeout, const Context& context,
-            const std::optional<ForkHooks>& users_runtime = {});
+            const std::optional<UsersRuntime>& users_runtime = {});
   LocalTeam(const LocalTeam&) = delete;
   LocalTeam& operator=(const LocalTeam&) = delete;
   ~LocalTeam() override;
@@ -51,7 +57,7 @@ class LocalTeam final : public Team {
     ChildProcess process;
   };
 
-  void start(const std::optional<ForkHooks>& users_runtime);
+  void start(const std::optional<UsersRuntime>& users_runtime);
   void fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks);
   void stop();
   /// The members are the lanes and then the services.

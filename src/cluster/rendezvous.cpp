@@ -11,16 +11,16 @@
 namespace shoal {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
 constexpr double kNapSeconds = 0.05;
 
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string text_of(const SortedJson& json) { return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace); }
 
 /// Anything else becomes an empty object.
-Json object_from(const std::string& text) {
-  Json json = Json::parse(text, nullptr, false);
-  return json.is_object() ? json : Json::object();
+SortedJson object_from(const std::string& text) {
+  SortedJson json = SortedJson::parse(text, nullptr, false);
+  return json.is_object() ? json : SortedJson::object();
 }
 
 [[noreturn]] void throw_missing(const std::vector<int>& ranks, double seconds) {
@@ -33,8 +33,8 @@ Json object_from(const std::string& text) {
 }
 
 /// Empty if there is no reason to turn the rank away.
-std::string objection(const Json& theirs, const Json& ours, int rank) {
-  const auto shown = [](const Json& value) {
+std::string objection(const SortedJson& theirs, const SortedJson& ours, int rank) {
+  const auto shown = [](const SortedJson& value) {
     return printable(value.is_string() ? value.get<std::string>() : text_of(value));
   };
   if (theirs.at("version") != ours.at("version")) {
@@ -42,7 +42,7 @@ std::string objection(const Json& theirs, const Json& ours, int rank) {
                        shown(theirs.at("version")), shown(ours.at("version")));
   }
   for (const auto& [name, value] : ours.at("settings").items()) {
-    const Json other = theirs.at("settings").value(name, Json());
+    const SortedJson other = theirs.at("settings").value(name, SortedJson());
     if (other == value) continue;
     return fmt::format("rank {} has {} as its {}, but rank 0 has {}. Start all ranks with the same settings.", rank,
                        shown(other), name, shown(value));
@@ -77,12 +77,12 @@ Listener listen_as_rank_0(const Launch& launch) {
 
 class Reception {
  public:
-  Reception(const Launch& launch, const Json& greeting) : least_(static_cast<std::size_t>(launch.least_size)) {
+  Reception(const Launch& launch, const SortedJson& greeting) : least_(static_cast<std::size_t>(launch.least_size)) {
     const Listener listener = listen_as_rank_0(launch);
     meeting_.hub = std::make_unique<ServerSocket>(Secret(launch.secret), std::span(&listener, 1), 0);
     meeting_.hub->linger();
     meeting_.senders.resize(static_cast<std::size_t>(launch.world_size));
-    meeting_.greetings = Json(meeting_.senders.size(), nullptr);
+    meeting_.greetings = SortedJson(meeting_.senders.size(), nullptr);
     meeting_.greetings[0] = greeting;
   }
 
@@ -115,7 +115,7 @@ class Reception {
     return ranks;
   }
 
-  void tell_all(const Json& news) {
+  void tell_all(const SortedJson& news) {
     const std::string text = text_of(news);
     for (const std::string& sender : meeting_.senders) {
       if (!sender.empty()) meeting_.hub->send(sender, text);
@@ -123,13 +123,13 @@ class Reception {
   }
 
   void greet(const ServerSocket::Message& message) {
-    const Json theirs = object_from(message.body);
+    const SortedJson theirs = object_from(message.body);
     std::size_t rank = 0;
     std::string fault;
     try {
       rank = theirs.at("rank");
       fault = objection(theirs, meeting_.greetings[0], static_cast<int>(rank));
-    } catch (const Json::exception&) {
+    } catch (const SortedJson::exception&) {
       return;
     }
     if (fault.empty() && (rank == 0 || rank >= meeting_.senders.size())) return;
@@ -151,7 +151,7 @@ class Reception {
   Meeting meeting_;
 };
 
-Meeting join(const Launch& launch, Json greeting, double seconds, const Context& context) {
+Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Context& context) {
   double deadline = now() + seconds;
   const auto give_up = [&](std::string_view reason) {
     throw WorkerError(0,
@@ -191,7 +191,7 @@ Meeting join(const Launch& launch, Json greeting, double seconds, const Context&
                       launch.rank, place));
     }
     if (!meeting.spoke->receive(message, kNapSeconds)) continue;
-    const Json news = object_from(message);
+    const SortedJson news = object_from(message);
     if (news.contains("refusal")) throw InputError(news["refusal"].get<std::string>());
     missing = news.value("missing", missing);
     if (news.contains("given_up")) break;
@@ -210,23 +210,24 @@ Meeting join(const Launch& launch, Json greeting, double seconds, const Context&
 }  // namespace
 
 bool greet_latecomer(const Meeting& meeting, const ServerSocket::Message& message) {
-  const Json theirs = object_from(message.body);
+  const SortedJson theirs = object_from(message.body);
   try {
     const int rank = theirs.at("rank");
     if (!meeting.greetings.at(static_cast<std::size_t>(rank)).is_null()) return false;
     const std::string fault = objection(theirs, meeting.greetings[0], rank);
-    meeting.hub->send(message.sender, text_of(fault.empty() ? Json{{"wait", true}} : Json{{"refusal", fault}}));
+    meeting.hub->send(message.sender,
+                      text_of(fault.empty() ? SortedJson{{"wait", true}} : SortedJson{{"refusal", fault}}));
     return fault.empty();
-  } catch (const Json::exception&) {
+  } catch (const SortedJson::exception&) {
     return false;
   }
 }
 
-Meeting meet(const Launch& launch, Json greeting, double seconds, const Context& context) {
+Meeting meet(const Launch& launch, SortedJson greeting, double seconds, const Context& context) {
   greeting["rank"] = launch.rank;
   greeting["settings"]["WORLD_SIZE"] = launch.world_size;
   // Text that is not UTF-8 must compare as it arrives.
-  greeting = Json::parse(text_of(greeting));
+  greeting = SortedJson::parse(text_of(greeting));
   return launch.rank == 0 ? Reception(launch, greeting).run(seconds, context)
                           : join(launch, greeting, seconds, context);
 }

@@ -85,9 +85,9 @@ struct Writing {
   double start = now();
 };
 
-class Writer final : public PipelineStage {
+class RowWriter final : public PipelineStage {
  public:
-  explicit Writer(Writing& writing) : writing_(writing) {}
+  explicit RowWriter(Writing& writing) : writing_(writing) {}
 
   bool take() override {
     constexpr std::size_t kPieceRows = 4096;
@@ -130,7 +130,7 @@ void write_synthetic_rows(const SynthOptions& options, std::size_t threads, cons
   require_choice("--workload", options.workload, {"small", "standard"});
   Writing writing{Generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed), OutputFile(options.out),
                   context, static_cast<std::size_t>(options.rows)};
-  run_pipeline(threads, [&] { return std::make_unique<Writer>(writing); });
+  run_pipeline(threads, [&] { return std::make_unique<RowWriter>(writing); });
   writing.file.commit();
 }
 

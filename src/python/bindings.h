@@ -100,6 +100,7 @@ inline std::shared_ptr<nb::object> shared(nb::object object) {
 /// What a capsule of Arrow's holds. It stays the capsule's.
 arrow::Stream& stream_in(nb::handle capsule);
 
+void bind_checkpoints(nb::module_& module);
 void bind_cluster(nb::module_& module);
 void bind_command(nb::module_& module);
 void bind_sources(nb::module_& module);

@@ -2,6 +2,7 @@
 #include "base/network.h"
 #include "files/paths.h"
 #include "python/bindings.h"
+#include "python/forks.h"
 
 // What a launcher that is written in Python needs of the engine.
 
@@ -25,7 +26,7 @@ std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::si
   return counts;
 }
 
-void bind_files(nb::module_& module) {
+void bind_folders(nb::module_& module) {
   module.def("files_of", files_of, "data"_a);
   module.def("is_url", is_url, "place"_a);
   module.def("without_secrets", without_secrets, "place"_a);
@@ -44,10 +45,24 @@ void bind_files(nb::module_& module) {
       .def(nb::init<const std::string&, bool>(), "path"_a, "overwrite"_a, WithoutGil());
 }
 
+std::unique_ptr<ChildProcess> fork_to(nb::handle body) {
+  const nb::gil_scoped_release release;
+  return std::make_unique<ChildProcess>(
+      [body] {
+        const nb::gil_scoped_acquire gil;
+        body();
+      },
+      python_fork_hooks());
+}
+
 }  // namespace
 
 void bind_cluster(nb::module_& module) {
-  bind_files(module);
+  bind_folders(module);
+  nb::class_<ChildProcess>(module, "ChildProcess", "It is killed with this object.")
+      .def_static("fork", fork_to, "body"_a)
+      .def_prop_ro("pid", &ChildProcess::pid)
+      .def("ending", [](ChildProcess& child) { return child.ending(); });
   module.def("process_age", process_age);
   module.def("interface_with", interface_with, "address"_a);
   module.def("host_identity", host_identity);
@@ -69,10 +84,11 @@ void bind_cluster(nb::module_& module) {
       .def_prop_rw("restarts", &Recovery::restarts, &Recovery::count_from)
       .def(
           "after_loss",
-          [](Recovery& recovery, int rank, const std::string& message, double now) {
-            recovery.after_loss(WorkerLost(rank, message), false, now);
+          [](Recovery& recovery, int rank, const std::string& message, double now, bool may_shrink) {
+            recovery.after_loss(WorkerLost(rank, message), may_shrink, now);
           },
-          "rank"_a, "message"_a, "now"_a)
+          "rank"_a, "message"_a, "now"_a, "may_shrink"_a = false)
+      .def_prop_ro("workers", &Recovery::workers)
       .def("found", &Recovery::found, "workers"_a, "now"_a)
       .def("wants_to_grow", &Recovery::wants_to_grow, "now"_a)
       .def("grow", &Recovery::grow, "now"_a);

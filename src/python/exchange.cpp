@@ -24,6 +24,13 @@ std::span<const std::uint64_t> ids_of(const Input<std::int64_t>& ids) {
 /// It borrows the memory from the object that returns it.
 Array<float> view_of(std::span<const float> values) { return {const_cast<float*>(values.data()), {values.size()}}; }
 
+/// For what waits for other workers. The supervisor, which ends such waits, may be in this process and need the GIL.
+template <typename Call>
+auto waiting(const Call& call) {
+  const nb::gil_scoped_release release;
+  return call();
+}
+
 std::pair<Array<std::int64_t>, Array<float>> ids_and_weights(const FrozenTable& table) {
   std::pair rows(new_array<std::int64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
   auto* ids = reinterpret_cast<std::uint64_t*>(rows.first.data());
@@ -122,6 +129,7 @@ void bind_exchange(nb::module_& module) {
             exchange.serve_layers(std::move(tensors), {initial.data(), initial.data() + initial.size()}, optimizer);
           },
           "shapes"_a, "initial"_a, "optimizer"_a)
+      .def("separate_tables", &ModuleExchange::separate_tables)
       .def("enter", &ModuleExchange::enter, "lane"_a)
       .def(
           "begin_turn",
@@ -130,22 +138,25 @@ void bind_exchange(nb::module_& module) {
           },
           "info"_a, "again"_a, "rate_factors"_a)
       .def(
-          "fresh_gradients", [](ModuleExchange& exchange) { return view_of(exchange.fresh_gradients()); },
+          "fresh_gradients",
+          [](ModuleExchange& exchange) { return view_of(waiting([&] { return exchange.fresh_gradients(); })); },
           nb::rv_policy::reference_internal)
       .def(
           "weights", [](ModuleExchange& exchange) { return view_of(exchange.weights()); },
           nb::rv_policy::reference_internal)
       .def("ready", &ModuleExchange::ready, "first"_a)
       .def(
-          "all_reduce", [](const ModuleExchange& exchange) { return view_of(exchange.all_reduce()); },
+          "all_reduce",
+          [](const ModuleExchange& exchange) { return view_of(waiting([&] { return exchange.all_reduce(); })); },
           nb::rv_policy::reference_internal)
-      .def("end_turn", &ModuleExchange::end_turn)
-      .def("rest", &ModuleExchange::rest)
+      .def("end_turn", &ModuleExchange::end_turn, WithoutGil())
+      .def("rest", &ModuleExchange::rest, WithoutGil())
       .def(
           "all_gather",
           [](const ModuleExchange& exchange, const nb::bytes& message) {
             std::vector<nb::bytes> messages;
-            for (const std::string_view each : exchange.all_gather(text_of(message)))
+            const std::string_view own = text_of(message);
+            for (const std::string_view each : waiting([&] { return exchange.all_gather(own); }))
               messages.push_back(to_bytes(each));
             return messages;
           },

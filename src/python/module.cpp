@@ -75,6 +75,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   use_pyarrow();
   bind_options(module);
   bind_cluster(module);
+  bind_checkpoints(module);
   bind_command(module);
   bind_sources(module);
   bind_stages(module);

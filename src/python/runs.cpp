@@ -38,7 +38,8 @@ class Events final : public Callback {
       const nb::gil_scoped_acquire gil;
       observer_.attr("on_restored")(to_text(position.to_json()));
     };
-    if (runs_users_code || hooks.after_step) hooks.users_runtime = python_fork_hooks();
+    if (runs_users_code || hooks.after_step)
+      hooks.users_runtime = {python_fork_hooks(), nb::cast<bool>(observer_.attr("keeps_first_worker"))};
     return hooks;
   }
 
@@ -186,6 +187,7 @@ void bind_runs(nb::module_& module) {
       .def_prop_ro("is_launched", [](const Run& run) { return run.crew().is_launched(); })
       .def_prop_ro("leads_host", [](const Run& run) { return run.crew().leads_host(); })
       .def_prop_ro("ranks", own_ranks, "Of this host's workers.")
+      .def_prop_ro("host", [](const Run& run) { return run.crew().hosts().self(); })
       .def_prop_ro("hosts", [](const Run& run) { return run.crew().hosts().count(); })
       .def_prop_ro("all_workers", [](const Run& run) { return run.crew().hosts().workers(); })
       .def_prop_ro("dense_strategy", [](const Run& run) { return run.crew().plan().dense; })

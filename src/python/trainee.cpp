@@ -30,8 +30,8 @@ class PythonTrainee final : public Trainee {
   }
 
   std::unique_ptr<Learner> make_learner(std::size_t lane) override {
-    // It is never released: a worker's process ends with the run.
-    return std::make_unique<Worker>(in_worker([&] { return trainee_.attr("make_learner")(lane).release(); }), inputs_);
+    // The trainee keeps it alive.
+    return std::make_unique<Worker>(in_worker([&] { return trainee_.attr("make_learner")(lane).ptr(); }), inputs_);
   }
 
   void measure(const Scored& scored, MetricsAccumulator& metrics) override {

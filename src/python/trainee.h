@@ -6,11 +6,29 @@
 
 namespace shoal::python {
 
+/// Gives a thread one Python state until it ends, so that thread-local values last from step to step.
+class Attachment {
+ public:
+  Attachment() : gil_(PyGILState_Ensure()), state_(PyEval_SaveThread()) {}
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+
+  ~Attachment() {
+    PyEval_RestoreThread(state_);
+    PyGILState_Release(gil_);
+  }
+
+  static void make_once() { thread_local const Attachment own; }
+
+ private:
+  PyGILState_STATE gil_;
+  PyThreadState* state_;
+};
+
 /// Runs Python code on a lane's thread. Its exception becomes the worker's error.
 template <typename Call>
 auto in_worker(const Call& call) {
-  // The thread keeps one Python state for good, so that thread-local values last from step to step.
-  [[maybe_unused]] thread_local const bool attached = (PyGILState_Ensure(), PyEval_SaveThread() != nullptr);
+  Attachment::make_once();
   const nb::gil_scoped_acquire gil;
   try {
     return call();

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/hash.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -10,9 +12,10 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-checkpoint";
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
 constexpr const char* kManifest = "checkpoint.json";
 constexpr std::string_view kModelPrefix = "model/";
+constexpr const char* kUser = "user";
 
 std::string learner_file(std::size_t worker) { return fmt::format("worker-{}.safetensors", worker); }
 
@@ -31,6 +34,10 @@ std::string sealed(std::string_view text) {
 
 [[noreturn]] void throw_damaged(const fs::path& file, std::string_view fault) {
   throw DamagedCheckpoint(fmt::format("{}: the file is damaged: {}.", shown(file), fault));
+}
+
+bool leads_outside(const fs::path& name) {
+  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
 }
 
 Json read_manifest_at(const fs::path& path) {
@@ -61,8 +68,7 @@ Checkpoint Checkpoint::open(const fs::path& folder, const Context& context) {
     Checkpoint checkpoint(folder, read_manifest_at(folder / kManifest));
     for (const auto& [name, checksum] : checkpoint.entry("files").items()) {
       throw_if_cancelled(context);
-      if (name.starts_with('/') || name.find("..") != std::string::npos)
-        throw_damaged(folder / kManifest, "it names a file outside its folder");
+      if (leads_outside(name)) throw_damaged(folder / kManifest, "it names a file outside its folder");
       if (checksum != in_hex(checksum_of_file(folder / name)))
         throw_damaged(folder / name, "its checksum is not the one that was saved");
     }
@@ -74,6 +80,10 @@ Checkpoint Checkpoint::open(const fs::path& folder, const Context& context) {
 
 std::optional<fs::path> Checkpoint::model() const {
   return entry("files").contains("model/model.json") ? std::optional(folder_ / "model") : std::nullopt;
+}
+
+std::optional<fs::path> Checkpoint::users_files() const {
+  return manifest_.contains(kUser) ? std::optional(folder_ / kUser) : std::nullopt;
 }
 
 Snapshot Checkpoint::snapshot() const {
@@ -182,6 +192,24 @@ void CheckpointWriter::add_model_of(const Checkpoint& other) {
     if (name.starts_with(kModelPrefix)) take_over(other, name);
   }
   File::open_folder(staged_.path() / kModelPrefix).sync();
+}
+
+void CheckpointWriter::add_users_files(const std::map<std::string, std::string>& files, const Json& notes) {
+  manifest_["version"] = 3;
+  manifest_[kUser] = notes;
+  make_folder(staged_.path() / kUser, folder_);
+  std::set<fs::path> folders;
+  for (const auto& [own_name, source] : files) {
+    if (leads_outside(own_name)) throw InputError(fmt::format("{}: is outside its checkpoint.", shown(own_name)));
+    const fs::path name = fs::path(kUser) / own_name;
+    const fs::path path = staged_.path() / name;
+    make_folder(path.parent_path(), folder_);
+    link_file(source, path, folder_ / name);
+    File::open(path).sync();
+    manifest_["files"][name.native()] = in_hex(checksum_of_file(path));
+    for (fs::path above = name.parent_path(); !above.empty(); above = above.parent_path()) folders.insert(above);
+  }
+  for (const fs::path& folder : folders) File::open_folder(staged_.path() / folder).sync();
 }
 
 Checkpoint CheckpointWriter::commit(const Json& entries, const std::function<void()>& before) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "model/manifest.h"
@@ -22,6 +23,8 @@ class Checkpoint {
   const Json& entry(const char* key) const { return manifest_.at(key); }
   /// The folder of the model that the run had kept, if it has one.
   std::optional<fs::path> model() const;
+  /// Their folder, if a user's own loop wrote the checkpoint. It then holds nothing else.
+  std::optional<fs::path> users_files() const;
   Snapshot snapshot() const;
   /// Whether later changes should be added to its tables' files. Otherwise those hold too much that is outdated.
   bool can_be_extended() const;
@@ -50,6 +53,8 @@ class CheckpointWriter {
   void add_page(const Page& page);
   void add_model(const std::function<void(const fs::path& folder)>& save);
   void add_model_of(const Checkpoint& other);
+  /// `files` has each one's present path, by its name. They are linked, so nobody may change them afterwards.
+  void add_users_files(const std::map<std::string, std::string>& files, const Json& notes);
   /// Writes the manifest, with `entries`. `before` is called when nothing is left but to put the folder in place.
   Checkpoint commit(const Json& entries, const std::function<void()>& before);
 

@@ -20,6 +20,11 @@ void ModuleExchange::serve_layers(std::vector<Parameter> tensors, std::vector<fl
   exchange_->add_layers({std::move(tensors), std::move(initial), Optimizer(optimizer, Optimizer::Part::kDense)});
 }
 
+std::vector<std::shared_ptr<ModuleTable>> ModuleExchange::separate_tables() {
+  for (auto& table : tables_) table = table->second_view();
+  return tables_;
+}
+
 void ModuleExchange::enter(std::size_t lane) {
   lane_index_ = lane;
   lane_.emplace(*exchange_, lane);

@@ -24,6 +24,8 @@ class ModuleExchange {
   void sum_layers(std::size_t size, std::span<const std::size_t> starts);
   void serve_layers(std::vector<Parameter> tensors, std::vector<float> initial, const OptimizerOptions& optimizer);
 
+  /// For a worker in the supervisor's process, before it enters: the tables that it must use in place of those given.
+  std::vector<std::shared_ptr<ModuleTable>> separate_tables();
   void enter(std::size_t lane);
   /// The factors are those of the learning rates: the layers', then each table's.
   void begin_turn(const Turn& turn, std::span<const double> rate_factors);

@@ -16,9 +16,17 @@ void append_keys(std::span<const std::uint64_t> ids, Buffer<std::uint64_t>& keys
 }  // namespace
 
 ModuleTable::ModuleTable(const GrowingTable::Options& options, const OptimizerOptions& optimizer)
-    : options_(options),
-      optimizer_(optimizer, Optimizer::Part::kSparse),
-      frozen_(FrozenTable::from_rows({}, {}, {options.width})) {}
+    : ModuleTable(options, Optimizer(optimizer, Optimizer::Part::kSparse)) {}
+
+ModuleTable::ModuleTable(const GrowingTable::Options& options, Optimizer optimizer)
+    : options_(options), optimizer_(std::move(optimizer)), frozen_(FrozenTable::from_rows({}, {}, {options.width})) {}
+
+std::shared_ptr<ModuleTable> ModuleTable::second_view() const {
+  std::shared_ptr<ModuleTable> view(new ModuleTable(options_, optimizer_));
+  view->exchange_ = exchange_;
+  view->number_ = number_;
+  return view;
+}
 
 std::uint64_t ModuleTable::rows() {
   step_alone();

@@ -30,6 +30,8 @@ class ModuleTable {
 
   /// Gives its weights to a run whose workers have not started. The optimizer starts anew.
   void join(std::shared_ptr<Exchange> exchange, std::string name);
+  /// Another table for the same rows of the run that it has joined, and without the weights that were kept.
+  std::shared_ptr<ModuleTable> second_view() const;
   /// In a worker: from now on it uses this lane, and is read for the turn that `turn` holds.
   void attach(Exchange::Lane& lane, const std::optional<Turn>& turn);
   /// Moves the waiting gradients to the lane's port.
@@ -43,6 +45,7 @@ class ModuleTable {
   void set_rows(std::span<const std::uint64_t> ids, std::span<const float> weights);
 
  private:
+  ModuleTable(const GrowingTable::Options& options, Optimizer optimizer);
   void go_live(std::shared_ptr<Exchange> exchange, std::string name);
   void go_live_alone();
 

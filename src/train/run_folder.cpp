@@ -69,6 +69,10 @@ fs::path RunFolder::find_model(const fs::path& path) {
   if (is_model_folder(path)) return path;
   if (is_model_folder(path / kModelFolder)) return path / kModelFolder;
   if (!is_there(path)) throw NotFoundError(fmt::format("{}: there is no such run folder.", shown(path)));
+  if (is_there(path / kRecordFile)) {
+    throw InputError(fmt::format(
+        "{}: holds no model. The files that your own training loop saved are in its checkpoints.", shown(path)));
+  }
   if (!Shelf(path).is_empty())
     throw InputError(
         fmt::format("{}: the run did not get as far as saving a model. Finish it with --resume.", shown(path)));

@@ -20,6 +20,7 @@ import torch
 from torch import nn
 
 import shoal
+from loops import line, stepper
 from modules import Net, assert_same_weights, make_frame, make_trainer, named
 from ray_support import after_epochs, assert_predicts, live_groups, slowly, tolerant, twenty_steps
 from shoal.preprocessing import Chain, Cross, QuantileBuckets
@@ -273,3 +274,23 @@ def test_inside_torch_trainer_uneven_shards_are_all_used(tmp_path):
         run_config=ray.train.RunConfig(storage_path=str(tmp_path)),
     ).fit()
     assert Path("rank0").read_text() == Path("rank1").read_text()
+
+
+def test_a_step_trainer_has_rank_0_in_the_caller_takes_a_ray_dataset_and_replaces_an_actor():
+    features, targets = line(41)
+    rows = ray.data.from_arrow(pa.table({"features": features.tolist(), "label": targets.numpy()}))
+    with stepper(rank_0_in_caller=True) as trainer:
+        ours, theirs = trainer.apply_all_workers(os.getpid)
+        os.kill(theirs, signal.SIGKILL)
+        with pytest.warns(shoal.ShoalWarning, match="rank 1 is lost: its actor"):
+            assert trainer.train(dataset=rows)["num_samples"] == 41
+        assert (ours, trainer.num_workers) == (os.getpid(), 2)
+
+
+def test_an_estimator_takes_a_ray_dataset_and_ends_as_it_does_locally():
+    features, targets = line(41)
+    rows = ray.data.from_pandas(pd.DataFrame(features.numpy(), columns=list("abc")).assign(target=targets))
+    net = shoal.sklearn.NeuralNetRegressor(nn.Linear(3, 1), max_epochs=2, batch_size=8, num_workers=2, verbose=False)
+    remote = net.fit(rows, "target").predict(rows.drop_columns(["target"]))
+    shoal.environ_validate()
+    np.testing.assert_array_equal(net.fit(features, targets).predict(features), remote)

@@ -139,3 +139,17 @@ def test_rank_0_on_ray_writes_to_the_store(files, clicks, alone):
         ray.shutdown()
     assert (results.report["resumed_at"], checkpoints(files, "ray")) == (10, [10, 20])
     assert_predicts(results, clicks, alone)
+
+
+def test_a_functions_checkpoints_are_stored_and_resumed(files):
+    def function(config):
+        checkpoint = shoal.train.get_checkpoint()
+        count = int(Path(checkpoint.path, ".count").read_text()) + 1 if checkpoint else 1
+        Path("own").mkdir(exist_ok=True)
+        Path("own/.count").write_text(str(count))
+        shoal.train.report({"count": count}, shoal.train.Checkpoint("own"))
+
+    shoal.environ_validate()
+    trainer = shoal.DataParallelTrainer(function, out=url("function"), resume=True, verbose=False)
+    assert [trainer.fit().metrics["count"] for _ in range(3)] == [1, 2, 3]
+    assert len(shoal.DataParallelTrainer(function, verbose=False).fit(url("function")).history) == 4

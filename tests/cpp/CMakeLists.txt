@@ -5,6 +5,7 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(shoal_tests ${test_sources})
 target_include_directories(shoal_tests PRIVATE .)
 target_link_libraries(shoal_tests PRIVATE shoal_engine GTest::gmock rapidcheck)
+compile_by_folder(shoal_tests)
 # The tests spend their time in the engine, and they compile in half the time this way.
 target_compile_options(shoal_tests PRIVATE -O0)
 set_target_properties(shoal_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

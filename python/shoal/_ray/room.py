@@ -40,6 +40,10 @@ class Room:
         self.bundle: Bundle = {}
         """For each worker."""
 
+    def resize(self, least: int, most: int) -> None:
+        """It counts from the next `release` on."""
+        self._least, self._most = least, most
+
     def reserve(self, reporter: Reporter, poll: Callable[[], None]) -> list[Slot]:
         """A slot for each worker that there is room for now."""
         self._release(self._servers)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from shoal._ray.lifeline import Lifeline
 from shoal._ray.room import Room
 from shoal._remote.agent import Command
 from shoal._remote.line import Message
+from shoal._remote.payload import Parcel, Payload
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter
 from shoal._sources import Dataset, Pieces
@@ -68,21 +70,28 @@ class RayVenue(Venue):
         self._options = options
         self._room = Room(cluster, options, use_gpu)
         self._class = _actor_class()
-        self._blocks: list[Blocks] = []
+        self._blocks: weakref.WeakValueDictionary[int, Blocks] = weakref.WeakValueDictionary()
         self._actors: list[Any] = []
         self._calls: dict[Any, int] = {}
         self._addresses: list[str] = []
         self._has_lost = False
         self._lifeline = Lifeline(options.timeout)
 
-    def carry(self, data: Any) -> Any:
+    def _carry_rows(self, data: Any) -> Any:
         if isinstance(data, Dataset | Pieces):
             return data
-        self._blocks.append(Blocks.of(data, self._options.timeout))
-        return self._blocks[-1]
+        blocks = Blocks.of(data, self._options.timeout)
+        self._blocks[id(blocks)] = blocks
+        return blocks
 
-    def put(self, content: bytes) -> Any:
-        return self._lifeline.call(lambda: ray.put(content))
+    def pack(self, value: object, what: str) -> Parcel:
+        return Payload(value, what, lambda content: self._lifeline.call(lambda: ray.put(content)))
+
+    def resize(self, least: int, most: int) -> None:
+        self._room.resize(least, most)
+
+    def own_place(self) -> Place:
+        return Place(_core.host_identity(), ray.util.get_node_ip_address(), None)
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         def beat_and_poll() -> None:
@@ -94,7 +103,7 @@ class RayVenue(Venue):
     def _start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         for starts in range(1, _MOST_STARTS + 1):
             # Ray makes lost blocks again with CPUs that the workers would hold.
-            for blocks in self._blocks if self._has_lost else ():
+            for blocks in list(self._blocks.values()) if self._has_lost else ():
                 blocks.restore(poll)
             self._has_lost = False
             try:

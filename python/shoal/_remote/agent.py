@@ -1,254 +1,134 @@
-"""One rank of a run that a driver conducts from elsewhere."""
+"""What serves the driver in each of the processes that it has started."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
-import socket
+import queue
 import subprocess
 import tempfile
 import threading
-import time
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shoal import _core, _errors
 from shoal._errors import InputError, ShoalError, ShoalWarning
-from shoal._failures import failing_together, from_elsewhere
-from shoal._job import Job, Past, Report, Seat, Terms
-from shoal._mirror import Mirror, put, units_of
-from shoal._observer import Observer
-from shoal._remote.files import DriversFiles
-from shoal._remote.line import DriversStore, Line, Message
+from shoal._failures import from_elsewhere
+from shoal._remote.line import NAP_SECONDS, Line, Message
 from shoal._remote.output import Output
-from shoal._remote.payload import Payload
-from shoal._reporting import Reporter
-from shoal._stores import FolderStore, Store, downloaded, open_store
-from shoal.callbacks import Callback
+from shoal._remote.payload import Parcel
 
 Command = tuple[str, tuple[Any, ...]]
 
 
-@dataclass(frozen=True)
-class Home:
-    """The driver's folder for the run, or only for its model if `out` is a URL."""
+class Role:
+    """What an agent does. Its public methods are the names of tasks, and the first must be `stage`."""
 
-    path: str
-    name: str
-    scratch: str
-    """A new folder in it. Whoever sees that shares the driver's files."""
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._line, self._rank = agent, agent.line, agent.rank
 
+    def on_exchange(self) -> None:
+        """Comes on another thread than the tasks, a few times a second."""
 
-@dataclass(frozen=True)
-class Brief:
-    rank: int
-    terms: Terms
-    job: Payload | None
-    """With the callbacks that watch steps. Only for a rank that leads its host."""
-    home: Home
-    origins: dict[str, DriversFiles]
-    """For the options `resume_from` and `warm_start`."""
-    gpus: str | None
-    speaks_of_flags: bool
-
-
-class _Relay(Reporter, Callback):
-    """Passes messages and the callbacks' events on to the driver, and its wish to stop on to the engine."""
-
-    def __init__(self, line: Line) -> None:
-        super().__init__(verbose=True)
-        self._line = line
-        self.run: _core.Run | None = None
-        self.stops: list[int | None] = []
-
-    def show(self, message: str, is_warning: bool) -> None:
-        self._line.tell("log", message, is_warning)
-
-    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
-        self._line.mention("progress", epoch, fraction, rows, loss, seconds)
-
-    def poll(self) -> None:
-        if not self.stops:
-            return
-        lost = self.stops.pop(0)
-        if lost is not None and self.run is not None:
-            # The engine may not have noticed, and would wait for that rank before it saves.
-            self.run.announce("WorkerLost", f"rank {lost} is lost.", lost)
-        raise KeyboardInterrupt
-
-    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
-        self._line.ask("call_back", "on_resume", (step, history))
-
-    def on_validation(self, record: dict[str, Any], is_best: bool) -> bool:
-        return bool(self._line.ask("call_back", "on_validation", (record, is_best)))
-
-    def on_epoch_end(self, record: dict[str, Any]) -> bool:
-        return bool(self._line.ask("call_back", "on_epoch_end", (record,)))
-
-
-class _StepsOnly(Callback):
-    """The driver's own copy of a callback gets the other events."""
-
-    def __init__(self, callback: Callback) -> None:
-        self._callback = callback
-
-    def on_step_end(self, step: Any) -> bool | None:
-        return self._callback.on_step_end(step)
-
-
-class Agent:
-    """The driver calls only `exchange`. It must kill the process at the end."""
-
-    def __init__(self) -> None:
-        self._line = Line()
-        self._relay = _Relay(self._line)
-        self._output: Output | None = None
-        self._cleanup = contextlib.ExitStack()
-        self._mirror: Mirror | None = None
-        self._rank = 0
-
-    def exchange(self, commands: Sequence[Command]) -> list[Message]:
-        """`stage` and `train` go on in the background, and end with the message "done"."""
-        for name, arguments in commands:
-            if name == "answer":
-                self._line.answer(*arguments)
-            elif name == "stop":
-                self._relay.stops.append(*arguments)
-            else:
-                task = {"stage": self._stage, "train": self._train}[name]
-                threading.Thread(target=self._carry_out, args=(task, arguments), daemon=True).start()
-        return self._line.take()
-
-    def _carry_out(self, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        error: BaseException | None = None
-        value = None
+    def _unpack(self, parcel: Parcel) -> Any:
         try:
-            with self._relay.renaming_errors():
-                value = task(*arguments)
-        except (ShoalError, KeyboardInterrupt) as known:
-            error = known
-        except BaseException as other:
-            error = from_elsewhere(other, self._rank)
-        if self._output is not None:
-            self._output.drain()
-        self._line.tell("done", None if error is None else pickle.dumps(error), value)
-
-    def _stage(self, brief: Brief) -> int:
-        """Fetches all that the rank needs. Returns a free port."""
-        self._rank, self._brief, options = brief.rank, brief, brief.terms.options
-        self._output = Output(self._line, brief.rank)
-        self._forward_warnings()
-        _errors.speak_of_flags(brief.speaks_of_flags)
-        # Otherwise asking whether there is a GPU, as libraries do on import, would keep forked workers from using it.
-        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        if brief.gpus is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = brief.gpus
-        if brief.rank != 0:
-            options.out, options.resume_from = brief.home.path, ""
-        if brief.job is None:
-            return 0
-
-        self._job, self._watchers = self._unpack(brief.job)
-        scratch = _own_scratch()
-        self._relay.names[str(scratch / "files")] = ""
-        for files in (*self._job.sets.sources, *brief.origins.values()):
-            if isinstance(files, DriversFiles):
-                files.bring(DriversStore(self._line, "/"), scratch / "files")
-        for option, files in brief.origins.items():
-            setattr(options, option, files[0])
-        if brief.rank == 0:
-            self._open_out(options, scratch)
-        with socket.socket() as probe:
-            probe.bind(("", 0))
-            return int(probe.getsockname()[1])
-
-    def _unpack(self, payload: Payload) -> tuple[Job, list[Callback]]:
-        try:
-            job, watchers = payload.open()
+            return parcel.open()
         except (ImportError, AttributeError) as error:
             raise InputError(
                 f"rank {self._rank} cannot load your code: {error}. Install what it imports on every node, or ship it:"
                 " environ_validate(..., runtime_env={'working_dir': '.'})."
             ) from None
-        return job, [_StepsOnly(each) for each in watchers]
+
+
+class Agent:
+    """The driver calls only `exchange`. At the end it must kill the process or, if that is its own, call `close`."""
+
+    def __init__(self, is_in_driver: bool = False) -> None:
+        self.is_in_driver = is_in_driver
+        self.line = Line()
+        self.rank = 0
+        self.stops: list[int | None] = []
+        self.is_interruptible = False
+        """Whether the thread is in the user's code."""
+        self._role: Role | None = None
+        self._output: Output | None = None
+        self._tasks: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._cleanups: list[Callable[[], object]] = []
+        # One thread does all tasks, because PyTorch has settings for each thread.
+        self.thread = threading.Thread(target=self._work, daemon=True)
+        self.thread.start()
+
+    def exchange(self, commands: Sequence[Command], patience: float = NAP_SECONDS) -> list[Message]:
+        """A task goes on in the background, and ends with the message "done"."""
+        for name, arguments in commands:
+            if name == "answer":
+                self.line.answer(*arguments)
+            elif name == "stop":
+                self.stops.append(*arguments)
+            else:
+                self._tasks.put((name, arguments))
+        if self._role is not None:
+            self._role.on_exchange()
+        return self.line.take(patience)
+
+    def at_close(self, cleanup: Callable[[], object]) -> None:
+        self._cleanups.append(cleanup)
+
+    def close(self) -> None:
+        """The thread ends after its present task."""
+        self.line.close()
+        self._tasks.put(None)
+
+    def _work(self) -> None:
+        try:
+            while (task := self._tasks.get()) is not None:
+                self._carry_out(*task)
+        finally:
+            for cleanup in reversed(self._cleanups):
+                cleanup()
+            self._role = None
+
+    def _carry_out(self, name: str, arguments: tuple[Any, ...]) -> None:
+        error: BaseException | None = None
+        value = None
+        try:
+            if name == "stage":
+                arguments = self._take_up(*arguments)
+            value = getattr(self._role, name)(*arguments)
+        except (ShoalError, KeyboardInterrupt) as known:
+            error = known
+        except BaseException as other:
+            error = from_elsewhere(other, self.rank)
+        if self._output is not None:
+            self._output.drain()
+        self.line.tell("done", None if error is None else pickle.dumps(error), value)
+
+    def _take_up(self, role: type[Role], rank: int, gpus: str | None, *rest: Any) -> tuple[Any, ...]:
+        self.rank = rank
+        if not self.is_in_driver:
+            self._output = Output(self.line, rank)
+            self._forward_warnings()
+            # Otherwise asking whether there is a GPU, as libraries do on import, would keep forks from using it.
+            os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+            if gpus is not None:
+                os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+        self._role = role(self)
+        return rest
 
     def _forward_warnings(self) -> None:
         usual, own = warnings.showwarning, os.getpid()
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
             if category is ShoalWarning and os.getpid() == own:
-                self._relay.log(str(message), is_warning=True)
+                self.line.tell("log", str(message), True)
             else:
                 usual(message, category, *rest, **more)
 
         warnings.showwarning = show
 
-    def _open_out(self, options: _core.TrainOptions, scratch: Path) -> None:
-        home = self._brief.home
-        is_shared = os.access(home.scratch, os.W_OK)
-        self._home: Store = (
-            FolderStore(home.path, home.name) if is_shared else DriversStore(self._line, home.path, home.name)
-        )
-        self._is_at_url = _core.is_url(options.out)
-        self._mirror = Mirror(
-            open_store(options.out) if self._is_at_url else self._home,
-            # Beside the folder, files can be linked to it.
-            Path(home.scratch if is_shared else scratch, "run"),
-            options,
-            self._relay,
-            may_write=lambda: self._line.ask("confirm"),
-            after_push=lambda checkpoints: self._line.tell("stored", checkpoints),
-        )
-        if _core.is_url(options.resume_from):
-            options.resume_from = self._cleanup.enter_context(downloaded(options.resume_from, self._relay))
 
-    def _train(self, launch: tuple[int, int, str, int, str], cores: int | None, past: Past | None) -> Report | None:
-        mirror, terms = self._mirror, self._brief.terms
-        began_at = time.monotonic()
-        with self._cleanup, mirror or contextlib.nullcontext():
-            seat = Seat(_core.Launch(*launch), cores, past, mirror.push if mirror else None)
-            run = terms.start(_core.Context(self._relay), seat)
-            with failing_together(run):
-                self._relay.run = run
-                try:
-                    report = self._take_part(run, past)
-                finally:
-                    self._relay.run = None
-        if report is None:
-            return None
-        if self._is_at_url:
-            folder = Path(terms.options.out)
-            put(self._home, folder, "model", units_of(FolderStore(folder).listing())["model"], {})
-        report["seconds"] = time.monotonic() - began_at
-        return report
-
-    def _take_part(self, run: _core.Run, past: Past | None) -> Report | None:
-        def wait() -> bool:
-            return run.collect(None) is not None
-
-        def make_observer() -> Observer:
-            if self._rank != 0:
-                return Observer(self._watchers, self._job.metric_fns, self._relay)
-            observer = Observer([self._relay, *self._watchers], self._job.metric_fns, self._relay)
-            observer.has_begun = bool(past and past[1])
-            observer.on_attempt = lambda: self._line.tell("attempt", run.past, run.resumed_at)
-            return observer
-
-        if self._brief.job is None:
-            while not wait():
-                pass
-            return None
-        report = self._job.lead(run, make_observer, wait)
-        if report is not None:
-            run.hand_out("", None)
-        return report
-
-
-def _own_scratch() -> Path:
+def own_scratch() -> Path:
     """A folder that is removed when this process ends, however that happens."""
     folder = tempfile.mkdtemp(prefix="shoal-")
     reading, _held_until_the_end = os.pipe()

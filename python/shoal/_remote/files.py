@@ -37,9 +37,12 @@ class DriversFiles(list[str]):
         files = [os.path.join(path, name) for name in FolderStore(path).listing()]
         return cls([os.path.abspath(path) if files else path], files)
 
+    def are_here(self) -> bool:
+        return all(_is_here(f"/{path}", identity) for path, identity in self._listing.items())
+
     def bring(self, driver: Store, folder: Path) -> None:
         """Afterwards the paths are this machine's. `driver` is the root of its files."""
-        if all(_is_here(f"/{path}", identity) for path, identity in self._listing.items()):
+        if self.are_here():
             return
         driver.download_all(
             {path: each for path, each in self._listing.items() if not (folder / path).exists()}, folder

@@ -6,14 +6,17 @@ import pickle
 import re
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from shoal._errors import InputError, ResourceError, ShoalError, WorkerError
-from shoal._remote.agent import Command
+from shoal._remote.agent import Command, Role
 from shoal._remote.desk import Desk
-from shoal._remote.venue import Venue
+from shoal._remote.line import NAP_SECONDS
+from shoal._remote.venue import Place, Venue
 
-_NAP_SECONDS = 0.1
+_LOOK_SECONDS = 0.1
+_LONGEST_GAP = 1
 
 
 class Gang:
@@ -23,15 +26,30 @@ class Gang:
         interruptions: What has been raised in the driver's process. The gang adds to it what the desk raises.
     """
 
-    def __init__(self, venue: Venue, size: int, desk: Desk, timeout: float, interruptions: list[BaseException]) -> None:
+    def __init__(
+        self, venue: Venue, places: Sequence[Place], desk: Desk, timeout: float, interruptions: list[BaseException]
+    ) -> None:
         self._venue, self._desk, self._timeout, self._interruptions = venue, desk, timeout, interruptions
-        self._outboxes: list[list[Command]] = [[] for _ in range(size)]
+        self._places = places
+        self._outboxes: list[list[Command]] = [[] for _ in places]
+        self._promises: dict[int, tuple[int, Future[Any], float]] = {}
+        """For a rank whose question has no answer yet: its number, and when it came."""
+        self.answered_call_at: dict[int, float] = {}
+        """When the last call was made that a rank has answered."""
         self._called_at: dict[int, float] = {}
         self._has_stopped = False
         self.busy: set[int] = set()
         self.values: dict[int, Any] = {}
         self.errors: dict[int, BaseException] = {}
         self.lost: dict[int, str] = {}
+
+    def stage(self, role: type[Role], briefs: Sequence[Any]) -> None:
+        """The first task. Each rank sees the GPUs of all on its host."""
+        gpus = [
+            ",".join(other.gpus for other in self._places if other.host == place.host and other.gpus) or None
+            for place in self._places
+        ]
+        self.begin("stage", [(role, rank, gpus[rank], brief) for rank, brief in enumerate(briefs)])
 
     def begin(self, task: str, arguments: Sequence[tuple[Any, ...]]) -> None:
         """`arguments` has those of each rank."""
@@ -48,13 +66,17 @@ class Gang:
 
     def follow(self, until: Callable[[], object]) -> None:
         """Serves the agents for as long as any is busy, and the condition is false."""
+        looked_at = time.monotonic()
         while self.busy and not until():
-            for rank in self.busy - self._called_at.keys():
+            for rank in filter(self._is_due, self.busy - self._called_at.keys()):
                 self._venue.send(rank, self._outboxes[rank])
                 self._outboxes[rank], self._called_at[rank] = [], time.monotonic()
-            looked_at = time.monotonic()
-            for rank, messages in self._venue.receive(_NAP_SECONDS).items():
-                del self._called_at[rank]
+            # Time in which the driver was suspended, or at work itself, does not count against the agents.
+            gap, looked_at = time.monotonic() - looked_at, time.monotonic()
+            if gap > _LONGEST_GAP:
+                self._called_at = {rank: min(at + gap, looked_at) for rank, at in self._called_at.items()}
+            for rank, messages in self._venue.receive(_LOOK_SECONDS).items():
+                self.answered_call_at[rank] = self._called_at.pop(rank)
                 if isinstance(messages, str):
                     self._lose(rank, messages)
                     continue
@@ -63,6 +85,11 @@ class Gang:
             for rank, called_at in self._called_at.items():
                 if looked_at > called_at + self._timeout:
                     self._lose(rank, f"it has not answered for {self._timeout:g} s")
+
+    def first_loss(self) -> tuple[int, str]:
+        rank, reason = next(iter(self.lost.items()))
+        address = self._places[rank].address
+        return rank, f"rank {rank} is lost: {reason}{'' if address in reason else f', on {address}'}."
 
     def first_error(self) -> BaseException | None:
         """That of the rank which met it. The others hear of it without its traceback and its own names for files."""
@@ -82,6 +109,17 @@ class Gang:
             if rank and is_unnamed and not isinstance(error, WorkerError)
             else error
         )
+
+    def _is_due(self, rank: int) -> bool:
+        """An agent that has nothing to say holds a call for a nap, so a promised answer is worth a short wait."""
+        if rank not in self._promises:
+            return True
+        number, answer, asked_at = self._promises[rank]
+        if not answer.done():
+            return time.monotonic() > asked_at + NAP_SECONDS
+        del self._promises[rank]
+        self._outboxes[rank].append(("answer", (number, None, answer.result())))
+        return True
 
     def _lose(self, rank: int, reason: str) -> None:
         if rank in self.busy:
@@ -109,5 +147,7 @@ class Gang:
                 # The answer ends its run, and a wish to stop on top of that would keep it from saving.
                 self._has_stopped = True
             error = pickle.dumps(raised if is_the_agents else KeyboardInterrupt())
-        if number is not None:
+        if number is not None and isinstance(value, Future):
+            self._promises[rank] = number, value, time.monotonic()
+        elif number is not None:
             self._outboxes[rank].append(("answer", (number, error, value)))

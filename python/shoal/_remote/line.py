@@ -8,12 +8,13 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from shoal._errors import Stopped
 from shoal._stores import PIECE_BYTES, Listing, Store, naming
 
 Message = tuple[int | None, str, tuple[Any, ...]]
 """A number if it needs an answer, the name of a method of the `Desk`, and its arguments."""
 
-_NAP_SECONDS = 0.2
+NAP_SECONDS = 0.2
 
 
 class Line:
@@ -25,6 +26,7 @@ class Line:
         self._latest: dict[str, Message] = {}
         self._answers: dict[int, tuple[bytes | None, Any]] = {}
         self._numbers = itertools.count()
+        self._is_closed = False
 
     def tell(self, name: str, *arguments: Any) -> None:
         self._post((None, name, arguments))
@@ -38,7 +40,9 @@ class Line:
         number = next(self._numbers)
         self._post((number, name, arguments))
         with self._changed:
-            self._changed.wait_for(lambda: number in self._answers)
+            self._changed.wait_for(lambda: number in self._answers or self._is_closed)
+            if self._is_closed:
+                raise Stopped
             error, value = self._answers.pop(number)
         if error is not None:
             raise pickle.loads(error)
@@ -49,10 +53,14 @@ class Line:
             self._answers[number] = error, value
             self._changed.notify_all()
 
-    def take(self) -> list[Message]:
-        """Waits a moment if there is nothing."""
+    def close(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._outbox, _NAP_SECONDS)
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def take(self, patience: float) -> list[Message]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._outbox, patience)
             messages = [*self._latest.values(), *self._outbox]
             self._latest, self._outbox = {}, []
         return messages

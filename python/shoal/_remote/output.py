@@ -61,7 +61,9 @@ class Output:
                 continue
             rank, name, text = record
             *lines, rest = (unfinished.pop((rank, name), "") + text).split("\n")
+            # Of a progress bar, only the last state is worth a line.
+            lines = [line.rstrip("\r").rpartition("\r")[2] for line in lines]
             if rest:
-                unfinished[rank, name] = rest
+                unfinished[rank, name] = rest[rest.rstrip("\r").rfind("\r") + 1 :]
             if lines:
                 self._line.tell("print", rank, name, lines)

@@ -8,7 +8,6 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from shoal import _core, _errors
 from shoal._audience import Audience
@@ -18,15 +17,17 @@ from shoal._mirror import part_within
 from shoal._models import Model
 from shoal._observer import beginning_and_ending
 from shoal._pickling import copied
-from shoal._remote.agent import Brief, Home
 from shoal._remote.desk import Desk
+from shoal._remote.engine_rank import Brief, EngineRank, Home
 from shoal._remote.files import DriversFiles
 from shoal._remote.gang import Gang
-from shoal._remote.payload import Payload
-from shoal._remote.venue import Place, Venue
+from shoal._remote.payload import Parcel
+from shoal._remote.venue import Place, Venue, master_of
 from shoal._reporting import Reporter
+from shoal._settings import check_options
 from shoal._signals import deferring_signals
-from shoal._sources import paths_of
+
+_TRAVELLERS = "the module, the loss, the optimizer, the metrics and any callback with on_step_end"
 
 
 def train_remotely(
@@ -37,31 +38,20 @@ def train_remotely(
     venue: Venue,
 ) -> tuple[Model, Report]:
     began_at = time.monotonic()
-    _check(options, sets.has_validation)
-
-    def carry(data: Any) -> Any:
-        paths = paths_of(data)
-        return venue.carry(data) if paths is None else DriversFiles.of_data(paths)
+    check_options(options, sets.has_validation)
 
     with _HomeFolder(options) as home:
-        job = make_job(sets.mapped(carry))
-        _check(options, sets.has_validation)
+        job = make_job(sets.mapped(venue.carry))
+        check_options(options, sets.has_validation)
         callbacks = audience.open()
         with beginning_and_ending(callbacks):
-            payload = Payload((job, audience.step_watchers), venue.put)
+            payload = venue.pack((job, audience.step_watchers), _TRAVELLERS)
             pilot = _Pilot(job.terms, payload, home, venue, Desk(audience.reporter, callbacks), audience.reporter)
             report = pilot.fly()
         model = job.recipe.load(os.path.join(home.path, "model"))
     report["seconds"] = time.monotonic() - began_at
     report["seconds_to_first_step"] = pilot.first_step_at - began_at
     return model, report
-
-
-def _check(options: _core.TrainOptions, has_validation: bool) -> None:
-    """Before anything is reserved."""
-    options = copied(options)
-    options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
-    options.settled(has_validation)
 
 
 class _HomeFolder(contextlib.ExitStack):
@@ -84,17 +74,18 @@ class _HomeFolder(contextlib.ExitStack):
 
 class _Pilot:
     def __init__(
-        self, terms: Terms, payload: Payload, home: _HomeFolder, venue: Venue, desk: Desk, reporter: Reporter
+        self, terms: Terms, payload: Parcel, home: _HomeFolder, venue: Venue, desk: Desk, reporter: Reporter
     ) -> None:
         self._terms, self._options, self._payload = terms, terms.options, payload
         self._home, self._venue, self._desk, self._reporter = home, venue, desk, reporter
         self._recovery = _core.Recovery(self._options.recovery, self._options.resources.workers)
+        self._interruptions: list[BaseException] = []
         self._gangs = 0
         self._last_loss = ""
         self.first_step_at = 0.0
 
     def fly(self) -> Report:
-        with deferring_signals() as self._interruptions:
+        with deferring_signals(self._interruptions):
             try:
                 while (report := self._run_gang()) is None:
                     self._gangs += 1
@@ -113,8 +104,8 @@ class _Pilot:
         try:
             places = self._start()
             self._recovery.found(len(places), time.monotonic())
-            gang = Gang(self._venue, len(places), self._desk, self._options.timeout, self._interruptions)
-            gang.begin("stage", [(self._brief(rank, places),) for rank in range(len(places))])
+            gang = Gang(self._venue, places, self._desk, self._options.timeout, self._interruptions)
+            gang.stage(EngineRank, [self._brief(rank, places) for rank in range(len(places))])
             gang.follow(until=lambda: gang.lost or gang.errors or self._interruptions)
             grows = False
             if not (gang.lost or gang.errors or self._interruptions):
@@ -127,17 +118,15 @@ class _Pilot:
 
     def _start(self) -> list[Place]:
         try:
-            self._places = self._venue.start(self._reporter, self._poll)
+            return self._venue.start(self._reporter, self._poll)
         except _errors.ResourceError as lack:
             if not self._last_loss:
                 raise
             raise _errors.ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
-        return self._places
 
     def _train(self, gang: Gang, places: Sequence[Place]) -> bool:
         """Returns whether it was stopped in order to grow."""
-        master = places[0].address if len({place.host for place in places}) > 1 else "127.0.0.1"
-        meeting = len(places), master, gang.values[0], secrets.token_hex(32)
+        meeting = len(places), master_of(places), gang.values[0], secrets.token_hex(32)
         cores = [sum(other.cores or 0 for other in places if other.host == place.host) or None for place in places]
         self._began_at = time.monotonic()
         gang.begin("train", [((rank, *meeting), cores[rank], self._desk.past) for rank in range(len(places))])
@@ -171,16 +160,15 @@ class _Pilot:
             return report
         error = gang.first_error()
         if gang.lost:
-            self._after_loss(*next(iter(gang.lost.items())))
+            self._after_loss(*gang.first_loss())
         elif grows and isinstance(error, KeyboardInterrupt):
             self._recovery.grow(time.monotonic())
         else:
             raise error or _errors.from_engine("WorkerError", "rank 0 ended without a result.")
         return None
 
-    def _after_loss(self, rank: int, reason: str) -> None:
-        address = self._places[rank].address
-        message = self._last_loss = f"rank {rank} is lost: {reason}{'' if address in reason else f', on {address}'}."
+    def _after_loss(self, rank: int, message: str) -> None:
+        self._last_loss = message
         if not self._venue.replaces_agents:
             raise _errors.from_engine("WorkerError", message, rank)
         restarts, workers, resizes = self._desk.past or (0, 0, [])
@@ -194,18 +182,15 @@ class _Pilot:
 
     def _brief(self, rank: int, places: Sequence[Place]) -> Brief:
         options = self._options_for_gang(len(places))
-        neighbours = [place for place in places if place.host == places[rank].host]
         leads = rank == 0 or places[rank - 1].host != places[rank].host
         origins = {"warm_start": options.warm_start} if leads else {}
         if rank == 0 and part_within(options.resume_from, options.out) is None:
             origins["resume_from"] = options.resume_from
         return Brief(
-            rank,
             Terms(options, self._terms.has_validation, self._terms.in_engine, self._terms.has_twin),
             self._payload if leads else None,
             Home(self._home.path, self._home.name, self._scratch.path),
             {name: DriversFiles.of_folder(path) for name, path in origins.items() if path and not _core.is_url(path)},
-            ",".join(place.gpus for place in neighbours if place.gpus) or None,
             _errors.speaks_of_flags(),
         )
 

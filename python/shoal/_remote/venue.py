@@ -8,8 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal._remote.agent import Command
+from shoal._remote.files import DriversFiles
 from shoal._remote.line import Message
+from shoal._remote.payload import Parcel, Payload
 from shoal._reporting import Reporter
+from shoal._sources import paths_of
+
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,11 @@ class Place:
     """As CUDA_VISIBLE_DEVICES names them."""
 
 
+def master_of(places: Sequence[Place]) -> str:
+    """The address at which all reach rank 0."""
+    return places[0].address if len({place.host for place in places}) > 1 else LOOPBACK
+
+
 class Venue(abc.ABC):
     """It holds one gang's agents at a time, and knows them by rank."""
 
@@ -31,12 +41,24 @@ class Venue(abc.ABC):
     """Whether a run goes on in a new gang after one is lost. Each agent is then one worker."""
 
     def carry(self, data: Any) -> Any:
-        """What stands for a source of rows, other than files, on its way to the agents."""
-        return data
+        """What stands for a source of rows on its way to the agents."""
+        paths = paths_of(data)
+        return self._carry_rows(data) if paths is None else DriversFiles.of_data(paths)
 
-    def put(self, content: bytes) -> Any:
-        """As for a `Payload`."""
-        return content
+    @abc.abstractmethod
+    def _carry_rows(self, data: Any) -> Any: ...
+
+    def pack(self, value: object, what: str) -> Parcel:
+        """For agents that are still to start. `what` is as for a `Payload`."""
+        return Payload(value, what)
+
+    @abc.abstractmethod
+    def resize(self, least: int, most: int) -> None:
+        """The agents that the next `start` needs and wants, after a `release`."""
+
+    def own_place(self) -> Place:
+        """The driver's."""
+        return Place("", "", None)
 
     @abc.abstractmethod
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:

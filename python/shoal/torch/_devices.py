@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -87,7 +88,7 @@ class Accelerator(Cores):
             counts_on_device = group.get("fused") or group.get("capturable")
             for state in (optimizer.state.get(each, {}) for each in group["params"] if id(each) not in stays):
                 moving = [name for name in state if name != "step" or counts_on_device]
-                state.update({name: _mapped(state[name], lambda each: each.to(self.device)) for name in moving})
+                state.update({name: mapped(state[name], lambda each: each.to(self.device)) for name in moving})
 
     def inputs(self, batch: _core.Batch) -> Inputs:
         inputs, self._next = self._next or self._send(batch), None
@@ -95,7 +96,7 @@ class Accelerator(Cores):
             computing = torch.cuda.current_stream()
             computing.wait_stream(self._copies)
             # Otherwise their memory could take the next batch while this one is in use.
-            _mapped(inputs, lambda each: each.record_stream(computing))
+            mapped(inputs, lambda each: each.record_stream(computing))
         return inputs
 
     def prefetch(self, batch: _core.Batch | None) -> None:
@@ -106,21 +107,23 @@ class Accelerator(Cores):
             return module(**arguments)
         with torch.autocast(self.device.type, torch.bfloat16):
             output = module(**arguments)
-        return _mapped(output, lambda each: each.float() if getattr(each, "dtype", None) is torch.bfloat16 else each)
+        return mapped(output, lambda each: each.float() if getattr(each, "dtype", None) is torch.bfloat16 else each)
 
     def _send(self, batch: _core.Batch) -> Inputs:
         inputs = super().inputs(batch)
         if self._copies is not None:
-            inputs = _mapped(inputs, lambda each: each.pin_memory())
+            inputs = mapped(inputs, lambda each: each.pin_memory())
         with torch.cuda.stream(self._copies) if self._copies is not None else contextlib.nullcontext():
-            sent: Inputs = _mapped(inputs, lambda each: each.to(self.device, non_blocking=True))
+            sent: Inputs = mapped(inputs, lambda each: each.to(self.device, non_blocking=True))
         return sent
 
 
-def _mapped(value: Any, change: Any) -> Any:
+def mapped(value: Any, change: Any) -> Any:
     """Changes each tensor and `KeyedJaggedTensor` in plain containers."""
-    if type(value) is dict:
-        return {key: _mapped(item, change) for key, item in value.items()}
+    if type(value) in (dict, collections.OrderedDict):
+        return type(value)((key, mapped(item, change)) for key, item in value.items())
     if type(value) in (list, tuple):
-        return type(value)(_mapped(item, change) for item in value)
+        return type(value)(mapped(item, change) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(mapped(item, change) for item in value)
     return change(value) if hasattr(value, "record_stream") else value

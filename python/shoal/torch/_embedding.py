@@ -1,6 +1,6 @@
 """The engine's growing tables, under autograd."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,26 +12,30 @@ from shoal._errors import InputError
 from shoal._optimizers import table_optimizer
 from shoal._settings import table_options
 
+Sink = Callable[[Any, Any], None]
+"""Takes ids and their gradients."""
+
 
 class _LookUp(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, anchor: Tensor, table: _core.Table, ids: Any, shape: Any, training: bool) -> Tensor:
-        context.table, context.ids = table, ids
-        return torch.from_numpy(table.look_up(ids, training).reshape(shape))
+    def forward(context: Any, anchor: Tensor, table: _core.Table, ids: Any, training: bool, sink: Sink) -> Tensor:
+        context.sink, context.ids = sink, ids.reshape(-1)
+        return torch.from_numpy(table.look_up(context.ids, training).reshape(*ids.shape, table.width))
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
-        context.table.add_gradients(context.ids, gradients[0].detach().contiguous().numpy())
+        context.sink(context.ids, gradients[0].detach().contiguous().numpy())
         return (None,) * 5
 
 
-def look_up(table: _core.Table, anchor: Tensor, ids: Tensor, training: bool) -> Tensor:
+def look_up(table: _core.Table, anchor: Tensor, ids: Tensor, training: bool, sink: Sink | None = None) -> Tensor:
     """In training, the table gets the gradients of the result if `anchor` wants one. It stays in the host's memory."""
     if ids.is_floating_point() or ids.is_complex():
         raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
-    flat = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format).view(-1).numpy()
-    shape = (*ids.shape, table.width)
-    rows: Tensor = _LookUp.apply(anchor if training else anchor.detach(), table, flat, shape, training)
+    own = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format).numpy()
+    rows: Tensor = _LookUp.apply(
+        anchor if training else anchor.detach(), table, own, training, sink or table.add_gradients
+    )
     return rows.to(ids.device)
 
 
@@ -51,6 +55,9 @@ class Embedding(nn.Module):
         seed: With the id, it determines a new vector. By default it is drawn from PyTorch's generator.
         admit_after, table_cap, evict, table_precision: As a trainer has them for a built-in model.
     """
+
+    _sink: Sink | None = None
+    """Gets the gradients in place of the table."""
 
     def __init__(
         self,
@@ -94,7 +101,7 @@ class Embedding(nn.Module):
         return self._table.rows()
 
     def forward(self, ids: Tensor) -> Tensor:
-        return look_up(self._table, self._anchor, ids, self.training)
+        return look_up(self._table, self._anchor, ids, self.training, self._sink)
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, rows={self.num_rows}"
@@ -136,7 +143,7 @@ class Embedding(nn.Module):
             self._table.set_rows(ids.long().contiguous().numpy(), weight.float().contiguous().numpy())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_table": self._table.get_rows()}
+        return {**vars(self), "_table": self._table.get_rows(), "_sink": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_policy": (None, None, None, "fp32"), **state})

@@ -1,45 +1,103 @@
-"""PyTorch's own process group among the workers, for NCCL and for TorchRec."""
+"""PyTorch's own process group among the workers."""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
+import importlib
 import os
 import socket
+import sys
 import time
 from collections.abc import Iterator
+from typing import Any
+from unittest import mock
 
+import torch
 import torch.distributed as dist
 
 from shoal import _core
 
 _ECHO_SECONDS = 5
 # The supervisor ends a worker that waits, and can say for whom.
-_PATIENCE = datetime.timedelta(days=7)
+_SUPERVISED_SECONDS = 7 * 86_400
 _inherited: list[object] = []
 
 
+class Membership:
+    """One worker's. The last rank offers the `place` at which all meet.
+
+    That is a port at its `address` or, with `sees_all`, a file without a name, to which nobody else has a way.
+    """
+
+    def __init__(self, address: str, rank: int, size: int, sees_all: bool = False) -> None:
+        self._address, self._rank, self._size = address, rank, size
+        self._listener: socket.socket | None = None
+        self.place, self.has_joined = "", False
+        if rank != size - 1 or size == 1:
+            return
+        if sees_all:
+            # It lasts as long as this process, which is never the caller's.
+            self.place = f"/proc/{os.getpid()}/fd/{os.memfd_create('shoal')}"
+        else:
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            self._listener = socket.create_server((address, 0), family=family)
+            self.place = f"{address} {self._listener.getsockname()[1]}"
+
+    def join(self, place: str, backend: str, timeout: float, device: str = "cpu") -> None:
+        """All workers call it together."""
+        _forget_inherited()
+        if interface := _core.interface_with(self._address):
+            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+                os.environ.setdefault(variable, interface)
+        if device != "cpu":
+            torch.cuda.set_device(device)
+        else:
+            # The recorder serves NCCL, and warns in the fork of a process that has had another rank.
+            os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")
+        patience = datetime.timedelta(seconds=timeout)
+        store = self._open(place, patience)
+        # PyTorch would put the rank before every later traceback of the process.
+        with mock.patch.object(sys, "excepthook", sys.excepthook):
+            dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._size, timeout=patience)
+        self.has_joined = True
+
+    def _open(self, place: str, patience: datetime.timedelta) -> Any:
+        stores: Any = dist
+        if place and not place.startswith("/"):
+            (host, port), own = place.split(), self._listener and self._listener.detach()
+            return stores.TCPStore(host, int(port), self._size, own is not None, patience, master_listen_fd=own)
+        store = stores.FileStore(place, self._size) if place else stores.HashStore()
+        store.set_timeout(patience)
+        return store
+
+    def collectives(self) -> int:
+        """How many this worker has begun. Any thread may ask."""
+        group = dist.group.WORLD if self.has_joined else None
+        with contextlib.suppress(RuntimeError, AttributeError):
+            return int(group._get_sequence_number_for_group())  # type: ignore[union-attr]
+        return 0
+
+    def leave(self) -> None:
+        if self.has_joined and dist.is_initialized():
+            dist.destroy_process_group()
+
+    @staticmethod
+    def is_echo(error: BaseException) -> bool:
+        """A broken connection is most likely the echo of another worker's end."""
+        is_gloos = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
+        return is_gloos or isinstance(error, dist.DistError)
+
+
+def preload() -> None:
+    """What each forked worker would spend seconds on when it makes its first optimizer."""
+    importlib.import_module("torch._dynamo")
+
+
 def join_group(run: _core.Run, exchange: _core.Exchange, lane: int, backend: str) -> None:
-    """All workers call it together. On one host it listens only on loopback."""
-    _forget_inherited()
-    address, number = run.address or "127.0.0.1", run.first_worker + lane
-    if interface := _core.interface_with(address):
-        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-            os.environ.setdefault(variable, interface)
-    listener = None
-    if number == 0:
-        listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-    own = f"{address} {listener.getsockname()[1]}" if listener else ""
-    host, port = exchange.all_gather(own.encode())[0].decode().split()
-    store = dist.TCPStore(  # type: ignore[attr-defined]
-        host,
-        int(port),
-        run.all_workers,
-        number == 0,
-        _PATIENCE,
-        master_listen_fd=listener.detach() if listener else None,
-    )
-    dist.init_process_group(backend, store=store, rank=number, world_size=run.all_workers, timeout=_PATIENCE)
+    """For the engine's workers. On one host it listens only on loopback."""
+    membership = Membership(run.address or "127.0.0.1", run.first_worker + lane, run.all_workers)
+    membership.join(exchange.all_gather(membership.place.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
 
 
 def _forget_inherited() -> None:
@@ -57,10 +115,10 @@ def _forget_inherited() -> None:
 
 @contextlib.contextmanager
 def awaiting_cause() -> Iterator[None]:
-    """A broken connection is most likely the echo of a lost worker, which the supervisor gets the time to find."""
+    """Gives the engine's supervisor the time to find the worker that is lost."""
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+        if Membership.is_echo(error):
             time.sleep(_ECHO_SECONDS)
         raise

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shoal import _core, train
+from shoal import _core, _worker
 from shoal._failures import Failures
 from shoal._optimizers import Method
 from shoal.torch._clipping import clip_gradients
@@ -24,6 +24,7 @@ from shoal.torch._group import awaiting_cause, join_group
 from shoal.torch._layers import Layout, make_layers
 from shoal.torch._moved import MovedTable
 from shoal.torch._objective import Floats, Objective, output_rows, to_scores
+from shoal.torch._replica import batch_norms_of
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
 from shoal.torch._state import recall, remember, shards_in
 from shoal.torch._updates import Updates
@@ -72,7 +73,7 @@ class Learner:
         self._clip = None if clip.norm is None and clip.value is None else clip
         self._wants_scores = run.options.loop.progressive
         self._exchange.enter(lane)
-        train._become(rank)
+        _worker.become(rank)
         torch.set_num_threads(run.threads)
         torch.set_flush_denormal(True)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(lane), WORLD_SIZE=str(run.all_workers))
@@ -95,7 +96,7 @@ class Learner:
         self._layers = make_layers(trainee.layout, self._exchange, run.hosts > 1)
         for each in trainee.moved:
             each.take_over()
-        self._norms = [each for each in self._module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
+        self._norms = batch_norms_of(self._module)
         self._penalty = getattr(self._module, "get_regularization_loss", None)
 
     def _make_shards(self, seed: int) -> Shards | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._errors import InputError
+from shoal._lending import lending_environment
 from shoal.torch._optimizers import parts_of
 from shoal.torch._rules import group_of
 from shoal.torch._trees import completed, decode, encode
@@ -83,6 +85,18 @@ def set_random_state(state: Mapping[str, Any]) -> None:
     random.setstate(state["python"])
     if "cuda" in state and _uses_cuda():
         torch.cuda.set_rng_state(state["cuda"])
+
+
+@contextlib.contextmanager
+def lending_process() -> Iterator[None]:
+    """Undoes what a worker in the caller's own process changes: the environment, the threads and the generators."""
+    threads, generators = torch.get_num_threads(), random_state()
+    try:
+        with lending_environment():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        set_random_state(generators)
 
 
 def _uses_cuda() -> bool:

@@ -5,6 +5,9 @@ The workers are forked from the caller, so each starts with the same module, opt
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -23,7 +26,7 @@ from shoal.torch._learner import Inheritance, Learner
 from shoal.torch._moved import move_tables
 from shoal.torch._objective import Floats, Objective, scale_of, to_predictions, to_scores
 from shoal.torch._replicas import assign, start_as_rank_0, tensors_of, unpack
-from shoal.torch._state import rearrange
+from shoal.torch._state import lending_process, rearrange
 from shoal.torch._updates import Updates
 
 
@@ -62,7 +65,9 @@ class ModuleTrainee(Inheritance):
         if self.updates.needs_validation and data.valid_rows == 0:
             raise InputError("ReduceLROnPlateau needs validation rows.")
         observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], self.objective.kind)
-        observer.replica = self.module, self.updates.optimizer
+        self._observer = observer
+        if observer.keeps_first_worker and {run.dense_strategy, run.sparse_strategy} != {_core.Strategy.ALL_REDUCE}:
+            raise InputError("rank_0_in_caller needs all-reduce for both the layers and the tables.")
         self.run, self.failures, self.weights = run, observer.failures, _core.Channel(1)
         if self.method.device:
             check_can_fork(self.method.device, len(run.ranks))
@@ -75,11 +80,14 @@ class ModuleTrainee(Inheritance):
             self.exchange = run.make_exchange(list(self.tables.values()), list(self.tables))
             gone, on_devices = self.elsewhere.values(), self.method.device is not None
             self.layout = Layout(self.module, self.updates.optimizer, gone, run, self.exchange, on_devices)
-            report = run.fit_module(data, self.feed.inputs, self.exchange, self, observer)
+            with lending_process() if observer.keeps_first_worker else contextlib.nullcontext():
+                report = run.fit_module(data, self.feed.inputs, self.exchange, self, observer)
             goes_on = report is None
             return report
         finally:
             vars(self).pop("exchange", None)
+            vars(self).pop("_learner", None)
+            observer.replica = None, None
             self.memories = []
             self._leave()
             if self.has_kept and not goes_on:
@@ -122,7 +130,25 @@ class ModuleTrainee(Inheritance):
 
     def make_learner(self, lane: int) -> Learner:
         with self.failures.watching(self.run.ranks[lane]):
-            return Learner(self, lane)
+            own = self._as_if_forked() if lane == 0 and self._observer.keeps_first_worker else self
+            self._observer.replica = own.module, own.updates.optimizer
+            self._learner = Learner(own, lane)
+            return self._learner
+
+    def _as_if_forked(self) -> Inheritance:
+        """The caller's module must stay as it was last kept, while a worker in the same process trains on."""
+        own = copy.copy(self)
+        # These are never changed, or cannot be copied.
+        shared = {id(each): each for each in (self.feed, self.layout.rule)}
+        own.module, own.objective, own.updates, own.layout, loss_fn = copy.deepcopy(
+            (self.module, self.objective, self.updates, self.layout, self.method.loss_fn), shared
+        )
+        own.method = dataclasses.replace(self.method, loss_fn=loss_fn)
+        own.updates.adopt_copy(own.module)
+        own.tables = own.own_tables = dict(zip(self.tables, self.exchange.separate_tables(), strict=True))
+        for name, table in own.tables.items():
+            vars(own.module.get_submodule(name))["_table"] = table
+        return own
 
     def measure(self, outputs: Floats) -> tuple[Floats, float]:
         """The scores, and the sum of the user's loss, which is the last column of `outputs`."""

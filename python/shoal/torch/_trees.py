@@ -9,6 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from shoal._errors import InputError
+
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _STORABLE = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -20,7 +22,8 @@ class _Unsaved:
     """Stands for an object that is code, or that only a pickle could hold."""
 
 
-def encode(tree: Any) -> bytes:
+def encode(tree: Any, strictly: bool = False) -> bytes:
+    """Unless `strictly`, what it cannot hold is left for `completed` to fill in."""
     tensors: dict[str, Tensor] = {}
 
     def store(tensor: Tensor, path: str) -> str:
@@ -48,6 +51,11 @@ def encode(tree: Any) -> bytes:
             return {"complex": store(torch.view_as_real(value.resolve_conj()), path)}
         if isinstance(value, Tensor) and value.layout == torch.strided and value.dtype in _STORABLE:
             return {"tensor": store(value, path)}
+        if strictly:
+            raise InputError(
+                f"{path} is a {type(value).__name__}, but only tensors, arrays and plain values can be stored so."
+                " Pass its state_dict(), or write your own files and use Checkpoint.from_directory."
+            )
         return {"unsaved": type(value).__name__}
 
     nesting = json.dumps(describe(tree, ""))

@@ -1,5 +1,6 @@
 """The user's optimizer and scheduler."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -28,6 +29,14 @@ class Updates:
         if self.needs_validation and self._interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
         self._needs_closure = needs_closure(self.optimizer)
+
+    def adopt_copy(self, module: nn.Module) -> None:
+        """After this object was copied together with the module."""
+        self._names = {id(each): name for name, each in module.named_parameters()}
+        if self.scheduler is not None:
+            # A scheduler wraps its optimizer's step, and warns if that is gone.
+            vars(self.optimizer)["step"] = functools.partial(self.optimizer.step)
+            self.optimizer.step._wrapped_by_lr_sched = True
 
     def step(self, compute_gradients: Callable[[], float], rate_factor: float) -> None:
         """The factor is that of the engine's schedule."""

@@ -13,10 +13,10 @@ struct Case {
   std::size_t slots = 1;  ///< Of the first sparse column.
 };
 
-class Gradients : public testing::TestWithParam<Case> {};
+class ModelGradients : public testing::TestWithParam<Case> {};
 
 INSTANTIATE_TEST_SUITE_P(
-    Models, Gradients,
+    Models, ModelGradients,
     testing::Values(Case{"Both", 2, 3, {.dim = 5, .hidden = {9, 4, 6}}},
                     Case{"Dropout", 2, 3, {.dim = 8, .hidden = {12, 7}, .dropout = 0.3}},
                     Case{"SeveralIds", 1, 2, {.dim = 3, .hidden = {7}}, 4}, Case{"DenseOnly", 3, 0, {.hidden = {5}}},
@@ -34,7 +34,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Case{"BatchNorm", 2, 3, {.dim = 3, .hidden = {9, 7}, .activation = "tanh", .batch_norm = true}}),
     [](const auto& each) { return each.param.name; });
 
-TEST_P(Gradients, AgreeWithFiniteDifferences) {
+TEST_P(ModelGradients, AgreeWithFiniteDifferences) {
   constexpr std::size_t kRows = 6;
   constexpr std::size_t kIds = 5;
   const Case& shape = GetParam();

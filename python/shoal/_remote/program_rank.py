@@ -1,0 +1,165 @@
+"""One worker that runs the user's own loop."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shoal import _worker
+from shoal._errors import InputError, Stopped
+from shoal._failures import from_elsewhere, pickled
+from shoal._lending import lending_environment
+from shoal._remote.agent import Agent, Role, own_scratch
+from shoal._remote.files import DriversFiles
+from shoal._remote.line import DriversStore, Line
+from shoal._remote.payload import Parcel
+
+_COLLECTIVE_CODE = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/", "shoal/torch/")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    program: Parcel
+    """Its methods are called with the `ProgramRank` and the call's arguments."""
+    context: _worker.TrainContext
+    address: str
+    master: str
+    sees_all: bool
+    """Whether all workers are the driver's children."""
+    threads: int
+    backend: str | None
+    """Of `torch.distributed`. Without one, PyTorch is not imported."""
+    device: str
+    seed: int
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """Where a worker's code stands."""
+
+    collectives: int
+    """That it has begun in PyTorch's process group."""
+    is_in_torch: bool
+    place: str
+
+
+class ProgramRank(Role):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._group: Any = None
+        self._variables: dict[str, str] = {}
+        self._pulsing = threading.Lock()
+        self._scratch: Path | None = None
+
+    @property
+    def line(self) -> Line:
+        return self._line
+
+    def stage(self, assignment: Assignment) -> str:
+        """The last rank returns where to meet."""
+        self._assignment, context = assignment, assignment.context
+        self.worker = _worker.Worker(
+            {self._rank: context}, assignment.seed, self._rank, device=assignment.device, owns_loop=True
+        )
+        self.worker.tell = self._line.mention
+        self._variables = _variables_for(assignment)
+        with self._entered():
+            self._program = self._unpack(assignment.program)
+            if assignment.backend is None:
+                return ""
+            from shoal.torch._group import Membership
+
+            self._group = Membership(assignment.address, self._rank, context.world_size, assignment.sees_all)
+            self._agent.at_close(self._group.leave)
+            return str(self._group.place)
+
+    def join(self, place: str) -> None:
+        assignment = self._assignment
+        with self._entered():
+            self._group.join(place, assignment.backend, assignment.timeout, assignment.device)
+
+    def call(self, method: str, arguments: Parcel) -> bytes:
+        with self._entered():
+            given = self._unpack(arguments)
+            self._agent.is_interruptible = True
+            try:
+                value = getattr(self._program, method)(self, *given)
+            finally:
+                self._agent.is_interruptible = False
+            try:
+                return pickled(value)
+            except Exception as error:
+                raise InputError(f"what your function returned cannot be pickled for the caller: {error}") from None
+
+    def bring(self, data: Any) -> Any:
+        """Makes the driver's files this machine's. Anything else stays as it is."""
+        if isinstance(data, DriversFiles) and not data.are_here():
+            self._scratch = self._scratch or own_scratch()
+            data.bring(DriversStore(self._line, "/"), self._scratch)
+        return data
+
+    def on_exchange(self) -> None:
+        with self._pulsing:
+            frame = sys._current_frames().get(self._agent.thread.ident or 0)
+            frames = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)] if frame else []
+            libraries = (os.path.dirname(os.__file__), "-packages/", os.path.dirname(_worker.__file__))
+            own = next((each for each in frames if not any(part in each[0] for part in libraries)), None)
+            pulse = Pulse(
+                self._group.collectives() if self._group else 0,
+                bool(frames) and any(part in frames[0][0] for part in _COLLECTIVE_CODE),
+                f", at {own[0]}:{own[1]}" if own else "",
+            )
+            self._line.mention("pulse", self._rank, pulse)
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.on_exchange)
+            if self._agent.is_in_driver:
+                stack.enter_context(_lending(self._assignment.backend is not None))
+            os.environ.update(self._variables)
+            stack.enter_context(_worker.offering(self.worker))
+            try:
+                if self._group is not None and (self._agent.is_in_driver or not self._group.has_joined):
+                    sys.modules["torch"].set_num_threads(self._assignment.threads)
+                yield
+            except Stopped:
+                raise
+            except BaseException as error:
+                if self._group is not None and self._group.is_echo(error):
+                    self._line.tell("echo", self._rank)
+                raise from_elsewhere(error, self._rank) from None
+
+
+def _lending(has_torch: bool) -> contextlib.AbstractContextManager[Any]:
+    if not has_torch:
+        return lending_environment()
+    from shoal.torch._state import lending_process
+
+    return lending_process()
+
+
+def _variables_for(assignment: Assignment) -> dict[str, str]:
+    """As torchrun sets them. There is no MASTER_PORT, because the group is made already."""
+    context = assignment.context
+    values: Mapping[str, object] = {
+        "RANK": context.world_rank,
+        "WORLD_SIZE": context.world_size,
+        "LOCAL_RANK": context.local_rank,
+        "LOCAL_WORLD_SIZE": context.local_world_size,
+        "NODE_RANK": context.node_rank,
+        "GROUP_RANK": context.node_rank,
+        "MASTER_ADDR": assignment.master,
+        "OMP_NUM_THREADS": assignment.threads,
+        # Otherwise each process of Accelerate and Transformers would train alone.
+        **({"ACCELERATE_USE_CPU": "true"} if assignment.device == "cpu" else {}),
+    }
+    return {name: str(value) for name, value in values.items()}

@@ -1,0 +1,258 @@
+"""Live workers that run a user's own loop, as the driver starts, calls and replaces them."""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shoal import _core, environ
+from shoal._errors import InputError, ResourceError, WorkerError, from_engine
+from shoal._remote.caller import CallerVenue
+from shoal._remote.desk import Desk
+from shoal._remote.gang import Gang
+from shoal._remote.local import ForkedVenue, LocalVenue, SpawnedVenue
+from shoal._remote.payload import Parcel, Payload
+from shoal._remote.program_rank import Assignment, ProgramRank, Pulse
+from shoal._remote.venue import LOOPBACK, Place, Venue, master_of
+from shoal._reporting import Reporter
+from shoal._signals import deferring_signals
+from shoal._worker import TrainContext
+
+STILL_SECONDS = 2
+"""For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""
+
+
+@dataclass(frozen=True)
+class GroupOptions:
+    engine: _core.TrainOptions
+    """Its resources, recovery, timeouts and seed count."""
+    backend: str | None
+    use_gpu: bool
+    in_caller: bool
+
+
+class WorkerLostError(Exception):
+    def __init__(self, rank: int, message: str) -> None:
+        super().__init__(message)
+        self.rank = rank
+
+
+class GroupDesk(Desk):
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(reporter, [])
+        self.pulses: dict[int, tuple[Pulse, float]] = {}
+        """With the time since which each has been the same."""
+        self.echoes: set[int] = set()
+
+    def pulse(self, rank: int, pulse: Pulse) -> None:
+        if rank not in self.pulses or self.pulses[rank][0] != pulse:
+            self.pulses[rank] = pulse, time.monotonic()
+
+    def echo(self, rank: int) -> None:
+        """The rank's error is a broken connection, whose cause lies with another."""
+        self.echoes.add(rank)
+
+    def clear(self) -> None:
+        super().clear()
+        self.pulses, self.echoes = {}, set()
+
+    def check(self, size: int, ended: set[int]) -> None:
+        """Throws if the workers cannot go on. Those that have `ended` their call have returned from it."""
+        for rank in ended:
+            if stuck := self._waiting_for(rank, ended):
+                raise worker_error(
+                    rank,
+                    f"rank {rank} has finished, but {stuck}. All ranks must take equally many steps:"
+                    " Shoal's dataset shards and data loaders see to that.",
+                )
+
+    def place_of(self, rank: int) -> str:
+        return self.pulses[rank][0].place if rank in self.pulses else ""
+
+    def _waiting_for(self, rank: int, resting: set[int]) -> str | None:
+        """Names another rank that waits in a collective which this one, being at rest, will not join."""
+        for other, (pulse, since) in self.pulses.items():
+            is_still = other not in resting and pulse.is_in_torch and time.monotonic() > since + STILL_SECONDS
+            if is_still and rank in self.pulses and pulse.collectives > self.pulses[rank][0].collectives:
+                return f"rank {other} waits for it in a collective, such as a backward pass{pulse.place}"
+        return None
+
+
+def worker_error(rank: int, message: str) -> WorkerError:
+    error = WorkerError(message)
+    error.rank = rank
+    return error
+
+
+class WorkerGroup:
+    """Any failure of a call dismisses the workers, and `start` gives new ones."""
+
+    def __init__(self, options: GroupOptions, desk: GroupDesk, reporter: Reporter) -> None:
+        engine = options.engine
+        self._options, self._desk, self._reporter = options, desk, reporter
+        self._recovery = _core.Recovery(engine.recovery, engine.resources.workers)
+        self._threads = engine.resources.threads or max(environ.cores() // engine.resources.workers, 1)
+        self.least = engine.recovery.min_workers or engine.resources.workers
+        self.venue = self._make_venue()
+        self._gang: Gang | None = None
+        self._interruptions: list[BaseException] = []
+        self._last_loss = ""
+        self.size = 0
+        """0 while there are no workers."""
+
+    @property
+    def restarts(self) -> int:
+        return self._recovery.restarts
+
+    @property
+    def forks(self) -> bool:
+        return isinstance(self._inner, ForkedVenue)
+
+    def start(self, program: Parcel) -> None:
+        """Returns when all have joined the process group."""
+        if self._options.backend and self.forks:
+            importlib.import_module("shoal.torch._group").preload()
+        self.venue.resize(self.least, self._most_now())
+        try:
+            places = self._start_agents()
+            self.size = len(places)
+            self._recovery.found(self.size, time.monotonic())
+            self._gang = Gang(self.venue, places, self._desk, self._options.engine.timeout, self._interruptions)
+            self._gang.stage(ProgramRank, [self._assignment(program, rank, places) for rank in range(self.size)])
+            meeting = self._follow()[-1]
+            if self._options.backend:
+                self._gang.begin("join", [(meeting,)] * self.size)
+                self._follow()
+        except BaseException:
+            self.dismiss()
+            raise
+
+    def call(self, method: str, *arguments: Any, what: str = "the arguments") -> list[Any]:
+        """Of the program, on all ranks. `what` is as for a `Payload`."""
+        assert self._gang is not None
+        payload = Payload(arguments, what)
+        try:
+            self._gang.begin("call", [(method, payload)] * self.size)
+            return [pickle.loads(each) for each in self._follow()]
+        except BaseException:
+            self.dismiss()
+            raise
+
+    def after_loss(self, loss: WorkerLostError, outlook: str) -> None:
+        """Throws if the run must end."""
+        self._last_loss = str(loss)
+        may_shrink = not environ.cluster()
+        self._recovery.after_loss(loss.rank, str(loss), time.monotonic(), may_shrink)
+        self._reporter.log(f"{loss} {outlook}", is_warning=True)
+        self.venue.release()
+
+    def may_grow(self) -> bool:
+        return self._recovery.wants_to_grow(time.monotonic()) and self.venue.has_room_for_more()
+
+    def grow(self) -> None:
+        self.dismiss()
+        self._recovery.grow(time.monotonic())
+
+    def dismiss(self) -> None:
+        self._gang, self.size = None, 0
+        self._interruptions.clear()
+        self.venue.dismiss()
+        self._desk.clear()
+
+    def close(self) -> None:
+        self.dismiss()
+        self.venue.release()
+
+    def _most_now(self) -> int:
+        """A cluster gives what it has room for."""
+        return self._options.engine.resources.workers if environ.cluster() else self._recovery.workers
+
+    def _make_venue(self) -> Venue:
+        options, engine = self._options, self._options.engine
+        if _core.Launch.of_this_process() is not None:
+            raise InputError("this trainer starts its own workers. Run the script with python, and no launcher.")
+        self._inner: Venue
+        if cluster := environ.cluster():
+            from shoal._ray.connection import is_client
+            from shoal._ray.venue import RayVenue
+
+            if options.in_caller and (is_client() or options.use_gpu):
+                raise InputError("on Ray, rank_0_in_caller needs this process on a node of the cluster, and no GPUs.")
+            self._inner = RayVenue(cluster, engine, options.use_gpu)
+        elif options.use_gpu:
+            from shoal.torch._devices import check_gpus
+
+            check_gpus(engine.resources.workers)
+            self._inner = SpawnedVenue(0, self._threads, engine.timeout)
+        else:
+            self._inner = ForkedVenue(0, self._threads, engine.timeout)
+        return CallerVenue(self._inner, self._threads) if options.in_caller else self._inner
+
+    def _start_agents(self) -> list[Place]:
+        distributed = sys.modules.get("torch.distributed")
+        if self._options.in_caller and self._options.backend and distributed and distributed.is_initialized():
+            raise InputError("rank_0_in_caller needs PyTorch's process group, which this process uses. End that first.")
+        try:
+            return self.venue.start(self._reporter, lambda: None)
+        except ResourceError as lack:
+            if not self._last_loss:
+                raise
+            raise ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
+
+    def _assignment(self, program: Parcel, rank: int, places: Sequence[Place]) -> Assignment:
+        options, place = self._options, places[rank]
+        hosts = [each.host for each in places]
+        lane = hosts[:rank].count(place.host)
+        node = list(dict.fromkeys(hosts)).index(place.host)
+        context = TrainContext(rank, len(places), lane, hosts.count(place.host), node)
+        master = master_of(places)
+        address = LOOPBACK if master == LOOPBACK else place.address
+        return Assignment(
+            *(program, context, address, master, isinstance(self._inner, LocalVenue), place.cores or 1),
+            *(options.backend, f"cuda:{lane}" if options.use_gpu else "cpu"),
+            *(options.engine.loop.seed, options.engine.timeout + STILL_SECONDS),
+        )
+
+    def _follow(self) -> list[Any]:
+        gang = self._gang
+        assert gang is not None
+        with deferring_signals(self._interruptions):
+            self._until(gang, lambda: gang.errors or self._desk.check(self.size, set(gang.values)))  # type: ignore[func-returns-value]
+            # Behind an echo there is a loss or an error, unless all the others still answer.
+            since = time.monotonic()
+            self._until(
+                gang,
+                lambda: (
+                    gang.errors.keys() - self._desk.echoes
+                    or all(gang.answered_call_at.get(rank, 0) > since for rank in gang.busy)
+                ),
+            )
+        if self._interruptions:
+            raise self._interruptions[0]
+        if gang.lost:
+            raise WorkerLostError(*gang.first_loss())
+        if causes := gang.errors.keys() - self._desk.echoes:
+            raise gang.errors[min(causes)]
+        if gang.errors:
+            raise self._explained(min(gang.errors), gang)
+        return [gang.values[rank] for rank in range(self.size)]
+
+    def _until(self, gang: Gang, condition: Callable[[], object]) -> None:
+        gang.follow(until=lambda: gang.lost or self._interruptions or condition())
+
+    def _explained(self, rank: int, gang: Gang) -> BaseException:
+        error = gang.errors[rank]
+        if "timed out" not in str(error).lower() or not gang.busy:
+            return error
+        late, timeout = min(gang.busy), self._options.engine.timeout
+        message = f"rank {rank} has waited {timeout:g} s for rank {late}"
+        explained = from_engine(
+            "WorkerError", f"{message}{self._desk.place_of(late)}. If it is only slow, raise --timeout.", late
+        )
+        explained.__cause__ = error
+        return explained

@@ -1,0 +1,126 @@
+"""A built-in model behind an estimator. The engine trains it, unless skorch's callbacks need its twin."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from shoal import _core
+from shoal._errors import InputError
+from shoal._models import BuiltinModel
+from shoal._reporting import warn
+from shoal.model._base import Builtin
+from shoal.sklearn._arrays import Array, is_frame, is_several
+from shoal.sklearn._history import mark_best
+from shoal.sklearn._plan import Fitted, Plan
+from shoal.trainer import NeuralNetTrainer
+
+_LABEL = "shoal_target"
+
+
+class FittedBuiltin(Fitted):
+    def __init__(self, kind: Builtin, classes: int, dataset_options: Mapping[str, Any]) -> None:
+        if classes > 2:
+            raise InputError(
+                f"Only binary classification is supported by {type(kind).__name__}, but y has {classes} classes."
+                " Use your own module."
+            )
+        self.classes, self._kind, self._options = classes, kind, dataset_options
+        self.model: Any = None
+        self._folder: Any = None
+        """A temporary run folder of the model, which has the optimizers' state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_folder": None}
+
+    @property
+    def module(self) -> Any:
+        return self.model.to_torch()
+
+    def predict(self, X: Any) -> Array:
+        values = np.asarray(self.model.predict(_table_of(X)), np.float64)
+        return np.stack([1 - values, values], 1) if self.classes else values
+
+    def train(self, plan: Plan) -> list[dict[str, Any]]:
+        folder: Any = _core.Staged.scratch("")
+        if plan.skorch_callbacks:
+            history, folder = self._train_twin(plan, folder.path), None
+        else:
+            history = self._train_in_engine(plan, folder.path)
+        self._folder = folder if folder and os.path.exists(os.path.join(folder.path, "run")) else None
+        return history
+
+    def _train_in_engine(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
+        options = dict(plan.options)
+        if plan.may_go_on and not options["out"]:
+            options["out"] = os.path.join(scratch, "run")
+        options.update(num_workers=plan.num_workers, use_gpu=plan.use_gpu, callbacks=plan.callbacks)
+        options.update(loss_fn=plan.criterion, optimizer=plan.optimizer, optimizer_args=plan.optimizer_args)
+        results = self._trainer(plan, scratch, options).run(plan.checkpoint)
+        self.model, history = results.model, list(plan.history)
+        for record in results.history:
+            loss = next((record[key] for key in ("valid_loss", "valid_logloss") if key in record), None)
+            figures = {key: value for key, value in {**record, "valid_loss": loss}.items() if value is not None}
+            history.append({**figures, "epoch": len(history) + 1})
+            mark_best(history)
+        return history
+
+    def _train_twin(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
+        from shoal.sklearn._module import FittedModule
+        from shoal.torch._twins import twin_of, with_weights_of
+
+        warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
+        _, run, data = self._trainer(plan, scratch, {})._prepared()
+        initial = run.initial_builtin(data)
+        tensors = BuiltinModel(initial).to_tensors(_table_of(plan.X))
+        arrays = {name: each.numpy() for name, each in tensors.items()}
+        twin = FittedModule(twin_of(initial), self.classes, arrays, plan.targets, plan.criterion)
+        history = twin.train(Plan(**{**vars(plan), "X": arrays}))
+        self.model = BuiltinModel(with_weights_of(twin.module, initial))
+        return history
+
+    def _trainer(self, plan: Plan, scratch: str, options: Mapping[str, Any]) -> NeuralNetTrainer:
+        import pyarrow as pa
+
+        table = _table_of(plan.X).append_column(_LABEL, pa.array(plan.targets))
+        earlier = self._folder and os.path.join(self._folder.path, "run")
+        if self.model is not None and not earlier:
+            self.model.save(earlier := os.path.join(scratch, "earlier"))
+        return NeuralNetTrainer(
+            self._kind,
+            datasets={"train": table.take(plan.train_rows), "valid": table.take(plan.valid_rows) or None},
+            dataset_options={**self._options, "label_column": _LABEL},
+            epochs=plan.epochs,
+            batch_size=plan.batch_size,
+            shuffle=plan.shuffle,
+            seed=plan.seed + len(plan.history),
+            use_early_stopping=False,
+            warm_start=earlier,
+            **options,
+        )
+
+
+def _table_of(X: Any) -> Any:
+    """The columns of several inputs stand side by side."""
+    from shoal._arrow import to_table
+
+    if not is_several(X):
+        return to_table(X)[0]
+    columns: dict[str, Any] = {}
+    for key, item in X.items() if isinstance(X, Mapping) else ((f"x{i}", each) for i, each in enumerate(X)):
+        is_matrix = getattr(item, "ndim", 1) == 2 and not is_frame(item)
+        own = (
+            {f"{key}_{i}": item[:, i] for i in range(item.shape[1])}
+            if is_matrix
+            else item
+            if is_frame(item)
+            else {key: item}
+        )
+        for name, column in own.items():
+            if name in columns:
+                raise InputError(f"two of X's inputs have a column named {name!r}.")
+            columns[name] = column
+    return to_table(columns)[0]

@@ -1,0 +1,319 @@
+"""The estimators: their parameters, and scikit-learn's conventions for X and y."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import inspect
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from shoal._audience import checked_callbacks
+from shoal._checks import as_list, check_names
+from shoal._choice import builtin_model
+from shoal._errors import InputError
+from shoal.model._base import Builtin
+from shoal.sklearn._arrays import Array, collected, fixed_split, is_frame, is_several, separate
+from shoal.sklearn._builtin import FittedBuiltin
+from shoal.sklearn._history import History
+from shoal.sklearn._plan import Fitted, Plan
+
+_Self = TypeVar("_Self", bound="_NeuralNet")
+_PREFIXES = ("module", "criterion", "optimizer", "callbacks")
+
+
+class _NeuralNet(BaseEstimator):  # type: ignore[misc]
+    """
+    Args:
+        module: A built-in model or an `nn.Module`: its class, or an instance, which is copied. A class gets
+            `n_features` and `n_outputs` if it has such arguments.
+        criterion: A loss or its class. By default, the one that suits the module's output.
+        optimizer: A PyTorch class or a name. By default, Adam.
+        lr: By default, the optimizer's own.
+        batch_size: Rows in a step, over all workers together.
+        train_split: The share of the rows that is held out, or None. They are the same in every epoch and call.
+        callbacks: Shoal's and skorch's, each alone or as a pair with a name.
+        warm_start: Whether `fit` goes on from the last.
+        random_state: For the split, the order of the rows and the first weights.
+        dataset_options: The roles of columns, for a built-in model.
+        num_workers, shuffle, use_gpu, out, overwrite, timeout, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
+        arguments: `module__x`, `criterion__x`, `optimizer__x` and `callbacks__name__x` give that object its `x`.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        criterion: Any = None,
+        optimizer: Any = None,
+        lr: float | None = None,
+        max_epochs: int = 10,
+        batch_size: int = 128,
+        *,
+        train_split: float | None = 0.2,
+        callbacks: Any = None,
+        num_workers: int | tuple[int, int] = 1,
+        warm_start: bool = False,
+        shuffle: bool = True,
+        random_state: Any = 0,
+        dataset_options: Mapping[str, Any] | None = None,
+        use_gpu: bool = False,
+        out: Any = None,
+        overwrite: bool = False,
+        timeout: float | None = None,
+        rank_0_in_caller: bool = False,
+        verbose: bool = True,
+        **arguments: Any,
+    ) -> None:
+        self.module, self.criterion, self.optimizer, self.lr = module, criterion, optimizer, lr
+        self.max_epochs, self.batch_size, self.train_split = max_epochs, batch_size, train_split
+        self.callbacks, self.num_workers, self.warm_start, self.shuffle = callbacks, num_workers, warm_start, shuffle
+        self.random_state, self.dataset_options, self.use_gpu = random_state, dataset_options, use_gpu
+        self.out, self.overwrite, self.timeout = out, overwrite, timeout
+        self.rank_0_in_caller, self.verbose = rank_0_in_caller, verbose
+        self.__dict__.update(arguments)
+        self._others = list(arguments)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(False), **{name: getattr(self, name) for name in self._others}}
+
+    def set_params(self: _Self, **params: Any) -> _Self:
+        """They count from the next call of `fit` or `partial_fit` on. Only `fit` makes the module anew."""
+        self._others = [*self._others, *params.keys() - self.get_params().keys()]
+        self.__dict__.update(params)
+        return self
+
+    def fit(self: _Self, X: Any, y: Any, checkpoint: Any = None, classes: Any = None) -> _Self:
+        """
+        Args:
+            X: An array, a frame or a Ray Dataset, or a list or dict of them for a `forward` with several inputs.
+            y: The targets, or the name of their column.
+            checkpoint: A run folder or one of its checkpoints, from which the same call goes on to `max_epochs`.
+            classes: All of a classifier's, if some may not occur in y.
+        """
+        return self._train(X, y, self.warm_start and self.__sklearn_is_fitted__(), self.warm_start, checkpoint, classes)
+
+    def partial_fit(self: _Self, X: Any, y: Any, classes: Any = None) -> _Self:
+        """Trains for `max_epochs` more."""
+        return self._train(X, y, self.__sklearn_is_fitted__(), True, None, classes)
+
+    @property
+    def history(self) -> History:
+        """A dict for each epoch, with `train_loss` and `valid_loss`."""
+        return self.history_
+
+    @property
+    def module_(self) -> Any:
+        """The trained module, or a built-in model's twin."""
+        return self._fitted.module
+
+    @property
+    def model_(self) -> Any:
+        """A built-in model, as a `shoal.Model`."""
+        return self._fitted.model  # type: ignore[attr-defined]
+
+    def __dir__(self) -> list[str]:
+        # Whoever lists the attributes may read them all, and these are made on demand.
+        return [name for name in super().__dir__() if name not in ("module_", "model_")]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "history_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = self._is_builtin
+        return tags
+
+    @property
+    def _is_builtin(self) -> bool:
+        return isinstance(self.module, Builtin) or (isinstance(self.module, type) and issubclass(self.module, Builtin))
+
+    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, Array | None]:
+        """The targets, and a classifier's classes."""
+        raise NotImplementedError
+
+    def _arguments_for(self, prefix: str) -> dict[str, Any]:
+        start = f"{prefix}__"
+        return {name.removeprefix(start): value for name, value in vars(self).items() if name.startswith(start)}
+
+    def _train(self: _Self, X: Any, y: Any, goes_on: bool, may_go_on: bool, checkpoint: Any, classes: Any) -> _Self:
+        self._check_params()
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        X, y = separate(X, y)
+        if not goes_on:
+            self.__dict__.pop("history_", None)
+        X = self._checked(X, reset=not goes_on)
+        targets, classes = self._encode(y, goes_on, classes)
+        rows = len(next(iter(X.values() if isinstance(X, Mapping) else X)) if is_several(X) else X)
+        if rows != len(targets):
+            raise InputError(f"X has {rows} rows, but y has {len(targets)}.")
+        if not goes_on:
+            is_number = isinstance(self.random_state, numbers.Integral)
+            self._seed = int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
+        criterion = self._make_criterion()
+        fitted = self._fitted if goes_on else self._make(X, targets, 0 if classes is None else len(classes), criterion)
+        own, skorchs = self._make_callbacks()
+        train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, classes is not None)
+        plan = Plan(
+            X=X,
+            targets=targets,
+            train_rows=train_rows,
+            valid_rows=valid_rows,
+            epochs=int(self.max_epochs),
+            batch_size=int(self.batch_size),
+            shuffle=bool(self.shuffle),
+            seed=self._seed,
+            criterion=criterion,
+            optimizer=self.optimizer,
+            optimizer_args={**({} if self.lr is None else {"lr": self.lr}), **self._arguments_for("optimizer")},
+            callbacks=own,
+            skorch_callbacks=skorchs,
+            history=list(self.history) if goes_on else [],
+            may_go_on=may_go_on,
+            checkpoint=checkpoint,
+            num_workers=self.num_workers,
+            use_gpu=self.use_gpu,
+            options={
+                "out": self.out,
+                "overwrite": self.overwrite or (goes_on and bool(self.out)),
+                **{name: getattr(self, name) for name in ("timeout", "rank_0_in_caller", "verbose")},
+            },
+        )
+        history = History(fitted.train(plan))
+        self._fitted: Fitted = fitted
+        self.history_, self.callbacks_ = history, skorchs
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    def _check_params(self) -> None:
+        for name in self._others:
+            rest = name.partition("__")[2]
+            check_names(
+                [name], [f"{each}__{rest}" for each in _PREFIXES] if rest else self._get_param_names(), "parameter"
+            )
+        for name in ("max_epochs", "batch_size"):
+            if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 1:
+                raise InputError(f"{name} must be a whole number, at least 1, but is {value!r}.")
+        if self.train_split and not (isinstance(self.train_split, numbers.Real) and 0 < self.train_split < 1):
+            raise InputError(f"train_split must be a share between 0 and 1, or None, but is {self.train_split!r}.")
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if is_several(X):
+            for name in ("n_features_in_", "feature_names_in_") if reset else ():
+                self.__dict__.pop(name, None)
+            return X
+        if is_frame(X):
+            if len(X) == 0:
+                raise InputError("X: the data is empty: it has no rows.")
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        lenient = {"dtype": None, "ensure_all_finite": "allow-nan"} if self._is_builtin else {"allow_nd": True}
+        return validate_data(self, X, reset=reset, **lenient)
+
+    def _predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self._fitted.predict(self._checked(collected(X), reset=False))
+
+    def _make(self, X: Any, targets: Array, classes: int, criterion: Any) -> Fitted:
+        arguments = self._arguments_for("module")
+        if (builtin := builtin_model(self.module, arguments)) is not None:
+            builtin = dataclasses.replace(builtin, task="binary" if classes else "regression")
+            return FittedBuiltin(builtin, classes, self.dataset_options or {})
+        if self.dataset_options:
+            raise InputError("dataset_options are for a built-in model. A module gets X as it is.")
+
+        import torch
+
+        from shoal.sklearn._module import FittedModule
+        from shoal.torch._model import build_module
+
+        module = type(self.module) if isinstance(self.module, torch.nn.Module) and arguments else self.module
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self._seed)
+            if isinstance(module, torch.nn.Module):
+                module = copy.deepcopy(module)
+            elif callable(module):
+                sizes = {"n_features": getattr(self, "n_features_in_", None), "n_outputs": classes or targets[0].size}
+                wanted = inspect.signature(module).parameters
+                arguments = {**{name: size for name, size in sizes.items() if size and name in wanted}, **arguments}
+            return FittedModule(build_module(module, arguments), classes, X, targets, criterion)
+
+    def _make_criterion(self) -> Any:
+        arguments = self._arguments_for("criterion")
+        if isinstance(self.criterion, type):
+            return self.criterion(**arguments)
+        if arguments or not (self.criterion is None or callable(self.criterion)):
+            raise InputError(f"criterion must be a loss, or its class to take criterion__x, but is {self.criterion!r}.")
+        return copy.deepcopy(self.criterion)
+
+    def _make_callbacks(self) -> tuple[list[Any], list[tuple[str, Any]]]:
+        """Shoal's own, and copies of skorch's with their names."""
+        own, skorchs = [], dict[str, Any]()
+        for item in as_list(self.callbacks):
+            name, callback = item if isinstance(item, tuple) else (None, item)
+            callback = callback() if isinstance(callback, type) else callback
+            if not hasattr(callback, "on_grad_computed"):
+                own.append(callback)
+                continue
+            name = name or type(callback).__name__
+            skorchs[name if name not in skorchs else f"{name}_{len(skorchs)}"] = copy.deepcopy(callback)
+        for key, value in self._arguments_for("callbacks").items():
+            name, _, parameter = key.partition("__")
+            check_names([name], skorchs, "callback of skorch's named")
+            skorchs[name].set_params(**{parameter: value})
+        return checked_callbacks(own), list(skorchs.items())
+
+
+class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
+    """The module gives a logit or a probability for each class, or just one for the second of two."""
+
+    __doc__ += _NeuralNet.__doc__ or ""
+
+    def predict_proba(self, X: Any) -> Array:
+        return self._predict(X)
+
+    def predict(self, X: Any) -> Any:
+        indices = self._predict(X).argmax(1)
+        return self.classes_[indices]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = not self._is_builtin
+        return tags
+
+    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, Array]:
+        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
+        check_classification_targets(y)
+        known = self.classes_ if goes_on else np.unique(y if classes is None else classes)
+        if goes_on and classes is not None and not np.array_equal(known, np.unique(classes)):
+            raise InputError(f"classes are {list(classes)}, but were {known.tolist()} in the first call.")
+        if len(known) < 2:
+            raise InputError("y has only 1 class. If there are others, name all with classes=[...].")
+        if len(strangers := np.setdiff1d(y, known)):
+            raise InputError(f"y has the class {strangers.tolist()[0]!r}, which is not among {known.tolist()}.")
+        return np.searchsorted(known, y), known
+
+
+class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
+    """The module gives as many values for a row as y has."""
+
+    __doc__ += _NeuralNet.__doc__ or ""
+
+    def predict(self, X: Any) -> Array:
+        return self._predict(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = not self._is_builtin
+        return tags
+
+    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, None]:
+        y = check_array(y, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name="y")
+        return column_or_1d(y, warn=True) if self._is_builtin else y, None

@@ -1,0 +1,155 @@
+"""skorch's callbacks in an estimator's workers. Each has its own copies, which all see whole batches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shoal import train
+from shoal.sklearn._network import Inputs, Network, rows_of
+from shoal.torch._trees import completed
+
+if TYPE_CHECKING:
+    from shoal.sklearn._loop import Fitting
+
+Named = Sequence[tuple[str, Any]]
+_CACHES = ("y_preds_", "y_trues_")
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
+
+
+class Hooks:
+    """Without callbacks it does nothing, and needs no skorch."""
+
+    def __init__(
+        self, callbacks: Named, network: Network, optimizer: Any, fitting: Fitting, history: list[dict[str, Any]]
+    ) -> None:
+        self._fitting, self._network = fitting, network
+        self.history = history
+        self.wants_to_stop = False
+        # These are the same on all ranks, which must make the same exchanges.
+        self._overridden = {hook for _, each in callbacks for hook in _BATCH_HOOKS if _overrides(each, hook)}
+        self._has_any = bool(callbacks)
+        is_first = train.get_context().get_world_rank() == 0
+        self._callbacks = [(name, each) for name, each in callbacks if is_first or not _only_writes(each)]
+        if not callbacks:
+            return
+        import skorch
+
+        self.history = skorch.history.History(history)
+        self._net = _net_of(network, optimizer, fitting, self.history, self._callbacks, is_first)
+        whole, plan = skorch.dataset.Dataset(_as_skorch(fitting.inputs), fitting.targets), fitting.plan
+        subsets = [torch.utils.data.Subset(whole, each.tolist()) for each in (plan.train_rows, plan.valid_rows)]
+        self._datasets = {"dataset_train": subsets[0], "dataset_valid": subsets[1] or None}
+        for _, callback in self._callbacks:
+            callback.initialize()
+
+    def __bool__(self) -> bool:
+        return self._has_any
+
+    @property
+    def follows_batches(self) -> bool:
+        return bool(self._overridden)
+
+    @property
+    def wants_outputs(self) -> bool:
+        return "on_batch_end" in self._overridden
+
+    def notify(self, hook: str, rows: Tensor | None = None, **arguments: Any) -> None:
+        """`rows` are those of the batch."""
+        fitting = self._fitting
+        if not self._callbacks or (hook in _BATCH_HOOKS and hook not in self._overridden):
+            return
+        if rows is not None:
+            arguments["batch"] = _as_skorch(rows_of(fitting.inputs, rows)), fitting.targets[rows]
+        elif hook.startswith("on_epoch"):
+            arguments.update(self._datasets)
+        else:
+            arguments.update(X=_as_skorch(fitting.inputs), y=fitting.targets)
+        if hook == "on_grad_computed":
+            arguments["named_parameters"] = list(self._net.get_all_learnable_params())
+        for _, callback in self._callbacks:
+            try:
+                getattr(callback, hook)(self._net, **arguments)
+            except KeyboardInterrupt:
+                # That is how they ask to stop. A real Ctrl-C goes to the caller, and never to a worker's thread.
+                self.wants_to_stop = True
+
+    def state(self) -> dict[str, Any]:
+        return {name: _state_of(callback) for name, callback in self._callbacks}
+
+    def load(self, states: Mapping[str, Any]) -> None:
+        load_callbacks(self._callbacks, states)
+
+
+def load_callbacks(callbacks: Named, states: Mapping[str, Any]) -> None:
+    for name, callback in callbacks:
+        fresh = _state_of(callback)
+        saved = completed(states.get(name, fresh), fresh)
+        callback.__dict__.update(saved["values"])
+        for key in saved["objects"].keys() & fresh["objects"].keys():
+            getattr(callback, key).load_state_dict(saved["objects"][key])
+
+
+def _state_of(callback: Any) -> dict[str, Any]:
+    learned = {key: value for key, value in vars(callback).items() if key.endswith("_") and key not in _CACHES}
+    objects = {key for key, value in learned.items() if hasattr(value, "state_dict") and not isinstance(value, type)}
+    return {
+        "values": {key: value for key, value in learned.items() if key not in objects},
+        "objects": {key: learned[key].state_dict() for key in objects},
+    }
+
+
+def _overrides(callback: Any, hook: str) -> bool:
+    import skorch
+
+    return getattr(type(callback), hook) is not getattr(skorch.callbacks.Callback, hook)
+
+
+def _only_writes(callback: Any) -> bool:
+    kinds = type(callback).__mro__
+    is_logger = any(kind.__module__ == "skorch.callbacks.logging" and kind.__name__ != "EpochTimer" for kind in kinds)
+    return is_logger or any(kind.__name__ in ("Checkpoint", "TrainEndCheckpoint") for kind in kinds)
+
+
+def _as_skorch(inputs: Inputs) -> Any:
+    return inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
+
+
+def _net_of(network: Network, optimizer: Any, fitting: Fitting, history: Any, callbacks: Named, is_first: bool) -> Any:
+    """A net of skorch's own round the worker's objects. Its classes are the indices of the estimator's."""
+    import skorch
+
+    plan, is_classifier = fitting.plan, not fitting.targets.is_floating_point()
+    kind = skorch.NeuralNetClassifier if is_classifier else skorch.NeuralNetRegressor
+    net = kind(
+        network.module,
+        optimizer=type(optimizer),
+        lr=optimizer.param_groups[0].get("lr"),
+        max_epochs=plan.epochs,
+        batch_size=plan.batch_size,
+        verbose=int(is_first and plan.options["verbose"]),
+        device=train.get_device(),
+        **({"classes": np.arange(max(network.width, 2))} if is_classifier else {}),
+    )
+
+    def infer(x: Any) -> Tensor:
+        x = skorch.utils.to_tensor(x, net.device)
+        return network.forward(x if isinstance(x, dict | list) else [x])
+
+    def predict_proba(X: Any) -> Any:
+        return network.predictions(torch.cat(list(net.forward_iter(X))))
+
+    vars(net).update(module_=network.module, optimizer_=optimizer, history_=history, callbacks_=list(callbacks))
+    vars(net).update(criterion_=network.criterion or torch.nn.Identity(), initialized_=True)
+    vars(net).update(_modules=["module"], _criteria=["criterion"], _optimizers=["optimizer"])
+    vars(net).update(infer=infer, predict_proba=predict_proba, get_loss=functools.partial(_loss, network))
+    return net
+
+
+def _loss(network: Network, y_pred: Tensor, y_true: Any, *others: Any, **more: Any) -> Tensor:
+    return network.loss(y_pred, torch.as_tensor(y_true, device=y_pred.device))

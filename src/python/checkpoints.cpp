@@ -1,0 +1,69 @@
+#include <fmt/format.h>
+
+#include "api/origin.h"
+#include "python/bindings.h"
+#include "state/shelf.h"
+#include "train/run_folder.h"
+
+// The checkpoints of users' own training loops. Their notes are JSON.
+
+namespace shoal::python {
+namespace {
+
+using Files = std::map<std::string, std::string>;
+
+std::optional<Checkpoint> find(const TrainOptions& options, const Context& context) {
+  std::optional<Checkpoint> found = find_checkpoint(options, context);
+  if (found && !found->users_files()) {
+    throw InputError(fmt::format("{}: is a checkpoint of NeuralNetTrainer or of the command. Only they can read it.",
+                                 shown(found->folder())));
+  }
+  return found;
+}
+
+Checkpoint write(const fs::path& folder, std::uint64_t steps, const Files& files, std::string_view notes,
+                 const std::function<void()>& before) {
+  CheckpointWriter writer(folder, Snapshot{.steps = steps});
+  writer.add_users_files(files, Json::parse(notes));
+  return writer.commit(Json::object(), before);
+}
+
+Checkpoint shelve(const std::string& run_folder, std::uint64_t steps, const Files& files, std::string_view notes,
+                  const std::optional<Checkpoint>& latest, std::size_t keep) {
+  const Shelf shelf(run_folder);
+  Checkpoint written = write(shelf.path_of(steps), steps, files, notes, [&] { shelf.remove_beyond(latest); });
+  shelf.prune(keep, std::nullopt);
+  return written;
+}
+
+}  // namespace
+
+void bind_checkpoints(nb::module_& module) {
+  module.def("resumes_in_place", resumes_in_place, "options"_a);
+  module.def(
+      "write_file", [](const std::string& path, const nb::bytes& content) { write_file(path, text_of(content)); },
+      "path"_a, "content"_a);
+  module.def(
+      "clear_shelf",
+      [](const std::string& run_folder, const std::optional<Checkpoint>& latest) {
+        Shelf(run_folder).remove_beyond(latest);
+      },
+      "run_folder"_a, "latest"_a.none(), WithoutGil());
+  nb::class_<Checkpoint>(module, "Checkpoint")
+      .def_static(
+          "is_in", [](const std::string& folder) { return Checkpoint::is_in(folder); }, "folder"_a)
+      .def_static("find", find, "options"_a, "context"_a, WithoutGil())
+      .def_static(
+          "write",
+          [](const std::string& folder, std::uint64_t steps, const Files& files, std::string_view notes) {
+            return write(folder, steps, files, notes, [] {});
+          },
+          "folder"_a, "steps"_a, "files"_a, "notes"_a, WithoutGil())
+      .def_static("shelve", shelve, "run_folder"_a, "steps"_a, "files"_a, "notes"_a, "latest"_a.none(), "keep"_a,
+                  WithoutGil())
+      .def_prop_ro("folder", [](const Checkpoint& checkpoint) { return checkpoint.folder().string(); })
+      .def_prop_ro("files", [](const Checkpoint& checkpoint) { return checkpoint.users_files().value_or("").string(); })
+      .def_prop_ro("notes", [](const Checkpoint& checkpoint) { return checkpoint.entry("user").dump(); });
+}
+
+}  // namespace shoal::python
