@@ -163,6 +163,8 @@ struct LoopOptions {
   ScheduleOptions schedule{};
   /// One pass in the order of the data, in which each batch is scored before it is trained on.
   bool progressive = false;
+  /// Times the phases of each step, for the run folder's report and a trace.
+  bool profile = false;
 };
 
 /// When a run that has a folder saves all its state. It also does so after each epoch, after each validation that is
@@ -226,7 +228,8 @@ struct TrainOptions {
   TableOptions tables{};
   /// What does not learn: "wide", "embedding", "deep", or the `tables.vectors` of a column.
   std::vector<std::string> freeze{};
-  std::string group{};  ///< A column, within whose values validation also measures AUC.
+  std::string group{};       ///< A column, within whose values validation also measures AUC.
+  std::string invocation{};  ///< The command or the call, which the run's report shows.
 };
 
 struct PredictOptions {

@@ -8,7 +8,7 @@ they are first named.
 import importlib
 from typing import TYPE_CHECKING
 
-from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, util
+from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, tune, util
 from shoal._data_config import DataConfig, DatasetConfig
 from shoal._dummy import DummyTrainer
 from shoal._errors import (
@@ -61,6 +61,7 @@ __all__ = [
     "optimizer",
     "preprocessing",
     "train",
+    "tune",
     "util",
 ]
 

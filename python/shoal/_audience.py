@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 import time
@@ -13,7 +14,7 @@ from shoal import _core
 from shoal._checks import as_list, check_names
 from shoal._observer import watches_steps
 from shoal._reporting import Reporter, format_figure
-from shoal.callbacks import Callback, JsonLogger, TensorBoardLogger
+from shoal.callbacks import Callback, HistoryPrinter, JsonLogger, TensorBoardLogger
 
 
 class EpochPrinter(Callback):
@@ -31,6 +32,13 @@ class EpochPrinter(Callback):
     def on_report(self, record: dict[str, Any]) -> None:
         figures = (f"{key} {format_figure(value)}" for key, value in record.items() if isinstance(value, int | float))
         self._reporter.log("report   " + "  ".join(figures))
+
+
+def with_printer(reporter: Reporter, callbacks: Sequence[str | Callback], is_profiled: bool) -> list[str | Callback]:
+    """The usual one comes first, unless the user has brought one."""
+    if any(isinstance(each, HistoryPrinter) for each in callbacks) or not reporter.verbose:
+        return list(callbacks)
+    return [HistoryPrinter(sink=reporter.log) if is_profiled else EpochPrinter(reporter), *callbacks]
 
 
 def checked_callbacks(callbacks: Any) -> list[str | Callback]:
@@ -55,13 +63,26 @@ class Audience:
         """All callbacks. Call it once, for rank 0, because it may make a folder for logs."""
         return [self._logger(each) if isinstance(each, str) else each for each in self._callbacks]
 
-    def _logger(self, name: str) -> Callback:
+    def conclude(self, profile: dict[str, Any] | None, traces: dict[str, str], are_stored: bool) -> None:
+        """Shows a profile. Its traces go among the logs, unless they `are_stored` in the run folder."""
+        if profile is None:
+            return
+        self.reporter.log(_core.describe_profile(json.dumps(profile)).rstrip())
+        if traces and not are_stored:
+            _core.save_activity(str(self._folder()), json.dumps({"profile": profile}), traces)
+        if traces and (self._out or not are_stored):
+            self.reporter.log(f"traces   {self._folder() / 'profile'}")
+
+    def _folder(self) -> Path:
         if self.log_dir is None:
             self.log_dir = Path(self._out or _new_folder("shoal_results"))
             self.reporter.log(f"logs     {self.log_dir}")
+        return self.log_dir
+
+    def _logger(self, name: str) -> Callback:
         if name == "json":
-            return JsonLogger(self.log_dir / "history.jsonl")
-        return TensorBoardLogger(self.log_dir / "tensorboard")
+            return JsonLogger(self._folder() / "history.jsonl")
+        return TensorBoardLogger(self._folder() / "tensorboard")
 
 
 def _new_folder(parent: str) -> str:

@@ -27,6 +27,11 @@ def check_names(given: Iterable[object], known: Collection[str], what: str) -> N
             raise InputError(f"there is no {what} {name!r}. {advice}")
 
 
+def is_unknown_name(error: BaseException) -> bool:
+    """Whether `check_names` raised it."""
+    return isinstance(error, InputError) and str(error).startswith("there is no ") and not isinstance(error, OSError)
+
+
 def as_list(value: Any) -> list[Any]:
     """None is no item, and anything but a collection is one."""
     if value is None:

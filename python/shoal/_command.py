@@ -14,7 +14,7 @@ from shoal._audience import Audience
 from shoal._datasets import TrainingSets
 from shoal._dispatch import train
 from shoal._errors import InputError, ShoalError
-from shoal._job import Job, Terms
+from shoal._job import ACTIVITY, TRACES, Job, Terms
 from shoal._loading import load
 from shoal._metrics import MetricFns
 from shoal._models import BuiltinModel
@@ -84,6 +84,7 @@ def _train(command: _core.HandedCommand) -> None:
 
     age, began_at = _core.process_age(), time.monotonic()
     model, report = train(make_job, options, sets, Audience(terminal, [terminal], ""))
+    del report[ACTIVITY], report[TRACES]
     if terminal.verbose:
         assert isinstance(model, BuiltinModel)
         earlier = age + time.monotonic() - began_at - report["seconds"]

@@ -54,6 +54,8 @@ class TrainingSets:
         self.preprocessor = None if preprocessor is None else checked(preprocessor)
         self.config: dict[str, DatasetConfig] = {TRAIN: DEFAULTS[TRAIN]}
         self.prepared_in = 0.0
+        self.shared: _core.TrainingData | None = None
+        """What `prepare` would give, if a search has it already."""
 
     @classmethod
     def named(cls, datasets: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None) -> TrainingSets:
@@ -118,6 +120,9 @@ class TrainingSets:
 
     def prepare(self, run: _core.Run, recipe: Recipe) -> _core.TrainingData:
         """Reads the rows."""
+        if self.shared is not None:
+            run.adopt(self.shared)
+            return self.shared
         began_at = time.monotonic()
         preprocessor = self.preprocessor if self.config[TRAIN].transform else None
         stages, last = self._fitted(run, recipe, preprocessor)
@@ -138,6 +143,10 @@ class TrainingSets:
         data = run.prepare(train_rows, valid_rows or None, schema, scaler, last, stages.fitted, recipe.needs_label)
         self.prepared_in = time.monotonic() - began_at
         return data
+
+    def key_for(self, recipe: Recipe) -> object:
+        """What the recipe adds to the options, of all that decides what `prepare` gives."""
+        return self._roles(recipe), recipe.binary_labels, recipe.needs_label, id(recipe.earlier)
 
     def offering(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
         """Lets the workers that start meanwhile read the datasets."""

@@ -21,6 +21,7 @@ from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import Recipe
 from shoal._reporting import reporting
+from shoal._tunable import Tunable
 
 
 class _NoModel:
@@ -49,7 +50,7 @@ class _IngestRecipe(Recipe):
         return _NoModel()
 
 
-class DummyTrainer(HasDatasets):
+class DummyTrainer(HasDatasets, Tunable):
     """Shows whether data is the bottleneck: its workers take the batches of "train" as fast as they come.
 
     It runs where any trainer would, and reads and preprocesses as they do. The data needs no label.

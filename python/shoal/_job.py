@@ -17,6 +17,8 @@ from shoal._observer import Observer
 from shoal._recipes import Recipe
 
 Report = dict[str, Any]
+ACTIVITY, TRACES = "activity", "traces"
+"""Keys of a report that are not for users."""
 Past = tuple[int, int, list[tuple[int, int]]]
 """The restarts so far, the last number of workers, and each resize's step and workers."""
 
@@ -79,7 +81,9 @@ class Job:
                         continue
                     if run.rank == 0:
                         own = {"best": observer.best, "history": observer.history, "validations": observer.validations}
-                        return {**json.loads(text), **own}
+                        activity = json.loads(run.activity())
+                        own.update({"profile": activity["profile"]} if activity["profile"] else {})
+                        return {**json.loads(text), **own, ACTIVITY: activity, TRACES: run.profile_files()}
                 if wait():
                     return None
 
@@ -96,5 +100,5 @@ class Job:
             return models[-1], json.loads(reports[-1] or "")
         model = self.recipe.result(run)
         if run.is_launched:
-            run.hand_out(json.dumps(report, default=repr), model.save)
+            run.hand_out(json.dumps({**report, TRACES: {}}, default=repr), model.save)
         return model, report

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -76,3 +77,8 @@ def plain(value: Any) -> Any:
     """As JSON holds it. An undefined figure is None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_json(value: Any) -> Any:
+    """With None for each undefined figure, and the text of what JSON cannot hold."""
+    return json.loads(json.dumps(value, default=repr), parse_constant=lambda _: None)

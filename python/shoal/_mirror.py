@@ -14,6 +14,7 @@ from shoal._reporting import Reporter
 from shoal._stores import FolderStore, Listing, Store, with_parent, without_secrets
 
 _RECORD, _MODEL, _SHELF = "run.json", "model", "checkpoints"
+_ACTIVITY, _PROFILE = "activity.json", "profile"
 
 
 class Mirror:
@@ -94,11 +95,11 @@ class Mirror:
 
 
 def units_of(listing: Listing) -> dict[str, Listing]:
-    """The files of the record, of the model and of each checkpoint."""
+    """The files of the records, of the model, of the profile and of each checkpoint."""
     units: dict[str, Listing] = collections.defaultdict(dict)
     for path, identity in listing.items():
         parts = path.split("/")
-        if path == _RECORD or parts[0] == _MODEL:
+        if path in (_RECORD, _ACTIVITY) or parts[0] in (_MODEL, _PROFILE):
             units[parts[0]][path] = identity
         elif parts[0] == _SHELF and len(parts) > 2 and parts[1].startswith("step-"):
             units["/".join(parts[:2])][path] = identity

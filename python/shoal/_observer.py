@@ -89,6 +89,10 @@ class Observer:
         self.has_begun = True
         self.on_attempt()
 
+    def on_profile(self, text: str) -> None:
+        profile = json.loads(text)
+        self._ask_all(lambda callback: callback.on_profile(profile))
+
     def on_outputs(self, outputs: Floats, labels: Floats) -> None:
         self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
 

@@ -12,6 +12,7 @@ from typing import Any
 from shoal import _core
 from shoal._checks import as_path
 from shoal._errors import InputError, NotFoundError
+from shoal._reporting import Reporter
 from shoal._stores import is_users_folder, naming, with_parent
 
 _STATE = "state.safetensors"
@@ -43,6 +44,15 @@ class Checkpoint:
         with naming(scratch.path, "write"):
             Path(scratch.path, _STATE).write_bytes(encoded)
         return cls(scratch.path)._keeping(scratch)
+
+    @classmethod
+    def _stored_at(cls, place: str | os.PathLike[str], reporter: Reporter) -> Checkpoint:
+        """In one of Shoal's checkpoints, or in the latest of a run folder."""
+        options = _core.TrainOptions()
+        options.resume_from = as_path(place)
+        if (found := _core.Checkpoint.find(options, _core.Context(reporter))) is None:
+            raise InputError("the path of a checkpoint cannot be empty.")
+        return cls(found.files)
 
     def to_dict(self) -> dict[str, Any]:
         """What `from_dict` was given, with its tensors on the CPU."""

@@ -95,3 +95,10 @@ def reporting(verbose: bool = False) -> Iterator[tuple[Reporter, _core.Context]]
 
 def format_figure(value: object) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def framed(page: str) -> str:
+    """For a notebook, whose styles and the page's must not meet."""
+    import html
+
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width: 100%; height: 780px; border: 0"></iframe>'

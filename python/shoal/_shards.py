@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shoal._checks import check_names
+from shoal._core import InPhase, Phase
 from shoal._data_config import DatasetConfig
 from shoal._preprocessors import check_batch_size
 from shoal._worker import Worker, this_worker
@@ -19,6 +20,17 @@ _SHUFFLE_ROWS = 65_536
 _CHUNK_ROWS = 16_384
 Chunk = tuple["pa.Table", list[int]]
 """Rows, and the bounds of the batches in them."""
+
+
+def timed(batches: Iterable[Any]) -> Iterator[Any]:
+    """A profile counts the wait for each as one for data."""
+    source = iter(batches)
+    while True:
+        with InPhase(Phase.DATA):
+            batch = next(source, source)
+        if batch is source:
+            return
+        yield batch
 
 
 class Batches:
@@ -66,7 +78,7 @@ class DatasetShard:
                 else:
                     yield from (in_format(table.slice(start, end - start), batch_format) for start, end in spans)
 
-        return Batches(epoch)
+        return Batches(lambda: timed(epoch()))
 
     def iter_torch_batches(
         self,
@@ -84,11 +96,11 @@ class DatasetShard:
             device: By default, the worker's.
             collate_fn: Makes the batch from a dict of NumPy arrays, in place of all that.
         """
-        from shoal.torch._loaders import tensor_maker, timed
+        from shoal.torch._loaders import tensor_maker
 
         batches = self.iter_batches(batch_size, drop_last=drop_last)
         convert = collate_fn or tensor_maker(self._name, dtypes, device)
-        return Batches(lambda: timed(map(convert, batches), self._worker))
+        return Batches(lambda: timed(map(convert, batches)))
 
     def to_torch(self, batch_size: int | None = 256, **options: Any) -> Any:
         """An `IterableDataset` of what `iter_torch_batches` gives, for a `DataLoader` with `batch_size=None`."""

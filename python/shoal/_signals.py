@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+_deferred: dict[threading.Thread, list[BaseException]] = {}
+
 
 def _exit(number: int, _: object) -> None:
     raise SystemExit(128 + number)
@@ -43,8 +45,16 @@ def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
 
     for number in handlers:
         signal.signal(number, defer)
+    _deferred[threading.current_thread()] = raised
     try:
         yield
     finally:
+        _deferred.pop(threading.current_thread(), None)
         for number, handler in handlers.items():
             signal.signal(number, handler)
+
+
+def pass_on_interrupt(thread: threading.Thread) -> None:
+    """Acts as a first Ctrl-C for that thread, if it is deferring signals now."""
+    if (raised := _deferred.get(thread)) == []:
+        raised.append(KeyboardInterrupt())

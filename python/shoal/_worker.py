@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal._errors import InputError
-from shoal._timers import Timers
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,8 @@ class Worker:
     device: str = "cpu"
     owns_loop: bool = False
     """Whether the user's code decides when to take a step, so that all workers need equally many batches."""
-    timers: Timers = field(default_factory=Timers)
+    exchange: Any = None
+    """Trades arrays with the other workers, if it has joined them."""
     session: Any = None
     """A training function's."""
     tell: Callable[..., None] = lambda *message: None

@@ -1,15 +1,22 @@
-"""Hooks into the training loop, and the built-in loggers."""
+"""Hooks into the training loop, and the built-in printer and loggers."""
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
+import sys
 import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-__all__ = ["Callback", "JsonLogger", "Step", "TensorBoardLogger"]
+from shoal import _core
+from shoal._checks import as_list
+from shoal._reporting import format_figure
+
+__all__ = ["Callback", "HistoryPrinter", "JsonLogger", "Step", "TensorBoardLogger"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,9 @@ class Callback:
     def on_validation(self, record: dict[str, Any], is_best: bool) -> bool | None:
         return None
 
+    def on_profile(self, profile: dict[str, Any]) -> None:
+        """With `profile=True`: that of the epoch whose end, or report, comes next."""
+
     def on_epoch_end(self, record: dict[str, Any]) -> bool | None:
         """`record` is the epoch's entry of the history."""
         return None
@@ -53,6 +63,80 @@ class Callback:
 
     def on_train_end(self) -> None:
         """Runs however the run ended."""
+
+
+class HistoryPrinter(Callback):
+    """Prints the history as a table that grows. A star marks a figure that is the best so far.
+
+    With `profile=True`, each worker's own figures and seconds stand under each row.
+
+    Args:
+        show, hide: Keys, or patterns such as "valid_*". By default it shows all that are numbers, but "step".
+        sink: Gets each line. By default they go to standard error.
+    """
+
+    def __init__(
+        self,
+        show: str | Sequence[str] | None = None,
+        hide: str | Sequence[str] = (),
+        sink: Callable[[str], object] | None = None,
+    ) -> None:
+        self._show, self._hide, self._sink = as_list(show), as_list(hide), sink
+        self.on_train_begin()
+
+    def on_train_begin(self) -> None:
+        self._widths: dict[str, int] = {}
+        self._best: dict[str, float] = {}
+        self._profile: dict[str, Any] | None = None
+
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self._best = {}
+        for record in history:
+            self._marks(record)
+
+    def on_profile(self, profile: dict[str, Any]) -> None:
+        self._profile = profile
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        profile, self._profile, marks = self._profile, None, self._marks(record)
+        rows = [self._cells(record, marks)]
+        if profile is not None:
+            rows = [{"worker": "all ", **self._cells({**record, **profile["seconds"]}, marks)}]
+            for worker in profile["workers"]:
+                own = {key: value for key, value in worker.items() if key in record and key != "epoch"}
+                slow = "!" if worker["rank"] == profile["straggler"] else " "
+                rows.append({"worker": f"{worker['rank']}{slow}", **self._cells({**own, **worker["seconds"]}, set())})
+        widths = dict(self._widths)
+        for key, cell in (item for row in rows for item in row.items()):
+            widths[key] = max(widths.get(key, 0), len(key) + 1, len(cell))
+        if widths != self._widths:
+            self._widths = widths
+            rows.insert(0, {key: f"{key} " for key in widths})
+        for row in rows:
+            line = " ".join(row.get(key, "").rjust(width) for key, width in widths.items()).rstrip()
+            print(line, file=sys.stderr, flush=True) if self._sink is None else self._sink(line)
+
+    def _marks(self, record: Mapping[str, Any]) -> set[str]:
+        """The keys whose figures are the best so far."""
+        signs = {key: {"min": -1, "max": 1}.get(_core.mode_for(key)) for key in record}
+        merits = {key: sign * record[key] for key, sign in signs.items() if sign and isinstance(record[key], float)}
+        better = {key: merit for key, merit in merits.items() if merit > self._best.get(key, -float("inf"))}
+        self._best.update(better)
+        return set(better)
+
+    def _cells(self, record: Mapping[str, Any], marks: set[str]) -> dict[str, str]:
+        def matches(key: str, patterns: Sequence[str]) -> bool:
+            return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
+
+        def is_shown(key: str, value: object) -> bool:
+            is_usual = type(value) in (int, float) and not (key == "step" and "epoch" in record)
+            return (matches(key, self._show) if self._show else is_usual) and not matches(key, self._hide)
+
+        def plain(text: str) -> str:
+            return text if text.isprintable() else ascii(text)
+
+        figures = {key: plain(format_figure(value)) for key, value in record.items() if is_shown(key, value)}
+        return {plain(key): figure + ("*" if key in marks else " ") for key, figure in figures.items()}
 
 
 class JsonLogger(Callback):

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import dataclasses
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
@@ -17,6 +21,7 @@ __all__ = ["environ_validate"]
 
 _cpus: int | None = None
 _cluster: Cluster | None = None
+_share: contextvars.ContextVar[int | None] = contextvars.ContextVar("share", default=None)
 
 
 def environ_validate(
@@ -63,11 +68,23 @@ def environ_validate(
     _cpus, _cluster = n_cpus, None
 
 
+@contextlib.contextmanager
+def sharing(cpus: int) -> Iterator[None]:
+    """The trainers of this thread have only so many."""
+    token = _share.set(cpus)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
 def cluster() -> Cluster | None:
-    return _cluster
+    return _cluster and dataclasses.replace(_cluster, cpus=_share.get() or _cluster.cpus)
 
 
 def most_cores() -> int | None:
+    if share := _share.get():
+        return share
     if _cpus is None and "ray" in sys.modules:
         from shoal._ray.connection import assigned_cores
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +12,24 @@ from types import MappingProxyType
 from typing import Any
 
 from shoal import _core, environ
-from shoal._audience import Audience, EpochPrinter, checked_callbacks
+from shoal._audience import Audience, checked_callbacks, with_printer
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
 from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
 from shoal._datasets import TrainingSets
 from shoal._dispatch import train
 from shoal._errors import InputError
-from shoal._job import Job, Seat, Terms
-from shoal._metrics import MetricFns
+from shoal._job import ACTIVITY, TRACES, Job, Seat, Terms
+from shoal._metrics import MetricFns, as_json
 from shoal._models import Model
 from shoal._optimizers import Method
 from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
-from shoal._reporting import reporting
+from shoal._reporting import framed, reporting
 from shoal._settings import set_schedule, set_workers, table_options
 from shoal._stacks import OptimizerStack
+from shoal._tunable import Tunable
 from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
 
@@ -49,10 +51,18 @@ class Results:
     report: dict[str, Any] = field(repr=False)
     """All that `shoal train --json` prints."""
     log_dir: Path | None = None
-    """Where the callbacks "json" and "tbx" wrote."""
+    """Where the callbacks "json" and "tbx" wrote, and the traces of a profile are."""
+    _activity: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def profile(self) -> dict[str, Any] | None:
+        return self.report.get("profile")
+
+    def _repr_html_(self) -> str:
+        return framed(_core.page_of_run(json.dumps(as_json({**self._activity, **self.report}))))
 
 
-class NeuralNetTrainer(HasDatasets):
+class NeuralNetTrainer(HasDatasets, Tunable):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
     Args:
@@ -88,6 +98,7 @@ class NeuralNetTrainer(HasDatasets):
         seed: For the order of the rows, the split and the first weights.
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder or its URL, for the model, the checkpoints and the logs.
+        profile: Shows where each worker's time goes, and writes traces to `out` or among the logs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
         shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
@@ -159,6 +170,7 @@ class NeuralNetTrainer(HasDatasets):
         warm_start: str | os.PathLike[str] | None = None,
         max_restarts: int | None = None,
         cool_down: float | None = None,
+        profile: bool = False,
         rank_0_in_caller: bool = False,
         verbose: bool = True,
         use_static_graph: bool = False,
@@ -208,6 +220,7 @@ class NeuralNetTrainer(HasDatasets):
 
         options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {})
         options.tables.keep_ids, options.loop.progressive = bool(keep_ids), bool(progressive)
+        options.loop.profile, options.invocation = bool(profile), self._invocation()
         assign(options, "freeze", as_list(freeze))
         assign(options, "group", group)
         assign(options.clip, "norm", clip_norm, "clip_norm")
@@ -257,12 +270,17 @@ class NeuralNetTrainer(HasDatasets):
         options = copied(self._options)
         options.resume_from = "" if checkpoint is None else as_path(checkpoint)
         with reporting(self._verbose) as (reporter, _):
-            audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out, self._in_caller)
+            audience = Audience(
+                reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out, self._in_caller
+            )
+            self._sets.shared = self._shared
             model, report = train(
                 functools.partial(self._job, options), options, self._sets, audience, self._method.device
             )
+            audience.conclude(report.get("profile"), report.pop(TRACES), bool(self._options.out))
         model._with_functions_of(self._sets.preprocessor, "the model")
-        return Results(model, report["history"], report["best"], report, audience.log_dir)
+        activity = report.pop(ACTIVITY)
+        return Results(model, report["history"], report["best"], report, audience.log_dir, activity)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.

@@ -6,12 +6,15 @@
 
 #include "api/origin.h"
 #include "api/settings.h"
+#include "base/hash.h"
 #include "base/report.h"
+#include "base/text.h"
 #include "cluster/fleet_team.h"
 #include "files/file_source.h"
 #include "kernels/matmul.h"
 #include "model/catalog.h"
 #include "train/builtin_parts.h"
+#include "train/curves.h"
 
 namespace shoal {
 namespace {
@@ -52,7 +55,7 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       warn(crew_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
       options_.precision = Precision::kFp32;
     }
-    wants_digest_ = crew_->is_launched();
+    wants_digest_ = crew_->is_launched() || setup.only_prepares;
     if (!is_first() || setup.only_prepares) {
       options_.out = options_.resume_from = "";
       options_.resume = false;
@@ -104,9 +107,7 @@ TrainingData Run::prepare(TrainingSources sources) {
     if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
   }
   if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
-  const bool suits_rates =
-      setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1;
-  if (is_first()) identity.require_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  const bool suits_rates = settle_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
 
@@ -114,12 +115,57 @@ TrainingData Run::prepare(TrainingSources sources) {
   Context context = crew_->context();
   if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
-  if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
-  if (is_first() && wants_digest_) identity.require_rows(data);
-  if (is_first() && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience)) {
-    warn(context, "there are no validation rows, so --validate-every and --patience have no effect.");
-  }
+  if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
+  settle_rows(data, suits_rates);
   return data;
+}
+
+void Run::adopt(const TrainingData& data) {
+  guesses();
+  settle_rows(data, settle_columns(data.as_read, data.preprocessor.scaler.enabled));
+}
+
+std::string Run::data_key(const TrainOptions& options) {
+  const ColumnOptions& columns = options.columns;
+  const TextOptions& text = options.text;
+  Writer key;
+  for (const auto* names : {&options.data, &options.valid, &columns.dense, &columns.sparse, &columns.ignore,
+                            &columns.na, &columns.multi, &columns.time, &columns.classes})
+    key.put_texts(*names);
+  key.put_texts({columns.label, columns.weight, text.format, text.encoding, text.cache, options.split, options.group,
+                 options.warm_start, options.model.task});
+  for (const StepOptions& step : columns.preprocess) key.put_texts({step.name, step.argument}).put_texts(step.columns);
+  for (const std::vector<std::string>& shared : columns.share) key.put_texts(shared);
+  const auto put = [&](const auto&... each) { (key.put(each.has_value()).put(each.value_or(0)), ...); };
+  put(text.separator, text.header, text.decimal, text.skip_lines, options.valid_fraction, options.memory_limit);
+  key.put(text.skip_bad_rows).put(options.min_count).put(options.keep_negatives).put(options.tables.keep_ids);
+  const bool holds_out = options.valid_fraction != 0 && options.valid.empty();
+  // Free workers have their rows dealt in whole batches.
+  const bool is_free = options.strategy.dense == Strategy::kPsAsync;
+  key.put(holds_out || options.keep_negatives < 1 ? options.loop.seed : 0).put(options.loop.progressive);
+  return in_hex(hash_bytes(key.put(is_free ? options.loop.batch_size : 0)
+                               .put(options.strategy.sparse == Strategy::kPsAsync && is_free)
+                               .bytes()));
+}
+
+bool Run::settle_columns(const Schema& schema, bool is_scaled) {
+  Identity& identity = legacy_->identity;
+  const bool suits_rates =
+      setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1;
+  if (is_first()) identity.require_columns(schema, is_scaled);
+  return suits_rates;
+}
+
+void Run::settle_rows(const TrainingData& data, bool suits_rates) {
+  if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
+  if (!is_first()) return;
+  if (wants_digest_) legacy_->identity.require_rows(data);
+  if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))
+    warn(crew_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
+  Json& subject = activity_.subject = {{"columns", Json::array()}};
+  if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
+  for (const Column& column : data.schema.columns)
+    subject["columns"].push_back({{"name", column.name}, {"role", role_name(column.role)}});
 }
 
 FrozenModel Run::blank_model(const TrainingData& data) const {
@@ -228,7 +274,7 @@ void Run::attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data
   const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
                 hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr);
   LocalTeam team(exchange.group(), job, trainee, options_.timeout, crew_->context(), hooks.users_runtime);
-  lead(team, keeper, trainee, data, hooks);
+  lead(team, exchange, keeper, trainee, data, hooks);
 }
 
 void Run::note_crew(const TrainingData& data) {
@@ -252,11 +298,16 @@ void Run::note_crew(const TrainingData& data) {
     report_.staleness = {std::max(plan.max_staleness, report_.staleness.value_or(Staleness()).limit)};
 }
 
-void Run::lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingData& data, const Hooks& hooks) {
+void Run::lead(LocalTeam& own, Exchange& exchange, Keeper& keeper, Trainee& trainee, const TrainingData& data,
+               const Hooks& hooks) {
+  activity_.on_profile = hooks.on_profile;
+  std::vector<Callback*> callbacks = hooks.callbacks;
+  callbacks.insert(callbacks.begin(), &activity_);
   const auto run_loop = [&](Team& team) {
     keeper.lead(team);
-    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_rows, hooks.callbacks, hooks.on_outputs,
-                                folder_.has_value(), options_.memory_limit.has_value()},
+    const auto note = [&](const Tally& tally, double seconds) { note_segment(team, exchange, tally, seconds); };
+    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_rows, callbacks, hooks.on_outputs,
+                                folder_.has_value(), options_.memory_limit.has_value(), note},
                                team, trainee, keeper, crew_->context(), legacy_->position, legacy_->effort)
                               .run();
   };
@@ -273,6 +324,32 @@ void Run::lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingD
   }
 }
 
+void Run::note_segment(Team& team, Exchange& exchange, const Tally& tally, double seconds) {
+  activity_.timeline.add({legacy_->position.steps, now() - started_at_, exchange.table_rows(), report_.workers,
+                          crew_->restarts(), tally.rows, tally.loss, seconds});
+  if (!options_.loop.profile) return;
+  for (LaneTime& time : team.take_times()) activity_.profile.add(std::move(time));
+}
+
+Json Run::activity() const {
+  const Position& position = legacy_->position;
+  const auto& early = position.progressive;
+  Json json = {{"invocation", options_.invocation},
+               {"settings", settings_to_json(options_, setup_.is_builtin)},
+               {"resumed_at", report_.resumed_at ? Json(*report_.resumed_at) : Json()},
+               {"seconds", now() - started_at_},
+               {"rows_per_second", report_.rows_per_second},
+               {"profile", activity_.profile.is_empty() ? Json() : activity_.profile.to_json()},
+               {"curves", early && !position.best ? curves_of(early->second, early->first) : position.curves},
+               {"timeline", activity_.timeline.to_json()}};
+  json.update(activity_.subject);
+  return json;
+}
+
+std::map<std::string, std::string> Run::profile_files() const {
+  return activity_.profile.is_empty() ? std::map<std::string, std::string>() : activity_.profile.files();
+}
+
 void Run::complete_report() {
   legacy_->position.fill(report_);
   legacy_->effort.fill(legacy_->position, started_at_, report_);
@@ -281,6 +358,9 @@ void Run::complete_report() {
 
 void Run::save(const Trainee& trainee, bool complete) {
   folder_->save(trainee, settings_to_json(options_, setup_.is_builtin), report_, complete);
+  // A run that had nothing left to do keeps what it noted when it did the work.
+  if (!activity_.timeline.is_empty() || !resumes_in_place(options_))
+    save_activity(options_.out, activity(), profile_files());
 }
 
 void Run::salvage(Trainee& trainee, bool may_checkpoint) {

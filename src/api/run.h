@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/activity.h"
 #include "api/crew.h"
 #include "base/clock.h"
 #include "base/process.h"
@@ -33,6 +34,7 @@ class Run {
     std::optional<UsersRuntime> users_runtime;  ///< Set if the workers will run users' code.
     std::function<std::string()> notes;         ///< These two are as for `Keeper`.
     std::function<void(const Position&)> on_restored;
+    std::function<void(const Json&)> on_profile;  ///< Of each epoch, before the callbacks hear of it.
   };
 
   /// What became of the workers in the processes that this run had before a launcher replaced them all.
@@ -56,6 +58,9 @@ class Run {
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
   Run(TrainOptions options, const Setup& setup, Context context);
 
+  /// The same for runs that would prepare the same rows from the same sources.
+  static std::string data_key(const TrainOptions& options);
+
   const TrainOptions& options() const { return options_; }
   const Crew& crew() const { return *crew_; }
   Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }
@@ -66,6 +71,8 @@ class Run {
   /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
   Guesses guesses();
   TrainingData prepare(TrainingSources sources);
+  /// In place of those two, on one host: takes rows that a run with the same `data_key` has prepared.
+  void adopt(const TrainingData& data);
   /// For passes over its rows.
   Passes passes(const Context& context) const;
 
@@ -78,6 +85,10 @@ class Run {
   /// For a trainee that uses a worker's threads in its own way, with an exchange of one lane for each.
   std::optional<TrainReport> fit(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
 
+  /// On rank 0, after fitting: what the run folder's activity.json has, and the profile's files.
+  Json activity() const;
+  std::map<std::string, std::string> profile_files() const;
+
   /// As in cluster/courier.h. Without other ranks, handing out does nothing.
   void hand_out(std::string_view report, const FolderUse& save) const;
   std::optional<std::string> collect(const FolderUse& load);
@@ -87,6 +98,10 @@ class Run {
  private:
   bool is_first() const { return crew_->rank() == 0; }
   void find_origin();
+  /// Returns whether the rates are to suit the columns.
+  bool settle_columns(const Schema& schema, bool is_scaled);
+  void settle_rows(const TrainingData& data, bool suits_rates);
+  void note_segment(Team& team, Exchange& exchange, const Tally& tally, double seconds);
   FrozenModel blank_model(const TrainingData& data) const;
   BuiltinTrainee::Settings builtin_settings(const TrainingData& data) const;
   /// False if a loss ended it, and the crew has formed anew.
@@ -94,7 +109,8 @@ class Run {
   void complete_report();
   void note_crew(const TrainingData& data);
   void attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
-  void lead(LocalTeam& own, Keeper& keeper, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
+  void lead(LocalTeam& own, Exchange& exchange, Keeper& keeper, Trainee& trainee, const TrainingData& data,
+            const Hooks& hooks);
   void save(const Trainee& trainee, bool complete);
   /// Saves what a run that cannot finish has reached. A failure in it does not hide the first one.
   void salvage(Trainee& trainee, bool may_checkpoint);
@@ -111,6 +127,7 @@ class Run {
   bool wants_digest_ = false;
   bool imports_vectors_ = false;
   TrainReport report_;
+  Activity activity_;
 };
 
 }  // namespace shoal

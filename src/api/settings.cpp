@@ -63,6 +63,7 @@ Json common_settings(const TrainOptions& options, bool is_builtin, bool has_vali
   settings.erase("data");
   settings["warm_start"] = !options.warm_start.empty();
   settings["max_restarts"] = options.recovery.max_restarts;
+  settings["profile"] = options.loop.profile;
   settings["valid"] = has_valid_source;
   const ModelOptions& model = options.model;
   settings.update(to_json(model));

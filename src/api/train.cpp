@@ -23,26 +23,37 @@ TrainingData read_files(Run& run) {
                       run.warm_model() != nullptr ? Schema() : infer_schema(source, options.columns, run.guesses())});
 }
 
+}  // namespace
+
+TrainingData prepare_files(TrainOptions options, const Context& context) {
+  const bool has_valid_source = !options.valid.empty();
+  Run run(std::move(options), {.has_valid_source = has_valid_source, .only_prepares = true}, context);
+  return read_files(run);
+}
+
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
-                                       const Context& context, bool for_all_ranks) {
-  Run run(options, {.has_valid_source = !options.valid.empty()}, context);
+                                       const Context& context, TrainExtras& extras) {
+  Run run(options, {.has_valid_source = !options.valid.empty(), .most_cores = extras.most_cores}, context);
   const Crew& crew = run.crew();
   std::shared_ptr<const FrozenModel> model;
   const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
   try {
+    if (extras.data != nullptr) run.adopt(*extras.data);
     for (std::optional<TrainingData> data;;) {
       if (crew.is_launched()) data.reset();
       if (crew.leads_host()) {
-        if (!data) data = read_files(run);
-        const std::optional<TrainReport> report = run.fit_builtin(*data, {.callbacks = callbacks});
+        if (!data && extras.data == nullptr) data = read_files(run);
+        const std::optional<TrainReport> report =
+            run.fit_builtin(data ? *data : *extras.data, {.callbacks = callbacks});
         if (!report) continue;
         if (crew.rank() == 0) {
           model = run.builtin_model();
+          if (options.loop.profile) extras.profile = run.activity()["profile"];
           run.hand_out(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
           return TrainResult{Model(std::move(model)), *report};
         }
       }
-      if (const std::optional<std::string> report = run.collect(for_all_ranks ? load : nullptr))
+      if (const std::optional<std::string> report = run.collect(extras.only_rank_0 ? nullptr : load))
         return model ? std::optional(TrainResult{Model(std::move(model)), unpack_report(*report)}) : std::nullopt;
     }
   } catch (...) {
@@ -51,15 +62,9 @@ std::optional<TrainResult> train_files(const TrainOptions& options, const std::v
   }
 }
 
-}  // namespace
-
 TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks, const Context& context) {
-  return *train_files(options, callbacks, context, true);
-}
-
-std::optional<TrainResult> train_for_rank_0(const TrainOptions& options, const std::vector<Callback*>& callbacks,
-                                            const Context& context) {
-  return train_files(options, callbacks, context, false);
+  TrainExtras extras;
+  return *train_files(options, callbacks, context, extras);
 }
 
 }  // namespace shoal

@@ -2,12 +2,24 @@
 
 #include <optional>
 
+#include "prepare/training_data.h"
 #include "shoal/shoal.h"
+#include "train/report_json.h"
 
 namespace shoal {
 
-/// As `train`, except that under a launcher only rank 0 gets a result, which spares the others the model's transfer.
-std::optional<TrainResult> train_for_rank_0(const TrainOptions& options, const std::vector<Callback*>& callbacks,
-                                            const Context& context);
+/// What the command has of a run beyond the public API.
+struct TrainExtras {
+  bool only_rank_0 = false;            ///< Then the other ranks get no result, which spares them the model's transfer.
+  const TrainingData* data = nullptr;  ///< From `prepare_files`, in place of reading them again.
+  std::optional<std::size_t> most_cores;
+  Json profile;  ///< Is filled in.
+};
+
+std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
+                                       const Context& context, TrainExtras& extras);
+
+/// For any number of runs with the same `Run::data_key`.
+TrainingData prepare_files(TrainOptions options, const Context& context);
 
 }  // namespace shoal

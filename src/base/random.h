@@ -33,7 +33,8 @@ enum class Stream : std::uint8_t {
   kNegatives,
   kSample,
   kRounding,
-  kImportance
+  kImportance,
+  kSearch
 };
 
 class Random {

@@ -84,6 +84,42 @@ std::string in_bytes(std::uint64_t bytes) {
   return fmt::format("{:.{}f} {}B", amount, amount < 10 ? 1 : 0, units[0]);
 }
 
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<long>(seconds);
+  if (seconds < 10) return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 2 : 1);
+  if (whole < 60) return fmt::format("{} s", whole);
+  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
+  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
+std::string aligned(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const auto letters = std::ranges::count_if(printable(row[i]), [](char c) { return (c & 0xC0) != 0x80; });
+      widths[i] = std::max(widths[i], static_cast<std::size_t>(letters));
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) text += fmt::format("{:>{}}  ", printable(row[i]), widths[i]);
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
+std::string shell_quoted(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return is_digit(c) || (lower(c) >= 'a' && lower(c) <= 'z') ||
+           std::string_view("-_=.,:/+@%").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  std::string text = "'";
+  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
+  return text + "'";
+}
+
 std::string listed(std::span<const std::string> names) {
   constexpr std::size_t kMost = 48;
   std::string result;

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace shoal {
 
@@ -20,6 +21,12 @@ std::string counted(std::uint64_t number, std::string_view noun);
 /// Such as "1.5 GB".
 std::string in_bytes(std::uint64_t bytes);
 
+/// Such as "0.42 s", "38 s" and "2 h 05 min".
+std::string format_duration(double seconds);
+/// A table for a terminal, with its cells flush right.
+std::string aligned(const std::vector<std::vector<std::string>>& rows);
+/// As one word of a shell's command.
+std::string shell_quoted(std::string_view word);
 /// Names separated by commas. A long list loses its middle.
 std::string listed(std::span<const std::string> names);
 /// " Did you mean X?" for the choice nearest to `word`, or nothing if none is near.

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "cli/flags.h"
 #include "cli/learning_flags.h"
+#include "cli/tune_flags.h"
 #include "shoal/shoal.h"
 #include "strategy/plan.h"
 
@@ -132,16 +133,13 @@ void add_checkpoint_options(Flags& flags, TrainOptions& options) {
   flags.text("--warm-start", "DIR", options.warm_start, "Start a new run from a finished model");
 }
 
-CLI::App& add_train(CLI::App& program, TrainCommand& command) {
-  Flags flags(program, "train", "Train a model on a click log",
-              "Examples:\n"
-              "  shoal train clicks.csv --out run\n"
-              "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
-              "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
+void add_train_options(Flags& flags, TrainCommand& command) {
   TrainOptions& options = command.options;
   add_data(flags, options.data);
   flags.text("--out", "DIR", options.out, "The run folder, or its URL, where the model is saved");
   flags.toggle("--overwrite", "Replace the run that DIR holds", [&] { options.overwrite = true; });
+  flags.toggle("--profile", "Show where each worker's time goes, and save a trace",
+               [&] { options.loop.profile = true; });
   add_json(flags, command.json);
   add_column_options(flags, options.columns);
   add_text_options(flags, options.text);
@@ -154,6 +152,34 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
   flags.text("--cluster", "ADDRESS", command.cluster, "Train on Ray: ray://HOST:10001, HOST:6379, auto or local");
   add_strategy_options(flags, options.strategy);
   add_checkpoint_options(flags, options);
+}
+
+CLI::App& add_train(CLI::App& program, TrainCommand& command) {
+  Flags flags(program, "train", "Train a model on a click log",
+              "Examples:\n"
+              "  shoal train clicks.csv --out run\n"
+              "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
+              "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
+  add_train_options(flags, command);
+  return flags.command();
+}
+
+CLI::App& add_tune(CLI::App& program, TuneCommand& command, TrainCommand& common) {
+  Flags flags(
+      program, "tune", "Train with many settings side by side, and keep the best model",
+      "Examples:\n"
+      "  shoal tune clicks.csv --grid dim=4,8,16 --grid lr=0.001,0.003 --out search\n"
+      "  shoal tune clicks.csv --loguniform sparse-lr=0.01,1 --choice 'hidden=64;256,128' --samples 20 --halving 3");
+  add_search_options(flags, command);
+  flags.group("Options");
+  add_train_options(flags, common);
+  return flags.command();
+}
+
+CLI::App& add_report(CLI::App& program, ReportCommand& command) {
+  Flags flags(program, "report", "Write a page that shows a run or a search", "Example:\n  shoal report run");
+  flags.command().add_option("DIR", command.folder, "The folder of a run or a search")->required()->option_text(" ");
+  flags.text("--out", "FILE", command.out, "The HTML file to write [DIR/report.html]");
   return flags.command();
 }
 
@@ -280,6 +306,15 @@ bool TrainCommand::needs_python() const {
   return !cluster.empty() || is_url(options.out) || is_url(options.resume_from) || is_url(options.warm_start);
 }
 
+std::string invocation_of(const Names& arguments) {
+  std::string line = "shoal";
+  for (const std::string& word : arguments) {
+    const std::size_t value = word.starts_with("--") ? word.find('=') + 1 : 0;
+    line += " " + shell_quoted(word.substr(0, value) + without_secrets(word.substr(value)));
+  }
+  return to_utf8(line);
+}
+
 Command parse_arguments(const Names& arguments) {
   CLI::App program("Shoal trains click-through-rate models, on one worker or several.", "shoal");
   program.set_version_flag("--version", fmt::format("shoal {}", version()), "Print the version and exit");
@@ -294,6 +329,9 @@ Command parse_arguments(const Names& arguments) {
   IngestCommand ingest;
   ExportCommand exported;
   SynthCommand synth;
+  TuneCommand tune;
+  TrainCommand common;
+  ReportCommand report;
   const CLI::App& train_app = add_train(program, train);
   const CLI::App& predict_app = add_scoring({program, "predict", "Write each row's prediction, in input order",
                                              "Example:\n  shoal predict run new.csv --out scores.csv"},
@@ -301,6 +339,8 @@ Command parse_arguments(const Names& arguments) {
   const CLI::App& evaluate_app = add_scoring(
       {program, "evaluate", "Measure a model on labelled rows", "Example:\n  shoal evaluate run test.csv --json"},
       evaluate);
+  const CLI::App& tune_app = add_tune(program, tune, common);
+  const CLI::App& report_app = add_report(program, report);
   const CLI::App& export_app = add_export(program, exported);
   const CLI::App& inspect_app = add_inspect(program, inspect);
   const CLI::App& ingest_app = add_ingest(program, ingest);
@@ -317,6 +357,9 @@ Command parse_arguments(const Names& arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}. See shoal {} --help.", printable(error.what()), printable(arguments[0])));
   }
+  train.options.invocation = invocation_of(arguments);
+  if (tune_app.parsed()) return settle_search(tune, common, train_app, arguments), tune;
+  if (report_app.parsed()) return report;
   if (train_app.parsed()) return settle_flags(train_app, train.options), train;
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
     throw InputError("say what to export: --vectors COL or --onnx FILE.");

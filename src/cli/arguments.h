@@ -6,6 +6,7 @@
 
 #include "api/ingest.h"
 #include "shoal/options.h"
+#include "tune/search.h"
 
 namespace shoal::cli {
 
@@ -21,6 +22,18 @@ struct TrainCommand {
   TrainOptions options;
   std::string cluster;
   bool json = false;
+};
+
+struct TuneCommand {
+  SearchOptions search;
+  std::optional<int> cpus;
+  bool json = false;
+  std::vector<std::string> common;  ///< The arguments of `train` that all trials have.
+};
+
+struct ReportCommand {
+  std::string folder;
+  std::string out;
 };
 
 struct PredictCommand {
@@ -63,9 +76,12 @@ struct SynthCommand {
 };
 
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
-                             IngestCommand, SynthCommand>;
+                             IngestCommand, SynthCommand, TuneCommand, ReportCommand>;
 
 /// `arguments` are those after the program's name. Wrong usage is an `InputError`.
 Command parse_arguments(const std::vector<std::string>& arguments);
+
+/// The line that a shell would take for them, without the secrets of URLs.
+std::string invocation_of(const std::vector<std::string>& arguments);
 
 }  // namespace shoal::cli

@@ -15,7 +15,9 @@
 #include "cli/metrics_output.h"
 #include "cli/signals.h"
 #include "cli/train_output.h"
+#include "cli/tune_command.h"
 #include "data/schema.h"
+#include "report/page.h"
 #include "shoal/shoal.h"
 #include "train/report_json.h"
 
@@ -31,12 +33,23 @@ void execute(const PrintCommand& command, Console& console) { console.print_resu
 void execute(const TrainCommand& command, Console& console) {
   TrainOutput output(command, console);
   const double age = process_age();
-  std::optional<TrainResult> result = train_for_rank_0(command.options, {&output}, console.context());
+  TrainExtras extras{.only_rank_0 = true};
+  std::optional<TrainResult> result = train_files(command.options, {&output}, console.context(), extras);
   if (!result) return;
   auto& [model, report] = *result;
   report.seconds += age;
   report.seconds_to_first_step += age;
-  output.print_result(to_json(report, true), model.table_rows());
+  Json json = to_json(report, true);
+  if (!extras.profile.is_null()) json["profile"] = extras.profile;
+  output.print_result(json, model.table_rows());
+}
+
+void execute(const ReportCommand& command, Console& console) {
+  const std::string page = page_of_folder(command.folder);
+  if (command.out == "-") return console.print_result(page);
+  const fs::path path = command.out.empty() ? fs::path(command.folder) / "report.html" : fs::path(command.out);
+  write_file(path, page);
+  console.print(fmt::format("wrote {}", shown(path)));
 }
 
 void execute(const PredictCommand& command, Console& console) {

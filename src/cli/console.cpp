@@ -94,12 +94,4 @@ void Console::show(const Progress& progress) {
   shown_at_ = now();
 }
 
-std::string format_duration(double seconds) {
-  const auto whole = static_cast<long>(seconds);
-  if (seconds < 10) return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 2 : 1);
-  if (whole < 60) return fmt::format("{} s", whole);
-  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
-  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
-}
-
 }  // namespace shoal::cli

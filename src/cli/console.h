@@ -30,7 +30,4 @@ class Console {
   double shown_at_;
 };
 
-/// Such as "0.42 s", "38 s" and "2 h 05 min".
-std::string format_duration(double seconds);
-
 }  // namespace shoal::cli

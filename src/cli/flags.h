@@ -36,10 +36,10 @@ T to_number(const std::string& flag, const std::string& text) {
   return value;
 }
 
-inline Names split_list(std::string_view text) {
+inline Names split_list(std::string_view text, char separator = ',') {
   Names items;
   for (std::size_t at = 0; at <= text.size();) {
-    const std::size_t end = std::min(text.find(',', at), text.size());
+    const std::size_t end = std::min(text.find(separator, at), text.size());
     if (const std::string_view item = trim(text.substr(at, end - at)); !item.empty()) items.emplace_back(item);
     at = end + 1;
   }

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/metrics_output.h"
+#include "train/profile.h"
 
 namespace shoal::cli {
 namespace {
@@ -77,6 +78,11 @@ void TrainOutput::print_result(const Json& report, std::uint64_t ids) {
   const std::string& out = command_.options.out;
   text += out.empty() ? "saved    nothing: pass --out DIR to keep the model\n"
                       : fmt::format("saved    {}, with {}\n", shown(out), counted(ids, "id"));
+  if (report.contains("profile")) {
+    text += "\n" + describe_profile(report["profile"]);
+    text += out.empty() ? "With --out, a trace is saved too.\n"
+                        : fmt::format("Perfetto opens {}/profile/trace.json.\n", shown(out));
+  }
   console_.print_result(text);
 }
 

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.h"
 #include "base/wire.h"
 
 namespace shoal {
 namespace {
 
-enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss, kSendHistogram };
+enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss, kSendHistogram, kSendTimes };
 
 /// A host's word on a segment. It sends these until one is final.
 struct Bulletin {
@@ -77,6 +78,16 @@ Histogram FleetTeam::progressive() {
   return all;
 }
 
+std::vector<LaneTime> FleetTeam::take_times() {
+  tell_leaders(Writer().put(Order::kSendTimes).put(now()).bytes());
+  std::vector<LaneTime> all = own_.take_times();
+  for (std::size_t host = 1; host < fleet_.count(); ++host) {
+    const std::string message = answer_of(host);
+    for (Reader items(message); !items.rest().empty();) all.push_back(LaneTime::read(items));
+  }
+  return all;
+}
+
 void FleetTeam::score(const std::function<void(const Scored&)>& use) {
   std::size_t width = 0;
   // A host that has no rows left still takes part, because the others may need its shards.
@@ -123,6 +134,11 @@ void FleetTeam::follow(const Fleet& fleet, LocalTeam& own, Keeper& keeper) {
       link.send(0, pack(own.score_round(items.get<std::size_t>())));
     } else if (order == Order::kSendHistogram) {
       link.send(0, Writer().put(own.progressive()).bytes());
+    } else if (order == Order::kSendTimes) {
+      const double ahead = items.get<double>() - now();
+      Writer answer;
+      for (LaneTime& time : own.take_times()) time.shift(ahead), time.write(answer);
+      link.send(0, answer.bytes());
     } else if (order == Order::kTrain) {
       const Tally tally = own.train(items.get<Segment>(), [&](const Tally& so_far) {
         link.send(0, Writer().put(Bulletin{so_far, false}).bytes());

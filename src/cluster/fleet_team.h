@@ -16,6 +16,7 @@ class FleetTeam final : public Team {
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
   Histogram progressive() override;
+  std::vector<LaneTime> take_times() override;
   void score(const std::function<void(const Scored&)>& use) override;
   std::vector<std::string> remember(std::uint64_t steps_taken) override;
   void call_for_rows(Reading reading) override;

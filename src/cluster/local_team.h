@@ -36,6 +36,7 @@ class LocalTeam final : public Team {
 
   Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) override;
   Histogram progressive() override { return job_.progressive(); }
+  std::vector<LaneTime> take_times() override { return job_.take_times(); }
   void score(const std::function<void(const Scored&)>& use) override;
   /// The result lasts until the next call.
   Scored score_round(std::size_t round);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/cpu.h"
+#include "base/stopwatch.h"
 
 namespace shoal {
 
@@ -37,6 +38,7 @@ void Group::await(std::size_t lane, EventCount& events, std::uint32_t count) con
   // Waking a sleeper takes tens of microseconds, which is much of a small step.
   constexpr double kSpinSeconds = 2e-3;
   constexpr int kSpinsBeforeYield = 200;
+  const InPhase waiting(Phase::kExchange);
   const double sleep_from = spin_ ? now() + kSpinSeconds : 0;
   std::uint32_t seen = 0;
   for (int spins = 0; static_cast<std::int32_t>((seen = events.value()) - count) < 0; ++spins) {

@@ -190,6 +190,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
                     .valid = RowStore(),
                     .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
                     .ids = ids,
+                    .as_read = read,
                     .read_seconds = now() - began_at};
   if (ids) gather_ids(*ids, hosts);
   if (sources.wants_digest && valid) add_to_digest(valid->stretch, 0, read, passes, data.digest);

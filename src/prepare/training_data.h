@@ -23,6 +23,7 @@ struct TrainingData {
   Digest digest;                          ///< Of both sets as they were read, if it was asked for.
   double positive_rate = 0;  ///< Of the training rows before any were left out, kept strictly between 0 and 1.
   Moments labels;            ///< Of the training rows.
+  Schema as_read;            ///< Before any column was left out.
   double read_seconds = 0;   ///< That this host took to encode its stretch of the training source.
 };
 

@@ -114,5 +114,7 @@ void bind_options(nb::module_& module);
 void bind_exchange(nb::module_& module);
 void bind_snapshots(nb::module_& module);
 void bind_runs(nb::module_& module);
+void bind_profiles(nb::module_& module);
+void bind_searches(nb::module_& module);
 
 }  // namespace shoal::python

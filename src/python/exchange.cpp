@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "comm/all_gather.h"
 #include "comm/mailboxes.h"
 #include "python/bindings.h"
 #include "shoal/error.h"
@@ -15,6 +16,14 @@ struct Channel {
 
   std::shared_ptr<const Group> group;
   Mailboxes boxes;
+};
+
+/// Lets workers that are forked later trade arrays in shared memory. Whoever made it ends their waits, with `abort`.
+struct SharedGather {
+  SharedGather(std::size_t workers, bool spins) : group(Group::make(workers, 1, spins)), gather(*group) {}
+
+  std::shared_ptr<const Group> group;
+  AllGather gather;
 };
 
 std::span<const std::uint64_t> ids_of(const Input<std::int64_t>& ids) {
@@ -96,6 +105,20 @@ void bind_exchange(nb::module_& module) {
       .def(
           "receive", [](const Channel& channel, std::size_t sender) { return to_bytes(channel.boxes.read(sender)); },
           "sender"_a);
+
+  nb::class_<SharedGather>(module, "SharedGather")
+      .def(nb::init<std::size_t, bool>(), "workers"_a, "spins"_a)
+      .def("abort", [](const SharedGather& shared) { shared.group->abort(); })
+      .def(
+          "gather",
+          [](const SharedGather& shared, std::size_t rank, const Input<std::uint8_t>& own) {
+            const std::string_view message(reinterpret_cast<const char*>(own.data()), own.size());
+            std::vector<Array<std::uint8_t>> views;
+            for (const std::string_view each : waiting([&] { return shared.gather(rank, message); }))
+              views.push_back({const_cast<char*>(each.data()), {each.size()}});
+            return views;
+          },
+          "rank"_a, "own"_a, nb::rv_policy::reference, "The arrays last until this worker's next call.");
 
   nb::class_<StepInfo>(module, "StepInfo")
       .def_ro("epoch", &StepInfo::epoch)

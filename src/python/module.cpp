@@ -85,4 +85,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_exchange(module);
   bind_snapshots(module);
   bind_runs(module);
+  bind_profiles(module);
+  bind_searches(module);
 }

@@ -156,6 +156,7 @@ void bind_options(nb::module_& module) {
       .def("check", [](const StrategyOptions& options) { check(options); });
   nb::class_<LoopOptions>(module, "LoopOptions")
       .def_rw("epochs", &LoopOptions::epochs)
+      .def_rw("profile", &LoopOptions::profile)
       .def_rw("max_steps", &LoopOptions::max_steps)
       .def_rw("batch_size", &LoopOptions::batch_size)
       .def_rw("shuffle", &LoopOptions::shuffle)
@@ -209,6 +210,7 @@ void bind_options(nb::module_& module) {
       .def_rw("clip", &TrainOptions::clip)
       .def_rw("tables", &TrainOptions::tables)
       .def_rw("freeze", &TrainOptions::freeze)
+      .def_rw("invocation", &TrainOptions::invocation)
       .def_rw("group", &TrainOptions::group);
 }
 

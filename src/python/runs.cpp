@@ -34,6 +34,10 @@ class Events final : public Callback {
       const nb::gil_scoped_acquire gil;
       return nb::cast<std::string>(observer_.attr("notes")());
     };
+    hooks.on_profile = [this](const Json& profile) {
+      const nb::gil_scoped_acquire gil;
+      observer_.attr("on_profile")(to_text(profile));
+    };
     hooks.on_restored = [this](const Position& position) {
       const nb::gil_scoped_acquire gil;
       observer_.attr("on_restored")(to_text(position.to_json()));
@@ -207,6 +211,10 @@ void bind_runs(nb::module_& module) {
           "has_full_guesses", [](Run& run) { return run.guesses() == Guesses::kFull; }, WithoutGil())
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
            "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())
+      .def("adopt", &Run::adopt, "data"_a, WithoutGil())
+      .def_static("data_key", &Run::data_key, "options"_a)
+      .def("activity", [](const Run& run) { return to_text(run.activity()); })
+      .def("profile_files", &Run::profile_files)
       .def("ingest", ingest, "data"_a, "seconds"_a.none(), "prefetch_blocks"_a.none(), "splits"_a, "prepared_in"_a,
            WithoutGil())
       .def_prop_ro("logit_offset", [](const Run& run) { return logit_offset(run.options()); })

@@ -97,6 +97,10 @@ class PythonTrainee final : public Trainee {
       });
     }
 
+    std::string take_trace() override {
+      return in_worker([&] { return nb::cast<std::string>(learner_.attr("take_trace")()); });
+    }
+
     void end_scoring() override {
       in_worker([&] { learner_.attr("end_scoring")(); });
     }

@@ -1,6 +1,7 @@
 #include "strategy/exchange.h"
 
 #include "base/cpu.h"
+#include "base/stopwatch.h"
 #include "shoal/error.h"
 #include "strategy/served_layers.h"
 #include "strategy/served_table.h"
@@ -78,6 +79,12 @@ const LiveTable& Exchange::table(std::size_t number) {
   return *place.served;
 }
 
+std::uint64_t Exchange::table_rows() {
+  std::uint64_t rows = 0;
+  for (std::size_t number = 0; number < tables_.size(); ++number) rows += table(number).rows();
+  return rows;
+}
+
 Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
     : exchange_(exchange), lane_(lane), steps_taken_(exchange.first_step_) {
   const Plan& plan = exchange.plan_;
@@ -115,6 +122,7 @@ Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
 
 bool Exchange::Lane::end_turn(const Turn& turn) {
   const FlushDenormals flush;
+  const InPhase exchanging(Phase::kExchange);
   const Group& group = exchange_.group();
   for (Port* port : ports_) port->post(turn);
   if (exchange_.plan_.is_free()) {
@@ -136,12 +144,14 @@ bool Exchange::Lane::end_turn(const Turn& turn) {
     for (const std::string_view message : exchange_.gather_(lane_, description_.bytes()))
       described.emplace_back(message);
   }
+  Stopwatch::enter(Phase::kUpdate);
   for (Port* port : ports_) port->update(turn, described);
   group.barrier(lane_);
   return true;
 }
 
 void Exchange::Lane::rest() {
+  const InPhase exchanging(Phase::kExchange);
   // Free workers have had all their own gradients accepted, but must wait for each other.
   if (exchange_.plan_.is_free()) exchange_.gather_(lane_, {});
   for (Port* port : ports_) port->catch_up(steps_taken_);

@@ -35,6 +35,7 @@ class Exchange {
   // For the supervisor, while the lanes rest.
   std::vector<float> layer_weights();
   const LiveTable& table(std::size_t number);
+  std::uint64_t table_rows();
   /// Null unless each host has a copy of the table.
   const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
 

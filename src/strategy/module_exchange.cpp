@@ -1,5 +1,7 @@
 #include "strategy/module_exchange.h"
 
+#include "base/stopwatch.h"
+
 namespace shoal {
 
 ModuleExchange::ModuleExchange(std::shared_ptr<Exchange> exchange, std::vector<std::shared_ptr<ModuleTable>> tables,
@@ -58,6 +60,7 @@ std::span<float> ModuleExchange::all_reduce() const {
 }
 
 bool ModuleExchange::end_turn() {
+  const InPhase exchanging(Phase::kExchange);
   for (const auto& table : tables_) table->post();
   return lane_->end_turn(*std::exchange(turn_, std::nullopt));
 }

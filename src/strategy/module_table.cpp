@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -34,6 +35,7 @@ std::uint64_t ModuleTable::rows() {
 }
 
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
+  const InPhase looking_up(Phase::kLookup);
   step_alone();
   if (training && !exchange_) go_live_alone();
   keys_.resize(0);

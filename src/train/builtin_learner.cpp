@@ -1,6 +1,7 @@
 #include "train/builtin_learner.h"
 
 #include "base/cpu.h"
+#include "base/stopwatch.h"
 #include "base/thread_team.h"
 #include "model/loss.h"
 #include "model/scorer.h"
@@ -53,11 +54,14 @@ class BuiltinLearner final : public Learner {
   };
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const Turn& turn) {
+    const InPhase looking_up(Phase::kLookup);
     TablePort& table = ports_.table(0);
     const Lookup& lookup = table.pull(rows.keys, turn);
     if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, turn);
     const std::span<float> row_gradients = table.fresh_gradients(lookup);
+    Stopwatch::enter(Phase::kExchange);
     ports_.layers().pull(turn);
+    Stopwatch::enter(Phase::kBackward);
 
     team_.run([&](std::size_t thread) {
       Buffer<float>& own = threads_[thread].row_gradients;
@@ -86,6 +90,7 @@ class BuiltinLearner final : public Learner {
     own.loss = 0;
     for (std::size_t index = 0; index < tiles; ++index) {
       group_.beat(lane_);
+      Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
       Tile tile = make_tile(rows, range, lookup, 0);
       own.outputs.resize(range.size());
@@ -106,6 +111,7 @@ class BuiltinLearner final : public Learner {
         own.loss += weight * link_.loss(output, label);
         own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
       }
+      Stopwatch::enter(Phase::kBackward);
       own.pass->backward(weights, tile, own.output_gradients.data(), gradients, row_gradients);
     }
     layers.ready(thread, 0);

@@ -18,10 +18,12 @@ Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_ro
       shared_(group.arena().make<Shared>()),
       lanes_(group.arena().make_array<LaneTally>(group.lanes())),
       histograms_(group.arena().make_array<Histogram>(options.progressive ? group.lanes() : 0)),
+      stopwatches_(group.arena().make_array<Stopwatch>(options.profile ? group.lanes() : 0)),
       outputs_(group.arena()),
       after_step_(std::move(after_step)),
       gather_(group),
-      memories_(group) {
+      memories_(group),
+      traces_(group) {
   if (free != nullptr) pool_.emplace(group, *free, train_rows, options);
 }
 
@@ -31,6 +33,15 @@ Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
 
 void Job::train(const Lane& lane, const Segment& segment) const {
   if (segment.batches == 0) return lane.learner->align();
+  if (!options_.profile) return take_steps(lane, segment);
+  Stopwatch::install(&stopwatches_[lane.number]);
+  take_steps(lane, segment);
+  Stopwatch::install(nullptr);
+  traces_.write(lane.number, lane.learner->take_trace());
+}
+
+void Job::take_steps(const Lane& lane, const Segment& segment) const {
+  Stopwatch::enter(Phase::kData);
   const std::unique_ptr<Batches> batches =
       pool_ ? pool_->batches(segment, lane.lenders.get())
             : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
@@ -59,10 +70,12 @@ void Job::train(const Lane& lane, const Segment& segment) const {
       more = take(slice);
     }
   }
+  Stopwatch::enter(Phase::kExchange);
   lane.learner->rest();
 }
 
 bool Job::take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const {
+  const InPhase stepping(Phase::kOther);
   const std::uint64_t step = info.steps_taken + 1;
   LaneTally& tally = lanes_[lane.number];
   tally.step = step;
@@ -118,6 +131,16 @@ Histogram Job::progressive() const {
   Histogram all;
   for (const Histogram& own : histograms_) all.add(own);
   return all;
+}
+
+std::vector<LaneTime> Job::take_times() const {
+  const auto threads = static_cast<int>(group_.threads());
+  std::vector<LaneTime> times;
+  for (std::size_t lane = 0; lane < stopwatches_.size(); ++lane) {
+    times.push_back({group_.rank_of(lane), static_cast<int>(lane) % threads, threads, lanes_[lane].rows,
+                     lanes_[lane].loss, stopwatches_[lane].take(), std::string(traces_.read(lane))});
+  }
+  return times;
 }
 
 void Job::score(const Lane& lane, std::size_t round) const {

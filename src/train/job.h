@@ -7,6 +7,7 @@
 
 #include "comm/all_gather.h"
 #include "train/batches.h"
+#include "train/profile.h"
 #include "train/trainee.h"
 
 namespace shoal {
@@ -50,6 +51,8 @@ class Job {
   void request_stop() const { shared_.stop_requested = true; }
   Scored scored(std::size_t round) const;
   Histogram progressive() const;
+  /// Of the last segment, once. The run must be profiled.
+  std::vector<LaneTime> take_times() const;
 
  private:
   struct Shared {
@@ -65,6 +68,7 @@ class Job {
     std::atomic<double> loss = 0;
   };
 
+  void take_steps(const Lane& lane, const Segment& segment) const;
   /// Returns whether it is the segment's last.
   bool take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const;
   bool is_last(std::size_t lane, const StepInfo& info, double loss) const;
@@ -77,11 +81,13 @@ class Job {
   LoopOptions options_;
   Shared& shared_;
   std::span<LaneTally> lanes_;
-  std::span<Histogram> histograms_;  ///< For each lane, if the run is progressive.
+  std::span<Histogram> histograms_;   ///< For each lane, if the run is progressive.
+  std::span<Stopwatch> stopwatches_;  ///< The same, if it is profiled.
   Outputs outputs_;
   StepHook after_step_;
   AllGather gather_;
   Mailboxes memories_;
+  Mailboxes traces_;
   std::optional<BatchPool> pool_;
 };
 

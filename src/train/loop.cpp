@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "base/clock.h"
 #include "base/report.h"
+#include "train/curves.h"
 #include "train/metrics.h"
 
 namespace shoal {
@@ -184,6 +185,7 @@ void Loop::train() {
   effort_.steps += tally.steps;
   effort_.readings = earlier_readings_;
   add(tally.readings, effort_.readings);
+  if (setup_.after_segment) setup_.after_segment(tally, effort_.last_step_at - start);
 }
 
 void Loop::settle() {
@@ -215,6 +217,8 @@ bool Loop::validate() {
   align();
   const double start = now();
   MetricsAccumulator accumulator(trainee_.scale(), MetricsAccumulator::make_room(setup_.saves_memory));
+  const auto histogram = std::make_unique<Histogram>();
+  accumulator.also_fill(*histogram);
   Collected collected;
   std::optional<float> only_label;
   bool has_one_label = true;
@@ -238,6 +242,7 @@ bool Loop::validate() {
   if (is_best) {
     keep();
     position_.best = validation;
+    position_.curves = curves_of(*histogram, trainee_.scale());
   }
   position_.validations.push_back(validation);
   if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);

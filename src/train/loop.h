@@ -42,6 +42,8 @@ class Loop {
     /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
     bool keep_each_epoch = false;
     bool saves_memory = false;
+    /// With the seconds that it took. The workers rest meanwhile.
+    std::function<void(const Tally&, double seconds)> after_segment;
   };
 
   /// It goes on from `position`. That and `effort` hold what was done even if `run` throws.

@@ -69,6 +69,7 @@ Metrics Sums::metrics(Scale scale) const {
 }
 
 void MetricsAccumulator::add(std::span<const float> scores, const float* labels, const std::uint64_t* groups) {
+  if (histogram_ != nullptr) histogram_->add(scale_, scores, labels);
   for (std::size_t i = 0; i < scores.size(); ++i) {
     sums_.add(scale_, scores[i], labels[i]);
     if (!sums_.has_auc(scale_)) continue;
@@ -106,7 +107,6 @@ Metrics MetricsAccumulator::finish() {
 }
 
 void Histogram::add(Scale scale, std::span<const float> scores, const float* labels) {
-  constexpr float kReach = 12;
   for (std::size_t i = 0; i < scores.size(); ++i) {
     sums.add(scale, scores[i], labels[i]);
     const float place = (std::fmin(std::fmax(scores[i], -kReach), kReach) + kReach) / (2 * kReach) * (kBins - 1);

@@ -34,6 +34,8 @@ struct Sums {
   double labels = 0;
 };
 
+struct Histogram;
+
 /// Exact metrics over all rows given, in bounded memory.
 class MetricsAccumulator {
  public:
@@ -46,6 +48,8 @@ class MetricsAccumulator {
 
   /// `groups` may be null.
   void add(std::span<const float> scores, const float* labels, const std::uint64_t* groups = nullptr);
+  /// It then gets the rows too.
+  void also_fill(Histogram& histogram) { histogram_ = &histogram; }
   /// For a user's own loss.
   void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
   Metrics finish();
@@ -61,6 +65,7 @@ class MetricsAccumulator {
   Scale scale_;
   Sums sums_;
   std::optional<double> loss_;
+  Histogram* histogram_ = nullptr;
   /// The bits of each probability, which sort as the numbers do, and then its label. AUC is taken over probabilities,
   /// so that it can be recomputed from saved predictions.
   Sorter<std::uint32_t> scores_;
@@ -70,6 +75,12 @@ class MetricsAccumulator {
 /// Metrics in a fixed size, which checkpoints can hold. For AUC, logits within about 0.01 of each other are ties.
 struct Histogram {
   static constexpr std::size_t kBins = 2048;
+  static constexpr float kReach = 12;
+
+  /// The middle of a bin.
+  static float score_in(std::size_t bin) {
+    return (static_cast<float>(bin) + 0.5F) / (kBins - 1) * 2 * kReach - kReach;
+  }
 
   void add(Scale scale, std::span<const float> scores, const float* labels);
   void add(const Histogram& other);

@@ -54,6 +54,7 @@ Json Position::to_json() const {
                {"best_step", best ? Json(best->step) : Json()},
                {"notes", notes},
                {"order", order}};
+  if (!curves.is_null()) json["curves"] = curves.dump();
   if (evictions > 0) json["evictions"] = evictions;
   if (!progressive) return json;
   json["progressive"]["scale"] = progressive->first;
@@ -65,6 +66,7 @@ Position Position::from_json(const Json& json) {
   Position position{.steps = json.at("steps"),
                     .epoch_rows = json.at("epoch_rows"),
                     .epoch_loss = json.at("epoch_loss"),
+                    .curves = Json::parse(json.value("curves", "null")),
                     .notes = json.at("notes"),
                     .order = json.at("order"),
                     .evictions = json.value("evictions", std::uint64_t{0})};

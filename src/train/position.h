@@ -17,6 +17,7 @@ struct Position {
   std::vector<EpochRecord> history;
   std::vector<Validation> validations;
   std::optional<Validation> best;
+  Json curves;        ///< Of that validation.
   std::string notes;  ///< The front end's.
   std::string order;  ///< Empty if the order of the rows is the same on any hosts. Otherwise it names the hosts.
   bool was_told_to_stop = false;  ///< By a callback. A run that is resumed goes on.

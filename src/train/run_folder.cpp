@@ -21,6 +21,8 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+}  // namespace
+
 File lock_folder(const fs::path& path) {
   make_folder(path, path);
   File folder = File::open_folder(path);
@@ -34,7 +36,19 @@ File lock_folder(const fs::path& path) {
   return folder;
 }
 
-}  // namespace
+void save_activity(const fs::path& folder, const Json& activity, const std::map<std::string, std::string>& traces) {
+  Json record = {{"format", "shoal-activity"}, {"version", 1}};
+  record.update(activity);
+  write_file(folder / "activity.json", to_text(record));
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / "profile", ignored)) {
+    const std::string name = entry.path().filename();
+    if (name == "trace.json" || (name.starts_with("rank-") && name.ends_with(".0.pt.trace.json")))
+      fs::remove(entry.path(), ignored);
+  }
+  if (!traces.empty()) make_folder(folder / "profile", folder / "profile");
+  for (const auto& [name, text] : traces) write_file(folder / "profile" / name, text);
+}
 
 void RunFolder::check(const fs::path& path, bool overwrite) {
   check_writable_folder(path);

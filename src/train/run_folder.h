@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/file.h"
 #include "train/report_json.h"
 #include "train/trainee.h"
@@ -33,5 +35,11 @@ class RunFolder {
   bool created_;
   File lock_;
 };
+
+/// Holds a folder, which it makes if need be, until the result is closed.
+File lock_folder(const fs::path& path);
+
+/// Writes a run folder's `activity.json`, and replaces the traces in its `profile/`.
+void save_activity(const fs::path& folder, const Json& activity, const std::map<std::string, std::string>& traces);
 
 }  // namespace shoal

@@ -11,6 +11,7 @@
 #include "shoal/results.h"
 #include "train/metrics.h"
 #include "train/outputs.h"
+#include "train/profile.h"
 
 namespace shoal {
 
@@ -53,6 +54,8 @@ class Team {
   virtual Tally train(const Segment& segment, const std::function<bool(const Tally&)>& watch) = 0;
   /// The metrics of the last segment's rows, each scored before it was trained on. The run must be progressive.
   virtual Histogram progressive() = 0;
+  /// How each lane spent the last segment. The run must be profiled.
+  virtual std::vector<LaneTime> take_times() = 0;
   /// Scores all validation rows. `use` gets each host's in order, a few at a time.
   virtual void score(const std::function<void(const Scored&)>& use) = 0;
 

@@ -46,6 +46,8 @@ class Learner {
   virtual void align() { rest(); }
   /// At rest, if the trainee has learners that remember: their part of a `Snapshot`.
   virtual std::string remember() { return {}; }
+  /// At rest, in a run that is profiled: a trace of its own that it has made since the last call.
+  virtual std::string take_trace() { return {}; }
   /// Fills in the outputs of `range`, whose `rows` these are. Lanes get different numbers of such calls.
   virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
   /// Follows them on every lane, for one that the others need while they score.

@@ -56,7 +56,7 @@ def test_results_are_given_for_each_worker_with_a_profile_and_info():
     ) as t:
         each = t.train(2, profile=True, reduce_results=False)
         assert [result["num_samples"] for result in each] == [6, 4]
-        assert set(each[0]["profile"]) == {"data", "forward", "backward", "exchange", "update", "other"}
+        assert [phase for phase, seconds in each[0]["profile"]["seconds"].items() if seconds == 0] == ["lookup"]
         expected = {"rank": 0.4, "given": "text", "size": 2.6, "num_samples": 50}
         assert t.validate(info={"given": "text"}) == pytest.approx(expected)
         assert t.apply_all_workers(lambda: (rank(), os.environ["A"])) == [(0, "b"), (1, "b")]

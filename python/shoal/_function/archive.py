@@ -66,7 +66,9 @@ class Archive:
         if self._mirror is not None:
             self._mirror.push()
 
-    def close(self, record: Mapping[str, Any], is_complete: bool) -> None:
+    def close(
+        self, record: Mapping[str, Any], activity: Mapping[str, Any], traces: dict[str, str], is_complete: bool
+    ) -> None:
         """A run that failed before it stored anything leaves the folder as it was."""
         del self._inbox
         try:
@@ -74,6 +76,7 @@ class Archive:
                 Path(self.folder).resolve()
             )
             if self._has_out and (is_complete or has_stored):
+                _core.save_activity(self.folder, json.dumps(activity), traces)
                 self._write_record({"complete": is_complete, **record, "history": self.history})
         finally:
             del self._lock

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
+from shoal import _core
 from shoal._errors import InputError
 from shoal._function.archive import Archive
 from shoal._function.session import HANDED_IN, Report
@@ -21,8 +23,9 @@ _RULE = "All ranks must call report equally often. Only the checkpoint may be le
 
 class ReportDesk(GroupDesk):
     def __init__(self, reporter: Reporter, callbacks: Sequence[Callback], archive: Archive, timeout: float) -> None:
-        super().__init__(reporter)
-        self._callbacks, self._archive, self._timeout = callbacks, archive, timeout
+        super().__init__(reporter, timeout)
+        self._callbacks, self._archive = callbacks, archive
+        self.profile = _core.Profile()
         self.may_grow: Callable[[], bool] = lambda: False
         self._reports: dict[int, Report] = {}
 
@@ -77,11 +80,22 @@ class ReportDesk(GroupDesk):
         has_checkpoint = any(each.has_checkpoint for each in reports)
         if has_checkpoint:
             self._store(first)
+        if first.laps:
+            self._tell_profile(reports)
         wishes = [callback.on_report(first.metrics) for callback in self._callbacks]
         if any(wishes) or any(each.wants_to_stop for each in reports):
             return True
         self.grows = has_checkpoint and self.may_grow()
         return self.grows
+
+    def _tell_profile(self, reports: Sequence[Report]) -> None:
+        for report in reports:
+            self.profile.add(report.laps)
+        stretch = json.loads(self.profile.take_stretch())
+        for worker, report in zip(stretch["workers"], reports, strict=False):
+            worker.update({**report.metrics, **worker})
+        for callback in self._callbacks:
+            callback.on_profile(stretch)
 
     def _store(self, first: Report) -> None:
         """Of files with one name, the lowest rank's counts."""

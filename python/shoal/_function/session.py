@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shoal._core import InPhase, Phase
 from shoal._data_config import DatasetConfig
 from shoal._errors import InputError, Stopped
 from shoal._metrics import plain
 from shoal._own_checkpoints import Checkpoint, copy_files, files_in
+from shoal._profiling import Profiling
 from shoal._remote.files import DriversFiles
 from shoal._remote.line import DriversStore
 from shoal._remote.program_rank import ProgramRank
@@ -36,6 +38,7 @@ class Report:
     wants_to_stop: bool
     has_resumed: bool
     passes: dict[str, int]
+    laps: bytes
 
 
 @dataclass
@@ -72,17 +75,22 @@ class FunctionProgram:
     config: Any
     sources: Mapping[str, Source]
     watchers: Sequence[Callback]
+    profiles: bool
 
-    def run(self, rank: ProgramRank, start: Start) -> Any:
+    def run(self, rank: ProgramRank, start: Start) -> tuple[Any, bytes]:
+        """Returns the function's value, and the profile's last laps."""
         worker = rank.worker
         for source in self.sources.values():
             rank.bring(source.data)
         worker.shards = {name: source.open(name) for name, source in self.sources.items()}
-        worker.session = Session(rank, start, self.watchers)
+        profiling = Profiling(worker, self.profiles)
+        worker.session = Session(rank, start, self.watchers, profiling)
         reseed(worker.seed, worker.context.world_rank, start.reports)
         config = dict(self.config) if type(self.config) is dict else self.config
-        with contextlib.suppress(Stopped):
-            return self.function(*[config] * takes_config(self.function))
+        value = None
+        with profiling, contextlib.suppress(Stopped):
+            value = self.function(*[config] * takes_config(self.function))
+        return value, profiling.take()
 
 
 def takes_config(function: Callable[..., Any]) -> bool:
@@ -95,8 +103,8 @@ def takes_config(function: Callable[..., Any]) -> bool:
 
 
 class Session:
-    def __init__(self, rank: ProgramRank, start: Start, watchers: Sequence[Callback]) -> None:
-        self._rank, self._start, self._watchers = rank, start, watchers
+    def __init__(self, rank: ProgramRank, start: Start, watchers: Sequence[Callback], profiling: Profiling) -> None:
+        self._rank, self._start, self._watchers, self._profiling = rank, start, watchers, profiling
         self._number = rank.worker.context.world_rank
         self._reports = 0
         self._has_resumed = False
@@ -126,10 +134,12 @@ class Session:
         loss = loss if isinstance(loss, int | float) else math.nan
         step = Step(self._number, self._reports, self._reports, loss, self.module)
         wishes = [callback.on_step_end(step) for callback in self._watchers]
-        report = Report(figures, checkpoint is not None, any(wishes), self._has_resumed, dict(self._rank.worker.passes))
+        passes, laps = dict(self._rank.worker.passes), self._profiling.take()
+        report = Report(figures, checkpoint is not None, any(wishes), self._has_resumed, passes, laps)
         self._rank.on_exchange()
-        if self._rank.line.ask("report", self._number, report):
-            raise Stopped
+        with InPhase(Phase.OFF):
+            if self._rank.line.ask("report", self._number, report):
+                raise Stopped
 
     def _hand_in(self, checkpoint: Any) -> None:
         """The files are copied, because the user may write to theirs again."""

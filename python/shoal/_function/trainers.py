@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._audience import Audience, EpochPrinter, checked_callbacks
+from shoal._audience import Audience, checked_callbacks, with_printer
 from shoal._checks import as_path, assign, check_names
 from shoal._data_config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._errors import InputError
@@ -20,11 +21,12 @@ from shoal._own_checkpoints import Checkpoint
 from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor, checked
 from shoal._reading import READING, text_options
-from shoal._reporting import Reporter, reporting
+from shoal._reporting import Reporter, framed, reporting
 from shoal._scaling import ScalingConfig
 from shoal._settings import check_options, set_workers
 from shoal._signals import sigterm_as_exit
 from shoal._stages import Stages, fit_alone, fitted_stages
+from shoal._tunable import Tunable, brief
 from shoal.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from shoal._function.desk import ReportDesk
     from shoal._remote.payload import Parcel
     from shoal._remote.worker_group import WorkerGroup
+
+_TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,15 @@ class Result:
     preprocessor: Preprocessor | None = field(repr=False)
     """As it was fitted."""
     log_dir: Path | None = field(repr=False)
-    """Where the callbacks "json" and "tbx" wrote."""
+    """Where the callbacks "json" and "tbx" wrote, and the traces of a profile are."""
+    profile: dict[str, Any] | None = field(repr=False)
+    _record: dict[str, Any] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return framed(_core.page_of_run(json.dumps({**self._record, "history": self.history}, default=repr)))
 
 
-class DataParallelTrainer(HasDatasets):
+class DataParallelTrainer(HasDatasets, Tunable):
     """Runs a function on every worker. Inside it, `shoal.train` gives the worker's rank, data and checkpoint.
 
     When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
@@ -63,7 +72,7 @@ class DataParallelTrainer(HasDatasets):
         scaling_config: A `ScalingConfig`, or a dict of its arguments.
         datasets: By name, for `shoal.train.get_dataset_shard`.
         dataset_config, preprocessor, callbacks, out, overwrite, resume, keep_checkpoints, max_restarts, cool_down,
-            join_timeout, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
+            join_timeout, profile, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
         dataset_options: How files are read.
         timeout: The seconds for which a worker may keep the others waiting.
         seed: For the order of the rows and, with the rank, for each worker's random generators.
@@ -89,6 +98,7 @@ class DataParallelTrainer(HasDatasets):
         timeout: float | None = None,
         join_timeout: float | None = None,
         seed: int = 0,
+        profile: bool = False,
         rank_0_in_caller: bool = False,
         verbose: bool = True,
     ) -> None:
@@ -117,6 +127,7 @@ class DataParallelTrainer(HasDatasets):
         assign(options.recovery, "cool_down", cool_down)
         assign(options, "join_timeout", join_timeout)
         assign(options.loop, "seed", seed)
+        options.loop.profile = bool(profile)
         assign(options.checkpoints, "keep", keep_checkpoints, "keep_checkpoints")
         if options.checkpoints.keep < 1:
             raise InputError(f"keep_checkpoints must be at least 1, but is {keep_checkpoints}.")
@@ -131,17 +142,10 @@ class DataParallelTrainer(HasDatasets):
         """
         from shoal._function.archive import Archive
 
-        options, began_at = copied(self._options), time.monotonic()
+        options = copied(self._options)
         with reporting(self._verbose) as (reporter, _), sigterm_as_exit(bool(options.out)):
-            audience = Audience(reporter, [EpochPrinter(reporter), *self._callbacks], options.out)
-            archive = Archive(options, checkpoint, reporter)
-            record: dict[str, Any] = {"settings": self._settings()}
-            result = None
-            try:
-                result = self._run(options, archive, audience, record)
-                return result
-            finally:
-                archive.close({**record, "seconds": time.monotonic() - began_at}, result is not None)
+            audience = Audience(reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out)
+            return self._run(options, Archive(options, checkpoint, reporter), audience)
 
     run = fit
 
@@ -150,9 +154,8 @@ class DataParallelTrainer(HasDatasets):
 
     def _settings(self) -> dict[str, Any]:
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
-        plain = bool | int | float | str | None
         given = self._config.items() if isinstance(self._config, Mapping) else ()
-        config = {str(key): value if isinstance(value, plain) else f"{value!r:.200}" for key, value in given}
+        config = {str(key): value if isinstance(value, int | str) else brief(value) for key, value in given}
         return {
             "trainer": type(self).__name__,
             "train_func": name,
@@ -160,30 +163,45 @@ class DataParallelTrainer(HasDatasets):
             "seed": self._options.loop.seed,
         }
 
-    def _run(self, options: _core.TrainOptions, archive: Archive, audience: Audience, record: dict[str, Any]) -> Result:
+    def _run(self, options: _core.TrainOptions, archive: Archive, audience: Audience) -> Result:
         from shoal._function.desk import ReportDesk
+        from shoal._function.session import FunctionProgram
         from shoal._remote.worker_group import GroupOptions, WorkerGroup
 
-        reporter, callbacks = audience.reporter, audience.open()
+        reporter, callbacks, began_at = audience.reporter, audience.open(), time.monotonic()
         desk = ReportDesk(reporter, callbacks, archive, options.timeout)
-        wanted = GroupOptions(options, self._backend(), self._scaling.use_gpu, self._in_caller)
-        group = WorkerGroup(wanted, desk, reporter)
-        desk.may_grow = group.may_grow
+        group = values = None
         try:
-            program, preprocessor = self._program(group, audience.step_watchers)
+            wanted = GroupOptions(options, self._backend(), self._scaling.use_gpu, self._in_caller)
+            group = WorkerGroup(wanted, desk, reporter)
+            desk.may_grow = group.may_grow
+            sources, preprocessor = self._shared or self._open_sources(group.venue.carry, group.forks)
+            desk.profile.add_reading(time.monotonic() - began_at if sources else 0)
+            program = FunctionProgram(
+                self._function, self._config, sources, audience.step_watchers, options.loop.profile
+            )
             with beginning_and_ending(callbacks):
-                values = _see_through(program, group, desk, archive, callbacks, reporter)
+                values = _see_through(group.venue.pack(program, _TRAVELLERS), group, desk, archive, callbacks, reporter)
         finally:
-            group.close()
-            record.update(workers=options.resources.workers, restarts=group.restarts)
+            if group is not None:
+                group.close()
+            restarts, is_profiled = group.restarts if group else 0, not desk.profile.is_empty()
+            record = {"settings": self._settings(), "workers": options.resources.workers, "restarts": restarts}
+            profile, traces = (json.loads(desk.profile.to_json()), desk.profile.files()) if is_profiled else (None, {})
+            activity = {"invocation": self._invocation(), "seconds": time.monotonic() - began_at, "profile": profile}
+            archive.close(record, activity, traces, values is not None)
+        audience.conclude(profile, traces, bool(self._options.out))
         history = archive.history
-        metrics = history[-1] if history else {}
-        return Result(metrics, history, archive.checkpoint, values, group.restarts, preprocessor, audience.log_dir)
+        return Result(
+            *(history[-1] if history else {}, history, archive.checkpoint, values, restarts),
+            *(preprocessor, audience.log_dir, profile, {**record, **activity}),
+        )
 
-    def _program(self, group: WorkerGroup, watchers: Sequence[Callback]) -> tuple[Parcel, Preprocessor | None]:
-        from shoal._function.session import FunctionProgram, Source
+    def _open_sources(self, carry: Callable[[Any], Any], holds: bool) -> tuple[dict[str, Any], Preprocessor | None]:
+        """Fits the preprocessor. `holds` reads the rows now, for workers that are forked later."""
+        from shoal._function.session import Source
 
-        carried = {name: group.venue.carry(data) for name, data in self._datasets.items()}
+        carried = {name: carry(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
             preprocessor._stages = fit_alone(preprocessor, carried[TRAIN], self._reading)
@@ -192,11 +210,9 @@ class DataParallelTrainer(HasDatasets):
             name: Source(data, rules[name], stages if rules[name].transform else Stages(), self._reading)
             for name, data in carried.items()
         }
-        for name, source in sources.items() if group.forks else ():
+        for name, source in sources.items() if holds else ():
             source.open(name).hold()
-        program = FunctionProgram(self._function, self._config, sources, watchers)
-        what = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
-        return group.venue.pack(program, what), preprocessor
+        return sources, preprocessor
 
 
 class TorchTrainer(DataParallelTrainer):
@@ -242,6 +258,8 @@ def _see_through(
             )
             group.after_loss(loss, outlook)
             continue
+        for laps in filter(None, (laps for _, laps in values)):
+            desk.profile.add(laps)
         if not desk.grows:
-            return values
+            return [value for value, _ in values]
         group.grow()

@@ -71,6 +71,9 @@ class _Relay(Reporter, Callback):
     def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
         self._line.ask("call_back", "on_resume", (step, history))
 
+    def on_profile(self, profile: dict[str, Any]) -> None:
+        self._line.ask("call_back", "on_profile", (profile,))
+
     def on_validation(self, record: dict[str, Any], is_best: bool) -> bool:
         return bool(self._line.ask("call_back", "on_validation", (record, is_best)))
 

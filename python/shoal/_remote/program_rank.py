@@ -39,6 +39,7 @@ class Assignment:
     device: str
     seed: int
     timeout: float
+    shared_memory: Parcel | None
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Pulse:
     """Where a worker's code stands."""
 
     collectives: int
-    """That it has begun in PyTorch's process group."""
+    """That it has begun."""
     is_in_torch: bool
     place: str
 
@@ -75,8 +76,11 @@ class ProgramRank(Role):
             self._program = self._unpack(assignment.program)
             if assignment.backend is None:
                 return ""
+            from shoal.torch._collectives import Collectives
             from shoal.torch._group import Membership
 
+            shared = assignment.shared_memory.open() if assignment.shared_memory else None
+            self.worker.exchange = Collectives(shared, self._rank)
             self._group = Membership(assignment.address, self._rank, context.world_size, assignment.sees_all)
             self._agent.at_close(self._group.leave)
             return str(self._group.place)
@@ -113,7 +117,7 @@ class ProgramRank(Role):
             libraries = (os.path.dirname(os.__file__), "-packages/", os.path.dirname(_worker.__file__))
             own = next((each for each in frames if not any(part in each[0] for part in libraries)), None)
             pulse = Pulse(
-                self._group.collectives() if self._group else 0,
+                self._group.collectives() + self.worker.exchange.count if self._group else 0,
                 bool(frames) and any(part in frames[0][0] for part in _COLLECTIVE_CODE),
                 f", at {own[0]}:{own[1]}" if own else "",
             )

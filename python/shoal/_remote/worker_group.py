@@ -16,13 +16,15 @@ from shoal._remote.caller import CallerVenue
 from shoal._remote.desk import Desk
 from shoal._remote.gang import Gang
 from shoal._remote.local import ForkedVenue, LocalVenue, SpawnedVenue
-from shoal._remote.payload import Parcel, Payload
+from shoal._remote.payload import Inherited, Parcel, Payload
 from shoal._remote.program_rank import Assignment, ProgramRank, Pulse
 from shoal._remote.venue import LOOPBACK, Place, Venue, master_of
 from shoal._reporting import Reporter
 from shoal._signals import deferring_signals
 from shoal._worker import TrainContext
 
+# Each of them reads all gradients.
+_MOST_IN_SHARED_MEMORY = 8
 STILL_SECONDS = 2
 """For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""
 
@@ -43,8 +45,9 @@ class WorkerLostError(Exception):
 
 
 class GroupDesk(Desk):
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, timeout: float) -> None:
         super().__init__(reporter, [])
+        self._timeout = timeout
         self.pulses: dict[int, tuple[Pulse, float]] = {}
         """With the time since which each has been the same."""
         self.echoes: set[int] = set()
@@ -71,13 +74,22 @@ class GroupDesk(Desk):
                     " Shoal's dataset shards and data loaders see to that.",
                 )
 
+        # The process group has a deadline of its own, and shared memory has this.
+        for late in self.pulses.keys() - ended:
+            if stuck := self._waiting_for(late, {late}, self._timeout + STILL_SECONDS):
+                raise worker_error(
+                    late,
+                    f"rank {late} has not come for {self._timeout:g} s{self.place_of(late)}, but {stuck}."
+                    " If it is only slow, raise timeout.",
+                )
+
     def place_of(self, rank: int) -> str:
         return self.pulses[rank][0].place if rank in self.pulses else ""
 
-    def _waiting_for(self, rank: int, resting: set[int]) -> str | None:
-        """Names another rank that waits in a collective which this one, being at rest, will not join."""
+    def _waiting_for(self, rank: int, resting: set[int], seconds: float = STILL_SECONDS) -> str | None:
+        """Names another rank that waits in a collective which this one has not joined."""
         for other, (pulse, since) in self.pulses.items():
-            is_still = other not in resting and pulse.is_in_torch and time.monotonic() > since + STILL_SECONDS
+            is_still = other not in resting and pulse.is_in_torch and time.monotonic() > since + seconds
             if is_still and rank in self.pulses and pulse.collectives > self.pulses[rank][0].collectives:
                 return f"rank {other} waits for it in a collective, such as a backward pass{pulse.place}"
         return None
@@ -102,6 +114,7 @@ class WorkerGroup:
         self._gang: Gang | None = None
         self._interruptions: list[BaseException] = []
         self._last_loss = ""
+        self._shared: Inherited | None = None
         self.size = 0
         """0 while there are no workers."""
 
@@ -118,6 +131,9 @@ class WorkerGroup:
         if self._options.backend and self.forks:
             importlib.import_module("shoal.torch._group").preload()
         self.venue.resize(self.least, self._most_now())
+        workers = self._most_now()
+        if self.forks and self._options.backend and 1 < workers <= _MOST_IN_SHARED_MEMORY:
+            self._shared = Inherited(_core.SharedGather(workers, workers * self._threads <= environ.cores()))
         try:
             places = self._start_agents()
             self.size = len(places)
@@ -161,6 +177,9 @@ class WorkerGroup:
     def dismiss(self) -> None:
         self._gang, self.size = None, 0
         self._interruptions.clear()
+        if self._shared is not None:
+            self._shared.open().abort()
+        self._shared = None
         self.venue.dismiss()
         self._desk.clear()
 
@@ -215,7 +234,7 @@ class WorkerGroup:
         return Assignment(
             *(program, context, address, master, isinstance(self._inner, LocalVenue), place.cores or 1),
             *(options.backend, f"cuda:{lane}" if options.use_gpu else "cpu"),
-            *(options.engine.loop.seed, options.engine.timeout + STILL_SECONDS),
+            *(options.engine.loop.seed, options.engine.timeout + STILL_SECONDS, self._shared),
         )
 
     def _follow(self) -> list[Any]:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal._errors import InputError
+from shoal._shards import timed
 from shoal._worker import Worker
 from shoal.torch._averaging import summed
-from shoal.torch._loaders import Shares, can_divide, count_rows, timed, to_device
+from shoal.torch._loaders import Shares, can_divide, count_rows, to_device
 
 Counted = tuple[Any, int]
 """A batch and its rows. With 0, it only stands in for one, so that the worker takes part in the step."""
@@ -59,10 +60,10 @@ class Passes:
         if (shares := self._shares) is None:
             return itertools.islice(self._in_step(), self.taken, None)
         shares.skipped = self.taken
-        return ((batch, shares.rows[i]) for i, batch in enumerate(timed(self.loader, self._worker)))
+        return ((batch, shares.rows[i]) for i, batch in enumerate(timed(self.loader)))
 
     def _in_step(self) -> Iterator[Counted]:
-        source, last = timed(self.loader, self._worker), None
+        source, last = timed(self.loader), None
         while True:
             batch = next(source, None)
             if not summed([batch is not None])[0]:

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from shoal._errors import InputError
 from shoal._stepping.averages import NUM_SAMPLES, averaged
-from shoal._timers import Timers
 
 
 class TrainingOperator:
@@ -34,8 +33,6 @@ class TrainingOperator:
     world_size: int
     scaler: torch.amp.GradScaler
     """It is enabled with `precision="fp16"`."""
-    timers: Timers
-    """`with self.timers.record(name)` adds a part to the profile."""
     global_step: int
     """The training batches so far."""
     rows: int
@@ -68,12 +65,10 @@ class TrainingOperator:
         loss = self._loss(*self._forward(batch))
         for optimizer in self.optimizers:
             optimizer.zero_grad()
-        with self.timers.record("backward"):
-            torch.autograd.backward(self.scaler.scale(loss))
-        with self.timers.record("update"):
-            for optimizer in self.optimizers:
-                self.scaler.step(optimizer)
-            self.scaler.update()
+        torch.autograd.backward(self.scaler.scale(loss))
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+        self.scaler.update()
         return {"train_loss": loss.item()}
 
     def validate(self, val_iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from torch import nn
 
 from shoal._data_config import DEFAULTS, TRAIN
 from shoal._errors import InputError
+from shoal._profiling import Profiling
 from shoal._remote.program_rank import ProgramRank
 from shoal._seeds import reseed
 from shoal._shards import DatasetShard
@@ -33,6 +34,8 @@ from shoal.torch._trees import completed
 PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 BATCH_SIZE = "batch_size"
 _USUAL_BATCH_SIZE = 256
+Outcome = tuple[dict[str, Any], bytes]
+"""The metrics, and the laps of a profile."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class StepProgram:
         config = creators.config_for(context.world_rank, context.world_size)
         self._training, self._validation = self._make_passes(config)
         operator = self._operator = creators.training_operator_cls()
-        operator.config, operator.device, operator.timers = config, torch.device(worker.device), worker.timers
+        operator.config, operator.device = config, torch.device(worker.device)
         operator.world_rank, operator.world_size = context.world_rank, context.world_size
         operator.train_loader = self._training and self._training.loader
         operator.validation_loader = self._validation and self._validation.loader
@@ -90,7 +93,9 @@ class StepProgram:
         if state is not None:
             self.load_state(rank, state)
 
-    def train(self, rank: ProgramRank, steps: int | None, info: dict[str, Any], dataset: Any) -> dict[str, Any]:
+    def train(
+        self, rank: ProgramRank, steps: int | None, profiles: bool, info: dict[str, Any], dataset: Any
+    ) -> Outcome:
         operator, passes = self._operator, self._training if dataset is None else self._passes_of(rank.bring(dataset))
         if passes is None:
             raise InputError("there is no data: give the trainer a data_creator, or train a dataset.")
@@ -100,7 +105,10 @@ class StepProgram:
             model.train()
         number, first_step = passes.ended, operator.global_step
         self._has_stopped = False
-        with self._measured() as profile, contextlib.closing(self._training_batches(passes, steps)) as batches:
+        with (
+            Profiling(self._worker, profiles) as profiling,
+            contextlib.closing(self._training_batches(passes, steps)) as batches,
+        ):
             metrics = operator.train_epoch(batches, {**info, "epoch": number + 1, "num_steps": steps})
         if passes.ended == number and ((steps is None and not self._has_stopped) or passes.taken == passes.length()):
             passes.end()
@@ -108,9 +116,9 @@ class StepProgram:
         if passes.ended > number and self._creators.scheduler_step_freq == "epoch":
             self.update_scheduler(rank, None)
         counts = {"epoch": number + 1, "batch_count": operator.global_step - first_step}
-        return {**counts, **averaged([metrics or {}]), "stopped": self._has_stopped, "profile": profile}
+        return {**counts, **averaged([metrics or {}]), "stopped": self._has_stopped}, profiling.take()
 
-    def validate(self, rank: ProgramRank, steps: int | None, info: dict[str, Any]) -> dict[str, Any]:
+    def validate(self, rank: ProgramRank, steps: int | None, profiles: bool, info: dict[str, Any]) -> Outcome:
         if (passes := self._validation) is None:
             raise InputError("there is no validation data: let data_creator return two loaders.")
         passes.go_to(0, 0)
@@ -120,9 +128,9 @@ class StepProgram:
             for batch, operator.rows in passes.take(steps):
                 yield batch
 
-        with self._measured() as profile, evaluating(*operator.models), torch.no_grad():
+        with Profiling(self._worker, profiles) as profiling, evaluating(*operator.models), torch.no_grad():
             metrics = operator.validate(batches(), {**info, "num_steps": steps})
-        return {**averaged([metrics or {}]), "profile": profile}
+        return averaged([metrics or {}]), profiling.take()
 
     def update_scheduler(self, rank: ProgramRank | None, metric: float | None) -> None:
         for scheduler in self._operator.schedulers:
@@ -249,14 +257,6 @@ class StepProgram:
     def _weigh(self, rows: int) -> None:
         for model in self._operator.models:
             model.share = rows
-
-    @contextlib.contextmanager
-    def _measured(self) -> Iterator[dict[str, float]]:
-        timers, profile = self._worker.timers, dict[str, float]()
-        timers.seconds.clear()
-        with timers.record("other"):
-            yield profile
-        profile.update(timers.seconds)
 
 
 def _are_loaders(created: Any) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import json
 import os
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -25,7 +27,8 @@ from shoal._settings import check_options, set_workers
 from shoal._stepping.averages import averaged
 from shoal._stepping.journal import Journal
 from shoal._stepping.operator import TrainingOperator
-from shoal._stepping.runner import BATCH_SIZE, PRECISIONS, Creators, StepProgram, several
+from shoal._stepping.runner import BATCH_SIZE, PRECISIONS, Creators, Outcome, StepProgram, several
+from shoal._tunable import Tunable
 from shoal.callbacks import Callback
 from shoal.torch._state import lending_process
 from shoal.torch._trees import encode
@@ -37,7 +40,7 @@ _USUAL_RETRIES = 3
 _STATE_KEYS = ("models", "optimizers", "schedulers", "losses", "scalers", "operator", "global_step")
 
 
-class StepTrainer:
+class StepTrainer(Tunable):
     """A live group of workers, which trains when it is told to. End it with `shutdown`, or use it in a `with`.
 
     Each creator runs in every worker, and may return several objects.
@@ -119,14 +122,14 @@ class StepTrainer:
         options.recovery.min_workers = options.recovery.min_workers or 1
 
         self._reporter = Reporter(use_tqdm)
-        audience = Audience(self._reporter, checked_callbacks(callbacks), "")
+        audience = self._audience = Audience(self._reporter, checked_callbacks(callbacks), "")
         self._creators = Creators(
             *(model_creator, data_creator, optimizer_creator, loss_creator, scheduler_creator, training_operator_cls),
             *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler, audience.step_watchers),
         )
         devices = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
         wanted = GroupOptions(options, devices, use_gpu, rank_0_in_caller)
-        group = self._group = WorkerGroup(wanted, GroupDesk(self._reporter), self._reporter)
+        group = self._group = WorkerGroup(wanted, GroupDesk(self._reporter, options.timeout), self._reporter)
         self._journal, self._callbacks = Journal(), audience.open()
         self.history: list[Metrics] = []
         """What each call of `train` gave."""
@@ -149,6 +152,11 @@ class StepTrainer:
         """That are running now."""
         return self._group.size
 
+    @property
+    def log_dir(self) -> Path | None:
+        """Where the callbacks "json" and "tbx" write, and the traces of the last profile are."""
+        return self._audience.log_dir
+
     def train(
         self,
         num_steps: int | None = None,
@@ -161,7 +169,7 @@ class StepTrainer:
         """Trains to the end of the epoch, or for `num_steps` batches of it. The next call goes on from there.
 
         Args:
-            profile: Adds "profile": the seconds in each part of the work.
+            profile: Adds "profile", with the seconds of each phase, and writes traces to `log_dir`.
             reduce_results: True averages the workers' metrics by their rows, and False gives a list of them.
             max_retries: How often the call begins anew after a worker is lost.
             info: Is passed on to the operator.
@@ -177,10 +185,10 @@ class StepTrainer:
             self._group.grow()
         if dataset is not None and not isinstance(dataset, torch.utils.data.Dataset | torch.utils.data.DataLoader):
             dataset = self._group.venue.carry(dataset)
-        arguments = num_steps, dict(info or {}), dataset
-        results = self._change("train", arguments, max_retries, is_repeatable=dataset is None)
-        self._reporter.close_bar()
-        record = _reduced(results, profile)
+        arguments = num_steps, bool(profile), dict(info or {}), dataset
+        record, results = self._reduced(self._change("train", arguments, max_retries, is_repeatable=dataset is None))
+        for callback in self._callbacks if profile else ():
+            callback.on_profile(record["profile"])
         self.history.append(record)
         wishes = [callback.on_report(record) for callback in self._callbacks]
         for each in (record, *results):
@@ -196,8 +204,8 @@ class StepTrainer:
     ) -> Any:
         """As `train`, for the validation loader from its start."""
         _check_counts(num_steps, 0)
-        results = self._retrying(lambda: self._group.call("validate", num_steps, dict(info or {})))
-        record = _reduced(results, profile)
+        arguments = num_steps, bool(profile), dict(info or {})
+        record, results = self._reduced(self._retrying(lambda: self._group.call("validate", *arguments)))
         if any([callback.on_validation(record, False) for callback in self._callbacks]):  # noqa: C419
             for each in (record, *results):
                 each["stopped"] = True
@@ -217,12 +225,9 @@ class StepTrainer:
 
     def get_model(self) -> Any:
         """What `model_creator` returns in this process, with the trained weights."""
-        states = self.state_dict()["models"]
-        with lending_process():
-            created = self._creators.model_creator(self._creators.config_for(0, self._group.size or 1))
-        for model, state in zip(several(created), states, strict=True):
-            model.load_state_dict(state)
-        return created
+        return models_of(
+            self.state_dict(), self._creators.model_creator, self._creators.config_for(0, self._group.size or 1)
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Lists of the state dicts of "models", "optimizers" and "schedulers", the "operator"'s, and the position."""
@@ -250,12 +255,7 @@ class StepTrainer:
 
     def restore(self, checkpoint: str | os.PathLike[str]) -> None:
         """From what `save` wrote, with any number of workers."""
-        options = _core.TrainOptions()
-        options.resume_from = as_path(checkpoint)
-        found = _core.Checkpoint.find(options, _core.Context(self._reporter))
-        if found is None:
-            raise InputError("restore needs the path of a checkpoint.")
-        self.load_state_dict(Checkpoint(found.files).to_dict())
+        self.load_state_dict(Checkpoint._stored_at(checkpoint, self._reporter).to_dict())
 
     def shutdown(self, force: bool = False) -> None:
         """Ends the workers. Unless by `force`, `get_model`, `state_dict` and `save` still work afterwards."""
@@ -270,6 +270,22 @@ class StepTrainer:
 
     def __exit__(self, kind: object, *rest: object) -> None:
         self.shutdown(force=kind is not None)
+
+    def _reduced(self, outcomes: list[Outcome]) -> tuple[Metrics, list[Metrics]]:
+        """The mean of the workers' metrics, and each one's."""
+        self._reporter.close_bar()
+        results = [metrics for metrics, _ in outcomes]
+        # A worker without rows has its counts all the same.
+        record, profile = {**results[0], **averaged(results)}, _core.Profile()
+        for laps in filter(None, (laps for _, laps in outcomes)):
+            profile.add(laps)
+        if not profile.is_empty():
+            record["profile"] = json.loads(profile.to_json())
+            self._audience.conclude(record["profile"], profile.files(), False)
+            for metrics, worker in zip(results, record["profile"]["workers"], strict=True):
+                worker.update({**metrics, **worker})
+                metrics["profile"] = {"seconds": worker["seconds"]}
+        return record, results
 
     def _change(
         self, method: str, arguments: tuple[Any, ...], retries: int = _USUAL_RETRIES, is_repeatable: bool = True
@@ -318,16 +334,17 @@ class StepTrainer:
             callback.on_resume(len(self.history), self.history)
 
 
+def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], config: dict[str, Any]) -> Any:
+    with lending_process():
+        created = model_creator(config)
+    for model, own in zip(several(created), state["models"], strict=True):
+        model.load_state_dict(own)
+    return created
+
+
 def _end(ending: contextlib.ExitStack, pid: int) -> None:
     if os.getpid() == pid:
         ending.close()
-
-
-def _reduced(results: list[Metrics], keeps_profile: bool) -> Metrics:
-    for each in () if keeps_profile else results:
-        del each["profile"]
-    # A worker without rows has its counts all the same.
-    return {**results[0], **averaged(results)}
 
 
 def _check_counts(steps: object, retries: object) -> None:

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shoal import train
+from shoal._core import InPhase, Phase
 from shoal._errors import DivergedError, InputError, Stopped
 from shoal._own_checkpoints import Checkpoint
 from shoal._seeds import reseed
@@ -54,13 +55,13 @@ class _Loop:
     def __init__(self, fitting: Fitting) -> None:
         self._fitting, plan = fitting, fitting.plan
         worker = this_worker("an estimator can train")
-        self._plan, self._timers = plan, worker.timers
+        self._plan = plan
         self._rank, self._size, self._device = worker.context.world_rank, worker.context.world_size, worker.device
         # In the caller's own process, the next attempt must find these unchanged.
         self._network, callbacks, self._history = copy.deepcopy((fitting.network, plan.skorch_callbacks, plan.history))
         module, criterion = self._network.module, self._network.criterion
         self._learners = nn.ModuleList([module, *[criterion] * isinstance(criterion, nn.Module)]).to(self._device)
-        self._averager, self._norms = Averager(self._learners), batch_norms_of(module)
+        self._averager, self._norms = Averager(self._learners, worker.exchange), batch_norms_of(module)
         self._optimizer = make_optimizer(
             plan.optimizer or "adam", list(self._learners.parameters()), plan.optimizer_args
         )
@@ -121,7 +122,7 @@ class _Loop:
         def compute_gradients() -> float:
             self._optimizer.zero_grad()
             loss, output = self._backward(rows[share.start : share.stop], len(rows))
-            with self._timers.record("exchange"):
+            with InPhase(Phase.EXCHANGE):
                 loss = self._averager.average(len(share), loss)
             first.append((loss, output))
             hooks.notify("on_grad_computed", rows, training=True)
@@ -130,7 +131,7 @@ class _Loop:
         record["batches"].append(entry := dict[str, Any]())
         self._learners.train()
         hooks.notify("on_batch_begin", rows, training=True)
-        with self._timers.record("update"):
+        with InPhase(Phase.UPDATE):
             if needs_closure(self._optimizer):
                 self._optimizer.step(compute_gradients)
             else:
@@ -152,9 +153,9 @@ class _Loop:
         network, fitting = self._network, self._fitting
         if len(rows) == 0:
             return 0, None
-        with self._timers.record("data"):
+        with InPhase(Phase.DATA):
             inputs, targets = rows_of(fitting.inputs, rows, self._device), fitting.targets[rows].to(self._device)
-        with self._timers.record("forward"), sparing_single_rows(self._norms):
+        with InPhase(Phase.FORWARD), sparing_single_rows(self._norms):
             output = network.forward(inputs)
             loss = network.loss(output, targets)
         if getattr(network.criterion, "reduction", None) == "sum":
@@ -162,7 +163,7 @@ class _Loop:
         penalty = getattr(network.module, "get_regularization_loss", None)
         total = loss if penalty is None else loss + torch.as_tensor(penalty()).sum()
         if total.requires_grad:
-            with self._timers.record("backward"):
+            with InPhase(Phase.BACKWARD):
                 torch.autograd.backward(total)
         return loss.item(), output.detach()
 

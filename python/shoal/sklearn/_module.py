@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from shoal._audience import Audience, EpochPrinter
+from shoal._audience import Audience, with_printer
 from shoal._function.trainers import TorchTrainer
 from shoal._reporting import Reporter
 from shoal.callbacks import Callback
@@ -67,7 +67,7 @@ class FittedModule(Fitted):
         # A wrong argument shows before any worker starts.
         make_optimizer(plan.optimizer or "adam", list(network.module.parameters()), plan.optimizer_args)
         reporter = Reporter(options["verbose"])
-        audience = Audience(reporter, [EpochPrinter(reporter), *plan.callbacks], str(options["out"] or ""))
+        audience = Audience(reporter, with_printer(reporter, plan.callbacks, False), str(options["out"] or ""))
         fitting = Fitting(network, plan, audience.step_watchers, self._optimizer_state, self._steps)
         trainer = TorchTrainer(
             fitting.run,

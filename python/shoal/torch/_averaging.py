@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shoal._errors import InputError
+from shoal.torch._collectives import Collectives
 from shoal.torch._embedding import Embedding
 from shoal.torch._replicas import tensors_of
 
@@ -41,7 +42,8 @@ class Averager:
     worker. A step takes one all-reduce, and one all-gather more if there are sparse gradients.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, collectives: Collectives | None) -> None:
+        self._collectives = collectives or Collectives(None, 0)
         self._size, self._rank = dist.get_world_size(), dist.get_rank()
         self.on_table_gradient: Callable[[], None] = lambda: None
         if self._size == 1:
@@ -85,7 +87,7 @@ class Averager:
         flat = torch.cat([each.to(self._type) for each in parts])
         if weight != 1:
             flat[start:] *= weight
-        dist.all_reduce(flat)
+        self._collectives.all_reduce(flat)
 
         header, counts, *sums = torch.split(flat, [len(each) for each in parts])
         total, figure, *reached = header.tolist()
@@ -124,14 +126,12 @@ class Averager:
             widths = [values.shape[1] * values.element_size() for _, values in rows]
             return [8 * count for count in own] + [count * width for count, width in zip(own, widths, strict=True)]
 
-        longest = max(sum(sizes_for(own)) for own in counts)
-        gathered = [torch.empty(longest, dtype=torch.uint8, device=self._device) for _ in counts]
-        if longest:
-            own = torch.cat([part[i].reshape(-1).view(torch.uint8) for i in (0, 1) for part in rows])
-            dist.all_gather(gathered, nn.functional.pad(own, (0, longest - len(own))))
-        pieces = [
-            torch.split(each[: sum(sizes_for(own))], sizes_for(own)) for each, own in zip(gathered, counts, strict=True)
-        ]
+        sizes = [sizes_for(own) for own in counts]
+        own = torch.cat([part[i].reshape(-1).view(torch.uint8) for i in (0, 1) for part in rows])
+        gathered = (
+            self._collectives.all_gather(own, [*map(sum, sizes)]) if any(map(any, counts)) else [own] * len(sizes)
+        )
+        pieces = [torch.split(each, theirs) for each, theirs in zip(gathered, sizes, strict=True)]
         for i, (_, like) in enumerate(rows):
             has_rows = any(own[i] for own in counts)
             if i < len(self._sparse) and not has_rows:

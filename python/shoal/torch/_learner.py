@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core, _worker
+from shoal._core import InPhase, Phase, enter_phase
 from shoal._failures import Failures
 from shoal._optimizers import Method
 from shoal.torch._clipping import clip_gradients
@@ -24,6 +25,7 @@ from shoal.torch._group import awaiting_cause, join_group
 from shoal.torch._layers import Layout, make_layers
 from shoal.torch._moved import MovedTable
 from shoal.torch._objective import Floats, Objective, output_rows, to_scores
+from shoal.torch._profiling import TorchTrace
 from shoal.torch._replica import batch_norms_of
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
 from shoal.torch._state import recall, remember, shards_in
@@ -72,6 +74,7 @@ class Learner:
         clip = run.options.clip
         self._clip = None if clip.norm is None and clip.value is None else clip
         self._wants_scores = run.options.loop.progressive
+        self._trace = TorchTrace() if run.options.loop.profile else None
         self._exchange.enter(lane)
         _worker.become(rank)
         torch.set_num_threads(run.threads)
@@ -136,15 +139,17 @@ class Learner:
             self._module.zero_grad()
             for table in trainee.tables.values():
                 table.drop_gradients()
-            self._layers.begin()
-            loss, objective = self._backward(batch, info.batch_rows, next_batch, is_again=bool(losses))
-            losses.append(loss)
-            objective = self._layers.finish(objective)
+            with InPhase(Phase.EXCHANGE):
+                self._layers.begin()
+                with InPhase(Phase.DATA):
+                    loss, objective = self._backward(batch, info.batch_rows, next_batch, is_again=bool(losses))
+                losses.append(loss)
+                objective = self._layers.finish(objective)
             if self._clip:
                 clip_gradients(self._module, self._clip)
             return objective
 
-        with self._watching():
+        with self._watching(), InPhase(Phase.UPDATE):
             trainee.updates.reach(info)
             if self._shards:
                 self._shards.follow(info.steps_taken, info.rate_factor)
@@ -159,6 +164,8 @@ class Learner:
                 trainee.updates.step(compute_gradients, info.rate_factor)
                 accepted = self._exchange.end_turn()
             trainee.updates.count_steps(info.steps_taken + 1)
+            if self._trace:
+                self._trace.after_step()
         return losses[0]
 
     def _backward(
@@ -173,6 +180,7 @@ class Learner:
                 torch.autograd.backward(objective.mean_loss(*self._stand_in()) * 0)
             return 0, 0
         arguments, labels = self._device.inputs(batch)
+        enter_phase(Phase.FORWARD)
         # One row has no variance to normalize by.
         with evaluating(*self._norms) if rows == 1 else contextlib.nullcontext():
             output = self._device.forward(self._module, arguments)
@@ -183,6 +191,7 @@ class Learner:
         if self._penalty is not None:
             penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0), device=total.device)
             total = total + penalty.sum() * (rows / batch_rows)
+        enter_phase(Phase.BACKWARD)
         if total.requires_grad:
             torch.autograd.backward(total)
         # The device is still at work, until the loss is read.
@@ -205,6 +214,12 @@ class Learner:
             self._layers.check()
             self._exchange.rest()
             self._layers.refresh()
+
+    def take_trace(self) -> str:
+        assert self._trace is not None
+        with self._watching():
+            self._trace.pause()
+        return self._trace.take()
 
     def remember(self) -> bytes:
         trainee = self._trainee

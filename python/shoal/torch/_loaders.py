@@ -13,6 +13,7 @@ from torch.utils import data
 
 from shoal._checks import check_names
 from shoal._errors import InputError
+from shoal._shards import timed
 from shoal._worker import Worker, this_worker
 from shoal.torch._devices import mapped
 
@@ -119,23 +120,13 @@ class PreparedLoader:
         if shares is not None and shares.epoch is None:
             shares.epoch = passes - 1
         try:
-            for index, batch in enumerate(timed(self._loader, self._worker)):
+            for index, batch in enumerate(timed(self._loader)):
                 if shares is not None and shares.rows[index] == 0:
                     batch = mapped(batch, lambda each: each[:0])
                 yield to_device(batch, self._device)
         finally:
             if shares is not None:
                 shares.epoch = None
-
-
-def timed(batches: Iterable[Any], worker: Worker) -> Iterator[Any]:
-    source = iter(batches)
-    while True:
-        with worker.timers.record("data"):
-            batch = next(source, source)
-        if batch is source:
-            return
-        yield batch
 
 
 def to_device(batch: Any, device: Any) -> Any:

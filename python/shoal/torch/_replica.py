@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shoal._checks import check_names
+from shoal._core import InPhase, Phase
 from shoal._errors import InputError
 from shoal._worker import Worker
 from shoal.torch._averaging import Averager
@@ -30,9 +31,9 @@ class Replica(nn.Module):
         self.training = module.training
         self.share = 1.0
         """This worker's weight in the mean."""
-        self._timers, self._mixed, self._device_type = worker.timers, mixed, torch.device(worker.device).type
+        self._mixed, self._device_type = mixed, torch.device(worker.device).type
         self._norms = batch_norms_of(module)
-        self._averager = Averager(module)
+        self._averager = Averager(module, worker.exchange)
         self._syncs, self._pass = True, -1
         if dist.get_world_size() == 1:
             return
@@ -44,7 +45,7 @@ class Replica(nn.Module):
             parameter.requires_grad = wanted
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        with self._timers.record("forward"), sparing_single_rows(self._norms):
+        with InPhase(Phase.FORWARD), sparing_single_rows(self._norms):
             if self._mixed is None:
                 return self.module(*arguments, **keywords)
             with torch.autocast(self._device_type, self._mixed):
@@ -85,7 +86,7 @@ class Replica(nn.Module):
             torch.autograd.Variable._execution_engine.queue_callback(self._average)
 
     def _average(self) -> None:
-        with self._timers.record("exchange"):
+        with InPhase(Phase.EXCHANGE):
             self._averager.average(self.share)
 
 

@@ -1,0 +1,54 @@
+"""Trainers remember how they were made, for a search to make more and for a report to show."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from shoal import _core
+
+_MOST_ITEMS = 40
+
+
+class Tunable:
+    _shared: Any = None
+    """Rows that a search has prepared, in place of its own."""
+    _call: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        self = super().__new__(cls)
+        self._call = arguments, keywords
+        return self
+
+    def _arguments(self) -> dict[str, Any]:
+        arguments, keywords = self._call
+        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        return {**dict(zip(names, arguments, strict=False)), **keywords}
+
+    def _invocation(self) -> str:
+        return call_text(type(self).__name__, self._arguments())
+
+
+def call_text(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"shoal.{name}(\n" + "".join(f"    {key}={brief(value)},\n" for key, value in arguments.items()) + ")"
+
+
+def brief(value: Any) -> str:
+    """As code where that is short. It is the same in every process, and has neither rows nor the secrets of URLs."""
+    if isinstance(value, str | os.PathLike):
+        return ascii(_core.without_secrets(os.fsdecode(value).encode(errors="backslashreplace").decode()))
+    if isinstance(value, Mapping | list | tuple) and len(value) <= _MOST_ITEMS:
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{brief(key)}: {brief(item)}" for key, item in value.items()) + "}"
+        items = ", ".join(map(brief, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if inspect.isclass(value) or inspect.isroutine(value):
+        return str(value.__name__)
+    if isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) or hasattr(value, "schema"):
+        return f"<{type(value).__name__}>"
+    text = repr(value)
+    is_plain = len(text) <= 300 and text.isprintable() and not re.search(" at 0x", text)
+    return text if is_plain else f"<{type(value).__name__}>"

@@ -1,0 +1,95 @@
+"""PyTorch's profiler in a worker, and the phases of a loop that Shoal does not run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from shoal._core import InPhase, Phase, enter_phase
+
+_TRACED_STEPS = 3
+
+
+class TorchTrace:
+    """Of a few steps after the first. Its own work does not count for the profile."""
+
+    def __init__(self) -> None:
+        self._profiler: Any = None
+        self._steps = 0
+        self._text = ""
+
+    def after_step(self) -> None:
+        self._steps += 1
+        if self._steps == 1 and not torch.autograd._profiler_enabled():
+            with InPhase(Phase.OFF), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+                kinds = [torch.profiler.ProfilerActivity.CPU, *[torch.profiler.ProfilerActivity.CUDA] * on_gpu]
+                # A schedule makes it mark the steps, which TensorBoard goes by.
+                action = torch.profiler.ProfilerAction.RECORD
+                self._profiler = torch.profiler.profile(activities=kinds, schedule=lambda step: action)
+                self._profiler.start()
+        elif self._steps > _TRACED_STEPS:
+            self.stop()
+        elif self._profiler is not None:
+            self._profiler.step()
+
+    def stop(self) -> None:
+        profiler, self._profiler = self._profiler, None
+        if profiler is None:
+            return
+        with InPhase(Phase.OFF), tempfile.TemporaryDirectory(prefix="shoal-") as folder:
+            profiler.stop()
+            profiler.export_chrome_trace(f"{folder}/trace.json")
+            self._text = Path(folder, "trace.json").read_text(errors="replace")
+
+    def pause(self) -> None:
+        """Before work that is no step. One that has seen none yet begins anew after the next."""
+        if self._profiler is not None and self._steps == 1:
+            self._steps = 0
+        self.stop()
+
+    def take(self) -> str:
+        """The trace, once, when it is finished."""
+        text, self._text = self._text, ""
+        return text
+
+
+@contextlib.contextmanager
+def following_torch() -> Iterator[TorchTrace]:
+    """Gives the thread's stopwatch the phases of any loop, and traces it. An optimizer's step ends a step."""
+    trace, earlier = TorchTrace(), list[Phase]()
+
+    def after_update(*_: object) -> None:
+        enter_phase(earlier.pop())
+        trace.after_step()
+
+    with contextlib.ExitStack() as stack:
+        for owner, name, phase in (
+            (torch.autograd, "backward", Phase.BACKWARD),
+            (torch.nn.parallel.DistributedDataParallel, "forward", Phase.FORWARD),
+            (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", Phase.DATA),
+        ):
+            stack.enter_context(mock.patch.object(owner, name, _within(phase, getattr(owner, name))))
+        stack.enter_context(register_optimizer_step_pre_hook(lambda *_: earlier.append(enter_phase(Phase.UPDATE))))
+        stack.enter_context(register_optimizer_step_post_hook(after_update))
+        stack.callback(trace.stop)
+        yield trace
+
+
+def _within(phase: Phase, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def timed(*arguments: Any, **keywords: Any) -> Any:
+        with InPhase(phase):
+            return function(*arguments, **keywords)
+
+    return timed

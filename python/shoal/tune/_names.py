@@ -1,0 +1,62 @@
+"""Finds a mistyped name in a trial's arguments before any trial runs."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from shoal._checks import check_names
+
+_ARGUMENTS_OF = {"module": "module_params", "optimizer": "optimizer_args", "scheduler": "scheduler_args"}
+_CONFIGS = ("train_loop_config", "config")
+_SEARCHS_OWN = ("out", "resume", "overwrite", "rank_0_in_caller")
+
+
+def check_trial(
+    kind: type, config: Mapping[str, Any], base: Mapping[str, Any], arguments: Mapping[str, Any], extra: list[str]
+) -> None:
+    """`arguments` are the `base` ones with the trial's `config`. The trainer checks the names that it knows itself."""
+    if (known := _parameters_of(kind)) is not None:
+        tunable = [name for name in [*known, *extra] if name not in _SEARCHS_OWN]
+        check_names(config, tunable, f"parameter of {kind.__name__} to tune named")
+    for maker, name in _ARGUMENTS_OF.items():
+        function = arguments.get(maker)
+        is_maker = inspect.isclass(function) or inspect.isfunction(function)
+        if is_maker and isinstance(config.get(name), Mapping) and (known := _parameters_of(function)) is not None:
+            check_names(config[name], known, f"{function.__name__} argument")  # type: ignore[union-attr]
+    for name in (name for name in _CONFIGS if isinstance(config.get(name), Mapping)):
+        _check_config(
+            name,
+            config[name],
+            {*base.get(name, ()), *(text for each in arguments.values() for text in _texts_in(each))},
+        )
+
+
+def _parameters_of(function: Any) -> list[str] | None:
+    """None if it may take any."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    return None if any(each.kind is each.VAR_KEYWORD for each in parameters) else [each.name for each in parameters]
+
+
+def _check_config(name: str, config: Mapping[Any, Any], known: set[str]) -> None:
+    """A config may have any key. But one that the code never names, while it names a near one, is a slip."""
+    others = [each for each in known if isinstance(each, str) and each not in config]
+    for key in (key for key in config if key not in known):
+        if near := difflib.get_close_matches(str(key), others, n=1, cutoff=0.75):
+            check_names([key], near, f"key in {name} named")
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """The constants of a function's code, or of a class's."""
+    if isinstance(value, type):
+        for member in vars(value).values():
+            yield from _texts_in(member) if inspect.isfunction(member) else ()
+    code = value if isinstance(value, CodeType) else getattr(value, "__code__", None)
+    for constant in code.co_consts if isinstance(code, CodeType) else ():
+        yield from [constant] if isinstance(constant, str) else _texts_in(constant)

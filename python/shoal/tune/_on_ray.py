@@ -1,0 +1,57 @@
+"""Trials on a Ray cluster. A thread of this process conducts each, as the trainer itself would."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import queue
+import threading
+import time
+
+import ray
+
+from shoal import _core, environ
+from shoal._signals import pass_on_interrupt
+from shoal.tune._trials import Trials
+
+_NAP_SECONDS = 0.1
+_SAVING_SECONDS = 60
+
+
+def run_on_ray(search: _core.Search, trials: Trials, context: _core.Context) -> None:
+    """Each worker has one CPU, unless it asks for more. Trials start while all of those that run have room."""
+    line = search.unfinished()
+    running: dict[int, threading.Thread] = {}
+    ended: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
+
+    def cpus_of(trial: int) -> int:
+        _, workers, threads = trials.needs(trial)
+        return workers * (threads or 1)
+
+    def conduct(trial: int) -> None:
+        with contextlib.suppress(KeyboardInterrupt):
+            ended.put((trial, trials.run(trial, cpus_of(trial), functools.partial(search.hear, trial))))
+
+    try:
+        while line or running:
+            cluster = environ.cluster()
+            cpus = (cluster and cluster.cpus) or int(ray.cluster_resources().get("CPU", 1))
+            fits = line and sum(map(cpus_of, [*running, line[0]])) <= cpus and len(running) < search.width_for(cpus)
+            if line and (fits or not running):
+                trial = line.pop(0)
+                fault = trials.prepare(trial)
+                search.begin(trial)
+                running[trial] = threading.Thread(target=conduct, args=(trial,), daemon=True)
+                ended.put((trial, json.dumps({"error": fault}))) if fault else running[trial].start()
+                continue
+            with contextlib.suppress(queue.Empty):
+                trial, outcome = ended.get(timeout=_NAP_SECONDS)
+                del running[trial]
+                search.end(trial, outcome, context)
+    finally:
+        deadline = time.monotonic() + _SAVING_SECONDS
+        while (alive := [each for each in running.values() if each.is_alive()]) and time.monotonic() < deadline:
+            for thread in alive:
+                pass_on_interrupt(thread)
+            alive[0].join(_NAP_SECONDS)

@@ -1,0 +1,100 @@
+"""What a search gives back."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from shoal import _core
+from shoal._checks import check_names
+from shoal._errors import InputError, ShoalError
+from shoal._own_checkpoints import Checkpoint
+from shoal._reporting import framed
+from shoal.tune._trials import Trials
+
+
+class TrialResult:
+    """Without the search's `out`, its files last as long as any of the search's results."""
+
+    def __init__(self, number: int, record: Mapping[str, Any], search: _core.Search, trials: Trials) -> None:
+        self._search, self._driver, self._arguments = search, trials.driver, trials.arguments[number]
+        self._params: dict[str, Any] = record["params"]
+        self.config: dict[str, Any] = trials.configs[number]
+        """The search space, with this trial's values."""
+        self.status: str = record["status"]
+        """It is "finished", "stopped" by successive halving, or "failed"."""
+        self.metrics: dict[str, Any] = record["metrics"]
+        """Of the model that was kept, or a function's last report."""
+        self.history: list[dict[str, Any]] = record["history"]
+        self.error: str | None = record["error"]
+        self.seconds: float = record["seconds"]
+        self.path = Path(search.folder_of(number)).absolute()
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """A `shoal.Model`, or what a `StepTrainer`'s `get_model` gives."""
+        if self.error is not None:
+            raise ShoalError(f"{self.path.name} has no model, because it failed: {self.error}")
+        return self._driver.model(self._arguments, str(self.path))
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The last of a training function's, or a `StepTrainer`'s."""
+        checkpoint = None if self.error else self._driver.checkpoint(str(self.path))
+        return checkpoint._keeping(self._search) if checkpoint else None
+
+    def __repr__(self) -> str:
+        return f"<shoal {self.path.name}, {self.status}: {self._params}>"
+
+
+class ResultGrid:
+    """The trials' results, in the order of their numbers. It prints as a table, and a notebook shows its report."""
+
+    def __init__(self, search: _core.Search, trials: Trials) -> None:
+        self._search, self._record = search, json.loads(search.to_json())
+        self._results = [TrialResult(i, each, search, trials) for i, each in enumerate(self._record["trials"])]
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __iter__(self) -> Iterator[TrialResult]:
+        return iter(self._results)
+
+    def __getitem__(self, index: int) -> TrialResult:
+        return self._results[index]
+
+    @property
+    def errors(self) -> list[str]:
+        return [each.error for each in self if each.error is not None]
+
+    def get_best_result(self, metric: str | None = None, mode: str | None = None) -> TrialResult:
+        """By default, by the search's own metric."""
+        if len(self.errors) == len(self):
+            raise ShoalError(f"all trials failed. The first: {self.errors[0]}")
+        metric = metric or self._record["metric"]
+        check_names([metric], dict.fromkeys(key for each in self for key in each.metrics), "metric")
+        mode = mode or (self._record["mode"] if metric == self._record["metric"] else _core.mode_for(metric))
+        if mode not in ("min", "max"):
+            raise InputError(f'say with mode="min" or "max" where {metric!r} is best.')
+        if not (rated := [each for each in self if isinstance(each.metrics.get(metric), int | float)]):
+            raise ShoalError(f"{metric!r} is undefined in every trial.")
+        return (min if mode == "min" else max)(rated, key=lambda each: each.metrics[metric])
+
+    def get_dataframe(self) -> Any:
+        """For pandas: a row for each trial, with its metrics, and its parameters as "config/name"."""
+        import pandas
+
+        def row_of(each: TrialResult) -> dict[str, Any]:
+            params = {f"config/{name}": value for name, value in each._params.items()}
+            return {**params, **each.metrics, "status": each.status, "seconds": each.seconds, "error": each.error}
+
+        return pandas.DataFrame(map(row_of, self), pandas.RangeIndex(1, len(self) + 1, name="trial"))
+
+    def __repr__(self) -> str:
+        return self._search.table().rstrip()
+
+    def _repr_html_(self) -> str:
+        return framed(self._search.page())

@@ -1,0 +1,65 @@
+#include "cli/tune_command.h"
+
+#include <fmt/format.h>
+
+#include "base/checks.h"
+#include "base/cpu.h"
+#include "tune/file_trials.h"
+
+namespace shoal::cli {
+namespace {
+
+/// As `shoal train` would have them.
+TrainOptions options_at(const Point& point, const TuneCommand& command) {
+  std::vector<std::string> words = command.common;
+  words.insert(words.begin(), "train");
+  for (const auto& [name, value] : point.params.items()) {
+    const std::string text =
+        value.is_boolean() ? "" : "=" + (value.is_string() ? value.get<std::string>() : value.dump());
+    if (value != false) words.insert(std::ranges::find(words, "--"), fmt::format("--{}{}", name, text));
+  }
+  return std::get<TrainCommand>(parse_arguments(words)).options;
+}
+
+void check_metric(const std::string& metric) {
+  std::vector<std::string> known = {"valid_auc", "valid_logloss", "valid_loss", "train_loss"};
+  for (const auto& [key, member] : kOtherMetrics) known.push_back(fmt::format("valid_{}", key));
+  if (!metric.empty()) require_choice("--metric", metric, known);
+}
+
+}  // namespace
+
+void execute(const TuneCommand& command, Console& console) {
+  check_metric(command.search.metric);
+  Search search(command.search);
+  std::vector<TrainOptions> trials;
+  for (const Point& point : search.points()) trials.push_back(options_at(point, command));
+  search.open();
+  const std::string& out = command.search.out;
+  for (std::size_t trial = 0; !out.empty() && trial < trials.size(); ++trial) {
+    trials[trial].out = search.folder_of(trial);
+    trials[trial].resume = trials[trial].checkpoints.keep > 0;
+    trials[trial].overwrite = !trials[trial].resume;
+  }
+  const std::size_t cpus = command.cpus ? static_cast<std::size_t>(*command.cpus) : usable_cores();
+  console.print(
+      fmt::format("search   {} to run, on {}", counted(search.unfinished().size(), "trial"), counted(cpus, "CPU")));
+  try {
+    tune_files(search, std::move(trials), cpus, console.context());
+  } catch (const Interrupted&) {
+    search.close();
+    if (!out.empty()) console.print("go on with the search by adding --resume");
+    throw;
+  }
+  search.close();
+
+  const Json result = search.to_json();
+  const bool has_best = !result["best"].is_null();
+  const std::string saved = out.empty()
+                                ? "saved    nothing: pass --out DIR to keep the models\n"
+                                : fmt::format("saved    {0}: shoal predict {0} takes the best model\n", shown(out));
+  console.print_result(command.json ? to_text(result) : aligned(table_of_search(result)) + (has_best ? saved : ""));
+  if (!has_best) throw Error("no trial has given a result.");
+}
+
+}  // namespace shoal::cli

@@ -1,0 +1,106 @@
+#include "cli/tune_flags.h"
+
+#include <set>
+
+#include "cluster/launch.h"
+
+namespace shoal::cli {
+namespace {
+
+/// The flags that are the search's own, and take a value.
+const std::set<std::string>& search_flags() {
+  static const std::set<std::string> flags = {"--grid",    "--choice",         "--uniform", "--loguniform",
+                                              "--samples", "--metric",         "--mode",    "--halving",
+                                              "--grace",   "--max-concurrent", "--cpus",    "--out"};
+  return flags;
+}
+
+/// A number if it is one as it is written, and otherwise text.
+Json value_of(const std::string& text) {
+  const Json number = Json::parse(text, nullptr, false);
+  return number.is_number() && (number.is_number_float() || number.dump() == text) ? number : Json(text);
+}
+
+Dimension parse_dimension(const std::string& flag, Dimension::Kind kind, const std::string& text) {
+  const std::size_t equals = text.find('=');
+  Dimension dimension{text.substr(0, equals), kind, Json::array()};
+  require(equals != std::string::npos, flag, dimension.is_listed() ? "NAME=A,B" : "NAME=LOW,HIGH", in_quotes(text));
+  dimension.name.erase(0, dimension.name.find_first_not_of('-'));
+  std::ranges::replace(dimension.name, '_', '-');
+  const std::string list = text.substr(equals + 1);
+  for (const std::string& item : split_list(list, list.find(';') != std::string::npos ? ';' : ','))
+    dimension.values.push_back(dimension.is_listed() ? value_of(item)
+                                                     : Json(to_number<double>("each bound in " + flag, item)));
+  require(dimension.is_listed() || dimension.values.size() == 2, flag, "NAME=LOW,HIGH", in_quotes(text));
+  return dimension;
+}
+
+/// A flag without a value gets true or false.
+void check_against(const CLI::App& train, Dimension& dimension) {
+  static const std::set<std::string> fixed = {"help", "out", "overwrite", "json", "resume", "resume-from", "cluster"};
+  Names known;
+  for (const CLI::Option* option : train.get_options()) {
+    for (const std::string& name : option->get_lnames()) {
+      if (!fixed.contains(name)) known.push_back(name);
+    }
+  }
+  if (std::ranges::count(known, dimension.name) == 0) {
+    throw InputError(fmt::format("{} is not a flag of train that a search can vary.{}", in_quotes(dimension.name),
+                                 suggestion(dimension.name, known)));
+  }
+  if (train.get_option("--" + dimension.name)->get_expected_max() > 0) return;
+  for (Json& value : dimension.values)
+    value = require_choice("each value of " + dimension.name, describe_value(value), {"false", "true"}) == 1;
+}
+
+}  // namespace
+
+void add_search_options(Flags& flags, TuneCommand& command) {
+  SearchOptions& search = command.search;
+  const auto dimension = [&](const std::string& flag, Dimension::Kind kind, const char* values, const char* help) {
+    flags.repeated(flag, values, help, [flag, kind, &search](const std::string& value) {
+      search.space.push_back(parse_dimension(flag, kind, value));
+    });
+  };
+  flags.group("Search; NAME is a flag of train. Part values that have commas with semicolons");
+  dimension("--grid", Dimension::Kind::kGrid, "NAME=A,B", "Try each of these with all other grids' values");
+  dimension("--choice", Dimension::Kind::kChoice, "NAME=A,B", "Draw one for each trial");
+  dimension("--uniform", Dimension::Kind::kUniform, "NAME=LOW,HIGH", "Draw a number between them");
+  dimension("--loguniform", Dimension::Kind::kLogUniform, "NAME=LOW,HIGH", "The same on a logarithmic scale");
+  flags.number("--samples", "N", search.samples, "Trials for each point of the grid");
+  flags.text("--metric", "KEY", search.metric, "What to compare [valid_auc, or the loss]");
+  flags.text("--mode", "HOW", search.mode, "min or max [as its name suggests]");
+  flags.number("--halving", "N", search.halving, "Let only the best 1 in N go on after 1, N, N*N ... epochs");
+  flags.number("--grace", "EPOCHS", search.grace, "In place of that 1");
+  flags.number("--cpus", "N", command.cpus, "For all trials together [all cores]");
+  flags.number("--max-concurrent", "N", search.max_concurrent, "Trials at a time [as many as fit]");
+}
+
+void settle_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments) {
+  SearchOptions& search = command.search;
+  if (search.space.empty()) throw InputError("say what to vary, such as --grid dim=4,8. See shoal tune --help.");
+  if (common.needs_python() || !common.options.resume_from.empty())
+    throw InputError(
+        "tune takes no --cluster, no --resume-from and no URL for a folder. On Ray, use shoal.tune from Python.");
+  if (Launch::of_this_process()) throw InputError("tune starts its own workers. Run it without a launcher.");
+  if (command.cpus) require(*command.cpus >= 1, "--cpus", "at least 1", *command.cpus);
+  for (Dimension& dimension : search.space) check_against(train, dimension);
+  const TrainOptions& options = common.options;
+  std::tie(search.out, search.resume, search.overwrite) = std::tie(options.out, options.resume, options.overwrite);
+  search.seed = options.loop.seed;
+  search.invocation = invocation_of(arguments);
+  command.json = common.json;
+
+  bool are_paths = false;
+  for (std::size_t i = 1; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    are_paths |= word == "--";
+    if (!are_paths && search_flags().contains(word.substr(0, word.find('=')))) {
+      i += word.find('=') == std::string::npos ? 1 : 0;
+    } else if (are_paths || (word != "--json" && word != "--resume" && word != "--overwrite")) {
+      command.common.push_back(word);
+    }
+  }
+}
+
+}  // namespace shoal::cli

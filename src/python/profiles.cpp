@@ -1,0 +1,85 @@
+#include "base/clock.h"
+#include "python/bindings.h"
+#include "report/page.h"
+#include "train/profile.h"
+#include "train/run_folder.h"
+
+// Profiles and pages. Records travel as JSON.
+
+namespace shoal::python {
+namespace {
+
+/// `InPhase` for a with statement.
+struct PhaseBlock {
+  Phase phase;
+  Phase earlier = Phase::kOff;
+};
+
+/// For the thread that it is entered on.
+struct OwnStopwatch {
+  /// As a message for `Profile.add`, whose times count from now.
+  nb::bytes take(int rank, std::string trace) {
+    LaneTime time{.rank = rank, .laps = stopwatch.take(), .trace = std::move(trace)};
+    time.shift(-now());
+    Writer message;
+    time.write(message);
+    return to_bytes(message.bytes());
+  }
+
+  Stopwatch stopwatch;
+};
+
+}  // namespace
+
+void bind_profiles(nb::module_& module) {
+  nb::enum_<Phase>(module, "Phase")
+      .value("DATA", Phase::kData)
+      .value("LOOKUP", Phase::kLookup)
+      .value("FORWARD", Phase::kForward)
+      .value("BACKWARD", Phase::kBackward)
+      .value("EXCHANGE", Phase::kExchange)
+      .value("UPDATE", Phase::kUpdate)
+      .value("OTHER", Phase::kOther)
+      .value("OFF", Phase::kOff);
+  module.def("enter_phase", Stopwatch::enter, "phase"_a);
+  nb::class_<PhaseBlock>(module, "InPhase")
+      .def(nb::init<Phase>(), "phase"_a)
+      .def("__enter__", [](PhaseBlock& block) { block.earlier = Stopwatch::enter(block.phase); })
+      .def("__exit__", [](PhaseBlock& block, const nb::args& /*error*/) { Stopwatch::enter(block.earlier); });
+  nb::class_<OwnStopwatch>(module, "Stopwatch")
+      .def(nb::init())
+      .def("__enter__", [](OwnStopwatch& own) { Stopwatch::install(&own.stopwatch), Stopwatch::enter(Phase::kOther); })
+      .def("__exit__", [](OwnStopwatch& /*own*/, const nb::args& /*error*/) { Stopwatch::install(nullptr); })
+      .def("take", &OwnStopwatch::take, "rank"_a, "trace"_a);
+
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init())
+      .def("is_empty", &Profile::is_empty)
+      .def("add_reading", &Profile::add_reading, "seconds"_a)
+      .def(
+          "add",
+          [](Profile& profile, const nb::bytes& laps) {
+            const std::string message(text_of(laps));
+            Reader items(message);
+            LaneTime time = LaneTime::read(items);
+            time.shift(now());
+            profile.add(std::move(time));
+          },
+          "laps"_a)
+      .def("take_stretch", [](Profile& profile) { return to_text(profile.take_stretch()); })
+      .def("to_json", [](const Profile& profile) { return to_text(profile.to_json()); })
+      .def("files", &Profile::files);
+  module.def(
+      "describe_profile", [](std::string_view profile) { return describe_profile(Json::parse(profile)); }, "profile"_a);
+  module.def(
+      "save_activity",
+      [](const std::string& folder, std::string_view activity, const std::map<std::string, std::string>& traces) {
+        make_folder(folder, folder);
+        save_activity(folder, Json::parse(activity), traces);
+      },
+      "folder"_a, "activity"_a, "traces"_a);
+  module.def(
+      "page_of_run", [](std::string_view run) { return page_of_run(Json::parse(run)); }, "run"_a);
+}
+
+}  // namespace shoal::python

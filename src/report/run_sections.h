@@ -1,0 +1,22 @@
+#pragma once
+
+#include "report/chart.h"
+#include "train/report_json.h"
+
+// The parts of a page that show one run.
+
+namespace shoal::html {
+
+/// The value, or null if there is none.
+const Json& part_of(const Json& object, const std::string& key);
+/// One for each record that has both numbers. Without `x`, records are counted from 1.
+std::vector<Spot> spots_of(const Json& records, const std::string& x, const std::string& y);
+
+std::string title_of(const Json& run);
+std::string summary_of(const Json& run);
+std::string run_tiles(const Json& run);
+std::string learning_charts(const Json& run);
+std::string speed_charts(const Json& run);
+std::string run_settings(const Json& run);
+
+}  // namespace shoal::html

@@ -1,0 +1,91 @@
+#include "tune/file_trials.h"
+
+#include "api/run.h"
+#include "api/settings.h"
+#include "api/train.h"
+#include "tune/forked_trials.h"
+
+namespace shoal {
+namespace {
+
+class Relay final : public Callback {
+ public:
+  explicit Relay(const TrialWork::Listener& listener) : listener_(listener) {}
+
+  void on_epoch_end(const EpochRecord& record) override {
+    Json figures = record.valid ? to_json(Validation{record.epoch, record.step, *record.valid}) : Json::object();
+    figures.update(to_json(record));
+    stops_ = listener_(static_cast<std::size_t>(record.epoch - 1), figures);
+  }
+
+  bool should_stop() override { return stops_; }
+
+ private:
+  const TrialWork::Listener& listener_;
+  bool stops_ = false;
+};
+
+}  // namespace
+
+Json outcome_of(const Json& report) {
+  const auto with_validation = [&](Json record) {
+    for (const Json& each : report.at("validations")) {
+      if (each.at("step") == record.at("step")) record.update(each);
+    }
+    return record;
+  };
+  Json history = Json::array();
+  for (const Json& record : report.at("history")) history.push_back(with_validation(record));
+  const Json& best = report.at("best");
+  Json metrics = history.at(best.is_null() ? history.size() - 1 : best.at("epoch").get<std::size_t>() - 1);
+  if (!best.is_null()) metrics.update(best);
+  if (const Json& early = report.at("progressive"); best.is_null() && !early.is_null())
+    metrics.update({{"valid_auc", early.at("auc")}, {"valid_logloss", early.at("logloss")}});
+  return {{"history", history}, {"metrics", metrics}, {"was_cut_short", report.at("stop_reason") == "callback"}};
+}
+
+void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t cpus, const Context& context) {
+  std::optional<TrainingData> data;
+  std::string data_key;
+  bool has_read = false;
+  TrialWork work;
+  work.needs = [&](std::size_t trial) -> TrialWork::Needs {
+    const Resources& resources = options[trial].resources;
+    return {Run::data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads};
+  };
+  work.prepare = [&](std::size_t trial) -> std::string {
+    try {
+      settle(options[trial], !options[trial].valid.empty());
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    if (data && data_key == Run::data_key(options[trial])) return {};
+    data.reset();
+    data_key = Run::data_key(options[trial]);
+    try {
+      TrainOptions reading = options[trial];
+      reading.resources = {};
+      reading.recovery.min_workers.reset();
+      data = prepare_files(std::move(reading), {has_read ? nullptr : context.log, context.progress, context.cancelled});
+      has_read = true;
+    } catch (const InputError& error) {
+      // If it is the data of all trials, the search itself is wrong.
+      if (std::ranges::all_of(options, [&](const TrainOptions& each) { return Run::data_key(each) == data_key; }))
+        throw;
+      return error.what();
+    }
+    return {};
+  };
+  work.run = [&](std::size_t trial, std::size_t cores, const TrialWork::Listener& listener) -> Json {
+    try {
+      Relay relay(listener);
+      TrainExtras extras{.data = &*data, .most_cores = cores};
+      return outcome_of(to_json(train_files(options[trial], {&relay}, {}, extras)->report, false));
+    } catch (const std::exception& error) {
+      return {{"error", error.what()}};
+    }
+  };
+  run_forked(search, work, cpus, options.at(0).timeout, context);
+}
+
+}  // namespace shoal

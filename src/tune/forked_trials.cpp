@@ -1,0 +1,122 @@
+#include "tune/forked_trials.h"
+
+#include <fmt/format.h>
+
+#include <deque>
+#include <list>
+#include <thread>
+
+#include "base/report.h"
+#include "cluster/watchdog.h"
+#include "comm/mailboxes.h"
+
+namespace shoal {
+namespace {
+
+/// A trial's process. It asks one thing at a time, and waits for the answer.
+class ForkedTrial {
+ public:
+  ForkedTrial(std::size_t trial, std::size_t cores, const TrialWork& work, EventCount& bell)
+      : number(trial), cpus(cores), bell_(bell), process_([&] { live(work); }, work.hooks) {}
+
+  /// Does what it asks. Returns its outcome, if it has ended.
+  std::optional<Json> serve(Search& search, double timeout) {
+    const std::optional<std::string> ending = process_.ending();
+    if (shared_.asked != shared_.answered.value()) {
+      Json message = Json::parse(box_.read(0));
+      if (!message.contains("index")) return message;
+      shared_.stops = search.hear(number, message["index"], message["record"]);
+      shared_.answered.notify();
+    }
+    if (ending) return Json{{"error", fmt::format("its process (pid {}) {}.", process_.pid(), *ending)}};
+    if (silence_.observe(shared_.beats) <= timeout) return std::nullopt;
+    return Json{{"error", fmt::format("its process (pid {}) stood still for {} s.", process_.pid(), timeout)}};
+  }
+
+  std::size_t number;
+  std::size_t cpus;
+
+ private:
+  struct Shared {
+    std::atomic<std::uint64_t> beats = 0;
+    std::atomic<std::uint32_t> asked = 0;
+    EventCount answered;
+    std::atomic<bool> stops = false;
+  };
+
+  void live(const TrialWork& work) {
+    std::thread([this] {
+      for (;; ++shared_.beats) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }).detach();
+    ask(work.run(number, cpus, [this](std::size_t index, const Json& record) {
+      return ask({{"index", index}, {"record", record}});
+    }));
+  }
+
+  /// The wait ends with the parent's answer or with the parent, which takes this process along.
+  bool ask(const Json& message) {
+    const std::uint32_t answers = shared_.answered.value();
+    box_.write(0, to_text(message));
+    ++shared_.asked;
+    bell_.notify();
+    while (shared_.answered.value() == answers) shared_.answered.wait(answers, 1);
+    return shared_.stops;
+  }
+
+  EventCount& bell_;
+  std::shared_ptr<const Group> group_ = Group::make(1, 1, false);
+  Mailboxes box_{*group_};
+  Shared& shared_ = group_->arena().make<Shared>();
+  Watchdog silence_;
+  ChildProcess process_;
+};
+
+struct Waiting {
+  std::size_t trial;
+  std::size_t cpus;
+  std::size_t data;  ///< The first trial with the same.
+};
+
+std::deque<Waiting> line_up(const Search& search, const TrialWork& work, std::size_t share) {
+  std::deque<Waiting> line;
+  std::map<std::string, std::size_t> first_with;
+  for (const std::size_t trial : search.unfinished()) {
+    const auto [data, workers, threads] = work.needs(trial);
+    line.push_back({trial, threads ? workers * *threads : std::max(workers, share),
+                    first_with.try_emplace(data, trial).first->second});
+  }
+  std::ranges::stable_sort(line, {}, &Waiting::data);
+  return line;
+}
+
+}  // namespace
+
+void run_forked(Search& search, const TrialWork& work, std::size_t cpus, double timeout, const Context& context) {
+  const std::size_t width = search.width_for(cpus);
+  std::deque<Waiting> line = line_up(search, work, cpus / width);
+  Arena arena;
+  auto& bell = arena.make<EventCount>();
+  std::list<ForkedTrial> running;
+  std::size_t used = 0;
+  while (!line.empty() || !running.empty()) {
+    throw_if_cancelled(context);
+    if (!line.empty() && running.size() < width && (running.empty() || used + line[0].cpus <= cpus)) {
+      const Waiting next = line[0];
+      line.pop_front();
+      const std::string fault = work.prepare(next.trial);
+      search.begin(next.trial);
+      if (!fault.empty()) search.end(next.trial, {{"error", fault}}, context);
+      if (fault.empty()) used += running.emplace_back(next.trial, next.cpus, work, bell).cpus;
+      continue;
+    }
+    const std::uint32_t rung = bell.value();
+    const std::size_t ended = running.remove_if([&](ForkedTrial& trial) {
+      const std::optional<Json> outcome = trial.serve(search, timeout);
+      if (outcome) search.end(trial.number, *outcome, context), used -= trial.cpus;
+      return outcome.has_value();
+    });
+    if (ended == 0) bell.wait(rung, Group::kNapSeconds);
+  }
+}
+
+}  // namespace shoal
