@@ -58,6 +58,11 @@ def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def untimed(folder):
+    """The snapshot without the one file of a run that tells of time."""
+    return {path: content for path, content in snapshot(folder).items() if path.name != "activity.json"}
+
+
 def checkpoint_steps(run):
     return sorted(int(path.name.removeprefix("step-")) for path in Path(run).glob("checkpoints/step-*"))
 

@@ -45,7 +45,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_flag_is_in_the_reference():
     reference = (ROOT / "docs" / "command.md").read_text()
-    for name in ("train", "predict", "evaluate", "export", "inspect", "ingest", "synth"):
+    for name in ("train", "predict", "evaluate", "export", "inspect", "ingest", "synth", "tune", "report"):
         flags = set(re.findall(r"--[a-z0-9-]+", command(name, "--help").stdout))
         assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
 

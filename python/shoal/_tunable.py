@@ -47,7 +47,7 @@ def brief(value: Any) -> str:
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if inspect.isclass(value) or inspect.isroutine(value):
         return str(value.__name__)
-    if isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", 0) or hasattr(value, "schema"):
+    if isinstance(value, Mapping | list | tuple) or getattr(value, "ndim", None) or hasattr(value, "schema"):
         return f"<{type(value).__name__}>"
     text = repr(value)
     is_plain = len(text) <= 300 and text.isprintable() and not re.search(" at 0x", text)

@@ -42,14 +42,19 @@ void bind_profiles(nb::module_& module) {
       .value("OTHER", Phase::kOther)
       .value("OFF", Phase::kOff);
   module.def("enter_phase", Stopwatch::enter, "phase"_a);
+  constexpr const char* kExit = "def __exit__(self, *error: object) -> None";
   nb::class_<PhaseBlock>(module, "InPhase")
       .def(nb::init<Phase>(), "phase"_a)
       .def("__enter__", [](PhaseBlock& block) { block.earlier = Stopwatch::enter(block.phase); })
-      .def("__exit__", [](PhaseBlock& block, const nb::args& /*error*/) { Stopwatch::enter(block.earlier); });
+      .def(
+          "__exit__", [](PhaseBlock& block, const nb::args& /*error*/) { Stopwatch::enter(block.earlier); },
+          nb::sig(kExit));
   nb::class_<OwnStopwatch>(module, "Stopwatch")
       .def(nb::init())
       .def("__enter__", [](OwnStopwatch& own) { Stopwatch::install(&own.stopwatch), Stopwatch::enter(Phase::kOther); })
-      .def("__exit__", [](OwnStopwatch& /*own*/, const nb::args& /*error*/) { Stopwatch::install(nullptr); })
+      .def(
+          "__exit__", [](OwnStopwatch& /*own*/, const nb::args& /*error*/) { Stopwatch::install(nullptr); },
+          nb::sig(kExit))
       .def("take", &OwnStopwatch::take, "rank"_a, "trace"_a);
 
   nb::class_<Profile>(module, "Profile")

@@ -126,8 +126,7 @@ std::string draw(Chart chart) {
     }
     const bool is_data = !series.spots.empty() && series.style != Series::Style::kGuide;
     has_data |= is_data;
-    if (is_data && !series.name.empty() && series.style != Series::Style::kFaint)
-      legend += key_for(series.name, static_cast<std::size_t>(series.colour));
+    if (is_data && !series.name.empty()) legend += key_for(series.name, static_cast<std::size_t>(series.colour));
   }
   if (!has_data) return {};
   const Axis x = across(chart, std::move(xs));

@@ -145,7 +145,7 @@ std::string run_tiles(const Json& run) {
     all.push_back({"Rows a second", with_commas(rate)});
   if (run.contains("seconds")) all.push_back({"Time", format_duration(run["seconds"])});
   if (const Json& timeline = part_of(run, "timeline"); !timeline.empty() && timeline.back().at("table_rows") > 0)
-    all.push_back({"Table rows", with_commas(count_of(timeline.back()["table_rows"]))});
+    all.push_back({"Table rows at the end", with_commas(count_of(timeline.back()["table_rows"]))});
   all.push_back({"Restarts", with_commas(count_of(part_of(run, "restarts")))});
   return tiles(all);
 }
@@ -158,25 +158,25 @@ std::string learning_charts(const Json& run) {
   const std::string loss = part_of(kept[0], "valid_loss").is_number() ? "valid_loss" : "valid_logloss";
   const std::vector<Spot> calibration = spots_in(part_of(part_of(run, "curves"), "calibration"));
   const double top = calibration.empty() ? 1 : std::max(calibration.back().first, calibration.back().second);
-  return grid(draw({"Loss",
-                    "step",
-                    {{"training, as it went", spots_of(part_of(run, "timeline"), "step", "train_loss"), kGrey,
-                      Series::Style::kFaint},
-                     {"training", spots_of(history, "step", "train_loss"), 1},
-                     {"validation", spots_of(validations, "step", loss)}}}) +
-              draw({"Validation AUC",
-                    "step",
-                    {{"", spots_of(validations, "step", "valid_auc")},
-                     {"kept", spots_of(kept, "step", "valid_auc"), 2, Series::Style::kDots}}}) +
-              draw({"ROC",
-                    "false positive rate",
-                    {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
-                     {"", spots_in(part_of(part_of(run, "curves"), "roc"))}},
-                    "The share of positive rows that each threshold finds."}) +
-              draw({"Calibration",
-                    "predicted rate",
-                    {{"perfect", {{0, 0}, {top, top}}, kGrey, Series::Style::kGuide}, {"", calibration}},
-                    "The true rate in groups of equally many rows."}));
+  return grid(
+      draw({"Loss",
+            "step",
+            {{"batches", spots_of(part_of(run, "timeline"), "step", "train_loss"), kGrey, Series::Style::kFaint},
+             {"training", spots_of(history, "step", "train_loss"), 1},
+             {"validation", spots_of(validations, "step", loss)}}}) +
+      draw({"Validation AUC",
+            "step",
+            {{"", spots_of(validations, "step", "valid_auc")},
+             {"kept", spots_of(kept, "step", "valid_auc"), 2, Series::Style::kDots}}}) +
+      draw({"ROC",
+            "false positive rate",
+            {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
+             {"", spots_in(part_of(part_of(run, "curves"), "roc"))}},
+            "The share of positive rows that each threshold finds."}) +
+      draw({"Calibration",
+            "predicted rate",
+            {{"perfect", {{0, 0}, {top, top}}, kGrey, Series::Style::kGuide}, {"", calibration}},
+            "The true rate in groups of equally many rows."}));
 }
 
 std::string speed_charts(const Json& run) {

@@ -72,6 +72,7 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(run):
     command("train", "good.csv", "--out", "run", "--overwrite", "--threads", 1)
     assert checkpoint_steps("run") == [1]
     assert sorted(str(path) for path in snapshot("run") if path.parts[0] != "checkpoints") == [
+        "activity.json",
         "model/layers.safetensors",
         "model/model.json",
         "model/table-00000.safetensors",

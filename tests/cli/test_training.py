@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from support import REAL_DATA, command, command_json, command_predictions, needs_real_data, snapshot, write
+from support import REAL_DATA, command, command_json, command_predictions, needs_real_data, snapshot, untimed, write
 
 SGD = ("--optimizer", "sgd", "--sparse-optimizer", "sgd")
 
@@ -74,7 +74,7 @@ def test_the_same_command_twice_gives_the_same_bytes(clicks, workers):
     for out in ("a", "b"):
         command("train", clicks, "--epochs", 2, "--dropout", 0.1, "--workers", workers, "--out", out)
         command("predict", out, clicks, "--out", f"{out}/scores.csv")
-    assert snapshot("a") == snapshot("b")
+    assert untimed("a") == untimed("b")
 
 
 def test_uneven_files_use_each_row_once_an_epoch():

@@ -294,3 +294,20 @@ def test_an_estimator_takes_a_ray_dataset_and_ends_as_it_does_locally():
     remote = net.fit(rows, "target").predict(rows.drop_columns(["target"]))
     shoal.environ_validate()
     np.testing.assert_array_equal(net.fit(features, targets).predict(features), remote)
+
+
+def test_four_trials_of_two_workers_are_not_starved_by_a_lazy_dataset():
+    lazy = ray.data.from_pandas([make_frame(150, seed) for seed in range(4)]).map_batches(lambda batch: batch)
+    trainer = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset=lazy, epochs=2, batch_size=32, num_workers=2)
+    space = {"optimizer_args": {"lr": shoal.tune.grid_search([1e-3, 1e-2, -1, 3e-2, 1e-1])}}
+    with pytest.warns(shoal.ShoalWarning, match="trial 3 of 5 failed"):
+        results = shoal.tune.Tuner(trainer, space, verbose=False).fit()
+    assert [len(each.history) for each in results] == [2, 2, 0, 2, 2]
+    assert results.get_best_result().model.evaluate(make_frame(seed=9))["auc"] > 0.7
+    wait_until(lambda: not live_groups())
+
+
+def test_the_traces_of_workers_on_ray_come_to_the_driver():
+    result = make_trainer(Net(), num_workers=2, profile=True).run()
+    assert [each["rank"] for each in result.profile["workers"]] == [0, 1]
+    assert len(list(Path(result.log_dir).rglob("*trace.json"))) == 3

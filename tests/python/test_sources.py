@@ -14,7 +14,7 @@ from shoal import DenseFeat, SparseFeat
 from shoal.model.ctr import DeepFM
 from shoal.preprocessing import DataLoader
 from shoal.util import load_benchmark_dataset
-from support import snapshot, write
+from support import untimed, snapshot, write
 
 
 def train(data, params=None, **options):
@@ -48,7 +48,7 @@ def test_the_same_rows_from_every_kind_of_source_give_the_same_model():
     train("rows.csv").save("csv")
     for name, source in sources.items():
         train(source).save(name)
-        assert snapshot(name) == snapshot("csv"), name
+        assert untimed(name) == untimed("csv"), name
 
 
 def test_large_ids_keep_their_keys_in_every_type():

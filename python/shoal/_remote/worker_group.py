@@ -232,9 +232,17 @@ class WorkerGroup:
         master = master_of(places)
         address = LOOPBACK if master == LOOPBACK else place.address
         return Assignment(
-            *(program, context, address, master, isinstance(self._inner, LocalVenue), place.cores or 1),
-            *(options.backend, f"cuda:{lane}" if options.use_gpu else "cpu"),
-            *(options.engine.loop.seed, options.engine.timeout + STILL_SECONDS, self._shared),
+            program,
+            context,
+            address,
+            master,
+            sees_all=isinstance(self._inner, LocalVenue),
+            threads=place.cores or 1,
+            backend=options.backend,
+            device=f"cuda:{lane}" if options.use_gpu else "cpu",
+            seed=options.engine.loop.seed,
+            timeout=options.engine.timeout + STILL_SECONDS,
+            shared_memory=self._shared,
         )
 
     def _follow(self) -> list[Any]:

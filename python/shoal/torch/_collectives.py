@@ -12,7 +12,7 @@ from shoal import _core
 
 
 class Collectives:
-    """Through shared memory if there is some, which takes a fraction of Gloo's time, and otherwise the process group."""
+    """Through shared memory if there is some, in a fraction of Gloo's time, and otherwise the process group."""
 
     def __init__(self, shared: _core.SharedGather | None, rank: int) -> None:
         self._shared, self._rank = shared, rank

@@ -29,7 +29,7 @@ class TorchTrace:
 
     def after_step(self) -> None:
         self._steps += 1
-        if self._steps == 1 and not torch.autograd._profiler_enabled():
+        if self._steps == 1 and not torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
             with InPhase(Phase.OFF), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
