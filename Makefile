@@ -65,6 +65,7 @@ bench: python ## Measure Shoal beside PyTorch
 	$(BIN)/python bench/recovery.py
 	$(BIN)/python bench/on_ray.py
 	$(BIN)/python bench/own_loop.py
+	$(BIN)/python bench/tuning.py
 	$(BIN)/python bench/reading.py
 	$(BIN)/python bench/models.py
 

@@ -14,7 +14,7 @@ from shoal import DenseFeat, SparseFeat
 from shoal.model.ctr import DeepFM
 from shoal.preprocessing import DataLoader
 from shoal.util import load_benchmark_dataset
-from support import untimed, snapshot, write
+from support import untimed, write
 
 
 def train(data, params=None, **options):

@@ -1,6 +1,7 @@
 """The report, as Chromium shows it. The tests' network has no way out."""
 
 import html
+import itertools
 import json
 import re
 import shutil
@@ -65,7 +66,7 @@ def test_a_run_is_drawn_and_its_names_stay_text(width):
 
 def test_the_roc_curve_has_the_area_that_is_reported(run):
     roc = json.loads((run / "activity.json").read_text())["curves"]["roc"]
-    area = sum((b[0] - a[0]) * (a[1] + b[1]) / 2 for a, b in zip(roc, roc[1:], strict=False))
+    area = sum((b[0] - a[0]) * (a[1] + b[1]) / 2 for a, b in itertools.pairwise(roc))
     assert area == pytest.approx(json.loads((run / "run.json").read_text())["best"]["valid_auc"], abs=0.005)
 
 

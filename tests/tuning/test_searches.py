@@ -89,7 +89,7 @@ def test_four_trials_parse_their_rows_once_and_hold_them_once():
             note("there", os.getpid())
             note("private", psutil.Process().memory_full_info().uss)
 
-    options = {"dataset_options": {"hash_buckets": 100}, "epochs": 1, "batch_size": 512, "callbacks": [Weigh()]}
+    options = {"dataset_options": {"min_count": 100}, "epochs": 1, "batch_size": 512, "callbacks": [Weigh()]}
     results = search(builtin(LR, dataset="pipe.csv", **options), RATES)
     assert [each.history[0]["rows"] for each in results] == [270_000] * 4
     assert len(set(notes("there"))) == 4
@@ -105,7 +105,7 @@ def test_a_trial_trains_as_its_trainer_would_and_the_best_model_is_ready():
     frame = results.get_dataframe()
     assert list(frame["config/optimizer_args.lr"]) == [1e-3, 1e-2, 3e-2, 1e-1]
     assert frame["valid_logloss"].idxmin() - 1 == list(results).index(results.get_best_result("valid_logloss"))
-    assert f"{best.metrics['valid_auc']:.4f}" in repr(results).splitlines()[1]
+    assert f"{best.metrics['valid_auc']:.4g}" in repr(results).splitlines()[1]
     folder = best.path.parent
     del results, best
     assert not folder.exists()
@@ -114,18 +114,22 @@ def test_a_trial_trains_as_its_trainer_would_and_the_best_model_is_ready():
 def test_models_their_options_and_several_workers_can_be_searched():
     space = {"module": tune.grid_search([FM, DeepFM]), "module_params": {"embedding_dim": tune.choice([2, 3])}}
     results = search(builtin(num_workers=2), space, out="search")
-    runs = [json.loads((each.path / "run.json").read_text()) for each in results]
-    assert [(run["model"]["name"], run["workers"]) for run in runs] == [("fm", 2), ("deepfm", 2)]
-    assert [run["model"]["dim"] for run in runs] == [each.config["module_params"]["embedding_dim"] for each in results]
+    assert [json.loads((each.path / "run.json").read_text())["workers"] for each in results] == [2, 2]
+    models = [json.loads((each.path / "model" / "model.json").read_text())["model"] for each in results]
+    dims = [each.config["module_params"]["embedding_dim"] for each in results]
+    assert [(each["name"], each["dim"]) for each in models] == list(zip(["fm", "deepfm"], dims, strict=True))
     np.testing.assert_array_equal(
         *(m.predict(make_frame()) for m in (shoal.load("search"), results.get_best_result().model))
     )
 
 
 def test_trials_of_a_module_start_alike_and_leave_it_as_it_was():
+    torch.manual_seed(0)
     module = Net()
     before, data = flat(module), {"train": make_frame(), "valid": make_frame(seed=1)}
-    results = search(make_trainer(module, data), {"optimizer_args": {"lr": tune.grid_search([1e-5, 0.05, 0.05])}})
+    results = search(
+        make_trainer(module, data, epochs=5), {"optimizer_args": {"lr": tune.grid_search([1e-5, 0.05, 0.05])}}
+    )
     assert results[1].metrics["valid_loss"] == results[2].metrics["valid_loss"] < results[0].metrics["valid_loss"]
     assert results.get_best_result().model.evaluate(data["valid"])["auc"] > 0.7
     assert torch.equal(flat(module), before)
@@ -157,9 +161,9 @@ def test_a_step_trainer_is_searched_by_its_class():
 
 def test_a_dummy_trainer_is_searched(clicks):
     trainer = shoal.DummyTrainer({"train": clicks}, runtime_seconds=0.05)
-    results = search(trainer, {"batch_size": tune.grid_search([16, 512])}, metric="rows_per_second", mode="max")
-    assert results.get_best_result().metrics["rows_per_second"] == max(
-        each.metrics["rows_per_second"] for each in results
+    results = search(trainer, {"batch_size": tune.grid_search([16, 512])}, metric="read_rows_per_second", mode="max")
+    assert results.get_best_result().metrics["read_rows_per_second"] == max(
+        each.metrics["read_rows_per_second"] for each in results
     )
 
 
