@@ -31,7 +31,9 @@ void check_metric(const std::string& metric) {
 
 void execute(const TuneCommand& command, Console& console) {
   check_metric(command.search.metric);
-  Search search(command.search);
+  SearchOptions options = command.search;
+  options.settings = to_text(command.common);
+  Search search(std::move(options));
   std::vector<TrainOptions> trials;
   for (const Point& point : search.points()) trials.push_back(options_at(point, command));
   search.open();

@@ -60,7 +60,8 @@ void bind_searches(nb::module_& module) {
       .def_rw("out", &SearchOptions::out)
       .def_rw("resume", &SearchOptions::resume)
       .def_rw("overwrite", &SearchOptions::overwrite)
-      .def_rw("invocation", &SearchOptions::invocation);
+      .def_rw("invocation", &SearchOptions::invocation)
+      .def_rw("settings", &SearchOptions::settings);
 
   nb::class_<Search>(module, "Search")
       .def(nb::init<SearchOptions>(), "options"_a)

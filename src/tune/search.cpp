@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/checks.h"
+#include "base/hash.h"
 #include "base/report.h"
 #include "train/run_folder.h"
 
@@ -88,6 +89,11 @@ void Search::take_up(const Json& earlier) {
         earlier.at("seed") != options_.seed || trials.size() > trials_.size()) {
       throw InputError(
           file + ": the search had another space or seed, or more samples. Undo the change, or choose another --out.");
+    }
+    if (earlier.at("settings") != to_json()["settings"]) {
+      throw InputError(
+          fmt::format("{}: the search had other settings. Undo the change, or choose another --out. It was: {}", file,
+                      printable(earlier.at("invocation").get<std::string>())));
     }
     for (std::size_t trial = 0; trial < trials.size(); ++trial) {
       for (auto& [key, value] : trials_[trial].items()) value = trials[trial].at(key);
@@ -236,6 +242,7 @@ Json Search::to_json() const {
           {"invocation", options_.invocation},
           {"space", shoal::to_json(options_.space)},
           {"seed", options_.seed},
+          {"settings", fmt::format("{:016x}", hash_bytes(options_.settings))},
           {"metric", options_.metric},
           {"mode", options_.mode},
           {"seconds", now() - opened_at_},

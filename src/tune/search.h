@@ -23,6 +23,7 @@ struct SearchOptions {
   bool resume = false;
   bool overwrite = false;
   std::string invocation;
+  std::string settings;  ///< What all trials share, as text that a resumed search must match.
 };
 
 /// The trials of a search, and its folder. Whoever runs them tells it how they fare. Trials are numbered from 0.

@@ -245,27 +245,24 @@ def test_a_folder_is_kept_from_another_search_and_failed_trials_are_tried_again(
     assert sorted(notes("ran")) == ["0", "0", "1"]
 
 
-def test_a_stored_search_is_resumed_and_its_model_opens():
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format-4" / "search", "search", symlinks=True)
+def test_a_stored_search_is_resumed_only_as_it_was_and_its_model_opens():
+    shutil.copytree(ROOT / "tests" / "fixtures" / "format-4", ".", symlinks=True, dirs_exist_ok=True)
     stored = json.loads(Path("search/search.json").read_text())
-    report = json.loads(
-        command(
-            "tune",
-            ROOT / "tests/fixtures/format-4/rows.csv",
-            "--model",
-            "lr",
-            "--grid",
-            "lr=0.01,0.1",
-            "--out",
-            "search",
-            "--resume",
-            "--json",
-        ).stdout
-    )
-    assert report["trials"] == stored["trials"]
-    assert len(shoal.load("search").predict(ROOT / "tests/fixtures/format-4/rows.csv")) == 60
+    words = [*stored["invocation"].split()[1:], "--resume"]
+    assert "the search had other settings" in command(*words, "--dim", 3, status=2).stderr
+    assert json.loads(command(*words, "--json").stdout)["trials"] == stored["trials"]
+    assert len(shoal.load("search").predict("rows.csv")) == 60
     command("report", "search")
     assert "The bottleneck is" in Path("search/report.html").read_text()
+
+
+def test_a_search_is_resumed_with_more_samples_but_not_with_other_settings():
+    space = {"optimizer_args": {"lr": tune.uniform(0.01, 0.1)}}
+    first = search(builtin(), space, "search")
+    with pytest.raises(shoal.InputError, match="the search had other settings"):
+        search(builtin(epochs=3), space, "search", resume=True)
+    second = search(builtin(), space, "search", resume=True, num_samples=2)
+    assert (len(second), second[0].seconds) == (2, first[0].seconds)
 
 
 def with_lr(config):

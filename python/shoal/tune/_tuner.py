@@ -94,6 +94,8 @@ class Tuner:
             assign(options, "halving", config.scheduler.reduction_factor, "reduction_factor")
             assign(options, "grace", config.scheduler.grace_period, "grace_period")
         options.out, options.resume, options.overwrite = as_path(out or ""), bool(resume), bool(overwrite)
+        shared = {name: self._base[name] for name in sorted(self._base) if name != "verbose"}
+        options.settings = call_text(self._kind.__name__, {**shared, "param_space": param_space})
         shown = {"trainer": self._kind, "param_space": param_space, "tune_config": config}
         options.invocation = f"{call_text(self._kind.__name__, self._base)}\n{call_text('tune.Tuner', shown)}"
 
