@@ -147,7 +147,7 @@ std::string draw_bars(const std::vector<std::string>& parts, const std::vector<B
       const double share = 100 * sizes[part] / std::accumulate(sizes.begin(), sizes.end(), 1e-12);
       markup +=
           fmt::format(R"svg(<i style="width:{:.2f}%;background:var(--c{})" title="{}: {:.3g} s">{}</i>)svg", share,
-                      part, escaped(parts[part]), sizes[part], share >= 5 ? fmt::format("{:.0f}%", share) : "");
+                      part, escaped(parts[part]), sizes[part], share >= 13 ? fmt::format("{:.0f}%", share) : "");
     }
     markup += "</div></div>";
   }

@@ -22,9 +22,9 @@ header p, footer, .note { color: var(--soft) } header p { margin: 4px 0 18px } f
 .tiles, .grid { display: grid; gap: 12px; margin-bottom: 12px }
 .tiles { grid-template-columns: repeat(auto-fit, minmax(140px, 1fr)) }
 .grid { grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)) }
-@media (min-width: 720px) { .grid:has(> :nth-child(2):last-child), .grid:has(> :nth-child(4):last-child) {
-  grid-template-columns: 1fr 1fr } }
-@media (min-width: 1100px) { .grid:has(> :nth-child(4):last-child) { grid-template-columns: repeat(4, 1fr) } }
+@media (min-width: 720px) { .grid:has(> :nth-child(4):last-child) { grid-template-columns: 1fr 1fr } }
+@media (min-width: 1100px) { .grid:has(> :nth-child(4):last-child) { grid-template-columns: repeat(4, 1fr) }
+  .grid:has(> :nth-child(4):last-child) svg text { font-size: 13px } }
 .tile, .card, pre, details, .rows { background: var(--card); border: 1px solid var(--line); border-radius: 8px;
   padding: 12px 14px; min-width: 0 }
 .tile b { display: block; font-size: 23px; font-weight: 600 } .tile span { color: var(--soft); font-size: 13px }

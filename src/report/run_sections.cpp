@@ -183,19 +183,15 @@ std::string speed_charts(const Json& run) {
   const Json& timeline = part_of(run, "timeline");
   const std::vector<double> changes = changes_in(timeline);
   const bool has_table = !timeline.empty() && timeline.back().at("table_rows") > 0;
-  return grid(draw({"Rows a second",
-                    "seconds",
-                    {{"", spots_of(timeline, "seconds", "rows_per_second")}},
-                    changes.empty() ? "" : "Dashes mark where the workers changed.",
-                    true,
-                    changes}) +
-              draw({"Table rows",
-                    "step",
-                    {{"", spots_of(has_table ? timeline : Json(), "step", "table_rows"), 2}},
-                    "",
-                    true}) +
-              restarts_card(run)) +
-         time_split(part_of(run, "profile"));
+  return grid(
+      draw({"Rows a second",
+            "seconds",
+            {{"", spots_of(timeline, "seconds", "rows_per_second")}},
+            changes.empty() ? "" : "Dashes mark where the workers changed.",
+            true,
+            changes}) +
+      draw({"Table rows", "step", {{"", spots_of(has_table ? timeline : Json(), "step", "table_rows"), 2}}, "", true}) +
+      restarts_card(run) + time_split(part_of(run, "profile")));
 }
 
 std::string run_settings(const Json& run) {

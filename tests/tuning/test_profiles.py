@@ -110,6 +110,7 @@ def test_a_slowed_worker_is_named_for_a_module(capfd):
     assert verdict(result.profile) == ("forward", 1)
     said = capfd.readouterr().err
     assert "the forward pass on worker 1, a straggler" in said
+    assert "ERROR" not in said
     assert len(re.findall(r"^ *1! ", said, re.MULTILINE)) == 2
     for number in (0, 1):
         trace = json.loads(Path(f"run/profile/rank-{number}.0.pt.trace.json").read_text())

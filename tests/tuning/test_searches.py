@@ -249,7 +249,7 @@ def test_a_stored_search_is_resumed_only_as_it_was_and_its_model_opens():
     shutil.copytree(ROOT / "tests" / "fixtures" / "format-4", ".", symlinks=True, dirs_exist_ok=True)
     stored = json.loads(Path("search/search.json").read_text())
     words = [*stored["invocation"].split()[1:], "--resume"]
-    assert "the search had other settings" in command(*words, "--dim", 3, status=2).stderr
+    assert "the search had other settings" in command(*words, "--min-count", 3, status=2).stderr
     assert json.loads(command(*words, "--json").stdout)["trials"] == stored["trials"]
     assert len(shoal.load("search").predict("rows.csv")) == 60
     command("report", "search")

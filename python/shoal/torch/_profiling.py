@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ class TorchTrace:
     def after_step(self) -> None:
         self._steps += 1
         if self._steps == 1 and not torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
-            with InPhase(Phase.OFF), warnings.catch_warnings():
+            with InPhase(Phase.OFF), _quietly(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
                 kinds = [torch.profiler.ProfilerActivity.CPU, *[torch.profiler.ProfilerActivity.CUDA] * on_gpu]
@@ -47,7 +48,7 @@ class TorchTrace:
         profiler, self._profiler = self._profiler, None
         if profiler is None:
             return
-        with InPhase(Phase.OFF), tempfile.TemporaryDirectory(prefix="shoal-") as folder:
+        with InPhase(Phase.OFF), _quietly(), tempfile.TemporaryDirectory(prefix="shoal-") as folder:
             profiler.stop()
             profiler.export_chrome_trace(f"{folder}/trace.json")
             self._text = Path(folder, "trace.json").read_text(errors="replace")
@@ -84,6 +85,19 @@ def following_torch() -> Iterator[TorchTrace]:
         stack.enter_context(register_optimizer_step_post_hook(after_update))
         stack.callback(trace.stop)
         yield trace
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The profiler's library prints "ERROR" for a missing GPU, and for any thread but the one that loaded it."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _within(phase: Phase, function: Callable[..., Any]) -> Callable[..., Any]:
