@@ -33,7 +33,7 @@ details, .rows { margin-bottom: 12px } .rows { overflow-x: auto } details .rows 
 table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: 5px 10px; text-align: left } th { color: var(--soft); font-weight: 500 }
 td { border-top: 1px solid var(--line) } tr.marked { background: var(--mark); font-weight: 600 }
-svg { display: block; width: 100%; height: auto } svg text { fill: var(--soft); font-size: 11px }
+svg { display: block; width: 100%; height: auto; overflow: visible } svg text { fill: var(--soft); font-size: 11px }
 svg .rule { stroke: var(--line) } svg .event { stroke: var(--c4); stroke-dasharray: 3 3 }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; color: var(--soft); font-size: 13px }
 .legend i { display: inline-block; width: 10px; height: 10px; margin-right: 5px; border-radius: 2px }
