@@ -71,7 +71,7 @@ def trial(config: dict[str, Any], rows: Any) -> None:
         torch.optim.Adam(layers, config["lr"], fused=True),
     ]
     for _ in range(EPOCHS):
-        for batch in torch.randperm(len(train[0])).split(SMALL.batch):
+        for batch in torch.split(torch.randperm(len(train[0])), SMALL.batch):
             ids, dense, label = (each[batch] for each in train)
             torch.autograd.backward(torch.nn.functional.binary_cross_entropy_with_logits(model(ids, dense), label))
             for optimizer in optimizers:

@@ -9,7 +9,7 @@
 namespace shoal {
 
 /// What the command has of a run beyond the public API.
-struct TrainExtras {
+struct TrainExtras {                   // NOLINT(bugprone-exception-escape): JSON's destructor allocates
   bool only_rank_0 = false;            ///< Then the other ranks get no result, which spares them the model's transfer.
   const TrainingData* data = nullptr;  ///< From `prepare_files`, in place of reading them again.
   std::optional<std::size_t> most_cores;

@@ -1,13 +1,12 @@
 #include "model/catalog.h"
 
 #include "base/checks.h"
+#include "model/columns_json.h"
 #include "model/layers.h"
 #include "model/pooling.h"
 
 namespace shoal {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 /// In the order of their names.
 constexpr std::array<Terms, 8> kTerms = {{

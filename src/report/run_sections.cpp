@@ -104,9 +104,9 @@ std::string title_of(const Json& run) {
   const Json& settings = part_of(run, "settings");
   if (is_of_function(run)) return describe_value(settings["train_func"]);
   const Json& model = part_of(run, "model");
-  const std::string name = model.contains("class")  ? describe_value(model["class"])
-                           : model.contains("name") ? describe_value(model["name"])
-                                                    : "A PyTorch module";
+  std::string name = model.contains("class")  ? describe_value(model["class"])
+                     : model.contains("name") ? describe_value(model["name"])
+                                              : "A PyTorch module";
   const Json& data = part_of(settings, "data");
   if (data.empty()) return name;
   return fmt::format("{} on {}{}", name, fs::path(describe_value(data.at(0))).filename().string(),

@@ -10,7 +10,7 @@
 namespace shoal {
 
 /// How far the loop has come. All that it decides follows from this and the options.
-struct Position {
+struct Position {  // NOLINT(bugprone-exception-escape): JSON's destructor allocates
   std::uint64_t steps = 0;
   std::uint64_t epoch_rows = 0;  ///< Trained on since the last entry of the history.
   double epoch_loss = 0;         ///< Summed over those.
