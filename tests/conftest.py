@@ -15,6 +15,12 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _with_pythons_own_debugger(monkeypatch):
+    """A Ray of an earlier test leaves this behind."""
+    monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)
+
+
 @pytest.fixture(scope="session")
 def clicks(tmp_path_factory):
     """12,000 generated rows."""

@@ -63,6 +63,29 @@ def test_one_script_predicts_alike_locally_on_a_local_ray_and_over_the_client(cl
     np.testing.assert_allclose(predictions[1:], [predictions[0]] * 2, atol=1e-4, rtol=0)
 
 
+def test_a_function_on_two_nodes_keeps_its_checkpoints_on_the_driver_and_outlives_a_worker(clicks):
+    def function():
+        import os
+
+        import torch
+
+        rank, checkpoint = shoal.train.get_context().get_world_rank(), shoal.train.get_checkpoint()
+        model = shoal.train.prepare_model(torch.nn.Linear(1, 1))
+        for epoch in range(checkpoint.to_dict()["epoch"] + 1 if checkpoint else 0, 3):
+            if (epoch, rank, checkpoint) == (2, 1, None):
+                os._exit(1)
+            model(torch.tensor([float(rank)])).sum().backward()
+            rows = shoal.train.get_dataset_shard().count()
+            shoal.train.report({"epoch": epoch, "rows": rows}, {"epoch": epoch} if rank == 1 else None)
+        return shoal.train.get_context().get_node_rank(), model.weight.grad.item()
+
+    trainer = shoal.TorchTrainer(function, None, {"num_workers": 2}, {"train": clicks}, out="run", verbose=False)
+    with pytest.warns(shoal.ShoalWarning, match="rank 1 is lost: its actor"):
+        result = trainer.fit()
+    assert result.history == [{"epoch": epoch, "rows": 6000} for epoch in range(3)]
+    assert (result.values, checkpoint_steps("run")) == ([(0, 0.5), (1, 0.5)], [2, 3])
+
+
 def test_the_command_keeps_its_folder_on_the_driver_and_resumes_it(cluster, clicks, alone):
     flags = ("train", clicks, "--cluster", cluster.client_address, "--workers", 2, "--sparse-strategy", "ps-sync")
     first = command(*flags, *TWENTY_SGD_STEPS, "--max-steps", 10, "--checkpoint-every", 2, "--out", "run")
@@ -178,26 +201,3 @@ shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset="{clicks}", epochs=9999, 
             assert any("Ray's head has not answered for 8 s" in line for line in run.stderr)
         finally:
             run.kill()
-
-
-def test_a_function_on_two_nodes_keeps_its_checkpoints_on_the_driver_and_outlives_a_worker(clicks):
-    def function():
-        import os
-
-        import torch
-
-        rank, checkpoint = shoal.train.get_context().get_world_rank(), shoal.train.get_checkpoint()
-        model = shoal.train.prepare_model(torch.nn.Linear(1, 1))
-        for epoch in range(checkpoint.to_dict()["epoch"] + 1 if checkpoint else 0, 3):
-            if (epoch, rank, checkpoint) == (2, 1, None):
-                os._exit(1)
-            model(torch.tensor([float(rank)])).sum().backward()
-            rows = shoal.train.get_dataset_shard().count()
-            shoal.train.report({"epoch": epoch, "rows": rows}, {"epoch": epoch} if rank == 1 else None)
-        return shoal.train.get_context().get_node_rank(), model.weight.grad.item()
-
-    trainer = shoal.TorchTrainer(function, None, {"num_workers": 2}, {"train": clicks}, out="run", verbose=False)
-    with pytest.warns(shoal.ShoalWarning, match="rank 1 is lost: its actor"):
-        result = trainer.fit()
-    assert result.history == [{"epoch": epoch, "rows": 6000} for epoch in range(3)]
-    assert (result.values, checkpoint_steps("run")) == ([(0, 0.5), (1, 0.5)], [2, 3])
