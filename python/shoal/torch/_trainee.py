@@ -64,7 +64,9 @@ class ModuleTrainee(Inheritance):
         """One attempt, as for a recipe. After the last, rank 0's module has the weights that were kept."""
         if self.updates.needs_validation and data.valid_rows == 0:
             raise InputError("ReduceLROnPlateau needs validation rows.")
-        observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], self.objective.kind)
+        # With `self` in it, a cycle would hold the run's shared memory until the next collection.
+        objective = self.objective
+        observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], objective.kind)
         self._observer = observer
         if observer.keeps_first_worker and {run.dense_strategy, run.sparse_strategy} != {_core.Strategy.ALL_REDUCE}:
             raise InputError("rank_0_in_caller needs all-reduce for both the layers and the tables.")
