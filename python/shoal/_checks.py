@@ -27,6 +27,13 @@ def check_names(given: Iterable[object], known: Collection[str], what: str) -> N
             raise InputError(f"there is no {what} {name!r}. {advice}")
 
 
+def check_count(name: str, value: object, least: int = 1, optional: bool = True) -> None:
+    """If it is `optional`, None passes."""
+    if not ((value is None and optional) or (isinstance(value, int) and value >= least)):
+        bound = f"at least {least}" if least else "0 or more"
+        raise InputError(f"{name} must be a whole number, {bound}, but is {value!r}.")
+
+
 def is_unknown_name(error: BaseException) -> bool:
     """Whether `check_names` raised it."""
     return isinstance(error, InputError) and str(error).startswith("there is no ") and not isinstance(error, OSError)

@@ -13,16 +13,17 @@ from shoal import _core, _worker
 from shoal._checks import as_list, assign, check_names
 from shoal._data_config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
 from shoal._errors import InputError
-from shoal._preprocessors import Preprocessor, checked, divided, mappers_of
+from shoal._preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
 from shoal._reading import READING, size_in_bytes, text_options
 from shoal._recipes import Recipe
+from shoal._roles import ROLES, Roles
 from shoal._shards import DatasetShard
-from shoal._sources import ROLES, Dataset, Roles
-from shoal._stages import Stages, fitted_stages
+from shoal._sources import Dataset
+from shoal._stages import Stages
 from shoal.inputs import DenseFeat, Feature, SparseFeat
 from shoal.preprocessing import DataLoader
 
-_OPTIONS = (
+OPTIONS = (
     *ROLES,
     *READING,
     *("feature_columns", "scale_dense", "min_count", "inputs"),
@@ -39,7 +40,7 @@ class TrainingSets:
         self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> None:
         self.options = dict(options or {})
-        check_names(self.options, _OPTIONS, "dataset option")
+        check_names(self.options, OPTIONS, "dataset option")
         text_options(self.options)
         self.data = {name: each for name, each in data.items() if each is not None}
         if TRAIN not in self.data:
@@ -174,10 +175,11 @@ class TrainingSets:
         self, run: _core.Run, recipe: Recipe, preprocessor: Preprocessor | None
     ) -> tuple[Stages, _core.Stage | None]:
         """The stages before the engine, and the engine's own steps if they are not to be fitted."""
+        mappers = mappers_of(preprocessor)
         if recipe.earlier is not None:
-            return Stages.restore(recipe.earlier.stages, preprocessor, "the module"), recipe.earlier.last_stage
+            return Stages.restore(recipe.earlier.stages, mappers, "the module"), recipe.earlier.last_stage
         if run.warm_stages is not None:
-            return Stages.restore(run.warm_stages, preprocessor, "warm_start"), None
+            return Stages.restore(run.warm_stages, mappers, "warm_start"), None
         if preprocessor is None or self.config[TRAIN].fit:
             return Stages.fit(divided(preprocessor)[0], self.data[TRAIN], self.options, run.memory_limit), None
         given = fitted_stages(preprocessor)

@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._audience import Audience
-from shoal._checks import assign, check_names
+from shoal._checks import assign, check_count, check_names
 from shoal._data_config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._datasets import TrainingSets
 from shoal._dispatch import train
@@ -80,8 +80,7 @@ class DummyTrainer(HasDatasets, Tunable):
     ) -> None:
         if not isinstance(runtime_seconds, int | float) or not runtime_seconds > 0:
             raise InputError(f"runtime_seconds must be above 0, but is {runtime_seconds!r}.")
-        if prefetch_blocks is not None and (not isinstance(prefetch_blocks, int) or prefetch_blocks < 0):
-            raise InputError(f"prefetch_blocks must be a whole number, 0 or more, but is {prefetch_blocks!r}.")
+        check_count("prefetch_blocks", prefetch_blocks, 0)
         check_names(scaling_config or {}, ("num_workers",), "scaling_config key")
         self._sets = TrainingSets.named(datasets, dataset_options, preprocessor)
         self._sets.config = self._settle_datasets(

@@ -114,12 +114,15 @@ def reword(message: str) -> str:
     return message if _in_flags else _FLAG_OR_QUOTE.sub(rename, message)
 
 
+def worker_error(rank: int, message: str) -> WorkerError:
+    error = WorkerError(message)
+    error.rank = rank
+    return error
+
+
 def from_engine(kind: str, message: str, rank: int = 0) -> BaseException:
     """The bindings call it too."""
-    error: BaseException = globals()[kind](reword(message))
-    if isinstance(error, WorkerError):
-        error.rank = rank
-    return error
+    return worker_error(rank, reword(message)) if kind == "WorkerError" else globals()[kind](reword(message))
 
 
 for _class in (ShoalError, InputError, NotFoundError, DivergedError, ResourceError, WorkerError, ShoalWarning):

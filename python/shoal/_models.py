@@ -13,11 +13,11 @@ from shoal import _core, environ
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._errors import InputError
 from shoal._pickling import files_of, load_files
-from shoal._preprocessors import BatchMapper, Preprocessor
+from shoal._preprocessors import Preprocessor, mappers_of
 from shoal._reading import READING, size_in_bytes
 from shoal._reporting import reporting
 from shoal._sources import open_source, paths_of
-from shoal._stages import Stages
+from shoal._stages import Mapper, Stages
 
 if TYPE_CHECKING:
     import torch
@@ -31,7 +31,7 @@ class Model(abc.ABC):
     `reading` are the trainer's `dataset_options` for files, such as `separator` and `on_bad_rows`, and `memory_limit`.
     """
 
-    _mappers: Sequence[BatchMapper] = ()
+    _mappers: Sequence[Mapper] = ()
 
     @overload
     def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Floats: ...
@@ -100,7 +100,7 @@ class Model(abc.ABC):
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str: ...
 
     def _with_functions_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
-        self._mappers = Stages.restore(self._inputs.stages, preprocessor, name).mappers
+        self._mappers = Stages.restore(self._inputs.stages, mappers_of(preprocessor), name).mappers
         return self
 
     def _open(self, data: Any, reading: Mapping[str, Any], keeps_rows: bool = False) -> _core.Source:

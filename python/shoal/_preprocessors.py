@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from shoal import _core
-from shoal._checks import as_list, check_names
+from shoal._checks import as_list, check_count, check_names
 from shoal._errors import InputError
+from shoal._reading import RAW_READING
+from shoal._roles import Step
+from shoal._sources import name_of
+from shoal._stages import Stages
 
-Step = tuple[str, list[str], str]
-"""The engine's: the name, the columns and the argument."""
 Columns = str | Iterable[str] | None
 
 _Self = TypeVar("_Self", bound="Preprocessor")
@@ -27,16 +29,19 @@ class Preprocessor(abc.ABC):
 
     def fit(self: _Self, data: Any, **reading: Any) -> _Self:
         """Fits this object, for `transform` and for a trainer whose `DatasetConfig` has `fit=False`."""
-        from shoal._stages import fit_alone
-
-        self._stages = fit_alone(self, data, reading)
+        check_names(reading, RAW_READING, "argument")
+        parts, steps = divided(self)
+        self._stages = list(Stages.fit([*parts, steps] if steps else parts, data, reading, None).fitted)
         return self
 
     def transform(self, data: Any, **reading: Any) -> Any:
         """All rows as an Arrow table. Ids that a step has changed or made are integers there, or null for none."""
-        from shoal._stages import transform_alone
+        from shoal._tables import joined
 
-        return transform_alone(self, data, reading)
+        check_names(reading, RAW_READING, "argument")
+        if not (tables := list(fitted_stages(self).tables(data, reading))):
+            raise InputError(f"{name_of(data)}: the data is empty: it has no rows.")
+        return joined(tables)
 
 
 class _EngineStep(Preprocessor):
@@ -124,7 +129,7 @@ class BatchMapper(Preprocessor):
         if not callable(fn):
             raise InputError(f"BatchMapper needs a function, but got {fn!r}.")
         check_names([batch_format], ("pandas", "numpy", "pyarrow"), "batch_format")
-        check_batch_size(batch_size)
+        check_count("batch_size", batch_size)
         self.fn, self.batch_format, self.batch_size = fn, batch_format, batch_size
 
     def _parts(self) -> list[Step | BatchMapper]:
@@ -167,11 +172,6 @@ def checked(preprocessor: object) -> Preprocessor:
     return preprocessor
 
 
-def check_batch_size(rows: object) -> None:
-    if rows is not None and (not isinstance(rows, int) or rows < 1):
-        raise InputError(f"batch_size must be a whole number, at least 1, but is {rows!r}.")
-
-
 def mappers_of(preprocessor: Preprocessor | None) -> list[BatchMapper]:
     return (
         []
@@ -191,3 +191,12 @@ def divided(preprocessor: Preprocessor | None) -> tuple[list[list[Step] | BatchM
         else:
             steps.append(part)
     return stages, steps
+
+
+def fitted_stages(preprocessor: Preprocessor) -> Stages:
+    parts, steps = divided(preprocessor)
+    if preprocessor._stages is not None:
+        return Stages(preprocessor._stages, mappers_of(preprocessor))
+    if steps or not all(isinstance(part, BatchMapper) for part in parts):
+        raise InputError(f"{preprocessor!r} has not been fitted. Call its fit first.")
+    return Stages.fit(parts, None, {}, None)

@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shoal import _core
+from shoal._core import InPhase, Phase
 from shoal._worker import Worker
+
+
+def timed(batches: Iterable[Any]) -> Iterator[Any]:
+    """A profile counts the wait for each as one for data."""
+    source = iter(batches)
+    while True:
+        with InPhase(Phase.DATA):
+            batch = next(source, source)
+        if batch is source:
+            return
+        yield batch
 
 
 class Profiling(contextlib.ExitStack):

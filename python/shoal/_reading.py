@@ -10,6 +10,8 @@ from shoal._checks import as_path, assign, check_names
 from shoal._errors import InputError
 
 READING = ("separator", "header", "format", "encoding", "decimal", "skip_lines", "on_bad_rows", "cache")
+RAW_READING = (*READING, "na", "label_column")
+"""For raw rows that go to a user's code, whose columns have no roles."""
 
 
 def text_options(reading: Mapping[str, Any]) -> _core.TextOptions:

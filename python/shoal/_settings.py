@@ -28,6 +28,17 @@ def set_workers(options: _core.TrainOptions, workers: Any, threads: Any, timeout
     assign(options, "timeout", _DEBUGGING_SECONDS if may_debug and timeout is None else timeout)
 
 
+def set_recovery(options: _core.TrainOptions, max_restarts: Any, cool_down: Any, join_timeout: Any) -> None:
+    assign(options.recovery, "max_restarts", max_restarts)
+    assign(options.recovery, "cool_down", cool_down)
+    assign(options, "join_timeout", join_timeout)
+
+
+def set_folder(options: _core.TrainOptions, out: Any, overwrite: bool, resume: bool, keep: Any) -> None:
+    options.out, options.overwrite, options.resume = as_path(out or ""), bool(overwrite), bool(resume)
+    assign(options.checkpoints, "keep", keep, "keep_checkpoints")
+
+
 def set_schedule(options: _core.ScheduleOptions, name: str, arguments: Mapping[str, Any]) -> None:
     check_names(arguments, ("warmup", "decay", "decay_every", "decay_patience"), "scheduler argument")
     options.name = name

@@ -7,10 +7,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from shoal._checks import check_names
-from shoal._core import InPhase, Phase
+from shoal._checks import check_count, check_names
 from shoal._data_config import DatasetConfig
-from shoal._preprocessors import check_batch_size
+from shoal._profiling import timed
 from shoal._worker import Worker, this_worker
 
 if TYPE_CHECKING:
@@ -20,17 +19,6 @@ _SHUFFLE_ROWS = 65_536
 _CHUNK_ROWS = 16_384
 Chunk = tuple["pa.Table", list[int]]
 """Rows, and the bounds of the batches in them."""
-
-
-def timed(batches: Iterable[Any]) -> Iterator[Any]:
-    """A profile counts the wait for each as one for data."""
-    source = iter(batches)
-    while True:
-        with InPhase(Phase.DATA):
-            batch = next(source, source)
-        if batch is source:
-            return
-        yield batch
 
 
 class Batches:
@@ -66,7 +54,7 @@ class DatasetShard:
         """As "numpy" dicts, "pandas" frames or "pyarrow" tables. The last batch may be short, unless it is dropped."""
         from shoal._tables import BATCH_FORMATS, in_format
 
-        check_batch_size(batch_size)
+        check_count("batch_size", batch_size)
         check_names([batch_format], BATCH_FORMATS, "batch_format")
 
         def epoch() -> Iterator[Any]:

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from shoal import _core, environ
-from shoal._checks import check_names
 from shoal._errors import InputError
-from shoal._preprocessors import BatchMapper, Preprocessor, Step, divided, mappers_of
-from shoal._reading import READING, text_options
+from shoal._reading import text_options
 from shoal._reporting import reporting
-from shoal._sources import Roles, name_of, open_source
+from shoal._roles import Roles, Step
+from shoal._sources import name_of, open_source
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+class Mapper(Protocol):
+    """A user's function, as a `BatchMapper` has it."""
+
+    fn: Callable[[Any], Any]
+    batch_format: str
+    batch_size: int | None
+
+    @property
+    def _name(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -24,15 +34,15 @@ class Stages:
     """Fitted stages, and the function for each that is a mapper's place."""
 
     fitted: Sequence[_core.Stage] = ()
-    mappers: Sequence[BatchMapper] = ()
+    mappers: Sequence[Mapper] = ()
 
     @classmethod
     def fit(
-        cls, parts: Iterable[list[Step] | BatchMapper], data: Any, options: Mapping[str, Any], memory_limit: int | None
+        cls, parts: Iterable[list[Step] | Mapper], data: Any, options: Mapping[str, Any], memory_limit: int | None
     ) -> Stages:
         stages = cls()
         for part in parts:
-            if isinstance(part, BatchMapper):
+            if not isinstance(part, list):
                 from shoal._tables import text_columns
 
                 are_texts = {} if stages.mappers or data is None else text_columns(data, options)
@@ -51,8 +61,8 @@ class Stages:
         return stages
 
     @classmethod
-    def restore(cls, fitted: Sequence[_core.Stage], preprocessor: Preprocessor | None, model: str) -> Stages:
-        wanted, mappers = [stage.mapper for stage in fitted if stage.mapper], mappers_of(preprocessor)
+    def restore(cls, fitted: Sequence[_core.Stage], mappers: Sequence[Mapper], model: str) -> Stages:
+        wanted = [stage.mapper for stage in fitted if stage.mapper]
         if len(wanted) != len(mappers):
             had = f"with a BatchMapper for {' and for '.join(wanted)}" if wanted else "without a BatchMapper"
             raise InputError(f"{model}: was trained {had}. Code is never stored, so pass the same as preprocessor=....")
@@ -101,7 +111,7 @@ def _declare(roles: Roles, columns: _core.ColumnOptions, source: _core.Source) -
     )
 
 
-def _mapped(mapper: BatchMapper, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _mapped(mapper: Mapper, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     from shoal._arrow import to_table
     from shoal._tables import in_format, rebatched
 
@@ -129,27 +139,3 @@ def _stepped(stage: _core.Stage, table: pa.Table) -> pa.Table:
             )
     columns = dict(zip(stage.schema.column_names(table.column_names), table.columns, strict=True))
     return pa.table({**columns, **changed})
-
-
-def fit_alone(preprocessor: Preprocessor, data: Any, reading: Mapping[str, Any]) -> list[_core.Stage]:
-    check_names(reading, (*READING, "na", "label_column"), "argument")
-    parts, steps = divided(preprocessor)
-    return list(Stages.fit([*parts, steps] if steps else parts, data, reading, None).fitted)
-
-
-def fitted_stages(preprocessor: Preprocessor) -> Stages:
-    parts, steps = divided(preprocessor)
-    if preprocessor._stages is not None:
-        return Stages(preprocessor._stages, mappers_of(preprocessor))
-    if steps or not all(isinstance(part, BatchMapper) for part in parts):
-        raise InputError(f"{preprocessor!r} has not been fitted. Call its fit first.")
-    return Stages.fit(parts, None, {}, None)
-
-
-def transform_alone(preprocessor: Preprocessor, data: Any, reading: Mapping[str, Any]) -> pa.Table:
-    from shoal._tables import joined
-
-    check_names(reading, (*READING, "na", "label_column"), "argument")
-    if not (tables := list(fitted_stages(preprocessor).tables(data, reading))):
-        raise InputError(f"{name_of(data)}: the data is empty: it has no rows.")
-    return joined(tables)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shoal._errors import InputError
-from shoal._sources import Pieces
+from shoal._checks import check_count
+from shoal._pieces import Pieces
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,9 +45,9 @@ def range_tensor(n: int, shape: int | Sequence[int] = (1,), parallelism: int | N
     They are made as they are read, in `parallelism` blocks. By default a block has about 8 MB.
     """
     shape = (shape,) if isinstance(shape, int) else shape
-    sizes = [("n", n, 0), ("parallelism", 1 if parallelism is None else parallelism, 1)]
-    for name, value, least in [*sizes, *(("each size in shape", each, 1) for each in shape)]:
-        if not isinstance(value, int) or value < least:
-            raise InputError(f"{name} must be a whole number, at least {least}, but is {value!r}.")
+    check_count("n", n, 0, optional=False)
+    check_count("parallelism", parallelism)
+    for size in shape:
+        check_count("each size in shape", size, optional=False)
     pieces = parallelism or math.ceil(8 * n * math.prod(shape) / _PIECE_BYTES)
     return _RangeTensor(n, tuple(shape), max(min(pieces, n), 1))

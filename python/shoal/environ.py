@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._checks import check_names
+from shoal._checks import check_count, check_names
 from shoal._errors import InputError
 from shoal._reporting import warn
 
@@ -43,10 +43,8 @@ def environ_validate(
         ray_init_args: For `ray.init`.
     """
     global _cpus, _cluster
-    if n_cpus is not None and (not isinstance(n_cpus, int) or n_cpus < 1):
-        raise InputError(f"n_cpus must be a whole number, at least 1, but is {n_cpus!r}.")
-    if n_gpus is not None and (not isinstance(n_gpus, int) or n_gpus < 0):
-        raise InputError(f"n_gpus must be a whole number, 0 or more, but is {n_gpus!r}.")
+    check_count("n_cpus", n_cpus)
+    check_count("n_gpus", n_gpus, 0)
     if backend is not None:
         check_names([backend], ("local", "ray"), "backend")
     if backend == "local" and cluster_endpoint is not None:

@@ -24,7 +24,8 @@ from shoal._preprocessors import (
 )
 from shoal._reading import READING
 from shoal._reporting import reporting
-from shoal._sources import Dataset, Roles, open_source
+from shoal._roles import Roles
+from shoal._sources import Dataset, open_source
 from shoal.inputs import DenseFeat, Feature, SparseFeat, group_vectors
 
 __all__ = [

@@ -27,7 +27,7 @@ from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
 from shoal._reporting import framed, reporting
-from shoal._settings import set_schedule, set_workers, table_options
+from shoal._settings import set_folder, set_recovery, set_schedule, set_workers, table_options
 from shoal._stacks import OptimizerStack
 from shoal._tunable import Tunable
 from shoal.callbacks import Callback
@@ -240,9 +240,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         assign(options, "split", split)
         assign(options, "keep_negatives", keep_negatives)
         set_workers(options, num_workers, num_threads, timeout, rank_0_in_caller)
-        assign(options.recovery, "max_restarts", max_restarts)
-        assign(options.recovery, "cool_down", cool_down)
-        assign(options, "join_timeout", join_timeout)
+        set_recovery(options, max_restarts, cool_down, join_timeout)
         if heterogeneous_strategy is not None:
             if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
                 raise InputError(
@@ -250,13 +248,10 @@ class NeuralNetTrainer(HasDatasets, Tunable):
                 )
             options.strategy = heterogeneous_strategy._options()
         options.bf16 = precision == "bf16" and not use_gpu
-        options.out = "" if out is None else as_path(out)
-        options.overwrite = bool(overwrite)
-        options.resume = bool(resume)
         options.warm_start = "" if warm_start is None else as_path(warm_start)
         assign(options.checkpoints, "every", checkpoint_every, "checkpoint_every")
         assign(options.checkpoints, "seconds", checkpoint_seconds, "checkpoint_seconds")
-        assign(options.checkpoints, "keep", keep_checkpoints, "keep_checkpoints")
+        set_folder(options, out, overwrite, resume, keep_checkpoints)
 
     def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results:
         """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback.

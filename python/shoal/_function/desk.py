@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from shoal import _core
-from shoal._errors import InputError
+from shoal._errors import InputError, worker_error
 from shoal._function.archive import Archive
 from shoal._function.session import HANDED_IN, Report
 from shoal._own_checkpoints import files_in
-from shoal._remote.worker_group import STILL_SECONDS, GroupDesk, worker_error
+from shoal._remote.group_desk import STILL_SECONDS, GroupDesk
 from shoal._reporting import Reporter
 from shoal.callbacks import Callback
 

@@ -13,27 +13,24 @@ from typing import TYPE_CHECKING, Any
 
 from shoal import _core
 from shoal._audience import Audience, checked_callbacks, with_printer
-from shoal._checks import as_path, assign, check_names
+from shoal._checks import assign, check_names
 from shoal._data_config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._errors import InputError
 from shoal._observer import beginning_and_ending
 from shoal._own_checkpoints import Checkpoint
 from shoal._pickling import copied
-from shoal._preprocessors import Preprocessor, checked
-from shoal._reading import READING, text_options
-from shoal._reporting import Reporter, framed, reporting
+from shoal._preprocessors import Preprocessor, checked, fitted_stages
+from shoal._reading import RAW_READING, text_options
+from shoal._reporting import framed, reporting
 from shoal._scaling import ScalingConfig
-from shoal._settings import check_options, set_workers
+from shoal._settings import check_options, set_folder, set_recovery, set_workers
 from shoal._signals import sigterm_as_exit
-from shoal._stages import Stages, fit_alone, fitted_stages
+from shoal._stages import Stages
 from shoal._tunable import Tunable, brief
 from shoal.callbacks import Callback
 
 if TYPE_CHECKING:
     from shoal._function.archive import Archive
-    from shoal._function.desk import ReportDesk
-    from shoal._remote.payload import Parcel
-    from shoal._remote.worker_group import WorkerGroup
 
 _TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
@@ -116,22 +113,19 @@ class DataParallelTrainer(HasDatasets, Tunable):
         self._settle_datasets(self._datasets, dataset_config)
         self._preprocessor = None if preprocessor is None else checked(preprocessor)
         self._reading = dict(dataset_options or {})
-        check_names(self._reading, (*READING, "na", "label_column"), "dataset option")
+        check_names(self._reading, RAW_READING, "dataset option")
         text_options(self._reading)
         self._callbacks = checked_callbacks(callbacks)
         self._in_caller, self._verbose = bool(rank_0_in_caller), verbose
 
         options = self._options = _core.TrainOptions()
         set_workers(options, self._scaling.num_workers, self._scaling._threads, timeout, rank_0_in_caller)
-        assign(options.recovery, "max_restarts", max_restarts)
-        assign(options.recovery, "cool_down", cool_down)
-        assign(options, "join_timeout", join_timeout)
+        set_recovery(options, max_restarts, cool_down, join_timeout)
         assign(options.loop, "seed", seed)
         options.loop.profile = bool(profile)
-        assign(options.checkpoints, "keep", keep_checkpoints, "keep_checkpoints")
+        set_folder(options, out, overwrite, resume, keep_checkpoints)
         if options.checkpoints.keep < 1:
             raise InputError(f"keep_checkpoints must be at least 1, but is {keep_checkpoints}.")
-        options.out, options.overwrite, options.resume = as_path(out or ""), bool(overwrite), bool(resume)
         check_options(options, False)
 
     def fit(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Result:
@@ -164,6 +158,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
         }
 
     def _run(self, options: _core.TrainOptions, archive: Archive, audience: Audience) -> Result:
+        from shoal._function.attempts import see_through
         from shoal._function.desk import ReportDesk
         from shoal._function.session import FunctionProgram
         from shoal._remote.worker_group import GroupOptions, WorkerGroup
@@ -181,7 +176,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
                 self._function, self._config, sources, audience.step_watchers, options.loop.profile
             )
             with beginning_and_ending(callbacks):
-                values = _see_through(group.venue.pack(program, _TRAVELLERS), group, desk, archive, callbacks, reporter)
+                values = see_through(group.venue.pack(program, _TRAVELLERS), group, desk, archive, callbacks, reporter)
         finally:
             if group is not None:
                 group.close()
@@ -204,7 +199,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
         carried = {name: carry(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
-            preprocessor._stages = fit_alone(preprocessor, carried[TRAIN], self._reading)
+            preprocessor.fit(carried[TRAIN], **self._reading)
         stages = Stages() if preprocessor is None else fitted_stages(preprocessor)
         sources = {
             name: Source(data, rules[name], stages if rules[name].transform else Stages(), self._reading)
@@ -223,43 +218,3 @@ class TorchTrainer(DataParallelTrainer):
 
     def _backend(self) -> str:
         return "cuda:nccl,cpu:gloo" if self._scaling.use_gpu else "gloo"
-
-
-def _see_through(
-    program: Parcel,
-    group: WorkerGroup,
-    desk: ReportDesk,
-    archive: Archive,
-    callbacks: Sequence[Callback],
-    reporter: Reporter,
-) -> list[Any]:
-    """One attempt after another, each from the last checkpoint."""
-    from shoal._function.session import Start
-    from shoal._remote.files import DriversFiles
-    from shoal._remote.worker_group import WorkerLostError
-
-    is_first = True
-    while True:
-        archive.rewind()
-        checkpoint = archive.checkpoint
-        for callback in callbacks if checkpoint or not is_first else ():
-            callback.on_resume(len(archive.history), archive.history)
-        if checkpoint and is_first:
-            reporter.log(f"resumed  after {len(archive.history)} reports")
-        is_first = False
-        files = DriversFiles.of_folder(checkpoint.path) if checkpoint else None
-        try:
-            group.start(program)
-            desk.begin(group.size)
-            values = group.call("run", Start(archive.inbox, files, len(archive.history), archive.passes))
-        except WorkerLostError as loss:
-            outlook = (
-                "The run goes on." if archive.checkpoint else "There is no checkpoint yet, so the run starts over."
-            )
-            group.after_loss(loss, outlook)
-            continue
-        for laps in filter(None, (laps for _, laps in values)):
-            desk.profile.add(laps)
-        if not desk.grows:
-            return [value for value, _ in values]
-        group.grow()

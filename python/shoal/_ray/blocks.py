@@ -13,9 +13,9 @@ import ray
 
 from shoal._arrow import to_table
 from shoal._errors import ResourceError, from_engine
+from shoal._pieces import Pieces, is_from_ray
 from shoal._ray.connection import is_client
 from shoal._ray.datasets import materialize, materialize_on_head
-from shoal._sources import Pieces
 
 _BLOCK_BYTES = 64 << 20
 _USUAL_TIMEOUT = 300
@@ -37,7 +37,7 @@ class Blocks(Pieces):
         """Of a Ray Dataset, an iterator over one, or whatever `to_table` takes."""
         if isinstance(data, Blocks):
             return data
-        if not type(data).__module__.startswith("ray.data"):
+        if not is_from_ray(data):
             table, named = to_table(data)
             rows = max(len(table) * _BLOCK_BYTES // max(table.nbytes, 1), 1)
             pieces = (table.slice(first, rows) for first in range(0, len(table), rows))

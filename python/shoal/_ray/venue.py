@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shoal import _core
 from shoal._errors import InputError, ResourceError, from_engine
+from shoal._pieces import Pieces
 from shoal._ray.blocks import Blocks
 from shoal._ray.connection import Cluster
 from shoal._ray.lifeline import Lifeline
@@ -23,7 +24,7 @@ from shoal._remote.line import Message
 from shoal._remote.payload import Parcel, Payload
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter
-from shoal._sources import Dataset, Pieces
+from shoal._sources import Dataset
 
 _MOST_STARTS = 3
 _TIDYING_SECONDS = 10

@@ -13,6 +13,7 @@ import ray
 from shoal import _core
 from shoal._datasets import TrainingSets
 from shoal._job import Seat
+from shoal._pieces import is_from_ray
 
 
 def take_seat(seat: Seat, sets: TrainingSets) -> tuple[Seat, TrainingSets]:
@@ -50,7 +51,7 @@ def _gather(own: object) -> list[Any]:
 
 def _shared(data: Any, rank: int) -> Any:
     """All ranks' shards of a Ray Dataset, of whatever sizes, as one source. One that is not split is read once."""
-    if not type(data).__module__.startswith("ray.data"):
+    if not is_from_ray(data):
         return data
 
     from shoal._ray.blocks import Blocks

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from shoal import _core
+from shoal._pieces import is_from_ray
 from shoal._remote.agent import Agent, Command
 from shoal._remote.line import Message
 from shoal._remote.payload import Inherited, Parcel
@@ -51,7 +52,7 @@ class LocalVenue(Venue):
     def _start_process(self, end: socket.socket) -> _Process: ...
 
     def _carry_rows(self, data: Any) -> Any:
-        if not type(data).__module__.startswith("ray.data"):
+        if not is_from_ray(data):
             return data
         from shoal._tables import joined, tables_of
 

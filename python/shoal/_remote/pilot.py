@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import tempfile
@@ -102,7 +103,7 @@ class _Pilot:
         """None if another must follow."""
         self._scratch = _core.Staged.scratch(self._home.path)
         try:
-            places = self._start()
+            places = self._venue.start_after(self._last_loss, self._reporter, self._poll)
             self._recovery.found(len(places), time.monotonic())
             gang = Gang(self._venue, places, self._desk, self._options.timeout, self._interruptions)
             gang.stage(EngineRank, [self._brief(rank, places) for rank in range(len(places))])
@@ -115,14 +116,6 @@ class _Pilot:
             self._desk.clear()
             del self._scratch
         return self._judge(gang, grows)
-
-    def _start(self) -> list[Place]:
-        try:
-            return self._venue.start(self._reporter, self._poll)
-        except _errors.ResourceError as lack:
-            if not self._last_loss:
-                raise
-            raise _errors.ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
 
     def _train(self, gang: Gang, places: Sequence[Place]) -> bool:
         """Returns whether it was stopped in order to grow."""
@@ -187,7 +180,7 @@ class _Pilot:
         if rank == 0 and part_within(options.resume_from, options.out) is None:
             origins["resume_from"] = options.resume_from
         return Brief(
-            Terms(options, self._terms.has_validation, self._terms.in_engine, self._terms.has_twin),
+            dataclasses.replace(self._terms, options=options),
             self._payload if leads else None,
             Home(self._home.path, self._home.name, self._scratch.path),
             {name: DriversFiles.of_folder(path) for name, path in origins.items() if path and not _core.is_url(path)},

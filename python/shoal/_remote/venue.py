@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shoal._errors import ResourceError
 from shoal._remote.agent import Command
 from shoal._remote.files import DriversFiles
 from shoal._remote.line import Message
@@ -63,6 +64,15 @@ class Venue(abc.ABC):
     @abc.abstractmethod
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
         """Starts as many agents as there is room for. Those of one host have ranks that follow one another."""
+
+    def start_after(self, loss: str, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
+        """The same. If there is no room, the error tells of the last `loss`, unless that is empty."""
+        try:
+            return self.start(reporter, poll)
+        except ResourceError as lack:
+            if not loss:
+                raise
+            raise ResourceError(f"{loss} It cannot be replaced: {lack}") from None
 
     @abc.abstractmethod
     def send(self, rank: int, commands: Sequence[Command]) -> None:

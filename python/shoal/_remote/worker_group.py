@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import _core, environ
-from shoal._errors import InputError, ResourceError, WorkerError, from_engine
+from shoal._errors import InputError, from_engine
 from shoal._remote.caller import CallerVenue
-from shoal._remote.desk import Desk
 from shoal._remote.gang import Gang
+from shoal._remote.group_desk import STILL_SECONDS, GroupDesk
 from shoal._remote.local import ForkedVenue, LocalVenue, SpawnedVenue
 from shoal._remote.payload import Inherited, Parcel, Payload
-from shoal._remote.program_rank import Assignment, ProgramRank, Pulse
+from shoal._remote.program_rank import Assignment, ProgramRank
 from shoal._remote.venue import LOOPBACK, Place, Venue, master_of
 from shoal._reporting import Reporter
 from shoal._signals import deferring_signals
@@ -25,8 +25,6 @@ from shoal._worker import TrainContext
 
 # Each of them reads all gradients.
 _MOST_IN_SHARED_MEMORY = 8
-STILL_SECONDS = 2
-"""For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""
 
 
 @dataclass(frozen=True)
@@ -42,63 +40,6 @@ class WorkerLostError(Exception):
     def __init__(self, rank: int, message: str) -> None:
         super().__init__(message)
         self.rank = rank
-
-
-class GroupDesk(Desk):
-    def __init__(self, reporter: Reporter, timeout: float) -> None:
-        super().__init__(reporter, [])
-        self._timeout = timeout
-        self.pulses: dict[int, tuple[Pulse, float]] = {}
-        """With the time since which each has been the same."""
-        self.echoes: set[int] = set()
-
-    def pulse(self, rank: int, pulse: Pulse) -> None:
-        if rank not in self.pulses or self.pulses[rank][0] != pulse:
-            self.pulses[rank] = pulse, time.monotonic()
-
-    def echo(self, rank: int) -> None:
-        """The rank's error is a broken connection, whose cause lies with another."""
-        self.echoes.add(rank)
-
-    def clear(self) -> None:
-        super().clear()
-        self.pulses, self.echoes = {}, set()
-
-    def check(self, size: int, ended: set[int]) -> None:
-        """Throws if the workers cannot go on. Those that have `ended` their call have returned from it."""
-        for rank in ended:
-            if stuck := self._waiting_for(rank, ended):
-                raise worker_error(
-                    rank,
-                    f"rank {rank} has finished, but {stuck}. All ranks must take equally many steps:"
-                    " Shoal's dataset shards and data loaders see to that.",
-                )
-
-        # The process group has a deadline of its own, and shared memory has this.
-        for late in self.pulses.keys() - ended:
-            if stuck := self._waiting_for(late, {late}, self._timeout + STILL_SECONDS):
-                raise worker_error(
-                    late,
-                    f"rank {late} has not come for {self._timeout:g} s{self.place_of(late)}, but {stuck}."
-                    " If it is only slow, raise timeout.",
-                )
-
-    def place_of(self, rank: int) -> str:
-        return self.pulses[rank][0].place if rank in self.pulses else ""
-
-    def _waiting_for(self, rank: int, resting: set[int], seconds: float = STILL_SECONDS) -> str | None:
-        """Names another rank that waits in a collective which this one has not joined."""
-        for other, (pulse, since) in self.pulses.items():
-            is_still = other not in resting and pulse.is_in_torch and time.monotonic() > since + seconds
-            if is_still and rank in self.pulses and pulse.collectives > self.pulses[rank][0].collectives:
-                return f"rank {other} waits for it in a collective, such as a backward pass{pulse.place}"
-        return None
-
-
-def worker_error(rank: int, message: str) -> WorkerError:
-    error = WorkerError(message)
-    error.rank = rank
-    return error
 
 
 class WorkerGroup:
@@ -216,12 +157,7 @@ class WorkerGroup:
         distributed = sys.modules.get("torch.distributed")
         if self._options.in_caller and self._options.backend and distributed and distributed.is_initialized():
             raise InputError("rank_0_in_caller needs PyTorch's process group, which this process uses. End that first.")
-        try:
-            return self.venue.start(self._reporter, lambda: None)
-        except ResourceError as lack:
-            if not self._last_loss:
-                raise
-            raise ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
+        return self.venue.start_after(self._last_loss, self._reporter, lambda: None)
 
     def _assignment(self, program: Parcel, rank: int, places: Sequence[Place]) -> Assignment:
         options, place = self._options, places[rank]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal._errors import InputError
-from shoal._shards import timed
+from shoal._profiling import timed
 from shoal._worker import Worker
 from shoal.torch._averaging import summed
 from shoal.torch._loaders import Shares, can_divide, count_rows, to_device

@@ -16,14 +16,14 @@ import torch
 
 from shoal import _core
 from shoal._audience import Audience, checked_callbacks
-from shoal._checks import as_path, assign, check_names
-from shoal._errors import InputError, ShoalError
+from shoal._checks import as_path, assign, check_count, check_names
+from shoal._errors import InputError, ShoalError, worker_error
 from shoal._observer import beginning_and_ending
 from shoal._own_checkpoints import Checkpoint, files_in
-from shoal._preprocessors import check_batch_size
-from shoal._remote.worker_group import GroupDesk, GroupOptions, WorkerGroup, WorkerLostError, worker_error
+from shoal._remote.group_desk import GroupDesk
+from shoal._remote.worker_group import GroupOptions, WorkerGroup, WorkerLostError
 from shoal._reporting import Reporter
-from shoal._settings import check_options, set_workers
+from shoal._settings import check_options, set_recovery, set_workers
 from shoal._stepping.averages import averaged
 from shoal._stepping.journal import Journal
 from shoal._stepping.operator import TrainingOperator
@@ -108,12 +108,11 @@ class StepTrainer(Tunable):
             raise InputError('backend="nccl" needs use_gpu=True.')
         options = _core.TrainOptions()
         set_workers(options, num_workers, num_cpus_per_worker, timeout, rank_0_in_caller)
-        assign(options.recovery, "cool_down", cool_down)
-        assign(options, "join_timeout", join_timeout)
+        set_recovery(options, None, cool_down, join_timeout)
         assign(options.loop, "seed", seed)
         check_options(options, False)
         config, most = dict(config or {}), options.resources.workers
-        check_batch_size(config.get(BATCH_SIZE))
+        check_count(BATCH_SIZE, config.get(BATCH_SIZE, most), optional=False)
         if config.get(BATCH_SIZE, most) < most:
             raise InputError(f"the batch_size, {config[BATCH_SIZE]}, is divided among the {most} workers. Raise it.")
         # Each call has its own limit.
@@ -179,7 +178,8 @@ class StepTrainer(Tunable):
             The operator's metrics, with `epoch`, `batch_count` and `num_samples`. `stopped` is True if a callback
             has asked to stop.
         """
-        _check_counts(num_steps, max_retries)
+        check_count("num_steps", num_steps)
+        check_count("max_retries", max_retries, 0, optional=False)
         if self._group.size and self._group.may_grow():
             self.state_dict()
             self._group.grow()
@@ -203,7 +203,7 @@ class StepTrainer(Tunable):
         info: Mapping[str, Any] | None = None,
     ) -> Any:
         """As `train`, for the validation loader from its start."""
-        _check_counts(num_steps, 0)
+        check_count("num_steps", num_steps)
         arguments = num_steps, bool(profile), dict(info or {})
         record, results = self._reduced(self._retrying(lambda: self._group.call("validate", *arguments)))
         if any([callback.on_validation(record, False) for callback in self._callbacks]):  # noqa: C419
@@ -345,10 +345,3 @@ def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], confi
 def _end(ending: contextlib.ExitStack, pid: int) -> None:
     if os.getpid() == pid:
         ending.close()
-
-
-def _check_counts(steps: object, retries: object) -> None:
-    if steps is not None and (not isinstance(steps, int) or steps < 1):
-        raise InputError(f"num_steps must be a whole number, at least 1, but is {steps!r}.")
-    if not isinstance(retries, int) or retries < 0:
-        raise InputError(f"max_retries must be a whole number, 0 or more, but is {retries!r}.")

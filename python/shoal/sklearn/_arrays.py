@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shoal._errors import InputError
-from shoal._sources import Pieces, paths_of
+from shoal._pieces import Pieces, is_from_ray
+from shoal._reporting import warn
+from shoal._sources import paths_of
 
 Array = NDArray[Any]
 
@@ -24,7 +26,7 @@ def is_several(X: Any) -> bool:
 
 
 def _is_remote(data: Any) -> bool:
-    return isinstance(data, Pieces) or type(data).__module__.startswith("ray.data")
+    return isinstance(data, Pieces) or is_from_ray(data)
 
 
 def is_frame(data: Any) -> bool:
@@ -101,8 +103,6 @@ def _check_exact(columns: list[Array], names: list[Any], frame: str) -> None:
 
 
 def check_fits_float(values: Array, name: str) -> None:
-    from shoal._reporting import warn
-
     if values.dtype.kind in "iu" and values.size and max(-int(values.min()), int(values.max())) > 2**24:
         warn(f"{name} has integers above 2^24, which become rounded floats. If they are ids, make them an input apart.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -78,7 +79,7 @@ class FittedBuiltin(Fitted):
         tensors = BuiltinModel(initial).to_tensors(_table_of(plan.X))
         arrays = {name: each.numpy() for name, each in tensors.items()}
         twin = FittedModule(twin_of(initial), self.classes, arrays, plan.targets, plan.criterion)
-        history = twin.train(Plan(**{**vars(plan), "X": arrays}))
+        history = twin.train(dataclasses.replace(plan, X=arrays))
         self.model = BuiltinModel(with_weights_of(twin.module, initial))
         return history
 

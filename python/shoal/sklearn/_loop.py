@@ -58,7 +58,7 @@ class _Loop:
         self._plan = plan
         self._rank, self._size, self._device = worker.context.world_rank, worker.context.world_size, worker.device
         # In the caller's own process, the next attempt must find these unchanged.
-        self._network, callbacks, self._history = copy.deepcopy((fitting.network, plan.skorch_callbacks, plan.history))
+        self._network, callbacks, history = copy.deepcopy((fitting.network, plan.skorch_callbacks, plan.history))
         module, criterion = self._network.module, self._network.criterion
         self._learners = nn.ModuleList([module, *[criterion] * isinstance(criterion, nn.Module)]).to(self._device)
         self._averager, self._norms = Averager(self._learners, worker.exchange), batch_norms_of(module)
@@ -67,7 +67,8 @@ class _Loop:
         )
         if fitting.optimizer_state is not None:
             self._go_on_from(fitting.optimizer_state)
-        self._hooks = Hooks(callbacks, self._network, self._optimizer, fitting, self._history)
+        own = dataclasses.replace(plan, skorch_callbacks=callbacks, history=history)
+        self._hooks = Hooks(self._network, self._optimizer, own, fitting.inputs, fitting.targets)
         self._history = self._hooks.history
         self._steps, self._epochs, self._has_stopped = fitting.steps, 0, False
         self._saved_at = time.monotonic()

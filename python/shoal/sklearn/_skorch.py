@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +12,8 @@ from torch import Tensor
 
 from shoal import train
 from shoal.sklearn._network import Inputs, Network, rows_of
+from shoal.sklearn._plan import Plan
 from shoal.torch._trees import completed
-
-if TYPE_CHECKING:
-    from shoal.sklearn._loop import Fitting
 
 Named = Sequence[tuple[str, Any]]
 _CACHES = ("y_preds_", "y_trues_")
@@ -25,11 +23,9 @@ _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
 class Hooks:
     """Without callbacks it does nothing, and needs no skorch."""
 
-    def __init__(
-        self, callbacks: Named, network: Network, optimizer: Any, fitting: Fitting, history: list[dict[str, Any]]
-    ) -> None:
-        self._fitting, self._network = fitting, network
-        self.history = history
+    def __init__(self, network: Network, optimizer: Any, plan: Plan, inputs: Inputs, targets: Tensor) -> None:
+        self._inputs, self._targets = inputs, targets
+        self.history, callbacks = plan.history, plan.skorch_callbacks
         self.wants_to_stop = False
         # These are the same on all ranks, which must make the same exchanges.
         self._overridden = {hook for _, each in callbacks for hook in _BATCH_HOOKS if _overrides(each, hook)}
@@ -40,9 +36,10 @@ class Hooks:
             return
         import skorch
 
-        self.history = skorch.history.History(history)
-        self._net = _net_of(network, optimizer, fitting, self.history, self._callbacks, is_first)
-        whole, plan = skorch.dataset.Dataset(_as_skorch(fitting.inputs), fitting.targets), fitting.plan
+        self.history = skorch.history.History(plan.history)
+        self._net = _net_of(network, optimizer, plan, not targets.is_floating_point(), is_first)
+        vars(self._net).update(history_=self.history, callbacks_=list(self._callbacks))
+        whole = skorch.dataset.Dataset(_as_skorch(inputs), targets)
         subsets = [torch.utils.data.Subset(whole, each.tolist()) for each in (plan.train_rows, plan.valid_rows)]
         self._datasets = {"dataset_train": subsets[0], "dataset_valid": subsets[1] or None}
         for _, callback in self._callbacks:
@@ -61,15 +58,14 @@ class Hooks:
 
     def notify(self, hook: str, rows: Tensor | None = None, **arguments: Any) -> None:
         """`rows` are those of the batch."""
-        fitting = self._fitting
         if not self._callbacks or (hook in _BATCH_HOOKS and hook not in self._overridden):
             return
         if rows is not None:
-            arguments["batch"] = _as_skorch(rows_of(fitting.inputs, rows)), fitting.targets[rows]
+            arguments["batch"] = _as_skorch(rows_of(self._inputs, rows)), self._targets[rows]
         elif hook.startswith("on_epoch"):
             arguments.update(self._datasets)
         else:
-            arguments.update(X=_as_skorch(fitting.inputs), y=fitting.targets)
+            arguments.update(X=_as_skorch(self._inputs), y=self._targets)
         if hook == "on_grad_computed":
             arguments["named_parameters"] = list(self._net.get_all_learnable_params())
         for _, callback in self._callbacks:
@@ -120,11 +116,10 @@ def _as_skorch(inputs: Inputs) -> Any:
     return inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
 
 
-def _net_of(network: Network, optimizer: Any, fitting: Fitting, history: Any, callbacks: Named, is_first: bool) -> Any:
+def _net_of(network: Network, optimizer: Any, plan: Plan, is_classifier: bool, is_first: bool) -> Any:
     """A net of skorch's own round the worker's objects. Its classes are the indices of the estimator's."""
     import skorch
 
-    plan, is_classifier = fitting.plan, not fitting.targets.is_floating_point()
     kind = skorch.NeuralNetClassifier if is_classifier else skorch.NeuralNetRegressor
     net = kind(
         network.module,
@@ -144,7 +139,7 @@ def _net_of(network: Network, optimizer: Any, fitting: Fitting, history: Any, ca
     def predict_proba(X: Any) -> Any:
         return network.predictions(torch.cat(list(net.forward_iter(X))))
 
-    vars(net).update(module_=network.module, optimizer_=optimizer, history_=history, callbacks_=list(callbacks))
+    vars(net).update(module_=network.module, optimizer_=optimizer)
     vars(net).update(criterion_=network.criterion or torch.nn.Identity(), initialized_=True)
     vars(net).update(_modules=["module"], _criteria=["criterion"], _optimizers=["optimizer"])
     vars(net).update(infer=infer, predict_proba=predict_proba, get_loss=functools.partial(_loss, network))

@@ -13,7 +13,7 @@ from torch.utils import data
 
 from shoal._checks import check_names
 from shoal._errors import InputError
-from shoal._shards import timed
+from shoal._profiling import timed
 from shoal._worker import Worker, this_worker
 from shoal.torch._devices import mapped
 

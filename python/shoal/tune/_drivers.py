@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import copy
-import importlib
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -110,7 +109,7 @@ class _Engine(Driver):
             return None
         job = trainer._job(copied(trainer._options), trainer._sets)
         if not job.terms.in_engine:
-            importlib.import_module("shoal.torch._group").preload()
+            _preload_torch()
         key = (
             _core.Run.data_key(job.terms.options),
             job.terms.in_engine or job.terms.has_twin,
@@ -143,7 +142,7 @@ class _Function(Driver):
         if trainer._scaling.use_gpu:
             return None
         if trainer._backend():
-            importlib.import_module("shoal.torch._group").preload()
+            _preload_torch()
         if not earlier:
             earlier["data"] = trainer._open_sources(_in_this_process, holds=True)
         return earlier["data"]
@@ -167,7 +166,7 @@ class _Steps(Driver):
         return options
 
     def share(self, arguments: Mapping[str, Any], earlier: dict[str, Any]) -> None:
-        importlib.import_module("shoal.torch._group").preload()
+        _preload_torch()
 
     def run(self, arguments: Mapping[str, Any], shared: Any, folder: str, is_kept: bool, listen: Listener) -> Outcome:
         relay, own, history = _Relay(listen), dict(arguments), []
@@ -196,6 +195,13 @@ class _Dummy(Driver):
     def run(self, arguments: Mapping[str, Any], shared: Any, folder: str, is_kept: bool, listen: Listener) -> Outcome:
         report = self._kind(**{**arguments, "verbose": False}).fit()
         return {"history": [report], "metrics": report, "was_cut_short": False}
+
+
+def _preload_torch() -> None:
+    """Once, and not in each trial's fork."""
+    from shoal.torch._group import preload
+
+    preload()
 
 
 def _in_this_process(data: Any) -> Any:

@@ -12,7 +12,7 @@ from shoal._checks import check_names
 
 _ARGUMENTS_OF = {"module": "module_params", "optimizer": "optimizer_args", "scheduler": "scheduler_args"}
 _CONFIGS = ("train_loop_config", "config")
-_SEARCHS_OWN = ("out", "resume", "overwrite", "rank_0_in_caller")
+SEARCHS_OWN = ("out", "resume", "overwrite", "rank_0_in_caller")
 
 
 def check_trial(
@@ -20,7 +20,7 @@ def check_trial(
 ) -> None:
     """`arguments` are the `base` ones with the trial's `config`. The trainer checks the names that it knows itself."""
     if (known := _parameters_of(kind)) is not None:
-        tunable = [name for name in [*known, *extra] if name not in _SEARCHS_OWN]
+        tunable = [name for name in [*known, *extra] if name not in SEARCHS_OWN]
         check_names(config, tunable, f"parameter of {kind.__name__} to tune named")
     for maker, name in _ARGUMENTS_OF.items():
         function = arguments.get(maker)

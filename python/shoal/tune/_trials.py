@@ -15,7 +15,9 @@ from shoal._checks import is_unknown_name
 from shoal._errors import ShoalError
 from shoal._failures import flush_output
 from shoal._metrics import as_json
+from shoal._pieces import Pieces
 from shoal._scaling import ScalingConfig
+from shoal._sources import Dataset, paths_of
 from shoal.tune._drivers import Driver, Listener
 from shoal.tune._names import check_trial
 from shoal.tune._space import merged
@@ -159,7 +161,6 @@ def _with_sources(arguments: Mapping[str, Any], change: Callable[[Any], Any]) ->
 def _on_cluster(data: Any) -> Any:
     """Rows are put in Ray's object store once, before any trial holds CPUs that a Ray Dataset would need."""
     from shoal._ray.blocks import Blocks
-    from shoal._sources import Dataset, Pieces, paths_of
 
     if _is_named(data):
         return {name: _on_cluster(each) for name, each in data.items()}

@@ -13,6 +13,7 @@ from shoal._errors import InputError
 from shoal._reporting import reporting
 from shoal._signals import sigterm_as_exit
 from shoal._tunable import Tunable, call_text
+from shoal.tune._names import SEARCHS_OWN
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import Space
 from shoal.tune._trials import Trials
@@ -78,7 +79,7 @@ class Tuner:
             )
         self._kind = trainer if isinstance(trainer, type) else type(trainer)
         self._base = trainer._arguments() if isinstance(trainer, Tunable) else {}
-        if own := [name for name in ("out", "resume", "overwrite", "rank_0_in_caller") if self._base.get(name)]:
+        if own := [name for name in SEARCHS_OWN if self._base.get(name)]:
             raise InputError(
                 f"a trainer in a search cannot have {own[0]}. The Tuner's out has a run folder for each trial."
             )

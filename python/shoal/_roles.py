@@ -1,0 +1,103 @@
+"""Gives a source's columns their roles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal import _core
+from shoal._checks import as_list, assign
+from shoal._errors import InputError
+from shoal.inputs import group_vectors
+
+Step = tuple[str, list[str], str]
+"""Of the engine's preprocessing: the name, the columns and the argument."""
+
+ROLES = (
+    *("label_column", "dense_columns", "sparse_columns", "multi_columns", "time_columns", "ignore_columns"),
+    *("weight_column", "shared_columns", "classes", "na"),
+)
+
+
+@dataclass
+class Roles:
+    """What the user said about columns. A vector's name stands for all its elements."""
+
+    label: str | None = None
+    dense: list[str] = field(default_factory=list)
+    sparse: list[str] = field(default_factory=list)
+    multi: list[str] = field(default_factory=list)
+    time: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    weight: str | None = None
+    classes: list[str] = field(default_factory=list)
+    na: list[str] | None = None
+    only: list[str] | None = None
+    """If set, the features are these and those that are named above or by a step. Otherwise the rest are inferred."""
+    ids: list[str] = field(default_factory=list)
+    """More sparse columns, if the source has them."""
+    steps: list[Step] = field(default_factory=list)
+    share: list[list[str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Roles:
+        """From the keys in `ROLES`."""
+        get = options.get
+        lists = {role: _texts(get(f"{role}_columns")) for role in ("dense", "sparse", "multi", "time", "ignore")}
+        if isinstance(get("multi_columns"), Mapping):
+            lists["multi"] = [f"{name}={most}" for name, most in options["multi_columns"].items()]
+        label, weight = (None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column"))
+        na = None if get("na") is None else as_list(get("na"))
+        share = as_list(get("shared_columns"))
+        share = [_texts(each) for each in ([share] if share and isinstance(share[0], str) else share)]
+        return cls(label, **lists, weight=weight, classes=_texts(get("classes")), na=na, share=share)  # type: ignore[arg-type]
+
+    def schema_of(self, source: _core.Source, full_guesses: bool, needs_label: bool = True) -> _core.Schema:
+        options = _core.ColumnOptions()
+        assign(options, "label", self.label, "label_column")
+        assign(options, "weight", self.weight)
+        assign(options, "na", self.na)
+        options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
+        sample = source.sample(options)
+        stored = sample.infer_schema(options, full_guesses)
+        made = {name for step in self.steps for name in _core.made_columns(step)}
+        made |= set(stored.sparse) - set(stored.columns)
+        made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in stored.columns}
+        options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
+        options.sparse = [name for name in self.sparse if name not in made]
+        options.sparse += [name for name in self.ids if name in stored.columns and name not in self.dense + self.ignore]
+        schema = sample.infer_schema(options, full_guesses)
+        if self.only is not None:
+            options.ignore += self._unused(schema, options, made, source.name)
+            schema = sample.infer_schema(options, full_guesses)
+        if needs_label:
+            _core.check_trainable(schema, source.name)
+        if isinstance(source, _core.EncodedSource):
+            schema.na, schema.classes = source.schema.na, source.schema.classes
+        return schema
+
+    def _unused(self, schema: _core.Schema, options: _core.ColumnOptions, made: set[str], origin: str) -> list[str]:
+        features, groups = schema.features, group_vectors(schema.columns)
+
+        def exact(names: Sequence[str]) -> list[str]:
+            return schema.column_names([column for name in names for column in groups.get(name, [name])])
+
+        only = exact([name for name in self.only or () if name not in made])
+        if absent := [name for name in only if name not in features]:
+            raise InputError(f"{origin} has no feature column {absent[0]!r}. It has {', '.join(features)}.")
+        named = [
+            *options.dense,
+            *options.sparse,
+            *self.time,
+            *self.multi,
+            *(name for step in self.steps for name in step[1]),
+        ]
+        shortened = [name.rpartition("=")[0] for name in self.multi]
+        shortened += [name.rpartition(".")[0] for name in (*self.sparse, *(self.only or ())) if name in made]
+        used = {*only, *exact([*named, *shortened])}
+        return [name for name in features if name not in used]
+
+
+def _texts(value: Any) -> list[str]:
+    return [str(item) for item in as_list(value)]
