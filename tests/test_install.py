@@ -1,7 +1,9 @@
 """Shoal as a user installs it: outside the checkout, in a new environment, without PyTorch."""
 
+import re
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -44,3 +46,25 @@ def test_from_the_wheel_which_carries_its_libraries():
         paths = [path for path in loaded if library in path]
         assert paths
         assert all("/shoal.libs/" in path for path in paths)
+
+
+def test_the_wheel_has_the_licences_of_all_that_it_carries():
+    (wheel,) = (ROOT / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        texts = {
+            name.split("/third-party/")[1]: archive.read(name).decode() for name in names if "/third-party/" in name
+        }
+        record = next(archive.read(name).decode() for name in names if name.endswith(".dist-info/RECORD"))
+    assert {line.split(",")[0] for line in record.splitlines()} == {name for name in names if not name.endswith("/")}
+    sources = {
+        part: source
+        for source, parts in re.findall(r"^(\S+) \S+: (.+)$", texts["README.txt"], re.MULTILINE)
+        for part in parts.split(", ")
+    }
+    bundled = re.findall(r"^shoal\.libs/(.+)$", "\n".join(names), re.MULTILINE)
+    assert bundled
+    compiled_in = ["cli11", "fast-float", "gloo", "nanobind", "nlohmann-json3", "robin-map", "xxhash"]
+    for project in [*(sources[library] for library in bundled), *compiled_in]:
+        assert "copyright" in texts[f"{project}.txt"].lower()
+    assert "Apache License" in texts["common-licenses/Apache-2.0"]
