@@ -43,11 +43,15 @@ def encoded(train: pd.DataFrame, valid: pd.DataFrame, dense: list[Any]) -> tuple
     return inputs, sizes
 
 
-def measure(name: str, data: str, seed: int) -> dict[str, float]:
-    # On import it asks its registry for a newer version, from a thread.
+def import_deepctr() -> tuple[Any, Any]:
+    """Its `inputs` and `models`. On import it would ask its registry for a newer version, from a thread."""
     with mock.patch("requests.get", side_effect=OSError), mock.patch("threading.Thread"):
         from deepctr_torch import inputs, models
+    return inputs, models
 
+
+def measure(name: str, data: str, seed: int) -> dict[str, float]:
+    inputs, models = import_deepctr()
     train, valid, dense = REAL_SETS[data].frames()
     (x, valid_x), sizes = encoded(train, valid, dense)
     columns = [inputs.SparseFeat(each, sizes[each], 8) if each in sizes else inputs.DenseFeat(each, 1) for each in x]

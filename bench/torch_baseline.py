@@ -4,10 +4,12 @@ Batches are made before the clock starts, and the first steps are not timed. Pri
 """
 
 import argparse
+import functools
 import json
 import os
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from torch import nn
 from workloads import DENSE_COLUMNS, WORKLOADS, Workload
 
 WARM_UP_STEPS = 3
+PREDICTING_BATCHES = (256, 1024, 4096)
 
 
 class JointTable(nn.Embedding):
@@ -45,12 +48,21 @@ class TunedDeepFM(nn.Module):
         self.wide = nn.Linear(DENSE_COLUMNS, 1, bias=False)
 
     def forward(self, ids: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
-        rows = self.table(ids)
-        linear, vectors = rows.split([1, rows.shape[2] - 1], dim=2)
+        return self.head(self.table(ids), dense)
+
+    def head(self, rows: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
+        """All that follows the look-up, which `torch.compile` cannot take with sparse gradients."""
+        linear, vectors = self.weights_and_vectors(rows)
         pairs = 0.5 * (vectors.sum(1).square() - vectors.square().sum(1)).sum(1, keepdim=True)
         deep = self.deep(torch.cat([vectors.flatten(1), dense], 1))
         logits: torch.Tensor = linear.sum(1) + self.wide(dense) + pairs + deep
         return logits.squeeze(1)
+
+    def weights_and_vectors(self, rows: torch.Tensor) -> Sequence[torch.Tensor]:
+        return torch.split(rows, [1, rows.shape[2] - 1], dim=2)
+
+    def compile_head(self) -> None:
+        self.head = torch.compile(self.head)  # type: ignore[method-assign]
 
 
 class TwinOnIds(nn.Module):
@@ -83,35 +95,98 @@ def make_batch(work: Workload, rows: int, rng: np.random.Generator) -> list[torc
     return [torch.from_numpy(array) for array in (ranks * 2654435761 % sizes, dense, label)]
 
 
-def measure(rank: int, args: argparse.Namespace, meeting_place: str) -> None:
+def rank_and_workers() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def make_batches(work: Workload) -> list[list[torch.Tensor]]:
+    """This worker's share of each."""
+    rank, workers = rank_and_workers()
+    rng = np.random.default_rng(rank)
+    return [make_batch(work, work.batch // workers, rng) for _ in range(WARM_UP_STEPS + work.steps)]
+
+
+def make_optimizers(model: nn.Module, table: JointTable) -> list[torch.optim.Optimizer]:
+    layers = [each for each in model.parameters() if each is not table.weight]
+    return [torch.optim.Adagrad([table.weight]), torch.optim.Adam(layers, fused=True)]
+
+
+def steps_per_second(
+    module: nn.Module, optimizers: Sequence[torch.optim.Optimizer], batches: Sequence[Any], precision: str = "fp32"
+) -> float:
+    start = 0.0
+    for step, (sparse, dense, label) in enumerate(batches):
+        if step == WARM_UP_STEPS:
+            start = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            logits = module(sparse, dense)
+        torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(logits, label))
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return (len(batches) - WARM_UP_STEPS) / (time.perf_counter() - start)
+
+
+def training_rate(work: Workload, model: nn.Module, table: JointTable, precision: str = "fp32") -> float:
+    """In rows a second. If this process is in a group, they all train together, under DistributedDataParallel."""
+    module = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False) if dist.is_initialized() else model
+    return work.batch * steps_per_second(module, make_optimizers(model, table), make_batches(work), precision)
+
+
+def predicting_rate(work: Workload, compiled: bool) -> float:
+    """In rows a second, with the batch size that a short trial finds best. Workers each score a share of the rows."""
+    rank, workers = rank_and_workers()
+    ids, dense, _ = make_batch(work, max(work.rows // workers, max(PREDICTING_BATCHES)), np.random.default_rng(rank))
+    model = TunedDeepFM(work, JointTable(work)).eval()
+
+    def rate(module: Callable[..., torch.Tensor], batch: int, rows: int) -> float:
+        rows = min(rows, len(ids)) // batch * batch
+        batches = list(zip(torch.split(ids[:rows], batch), torch.split(dense[:rows], batch), strict=True))
+        for _ in range(WARM_UP_STEPS):
+            module(*batches[0])
+        wait_for_all()
+        start = time.perf_counter()
+        for each in batches:
+            module(*each).sigmoid_()
+        wait_for_all()
+        return workers * rows / (time.perf_counter() - start)
+
+    with torch.inference_mode():
+        best = max(PREDICTING_BATCHES, key=lambda batch: rate(model, batch, 4 * max(PREDICTING_BATCHES)))
+        return rate(torch.compile(model) if compiled else model, best, len(ids))
+
+
+def wait_for_all() -> None:
+    if dist.is_initialized():
+        dist.barrier()
+
+
+def _as_worker(rank: int, workers: int, folder: str, function: Callable[[], object]) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=workers)
+    result = function()
+    if rank == 0:
+        print(json.dumps(result))
+    dist.destroy_process_group()
+
+
+def print_from_workers(workers: int, function: Callable[[], object]) -> None:
+    """Calls it in each process of a new group, or in this one alone, and prints the first one's result as JSON."""
+    if workers == 1:
+        print(json.dumps(function()))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(_as_worker, (workers, folder, function), nprocs=workers)  # type: ignore[attr-defined, no-untyped-call]
+
+
+def measure(args: argparse.Namespace) -> dict[str, float]:
     torch.set_num_threads(args.threads)
     work = WORKLOADS[args.workload]
     table = JointTable(work)
     model: nn.Module = TunedDeepFM(work, table)
     if args.twin:
         table, model = tuned_twin(args.twin, work)
-    layers = [each for each in model.parameters() if each is not table.weight]
-    optimizers = [torch.optim.Adagrad([table.weight]), torch.optim.Adam(layers, fused=True)]
-    module: nn.Module = model
-    if args.workers > 1:
-        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        dist.init_process_group("gloo", f"file://{meeting_place}/store", rank=rank, world_size=args.workers)
-        module = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
-
-    rng = np.random.default_rng(rank)
-    batches = [make_batch(work, work.batch // args.workers, rng) for _ in range(WARM_UP_STEPS + work.steps)]
-    start = 0.0
-    for step, (sparse, dense, label) in enumerate(batches):
-        if step == WARM_UP_STEPS:
-            start = time.perf_counter()
-        torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(module(sparse, dense), label))
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-    if rank == 0:
-        print(json.dumps({"rows_per_second": work.rows / (time.perf_counter() - start)}))
-    if args.workers > 1:
-        dist.destroy_process_group()
+    return {"rows_per_second": training_rate(work, model, table)}
 
 
 def main() -> None:
@@ -121,11 +196,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     parser.add_argument("--twin", help="a class of shoal.torch to train instead")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if args.workers == 1:
-            measure(0, args, folder)
-        else:
-            torch.multiprocessing.spawn(measure, (args, folder), nprocs=args.workers)  # type: ignore[attr-defined, no-untyped-call]
+    print_from_workers(args.workers, functools.partial(measure, args))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The two benchmark workloads: DeepFM on Criteo-shaped rows, Adagrad on the table and Adam on the layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 DENSE_COLUMNS = 13
 # The distinct values in each categorical column of Criteo's display advertising set.
@@ -8,6 +8,8 @@ CRITEO_SIZES = (
     *(1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194),
     *(27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572),
 )
+DENSE_NAMES = [f"I{i + 1}" for i in range(DENSE_COLUMNS)]
+SPARSE_NAMES = [f"C{i + 1}" for i in range(len(CRITEO_SIZES))]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Workload:
     @property
     def rows(self) -> int:
         return self.steps * self.batch
+
+    def shortened(self, share: float) -> "Workload":
+        return replace(self, steps=max(2, round(self.steps * share)))
 
 
 WORKLOADS = {
