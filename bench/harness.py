@@ -60,17 +60,25 @@ def print_table(title: str, columns: Mapping[str, Mapping[str, float]], style: s
         print(f"| {row} | " + " | ".join(cells) + " |")
 
 
+def cpu_info() -> dict[str, str]:
+    return dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+
+
 def describe_machine() -> str:
-    info = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    info = cpu_info()
     simd = "AVX-512" if "avx512f" in info["flags"] else "AVX2" if "avx2" in info["flags"] else "SSE"
     return f"{info['model name']} (family {info['cpu family']}, model {info['model']}, {simd})"
 
 
-def take_two_cores(rounds: int) -> None:
+def pin_to_two_cores() -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         sys.exit("The benchmark needs two cores.")
     os.sched_setaffinity(0, cores)
+
+
+def take_two_cores(rounds: int) -> None:
+    pin_to_two_cores()
     print(f"Two cores of {describe_machine()}, fp32, PyTorch {version('torch')}, medians of {rounds}.", flush=True)
 
 
