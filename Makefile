@@ -5,9 +5,9 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
-CPP_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
+CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-install chaos fuzz lint format bench sanitize install wheel clean help configure-all
+.PHONY: build demo python test test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -59,7 +59,11 @@ format: .venv/ready ## Format all code
 	@clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: python ## Measure Shoal beside PyTorch
+bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into build/bench; BENCH_FLAGS=--help says more
+	cmake --build build -j $(JOBS) --target matrix_bound
+	$(BIN)/python bench/side_by_side.py $(BENCH_FLAGS)
+
+bench-features: python ## Measure the front ends, strategies, recovery, Ray, searches, large data and each model
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/strategies.py
 	$(BIN)/python bench/recovery.py
@@ -80,17 +84,18 @@ sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 install: build ## Install the command, the library and its CMake package under PREFIX
 	cmake --install build --prefix $(PREFIX)
 
-wheel: .venv/ready ## Build a wheel that carries its native libraries, in dist/
+wheel: .venv/ready ## Build a wheel that carries its native libraries and their licences, in dist/
 	@scripts/system-packages build
 	rm -rf build/wheel dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheel .
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	$(BIN)/python scripts/wheel-licences dist/*.whl
 
 clean: ## Remove all that make has made
 	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*
 
 help:
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 configure-all: .venv/ready build/arrow
 	@scripts/system-packages build test
@@ -116,6 +121,10 @@ build/arrow:
 	rm -rf $@ $@.new
 	$(BIN)/pip install --quiet --no-deps --target $@.new -r requirements-torchrec.txt
 	mv $@.new $@
+
+.venv/peers: requirements-bench.txt | .venv/ready
+	$(BIN)/pip install --quiet -r requirements-bench.txt
+	@touch $@
 
 # An S3 server. Without micromamba, the tests that need it skip.
 .venv/seaweedfs: | .venv/ready

@@ -1,4 +1,4 @@
-"""Runs Shoal and PyTorch in turns on the same two cores, and prints the medians and their ratios."""
+"""What Python costs over the command, what Shoal's table gives a PyTorch module, and the delays that a user feels."""
 
 import argparse
 import sys
@@ -6,19 +6,16 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import HERE, SHOAL, THREADS, WORKERS, Command, medians, one_epoch, output_of, print_table, take_two_cores
+from harness import HERE, SHOAL, WORKERS, Command, medians, one_epoch, output_of, print_table, take_two_cores
 from workloads import WORKLOADS, Workload
 
 
 def contenders(work: Workload, rows: Path) -> dict[str, Command]:
-    shoal = one_epoch(work, rows)
-    torch = (sys.executable, HERE / "torch_baseline.py", work.name)
+    """The first two are here to divide by, since a ratio must come from one run."""
     python = (sys.executable, HERE / "python_face.py", work.name, rows)
     return {
-        "PyTorch, 2 threads": (*torch, *THREADS),
-        "Shoal, 2 threads": (*shoal, *THREADS),
-        "PyTorch, 2 workers": (*torch, *WORKERS),
-        "Shoal, 2 workers": (*shoal, *WORKERS),
+        "PyTorch, 2 workers": (sys.executable, HERE / "torch_baseline.py", work.name, *WORKERS),
+        "Shoal, 2 workers": (*one_epoch(work, rows), *WORKERS),
         "Shoal from Python, 2 workers": (*python, "builtin"),
         "The PyTorch module with Shoal's table, 2 workers": (*python, "module"),
     }
@@ -43,10 +40,7 @@ def delays(rows: Path, rounds: int) -> dict[str, float]:
 
 
 def ratios(rates: Mapping[str, float]) -> dict[str, float]:
-    best_torch = max(rates["PyTorch, 2 threads"], rates["PyTorch, 2 workers"])
     return {
-        "Shoal on 2 threads, over the faster PyTorch": rates["Shoal, 2 threads"] / best_torch,
-        "Shoal on 2 workers, over 2 threads": rates["Shoal, 2 workers"] / rates["Shoal, 2 threads"],
         "Shoal from Python, over the command": rates["Shoal from Python, 2 workers"] / rates["Shoal, 2 workers"],
         "The module with Shoal's table, over DDP": (
             rates["The PyTorch module with Shoal's table, 2 workers"] / rates["PyTorch, 2 workers"]

@@ -1,57 +1,15 @@
-"""How fast rows are read, beside pyarrow, and what it costs to keep them on disk."""
+"""What it costs to keep rows on disk."""
 
 import json
 import os
 import subprocess
-import sys
-import time
 from pathlib import Path
 
-from harness import SHOAL, WORKERS, Command, medians, one_epoch, output_of, print_table, run_parts
+from harness import SHOAL, WORKERS, Command, one_epoch, output_of, print_table, run_parts
 from workloads import WORKLOADS
 
 LIMIT = ("--memory-limit", "512MB")
 LARGE_ROWS = 16_000_000
-
-
-def time_pyarrow(path: str) -> float:
-    """Its threaded reader, told the types, and then each sparse column on a thread of its own."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    import pyarrow as pa
-    import pyarrow.csv
-
-    pa.set_cpu_count(2)
-    sparse = [f"C{i}" for i in range(1, 27)]
-    types = {
-        **dict.fromkeys(["label", *(f"I{i}" for i in range(1, 14))], pa.float32()),
-        **dict.fromkeys(sparse, pa.string()),
-    }
-    began_at = time.perf_counter()
-    table = pyarrow.csv.read_csv(path, convert_options=pyarrow.csv.ConvertOptions(column_types=types))
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda name: table[name].dictionary_encode(), sparse))
-    return time.perf_counter() - began_at
-
-
-def parsing(rounds: int) -> None:
-    rows = 2_000_000
-    output_of((SHOAL, "synth", "--rows", rows, "--out", "rows.csv"))
-    commands: dict[str, Command] = {
-        "pyarrow, with `dictionary_encode`": (sys.executable, __file__, "pyarrow", "rows.csv"),
-        "Shoal": (SHOAL, "ingest", "rows.csv", "--json"),
-        "Shoal, from its cache": (SHOAL, "ingest", "rows.csv", "--json", "--cache", "cache"),
-    }
-    for command in commands.values():
-        output_of(command)
-    seconds = medians(commands, "read_seconds", rounds)
-    theirs = next(iter(seconds.values()))
-    columns = {"Million rows a second": {name: rows / 1e6 / each for name, each in seconds.items()}}
-    print_table(
-        "CSV to encoded rows",
-        {**columns, "Over pyarrow": {name: theirs / each for name, each in seconds.items()}},
-        ".2f",
-    )
 
 
 def measured(command: Command) -> dict[str, float]:
@@ -84,7 +42,4 @@ def streaming(rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["pyarrow"]:
-        print(json.dumps({"read_seconds": time_pyarrow(sys.argv[2])}))
-    else:
-        run_parts(__doc__, [parsing, streaming])
+    run_parts(__doc__, [streaming])
