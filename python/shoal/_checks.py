@@ -22,9 +22,14 @@ def check_names(given: Iterable[object], known: Collection[str], what: str) -> N
     """`what` completes "there is no"."""
     for name in given:
         if name not in known:
-            near = difflib.get_close_matches(str(name), known, n=1)
-            advice = f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
-            raise InputError(f"there is no {what} {name!r}. {advice}")
+            raise InputError(f"there is no {what} {name!r}. {advice_on(name, known)}")
+
+
+def advice_on(name: object, known: Collection[str]) -> str:
+    """For a name that is not among the `known`: one that is spelled much like it, or one of few with that word."""
+    longer = sorted((each for each in known if name in each.split("_")), key=len)
+    near = difflib.get_close_matches(str(name), known, n=1) or (longer if len(longer) <= 2 else [])
+    return f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
 
 
 def check_count(name: str, value: object, least: int = 1, optional: bool = True) -> None:
@@ -46,5 +51,15 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def as_path(path: str | os.PathLike[str]) -> str:
+def as_dict(name: str, value: Any) -> dict[str, Any]:
+    """A copy. None is an empty one."""
+    try:
+        return {} if value is None else dict(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a dict, but is {value!r:.80}.") from None
+
+
+def as_path(path: str | os.PathLike[str], name: str = "the path") -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InputError(f"{name} must be a string or a Path, but is {path!r:.80}.")
     return os.path.expanduser(os.fspath(path))

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shoal import _core
+from shoal._checks import advice_on
 
 _MOST_ITEMS = 40
 
@@ -17,8 +18,16 @@ class Tunable:
     _shared: Any = None
     """Rows that a search has prepared, in place of its own."""
     _call: tuple[tuple[Any, ...], dict[str, Any]]
+    _homes: Mapping[str, str] = {}
+    """For names that users may take for arguments: where each goes."""
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        parameters = inspect.signature(cls.__init__).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            for name in (name for name in keywords if name not in parameters):
+                home = cls._homes.get(name)
+                advice = f"Pass it as {home}." if home else advice_on(name, list(parameters)[1:])
+                raise TypeError(f"{cls.__name__} has no argument {name!r}. {advice}")
         self = super().__new__(cls)
         self._call = arguments, keywords
         return self

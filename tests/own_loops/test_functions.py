@@ -223,6 +223,21 @@ def test_a_checkpoint_has_the_files_of_all_ranks_as_they_were_and_starts_another
     assert not os.path.exists(path)
 
 
+def test_no_temporary_checkpoint_waits_for_the_garbage_collector(monkeypatch):
+    def saving():
+        for step in range(3):
+            train.report({}, {"step": step})
+
+    Path("tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("tmp"))
+    gc.disable()
+    try:
+        assert fit(saving).checkpoint.to_dict() == {"step": 2}
+        assert list(Path("tmp").glob(".shoal-*")) == []
+    finally:
+        gc.enable()
+
+
 def test_a_damaged_checkpoint_is_passed_over_and_the_engines_is_refused(run, clicks):
     fit(counting, {"steps": 3}, out="run")
     Path("run/checkpoints/step-000000003/user/state.safetensors").write_bytes(b"cut")

@@ -125,10 +125,9 @@ class Session:
         if os.getpid() != self._pid:
             raise InputError("report must be called by the worker itself, and not by a process that it has started.")
         figures = as_record(metrics)
-        if isinstance(checkpoint, Mapping):
-            checkpoint = Checkpoint.from_dict(checkpoint)
         if checkpoint is not None:
-            self._hand_in(checkpoint)
+            # A dict's temporary folder is gone before the wait, in which this worker may be ended.
+            self._hand_in(Checkpoint.from_dict(checkpoint) if isinstance(checkpoint, Mapping) else checkpoint)
         self._reports += 1
         loss = figures.get("loss", figures.get("train_loss"))
         loss = loss if isinstance(loss, int | float) else math.nan

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
 from shoal._audience import Audience, checked_callbacks, with_printer
-from shoal._checks import assign, check_names
+from shoal._checks import as_dict, assign, check_names
 from shoal._data_config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._errors import InputError
 from shoal._observer import beginning_and_ending
@@ -75,6 +76,15 @@ class DataParallelTrainer(HasDatasets, Tunable):
         seed: For the order of the rows and, with the rank, for each worker's random generators.
     """
 
+    _homes = MappingProxyType(
+        {
+            "train_loop_per_worker": "train_func",
+            "run_config": "out, max_restarts, keep_checkpoints and callbacks",
+            "resume_from_checkpoint": "fit(checkpoint=...)",
+            **{key: f"scaling_config=ScalingConfig({key}=...)" for key in ("num_workers", "use_gpu")},
+        }
+    )
+
     def __init__(
         self,
         train_func: Callable[..., Any],
@@ -112,7 +122,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
         self._datasets = {name: each for name, each in (datasets or {}).items() if each is not None}
         self._settle_datasets(self._datasets, dataset_config)
         self._preprocessor = None if preprocessor is None else checked(preprocessor)
-        self._reading = dict(dataset_options or {})
+        self._reading = as_dict("dataset_options", dataset_options)
         check_names(self._reading, RAW_READING, "dataset option")
         text_options(self._reading)
         self._callbacks = checked_callbacks(callbacks)
@@ -178,6 +188,8 @@ class DataParallelTrainer(HasDatasets, Tunable):
             with beginning_and_ending(callbacks):
                 values = see_through(group.venue.pack(program, _TRAVELLERS), group, desk, archive, callbacks, reporter)
         finally:
+            # If desk and group still held each other, the archive's temporary folder would outlast the result.
+            desk.may_grow = lambda: False
             if group is not None:
                 group.close()
             restarts, is_profiled = group.restarts if group else 0, not desk.profile.is_empty()

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from shoal import _worker
@@ -112,8 +113,8 @@ class ProgramRank(Role):
 
     def on_exchange(self) -> None:
         with self._pulsing:
-            frame = sys._current_frames().get(self._agent.thread.ident or 0)
-            frames = [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)] if frame else []
+            # In a variable, this call's own frame would keep all its callers' until the next collection of garbage.
+            frames = _lines_of(sys._current_frames().get(self._agent.thread.ident or 0))
             libraries = (os.path.dirname(os.__file__), "-packages/", os.path.dirname(_worker.__file__))
             own = next((each for each in frames if not any(part in each[0] for part in libraries)), None)
             pulse = Pulse(
@@ -167,3 +168,8 @@ def _variables_for(assignment: Assignment) -> dict[str, str]:
         **({"ACCELERATE_USE_CPU": "true"} if assignment.device == "cpu" else {}),
     }
     return {name: str(value) for name, value in values.items()}
+
+
+def _lines_of(frame: FrameType | None) -> list[tuple[str, int]]:
+    """The file and the line of it and of each caller."""
+    return [(each.f_code.co_filename, line) for each, line in traceback.walk_stack(frame)] if frame else []

@@ -58,8 +58,12 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
             )
         return {"unsaved": type(value).__name__}
 
-    nesting = json.dumps(describe(tree, ""))
-    return safetensors.torch.save(tensors, {"tree": nesting})
+    try:
+        nesting = json.dumps(describe(tree, ""))
+        return safetensors.torch.save(tensors, {"tree": nesting})
+    finally:
+        # `describe` refers to itself, so the copies would last until the next collection of garbage.
+        tensors.clear()
 
 
 def decode(data: bytes) -> Any:

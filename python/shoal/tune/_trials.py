@@ -148,14 +148,16 @@ def _is_named(value: Any) -> bool:
 
 
 def _with_sources(arguments: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    def changed(name: str, value: Any) -> Any:
-        if isinstance(value, Mapping) and (name == "datasets" or _is_named(value)):
-            return {key: changed("", each) for key, each in value.items()}
-        if isinstance(value, tuple) and name == "dataset" and _is_named(value[0] if value else None):
-            return tuple(changed("", each) for each in value)
-        return None if value is None else change(value)
+    return {name: _changed(name, value, change) if name in _SOURCES else value for name, value in arguments.items()}
 
-    return {name: changed(name, value) if name in _SOURCES else value for name, value in arguments.items()}
+
+def _changed(name: str, value: Any, change: Callable[[Any], Any]) -> Any:
+    """As a closure it would refer to itself, and keep the search and its files until the next collection of garbage."""
+    if isinstance(value, Mapping) and (name == "datasets" or _is_named(value)):
+        return {key: _changed("", each, change) for key, each in value.items()}
+    if isinstance(value, tuple) and name == "dataset" and _is_named(value[0] if value else None):
+        return tuple(_changed("", each, change) for each in value)
+    return None if value is None else change(value)
 
 
 def _on_cluster(data: Any) -> Any:
