@@ -12,6 +12,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._checks import as_list, check_names
+from shoal._errors import InputError
 from shoal._observer import watches_steps
 from shoal._reporting import Reporter, format_figure
 from shoal.callbacks import Callback, HistoryPrinter, JsonLogger, TensorBoardLogger
@@ -43,6 +44,8 @@ def with_printer(reporter: Reporter, callbacks: Sequence[str | Callback], is_pro
 
 def checked_callbacks(callbacks: Any) -> list[str | Callback]:
     listed = as_list(callbacks)
+    if kind := next((each for each in listed if isinstance(each, type) and issubclass(each, Callback)), None):
+        raise InputError(f"callbacks holds the class {kind.__name__}. Pass an instance: {kind.__name__}().")
     check_names((each for each in listed if not isinstance(each, Callback)), ("json", "tbx"), "callback")
     return listed
 

@@ -20,9 +20,13 @@ from shoal._optimizers import (
 from shoal._recipes import EngineRecipe, Recipe
 from shoal._stacks import OptimizerStack
 from shoal.model._base import Builtin
+from shoal.model.ctr import DeepFM
 
 
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
+    if isinstance(module, str):
+        kind = Builtin._kinds.get(module.lower(), DeepFM).__name__
+        raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
     if isinstance(module, type) and issubclass(module, Builtin):
         module = module()
     if not isinstance(module, Builtin):

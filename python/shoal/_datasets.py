@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shoal import _core, _worker
-from shoal._checks import as_list, assign, check_names
+from shoal._checks import as_dict, as_list, assign, check_names
 from shoal._data_config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
 from shoal._errors import InputError
 from shoal._preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
@@ -39,7 +39,7 @@ class TrainingSets:
     def __init__(
         self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> None:
-        self.options = dict(options or {})
+        self.options = as_dict("dataset_options", options)
         check_names(self.options, OPTIONS, "dataset option")
         text_options(self.options)
         self.data = {name: each for name, each in data.items() if each is not None}

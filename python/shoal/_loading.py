@@ -26,11 +26,12 @@ def load(
     Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again. Pass
     the `preprocessor` again if it has a `BatchMapper`. Its other parts are stored as they were fitted.
     """
-    if _core.is_url(os.fspath(folder)):
+    folder = as_path(folder, "folder")
+    if _core.is_url(folder):
         reporter = Reporter(verbose=False)
-        with reporter.renaming_errors(), downloaded(os.fspath(folder), reporter, only="model") as copy:
+        with reporter.renaming_errors(), downloaded(folder, reporter, only="model") as copy:
             return load(copy, module, module_params, preprocessor=preprocessor)
-    path = _core.find_model(as_path(folder))
+    path = _core.find_model(folder)
     stored = _core.load_module(path)
     if stored is None:
         if module is not None:

@@ -52,6 +52,8 @@ class Model(abc.ABC):
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
         """The same for one row, by the names of its columns. A built-in model is much quicker at it."""
+        if not hasattr(row, "items"):
+            raise InputError(f"row must be a dict by the names of its columns, but is a {type(row).__name__}.")
         return self.predict({name: [value] for name, value in row.items()})[0].tolist()
 
     def evaluate(

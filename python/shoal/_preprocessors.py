@@ -167,6 +167,10 @@ class StepList(Preprocessor):
 
 
 def checked(preprocessor: object) -> Preprocessor:
+    if isinstance(preprocessor, list | tuple):
+        raise InputError("a preprocessor cannot be a list. Join several as Chain(first, second).")
+    if isinstance(preprocessor, type) and issubclass(preprocessor, Preprocessor):
+        raise InputError(f"a preprocessor cannot be a class. Pass an instance: {preprocessor.__name__}(...).")
     if not isinstance(preprocessor, Preprocessor):
         raise InputError(f"{preprocessor!r} is not one of shoal.preprocessing's. Wrap a function in a BatchMapper.")
     return preprocessor

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from shoal._checks import check_names
+from shoal._checks import as_dict, check_names
 from shoal._errors import InputError
 
 
@@ -24,8 +24,9 @@ class ScalingConfig:
     resources_per_worker: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        check_names(self.resources_per_worker or {}, ("CPU", "GPU"), "resource")
-        gpus = (self.resources_per_worker or {}).get("GPU", int(self.use_gpu))
+        resources = as_dict("resources_per_worker", self.resources_per_worker)
+        check_names(resources, ("CPU", "GPU"), "resource")
+        gpus = resources.get("GPU", int(self.use_gpu))
         if gpus != int(self.use_gpu):
             raise InputError(f"a worker has one GPU with use_gpu=True, and otherwise none, but 'GPU' is {gpus!r}.")
 

@@ -35,7 +35,7 @@ def set_recovery(options: _core.TrainOptions, max_restarts: Any, cool_down: Any,
 
 
 def set_folder(options: _core.TrainOptions, out: Any, overwrite: bool, resume: bool, keep: Any) -> None:
-    options.out, options.overwrite, options.resume = as_path(out or ""), bool(overwrite), bool(resume)
+    options.out, options.overwrite, options.resume = as_path(out or "", "out"), bool(overwrite), bool(resume)
     assign(options.checkpoints, "keep", keep, "keep_checkpoints")
 
 

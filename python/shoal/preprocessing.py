@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
@@ -132,8 +133,8 @@ class DataLoader:
     ) -> dict[str, Dataset] | tuple[Dataset, Dataset]:
         """Splits the rows at random into "train", which gets `valid_split_factor` of them, and "validation"."""
         check_names([return_type], ("shard_dict", "tuple"), "return_type")
-        if not 0 < valid_split_factor <= 1:
-            raise InputError(f"valid_split_factor must be above 0 and at most 1, but is {valid_split_factor}.")
+        if not (isinstance(valid_split_factor, numbers.Real) and 0 < valid_split_factor <= 1):
+            raise InputError(f"valid_split_factor must be above 0 and at most 1, but is {valid_split_factor!r}.")
         loaded = self._load()
         train, valid = (
             Dataset(rows, loaded.features, self._scale_dense)

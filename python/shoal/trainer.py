@@ -13,10 +13,10 @@ from typing import Any
 
 from shoal import _core, environ
 from shoal._audience import Audience, checked_callbacks, with_printer
-from shoal._checks import as_list, as_path, assign, check_names
+from shoal._checks import as_dict, as_list, as_path, assign, check_names
 from shoal._choice import builtin_model, choose_builtin, choose_own
 from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
-from shoal._datasets import TrainingSets
+from shoal._datasets import OPTIONS, TrainingSets
 from shoal._dispatch import train
 from shoal._errors import InputError
 from shoal._job import ACTIVITY, TRACES, Job, Seat, Terms
@@ -109,6 +109,9 @@ class NeuralNetTrainer(HasDatasets, Tunable):
     """
 
     locked_dataset_config = MappingProxyType({TRAIN: ("split", "transform"), VALID: ("transform",)})
+    _homes = MappingProxyType(
+        {"lr": 'optimizer_args={"lr": ...}', **{key: f'dataset_options={{"{key}": ...}}' for key in OPTIONS}}
+    )
 
     def __init__(
         self,
@@ -190,11 +193,15 @@ class NeuralNetTrainer(HasDatasets, Tunable):
             raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
         check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
         check_names([precision], ("fp32", "bf16"), "precision")
-        check_names(early_stopping_args or {}, ("patience",), "early-stopping argument")
+        optimizer_args = as_dict("optimizer_args", optimizer_args)
+        sparse_optimizer_args = as_dict("sparse_optimizer_args", sparse_optimizer_args)
+        scheduler_args = as_dict("scheduler_args", scheduler_args)
+        early_stopping_args = as_dict("early_stopping_args", early_stopping_args)
+        check_names(early_stopping_args, ("patience",), "early-stopping argument")
         self._callbacks = checked_callbacks(callbacks)
         self._in_caller = bool(rank_0_in_caller)
 
-        self._module, self._params = module, dict(module_params or {})
+        self._module, self._params = module, as_dict("module_params", module_params)
         self._builtin = builtin_model(module, self._params)
         self._sets = (
             TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)
@@ -207,11 +214,11 @@ class NeuralNetTrainer(HasDatasets, Tunable):
             raise InputError("an OptimizerStack has the arguments of its optimizers, and takes no optimizer_args.")
         options = self._options = _core.TrainOptions()
         if isinstance(scheduler, str):
-            set_schedule(options.loop.schedule, scheduler, scheduler_args or {})
-            scheduler = scheduler_args = None
+            set_schedule(options.loop.schedule, scheduler, scheduler_args)
+            scheduler, scheduler_args = None, {}
         self._method = Method(
-            *(loss_fn, optimizer, optimizer_args or {}, sparse_optimizer, sparse_optimizer_args or {}),
-            *(scheduler, scheduler_args or {}, scheduler_interval),
+            *(loss_fn, optimizer, optimizer_args, sparse_optimizer, sparse_optimizer_args),
+            *(scheduler, scheduler_args, scheduler_interval),
             *(_GPU if use_gpu else None, precision),
         )
         self._metric_fns = MetricFns(metric_fns)
@@ -233,7 +240,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         self._sets.fill_in(options, memory_limit)
         options.loop.keep_best = use_early_stopping is None or bool(use_early_stopping)
         if options.loop.keep_best and (use_early_stopping or early_stopping_args):
-            assign(options.loop, "patience", (early_stopping_args or {}).get("patience", _DEFAULT_PATIENCE))
+            assign(options.loop, "patience", early_stopping_args.get("patience", _DEFAULT_PATIENCE))
         if valid_fraction is None and split is None and self._sets.is_split and not self._sets.has_validation:
             valid_fraction = 0
         assign(options, "valid_fraction", valid_fraction)
@@ -248,7 +255,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
                 )
             options.strategy = heterogeneous_strategy._options()
         options.bf16 = precision == "bf16" and not use_gpu
-        options.warm_start = "" if warm_start is None else as_path(warm_start)
+        options.warm_start = "" if warm_start is None else as_path(warm_start, "warm_start")
         assign(options.checkpoints, "every", checkpoint_every, "checkpoint_every")
         assign(options.checkpoints, "seconds", checkpoint_seconds, "checkpoint_seconds")
         set_folder(options, out, overwrite, resume, keep_checkpoints)
@@ -263,7 +270,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
                 the run starts.
         """
         options = copied(self._options)
-        options.resume_from = "" if checkpoint is None else as_path(checkpoint)
+        options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
         with reporting(self._verbose) as (reporter, _):
             audience = Audience(
                 reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out, self._in_caller

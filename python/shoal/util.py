@@ -6,6 +6,7 @@ import tempfile
 from typing import Any
 
 from shoal import _core
+from shoal._errors import InputError
 from shoal._reporting import format_figure, reporting
 from shoal.preprocessing import DataLoader
 from shoal.trainer import Results
@@ -45,6 +46,11 @@ def load_benchmark_dataset(
 
 def pprint_results(results: Results) -> None:
     """Prints the history as a table, and a summary under it."""
+    if not isinstance(results, Results):
+        raise InputError(
+            f"pprint_results takes what a NeuralNetTrainer's run returns, but got a {type(results).__name__}."
+            " For other trainers, pass a shoal.callbacks.HistoryPrinter as a callback."
+        )
     history, report, best = results.history, results.report, results.best
     keys = [key for key in history[-1] if key not in ("step", "rows") and any(r.get(key) is not None for r in history)]
     table = [keys, *([format_figure(record.get(key)) for key in keys] for record in history)]

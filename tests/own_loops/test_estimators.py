@@ -188,6 +188,8 @@ def test_a_builtin_model_takes_raw_rows_goes_on_and_trains_as_its_twin_for_skorc
     [
         ({"max_epoch": 1}, Y, "Did you mean 'max_epochs'"),
         ({"modul__hidden": 1}, Y, "Did you mean 'module__hidden'"),
+        ({"device": "cpu"}, Y, "skorch's. For GPUs, pass use_gpu"),
+        ({"iterator_train__shuffle": True}, Y, "skorch's. Pass shuffle"),
         ({"module__n_outputs": 5}, Y, "gives 5 values for a row, but y has 3 classes"),
         ({"module": ctr.LR}, Y, "Only binary classification"),
         ({"train_split": 5}, Y, "train_split must be"),

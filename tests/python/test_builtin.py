@@ -178,6 +178,13 @@ def test_more_cpus_than_the_machine_has_is_a_warning():
         ({"dataset_options": {"label_column": "age"}}, 'row 0: the label in column "age"'),
         ({"early_stopping_args": {"patiense": 1}}, "Did you mean 'patience'"),
         ({"data": {"train": make_frame(), "test": make_frame()}}, "no data set named 'test'"),
+        ({"dataset_options": {"label": "x"}}, "Did you mean 'label_column'"),
+        ({"dataset_options": "label"}, "dataset_options must be a dict"),
+        ({"optimizer_args": 0.1}, "optimizer_args must be a dict"),
+        ({"out": True}, "out must be a string or a Path"),
+        ({"callbacks": [LogSteps]}, r"Pass an instance: LogSteps\(\)"),
+        ({"preprocessor": [shoal.preprocessing.Log()]}, "Join several as Chain"),
+        ({"preprocessor": shoal.preprocessing.Log}, "Pass an instance: Log"),
         ({"data": 5}, "data must be paths"),
         ({"data": ("train.csv", "valid.csv")}, "dataset cannot be a tuple"),
         ({"data": make_frame(0)}, "the data is empty"),
@@ -187,6 +194,33 @@ def test_a_wrong_argument_is_a_value_error_that_names_it(arguments, message):
     with pytest.raises(ValueError, match=message) as caught:
         train(**arguments)
     assert isinstance(caught.value, shoal.InputError)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "advice"),
+    [
+        (shoal.NeuralNetTrainer, "num_worker", "Did you mean 'num_workers'"),
+        (shoal.NeuralNetTrainer, "lr", "optimizer_args="),
+        (shoal.NeuralNetTrainer, "label_column", "dataset_options="),
+        (shoal.TorchTrainer, "train_loop_per_worker", "as train_func"),
+        (shoal.TorchTrainer, "num_workers", "scaling_config="),
+    ],
+)
+def test_an_argument_that_a_trainer_lacks_gets_advice(kind, name, advice):
+    with pytest.raises(TypeError, match=f"{kind.__name__} has no argument '{name}'.*{advice}"):
+        kind(**{name: 1})
+
+
+def test_a_value_of_the_wrong_kind_is_named(run):
+    for call, message in (
+        (lambda: shoal.NeuralNetTrainer("fm", dataset=make_frame()), "such as shoal.model.ctr.FM"),
+        (lambda: shoal.load(None), "folder must be a string or a Path"),
+        (lambda: shoal.load(run).predict_row([1, "a"]), "row must be a dict"),
+        (lambda: shoal.preprocessing.DataLoader(make_frame()).split("0.8"), "valid_split_factor must be"),
+        (lambda: pprint_results([]), "pprint_results takes"),
+    ):
+        with pytest.raises(shoal.InputError, match=message):
+            call()
 
 
 def test_engine_errors_have_fitting_types():

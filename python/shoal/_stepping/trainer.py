@@ -16,7 +16,7 @@ import torch
 
 from shoal import _core
 from shoal._audience import Audience, checked_callbacks
-from shoal._checks import as_path, assign, check_count, check_names
+from shoal._checks import as_dict, as_path, assign, check_count, check_names
 from shoal._errors import InputError, ShoalError, worker_error
 from shoal._observer import beginning_and_ending
 from shoal._own_checkpoints import Checkpoint, files_in
@@ -111,7 +111,7 @@ class StepTrainer(Tunable):
         set_recovery(options, None, cool_down, join_timeout)
         assign(options.loop, "seed", seed)
         check_options(options, False)
-        config, most = dict(config or {}), options.resources.workers
+        config, most = as_dict("config", config), options.resources.workers
         check_count(BATCH_SIZE, config.get(BATCH_SIZE, most), optional=False)
         if config.get(BATCH_SIZE, most) < most:
             raise InputError(f"the batch_size, {config[BATCH_SIZE]}, is divided among the {most} workers. Raise it.")

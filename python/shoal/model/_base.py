@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar
 
 from shoal import _core
-from shoal._checks import assign
+from shoal._checks import as_list, assign
 from shoal._errors import MODEL_ARGUMENTS, InputError
 from shoal.inputs import DenseFeat, Feature, SparseFeat, find_features
 
@@ -44,7 +44,7 @@ class Builtin:
     def _features(self) -> list[Feature]:
         features = []
         for name, kind in (("dense_feature_defs", DenseFeat), ("sparse_feature_defs", SparseFeat)):
-            given = list(getattr(self, name) or [])
+            given = as_list(getattr(self, name))
             found = [feature for feature in find_features(given) if isinstance(feature, kind)]
             if len(found) != len(given):
                 raise InputError(f"{name} must be a list of {kind.__name__}.")

@@ -27,6 +27,11 @@ from shoal.sklearn._plan import Fitted, Plan
 
 _Self = TypeVar("_Self", bound="_NeuralNet")
 _PREFIXES = ("module", "criterion", "optimizer", "callbacks")
+_SKORCHS = {
+    "device": "For GPUs, pass use_gpu=True.",
+    "iterator_train__shuffle": "Pass shuffle, which is True by default.",
+    **dict.fromkeys(("iterator_train", "iterator_valid", "dataset"), "Shoal makes the batches itself."),
+}
 
 
 class _NeuralNet(BaseEstimator):  # type: ignore[misc]
@@ -195,6 +200,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     def _check_params(self) -> None:
         for name in self._others:
+            if instead := _SKORCHS.get(name) or _SKORCHS.get(name.partition("__")[0]):
+                raise InputError(f"there is no parameter {name!r}, which is skorch's. {instead}")
             rest = name.partition("__")[2]
             check_names(
                 [name], [f"{each}__{rest}" for each in _PREFIXES] if rest else self._get_param_names(), "parameter"

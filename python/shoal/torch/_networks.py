@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core
+from shoal._checks import as_list
 from shoal.model import ctr
 from shoal.model._base import Builtin
 from shoal.torch._embedding import Embedding
@@ -35,8 +36,8 @@ class Twin(nn.Module):
         # Unlike the engine, PyTorch can do without hidden layers.
         hidden, options.hidden = options.hidden, options.hidden or _core.ModelOptions().hidden
         options.check()
-        self.dense_feature_defs = list(model.dense_feature_defs or [])
-        self.sparse_feature_defs = list(model.sparse_feature_defs or [])
+        self.dense_feature_defs = as_list(model.dense_feature_defs)
+        self.sparse_feature_defs = as_list(model.sparse_feature_defs)
         self._slots = [getattr(feature, "max_ids", 1) for feature in self.sparse_feature_defs]
         self._dim = {"lr": 0, "fnn": options.dim + 1}.get(options.name, options.dim)
         self._task, self._pooling = options.task, options.pooling

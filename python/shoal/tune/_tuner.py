@@ -94,7 +94,7 @@ class Tuner:
         if config.scheduler is not None:
             assign(options, "halving", config.scheduler.reduction_factor, "reduction_factor")
             assign(options, "grace", config.scheduler.grace_period, "grace_period")
-        options.out, options.resume, options.overwrite = as_path(out or ""), bool(resume), bool(overwrite)
+        options.out, options.resume, options.overwrite = as_path(out or "", "out"), bool(resume), bool(overwrite)
         shared = {name: self._base[name] for name in sorted(self._base) if name != "verbose"}
         options.settings = call_text(self._kind.__name__, {**shared, "param_space": param_space})
         shown = {"trainer": self._kind, "param_space": param_space, "tune_config": config}
