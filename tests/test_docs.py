@@ -8,13 +8,25 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SHOAL, command
+from support import ROOT, SHOAL
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# On import, DeepCTR-Torch asks its registry for a newer version, from a thread. Neither may happen here.
+QUIET_DEEPCTR = """
+from unittest import mock
+import requests, sklearn.metrics, torch
+with mock.patch("requests.get", side_effect=OSError), mock.patch("threading.Thread"):
+    import deepctr_torch
+"""
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def shell_examples(page):
@@ -30,7 +42,8 @@ def test_the_commands_on_a_page_run_in_order(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_python_on_a_page_runs_in_order(page):
-    subprocess.run([sys.executable, "-c", "".join(blocks(page, "python"))], check=True)
+    code = "".join(blocks(page, "python"))
+    subprocess.run([sys.executable, "-c", QUIET_DEEPCTR * ("deepctr_torch" in code) + code], check=True)
 
 
 def test_the_readme_shows_the_example_as_it_is():
@@ -39,15 +52,10 @@ def test_the_readme_shows_the_example_as_it_is():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_flag_is_in_the_reference():
-    reference = (ROOT / "docs" / "command.md").read_text()
-    for name in ("train", "predict", "evaluate", "export", "inspect", "ingest", "synth", "tune", "report"):
-        flags = set(re.findall(r"--[a-z0-9-]+", command(name, "--help").stdout))
-        assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_the_cpp_example_builds_against_the_installed_package(tmp_path):

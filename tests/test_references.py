@@ -1,0 +1,48 @@
+"""The references of the command and of both APIs leave nothing out."""
+
+import json
+import re
+import subprocess
+import sys
+
+from shoal._datasets import OPTIONS
+from support import ROOT, command
+
+DOCS = ROOT / "docs"
+
+
+def names_in_code(text):
+    return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", text))))
+
+
+def test_every_flag_is_in_the_reference():
+    reference = (DOCS / "command.md").read_text()
+    for name in ("train", "predict", "evaluate", "export", "inspect", "ingest", "synth", "tune", "report"):
+        flags = set(re.findall(r"--[a-z0-9-]+", command(name, "--help").stdout))
+        assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
+
+
+def test_every_public_python_name_has_a_section_with_its_arguments_and_members():
+    reference = (DOCS / "python-reference.md").read_text()
+    sections = [names_in_code(section) for section in re.split(r"^#+ ", reference, flags=re.MULTILINE)]
+    listing = subprocess.run([sys.executable, ROOT / "tests" / "public_api.py"], stdout=subprocess.PIPE, check=True)
+    api = [*json.loads(listing.stdout), ("shoal", "dataset_options", OPTIONS)]
+    of_all_trainers = {"get_dataset_config", "default_dataset_config", "locked_dataset_config"}
+    assert of_all_trainers <= names_in_code(reference)
+    absent = {}
+    for module, name, parts in api:
+        assert f"`{module}" in reference
+        wanted = {name, *parts} - of_all_trainers
+        if missing := min((wanted - section for section in sections), key=len):
+            absent[f"{module}.{name}"] = missing
+    assert absent == {}
+
+
+def test_every_name_in_the_cpp_headers_is_in_the_reference():
+    code = "".join(path.read_text() for path in (ROOT / "include" / "shoal").glob("*.h"))
+    code = re.sub(r'/// Not public.*\n.*|//.*|#.*|"[^"]*"|private:[^}]*|return \w+;|^\w+ \w+;', "", code, flags=re.M)
+    types = re.findall(r"(?:struct|class) (?:SHOAL_API )?(\w+)", code)
+    members = re.findall(r"[\w>*] (\w+)(?:;|\{\};| = [^;()]+;|\()", code)
+    enumerators = re.findall(r"\bk[A-Z]\w+", code)
+    assert {"TrainOptions", "Role", "hidden", "predict_row", "cancelled", "kBf16"} <= {*types, *members, *enumerators}
+    assert {*types, *members, *enumerators} - names_in_code((DOCS / "cpp.md").read_text().split("```")[-1]) == set()
