@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <span>
@@ -79,6 +80,20 @@ inline void prefetch(const void* address, std::size_t bytes) {
   const char* first = static_cast<const char*>(address);
   for (std::size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
   if (bytes > 0) __builtin_prefetch(first + bytes - 1);
+}
+
+/// For a few floats, where a call of `memcpy` would take longer than the copy.
+inline void copy_short(const float* from, std::size_t count, float* to) {
+  constexpr std::size_t kAtOnce = 4;
+  if (count < kAtOnce) {
+    if (count == 0) return;
+    for (const std::size_t at : {std::size_t{0}, count / 2, count - 1}) to[at] = from[at];
+    return;
+  }
+  for (std::size_t at = 0; at < count; at += kAtOnce) {
+    const std::size_t first = std::min(at, count - kAtOnce);
+    std::memcpy(to + first, from + first, kAtOnce * sizeof(float));
+  }
 }
 
 }  // namespace shoal

@@ -58,47 +58,4 @@ class Random {
   std::uint64_t state_;
 };
 
-/// A random order of [0, size) that takes no memory: a Feistel network, applied until its result is in range.
-class Permutation {
- public:
-  Permutation(std::uint64_t size, Random random) : size_(size), random_(random) {
-    while (half_bits_ < 32 && (1ULL << (2 * half_bits_)) < size) ++half_bits_;
-  }
-
-  std::uint64_t operator()(std::uint64_t index) const {
-    const std::uint64_t mask = (1ULL << half_bits_) - 1;
-    do {
-      std::uint64_t left = index >> half_bits_;
-      std::uint64_t right = index & mask;
-      for (unsigned round = 0; round < kRounds; round += 2) {
-        left ^= random_.bits(right * kRounds + round) & mask;
-        right ^= random_.bits(left * kRounds + round + 1) & mask;
-      }
-      index = left << half_bits_ | right;
-    } while (index >= size_);
-    return index;
-  }
-
-  std::uint64_t inverse(std::uint64_t index) const {
-    const std::uint64_t mask = (1ULL << half_bits_) - 1;
-    do {
-      std::uint64_t left = index >> half_bits_;
-      std::uint64_t right = index & mask;
-      for (unsigned round = kRounds; round > 0; round -= 2) {
-        right ^= random_.bits(left * kRounds + round - 1) & mask;
-        left ^= random_.bits(right * kRounds + round - 2) & mask;
-      }
-      index = left << half_bits_ | right;
-    } while (index >= size_);
-    return index;
-  }
-
- private:
-  static constexpr unsigned kRounds = 6;
-
-  std::uint64_t size_;
-  Random random_;
-  unsigned half_bits_ = 2;
-};
-
 }  // namespace shoal

@@ -32,6 +32,13 @@ bool MissingValues::matches(std::string_view trimmed) const {
 
 std::optional<double> parse_number(std::string_view trimmed) {
   // Most cells of a click log are short counts.
+  if (const std::size_t size = trimmed.size(); size >= 1 && size <= 3) {
+    // Their length cannot be foreseen, so no branch asks for it.
+    constexpr std::array<std::array<unsigned, 2>, 4> kWorth = {{{}, {0, 0}, {10, 0}, {100, 10}}};
+    const auto digit = [&](std::size_t at) { return static_cast<unsigned>(trimmed[at] - '0'); };
+    if (std::max({digit(0), digit(size / 2), digit(size - 1)}) <= 9)
+      return digit(0) * kWorth[size][0] + digit(size / 2) * kWorth[size][1] + digit(size - 1);
+  }
   constexpr std::size_t kShort = 9;
   if (!trimmed.empty() && trimmed.size() <= kShort) {
     int count = 0;
@@ -84,7 +91,7 @@ std::string_view without_idle_zeros(std::string_view trimmed) {
 
 ColumnKeys::ColumnKeys(std::string_view column_name) : seed_(hash_bytes(column_name)), missing_(of("")) {}
 
-std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }
+[[gnu::flatten]] std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }
 
 std::uint64_t ColumnKeys::of_number(std::uint64_t number) const {
   const fmt::format_int text(number);

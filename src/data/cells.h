@@ -14,7 +14,8 @@
 namespace shoal {
 
 /// Without the spaces, tabs and carriage returns round it.
-inline std::string_view trim(std::string_view cell) {
+[[gnu::always_inline]] inline std::string_view trim(std::string_view cell) {
+  if (cell.empty() || (cell.front() > ' ' && cell.back() > ' ')) return cell;
   const auto is_space = [](char c) { return c == ' ' || c == '\r' || c == '\t'; };
   while (!cell.empty() && is_space(cell.front())) cell.remove_prefix(1);
   while (!cell.empty() && is_space(cell.back())) cell.remove_suffix(1);
@@ -26,7 +27,7 @@ class MissingValues {
  public:
   explicit MissingValues(std::vector<std::string> spellings);
 
-  bool contains(std::string_view trimmed) const {
+  [[gnu::always_inline]] bool contains(std::string_view trimmed) const {
     if (trimmed.empty()) return true;
     return (lengths_[static_cast<unsigned char>(trimmed[0])] >> (trimmed.size() % 64) & 1U) != 0 && matches(trimmed);
   }
@@ -55,7 +56,7 @@ std::string_view without_idle_zeros(std::string_view trimmed);
 
 /// An id is its text, so "007" is not "7" and "1e5" is not "100000". The exceptions are what libraries spell in their
 /// own ways: "7.0" is "7", "True" is "true", and "2024-01-02 00:00:00.000" is "2024-01-02".
-inline std::string_view canonical_id(std::string_view trimmed) {
+[[gnu::always_inline]] inline std::string_view canonical_id(std::string_view trimmed) {
   if (trimmed == "True" || trimmed == "TRUE") return "true";
   if (trimmed == "False" || trimmed == "FALSE") return "false";
   return trimmed.ends_with('0') ? without_idle_zeros(trimmed) : trimmed;

@@ -71,7 +71,7 @@ class Encoder {
   std::uint64_t tag(std::string_view cell) const;
   std::uint64_t group(std::string_view cell) const;
 
-  float dense(std::size_t column, std::string_view cell) {
+  [[gnu::always_inline]] float dense(std::size_t column, std::string_view cell) {
     cell = trim(cell);
     if (missing_.contains(cell)) return kMissing;
     const std::optional<double> value = decimal_ == ',' ? std::nullopt : parse_number(cell);
@@ -88,7 +88,7 @@ class Encoder {
   }
 
   /// Fills the column's slots among a row's `keys`.
-  void ids(std::size_t column, std::string_view cell, std::uint64_t* keys) {
+  [[gnu::always_inline]] void ids(std::size_t column, std::string_view cell, std::uint64_t* keys) {
     const IdColumn& own = ids_[column];
     if (own.role != Role::kSparse || decimal_ == ',') return special_ids(column, trim(cell), keys + own.first);
     keys[own.first] = key(own.keys, trim(cell));
@@ -110,11 +110,11 @@ class Encoder {
     std::size_t column;  ///< In the schema.
   };
 
-  std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) {
+  [[gnu::always_inline]] std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) {
     return missing_.contains(trimmed) ? keys.missing() : noted_key(keys, canonical_id(trimmed));
   }
 
-  std::uint64_t noted_key(const ColumnKeys& keys, std::string_view canonical) {
+  [[gnu::always_inline]] std::uint64_t noted_key(const ColumnKeys& keys, std::string_view canonical) {
     const std::uint64_t result = keys.of(canonical);
     if (plan_.ids != nullptr) findings_.ids.add(result, canonical);
     return result;

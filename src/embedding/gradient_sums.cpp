@@ -2,60 +2,85 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 namespace shoal {
 
-void GradientSums::reset(std::size_t most) {
-  index_.reset(most);
-  rows_.clear();
-  gradients_.clear();
-  sums_.resize(most * width_);
+void GradientSums::reset() {
+  added_keys_.resize(0);
+  added_rows_.resize(0);
+  added_gradients_.resize(0);
 }
 
-void GradientSums::add(std::uint64_t key, const float* gradient, const void* row) {
-  const std::size_t number = index_.insert(key);
-  if (number == rows_.size()) {
-    // The caller owns the row, so it may write what others only read.
-    rows_.push_back(const_cast<void*>(row));
-    gradients_.push_back(gradient);
-    return;
+void GradientSums::add(std::span<const std::uint64_t> keys, const float* gradients, const void* const* rows) {
+  const std::size_t first = added_keys_.size();
+  added_keys_.append(keys);
+  added_rows_.resize(added_keys_.size());
+  added_gradients_.resize(added_keys_.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    added_rows_[first + i] = rows != nullptr ? rows[i] : nullptr;
+    added_gradients_[first + i] = gradients + i * width_;
   }
-  float* sum = sums_.data() + number * width_;
-  std::transform(gradient, gradient + width_, gradients_[number], sum, std::plus());
-  gradients_[number] = sum;
+}
+
+void GradientSums::sum_up() {
+  distinct_.assign(added_keys_);
+  const std::span<const std::uint32_t> firsts = distinct_.firsts();
+  keys_.resize(firsts.size());
+  rows_.resize(firsts.size());
+  for (std::size_t number = 0; number < firsts.size(); ++number) {
+    keys_[number] = added_keys_[firsts[number]];
+    // The caller owns the row, so it may write what others only read.
+    rows_[number] = const_cast<void*>(added_rows_[firsts[number]]);
+  }
+  sums_.resize(firsts.size() * width_);
+  std::fill(sums_.begin(), sums_.end(), 0.0F);
+  kernels::add_rows(added_gradients_, distinct_.numbers().data(), width_, sums_.data());
 }
 
 void GradientSums::apply(GrowingTable& table, const Tick& tick) {
+  sum_up();
   if (table.format().stack().clip.norm) clip(table.format().stack());
+  steps_.clear();
+  for (std::size_t part = 0; part < table.format().stretches().size(); ++part)
+    steps_.push_back(table.format().stack().step(part, tick));
+
+  // A few rows at a time go through all passes, while they are in the first cache.
+  constexpr std::size_t kAtOnce = 32;
   find_rows(table, tick);
-  table.preserve(changing_);
-  for (std::size_t i = 0; table.policy().keeps_usage && i < changing_.size(); ++i)
-    table.format().usage_of(changing_[i]).touch(tick.steps_taken);
-  update(table, tick);
+  const auto some_from = [&](std::size_t first) {
+    return Range{std::min(first, changing_.size()), std::min(first + kAtOnce, changing_.size())};
+  };
+  table.prefetch_rows(changing(some_from(0)));
+  for (Range some = some_from(0); some.size() > 0; some = some_from(some.end)) {
+    table.prefetch_rows(changing(some_from(some.end)));
+    table.preserve(changing(some));
+    for (std::size_t i = some.begin; table.policy().keeps_usage && i < some.end; ++i)
+      table.format().usage_of(changing_[i]).touch(tick.steps_taken);
+    update(table, some, tick);
+  }
 
   // Making room moves rows, so it comes after those have been updated.
   residency_.select(table, newcomers_, tick.steps_taken);
+  const std::size_t residents = changing_.size();
   for (const auto& [key, number, usage] : newcomers_) {
     note_change(number, rows_[number] = table.insert(key));
     if (table.policy().keeps_usage) table.format().usage_of(rows_[number]) = usage;
   }
-  update(table, tick);
+  update(table, {residents, changing_.size()}, tick);
 }
 
 void GradientSums::clip(const OptimizerStack& stack) {
-  for (std::size_t number = 0; number < gradients_.size(); ++number) {
-    const float* gradient = gradients_[number];
-    const float factor = stack.clip_factor(kernels::sum_of_squares({gradient, width_}));
-    if (factor == 1) continue;
-    float* clipped = sums_.data() + number * width_;
-    std::transform(gradient, gradient + width_, clipped, [=](float value) { return value * factor; });
-    gradients_[number] = clipped;
+  for (std::size_t number = 0; number < keys_.size(); ++number) {
+    const std::span<float> gradient(sums_.data() + number * width_, width_);
+    const float factor = stack.clip_factor(kernels::sum_of_squares(gradient));
+    for (float& value : gradient) value *= factor;
   }
 }
 
 void GradientSums::find_rows(const GrowingTable& table, const Tick& tick) {
   newcomers_.clear();
+  changing_.clear();
+  numbers_.clear();
   std::array<std::uint64_t, Table::kGroup> unknown{};
   std::array<std::size_t, Table::kGroup> numbers{};
   std::array<const void*, Table::kGroup> found{};
@@ -77,31 +102,32 @@ void GradientSums::find_rows(const GrowingTable& table, const Tick& tick) {
   }
 }
 
-void GradientSums::update(const GrowingTable& table, const Tick& tick) {
+void GradientSums::update(const GrowingTable& table, Range some, const Tick& tick) {
   const RowFormat& format = table.format();
   const TableShape& shape = format.shape();
-  targets_.resize(changing_.size());
-  widened_.resize(shape.is_fp16 ? changing_.size() * width_ : 0);
-  for (std::size_t i = 0; i < changing_.size(); ++i) {
-    float* weights = shape.is_fp16 ? &widened_[i * width_] : static_cast<float*>(changing_[i]);
-    if (shape.is_fp16) shape.read(changing_[i], width_, weights);
-    targets_[i] = {weights, format.state_of(changing_[i]), gradients_[numbers_[i]]};
+  const std::span<void* const> rows = changing(some);
+  const std::size_t* numbers = numbers_.data() + some.begin;
+  targets_.resize(rows.size());
+  widened_.resize(shape.is_fp16 ? rows.size() * width_ : 0);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    float* weights = shape.is_fp16 ? &widened_[i * width_] : static_cast<float*>(rows[i]);
+    if (shape.is_fp16) shape.read(rows[i], width_, weights);
+    targets_[i] = {weights, format.state_of(rows[i]), sum(numbers[i])};
   }
-  for (std::size_t part = format.stretches().size(); part-- > 0;) {
-    for (std::size_t i = changing_.size(); part == 0 && table.policy().has_frozen_rows && i-- > 0;) {
-      if (format.usage_of(changing_[i]).count != Usage::kFrozen) continue;
+  for (std::size_t part = steps_.size(); part-- > 0;) {
+    for (std::size_t i = rows.size(); part == 0 && table.policy().has_frozen_rows && i-- > 0;) {
+      if (format.usage_of(rows[i]).count != Usage::kFrozen) continue;
       targets_[i] = targets_.back();
       targets_.pop_back();
     }
-    kernels::update(format.stack().step(part, tick), format.stretches()[part], targets_);
+    kernels::update(steps_[part], format.stretches()[part], targets_);
   }
+  if (!shape.is_fp16) return;
   const Random noise = Random(table.seed(), Stream::kRounding).at(tick.steps_taken);
-  for (std::size_t i = 0; shape.is_fp16 && i < changing_.size(); ++i) {
-    kernels::to_fp16({&widened_[i * width_], width_}, static_cast<std::uint16_t*>(changing_[i]),
-                     static_cast<std::uint32_t>(noise.bits(keys()[numbers_[i]])));
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    kernels::to_fp16({&widened_[i * width_], width_}, static_cast<std::uint16_t*>(rows[i]),
+                     static_cast<std::uint32_t>(noise.bits(keys()[numbers[i]])));
   }
-  changing_.clear();
-  numbers_.clear();
 }
 
 }  // namespace shoal

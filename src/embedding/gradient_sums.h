@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/key_index.h"
+#include "embedding/distinct.h"
 #include "embedding/residency.h"
 
 namespace shoal {
@@ -12,19 +12,23 @@ class GradientSums {
  public:
   explicit GradientSums(std::size_t width) : width_(width) {}
 
-  /// Starts a step in which `add` is called `most` times at most.
-  void reset(std::size_t most);
-  /// `gradient` is borrowed until `apply`. `row` is the key's in the table, if that is known.
-  void add(std::uint64_t key, const float* gradient, const void* row = nullptr);
+  /// Starts a step.
+  void reset();
+  /// The `gradients` of the keys lie one after another, and are borrowed until `apply`. `rows` are the keys' in the
+  /// table, where those are known.
+  void add(std::span<const std::uint64_t> keys, const float* gradients, const void* const* rows = nullptr);
+  void add(std::uint64_t key, const float* gradient) { add({&key, 1}, gradient); }
+  /// Makes `keys` and `sum` ready. `apply` does so itself.
+  void sum_up();
   /// The caller owns the shards of the keys. New ones join the table, as its policy allows.
   void apply(GrowingTable& table, const Tick& tick);
 
-  std::span<const std::uint64_t> keys() const { return index_.keys(); }
-  const float* sum(std::size_t number) const { return gradients_[number]; }
+  std::span<const std::uint64_t> keys() const { return keys_; }
+  const float* sum(std::size_t number) const { return sums_.data() + number * width_; }
   /// After `apply` to a table without a cap: the key's row if it changed, or null.
   const void* updated_row(std::uint64_t key) const {
-    const std::uint32_t number = index_.find(key);
-    return number == KeyIndex::kAbsent ? nullptr : rows_[number];
+    const std::uint32_t number = distinct_.find(key);
+    return number == Distinct::kAbsent ? nullptr : rows_[number];
   }
 
  private:
@@ -35,19 +39,24 @@ class GradientSums {
     numbers_.push_back(number);
     changing_.push_back(row);
   }
-  /// Makes the changes that were noted.
-  void update(const GrowingTable& table, const Tick& tick);
+  std::span<void* const> changing(Range some) const { return {changing_.data() + some.begin, some.size()}; }
+  /// Makes some of the changes that were noted.
+  void update(const GrowingTable& table, Range some, const Tick& tick);
 
   std::size_t width_;
-  KeyIndex index_;
-  std::vector<void*> rows_;
-  std::vector<const float*> gradients_;
-  Buffer<float> sums_;  ///< Only keys that come more than once use their place.
+  Buffer<std::uint64_t> added_keys_;
+  Buffer<const void*> added_rows_;
+  Buffer<const float*> added_gradients_;
+  Distinct distinct_;
+  Buffer<std::uint64_t> keys_;
+  Buffer<void*> rows_;
+  Buffer<float> sums_;
 
   std::vector<std::size_t> numbers_;
   std::vector<void*> changing_;
   std::vector<Residency::Newcomer> newcomers_;
   Residency residency_;
+  std::vector<kernels::Step> steps_;
   std::vector<kernels::Target> targets_;
   Buffer<float> widened_;
 };

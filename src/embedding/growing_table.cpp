@@ -66,8 +66,10 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
     return place != RowIndex::kNone ? row_in(shard.chunks, place) : nullptr;
   };
   const std::size_t wanted_bytes = sizeof(std::uint64_t) + options_.width * format_.shape().weight_bytes();
-  for (const std::uint64_t key : keys) prefetch_slot(key);
+  constexpr std::size_t kAhead = 16;
+  for (const std::uint64_t key : keys.first(std::min(kAhead, keys.size()))) prefetch_slot(key);
   for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (i + kAhead < keys.size()) prefetch_slot(keys[i + kAhead]);
     const Shard& shard = shards_[shard_of(keys[i])];
     std::size_t slot = shard.index.home(keys[i]);
     const std::byte* candidate = next_candidate(shard, keys[i], slot);
@@ -102,7 +104,7 @@ void* GrowingTable::insert(std::uint64_t key) {
   } else {
     initial_weights(key, static_cast<float*>(row));
   }
-  std::ranges::copy(format_.initial_rest(), format_.state_of(row));
+  copy_short(format_.initial_rest().data(), format_.initial_rest().size(), format_.state_of(row));
   return row;
 }
 
@@ -139,12 +141,12 @@ void GrowingTable::preserve(Shard& shard, std::byte* row) {
 
 void GrowingTable::preserve(std::span<void* const> rows) {
   if (shards_[0].marked_stamp == 0) return;
-  constexpr std::size_t kAhead = 12;
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (i + kAhead < rows.size()) prefetch(&stamp_of(rows[i + kAhead]), record_bytes_);
-    preserve(shards_[shard_of(key_of(rows[i]))], static_cast<std::byte*>(rows[i]));
-  }
+  for (void* row : rows) preserve(shards_[shard_of(key_of(row))], static_cast<std::byte*>(row));
   fence();
+}
+
+void GrowingTable::prefetch_rows(std::span<void* const> rows) const {
+  for (void* row : rows) prefetch(&stamp_of(row), record_bytes_);
 }
 
 void GrowingTable::remove(std::size_t shard, std::span<const std::size_t> places) {

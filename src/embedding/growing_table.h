@@ -44,6 +44,7 @@ class GrowingTable final : public Table {
   void initial_weights(std::uint64_t key, float* weights) const { initial_weights(options_, key, weights); }
   /// Adds a key that the table lacks, whatever its cap, and returns its row.
   void* insert(std::uint64_t key);
+  void prefetch_rows(std::span<void* const> rows) const;
   /// Call it before changing rows.
   void preserve(std::span<void* const> rows);
   /// Takes the rows at these rising `places` out of a shard. Others of its rows move.

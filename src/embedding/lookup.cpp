@@ -5,23 +5,21 @@
 namespace shoal {
 
 void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
-  index_.reset(keys.size());
-  slots_.resize(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) slots_[i] = index_.insert(keys[i]);
+  distinct_.assign(keys);
+  const std::span<const std::uint32_t> firsts = distinct_.firsts();
 
   // A counting sort. Each shard's cursor starts one place ahead of its start, and ends as the next shard's.
-  const std::span<const std::uint64_t> distinct = index_.keys();
   shard_starts_.assign(shards.count + 2, 0);
-  for (const std::uint64_t key : distinct) ++shard_starts_[shards.of(key) + 2];
+  scratch_.resize(firsts.size());
+  for (std::size_t i = 0; i < firsts.size(); ++i) scratch_[i] = static_cast<std::uint32_t>(shards.of(keys[firsts[i]]));
+  for (const std::uint32_t shard : scratch_) ++shard_starts_[shard + 2];
   std::partial_sum(shard_starts_.begin(), shard_starts_.end(), shard_starts_.begin());
-  keys_.resize(distinct.size());
-  scratch_.resize(distinct.size());
-  for (std::size_t i = 0; i < distinct.size(); ++i) {
-    scratch_[i] = shard_starts_[shards.of(distinct[i]) + 1]++;
-    keys_[scratch_[i]] = distinct[i];
-  }
+  for (std::uint32_t& slot : scratch_) slot = shard_starts_[slot + 1]++;
   shard_starts_.pop_back();
-  for (std::uint32_t& slot : slots_) slot = scratch_[slot];
+  keys_.resize(firsts.size());
+  for (std::size_t i = 0; i < firsts.size(); ++i) keys_[scratch_[i]] = keys[firsts[i]];
+  slots_.resize(keys.size());
+  std::ranges::transform(distinct_.numbers(), slots_.begin(), [&](std::uint32_t number) { return scratch_[number]; });
   found_.resize(keys_.size());
   std::fill(found_.begin(), found_.end(), nullptr);
 }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "base/key_index.h"
 #include "base/range.h"
+#include "embedding/distinct.h"
 #include "embedding/growing_table.h"
 
 namespace shoal {
@@ -67,7 +67,7 @@ class Lookup {
   std::span<const std::uint32_t> shard_starts() const { return shard_starts_; }
 
  private:
-  KeyIndex index_;
+  Distinct distinct_;
   Buffer<std::uint32_t> slots_;
   Buffer<std::uint32_t> scratch_;
   Buffer<std::uint64_t> keys_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/buffer.h"
 #include "kernels/elementwise.h"
 
 namespace shoal {
@@ -25,7 +26,7 @@ struct TableShape {
   /// Copies `count` stored weights.
   void read(const void* stored, std::size_t count, float* out) const {
     if (is_fp16) return kernels::from_fp16(static_cast<const std::uint16_t*>(stored), {out, count});
-    std::copy_n(static_cast<const float*>(stored), count, out);
+    copy_short(static_cast<const float*>(stored), count, out);
   }
   void write(std::span<const float> weights, void* stored) const {
     if (is_fp16) return kernels::to_fp16(weights, static_cast<std::uint16_t*>(stored));

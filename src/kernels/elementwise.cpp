@@ -21,6 +21,13 @@ void sum_simd(std::span<const float* const> inputs, std::size_t offset, std::spa
   });
 }
 
+void add_rows_simd(std::span<const float* const> rows, const std::uint32_t* places, std::size_t width, float* sums) {
+  for_each_vector(width, [&](auto tag, std::size_t at) HWY_ATTR {
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      add_to(tag, hn::LoadU(tag, rows[i] + at), sums + places[i] * width + at);
+  });
+}
+
 void signed_log1p_simd(std::span<float> values) {
   for_each_vector(values.size(), [&](auto tag, std::size_t at) HWY_ATTR {
     const auto x = hn::LoadU(tag, values.data() + at);
@@ -86,6 +93,7 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::kernels {
 
 HWY_EXPORT(sum_simd);
+HWY_EXPORT(add_rows_simd);
 HWY_EXPORT(signed_log1p_simd);
 HWY_EXPORT(to_bf16_simd);
 HWY_EXPORT(to_fp16_simd);
@@ -94,6 +102,10 @@ HWY_EXPORT(sum_of_squares_simd);
 
 void sum(std::span<const float* const> inputs, std::size_t offset, std::span<float> out) {
   HWY_DYNAMIC_DISPATCH(sum_simd)(inputs, offset, out);
+}
+
+void add_rows(std::span<const float* const> rows, const std::uint32_t* places, std::size_t width, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_rows_simd)(rows, places, width, sums);
 }
 
 void signed_log1p(std::span<float> values) { HWY_DYNAMIC_DISPATCH(signed_log1p_simd)(values); }

@@ -9,6 +9,8 @@ namespace shoal::kernels {
 
 /// out[i] = the sum of every input's value at `offset + i`, added in the order of `inputs`.
 void sum(std::span<const float* const> inputs, std::size_t offset, std::span<float> out);
+/// Adds each of `rows` to that row of `sums` which `places` names.
+void add_rows(std::span<const float* const> rows, const std::uint32_t* places, std::size_t width, float* sums);
 
 /// x = sign(x) * log(1 + |x|). NaN stays NaN.
 void signed_log1p(std::span<float> values);

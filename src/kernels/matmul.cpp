@@ -144,17 +144,33 @@ bool has_bf16() {
   return (available & needed) == needed;
 }
 
-Matmul::Matmul(Precision precision) : plans_(std::make_unique<Plans>(precision)) {}
+// Skipping reaches three quarters of oneDNN's rate in fp32, and half as much of that in bf16.
+Matmul::Matmul(Precision precision)
+    : most_density_(precision == Precision::kBf16 ? 0.35 : 0.65), plans_(std::make_unique<Plans>(precision)) {}
 Matmul::~Matmul() = default;
 
-void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out) {
+bool Matmul::skips(const Nonzeros* nonzeros, Matrix out) const {
+  // Fewer rows would not repay the copy of the other factor.
+  constexpr std::size_t kLeastRows = 32;
+  return nonzeros != nullptr && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
+         static_cast<double>(nonzeros->count()) <
+             most_density_ * static_cast<double>(nonzeros->rows() * nonzeros->columns());
+}
+
+void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
+  if (skips(nonzeros, out)) return multiply_skipping({a}, *nonzeros, {b, true}, false, out);
   plans_->run(Form::kSecondTransposed, a, b, out);
 }
 
-void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out) { plans_->run(Form::kPlain, a, b, out); }
+void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
+  if (skips(nonzeros, out)) return multiply_skipping({a}, *nonzeros, {b}, false, out);
+  plans_->run(Form::kPlain, a, b, out);
+}
 
-void Matmul::add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out) {
-  plans_->run(Form::kAddFirstTransposed, a, b, out);
+void Matmul::add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
+  if (!skips(nonzeros, out)) return plans_->run(Form::kAddFirstTransposed, a, b, out);
+  transposed_.transpose(*nonzeros);
+  multiply_skipping({a, true}, transposed_, {b}, true, out);
 }
 
 }  // namespace shoal::kernels

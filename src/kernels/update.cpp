@@ -3,8 +3,6 @@
 #include <array>
 #include <cmath>
 
-#include "base/buffer.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/update.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
@@ -85,17 +83,10 @@ HWY_INLINE void apply(const Step& step, Target target, std::size_t stride, std::
 
 template <Rule kRule>
 void apply_to_all(Step step, Stretch stretch, std::span<const Target> targets) {
-  constexpr std::size_t kAhead = 8;
-  const auto within = [&](const Target& target) {
-    return Target{target.weights + stretch.first, target.state + stretch.first_state, target.gradients + stretch.first};
-  };
-  const std::size_t state_bytes = state_size(kRule, stretch.state_stride) * sizeof(float);
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    if (i + kAhead < targets.size()) {
-      __builtin_prefetch(within(targets[i + kAhead]).weights);
-      prefetch(within(targets[i + kAhead]).state, state_bytes);
-    }
-    apply<kRule>(step, within(targets[i]), stretch.state_stride, stretch.count);
+  for (const Target& target : targets) {
+    apply<kRule>(step,
+                 {target.weights + stretch.first, target.state + stretch.first_state, target.gradients + stretch.first},
+                 stretch.state_stride, stretch.count);
   }
 }
 

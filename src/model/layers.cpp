@@ -83,12 +83,13 @@ Mlp::Mlp(ParameterLayout& layout, const std::string& name, std::size_t inputs, c
 
 ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, const Tile& tile) const {
   state.layers.resize(layers_.size());
+  const kernels::Nonzeros* nonzeros = nullptr;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Linear& layer = layers_[i];
     State::Layer& own = state.layers[i];
     const Matrix output = own.output.resize(input.rows, layer.outputs);
     const Matrix inner = is_fused() ? output : own.inner.resize(input.rows, layer.outputs);
-    state.matmul.multiply_transposed(input, layer.matrix(weights), inner);
+    state.matmul.multiply_transposed(input, layer.matrix(weights), inner, nonzeros);
     if (is_fused()) {
       kernels::bias_relu(output, weights + layer.bias);
     } else {
@@ -101,6 +102,10 @@ ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, 
       for (std::size_t row = 0; row < input.rows; ++row)
         own.row_seeds[row] = static_cast<std::uint32_t>(random.bits(tile.noise->places[row]));
       kernels::dropout(output, own.row_seeds.data(), dropout_);
+    }
+    if (activation_ == kernels::Activation::kRelu) {
+      own.nonzeros.find(output);
+      nonzeros = &own.nonzeros;
     }
     input = output;
   }
@@ -122,10 +127,12 @@ Matrix Mlp::backward(State& state, const float* weights, ConstMatrix input, cons
                      : norms_[i].backward(own.norm, weights, output_gradient, tile, gradients);
     }
     const ConstMatrix below = i > 0 ? ConstMatrix(state.layers[i - 1].output.view()) : input;
-    state.matmul.add_transposed_product(output_gradient, below, layer.matrix(gradients));
+    const kernels::Nonzeros* nonzeros = is_fused() ? &own.nonzeros : nullptr;
+    state.matmul.add_transposed_product(output_gradient, below, layer.matrix(gradients), nonzeros);
     if (tile.on_gradients) tile.on_gradients(layer.weight);
     const Matrix input_gradient = state.gradients[i % 2].resize(input.rows, i > 0 ? layer.inputs : learned_inputs);
-    state.matmul.multiply(output_gradient, layer.matrix(weights).left(input_gradient.columns), input_gradient);
+    state.matmul.multiply(output_gradient, layer.matrix(weights).left(input_gradient.columns), input_gradient,
+                          nonzeros);
     output_gradient = input_gradient;
   }
   return output_gradient;

@@ -72,6 +72,7 @@ class Mlp {
     struct Layer {
       Workspace inner;  ///< What the activation got, unless that is fused.
       Workspace output;
+      kernels::Nonzeros nonzeros;  ///< Of the output and, if the activation is fused, of its gradient.
       BatchNorm::State norm;
       std::vector<std::uint32_t> row_seeds;
     };

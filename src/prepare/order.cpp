@@ -1,6 +1,8 @@
 #include "prepare/order.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <vector>
 
 namespace shoal {
@@ -19,17 +21,51 @@ Range EpochOrder::window_of(std::uint64_t position) const {
   return {window * kWindowRows, window == last ? rows_ : (window + 1) * kWindowRows};
 }
 
-std::uint64_t EpochOrder::operator[](std::uint64_t position) const {
-  if (!shuffle_) return position;
-  const Range window = window_of(position);
-  const Permutation within(window.size(), windows_.at(window.begin / kWindowRows));
-  const std::uint64_t place = window.begin + within(position - window.begin);
-  return rows_of_block(place / kBlockRows).begin + place % kBlockRows;
+void EpochOrder::to_rows(std::span<std::uint64_t> positions) const {
+  std::vector<std::uint64_t> blocks;
+  const std::uint64_t in_whole_blocks = rows_ / kBlockRows * kBlockRows;
+  while (shuffle_ && !positions.empty()) {
+    const Range window = window_of(positions[0]);
+    const std::span<std::uint64_t> places(positions.begin(), std::ranges::lower_bound(positions, window.end));
+    positions = positions.subspan(places.size());
+    for (std::uint64_t& place : places) place -= window.begin;
+    order_within(window).apply(places);
+    blocks.clear();
+    for (std::uint64_t& place : places) {
+      place += window.begin;
+      if (place < in_whole_blocks) blocks.push_back(place / kBlockRows);
+    }
+    blocks_.apply(blocks);
+    for (auto block = blocks.begin(); std::uint64_t & place : places) {
+      if (place < in_whole_blocks) place = *block++ * kBlockRows + place % kBlockRows;
+    }
+  }
+}
+
+std::vector<std::uint64_t> EpochOrder::positions_held(Range window, const RowShare& share) const {
+  std::vector<std::uint64_t> held;
+  for (std::uint64_t first = window.begin; first < window.end; first += kBlockRows) {
+    const Range rows = rows_of_block(first / kBlockRows);
+    for (std::uint64_t own = share.count_before(rows.begin), end = share.count_before(rows.end); own < end; ++own)
+      held.push_back(first - window.begin + share.row_at(own) - rows.begin);
+  }
+  if (shuffle_) order_within(window).undo(held);
+
+  // Bits sort them.
+  std::vector<std::uint64_t> words(divide_up(window.size(), 64));
+  for (const std::uint64_t place : held) words[place / 64] |= 1ULL << (place % 64);
+  auto next = held.begin();
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    for (std::uint64_t word = words[i]; word != 0; word &= word - 1)
+      *next++ = window.begin + i * 64 + static_cast<std::uint64_t>(std::countr_zero(word));
+  }
+  return held;
 }
 
 void EpochOrder::gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const {
   scratch.resize(positions.size());
-  for (std::size_t i = 0; i < positions.size(); ++i) scratch[i] = (*this)[positions.begin + i];
+  std::iota(scratch.begin(), scratch.end(), positions.begin);
+  to_rows(scratch);
   all.gather(scratch, batch);
 }
 

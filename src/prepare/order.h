@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/random.h"
+#include "base/permutation.h"
 #include "base/range.h"
-#include "prepare/row_store.h"
+#include "prepare/shares.h"
 
 namespace shoal {
 
@@ -18,8 +18,10 @@ class EpochOrder {
 
   EpochOrder(std::uint64_t rows, bool shuffle, std::uint64_t seed, int epoch);
 
-  /// The number of the row that comes at `position`.
-  std::uint64_t operator[](std::uint64_t position) const;
+  /// Replaces positions, which rise, with the numbers of the rows that come there.
+  void to_rows(std::span<std::uint64_t> positions) const;
+  /// The positions of a window whose rows `share` holds, rising. The time goes with their number, not the window's.
+  std::vector<std::uint64_t> positions_held(Range window, const RowShare& share) const;
   /// Makes `batch` the rows of `all` that come at `positions`.
   void gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
 
@@ -29,9 +31,10 @@ class EpochOrder {
   /// The first block of the window of `position`.
   std::uint64_t first_block(std::uint64_t position) const { return window_of(position).begin / kBlockRows; }
   Range rows_of_block(std::uint64_t place) const;
+  Range window_of(std::uint64_t position) const;
 
  private:
-  Range window_of(std::uint64_t position) const;
+  Permutation order_within(Range window) const { return {window.size(), windows_.at(window.begin / kWindowRows)}; }
 
   std::uint64_t rows_;
   bool shuffle_;

@@ -16,10 +16,10 @@ namespace shoal {
 /// part of every batch in any order. It keeps them in their own order.
 struct RowShare {
   RowShare() = default;
+  RowShare(Range own_workers, std::size_t workers, std::uint64_t grain)
+      : round_(workers * grain), first_(own_workers.begin * grain), size_(own_workers.size() * grain) {}
   RowShare(const Hosts& hosts, std::size_t host, std::uint64_t grain)
-      : round_(hosts.workers() * grain),
-        first_(hosts.workers_on(host).begin * grain),
-        size_(hosts.workers_on(host).size() * grain) {}
+      : RowShare(hosts.workers_on(host), hosts.workers(), grain) {}
 
   bool is_all() const { return size_ == round_; }
   bool holds(std::uint64_t row) const { return row % round_ - first_ < size_; }

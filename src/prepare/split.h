@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "base/random.h"
+#include "base/permutation.h"
 #include "prepare/shares.h"
 
 // Which rows are held out for validation. That does not depend on how the rows are divided among hosts.

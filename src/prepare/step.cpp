@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/random.h"
+#include "base/permutation.h"
 #include "data/names.h"
 #include "prepare/rare_ids.h"
 #include "prepare/scaler.h"

@@ -73,12 +73,8 @@ class TableStore final : public Store {
   }
 
   void update(std::span<const Gradients> gradients, const Tick& tick) override {
-    std::size_t count = 0;
-    for (const Gradients& each : gradients) count += each.keys.size();
-    sums_.reset(count);
-    for (const auto& [keys, values] : gradients) {
-      for (std::size_t i = 0; i < keys.size(); ++i) sums_.add(keys[i], values.data() + i * width_);
-    }
+    sums_.reset();
+    for (const auto& [keys, values] : gradients) sums_.add(keys, values.data());
     sums_.apply(table_, tick);
   }
 
@@ -90,7 +86,7 @@ class TableStore final : public Store {
     for (std::size_t misses = 0; misses < by_misses_.size(); ++misses) {
       std::vector<std::size_t>& rows = by_misses_.at(misses);
       if (rows.empty()) continue;
-      sums_.reset(rows.size());
+      sums_.reset();
       for (const std::size_t i : rows) sums_.add(gradients.keys[i], gradients.values.data() + i * width_);
       sums_.apply(table_, damped(tick, static_cast<double>(misses) * unseen, missed.end));
       rows.clear();

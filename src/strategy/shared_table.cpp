@@ -43,51 +43,43 @@ class SharedTable::LanePort final : public TablePort {
   }
 
   void describe(Writer& message) override {
-    sum_posts();
+    add_posts();
+    sums_.sum_up();
     const std::size_t count = sums_.keys().size();
-    float* gradients = message.put_array(sums_.keys()).make_array<float>(count * width_).data();
-    for (std::size_t i = 0; i < count; ++i) gradients = std::copy_n(sums_.sum(i), width_, gradients);
+    std::copy_n(sums_.sum(0), count * width_, message.put_array(sums_.keys()).make_array<float>(count * width_).data());
     shared_.group_.meter().ids += count;
   }
 
   void update(const Turn& turn, std::span<Reader> described) override {
     if (described.empty()) {
-      sum_posts();
+      add_posts();
     } else {
-      sum_descriptions(described);
+      add_descriptions(described);
     }
     sums_.apply(shared_.table_, tick(turn));
   }
 
  private:
-  Range own_slots(const Post& post) const {
-    return {post.shard_starts.data()[lane_], post.shard_starts.data()[lane_ + 1]};
-  }
-
-  void sum_posts() {
-    std::size_t posted = 0;
-    for (const Post& post : shared_.posts_) posted += own_slots(post).size();
-    sums_.reset(posted);
+  void add_posts() {
+    sums_.reset();
     for (const Post& post : shared_.posts_) {
-      const Range slots = own_slots(post);
-      for (std::size_t slot = slots.begin; slot < slots.end; ++slot)
-        sums_.add(post.keys.data()[slot], post.gradients.data() + slot * width_, post.rows.data()[slot]);
+      const Range own{post.shard_starts.data()[lane_], post.shard_starts.data()[lane_ + 1]};
+      sums_.add({post.keys.data() + own.begin, own.size()}, post.gradients.data() + own.begin * width_,
+                post.rows.data() + own.begin);
     }
   }
 
   /// Hosts may have different numbers of lanes, so any message may hold keys of this one's shard.
-  void sum_descriptions(std::span<Reader> described) {
-    own_.clear();
+  void add_descriptions(std::span<Reader> described) {
+    sums_.reset();
     const Sharding lanes = shards();
     for (Reader& message : described) {
       const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
       const float* gradients = message.array<float>(keys.size() * width_).data();
       for (std::size_t i = 0; i < keys.size(); ++i) {
-        if (lanes.of(keys[i]) == lane_) own_.emplace_back(keys[i], gradients + i * width_);
+        if (lanes.of(keys[i]) == lane_) sums_.add(keys[i], gradients + i * width_);
       }
     }
-    sums_.reset(own_.size());
-    for (const auto& [key, gradient] : own_) sums_.add(key, gradient);
   }
 
   SharedTable& shared_;
@@ -95,7 +87,6 @@ class SharedTable::LanePort final : public TablePort {
   std::size_t width_;
   Lookup lookup_;
   GradientSums sums_;
-  std::vector<std::pair<std::uint64_t, const float*>> own_;
 };
 
 SharedTable::SharedTable(const Group& group, GrowingTable& table)

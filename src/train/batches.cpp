@@ -69,29 +69,34 @@ class DividedBatches final : public Batches {
   }
 
   void add_batch(Range batch) {
-    // A host that holds all rows need look only at the lane's own positions.
-    const bool holds_all = own_.share.is_all();
-    const Range positions = holds_all ? share(batch, lane_, lanes_) : batch;
     auto& [places, first] = planned_.emplace_back(Planned{{}, indices_.size()});
-    places.reserve(positions.size());
-    for (std::size_t position = positions.begin; position < positions.end; ++position) {
-      const std::uint64_t row = order_[position];
-      if (!holds_all && !own_.share.holds(row)) continue;
-      indices_.push_back(holds_all ? row : own_.share.count_before(row));
-      places.push_back(static_cast<std::uint32_t>(position - batch.begin));
+    if (own_.share.is_all()) {
+      const Range mine = share(batch, lane_, lanes_);
+      indices_.resize(first + mine.size());
+      std::iota(indices_.end() - static_cast<std::ptrdiff_t>(mine.size()), indices_.end(), mine.begin);
+    } else {
+      const std::span<const std::uint64_t> held = held_of(batch);
+      const Range mine = share({0, held.size()}, lane_, lanes_);
+      indices_.insert(indices_.end(), held.data() + mine.begin, held.data() + mine.end);
     }
-    if (holds_all) return;
-    const Range mine = share({0, places.size()}, lane_, lanes_);
-    keep_only(places, 0, mine);
-    keep_only(indices_, first, mine);
+    const std::span<std::uint64_t> added = std::span(indices_).subspan(first);
+    places.reserve(added.size());
+    for (const std::uint64_t position : added) places.push_back(static_cast<std::uint32_t>(position - batch.begin));
+    order_.to_rows(added);
+    if (own_.share.is_all()) return;
+    for (std::uint64_t& row : added) row = own_.share.count_before(row);
   }
 
-  /// Of the values from `first` on.
-  template <typename T>
-  static void keep_only(std::vector<T>& values, std::size_t first, Range range) {
-    values.resize(first + range.end);
-    values.erase(values.begin() + static_cast<std::ptrdiff_t>(first),
-                 values.begin() + static_cast<std::ptrdiff_t>(first + range.begin));
+  /// The positions of a batch whose rows this host holds. Batches come in their order.
+  std::span<const std::uint64_t> held_of(Range batch) {
+    while (held_until_ < batch.end) {
+      const Range window = order_.window_of(std::max(held_until_, batch.begin));
+      held_.erase(held_.begin(), std::ranges::lower_bound(held_, batch.begin));
+      const std::vector<std::uint64_t> more = order_.positions_held(window, own_.share);
+      held_.insert(held_.end(), more.begin(), more.end());
+      held_until_ = window.end;
+    }
+    return {std::ranges::lower_bound(held_, batch.begin), std::ranges::lower_bound(held_, batch.end)};
   }
 
   OwnRows own_;
@@ -103,6 +108,8 @@ class DividedBatches final : public Batches {
   std::uint64_t done_ = 0;
   std::deque<Planned> planned_;
   std::vector<std::uint64_t> indices_;
+  std::vector<std::uint64_t> held_;
+  std::uint64_t held_until_ = 0;
   Rows gathered_;
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/parallel.h"
+#include "base/permutation.h"
 #include "base/report.h"
 #include "data/names.h"
 #include "shoal/error.h"

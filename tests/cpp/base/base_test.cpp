@@ -9,6 +9,7 @@
 #include "base/cpu.h"
 #include "base/key_index.h"
 #include "base/parallel.h"
+#include "base/permutation.h"
 #include "base/range.h"
 #include "base/text.h"
 #include "support/helpers.h"

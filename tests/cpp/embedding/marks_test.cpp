@@ -18,7 +18,7 @@ class MarkedTable : public testing::Test {
   /// Adds 1 to all weights of `count` random keys below `most`.
   void step(std::size_t count, std::uint64_t most) {
     const std::vector<float> gradient(kWidth, -1);
-    sums_.reset(count);
+    sums_.reset();
     for (std::size_t i = 0; i < count; ++i) sums_.add(mix(random_() % most), gradient.data());
     sums_.apply(table_, {steps_++});
   }

@@ -20,7 +20,7 @@ struct Counting {
 
   void step(const std::vector<std::uint64_t>& ids) {
     const float gradient = -1;
-    sums.reset(ids.size());
+    sums.reset();
     for (const std::uint64_t id : ids) sums.add(mix(id), &gradient);
     sums.apply(table, {steps++});
   }

@@ -9,6 +9,7 @@
 #include "kernels/interaction.h"
 #include "kernels/layers.h"
 #include "kernels/scan.h"
+#include "kernels/skipping.h"
 #include "kernels/update.h"
 #include "support/helpers.h"
 
@@ -55,6 +56,57 @@ TEST_P(Simd, BiasReluAndItsGradient) {
     EXPECT_EQ(gradient, want_gradient);
     EXPECT_THAT(bias_gradient, Pointwise(FloatNear(1e-5), want_bias));
   }
+}
+
+void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t columns, bool a_is_transposed,
+                             bool b_is_transposed) {
+  constexpr std::size_t kStride = 260;
+  Floats a = random_floats(kStride * kStride, 1);
+  for (float& value : a) value = std::max(value, 0.0F);
+  const Floats b = random_floats(kStride * kStride, 2);
+  const auto factor = [&](const Floats& values, std::size_t height, std::size_t width, bool is_transposed) {
+    if (is_transposed) std::swap(height, width);
+    return Factor{{values.data(), height, width, kStride}, is_transposed};
+  };
+  const auto at = [](Factor from, std::size_t i, std::size_t j) {
+    return from.is_transposed ? from.matrix.row(j)[i] : from.matrix.row(i)[j];
+  };
+  const Factor left = factor(a, rows, inner, a_is_transposed);
+  const Factor right = factor(b, inner, columns, b_is_transposed);
+  Nonzeros found;
+  Nonzeros transposed;
+  found.find(left.matrix);
+  transposed.transpose(found);
+
+  const bool adds = a_is_transposed;
+  Floats got = random_floats(rows * kStride, 3);
+  Floats want = got;
+  std::size_t nonzeros = 0;
+  for (std::size_t i = 0; i < rows; ++i) {
+    if (!adds) std::fill_n(&want[i * kStride], columns, 0.0F);
+    for (std::size_t k = 0; k < inner; ++k) {
+      nonzeros += at(left, i, k) != 0 ? 1 : 0;
+      for (std::size_t j = 0; j < columns; ++j) want[i * kStride + j] += at(left, i, k) * at(right, k, j);
+    }
+  }
+  multiply_skipping(left, a_is_transposed ? transposed : found, right, adds, {got.data(), rows, columns, kStride});
+  EXPECT_EQ(found.count(), nonzeros);
+  EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want)) << rows << " by " << inner << " by " << columns;
+}
+
+TEST_P(Simd, ProductsThatSkipZeros) {
+  for (const auto& [rows, inner, columns] :
+       {std::array<std::size_t, 3>{1, 1, 16}, {5, 64, 17}, {70, 65, 31}, {33, 130, 113}, {9, 20, 257}}) {
+    for (unsigned form = 0; form < 4; ++form)
+      expect_skipping_product(rows, inner, columns, form / 2 == 1, form % 2 == 1);
+  }
+}
+
+TEST_P(Simd, NanIsNotSkipped) {
+  const Floats x = {0, NAN, -0.0F, 1};
+  Nonzeros nonzeros;
+  nonzeros.find({x.data(), 1, 4, 4});
+  EXPECT_EQ(*nonzeros.block(0), 0b1010U);
 }
 
 TEST_P(Simd, ReluDoesNotHideNan) {

@@ -16,7 +16,8 @@ namespace {
 
 std::vector<std::uint64_t> list(const EpochOrder& order, std::uint64_t rows) {
   std::vector<std::uint64_t> positions(rows);
-  for (std::uint64_t i = 0; i < rows; ++i) positions[i] = order[i];
+  std::iota(positions.begin(), positions.end(), 0);
+  order.to_rows(positions);
   return positions;
 }
 
@@ -42,6 +43,23 @@ TEST(EpochOrder, FollowsTheSeedAndTheEpochAlone) {
   EXPECT_THAT(list(EpochOrder(4, false, 3, 1), 4), ElementsAre(0, 1, 2, 3));
 }
 
+TEST(EpochOrder, FindsThePositionsThatAHostHolds) {
+  constexpr std::uint64_t kRows = 2 * EpochOrder::kWindowRows + 1500;
+  const RowShare share({3, 5}, 7, 1);
+  for (const bool shuffle : {false, true}) {
+    const EpochOrder order(kRows, shuffle, 1, 1);
+    std::vector<std::uint64_t> want;
+    for (std::uint64_t position = 0; const std::uint64_t row : list(order, kRows)) {
+      if (row % 7 == 3 || row % 7 == 4) want.push_back(position);
+      ++position;
+    }
+    std::vector<std::uint64_t> got;
+    for (std::uint64_t first = 0; first < kRows; first = order.window_of(first).end)
+      std::ranges::copy(order.positions_held(order.window_of(first), share), std::back_inserter(got));
+    EXPECT_TRUE(got == want);
+  }
+}
+
 TEST(EpochOrder, ABatchDrawsOnAllOfALargeFile) {
   std::array<int, 4> quarters{};
   for (const std::uint64_t row : list(EpochOrder(4'000'000, true, 0, 1), 1000)) ++quarters.at(row / 1'000'000);
@@ -56,7 +74,9 @@ TEST(EpochOrder, AsksForEachBlockBeforeItsRowsAreDue) {
     for (std::uint64_t position = 0, asked = 0; position < kRows; position += 97) {
       for (; asked < order.blocks_due(position, 0); ++asked)
         is_asked_for.at(order.rows_of_block(asked).begin / EpochOrder::kBlockRows) = true;
-      ASSERT_TRUE(is_asked_for[order[position] / EpochOrder::kBlockRows]);
+      std::uint64_t row = position;
+      order.to_rows({&row, 1});
+      ASSERT_TRUE(is_asked_for[row / EpochOrder::kBlockRows]);
       ASSERT_LE(order.blocks_due(position, 256) - order.first_block(position), 512 + 16);
     }
   }

@@ -1,0 +1,221 @@
+#include "kernels/skipping.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "base/range.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/skipping.cpp"
+#include <hwy/foreach_target.h>  // must come before highway.h
+
+#include "kernels/vectors-inl.h"
+
+// A nonzero adds its multiple of a row of `b` to a row of `out`. That is one load for each multiply-add, which only the
+// first cache can feed. So `b` is copied there piece by piece: a *panel* is 64 of its rows, and as many columns as the
+// registers can sum.
+
+HWY_BEFORE_NAMESPACE();
+namespace shoal::kernels::HWY_NAMESPACE {
+
+using Wide = hn::CappedTag<float, kLeastSkippingColumns>;
+constexpr std::size_t kBlock = Nonzeros::kBlock;
+constexpr std::size_t kMostVectors = hn::MaxLanes(Wide()) == 16 ? 7 : 13;
+
+std::size_t find_nonzeros_simd(ConstMatrix matrix, std::uint64_t* words) {
+  std::size_t count = 0;
+  for (std::size_t r = 0; r < matrix.rows; ++r) {
+    for (std::size_t first = 0; first < matrix.columns; first += kBlock) {
+      const float* values = matrix.row(r) + first;
+      std::uint64_t word = 0;
+      for_each_vector(std::min(kBlock, matrix.columns - first), [&](auto tag, std::size_t at) HWY_ATTR {
+        std::uint64_t bits = 0;
+        hn::StoreMaskBits(tag, hn::Not(hn::Eq(hn::LoadU(tag, values + at), hn::Zero(tag))),
+                          reinterpret_cast<std::uint8_t*>(&bits));
+        word |= bits << at;
+      });
+      words[first / kBlock * matrix.rows + r] = word;
+      count += static_cast<std::size_t>(std::popcount(word));
+    }
+  }
+  return count;
+}
+
+/// to[j][i] = from[i][j]
+HWY_INLINE void copy_transposed(ConstMatrix from, float* to, std::size_t stride) {
+  std::size_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::FixedTag<float, 4> four;
+  const hn::Repartition<std::uint64_t, decltype(four)> two;
+  done = from.rows % 4 == 0 ? from.columns / 4 * 4 : 0;
+  for (std::size_t i = 0; i < from.rows; i += 4) {
+    for (std::size_t j = 0; j < done; j += 4) {
+      const auto row = [&](std::size_t index) HWY_ATTR { return hn::LoadU(four, from.row(i + index) + j); };
+      const auto put = [&](std::size_t index, auto upper, auto lower) HWY_ATTR {
+        const auto a = hn::BitCast(two, upper);
+        const auto b = hn::BitCast(two, lower);
+        hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, a, b)), four, to + (j + index) * stride + i);
+        hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, a, b)), four, to + (j + index + 1) * stride + i);
+      };
+      put(0, hn::InterleaveLower(four, row(0), row(1)), hn::InterleaveLower(four, row(2), row(3)));
+      put(2, hn::InterleaveUpper(four, row(0), row(1)), hn::InterleaveUpper(four, row(2), row(3)));
+    }
+  }
+#endif
+  for (std::size_t j = done; j < from.columns; ++j) {
+    for (std::size_t i = 0; i < from.rows; ++i) to[j * stride + i] = from.row(i)[j];
+  }
+}
+
+/// One panel's part of a product.
+struct Part {
+  const float* a;
+  std::size_t a_row_step;
+  std::size_t a_column_step;
+  const std::uint64_t* words;
+  const float* panel;
+  /// Its last vector ends where it does, and so may overlap the one before. Both then get the same sums.
+  Matrix out;
+  bool adds;
+};
+
+template <std::size_t... kAt, typename... Sums>
+HWY_INLINE void sum_row(const Part& part, std::size_t r, std::index_sequence<kAt...> /*vectors*/, Sums... sums) {
+  const Wide tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  const auto place = [&](std::size_t at) HWY_ATTR {
+    return part.out.row(r) + (at + 1 < sizeof...(kAt) ? at * lanes : part.out.columns - lanes);
+  };
+  if (part.adds) ((sums = hn::LoadU(tag, place(kAt))), ...);
+  const float* factors = part.a + r * part.a_row_step;
+  for (std::uint64_t word = part.words[r]; word != 0; word &= word - 1) {
+    const auto k = static_cast<std::size_t>(__builtin_ctzll(word));
+    const auto factor = hn::Set(tag, factors[k * part.a_column_step]);
+    const float* values = part.panel + k * sizeof...(kAt) * lanes;
+    // Hides how the address came about. With an index in it, a load and its multiply-add take two slots on Intel's.
+    asm("" : "+r"(values));
+    ((sums = hn::MulAdd(factor, hn::Load(tag, values + kAt * lanes), sums)), ...);
+  }
+  (hn::StoreU(sums, tag, place(kAt)), ...);
+}
+
+template <std::size_t... kAt>
+HWY_INLINE void sum_rows(const Part& part, std::index_sequence<kAt...> vectors) {
+  constexpr std::size_t kAhead = 2;
+  for (std::size_t r = 0; r < part.out.rows; ++r) {
+    const float* next = part.out.row(r + kAhead);
+    for (std::size_t at = 0; at < sizeof...(kAt) * hn::Lanes(Wide()); at += 16) __builtin_prefetch(next + at);
+    if (part.a_column_step == 1) {
+      for (std::size_t at = 0; at < kBlock; at += 16) __builtin_prefetch(part.a + (r + kAhead) * part.a_row_step + at);
+    } else {
+      for (std::size_t k = r % 16 * 4; k < r % 16 * 4 + 4; ++k)
+        __builtin_prefetch(part.a + k * part.a_column_step + r + 16);
+    }
+    sum_row(part, r, vectors, (static_cast<void>(kAt), hn::Zero(Wide()))...);
+  }
+}
+
+template <std::size_t kVectors = kMostVectors>
+HWY_NOINLINE void run_part(Part part, std::size_t vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return run_part<kVectors - 1>(part, vectors);
+  }
+  sum_rows(part, std::make_index_sequence<kVectors>());
+}
+
+/// Copies those `rows` and `columns` of `b` as it is read.
+HWY_INLINE void fill_panel(Factor b, Range rows, Range columns, std::size_t vectors, float* panel) {
+  const Wide tag;
+  const std::size_t lanes = hn::Lanes(tag);
+  const auto column = [&](std::size_t at) { return std::min(columns.begin + at * lanes, columns.end - lanes); };
+  if (b.is_transposed) {
+    for (std::size_t at = 0; at < vectors; ++at) {
+      copy_transposed({b.matrix.row(column(at)) + rows.begin, lanes, rows.size(), b.matrix.stride}, panel + at * lanes,
+                      vectors * lanes);
+    }
+    return;
+  }
+  for (std::size_t k = rows.begin; k < rows.end; ++k) {
+    for (std::size_t at = 0; at < vectors; ++at, panel += lanes)
+      hn::Store(hn::LoadU(tag, b.matrix.row(k) + column(at)), tag, panel);
+  }
+}
+
+void multiply_skipping_simd(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
+  const std::size_t lanes = hn::Lanes(Wide());
+  const std::size_t vectors = divide_up(out.columns, lanes);
+  const std::size_t panels = divide_up(vectors, kMostVectors);
+  const std::size_t row_step = a.is_transposed ? 1 : a.matrix.stride;
+  const std::size_t column_step = a.is_transposed ? a.matrix.stride : 1;
+  alignas(kCacheLine) std::array<float, kBlock * kMostVectors * hn::MaxLanes(Wide())> panel;
+  for (std::size_t index = 0; index < panels; ++index) {
+    const Range own = share({0, vectors}, index, panels);
+    const Range columns{own.begin * lanes, std::min(own.end * lanes, out.columns)};
+    for (std::size_t first = 0; first < nonzeros.columns(); first += kBlock) {
+      fill_panel(b, {first, std::min(first + kBlock, nonzeros.columns())}, columns, own.size(), panel.data());
+      run_part({a.matrix.data + first * column_step, row_step, column_step, nonzeros.block(first / kBlock),
+                panel.data(), out.right(columns.begin).left(columns.size()), adds || first > 0},
+               own.size());
+    }
+  }
+}
+
+}  // namespace shoal::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shoal::kernels {
+namespace {
+
+/// Swaps the off-diagonal halves of the square, then those of its quarters, and so on.
+void transpose_bits(std::array<std::uint64_t, Nonzeros::kBlock>& words) {
+  std::uint64_t lower = UINT32_MAX;
+#pragma GCC unroll 6
+  for (std::size_t half = 32; half > 0; half /= 2, lower ^= lower << half) {
+    for (std::size_t first = 0; first < words.size(); first += 2 * half) {
+      for (std::size_t i = first; i < first + half; ++i) {
+        const std::uint64_t difference = ((words[i] >> half) ^ words[i + half]) & lower;
+        words[i] ^= difference << half;
+        words[i + half] ^= difference;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+HWY_EXPORT(find_nonzeros_simd);
+HWY_EXPORT(multiply_skipping_simd);
+
+void Nonzeros::reshape(std::size_t rows, std::size_t columns) {
+  rows_ = rows;
+  columns_ = columns;
+  words_.resize(divide_up(columns, kBlock) * rows);
+}
+
+void Nonzeros::find(ConstMatrix matrix) {
+  reshape(matrix.rows, matrix.columns);
+  count_ = HWY_DYNAMIC_DISPATCH(find_nonzeros_simd)(matrix, words_.data());
+}
+
+void Nonzeros::transpose(const Nonzeros& other) {
+  reshape(other.columns_, other.rows_);
+  count_ = other.count_;
+  for (std::size_t row = 0; row < rows_; row += kBlock) {
+    for (std::size_t column = 0; column < columns_; column += kBlock) {
+      std::array<std::uint64_t, kBlock> square{};
+      std::copy_n(other.block(row / kBlock) + column, std::min(kBlock, columns_ - column), square.data());
+      transpose_bits(square);
+      std::copy_n(square.data(), std::min(kBlock, rows_ - row), words_.data() + column / kBlock * rows_ + row);
+    }
+  }
+}
+
+void multiply_skipping(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(multiply_skipping_simd)(a, nonzeros, b, adds, out);
+}
+
+}  // namespace shoal::kernels
+#endif

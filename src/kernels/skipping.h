@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/buffer.h"
+#include "kernels/matrix.h"
+
+// Matrix products that skip the zeros of their first factor. Most of what a ReLU lets through, either way, is zeros.
+
+namespace shoal::kernels {
+
+/// Where a matrix may be other than zero: a word of bits for each row and each block of 64 columns.
+class Nonzeros {
+ public:
+  static constexpr std::size_t kBlock = 64;
+
+  /// NaN is not zero.
+  void find(ConstMatrix matrix);
+  /// Becomes that of the transposed matrix.
+  void transpose(const Nonzeros& other);
+
+  std::size_t rows() const { return rows_; }
+  std::size_t columns() const { return columns_; }
+  std::size_t count() const { return count_; }
+  /// One word for each row.
+  const std::uint64_t* block(std::size_t index) const { return words_.data() + index * rows_; }
+
+ private:
+  void reshape(std::size_t rows, std::size_t columns);
+
+  std::size_t rows_ = 0;
+  std::size_t columns_ = 0;
+  std::size_t count_ = 0;
+  Buffer<std::uint64_t> words_;
+};
+
+/// A matrix, or one that is read as transposed.
+struct Factor {
+  ConstMatrix matrix;
+  bool is_transposed = false;
+};
+
+constexpr std::size_t kLeastSkippingColumns = 16;
+
+/// out = a * b, or out += a * b. `nonzeros` is that of `a` as it is read. `out` has `kLeastSkippingColumns` or more.
+void multiply_skipping(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out);
+
+}  // namespace shoal::kernels
