@@ -62,23 +62,36 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) c
     directories.clear();
     for (const Part& part : parts_) directories.emplace_back(part.keys);
   });
+  constexpr std::size_t kNear = 5;
   const Sharding sharding{parts_.size(), shape_.mask};
   const auto run_of = [&](std::uint64_t key) {
     const std::size_t part = sharding.of(key);
     return std::pair(&parts_[part], &directories[part].starts[directories[part].bucket(key)]);
   };
-  for (const std::uint64_t key : keys) __builtin_prefetch(run_of(key).second);
-  for (const std::uint64_t key : keys) {
-    const auto [part, run] = run_of(key);
-    __builtin_prefetch(part->keys.data() + run[0]);
-  }
   const std::size_t row_bytes = shape_.width * shape_.weight_bytes();
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const auto [part, run] = run_of(keys[i]);
+  const auto search = [&](std::uint64_t key) -> const void* {
+    const auto [part, run] = run_of(key);
+    const std::span<const std::uint64_t> all = part->keys;
     std::size_t at = run[0];
-    while (at < run[1] && part->keys[at] != keys[i]) ++at;
-    rows[i] = at < run[1] ? part->weights.data() + at * row_bytes : nullptr;
-    if (rows[i] != nullptr) prefetch(rows[i], row_bytes);
+    // Counting has no branch to mispredict, and nearly always gets there.
+    if (const std::uint64_t* near = all.data() + at; at + kNear <= all.size()) {
+      for (std::size_t i = 0; i < kNear; ++i) at += near[i] < key ? 1 : 0;
+    }
+    while (at < all.size() && all[at] < key) ++at;
+    const char* row = part->weights.data() + at * row_bytes;
+    prefetch(row, row_bytes);
+    return at < all.size() && all[at] == key ? row : nullptr;
+  };
+
+  // Each key's directory entry is asked for, a while later its run, and then its row.
+  constexpr std::size_t kLag = 12;
+  for (std::size_t i = 0; i < keys.size() + 2 * kLag; ++i) {
+    if (i < keys.size()) __builtin_prefetch(run_of(keys[i]).second);
+    if (i - kLag < keys.size()) {
+      const auto [part, run] = run_of(keys[i - kLag]);
+      prefetch(part->keys.data() + run[0], kNear * sizeof(std::uint64_t));
+    }
+    if (i >= 2 * kLag) rows[i - 2 * kLag] = search(keys[i - 2 * kLag]);
   }
 }
 

@@ -108,17 +108,21 @@ void* GrowingTable::insert(std::uint64_t key) {
   return row;
 }
 
+void GrowingTable::extend(Chunks& chunks, std::size_t place) const {
+  const auto [chunk, record] = chunk_position(place);
+  const std::size_t chunk_bytes = (kFirstChunkRows << chunk) * record_bytes_;
+  if (record == 0) chunks[chunk] = arena_.allocate(chunk_bytes);
+  // A chunk takes memory one huge page at a time, as records reach it.
+  const std::size_t page = round_up(record * record_bytes_, kHugePage);
+  if (page < (record + 1) * record_bytes_)
+    Arena::populate(chunks[chunk] + page, std::min(kHugePage, chunk_bytes - page));
+}
+
 std::byte* GrowingTable::append_record(Shard& shard) {
   const std::size_t place = shard.rows++;
   if (place == shard.most_rows) {
     ++shard.most_rows;
-    const auto [chunk, record] = chunk_position(place);
-    const std::size_t chunk_bytes = (kFirstChunkRows << chunk) * record_bytes_;
-    if (record == 0) shard.chunks[chunk] = arena_.allocate(chunk_bytes);
-    // A chunk takes memory one huge page at a time, as records reach it.
-    const std::size_t page = round_up(record * record_bytes_, kHugePage);
-    if (page < (record + 1) * record_bytes_)
-      Arena::populate(shard.chunks[chunk] + page, std::min(kHugePage, chunk_bytes - page));
+    extend(shard.chunks, place);
   }
   std::byte* row = row_in(shard.chunks, place);
   if (place < shard.marked_rows) {
@@ -133,8 +137,7 @@ std::byte* GrowingTable::append_record(Shard& shard) {
 void GrowingTable::preserve(Shard& shard, std::byte* row) {
   if (stamp_of(row) >= shard.marked_stamp) return;
   const std::size_t entry = shard.next_stamp - shard.marked_stamp;
-  if (const auto [chunk, record] = chunk_position(entry); shard.log[chunk] == nullptr)
-    shard.log[chunk] = arena_.allocate((kFirstChunkRows << chunk) * record_bytes_);
+  if (entry == shard.most_logged) extend(shard.log, shard.most_logged++);
   std::memcpy(row_in(shard.log, entry) - kHeadBytes, row - kHeadBytes, record_bytes_);
   std::atomic_ref(stamp_of(row)).store(shard.next_stamp++, std::memory_order_release);
 }

@@ -82,6 +82,7 @@ class GrowingTable final : public Table {
     std::uint64_t read_stamp = 0;  ///< The mark's, when it was last read.
     std::size_t marked_rows = 0;
     std::size_t most_rows = 0;  ///< That it ever had.
+    std::size_t most_logged = 0;
     Chunks log{};
   };
 
@@ -91,6 +92,8 @@ class GrowingTable final : public Table {
   /// Copies the record that a place had at the mark, and returns its stamp. Leaves out one that is older than `since`.
   std::uint64_t copy_marked(const Shard& shard, std::size_t place, std::uint64_t since, std::byte* record) const;
   void release_rows(const Shard& shard, std::size_t count) const;
+  /// Makes room for a record at the place after the furthest so far.
+  void extend(Chunks& chunks, std::size_t place) const;
   std::byte* append_record(Shard& shard);
 
   Arena& arena_;

@@ -27,10 +27,6 @@ void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
 void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t> keys,
                                std::span<const std::uint64_t> fallbacks) {
   set_keys(keys);
-  Buffer<std::uint32_t>& columns = scratch_;
-  for (std::size_t at = 0; at < keys.size(); at += fallbacks.size()) {
-    for (std::uint32_t column = 0; column < fallbacks.size(); ++column) columns[slots_[at + column]] = column;
-  }
   fallback_rows_.resize(fallbacks.size());
   table.find(fallbacks, fallback_rows_.data());
   const std::size_t width = table.width();
@@ -44,7 +40,8 @@ void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t
     }
   }
   fetch(table, [&](std::size_t slot, float* weights) {
-    std::copy_n(fallback_weights_.data() + columns[slot] * width, width, weights);
+    // With one shard, the slots are the keys' numbers.
+    copy_short(&fallback_weights_[distinct_.firsts()[slot] % fallbacks.size() * width], width, weights);
   });
 }
 

@@ -37,6 +37,9 @@ class SingleThreaded {
 #endif
 };
 
+/// Fewer would not repay the copy of the other factor that Shoal's own products make.
+constexpr std::size_t kLeastRows = 32;
+
 enum class Form : std::uint8_t { kPlain, kSecondTransposed, kAddFirstTransposed };
 
 dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
@@ -144,22 +147,29 @@ bool has_bf16() {
   return (available & needed) == needed;
 }
 
-// Skipping reaches three quarters of oneDNN's rate in fp32, and half as much of that in bf16.
 Matmul::Matmul(Precision precision)
-    : most_density_(precision == Precision::kBf16 ? 0.35 : 0.65), plans_(std::make_unique<Plans>(precision)) {}
+    : most_work_(precision == Precision::kBf16 ? 0.4 : 0.62), plans_(std::make_unique<Plans>(precision)) {}
 Matmul::~Matmul() = default;
 
 bool Matmul::skips(const Nonzeros* nonzeros, Matrix out) const {
-  // Fewer rows would not repay the copy of the other factor.
-  constexpr std::size_t kLeastRows = 32;
   return nonzeros != nullptr && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
          static_cast<double>(nonzeros->count()) <
-             most_density_ * static_cast<double>(nonzeros->rows() * nonzeros->columns());
+             most_work_ * static_cast<double>(nonzeros->rows() * nonzeros->columns());
 }
 
 void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
   if (skips(nonzeros, out)) return multiply_skipping({a}, *nonzeros, {b, true}, false, out);
   plans_->run(Form::kSecondTransposed, a, b, out);
+}
+
+void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded) {
+  // It runs at oneDNN's pace, which is faster than that of skipping.
+  constexpr double kPace = 1.35;
+  const std::size_t whole = out.columns / Repeats::kColumnGrain * Repeats::kColumnGrain;
+  if (a.rows < kLeastRows || embedded.count == 0 || whole == 0 || repeats_.find(a, embedded) > kPace * most_work_)
+    return multiply_transposed(a, b, out);
+  repeats_.multiply_transposed(b, out.left(whole));
+  multiply_transposed(a, {b.row(whole), b.rows - whole, b.columns, b.stride}, out.right(whole));
 }
 
 void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {

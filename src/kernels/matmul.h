@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/repeats.h"
 #include "kernels/skipping.h"
 #include "shoal/options.h"
 
@@ -13,7 +14,8 @@ bool has_bf16();
 /// The three matrix products of a linear layer, on the calling thread alone. Weights are [outputs, inputs], as in
 /// PyTorch. One object serves one thread, and keeps a plan for each shape it meets.
 ///
-/// Products run on oneDNN, unless they are told the `nonzeros` of `a` and those are few. Then they skip the rest.
+/// Products run on oneDNN, unless what they are told of `a` saves enough work: that it has few `nonzeros`, or
+/// `embedded` vectors that repeat. Those are in fp32 at either precision.
 class Matmul {
  public:
   /// With bf16, oneDNN's operands are rounded to it, and sums and results stay fp32.
@@ -24,6 +26,7 @@ class Matmul {
 
   /// out = a * transposed(b)
   void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
+  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded);
   /// out = a * b
   void multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
   /// out += transposed(a) * b
@@ -34,7 +37,8 @@ class Matmul {
 
   bool skips(const Nonzeros* nonzeros, Matrix out) const;
 
-  double most_density_;
+  double most_work_;  ///< The share of the multiply-adds that takes as long as all do on oneDNN.
+  Repeats repeats_;
   Nonzeros transposed_;
   std::unique_ptr<Plans> plans_;
 };

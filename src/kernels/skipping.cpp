@@ -43,32 +43,6 @@ std::size_t find_nonzeros_simd(ConstMatrix matrix, std::uint64_t* words) {
   return count;
 }
 
-/// to[j][i] = from[i][j]
-HWY_INLINE void copy_transposed(ConstMatrix from, float* to, std::size_t stride) {
-  std::size_t done = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> four;
-  const hn::Repartition<std::uint64_t, decltype(four)> two;
-  done = from.rows % 4 == 0 ? from.columns / 4 * 4 : 0;
-  for (std::size_t i = 0; i < from.rows; i += 4) {
-    for (std::size_t j = 0; j < done; j += 4) {
-      const auto row = [&](std::size_t index) HWY_ATTR { return hn::LoadU(four, from.row(i + index) + j); };
-      const auto put = [&](std::size_t index, auto upper, auto lower) HWY_ATTR {
-        const auto a = hn::BitCast(two, upper);
-        const auto b = hn::BitCast(two, lower);
-        hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, a, b)), four, to + (j + index) * stride + i);
-        hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, a, b)), four, to + (j + index + 1) * stride + i);
-      };
-      put(0, hn::InterleaveLower(four, row(0), row(1)), hn::InterleaveLower(four, row(2), row(3)));
-      put(2, hn::InterleaveUpper(four, row(0), row(1)), hn::InterleaveUpper(four, row(2), row(3)));
-    }
-  }
-#endif
-  for (std::size_t j = done; j < from.columns; ++j) {
-    for (std::size_t i = 0; i < from.rows; ++i) to[j * stride + i] = from.row(i)[j];
-  }
-}
-
 /// One panel's part of a product.
 struct Part {
   const float* a;

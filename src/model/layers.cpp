@@ -81,7 +81,8 @@ Mlp::Mlp(ParameterLayout& layout, const std::string& name, std::size_t inputs, c
   }
 }
 
-ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, const Tile& tile) const {
+ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, const Tile& tile,
+                         const kernels::Embedded& embedded) const {
   state.layers.resize(layers_.size());
   const kernels::Nonzeros* nonzeros = nullptr;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
@@ -89,7 +90,11 @@ ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, 
     State::Layer& own = state.layers[i];
     const Matrix output = own.output.resize(input.rows, layer.outputs);
     const Matrix inner = is_fused() ? output : own.inner.resize(input.rows, layer.outputs);
-    state.matmul.multiply_transposed(input, layer.matrix(weights), inner, nonzeros);
+    if (i == 0) {
+      state.matmul.multiply_transposed(input, layer.matrix(weights), inner, embedded);
+    } else {
+      state.matmul.multiply_transposed(input, layer.matrix(weights), inner, nonzeros);
+    }
     if (is_fused()) {
       kernels::bias_relu(output, weights + layer.bias);
     } else {

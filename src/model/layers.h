@@ -84,7 +84,8 @@ class Mlp {
       const ModelOptions& options);
 
   std::size_t outputs() const { return layers_.back().outputs; }
-  kernels::ConstMatrix forward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile) const;
+  kernels::ConstMatrix forward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,
+                               const kernels::Embedded& embedded = {}) const;
   /// Overwrites `output_gradient`. Returns the gradient of the first `learned_inputs` columns of the input. All tensors
   /// after its own in the layout must have their gradients.
   kernels::Matrix backward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,

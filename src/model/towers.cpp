@@ -43,12 +43,14 @@ class Top {
     Workspace gradient;
   };
 
-  Top(ParameterLayout& layout, std::size_t inputs, const ModelOptions& options)
-      : deep_(layout, "deep", inputs, options.hidden, options),
+  /// Its input starts with the embeddings of `embedded`, if that has any.
+  Top(ParameterLayout& layout, std::size_t inputs, const ModelOptions& options, const Inputs& embedded = {})
+      : embedded_(embedded),
+        deep_(layout, "deep", inputs, options.hidden, options),
         head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {}
 
   void forward(State& state, const float* weights, ConstMatrix input, const Tile& tile, float* logits) const {
-    state.output = deep_.forward(state.deep, weights, input, tile);
+    state.output = deep_.forward(state.deep, weights, input, tile, {tile.slots, embedded_.fields, embedded_.dim});
     head_.forward(weights, state.output, logits);
   }
 
@@ -61,6 +63,7 @@ class Top {
   }
 
  private:
+  Inputs embedded_;
   Mlp deep_;
   Readout head_;
 };
@@ -110,7 +113,7 @@ class Products {
       : inputs_(inputs),
         inner_(inner ? pairs_of(inputs.fields) : 0),
         outer_(outer && inputs.fields > 0 ? inputs.dim * inputs.dim : 0),
-        top_(layout, input_columns(), options) {}
+        top_(layout, input_columns(), options, inputs) {}
 
   std::size_t input_columns() const { return learned() + inputs_.dense; }
 
@@ -180,7 +183,7 @@ class Crosses {
       : inputs_(inputs),
         layers_(make_layers(layout, input_columns(), options.cross_layers)),
         head_(layout, "cross_head", input_columns(), Parameter::Kind::kDeep),
-        top_(layout, input_columns(), options) {}
+        top_(layout, input_columns(), options, inputs) {}
 
   std::size_t input_columns() const { return inputs_.embedded() + inputs_.dense; }
 
@@ -192,7 +195,8 @@ class Crosses {
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       const Matrix gate = state.gates[i].resize(input.rows, input.columns);
       const Matrix output = state.outputs[i].resize(input.rows, input.columns);
-      state.deep.matmul.multiply_transposed(below, layers_[i].matrix(weights), gate);
+      state.deep.matmul.multiply_transposed(below, layers_[i].matrix(weights), gate,
+                                            {tile.slots, i == 0 ? inputs_.fields : 0, inputs_.dim});
       layers_[i].add_bias(weights, gate);
       copy(below, output);
       transform(output, input, gate, [](float x, float first, float factor) { return x + first * factor; });

@@ -125,10 +125,10 @@ FrozenTable SharedTable::spool(const fs::path& folder) const {
 
 void SharedTable::check_finite() const {
   const TableShape own = shape();
-  for (std::size_t shard = 0; !own.is_fp16 && shard < table_.shards(); ++shard) {
+  parallel_for(own.is_fp16 ? 0 : table_.shards(), usable_cores(), [&](std::size_t shard) {
     for (std::size_t row = 0; row < table_.rows(shard); ++row)
       throw_unless_finite({static_cast<const float*>(table_.row(shard, row).second), own.width});
-  }
+  });
 }
 
 }  // namespace shoal

@@ -34,6 +34,46 @@ void expect_plain_products(Precision precision, float tolerance) {
 
 TEST(Matmul, Fp32AgreesWithAPlainLoop) { expect_plain_products(Precision::kFp32, 1e-5F); }
 
+TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
+  constexpr std::size_t kRows = 70;
+  constexpr std::size_t kStride = 64;
+  // Three fields of 8 with two ids each, then other columns. Half of the values are zeros.
+  std::vector<float> a = random_floats(kRows * kStride, 1);
+  for (float& value : a) value = std::max(value, 0.0F);
+  std::vector<std::uint32_t> slots(kRows * 3);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    slots[i] = i / 3 % 2;
+    if (i >= 6) std::copy_n(&a[slots[i] * kStride + i % 3 * 8], 8, &a[i / 3 * kStride + i % 3 * 8]);
+  }
+  const std::vector<float> b = random_floats(kRows * kStride, 2);
+  Matmul matmul(Precision::kFp32);
+  for (const auto& [inner, outer] : {std::array<std::size_t, 2>{24, 32}, {45, 37}, {45, 7}}) {
+    const ConstMatrix left{a.data(), kRows, inner, kStride};
+    const auto right = [&](std::size_t rows, std::size_t columns) {
+      return ConstMatrix{b.data(), rows, columns, kStride};
+    };
+    const auto expect_same = [&](std::size_t rows, std::size_t columns, const auto& told, const auto& multiply) {
+      std::vector<float> got = b;
+      std::vector<float> want = b;
+      multiply(Matrix{got.data(), rows, columns, kStride}, told);
+      multiply(Matrix{want.data(), rows, columns, kStride}, nullptr);
+      EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want));
+    };
+    Nonzeros nonzeros;
+    nonzeros.find(left);
+    const auto forward = [&, n = outer](Matrix out, auto told) {
+      matmul.multiply_transposed(left, right(n, left.columns), out, told);
+    };
+    expect_same(kRows, outer, Embedded{slots.data(), 3, 8}, forward);
+    expect_same(kRows, outer, &nonzeros, forward);
+    expect_same(kRows, outer, &nonzeros,
+                [&](Matrix out, auto told) { matmul.multiply(left, right(left.columns, out.columns), out, told); });
+    expect_same(inner, outer, &nonzeros, [&](Matrix out, auto told) {
+      matmul.add_transposed_product(left, right(kRows, out.columns), out, told);
+    });
+  }
+}
+
 TEST(Matmul, Bf16AgreesWithAPlainLoop) {
   if (!has_bf16()) GTEST_SKIP() << "this CPU has no bf16 instructions";
   expect_plain_products(Precision::kBf16, 0.04F);

@@ -4,10 +4,12 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/elementwise.h"
 #include "kernels/interaction.h"
 #include "kernels/layers.h"
+#include "kernels/repeats.h"
 #include "kernels/scan.h"
 #include "kernels/skipping.h"
 #include "kernels/update.h"
@@ -99,6 +101,48 @@ TEST_P(Simd, ProductsThatSkipZeros) {
        {std::array<std::size_t, 3>{1, 1, 16}, {5, 64, 17}, {70, 65, 31}, {33, 130, 113}, {9, 20, 257}}) {
     for (unsigned form = 0; form < 4; ++form)
       expect_skipping_product(rows, inner, columns, form / 2 == 1, form % 2 == 1);
+  }
+}
+
+TEST_P(Simd, ProductsOfVectorsThatRepeat) {
+  constexpr std::size_t kStride = 70;
+  Repeats repeats;
+  for (const auto& [rows, fields, dim, outputs] :
+       {std::array<std::size_t, 4>{1, 1, 1, 16}, {67, 5, 8, 48}, {30, 7, 3, 64}, {13, 2, 17, 32}}) {
+    // The fields share their slots, as those of one table do.
+    const Floats table = random_floats(9 * dim, 1);
+    std::vector<std::uint32_t> slots(rows * fields);
+    const std::size_t inputs = fields * dim + rows % 5;
+    Floats a = random_floats(rows * kStride, 4);
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      slots[i] = mix(i) % 9;
+      std::copy_n(&table[slots[i] * dim], dim, &a[i / fields * kStride + i % fields * dim]);
+    }
+    const Floats b = random_floats(outputs * kStride, 2);
+    Floats got = random_floats(rows * kStride, 3);
+    Floats want = got;
+    for (std::size_t i = 0; i < rows; ++i) {
+      for (std::size_t j = 0; j < outputs; ++j) {
+        want[i * kStride + j] = std::inner_product(&a[i * kStride], &a[i * kStride + inputs], &b[j * kStride], 0.0F);
+      }
+    }
+    const double work = repeats.find({a.data(), rows, inputs, kStride}, {slots.data(), fields, dim});
+    EXPECT_EQ(work < 0.5, rows == 67);
+    repeats.multiply_transposed({b.data(), outputs, inputs, kStride}, {got.data(), rows, outputs, kStride});
+    EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want)) << rows << " rows";
+  }
+}
+
+TEST_P(Simd, AddRows) {
+  for (const std::size_t width : kWidths) {
+    const Floats values = random_floats(3 * width, 1);
+    const std::array<const float*, 3> rows = {values.data(), &values[width], &values[2 * width]};
+    const std::array<std::uint32_t, 3> places = {2, 0, 2};
+    Floats got = random_floats(3 * width, 2);
+    Floats want = got;
+    for (std::size_t i = 0; i < values.size(); ++i) want[places[i / width] * width + i % width] += values[i];
+    add_rows(rows, places.data(), width, got.data());
+    EXPECT_EQ(got, want);
   }
 }
 
