@@ -63,7 +63,7 @@ bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into
 	cmake --build build -j $(JOBS) --target matrix_bound
 	$(BIN)/python bench/side_by_side.py $(BENCH_FLAGS)
 
-bench-features: python ## Measure the front ends, strategies, recovery, Ray, searches, large data and each model
+bench-features: python ## Measure the front ends, strategies, recovery, Ray, searches, large data, each model and scaling
 	$(BIN)/python bench/compare.py
 	$(BIN)/python bench/strategies.py
 	$(BIN)/python bench/recovery.py
@@ -72,6 +72,7 @@ bench-features: python ## Measure the front ends, strategies, recovery, Ray, sea
 	$(BIN)/python bench/tuning.py
 	$(BIN)/python bench/reading.py
 	$(BIN)/python bench/models.py
+	$(BIN)/python bench/scaling.py
 
 sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	@scripts/system-packages build test

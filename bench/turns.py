@@ -29,7 +29,7 @@ class Contender:
 
 
 def measure(command: Words) -> dict[str, float]:
-    """The command's `wall_seconds` and `peak_mb`, and the JSON object on the last line that it prints, if any."""
+    """The command's `wall_seconds`, `cpu_seconds` and `peak_mb`, and the JSON object that it prints last, if any."""
     words = [str(word) for word in command]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began_at = time.perf_counter()
@@ -42,7 +42,8 @@ def measure(command: Words) -> dict[str, float]:
             sys.exit(f"{' '.join(words)} failed:\n{errors.read()}")
         text = output.read()
     report = json.loads(text[start:]) if (start := f"\n{text}".rfind("\n{")) >= 0 else {}
-    return {**report, "wall_seconds": seconds, "peak_mb": usage.ru_maxrss * 1.024e-3}
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return {**report, "wall_seconds": seconds, "cpu_seconds": cpu_seconds, "peak_mb": usage.ru_maxrss * 1.024e-3}
 
 
 def finalists(contenders: Sequence[Contender], runs: Runs) -> list[Contender]:

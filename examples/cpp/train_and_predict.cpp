@@ -21,7 +21,7 @@ int main() {
     options.out = "run";
     PrintEpochs printer;
     const shoal::TrainResult result = shoal::train(options, {&printer});
-    std::cout << "validation AUC " << result.report.best->metrics.auc.value_or(0) << '\n';
+    if (const auto& best = result.report.best) std::cout << "validation AUC " << best->metrics.auc.value_or(0) << '\n';
 
     const shoal::Model model = shoal::Model::load("run");
     std::cout << "first prediction " << model.predict({"clicks.csv"}).front() << '\n';

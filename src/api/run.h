@@ -6,6 +6,7 @@
 
 #include "api/activity.h"
 #include "api/crew.h"
+#include "api/settings.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "cluster/courier.h"
@@ -57,9 +58,6 @@ class Run {
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
   Run(TrainOptions options, const Setup& setup, Context context);
-
-  /// The same for runs that would prepare the same rows from the same sources.
-  static std::string data_key(const TrainOptions& options);
 
   const TrainOptions& options() const { return options_; }
   const Crew& crew() const { return *crew_; }

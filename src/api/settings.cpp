@@ -2,6 +2,7 @@
 
 #include "api/origin.h"
 #include "base/checks.h"
+#include "base/hash.h"
 #include "base/report.h"
 #include "cluster/recovery.h"
 #include "files/file_source.h"
@@ -78,6 +79,29 @@ Json common_settings(const TrainOptions& options, bool is_builtin, bool has_vali
                    {"servers", number(strategy.servers)},
                    {"max_staleness", number(strategy.max_staleness)}});
   return settings;
+}
+
+std::string data_key(const TrainOptions& options) {
+  const ColumnOptions& columns = options.columns;
+  const TextOptions& text = options.text;
+  Writer key;
+  for (const auto* names : {&options.data, &options.valid, &columns.dense, &columns.sparse, &columns.ignore,
+                            &columns.na, &columns.multi, &columns.time, &columns.classes})
+    key.put_texts(*names);
+  key.put_texts({columns.label, columns.weight, text.format, text.encoding, text.cache, options.split, options.group,
+                 options.warm_start, options.model.task});
+  for (const StepOptions& step : columns.preprocess) key.put_texts({step.name, step.argument}).put_texts(step.columns);
+  for (const std::vector<std::string>& shared : columns.share) key.put_texts(shared);
+  const auto put = [&](const auto&... each) { (key.put(each.has_value()).put(each.value_or(0)), ...); };
+  put(text.separator, text.header, text.decimal, text.skip_lines, options.valid_fraction, options.memory_limit);
+  key.put(text.skip_bad_rows).put(options.min_count).put(options.keep_negatives).put(options.tables.keep_ids);
+  const bool holds_out = options.valid_fraction != 0 && options.valid.empty();
+  // Free workers have their rows dealt in whole batches.
+  const bool is_free = options.strategy.dense == Strategy::kPsAsync;
+  key.put(holds_out || options.keep_negatives < 1 ? options.loop.seed : 0).put(options.loop.progressive);
+  return in_hex(hash_bytes(key.put(is_free ? options.loop.batch_size : 0)
+                               .put(options.strategy.sparse == Strategy::kPsAsync && is_free)
+                               .bytes()));
 }
 
 void announce_model(const TrainOptions& options, const Context& context) {

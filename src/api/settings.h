@@ -15,6 +15,9 @@ TrainOptions settle(TrainOptions options, bool has_valid_source);
 /// What all ranks must agree on. The data is compared when it is read, because its paths may differ.
 Json common_settings(const TrainOptions& options, bool is_builtin, bool has_valid_source);
 
+/// The same for runs that would prepare the same rows from the same sources.
+std::string data_key(const TrainOptions& options);
+
 void announce_model(const TrainOptions& options, const Context& context);
 void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context);
 

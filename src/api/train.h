@@ -19,7 +19,7 @@ struct TrainExtras {                   // NOLINT(bugprone-exception-escape): JSO
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, TrainExtras& extras);
 
-/// For any number of runs with the same `Run::data_key`.
+/// For any number of runs with the same `data_key`.
 TrainingData prepare_files(TrainOptions options, const Context& context);
 
 }  // namespace shoal

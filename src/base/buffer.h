@@ -68,6 +68,7 @@ class Buffer {
   T& operator[](std::size_t i) { return data()[i]; }
   const T& operator[](std::size_t i) const { return data()[i]; }
   std::size_t size() const { return size_; }
+  std::size_t capacity() const { return memory_.bytes() / sizeof(T); }
   bool empty() const { return size_ == 0; }
 
  private:

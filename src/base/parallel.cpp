@@ -40,6 +40,13 @@ class Pipeline {
         error = std::current_exception();
       }
       if (!deliver_in_turn(stage, ticket, error, reports)) return;
+      try {
+        stage.follow_up();
+      } catch (...) {
+        const std::lock_guard lock(delivering_);
+        if (!error_) error_ = std::current_exception();
+        return stage.abandon();
+      }
     }
   }
 

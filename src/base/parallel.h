@@ -24,6 +24,8 @@ class PipelineStage {
   virtual void process() = 0;
   /// One thread at a time, in the order of `take`.
   virtual void deliver() = 0;
+  /// Then all threads at once again.
+  virtual void follow_up() {}
   /// After each item, on the thread that called `run_pipeline` only, and never during a `deliver`.
   virtual void report() {}
   /// On that thread, ten times a second while another is slow to `take`. It must not throw.
@@ -32,8 +34,9 @@ class PipelineStage {
   virtual void abandon() {}
 };
 
-/// Passes items through `take`, `process` and `deliver` on up to `threads` threads, each with a stage of its
-/// own from `make_stage`. If items fail, it throws the exception of the earliest, whatever the timing.
+/// Passes items through `take`, `process`, `deliver` and `follow_up` on up to `threads` threads, each with a stage of
+/// its own from `make_stage`. If items fail, it throws the exception of the earliest, whatever the timing, unless one
+/// fails in `follow_up`.
 void run_pipeline(std::size_t threads, const std::function<std::unique_ptr<PipelineStage>()>& make_stage);
 
 }  // namespace shoal

@@ -25,6 +25,10 @@ MissingValues::MissingValues(std::vector<std::string> spellings) : spellings_(st
   }
 }
 
+std::string_view MissingValues::id_of(std::string_view cell) const {
+  return contains(trim(cell)) ? "" : canonical_id(trim(cell));
+}
+
 bool MissingValues::matches(std::string_view trimmed) const {
   return std::any_of(spellings_.begin(), spellings_.end(),
                      [&](const std::string& spelling) { return equal_ignoring_case(spelling, trimmed); });

@@ -31,6 +31,8 @@ class MissingValues {
     if (trimmed.empty()) return true;
     return (lengths_[static_cast<unsigned char>(trimmed[0])] >> (trimmed.size() % 64) & 1U) != 0 && matches(trimmed);
   }
+  /// The id that a cell holds, which is empty if it is missing.
+  std::string_view id_of(std::string_view cell) const;
 
  private:
   bool matches(std::string_view trimmed) const;

@@ -191,9 +191,7 @@ std::uint64_t Encoder::tag(std::string_view cell) const {
                   in_quotes(plan_.tag->column), in_quotes(cell)));
 }
 
-std::uint64_t Encoder::group(std::string_view cell) const {
-  return hash_bytes(missing_.contains(trim(cell)) ? "" : canonical_id(trim(cell)));
-}
+std::uint64_t Encoder::group(std::string_view cell) const { return hash_bytes(missing_.id_of(cell)); }
 
 double Encoder::marked_number(std::size_t column, std::string_view cell) const {
   if (const std::optional<double> value = parse_marked(cell, decimal_)) return *value;

@@ -49,6 +49,8 @@ class EncodingStage final : public PipelineStage {
     reading_.rows += block_.size();
   }
 
+  void follow_up() override { consumer_->follow_up(block_); }
+
   void report() override {
     report_progress(reading_.context, {.stage = Progress::Stage::kReading,
                                        .fraction = fraction_,

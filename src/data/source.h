@@ -19,6 +19,8 @@ class BlockConsumer {
   virtual void process(Rows& /*block*/) {}
   /// Runs after `process`, one block at a time, in source order.
   virtual void deliver(const Rows& block) = 0;
+  /// Runs after that, beside the others again.
+  virtual void follow_up(const Rows& /*block*/) {}
 };
 
 using ConsumerFactory = std::function<std::unique_ptr<BlockConsumer>()>;

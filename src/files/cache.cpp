@@ -108,6 +108,8 @@ class Copier final : public BlockConsumer {
     inner_->deliver(block);
   }
 
+  void follow_up(const Rows& block) override { inner_->follow_up(block); }
+
  private:
   CacheWriter& writer_;
   std::unique_ptr<BlockConsumer> inner_;

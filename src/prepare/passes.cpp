@@ -6,7 +6,7 @@
 namespace shoal {
 namespace {
 
-using Visit = std::function<std::function<void()>(Rows&, std::size_t)>;
+using Visit = std::function<Sequel(Rows&, std::size_t)>;
 
 class ScanStage final : public PipelineStage {
  public:
@@ -21,11 +21,15 @@ class ScanStage final : public PipelineStage {
 
   void process() override {
     rows_.read(range_, piece_);
-    rest_ = visit_(piece_, range_.begin);
+    sequel_ = visit_(piece_, range_.begin);
   }
 
   void deliver() override {
-    if (rest_) rest_();
+    if (sequel_.in_turn) sequel_.in_turn();
+  }
+
+  void follow_up() override {
+    if (sequel_.afterwards) sequel_.afterwards();
   }
 
   void report() override { throw_if_cancelled(context_); }
@@ -37,7 +41,7 @@ class ScanStage final : public PipelineStage {
   const Visit& visit_;
   Range range_;
   Rows piece_;
-  std::function<void()> rest_;
+  Sequel sequel_;
 };
 
 }  // namespace
@@ -67,7 +71,7 @@ void rewrite(RowStore& rows, const Passes& passes, const Change& change) {
   scan(rows, passes, [&](Rows& piece, std::size_t first) {
     change(piece);
     rows.write(first, piece);
-    return nullptr;
+    return Sequel();
   });
 }
 

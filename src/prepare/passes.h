@@ -30,10 +30,20 @@ std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_
 
 using Change = std::function<void(Rows& piece)>;
 
-/// Threads call `visit(piece, its first row)` at once. What it returns, if anything, is called in the order of the
-/// pieces, and may use the piece too.
+/// What is left to do for a piece, which it may use: in the order of the pieces, and then beside the others again.
+struct Sequel {
+  Sequel() = default;
+  template <std::invocable InTurn>
+  // NOLINTNEXTLINE(google-explicit-constructor): most visits return just a lambda
+  Sequel(InTurn first, std::function<void()> second = {}) : in_turn(std::move(first)), afterwards(std::move(second)) {}
+
+  std::function<void()> in_turn;
+  std::function<void()> afterwards;
+};
+
+/// Threads call `visit(piece, its first row)` at once.
 void scan(const RowStore& rows, const Passes& passes,
-          const std::function<std::function<void()>(Rows& piece, std::size_t first)>& visit);
+          const std::function<Sequel(Rows& piece, std::size_t first)>& visit);
 
 /// Changes all rows in place.
 void rewrite(RowStore& rows, const Passes& passes, const Change& change);

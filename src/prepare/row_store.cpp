@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <numeric>
 
 #include "base/key_index.h"
@@ -157,6 +158,21 @@ void RowStore::discard_before(std::size_t row) {
   const Range bytes{std::max(discarded_bytes_, kHugePage) - kHugePage, end};
   file_ ? file_->discard(bytes) : release_pages(memory_.data(), bytes);
   discarded_bytes_ = end;
+}
+
+std::size_t Appender::reserve(std::size_t rows) {
+  const std::size_t first = store_.size();
+  const std::size_t bytes = (first + rows) * store_.shape().bytes();
+  std::unique_lock lock(moving_, std::defer_lock);
+  if (!store_.is_on_disk() && bytes > std::min<std::uint64_t>(store_.memory_.capacity(), store_.room_.memory))
+    lock.lock();
+  store_.resize(first + rows);
+  return first;
+}
+
+void Appender::write(std::size_t first, const Rows& rows) {
+  const std::shared_lock lock(moving_);
+  store_.write(first, rows);
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <shared_mutex>
 #include <span>
 
 #include "base/file.h"
@@ -46,6 +47,8 @@ class RowStore {
   void discard_before(std::size_t row);
 
  private:
+  friend class Appender;
+
   void gather_from_disk(std::span<const std::uint64_t> indices, Rows& rows) const;
   void read_bytes(std::uint64_t position, std::span<char> bytes) const;
 
@@ -55,6 +58,20 @@ class RowStore {
   std::size_t discarded_bytes_ = 0;
   Buffer<char> memory_;  ///< Row after row.
   std::unique_ptr<File> file_;
+};
+
+/// Lets threads fill a store together. One at a time they reserve places, which is quick, and then they write at once.
+class Appender {
+ public:
+  explicit Appender(RowStore& store) : store_(store) {}
+
+  /// Returns the first of the places.
+  std::size_t reserve(std::size_t rows);
+  void write(std::size_t first, const Rows& rows);
+
+ private:
+  RowStore& store_;
+  std::shared_mutex moving_;
 };
 
 }  // namespace shoal

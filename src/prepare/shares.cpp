@@ -33,15 +33,30 @@ struct Part {
   std::uint64_t skipped = 0;
 };
 
+class Storer final : public BlockConsumer {
+ public:
+  Storer(Appender& rows, RowStore* tags) : rows_(rows), tags_(tags) {}
+
+  void deliver(const Rows& block) override {
+    first_ = rows_.reserve(block.size());
+    if (tags_ != nullptr) tags_->append(block);
+  }
+  void follow_up(const Rows& block) override { rows_.write(first_, block); }
+
+ private:
+  Appender& rows_;
+  RowStore* tags_;
+  std::size_t first_ = 0;
+};
+
 Part read_part(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
   RowShape shape = plan.shape();
   const RowShape tags{.tagged = std::exchange(shape.tagged, false)};
   Part part{RowStore(shape, passes.room), RowStore(tags, passes.room)};
   plan.skipped = &part.skipped;
-  read_blocks(source, plan, passes.context, [&](const Rows& block) {
-    part.rows.append(block);
-    if (wants_tags || plan.tag) part.tags.append(block);
-  });
+  Appender appender(part.rows);
+  const auto storer = [&] { return std::make_unique<Storer>(appender, wants_tags || plan.tag ? &part.tags : nullptr); };
+  source.read(plan, storer, passes.context);
   return part;
 }
 

@@ -48,6 +48,7 @@ RowStore divide(Stretch all, const Split* split, const Change& narrow, const Tra
   // Without a split, these are the validation rows.
   shape.grouped = split == nullptr && all.rows.shape().grouped;
   RowStore train(shape, passes.room);
+  Appender appender(train);
   const Random chance(options.loop.seed, Stream::kNegatives);
   scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
     narrow(piece);
@@ -60,11 +61,13 @@ RowStore divide(Stretch all, const Split* split, const Change& narrow, const Tra
       return !is_held[row] &&
              (piece.labels[row] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
     });
-    return [&, held, end] {
-      train.append(piece);
+    const auto place = std::make_shared<std::size_t>();
+    const auto in_turn = [&, held, end, place] {
+      *place = appender.reserve(piece.size());
       data.valid.append(*held);
       all.rows.discard_before(end);
     };
+    return Sequel{in_turn, [&, place] { appender.write(*place, piece); }};
   });
   return train;
 }

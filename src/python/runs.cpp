@@ -212,7 +212,7 @@ void bind_runs(nb::module_& module) {
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
            "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())
       .def("adopt", &Run::adopt, "data"_a, WithoutGil())
-      .def_static("data_key", &Run::data_key, "options"_a)
+      .def_static("data_key", &data_key, "options"_a)
       .def("activity", [](const Run& run) { return to_text(run.activity()); })
       .def("profile_files", &Run::profile_files)
       .def("ingest", ingest, "data"_a, "seconds"_a.none(), "prefetch_blocks"_a.none(), "splits"_a, "prepared_in"_a,

@@ -37,7 +37,7 @@ void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& 
   const ColumnKeys keys(field_with_ids(schema, vectors.column, "--vectors").table);
   const MissingValues missing(schema.na);
   for (std::size_t i = 0; i < vectors.ids.size(); ++i) {
-    const std::string_view id = missing.contains(trim(vectors.ids[i])) ? "" : canonical_id(trim(vectors.ids[i]));
+    const std::string_view id = missing.id_of(vectors.ids[i]);
     use(i, keys.of(id), id);
   }
 }

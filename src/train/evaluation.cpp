@@ -23,8 +23,7 @@ class Breakdown {
     constexpr std::size_t kMostValues = 1000;
     const Rows& rows = block.rows;
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      const std::string_view cell = trim(rows.texts[row]);
-      const std::string value(missing_.contains(cell) ? "" : canonical_id(cell));
+      const std::string value(missing_.id_of(rows.texts[row]));
       values_.try_emplace(value, scale_, room_)
           .first->second.add(block.scores.subspan(row, 1), &rows.labels[row],
                              rows.grouped ? &rows.groups[row] : nullptr);

@@ -46,12 +46,12 @@ Json outcome_of(const Json& report) {
 
 void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t cpus, const Context& context) {
   std::optional<TrainingData> data;
-  std::string data_key;
+  std::string held_key;
   bool has_read = false;
   TrialWork work;
   work.needs = [&](std::size_t trial) -> TrialWork::Needs {
     const Resources& resources = options[trial].resources;
-    return {Run::data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads};
+    return {data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads};
   };
   work.prepare = [&](std::size_t trial) -> std::string {
     try {
@@ -59,9 +59,9 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
     } catch (const InputError& error) {
       return error.what();
     }
-    if (data && data_key == Run::data_key(options[trial])) return {};
+    if (data && held_key == data_key(options[trial])) return {};
     data.reset();
-    data_key = Run::data_key(options[trial]);
+    held_key = data_key(options[trial]);
     try {
       TrainOptions reading = options[trial];
       reading.resources = {};
@@ -70,8 +70,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
       has_read = true;
     } catch (const InputError& error) {
       // If it is the data of all trials, the search itself is wrong.
-      if (std::ranges::all_of(options, [&](const TrainOptions& each) { return Run::data_key(each) == data_key; }))
-        throw;
+      if (std::ranges::all_of(options, [&](const TrainOptions& each) { return data_key(each) == held_key; })) throw;
       return error.what();
     }
     return {};

@@ -84,6 +84,22 @@ TEST(Tables, ANewRowDependsOnTheSeedAndTheKeyAlone) {
   EXPECT_NE(insert(make_table(arena, 1, 2), 77)[0], first);
 }
 
+TEST(Distinct, AgreesWithAKeyIndexEvenIfKeysCollide) {
+  Distinct distinct;
+  EXPECT_EQ(distinct.find(1), Distinct::kAbsent);
+  EXPECT_TRUE(rc::check([&](const std::vector<std::uint8_t>& ids, bool collide) {
+    const auto key_of = [&](std::uint64_t id) { return collide ? ~id : mix(id); };
+    std::vector<std::uint64_t> keys(ids.size());
+    std::ranges::transform(ids, keys.begin(), key_of);
+    const KeyIndex index(keys);
+    distinct.assign(keys);
+    RC_ASSERT(distinct.firsts().size() == index.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) RC_ASSERT(distinct.numbers()[i] == index.find(keys[i]));
+    for (std::size_t i = 0; i < index.size(); ++i) RC_ASSERT(keys[distinct.firsts()[i]] == index.keys()[i]);
+    for (std::uint64_t id = 0; id < 256; ++id) RC_ASSERT(distinct.find(key_of(id)) == index.find(key_of(id)));
+  }));
+}
+
 TEST(Lookup, HoldsEachKeyOnceGroupedByShard) {
   std::vector<std::uint64_t> keys(500);
   for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = mix(i % 60);

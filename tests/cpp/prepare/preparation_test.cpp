@@ -88,6 +88,27 @@ TEST(RandomSplit, HoldsTheFirstRowsOfAPermutation) {
   for (std::uint64_t i = 0; i < 100; ++i) EXPECT_EQ(split.is_held(order(i)), i < 29);
 }
 
+TEST(Appender, KeepsTheOrderOfReservingWhileTheStoreGrowsAndGoesToDisk) {
+  constexpr std::size_t kBlocks = 300;
+  constexpr std::size_t kRows = 4000;
+  RowStore store({}, {.memory = 3'000'000});
+  Appender appender(store);
+  std::mutex turn;
+  parallel_for(kBlocks, 4, [&](std::size_t /*index*/) {
+    std::unique_lock lock(turn);
+    const std::size_t first = appender.reserve(kRows);
+    lock.unlock();
+    Rows block;
+    block.resize(kRows);
+    std::iota(block.labels.begin(), block.labels.end(), static_cast<float>(first));
+    appender.write(first, block);
+  });
+  EXPECT_TRUE(store.is_on_disk());
+  Rows all;
+  store.read({0, kBlocks * kRows}, all);
+  for (std::size_t row = 0; row < all.size(); ++row) ASSERT_EQ(all.labels[row], static_cast<float>(row));
+}
+
 TEST(RowStore, GivesTheSameRowsFromMemoryAndFromDisk) {
   EXPECT_TRUE(rc::check([] {
     Rows rows({*rc::gen::inRange<std::size_t>(0, 40), *rc::gen::inRange<std::size_t>(0, 5), *rc::gen::arbitrary<bool>(),

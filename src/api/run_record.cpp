@@ -1,0 +1,112 @@
+// What a `Run` reports and saves, also when it cannot finish.
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "api/origin.h"
+#include "api/run.h"
+#include "base/report.h"
+#include "base/text.h"
+#include "train/curves.h"
+
+namespace shoal {
+
+void Run::note_crew(const TrainingData& data) {
+  const Hosts& hosts = crew_->hosts();
+  const Plan& plan = crew_->plan();
+  if (report_.workers != static_cast<int>(hosts.workers())) {
+    announce_workers(crew_->placement(), hosts, report_.workers == 0, crew_->context());
+    if (is_first() && (report_.workers == 0 || plan.sparse != report_.sparse_strategy))
+      plan.announce(options_.strategy, crew_->context());
+  }
+  report_.train_rows = data.train_rows;
+  report_.valid_rows = data.valid_rows;
+  report_.skipped_rows = data.skipped_rows;
+  report_.workers = static_cast<int>(hosts.workers());
+  report_.threads = static_cast<int>(crew_->placement().threads);
+  report_.hosts = static_cast<int>(hosts.count());
+  report_.servers = static_cast<int>(plan.servers);
+  report_.dense_strategy = plan.dense;
+  report_.sparse_strategy = plan.sparse;
+  if (plan.has_async_part())
+    report_.staleness = {std::max(plan.max_staleness, report_.staleness.value_or(Staleness()).limit)};
+}
+
+void Run::note_segment(Team& team, Exchange& exchange, const Tally& tally, double seconds) {
+  activity_.timeline.add({legacy_->position.steps, now() - started_at_, exchange.table_rows(), report_.workers,
+                          crew_->restarts(), tally.rows, tally.loss, seconds});
+  if (!options_.loop.profile) return;
+  for (LaneTime& time : team.take_times()) activity_.profile.add(std::move(time));
+}
+
+Json Run::activity() const {
+  const Position& position = legacy_->position;
+  const auto& early = position.progressive;
+  Json json = {{"invocation", options_.invocation},
+               {"settings", settings_to_json(options_, setup_.is_builtin)},
+               {"resumed_at", report_.resumed_at ? Json(*report_.resumed_at) : Json()},
+               {"seconds", now() - started_at_},
+               {"rows_per_second", report_.rows_per_second},
+               {"profile", activity_.profile.is_empty() ? Json() : activity_.profile.to_json()},
+               {"curves", early && !position.best ? curves_of(early->second, early->first) : position.curves},
+               {"timeline", activity_.timeline.to_json()}};
+  json.update(activity_.subject);
+  return json;
+}
+
+std::map<std::string, std::string> Run::profile_files() const {
+  return activity_.profile.is_empty() ? std::map<std::string, std::string>() : activity_.profile.files();
+}
+
+void Run::complete_report() {
+  legacy_->position.fill(report_);
+  legacy_->effort.fill(legacy_->position, started_at_, report_);
+  report_.restarts = crew_->restarts();
+}
+
+void Run::save(const Trainee& trainee, bool complete) {
+  folder_->save(trainee, settings_to_json(options_, setup_.is_builtin), report_, complete);
+  // A run that had nothing left to do keeps what it noted when it did the work.
+  if (!activity_.timeline.is_empty() || !resumes_in_place(options_))
+    save_activity(options_.out, activity(), profile_files());
+}
+
+void Run::salvage(Trainee& trainee, bool may_checkpoint) {
+  Checkpointer& checkpointer = legacy_->checkpointer;
+  Interruption& interruption = crew_->interruption();
+  const auto try_to = [&](std::string_view what, const std::function<void()>& action) {
+    try {
+      if (!interruption.is_urgent()) action();
+    } catch (const std::runtime_error& error) {
+      warn(crew_->context(), fmt::format("could not save {}: {}", what, error.what()));
+    } catch (...) {
+      checkpointer.abandon();
+      throw;
+    }
+    checkpointer.abandon();
+  };
+
+  interruption.put_off(INFINITY);
+  try_to("a checkpoint", [&] {
+    const auto finish = [&] { checkpointer.wait([&] { interruption.poll(); }); };
+    finish();
+    const std::optional<Mark>& mark = legacy_->mark;
+    if (may_checkpoint && !checkpointer.has_failed() && mark && mark->hosts == 1 &&
+        checkpointer.is_due(mark->position, true) && legacy_->start_checkpoint(trainee, {}))
+      finish();
+    if (may_checkpoint && checkpointer.is_on() && checkpointer.latest()) {
+      inform(crew_->context(), fmt::format("the last checkpoint is of step {}: go on from it with --resume",
+                                           with_commas(checkpointer.latest()->steps())));
+    }
+  });
+  try_to("the best model so far", [&] {
+    if (!folder_ || !legacy_->recall_kept(trainee)) return;
+    complete_report();
+    save(trainee, false);
+    inform(crew_->context(),
+           fmt::format("saved the best model so far, from step {}, in {}", *legacy_->kept_at, shown(options_.out)));
+  });
+}
+
+}  // namespace shoal

@@ -1,0 +1,81 @@
+// How a `Run` gets its rows, and checks them against what it goes on from.
+
+#include "api/origin.h"
+#include "api/run.h"
+#include "base/report.h"
+#include "model/catalog.h"
+#include "train/builtin_parts.h"
+
+namespace shoal {
+namespace {
+
+/// The first host's.
+std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& hosts) {
+  Writer message;
+  if (own) own->write(message);
+  const std::string heard = hosts.broadcast(message.bytes());
+  Reader items(heard);
+  return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
+}
+
+}  // namespace
+
+Guesses Run::guesses() {
+  const Guesses own =
+      legacy_->identity.settle_guesses(setup_.is_builtin || setup_.has_twin ? Guesses::kFull : Guesses::kPlain);
+  return crew_->hosts().join(std::vector{own})[0];
+}
+
+Passes Run::passes(const Context& context) const {
+  if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
+  return {crew_->placement().readers, context, crew_->hosts(), options_.memory_limit, options_.text.cache};
+}
+
+TrainingData Run::prepare(TrainingSources sources) {
+  Identity& identity = legacy_->identity;
+  if (warm_) {
+    sources.schema = warm_->schema;
+    sources.scaler = warm_->preprocessor.scaler;
+    sources.steps = warm_->preprocessor.steps;
+    if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
+  }
+  if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
+  const bool suits_rates = settle_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
+  sources.wants_digest = wants_digest_;
+
+  const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
+  Context context = crew_->context();
+  if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
+  TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
+  if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
+  settle_rows(data, suits_rates);
+  return data;
+}
+
+void Run::adopt(const TrainingData& data) {
+  guesses();
+  settle_rows(data, settle_columns(data.as_read, data.preprocessor.scaler.enabled));
+}
+
+bool Run::settle_columns(const Schema& schema, bool is_scaled) {
+  Identity& identity = legacy_->identity;
+  const bool suits_rates =
+      setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1;
+  if (is_first()) identity.require_columns(schema, is_scaled);
+  return suits_rates;
+}
+
+void Run::settle_rows(const TrainingData& data, bool suits_rates) {
+  if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
+  if (!is_first()) return;
+  if (wants_digest_) legacy_->identity.require_rows(data);
+  if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))
+    warn(crew_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
+  Json& subject = activity_.subject = {{"columns", Json::array()}};
+  if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
+  for (const Column& column : data.schema.columns)
+    subject["columns"].push_back({{"name", column.name}, {"role", role_name(column.role)}});
+}
+
+}  // namespace shoal
