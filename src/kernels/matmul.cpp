@@ -40,7 +40,7 @@ class SingleThreaded {
 /// Fewer would not repay the copy of the other factor that Shoal's own products make.
 constexpr std::size_t kLeastRows = 32;
 
-enum class Form : std::uint8_t { kPlain, kSecondTransposed, kAddFirstTransposed };
+enum class Form : std::uint8_t { kPlain, kSecondTransposed, kFirstTransposed, kAddFirstTransposed };
 
 dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
   const auto rows = static_cast<dnnl::memory::dim>(matrix.rows);
@@ -102,7 +102,8 @@ class Matmul::Plans {
   }
 
   Plan make_plan(Form form, ConstMatrix a, ConstMatrix b, ConstMatrix out) const {
-    const dnnl::memory::desc first = describe(a, type_, form == Form::kAddFirstTransposed);
+    const dnnl::memory::desc first =
+        describe(a, type_, form == Form::kFirstTransposed || form == Form::kAddFirstTransposed);
     const dnnl::memory::desc second = describe(b, type_, form == Form::kSecondTransposed);
     const dnnl::memory::desc result = describe(out, Type::f32, false);
     dnnl::primitive_attr attributes;
@@ -177,10 +178,10 @@ void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* 
   plans_->run(Form::kPlain, a, b, out);
 }
 
-void Matmul::add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
-  if (!skips(nonzeros, out)) return plans_->run(Form::kAddFirstTransposed, a, b, out);
+void Matmul::transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const Nonzeros* nonzeros) {
+  if (!skips(nonzeros, out)) return plans_->run(adds ? Form::kAddFirstTransposed : Form::kFirstTransposed, a, b, out);
   transposed_.transpose(*nonzeros);
-  multiply_skipping({a, true}, transposed_, {b}, true, out);
+  multiply_skipping({a, true}, transposed_, {b}, adds, out);
 }
 
 }  // namespace shoal::kernels

@@ -29,8 +29,8 @@ class Matmul {
   void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded);
   /// out = a * b
   void multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
-  /// out += transposed(a) * b
-  void add_transposed_product(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
+  /// out = transposed(a) * b, or out += that
+  void transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const Nonzeros* nonzeros = nullptr);
 
  private:
   class Plans;

@@ -3,9 +3,13 @@
 #include <array>
 #include <cmath>
 
+#include "base/buffer.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/update.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
+//
+#include <hwy/cache_control.h>
 
 #include "kernels/vectors-inl.h"
 
@@ -40,7 +44,7 @@ HWY_INLINE auto follow_the_leader(Tag tag, const Step& step, hn::Vec<Tag> weight
   return hn::IfThenZeroElse(hn::Le(hn::Abs(z), l1), hn::Div(hn::Sub(hn::CopySignToAbs(l1, z), z), resistance));
 }
 
-template <Rule kRule>
+template <Rule kRule, bool kStreams>
 HWY_INLINE void apply(const Step& step, Target target, std::size_t stride, std::size_t count) {
   float rate = step.rate;
   if constexpr (kRule == Rule::kRowAdagrad) {
@@ -54,11 +58,15 @@ HWY_INLINE void apply(const Step& step, Target target, std::size_t stride, std::
   }
   for_each_vector(count, [&](auto tag, std::size_t at) HWY_ATTR {
     float* state = target.state + at;
+    const auto put = [&](auto weight) HWY_ATTR {
+      if constexpr (kStreams && sizeof weight >= 32) return hn::Stream(weight, tag, target.weights + at);
+      hn::StoreU(weight, tag, target.weights + at);
+    };
     auto weight = hn::LoadU(tag, target.weights + at);
     const auto gradient = gradient_of(tag, step, weight, target.gradients + at);
     auto change = gradient;
     if constexpr (kRule == Rule::kFtrl) {
-      return hn::StoreU(follow_the_leader(tag, step, weight, gradient, state, stride), tag, target.weights + at);
+      return put(follow_the_leader(tag, step, weight, gradient, state, stride));
     } else if constexpr (kRule == Rule::kMomentum) {
       change = hn::MulAdd(hn::LoadU(tag, state), hn::Set(tag, step.momentum), gradient);
       hn::StoreU(change, tag, state);
@@ -77,16 +85,20 @@ HWY_INLINE void apply(const Step& step, Target target, std::size_t stride, std::
       change = hn::Div(first, hn::MulAdd(hn::Sqrt(second), hn::Set(tag, step.root_scale), hn::Set(tag, step.epsilon)));
       weight = hn::Mul(weight, hn::Set(tag, step.shrink));
     }
-    hn::StoreU(hn::NegMulAdd(change, hn::Set(tag, rate), weight), tag, target.weights + at);
+    put(hn::NegMulAdd(change, hn::Set(tag, rate), weight));
   });
 }
 
 template <Rule kRule>
 void apply_to_all(Step step, Stretch stretch, std::span<const Target> targets) {
-  for (const Target& target : targets) {
-    apply<kRule>(step,
-                 {target.weights + stretch.first, target.state + stretch.first_state, target.gradients + stretch.first},
-                 stretch.state_stride, stretch.count);
+  for (const auto& [weights, state, gradients] : targets) {
+    const Target own{weights + stretch.first, state + stretch.first_state, gradients + stretch.first};
+    if (stretch.is_shared && reinterpret_cast<std::uintptr_t>(own.weights) % kCacheLine == 0) {
+      apply<kRule, true>(step, own, stretch.state_stride, stretch.count);
+      hwy::FlushStream();
+    } else {
+      apply<kRule, false>(step, own, stretch.state_stride, stretch.count);
+    }
   }
 }
 

@@ -47,6 +47,9 @@ struct Stretch {
   std::size_t count = 0;
   std::size_t first_state = 0;
   std::size_t state_stride = 0;  ///< From one of the rule's state vectors to the next.
+  /// Other cores have read the weights. Writing past the caches is then several times faster than taking the lines
+  /// back from a core on another die.
+  bool is_shared = false;
 };
 
 void update(const Step& step, const Stretch& stretch, std::span<const Target> targets);

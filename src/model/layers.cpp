@@ -48,7 +48,7 @@ Linear::Linear(ParameterLayout& layout, const std::string& name, std::size_t inp
                bool has_bias)
     : inputs(input_count),
       outputs(output_count),
-      weight(layout.add(name + ".weight", {outputs, inputs}, linear_bound(inputs))) {
+      weight(layout.add_matrix(name + ".weight", {outputs, inputs}, linear_bound(inputs))) {
   if (has_bias) bias = layout.add(name + ".bias", {outputs}, linear_bound(inputs), Parameter::Kind::kDeepOffset);
 }
 
@@ -133,7 +133,7 @@ Matrix Mlp::backward(State& state, const float* weights, ConstMatrix input, cons
     }
     const ConstMatrix below = i > 0 ? ConstMatrix(state.layers[i - 1].output.view()) : input;
     const kernels::Nonzeros* nonzeros = is_fused() ? &own.nonzeros : nullptr;
-    state.matmul.add_transposed_product(output_gradient, below, layer.matrix(gradients), nonzeros);
+    state.matmul.transposed_product(output_gradient, below, !tile.is_first, layer.matrix(gradients), nonzeros);
     if (tile.on_gradients) tile.on_gradients(layer.weight);
     const Matrix input_gradient = state.gradients[i % 2].resize(input.rows, i > 0 ? layer.inputs : learned_inputs);
     state.matmul.multiply(output_gradient, layer.matrix(weights).left(input_gradient.columns), input_gradient,

@@ -30,6 +30,8 @@ struct Tile {
   const std::uint64_t* keys = nullptr;   ///< Of the same shape.
   const float* table_rows = nullptr;
   std::optional<Noise> noise;  ///< Set in training.
+  /// Then a backward pass overwrites the gradients of the layout's `matrices`, which spares filling them with zeros.
+  bool is_first = false;
   /// If set, a backward pass may call it to say that it is done with the gradients from that offset on.
   std::function<void(std::size_t)> on_gradients;
   /// Replaces values with their sums over all tiles of the batch, which all call it together. Unset if it is the only

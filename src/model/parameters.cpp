@@ -25,6 +25,12 @@ std::size_t ParameterLayout::add(std::string name, Shape shape, float initial_bo
   return offset;
 }
 
+std::size_t ParameterLayout::add_matrix(std::string name, Shape shape, float initial_bound) {
+  const std::size_t offset = add(std::move(name), std::move(shape), initial_bound);
+  matrices_.push_back({offset, offset + parameters_.back().size});
+  return offset;
+}
+
 std::vector<float> ParameterLayout::initial_weights(std::uint64_t seed) const {
   std::vector<float> weights(size_);
   for (std::size_t index = 0; index < parameters_.size(); ++index) {

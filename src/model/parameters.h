@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
 #include "base/safetensors.h"
 
 namespace shoal {
@@ -29,13 +30,17 @@ class ParameterLayout {
   /// Returns the tensor's offset, which is that of a cache line.
   std::size_t add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind = Parameter::Kind::kDeep,
                   float initial_mean = 0);
+  /// The same for the weights of a linear layer.
+  std::size_t add_matrix(std::string name, Shape shape, float initial_bound);
 
+  const std::vector<Range>& matrices() const { return matrices_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   std::size_t size() const { return size_; }
   std::vector<float> initial_weights(std::uint64_t seed) const;
 
  private:
   std::vector<Parameter> parameters_;
+  std::vector<Range> matrices_;
   std::size_t size_ = 0;
 };
 

@@ -21,11 +21,15 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, const Table& tabl
 
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
-  for (std::size_t first = 0; first < rows.size(); first += Tile::kMostRows) {
-    const Range part{first, std::min(first + Tile::kMostRows, rows.size())};
-    lookup_.fetch_for_scoring(table_, {rows.keys.data() + first * rows.key_width, part.size() * rows.key_width},
+  // The more rows are looked up together, the more of their ids repeat.
+  constexpr std::size_t kLookupRows = 4 * Tile::kMostRows;
+  for (std::size_t start = 0; start < rows.size(); start += kLookupRows) {
+    const std::size_t end = std::min(start + kLookupRows, rows.size());
+    lookup_.fetch_for_scoring(table_, {rows.keys.data() + start * rows.key_width, (end - start) * rows.key_width},
                               unknown_keys_);
-    pass_->forward(weights_, make_tile(rows, part, lookup_, first), scores + first);
+    for (std::size_t first = start; first < end; first += Tile::kMostRows)
+      pass_->forward(weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, lookup_, start),
+                     scores + first);
   }
   for (std::size_t row = 0; row < rows.size(); ++row) scores[row] = link_.score(scores[row]);
 }

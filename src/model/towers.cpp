@@ -218,7 +218,7 @@ class Crosses {
       transform(gate, above, input, [](float /*old*/, float a, float b) { return a * b; });
       layers_[i].bias_backward(gate, gradients);
       const ConstMatrix below = i > 0 ? ConstMatrix(state.outputs[i - 1].view()) : input;
-      state.deep.matmul.add_transposed_product(gate, below, layers_[i].matrix(gradients));
+      state.deep.matmul.transposed_product(gate, below, !tile.is_first, layers_[i].matrix(gradients));
       const Matrix down = state.passed_down.resize(input.rows, i > 0 ? input.columns : inputs_.embedded());
       state.deep.matmul.multiply(gate, layers_[i].matrix(weights).left(down.columns), down);
       add(down, above.left(down.columns));

@@ -74,7 +74,7 @@ double LayerSlice::squares(Range range, const Sum& sum) const {
   return total;
 }
 
-void LayerSlice::update(const Tick& tick, Range range, const Sum& sum, float clip_factor) const {
+void LayerSlice::update(const Tick& tick, Range range, const Sum& sum, float clip_factor, bool is_shared) const {
   std::size_t present = SIZE_MAX;
   kernels::Step step;
   for_each_piece(range, sum, [&](std::size_t part, std::size_t first, std::span<const float> gradients) {
@@ -83,7 +83,8 @@ void LayerSlice::update(const Tick& tick, Range range, const Sum& sum, float cli
     float* weights = values_.data() + first;
     float* state = stack_.state_count() > 0 ? weights + held_.size() : weights;
     const kernels::Target target{weights, state, gradients.data()};
-    kernels::update(step, {.count = gradients.size(), .state_stride = held_.size()}, {&target, 1});
+    kernels::update(step, {.count = gradients.size(), .state_stride = held_.size(), .is_shared = is_shared},
+                    {&target, 1});
   });
 }
 

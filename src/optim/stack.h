@@ -50,7 +50,7 @@ class LayerSlice {
 
   /// Of the gradients in `range` that are clipped.
   double squares(Range range, const Sum& sum) const;
-  void update(const Tick& tick, Range range, const Sum& sum, float clip_factor = 1) const;
+  void update(const Tick& tick, Range range, const Sum& sum, float clip_factor = 1, bool is_shared = false) const;
 
  private:
   /// Calls `use(part, position, gradients)`.

@@ -46,10 +46,23 @@ class LayerPort : public Port {
   virtual void pull(const Turn& /*turn*/) {}
   /// They never move.
   virtual std::span<const float> weights() const = 0;
-  /// Zeros, to which one of the lane's threads adds its gradients. Each thread asks once a turn.
-  virtual std::span<float> fresh_gradients(std::size_t thread) = 0;
+  /// Zeros, to which one of the lane's threads adds its gradients. Each thread asks once a turn. The rising
+  /// ranges that it will `overwrite` are left as they are.
+  std::span<float> fresh_gradients(std::size_t thread, std::span<const Range> overwrite = {}) {
+    const std::span<float> gradients = begin_gradients(thread);
+    std::size_t first = 0;
+    for (const Range range : overwrite) {
+      std::fill(gradients.data() + first, gradients.data() + range.begin, 0.0F);
+      first = range.end;
+    }
+    std::ranges::fill(gradients.subspan(first), 0.0F);
+    return gradients;
+  }
   /// Says that the thread's gradients are final from position `first` on. The last call has 0.
   virtual void ready(std::size_t /*thread*/, std::size_t /*first*/) {}
+
+ private:
+  virtual std::span<float> begin_gradients(std::size_t thread) = 0;
 };
 
 /// A table in training, to read between steps.

@@ -24,11 +24,6 @@ void ServedLayers::receive() {
   });
 }
 
-std::span<float> ServedLayers::fresh_gradients(std::size_t thread) {
-  std::fill(gradients_[thread].begin(), gradients_[thread].end(), 0.0F);
-  return gradients_[thread];
-}
-
 void ServedLayers::post(const Turn& turn) {
   std::vector<const float*> terms(gradients_.size());
   for (std::size_t thread = 0; thread < terms.size(); ++thread) terms[thread] = gradients_[thread].data();

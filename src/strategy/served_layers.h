@@ -14,13 +14,14 @@ class ServedLayers final : public LayerPort {
 
   void pull(const Turn& turn) override;
   std::span<const float> weights() const override { return weights_; }
-  std::span<float> fresh_gradients(std::size_t thread) override;
 
   void post(const Turn& turn) override;
   bool accepted() override { return part_.accepted(); }
   void catch_up(std::uint64_t steps) override;
 
  private:
+  std::span<float> begin_gradients(std::size_t thread) override { return gradients_[thread]; }
+
   void receive();
 
   ServedPart part_;

@@ -16,22 +16,20 @@ class SharedLayers::LanePort final : public LayerPort {
 
   std::span<const float> weights() const override { return layers_.weights(); }
 
-  std::span<float> fresh_gradients(std::size_t thread) override {
-    sum_.begin(lane_, thread);
-    const std::span<float> gradients = sum_.input(lane_, thread);
-    std::fill(gradients.begin(), gradients.end(), 0.0F);
-    return gradients;
-  }
-
   void ready(std::size_t thread, std::size_t first) override { sum_.ready(lane_, thread, first); }
 
   void update(const Turn& turn, std::span<Reader> /*described*/) override {
     const Range mine = sum_.await_share(lane_);
     const LayerSlice::Sum sum = [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); };
-    layers_.slice_.update(tick(turn), mine, sum, layers_.clip_factor(lane_, sum));
+    layers_.slice_.update(tick(turn), mine, sum, layers_.clip_factor(lane_, sum), layers_.group_.lanes() > 1);
   }
 
  private:
+  std::span<float> begin_gradients(std::size_t thread) override {
+    sum_.begin(lane_, thread);
+    return sum_.input(lane_, thread);
+  }
+
   const SharedLayers& layers_;
   const AllReduce& sum_;
   std::size_t lane_;

@@ -20,6 +20,7 @@ class BuiltinLearner final : public Learner {
         dropout_(settings.seed, Stream::kDropout),
         logit_offset_(settings.logit_offset),
         link_(model.link),
+        matrices_(model.network->layout().matrices()),
         normalizes_(model.options.batch_norm),
         has_noise_(normalizes_ || model.options.dropout > 0),
         batch_sum_(settings.batch_sums, lane, settings.threads),
@@ -82,9 +83,9 @@ class BuiltinLearner final : public Learner {
     Thread& own = threads_[thread];
     LayerPort& layers = ports_.layers();
     const float* weights = layers.weights().data();
-    float* gradients = layers.fresh_gradients(thread).data();
     const float scale = 1 / static_cast<float>(info.batch_rows);
     const Range mine = share({0, rows.size()}, thread, team_.size());
+    float* gradients = layers.fresh_gradients(thread, matrices_.first(mine.size() > 0 ? matrices_.size() : 0)).data();
     // The others wait for this thread's sums even if it has no rows.
     const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), Tile::kMostRows);
     own.loss = 0;
@@ -93,6 +94,7 @@ class BuiltinLearner final : public Learner {
       Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
       Tile tile = make_tile(rows, range, lookup, 0);
+      tile.is_first = index == 0;
       own.outputs.resize(range.size());
       own.output_gradients.resize(range.size());
       if (info.scores != nullptr && has_noise_) {
@@ -135,6 +137,7 @@ class BuiltinLearner final : public Learner {
   Random dropout_;
   float logit_offset_;
   LinkFunction link_;
+  std::span<const Range> matrices_;
   bool normalizes_;
   bool has_noise_;  ///< Then training does not see the outputs that prediction would give.
   BatchSum batch_sum_;

@@ -25,7 +25,7 @@ void expect_plain_products(Precision precision, float tolerance) {
     }
     matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, {got[0].data(), m, n, 64});
     matmul.multiply_transposed({a.data(), m, k, 64}, {b.data(), n, k, 64}, {got[1].data(), m, n, 64});
-    matmul.add_transposed_product({a.data(), k, m, 64}, {b.data(), k, n, 64}, {got[2].data(), m, n, 64});
+    matmul.transposed_product({a.data(), k, m, 64}, {b.data(), k, n, 64}, true, {got[2].data(), m, n, 64});
     for (std::size_t form = 0; form < 3; ++form) {
       EXPECT_THAT(got[form], Pointwise(FloatNear(tolerance), want[form])) << "form " << form << ", " << m << " rows";
     }
@@ -69,7 +69,7 @@ TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
     expect_same(kRows, outer, &nonzeros,
                 [&](Matrix out, auto told) { matmul.multiply(left, right(left.columns, out.columns), out, told); });
     expect_same(inner, outer, &nonzeros, [&](Matrix out, auto told) {
-      matmul.add_transposed_product(left, right(kRows, out.columns), out, told);
+      matmul.transposed_product(left, right(kRows, out.columns), left.columns == 24, out, told);
     });
   }
 }

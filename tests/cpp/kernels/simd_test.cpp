@@ -133,6 +133,25 @@ TEST_P(Simd, ProductsOfVectorsThatRepeat) {
   }
 }
 
+TEST_P(Simd, SharedWeightsGetTheSameUpdate) {
+  constexpr std::size_t kCount = 16 * 3 + 8 + 4 + 1;
+  const Floats gradients = random_floats(kCount + 1, 1);
+  for (const Rule rule : {Rule::kAdam, Rule::kFtrl}) {
+    for (const std::size_t first : {0, 1}) {
+      const auto updated = [&](bool is_shared) {
+        Buffer<float> weights;
+        weights.append(random_floats(kCount + 2, 2));
+        Floats state(2 * kCount, 0.5F);
+        const Target target{weights.data(), state.data(), gradients.data()};
+        update({.rule = rule, .rate = 0.1F, .epsilon = 0.01F}, {first, kCount, 0, kCount, is_shared}, {&target, 1});
+        return Floats(weights.begin(), weights.end());
+      };
+      EXPECT_EQ(updated(true), updated(false));
+      EXPECT_NE(updated(true), random_floats(kCount + 2, 2));
+    }
+  }
+}
+
 TEST_P(Simd, AddRows) {
   for (const std::size_t width : kWidths) {
     const Floats values = random_floats(3 * width, 1);
