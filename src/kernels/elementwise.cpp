@@ -36,17 +36,34 @@ void signed_log1p_simd(std::span<float> values) {
   });
 }
 
+/// In the lower half of each word.
+template <typename Tag>
+HWY_INLINE auto bf16_of(Tag tag, const float* values) {
+  const hn::RebindToUnsigned<Tag> words;
+  const auto x = hn::LoadU(tag, values);
+  const auto bits = hn::BitCast(words, x);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7FFF)));
+  return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC0), rounded);
+}
+
 void to_bf16_simd(std::span<const float> values, std::uint16_t* out) {
   for_each_vector(values.size(), [&](auto tag, std::size_t at) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(tag)> words;
     const hn::RebindToSigned<decltype(tag)> integers;
     const hn::Rebind<std::uint16_t, decltype(tag)> halves;
-    const auto x = hn::LoadU(tag, values.data() + at);
-    const auto bits = hn::BitCast(words, x);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-    const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7FFF)));
-    const auto result = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC0), rounded);
-    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(integers, result)), halves, out + at);
+    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(integers, bf16_of(tag, values.data() + at))), halves, out + at);
+  });
+}
+
+void to_bf16_pairs_simd(const float* lower, const float* upper, std::span<float> out) {
+  for_each_vector(out.size(), [&](auto tag, std::size_t at) HWY_ATTR {
+    auto words = bf16_of(tag, lower + at);
+    if (upper != nullptr) {
+      // In a matrix, these are the next two rows.
+      for (const int ahead : {1, 2}) __builtin_prefetch(upper + ahead * (upper - lower) + at);
+      words = hn::Or(words, hn::ShiftLeft<16>(bf16_of(tag, upper + at)));
+    }
+    hn::StoreU(hn::BitCast(tag, words), tag, out.data() + at);
   });
 }
 
@@ -96,6 +113,7 @@ HWY_EXPORT(sum_simd);
 HWY_EXPORT(add_rows_simd);
 HWY_EXPORT(signed_log1p_simd);
 HWY_EXPORT(to_bf16_simd);
+HWY_EXPORT(to_bf16_pairs_simd);
 HWY_EXPORT(to_fp16_simd);
 HWY_EXPORT(from_fp16_simd);
 HWY_EXPORT(sum_of_squares_simd);
@@ -111,6 +129,10 @@ void add_rows(std::span<const float* const> rows, const std::uint32_t* places, s
 void signed_log1p(std::span<float> values) { HWY_DYNAMIC_DISPATCH(signed_log1p_simd)(values); }
 
 void to_bf16(std::span<const float> values, std::uint16_t* out) { HWY_DYNAMIC_DISPATCH(to_bf16_simd)(values, out); }
+
+void to_bf16_pairs(const float* lower, const float* upper, std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(to_bf16_pairs_simd)(lower, upper, out);
+}
 
 void to_fp16(std::span<const float> values, std::uint16_t* out, std::optional<std::uint32_t> seed) {
   HWY_DYNAMIC_DISPATCH(to_fp16_simd)(values, seed ? &*seed : nullptr, out);

@@ -17,6 +17,8 @@ void signed_log1p(std::span<float> values);
 
 /// Rounds to the nearest bfloat16, with ties to even.
 void to_bf16(std::span<const float> values, std::uint16_t* out);
+/// The same for two arrays, into the halves of each float. A null `upper` stands for zeros.
+void to_bf16_pairs(const float* lower, const float* upper, std::span<float> out);
 
 /// Rounds to a finite IEEE half: the nearest or, with a `seed`, at random to either neighbour, so that the mean is
 /// right and small updates add up.

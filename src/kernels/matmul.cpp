@@ -51,6 +51,28 @@ dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
   return {Dims{rows, columns}, type, Dims{stride, 1}};
 }
 
+bool has_instructions(dnnl::cpu_isa set) {
+  // Each of oneDNN's instruction sets holds the bits of those that it extends.
+  const auto needed = static_cast<unsigned>(set);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+ConstMatrix pair_rows(ConstMatrix from, Workspace& room) {
+  const Matrix pairs = room.resize(divide_up(from.rows, 2), from.columns);
+  for (std::size_t r = 0; r < from.rows; r += 2)
+    to_bf16_pairs(from.row(r), r + 1 < from.rows ? from.row(r + 1) : nullptr, {pairs.row(r / 2), from.columns});
+  return pairs;
+}
+
+ConstMatrix pair_columns(ConstMatrix from, Workspace& room) {
+  const Matrix pairs = room.resize(from.rows, divide_up(from.columns, 2));
+  for (std::size_t r = 0; r < from.rows; ++r) {
+    pairs.row(r)[pairs.columns - 1] = 0;
+    to_bf16({from.row(r), from.columns}, reinterpret_cast<std::uint16_t*>(pairs.row(r)));
+  }
+  return pairs;
+}
+
 }  // namespace
 
 class Matmul::Plans {
@@ -141,47 +163,57 @@ class Matmul::Plans {
   std::array<Buffer<std::uint16_t>, 2> rounded_;
 };
 
-bool has_bf16() {
-  // Each of oneDNN's instruction sets holds the bits of those that it extends.
-  const auto available = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return (available & needed) == needed;
-}
+bool has_bf16() { return has_instructions(dnnl::cpu_isa::avx512_core_bf16); }
 
 Matmul::Matmul(Precision precision)
-    : most_work_(precision == Precision::kBf16 ? 0.4 : 0.62), plans_(std::make_unique<Plans>(precision)) {}
+    : precision_(precision),
+      has_tiles_(precision == Precision::kBf16 && has_instructions(dnnl::cpu_isa::avx512_core_amx)),
+      plans_(std::make_unique<Plans>(precision)) {}
 Matmul::~Matmul() = default;
 
 bool Matmul::skips(const Nonzeros* nonzeros, Matrix out) const {
-  return nonzeros != nullptr && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
+  // There it takes as long as oneDNN does for all values.
+  constexpr double kMostDensity = 0.62;
+  return nonzeros != nullptr && !has_tiles_ && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
          static_cast<double>(nonzeros->count()) <
-             most_work_ * static_cast<double>(nonzeros->rows() * nonzeros->columns());
+             kMostDensity * static_cast<double>(nonzeros->rows() * nonzeros->columns());
+}
+
+void Matmul::skip(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
+  const Nonzeros* own = &nonzeros;
+  if (precision_ == Precision::kBf16) {
+    a = {a.is_transposed ? pair_rows(a.matrix, pairs_[0]) : pair_columns(a.matrix, pairs_[0]), a.is_transposed, true};
+    b = {b.is_transposed ? pair_columns(b.matrix, pairs_[1]) : pair_rows(b.matrix, pairs_[1]), b.is_transposed, true};
+    paired_.find(a.matrix);
+    own = &paired_;
+  }
+  if (a.is_transposed) transposed_.transpose(*own);
+  multiply_skipping(a, a.is_transposed ? transposed_ : *own, b, adds, out);
 }
 
 void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
-  if (skips(nonzeros, out)) return multiply_skipping({a}, *nonzeros, {b, true}, false, out);
+  if (skips(nonzeros, out)) return skip({a}, *nonzeros, {b, true}, false, out);
   plans_->run(Form::kSecondTransposed, a, b, out);
 }
 
 void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded) {
-  // It runs at oneDNN's pace, which is faster than that of skipping.
-  constexpr double kPace = 1.35;
+  // With these shares of the work left, it takes as long as oneDNN does.
+  const double most_work = precision_ == Precision::kBf16 ? 0.62 : 0.84;
   const std::size_t whole = out.columns / Repeats::kColumnGrain * Repeats::kColumnGrain;
-  if (a.rows < kLeastRows || embedded.count == 0 || whole == 0 || repeats_.find(a, embedded) > kPace * most_work_)
+  if (has_tiles_ || a.rows < kLeastRows || embedded.count == 0 || whole == 0 || repeats_.find(a, embedded) > most_work)
     return multiply_transposed(a, b, out);
   repeats_.multiply_transposed(b, out.left(whole));
   multiply_transposed(a, {b.row(whole), b.rows - whole, b.columns, b.stride}, out.right(whole));
 }
 
 void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
-  if (skips(nonzeros, out)) return multiply_skipping({a}, *nonzeros, {b}, false, out);
+  if (skips(nonzeros, out)) return skip({a}, *nonzeros, {b}, false, out);
   plans_->run(Form::kPlain, a, b, out);
 }
 
 void Matmul::transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const Nonzeros* nonzeros) {
   if (!skips(nonzeros, out)) return plans_->run(adds ? Form::kAddFirstTransposed : Form::kFirstTransposed, a, b, out);
-  transposed_.transpose(*nonzeros);
-  multiply_skipping({a, true}, transposed_, {b}, adds, out);
+  skip({a, true}, *nonzeros, {b}, adds, out);
 }
 
 }  // namespace shoal::kernels

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "kernels/repeats.h"
 #include "kernels/skipping.h"
+#include "kernels/workspace.h"
 #include "shoal/options.h"
 
 namespace shoal::kernels {
@@ -15,10 +17,10 @@ bool has_bf16();
 /// PyTorch. One object serves one thread, and keeps a plan for each shape it meets.
 ///
 /// Products run on oneDNN, unless what they are told of `a` saves enough work: that it has few `nonzeros`, or
-/// `embedded` vectors that repeat. Those are in fp32 at either precision.
+/// `embedded` vectors that repeat. The latter are multiplied in fp32 at either precision.
 class Matmul {
  public:
-  /// With bf16, oneDNN's operands are rounded to it, and sums and results stay fp32.
+  /// With bf16, the operands are rounded to it, and sums and results stay fp32.
   explicit Matmul(Precision precision);
   Matmul(const Matmul&) = delete;
   Matmul& operator=(const Matmul&) = delete;
@@ -36,9 +38,14 @@ class Matmul {
   class Plans;
 
   bool skips(const Nonzeros* nonzeros, Matrix out) const;
+  /// `nonzeros` is that of the matrix of `a`, as it is stored.
+  void skip(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out);
 
-  double most_work_;  ///< The share of the multiply-adds that takes as long as all do on oneDNN.
+  Precision precision_;
+  bool has_tiles_;  ///< oneDNN then has a unit for bf16 that nothing else keeps up with.
   Repeats repeats_;
+  std::array<Workspace, 2> pairs_;
+  Nonzeros paired_;
   Nonzeros transposed_;
   std::unique_ptr<Plans> plans_;
 };

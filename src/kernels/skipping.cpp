@@ -32,8 +32,9 @@ std::size_t find_nonzeros_simd(ConstMatrix matrix, std::uint64_t* words) {
       std::uint64_t word = 0;
       for_each_vector(std::min(kBlock, matrix.columns - first), [&](auto tag, std::size_t at) HWY_ATTR {
         std::uint64_t bits = 0;
-        hn::StoreMaskBits(tag, hn::Not(hn::Eq(hn::LoadU(tag, values + at), hn::Zero(tag))),
-                          reinterpret_cast<std::uint8_t*>(&bits));
+        const hn::RebindToUnsigned<decltype(tag)> integers;
+        const auto is_zero = hn::Eq(hn::BitCast(integers, hn::LoadU(tag, values + at)), hn::Zero(integers));
+        hn::StoreMaskBits(integers, hn::Not(is_zero), reinterpret_cast<std::uint8_t*>(&bits));
         word |= bits << at;
       });
       words[first / kBlock * matrix.rows + r] = word;
@@ -53,9 +54,29 @@ struct Part {
   /// Its last vector ends where it does, and so may overlap the one before. Both then get the same sums.
   Matrix out;
   bool adds;
+  bool is_paired;
 };
 
-template <std::size_t... kAt, typename... Sums>
+template <bool kIsPaired>
+HWY_INLINE hn::Vec<Wide> multiply_add(hn::Vec<Wide> factor, const float* values, hn::Vec<Wide> sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if constexpr (kIsPaired) {
+    // Highway lacks this instruction.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(factor.raw), "m"(*reinterpret_cast<const __m512*>(values)));
+    return sum;
+  }
+#endif
+  const auto other = hn::Load(Wide(), values);
+  if constexpr (!kIsPaired) return hn::MulAdd(factor, other, sum);
+  const hn::RebindToUnsigned<Wide> words;
+  const auto lower = [&](auto pairs)
+                         HWY_ATTR { return hn::BitCast(Wide(), hn::ShiftLeft<16>(hn::BitCast(words, pairs))); };
+  const auto upper = [&](auto pairs)
+                         HWY_ATTR { return hn::And(pairs, hn::BitCast(Wide(), hn::Set(words, 0xFFFF0000U))); };
+  return hn::MulAdd(lower(factor), lower(other), hn::MulAdd(upper(factor), upper(other), sum));
+}
+
+template <bool kIsPaired, std::size_t... kAt, typename... Sums>
 HWY_INLINE void sum_row(const Part& part, std::size_t r, std::index_sequence<kAt...> /*vectors*/, Sums... sums) {
   const Wide tag;
   const std::size_t lanes = hn::Lanes(tag);
@@ -70,12 +91,12 @@ HWY_INLINE void sum_row(const Part& part, std::size_t r, std::index_sequence<kAt
     const float* values = part.panel + k * sizeof...(kAt) * lanes;
     // Hides how the address came about. With an index in it, a load and its multiply-add take two slots on Intel's.
     asm("" : "+r"(values));
-    ((sums = hn::MulAdd(factor, hn::Load(tag, values + kAt * lanes), sums)), ...);
+    ((sums = multiply_add<kIsPaired>(factor, values + kAt * lanes, sums)), ...);
   }
   (hn::StoreU(sums, tag, place(kAt)), ...);
 }
 
-template <std::size_t... kAt>
+template <bool kIsPaired, std::size_t... kAt>
 HWY_INLINE void sum_rows(const Part& part, std::index_sequence<kAt...> vectors) {
   constexpr std::size_t kAhead = 2;
   for (std::size_t r = 0; r < part.out.rows; ++r) {
@@ -87,7 +108,7 @@ HWY_INLINE void sum_rows(const Part& part, std::index_sequence<kAt...> vectors) 
       for (std::size_t k = r % 16 * 4; k < r % 16 * 4 + 4; ++k)
         __builtin_prefetch(part.a + k * part.a_column_step + r + 16);
     }
-    sum_row(part, r, vectors, (static_cast<void>(kAt), hn::Zero(Wide()))...);
+    sum_row<kIsPaired>(part, r, vectors, (static_cast<void>(kAt), hn::Zero(Wide()))...);
   }
 }
 
@@ -96,7 +117,8 @@ HWY_NOINLINE void run_part(Part part, std::size_t vectors) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors) return run_part<kVectors - 1>(part, vectors);
   }
-  sum_rows(part, std::make_index_sequence<kVectors>());
+  const std::make_index_sequence<kVectors> all;
+  part.is_paired ? sum_rows<true>(part, all) : sum_rows<false>(part, all);
 }
 
 /// Copies those `rows` and `columns` of `b` as it is read.
@@ -130,7 +152,7 @@ void multiply_skipping_simd(Factor a, const Nonzeros& nonzeros, Factor b, bool a
     for (std::size_t first = 0; first < nonzeros.columns(); first += kBlock) {
       fill_panel(b, {first, std::min(first + kBlock, nonzeros.columns())}, columns, own.size(), panel.data());
       run_part({a.matrix.data + first * column_step, row_step, column_step, nonzeros.block(first / kBlock),
-                panel.data(), out.right(columns.begin).left(columns.size()), adds || first > 0},
+                panel.data(), out.right(columns.begin).left(columns.size()), adds || first > 0, a.is_paired},
                own.size());
     }
   }

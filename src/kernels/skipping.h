@@ -14,7 +14,7 @@ class Nonzeros {
  public:
   static constexpr std::size_t kBlock = 64;
 
-  /// NaN is not zero.
+  /// Only a value without any bit counts as zero.
   void find(ConstMatrix matrix);
   /// Becomes that of the transposed matrix.
   void transpose(const Nonzeros& other);
@@ -38,6 +38,9 @@ class Nonzeros {
 struct Factor {
   ConstMatrix matrix;
   bool is_transposed = false;
+  /// Each float is two bf16, which are neighbours in the dimension that the product sums over. It must hold for both
+  /// factors, and with AVX-512 it needs `has_bf16`.
+  bool is_paired = false;
 };
 
 constexpr std::size_t kLeastSkippingColumns = 16;

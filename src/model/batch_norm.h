@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "kernels/workspace.h"
 #include "model/network.h"
-#include "model/workspace.h"
 
 namespace shoal {
 

@@ -1,5 +1,7 @@
 #include "kernels/matmul.h"
 
+#include <hwy/targets.h>
+
 #include "support/helpers.h"
 
 namespace shoal::kernels {
@@ -34,8 +36,8 @@ void expect_plain_products(Precision precision, float tolerance) {
 
 TEST(Matmul, Fp32AgreesWithAPlainLoop) { expect_plain_products(Precision::kFp32, 1e-5F); }
 
-TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
-  constexpr std::size_t kRows = 70;
+void expect_no_change_from_what_is_told(Precision precision) {
+  constexpr std::size_t kRows = 71;
   constexpr std::size_t kStride = 64;
   // Three fields of 8 with two ids each, then other columns. Half of the values are zeros.
   std::vector<float> a = random_floats(kRows * kStride, 1);
@@ -46,7 +48,7 @@ TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
     if (i >= 6) std::copy_n(&a[slots[i] * kStride + i % 3 * 8], 8, &a[i / 3 * kStride + i % 3 * 8]);
   }
   const std::vector<float> b = random_floats(kRows * kStride, 2);
-  Matmul matmul(Precision::kFp32);
+  Matmul matmul(precision);
   for (const auto& [inner, outer] : {std::array<std::size_t, 2>{24, 32}, {45, 37}, {45, 7}}) {
     const ConstMatrix left{a.data(), kRows, inner, kStride};
     const auto right = [&](std::size_t rows, std::size_t columns) {
@@ -64,7 +66,7 @@ TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
     const auto forward = [&, n = outer](Matrix out, auto told) {
       matmul.multiply_transposed(left, right(n, left.columns), out, told);
     };
-    expect_same(kRows, outer, Embedded{slots.data(), 3, 8}, forward);
+    if (precision == Precision::kFp32) expect_same(kRows, outer, Embedded{slots.data(), 3, 8}, forward);
     expect_same(kRows, outer, &nonzeros, forward);
     expect_same(kRows, outer, &nonzeros,
                 [&](Matrix out, auto told) { matmul.multiply(left, right(left.columns, out.columns), out, told); });
@@ -72,6 +74,17 @@ TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) {
       matmul.transposed_product(left, right(kRows, out.columns), left.columns == 24, out, told);
     });
   }
+}
+
+TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) { expect_no_change_from_what_is_told(Precision::kFp32); }
+
+TEST(Matmul, SkippingRoundsToBf16AsOneDnnDoes) {
+  if (!has_bf16()) GTEST_SKIP() << "this CPU has no bf16 instructions";
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    expect_no_change_from_what_is_told(Precision::kBf16);
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Matmul, Bf16AgreesWithAPlainLoop) {

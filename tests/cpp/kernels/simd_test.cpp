@@ -166,7 +166,7 @@ TEST_P(Simd, AddRows) {
 }
 
 TEST_P(Simd, NanIsNotSkipped) {
-  const Floats x = {0, NAN, -0.0F, 1};
+  const Floats x = {0, NAN, 0, 1};
   Nonzeros nonzeros;
   nonzeros.find({x.data(), 1, 4, 4});
   EXPECT_EQ(*nonzeros.block(0), 0b1010U);
