@@ -84,6 +84,17 @@ char find_decimal_mark(const Sample& sample) {
   return shows_point == shows_comma ? '\0' : shows_point ? '.' : ',';
 }
 
+std::optional<std::size_t> find_unclear_points(const Sample& sample) {
+  const auto is_unclear = [](const std::string& cell) {
+    return cell.find('.') != std::string::npos && parse_number(cell) && unmarked(cell, ',');
+  };
+  for (std::size_t column = 0; column < sample.cells.size(); ++column) {
+    const std::vector<std::string>& cells = sample.cells[column];
+    if (std::ranges::any_of(cells, is_unclear) && holds_numbers(cells)) return column;
+  }
+  return std::nullopt;
+}
+
 void remove_marks(Sample& sample, char decimal) {
   for (std::vector<std::string>& cells : sample.cells) {
     if (!has_marks(cells) || !holds_numbers(cells)) continue;

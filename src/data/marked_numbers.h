@@ -19,6 +19,10 @@ std::optional<double> parse_marked(std::string_view trimmed, char decimal);
 /// The decimal mark that the columns of numbers show, or 0 if they show none or both.
 char find_decimal_mark(const Sample& sample);
 
+/// For a sample that shows no decimal mark: the first column of numbers with one such as "1.234", whose point may also
+/// mark thousands.
+std::optional<std::size_t> find_unclear_points(const Sample& sample);
+
 /// Rewrites the cells in the columns of numbers as a clean file would have them.
 void remove_marks(Sample& sample, char decimal);
 

@@ -49,6 +49,8 @@ class Delimited final : public TextFormat {
     if (sample.rows() == 0 && lines.size() > 1 && lines[1].filled() > 0 && lines[1].cells != header_)
       throw InputError(fmt::format("{}:{}: {}", file.name(), lines[1].number, describe_width(lines[1].cells.size())));
     decimal = hints.options.decimal ? *hints.options.decimal : find_decimal_mark(sample);
+    // Where the comma marks decimals, it seldom parts the cells.
+    if (decimal == 0 && separator_ != ',' && hints.plan != nullptr) unclear_points_ = find_unclear_points(sample);
     remove_marks(sample, decimal);
     skips_empty_rows_ = width_ > 1 && has_labels();
   }
@@ -57,6 +59,12 @@ class Delimited final : public TextFormat {
   std::size_t cut(std::string_view text) const override { return whole_records(text, separator_); }
 
   void remark(Remarks& remarks) const override {
+    if (unclear_points_) {
+      remarks.add(Severity::kWarning, sample.origin,
+                  fmt::format(R"(the points in column {} are read as decimal points, but could mark thousands. )"
+                              R"(Set --decimal to "," if they do, or else to ".".)",
+                              in_quotes(sample.names[*unclear_points_])));
+    }
     if (titles_ == 0) return;
     remarks.add(Severity::kInfo, sample.origin, fmt::format("the table starts at line {}, under a title.", first_line));
   }
@@ -203,6 +211,7 @@ class Delimited final : public TextFormat {
   std::size_t width_ = 0;
   std::size_t titles_ = 0;
   std::vector<std::string> header_;
+  std::optional<std::size_t> unclear_points_;
   bool has_trailing_separators_ = false;
   bool skips_empty_rows_ = true;
 };

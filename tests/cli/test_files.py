@@ -150,6 +150,16 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(content, message, flag
     assert head("rows", *flags)[0] == first
 
 
+def test_points_that_may_mark_thousands_draw_a_warning():
+    counts = "label;views\n1;4.324\n0;17\n"
+    said = command("inspect", save("rows", counts)).stderr
+    assert 'the points in column "views" are read as decimal points' in said
+    assert head("rows", "--decimal", ",")[0]["views"] == "4324"
+    assert "points" not in command("inspect", "rows", "--decimal", ".").stderr
+    for clear in (counts + "1;0.5\n", counts.replace(";", ",")):
+        assert "points" not in command("inspect", save("rows", clear)).stderr
+
+
 def test_another_encoding_can_be_named():
     assert head(save("rows", "label,市\n1,東京\n".encode("shift_jis")), "--encoding", "Shift_JIS") == [
         {"label": "1", "市": "東京"}
