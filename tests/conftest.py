@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from network import Network, can_make_hosts, isolate
@@ -5,7 +7,9 @@ from support import TWENTY_SGD_STEPS, command, command_predictions
 
 
 def pytest_configure(config):
-    """Only the tests of installing need a way out."""
+    # A script's background job ignores Ctrl-C, as would all that it starts, and some tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Only the tests of installing need a way out.
     if can_make_hosts() and config.option.markexpr != "install":
         isolate()
 
