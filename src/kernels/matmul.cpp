@@ -172,7 +172,8 @@ Matmul::Matmul(Precision precision)
 Matmul::~Matmul() = default;
 
 bool Matmul::skips(const Nonzeros* nonzeros, Matrix out) const {
-  // There it takes as long as oneDNN does for all values.
+  // There it takes as long on Zen 4 as oneDNN does for all values. On Ice Lake, a product alone breaks even at 0.47,
+  // but training is no faster with that.
   constexpr double kMostDensity = 0.62;
   return nonzeros != nullptr && !has_tiles_ && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
          static_cast<double>(nonzeros->count()) <
