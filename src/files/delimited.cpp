@@ -101,7 +101,7 @@ class Delimited final : public TextFormat {
       const std::span<const std::string_view> cells = scanner_.cells();
       if (is_empty_row(cells)) return !format_.skips_empty_rows_ && cells.size() > 1;
       // Files that were joined have their header again.
-      return !std::ranges::equal(cells, format_.header_, {}, trim);
+      return !std::ranges::equal(cells, format_.header_, {}, [](std::string_view cell) { return trim(cell); });
     }
 
     const Delimited& format_;
