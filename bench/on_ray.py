@@ -1,4 +1,4 @@
-"""Measures Shoal beside Ray Train: on one Ray, with one Ray Dataset of `small`, and two workers of one thread."""
+"""Measures Shoal beside Ray Train: on one Ray, with Ray Datasets of `small`, and two workers of one thread."""
 
 import json
 import logging
@@ -10,26 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from harness import isolate_for_ray, print_table, run_parts
+from harness import SHOAL, isolate_for_ray, output_of, print_table, run_parts
 from network import can_make_hosts
-from workloads import WORKLOADS
+from workloads import DENSE_NAMES, SPARSE_NAMES, WORKLOADS
 
 SMALL = WORKLOADS["small"]
 Timing = tuple[float, float]
 """The seconds from the call to the end of the first step, and the rows a second from there to the last."""
 
 
-def make_dataset() -> Any:
-    """The ids are the baseline's own indices, and lie in one column of vectors, which is what suits Ray Train best."""
+def make_datasets() -> tuple[Any, Any]:
+    """The same generated rows twice: in columns of vectors, which suits Ray Train best, and with a column for each
+    feature. Shoal would pool a vector of ids as one feature, and so train a smaller model.
+    """
+    import pandas as pd
     import ray.data
 
-    from torch_baseline import make_batch
+    output_of((SHOAL, "synth", "--rows", SMALL.rows, "--out", "rows.csv"))
+    frame = pd.read_csv("rows.csv", dtype=dict.fromkeys(SPARSE_NAMES, str))
+    ids = np.stack([frame[name].factorize()[0] for name in SPARSE_NAMES], axis=1) % np.array(SMALL.sizes)
+    dense = np.log1p(frame[DENSE_NAMES].fillna(0).clip(lower=0).to_numpy(np.float32))
+    label = frame["label"].to_numpy(np.float32)
 
-    ids, dense, label = (each.numpy() for each in make_batch(SMALL, SMALL.rows, np.random.default_rng(0)))
-    rows = ray.data.range(SMALL.rows, override_num_blocks=16)
-    return rows.map_batches(
-        lambda batch: {"ids": ids[batch["id"]], "dense": dense[batch["id"]], "label": label[batch["id"]]}
-    ).materialize()
+    def dataset_of(columns: dict[str, Any]) -> Any:
+        rows = ray.data.range(SMALL.rows, override_num_blocks=16)
+        return rows.map_batches(lambda batch: {name: each[batch["id"]] for name, each in columns.items()}).materialize()
+
+    features = dict(zip([*DENSE_NAMES, *SPARSE_NAMES], [*dense.T, *ids.T], strict=True))
+    return dataset_of({"ids": ids, "dense": dense, "label": label}), dataset_of({**features, "label": label})
 
 
 def ray_worker(config: dict[str, Any]) -> None:
@@ -77,12 +85,8 @@ def with_shoal(dataset: Any, kind: str) -> Timing:
     import python_face
     import shoal
 
-    model = (
-        {"module": shoal.model.ctr.DeepFM(dnn_hidden_units=SMALL.hidden)}
-        if kind == "builtin"
-        else python_face.module(SMALL)
-    )
-    options = {"sparse_columns": ["ids"], "dense_columns": ["dense"], **model.pop("dataset_options", {})}  # type: ignore[dict-item]
+    model = (python_face.builtin if kind == "builtin" else python_face.module)(SMALL)
+    options = {"sparse_columns": SPARSE_NAMES, "dense_columns": DENSE_NAMES, **model.pop("dataset_options", {})}
     common: dict[str, Any] = {"epochs": 1, "batch_size": SMALL.batch, "num_workers": 2, "verbose": False, **model}
     report = shoal.NeuralNetTrainer(dataset={"train": dataset}, dataset_options=options, **common).run().report
     assert (report["steps"], report["threads"]) == (SMALL.steps, 1)
@@ -101,12 +105,12 @@ def training(rounds: int) -> None:
     shoal.environ_validate(n_cpus=2, backend="ray", log_to_driver=False)
     for name in ("ray.data", "ray.train"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    dataset = make_dataset()
+    vectors, features = make_datasets()
     trials: dict[str, Any] = {
-        "Ray Train, prefetching 1 batch": lambda: with_ray_train(dataset, 1),
-        "Ray Train, prefetching 8": lambda: with_ray_train(dataset, 8),
-        "Shoal, the module with its table": lambda: with_shoal(dataset, "module"),
-        "Shoal, built-in": lambda: with_shoal(dataset, "builtin"),
+        "Ray Train, prefetching 1 batch": lambda: with_ray_train(vectors, 1),
+        "Ray Train, prefetching 8": lambda: with_ray_train(vectors, 8),
+        "Shoal, the module with its table": lambda: with_shoal(features, "module"),
+        "Shoal, built-in": lambda: with_shoal(features, "builtin"),
     }
     figures: dict[str, list[tuple[float, ...]]] = {name: [] for name in trials}
     for _ in range(rounds):
