@@ -100,7 +100,7 @@ class Delimited final : public TextFormat {
       if (format_.width_ == 1) return true;
       const std::span<const std::string_view> cells = scanner_.cells();
       if (is_empty_row(cells)) return !format_.skips_empty_rows_ && cells.size() > 1;
-      // Files that were joined have their header again.
+      // Files that were joined have their header again. `trim` is always inlined, which fails by pointer under TSan.
       return !std::ranges::equal(cells, format_.header_, {}, [](std::string_view cell) { return trim(cell); });
     }
 
