@@ -18,9 +18,10 @@ struct TextOptions {
   std::string encoding{};  ///< Any name that iconv knows.
   std::optional<char> decimal{};
   std::optional<int> skip_lines{};
-  bool skip_bad_rows = false;  ///< `--on-bad-rows skip`
-  std::string cache{};         ///< A folder for encoded rows. Empty: none are kept.
-  double pipe_timeout = 300;   ///< Seconds for which a pipe may give nothing.
+  bool skip_bad_rows = false;        ///< `--on-bad-rows skip`
+  std::string cache{};               ///< A folder for encoded rows. Empty: none are kept.
+  double pipe_timeout = 300;         ///< Seconds for which a pipe may give nothing.
+  std::vector<std::string> names{};  ///< The names of the columns of a file that has no header.
 };
 
 /// A step of preprocessing. `{"buckets", {"price"}, "16"}` is `--buckets price=16`.

@@ -136,7 +136,7 @@ class TrainingSets:
             roles = self._roles(recipe)
             roles.ids += stages.id_columns
             roles.steps = last.schema.steps if last else divided(preprocessor)[1]
-            schema = roles.schema_of(train_rows, run.has_full_guesses(), recipe.needs_label)
+            schema = roles.schema_of(train_rows, run.has_full_guesses(), recipe.needs_label, run.revision())
             scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
         if schema is not None:

@@ -53,24 +53,26 @@ class Roles:
         share = [_texts(each) for each in ([share] if share and isinstance(share[0], str) else share)]
         return cls(label, **lists, weight=weight, classes=_texts(get("classes")), na=na, share=share)  # type: ignore[arg-type]
 
-    def schema_of(self, source: _core.Source, full_guesses: bool, needs_label: bool = True) -> _core.Schema:
+    def schema_of(
+        self, source: _core.Source, full_guesses: bool, needs_label: bool = True, revision: int = _core.REVISION
+    ) -> _core.Schema:
         options = _core.ColumnOptions()
         assign(options, "label", self.label, "label_column")
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
         options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
         sample = source.sample(options)
-        stored = sample.infer_schema(options, full_guesses)
+        stored = sample.infer_schema(options, full_guesses, revision)
         made = {name for step in self.steps for name in _core.made_columns(step)}
         made |= set(stored.sparse) - set(stored.columns)
         made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in stored.columns}
         options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
         options.sparse = [name for name in self.sparse if name not in made]
         options.sparse += [name for name in self.ids if name in stored.columns and name not in self.dense + self.ignore]
-        schema = sample.infer_schema(options, full_guesses)
+        schema = sample.infer_schema(options, full_guesses, revision)
         if self.only is not None:
             options.ignore += self._unused(schema, options, made, source.name)
-            schema = sample.infer_schema(options, full_guesses)
+            schema = sample.infer_schema(options, full_guesses, revision)
         if needs_label:
             _core.check_trainable(schema, source.name)
         if isinstance(source, _core.EncodedSource):

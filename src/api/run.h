@@ -68,6 +68,8 @@ class Run {
 
   /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
   Guesses guesses();
+  /// The revision of the rules that the run follows, which is older if its checkpoint is. They all call this too.
+  int revision();
   TrainingData prepare(TrainingSources sources);
   /// In place of those two, on one host: takes rows that a run with the same `data_key` has prepared.
   void adopt(const TrainingData& data);

@@ -26,6 +26,8 @@ Guesses Run::guesses() {
   return crew_->hosts().join(std::vector{own})[0];
 }
 
+int Run::revision() { return crew_->hosts().join(std::vector{legacy_->identity.settle_revision()})[0]; }
+
 Passes Run::passes(const Context& context) const {
   if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
   return {crew_->placement().readers, context, crew_->hosts(), options_.memory_limit, options_.text.cache};
@@ -33,6 +35,7 @@ Passes Run::passes(const Context& context) const {
 
 TrainingData Run::prepare(TrainingSources sources) {
   Identity& identity = legacy_->identity;
+  revision();
   if (warm_) {
     sources.schema = warm_->schema;
     sources.scaler = warm_->preprocessor.scaler;
@@ -55,6 +58,7 @@ TrainingData Run::prepare(TrainingSources sources) {
 
 void Run::adopt(const TrainingData& data) {
   guesses();
+  revision();
   settle_rows(data, settle_columns(data.as_read, data.preprocessor.scaler.enabled));
 }
 

@@ -86,7 +86,7 @@ std::string data_key(const TrainOptions& options) {
   const TextOptions& text = options.text;
   Writer key;
   for (const auto* names : {&options.data, &options.valid, &columns.dense, &columns.sparse, &columns.ignore,
-                            &columns.na, &columns.multi, &columns.time, &columns.classes})
+                            &columns.na, &columns.multi, &columns.time, &columns.classes, &text.names})
     key.put_texts(*names);
   key.put_texts({columns.label, columns.weight, text.format, text.encoding, text.cache, options.split, options.group,
                  options.warm_start, options.model.task});

@@ -19,8 +19,9 @@ TrainingData read_files(Run& run) {
   const FileSource source(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
-  return run.prepare({source, valid.get(),
-                      run.warm_model() != nullptr ? Schema() : infer_schema(source, options.columns, run.guesses())});
+  if (run.warm_model() != nullptr) return run.prepare({source, valid.get(), Schema()});
+  const Guesses guesses = run.guesses();
+  return run.prepare({source, valid.get(), infer_schema(source, options.columns, guesses, run.revision())});
 }
 
 }  // namespace

@@ -255,12 +255,14 @@ Sample sample_for(const Source& source, const ColumnOptions& options) {
   return source.sample({options.label.empty() ? "label" : options.label});
 }
 
-Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses) {
-  return Inference(sample, options, guesses).run();
+Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision) {
+  Schema schema = Inference(sample, options, guesses).run();
+  schema.revision = revision;
+  return schema;
 }
 
-Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses) {
-  return infer_schema(sample_for(source, options), options, guesses);
+Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses, int revision) {
+  return infer_schema(sample_for(source, options), options, guesses, revision);
 }
 
 void check_trainable(const Schema& schema, std::string_view origin) {

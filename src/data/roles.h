@@ -12,13 +12,14 @@ namespace shoal {
 
 /// Gives each column of `source` the role that `options` name, or else the one that its name and first rows
 /// suggest. There may be no label.
-Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses = Guesses::kFull);
+Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses = Guesses::kFull,
+                    int revision = kRevision);
 
 /// The sample that it does so from.
 Sample sample_for(const Source& source, const ColumnOptions& options);
 
 /// The same for that sample.
-Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses);
+Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision = kRevision);
 
 /// Throws unless there is a label, and something to predict it from.
 void check_trainable(const Schema& schema, std::string_view origin);

@@ -81,10 +81,11 @@ void Schema::check() const {
   }
   if (count(Role::kLabel) > 1 || count(Role::kWeight) > 1 || (!classes.empty() && classes.size() != 2))
     throw InputError("its label or weight is not described rightly.");
+  if (revision < kFirstRevision || revision > kRevision) throw InputError("it names an unknown revision of the rules.");
 }
 
 void Schema::write(Writer& message) const {
-  message.put(named).put(binary_labels).put_texts(na).put_texts(classes).put(columns.size());
+  message.put(named).put(binary_labels).put(revision).put_texts(na).put_texts(classes).put(columns.size());
   for (const Column& column : columns) {
     message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
     message.put(column.may_be_unique).put_array(column.table);
@@ -94,7 +95,7 @@ void Schema::write(Writer& message) const {
 }
 
 Schema Schema::read(Reader& message) {
-  Schema schema{.named = message.flag(), .binary_labels = message.flag()};
+  Schema schema{.named = message.flag(), .binary_labels = message.flag(), .revision = message.get<int>()};
   schema.na = message.texts();
   schema.classes = message.texts();
   schema.columns.resize(message.count());

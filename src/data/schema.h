@@ -11,6 +11,11 @@
 
 namespace shoal {
 
+/// The rules by which cells are read and runs are trained are numbered. A change to them makes a new revision, so that
+/// a stored model reads values, and a checkpoint goes on, as when it was made. docs/formats.md lists what each changed.
+constexpr int kFirstRevision = 1;
+constexpr int kRevision = 2;
+
 struct Column {
   static constexpr std::size_t kMostSlots = 4096;
 
@@ -48,6 +53,7 @@ struct Schema {
   bool binary_labels = true;
   std::vector<std::string> classes;  ///< The words for 0 and 1, or none.
   std::vector<StepOptions> steps;    ///< With the exact names of their columns.
+  int revision = kRevision;          ///< The rules by which its cells are read.
   std::vector<std::string> doubts;   ///< What a user should hear about the guesses. They are not stored.
 
   std::vector<std::string> names() const;

@@ -13,7 +13,7 @@ const std::vector<std::string>& origin_names() {
 }
 
 Json schema_to_json(const Schema& schema, const std::vector<Step>& steps, std::vector<TensorView>& tensors) {
-  Json json = {{"named", schema.named}, {"na", schema.na}, {"columns", Json::array()}};
+  Json json = {{"revision", schema.revision}, {"named", schema.named}, {"na", schema.na}, {"columns", Json::array()}};
   for (const Column& column : schema.columns) {
     Json& entry = json["columns"].emplace_back(Json{{"name", column.name}, {"role", role_name(column.role)}});
     if (column.origin != Column::Origin::kFile)
@@ -66,8 +66,10 @@ Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
       stage.schema.columns.push_back(column_from_json(entry));
     return stage;
   }
-  Schema& schema =
-      stage.schema = {.na = json.at("na"), .named = json.at("named"), .classes = json.value("classes", Json::array())};
+  Schema& schema = stage.schema = {.na = json.at("na"),
+                                   .named = json.at("named"),
+                                   .classes = json.value("classes", Json::array()),
+                                   .revision = json.value("revision", kFirstRevision)};
   for (const Json& entry : json.at("columns")) schema.columns.push_back(column_from_json(entry));
   const Json steps = json.value("steps", Json::array());
   for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
@@ -87,16 +89,6 @@ Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
 }
 
 }  // namespace
-
-int version_for(const Schema& schema, const Preprocessor& preprocessor) {
-  if (std::ranges::any_of(schema.columns, [](const Column& column) { return !column.table.empty(); })) return 3;
-  const auto is_plain = [](const Column& column) {
-    return column.origin == Column::Origin::kFile && column.role <= Role::kIgnored;
-  };
-  const bool fits_first = std::all_of(schema.columns.begin(), schema.columns.end(), is_plain) &&
-                          schema.classes.empty() && schema.steps.empty() && preprocessor.stages.empty();
-  return fits_first ? 1 : 2;
-}
 
 Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors) {
   const Scaler& scaler = preprocessor.scaler;

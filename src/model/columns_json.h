@@ -12,9 +12,6 @@ namespace shoal {
 
 using Json = nlohmann::ordered_json;
 
-/// The lowest version of the format that can hold them.
-int version_for(const Schema& schema, const Preprocessor& preprocessor);
-
 /// The ids of its vocabularies are added to `tensors`, which borrow them.
 Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors);
 

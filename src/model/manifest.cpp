@@ -13,7 +13,7 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-model";
-constexpr int kVersion = 3;
+constexpr int kVersion = 4;
 constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";
 
@@ -71,9 +71,8 @@ std::optional<Json> ModelWriter::link(const std::string& name, const fs::path& p
   return error ? std::nullopt : std::optional(file_entry(checksum));
 }
 
-void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries,
-                         int least_version) {
-  Json manifest = {{"format", kFormat}, {"version", std::max(version_for(schema, preprocessor), least_version)}};
+void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries) {
+  Json manifest = {{"format", kFormat}, {"version", kVersion}};
   std::vector<TensorView> ids;
   manifest.update(columns_to_json(schema, preprocessor, ids));
   if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);

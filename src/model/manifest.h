@@ -34,7 +34,7 @@ class ModelWriter {
   /// Takes a synced file as it is, without a copy. Unset if the file is gone or the file system cannot do that.
   std::optional<Json> link(const std::string& name, const fs::path& path, std::uint64_t checksum) const;
   /// Writes the manifest, which ends with `entries`, and puts the folder in place.
-  void commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries, int least_version = 1);
+  void commit(const Schema& schema, const Preprocessor& preprocessor, const Json& entries);
 
  private:
   fs::path folder_;

@@ -94,15 +94,11 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
   });
   Json entries = {
       {"model", to_json(model.options)}, {"layers", writer.write(kLayersFile, layers)}, {"table", part_entries}};
-  Json later = Json::object();
-  if (model.link.is_regression) later["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
-  if (shape.is_fp16) later["fp16"] = true;
-  if (shape.mask != Sharding::kAllBits && parts.size() > 1) later["mask"] = shape.mask;
-  if (model.ids) later["dictionary"] = write_dictionary(model, writer);
-  const bool is_plain =
-      later.empty() && model.options.name == "deepfm" && entries["model"].size() == to_json(ModelOptions()).size();
-  entries.update(later);
-  writer.commit(model.schema, model.preprocessor, entries, is_plain ? 1 : 3);
+  if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
+  if (shape.is_fp16) entries["fp16"] = true;
+  if (shape.mask != Sharding::kAllBits && parts.size() > 1) entries["mask"] = shape.mask;
+  if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
+  writer.commit(model.schema, model.preprocessor, entries);
 }
 
 FrozenModel load_model(const fs::path& folder) {

@@ -54,6 +54,7 @@ void bind_options(nb::module_& module) {
       .def_rw("decimal", &TextOptions::decimal)
       .def_rw("skip_lines", &TextOptions::skip_lines)
       .def_rw("skip_bad_rows", &TextOptions::skip_bad_rows)
+      .def_rw("names", &TextOptions::names)
       .def_rw("cache", &TextOptions::cache)
       .def_rw("pipe_timeout", &TextOptions::pipe_timeout);
   nb::class_<ColumnOptions>(module, "ColumnOptions")

@@ -209,6 +209,7 @@ void bind_runs(nb::module_& module) {
       .def_prop_ro("threads", [](const Run& run) { return run.crew().placement().threads; })
       .def(
           "has_full_guesses", [](Run& run) { return run.guesses() == Guesses::kFull; }, WithoutGil())
+      .def("revision", &Run::revision, WithoutGil())
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
            "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())
       .def("adopt", &Run::adopt, "data"_a, WithoutGil())

@@ -142,10 +142,11 @@ void bind_schema(nb::module_& module) {
   nb::class_<Sample>(module, "Sample")
       .def(
           "infer_schema",
-          [](const Sample& sample, const ColumnOptions& options, bool full) {
-            return infer_schema(sample, options, full ? Guesses::kFull : Guesses::kPlain);
+          [](const Sample& sample, const ColumnOptions& options, bool full, int revision) {
+            return infer_schema(sample, options, full ? Guesses::kFull : Guesses::kPlain, revision);
           },
-          "options"_a, "full_guesses"_a, WithoutGil());
+          "options"_a, "full_guesses"_a, "revision"_a = kRevision, WithoutGil());
+  module.attr("REVISION") = kRevision;
   module.def("check_trainable", check_trainable, "schema"_a, "origin"_a);
 }
 

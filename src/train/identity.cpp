@@ -139,6 +139,11 @@ Guesses Identity::settle_guesses(Guesses wanted) {
   return json_.contains("guesses") ? Guesses::kFull : Guesses::kPlain;
 }
 
+int Identity::settle_revision() {
+  if (!json_.contains("columns")) json_["revision"] = kRevision;
+  return json_.value("revision", kFirstRevision);
+}
+
 bool Identity::settle_rates(bool wanted) {
   if (!json_.contains("columns") && wanted) json_["rates"] = "by fields";
   return json_.contains("rates");

@@ -29,6 +29,8 @@ class Identity {
   bool settle_rates(bool wanted);
   /// Those by which the run's columns have their roles. A new run takes `wanted`.
   Guesses settle_guesses(Guesses wanted);
+  /// The revision of the rules that the run began under. A new run takes the latest.
+  int settle_revision();
   /// Set once the rows are known. They must always be scaled alike.
   std::optional<Scaler> scaler() const;
   const Json& to_json() const { return json_; }
