@@ -71,7 +71,8 @@ void add_column_options(Flags& flags, ColumnOptions& options) {
   flags.list("--dense", "A,B", options.dense, "Quantities, such as counts and prices");
   flags.list("--sparse", "C,D", options.sparse, "Ids and categories");
   flags.list("--multi", "G,H[=N]", options.multi, "Lists of ids, such as Action|Comedy, with up to N in a row");
-  flags.list("--time", "T,U", options.time, "Timestamps, of which the hour and the weekday count");
+  flags.list("--time", "T,U[=FORMAT]", options.time,
+             "Times, of which the hour and the weekday count; as in day=%d/%m/%Y");
   flags.text("--weight", "COL", options.weight, "How much each row counts in training");
   flags.list("--classes", "NO,YES", options.classes, "The labels for 0 and 1 [the later word is 1]");
   flags.list("--ignore", "E,F", options.ignore, "Columns to leave out");

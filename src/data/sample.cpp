@@ -5,6 +5,25 @@
 #include "data/names.h"
 
 namespace shoal {
+namespace {
+
+/// The new columns go before the partitions. They start with an empty cell for each row, where there is room for that.
+void take_over_columns(Sample& sample, const Sample& other) {
+  const NameIndex own(sample.names);
+  const NameIndex theirs(other.names);
+  std::vector<std::string> added;
+  for (std::size_t column = 0; column < other.names.size() - other.partitions; ++column) {
+    // A column in another letter case is the same one, unless the other sample has both spellings.
+    const std::optional<std::size_t> same = own.find(other.names[column]);
+    if (!same || theirs.find(sample.names[*same]) != column) added.push_back(other.names[column]);
+  }
+  const std::size_t rows = sample.rows() * added.size() <= Sample::kMostCells ? sample.rows() : 0;
+  const auto partitions = static_cast<std::ptrdiff_t>(sample.partitions);
+  sample.names.insert(sample.names.end() - partitions, added.begin(), added.end());
+  sample.cells.insert(sample.cells.end() - partitions, added.size(), std::vector<std::string>(rows));
+}
+
+}  // namespace
 
 std::size_t Sample::rows() const {
   std::size_t most = 0;
@@ -34,12 +53,17 @@ std::vector<std::string> Sample::add(const Partitions& given) {
 }
 
 void Sample::extend(const Sample& other, std::size_t most_rows) {
+  if (is_keyed && other.is_keyed) take_over_columns(*this, other);
   const NameIndex theirs(other.names);
   const bool by_position = named != other.named && names.size() == other.names.size();
   for (std::size_t column = 0; column < names.size(); ++column) {
     // A column that the other lacks is named when the rows are read, if it is needed.
     const std::optional<std::size_t> same = by_position ? column : theirs.find(names[column]);
     if (!same) continue;
+    if (marked.contains(column) || other.marked.contains(*same)) {
+      std::vector<std::string>& written = marked.try_emplace(column, cells[column]).first->second;
+      written.insert(written.end(), other.as_written(*same).begin(), other.as_written(*same).end());
+    }
     for (const std::string& cell : other.cells[*same]) {
       if (cells[column].size() < most_rows) cells[column].push_back(cell);
     }

@@ -16,14 +16,20 @@ using Partitions = std::vector<std::pair<std::string, std::string>>;
 /// The first rows of a source, as text, to infer roles from.
 struct Sample {
   static constexpr std::size_t kMostRows = 2000;
+  static constexpr std::size_t kMostCells = 2'000'000;
 
   std::size_t rows() const;
   /// Whether more rows would take too much room for what they tell.
   bool is_large() const;
   /// Adds the columns that it lacks, and returns their cells.
   std::vector<std::string> add(const Partitions& given);
-  /// Adds the rows of another, up to `most_rows` in all, to the columns that both have.
+  /// Adds the rows of another, up to `most_rows` in all, to the columns that both have. If both are keyed, it first
+  /// takes over the columns that only the other has.
   void extend(const Sample& other, std::size_t most_rows);
+  /// Returns a column's cells as they were before `remove_marks` rewrote them as plain numbers.
+  const std::vector<std::string>& as_written(std::size_t column) const {
+    return marked.contains(column) ? marked.at(column) : cells[column];
+  }
 
   std::string origin;  ///< For messages.
   bool named = true;   ///< False if the names were made up.
@@ -32,6 +38,10 @@ struct Sample {
   std::map<std::size_t, Role> known_roles;      ///< For the columns whose role the source can tell.
   std::set<std::size_t> lists;                  ///< Those whose type is a list.
   std::size_t partitions = 0;                   ///< How many of the last ones come from the names of folders.
+  /// The former cells of the columns that `remove_marks` changed.
+  std::map<std::size_t, std::vector<std::string>> marked{};
+  /// Whether each row names its own columns, as in JSON Lines, so that a column that one file lacks is missing there.
+  bool is_keyed = false;
 };
 
 }  // namespace shoal

@@ -139,8 +139,10 @@ Sample FileSource::sample(const std::vector<std::string>& expected_names) const 
     const std::vector<const DataFile*> chosen = files_to_sample(files_);
     const bool has_room = !sample->is_large();
     std::vector<std::vector<std::string>> own;
-    if (has_room && !first.pipe && std::find(chosen.begin(), chosen.end(), &first) == chosen.end())
+    if (has_room && !first.pipe && std::find(chosen.begin(), chosen.end(), &first) == chosen.end()) {
       own = std::exchange(sample->cells, std::vector<std::vector<std::string>>(sample->names.size()));
+      sample->marked.clear();
+    }
     for (const DataFile* file : chosen) {
       if (file == &first || sample->is_large()) continue;
       const Hints hints{options_, sample->named ? sample->names : expected_names};

@@ -79,7 +79,12 @@ TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const
   layout_->format = find_format(text_, hints);
   Sample& own = layout_->format->sample;
   if (own.names.empty()) return;
-  layout_->sample = {own.origin, own.named, own.names, std::exchange(own.cells, {}), own.known_roles, own.lists};
+  // The format keeps its columns, but has no more use for their cells.
+  auto cells = std::exchange(own.cells, {});
+  auto marked = std::exchange(own.marked, {});
+  layout_->sample = own;
+  layout_->sample.cells = std::move(cells);
+  layout_->sample.marked = std::move(marked);
   layout_->partitions = layout_->sample.add(file.partitions);
 }
 
