@@ -231,6 +231,9 @@ struct TrainOptions {
   std::vector<std::string> freeze{};
   std::string group{};       ///< A column, within whose values validation also measures AUC.
   std::string invocation{};  ///< The command or the call, which the run's report shows.
+  /// The flags that the user gave, such as "--admit-after". In a warm start, their members count even where they hold
+  /// their defaults, and are not taken from the earlier model.
+  std::vector<std::string> given{};
 };
 
 struct PredictOptions {

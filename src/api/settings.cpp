@@ -37,7 +37,8 @@ TrainOptions settle(TrainOptions options, bool has_valid_source) {
   if (is_regression(options.model) && !options.columns.classes.empty())
     throw InputError("--classes does not apply to --task regression.");
   check(options.clip);
-  static_cast<void>(TablePolicy(options.tables));
+  // A warm start may yet take a cap from its model.
+  if (options.warm_start.empty()) static_cast<void>(TablePolicy(options.tables));
   check(options.loop);
   check(options.strategy);
   check(options.checkpoints);

@@ -211,6 +211,7 @@ void bind_options(nb::module_& module) {
       .def_rw("clip", &TrainOptions::clip)
       .def_rw("tables", &TrainOptions::tables)
       .def_rw("freeze", &TrainOptions::freeze)
+      .def_rw("given", &TrainOptions::given)
       .def_rw("invocation", &TrainOptions::invocation)
       .def_rw("group", &TrainOptions::group);
 }

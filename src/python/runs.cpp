@@ -19,9 +19,12 @@ class Events final : public Callback {
   Run::Hooks hooks(bool runs_users_code) {
     Run::Hooks hooks{.callbacks = {this}};
     if (nb::cast<bool>(observer_.attr("wants_outputs"))) {
-      hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels) {
+      hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels,
+                                std::span<const float> weights = {}) {
         const nb::gil_scoped_acquire gil;
-        observer_.attr("on_outputs")(copy_matrix(outputs), copy_array(labels.data(), {labels.size()}));
+        const auto copy = [](std::span<const float> values) { return copy_array(values.data(), {values.size()}); };
+        weights.empty() ? observer_.attr("on_outputs")(copy_matrix(outputs), copy(labels))
+                        : observer_.attr("on_outputs")(copy_matrix(outputs), copy(labels), copy(weights));
       };
     }
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {
