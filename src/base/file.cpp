@@ -122,6 +122,12 @@ std::uint64_t File::size() const {
   return static_cast<std::uint64_t>(status.st_size);
 }
 
+std::int64_t File::modified() const {
+  struct stat status {};
+  if (fstat(fd_, &status) != 0) fail("read", name_);
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
 std::size_t File::read(std::span<char> buffer) {
   std::size_t done = 0;
   while (done < buffer.size()) {
@@ -195,12 +201,11 @@ bool File::try_lock() {
   return flock(fd_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-MappedFile::MappedFile(const fs::path& path) {
-  const File file = File::open(path);
-  size_ = file.size();
+MappedFile::MappedFile(const File& file) : size_(file.size()) {
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.fd_, 0);
-  if (data_ == MAP_FAILED) fail("map", path);
+  if (data_ == MAP_FAILED && errno == ENOMEM) throw std::bad_alloc();
+  if (data_ == MAP_FAILED) fail("map", file.name());
 }
 
 MappedFile::~MappedFile() {
@@ -255,6 +260,15 @@ std::string without_secrets(std::string_view place) {
   if (at != std::string_view::npos) result.erase(start, at + 1 - start);
   while (result.size() > start + 1 && result.ends_with('/')) result.pop_back();
   return result;
+}
+
+std::string with_retry_limit(const std::string& url, double timeout) {
+  // Google's client would keep trying for a quarter of an hour. That of S3 stops after a few attempts.
+  constexpr double kMostSeconds = 20;
+  const bool is_google = url.starts_with("gs:") || url.starts_with("gcs:");
+  if (!is_google || url.find("retry_limit_seconds=") != std::string::npos) return url;
+  return fmt::format("{}{}retry_limit_seconds={}", url, url.find('?') == std::string::npos ? '?' : '&',
+                     std::min(timeout / 2, kMostSeconds));
 }
 
 bool is_pipe(const fs::path& path) {

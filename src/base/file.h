@@ -39,6 +39,8 @@ class File {
 
   const fs::path& name() const { return name_; }
   std::uint64_t size() const;
+  /// When the file was last written, in nanoseconds since 1970.
+  std::int64_t modified() const;
   /// Fills `buffer`, short of the end of the file. Returns the bytes read.
   std::size_t read(std::span<char> buffer);
   void write(std::string_view bytes);
@@ -66,10 +68,11 @@ class File {
   fs::path name_;
 };
 
-/// A whole file, mapped to read.
+/// A whole file, mapped to read for a moment. `LoadedFile` is for bytes that stay in use.
 class MappedFile {
  public:
-  explicit MappedFile(const fs::path& path);
+  explicit MappedFile(const File& file);
+  explicit MappedFile(const fs::path& path) : MappedFile(File::open(path)) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -107,6 +110,10 @@ bool is_url(std::string_view place);
 
 /// A URL without its user, password and query. A path stays as it is.
 std::string without_secrets(std::string_view place);
+
+/// The URL with an option that makes its store's client stop retrying well within `timeout` seconds, if that client
+/// needs one and the URL does not set it.
+std::string with_retry_limit(const std::string& url, double timeout);
 
 /// Whether it can be read only once: "-" for standard input, a pipe or a device.
 bool is_pipe(const fs::path& path);
