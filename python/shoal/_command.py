@@ -22,7 +22,7 @@ from shoal._pickling import copied
 from shoal._preprocessors import StepList
 from shoal._reading import reading_of
 from shoal._recipes import EngineRecipe
-from shoal._reporting import Reporter
+from shoal._reporting import Reporter, print_log
 from shoal.callbacks import Callback
 from shoal.model.ctr import DeepFM
 
@@ -51,7 +51,7 @@ class _Terminal(Reporter, Callback):
 def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
     """Returns the exit status."""
     _errors.speak_of_flags(True)
-    say = command.print if isinstance(command, _core.HandedCommand) else functools.partial(print, file=sys.stderr)
+    say = command.print if isinstance(command, _core.HandedCommand) else functools.partial(print_log, stream=sys.stderr)
     try:
         if isinstance(command, _core.HandedCommand):
             _train(command)
@@ -60,7 +60,8 @@ def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
             say(f"wrote {command.out}")
     except (KeyboardInterrupt, SystemExit) as signalled:
         say("interrupted")
-        return _SIGNAL_BASE + (signal.SIGINT if isinstance(signalled, KeyboardInterrupt) else signal.SIGTERM)
+        status = signalled.code if isinstance(signalled, SystemExit) else _SIGNAL_BASE + signal.SIGINT
+        return status if isinstance(status, int) else _SIGNAL_BASE + signal.SIGTERM
     except ShoalError as error:
         say(f"error: {error}")
         return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE

@@ -1,10 +1,12 @@
 """The engine's messages and progress, as warnings, lines on standard error and tqdm bars."""
 
 import contextlib
+import errno
+import os
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from shoal import _core
 from shoal._errors import ShoalError, ShoalWarning, reword
@@ -29,7 +31,7 @@ class Reporter:
         if is_warning:
             warn(message)
         else:
-            print(message, file=sys.stderr, flush=True)
+            print_log(message, sys.stderr)
 
     def poll(self) -> None:
         """What it raises ends the engine's call."""
@@ -63,6 +65,25 @@ class Reporter:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+def print_log(text: str, stream: TextIO) -> None:
+    """Prints a line of a run's log. A stream that cannot take it must not end the run."""
+    try:
+        print(text, file=stream, flush=True)
+    except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in (errno.EPIPE, errno.EIO):
+            _discard_output_to(stream)
+
+
+def _discard_output_to(stream: TextIO) -> None:
+    """Points the standard streams that share this one's pipe or terminal, whose reader has left, at the null device.
+
+    Otherwise the user's next `print` would fail, and Python's last flush would change the exit status.
+    """
+    with contextlib.suppress(OSError, ValueError), open(os.devnull, "wb") as null:
+        for number in [each for each in (1, 2) if os.path.sameopenfile(each, stream.fileno())]:
+            os.dup2(null.fileno(), number)
 
 
 def _open_bar(title: str, total: int, done: int) -> Any:

@@ -1,4 +1,4 @@
-"""Ctrl-C, and SIGTERM, which schedulers and spot machines send before they take a process away."""
+"""Ctrl-C, the SIGTERM of a scheduler or a spot machine, and the SIGHUP of a terminal that closes."""
 
 import contextlib
 import signal
@@ -11,28 +11,33 @@ _deferred: dict[threading.Thread, list[BaseException]] = {}
 
 
 def _exit(number: int, _: object) -> None:
+    # When a terminal closes, both the shell and the kernel may send SIGHUP. A second one must not cut the saving short.
+    if signal.getsignal(signal.SIGHUP) is _exit or number == signal.SIGHUP:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     raise SystemExit(128 + number)
 
 
 @contextlib.contextmanager
 def sigterm_as_exit(has_work_to_save: bool) -> Iterator[None]:
-    """Lets the engine save its work on the way out. A handler of the user's own stays."""
+    """Lets the engine save its work after SIGTERM or SIGHUP. A handler of the user's own stays, as does `nohup`."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not has_work_to_save or not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, _exit)
+    wanted = (signal.SIGTERM, signal.SIGHUP) if has_work_to_save and is_main else ()
+    numbers = [number for number in wanted if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, _exit)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
 def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
     """The first exception that a signal's handler raises goes to the list instead. A later one is also raised."""
     is_main = threading.current_thread() is threading.main_thread()
-    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
     handlers = {number: handler for number, handler in handlers.items() if is_main and callable(handler)}
 
     def defer(number: int, frame: FrameType | None) -> None:
@@ -51,7 +56,8 @@ def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
     finally:
         _deferred.pop(threading.current_thread(), None)
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is defer:
+                signal.signal(number, handler)
 
 
 def pass_on_interrupt(thread: threading.Thread) -> None:

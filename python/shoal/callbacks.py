@@ -14,7 +14,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._checks import as_list
-from shoal._reporting import format_figure
+from shoal._reporting import format_figure, print_log
 
 __all__ = ["Callback", "HistoryPrinter", "JsonLogger", "Step", "TensorBoardLogger"]
 
@@ -114,7 +114,7 @@ class HistoryPrinter(Callback):
             rows.insert(0, {key: f"{key} " for key in widths})
         for row in rows:
             line = " ".join(row.get(key, "").rjust(width) for key, width in widths.items()).rstrip()
-            print(line, file=sys.stderr, flush=True) if self._sink is None else self._sink(line)
+            print_log(line, sys.stderr) if self._sink is None else self._sink(line)
 
     def _marks(self, record: Mapping[str, Any]) -> set[str]:
         """The keys whose figures are the best so far."""

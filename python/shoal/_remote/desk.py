@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal._job import Past
-from shoal._reporting import Reporter
+from shoal._reporting import Reporter, print_log
 from shoal._stores import FolderStore
 from shoal.callbacks import Callback
 
@@ -37,7 +37,7 @@ class Desk:
 
     def print(self, rank: int, stream: str, lines: Sequence[str]) -> None:
         self._reporter.close_bar()
-        print("\n".join(f"[rank {rank}] {line}" for line in lines), file=getattr(sys, stream), flush=True)
+        print_log("\n".join(f"[rank {rank}] {line}" for line in lines), getattr(sys, stream))
 
     def attempt(self, past: Past, resumed_at: int | None) -> None:
         if self.trains_since is None:
