@@ -43,6 +43,8 @@ class Observer:
         self.log = reporter.log
         self._metrics: dict[str, Any] = {}
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
+        self._encoded: dict[str, str] = {}
+        """The same as entries of a JSON object, so that `notes` need not encode them all each time."""
         self.failures = Failures([])
         self.has_begun = self.keeps_first_worker = False
         self.on_attempt: Callable[[], None] = lambda: None
@@ -72,12 +74,17 @@ class Observer:
 
     def notes(self) -> str:
         """What a checkpoint keeps of the history beyond the engine's figures."""
-        return json.dumps(self._metrics_by_step, default=repr)
+        return f"{{{', '.join(self._encoded.values())}}}"
+
+    def _note(self, step: str, metrics: dict[str, Any]) -> None:
+        self._metrics_by_step[step] = metrics
+        self._encoded[step] = f'"{step}": {json.dumps(metrics, default=repr)}'
 
     def on_restored(self, text: str) -> None:
         """Comes before each start of the workers."""
         position = json.loads(text)
-        self._metrics_by_step = {**json.loads(position["notes"] or "{}"), **self._metrics_by_step}
+        for step, metrics in {**json.loads(position["notes"] or "{}"), **self._metrics_by_step}.items():
+            self._note(step, metrics)
         self.history[:], self.validations[:] = (
             [{**record, **self._metrics_by_step.get(str(record["step"]), {})} for record in position[key]]
             for key in ("history", "validations")
@@ -100,7 +107,7 @@ class Observer:
         record = {**json.loads(text), **self._metrics}
         self.validations.append(record)
         if self._metrics:
-            self._metrics_by_step[str(record["step"])] = self._metrics
+            self._note(str(record["step"]), self._metrics)
         if is_best:
             self.best = record
         return self._ask_all(lambda callback: callback.on_validation(record, is_best))
