@@ -4,20 +4,85 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
+
+// Building and parsing JSON in linear time. The library's ordered objects search all their keys for each new one, and
+// its parser with a callback searches an array for each object in it, so both are quadratic in a model's columns.
 
 namespace shoal {
+
+/// Adds a key that `object` does not have yet, and returns its value, which is null.
+template <typename Json>
+Json& add_key(Json& object, std::string key) {
+  if (object.is_null()) object = Json::object();
+  auto& entries = object.template get_ref<typename Json::object_t&>();
+  if constexpr (requires { entries.emplace_back(key, nullptr); }) {
+    return entries.emplace_back(std::move(key), nullptr).second;
+  } else {
+    return entries[std::move(key)];
+  }
+}
+
+/// Takes the events of the library's parser, and builds the value that they describe.
+template <typename Json>
+class JsonBuilder {
+ public:
+  JsonBuilder(Json& root, std::initializer_list<std::string_view> counts) : root_(root), counts_(counts) {}
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(typename Json::number_integer_t value) { return add(value); }
+  bool number_unsigned(typename Json::number_unsigned_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) {
+    return std::ranges::count(counts_, key_) > 0 ? add(nullptr) : add(value);
+  }
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool binary(typename Json::binary_t& value) { return add(std::move(value)); }
+  bool key(std::string& name) {
+    key_ = std::move(name);
+    return true;
+  }
+  bool start_object(std::size_t /*size*/) { return open(Json::object()); }
+  bool start_array(std::size_t /*size*/) { return open(Json::array()); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+  template <typename Exception>
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Exception& error) {
+    throw Exception(error);
+  }
+
+ private:
+  Json& next_place() {
+    if (open_.empty()) return root_;
+    return open_.back()->is_array() ? open_.back()->emplace_back() : add_key(*open_.back(), key_);
+  }
+  bool add(Json value) {
+    next_place() = std::move(value);
+    return true;
+  }
+  bool open(Json container) {
+    open_.push_back(&(next_place() = std::move(container)));
+    return true;
+  }
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  Json& root_;
+  std::vector<std::string_view> counts_;
+  std::vector<Json*> open_;  ///< The containers that have yet to end. Only the last one grows, so none of them moves.
+  std::string key_;
+};
 
 /// Parses JSON in which the numbers under `keys` are counts. The library would cast a float to one without a check, so
 /// a float there becomes null, which it refuses.
 template <typename Json>
-Json parse_with_counts(std::string_view text, std::initializer_list<std::string_view> keys) {
-  std::string key;
-  return Json::parse(text, [&](int /*depth*/, typename Json::parse_event_t event, Json& value) {
-    if (event == Json::parse_event_t::key) key = value.template get<std::string>();
-    if (event == Json::parse_event_t::value && value.is_number_float() && std::ranges::count(keys, key) > 0)
-      value = nullptr;
-    return true;
-  });
+Json parse_with_counts(std::string_view text, std::initializer_list<std::string_view> keys = {}) {
+  Json root;
+  JsonBuilder<Json> builder(root, keys);
+  Json::sax_parse(text, &builder);
+  return root;
 }
 
 }  // namespace shoal
