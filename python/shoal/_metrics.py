@@ -43,9 +43,9 @@ class MetricFns:
     def __bool__(self) -> bool:
         return bool(self._functions)
 
-    def compute(self, labels: Floats, predictions: Floats) -> dict[str, Any]:
-        """By their keys in the history."""
-        return {key: plain(_call(function, labels, predictions)) for key, function in self._functions.items()}
+    def compute(self, labels: Floats, predictions: Floats, weights: Floats | None = None) -> dict[str, Any]:
+        """By their keys in the history. The rows' weights go to the functions that take `sample_weight`."""
+        return {key: plain(_call(each, labels, predictions, weights)) for key, each in self._functions.items()}
 
 
 def _listed(functions: Any) -> list[Any]:
@@ -58,7 +58,17 @@ def _name_of(function: Any) -> str:
     return name.strip("<>")
 
 
-def _call(function: Any, labels: Floats, predictions: Floats) -> Any:
+def _takes_weights(function: Any) -> bool:
+    try:
+        return "sample_weight" in inspect.signature(function).parameters
+    except ValueError:
+        # Some functions that are written in C have no signature.
+        return False
+
+
+def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | None) -> Any:
+    if weights is not None and len(weights) > 0 and _takes_weights(function):
+        return function(labels.copy(), predictions.copy(), sample_weight=weights.copy())
     if not str(getattr(unwrap(function), "__module__", "")).startswith("torchmetrics"):
         return function(labels.copy(), predictions.copy())
 

@@ -46,11 +46,23 @@ def set_schedule(options: _core.ScheduleOptions, name: str, arguments: Mapping[s
         assign(options, key, value)
 
 
+def given_flags(**arguments: object) -> list[str]:
+    """The command's flags for those that are not None. A warm start does not take their values from its model."""
+    return [f"--{name.replace('_', '-')}" for name, value in arguments.items() if value is not None]
+
+
 def table_options(
-    admit_after: int | None, cap: int | None, evict: str | None, precision: str, vectors: Mapping[str, Any]
+    admit_after: int | None,
+    cap: int | str | None,
+    evict: str | None,
+    precision: str | None,
+    vectors: Mapping[str, Any],
+    is_warm: bool = False,
 ) -> _core.TableOptions:
-    check_names([precision], ("fp32", "fp16"), "table_precision")
-    if evict is not None and cap is None:
+    """A run that `is_warm` may take its cap from the earlier model."""
+    check_names([] if precision is None else [precision], ("fp32", "fp16"), "table_precision")
+    cap = None if cap == "none" else cap
+    if evict is not None and cap is None and not is_warm:
         raise InputError("evict needs table_cap.")
     if not isinstance(vectors, Mapping):
         raise InputError(f"vectors must be a dict by the names of columns, but is a {type(vectors).__name__}.")

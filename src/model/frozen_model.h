@@ -8,6 +8,7 @@
 #include "embedding/frozen_table.h"
 #include "model/loss.h"
 #include "model/network.h"
+#include "model/table_rules.h"
 #include "prepare/preprocessor.h"
 
 namespace shoal {
@@ -23,6 +24,7 @@ struct FrozenModel {
   LinkFunction link;
   /// Gives the text of the table's ids, and perhaps of others. Unset if that was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
+  TableRules table_rules{};
 };
 
 }  // namespace shoal
