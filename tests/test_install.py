@@ -65,6 +65,7 @@ def test_the_wheel_has_the_licences_of_all_that_it_carries():
     bundled = re.findall(r"^shoal\.libs/(.+)$", "\n".join(names), re.MULTILINE)
     assert bundled
     compiled_in = ["cli11", "fast-float", "gloo", "nanobind", "nlohmann-json3", "robin-map", "xxhash"]
+    compiled_in += ["howardhinnant-date"]
     for project in [*(sources[library] for library in bundled), *compiled_in]:
         assert "copyright" in texts[f"{project}.txt"].lower()
     assert "Apache License" in texts["common-licenses/Apache-2.0"]

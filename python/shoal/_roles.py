@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal import _core
-from shoal._checks import as_list, assign
+from shoal._checks import advice_on, as_list, assign
 from shoal._errors import InputError
 from shoal.inputs import group_vectors
 
@@ -39,14 +39,17 @@ class Roles:
     """More sparse columns, if the source has them."""
     steps: list[Step] = field(default_factory=list)
     share: list[list[str]] = field(default_factory=list)
+    overruled: list[str] = field(default_factory=list)
+    """Columns whose roles the user named, but a module's own features have replaced. They must still exist."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Roles:
         """From the keys in `ROLES`."""
         get = options.get
         lists = {role: _texts(get(f"{role}_columns")) for role in ("dense", "sparse", "multi", "time", "ignore")}
-        if isinstance(get("multi_columns"), Mapping):
-            lists["multi"] = [f"{name}={most}" for name, most in options["multi_columns"].items()]
+        for role in ("multi", "time"):
+            if isinstance(given := get(f"{role}_columns"), Mapping):
+                lists[role] = [str(name) if value is None else f"{name}={value}" for name, value in given.items()]
         label, weight = (None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column"))
         na = None if get("na") is None else as_list(get("na"))
         share = as_list(get("shared_columns"))
@@ -61,14 +64,21 @@ class Roles:
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
         options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
-        sample = source.sample(options)
+        sample = source.sample(options, revision)
         stored = sample.infer_schema(options, full_guesses, revision)
         made = {name for step in self.steps for name in _core.made_columns(step)}
-        made |= set(stored.sparse) - set(stored.columns)
-        made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in stored.columns}
+        columns = set(stored.columns)
+        made |= set(stored.sparse) - columns
+        made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in columns}
+        if self.overruled:
+            known = {*stored.columns, *group_vectors(stored.columns), *made}
+            known |= {name.partition(".")[0] for name in columns} | {str(i + 1) for i in range(len(columns))}
+            if absent := [name for name in stored.column_names(self.overruled) if name not in known]:
+                raise InputError(f"{source.name} has no column {absent[0]!r}. {advice_on(absent[0], stored.columns)}")
         options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
         options.sparse = [name for name in self.sparse if name not in made]
-        options.sparse += [name for name in self.ids if name in stored.columns and name not in self.dense + self.ignore]
+        could_be_ids = columns - {*self.dense, *self.ignore}
+        options.sparse += [name for name in self.ids if name in could_be_ids]
         schema = sample.infer_schema(options, full_guesses, revision)
         if self.only is not None:
             options.ignore += self._unused(schema, options, made, source.name)
@@ -76,7 +86,7 @@ class Roles:
         if needs_label:
             _core.check_trainable(schema, source.name)
         if isinstance(source, _core.EncodedSource):
-            schema.na, schema.classes = source.schema.na, source.schema.classes
+            schema.take_spellings(source.schema)
         return schema
 
     def _unused(self, schema: _core.Schema, options: _core.ColumnOptions, made: set[str], origin: str) -> list[str]:
@@ -86,8 +96,9 @@ class Roles:
             return schema.column_names([column for name in names for column in groups.get(name, [name])])
 
         only = exact([name for name in self.only or () if name not in made])
-        if absent := [name for name in only if name not in features]:
-            raise InputError(f"{origin} has no feature column {absent[0]!r}. It has {', '.join(features)}.")
+        known = set(features)
+        if absent := [name for name in only if name not in known]:
+            raise InputError(f"{origin} has no feature column {absent[0]!r}. {advice_on(absent[0], features)}")
         named = [
             *options.dense,
             *options.sparse,
@@ -95,7 +106,7 @@ class Roles:
             *self.multi,
             *(name for step in self.steps for name in step[1]),
         ]
-        shortened = [name.rpartition("=")[0] for name in self.multi]
+        shortened = [name.rpartition("=")[0] for name in (*self.multi, *self.time)]
         shortened += [name.rpartition(".")[0] for name in (*self.sparse, *(self.only or ())) if name in made]
         used = {*only, *exact([*named, *shortened])}
         return [name for name in features if name not in used]

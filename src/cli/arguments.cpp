@@ -227,6 +227,26 @@ void check_spelling(const CLI::App& program, const Names& arguments) {
   }
 }
 
+/// A flag that takes one value keeps its last, so that a script can override what it starts with.
+Names describe_overruled_flags(const CLI::App& command) {
+  Names warnings;
+  for (const CLI::Option* option : command.get_options()) {
+    const bool takes_one = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeLast &&
+                           option->get_expected_max() == 1 && !option->get_trigger_on_parse();
+    const Names& values = option->results();
+    if (!takes_one || values.empty()) continue;
+    const auto other = std::ranges::find_if(values, [&](const std::string& value) { return value != values.back(); });
+    if (other == values.end()) continue;
+    warnings.push_back(fmt::format("{} is given {} times, but takes one value. {} counts, and {} does not.",
+                                   option->get_name(), values.size(), in_quotes(without_secrets(values.back())),
+                                   in_quotes(without_secrets(*other))));
+  }
+  if (command.get_option_no_throw("--header") != nullptr && command.count("--header") > 0 &&
+      command.count("--no-header") > 0)
+    warnings.emplace_back("--header and --no-header are both given. --no-header counts.");
+  return warnings;
+}
+
 }  // namespace
 
 bool TrainCommand::needs_python() const {
@@ -242,7 +262,7 @@ std::string invocation_of(const Names& arguments) {
   return to_utf8(line);
 }
 
-Command parse_arguments(const Names& arguments) {
+Command parse_arguments(const Names& arguments, Names* warnings) {
   CLI::App program("Shoal trains click-through-rate models, on one worker or several.", "shoal");
   program.set_version_flag("--version", fmt::format("shoal {}", version()), "Print the version and exit");
   program.require_subcommand(1);
@@ -284,6 +304,7 @@ Command parse_arguments(const Names& arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError(fmt::format("{}. See shoal {} --help.", printable(error.what()), printable(arguments[0])));
   }
+  if (warnings != nullptr) *warnings = describe_overruled_flags(*program.get_subcommands()[0]);
   train.options.invocation = invocation_of(arguments);
   if (tune_app.parsed()) return settle_search(tune, common, train_app, arguments), tune;
   if (report_app.parsed()) return report;

@@ -78,8 +78,9 @@ struct SynthCommand {
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
                              IngestCommand, SynthCommand, TuneCommand, ReportCommand>;
 
-/// `arguments` are those after the program's name. Wrong usage is an `InputError`.
-Command parse_arguments(const std::vector<std::string>& arguments);
+/// `arguments` are those after the program's name. Wrong usage is an `InputError`. `warnings` gets one for each flag
+/// that a later one overrules.
+Command parse_arguments(const std::vector<std::string>& arguments, std::vector<std::string>* warnings = nullptr);
 
 /// The line that a shell would take for them, without the secrets of URLs.
 std::string invocation_of(const std::vector<std::string>& arguments);

@@ -8,6 +8,7 @@
 #include "api/train.h"
 #include "base/file.h"
 #include "base/process.h"
+#include "base/report.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
@@ -120,11 +121,13 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
     return status;
   };
   try {
-    const Command command = parse_arguments(arguments);
+    std::vector<std::string> warnings;
+    const Command command = parse_arguments(arguments, &warnings);
     const auto* train = std::get_if<TrainCommand>(&command);
     const auto* exported = std::get_if<ExportCommand>(&command);
     if ((train != nullptr && train->needs_python()) || (exported != nullptr && !exported->onnx.empty()))
       hand_over_to_python(program, arguments);
+    for (const std::string& warning : warnings) warn(console.context(), warning);
     std::visit([&](const auto& each) { execute(each, console); }, command);
     return 0;
   } catch (const Interrupted&) {

@@ -14,6 +14,24 @@ void add(const std::vector<std::uint64_t>& counts, std::vector<std::uint64_t>& t
   std::transform(counts.begin(), counts.end(), totals.begin(), totals.begin(), std::plus());
 }
 
+std::string describe_lost_times(const Column& column, std::uint64_t rows) {
+  const std::string own =
+      column.time_format.empty() ? "seconds since 1970" : "one like " + in_quotes(column.time_format);
+  return fmt::format(
+      "column {} has no time in {}, which is read as missing. A time there is a date such as 2024-01-31 13:45, or {}. "
+      "For another format, train with --time as {}.",
+      in_quotes(column.name), counted(rows, "row"), own, in_quotes(column.name + "=FORMAT"));
+}
+
+std::string describe_cut_lists(const Column& column, std::uint64_t rows) {
+  const std::size_t more = std::min(2 * column.slots, Column::kMostSlots);
+  const std::string advice =
+      more > column.slots ? "To keep more, train with --multi as " + in_quotes(fmt::format("{}={}", column.name, more))
+                          : "No row can have more, so put the ids that matter first";
+  return fmt::format("column {} has over {} ids in {}, and the rest were left out. {}.", in_quotes(column.name),
+                     column.slots, counted(rows, "row"), advice);
+}
+
 }  // namespace
 
 void Audit::collect(const Findings& findings, const std::function<std::string(std::size_t)>& place) {
@@ -23,18 +41,29 @@ void Audit::collect(const Findings& findings, const std::function<std::string(st
   for (const BadRow& bad : findings.named_rows) {
     if (faults_.size() < Findings::kMostNamed) faults_.push_back(fmt::format("{}: {}", place(bad.row), bad.fault));
   }
+  for (const auto& [column, misfits] : findings.misfits)
+    total_.misfits.try_emplace(column, Misfits{0, misfits.first_fault}).first->second.count += misfits.count;
   // What an earlier block had counts as this one's first row.
   const auto zero = total_.first_zero ? 0 : findings.first_zero;
   const auto minus_one = total_.first_minus_one ? 0 : findings.first_minus_one;
   if (zero && minus_one) {
-    throw InputError(fmt::format("{}: column {} has both 0 and -1 as labels, but labels must be binary.",
-                                 place(std::max(*zero, *minus_one)), in_quotes(schema_.names(Role::kLabel)[0])));
+    const Column& label = *std::ranges::find(schema_.columns, Role::kLabel, &Column::role);
+    const std::string fault =
+        fmt::format("column {} has both 0 and -1 as labels, but labels must be binary.", in_quotes(label.name));
+    if (!label.forgives_faults) throw InputError(fmt::format("{}: {}", place(std::max(*zero, *minus_one)), fault));
+    total_.misfits.try_emplace(label.name, Misfits{0, fault});
   }
   total_.first_zero = zero;
   total_.first_minus_one = minus_one;
 }
 
 void Audit::finish(std::string_view origin, const Context& context) const {
+  for (const auto& [column, misfits] : total_.misfits) {
+    const std::string count =
+        misfits.count == 0 ? "" : fmt::format(", in {} counted here as missing", counted(misfits.count, "row"));
+    warn(context, fmt::format("{}: a guessed role does not fit{}, and training would stop at that: {}", origin, count,
+                              misfits.first_fault));
+  }
   if (total_.overflows.empty() && total_.lost_ids.empty()) return;
   std::size_t dense = 0;
   std::size_t ids = 0;
@@ -46,16 +75,10 @@ void Audit::finish(std::string_view origin, const Context& context) const {
     }
     const bool has_ids = column.role == Role::kSparse || column.role == Role::kMulti || column.role == Role::kTime;
     const std::uint64_t lost = has_ids && column.origin != Column::Origin::kStep ? total_.lost_ids[ids++] : 0;
-    if (lost > 0 && column.role == Role::kTime) {
-      warn(context, fmt::format("{}: column {} has no time in {}, which is read as missing. A time is a date with the "
-                                "year first, such as 2024-01-31 13:45, or seconds since 1970.",
-                                origin, name, counted(lost, "row")));
-    } else if (lost > 0) {
-      warn(context, fmt::format("{}: column {} has over {} ids in {}, and the rest were left out. To keep more, train "
-                                "with --multi as {}.",
-                                origin, name, column.slots, counted(lost, "row"),
-                                in_quotes(fmt::format("{}={}", column.name, 2 * column.slots))));
-    }
+    if (lost == 0) continue;
+    warn(context, fmt::format("{}: {}", origin,
+                              column.role == Role::kTime ? describe_lost_times(column, lost)
+                                                         : describe_cut_lists(column, lost)));
   }
   if (total_.bad_rows == 0) return;
   warn(context, fmt::format("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),

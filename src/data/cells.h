@@ -13,6 +13,8 @@
 
 namespace shoal {
 
+constexpr bool is_letter(char c) { return lower(c) >= 'a' && lower(c) <= 'z'; }
+
 /// Without the spaces, tabs and carriage returns round it.
 [[gnu::always_inline]] inline std::string_view trim(std::string_view cell) {
   if (cell.empty() || (cell.front() > ' ' && cell.back() > ' ')) return cell;

@@ -8,6 +8,8 @@
 
 #include "base/hash.h"
 #include "data/marked_numbers.h"
+#include "data/names.h"
+#include "data/spark_vectors.h"
 #include "data/times.h"
 
 namespace shoal {
@@ -27,10 +29,25 @@ std::string_view without_idle_comma(std::string_view cell) {
   return is_idle ? cell.substr(0, comma) : cell;
 }
 
+/// A boolean is the number 1 or 0, as it is in a frame.
+std::optional<double> parse_quantity(std::string_view cell, char decimal) {
+  if (const std::optional<double> value = parse_marked(cell, decimal)) return value;
+  if (equal_ignoring_case(cell, "true")) return 1;
+  return equal_ignoring_case(cell, "false") ? std::optional(0.0) : std::nullopt;
+}
+
+std::string size_fault(const ColumnSources::Vector& vector, std::size_t size) {
+  return fmt::format("column {} is a vector of {}, but has {} here. If those are ids, name it with --multi.",
+                     in_quotes(vector.name), counted(vector.size, "number"), size);
+}
+
 }  // namespace
 
 Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
-    : plan_(plan), skips_bad_rows_(skips_bad_rows), missing_(plan.schema.na), lists_(1) {
+    : plan_(plan),
+      skips_bad_rows_(skips_bad_rows),
+      missing_(plan.schema.na),
+      lists_(1, ListScanner(plan.schema.revision)) {
   for (const Field& field : plan.schema.fields()) {
     const Column& column = plan.schema.columns[field.column];
     if (column.origin == Column::Origin::kStep) break;
@@ -38,11 +55,16 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
     if (!ids_.empty() && ids_.back().column == field.column) {
       ids_.back().weekday_keys = keys;
     } else {
-      ids_.push_back({column.role, column.delimiter, field.first, field.slots, keys, keys, field.column});
+      const bool is_plain = column.role == Role::kSparse && column.spelling == Spelling::kAsWritten;
+      ids_.push_back({column.role, is_plain, column.delimiter, column.spelling, field.first, field.slots, keys, keys,
+                      field.column});
     }
     read_slots_ = field.first + field.slots;
   }
-  findings_.overflows.resize(plan.schema.count(Role::kDense));
+  for (const Column& column : plan.schema.columns) {
+    if (column.role == Role::kDense) dense_.push_back(&column);
+  }
+  findings_.overflows.resize(dense_.size());
 }
 
 void Encoder::begin() {
@@ -104,6 +126,7 @@ std::span<const std::string_view> Encoder::with_elements(const ColumnSources& so
   cells_.assign(cells.begin(), cells.end());
   cells_.emplace_back();
   lists_.resize(std::max(lists_.size(), 1 + sources.vectors.size()));
+  expanded_.resize(lists_.size());
   for (std::size_t i = 0; i < sources.vectors.size(); ++i) {
     const ColumnSources::Vector& vector = sources.vectors[i];
     const std::string_view cell = trim(cells[vector.column]);
@@ -111,17 +134,29 @@ std::span<const std::string_view> Encoder::with_elements(const ColumnSources& so
       cells_.resize(cells_.size() + vector.size);
       continue;
     }
-    const std::vector<std::string_view>& items = lists_[1 + i].split(cell, '|');
-    check_size(vector, items.size());
-    cells_.insert(cells_.end(), items.begin(), items.end());
+    const std::vector<std::string_view>& items =
+        lists_[1 + i].split(expand_sparse_vector(vector.name, cell, expanded_[i]), '|');
+    if (items.size() == vector.size) {
+      cells_.insert(cells_.end(), items.begin(), items.end());
+      continue;
+    }
+    const auto element = std::ranges::find_if(
+        plan_.schema.columns, [&](const Column& column) { return feature_of(column.name) == vector.name; });
+    misfit(*element, size_fault(vector, items.size()));
+    cells_.resize(cells_.size() + vector.size);
   }
   return cells_;
 }
 
 void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) {
-  if (size == vector.size) return;
-  throw CellError(fmt::format("column {} is a vector of {}, but has {} here. If those are ids, name it with --multi.",
-                              in_quotes(vector.name), counted(vector.size, "number"), size));
+  if (size != vector.size) throw CellError(size_fault(vector, size));
+}
+
+float Encoder::misfit(const Column& column, const std::string& fault) {
+  if (!column.forgives_faults) throw CellError(fault);
+  Misfits& misfits = findings_.misfits[column.name];
+  if (misfits.count++ == 0) misfits.first_fault = fault;
+  return kMissing;
 }
 
 bool Encoder::has_numeric_missing() const {
@@ -130,11 +165,8 @@ bool Encoder::has_numeric_missing() const {
   });
 }
 
-std::string Encoder::quoted_name(Role role, std::size_t index) const {
-  for (const Column& column : plan_.schema.columns) {
-    if (column.role == role && index-- == 0) return in_quotes(column.name);
-  }
-  return {};
+const Column& Encoder::only_column(Role role) const {
+  return *std::ranges::find(plan_.schema.columns, role, &Column::role);
 }
 
 std::optional<double> Encoder::label_value(std::string_view cell) const {
@@ -159,62 +191,78 @@ float Encoder::label(std::size_t row, std::string_view cell) {
     if (*value < 0 && !findings_.first_minus_one) findings_.first_minus_one = row;
     return *value > 0 ? 1 : 0;
   }
-  const std::string start = fmt::format("the label in column {} is", quoted_name(Role::kLabel, 0));
-  if (missing_.contains(cell)) throw CellError(start + " missing. Every row needs one.");
-  if (!schema.classes.empty()) {
-    throw CellError(fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell),
-                                in_quotes(schema.classes[0]), in_quotes(schema.classes[1])));
-  }
-  if (!schema.binary_labels)
-    throw CellError(fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell)));
-  throw CellError(
-      fmt::format("{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
-                  "--classes names.{}",
-                  start, in_quotes(cell), value ? " To predict a number, train with --task regression." : ""));
+  return misfit(only_column(Role::kLabel), label_fault(cell, value.has_value()));
 }
 
-float Encoder::weight(std::string_view cell) const {
-  const std::optional<double> value = parse_marked(trim(cell), decimal_);
+std::string Encoder::label_fault(std::string_view cell, bool is_number) const {
+  const Schema& schema = plan_.schema;
+  const std::string start = fmt::format("the label in column {} is", in_quotes(only_column(Role::kLabel).name));
+  if (missing_.contains(cell))
+    return start + " missing. Every row needs one. To leave such rows out, set --on-bad-rows to skip.";
+  if (!schema.classes.empty()) {
+    return fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell), in_quotes(schema.classes[0]),
+                       in_quotes(schema.classes[1]));
+  }
+  if (!schema.binary_labels)
+    return fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell));
+  return fmt::format(
+      "{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
+      "--classes names.{} If another column is the label, name it with --label.",
+      start, in_quotes(cell), is_number ? " To predict a number, train with --task regression." : "");
+}
+
+float Encoder::weight(std::string_view cell) {
+  const std::optional<double> value = parse_quantity(trim(cell), decimal_);
   if (value && *value >= 0 && *value <= kLargest) return static_cast<float>(*value);
-  throw CellError(fmt::format("the weight in column {} is {}, but must be a number, 0 or more.",
-                              quoted_name(Role::kWeight, 0), in_quotes(trim(cell))));
+  const Column& column = only_column(Role::kWeight);
+  return misfit(column, fmt::format("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
+                                    "no weight, name it with --dense or --ignore.",
+                                    in_quotes(column.name), in_quotes(trim(cell))));
 }
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
   cell = trim(cell);
-  if (!plan_.tag->is_time) return group(cell);
-  std::optional<double> time = parse_marked(cell, decimal_);
+  const Tag& tag = *plan_.tag;
+  if (!tag.is_time) return group(cell);
+  std::optional<double> time =
+      tag.time_format.empty() ? parse_marked(cell, decimal_) : parse_time(cell, tag.time_format);
   if (!time) time = parse_date(cell);
   if (time && std::isfinite(*time)) return in_order(*time);
-  throw CellError(
-      fmt::format("the rows are split by column {}, but it holds {}. It needs a number, or a date with the year first.",
-                  in_quotes(plan_.tag->column), in_quotes(cell)));
+  throw CellError(fmt::format(
+      "the rows are split by column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
+      "was not found, give that with --time as {}.",
+      in_quotes(tag.column), in_quotes(cell), in_quotes(tag.column + "=%d/%m/%Y")));
 }
 
 std::uint64_t Encoder::group(std::string_view cell) const { return hash_bytes(missing_.id_of(cell)); }
 
-double Encoder::marked_number(std::size_t column, std::string_view cell) const {
-  if (const std::optional<double> value = parse_marked(cell, decimal_)) return *value;
+double Encoder::marked_number(std::size_t column, std::string_view cell) {
+  if (const std::optional<double> value = parse_quantity(cell, decimal_)) return *value;
   const std::string start =
-      fmt::format("column {} is dense, but holds {}", quoted_name(Role::kDense, column), in_quotes(cell));
+      fmt::format("column {} is dense, but holds {}", in_quotes(dense_[column]->name), in_quotes(cell));
   if (unmarked(cell, ',')) {
-    throw CellError(start + (unmarked(cell, '.')
-                                 ? R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)"
-                                 : R"(. If the file has decimal commas, set --decimal to ",".)"));
+    throw CellError(start +
+                    (unmarked(cell, '.')
+                         ? R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)"
+                         : R"(. If the file has decimal commas, set --decimal to ",".)") +
+                    " If it parts two ids, name the column with --multi.");
   }
-  throw CellError(start +
-                  ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
-                  "make the column sparse with --sparse.");
+  return misfit(*dense_[column],
+                start +
+                    ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
+                    "make the column sparse with --sparse.");
 }
 
 void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {
   const IdColumn& own = ids_[column];
   if (own.role == Role::kMulti) return list_ids(column, cell, slots);
   if (own.role == Role::kSparse) {
-    slots[0] = key(own.keys, cell.empty() ? cell : without_idle_comma(cell));
+    if (decimal_ == ',' && !cell.empty()) cell = without_idle_comma(cell);
+    slots[0] = missing_.contains(cell) ? own.keys.missing()
+                                       : noted_key(own.keys, respell(own.spelling, canonical_id(cell), respelled_));
     return;
   }
-  const std::optional<double> time = parse_time(cell);
+  const std::optional<double> time = parse_time(cell, plan_.schema.columns[own.column].time_format);
   findings_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
   slots[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
   slots[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();
@@ -228,7 +276,7 @@ void Encoder::list_ids(std::size_t column, std::string_view cell, std::uint64_t*
     if (missing_.contains(item)) continue;
     is_cut = count == own.slots;
     if (is_cut) break;
-    slots[count++] = noted_key(own.keys, canonical_id(item));
+    slots[count++] = noted_key(own.keys, respell(own.spelling, canonical_id(item), respelled_));
   }
   findings_.lost_ids[column] += is_cut ? 1 : 0;
   if (count == 0) slots[count++] = own.keys.missing();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -33,6 +34,12 @@ class RowError : public InputError {
   std::size_t row;
 };
 
+/// The cells of one column that did not fit its role, where `Column::forgives_faults` is set.
+struct Misfits {
+  std::uint64_t count = 0;
+  std::string first_fault;
+};
+
 /// What an encoder met in one block.
 struct Findings {
   static constexpr std::size_t kMostNamed = 3;
@@ -42,8 +49,9 @@ struct Findings {
   std::optional<std::size_t> first_zero;
   std::optional<std::size_t> first_minus_one;
   std::uint64_t bad_rows = 0;
-  std::vector<BadRow> named_rows;  ///< The first of those.
-  Dictionary ids;                  ///< If the plan asks for them.
+  std::vector<BadRow> named_rows;          ///< The first of those.
+  std::map<std::string, Misfits> misfits;  ///< By the name of the column.
+  Dictionary ids;                          ///< If the plan asks for them.
 };
 
 /// Turns the cells of one thread's blocks into labels, floats and keys. Columns are numbered as in `ColumnSources`.
@@ -67,7 +75,7 @@ class Encoder {
   void refuse(std::size_t row, const CellError& error);
 
   float label(std::size_t row, std::string_view cell);
-  float weight(std::string_view cell) const;
+  float weight(std::string_view cell);
   std::uint64_t tag(std::string_view cell) const;
   std::uint64_t group(std::string_view cell) const;
 
@@ -90,8 +98,13 @@ class Encoder {
   /// Fills the column's slots among a row's `keys`.
   [[gnu::always_inline]] void ids(std::size_t column, std::string_view cell, std::uint64_t* keys) {
     const IdColumn& own = ids_[column];
-    if (own.role != Role::kSparse || decimal_ == ',') return special_ids(column, trim(cell), keys + own.first);
+    if (!own.is_plain || decimal_ == ',') return special_ids(column, trim(cell), keys + own.first);
     keys[own.first] = key(own.keys, trim(cell));
+  }
+
+  /// Throws a `CellError` with the fault of a cell in a column of ids, unless that column forgives faults.
+  void refuse_id(std::size_t column, const std::string& fault) {
+    misfit(plan_.schema.columns[ids_[column].column], fault);
   }
 
   /// Throws unless a list of `size` items fits.
@@ -102,7 +115,9 @@ class Encoder {
 
   struct IdColumn {
     Role role;
+    bool is_plain;  ///< Whether a cell is one id, as it is written.
     char delimiter;
+    Spelling spelling;
     std::size_t first;
     std::size_t slots;
     ColumnKeys keys;
@@ -120,24 +135,31 @@ class Encoder {
     return result;
   }
 
-  double marked_number(std::size_t column, std::string_view cell) const;
+  /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column forgives it.
+  float misfit(const Column& column, const std::string& fault);
+  double marked_number(std::size_t column, std::string_view cell);
+  std::string label_fault(std::string_view cell, bool is_number) const;
   std::optional<double> label_value(std::string_view cell) const;
   void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   std::span<const std::string_view> with_elements(const ColumnSources& sources,
                                                   std::span<const std::string_view> cells);
-  std::string quoted_name(Role role, std::size_t index) const;
+  /// The label or the weight.
+  const Column& only_column(Role role) const;
 
   const ReadPlan& plan_;
   bool skips_bad_rows_;
   MissingValues missing_;
   std::vector<IdColumn> ids_;
+  std::vector<const Column*> dense_;
   std::size_t read_slots_ = 0;  ///< The others are for preprocessing to fill.
   char decimal_ = 0;
 
   Findings findings_;
   std::vector<bool> is_bad_;
-  std::vector<ListScanner> lists_;  ///< The first is for ids, and the others for vectors.
+  std::vector<ListScanner> lists_;     ///< The first is for ids, and the others for vectors.
+  std::vector<std::string> expanded_;  ///< For each vector, all the numbers of a sparse one.
+  std::string respelled_;
   std::vector<std::string_view> cells_;
 };
 

@@ -2,14 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
+#include <deque>
 #include <map>
 #include <set>
 
+#include "data/list_guesses.h"
 #include "data/lists.h"
-#include "data/marked_numbers.h"
 #include "data/names.h"
+#include "data/spark_vectors.h"
+#include "data/time_formats.h"
 #include "data/times.h"
+#include "shoal/error.h"
 
 namespace shoal {
 namespace {
@@ -28,6 +33,7 @@ constexpr std::array kCodeWords = {"user",      "item",   "movie",   "product", 
 constexpr std::array kListWords = {"history", "hist",   "seq",    "sequence",  "items",
                                    "tags",    "genres", "tokens", "categories"};
 constexpr std::array kTimeWords = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"};
+constexpr std::array kDateWords = {"hour", "day", "dt", "ds", "ymd", "on", "when", "created", "updated"};
 constexpr std::array kPositiveWords = {"click",     "clicked",    "buy",  "bought", "purchase", "purchased",
                                        "converted", "conversion", "like", "liked",  "ja"};
 constexpr std::array kWeightNames = {"sample_weight", "sample_weights", "instance_weight", "row_weight"};
@@ -37,12 +43,20 @@ bool has(const Words& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-Cells present_cells(const ColumnSample& sample) {
+Cells present_cells(const std::vector<std::string>& cells, const MissingValues& missing) {
   Cells present;
-  for (const std::string& cell : sample.cells) {
-    if (!sample.missing.contains(cell)) present.emplace_back(cell);
+  for (const std::string& cell : cells) {
+    if (!missing.contains(cell)) present.emplace_back(cell);
   }
   return present;
+}
+
+Cells present_cells(const ColumnSample& sample) { return present_cells(sample.cells, sample.missing); }
+
+/// In a list, what looks like a mark of thousands parts two ids.
+Cells cells_of_lists(const ColumnSample& sample) {
+  const bool has_marks = sample.marked != nullptr && sample.revision > kFirstRevision;
+  return present_cells(has_marks ? *sample.marked : sample.cells, sample.missing);
 }
 
 template <typename Test>
@@ -102,34 +116,48 @@ bool are_codes(const Cells& present) {
          2 * count_distinct(present) <= present.size();
 }
 
-bool are_times(const std::string& name, const Cells& present) {
+bool are_counts_of_seconds(const std::string& name, const Cells& present) {
   constexpr double kYear1990 = 6.3e8;
   constexpr double kYear2100 = 4.1e9;
   const auto is_recent = [=](std::string_view cell) {
     return parse_time(cell) > kYear1990 && parse_time(cell) < kYear2100;
   };
-  return all(present, parse_date) || (has(kTimeWords, last_word(name)) && all(present, is_recent));
+  return has(kTimeWords, last_word(name)) && all(present, is_recent);
 }
 
-std::size_t count_with(const Cells& cells, char mark) {
-  return static_cast<std::size_t>(std::count_if(
-      cells.begin(), cells.end(), [&](std::string_view cell) { return cell.find(mark) != std::string_view::npos; }));
+bool is_named_like_list(std::string_view name) {
+  const std::string word = last_word(name);
+  return word == "ids" || word == "list" || has(kListWords, word);
 }
 
-bool are_lists(const Cells& present) {
-  if (all(present, is_bracketed) || (!present.empty() && count_with(present, '|') * 20 >= present.size())) return true;
-  // Commas and spaces also occur in names and in numbers, so only whole numbers count, three or more in some row.
-  for (const char mark : {',', ';', ' '}) {
-    const auto is_list = [&](std::string_view cell) {
-      return std::count(cell.begin(), cell.end(), mark) >= 2 && !unmarked(cell, '.');
-    };
-    const auto has_only_ids = [&](std::string_view cell) {
-      return std::all_of(cell.begin(), cell.end(), [&](char c) { return is_digit(c) || c == mark || c == ' '; });
-    };
-    const auto lists = static_cast<std::size_t>(std::count_if(present.begin(), present.end(), is_list));
-    if (all(present, has_only_ids) && lists * 20 >= present.size()) return true;
+/// Whether a column that would be dense has only a few words with digits, such as "- 50000." and "50000+.".
+bool are_numbered_words(const Cells& present) {
+  constexpr std::size_t kFew = 10;
+  return present.size() >= kEnoughRows &&
+         std::ranges::none_of(
+             present,
+             [](std::string_view cell) { return parse_number(cell) || cell.find(',') != std::string_view::npos; }) &&
+         count_distinct(present) <= kFew;
+}
+
+/// Makes lists of the cells in which Spark has printed a sparse vector, and keeps their text in `lists`. Returns false
+/// at a cell that is neither a list nor such a vector.
+bool expand_sparse_vectors(const std::string& name, Cells& cells, std::deque<std::string>& lists) {
+  // Only so many are expanded, because a short cell can stand for 100,000 numbers.
+  constexpr std::size_t kMostBytes = 16 << 20;
+  std::size_t bytes = 0;
+  for (std::size_t row = 0; row < cells.size(); ++row) {
+    if (is_bracketed(cells[row])) continue;
+    try {
+      cells[row] = expand_sparse_vector(name, cells[row], lists.emplace_back());
+    } catch (const InputError&) {
+      return false;
+    }
+    if (!is_bracketed(cells[row])) return false;
+    bytes += cells[row].size();
+    if (bytes > kMostBytes) cells.resize(row + 1);
   }
-  return false;
+  return true;
 }
 
 bool is_negation(const std::string& word, const std::string& other) {
@@ -143,9 +171,11 @@ bool is_numbered(std::string_view name, char letter) {
 }
 
 std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses guesses) {
-  const Cells present = present_cells(sample);
+  Cells present = present_cells(sample);
+  std::deque<std::string> expanded;
+  if (sample.revision > kFirstRevision && !expand_sparse_vectors(sample.name, present, expanded)) return std::nullopt;
   if (!all(present, is_bracketed) || (guesses == Guesses::kPlain && !sample.is_list)) return std::nullopt;
-  ListScanner lists;
+  ListScanner lists(sample.revision);
   const std::size_t size = lists.split(present[0], ',').size();
   bool has_fractions = false;
   for (const std::string_view cell : present) {
@@ -160,7 +190,8 @@ std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses gues
         !all(items, [&](std::string_view item) { return sample.missing.contains(item) || is_whole(item); });
   }
   const std::string word = last_word(sample.name);
-  const bool holds_ids = guesses == Guesses::kFull && !has_fractions && (has(kIdWords, word) || has(kListWords, word));
+  const bool holds_ids = guesses == Guesses::kFull && !has_fractions && sample.known_role != Role::kDense &&
+                         (has(kIdWords, word) || has(kListWords, word));
   return holds_ids ? std::nullopt : std::optional(size);
 }
 
@@ -171,8 +202,15 @@ Role guess_role(const ColumnSample& sample, Guesses guesses) {
   if (guesses == Guesses::kPlain || (plain != Role::kDense && plain != Role::kSparse)) return plain;
   if (has(kWeightNames, lower(sample.name))) return Role::kWeight;
   if (sample.known_role == Role::kDense) return plain;
-  if (are_times(sample.name, present)) return Role::kTime;
-  if (are_lists(present)) return Role::kMulti;
+  const bool is_first_revision = sample.revision == kFirstRevision;
+  // Dates that can be read in two ways stay ids.
+  if (const std::size_t formats = guess_time_formats(sample, false).size(); formats > 0)
+    return formats == 1 ? Role::kTime : Role::kSparse;
+  if (all(present, parse_date) || are_counts_of_seconds(sample.name, present)) return Role::kTime;
+  if (are_plain_lists(present)) return Role::kMulti;
+  if (!is_first_revision && are_likely_lists(cells_of_lists(sample), is_named_like_list(sample.name)))
+    return Role::kMulti;
+  if (!is_first_revision && plain == Role::kDense && are_numbered_words(present)) return Role::kSparse;
   // In "clicks_per_user" or "user_count", the word is not what the column holds.
   const bool is_named_like_code =
       has(kCodeWords, last_word(sample.name)) && lower(sample.name).find("per") == std::string::npos;
@@ -180,20 +218,57 @@ Role guess_role(const ColumnSample& sample, Guesses guesses) {
 }
 
 void size_up_lists(const ColumnSample& sample, Column& column) {
-  Cells present = present_cells(sample);
-  Cells bare = present;
-  std::erase_if(bare, is_bracketed);
-  for (const char mark : {' ', ',', ';', '^', '|'}) {
-    // Each may occur inside the items that the next one separates.
-    if (!bare.empty() && count_with(bare, mark) * 20 >= bare.size()) column.delimiter = mark;
-  }
-  ListScanner lists;
-  std::size_t longest = 0;
-  for (const std::string_view cell : present) longest = std::max(longest, lists.split(cell, column.delimiter).size());
-  column.slots = std::clamp<std::size_t>(longest + std::min<std::size_t>(longest, 16), 8, Column::kMostSlots);
+  const Cells present = cells_of_lists(sample);
+  column.delimiter = find_delimiter(present, sample.revision);
+  column.slots = choose_slots(present, column.delimiter, sample.revision);
 }
 
-bool looks_like_unclear_dates(const ColumnSample& sample) {
+std::vector<std::string> guess_time_formats(const ColumnSample& sample, bool is_time) {
+  if (sample.revision == kFirstRevision || sample.is_list) return {};
+  const Cells present = present_cells(sample);
+  std::vector<std::string> formats = find_time_formats(present);
+  if (formats.empty() || formats[0].empty() || is_time) return formats;
+  const std::string word = last_word(sample.name);
+  const std::string name = lower(sample.name);
+  if (has(kTimeWords, word) || has(kDateWords, word) || name.starts_with("date") || name.starts_with("time"))
+    return formats;
+
+  const std::string& format = formats[0];
+  bool is_sure = true;
+  if (std::ranges::any_of(present, [](std::string_view cell) { return parse_number(cell).has_value(); })) {
+    // Many long numbers are not all valid hours by chance.
+    constexpr std::size_t kEnoughHours = 24;
+    is_sure = format.starts_with("%Y%m%d%H") && !has(kIdWords, word) && count_distinct(present) >= kEnoughHours &&
+              all(present, [&](std::string_view cell) { return parse_formatted(cell, format); });
+  } else if (format.find("%y") != std::string::npos && format.find_first_of("/b") == std::string::npos) {
+    // "1.2.10" is more likely a version.
+    is_sure = !has(kIdWords, word) && name.find("ver") == std::string::npos &&
+              all(present, [](std::string_view cell) { return cell.size() >= std::string_view("01.02.10").size(); });
+  }
+  return is_sure ? formats : std::vector<std::string>();
+}
+
+bool has_shortened_lists(const ColumnSample& sample) {
+  return !sample.is_list && std::ranges::any_of(sample.cells, [](std::string_view cell) {
+    return cell.find('[') != std::string_view::npos &&
+           (cell.find(" ... ") != std::string_view::npos || cell.find(" ..., ") != std::string_view::npos);
+  });
+}
+
+bool rounds_to_one_value(const ColumnSample& sample) {
+  std::optional<double> first;
+  bool differ = false;
+  for (const std::string& cell : sample.cells) {
+    const std::optional<double> value = sample.missing.contains(cell) ? std::nullopt : parse_number(cell);
+    if (!value || !(std::abs(*value) <= FLT_MAX)) continue;
+    first = first.value_or(*value);
+    if (static_cast<float>(*value) != static_cast<float>(*first)) return false;
+    differ |= *value != *first;
+  }
+  return differ;
+}
+
+bool look_like_dates(const ColumnSample& sample) {
   return all(present_cells(sample), [](std::string_view cell) {
     const std::string_view date = cell.substr(0, cell.find_first_of(" T"));
     const std::size_t last = date.find_last_of("/.-");

@@ -26,6 +26,9 @@ struct ColumnSample {
   const MissingValues& missing;
   std::optional<Role> known_role;
   bool is_list = false;  ///< By its type.
+  int revision = kRevision;
+  /// The cells with their marks of thousands and decimals, if `cells` have lost some.
+  const std::vector<std::string>* marked = nullptr;
 };
 
 /// Such as "C14": click logs name their categorical columns C and their counts I.
@@ -40,8 +43,18 @@ Role guess_role(const ColumnSample& sample, Guesses guesses);
 /// Sets the delimiter of a multi-valued column, and leaves room for longer lists than its first.
 void size_up_lists(const ColumnSample& sample, Column& column);
 
-/// Whether the cells are dates such as 01/02/2024, in which the day and the month cannot be told apart.
-bool looks_like_unclear_dates(const ColumnSample& sample);
+/// The formats that fit the column's dates, as `find_time_formats` gives them. Unless the column `is_time` for sure,
+/// what could as well be numbers or versions needs the name of a time.
+std::vector<std::string> guess_time_formats(const ColumnSample& sample, bool is_time);
+
+/// Whether the cells start like 01/02/2024, whatever follows.
+bool look_like_dates(const ColumnSample& sample);
+
+/// Whether NumPy has put dots in the place of the middle of some lists.
+bool has_shortened_lists(const ColumnSample& sample);
+
+/// Whether the column's numbers differ, but are all the same in float32.
+bool rounds_to_one_value(const ColumnSample& sample);
 
 /// Whether there are enough cells to tell, and no two are alike.
 bool looks_unique(const ColumnSample& sample);

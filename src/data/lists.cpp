@@ -9,29 +9,55 @@ namespace {
 
 bool is_blank(char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; }
 
+/// The value in "np.int64(7)" or "np.str_('a')", which is how NumPy 2 prints the items of a Python list.
+std::string_view without_numpy_type(std::string_view item) {
+  const std::size_t open = item.find('(');
+  if (open == std::string_view::npos || !item.ends_with(')')) return item;
+  item = item.substr(open + 1, item.size() - open - 2);
+  return item.size() > 1 && item.starts_with('\'') && item.ends_with('\'') ? item.substr(1, item.size() - 2) : item;
+}
+
 }  // namespace
+
+std::optional<std::string_view> unwrapped(std::string_view trimmed) {
+  const std::string_view rest(std::ranges::find_if_not(trimmed, is_letter), trimmed.end());
+  if (!(rest.starts_with('(') && rest.ends_with(')')) && !(trimmed.starts_with('{') && trimmed.ends_with('}')))
+    return std::nullopt;
+  const std::string_view inner = rest.substr(1, rest.size() - 2);
+  // After an array's own brackets, its type may be named.
+  const std::size_t end = inner.starts_with('[') ? inner.rfind(']') : std::string_view::npos;
+  return end == std::string_view::npos ? inner : inner.substr(1, end - 1);
+}
 
 const std::vector<std::string_view>& ListScanner::split(std::string_view trimmed, char delimiter) {
   items_.clear();
   if (is_bracketed(trimmed)) {
-    split_bracketed(trimmed);
-    return items_;
-  }
-  for (std::size_t at = 0; at < trimmed.size();) {
-    const std::size_t end = std::min(trimmed.find(delimiter, at), trimmed.size());
-    if (const std::string_view item = trim(trimmed.substr(at, end - at)); delimiter != ' ' || !item.empty())
-      items_.push_back(item);
-    at = end + 1;
+    split_bracketed(trimmed, delimiter);
+  } else if (delimiter == kWrappedList) {
+    bracketed_.assign(1, '[').append(unwrapped(trimmed).value_or(trimmed)) += ']';
+    split_bracketed(bracketed_, delimiter);
+  } else {
+    split_at(trimmed, delimiter);
   }
   return items_;
 }
 
-void ListScanner::split_bracketed(std::string_view text) {
+void ListScanner::split_at(std::string_view text, char delimiter) {
+  for (std::size_t at = 0; at < text.size();) {
+    const std::size_t end = std::min(text.find(delimiter, at), text.size());
+    if (const std::string_view item = trim(text.substr(at, end - at)); delimiter != ' ' || !item.empty())
+      items_.push_back(item);
+    at = end + 1;
+  }
+}
+
+void ListScanner::split_bracketed(std::string_view text, char delimiter) {
   unescaped_.clear();
   unescaped_.reserve(text.size());  // Items point into it.
   for (std::size_t at = 0; at < text.size();) {
     const char first = text[at];
-    if (first == '[' || first == ']' || first == ',' || is_blank(first)) {
+    if (first == '[' || first == ']' || first == ',' || is_blank(first) ||
+        (first == delimiter && delimiter != kWrappedList && revision_ > kFirstRevision)) {
       ++at;
     } else if (first == '"' || first == '\'') {
       const std::size_t start = unescaped_.size();
@@ -40,20 +66,27 @@ void ListScanner::split_bracketed(std::string_view text) {
       ++at;
     } else {
       const std::size_t end = text.find_first_of(",]", at);
-      add_bare(text.substr(at, end - at));
+      add_bare(text.substr(at, end - at), delimiter);
       at = end;
     }
   }
 }
 
-void ListScanner::add_bare(std::string_view text) {
+void ListScanner::add_bare(std::string_view text, char delimiter) {
+  const bool is_first_revision = revision_ == kFirstRevision;
+  if (!is_first_revision && text.starts_with("np.")) return items_.push_back(without_numpy_type(trim(text)));
   // NumPy puts only spaces between numbers. Between words, they are part of the item.
   const std::size_t before = items_.size();
   for (const char* at = text.begin(); at != text.end(); at = std::find_if_not(at, text.end(), is_blank)) {
     const std::string_view word(at, std::find_if(at, text.end(), is_blank));
-    if (word.size() < text.size() && !parse_number(word)) {
+    // NumPy shortens a long array with dots.
+    const bool is_item = is_first_revision
+                             ? word.size() == text.size() || parse_number(word)
+                             : (word.size() == text.size() && word.find(delimiter) == std::string_view::npos) ||
+                                   parse_number(word) || word == "...";
+    if (!is_item) {
       items_.resize(before);
-      return items_.push_back(trim(text));
+      return is_first_revision || delimiter == kWrappedList ? items_.push_back(trim(text)) : split_at(text, delimiter);
     }
     items_.push_back(word);
     at = word.end();

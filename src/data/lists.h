@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "data/schema.h"
 
 // Cells that hold several values.
 
@@ -10,18 +13,31 @@ namespace shoal {
 
 inline bool is_bracketed(std::string_view trimmed) { return trimmed.starts_with('[') && trimmed.ends_with(']'); }
 
+/// The delimiter of a column whose lists are written as "(1, 2)", "{1,2}" or "array([1, 2])".
+constexpr char kWrappedList = '(';
+
+/// What is between the brackets of such a list, or nothing if the cell is none.
+std::optional<std::string_view> unwrapped(std::string_view trimmed);
+
 /// Splits a cell at a delimiter or, if it is in brackets, as JSON, Python and NumPy write lists. Nested ones are flat.
 class ListScanner {
  public:
+  /// `revision` is that of the schema.
+  explicit ListScanner(int revision) : revision_(revision) {}
+  ListScanner() = default;
+
   /// The items are trimmed, and last until the next call.
   const std::vector<std::string_view>& split(std::string_view trimmed, char delimiter);
 
  private:
-  void split_bracketed(std::string_view text);
-  void add_bare(std::string_view text);
+  void split_at(std::string_view text, char delimiter);
+  void split_bracketed(std::string_view text, char delimiter);
+  void add_bare(std::string_view text, char delimiter);
 
+  int revision_ = kRevision;
   std::vector<std::string_view> items_;
   std::string unescaped_;
+  std::string bracketed_;  ///< A wrapped list, rewritten with square brackets.
 };
 
 /// Adds an item to a list that starts as "[", and that "]" will end.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "data/cells.h"
+#include "data/names.h"
 
 namespace shoal {
 namespace {
@@ -69,11 +70,14 @@ std::optional<double> parse_marked(std::string_view trimmed, char decimal) {
   return with_point && (!with_comma || with_comma == with_point) ? parse_number(*with_point) : std::nullopt;
 }
 
-char find_decimal_mark(const Sample& sample) {
+char find_decimal_mark(const Sample& sample, const Schema* schema) {
+  const bool knows_lists = schema != nullptr && schema->revision > kFirstRevision;
+  const NameIndex lists(knows_lists ? schema->names(Role::kMulti) : std::vector<std::string>());
   bool shows_point = false;
   bool shows_comma = false;
-  for (const std::vector<std::string>& cells : sample.cells) {
-    if (!has_marks(cells) || !holds_numbers(cells)) continue;
+  for (std::size_t column = 0; column < sample.cells.size(); ++column) {
+    const std::vector<std::string>& cells = sample.cells[column];
+    if (!has_marks(cells) || lists.find(sample.names[column]) || !holds_numbers(cells)) continue;
     for (const std::string& cell : cells) {
       const bool with_point = unmarked(cell, '.').has_value();
       const bool with_comma = unmarked(cell, ',').has_value();
@@ -96,10 +100,15 @@ std::optional<std::size_t> find_unclear_points(const Sample& sample) {
 }
 
 void remove_marks(Sample& sample, char decimal) {
-  for (std::vector<std::string>& cells : sample.cells) {
+  for (std::size_t column = 0; column < sample.cells.size(); ++column) {
+    std::vector<std::string>& cells = sample.cells[column];
     if (!has_marks(cells) || !holds_numbers(cells)) continue;
     for (std::string& cell : cells) {
-      if (parse_marked(cell, decimal)) cell = unmarked(cell, decimal == ',' ? ',' : '.').value_or(cell);
+      if (!parse_marked(cell, decimal)) continue;
+      std::string plain = unmarked(cell, decimal == ',' ? ',' : '.').value_or(cell);
+      if (plain == cell) continue;
+      sample.marked.try_emplace(column, cells);
+      cell = std::move(plain);
     }
   }
 }

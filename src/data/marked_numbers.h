@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "data/sample.h"
+#include "data/schema.h"
 
 // Numbers with a decimal comma, or with marks between their thousands.
 
@@ -16,14 +17,15 @@ std::optional<std::string> unmarked(std::string_view trimmed, char decimal);
 /// `decimal` is 0 if it is not known. Then a number that could be read in two ways is not read.
 std::optional<double> parse_marked(std::string_view trimmed, char decimal);
 
-/// The decimal mark that the columns of numbers show, or 0 if they show none or both.
-char find_decimal_mark(const Sample& sample);
+/// The decimal mark that the columns of numbers show, or 0 if they show none or both. If the `schema` is known, its
+/// lists of ids have no say.
+char find_decimal_mark(const Sample& sample, const Schema* schema = nullptr);
 
 /// For a sample that shows no decimal mark: the first column of numbers with one such as "1.234", whose point may also
 /// mark thousands.
 std::optional<std::size_t> find_unclear_points(const Sample& sample);
 
-/// Rewrites the cells in the columns of numbers as a clean file would have them.
+/// Rewrites the cells in the columns of numbers as a clean file would have them. `Sample::marked` keeps the old ones.
 void remove_marks(Sample& sample, char decimal);
 
 }  // namespace shoal

@@ -102,6 +102,12 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
     if (!is_needed(column, plan)) continue;
     const std::size_t position =
         locate(column.name, column.origin == Column::Origin::kFolder && is_feature(column.role));
+    const bool takes_one = column.role == Role::kSparse || column.role == Role::kTime;
+    if (takes_one && schema.revision > kFirstRevision && source.lists.contains(position)) {
+      throw InputError(fmt::format(
+          "{}: column {} holds lists, but was trained with one {} in a row. Pass single values, or train with --multi.",
+          source.origin, in_quotes(column.name), column.role == Role::kTime ? "time" : "id"));
+    }
     if (is_feature(column.role)) {
       (column.role == Role::kDense ? dense : ids).push_back(position);
     } else {
@@ -112,8 +118,12 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
   if (!plan.group.empty()) group = locate(plan.group, false);
   for (const std::string& name : plan.texts) texts.push_back(locate(name, false));
   if (lacking.empty()) return;
-  throw InputError(fmt::format("{}: lacks the column{} {}. It has {}.", source.origin, lacking.size() == 1 ? "" : "s",
-                               listed(lacking), listed(source.names)));
+  // Among the model's own columns, one that is there does not stand for one that is not.
+  Names candidates = source.names;
+  if (const NameIndex own(schema.names()); own.find(lacking[0]))
+    std::erase_if(candidates, [&](const std::string& name) { return own.find(name).has_value(); });
+  throw InputError(fmt::format("{}: lacks the column{} {}.{} It has {}.", source.origin, lacking.size() == 1 ? "" : "s",
+                               listed(lacking), suggestion(lacking[0], candidates), listed(source.names)));
 }
 
 std::set<std::size_t> ColumnSources::columns() const {

@@ -13,7 +13,8 @@ namespace shoal {
 /// The column by which rows are split. It need not be a feature.
 struct Tag {
   std::string column;
-  bool is_time = false;  ///< Then tags rise with the time. Otherwise they are hashes of a group's id.
+  bool is_time = false;       ///< Then tags rise with the time. Otherwise they are hashes of a group's id.
+  std::string time_format{};  ///< That of the column.
 };
 
 struct ReadPlan {

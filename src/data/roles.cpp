@@ -5,8 +5,10 @@
 #include <map>
 
 #include "base/checks.h"
+#include "data/later_dates.h"
 #include "data/names.h"
 #include "data/step_kinds.h"
+#include "data/times.h"
 
 namespace shoal {
 namespace {
@@ -17,26 +19,45 @@ using Names = std::vector<std::string>;
 constexpr std::array kLabelNames = {"label",  "click", "clicked", "is_click", "is_clicked", "clk",  "target",
                                     "labels", "y",     "class",   "outcome",  "converted",  "liked"};
 
-/// "genres=32" is the name and the number, unless a column has all that as its name.
-std::pair<std::string, std::size_t> split_slots(const std::string& entry, const NameIndex& names) {
+/// "genres=32" is a name and an argument, unless a column has all that as its name.
+std::pair<std::string, std::optional<std::string>> split_entry(const std::string& entry, const NameIndex& names) {
   const std::size_t equals = entry.rfind('=');
-  if (equals == std::string::npos || names.find(entry)) return {entry, 0};
-  const double slots = parse_number(entry.substr(equals + 1)).value_or(0);
+  if (equals == std::string::npos || names.find(entry)) return {entry, std::nullopt};
+  return {entry.substr(0, equals), entry.substr(equals + 1)};
+}
+
+std::size_t to_slots(const std::string& argument) {
+  const double slots = parse_number(argument).value_or(0);
   require(slots >= 2 && slots <= Column::kMostSlots, "the number of ids for --multi",
-          fmt::format("from 2 to {}", Column::kMostSlots), in_quotes(entry.substr(equals + 1)));
-  return {entry.substr(0, equals), static_cast<std::size_t>(slots)};
+          fmt::format("from 2 to {}", Column::kMostSlots), in_quotes(argument));
+  return static_cast<std::size_t>(slots);
+}
+
+std::string to_time_format(std::string argument) {
+  require(is_time_format(argument) && to_utf8(argument) == argument, "the format for --time",
+          "that of a date, such as %d/%m/%Y, with the fields %Y, %y, %m, %b, %d, %a, %H, %I, %M, %S, %p and %z",
+          in_quotes(argument));
+  std::ranges::replace(argument, ',', ' ');
+  return argument;
+}
+
+/// A sentence that tells how to choose among the formats of a column's dates.
+std::string how_to_name_format(const std::string& column, const Names& formats) {
+  Names entries;
+  for (const std::string& format : formats) entries.push_back(in_quotes(column + "=" + format));
+  return fmt::format("Give their format with --time as {}.", fmt::join(entries, " or "));
 }
 
 class Inference {
  public:
-  Inference(const Sample& sample, const ColumnOptions& options, Guesses guesses)
-      : sample_(sample), options_(options), guesses_(guesses), missing_(options.na) {}
+  Inference(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision)
+      : sample_(sample), options_(options), guesses_(guesses), revision_(revision), missing_(options.na) {}
 
   Schema run() {
     const NameIndex stored(sample_.names);
     std::set<std::size_t> whole;
     for (const std::string& entry : options_.multi)
-      whole.insert(position_of(split_slots(entry, stored).first, stored, sample_.names));
+      whole.insert(position_of(split_entry(entry, stored).first, stored, sample_.names));
     for (const std::string& name : options_.sparse) {
       const std::optional<std::size_t> column = stored.find(name);
       if (column && !sample_.lists.contains(*column)) whole.insert(*column);
@@ -44,6 +65,9 @@ class Inference {
     list_columns(whole);
     names_ = schema_.names();
     index_.emplace(names_);
+    for (std::size_t i = 0; i < names_.size(); ++i) {
+      if (names_[i].find('.') != std::string::npos) dotted_.emplace(names_[i], i);
+    }
     take_options(stored);
     if (options_.label.empty()) {
       if (const auto label = guess_label()) roles_[*label] = Role::kLabel;
@@ -64,20 +88,25 @@ class Inference {
 
   ColumnSample sample_of(std::size_t stored) const {
     const auto known = sample_.known_roles.find(stored);
-    return {sample_.names[stored], sample_.cells[stored], missing_,
+    return {sample_.names[stored],
+            sample_.cells[stored],
+            missing_,
             known == sample_.known_roles.end() ? std::nullopt : std::optional(known->second),
-            sample_.lists.contains(stored)};
+            sample_.lists.contains(stored),
+            revision_,
+            &sample_.as_written(stored)};
   }
 
   /// A vector becomes a column for each element, unless it must stay `whole`.
   void list_columns(const std::set<std::size_t>& whole) {
-    schema_ = {.na = options_.na, .named = sample_.named};
+    schema_ = {.na = options_.na, .named = sample_.named, .revision = revision_};
     for (std::size_t i = 0; i < sample_.names.size(); ++i) {
       const bool is_partition = i >= sample_.names.size() - sample_.partitions;
       const std::optional<std::size_t> size = whole.contains(i) ? std::nullopt : guess_vector(sample_of(i), guesses_);
       if (schema_.columns.size() + size.value_or(1) > kMostColumns) {
-        throw InputError(fmt::format("{}: with the elements of {}, there are over {}.", sample_.origin,
-                                     in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
+        throw InputError(
+            fmt::format("{}: with the elements of {}, there are over {}. To keep it as one, name it with --multi.",
+                        sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
       }
       for (Element element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
         schema_.columns.push_back({.name = size ? element.column() : sample_.names[i],
@@ -100,9 +129,11 @@ class Inference {
     std::vector<std::size_t> columns;
     for (Element element{name}; index_->find(element.column()); ++element.index)
       columns.push_back(*index_->find(element.column()));
-    for (std::size_t i = 0; i < names_.size(); ++i) {
-      if (names_[i].starts_with(name + ".")) columns.push_back(i);
-    }
+    const auto elements = std::ssize(columns);
+    for (auto field = dotted_.lower_bound(name + "."); field != dotted_.end() && field->first.starts_with(name + ".");
+         ++field)
+      columns.push_back(field->second);
+    std::sort(columns.begin() + elements, columns.end());
     return columns;
   }
 
@@ -127,13 +158,19 @@ class Inference {
     if (!options_.label.empty()) assign("--label", options_.label, Role::kLabel);
     if (!options_.weight.empty()) assign("--weight", options_.weight, Role::kWeight);
     for (const std::string& entry : options_.multi) {
-      const auto [name, slots] = split_slots(entry, stored);
+      const auto [name, argument] = split_entry(entry, stored);
+      const std::size_t slots = argument ? to_slots(*argument) : 0;
       for (const std::size_t column : assign("--multi", name, Role::kMulti))
         slots_[column] = std::max(slots_[column], slots);
     }
     for (const std::string& name : options_.dense) assign("--dense", name, Role::kDense);
     for (const std::string& name : options_.sparse) assign("--sparse", name, Role::kSparse);
-    for (const std::string& name : options_.time) assign("--time", name, Role::kTime);
+    for (const std::string& entry : options_.time) {
+      const auto [name, argument] = split_entry(entry, stored);
+      for (const std::size_t column : assign("--time", name, Role::kTime)) {
+        if (argument) schema_.columns[column].time_format = to_time_format(*argument);
+      }
+    }
     for (const std::string& name : options_.ignore) assign("--ignore", name, Role::kIgnored);
     for (const Names& group : options_.share) {
       for (const std::string& name : group) {
@@ -202,19 +239,51 @@ class Inference {
     if (column.role == Role::kMulti && slots_[i] > 0) column.slots = slots_[i];
     if (column.role == Role::kLabel)
       schema_.classes = options_.classes.empty() ? guess_classes(sample) : given_classes();
-    if (guesses_ == Guesses::kFull && column.role == Role::kSparse && !roles_.contains(i) &&
-        looks_like_unclear_dates(sample)) {
-      schema_.doubts.push_back(
-          fmt::format("note     column {} has dates that do not start with the year, so each is an id, not a time.",
-                      in_quotes(column.name)));
+    if (revision_ > kFirstRevision && column.role == Role::kSparse)
+      column.spelling = guess_spelling(sample.cells, missing_);
+    if (revision_ > kFirstRevision && column.role == Role::kMulti)
+      column.spelling =
+          guess_spelling(sample.marked != nullptr ? *sample.marked : sample.cells, missing_, column.delimiter);
+    column.is_named = roles_.contains(i) || wanted_.contains(i);
+    column.rounds_to_one_value = column.role == Role::kDense && rounds_to_one_value(sample);
+    // Rows may be split by the dates of a column that is no time.
+    if (column.role == Role::kTime || column.role == Role::kSparse || column.role == Role::kIgnored)
+      settle_time_format(sample, column);
+    if (column.role == Role::kMulti && has_shortened_lists(sample)) {
+      schema_.doubts.push_back(fmt::format(
+          R"(column {} has lists that NumPy has shortened with "...", so ids are lost. Save them as lists, not arrays.)",
+          in_quotes(column.name)));
     }
     column.may_be_unique =
         guesses_ == Guesses::kFull && column.role == Role::kSparse && !roles_.contains(i) && looks_unique(sample);
   }
 
+  void settle_time_format(const ColumnSample& sample, Column& column) {
+    if (!column.time_format.empty() || revision_ == kFirstRevision) return;
+    const bool is_named_time = column.role == Role::kTime && column.is_named;
+    const Names formats = guess_time_formats(sample, is_named_time);
+    if (formats.size() == 1) {
+      column.time_format = formats[0];
+      return;
+    }
+    if (is_named_time && formats.size() > 1) {
+      throw InputError(fmt::format("--time: {}: the day and the month cannot be told apart in column {}. {}",
+                                   sample_.origin, in_quotes(column.name), how_to_name_format(column.name, formats)));
+    }
+    if (guesses_ == Guesses::kPlain || column.role != Role::kSparse || column.is_named) return;
+    if (formats.empty() && !look_like_dates(sample)) return;
+    const bool have_year_last = formats.empty() || formats[0].find_first_of("Yy") > 1;
+    schema_.doubts.push_back(
+        fmt::format("column {} has dates {}{}, so each is an id, not a time. {}", in_quotes(column.name),
+                    have_year_last ? "that do not start with the year, and " : "",
+                    formats.empty() ? "in no one format that Shoal knows" : "whose day and month cannot be told apart",
+                    how_to_name_format(column.name, formats.empty() ? Names{"%d/%m/%Y"} : formats)));
+  }
+
   void share(const Names& group) {
     require(group.size() >= 2, "--share", "two columns or more", group.size());
     std::string table;
+    std::vector<Column*> members;
     for (const std::string& name : group) {
       Column& column = schema_.columns[assign("--share", name, Role::kSparse)[0]];
       if (!sharing_.insert(column.name).second)
@@ -222,7 +291,11 @@ class Inference {
       column.may_be_unique = false;
       column.table = table;
       if (table.empty()) table = column.name;
+      members.push_back(&column);
     }
+    // An id must have one key in all of them.
+    if (std::ranges::adjacent_find(members, std::not_equal_to(), &Column::spelling) == members.end()) return;
+    for (Column* column : members) column->spelling = Spelling::kAsWritten;
   }
 
   Names given_classes() const {
@@ -237,11 +310,13 @@ class Inference {
   const Sample& sample_;
   const ColumnOptions& options_;
   Guesses guesses_;
+  int revision_;
   MissingValues missing_;
 
   Schema schema_;
   Names names_;
   std::optional<NameIndex> index_;
+  std::multimap<std::string, std::size_t> dotted_;  ///< The columns that may be fields of a struct, by name.
   std::vector<std::size_t> stored_;     ///< For each column, its place in the sample, or none for a vector's element.
   std::map<std::size_t, Role> roles_;   ///< That the options name.
   std::map<std::size_t, Role> wanted_;  ///< By the first step that takes the column.
@@ -251,18 +326,18 @@ class Inference {
 
 }  // namespace
 
-Sample sample_for(const Source& source, const ColumnOptions& options) {
-  return source.sample({options.label.empty() ? "label" : options.label});
+Sample sample_for(const Source& source, const ColumnOptions& options, int revision) {
+  Sample sample = source.sample_as_of(revision, {options.label.empty() ? "label" : options.label});
+  if (revision > kFirstRevision) add_later_dates(source, options, sample);
+  return sample;
 }
 
 Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision) {
-  Schema schema = Inference(sample, options, guesses).run();
-  schema.revision = revision;
-  return schema;
+  return Inference(sample, options, guesses, revision).run();
 }
 
 Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses, int revision) {
-  return infer_schema(sample_for(source, options), options, guesses, revision);
+  return infer_schema(sample_for(source, options, revision), options, guesses, revision);
 }
 
 void check_trainable(const Schema& schema, std::string_view origin) {

@@ -15,8 +15,9 @@ namespace shoal {
 Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses = Guesses::kFull,
                     int revision = kRevision);
 
-/// The sample that it does so from.
-Sample sample_for(const Source& source, const ColumnOptions& options);
+/// The sample that it does so from. Where the first dates of a column do not tell the day from the month, it also has
+/// later ones.
+Sample sample_for(const Source& source, const ColumnOptions& options, int revision = kRevision);
 
 /// The same for that sample.
 Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision = kRevision);

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "data/cells.h"
+#include "data/names.h"
+#include "data/times.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -32,6 +34,20 @@ std::vector<std::string> Schema::names(Role role) const {
 std::size_t Schema::count(Role role) const {
   return static_cast<std::size_t>(
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
+}
+
+void Schema::take_spellings(const Schema& other) {
+  na = other.na;
+  classes = other.classes;
+  if (revision == kFirstRevision) return;
+  const NameIndex theirs(other.names());
+  for (Column& column : columns) {
+    const std::optional<std::size_t> same = theirs.find_exactly(column.name);
+    if (!same) continue;
+    column.spelling = other.columns[*same].spelling;
+    column.time_format = other.columns[*same].time_format;
+    column.delimiter = other.columns[*same].delimiter;
+  }
 }
 
 std::vector<Field> Schema::fields() const {
@@ -74,6 +90,8 @@ void Schema::check() const {
     const bool is_made = column.origin == Column::Origin::kStep;
     if (static_cast<std::size_t>(column.role) >= kRoleNames.size() || column.origin > Column::Origin::kStep ||
         (is_made ? column.role != Role::kSparse : follows_step) ||
+        static_cast<std::size_t>(column.spelling) >= spelling_names().size() ||
+        (!column.time_format.empty() && !is_time_format(column.time_format)) ||
         (column.role == Role::kMulti && (column.slots < 2 || column.slots > Column::kMostSlots))) {
       throw InputError("column " + in_quotes(column.name) + " is not described rightly.");
     }
@@ -88,7 +106,11 @@ void Schema::write(Writer& message) const {
   message.put(named).put(binary_labels).put(revision).put_texts(na).put_texts(classes).put(columns.size());
   for (const Column& column : columns) {
     message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
-    message.put(column.may_be_unique).put_array(column.table);
+    message.put(column.may_be_unique)
+        .put_array(column.table)
+        .put_array(column.time_format)
+        .put(column.spelling)
+        .put(column.forgives_faults);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -100,9 +122,10 @@ Schema Schema::read(Reader& message) {
   schema.classes = message.texts();
   schema.columns.resize(message.count());
   for (Column& column : schema.columns) {
-    column = {std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(),
-              message.get<std::size_t>(),  message.get<char>(), message.flag(),
-              std::string(message.text())};
+    column = {
+        std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(), message.get<std::size_t>(),
+        message.get<char>(),         message.flag(),      std::string(message.text()),   std::string(message.text()),
+        message.get<Spelling>(),     message.flag()};
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

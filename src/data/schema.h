@@ -7,6 +7,7 @@
 
 #include "base/wire.h"
 #include "data/rows.h"
+#include "data/spellings.h"
 #include "shoal/results.h"
 
 namespace shoal {
@@ -32,6 +33,14 @@ struct Column {
   char delimiter = '|';        ///< And what is between them.
   bool may_be_unique = false;  ///< Its first rows say so. Training finds out.
   std::string table{};         ///< The column whose table rows its ids share, or empty.
+  /// How its dates are spelled, as `parse_formatted` takes it. It is empty for ISO dates and counts of seconds.
+  std::string time_format{};
+  Spelling spelling = Spelling::kAsWritten;  ///< Of its ids.
+  /// Whether a cell that does not fit its role counts as missing, with a warning. `inspect` sets it for guessed roles.
+  bool forgives_faults = false;
+  /// Whether an option gave it its role, or names it in a step. Only inference sets this and the next.
+  bool is_named = false;
+  bool rounds_to_one_value = false;  ///< Its first rows are dense and differ, but float32 makes them all the same.
 };
 
 /// What a model takes as one sparse feature. A sparse or multi-valued column is one, and a time is two.
@@ -64,6 +73,9 @@ struct Schema {
     binary_labels = false;
     classes.clear();
   }
+
+  /// Reads cells as `other` does: with its missing values and classes, and its columns' delimiters and spellings.
+  void take_spellings(const Schema& other);
 
   std::vector<Field> fields() const;
   std::vector<std::string> field_names() const;

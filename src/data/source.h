@@ -35,10 +35,15 @@ class Source {
   virtual std::uint64_t extent() const = 0;
   /// Throws if there are no rows. `expected_names` help to recognize a header.
   virtual Sample sample(const std::vector<std::string>& expected_names) const = 0;
+  /// The sample that a run of that `Schema::revision` sees. Only some formats of text have shown other columns.
+  virtual Sample sample_as_of(int /*revision*/, const std::vector<std::string>& expected_names) const {
+    return sample(expected_names);
+  }
   /// Encodes every row, and returns their number.
   virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
 
   bool skips_bad_rows = false;
+  bool can_be_read_twice = false;  ///< Whether `read` may be called early and cut short, which a pipe does not allow.
 };
 
 [[noreturn]] void throw_empty(const Source& source);

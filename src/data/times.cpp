@@ -1,10 +1,15 @@
 #include "data/times.h"
 
+// The names of months are English, whatever the locale.
+#define ONLY_C_LOCALE 1
+#include <date/date.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
+#include <sstream>
 
 #include "data/cells.h"
 
@@ -24,6 +29,16 @@ struct Cursor {
 
   void expect(std::string_view any_of) { failed |= !take(any_of); }
 
+  /// Takes a word in any letter case, unless it is only the start of a longer one.
+  bool take_word(std::string_view word) {
+    const bool found = equal_ignoring_case(rest.substr(0, word.size()), word) &&
+                       (rest.size() == word.size() || !is_letter(rest[word.size()]));
+    rest.remove_prefix(found ? word.size() : 0);
+    return found;
+  }
+
+  bool is_at_digit() const { return !rest.empty() && is_digit(rest[0]); }
+
   int number(std::size_t least_digits, std::size_t most_digits, int most) {
     int value = 0;
     std::size_t digits = 0;
@@ -38,15 +53,20 @@ struct Cursor {
   bool failed = false;
 };
 
+double take_fraction(Cursor& text) {
+  double seconds = 0;
+  if (!text.take(".,")) return seconds;
+  for (double unit = 1; text.is_at_digit();) seconds += text.number(1, 1, 9) * (unit /= 10);
+  return seconds;
+}
+
 double take_clock(Cursor& text) {
   double seconds = text.number(1, 2, 24) * static_cast<double>(kHour);
   text.expect(":");
   seconds += text.number(2, 2, 59) * 60;
   if (!text.take(":")) return seconds;
   seconds += text.number(2, 2, 60);
-  if (!text.take(".,")) return seconds;
-  for (double unit = 1; !text.rest.empty() && is_digit(text.rest[0]);) seconds += text.number(1, 1, 9) * (unit /= 10);
-  return seconds;
+  return seconds + take_fraction(text);
 }
 
 double take_offset(Cursor& text) {
@@ -58,6 +78,91 @@ double take_offset(Cursor& text) {
   const int hours = text.number(2, 2, 23);
   text.take(":");
   return sign * 60.0 * (hours * 60 + text.number(0, 2, 59));
+}
+
+/// A time of day in more spellings than ISO's: "13", "134500", "13.45" and "1:45 p.m." too.
+double take_any_clock(Cursor& text) {
+  int hour = text.number(1, 2, 24);
+  double seconds = 0;
+  if (text.take(":.-h") || text.is_at_digit()) {
+    seconds = text.number(2, 2, 59) * 60;
+    if (text.take(":.") || text.is_at_digit()) {
+      seconds += text.number(2, 2, 60);
+      seconds += take_fraction(text);
+    }
+  }
+  text.take(" ");
+  const bool is_pm = text.take_word("pm") || text.take_word("p.m.");
+  if (is_pm || text.take_word("am") || text.take_word("a.m.")) {
+    text.failed |= hour > 12;
+    hour = hour % 12 + (is_pm ? 12 : 0);
+  }
+  return seconds + hour * static_cast<double>(kHour);
+}
+
+/// The seconds by which a zone is ahead of UTC. It is an offset, a name, or both, as in "GMT+0100 (CET)".
+double take_zone(Cursor& text) {
+  // Those of RFC 2822, and other common ones that have one meaning.
+  constexpr auto kZones = std::to_array<std::pair<std::string_view, int>>({
+      {"Z", 0},    {"UT", 0},   {"UTC", 0},  {"GMT", 0},  {"EST", -5}, {"EDT", -4}, {"CST", -6},  {"CDT", -5},
+      {"MST", -7}, {"MDT", -6}, {"PST", -8}, {"PDT", -7}, {"WET", 0},  {"WEST", 1}, {"BST", 1},   {"CET", 1},
+      {"CEST", 2}, {"EET", 2},  {"EEST", 3}, {"MSK", 3},  {"JST", 9},  {"KST", 9},  {"AEST", 10}, {"AEDT", 11},
+  });
+  text.take(" ");
+  const auto* zone = std::ranges::find_if(kZones, [&](const auto& each) { return text.take_word(each.first); });
+  double seconds = zone == kZones.end() ? 0 : zone->second * static_cast<double>(kHour);
+  const int sign = text.rest.starts_with('-') ? -1 : 1;
+  const bool has_offset = seconds == 0 && text.take("+-");
+  if (has_offset) {
+    const int hours = text.number(1, 2, 23);
+    text.take(":");
+    seconds = sign * 60.0 * (hours * 60 + text.number(0, 2, 59));
+  }
+  // A name after the offset says the same again.
+  if ((has_offset || zone != kZones.end()) && text.take(" [") && !text.is_at_digit()) text.rest = {};
+  return seconds;
+}
+
+/// Leaves out what formats do not mention: brackets round it all, commas, "th" after a day, and spare spaces.
+std::string without_ornaments(std::string_view trimmed) {
+  constexpr std::array<std::string_view, 4> kOrdinals = {"st", "nd", "rd", "th"};
+  constexpr std::array<std::string_view, 4> kSpaces = {" ", ",", "\u00a0", "\u202f"};
+  const bool is_in_brackets = trimmed.starts_with('[') && trimmed.ends_with(']');
+  Cursor text{is_in_brackets ? trimmed.substr(1, trimmed.size() - 2) : trimmed};
+  std::string plain;
+  while (!text.rest.empty()) {
+    const char last = plain.empty() ? ' ' : plain.back();
+    if (is_digit(last) && std::ranges::any_of(kOrdinals, [&](std::string_view word) { return text.take_word(word); }))
+      continue;
+    const auto* space = std::ranges::find_if(kSpaces, [&](std::string_view one) { return text.rest.starts_with(one); });
+    const bool starts_fraction = text.rest[0] == ',' && plain.size() > 3 && plain[plain.size() - 3] == ':';
+    if (space == kSpaces.end() || starts_fraction) {
+      plain += text.rest[0];
+      text.rest.remove_prefix(1);
+      continue;
+    }
+    // The space in "5. 3. 2024" is spare too.
+    if (last != ' ' && (last != '.' || std::ranges::count(plain, '.') > 2)) plain += ' ';
+    text.rest.remove_prefix(space->size());
+  }
+  return plain;
+}
+
+/// The number of digits in a date of a format such as "%Y%m%d", or 0 if the format has anything between its fields.
+std::size_t compact_width(std::string_view format) {
+  if (format.find_first_not_of("%YymdHMS") != std::string_view::npos) return 0;
+  return format.size() + 2 * static_cast<std::size_t>(std::ranges::count(format, 'Y'));
+}
+
+/// Takes what stands between a date and its time of day. Returns whether there is such a time.
+bool take_gap(Cursor& text, std::string_view format) {
+  if (text.take(" ")) {
+    if (text.take_word("at") || text.rest.starts_with("- ")) text.take("-"), text.take(" ");
+    return text.is_at_digit();
+  }
+  // Apache's logs have a colon there, and names of files a dash or a slash.
+  return text.take("T_") || (format.ends_with("%Y") && text.take(":")) ||
+         (format.starts_with("%Y") && text.take("-/")) || (format.ends_with("日") && text.is_at_digit());
 }
 
 std::int64_t divide_down(std::int64_t n, std::int64_t by) { return n / by - (n % by < 0 ? 1 : 0); }
@@ -92,6 +197,52 @@ std::optional<double> parse_time(std::string_view trimmed) {
     if (*count >= 1e8 * unit && *count < 1e11 * unit) return *count / unit;
   }
   return std::nullopt;
+}
+
+std::optional<double> parse_formatted(std::string_view trimmed, const std::string& format) {
+  const std::size_t width = compact_width(format);
+  // A column of floats writes 20240305 as "20240305.0".
+  const std::string plain = without_ornaments(width > 0 ? canonical_id(trimmed) : trimmed);
+  if (width > 0 && std::min(plain.find_first_not_of("0123456789"), plain.size()) != width) return std::nullopt;
+
+  std::istringstream stream(plain);
+  date::fields<std::chrono::seconds> fields;
+  std::string zone;
+  std::chrono::minutes offset{};
+  date::from_stream(stream, format.c_str(), fields, &zone, &offset);
+  // "%Y" also takes "24", and the first digits of a count of seconds.
+  const date::year earliest(width > 0 ? 1900 : 1000);
+  if (stream.fail() || !fields.ymd.ok() || fields.ymd.year() < earliest || !fields.tod.in_conventional_range() ||
+      (width > 0 && fields.ymd.year() > date::year(2100)))
+    return std::nullopt;
+
+  const date::sys_seconds moment = date::sys_days(fields.ymd) + fields.tod.to_duration() - offset;
+  auto seconds = static_cast<double>(moment.time_since_epoch().count());
+  stream.clear();
+  Cursor text{std::string_view(plain).substr(static_cast<std::size_t>(stream.tellg()))};
+  if (fields.has_tod) {
+    seconds += width > 0 ? 0 : take_fraction(text);
+  } else if (take_gap(text, format)) {
+    seconds += take_any_clock(text);
+  }
+  seconds -= take_zone(text);
+  return text.failed || !text.rest.empty() ? std::nullopt : std::optional(seconds);
+}
+
+std::optional<double> parse_time(std::string_view trimmed, const std::string& format) {
+  if (format.empty()) return parse_time(trimmed);
+  if (const std::optional<double> time = parse_formatted(trimmed, format)) return time;
+  // Among dates such as 2024031517, one that is wrong must not pass for a count of seconds.
+  return compact_width(format) > 0 ? parse_date(trimmed) : parse_time(trimmed);
+}
+
+bool is_time_format(std::string_view format) {
+  std::string fields;
+  for (std::size_t at = format.find('%'); at != std::string_view::npos; at = format.find('%', at + 2))
+    fields += at + 1 < format.size() ? format[at + 1] : '%';
+  const auto has = [&](const char* any_of) { return fields.find_first_of(any_of) != std::string::npos; };
+  return fields.find_first_not_of("YymbBdeaAHIMSTpz") == std::string::npos && has("Yy") && has("mbB") && has("de") &&
+         has("I") == has("p");
 }
 
 std::uint64_t hour_of(double time) {

@@ -19,6 +19,9 @@ Json schema_to_json(const Schema& schema, const std::vector<Step>& steps, std::v
     if (column.origin != Column::Origin::kFile)
       entry["origin"] = origin_names()[static_cast<std::size_t>(column.origin)];
     if (!column.table.empty()) entry["table"] = column.table;
+    if (column.spelling != Spelling::kAsWritten)
+      entry["spelling"] = spelling_names()[static_cast<std::size_t>(column.spelling)];
+    if (!column.time_format.empty()) entry["time_format"] = column.time_format;
     if (column.role == Role::kMulti)
       entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
   }
@@ -42,6 +45,8 @@ Column column_from_json(const Json& entry) {
   const std::optional<Role> role = role_from_name(entry.at("role").get<std::string>());
   if (!role) throw InputError("a column has an unknown role.");
   const std::size_t origin = require_choice("a column's origin", entry.value("origin", "file"), origin_names());
+  const std::size_t spelling =
+      require_choice("a column's spelling", entry.value("spelling", spelling_names()[0]), spelling_names());
   const std::string delimiter = entry.value("delimiter", "|");
   return {entry.at("name"),
           *role,
@@ -49,7 +54,9 @@ Column column_from_json(const Json& entry) {
           entry.value<std::size_t>("slots", 1),
           delimiter[0],
           false,
-          entry.value("table", "")};
+          entry.value("table", ""),
+          entry.value("time_format", ""),
+          static_cast<Spelling>(spelling)};
 }
 
 Json mapper_to_json(const Stage& stage) {

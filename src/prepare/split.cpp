@@ -32,7 +32,8 @@ std::optional<Tag> SplitRule::tag(const Schema& schema) const {
   if (column.empty()) return std::nullopt;
   const std::vector<std::string> names = schema.names();
   const std::optional<std::size_t> found = NameIndex(names).find(column);
-  if (found && schema.columns[*found].origin != Column::Origin::kStep) return Tag{names[*found], kind == Kind::kTime};
+  if (found && schema.columns[*found].origin != Column::Origin::kStep)
+    return Tag{names[*found], kind == Kind::kTime, schema.columns[*found].time_format};
   if (found) throw InputError(fmt::format("--split: column {} is made by a step, after the split.", in_quotes(column)));
   throw InputError(fmt::format("--split: there is no column {}.{} The columns are {}.", in_quotes(column),
                                suggestion(column, names), listed(names)));

@@ -1,3 +1,4 @@
+#include "base/report.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/train_output.h"
@@ -33,16 +34,28 @@ cli::Command parse_or_nothing(const std::vector<nb::bytes>& given) {
   }
 }
 
+/// A command that the package carries out has the same warnings about its flags as any other.
+void warn_of_flags(const std::vector<nb::bytes>& given) {
+  std::vector<std::string> warnings;
+  cli::parse_arguments(words_of(given), &warnings);
+  cli::Console console;
+  for (const std::string& warning : warnings) warn(console.context(), warning);
+}
+
 std::unique_ptr<HandedCommand> find_handed(const std::vector<nb::bytes>& given) {
   const cli::Command command = parse_or_nothing(given);
   const auto* train = std::get_if<cli::TrainCommand>(&command);
-  return train != nullptr && train->needs_python() ? std::make_unique<HandedCommand>(*train) : nullptr;
+  if (train == nullptr || !train->needs_python()) return nullptr;
+  warn_of_flags(given);
+  return std::make_unique<HandedCommand>(*train);
 }
 
 std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given) {
   const cli::Command command = parse_or_nothing(given);
   const auto* exported = std::get_if<cli::ExportCommand>(&command);
-  return exported != nullptr && !exported->onnx.empty() ? std::optional(*exported) : std::nullopt;
+  if (exported == nullptr || exported->onnx.empty()) return std::nullopt;
+  warn_of_flags(given);
+  return *exported;
 }
 
 }  // namespace

@@ -136,6 +136,8 @@ void bind_schema(nb::module_& module) {
                      for (const Field& field : schema.fields()) tables.push_back(field.table);
                      return tables;
                    })
+      .def_ro("revision", &Schema::revision)
+      .def("take_spellings", &Schema::take_spellings, "other"_a)
       .def_rw("na", &Schema::na)
       .def_rw("classes", &Schema::classes)
       .def_rw("binary_labels", &Schema::binary_labels);
@@ -187,7 +189,7 @@ void bind_sources(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def_prop_ro("name", &Source::name)
       .def_rw("skips_bad_rows", &Source::skips_bad_rows)
-      .def("sample", sample_for, "options"_a, WithoutGil());
+      .def("sample", sample_for, "options"_a, "revision"_a = kRevision, WithoutGil());
   bind_files(module);
   module.def(
       "open_arrow",
