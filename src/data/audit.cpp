@@ -23,11 +23,15 @@ std::string describe_lost_times(const Column& column, std::uint64_t rows) {
       in_quotes(column.name), counted(rows, "row"), own, in_quotes(column.name + "=FORMAT"));
 }
 
-std::string describe_cut_lists(const Column& column, std::uint64_t rows) {
+std::string describe_cut_lists(const Column& column, std::size_t position, std::uint64_t rows) {
+  // A message would cut a long name short, and the command takes a comma for the end of a name.
+  constexpr std::size_t kLongestName = 50;
+  const bool can_be_named = column.name.size() <= kLongestName && column.name.find(',') == std::string::npos;
+  const std::string name = can_be_named ? column.name : std::to_string(position);
   const std::size_t more = std::min(2 * column.slots, Column::kMostSlots);
-  const std::string advice =
-      more > column.slots ? "To keep more, train with --multi as " + in_quotes(fmt::format("{}={}", column.name, more))
-                          : "No row can have more, so put the ids that matter first";
+  const std::string advice = more > column.slots
+                                 ? "To keep more, train with --multi as " + in_quotes(fmt::format("{}={}", name, more))
+                                 : "No row can have more, so put the ids that matter first";
   return fmt::format("column {} has over {} ids in {}, and the rest were left out. {}.", in_quotes(column.name),
                      column.slots, counted(rows, "row"), advice);
 }
@@ -76,9 +80,10 @@ void Audit::finish(std::string_view origin, const Context& context) const {
     const bool has_ids = column.role == Role::kSparse || column.role == Role::kMulti || column.role == Role::kTime;
     const std::uint64_t lost = has_ids && column.origin != Column::Origin::kStep ? total_.lost_ids[ids++] : 0;
     if (lost == 0) continue;
+    const auto position = static_cast<std::size_t>(&column - schema_.columns.data()) + 1;
     warn(context, fmt::format("{}: {}", origin,
                               column.role == Role::kTime ? describe_lost_times(column, lost)
-                                                         : describe_cut_lists(column, lost)));
+                                                         : describe_cut_lists(column, position, lost)));
   }
   if (total_.bad_rows == 0) return;
   warn(context, fmt::format("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),

@@ -241,11 +241,12 @@ double Encoder::marked_number(std::size_t column, std::string_view cell) {
   const std::string start =
       fmt::format("column {} is dense, but holds {}", in_quotes(dense_[column]->name), in_quotes(cell));
   if (unmarked(cell, ',')) {
-    throw CellError(start +
-                    (unmarked(cell, '.')
-                         ? R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)"
-                         : R"(. If the file has decimal commas, set --decimal to ",".)") +
-                    " If it parts two ids, name the column with --multi.");
+    const char* as_list = " If it parts two ids, name the column with --multi.";
+    // A cell that could be either of two numbers is a fault of the file, whatever the column's role.
+    if (unmarked(cell, '.'))
+      throw CellError(start + R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)" +
+                      as_list);
+    return misfit(*dense_[column], start + R"(. If the file has decimal commas, set --decimal to ",".)" + as_list);
   }
   return misfit(*dense_[column],
                 start +

@@ -43,7 +43,7 @@ const std::vector<std::string_view>& ListScanner::split(std::string_view trimmed
 }
 
 void ListScanner::split_at(std::string_view text, char delimiter) {
-  for (std::size_t at = 0; at < text.size();) {
+  for (std::size_t at = 0; at < text.size() && has_room();) {
     const std::size_t end = std::min(text.find(delimiter, at), text.size());
     if (const std::string_view item = trim(text.substr(at, end - at)); delimiter != ' ' || !item.empty())
       items_.push_back(item);
@@ -54,7 +54,7 @@ void ListScanner::split_at(std::string_view text, char delimiter) {
 void ListScanner::split_bracketed(std::string_view text, char delimiter) {
   unescaped_.clear();
   unescaped_.reserve(text.size());  // Items point into it.
-  for (std::size_t at = 0; at < text.size();) {
+  for (std::size_t at = 0; at < text.size() && has_room();) {
     const char first = text[at];
     if (first == '[' || first == ']' || first == ',' || is_blank(first) ||
         (first == delimiter && delimiter != kWrappedList && revision_ > kFirstRevision)) {
@@ -77,7 +77,7 @@ void ListScanner::add_bare(std::string_view text, char delimiter) {
   if (!is_first_revision && text.starts_with("np.")) return items_.push_back(without_numpy_type(trim(text)));
   // NumPy puts only spaces between numbers. Between words, they are part of the item.
   const std::size_t before = items_.size();
-  for (const char* at = text.begin(); at != text.end(); at = std::find_if_not(at, text.end(), is_blank)) {
+  for (const char* at = text.begin(); at != text.end() && has_room(); at = std::find_if_not(at, text.end(), is_blank)) {
     const std::string_view word(at, std::find_if(at, text.end(), is_blank));
     // NumPy shortens a long array with dots.
     const bool is_item = is_first_revision

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/names.h"
 #include "data/schema.h"
 
 // Cells that hold several values.
@@ -26,10 +27,11 @@ class ListScanner {
   explicit ListScanner(int revision) : revision_(revision) {}
   ListScanner() = default;
 
-  /// The items are trimmed, and last until the next call.
+  /// The items are trimmed, and last until the next call. It stops at one more than any list or vector may have.
   const std::vector<std::string_view>& split(std::string_view trimmed, char delimiter);
 
  private:
+  bool has_room() const { return items_.size() <= kMostColumns; }
   void split_at(std::string_view text, char delimiter);
   void split_bracketed(std::string_view text, char delimiter);
   void add_bare(std::string_view text, char delimiter);

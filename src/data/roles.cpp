@@ -41,6 +41,10 @@ std::string to_time_format(std::string argument) {
   return argument;
 }
 
+bool has_points(const Names& cells) {
+  return std::ranges::any_of(cells, [](const std::string& cell) { return cell.find('.') != std::string::npos; });
+}
+
 /// A sentence that tells how to choose among the formats of a column's dates.
 std::string how_to_name_format(const std::string& column, const Names& formats) {
   Names entries;
@@ -100,13 +104,18 @@ class Inference {
   /// A vector becomes a column for each element, unless it must stay `whole`.
   void list_columns(const std::set<std::size_t>& whole) {
     schema_ = {.na = options_.na, .named = sample_.named, .revision = revision_};
+    const NameIndex ignored(options_.ignore);
     for (std::size_t i = 0; i < sample_.names.size(); ++i) {
       const bool is_partition = i >= sample_.names.size() - sample_.partitions;
-      const std::optional<std::size_t> size = whole.contains(i) ? std::nullopt : guess_vector(sample_of(i), guesses_);
+      std::optional<std::size_t> size = whole.contains(i) ? std::nullopt : guess_vector(sample_of(i), guesses_);
+      // Where there is no room for a vector, whole numbers are taken for ids, and an ignored one needs no elements.
+      const std::size_t others = schema_.columns.size() + sample_.names.size() - i - 1;
+      if (size && others + *size > kMostColumns && (ignored.find(sample_.names[i]) || !has_points(sample_.cells[i])))
+        size.reset();
       if (schema_.columns.size() + size.value_or(1) > kMostColumns) {
-        throw InputError(
-            fmt::format("{}: with the elements of {}, there are over {}. To keep it as one, name it with --multi.",
-                        sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
+        throw InputError(fmt::format(
+            "{}: with the elements of {}, there are over {}. Name it with --multi if those are ids, or with --ignore.",
+            sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
       }
       for (Element element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
         schema_.columns.push_back({.name = size ? element.column() : sample_.names[i],
@@ -244,7 +253,8 @@ class Inference {
     if (revision_ > kFirstRevision && column.role == Role::kMulti)
       column.spelling =
           guess_spelling(sample.marked != nullptr ? *sample.marked : sample.cells, missing_, column.delimiter);
-    column.is_named = roles_.contains(i) || wanted_.contains(i);
+    const bool is_guessed_label = column.role == Role::kLabel && options_.label.empty();
+    column.is_named = !is_guessed_label && (roles_.contains(i) || wanted_.contains(i));
     column.rounds_to_one_value = column.role == Role::kDense && rounds_to_one_value(sample);
     // Rows may be split by the dates of a column that is no time.
     if (column.role == Role::kTime || column.role == Role::kSparse || column.role == Role::kIgnored)

@@ -89,7 +89,11 @@ def test_dates_that_do_not_tell_the_day_from_the_month_draw_a_message_that_can_b
     assert "the format for --time" in command("inspect", "rows.csv", "--time", "timestamp=%d/%m", status=2).stderr
 
 
-@pytest.mark.parametrize("cells", ["13/01/2024\n1,01/13/2024", "24/03/05\n1,24/03/06"], ids=["mixed", "year first"])
+@pytest.mark.parametrize(
+    "cells",
+    ["13/01/2024\n1,14/01/2024\n1,01/13/2024" + "\n1,01/02/2024" * 40, "24/03/05\n1,24/03/06"],
+    ids=["mixed", "year first"],
+)
 def test_other_unclear_dates_are_not_read_in_silence(cells):
     assert "cannot be told apart" in command("inspect", write("rows.csv", f"label,day\n0,{cells}\n")).stderr
 

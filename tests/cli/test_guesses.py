@@ -58,3 +58,11 @@ def test_a_model_and_a_checkpoint_of_the_first_revision_read_dates_and_lists_as_
     command("train", rows, *flags.split(), "--resume-from", fixture / "checkpoint", "--out", "run")
     for model, name in ((fixture / "model", "predictions.csv"), ("run", "resumed-predictions.csv")):
         np.testing.assert_allclose(command_predictions(model, rows), np.loadtxt(fixture / name, skiprows=1), atol=1e-5)
+
+
+def test_lists_that_are_too_long_for_a_vector_are_ids_or_can_be_ignored():
+    write("rows.csv", f'label,x\n1,"{[7] * 100_001}"\n')
+    assert command_json("inspect", "rows.csv")["columns"][1]["role"] == "multi"
+    write("rows.csv", f'label,x\n1,"{[0.5] * 100_001}"\n')
+    assert "--ignore" in command("inspect", "rows.csv", status=2).stderr
+    assert command_json("inspect", "rows.csv", "--ignore", "x")["columns"][1]["role"] == "ignored"
