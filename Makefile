@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python test test-released test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -32,6 +32,9 @@ test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	build/shoal_tests --gtest_brief=1
 	$(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile
 	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models
+
+test-released: python .venv/seaweedfs ## Run the released commit's tests against this build
+	scripts/test-released -n $(JOBS) --maxprocesses 4 --dist loadfile
 
 test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
 	$(BIN)/pytest -m install
