@@ -1,9 +1,10 @@
+import os
 import signal
 
 import pytest
 
 from network import Network, can_make_hosts, isolate
-from support import TWENTY_SGD_STEPS, command, command_predictions
+from support import ROOT, TWENTY_SGD_STEPS, command, command_predictions, needs_hosts
 
 
 def pytest_configure(config):
@@ -12,6 +13,16 @@ def pytest_configure(config):
     # Only the tests of installing need a way out.
     if can_make_hosts() and config.option.markexpr != "install":
         isolate()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, a test of several hosts fails if it cannot run, because a skip would go unseen."""
+    report = yield
+    needs_cluster = item.path.is_relative_to(ROOT / "tests" / "cluster") or needs_hosts.mark in item.iter_markers()
+    if report.skipped and needs_cluster and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"CI must run this test, but it was skipped: {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(autouse=True)
