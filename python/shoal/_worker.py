@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,17 +76,40 @@ def this_worker(what: str) -> Worker:
     return _present
 
 
+def rank_variables(context: TrainContext) -> dict[str, str]:
+    """Returns the environment variables by which torchrun and Ray Train tell a worker where it stands."""
+    values = {
+        "RANK": context.world_rank,
+        "WORLD_SIZE": context.world_size,
+        "LOCAL_RANK": context.local_rank,
+        "LOCAL_WORLD_SIZE": context.local_world_size,
+        "NODE_RANK": context.node_rank,
+        "GROUP_RANK": context.node_rank,
+        "ROLE_RANK": context.world_rank,
+        "ROLE_WORLD_SIZE": context.world_size,
+    }
+    return {name: str(value) for name, value in values.items()}
+
+
 @contextlib.contextmanager
 def offering(worker: Worker) -> Iterator[None]:
     """To this process, and to those that are forked meanwhile."""
     global _present
     earlier, _present = _present, worker
+    # With rank_0_in_caller, the caller's own process becomes a worker for a while.
+    variables = {name: os.environ.get(name) for name in rank_variables(TrainContext(0, 1, 0, 1, 0))}
     try:
         yield
     finally:
         _present = earlier
+        for name, value in variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def become(rank: int) -> None:
-    if _present is not None:
+    if _present is not None and _present.rank != rank:
         _present.rank = rank
+        os.environ.update(rank_variables(_present.context))

@@ -154,14 +154,8 @@ def _lending(has_torch: bool) -> contextlib.AbstractContextManager[Any]:
 
 def _variables_for(assignment: Assignment) -> dict[str, str]:
     """As torchrun sets them. There is no MASTER_PORT, because the group is made already."""
-    context = assignment.context
     values: Mapping[str, object] = {
-        "RANK": context.world_rank,
-        "WORLD_SIZE": context.world_size,
-        "LOCAL_RANK": context.local_rank,
-        "LOCAL_WORLD_SIZE": context.local_world_size,
-        "NODE_RANK": context.node_rank,
-        "GROUP_RANK": context.node_rank,
+        **_worker.rank_variables(assignment.context),
         "MASTER_ADDR": assignment.master,
         "OMP_NUM_THREADS": assignment.threads,
         # Otherwise each process of Accelerate and Transformers would train alone.
