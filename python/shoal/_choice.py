@@ -8,6 +8,7 @@ from typing import Any
 from shoal import _core
 from shoal._checks import check_names
 from shoal._datasets import TrainingSets
+from shoal._enscale import translated
 from shoal._errors import InputError
 from shoal._optimizers import (
     Method,
@@ -37,7 +38,7 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
             f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
         )
     check_names(params, [field.name for field in dataclasses.fields(module)], f"{name} argument")
-    return dataclasses.replace(module, **params)
+    return translated(dataclasses.replace(module, **params))
 
 
 def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) -> Recipe:
@@ -92,13 +93,12 @@ def choose_own(
     method: Method,
     options: _core.TrainOptions,
     sets: TrainingSets,
-    seed: int | None,
 ) -> Recipe:
     check_fit_for_torch(method, options, "with your own module")
 
     from shoal.torch._recipes import ModuleRecipe
 
-    return ModuleRecipe(module, params, method, sets, seed, options)
+    return ModuleRecipe(module, params, method, sets, options)
 
 
 def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:

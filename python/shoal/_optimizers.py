@@ -34,7 +34,8 @@ class Method:
     sparse_optimizer_args: Mapping[str, Any]
     scheduler: Any
     scheduler_args: Mapping[str, Any]
-    scheduler_interval: str
+    scheduler_interval: str | None
+    """None means each epoch, which the user has not asked for."""
     device: str | None
     """The kind that each worker gets one of, if not just the host's cores."""
     precision: str

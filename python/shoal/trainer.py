@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, overload
 
 from shoal import _core, environ
 from shoal._audience import Audience, checked_callbacks, with_printer
@@ -18,6 +18,7 @@ from shoal._choice import builtin_model, choose_builtin, choose_own
 from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
 from shoal._datasets import OPTIONS, TrainingSets
 from shoal._dispatch import train
+from shoal._enscale import run_in_turn
 from shoal._errors import InputError
 from shoal._job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._metrics import MetricFns, as_json
@@ -91,11 +92,13 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         scheduler, scheduler_args: A PyTorch scheduler's class, or a function of the optimizer, and its arguments.
             Or one of the engine's: "constant", "step", "cosine" or "plateau", with `warmup`, `decay`, `decay_every`
             and `decay_patience`.
-        scheduler_interval: Whether one of PyTorch's advances each "epoch" or each "step".
+        scheduler_interval: Whether one of PyTorch's advances each "epoch" or each "step". By default it is each epoch,
+            with a warning for a scheduler that is made for steps, such as `OneCycleLR`.
         sparse_optimizer, sparse_optimizer_args: For a built-in model's table, or the `nn.Embedding` weights that a
             strategy moves. By default, `optimizer`, or Adagrad for a built-in model if none is given.
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
-        seed: For the order of the rows, the split and the first weights.
+        seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
+            built-in model's, or 0.
         num_threads: For each worker. By default the workers share the cores.
         out: A run folder or its URL, for the model, the checkpoints and the logs.
         profile: Shows where each worker's time goes, and writes traces to `out` or among the logs.
@@ -138,7 +141,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         heterogeneous_strategy: HeterogeneousStrategy | None = None,
         scheduler: Any = None,
         scheduler_args: Mapping[str, Any] | None = None,
-        scheduler_interval: str = "epoch",
+        scheduler_interval: str | None = None,
         sparse_optimizer: Any = None,
         sparse_optimizer_args: Mapping[str, Any] | None = None,
         clip_norm: float | None = None,
@@ -191,7 +194,8 @@ class NeuralNetTrainer(HasDatasets, Tunable):
             loss_fn = loss_fn()
         if loss_fn is not None and not callable(loss_fn):
             raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
-        check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
+        if scheduler_interval is not None:
+            check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
         check_names([precision], ("fp32", "bf16"), "precision")
         optimizer_args = as_dict("optimizer_args", optimizer_args)
         sparse_optimizer_args = as_dict("sparse_optimizer_args", sparse_optimizer_args)
@@ -222,7 +226,6 @@ class NeuralNetTrainer(HasDatasets, Tunable):
             *(_GPU if use_gpu else None, precision),
         )
         self._metric_fns = MetricFns(metric_fns)
-        self._seed = seed
         self._verbose = verbose
 
         options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {})
@@ -260,7 +263,17 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         assign(options.checkpoints, "seconds", checkpoint_seconds, "checkpoint_seconds")
         set_folder(options, out, overwrite, resume, keep_checkpoints)
 
-    def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results:
+    @overload
+    def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results: ...
+
+    @overload
+    def run(
+        self, checkpoint: str | os.PathLike[str] | None = None, *, multi_runs: Sequence[Mapping[str, Any]]
+    ) -> list[Results]: ...
+
+    def run(
+        self, checkpoint: str | os.PathLike[str] | None = None, *, multi_runs: Sequence[Mapping[str, Any]] | None = None
+    ) -> Results | list[Results]:
         """Trains. An exception from the user's code in a worker is raised here, with its rank and traceback.
 
         Under a launcher such as torchrun, every rank calls it and gets rank 0's results.
@@ -268,7 +281,11 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         Args:
             checkpoint: A checkpoint to go on from, or a run folder, for its latest. If that is `out` and has none yet,
                 the run starts.
+            multi_runs: Enscale's way to train several times in turn. Each dict changes this trainer's arguments for
+                one run, which starts from the weights of the run before. The result is then a list.
         """
+        if multi_runs is not None:
+            return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
         options = copied(self._options)
         options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
         with reporting(self._verbose) as (reporter, _):
@@ -312,7 +329,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         if self._builtin is not None:
             recipe = choose_builtin(self._builtin, self._method, options)
         else:
-            recipe = choose_own(self._module, self._params, self._method, options, sets, self._seed)
+            recipe = choose_own(self._module, self._params, self._method, options, sets)
         in_engine = type(recipe) is EngineRecipe
         has_twin = self._builtin is not None and not in_engine
         return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, recipe, self._metric_fns)

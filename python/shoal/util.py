@@ -3,9 +3,11 @@
 import dataclasses
 import os
 import tempfile
+from collections.abc import Sequence
 from typing import Any
 
 from shoal import _core
+from shoal._enscale import printed_epochs
 from shoal._errors import InputError
 from shoal._reporting import format_figure, reporting
 from shoal.preprocessing import DataLoader
@@ -44,19 +46,34 @@ def load_benchmark_dataset(
     return parts, {"dense": loader.dense_defs, "sparse": sparse}, loader.gen_torch_dataset_options()
 
 
-def pprint_results(results: Results) -> None:
-    """Prints the history as a table, and a summary under it."""
-    if not isinstance(results, Results):
+def pprint_results(results: Results | Sequence[Results], *, print_interval: int = 1) -> None:
+    """Prints the history as a table, and a summary under it.
+
+    Args:
+        results: What a trainer's `run` returns. Each run of `multi_runs` gets its own table.
+        print_interval: The table has only the epochs whose numbers are multiples of this.
+    """
+    if isinstance(results, Results):
+        _print_run(results, print_interval)
+        return
+    if not (isinstance(results, list | tuple) and results and all(isinstance(each, Results) for each in results)):
         raise InputError(
             f"pprint_results takes what a NeuralNetTrainer's run returns, but got a {type(results).__name__}."
             " For other trainers, pass a shoal.callbacks.HistoryPrinter as a callback."
         )
+    for number, each in enumerate(results, 1):
+        print("\n" * (number > 1) + f"Run {number} of {len(results)}")
+        _print_run(each, print_interval)
+
+
+def _print_run(results: Results, print_interval: int) -> None:
     history, report, best = results.history, results.report, results.best
+    shown = printed_epochs(history, print_interval)
     keys = [key for key in history[-1] if key not in ("step", "rows") and any(r.get(key) is not None for r in history)]
-    table = [keys, *([format_figure(record.get(key)) for key in keys] for record in history)]
+    table = [keys, *([format_figure(record.get(key)) for key in keys] for record in shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     kept = best["epoch"] if best else history[-1]["epoch"]
-    for row, record in zip(table, [{}, *history], strict=True):
+    for row, record in zip(table, [{}, *shown], strict=True):
         line = "  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True))
         print(line + ("  <- kept" if record.get("epoch") == kept else ""))
     workers = f"{report['workers']} worker{'s' if report['workers'] > 1 else ''}"
@@ -64,3 +81,5 @@ def pprint_results(results: Results) -> None:
         f"\n{report['steps']:,} steps over {report['train_rows']:,} rows on {workers}"
         f" in {report['seconds']:.2f} s, at {report['rows_per_second']:,.0f} rows/s"
     )
+    if kept % print_interval:
+        print(f"The model of epoch {kept} was kept.")

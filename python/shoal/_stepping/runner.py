@@ -25,10 +25,11 @@ from shoal._stepping.operator import TrainingOperator
 from shoal._worker import Worker
 from shoal.callbacks import Callback, Step
 from shoal.torch._averaging import gather, summed
-from shoal.torch._devices import mapped
+from shoal.torch._containers import mapped
 from shoal.torch._learner import evaluating
 from shoal.torch._loaders import share_of
 from shoal.torch._replica import Replica
+from shoal.torch._schedulers import step_advice
 from shoal.torch._trees import completed
 
 PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -51,7 +52,7 @@ class Creators:
     initialization_hook: Callable[[], object] | None
     config: dict[str, Any]
     precision: str
-    scheduler_step_freq: str
+    scheduler_step_freq: str | None
     add_dist_sampler: bool
     watchers: Sequence[Callback]
 
@@ -90,6 +91,10 @@ class StepProgram:
         self._seed, self._outside_passes = gather(int(torch.randint(2**31, ())))[0], 0
         reseed(self._seed, context.world_rank)
         operator.setup(config)
+        if context.world_rank == 0 and creators.scheduler_step_freq is None:
+            for scheduler in operator.schedulers:
+                if advice := step_advice(scheduler, 'scheduler_step_freq="batch"'):
+                    rank.line.tell("log", advice, True)
         if state is not None:
             self.load_state(rank, state)
 
@@ -113,7 +118,7 @@ class StepProgram:
         if passes.ended == number and ((steps is None and not self._has_stopped) or passes.taken == passes.length()):
             passes.end()
         self._outside_passes += dataset is not None
-        if passes.ended > number and self._creators.scheduler_step_freq == "epoch":
+        if passes.ended > number and self._creators.scheduler_step_freq in (None, "epoch"):
             self.update_scheduler(rank, None)
         counts = {"epoch": number + 1, "batch_count": operator.global_step - first_step}
         return {**counts, **averaged([metrics or {}]), "stopped": self._has_stopped}, profiling.take()

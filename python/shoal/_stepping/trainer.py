@@ -60,7 +60,8 @@ class StepTrainer(Tunable):
         timeout: The seconds for which a worker may keep the others waiting.
         use_tqdm: Shows a progress bar.
         precision: "bf16" or "fp16" mix that into the models' forward passes.
-        scheduler_step_freq: "batch", "epoch" or, for `update_scheduler`, "manual".
+        scheduler_step_freq: "batch", "epoch" or, for `update_scheduler`, "manual". By default it is each epoch, with a
+            warning for a scheduler that is made for batches, such as `OneCycleLR`.
         add_dist_sampler: Whether the rows of the data loaders are divided among the workers.
         use_gpu, callbacks, cool_down, join_timeout, seed, rank_0_in_caller: As for `NeuralNetTrainer`.
     """
@@ -83,7 +84,7 @@ class StepTrainer(Tunable):
         timeout: float | None = None,
         use_tqdm: bool = False,
         precision: str = "fp32",
-        scheduler_step_freq: str = "epoch",
+        scheduler_step_freq: str | None = None,
         add_dist_sampler: bool = True,
         callbacks: Sequence[str | Callback] | None = None,
         cool_down: float | None = None,
@@ -102,7 +103,8 @@ class StepTrainer(Tunable):
                 f"training_operator_cls must be a subclass of TrainingOperator: {training_operator_cls!r}."
             )
         check_names([precision], PRECISIONS, "precision")
-        check_names([scheduler_step_freq], ("batch", "epoch", "manual"), "scheduler_step_freq")
+        if scheduler_step_freq is not None:
+            check_names([scheduler_step_freq], ("batch", "epoch", "manual"), "scheduler_step_freq")
         check_names([backend], ("auto", "gloo", "nccl"), "backend")
         if backend == "nccl" and not use_gpu:
             raise InputError('backend="nccl" needs use_gpu=True.')

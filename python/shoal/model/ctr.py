@@ -10,7 +10,7 @@ Each takes those of these arguments that make sense for it:
     task: "binary" or "regression".
     pooling: For a column with several ids in a row: "mean", "sum" or "max".
     dnn_hidden_units: The sizes of the hidden layers.
-    dnn_activation: "relu", "leaky-relu", "silu", "tanh" or "sigmoid".
+    dnn_activation: "relu", "leaky-relu", "silu", "tanh" or "sigmoid", or that class of `torch.nn`.
     dnn_dropout: The share of hidden units that is dropped in training.
     dnn_use_bn: Whether hidden units are normalized over the whole batch.
     l2_reg_linear, l2_reg_embedding, l2_reg_dnn: Each times the squares of that part's weights is added to the loss.
@@ -20,6 +20,7 @@ Each takes those of these arguments that make sense for it:
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
+from shoal._enscale import FNNSwitches, PNNSwitches, WideAndDeepSwitches
 from shoal.model._base import Builtin
 
 __all__ = ["DLRM", "FM", "FNN", "LR", "PNN", "DCNv2", "DeepFM", "WideAndDeep"]
@@ -52,26 +53,26 @@ class _Deep(Builtin):
     seed: int = 0
     _: KW_ONLY
     embedding_dim: int | None = None
-    dnn_activation: str = "relu"
+    dnn_activation: str | type = "relu"
     dnn_use_bn: bool = False
     l2_reg_embedding: float = 0.0
     l2_reg_dnn: float = 0.0
 
 
 @dataclass(frozen=True)
-class FNN(_Deep, name="fnn"):
+class FNN(FNNSwitches, _Deep, name="fnn"):
     """Hidden layers over the rows of a factorization machine. A trainer's `warm_start` can name a trained FM."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class PNN(_Deep, name="pnn"):
+class PNN(PNNSwitches, _Deep, name="pnn"):
     """Hidden layers over the embeddings and their `product`: "inner", "outer" or "both"."""
 
     product: str = "inner"
 
 
 @dataclass(frozen=True, kw_only=True)
-class WideAndDeep(_Deep, name="wide-and-deep"):
+class WideAndDeep(WideAndDeepSwitches, _Deep, name="wide-and-deep"):
     """Hidden layers over the embeddings, plus a `wide` part: "linear" or "fm"."""
 
     wide: str = "linear"

@@ -27,7 +27,7 @@ from shoal.sklearn._network import Network, rows_of
 from shoal.sklearn._plan import Plan
 from shoal.sklearn._skorch import Hooks
 from shoal.torch._averaging import Averager, summed
-from shoal.torch._devices import mapped
+from shoal.torch._containers import mapped
 from shoal.torch._loaders import share_of
 from shoal.torch._optimizers import make_optimizer, needs_closure
 from shoal.torch._replica import batch_norms_of, sparing_single_rows
@@ -75,6 +75,8 @@ class _Loop:
 
     def run(self) -> bytes | None:
         self._hooks.notify("on_train_begin")
+        if self._rank == 0 and (advice := self._hooks.scheduler_advice(self._plan.epochs)):
+            this_worker("an estimator can train").tell("log", " ".join(advice), True)
         if checkpoint := train.get_checkpoint():
             self._load(checkpoint)
         with contextlib.suppress(Stopped):

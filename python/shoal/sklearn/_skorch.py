@@ -13,6 +13,7 @@ from torch import Tensor
 from shoal import train
 from shoal.sklearn._network import Inputs, Network, rows_of
 from shoal.sklearn._plan import Plan
+from shoal.torch._schedulers import step_advice
 from shoal.torch._trees import completed
 
 Named = Sequence[tuple[str, Any]]
@@ -74,6 +75,13 @@ class Hooks:
             except KeyboardInterrupt:
                 # That is how they ask to stop. A real Ctrl-C goes to the caller, and never to a worker's thread.
                 self.wants_to_stop = True
+
+    def scheduler_advice(self, epochs: int) -> list[str]:
+        """Returns warnings about skorch's `LRScheduler`s, which have made their schedulers once training has begun."""
+        by_epoch = (each for _, each in self._callbacks if getattr(each, "step_every", None) == "epoch")
+        remedy = 'step_every="batch" to its LRScheduler'
+        advice = (step_advice(getattr(each, "lr_scheduler_", None), remedy, epochs) for each in by_epoch)
+        return list(filter(None, advice))
 
     def state(self) -> dict[str, Any]:
         return {name: _state_of(callback) for name, callback in self._callbacks}

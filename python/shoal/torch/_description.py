@@ -25,7 +25,7 @@ def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method, is
     parts["optimizer"] = _name_of(updates.optimizer)
     if isinstance(updates.optimizer, Stacked):
         parts["optimizer"] = [_name_of(part) for part in updates.optimizer.parts]
-    parts["scheduler"] = updates.scheduler and [_name_of(updates.scheduler), method.scheduler_interval]
+    parts["scheduler"] = updates.scheduler and [_name_of(updates.scheduler), updates.interval]
     parts["the sizes of the optimizer's groups"] = [len(group["params"]) for group in updates.optimizer.param_groups]
     for number, group in enumerate(updates.optimizer.param_groups):
         # PyTorch adds settings from version to version, which are then off.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._errors import InputError
+from shoal.torch._containers import mapped
 from shoal.torch._feed import Feed
 
 Inputs = tuple[dict[str, Any], Tensor]
@@ -116,14 +116,3 @@ class Accelerator(Cores):
         with torch.cuda.stream(self._copies) if self._copies is not None else contextlib.nullcontext():
             sent: Inputs = mapped(inputs, lambda each: each.to(self.device, non_blocking=True))
         return sent
-
-
-def mapped(value: Any, change: Any) -> Any:
-    """Changes each tensor and `KeyedJaggedTensor` in plain containers."""
-    if type(value) in (dict, collections.OrderedDict):
-        return type(value)((key, mapped(item, change)) for key, item in value.items())
-    if type(value) in (list, tuple):
-        return type(value)(mapped(item, change) for item in value)
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(mapped(item, change) for item in value)
-    return change(value) if hasattr(value, "record_stream") else value

@@ -28,7 +28,7 @@ from shoal.torch._objective import Floats, Objective, output_rows, to_scores
 from shoal.torch._profiling import TorchTrace
 from shoal.torch._replica import batch_norms_of
 from shoal.torch._replicas import assign, pack, tensors_of, unpack
-from shoal.torch._state import recall, remember, shards_in
+from shoal.torch._state import Generators, recall, remember, set_random_state, shards_in
 from shoal.torch._updates import Updates
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Inheritance:
     method: Method
     objective: Objective
     updates: Updates
+    generators: Generators
     exchange: _core.Exchange
     layout: Layout
     own_tables: dict[str, _core.Table]
@@ -84,6 +85,7 @@ class Learner:
         if not self._module.training:
             self._module.train()
 
+        set_random_state(trainee.generators.state)
         seed = (torch.initial_seed() + rank) % 2**63
         self._device = (
             Accelerator(trainee.feed, method.device, lane, seed, method.precision)

@@ -15,7 +15,7 @@ from shoal._checks import check_names
 from shoal._errors import InputError
 from shoal._profiling import timed
 from shoal._worker import Worker, this_worker
-from shoal.torch._devices import mapped
+from shoal.torch._containers import mapped
 
 _LOADER_SETTINGS = (
     *("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn"),
@@ -136,7 +136,12 @@ def to_device(batch: Any, device: Any) -> Any:
 def count_rows(batch: Any) -> int:
     """By its first tensor. A batch without one counts as one row."""
     tensors: list[Any] = []
-    mapped(dict(batch) if isinstance(batch, Mapping) else batch, tensors.append)
+
+    def note(tensor: Any) -> Any:
+        tensors.append(tensor)
+        return tensor
+
+    mapped(dict(batch) if isinstance(batch, Mapping) else batch, note)
     return next((len(each) for each in tensors if isinstance(each, Tensor) and each.dim()), 1)
 
 

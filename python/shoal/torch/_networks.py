@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._checks import as_list
+from shoal._enscale import ACTIVATION_CLASSES, translated
 from shoal.model import ctr
 from shoal.model._base import Builtin
 from shoal.torch._embedding import Embedding
-
-_ACTIVATIONS = {"relu": nn.ReLU, "leaky-relu": nn.LeakyReLU, "silu": nn.SiLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 
 
 class Twin(nn.Module):
@@ -31,7 +30,7 @@ class Twin(nn.Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        model = self._kind(*args, **kwargs)
+        model = translated(self._kind(*args, **kwargs))
         options, seed = model._options(), vars(model)["seed"]
         # Unlike the engine, PyTorch can do without hidden layers.
         hidden, options.hidden = options.hidden, options.hidden or _core.ModelOptions().hidden
@@ -49,7 +48,7 @@ class Twin(nn.Module):
         dense = sum(feature.dimension for feature in self.dense_feature_defs)
         self.table: nn.Module = Embedding(self._dim + self._has_wide, seed=seed)
         self.dropout = nn.Dropout(options.dropout)
-        self.activation = _ACTIVATIONS[options.activation]()
+        self.activation = getattr(nn, ACTIVATION_CLASSES[options.activation])()
         with torch.random.fork_rng([]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Initializing zero-element tensors")
             torch.default_generator.manual_seed(seed)

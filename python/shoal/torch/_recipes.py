@@ -25,7 +25,7 @@ from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed, remembered_feed
 from shoal.torch._model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._signature import choose_arguments, column_order, declared_features, matrix_index
-from shoal.torch._state import random_state, set_random_state
+from shoal.torch._state import Generators
 from shoal.torch._torchrec import collected_features, collected_weights
 from shoal.torch._trainee import ModuleTrainee
 from shoal.torch._twins import twin_of, with_weights_of
@@ -38,13 +38,12 @@ class ModuleRecipe(Recipe):
         params: Mapping[str, Any],
         method: Method,
         sets: TrainingSets,
-        seed: int | None,
         options: _core.TrainOptions,
     ) -> None:
         """It may choose the strategy for the tables, in `options`."""
-        if seed is not None:
-            torch.manual_seed(seed)
-        self._module = build_module(module, params)
+        self._generators = Generators(options.loop.seed)
+        with self._generators.in_use():
+            self._module = build_module(module, params)
         if options.warm_start:
             self.load(_core.find_model(options.warm_start))
         self._is_sharded = _choose_sharding(self._module, options.strategy)
@@ -61,14 +60,6 @@ class ModuleRecipe(Recipe):
         self.binary_labels = output_kind(method.loss_fn) != "other"
         self._earlier_feed = remembered_feed(self._module)
         self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Workers elsewhere draw the same random numbers as forked ones would."""
-        return {**vars(self), "_random": random_state()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        set_random_state(state.pop("_random"))
-        vars(self).update(state)
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         if self._earlier_feed is not None:
@@ -144,14 +135,13 @@ class ModuleRecipe(Recipe):
         )
         if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             # Lazy layers must get their weights once, and not in each worker.
-            with evaluating(module), torch.no_grad():
+            with evaluating(module), torch.no_grad(), self._generators.in_use():
                 module(**feed.arguments(data.batch(feed.inputs, _core.TrainOptions().loop, 1, 0)))
         if self._will_save or run.is_launched:
             tensors_to_save(module)
         self._model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        return ModuleTrainee(
-            module, feed, self._method, self._model.save, functools.partial(_load_into, module), self._is_sharded
-        )
+        load = functools.partial(_load_into, module)
+        return ModuleTrainee(module, feed, self._method, self._generators, self._model.save, load, self._is_sharded)
 
     def load(self, folder: str) -> Model:
         return _load_into(self._module, folder)
@@ -196,9 +186,7 @@ class TwinRecipe(EngineRecipe):
             else:
                 warn(f"the engine lacks {self._lack}, so {self._title}'s PyTorch twin trains instead, which is slower.")
             self._trainee = self._begin(initial, feed)
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self._seed)
-            return self._trainee.fit(run, data, observer)
+        return self._trainee.fit(run, data, observer)
 
     def result(self, run: _core.Run) -> Model:
         return BuiltinModel(self._trained())
@@ -223,6 +211,7 @@ class TwinRecipe(EngineRecipe):
             twin,
             feed,
             method,
+            Generators(self._seed),
             save=lambda folder, overwrite: trained().save(folder, overwrite),
             load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
         )

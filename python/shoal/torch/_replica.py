@@ -15,7 +15,7 @@ from shoal._core import InPhase, Phase
 from shoal._errors import InputError
 from shoal._worker import Worker
 from shoal.torch._averaging import Averager
-from shoal.torch._devices import mapped
+from shoal.torch._containers import mapped
 from shoal.torch._embedding import tables_of
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -75,8 +76,12 @@ def recall(module: nn.Module, loss_fn: object, updates: Updates, first: bytes, o
 
 
 def random_state() -> dict[str, Any]:
-    state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
+    state = _host_random_state()
     return {**state, "cuda": torch.cuda.get_rng_state()} if _uses_cuda() else state
+
+
+def _host_random_state() -> dict[str, Any]:
+    return {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
 
 
 def set_random_state(state: Mapping[str, Any]) -> None:
@@ -85,6 +90,32 @@ def set_random_state(state: Mapping[str, Any]) -> None:
     random.setstate(state["python"])
     if "cuda" in state and _uses_cuda():
         torch.cuda.set_rng_state(state["cuda"])
+
+
+class Generators:
+    """A run's own states of the global random generators, so that its seed leaves the caller's as they were."""
+
+    # The trials of a search on Ray are threads, which share the global generators.
+    _turn = threading.RLock()
+
+    def __init__(self, seed: int) -> None:
+        self.state: dict[str, Any] = {
+            "torch": torch.Generator().manual_seed(seed).get_state(),
+            "numpy": np.random.RandomState(seed % 2**32).get_state(),
+            "python": random.Random(seed).getstate(),
+        }
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """The code inside draws from these states, and moves them on."""
+        with self._turn:
+            callers = _host_random_state()
+            set_random_state(self.state)
+            try:
+                yield
+            finally:
+                self.state = _host_random_state()
+                set_random_state(callers)
 
 
 @contextlib.contextmanager

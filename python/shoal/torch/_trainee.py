@@ -26,7 +26,8 @@ from shoal.torch._learner import Inheritance, Learner
 from shoal.torch._moved import move_tables
 from shoal.torch._objective import Floats, Objective, scale_of, to_predictions, to_scores
 from shoal.torch._replicas import assign, start_as_rank_0, tensors_of, unpack
-from shoal.torch._state import lending_process, rearrange
+from shoal.torch._schedulers import step_advice
+from shoal.torch._state import Generators, lending_process, rearrange
 from shoal.torch._updates import Updates
 
 
@@ -43,6 +44,7 @@ class ModuleTrainee(Inheritance):
         module: nn.Module,
         feed: Feed,
         method: Method,
+        generators: Generators,
         save: Callable[[str, bool], None],
         load: Callable[[str], object],
         is_sharded: bool = False,
@@ -51,7 +53,9 @@ class ModuleTrainee(Inheritance):
         self.feed = feed
         self.objective = Objective(method.loss_fn)
         self.scale = scale_of(self.objective.kind)
-        self.updates = Updates(module, method)
+        self.generators = generators
+        with generators.in_use():
+            self.updates = Updates(module, method)
         self.description = describe(module, feed, self.updates, method, is_sharded)
         self._is_sharded = is_sharded
         self.save = save
@@ -64,6 +68,10 @@ class ModuleTrainee(Inheritance):
         """One attempt, as for a recipe. After the last, rank 0's module has the weights that were kept."""
         if self.updates.needs_validation and data.valid_rows == 0:
             raise InputError("ReduceLROnPlateau needs validation rows.")
+        if run.rank == 0 and not observer.has_begun and self.method.scheduler_interval is None:
+            advice = step_advice(self.updates.scheduler, 'scheduler_interval="step"', run.options.loop.epochs)
+            if advice:
+                observer.log(advice, True)
         # With `self` in it, a cycle would hold the run's shared memory until the next collection.
         objective = self.objective
         observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], objective.kind)

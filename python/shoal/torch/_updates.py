@@ -23,10 +23,10 @@ class Updates:
         self.optimizer = _make_optimizer(module, method)
         self._names = {id(each): name for name, each in module.named_parameters()}
         self.scheduler = _make_scheduler(self.optimizer, method)
-        self._interval = method.scheduler_interval
+        self.interval = method.scheduler_interval or "epoch"
         self._epoch, self._steps = 1, 0
         self.needs_validation = isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
-        if self.needs_validation and self._interval == "step":
+        if self.needs_validation and self.interval == "step":
             raise InputError('ReduceLROnPlateau needs scheduler_interval="epoch".')
         self._needs_closure = needs_closure(self.optimizer)
 
@@ -63,11 +63,11 @@ class Updates:
                         'ReduceLROnPlateau with mode="max" follows the validation AUC, which is undefined.'
                     )
                 self.scheduler.step(figure)
-            elif self.scheduler is not None and self._interval == "epoch":
+            elif self.scheduler is not None and self.interval == "epoch":
                 self._advance()
 
     def count_steps(self, steps_taken: int) -> None:
-        while self.scheduler is not None and self._interval == "step" and self._steps < steps_taken:
+        while self.scheduler is not None and self.interval == "step" and self._steps < steps_taken:
             self._steps += 1
             self._advance()
 
