@@ -16,6 +16,9 @@ _STORABLE = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
 )
+# The nesting is text in the file's header, which safetensors limits to 100 MB. What is large becomes a tensor of bytes.
+_MOST_NUMBERS_AS_TEXT = 1024
+_MOST_TEXT_IN_HEADER = 1_000_000
 
 
 class _Unsaved:
@@ -26,12 +29,15 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
     """Unless `strictly`, what it cannot hold is left for `completed` to fill in."""
     tensors: dict[str, Tensor] = {}
 
-    def store(tensor: Tensor, path: str) -> str:
+    def keep(copy: Tensor, path: str) -> str:
         while path in tensors:
             path += "'"
-        # The copy unties tensors that share memory, which the format cannot express.
-        tensors[path] = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        tensors[path] = copy
         return path
+
+    def store(tensor: Tensor, path: str) -> str:
+        # The copy unties tensors that share memory, which the format cannot express.
+        return keep(tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format), path)
 
     def describe(value: Any, path: str) -> Any:
         if isinstance(value, np.generic):
@@ -43,8 +49,11 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
             return {"counter" if isinstance(value, collections.Counter) else "dict": items}
         if type(value) in _SEQUENCES.values():
             return {type(value).__name__: [describe(item, f"{path}/{i}") for i, item in enumerate(value)]}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray) and _suits_text(value):
             return {"array": [value.dtype.name, value.tolist()]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and not np.ma.is_masked(value):
+            content = np.array(value, order="C").reshape(-1).view(np.uint8)
+            return {"array bytes": [value.dtype.str, value.shape, keep(torch.from_numpy(content), path)]}
         if isinstance(value, Tensor) and value.is_sparse:
             return {"sparse": describe([value._indices(), value._values(), list(value.shape)], path)}
         if isinstance(value, Tensor) and value.is_complex():
@@ -60,10 +69,18 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
 
     try:
         nesting = json.dumps(describe(tree, ""))
+        if len(nesting) > _MOST_TEXT_IN_HEADER:
+            text = torch.frombuffer(bytearray(nesting, "ascii"), dtype=torch.uint8)
+            nesting = json.dumps({"json": keep(text, "tree")})
         return safetensors.torch.save(tensors, {"tree": nesting})
     finally:
         # `describe` refers to itself, so the copies would last until the next collection of garbage.
         tensors.clear()
+
+
+def _suits_text(array: Any) -> bool:
+    """JSON has neither complex nor extended numbers, and an empty list has no shape."""
+    return bool(array.dtype.kind in "biuf" and array.itemsize <= 8 and 0 < array.size <= _MOST_NUMBERS_AS_TEXT)
 
 
 def decode(data: bytes) -> Any:
@@ -81,6 +98,11 @@ def decode(data: bytes) -> Any:
             return items if kind == "dict" else collections.Counter(items)
         if kind == "array":
             return np.array(content[1], content[0])
+        if kind == "array bytes":
+            dtype, shape, name = content
+            return np.frombuffer(tensors[name].numpy(), dtype).reshape(shape).copy()
+        if kind == "json":
+            return build(json.loads(tensors[content].numpy().tobytes()))
         if kind == "sparse":
             return torch.sparse_coo_tensor(*build(content), check_invariants=True)
         if kind == "unsaved":
