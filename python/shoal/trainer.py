@@ -28,7 +28,7 @@ from shoal._pickling import copied
 from shoal._preprocessors import Preprocessor
 from shoal._recipes import EngineRecipe
 from shoal._reporting import framed, reporting
-from shoal._settings import set_folder, set_recovery, set_schedule, set_workers, table_options
+from shoal._settings import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
 from shoal._stacks import OptimizerStack
 from shoal._tunable import Tunable
 from shoal.callbacks import Callback
@@ -147,9 +147,9 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         clip_norm: float | None = None,
         clip_value: float | None = None,
         admit_after: int | None = None,
-        table_cap: int | None = None,
+        table_cap: int | str | None = None,
         evict: str | None = None,
-        table_precision: str = "fp32",
+        table_precision: str | None = None,
         vectors: Mapping[str, Any] | None = None,
         freeze: str | Sequence[str] = (),
         keep_ids: bool = False,
@@ -228,7 +228,10 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         self._metric_fns = MetricFns(metric_fns)
         self._verbose = verbose
 
-        options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {})
+        options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {}, bool(warm_start))
+        options.given = given_flags(
+            admit_after=admit_after, table_cap=table_cap, evict=evict, table_precision=table_precision
+        )
         options.tables.keep_ids, options.loop.progressive = bool(keep_ids), bool(progressive)
         options.loop.profile, options.invocation = bool(profile), self._invocation()
         assign(options, "freeze", as_list(freeze))

@@ -244,13 +244,14 @@ class Learner:
                 trainee.weights.send(0, pack({**own, **gathered}))
 
     def score(self, batch: _core.Batch) -> Floats:
-        """The outputs, with the mean loss as a last column."""
+        """The outputs, with the mean of the rows' losses times their weights as a last column."""
         with self._watching(), evaluating(self._module), torch.no_grad():
             if self._shards:
                 self._exchange.all_gather(b"more")
             arguments, labels = self._device.inputs(batch)
             output = self._device.forward(self._module, arguments)
-            losses = np.full((len(labels), 1), self._trainee.objective.mean_loss(output, labels).item(), np.float32)
+            loss = self._trainee.objective.training_loss(output, labels, batch.weights, 0)
+            losses = np.full((len(labels), 1), loss.item(), np.float32)
             return np.concatenate([output_rows(output, len(labels)), losses], 1)
 
     def end_scoring(self) -> None:
