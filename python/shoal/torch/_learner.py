@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import random
 import types
 from collections.abc import Iterator
@@ -80,7 +79,6 @@ class Learner:
         _worker.become(rank)
         torch.set_num_threads(run.threads)
         torch.set_flush_denormal(True)
-        os.environ.update(RANK=str(rank), LOCAL_RANK=str(lane), WORLD_SIZE=str(run.all_workers))
         # A layer that the user put in eval mode inside a training module stays so.
         if not self._module.training:
             self._module.train()
