@@ -11,12 +11,14 @@ from typing import Any
 
 from shoal import _core, _worker
 from shoal._checks import as_dict, as_list, assign, check_names
+from shoal._continuing import continued_schema, require_same_inputs
 from shoal._data_config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
 from shoal._errors import InputError
 from shoal._preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
 from shoal._reading import READING, size_in_bytes, text_options
 from shoal._recipes import Recipe
 from shoal._roles import ROLES, Roles
+from shoal._settings import given_flags
 from shoal._shards import DatasetShard
 from shoal._sources import Dataset
 from shoal._stages import Stages
@@ -118,6 +120,7 @@ class TrainingSets:
         options.text = text_options(self.options)
         assign(options, "memory_limit", size_in_bytes(memory_limit or (_STREAMING_BYTES if rules.streaming else None)))
         assign(options, "min_count", self.options.get("min_count"))
+        options.given += given_flags(min_count=self.options.get("min_count"))
 
     def prepare(self, run: _core.Run, recipe: Recipe) -> _core.TrainingData:
         """Reads the rows."""
@@ -129,21 +132,35 @@ class TrainingSets:
         stages, last = self._fitted(run, recipe, preprocessor)
         train_rows, valid_rows = (name and stages.open(self.data[name], self.options) for name in (TRAIN, self._valid))
         assert isinstance(train_rows, _core.Source)
-        schema, scaler = None, None
-        if recipe.earlier is not None:
-            schema, scaler = recipe.earlier.schema, recipe.earlier.scaler
-        elif run.warm_stages is None:
-            roles = self._roles(recipe)
-            roles.ids += stages.id_columns
-            roles.steps = last.schema.steps if last else divided(preprocessor)[1]
+        roles = self._roles(recipe)
+        roles.ids += stages.id_columns
+        earlier = recipe.earlier or _core.warm_inputs(run)
+        roles.steps = last.schema.steps if last and earlier is None else divided(preprocessor)[1]
+        if earlier is None:
             schema = roles.schema_of(train_rows, run.has_full_guesses(), recipe.needs_label, run.revision())
             scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
-        if schema is not None:
-            schema.binary_labels = recipe.binary_labels
+        else:
+            schema = self._continued(run, earlier, recipe.earlier is not None, roles, train_rows)
+            scaler = earlier.scaler
+        schema.binary_labels = recipe.binary_labels
         data = run.prepare(train_rows, valid_rows or None, schema, scaler, last, stages.fitted, recipe.needs_label)
         self.prepared_in = time.monotonic() - began_at
         return data
+
+    def _continued(
+        self, run: _core.Run, earlier: _core.ModuleInputs, is_module: bool, roles: Roles, rows: _core.Source
+    ) -> _core.Schema:
+        """The schema of a run that goes on from a trained module, or from a built-in model by a warm start."""
+        model, full_guesses = "the module" if is_module else "warm_start", run.has_full_guesses()
+        if run.revision() == _core.FIRST_REVISION:
+            return earlier.schema
+        if bool(self.options.get("scale_dense", earlier.scaler.enabled)) != earlier.scaler.enabled:
+            raise InputError(f"{model}: was trained with scale_dense={earlier.scaler.enabled}, which cannot change.")
+        schema = continued_schema(earlier.schema, model, roles, rows, full_guesses, bool(self.loaded_features))
+        if is_module:
+            require_same_inputs(earlier.schema, schema)
+        return schema
 
     def key_for(self, recipe: Recipe) -> object:
         """What the recipe adds to the options, of all that decides what `prepare` gives."""
@@ -189,6 +206,7 @@ class TrainingSets:
     def _roles(self, recipe: Recipe) -> Roles:
         roles, features = Roles.of(self.options), recipe.features
         if features:
+            roles.overruled = [*roles.dense, *roles.sparse, *map(str, as_list(self.options.get("feature_columns")))]
             roles.dense = [feature.name for feature in features if isinstance(feature, DenseFeat)]
             roles.sparse = [feature.name for feature in features if isinstance(feature, SparseFeat)]
             roles.only = []

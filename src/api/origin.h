@@ -1,6 +1,5 @@
 #pragma once
 
-#include "model/frozen_model.h"
 #include "shoal/options.h"
 #include "state/checkpoint.h"
 
@@ -19,15 +18,7 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
 /// For a model whose rows pass through a user's function.
 [[noreturn]] void throw_needs_python(const std::string& model);
 
-/// Loads the built-in model that `warm_start` names, and gives `options` its shape. An FM can become an FNN.
-std::shared_ptr<const FrozenModel> open_warm_start(TrainOptions& options);
-
 /// Reads those that are in files.
 void load_vectors(std::vector<VectorOptions>& all, const Context& context);
-
-/// That model as the start of a run. It has the optimizers' state too, if the model's run folder has a checkpoint of it
-/// for the same rules.
-Snapshot warm_snapshot(const std::shared_ptr<const FrozenModel>& model, const TrainOptions& options, bool suits_rates,
-                       const Context& context);
 
 }  // namespace shoal

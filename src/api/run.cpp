@@ -27,7 +27,7 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       has_open_rates_(setup.is_builtin && leaves_rates_open(options)),
       options_(settle(std::move(options), setup.has_valid_source)),
       report_{.workers = setup.past.workers, .resizes = setup.past.resizes} {
-  if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_ = open_warm_start(options_);
+  if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   check(options_.model);
   check_parts(options_);
   if (!setup.is_builtin) refuse_parts(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
@@ -64,30 +64,43 @@ void Run::find_origin() {
                                  shown(checkpoint->folder())));
   }
   legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
+  // The other hosts learn the revision when they prepare their rows.
+  if (is_first()) settle_tables(legacy_->identity.settle_revision());
   legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
-  if (warm_ && starts) legacy_->warm = warm_snapshot(warm_, options_, has_open_rates_, crew_->context());
+  if (warm_ && starts) warm_->find_optimizer_state(options_, has_open_rates_, crew_->context());
   if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, crew_->context());
-  imports_vectors_ = starts && !options_.tables.vectors.empty();
+  lacks_first_weights_ = starts && (warm_ || !options_.tables.vectors.empty());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
   wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
+}
+
+void Run::settle_tables(int revision) {
+  if (std::exchange(has_settled_tables_, true)) return;
+  if (warm_ && revision > kFirstRevision) warm_->take_table_settings(options_, setup_.is_builtin, crew_->context());
+  if (!options_.tables.cap && std::ranges::count(options_.given, "--evict") > 0)
+    throw InputError("--evict needs --table-cap.");
+  static_cast<void>(TablePolicy(options_.tables));
+  check_parts(options_);
 }
 
 FrozenModel Run::blank_model(const TrainingData& data) const {
   FrozenModel blank{.schema = data.schema,
                     .preprocessor = data.preprocessor,
                     .options = options_.model,
-                    .network = make_network(options_.model, data.schema)};
-  if (warm_) {
-    blank.link = warm_->link;
+                    .network = make_network(options_.model, data.schema),
+                    .table_rules = TableRules::of(options_)};
+  const FrozenModel* warm = warm_model();
+  if (warm != nullptr) {
+    blank.link = warm->link;
   } else if (is_regression(options_.model)) {
     const double factor = data.labels.factor();
     blank.link = {true, static_cast<float>(data.labels.mean()), static_cast<float>(factor > 0 ? 1 / factor : 1)};
   }
   std::shared_ptr<const Dictionary> ids = data.ids;
-  if (ids && ((warm_ && warm_->ids) || !options_.tables.vectors.empty())) {
+  if (ids && ((warm != nullptr && warm->ids) || !options_.tables.vectors.empty())) {
     const auto all = std::make_shared<Dictionary>(*ids);
-    if (warm_ && warm_->ids) all->add(*warm_->ids());
+    if (warm != nullptr && warm->ids) all->add(*warm->ids());
     add_imported_ids(data.schema, options_, *all);
     ids = all;
   }
@@ -105,10 +118,12 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
   const BuiltinTrainee::Settings settings = builtin_settings(data);
   const std::shared_ptr<Exchange> exchange = crew_->make_exchange(crew_->placement().threads / settings.threads);
   const FrozenModel blank = blank_model(data);
-  if (std::exchange(imports_vectors_, false)) {
-    legacy_->warm = with_vectors(
-        warm_ ? warm_ : std::make_shared<FrozenModel>(BuiltinTrainee::initial_model(blank, settings, {}, nullptr)),
-        options_);
+  if (std::exchange(lacks_first_weights_, false)) {
+    const std::shared_ptr<const FrozenModel> first =
+        warm_ ? warm_->first_model(blank, options_.loop.seed)
+              : std::make_shared<FrozenModel>(BuiltinTrainee::initial_model(blank, settings, {}, nullptr));
+    if (warm_) legacy_->warm = warm_->take_snapshot(first);
+    if (!options_.tables.vectors.empty()) legacy_->warm = with_vectors(first, options_);
   }
   BuiltinTrainee trainee(*exchange, blank, settings, kept_);
   return fit(*exchange, trainee, data, hooks);
@@ -118,7 +133,9 @@ FrozenModel Run::initial_builtin(const TrainingData& data) const {
   Buffer<std::uint64_t> keys;
   for (const KeyIndex& own : distinct_keys(data.train, data.schema.fields(), data.share, passes(crew_->context())))
     keys.append(own.keys());
-  return BuiltinTrainee::initial_model(blank_model(data), builtin_settings(data), keys, warm_.get());
+  const FrozenModel blank = blank_model(data);
+  const std::shared_ptr<const FrozenModel> first = warm_ ? warm_->first_model(blank, options_.loop.seed) : nullptr;
+  return BuiltinTrainee::initial_model(blank, builtin_settings(data), keys, first.get());
 }
 
 std::optional<TrainReport> Run::fit(Exchange& exchange, Trainee& trainee, const TrainingData& data,
@@ -177,7 +194,8 @@ void Run::attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data
                  [this] { return crew_->wants_to_grow(); }, hooks.notes, on_restored},
                 *legacy_, exchange, trainee, crew_->interruption(), crew_->context());
   const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
-                hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr);
+                hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr,
+                data.revision > kFirstRevision);
   LocalTeam team(exchange.group(), job, trainee, options_.timeout, crew_->context(), hooks.users_runtime);
   lead(team, exchange, keeper, trainee, data, hooks);
 }

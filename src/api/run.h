@@ -7,6 +7,7 @@
 #include "api/activity.h"
 #include "api/crew.h"
 #include "api/settings.h"
+#include "api/warm_start.h"
 #include "base/clock.h"
 #include "base/process.h"
 #include "cluster/courier.h"
@@ -32,7 +33,7 @@ class Run {
     std::vector<Callback*> callbacks;
     Loop::OutputsHook on_outputs;
     Job::StepHook after_step;
-    std::optional<UsersRuntime> users_runtime;  ///< Set if the workers will run users' code.
+    std::optional<UsersRuntime> users_runtime;  ///< Set if an interpreter calls the engine.
     std::function<std::string()> notes;         ///< These two are as for `Keeper`.
     std::function<void(const Position&)> on_restored;
     std::function<void(const Json&)> on_profile;  ///< Of each epoch, before the callbacks hear of it.
@@ -63,8 +64,9 @@ class Run {
   const Crew& crew() const { return *crew_; }
   Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }
   std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }
-  /// The model that the run starts from, if it is a built-in one. Its columns take the place of the sources'.
-  const FrozenModel* warm_model() const { return warm_.get(); }
+  /// The model that the run starts from, if it is a built-in one. The sources' schema must then be one that
+  /// `ContinuedColumns` made of its own.
+  const FrozenModel* warm_model() const { return warm_ ? &warm_->model() : nullptr; }
 
   /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
   Guesses guesses();
@@ -98,6 +100,8 @@ class Run {
  private:
   bool is_first() const { return crew_->rank() == 0; }
   void find_origin();
+  /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
+  void settle_tables(int revision);
   /// Returns whether the rates are to suit the columns.
   bool settle_columns(const Schema& schema, bool is_scaled);
   void settle_rows(const TrainingData& data, bool suits_rates);
@@ -119,13 +123,14 @@ class Run {
   Setup setup_;
   bool has_open_rates_;
   TrainOptions options_;
-  std::shared_ptr<const FrozenModel> warm_;
+  std::optional<WarmStart> warm_;
   std::unique_ptr<Crew> crew_;
   std::optional<RunFolder> folder_;
   BuiltinTrainee::Kept kept_;
   std::unique_ptr<Legacy> legacy_;
   bool wants_digest_ = false;
-  bool imports_vectors_ = false;
+  bool has_settled_tables_ = false;
+  bool lacks_first_weights_ = false;  ///< Whether a warm start or imported vectors have yet to give them.
   TrainReport report_;
   Activity activity_;
 };

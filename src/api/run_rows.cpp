@@ -1,6 +1,5 @@
 // How a `Run` gets its rows, and checks them against what it goes on from.
 
-#include "api/origin.h"
 #include "api/run.h"
 #include "base/report.h"
 #include "model/catalog.h"
@@ -35,21 +34,17 @@ Passes Run::passes(const Context& context) const {
 
 TrainingData Run::prepare(TrainingSources sources) {
   Identity& identity = legacy_->identity;
-  revision();
-  if (warm_) {
-    sources.schema = warm_->schema;
-    sources.scaler = warm_->preprocessor.scaler;
-    sources.steps = warm_->preprocessor.steps;
-    if (sources.stages.size() != warm_->preprocessor.stages.size()) throw_needs_python(options_.warm_start);
-  }
+  Context context = crew_->context();
+  if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
+  sources.revision = revision();
+  settle_tables(sources.revision);
+  if (warm_) warm_->take_preprocessing(sources, context);
   if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
   const bool suits_rates = settle_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
 
   const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
-  Context context = crew_->context();
-  if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
   settle_rows(data, suits_rates);
@@ -71,6 +66,9 @@ bool Run::settle_columns(const Schema& schema, bool is_scaled) {
 }
 
 void Run::settle_rows(const TrainingData& data, bool suits_rates) {
+  // A warm start that drops the last list has nothing left to pool.
+  if (warm_ && data.schema.count(Role::kMulti) == 0 && options_.model.pooling == warm_->model().options.pooling)
+    options_.model.pooling = ModelOptions().pooling;
   if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
   if (!is_first()) return;
   if (wants_digest_) legacy_->identity.require_rows(data);

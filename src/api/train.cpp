@@ -1,6 +1,7 @@
 #include "api/train.h"
 
 #include "api/run.h"
+#include "data/continued_columns.h"
 #include "data/roles.h"
 #include "files/file_source.h"
 #include "model/model_folder.h"
@@ -8,6 +9,15 @@
 
 namespace shoal {
 namespace {
+
+Schema schema_of(const Source& source, Run& run) {
+  const Guesses guesses = run.guesses();
+  const FrozenModel* warm = run.warm_model();
+  if (warm == nullptr) return infer_schema(source, run.options().columns, guesses, run.revision());
+  const ContinuedColumns columns(warm->schema, shown(run.options().warm_start), source);
+  const ColumnOptions options = columns.with_defaults(run.options().columns);
+  return columns.schema_for(infer_schema(columns, options, guesses, warm->schema.revision), options);
+}
 
 TrainingData read_files(Run& run) {
   const TrainOptions& options = run.options();
@@ -19,9 +29,7 @@ TrainingData read_files(Run& run) {
   const FileSource source(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
-  if (run.warm_model() != nullptr) return run.prepare({source, valid.get(), Schema()});
-  const Guesses guesses = run.guesses();
-  return run.prepare({source, valid.get(), infer_schema(source, options.columns, guesses, run.revision())});
+  return run.prepare({source, valid.get(), schema_of(source, run)});
 }
 
 }  // namespace

@@ -76,7 +76,10 @@ void add_table_options(Flags& flags, TrainOptions& options) {
                  [&](const std::string& value) { options.columns.share.push_back(split_list(value)); });
   flags.number("--min-count", "N", options.min_count, "Ids seen less often share a row for each column");
   flags.number("--admit-after", "N", tables.admit_after, "An id gets a row once N batches have had it");
-  flags.number("--table-cap", "ROWS", tables.cap, "The table never has more");
+  flags.custom(
+      "--table-cap", "ROWS", "The table never has more; none lifts a warm start's cap", [&](const std::string& value) {
+        tables.cap = value == "none" ? std::nullopt : std::optional(to_number<std::int64_t>("--table-cap", value));
+      });
   flags.text("--evict", "NAME", tables.evict, "Which rows then make room: age or frequency");
   flags.custom("--table-precision", "NAME", "Of stored weights: fp32 or fp16 [fp32]", [&](const std::string& value) {
     tables.fp16 = require_choice("--table-precision", value, {"fp32", "fp16"}) == 1;
@@ -125,12 +128,14 @@ void add_training_options(Flags& flags, TrainOptions& options) {
 }
 
 void settle_flags(const CLI::App& command, TrainOptions& options) {
-  if (command.count("--evict") > 0 && !options.tables.cap) throw InputError("--evict needs --table-cap.");
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() > 0) options.given.push_back(option->get_name());
+  }
+  if (command.count("--evict") > 0 && !options.tables.cap && options.warm_start.empty())
+    throw InputError("--evict needs --table-cap.");
   if (!options.warm_start.empty() && command.count("--task") == 0) options.model.task.clear();
   if (!options.warm_start.empty() && command.count("--model") == 0) return options.model.name.clear();
-  for (const CLI::Option* option : command.get_options()) {
-    if (option->count() > 0) refuse_if_idle(options.model.name, option->get_name());
-  }
+  for (const std::string& flag : options.given) refuse_if_idle(options.model.name, flag);
 }
 
 }  // namespace shoal::cli

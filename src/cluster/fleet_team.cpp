@@ -20,6 +20,7 @@ std::string pack(const Scored& scored) {
   const kernels::ConstMatrix& outputs = scored.outputs;
   Writer message;
   message.put(scored.has_more).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
+  message.put_array(scored.weights);
   return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
 }
 
@@ -30,8 +31,9 @@ Scored unpack(std::string_view message, std::size_t host) {
   const auto width = items.get<std::size_t>();
   const std::span<const float> labels = items.array<float>();
   const std::span<const std::uint64_t> groups = items.array<std::uint64_t>();
-  return {
-      {items.array<float>(labels.size() * width).data(), labels.size(), width, width}, labels, groups, has_more, host};
+  const std::span<const float> weights = items.array<float>();
+  const kernels::ConstMatrix outputs{items.array<float>(labels.size() * width).data(), labels.size(), width, width};
+  return {outputs, labels, groups, weights, has_more, host};
 }
 
 }  // namespace

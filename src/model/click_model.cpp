@@ -17,7 +17,9 @@ class ClickModel final : public Network {
         tower_(terms.tower != nullptr ? terms.tower(layout_, inputs, options) : nullptr),
         wide_(terms.wide ? std::optional(Readout(layout_, "wide", inputs.dense, Parameter::Kind::kWide))
                          : std::nullopt),
-        bias_(layout_, "bias") {}
+        bias_(layout_, "bias") {
+    if (wide_) layout_.describe("wide.weight", {{Parameter::Stretch::Of::kDense, inputs.dense}});
+  }
 
   const ParameterLayout& layout() const override { return layout_; }
   std::size_t output_bias() const override { return bias_.offset(); }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/buffer.h"
 #include "base/random.h"
 #include "base/range.h"
@@ -29,6 +31,12 @@ std::size_t ParameterLayout::add_matrix(std::string name, Shape shape, float ini
   const std::size_t offset = add(std::move(name), std::move(shape), initial_bound);
   matrices_.push_back({offset, offset + parameters_.back().size});
   return offset;
+}
+
+void ParameterLayout::describe(const std::string& name, Parameter::Axis columns, Parameter::Axis rows) {
+  Parameter& parameter = *std::ranges::find(parameters_, name, &Parameter::name);
+  parameter.columns = std::move(columns);
+  parameter.rows = std::move(rows);
 }
 
 std::vector<float> ParameterLayout::initial_weights(std::uint64_t seed) const {

@@ -14,6 +14,23 @@ struct Parameter {
   /// It decides on the optimizer and the penalty.
   enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic };
 
+  /// Places in a row along one axis of a tensor, which stand for a kind of input.
+  struct Stretch {
+    enum class Of : std::uint8_t {
+      kDense,
+      kEmbeddings,
+      kFields,  ///< One place for each.
+      kFieldPairs,
+      kOuterProduct,
+      kDenseVector,  ///< What DLRM makes of all dense columns.
+    };
+
+    Of of;
+    std::size_t size;
+  };
+  /// It is empty if the axis does not depend on the model's columns.
+  using Axis = std::vector<Stretch>;
+
   std::string name;
   Shape shape;
   std::size_t offset = 0;
@@ -21,6 +38,8 @@ struct Parameter {
   float initial_bound = 0;  ///< It starts uniform within this of `initial_mean`.
   Kind kind = Kind::kDeep;
   float initial_mean = 0;
+  Axis rows{};
+  Axis columns{};  ///< Also the one axis of a vector.
 };
 
 /// Where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow it,
@@ -32,6 +51,9 @@ class ParameterLayout {
                   float initial_mean = 0);
   /// The same for the weights of a linear layer.
   std::size_t add_matrix(std::string name, Shape shape, float initial_bound);
+
+  /// Says what the axes of a tensor that was added stand for, so that a model with other columns can take its weights.
+  void describe(const std::string& name, Parameter::Axis columns, Parameter::Axis rows = {});
 
   const std::vector<Range>& matrices() const { return matrices_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

@@ -12,8 +12,15 @@ namespace {
 
 using kernels::ConstMatrix;
 using kernels::Matrix;
+using Of = Parameter::Stretch::Of;
 
 std::size_t pairs_of(std::size_t count) { return count > 0 ? count * (count - 1) / 2 : 0; }
+
+std::size_t size_of(const Parameter::Axis& axis) {
+  std::size_t size = 0;
+  for (const Parameter::Stretch& stretch : axis) size += stretch.size;
+  return size;
+}
 
 /// To the first columns of `to`.
 void copy(ConstMatrix from, Matrix to) {
@@ -44,10 +51,12 @@ class Top {
   };
 
   /// Its input starts with the embeddings of `embedded`, if that has any.
-  Top(ParameterLayout& layout, std::size_t inputs, const ModelOptions& options, const Inputs& embedded = {})
+  Top(ParameterLayout& layout, const Parameter::Axis& inputs, const ModelOptions& options, const Inputs& embedded = {})
       : embedded_(embedded),
-        deep_(layout, "deep", inputs, options.hidden, options),
-        head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {}
+        deep_(layout, "deep", size_of(inputs), options.hidden, options),
+        head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {
+    layout.describe("deep.0.weight", inputs);
+  }
 
   void forward(State& state, const float* weights, ConstMatrix input, const Tile& tile, float* logits) const {
     state.output = deep_.forward(state.deep, weights, input, tile, {tile.slots, embedded_.fields, embedded_.dim});
@@ -113,7 +122,12 @@ class Products {
       : inputs_(inputs),
         inner_(inner ? pairs_of(inputs.fields) : 0),
         outer_(outer && inputs.fields > 0 ? inputs.dim * inputs.dim : 0),
-        top_(layout, input_columns(), options, inputs) {}
+        top_(layout,
+             {{Of::kEmbeddings, inputs.embedded()},
+              {Of::kFieldPairs, inner_},
+              {Of::kOuterProduct, outer_},
+              {Of::kDense, inputs.dense}},
+             options, inputs) {}
 
   std::size_t input_columns() const { return learned() + inputs_.dense; }
 
@@ -181,9 +195,11 @@ class Crosses {
 
   Crosses(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
       : inputs_(inputs),
-        layers_(make_layers(layout, input_columns(), options.cross_layers)),
+        layers_(make_layers(layout, axis(), options.cross_layers)),
         head_(layout, "cross_head", input_columns(), Parameter::Kind::kDeep),
-        top_(layout, input_columns(), options, inputs) {}
+        top_(layout, axis(), options, inputs) {
+    layout.describe("cross_head.weight", axis());
+  }
 
   std::size_t input_columns() const { return inputs_.embedded() + inputs_.dense; }
 
@@ -228,10 +244,17 @@ class Crosses {
   }
 
  private:
-  static std::vector<Linear> make_layers(ParameterLayout& layout, std::size_t size, int count) {
+  Parameter::Axis axis() const { return {{Of::kEmbeddings, inputs_.embedded()}, {Of::kDense, inputs_.dense}}; }
+
+  static std::vector<Linear> make_layers(ParameterLayout& layout, const Parameter::Axis& axis, int count) {
     std::vector<Linear> layers;
     layers.reserve(static_cast<std::size_t>(count));
-    for (int i = 0; i < count; ++i) layers.emplace_back(layout, fmt::format("cross.{}", i), size, size);
+    for (int i = 0; i < count; ++i) {
+      const std::string name = fmt::format("cross.{}", i);
+      layers.emplace_back(layout, name, size_of(axis), size_of(axis));
+      layout.describe(name + ".weight", axis, axis);
+      layout.describe(name + ".bias", axis);
+    }
     return layers;
   }
 
@@ -253,7 +276,13 @@ class Dots {
   };
 
   Dots(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
-      : inputs_(inputs), bottom_(make_bottom(layout, inputs, options)), top_(layout, features(), options) {}
+      : inputs_(inputs),
+        bottom_(make_bottom(layout, inputs, options)),
+        top_(layout,
+             {{Of::kDenseVector, inputs.dim}, {Of::kFieldPairs, pairs_of(inputs.fields)}, {Of::kFields, inputs.fields}},
+             options) {
+    layout.describe("bottom.0.weight", {{Of::kDense, inputs.dense}});
+  }
 
   std::size_t input_columns() const { return inputs_.embedded() + inputs_.dim; }
 

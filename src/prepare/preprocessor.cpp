@@ -1,7 +1,9 @@
 #include "prepare/preprocessor.h"
 
+#include <cmath>
 #include <set>
 
+#include "data/names.h"
 #include "data/roles.h"
 
 namespace shoal {
@@ -25,7 +27,7 @@ std::vector<Step> read_steps(const Schema& schema, Reader& message) {
 
 std::vector<Step> with_state_of(const std::vector<Step>& fitted, const Schema& schema) {
   std::vector<Step> steps = Step::all_of(schema);
-  for (std::size_t i = 0; i < steps.size(); ++i) steps[i].set_state(fitted.at(i).state());
+  for (std::size_t i = 0; i < fitted.size(); ++i) steps.at(i).set_state(fitted[i].state());
   return steps;
 }
 
@@ -75,19 +77,64 @@ Stage Stage::read(Reader& message) {
 Preprocessor Preprocessor::fit(const Schema& schema, const Fitting& fitting, const std::vector<Step>* given,
                                const std::optional<Scaler>& scaler) {
   Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : Step::all_of(schema)};
-  for (std::size_t i = 0; given == nullptr && i < result.steps.size(); ++i)
+  for (std::size_t i = given != nullptr ? given->size() : 0; i < result.steps.size(); ++i)
     result.steps[i].fit(fitting, applying(std::span(result.steps).first(i)));
-  result.scaler = scaler ? *scaler : Scaler::fit(fitting.rows, fitting.passes, applying(result.steps));
+  if (scaler && std::ranges::none_of(scaler->means, [](float mean) { return std::isnan(mean); })) {
+    result.scaler = *scaler;
+    return result;
+  }
+  const Scaler fitted = Scaler::fit(fitting.rows, fitting.passes, applying(result.steps), fitting.revision);
+  for (std::size_t column = 0; column < fitted.means.size(); ++column)
+    result.scaler.append(scaler && !std::isnan(scaler->means.at(column)) ? *scaler : fitted, column);
   return result;
 }
 
-void Preprocessor::apply(Rows& rows) const {
-  std::vector<std::size_t> exempt;
+std::vector<std::size_t> Preprocessor::scaled_by_steps() const {
+  std::vector<std::size_t> columns;
   for (const Step& step : steps) {
-    step.apply(rows);
-    if (step.spec().scales()) exempt.insert(exempt.end(), step.dense().begin(), step.dense().end());
+    if (step.spec().scales()) columns.insert(columns.end(), step.dense().begin(), step.dense().end());
   }
-  scaler.apply(rows, exempt);
+  return columns;
+}
+
+std::vector<bool> Preprocessor::are_always_zero() const {
+  std::vector<bool> flags(scaler.factors.size());
+  for (std::size_t column = 0; column < flags.size(); ++column) flags[column] = scaler.factors[column] == 0;
+  for (const std::size_t column : scaled_by_steps()) flags[column] = false;
+  return flags;
+}
+
+Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& later) const {
+  Preprocessor kept{.steps = Step::all_of(later)};
+  std::size_t next = 0;
+  for (std::size_t i = 0; i < steps.size() && next < kept.steps.size(); ++i) {
+    const StepOptions& before = earlier.steps[i];
+    const StepOptions& now = later.steps[next];
+    const NameIndex names(before.columns);
+    std::vector<Step::State> state;
+    for (const std::string& name : now.columns) {
+      if (const std::optional<std::size_t> column = names.find_exactly(name))
+        state.push_back(steps[i].state()[*column]);
+    }
+    if (now.name == before.name && now.argument == before.argument && state.size() == now.columns.size())
+      kept.steps[next++].set_state(std::move(state));
+  }
+  kept.steps.erase(kept.steps.begin() + static_cast<std::ptrdiff_t>(next), kept.steps.end());
+
+  const NameIndex names(earlier.names(Role::kDense));
+  const std::vector<bool> is_zero = are_always_zero();
+  const Scaler unfitted = scaler.enabled ? Scaler{{NAN}, {0}} : Scaler::none(1);
+  kept.scaler.enabled = scaler.enabled;
+  for (const std::string& name : later.names(Role::kDense)) {
+    const std::optional<std::size_t> column = names.find_exactly(name);
+    column && !is_zero[*column] ? kept.scaler.append(scaler, *column) : kept.scaler.append(unfitted, 0);
+  }
+  return kept;
+}
+
+void Preprocessor::apply(Rows& rows) const {
+  for (const Step& step : steps) step.apply(rows);
+  scaler.apply(rows, scaled_by_steps());
 }
 
 void Preprocessor::write(Writer& message) const {

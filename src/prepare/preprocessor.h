@@ -25,9 +25,18 @@ struct Stage {
 
 /// All that was fitted on the training rows, and turns encoded rows into a model's inputs.
 struct Preprocessor {
-  /// Fits the steps of `schema`, unless they are `given`, and then the scaler, unless that is.
+  /// Fits the steps of `schema` and then the scaler. The first steps may be `given`, and so may the scaler, of which
+  /// only the columns whose mean is NaN are then fitted.
   static Preprocessor fit(const Schema& schema, const Fitting& fitting, const std::vector<Step>* given,
                           const std::optional<Scaler>& scaler);
+
+  /// The dense columns that a step scales, so that the scaler leaves them alone.
+  std::vector<std::size_t> scaled_by_steps() const;
+  /// For each dense column, whether the scaler turns all its values into 0, because it did not vary.
+  std::vector<bool> are_always_zero() const;
+  /// What `fit` is to be given for the schema `later`, which has gained or lost columns since `earlier`, this one's
+  /// own. Its first steps must be those of `earlier` that are left. A column that was always 0 is fitted anew.
+  Preprocessor for_columns(const Schema& earlier, const Schema& later) const;
 
   void apply(Rows& rows) const;
 

@@ -86,9 +86,12 @@ std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Fiel
   return frequent;
 }
 
-void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent) {
+void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent,
+                    const std::function<bool(std::uint64_t key)>& is_known) {
   const std::uint64_t unknown = ColumnKeys(field.table).unknown();
-  change_keys(rows, field, [&](std::uint64_t key) { return frequent.find(key) == KeyIndex::kAbsent ? unknown : key; });
+  change_keys(rows, field, [&](std::uint64_t key) {
+    return frequent.find(key) != KeyIndex::kAbsent || (is_known && is_known(key)) ? key : unknown;
+  });
 }
 
 }  // namespace shoal

@@ -13,7 +13,8 @@ namespace shoal {
 std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Field>& fields, std::uint32_t min_count,
                                     const Passes& passes, const Change& before = {});
 
-/// Replaces the field's other keys with its unknown key.
-void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent);
+/// Replaces the field's other keys with its unknown key, except those for which `is_known` is true, if it is set.
+void merge_rare_ids(Rows& rows, const Field& field, const KeyIndex& frequent,
+                    const std::function<bool(std::uint64_t key)>& is_known = {});
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -22,8 +23,19 @@ struct Moments {
 /// For each dense column, over all hosts' rows as `before` changes them.
 std::vector<Moments> moments_of(const RowStore& rows, const Passes& passes, const Change& before);
 
+/// What standardizes a column: (x - mean) * factor.
+struct Standardization {
+  float mean = 0;
+  float factor = 0;  ///< 0 for a column that does not vary.
+};
+
+/// For each dense column. The sums are of the distances from `centers`, one near the values of each column, so a spread
+/// that is tiny beside the mean is not lost to rounding.
+std::vector<Standardization> standardize_around(std::span<const float> centers, const RowStore& rows,
+                                                const Passes& passes, const Change& before);
+
 /// The usual scaling. Dense columns become (signed log1p(x) - mean) * factor, kept within `kLimit`, and missing values
-/// 0.
+/// 0. The `linear` ones go without the logarithm.
 struct Scaler {
   /// A value far outside the training data must not swamp a prediction.
   static constexpr float kLimit = 10;
@@ -33,17 +45,26 @@ struct Scaler {
     return {std::vector<float>(columns, 0), std::vector<float>(columns, 1), false};
   }
 
-  static Scaler fit(const RowStore& rows, const Passes& passes, const Change& before);
+  /// Under the first `revision`, no column is linear.
+  static Scaler fit(const RowStore& rows, const Passes& passes, const Change& before, int revision);
+
+  bool is_linear(std::size_t column) const { return std::ranges::binary_search(linear, column); }
+  /// Whether it is linear, and float32 has only a few values within its spread.
+  bool is_coarse(std::size_t column) const;
+  /// Adds a column that is scaled as `column` of `other` is.
+  void append(const Scaler& other, std::size_t column);
 
   /// The `exempt` columns only lose their missing values.
   void apply(Rows& rows, std::span<const std::size_t> exempt) const;
 
-  void write(Writer& message) const { message.put_array(means).put_array(factors).put(enabled); }
-  static Scaler read(Reader& message) { return {message.vector<float>(), message.vector<float>(), message.flag()}; }
+  void write(Writer& message) const;
+  static Scaler read(Reader& message);
 
   std::vector<float> means;
   std::vector<float> factors;
   bool enabled = true;
+  /// The columns, rising, whose spread is so small beside their mean that the logarithm would round it away.
+  std::vector<std::size_t> linear{};
 };
 
 }  // namespace shoal

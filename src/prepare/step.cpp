@@ -89,15 +89,30 @@ void Step::fit(const Fitting& fitting, const Change& before) {
   if (imputes && spec_.fill == Fill::kValue) {
     for (State& column : state_) column.numbers = {spec_.value};
   } else if (imputes || spec_.kind == StepKind::kStandardize) {
-    const std::vector<Moments> moments = moments_of(fitting.rows, fitting.passes, before);
-    for (std::size_t i = 0; i < dense_.size(); ++i) {
-      state_[i].numbers = {static_cast<float>(moments[dense_[i]].mean())};
-      if (!imputes) state_[i].numbers.push_back(static_cast<float>(moments[dense_[i]].factor()));
-    }
+    fit_moments(fitting, before);
   } else if (spec_.kind == StepKind::kVocabulary) {
     std::vector<KeyIndex> kept =
         frequent_keys(fitting.rows, fields_, static_cast<std::uint32_t>(spec_.size), fitting.passes, before);
     for (std::size_t i = 0; i < kept.size(); ++i) state_[i].ids = std::move(kept[i]);
+  }
+}
+
+void Step::fit_moments(const Fitting& fitting, const Change& before) {
+  const std::vector<Moments> moments = moments_of(fitting.rows, fitting.passes, before);
+  std::vector<float> means(moments.size());
+  std::ranges::transform(moments, means.begin(), [](const Moments& each) { return static_cast<float>(each.mean()); });
+  for (std::size_t i = 0; i < dense_.size(); ++i) state_[i].numbers = {means[dense_[i]]};
+  if (spec_.kind == StepKind::kImpute) return;
+
+  // Plain sums cannot tell a narrow column from one that does not vary.
+  const auto seems_constant = [&](std::size_t column) { return moments[column].factor() == 0 && means[column] != 0; };
+  const bool looks_again = fitting.revision > kFirstRevision && std::ranges::any_of(dense_, seems_constant);
+  const std::vector<Standardization> exact =
+      looks_again ? standardize_around(means, fitting.rows, fitting.passes, before) : std::vector<Standardization>();
+  for (std::size_t i = 0; i < dense_.size(); ++i) {
+    const std::size_t column = dense_[i];
+    state_[i].numbers.push_back(looks_again && seems_constant(column) ? exact[column].factor
+                                                                      : static_cast<float>(moments[column].factor()));
   }
 }
 

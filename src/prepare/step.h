@@ -16,6 +16,7 @@ struct Fitting {
   RowShare share;
   std::uint64_t total;
   const Passes& passes;
+  int revision = kRevision;  ///< That of the run.
 };
 
 /// One step of preprocessing, on encoded rows. Missing dense values stay missing, unless it imputes them.
@@ -50,6 +51,7 @@ class Step {
  private:
   Step(const Schema& schema, const StepOptions& options);
 
+  void fit_moments(const Fitting& fitting, const Change& before);
   void fit_range(const Fitting& fitting, const Change& before);
   void fit_quantiles(const Fitting& fitting, const Change& before);
   void apply_to_values(Rows& rows, std::size_t i) const;

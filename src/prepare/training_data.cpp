@@ -1,6 +1,7 @@
 #include "prepare/training_data.h"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/checks.h"
@@ -8,6 +9,7 @@
 #include "data/names.h"
 #include "data/roles.h"
 #include "prepare/rare_ids.h"
+#include "prepare/row_weights.h"
 #include "prepare/split.h"
 #include "prepare/unique_columns.h"
 
@@ -34,7 +36,7 @@ void announce_roles(const Schema& schema, const Context& context) {
                   : "";
     if (!names.empty()) inform(context, fmt::format("{:<8} {}{}", role_name(role), listed(names), words));
   }
-  for (const std::string& doubt : schema.doubts) inform(context, doubt);
+  for (const std::string& doubt : schema.doubts) warn(context, doubt);
   for (const StepOptions& step : schema.steps)
     inform(context, fmt::format("step     {} {}{}{}", step.name, listed(step.columns),
                                 step.argument.empty() ? "" : ": ", printable(step.argument)));
@@ -87,17 +89,39 @@ void gather_ids(Dictionary& ids, const Hosts& hosts) {
 
 /// An id that is frequent in one column has its row in all that share the table.
 void share_frequent_ids(const std::vector<Field>& fields, std::vector<KeyIndex>& frequent) {
-  for (std::size_t from = 0; from < fields.size(); ++from) {
-    for (std::size_t to = 0; to < fields.size(); ++to) {
-      if (from == to || fields[from].table != fields[to].table) continue;
-      for (const std::uint64_t key : frequent[from].keys()) frequent[to].insert(key);
-    }
+  std::map<std::string, std::size_t> owners;
+  for (std::size_t field = 0; field < fields.size(); ++field) {
+    const auto [owner, is_first] = owners.emplace(fields[field].table, field);
+    if (is_first) continue;
+    for (const std::uint64_t key : frequent[field].keys()) frequent[owner->second].insert(key);
   }
+  for (std::size_t field = 0; field < fields.size(); ++field) {
+    if (const std::size_t owner = owners[fields[field].table]; owner != field) frequent[field] = frequent[owner];
+  }
+}
+
+/// Names the dense columns whose values differ by less than float32 can tell, or hardly more.
+void warn_of_lost_digits(const TrainingData& data, const Context& context) {
+  const Scaler& scaler = data.preprocessor.scaler;
+  std::vector<std::string> names;
+  std::size_t dense = 0;
+  for (const Column& column : data.schema.columns) {
+    if (column.role != Role::kDense) continue;
+    if (scaler.enabled && (scaler.is_coarse(dense) || (column.rounds_to_one_value && scaler.factors.at(dense) == 0)))
+      names.push_back(column.name);
+    ++dense;
+  }
+  if (names.empty()) return;
+  warn(context,
+       fmt::format("the values of dense column{} {} differ only beyond the 7 digits that float32 holds, so little or "
+                   "nothing can be learned from them. Subtract a constant from them first.",
+                   names.size() == 1 ? "" : "s", listed(names)));
 }
 
 /// Preprocesses the training rows. Returns the sum of their labels, the weights of the positive and the others, and the
 /// sum of the labels' squares.
-std::vector<double> finish_rows(const TrainOptions& options, const Passes& passes, TrainingData& data) {
+std::vector<double> finish_rows(const TrainingSources& sources, const TrainOptions& options, const Passes& passes,
+                                TrainingData& data) {
   const Change preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
   rewrite(data.valid, passes, preprocess);
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
@@ -107,7 +131,7 @@ std::vector<double> finish_rows(const TrainOptions& options, const Passes& passe
   std::vector<double> totals(4);
   scan(data.train, passes, [&](Rows& piece, std::size_t first) {
     preprocess(piece);
-    for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i]);
+    for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i], sources.is_known);
     data.train.write(first, piece);
     std::array<double, 4> sums{};
     for (std::size_t row = 0; row < piece.size(); ++row) {
@@ -183,8 +207,14 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   std::optional<ReadRows> valid;
-  if (sources.valid != nullptr)
-    valid = read_stretch(*sources.valid, {.schema = read, .threads = passes.threads, .group = options.group}, passes);
+  const bool weighs_validation =
+      sources.revision > kFirstRevision &&
+      (sources.valid != nullptr ? has_weights(*sources.valid, read, passes.context) : train_plan.shape().weighted);
+  if (sources.valid != nullptr) {
+    valid = read_stretch(
+        *sources.valid,
+        {.schema = read, .threads = passes.threads, .with_weight = weighs_validation, .group = options.group}, passes);
+  }
   const double began_at = now();
   ReadRows all = read_stretch(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
   TrainingData data{.schema = read,
@@ -194,7 +224,8 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
                     .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
                     .ids = ids,
                     .as_read = read,
-                    .read_seconds = now() - began_at};
+                    .read_seconds = now() - began_at,
+                    .revision = sources.revision};
   if (ids) gather_ids(*ids, hosts);
   if (sources.wants_digest && valid) add_to_digest(valid->stretch, 0, read, passes, data.digest);
   if (sources.wants_digest) add_to_digest(all.stretch, valid ? valid->stretch.total : 0, read, passes, data.digest);
@@ -205,6 +236,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const bool is_narrower = data.schema.shape().key_width < read.shape().key_width;
   RowShape valid_shape = data.schema.shape();
   valid_shape.grouped = !options.group.empty();
+  valid_shape.weighted = weighs_validation;
   data.valid = RowStore(valid_shape, passes.room);
   if (valid)
     data.valid = is_narrower ? divide(std::move(valid->stretch), nullptr, narrow, {}, passes, data)
@@ -220,10 +252,19 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
   data.train = deal(std::move(train), passes, grain);
 
-  data.preprocessor = Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes},
-                                        sources.steps ? &*sources.steps : nullptr, sources.scaler);
+  data.preprocessor =
+      Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},
+                        sources.steps ? &*sources.steps : nullptr, sources.scaler);
   data.preprocessor.stages = sources.stages;
-  const std::vector<double> totals = finish_rows(options, passes, data);
+  warn_of_lost_digits(data, passes.context);
+  if (sources.revision > kFirstRevision) {
+    // Training rows without any weight are refused below.
+    if (normalize_weights(data.train, passes) && !normalize_weights(data.valid, passes)) {
+      throw InputError(fmt::format("{}: all validation rows have a weight of 0. Validate on other rows, or on none.",
+                                   (sources.valid != nullptr ? *sources.valid : sources.train).name()));
+    }
+  }
+  const std::vector<double> totals = finish_rows(sources, options, passes, data);
   const double unit = (totals[1] + totals[2]) / static_cast<double>(data.train_rows);
   if (!(unit > 0)) throw InputError(sources.train.name() + ": all training rows have a weight of 0.");
   data.positive_rate = (totals[1] + unit) / (totals[1] + totals[2] / options.keep_negatives + 2 * unit);

@@ -25,17 +25,21 @@ struct TrainingData {
   Moments labels;            ///< Of the training rows.
   Schema as_read;            ///< Before any column was left out.
   double read_seconds = 0;   ///< That this host took to encode its stretch of the training source.
+  int revision = kRevision;  ///< That of the run which prepared it.
 };
 
 struct TrainingSources {
   const Source& train;
   const Source* valid = nullptr;
   Schema schema;
-  std::optional<Scaler> scaler;            ///< Unset: one is fitted.
-  std::optional<std::vector<Step>> steps;  ///< The same for those of the schema.
-  std::vector<Stage> stages;               ///< That the sources have been through.
+  std::optional<Scaler> scaler;  ///< This and the next are as for `Preprocessor::fit`.
+  std::optional<std::vector<Step>> steps;
+  std::vector<Stage> stages;  ///< That the sources have been through.
   bool wants_digest = false;
   bool needs_label = true;
+  int revision = kRevision;  ///< That of the run. The schema has its own, which in a warm start is the model's.
+  /// Whether the model that the run starts from has a row for a key. Such an id is not rare. It may be unset.
+  std::function<bool(std::uint64_t key)> is_known{};
 };
 
 /// Checks the options that `prepare` uses.

@@ -1,5 +1,6 @@
 #include "prepare/vocabulary.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/checks.h"
@@ -36,6 +37,24 @@ std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string
 
 void Vocabulary::extend(const KeyIndex& seen, std::string_view name) {
   collect(seen, ColumnKeys(name), size_ - 1, index_);
+}
+
+void Vocabulary::grow(std::size_t size, const KeyIndex& seen, std::string_view name) {
+  size_ = std::max(size_, size);
+  const ColumnKeys keys(name);
+  for (std::size_t number = 0; number < index_.size(); ++number) {
+    if (index_.keys()[number] != keys.of_number(number)) return;
+  }
+  const std::size_t span = span_of(seen, name, size_).value_or(0);
+  for (std::size_t number = index_.size(); number < span; ++number) index_.insert(keys.of_number(number));
+}
+
+std::size_t Vocabulary::count_unnumbered(const KeyIndex& seen, std::string_view name) const {
+  const ColumnKeys keys(name);
+  // Among ids that are their own numbers, a missing one has always had the last.
+  return static_cast<std::size_t>(std::ranges::count_if(seen.keys(), [&](std::uint64_t key) {
+    return key != keys.unknown() && key != keys.missing() && index_.find(key) == KeyIndex::kAbsent;
+  }));
 }
 
 Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size) {

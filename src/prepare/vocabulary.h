@@ -25,6 +25,11 @@ class Vocabulary {
 
   /// Numbers the column's new ids while there is room beside the last number. Known ids keep theirs.
   void extend(const KeyIndex& seen, std::string_view name);
+  /// Moves the last number up, which makes room. If its ids are their own numbers, new ones that are below `size` are
+  /// too.
+  void grow(std::size_t size, const KeyIndex& seen, std::string_view name);
+  /// How many of the column's ids have no number of their own.
+  std::size_t count_unnumbered(const KeyIndex& seen, std::string_view name) const;
 
   std::size_t number_of(std::uint64_t key) const { return std::min<std::size_t>(index_.find(key), size_ - 1); }
   std::size_t size() const { return size_; }

@@ -1,5 +1,6 @@
 #include "api/run.h"
 #include "base/hash.h"
+#include "data/continued_columns.h"
 #include "prepare/order.h"
 #include "python/travel.h"
 #include "train/evaluation.h"
@@ -42,9 +43,24 @@ class SeenIds {
     return inputs;
   }
 
-  ModuleInputs extended(ModuleInputs inputs) const {
-    for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) inputs.vocabularies[i].extend(keys_.at(i), names_[i]);
+  /// The vocabularies of `earlier` with the new ids, as far as they fit. Those that `sizes` names grow first.
+  ModuleInputs extended(const ModuleInputs& earlier, const Sizes& sizes) const {
+    ModuleInputs inputs{data_.schema, data_.preprocessor, earlier.vocabularies};
+    for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
+      if (sizes.contains(names_[i])) inputs.vocabularies[i].grow(sizes.at(names_[i]), keys_.at(i), names_[i]);
+      inputs.vocabularies[i].extend(keys_.at(i), names_[i]);
+    }
     return inputs;
+  }
+
+  /// For the columns that have any, the number of ids that `inputs` has no index of their own for.
+  Sizes unnumbered(const ModuleInputs& inputs) const {
+    Sizes counts;
+    for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
+      if (const std::size_t count = inputs.vocabularies[i].count_unnumbered(keys_.at(i), names_[i]); count > 0)
+        counts[names_[i]] = count;
+    }
+    return counts;
   }
 
  private:
@@ -125,6 +141,7 @@ Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
 }
 
 void bind_data(nb::module_& module) {
+  module.attr("FIRST_REVISION") = kFirstRevision;
   nb::enum_<Scale>(module, "Scale")
       .value("LOGIT", Scale::kLogit)
       .value("VALUE", Scale::kValue)
@@ -134,6 +151,7 @@ void bind_data(nb::module_& module) {
       .def_ro("enabled", &Scaler::enabled)
       .def_ro("means", &Scaler::means)
       .def_ro("factors", &Scaler::factors)
+      .def_ro("linear", &Scaler::linear, "The dense columns that are scaled without the logarithm.")
       .def_prop_ro("limit", [](const Scaler& /*scaler*/) { return Scaler::kLimit; });
 
   nb::class_<Batch>(module, "Batch")
@@ -164,10 +182,26 @@ void bind_data(nb::module_& module) {
   nb::class_<SeenIds>(module, "SeenIds")
       .def("span", &SeenIds::span, "field"_a, "limit"_a, WithoutGil())
       .def("inputs", &SeenIds::inputs, "vocabulary_sizes"_a, WithoutGil())
-      .def("extended", &SeenIds::extended, "earlier"_a, WithoutGil());
+      .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a = Sizes(), WithoutGil())
+      .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
+
+  nb::class_<ContinuedColumns, Source>(module, "ContinuedColumns")
+      .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),
+           WithoutGil())
+      .def_prop_ro("revision", [](const ContinuedColumns& self) { return self.earlier().revision; })
+      .def_prop_ro("weights", [](const ContinuedColumns& self) { return self.earlier().names(Role::kWeight); })
+      .def("schema_for", &ContinuedColumns::schema_for, "inferred"_a, "options"_a, "lists_features"_a, WithoutGil());
+  module.def(
+      "warm_inputs",
+      [](const Run& run) {
+        const FrozenModel* model = run.warm_model();
+        return model != nullptr ? std::optional(ModuleInputs{model->schema, model->preprocessor, {}}) : std::nullopt;
+      },
+      "run"_a, "The columns and preprocessing of the built-in model that the run starts from, if it does.");
 
   nb::class_<TrainingData>(module, "TrainingData")
       .def_ro("schema", &TrainingData::schema)
+      .def_ro("revision", &TrainingData::revision)
       .def_ro("train_rows", &TrainingData::train_rows)
       .def_ro("valid_rows", &TrainingData::valid_rows)
       .def(

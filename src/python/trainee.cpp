@@ -38,7 +38,7 @@ class PythonTrainee final : public Trainee {
     const nb::gil_scoped_acquire gil;
     const auto [scores, loss] =
         nb::cast<std::pair<Input<float>, double>>(trainee_.attr("measure")(copy_matrix(scored.outputs)));
-    metrics.add(values_of(scores), scored.labels.data(), scored.groups_or_null());
+    metrics.add(values_of(scores), scored.targets());
     metrics.add_loss(loss);
   }
 

@@ -8,6 +8,7 @@
 #include "base/permutation.h"
 #include "base/report.h"
 #include "data/names.h"
+#include "prepare/row_weights.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -24,9 +25,7 @@ class Breakdown {
     const Rows& rows = block.rows;
     for (std::size_t row = 0; row < rows.size(); ++row) {
       const std::string value(missing_.id_of(rows.texts[row]));
-      values_.try_emplace(value, scale_, room_)
-          .first->second.add(block.scores.subspan(row, 1), &rows.labels[row],
-                             rows.grouped ? &rows.groups[row] : nullptr);
+      values_.try_emplace(value, scale_, room_).first->second.add(block.scores.subspan(row, 1), Targets::of(rows, row));
       if (values_.size() <= kMostValues) continue;
       throw InputError(fmt::format("--by: column {} has over {}. For the mean AUC within so many, use --group.",
                                    in_quotes(column_), counted(kMostValues, "value")));
@@ -53,7 +52,9 @@ class Breakdown {
 /// them follows.
 class Shuffling {
  public:
-  explicit Shuffling(const Predictor& model) : model_(model), sample_(model.schema.shape()) {}
+  Shuffling(const Predictor& model, bool is_weighted) : model_(model), sample_(model.schema.shape()) {
+    sample_.weighted = is_weighted;
+  }
 
   void add(const Rows& raw) {
     const std::size_t most = std::clamp<std::size_t>((32U << 20U) / sample_.bytes(), 100, 100'000);
@@ -129,7 +130,7 @@ class Shuffling {
       model_.preprocessor.apply(piece);
       scores.resize(piece.size());
       score(piece, scores.data());
-      accumulator.add(scores, piece.labels.data());
+      accumulator.add(scores, Targets::of(piece));
     }
     return accumulator.finish();
   }
@@ -148,16 +149,20 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
     throw InputError("--group is for AUC, which needs a binary task.");
   MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_room(options.memory_limit.has_value()));
   Breakdown breakdown(model, options.by);
-  Shuffling shuffling(model);
-  ScoringPlan plan{true, threads, options.group, {}, options.importance};
+  ScoringPlan plan{true, threads, options.group, {}, options.importance, has_weights(source, model.schema, context)};
+  if (plan.with_weight)
+    inform(context,
+           fmt::format("weight   each row counts as column {} says", in_quotes(model.schema.names(Role::kWeight)[0])));
+  Shuffling shuffling(model, plan.with_weight);
   if (!options.by.empty()) plan.texts = {options.by};
   score_source(model, source, plan, context, [&](const ScoredBlock& block) {
-    accumulator.add(block.scores, block.rows.labels.data(), block.rows.grouped ? block.rows.groups.data() : nullptr);
+    accumulator.add(block.scores, Targets::of(block.rows));
     if (!options.by.empty()) breakdown.add(block);
     if (options.importance) shuffling.add(block.rows);
   });
   Analysis analysis{accumulator.finish(), breakdown.finish()};
   if (analysis.metrics.rows == 0) throw_empty(source);
+  if (accumulator.weight() == 0) throw InputError(source.name() + ": all rows have a weight of 0.");
   if (!analysis.metrics.auc && model.scale == Scale::kLogit)
     warn(context, "the rows are all of one class, so AUC is undefined.");
   if (options.importance) analysis.importance = shuffling.finish(threads, context);

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <unordered_map>
+
+#include "base/json_counts.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "model/catalog.h"
@@ -21,12 +24,20 @@ std::string text_of(const Json& value) {
 
 /// Both are objects, whose keys can begin a sentence. `form` gets a key, its present value and the one before.
 std::vector<std::string> differences(const Json& before, const Json& present, std::string_view form = kChanged) {
-  Json both = present;
-  both.update(before);
   std::vector<std::string> found;
-  for (const auto& [key, value] : both.items()) {
-    const auto [old, now] = std::pair(before.value(key, Json()), present.value(key, Json()));
+  if (before == present) return found;
+  const auto compare = [&](const std::string& key, const Json& old, const Json& now) {
     if (old != now) found.push_back(fmt::format(fmt::runtime(form), printable(key), text_of(now), text_of(old)));
+  };
+  // An ordered object finds a key by going through all, and these may have one for each column.
+  std::unordered_map<std::string, Json> unmatched;
+  for (const auto& [key, old] : before.items()) unmatched.emplace(key, old);
+  for (const auto& [key, now] : present.items()) {
+    const auto old = unmatched.extract(key);
+    compare(key, old.empty() ? Json() : old.mapped(), now);
+  }
+  for (const auto& [key, old] : before.items()) {
+    if (unmatched.contains(key)) compare(key, old, Json());
   }
   return found;
 }
@@ -39,6 +50,22 @@ std::string joined(std::vector<std::string> differences) {
   }
   return fmt::format("{}", fmt::join(differences, "; "));
 }
+
+/// Sets the keys of an object in constant time each. A key may come twice, because long names are cut short in them.
+class KeySetter {
+ public:
+  explicit KeySetter(Json& object) : object_(object) {}
+
+  void set(const std::string& key, const std::string& value) {
+    const auto [place, is_new] = places_.emplace(key, std::ssize(object_));
+    if (is_new) add_key(object_, key);
+    (object_.get_ref<Json::object_t&>().begin() + place->second)->second = value;
+  }
+
+ private:
+  Json& object_;
+  std::unordered_map<std::string, std::ptrdiff_t> places_;
+};
 
 /// All that decides which state is kept beside the weights.
 Json rules_of(const TrainOptions& options) {
@@ -59,7 +86,7 @@ Identity::Identity(const Checkpoint& checkpoint)
 
 void Identity::require(const char* part, const Json& present) {
   // Text that is not UTF-8 must compare as it is stored.
-  const Json stored = Json::parse(to_text(present));
+  const Json stored = parse_with_counts<Json>(to_text(present));
   if (!json_.contains(part)) json_[part] = stored;
   const std::vector<std::string> found = differences(
       json_[part], stored,
@@ -105,12 +132,13 @@ void Identity::require_settings(const TrainOptions& options, bool is_builtin, co
 void Identity::require_columns(const Schema& schema, bool is_scaled) {
   Json roles = {{"the scaling of dense columns", is_scaled}};
   Json order = Json::array();
+  KeySetter keys(roles);
   for (const Column& column : schema.columns) {
     if (column.role == Role::kIgnored) continue;
-    roles[fmt::format("column {}", in_quotes(column.name))] = column.role == Role::kMulti
-                                                                  ? fmt::format("multi with {} ids", column.slots)
-                                                                  : std::string(role_name(column.role));
-    if (!column.table.empty()) roles[fmt::format("the table of column {}", in_quotes(column.name))] = column.table;
+    keys.set(fmt::format("column {}", in_quotes(column.name)), column.role == Role::kMulti
+                                                                   ? fmt::format("multi with {} ids", column.slots)
+                                                                   : std::string(role_name(column.role)));
+    if (!column.table.empty()) keys.set(fmt::format("the table of column {}", in_quotes(column.name)), column.table);
   }
   if (!schema.classes.empty()) roles["--classes"] = schema.classes;
   for (const StepOptions& step : schema.steps)
@@ -125,13 +153,15 @@ void Identity::require_rows(const TrainingData& data) {
   require("rows",
           {{"the number of training rows", data.train_rows}, {"the number of validation rows", data.valid_rows}});
   Json values = Json::object();
+  KeySetter keys(values);
   for (const Column& column : data.schema.columns) {
     if (column.role != Role::kIgnored && column.origin != Column::Origin::kStep)
-      values[fmt::format("column {}", in_quotes(column.name))] = in_hex(data.digest.at(column.name));
+      keys.set(fmt::format("column {}", in_quotes(column.name)), in_hex(data.digest.at(column.name)));
   }
   require("values", values);
   const Scaler& scaler = data.preprocessor.scaler;
   json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
+  if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
 }
 
 Guesses Identity::settle_guesses(Guesses wanted) {
@@ -174,7 +204,8 @@ bool Identity::has_rules_of(const TrainOptions& options, bool suits_rates) const
 std::optional<Scaler> Identity::scaler() const {
   if (!json_.contains("scaler")) return std::nullopt;
   const Json& scaler = json_["scaler"];
-  return Scaler{scaler.at("means"), scaler.at("factors"), scaler.at("enabled")};
+  return Scaler{scaler.at("means"), scaler.at("factors"), scaler.at("enabled"),
+                scaler.value("linear", std::vector<std::size_t>())};
 }
 
 }  // namespace shoal

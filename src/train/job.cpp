@@ -10,11 +10,12 @@
 namespace shoal {
 
 Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
-         StepHook after_step, const Access* free)
+         StepHook after_step, const Access* free, bool weighs_scores)
     : group_(group),
       train_rows_(train_rows),
       valid_rows_(valid_rows),
       options_(options),
+      weighs_scores_(weighs_scores),
       shared_(group.arena().make<Shared>()),
       lanes_(group.arena().make_array<LaneTally>(group.lanes())),
       histograms_(group.arena().make_array<Histogram>(options.progressive ? group.lanes() : 0)),
@@ -62,7 +63,10 @@ void Job::take_steps(const Lane& lane, const Segment& segment) const {
                         segment.schedule.factor(slice.steps_taken),
                         scores.empty() ? nullptr : scores.data()};
     const bool was_last = take_step(lane, slice, info);
-    if (!scores.empty()) histograms_[lane.number].add(lane.scale, scores, slice.rows.labels.data());
+    if (!scores.empty()) {
+      histograms_[lane.number].add(lane.scale, scores,
+                                   weighs_scores_ ? Targets::of(slice.rows) : Targets{slice.rows.labels.data()});
+    }
     if (was_last) break;
     if (looks_ahead) {
       std::swap(slice, next);
@@ -122,7 +126,7 @@ Range Job::rows_of(std::size_t round) const {
 }
 
 Scored Job::scored(std::size_t round) const {
-  Scored result = outputs_.first(rows_of(round).size(), valid_rows_.shape().grouped);
+  Scored result = outputs_.first(rows_of(round).size(), valid_rows_.shape());
   result.has_more = rows_of(round).end < valid_rows_.size();
   return result;
 }

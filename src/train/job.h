@@ -27,9 +27,10 @@ class Job {
     Scale scale;
   };
 
-  /// With `free`, workers claim whole batches, and reach the other hosts by it.
+  /// With `free`, workers claim whole batches, and reach the other hosts by it. Without `weighs_scores`, progressive
+  /// validation counts each row once, as it did in the first revision.
   Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
-      StepHook after_step = {}, const Access* free = nullptr);
+      StepHook after_step = {}, const Access* free = nullptr, bool weighs_scores = true);
 
   Lane make_lane(std::size_t number, Trainee& trainee) const;
   /// A lane's share of `segment`.
@@ -79,6 +80,7 @@ class Job {
   OwnRows train_rows_;
   const RowStore& valid_rows_;
   LoopOptions options_;
+  bool weighs_scores_;
   Shared& shared_;
   std::span<LaneTally> lanes_;
   std::span<Histogram> histograms_;   ///< For each lane, if the run is progressive.

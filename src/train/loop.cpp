@@ -21,28 +21,37 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
-/// The outputs and labels of all validation rows, in order.
+/// The outputs, labels and weights of all validation rows, in order.
 class Collected {
  public:
   void add(const Scored& scored) {
     hosts_.resize(std::max(hosts_.size(), scored.host + 1));
-    auto& [outputs, labels] = hosts_[scored.host];
-    outputs.insert(outputs.end(), scored.outputs.data, scored.outputs.row(scored.outputs.rows));
-    labels.insert(labels.end(), scored.labels.begin(), scored.labels.end());
+    hosts_[scored.host].append({scored.outputs.data, scored.outputs.row(scored.outputs.rows)}, scored.labels,
+                               scored.weights);
   }
 
   void pass_to(const Loop::OutputsHook& use) {
-    auto& [outputs, labels] = hosts_[0];
-    for (const auto& [more_outputs, more_labels] : std::span(hosts_).subspan(1)) {
-      outputs.insert(outputs.end(), more_outputs.begin(), more_outputs.end());
-      labels.insert(labels.end(), more_labels.begin(), more_labels.end());
-    }
-    const std::size_t width = outputs.size() / labels.size();
-    use({outputs.data(), labels.size(), width, width}, labels);
+    Part& all = hosts_[0];
+    for (const Part& more : std::span(hosts_).subspan(1)) all.append(more.outputs, more.labels, more.weights);
+    const std::size_t width = all.outputs.size() / all.labels.size();
+    use({all.outputs.data(), all.labels.size(), width, width}, all.labels, all.weights);
   }
 
  private:
-  std::vector<std::pair<std::vector<float>, std::vector<float>>> hosts_;
+  struct Part {
+    void append(std::span<const float> more_outputs, std::span<const float> more_labels,
+                std::span<const float> more_weights) {
+      outputs.insert(outputs.end(), more_outputs.begin(), more_outputs.end());
+      labels.insert(labels.end(), more_labels.begin(), more_labels.end());
+      weights.insert(weights.end(), more_weights.begin(), more_weights.end());
+    }
+
+    std::vector<float> outputs;
+    std::vector<float> labels;
+    std::vector<float> weights;
+  };
+
+  std::vector<Part> hosts_;
 };
 
 /// How often more than `patience` validations in a row were no better than the best before them.
@@ -225,8 +234,11 @@ bool Loop::validate() {
   team_.score([&](const Scored& scored) {
     trainee_.measure(scored, accumulator);
     if (setup_.on_outputs) collected.add(scored);
-    only_label = only_label.value_or(scored.labels[0]);
-    has_one_label &= std::ranges::all_of(scored.labels, [&](float label) { return label == only_label; });
+    for (std::size_t row = 0; has_one_label && row < scored.labels.size(); ++row) {
+      if (scored.targets().weight_of(row) == 0) continue;
+      only_label = only_label.value_or(scored.labels[row]);
+      has_one_label = scored.labels[row] == only_label;
+    }
   });
   const Validation validation{epoch(), position_.steps, accumulator.finish()};
   if (!std::isfinite(loss_of(validation.metrics))) {

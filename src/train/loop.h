@@ -30,8 +30,10 @@ struct Effort {
 /// score the validation rows that it asks for.
 class Loop {
  public:
-  /// Sees the outputs and labels of each validation before the callbacks hear of it. They are then all in memory.
-  using OutputsHook = std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels)>;
+  /// Sees the outputs, the labels and any weights of each validation before the callbacks hear of it. They are then all
+  /// in memory.
+  using OutputsHook =
+      std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels, std::span<const float> weights)>;
 
   struct Setup {
     LoopOptions options;

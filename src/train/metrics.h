@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "data/rows.h"
 #include "model/loss.h"
 #include "shoal/results.h"
 #include "train/sorter.h"
@@ -18,16 +19,32 @@ enum class Scale : std::uint8_t {
 
 inline Scale scale_of(const LinkFunction& link) { return link.is_regression ? Scale::kValue : Scale::kLogit; }
 
-/// What all metrics but AUC follow from.
+/// The labels of some rows that were scored, and what else the metrics need of them. It borrows from the rows.
+struct Targets {
+  /// Those of `rows`, from row `first` on.
+  static Targets of(const Rows& rows, std::size_t first = 0) {
+    return {rows.labels.data() + first, rows.grouped ? rows.groups.data() + first : nullptr,
+            rows.weighted ? rows.weights.data() + first : nullptr};
+  }
+
+  float weight_of(std::size_t row) const { return weights != nullptr ? weights[row] : 1; }
+
+  const float* labels = nullptr;
+  const std::uint64_t* groups = nullptr;  ///< Null if the rows are not grouped.
+  const float* weights = nullptr;         ///< Null if each row counts once.
+};
+
+/// What all metrics but AUC follow from. In the floating-point sums, each row's term is multiplied by its weight.
 struct Sums {
-  void add(Scale scale, float score, float label);
+  void add(Scale scale, float score, float label, double row_weight);
   void add(const Sums& other);
   bool has_auc(Scale scale) const { return scale != Scale::kValue && unranked == 0; }
   Metrics metrics(Scale scale) const;
 
   std::uint64_t rows = 0;
-  std::uint64_t correct = 0;
   std::uint64_t unranked = 0;  ///< Rows without a binary label, or without a score.
+  double weight = 0;
+  double correct = 0;
   double logloss = 0;
   double squared_error = 0;
   double predictions = 0;
@@ -44,14 +61,16 @@ class MetricsAccumulator {
   }
 
   explicit MetricsAccumulator(Scale scale = Scale::kLogit, const std::shared_ptr<SortingRoom>& room = make_room(false))
-      : scale_(scale), scores_(room), grouped_(room) {}
+      : scale_(scale), scores_(room), weighted_scores_(room), grouped_(room) {}
 
-  /// `groups` may be null.
-  void add(std::span<const float> scores, const float* labels, const std::uint64_t* groups = nullptr);
+  /// Either all rows have weights, or none has.
+  void add(std::span<const float> scores, const Targets& targets);
   /// It then gets the rows too.
   void also_fill(Histogram& histogram) { histogram_ = &histogram; }
-  /// For a user's own loss.
+  /// For a user's own loss, which is already multiplied by the rows' weights.
   void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
+  /// The sum of the rows' weights so far. If it is 0, no metric is defined.
+  double weight() const { return sums_.weight; }
   Metrics finish();
 
  private:
@@ -59,7 +78,7 @@ class MetricsAccumulator {
     auto operator<=>(const Grouped&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
 
     std::uint64_t group;
-    std::uint64_t score;
+    std::uint64_t score;  ///< As in `weighted_scores_`.
   };
 
   Scale scale_;
@@ -69,6 +88,8 @@ class MetricsAccumulator {
   /// The bits of each probability, which sort as the numbers do, and then its label. AUC is taken over probabilities,
   /// so that it can be recomputed from saved predictions.
   Sorter<std::uint32_t> scores_;
+  /// In its place for rows with weights: the same in the upper half, and the bits of the weight in the lower.
+  Sorter<std::uint64_t> weighted_scores_;
   Sorter<Grouped> grouped_;
 };
 
@@ -82,12 +103,12 @@ struct Histogram {
     return (static_cast<float>(bin) + 0.5F) / (kBins - 1) * 2 * kReach - kReach;
   }
 
-  void add(Scale scale, std::span<const float> scores, const float* labels);
+  void add(Scale scale, std::span<const float> scores, const Targets& targets);
   void add(const Histogram& other);
   Metrics metrics(Scale scale) const;
 
   Sums sums;
-  std::array<std::uint64_t, 2 * kBins> counts{};  ///< Of the negative and the positive rows of each bin.
+  std::array<double, 2 * kBins> counts{};  ///< The weights of the negative and of the positive rows of each bin.
 };
 
 inline double loss_of(const Metrics& metrics) { return metrics.loss.value_or(metrics.logloss); }

@@ -8,16 +8,20 @@
 #include "data/rows.h"
 #include "kernels/matrix.h"
 #include "shoal/error.h"
+#include "train/metrics.h"
 
 namespace shoal {
 
 /// What a model gave for some of a host's validation rows, in order.
 struct Scored {
-  const std::uint64_t* groups_or_null() const { return groups.empty() ? nullptr : groups.data(); }
+  Targets targets() const {
+    return {labels.data(), groups.empty() ? nullptr : groups.data(), weights.empty() ? nullptr : weights.data()};
+  }
 
   kernels::ConstMatrix outputs;
   std::span<const float> labels;
   std::span<const std::uint64_t> groups;  ///< Empty without any.
+  std::span<const float> weights;         ///< Empty without any.
   bool has_more = false;
   std::size_t host = 0;
 };
@@ -32,7 +36,8 @@ class Outputs {
       : arena_(arena),
         first_(arena.make<std::atomic<const kernels::Matrix*>>()),
         labels_(arena.make_array<float>(kRoundRows)),
-        groups_(arena.make_array<std::uint64_t>(kRoundRows)) {}
+        groups_(arena.make_array<std::uint64_t>(kRoundRows)),
+        weights_(arena.make_array<float>(kRoundRows)) {}
 
   /// Where a lane writes the outputs of `range` of the round.
   kernels::Matrix rows(Range range, std::size_t width) const {
@@ -50,12 +55,14 @@ class Outputs {
   void put_labels(std::size_t first, const Rows& piece) const {
     std::ranges::copy(piece.labels, labels_.data() + first);
     std::ranges::copy(piece.groups, groups_.data() + first);
+    std::ranges::copy(piece.weights, weights_.data() + first);
   }
 
-  /// Call it only after so many rows were written.
-  Scored first(std::size_t count, bool are_grouped) const {
+  /// Call it only after so many rows of that shape were written.
+  Scored first(std::size_t count, const RowShape& shape) const {
     if (count == 0) return {};
-    return {rows({0, count}, first_.load()->columns), labels_.first(count), groups_.first(are_grouped ? count : 0)};
+    return {rows({0, count}, first_.load()->columns), labels_.first(count), groups_.first(shape.grouped ? count : 0),
+            weights_.first(shape.weighted ? count : 0)};
   }
 
  private:
@@ -63,6 +70,7 @@ class Outputs {
   std::atomic<const kernels::Matrix*>& first_;
   std::span<float> labels_;
   std::span<std::uint64_t> groups_;
+  std::span<float> weights_;
 };
 
 }  // namespace shoal

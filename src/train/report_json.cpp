@@ -1,6 +1,7 @@
 #include "train/report_json.h"
 
 #include "base/file.h"
+#include "base/json_counts.h"
 #include "data/schema.h"
 #include "strategy/plan.h"
 
@@ -124,7 +125,7 @@ Json to_json(const DataReport& report) {
   }
   Json json = {{"rows", report.rows}, {"skipped_rows", report.skipped_rows}, {"columns", columns}};
   for (const std::vector<std::string>& column : report.head) {
-    for (std::size_t row = 1; row < column.size(); ++row) json["head"][row - 1][column[0]] = column[row];
+    for (std::size_t row = 1; row < column.size(); ++row) add_key(json["head"][row - 1], column[0]) = column[row];
   }
   return json;
 }
@@ -159,6 +160,7 @@ Json settings_to_json(const TrainOptions& options, bool builtin) {
                {"keep_best", loop.keep_best}};
   const TextOptions& text = options.text;
   if (!text.format.empty()) json["format"] = text.format;
+  if (!text.names.empty()) json["names"] = text.names;
   if (!text.encoding.empty()) json["encoding"] = text.encoding;
   if (text.decimal) json["decimal"] = std::string(1, *text.decimal);
   if (text.skip_lines) json["skip_lines"] = *text.skip_lines;

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "model/manifest.h"
 #include "shoal/error.h"
 #include "state/shelf.h"
@@ -76,6 +77,17 @@ std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
     return (record.at("best").is_null() ? history.at(history.size() - 1) : record["best"]).at("step");
   } catch (const Json::exception&) {
     return std::nullopt;
+  }
+}
+
+TableRules RunFolder::table_rules_of_model(const fs::path& model) {
+  const fs::path run = model / "..";
+  std::error_code ignored;
+  if (!fs::equivalent(model, run / kModelFolder, ignored) || !is_there(run / kRecordFile)) return {};
+  try {
+    return TableRules::from_json(Json::parse(MappedFile(run / kRecordFile).bytes()).at("settings"));
+  } catch (const Json::exception& error) {
+    throw InputError(fmt::format("{}: the file is damaged: {}", shown(run / kRecordFile), printable(error.what())));
   }
 }
 

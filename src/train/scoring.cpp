@@ -120,6 +120,7 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
   const std::uint64_t rows = source.read({.schema = model.schema,
                                           .with_label = plan.with_label,
                                           .threads = plan.threads,
+                                          .with_weight = plan.with_weight,
                                           .keeps_bad_rows = !plan.with_label,
                                           .group = plan.group,
                                           .texts = plan.texts},

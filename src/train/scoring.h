@@ -31,6 +31,7 @@ struct ScoringPlan {
   std::string group{};
   std::vector<std::string> texts{};
   bool wants_raw_rows = false;
+  bool with_weight = false;
 };
 
 /// Parses and scores `source` in one parallel pass, in bounded memory. `use` gets the blocks in order. Returns the

@@ -74,7 +74,7 @@ class Trainee {
   virtual Scale scale() const { return Scale::kLogit; }
   /// Adds some of the validation rows. Unless overridden, each one's output is its score.
   virtual void measure(const Scored& scored, MetricsAccumulator& metrics) {
-    metrics.add({scored.outputs.data, scored.outputs.rows}, scored.labels.data(), scored.groups_or_null());
+    metrics.add({scored.outputs.data, scored.outputs.rows}, scored.targets());
   }
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;

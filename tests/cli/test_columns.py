@@ -168,7 +168,7 @@ def test_a_run_with_steps_resumes_to_the_same_bits_and_refuses_other_steps(click
     first, second = (json.loads(Path(name, "model/model.json").read_text())["steps"] for name in ("run", "warm"))
     assert first == second
     command("train", clicks, "--warm-start", "run", *STEPS, "--max-steps", 1)
-    for flag, column in (("--log", "I5"), ("--ignore", "C1")):
+    for flag, column in (("--log", "I5"), ("--dense", "C1")):
         assert (
             f"not trained with {flag} {column}"
             in command("train", clicks, "--warm-start", "run", flag, column, status=2).stderr

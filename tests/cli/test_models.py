@@ -70,7 +70,7 @@ def test_a_regression_learns_labels_of_any_size_and_follows_the_weights():
     assert errors[frame["counts"] == 3].mean() == pytest.approx(2000, abs=150)
     report = command_json("evaluate", "run", "rows.csv")
     assert (report["auc"], report["logloss"]) == (None, None)
-    assert report["rmse"] == pytest.approx(np.sqrt((errors**2).mean()), rel=1e-4)
+    assert report["rmse"] == pytest.approx(np.sqrt(np.average(errors**2, weights=frame["counts"])), rel=1e-4)
     assert "--task regression" in command("train", "rows.csv", status=2).stderr
     assert command_json("inspect", "rows.csv", "--task", "regression")["columns"][2]["max"] == 98_000
     assert "regression" in command("train", "rows.csv", "--warm-start", "run").stderr

@@ -21,6 +21,7 @@ from shoal._models import Model
 from shoal._optimizers import OutputKind
 from shoal._reporting import reporting
 from shoal.torch._feed import Feed
+from shoal.torch._growth import fit_to_larger_tables
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed
 from shoal.torch._objective import Floats, output_rows, scale_of, to_predictions, to_scores
@@ -58,7 +59,8 @@ class ModuleModel(Model):
         self._lock = threading.RLock()
 
     @classmethod
-    def restore(cls, stored: _core.StoredModule, module: nn.Module) -> ModuleModel:
+    def restore(cls, stored: _core.StoredModule, module: nn.Module, may_grow: bool = False) -> ModuleModel:
+        """If it `may_grow`, the module's tables can have more rows than the stored ones."""
         description = json.loads(stored.description)
         try:
             feed = Feed(stored.inputs, description["arguments"], description["order"])
@@ -66,8 +68,11 @@ class ModuleModel(Model):
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
         materialize(collected_weights(module))
+        state = safetensors.torch.load_file(stored.weights)
+        if may_grow:
+            fit_to_larger_tables(state, module, feed)
         try:
-            module.load_state_dict(safetensors.torch.load_file(stored.weights))
+            module.load_state_dict(state)
         except RuntimeError as error:
             raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
         remember_feed(module, feed)

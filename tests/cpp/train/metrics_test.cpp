@@ -16,7 +16,7 @@ TEST(Metrics, AucCountsEveryPairAndTiesAsHalves) {
     double pairs = 0;
     for (const auto& [score, positive] : rows) {
       const float label = positive ? 1 : 0;
-      accumulator.add(std::array{static_cast<float>(score % 9)}, &label);
+      accumulator.add(std::array{static_cast<float>(score % 9)}, {&label});
       for (const auto& [other, other_positive] : rows) {
         if (!positive || other_positive) continue;
         ++pairs;
@@ -31,7 +31,7 @@ TEST(Metrics, AucCountsEveryPairAndTiesAsHalves) {
 
 TEST(Metrics, OneClassHasALogLossAndNoAuc) {
   MetricsAccumulator accumulator;
-  accumulator.add(std::array{0.0F, 0.0F}, std::array{1.0F, 1.0F}.data());
+  accumulator.add(std::array{0.0F, 0.0F}, {std::array{1.0F, 1.0F}.data()});
   const Metrics metrics = accumulator.finish();
   EXPECT_EQ(metrics.auc, std::nullopt);
   EXPECT_NEAR(metrics.logloss, std::log(2), 1e-7);
@@ -53,7 +53,7 @@ TEST(Metrics, AreTheSameWhenTheScoresGoToDisk) {
   for (std::size_t i = 0; i < groups.size(); ++i) groups[i] = mix(i % 777);
   const auto measure = [&](bool saves_memory) {
     MetricsAccumulator accumulator(Scale::kLogit, MetricsAccumulator::make_room(saves_memory));
-    accumulator.add(logits, labels.data(), groups.data());
+    accumulator.add(logits, {labels.data(), groups.data()});
     return accumulator.finish();
   };
   const auto [bounded, whole] = std::pair(measure(true), measure(false));
@@ -61,15 +61,16 @@ TEST(Metrics, AreTheSameWhenTheScoresGoToDisk) {
   EXPECT_EQ(bounded.grouped_auc, whole.grouped_auc);
 
   Histogram histogram;
-  histogram.add(Scale::kLogit, logits, labels.data());
+  histogram.add(Scale::kLogit, logits, {labels.data()});
   EXPECT_NEAR(*histogram.metrics(Scale::kLogit).auc, *whole.auc, 1e-4);
   EXPECT_EQ(histogram.metrics(Scale::kLogit).logloss, whole.logloss);
 }
 
 TEST(Metrics, GroupedAucWeighsGroupsByRowsAndSkipsThoseOfOneClass) {
   MetricsAccumulator accumulator;
-  accumulator.add(std::array{1.0F, 2.0F, 3.0F, 5.0F, 4.0F, 9.0F}, std::array{0.0F, 1.0F, 1.0F, 0.0F, 1.0F, 1.0F}.data(),
-                  std::array<std::uint64_t, 6>{7, 7, 7, 0, 0, 3}.data());
+  accumulator.add(
+      std::array{1.0F, 2.0F, 3.0F, 5.0F, 4.0F, 9.0F},
+      {std::array{0.0F, 1.0F, 1.0F, 0.0F, 1.0F, 1.0F}.data(), std::array<std::uint64_t, 6>{7, 7, 7, 0, 0, 3}.data()});
   EXPECT_DOUBLE_EQ(*accumulator.finish().grouped_auc, 3.0 / 5);
 }
 

@@ -1,0 +1,186 @@
+#include "api/warm_start.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "api/origin.h"
+#include "base/report.h"
+#include "base/text.h"
+#include "data/continued_columns.h"
+#include "model/catalog.h"
+#include "model/model_folder.h"
+#include "model/weight_transfer.h"
+#include "state/shelf.h"
+#include "train/identity.h"
+#include "train/run_folder.h"
+
+namespace shoal {
+namespace {
+
+bool is_given(const TrainOptions& options, std::string_view flag) {
+  return std::ranges::count(options.given, flag) > 0;
+}
+
+bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
+  return weights.values.size() <= whole.values.size() &&
+         std::equal(weights.values.begin(), weights.values.end(), whole.values.begin());
+}
+
+/// The tensors of `first` with the optimizers' state that `earlier` holds for `model`, which it was made from. The
+/// state of what is new is 0.
+std::vector<SavedTensor> with_state_of(const std::vector<SavedTensor>& earlier, const FrozenModel& model,
+                                       const std::shared_ptr<const FrozenModel>& first) {
+  const WeightTransfer transfer(model, *first);
+  const std::vector<Parameter>& sources = model.network->layout().parameters();
+  std::vector<SavedTensor> tensors = Snapshot::of(first).layers;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Parameter& parameter = first->network->layout().parameters()[i];
+    const Parameter* source = transfer.source_of(parameter);
+    if (source == nullptr) continue;
+    const SavedTensor& saved = earlier[static_cast<std::size_t>(source - sources.data())];
+    tensors[i].shape[0] = saved.shape[0];
+    tensors[i].values.resize(saved.shape[0] * parameter.size);
+    for (std::size_t vector = 1; vector < saved.shape[0]; ++vector) {
+      transfer.copy(*source, std::span(saved.values).subspan(vector * source->size, source->size), parameter,
+                    std::span(tensors[i].values).subspan(vector * parameter.size, parameter.size));
+    }
+  }
+  return tensors;
+}
+
+}  // namespace
+
+WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
+  const fs::path folder = RunFolder::find_model(folder_);
+  auto model = std::make_shared<FrozenModel>(load_model(folder));
+  // Before models held these rules, only the record of their run did.
+  if (model->schema.revision == kFirstRevision && model->table_rules == TableRules())
+    model->table_rules = RunFolder::table_rules_of_model(folder);
+  model_ = std::move(model);
+  take_model_options(options);
+  options.tables.keep_ids |= static_cast<bool>(model_->ids);
+}
+
+void WarmStart::take_model_options(TrainOptions& options) const {
+  const bool deepens = options.model.name == "fnn" && model_->options.name == "fm";
+  const bool has_lists = model_->schema.count(Role::kMulti) > 0;
+  const Json usual = to_json(ModelOptions(), true);
+  const Json stored = to_json(model_->options, true);
+  Json given = to_json(options.model, true);
+  for (const auto& [key, value] : stored.items()) {
+    if (deepens && key != "dim" && key != "task" && key != "pooling") continue;
+    const bool is_open = key == "name" || key == "task" ? given[key].get<std::string>().empty()
+                                                        : given[key] == usual[key] && !is_given(options, flag_of(key));
+    if (is_open) given[key] = value;
+    if (given[key] == value || key == "dropout" || key.starts_with("l2_") || (key == "pooling" && !has_lists)) continue;
+    const auto text = [](const Json& each) {
+      return each.is_string()  ? each.get<std::string>()
+             : each.is_array() ? fmt::format("{}", each.get<std::vector<int>>())
+                               : each.dump();
+    };
+    throw InputError(fmt::format("{}: the model has {} {}, and a warm start cannot change that to {}.", shown(folder_),
+                                 flag_of(key), text(value), printable(text(given[key]))));
+  }
+  options.model = model_from_json(given);
+  for (const std::string& flag : options.given) refuse_if_idle(options.model.name, flag);
+}
+
+void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const {
+  const TableRules& stored = model_->table_rules;
+  const TableRules usual;
+  std::vector<std::string> kept;
+  const auto is_open = [&](std::string_view flag, bool is_usual, bool differs, const auto& value) {
+    if (!is_usual || !differs || is_given(options, flag)) return false;
+    kept.push_back(fmt::format("{} {}", flag, value));
+    return true;
+  };
+  if (is_open("--min-count", options.min_count == usual.min_count, stored.min_count != usual.min_count,
+              stored.min_count))
+    options.min_count = stored.min_count;
+  const std::size_t for_any_model = kept.size();
+
+  TableOptions tables = options.tables;
+  if (is_open("--admit-after", tables.admit_after == usual.admit_after, stored.admit_after != usual.admit_after,
+              stored.admit_after))
+    tables.admit_after = stored.admit_after;
+  if (is_open("--table-cap", !tables.cap, stored.cap.has_value(), stored.cap.value_or(0))) tables.cap = stored.cap;
+  if (tables.cap && is_open("--evict", tables.evict == usual.evict, stored.evict != usual.evict, stored.evict))
+    tables.evict = stored.evict;
+  if (is_open("--table-precision", !tables.fp16, model_->table.shape().is_fp16, "fp16")) tables.fp16 = true;
+
+  if (is_builtin) {
+    options.tables = std::move(tables);
+  } else if (kept.size() > for_any_model) {
+    warn(context, fmt::format("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),
+                              fmt::join(std::span(kept).subspan(for_any_model), ", ")));
+    kept.resize(for_any_model);
+  }
+  if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", fmt::join(kept, " ")));
+}
+
+void WarmStart::take_preprocessing(TrainingSources& sources, const Context& context) const {
+  if (sources.stages.size() != model_->preprocessor.stages.size()) throw_needs_python(folder_);
+  if (sources.revision == kFirstRevision) {
+    // Such a run began with all of the model's columns and nothing else, whatever its options said.
+    sources.schema = model_->schema;
+    sources.steps = model_->preprocessor.steps;
+    sources.scaler = model_->preprocessor.scaler;
+    return;
+  }
+  Preprocessor kept = model_->preprocessor.for_columns(model_->schema, sources.schema);
+  sources.steps = std::move(kept.steps);
+  sources.scaler = std::move(kept.scaler);
+  sources.is_known = [model = model_](std::uint64_t key) { return model->table.find_one(key) != nullptr; };
+
+  const ColumnChanges changes(model_->schema, sources.schema);
+  if (!changes.added.empty()) inform(context, "warm     adds " + listed(changes.added));
+  if (!changes.dropped.empty()) inform(context, "warm     drops " + listed(changes.dropped));
+  if (!changes.left_out.empty()) {
+    inform(context,
+           fmt::format("note     the model does not have {}. To add a column, name it as dense, sparse, multi or time.",
+                       listed(changes.left_out)));
+  }
+  if (model_->options.name == "dlrm" &&
+      (model_->schema.count(Role::kDense) == 0) != (sources.schema.count(Role::kDense) == 0))
+    warn(context,
+         "a DLRM has other layers with dense columns than without any, so its first layer starts mostly anew.");
+}
+
+std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std::uint64_t seed) const {
+  const auto first = std::make_shared<FrozenModel>(std::move(blank));
+  first->table = model_->table;
+  if (first->options.name == model_->options.name) {
+    first->weights = WeightTransfer(*model_, *first).weights(seed);
+  } else {
+    first->weights = first->network->layout().initial_weights(seed);
+    first->weights[first->network->output_bias()] = model_->weights[model_->network->output_bias()];
+  }
+  return first;
+}
+
+void WarmStart::find_optimizer_state(const TrainOptions& options, bool suits_rates, const Context& context) {
+  const fs::path folder = Shelf(folder_).path_of(RunFolder::step_of_model(folder_).value_or(0));
+  try {
+    if (options.model.name == model_->options.name && Checkpoint::is_in(folder)) {
+      const Checkpoint checkpoint = Checkpoint::open(folder, context);
+      Snapshot whole = checkpoint.snapshot();
+      if (Identity(checkpoint).has_rules_of(options, suits_rates) &&
+          std::ranges::equal(Snapshot::of(model_).layers, whole.layers, has_weights_of))
+        state_ = std::move(whole);
+    }
+  } catch (const DamagedCheckpoint& error) {
+    warn(context, error.what());
+  }
+  inform(context, fmt::format("warm     from {}{}", shown(folder_),
+                              state_ ? ", with its optimizers' state" : "; the optimizers start anew"));
+}
+
+Snapshot WarmStart::take_snapshot(const std::shared_ptr<const FrozenModel>& first) {
+  std::optional<Snapshot> whole = std::exchange(state_, std::nullopt);
+  if (!whole) return Snapshot::of(first);
+  whole->steps = 0;
+  whole->layers = with_state_of(whole->layers, *model_, first);
+  return std::move(*whole);
+}
+
+}  // namespace shoal

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "model/frozen_model.h"
+#include "prepare/training_data.h"
+#include "state/snapshot.h"
+
+namespace shoal {
+
+/// The finished built-in model that `--warm-start` names, and what a new run takes from it.
+class WarmStart {
+ public:
+  /// Loads the model, and gives `options` its shape. An FM can become an FNN.
+  explicit WarmStart(TrainOptions& options);
+
+  const FrozenModel& model() const { return *model_; }
+
+  /// Gives `options` the model's table settings, except those that they set themselves. Only the engine has a cap,
+  /// admission and 16-bit rows, so a twin goes without them.
+  void take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const;
+
+  /// Gives `sources`, which have the run's schema, what the model has fitted for the columns that are kept.
+  void take_preprocessing(TrainingSources& sources, const Context& context) const;
+
+  /// Returns `blank`, which has the run's columns and network, with the model's weights and table.
+  std::shared_ptr<const FrozenModel> first_model(FrozenModel blank, std::uint64_t seed) const;
+
+  /// Looks in the model's run folder for a checkpoint of it whose optimizers follow the same rules as those of
+  /// `options`.
+  void find_optimizer_state(const TrainOptions& options, bool suits_rates, const Context& context);
+
+  /// Returns that first model as the start of a run, and hands over with it the optimizers' state that was found.
+  Snapshot take_snapshot(const std::shared_ptr<const FrozenModel>& first);
+
+ private:
+  void take_model_options(TrainOptions& options) const;
+
+  std::string folder_;
+  std::shared_ptr<const FrozenModel> model_;
+  std::optional<Snapshot> state_;
+};
+
+}  // namespace shoal

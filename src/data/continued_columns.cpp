@@ -1,0 +1,300 @@
+#include "data/continued_columns.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "data/names.h"
+#include "data/step_kinds.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+bool is_learned_from(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
+
+/// A vector may be one column in one schema or sample, and a column for each element in another.
+std::optional<std::size_t> find_counterpart(const NameIndex& names, const std::string& name) {
+  if (const std::optional<std::size_t> same = names.find(name)) return same;
+  return names.find(Element::of(name) ? feature_of(name) : Element{name}.column());
+}
+
+/// The names of the dense columns and of the fields, which are what steps take.
+std::set<std::string> inputs_of(const Schema& schema, bool are_ids) {
+  const std::vector<std::string> names = are_ids ? schema.field_names() : schema.names(Role::kDense);
+  return {names.begin(), names.end()};
+}
+
+/// A step that is given without its argument stands for any.
+bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
+  const StepSpec ours(given);
+  const StepSpec theirs(stored);
+  return given.argument.empty() || (ours.size == theirs.size && ours.fill == theirs.fill &&
+                                    (ours.fill != StepSpec::Fill::kValue || ours.value == theirs.value));
+}
+
+/// Merges the model's schema with the one that the options give for the new data.
+class SchemaMerger {
+ public:
+  SchemaMerger(const Schema& earlier, const std::string& model, const Schema& inferred, const ColumnOptions& options,
+               bool lists_features)
+      : earlier_(earlier), model_(model), inferred_(inferred), options_(options), lists_features_(lists_features) {}
+
+  Schema run() {
+    merged_ = earlier_;
+    merged_.columns.clear();
+    merged_.steps.clear();
+    merged_.na = inferred_.na;
+    merge_columns();
+    merge_tables();
+    merge_classes();
+    keep_steps();
+    for (const StepOptions& step : inferred_.steps) add_if_new(step);
+    return std::move(merged_);
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view flag, const std::string& value) const {
+    throw InputError(fmt::format("{}: the model was not trained with --{} {}, and a warm start cannot change that.",
+                                 model_, flag, value));
+  }
+
+  bool is_wanted(const Column& column) const {
+    return column.is_named || (lists_features_ && is_learned_from(column.role));
+  }
+
+  /// The model's columns keep their order. A new one follows the column that it follows in the data.
+  void merge_columns() {
+    const NameIndex earlier_names(earlier_.names());
+    std::vector<std::vector<const Column*>> new_before(earlier_.columns.size() + 1);
+    std::size_t place = 0;
+    for (const Column& column : inferred_.columns) {
+      if (column.origin == Column::Origin::kStep) break;
+      if (column.role == Role::kWeight && column.is_named) has_new_weight_ = true;
+      if (const std::optional<std::size_t> known = find_counterpart(earlier_names, column.name)) {
+        place = *known + 1;
+      } else if (inferred_.named || is_wanted(column)) {
+        // Without a header, a column that nobody named may be anywhere among the others, so reading must fail.
+        new_before[place].push_back(&column);
+      }
+    }
+    const NameIndex inferred_names(inferred_.names());
+    for (std::size_t i = 0; i < new_before.size(); ++i) {
+      for (const Column* column : new_before[i]) add(*column, column);
+      if (i == earlier_.columns.size() || earlier_.columns[i].origin == Column::Origin::kStep) continue;
+      const Column& stored = earlier_.columns[i];
+      continue_column(stored, inferred_.columns.at(find_counterpart(inferred_names, stored.name).value()));
+    }
+  }
+
+  void add(Column column, const Column* given) {
+    if (!is_wanted(*given)) column.role = Role::kIgnored;
+    if (is_learned_from(column.role)) added_.insert(column.name);
+    column.table.clear();
+    note_sharing(*given);
+    merged_.columns.push_back(std::move(column));
+  }
+
+  void continue_column(Column column, const Column& given) {
+    if (!is_learned_from(column.role) && given.role != column.role &&
+        (given.is_named || (column.role == Role::kIgnored && is_wanted(given)))) {
+      Column anew = given;
+      anew.name = column.name;
+      return add(std::move(anew), &given);
+    }
+    if (column.role == Role::kLabel && given.role != Role::kLabel) column.role = Role::kIgnored;
+    if (column.role == Role::kWeight && !given.is_named && has_new_weight_) column.role = Role::kIgnored;
+    if (is_learned_from(column.role) && given.is_named) {
+      if (!is_learned_from(given.role)) {
+        column.role = given.role;
+        column.table.clear();
+      } else if (given.role != column.role && (column.role != Role::kMulti || given.role != Role::kSparse)) {
+        refuse(role_name(given.role), printable(column.name));
+      } else if (given.role == Role::kMulti && is_given_after_equals(options_.multi, std::to_string(given.slots))) {
+        column.slots = given.slots;
+      } else if (given.role == Role::kTime && is_given_after_equals(options_.time, given.time_format)) {
+        column.time_format = given.time_format;
+      }
+    }
+    note_sharing(given);
+    merged_.columns.push_back(std::move(column));
+  }
+
+  static bool is_given_after_equals(const std::vector<std::string>& entries, const std::string& value) {
+    const std::string ending = "=" + value;
+    return std::ranges::any_of(entries, [&](const std::string& entry) { return entry.ends_with(ending); });
+  }
+
+  /// Call it for the column that is added next.
+  void note_sharing(const Column& given) {
+    if (given.role == Role::kSparse || given.role == Role::kMulti)
+      groups_[given.table.empty() ? given.name : given.table].push_back(merged_.columns.size());
+  }
+
+  /// A new column can join the table of columns that the model has. Those cannot move to another.
+  void merge_tables() {
+    for (const auto& [first, members] : groups_) {
+      if (members.size() < 2) continue;
+      std::set<std::string> tables;
+      std::vector<std::string> names;
+      for (const std::size_t member : members) {
+        const Column& column = merged_.columns[member];
+        names.push_back(column.name);
+        if (!added_.contains(column.name)) tables.insert(column.table.empty() ? column.name : column.table);
+      }
+      if (tables.size() > 1) refuse("share", listed(names));
+      const std::string& table = tables.empty() ? first : *tables.begin();
+      for (const std::size_t member : members) {
+        Column& column = merged_.columns[member];
+        column.table = table == column.name ? "" : table;
+      }
+    }
+  }
+
+  void merge_classes() {
+    const bool keeps_label = merged_.names(Role::kLabel) == earlier_.names(Role::kLabel);
+    if (keeps_label && options_.classes.empty()) return;
+    if (keeps_label && !earlier_.classes.empty() && inferred_.classes != earlier_.classes)
+      refuse("classes", listed(options_.classes));
+    merged_.classes = inferred_.classes;
+  }
+
+  /// The model's steps go on without the columns that were dropped. A cross goes with any of its own.
+  void keep_steps() {
+    for (StepOptions step : earlier_.steps) {
+      const StepSpec spec(step);
+      const std::set<std::string> inputs = inputs_of(merged_, spec.takes_ids());
+      const std::size_t lost =
+          std::erase_if(step.columns, [&](const std::string& name) { return !inputs.contains(name); });
+      if (!step.columns.empty() && (lost == 0 || spec.kind != StepKind::kCross)) add_step(merged_, std::move(step));
+    }
+  }
+
+  /// A step may repeat one of the model's, change a new column, or make one. It cannot change a column that is kept.
+  void add_if_new(StepOptions step) {
+    const StepSpec spec(step);
+    const auto refuse_for = [&](const std::vector<std::string>& columns) {
+      refuse(step.name, listed(columns) + (step.argument.empty() ? "" : "=" + printable(step.argument)));
+    };
+    if (spec.kind == StepKind::kCross) {
+      for (const StepOptions& stored : earlier_.steps) {
+        if (stored.name != step.name || !std::ranges::is_permutation(stored.columns, step.columns)) continue;
+        if (!repeats_argument(step, stored)) refuse_for(step.columns);
+        return;
+      }
+      return add_step(merged_, step);
+    }
+    std::map<std::string, bool> is_repeated;
+    for (const StepOptions& stored : earlier_.steps) {
+      if (stored.name != step.name) continue;
+      for (const std::string& name : stored.columns) is_repeated[name] |= repeats_argument(step, stored);
+    }
+    const std::set<std::string> before = inputs_of(earlier_, spec.takes_ids());
+    const std::set<std::string> inputs = inputs_of(merged_, spec.takes_ids());
+    std::erase_if(step.columns, [&](const std::string& name) {
+      // A step for all columns of its kind also lists those that inference only guessed.
+      if (!inputs.contains(name)) return true;
+      const auto stored = is_repeated.find(name);
+      if (stored != is_repeated.end() ? !stored->second : before.contains(name) && spec.kind != StepKind::kBuckets)
+        refuse_for({name});
+      return stored != is_repeated.end();
+    });
+    if (!step.columns.empty()) add_step(merged_, step);
+  }
+
+  const Schema& earlier_;
+  const std::string& model_;
+  const Schema& inferred_;
+  const ColumnOptions& options_;
+  bool lists_features_;
+
+  Schema merged_;
+  bool has_new_weight_ = false;
+  std::set<std::string> added_;
+  /// For each table that the options describe, the places of its columns in `merged_`.
+  std::map<std::string, std::vector<std::size_t>> groups_;
+};
+
+}  // namespace
+
+ContinuedColumns::ContinuedColumns(Schema earlier, std::string model, const Source& data)
+    : earlier_(std::move(earlier)),
+      model_(std::move(model)),
+      data_(data),
+      sample_(data.sample_as_of(earlier_.revision, earlier_.names())) {
+  skips_bad_rows = data.skips_bad_rows;
+  can_be_read_twice = data.can_be_read_twice;
+  const NameIndex names(sample_.names);
+  const auto is_in_data = [&](const Column& column) {
+    return is_learned_from(column.role) && column.origin == Column::Origin::kFile &&
+           find_counterpart(names, column.name);
+  };
+  if (!sample_.named || (!earlier_.named && std::ranges::none_of(earlier_.columns, is_in_data))) name_by_position();
+  add_lacking_columns();
+}
+
+/// Gives the sample's columns the names of those that they are read as.
+void ContinuedColumns::name_by_position() {
+  const std::size_t count = sample_.names.size() - sample_.partitions;
+  std::vector<std::string> header;
+  for (const Column& column : earlier_.columns) {
+    if (column.origin == Column::Origin::kFile) header.push_back(column.name);
+  }
+  if (header.size() > count) {
+    std::ranges::transform(header, header.begin(), feature_of);
+    header.erase(std::unique(header.begin(), header.end()), header.end());
+  }
+  std::copy_n(header.begin(), std::min(count, header.size()), sample_.names.begin());
+  sample_.named = false;
+}
+
+void ContinuedColumns::add_lacking_columns() {
+  const NameIndex names(sample_.names);
+  for (const Column& column : earlier_.columns) {
+    if (column.origin == Column::Origin::kStep || find_counterpart(names, column.name)) continue;
+    // Where rows name their own columns, later ones may have it. A folder's column may be absent, too.
+    if (sample_.named && !sample_.is_keyed && column.origin == Column::Origin::kFile) lacking_.push_back(column.name);
+    sample_.known_roles[sample_.names.size()] = column.role;
+    sample_.names.push_back(column.name);
+    sample_.cells.emplace_back();
+    ++sample_.partitions;
+  }
+}
+
+ColumnOptions ContinuedColumns::with_defaults(ColumnOptions options) const {
+  if (options.label.empty()) options.label = earlier_.names(Role::kLabel).at(0);
+  if (options.na == ColumnOptions().na) options.na = earlier_.na;
+  return options;
+}
+
+Schema ContinuedColumns::schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features) const {
+  Schema schema = SchemaMerger(earlier_, model_, inferred, options, lists_features).run();
+  const NameIndex names(schema.names());
+  std::vector<std::string> needed = lacking_;
+  std::erase_if(needed, [&](const std::string& name) {
+    const Role role = schema.columns[names.find(name).value()].role;
+    return role == Role::kIgnored || role == Role::kLabel;
+  });
+  if (needed.empty()) return schema;
+  throw InputError(fmt::format("{}: lacks the column{} {}, which {} was trained with. To go on without, use --ignore.",
+                               sample_.origin, needed.size() == 1 ? "" : "s", listed(needed), model_));
+}
+
+ColumnChanges::ColumnChanges(const Schema& earlier, const Schema& later) {
+  std::map<std::string, std::pair<std::optional<Role>, Role>> roles;
+  for (const Column& column : earlier.columns) roles[column.name] = {column.role, Role::kIgnored};
+  for (const Column& column : later.columns) {
+    auto& [before, now] = roles[column.name];
+    now = column.role;
+    if (is_learned_from(now) && !is_learned_from(before.value_or(Role::kIgnored))) added.push_back(column.name);
+    if (now == Role::kIgnored && !before && !column.is_named) left_out.push_back(column.name);
+  }
+  for (const Column& column : earlier.columns) {
+    if (is_learned_from(column.role) && !is_learned_from(roles[column.name].second)) dropped.push_back(column.name);
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/source.h"
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// Works out the columns of a run that goes on from an earlier model. A column keeps the role that it has in the model
+/// unless an option adds or drops it.
+///
+/// Infer a schema from this source, whose sample also has the model's columns that the data lacks, and pass that to
+/// `schema_for`. It borrows the data.
+class ContinuedColumns final : public Source {
+ public:
+  /// `model` names the earlier model in messages.
+  ContinuedColumns(Schema earlier, std::string model, const Source& data);
+
+  std::string name() const override { return data_.name(); }
+  std::uint64_t extent() const override { return data_.extent(); }
+  Sample sample(const std::vector<std::string>& /*expected_names*/) const override { return sample_; }
+  std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override {
+    return data_.read(plan, consumers, context);
+  }
+
+  const Schema& earlier() const { return earlier_; }
+  /// Returns `options` with the model's label and spellings of "missing", where they give none.
+  ColumnOptions with_defaults(ColumnOptions options) const;
+
+  /// `inferred` comes from this source and those `options`. If it `lists_features`, all its features are wanted, and
+  /// not only those that the options name. Throws if it would change what a kept column means to the model.
+  Schema schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features = false) const;
+
+ private:
+  void name_by_position();
+  void add_lacking_columns();
+
+  Schema earlier_;
+  std::string model_;
+  const Source& data_;
+  Sample sample_;
+  std::vector<std::string> lacking_;  ///< The model's columns that the rows cannot be read with.
+};
+
+/// How the features of two schemas differ.
+struct ColumnChanges {
+  ColumnChanges(const Schema& earlier, const Schema& later);
+
+  std::vector<std::string> added;
+  std::vector<std::string> dropped;
+  std::vector<std::string> left_out;  ///< The columns that are new in the data, and that no option names.
+};
+
+}  // namespace shoal
