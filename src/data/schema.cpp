@@ -14,6 +14,12 @@ namespace {
 constexpr std::array<std::string_view, 7> kRoleNames = {"label", "dense", "sparse", "ignored",
                                                         "multi", "time",  "weight"};
 
+/// Users' pickles store the bytes of `Schema::write`, so every earlier layout must still be read, and any change needs
+/// a new number. It lies above the lowest byte of the first word. Layout 0 has no revision, and a column ends with
+/// `table`.
+constexpr std::uint64_t kLayout = 1;
+constexpr unsigned kLayoutShift = 8;
+
 }  // namespace
 
 std::vector<std::string> Schema::names() const {
@@ -103,7 +109,8 @@ void Schema::check() const {
 }
 
 void Schema::write(Writer& message) const {
-  message.put(named).put(binary_labels).put(revision).put_texts(na).put_texts(classes).put(columns.size());
+  message.put(kLayout << kLayoutShift | std::uint64_t{named}).put(binary_labels).put(revision);
+  message.put_texts(na).put_texts(classes).put(columns.size());
   for (const Column& column : columns) {
     message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
     message.put(column.may_be_unique)
@@ -117,15 +124,22 @@ void Schema::write(Writer& message) const {
 }
 
 Schema Schema::read(Reader& message) {
-  Schema schema{.named = message.flag(), .binary_labels = message.flag(), .revision = message.get<int>()};
+  const auto first = message.get<std::uint64_t>();
+  const std::uint64_t layout = first >> kLayoutShift;
+  if (layout > kLayout) throw InputError("the pickle is from a later Shoal. Upgrade Shoal.");
+  Schema schema{.named = (first & 1U) != 0, .binary_labels = message.flag()};
+  schema.revision = layout == 0 ? kFirstRevision : message.get<int>();
   schema.na = message.texts();
   schema.classes = message.texts();
   schema.columns.resize(message.count());
   for (Column& column : schema.columns) {
-    column = {
-        std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(), message.get<std::size_t>(),
-        message.get<char>(),         message.flag(),      std::string(message.text()),   std::string(message.text()),
-        message.get<Spelling>(),     message.flag()};
+    column = {std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(),
+              message.get<std::size_t>(),  message.get<char>(), message.flag(),
+              std::string(message.text())};
+    if (layout == 0) continue;
+    column.time_format = message.text();
+    column.spelling = message.get<Spelling>();
+    column.forgives_faults = message.flag();
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

@@ -104,6 +104,7 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
   for (std::size_t i = 0, dense = 0; i < schema.columns.size(); ++i) {
     if (schema.columns[i].role != Role::kDense) continue;
     json["columns"][i].update({{"mean", scaler.means[dense]}, {"factor", scaler.factors[dense]}});
+    if (scaler.is_linear(dense)) json["columns"][i]["linear"] = true;
     ++dense;
   }
   for (const Stage& stage : preprocessor.stages)
@@ -117,6 +118,8 @@ std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const Safete
   Preprocessor preprocessor{.steps = std::move(own.steps), .scaler = {.enabled = json.at("scaled")}};
   for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
     if (own.schema.columns[i].role != Role::kDense) continue;
+    if (json.at("columns").at(i).value("linear", false))
+      preprocessor.scaler.linear.push_back(preprocessor.scaler.means.size());
     preprocessor.scaler.means.push_back(json.at("columns").at(i).at("mean"));
     preprocessor.scaler.factors.push_back(json.at("columns").at(i).at("factor"));
   }
