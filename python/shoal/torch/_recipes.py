@@ -21,6 +21,7 @@ from shoal._stacks import OptimizerStack
 from shoal.inputs import SparseFeat
 from shoal.model._base import Builtin
 from shoal.torch._feed import Feed, check_fits_matrix
+from shoal.torch._growth import extended_feed
 from shoal.torch._learner import evaluating
 from shoal.torch._memory import remember_feed, remembered_feed
 from shoal.torch._model import ModuleModel, build_module, tensors_to_save
@@ -45,7 +46,7 @@ class ModuleRecipe(Recipe):
         with self._generators.in_use():
             self._module = build_module(module, params)
         if options.warm_start:
-            self.load(_core.find_model(options.warm_start))
+            _load_into(self._module, _core.find_model(options.warm_start), may_grow=True)
         self._is_sharded = _choose_sharding(self._module, options.strategy)
         self._trainee: ModuleTrainee | None = None
         self._method = method
@@ -63,9 +64,7 @@ class ModuleRecipe(Recipe):
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
         if self._earlier_feed is not None:
-            earlier = self._earlier_feed.inputs
-            inputs = data.seen_ids(run).extended(earlier) if earlier.vocabulary_sizes else earlier
-            return Feed(inputs, **self._earlier_feed.description)
+            return extended_feed(self._module, self._earlier_feed, [*self._declared, *self._collected], run, data)
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared, *self._collected]
         if absent := [name for name in self.ids if name not in data.schema.sparse]:
@@ -159,11 +158,11 @@ def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool
     return False
 
 
-def _load_into(module: nn.Module, folder: str) -> Model:
+def _load_into(module: nn.Module, folder: str, may_grow: bool = False) -> Model:
     stored = _core.load_module(folder)
     if stored is None:
         raise InputError(f"{folder}: holds a built-in model, not the weights of a module.")
-    return ModuleModel.restore(stored, module)
+    return ModuleModel.restore(stored, module, may_grow)
 
 
 class TwinRecipe(EngineRecipe):
