@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -12,8 +13,9 @@ from shoal._audience import Audience
 from shoal._datasets import TrainingSets
 from shoal._errors import InputError
 from shoal._here import train_here
-from shoal._job import Job, Report, Seat
+from shoal._job import JOB_PARTS, Job, Report, Seat
 from shoal._models import Model
+from shoal._remote.start_method import Spawn, choose_spawn, warn_of_fork
 from shoal._signals import sigterm_as_exit
 from shoal._stores import downloaded
 
@@ -40,30 +42,48 @@ def train(
             from shoal._ray.within import take_seat
 
             seat, sets = take_seat(seat, sets)
-        cluster = environ.cluster()
-        if seat.launch is not None or not (cluster or device) or _core.Launch.of_this_process() is not None:
-            return train_here(make_job(sets), seat, audience)
-
-        if audience.keeps_first_worker:
+        is_launched = seat.launch is not None or _core.Launch.of_this_process() is not None
+        spawn: Spawn | None = Spawn()
+        if is_launched or not (environ.cluster() or device):
+            job = make_job(copy.copy(sets))
+            if (spawn := _spawn_for(job, audience, is_launched)) is None:
+                return train_here(job, seat, audience)
+            make_job = job.with_sources_of
+        elif audience.keeps_first_worker:
             raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
 
         from shoal._remote.pilot import train_remotely
 
         options.tables.load_vectors(_core.Context(audience.reporter))
-        return train_remotely(make_job, options, sets, audience, _venue(options, device))
+        return train_remotely(make_job, options, sets, audience, _venue(options, device, spawn))
 
 
-def _venue(options: _core.TrainOptions, device: str | None) -> Venue:
+def _spawn_for(job: Job, audience: Audience, is_launched: bool) -> Spawn | None:
+    """Returns None if this process is to fork the workers itself."""
+    runs_python = not job.terms.in_engine or bool(audience.step_watchers)
+    # This process reads the rows and computes the metrics.
+    work, skipped = (job, audience.step_watchers), (job.sets, job.metric_fns)
+    if not runs_python and job.terms.options.resources.workers == 1:
+        return None
+    if not is_launched and not audience.keeps_first_worker:
+        return choose_spawn(work, JOB_PARTS, skipped, runs_python)
+    if runs_python and (is_launched or job.terms.options.resources.workers > 1):
+        warn_of_fork(work, "Under a launcher" if is_launched else "With rank_0_in_caller", skipped)
+    return None
+
+
+def _venue(options: _core.TrainOptions, device: str | None, spawn: Spawn | None) -> Venue:
     if cluster := environ.cluster():
         from shoal._ray.venue import RayVenue
 
         return RayVenue(cluster, options, device == "cuda")
 
-    from shoal._remote.local import SpawnedVenue
+    from shoal._remote.local import LocalVenue
 
     if device == "cuda":
         from shoal.torch._devices import check_gpus
 
         check_gpus(options.resources.workers)
-    # One agent forks all the workers.
-    return SpawnedVenue(1, environ.most_cores(), options.timeout)
+    # One agent forks all the workers. If they are to use the CPU, no library may start CUDA in it before that.
+    variables = {} if device else {"CUDA_VISIBLE_DEVICES": ""}
+    return LocalVenue(1, environ.most_cores(), options.timeout, spawn, variables=variables)

@@ -19,6 +19,8 @@ from shoal._recipes import Recipe
 Report = dict[str, Any]
 ACTIVITY, TRACES = "activity", "traces"
 """Keys of a report that are not for users."""
+JOB_PARTS = "the module, the loss, the optimizer, the metrics and any callback with on_step_end"
+"""What messages call the user's objects that travel with a job."""
 Past = tuple[int, int, list[tuple[int, int]]]
 """The restarts so far, the last number of workers, and each resize's step and workers."""
 
@@ -56,6 +58,11 @@ class Job:
     sets: TrainingSets
     recipe: Recipe
     metric_fns: MetricFns
+
+    def with_sources_of(self, sets: TrainingSets) -> Job:
+        """Takes the sources of `sets` in place of its own, and returns itself."""
+        self.sets.data = sets.data
+        return self
 
     def lead(self, run: _core.Run, make_observer: Callable[[], Observer], wait: Callable[[], bool]) -> Report | None:
         """Makes as many attempts as the engine asks for. Only rank 0 gets the report.

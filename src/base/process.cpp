@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -14,8 +15,9 @@
 #include <mutex>
 #include <sstream>
 #include <system_error>
+#include <thread>
 
-#include "shoal/error.h"
+#include "base/clock.h"
 
 namespace shoal {
 namespace {
@@ -32,6 +34,7 @@ std::shared_mutex*& fork_mutex() {
   // A terminal or a scheduler signals the whole group. The parent decides how the run ends.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
+  std::signal(SIGHUP, SIG_IGN);
   // The inherited one is locked on behalf of the parent.
   fork_mutex() = new std::shared_mutex;
   try {
@@ -44,6 +47,21 @@ std::shared_mutex*& fork_mutex() {
   _exit(0);
 }
 
+/// The fields of a `stat` file of /proc that follow the command's name, which may itself hold spaces.
+std::istringstream stat_fields(const std::string& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return std::istringstream(line.substr(line.rfind(')') + 1));
+}
+
+bool is_computing(int thread) {
+  char state = 0;
+  stat_fields(fmt::format("/proc/self/task/{}/stat", thread)) >> state;
+  return state == 'R' || state == 'D';
+}
+
+}  // namespace
+
 std::string describe_ending(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   const int number = WTERMSIG(status);
@@ -51,8 +69,6 @@ std::string describe_ending(int status) {
   if (name == nullptr) return fmt::format("was killed by signal {}", number);
   return fmt::format("was killed by SIG{}{}", name, number == SIGKILL ? ", perhaps for lack of memory" : "");
 }
-
-}  // namespace
 
 ChildProcess::ChildProcess(const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
   const pid_t parent = getpid();
@@ -63,7 +79,7 @@ ChildProcess::ChildProcess(const std::function<void()>& body, const std::optiona
   if (pid_ == 0) run_child(parent, body, hooks);
   lock.unlock();
   if (hooks) hooks->in_parent();
-  if (pid_ < 0) throw Error(fmt::format("cannot start a worker: {}.", std::generic_category().message(code)));
+  if (pid_ < 0) throw ForkFailed(fmt::format("cannot start a worker: {}.", std::generic_category().message(code)));
 }
 
 ChildProcess::~ChildProcess() {
@@ -85,11 +101,24 @@ const std::optional<std::string>& ChildProcess::ending() {
 
 std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(*fork_mutex()); }
 
+bool wait_until_asleep(std::span<const int> threads, double seconds) {
+  const double deadline = now() + seconds;
+  // A second look finds a thread that another one woke while the first look went by.
+  for (int quiet_looks = 0; quiet_looks < 2;) {
+    if (std::ranges::none_of(threads, is_computing)) {
+      ++quiet_looks;
+      continue;
+    }
+    if (now() > deadline) return false;
+    quiet_looks = 0;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return true;
+}
+
 double process_age() {
   constexpr int kFieldsBeforeStart = 19;  // counted from the end of the command's name
-  std::string line;
-  std::getline(std::ifstream("/proc/self/stat"), line);
-  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::istringstream fields = stat_fields("/proc/self/stat");
   std::string skipped;
   for (int i = 0; i < kFieldsBeforeStart; ++i) fields >> skipped;
   double ticks = 0;

@@ -3,7 +3,10 @@
 #include <functional>
 #include <optional>
 #include <shared_mutex>
+#include <span>
 #include <string>
+
+#include "shoal/error.h"
 
 namespace shoal {
 
@@ -12,6 +15,12 @@ struct ForkHooks {
   std::function<void()> before;
   std::function<void()> in_parent;
   std::function<void()> in_child;
+};
+
+/// The system has no room for another process.
+class ForkFailed : public Error {
+ public:
+  using Error::Error;
 };
 
 /// A forked copy of this process. It ignores Ctrl-C, which is its parent's to handle, and the kernel kills it
@@ -37,6 +46,13 @@ class ChildProcess {
 /// While it is held, no `ChildProcess` is forked. Hold it round calls that take a library's own locks: a child
 /// would inherit them taken, with no thread to free them.
 std::shared_lock<std::shared_mutex> hold_off_forks();
+
+/// Waits up to `seconds` for a moment at which all the `threads` of this process sleep. They are given by the kernel's
+/// ids, and those that have ended count as asleep. Returns false if one of them is still computing.
+bool wait_until_asleep(std::span<const int> threads, double seconds);
+
+/// Puts a status of `waitpid` into words that follow a process's name.
+std::string describe_ending(int status);
 
 /// Seconds since this process started, up to a clock tick too high.
 double process_age();

@@ -78,21 +78,24 @@ void LocalTeam::start(const std::optional<UsersRuntime>& users_runtime) {
   control_.busy = group_.lanes();
   // All forks come before the threads, whose locks a child could inherit taken.
   std::vector<std::size_t> in_this_process;
+  const std::optional<ForkHooks> engine_hooks =
+      users_runtime ? std::optional(users_runtime->engine_hooks) : std::nullopt;
+  const bool runs_users_code = users_runtime && users_runtime->hooks;
   for (std::size_t member = group_.lanes(); member < members_.size(); ++member) {
     const Service::Place place = service_of(member)->place;
     if (place == Service::Place::kOwnProcess)
       fork(
-          member, [&] { live(member); }, std::nullopt);
+          member, [&] { live(member); }, engine_hooks);
     if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
   }
   const std::size_t workers = group_.lanes() / group_.threads();
   for (std::size_t worker = 0; worker < workers; ++worker) {
     const std::vector<std::size_t> members = members_of_worker(worker);
-    if (users_runtime ? users_runtime->keeps_first_worker && worker == 0 : workers == 1) {
+    if (runs_users_code ? users_runtime->keeps_first_worker && worker == 0 : workers == 1) {
       in_this_process.insert(in_this_process.end(), members.begin(), members.end());
     } else {
       const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
-      fork(members[0], body, users_runtime ? std::optional(users_runtime->hooks) : std::nullopt);
+      fork(members[0], body, runs_users_code ? users_runtime->hooks : engine_hooks);
     }
   }
   for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });
@@ -101,7 +104,7 @@ void LocalTeam::start(const std::optional<UsersRuntime>& users_runtime) {
 void LocalTeam::fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
   try {
     children_.emplace_back(member, body, hooks);
-  } catch (const Error& error) {
+  } catch (const ForkFailed& error) {
     throw NoRoom(group_.rank_of(member < group_.lanes() ? member : 0), error.what(), 0);
   }
 }

@@ -13,9 +13,12 @@
 
 namespace shoal {
 
-/// For workers that will run users' code.
+/// What an interpreter that calls the engine needs when workers and servers are forked.
 struct UsersRuntime {
-  ForkHooks hooks;
+  /// For the children that run only the engine.
+  ForkHooks engine_hooks;
+  /// Set if the workers will run users' code, and then used for them.
+  std::optional<ForkHooks> hooks;
   /// The first worker is then a thread of this process, for a debugger to reach. It can only be waited for.
   bool keeps_first_worker = false;
 };

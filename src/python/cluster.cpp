@@ -45,14 +45,14 @@ void bind_folders(nb::module_& module) {
       .def(nb::init<const std::string&, bool>(), "path"_a, "overwrite"_a, WithoutGil());
 }
 
-std::unique_ptr<ChildProcess> fork_to(nb::handle body) {
+std::unique_ptr<ChildProcess> fork_to(nb::handle body, double timeout) {
   const nb::gil_scoped_release release;
   return std::make_unique<ChildProcess>(
       [body] {
         const nb::gil_scoped_acquire gil;
         body();
       },
-      python_fork_hooks());
+      python_fork_hooks(ChildCode::kPython, timeout));
 }
 
 }  // namespace
@@ -60,9 +60,14 @@ std::unique_ptr<ChildProcess> fork_to(nb::handle body) {
 void bind_cluster(nb::module_& module) {
   bind_folders(module);
   nb::class_<ChildProcess>(module, "ChildProcess", "It is killed with this object.")
-      .def_static("fork", fork_to, "body"_a)
+      .def_static("fork", fork_to, "body"_a, "timeout"_a)
       .def_prop_ro("pid", &ChildProcess::pid)
       .def("ending", [](ChildProcess& child) { return child.ending(); });
+  module.def(
+      "wait_until_asleep",
+      [](const std::vector<int>& threads, double seconds) { return wait_until_asleep(threads, seconds); }, "threads"_a,
+      "seconds"_a, "It keeps the GIL, so that the threads stop when they next need it.");
+  module.def("describe_ending", describe_ending, "status"_a);
   module.def("process_age", process_age);
   module.def("interface_with", interface_with, "address"_a);
   module.def("host_identity", host_identity);

@@ -1,11 +1,13 @@
 #include "python/forks.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <csignal>
 
+#include "base/clock.h"
 #include "python/bindings.h"
 
 namespace shoal::python {
@@ -32,45 +34,74 @@ class SignalHold {
   }
 
  private:
-  std::array<std::pair<int, struct sigaction>, 2> actions_ = {{{SIGINT, {}}, {SIGTERM, {}}}};
+  std::array<std::pair<int, struct sigaction>, 3> actions_ = {{{SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}}};
 };
 
-struct Fork {
-  PyGILState_STATE gil = PyGILState_UNLOCKED;
-  std::unique_ptr<SignalHold> hold;
+/// The interpreter's state around one fork.
+class Fork {
+ public:
+  Fork(ChildCode code, double timeout) : runs_python_(code == ChildCode::kPython), timeout_(timeout) {}
+
+  void before() {
+    // Between the tries, the other threads run and Ctrl-C is heard.
+    constexpr double kSecondsOfTry = 0.5;
+    for (const double deadline = now() + timeout_;; in_parent()) {
+      if (wait_until_asleep(take_interpreter(), kSecondsOfTry)) return;
+      if (now() > deadline) break;
+    }
+    in_parent();
+    throw Error(fmt::format(
+        "another thread of this process has been computing for {} s, and a fork beside it could hang. Let it finish "
+        "first, or set SHOAL_START_METHOD=spawn.",
+        timeout_));
+  }
+
+  void in_parent() {
+    if (runs_python_) PyOS_AfterFork_Parent();
+    PyGILState_Release(gil_);
+    hold_.reset();
+  }
+
+  void in_child() const {
+    if (!runs_python_) return;
+    PyOS_AfterFork_Child();
+    // The collector must not finalize the parent's garbage, which may own files, or copy all its pages.
+    nb::module_::import_("gc").attr("freeze")();
+    PyEval_SaveThread();
+  }
+
+ private:
+  /// Keeps the GIL until `in_parent`, and returns the ids of the other Python threads.
+  std::vector<int> take_interpreter() {
+    // Only the main thread runs signal handlers.
+    auto hold = gettid() == getpid() ? std::make_unique<SignalHold>() : nullptr;
+    std::vector<int> others;
+    {
+      const nb::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      // Each worker would print its copy of what is still buffered.
+      if (runs_python_) nb::module_::import_("shoal._failures").attr("flush_output")();
+      others = nb::cast<std::vector<int>>(nb::module_::import_("shoal._remote.start_method").attr("other_threads")());
+    }
+    hold_ = std::move(hold);
+    gil_ = PyGILState_Ensure();
+    if (runs_python_) PyOS_BeforeFork();
+    return others;
+  }
+
+  bool runs_python_;
+  double timeout_;
+  PyGILState_STATE gil_ = PyGILState_UNLOCKED;
+  std::unique_ptr<SignalHold> hold_;
 };
 
 }  // namespace
 
-ForkHooks python_fork_hooks() {
-  const auto fork = std::make_shared<Fork>();
-  return {.before =
-              [fork] {
-                // Only the main thread runs signal handlers.
-                auto hold = gettid() == getpid() ? std::make_unique<SignalHold>() : nullptr;
-                {
-                  const nb::gil_scoped_acquire gil;
-                  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-                  // Each worker would print its copy of what is still buffered.
-                  nb::module_::import_("shoal._failures").attr("flush_output")();
-                }
-                fork->hold = std::move(hold);
-                fork->gil = PyGILState_Ensure();
-                PyOS_BeforeFork();
-              },
-          .in_parent =
-              [fork] {
-                PyOS_AfterFork_Parent();
-                PyGILState_Release(fork->gil);
-                fork->hold.reset();
-              },
-          .in_child =
-              [] {
-                PyOS_AfterFork_Child();
-                // The collector must not finalize the parent's garbage, which may own files, or copy all its pages.
-                nb::module_::import_("gc").attr("freeze")();
-                PyEval_SaveThread();
-              }};
+ForkHooks python_fork_hooks(ChildCode code, double timeout) {
+  const auto fork = std::make_shared<Fork>(code, timeout);
+  return {.before = [fork] { fork->before(); },
+          .in_parent = [fork] { fork->in_parent(); },
+          .in_child = [fork] { fork->in_child(); }};
 }
 
 }  // namespace shoal::python

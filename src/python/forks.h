@@ -1,10 +1,18 @@
 #pragma once
 
+#include <cstdint>
+
 #include "base/process.h"
 
 namespace shoal::python {
 
-/// Makes a fork safe for the interpreter. The thread that forks does not hold the GIL.
-ForkHooks python_fork_hooks();
+/// What a forked child will run.
+enum class ChildCode : std::uint8_t { kEngine, kPython };
+
+/// Makes a fork safe for the interpreter. The thread that forks must not hold the GIL.
+///
+/// A fork beside a thread that is inside a library such as OpenBLAS can hang the parent or the child. So the hooks take
+/// the GIL and wait until every other Python thread has left its native call or sleeps. After `timeout` they throw.
+ForkHooks python_fork_hooks(ChildCode code, double timeout);
 
 }  // namespace shoal::python

@@ -16,7 +16,7 @@ class Events final : public Callback {
  public:
   explicit Events(nb::handle observer) : observer_(observer) {}
 
-  Run::Hooks hooks(bool runs_users_code) {
+  Run::Hooks hooks(bool runs_users_code, double timeout) {
     Run::Hooks hooks{.callbacks = {this}};
     if (nb::cast<bool>(observer_.attr("wants_outputs"))) {
       hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels,
@@ -45,8 +45,10 @@ class Events final : public Callback {
       const nb::gil_scoped_acquire gil;
       observer_.attr("on_restored")(to_text(position.to_json()));
     };
+    hooks.users_runtime = {.engine_hooks = python_fork_hooks(ChildCode::kEngine, timeout),
+                           .keeps_first_worker = nb::cast<bool>(observer_.attr("keeps_first_worker"))};
     if (runs_users_code || hooks.after_step)
-      hooks.users_runtime = {python_fork_hooks(), nb::cast<bool>(observer_.attr("keeps_first_worker"))};
+      hooks.users_runtime->hooks = python_fork_hooks(ChildCode::kPython, timeout);
     return hooks;
   }
 
@@ -88,7 +90,7 @@ std::optional<std::string> as_json(const std::optional<TrainReport>& report) {
 
 std::optional<std::string> fit_builtin(Run& run, const TrainingData& data, nb::handle observer) {
   Events events(observer);
-  const Run::Hooks hooks = events.hooks(false);
+  const Run::Hooks hooks = events.hooks(false, run.options().timeout);
   const nb::gil_scoped_release release;
   return as_json(run.fit_builtin(data, hooks));
 }
@@ -96,7 +98,7 @@ std::optional<std::string> fit_builtin(Run& run, const TrainingData& data, nb::h
 std::optional<std::string> fit_module(Run& run, const TrainingData& data, const ModuleInputs& inputs,
                                       const ModuleExchange& exchange, nb::handle trainee, nb::handle observer) {
   Events events(observer);
-  const Run::Hooks hooks = events.hooks(true);
+  const Run::Hooks hooks = events.hooks(true, run.options().timeout);
   const std::unique_ptr<Trainee> adapter = adapt_trainee(trainee, inputs);
   const nb::gil_scoped_release release;
   return as_json(run.fit(exchange.exchange(), *adapter, data, hooks));

@@ -12,7 +12,7 @@ namespace {
 
 /// `trials` has the methods `needs`, `prepare` and `run`.
 void run_forked_trials(Search& search, nb::handle trials, std::size_t cpus, double timeout, const Context& context) {
-  TrialWork work{.hooks = python_fork_hooks()};
+  TrialWork work{.hooks = python_fork_hooks(ChildCode::kPython, timeout)};
   work.needs = [trials](std::size_t trial) -> TrialWork::Needs {
     const nb::gil_scoped_acquire gil;
     auto [data, workers, threads] =

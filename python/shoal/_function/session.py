@@ -53,6 +53,10 @@ class Source:
     def __post_init__(self) -> None:
         self.shard: DatasetShard | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Rows that were read for forks stay behind, and a new process reads them again."""
+        return {**vars(self), "shard": None}
+
     def open(self, name: str) -> DatasetShard:
         tables = functools.partial(self.stages.tables, self.data, self.reading)
         self.shard = self.shard or DatasetShard(name, tables, self.config)

@@ -6,11 +6,8 @@ import time
 
 from shoal._errors import worker_error
 from shoal._remote.desk import Desk
-from shoal._remote.program_rank import Pulse
+from shoal._remote.program_rank import STILL_SECONDS, Pulse
 from shoal._reporting import Reporter
-
-STILL_SECONDS = 2
-"""For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""
 
 
 class GroupDesk(Desk):
@@ -35,6 +32,10 @@ class GroupDesk(Desk):
 
     def check(self, size: int, ended: set[int]) -> None:
         """Throws if the workers cannot go on. Those that have `ended` their call have returned from it."""
+        for rank, (pulse, _) in self.pulses.items():
+            if pulse.hang:
+                raise worker_error(rank, f"rank {rank}{pulse.place and f'{pulse.place},'} {pulse.hang}")
+
         for rank in ended:
             if stuck := self._waiting_for(rank, ended):
                 raise worker_error(

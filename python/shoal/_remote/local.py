@@ -1,25 +1,28 @@
-"""Agents in processes on this machine."""
+"""Agents in processes on this machine, which are forks of the driver or new ones."""
 
 from __future__ import annotations
 
-import abc
 import functools
 import os
 import pickle
+import queue
 import selectors
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from shoal import _core
 from shoal._pieces import is_from_ray
 from shoal._remote.agent import Agent, Command
 from shoal._remote.line import Message
-from shoal._remote.payload import Inherited, Parcel
+from shoal._remote.payload import Inherited, Parcel, Payload
+from shoal._remote.start_method import Spawn, choose_spawn, is_from_unsafe_library
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter
 
@@ -35,25 +38,43 @@ class _Process(Protocol):
 
 
 class LocalVenue(Venue):
-    """
+    """Forks start at once, with all that the driver has. `pack` chooses new processes where forks are unsafe.
+
     Args:
         cores: For each agent.
-        timeout: For a message that has begun to travel.
+        timeout: For a message that has begun to travel, and for a fork.
+        spawn: Makes the agents new processes, whatever they will run.
+        variables: For the environment of new processes.
     """
 
-    def __init__(self, agents: int, cores: int | None, timeout: float) -> None:
+    def __init__(
+        self,
+        agents: int,
+        cores: int | None,
+        timeout: float,
+        spawn: Spawn | None = None,
+        replaces_agents: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._spawn, self.replaces_agents, self._variables = spawn, replaces_agents, variables or {}
+        self._has_started = False
         self._count, self._cores, self._timeout = agents, cores, timeout
         self._processes: list[_Process] = []
         self._sockets: list[socket.socket] = []
         self._called: set[int] = set()
         self._faults: dict[int, OSError] = {}
 
-    @abc.abstractmethod
-    def _start_process(self, end: socket.socket) -> _Process: ...
+    @property
+    def forks(self) -> bool:
+        return self._spawn is None
+
+    def pack(self, value: object, what: str) -> Parcel:
+        self._spawn = self._spawn or choose_spawn(value, what)
+        return Inherited(value) if self._spawn is None else Payload(value, what, by_value=self._spawn.by_value)
 
     def _carry_rows(self, data: Any) -> Any:
         if not is_from_ray(data):
-            return data
+            return forkable_rows(data)
         from shoal._tables import joined, tables_of
 
         return joined(list(tables_of(data, {})))
@@ -65,13 +86,18 @@ class LocalVenue(Venue):
         return self.replaces_agents
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
+        if self._spawn and self._spawn.reason and not self._has_started:
+            reporter.log(f"start    new processes and not forks, because {self._spawn.reason}")
+        self._has_started = True
         for _ in range(self._count):
             ours, theirs = socket.socketpair()
             ours.settimeout(self._timeout)
             theirs.settimeout(None)
             self._sockets.append(ours)
             with theirs:
-                self._processes.append(self._start_process(theirs))
+                self._processes.append(
+                    _Forked(theirs, self._timeout) if self.forks else _Spawned(theirs, self._variables)
+                )
         return [Place("", "", self._cores)] * self._count
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:
@@ -113,43 +139,65 @@ class LocalVenue(Venue):
         self._called, self._faults = set(), {}
 
 
-class ForkedVenue(LocalVenue):
-    """The agents start at once, with all that the driver has."""
+class _Forked:
+    """The kernel kills a fork when the thread that made it ends. So a thread that lasts as long as this object does."""
 
-    replaces_agents = True
+    def __init__(self, end: socket.socket, timeout: float) -> None:
+        fork = functools.partial(_core.ChildProcess.fork, functools.partial(_serve, end), timeout)
+        if threading.current_thread() is threading.main_thread():
+            self._process = fork()
+        else:
+            started: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            is_gone = threading.Event()
+            weakref.finalize(self, is_gone.set).atexit = False
+            threading.Thread(target=_fork_and_stay, args=(fork, started, is_gone), daemon=True).start()
+            if isinstance(outcome := started.get(), BaseException):
+                raise outcome
+            self._process = outcome
+        self.pid = self._process.pid
 
-    def pack(self, value: object, what: str) -> Parcel:
-        return Inherited(value)
-
-    def _start_process(self, end: socket.socket) -> _Process:
-        return _core.ChildProcess.fork(functools.partial(_serve, end))
+    def ending(self) -> str | None:
+        return self._process.ending()
 
 
-class SpawnedVenue(LocalVenue):
-    """CUDA does not work in a fork of a process that has touched it, as even `torch.cuda.is_available()` does."""
-
-    def _start_process(self, end: socket.socket) -> _Process:
-        return _Spawned(end)
+def _fork_and_stay(
+    fork: Callable[[], _core.ChildProcess], started: queue.SimpleQueue[Any], is_gone: threading.Event
+) -> None:
+    try:
+        started.put(fork())
+    except BaseException as error:
+        started.put(error)
+    is_gone.wait()
 
 
 class _Spawned:
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: socket.socket, variables: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(end.fileno())],
+            [sys.executable, "-m", __name__, str(end.fileno()), *sys.argv],
             stdin=subprocess.DEVNULL,
             pass_fds=[end.fileno()],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **variables},
             # The driver decides what a terminal's signals mean.
             start_new_session=True,
         )
         self.pid = self._process.pid
 
     def ending(self) -> str | None:
-        return None if self._process.poll() is None else "ended"
+        status = self._process.poll()
+        return None if status is None else _core.describe_ending(-status if status < 0 else status << 8)
 
     def __del__(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def forkable_rows(data: Any) -> Any:
+    """Returns a Polars frame or its like as an Arrow table, which a fork can read. Other data stays as it is."""
+    if not is_from_unsafe_library(data):
+        return data
+    from shoal._arrow import to_table
+
+    return to_table(data)[0]
 
 
 def _send(end: socket.socket, value: object) -> None:
@@ -180,4 +228,8 @@ def _serve(end: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    # As for a fork, the driver decides how the run ends, and the user's code sees the driver's arguments.
+    for _number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(_number, signal.SIG_IGN)
+    _, _descriptor, *sys.argv = sys.argv
+    _serve(socket.socket(fileno=int(_descriptor)))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
+import os
 import pickle
+import sys
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Collection
+from typing import IO, Any, ClassVar, Protocol
 
 from shoal._errors import InputError
 from shoal._failures import pickler
@@ -42,23 +45,14 @@ class Payload:
     Args:
         what: Names the objects, for an error.
         put: Turns the bytes into what travels, such as a reference to them.
+        by_value: Names the modules whose code and globals travel too.
     """
 
-    def __init__(self, value: object, what: str, put: Callable[[bytes], Any] = bytes) -> None:
-        references: list[Any] = []
-
-        class Pickler(pickler().CloudPickler):  # type: ignore[misc]
-            def persistent_id(self, item: object) -> int | None:
-                if type(item).__name__ not in ("ObjectRef", "ClientObjectRef"):
-                    return None
-                references.append(item)
-                return len(references) - 1
-
+    def __init__(
+        self, value: object, what: str, put: Callable[[bytes], Any] = bytes, by_value: Collection[str] = ()
+    ) -> None:
         stream = io.BytesIO()
-        try:
-            Pickler(stream).dump(value)
-        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
-            raise InputError(f"{what} go to other processes, but one of them cannot be pickled: {error}") from error
+        references = _dump(value, what, by_value, stream)
         self._content, self._references = put(stream.getvalue()), references
         # The value may own what the references stand for.
         self._value = value
@@ -78,3 +72,31 @@ class Payload:
                 return references[number]
 
         return Unpickler(io.BytesIO(content)).load()
+
+
+def check_picklable(value: object, what: str, by_value: Collection[str]) -> None:
+    """Raises what a `Payload` with these arguments would."""
+    with open(os.devnull, "wb") as nowhere:
+        _dump(value, what, by_value, nowhere)
+
+
+def _dump(value: object, what: str, by_value: Collection[str], stream: IO[bytes]) -> list[Any]:
+    """Returns Ray's references, which the pickle holds by their place in that list."""
+    cloudpickle, references = pickler(), []
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc, name-defined]
+        def persistent_id(self, item: object) -> int | None:
+            if type(item).__name__ not in ("ObjectRef", "ClientObjectRef"):
+                return None
+            references.append(item)
+            return len(references) - 1
+
+    with contextlib.ExitStack() as registered:
+        for name in set(by_value) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        try:
+            Pickler(stream).dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+            raise InputError(f"{what} go to other processes, but one of them cannot be pickled: {error}") from error
+    return references

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from shoal import _core, _errors
 from shoal._audience import Audience
 from shoal._datasets import TrainingSets
-from shoal._job import Job, Report, Terms
+from shoal._job import JOB_PARTS, Job, Report, Terms
 from shoal._mirror import part_within
 from shoal._models import Model
 from shoal._observer import beginning_and_ending
@@ -27,8 +27,6 @@ from shoal._remote.venue import Place, Venue, master_of
 from shoal._reporting import Reporter
 from shoal._settings import check_options
 from shoal._signals import deferring_signals
-
-_TRAVELLERS = "the module, the loss, the optimizer, the metrics and any callback with on_step_end"
 
 
 def train_remotely(
@@ -46,7 +44,7 @@ def train_remotely(
         check_options(options, sets.has_validation)
         callbacks = audience.open()
         with beginning_and_ending(callbacks):
-            payload = venue.pack((job, audience.step_watchers), _TRAVELLERS)
+            payload = venue.pack((job, audience.step_watchers), JOB_PARTS)
             pilot = _Pilot(job.terms, payload, home, venue, Desk(audience.reporter, callbacks), audience.reporter)
             report = pilot.fly()
         model = job.recipe.load(os.path.join(home.path, "model"))

@@ -21,7 +21,11 @@ from shoal._remote.agent import Agent, Role, own_scratch
 from shoal._remote.files import DriversFiles
 from shoal._remote.line import DriversStore, Line
 from shoal._remote.payload import Parcel
+from shoal._remote.references import is_library_file
+from shoal._remote.start_method import HangDetector
 
+STILL_SECONDS = 2
+"""For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""
 _COLLECTIVE_CODE = ("torch/distributed/", "torch/autograd/", "torch/nn/parallel/", "shoal/torch/")
 
 
@@ -41,6 +45,8 @@ class Assignment:
     seed: int
     timeout: float
     shared_memory: Parcel | None
+    unsafe_libraries: list[str]
+    """The packages that the worker has inherited through a fork, and in which it may hang."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Pulse:
     """That it has begun."""
     is_in_torch: bool
     place: str
+    hang: str | None
+    """Says where it hangs, if a fork is the cause."""
 
 
 class ProgramRank(Role):
@@ -60,6 +68,7 @@ class ProgramRank(Role):
         self._variables: dict[str, str] = {}
         self._pulsing = threading.Lock()
         self._scratch: Path | None = None
+        self._hangs = HangDetector([], 0)
 
     @property
     def line(self) -> Line:
@@ -73,6 +82,7 @@ class ProgramRank(Role):
         )
         self.worker.tell = self._line.mention
         self._variables = _variables_for(assignment)
+        self._hangs = HangDetector(assignment.unsafe_libraries, assignment.timeout - STILL_SECONDS)
         with self._entered():
             self._program = self._unpack(assignment.program)
             if assignment.backend is None:
@@ -115,12 +125,12 @@ class ProgramRank(Role):
         with self._pulsing:
             # In a variable, this call's own frame would keep all its callers' until the next collection of garbage.
             frames = _lines_of(sys._current_frames().get(self._agent.thread.ident or 0))
-            libraries = (os.path.dirname(os.__file__), "-packages/", os.path.dirname(_worker.__file__))
-            own = next((each for each in frames if not any(part in each[0] for part in libraries)), None)
+            own = next((each for each in frames if not is_library_file(each[0])), None)
             pulse = Pulse(
                 self._group.collectives() + self.worker.exchange.count if self._group else 0,
                 bool(frames) and any(part in frames[0][0] for part in _COLLECTIVE_CODE),
                 f", at {own[0]}:{own[1]}" if own else "",
+                self._hangs.diagnose(self._agent.thread),
             )
             self._line.mention("pulse", self._rank, pulse)
 

@@ -14,10 +14,11 @@ from shoal import _core, environ
 from shoal._errors import InputError, from_engine
 from shoal._remote.caller import CallerVenue
 from shoal._remote.gang import Gang
-from shoal._remote.group_desk import STILL_SECONDS, GroupDesk
-from shoal._remote.local import ForkedVenue, LocalVenue, SpawnedVenue
+from shoal._remote.group_desk import GroupDesk
+from shoal._remote.local import LocalVenue
 from shoal._remote.payload import Inherited, Parcel, Payload
-from shoal._remote.program_rank import Assignment, ProgramRank
+from shoal._remote.program_rank import STILL_SECONDS, Assignment, ProgramRank
+from shoal._remote.start_method import Spawn, unsafe_libraries
 from shoal._remote.venue import LOOPBACK, Place, Venue, master_of
 from shoal._reporting import Reporter
 from shoal._signals import deferring_signals
@@ -65,7 +66,7 @@ class WorkerGroup:
 
     @property
     def forks(self) -> bool:
-        return isinstance(self._inner, ForkedVenue)
+        return isinstance(self._inner, LocalVenue) and self._inner.forks
 
     def start(self, program: Parcel) -> None:
         """Returns when all have joined the process group."""
@@ -148,9 +149,9 @@ class WorkerGroup:
             from shoal.torch._devices import check_gpus
 
             check_gpus(engine.resources.workers)
-            self._inner = SpawnedVenue(0, self._threads, engine.timeout)
+            self._inner = LocalVenue(0, self._threads, engine.timeout, Spawn())
         else:
-            self._inner = ForkedVenue(0, self._threads, engine.timeout)
+            self._inner = LocalVenue(0, self._threads, engine.timeout, replaces_agents=True)
         return CallerVenue(self._inner, self._threads) if options.in_caller else self._inner
 
     def _start_agents(self) -> list[Place]:
@@ -179,6 +180,7 @@ class WorkerGroup:
             seed=options.engine.loop.seed,
             timeout=options.engine.timeout + STILL_SECONDS,
             shared_memory=self._shared,
+            unsafe_libraries=unsafe_libraries() if self.forks and not (options.in_caller and rank == 0) else [],
         )
 
     def _follow(self) -> list[Any]:

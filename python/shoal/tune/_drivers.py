@@ -205,9 +205,9 @@ def _preload_torch() -> None:
 
 
 def _in_this_process(data: Any) -> Any:
-    from shoal._remote.local import ForkedVenue
+    from shoal._remote.local import LocalVenue
 
-    return ForkedVenue(0, None, 0).carry(data)
+    return LocalVenue(0, None, 0).carry(data)
 
 
 def _stored_in(folder: str) -> Checkpoint:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
+import functools
 import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,10 +17,14 @@ from shoal._errors import ShoalError
 from shoal._failures import flush_output
 from shoal._metrics import as_json
 from shoal._pieces import Pieces
+from shoal._remote.local import forkable_rows
+from shoal._remote.start_method import Spawn, choose_spawn
+from shoal._reporting import Reporter
 from shoal._scaling import ScalingConfig
 from shoal._sources import Dataset, paths_of
-from shoal.tune._drivers import Driver, Listener
+from shoal.tune._drivers import Driver, Listener, Outcome
 from shoal.tune._names import check_trial
+from shoal.tune._processes import TRIAL_PARTS, run_in_fork, run_spawned
 from shoal.tune._space import merged
 
 _SOURCES = ("dataset", "datasets", "shared_validation_dataset")
@@ -56,6 +61,17 @@ class Trials:
         self._ready: dict[int, tuple[dict[str, Any], Any]] = {}
         self._data_key = self._last_fault = ""
         self._last: dict[str, Any] = {}
+        self._spawn: Spawn | None = None
+        self.timeout: float = base.get("timeout") or _core.TrainOptions().timeout
+
+    def choose_processes(self, reporter: Reporter) -> bool:
+        """Decides how trials start on this machine. Returns True for new processes, and False for forks."""
+        # This process makes the datasets.
+        code = [_with_sources(each, lambda _: None) for each in self.arguments]
+        self._spawn = choose_spawn((self.driver, code), TRIAL_PARTS)
+        if self._spawn:
+            reporter.log(f"start    new processes and not forks, because {self._spawn.reason}")
+        return self._spawn is not None
 
     def needs(self, trial: int) -> tuple[str, int, int | None]:
         """What tells its data from others', its workers, and the threads that each must have."""
@@ -71,7 +87,7 @@ class Trials:
             )
         if self._data_key != self.needs(trial)[0]:
             self._data_key, self._last = self.needs(trial)[0], {}
-        if not environ.cluster():
+        if self._are_forks():
             self._ready.clear()
         try:
             if trial not in self._faults:
@@ -88,16 +104,20 @@ class Trials:
         return self._faults.get(trial, "")
 
     def run(self, trial: int, cores: int, listen: Listener) -> str:
+        arguments = *self._ready.pop(trial), self._search.folder_of(trial), self._is_kept
+        run = functools.partial(_run_trial, functools.partial(self.driver.run, *arguments), cores)
         try:
-            with environ.sharing(cores):
-                outcome = self.driver.run(*self._ready.pop(trial), self._search.folder_of(trial), self._is_kept, listen)
-        except (Exception, SystemExit) as error:
-            outcome = {"error": _text_of(error)}
-        flush_output()
-        return json.dumps(as_json(outcome))
+            if self._spawn:
+                return run_spawned(run, listen, self._spawn, self.timeout)
+            return run_in_fork(run, listen, self.timeout) if self._are_forks() else run(listen)
+        except ShoalError as error:
+            return json.dumps({"error": _text_of(error)})
 
     def forget_data(self) -> None:
         self._made, self._ready, self._last = {}, {}, {}
+
+    def _are_forks(self) -> bool:
+        return not environ.cluster() and not self._spawn
 
     def _sources(self, trial: int) -> Iterator[Any]:
         found: list[Any] = []
@@ -107,7 +127,7 @@ class Trials:
     def _with_data(self, trial: int) -> tuple[dict[str, Any], Any]:
         arguments = _with_sources(self.arguments[trial], self._make)
         if not environ.cluster():
-            return arguments, self.driver.share(arguments, self._last)
+            return arguments, None if self._spawn else self.driver.share(arguments, self._last)
         # On Ray the trials are threads of this process.
         return {
             **arguments,
@@ -117,8 +137,18 @@ class Trials:
     def _make(self, source: Any) -> Any:
         if id(source) not in self._made:
             made = source() if callable(source) else source
-            self._made[id(source)] = _on_cluster(made) if environ.cluster() else made
+            self._made[id(source)] = _on_cluster(made) if environ.cluster() else _on_this_machine(made)
         return self._made[id(source)]
+
+
+def _run_trial(train: Callable[[Listener], Outcome], cores: int, listen: Listener) -> str:
+    try:
+        with environ.sharing(cores):
+            outcome = train(listen)
+    except (Exception, SystemExit) as error:
+        outcome = {"error": _text_of(error)}
+    flush_output()
+    return json.dumps(as_json(outcome))
 
 
 def _arguments_for(base: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,6 +188,10 @@ def _changed(name: str, value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, tuple) and name == "dataset" and _is_named(value[0] if value else None):
         return tuple(_changed("", each, change) for each in value)
     return None if value is None else change(value)
+
+
+def _on_this_machine(data: Any) -> Any:
+    return {name: forkable_rows(each) for name, each in data.items()} if _is_named(data) else forkable_rows(data)
 
 
 def _on_cluster(data: Any) -> Any:

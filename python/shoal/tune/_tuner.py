@@ -16,6 +16,7 @@ from shoal._tunable import Tunable, call_text
 from shoal.tune._names import SEARCHS_OWN
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import Space
+from shoal.tune._threads import run_in_threads
 from shoal.tune._trials import Trials
 
 
@@ -112,14 +113,20 @@ class Tuner:
             try:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
                 if environ.cluster():
-                    from shoal.tune._on_ray import run_on_ray
-
-                    run_on_ray(search, trials, context)
+                    run_in_threads(search, trials, _cluster_cpus, context)
+                elif trials.choose_processes(reporter):
+                    run_in_threads(search, trials, environ.cores, context)
                 else:
-                    timeout = self._base.get("timeout") or _core.TrainOptions().timeout
-                    search.run_forked(trials, environ.cores(), timeout, context)
+                    search.run_forked(trials, environ.cores(), trials.timeout, context)
             finally:
                 trials.forget_data()
                 search.close()
             reporter.log(search.table().rstrip())
         return ResultGrid(search, trials)
+
+
+def _cluster_cpus() -> int:
+    import ray
+
+    cluster = environ.cluster()
+    return (cluster and cluster.cpus) or int(ray.cluster_resources().get("CPU", 1))

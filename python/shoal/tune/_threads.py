@@ -1,4 +1,4 @@
-"""Trials on a Ray cluster. A thread of this process conducts each, as the trainer itself would."""
+"""Trials that run on a Ray cluster or in new processes. A thread of this process follows each."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ import json
 import queue
 import threading
 import time
+from collections.abc import Callable
 
-import ray
-
-from shoal import _core, environ
+from shoal import _core
 from shoal._signals import pass_on_interrupt
 from shoal.tune._trials import Trials
 
@@ -19,7 +18,7 @@ _NAP_SECONDS = 0.1
 _SAVING_SECONDS = 60
 
 
-def run_on_ray(search: _core.Search, trials: Trials, context: _core.Context) -> None:
+def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[], int], context: _core.Context) -> None:
     """Each worker has one CPU, unless it asks for more. Trials start while all of those that run have room."""
     line = search.unfinished()
     running: dict[int, threading.Thread] = {}
@@ -35,8 +34,7 @@ def run_on_ray(search: _core.Search, trials: Trials, context: _core.Context) -> 
 
     try:
         while line or running:
-            cluster = environ.cluster()
-            cpus = (cluster and cluster.cpus) or int(ray.cluster_resources().get("CPU", 1))
+            cpus = count_cpus()
             fits = line and sum(map(cpus_of, [*running, line[0]])) <= cpus and len(running) < search.width_for(cpus)
             if line and (fits or not running):
                 trial = line.pop(0)
