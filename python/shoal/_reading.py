@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from shoal import _core
-from shoal._checks import as_path, assign, check_names
+from shoal._checks import as_list, as_path, assign, check_names
 from shoal._errors import InputError
 
-READING = ("separator", "header", "format", "encoding", "decimal", "skip_lines", "on_bad_rows", "cache")
+READING = ("separator", "header", "names", "format", "encoding", "decimal", "skip_lines", "on_bad_rows", "cache")
 RAW_READING = (*READING, "na", "label_column")
 """For raw rows that go to a user's code, whose columns have no roles."""
 
@@ -22,6 +22,9 @@ def text_options(reading: Mapping[str, Any]) -> _core.TextOptions:
             raise InputError(f"{name} must be one character, but is {get(name)!r}.")
     for name in ("separator", "header", "format", "encoding", "decimal", "skip_lines"):
         assign(options, name, get(name))
+    if isinstance(get("names"), str):
+        raise InputError(f"names must be a list with a name for each column, but is {get('names')!r}.")
+    options.names = [str(name) for name in as_list(get("names"))]
     assign(options, "pipe_timeout", get("timeout"), "timeout")
     check_names([get("on_bad_rows") or "error"], ("error", "skip"), "on_bad_rows")
     options.skip_bad_rows = get("on_bad_rows") == "skip"

@@ -6,7 +6,7 @@
 namespace shoal::cli {
 
 void add_data(Flags& flags, Names& data) {
-  flags.paths("DATA", data, "CSV, Parquet, JSON Lines or libsvm: files, folders, globs, URLs or -")
+  flags.paths("DATA", data, "CSV, Parquet, JSON Lines, libsvm, libffm or VW: files, folders, globs, URLs or -")
       ->required()
       ->option_text("...");
 }
@@ -21,7 +21,9 @@ void add_text_options(Flags& flags, TextOptions& options) {
                });
   flags.toggle("--header", "The first line names the columns [found in each file]", [&] { options.header = true; });
   flags.toggle("--no-header", "The first line is a row", [&] { options.header = false; });
-  flags.text("--format", "NAME", options.format, "csv, parquet, jsonl, libsvm or libsvm-bag [found in each file]");
+  flags.list("--names", "A,B", options.names, "The columns of a file without a header, or keys that first come late");
+  flags.text("--format", "NAME", options.format,
+             "csv, parquet, jsonl, libsvm, libsvm-bag, libffm or vw [found in each file]");
   flags.text("--encoding", "NAME", options.encoding, "Such as Shift_JIS [UTF-8, UTF-16 or Latin-1, as found]");
   flags.custom("--decimal", "CHAR", "The decimal mark, \".\" or \",\" [found in each file]",
                [&](const std::string& value) {
@@ -73,7 +75,7 @@ void add_column_options(Flags& flags, ColumnOptions& options) {
   flags.list("--multi", "G,H[=N]", options.multi, "Lists of ids, such as Action|Comedy, with up to N in a row");
   flags.list("--time", "T,U[=FORMAT]", options.time,
              "Times, of which the hour and the weekday count; as in day=%d/%m/%Y");
-  flags.text("--weight", "COL", options.weight, "How much each row counts in training");
+  flags.text("--weight", "COL", options.weight, "How much each row counts, in training and in the metrics");
   flags.list("--classes", "NO,YES", options.classes, "The labels for 0 and 1 [the later word is 1]");
   flags.list("--ignore", "E,F", options.ignore, "Columns to leave out");
   flags.list("--na", "X,Y", options.na, fmt::format("Spellings of missing [{}]", fmt::join(options.na, ",")));

@@ -135,7 +135,8 @@ Cache::Cache(const Source& source, const std::vector<DataFile>& files, std::vect
   key.put_array(options.encoding)
       .put(options.decimal.value_or(0))
       .put(options.skip_lines.value_or(-1))
-      .put(options.skip_bad_rows);
+      .put(options.skip_bad_rows)
+      .put_texts(options.names);
   for (const DataFile& file : files)
     key.put_array(file.is_remote() ? file.name : fs::absolute(file.place.root).string());
   path_ = fs::path(options.cache) / (in_hex(hash_bytes(key.bytes())) + ".rows");

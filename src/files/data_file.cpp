@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/hash.h"
 #include "base/text.h"
 
 namespace shoal {
@@ -45,14 +46,39 @@ class Pipe {
 
 namespace {
 
+std::uint64_t hash_bytes_before(const File& file, std::uint64_t end) {
+  std::string bytes(std::min<std::uint64_t>(end, 1024), '\0');
+  bytes.resize(file.read_at(end - bytes.size(), bytes));
+  return hash_bytes(bytes);
+}
+
 class LocalBytes final : public Bytes {
  public:
-  explicit LocalBytes(const fs::path& path) : file_(File::open(path)) {}
+  explicit LocalBytes(const DataFile& file) : listed_(file), file_(File::open(file.place.root)) {}
+
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
-    return file_.read_at(position, buffer);
+    const std::size_t count = file_.read_at(position, buffer);
+    // Checking afterwards keeps any byte of a changed file from being parsed.
+    check_unchanged();
+    return count;
+  }
+
+  void check_unchanged() const override {
+    if (!listed_.stamp) return;
+    const std::int64_t modified = file_.modified();
+    const std::uint64_t size = file_.size();
+    const bool is_intact = size > listed_.size ? hash_bytes_before(file_, listed_.size) == listed_.stamp->last_bytes
+                                               : size == listed_.size && modified == listed_.stamp->modified;
+    if (is_intact) return;
+    const std::string change =
+        size < listed_.size ? fmt::format("shrank from {} to {} bytes", with_commas(listed_.size), with_commas(size))
+                            : "was rewritten";
+    throw InputError(fmt::format("{}: the file {} while it was being read. Run again once nothing writes to it.",
+                                 listed_.name, change));
   }
 
  private:
+  const DataFile& listed_;
   File file_;
 };
 
@@ -100,6 +126,13 @@ class RemoteBytes final : public Bytes {
 
 }  // namespace
 
+DataFile DataFile::of_path(const std::string& path) {
+  const File file = File::open(path);
+  const std::int64_t modified = file.modified();
+  const std::uint64_t size = file.size();
+  return {.place = {path}, .name = shown(path), .size = size, .stamp = Stamp{modified, hash_bytes_before(file, size)}};
+}
+
 DataFile DataFile::of_pipe(const std::string& path, double timeout) {
   auto pipe = std::make_shared<Pipe>(path, timeout);
   return {.place = {path}, .name = pipe->name(), .size = 1, .pipe = pipe};
@@ -132,7 +165,7 @@ std::unique_ptr<ArrowLibrary::OpenFile> DataFile::open_in_arrow() const {
 std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, Watch& watch) {
   if (file.pipe) return std::make_unique<PipeBytes>(*file.pipe, !last_time, watch);
   if (file.is_remote()) return std::make_unique<RemoteBytes>(file);
-  return std::make_unique<LocalBytes>(file.place.root);
+  return std::make_unique<LocalBytes>(file);
 }
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -16,6 +17,13 @@ class Pipe;
 
 /// A file to read rows from: on this machine, in an object store, or a pipe.
 struct DataFile {
+  /// Tells a local file's later state from the one in which it was listed.
+  struct Stamp {
+    std::int64_t modified = 0;
+    std::uint64_t last_bytes = 0;  ///< Their hash.
+  };
+
+  static DataFile of_path(const std::string& path);
   static DataFile of_pipe(const std::string& path, double timeout);
 
   bool is_remote() const;
@@ -28,17 +36,21 @@ struct DataFile {
   std::uint64_t size = 0;  ///< 1 for a pipe.
   Partitions partitions;
   std::shared_ptr<Pipe> pipe;
+  std::optional<Stamp> stamp;
+  std::string warning;  ///< What the user should hear when it is read, or empty.
 };
 
-/// An open `DataFile`.
+/// An open `DataFile`, which it borrows.
 class Bytes {
  public:
   /// A pipe keeps what it gives, so that it can be opened again, unless this is the `last_time`.
   static std::unique_ptr<Bytes> open(const DataFile& file, bool last_time, Watch& watch);
 
   virtual ~Bytes() = default;
-  /// Fills `buffer`, short of the end. Returns the bytes read.
+  /// Fills `buffer`, short of the end. Returns the bytes read. It throws as `check_unchanged` does.
   virtual std::size_t read_at(std::uint64_t position, std::span<char> buffer) = 0;
+  /// Throws if the file has become shorter or has been rewritten since it was listed. It may grow at its end.
+  virtual void check_unchanged() const {}
 };
 
 }  // namespace shoal

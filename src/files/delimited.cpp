@@ -42,13 +42,12 @@ class Delimited final : public TextFormat {
     note_trailing_separators(lines);
 
     sample.cells = table_of(lines);
-    sample.named = has_header(sample.cells).value_or(hints.plan == nullptr || hints.plan->schema.named);
-    if (sample.named && is_all_words(lines[0])) header_ = lines[0].cells;
-    sample.names = sample.named ? take_header(sample.cells, fmt::format("{}:{}", file.name(), first_line))
-                                : names_by_position(sample.cells);
+    name_columns(fmt::format("{}:{}", file.name(), first_line));
+    if (has_header_ && is_all_words(lines[0])) header_ = lines[0].cells;
     if (sample.rows() == 0 && lines.size() > 1 && lines[1].filled() > 0 && lines[1].cells != header_)
       throw InputError(fmt::format("{}:{}: {}", file.name(), lines[1].number, describe_width(lines[1].cells.size())));
-    decimal = hints.options.decimal ? *hints.options.decimal : find_decimal_mark(sample);
+    decimal = hints.options.decimal ? *hints.options.decimal
+                                    : find_decimal_mark(sample, hints.plan != nullptr ? &hints.plan->schema : nullptr);
     // Where the comma marks decimals, it seldom parts the cells.
     if (decimal == 0 && separator_ != ',' && hints.plan != nullptr) unclear_points_ = find_unclear_points(sample);
     remove_marks(sample, decimal);
@@ -78,7 +77,7 @@ class Delimited final : public TextFormat {
 
     bool next() override {
       while (scanner_.next()) {
-        if (scanner_.line() >= format_.first_line + (format_.sample.named ? 1 : 0) && is_row()) return true;
+        if (scanner_.line() >= format_.first_line + (format_.has_header_ ? 1 : 0) && is_row()) return true;
       }
       return false;
     }
@@ -89,7 +88,8 @@ class Delimited final : public TextFormat {
       if (cells.size() == width) return cells;
       if (format_.has_trailing_separators_ && cells.size() == width + 1 && trim(cells.back()).empty())
         return cells.first(width);
-      throw CellError(format_.describe_width(cells.size()));
+      if (is_fence(trim(cells[0]))) throw CellError(std::string(kFenceFault));
+      throw CellError(format_.describe_width(scanner_.width()));
     }
 
     std::uint64_t line() const override { return scanner_.line(); }
@@ -108,10 +108,26 @@ class Delimited final : public TextFormat {
     RecordScanner scanner_;
   };
 
+  /// Takes any header out of the sample. `place` is that of the first line.
+  void name_columns(const std::string& place) {
+    const TextOptions& options = hints_.options;
+    if (options.names.empty()) {
+      has_header_ = has_header(sample.cells).value_or(hints_.plan == nullptr || hints_.plan->schema.named);
+      sample.named = has_header_;
+      sample.names = has_header_ ? take_header(sample.cells, place) : names_by_position(sample.cells);
+    } else if (!options.header && starts_with_names(sample.cells, options.names, place)) {
+      has_header_ = true;
+      sample.names = take_header(sample.cells, place);
+    } else {
+      has_header_ = options.header.value_or(false);
+      for (auto& cells : sample.cells) cells.erase(cells.begin(), cells.begin() + (has_header_ ? 1 : 0));
+      sample.names = fitted_names(sample.cells, hints_, place);
+    }
+  }
+
   /// From the first that is not blank.
   std::vector<Line> first_lines(const TextFile& file) const {
     constexpr std::size_t kRowsForHeader = 100;
-    constexpr std::size_t kMostCells = 2'000'000;
     const bool may_have_marks = file.start().find(separator_ == ',' ? '"' : ',') != std::string_view::npos;
     const std::size_t most = hints_.plan == nullptr || may_have_marks ? Sample::kMostRows : kRowsForHeader;
     TextChunk chunk = first_chunk(file, [&](std::string_view text) { return cut(text); });
@@ -119,12 +135,12 @@ class Delimited final : public TextFormat {
     scanner.reset(chunk.text, separator_, chunk.first_line);
     std::vector<Line> lines;
     try {
-      for (std::size_t cells = 0; lines.size() <= most && cells < kMostCells && scanner.next();) {
+      for (std::size_t cells = 0; lines.size() <= most && cells < Sample::kMostCells && scanner.next();) {
         if (scanner.cells().size() > kMostColumns)
           throw CellError(fmt::format("there are over {}.", counted(kMostColumns, "column")));
         if (scanner.is_blank() && (lines.empty() || lines.back().cells.size() > 1)) continue;
         Line& line = lines.emplace_back(Line{scanner.line(), {}});
-        for (const std::string_view cell : scanner.cells()) line.cells.emplace_back(trim(cell));
+        for (const std::string_view cell : scanner.cells()) line.cells.push_back(sampled_cell(cell));
         cells += line.cells.size();
       }
     } catch (const CellError& error) {
@@ -186,7 +202,11 @@ class Delimited final : public TextFormat {
   }
 
   std::optional<bool> has_header(const Table& table) const {
-    return hints_.options.header ? hints_.options.header : shows_header(table, hints_.expected_names);
+    if (hints_.options.header) return hints_.options.header;
+    const std::optional<bool> shown = shows_header(table, hints_.expected_names);
+    // A line of whole numbers with spaces between them is a list of ids, not a name.
+    const bool is_list = table.size() == 1 && table[0][0].find_first_not_of("0123456789 ") == std::string::npos;
+    return !shown && is_list && !table[0][0].empty() && hints_.revision > kFirstRevision ? false : shown;
   }
 
   /// Without labels, a row of empty cells is one to predict like any other.
@@ -212,6 +232,7 @@ class Delimited final : public TextFormat {
   std::size_t titles_ = 0;
   std::vector<std::string> header_;
   std::optional<std::size_t> unclear_points_;
+  bool has_header_ = false;
   bool has_trailing_separators_ = false;
   bool skips_empty_rows_ = true;
 };

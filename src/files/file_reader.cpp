@@ -17,7 +17,7 @@ bool is_parquet(const DataFile& file, const TextOptions& options, Bytes& bytes) 
 
 std::unique_ptr<FileReader> FileReader::open(const DataFile& file, const Hints& hints, Watch& watch) {
   std::unique_ptr<Bytes> bytes = Bytes::open(file, hints.plan != nullptr, watch);
-  if (is_parquet(file, hints.options, *bytes)) return open_parquet(file, hints.plan);
+  if (is_parquet(file, hints.options, *bytes)) return open_parquet(file, std::move(bytes), hints);
   return std::make_unique<TextReader>(file, std::move(bytes), hints);
 }
 

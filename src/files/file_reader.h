@@ -16,7 +16,7 @@ class FileReader {
   static std::unique_ptr<FileReader> open(const DataFile& file, const Hints& hints, Watch& watch);
 
   virtual ~FileReader() = default;
-  /// Unset if the file has no rows.
+  /// Unset if the file has no rows. It can be called only once.
   virtual std::optional<Sample> sample() = 0;
   /// Makes it give the rows that belong to the stretch `wanted` of the file's bytes.
   virtual void begin(Range wanted, Remarks& remarks) = 0;

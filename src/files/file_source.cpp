@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "base/checks.h"
 #include "files/cache.h"
 #include "files/file_reader.h"
+#include "files/keyed_format.h"
 #include "files/paths.h"
 
 namespace shoal {
@@ -32,10 +34,11 @@ std::vector<Range> stretches_of(const std::vector<DataFile>& files, const ReadPl
 
 class FileFeed final : public Feed {
  public:
-  FileFeed(const std::vector<DataFile>& files, const TextOptions& options, const ReadPlan& plan, const Context& context)
+  FileFeed(const std::vector<DataFile>& files, const TextOptions& options, const ReadPlan& plan, UnknownNames& unknown,
+           const Context& context)
       : files_(files),
         wanted_(stretches_of(files, plan)),
-        hints_{options, plan.schema.names(), &plan},
+        hints_{options, plan.schema.names(), &plan, plan.schema.revision, &unknown},
         watch_(context) {
     for (const Range& bytes : wanted_) total_ += bytes.size();
     if (has_pipe(files)) total_ = 0;
@@ -47,6 +50,8 @@ class FileFeed final : public Feed {
       if (!reader_) {
         reader_ = FileReader::open(files_[index_], hints_, watch_);
         reader_->begin(wanted_[index_], remarks);
+        if (const DataFile& file = files_[index_]; !file.warning.empty())
+          remarks.add(Severity::kWarning, file.name, file.warning);
       }
       if (reader_->next(piece)) return true;
     }
@@ -105,7 +110,12 @@ void check(const TextOptions& options) {
   if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos)
     throw InputError("--separator cannot be a quote or a line break.");
   if (!options.format.empty())
-    require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "parquet"});
+    require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "libffm", "vw", "parquet"});
+  std::set<std::string_view> names;
+  for (const std::string& name : options.names) {
+    require(!name.empty() && to_utf8(name) == name, "each of --names", "UTF-8 text that is not empty", in_quotes(name));
+    if (!names.insert(name).second) throw InputError(fmt::format("--names has {} twice.", in_quotes(name)));
+  }
   if (!options.encoding.empty()) const Decoder known(options.encoding);
   if (const std::optional<char> mark = options.decimal)
     require(*mark == '.' || *mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
@@ -119,6 +129,7 @@ FileSource::FileSource(const std::vector<std::string>& data, const TextOptions& 
   check(options);
   files_ = find_files(data, options.pipe_timeout);
   skips_bad_rows = options.skip_bad_rows;
+  can_be_read_twice = !has_pipe(files_);
   std::vector<std::string> names(data.size());
   std::transform(data.begin(), data.end(), names.begin(),
                  [](const std::string& name) { return name == "-" ? "standard input" : without_secrets(name); });
@@ -131,10 +142,11 @@ std::uint64_t FileSource::extent() const {
   return extent;
 }
 
-Sample FileSource::sample(const std::vector<std::string>& expected_names) const {
+Sample FileSource::sample_as_of(int revision, const std::vector<std::string>& expected_names) const {
   Watch watch(waiting_);
   for (const DataFile& first : files_) {
-    std::optional<Sample> sample = FileReader::open(first, {options_, expected_names}, watch)->sample();
+    std::optional<Sample> sample =
+        FileReader::open(first, {options_, expected_names, nullptr, revision}, watch)->sample();
     if (!sample) continue;
     const std::vector<const DataFile*> chosen = files_to_sample(files_);
     const bool has_room = !sample->is_large();
@@ -145,9 +157,12 @@ Sample FileSource::sample(const std::vector<std::string>& expected_names) const 
     }
     for (const DataFile* file : chosen) {
       if (file == &first || sample->is_large()) continue;
-      const Hints hints{options_, sample->named ? sample->names : expected_names};
-      if (const std::optional<Sample> other = FileReader::open(*file, hints, watch)->sample())
-        sample->extend(*other, SIZE_MAX);
+      const Hints hints{options_, sample->named ? sample->names : expected_names, nullptr, revision};
+      std::optional<Sample> other = FileReader::open(*file, hints, watch)->sample();
+      if (!other) continue;
+      // The first revision took all columns from the first file.
+      if (revision == kFirstRevision) other->is_keyed = false;
+      sample->extend(*other, SIZE_MAX);
     }
     if (sample->rows() == 0) sample->cells = std::move(own);
     ignore_constant_partitions(files_, first, *sample);
@@ -169,8 +184,11 @@ std::uint64_t FileSource::read(const ReadPlan& plan, const ConsumerFactory& cons
 }
 
 std::uint64_t FileSource::parse(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
-  FileFeed feed(files_, options_, plan, context);
-  return read_feed(*this, feed, plan, consumers, context);
+  UnknownNames unknown;
+  FileFeed feed(files_, options_, plan, unknown, context);
+  const std::uint64_t rows = read_feed(*this, feed, plan, consumers, context);
+  for (const std::string& warning : unknown.warnings(name_)) warn(context, warning);
+  return rows;
 }
 
 bool FileSource::includes(const fs::path& path) const {

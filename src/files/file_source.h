@@ -21,8 +21,12 @@ class FileSource final : public Source {
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override;
-  /// Its columns are those of the first file. The cells come from up to 16 files, which do not depend on their order.
-  Sample sample(const std::vector<std::string>& expected_names) const override;
+  /// The cells come from up to 16 files, which do not depend on their order. The columns are those of the first file
+  /// and, where rows name their own columns, of those 16.
+  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
+  Sample sample(const std::vector<std::string>& expected_names) const override {
+    return sample_as_of(kRevision, expected_names);
+  }
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
   const std::vector<DataFile>& files() const { return files_; }

@@ -56,6 +56,35 @@ std::optional<bool> shows_header(const Table& table, const std::vector<std::stri
   return votes == 0 ? std::nullopt : std::optional(votes > 0);
 }
 
+bool starts_with_names(const Table& table, const std::vector<std::string>& names, std::string_view place) {
+  const NameIndex given(names);
+  std::set<std::size_t> found;
+  for (const auto& cells : table) {
+    if (const std::optional<std::size_t> name = given.find(cells[0])) found.insert(*name);
+  }
+  const bool has_numbers = std::ranges::all_of(names, [](const std::string& name) { return is_value(name); });
+  if (found.size() == std::min(table.size(), names.size()) && !has_numbers) return true;
+  if (!shows_header(table, {}).value_or(has_expected_names(table, names))) return false;
+  throw InputError(
+      fmt::format("{}: the line looks like a header or a title, but --names is for a file without one. Pass --header "
+                  "to replace a header, --skip-lines to leave out a title, or --no-header if the line is a row.",
+                  place));
+}
+
+std::vector<std::string> fitted_names(const Table& table, const Hints& hints, std::string_view place) {
+  std::vector<std::string> names = hints.options.names;
+  const bool ends_with_separator = std::ranges::all_of(table.back(), std::mem_fn(&std::string::empty));
+  if (names.size() + 1 == table.size() && ends_with_separator) names.push_back(fmt::format("col{}", table.size()));
+  if (names.size() == table.size() + 1 && hints.plan != nullptr && !hints.plan->with_label) {
+    for (const std::string& label : hints.plan->schema.names(Role::kLabel)) std::erase(names, label);
+  }
+  if (names.size() == table.size()) return names;
+  throw InputError(
+      fmt::format("{}: the line has {}, but --names gives {}. If the cells are split wrongly, see "
+                  "--separator.",
+                  place, counted(table.size(), "cell"), counted(hints.options.names.size(), "name")));
+}
+
 /// Criteo's layout is a label, which may be absent, then 13 counts, then 26 hashed categories.
 std::vector<std::string> names_by_position(const Table& table) {
   constexpr std::size_t kCounts = 13;

@@ -17,6 +17,14 @@ std::optional<bool> shows_header(const Table& table, const std::vector<std::stri
 /// Takes the first line out of `table`. `place` is that line's, for a message.
 std::vector<std::string> take_header(Table& table, std::string_view place);
 
+/// Whether the first line is a header that has the `names` that the user gave. It throws if the line looks like a
+/// header with other names. `place` is that line's.
+bool starts_with_names(const Table& table, const std::vector<std::string>& names, std::string_view place);
+
+/// Returns the names that the user gave, less the label's for rows to predict that lack it. It throws unless that makes
+/// one for each column.
+std::vector<std::string> fitted_names(const Table& table, const Hints& hints, std::string_view place);
+
 /// Names for columns that have none.
 std::vector<std::string> names_by_position(const Table& table);
 

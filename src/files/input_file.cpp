@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <algorithm>
 #include <cstring>
@@ -42,7 +43,10 @@ InputFile::InputFile(std::unique_ptr<Bytes> bytes, std::string name)
   if (starts_gzip(pending_)) inflater_ = std::make_unique<Inflater>();
   if (starts_zstd(pending_)) unpacker_ = std::make_unique<Unpacker>();
   // Files made with --long need a larger window than it allows by itself.
-  if (unpacker_) ZSTD_DCtx_setParameter(unpacker_->stream.get(), ZSTD_d_windowLogMax, 30);
+  if (unpacker_) {
+    ZSTD_DCtx_setParameter(unpacker_->stream.get(), ZSTD_d_windowLogMax,
+                           ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
+  }
 }
 
 InputFile::~InputFile() = default;
@@ -127,6 +131,11 @@ std::size_t InputFile::unpack(std::span<char> buffer) {
     if (starved && !unpacker_->in_frame) break;
     ZSTD_inBuffer input{pending_.data(), pending_.size(), 0};
     const std::size_t wanted = ZSTD_decompressStream(unpacker_->stream.get(), &output, &input);
+    if (ZSTD_getErrorCode(wanted) == ZSTD_error_memory_allocation) {
+      throw Error(fmt::format(
+          "{}: there is no memory for the window of this zstd file. Unpack it first, or pack it without --long.",
+          name_));
+    }
     if (ZSTD_isError(wanted) != 0)
       throw InputError(fmt::format("{}: the zstd file is damaged: {}.", name_, ZSTD_getErrorName(wanted)));
     pending_ = pending_.subspan(input.pos);

@@ -10,8 +10,9 @@ namespace {
 
 class ParquetReader final : public FileReader {
  public:
-  ParquetReader(const DataFile& file, const ReadPlan* plan) : file_(file), plan_(plan), open_(file.open_in_arrow()) {
-    file.ask_arrow([&](ArrowLibrary& /*library*/) { groups_ = open_->row_groups(); });
+  ParquetReader(const DataFile& file, std::unique_ptr<Bytes> open_bytes, const Hints& hints)
+      : file_(file), hints_(hints), plan_(hints.plan), bytes_(std::move(open_bytes)), open_(file.open_in_arrow()) {
+    checking([&] { file.ask_arrow([&](ArrowLibrary& /*library*/) { groups_ = open_->row_groups(); }); });
     for (const auto& [rows, bytes] : groups_) {
       constexpr std::uint64_t kBatchBytes = 8 << 20;
       rows_ += rows;
@@ -23,8 +24,12 @@ class ParquetReader final : public FileReader {
     std::vector<int> all(groups_.size());
     std::iota(all.begin(), all.end(), 0);
     const std::size_t rows = std::min(batch_rows_, Sample::kMostRows);
-    const ArrowSource first(select({all, {}, rows}), 0, rows);
-    return first.extent() == 0 ? std::nullopt : std::optional(first.sample({}));
+    std::optional<Sample> sample;
+    checking([&] {
+      const ArrowSource first(select({all, {}, rows}), 0, rows);
+      if (first.extent() > 0) sample = first.sample({});
+    });
+    return sample;
   }
 
   void begin(Range wanted, Remarks& remarks) override {
@@ -36,6 +41,7 @@ class ParquetReader final : public FileReader {
         selection.groups.push_back(static_cast<int>(group));
     }
     if (selection.groups.empty()) return;
+    remark_on_unused_names(hints_.options, "Parquet", file_.name, remarks);
     const std::shared_ptr<const ArrowBatches::Columns> all = select({{selection.groups[0]}, {}, 1}).columns();
     const ColumnSources sources(*plan_, all->header);
     remarks.note_absent(file_.name, sources.absent);
@@ -52,10 +58,27 @@ class ParquetReader final : public FileReader {
     });
   }
 
-  bool next(std::unique_ptr<Piece>& piece) override { return feed_ && feed_->next(piece); }
+  bool next(std::unique_ptr<Piece>& piece) override {
+    bool has_more = false;
+    checking([&] { has_more = feed_ && feed_->next(piece); });
+    return has_more;
+  }
+
   std::uint64_t position() const override { return place_of(next_row_); }
 
  private:
+  /// Arrow reads the file by itself. If the file changes meanwhile, that is the cause of whatever Arrow makes of it.
+  template <typename Read>
+  void checking(const Read& read) const {
+    try {
+      read();
+    } catch (const Error&) {
+      bytes_->check_unchanged();
+      throw;
+    }
+    bytes_->check_unchanged();
+  }
+
   std::uint64_t place_of(std::uint64_t row) const {
     return static_cast<std::uint64_t>(__uint128_t{row} * (file_.size - 1) / std::max<std::uint64_t>(rows_, 1));
   }
@@ -68,7 +91,9 @@ class ParquetReader final : public FileReader {
   }
 
   const DataFile& file_;
+  Hints hints_;
   const ReadPlan* plan_;
+  std::unique_ptr<Bytes> bytes_;
   std::unique_ptr<ArrowLibrary::OpenFile> open_;
   std::vector<ArrowLibrary::RowGroup> groups_;
   std::uint64_t rows_ = 0;
@@ -82,8 +107,8 @@ class ParquetReader final : public FileReader {
 
 }  // namespace
 
-std::unique_ptr<FileReader> open_parquet(const DataFile& file, const ReadPlan* plan) {
-  return std::make_unique<ParquetReader>(file, plan);
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints) {
+  return std::make_unique<ParquetReader>(file, std::move(bytes), hints);
 }
 
 }  // namespace shoal

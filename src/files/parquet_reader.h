@@ -5,6 +5,6 @@
 namespace shoal {
 
 /// Arrow decodes it, batch by batch, and only the columns that the plan needs.
-std::unique_ptr<FileReader> open_parquet(const DataFile& file, const ReadPlan* plan);
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints);
 
 }  // namespace shoal

@@ -3,6 +3,7 @@
 #include "base/range.h"
 #include "data/cells.h"
 #include "data/encoder.h"
+#include "data/names.h"
 #include "kernels/scan.h"
 
 namespace shoal {
@@ -40,11 +41,12 @@ void RecordScanner::reset(std::span<char> text, char separator, std::uint64_t fi
 bool RecordScanner::next() {
   if (at_ >= text_.size()) return false;
   line_ = next_line_++;
+  dropped_ = 0;
   const char* text = text_.data();
   std::size_t count = 0;
   std::size_t end = 0;
   do {
-    if (count == cells_.size()) cells_.resize(2 * count + 1);
+    if (count == cells_.size()) count = make_room();
     std::string_view& cell = cells_[count++];
     std::size_t first = at_;
     while (has_quotes_ && text[first] == ' ' && separator_ != ' ') ++first;
@@ -58,6 +60,18 @@ bool RecordScanner::next() {
   } while (text[end] != '\n');
   count_ = count;
   return true;
+}
+
+std::size_t RecordScanner::make_room() {
+  // One more than a row may have, with a separator at its end, shows that the row is too wide.
+  constexpr std::size_t kMostKept = kMostColumns + 2;
+  const std::size_t count = cells_.size();
+  if (count < kMostKept) {
+    cells_.resize(std::min(2 * count + 1, kMostKept));
+    return count;
+  }
+  ++dropped_;
+  return count - 1;
 }
 
 std::size_t RecordScanner::read_quoted(std::size_t open, std::string_view& cell) {

@@ -20,6 +20,8 @@ class RecordScanner {
   bool next();
 
   std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }
+  /// The number of the record's cells. Of a record that is wider than any table, `cells` has only the first.
+  std::size_t width() const { return count_ + dropped_; }
   bool is_blank() const;
   /// The line on which the current record starts.
   std::uint64_t line() const { return line_; }
@@ -33,6 +35,8 @@ class RecordScanner {
     return word_ * 64 + bit;
   }
 
+  /// Makes room for one more cell when `cells_` is full, and returns its position.
+  std::size_t make_room();
   /// Reads the cell at `at_` that has a quote at `open`. Returns the position of the mark that ends it.
   std::size_t read_quoted(std::size_t open, std::string_view& cell);
 
@@ -47,6 +51,7 @@ class RecordScanner {
   std::uint64_t next_line_ = 0;
   std::vector<std::string_view> cells_;
   std::size_t count_ = 0;
+  std::size_t dropped_ = 0;
 };
 
 /// The length of the whole records at the start of `text`, as `RecordScanner` would split it.

@@ -22,7 +22,7 @@ void drop_start(Buffer<char>& text, std::size_t bytes) {
 }
 
 /// What a file is, if its first bytes show that it is not text.
-std::optional<std::string_view> foreign_format(std::string_view start) {
+std::optional<std::string> foreign_format(std::string_view start) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kMagic = {{
       {"PAR1\x15", "Parquet, but compressed or in a pipe"},
       {"PK\x03\x04", "a zip archive or a workbook"},
@@ -33,9 +33,12 @@ std::optional<std::string_view> foreign_format(std::string_view start) {
       {"Obj\x01", "Avro"},
   }};
   for (const auto& [magic, format] : kMagic) {
-    if (start.starts_with(magic)) return format;
+    if (start.starts_with(magic)) return std::string(format);
   }
-  return start.substr(0, 4096).find('\0') != std::string_view::npos ? std::optional("binary"sv) : std::nullopt;
+  const std::size_t nul = start.substr(0, 4096).find('\0');
+  if (nul == std::string_view::npos) return std::nullopt;
+  return fmt::format("binary, or is text with a NUL byte in line {}",
+                     1 + std::count(start.begin(), start.begin() + nul, '\n'));
 }
 
 }  // namespace
@@ -54,9 +57,10 @@ TextFile::TextFile(std::unique_ptr<Bytes> bytes, const std::string& name, const 
   if (start().starts_with(kByteOrderMark)) mark_bytes_ = kByteOrderMark.size();
   drop_start(rest_, mark_bytes_);
   if (const auto format = foreign_format(start())) {
-    throw InputError(fmt::format(
-        "{}: the file is {}. Shoal reads Parquet, and CSV, JSON Lines and libsvm, which may be gzip or zstd.", name_,
-        *format));
+    throw InputError(
+        fmt::format("{}: the file is {}. Shoal reads Parquet, and text such as CSV, JSON Lines and libsvm, which may "
+                    "be gzip or zstd.",
+                    name_, *format));
   }
   // A line feed may still be inside a cell.
   lacks_line_feeds_ = kernels::count_byte(start(), '\r') > kernels::count_byte(start(), '\n') &&
@@ -134,10 +138,13 @@ void TextFile::finish_lines(Buffer<char>& text, std::size_t from) const {
 }
 
 bool TextFile::next(TextChunk& chunk, const Cutter& cut) {
+  constexpr std::size_t kLongBytes = 4 * kChunkBytes;
   has_begun_ = true;
   Buffer<char>& text = chunk.text;
+  // The memory that a long row took is given back, and the row is not held twice.
+  if (text.capacity() > kLongBytes) text = {};
   text.resize(0);
-  text.append(rest_);
+  rest_.size() > kLongBytes ? std::swap(text, rest_) : text.append(rest_);
   if (!ended_ && text.size() < kChunkBytes / 2) extend(text);
   std::size_t length = 0;
   while (!ended_ && (length = cut(view(text))) == 0) {

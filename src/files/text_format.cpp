@@ -1,21 +1,72 @@
 #include "files/text_format.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "files/delimited.h"
 #include "files/json_lines.h"
+#include "files/libffm.h"
 #include "files/libsvm.h"
+#include "files/vowpal.h"
 
 namespace shoal {
 namespace {
 
-std::unique_ptr<TextFormat> try_format(const TextFile& file, const Hints& hints) {
-  const std::string& named = hints.options.format;
-  const bool may_guess = named.empty() && !hints.options.separator;
-  if (named == "jsonl" || (may_guess && looks_like_json(file.start()))) return json_lines_format(file, hints);
-  if (named.starts_with("libsvm") || (may_guess && looks_like_libsvm(file.start()))) return libsvm_format(file, hints);
-  return delimited_format(file, hints);
+/// Returns the text inside a Markdown fence near the start of a file, or else the whole start. The fence is an error
+/// unless bad rows are skipped.
+std::string_view inside_any_fence(const TextFile& file, const Hints& hints) {
+  const std::string_view start = file.start();
+  const std::vector<std::string_view> lines = first_lines_of(start);
+  const auto fence = std::ranges::find_if(lines, is_fence);
+  if (fence == lines.end() || hints.revision == kFirstRevision) return start;
+  const std::string_view before(start.begin(), fence->begin());
+  const std::string_view inside = start.substr(start.find('\n', before.size()) + 1);
+  // Further down, it may be part of a cell.
+  if (fence != lines.begin() && (before.find('"') != std::string_view::npos || !looks_like_json(inside))) return start;
+  if (hints.options.skip_bad_rows) return inside;
+  const auto line = file.line() + static_cast<std::uint64_t>(std::ranges::count(before, '\n'));
+  throw InputError(fmt::format("{}:{}: {}", file.name(), line, kFenceFault));
+}
+
+std::string guess_format(std::string_view start, const Hints& hints) {
+  if (hints.options.separator) return "csv";
+  if (looks_like_json(start)) return "jsonl";
+  if (looks_like_libsvm(start, hints)) return "libsvm";
+  const bool had_no_names = hints.plan != nullptr && !hints.plan->schema.named;
+  return hints.revision > kFirstRevision && !had_no_names && looks_like_vowpal_wabbit(start, hints) ? "vw" : "csv";
+}
+
+std::unique_ptr<TextFormat> try_format(TextFile& file, const Hints& hints) {
+  const std::string_view start = inside_any_fence(file, hints);
+  const std::string name = hints.options.format.empty() ? guess_format(start, hints) : hints.options.format;
+  if (name == "jsonl") return json_lines_format(file, hints);
+  if (name == "vw") return vowpal_wabbit_format(file, hints);
+  if (!name.starts_with("lib")) return delimited_format(file, hints);
+  // The first revision read libffm's entries by their position, as libsvm's are.
+  const bool has_fields =
+      hints.revision > kFirstRevision && !is_bag(hints) && (name == "libffm" || looks_like_libffm(start));
+  return has_fields ? libffm_format(file, hints) : libsvm_format(file, hints);
 }
 
 }  // namespace
+
+void remark_on_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
+                            Remarks& remarks) {
+  if (options.names.empty()) return;
+  remarks.add(Severity::kWarning, origin, fmt::format("--names does not rename the columns of {}.", format));
+}
+
+std::vector<std::string_view> first_lines_of(std::string_view start) {
+  constexpr std::size_t kLines = 20;
+  std::vector<std::string_view> lines;
+  for (std::size_t end = 0; lines.size() < kLines && (end = start.find('\n')) != std::string_view::npos;
+       start.remove_prefix(end + 1)) {
+    if (const std::string_view line = trim(start.substr(0, end)); !line.empty() && !is_comment(line))
+      lines.push_back(line);
+  }
+  return lines;
+}
 
 std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints) {
   while (true) {
@@ -30,6 +81,15 @@ TextChunk first_chunk(const TextFile& file, const TextFile::Cutter& cut) {
   chunk.text.append(file.has_ended() ? file.start() : file.start().substr(0, cut(file.start())));
   mend_text(chunk.text);
   return chunk;
+}
+
+std::string sampled_cell(std::string_view cell) {
+  constexpr std::size_t kLongest = 3 << 20;
+  cell = trim(cell);
+  if (cell.size() <= kLongest) return std::string(cell);
+  std::size_t end = kLongest;
+  while (sequence_length(cell.substr(end)) == 0 && end > 0) --end;
+  return std::string(cell.substr(0, end)) + (cell.ends_with(']') ? "]" : "");
 }
 
 void LineRecords::reset(TextChunk& chunk) {

@@ -14,6 +14,8 @@
 
 namespace shoal {
 
+class UnknownNames;
+
 /// What a reader knows before it sees a file.
 struct Hints {
   const TextOptions& options;
@@ -21,7 +23,14 @@ struct Hints {
   std::vector<std::string> expected_names;
   /// Set when the rows will be encoded, and then only as many are sampled as it takes to know the layout.
   const ReadPlan* plan = nullptr;
+  int revision = kRevision;  ///< As in `Schema`.
+  /// If it is set, it gets the names that rows use but that are no columns.
+  UnknownNames* unknown = nullptr;
 };
+
+/// Warns that `--names` has no effect on a file of that `format`, if it was given.
+void remark_on_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
+                            Remarks& remarks);
 
 /// Walks the records of one chunk.
 class Records {
@@ -59,7 +68,20 @@ std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints);
 /// For the formats: the start of `file` as far as `cut` takes it, mended.
 TextChunk first_chunk(const TextFile& file, const TextFile::Cutter& cut);
 
+/// Returns a cell as a sample keeps it: trimmed and, if it is longer than any vector, without its middle.
+std::string sampled_cell(std::string_view cell);
+
 inline bool is_comment(std::string_view trimmed) { return trimmed.starts_with('#') || trimmed.starts_with("//"); }
+
+/// Whether the line opens or closes a block of code in Markdown.
+inline bool is_fence(std::string_view trimmed) { return trimmed.starts_with("```") || trimmed.starts_with("~~~"); }
+
+/// Completes the message about a line that `is_fence`.
+constexpr std::string_view kFenceFault =
+    "the line is a Markdown code fence. Remove the fence's two lines, and any text outside them.";
+
+/// Returns the first whole lines of a text, trimmed, less blank ones and comments. They are enough to tell a format.
+std::vector<std::string_view> first_lines_of(std::string_view start);
 
 /// Records that are lines. Blank ones and comments are passed over.
 class LineRecords : public Records {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "data/marked_numbers.h"
+#include "kernels/scan.h"
 
 namespace shoal {
 
@@ -89,11 +90,13 @@ TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const
 }
 
 std::optional<Sample> TextReader::sample() {
-  return layout_->sample.rows() > 0 ? std::optional(layout_->sample) : std::nullopt;
+  return layout_->sample.rows() > 0 ? std::optional(std::move(layout_->sample)) : std::nullopt;
 }
 
 void TextReader::begin(Range wanted, Remarks& remarks) {
+  constexpr std::size_t kBlockBytes = 4 << 20;
   wanted_ = wanted;
+  most_lines_ = std::max<std::size_t>(kBlockBytes / plan_->shape().bytes(), 1);
   if (layout_->sample.names.empty()) return;
   layout_->sample.cells.clear();
   layout_->sources.emplace(*plan_, layout_->sample);
@@ -120,7 +123,29 @@ bool TextReader::next_chunk(TextChunk& chunk) {
 bool TextReader::next(std::unique_ptr<Piece>& piece) {
   auto& chunk = reuse<Chunk>(piece);
   chunk.use(layout_);
-  return next_chunk(chunk.text);
+  if (taken_ == crowded_.text.size()) {
+    if (!next_chunk(chunk.text)) return false;
+    if (text_.line() - chunk.text.first_line <= most_lines_) return true;
+    std::swap(crowded_, chunk.text);
+    taken_ = 0;
+  }
+  take_part(chunk.text);
+  return true;
+}
+
+void TextReader::take_part(TextChunk& chunk) {
+  const std::string_view rest = std::string_view(crowded_.text.data(), crowded_.text.size()).substr(taken_);
+  std::size_t length = 0;
+  // A record may span more lines than a part should have.
+  for (std::size_t end = 0, lines = most_lines_; length == 0; lines *= 2) {
+    for (std::size_t i = 0; i < lines && end < rest.size(); ++i) end = rest.find('\n', end) + 1;
+    length = end == rest.size() ? end : layout_->format->cut(rest.substr(0, end));
+  }
+  chunk.text.resize(0);
+  chunk.text.append(rest.substr(0, length));
+  chunk.first_line = crowded_.first_line;
+  crowded_.first_line += kernels::count_byte(rest.substr(0, length), '\n');
+  taken_ += length;
 }
 
 std::optional<Sample> TextReader::next_cells(std::uint64_t& skipped) {

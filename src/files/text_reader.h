@@ -22,6 +22,8 @@ class TextReader final : public FileReader {
   class Chunk;
 
   bool next_chunk(TextChunk& chunk);
+  /// Copies the next records of `crowded_`, as many as make a block.
+  void take_part(TextChunk& chunk);
 
   const DataFile& file_;
   const TextOptions& options_;
@@ -29,6 +31,11 @@ class TextReader final : public FileReader {
   TextFile text_;
   std::shared_ptr<Layout> layout_;
   Range wanted_{0, SIZE_MAX};
+
+  /// Short lines can give wide rows. A chunk with more lines than this is handed out in parts, to bound the memory.
+  std::size_t most_lines_ = SIZE_MAX;
+  TextChunk crowded_;
+  std::size_t taken_ = 0;  ///< The bytes of it that have been handed out.
 };
 
 }  // namespace shoal

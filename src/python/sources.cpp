@@ -2,6 +2,7 @@
 #include "data/names.h"
 #include "data/roles.h"
 #include "files/file_source.h"
+#include "files/keyed_format.h"
 #include "files/text_reader.h"
 #include "python/travel.h"
 #include "shoal/shoal.h"
@@ -53,12 +54,13 @@ class TextCells {
 
   /// Null if it is Parquet.
   static std::unique_ptr<TextCells> open(const FileSource& source, std::size_t index, const Names& expected_names,
-                                         const Names& na) {
+                                         const Names& na, int revision) {
     auto cells = std::make_unique<TextCells>(na);
     const DataFile& file = source.files().at(index);
     std::unique_ptr<Bytes> bytes = Bytes::open(file, true, cells->watch_);
     if (is_parquet(file, source.options(), *bytes)) return nullptr;
-    cells->reader_.emplace(file, std::move(bytes), Hints{source.options(), expected_names});
+    cells->reader_.emplace(file, std::move(bytes),
+                           Hints{source.options(), expected_names, nullptr, revision, &cells->unknown});
     return cells;
   }
 
@@ -86,6 +88,7 @@ class TextCells {
   }
 
   std::uint64_t skipped = 0;
+  UnknownNames unknown;
 
  private:
   Context context_{.cancelled = poll_signals};
@@ -153,7 +156,12 @@ void bind_schema(nb::module_& module) {
 }
 
 void bind_files(nb::module_& module) {
-  nb::class_<TextCells>(module, "TextCells").def("next", &TextCells::next).def_ro("skipped", &TextCells::skipped);
+  nb::class_<TextCells>(module, "TextCells")
+      .def("next", &TextCells::next)
+      .def_ro("skipped", &TextCells::skipped)
+      .def(
+          "warnings", [](const TextCells& cells, const std::string& origin) { return cells.unknown.warnings(origin); },
+          "origin"_a);
   nb::class_<FileSource, Source>(module, "FileSource")
       .def(
           "__init__",
@@ -170,10 +178,11 @@ void bind_files(nb::module_& module) {
             return files;
           },
           "The name, the root, the path and the partitions of each.")
-      .def(
-          "open_text", TextCells::open, "index"_a, "expected_names"_a, "na"_a, nb::keep_alive<0, 1>(),
-          nb::sig(
-              "def open_text(self, index: int, expected_names: Sequence[str], na: Sequence[str]) -> TextCells | None"));
+      .def("open_text", TextCells::open, "index"_a, "expected_names"_a, "na"_a, "revision"_a = kRevision,
+           nb::keep_alive<0, 1>(),
+           nb::sig(
+               "def open_text(self, index: int, expected_names: Sequence[str], na: Sequence[str], revision: int = ...) "
+               "-> TextCells | None"));
   module.def(
       "synth",
       [](std::int64_t rows, std::uint64_t seed, const std::string& out) {

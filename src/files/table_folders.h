@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "files/data_file.h"
+
+namespace shoal {
+
+/// A file with its full path, which may be a URL.
+struct ListedFile {
+  fs::path path;
+  DataFile file;
+};
+
+/// Recognizes the folders of Delta, Iceberg and Hudi tables, which keep the files of earlier versions beside the
+/// current ones. It remembers each folder that it has looked at.
+class TableFolders {
+ public:
+  /// Returns the files that lie directly in a folder, or none if there is no such folder.
+  using Lister = std::function<std::vector<ListedFile>(const fs::path& folder)>;
+
+  /// Says how the user came to name some files.
+  enum class Naming : std::uint8_t { kFile, kGlob, kFolder };
+
+  /// Takes out of `files`, which lie below `base`, those that are not current in their Delta table. It throws if they
+  /// lie in a table whose current files it cannot tell. A file that the user named stays, and gets a warning instead.
+  void keep_current(std::vector<ListedFile>& files, const fs::path& base, Naming naming, const Lister& list);
+
+ private:
+  struct Table {
+    fs::path folder;
+    std::set<std::string> current;  ///< Paths from the folder.
+    std::string obstacle;           ///< Why the current files are not known, and what to do instead.
+  };
+
+  /// Returns null if the file lies in no table.
+  const Table* table_of(const fs::path& file, const fs::path& base, const Lister& list);
+  static std::optional<Table> open(const fs::path& folder, const Lister& list);
+
+  std::map<fs::path, std::optional<Table>> folders_;
+};
+
+/// Undoes the escapes of a URL, such as "%20".
+std::string without_escapes(std::string_view text);
+
+}  // namespace shoal
