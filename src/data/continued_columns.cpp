@@ -36,6 +36,16 @@ bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
                                     (ours.fill != StepSpec::Fill::kValue || ours.value == theirs.value));
 }
 
+/// For entries such as "genres=8".
+std::set<std::string> values_after_equals(const std::vector<std::string>& entries) {
+  std::set<std::string> values;
+  for (const std::string& entry : entries) {
+    if (const std::size_t equals = entry.rfind('='); equals != std::string::npos)
+      values.insert(entry.substr(equals + 1));
+  }
+  return values;
+}
+
 /// Merges the model's schema with the one that the options give for the new data.
 class SchemaMerger {
  public:
@@ -113,19 +123,14 @@ class SchemaMerger {
         column.table.clear();
       } else if (given.role != column.role && (column.role != Role::kMulti || given.role != Role::kSparse)) {
         refuse(role_name(given.role), printable(column.name));
-      } else if (given.role == Role::kMulti && is_given_after_equals(options_.multi, std::to_string(given.slots))) {
+      } else if (given.role == Role::kMulti && given_slots_.contains(std::to_string(given.slots))) {
         column.slots = given.slots;
-      } else if (given.role == Role::kTime && is_given_after_equals(options_.time, given.time_format)) {
+      } else if (given.role == Role::kTime && given_formats_.contains(given.time_format)) {
         column.time_format = given.time_format;
       }
     }
     note_sharing(given);
     merged_.columns.push_back(std::move(column));
-  }
-
-  static bool is_given_after_equals(const std::vector<std::string>& entries, const std::string& value) {
-    const std::string ending = "=" + value;
-    return std::ranges::any_of(entries, [&](const std::string& entry) { return entry.ends_with(ending); });
   }
 
   /// Call it for the column that is added next.
@@ -210,6 +215,9 @@ class SchemaMerger {
   const Schema& inferred_;
   const ColumnOptions& options_;
   bool lists_features_;
+  /// A kept column's size or format changes only if an option spells it out, and not if today's rows suggest another.
+  std::set<std::string> given_slots_ = values_after_equals(options_.multi);
+  std::set<std::string> given_formats_ = values_after_equals(options_.time);
 
   Schema merged_;
   bool has_new_weight_ = false;
