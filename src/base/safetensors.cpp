@@ -69,8 +69,8 @@ std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes) {
   return checksum.value();
 }
 
-SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum)
-    : path_(path), file_(path) {
+SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, Loading loading)
+    : path_(path), file_(path, loading, checksum) {
   std::string_view rest = file_.bytes();
   std::uint64_t length = 0;
   if (rest.size() < sizeof length) damaged("it is cut off");

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "base/loaded_file.h"
 
 namespace shoal {
 
@@ -43,11 +43,13 @@ std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors);
 /// It reads the file in pieces, so that it takes no memory.
 std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes = UINT64_MAX);
 
-/// A safetensors file, mapped from disk. A fault in it is an `InputError` that names it.
+/// A safetensors file to read. A fault in it is an `InputError` that names it.
 class SafetensorsFile {
  public:
-  /// Without a checksum, as for a file that was only just written, no value is read yet.
-  SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum);
+  /// Without a checksum, as for a file that was only just written, no value of a mapped file is read yet.
+  SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, Loading loading = Loading::kCopy);
+
+  const LoadedFile& file() const { return file_; }
 
   /// The values of a tensor that must have this shape. They live as long as this object.
   std::span<const float> floats(const std::string& name, const Shape& shape) const;
@@ -67,7 +69,7 @@ class SafetensorsFile {
   [[noreturn]] void damaged(std::string_view fault) const;
 
   fs::path path_;
-  MappedFile file_;
+  LoadedFile file_;
   std::map<std::string, Entry> entries_;
 };
 

@@ -77,7 +77,8 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) c
     if (const std::uint64_t* near = all.data() + at; at + kNear <= all.size()) {
       for (std::size_t i = 0; i < kNear; ++i) at += near[i] < key ? 1 : 0;
     }
-    while (at < all.size() && all[at] < key) ++at;
+    // The end of the run matters only if the keys' file was written over, and they are no longer in order.
+    while (at < all.size() && all[at] < key && at < run[1]) ++at;
     const char* row = part->weights.data() + at * row_bytes;
     prefetch(row, row_bytes);
     return at < all.size() && all[at] == key ? row : nullptr;
@@ -104,6 +105,7 @@ void FrozenTable::read(const PageSink& use) const {
       weights.resize(count * width);
       shape_.read(part.weights.data() + first * width * shape_.weight_bytes(), weights.size(), weights.data());
       use({part.keys.subspan(first, count), weights});
+      if (part.file != nullptr) part.file->throw_if_changed();
     }
   }
 }
@@ -113,6 +115,13 @@ void FrozenTable::copy_rows(std::uint64_t* keys, float* weights) const {
     keys = std::copy(part.keys.begin(), part.keys.end(), keys);
     shape_.read(part.weights.data(), part.keys.size() * shape_.width, weights);
     weights += part.keys.size() * shape_.width;
+  }
+  throw_if_changed();
+}
+
+void FrozenTable::throw_if_changed() const {
+  for (const Part& part : parts_) {
+    if (part.file != nullptr) part.file->throw_if_changed();
   }
 }
 

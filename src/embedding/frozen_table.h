@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/file.h"
+#include "base/loaded_file.h"
 #include "embedding/page.h"
 #include "embedding/table.h"
 
@@ -25,6 +25,7 @@ class FrozenTable final : public Table {
     std::string_view weights;             ///< [keys, width]
     std::shared_ptr<const void> owner;    ///< Keeps both alive.
     std::optional<Stored> spooled;        ///< A file that saving can link to instead of writing, while it lasts.
+    const LoadedFile* file = nullptr;     ///< Where the keys and weights lie, if the owner is a file.
   };
 
   FrozenTable() = default;
@@ -46,6 +47,8 @@ class FrozenTable final : public Table {
   void read(const PageSink& use) const;
   /// Writes them out.
   void copy_rows(std::uint64_t* keys, float* weights) const;
+  /// Throws if a file that it maps was written over. Call it after using what `find` or `parts` gave.
+  void throw_if_changed() const;
 
  private:
   /// Keys are evenly spread, so their top bits lead to a run of a few.

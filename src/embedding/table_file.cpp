@@ -8,6 +8,15 @@ std::vector<TensorView> describe(std::size_t rows, const TableShape& shape) {
           {"weights", {rows, shape.width}, shape.is_fp16 ? "F16" : "F32", shape.weight_bytes()}};
 }
 
+FrozenTable::Part part_in(const std::shared_ptr<SafetensorsFile>& file, std::size_t rows, const TableShape& shape) {
+  const Shape extents = {rows, shape.width};
+  return {.keys = file->integers("keys", {rows}),
+          .weights =
+              shape.is_fp16 ? bytes_of(file->halves("weights", extents)) : bytes_of(file->floats("weights", extents)),
+          .owner = file,
+          .file = &file->file()};
+}
+
 }  // namespace
 
 std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
@@ -37,17 +46,14 @@ std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableSha
   return tensors;
 }
 
-FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape, bool verify) {
-  const auto file =
-      std::make_shared<SafetensorsFile>(stored.path, verify ? std::optional(stored.checksum) : std::nullopt);
-  const Shape extents = {rows, shape.width};
-  return {file->integers("keys", {rows}),
-          shape.is_fp16 ? bytes_of(file->halves("weights", extents)) : bytes_of(file->floats("weights", extents)),
-          file};
+FrozenTable::Part load_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape,
+                            Loading loading) {
+  return part_in(std::make_shared<SafetensorsFile>(stored.path, stored.checksum, loading), rows, shape);
 }
 
 FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape) {
-  FrozenTable::Part part = map_part(stored, rows, shape, false);
+  FrozenTable::Part part =
+      part_in(std::make_shared<SafetensorsFile>(stored.path, std::nullopt, Loading::kMap), rows, shape);
   part.spooled = stored;
   return part;
 }

@@ -18,8 +18,9 @@ std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShap
 /// The tensors of a part's file. They borrow from it.
 std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape);
 
-/// Maps a part from disk. With `verify`, it reads all of it.
-FrozenTable::Part map_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape, bool verify);
+/// Opens a part of a stored model, and checks all of it.
+FrozenTable::Part load_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape,
+                            Loading loading);
 
 /// Maps a part that was just written, and that saving may link to.
 FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/json_checksum.h"
 #include "base/json_counts.h"
 #include "base/text.h"
 #include "shoal/error.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::string_view kFormat = "shoal-model";
 constexpr int kVersion = 4;
+constexpr int kFirstVersionWithChecksum = 4;
 constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";
 
@@ -77,13 +79,14 @@ void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor,
   manifest.update(columns_to_json(schema, preprocessor, ids));
   if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);
   manifest.update(entries);
-  write(kManifest, manifest.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write(kManifest, with_own_checksum(manifest.dump(2, ' ', false, Json::error_handler_t::replace)));
   staged_.commit();
 }
 
 Manifest read_manifest(const fs::path& folder, const std::function<void(const Manifest&, const Json&)>& read_entries) {
   const fs::path path = folder / kManifest;
-  const MappedFile file(path);
+  const LoadedFile file(path);
+  const bool is_as_saved = matches_own_checksum(file.bytes());
   int version = 0;
   try {
     const Json json = parse_with_counts<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size", "rows",
@@ -91,6 +94,9 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
     if (json.at("format").get<std::string>() != kFormat) throw InputError("it is not a Shoal model.");
     version = json.at("version");
     if (version <= kVersion) {
+      // Damage may have lowered the version, so a checksum counts wherever there is one.
+      if (!is_as_saved && (version >= kFirstVersionWithChecksum || json.contains("xxh3")))
+        throw InputError("its checksum is not the one that was saved.");
       Manifest manifest = manifest_from_json(json, folder);
       read_entries(manifest, json);
       return manifest;
@@ -100,8 +106,9 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: the file is damaged: {}", shown(path), error.what()));
   }
-  throw InputError(fmt::format("{}: the model has format version {}, and this Shoal reads up to {}. Upgrade Shoal.",
-                               shown(path), version, kVersion));
+  throw InputError(fmt::format("{}: the model has format version {}, and this Shoal reads up to {}. Upgrade Shoal.{}",
+                               shown(path), version, kVersion,
+                               is_as_saved ? "" : " If no later Shoal wrote it, the file is damaged."));
 }
 
 std::uint64_t checksum_of(const Json& entry) {

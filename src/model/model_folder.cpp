@@ -23,11 +23,22 @@ struct PartEntry {
   std::uint64_t checksum;
 };
 
+/// A copy is safe from whatever happens to the files. Large files are mapped instead, so that they need not fit in
+/// memory and processes share them.
+Loading loading_for(double bytes) {
+  constexpr double kMostBytesToCopy = 256U << 20U;
+  return bytes <= kMostBytesToCopy ? Loading::kCopy : Loading::kMap;
+}
+
 FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& entries, const TableShape& shape) {
+  double all_rows = 0;
+  for (const PartEntry& entry : entries) all_rows += static_cast<double>(entry.rows);
+  const Loading loading =
+      loading_for(all_rows * static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes()));
   std::vector<FrozenTable::Part> parts(entries.size());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
     const auto [rows, checksum] = entries[i];
-    parts[i] = map_part({folder / part_file(i), checksum}, rows, shape, true);
+    parts[i] = load_part({folder / part_file(i), checksum}, rows, shape, loading);
     if (!FrozenTable::is_valid_part(parts[i].keys, i, {parts.size(), shape.mask})) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
@@ -56,9 +67,10 @@ struct DictionaryEntry {
   std::uint64_t checksum;
 };
 
-/// It is copied from the file only when it is needed, which prediction never does.
-std::function<std::shared_ptr<const Dictionary>()> map_dictionary(const fs::path& path, const DictionaryEntry& entry) {
-  const auto file = std::make_shared<SafetensorsFile>(path, entry.checksum);
+/// The dictionary is built only when it is needed, which prediction never does.
+std::function<std::shared_ptr<const Dictionary>()> load_dictionary(const fs::path& path, const DictionaryEntry& entry) {
+  const Loading loading = loading_for(static_cast<double>(2 * sizeof(std::uint64_t) * entry.ids + entry.bytes));
+  const auto file = std::make_shared<SafetensorsFile>(path, entry.checksum, loading);
   const std::span<const std::uint64_t> keys = file->integers("keys", {entry.ids});
   const std::span<const std::uint64_t> ends = file->integers("ends", {entry.ids});
   const std::string_view text = file->text("text", entry.bytes);
@@ -66,8 +78,10 @@ std::function<std::shared_ptr<const Dictionary>()> map_dictionary(const fs::path
     throw InputError(fmt::format("{}: the file is damaged: its ids are out of place.", shown(path)));
   return [file, keys, ends, text] {
     auto dictionary = std::make_shared<Dictionary>();
-    for (std::size_t i = 0, start = 0; i < keys.size(); start = ends[i++])
+    file->file().throw_if_changed();
+    for (std::size_t i = 0, start = 0; i < keys.size() && start <= text.size(); start = ends[i++])
       dictionary->add(keys[i], text.substr(start, ends[i] - start));
+    file->file().throw_if_changed();
     return dictionary;
   };
 }
@@ -75,6 +89,7 @@ std::function<std::shared_ptr<const Dictionary>()> map_dictionary(const fs::path
 }  // namespace
 
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
+  model.table.throw_if_changed();
   ModelWriter writer(folder, overwrite);
   std::vector<TensorView> layers;
   for (const Parameter& parameter : model.network->layout().parameters()) {
@@ -97,7 +112,9 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
   if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
   if (shape.is_fp16) entries["fp16"] = true;
   if (shape.mask != Sharding::kAllBits && parts.size() > 1) entries["mask"] = shape.mask;
+  if (model.table_rules != TableRules()) entries["table_rules"] = model.table_rules.to_json();
   if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
+  model.table.throw_if_changed();
   writer.commit(model.schema, model.preprocessor, entries);
 }
 
@@ -115,6 +132,7 @@ FrozenModel load_model(const fs::path& folder) {
     if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
+    model.table_rules = TableRules::from_json(json.value("table_rules", Json::object()));
     layers_checksum = checksum_of(json.at("layers"));
     for (const Json& part : json.at("table")) parts.push_back({part.at("rows"), checksum_of(part)});
     if (parts.empty()) throw InputError("its table has no parts.");
@@ -137,7 +155,7 @@ FrozenModel load_model(const fs::path& folder) {
     std::ranges::copy(layers.floats(parameter.name, parameter.shape), model.weights.data() + parameter.offset);
   }
   model.table = load_table(folder, parts, shape);
-  if (dictionary) model.ids = map_dictionary(folder / kDictionaryFile, *dictionary);
+  if (dictionary) model.ids = load_dictionary(folder / kDictionaryFile, *dictionary);
   return model;
 }
 

@@ -16,6 +16,7 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, const Table& tabl
     : link_(model.link),
       weights_(weights),
       table_(table),
+      models_table_(model.table),
       unknown_keys_(model.schema.unknown_keys()),
       pass_(model.network->make_pass(Precision::kFp32)) {}
 
@@ -31,6 +32,7 @@ void Scorer::score(const Rows& rows, float* scores) {
       pass_->forward(weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, lookup_, start),
                      scores + first);
   }
+  models_table_.throw_if_changed();
   for (std::size_t row = 0; row < rows.size(); ++row) scores[row] = link_.score(scores[row]);
 }
 

@@ -27,6 +27,7 @@ class Scorer {
   LinkFunction link_;
   const float* weights_;
   const Table& table_;
+  const FrozenTable& models_table_;
   std::vector<std::uint64_t> unknown_keys_;
   std::unique_ptr<Pass> pass_;
   Lookup lookup_;

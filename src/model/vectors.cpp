@@ -11,11 +11,18 @@
 namespace shoal {
 
 void read_vectors(const Source& source, VectorOptions& vectors, const Context& context) {
-  const ColumnOptions options{.sparse = {"1"}, .na = {}};
-  Schema schema = infer_schema(source.sample({"id"}), options, Guesses::kPlain);
-  for (Column& column : schema.columns) column.role = &column == schema.columns.data() ? Role::kIgnored : Role::kDense;
+  const Sample sample = source.sample({"id"});
+  const std::size_t id = sample.named ? NameIndex(sample.names).find("id").value_or(0) : 0;
+  Schema schema = infer_schema(sample, {.sparse = {sample.names[id]}, .na = {}}, Guesses::kPlain);
+  // A column without a name holds pandas' row numbers, or what a separator at the end of each line leaves.
+  const bool ends_with_separator = sample.names.back() == fmt::format("col{}", sample.names.size()) &&
+                                   std::ranges::all_of(sample.cells.back(), std::mem_fn(&std::string::empty));
+  for (Column& column : schema.columns) {
+    const bool is_idle = column.name.empty() || (ends_with_separator && column.name == sample.names.back());
+    column.role = is_idle || column.name == sample.names[id] ? Role::kIgnored : Role::kDense;
+  }
   schema.classes.clear();
-  const ReadPlan plan{.schema = schema, .with_label = false, .texts = {schema.columns[0].name}};
+  const ReadPlan plan{.schema = schema, .with_label = false, .texts = {sample.names[id]}};
   for_each_block(source, plan, context, [&](const Rows& block) {
     for (std::size_t row = 0; row < block.size(); ++row) {
       const std::span<const float> values(block.dense.data() + row * block.dense_width, block.dense_width);
@@ -91,6 +98,7 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
     }
   }
   offer("");
+  model.table.throw_if_changed();
 }
 
 }  // namespace shoal

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/buffer.h"
+#include "base/file.h"
+
+namespace shoal {
+
+enum class Loading : std::uint8_t {
+  kCopy,  ///< The file is read into memory, so nothing that happens to it afterwards matters.
+  kMap,   ///< The file is mapped, so it may be larger than memory, and processes share its pages.
+};
+
+/// The bytes of a whole file, which stay in use while another program may write over the file, as `cp` does.
+///
+/// The bytes of a mapped file then change, or read as zeros where the file has become shorter. So use them first, and
+/// call `throw_if_changed` before the result goes anywhere. Any thread may do both.
+class LoadedFile {
+ public:
+  /// With the `checksum` of its contents, a file that is only touched does not count as changed.
+  explicit LoadedFile(const fs::path& path, Loading loading = Loading::kCopy,
+                      std::optional<std::uint64_t> checksum = std::nullopt);
+  LoadedFile(const LoadedFile&) = delete;
+  LoadedFile& operator=(const LoadedFile&) = delete;
+  ~LoadedFile();
+
+  std::string_view bytes() const;
+  /// Takes one system call if the file is mapped, and none otherwise.
+  void throw_if_changed() const;
+
+ private:
+  class Mapping;
+
+  Buffer<char> copy_;
+  std::unique_ptr<Mapping> mapping_;
+};
+
+}  // namespace shoal
