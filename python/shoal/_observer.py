@@ -100,8 +100,8 @@ class Observer:
         profile = json.loads(text)
         self._ask_all(lambda callback: callback.on_profile(profile))
 
-    def on_outputs(self, outputs: Floats, labels: Floats) -> None:
-        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs))
+    def on_outputs(self, outputs: Floats, labels: Floats, weights: Floats | None = None) -> None:
+        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights)
 
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}

@@ -22,18 +22,27 @@ std::optional<Checkpoint> find(const TrainOptions& options, const Context& conte
 }
 
 Checkpoint write(const fs::path& folder, std::uint64_t steps, const Files& files, std::string_view notes,
-                 const std::function<void()>& before) {
-  CheckpointWriter writer(folder, Snapshot{.steps = steps});
-  writer.add_users_files(files, Json::parse(notes));
-  return writer.commit(Json::object(), before);
+                 const Checkpoint* previous, const std::function<void()>& before) {
+  CheckpointWriter writer(folder, Snapshot{.steps = steps}, previous);
+  writer.add_users_files(files, notes);
+  return writer.commit(before);
 }
 
 Checkpoint shelve(const std::string& run_folder, std::uint64_t steps, const Files& files, std::string_view notes,
                   const std::optional<Checkpoint>& latest, std::size_t keep) {
   const Shelf shelf(run_folder);
-  Checkpoint written = write(shelf.path_of(steps), steps, files, notes, [&] { shelf.remove_beyond(latest); });
-  shelf.prune(keep, std::nullopt);
-  return written;
+  const auto write_after = [&](const Checkpoint* previous) {
+    Checkpoint written =
+        write(shelf.path_of(steps), steps, files, notes, previous, [&] { shelf.remove_beyond(latest); });
+    shelf.prune(keep, std::nullopt);
+    return written;
+  };
+  try {
+    return write_after(latest ? &*latest : nullptr);
+  } catch (const InputError&) {
+    // The latest checkpoint may have been deleted or damaged. Any other fault comes again.
+    return write_after(nullptr);
+  }
 }
 
 }  // namespace
@@ -56,14 +65,14 @@ void bind_checkpoints(nb::module_& module) {
       .def_static(
           "write",
           [](const std::string& folder, std::uint64_t steps, const Files& files, std::string_view notes) {
-            return write(folder, steps, files, notes, [] {});
+            return write(folder, steps, files, notes, nullptr, [] {});
           },
           "folder"_a, "steps"_a, "files"_a, "notes"_a, WithoutGil())
       .def_static("shelve", shelve, "run_folder"_a, "steps"_a, "files"_a, "notes"_a, "latest"_a.none(), "keep"_a,
                   WithoutGil())
       .def_prop_ro("folder", [](const Checkpoint& checkpoint) { return checkpoint.folder().string(); })
       .def_prop_ro("files", [](const Checkpoint& checkpoint) { return checkpoint.users_files().value_or("").string(); })
-      .def_prop_ro("notes", [](const Checkpoint& checkpoint) { return checkpoint.entry("user").dump(); });
+      .def_prop_ro("notes", [](const Checkpoint& checkpoint) { return checkpoint.read_entry("user").dump(); });
 }
 
 }  // namespace shoal::python

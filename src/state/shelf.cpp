@@ -17,7 +17,12 @@ fs::path Shelf::path_of(std::uint64_t steps) const { return folder_ / fmt::forma
 
 bool Shelf::holds(const Checkpoint& checkpoint) const {
   std::error_code ignored;
-  return fs::equivalent(checkpoint.folder(), path_of(checkpoint.steps()), ignored);
+  // The names are compared, because the checkpoint may have been deleted.
+  const auto resolve = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored) / "";
+  };
+  return fs::equivalent(checkpoint.folder(), path_of(checkpoint.steps()), ignored) ||
+         resolve(checkpoint.folder()) == resolve(path_of(checkpoint.steps()));
 }
 
 std::map<std::uint64_t, fs::path> Shelf::contents() const {
@@ -38,7 +43,12 @@ std::optional<Checkpoint> Shelf::latest(const Context& context) const {
     try {
       return Checkpoint::open(each->second, context);
     } catch (const DamagedCheckpoint& error) {
-      if (std::next(each) == all.rend()) throw;
+      if (std::next(each) == all.rend()) {
+        throw DamagedCheckpoint(
+            fmt::format("{} No checkpoint of the run is whole. Start it anew with --overwrite or, if it saved a model, "
+                        "train on from that with --warm-start.",
+                        error.what()));
+      }
       warn(context, fmt::format("{} The checkpoint before it is tried instead.", error.what()));
     }
   }
@@ -46,7 +56,8 @@ std::optional<Checkpoint> Shelf::latest(const Context& context) const {
 }
 
 bool Shelf::ends_with(const Checkpoint& checkpoint) const {
-  return holds(checkpoint) && contents().rbegin()->first == checkpoint.steps();
+  const std::map<std::uint64_t, fs::path> all = contents();
+  return holds(checkpoint) && !all.empty() && all.rbegin()->first == checkpoint.steps();
 }
 
 void Shelf::remove_beyond(const std::optional<Checkpoint>& latest) const {

@@ -1,5 +1,7 @@
 #include "train/checkpointer.h"
 
+#include <fmt/format.h>
+
 #include "base/checks.h"
 #include "comm/aborted.h"
 #include "optim/optimizer.h"
@@ -8,6 +10,8 @@ namespace shoal {
 namespace {
 
 constexpr std::array<std::size_t, 1> kFirstHost = {0};
+
+std::string compact_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 }  // namespace
 
@@ -22,7 +26,10 @@ Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run
     : options_(options), after_each_(std::move(after_each)) {
   if (!run_folder.empty() && options.keep > 0) shelf_.emplace(run_folder);
   if (!resumed) return;
-  adopt(std::move(*resumed));
+  const Position position = Position::from_json(resumed->read_entry("position"));
+  latest_best_ = position.best_step();
+  latest_key_ = key_of(position);
+  latest_ = std::move(resumed);
   // Even without a step, the folder must end with a checkpoint of this run.
   if (shelf_ && !shelf_->ends_with(*latest_)) latest_key_ = {};
 }
@@ -31,11 +38,30 @@ Checkpointer::Key Checkpointer::key_of(const Position& position) {
   return {position.steps, position.validations.size(), position.history.size()};
 }
 
-void Checkpointer::adopt(Checkpoint checkpoint) {
-  const Position position = Position::from_json(checkpoint.entry("position"));
-  latest_best_ = position.best_step();
-  latest_key_ = key_of(position);
-  latest_ = std::move(checkpoint);
+void Checkpointer::adopt(std::optional<Checkpoint> written) {
+  if (!written) return;
+  latest_best_ = started_best_;
+  latest_key_ = started_key_;
+  latest_ = std::move(written);
+  if (held_best_ == latest_best_) return;
+  held_.reset();
+  held_folder_.reset();
+}
+
+void Checkpointer::start_afresh() {
+  knows_changes_ = false;
+  history_ = validations_ = {};
+}
+
+void Checkpointer::hold_model() {
+  if (!latest_best_) return;
+  held_folder_ = shelf_ ? make_scratch_folder(shelf_->folder().parent_path()) : nullptr;
+  held_ = held_folder_ ? latest_->link_model_into(held_folder_->path()) : *latest_;
+  held_best_ = latest_best_;
+}
+
+std::optional<fs::path> Checkpointer::held_model(std::uint64_t step) const {
+  return held_ && held_best_ == step ? held_->model() : std::nullopt;
 }
 
 std::uint64_t Checkpointer::steps_until_due(std::uint64_t steps_taken) const {
@@ -47,6 +73,7 @@ std::uint64_t Checkpointer::steps_until_due(std::uint64_t steps_taken) const {
 bool Checkpointer::is_due(const Position& position, bool is_wanted) {
   const bool busy = is_busy();
   if (!shelf_ || position.steps == 0 || key_of(position) == (busy ? started_key_ : latest_key_)) return false;
+  if (!busy && must_be_repeated()) return true;
   return is_wanted || steps_until_due(position.steps - 1) == 1 || (!busy && now() >= started_at_ + options_.seconds);
 }
 
@@ -57,6 +84,7 @@ Reading Checkpointer::reading() const {
 void Checkpointer::start(Task task) {
   started_at_ = now();
   started_key_ = key_of(task.position);
+  started_best_ = task.position.best_step();
   abandoned_ = false;
   writing_ =
       std::async(std::launch::async, [this, task = std::move(task), which = reading()] { return write(task, which); });
@@ -69,7 +97,7 @@ bool Checkpointer::is_busy() {
   has_failed_ = true;
   adopt(writing_.get());
   has_failed_ = false;
-  knows_changes_ = true;
+  knows_changes_ = !must_be_repeated();
   return false;
 }
 
@@ -90,30 +118,83 @@ void Checkpointer::abandon() noexcept {
   }
 }
 
-Checkpoint Checkpointer::write(const Task& task, Reading reading) const {
+std::optional<Checkpoint> Checkpointer::write(const Task& task, Reading reading) {
+  constexpr int kMostMisses = 3;
+  const auto note_miss = [&](const InputError& error) {
+    if (++misses_ >= kMostMisses) throw Error(error.what());
+    notice_ = fmt::format("{} The next checkpoint is written whole.", error.what());
+    reading = Reading::kAll;
+  };
+  std::optional<Checkpoint> written;
+  // Other hosts send their rows once for each checkpoint, so only a host that has all rows can try again at once.
+  do {
+    try {
+      written = write_after(latest_ && misses_ == 0 ? &*latest_ : nullptr, task, reading);
+    } catch (const NotFoundError& error) {
+      note_miss(error);
+    } catch (const DamagedCheckpoint& error) {
+      note_miss(error);
+    }
+  } while (!written && task.route.hosts == 1);
+  if (!written) return std::nullopt;
+  misses_ = 0;
+  shelf_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
+  if (after_each_) after_each_();
+  return written;
+}
+
+Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, Reading reading) {
   const Snapshot& snapshot = *task.snapshot;
-  CheckpointWriter writer(shelf_->path_of(snapshot.steps), snapshot);
+  // Other hosts wait until their rows are taken, so a missing file is reported only after that.
+  std::exception_ptr missing;
+  const auto unless_missing = [&](const auto& action) {
+    try {
+      if (!missing) action();
+    } catch (const NotFoundError&) {
+      missing = std::current_exception();
+    }
+  };
+  std::unique_ptr<CheckpointWriter> writer;
+  unless_missing(
+      [&] { writer = std::make_unique<CheckpointWriter>(shelf_->path_of(snapshot.steps), snapshot, previous); });
   for (const SavedTable& table : snapshot.tables) {
-    writer.add_table(table, reading == Reading::kChanges ? &*latest_ : nullptr);
+    unless_missing([&] { writer->add_table(table, reading); });
     circulate(table, reading, kFirstHost, task.route, [&](const Page& page) {
       if (abandoned_) throw Aborted();
       throw_unless_finite(page.weights);
-      writer.add_page(page);
+      unless_missing([&] { writer->add_page(page); });
     });
   }
+  if (missing) std::rethrow_exception(missing);
   for (const SavedTensor& tensor : snapshot.layers) throw_unless_finite(tensor.values);
 
   const std::optional<std::uint64_t> best = task.position.best_step();
-  if (best && has_model_of(*best)) {
-    writer.add_model_of(*latest_);
+  if (best && previous != nullptr && best == latest_best_) {
+    writer->add_model_of(*previous);
+  } else if (best && held_ && best == held_best_) {
+    writer->add_model_of(*held_);
   } else if (best) {
-    writer.add_model(task.save_model);
+    writer->add_model(task.save_model);
   }
-  Checkpoint written = writer.commit({{"run", task.identity}, {"position", task.position.to_json()}},
-                                     [&] { shelf_->remove_beyond(latest_); });
-  shelf_->prune(static_cast<std::size_t>(options_.keep), best);
-  if (after_each_) after_each_();
-  return written;
+  writer->add_entry("run", task.identity);
+  add_position(task.position, *writer);
+  return writer->commit([&] { shelf_->remove_beyond(latest_); });
+}
+
+void Checkpointer::GrowingList::append(const Json& records) {
+  text.pop_back();
+  for (const Json& record : records) text += (size++ > 0 ? ",\n" : "") + compact_text(record);
+  text += ']';
+}
+
+void Checkpointer::add_position(const Position& position, CheckpointWriter& writer) {
+  const Json json = position.to_json(history_.size, validations_.size);
+  history_.append(json["history"]);
+  validations_.append(json["validations"]);
+  writer.add_entry("position", json);
+  writer.add_growing_entry("/position/history", history_.text);
+  writer.add_growing_entry("/position/validations", validations_.text);
+  writer.add_growing_entry("/position/notes", compact_text(json["notes"]));
 }
 
 void Checkpointer::send_rows(const Snapshot& snapshot, Reading reading, const Route& route) {

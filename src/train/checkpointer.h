@@ -20,7 +20,7 @@ class Checkpointer {
     std::shared_ptr<const Snapshot> snapshot;
     Position position;
     Json identity;
-    /// Saves the best model. It is not called if the latest checkpoint has that.
+    /// Saves the best model. It is not called if that can be had from a checkpoint.
     std::function<void(const fs::path&)> save_model;
     Route route;  ///< To the hosts that `send_rows`, if any do.
   };
@@ -36,7 +36,11 @@ class Checkpointer {
   bool is_on() const { return shelf_.has_value(); }
   /// The last that was finished and waited for, or that was resumed.
   const std::optional<Checkpoint>& latest() const { return latest_; }
-  bool has_model_of(std::uint64_t step) const { return latest_ && latest_best_ == step; }
+  /// The run goes back to the latest checkpoint, which alone has the best model of that time. This links the model's
+  /// files elsewhere in the run folder, so that they outlast the checkpoint.
+  void hold_model();
+  /// The folder of the model that is held, if it is of that step.
+  std::optional<fs::path> held_model(std::uint64_t step) const;
 
   std::uint64_t steps_until_due(std::uint64_t steps_taken) const;
   double seconds_between() const { return options_.seconds; }
@@ -51,10 +55,15 @@ class Checkpointer {
   bool is_busy();
   void wait(const std::function<void()>& poll);
   bool has_failed() const { return has_failed_; }
+  /// Whether the last one came to nothing, because files that it needed were gone and other hosts have the rows. Call
+  /// it when it is not busy.
+  bool must_be_repeated() const { return misses_ > 0; }
+  /// Why one had to be written whole since this was last called, or nothing. Call it when it is not busy.
+  std::string take_notice() { return std::exchange(notice_, ""); }
   /// Ends the writing soon, and leaves nothing of it. Its route must not be waiting.
   void abandon() noexcept;
   /// The next snapshot is of other holdings.
-  void start_afresh() { knows_changes_ = false; }
+  void start_afresh();
 
   /// Another host's part in a checkpoint.
   static void send_rows(const Snapshot& snapshot, Reading reading, const Route& route);
@@ -64,21 +73,41 @@ class Checkpointer {
   using Key = std::array<std::uint64_t, 3>;
   static Key key_of(const Position& position);
 
-  Checkpoint write(const Task& task, Reading reading) const;
-  void adopt(Checkpoint checkpoint);
+  /// The text of a JSON array to which records are only added.
+  struct GrowingList {
+    void append(const Json& records);
+
+    std::string text = "[]";
+    std::size_t size = 0;
+  };
+
+  /// Unset if it must be repeated.
+  std::optional<Checkpoint> write(const Task& task, Reading reading);
+  Checkpoint write_after(const Checkpoint* previous, const Task& task, Reading reading);
+  void add_position(const Position& position, CheckpointWriter& writer);
+  void adopt(std::optional<Checkpoint> written);
 
   CheckpointOptions options_;
   std::function<void()> after_each_;
   std::optional<Shelf> shelf_;
   std::optional<Checkpoint> latest_;
   std::optional<std::uint64_t> latest_best_;
+  std::optional<std::uint64_t> started_best_;
+  std::unique_ptr<Staged> held_folder_;
+  std::optional<Checkpoint> held_;
+  std::optional<std::uint64_t> held_best_;
   Key latest_key_{};
   Key started_key_{};
   bool knows_changes_ = false;
   bool has_failed_ = false;
   double started_at_ = now();
   std::atomic<bool> abandoned_ = false;
-  std::future<Checkpoint> writing_;
+  // While a checkpoint is being written, these four belong to its thread.
+  GrowingList history_;
+  GrowingList validations_;
+  int misses_ = 0;  ///< Tries in a row that found a file deleted or damaged.
+  std::string notice_;
+  std::future<std::optional<Checkpoint>> writing_;
 };
 
 }  // namespace shoal

@@ -69,7 +69,13 @@ std::optional<Snapshot> Keeper::choose_snapshot(bool mark_is_whole) {
     return *legacy_.mark->snapshot;
   }
   if (const std::optional<Checkpoint>& checkpoint = legacy_.checkpointer.latest()) {
-    legacy_.position = Position::from_json(checkpoint->entry("position"));
+    if (!Checkpoint::is_in(checkpoint->folder())) {
+      throw Error(
+          fmt::format("{}: the run has to go back to this checkpoint, but it has been deleted. Go on with --resume.",
+                      shown(checkpoint->folder())));
+    }
+    legacy_.position = Position::from_json(checkpoint->read_entry("position"));
+    legacy_.checkpointer.hold_model();
     inform(context_,
            fmt::format("resumed  at step {}, from {}", with_commas(checkpoint->steps()), shown(checkpoint->folder())));
     Snapshot snapshot = checkpoint->snapshot();
@@ -173,7 +179,7 @@ void Keeper::rest(const Position& position, bool is_milestone) {
     mark(position);
   if (saves) take_checkpoint();
   if (!stops && !grows) return;
-  await_checkpoint();
+  await_last_checkpoint();
   interruption_.throw_if_pending();
   throw Growing();
 }
@@ -183,18 +189,26 @@ void Keeper::finish(const Position& position) {
   if (legacy_.checkpointer.is_on()) interruption_.put_off(INFINITY);
   mark(position);
   if (saves) take_checkpoint();
-  await_checkpoint();
+  await_last_checkpoint();
   interruption_.put_off(0);
 }
 
-void Keeper::take_checkpoint() {
+bool Keeper::take_checkpoint() {
   await_checkpoint();
   const Reading reading = legacy_.checkpointer.reading();
-  if (legacy_.start_checkpoint(trainee_, route_) && route_.hosts > 1) team_->call_for_rows(reading);
+  if (!legacy_.start_checkpoint(trainee_, route_)) return false;
+  if (route_.hosts > 1) team_->call_for_rows(reading);
+  return true;
 }
 
 void Keeper::await_checkpoint() {
   legacy_.checkpointer.wait([this] { exchange_.group().supervise(); });
+  if (const std::string notice = legacy_.checkpointer.take_notice(); !notice.empty()) inform(context_, notice);
+}
+
+void Keeper::await_last_checkpoint() {
+  await_checkpoint();
+  while (legacy_.checkpointer.must_be_repeated() && take_checkpoint()) await_checkpoint();
 }
 
 void Keeper::join_mark(std::uint64_t steps, std::vector<std::string> learners) {

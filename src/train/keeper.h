@@ -46,8 +46,11 @@ class Keeper final : public Safeguard {
   std::optional<Snapshot> choose_snapshot(bool mark_is_whole);
   void restore();
   void put_mark(std::uint64_t steps, std::vector<std::string> learners, const Position& position);
-  void take_checkpoint();
+  /// False if the mark cannot be saved.
+  bool take_checkpoint();
   void await_checkpoint();
+  /// The same, and then takes the checkpoint again if it came to nothing.
+  void await_last_checkpoint();
 
   Setup setup_;
   Legacy& legacy_;

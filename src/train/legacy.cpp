@@ -4,8 +4,8 @@ namespace shoal {
 
 bool Legacy::recall_kept(Trainee& trainee) {
   const std::optional<std::uint64_t> best = position.best_step();
-  if (best && best != kept_at && checkpointer.has_model_of(*best)) {
-    trainee.adopt(*checkpointer.latest()->model());
+  if (const std::optional<fs::path> held = best && best != kept_at ? checkpointer.held_model(*best) : std::nullopt) {
+    trainee.adopt(*held);
     kept_at = best;
   }
   return kept_at.has_value();
@@ -13,7 +13,7 @@ bool Legacy::recall_kept(Trainee& trainee) {
 
 bool Legacy::start_checkpoint(const Trainee& trainee, Route route) {
   const std::optional<std::uint64_t> best = mark->position.best_step();
-  if (best && best != kept_at && !checkpointer.has_model_of(*best)) return false;
+  if (best && best != kept_at && !checkpointer.held_model(*best)) return false;
   checkpointer.start({mark->snapshot, mark->position, identity.to_json(),
                       [&trainee](const fs::path& folder) { trainee.save(folder, false); }, std::move(route)});
   return true;

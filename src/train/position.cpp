@@ -15,11 +15,17 @@ void for_each_sum(Own& histogram, const Use& use) {
   use("rows", histogram.sums.rows);
   use("correct", histogram.sums.correct);
   use("unranked", histogram.sums.unranked);
+  use("weight", histogram.sums.weight);
   use("logloss", histogram.sums.logloss);
   use("squared_error", histogram.sums.squared_error);
   use("predictions", histogram.sums.predictions);
   use("labels", histogram.sums.labels);
   use("counts", histogram.counts);
+}
+
+template <typename Record>
+Json records_from(const std::vector<Record>& records, std::size_t first) {
+  return each_to_json(std::vector<Record>(records.begin() + static_cast<std::ptrdiff_t>(first), records.end()));
 }
 
 }  // namespace
@@ -44,12 +50,12 @@ void Position::fill(TrainReport& report) const {
   if (progressive) report.progressive = progressive->second.metrics(progressive->first);
 }
 
-Json Position::to_json() const {
+Json Position::to_json(std::size_t first_epoch, std::size_t first_validation) const {
   Json json = {{"steps", steps},
                {"epoch_rows", epoch_rows},
                {"epoch_loss", epoch_loss},
-               {"history", each_to_json(history)},
-               {"validations", each_to_json(validations)},
+               {"history", records_from(history, first_epoch)},
+               {"validations", records_from(validations, first_validation)},
                {"valid_rows", validations.empty() ? 0 : validations[0].metrics.rows},
                {"best_step", best ? Json(best->step) : Json()},
                {"notes", notes},
@@ -80,6 +86,9 @@ Position Position::from_json(const Json& json) {
                      own.at(key).get_to(value);
                    }
                  });
+    // Before the sums were weighted, each row counted once.
+    Sums& sums = position.progressive->second.sums;
+    if (!own.contains("weight")) sums.weight = static_cast<double>(sums.rows);
   }
   const auto metrics_of = [&](const Json& record) {
     Metrics metrics{json.at("valid_rows"), number_at(record, "valid_auc"),
@@ -92,11 +101,11 @@ Position Position::from_json(const Json& json) {
     position.validations.push_back({record.at("epoch"), record.at("step"), metrics_of(record)});
     if (record.at("step") == json.at("best_step")) position.best = position.validations.back();
   }
+  auto later = position.validations.begin();
   for (const Json& record : json.at("history")) {
     position.history.push_back({record.at("epoch"), record.at("step"), record.at("rows"), record.at("train_loss")});
-    for (const Validation& each : position.validations) {
-      if (each.step <= position.history.back().step) position.history.back().valid = each.metrics;
-    }
+    while (later != position.validations.end() && later->step <= position.history.back().step) ++later;
+    if (later != position.validations.begin()) position.history.back().valid = std::prev(later)->metrics;
   }
   return position;
 }

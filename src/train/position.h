@@ -30,7 +30,8 @@ struct Position {  // NOLINT(bugprone-exception-escape): JSON's destructor alloc
   /// Copies what a report shares with it.
   void fill(TrainReport& report) const;
 
-  Json to_json() const;
+  /// The lists leave out the records before `first_epoch` and `first_validation`.
+  Json to_json(std::size_t first_epoch = 0, std::size_t first_validation = 0) const;
   static Position from_json(const Json& json);
 };
 

@@ -1,5 +1,5 @@
 #include "base/hash.h"
-#include "base/text.h"
+#include "base/json_checksum.h"
 #include "model/module_folder.h"
 #include "shoal/shoal.h"
 #include "state/shelf.h"
@@ -38,20 +38,25 @@ const fs::path& run_folder() {
 
 fs::path checkpoint_folder() { return Shelf(run_folder()).path_of(1); }
 
-constexpr std::string_view kSeal = ",\n  \"xxh3\": \"";
+/// A manifest's text without its own checksum, and the way back. Otherwise no edit would get past that check.
+std::string entries_of(const fs::path& manifest) {
+  const std::string text = contents(manifest);
+  return text.substr(0, text.rfind(",\n  \"xxh3\""));
+}
+
+std::string manifest_of(std::string_view entries) { return with_own_checksum(std::string(entries) + "\n}"); }
 
 std::vector<std::string> seeds() {
   static const std::vector<std::string> all = [] {
-    const std::string checkpoint = contents(checkpoint_folder() / "checkpoint.json");
-    return std::vector{seed(kManifest, contents(run_folder() / "model/model.json")),
+    return std::vector{seed(kManifest, entries_of(run_folder() / "model/model.json")),
                        seed(kTensors, contents(run_folder() / "model/table-00000.safetensors")),
-                       seed(kCheckpoint, checkpoint.substr(0, checkpoint.rfind(kSeal)))};
+                       seed(kCheckpoint, entries_of(checkpoint_folder() / "checkpoint.json"))};
   }();
   return all;
 }
 
 void open_model(std::string_view manifest) {
-  put(run_folder() / "model/model.json", manifest);
+  put(run_folder() / "model/model.json", manifest_of(manifest));
   if (load_module(run_folder() / "model")) return;
   const std::size_t rows =
       Model::load(run_folder()).predict({scratch("rows.csv")}, {.resources = {.threads = 1}}).size();
@@ -73,10 +78,10 @@ void open_tensors(std::string_view bytes) {
 
 /// With the right checksum, which only a forger could give it. Any exception will do then, but no crash.
 bool open_checkpoint(std::string_view text) {
-  put(checkpoint_folder() / "checkpoint.json", std::string(text).append(kSeal) + in_hex(hash_bytes(text)) + "\"\n}\n");
+  put(checkpoint_folder() / "checkpoint.json", manifest_of(text));
   try {
     const Checkpoint checkpoint = Checkpoint::open(checkpoint_folder(), {});
-    Position::from_json(checkpoint.entry("position"));
+    Position::from_json(checkpoint.read_entry("position"));
     for (const SavedTable& table : checkpoint.snapshot().tables)
       table.read(Reading(), [](const Page& page) {
         expect(page.weights.size() % std::max<std::size_t>(page.keys.size(), 1) == 0, "a page is ragged");
