@@ -62,7 +62,8 @@ void Crew::poll() {
 std::shared_ptr<Exchange> Crew::make_exchange(std::size_t lanes) const {
   // A lane that spins would take the core from the threads that it waits for.
   const bool spins = placement_->fits() && !plan_.makes_requests() && hosts().count() == 1;
-  const auto group = Group::make(placement_->workers, lanes, spins, {&hosts(), fleet_ ? fleet_->mesh() : nullptr});
+  const auto group =
+      Group::make(placement_->workers, lanes, spins, {&hosts(), fleet_ ? fleet_->mesh() : nullptr}, Arena::kModelShare);
   return std::make_shared<Exchange>(group, plan_, fleet_ ? fleet_->access() : Access{.secret = Secret::random()},
                                     options_.clip);
 }

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "base/buffer.h"
+#include "base/memory.h"
 #include "base/range.h"
 
 namespace shoal {
@@ -27,12 +28,16 @@ Range whole_units(const void* data, std::size_t bytes, std::size_t unit) {
 
 }  // namespace
 
-Arena::Arena() {
-  // Tables double, and what they outgrow is not used again, so the range is a multiple of the memory. Where
-  // address space is limited, a smaller one has to do.
-  constexpr std::size_t kLeast = std::size_t{32} << 20U;
+Arena::Arena(double share) {
+  // Tables double, and what they outgrow is not used again, so the range is a multiple of the memory.
   const std::size_t memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
-  for (capacity_ = std::bit_ceil(4 * memory); capacity_ >= kLeast; capacity_ /= 4) {
+  capacity_ = std::bit_ceil(4 * memory);
+  adapt_to_address_limit();
+  if (const std::optional<std::uint64_t> left = address_space_left())
+    capacity_ = std::min(capacity_, static_cast<std::size_t>(share * static_cast<double>(*left)));
+  // A system that does not overcommit memory grants only a smaller range.
+  for (capacity_ = round_up(capacity_, kHugePage); capacity_ >= kHugePage;
+       capacity_ = capacity_ / 4 / kHugePage * kHugePage) {
     // Huge pages need the memory to start on a multiple of their size, so it is placed inside a larger range.
     range_ = mmap(nullptr, capacity_ + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (range_ == MAP_FAILED) continue;

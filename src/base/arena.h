@@ -15,7 +15,12 @@ namespace shoal {
 /// Any thread of any of those processes may allocate. New memory is zero.
 class Arena {
  public:
-  Arena();
+  /// The range counts against a limit on address space, though it is not touched. Under such a limit, an arena takes
+  /// a share of what is left: most of it for a model in training, and little for anything else.
+  static constexpr double kModelShare = 2.0 / 3;
+  static constexpr double kSmallShare = 1.0 / 16;
+
+  explicit Arena(double share = kSmallShare);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena();

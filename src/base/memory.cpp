@@ -1,6 +1,11 @@
 #include "base/memory.h"
 
+#include <execinfo.h>
+#include <fmt/format.h>
+#include <malloc.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <cmath>
@@ -11,12 +16,47 @@
 #include "base/cpu.h"
 
 namespace shoal {
+namespace {
+
+std::optional<std::uint64_t> address_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  return limit.rlim_cur;
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> address_space_left() {
+  const std::optional<std::uint64_t> limit = address_limit();
+  if (!limit) return std::nullopt;
+  std::uint64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return *limit - std::min(*limit, pages * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)));
+}
+
+void adapt_to_address_limit() {
+  if (!address_limit()) return;
+  // Each thread would reserve 64 MiB for a heap of its own.
+  mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): it takes the heap's lock
+  // The library loads its unwinder when an exception first passes through it, and aborts if there is no room then. A
+  // backtrace loads it now.
+  void* frame = nullptr;
+  backtrace(&frame, 1);
+}
+
+std::string address_limit_advice() {
+  const std::optional<std::uint64_t> limit = address_limit();
+  if (!limit) return "";
+  return fmt::format(" The address space of the process is limited to {}: raise that limit, as with ulimit -v.",
+                     in_bytes(*limit));
+}
 
 std::uint64_t available_memory(const std::filesystem::path& root) {
-  std::uint64_t least = UINT64_MAX;
+  std::uint64_t least = address_space_left().value_or(UINT64_MAX);
   std::ifstream facts(root / "proc/meminfo");
   for (std::string word; facts >> word;) {
-    if (std::uint64_t kibibytes = 0; word == "MemAvailable:" && facts >> kibibytes) least = kibibytes << 10U;
+    if (std::uint64_t kibibytes = 0; word == "MemAvailable:" && facts >> kibibytes)
+      least = std::min(least, kibibytes << 10U);
   }
   for (const std::filesystem::path& folder : cgroup_folders("memory", root)) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "base/wire.h"
 #include "comm/lost.h"
 
@@ -33,7 +34,7 @@ Failure Failure::of(const std::exception_ptr& error, int own) {
   } catch (const DivergedError& diverged) {
     return {Kind::kDiverged, own, diverged.what()};
   } catch (const std::bad_alloc&) {
-    return from_here(Kind::kWorker, "out of memory.");
+    return from_here(Kind::kWorker, out_of_memory());
   } catch (const std::exception& other) {
     return from_here(Kind::kWorker, other.what());
   }

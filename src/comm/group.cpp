@@ -17,8 +17,9 @@ Group::Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin, 
       shared_(arena.make<Shared>()),
       members_(arena.make_array<Member>(workers * threads)) {}
 
-std::shared_ptr<const Group> Group::make(std::size_t workers, std::size_t threads, bool spin, Abroad abroad) {
-  const auto arena = std::make_shared<Arena>();
+std::shared_ptr<const Group> Group::make(std::size_t workers, std::size_t threads, bool spin, Abroad abroad,
+                                         double arena_share) {
+  const auto arena = std::make_shared<Arena>(arena_share);
   return {new Group(*arena, workers, threads, spin, abroad), [arena](const Group* group) { delete group; }};
 }
 

@@ -49,7 +49,8 @@ class Group {
   Group(Arena& arena, std::size_t workers, std::size_t threads, bool spin, Abroad abroad = {});
 
   /// A group with an arena of its own, which lasts as long as it does.
-  static std::shared_ptr<const Group> make(std::size_t workers, std::size_t threads, bool spin, Abroad abroad = {});
+  static std::shared_ptr<const Group> make(std::size_t workers, std::size_t threads, bool spin, Abroad abroad = {},
+                                           double arena_share = Arena::kSmallShare);
 
   Arena& arena() const { return arena_; }
   std::size_t lanes() const { return members_.size(); }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <system_error>
 
+#include "base/memory.h"
 #include "shoal/error.h"
 
 // What ends one attempt at a run, and need not end the run.
@@ -35,7 +36,7 @@ void noting_lack_of_room(int rank, const Action& action) {
     action();
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::resource_unavailable_try_again) throw;
-    throw NoRoom(rank, "the system allows no more threads.", 0);
+    throw NoRoom(rank, "the system allows no more threads." + address_limit_advice(), 0);
   }
 }
 

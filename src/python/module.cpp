@@ -1,4 +1,6 @@
 #include "base/cpu.h"
+#include "base/file.h"
+#include "base/memory.h"
 #include "comm/aborted.h"
 #include "python/bindings.h"
 #include "shoal/shoal.h"
@@ -30,6 +32,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
     raise_as("WorkerError", error, error.rank());
   } catch (const Error& error) {
     raise_as("ResourceError", error);
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(PyExc_MemoryError, out_of_memory().c_str());
   }
 }
 
@@ -68,6 +72,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
 
   module.def("version", version);
   module.def("usable_cores", usable_cores);
+  module.def("with_retry_limit", with_retry_limit, "url"_a, "timeout"_a);
   nb::class_<Context>(module, "Context")
       .def(
           "__init__", [](Context* self, nb::handle reporter) { new (self) Context(make_context(reporter)); },
