@@ -1,6 +1,8 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -12,6 +14,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/signals.h"
+#include "shoal/error.h"
 
 namespace shoal::cli {
 namespace {
@@ -20,7 +23,24 @@ constexpr double kBarSeconds = 0.1;
 constexpr double kLineSeconds = 10;
 
 /// A closed standard error must not end a run.
-void put(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+void put(std::string_view text) {
+  const WithoutSigpipe guard;
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
+
+/// Whether standard output is a pipe whose reader has left, or a terminal that has hung up.
+bool output_has_no_reader() {
+  pollfd output{.fd = STDOUT_FILENO};
+  return poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP)) != 0;
+}
+
+/// A file that is opened later would take the number of a closed stream, and messages would be written into it.
+void hold_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // It gets the lowest free number. It is opened for the other direction, so that using it still fails.
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
 
 bool can_redraw() {
   const char* term = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): no thread has started yet
@@ -50,7 +70,7 @@ std::string figures_of(const Progress& progress) {
 
 }  // namespace
 
-Console::Console() : is_terminal_(can_redraw()), shown_at_(now()) {}
+Console::Console() : is_terminal_(can_redraw()), shown_at_(now()) { hold_closed_streams(); }
 
 Context Console::context() {
   return {.log =
@@ -69,7 +89,12 @@ void Console::print(std::string_view line) {
 
 void Console::print_result(std::string_view text) {
   clear();
-  File::standard_output().write(text);
+  const WithoutSigpipe guard;
+  try {
+    File::standard_output().write(text);
+  } catch (const Error&) {
+    if (!output_has_no_reader()) throw;
+  }
 }
 
 void Console::clear() {

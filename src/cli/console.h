@@ -18,7 +18,7 @@ class Console {
   /// Reports here, and is cancelled by Ctrl-C.
   Context context();
   void print(std::string_view line);
-  /// Writes to standard output.
+  /// Writes to standard output. It is no failure if nobody reads that any longer.
   void print_result(std::string_view text);
   void clear();
 

@@ -11,7 +11,9 @@ namespace {
 std::atomic<int> noted = 0;
 
 extern "C" void note_signal(int number) {
-  if (noted.exchange(number) != 0) _exit(128 + number);
+  int none = 0;
+  // When a terminal closes, both the shell and the kernel may send SIGHUP. Nobody is asking for haste.
+  if (!noted.compare_exchange_strong(none, number) && number != SIGHUP) _exit(128 + number);
 }
 
 }  // namespace
@@ -21,10 +23,26 @@ void catch_signals() {
   action.sa_handler = note_signal;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
+  struct sigaction inherited {};
+  if (sigaction(SIGHUP, nullptr, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
   // A file past its size limit becomes an error that names it.
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
 int received_signal() { return noted; }
+
+WithoutSigpipe::WithoutSigpipe() {
+  sigemptyset(&sigpipe_);
+  sigaddset(&sigpipe_, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &sigpipe_, &earlier_mask_);
+}
+
+WithoutSigpipe::~WithoutSigpipe() {
+  // A signal that was raised meanwhile would be delivered as soon as it is unblocked, so it is taken first.
+  const timespec at_once{};
+  sigtimedwait(&sigpipe_, nullptr, &at_once);
+  pthread_sigmask(SIG_SETMASK, &earlier_mask_, nullptr);
+}
 
 }  // namespace shoal::cli
