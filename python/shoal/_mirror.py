@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -107,15 +108,17 @@ def units_of(listing: Listing) -> dict[str, Listing]:
 
 
 def put(store: Store, folder: Path, unit: str, files: Listing, pushed: dict[str, Listing]) -> None:
-    """A file that is already there, in a unit that was `pushed`, does not travel again."""
+    """A file that is already there, in a unit that was `pushed`, does not travel again if the store can copy it."""
     there = {identity: path for others in pushed.values() for path, identity in others.items()}
     store.begin(unit)
     for path in sorted(files, key=lambda path: (path.endswith(".json"), -path.count("/"))):
         name = path.removeprefix(unit).lstrip("/")
-        if files[path] in there:
-            store.copy(there[files[path]], name)
-        else:
-            store.add(folder / path, name)
+        if files[path] in there and (folder / path).stat().st_size <= store.most_bytes_to_copy:
+            # The earlier checkpoint may have been deleted from the store. Any other fault comes again below.
+            with contextlib.suppress(ShoalError):
+                store.copy(there[files[path]], name)
+                continue
+        store.add(folder / path, name)
     store.commit()
 
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import abc
 import contextlib
 import os
-import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from shoal import _core
+from shoal._deadline import Deadline
 from shoal._errors import InputError, NotFoundError, ResourceError
 from shoal._reporting import Reporter
 
 PIECE_BYTES = 16 << 20
+_DEFAULT_TIMEOUT = _core.TrainOptions().timeout
 Listing = dict[str, tuple[int, ...]]
 """For each file's relative path, its identity. Files with the same one have the same bytes, unless it is empty."""
 
@@ -24,6 +27,8 @@ class Store(abc.ABC):
 
     name: str
     """For messages."""
+    most_bytes_to_copy = sys.maxsize
+    """The largest file that `copy` takes."""
 
     @abc.abstractmethod
     def listing(self) -> Listing: ...
@@ -125,13 +130,21 @@ class FolderStore(Store):
 
 
 class ObjectStore(Store):
-    """One of Arrow's file systems. It cannot replace a folder in one step, so add a unit's manifest last."""
+    """One of Arrow's file systems. It cannot replace a folder in one step, so add a unit's manifest last.
 
-    def __init__(self, url: str) -> None:
+    Args:
+        timeout: The seconds that the store may take to answer a request, or to move one piece of a file.
+    """
+
+    most_bytes_to_copy = 5 << 30
+    """S3 copies no more in one request, and Arrow makes only one."""
+
+    def __init__(self, url: str, timeout: float) -> None:
         import pyarrow
         import pyarrow.fs
 
-        self.name = without_secrets(url)
+        self.name, self._deadline = without_secrets(url), Deadline(timeout)
+        url = _core.with_retry_limit(url, timeout)
         try:
             self._files, root = pyarrow.fs.FileSystem.from_uri(url)
         except (OSError, pyarrow.ArrowException, ImportError, ValueError) as error:
@@ -144,12 +157,15 @@ class ObjectStore(Store):
         return {path.removeprefix(self._root + "/"): () for path in self._paths_in(self._root)}
 
     def download(self, path: str, local: Path) -> None:
-        with (
-            naming(f"{self.name}/{path}", "download"),
-            self._files.open_input_stream(f"{self._root}/{path}", compression=None) as source,
-            local.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target, PIECE_BYTES)
+        def transfer() -> None:
+            with (
+                self._files.open_input_stream(f"{self._root}/{path}", compression=None) as source,
+                local.open("wb") as target,
+            ):
+                self._transfer(source, target)
+
+        with naming(f"{self.name}/{path}", "download"):
+            self._deadline.call(transfer)
 
     def begin(self, unit: str) -> None:
         self._unit = f"{self._root}/{unit}"
@@ -159,16 +175,16 @@ class ObjectStore(Store):
         self._stale -= manifests
 
     def add(self, local: Path, name: str) -> None:
-        with (
-            naming(self.name, "write"),
-            local.open("rb") as source,
-            self._files.open_output_stream(self._claim(name), compression=None) as target,
-        ):
-            shutil.copyfileobj(source, target, PIECE_BYTES)
+        def transfer(path: str) -> None:
+            with local.open("rb") as source, self._files.open_output_stream(path, compression=None) as target:
+                self._transfer(source, target)
+
+        with naming(self.name, "write"):
+            self._deadline.call(transfer, self._claim(name))
 
     def copy(self, path: str, name: str) -> None:
         with naming(self.name, "write"):
-            self._files.copy_file(f"{self._root}/{path}", self._claim(name))
+            self._deadline.call(self._files.copy_file, f"{self._root}/{path}", self._claim(name))
 
     def commit(self) -> None:
         self._delete(self._stale)
@@ -177,7 +193,12 @@ class ObjectStore(Store):
         # The manifest goes first, so that what is left is not taken for a whole.
         self._delete([path for path in self._paths_in(f"{self._root}/{unit}") if path.endswith(".json")])
         with naming(self.name, "write"), contextlib.suppress(FileNotFoundError):
-            self._files.delete_dir(f"{self._root}/{unit}")
+            self._deadline.call(self._files.delete_dir, f"{self._root}/{unit}")
+
+    def _transfer(self, source: BinaryIO, target: BinaryIO) -> None:
+        while piece := source.read(PIECE_BYTES):
+            target.write(piece)
+            self._deadline.extend()
 
     def _claim(self, name: str) -> str:
         path = f"{self._unit}/{name}".rstrip("/")
@@ -187,14 +208,15 @@ class ObjectStore(Store):
     def _paths_in(self, folder: str) -> list[str]:
         import pyarrow.fs
 
+        below = pyarrow.fs.FileSelector(folder, allow_not_found=True, recursive=True)
         with naming(self.name, "list"):
-            found = self._files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True, recursive=True))
+            found = self._deadline.call(self._files.get_file_info, below)
         return [each.path for each in found if each.is_file]
 
     def _delete(self, paths: set[str] | list[str]) -> None:
         with naming(self.name, "write"):
             for path in paths:
-                self._files.delete_file(path)
+                self._deadline.call(self._files.delete_file, path)
 
 
 def is_users_folder(path: Path) -> bool:
@@ -202,8 +224,8 @@ def is_users_folder(path: Path) -> bool:
     return path.name == "user" and _core.Checkpoint.is_in(str(path.parent))
 
 
-def open_store(url: str) -> Store:
-    return FolderStore(url.removeprefix("file://"), url) if url.startswith("file://") else ObjectStore(url)
+def open_store(url: str, timeout: float = _DEFAULT_TIMEOUT) -> Store:
+    return FolderStore(url.removeprefix("file://"), url) if url.startswith("file://") else ObjectStore(url, timeout)
 
 
 def without_secrets(url: str) -> str:
@@ -211,9 +233,9 @@ def without_secrets(url: str) -> str:
 
 
 @contextlib.contextmanager
-def downloaded(url: str, reporter: Reporter, only: str = "") -> Iterator[str]:
+def downloaded(url: str, reporter: Reporter, only: str = "", timeout: float = _DEFAULT_TIMEOUT) -> Iterator[str]:
     """A temporary copy of what is there: only of the folder `only`, if it has one. Messages give it the URL's name."""
-    store = open_store(url)
+    store = open_store(url, timeout)
     listing = store.listing()
     if not listing:
         raise NotFoundError(f"{store.name}: there is nothing at this URL.")

@@ -15,6 +15,7 @@ import ray
 
 import shoal
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
+from shoal._stores import ObjectStore
 from support import ROOT, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
@@ -75,6 +76,27 @@ def test_a_checkpoint_whose_upload_was_cut_short_is_passed_over(files, clicks):
     files.delete_file("runs/torn/checkpoints/step-000000010/checkpoint.json")
     assert twenty_steps(clicks, out=url("torn"), resume=True).report["resumed_at"] == 5
     assert checkpoints(files, "torn") == [5, 20]
+
+
+def test_a_file_that_is_too_large_for_one_request_to_copy_is_uploaded_again(files, clicks, monkeypatch):
+    """The limit of 5 GiB is lowered to lie between the sizes of a model's manifest and of a table's page."""
+    sizes, copy = [], ObjectStore.copy
+
+    def note_and_copy(store, path, name):
+        sizes.append(files.get_file_info(f"runs/large/{path}").size)
+        copy(store, path, name)
+
+    monkeypatch.setattr(ObjectStore, "most_bytes_to_copy", 100_000)
+    monkeypatch.setattr(ObjectStore, "copy", note_and_copy)
+    twenty_steps(clicks, max_steps=10, validate_every=8, checkpoint_every=1, out=url("large"))
+    assert 0 < max(sizes) <= 100_000
+    assert twenty_steps(clicks, validate_every=8, out=url("large"), resume=True).report["resumed_at"] == 10
+
+
+def test_a_checkpoint_that_is_deleted_from_the_store_is_not_needed_for_the_next(files, clicks):
+    delete = after_epochs(e2=lambda: files.delete_dir("runs/cleared/checkpoints"))
+    twenty_steps(clicks, max_steps=44, out=url("cleared"), callbacks=[delete])
+    assert twenty_steps(clicks, max_steps=45, out=url("cleared"), resume=True).report["resumed_at"] == 44
 
 
 def test_the_command_takes_urls(files, clicks, monkeypatch):

@@ -51,9 +51,11 @@ class Archive:
         notes = json.loads(self._latest.notes) if self._latest else {}
         self.history: list[dict[str, Any]] = notes.get("history", [])
         self.passes: dict[str, int] = notes.get("passes", {})
+        self._encoded: list[str] = []
+        """The first records of the history as JSON, so that a checkpoint need not encode them all again."""
 
     def start_over(self) -> None:
-        self._latest, self._given, self.history = None, None, []
+        self._latest, self._given, self.history, self._encoded = None, None, [], []
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -61,7 +63,8 @@ class Archive:
 
     def store(self, files: Mapping[str, str], passes: Mapping[str, int]) -> None:
         """As the checkpoint of the history's last report."""
-        notes = json.dumps({"history": self.history, "passes": passes})
+        self._encoded += map(json.dumps, self.history[len(self._encoded) :])
+        notes = f'{{"history": [{", ".join(self._encoded)}], "passes": {json.dumps(passes)}}}'
         self._latest = _core.Checkpoint.shelve(self.folder, len(self.history), files, notes, self._latest, self._keep)
         if self._mirror is not None:
             self._mirror.push()
@@ -95,9 +98,9 @@ class Archive:
         """Points the options at copies of what is at URLs."""
         scratch, mirror = Path(self._temporary.path), None
         if _core.is_url(options.out):
-            mirror = Mirror(open_store(options.out), scratch / "run", options, reporter)
+            mirror = Mirror(open_store(options.out, options.timeout), scratch / "run", options, reporter)
         if _core.is_url(options.resume_from):
-            store = open_store(options.resume_from)
+            store = open_store(options.resume_from, options.timeout)
             store.download_all(store.listing(), scratch / "origin")
             options.resume_from = str(scratch / "origin")
             reporter.names[options.resume_from] = store.name
