@@ -35,7 +35,9 @@ def train(
         stack.enter_context(sigterm_as_exit(bool(options.out)))
         stack.enter_context(audience.reporter.renaming_errors())
         if _core.is_url(options.warm_start):
-            options.warm_start = stack.enter_context(downloaded(options.warm_start, audience.reporter))
+            options.warm_start = stack.enter_context(
+                downloaded(options.warm_start, audience.reporter, timeout=options.timeout)
+            )
 
         seat = Seat(cores=environ.most_cores())
         if "ray" in sys.modules:

@@ -32,11 +32,17 @@ def train_here(job: Job, seat: Seat, audience: Audience) -> tuple[Model, Report]
         if _core.is_url(options.out):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-")), "run")
             if is_first:
-                mirror = stack.enter_context(Mirror(open_store(options.out), scratch, options, reporter))
+                mirror = stack.enter_context(
+                    Mirror(open_store(options.out, options.timeout), scratch, options, reporter)
+                )
                 seat = dataclasses.replace(seat, after_checkpoint=mirror.push)
             options.out = str(scratch)
         if _core.is_url(options.resume_from):
-            options.resume_from = stack.enter_context(downloaded(options.resume_from, reporter)) if is_first else ""
+            options.resume_from = (
+                stack.enter_context(downloaded(options.resume_from, reporter, timeout=options.timeout))
+                if is_first
+                else ""
+            )
 
         run = job.terms.start(_core.Context(reporter), seat)
         with failing_together(run):

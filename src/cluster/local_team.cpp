@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/report.h"
 #include "comm/lost.h"
@@ -145,7 +146,7 @@ void LocalTeam::live(std::size_t member) noexcept {
     state.lacked_room = true;
     fail(false, error.what());
   } catch (const std::bad_alloc&) {
-    fail(false, "out of memory.");
+    fail(false, out_of_memory());
   } catch (const std::exception& error) {
     fail(false, error.what());
   }

@@ -138,7 +138,7 @@ class EngineRank(Role):
         )
         self._is_at_url = _core.is_url(options.out)
         self._mirror = Mirror(
-            open_store(options.out) if self._is_at_url else self._home,
+            open_store(options.out, options.timeout) if self._is_at_url else self._home,
             # Beside the folder, files can be linked to it.
             Path(home.scratch if is_shared else scratch, "run"),
             options,
@@ -147,7 +147,9 @@ class EngineRank(Role):
             after_push=lambda checkpoints: self._line.tell("stored", checkpoints),
         )
         if _core.is_url(options.resume_from):
-            options.resume_from = self._cleanup.enter_context(downloaded(options.resume_from, self._relay))
+            options.resume_from = self._cleanup.enter_context(
+                downloaded(options.resume_from, self._relay, timeout=options.timeout)
+            )
 
     def _train(self, launch: tuple[int, int, str, int, str], cores: int | None, past: Past | None) -> Report | None:
         mirror, terms = self._mirror, self._brief.terms
