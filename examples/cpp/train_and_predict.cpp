@@ -12,7 +12,7 @@ class PrintEpochs : public shoal::Callback {
 
 int main() {
   try {
-    shoal::synth({.rows = 50'000, .out = "clicks.csv"});
+    shoal::synth({.rows = 100'000, .out = "clicks.csv"});
 
     shoal::TrainOptions options;
     options.data = {"clicks.csv"};

@@ -54,9 +54,10 @@ def test_the_json_report_has_the_documented_keys(clicks):
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "adam"])
 def test_each_optimizer_learns_well_above_chance(optimizer):
-    command("synth", "--rows", 60_000, "--out", "rows.csv")
-    report = command_json("train", "rows.csv", "--optimizer", optimizer, "--sparse-optimizer", optimizer, "--epochs", 3)
-    assert report["best"]["valid_auc"] > 0.62
+    # Much of the signal is in pairs of ids, for which 60,000 rows are too few: SGD and Adam then stay near 0.65.
+    command("synth", "--rows", 200_000, "--out", "rows.csv")
+    report = command_json("train", "rows.csv", "--optimizer", optimizer, "--sparse-optimizer", optimizer, "--epochs", 2)
+    assert report["best"]["valid_auc"] > 0.7
 
 
 def test_one_two_and_three_workers_agree_after_twenty_sgd_steps(clicks):

@@ -1,6 +1,7 @@
 """A head and a second node, each in its own namespaces. They see none of the driver's files."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -65,8 +66,6 @@ def test_one_script_predicts_alike_locally_on_a_local_ray_and_over_the_client(cl
 
 def test_a_function_on_two_nodes_keeps_its_checkpoints_on_the_driver_and_outlives_a_worker(clicks):
     def function():
-        import os
-
         import torch
 
         rank, checkpoint = shoal.train.get_context().get_world_rank(), shoal.train.get_checkpoint()
@@ -84,6 +83,28 @@ def test_a_function_on_two_nodes_keeps_its_checkpoints_on_the_driver_and_outlive
         result = trainer.fit()
     assert result.history == [{"epoch": epoch, "rows": 6000} for epoch in range(3)]
     assert (result.values, checkpoint_steps("run")) == ([(0, 0.5), (1, 0.5)], [2, 3])
+
+
+def test_a_large_array_goes_from_one_node_through_the_driver_to_both():
+    def function():
+        array = np.random.default_rng(0).random(5_500_000)
+        if checkpoint := shoal.train.get_checkpoint():
+            return np.array_equal(checkpoint.to_dict()["array"], array)
+        shoal.train.report({}, {"array": array} if shoal.train.get_context().get_world_rank() == 1 else None)
+
+    shoal.TorchTrainer(function, None, {"num_workers": 2}, out="run", verbose=False).fit()
+    resumed = shoal.TorchTrainer(function, None, {"num_workers": 2}, out="run", resume=True, verbose=False).fit()
+    assert resumed.values == [True, True]
+
+
+def test_the_workers_environment_counts_those_on_their_own_node(clicks):
+    class Check(shoal.Callback):
+        def on_step_end(self, step):
+            names = "RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+            assert [int(os.environ[name]) for name in names] == [step.rank, step.rank, 2, 0, 1]
+            return True
+
+    assert twenty_steps(clicks, callbacks=[Check()]).report["steps"] < 20
 
 
 def test_the_command_keeps_its_folder_on_the_driver_and_resumes_it(cluster, clicks, alone):
@@ -160,7 +181,7 @@ def test_the_hybrid_strategy_survives_a_node_and_takes_up_another(cluster, click
         (epoch + 1, 10_800) for epoch in range(len(results.history))
     ]
     steady = command_json("train", clicks, "--epochs", 2)["history"]
-    assert results.history[1]["valid_auc"] == pytest.approx(steady[1]["valid_auc"], abs=0.03)
+    assert results.history[1]["valid_auc"] == pytest.approx(steady[1]["valid_auc"], abs=0.01)
 
 
 def test_nodes_with_another_shoal_or_none_are_named(cluster, clicks, tmp_path_factory):

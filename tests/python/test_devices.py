@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import shoal
-from modules import Net, assert_same_weights, make_frame, make_trainer, named
+from modules import Net, assert_same_weights, make_frame, make_trainer, named, plain_loop
 from processes import children
 
 GPUS = torch.cuda.device_count()
@@ -40,7 +40,7 @@ def test_without_a_gpu_it_fails_at_once(monkeypatch):
 
 
 @pytest.mark.parametrize("pair", [("allreduce", "allreduce"), ("ps-sync", "ps-sync")])
-def test_a_module_ends_as_on_cores_though_a_worker_is_killed(kind, workers, pair):
+def test_a_module_ends_as_in_a_plain_loop_though_a_worker_is_killed(kind, workers, pair):
     class Watch(shoal.Callback):
         def on_step_end(self, step):
             device = step.module.layers[0].weight.device
@@ -54,10 +54,12 @@ def test_a_module_ends_as_on_cores_though_a_worker_is_killed(kind, workers, pair
     expected, before = copy.deepcopy(module), children(os.getpid())
     data = {"train": make_frame(193), "validation": make_frame(50, 1)}
     arguments = {"optimizer": torch.optim.Adagrad, "num_workers": workers, "heterogeneous_strategy": named(*pair)}
+    # The last model is kept, as a plain loop leaves it.
+    arguments["use_early_stopping"] = False
     with pytest.warns(shoal.ShoalWarning, match="was killed"):
         make_trainer(module, data, use_gpu=True, callbacks=[Watch()], **arguments).run()
     with torch.sparse.check_sparse_tensor_invariants():
-        make_trainer(expected, data, **arguments).run()
+        plain_loop(expected, make_trainer(expected, data), [torch.optim.Adagrad(expected.parameters())])
     assert_same_weights(module, expected, 1e-4)
     assert children(os.getpid()) == before
 
@@ -78,11 +80,21 @@ def test_mixed_precision_runs_the_layers_in_bf16_beside_a_table_on_the_host(kind
     assert results.model.evaluate(data["validation"])["auc"] > 0.8
 
 
-def test_a_built_in_model_trains_as_its_twin(kind, workers, clicks):
+def test_a_built_in_model_trains_as_its_twin_and_ends_as_in_the_engine(kind, workers, clicks):
+    class Watch(shoal.Callback):
+        def on_step_end(self, step):
+            Path(f"trained by {type(step.module).__name__}").touch()
+
     def predictions(**arguments):
         common = {"optimizer": "sgd", "sparse_optimizer": "sgd", "epochs": 1, "num_workers": workers}
-        trainer = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset={"train": clicks}, **common, **arguments)
+        trainer = shoal.NeuralNetTrainer(
+            shoal.model.ctr.DeepFM, dataset={"train": clicks}, callbacks=[Watch()], **common, **arguments
+        )
         return trainer.run().model.predict(clicks)
 
+    in_engine = predictions()
+    assert in_engine.std() > 0.01
+    assert not Path("trained by DeepFM").exists()
     on_devices = predictions(use_gpu=True, heterogeneous_strategy=named("allreduce", "sharded"))
-    np.testing.assert_allclose(on_devices, predictions(), atol=1e-3)
+    assert Path("trained by DeepFM").exists()
+    np.testing.assert_allclose(on_devices, in_engine, atol=1e-3)
