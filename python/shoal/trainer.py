@@ -19,7 +19,7 @@ from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatas
 from shoal._datasets import OPTIONS, TrainingSets
 from shoal._dispatch import train
 from shoal._enscale import run_in_turn
-from shoal._errors import InputError
+from shoal._errors import MODEL_ARGUMENTS, InputError
 from shoal._job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._metrics import MetricFns, as_json
 from shoal._models import Model
@@ -229,8 +229,11 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         self._verbose = verbose
 
         options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {}, bool(warm_start))
+        of_model = {
+            option: self._params.get(name) for option, name in MODEL_ARGUMENTS.items() if hasattr(self._builtin, name)
+        }
         options.given = given_flags(
-            admit_after=admit_after, table_cap=table_cap, evict=evict, table_precision=table_precision
+            admit_after=admit_after, table_cap=table_cap, evict=evict, table_precision=table_precision, **of_model
         )
         options.tables.keep_ids, options.loop.progressive = bool(keep_ids), bool(progressive)
         options.loop.profile, options.invocation = bool(profile), self._invocation()

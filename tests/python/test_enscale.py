@@ -103,6 +103,14 @@ def test_each_run_of_a_module_goes_on_from_the_weights_of_the_last():
     np.testing.assert_array_equal(scores(last), scores(straight))
 
 
+def test_a_later_run_can_set_an_argument_back_to_its_default():
+    def last_scores(dropout):
+        return scores(trainer(ctr.FNN, SMALL | {"dnn_dropout": 0.5}).run(multi_runs=[{}, {"dnn_dropout": dropout}])[1])
+
+    # So small a share drops no unit of these few rows.
+    np.testing.assert_allclose(last_scores(0), last_scores(1e-7), atol=1e-5)
+
+
 def test_the_last_run_is_in_out_and_all_resume():
     runs = [{"epochs": 1}, {"batch_size": 16}]
     first, last = trainer(ctr.FM, out="run", checkpoint_every=3).run(multi_runs=runs)

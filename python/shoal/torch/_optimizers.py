@@ -119,7 +119,8 @@ class Stacked(Optimizer):
 
 
 def needs_closure(optimizer: Any) -> bool:
-    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    # In PyTorch 2.4, a scheduler replaces the instance's `step` by a function that hides its signature.
+    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
     return bool(closure and closure.default is closure.empty)
 
 
