@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -46,6 +47,14 @@ class Pipe {
 
 namespace {
 
+[[noreturn]] void throw_changed(const DataFile& file, std::uint64_t size) {
+  const std::string change = size < file.size
+                                 ? fmt::format("shrank from {} to {} bytes", with_commas(file.size), with_commas(size))
+                                 : "was rewritten";
+  throw InputError(
+      fmt::format("{}: the file {} while it was being read. Run again once nothing writes to it.", file.name, change));
+}
+
 std::uint64_t hash_bytes_before(const File& file, std::uint64_t end) {
   std::string bytes(std::min<std::uint64_t>(end, 1024), '\0');
   bytes.resize(file.read_at(end - bytes.size(), bytes));
@@ -69,12 +78,7 @@ class LocalBytes final : public Bytes {
     const std::uint64_t size = file_.size();
     const bool is_intact = size > listed_.size ? hash_bytes_before(file_, listed_.size) == listed_.stamp->last_bytes
                                                : size == listed_.size && modified == listed_.stamp->modified;
-    if (is_intact) return;
-    const std::string change =
-        size < listed_.size ? fmt::format("shrank from {} to {} bytes", with_commas(listed_.size), with_commas(size))
-                            : "was rewritten";
-    throw InputError(fmt::format("{}: the file {} while it was being read. Run again once nothing writes to it.",
-                                 listed_.name, change));
+    if (!is_intact) throw_changed(listed_, size);
   }
 
  private:
@@ -128,9 +132,10 @@ class RemoteBytes final : public Bytes {
 
 DataFile DataFile::of_path(const std::string& path) {
   const File file = File::open(path);
-  const std::int64_t modified = file.modified();
+  // The size comes first, so that a log that grows in between does not seem rewritten later.
   const std::uint64_t size = file.size();
-  return {.place = {path}, .name = shown(path), .size = size, .stamp = Stamp{modified, hash_bytes_before(file, size)}};
+  const Stamp stamp{file.modified(), hash_bytes_before(file, size)};
+  return {.place = {path}, .name = shown(path), .size = size, .stamp = stamp};
 }
 
 DataFile DataFile::of_pipe(const std::string& path, double timeout) {
@@ -160,6 +165,21 @@ std::unique_ptr<ArrowLibrary::OpenFile> DataFile::open_in_arrow() const {
     file = library.open(is_remote() ? place : ArrowLibrary::Place{fs::absolute(place.root)});
   });
   return file;
+}
+
+void check_remote_sizes(const std::vector<DataFile>& files) {
+  std::map<std::string, std::map<std::string, std::uint64_t>> sizes;
+  for (const DataFile& file : files) {
+    if (file.pipe || !file.is_remote()) continue;
+    if (!sizes.contains(file.place.root)) {
+      file.ask_arrow([&, &own = sizes[file.place.root]](ArrowLibrary& library) {
+        for (const ArrowLibrary::Entry& entry : library.list(file.place.root)) own[entry.path] = entry.size;
+      });
+    }
+    const auto& present = sizes[file.place.root];
+    if (const auto size = present.find(file.place.path); size != present.end() && size->second != file.size)
+      throw_changed(file, size->second);
+  }
 }
 
 std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, Watch& watch) {

@@ -40,6 +40,10 @@ struct DataFile {
   std::string warning;  ///< What the user should hear when it is read, or empty.
 };
 
+/// Lists the remote ones among `files` again, and throws if one has another size than it had. A store tells a reader
+/// nothing when an object is replaced between two requests.
+void check_remote_sizes(const std::vector<DataFile>& files);
+
 /// An open `DataFile`, which it borrows.
 class Bytes {
  public:

@@ -187,6 +187,7 @@ std::uint64_t FileSource::parse(const ReadPlan& plan, const ConsumerFactory& con
   UnknownNames unknown;
   FileFeed feed(files_, options_, plan, unknown, context);
   const std::uint64_t rows = read_feed(*this, feed, plan, consumers, context);
+  check_remote_sizes(files_);
   for (const std::string& warning : unknown.warnings(name_)) warn(context, warning);
   return rows;
 }

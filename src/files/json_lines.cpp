@@ -218,12 +218,14 @@ class JsonLines final : public TextFormat {
     declare_names(hints);
     ObjectReader objects(revision_);
     std::size_t rows = 0;
+    bool is_enough = false;
     TextChunk text = survey_columns(file, hints, [&](std::string_view line) {
-      // The first revision took the keys of no more rows than it sampled.
-      if (is_revised || (rows < Sample::kMostRows && rows * columns_.names.size() < Sample::kMostCells)) {
-        columns_.add_row(objects.read(line));
-        ++rows;
-      }
+      if (is_enough) return columns_.names.size();
+      columns_.add_row(objects.read(line));
+      ++rows;
+      // The first revision took the keys of no more rows than it sampled. A plan needs only its own.
+      is_enough = is_revised ? hints.plan != nullptr && rows == Sample::kMostRows && has_all(hints.plan->schema)
+                             : rows == Sample::kMostRows || rows * columns_.names.size() >= Sample::kMostCells;
       return columns_.names.size();
     });
     if (columns_.names.empty()) return;
@@ -292,6 +294,13 @@ class JsonLines final : public TextFormat {
     for (const std::string& name : hints.options.names) columns_.declare(name);
     if (hints.plan == nullptr) return;
     for (const Column& column : hints.plan->schema.columns) columns_.declare(feature_of(column.name));
+  }
+
+  bool has_all(const Schema& schema) const {
+    return std::ranges::all_of(schema.columns, [&](const Column& column) {
+      return column.origin != Column::Origin::kFile || columns_.find_exactly(column.name) ||
+             columns_.find_exactly(feature_of(column.name));
+    });
   }
 
   /// Takes `aligned` rows whole. A column that has no value in those gets the values of later rows.

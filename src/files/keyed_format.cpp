@@ -117,7 +117,7 @@ void sample_cells(TextFormat& format, TextChunk& text, const Hints& hints) {
     }
   }
   if (sample.rows() > 0) return;
-  // With a plan, a row may be bad only for the model at hand, and `predict` keeps the place of each that it skips.
+  // With a plan, a row may be bad only for the model at hand. Reading then reports it, or skips it in its place.
   if (first_fault.empty()) {
     sample = {};
   } else if (hints.plan != nullptr) {

@@ -75,6 +75,10 @@ void for_first_rows(const TextFile& file, std::optional<std::size_t> fields, con
   if (rows == 0 && !first_fault.empty()) throw InputError(first_fault);
 }
 
+std::size_t count_words(std::string_view line) {
+  return 1 + static_cast<std::size_t>(std::ranges::count_if(line, [](char c) { return c == ' ' || c == '\t'; }));
+}
+
 /// Whether the layout of a model's columns, or of an earlier file's, decides over what this file's first rows suggest.
 bool follows_expected_names(const Hints& hints) { return hints.plan != nullptr || hints.revision > kFirstRevision; }
 
@@ -153,8 +157,9 @@ bool looks_like_libsvm(std::string_view start, const Hints& hints) {
       if (!(line.label.empty() || has_label) || !std::ranges::all_of(line.entries, has_index)) throw CellError("");
       fitting += line.entries.size() > (has_label || is_expected ? 0 : 1) ? 1 : 0;
     } catch (const CellError&) {
-      // That is how a header looks.
-      if (&text == lines.data()) return false;
+      // A header has as many words as a row. Any other first line is a title, which reading will name.
+      const bool is_title = is_revised && lines.size() > 2 && count_words(text) != count_words(lines[1]);
+      if (&text == lines.data() && !is_title) return false;
     }
   }
   return 2 * fitting > lines.size();

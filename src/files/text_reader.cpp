@@ -2,10 +2,26 @@
 
 #include <fmt/format.h>
 
+#include "data/guesses.h"
 #include "data/marked_numbers.h"
 #include "kernels/scan.h"
 
 namespace shoal {
+namespace {
+
+/// Returns the columns of lists such as "101,152", whose commas were taken for marks of thousands.
+std::vector<std::size_t> find_marked_lists(const Sample& sample) {
+  const MissingValues missing(ColumnOptions().na);
+  std::vector<std::size_t> lists;
+  for (const auto& [column, written] : sample.marked) {
+    const ColumnSample own{
+        .name = sample.names[column], .cells = sample.cells[column], .missing = missing, .marked = &written};
+    if (guess_role(own, Guesses::kFull) == Role::kMulti) lists.push_back(column);
+  }
+  return lists;
+}
+
+}  // namespace
 
 struct TextReader::Layout {
   std::string place(std::uint64_t line) const { return fmt::format("{}:{}", sample.origin, line); }
@@ -86,6 +102,7 @@ TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const
   layout_->sample = own;
   layout_->sample.cells = std::move(cells);
   layout_->sample.marked = std::move(marked);
+  if (plan_ == nullptr && hints.revision > kFirstRevision) marked_lists_ = find_marked_lists(layout_->sample);
   layout_->partitions = layout_->sample.add(file.partitions);
 }
 
@@ -164,6 +181,7 @@ std::optional<Sample> TextReader::next_cells(std::uint64_t& skipped) {
     }
   });
   remove_marks(rows, layout_->format->decimal);
+  for (const std::size_t column : marked_lists_) rows.cells[column] = rows.as_written(column);
   rows.add(file_.partitions);
   return rows;
 }

@@ -31,6 +31,7 @@ class TextReader final : public FileReader {
   TextFile text_;
   std::shared_ptr<Layout> layout_;
   Range wanted_{0, SIZE_MAX};
+  std::vector<std::size_t> marked_lists_;  ///< The columns that `next_cells` gives as they are written.
 
   /// Short lines can give wide rows. A chunk with more lines than this is handed out in parts, to bound the memory.
   std::size_t most_lines_ = SIZE_MAX;

@@ -204,25 +204,15 @@ class VowpalSurvey {
 class VowpalWabbit final : public TextFormat {
  public:
   VowpalWabbit(TextFile& file, const Hints& hints) : needs_label_(hints.plan != nullptr && hints.plan->with_label) {
-    VowpalSurvey survey;
-    TextChunk text = survey_columns(file, hints, [&](std::string_view line) { return survey.note_values(line); });
-    for_each_line(text, [&](std::string_view line) { return survey.note_ids(line), true; });
-    std::map<std::string, Role> roles = survey.roles();
-    for (const std::string& name : hints.options.names) {
-      const bool is_feature = name.find('.') != std::string::npos;
-      roles.emplace(name, name == kImportance ? Role::kWeight : is_feature ? Role::kDense : Role::kMulti);
-    }
-    if (hints.plan != nullptr && has_vowpal_columns(hints.plan->schema.names())) {
-      roles.clear();
-      for (const Column& column : hints.plan->schema.columns) {
-        if (column.origin == Column::Origin::kFile) roles[column.name] = column.role;
-      }
-    }
+    const bool follows_plan = hints.plan != nullptr && has_vowpal_columns(hints.expected_names);
+    const std::map<std::string, Role> roles =
+        follows_plan ? trained_roles(hints.plan->schema) : find_roles(file, hints);
     sample = {.origin = file.name(), .is_keyed = true};
     add_column("label", Role::kLabel);
     add_column("tag", Role::kIgnored);
     for (const auto& [name, role] : roles) add_column(name, role);
     if (const auto found = columns_.find(kImportance); found != columns_.end()) importance_ = found->second;
+    TextChunk text = first_chunk(file, cut_at_line);
     sample_cells(*this, text, hints);
     unknown_ = hints.unknown;
   }
@@ -312,6 +302,29 @@ class VowpalWabbit final : public TextFormat {
     std::vector<std::string> lists_;  ///< For each column.
     std::deque<std::string> made_;    ///< The cells that are not in the line as they are.
   };
+
+  static std::map<std::string, Role> find_roles(TextFile& file, const Hints& hints) {
+    VowpalSurvey survey;
+    TextChunk text = survey_columns(file, hints, [&](std::string_view line) { return survey.note_values(line); });
+    for_each_line(text, [&](std::string_view line) {
+      survey.note_ids(line);
+      return true;
+    });
+    std::map<std::string, Role> roles = survey.roles();
+    for (const std::string& name : hints.options.names) {
+      const Role role = name.find('.') != std::string::npos ? Role::kDense : Role::kMulti;
+      roles.emplace(name, name == kImportance ? Role::kWeight : role);
+    }
+    return roles;
+  }
+
+  static std::map<std::string, Role> trained_roles(const Schema& schema) {
+    std::map<std::string, Role> roles;
+    for (const Column& column : schema.columns) {
+      if (column.origin == Column::Origin::kFile) roles[column.name] = column.role;
+    }
+    return roles;
+  }
 
   void add_column(const std::string& name, Role role) {
     const std::size_t column = sample.names.size();

@@ -70,6 +70,16 @@ def test_a_file_that_changes_before_its_turn_is_an_error(model):
     assert "b.csv: the file shrank" in said
 
 
+def test_an_object_that_is_rewritten_longer_is_an_error(model):
+    def rewrite():
+        with open("rows", "r+") as file:
+            file.write(CSV.replace("0.5", "1.5") + "0,1.5,y\n")
+
+    status, _, said = predict_while(model, Path(write("rows", CSV)).resolve().as_uri(), rewrite)
+    assert status == 2
+    assert "rows: the file was rewritten" in said
+
+
 def test_a_log_may_grow_and_an_open_file_may_be_replaced(model):
     def append():
         with open("rows", "a") as file:

@@ -56,6 +56,11 @@ def test_the_cache_tells_one_order_of_names_from_another():
         )
 
 
+def test_a_first_line_of_ids_with_spaces_is_no_header():
+    write("rows.txt", "".join(" ".join(map(str, range(i, 2 * i + 3))) + "\n" for i in range(20)))
+    assert command_json("inspect", "rows.txt")["rows"] == 20
+
+
 def test_python_takes_names_wherever_it_reads_files():
     names = ["a", "click", "price"]
     mapper = BatchMapper(lambda batch: batch.assign(double=2 * batch["price"]))

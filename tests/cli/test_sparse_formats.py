@@ -94,6 +94,13 @@ def test_several_labels_in_a_row_are_refused(rows):
     assert "as in multi-label libsvm" in command("train", lines("rows", rows), status=2).stderr
 
 
+@pytest.mark.parametrize("row", ["1 3:1 7:1 9:1", "1 0:3:1 1:7:1 2:9:1", "1 |u a |i b"])
+def test_a_title_is_named_and_can_be_skipped(row):
+    lines("rows", ["Exported clicks", *[row] * 5])
+    assert "rows:1: " in command("train", "rows", status=2).stderr
+    assert len(head("rows", "--skip-lines", 1)) == 5
+
+
 def test_vowpal_wabbit_trains_as_the_same_table_does():
     lines(
         "rows.vw",

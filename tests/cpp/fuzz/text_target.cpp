@@ -26,6 +26,8 @@ std::vector<std::string> seeds() {
       "0, \"z\": NaN}\n",
       "+1 qid:3 1:0.5 7:1 # note\n-1 1:2e3 9:1\n",
       "1 3:1 9:0.3\n0 4:1\n",
+      "1 0:3:1 2:7:0.5 2:8:1\n0 1:4:2 0:3:1\n",
+      "1 2.5 'a|u x y:2 c:rome |i:2 :0.5 z\n-1 |u x | w:3\n",
       zipped,
       "\x28\xb5\x2f\xfd\x00\x58\x61\x00\x00label,x\n1,a\n"sv};
   // NOLINTEND(bugprone-suspicious-missing-comma)
