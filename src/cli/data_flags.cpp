@@ -43,7 +43,7 @@ void add_memory_limit(Flags& flags, std::optional<std::uint64_t>& limit) {
 }
 
 void add_pipe_timeout(Flags& flags, double& seconds) {
-  flags.number("--timeout", "SECONDS", seconds, "Give up on a pipe that gives nothing");
+  flags.number("--timeout", "SECONDS", seconds, "Give up on a pipe or a store that gives nothing");
 }
 
 void add_preprocessing(Flags& flags, ColumnOptions& options) {

@@ -18,6 +18,7 @@ class ArrowLibrary {
   struct Place {
     std::string root;
     std::string path;
+    double timeout = 0;  ///< For a URL: the seconds that its store may take to answer a request.
   };
 
   struct Entry {
@@ -48,8 +49,8 @@ class ArrowLibrary {
   };
 
   virtual ~ArrowLibrary() = default;
-  /// The file at `url`, or all below it. None if nothing is there.
-  virtual std::vector<Entry> list(const std::string& url) = 0;
+  /// The file at the URL `place.root`, or all below it. None if nothing is there.
+  virtual std::vector<Entry> list(const Place& place) = 0;
   virtual std::unique_ptr<OpenFile> open(const Place& place) = 0;
 };
 

@@ -173,7 +173,7 @@ void check_remote_sizes(const std::vector<DataFile>& files) {
     if (file.pipe || !file.is_remote()) continue;
     if (!sizes.contains(file.place.root)) {
       file.ask_arrow([&, &own = sizes[file.place.root]](ArrowLibrary& library) {
-        for (const ArrowLibrary::Entry& entry : library.list(file.place.root)) own[entry.path] = entry.size;
+        for (const ArrowLibrary::Entry& entry : library.list(file.place)) own[entry.path] = entry.size;
       });
     }
     const auto& present = sizes[file.place.root];

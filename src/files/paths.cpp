@@ -128,15 +128,15 @@ std::vector<ListedFile> local_files_directly_in(const fs::path& folder) {
 class RemoteFolder {
  public:
   /// `query` is the part of the URL from "?" on. Messages call the URL `name`.
-  RemoteFolder(const std::string& url, const std::string& query, const std::string& name)
-      : url_(url), query_(query), name_(name), path_(without_last_slash(without_escapes(url))) {
-    const DataFile root{.place = {url + query}, .name = name};
+  RemoteFolder(const std::string& url, const std::string& query, const std::string& name, double timeout)
+      : url_(url), query_(query), name_(name), timeout_(timeout), path_(without_last_slash(without_escapes(url))) {
+    const DataFile root{.place = {url + query, "", timeout}, .name = name};
     std::vector<ArrowLibrary::Entry> entries;
-    root.ask_arrow([&](ArrowLibrary& library) { entries = library.list(root.place.root); });
+    root.ask_arrow([&](ArrowLibrary& library) { entries = library.list(root.place); });
     for (const auto& [inner, size] : entries) {
       const std::string whole = without_secrets(root.place.root) + (inner.empty() ? "" : "/" + inner);
       files_.push_back({inner.empty() ? path_ : path_ / inner,
-                        {{root.place.root, inner}, printable(whole), size, partitions_of(whole)}});
+                        {{root.place.root, inner, timeout}, printable(whole), size, partitions_of(whole)}});
     }
     std::ranges::sort(files_, {}, &ListedFile::path);
   }
@@ -163,7 +163,7 @@ class RemoteFolder {
       url = url.parent_path();
     if (!is_hidden(log.filename(), true) || !is_url(url.native())) return {};
     try {
-      std::vector<ListedFile> found = RemoteFolder(url / log.filename(), query_, name_).files_;
+      std::vector<ListedFile> found = RemoteFolder(url / log.filename(), query_, name_, timeout_).files_;
       std::erase_if(found, [&](const ListedFile& file) { return file.path.parent_path() != log; });
       return found;
     } catch (const InputError&) {
@@ -174,6 +174,7 @@ class RemoteFolder {
   std::string url_;
   std::string query_;
   std::string name_;
+  double timeout_;
   fs::path path_;  ///< The URL without its escapes.
   std::vector<ListedFile> files_;
 };
@@ -203,7 +204,7 @@ class FileFinder {
     std::string pattern = fixed < query ? url.substr(fixed + 1, query - fixed - 1) : "";
     if (pattern.ends_with('/')) pattern += '*';
     const std::string name = printable(without_secrets(url));
-    const RemoteFolder root(url.substr(0, fixed), with_retry_limit(url, timeout).substr(query), name);
+    const RemoteFolder root(url.substr(0, fixed), with_retry_limit(url, timeout).substr(query), name, timeout);
     if (root.files().empty()) throw NotFoundError(name + ": there is nothing at this URL.");
     std::vector<ListedFile> listed;
     for (const ListedFile& each : root.files()) {
