@@ -4,14 +4,20 @@
 #include <arrow/filesystem/api.h>
 #include <arrow/io/file.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/iterator.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/metadata.h>
 #include <parquet/schema.h>
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <map>
+#include <optional>
 #include <set>
+#include <sstream>
 #include <stdexcept>
+#include <thread>
 
 #include "files/arrow_library.h"
 
@@ -29,14 +35,38 @@ T value_of(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
+/// A store's client may wait for minutes, and cannot be interrupted. So with a `timeout`, the call gets a thread that
+/// is left behind when that has passed, and it must own all that it uses. It returns a status or a result of Arrow's.
+template <typename Call>
+std::invoke_result_t<Call> call_within(std::optional<double> timeout, Call call) {
+  if (!timeout) return call();
+  std::packaged_task<std::invoke_result_t<Call>()> task(std::move(call));
+  auto result = task.get_future();
+  std::thread thread(std::move(task));
+  constexpr double kLongestSeconds = 1e9;  // The clock's count of nanoseconds must not overflow.
+  if (result.wait_for(std::chrono::duration<double>(std::min(*timeout, kLongestSeconds))) ==
+      std::future_status::ready) {
+    thread.join();
+    return result.get();
+  }
+  thread.detach();
+  std::ostringstream message;
+  message << "nothing came for " << *timeout << " s. If the store is only slow, raise --timeout.";
+  return arrow::Status::IOError(message.str());
+}
+
 class OpenFile final : public ArrowLibrary::OpenFile {
  public:
-  explicit OpenFile(std::shared_ptr<arrow::io::RandomAccessFile> file) : file_(std::move(file)) {}
+  /// A local file has no `timeout`.
+  OpenFile(std::shared_ptr<arrow::io::RandomAccessFile> file, std::optional<double> timeout)
+      : file_(std::move(file)), timeout_(timeout) {}
 
   void read_at(std::uint64_t position, std::span<char> buffer) override {
     const auto size = static_cast<std::int64_t>(buffer.size());
-    if (value_of(file_->ReadAt(static_cast<std::int64_t>(position), size, buffer.data())) != size)
-      throw std::runtime_error("it has become shorter");
+    const std::shared_ptr<arrow::Buffer> bytes = value_of(call_within(
+        timeout_, [file = file_, position, size] { return file->ReadAt(static_cast<std::int64_t>(position), size); }));
+    if (bytes->size() != size) throw std::runtime_error("it has become shorter");
+    std::copy_n(bytes->data_as<char>(), size, buffer.data());
   }
 
   std::vector<ArrowLibrary::RowGroup> row_groups() override {
@@ -57,7 +87,15 @@ class OpenFile final : public ArrowLibrary::OpenFile {
     }
     reader_->set_batch_size(static_cast<std::int64_t>(selection.batch_rows));
     reader_->set_use_threads(selection.uses_threads);
-    check(arrow::ExportRecordBatchReader(value_of(reader_->GetRecordBatchReader(selection.groups, leaves)),
+    const std::shared_ptr<arrow::RecordBatchReader> batches =
+        value_of(call_within(timeout_, [reader = reader_, groups = selection.groups, leaves] {
+          return reader->GetRecordBatchReader(groups, leaves);
+        }));
+    auto next = [timeout = timeout_, owners = std::pair(reader_, batches)] {
+      return call_within(timeout, [owners] { return owners.second->Next(); });
+    };
+    check(arrow::ExportRecordBatchReader(value_of(arrow::RecordBatchReader::MakeFromIterator(
+                                             arrow::MakeFunctionIterator(std::move(next)), batches->schema())),
                                          reinterpret_cast<ArrowArrayStream*>(&stream)));
   }
 
@@ -70,15 +108,18 @@ class OpenFile final : public ArrowLibrary::OpenFile {
       bytes.set_buffer_size(1 << 20);
       parquet::ArrowReaderProperties rows;
       rows.set_pre_buffer(false);
-      parquet::arrow::FileReaderBuilder builder;
-      check(builder.Open(file_, bytes));
-      check(builder.properties(rows)->Build(&reader_));
+      // As in pyarrow, a column of UUIDs then has that type, and is not read as raw bytes.
+      rows.set_arrow_extensions_enabled(true);
+      const auto builder = std::make_shared<parquet::arrow::FileReaderBuilder>();
+      check(call_within(timeout_, [builder, file = file_, bytes] { return builder->Open(file, bytes); }));
+      reader_ = value_of(builder->properties(rows)->Build());
     }
     return *reader_->parquet_reader()->metadata();
   }
 
   std::shared_ptr<arrow::io::RandomAccessFile> file_;
-  std::unique_ptr<parquet::arrow::FileReader> reader_;
+  std::optional<double> timeout_;
+  std::shared_ptr<parquet::arrow::FileReader> reader_;
 };
 
 class Library final : public ArrowLibrary {
@@ -88,15 +129,19 @@ class Library final : public ArrowLibrary {
     return library;
   }
 
-  std::vector<Entry> list(const std::string& url) override {
-    const auto& [system, root] = store_at(url);
-    const arrow::fs::FileInfo self = value_of(system->GetFileInfo(root));
+  std::vector<Entry> list(const Place& place) override {
+    const Store& store = store_at(place.root);
+    const std::string& root = store.second;
+    const auto describe = [&](const auto& what) {
+      return value_of(call_within(place.timeout, [system = store.first, what] { return system->GetFileInfo(what); }));
+    };
+    const arrow::fs::FileInfo self = describe(root);
     if (self.IsFile()) return {{"", static_cast<std::uint64_t>(self.size())}};
     arrow::fs::FileSelector below;
     below.base_dir = root;
     below.allow_not_found = below.recursive = true;
     std::vector<Entry> entries;
-    for (const arrow::fs::FileInfo& each : value_of(system->GetFileInfo(below))) {
+    for (const arrow::fs::FileInfo& each : describe(below)) {
       if (each.IsFile())
         entries.push_back({each.path().substr(root.size() + 1), static_cast<std::uint64_t>(each.size())});
     }
@@ -105,10 +150,12 @@ class Library final : public ArrowLibrary {
 
   std::unique_ptr<OpenFile> open(const Place& place) override {
     if (place.root.starts_with('/'))
-      return std::make_unique<::OpenFile>(value_of(arrow::io::ReadableFile::Open(place.root)));
-    const auto& [system, root] = store_at(place.root);
+      return std::make_unique<::OpenFile>(value_of(arrow::io::ReadableFile::Open(place.root)), std::nullopt);
+    const Store& store = store_at(place.root);
+    const std::string path = place.path.empty() ? store.second : store.second + "/" + place.path;
     return std::make_unique<::OpenFile>(
-        value_of(system->OpenInputFile(place.path.empty() ? root : root + "/" + place.path)));
+        value_of(call_within(place.timeout, [system = store.first, path] { return system->OpenInputFile(path); })),
+        place.timeout);
   }
 
  private:

@@ -55,10 +55,10 @@ class OpenFile final : public ArrowLibrary::OpenFile {
 
 class PyArrow final : public ArrowLibrary {
  public:
-  std::vector<Entry> list(const std::string& url) override {
+  std::vector<Entry> list(const Place& place) override {
     return with_pyarrow([&](nb::handle module) {
       std::vector<Entry> entries;
-      for (const nb::handle entry : module.attr("list_files")(url))
+      for (const nb::handle entry : module.attr("list_files")(place.root, place.timeout))
         entries.push_back({nb::cast<std::string>(entry[0]), nb::cast<std::uint64_t>(entry[1])});
       return entries;
     });
@@ -66,7 +66,8 @@ class PyArrow final : public ArrowLibrary {
 
   std::unique_ptr<OpenFile> open(const Place& place) override {
     return with_pyarrow([&](nb::handle module) {
-      return std::make_unique<python::OpenFile>(module.attr("OpenFile")(to_bytes(place.root), place.path));
+      return std::make_unique<python::OpenFile>(
+          module.attr("OpenFile")(to_bytes(place.root), place.path, place.timeout));
     });
   }
 };
