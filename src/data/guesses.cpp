@@ -32,6 +32,7 @@ constexpr std::array kCodeWords = {"user",      "item",   "movie",   "product", 
                                    "publisher", "os",     "browser", "cat"};
 constexpr std::array kListWords = {"history", "hist",   "seq",    "sequence",  "items",
                                    "tags",    "genres", "tokens", "categories"};
+constexpr std::array kCountPrefixes = {"n_", "num", "count_", "total", "avg", "mean_"};
 constexpr std::array kTimeWords = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"};
 constexpr std::array kDateWords = {"hour", "day", "dt", "ds", "ymd", "on", "when", "created", "updated"};
 constexpr std::array kPositiveWords = {"click",     "clicked",    "buy",  "bought", "purchase", "purchased",
@@ -125,9 +126,22 @@ bool are_counts_of_seconds(const std::string& name, const Cells& present) {
   return has(kTimeWords, last_word(name)) && all(present, is_recent);
 }
 
+/// Whether the cell has a time of day such as "13:45" and enough other digits for a date.
+bool has_date_and_clock(std::string_view cell) {
+  constexpr std::size_t kLongest = 60;
+  const std::size_t colon = cell.find(':');
+  if (cell.size() > kLongest || colon < 1 || colon == std::string_view::npos || colon + 3 > cell.size()) return false;
+  const bool has_clock = is_digit(cell[colon - 1]) && is_digit(cell[colon + 1]) && cell[colon + 1] < '6' &&
+                         is_digit(cell[colon + 2]) && (colon + 3 == cell.size() || !is_digit(cell[colon + 3]));
+  return has_clock && cell.find(' ') != std::string_view::npos && std::ranges::count_if(cell, is_digit) >= 7;
+}
+
 bool is_named_like_list(std::string_view name) {
   const std::string word = last_word(name);
-  return word == "ids" || word == "list" || has(kListWords, word);
+  // In "num_items", the word is not what the column holds.
+  const bool is_count =
+      std::ranges::any_of(kCountPrefixes, [&](const char* prefix) { return lower(name).starts_with(prefix); });
+  return !is_count && (word == "ids" || word == "list" || has(kListWords, word));
 }
 
 /// Whether a column that would be dense has only a few words with digits, such as "- 50000." and "50000+.".
@@ -270,6 +284,7 @@ bool rounds_to_one_value(const ColumnSample& sample) {
 
 bool look_like_dates(const ColumnSample& sample) {
   return all(present_cells(sample), [](std::string_view cell) {
+    if (has_date_and_clock(cell)) return true;
     const std::string_view date = cell.substr(0, cell.find_first_of(" T"));
     const std::size_t last = date.find_last_of("/.-");
     return last >= 3 && last <= 5 && date.size() == last + 5 && std::count(date.begin(), date.end(), date[last]) == 2 &&

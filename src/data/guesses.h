@@ -47,7 +47,7 @@ void size_up_lists(const ColumnSample& sample, Column& column);
 /// what could as well be numbers or versions needs the name of a time.
 std::vector<std::string> guess_time_formats(const ColumnSample& sample, bool is_time);
 
-/// Whether the cells start like 01/02/2024, whatever follows.
+/// Whether the cells start like 01/02/2024, or have a time of day beside more numbers.
 bool look_like_dates(const ColumnSample& sample);
 
 /// Whether NumPy has put dots in the place of the middle of some lists.

@@ -67,6 +67,7 @@ bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
   // A tenth of the later groups of numbers start with a zero, and their first groups have any length.
   ListScanner lists;
   std::set<std::string_view> combinations;
+  std::set<std::string_view> first_groups;
   std::set<std::string_view> later_groups;
   bool have_three_digits = true;
   for (const std::string_view cell : cells) {
@@ -74,17 +75,18 @@ bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
     if (items.size() > 1) combinations.insert(cell);
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (i > 0 && items[i].size() > 1 && items[i][0] == '0') return false;
-      if (i > 0) later_groups.insert(items[i]);
+      (i > 0 ? later_groups : first_groups).insert(items[i]);
       have_three_digits &= items[i].size() == 3;
     }
   }
   constexpr std::size_t kEnoughToTell = 80;
   const bool has_three_items =
       std::ranges::any_of(cells, [&](std::string_view cell) { return std::ranges::count(cell, mark) > 1; });
-  // Prices have few endings, such as 500 and 999.
+  // Prices have few endings, such as 500 and 999, where lists have the same ids in every place.
   const bool has_many_endings = later_groups.size() >= kEnoughToTell / 2;
+  const bool are_alike = have_three_digits && vary && 2 * later_groups.size() >= first_groups.size();
   return is_named_like_list || (combinations.size() >= kEnoughToTell &&
-                                (have_three_digits ? vary || has_many_endings : has_three_items && has_many_endings));
+                                (are_alike || (has_many_endings && (have_three_digits || has_three_items))));
 }
 
 /// What the items of some cells have in common.

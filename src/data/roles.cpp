@@ -35,7 +35,7 @@ std::size_t to_slots(const std::string& argument) {
 
 std::string to_time_format(std::string argument) {
   require(is_time_format(argument) && to_utf8(argument) == argument, "the format for --time",
-          "that of a date, such as %d/%m/%Y, with the fields %Y, %y, %m, %b, %d, %a, %H, %I, %M, %S, %p and %z",
+          "that of a date, such as %d/%m/%Y, with the fields %Y, %y, %m, %b, %d, %a, %H, %I, %M, %S, %p, %z and %Z",
           in_quotes(argument));
   std::ranges::replace(argument, ',', ' ');
   return argument;
@@ -282,12 +282,19 @@ class Inference {
     }
     if (guesses_ == Guesses::kPlain || column.role != Role::kSparse || column.is_named) return;
     if (formats.empty() && !look_like_dates(sample)) return;
-    const bool have_year_last = formats.empty() || formats[0].find_first_of("Yy") > 1;
+    if (formats.empty()) {
+      schema_.doubts.push_back(fmt::format(
+          "column {} seems to have dates, but in no one format that Shoal knows, so each is an id, not a time. Give "
+          "their format with --time, as in {}.",
+          in_quotes(column.name), in_quotes(column.name + "=%H:%M %d/%m/%Y")));
+      return;
+    }
+    const bool have_year_last = formats.back().find_first_of("Yy") > 1;
     schema_.doubts.push_back(
-        fmt::format("column {} has dates {}{}, so each is an id, not a time. {}", in_quotes(column.name),
-                    have_year_last ? "that do not start with the year, and " : "",
-                    formats.empty() ? "in no one format that Shoal knows" : "whose day and month cannot be told apart",
-                    how_to_name_format(column.name, formats.empty() ? Names{"%d/%m/%Y"} : formats)));
+        fmt::format("column {} has dates {}, so each is an id, not a time. {}", in_quotes(column.name),
+                    have_year_last ? "that do not start with the year, and whose day and month cannot be told apart"
+                                   : "whose day, month and year cannot be told apart",
+                    how_to_name_format(column.name, formats)));
   }
 
   void share(const Names& group) {

@@ -14,14 +14,13 @@ namespace {
 
 /// A time of day and a zone may follow each of these.
 constexpr auto kUsualFormats = std::to_array<std::string_view>({
-    "%Y-%m-%d",    "%Y/%m/%d",       "%Y.%m.%d",          "%Y年%m月%d日",       "%d/%m/%Y",    "%m/%d/%Y",
-    "%d/%m/%y",    "%m/%d/%y",       "%y/%m/%d",          "%d.%m.%Y",           "%m.%d.%Y",    "%d.%m.%y",
-    "%m.%d.%y",    "%y.%m.%d",       "%d-%m-%Y",          "%m-%d-%Y",           "%d-%m-%y",    "%m-%d-%y",
-    "%y-%m-%d",    "%d %b %Y",       "%d %b %y",          "%d-%b-%Y",           "%d-%b-%y",    "%d/%b/%Y",
-    "%d/%b/%y",    "%d.%b %Y",       "%b %d %Y",          "%b.%d %Y",           "%b-%d-%Y",    "%b/%d/%Y",
-    "%Y-%b-%d",    "%Y %b %d",       "%a %d %b %Y",       "%a %d %b %y",        "%a %d-%b-%Y", "%a %d-%b-%y",
-    "%a %b %d %Y", "%a %b %d %T %Y", "%a %b %d %T %z %Y", "%a %b %d %T UTC %Y", "%Y%m%d",      "%Y%m%d%H",
-    "%Y%m%d%H%M",  "%Y%m%d%H%M%S",   "%y%m%d%H",
+    "%Y-%m-%d",    "%Y/%m/%d",    "%Y.%m.%d",       "%Y年%m月%d日",      "%d/%m/%Y",     "%m/%d/%Y",    "%d/%m/%y",
+    "%m/%d/%y",    "%y/%m/%d",    "%d.%m.%Y",       "%m.%d.%Y",          "%d.%m.%y",     "%m.%d.%y",    "%y.%m.%d",
+    "%d-%m-%Y",    "%m-%d-%Y",    "%d-%m-%y",       "%m-%d-%y",          "%y-%m-%d",     "%d %b %Y",    "%d %b %y",
+    "%d-%b-%Y",    "%d-%b-%y",    "%d/%b/%Y",       "%d/%b/%y",          "%d.%b %Y",     "%b %d %Y",    "%b.%d %Y",
+    "%b-%d-%Y",    "%b/%d/%Y",    "%Y-%b-%d",       "%Y %b %d",          "%a %d %b %Y",  "%a %d %b %y", "%a %d-%b-%Y",
+    "%a %d-%b-%y", "%a %b %d %Y", "%a %b %d %T %Y", "%a %b %d %T %Z %Y", "%a %d/%m/%Y",  "%a %m/%d/%Y", "%a %d.%m.%Y",
+    "%Y_%m_%d",    "%Y%m%d",      "%Y%m%d%H",       "%Y%m%d%H%M",        "%Y%m%d%H%M%S", "%y%m%d%H",
 });
 
 /// Rules out most ids and numbers cheaply, so that the formats are tried on few columns.

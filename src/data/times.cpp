@@ -161,7 +161,7 @@ bool take_gap(Cursor& text, std::string_view format) {
     return text.is_at_digit();
   }
   // Apache's logs have a colon there, and names of files a dash or a slash.
-  return text.take("T_") || (format.ends_with("%Y") && text.take(":")) ||
+  return text.take("Tt_") || (format.ends_with("%Y") && text.take(":")) ||
          (format.starts_with("%Y") && text.take("-/")) || (format.ends_with("日") && text.is_at_digit());
 }
 
@@ -225,7 +225,10 @@ std::optional<double> parse_formatted(std::string_view trimmed, const std::strin
   } else if (take_gap(text, format)) {
     seconds += take_any_clock(text);
   }
-  seconds -= take_zone(text);
+  // A zone that "%Z" has taken and that is not known leaves the time as it is written.
+  Cursor named_zone{zone};
+  const double zone_seconds = take_zone(named_zone);
+  seconds -= take_zone(text) + (named_zone.failed || !named_zone.rest.empty() ? 0 : zone_seconds);
   return text.failed || !text.rest.empty() ? std::nullopt : std::optional(seconds);
 }
 
@@ -241,7 +244,7 @@ bool is_time_format(std::string_view format) {
   for (std::size_t at = format.find('%'); at != std::string_view::npos; at = format.find('%', at + 2))
     fields += at + 1 < format.size() ? format[at + 1] : '%';
   const auto has = [&](const char* any_of) { return fields.find_first_of(any_of) != std::string::npos; };
-  return fields.find_first_not_of("YymbBdeaAHIMSTpz") == std::string::npos && has("Yy") && has("mbB") && has("de") &&
+  return fields.find_first_not_of("YymbBdeaAHIMSTpzZ") == std::string::npos && has("Yy") && has("mbB") && has("de") &&
          has("I") == has("p");
 }
 

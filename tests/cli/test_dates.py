@@ -30,6 +30,8 @@ ZONES = {
     "%d/%b/%Y:%H:%M:%S +0200": 2,
     "%a %b %d %Y %H:%M:%S GMT+0100 (Central European Time)": 1,
     "%d.%m.%Y %H:%M CEST": 2,
+    "%a %b %d %H:%M:%S PDT %Y": -7,
+    "%a %b %d %H:%M:%S +0100 %Y": 1,
     "%Y-%m-%dT%H:%M:%S+01:00[Europe/Paris]": 1,
 }
 
@@ -108,6 +110,15 @@ def test_a_sorted_log_is_read_on_until_a_date_tells_its_format(spelling):
     )
     assert "7,000 rows" in piped.stdout
     assert "cannot be told apart" in piped.stderr
+
+
+@pytest.mark.parametrize(
+    ("spelling", "given"), [("%H:%M %d/%m/%Y", "%H:%M %d/%m/%Y"), ("%F %T Asia/Kolkata", "%Y-%m-%d %T %Z")]
+)
+def test_an_unusual_spelling_draws_a_warning_and_can_be_given(spelling, given, expected):
+    assert "in no one format that Shoal knows" in command("inspect", spelled("rows.csv", spelling)).stderr
+    command("train", "rows.csv", "--time", f"timestamp={given}", *QUICK, "--out", "run")
+    np.testing.assert_array_equal(command_predictions("run", "rows.csv"), expected)
 
 
 def test_rows_are_split_by_dates_in_any_spelling():

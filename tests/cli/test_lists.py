@@ -88,6 +88,7 @@ def test_commas_in_lists_do_not_decide_the_decimal_mark():
         ("dense", [f"{n:,}" for n in RANDOM.integers(1, 5_000_000, 300)]),
         ("dense", [f"{n:,}".replace(",", " ") for n in RANDOM.integers(100_000, 999_999, 300)]),
         ("dense", [f"{n:.2f}".replace(".", ",") for n in RANDOM.random(300) * 50]),
+        ("dense", ["950", *(f"{n},500,999" for n in range(100, 400))]),
         ("sparse", ["Paris, France", "New York, NY", "Rome"] * 100),
         ("sparse", ["(direct)", "(not set)"] * 100),
         ("sparse", ["(40.7, -74.0)", "(48.9, 2.4)"] * 100),
