@@ -7,6 +7,7 @@
 
 #include "api/train.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/process.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -115,6 +116,7 @@ void execute(const SynthCommand& command, Console& console) {
 
 int run(const std::string& program, const std::vector<std::string>& arguments) {
   catch_signals();
+  adapt_to_address_limit();
   Console console;
   const auto fail = [&](std::string_view message, int status) {
     console.print(fmt::format("error: {}", message));
@@ -137,7 +139,7 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
   } catch (const InputError& error) {
     return fail(error.what(), kWrongInput);
   } catch (const std::bad_alloc&) {
-    return fail("out of memory.", kFailure);
+    return fail(out_of_memory(), kFailure);
   } catch (const std::exception& error) {
     return fail(error.what(), kFailure);
   }
