@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-released test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -35,6 +35,9 @@ test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 
 test-released: python .venv/seaweedfs ## Run the released commit's tests against this build
 	scripts/test-released -n $(JOBS) --maxprocesses 4 --dist loadfile
+
+test-oldest: python .venv/oldest ## Run each front end on the oldest versions that pyproject.toml allows
+	.venv/oldest/bin/pytest -m oldest tests/test_oldest.py
 
 test-install: python wheel ## Install the wheel, and a git URL, in new environments and run the main job there
 	$(BIN)/pytest -m install
@@ -125,6 +128,12 @@ build/arrow:
 	rm -rf $@ $@.new
 	$(BIN)/pip install --quiet --no-deps --target $@.new -r requirements-torchrec.txt
 	mv $@.new $@
+
+.venv/oldest: requirements-oldest.txt | .venv/ready
+	rm -rf $@
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --no-compile -r requirements-oldest.txt || { rm -rf $@; false; }
+	echo '$(CURDIR)/python' >"$$($@/bin/python -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
 
 .venv/peers: requirements-bench.txt | .venv/ready
 	$(BIN)/pip install --quiet -r requirements-bench.txt

@@ -67,7 +67,7 @@ def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
         subprocess.run(step, check=True)
     output = subprocess.run(["example/train_and_predict"], check=True, capture_output=True, text=True).stdout
     assert "epoch 2: loss" in output
-    assert float(re.search(r"validation AUC (\S+)", output)[1]) > 0.65
+    assert float(re.search(r"validation AUC (\S+)", output)[1]) > 0.7
     again = subprocess.run(["example/train_and_predict"], capture_output=True, text=True)
     assert (again.returncode, "already holds a run" in again.stderr) == (1, True)
 

@@ -66,7 +66,9 @@ class Membership:
         stores: Any = dist
         if place and not place.startswith("/"):
             (host, port), own = place.split(), self._listener and self._listener.detach()
-            return stores.TCPStore(host, int(port), self._size, own is not None, patience, master_listen_fd=own)
+            # In PyTorch 2.4, the store that is built on libuv cannot take over a listening socket.
+            listening = {"master_listen_fd": own, "use_libuv": False}
+            return stores.TCPStore(host, int(port), self._size, own is not None, patience, **listening)
         store = stores.FileStore(place, self._size) if place else stores.HashStore()
         store.set_timeout(patience)
         return store
