@@ -47,8 +47,8 @@ class SHOAL_API Model {
 
   /// The columns that `predict_row` takes.
   std::vector<std::string> columns() const;
-  /// Scores one row on this thread. It has the text of a cell for each of `columns`.
-  float predict_row(const std::vector<std::string_view>& cells) const;
+  /// Scores one row on this thread. It has the text of a cell for each of `columns`. The context gets warnings.
+  float predict_row(const std::vector<std::string_view>& cells, const Context& context = {}) const;
 
   /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
   /// `keep_ids`, and from `data`.

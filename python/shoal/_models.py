@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import abc
-import datetime
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from shoal import _core, environ
+from shoal._cells import cell_of, lacks_field
 from shoal._checks import as_list, as_path, assign, check_names
 from shoal._errors import InputError
 from shoal._pickling import files_of, load_files
 from shoal._preprocessors import Preprocessor, mappers_of
 from shoal._reading import READING, size_in_bytes
-from shoal._reporting import reporting
+from shoal._reporting import Reporter, reporting
 from shoal._sources import open_source, paths_of
 from shoal._stages import Mapper, Stages
+from shoal.inputs import group_vectors
 
 if TYPE_CHECKING:
     import torch
 
     from shoal._metrics import Floats
+    from shoal._row_order import RowOrder
 
 
 class Model(abc.ABC):
@@ -45,7 +48,13 @@ class Model(abc.ABC):
         """
         names = [str(name) for name in as_list(keep)]
         _core.check_kept_columns(names)
-        values, texts = self._predict(self._open(data, reading, keeps_rows=True), names, reading)
+        if self._mappers:
+            from shoal._row_order import RowOrder
+
+            order = RowOrder(len(names))
+            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading))
+        else:
+            values, texts = self._predict(self._open(data, reading), names, reading)
         if keep is None:
             return values
         return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, "prediction": values}
@@ -54,7 +63,8 @@ class Model(abc.ABC):
         """The same for one row, by the names of its columns. A built-in model is much quicker at it."""
         if not hasattr(row, "items"):
             raise InputError(f"row must be a dict by the names of its columns, but is a {type(row).__name__}.")
-        return self.predict({name: [value] for name, value in row.items()})[0].tolist()
+        lacking = {name: [None] for name in self._fields if lacks_field(row, name)}
+        return self.predict({**lacking, **{name: [value] for name, value in row.items()}})[0].tolist()
 
     def evaluate(
         self, data: Any, *, group: str | None = None, by: str | None = None, importance: bool = False, **reading: Any
@@ -101,25 +111,33 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str: ...
 
+    @functools.cached_property
+    def _revision(self) -> int:
+        return self._inputs.schema.revision
+
+    @functools.cached_property
+    def _fields(self) -> list[str]:
+        """The features that may come from the fields of a struct."""
+        return [name for name in group_vectors(self._inputs.schema.features) if "." in name and not self._mappers]
+
     def _with_functions_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
         self._mappers = Stages.restore(self._inputs.stages, mappers_of(preprocessor), name).mappers
         return self
 
-    def _open(self, data: Any, reading: Mapping[str, Any], keeps_rows: bool = False) -> _core.Source:
+    def _open(self, data: Any, reading: Mapping[str, Any], order: RowOrder | None = None) -> _core.Source:
         check_names(reading, (*READING, "memory_limit"), "argument")
+        reading = {**reading, "revision": self._revision}
         if not self._mappers:
             return open_source(data, reading)
         inputs = self._inputs
-        return Stages(inputs.stages, self._mappers).open(
-            data, {**reading, "na": inputs.schema.na, "keeps_rows": keeps_rows}
-        )
+        return Stages(inputs.stages, self._mappers).open(data, {**reading, "na": inputs.schema.na, "order": order})
 
 
 class BuiltinModel(Model):
     def __init__(self, engine: _core.Model) -> None:
         self._engine = engine
         self._rows = _core.RowPredictor(engine)
-        self._columns = self._rows.columns
+        self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
 
     @property
     def _inputs(self) -> _core.ModuleInputs:
@@ -134,14 +152,17 @@ class BuiltinModel(Model):
             return self._engine.analyze(source, options, _threads_for(reading), context)
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
-        cells = [_cell(row[name]) if name in row else None for name in self._columns]
+        cells = [cell_of(row[name], role) if name in row else None for name, role in self._columns]
         if self._mappers or None in cells:
             return super().predict_row(row)
         try:
-            return self._rows.predict(cells)  # type: ignore[arg-type]
-        except InputError:
-            # In a dense column, True is a number only as a frame's value, and not as text.
+            prediction, warnings = self._rows.predict(cells)  # type: ignore[arg-type]
+        except (InputError, TypeError):
+            # A table of this row gives the error as `predict` words it, also for text that is not valid Unicode.
             return super().predict_row(row)
+        for warning in warnings:
+            Reporter(False).log(warning, is_warning=True)
+        return prediction
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         _core.refuse_if_idle(self._engine.options.name, "--vectors")
@@ -187,22 +208,6 @@ class BuiltinModel(Model):
 
     def __repr__(self) -> str:
         return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
-
-
-def _cell(value: Any) -> str | None:
-    """As a file would have it. None for a value whose text is Arrow's to choose."""
-    if type(value) is str:
-        return value
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
-        items = [_cell(item) for item in value]
-        return None if None in items else json.dumps(items, ensure_ascii=False)
-    if isinstance(value, str | int | float) or kind in ("b", "i", "u", "f"):
-        return "" if value != value else str(value)
-    # pandas has objects of its own for missing values.
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return ""
-    return value.isoformat() if isinstance(value, datetime.date) else None
 
 
 def _threads_for(reading: Mapping[str, Any]) -> int:

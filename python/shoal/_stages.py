@@ -17,6 +17,8 @@ from shoal._sources import name_of, open_source
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shoal._row_order import Trace
+
 
 class Mapper(Protocol):
     """A user's function, as a `BatchMapper` has it."""
@@ -76,18 +78,21 @@ class Stages:
         return [name for stage in self.fitted for name in stage.id_columns]
 
     def tables(self, data: Any, reading: Mapping[str, Any]) -> Iterator[pa.Table]:
+        """`reading` is as for `tables_of`. The `RowOrder` that it may have as "order" follows the rows."""
         from shoal._tables import tables_of
 
+        if self.fitted:
+            reading = {"revision": self.fitted[0].schema.revision, **reading}
         are_texts: dict[str, bool] = {}
         for schema in (stage.schema for stage in self.fitted if stage.mapper):
             are_texts |= dict.fromkeys(schema.dense, False) | dict.fromkeys(schema.sparse, True)
         tables, mappers = tables_of(data, reading, are_texts), iter(self.mappers)
-        for stage in self.fitted:
-            tables = (
-                _mapped(next(mappers), tables)
-                if stage.mapper
-                else map(functools.partial(_stepped, stage), filter(len, tables))
-            )
+        for number, stage in enumerate(self.fitted):
+            if stage.mapper:
+                mapper, order = next(mappers), reading.get("order")
+                tables = _mapped(mapper, tables, reading.get("revision"), order and order.follow(number, repr(mapper)))
+            else:
+                tables = map(functools.partial(_stepped, stage), filter(len, tables))
         return tables
 
     def open(self, data: Any, reading: Mapping[str, Any]) -> _core.Source:
@@ -106,21 +111,29 @@ def _declare(roles: Roles, columns: _core.ColumnOptions, source: _core.Source) -
     columns.label = roles.label or ""
     present = set(source.sample(columns).infer_schema(columns, False).columns)
     columns.dense, columns.sparse, columns.time, columns.ignore = (
-        [name for name in names if name in present]
+        [name for name in names if name in present or name.rpartition("=")[0] in present]
         for names in (roles.dense, roles.sparse, roles.time, [*roles.ignore, *filter(None, [roles.weight])])
     )
 
 
-def _mapped(mapper: Mapper, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _mapped(
+    mapper: Mapper, tables: Iterable[pa.Table], revision: int | None, trace: Trace | None
+) -> Iterator[pa.Table]:
     from shoal._arrow import to_table
     from shoal._tables import in_format, rebatched
 
-    for table in rebatched(tables, mapper.batch_size):
+    def apply(table: pa.Table) -> pa.Table:
         result = mapper.fn(in_format(table, mapper.batch_format))
         try:
-            yield to_table(result)[0]
+            return to_table(result, revision)[0]
         except InputError as error:
             raise InputError(f"what {mapper!r} returned is no table: {error}") from None
+
+    for table in rebatched(tables, mapper.batch_size):
+        result = apply(table)
+        if trace is not None:
+            trace.add(table, result, apply)
+        yield result
 
 
 def _stepped(stage: _core.Stage, table: pa.Table) -> pa.Table:

@@ -39,16 +39,47 @@ def text_columns(data: Any, reading: Mapping[str, Any]) -> dict[str, bool]:
 
 
 def tables_of(data: Any, reading: Mapping[str, Any], are_texts: Mapping[str, bool] | None = None) -> Iterator[pa.Table]:
-    """`reading` may also have `na`, `label_column`, `keeps_rows` and `is_quiet`. Text files follow `are_texts`."""
+    """`reading` may also have `na`, `label_column`, `revision`, `order` and `is_quiet`.
+
+    Text files follow `are_texts`. With an `order`, the rows are to be predicted, and none may be skipped.
+    """
+    return map(_without_views, _tables_of(data, reading, are_texts or {}))
+
+
+def _tables_of(data: Any, reading: Mapping[str, Any], are_texts: Mapping[str, bool]) -> Iterator[pa.Table]:
     if isinstance(data, Dataset):
         raise InputError("a DataLoader's Dataset no longer has its raw values. Pass the source that it was made from.")
     if (paths := paths_of(data)) is not None:
-        yield from _tables_in_files(_core.FileSource(paths, text_options(reading)), reading, are_texts or {})
+        yield from _tables_in_files(_core.FileSource(paths, text_options(reading)), reading, are_texts)
     elif (pieces := in_pieces(data)) is not None:
         yield from (pieces.fetch(index) for index, size in enumerate(pieces.sizes) if size)
     else:
-        table = to_table(data)[0]
+        table = to_table(data, reading.get("revision"))[0]
         yield from (table.slice(first, _TABLE_ROWS) for first in range(0, len(table), _TABLE_ROWS))
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Polars holds text as views, which pyarrow can neither take rows of nor always convert."""
+    schema = pa.schema(map(_viewless_field, table.schema), table.schema.metadata)
+    return table if schema == table.schema else table.cast(schema)
+
+
+def _viewless_field(field: pa.Field) -> pa.Field:
+    return field.with_type(_viewless(field.type))
+
+
+def _viewless(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _viewless(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(_viewless_field, kind)))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_viewless_field(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_viewless_field(kind.value_field), getattr(kind, "list_size", -1))
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _tables_in_files(
@@ -56,8 +87,9 @@ def _tables_in_files(
 ) -> Iterator[pa.Table]:
     na = _core.ColumnOptions().na if reading.get("na") is None else as_list(reading["na"])
     kinds = {column: _TEXT for column, is_text in are_texts.items() if is_text}
+    label = str(reading.get("label_column") or "label")
     for index, (name, root, path, partitions) in enumerate(source.files):
-        if (text := source.open_text(index, [str(reading.get("label_column") or "label")], na)) is None:
+        if (text := source.open_text(index, [label], na, reading.get("revision", _core.REVISION))) is None:
             yield from _tables_in_parquet(name, root, path, partitions, kinds)
             continue
         while (columns := text.next()) is not None:
@@ -70,13 +102,17 @@ def _tables_in_files(
                 arrays[column] = _lists(cells) if is_list else cells if are_ids else _typed(column, cells, kinds)
                 if are_texts.get(column) is False and kinds.get(column) == _TEXT:
                     arrays[column] = _numbers(cells, f'{name}: column "{column}"')
-            if text.skipped and reading.get("keeps_rows"):
+            if text.skipped and reading.get("order"):
                 raise InputError(
                     f"{name}: has bad rows, whose places among the predictions a BatchMapper cannot keep. "
                     "Without on_bad_rows, the first is named."
                 )
             yield pa.table(arrays)
-        if text.skipped and not reading.get("is_quiet"):
+        if reading.get("is_quiet"):
+            continue
+        for message in text.warnings(name):
+            warn(message)
+        if text.skipped:
             warn(f"{name}: skipped {text.skipped:,} bad row{'s' * (text.skipped > 1)}.")
 
 

@@ -109,7 +109,9 @@ Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptio
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }
 
-float Model::predict_row(const std::vector<std::string_view>& cells) const { return rows_->predict(cells); }
+float Model::predict_row(const std::vector<std::string_view>& cells, const Context& context) const {
+  return rows_->predict(cells, context);
+}
 
 std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
                                     const std::vector<std::string>& data, const PredictOptions& options,

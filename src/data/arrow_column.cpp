@@ -8,17 +8,20 @@ namespace shoal {
 
 bool ArrowColumn::is_list(const arrow::Schema& type) {
   const std::string_view format = type.format;
-  return format == "+l" || format == "+L" || format.starts_with("+w:");
+  return format == "+l" || format == "+L" || format == "+vl" || format == "+vL" || format.starts_with("+w:");
 }
 
-bool ArrowColumn::is_supported(const arrow::Schema& type) {
+bool ArrowColumn::is_supported(const arrow::Schema& type, int revision) {
   const arrow::Schema* inner = &type;
-  while (is_list(*inner)) inner = inner->children[0];
-  return ArrowValues::is_supported(*inner);
+  for (; is_list(*inner); inner = inner->children[0]) {
+    // The items of neighbouring views need not lie together.
+    if (inner != &type && inner->format[1] == 'v') return false;
+  }
+  return ArrowValues::is_supported(*inner, revision);
 }
 
-ArrowColumn::ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& batch,
-                         std::span<const std::size_t> path) {
+ArrowColumn::ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& batch, std::span<const std::size_t> path,
+                         int revision) {
   const arrow::Schema* type = &batch_type;
   const arrow::Array* array = &batch;
   for (const std::size_t child : path) {
@@ -28,18 +31,22 @@ ArrowColumn::ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& ba
     array = array->children[child];
   }
   for (; is_list(*type); type = type->children[0], array = array->children[0]) {
-    const char kind = type->format[1];
+    const char kind = std::string_view(type->format) == "+vL" ? 'V' : type->format[1];
     levels_.push_back({array, kind, kind == 'w' ? std::strtoul(type->format + 3, nullptr, 10) : 0});
   }
-  values_.emplace(*type, *array);
+  values_.emplace(*type, *array, revision);
 }
 
-std::size_t ArrowColumn::start_of(const Level& level, std::size_t index) {
-  const std::size_t position = static_cast<std::size_t>(level.array->offset) + index;
-  if (level.kind == 'w') return position * level.size;
-  const void* offsets = level.array->buffers[1];
-  return level.kind == 'l' ? arrow::load<std::uint32_t>(offsets, position)
-                           : arrow::load<std::uint64_t>(offsets, position);
+Range ArrowColumn::items_of(const Level& level, Range lists) {
+  const std::size_t first = static_cast<std::size_t>(level.array->offset) + lists.begin;
+  if (level.kind == 'w') return {first * level.size, (first + lists.size()) * level.size};
+  const auto entry = [&](int buffer, std::size_t position) -> std::size_t {
+    const void* entries = level.array->buffers[buffer];
+    return level.kind == 'l' || level.kind == 'v' ? arrow::load<std::uint32_t>(entries, position)
+                                                  : arrow::load<std::uint64_t>(entries, position);
+  };
+  const std::size_t start = entry(1, first);
+  return {start, level.kind == 'v' || level.kind == 'V' ? start + entry(2, first) : entry(1, first + lists.size())};
 }
 
 std::optional<Range> ArrowColumn::find(std::size_t row) const {
@@ -50,7 +57,7 @@ std::optional<Range> ArrowColumn::find(std::size_t row) const {
   if (has_lists() && is_null_at(*levels_[0].array, static_cast<std::size_t>(levels_[0].array->offset) + items.begin))
     return std::nullopt;
   for (const Level& level : levels_) {
-    if (items.size() > 0) items = {start_of(level, items.begin), start_of(level, items.end)};
+    if (items.size() > 0) items = items_of(level, items);
   }
   return items;
 }

@@ -17,10 +17,11 @@ class ArrowColumn {
   };
 
   static bool is_list(const arrow::Schema& type);
-  static bool is_supported(const arrow::Schema& type);
+  static bool is_supported(const arrow::Schema& type, int revision);
 
   /// `path` leads from child to child, to a column that is supported.
-  ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& batch, std::span<const std::size_t> path);
+  ArrowColumn(const arrow::Schema& batch_type, const arrow::Array& batch, std::span<const std::size_t> path,
+              int revision);
 
   bool has_lists() const { return !levels_.empty(); }
   /// The indices in `values` of a row's value or of its list's items, however deep they lie. Unset for null.
@@ -32,11 +33,12 @@ class ArrowColumn {
  private:
   struct Level {
     const arrow::Array* array;
-    char kind;
+    char kind;         ///< The last letter of "+l", "+L" or "+w", or 'v' or 'V' for a view of either width.
     std::size_t size;  ///< Of lists of one size.
   };
 
-  static std::size_t start_of(const Level& level, std::size_t index);
+  /// The items of some neighbouring lists.
+  static Range items_of(const Level& level, Range lists);
 
   std::size_t offset_ = 0;
   std::vector<std::pair<const arrow::Array*, std::size_t>> structs_;  ///< Those with nulls, and where row 0 is.

@@ -5,7 +5,7 @@
 namespace shoal {
 namespace {
 
-Sample sample_of(const Source& whole, const ArrowSeries::Next& next) {
+Sample sample_of(const Source& whole, int revision, const ArrowSeries::Next& next) {
   std::optional<Sample> sample;
   for (std::size_t rows = 0; rows < Sample::kMostRows;) {
     const std::optional<ArrowSource> piece = next(rows);
@@ -13,9 +13,9 @@ Sample sample_of(const Source& whole, const ArrowSeries::Next& next) {
     if (piece->extent() == 0) continue;
     rows += piece->extent();
     if (sample) {
-      sample->extend(piece->sample({}), Sample::kMostRows);
+      sample->extend(piece->sample_as_of(revision, {}), Sample::kMostRows);
     } else {
-      sample = piece->sample({});
+      sample = piece->sample_as_of(revision, {});
     }
     if (sample->is_large()) break;
   }
@@ -38,8 +38,8 @@ ArrowSource ArrowPieces::fetch(std::size_t piece) const {
                                row_place(name_, starts_[piece]), counted(expected, "row"), source.extent()));
 }
 
-Sample ArrowPieces::sample(const std::vector<std::string>& /*expected_names*/) const {
-  return sample_of(*this, [&](std::size_t first_row) {
+Sample ArrowPieces::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
+  return sample_of(*this, revision, [&](std::size_t first_row) {
     const auto next = std::upper_bound(starts_.begin(), starts_.end(), first_row);
     return next == starts_.end() ? std::nullopt
                                  : std::optional(fetch(static_cast<std::size_t>(next - starts_.begin()) - 1));
@@ -51,8 +51,8 @@ std::uint64_t ArrowPieces::read(const ReadPlan& plan, const ConsumerFactory& con
       *this, starts_, [&](std::size_t piece) { return fetch(piece).ranged(plan); }, plan, consumers, context);
 }
 
-Sample ArrowSeries::sample(const std::vector<std::string>& /*expected_names*/) const {
-  return sample_of(*this, open_());
+Sample ArrowSeries::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
+  return sample_of(*this, revision, open_());
 }
 
 std::uint64_t ArrowSeries::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {

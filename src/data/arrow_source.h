@@ -16,27 +16,30 @@ class ArrowBatches {
   using Batch = std::shared_ptr<const arrow::Array>;
 
   /// What the batches of one stream have in common. A struct's fields are columns, named "struct.field".
+  /// After the first revision, a Spark vector is one column of lists instead.
   struct Columns {
-    arrow::Owned<arrow::Schema> type;
+    std::shared_ptr<const arrow::Schema> owner;
+    const arrow::Schema& type;
     Sample header;  ///< Without cells.
     std::vector<std::vector<std::size_t>> paths;
     std::vector<const arrow::Schema*> types;
     std::vector<std::string> partitions;  ///< The cells of the header's last columns.
+    /// The columns as the first revision saw them. It is null unless some type could make them differ.
+    std::shared_ptr<const Columns> first_revision;
   };
 
   /// `named` is false if the columns' names were made up.
   ArrowBatches(arrow::Stream& stream, const std::string& name, bool named, const Partitions& partitions = {});
 
-  const std::shared_ptr<Columns>& columns() const { return columns_; }
+  const std::shared_ptr<const Columns>& columns(int revision = kRevision) const;
   /// Null at the end.
   Batch next();
 
  private:
-  void check(int status) const;
-  void add_columns(const arrow::Schema& parent, const std::string& prefix, const std::vector<std::size_t>& path);
+  void check(int status, const std::string& name) const;
 
   arrow::Stream& stream_;
-  std::shared_ptr<Columns> columns_;
+  std::shared_ptr<const Columns> columns_;
 };
 
 /// A table in Arrow's memory, read in place. Copies share the batches.
@@ -47,7 +50,10 @@ class ArrowSource final : public Source {
 
   std::string name() const override { return columns_->header.origin; }
   std::uint64_t extent() const override { return starts_.back(); }
-  Sample sample(const std::vector<std::string>& expected_names) const override;
+  Sample sample(const std::vector<std::string>& expected_names) const override {
+    return sample_as_of(kRevision, expected_names);
+  }
+  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
   /// It holds a copy of this source.

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "data/schema.h"
 #include "data/times.h"
 
 namespace shoal {
@@ -14,6 +15,11 @@ namespace {
 // Types are the first letter of Arrow's format strings. "v" starts those of text and binary views.
 constexpr std::string_view kIntegers = "cCsSiIlL";
 constexpr std::string_view kTexts = "uUzZvw";
+// These have letters of Shoal's own.
+constexpr char kDuration = 'D';
+constexpr char kPeriod = 'P';
+constexpr char kUuid = 'X';
+constexpr char kUnreadable = '?';
 
 bool is_one_of(std::string_view types, char type) { return types.find(type) != std::string_view::npos; }
 
@@ -63,10 +69,6 @@ std::string_view view_at(const arrow::Array& array, std::size_t index) {
 
 template <typename T>
 std::string_view write(T value, ArrowValues::Scratch& scratch) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(value)) return {};
-    if (value == std::floor(value) && std::abs(value) < 0x1p63) return write(static_cast<std::int64_t>(value), scratch);
-  }
   return {scratch.digits.data(), std::to_chars(scratch.digits.begin(), scratch.digits.end(), value).ptr};
 }
 
@@ -87,9 +89,19 @@ int parameter(std::string_view format, int index, int otherwise) {
   return otherwise;
 }
 
-/// A duration is its number of ticks, and an interval is nothing that Shoal reads.
-char letter_of(std::string_view format) {
-  return format.starts_with("tD") ? 'l' : format.starts_with("ti") ? '?' : format[0];
+const arrow::Schema& value_type(const arrow::Schema& type) {
+  return type.dictionary != nullptr ? *type.dictionary : type;
+}
+
+/// The letter of a type's values.
+char letter_of(const arrow::Schema& type, int revision) {
+  const arrow::Schema& values = value_type(type);
+  const std::string_view format = values.format;
+  if (format.starts_with("ti")) return kUnreadable;
+  if (format.starts_with("tD")) return revision == kFirstRevision ? 'l' : kDuration;
+  if (revision == kFirstRevision) return format[0];
+  if (is_period(values)) return period_unit(values) ? kPeriod : kUnreadable;
+  return is_uuid(values) ? kUuid : format[0];
 }
 
 }  // namespace
@@ -98,23 +110,30 @@ bool is_null_at(const arrow::Array& array, std::size_t position) {
   return array.null_count != 0 && array.buffers[0] != nullptr && !bit(array.buffers[0], position);
 }
 
-bool ArrowValues::is_supported(const arrow::Schema& type) {
-  const char letter = letter_of((type.dictionary != nullptr ? *type.dictionary : type).format);
-  return is_one_of(kIntegers, letter) || is_one_of(kTexts, letter) || is_one_of("nbefgdt", letter);
+bool ArrowValues::is_supported(const arrow::Schema& type, int revision) {
+  const char letter = letter_of(type, revision);
+  return is_one_of(kIntegers, letter) || is_one_of(kTexts, letter) || is_one_of("nbefgdt", letter) ||
+         letter == kDuration || letter == kPeriod || letter == kUuid;
 }
 
-bool ArrowValues::is_categorical(const arrow::Schema& type) {
-  const char letter = letter_of(type.format);
-  return type.dictionary != nullptr || is_one_of(kTexts, letter) || letter == 't' ||
-         (letter == 'd' && parameter(type.format, 1, 0) == 0);
+bool ArrowValues::is_categorical(const arrow::Schema& type, int revision) {
+  const char letter = letter_of(type, revision);
+  return type.dictionary != nullptr || is_one_of(kTexts, letter) || letter == 't' || letter == kPeriod ||
+         letter == kUuid || (letter == 'd' && parameter(type.format, 1, 0) == 0);
 }
 
-ArrowValues::ArrowValues(const arrow::Schema& type, const arrow::Array& array)
+bool ArrowValues::is_duration(const arrow::Schema& type, int revision) {
+  return letter_of(type, revision) == kDuration;
+}
+
+ArrowValues::ArrowValues(const arrow::Schema& type, const arrow::Array& array, int revision)
     : values_(type.dictionary != nullptr ? array.dictionary : &array),
       offset_(static_cast<std::size_t>(array.offset)),
-      format_((type.dictionary != nullptr ? *type.dictionary : type).format),
-      type_(letter_of(format_)) {
-  if (type_ == 'w') width_ = static_cast<std::size_t>(parameter(format_, 0, 0));
+      format_(value_type(type).format),
+      type_(letter_of(type, revision)),
+      revision_(revision) {
+  if (type_ == kPeriod) period_ = period_unit(value_type(type)).value_or(period_);
+  if (type_ == 'w' || type_ == kUuid) width_ = static_cast<std::size_t>(parameter(format_, 0, 0));
   if (type_ == 'd') width_ = static_cast<std::size_t>(parameter(format_, 2, 128) / 8);
   if (type_ == 'd') scale_ = parameter(format_, 1, 0);
   if (type.dictionary == nullptr) return;
@@ -132,6 +151,22 @@ std::optional<std::size_t> ArrowValues::locate(std::size_t index) const {
   return is_null_at(*values_, position) ? std::nullopt : std::optional(position);
 }
 
+template <typename T>
+std::string_view ArrowValues::float_text(T value, Scratch& scratch) const {
+  if (std::isnan(value)) return {};
+  if (value == std::floor(value) && std::abs(value) < 0x1p63) return write(static_cast<std::int64_t>(value), scratch);
+  if (revision_ == kFirstRevision) return write(value, scratch);
+  // Python writes 0.0001 as fmt does. The shortest text would be 1e-04.
+  return {scratch.digits.data(), fmt::format_to(scratch.digits.data(), "{}", value)};
+}
+
+double ArrowValues::seconds(std::size_t position) const {
+  const char unit = format_[2];
+  // A long double holds every count exactly, so equal durations round alike in all units.
+  const long double ticks = load<std::int64_t>(values_->buffers[1], position);
+  return static_cast<double>(ticks / (unit == 'm' ? 1e3L : unit == 'u' ? 1e6L : unit == 'n' ? 1e9L : 1.0L));
+}
+
 double ArrowValues::decimal(std::size_t position) const {
   const std::size_t words = width_ / sizeof(std::uint32_t);
   long double value = load<std::int32_t>(values_->buffers[1], (position + 1) * words - 1);
@@ -142,7 +177,7 @@ double ArrowValues::decimal(std::size_t position) const {
 
 std::string_view ArrowValues::decimal_text(std::size_t position, Scratch& scratch) const {
   const double value = decimal(position);
-  if (scale_ != 0 || width_ == sizeof(std::int32_t) || std::abs(value) > 1e38) return write(value, scratch);
+  if (scale_ != 0 || width_ == sizeof(std::int32_t) || std::abs(value) > 1e38) return float_text(value, scratch);
   if (width_ == sizeof(std::int64_t)) return write(load<std::int64_t>(values_->buffers[1], position), scratch);
   return scratch.words = fmt::to_string(load<__int128_t>(values_->buffers[1], position * width_ / sizeof(__int128_t)));
 }
@@ -176,6 +211,8 @@ std::optional<double> ArrowValues::number(std::size_t index) const {
       return from_half(load<std::uint16_t>(buffer, *position));
     case 'd':
       return decimal(*position);
+    case kDuration:
+      return seconds(*position);
     case 'b':
       return bit(buffer, *position) ? 1 : 0;
     default:
@@ -199,14 +236,20 @@ std::string_view ArrowValues::text(std::size_t index, Scratch& scratch) const {
       return view_at(*values_, *position);
     case 'w':
       return {static_cast<const char*>(buffer) + *position * width_, width_};
+    case kUuid:
+      return scratch.words = uuid_text({static_cast<const char*>(buffer) + *position * width_, width_});
+    case kPeriod:
+      return scratch.words = period_text(load<std::int64_t>(buffer, *position), period_);
+    case kDuration:
+      return float_text(seconds(*position), scratch);
     case 'b':
       return bit(buffer, *position) ? "true" : "false";
     case 'e':
-      return write(from_half(load<std::uint16_t>(buffer, *position)), scratch);
+      return float_text(from_half(load<std::uint16_t>(buffer, *position)), scratch);
     case 'f':
-      return write(load<float>(buffer, *position), scratch);
+      return float_text(load<float>(buffer, *position), scratch);
     case 'g':
-      return write(load<double>(buffer, *position), scratch);
+      return float_text(load<double>(buffer, *position), scratch);
     case 'd':
       return decimal_text(*position, scratch);
     case 't':

@@ -7,10 +7,11 @@
 #include <string_view>
 
 #include "data/arrow_abi.h"
+#include "data/arrow_extensions.h"
 
 namespace shoal {
 
-/// Reads an Arrow array of plain values in place, or a dictionary of those.
+/// Reads an Arrow array of plain values in place, or a dictionary of those. A `revision` is that of `Schema`.
 class ArrowValues {
  public:
   /// Where values are written out as text.
@@ -19,12 +20,14 @@ class ArrowValues {
     std::string words;
   };
 
-  static bool is_supported(const arrow::Schema& type);
+  static bool is_supported(const arrow::Schema& type, int revision);
   /// Whether the type itself says that its values are no quantities.
-  static bool is_categorical(const arrow::Schema& type);
+  static bool is_categorical(const arrow::Schema& type, int revision);
+  /// Whether it is a duration, which is read as a number of seconds. The first revision read its count of ticks.
+  static bool is_duration(const arrow::Schema& type, int revision);
 
   /// `type` must be supported.
-  ArrowValues(const arrow::Schema& type, const arrow::Array& array);
+  ArrowValues(const arrow::Schema& type, const arrow::Array& array, int revision);
 
   /// Unset if the value is null or no number.
   std::optional<double> number(std::size_t index) const;
@@ -36,6 +39,9 @@ class ArrowValues {
  private:
   /// The position in `values_`, or unset for null.
   std::optional<std::size_t> locate(std::size_t index) const;
+  template <typename T>
+  std::string_view float_text(T value, Scratch& scratch) const;
+  double seconds(std::size_t position) const;
   double decimal(std::size_t position) const;
   std::string_view decimal_text(std::size_t position, Scratch& scratch) const;
   std::string_view time_text(std::size_t position, std::string& words) const;
@@ -48,6 +54,8 @@ class ArrowValues {
   char type_;
   std::size_t width_ = 0;  ///< In bytes, of a decimal or of binary values of one size.
   int scale_ = 0;
+  PeriodUnit period_ = PeriodUnit::kDay;
+  int revision_;
 };
 
 /// `position` counts from the start of the buffers.

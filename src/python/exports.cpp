@@ -1,3 +1,4 @@
+#include "data/spellings.h"
 #include "model/catalog.h"
 #include "model/vectors.h"
 #include "python/bindings.h"
@@ -47,11 +48,20 @@ auto dense_steps(const FrozenModel& model) {
   return all;
 }
 
+/// For each field, the name of the spelling of its ids.
+std::vector<std::string> id_spellings(const FrozenModel& model) {
+  std::vector<std::string> names;
+  for (const Field& field : model.schema.fields())
+    names.push_back(spelling_names()[static_cast<std::size_t>(model.schema.columns[field.column].spelling)]);
+  return names;
+}
+
 }  // namespace
 
 void bind_exports(nb::module_& module) {
   module.def("refuse_if_idle", refuse_if_idle, "model"_a, "flag"_a);
   module.def("dense_steps", dense_steps, "model"_a);
+  module.def("id_spellings", id_spellings, "model"_a);
   nb::class_<KnownIds>(module, "KnownIds")
       .def(nb::init<const FrozenModel&, const Source*, std::size_t, const Context&>(), "model"_a, "source"_a.none(),
            "threads"_a, "context"_a, nb::keep_alive<1, 2>(), WithoutGil())

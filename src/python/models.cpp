@@ -20,6 +20,21 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
   return std::pair(copy_array(predictions.data(), {predictions.size()}), to_list(texts));
 }
 
+/// Returns the prediction and the warnings. A list of them costs less than a `Context` that calls Python.
+std::pair<float, std::vector<std::string>> predict_row(const RowPredictor& predictor,
+                                                       const std::vector<std::string_view>& cells) {
+  std::vector<std::string> warnings;
+  const float prediction = predictor.predict(
+      cells, {.log = [&](Severity /*severity*/, std::string_view text) { warnings.emplace_back(text); }});
+  return {prediction, std::move(warnings)};
+}
+
+std::vector<std::string_view> row_roles(const RowPredictor& predictor) {
+  std::vector<std::string_view> names;
+  for (const std::optional<Role> role : predictor.roles()) names.push_back(role ? role_name(*role) : "vector");
+  return names;
+}
+
 std::map<std::string, Array<float>> layers_of(const FrozenModel& model) {
   std::map<std::string, Array<float>> layers;
   for (const Parameter& parameter : model.network->layout().parameters()) {
@@ -59,10 +74,8 @@ void bind_models(nb::module_& module) {
   nb::class_<RowPredictor>(module, "RowPredictor")
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
       .def_prop_ro("columns", &RowPredictor::columns)
-      .def(
-          "predict",
-          [](const RowPredictor& self, const std::vector<std::string_view>& cells) { return self.predict(cells); },
-          "cells"_a, WithoutGil());
+      .def_prop_ro("roles", row_roles)
+      .def("predict", predict_row, "cells"_a, WithoutGil());
 
   nb::class_<FrozenModel>(module, "Model")
       .def_static(
@@ -84,6 +97,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("label_scale", [](const FrozenModel& model) { return std::pair(model.link.mean, model.link.scale); })
       .def_prop_ro("embedding_width", [](const FrozenModel& model) { return model.network->embedding_width(); })
       .def_ro("schema", &FrozenModel::schema)
+      .def_prop_ro("weight_columns", [](const FrozenModel& model) { return model.schema.names(Role::kWeight); })
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })
       .def_ro("options", &FrozenModel::options)
       .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table.rows(); })

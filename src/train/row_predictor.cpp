@@ -2,11 +2,27 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "data/audit.h"
 #include "data/encoder.h"
 #include "data/names.h"
 #include "model/scorer.h"
 
 namespace shoal {
+namespace {
+
+/// Warns of the cells of one row that were not read as they stood.
+void warn_of_row(const Findings& findings, const Schema& schema, const std::string& origin, const Context& context) {
+  const auto is_positive = [](std::uint64_t count) { return count > 0; };
+  if (std::ranges::none_of(findings.overflows, is_positive) && std::ranges::none_of(findings.lost_ids, is_positive))
+    return;
+  Audit audit(schema);
+  audit.collect(findings, [&](std::size_t /*row*/) { return origin; });
+  audit.finish(origin, context);
+}
+
+}  // namespace
 
 /// What one call works with, kept for the next.
 struct RowPredictor::Desk {
@@ -28,13 +44,15 @@ RowPredictor::RowPredictor(std::shared_ptr<const FrozenModel> model)
     const bool is_other = column.role == Role::kLabel || column.role == Role::kWeight || column.role == Role::kIgnored;
     if (is_other || column.origin == Column::Origin::kStep) continue;
     const std::string name = feature_of(column.name);
-    if (header_.names.empty() || header_.names.back() != name) header_.names.push_back(name);
+    if (!header_.names.empty() && header_.names.back() == name) continue;
+    header_.names.push_back(name);
+    roles_.push_back(name == column.name ? std::optional(column.role) : std::nullopt);
   }
 }
 
 RowPredictor::~RowPredictor() = default;
 
-float RowPredictor::predict(std::span<const std::string_view> cells) const {
+float RowPredictor::predict(std::span<const std::string_view> cells, const Context& context) const {
   if (cells.size() != columns().size()) {
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
@@ -49,6 +67,7 @@ float RowPredictor::predict(std::span<const std::string_view> cells) const {
   desk->encoder.begin();
   desk->encoder.encode(desk->sources, cells, desk->row, 0);
   desk->encoder.end(desk->row);
+  warn_of_row(desk->encoder.findings(), model_->schema, header_.origin, context);
   model_->preprocessor.apply(desk->row);
   float score = 0;
   desk->scorer.score(desk->row, &score);

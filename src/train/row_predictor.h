@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "data/read_plan.h"
 #include "model/frozen_model.h"
+#include "shoal/context.h"
 
 namespace shoal {
 
@@ -18,8 +20,10 @@ class RowPredictor {
   ~RowPredictor();
 
   const std::vector<std::string>& columns() const { return header_.names; }
-  /// It has the text of a cell for each of `columns`.
-  float predict(std::span<const std::string_view> cells) const;
+  /// The role of each of `columns`, or nothing for a vector.
+  const std::vector<std::optional<Role>>& roles() const { return roles_; }
+  /// It has the text of a cell for each of `columns`. The context gets the warnings that a table with this row would.
+  float predict(std::span<const std::string_view> cells, const Context& context = {}) const;
 
  private:
   struct Desk;
@@ -27,6 +31,7 @@ class RowPredictor {
   std::shared_ptr<const FrozenModel> model_;
   ReadPlan plan_;
   Sample header_;
+  std::vector<std::optional<Role>> roles_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Desk>> free_;
 };

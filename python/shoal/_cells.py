@@ -1,0 +1,58 @@
+"""The values of a single row as the engine's cells, without the cost of making a table of them."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+_EXACT_FLOATS = 2**53
+_ITEM_ROLES = {"multi": "sparse", "vector": "dense"}
+
+
+def is_missing(value: Any) -> bool:
+    # pandas has objects of its own for missing values.
+    return (
+        value is None or type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value)
+    )
+
+
+def cell_of(value: Any, role: str) -> str | None:
+    """Text that the engine reads as it does the value in a table. None leaves the value to a table, or its refusal."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool:
+        return str(value)
+    if isinstance(value, float):
+        # Adding 0 takes the sign off -0.0.
+        return "" if value != value else str(value + 0.0) if role == "dense" or abs(value) < _EXACT_FLOATS else None
+    if is_missing(value):
+        return ""
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+        return _list_of(value, _ITEM_ROLES[role]) if role in _ITEM_ROLES else None
+    if isinstance(value, datetime.date):
+        return str(value)
+    dtype = getattr(value, "dtype", None) if getattr(value, "ndim", None) == 0 else None
+    is_plain = getattr(dtype, "kind", None) in ("b", "i", "u", "U") or (role == "dense" and dtype == "float32")
+    return str(value) if is_plain else None
+
+
+def _list_of(values: Any, role: str) -> str | None:
+    items = []
+    for value in values:
+        if (cell := cell_of(value, role)) is None:
+            return None
+        items.append(cell.replace("\\", "\\\\").replace('"', '\\"'))
+    return '["' + '", "'.join(items) + '"]' if items else "[]"
+
+
+def lacks_field(row: Mapping[str, Any], name: str) -> bool:
+    """Whether "outer.inner" is missing because the row's "outer" is, or is a dict without it."""
+    if name in row:
+        return False
+    for key, value in row.items():
+        if name.startswith(f"{key}."):
+            inner = name.removeprefix(f"{key}.")
+            if isinstance(value, Mapping):
+                return lacks_field(value, inner) or not any(f"{inner}.".startswith(f"{each}.") for each in value)
+            return is_missing(value)
+    return False
