@@ -33,13 +33,16 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
-def collected(data: Any) -> Any:
-    """Files, a Ray Dataset and Arrow's tables become pandas frames, and tensors arrays. The rest stays."""
+def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
+    """Files, a Ray Dataset and Arrow's tables become pandas frames, and tensors arrays. The rest stays.
+
+    With `reading`, which are a built-in model's `dataset_options`, the frames' columns keep their types in Arrow.
+    """
     if is_several(data):
         return (
-            {name: collected(each) for name, each in data.items()}
+            {name: collected(each, reading) for name, each in data.items()}
             if isinstance(data, Mapping)
-            else [*map(collected, data)]
+            else [collected(each, reading) for each in data]
         )
     if type(data).__module__.startswith("torch") and hasattr(data, "detach"):
         return data.numpy(force=True)
@@ -49,26 +52,51 @@ def collected(data: Any) -> Any:
         return data
     from shoal._tables import in_format, joined, tables_of
 
-    if not (tables := list(tables_of(data, {}))):
+    if not (tables := list(tables_of(data, reading or {}))):
         raise InputError("X: the data is empty: it has no rows.")
-    return in_format(joined(tables), "pandas")
+    if reading is None:
+        return in_format(joined(tables), "pandas")
+    import pandas as pd
+
+    return joined(tables).to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
 
 
-def separate(X: Any, y: Any) -> tuple[Any, Any]:
+def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
     """`y` may be the name of a column of `X`, or of one of its items."""
-    X = collected(X)
+    X = collected(X, reading)
     if not isinstance(y, str):
         y = y if isinstance(y, list | tuple) else collected(y)
         return X, y.iloc[:, 0] if is_frame(y) and y.shape[1] == 1 and _is_series_like(y) else y
     if is_frame(X) and y in X.columns:
-        return X.drop(columns=y), X[y]
+        return X.drop(columns=y), _targets_in(X[y])
     if isinstance(X, Mapping) and y in X:
         return {name: each for name, each in X.items() if name != y}, X[y]
     for key, item in X.items() if isinstance(X, Mapping) else enumerate(X) if is_several(X) else ():
         if is_frame(item) and y in item.columns:
             X[key] = item.drop(columns=y)
-            return X, item[y]
+            return X, _targets_in(item[y])
     raise InputError(f"y is {y!r}, but X has no column of that name.")
+
+
+def _targets_in(column: Any) -> Any:
+    """scikit-learn knows NumPy's types better than Arrow's."""
+    return column.array.__arrow_array__().to_pandas() if hasattr(column.dtype, "pyarrow_dtype") else column
+
+
+def checked_weights(weights: Any, train_rows: Array, valid_rows: Array) -> Array:
+    weights, rows = collected(weights), len(train_rows) + len(valid_rows)
+    try:
+        values = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}.") from None
+    if values.shape != (rows,):
+        raise InputError(f"sample_weight must have a number for each of {rows} rows, but has the shape {values.shape}.")
+    if len(bad := np.flatnonzero(~(np.isfinite(values) & (values >= 0)))):
+        raise InputError(f"sample_weight must be finite and 0 or more, but is {values[bad[0]]} in row {bad[0]}.")
+    for name, own in (("training", train_rows), ("validation", valid_rows)):
+        if len(own) and not values[own].any():
+            raise InputError(f"sample_weight is zero in all {name} rows.")
+    return values
 
 
 def _is_series_like(frame: Any) -> bool:

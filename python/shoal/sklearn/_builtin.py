@@ -13,13 +13,15 @@ from shoal import _core
 from shoal._errors import InputError
 from shoal._models import BuiltinModel
 from shoal._reporting import warn
+from shoal.inputs import group_vectors
 from shoal.model._base import Builtin
-from shoal.sklearn._arrays import Array, is_frame, is_several
+from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.trainer import NeuralNetTrainer
 
 _LABEL = "shoal_target"
+_WEIGHT = "shoal_weight"
 
 
 class FittedBuiltin(Fitted):
@@ -41,8 +43,15 @@ class FittedBuiltin(Fitted):
     def module(self) -> Any:
         return self.model.to_torch()
 
+    def has_only_features(self, X: Any) -> bool:
+        """Whether `X` is as in `fit`, but for the weights and the ignored columns, which it lacks."""
+        columns, features = self._columns()
+        if is_frame(X):
+            return columns != features and list(map(str, X.columns)) == features
+        return columns != features and isinstance(X, np.ndarray) and X.shape[1:] == (len(features),)
+
     def predict(self, X: Any) -> Array:
-        values = np.asarray(self.model.predict(_table_of(X)), np.float64)
+        values = np.asarray(self.model.predict(self._table_of(X)), np.float64)
         return np.stack([1 - values, values], 1) if self.classes else values
 
     def train(self, plan: Plan) -> list[dict[str, Any]]:
@@ -53,6 +62,23 @@ class FittedBuiltin(Fitted):
             history = self._train_in_engine(plan, folder.path)
         self._folder = folder if folder and os.path.exists(os.path.join(folder.path, "run")) else None
         return history
+
+    def _columns(self) -> tuple[list[str], list[str]]:
+        """The columns that `X` had in `fit`, and those of them that the model reads."""
+        schema = self.model._engine.schema
+        return list(group_vectors(schema.columns[: schema.columns.index(_LABEL)])), list(group_vectors(schema.features))
+
+    def _table_of(self, X: Any) -> Any:
+        """Columns go by their places unless they have names both here and in the first call of `fit`."""
+        if self.model is None:
+            return _table_of(X, None)
+        table = _table_of(X, self.model._revision)
+        columns, features = self._columns()
+        has_names = set(features) <= set(table.column_names)
+        if is_several(X) or has_names or not (_are_places(table.column_names) or _are_places(columns)):
+            return table
+        names = next((each for each in (columns, features) if len(each) == table.num_columns), table.column_names)
+        return table.rename_columns(names)
 
     def _train_in_engine(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
         options = dict(plan.options)
@@ -76,24 +102,36 @@ class FittedBuiltin(Fitted):
         warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
         _, run, data = self._trainer(plan, scratch, {})._prepared()
         initial = run.initial_builtin(data)
-        tensors = BuiltinModel(initial).to_tensors(_table_of(plan.X))
+        table = self._table_of(plan.X)
+        tensors = BuiltinModel(initial).to_tensors(table)
         arrays = {name: each.numpy() for name, each in tensors.items()}
         twin = FittedModule(twin_of(initial), self.classes, arrays, plan.targets, plan.criterion)
-        history = twin.train(dataclasses.replace(plan, X=arrays))
+        weights = plan.weights
+        if weights is None and (named := initial.weight_columns) and named[0] in table.column_names:
+            weights = checked_weights(table[named[0]].to_numpy(), plan.train_rows, plan.valid_rows)
+        history = twin.train(dataclasses.replace(plan, X=arrays, weights=weights))
         self.model = BuiltinModel(with_weights_of(twin.module, initial))
         return history
 
     def _trainer(self, plan: Plan, scratch: str, options: Mapping[str, Any]) -> NeuralNetTrainer:
         import pyarrow as pa
 
-        table = _table_of(plan.X).append_column(_LABEL, pa.array(plan.targets))
+        table = self._table_of(plan.X).append_column(_LABEL, pa.array(plan.targets))
+        roles = {**self._options, "label_column": _LABEL}
+        if plan.weights is not None and roles.get("weight_column") is not None:
+            raise InputError("sample_weight and the weight_column of dataset_options both give weights. Pass only one.")
+        if plan.weights is not None or (self.model is not None and _WEIGHT in self.model._engine.weight_columns):
+            table = table.append_column(
+                _WEIGHT, pa.array(np.ones(len(table)) if plan.weights is None else plan.weights)
+            )
+            roles["weight_column"] = _WEIGHT
         earlier = self._folder and os.path.join(self._folder.path, "run")
         if self.model is not None and not earlier:
             self.model.save(earlier := os.path.join(scratch, "earlier"))
         return NeuralNetTrainer(
             self._kind,
             datasets={"train": table.take(plan.train_rows), "valid": table.take(plan.valid_rows) or None},
-            dataset_options={**self._options, "label_column": _LABEL},
+            dataset_options=roles,
             epochs=plan.epochs,
             batch_size=plan.batch_size,
             shuffle=plan.shuffle,
@@ -104,12 +142,17 @@ class FittedBuiltin(Fitted):
         )
 
 
-def _table_of(X: Any) -> Any:
+def _are_places(names: list[str]) -> bool:
+    """Whether they are those that an array's columns get, or a frame's that has none."""
+    return names in ([f"col{i + 1}" for i in range(len(names))], [str(i) for i in range(len(names))])
+
+
+def _table_of(X: Any, revision: int | None) -> Any:
     """The columns of several inputs stand side by side."""
     from shoal._arrow import to_table
 
     if not is_several(X):
-        return to_table(X)[0]
+        return to_table(X, revision)[0]
     columns: dict[str, Any] = {}
     for key, item in X.items() if isinstance(X, Mapping) else ((f"x{i}", each) for i, each in enumerate(X)):
         is_matrix = getattr(item, "ndim", 1) == 2 and not is_frame(item)
@@ -124,4 +167,4 @@ def _table_of(X: Any) -> Any:
             if name in columns:
                 raise InputError(f"two of X's inputs have a column named {name!r}.")
             columns[name] = column
-    return to_table(columns)[0]
+    return to_table(columns, revision)[0]

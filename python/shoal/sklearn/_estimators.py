@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -20,7 +20,7 @@ from shoal._checks import as_list, check_names
 from shoal._choice import builtin_model
 from shoal._errors import InputError
 from shoal.model._base import Builtin
-from shoal.sklearn._arrays import Array, collected, fixed_split, is_frame, is_several, separate
+from shoal.sklearn._arrays import Array, checked_weights, collected, fixed_split, is_frame, is_several, separate
 from shoal.sklearn._builtin import FittedBuiltin
 from shoal.sklearn._history import History
 from shoal.sklearn._plan import Fitted, Plan
@@ -51,6 +51,11 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         num_workers, shuffle, use_gpu, out, overwrite, timeout, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
         arguments: `module__x`, `criterion__x`, `optimizer__x` and `callbacks__name__x` give that object its `x`.
     """
+
+    # If `fit` named `sample_weight`, scikit-learn's checks would expect weights to equal repeated rows to 1e-7, which
+    # shuffled batches never do. These lines make the argument known to its routing of metadata instead.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
+    __metadata_request__partial_fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
 
     def __init__(
         self,
@@ -94,19 +99,21 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         self.__dict__.update(params)
         return self
 
-    def fit(self: _Self, X: Any, y: Any, checkpoint: Any = None, classes: Any = None) -> _Self:
+    def fit(self: _Self, X: Any, y: Any, checkpoint: Any = None, classes: Any = None, **fit_params: Any) -> _Self:
         """
         Args:
             X: An array, a frame or a Ray Dataset, or a list or dict of them for a `forward` with several inputs.
             y: The targets, or the name of their column.
             checkpoint: A run folder or one of its checkpoints, from which the same call goes on to `max_epochs`.
             classes: All of a classifier's, if some may not occur in y.
+            fit_params: Only `sample_weight`, with a number for each row by which its loss is multiplied.
         """
-        return self._train(X, y, self.warm_start and self.__sklearn_is_fitted__(), self.warm_start, checkpoint, classes)
+        goes_on = self.warm_start and self.__sklearn_is_fitted__()
+        return self._train(X, y, goes_on, self.warm_start, checkpoint, classes, fit_params)
 
-    def partial_fit(self: _Self, X: Any, y: Any, classes: Any = None) -> _Self:
+    def partial_fit(self: _Self, X: Any, y: Any, classes: Any = None, **fit_params: Any) -> _Self:
         """Trains for `max_epochs` more."""
-        return self._train(X, y, self.__sklearn_is_fitted__(), True, None, classes)
+        return self._train(X, y, self.__sklearn_is_fitted__(), True, None, classes, fit_params)
 
     @property
     def history(self) -> History:
@@ -139,6 +146,10 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
     def _is_builtin(self) -> bool:
         return isinstance(self.module, Builtin) or (isinstance(self.module, type) and issubclass(self.module, Builtin))
 
+    @property
+    def _reading(self) -> Mapping[str, Any] | None:
+        return (self.dataset_options or {}) if self._is_builtin else None
+
     def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, Array | None]:
         """The targets, and a classifier's classes."""
         raise NotImplementedError
@@ -147,11 +158,21 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         start = f"{prefix}__"
         return {name.removeprefix(start): value for name, value in vars(self).items() if name.startswith(start)}
 
-    def _train(self: _Self, X: Any, y: Any, goes_on: bool, may_go_on: bool, checkpoint: Any, classes: Any) -> _Self:
+    def _train(
+        self: _Self,
+        X: Any,
+        y: Any,
+        goes_on: bool,
+        may_go_on: bool,
+        checkpoint: Any,
+        classes: Any,
+        fit_params: Mapping[str, Any],
+    ) -> _Self:
         self._check_params()
+        check_names(fit_params, ["sample_weight"], "argument")
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, y = separate(X, y)
+        X, y = separate(X, y, self._reading)
         if not goes_on:
             self.__dict__.pop("history_", None)
         X = self._checked(X, reset=not goes_on)
@@ -166,6 +187,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         fitted = self._fitted if goes_on else self._make(X, targets, 0 if classes is None else len(classes), criterion)
         own, skorchs = self._make_callbacks()
         train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, classes is not None)
+        weights = fit_params.get("sample_weight")
         plan = Plan(
             X=X,
             targets=targets,
@@ -190,6 +212,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
                 "overwrite": self.overwrite or (goes_on and bool(self.out)),
                 **{name: getattr(self, name) for name in ("timeout", "rank_0_in_caller", "verbose")},
             },
+            weights=None if weights is None else checked_weights(weights, train_rows, valid_rows),
         )
         history = History(fitted.train(plan))
         self._fitted: Fitted = fitted
@@ -226,7 +249,10 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._fitted.predict(self._checked(collected(X), reset=False))
+        X = collected(X, self._reading)
+        if isinstance(self._fitted, FittedBuiltin) and self._fitted.has_only_features(X):
+            return self._fitted.predict(X)
+        return self._fitted.predict(self._checked(X, reset=False))
 
     def _make(self, X: Any, targets: Array, classes: int, criterion: Any) -> Fitted:
         arguments = self._arguments_for("module")

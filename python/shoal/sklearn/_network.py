@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from shoal._errors import InputError
 from shoal._optimizers import unwrap
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, is_frame, is_several
+from shoal.sklearn._plan import Plan
 from shoal.torch._learner import evaluating
 
 Inputs = list[Tensor] | dict[str, Tensor]
@@ -67,6 +70,15 @@ class Network:
     def targets(self, targets: Array) -> Tensor:
         return torch.tensor(targets, dtype=torch.int64 if self._classes else self.dtype)
 
+    def weights(self, plan: Plan) -> Tensor | None:
+        """Those of the training rows have a mean of 1, and so have those of the validation rows."""
+        if plan.weights is None:
+            return None
+        weights = np.zeros(len(plan.weights))
+        for rows in filter(len, (plan.train_rows, plan.valid_rows)):
+            weights[rows] = plan.weights[rows] / plan.weights[rows].mean()
+        return torch.tensor(weights, dtype=self.dtype)
+
     def forward(self, inputs: Inputs) -> Tensor:
         """Of a tuple or a dict, the first item counts."""
         output = self.module(**inputs) if isinstance(inputs, dict) else self.module(*inputs)
@@ -80,7 +92,7 @@ class Network:
             )
         return output.reshape(rows, *getattr(self, "output_shape", output.shape[1:]))
 
-    def loss(self, output: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, output: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         criterion, functional = self.criterion, nn.functional
         if not self._classes or self.width == 1:
             targets = targets.reshape(output.shape).to(output.dtype)
@@ -91,7 +103,8 @@ class Network:
         elif self._is_probability and (criterion is None or _is_nll(criterion)):
             output = (output + torch.finfo(output.dtype).eps).log()
             criterion = criterion or functional.nll_loss
-        loss: Tensor = (criterion or functional.cross_entropy)(output, targets)
+        criterion = criterion or functional.cross_entropy
+        loss: Tensor = criterion(output, targets) if weights is None else _weighted(criterion, output, targets, weights)
         return loss.mean()
 
     def predictions(self, output: Tensor) -> Array:
@@ -153,6 +166,29 @@ class Network:
                 return self.forward(rows_of(self.inputs(X), slice(2)))
             except RuntimeError:
                 raise first from None
+
+
+def _weighted(criterion: Any, output: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The criterion's own reduction of the rows' losses, after each is multiplied by its weight."""
+    reduction, unreduced = getattr(criterion, "reduction", "mean"), criterion
+    if hasattr(criterion, "reduction"):
+        unreduced = copy.copy(criterion)
+        unreduced.reduction = "none"
+    elif not isinstance(criterion, nn.Module) and "reduction" in inspect.signature(criterion).parameters:
+        unreduced = functools.partial(criterion, reduction="none")
+    losses: Tensor = unreduced(output, targets)
+    if losses.shape[:1] != weights.shape:
+        raise InputError(
+            "sample_weight needs a loss for each row, but the criterion gives one for the batch."
+            ' Let it return one for each row, or take reduction="none".'
+        )
+    losses = losses.reshape(len(weights), -1) * weights[:, None]
+    if reduction in ("sum", "batchmean"):
+        return losses.sum() / (1 if reduction == "sum" else len(weights))
+    if isinstance(criterion, nn.CrossEntropyLoss | nn.NLLLoss) and criterion.weight is not None and reduction == "mean":
+        # These divide by the sum of the classes' weights, and not by the number of rows.
+        return losses.sum() / criterion.weight[targets].sum()
+    return losses.mean()
 
 
 def _last_step(output: Tensor) -> str:

@@ -36,6 +36,8 @@ class Plan:
     use_gpu: bool
     options: Mapping[str, Any]
     """Arguments that all trainers have."""
+    weights: Array | None = None
+    """One for each row of `X`."""
 
 
 class Fitted(abc.ABC):
