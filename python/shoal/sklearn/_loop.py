@@ -44,11 +44,15 @@ class Fitting:
     ) -> None:
         self.network, self.watchers, self.optimizer_state, self.steps = network, watchers, optimizer_state, steps
         self.inputs, self.targets = network.inputs(plan.X), network.targets(plan.targets)
+        self.weights = network.weights(plan)
         self.plan = dataclasses.replace(plan, X=None, callbacks=(), checkpoint=None)
 
     def run(self) -> bytes | None:
         """Rank 0 returns its last state."""
         return _Loop(self).run()
+
+    def weights_of(self, rows: Tensor, device: Any) -> Tensor | None:
+        return None if self.weights is None else self.weights[rows].to(device)
 
 
 class _Loop:
@@ -160,7 +164,7 @@ class _Loop:
             inputs, targets = rows_of(fitting.inputs, rows, self._device), fitting.targets[rows].to(self._device)
         with InPhase(Phase.FORWARD), sparing_single_rows(self._norms):
             output = network.forward(inputs)
-            loss = network.loss(output, targets)
+            loss = network.loss(output, targets, fitting.weights_of(rows, self._device))
         if getattr(network.criterion, "reduction", None) == "sum":
             loss = loss * (all_rows / len(rows))
         penalty = getattr(network.module, "get_regularization_loss", None)
@@ -182,13 +186,15 @@ class _Loop:
         for part, output, target in zip(*(torch.split(each, size) for each in (rows, outputs, targets)), strict=True):
             record["batches"].append(entry := dict[str, Any]())
             self._hooks.notify("on_batch_begin", part, training=False)
-            loss = network.loss(output, target)
+            loss = network.loss(output, target, fitting.weights_of(part, self._device))
             entry.update(valid_loss=loss.item(), valid_batch_size=len(part))
             self._hooks.notify("on_batch_end", part, training=False, loss=loss, y_pred=output)
             total += loss.item() * len(part)
         record.update(valid_batch_count=len(record["batches"]) - before, valid_loss=total / len(rows))
         if not targets.is_floating_point():
-            record["valid_acc"] = float(np.mean(network.predictions(outputs).argmax(1) == targets.cpu().numpy()))
+            are_right = network.predictions(outputs).argmax(1) == targets.cpu().numpy()
+            weights = fitting.weights_of(rows, "cpu")
+            record["valid_acc"] = float(np.mean(are_right if weights is None else are_right * weights.double().numpy()))
 
     def _joined(self, output: Tensor | None, share: range, rows: int) -> Tensor:
         """All workers' outputs, so that each computes the same figures from all rows."""
