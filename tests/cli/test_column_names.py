@@ -61,6 +61,15 @@ def test_a_first_line_of_ids_with_spaces_is_no_header():
     assert command_json("inspect", "rows.txt")["rows"] == 20
 
 
+@pytest.mark.parametrize(
+    "vectors", ["id,v0,v1,\na,1,2,\nb,3,4,\n", "v0,v1,ID\n1,2,a\n3,4,b\n", ",id,v0,v1\n0,a,1,2\n1,b,3,4\n"]
+)
+def test_a_file_of_vectors_has_its_ids_in_the_column_named_id(vectors):
+    given = ("--vectors", f"a={write('vectors.csv', vectors)}", "--freeze", "a", "--keep-ids")
+    command("train", write("rows.csv", BODY), *NAMES, "--model", "fm", "--dim", 2, *given, "--out", "run")
+    assert sorted(command("export", "run", "--vectors", "a").stdout.splitlines()[1:]) == ["a,1,2", "b,3,4"]
+
+
 def test_python_takes_names_wherever_it_reads_files():
     names = ["a", "click", "price"]
     mapper = BatchMapper(lambda batch: batch.assign(double=2 * batch["price"]))
