@@ -27,7 +27,7 @@ class ParquetReader final : public FileReader {
     std::optional<Sample> sample;
     checking([&] {
       const ArrowSource first(select({all, {}, rows}), 0, rows);
-      if (first.extent() > 0) sample = first.sample({});
+      if (first.extent() > 0) sample = first.sample_as_of(hints_.revision, {});
     });
     return sample;
   }
@@ -42,7 +42,8 @@ class ParquetReader final : public FileReader {
     }
     if (selection.groups.empty()) return;
     remark_on_unused_names(hints_.options, "Parquet", file_.name, remarks);
-    const std::shared_ptr<const ArrowBatches::Columns> all = select({{selection.groups[0]}, {}, 1}).columns();
+    const std::shared_ptr<const ArrowBatches::Columns> all =
+        select({{selection.groups[0]}, {}, 1}).columns(hints_.revision);
     const ColumnSources sources(*plan_, all->header);
     remarks.note_absent(file_.name, sources.absent);
     for (const std::size_t column : sources.columns()) {
