@@ -3,9 +3,11 @@
 #include <array>
 #include <dnnl.hpp>
 #include <map>
+#include <new>
 #include <unordered_map>
 
 #include "base/buffer.h"
+#include "base/memory.h"
 #include "base/process.h"
 #include "kernels/elementwise.h"
 #include "kernels/layers.h"
@@ -99,12 +101,15 @@ class Matmul::Plans {
     }
     // oneDNN takes locks of its own while it plans, and while it generates code for a plan's first use.
     const auto no_fork = hold_off_forks();
+    // oneDNN crashes if it cannot map the memory for that code.
+    if (address_space_left().value_or(kRoomForCode) < kRoomForCode) throw std::bad_alloc();
     if (plans_.size() >= kMostPlans) plans_.clear();
     execute(plans_.emplace(key, make_plan(form, a, b, out)).first->second, first, second, out.data);
   }
 
  private:
   static constexpr std::size_t kMostPlans = 256;
+  static constexpr std::uint64_t kRoomForCode = 32U << 20U;
   using Key = std::array<std::size_t, 7>;
 
   struct Plan {

@@ -37,7 +37,7 @@ def test_a_table_that_does_not_fit_names_the_limit():
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_under_any_limit_a_run_trains_or_names_it(workers):
-    for megabytes in (*range(100, 300, 12), 600, 2150, 2200, 2250):
+    for megabytes in (*range(100, 300, 10), 600, 2150, 2200, 2250):
         result = train_within(megabytes, 100, "--hidden", 4, "--workers", workers, "--out", f"run-{megabytes}")
         is_refused = result.returncode == 1 and "ulimit -v" in result.stderr and megabytes < 600
         assert result.returncode == 0 or is_refused, (megabytes, result.stderr)
