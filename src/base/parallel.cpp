@@ -105,9 +105,18 @@ void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>&
 
 void parallel_for(std::size_t count, std::size_t threads, const std::function<void(std::size_t)>& task) {
   std::atomic<std::size_t> next = 0;
-  run_on_threads(std::min(count, threads), [&](std::size_t /*thread*/) {
-    for (std::size_t index = next++; index < count; index = next++) task(index);
+  // Of several failures, the first task's is reported, whichever thread took it.
+  std::vector<std::pair<std::size_t, std::exception_ptr>> failures(std::max<std::size_t>(threads, 1), {count, nullptr});
+  run_on_threads(std::min(count, threads), [&](std::size_t thread) {
+    std::size_t index = next++;
+    try {
+      for (; index < count; index = next++) task(index);
+    } catch (...) {
+      failures[thread] = {index, std::current_exception()};
+    }
   });
+  const auto& first = *std::ranges::min_element(failures, {}, [](const auto& failure) { return failure.first; });
+  if (first.second) std::rethrow_exception(first.second);
 }
 
 void run_pipeline(std::size_t threads, const std::function<std::unique_ptr<PipelineStage>()>& make_stage) {
