@@ -14,14 +14,15 @@ namespace shoal {
 struct TextOptions {
   std::optional<char> separator{};
   std::optional<bool> header{};
-  std::string format{};    ///< "csv" for any delimited text, "jsonl", "libsvm", "libsvm-bag" or "parquet".
+  /// "csv" for any delimited text, "jsonl", "libsvm", "libsvm-bag", "libffm", "vw" or "parquet".
+  std::string format{};
   std::string encoding{};  ///< Any name that iconv knows.
   std::optional<char> decimal{};
   std::optional<int> skip_lines{};
   bool skip_bad_rows = false;        ///< `--on-bad-rows skip`
   std::string cache{};               ///< A folder for encoded rows. Empty: none are kept.
   double pipe_timeout = 300;         ///< Seconds for which a pipe may give nothing.
-  std::vector<std::string> names{};  ///< The names of the columns of a file that has no header.
+  std::vector<std::string> names{};  ///< The columns of a file that has no header, or keys that its first rows lack.
 };
 
 /// A step of preprocessing. `{"buckets", {"price"}, "16"}` is `--buckets price=16`.
@@ -40,7 +41,7 @@ struct ColumnOptions {
   /// What means "missing" besides an empty cell, in any letter case.
   std::vector<std::string> na = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "None", "\\N", "?"};
   std::vector<std::string> multi{};  ///< "genres=32" also gives the most ids in a row.
-  std::vector<std::string> time{};
+  std::vector<std::string> time{};   ///< "shown=%d/%m/%Y" also gives the format of its dates.
   std::string weight{};
   std::vector<std::string> classes{};  ///< The labels that mean 0 and 1.
   std::vector<StepOptions> preprocess{};
