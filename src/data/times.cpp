@@ -2,7 +2,13 @@
 
 // The names of months are English, whatever the locale.
 #define ONLY_C_LOCALE 1
+// GCC wrongly finds a variable of the library's parser uninitialized.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <date/date.h>
+#pragma GCC diagnostic pop
 #include <fmt/format.h>
 
 #include <algorithm>
