@@ -26,7 +26,8 @@ class RowPredictor;
 /// one at once. Wherever `data` is asked for, it holds files, folders or globs.
 class SHOAL_API Model {
  public:
-  /// Opens a run folder or a model folder. Tables are mapped from disk.
+  /// Opens a run folder or a model folder. A table of over 256 MiB is mapped from disk, and scoring throws if its files
+  /// are written over.
   static Model load(const std::string& folder);
   /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
   void save(const std::string& folder, bool overwrite = false) const;

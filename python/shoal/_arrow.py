@@ -110,7 +110,7 @@ def _converted(values: Any) -> Any:
     with contextlib.suppress(*_NOT_CONVERTIBLE):
         column = pa.array(values, from_pandas=True)
         # Arrow takes the type from the first object, and would cut the later ones' times of day off.
-        if not pa.types.is_date(column.type) or not any(isinstance(each, datetime.datetime) for each in values):
+        if not pa.types.is_date(column.type) or not _has_datetimes(values):
             return column
         return pa.array([_text_of(value) for value in values], pa.large_string())
     objects = [_plain_value(value) for value in values]
@@ -119,6 +119,11 @@ def _converted(values: Any) -> Any:
     if all(each is None or isinstance(each, list) for each in objects):
         return pa.array([each and list(_texts_in(each)) for each in objects], pa.large_list(pa.large_string()))
     return pa.array([_text_of(value) for value in objects], pa.large_string())
+
+
+def _has_datetimes(values: Any) -> bool:
+    holds_objects = getattr(getattr(values, "dtype", None), "kind", "O") == "O"
+    return holds_objects and any(issubclass(kind, datetime.datetime) for kind in set(map(type, values)))
 
 
 def _in_arrows_dtypes(values: Any) -> Any:

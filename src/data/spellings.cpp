@@ -17,23 +17,29 @@ bool starts_with_iso_date(std::string_view id) {
   return id.size() >= kIsoDateSize && id[4] == '-' && id[7] == '-' && is_digit(id[kIsoDateSize - 1]);
 }
 
-Spelling spelling_of(std::string_view canonical) {
-  if (canonical == "true" || canonical == "false") return Spelling::kTrueFalse;
-  if (canonical == "1" || canonical == "0") return Spelling::kOneZero;
-  return starts_with_iso_date(canonical) && parse_date(canonical) ? Spelling::kTimestamp : Spelling::kAsWritten;
-}
-
-std::string_view timestamp_in_utc(std::string_view id, std::string& scratch) {
-  if (id.size() == kIsoDateSize || !starts_with_iso_date(id)) return id;
+/// Writes the id of a timestamp to `scratch`, or returns false if this is none.
+bool write_in_utc(std::string_view id, std::string& scratch) {
+  if (!starts_with_iso_date(id)) return false;
   // The fraction of a second stays text, because a double cannot hold nanoseconds beside the date.
   const std::size_t point = std::min(id.find('.'), id.size());
   const std::size_t end = std::min(id.find_first_not_of("0123456789", point + 1), id.size());
-  const std::optional<double> seconds = parse_date(scratch.assign(id.substr(0, point)).append(id.substr(end)));
-  if (!seconds || *seconds != std::floor(*seconds)) return id;
+  std::string zone(id.substr(end));
+  // After a fraction, `canonical_id` has also taken the zeros off the end of an offset.
+  if (const std::size_t sign = zone.find_first_of("+-"); sign != std::string::npos)
+    zone.resize(std::max(zone.size(), sign + (zone.find(':') == std::string::npos ? 5 : 6)), '0');
+  const std::optional<double> seconds = parse_date(scratch.assign(id.substr(0, point)).append(zone));
+  if (!seconds || *seconds != std::floor(*seconds)) return false;
   scratch.clear();
   write_moment(std::llround(*seconds), 0, scratch);
   if (end > point + 1) scratch += id.substr(point, end - point);
-  return canonical_id(scratch);
+  return true;
+}
+
+Spelling spelling_of(std::string_view canonical) {
+  if (canonical == "true" || canonical == "false") return Spelling::kTrueFalse;
+  if (canonical == "1" || canonical == "0") return Spelling::kOneZero;
+  std::string scratch;
+  return write_in_utc(canonical, scratch) ? Spelling::kTimestamp : Spelling::kAsWritten;
 }
 
 }  // namespace
@@ -70,7 +76,7 @@ std::string_view respell(Spelling spelling, std::string_view canonical, std::str
     case Spelling::kOneZero:
       return canonical == "true" ? "1" : canonical == "false" ? "0" : canonical;
     case Spelling::kTimestamp:
-      return timestamp_in_utc(canonical, scratch);
+      return canonical.size() > kIsoDateSize && write_in_utc(canonical, scratch) ? canonical_id(scratch) : canonical;
     default:
       return canonical;
   }

@@ -91,6 +91,7 @@ def _spellings_of(text: str, spelling: str) -> list[str]:
     if spelling == "timestamp" and (moment := re.fullmatch(r"(\d{4}-\d\d-\d\d)(?: ([\d:]+)(?:\.(\d+))?)?", text)):
         date, clock, fraction = moment[1], moment[2] or "00:00:00", moment[3] or ""
         clocks = {f"{clock}.{fraction.ljust(digits, '0')}".rstrip(".") for digits in (0, 3, 6)}
+        clocks |= set() if fraction else {clock.removesuffix(":00")}
         zones = ("", "Z", "+00:00")
         return [text, *(f"{date}{mark}{each}{zone}" for mark in " T" for each in sorted(clocks) for zone in zones)]
     return [text, f"{text}.0"] if _WHOLE.fullmatch(text) else [text]
