@@ -54,3 +54,10 @@ def test_a_model_from_a_data_loader_keeps_the_delimiter_of_its_lists():
     loader = DataLoader(FRAME.drop(columns="shown")).set_label_column("label").set_multi_features(["seen"])
     model = train(loader.split())
     np.testing.assert_array_equal(model.predict(FRAME), model.predict(FRAME.assign(seen=[[1, 2], [3]] * 20)))
+
+
+def test_a_sorted_frame_is_read_on_until_a_date_tells_its_format():
+    times = pd.date_range("2024-03-01", periods=5000, freq="4min")
+    frame = pd.DataFrame({"label": [0, 1] * 2500, "shown": times.strftime("%d/%m/%Y %H:%M")})
+    model = train(frame, time_columns=["shown"])
+    np.testing.assert_array_equal(model.predict(frame), model.predict(frame.assign(shown=times)))
