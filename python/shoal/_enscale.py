@@ -129,7 +129,7 @@ def run_in_turn(
 
 def _changed(kind: Callable[..., Any], arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Returns one run's arguments. As in Enscale, one of the module's may stand among the trainer's."""
-    of_trainer = list(inspect.signature(kind.__init__).parameters)[1:]  # type: ignore[misc]
+    of_trainer = list(inspect.signature(kind.__init__).parameters)[1:]
     module = changes.get("module", arguments["module"])
     maker = type(module) if isinstance(module, Builtin) else module
     of_module = inspect.signature(maker).parameters if inspect.isclass(maker) or inspect.isfunction(maker) else ()
