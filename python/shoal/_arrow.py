@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,24 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
 
-def to_table(data: Any, revision: int | None = None) -> tuple[pa.Table, bool]:
-    """Returns the table, and whether its columns have names of their own. `revision` is that of a model's schema."""
+def to_table(data: Any, revision: int | None = None, names: Sequence[str] = ()) -> tuple[pa.Table, bool]:
+    """Returns the table, and whether its columns have names.
+
+    Args:
+        revision: That of a model's schema.
+        names: For the columns of an array that has none of its own.
+    """
     data = _from_tensor(data)
     named = not (isinstance(data, np.ndarray) and data.dtype.names is None)
     pairs = [plain for name, values in _columns(data) for plain in _plain_columns(str(name), values, revision)]
     if len({len(column) for _, column in pairs}) > 1:
         raise InputError("the columns differ in length: " + ", ".join(f"{name!r} has {len(c)}" for name, c in pairs))
-    return pa.table([column for _, column in pairs], names=[name for name, _ in pairs]), named
+    columns = [column for _, column in pairs]
+    if named or not names:
+        return pa.table(columns, names=[name for name, _ in pairs]), named
+    if len(names) != len(columns):
+        raise InputError(f"names has {len(names)} names, but the array has {len(columns)} columns.")
+    return pa.table(columns, names=list(names)), True
 
 
 def _is_instance(value: Any, package: str, name: str) -> bool:

@@ -61,7 +61,7 @@ def open_source(data: Any, reading: Mapping[str, Any]) -> _core.Source:
     else:
         from shoal._arrow import to_table
 
-        table, named = to_table(data, reading.get("revision"))
+        table, named = to_table(data, reading.get("revision"), options.names)
         source = _core.open_arrow(table.__arrow_c_stream__(), name_of(data), named)
     source.skips_bad_rows = options.skip_bad_rows
     return source

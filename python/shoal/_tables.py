@@ -54,7 +54,7 @@ def _tables_of(data: Any, reading: Mapping[str, Any], are_texts: Mapping[str, bo
     elif (pieces := in_pieces(data)) is not None:
         yield from (pieces.fetch(index) for index, size in enumerate(pieces.sizes) if size)
     else:
-        table = to_table(data, reading.get("revision"))[0]
+        table = to_table(data, reading.get("revision"), text_options(reading).names)[0]
         yield from (table.slice(first, _TABLE_ROWS) for first in range(0, len(table), _TABLE_ROWS))
 
 
@@ -90,7 +90,7 @@ def _tables_in_files(
     label = str(reading.get("label_column") or "label")
     for index, (name, root, path, partitions) in enumerate(source.files):
         if (text := source.open_text(index, [label], na, reading.get("revision", _core.REVISION))) is None:
-            yield from _tables_in_parquet(name, root, path, partitions, kinds)
+            yield from _tables_in_parquet(name, root, path, partitions, kinds, text_options(reading).pipe_timeout)
             continue
         while (columns := text.next()) is not None:
             arrays = {}
@@ -117,10 +117,10 @@ def _tables_in_files(
 
 
 def _tables_in_parquet(
-    name: str, root: bytes, path: str, partitions: Iterable[tuple[str, str]], kinds: dict[str, int]
+    name: str, root: bytes, path: str, partitions: Iterable[tuple[str, str]], kinds: dict[str, int], timeout: float
 ) -> Iterator[pa.Table]:
     try:
-        for batch in OpenFile(root, path).read_rows(None, [], _TABLE_ROWS, True):
+        for batch in OpenFile(root, path, timeout).read_rows(None, [], _TABLE_ROWS, True):
             table = pa.table(batch)
             for column, value in partitions:
                 if column not in table.column_names:

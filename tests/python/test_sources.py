@@ -168,3 +168,15 @@ def test_a_column_of_nothing_but_unseen_ids_draws_a_warning():
     frame = make_frame()
     with pytest.warns(shoal.ShoalWarning, match='knows none of the ids in column "user"'):
         train(frame).predict(frame.assign(user=frame["user"].str.upper()))
+
+
+def test_names_name_the_columns_of_an_array():
+    rows = np.random.default_rng(0).integers(0, 2, (40, 3))
+
+    def model_of(names):
+        options = {"names": names, "label_column": "clicked"}
+        return shoal.NeuralNetTrainer(shoal.model.ctr.LR, None, rows, options, epochs=1, verbose=False).run().model
+
+    assert model_of(["price", "clicked", "age"]).columns == ["price", "age"]
+    with pytest.raises(shoal.InputError, match="names has 2 names, but the array has 3 columns"):
+        model_of(["price", "clicked"])

@@ -14,7 +14,8 @@ from shoal._errors import InputError, worker_error
 from shoal._function.archive import Archive
 from shoal._function.session import HANDED_IN, Report
 from shoal._own_checkpoints import files_in
-from shoal._remote.group_desk import STILL_SECONDS, GroupDesk
+from shoal._remote.group_desk import GroupDesk
+from shoal._remote.program_rank import STILL_SECONDS
 from shoal._reporting import Reporter
 from shoal.callbacks import Callback
 
