@@ -14,8 +14,9 @@ from shoal._datasets import TrainingSets
 from shoal._errors import InputError
 from shoal._here import train_here
 from shoal._job import JOB_PARTS, Job, Report, Seat
+from shoal._metrics import MetricFns
 from shoal._models import Model
-from shoal._remote.start_method import Spawn, choose_spawn, warn_of_fork
+from shoal._remote.start_method import FORK, SPAWN, StartMethod, check_forced_fork, choose_start_method
 from shoal._signals import sigterm_as_exit
 from shoal._stores import downloaded
 
@@ -45,36 +46,38 @@ def train(
 
             seat, sets = take_seat(seat, sets)
         is_launched = seat.launch is not None or _core.Launch.of_this_process() is not None
-        spawn: Spawn | None = Spawn()
+        method, own_metrics = SPAWN, None
         if is_launched or not (environ.cluster() or device):
             job = make_job(copy.copy(sets))
-            if (spawn := _spawn_for(job, audience, is_launched)) is None:
+            if (method := _start_method_for(job, audience, is_launched)).forks:
                 return train_here(job, seat, audience)
             make_job = job.with_sources_of
+            own_metrics, job.metric_fns = job.metric_fns, MetricFns(None)
         elif audience.keeps_first_worker:
             raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
 
         from shoal._remote.pilot import train_remotely
 
         options.tables.load_vectors(_core.Context(audience.reporter))
-        return train_remotely(make_job, options, sets, audience, _venue(options, device, spawn))
+        return train_remotely(make_job, options, sets, audience, _venue(options, device, method), own_metrics)
 
 
-def _spawn_for(job: Job, audience: Audience, is_launched: bool) -> Spawn | None:
-    """Returns None if this process is to fork the workers itself."""
+def _start_method_for(job: Job, audience: Audience, is_launched: bool) -> StartMethod:
+    """With forks, this process starts the workers itself."""
     runs_python = not job.terms.in_engine or bool(audience.step_watchers)
-    # This process reads the rows and computes the metrics.
-    work, skipped = (job, audience.step_watchers), (job.sets, job.metric_fns)
-    if not runs_python and job.terms.options.resources.workers == 1:
-        return None
+    workers = job.terms.options.resources.workers
+    if not runs_python and workers == 1:
+        return FORK
+    # This process computes the metrics in any case, and for forks it reads the rows.
+    work = (job.recipe, job.sets, audience.step_watchers)
     if not is_launched and not audience.keeps_first_worker:
-        return choose_spawn(work, JOB_PARTS, skipped, runs_python)
-    if runs_python and (is_launched or job.terms.options.resources.workers > 1):
-        warn_of_fork(work, "Under a launcher" if is_launched else "With rank_0_in_caller", skipped)
-    return None
+        return choose_start_method(work, JOB_PARTS, job.sets.sources, [job.sets], runs_python)
+    if runs_python and (is_launched or workers > 1):
+        check_forced_fork(work, "Under a launcher" if is_launched else "With rank_0_in_caller", [job.sets])
+    return FORK
 
 
-def _venue(options: _core.TrainOptions, device: str | None, spawn: Spawn | None) -> Venue:
+def _venue(options: _core.TrainOptions, device: str | None, method: StartMethod) -> Venue:
     if cluster := environ.cluster():
         from shoal._ray.venue import RayVenue
 
@@ -88,4 +91,4 @@ def _venue(options: _core.TrainOptions, device: str | None, spawn: Spawn | None)
         check_gpus(options.resources.workers)
     # One agent forks all the workers. If they are to use the CPU, no library may start CUDA in it before that.
     variables = {} if device else {"CUDA_VISIBLE_DEVICES": ""}
-    return LocalVenue(1, environ.most_cores(), options.timeout, spawn, variables=variables)
+    return LocalVenue(1, environ.most_cores(), options.timeout, method, variables=variables)

@@ -19,20 +19,22 @@ Rows = NDArray[np.int64]
 _NUMBER_COLUMN = "shoal_row"
 # Arithmetic on all columns is most unlikely to turn one row's number into another's, if they start here.
 _FIRST_NUMBER = 2**40 + 1
+# A shuffle leaves so many rows in their order once in 3.6 million times.
+_ROWS_THAT_SHOW_A_SHUFFLE = 10
 
 
-class Trace:
+class RowOrigins:
     """For each row that one mapper returns, the row that it came from."""
 
-    def __init__(self, mapper: str, may_be_lost: bool) -> None:
-        self.mapper, self._may_be_lost = mapper, may_be_lost
+    def __init__(self, mapper: str, allows_unknown_order: bool) -> None:
+        self.mapper, self._allows_unknown_order = mapper, allows_unknown_order
         self.given = 0
         self.origins: list[Rows] | None = [np.empty(0, np.int64)]
 
     def add(self, given: pa.Table, result: pa.Table, apply: Apply) -> None:
         if self.origins is not None and (origins := _origins(given, result, apply)) is not None:
             self.origins.append(self.given + origins)
-        elif self._may_be_lost:
+        elif self._allows_unknown_order:
             self.origins = None
         else:
             raise InputError(
@@ -47,23 +49,23 @@ class RowOrder:
 
     def __init__(self, kept: int) -> None:
         self._kept = kept
-        self._traces: dict[int, Trace] = {}
+        self._passes: dict[int, RowOrigins] = {}
 
-    def follow(self, stage: int, mapper: str) -> Trace:
+    def follow(self, stage: int, mapper: str) -> RowOrigins:
         """Starts a new pass of a mapper over the rows."""
-        trace = self._traces[stage] = Trace(mapper, self._kept > 0)
-        return trace
+        rows = self._passes[stage] = RowOrigins(mapper, self._kept > 0)
+        return rows
 
     def restore(self, values: NDArray[Any], texts: list[str]) -> tuple[NDArray[Any], list[str]]:
         """`texts` has the kept cells, row by row. Without them, a row that was dropped gets NaN."""
-        traces = list(self._traces.values())
-        given, mappers = traces[0].given, " and ".join(trace.mapper for trace in traces)
+        passes = list(self._passes.values())
+        given, mappers = passes[0].given, " and ".join(rows.mapper for rows in passes)
         origins = np.arange(given)
-        for trace in traces:
-            if trace.origins is None:
-                warn(f"{trace.mapper} may have changed the rows' order. Match the predictions by the kept columns.")
+        for rows in passes:
+            if rows.origins is None:
+                warn(f"{rows.mapper} may have changed the rows' order. Match the predictions by the kept columns.")
                 return values, texts
-            origins = origins[np.concatenate(trace.origins)]
+            origins = origins[np.concatenate(rows.origins)]
         counts = np.bincount(origins, minlength=given)
         if self._kept:
             if (counts != 1).any():
@@ -92,7 +94,9 @@ def _origins(given: pa.Table, result: pa.Table, apply: Apply) -> Rows | None:
     numbered = _tried(apply, given.append_column(_NUMBER_COLUMN, pa.array(_FIRST_NUMBER + same)))
     if numbered is not None and len(numbered) == len(result) and (rows := _rows_in(numbered, len(given))) is not None:
         # A function that shuffles gives another order in each call.
-        is_alike = _has_rows_of(numbered, result) or (np.array_equal(rows, same) and _follows(numbered, result))
+        is_alike = _has_rows_of(numbered, result) or (
+            np.array_equal(rows, same) and (len(given) >= _ROWS_THAT_SHOW_A_SHUFFLE or _follows(numbered, result))
+        )
         return rows if is_alike else None
     if len(given) != len(result):
         return None

@@ -17,7 +17,7 @@ from shoal._sources import name_of, open_source
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from shoal._row_order import Trace
+    from shoal._row_order import RowOrigins
 
 
 class Mapper(Protocol):
@@ -117,7 +117,7 @@ def _declare(roles: Roles, columns: _core.ColumnOptions, source: _core.Source) -
 
 
 def _mapped(
-    mapper: Mapper, tables: Iterable[pa.Table], revision: int | None, trace: Trace | None
+    mapper: Mapper, tables: Iterable[pa.Table], revision: int | None, origins: RowOrigins | None
 ) -> Iterator[pa.Table]:
     from shoal._arrow import to_table
     from shoal._tables import in_format, rebatched
@@ -131,8 +131,8 @@ def _mapped(
 
     for table in rebatched(tables, mapper.batch_size):
         result = apply(table)
-        if trace is not None:
-            trace.add(table, result, apply)
+        if origins is not None:
+            origins.add(table, result, apply)
         yield result
 
 

@@ -52,7 +52,7 @@ def output_of(*parts, **variables):
     script = write("script.py", "\n".join(map(textwrap.dedent, (PRELUDE, *parts))))
     arguments = [sys.executable, "-W", "error", "-W", "ignore:2 threads will share", script]
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=400, env={**os.environ, **variables})
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.splitlines()
 
 
@@ -72,6 +72,56 @@ def test_a_function_gets_new_processes_only_if_it_uses_polars_too():
         "[(('new', 50), 7), (('new', 50), 7)]",
         "[('new', 20), ('new', 20)]",
     ]
+
+
+def test_new_processes_have_one_copy_of_each_module_with_the_callers_globals():
+    helpers = """
+        import threading
+        lock, rate, table, MISSING = threading.Lock(), 0.1, None, object()
+        def fill(value=MISSING):
+            global table
+            table = rate if value is MISSING else value
+    """
+    write("helpers.py", textwrap.dedent(helpers))
+    script = """
+        import pathlib, helpers, torch
+        sys.path.append(pathlib.Path("elsewhere"))
+        helpers.rate = 0.5
+        torch.set_default_dtype(torch.float64)
+        def work():
+            import helpers as again
+            helpers.fill()
+            return how(), again.table, torch.zeros(1).dtype
+        print(on_two_workers(work, scaling_config={"num_workers": 1}))
+        seen = []
+        on_two_workers(lambda: seen.append(how()), rank_0_in_caller=True)
+        print(seen)
+    """
+    assert output_of(script, SHOAL_START_METHOD="spawn") == ["[('new', 0.5, torch.float64)]", "['fork']"]
+
+
+def test_metrics_stay_in_the_caller_and_a_pipe_is_read_by_it():
+    script = """
+        import pathlib
+        class Count(shoal.Callback):
+            def on_step_end(self, step):
+                assert how() == expected and pl
+        def train(data):
+            sizes = {"rows": lambda labels, _: seen.append(len(labels))}
+            arguments = {"metric_fns": sizes, "callbacks": [Count()], "epochs": 1, "verbose": False}
+            shoal.NeuralNetTrainer(shoal.model.ctr.LR, dataset={"train": data, "validation": frame}, **arguments).run()
+        seen, expected = [], "new"
+        train(frame)
+        os.mkfifo("pipe")
+        write = threading.Thread(target=pathlib.Path("pipe").write_text, args=[frame.write_csv()])
+        write.start()
+        expected = "fork"
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            train("pipe")
+        print(seen, "a pipe cannot reach workers" in str(caught[0].message))
+    """
+    assert output_of(POLARS, script) == ["[100, 100] True"]
 
 
 def test_a_module_on_a_polars_frame_is_forked_unless_it_uses_polars_itself():

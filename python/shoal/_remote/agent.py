@@ -35,14 +35,15 @@ class Role:
         try:
             return parcel.open()
         except (ImportError, AttributeError) as error:
-            raise InputError(
-                f"rank {self._rank} cannot load your code: {error}. Install what it imports on every node, or ship it:"
-                " environ_validate(..., runtime_env={'working_dir': '.'})."
-            ) from None
+            raise InputError(f"rank {self._rank} cannot load your code: {error}. {self._agent.import_advice}") from None
 
 
 class Agent:
     """The driver calls only `exchange`. At the end it must kill the process or, if that is its own, call `close`."""
+
+    import_advice = (
+        "Install what it imports on every node, or ship it: environ_validate(..., runtime_env={'working_dir': '.'})."
+    )
 
     def __init__(self, is_in_driver: bool = False) -> None:
         self.is_in_driver = is_in_driver

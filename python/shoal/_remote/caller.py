@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from shoal._errors import Stopped
 from shoal._remote.agent import Agent, Command
 from shoal._remote.line import Message
+from shoal._remote.local import LocalVenue
 from shoal._remote.payload import Parcel
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter, warn
@@ -18,6 +20,19 @@ from shoal._reporting import Reporter, warn
 _GLANCE_SECONDS = 0.005
 _UNWINDING_SECONDS = 0.2
 _ENDING_SECONDS = 5
+
+
+class _Original:
+    """Rank 0 gets the caller's own objects. The other ranks get the `parcel`, because it is pickled in their place."""
+
+    def __init__(self, value: object, parcel: Parcel) -> None:
+        self._value, self._parcel = value, parcel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self._parcel], 0)
+
+    def open(self) -> Any:
+        return self._value
 
 
 class CallerVenue(Venue):
@@ -35,7 +50,8 @@ class CallerVenue(Venue):
         return self._others.carry(data)
 
     def pack(self, value: object, what: str) -> Parcel:
-        return self._others.pack(value, what)
+        parcel = self._others.pack(value, what)
+        return _Original(value, parcel) if isinstance(self._others, LocalVenue) else parcel
 
     def resize(self, least: int, most: int) -> None:
         self._is_alone = most == 1

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal._job import Past
+from shoal._metrics import MetricFns
 from shoal._reporting import Reporter, print_log
 from shoal._stores import FolderStore
 from shoal.callbacks import Callback
@@ -16,7 +17,8 @@ from shoal.callbacks import Callback
 class Desk:
     """Its public methods are the names of messages. It lasts for all gangs of a run."""
 
-    def __init__(self, reporter: Reporter, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, reporter: Reporter, callbacks: Sequence[Callback], metric_fns: MetricFns | None = None) -> None:
+        self.metric_fns = metric_fns or MetricFns(None)
         self._reporter, self._callbacks = reporter, callbacks
         self._folders: dict[str, FolderStore] = {}
         self.is_muted = False
@@ -48,6 +50,9 @@ class Desk:
         answers = [getattr(callback, hook)(*arguments) for callback in self._callbacks]
         self.was_told_to_stop = any(answers)
         return self.was_told_to_stop
+
+    def compute_metrics(self, *arrays: Any) -> dict[str, Any]:
+        return self.metric_fns.compute(*arrays)
 
     def use_folder(self, root: str, method: str, arguments: tuple[Any, ...]) -> Any:
         return getattr(self._folders.setdefault(root, FolderStore(root)), method)(*arguments)

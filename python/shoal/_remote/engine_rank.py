@@ -13,11 +13,12 @@ from typing import Any
 from shoal import _core, _errors
 from shoal._failures import failing_together
 from shoal._job import Past, Report, Seat, Terms
+from shoal._metrics import MetricFns
 from shoal._mirror import Mirror, put, units_of
 from shoal._observer import Observer
 from shoal._remote.agent import Agent, Role, own_scratch
 from shoal._remote.files import DriversFiles
-from shoal._remote.line import DriversStore
+from shoal._remote.line import DriversStore, Line
 from shoal._remote.payload import Parcel
 from shoal._reporting import Reporter
 from shoal._stores import FolderStore, Store, downloaded, open_store
@@ -43,6 +44,7 @@ class Brief:
     origins: dict[str, DriversFiles]
     """For the options `resume_from` and `warm_start`."""
     speaks_of_flags: bool
+    driver_has_metrics: bool
 
 
 class _Relay(Reporter, Callback):
@@ -81,6 +83,19 @@ class _Relay(Reporter, Callback):
         return bool(self._line.ask("call_back", "on_epoch_end", (record,)))
 
 
+class _DriversMetrics(MetricFns):
+    """Asks the driver to compute the user's metrics."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def __bool__(self) -> bool:
+        return True
+
+    def compute(self, labels: Any, predictions: Any, weights: Any = None) -> dict[str, Any]:
+        return dict(self._line.ask("compute_metrics", labels, predictions, weights))
+
+
 class _StepsOnly(Callback):
     """The driver's own copy of a callback gets the other events."""
 
@@ -116,6 +131,8 @@ class EngineRank(Role):
             return 0
 
         self._job, watchers = self._unpack(brief.job)
+        if brief.driver_has_metrics:
+            self._job.metric_fns = _DriversMetrics(self._line)
         self._watchers = [_StepsOnly(each) for each in watchers]
         scratch = own_scratch()
         self._relay.names[str(scratch / "files")] = ""

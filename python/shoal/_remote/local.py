@@ -20,9 +20,10 @@ from typing import Any, Protocol
 from shoal import _core
 from shoal._pieces import is_from_ray
 from shoal._remote.agent import Agent, Command
+from shoal._remote.callers_state import payload_with_state
 from shoal._remote.line import Message
 from shoal._remote.payload import Inherited, Parcel, Payload
-from shoal._remote.start_method import Spawn, choose_spawn, is_from_unsafe_library
+from shoal._remote.start_method import StartMethod, choose_start_method, is_from_unsafe_library
 from shoal._remote.venue import Place, Venue
 from shoal._reporting import Reporter
 
@@ -43,7 +44,7 @@ class LocalVenue(Venue):
     Args:
         cores: For each agent.
         timeout: For a message that has begun to travel, and for a fork.
-        spawn: Makes the agents new processes, whatever they will run.
+        method: If it is None, `pack` chooses one that suits what the agents will run.
         variables: For the environment of new processes.
     """
 
@@ -52,11 +53,11 @@ class LocalVenue(Venue):
         agents: int,
         cores: int | None,
         timeout: float,
-        spawn: Spawn | None = None,
+        method: StartMethod | None = None,
         replaces_agents: bool = False,
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        self._spawn, self.replaces_agents, self._variables = spawn, replaces_agents, variables or {}
+        self._method, self.replaces_agents, self._variables = method, replaces_agents, variables or {}
         self._has_started = False
         self._count, self._cores, self._timeout = agents, cores, timeout
         self._processes: list[_Process] = []
@@ -66,11 +67,13 @@ class LocalVenue(Venue):
 
     @property
     def forks(self) -> bool:
-        return self._spawn is None
+        return self._method is None or self._method.forks
 
     def pack(self, value: object, what: str) -> Parcel:
-        self._spawn = self._spawn or choose_spawn(value, what)
-        return Inherited(value) if self._spawn is None else Payload(value, what, by_value=self._spawn.by_value)
+        self._method = self._method or choose_start_method(value, what)
+        if self._method.forks:
+            return Inherited(value)
+        return payload_with_state(value, what) if self._method.reason else Payload(value, what)
 
     def _carry_rows(self, data: Any) -> Any:
         if not is_from_ray(data):
@@ -86,8 +89,8 @@ class LocalVenue(Venue):
         return self.replaces_agents
 
     def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
-        if self._spawn and self._spawn.reason and not self._has_started:
-            reporter.log(f"start    new processes and not forks, because {self._spawn.reason}")
+        if self._method and not self._has_started:
+            self._method.announce(reporter)
         self._has_started = True
         for _ in range(self._count):
             ours, theirs = socket.socketpair()
@@ -140,7 +143,11 @@ class LocalVenue(Venue):
 
 
 class _Forked:
-    """The kernel kills a fork when the thread that made it ends. So a thread that lasts as long as this object does."""
+    """An agent's process that is a fork of the driver.
+
+    The kernel kills a fork when the thread that made it ends. So off the main thread, a helper thread makes the fork
+    and lives as long as this object.
+    """
 
     def __init__(self, end: socket.socket, timeout: float) -> None:
         fork = functools.partial(_core.ChildProcess.fork, functools.partial(_serve, end), timeout)
@@ -171,24 +178,28 @@ def _fork_and_stay(
 
 
 class _Spawned:
+    """An agent's process that is a new interpreter."""
+
     def __init__(self, end: socket.socket, variables: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(end.fileno()), *sys.argv],
+            [sys.executable, "-c", f"import {__name__}; {__name__}.main()", str(end.fileno()), *sys.argv],
             stdin=subprocess.DEVNULL,
             pass_fds=[end.fileno()],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **variables},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **variables},
             # The driver decides what a terminal's signals mean.
             start_new_session=True,
         )
         self.pid = self._process.pid
+        weakref.finalize(self, _kill, self._process)
 
     def ending(self) -> str | None:
         status = self._process.poll()
         return None if status is None else _core.describe_ending(-status if status < 0 else status << 8)
 
-    def __del__(self) -> None:
-        self._process.kill()
-        self._process.wait()
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    process.kill()
+    process.wait()
 
 
 def forkable_rows(data: Any) -> Any:
@@ -220,6 +231,7 @@ def _receive(end: socket.socket) -> Any:
 
 def _serve(end: socket.socket) -> None:
     agent = Agent()
+    agent.import_advice = "It runs in a new process, which must be able to import your modules."
     try:
         while True:
             _send(end, agent.exchange(_receive(end)))
@@ -227,9 +239,10 @@ def _serve(end: socket.socket) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    """Serves the driver in a new process."""
     # As for a fork, the driver decides how the run ends, and the user's code sees the driver's arguments.
-    for _number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(_number, signal.SIG_IGN)
-    _, _descriptor, *sys.argv = sys.argv
-    _serve(socket.socket(fileno=int(_descriptor)))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    _, descriptor, *sys.argv = sys.argv
+    _serve(socket.socket(fileno=int(descriptor)))

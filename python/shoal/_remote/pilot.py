@@ -14,6 +14,7 @@ from shoal import _core, _errors
 from shoal._audience import Audience
 from shoal._datasets import TrainingSets
 from shoal._job import JOB_PARTS, Job, Report, Terms
+from shoal._metrics import MetricFns
 from shoal._mirror import part_within
 from shoal._models import Model
 from shoal._observer import beginning_and_ending
@@ -35,7 +36,9 @@ def train_remotely(
     sets: TrainingSets,
     audience: Audience,
     venue: Venue,
+    own_metrics: MetricFns | None = None,
 ) -> tuple[Model, Report]:
+    """`own_metrics` are computed in this process, in place of the job's."""
     began_at = time.monotonic()
     check_options(options, sets.has_validation)
 
@@ -45,7 +48,9 @@ def train_remotely(
         callbacks = audience.open()
         with beginning_and_ending(callbacks):
             payload = venue.pack((job, audience.step_watchers), JOB_PARTS)
-            pilot = _Pilot(job.terms, payload, home, venue, Desk(audience.reporter, callbacks), audience.reporter)
+            pilot = _Pilot(
+                job.terms, payload, home, venue, Desk(audience.reporter, callbacks, own_metrics), audience.reporter
+            )
             report = pilot.fly()
         model = job.recipe.load(os.path.join(home.path, "model"))
     report["seconds"] = time.monotonic() - began_at
@@ -183,6 +188,7 @@ class _Pilot:
             Home(self._home.path, self._home.name, self._scratch.path),
             {name: DriversFiles.of_folder(path) for name, path in origins.items() if path and not _core.is_url(path)},
             _errors.speaks_of_flags(),
+            bool(self._desk.metric_fns),
         )
 
     def _options_for_gang(self, size: int) -> _core.TrainOptions:

@@ -19,10 +19,10 @@ from shoal._failures import from_elsewhere, pickled
 from shoal._lending import lending_environment
 from shoal._remote.agent import Agent, Role, own_scratch
 from shoal._remote.files import DriversFiles
+from shoal._remote.hangs import HangDetector
 from shoal._remote.line import DriversStore, Line
 from shoal._remote.payload import Parcel
 from shoal._remote.references import is_library_file
-from shoal._remote.start_method import HangDetector
 
 STILL_SECONDS = 2
 """For which a worker may seem to wait in vain. Other deadlines end so much later than a lost worker is found."""

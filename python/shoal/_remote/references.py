@@ -11,7 +11,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import shoal
@@ -62,7 +62,7 @@ def _module_of(item: Any) -> str:
         return str(vars(item).get("__name__"))
     if kind is FunctionType:
         return str(item.__globals__.get("__name__"))
-    return str((item if issubclass(kind, type) else kind).__module__)
+    return str((item if issubclass(kind, type | BuiltinFunctionType) else kind).__module__)
 
 
 def _referents(item: Any, module: str) -> Iterable[object]:

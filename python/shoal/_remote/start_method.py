@@ -10,51 +10,57 @@ import ctypes
 import os
 import sys
 import threading
-import time
-import traceback
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from types import FrameType
 
 from shoal import _core
 from shoal._checks import check_names
 from shoal._errors import InputError
-from shoal._remote.payload import check_picklable
-from shoal._remote.references import is_users_module, modules_used_by
-from shoal._reporting import warn
+from shoal._remote.callers_state import check_can_travel
+from shoal._remote.files import DriversFiles
+from shoal._remote.references import modules_used_by
+from shoal._reporting import Reporter, warn
+from shoal._sources import paths_of
 
 VARIABLE = "SHOAL_START_METHOD"
 
 # The packages whose thread pools do not survive a fork, with the names that messages give them.
-_LIBRARIES = {"polars": "Polars", "duckdb": "DuckDB", "jax": "JAX", "tensorflow": "TensorFlow", "grpc": "gRPC"}
+UNSAFE_LIBRARIES = {"polars": "Polars", "duckdb": "DuckDB", "jax": "JAX", "tensorflow": "TensorFlow", "grpc": "gRPC"}
 # A thread that computes for longer would hold up each fork.
-_BUSY_SECONDS = 0.5
+_BUSY_SECONDS = 2
 _BUSY = "another thread is computing"
 
 
 @dataclass(frozen=True)
-class Spawn:
-    """The decision to start new processes."""
-
+class StartMethod:
+    forks: bool
+    """False for new processes."""
     reason: str = ""
-    """Why forks would not do, if that is worth telling the user."""
-    by_value: Collection[str] = ()
-    """The user's modules that are pickled with their code and globals, and so arrive as the caller has them now."""
+    """Why new processes stand in for forks, if they do. They then also get the caller's state."""
+
+    def announce(self, reporter: Reporter) -> None:
+        if self.reason:
+            reporter.log(f"start    new processes and not forks, because {self.reason}")
 
 
-def choose_spawn(work: object, what: str, skipped: Iterable[object] = (), runs_python: bool = True) -> Spawn | None:
-    """Returns None if the workers are to be forks.
+FORK, SPAWN = StartMethod(forks=True), StartMethod(forks=False)
+
+
+def choose_start_method(
+    work: object, what: str, sources: Collection[object] = (), skipped: Iterable[object] = (), runs_python: bool = True
+) -> StartMethod:
+    """If new processes are needed but cannot get the work or the data, it warns and chooses forks.
 
     Args:
-        work: All that new processes would need. If it cannot be pickled, they are forks after all, with a warning.
+        work: The user's objects that the workers get.
         what: Names `work` in messages.
+        sources: The data that new processes would read.
         skipped: Parts of `work` that forks do not touch.
         runs_python: False if the workers run only the engine.
     """
-    wanted = os.environ.get(VARIABLE) or "auto"
-    check_names([wanted], ("auto", "fork", "spawn"), VARIABLE)
+    wanted = _wanted()
     if wanted == "fork":
-        return None
+        return FORK
     if wanted == "spawn":
         reason = f"{VARIABLE} is spawn"
     elif runs_python and (hazard := _library_hazard(work, skipped)):
@@ -62,30 +68,34 @@ def choose_spawn(work: object, what: str, skipped: Iterable[object] = (), runs_p
     elif not _core.wait_until_asleep(other_threads(), _BUSY_SECONDS):
         reason = _BUSY
     else:
-        return None
+        return FORK
 
-    own_modules = sorted(filter(is_users_module, modules_used_by(work) - {"__main__"}))
-    for by_value in (own_modules, []):
-        try:
-            check_picklable(work, what, by_value)
-            return Spawn(reason, by_value)
-        except InputError as error:
-            if wanted == "spawn" and not by_value:
-                raise
-            cause = error.__cause__
-    # Each fork waits for a thread that computes, which is slow but safe.
-    if reason != _BUSY:
-        warn(
-            f"{reason}, so forks may hang or fail. The workers are forks even so, since one of {what} cannot be"
-            f" pickled: {cause}"
-        )
-    return None
+    try:
+        check_can_travel((work, list(sources)), what)
+        for paths in filter(None, map(paths_of, sources)):
+            DriversFiles.of_data(paths)
+    except InputError as error:
+        if wanted == "spawn":
+            raise
+        # Each fork waits for a thread that computes, which is slow but safe.
+        if reason != _BUSY:
+            warn(f"{reason}, so forks may hang or fail. The workers are forks even so, for this reason: {error}")
+        return FORK
+    return StartMethod(forks=False, reason=reason)
 
 
-def warn_of_fork(work: object, case: str, skipped: Iterable[object] = ()) -> None:
+def check_forced_fork(work: object, case: str, skipped: Iterable[object] = ()) -> None:
     """Warns if a fork is unsafe, for a `case` in which the workers cannot be new processes."""
-    if reason := _library_hazard(work, skipped):
+    if _wanted() == "spawn":
+        warn(f"{VARIABLE} is spawn. {case}, the workers are forks even so.")
+    elif _wanted() == "auto" and (reason := _library_hazard(work, skipped)):
         warn(f"{reason}, so forks may hang or fail. {case}, the workers are forks even so.")
+
+
+def _wanted() -> str:
+    wanted = os.environ.get(VARIABLE) or "auto"
+    check_names([wanted], ("auto", "fork", "spawn"), VARIABLE)
+    return wanted
 
 
 def _library_hazard(work: object, skipped: Iterable[object]) -> str | None:
@@ -94,17 +104,17 @@ def _library_hazard(work: object, skipped: Iterable[object]) -> str | None:
         return "this process has started CUDA"
     imported = unsafe_libraries()
     used = {name.partition(".")[0] for name in modules_used_by(work, skipped)} if imported else set()
-    names = [_LIBRARIES[package] for package in imported if package in used]
+    names = [UNSAFE_LIBRARIES[package] for package in imported if package in used]
     return f"both this process and the workers' code use {names[0]}" if names else None
 
 
 def unsafe_libraries() -> list[str]:
     """Returns the imported packages that may hang in a fork."""
-    return [package for package in _LIBRARIES if package in sys.modules]
+    return [package for package in UNSAFE_LIBRARIES if package in sys.modules]
 
 
 def is_from_unsafe_library(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] in _LIBRARIES
+    return type(value).__module__.partition(".")[0] in UNSAFE_LIBRARIES
 
 
 def other_threads() -> list[int]:
@@ -121,36 +131,3 @@ def _has_started_cuda() -> bool:
         return False
     # This call fails until the driver is started, and does not start it.
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
-
-
-class HangDetector:
-    """Finds a thread of a fork that sleeps inside one of the `libraries`, waiting for threads that were not forked."""
-
-    def __init__(self, libraries: Collection[str], timeout: float) -> None:
-        self._libraries, self._timeout = libraries, timeout
-        self._cpu_seconds, self._moved_at = 0.0, time.monotonic()
-
-    def diagnose(self, thread: threading.Thread) -> str | None:
-        """Returns a sentence that follows the worker's name, once the thread has stood still for the timeout."""
-        if not self._libraries or thread.ident is None or not (package := self._library_called_by(thread.ident)):
-            self._moved_at = time.monotonic()
-            return None
-        cpu_seconds = time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
-        if cpu_seconds != self._cpu_seconds:
-            self._cpu_seconds, self._moved_at = cpu_seconds, time.monotonic()
-        if time.monotonic() < self._moved_at + self._timeout:
-            return None
-        return (
-            f"has stood still inside {_LIBRARIES[package]} for {self._timeout:g} s. That library hangs in a fork of a"
-            f" process that has used it. Set {VARIABLE}=spawn, which needs code that can be pickled."
-        )
-
-    def _library_called_by(self, thread: int) -> str | None:
-        packages = _packages_of(sys._current_frames().get(thread))
-        return next((each for each in packages if each in self._libraries), None)
-
-
-def _packages_of(frame: FrameType | None) -> list[str]:
-    """Returns the package of the frame's code, and that of each of its callers."""
-    frames = traceback.walk_stack(frame) if frame else ()
-    return [str(each.f_globals.get("__name__")).partition(".")[0] for each, _ in frames]

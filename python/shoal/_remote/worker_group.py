@@ -18,7 +18,7 @@ from shoal._remote.group_desk import GroupDesk
 from shoal._remote.local import LocalVenue
 from shoal._remote.payload import Inherited, Parcel, Payload
 from shoal._remote.program_rank import STILL_SECONDS, Assignment, ProgramRank
-from shoal._remote.start_method import Spawn, unsafe_libraries
+from shoal._remote.start_method import FORK, SPAWN, unsafe_libraries
 from shoal._remote.venue import LOOPBACK, Place, Venue, master_of
 from shoal._reporting import Reporter
 from shoal._signals import deferring_signals
@@ -149,9 +149,10 @@ class WorkerGroup:
             from shoal.torch._devices import check_gpus
 
             check_gpus(engine.resources.workers)
-            self._inner = LocalVenue(0, self._threads, engine.timeout, Spawn())
+            self._inner = LocalVenue(0, self._threads, engine.timeout, SPAWN)
         else:
-            self._inner = LocalVenue(0, self._threads, engine.timeout, replaces_agents=True)
+            starts_none = options.in_caller and engine.resources.workers == 1
+            self._inner = LocalVenue(0, self._threads, engine.timeout, FORK if starts_none else None, True)
         return CallerVenue(self._inner, self._threads) if options.in_caller else self._inner
 
     def _start_agents(self) -> list[Place]:

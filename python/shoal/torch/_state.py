@@ -96,7 +96,7 @@ class Generators:
     """A run's own states of the global random generators, so that its seed leaves the caller's as they were."""
 
     # The trials of a search on Ray are threads, which share the global generators.
-    _turn = threading.RLock()
+    _lock = threading.RLock()
 
     def __init__(self, seed: int) -> None:
         self.state: dict[str, Any] = {
@@ -108,7 +108,7 @@ class Generators:
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """The code inside draws from these states, and moves them on."""
-        with self._turn:
+        with self._lock:
             callers = _host_random_state()
             set_random_state(self.state)
             try:

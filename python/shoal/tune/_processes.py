@@ -10,10 +10,11 @@ from shoal._errors import WorkerError
 from shoal._remote.agent import Role
 from shoal._remote.desk import Desk
 from shoal._remote.gang import Gang
+from shoal._remote.hangs import HangDetector
 from shoal._remote.line import NAP_SECONDS
 from shoal._remote.local import LocalVenue
 from shoal._remote.payload import Parcel
-from shoal._remote.start_method import HangDetector, Spawn, unsafe_libraries
+from shoal._remote.start_method import StartMethod, unsafe_libraries
 from shoal._reporting import Reporter
 from shoal._signals import deferring_signals
 from shoal.tune._drivers import Listener
@@ -23,9 +24,9 @@ Trial = Callable[[Listener], str]
 TRIAL_PARTS = "the trainer's arguments"
 
 
-def run_spawned(trial: Trial, listen: Listener, spawn: Spawn, timeout: float) -> str:
+def run_spawned(trial: Trial, listen: Listener, method: StartMethod, timeout: float) -> str:
     """Runs the trial in a new process. `listen` is called in this one."""
-    venue, reporter = LocalVenue(1, None, timeout, spawn), Reporter(verbose=False)
+    venue, reporter = LocalVenue(1, None, timeout, method), Reporter(verbose=False)
     parcel = venue.pack(trial, TRIAL_PARTS)
     interruptions: list[BaseException] = []
     with deferring_signals(interruptions):
@@ -44,7 +45,7 @@ def run_spawned(trial: Trial, listen: Listener, spawn: Spawn, timeout: float) ->
     return str(gang.values[0])
 
 
-def run_in_fork(trial: Trial, listen: Listener, timeout: float) -> str:
+def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> str:
     """Runs the trial in this process, which is a fork, and gives it up if it hangs in a library that the fork broke."""
     if not (libraries := unsafe_libraries()):
         return trial(listen)

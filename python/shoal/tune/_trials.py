@@ -18,13 +18,13 @@ from shoal._failures import flush_output
 from shoal._metrics import as_json
 from shoal._pieces import Pieces
 from shoal._remote.local import forkable_rows
-from shoal._remote.start_method import Spawn, choose_spawn
+from shoal._remote.start_method import FORK, choose_start_method
 from shoal._reporting import Reporter
 from shoal._scaling import ScalingConfig
 from shoal._sources import Dataset, paths_of
 from shoal.tune._drivers import Driver, Listener, Outcome
 from shoal.tune._names import check_trial
-from shoal.tune._processes import TRIAL_PARTS, run_in_fork, run_spawned
+from shoal.tune._processes import TRIAL_PARTS, run_spawned, run_with_hang_detection
 from shoal.tune._space import merged
 
 _SOURCES = ("dataset", "datasets", "shared_validation_dataset")
@@ -61,17 +61,17 @@ class Trials:
         self._ready: dict[int, tuple[dict[str, Any], Any]] = {}
         self._data_key = self._last_fault = ""
         self._last: dict[str, Any] = {}
-        self._spawn: Spawn | None = None
+        self._method = FORK
         self.timeout: float = base.get("timeout") or _core.TrainOptions().timeout
 
-    def choose_processes(self, reporter: Reporter) -> bool:
-        """Decides how trials start on this machine. Returns True for new processes, and False for forks."""
-        # This process makes the datasets.
+    def needs_new_processes(self, reporter: Reporter) -> bool:
+        """Decides how trials start on this machine. They are forks if it returns False."""
+        # This process makes the datasets, and turns frames into tables that any process can read.
         code = [_with_sources(each, lambda _: None) for each in self.arguments]
-        self._spawn = choose_spawn((self.driver, code), TRIAL_PARTS)
-        if self._spawn:
-            reporter.log(f"start    new processes and not forks, because {self._spawn.reason}")
-        return self._spawn is not None
+        sources = {id(each): each for trial in range(len(code)) for each in self._sources(trial) if not callable(each)}
+        self._method = choose_start_method((self.driver, code), TRIAL_PARTS, sources.values())
+        self._method.announce(reporter)
+        return not self._method.forks
 
     def needs(self, trial: int) -> tuple[str, int, int | None]:
         """What tells its data from others', its workers, and the threads that each must have."""
@@ -107,9 +107,9 @@ class Trials:
         arguments = *self._ready.pop(trial), self._search.folder_of(trial), self._is_kept
         run = functools.partial(_run_trial, functools.partial(self.driver.run, *arguments), cores)
         try:
-            if self._spawn:
-                return run_spawned(run, listen, self._spawn, self.timeout)
-            return run_in_fork(run, listen, self.timeout) if self._are_forks() else run(listen)
+            if not self._method.forks:
+                return run_spawned(run, listen, self._method, self.timeout)
+            return run_with_hang_detection(run, listen, self.timeout) if self._are_forks() else run(listen)
         except ShoalError as error:
             return json.dumps({"error": _text_of(error)})
 
@@ -117,7 +117,7 @@ class Trials:
         self._made, self._ready, self._last = {}, {}, {}
 
     def _are_forks(self) -> bool:
-        return not environ.cluster() and not self._spawn
+        return not environ.cluster() and self._method.forks
 
     def _sources(self, trial: int) -> Iterator[Any]:
         found: list[Any] = []
@@ -127,7 +127,7 @@ class Trials:
     def _with_data(self, trial: int) -> tuple[dict[str, Any], Any]:
         arguments = _with_sources(self.arguments[trial], self._make)
         if not environ.cluster():
-            return arguments, None if self._spawn else self.driver.share(arguments, self._last)
+            return arguments, self.driver.share(arguments, self._last) if self._method.forks else None
         # On Ray the trials are threads of this process.
         return {
             **arguments,

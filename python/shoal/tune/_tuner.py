@@ -114,7 +114,7 @@ class Tuner:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
                 if environ.cluster():
                     run_in_threads(search, trials, _cluster_cpus, context)
-                elif trials.choose_processes(reporter):
+                elif trials.needs_new_processes(reporter):
                     run_in_threads(search, trials, environ.cores, context)
                 else:
                     search.run_forked(trials, environ.cores(), trials.timeout, context)
