@@ -51,7 +51,7 @@ def seen_in_training(look, data):
 def output_of(*parts, **variables):
     script = write("script.py", "\n".join(map(textwrap.dedent, (PRELUDE, *parts))))
     arguments = [sys.executable, "-W", "error", "-W", "ignore:2 threads will share", script]
-    result = subprocess.run(arguments, capture_output=True, text=True, timeout=400, env={**os.environ, **variables})
+    result = subprocess.run(arguments, capture_output=True, text=True, timeout=200, env={**os.environ, **variables})
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout.splitlines()
 
@@ -108,8 +108,9 @@ def test_metrics_stay_in_the_caller_and_a_pipe_is_read_by_it():
                 assert how() == expected and pl
         def train(data):
             sizes = {"rows": lambda labels, _: seen.append(len(labels))}
-            arguments = {"metric_fns": sizes, "callbacks": [Count()], "epochs": 1, "verbose": False}
-            shoal.NeuralNetTrainer(shoal.model.ctr.LR, dataset={"train": data, "validation": frame}, **arguments).run()
+            arguments = {"metric_fns": sizes, "callbacks": [Count()], "epochs": 1, "timeout": 60}
+            sets = {"train": data, "validation": frame}
+            shoal.NeuralNetTrainer(shoal.model.ctr.LR, dataset=sets, verbose=False, **arguments).run()
         seen, expected = [], "new"
         train(frame)
         os.mkfifo("pipe")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Collection
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -63,9 +64,11 @@ def _modules_of(value: object) -> tuple[list[str], list[str]]:
 
 
 def _can_be_imported(name: str) -> bool:
-    top = name.partition(".")[0]
+    top, *parts = name.split(".")
     spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
-    return spec is not None and spec.origin == getattr(sys.modules.get(top), "__file__", None)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(f"{spec.name}.{part}", spec.submodule_search_locations or [])
+    return spec is not None and spec.origin == sys.modules[name].__file__
 
 
 def _globals_of(module: ModuleType, by_value: Collection[str]) -> dict[str, Any]:

@@ -12,12 +12,12 @@ import sys
 import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from shoal import _core
 from shoal._checks import check_names
 from shoal._errors import InputError
 from shoal._remote.callers_state import check_can_travel
-from shoal._remote.files import DriversFiles
 from shoal._remote.references import modules_used_by
 from shoal._reporting import Reporter, warn
 from shoal._sources import paths_of
@@ -72,8 +72,9 @@ def choose_start_method(
 
     try:
         check_can_travel((work, list(sources)), what)
-        for paths in filter(None, map(paths_of, sources)):
-            DriversFiles.of_data(paths)
+        for path in (path for source in sources for path in paths_of(source) or ()):
+            if path == "-" or path.startswith(("/dev/stdin", "/dev/fd/")) or Path(path).is_fifo():
+                raise InputError(f"{path}: a pipe cannot reach workers that are new processes.")
     except InputError as error:
         if wanted == "spawn":
             raise
