@@ -10,14 +10,14 @@
 namespace shoal {
 namespace {
 
-/// `inspect` is there to show what was guessed, so it reports the cells that contradict a guess and goes on. A column
-/// named "label" and a vector that is typed as a list are the data's own word, and no guess.
-void forgive_guesses(const Sample& sample, Schema& schema) {
+/// Makes bad cells count as missing in the columns whose role was guessed, so that `inspect` reports them and goes on.
+/// A role is not a guess if an option gives it, if the column is named "label", or if the column's type is a list.
+void allow_bad_cells_in_guessed_columns(const Sample& sample, Schema& schema) {
   const NameIndex stored(sample.names);
   for (Column& column : schema.columns) {
     const std::optional<std::size_t> place = stored.find(feature_of(column.name));
-    column.forgives_faults =
-        !column.is_named && !equal_ignoring_case(column.name, "label") && !(place && sample.lists.contains(*place));
+    column.bad_cells_are_missing = !column.has_given_role && !equal_ignoring_case(column.name, "label") &&
+                                   !(place && sample.lists.contains(*place));
   }
 }
 
@@ -31,7 +31,7 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   columns.preprocess.clear();
   Schema schema = infer_schema(sample, columns, Guesses::kFull);
   if (require_choice("--task", options.task, {"binary", "regression"}) == 1) schema.take_labels_as_numbers();
-  if (!options.text.skip_bad_rows) forgive_guesses(sample, schema);
+  if (!options.text.skip_bad_rows) allow_bad_cells_in_guessed_columns(sample, schema);
   DataReport report = describe(source, schema, usable_cores(), context);
   const NameIndex lists(schema.names(Role::kMulti));
   for (std::size_t column = 0; options.head > 0 && column < sample.names.size(); ++column) {

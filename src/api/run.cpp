@@ -78,8 +78,7 @@ void Run::find_origin() {
 void Run::settle_tables(int revision) {
   if (std::exchange(has_settled_tables_, true)) return;
   if (warm_ && revision > kFirstRevision) warm_->take_table_settings(options_, setup_.is_builtin, crew_->context());
-  if (!options_.tables.cap && std::ranges::count(options_.given, "--evict") > 0)
-    throw InputError("--evict needs --table-cap.");
+  if (std::ranges::count(options_.given, "--evict") > 0) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
   check_parts(options_);
 }

@@ -13,7 +13,12 @@ namespace {
 Schema schema_of(const Source& source, Run& run) {
   const Guesses guesses = run.guesses();
   const FrozenModel* warm = run.warm_model();
-  if (warm == nullptr) return infer_schema(source, run.options().columns, guesses, run.revision());
+  if (warm == nullptr) {
+    // The dates that split the rows need their format, even if their column is ignored.
+    ColumnOptions sampled = run.options().columns;
+    std::erase_if(sampled.ignore, [&](const std::string& name) { return run.options().split == "time:" + name; });
+    return infer_schema(sample_for(source, sampled, run.revision()), run.options().columns, guesses, run.revision());
+  }
   const ContinuedColumns columns(warm->schema, shown(run.options().warm_start), source);
   const ColumnOptions options = columns.with_defaults(run.options().columns);
   return columns.schema_for(infer_schema(columns, options, guesses, warm->schema.revision), options);

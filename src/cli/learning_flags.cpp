@@ -131,8 +131,6 @@ void settle_flags(const CLI::App& command, TrainOptions& options) {
   for (const CLI::Option* option : command.get_options()) {
     if (option->count() > 0) options.given.push_back(option->get_name());
   }
-  if (command.count("--evict") > 0 && !options.tables.cap && options.warm_start.empty())
-    throw InputError("--evict needs --table-cap.");
   if (!options.warm_start.empty() && command.count("--task") == 0) options.model.task.clear();
   if (!options.warm_start.empty() && command.count("--model") == 0) return options.model.name.clear();
   for (const std::string& flag : options.given) refuse_if_idle(options.model.name, flag);

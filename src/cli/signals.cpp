@@ -12,7 +12,8 @@ std::atomic<int> noted = 0;
 
 extern "C" void note_signal(int number) {
   int none = 0;
-  // When a terminal closes, both the shell and the kernel may send SIGHUP. Nobody is asking for haste.
+  // A second signal ends the process at once, unless it is SIGHUP. When a terminal closes, both the shell and the
+  // kernel may send that one, so its repetition does not mean that the user wants to skip the orderly stop.
   if (!noted.compare_exchange_strong(none, number) && number != SIGHUP) _exit(128 + number);
 }
 

@@ -257,7 +257,7 @@ class ArrowSource::BatchEncoder {
   ArrowColumnReader reader_;
   std::string_view constant_;
   ArrowColumn::Scratch scratch_{};
-  ListScanner lists_;
+  ListScanner lists_{revision_};
 };
 
 ArrowSource::ArrowSource(ArrowBatches& batches, std::size_t first_row, std::size_t least_rows)
@@ -283,12 +283,11 @@ void ArrowSource::for_each_batch(Range range, const Use& use) const {
 }
 
 Sample ArrowSource::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
-  constexpr std::size_t kMostCells = 2'000'000;
   constexpr std::size_t kMostColumnBytes = 4 << 20;
   const ArrowBatches::Columns& columns = *as_of(revision, columns_);
   Sample sample = columns.header;
   if (starts_.back() == 0 || columns.paths.empty()) throw_empty(*this);
-  const std::size_t rows = std::min({Sample::kMostRows, starts_.back(), kMostCells / sample.names.size()});
+  const std::size_t rows = std::min({Sample::kMostRows, starts_.back(), Sample::kMostCells / sample.names.size()});
   ArrowColumn::Scratch scratch{};
   for (std::size_t column = 0; column < columns.paths.size(); ++column) {
     if (!is_readable(*columns.types[column], revision)) continue;

@@ -45,8 +45,8 @@ void Audit::collect(const Findings& findings, const std::function<std::string(st
   for (const BadRow& bad : findings.named_rows) {
     if (faults_.size() < Findings::kMostNamed) faults_.push_back(fmt::format("{}: {}", place(bad.row), bad.fault));
   }
-  for (const auto& [column, misfits] : findings.misfits)
-    total_.misfits.try_emplace(column, Misfits{0, misfits.first_fault}).first->second.count += misfits.count;
+  for (const auto& [column, bad_cells] : findings.bad_cells)
+    total_.bad_cells.try_emplace(column, BadCells{0, bad_cells.first_fault}).first->second.count += bad_cells.count;
   // What an earlier block had counts as this one's first row.
   const auto zero = total_.first_zero ? 0 : findings.first_zero;
   const auto minus_one = total_.first_minus_one ? 0 : findings.first_minus_one;
@@ -54,19 +54,20 @@ void Audit::collect(const Findings& findings, const std::function<std::string(st
     const Column& label = *std::ranges::find(schema_.columns, Role::kLabel, &Column::role);
     const std::string fault =
         fmt::format("column {} has both 0 and -1 as labels, but labels must be binary.", in_quotes(label.name));
-    if (!label.forgives_faults) throw InputError(fmt::format("{}: {}", place(std::max(*zero, *minus_one)), fault));
-    total_.misfits.try_emplace(label.name, Misfits{0, fault});
+    if (!label.bad_cells_are_missing)
+      throw InputError(fmt::format("{}: {}", place(std::max(*zero, *minus_one)), fault));
+    total_.bad_cells.try_emplace(label.name, BadCells{0, fault});
   }
   total_.first_zero = zero;
   total_.first_minus_one = minus_one;
 }
 
 void Audit::finish(std::string_view origin, const Context& context) const {
-  for (const auto& [column, misfits] : total_.misfits) {
+  for (const auto& [column, bad_cells] : total_.bad_cells) {
     const std::string count =
-        misfits.count == 0 ? "" : fmt::format(", in {} counted here as missing", counted(misfits.count, "row"));
+        bad_cells.count == 0 ? "" : fmt::format(", in {} counted here as missing", counted(bad_cells.count, "row"));
     warn(context, fmt::format("{}: a guessed role does not fit{}, and training would stop at that: {}", origin, count,
-                              misfits.first_fault));
+                              bad_cells.first_fault));
   }
   if (total_.overflows.empty() && total_.lost_ids.empty()) return;
   std::size_t dense = 0;

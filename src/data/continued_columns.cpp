@@ -14,8 +14,6 @@
 namespace shoal {
 namespace {
 
-bool is_learned_from(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
-
 /// A vector may be one column in one schema or sample, and a column for each element in another.
 std::optional<std::size_t> find_counterpart(const NameIndex& names, const std::string& name) {
   if (const std::optional<std::size_t> same = names.find(name)) return same;
@@ -36,14 +34,11 @@ bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
                                     (ours.fill != StepSpec::Fill::kValue || ours.value == theirs.value));
 }
 
-/// For entries such as "genres=8".
-std::set<std::string> values_after_equals(const std::vector<std::string>& entries) {
-  std::set<std::string> values;
-  for (const std::string& entry : entries) {
-    if (const std::size_t equals = entry.rfind('='); equals != std::string::npos)
-      values.insert(entry.substr(equals + 1));
-  }
-  return values;
+/// The number of elements that a vector has among `names`.
+std::size_t length_of(const std::string& vector, const NameIndex& names) {
+  Element element{vector};
+  while (names.find(element.column())) ++element.index;
+  return element.index;
 }
 
 /// Merges the model's schema with the one that the options give for the new data.
@@ -73,7 +68,7 @@ class SchemaMerger {
   }
 
   bool is_wanted(const Column& column) const {
-    return column.is_named || (lists_features_ && is_learned_from(column.role));
+    return column.has_given_role || (lists_features_ && is_feature(column.role));
   }
 
   /// The model's columns keep their order. A new one follows the column that it follows in the data.
@@ -83,7 +78,7 @@ class SchemaMerger {
     std::size_t place = 0;
     for (const Column& column : inferred_.columns) {
       if (column.origin == Column::Origin::kStep) break;
-      if (column.role == Role::kWeight && column.is_named) has_new_weight_ = true;
+      if (column.role == Role::kWeight && column.has_given_role) has_new_weight_ = true;
       if (const std::optional<std::size_t> known = find_counterpart(earlier_names, column.name)) {
         place = *known + 1;
       } else if (inferred_.named || is_wanted(column)) {
@@ -96,36 +91,57 @@ class SchemaMerger {
       for (const Column* column : new_before[i]) add(*column, column);
       if (i == earlier_.columns.size() || earlier_.columns[i].origin == Column::Origin::kStep) continue;
       const Column& stored = earlier_.columns[i];
-      continue_column(stored, inferred_.columns.at(find_counterpart(inferred_names, stored.name).value()));
+      if (const std::optional<std::size_t> given = find_counterpart(inferred_names, stored.name)) {
+        continue_column(stored, inferred_.columns[*given]);
+      } else {
+        drop_element(stored, earlier_names, inferred_names);
+      }
     }
+  }
+
+  /// Handles an element past the end of a vector that has become shorter. Throws if the model still needs it.
+  void drop_element(Column element, const NameIndex& earlier_names, const NameIndex& inferred_names) {
+    const std::string vector = feature_of(element.name);
+    const std::optional<std::size_t> first = inferred_names.find(Element{vector}.column());
+    const bool is_dropped =
+        first && inferred_.columns[*first].has_given_role && !is_feature(inferred_.columns[*first].role);
+    if (is_feature(element.role) && !is_dropped) {
+      throw InputError(fmt::format(
+          "{}: column {} was a vector of {} in training, but has {} now. To go on without it, use --ignore.", model_,
+          in_quotes(vector), counted(length_of(vector, earlier_names), "number"), length_of(vector, inferred_names)));
+    }
+    element.role = Role::kIgnored;
+    element.table.clear();
+    merged_.columns.push_back(std::move(element));
   }
 
   void add(Column column, const Column* given) {
     if (!is_wanted(*given)) column.role = Role::kIgnored;
-    if (is_learned_from(column.role)) added_.insert(column.name);
+    if (is_feature(column.role)) added_.insert(column.name);
     column.table.clear();
     note_sharing(*given);
     merged_.columns.push_back(std::move(column));
   }
 
   void continue_column(Column column, const Column& given) {
-    if (!is_learned_from(column.role) && given.role != column.role &&
-        (given.is_named || (column.role == Role::kIgnored && is_wanted(given)))) {
+    if (!is_feature(column.role) && given.role != column.role &&
+        (given.has_given_role || (column.role == Role::kIgnored && is_wanted(given)))) {
       Column anew = given;
       anew.name = column.name;
       return add(std::move(anew), &given);
     }
     if (column.role == Role::kLabel && given.role != Role::kLabel) column.role = Role::kIgnored;
-    if (column.role == Role::kWeight && !given.is_named && has_new_weight_) column.role = Role::kIgnored;
-    if (is_learned_from(column.role) && given.is_named) {
-      if (!is_learned_from(given.role)) {
+    if (column.role == Role::kWeight && !given.has_given_role && has_new_weight_) column.role = Role::kIgnored;
+    if (is_feature(column.role) && given.has_given_role) {
+      if (!is_feature(given.role)) {
         column.role = given.role;
         column.table.clear();
       } else if (given.role != column.role && (column.role != Role::kMulti || given.role != Role::kSparse)) {
         refuse(role_name(given.role), printable(column.name));
-      } else if (given.role == Role::kMulti && given_slots_.contains(std::to_string(given.slots))) {
+      } else if (given.role == Role::kMulti && given.has_given_argument) {
+        // A kept column's size or format changes only if an option spells it out, whatever today's rows suggest.
         column.slots = given.slots;
-      } else if (given.role == Role::kTime && given_formats_.contains(given.time_format)) {
+      } else if (given.role == Role::kTime && given.has_given_argument) {
         column.time_format = given.time_format;
       }
     }
@@ -215,9 +231,6 @@ class SchemaMerger {
   const Schema& inferred_;
   const ColumnOptions& options_;
   bool lists_features_;
-  /// A kept column's size or format changes only if an option spells it out, and not if today's rows suggest another.
-  std::set<std::string> given_slots_ = values_after_equals(options_.multi);
-  std::set<std::string> given_formats_ = values_after_equals(options_.time);
 
   Schema merged_;
   bool has_new_weight_ = false;
@@ -237,11 +250,11 @@ ContinuedColumns::ContinuedColumns(Schema earlier, std::string model, const Sour
   can_be_read_twice = data.can_be_read_twice;
   const NameIndex names(sample_.names);
   const auto is_in_data = [&](const Column& column) {
-    return is_learned_from(column.role) && column.origin == Column::Origin::kFile &&
-           find_counterpart(names, column.name);
+    return is_feature(column.role) && column.origin == Column::Origin::kFile && find_counterpart(names, column.name);
   };
   if (!sample_.named || (!earlier_.named && std::ranges::none_of(earlier_.columns, is_in_data))) name_by_position();
   add_lacking_columns();
+  note_time_formats();
 }
 
 /// Gives the sample's columns the names of those that they are read as.
@@ -272,6 +285,17 @@ void ContinuedColumns::add_lacking_columns() {
   }
 }
 
+/// The dates of one day may fit several formats, so inference is told which one the model has.
+void ContinuedColumns::note_time_formats() {
+  const NameIndex names(sample_.names);
+  for (const Column& column : earlier_.columns) {
+    const std::optional<std::size_t> place = names.find(column.name);
+    if (!place || column.time_format.empty()) continue;
+    sample_.known_time_formats[*place] = column.time_format;
+    if (column.role == Role::kTime) sample_.known_roles[*place] = Role::kTime;
+  }
+}
+
 ColumnOptions ContinuedColumns::with_defaults(ColumnOptions options) const {
   if (options.label.empty()) options.label = earlier_.names(Role::kLabel).at(0);
   if (options.na == ColumnOptions().na) options.na = earlier_.na;
@@ -297,11 +321,11 @@ ColumnChanges::ColumnChanges(const Schema& earlier, const Schema& later) {
   for (const Column& column : later.columns) {
     auto& [before, now] = roles[column.name];
     now = column.role;
-    if (is_learned_from(now) && !is_learned_from(before.value_or(Role::kIgnored))) added.push_back(column.name);
-    if (now == Role::kIgnored && !before && !column.is_named) left_out.push_back(column.name);
+    if (is_feature(now) && !is_feature(before.value_or(Role::kIgnored))) added.push_back(column.name);
+    if (now == Role::kIgnored && !before && !column.has_given_role) left_out.push_back(column.name);
   }
   for (const Column& column : earlier.columns) {
-    if (is_learned_from(column.role) && !is_learned_from(roles[column.name].second)) dropped.push_back(column.name);
+    if (is_feature(column.role) && !is_feature(roles[column.name].second)) dropped.push_back(column.name);
   }
 }
 

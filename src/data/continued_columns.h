@@ -36,6 +36,7 @@ class ContinuedColumns final : public Source {
  private:
   void name_by_position();
   void add_lacking_columns();
+  void note_time_formats();
 
   Schema earlier_;
   std::string model_;

@@ -125,7 +125,7 @@ std::span<const std::string_view> Encoder::with_elements(const ColumnSources& so
                                                          std::span<const std::string_view> cells) {
   cells_.assign(cells.begin(), cells.end());
   cells_.emplace_back();
-  lists_.resize(std::max(lists_.size(), 1 + sources.vectors.size()));
+  while (lists_.size() <= sources.vectors.size()) lists_.emplace_back(plan_.schema.revision);
   expanded_.resize(lists_.size());
   for (std::size_t i = 0; i < sources.vectors.size(); ++i) {
     const ColumnSources::Vector& vector = sources.vectors[i];
@@ -142,7 +142,7 @@ std::span<const std::string_view> Encoder::with_elements(const ColumnSources& so
     }
     const auto element = std::ranges::find_if(
         plan_.schema.columns, [&](const Column& column) { return feature_of(column.name) == vector.name; });
-    misfit(*element, size_fault(vector, items.size()));
+    report_bad_cell(*element, size_fault(vector, items.size()));
     cells_.resize(cells_.size() + vector.size);
   }
   return cells_;
@@ -152,10 +152,10 @@ void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) 
   if (size != vector.size) throw CellError(size_fault(vector, size));
 }
 
-float Encoder::misfit(const Column& column, const std::string& fault) {
-  if (!column.forgives_faults) throw CellError(fault);
-  Misfits& misfits = findings_.misfits[column.name];
-  if (misfits.count++ == 0) misfits.first_fault = fault;
+float Encoder::report_bad_cell(const Column& column, const std::string& fault) {
+  if (!column.bad_cells_are_missing) throw CellError(fault);
+  BadCells& bad_cells = findings_.bad_cells[column.name];
+  if (bad_cells.count++ == 0) bad_cells.first_fault = fault;
   return kMissing;
 }
 
@@ -191,7 +191,7 @@ float Encoder::label(std::size_t row, std::string_view cell) {
     if (*value < 0 && !findings_.first_minus_one) findings_.first_minus_one = row;
     return *value > 0 ? 1 : 0;
   }
-  return misfit(only_column(Role::kLabel), label_fault(cell, value.has_value()));
+  return report_bad_cell(only_column(Role::kLabel), label_fault(cell, value.has_value()));
 }
 
 std::string Encoder::label_fault(std::string_view cell, bool is_number) const {
@@ -215,9 +215,10 @@ float Encoder::weight(std::string_view cell) {
   const std::optional<double> value = parse_quantity(trim(cell), decimal_);
   if (value && *value >= 0 && *value <= kLargest) return static_cast<float>(*value);
   const Column& column = only_column(Role::kWeight);
-  return misfit(column, fmt::format("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
-                                    "no weight, name it with --dense or --ignore.",
-                                    in_quotes(column.name), in_quotes(trim(cell))));
+  return report_bad_cell(column,
+                         fmt::format("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
+                                     "no weight, name it with --dense or --ignore.",
+                                     in_quotes(column.name), in_quotes(trim(cell))));
 }
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
@@ -246,12 +247,14 @@ double Encoder::marked_number(std::size_t column, std::string_view cell) {
     if (unmarked(cell, '.'))
       throw CellError(start + R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)" +
                       as_list);
-    return misfit(*dense_[column], start + R"(. If the file has decimal commas, set --decimal to ",".)" + as_list);
+    return report_bad_cell(*dense_[column],
+                           start + R"(. If the file has decimal commas, set --decimal to ",".)" + as_list);
   }
-  return misfit(*dense_[column],
-                start +
-                    ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
-                    "make the column sparse with --sparse.");
+  return report_bad_cell(
+      *dense_[column],
+      start +
+          ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
+          "make the column sparse with --sparse.");
 }
 
 void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {

@@ -34,8 +34,8 @@ class RowError : public InputError {
   std::size_t row;
 };
 
-/// The cells of one column that did not fit its role, where `Column::forgives_faults` is set.
-struct Misfits {
+/// The cells of one column that did not fit its role, where `Column::bad_cells_are_missing` is set.
+struct BadCells {
   std::uint64_t count = 0;
   std::string first_fault;
 };
@@ -49,9 +49,9 @@ struct Findings {
   std::optional<std::size_t> first_zero;
   std::optional<std::size_t> first_minus_one;
   std::uint64_t bad_rows = 0;
-  std::vector<BadRow> named_rows;          ///< The first of those.
-  std::map<std::string, Misfits> misfits;  ///< By the name of the column.
-  Dictionary ids;                          ///< If the plan asks for them.
+  std::vector<BadRow> named_rows;             ///< The first of those.
+  std::map<std::string, BadCells> bad_cells;  ///< By the name of the column.
+  Dictionary ids;                             ///< If the plan asks for them.
 };
 
 /// Turns the cells of one thread's blocks into labels, floats and keys. Columns are numbered as in `ColumnSources`.
@@ -102,9 +102,9 @@ class Encoder {
     keys[own.first] = key(own.keys, trim(cell));
   }
 
-  /// Throws a `CellError` with the fault of a cell in a column of ids, unless that column forgives faults.
+  /// Throws a `CellError` with the fault of a cell in a column of ids, unless its bad cells count as missing.
   void refuse_id(std::size_t column, const std::string& fault) {
-    misfit(plan_.schema.columns[ids_[column].column], fault);
+    report_bad_cell(plan_.schema.columns[ids_[column].column], fault);
   }
 
   /// Throws unless a list of `size` items fits.
@@ -135,8 +135,8 @@ class Encoder {
     return result;
   }
 
-  /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column forgives it.
-  float misfit(const Column& column, const std::string& fault);
+  /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
+  float report_bad_cell(const Column& column, const std::string& fault);
   double marked_number(std::size_t column, std::string_view cell);
   std::string label_fault(std::string_view cell, bool is_number) const;
   std::optional<double> label_value(std::string_view cell) const;

@@ -64,7 +64,8 @@ bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
   if (static_cast<std::size_t>(std::ranges::count_if(cells, is_no_number)) * 100 >= cells.size())
     return vary || is_named_like_list;
 
-  // A tenth of the later groups of numbers start with a zero, and their first groups have any length.
+  // The cells may be numbers with thousands marks, such as 12,045, or lists of ids. In such numbers, about a tenth of
+  // the groups after a mark start with a zero, and the group before the first mark has one to three digits.
   ListScanner lists;
   std::set<std::string_view> combinations;
   std::set<std::string_view> first_groups;

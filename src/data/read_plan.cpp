@@ -14,8 +14,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool is_feature(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
-
 bool is_needed(const Column& column, const ReadPlan& plan) {
   return column.origin != Column::Origin::kStep &&
          (is_feature(column.role) || (column.role == Role::kLabel && plan.with_label) ||

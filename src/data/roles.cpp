@@ -169,15 +169,19 @@ class Inference {
     for (const std::string& entry : options_.multi) {
       const auto [name, argument] = split_entry(entry, stored);
       const std::size_t slots = argument ? to_slots(*argument) : 0;
-      for (const std::size_t column : assign("--multi", name, Role::kMulti))
+      for (const std::size_t column : assign("--multi", name, Role::kMulti)) {
         slots_[column] = std::max(slots_[column], slots);
+        if (argument) schema_.columns[column].has_given_argument = true;
+      }
     }
     for (const std::string& name : options_.dense) assign("--dense", name, Role::kDense);
     for (const std::string& name : options_.sparse) assign("--sparse", name, Role::kSparse);
     for (const std::string& entry : options_.time) {
       const auto [name, argument] = split_entry(entry, stored);
       for (const std::size_t column : assign("--time", name, Role::kTime)) {
-        if (argument) schema_.columns[column].time_format = to_time_format(*argument);
+        if (!argument) continue;
+        schema_.columns[column].time_format = to_time_format(*argument);
+        schema_.columns[column].has_given_argument = true;
       }
     }
     for (const std::string& name : options_.ignore) assign("--ignore", name, Role::kIgnored);
@@ -254,11 +258,14 @@ class Inference {
       column.spelling =
           guess_spelling(sample.marked != nullptr ? *sample.marked : sample.cells, missing_, column.delimiter);
     const bool is_guessed_label = column.role == Role::kLabel && options_.label.empty();
-    column.is_named = !is_guessed_label && (roles_.contains(i) || wanted_.contains(i));
+    column.has_given_role = !is_guessed_label && (roles_.contains(i) || wanted_.contains(i));
     column.rounds_to_one_value = column.role == Role::kDense && rounds_to_one_value(sample);
     // Rows may be split by the dates of a column that is no time.
-    if (column.role == Role::kTime || column.role == Role::kSparse || column.role == Role::kIgnored)
+    if (column.role == Role::kTime || column.role == Role::kSparse || column.role == Role::kIgnored) {
+      const auto known = sample_.known_time_formats.find(stored_[i]);
+      if (known != sample_.known_time_formats.end() && !column.has_given_argument) column.time_format = known->second;
       settle_time_format(sample, column);
+    }
     if (column.role == Role::kMulti && has_shortened_lists(sample)) {
       schema_.doubts.push_back(fmt::format(
           R"(column {} has lists that NumPy has shortened with "...", so ids are lost. Save them as lists, not arrays.)",
@@ -270,7 +277,7 @@ class Inference {
 
   void settle_time_format(const ColumnSample& sample, Column& column) {
     if (!column.time_format.empty() || revision_ == kFirstRevision) return;
-    const bool is_named_time = column.role == Role::kTime && column.is_named;
+    const bool is_named_time = column.role == Role::kTime && column.has_given_role;
     const Names formats = guess_time_formats(sample, is_named_time);
     if (formats.size() == 1) {
       column.time_format = formats[0];
@@ -280,7 +287,7 @@ class Inference {
       throw InputError(fmt::format("--time: {}: the day and the month cannot be told apart in column {}. {}",
                                    sample_.origin, in_quotes(column.name), how_to_name_format(column.name, formats)));
     }
-    if (guesses_ == Guesses::kPlain || column.role != Role::kSparse || column.is_named) return;
+    if (guesses_ == Guesses::kPlain || column.role != Role::kSparse || column.has_given_role) return;
     if (formats.empty() && !look_like_dates(sample)) return;
     if (formats.empty()) {
       schema_.doubts.push_back(fmt::format(

@@ -42,6 +42,8 @@ struct Sample {
   std::map<std::size_t, std::vector<std::string>> marked{};
   /// Whether each row names its own columns, as in JSON Lines, so that a column that one file lacks is missing there.
   bool is_keyed = false;
+  /// The formats of the dates in the columns that an earlier model has read, which need not be guessed again.
+  std::map<std::size_t, std::string> known_time_formats{};
 };
 
 }  // namespace shoal

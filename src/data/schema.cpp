@@ -117,7 +117,7 @@ void Schema::write(Writer& message) const {
         .put_array(column.table)
         .put_array(column.time_format)
         .put(column.spelling)
-        .put(column.forgives_faults);
+        .put(column.bad_cells_are_missing);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -139,7 +139,7 @@ Schema Schema::read(Reader& message) {
     if (layout == 0) continue;
     column.time_format = message.text();
     column.spelling = message.get<Spelling>();
-    column.forgives_faults = message.flag();
+    column.bad_cells_are_missing = message.flag();
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

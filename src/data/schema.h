@@ -37,9 +37,10 @@ struct Column {
   std::string time_format{};
   Spelling spelling = Spelling::kAsWritten;  ///< Of its ids.
   /// Whether a cell that does not fit its role counts as missing, with a warning. `inspect` sets it for guessed roles.
-  bool forgives_faults = false;
-  /// Whether an option gave it its role, or names it in a step. Only inference sets this and the next.
-  bool is_named = false;
+  bool bad_cells_are_missing = false;
+  /// Whether an option gave it its role, or names it in a step. Only inference sets this and the next two.
+  bool has_given_role = false;
+  bool has_given_argument = false;   ///< Whether an option spelled out its slots or its time format, as in "genres=8".
   bool rounds_to_one_value = false;  ///< Its first rows are dense and differ, but float32 makes them all the same.
 };
 
@@ -93,5 +94,8 @@ struct Schema {
 /// "label", "dense", "sparse", "ignored", "multi", "time" or "weight".
 std::string_view role_name(Role role);
 std::optional<Role> role_from_name(std::string_view name);
+
+/// Whether a model learns from the columns that have this role.
+constexpr bool is_feature(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
 
 }  // namespace shoal

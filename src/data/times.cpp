@@ -129,13 +129,14 @@ double take_zone(Cursor& text) {
   return seconds;
 }
 
-/// Leaves out what formats do not mention: brackets round it all, commas, "th" after a day, and spare spaces.
-std::string without_ornaments(std::string_view trimmed) {
+/// Copies a date to `plain` without what formats do not mention: brackets round it all, commas, "th" after a day, and
+/// spare spaces.
+void normalize_date_text(std::string_view trimmed, std::string& plain) {
   constexpr std::array<std::string_view, 4> kOrdinals = {"st", "nd", "rd", "th"};
   constexpr std::array<std::string_view, 4> kSpaces = {" ", ",", "\u00a0", "\u202f"};
   const bool is_in_brackets = trimmed.starts_with('[') && trimmed.ends_with(']');
   Cursor text{is_in_brackets ? trimmed.substr(1, trimmed.size() - 2) : trimmed};
-  std::string plain;
+  plain.clear();
   while (!text.rest.empty()) {
     const char last = plain.empty() ? ' ' : plain.back();
     if (is_digit(last) && std::ranges::any_of(kOrdinals, [&](std::string_view word) { return text.take_word(word); }))
@@ -151,7 +152,6 @@ std::string without_ornaments(std::string_view trimmed) {
     if (last != ' ' && (last != '.' || std::ranges::count(plain, '.') > 2)) plain += ' ';
     text.rest.remove_prefix(space->size());
   }
-  return plain;
 }
 
 /// The number of digits in a date of a format such as "%Y%m%d", or 0 if the format has anything between its fields.
@@ -207,11 +207,15 @@ std::optional<double> parse_time(std::string_view trimmed) {
 
 std::optional<double> parse_formatted(std::string_view trimmed, const std::string& format) {
   const std::size_t width = compact_width(format);
+  // Making a stream costs more than parsing a date, so each thread reuses its stream and its text.
+  thread_local std::istringstream stream;
+  thread_local std::string plain;
   // A column of floats writes 20240305 as "20240305.0".
-  const std::string plain = without_ornaments(width > 0 ? canonical_id(trimmed) : trimmed);
+  normalize_date_text(width > 0 ? canonical_id(trimmed) : trimmed, plain);
   if (width > 0 && std::min(plain.find_first_not_of("0123456789"), plain.size()) != width) return std::nullopt;
 
-  std::istringstream stream(plain);
+  stream.clear();
+  stream.str(plain);
   date::fields<std::chrono::seconds> fields;
   std::string zone;
   std::chrono::minutes offset{};

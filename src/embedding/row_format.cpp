@@ -7,16 +7,18 @@
 
 namespace shoal {
 
+void require_cap_to_evict(const TableOptions& options) {
+  if (!options.cap) throw InputError("--evict needs --table-cap: without a cap, no row is evicted.");
+}
+
 TablePolicy::TablePolicy(const TableOptions& options)
     : admit_after(static_cast<std::uint32_t>(options.admit_after)),
       evicts_by_frequency(require_choice("--evict", options.evict, {"age", "frequency"}) == 1),
       is_fp16(options.fp16),
       keeps_usage(options.cap.has_value()) {
   require_between("--admit-after", options.admit_after, 1, 1'000'000);
-  if (!options.cap) {
-    if (evicts_by_frequency) throw InputError("--evict needs --table-cap: without a cap, no row is evicted.");
-    return;
-  }
+  if (evicts_by_frequency) require_cap_to_evict(options);
+  if (!options.cap) return;
   require_between("--table-cap", *options.cap, 1, std::int64_t{1} << 40);
   most_rows = static_cast<std::size_t>(*options.cap);
   // With so many rows, a cell evicts nearly the same ones as the whole table would.

@@ -28,6 +28,9 @@ struct TablePolicy {
   bool has_frozen_rows = false;
 };
 
+/// Throws unless the table has a cap. Call it if a rule of eviction was chosen.
+void require_cap_to_evict(const TableOptions& options);
+
 /// How a row has been used. Taken as floats, which checkpoints do, both words are finite.
 struct Usage {
   static constexpr std::uint32_t kMost = 0x7F000000;

@@ -18,7 +18,7 @@ class ClickModel final : public Network {
         wide_(terms.wide ? std::optional(Readout(layout_, "wide", inputs.dense, Parameter::Kind::kWide))
                          : std::nullopt),
         bias_(layout_, "bias") {
-    if (wide_) layout_.describe("wide.weight", {{Parameter::Stretch::Of::kDense, inputs.dense}});
+    if (wide_) layout_.set_axes("wide.weight", {{Parameter::Segment::Kind::kDense, inputs.dense}});
   }
 
   const ParameterLayout& layout() const override { return layout_; }

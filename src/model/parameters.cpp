@@ -33,7 +33,7 @@ std::size_t ParameterLayout::add_matrix(std::string name, Shape shape, float ini
   return offset;
 }
 
-void ParameterLayout::describe(const std::string& name, Parameter::Axis columns, Parameter::Axis rows) {
+void ParameterLayout::set_axes(const std::string& name, Parameter::Axis columns, Parameter::Axis rows) {
   Parameter& parameter = *std::ranges::find(parameters_, name, &Parameter::name);
   parameter.columns = std::move(columns);
   parameter.rows = std::move(rows);

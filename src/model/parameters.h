@@ -14,9 +14,9 @@ struct Parameter {
   /// It decides on the optimizer and the penalty.
   enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic };
 
-  /// Places in a row along one axis of a tensor, which stand for a kind of input.
-  struct Stretch {
-    enum class Of : std::uint8_t {
+  /// A segment is a run of places along one axis of a tensor that stand for one kind of input.
+  struct Segment {
+    enum class Kind : std::uint8_t {
       kDense,
       kEmbeddings,
       kFields,  ///< One place for each.
@@ -25,11 +25,11 @@ struct Parameter {
       kDenseVector,  ///< What DLRM makes of all dense columns.
     };
 
-    Of of;
+    Kind kind;
     std::size_t size;
   };
   /// It is empty if the axis does not depend on the model's columns.
-  using Axis = std::vector<Stretch>;
+  using Axis = std::vector<Segment>;
 
   std::string name;
   Shape shape;
@@ -53,7 +53,7 @@ class ParameterLayout {
   std::size_t add_matrix(std::string name, Shape shape, float initial_bound);
 
   /// Says what the axes of a tensor that was added stand for, so that a model with other columns can take its weights.
-  void describe(const std::string& name, Parameter::Axis columns, Parameter::Axis rows = {});
+  void set_axes(const std::string& name, Parameter::Axis columns, Parameter::Axis rows = {});
 
   const std::vector<Range>& matrices() const { return matrices_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

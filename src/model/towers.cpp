@@ -12,13 +12,13 @@ namespace {
 
 using kernels::ConstMatrix;
 using kernels::Matrix;
-using Of = Parameter::Stretch::Of;
+using Kind = Parameter::Segment::Kind;
 
 std::size_t pairs_of(std::size_t count) { return count > 0 ? count * (count - 1) / 2 : 0; }
 
 std::size_t size_of(const Parameter::Axis& axis) {
   std::size_t size = 0;
-  for (const Parameter::Stretch& stretch : axis) size += stretch.size;
+  for (const Parameter::Segment& segment : axis) size += segment.size;
   return size;
 }
 
@@ -55,7 +55,7 @@ class Top {
       : embedded_(embedded),
         deep_(layout, "deep", size_of(inputs), options.hidden, options),
         head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {
-    layout.describe("deep.0.weight", inputs);
+    layout.set_axes("deep.0.weight", inputs);
   }
 
   void forward(State& state, const float* weights, ConstMatrix input, const Tile& tile, float* logits) const {
@@ -123,10 +123,10 @@ class Products {
         inner_(inner ? pairs_of(inputs.fields) : 0),
         outer_(outer && inputs.fields > 0 ? inputs.dim * inputs.dim : 0),
         top_(layout,
-             {{Of::kEmbeddings, inputs.embedded()},
-              {Of::kFieldPairs, inner_},
-              {Of::kOuterProduct, outer_},
-              {Of::kDense, inputs.dense}},
+             {{Kind::kEmbeddings, inputs.embedded()},
+              {Kind::kFieldPairs, inner_},
+              {Kind::kOuterProduct, outer_},
+              {Kind::kDense, inputs.dense}},
              options, inputs) {}
 
   std::size_t input_columns() const { return learned() + inputs_.dense; }
@@ -198,7 +198,7 @@ class Crosses {
         layers_(make_layers(layout, axis(), options.cross_layers)),
         head_(layout, "cross_head", input_columns(), Parameter::Kind::kDeep),
         top_(layout, axis(), options, inputs) {
-    layout.describe("cross_head.weight", axis());
+    layout.set_axes("cross_head.weight", axis());
   }
 
   std::size_t input_columns() const { return inputs_.embedded() + inputs_.dense; }
@@ -244,7 +244,7 @@ class Crosses {
   }
 
  private:
-  Parameter::Axis axis() const { return {{Of::kEmbeddings, inputs_.embedded()}, {Of::kDense, inputs_.dense}}; }
+  Parameter::Axis axis() const { return {{Kind::kEmbeddings, inputs_.embedded()}, {Kind::kDense, inputs_.dense}}; }
 
   static std::vector<Linear> make_layers(ParameterLayout& layout, const Parameter::Axis& axis, int count) {
     std::vector<Linear> layers;
@@ -252,8 +252,8 @@ class Crosses {
     for (int i = 0; i < count; ++i) {
       const std::string name = fmt::format("cross.{}", i);
       layers.emplace_back(layout, name, size_of(axis), size_of(axis));
-      layout.describe(name + ".weight", axis, axis);
-      layout.describe(name + ".bias", axis);
+      layout.set_axes(name + ".weight", axis, axis);
+      layout.set_axes(name + ".bias", axis);
     }
     return layers;
   }
@@ -279,9 +279,11 @@ class Dots {
       : inputs_(inputs),
         bottom_(make_bottom(layout, inputs, options)),
         top_(layout,
-             {{Of::kDenseVector, inputs.dim}, {Of::kFieldPairs, pairs_of(inputs.fields)}, {Of::kFields, inputs.fields}},
+             {{Kind::kDenseVector, inputs.dim},
+              {Kind::kFieldPairs, pairs_of(inputs.fields)},
+              {Kind::kFields, inputs.fields}},
              options) {
-    layout.describe("bottom.0.weight", {{Of::kDense, inputs.dense}});
+    layout.set_axes("bottom.0.weight", {{Kind::kDense, inputs.dense}});
   }
 
   std::size_t input_columns() const { return inputs_.embedded() + inputs_.dim; }

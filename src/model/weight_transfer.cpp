@@ -27,43 +27,43 @@ std::size_t row_count_of(const Parameter& parameter) { return parameter.shape.si
 WeightTransfer::WeightTransfer(const FrozenModel& from, const FrozenModel& to) : from_(from), to_(to) {
   const NameIndex earlier_fields(from.schema.field_names());
   for (const std::string& name : to.schema.field_names())
-    fields_.push_back(earlier_fields.find_exactly(name).value_or(kAsDrawn));
+    fields_.push_back(earlier_fields.find_exactly(name).value_or(kKeepInitial));
 
   const NameIndex earlier_dense(from.schema.names(Role::kDense));
-  const std::vector<bool> was_silent = from.preprocessor.are_always_zero();
-  const std::vector<bool> is_silent = to.preprocessor.are_always_zero();
+  const std::vector<bool> was_constant = from.preprocessor.are_always_zero();
+  const std::vector<bool> is_constant = to.preprocessor.are_always_zero();
   for (const std::string& name : to.schema.names(Role::kDense)) {
     const std::optional<std::size_t> earlier = earlier_dense.find_exactly(name);
     // The weights of a column that was always 0 have learned nothing, so it is new once it varies.
-    dense_.push_back(!earlier || (was_silent[*earlier] && !is_silent[dense_.size()]) ? kZero : *earlier);
+    dense_.push_back(!earlier || (was_constant[*earlier] && !is_constant[dense_.size()]) ? kZero : *earlier);
   }
 }
 
-std::size_t WeightTransfer::place_within(const Parameter::Stretch& stretch, std::size_t index) const {
-  using Of = Parameter::Stretch::Of;
-  if (stretch.of == Of::kDense) return dense_[index];
-  if (stretch.of == Of::kEmbeddings || stretch.of == Of::kFields) {
-    const std::size_t each = stretch.size / fields_.size();
+std::size_t WeightTransfer::place_within(const Parameter::Segment& segment, std::size_t index) const {
+  using Kind = Parameter::Segment::Kind;
+  if (segment.kind == Kind::kDense) return dense_[index];
+  if (segment.kind == Kind::kEmbeddings || segment.kind == Kind::kFields) {
+    const std::size_t each = segment.size / fields_.size();
     const std::size_t field = fields_[index / each];
-    return field == kAsDrawn ? kAsDrawn : field * each + index % each;
+    return field == kKeepInitial ? kKeepInitial : field * each + index % each;
   }
-  if (stretch.of != Of::kFieldPairs) return index;
+  if (segment.kind != Kind::kFieldPairs) return index;
   const auto [a, b] = pair_at(index);
-  return fields_[a] == kAsDrawn || fields_[b] == kAsDrawn ? kAsDrawn : pair_number(fields_[a], fields_[b]);
+  return fields_[a] == kKeepInitial || fields_[b] == kKeepInitial ? kKeepInitial : pair_number(fields_[a], fields_[b]);
 }
 
 WeightTransfer::Places WeightTransfer::places_of(const Parameter::Axis& axis, const Parameter::Axis& earlier,
                                                  std::size_t size, std::size_t earlier_size) const {
   Places places;
-  for (std::size_t i = 0; axis.empty() && i < size; ++i) places.push_back(i < earlier_size ? i : kAsDrawn);
-  for (const Parameter::Stretch& stretch : axis) {
+  for (std::size_t i = 0; axis.empty() && i < size; ++i) places.push_back(i < earlier_size ? i : kKeepInitial);
+  for (const Parameter::Segment& segment : axis) {
     std::size_t first = 0;
     auto same = earlier.begin();
-    for (; same != earlier.end() && same->of != stretch.of; ++same) first += same->size;
-    for (std::size_t i = 0; i < stretch.size; ++i) {
-      const std::size_t place = place_within(stretch, i);
+    for (; same != earlier.end() && same->kind != segment.kind; ++same) first += same->size;
+    for (std::size_t i = 0; i < segment.size; ++i) {
+      const std::size_t place = place_within(segment, i);
       const bool was_there = same != earlier.end() && place < same->size;
-      places.push_back(was_there ? first + place : place == kZero ? kZero : kAsDrawn);
+      places.push_back(was_there ? first + place : place == kZero ? kZero : kKeepInitial);
     }
   }
   return places;

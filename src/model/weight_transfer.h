@@ -8,9 +8,10 @@
 
 namespace shoal {
 
-/// Moves the weights of a model's layers into a model of the same kind with other columns, such that it predicts as
-/// nearly the same as it can. A dense column that is new gets zeros. A new field keeps its first weights, because its
-/// embeddings start close to 0, and the two could not learn if both were.
+/// Copies the weights of a model's layers into a model of the same kind with other columns, so that the predictions
+/// change as little as possible. The weights for a new dense column are 0. The weights for a new field keep their
+/// random initial values: its embeddings start close to 0, and if the weights were 0 too, neither would get a useful
+/// gradient.
 class WeightTransfer {
  public:
   /// It borrows both models, and does not look at the weights of `to`.
@@ -28,12 +29,12 @@ class WeightTransfer {
  private:
   /// For each place along an axis: where it was before, or one of these.
   using Places = std::vector<std::size_t>;
-  static constexpr std::size_t kAsDrawn = SIZE_MAX;
+  static constexpr std::size_t kKeepInitial = SIZE_MAX;
   static constexpr std::size_t kZero = SIZE_MAX - 1;
 
   Places places_of(const Parameter::Axis& axis, const Parameter::Axis& earlier, std::size_t size,
                    std::size_t earlier_size) const;
-  std::size_t place_within(const Parameter::Stretch& stretch, std::size_t index) const;
+  std::size_t place_within(const Parameter::Segment& segment, std::size_t index) const;
 
   const FrozenModel& from_;
   const FrozenModel& to_;

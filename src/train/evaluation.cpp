@@ -149,7 +149,8 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
     throw InputError("--group is for AUC, which needs a binary task.");
   MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_room(options.memory_limit.has_value()));
   Breakdown breakdown(model, options.by);
-  ScoringPlan plan{true, threads, options.group, {}, options.importance, has_weights(source, model.schema, context)};
+  const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);
+  ScoringPlan plan{true, threads, options.group, {}, options.importance, is_weighted};
   if (plan.with_weight)
     inform(context,
            fmt::format("weight   each row counts as column {} says", in_quotes(model.schema.names(Role::kWeight)[0])));

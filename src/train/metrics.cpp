@@ -18,7 +18,7 @@ class AucCounter {
     ((ranked & 1U) != 0 ? positives_ : negatives_) += weight;
   }
 
-  /// Takes that in the upper half of a word, and the bits of a weight in the lower.
+  /// Adds a row that is packed into `word`: the upper 32 bits are `ranked`, and the lower 32 are its weight as a float.
   void add_weighted(std::uint64_t word) { add(word >> 32U, std::bit_cast<float>(static_cast<std::uint32_t>(word))); }
 
   double weight() const { return positives_ + negatives_; }

@@ -147,3 +147,10 @@ def test_numbers_are_dates_only_with_a_name_or_with_many_hours():
 def test_a_wrong_compact_date_is_not_taken_for_a_count_of_seconds():
     command("train", spelled("rows.csv", "%Y%m%d%H"), *QUICK, "--out", "run")
     assert "has no time in 1 row" in command("predict", "run", write("new.csv", "timestamp\n2024023117\n")).stderr
+
+
+def test_later_dates_tell_the_format_of_an_ignored_column_that_splits_the_rows():
+    rows = "1,a,01/02/2024\n0,b,01/02/2024\n" * 1500 + "1,a,13/02/2024\n0,b,13/02/2024\n" * 200
+    write("rows.csv", "label,shop,day\n" + rows)
+    command("train", "rows.csv", *QUICK, "--ignore", "day", "--split", "time:day", "--out", "run")
+    assert json.loads(Path("run/model/model.json").read_text())["columns"][2]["time_format"] == "%d/%m/%Y"

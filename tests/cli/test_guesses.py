@@ -1,6 +1,7 @@
 """A guess that the data contradicts stops neither `inspect` nor, for good, `train`. Old runs keep their guesses."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from support import REAL_DATA, ROOT, command, command_json, command_predictions, needs_real_data, write
@@ -66,3 +67,10 @@ def test_lists_that_are_too_long_for_a_vector_are_ids_or_can_be_ignored():
     write("rows.csv", f'label,x\n1,"{[0.5] * 100_001}"\n')
     assert "--ignore" in command("inspect", "rows.csv", status=2).stderr
     assert command_json("inspect", "rows.csv", "--ignore", "x")["columns"][1]["role"] == "ignored"
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_model_of_the_first_revision_splits_vectors_as_it_did(kind):
+    getattr(pd.DataFrame({"label": [1], "v": ["[0.5|1.5]"]}), f"to_{kind}")(f"rows.{kind}", index=False)
+    model = ROOT / "tests" / "fixtures" / "first-revision-vectors" / "model"
+    assert "is a vector of 2 numbers, but has 1 here" in command("predict", model, f"rows.{kind}", status=2).stderr

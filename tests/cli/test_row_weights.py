@@ -125,3 +125,11 @@ def test_a_released_checkpoint_goes_on_with_its_raw_weights_and_unweighted_valid
     assert report["history"][1]["valid_logloss"] == pytest.approx(0.6958286)
     progressive = command_json(*flags, "--progressive", "--resume-from", RELEASED / "progressive-checkpoint")
     assert progressive["progressive"]["logloss"] == pytest.approx(0.6961821)
+
+
+def test_a_model_of_the_first_revision_is_evaluated_without_weights():
+    model, rows = RELEASED / "checkpoint" / "model", pd.read_csv(RELEASED / "rows.csv")
+    weighted = command_json("evaluate", model, RELEASED / "rows.csv")
+    plain = command_json("evaluate", model, saved("plain.csv", rows.drop(columns="sample_weight")))
+    assert rows["sample_weight"].nunique() > 1
+    assert weighted == plain

@@ -228,3 +228,43 @@ def test_a_released_runs_cap_holds_but_not_in_a_warm_start_that_the_release_bega
     command(*flags, "--epochs", 2, "--resume-from", RELEASED / "warm-checkpoint", "--out", "resumed")
     expected = pd.read_csv(RELEASED / "warm-predictions.csv")["prediction"]
     np.testing.assert_allclose(command_predictions("resumed", RELEASED / "rows.csv"), expected, atol=1e-5)
+
+
+def columns_of(run):
+    return {column["name"]: column for column in manifest(run)["columns"]}
+
+
+def rows_with(name, **cells):
+    pd.DataFrame({"label": [0, 1] * 20, "shop": ["a", "b"] * 20, **cells}).to_csv(name, index=False)
+    return name
+
+
+@pytest.mark.parametrize("flags", [(), ("--time", "day"), ("--cross", "day.weekday,shop")])
+def test_the_models_format_reads_dates_that_fit_several(flags):
+    command("train", rows_with("0.csv", day="25/01/2024"), *flags, *SMALL, "--out", "0")
+    command("train", rows_with("1.csv", day="01/02/2024"), *flags, "--warm-start", "0", "--epochs", 1, "--out", "1")
+    assert columns_of("1")["day"]["time_format"] == "%d/%m/%Y"
+    assert roles("1") == roles("0")
+
+
+def test_a_format_that_is_given_replaces_the_models():
+    command("train", rows_with("0.csv", day="25/01/2024"), *SMALL, "--out", "0")
+    flags = ("--warm-start", "0", "--time", "day=%m/%d/%Y", "--epochs", 1, "--out", "1")
+    command("train", rows_with("1.csv", day="01/02/2024"), *flags)
+    assert columns_of("1")["day"]["time_format"] == "%m/%d/%Y"
+
+
+def test_a_vector_that_has_become_shorter_is_refused_unless_it_is_ignored():
+    command("train", rows_with("0.csv", taste="[0.5, 1.5, 2.5]"), *SMALL, "--out", "0")
+    warm = ("train", rows_with("1.csv", taste="[0.5, 1.5]"), "--warm-start", "0", "--epochs", 1)
+    assert 'column "taste" was a vector of 3 numbers in training, but has 2 now' in command(*warm, status=2).stderr
+    command(*warm, "--ignore", "taste", "--out", "1")
+    assert "dense" not in roles("1").values()
+
+
+def test_the_slots_given_for_one_column_leave_those_of_another():
+    command("train", rows_with("0.csv", a="x|y", b="x|y"), "--multi", "a=4,b=46", *SMALL, "--out", "0")
+    command("train", "0.csv", "--multi", "a,b", *SMALL, "--out", "guessed")
+    guessed = columns_of("guessed")["b"]["slots"]
+    command("train", "0.csv", "--multi", f"a={guessed},b", "--warm-start", "0", "--epochs", 1, "--out", "1")
+    assert [columns_of("1")[name]["slots"] for name in "ab"] == [guessed, 46]

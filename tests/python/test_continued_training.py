@@ -160,3 +160,10 @@ def test_a_narrow_column_is_scaled_alike_in_a_row_in_onnx_and_in_a_pickled_modul
     module = make_trainer(nn.Linear(1, 1), rows, **options).run().model
     assert len(set(module.predict(rows))) > 500
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(module)).predict(rows), module.predict(rows))
+
+
+def test_the_models_format_reads_dates_that_fit_several():
+    for name, date, more in (("0", "25/01/2024", {}), ("1", "01/02/2024", {"warm_start": "0"})):
+        train(ctr.DeepFM, day(0).assign(day=date), dataset_options={"time_columns": ["day"]}, out=name, **more)
+    columns = json.loads(Path("1/model/model.json").read_text())["columns"]
+    assert [column["time_format"] for column in columns if column["role"] == "time"] == ["%d/%m/%Y"]
