@@ -61,6 +61,19 @@ std::uint64_t hash_bytes_before(const File& file, std::uint64_t end) {
   return hash_bytes(bytes);
 }
 
+std::uint64_t hash_spread_bytes(const File& file, std::uint64_t size) {
+  constexpr std::uint64_t kStretches = 8;
+  constexpr std::uint64_t kStretchBytes = 4096;
+  const std::uint64_t step = std::max(size / kStretches + 1, kStretchBytes);
+  std::uint64_t hash = 0;
+  for (std::uint64_t at = 0; at < size; at += step) {
+    std::string bytes(std::min(size - at, kStretchBytes), '\0');
+    bytes.resize(file.read_at(at, bytes));
+    hash = 31 * hash + hash_bytes(bytes);
+  }
+  return hash;
+}
+
 class LocalBytes final : public Bytes {
  public:
   explicit LocalBytes(const DataFile& file) : listed_(file), file_(File::open(file.place.root)) {}
@@ -76,8 +89,11 @@ class LocalBytes final : public Bytes {
     if (!listed_.stamp) return;
     const std::int64_t modified = file_.modified();
     const std::uint64_t size = file_.size();
-    const bool is_intact = size > listed_.size ? hash_bytes_before(file_, listed_.size) == listed_.stamp->last_bytes
-                                               : size == listed_.size && modified == listed_.stamp->modified;
+    if (size == listed_.size && modified == listed_.stamp->modified) return;
+    // A file that has grown, or has only been touched, still has the bytes that it had.
+    const bool is_intact = size >= listed_.size &&
+                           hash_bytes_before(file_, listed_.size) == listed_.stamp->last_bytes &&
+                           (size > listed_.size || hash_spread_bytes(file_, size) == listed_.stamp->spread_bytes);
     if (!is_intact) throw_changed(listed_, size);
   }
 
@@ -134,7 +150,7 @@ DataFile DataFile::of_path(const std::string& path) {
   const File file = File::open(path);
   // The size comes first, so that a log that grows in between does not seem rewritten later.
   const std::uint64_t size = file.size();
-  const Stamp stamp{file.modified(), hash_bytes_before(file, size)};
+  const Stamp stamp{file.modified(), hash_bytes_before(file, size), hash_spread_bytes(file, size)};
   return {.place = {path}, .name = shown(path), .size = size, .stamp = stamp};
 }
 

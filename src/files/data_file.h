@@ -20,7 +20,8 @@ struct DataFile {
   /// Tells a local file's later state from the one in which it was listed.
   struct Stamp {
     std::int64_t modified = 0;
-    std::uint64_t last_bytes = 0;  ///< Their hash.
+    std::uint64_t last_bytes = 0;    ///< Their hash.
+    std::uint64_t spread_bytes = 0;  ///< The hash of a few stretches before those, from the start on.
   };
 
   static DataFile of_path(const std::string& path);

@@ -42,8 +42,11 @@ bool wants_query(const Hints& hints) {
 }
 
 bool is_label_list(std::string_view word) {
+  // A sign after a digit is part of a date.
+  const auto is_inner_sign = [](char before, char c) { return before != ',' && (c == '-' || c == '+'); };
   return word.find(',') != std::string_view::npos && is_digit(word.back()) &&
-         word.find_first_not_of("0123456789,-+") == std::string_view::npos;
+         word.find_first_not_of("0123456789,-+") == std::string_view::npos &&
+         std::ranges::adjacent_find(word, is_inner_sign) == word.end();
 }
 
 void add_to_bag(std::string& bag, std::string_view id, double value) {

@@ -224,7 +224,7 @@ class JsonLines final : public TextFormat {
       columns_.add_row(objects.read(line));
       ++rows;
       // The first revision took the keys of no more rows than it sampled. A plan needs only its own.
-      is_enough = is_revised ? hints.plan != nullptr && rows == Sample::kMostRows && has_all(hints.plan->schema)
+      is_enough = is_revised ? hints.plan != nullptr && has_seen_enough(hints.plan->schema, rows)
                              : rows == Sample::kMostRows || rows * columns_.names.size() >= Sample::kMostCells;
       return columns_.names.size();
     });
@@ -249,12 +249,12 @@ class JsonLines final : public TextFormat {
  private:
   class Reader final : public LineRecords {
    public:
-    explicit Reader(const JsonLines& format) : format_(format), objects_(format.revision_) {}
+    explicit Reader(const JsonLines& format) : format_(format), unknown_(format.unknown_), objects_(format.revision_) {}
 
     std::span<const std::string_view> cells() override {
       const KeyColumns& columns = format_.columns_;
       cells_.assign(columns.names.size(), {});
-      strays_.clear();
+      unmatched_entries_.clear();
       std::size_t column = 0;
       for (const ObjectReader::Entry& entry : objects_.read(text_)) {
         // Most files keep to one order.
@@ -262,14 +262,14 @@ class JsonLines final : public TextFormat {
           const std::optional<std::size_t> found =
               format_.revision_ > kFirstRevision ? columns.find_exactly(entry.name) : columns.find(entry.name);
           if (!found) {
-            if (!entry.text.empty()) strays_.push_back(&entry);
+            if (!entry.text.empty()) unmatched_entries_.push_back(&entry);
             continue;
           }
           column = *found;
         }
         cells_[column++] = entry.text;
       }
-      for (const ObjectReader::Entry* entry : strays_) place(*entry);
+      for (const ObjectReader::Entry* entry : unmatched_entries_) place(*entry);
       return cells_;
     }
 
@@ -279,21 +279,27 @@ class JsonLines final : public TextFormat {
       const std::optional<std::size_t> column = format_.columns_.find_in_any_case(entry.name);
       const bool fits = column && cells_[*column].empty();
       if (fits) cells_[*column] = entry.text;
-      if (format_.unknown_ == nullptr) return;
-      fits ? format_.unknown_->add_spelling(entry.name, format_.columns_.names[*column])
-           : format_.unknown_->add(entry.name, format_.sample.origin);
+      fits ? unknown_.add_spelling(entry.name, format_.columns_.names[*column]) : unknown_.add(entry.name);
     }
 
     const JsonLines& format_;
+    UnknownNames::Local unknown_;
     ObjectReader objects_;
     std::vector<std::string_view> cells_;
-    std::vector<const ObjectReader::Entry*> strays_;  ///< Those whose keys are no column's exact name.
+    std::vector<const ObjectReader::Entry*> unmatched_entries_;  ///< Those whose keys are no column's exact name.
   };
 
   void declare_names(const Hints& hints) {
     for (const std::string& name : hints.options.names) columns_.declare(name);
     if (hints.plan == nullptr) return;
     for (const Column& column : hints.plan->schema.columns) columns_.declare(feature_of(column.name));
+  }
+
+  /// Each key that is no column of the model still costs a cell in each row, so only so many are taken.
+  bool has_seen_enough(const Schema& schema, std::size_t rows) const {
+    constexpr std::size_t kMostExtraKeys = 10'000;
+    return columns_.names.size() > schema.columns.size() + kMostExtraKeys ||
+           (rows == Sample::kMostRows && has_all(schema));
   }
 
   bool has_all(const Schema& schema) const {
@@ -350,8 +356,9 @@ class JsonLines final : public TextFormat {
       known.insert(known.end(), {column.name, feature_of(column.name), column.name.substr(0, column.name.rfind('.'))});
     }
     const NameIndex index(known);
+    UnknownNames::Local untrained(unknown_);
     for (const std::string& name : columns_.names) {
-      if (!index.find(name)) unknown_->add(name, sample.origin);
+      if (!index.find(name)) untrained.add(name);
     }
   }
 

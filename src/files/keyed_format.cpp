@@ -15,35 +15,51 @@ class PlainLines final : public LineRecords {
   std::span<const std::string_view> cells() override { return {&text_, 1}; }
 };
 
+constexpr std::size_t kMostShownNames = 20;
+
+/// Adds `name` if it is among the least, of which it keeps one more than are shown. It returns whether it did.
+bool keep_if_least(std::set<std::string, std::less<>>& names, std::string_view name) {
+  const bool is_full = names.size() > kMostShownNames;
+  if ((is_full && name >= *names.rbegin()) || names.contains(name)) return false;
+  if (is_full) names.erase(std::prev(names.end()));
+  names.emplace(name);
+  return true;
+}
+
 }  // namespace
 
 void throw_too_many_columns(std::string_view origin) {
   throw InputError(fmt::format("{}: there are over {}.", origin, counted(kMostColumns, "column")));
 }
 
-void UnknownNames::add(std::string_view name, const std::string& origin) {
+void UnknownNames::Local::add(std::string_view name) {
   constexpr std::size_t kLongestName = 200;
   name = name.substr(0, kLongestName);
-  const std::scoped_lock lock(mutex_);
-  if (!names_.contains(name)) names_.emplace(name);
-  if (names_.size() > kMostColumns) throw_too_many_columns(origin);
+  if (shared_ == nullptr || !keep_if_least(names_, name)) return;
+  const std::scoped_lock lock(shared_->mutex_);
+  keep_if_least(shared_->names_, name);
 }
 
-void UnknownNames::add_spelling(std::string_view key, const std::string& column) {
-  const std::scoped_lock lock(mutex_);
-  if (!spellings_.contains(key)) spellings_.emplace(key, column);
-  // One example is enough, and keeping the least makes it the same with any number of threads.
-  spellings_.erase(std::next(spellings_.begin()), spellings_.end());
+void UnknownNames::Local::add_spelling(std::string_view key, const std::string& column) {
+  if (shared_ == nullptr || (least_spelling_ && key >= *least_spelling_)) return;
+  least_spelling_ = key;
+  const std::scoped_lock lock(shared_->mutex_);
+  auto& spellings = shared_->spellings_;
+  spellings.emplace(key, column);
+  // One example is enough.
+  spellings.erase(std::next(spellings.begin()), spellings.end());
 }
 
 std::vector<std::string> UnknownNames::warnings(std::string_view origin) const {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> warnings;
   if (!names_.empty()) {
+    std::vector<std::string> shown_names(names_.begin(), names_.end());
+    if (shown_names.size() > kMostShownNames) shown_names.back() = "and more";
     warnings.push_back(
         fmt::format("{}: left out {}, which the first rows of the training data do not have. To learn from such a "
                     "column, train with it in --names, and give its role with a flag such as --dense.",
-                    origin, listed(std::vector(names_.begin(), names_.end()))));
+                    origin, listed(shown_names)));
   }
   for (const auto& [key, column] : spellings_) {
     warnings.push_back(
@@ -68,7 +84,8 @@ TextChunk survey_columns(TextFile& file, const Hints& hints,
       if (lines.line() <= surveyed_lines) continue;
       try {
         const std::size_t found = survey(lines.text());
-        if (found > kMostColumns) throw_too_many_columns(file.name());
+        // With a plan, the names that it does not know are only left out.
+        if (found > kMostColumns && hints.plan == nullptr) throw_too_many_columns(file.name());
         if (std::exchange(columns, found) != found) rows_at_last_new = rows;
         ++rows;
       } catch (const CellError& error) {

@@ -23,18 +23,31 @@ struct TextHash {
 /// Finds a column's position by its exact name, without a copy of the name.
 using ColumnsByName = std::unordered_map<std::string, std::size_t, TextHash, std::equal_to<>>;
 
-/// Collects the names that rows use but that are no columns, for one warning when the read ends. Any thread may add.
+/// Collects the names that rows use but that are no columns, for one warning when the read ends. It keeps only the
+/// first few in sorted order, which are the same with any number of threads. Any thread may add.
 class UnknownNames {
  public:
-  /// Throws an error that names `origin` once there are more than a file may have.
-  void add(std::string_view name, const std::string& origin);
-  /// Notes a key that was read as a column whose name has another letter case.
-  void add_spelling(std::string_view key, const std::string& column);
+  /// Adds for one thread. It takes the shared lock only for a name that could change the warning.
+  class Local {
+   public:
+    /// If `shared` is null, nothing is noted.
+    explicit Local(UnknownNames* shared) : shared_(shared) {}
+
+    void add(std::string_view name);
+    /// Notes a key that was read as a column whose name has another letter case.
+    void add_spelling(std::string_view key, const std::string& column);
+
+   private:
+    UnknownNames* shared_;
+    std::set<std::string, std::less<>> names_;
+    std::optional<std::string> least_spelling_;
+  };
+
   std::vector<std::string> warnings(std::string_view origin) const;
 
  private:
   mutable std::mutex mutex_;
-  std::set<std::string, std::less<>> names_;
+  std::set<std::string, std::less<>> names_;  ///< It holds one more than the warning shows, if there are more.
   std::map<std::string, std::string, std::less<>> spellings_;
 };
 

@@ -86,7 +86,7 @@ class Libffm final : public TextFormat {
 
   class Reader final : public LineRecords {
    public:
-    explicit Reader(const Libffm& format) : format_(format), lists_(format.fields_.size()) {}
+    explicit Reader(const Libffm& format) : format_(format), unknown_(format.unknown_), lists_(format.fields_.size()) {}
 
     std::span<const std::string_view> cells() override {
       read_ffm_line(line_, text_);
@@ -105,7 +105,7 @@ class Libffm final : public TextFormat {
         if (at < fields.size() && fields[at].number == number) {
           add(at++, entry);
         } else {
-          format_.note_unknown("field", number);
+          unknown_.add(column_of_field("field", number));
         }
       }
       for (const std::size_t list : format_.lists_) {
@@ -146,10 +146,11 @@ class Libffm final : public TextFormat {
       }
       cells_[2 * at + 1] = entry.index;
       cells_[2 * at + 2] = entry.value;
-      if (!field.has_values && !is_one(entry.value)) format_.note_unknown("value", field.number);
+      if (!field.has_values && !is_one(entry.value)) unknown_.add(column_of_field("value", field.number));
     }
 
     const Libffm& format_;
+    UnknownNames::Local unknown_;
     EntryLine line_;
     std::vector<std::string_view> cells_;
     std::vector<List> lists_;  ///< For each field.
@@ -191,10 +192,6 @@ class Libffm final : public TextFormat {
     if (!with_query) return;
     sample.names.emplace_back("qid");
     absent_.emplace_back();
-  }
-
-  void note_unknown(std::string_view prefix, std::uint32_t field) const {
-    if (unknown_ != nullptr) unknown_->add(column_of_field(prefix, field), sample.origin);
   }
 
   std::vector<FfmField> fields_;          ///< In the order of their numbers.

@@ -79,6 +79,29 @@ std::size_t count_words(std::string_view line) {
   return 1 + static_cast<std::size_t>(std::ranges::count_if(line, [](char c) { return c == ' ' || c == '\t'; }));
 }
 
+/// A header has as many words as a row, or as many cells. Any other first line is a title.
+bool is_title_above(std::string_view first, std::string_view row) {
+  const auto splits_alike = [&](char separator) {
+    const std::ptrdiff_t count = std::ranges::count(row, separator);
+    return count > 0 && count == std::ranges::count(first, separator);
+  };
+  return count_words(first) != count_words(row) && !splits_alike('\t') && !splits_alike(',');
+}
+
+/// Whether each entry ends in two digits, perhaps with a fraction, as "13:45" and "13:45:05.5" do.
+bool could_be_times(const EntryLine& line) {
+  return std::ranges::all_of(line.entries, [](const EntryLine::Entry& entry) {
+    const std::string_view whole = entry.value.substr(0, entry.value.find('.'));
+    return whole.size() == 2 && std::ranges::all_of(whole, is_digit);
+  });
+}
+
+/// Whether the line starts with several labels, and is not a row of CSV whose last cell is like "42 13:45" or "42 3:1".
+bool is_multi_label(const EntryLine& line, bool has_even_commas) {
+  if (!is_label_list(line.label) || could_be_times(line)) return false;
+  return !has_even_commas || line.entries.size() > 1 || line.entries[0].index.find(':') != std::string_view::npos;
+}
+
 /// Whether the layout of a model's columns, or of an earlier file's, decides over what this file's first rows suggest.
 bool follows_expected_names(const Hints& hints) { return hints.plan != nullptr || hints.revision > kFirstRevision; }
 
@@ -147,19 +170,25 @@ bool looks_like_libsvm(std::string_view start, const Hints& hints) {
     return entry.index.find_first_not_of("0123456789:") == std::string_view::npos;
   };
   const std::vector<std::string_view> lines = first_lines_of(start);
+  const bool has_even_commas = std::ranges::all_of(
+      lines, [&](std::string_view text) { return std::ranges::count(text, ',') == std::ranges::count(lines[0], ','); });
   EntryLine line;
   std::size_t fitting = 0;
+  bool has_title = false;
   for (const std::string_view& text : lines) {
     try {
       line.read(text);
+      if (has_title && could_be_times(line)) continue;
       // A list of labels counts too, so that the refusal names the format.
-      const bool has_label = parse_number(line.label) || (is_revised && is_label_list(line.label));
+      const bool has_label =
+          parse_number(line.label) || (is_revised && !has_title && is_multi_label(line, has_even_commas));
       if (!(line.label.empty() || has_label) || !std::ranges::all_of(line.entries, has_index)) throw CellError("");
       fitting += line.entries.size() > (has_label || is_expected ? 0 : 1) ? 1 : 0;
     } catch (const CellError&) {
-      // A header has as many words as a row. Any other first line is a title, which reading will name.
-      const bool is_title = is_revised && lines.size() > 2 && count_words(text) != count_words(lines[1]);
-      if (&text == lines.data() && !is_title) return false;
+      if (&text != lines.data()) continue;
+      // Reading will name the title as a bad row.
+      has_title = is_revised && lines.size() > 2 && is_title_above(text, lines[1]);
+      if (!has_title) return false;
     }
   }
   return 2 * fitting > lines.size();

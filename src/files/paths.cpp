@@ -9,6 +9,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "files/path_names.h"
+#include "files/remote_folder.h"
 #include "files/table_folders.h"
 #include "shoal/error.h"
 
@@ -17,30 +19,28 @@ namespace {
 
 using Naming = TableFolders::Naming;
 
-/// A folder such as "_day=1" is a partition, and so is not hidden.
-bool is_hidden(const fs::path& name, bool is_folder) {
-  const std::string& text = name.native();
-  return text.starts_with('.') || (text.starts_with('_') && !(is_folder && text.find('=') != std::string::npos));
+/// Whether the name is one of those that Spark and its like leave beside their output.
+bool is_bookkeeping_name(const fs::path& name) {
+  constexpr std::array kPatterns = {
+      "_SUCCESS",         "_temporary",      "_committed_*([!.])", "_started_*([!.])", "_metadata",
+      "_common_metadata", "_spark_metadata", "_delta_log",         "_change_data",     ".*.crc"};
+  return is_hidden(name, false) && std::ranges::any_of(kPatterns, [&](const char* pattern) {
+           return fnmatch(pattern, name.c_str(), FNM_EXTMATCH) == 0;
+         });
 }
 
-/// Whether a wildcard of `pattern`, or a folder that it matched, led to a hidden name in `path`. A part of the pattern
-/// that starts as a hidden name does asks for such names.
-bool is_hidden_under(const fs::path& pattern, const fs::path& path, bool is_folder) {
+bool is_bookkeeping(const std::string& path) { return std::ranges::any_of(fs::path(path), is_bookkeeping_name); }
+
+/// Whether a wildcard of `pattern`, or a folder that it matched, led to a part of `path` that `is_skipped`. That gets
+/// the part, and whether more follow. A part of the pattern that starts as a hidden name does asks for such names.
+template <typename IsSkipped>
+bool is_skipped_under(const fs::path& pattern, const fs::path& path, const IsSkipped& is_skipped) {
   auto asked = pattern.begin();
   for (auto part = path.begin(); part != path.end(); ++part) {
     const bool is_asked_for = asked != pattern.end() && is_hidden(*asked++, false);
-    if (!is_asked_for && is_hidden(*part, is_folder || std::next(part) != path.end())) return true;
+    if (!is_asked_for && is_skipped(*part, std::next(part) != path.end())) return true;
   }
   return false;
-}
-
-/// Whether the path is, or lies in, what Spark and its like leave beside their output.
-bool is_bookkeeping(const std::string& path) {
-  constexpr std::array kPatterns = {"_SUCCESS",         "_temporary",      "_committed_*", "_started_*",   "_metadata",
-                                    "_common_metadata", "_spark_metadata", "_delta_log",   "_change_data", ".*.crc"};
-  return std::ranges::any_of(fs::path(path), [&](const fs::path& part) {
-    return std::ranges::any_of(kPatterns, [&](const char* pattern) { return fnmatch(pattern, part.c_str(), 0) == 0; });
-  });
 }
 
 [[noreturn]] void throw_no_files(const std::string& folder) {
@@ -55,13 +55,13 @@ std::vector<fs::path> match(const std::string& pattern) {
     paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   }
   globfree(&found);
-  const std::size_t hidden = std::erase_if(paths, [&](const fs::path& path) {
-    std::error_code ignored;
-    return is_hidden_under(pattern, path, fs::is_directory(path, ignored));
+  const std::size_t skipped = std::erase_if(paths, [&](const fs::path& path) {
+    return is_skipped_under(pattern, path,
+                            [](const fs::path& part, bool /*is_folder*/) { return is_bookkeeping_name(part); });
   });
   if (paths.empty()) {
     throw NotFoundError(fmt::format("{}: no file matches.{}", printable(pattern),
-                                    hidden > 0 ? R"( A wildcard skips names that start with "_".)" : ""));
+                                    skipped > 0 ? " A wildcard skips bookkeeping, such as _SUCCESS." : ""));
   }
   std::sort(paths.begin(), paths.end());
   return paths;
@@ -86,27 +86,6 @@ std::vector<fs::path> files_in(const fs::path& folder) {
   return files;
 }
 
-Partitions partitions_of(const fs::path& file) {
-  Partitions partitions;
-  for (const fs::path& folder : file.parent_path()) {
-    const std::string_view name = folder.native();
-    const std::size_t equals = name.find('=');
-    if (equals == 0 || equals == std::string_view::npos) continue;
-    const std::string value = without_escapes(name.substr(equals + 1));
-    partitions.emplace_back(without_escapes(name.substr(0, equals)),
-                            value == "__HIVE_DEFAULT_PARTITION__" ? "" : value);
-  }
-  // Of two with one name, the inner counts.
-  for (std::size_t i = partitions.size(); i-- > 0;) {
-    for (std::size_t outer = 0; outer < i; ++outer) {
-      if (partitions[outer].first == partitions[i].first) partitions[outer].second = partitions[i].second;
-    }
-  }
-  return partitions;
-}
-
-fs::path without_last_slash(const fs::path& path) { return path.has_filename() ? path : path.parent_path(); }
-
 fs::path full_path(const fs::path& path) {
   return without_last_slash(fs::absolute(path.empty() ? "." : path).lexically_normal());
 }
@@ -123,61 +102,6 @@ std::vector<ListedFile> local_files_directly_in(const fs::path& folder) {
   }
   return files;
 }
-
-/// All files below one URL.
-class RemoteFolder {
- public:
-  /// `query` is the part of the URL from "?" on. Messages call the URL `name`.
-  RemoteFolder(const std::string& url, const std::string& query, const std::string& name, double timeout)
-      : url_(url), query_(query), name_(name), timeout_(timeout), path_(without_last_slash(without_escapes(url))) {
-    const DataFile root{.place = {url + query, "", timeout}, .name = name};
-    std::vector<ArrowLibrary::Entry> entries;
-    root.ask_arrow([&](ArrowLibrary& library) { entries = library.list(root.place); });
-    for (const auto& [inner, size] : entries) {
-      const std::string whole = without_secrets(root.place.root) + (inner.empty() ? "" : "/" + inner);
-      files_.push_back({inner.empty() ? path_ : path_ / inner,
-                        {{root.place.root, inner, timeout}, printable(whole), size, partitions_of(whole)}});
-    }
-    std::ranges::sort(files_, {}, &ListedFile::path);
-  }
-
-  const fs::path& path() const { return path_; }
-  const std::vector<ListedFile>& files() const { return files_; }
-
-  /// This is a `TableFolders::Lister`.
-  std::vector<ListedFile> files_directly_in(const fs::path& folder) const {
-    if (!folder.native().starts_with(path_.native() + "/")) return files_in_log_above(folder);
-    std::vector<ListedFile> found;
-    auto file = std::ranges::lower_bound(files_, folder, {}, &ListedFile::path);
-    for (; file != files_.end() && file->path.native().starts_with(folder.native()); ++file) {
-      if (file->path.parent_path() == folder) found.push_back(*file);
-    }
-    return found;
-  }
-
- private:
-  /// Outside the URL that the user gave, only a table's hidden log is asked for, and the user may have no right to it.
-  std::vector<ListedFile> files_in_log_above(const fs::path& log) const {
-    fs::path url = without_last_slash(url_);
-    for (fs::path at = path_; at.native().size() > log.parent_path().native().size(); at = at.parent_path())
-      url = url.parent_path();
-    if (!is_hidden(log.filename(), true) || !is_url(url.native())) return {};
-    try {
-      std::vector<ListedFile> found = RemoteFolder(url / log.filename(), query_, name_, timeout_).files_;
-      std::erase_if(found, [&](const ListedFile& file) { return file.path.parent_path() != log; });
-      return found;
-    } catch (const InputError&) {
-      return {};
-    }
-  }
-
-  std::string url_;
-  std::string query_;
-  std::string name_;
-  double timeout_;
-  fs::path path_;  ///< The URL without its escapes.
-  std::vector<ListedFile> files_;
-};
 
 class FileFinder {
  public:
@@ -209,7 +133,7 @@ class FileFinder {
     std::vector<ListedFile> listed;
     for (const ListedFile& each : root.files()) {
       const std::string& inner = each.file.place.path;
-      if (!is_hidden_under(pattern, inner, false) &&
+      if (!is_skipped_under(pattern, inner, is_hidden) &&
           (pattern.empty() || fnmatch(pattern.c_str(), inner.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0))
         listed.push_back(each);
     }

@@ -49,7 +49,7 @@ class DeltaLog {
   }
 
   /// Returns an empty text if the current files hold the table's rows as they are.
-  std::string obstacle() const {
+  std::string unreadable_reason() const {
     if (!is_whole_) {
       return "a Delta table whose log lacks earlier commits, so Shoal cannot tell which files are current. Name those "
              "files instead: in Python, deltalake.DeltaTable(path).file_uris() lists them.";
@@ -117,7 +117,7 @@ std::string without_escapes(std::string_view text) {
 std::optional<TableFolders::Table> TableFolders::open(const fs::path& folder, const Lister& list) {
   if (const std::vector<ListedFile> entries = list(folder / "_delta_log"); !entries.empty()) {
     const DeltaLog log(entries);
-    return Table{folder, log.current(), log.obstacle()};
+    return Table{folder, log.current(), log.unreadable_reason()};
   }
   const auto is_metadata = [](const ListedFile& each) {
     return each.path.filename().native().find(".metadata.json") != std::string::npos;
@@ -152,9 +152,9 @@ void TableFolders::keep_current(std::vector<ListedFile>& files, const fs::path& 
       const std::string inner = each.path.lexically_relative(table->folder);
       const std::string folder = shown_place(table->folder);
       found[table].insert(inner);
-      if (!table->obstacle.empty()) {
-        if (naming != Naming::kFile) throw InputError(fmt::format("{}: is {}", folder, table->obstacle));
-        each.file.warning = fmt::format("read as named, though {} is {}", folder, table->obstacle);
+      if (!table->unreadable_reason.empty()) {
+        if (naming != Naming::kFile) throw InputError(fmt::format("{}: is {}", folder, table->unreadable_reason));
+        each.file.warning = fmt::format("read as named, though {} is {}", folder, table->unreadable_reason);
       } else if (!table->current.contains(inner)) {
         if (naming != Naming::kFile) continue;
         each.file.warning = fmt::format(

@@ -36,7 +36,7 @@ class TableFolders {
   struct Table {
     fs::path folder;
     std::set<std::string> current;  ///< Paths from the folder.
-    std::string obstacle;           ///< Why the current files are not known, and what to do instead.
+    std::string unreadable_reason;  ///< Why the current files are not known, and what to do instead.
   };
 
   /// Returns null if the file lies in no table.

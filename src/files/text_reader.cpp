@@ -140,10 +140,10 @@ bool TextReader::next_chunk(TextChunk& chunk) {
 bool TextReader::next(std::unique_ptr<Piece>& piece) {
   auto& chunk = reuse<Chunk>(piece);
   chunk.use(layout_);
-  if (taken_ == crowded_.text.size()) {
+  if (taken_ == oversized_chunk_.text.size()) {
     if (!next_chunk(chunk.text)) return false;
     if (text_.line() - chunk.text.first_line <= most_lines_) return true;
-    std::swap(crowded_, chunk.text);
+    std::swap(oversized_chunk_, chunk.text);
     taken_ = 0;
   }
   take_part(chunk.text);
@@ -151,7 +151,8 @@ bool TextReader::next(std::unique_ptr<Piece>& piece) {
 }
 
 void TextReader::take_part(TextChunk& chunk) {
-  const std::string_view rest = std::string_view(crowded_.text.data(), crowded_.text.size()).substr(taken_);
+  const std::string_view rest =
+      std::string_view(oversized_chunk_.text.data(), oversized_chunk_.text.size()).substr(taken_);
   std::size_t length = 0;
   // A record may span more lines than a part should have.
   for (std::size_t end = 0, lines = most_lines_; length == 0; lines *= 2) {
@@ -160,8 +161,8 @@ void TextReader::take_part(TextChunk& chunk) {
   }
   chunk.text.resize(0);
   chunk.text.append(rest.substr(0, length));
-  chunk.first_line = crowded_.first_line;
-  crowded_.first_line += kernels::count_byte(rest.substr(0, length), '\n');
+  chunk.first_line = oversized_chunk_.first_line;
+  oversized_chunk_.first_line += kernels::count_byte(rest.substr(0, length), '\n');
   taken_ += length;
 }
 

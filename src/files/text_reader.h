@@ -22,7 +22,7 @@ class TextReader final : public FileReader {
   class Chunk;
 
   bool next_chunk(TextChunk& chunk);
-  /// Copies the next records of `crowded_`, as many as make a block.
+  /// Copies the next records of `oversized_chunk_`, as many as make a block.
   void take_part(TextChunk& chunk);
 
   const DataFile& file_;
@@ -35,7 +35,7 @@ class TextReader final : public FileReader {
 
   /// Short lines can give wide rows. A chunk with more lines than this is handed out in parts, to bound the memory.
   std::size_t most_lines_ = SIZE_MAX;
-  TextChunk crowded_;
+  TextChunk oversized_chunk_;
   std::size_t taken_ = 0;  ///< The bytes of it that have been handed out.
 };
 

@@ -139,6 +139,16 @@ bool has_vowpal_columns(const std::vector<std::string>& names) {
   return std::ranges::count(names, "label") > 0 && std::ranges::count(names, "tag") > 0;
 }
 
+/// Whether the expected columns came from this format, and not from a table that happens to have a label and a tag.
+bool expects_vowpal_wabbit(const Hints& hints) {
+  const std::vector<std::string>& names = hints.expected_names;
+  if (names.size() < 3 || names[0] != "label" || names[1] != "tag") return false;
+  if (std::ranges::count(hints.options.names, "tag") > 0) return false;
+  return hints.plan == nullptr || std::ranges::any_of(hints.plan->schema.columns, [](const Column& column) {
+           return column.name == "tag" && column.role == Role::kIgnored;
+         });
+}
+
 /// Finds the role of each column from the first rows.
 class VowpalSurvey {
  public:
@@ -222,7 +232,8 @@ class VowpalWabbit final : public TextFormat {
  private:
   class Reader final : public LineRecords {
    public:
-    explicit Reader(const VowpalWabbit& format) : format_(format), lists_(format.roles_.size()) {}
+    explicit Reader(const VowpalWabbit& format)
+        : format_(format), unknown_(format.unknown_), lists_(format.roles_.size()) {}
 
     std::span<const std::string_view> cells() override {
       const Example example(text_);
@@ -258,7 +269,7 @@ class VowpalWabbit final : public TextFormat {
       if (format_.importance_) {
         cells_[*format_.importance_] = importance;
       } else if (format_.needs_label_ && parse_number(importance) != 1) {
-        format_.note_unknown(kImportance);
+        unknown_.add(kImportance);
       }
     }
 
@@ -281,7 +292,7 @@ class VowpalWabbit final : public TextFormat {
         return add_to_bag(lists_[*column], number ? features_.name() : features_.word, number.value_or(1));
       if (column && number == 1) return add_text(*column, features_.word.substr(0, features_.word.find(':')));
       if (column && format_.roles_[*column] == Role::kIgnored) return;
-      format_.note_unknown(number == 1 ? features_.ids_column() : features_.own_column());
+      unknown_.add(number == 1 ? features_.ids_column() : features_.own_column());
     }
 
     void add_text(std::size_t column, std::string_view text) {
@@ -297,6 +308,7 @@ class VowpalWabbit final : public TextFormat {
     }
 
     const VowpalWabbit& format_;
+    UnknownNames::Local unknown_;
     FeatureScanner features_;
     std::vector<std::string_view> cells_;
     std::vector<std::string> lists_;  ///< For each column.
@@ -341,10 +353,6 @@ class VowpalWabbit final : public TextFormat {
     return found == columns_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  void note_unknown(std::string_view name) const {
-    if (unknown_ != nullptr) unknown_->add(name, sample.origin);
-  }
-
   bool needs_label_;
   ColumnsByName columns_;
   std::vector<Role> roles_;
@@ -381,16 +389,16 @@ bool is_spelled_like_example(std::string_view line, bool is_expected) {
     if (line.substr(0, line.find('|')).find_first_of(",;\t") != std::string_view::npos) return false;
     return are_later_apart && (has_value || (bars > 1 && named > 0) || (is_expected && words > 1));
   }
-  if (is_expected || (example.is_tag_quoted && words > 1)) return true;
-  if (named == 0) return bars == 1 && (words > 2 || has_value);
-  return words > 1 && (!example.head.empty() || are_later_apart);
+  if (example.is_tag_quoted && (is_expected || words > 1)) return true;
+  if (named == 0) return bars == 1 && (is_expected || words > 2 || has_value);
+  return is_expected || (words > 1 && (!example.head.empty() || are_later_apart));
 }
 
 }  // namespace
 
 bool looks_like_vowpal_wabbit(std::string_view start, const Hints& hints) {
   const std::vector<std::string_view> lines = first_lines_of(start);
-  const bool is_expected = has_vowpal_columns(hints.expected_names);
+  const bool is_expected = expects_vowpal_wabbit(hints);
   const auto fits = [&](std::string_view line) { return is_spelled_like_example(line, is_expected); };
   // A first line that has a bar and does not fit is a header.
   if (lines.empty() || (lines[0].find('|') != std::string_view::npos && !fits(lines[0]) &&

@@ -87,3 +87,17 @@ def test_a_log_may_grow_and_an_open_file_may_be_replaced(model):
 
     assert predict_while(model, write("rows", CSV), append)[:2] == (0, ROWS + 1)
     assert predict_while(model, write("rows", CSV), lambda: os.replace("small.csv", "rows"))[:2] == (0, ROWS)
+
+
+def test_a_file_may_be_touched(model):
+    assert predict_while(model, write("rows", CSV), lambda: os.utime("rows", (1, 1)))[:2] == (0, ROWS)
+
+
+def test_a_file_that_keeps_its_size_and_its_end_may_still_be_rewritten(model):
+    def rewrite():
+        with open("rows", "r+") as file:
+            file.write(CSV[: len(CSV) // 2].replace("0.5", "1.5"))
+
+    status, _, said = predict_while(model, write("rows", CSV), rewrite)
+    assert status == 2
+    assert "rows: the file was rewritten" in said

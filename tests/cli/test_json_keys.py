@@ -88,3 +88,12 @@ def test_a_spark_vector_is_a_list_of_numbers():
     report = command_json("inspect", "rows.jsonl", "--head", 2, "--ignore", "wide")
     assert [json.loads(row["ids"]) for row in report["head"]] == [[1, 0, 3], [0, 2, 0]]
     assert [column["role"] for column in report["columns"]] == ["label", "dense", "dense", "dense", "ignored"]
+
+
+def test_any_number_of_late_keys_are_left_out():
+    early = [{"label": i % 2, "a": 0.5, "text": "x" * 1000} for i in range(1100)]
+    late = [{"label": i % 2, "a": 1.5, **{f"key{i}_{j}": 0.5 for j in range(50)}} for i in range(2100)]
+    said = command("train", save("rows.jsonl", early + late), *SMALL, "--out", "run").stderr
+    assert "rows.jsonl: left out key0_0, key0_1," in said
+    assert ", and more, which" in said
+    assert len(command_predictions("run", save("new.jsonl", late))) == len(late)

@@ -170,3 +170,40 @@ def test_a_checkpoint_of_the_first_revision_goes_on_as_it_did(kind):
     command("train", rows, *flags, "--resume-from", RELEASED / f"{kind}-checkpoint", "--out", "run")
     expected = np.loadtxt(RELEASED / f"{kind}-predictions.csv", skiprows=1)
     np.testing.assert_allclose(command_predictions("run", rows), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "width"),
+    [
+        ("label,user,item,ts", "0,17,42,2024-01-12 13:45:05", 4),
+        (None, "0,17,42,2024-01-12 13:45:05", 4),
+        ("label,user,when", "0,17,42 13:45", 3),
+        (None, "0,17,42 13:45", 3),
+        (None, "0,17,42 3:1", 3),
+        ("label;user;ts", "0;17;2024-01-12 13:45:05", 3),
+        ("label\ttime of day", "1\t13:45:05", 2),
+        ("label\tcounts", "1\t3:1 7:2", 2),
+        ("label time", "1 13:45:05", 2),
+    ],
+)
+def test_cells_with_colons_are_not_taken_for_libsvm(header, row, width):
+    lines("rows", [header] * (header is not None) + [row] * 5)
+    assert head("rows") == head("rows", "--format", "csv")
+    assert len(roles("rows")) >= width
+
+
+@pytest.mark.parametrize("flags", [(), ("--ignore", "tag")])
+def test_a_table_with_bars_may_have_a_label_and_a_tag(flags):
+    lines("rows", (f"{y} | t{item} | u{user}" for y, user, item, _ in ROWS))
+    lines("rows.csv", ["label,tag,user", *(f"{y},t{item},u{user}" for y, user, item, _ in ROWS)])
+    command("train", "rows", *SMALL, *flags, "--names", "label,tag,user", "--out", "run")
+    np.testing.assert_array_equal(command_predictions("run", "rows.csv"), learned("rows.csv", *flags))
+
+
+def test_any_number_of_features_that_training_lacked_are_left_out():
+    command("train", lines("rows.vw", (f"{y} |u u{u}" for y, u, _, _ in ROWS)), *SMALL, "--out", "run")
+    lines("new.vw", ("|u u1 |w " + " ".join(f"k{i}_{j}:2" for j in range(50)) for i in range(2100)))
+    result = command("predict", "run", "new.vw")
+    assert len(result.stdout.splitlines()) == 2101
+    assert "left out w.k0_0, w.k0_1," in result.stderr
+    assert ", and more, which" in result.stderr

@@ -106,3 +106,10 @@ def test_other_tables_are_refused_unless_their_files_are_named(marker, kind):
     for name in (".", "table", "table/data", "table/*/*.parquet", here("table", True)):
         assert f"table: is {kind}" in command("inspect", name, status=2).stderr
     assert kind in command("inspect", "table/data/part-0.parquet").stderr
+
+
+def test_a_local_glob_reads_data_whose_name_starts_with_an_underscore():
+    for name in ("a.csv", "_b.csv", "_started_users.csv"):
+        put(f"out/{name}", "label,x\n1,0.5\n0,1.5\n")
+    put("out/_started_7", "{}")
+    assert count("out/*.csv") == count("out/*") == count(*Path("out").iterdir()) == 6
