@@ -26,6 +26,7 @@ TEST(Text, ControlCharactersAndBrokenUtf8AreEscaped) {
 TEST(Text, OnlyANearWordIsSuggested) {
   const std::vector<std::string> choices = {"--epochs", "--workers"};
   EXPECT_EQ(suggestion("--wrokers", choices), " Did you mean --workers?");
+  EXPECT_EQ(suggestion("nwe", std::vector<std::string>{"w", "new"}), " Did you mean new?");
   EXPECT_EQ(suggestion("--banana", choices), "");
 }
 
