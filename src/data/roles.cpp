@@ -48,7 +48,7 @@ bool has_points(const Names& cells) {
 /// A sentence that tells how to choose among the formats of a column's dates.
 std::string how_to_name_format(const std::string& column, const Names& formats) {
   Names entries;
-  for (const std::string& format : formats) entries.push_back(in_quotes(column + "=" + format));
+  for (const std::string& format : formats) entries.push_back(in_quotes(fmt::format("{}={}", column, format)));
   return fmt::format("Give their format with --time as {}.", fmt::join(entries, " or "));
 }
 

@@ -8,6 +8,8 @@
 namespace shoal {
 namespace {
 
+using Kind = Parameter::Segment::Kind;
+
 /// The pairs of fields are in the order (1, 0), (2, 0), (2, 1), (3, 0) and so on.
 std::size_t pair_number(std::size_t a, std::size_t b) {
   const auto [lesser, greater] = std::minmax(a, b);
@@ -40,7 +42,6 @@ WeightTransfer::WeightTransfer(const FrozenModel& from, const FrozenModel& to) :
 }
 
 std::size_t WeightTransfer::place_within(const Parameter::Segment& segment, std::size_t index) const {
-  using Kind = Parameter::Segment::Kind;
   if (segment.kind == Kind::kDense) return dense_[index];
   if (segment.kind == Kind::kEmbeddings || segment.kind == Kind::kFields) {
     const std::size_t each = segment.size / fields_.size();
