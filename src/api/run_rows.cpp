@@ -43,6 +43,8 @@ TrainingData Run::prepare(TrainingSources sources) {
   const bool suits_rates = settle_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
+  // A run that only measures reading has no model that a wrong guess could harm.
+  if (!sources.needs_label) sources.schema.doubts.clear();
 
   const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);

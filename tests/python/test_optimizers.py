@@ -74,7 +74,7 @@ def test_a_loss_stack_takes_items_of_the_output_and_weights_of_rows():
             both = super().forward(dense, user, item_id)
             return {"click": both[:, :1], "other": both[:, 1:]}
 
-    frame, module = make_frame().assign(importance=2.0), TwoHeads(2)
+    frame, module = make_frame().assign(importance=lambda rows: 2.0 + 4 * rows["label"]), TwoHeads(2)
     reference = copy.deepcopy(module)
     losses = LossFnStack(
         {"fn": nn.BCEWithLogitsLoss(), "output": "click"}, {"fn": nn.L1Loss(), "weight": 0.5, "output": "other"}
@@ -85,7 +85,9 @@ def test_a_loss_stack_takes_items_of_the_output_and_weights_of_rows():
     model = trainer.run().model
 
     def loss_fn(output, labels):
-        return 2 * nn.BCEWithLogitsLoss()(output["click"][:, 0], labels) + nn.L1Loss()(output["other"][:, 0], labels)
+        click = nn.BCEWithLogitsLoss(reduction="none")(output["click"][:, 0], labels)
+        other = (output["other"][:, 0] - labels).abs()
+        return ((2 + 4 * labels) / frame["importance"].mean() * (click + 0.5 * other)).mean()
 
     plain_loop(reference, trainer, [torch.optim.SGD(reference.parameters(), lr=0.1)], loss_fn=loss_fn)
     assert_same_weights(module, reference)
