@@ -10,6 +10,8 @@ from support import ROOT, TWENTY_SGD_STEPS, command, command_predictions, needs_
 def pytest_configure(config):
     # A script's background job ignores Ctrl-C, as would all that it starts, and some tests press it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # The same holds for SIGHUP under nohup.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # Only the tests of installing need a way out.
     if can_make_hosts() and config.option.markexpr != "install":
         isolate()

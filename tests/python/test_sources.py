@@ -177,6 +177,10 @@ def test_names_name_the_columns_of_an_array():
         options = {"names": names, "label_column": "clicked"}
         return shoal.NeuralNetTrainer(shoal.model.ctr.LR, None, rows, options, epochs=1, verbose=False).run().model
 
-    assert model_of(["price", "clicked", "age"]).columns == ["price", "age"]
+    frame = pd.DataFrame(rows, columns=["price", "clicked", "age"])
+    by_frame = shoal.NeuralNetTrainer(
+        shoal.model.ctr.LR, None, frame, {"label_column": "clicked"}, epochs=1, verbose=False
+    )
+    np.testing.assert_array_equal(model_of(list(frame)).predict(frame), by_frame.run().model.predict(frame))
     with pytest.raises(shoal.InputError, match="names has 2 names, but the array has 3 columns"):
         model_of(["price", "clicked"])
