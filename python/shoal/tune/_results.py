@@ -6,14 +6,16 @@ import functools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shoal import _core
 from shoal._checks import check_names
 from shoal._errors import InputError, ShoalError
 from shoal._own_checkpoints import Checkpoint
 from shoal._reporting import framed
-from shoal.tune._trials import Trials
+
+if TYPE_CHECKING:
+    from shoal.tune._trials import Trials
 
 
 class TrialResult:

@@ -16,8 +16,6 @@ from shoal._tunable import Tunable, call_text
 from shoal.tune._names import SEARCHS_OWN
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import Space
-from shoal.tune._threads import run_in_threads
-from shoal.tune._trials import Trials
 
 
 @dataclass(frozen=True)
@@ -103,6 +101,10 @@ class Tuner:
 
     def fit(self) -> ResultGrid:
         """A trial that fails gets a warning, and the others go on."""
+        # These load all that starts processes, which would slow down every `import shoal`.
+        from shoal.tune._threads import run_in_threads
+        from shoal.tune._trials import Trials
+
         if _core.Launch.of_this_process() is not None:
             raise InputError("a Tuner starts its own workers. Run the script with python, and no launcher.")
         search, is_kept = _core.Search(self._options), bool(self._options.out)
