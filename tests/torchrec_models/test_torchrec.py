@@ -122,9 +122,12 @@ def test_what_cannot_work_is_refused(make, arguments, message):
 
 
 @needs_real_data
-def test_dlrm_learns_the_criteo_rows_on_two_shards():
+# On a machine with a GPU, importing TorchRec starts CUDA, so that the workers are new processes.
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_dlrm_learns_the_criteo_rows_on_two_shards(start_method):
     example = [sys.executable, ROOT / "examples" / "python" / "dlrm.py", REAL_DATA / "criteo" / "train.tsv.gz"]
-    result = subprocess.run(example, capture_output=True, text=True, check=True)
+    variables = {**os.environ, "SHOAL_START_METHOD": start_method}
+    result = subprocess.run(example, capture_output=True, text=True, check=True, env=variables)
     counts = re.search(r"torchrec 26 tables .* hold (\d+), (\d+) shards", result.stderr).groups()
     assert min(map(int, counts)) > 0
     assert float(re.search(r"(\S+)  <- kept", result.stdout)[1]) > 0.7

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import dis
+import functools
 import gc
+import glob
 import io
 import itertools
 import logging
@@ -26,7 +28,15 @@ _NOT_FOLLOWED = (FrameType, logging.Logger, io.IOBase)
 
 def is_library_file(path: str) -> bool:
     """Whether the file belongs to Python, to an installed package or to Shoal, and so is not the user's own."""
-    return "-packages/" in path or path.startswith((os.path.dirname(os.__file__), os.path.dirname(shoal.__file__)))
+    if "-packages/" in path or path.startswith((os.path.dirname(os.__file__), os.path.dirname(shoal.__file__))):
+        return True
+    return any(path.startswith(f"{folder}/") and _has_installed_packages(str(folder)) for folder in sys.path)
+
+
+@functools.cache
+def _has_installed_packages(folder: str) -> bool:
+    """Packages may be installed in any folder, as with `pip install --target`."""
+    return bool(glob.glob("*.dist-info", root_dir=folder))
 
 
 def is_users_module(name: str) -> bool:
