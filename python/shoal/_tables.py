@@ -77,9 +77,8 @@ def _viewless(kind: pa.DataType) -> pa.DataType:
         return pa.large_list(_viewless_field(kind.value_field))
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(_viewless_field(kind.value_field), getattr(kind, "list_size", -1))
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+    # These go by their names, because pyarrow 15 has no functions for views.
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(kind), kind)
 
 
 def _tables_in_files(

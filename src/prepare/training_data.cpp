@@ -256,7 +256,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
       Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},
                         sources.steps ? &*sources.steps : nullptr, sources.scaler);
   data.preprocessor.stages = sources.stages;
-  warn_of_lost_digits(data, passes.context);
+  if (sources.needs_label) warn_of_lost_digits(data, passes.context);
   if (sources.revision > kFirstRevision) {
     // Training rows without any weight are refused below.
     if (normalize_weights(data.train, passes) && !normalize_weights(data.valid, passes)) {
