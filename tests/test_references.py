@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from shoal._datasets import OPTIONS
+from shoal._data.training_sets import OPTIONS
 from support import ROOT, command
 
 DOCS = ROOT / "docs"

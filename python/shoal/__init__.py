@@ -9,9 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, tune, util
-from shoal._data_config import DataConfig, DatasetConfig
-from shoal._dummy import DummyTrainer
-from shoal._errors import (
+from shoal._common.errors import (
     DivergedError,
     InputError,
     NotFoundError,
@@ -20,11 +18,13 @@ from shoal._errors import (
     ShoalWarning,
     WorkerError,
 )
-from shoal._function.trainers import DataParallelTrainer, Result, TorchTrainer
-from shoal._loading import load
-from shoal._models import Model
-from shoal._predictor import BatchPredictor
-from shoal._scaling import ScalingConfig
+from shoal._data.config import DataConfig, DatasetConfig
+from shoal._engine.model import Model
+from shoal._frontends.dummy_trainer import DummyTrainer
+from shoal._frontends.function.trainers import DataParallelTrainer, Result, TorchTrainer
+from shoal._frontends.loading import load
+from shoal._frontends.predictor import BatchPredictor
+from shoal._runtime.scaling import ScalingConfig
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate
 from shoal.inputs import DenseFeat, SparseFeat
@@ -68,15 +68,15 @@ __all__ = [
 __version__: str = _core.version()
 
 _MODULES = ("lightning", "sklearn", "torch", "transformers")
-_HOMES = {"StepTrainer": "shoal._stepping.trainer", "TrainingOperator": "shoal._stepping.operator"}
+_HOMES = {"StepTrainer": "shoal._frontends.step.trainer", "TrainingOperator": "shoal._frontends.step.operator"}
 
 if TYPE_CHECKING:
     from shoal import lightning as lightning
     from shoal import sklearn as sklearn
     from shoal import torch as torch
     from shoal import transformers as transformers
-    from shoal._stepping.operator import TrainingOperator as TrainingOperator
-    from shoal._stepping.trainer import StepTrainer as StepTrainer
+    from shoal._frontends.step.operator import TrainingOperator as TrainingOperator
+    from shoal._frontends.step.trainer import StepTrainer as StepTrainer
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ from shoal import _core
 def main() -> int:
     arguments = [os.fsencode(argument) for argument in sys.argv[1:]]
     if (handed := _core.HandedCommand.find(arguments) or _core.OnnxCommand.find(arguments)) is not None:
-        from shoal._command import run
+        from shoal._frontends.command import run
 
         return run(handed)
     # As any other command, it ends quietly when the reader of its output does.

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
-from shoal._checks import as_list
-from shoal._reporting import format_figure, print_log
+from shoal._common.checks import as_list
+from shoal._common.reporting import format_figure, print_log
 
 __all__ = ["Callback", "HistoryPrinter", "JsonLogger", "Step", "TensorBoardLogger"]
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from shoal._checks import check_count
-from shoal._pieces import Pieces
+from shoal._common.checks import check_count
+from shoal._data.pieces import Pieces
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,7 +33,7 @@ class _RangeTensor(Pieces):
     def fetch(self, index: int) -> pa.Table:
         import numpy as np
 
-        from shoal._arrow import to_table
+        from shoal._data.arrow import to_table
 
         numbers = np.arange(self._starts[index], self._starts[index + 1])
         return to_table({"data": np.repeat(numbers, math.prod(self._shape)).reshape(-1, *self._shape)})[0]

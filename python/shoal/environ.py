@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._checks import check_count, check_names
-from shoal._errors import InputError
-from shoal._reporting import warn
+from shoal._common.checks import check_count, check_names
+from shoal._common.errors import InputError
+from shoal._common.reporting import warn
 
 if TYPE_CHECKING:
-    from shoal._ray.connection import Cluster
+    from shoal._runtime.ray.connection import Cluster
 
 __all__ = ["environ_validate"]
 
@@ -51,12 +51,12 @@ def environ_validate(
         raise InputError('cluster_endpoint cannot be used with backend="local".')
 
     if backend == "ray" or cluster_endpoint is not None:
-        from shoal._ray.connection import connect
+        from shoal._runtime.ray.connection import connect
 
         _cpus, _cluster = None, connect(cluster_endpoint, n_cpus, n_gpus, ray_init_args)
         return
     if n_gpus:
-        from shoal.torch._devices import check_gpus
+        from shoal.torch._engine.devices import check_gpus
 
         check_gpus(n_gpus, "n_gpus")
     if ray_init_args:
@@ -84,7 +84,7 @@ def most_cores() -> int | None:
     if share := _share.get():
         return share
     if _cpus is None and "ray" in sys.modules:
-        from shoal._ray.connection import assigned_cores
+        from shoal._runtime.ray.connection import assigned_cores
 
         return assigned_cores()
     return _cpus

@@ -6,8 +6,8 @@ import enum
 from dataclasses import KW_ONLY, dataclass
 
 from shoal import _core
-from shoal._checks import assign
-from shoal._errors import InputError
+from shoal._common.checks import assign
+from shoal._common.errors import InputError
 
 __all__ = ["Arch", "HeterogeneousStrategy", "PSStrategy", "UpdateStrategy"]
 

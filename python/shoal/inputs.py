@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from shoal._errors import InputError
+from shoal._common.errors import InputError
 
 __all__ = ["DenseFeat", "SparseFeat"]
 

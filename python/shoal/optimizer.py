@@ -6,15 +6,15 @@ Only `FTRL` and `RowWiseAdagrad` need PyTorch. For a built-in model, the names "
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shoal._stacks import LossFnStack, OptimizerStack
+from shoal._engine.stacks import LossFnStack, OptimizerStack
 
 __all__ = ["FTRL", "LossFnStack", "OptimizerStack", "RowWiseAdagrad"]
 
 if TYPE_CHECKING:
-    from shoal.torch._optimizers import FTRL, RowWiseAdagrad
+    from shoal.torch._nn.optimizers import FTRL, RowWiseAdagrad
 else:
 
     def __getattr__(name: str) -> Any:
         if name in __all__:
-            return getattr(importlib.import_module("shoal.torch._optimizers"), name)
+            return getattr(importlib.import_module("shoal.torch._nn.optimizers"), name)
         raise AttributeError(f"module 'shoal.optimizer' has no attribute {name!r}")

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 from shoal import _core, environ
-from shoal._checks import as_list, assign, check_names
-from shoal._errors import InputError
-from shoal._preprocessors import (
+from shoal._common.checks import as_list, assign, check_names
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal._data.preprocessors import (
     BatchMapper,
     Chain,
     Cross,
@@ -23,10 +24,9 @@ from shoal._preprocessors import (
     StandardScaler,
     Vocabulary,
 )
-from shoal._reading import READING
-from shoal._reporting import reporting
-from shoal._roles import Roles
-from shoal._sources import Dataset, open_source
+from shoal._data.reading import READING
+from shoal._data.roles import Roles
+from shoal._data.sources import Dataset, open_source
 from shoal.inputs import DenseFeat, Feature, SparseFeat, group_vectors
 
 __all__ = [

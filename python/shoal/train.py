@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from shoal._checks import check_names
-from shoal._errors import InputError
-from shoal._own_checkpoints import Checkpoint
-from shoal._shards import DatasetShard
-from shoal._worker import TrainContext, this_worker
+from shoal._common.checks import check_names
+from shoal._common.errors import InputError
+from shoal._common.worker import TrainContext, this_worker
+from shoal._data.shards import DatasetShard
+from shoal._storage.checkpoint import Checkpoint
 
 __all__ = [
     "Checkpoint",
@@ -57,7 +57,7 @@ def prepare_model(
         parallel_strategy: "allreduce" is Shoal's wrapper, whose state dict has the module's own keys. "ddp" is
             PyTorch's `DistributedDataParallel`, which any `parallel_strategy_kwargs` also choose. None wraps nothing.
     """
-    from shoal.torch._replica import prepared
+    from shoal.torch._parallel.replica import prepared
 
     worker = this_worker("prepare_model can be called")
     return prepared(model, worker, move_to_device, parallel_strategy, parallel_strategy_kwargs)
@@ -68,7 +68,7 @@ def prepare_data_loader(data_loader: Any, add_dist_sampler: bool = True, move_to
 
     Its `batch_size` is that of one worker. Each epoch has a new order if it shuffles, with no need for `set_epoch`.
     """
-    from shoal.torch._loaders import PreparedLoader
+    from shoal.torch._parallel.loaders import PreparedLoader
 
     return PreparedLoader(
         data_loader, this_worker("prepare_data_loader can be called"), add_dist_sampler, move_to_device

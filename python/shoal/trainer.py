@@ -12,25 +12,25 @@ from types import MappingProxyType
 from typing import Any, overload
 
 from shoal import _core, environ
-from shoal._audience import Audience, checked_callbacks, with_printer
-from shoal._checks import as_dict, as_list, as_path, assign, check_names
-from shoal._choice import builtin_model, choose_builtin, choose_own
-from shoal._data_config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
-from shoal._datasets import OPTIONS, TrainingSets
-from shoal._dispatch import train
-from shoal._enscale import run_in_turn
-from shoal._errors import MODEL_ARGUMENTS, InputError
-from shoal._job import ACTIVITY, TRACES, Job, Seat, Terms
-from shoal._metrics import MetricFns, as_json
-from shoal._models import Model
-from shoal._optimizers import Method
-from shoal._pickling import copied
-from shoal._preprocessors import Preprocessor
-from shoal._recipes import EngineRecipe
-from shoal._reporting import framed, reporting
-from shoal._settings import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
-from shoal._stacks import OptimizerStack
-from shoal._tunable import Tunable
+from shoal._common.checks import as_dict, as_list, as_path, assign, check_names
+from shoal._common.errors import MODEL_ARGUMENTS, InputError
+from shoal._common.reporting import framed, reporting
+from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
+from shoal._data.preprocessors import Preprocessor
+from shoal._data.training_sets import OPTIONS, TrainingSets
+from shoal._engine.adapter import EngineAdapter
+from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
+from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
+from shoal._engine.metrics import MetricFns, as_json
+from shoal._engine.model import Model
+from shoal._engine.optimizers import Method
+from shoal._engine.options import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
+from shoal._engine.pickling import copied
+from shoal._engine.stacks import OptimizerStack
+from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
+from shoal._frontends.enscale import run_in_turn
+from shoal._frontends.tunable import Tunable
+from shoal._runtime.dispatch import train
 from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
 
@@ -187,7 +187,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         if dataset is None and datasets is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
         if use_gpu and _GPU == "cuda" and not environ.cluster():
-            from shoal.torch._devices import check_gpus
+            from shoal.torch._engine.devices import check_gpus
 
             check_gpus(None)
         if isinstance(loss_fn, type):
@@ -295,7 +295,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         options = copied(self._options)
         options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
         with reporting(self._verbose) as (reporter, _):
-            audience = Audience(
+            audience = CallbackList(
                 reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out, self._in_caller
             )
             self._sets.shared = self._shared
@@ -315,7 +315,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         import torch
 
         job, run, data = self._prepared()
-        feed = job.recipe.feed(run, data)
+        feed = job.adapter.feed(run, data)
         loop = self._options.loop
         for index in range(-(-data.train_rows // loop.batch_size)):
             batch = data.batch(feed.inputs, loop, epoch, index)
@@ -328,14 +328,14 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         with reporting() as (_, context):
             job = self._job(options, self._sets)
             run = job.terms.start(context, Seat(cores=environ.most_cores()), only_prepares=True)
-            return job, run, self._sets.prepare(run, job.recipe)
+            return job, run, self._sets.prepare(run, job.adapter)
 
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
         """Fills in `options` for the model."""
         if self._builtin is not None:
-            recipe = choose_builtin(self._builtin, self._method, options)
+            adapter = choose_builtin(self._builtin, self._method, options)
         else:
-            recipe = choose_own(self._module, self._params, self._method, options, sets)
-        in_engine = type(recipe) is EngineRecipe
+            adapter = choose_own(self._module, self._params, self._method, options, sets)
+        in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
-        return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, recipe, self._metric_fns)
+        return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)

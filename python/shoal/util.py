@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal import _core
-from shoal._enscale import printed_epochs
-from shoal._errors import InputError
-from shoal._reporting import format_figure, reporting
+from shoal._common.errors import InputError
+from shoal._common.reporting import format_figure, reporting
+from shoal._frontends.enscale import printed_epochs
 from shoal.preprocessing import DataLoader
 from shoal.trainer import Results
 

@@ -80,8 +80,8 @@ class Fork {
       const nb::gil_scoped_acquire gil;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       // Each worker would print its copy of what is still buffered.
-      if (runs_python_) nb::module_::import_("shoal._failures").attr("flush_output")();
-      others = nb::cast<std::vector<int>>(nb::module_::import_("shoal._remote.start_method").attr("other_threads")());
+      if (runs_python_) nb::module_::import_("shoal._common.worker_errors").attr("flush_output")();
+      others = nb::cast<std::vector<int>>(nb::module_::import_("shoal._runtime.start_method").attr("other_threads")());
     }
     hold_ = std::move(hold);
     gil_ = PyGILState_Ensure();

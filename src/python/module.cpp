@@ -8,10 +8,10 @@
 namespace shoal::python {
 namespace {
 
-/// Raises the class of that name in shoal._errors.
+/// Raises the class of that name in shoal._common.errors.
 template <typename... Extra>
 void raise_as(const char* type, const std::exception& error, Extra... extra) {
-  const nb::object made = nb::module_::import_("shoal._errors").attr("from_engine")(type, error.what(), extra...);
+  const nb::object made = nb::module_::import_("shoal._common.errors").attr("from_engine")(type, error.what(), extra...);
   PyErr_SetObject(made.type().ptr(), made.ptr());
 }
 

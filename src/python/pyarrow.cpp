@@ -1,7 +1,7 @@
 #include "files/arrow_library.h"
 #include "python/bindings.h"
 
-// The engine's Arrow, as shoal._pyarrow offers it.
+// The engine's Arrow, as shoal._storage.arrow_files offers it.
 
 namespace shoal::python {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 template <typename Body>
 auto with_pyarrow(const Body& body) {
   const nb::gil_scoped_acquire gil;
-  const nb::module_ module = nb::module_::import_("shoal._pyarrow");
+  const nb::module_ module = nb::module_::import_("shoal._storage.arrow_files");
   try {
     return body(module);
   } catch (const nb::python_error& error) {

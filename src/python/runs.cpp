@@ -11,7 +11,7 @@
 namespace shoal::python {
 namespace {
 
-/// Passes the loop's events to an `Observer` of shoal._observer.
+/// Passes the loop's events to an `Observer` of shoal._engine.observer.
 class Events final : public Callback {
  public:
   explicit Events(nb::handle observer) : observer_(observer) {}

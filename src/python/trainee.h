@@ -41,7 +41,7 @@ inline Array<float> copy_matrix(kernels::ConstMatrix values) {
   return copy_array(values.data, {values.rows, values.columns});
 }
 
-/// Borrows a `ModuleTrainee` of shoal.torch._trainee, and touches it only with the GIL.
+/// Borrows a `ModuleTrainee` of shoal.torch._engine.trainable, and touches it only with the GIL.
 std::unique_ptr<Trainee> adapt_trainee(nb::handle trainee, const ModuleInputs& inputs);
 
 }  // namespace shoal::python

@@ -15,7 +15,7 @@ import ray
 
 import shoal
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
-from shoal._stores import ObjectStore
+from shoal._storage.stores import ObjectStore
 from support import ROOT, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"

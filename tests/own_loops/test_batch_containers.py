@@ -11,7 +11,7 @@ from transformers import BatchEncoding
 
 import shoal
 from shoal import train
-from shoal._worker import this_worker
+from shoal._common.worker import this_worker
 
 Pair = collections.namedtuple("Pair", ["x", "note"])
 

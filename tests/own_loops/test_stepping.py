@@ -185,7 +185,7 @@ def test_a_call_can_bring_its_own_dataset():
 def test_the_progress_bar_follows_rank_0(monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "shoal._reporting.Reporter.progress", lambda self, *figures: seen.append((self.verbose, *figures))
+        "shoal._common.reporting.Reporter.progress", lambda self, *figures: seen.append((self.verbose, *figures))
     )
     trained([None], use_tqdm=True)
     assert seen[-1][:4] == (True, 1, 1, 50)

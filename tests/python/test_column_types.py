@@ -17,7 +17,7 @@ import pytest
 
 import shoal
 from column_types import FAMILIES, UNREADABLE, spark_column
-from shoal._onnx import graph
+from shoal._export import graph
 from shoal.model.ctr import FM, LR
 from shoal.preprocessing import BatchMapper
 from shoal.sklearn import NeuralNetClassifier

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar
 
 from shoal import _core
-from shoal._checks import as_list, assign
-from shoal._errors import MODEL_ARGUMENTS, InputError
+from shoal._common.checks import as_list, assign
+from shoal._common.errors import MODEL_ARGUMENTS, InputError
 from shoal.inputs import DenseFeat, Feature, SparseFeat, find_features
 
 

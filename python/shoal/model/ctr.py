@@ -20,7 +20,7 @@ Each takes those of these arguments that make sense for it:
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from shoal._enscale import FNNSwitches, PNNSwitches, WideAndDeepSwitches
+from shoal._frontends.enscale import FNNSwitches, PNNSwitches, WideAndDeepSwitches
 from shoal.model._base import Builtin
 
 __all__ = ["DLRM", "FM", "FNN", "LR", "PNN", "DCNv2", "DeepFM", "WideAndDeep"]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shoal._errors import InputError
-from shoal._pieces import Pieces, is_from_ray
-from shoal._reporting import warn
-from shoal._sources import paths_of
+from shoal._common.errors import InputError
+from shoal._common.reporting import warn
+from shoal._data.pieces import Pieces, is_from_ray
+from shoal._data.sources import paths_of
 
 Array = NDArray[Any]
 
@@ -50,7 +50,7 @@ def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
     is_files = not isinstance(data, list | tuple) and paths_of(data) is not None
     if not (is_table or is_files or _is_remote(data)):
         return data
-    from shoal._tables import in_format, joined, tables_of
+    from shoal._data.tables import in_format, joined, tables_of
 
     if not (tables := list(tables_of(data, reading or {}))):
         raise InputError("X: the data is empty: it has no rows.")

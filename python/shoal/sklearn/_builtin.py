@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from shoal import _core
-from shoal._errors import InputError
-from shoal._models import BuiltinModel
-from shoal._reporting import warn
+from shoal._common.errors import InputError
+from shoal._common.reporting import warn
+from shoal._engine.model import BuiltinModel
 from shoal.inputs import group_vectors
 from shoal.model._base import Builtin
 from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
@@ -97,7 +97,7 @@ class FittedBuiltin(Fitted):
 
     def _train_twin(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
         from shoal.sklearn._module import FittedModule
-        from shoal.torch._twins import twin_of, with_weights_of
+        from shoal.torch._engine.twins import twin_of, with_weights_of
 
         warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
         _, run, data = self._trainer(plan, scratch, {})._prepared()
@@ -149,7 +149,7 @@ def _are_places(names: list[str]) -> bool:
 
 def _table_of(X: Any, revision: int | None) -> Any:
     """The columns of several inputs stand side by side."""
-    from shoal._arrow import to_table
+    from shoal._data.arrow import to_table
 
     if not is_several(X):
         return to_table(X, revision)[0]

@@ -15,10 +15,10 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shoal._audience import checked_callbacks
-from shoal._checks import as_list, check_names
-from shoal._choice import builtin_model
-from shoal._errors import InputError
+from shoal._common.checks import as_list, check_names
+from shoal._common.errors import InputError
+from shoal._engine.callback_list import checked_callbacks
+from shoal._frontends.adapter_choice import builtin_model
 from shoal.model._base import Builtin
 from shoal.sklearn._arrays import Array, checked_weights, collected, fixed_split, is_frame, is_several, separate
 from shoal.sklearn._builtin import FittedBuiltin
@@ -265,7 +265,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         import torch
 
         from shoal.sklearn._module import FittedModule
-        from shoal.torch._model import build_module
+        from shoal.torch._engine.model import build_module
 
         module = type(self.module) if isinstance(self.module, torch.nn.Module) and arguments else self.module
         with torch.random.fork_rng([]):

@@ -16,22 +16,22 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shoal import train
+from shoal._common.errors import DivergedError, InputError, Stopped
+from shoal._common.seeds import reseed
+from shoal._common.worker import this_worker
 from shoal._core import InPhase, Phase
-from shoal._errors import DivergedError, InputError, Stopped
-from shoal._own_checkpoints import Checkpoint
-from shoal._seeds import reseed
-from shoal._worker import this_worker
+from shoal._storage.checkpoint import Checkpoint
 from shoal.callbacks import Callback, Step
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network, rows_of
 from shoal.sklearn._plan import Plan
 from shoal.sklearn._skorch import Hooks
-from shoal.torch._averaging import Averager, summed
-from shoal.torch._containers import mapped
-from shoal.torch._loaders import share_of
-from shoal.torch._optimizers import make_optimizer, needs_closure
-from shoal.torch._replica import batch_norms_of, sparing_single_rows
-from shoal.torch._trees import completed, encode
+from shoal.torch._nn.containers import mapped
+from shoal.torch._nn.optimizers import make_optimizer, needs_closure
+from shoal.torch._nn.serialization import completed, encode
+from shoal.torch._parallel.averaging import Averager, summed
+from shoal.torch._parallel.loaders import share_of
+from shoal.torch._parallel.replica import batch_norms_of, sparing_single_rows
 
 _SECONDS_BETWEEN_PASSING_CHECKPOINTS = 5
 

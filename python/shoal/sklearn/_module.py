@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from shoal._audience import Audience, with_printer
-from shoal._function.trainers import TorchTrainer
-from shoal._reporting import Reporter
+from shoal._common.reporting import Reporter
+from shoal._engine.callback_list import CallbackList, with_printer
+from shoal._frontends.function.trainers import TorchTrainer
 from shoal.callbacks import Callback
 from shoal.sklearn._arrays import Array
 from shoal.sklearn._loop import Fitting
 from shoal.sklearn._network import Network, length_of
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.sklearn._skorch import load_callbacks
-from shoal.torch._optimizers import make_optimizer
-from shoal.torch._trees import decode
+from shoal.torch._nn.optimizers import make_optimizer
+from shoal.torch._nn.serialization import decode
 
 _PREDICTING_ROWS = 1024
 
@@ -67,7 +67,7 @@ class FittedModule(Fitted):
         # A wrong argument shows before any worker starts.
         make_optimizer(plan.optimizer or "adam", list(network.module.parameters()), plan.optimizer_args)
         reporter = Reporter(options["verbose"])
-        audience = Audience(reporter, with_printer(reporter, plan.callbacks, False), str(options["out"] or ""))
+        audience = CallbackList(reporter, with_printer(reporter, plan.callbacks, False), str(options["out"] or ""))
         fitting = Fitting(network, plan, audience.step_watchers, self._optimizer_state, self._steps)
         trainer = TorchTrainer(
             fitting.run,

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shoal._errors import InputError
-from shoal._optimizers import unwrap
+from shoal._common.errors import InputError
+from shoal._engine.optimizers import unwrap
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, is_frame, is_several
 from shoal.sklearn._plan import Plan
-from shoal.torch._learner import evaluating
+from shoal.torch._engine.learner import evaluating
 
 Inputs = list[Tensor] | dict[str, Tensor]
 _RESHAPING = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape", "Alias", "Clone", "Slice", "ToCopy")

@@ -13,8 +13,8 @@ from torch import Tensor
 from shoal import train
 from shoal.sklearn._network import Inputs, Network, rows_of
 from shoal.sklearn._plan import Plan
-from shoal.torch._schedulers import step_advice
-from shoal.torch._trees import completed
+from shoal.torch._nn.schedulers import step_advice
+from shoal.torch._nn.serialization import completed
 
 Named = Sequence[tuple[str, Any]]
 _CACHES = ("y_preds_", "y_trues_")

@@ -5,9 +5,9 @@ import importlib.util
 if importlib.util.find_spec("torch") is None:
     raise ModuleNotFoundError("This needs PyTorch. Install it, or Shoal's extra named torch.", name="torch")
 
-from shoal.torch._embedding import Embedding, EmbeddingBag
-from shoal.torch._networks import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep
-from shoal.torch._torchrec import table_configs
+from shoal.torch._nn.embedding import Embedding, EmbeddingBag
+from shoal.torch._nn.networks import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep
+from shoal.torch._torchrec.modules import table_configs
 
 __all__ = [
     "DLRM",

@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from shoal import _core
-from shoal._checks import as_list
-from shoal._choice import builtin_model
-from shoal._dummy import DummyTrainer
-from shoal._errors import InputError
-from shoal._function.trainers import DataParallelTrainer
-from shoal._loading import load
-from shoal._metrics import as_json
-from shoal._own_checkpoints import Checkpoint
-from shoal._pickling import copied
-from shoal._reporting import reporting
-from shoal._settings import check_options, set_workers
+from shoal._common.checks import as_list
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal._engine.metrics import as_json
+from shoal._engine.options import check_options, set_workers
+from shoal._engine.pickling import copied
+from shoal._frontends.adapter_choice import builtin_model
+from shoal._frontends.dummy_trainer import DummyTrainer
+from shoal._frontends.function.trainers import DataParallelTrainer
+from shoal._frontends.loading import load
+from shoal._storage.checkpoint import Checkpoint
 from shoal.callbacks import Callback
 from shoal.trainer import NeuralNetTrainer
 
@@ -113,7 +113,7 @@ class _Engine(Driver):
         key = (
             _core.Run.data_key(job.terms.options),
             job.terms.in_engine or job.terms.has_twin,
-            job.sets.key_for(job.recipe),
+            job.sets.key_for(job.backend),
         )
         if earlier.get("key") != key:
             earlier.clear()
@@ -182,7 +182,7 @@ class _Steps(Driver):
         return {"history": history, "metrics": history[-1], "was_cut_short": len(history) < epochs}
 
     def model(self, arguments: Mapping[str, Any], folder: str) -> Any:
-        from shoal._stepping.trainer import models_of
+        from shoal._frontends.step.trainer import models_of
 
         state = _stored_in(os.path.join(folder, "checkpoint")).to_dict()
         return models_of(state, arguments["model_creator"], dict(arguments.get("config") or {}))
@@ -199,15 +199,15 @@ class _Dummy(Driver):
 
 def _preload_torch() -> None:
     """Once, and not in each trial's fork."""
-    from shoal.torch._group import preload
+    from shoal.torch._parallel.process_group import preload
 
     preload()
 
 
 def _in_this_process(data: Any) -> Any:
-    from shoal._remote.local import LocalVenue
+    from shoal._runtime.launchers.local import LocalLauncher
 
-    return LocalVenue(0, None, 0).carry(data)
+    return LocalLauncher(0, None, 0).carry(data)
 
 
 def _stored_in(folder: str) -> Checkpoint:

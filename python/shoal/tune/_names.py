@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from shoal._checks import check_names
+from shoal._common.checks import check_names
 
 _ARGUMENTS_OF = {"module": "module_params", "optimizer": "optimizer_args", "scheduler": "scheduler_args"}
 _CONFIGS = ("train_loop_config", "config")

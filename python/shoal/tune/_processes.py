@@ -6,17 +6,17 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from shoal._errors import WorkerError
-from shoal._remote.agent import Role
-from shoal._remote.desk import Desk
-from shoal._remote.gang import Gang
-from shoal._remote.hangs import HangDetector
-from shoal._remote.line import NAP_SECONDS
-from shoal._remote.local import LocalVenue
-from shoal._remote.payload import Parcel
-from shoal._remote.start_method import StartMethod, unsafe_libraries
-from shoal._reporting import Reporter
-from shoal._signals import deferring_signals
+from shoal._common.errors import WorkerError
+from shoal._common.reporting import Reporter
+from shoal._common.signals import deferring_signals
+from shoal._runtime.agent import Role
+from shoal._runtime.agent_group import Gang
+from shoal._runtime.channel import NAP_SECONDS
+from shoal._runtime.hangs import HangDetector
+from shoal._runtime.launchers.local import LocalLauncher
+from shoal._runtime.payload import Parcel
+from shoal._runtime.request_handler import RequestHandler
+from shoal._runtime.start_method import StartMethod, unsafe_libraries
 from shoal.tune._drivers import Listener
 
 Trial = Callable[[Listener], str]
@@ -26,18 +26,22 @@ TRIAL_PARTS = "the trainer's arguments"
 
 def run_spawned(trial: Trial, listen: Listener, method: StartMethod, timeout: float) -> str:
     """Runs the trial in a new process. `listen` is called in this one."""
-    venue, reporter = LocalVenue(1, None, timeout, method), Reporter(verbose=False)
-    parcel = venue.pack(trial, TRIAL_PARTS)
+    launcher, reporter = LocalLauncher(1, None, timeout, method), Reporter(verbose=False)
+    parcel = launcher.pack(trial, TRIAL_PARTS)
     interruptions: list[BaseException] = []
     with deferring_signals(interruptions):
         try:
             gang = Gang(
-                venue, venue.start(reporter, lambda: None), _TrialDesk(reporter, listen), timeout, interruptions
+                launcher,
+                launcher.start(reporter, lambda: None),
+                _TrialRequestHandler(reporter, listen),
+                timeout,
+                interruptions,
             )
             gang.stage(_TrialRole, [parcel])
             gang.follow(until=lambda: interruptions)
         finally:
-            venue.dismiss()
+            launcher.dismiss()
     if error := next(iter(interruptions), gang.first_error()):
         raise error
     if gang.lost:
@@ -60,7 +64,7 @@ def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> s
     return outcome.result(0)
 
 
-class _TrialDesk(Desk):
+class _TrialRequestHandler(RequestHandler):
     def __init__(self, reporter: Reporter, listen: Listener) -> None:
         super().__init__(reporter, [])
         self.listen = listen

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._checks import check_names
-from shoal._errors import InputError, ShoalError
-from shoal._own_checkpoints import Checkpoint
-from shoal._reporting import framed
+from shoal._common.checks import check_names
+from shoal._common.errors import InputError, ShoalError
+from shoal._common.reporting import framed
+from shoal._storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from shoal.tune._trials import Trials

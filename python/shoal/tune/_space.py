@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import _core
-from shoal._errors import InputError
-from shoal._tunable import brief
+from shoal._common.errors import InputError
+from shoal._frontends.tunable import brief
 
 Place = tuple[Any, ...]
 _Kind = _core.DimensionKind

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from shoal import _core
-from shoal._signals import pass_on_interrupt
+from shoal._common.signals import pass_on_interrupt
 from shoal.tune._trials import Trials
 
 _NAP_SECONDS = 0.1

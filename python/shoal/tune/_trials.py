@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shoal import _core, environ
-from shoal._checks import is_unknown_name
-from shoal._errors import ShoalError
-from shoal._failures import flush_output
-from shoal._metrics import as_json
-from shoal._pieces import Pieces
-from shoal._remote.local import forkable_rows
-from shoal._remote.start_method import FORK, choose_start_method
-from shoal._reporting import Reporter
-from shoal._scaling import ScalingConfig
-from shoal._sources import Dataset, paths_of
+from shoal._common.checks import is_unknown_name
+from shoal._common.errors import ShoalError
+from shoal._common.reporting import Reporter
+from shoal._common.worker_errors import flush_output
+from shoal._data.pieces import Pieces
+from shoal._data.sources import Dataset, paths_of
+from shoal._engine.metrics import as_json
+from shoal._runtime.launchers.local import forkable_rows
+from shoal._runtime.scaling import ScalingConfig
+from shoal._runtime.start_method import FORK, choose_start_method
 from shoal.tune._drivers import Driver, Listener, Outcome
 from shoal.tune._names import check_trial
 from shoal.tune._processes import TRIAL_PARTS, run_spawned, run_with_hang_detection
@@ -196,7 +196,7 @@ def _on_this_machine(data: Any) -> Any:
 
 def _on_cluster(data: Any) -> Any:
     """Rows are put in Ray's object store once, before any trial holds CPUs that a Ray Dataset would need."""
-    from shoal._ray.blocks import Blocks
+    from shoal._runtime.ray.blocks import Blocks
 
     if _is_named(data):
         return {name: _on_cluster(each) for name, each in data.items()}

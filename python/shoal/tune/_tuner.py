@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import _core, environ
-from shoal._checks import as_path, assign
-from shoal._errors import InputError
-from shoal._reporting import reporting
-from shoal._signals import sigterm_as_exit
-from shoal._tunable import Tunable, call_text
+from shoal._common.checks import as_path, assign
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal._common.signals import sigterm_as_exit
+from shoal._frontends.tunable import Tunable, call_text
 from shoal.tune._names import SEARCHS_OWN
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import Space

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, checks of arguments, messages, seeds and signals."""

@@ -1,0 +1,1 @@
+"""Sources of rows, the roles of their columns, preprocessors and shards."""

@@ -1,0 +1,187 @@
+"""Turns frames and arrays into Arrow tables. Arrow's own buffers and NumPy's are not copied."""
+
+import contextlib
+import datetime
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoal import _core
+from shoal._common.errors import InputError
+from shoal._data.cells import is_missing
+
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+_NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
+
+
+def to_table(data: Any, revision: int | None = None, names: Sequence[str] = ()) -> tuple[pa.Table, bool]:
+    """Returns the table, and whether its columns have names.
+
+    Args:
+        revision: That of a model's schema.
+        names: For the columns of an array that has none of its own.
+    """
+    data = _from_tensor(data)
+    named = not (isinstance(data, np.ndarray) and data.dtype.names is None)
+    pairs = [plain for name, values in _columns(data) for plain in _plain_columns(str(name), values, revision)]
+    if len({len(column) for _, column in pairs}) > 1:
+        raise InputError("the columns differ in length: " + ", ".join(f"{name!r} has {len(c)}" for name, c in pairs))
+    columns = [column for _, column in pairs]
+    if named or not names:
+        return pa.table(columns, names=[name for name, _ in pairs]), named
+    if len(names) != len(columns):
+        raise InputError(f"names has {len(names)} names, but the array has {len(columns)} columns.")
+    return pa.table(columns, names=list(names)), True
+
+
+def _is_instance(value: Any, package: str, name: str) -> bool:
+    """Asking does not import the package."""
+    return isinstance(value, getattr(sys.modules.get(package), name, ()))
+
+
+def _from_tensor(values: Any) -> Any:
+    return values.numpy(force=True) if _is_instance(values, "torch", "Tensor") else values
+
+
+def _from_polars(series: Any) -> Any:
+    """Arrow has no integers of 128 bits, and it would get the addresses of objects. Those come as Python's values."""
+    if not series.dtype.is_object():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pa.chunked_array(series)
+    return series.to_list()
+
+
+def _columns(data: Any) -> Iterator[tuple[object, Any]]:
+    if isinstance(data, Mapping) or _is_instance(data, "pandas", "DataFrame"):
+        yield from data.items()
+    elif _is_instance(data, "polars", "DataFrame"):
+        yield from ((series.name, _from_polars(series)) for series in data.get_columns())
+    elif isinstance(data, np.ndarray):
+        if data.dtype.names is not None:
+            yield from ((name, data[name]) for name in data.dtype.names)
+        elif data.ndim == 2:
+            yield from ((f"col{i + 1}", data[:, i]) for i in range(data.shape[1]))
+        else:
+            raise InputError(f"an array of rows must have two dimensions, but has the shape {data.shape}.")
+    else:
+        try:
+            table = pa.table(data)
+        except (TypeError, ValueError) as error:
+            kinds = "paths, a pandas or Polars frame, an Arrow table, a Ray Dataset, a NumPy array or a dict of columns"
+            raise InputError(f"data must be {kinds}, but is a {type(data).__name__}.") from error
+        yield from zip(table.column_names, table.columns, strict=True)
+
+
+def _plain_columns(name: str, values: Any, revision: int | None) -> Iterator[tuple[str, Any]]:
+    """A tensor of numbers stays one column, of lists. A matrix of anything else becomes one for each element."""
+    values = _from_tensor(values)
+    if not isinstance(values, np.ndarray) or values.ndim < 2:
+        yield name, _simplify(_to_arrow(name, values, revision))
+    elif values.dtype.kind in "iuf" and math.prod(values.shape[1:]) > 1:
+        column = _to_arrow(name, values.reshape(-1), revision)
+        for size in reversed(values.shape[1:]):
+            column = pa.FixedSizeListArray.from_arrays(column, size)
+        yield name, column
+    else:
+        elements = values.reshape(len(values), math.prod(values.shape[1:])).T
+        for i, element in enumerate(elements):
+            yield (name if len(elements) == 1 else f"{name}[{i}]"), _to_arrow(name, element, revision)
+
+
+def _to_arrow(name: str, values: Any, revision: int | None) -> Any:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        # Ray Data's tensors are lists under another name.
+        is_tensor = "tensor" in getattr(values.type, "extension_name", "")
+        return values.cast(values.type.storage_type) if is_tensor else values
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise InputError(f"column {name!r} must be a list or an array, but is a {type(values).__name__}.")
+    try:
+        return _converted_or_text(values) if revision == _core.FIRST_REVISION else _converted(values)
+    except UnicodeError as error:
+        raise InputError(f"column {name!r} holds {error.args[1]!r}, which is not valid Unicode.") from None
+
+
+def _converted_or_text(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except _NOT_CONVERTIBLE:
+        # Python objects of mixed types, or integers that no one type holds. Their text is what a file would have.
+        return pa.array([_text_of(value) for value in values], pa.large_string())
+
+
+def _converted(values: Any) -> Any:
+    """Only what has no type in Arrow becomes text."""
+    values = _in_arrows_dtypes(values)
+    with contextlib.suppress(*_NOT_CONVERTIBLE):
+        column = pa.array(values, from_pandas=True)
+        # Arrow takes the type from the first object, and would cut the later ones' times of day off.
+        if not pa.types.is_date(column.type) or not _has_datetimes(values):
+            return column
+        return pa.array([_text_of(value) for value in values], pa.large_string())
+    objects = [_plain_value(value) for value in values]
+    with contextlib.suppress(*_NOT_CONVERTIBLE):
+        return pa.array(objects, from_pandas=True)
+    if all(each is None or isinstance(each, list) for each in objects):
+        return pa.array([each and list(_texts_in(each)) for each in objects], pa.large_list(pa.large_string()))
+    return pa.array([_text_of(value) for value in objects], pa.large_string())
+
+
+def _has_datetimes(values: Any) -> bool:
+    holds_objects = getattr(getattr(values, "dtype", None), "kind", "O") == "O"
+    return holds_objects and any(issubclass(kind, datetime.datetime) for kind in set(map(type, values)))
+
+
+def _in_arrows_dtypes(values: Any) -> Any:
+    """Converts the arrays whose layout or unit Arrow lacks."""
+    dtype = getattr(values, "dtype", None)
+    if _is_instance(dtype, "pandas", "SparseDtype"):
+        return np.asarray(values)
+    if not isinstance(dtype, np.dtype):
+        return values
+    if dtype.kind in "mM" and np.datetime_data(dtype)[0] not in _ARROW_UNITS and dtype != "M8[D]":
+        return values.astype(f"{dtype.kind}8[s]")
+    if dtype.type is np.longdouble:
+        return values.astype(np.float64)
+    return values if dtype.isnative else values.astype(dtype.newbyteorder("="))
+
+
+def _plain_value(value: Any) -> Any:
+    """Python's own equivalent of a value from NumPy, PyTorch, pandas or Spark."""
+    value = value.toArray() if hasattr(value, "toArray") else _from_tensor(value)
+    if isinstance(value, np.ndarray | np.generic):
+        kind = value.dtype.kind
+        return (value.astype(f"{kind}8[us]") if kind in "mM" else _in_arrows_dtypes(value)).tolist()
+    if isinstance(value, list | tuple):
+        return [_plain_value(item) for item in value]
+    return None if is_missing(value) else value
+
+
+def _texts_in(items: list[Any]) -> Iterator[str | None]:
+    for item in items:
+        yield from _texts_in(item) if isinstance(item, list) else [_text_of(item)]
+
+
+def _text_of(value: Any) -> str | None:
+    return None if value is None else str(value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+def _simplify(column: Any) -> Any:
+    kind = column.type
+    # The engine knows no time zones, and would write such a time in UTC.
+    if pa.types.is_timestamp(kind) and kind.tz not in (None, "UTC"):
+        return column.cast(pa.large_string())
+    # These are the bins of pandas' `cut`.
+    if pa.types.is_dictionary(kind) and getattr(kind.value_type, "extension_name", "") == "pandas.interval":
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        names = kind.value_type.to_pandas_dtype().__from_arrow__(column.dictionary)
+        return pa.DictionaryArray.from_arrays(column.indices, [str(each) for each in names], ordered=kind.ordered)
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    holds_numbers = is_list and (pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+    if holds_numbers and pc.unique(pc.list_value_length(column)).drop_null().to_pylist() == [1]:
+        return pc.list_element(column, 0)
+    return column

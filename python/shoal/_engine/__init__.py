@@ -1,0 +1,1 @@
+"""Options, callbacks, jobs and results, on top of the bindings."""

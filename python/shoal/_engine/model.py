@@ -1,0 +1,218 @@
+"""Trained models."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from shoal import _core, environ
+from shoal._common.checks import as_list, as_path, assign, check_names
+from shoal._common.errors import InputError
+from shoal._common.reporting import Reporter, reporting
+from shoal._data.cells import cell_of, lacks_field
+from shoal._data.preprocessors import Preprocessor, mappers_of
+from shoal._data.reading import READING, size_in_bytes
+from shoal._data.sources import open_source, paths_of
+from shoal._data.stages import Mapper, Stages
+from shoal._engine.pickling import files_of, load_files
+from shoal.inputs import group_vectors
+
+if TYPE_CHECKING:
+    import torch
+
+    from shoal._data.row_order import RowOrder
+    from shoal._engine.metrics import Floats
+
+
+class Model(abc.ABC):
+    """A trained model with its columns and preprocessing. It takes raw rows, from any source that a trainer does.
+
+    `reading` are the trainer's `dataset_options` for files, such as `separator` and `on_bad_rows`, and `memory_limit`.
+    """
+
+    _mappers: Sequence[Mapper] = ()
+
+    @overload
+    def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Floats: ...
+    @overload
+    def predict(self, data: Any, *, keep: str | Sequence[str], **reading: Any) -> dict[str, Any]: ...
+    def predict(self, data: Any, *, keep: str | Sequence[str] | None = None, **reading: Any) -> Any:
+        """Each row's probability of label 1 or value of a regression, in input order. A skipped bad row gets NaN.
+
+        With a loss other than BCE, it is the module's own output. With `keep`, the result is a dict of those columns,
+        as text, and of "prediction".
+        """
+        names = [str(name) for name in as_list(keep)]
+        _core.check_kept_columns(names)
+        if self._mappers:
+            from shoal._data.row_order import RowOrder
+
+            order = RowOrder(len(names))
+            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading))
+        else:
+            values, texts = self._predict(self._open(data, reading), names, reading)
+        if keep is None:
+            return values
+        return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, "prediction": values}
+
+    def predict_row(self, row: Mapping[str, Any]) -> Any:
+        """The same for one row, by the names of its columns. A built-in model is much quicker at it."""
+        if not hasattr(row, "items"):
+            raise InputError(f"row must be a dict by the names of its columns, but is a {type(row).__name__}.")
+        lacking = {name: [None] for name in self._fields if lacks_field(row, name)}
+        return self.predict({**lacking, **{name: [value] for name, value in row.items()}})[0].tolist()
+
+    def evaluate(
+        self, data: Any, *, group: str | None = None, by: str | None = None, importance: bool = False, **reading: Any
+    ) -> dict[str, Any]:
+        """The metrics of labelled data, as `shoal evaluate --json` prints them with the flags of these names."""
+        options = _core.PredictOptions()
+        assign(options, "group", group)
+        assign(options, "by", by)
+        assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
+        options.importance = bool(importance)
+        return dict(json.loads(self._analyze(self._open(data, reading), options, reading)))
+
+    def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        """The ids of a built-in model's column, and their embeddings.
+
+        Ids are known from training with `keep_ids=True`, and from `data`. The empty one stands for a missing value.
+        """
+        raise InputError("export_vectors is for built-in models. A module's tables are in to_torch().state_dict().")
+
+    def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        """Writes a built-in model, with its preprocessing and those ids, as an ONNX file."""
+        raise InputError("export_onnx is for built-in models. Pass to_torch() to torch.onnx.export instead.")
+
+    @abc.abstractmethod
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else."""
+
+    @abc.abstractmethod
+    def to_torch(self) -> torch.nn.Module:
+        """The user's own module, or a built-in model's twin, with the trained weights and in eval mode."""
+
+    @abc.abstractmethod
+    def to_tensors(self, data: Any) -> dict[str, Any]:
+        """The rows as that module's arguments: `model.to_torch()(**model.to_tensors(data))`."""
+
+    @property
+    @abc.abstractmethod
+    def _inputs(self) -> _core.ModuleInputs: ...
+
+    @abc.abstractmethod
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        """Also the cells to keep, row by row."""
+
+    @abc.abstractmethod
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str: ...
+
+    @functools.cached_property
+    def _revision(self) -> int:
+        return self._inputs.schema.revision
+
+    @functools.cached_property
+    def _fields(self) -> list[str]:
+        """The features that may come from the fields of a struct."""
+        return [name for name in group_vectors(self._inputs.schema.features) if "." in name and not self._mappers]
+
+    def _with_functions_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
+        self._mappers = Stages.restore(self._inputs.stages, mappers_of(preprocessor), name).mappers
+        return self
+
+    def _open(self, data: Any, reading: Mapping[str, Any], order: RowOrder | None = None) -> _core.Source:
+        check_names(reading, (*READING, "memory_limit"), "argument")
+        reading = {**reading, "revision": self._revision}
+        if not self._mappers:
+            return open_source(data, reading)
+        inputs = self._inputs
+        return Stages(inputs.stages, self._mappers).open(data, {**reading, "na": inputs.schema.na, "order": order})
+
+
+class BuiltinModel(Model):
+    def __init__(self, engine: _core.Model) -> None:
+        self._engine = engine
+        self._rows = _core.RowPredictor(engine)
+        self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
+
+    @property
+    def _inputs(self) -> _core.ModuleInputs:
+        return self._engine.inputs()
+
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        with reporting() as (_, context):
+            return self._engine.predict(source, _threads_for(reading), context, keep)
+
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        with reporting() as (_, context):
+            return self._engine.analyze(source, options, _threads_for(reading), context)
+
+    def predict_row(self, row: Mapping[str, Any]) -> Any:
+        cells = [cell_of(row[name], role) if name in row else None for name, role in self._columns]
+        if self._mappers or None in cells:
+            return super().predict_row(row)
+        try:
+            prediction, warnings = self._rows.predict(cells)  # type: ignore[arg-type]
+        except (InputError, TypeError):
+            # A table of this row gives the error as `predict` words it, also for text that is not valid Unicode.
+            return super().predict_row(row)
+        for warning in warnings:
+            Reporter(False).log(warning, is_warning=True)
+        return prediction
+
+    def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        _core.refuse_if_idle(self._engine.options.name, "--vectors")
+        ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
+        return ids, rows[:-1, : self._engine.embedding_width].copy()
+
+    def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        if self._inputs.stages:
+            raise InputError("ONNX cannot hold the BatchMapper that this model was trained with.")
+        from shoal._export import write_onnx
+
+        path, ids = as_path(path), self._known_ids(data, reading)
+        named = [each for each in paths_of(data) or () if each != "-" and not _core.is_url(each)]
+        read = _core.files_of(named) if named else []
+        if path == "-" or (os.path.exists(path) and any(os.path.samefile(path, each) for each in read)):
+            raise InputError(f"{path}: the ONNX model needs a file of its own. Choose another name.")
+        write_onnx(self._engine, ids, path)
+
+    def _known_ids(self, data: Any, reading: Mapping[str, Any]) -> _core.KnownIds:
+        source = None if data is None else self._open(data, reading)
+        with reporting() as (_, context):
+            return _core.KnownIds(self._engine, source, _threads_for(reading), context)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        self._engine.save(as_path(folder), overwrite)
+
+    def to_torch(self) -> torch.nn.Module:
+        from shoal.torch._engine.twins import twin_of
+
+        return twin_of(self._engine).eval()
+
+    def to_tensors(self, data: Any) -> dict[str, Any]:
+        from shoal.torch._engine.twins import twin_feed
+
+        return twin_feed(self._inputs).all_arguments(self._open(data, {}))
+
+    @property
+    def table_rows(self) -> int:
+        return self._engine.table_rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_files, (files_of(self.save),), {"_mappers": self._mappers}
+
+    def __repr__(self) -> str:
+        return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
+
+
+def _threads_for(reading: Mapping[str, Any]) -> int:
+    return _core.threads_within(size_in_bytes(reading.get("memory_limit")), environ.cores())
+
+
+def _from_files(files: dict[str, bytes]) -> BuiltinModel:
+    return BuiltinModel(load_files(_core.Model.load, files))

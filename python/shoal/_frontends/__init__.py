@@ -1,0 +1,1 @@
+"""The trainers and the commands. Each is an adapter to the layers below."""

@@ -1,0 +1,111 @@
+"""Chooses the adapter: the engine, a built-in model's twin, or the user's own module."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from shoal import _core
+from shoal._common.checks import check_names
+from shoal._common.errors import InputError
+from shoal._data.training_sets import TrainingSets
+from shoal._engine.adapter import EngineAdapter, ModelAdapter
+from shoal._engine.optimizers import (
+    Method,
+    NotInEngineError,
+    check_engine_loss,
+    engine_optimizer,
+    output_kind,
+    table_optimizer,
+)
+from shoal._engine.stacks import OptimizerStack
+from shoal._frontends.enscale import translated
+from shoal.model._base import Builtin
+from shoal.model.ctr import DeepFM
+
+
+def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
+    if isinstance(module, str):
+        kind = Builtin._kinds.get(module.lower(), DeepFM).__name__
+        raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
+    if isinstance(module, type) and issubclass(module, Builtin):
+        module = module()
+    if not isinstance(module, Builtin):
+        return None
+    name = module._kinds[module._name].__name__
+    if type(module) not in module._kinds.values():
+        raise InputError(
+            f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
+        )
+    check_names(params, [field.name for field in dataclasses.fields(module)], f"{name} argument")
+    return translated(dataclasses.replace(module, **params))
+
+
+def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) -> ModelAdapter:
+    """Fills in the options for the model."""
+    options.model = model._options()
+    parts = _parts_of(method, model)
+    if model.task == "regression" and method.loss_fn is not None and output_kind(method.loss_fn) != "other":
+        raise InputError('loss_fn is a binary cross-entropy, which does not suit task="regression".')
+    try:
+        if method.device:
+            raise NotInEngineError("GPUs")
+        check_engine_loss(method.loss_fn, model.task)
+        if method.scheduler is not None:
+            raise NotInEngineError("PyTorch's schedulers")
+        chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
+    except NotInEngineError as lack:
+        check_fit_for_torch(method, options, f"with {lack}")
+
+        from shoal.torch._engine.adapters import TwinAdapter
+
+        return TwinAdapter(model, method, options.loop.seed, str(lack))
+
+    options.optimizer = chosen.get("deep", options.optimizer)
+    options.wide_optimizer = chosen.get("wide", options.wide_optimizer)
+    if "embedding" in chosen:
+        options.sparse_optimizer = chosen["embedding"]
+    elif method.sparse_optimizer is None and not isinstance(method.optimizer, OptimizerStack | None):
+        # As in PyTorch, an optimizer that is named serves the whole model.
+        options.sparse_optimizer = table_optimizer(
+            method.optimizer, {**method.optimizer_args, **method.sparse_optimizer_args}
+        )
+    else:
+        options.sparse_optimizer = table_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
+    return EngineAdapter(model)
+
+
+def _parts_of(method: Method, model: Builtin) -> dict[str, tuple[Any, Any]]:
+    if not isinstance(method.optimizer, OptimizerStack):
+        return {"deep": (method.optimizer or "adam", method.optimizer_args)}
+    parts = method.optimizer._builtin_parts()
+    for part, argument in (("wide", "l2_reg_linear"), ("embedding", "embedding_dim"), ("deep", "dnn_hidden_units")):
+        if part in parts and not hasattr(model, argument):
+            raise InputError(f"the OptimizerStack names the part {part!r}, which {type(model).__name__} does not have.")
+    if "embedding" in parts and (method.sparse_optimizer is not None or method.sparse_optimizer_args):
+        raise InputError("both sparse_optimizer and the OptimizerStack are for the embeddings. Pass only one.")
+    return parts
+
+
+def choose_own(
+    module: Any,
+    params: Mapping[str, Any],
+    method: Method,
+    options: _core.TrainOptions,
+    sets: TrainingSets,
+) -> ModelAdapter:
+    check_fit_for_torch(method, options, "with your own module")
+
+    from shoal.torch._engine.adapters import ModuleAdapter
+
+    return ModuleAdapter(module, params, method, sets, options)
+
+
+def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:
+    strategy = options.strategy
+    may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
+    may_move_tables = may_move_tables or "torchrec" in sys.modules
+    if options.bf16:
+        raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
+    if (method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables:
+        raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

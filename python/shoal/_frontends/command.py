@@ -1,0 +1,94 @@
+"""The commands that need this package: training on a cluster or with a URL, and the export to ONNX."""
+
+from __future__ import annotations
+
+import functools
+import json
+import signal
+import sys
+import time
+from typing import Any
+
+from shoal import _core, environ
+from shoal._common import errors as _errors
+from shoal._common.errors import InputError, ShoalError
+from shoal._common.reporting import Reporter, print_log
+from shoal._data.preprocessors import StepList
+from shoal._data.reading import reading_of
+from shoal._data.training_sets import TrainingSets
+from shoal._engine.adapter import EngineAdapter
+from shoal._engine.callback_list import CallbackList
+from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
+from shoal._engine.metrics import MetricFns
+from shoal._engine.model import BuiltinModel
+from shoal._engine.pickling import copied
+from shoal._frontends.loading import load
+from shoal._runtime.dispatch import train
+from shoal.callbacks import Callback
+from shoal.model.ctr import DeepFM
+
+_FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
+
+
+class _Terminal(Reporter, Callback):
+    def __init__(self, command: _core.HandedCommand) -> None:
+        super().__init__(verbose=True)
+        self._command = command
+
+    def show(self, message: str, is_warning: bool) -> None:
+        self._command.print(f"warning: {message}" if is_warning else message)
+
+    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
+        if self.verbose:
+            self._command.show_progress(epoch, fraction, rows, loss, seconds)
+
+    def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
+        self._command.print_validation(json.dumps(record), is_best)
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        self._command.print_epoch(json.dumps(record))
+
+
+def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
+    """Returns the exit status."""
+    _errors.speak_of_flags(True)
+    say = command.print if isinstance(command, _core.HandedCommand) else functools.partial(print_log, stream=sys.stderr)
+    try:
+        if isinstance(command, _core.HandedCommand):
+            _train(command)
+        else:
+            load(command.folder).export_onnx(command.out, command.data or None, **reading_of(command.options.text))
+            say(f"wrote {command.out}")
+    except (KeyboardInterrupt, SystemExit) as signalled:
+        say("interrupted")
+        status = signalled.code if isinstance(signalled, SystemExit) else _SIGNAL_BASE + signal.SIGINT
+        return status if isinstance(status, int) else _SIGNAL_BASE + signal.SIGTERM
+    except ShoalError as error:
+        say(f"error: {error}")
+        return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE
+    return 0
+
+
+def _train(command: _core.HandedCommand) -> None:
+    options, terminal = copied(command.options), _Terminal(command)
+    columns = options.columns
+    roles = {f"{role}_columns": getattr(columns, role) for role in ("dense", "sparse", "multi", "time", "ignore")}
+    roles.update(label_column=columns.label or None, weight_column=columns.weight or None, shared_columns=columns.share)
+    reading = {**roles, "classes": columns.classes, "na": columns.na, **reading_of(options.text)}
+    sets = TrainingSets({"train": options.data, "valid": options.valid or None}, reading, StepList(columns.preprocess))
+    if command.cluster == "local":
+        environ.environ_validate(backend="ray")
+    elif command.cluster:
+        environ.environ_validate(cluster_endpoint=command.cluster)
+
+    def make_job(sets: TrainingSets) -> Job:
+        return Job(Terms(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))
+
+    age, began_at = _core.process_age(), time.monotonic()
+    model, report = train(make_job, options, sets, CallbackList(terminal, [terminal], ""))
+    del report[ACTIVITY], report[TRACES]
+    if terminal.verbose:
+        assert isinstance(model, BuiltinModel)
+        earlier = age + time.monotonic() - began_at - report["seconds"]
+        report.update({key: report[key] + earlier for key in ("seconds", "seconds_to_first_step")})
+        command.print_result(json.dumps(report), model.table_rows)

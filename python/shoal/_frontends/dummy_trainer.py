@@ -1,0 +1,112 @@
+"""A trainer with no model."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from shoal import _core
+from shoal._common.checks import assign, check_count, check_names
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
+from shoal._data.preprocessors import Preprocessor
+from shoal._data.training_sets import TrainingSets
+from shoal._engine.adapter import ModelAdapter
+from shoal._engine.callback_list import CallbackList
+from shoal._engine.job import Job, Terms
+from shoal._engine.metrics import MetricFns
+from shoal._engine.observer import Observer
+from shoal._engine.pickling import copied
+from shoal._frontends.tunable import Tunable
+from shoal._runtime.dispatch import train
+
+
+class _NoModel:
+    def save(self, folder: str) -> None:
+        os.mkdir(folder)
+
+
+class _IngestAdapter(ModelAdapter):
+    needs_label = binary_labels = False
+
+    def __init__(self, sets: TrainingSets, seconds: float, prefetch_blocks: int | None) -> None:
+        self._sets, self._seconds, self._prefetch_blocks = sets, seconds, prefetch_blocks
+
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
+        raise InputError("DummyTrainer has no module to feed.")
+
+    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str:
+        splits = bool(self._sets.config[TRAIN].split)
+        report = json.loads(run.ingest(data, self._seconds, self._prefetch_blocks, splits, self._sets.prepared_in))
+        return json.dumps({"ingest": report, "seconds_to_first_step": report["seconds_to_first_batch"]})
+
+    def result(self, run: _core.Run) -> Any:
+        return _NoModel()
+
+    def load(self, folder: str) -> Any:
+        return _NoModel()
+
+
+class DummyTrainer(HasDatasets, Tunable):
+    """Shows whether data is the bottleneck: its workers take the batches of "train" as fast as they come.
+
+    It runs where any trainer would, and reads and preprocesses as they do. The data needs no label.
+
+    Args:
+        datasets, preprocessor, dataset_config, dataset_options, batch_size, num_workers, memory_limit: As for
+            `NeuralNetTrainer`.
+        runtime_seconds: How long to take batches, epoch after epoch.
+        prefetch_blocks: If the rows are on disk, how many blocks of 1,024 to read ahead. By default, 256.
+        scaling_config: `{"num_workers": N}`, as in Ray.
+    """
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Any],
+        preprocessor: Preprocessor | None = None,
+        runtime_seconds: float = 30,
+        prefetch_blocks: int | None = None,
+        batch_size: int = 512,
+        *,
+        num_workers: int = 1,
+        scaling_config: Mapping[str, Any] | None = None,
+        dataset_config: Mapping[str, DatasetConfig] | DataConfig | None = None,
+        dataset_options: Mapping[str, Any] | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = True,
+    ) -> None:
+        if not isinstance(runtime_seconds, int | float) or not runtime_seconds > 0:
+            raise InputError(f"runtime_seconds must be above 0, but is {runtime_seconds!r}.")
+        check_count("prefetch_blocks", prefetch_blocks, 0)
+        check_names(scaling_config or {}, ("num_workers",), "scaling_config key")
+        self._sets = TrainingSets.named(datasets, dataset_options, preprocessor)
+        self._sets.config = self._settle_datasets(
+            self._sets.data, dataset_config, **({"streaming": True} if memory_limit else {})
+        )
+        self._seconds, self._prefetch_blocks, self._verbose = runtime_seconds, prefetch_blocks, verbose
+
+        options = self._options = _core.TrainOptions()
+        assign(options.loop, "batch_size", batch_size)
+        assign(options.resources, "workers", (scaling_config or {}).get("num_workers", num_workers), "num_workers")
+        if not self._sets.has_validation:
+            options.valid_fraction = 0
+        self._sets.fill_in(options, memory_limit)
+
+    def fit(self) -> dict[str, Any]:
+        """Returns what `shoal ingest --json` prints, and prints the table."""
+        options = copied(self._options)
+
+        def make_job(sets: TrainingSets) -> Job:
+            adapter = _IngestAdapter(sets, self._seconds, self._prefetch_blocks)
+            return Job(Terms(options, sets.has_validation, True, False), sets, adapter, MetricFns(None))
+
+        with reporting(self._verbose) as (reporter, _):
+            report: dict[str, Any] = train(make_job, options, self._sets, CallbackList(reporter, [], ""))[1]["ingest"]
+            if reporter.verbose:
+                print(_core.describe_ingest(json.dumps(report)), end="")
+        return report
+
+    run = fit

@@ -1,0 +1,113 @@
+"""The driver's side of `report`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from shoal import _core
+from shoal._common.errors import InputError, worker_error
+from shoal._common.reporting import Reporter
+from shoal._frontends.function.run_folder import Archive
+from shoal._frontends.function.session import HANDED_IN, Report
+from shoal._runtime.program_rank import STILL_SECONDS
+from shoal._runtime.stall_detection import GroupRequestHandler
+from shoal._storage.checkpoint import files_in
+from shoal.callbacks import Callback
+
+_RULE = "All ranks must call report equally often. Only the checkpoint may be left to one."
+
+
+class ReportHandler(GroupRequestHandler):
+    def __init__(self, reporter: Reporter, callbacks: Sequence[Callback], archive: Archive, timeout: float) -> None:
+        super().__init__(reporter, timeout)
+        self._callbacks, self._archive = callbacks, archive
+        self.profile = _core.Profile()
+        self.may_grow: Callable[[], bool] = lambda: False
+        self._reports: dict[int, Report] = {}
+
+    def begin(self, size: int) -> None:
+        """An attempt."""
+        self._size, self._count = size, 0
+        self.grows = False
+        self._empty_inbox()
+
+    def clear(self) -> None:
+        super().clear()
+        self._reports = {}
+
+    def report(self, rank: int, report: Report) -> Future[bool]:
+        """The answer says whether to stop."""
+        if not self._reports:
+            self._answer: Future[bool] = Future()
+            self._since = time.monotonic()
+        self._reports[rank] = report
+        if len(self._reports) == self._size:
+            reports, self._reports = self._reports, {}
+            self._answer.set_result(self._settle([reports[each] for each in range(self._size)]))
+        return self._answer
+
+    def check(self, size: int, ended: set[int]) -> None:
+        super().check(size, ended)
+        if not self._reports:
+            return
+        rank, waiting = min(self._reports), set(self._reports)
+        start = f"rank {rank} waits in its report number {self._count + 1}{self.place_of(rank)}, but"
+        if ended:
+            raise worker_error(min(ended), f"{start} rank {min(ended)} has finished without it. {_RULE}")
+        if stuck := self._waiting_for(rank, waiting):
+            raise worker_error(rank, f"{start} {stuck}. {_RULE} They must also take equally many steps.")
+        if time.monotonic() > self._since + self._timeout + STILL_SECONDS:
+            late = min(set(range(size)) - waiting)
+            raise worker_error(
+                late,
+                f"{start} rank {late} has not come for {self._timeout:g} s{self.place_of(late)}. {_RULE}"
+                " If it is only slow, raise timeout.",
+            )
+
+    def _settle(self, reports: Sequence[Report]) -> bool:
+        archive, first = self._archive, reports[0]
+        if self._count == 0 and archive.checkpoint is not None and not any(each.has_resumed for each in reports):
+            self.log("the function did not call get_checkpoint before its first report, so it has started over.", True)
+            archive.start_over()
+            for callback in self._callbacks:
+                callback.on_resume(0, archive.history)
+        self._count += 1
+        archive.history.append(first.metrics)
+        has_checkpoint = any(each.has_checkpoint for each in reports)
+        if has_checkpoint:
+            self._store(first)
+        if first.laps:
+            self._tell_profile(reports)
+        wishes = [callback.on_report(first.metrics) for callback in self._callbacks]
+        if any(wishes) or any(each.wants_to_stop for each in reports):
+            return True
+        self.grows = has_checkpoint and self.may_grow()
+        return self.grows
+
+    def _tell_profile(self, reports: Sequence[Report]) -> None:
+        for report in reports:
+            self.profile.add(report.laps)
+        stretch = json.loads(self.profile.take_stretch())
+        for worker, report in zip(stretch["workers"], reports, strict=False):
+            worker.update({**report.metrics, **worker})
+        for callback in self._callbacks:
+            callback.on_profile(stretch)
+
+    def _store(self, first: Report) -> None:
+        """Of files with one name, the lowest rank's counts."""
+        files: dict[str, str] = {}
+        for rank in reversed(range(self._size)):
+            files.update(files_in(os.path.join(self._archive.inbox, str(rank), HANDED_IN)))
+        if not files:
+            raise InputError(f"the checkpoint of report number {self._count} has no files.")
+        self._archive.store(files, first.passes)
+        self._empty_inbox()
+
+    def _empty_inbox(self) -> None:
+        for entry in os.scandir(self._archive.inbox):
+            shutil.rmtree(entry.path)

@@ -1,0 +1,238 @@
+"""The trainers."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from shoal import _core
+from shoal._common.checks import as_dict, assign, check_names
+from shoal._common.errors import InputError
+from shoal._common.reporting import framed, reporting
+from shoal._common.signals import sigterm_as_exit
+from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
+from shoal._data.preprocessors import Preprocessor, checked, fitted_stages
+from shoal._data.reading import RAW_READING, text_options
+from shoal._data.stages import Stages
+from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
+from shoal._engine.observer import beginning_and_ending
+from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
+from shoal._engine.pickling import copied
+from shoal._frontends.tunable import Tunable, brief
+from shoal._runtime.scaling import ScalingConfig
+from shoal._storage.checkpoint import Checkpoint
+from shoal.callbacks import Callback
+
+if TYPE_CHECKING:
+    from shoal._frontends.function.run_folder import Archive
+
+_TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a training function's run gives back."""
+
+    metrics: dict[str, Any]
+    """Rank 0's last report."""
+    history: list[dict[str, Any]] = field(repr=False)
+    """All of them."""
+    checkpoint: Checkpoint | None
+    """The last. Without `out`, its files go with this object."""
+    values: list[Any] = field(repr=False)
+    """What the function returned on each rank."""
+    restarts: int
+    preprocessor: Preprocessor | None = field(repr=False)
+    """As it was fitted."""
+    log_dir: Path | None = field(repr=False)
+    """Where the callbacks "json" and "tbx" wrote, and the traces of a profile are."""
+    profile: dict[str, Any] | None = field(repr=False)
+    _record: dict[str, Any] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return framed(_core.page_of_run(json.dumps({**self._record, "history": self.history}, default=repr)))
+
+
+class DataParallelTrainer(HasDatasets, Tunable):
+    """Runs a function on every worker. Inside it, `shoal.train` gives the worker's rank, data and checkpoint.
+
+    When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
+
+    Args:
+        train_func: It takes `train_loop_config`, or no argument.
+        scaling_config: A `ScalingConfig`, or a dict of its arguments.
+        datasets: By name, for `shoal.train.get_dataset_shard`.
+        dataset_config, preprocessor, callbacks, out, overwrite, resume, keep_checkpoints, max_restarts, cool_down,
+            join_timeout, profile, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
+        dataset_options: How files are read.
+        timeout: The seconds for which a worker may keep the others waiting.
+        seed: For the order of the rows and, with the rank, for each worker's random generators.
+    """
+
+    _homes = MappingProxyType(
+        {
+            "train_loop_per_worker": "train_func",
+            "run_config": "out, max_restarts, keep_checkpoints and callbacks",
+            "resume_from_checkpoint": "fit(checkpoint=...)",
+            **{key: f"scaling_config=ScalingConfig({key}=...)" for key in ("num_workers", "use_gpu")},
+        }
+    )
+
+    def __init__(
+        self,
+        train_func: Callable[..., Any],
+        train_loop_config: Mapping[str, Any] | None = None,
+        scaling_config: ScalingConfig | Mapping[str, Any] | None = None,
+        datasets: Mapping[str, Any] | None = None,
+        dataset_config: Mapping[str, DatasetConfig] | DataConfig | None = None,
+        preprocessor: Preprocessor | None = None,
+        *,
+        dataset_options: Mapping[str, Any] | None = None,
+        callbacks: Sequence[str | Callback] | None = None,
+        out: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+        resume: bool = False,
+        keep_checkpoints: int | None = None,
+        max_restarts: int | None = None,
+        cool_down: float | None = None,
+        timeout: float | None = None,
+        join_timeout: float | None = None,
+        seed: int = 0,
+        profile: bool = False,
+        rank_0_in_caller: bool = False,
+        verbose: bool = True,
+    ) -> None:
+        from shoal._frontends.function.session import takes_config
+
+        if not callable(train_func):
+            raise InputError(f"train_func must be a function, but is {train_func!r}.")
+        if not takes_config(train_func) and train_loop_config:
+            raise InputError("train_loop_config is given, but train_func takes no argument.")
+        if not isinstance(datasets, Mapping | None):
+            raise InputError(f'datasets must be a dict such as {{"train": ...}}, but is a {type(datasets).__name__}.')
+        self._function, self._config = train_func, {} if train_loop_config is None else train_loop_config
+        self._scaling = ScalingConfig._of(scaling_config)
+        self._datasets = {name: each for name, each in (datasets or {}).items() if each is not None}
+        self._settle_datasets(self._datasets, dataset_config)
+        self._preprocessor = None if preprocessor is None else checked(preprocessor)
+        self._reading = as_dict("dataset_options", dataset_options)
+        check_names(self._reading, RAW_READING, "dataset option")
+        text_options(self._reading)
+        self._callbacks = checked_callbacks(callbacks)
+        self._in_caller, self._verbose = bool(rank_0_in_caller), verbose
+
+        options = self._options = _core.TrainOptions()
+        set_workers(options, self._scaling.num_workers, self._scaling._threads, timeout, rank_0_in_caller)
+        set_recovery(options, max_restarts, cool_down, join_timeout)
+        assign(options.loop, "seed", seed)
+        options.loop.profile = bool(profile)
+        set_folder(options, out, overwrite, resume, keep_checkpoints)
+        if options.checkpoints.keep < 1:
+            raise InputError(f"keep_checkpoints must be at least 1, but is {keep_checkpoints}.")
+        check_options(options, False)
+
+    def fit(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Result:
+        """Trains. An exception from the function is raised here, with its rank and traceback.
+
+        Args:
+            checkpoint: What to go on from: a `Checkpoint`, or a run folder, for its latest.
+        """
+        from shoal._frontends.function.run_folder import Archive
+
+        options = copied(self._options)
+        with reporting(self._verbose) as (reporter, _), sigterm_as_exit(bool(options.out)):
+            audience = CallbackList(
+                reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out
+            )
+            return self._run(options, Archive(options, checkpoint, reporter), audience)
+
+    run = fit
+
+    def _backend(self) -> str | None:
+        return None
+
+    def _settings(self) -> dict[str, Any]:
+        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
+        given = self._config.items() if isinstance(self._config, Mapping) else ()
+        config = {str(key): value if isinstance(value, int | str) else brief(value) for key, value in given}
+        return {
+            "trainer": type(self).__name__,
+            "train_func": name,
+            "train_loop_config": config,
+            "seed": self._options.loop.seed,
+        }
+
+    def _run(self, options: _core.TrainOptions, archive: Archive, audience: CallbackList) -> Result:
+        from shoal._frontends.function.attempts import see_through
+        from shoal._frontends.function.report_handler import ReportHandler
+        from shoal._frontends.function.session import FunctionProgram
+        from shoal._runtime.worker_group import GroupOptions, WorkerGroup
+
+        reporter, callbacks, began_at = audience.reporter, audience.open(), time.monotonic()
+        handler = ReportHandler(reporter, callbacks, archive, options.timeout)
+        group = values = None
+        try:
+            wanted = GroupOptions(options, self._backend(), self._scaling.use_gpu, self._in_caller)
+            group = WorkerGroup(wanted, handler, reporter)
+            handler.may_grow = group.may_grow
+            sources, preprocessor = self._shared or self._open_sources(group.launcher.carry, group.forks)
+            handler.profile.add_reading(time.monotonic() - began_at if sources else 0)
+            program = FunctionProgram(
+                self._function, self._config, sources, audience.step_watchers, options.loop.profile
+            )
+            with beginning_and_ending(callbacks):
+                values = see_through(
+                    group.launcher.pack(program, _TRAVELLERS), group, handler, archive, callbacks, reporter
+                )
+        finally:
+            # If handler and group still held each other, the archive's temporary folder would outlast the result.
+            handler.may_grow = lambda: False
+            if group is not None:
+                group.close()
+            restarts, is_profiled = group.restarts if group else 0, not handler.profile.is_empty()
+            record = {"settings": self._settings(), "workers": options.resources.workers, "restarts": restarts}
+            profile, traces = (
+                (json.loads(handler.profile.to_json()), handler.profile.files()) if is_profiled else (None, {})
+            )
+            activity = {"invocation": self._invocation(), "seconds": time.monotonic() - began_at, "profile": profile}
+            archive.close(record, activity, traces, values is not None)
+        audience.conclude(profile, traces, bool(self._options.out))
+        history = archive.history
+        return Result(
+            *(history[-1] if history else {}, history, archive.checkpoint, values, restarts),
+            *(preprocessor, audience.log_dir, profile, {**record, **activity}),
+        )
+
+    def _open_sources(self, carry: Callable[[Any], Any], holds: bool) -> tuple[dict[str, Any], Preprocessor | None]:
+        """Fits the preprocessor. `holds` reads the rows now, for workers that are forked later."""
+        from shoal._frontends.function.session import Source
+
+        carried = {name: carry(data) for name, data in self._datasets.items()}
+        preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
+        if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
+            preprocessor.fit(carried[TRAIN], **self._reading)
+        stages = Stages() if preprocessor is None else fitted_stages(preprocessor)
+        sources = {
+            name: Source(data, rules[name], stages if rules[name].transform else Stages(), self._reading)
+            for name, data in carried.items()
+        }
+        for name, source in sources.items() if holds else ():
+            source.open(name).hold()
+        return sources, preprocessor
+
+
+class TorchTrainer(DataParallelTrainer):
+    """A `DataParallelTrainer` whose workers have joined `torch.distributed`, and have `RANK` and its kin set.
+
+    It serves plain PyTorch, Lightning, Transformers and Accelerate.
+    """
+
+    def _backend(self) -> str:
+        return "cuda:nccl,cpu:gloo" if self._scaling.use_gpu else "gloo"

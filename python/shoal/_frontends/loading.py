@@ -1,0 +1,46 @@
+"""Opens stored models."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from shoal import _core
+from shoal._common.checks import as_path
+from shoal._common.errors import InputError
+from shoal._common.reporting import Reporter
+from shoal._data.preprocessors import Preprocessor
+from shoal._engine.model import BuiltinModel, Model
+from shoal._storage.stores import downloaded
+
+
+def load(
+    folder: str | os.PathLike[str],
+    module: Any = None,
+    module_params: Mapping[str, Any] | None = None,
+    *,
+    preprocessor: Preprocessor | None = None,
+) -> Model:
+    """Opens a model folder or a run folder, whether Python or the command wrote it. It may be at a URL.
+
+    Code is never stored. For a user's own module, pass an instance, or its class and `module_params`, again. Pass
+    the `preprocessor` again if it has a `BatchMapper`. Its other parts are stored as they were fitted.
+    """
+    folder = as_path(folder, "folder")
+    if _core.is_url(folder):
+        reporter = Reporter(verbose=False)
+        with reporter.renaming_errors(), downloaded(folder, reporter, only="model") as copy:
+            return load(copy, module, module_params, preprocessor=preprocessor)
+    path = _core.find_model(folder)
+    stored = _core.load_module(path)
+    if stored is None:
+        if module is not None:
+            raise InputError(f"{path}: holds a built-in model, which needs no module.")
+        return BuiltinModel(_core.Model.load(path))._with_functions_of(preprocessor, path)
+    if module is None:
+        name = json.loads(stored.description).get("class")
+        raise InputError(f"{path}: holds the weights of {name!r}. Pass that module too: shoal.load(folder, module).")
+
+    from shoal.torch._engine.model import ModuleModel, build_module
+
+    return ModuleModel.restore(stored, build_module(module, module_params))._with_functions_of(preprocessor, path)

@@ -1,0 +1,50 @@
+"""Prediction as a stage of Ray Data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shoal._common.checks import as_list, check_names
+from shoal._common.errors import InputError
+from shoal._engine.model import Model
+from shoal._frontends.loading import load
+
+
+class BatchPredictor:
+    """For `Dataset.map_batches`, with `batch_format="pyarrow"`. It gives a table with the column `prediction`.
+
+    Pass the class with `fn_constructor_args`, so that each actor loads the model once, or an instance.
+
+    Args:
+        model: A model, or a folder or URL that the nodes can read.
+        keep: Columns to pass on beside the prediction, such as an id.
+        module, module_params: As for `shoal.load`.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | os.PathLike[str],
+        keep: Iterable[str] = (),
+        module: Any = None,
+        module_params: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._model = model if isinstance(model, Model) else load(model, module, module_params)
+        self._keep = as_list(keep)
+        if "prediction" in self._keep:
+            raise InputError("keep cannot name 'prediction', which is the new column's name.")
+
+    def __call__(self, batch: Any) -> Any:
+        import pyarrow as pa
+
+        if not isinstance(batch, pa.Table):
+            raise InputError('pass batch_format="pyarrow" to map_batches. The other formats turn some ids into floats.')
+        check_names(self._keep, batch.column_names, "column")
+        if len(batch) == 0:
+            return batch.select(self._keep).append_column("prediction", pa.array([], pa.float32()))
+        values = self._model.predict(batch)
+        column = (
+            pa.array(values) if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        )
+        return batch.select(self._keep).append_column("prediction", column)

@@ -1,0 +1,121 @@
+"""What each of a `StepTrainer`'s workers does with its batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shoal._common.errors import InputError
+from shoal._frontends.step.averages import NUM_SAMPLES, averaged
+
+
+class TrainingOperator:
+    """Subclass it, and override any of its public methods. Each worker has one, with these attributes.
+
+    A backward pass ends with the gradients of the whole batch, if each worker's loss is the mean over its rows.
+    """
+
+    config: dict[str, Any]
+    models: list[Any]
+    """Each wraps the one that was created, which is its `module`."""
+    optimizers: list[Any]
+    schedulers: list[Any]
+    criterion: Any
+    """What `loss_creator` returned."""
+    train_loader: Any
+    validation_loader: Any
+    device: torch.device
+    world_rank: int
+    world_size: int
+    scaler: torch.amp.GradScaler
+    """It is enabled with `precision="fp16"`."""
+    global_step: int
+    """The training batches so far."""
+    rows: int
+    """In the present batch. With 0 it only stands in, because a last batch was too short for all, and has no effect."""
+    _last_loss = math.nan
+
+    @property
+    def model(self) -> Any:
+        return self.models[0]
+
+    @property
+    def optimizer(self) -> Any:
+        return self.optimizers[0]
+
+    @property
+    def scheduler(self) -> Any:
+        return self.schedulers[0] if self.schedulers else None
+
+    def setup(self, config: dict[str, Any]) -> None:
+        """Comes once in each worker, when the attributes are set."""
+
+    def train_epoch(self, iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
+        """Returns the means of `train_batch`'s metrics, weighted by rows, with `num_samples`."""
+        return averaged(self._each(self.train_batch, iterator, info))
+
+    def train_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
+        """A batch is `(*features, target)`, or a dict whose target is under `config["label_column"]` or "label"."""
+        if len(self.models) > 1:
+            raise InputError("with several models, subclass TrainingOperator and override train_batch.")
+        loss = self._loss(*self._forward(batch))
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+        torch.autograd.backward(self.scaler.scale(loss))
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        return {"train_loss": loss.item()}
+
+    def validate(self, val_iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
+        """The same for `validate_batch`. It runs in eval mode and without gradients."""
+        return averaged(self._each(self.validate_batch, val_iterator, info))
+
+    def validate_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
+        """Gives `val_loss`, and `val_accuracy` if the targets are classes."""
+        if len(self.models) > 1:
+            raise InputError("with several models, subclass TrainingOperator and override validate_batch.")
+        output, target = self._forward(batch)
+        metrics = {"val_loss": self._loss(output, target).item()}
+        if isinstance(output, Tensor) and output.dim() == 2 and output.shape[1] > 1 and target.dim() == 1:
+            metrics["val_accuracy"] = (output.argmax(1) == target).float().mean().item()
+        return metrics
+
+    def state_dict(self) -> Any:
+        """What else to save and to restore after a failure. Rank 0's counts."""
+        return None
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        pass
+
+    def _each(self, method: Any, batches: Iterable[Any], info: Mapping[str, Any]) -> Iterator[Any]:
+        for index, batch in enumerate(batches):
+            metrics = method(batch, {**info, "batch_idx": index, "global_step": self.global_step})
+            if isinstance(metrics, Mapping | None):
+                metrics = {NUM_SAMPLES: self.rows, **(metrics or {}), **({} if self.rows else {NUM_SAMPLES: 0})}
+                self._last_loss = metrics.get("train_loss", metrics.get("loss", math.nan))
+            yield metrics
+
+    def _forward(self, batch: Any) -> tuple[Any, Any]:
+        if isinstance(batch, Mapping):
+            features, label = dict(batch), self.config.get("label_column", "label")
+            if label not in features:
+                raise InputError(f'a batch has no {label!r}, but {", ".join(features)}. Set config["label_column"].')
+            target = features.pop(label)
+            return self.model(*features.values()) if len(features) == 1 else self.model(**features), target
+        if not isinstance(batch, list | tuple) or len(batch) < 2:
+            raise InputError("a batch must be (*features, target) or a dict. For any other, override train_batch.")
+        return self.model(*batch[:-1]), batch[-1]
+
+    def _loss(self, output: Any, target: Any) -> Tensor:
+        if not callable(self.criterion):
+            raise InputError("pass a loss_creator that returns one loss, or override train_batch and validate_batch.")
+        if isinstance(output, Tensor) and isinstance(target, Tensor) and output.numel() == target.numel():
+            # [rows] against [rows, 1] would broadcast to a square.
+            target = target.reshape(output.shape).to(output.dtype)
+        loss: Tensor = self.criterion(output, target)
+        return loss

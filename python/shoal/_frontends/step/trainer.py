@@ -1,0 +1,349 @@
+"""The trainer."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import os
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from shoal import _core
+from shoal._common.checks import as_dict, as_path, assign, check_count, check_names
+from shoal._common.errors import InputError, ShoalError, worker_error
+from shoal._common.reporting import Reporter
+from shoal._engine.callback_list import CallbackList, checked_callbacks
+from shoal._engine.observer import beginning_and_ending
+from shoal._engine.options import check_options, set_recovery, set_workers
+from shoal._frontends.step.averages import averaged
+from shoal._frontends.step.journal import Journal
+from shoal._frontends.step.operator import TrainingOperator
+from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Creators, Outcome, StepProgram, several
+from shoal._frontends.tunable import Tunable
+from shoal._runtime.stall_detection import GroupRequestHandler
+from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
+from shoal._storage.checkpoint import Checkpoint, files_in
+from shoal.callbacks import Callback
+from shoal.torch._engine.state import lending_process
+from shoal.torch._nn.serialization import encode
+
+T = TypeVar("T")
+Metrics = dict[str, Any]
+
+_USUAL_RETRIES = 3
+_STATE_KEYS = ("models", "optimizers", "schedulers", "losses", "scalers", "operator", "global_step")
+
+
+class StepTrainer(Tunable):
+    """A live group of workers, which trains when it is told to. End it with `shutdown`, or use it in a `with`.
+
+    Each creator runs in every worker, and may return several objects.
+
+    Args:
+        model_creator: Of `config`.
+        data_creator: Of `config`. It returns the training `DataLoader`, or that and one for validation.
+        optimizer_creator: Of what `model_creator` returned, and `config`.
+        loss_creator: Of `config`, or a loss's class.
+        scheduler_creator: Of what `optimizer_creator` returned, and `config`.
+        training_operator_cls: A subclass of `TrainingOperator`.
+        config: Its "batch_size" is that of all workers together, and each one's copy has its own share.
+        initialization_hook: Runs first in each worker.
+        num_workers: All must start. After a failure, one is enough, or the least of a pair.
+        num_cpus_per_worker: By default the workers share this machine's cores.
+        backend: "gloo" or "nccl". By default, the one for the device.
+        timeout: The seconds for which a worker may keep the others waiting.
+        use_tqdm: Shows a progress bar.
+        precision: "bf16" or "fp16" mix that into the models' forward passes.
+        scheduler_step_freq: "batch", "epoch" or, for `update_scheduler`, "manual". By default it is each epoch, with a
+            warning for a scheduler that is made for batches, such as `OneCycleLR`.
+        add_dist_sampler: Whether the rows of the data loaders are divided among the workers.
+        use_gpu, callbacks, cool_down, join_timeout, seed, rank_0_in_caller: As for `NeuralNetTrainer`.
+    """
+
+    def __init__(
+        self,
+        model_creator: Callable[..., Any],
+        data_creator: Callable[..., Any] | None,
+        optimizer_creator: Callable[..., Any],
+        loss_creator: Any = None,
+        scheduler_creator: Callable[..., Any] | None = None,
+        *,
+        training_operator_cls: type[TrainingOperator] = TrainingOperator,
+        config: Mapping[str, Any] | None = None,
+        initialization_hook: Callable[[], object] | None = None,
+        num_workers: int | tuple[int, int] = 1,
+        num_cpus_per_worker: int | None = None,
+        use_gpu: bool = False,
+        backend: str = "auto",
+        timeout: float | None = None,
+        use_tqdm: bool = False,
+        precision: str = "fp32",
+        scheduler_step_freq: str | None = None,
+        add_dist_sampler: bool = True,
+        callbacks: Sequence[str | Callback] | None = None,
+        cool_down: float | None = None,
+        join_timeout: float | None = None,
+        seed: int = 0,
+        rank_0_in_caller: bool = False,
+    ) -> None:
+        functions = {"model_creator": model_creator, "optimizer_creator": optimizer_creator}
+        optional = {"data_creator": data_creator, "loss_creator": loss_creator, "scheduler_creator": scheduler_creator}
+        for name, function in {**functions, **optional, "initialization_hook": initialization_hook}.items():
+            is_instance = isinstance(function, torch.nn.Module)
+            if is_instance or not (callable(function) or (function is None and name not in functions)):
+                raise InputError(f"{name} must be a function, but is {function!r:.80}.")
+        if not (isinstance(training_operator_cls, type) and issubclass(training_operator_cls, TrainingOperator)):
+            raise InputError(
+                f"training_operator_cls must be a subclass of TrainingOperator: {training_operator_cls!r}."
+            )
+        check_names([precision], PRECISIONS, "precision")
+        if scheduler_step_freq is not None:
+            check_names([scheduler_step_freq], ("batch", "epoch", "manual"), "scheduler_step_freq")
+        check_names([backend], ("auto", "gloo", "nccl"), "backend")
+        if backend == "nccl" and not use_gpu:
+            raise InputError('backend="nccl" needs use_gpu=True.')
+        options = _core.TrainOptions()
+        set_workers(options, num_workers, num_cpus_per_worker, timeout, rank_0_in_caller)
+        set_recovery(options, None, cool_down, join_timeout)
+        assign(options.loop, "seed", seed)
+        check_options(options, False)
+        config, most = as_dict("config", config), options.resources.workers
+        check_count(BATCH_SIZE, config.get(BATCH_SIZE, most), optional=False)
+        if config.get(BATCH_SIZE, most) < most:
+            raise InputError(f"the batch_size, {config[BATCH_SIZE]}, is divided among the {most} workers. Raise it.")
+        # Each call has its own limit.
+        options.recovery.max_restarts = 2**31 - 1
+        needed = options.recovery.min_workers or most
+        options.recovery.min_workers = options.recovery.min_workers or 1
+
+        self._reporter = Reporter(use_tqdm)
+        audience = self._audience = CallbackList(self._reporter, checked_callbacks(callbacks), "")
+        self._creators = Creators(
+            *(model_creator, data_creator, optimizer_creator, loss_creator, scheduler_creator, training_operator_cls),
+            *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler, audience.step_watchers),
+        )
+        devices = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
+        wanted = GroupOptions(options, devices, use_gpu, rank_0_in_caller)
+        group = self._group = WorkerGroup(wanted, GroupRequestHandler(self._reporter, options.timeout), self._reporter)
+        self._journal, self._callbacks = Journal(), audience.open()
+        self.history: list[Metrics] = []
+        """What each call of `train` gave."""
+        self._ending = contextlib.ExitStack()
+        self._end = weakref.finalize(self, _end, self._ending, os.getpid())
+        try:
+            self._ending.enter_context(beginning_and_ending(self._callbacks))
+            self._ending.callback(group.close)
+            what = "the creators, the operator, config and any callback with on_step_end"
+            self._program = group.launcher.pack(StepProgram(self._creators), what)
+            group.least = needed
+            self._retrying(lambda: None, 0)
+            group.least = options.recovery.min_workers
+        except BaseException:
+            self._end()
+            raise
+
+    @property
+    def num_workers(self) -> int:
+        """That are running now."""
+        return self._group.size
+
+    @property
+    def log_dir(self) -> Path | None:
+        """Where the callbacks "json" and "tbx" write, and the traces of the last profile are."""
+        return self._audience.log_dir
+
+    def train(
+        self,
+        num_steps: int | None = None,
+        profile: bool = False,
+        reduce_results: bool = True,
+        max_retries: int = _USUAL_RETRIES,
+        info: Mapping[str, Any] | None = None,
+        dataset: Any = None,
+    ) -> Any:
+        """Trains to the end of the epoch, or for `num_steps` batches of it. The next call goes on from there.
+
+        Args:
+            profile: Adds "profile", with the seconds of each phase, and writes traces to `log_dir`.
+            reduce_results: True averages the workers' metrics by their rows, and False gives a list of them.
+            max_retries: How often the call begins anew after a worker is lost.
+            info: Is passed on to the operator.
+            dataset: For one pass, in place of the training loader: PyTorch's, or any of Shoal's sources.
+
+        Returns:
+            The operator's metrics, with `epoch`, `batch_count` and `num_samples`. `stopped` is True if a callback
+            has asked to stop.
+        """
+        check_count("num_steps", num_steps)
+        check_count("max_retries", max_retries, 0, optional=False)
+        if self._group.size and self._group.may_grow():
+            self.state_dict()
+            self._group.grow()
+        if dataset is not None and not isinstance(dataset, torch.utils.data.Dataset | torch.utils.data.DataLoader):
+            dataset = self._group.launcher.carry(dataset)
+        arguments = num_steps, bool(profile), dict(info or {}), dataset
+        record, results = self._reduced(self._change("train", arguments, max_retries, is_repeatable=dataset is None))
+        for callback in self._callbacks if profile else ():
+            callback.on_profile(record["profile"])
+        self.history.append(record)
+        wishes = [callback.on_report(record) for callback in self._callbacks]
+        for each in (record, *results):
+            each["stopped"] |= any(wishes)
+        return record if reduce_results else results
+
+    def validate(
+        self,
+        num_steps: int | None = None,
+        profile: bool = False,
+        reduce_results: bool = True,
+        info: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """As `train`, for the validation loader from its start."""
+        check_count("num_steps", num_steps)
+        arguments = num_steps, bool(profile), dict(info or {})
+        record, results = self._reduced(self._retrying(lambda: self._group.call("validate", *arguments)))
+        if any([callback.on_validation(record, False) for callback in self._callbacks]):  # noqa: C419
+            for each in (record, *results):
+                each["stopped"] = True
+        return record if reduce_results else results
+
+    def update_scheduler(self, metric: float | None = None) -> None:
+        """Steps the schedulers. `metric` is for `ReduceLROnPlateau`."""
+        self._change("update_scheduler", (metric,))
+
+    def apply_all_workers(self, fn: Callable[[], T]) -> list[T]:
+        """What it returns in each. Its effects outside the state do not outlast a lost worker."""
+        return self._change("apply", (fn, False), is_repeatable=False)
+
+    def apply_all_operators(self, fn: Callable[[Any], T]) -> list[T]:
+        """The same for a function of the worker's operator."""
+        return self._change("apply", (fn, True), is_repeatable=False)
+
+    def get_model(self) -> Any:
+        """What `model_creator` returns in this process, with the trained weights."""
+        return models_of(
+            self.state_dict(), self._creators.model_creator, self._creators.config_for(0, self._group.size or 1)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Lists of the state dicts of "models", "optimizers" and "schedulers", the "operator"'s, and the position."""
+        if self._journal.state is None or self._journal.calls:
+            self._retrying(self._copy_state)
+        return copy.deepcopy(self._journal.state or {})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if not isinstance(state_dict, Mapping) or not all(key in state_dict for key in _STATE_KEYS):
+            raise InputError("the state is not one that a StepTrainer's state_dict or save gave.")
+        self._change("load_state", (state_dict,), is_repeatable=False)
+
+    def save(self, checkpoint: str | os.PathLike[str]) -> str:
+        """Writes the state as a checkpoint's folder, all or nothing. It replaces only another checkpoint."""
+        path, state = os.path.abspath(as_path(checkpoint)), self.state_dict()
+        if os.path.exists(path) and not (
+            os.path.isdir(path) and (_core.Checkpoint.is_in(path) or not os.listdir(path))
+        ):
+            raise InputError(f"{checkpoint}: is there already, and is no checkpoint. Choose another name.")
+        encode(state["operator"], strictly=True)
+        files = Checkpoint._of_state(encode(state))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _core.Checkpoint.write(path, state["global_step"], files_in(files.path), "{}")
+        return path
+
+    def restore(self, checkpoint: str | os.PathLike[str]) -> None:
+        """From what `save` wrote, with any number of workers."""
+        self.load_state_dict(Checkpoint._stored_at(checkpoint, self._reporter).to_dict())
+
+    def shutdown(self, force: bool = False) -> None:
+        """Ends the workers. Unless by `force`, `get_model`, `state_dict` and `save` still work afterwards."""
+        try:
+            if not force and self._end.alive and self._group.size:
+                self.state_dict()
+        finally:
+            self._end()
+
+    def __enter__(self) -> StepTrainer:
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        self.shutdown(force=kind is not None)
+
+    def _reduced(self, outcomes: list[Outcome]) -> tuple[Metrics, list[Metrics]]:
+        """The mean of the workers' metrics, and each one's."""
+        self._reporter.close_bar()
+        results = [metrics for metrics, _ in outcomes]
+        # A worker without rows has its counts all the same.
+        record, profile = {**results[0], **averaged(results)}, _core.Profile()
+        for laps in filter(None, (laps for _, laps in outcomes)):
+            profile.add(laps)
+        if not profile.is_empty():
+            record["profile"] = json.loads(profile.to_json())
+            self._audience.conclude(record["profile"], profile.files(), False)
+            for metrics, worker in zip(results, record["profile"]["workers"], strict=True):
+                worker.update({**metrics, **worker})
+                metrics["profile"] = {"seconds": worker["seconds"]}
+        return record, results
+
+    def _change(
+        self, method: str, arguments: tuple[Any, ...], retries: int = _USUAL_RETRIES, is_repeatable: bool = True
+    ) -> list[Any]:
+        """A call that fails has no effect: new workers take up the state from before it."""
+
+        def attempt() -> list[Any]:
+            began_at = time.monotonic()
+            results = self._group.call(method, *arguments)
+            if is_repeatable:
+                self._journal.note(method, arguments, time.monotonic() - began_at)
+            else:
+                self._copy_state()
+            return results
+
+        results = self._retrying(attempt, retries)
+        if self._journal.is_due:
+            self._retrying(self._copy_state)
+        return results
+
+    def _copy_state(self) -> None:
+        self._journal.renew(lambda: self._group.call("state")[0])
+
+    def _retrying(self, action: Callable[[], T], retries: int = _USUAL_RETRIES) -> T:
+        if not self._end.alive:
+            raise ShoalError("the trainer has been shut down.")
+        while True:
+            try:
+                if not self._group.size:
+                    self._start()
+                return action()
+            except WorkerLostError as loss:
+                if retries == 0:
+                    self._group.launcher.release()
+                    raise worker_error(loss.rank, f"{loss} The call has no retries left: see max_retries.") from None
+                retries -= 1
+                self._group.after_loss(loss, "The call begins anew.")
+
+    def _start(self) -> None:
+        group = self._group
+        group.start(self._program)
+        group.call("set_up", self._journal.state)
+        for method, arguments in self._journal.calls:
+            group.call(method, *arguments)
+        for callback in self._callbacks if self.history else ():
+            callback.on_resume(len(self.history), self.history)
+
+
+def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], config: dict[str, Any]) -> Any:
+    with lending_process():
+        created = model_creator(config)
+    for model, own in zip(several(created), state["models"], strict=True):
+        model.load_state_dict(own)
+    return created
+
+
+def _end(ending: contextlib.ExitStack, pid: int) -> None:
+    if os.getpid() == pid:
+        ending.close()

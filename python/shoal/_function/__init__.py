@@ -1,4 +1,0 @@
-"""Trainers that run a user's function on every worker.
-
-The function's `Session` hands each report to the driver's `ReportDesk`, which keeps them in the run's `Archive`.
-"""

@@ -1,8 +1,0 @@
-"""All that imports Ray."""
-
-import importlib.util
-
-from shoal._errors import InputError
-
-if importlib.util.find_spec("ray") is None:
-    raise InputError("a cluster needs Ray. Install it, or Shoal's extra named ray.")

@@ -1,0 +1,87 @@
+"""What a new process takes over from the caller so that the user's code behaves as it would in a fork."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Collection
+from importlib.machinery import PathFinder
+from types import ModuleType
+from typing import Any
+
+from shoal._common.errors import InputError
+from shoal._runtime.payload import Payload, check_picklable
+from shoal._runtime.references import is_users_module, modules_used_by
+
+# These pairs of functions of `torch` read and set what changes a run's results.
+_TORCH_SETTINGS = (
+    ("get_default_dtype", "set_default_dtype"),
+    ("get_float32_matmul_precision", "set_float32_matmul_precision"),
+    ("are_deterministic_algorithms_enabled", "use_deterministic_algorithms"),
+)
+
+
+def check_can_travel(value: object, what: str) -> None:
+    """Raises what `payload_with_state` would."""
+    check_picklable(value, what, _modules_of(value)[1])
+
+
+def payload_with_state(value: object, what: str) -> Payload:
+    """Opening the payload also sets PyTorch's settings, and the globals of the user's modules that `value` uses."""
+    importable, others = _modules_of(value)
+    variables = {name: _globals_of(sys.modules[name], others) for name in importable}
+    torch = sys.modules.get("torch")
+    uses_torch = any(name.partition(".")[0] == "torch" for name in modules_used_by(value))
+    settings = {setter: getattr(torch, getter)() for getter, setter in _TORCH_SETTINGS if uses_torch}
+    return Payload(_WithState(value, variables, settings), what, by_value=others)
+
+
+class _WithState:
+    """It is unpickled as the value alone."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, self._arguments
+
+
+def _restore(value: object, variables: dict[str, dict[str, Any]], settings: dict[str, Any]) -> object:
+    for name, values in variables.items():
+        vars(importlib.import_module(name)).update(values)
+    for getter, setter in _TORCH_SETTINGS if settings else ():
+        torch = importlib.import_module("torch")
+        if getattr(torch, getter)() != settings[setter]:
+            getattr(torch, setter)(settings[setter])
+    return value
+
+
+def _modules_of(value: object) -> tuple[list[str], list[str]]:
+    """Returns the user's modules that a new process can import, and those whose code must be pickled for it."""
+    names = sorted(filter(is_users_module, modules_used_by(value) - {"__main__"}))
+    importable = [name for name in names if _can_be_imported(name)]
+    return importable, [name for name in names if name not in importable]
+
+
+def _can_be_imported(name: str) -> bool:
+    top, *parts = name.split(".")
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(f"{spec.name}.{part}", spec.submodule_search_locations or [])
+    return spec is not None and spec.origin == sys.modules[name].__file__
+
+
+def _globals_of(module: ModuleType, by_value: Collection[str]) -> dict[str, Any]:
+    """What is left out keeps the value that importing the module gives it."""
+
+    def travels(name: str, value: object) -> bool:
+        # A bare `object()` counts only by its identity, which the module's functions may hold as a default.
+        if name.startswith("__") or isinstance(value, ModuleType) or type(value) is object:
+            return False
+        try:
+            check_picklable(value, name, by_value)
+        except InputError:
+            return False
+        return True
+
+    return {name: value for name, value in list(vars(module).items()) if travels(name, value)}

@@ -1,0 +1,94 @@
+"""Sends a job to where `environ_validate` said that training runs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from shoal import _core, environ
+from shoal._common.errors import InputError
+from shoal._common.signals import sigterm_as_exit
+from shoal._data.training_sets import TrainingSets
+from shoal._engine.callback_list import CallbackList
+from shoal._engine.job import JOB_PARTS, Job, Report, Seat
+from shoal._engine.metrics import MetricFns
+from shoal._engine.model import Model
+from shoal._runtime.in_process import train_here
+from shoal._runtime.start_method import FORK, SPAWN, StartMethod, check_forced_fork, choose_start_method
+from shoal._storage.stores import downloaded
+
+if TYPE_CHECKING:
+    from shoal._runtime.launchers.base import Launcher
+
+
+def train(
+    make_job: Callable[[TrainingSets], Job],
+    options: _core.TrainOptions,
+    sets: TrainingSets,
+    audience: CallbackList,
+    device: str | None = None,
+) -> tuple[Model, Report]:
+    """`options` are the job's, and are changed."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(sigterm_as_exit(bool(options.out)))
+        stack.enter_context(audience.reporter.renaming_errors())
+        if _core.is_url(options.warm_start):
+            options.warm_start = stack.enter_context(
+                downloaded(options.warm_start, audience.reporter, timeout=options.timeout)
+            )
+
+        seat = Seat(cores=environ.most_cores())
+        if "ray" in sys.modules:
+            from shoal._runtime.ray.ray_train import take_seat
+
+            seat, sets = take_seat(seat, sets)
+        is_launched = seat.launch is not None or _core.Launch.of_this_process() is not None
+        method, own_metrics = SPAWN, None
+        if is_launched or not (environ.cluster() or device):
+            job = make_job(copy.copy(sets))
+            if (method := _start_method_for(job, audience, is_launched)).forks:
+                return train_here(job, seat, audience)
+            make_job = job.with_sources_of
+            own_metrics, job.metric_fns = job.metric_fns, MetricFns(None)
+        elif audience.keeps_first_worker:
+            raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
+
+        from shoal._runtime.controller import train_remotely
+
+        options.tables.load_vectors(_core.Context(audience.reporter))
+        return train_remotely(make_job, options, sets, audience, _launcher(options, device, method), own_metrics)
+
+
+def _start_method_for(job: Job, audience: CallbackList, is_launched: bool) -> StartMethod:
+    """With forks, this process starts the workers itself."""
+    runs_python = not job.terms.in_engine or bool(audience.step_watchers)
+    workers = job.terms.options.resources.workers
+    if not runs_python and workers == 1:
+        return FORK
+    # This process computes the metrics in any case, and for forks it reads the rows.
+    work = (job.adapter, job.sets, audience.step_watchers)
+    if not is_launched and not audience.keeps_first_worker:
+        return choose_start_method(work, JOB_PARTS, job.sets.sources, [job.sets], runs_python)
+    if runs_python and (is_launched or workers > 1):
+        check_forced_fork(work, "Under a launcher" if is_launched else "With rank_0_in_caller", [job.sets])
+    return FORK
+
+
+def _launcher(options: _core.TrainOptions, device: str | None, method: StartMethod) -> Launcher:
+    if cluster := environ.cluster():
+        from shoal._runtime.ray.launcher import RayLauncher
+
+        return RayLauncher(cluster, options, device == "cuda")
+
+    from shoal._runtime.launchers.local import LocalLauncher
+
+    if device == "cuda":
+        from shoal.torch._engine.devices import check_gpus
+
+        check_gpus(options.resources.workers)
+    # One agent forks all the workers. If they are to use the CPU, no library may start CUDA in it before that.
+    variables = {} if device else {"CUDA_VISIBLE_DEVICES": ""}
+    return LocalLauncher(1, environ.most_cores(), options.timeout, method, variables=variables)

@@ -1,0 +1,211 @@
+"""One rank of the engine, in a run that a driver conducts from elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shoal import _core
+from shoal._common import errors as _errors
+from shoal._common.reporting import Reporter
+from shoal._common.worker_errors import failing_together
+from shoal._engine.job import Past, Report, Seat, Terms
+from shoal._engine.metrics import MetricFns
+from shoal._engine.observer import Observer
+from shoal._runtime.agent import Agent, Role, own_scratch
+from shoal._runtime.channel import DriversStore, Line
+from shoal._runtime.files import DriversFiles
+from shoal._runtime.payload import Parcel
+from shoal._storage.mirror import Mirror, put, units_of
+from shoal._storage.stores import FolderStore, Store, downloaded, open_store
+from shoal.callbacks import Callback
+
+
+@dataclass(frozen=True)
+class Home:
+    """The driver's folder for the run, or only for its model if `out` is a URL."""
+
+    path: str
+    name: str
+    scratch: str
+    """A new folder in it. Whoever sees that shares the driver's files."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    terms: Terms
+    job: Parcel | None
+    """With the callbacks that watch steps. Only for a rank that leads its host."""
+    home: Home
+    origins: dict[str, DriversFiles]
+    """For the options `resume_from` and `warm_start`."""
+    speaks_of_flags: bool
+    driver_has_metrics: bool
+
+
+class _Relay(Reporter, Callback):
+    """Passes messages and the callbacks' events on to the driver, and its wish to stop on to the engine."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(verbose=True)
+        self._line, self._stops = agent.line, agent.stops
+        self.run: _core.Run | None = None
+
+    def show(self, message: str, is_warning: bool) -> None:
+        self._line.tell("log", message, is_warning)
+
+    def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
+        self._line.mention("progress", epoch, fraction, rows, loss, seconds)
+
+    def poll(self) -> None:
+        if not self._stops:
+            return
+        lost = self._stops.pop(0)
+        if lost is not None and self.run is not None:
+            # The engine may not have noticed, and would wait for that rank before it saves.
+            self.run.announce("WorkerLost", f"rank {lost} is lost.", lost)
+        raise KeyboardInterrupt
+
+    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
+        self._line.ask("call_back", "on_resume", (step, history))
+
+    def on_profile(self, profile: dict[str, Any]) -> None:
+        self._line.ask("call_back", "on_profile", (profile,))
+
+    def on_validation(self, record: dict[str, Any], is_best: bool) -> bool:
+        return bool(self._line.ask("call_back", "on_validation", (record, is_best)))
+
+    def on_epoch_end(self, record: dict[str, Any]) -> bool:
+        return bool(self._line.ask("call_back", "on_epoch_end", (record,)))
+
+
+class _DriversMetrics(MetricFns):
+    """Asks the driver to compute the user's metrics."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    def __bool__(self) -> bool:
+        return True
+
+    def compute(self, labels: Any, predictions: Any, weights: Any = None) -> dict[str, Any]:
+        return dict(self._line.ask("compute_metrics", labels, predictions, weights))
+
+
+class _StepsOnly(Callback):
+    """The driver's own copy of a callback gets the other events."""
+
+    def __init__(self, callback: Callback) -> None:
+        self._callback = callback
+
+    def on_step_end(self, step: Any) -> bool | None:
+        return self._callback.on_step_end(step)
+
+
+class EngineRank(Role):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._relay = _Relay(agent)
+        self._cleanup = contextlib.ExitStack()
+        self._mirror: Mirror | None = None
+
+    def stage(self, brief: Brief) -> int:
+        """Fetches all that the rank needs. Returns a free port."""
+        with self._relay.renaming_errors():
+            return self._stage(brief)
+
+    def train(self, launch: tuple[int, int, str, int, str], cores: int | None, past: Past | None) -> Report | None:
+        with self._relay.renaming_errors():
+            return self._train(launch, cores, past)
+
+    def _stage(self, brief: Brief) -> int:
+        self._brief, options = brief, brief.terms.options
+        _errors.speak_of_flags(brief.speaks_of_flags)
+        if self._rank != 0:
+            options.out, options.resume_from = brief.home.path, ""
+        if brief.job is None:
+            return 0
+
+        self._job, watchers = self._unpack(brief.job)
+        if brief.driver_has_metrics:
+            self._job.metric_fns = _DriversMetrics(self._line)
+        self._watchers = [_StepsOnly(each) for each in watchers]
+        scratch = own_scratch()
+        self._relay.names[str(scratch / "files")] = ""
+        for files in (*self._job.sets.sources, *brief.origins.values()):
+            if isinstance(files, DriversFiles):
+                files.bring(DriversStore(self._line, "/"), scratch / "files")
+        for option, files in brief.origins.items():
+            setattr(options, option, files[0])
+        if self._rank == 0:
+            self._open_out(options, scratch)
+        with socket.socket() as probe:
+            probe.bind(("", 0))
+            return int(probe.getsockname()[1])
+
+    def _open_out(self, options: _core.TrainOptions, scratch: Path) -> None:
+        home = self._brief.home
+        is_shared = os.access(home.scratch, os.W_OK)
+        self._home: Store = (
+            FolderStore(home.path, home.name) if is_shared else DriversStore(self._line, home.path, home.name)
+        )
+        self._is_at_url = _core.is_url(options.out)
+        self._mirror = Mirror(
+            open_store(options.out, options.timeout) if self._is_at_url else self._home,
+            # Beside the folder, files can be linked to it.
+            Path(home.scratch if is_shared else scratch, "run"),
+            options,
+            self._relay,
+            may_write=lambda: self._line.ask("confirm"),
+            after_push=lambda checkpoints: self._line.tell("stored", checkpoints),
+        )
+        if _core.is_url(options.resume_from):
+            options.resume_from = self._cleanup.enter_context(
+                downloaded(options.resume_from, self._relay, timeout=options.timeout)
+            )
+
+    def _train(self, launch: tuple[int, int, str, int, str], cores: int | None, past: Past | None) -> Report | None:
+        mirror, terms = self._mirror, self._brief.terms
+        began_at = time.monotonic()
+        with self._cleanup, mirror or contextlib.nullcontext():
+            seat = Seat(_core.Launch(*launch), cores, past, mirror.push if mirror else None)
+            run = terms.start(_core.Context(self._relay), seat)
+            with failing_together(run):
+                self._relay.run = run
+                try:
+                    report = self._take_part(run, past)
+                finally:
+                    self._relay.run = None
+        if report is None:
+            return None
+        if self._is_at_url:
+            folder = Path(terms.options.out)
+            put(self._home, folder, "model", units_of(FolderStore(folder).listing())["model"], {})
+        report["seconds"] = time.monotonic() - began_at
+        return report
+
+    def _take_part(self, run: _core.Run, past: Past | None) -> Report | None:
+        def wait() -> bool:
+            return run.collect(None) is not None
+
+        def make_observer() -> Observer:
+            if self._rank != 0:
+                return Observer(self._watchers, self._job.metric_fns, self._relay)
+            observer = Observer([self._relay, *self._watchers], self._job.metric_fns, self._relay)
+            observer.has_begun = bool(past and past[1])
+            observer.on_attempt = lambda: self._line.tell("attempt", run.past, run.resumed_at)
+            return observer
+
+        if self._brief.job is None:
+            while not wait():
+                pass
+            return None
+        report: Report | None = self._job.lead(run, make_observer, wait)
+        if report is not None:
+            run.hand_out("", None)
+        return report

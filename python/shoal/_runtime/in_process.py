@@ -1,0 +1,50 @@
+"""Runs a job in this process: alone, or as one rank of a launcher's."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from shoal import _core
+from shoal._common.worker_errors import failing_together
+from shoal._engine.callback_list import CallbackList
+from shoal._engine.job import Job, Report, Seat
+from shoal._engine.model import Model
+from shoal._engine.observer import Observer
+from shoal._storage.mirror import Mirror
+from shoal._storage.stores import downloaded, open_store
+
+
+def train_here(job: Job, seat: Seat, audience: CallbackList) -> tuple[Model, Report]:
+    options, reporter = job.terms.options, audience.reporter
+    launch = seat.launch or _core.Launch.of_this_process()
+    is_first = launch is None or launch.rank == 0
+
+    def make_observer() -> Observer:
+        observer = Observer(audience.open() if is_first else audience.step_watchers, job.metric_fns, reporter)
+        observer.keeps_first_worker = is_first and audience.keeps_first_worker
+        return observer
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(reporter.renaming_errors())
+        if _core.is_url(options.out):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-")), "run")
+            if is_first:
+                mirror = stack.enter_context(
+                    Mirror(open_store(options.out, options.timeout), scratch, options, reporter)
+                )
+                seat = dataclasses.replace(seat, after_checkpoint=mirror.push)
+            options.out = str(scratch)
+        if _core.is_url(options.resume_from):
+            options.resume_from = (
+                stack.enter_context(downloaded(options.resume_from, reporter, timeout=options.timeout))
+                if is_first
+                else ""
+            )
+
+        run = job.terms.start(_core.Context(reporter), seat)
+        with failing_together(run):
+            reporter.verbose &= is_first
+            return job.conduct(run, make_observer)

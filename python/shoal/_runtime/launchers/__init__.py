@@ -1,0 +1,1 @@
+"""The launchers that start worker processes on this machine."""

@@ -1,0 +1,102 @@
+"""The user's objects, on their way to the agents."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import sys
+import weakref
+from collections.abc import Callable, Collection
+from typing import IO, Any, ClassVar, Protocol
+
+from shoal._common.errors import InputError
+from shoal._common.worker_errors import pickler
+
+
+class Parcel(Protocol):
+    def open(self) -> Any: ...
+
+
+class Inherited:
+    """For agents that are forked while it exists. Only its number is pickled."""
+
+    _all: ClassVar[weakref.WeakValueDictionary[int, Inherited]] = weakref.WeakValueDictionary()
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+        self._all[id(self)] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Inherited._find, (id(self),)
+
+    @staticmethod
+    def _find(number: int) -> Inherited:
+        return Inherited._all[number]
+
+    def open(self) -> Any:
+        return self._value
+
+
+class Payload:
+    """It is pickled once for all agents. Ray's references stay outside the pickle, where Ray can count them.
+
+    Args:
+        what: Names the objects, for an error.
+        put: Turns the bytes into what travels, such as a reference to them.
+        by_value: Names the modules whose code and globals travel too.
+    """
+
+    def __init__(
+        self, value: object, what: str, put: Callable[[bytes], Any] = bytes, by_value: Collection[str] = ()
+    ) -> None:
+        stream = io.BytesIO()
+        references = _dump(value, what, by_value, stream)
+        self._content, self._references = put(stream.getvalue()), references
+        # The value may own what the references stand for.
+        self._value = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_value": None}
+
+    def open(self) -> Any:
+        content, references = self._content, self._references
+        if not isinstance(content, bytes):
+            import ray
+
+            content = ray.get(content)
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return references[number]
+
+        return Unpickler(io.BytesIO(content)).load()
+
+
+def check_picklable(value: object, what: str, by_value: Collection[str]) -> None:
+    """Raises what a `Payload` with these arguments would."""
+    with open(os.devnull, "wb") as nowhere:
+        _dump(value, what, by_value, nowhere)
+
+
+def _dump(value: object, what: str, by_value: Collection[str], stream: IO[bytes]) -> list[Any]:
+    """Returns Ray's references, which the pickle holds by their place in that list."""
+    cloudpickle, references = pickler(), []
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc, name-defined]
+        def persistent_id(self, item: object) -> int | None:
+            if type(item).__name__ not in ("ObjectRef", "ClientObjectRef"):
+                return None
+            references.append(item)
+            return len(references) - 1
+
+    with contextlib.ExitStack() as registered:
+        for name in set(by_value) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            registered.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        try:
+            Pickler(stream).dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+            raise InputError(f"{what} go to other processes, but one of them cannot be pickled: {error}") from error
+    return references

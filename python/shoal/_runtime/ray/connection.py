@@ -1,0 +1,178 @@
+"""Starts Ray, or joins a cluster."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import logging
+import os
+import shutil
+import socket
+import tempfile
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+
+from shoal import _core
+from shoal._common.errors import InputError, ResourceError
+from shoal._common.reporting import warn
+
+_PROBE_SECONDS = 10
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+_CLIENT_PORT = 10001
+_ADVICE = (
+    "Check that the cluster is up (ray status), that the host and port are its head's, and that no firewall is between."
+    " ray:// takes the client server's port, usually 10001, and a plain address takes the head's own, usually 6379."
+)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    cpus: int | None
+    """That the workers share, if not one each."""
+    is_own: bool
+    """Whether Shoal started it. No node will then join."""
+
+
+_own: str | None = None
+"""The node of the Ray that Shoal started."""
+_joined: str | None = None
+
+
+def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> Cluster:
+    global _own, _joined
+    arguments = dict(arguments)
+    endpoint = arguments.pop("address", None) if endpoint is None else endpoint
+    if endpoint is not None and not (isinstance(endpoint, str) and endpoint):
+        raise InputError(f'cluster_endpoint must be "ray://host:10001", "host:6379" or "auto", but is {endpoint!r}.')
+    if ray.is_initialized():
+        _check_joined(endpoint, [name for name in arguments if name != "ignore_reinit_error"])
+    elif endpoint in (None, "local"):
+        _start(cpus, gpus, arguments)
+        _own = ray.nodes()[0]["NodeID"]
+    else:
+        _join(endpoint, arguments)
+        _joined = endpoint
+    is_own = [node["NodeID"] for node in ray.nodes()] == [_own]
+    total = ray.cluster_resources()
+    if gpus > total.get("GPU", 0):
+        warn(f"n_gpus is {gpus}, but the cluster has {total.get('GPU', 0):g} now.")
+    return Cluster(cpus or (int(total.get("CPU", 1)) if is_own else None), is_own)
+
+
+def is_client() -> bool:
+    return bool(ray.util.client.ray.is_connected())
+
+
+def assigned_cores() -> int | None:
+    """The CPUs that Ray gave the task or actor that this process runs, if it is one."""
+    if not ray.is_initialized() or is_client() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
+        return None
+    return max(int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)), 1)
+
+
+def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
+    if endpoint is not None and endpoint not in ("auto", "local", _joined):
+        is_own = _own == ray.nodes()[0]["NodeID"]
+        if is_own or endpoint.startswith("ray://") != is_client():
+            raise InputError(f"this process already uses another Ray. Call ray.shutdown() before joining {endpoint}.")
+        client = ray.util.client.ray.get_context().client_worker if is_client() else None
+        if endpoint.removeprefix("ray://") != (client._conn_str if client else ray.get_runtime_context().gcs_address):
+            ignored = ["cluster_endpoint", *ignored]
+    if ignored:
+        warn(f"Ray is already running in this process, so {', '.join(ignored)} has no effect.")
+
+
+def _start(cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> None:
+    if gpus:
+        from shoal.torch._engine.devices import check_gpus
+
+        check_gpus(gpus, "n_gpus")
+    usual = {"num_cpus": cpus or _core.usable_cores(), "include_dashboard": False, "logging_level": logging.WARNING}
+    with _privately():
+        _init("local", {**usual, **({"num_gpus": gpus} if gpus else {}), **arguments})
+
+
+@contextlib.contextmanager
+def _privately() -> Iterator[None]:
+    """A Ray that starts now listens on loopback, sends no usage reports, and asks no cloud where it runs.
+
+    It asks even with the reports off, unless its API server finds a description of the cluster in its home.
+    """
+    home = Path(tempfile.mkdtemp(prefix="shoal-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / ".ray").symlink_to(Path.home() / ".ray")
+    variables = {"HOME": str(home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
+    services = ray._private.services
+    usual = services.start_api_server
+
+    def start_api_server(*arguments: Any, **keywords: Any) -> Any:
+        with mock.patch.dict(os.environ, variables):
+            return usual(*arguments, **keywords)
+
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    with (
+        mock.patch.object(services, "start_api_server", start_api_server),
+        # A signal to the driver's group must leave Ray up until the run is saved. The kernel ends it with the driver.
+        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
+        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+def _join(endpoint: str, arguments: Mapping[str, Any]) -> None:
+    address = endpoint
+    if endpoint == "auto":
+        address = os.environ.get("RAY_ADDRESS") or ray._private.utils.read_ray_address(arguments.get("_temp_dir")) or ""
+    if address not in ("", "auto"):
+        _probe(address)
+    _init(endpoint, {"logging_level": logging.WARNING, **arguments})
+
+
+def _init(address: str, arguments: Mapping[str, Any]) -> None:
+    try:
+        ray.init(address, **arguments)
+    except ConnectionAbortedError as error:
+        ray.shutdown()
+        cause = str(error).strip().splitlines()[-1]
+        raise ResourceError(
+            f"Ray at {address} was reached, but could not take this client. Try again. {cause}"
+        ) from error
+    except (ConnectionError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise ResourceError(f"cannot reach Ray at {address}: {str(error).strip()} {_ADVICE}") from error
+    except (TypeError, ValueError, RuntimeError) as error:
+        ray.shutdown()
+        raise InputError(f"Ray did not start or connect: {error}") from error
+
+
+def _probe(address: str) -> None:
+    """Ray would keep trying for minutes."""
+    try:
+        parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port or (_CLIENT_PORT if parts.scheme else None)
+    except ValueError:
+        host = port = None
+    if "://" in address and not address.startswith("ray://"):
+        if not address.startswith("http"):
+            return
+        host = None
+    if not host or not port:
+        raise InputError(f'a cluster\'s address must be "ray://host:10001", "host:6379" or "auto", but is {address!r}.')
+    try:
+        with socket.create_connection((host, port), _PROBE_SECONDS) as connection:
+            if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true") or port == 443:
+                return
+            connection.sendall(_HTTP2_GREETING)
+            fault = "" if connection.recv(4, socket.MSG_WAITALL)[3:] == b"\4" else "what listens there is not Ray"
+    except OSError as error:
+        fault = (error.strerror or "no answer came").lower()
+    if fault:
+        raise ResourceError(f"cannot reach Ray at {address}: {fault}. {_ADVICE}")

@@ -1,0 +1,69 @@
+"""Executes a Ray Dataset once, before any worker holds a CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import importlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import ray
+
+from shoal._runtime.ray.connection import assigned_cores
+
+
+def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
+    """References to its blocks, in the order of its rows, and their sizes."""
+    dataset = type(dataset).copy(dataset, _deep_copy=True)
+    dataset.context.execution_options.preserve_order = True
+    cores = assigned_cores()
+    with _on_own_cores(dataset, cores) if cores else contextlib.nullcontext():
+        dataset = dataset.materialize()
+    references, sizes = [], []
+    for bundle in dataset.iter_internal_ref_bundles():
+        references += bundle.block_refs
+        sizes += [each.num_rows for each in bundle.metadata]
+    return references, sizes
+
+
+def materialize_on_head(dataset: Any) -> tuple[Any, list[Any], list[int]]:
+    """For Ray's client, in which Ray Data cannot run. The blocks last as long as the actor that comes first."""
+
+    class ShoalReader:
+        def read(self, dataset: Any) -> Any:
+            return materialize(dataset)
+
+    actor: Any = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(ShoalReader)
+    reader = actor.remote()
+    references, sizes = ray.get(reader.read.remote(dataset))
+    return reader, references, sizes
+
+
+@contextlib.contextmanager
+def _on_own_cores(dataset: Any, cores: int) -> Iterator[None]:
+    """For an actor, such as a trial, which holds its CPUs while it waits. Such actors may hold all that there are.
+
+    The tasks ask for none, and no more of them run at once than this actor has.
+    """
+
+    def without_cpus(operator: Any) -> Any:
+        needs = getattr(operator, "ray_remote_args", None)
+        if not isinstance(needs, dict) or not dataclasses.is_dataclass(operator):
+            return operator
+        operator = copy.copy(operator)
+        object.__setattr__(operator, "ray_remote_args", {**needs, "num_cpus": 0})
+        compute = getattr(operator, "compute", None)
+        if isinstance(compute, ray.data.TaskPoolStrategy) and compute.size is None:
+            object.__setattr__(operator, "compute", ray.data.TaskPoolStrategy(size=cores))
+        return operator
+
+    plan = dataset._logical_plan
+    dataset._logical_plan = type(plan)(plan.dag._apply_transform(without_cpus), dataset.context)
+    # The tasks that list files are not described in the plan.
+    planner: Any = importlib.import_module("ray.data._internal.planner.plan_list_files_op")
+    listing = {**planner._list_files_ray_remote_args(), "num_cpus": 0}
+    with mock.patch.object(planner, "_list_files_ray_remote_args", return_value=listing):
+        yield

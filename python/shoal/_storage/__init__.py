@@ -1,0 +1,1 @@
+"""Folders, object stores and the checkpoints of users' own loops."""

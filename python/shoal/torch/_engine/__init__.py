@@ -1,0 +1,1 @@
+"""PyTorch modules in the engine's training loop."""

@@ -1,0 +1,118 @@
+"""Turns the engine's batches into the arguments of a module's `forward`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shoal import _core
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal.inputs import group_vectors
+from shoal.torch._torchrec.modules import jagged, jagged_lists
+
+_Getter = Callable[[_core.Batch], Any]
+
+# Above this, float32 cannot hold every integer.
+_LARGEST_EXACT = 2**24
+
+FORMS = ("matrix", "dict", "dense", "sparse", "keys", "jagged")
+COLUMN = "column:"
+"""Starts the name of the input that is one feature."""
+
+
+class Feed:
+    """
+    Args:
+        inputs: The engine's preprocessing.
+        arguments: For each parameter of `forward`, its input: one of `FORMS`, or `COLUMN` and a feature's name.
+        order: All feature columns, in the order that the module expects.
+    """
+
+    def __init__(self, inputs: _core.ModuleInputs, arguments: Mapping[str, str], order: Sequence[str]) -> None:
+        self.inputs = inputs
+        self.description: dict[str, Any] = {"arguments": dict(arguments), "order": list(order)}
+        self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
+        ends = list(itertools.accumulate(inputs.schema.slots))
+        self._sparse = {
+            name: range(start, end) for name, start, end in zip(inputs.schema.sparse, [0, *ends], ends, strict=False)
+        }
+        self._order = order
+        self._features = group_vectors(order)
+        self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Feed, (self.inputs, self.description["arguments"], self._order)
+
+    def arguments(self, batch: _core.Batch) -> dict[str, Any]:
+        return {parameter: getter(batch) for parameter, getter in self._getters.items()}
+
+    def all_arguments(self, source: _core.Source) -> dict[str, Any]:
+        blocks: list[_core.Batch] = []
+        with reporting() as (_, context):
+            self.inputs.read(source, context, blocks.append, [])
+        if not blocks:
+            raise InputError(f"{source.name}: the data is empty: it has no rows.")
+        fields = [name for name in ("dense", "keys", "indices") if getattr(blocks[0], name) is not None]
+        whole: Any = SimpleNamespace(
+            **{name: np.concatenate([getattr(each, name) for each in blocks]) for name in fields}
+        )
+        return self.arguments(whole)
+
+    def _getter(self, source: str) -> _Getter:
+        if source == "matrix":
+            return self._matrix()
+        if source == "dict":
+            getters = {name: self._getter(COLUMN + name) for name in self._features}
+            return lambda batch: {name: getter(batch) for name, getter in getters.items()}
+        if source == "jagged":
+            names = [name for name in self._order if name in self._sparse]
+            indices = self._getter("sparse")
+            slots, keys = [len(self._sparse[name]) for name in names], self._getter("keys")
+            if max(slots, default=1) == 1:
+                return lambda batch: jagged(names, indices(batch).numpy())
+            return lambda batch: jagged_lists(names, indices(batch).numpy(), keys(batch).numpy() != 0, slots)
+        if source == "dense":
+            return _select("dense", [self._dense[name] for name in self._order if name in self._dense])
+        if source in FORMS:
+            return _select("indices" if source == "sparse" else source, self._slots_of(self._order))
+        columns = self._features[source.removeprefix(COLUMN)]
+        is_dense = columns[0] in self._dense
+        positions = [self._dense[name] for name in columns] if is_dense else self._slots_of(columns)
+        return _select("dense" if is_dense else "indices", positions if len(positions) > 1 else positions[0])
+
+    def _slots_of(self, names: Sequence[str]) -> list[int]:
+        return [slot for name in names for slot in self._sparse.get(name, ())]
+
+    def _matrix(self) -> _Getter:
+        for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
+            check_fits_matrix(name, size)
+        places = {name: [len(self._dense) + slot for slot in slots] for name, slots in self._sparse.items()}
+        positions = [place for name in self._order for place in places.get(name) or [self._dense[name]]]
+
+        def matrix(batch: _core.Batch) -> Tensor:
+            assert batch.indices is not None
+            return torch.from_numpy(
+                np.concatenate([batch.dense, batch.indices], 1, dtype=np.float32).take(positions, 1)
+            )
+
+        return matrix
+
+
+def check_fits_matrix(column: str, vocabulary_size: int) -> None:
+    if vocabulary_size - 1 > _LARGEST_EXACT:
+        raise InputError(
+            f"column {column!r} has indices up to {vocabulary_size - 1:,}, and a float matrix rounds those above 2^24."
+            " Let forward take named inputs, such as forward(self, dense, sparse)."
+        )
+
+
+def _select(field: str, positions: int | list[int]) -> _Getter:
+    indices = np.array(positions, dtype=np.intp)
+    return lambda batch: torch.from_numpy(getattr(batch, field).take(indices, 1))

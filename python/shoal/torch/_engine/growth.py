@@ -1,0 +1,114 @@
+"""Room for new ids in a trained module whose tables have a fixed number of rows."""
+
+import collections
+import contextlib
+import itertools
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal._common.errors import InputError
+from shoal._common.reporting import warn
+from shoal.inputs import Feature, SparseFeat
+from shoal.torch._engine.feed import Feed
+from shoal.torch._engine.learner import evaluating
+
+_Table = nn.Embedding | nn.EmbeddingBag
+# In so many random rows, no two columns have the same indices.
+_PROBE_ROWS = 64
+
+
+def extended_feed(
+    module: nn.Module, earlier: Feed, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
+) -> Feed:
+    """Gives each new id an index of its own. A column's indices grow up to the size of its tables, if they must."""
+    if not earlier.inputs.vocabulary_sizes:
+        return Feed(data.inputs(), **earlier.description)
+    seen = data.seen_ids(run)
+    inputs = seen.extended(earlier.inputs, {})
+    if (crowded := seen.unnumbered(inputs)) and data.revision > _core.FIRST_REVISION:
+        tables = _tables_by_column(module, earlier)
+        room = {name: min(table.num_embeddings for table in own) for name, own in tables.items()}
+        sized = [each for each in declared if isinstance(each, SparseFeat) and each.vocabulary_size is not None]
+        names = data.schema.column_names([each.name for each in sized])
+        room.update({name: int(each.vocabulary_size or 0) for name, each in zip(names, sized, strict=True)})
+        inputs = seen.extended(earlier.inputs, {name: room[name] for name in crowded if name in room})
+        _move_rows_of_unseen_ids(tables, earlier.inputs, inputs)
+    if (crowded := seen.unnumbered(inputs)) and run.rank == 0:
+        counts = ", ".join(f"{count:,} in {name!r}" for name, count in crowded.items())
+        warn(
+            f"the module has no rows for new ids ({counts}), so they share one index for each column. Build the"
+            " module with larger tables and name the trained one as warm_start, or use shoal.torch.Embedding with"
+            " forward(keys), which grows."
+        )
+    return Feed(inputs, **earlier.description)
+
+
+def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: Feed) -> None:
+    """Where the module's table has more rows than the one in `state`, the stored rows become its first."""
+    larger = {
+        key: table
+        for name, table in module.named_modules(remove_duplicate=False)
+        if isinstance(table, _Table)
+        and (stored := state.get(key := f"{name}.weight".removeprefix("."))) is not None
+        and stored.shape[1:] == table.weight.shape[1:]
+        and len(stored) < table.num_embeddings
+    }
+    direct = set(itertools.chain(*_tables_by_column(module, feed).values())) if larger else set()
+    for key, table in larger.items():
+        if table not in direct:
+            raise InputError(
+                f"{key} has {table.num_embeddings:,} rows, but was trained with {len(state[key]):,}. Tables can"
+                " grow only if forward passes the columns' indices to them unchanged."
+            )
+        state[key] = torch.cat([state[key], table.weight.detach()[len(state[key]) :]])
+
+
+def _tables_by_column(module: nn.Module, feed: Feed) -> dict[str, list[_Table]]:
+    """Calls the module once, to see which tables get each column's indices.
+
+    The result is empty if any table gets something else, such as indices with an offset, because a larger index could
+    then land on another column's row.
+    """
+    schema, sizes = feed.inputs.schema, feed.inputs.vocabulary_sizes
+    if not sizes:
+        return {}
+    indices = np.random.default_rng(0).integers(np.repeat(sizes, schema.slots), size=(_PROBE_ROWS, sum(schema.slots)))
+    names = [name for name, slots in zip(schema.sparse, schema.slots, strict=True) for _ in range(slots)]
+    columns = {values.tobytes(): name for values, name in zip(indices.T, names, strict=True)}
+    tables: dict[str | None, list[_Table]] = collections.defaultdict(list)
+
+    def note(table: _Table, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        given = (arguments[0] if arguments else keywords["input"]).long()
+        by_slot = given.reshape(_PROBE_ROWS, -1).T.numpy() if given.numel() % _PROBE_ROWS == 0 else [np.empty(0)]
+        for name in {columns.get(values.tobytes()) for values in by_slot}:
+            tables[name].append(table)
+
+    dense = np.zeros((_PROBE_ROWS, len(schema.dense)), np.float32)
+    batch: Any = types.SimpleNamespace(dense=dense, keys=indices + 1, indices=indices)
+    with contextlib.ExitStack() as stack, evaluating(module), torch.no_grad():
+        # A pool of threads that starts here would keep the workers from being forked.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        for table in module.modules():
+            if isinstance(table, _Table):
+                stack.enter_context(table.register_forward_pre_hook(note, with_kwargs=True))
+        module(**feed.arguments(batch))
+    return {} if None in tables else {name: own for name, own in tables.items() if name is not None}
+
+
+@torch.no_grad()
+def _move_rows_of_unseen_ids(
+    tables: Mapping[str, list[_Table]], earlier: _core.ModuleInputs, inputs: _core.ModuleInputs
+) -> None:
+    """Unseen ids have a column's last index, so their row moves as it grows, unless others share the table."""
+    users = collections.Counter(table for own in tables.values() for table in set(own))
+    for name, before, size in zip(inputs.schema.sparse, earlier.vocabulary_sizes, inputs.vocabulary_sizes, strict=True):
+        for table in tables.get(name, ()):
+            if users[table] == 1 and before < size <= table.num_embeddings:
+                table.weight[size - 1] = table.weight[before - 1]

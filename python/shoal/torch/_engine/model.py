@@ -1,0 +1,134 @@
+"""A user's trained module, with the preprocessing that feeds it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from shoal import _core
+from shoal._common.checks import as_path
+from shoal._common.errors import InputError
+from shoal._common.reporting import reporting
+from shoal._engine.model import Model
+from shoal._engine.optimizers import OutputKind
+from shoal.torch._engine.attached_inputs import remember_feed
+from shoal.torch._engine.feed import Feed
+from shoal.torch._engine.growth import fit_to_larger_tables
+from shoal.torch._engine.learner import evaluating
+from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_predictions, to_scores
+from shoal.torch._parallel.broadcast import materialize
+from shoal.torch._torchrec.modules import collected_weights
+
+
+def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
+    """From an instance, or from a class or function and its arguments."""
+    if isinstance(module, nn.Module) and params:
+        raise InputError("module_params are for a class, but module is an instance already.")
+    built = module(**(params or {})) if callable(module) and not isinstance(module, nn.Module) else module
+    if not isinstance(built, nn.Module):
+        raise InputError(f"module must be a built-in model or a torch.nn.Module, but is {built!r}.")
+    shardable = collected_weights(built)
+    for name, parameter in built.named_parameters():
+        if not (parameter.is_cpu or (parameter.is_meta and name in shardable)):
+            raise InputError(f"{name} is on {parameter.device}. Build the module on the CPU: use_gpu=True moves it.")
+    return built
+
+
+def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
+    state = module.state_dict()
+    for name, value in state.items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(f"only tensors can be saved, but the module's {name!r} is a {type(value).__name__}.")
+    return state
+
+
+class ModuleModel(Model):
+    def __init__(self, module: nn.Module, feed: Feed, kind: OutputKind) -> None:
+        self._module = module
+        self._feed = feed
+        self._kind = kind
+        self._lock = threading.RLock()
+
+    @classmethod
+    def restore(cls, stored: _core.StoredModule, module: nn.Module, may_grow: bool = False) -> ModuleModel:
+        """If it `may_grow`, the module's tables can have more rows than the stored ones."""
+        description = json.loads(stored.description)
+        try:
+            feed = Feed(stored.inputs, description["arguments"], description["order"])
+            kind = description["output"]
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
+        materialize(collected_weights(module))
+        state = safetensors.torch.load_file(stored.weights)
+        if may_grow:
+            fit_to_larger_tables(state, module, feed)
+        try:
+            module.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
+        remember_feed(module, feed)
+        return cls(module.eval(), feed, kind)
+
+    @property
+    def _inputs(self) -> _core.ModuleInputs:
+        return self._feed.inputs
+
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        outputs, texts = [], []
+
+        def add(batch: _core.Batch) -> None:
+            outputs.append(np.where(np.isnan(batch.labels)[:, None], np.float32("nan"), self._outputs(batch)))
+            texts.extend(batch.texts)
+
+        with self._scoring() as context:
+            self._inputs.read(source, context, add, keep)
+        return to_predictions(np.concatenate(outputs or [np.empty((0, 1), np.float32)]), self._kind), texts
+
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        def score(batch: _core.Batch) -> Floats:
+            return to_scores(self._outputs(batch), self._kind)
+
+        with self._scoring() as context:
+            return self._inputs.analyze(source, scale_of(self._kind), score, options, context)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        state = tensors_to_save(self._module)
+        # The copies untie tensors that share memory, which the format cannot express.
+        weights = safetensors.torch.save({name: value.clone().contiguous() for name, value in state.items()})
+        description = {"class": type(self._module).__qualname__, "output": self._kind, **self._feed.description}
+        _core.save_module(self._feed.inputs, json.dumps(description), weights, as_path(folder), overwrite)
+
+    def to_torch(self) -> nn.Module:
+        return self._module
+
+    def to_tensors(self, data: Any) -> dict[str, Any]:
+        return self._feed.all_arguments(self._open(data, {}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+        remember_feed(self._module, self._feed)
+
+    def __repr__(self) -> str:
+        return f"<shoal Model: {type(self._module).__name__}>"
+
+    @contextlib.contextmanager
+    def _scoring(self) -> Iterator[_core.Context]:
+        # Eval mode is the module's and not a thread's, so one thread must not end it for another.
+        with self._lock, reporting() as (_, context), evaluating(self._module):
+            yield context
+
+    @torch.no_grad()
+    def _outputs(self, batch: _core.Batch) -> Floats:
+        return output_rows(self._module(**self._feed.arguments(batch)), len(batch.labels))

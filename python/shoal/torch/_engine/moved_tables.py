@@ -1,0 +1,140 @@
+"""Plain `nn.Embedding` and `nn.EmbeddingBag` weights, moved to shards or servers for a run.
+
+The caller's module is not changed. In a worker's copy, the weight becomes a stand-in that answers PyTorch's two lookup
+functions from the engine's table, and refuses all else that would read it.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal._common.errors import InputError
+from shoal._engine.optimizers import Method, table_optimizer
+from shoal.torch._engine.twins import FixedTable
+from shoal.torch._nn.embedding import look_up
+from shoal.torch._nn.server_rules import ServerRule, group_of
+
+_REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
+_SAYS_NOTHING_OF_VALUES = {
+    *("__hash__", "__len__", "dim", "ndim", "numel", "shape", "size", "device", "dtype", "element_size", "layout"),
+    *("grad", "grad_fn", "is_leaf", "requires_grad", "retains_grad"),
+    *("is_complex", "is_cuda", "is_floating_point", "is_sparse"),
+}
+
+_Layer = nn.Embedding | nn.EmbeddingBag | FixedTable
+
+
+def table_weights(module: nn.Module) -> dict[str, _Layer]:
+    """The layers whose weight is a table, by that weight's name."""
+    return {f"{name}.weight".lstrip("."): layer for name, layer in module.named_modules() if isinstance(layer, _Layer)}
+
+
+class MovedTable:
+    def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, method: Method) -> None:
+        self.name, self.weight = name, weight
+        self._rule = None
+        if method.sparse_optimizer is None and not method.sparse_optimizer_args:
+            self._rule = ServerRule(optimizer, [weight], name, "sparse_optimizer to give the tables their own")
+        options = (
+            self._rule.options
+            if self._rule
+            else table_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
+        )
+        self._rows, self._dtype = len(weight), weight.dtype
+        self._anchor = torch.empty(0, requires_grad=True)
+        self.table = _core.Table(weight.shape[1], 0, 0, options, _core.TableOptions())
+        self.table.set_rows(np.arange(self._rows), weight.detach().float().contiguous().numpy())
+
+    def rate(self) -> float:
+        return self._rule.rate() if self._rule else 1
+
+    def take_over(self) -> None:
+        """In a worker."""
+        _StandIn.tables[id(self.weight)] = self
+        self.weight.__class__ = _StandIn
+
+    @torch.no_grad()
+    def give_back(self) -> None:
+        """Copies the rows that the table has kept to the weight."""
+        ids, rows = map(torch.from_numpy, self.table.get_rows())
+        self.weight[ids] = rows.to(self._dtype)
+
+    def embedding(self, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any) -> Tensor:
+        rows = self._look_up(input, options)
+        if padding_idx is None:
+            return rows
+        return torch.where((input == padding_idx % self._rows).unsqueeze(-1), rows.detach(), rows)
+
+    def embedding_bag(self, input: Tensor, weight: Tensor, padding_idx: int | None = None, **options: Any) -> Tensor:
+        rows = self._look_up(input.reshape(-1), options)
+        places = torch.arange(len(rows), dtype=input.dtype, device=input.device).view(input.shape)
+        if padding_idx is not None:
+            places = places.masked_fill(input == padding_idx % self._rows, len(rows))
+            padding_idx, rows = len(rows), nn.functional.pad(rows, (0, 0, 0, 1))
+        return nn.functional.embedding_bag(places, rows, **{**options, "sparse": False, "padding_idx": padding_idx})
+
+    def _look_up(self, ids: Tensor, options: dict[str, Any]) -> Tensor:
+        if options.get("max_norm") is not None or options.get("scale_grad_by_freq"):
+            raise InputError(f"{self.name} has a max_norm or scale_grad_by_freq, which servers lack. {_REMEDY}.")
+        if ids.numel() and (ids.min() < 0 or ids.max() >= self._rows):
+            raise IndexError(f"an index is out of range for {self.name}, which has {self._rows} rows.")
+        learns = torch.is_grad_enabled() and self.weight.requires_grad
+        return look_up(self.table, self._anchor, ids, learns).to(self._dtype)
+
+
+def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: Method) -> list[MovedTable]:
+    """All that the optimizer would train."""
+    owners = collections.defaultdict(list)
+    for prefix, layer in module.named_modules():
+        for name, parameter in layer.named_parameters(prefix, recurse=False, remove_duplicate=False):
+            owners[id(parameter)].append(name)
+    moved = []
+    for name, layer in table_weights(module).items():
+        weight = layer.weight
+        if not weight.requires_grad or weight.numel() == 0:
+            continue
+        if others := [other for other in owners[id(weight)] if other != name]:
+            raise InputError(f"{name} is tied to {others[0]}, so it cannot move to shards or servers. {_REMEDY}.")
+        if not owners[id(weight)]:
+            raise InputError(f"{name} is computed from other parameters, so it cannot move to servers. {_REMEDY}.")
+        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+            raise InputError(f"{name} has a gradient hook, which shards and servers cannot run. {_REMEDY}.")
+        if group_of(optimizer, weight) is not None:
+            moved.append(MovedTable(name, weight, optimizer, method))
+    return moved
+
+
+class _StandIn(nn.Parameter):
+    tables: ClassVar[dict[int, MovedTable]] = {}
+    """By the weight's `id`. Only workers fill it, and they end with the run."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunctionSubclass():
+            table = next(cls._tables_in([args, kwargs]))
+            if func in (nn.functional.embedding, nn.functional.embedding_bag):
+                return getattr(table, func.__name__)(*args, **kwargs)
+            name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
+            if name in _SAYS_NOTHING_OF_VALUES:
+                return func(*args, **kwargs)
+        raise InputError(
+            f"{table.name} is read directly, by {name}, so it cannot move to shards or servers, where only lookups"
+            f" reach it. {_REMEDY}, or drop that use, such as a penalty on the whole table or a state_dict()"
+            " in a worker."
+        )
+
+    @classmethod
+    def _tables_in(cls, value: Any) -> Iterator[MovedTable]:
+        if isinstance(value, cls):
+            yield cls.tables[id(value)]
+        elif isinstance(value, list | tuple | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from cls._tables_in(item)

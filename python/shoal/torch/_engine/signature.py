@@ -1,0 +1,119 @@
+"""Works out what a user's module wants: which features, in which order, and in which form."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from shoal import _core
+from shoal._common.checks import as_list, check_names
+from shoal._common.errors import InputError
+from shoal.inputs import Feature, columns_of, find_features, group_vectors
+from shoal.torch._engine.feed import COLUMN, FORMS
+from shoal.torch._torchrec.modules import collections_of
+
+_WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")
+_WORDS = {
+    "dense": ("dense", "num", "numeric", "numerical", "cont", "continuous"),
+    "keys": ("keys",),
+    "sparse": ("sparse", "cat", "cats", "categorical", "indices"),
+}
+
+
+def declared_features(module: nn.Module, params: Mapping[str, Any]) -> list[Feature]:
+    """The definitions among the module's arguments and attributes. DeepCTR-Torch's come in their matrix's order."""
+    found: dict[str, Feature] = {}
+    for holder in (params, *map(vars, module.modules())):
+        for feature in find_features(holder):
+            found.setdefault(feature.name, feature)
+    index = matrix_index(module)
+    return [found[name] for name in index if name in found] if index else list(found.values())
+
+
+def matrix_index(module: nn.Module) -> list[str]:
+    index = getattr(module, "feature_index", None)
+    return list(index) if isinstance(index, Mapping) else []
+
+
+def column_order(schema: _core.Schema, preferred: Sequence[str], features: Sequence[Feature]) -> list[str]:
+    """A feature with a `column_idx` stands there. The gaps take the `preferred`, then the dense, then the sparse."""
+    columns = schema.dense + schema.sparse
+    groups = group_vectors(columns)
+    first = schema.column_names([column for name in map(str, preferred) for column in groups.get(name, [name])])
+    placed: dict[int, str] = {}
+    for feature in features:
+        if feature.column_idx is None:
+            continue
+        for position, column in enumerate(schema.column_names(columns_of(feature)), feature.column_idx):
+            if position in placed or not 0 <= position < len(columns):
+                raise InputError(
+                    f"the column_idx of {feature.name!r}, {feature.column_idx}, is taken"
+                    f" or outside the {len(columns)} feature columns."
+                )
+            placed[position] = column
+    free = set(columns) - set(placed.values())
+    rest = (column for column in dict.fromkeys(first + columns) if column in free)
+    return [placed[position] if position in placed else next(rest) for position in range(len(columns))]
+
+
+def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> dict[str, str]:
+    """For each parameter of `forward` that gets one, its input. `chosen` is the user's own list of them."""
+    if type(module).forward is nn.Module.forward and "forward" not in vars(module):
+        raise InputError(f"{type(module).__name__} has no forward method.")
+    features = list(group_vectors(order))
+    parameters = list(inspect.signature(module.forward).parameters.values())
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if chosen is not None:
+        inputs = as_list(chosen)
+        check_names(inputs, [*FORMS, *features], "input")
+        if len(inputs) > len(named):
+            raise InputError(f"dataset_options names {len(inputs)} inputs, but forward takes {len(named)}.")
+        return {each.name: name if name in FORMS else COLUMN + name for each, name in zip(named, inputs, strict=False)}
+
+    required = [each for each in named if each.default is each.empty]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    has_collections = bool(collections_of(module))
+    is_bare = len(required) == 1 and required[0].annotation is required[0].empty
+    if is_bare and has_collections and required[0].name.lower() in ("features", "batch"):
+        return {required[0].name: "jagged"}
+    if (
+        len(required) == 1
+        and not _is_jagged(required[0], has_collections)
+        and (required[0].name.lower() in _WHOLE_INPUT_NAMES or not _match(required[0].name, features))
+    ):
+        return {required[0].name: "dict" if re.search("(?i)dict|mapping", str(required[0].annotation)) else "matrix"}
+    arguments = {name: COLUMN + name for name in features} if takes_any else {}
+    for each in named:
+        source = "jagged" if _is_jagged(each, has_collections) else _match(each.name, features)
+        is_taken = any(other == source and name != each.name for name, other in arguments.items())
+        if source and not is_taken:
+            arguments[each.name] = source
+        elif each.default is each.empty:
+            arguments = {}
+            break
+    if not arguments:
+        raise InputError(
+            f"cannot tell what to pass to {type(module).__name__}.forward{inspect.signature(module.forward)}."
+            " Let it take one matrix, or name its parameters dense, sparse or keys, or after columns,"
+            " or list its inputs in dataset_options={'inputs': [...]}."
+        )
+    return arguments
+
+
+def _is_jagged(parameter: inspect.Parameter, has_collections: bool) -> bool:
+    if parameter.annotation is not parameter.empty:
+        return "KeyedJaggedTensor" in str(parameter.annotation)
+    return "kjt" in parameter.name.lower().split("_") or (has_collections and _match(parameter.name, ()) == "sparse")
+
+
+def _match(parameter: str, features: Sequence[str]) -> str | None:
+    for name in sorted(features, key=lambda name: name != parameter):
+        if parameter.lower() in (name.lower(), name.lower() + "s"):
+            return COLUMN + name
+    words = parameter.lower().split("_")
+    # "user_ids" is one kind of id, and not all of them.
+    if words == ["ids"]:
+        return "sparse"
+    return next((form for form, signs in _WORDS.items() if any(word in signs for word in words)), None)

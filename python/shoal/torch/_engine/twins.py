@@ -1,0 +1,75 @@
+"""The way between a built-in model's weights in the engine and in its twin."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal import _core
+from shoal.model._base import Builtin
+from shoal.torch._engine.attached_inputs import remember_feed
+from shoal.torch._engine.feed import Feed
+from shoal.torch._nn.networks import TWINS, Twin
+
+
+class FixedTable(nn.Module):
+    """The engine's trained table in plain PyTorch. Row i of `weight` is that of `keys[i]`, and the last is zeros."""
+
+    keys: Tensor
+    fallbacks: Tensor
+
+    def __init__(self, keys: Tensor, weight: Tensor, unknown_keys: Tensor) -> None:
+        super().__init__()
+        order = keys.argsort()
+        self.weight = nn.Parameter(torch.cat([weight[order], weight.new_zeros(1, weight.shape[1])]))
+        self.register_buffer("keys", keys[order])
+        self.register_buffer("fallbacks", self._rows_of(unknown_keys, torch.tensor(len(keys))))
+
+    def forward(self, keys: Tensor) -> Tensor:
+        return nn.functional.embedding(self._rows_of(keys, self.fallbacks), self.weight)
+
+    def _rows_of(self, keys: Tensor, otherwise: Tensor) -> Tensor:
+        if len(self.keys) == 0:
+            return torch.zeros_like(keys)
+        rows = torch.searchsorted(self.keys, keys.contiguous()).clamp(max=len(self.keys) - 1)
+        return torch.where(self.keys[rows] == keys, rows, otherwise)
+
+
+class SplitTable(nn.Module):
+    """Lets the linear weights of the ids have another optimizer than their embeddings."""
+
+    def __init__(self, keys: Tensor, weight: Tensor, unknown_keys: Tensor) -> None:
+        super().__init__()
+        self.embedding = FixedTable(keys, weight[:, :-1], unknown_keys)
+        self.wide = FixedTable(keys, weight[:, -1:], unknown_keys)
+
+    def forward(self, keys: Tensor) -> Tensor:
+        return torch.cat([self.embedding(keys), self.wide(keys)], 2)
+
+
+def twin_of(model: _core.Model, splits_table: bool = False) -> Twin:
+    twin = TWINS[model.options.name](**Builtin._arguments_of(model))
+    twin.label_scale = model.label_scale
+    tensors = {**dict(twin.named_parameters()), **dict(twin.named_buffers())}
+    with torch.no_grad():
+        for name, values in model.layers().items():
+            tensors[name].copy_(torch.from_numpy(values).view_as(tensors[name]))
+    keys, weight = model.table()
+    unknown = np.array(model.unknown_keys, dtype=np.uint64)
+    twin.table = (SplitTable if splits_table else FixedTable)(
+        torch.from_numpy(keys.view(np.int64)), torch.from_numpy(weight), torch.from_numpy(unknown.view(np.int64))
+    )
+    remember_feed(twin, twin_feed(model.inputs()))
+    return twin
+
+
+def with_weights_of(twin: Twin, model: _core.Model) -> _core.Model:
+    """`model` with the weights that its twin has now."""
+    state = twin.state_dict()
+    tables = [each for each in twin.table.modules() if isinstance(each, FixedTable)]
+    rows = torch.cat([each.weight.detach()[:-1] for each in tables], 1)
+    layers = {name: state[name].numpy() for name in model.layers()}
+    return model.with_weights(layers, tables[0].keys.numpy().view(np.uint64), rows.numpy())
+
+
+def twin_feed(inputs: _core.ModuleInputs) -> Feed:
+    return Feed(inputs, {"dense": "dense", "keys": "keys"}, inputs.schema.dense + inputs.schema.sparse)

@@ -1,0 +1,1 @@
+"""Shoal's PyTorch modules and optimizers, and helpers for tensors."""

@@ -1,0 +1,58 @@
+"""Lets servers stand in for the user's optimizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from shoal._common.errors import InputError
+from shoal._engine.optimizers import NotInEngineError, engine_optimizer
+from shoal.torch._nn.optimizers import parts_of
+
+_NOT_OF_THE_RULE = ("capturable", "differentiable")
+
+
+def group_of(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Any] | None:
+    return next((group for group in optimizer.param_groups if any(each is parameter for each in group["params"])), None)
+
+
+class ServerRule:
+    """The engine's form of what `optimizer` does to `parameters`. Its rate is 1, and `rate` gives each step's factor.
+
+    Args:
+        what: Names the parameters.
+        remedy: Completes "or use".
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor], what: str, remedy: str) -> None:
+        self._what, self._remedy = what, remedy
+        owners = [part for part in parts_of(optimizer) if any(group_of(part, each) for each in parameters)]
+        if len(owners) > 1:
+            raise self._refusal("an OptimizerStack within them")
+        optimizer = self._optimizer = owners[0] if owners else optimizer
+        groups = (group_of(optimizer, each) for each in parameters)
+        self._groups = list({id(group): group for group in groups if group is not None}.values())
+        self._settings = self._settings_of(self._groups[0]) if self._groups else {}
+        kind = torch.optim.Adam if type(optimizer) is torch.optim.SparseAdam else type(optimizer)
+        try:
+            self.options = engine_optimizer(kind if self._groups else "sgd", {**self._settings, "lr": 1.0})
+        except NotInEngineError as lack:
+            raise self._refusal(str(lack)) from None
+        self.rate()
+
+    def rate(self) -> float:
+        rates = {float(group["lr"]) for group in self._groups}
+        if len(rates) > 1 or any(self._settings_of(group) != self._settings for group in self._groups):
+            raise self._refusal("settings that differ between parameter groups, or that change, but for the rate")
+        return rates.pop() if rates else 0
+
+    def _settings_of(self, group: dict[str, Any]) -> dict[str, Any]:
+        names = (name for name in self._optimizer.defaults if name != "lr" and name not in _NOT_OF_THE_RULE)
+        return {name: group[name] for name in names if name != "decoupled_weight_decay" or group[name]}
+
+    def _refusal(self, lack: str) -> InputError:
+        return InputError(
+            f"under this strategy the engine updates {self._what}, and it lacks {lack}."
+            f" It has SGD, Adagrad, Adam, AdamW and those of shoal.optimizer. Take one of those, or use {self._remedy}."
+        )

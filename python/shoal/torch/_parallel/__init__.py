@@ -1,0 +1,1 @@
+"""Data parallelism for the training loops that users write."""

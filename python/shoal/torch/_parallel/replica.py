@@ -1,0 +1,134 @@
+"""One worker's copy of a module, in the user's own loop."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from shoal._common.checks import check_names
+from shoal._common.errors import InputError
+from shoal._common.worker import Worker
+from shoal._core import InPhase, Phase
+from shoal.torch._nn.containers import mapped
+from shoal.torch._nn.embedding import tables_of
+from shoal.torch._parallel.averaging import Averager
+
+
+class Replica(nn.Module):
+    """Each backward pass that reaches `module` ends with the mean of all workers' gradients.
+
+    It has the module's attributes, and its state dict.
+    """
+
+    def __init__(self, module: nn.Module, worker: Worker, mixed: torch.dtype | None = None) -> None:
+        super().__init__()
+        self.module = module
+        self.training = module.training
+        self.share = 1.0
+        """This worker's weight in the mean."""
+        self._mixed, self._device_type = mixed, torch.device(worker.device).type
+        self._norms = batch_norms_of(module)
+        self._averager = Averager(module, worker.exchange)
+        self._syncs, self._pass = True, -1
+        if dist.get_world_size() == 1:
+            return
+        self._averager.on_table_gradient = self._on_gradient
+        for parameter in (each for each in module.parameters() if each.is_floating_point()):
+            # It may be thawed later.
+            wanted, parameter.requires_grad = parameter.requires_grad, True
+            parameter.register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
+            parameter.requires_grad = wanted
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        with InPhase(Phase.FORWARD), sparing_single_rows(self._norms):
+            if self._mixed is None:
+                return self.module(*arguments, **keywords)
+            with torch.autocast(self._device_type, self._mixed):
+                output = self.module(*arguments, **keywords)
+            return mapped(output, lambda each: each.float() if each.dtype is self._mixed else each)
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Gradients add up on this worker alone, until a backward pass outside."""
+        earlier, self._syncs = self._syncs, False
+        try:
+            yield
+        finally:
+            self._syncs = earlier
+
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.module.state_dict(*arguments, **keywords)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.module.load_state_dict(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or name == "module":
+                raise
+            return getattr(self.module, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is of the plain module."""
+        return next, (iter([self.module]),)
+
+    def _on_gradient(self, _: Tensor | None = None) -> None:
+        number = torch._C._current_graph_task_id()
+        if self._syncs and number != self._pass:
+            self._pass = number
+            torch.autograd.Variable._execution_engine.queue_callback(self._average)
+
+    def _average(self) -> None:
+        with InPhase(Phase.EXCHANGE):
+            self._averager.average(self.share)
+
+
+def batch_norms_of(module: nn.Module) -> list[nn.Module]:
+    return [each for each in module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
+
+
+@contextlib.contextmanager
+def sparing_single_rows(norms: list[nn.Module]) -> Iterator[None]:
+    """A layer that gets one value for each channel has no variance, and uses its running statistics."""
+    training = [each for each in norms if each.training]
+
+    def spare(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        layer.training = not inputs or inputs[0].dim() < 2 or inputs[0].numel() > inputs[0].shape[1]
+
+    hooks = [each.register_forward_pre_hook(spare) for each in training]
+    try:
+        yield
+    finally:
+        for layer, hook in zip(training, hooks, strict=True):
+            hook.remove()
+            layer.training = True
+
+
+def prepared(
+    model: Any, worker: Worker, moves: bool, strategy: str | None, arguments: Mapping[str, Any] | None
+) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"prepare_model needs a torch.nn.Module, but got {model!r}.")
+    if not dist.is_initialized():
+        raise InputError("prepare_model needs torch.distributed. Call it in the function of a TorchTrainer.")
+    if isinstance(model, Replica):
+        return model
+    if moves:
+        model.to(worker.device)
+    if worker.session is not None:
+        worker.session.module = model
+    if strategy is None:
+        return model
+    check_names([strategy], ("allreduce", "ddp"), "parallel_strategy")
+    if strategy == "allreduce" and not arguments:
+        return Replica(model, worker)
+    if tables := tables_of(model):
+        raise InputError(f"{next(iter(tables))} is a shoal.torch table, which DDP does not keep in step.")
+    return nn.parallel.DistributedDataParallel(model, **(arguments or {}))

@@ -1,0 +1,1 @@
+"""Support for TorchRec's modules and batches."""

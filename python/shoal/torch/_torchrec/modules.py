@@ -1,0 +1,86 @@
+"""What Shoal knows of TorchRec's modules and batches. It imports TorchRec only for those who use it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from shoal._common.errors import InputError
+from shoal.inputs import DenseFeat, SparseFeat
+
+
+def table_configs(features: Iterable[SparseFeat | DenseFeat], **options: Any) -> list[Any]:
+    """TorchRec's `EmbeddingBagConfig` for each sparse feature, for an `EmbeddingBagCollection`.
+
+    Args:
+        features: With their `vocabulary_size`, as a `DataLoader`'s `sparse_defs` have it.
+        options: For each config, such as `pooling`.
+    """
+    from torchrec import EmbeddingBagConfig
+
+    configs = []
+    for feature in features:
+        if isinstance(feature, DenseFeat):
+            continue
+        if feature.vocabulary_size is None:
+            raise InputError(f"TorchRec's tables have a fixed size, but {feature.name!r} has no vocabulary_size.")
+        shape = {"num_embeddings": feature.vocabulary_size, "embedding_dim": feature.embedding_dim}
+        # A module's name cannot have a dot.
+        name = f"t_{feature.name}".replace(".", "_")
+        configs.append(EmbeddingBagConfig(name=name, feature_names=[feature.name], **shape, **options))
+    return configs
+
+
+def collections_of(module: nn.Module) -> dict[str, Any]:
+    """Its `EmbeddingBagCollection`s, by name."""
+    kind = getattr(sys.modules.get("torchrec"), "EmbeddingBagCollection", None)
+    return {name: layer for name, layer in module.named_modules() if kind and isinstance(layer, kind)}
+
+
+def collected_weights(module: nn.Module) -> dict[str, Tensor]:
+    ours = {id(each) for collection in collections_of(module).values() for each in collection.parameters()}
+    return {name: each for name, each in module.named_parameters() if id(each) in ours}
+
+
+def collected_features(module: nn.Module) -> list[SparseFeat]:
+    configs = (config for each in collections_of(module).values() for config in each.embedding_bag_configs())
+    return [
+        SparseFeat(name, config.embedding_dim, config.num_embeddings)
+        for config in configs
+        for name in config.feature_names
+    ]
+
+
+def jagged(names: Sequence[str], indices: NDArray[np.int64]) -> Any:
+    """A `KeyedJaggedTensor` of one id for each name in each row."""
+    from torchrec import KeyedJaggedTensor
+
+    rows = len(indices)
+    return KeyedJaggedTensor(
+        keys=list(names),
+        values=torch.from_numpy(indices.T.flatten()),
+        lengths=torch.ones(indices.size, dtype=torch.int32),
+        stride=rows,
+        length_per_key=[rows] * len(names),
+    )
+
+
+def jagged_lists(
+    names: Sequence[str], indices: NDArray[np.int64], is_id: NDArray[np.bool_], slots: Sequence[int]
+) -> Any:
+    """The same where each name has so many `slots` of a row, which may be padding."""
+    from torchrec import KeyedJaggedTensor
+
+    edges = np.cumsum(slots)[:-1]
+    parts = list(zip(np.split(indices, edges, 1), np.split(is_id, edges, 1), strict=True))
+    values = np.concatenate([part[mask] for part, mask in parts])
+    lengths = np.concatenate([mask.sum(1, dtype=np.int32) for _, mask in parts])
+    return KeyedJaggedTensor(
+        list(names), torch.from_numpy(values), lengths=torch.from_numpy(lengths), stride=len(indices)
+    )
