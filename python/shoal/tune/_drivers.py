@@ -113,7 +113,7 @@ class _Engine(Driver):
         key = (
             _core.Run.data_key(job.terms.options),
             job.terms.in_engine or job.terms.has_twin,
-            job.sets.key_for(job.backend),
+            job.sets.key_for(job.adapter),
         )
         if earlier.get("key") != key:
             earlier.clear()
