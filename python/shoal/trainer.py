@@ -19,6 +19,7 @@ from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatas
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.adapter import EngineAdapter
+from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
 from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._engine.metrics import MetricFns, as_json
@@ -31,7 +32,6 @@ from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choos
 from shoal._frontends.enscale import run_in_turn
 from shoal._frontends.tunable import Tunable
 from shoal._runtime.dispatch import train
-from shoal.callbacks import Callback
 from shoal.heterogeneous import HeterogeneousStrategy
 
 __all__ = ["NeuralNetTrainer", "Results"]

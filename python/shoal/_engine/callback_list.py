@@ -14,8 +14,9 @@ from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, format_figure
+from shoal._engine.callback import Callback
+from shoal._engine.loggers import HistoryPrinter, JsonLogger, TensorBoardLogger
 from shoal._engine.observer import watches_steps
-from shoal.callbacks import Callback, HistoryPrinter, JsonLogger, TensorBoardLogger
 
 
 class EpochPrinter(Callback):

@@ -11,8 +11,8 @@ from shoal._common import worker as _worker
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import Failures
+from shoal._engine.callback import Callback, Step
 from shoal._engine.metrics import MetricFns, sigmoid
-from shoal.callbacks import Callback, Step
 
 if TYPE_CHECKING:
     from shoal._engine.metrics import Floats

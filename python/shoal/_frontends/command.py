@@ -17,6 +17,7 @@ from shoal._data.preprocessors import StepList
 from shoal._data.reading import reading_of
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter
+from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList
 from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
 from shoal._engine.metrics import MetricFns
@@ -24,7 +25,6 @@ from shoal._engine.model import BuiltinModel
 from shoal._engine.pickling import copied
 from shoal._frontends.loading import load
 from shoal._runtime.dispatch import train
-from shoal.callbacks import Callback
 from shoal.model.ctr import DeepFM
 
 _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128

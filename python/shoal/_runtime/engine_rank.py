@@ -14,6 +14,7 @@ from shoal import _core
 from shoal._common import errors as _errors
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import failing_together
+from shoal._engine.callback import Callback
 from shoal._engine.job import Past, Report, Seat, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
@@ -23,7 +24,6 @@ from shoal._runtime.files import DriversFiles
 from shoal._runtime.payload import Parcel
 from shoal._storage.mirror import Mirror, put, units_of
 from shoal._storage.stores import FolderStore, Store, downloaded, open_store
-from shoal.callbacks import Callback
 
 
 @dataclass(frozen=True)

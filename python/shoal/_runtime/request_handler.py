@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal._common.reporting import Reporter, print_log
+from shoal._engine.callback import Callback
 from shoal._engine.job import Past
 from shoal._engine.metrics import MetricFns
 from shoal._storage.stores import FolderStore
-from shoal.callbacks import Callback
 
 
 class RequestHandler:

@@ -20,8 +20,8 @@ from shoal._common.errors import DivergedError, InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._common.worker import this_worker
 from shoal._core import InPhase, Phase
+from shoal._engine.callback import Callback, Step
 from shoal._storage.checkpoint import Checkpoint
-from shoal.callbacks import Callback, Step
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network, rows_of
 from shoal.sklearn._plan import Plan

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from shoal._common.reporting import Reporter
+from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList, with_printer
 from shoal._frontends.function.trainers import TorchTrainer
-from shoal.callbacks import Callback
 from shoal.sklearn._arrays import Array
 from shoal.sklearn._loop import Fitting
 from shoal.sklearn._network import Network, length_of

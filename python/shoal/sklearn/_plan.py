@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shoal.callbacks import Callback
+from shoal._engine.callback import Callback
 from shoal.sklearn._arrays import Array
 
 

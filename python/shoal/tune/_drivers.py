@@ -13,6 +13,7 @@ from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
+from shoal._engine.callback import Callback
 from shoal._engine.metrics import as_json
 from shoal._engine.options import check_options, set_workers
 from shoal._engine.pickling import copied
@@ -21,7 +22,6 @@ from shoal._frontends.dummy_trainer import DummyTrainer
 from shoal._frontends.function.trainers import DataParallelTrainer
 from shoal._frontends.loading import load
 from shoal._storage.checkpoint import Checkpoint
-from shoal.callbacks import Callback
 from shoal.trainer import NeuralNetTrainer
 
 Listener = Callable[[int, str], bool]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal._common.reporting import Reporter
+from shoal._engine.callback import Callback
 from shoal._frontends.function.report_handler import ReportHandler
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import Start
 from shoal._runtime.files import DriversFiles
 from shoal._runtime.payload import Parcel
 from shoal._runtime.worker_group import WorkerGroup, WorkerLostError
-from shoal.callbacks import Callback
 
 
 def see_through(

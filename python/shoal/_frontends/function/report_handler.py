@@ -12,12 +12,12 @@ from concurrent.futures import Future
 from shoal import _core
 from shoal._common.errors import InputError, worker_error
 from shoal._common.reporting import Reporter
+from shoal._engine.callback import Callback
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import HANDED_IN, Report
 from shoal._runtime.program_rank import STILL_SECONDS
 from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._storage.checkpoint import files_in
-from shoal.callbacks import Callback
 
 _RULE = "All ranks must call report equally often. Only the checkpoint may be left to one."
 

@@ -20,12 +20,12 @@ from shoal._core import InPhase, Phase
 from shoal._data.config import DatasetConfig
 from shoal._data.shards import DatasetShard
 from shoal._data.stages import Stages
+from shoal._engine.callback import Callback, Step
 from shoal._engine.metrics import plain
 from shoal._runtime.channel import DriversStore
 from shoal._runtime.files import DriversFiles
 from shoal._runtime.program_rank import ProgramRank
 from shoal._storage.checkpoint import Checkpoint, copy_files, files_in
-from shoal.callbacks import Callback, Step
 
 HANDED_IN = "files"
 """The folder in each rank's part of the inbox."""

@@ -21,6 +21,7 @@ from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor, checked, fitted_stages
 from shoal._data.reading import RAW_READING, text_options
 from shoal._data.stages import Stages
+from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
 from shoal._engine.observer import beginning_and_ending
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
@@ -28,7 +29,6 @@ from shoal._engine.pickling import copied
 from shoal._frontends.tunable import Tunable, brief
 from shoal._runtime.scaling import ScalingConfig
 from shoal._storage.checkpoint import Checkpoint
-from shoal.callbacks import Callback
 
 if TYPE_CHECKING:
     from shoal._frontends.function.run_folder import Archive

@@ -18,6 +18,7 @@ from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_count, check_names
 from shoal._common.errors import InputError, ShoalError, worker_error
 from shoal._common.reporting import Reporter
+from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList, checked_callbacks
 from shoal._engine.observer import beginning_and_ending
 from shoal._engine.options import check_options, set_recovery, set_workers
@@ -29,7 +30,6 @@ from shoal._frontends.tunable import Tunable
 from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
 from shoal._storage.checkpoint import Checkpoint, files_in
-from shoal.callbacks import Callback
 from shoal.torch._engine.state import lending_process
 from shoal.torch._nn.serialization import encode
 

@@ -19,11 +19,11 @@ from shoal._common.worker import Worker
 from shoal._data.config import DEFAULTS, TRAIN
 from shoal._data.shards import DatasetShard
 from shoal._data.stages import Stages
+from shoal._engine.callback import Callback, Step
 from shoal._frontends.step.averages import averaged, plain_number
 from shoal._frontends.step.feed import Passes
 from shoal._frontends.step.operator import TrainingOperator
 from shoal._runtime.program_rank import ProgramRank
-from shoal.callbacks import Callback, Step
 from shoal.torch._engine.learner import evaluating
 from shoal.torch._nn.containers import mapped
 from shoal.torch._nn.schedulers import step_advice
