@@ -9,7 +9,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import advice_on, as_list, assign
 from shoal._common.errors import InputError
-from shoal.inputs import group_vectors
+from shoal._data.features import group_vectors
 
 Step = tuple[str, list[str], str]
 """Of the engine's preprocessing: the name, the columns and the argument."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.checks import as_path
+from shoal._data.features import Feature
 from shoal._data.pieces import Pieces, is_from_ray
 from shoal._data.reading import text_options
-from shoal.inputs import Feature
 
 
 class Dataset:
@@ -36,7 +36,7 @@ def paths_of(data: Any) -> list[str] | None:
 
 def in_pieces(data: Any) -> Pieces | None:
     if is_from_ray(data):
-        from shoal._runtime.ray.blocks import Blocks
+        from shoal._data.ray_blocks import Blocks
 
         return Blocks.of(data)
     return data if isinstance(data, Pieces) else None

@@ -14,6 +14,8 @@ from shoal._common import worker as _worker
 from shoal._common.checks import as_dict, as_list, assign, check_names
 from shoal._common.errors import InputError
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
+from shoal._data.features import DenseFeat, Feature, SparseFeat
+from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
 from shoal._data.reading import READING, size_in_bytes, text_options
 from shoal._data.roles import ROLES, Roles
@@ -23,8 +25,6 @@ from shoal._data.stages import Stages
 from shoal._data.warm_start import continued_schema, require_same_inputs
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.options import given_flags
-from shoal.inputs import DenseFeat, Feature, SparseFeat
-from shoal.preprocessing import DataLoader
 
 OPTIONS = (
     *ROLES,

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from shoal import _core
+from shoal._data.features import Feature
 from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
-from shoal.inputs import Feature
 from shoal.model._base import Builtin
 
 if TYPE_CHECKING:

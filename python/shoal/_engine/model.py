@@ -14,12 +14,12 @@ from shoal._common.checks import as_list, as_path, assign, check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, reporting
 from shoal._data.cells import cell_of, lacks_field
+from shoal._data.features import group_vectors
 from shoal._data.preprocessors import Preprocessor, mappers_of
 from shoal._data.reading import READING, size_in_bytes
 from shoal._data.sources import open_source, paths_of
 from shoal._data.stages import Mapper, Stages
 from shoal._engine.pickling import files_of, load_files
-from shoal.inputs import group_vectors
 
 if TYPE_CHECKING:
     import torch

@@ -7,8 +7,8 @@ import re
 import numpy as np
 
 from shoal import _core
+from shoal._data.features import group_vectors
 from shoal._export.graph import Graph, Value
-from shoal.inputs import group_vectors
 
 _WHOLE = re.compile(r"0|-?[1-9]\d*")
 # The tags and lengths of an id and of its number take this many bytes at most.

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from shoal import _core
 from shoal._common.checks import as_list, assign
 from shoal._common.errors import MODEL_ARGUMENTS, InputError
-from shoal.inputs import DenseFeat, Feature, SparseFeat, find_features
+from shoal._data.features import DenseFeat, Feature, SparseFeat, find_features
 
 
 @dataclass(frozen=True)

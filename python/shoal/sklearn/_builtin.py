@@ -12,8 +12,8 @@ import numpy as np
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
+from shoal._data.features import group_vectors
 from shoal._engine.model import BuiltinModel
-from shoal.inputs import group_vectors
 from shoal.model._base import Builtin
 from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
 from shoal.sklearn._history import mark_best

@@ -196,7 +196,7 @@ def _on_this_machine(data: Any) -> Any:
 
 def _on_cluster(data: Any) -> Any:
     """Rows are put in Ray's object store once, before any trial holds CPUs that a Ray Dataset would need."""
-    from shoal._runtime.ray.blocks import Blocks
+    from shoal._data.ray_blocks import Blocks
 
     if _is_named(data):
         return {name: _on_cluster(each) for name, each in data.items()}

@@ -54,7 +54,7 @@ def _shared(data: Any, rank: int) -> Any:
     if not is_from_ray(data):
         return data
 
-    from shoal._runtime.ray.blocks import Blocks
+    from shoal._data.ray_blocks import Blocks
 
     is_shard = type(data).__name__ == "StreamSplitDataIterator"
     parts = [part for part in _gather(Blocks.of(data) if is_shard or rank == 0 else None) if part is not None]

@@ -12,13 +12,13 @@ from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
+from shoal._data.features import SparseFeat
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter, ModelAdapter
 from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import Method, output_kind
 from shoal._engine.stacks import OptimizerStack
-from shoal.inputs import SparseFeat
 from shoal.model._base import Builtin
 from shoal.torch._engine.attached_inputs import remember_feed, remembered_feed
 from shoal.torch._engine.feed import Feed, check_fits_matrix

@@ -14,7 +14,7 @@ from torch import Tensor
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
-from shoal.inputs import group_vectors
+from shoal._data.features import group_vectors
 from shoal.torch._torchrec.modules import jagged, jagged_lists
 
 _Getter = Callable[[_core.Batch], Any]

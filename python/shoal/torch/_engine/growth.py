@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
-from shoal.inputs import Feature, SparseFeat
+from shoal._data.features import Feature, SparseFeat
 from shoal.torch._engine.feed import Feed
 from shoal.torch._engine.learner import evaluating
 

@@ -10,7 +10,7 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
-from shoal.inputs import Feature, columns_of, find_features, group_vectors
+from shoal._data.features import Feature, columns_of, find_features, group_vectors
 from shoal.torch._engine.feed import COLUMN, FORMS
 from shoal.torch._torchrec.modules import collections_of
 

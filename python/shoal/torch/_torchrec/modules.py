@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from shoal._common.errors import InputError
-from shoal.inputs import DenseFeat, SparseFeat
+from shoal._data.features import DenseFeat, SparseFeat
 
 
 def table_configs(features: Iterable[SparseFeat | DenseFeat], **options: Any) -> list[Any]:

@@ -14,8 +14,8 @@ import ray
 from shoal._common.errors import ResourceError, from_engine
 from shoal._data.arrow import to_table
 from shoal._data.pieces import Pieces, is_from_ray
+from shoal._data.ray_datasets import materialize, materialize_on_head
 from shoal._runtime.ray.connection import is_client
-from shoal._runtime.ray.datasets import materialize, materialize_on_head
 
 _BLOCK_BYTES = 64 << 20
 _USUAL_TIMEOUT = 300
