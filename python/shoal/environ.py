@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
-import dataclasses
-import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal import _core
 from shoal._common.checks import check_count, check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
-
-if TYPE_CHECKING:
-    from shoal._runtime.ray.connection import Cluster
+from shoal._common.resources import check_gpus, set_resources
 
 __all__ = ["environ_validate"]
-
-_cpus: int | None = None
-_cluster: Cluster | None = None
-_share: contextvars.ContextVar[int | None] = contextvars.ContextVar("share", default=None)
 
 
 def environ_validate(
@@ -42,7 +31,6 @@ def environ_validate(
             starts one on this machine.
         ray_init_args: For `ray.init`.
     """
-    global _cpus, _cluster
     check_count("n_cpus", n_cpus)
     check_count("n_gpus", n_gpus, 0)
     if backend is not None:
@@ -53,43 +41,12 @@ def environ_validate(
     if backend == "ray" or cluster_endpoint is not None:
         from shoal._runtime.ray.connection import connect
 
-        _cpus, _cluster = None, connect(cluster_endpoint, n_cpus, n_gpus, ray_init_args)
+        set_resources(None, connect(cluster_endpoint, n_cpus, n_gpus, ray_init_args))
         return
     if n_gpus:
-        from shoal.torch._engine.devices import check_gpus
-
         check_gpus(n_gpus, "n_gpus")
     if ray_init_args:
         warn(f"local training starts no Ray, so {', '.join(ray_init_args)} has no effect.")
     if n_cpus is not None and n_cpus > _core.usable_cores():
         warn(f"n_cpus is {n_cpus}, but this process may use only {_core.usable_cores()}. Shoal uses those.")
-    _cpus, _cluster = n_cpus, None
-
-
-@contextlib.contextmanager
-def sharing(cpus: int) -> Iterator[None]:
-    """The trainers of this thread have only so many."""
-    token = _share.set(cpus)
-    try:
-        yield
-    finally:
-        _share.reset(token)
-
-
-def cluster() -> Cluster | None:
-    return _cluster and dataclasses.replace(_cluster, cpus=_share.get() or _cluster.cpus)
-
-
-def most_cores() -> int | None:
-    if share := _share.get():
-        return share
-    if _cpus is None and "ray" in sys.modules:
-        from shoal._runtime.ray.connection import assigned_cores
-
-        return assigned_cores()
-    return _cpus
-
-
-def cores() -> int:
-    usable = _core.usable_cores()
-    return min(most_cores() or usable, usable)
+    set_resources(n_cpus, None)

@@ -11,10 +11,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, overload
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.checks import as_dict, as_list, as_path, assign, check_names
 from shoal._common.errors import MODEL_ARGUMENTS, InputError
 from shoal._common.reporting import framed, reporting
+from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
@@ -186,9 +187,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
             raise InputError("datasets takes the place of dataset and shared_validation_dataset. Pass only that.")
         if dataset is None and datasets is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
-        if use_gpu and _GPU == "cuda" and not environ.cluster():
-            from shoal.torch._engine.devices import check_gpus
-
+        if use_gpu and _GPU == "cuda" and not current_cluster():
             check_gpus(None)
         if isinstance(loss_fn, type):
             loss_fn = loss_fn()
@@ -327,7 +326,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
         with reporting() as (_, context):
             job = self._job(options, self._sets)
-            run = job.terms.start(context, Seat(cores=environ.most_cores()), only_prepares=True)
+            run = job.terms.start(context, Seat(cores=core_limit()), only_prepares=True)
             return job, run, self._sets.prepare(run, job.adapter)
 
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.checks import as_list, assign, check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
+from shoal._common.resources import available_cores
 from shoal._data.features import DenseFeat, Feature, SparseFeat, group_vectors
 from shoal._data.reading import READING
 from shoal._data.roles import Roles
@@ -129,7 +130,7 @@ class DataLoader:
         if self._loaded is None:
             with reporting(verbose=True) as (_, context):
                 rows = _core.EncodedSource.load(
-                    self._source, self._roles.schema_of(self._source, False), environ.cores(), context
+                    self._source, self._roles.schema_of(self._source, False), available_cores(), context
                 )
             self._loaded = _Loaded(rows, self._define_features(rows))
         return self._loaded

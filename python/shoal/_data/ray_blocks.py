@@ -12,10 +12,10 @@ import pyarrow as pa
 import ray
 
 from shoal._common.errors import ResourceError, from_engine
+from shoal._common.resources import is_ray_client
 from shoal._data.arrow import to_table
 from shoal._data.pieces import Pieces, is_from_ray
 from shoal._data.ray_datasets import materialize, materialize_on_head
-from shoal._runtime.ray.connection import is_client
 
 _BLOCK_BYTES = 64 << 20
 _USUAL_TIMEOUT = 300
@@ -45,7 +45,7 @@ class Blocks(Pieces):
         name = "the Ray Dataset"
         if isinstance(data, ray.data.DataIterator):
             return cls(name, *_put_all(data.iter_batches(batch_size=None, batch_format="pyarrow")), timeout)
-        if is_client():
+        if is_ray_client():
             owner, references, sizes = materialize_on_head(data)
             return cls(name, references, sizes, timeout, owner=owner)
         return cls(name, *materialize(data), timeout)

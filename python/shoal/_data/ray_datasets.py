@@ -12,14 +12,14 @@ from unittest import mock
 
 import ray
 
-from shoal._runtime.ray.connection import assigned_cores
+from shoal._common.resources import ray_task_cores
 
 
 def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
     """References to its blocks, in the order of its rows, and their sizes."""
     dataset = type(dataset).copy(dataset, _deep_copy=True)
     dataset.context.execution_options.preserve_order = True
-    cores = assigned_cores()
+    cores = ray_task_cores()
     with _on_own_cores(dataset, cores) if cores else contextlib.nullcontext():
         dataset = dataset.materialize()
     references, sizes = [], []

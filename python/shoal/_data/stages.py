@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
+from shoal._common.resources import available_cores
 from shoal._data.reading import text_options
 from shoal._data.roles import Roles, Step
 from shoal._data.sources import name_of, open_source
@@ -58,7 +59,7 @@ class Stages:
                 _declare(Roles.of(options), columns, source)
             columns.preprocess = part
             with reporting() as (_, context):
-                stage = _core.Stage.fit(source, columns, environ.cores(), memory_limit, context)
+                stage = _core.Stage.fit(source, columns, available_cores(), memory_limit, context)
             stages = stages.then(stage)
         return stages
 

@@ -9,10 +9,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.checks import as_list, as_path, assign, check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, reporting
+from shoal._common.resources import available_cores
 from shoal._data.cells import cell_of, lacks_field
 from shoal._data.features import group_vectors
 from shoal._data.preprocessors import Preprocessor, mappers_of
@@ -211,7 +212,7 @@ class BuiltinModel(Model):
 
 
 def _threads_for(reading: Mapping[str, Any]) -> int:
-    return _core.threads_within(size_in_bytes(reading.get("memory_limit")), environ.cores())
+    return _core.threads_within(size_in_bytes(reading.get("memory_limit")), available_cores())
 
 
 def _from_files(files: dict[str, bytes]) -> BuiltinModel:

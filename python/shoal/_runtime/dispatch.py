@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.errors import InputError
+from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._common.signals import sigterm_as_exit
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback_list import CallbackList
@@ -40,14 +41,14 @@ def train(
                 downloaded(options.warm_start, audience.reporter, timeout=options.timeout)
             )
 
-        seat = Seat(cores=environ.most_cores())
+        seat = Seat(cores=core_limit())
         if "ray" in sys.modules:
             from shoal._runtime.ray.ray_train import take_seat
 
             seat, sets = take_seat(seat, sets)
         is_launched = seat.launch is not None or _core.Launch.of_this_process() is not None
         method, own_metrics = SPAWN, None
-        if is_launched or not (environ.cluster() or device):
+        if is_launched or not (current_cluster() or device):
             job = make_job(copy.copy(sets))
             if (method := _start_method_for(job, audience, is_launched)).forks:
                 return train_here(job, seat, audience)
@@ -78,7 +79,7 @@ def _start_method_for(job: Job, audience: CallbackList, is_launched: bool) -> St
 
 
 def _launcher(options: _core.TrainOptions, device: str | None, method: StartMethod) -> Launcher:
-    if cluster := environ.cluster():
+    if cluster := current_cluster():
         from shoal._runtime.ray.launcher import RayLauncher
 
         return RayLauncher(cluster, options, device == "cuda")
@@ -86,9 +87,7 @@ def _launcher(options: _core.TrainOptions, device: str | None, method: StartMeth
     from shoal._runtime.launchers.local import LocalLauncher
 
     if device == "cuda":
-        from shoal.torch._engine.devices import check_gpus
-
         check_gpus(options.resources.workers)
     # One agent forks all the workers. If they are to use the CPU, no library may start CUDA in it before that.
     variables = {} if device else {"CUDA_VISIBLE_DEVICES": ""}
-    return LocalLauncher(1, environ.most_cores(), options.timeout, method, variables=variables)
+    return LocalLauncher(1, core_limit(), options.timeout, method, variables=variables)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.errors import InputError, from_engine
 from shoal._common.reporting import Reporter
+from shoal._common.resources import available_cores, check_gpus, current_cluster, is_ray_client
 from shoal._common.signals import deferring_signals
 from shoal._common.worker import TrainContext
 from shoal._runtime.agent_group import Gang
@@ -50,7 +51,7 @@ class WorkerGroup:
         engine = options.engine
         self._options, self._handler, self._reporter = options, handler, reporter
         self._recovery = _core.Recovery(engine.recovery, engine.resources.workers)
-        self._threads = engine.resources.threads or max(environ.cores() // engine.resources.workers, 1)
+        self._threads = engine.resources.threads or max(available_cores() // engine.resources.workers, 1)
         self.least = engine.recovery.min_workers or engine.resources.workers
         self.launcher = self._make_launcher()
         self._gang: Gang | None = None
@@ -75,7 +76,7 @@ class WorkerGroup:
         self.launcher.resize(self.least, self._most_now())
         workers = self._most_now()
         if self.forks and self._options.backend and 1 < workers <= _MOST_IN_SHARED_MEMORY:
-            self._shared = Inherited(_core.SharedGather(workers, workers * self._threads <= environ.cores()))
+            self._shared = Inherited(_core.SharedGather(workers, workers * self._threads <= available_cores()))
         try:
             places = self._start_agents()
             self.size = len(places)
@@ -104,7 +105,7 @@ class WorkerGroup:
     def after_loss(self, loss: WorkerLostError, outlook: str) -> None:
         """Throws if the run must end."""
         self._last_loss = str(loss)
-        may_shrink = not environ.cluster()
+        may_shrink = not current_cluster()
         self._recovery.after_loss(loss.rank, str(loss), time.monotonic(), may_shrink)
         self._reporter.log(f"{loss} {outlook}", is_warning=True)
         self.launcher.release()
@@ -131,23 +132,20 @@ class WorkerGroup:
 
     def _most_now(self) -> int:
         """A cluster gives what it has room for."""
-        return self._options.engine.resources.workers if environ.cluster() else self._recovery.workers
+        return self._options.engine.resources.workers if current_cluster() else self._recovery.workers
 
     def _make_launcher(self) -> Launcher:
         options, engine = self._options, self._options.engine
         if _core.Launch.of_this_process() is not None:
             raise InputError("this trainer starts its own workers. Run the script with python, and no launcher.")
         self._inner: Launcher
-        if cluster := environ.cluster():
-            from shoal._runtime.ray.connection import is_client
+        if cluster := current_cluster():
             from shoal._runtime.ray.launcher import RayLauncher
 
-            if options.in_caller and (is_client() or options.use_gpu):
+            if options.in_caller and (is_ray_client() or options.use_gpu):
                 raise InputError("on Ray, rank_0_in_caller needs this process on a node of the cluster, and no GPUs.")
             self._inner = RayLauncher(cluster, engine, options.use_gpu)
         elif options.use_gpu:
-            from shoal.torch._engine.devices import check_gpus
-
             check_gpus(engine.resources.workers)
             self._inner = LocalLauncher(0, self._threads, engine.timeout, SPAWN)
         else:

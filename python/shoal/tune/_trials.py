@@ -11,10 +11,11 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.checks import is_unknown_name
 from shoal._common.errors import ShoalError
 from shoal._common.reporting import Reporter
+from shoal._common.resources import current_cluster, limiting_cores
 from shoal._common.worker_errors import flush_output
 from shoal._data.pieces import Pieces
 from shoal._data.sources import Dataset, paths_of
@@ -117,7 +118,7 @@ class Trials:
         self._made, self._ready, self._last = {}, {}, {}
 
     def _are_forks(self) -> bool:
-        return not environ.cluster() and self._method.forks
+        return not current_cluster() and self._method.forks
 
     def _sources(self, trial: int) -> Iterator[Any]:
         found: list[Any] = []
@@ -126,7 +127,7 @@ class Trials:
 
     def _with_data(self, trial: int) -> tuple[dict[str, Any], Any]:
         arguments = _with_sources(self.arguments[trial], self._make)
-        if not environ.cluster():
+        if not current_cluster():
             return arguments, self.driver.share(arguments, self._last) if self._method.forks else None
         # On Ray the trials are threads of this process.
         return {
@@ -137,13 +138,13 @@ class Trials:
     def _make(self, source: Any) -> Any:
         if id(source) not in self._made:
             made = source() if callable(source) else source
-            self._made[id(source)] = _on_cluster(made) if environ.cluster() else _on_this_machine(made)
+            self._made[id(source)] = _on_cluster(made) if current_cluster() else _on_this_machine(made)
         return self._made[id(source)]
 
 
 def _run_trial(train: Callable[[Listener], Outcome], cores: int, listen: Listener) -> str:
     try:
-        with environ.sharing(cores):
+        with limiting_cores(cores):
             outcome = train(listen)
     except (Exception, SystemExit) as error:
         outcome = {"error": _text_of(error)}

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.checks import as_path, assign
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
+from shoal._common.resources import available_cores, current_cluster
 from shoal._common.signals import sigterm_as_exit
 from shoal._frontends.tunable import Tunable, call_text
 from shoal.tune._names import SEARCHS_OWN
@@ -114,12 +115,12 @@ class Tuner:
         with reporting(self._verbose) as (reporter, context), sigterm_as_exit(True):
             try:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
-                if environ.cluster():
+                if current_cluster():
                     run_in_threads(search, trials, _cluster_cpus, context)
                 elif trials.needs_new_processes(reporter):
-                    run_in_threads(search, trials, environ.cores, context)
+                    run_in_threads(search, trials, available_cores, context)
                 else:
-                    search.run_forked(trials, environ.cores(), trials.timeout, context)
+                    search.run_forked(trials, available_cores(), trials.timeout, context)
             finally:
                 trials.forget_data()
                 search.close()
@@ -130,5 +131,5 @@ class Tuner:
 def _cluster_cpus() -> int:
     import ray
 
-    cluster = environ.cluster()
+    cluster = current_cluster()
     return (cluster and cluster.cpus) or int(ray.cluster_resources().get("CPU", 1))

@@ -12,7 +12,6 @@ import socket
 import tempfile
 import urllib.parse
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,6 +21,7 @@ import ray
 from shoal import _core
 from shoal._common.errors import InputError, ResourceError
 from shoal._common.reporting import warn
+from shoal._common.resources import Cluster, check_gpus, is_ray_client
 
 _PROBE_SECONDS = 10
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
@@ -30,14 +30,6 @@ _ADVICE = (
     "Check that the cluster is up (ray status), that the host and port are its head's, and that no firewall is between."
     " ray:// takes the client server's port, usually 10001, and a plain address takes the head's own, usually 6379."
 )
-
-
-@dataclass(frozen=True)
-class Cluster:
-    cpus: int | None
-    """That the workers share, if not one each."""
-    is_own: bool
-    """Whether Shoal started it. No node will then join."""
 
 
 _own: str | None = None
@@ -66,23 +58,12 @@ def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mappin
     return Cluster(cpus or (int(total.get("CPU", 1)) if is_own else None), is_own)
 
 
-def is_client() -> bool:
-    return bool(ray.util.client.ray.is_connected())
-
-
-def assigned_cores() -> int | None:
-    """The CPUs that Ray gave the task or actor that this process runs, if it is one."""
-    if not ray.is_initialized() or is_client() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
-        return None
-    return max(int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0)), 1)
-
-
 def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
     if endpoint is not None and endpoint not in ("auto", "local", _joined):
         is_own = _own == ray.nodes()[0]["NodeID"]
-        if is_own or endpoint.startswith("ray://") != is_client():
+        if is_own or endpoint.startswith("ray://") != is_ray_client():
             raise InputError(f"this process already uses another Ray. Call ray.shutdown() before joining {endpoint}.")
-        client = ray.util.client.ray.get_context().client_worker if is_client() else None
+        client = ray.util.client.ray.get_context().client_worker if is_ray_client() else None
         if endpoint.removeprefix("ray://") != (client._conn_str if client else ray.get_runtime_context().gcs_address):
             ignored = ["cluster_endpoint", *ignored]
     if ignored:
@@ -91,8 +72,6 @@ def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
 
 def _start(cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> None:
     if gpus:
-        from shoal.torch._engine.devices import check_gpus
-
         check_gpus(gpus, "n_gpus")
     usual = {"num_cpus": cpus or _core.usable_cores(), "include_dashboard": False, "logging_level": logging.WARNING}
     with _privately():

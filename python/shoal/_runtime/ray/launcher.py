@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from shoal import _core
 from shoal._common.errors import InputError, ResourceError, from_engine
 from shoal._common.reporting import Reporter
+from shoal._common.resources import Cluster
 from shoal._data.pieces import Pieces
 from shoal._data.ray_blocks import Blocks
 from shoal._data.sources import Dataset
@@ -22,7 +23,6 @@ from shoal._runtime.agent import Command
 from shoal._runtime.channel import Message
 from shoal._runtime.launchers.base import Launcher, Place
 from shoal._runtime.payload import Parcel, Payload
-from shoal._runtime.ray.connection import Cluster
 from shoal._runtime.ray.deadlines import Lifeline
 from shoal._runtime.ray.placement import Room
 

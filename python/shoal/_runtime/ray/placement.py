@@ -12,7 +12,7 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 from shoal import _core
 from shoal._common.errors import from_engine
 from shoal._common.reporting import Reporter
-from shoal._runtime.ray.connection import Cluster
+from shoal._common.resources import Cluster
 
 Bundle = dict[str, float]
 Slot = tuple[PlacementGroup, int]

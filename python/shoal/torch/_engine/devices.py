@@ -11,22 +11,12 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._common.resources import check_gpus
 from shoal.torch._engine.feed import Feed
 from shoal.torch._nn.containers import mapped
 
 Inputs = tuple[dict[str, Any], Tensor]
 """The arguments of `forward`, and the labels."""
-
-
-def check_gpus(needed: int | None, argument: str = "use_gpu") -> None:
-    """It counts them without starting CUDA."""
-    found = torch.cuda.device_count()
-    if found == 0:
-        cause = "this build of PyTorch has no CUDA" if torch.version.cuda is None else "PyTorch finds none"
-        raise InputError(f"{argument} needs a GPU, but {cause}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    if needed is not None and found < needed:
-        what = "one for each worker" if argument == "use_gpu" else "as many as it says"
-        raise InputError(f"{argument} needs {needed} GPUs on this machine, {what}, but there are {found}.")
 
 
 def check_can_fork(kind: str, workers: int) -> None:
