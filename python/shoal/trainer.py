@@ -29,11 +29,11 @@ from shoal._engine.optimizers import Method
 from shoal._engine.options import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
 from shoal._engine.pickling import copied
 from shoal._engine.stacks import OptimizerStack
+from shoal._engine.strategy import HeterogeneousStrategy
 from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
 from shoal._frontends.enscale import run_in_turn
 from shoal._frontends.tunable import Tunable
 from shoal._runtime.dispatch import train
-from shoal.heterogeneous import HeterogeneousStrategy
 
 __all__ = ["NeuralNetTrainer", "Results"]
 

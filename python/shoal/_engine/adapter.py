@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from shoal import _core
 from shoal._data.features import Feature
+from shoal._engine.ctr import Builtin
 from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
-from shoal.model._base import Builtin
 
 if TYPE_CHECKING:
     from shoal.torch._engine.feed import Feed

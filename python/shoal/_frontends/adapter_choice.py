@@ -10,6 +10,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter, ModelAdapter
+from shoal._engine.ctr import Builtin, DeepFM, translated
 from shoal._engine.optimizers import (
     Method,
     NotInEngineError,
@@ -19,9 +20,6 @@ from shoal._engine.optimizers import (
     table_optimizer,
 )
 from shoal._engine.stacks import OptimizerStack
-from shoal._frontends.enscale import translated
-from shoal.model._base import Builtin
-from shoal.model.ctr import DeepFM
 
 
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:

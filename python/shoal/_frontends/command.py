@@ -19,13 +19,13 @@ from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList
+from shoal._engine.ctr import DeepFM
 from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.model import BuiltinModel
 from shoal._engine.pickling import copied
 from shoal._frontends.loading import load
 from shoal._runtime.dispatch import train
-from shoal.model.ctr import DeepFM
 
 _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
 

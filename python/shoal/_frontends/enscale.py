@@ -2,100 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal._common.checks import as_dict, as_path, check_count, check_names
 from shoal._common.errors import InputError
-from shoal.model._base import Builtin
+from shoal._engine.ctr import Builtin
 
-if TYPE_CHECKING:
-    from shoal.trainer import Results
-
-ACTIVATION_CLASSES = {"relu": "ReLU", "leaky-relu": "LeakyReLU", "silu": "SiLU", "tanh": "Tanh", "sigmoid": "Sigmoid"}
-"""The class in `torch.nn` for each of the engine's activations."""
-_PRODUCTS = {(True, False): "inner", (False, True): "outer", (True, True): "both"}
 _EARLIER_RUNS = "earlier-runs"
 
 
-@dataclass(frozen=True, kw_only=True)
-class PNNSwitches:
-    """Enscale's way to choose a PNN's `product`."""
-
-    use_inner: bool | None = field(default=None, repr=False)
-    use_outer: bool | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class WideAndDeepSwitches:
-    """Enscale's way to choose the `wide` part."""
-
-    use_fm: bool | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FNNSwitches:
-    """Enscale's way to train only the factorization machine that an FNN starts from."""
-
-    pre_trained_mode: bool | None = field(default=None, repr=False)
-
-
-def translated(model: Builtin) -> Builtin:
-    """Returns the model that `model` describes, with none of Enscale's spellings left in it."""
-    changes: dict[str, Any] = {}
-    activation = getattr(model, "dnn_activation", None)
-    if isinstance(activation, type):
-        changes["dnn_activation"] = _activation_name(activation)
-    if given := _switches(model, PNNSwitches):
-        product = _PRODUCTS.get((given.get("use_inner", True), given.get("use_outer", False)))
-        if product is None:
-            raise InputError("a PNN needs use_inner or use_outer. For hidden layers without products, use FNN.")
-        changes.update(_in_place_of(given, model, "product", product))
-    if given := _switches(model, WideAndDeepSwitches):
-        changes.update(_in_place_of(given, model, "wide", "fm" if given["use_fm"] else "linear"))
-    if _switches(model, FNNSwitches).get("pre_trained_mode"):
-        machine = Builtin._kinds["fm"]
-        shared = (each.name for each in dataclasses.fields(machine) if hasattr(model, each.name))
-        return machine(**{name: getattr(model, name) for name in shared})
-    return dataclasses.replace(model, **changes)
-
-
-def _activation_name(kind: type) -> str:
-    for name, title in ACTIVATION_CLASSES.items():
-        if kind is getattr(sys.modules.get("torch.nn"), title, None):
-            return name
-    raise InputError(
-        f"dnn_activation cannot be the class {kind.__name__}. The built-in models have torch.nn's"
-        f" {', '.join(ACTIVATION_CLASSES.values())}. For another, subclass the model's twin in shoal.torch."
-    )
-
-
-def _switches(model: Builtin, kind: type) -> dict[str, bool]:
-    """Returns those fields of `kind` that the user has set in `model`."""
-    values = {each.name: getattr(model, each.name, None) for each in dataclasses.fields(kind)}
-    for name, value in values.items():
-        if value not in (None, False, True):
-            raise InputError(f"{name} must be True or False, but is {value!r:.80}.")
-    return {name: bool(value) for name, value in values.items() if value is not None}
-
-
-def _in_place_of(switches: Mapping[str, bool], model: Builtin, argument: str, value: str) -> dict[str, Any]:
-    """Returns the changes that replace the `switches` by Shoal's own `argument`, unless that says something else."""
-    own = getattr(model, argument)
-    if own not in (value, getattr(type(model), argument)):
-        said = " and ".join(f"{name}={state}" for name, state in switches.items())
-        raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
-    return {**dict.fromkeys(switches), argument: value}
-
-
-def run_in_turn(
-    kind: Callable[..., Any], arguments: Mapping[str, Any], multi_runs: Any, checkpoint: Any
-) -> list[Results]:
+def run_in_turn(kind: Callable[..., Any], arguments: Mapping[str, Any], multi_runs: Any, checkpoint: Any) -> list[Any]:
     """Trains once for each dict of `multi_runs`. Each run after the first is a warm start from the one before.
 
     Args:
@@ -114,7 +33,7 @@ def run_in_turn(
         # A wrong argument of a later run shows before any has trained.
         kind(**run)
 
-    results: list[Results] = []
+    results: list[Any] = []
     with tempfile.TemporaryDirectory() as scratch:
         for index, run in enumerate(runs):
             if results:

@@ -17,88 +17,10 @@ Each takes those of these arguments that make sense for it:
     seed: For the first weights, the order of the rows and dropout.
 """
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-
-from shoal._frontends.enscale import FNNSwitches, PNNSwitches, WideAndDeepSwitches
-from shoal.model._base import Builtin
+from shoal._engine.ctr import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep
 
 __all__ = ["DLRM", "FM", "FNN", "LR", "PNN", "DCNv2", "DeepFM", "WideAndDeep"]
 
-
-@dataclass(frozen=True)
-class LR(Builtin, name="lr"):
-    """A weight for each id and each dense column."""
-
-    _: KW_ONLY
-    l2_reg_linear: float = 0.0
-    seed: int = 0
-
-
-@dataclass(frozen=True)
-class FM(Builtin, name="fm"):
-    """A factorization machine: those weights, and the dot products of all pairs of embeddings."""
-
-    _: KW_ONLY
-    embedding_dim: int | None = None
-    l2_reg_linear: float = 0.0
-    l2_reg_embedding: float = 0.0
-    seed: int = 0
-
-
-@dataclass(frozen=True)
-class _Deep(Builtin):
-    dnn_hidden_units: Sequence[int] = (256, 128)
-    dnn_dropout: float = 0.0
-    seed: int = 0
-    _: KW_ONLY
-    embedding_dim: int | None = None
-    dnn_activation: str | type = "relu"
-    dnn_use_bn: bool = False
-    l2_reg_embedding: float = 0.0
-    l2_reg_dnn: float = 0.0
-
-
-@dataclass(frozen=True)
-class FNN(FNNSwitches, _Deep, name="fnn"):
-    """Hidden layers over the rows of a factorization machine. A trainer's `warm_start` can name a trained FM."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class PNN(PNNSwitches, _Deep, name="pnn"):
-    """Hidden layers over the embeddings and their `product`: "inner", "outer" or "both"."""
-
-    product: str = "inner"
-
-
-@dataclass(frozen=True, kw_only=True)
-class WideAndDeep(WideAndDeepSwitches, _Deep, name="wide-and-deep"):
-    """Hidden layers over the embeddings, plus a `wide` part: "linear" or "fm"."""
-
-    wide: str = "linear"
-    l2_reg_linear: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class DeepFM(_Deep, name="deepfm"):
-    """A factorization machine and hidden layers that share their embeddings."""
-
-    l2_reg_linear: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class DCNv2(_Deep, name="dcnv2"):
-    """So many `cross_layers` of full rank, beside the hidden ones."""
-
-    cross_layers: int = 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class DLRM(_Deep, name="dlrm"):
-    """Hidden layers over the dot products of the embeddings and of a vector that the dense columns become.
-
-    They become it in layers of `bottom_hidden_units`, and one more of the embeddings' size. Without dense
-    columns, it is a PNN.
-    """
-
-    bottom_hidden_units: Sequence[int] = (64,)
+# Pickles of estimators name these classes, so they carry the public path.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

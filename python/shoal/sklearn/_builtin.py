@@ -13,8 +13,8 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
+from shoal._engine.ctr import Builtin
 from shoal._engine.model import BuiltinModel
-from shoal.model._base import Builtin
 from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._plan import Fitted, Plan

@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._engine.callback_list import checked_callbacks
+from shoal._engine.ctr import Builtin
 from shoal._frontends.adapter_choice import builtin_model
-from shoal.model._base import Builtin
 from shoal.sklearn._arrays import Array, checked_weights, collected, fixed_split, is_frame, is_several, separate
 from shoal.sklearn._builtin import FittedBuiltin
 from shoal.sklearn._history import History

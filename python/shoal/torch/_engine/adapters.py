@@ -15,11 +15,11 @@ from shoal._common.reporting import warn
 from shoal._data.features import SparseFeat
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter, ModelAdapter
+from shoal._engine.ctr import Builtin
 from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import Method, output_kind
 from shoal._engine.stacks import OptimizerStack
-from shoal.model._base import Builtin
 from shoal.torch._engine.attached_inputs import remember_feed, remembered_feed
 from shoal.torch._engine.feed import Feed, check_fits_matrix
 from shoal.torch._engine.growth import extended_feed

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core
-from shoal.model._base import Builtin
+from shoal._engine.ctr import Builtin
 from shoal.torch._engine.attached_inputs import remember_feed
 from shoal.torch._engine.feed import Feed
 from shoal.torch._nn.networks import TWINS, Twin

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.checks import as_list
-from shoal._frontends.enscale import ACTIVATION_CLASSES, translated
-from shoal.model import ctr
-from shoal.model._base import Builtin
+from shoal._engine import ctr
+from shoal._engine.ctr import ACTIVATION_CLASSES, Builtin, translated
 from shoal.torch._nn.embedding import Embedding
 
 
