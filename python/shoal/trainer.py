@@ -21,7 +21,7 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.adapter import EngineAdapter
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
+from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
@@ -294,17 +294,20 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         options = copied(self._options)
         options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
         with reporting(self._verbose) as (reporter, _):
-            audience = CallbackList(
-                reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out, self._in_caller
-            )
+            callbacks = DriverCallbacks(reporter, self._callbacks, options.out).with_printer(options.loop.profile)
             self._sets.shared = self._shared
             model, report = train(
-                functools.partial(self._job, options), options, self._sets, audience, self._method.device
+                functools.partial(self._job, options),
+                options,
+                self._sets,
+                callbacks,
+                self._method.device,
+                self._in_caller,
             )
-            audience.conclude(report.get("profile"), report.pop(TRACES), bool(self._options.out))
+            callbacks.show_profile(report.get("profile"), report.pop(TRACES))
         model._with_functions_of(self._sets.preprocessor, "the model")
         activity = report.pop(ACTIVITY)
-        return Results(model, report["history"], report["best"], report, audience.log_dir, activity)
+        return Results(model, report["history"], report["best"], report, callbacks.log_dir, activity)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.

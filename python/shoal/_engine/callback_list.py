@@ -1,92 +1,148 @@
-"""Who follows a run in the caller's process."""
+"""The list through which every front end fires the events of a run on its callbacks."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
-from shoal._common.reporting import Reporter, format_figure
+from shoal._common.reporting import Reporter
 from shoal._engine.callback import Callback
-from shoal._engine.loggers import HistoryPrinter, JsonLogger, TensorBoardLogger
-from shoal._engine.observer import watches_steps
+from shoal._engine.loggers import EpochPrinter, HistoryPrinter, JsonLogger, TensorBoardLogger
 
-
-class EpochPrinter(Callback):
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter = reporter
-
-    def on_epoch_end(self, record: dict[str, Any]) -> None:
-        figures = (
-            f"{key.replace('_', ' ', 1)} {format_figure(value)}"
-            for key, value in record.items()
-            if isinstance(value, float)
-        )
-        self._reporter.log(f"epoch {record['epoch']:<2} " + "  ".join(figures))
-
-    def on_report(self, record: dict[str, Any]) -> None:
-        figures = (f"{key} {format_figure(value)}" for key, value in record.items() if isinstance(value, int | float))
-        self._reporter.log("report   " + "  ".join(figures))
-
-
-def with_printer(reporter: Reporter, callbacks: Sequence[str | Callback], is_profiled: bool) -> list[str | Callback]:
-    """The usual one comes first, unless the user has brought one."""
-    if any(isinstance(each, HistoryPrinter) for each in callbacks) or not reporter.verbose:
-        return list(callbacks)
-    return [HistoryPrinter(sink=reporter.log) if is_profiled else EpochPrinter(reporter), *callbacks]
+_NAMED_LOGGERS: dict[str, tuple[Callable[[Path], Callback], str]] = {
+    "json": (JsonLogger, "history.jsonl"),
+    "tbx": (TensorBoardLogger, "tensorboard"),
+}
+"""For each name that users can pass as a callback: the logger's class, and its path within the log folder."""
 
 
 def checked_callbacks(callbacks: Any) -> list[str | Callback]:
+    """Returns a trainer's `callbacks` argument as a list of instances and names of loggers."""
     listed = as_list(callbacks)
     if kind := next((each for each in listed if isinstance(each, type) and issubclass(each, Callback)), None):
         raise InputError(f"callbacks holds the class {kind.__name__}. Pass an instance: {kind.__name__}().")
-    check_names((each for each in listed if not isinstance(each, Callback)), ("json", "tbx"), "callback")
+    check_names((each for each in listed if not isinstance(each, Callback)), _NAMED_LOGGERS, "callback")
     return listed
 
 
 class CallbackList:
-    def __init__(
-        self, reporter: Reporter, callbacks: Sequence[str | Callback], out: str, keeps_first_worker: bool = False
-    ) -> None:
+    """Fires each event of a run on several callbacks, in their order. It can be pickled if they can."""
+
+    def __init__(self, callbacks: Iterable[Any] = ()) -> None:
+        self._callbacks = list(callbacks)
+
+    def __bool__(self) -> bool:
+        return bool(self._callbacks)
+
+    def fire(self, event: str, *arguments: Any) -> bool:
+        """Calls the method named `event` on every callback, and returns whether any has asked to stop.
+
+        The later callbacks get the event even if an earlier one has asked to stop.
+        """
+        answers = [getattr(callback, event)(*arguments) for callback in self._instances]
+        return any(answers)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Fires `on_train_begin`, and `on_train_end` on each callback that has begun, however the block ends."""
+        with contextlib.ExitStack() as stack:
+            for callback in self._instances:
+                callback.on_train_begin()
+                stack.callback(callback.on_train_end)
+            yield
+
+    def for_workers(self) -> CallbackList:
+        """Returns the callbacks that override `on_step_end`, of which each worker needs its own copy."""
+        instances = (each for each in self._callbacks if isinstance(each, Callback))
+        return CallbackList(each for each in instances if type(each).on_step_end is not Callback.on_step_end)
+
+    @property
+    def _instances(self) -> Sequence[Any]:
+        return self._callbacks
+
+
+class DriverCallbacks(CallbackList):
+    """The callbacks of a run in the driver, which is the user's own process, and the log folder that they write to.
+
+    Args:
+        reporter: Shows the run's messages.
+        callbacks: Instances, and the names of loggers. Those loggers are made at the first event, so a rank that fires
+            none makes no log folder.
+        out: The run folder, which is also the log folder unless it is empty or a URL.
+    """
+
+    def __init__(self, reporter: Reporter, callbacks: Iterable[str | Callback] = (), out: str = "") -> None:
+        super().__init__(callbacks)
         self.reporter = reporter
-        self.keeps_first_worker = keeps_first_worker
-        """Whether rank 0's worker is in this process too."""
-        self.step_watchers = [each for each in callbacks if isinstance(each, Callback) and watches_steps(each)]
         self.log_dir: Path | None = None
-        self._callbacks = callbacks
-        self._out = "" if _core.is_url(out) else out
+        """The log folder, once anything has needed it."""
+        self._out = out
 
-    def open(self) -> list[Callback]:
-        """All callbacks. Call it once, for rank 0, because it may make a folder for logs."""
-        return [self._logger(each) if isinstance(each, str) else each for each in self._callbacks]
+    def with_printer(self, is_profiled: bool = False) -> DriverCallbacks:
+        """Puts the default printer first if the run is verbose, unless the user has passed a `HistoryPrinter`."""
+        if self.reporter.verbose and not any(isinstance(each, HistoryPrinter) for each in self._callbacks):
+            self._callbacks.insert(0, (HistoryPrinter if is_profiled else EpochPrinter)(sink=self.reporter.log))
+        return self
 
-    def conclude(self, profile: dict[str, Any] | None, traces: dict[str, str], are_stored: bool) -> None:
-        """Shows a profile. Its traces go among the logs, unless they `are_stored` in the run folder."""
+    def show_profile(self, profile: dict[str, Any] | None, traces: dict[str, str]) -> None:
+        """Logs a profile's table, and writes its traces to the log folder unless a run folder has them already."""
         if profile is None:
             return
         self.reporter.log(_core.describe_profile(json.dumps(profile)).rstrip())
-        if traces and not are_stored:
-            _core.save_activity(str(self._folder()), json.dumps({"profile": profile}), traces)
-        if traces and (self._out or not are_stored):
-            self.reporter.log(f"traces   {self._folder() / 'profile'}")
+        if traces and not self._out:
+            _core.save_activity(str(self._log_folder()), json.dumps({"profile": profile}), traces)
+        if traces and not _core.is_url(self._out):
+            self.reporter.log(f"traces   {self._log_folder() / 'profile'}")
 
-    def _folder(self) -> Path:
+    @functools.cached_property
+    def _instances(self) -> Sequence[Callback]:
+        return [self._make_logger(each) if isinstance(each, str) else each for each in self._callbacks]
+
+    def _make_logger(self, name: str) -> Callback:
+        kind, path = _NAMED_LOGGERS[name]
+        return kind(self._log_folder() / path)
+
+    def _log_folder(self) -> Path:
         if self.log_dir is None:
-            self.log_dir = Path(self._out or _new_folder("shoal_results"))
+            is_local = self._out and not _core.is_url(self._out)
+            self.log_dir = Path(self._out if is_local else _new_folder("shoal_results"))
             self.reporter.log(f"logs     {self.log_dir}")
         return self.log_dir
 
-    def _logger(self, name: str) -> Callback:
-        if name == "json":
-            return JsonLogger(self._folder() / "history.jsonl")
-        return TensorBoardLogger(self._folder() / "tensorboard")
+
+class RemoteCallbacks(CallbackList):
+    """The callbacks of a run in a process that a driver has started, whose own copies get only `on_step_end`.
+
+    Args:
+        step_callbacks: This process's copies of the driver's `for_workers()`.
+        fire_in_driver: Has the driver fire any other event, given its name and arguments. Only rank 0 has one.
+    """
+
+    def __init__(
+        self, step_callbacks: CallbackList, fire_in_driver: Callable[[str, tuple[Any, ...]], bool] | None
+    ) -> None:
+        super().__init__(step_callbacks._callbacks)
+        self._fire_in_driver = fire_in_driver
+
+    def fire(self, event: str, *arguments: Any) -> bool:
+        if event == "on_step_end":
+            return super().fire(event, *arguments)
+        return self._fire_in_driver is not None and self._fire_in_driver(event, arguments)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Fires nothing, because the driver begins and ends the run on its own callbacks."""
+        yield
 
 
 def _new_folder(parent: str) -> str:

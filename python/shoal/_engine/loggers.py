@@ -17,6 +17,23 @@ from shoal._common.reporting import format_figure, print_log
 from shoal._engine.callback import Callback
 
 
+class EpochPrinter(Callback):
+    """Gives `sink` one line for each epoch or report. A verbose run has this printer by default."""
+
+    def __init__(self, sink: Callable[[str], object]) -> None:
+        self._sink = sink
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        floats = {key.replace("_", " ", 1): value for key, value in record.items() if isinstance(value, float)}
+        self._print(f"epoch {record['epoch']:<2}", floats)
+
+    def on_report(self, record: dict[str, Any]) -> None:
+        self._print("report  ", {key: value for key, value in record.items() if isinstance(value, int | float)})
+
+    def _print(self, title: str, figures: Mapping[str, float]) -> None:
+        self._sink(f"{title} " + "  ".join(f"{key} {format_figure(value)}" for key, value in figures.items()))
+
+
 class HistoryPrinter(Callback):
     """Prints the history as a table that grows. A star marks a figure that is the best so far.
 

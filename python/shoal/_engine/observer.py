@@ -4,31 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from shoal._common import worker as _worker
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import Failures
-from shoal._engine.callback import Callback, Step
+from shoal._engine.callback import Step
+from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import MetricFns, sigmoid
 
 if TYPE_CHECKING:
     from shoal._engine.metrics import Floats
-
-
-def watches_steps(callback: object) -> bool:
-    return isinstance(callback, Callback) and type(callback).on_step_end is not Callback.on_step_end
-
-
-@contextlib.contextmanager
-def beginning_and_ending(callbacks: Sequence[Callback]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for callback in callbacks:
-            callback.on_train_begin()
-            stack.callback(callback.on_train_end)
-        yield
 
 
 class Observer:
@@ -37,7 +25,7 @@ class Observer:
     Records come as JSON.
     """
 
-    def __init__(self, callbacks: Sequence[Callback], metric_fns: MetricFns, reporter: Reporter) -> None:
+    def __init__(self, callbacks: CallbackList, metric_fns: MetricFns, reporter: Reporter) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
         self.log = reporter.log
@@ -48,7 +36,7 @@ class Observer:
         self.failures = Failures([])
         self.has_begun = self.keeps_first_worker = False
         self.on_attempt: Callable[[], None] = lambda: None
-        self.watches_steps = any(map(watches_steps, callbacks))
+        self.watches_steps = bool(callbacks.for_workers())
         self.wants_outputs = bool(metric_fns)
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
@@ -60,7 +48,7 @@ class Observer:
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
-        with beginning_and_ending(self._callbacks):
+        with self._callbacks.running():
             try:
                 yield
             except WorkerError as error:
@@ -69,8 +57,7 @@ class Observer:
     def after_step(self, rank: int, epoch: int, step: int, loss: float) -> bool:
         _worker.become(rank)
         with self.failures.watching(rank):
-            event = Step(rank, epoch, step, loss, *self.replica)
-            return self._ask_all(lambda callback: callback.on_step_end(event))
+            return self._callbacks.fire("on_step_end", Step(rank, epoch, step, loss, *self.replica))
 
     def notes(self) -> str:
         """What a checkpoint keeps of the history beyond the engine's figures."""
@@ -92,13 +79,12 @@ class Observer:
         self.best = next((each for each in self.validations if each["step"] == position["best_step"]), None)
         self._metrics = self._metrics_by_step.get(str(position["steps"]), {})
         if self.has_begun or position["steps"]:
-            self._ask_all(lambda callback: callback.on_resume(position["steps"], self.history))
+            self._callbacks.fire("on_resume", position["steps"], self.history)
         self.has_begun = True
         self.on_attempt()
 
     def on_profile(self, text: str) -> None:
-        profile = json.loads(text)
-        self._ask_all(lambda callback: callback.on_profile(profile))
+        self._callbacks.fire("on_profile", json.loads(text))
 
     def on_outputs(self, outputs: Floats, labels: Floats, weights: Floats | None = None) -> None:
         self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights)
@@ -110,14 +96,9 @@ class Observer:
             self._note(str(record["step"]), self._metrics)
         if is_best:
             self.best = record
-        return self._ask_all(lambda callback: callback.on_validation(record, is_best))
+        return self._callbacks.fire("on_validation", record, is_best)
 
     def on_epoch_end(self, text: str) -> bool:
         record = {**json.loads(text), **self._metrics}
         self.history.append(record)
-        return self._ask_all(lambda callback: callback.on_epoch_end(record))
-
-    def _ask_all(self, hook: Callable[[Callback], bool | None]) -> bool:
-        """Every callback hears of the event, even after one has asked to stop."""
-        answers = [hook(callback) for callback in self._callbacks]
-        return any(answers)
+        return self._callbacks.fire("on_epoch_end", record)

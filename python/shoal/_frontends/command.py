@@ -18,7 +18,7 @@ from shoal._data.reading import reading_of
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.ctr import DeepFM
 from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
 from shoal._engine.metrics import MetricFns
@@ -85,7 +85,7 @@ def _train(command: _core.HandedCommand) -> None:
         return Job(Terms(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))
 
     age, began_at = _core.process_age(), time.monotonic()
-    model, report = train(make_job, options, sets, CallbackList(terminal, [terminal], ""))
+    model, report = train(make_job, options, sets, DriverCallbacks(terminal, [terminal]))
     del report[ACTIVITY], report[TRACES]
     if terminal.verbose:
         assert isinstance(model, BuiltinModel)

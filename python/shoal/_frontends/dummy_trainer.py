@@ -15,7 +15,7 @@ from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import Job, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
@@ -104,7 +104,7 @@ class DummyTrainer(HasDatasets, Tunable):
             return Job(Terms(options, sets.has_validation, True, False), sets, adapter, MetricFns(None))
 
         with reporting(self._verbose) as (reporter, _):
-            report: dict[str, Any] = train(make_job, options, self._sets, CallbackList(reporter, [], ""))[1]["ingest"]
+            report: dict[str, Any] = train(make_job, options, self._sets, DriverCallbacks(reporter))[1]["ingest"]
             if reporter.verbose:
                 print(_core.describe_ingest(json.dumps(report)), end="")
         return report

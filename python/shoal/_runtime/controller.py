@@ -15,11 +15,10 @@ from shoal._common import errors as _errors
 from shoal._common.reporting import Reporter
 from shoal._common.signals import deferring_signals
 from shoal._data.training_sets import TrainingSets
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import JOB_PARTS, Job, Report, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
-from shoal._engine.observer import beginning_and_ending
 from shoal._engine.options import check_options
 from shoal._engine.pickling import copied
 from shoal._runtime.agent_group import Gang
@@ -35,7 +34,7 @@ def train_remotely(
     make_job: Callable[[TrainingSets], Job],
     options: _core.TrainOptions,
     sets: TrainingSets,
-    audience: CallbackList,
+    callbacks: DriverCallbacks,
     launcher: Launcher,
     own_metrics: MetricFns | None = None,
 ) -> tuple[Model, Report]:
@@ -46,16 +45,15 @@ def train_remotely(
     with _HomeFolder(options) as home:
         job = make_job(sets.mapped(launcher.carry))
         check_options(options, sets.has_validation)
-        callbacks = audience.open()
-        with beginning_and_ending(callbacks):
-            payload = launcher.pack((job, audience.step_watchers), JOB_PARTS)
+        with callbacks.running():
+            payload = launcher.pack((job, callbacks.for_workers()), JOB_PARTS)
             controller = _Controller(
                 job.terms,
                 payload,
                 home,
                 launcher,
-                RequestHandler(audience.reporter, callbacks, own_metrics),
-                audience.reporter,
+                RequestHandler(callbacks.reporter, callbacks, own_metrics),
+                callbacks.reporter,
             )
             report = controller.fly()
         model = job.adapter.load(os.path.join(home.path, "model"))

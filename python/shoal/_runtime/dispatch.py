@@ -13,7 +13,7 @@ from shoal._common.errors import InputError
 from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._common.signals import sigterm_as_exit
 from shoal._data.training_sets import TrainingSets
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import JOB_PARTS, Job, Report, Seat
 from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
@@ -29,16 +29,17 @@ def train(
     make_job: Callable[[TrainingSets], Job],
     options: _core.TrainOptions,
     sets: TrainingSets,
-    audience: CallbackList,
+    callbacks: DriverCallbacks,
     device: str | None = None,
+    rank_0_in_caller: bool = False,
 ) -> tuple[Model, Report]:
     """`options` are the job's, and are changed."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(sigterm_as_exit(bool(options.out)))
-        stack.enter_context(audience.reporter.renaming_errors())
+        stack.enter_context(callbacks.reporter.renaming_errors())
         if _core.is_url(options.warm_start):
             options.warm_start = stack.enter_context(
-                downloaded(options.warm_start, audience.reporter, timeout=options.timeout)
+                downloaded(options.warm_start, callbacks.reporter, timeout=options.timeout)
             )
 
         seat = Seat(cores=core_limit())
@@ -50,28 +51,28 @@ def train(
         method, own_metrics = SPAWN, None
         if is_launched or not (current_cluster() or device):
             job = make_job(copy.copy(sets))
-            if (method := _start_method_for(job, audience, is_launched)).forks:
-                return train_here(job, seat, audience)
+            if (method := _start_method_for(job, callbacks, is_launched, rank_0_in_caller)).forks:
+                return train_here(job, seat, callbacks, rank_0_in_caller)
             make_job = job.with_sources_of
             own_metrics, job.metric_fns = job.metric_fns, MetricFns(None)
-        elif audience.keeps_first_worker:
+        elif rank_0_in_caller:
             raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
 
         from shoal._runtime.controller import train_remotely
 
-        options.tables.load_vectors(_core.Context(audience.reporter))
-        return train_remotely(make_job, options, sets, audience, _launcher(options, device, method), own_metrics)
+        options.tables.load_vectors(_core.Context(callbacks.reporter))
+        return train_remotely(make_job, options, sets, callbacks, _launcher(options, device, method), own_metrics)
 
 
-def _start_method_for(job: Job, audience: CallbackList, is_launched: bool) -> StartMethod:
+def _start_method_for(job: Job, callbacks: DriverCallbacks, is_launched: bool, rank_0_in_caller: bool) -> StartMethod:
     """With forks, this process starts the workers itself."""
-    runs_python = not job.terms.in_engine or bool(audience.step_watchers)
+    runs_python = not job.terms.in_engine or bool(callbacks.for_workers())
     workers = job.terms.options.resources.workers
     if not runs_python and workers == 1:
         return FORK
     # This process computes the metrics in any case, and for forks it reads the rows.
-    work = (job.adapter, job.sets, audience.step_watchers)
-    if not is_launched and not audience.keeps_first_worker:
+    work = (job.adapter, job.sets, callbacks.for_workers())
+    if not is_launched and not rank_0_in_caller:
         return choose_start_method(work, JOB_PARTS, job.sets.sources, [job.sets], runs_python)
     if runs_python and (is_launched or workers > 1):
         check_forced_fork(work, "Under a launcher" if is_launched else "With rank_0_in_caller", [job.sets])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import socket
 import time
@@ -14,7 +15,7 @@ from shoal import _core
 from shoal._common import errors as _errors
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import failing_together
-from shoal._engine.callback import Callback
+from shoal._engine.callback_list import RemoteCallbacks
 from shoal._engine.job import Past, Report, Seat, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
@@ -48,8 +49,8 @@ class Brief:
     driver_has_metrics: bool
 
 
-class _Relay(Reporter, Callback):
-    """Passes messages and the callbacks' events on to the driver, and its wish to stop on to the engine."""
+class _Relay(Reporter):
+    """Passes messages on to the driver, and its wish to stop on to the engine."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__(verbose=True)
@@ -71,18 +72,6 @@ class _Relay(Reporter, Callback):
             self.run.announce("WorkerLost", f"rank {lost} is lost.", lost)
         raise KeyboardInterrupt
 
-    def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
-        self._line.ask("call_back", "on_resume", (step, history))
-
-    def on_profile(self, profile: dict[str, Any]) -> None:
-        self._line.ask("call_back", "on_profile", (profile,))
-
-    def on_validation(self, record: dict[str, Any], is_best: bool) -> bool:
-        return bool(self._line.ask("call_back", "on_validation", (record, is_best)))
-
-    def on_epoch_end(self, record: dict[str, Any]) -> bool:
-        return bool(self._line.ask("call_back", "on_epoch_end", (record,)))
-
 
 class _DriversMetrics(MetricFns):
     """Asks the driver to compute the user's metrics."""
@@ -95,16 +84,6 @@ class _DriversMetrics(MetricFns):
 
     def compute(self, labels: Any, predictions: Any, weights: Any = None) -> dict[str, Any]:
         return dict(self._line.ask("compute_metrics", labels, predictions, weights))
-
-
-class _StepsOnly(Callback):
-    """The driver's own copy of a callback gets the other events."""
-
-    def __init__(self, callback: Callback) -> None:
-        self._callback = callback
-
-    def on_step_end(self, step: Any) -> bool | None:
-        return self._callback.on_step_end(step)
 
 
 class EngineRank(Role):
@@ -131,10 +110,9 @@ class EngineRank(Role):
         if brief.job is None:
             return 0
 
-        self._job, watchers = self._unpack(brief.job)
+        self._job, self._step_callbacks = self._unpack(brief.job)
         if brief.driver_has_metrics:
             self._job.metric_fns = _DriversMetrics(self._line)
-        self._watchers = [_StepsOnly(each) for each in watchers]
         scratch = own_scratch()
         self._relay.names[str(scratch / "files")] = ""
         for files in (*self._job.sets.sources, *brief.origins.values()):
@@ -195,8 +173,9 @@ class EngineRank(Role):
 
         def make_observer() -> Observer:
             if self._rank != 0:
-                return Observer(self._watchers, self._job.metric_fns, self._relay)
-            observer = Observer([self._relay, *self._watchers], self._job.metric_fns, self._relay)
+                return Observer(RemoteCallbacks(self._step_callbacks, None), self._job.metric_fns, self._relay)
+            callbacks = RemoteCallbacks(self._step_callbacks, functools.partial(self._line.ask, "call_back"))
+            observer = Observer(callbacks, self._job.metric_fns, self._relay)
             observer.has_begun = bool(past and past[1])
             observer.on_attempt = lambda: self._line.tell("attempt", run.past, run.resumed_at)
             return observer

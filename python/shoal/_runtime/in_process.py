@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shoal import _core
 from shoal._common.worker_errors import failing_together
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import Job, Report, Seat
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
@@ -17,14 +17,14 @@ from shoal._storage.mirror import Mirror
 from shoal._storage.stores import downloaded, open_store
 
 
-def train_here(job: Job, seat: Seat, audience: CallbackList) -> tuple[Model, Report]:
-    options, reporter = job.terms.options, audience.reporter
+def train_here(job: Job, seat: Seat, callbacks: DriverCallbacks, rank_0_in_caller: bool) -> tuple[Model, Report]:
+    options, reporter = job.terms.options, callbacks.reporter
     launch = seat.launch or _core.Launch.of_this_process()
     is_first = launch is None or launch.rank == 0
 
     def make_observer() -> Observer:
-        observer = Observer(audience.open() if is_first else audience.step_watchers, job.metric_fns, reporter)
-        observer.keeps_first_worker = is_first and audience.keeps_first_worker
+        observer = Observer(callbacks if is_first else callbacks.for_workers(), job.metric_fns, reporter)
+        observer.keeps_first_worker = is_first and rank_0_in_caller
         return observer
 
     with contextlib.ExitStack() as stack:

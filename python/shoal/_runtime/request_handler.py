@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shoal._common.reporting import Reporter, print_log
-from shoal._engine.callback import Callback
+from shoal._engine.callback_list import CallbackList
 from shoal._engine.job import Past
 from shoal._engine.metrics import MetricFns
 from shoal._storage.stores import FolderStore
@@ -17,9 +17,11 @@ from shoal._storage.stores import FolderStore
 class RequestHandler:
     """Its public methods are the names of messages. It lasts for all gangs of a run."""
 
-    def __init__(self, reporter: Reporter, callbacks: Sequence[Callback], metric_fns: MetricFns | None = None) -> None:
+    def __init__(
+        self, reporter: Reporter, callbacks: CallbackList | None = None, metric_fns: MetricFns | None = None
+    ) -> None:
         self.metric_fns = metric_fns or MetricFns(None)
-        self._reporter, self._callbacks = reporter, callbacks
+        self._reporter, self._callbacks = reporter, callbacks or CallbackList()
         self._folders: dict[str, FolderStore] = {}
         self.is_muted = False
         self.past: Past | None = None
@@ -47,8 +49,7 @@ class RequestHandler:
         self.past, self.is_training = past, True
 
     def call_back(self, hook: str, arguments: tuple[Any, ...]) -> bool:
-        answers = [getattr(callback, hook)(*arguments) for callback in self._callbacks]
-        self.was_told_to_stop = any(answers)
+        self.was_told_to_stop = self._callbacks.fire(hook, *arguments)
         return self.was_told_to_stop
 
     def compute_metrics(self, *arrays: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from shoal._runtime.request_handler import RequestHandler
 
 class GroupRequestHandler(RequestHandler):
     def __init__(self, reporter: Reporter, timeout: float) -> None:
-        super().__init__(reporter, [])
+        super().__init__(reporter)
         self._timeout = timeout
         self.pulses: dict[int, tuple[Pulse, float]] = {}
         """With the time since which each has been the same."""

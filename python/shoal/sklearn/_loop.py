@@ -7,7 +7,6 @@ import copy
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ from shoal._common.errors import DivergedError, InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._common.worker import this_worker
 from shoal._core import InPhase, Phase
-from shoal._engine.callback import Callback, Step
+from shoal._engine.callback import Step
+from shoal._engine.callback_list import CallbackList
 from shoal._storage.checkpoint import Checkpoint
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network, rows_of
@@ -40,9 +40,14 @@ class Fitting:
     """What the workers get."""
 
     def __init__(
-        self, network: Network, plan: Plan, watchers: Sequence[Callback], optimizer_state: Any, steps: int
+        self, network: Network, plan: Plan, step_callbacks: CallbackList, optimizer_state: Any, steps: int
     ) -> None:
-        self.network, self.watchers, self.optimizer_state, self.steps = network, watchers, optimizer_state, steps
+        self.network, self.step_callbacks, self.optimizer_state, self.steps = (
+            network,
+            step_callbacks,
+            optimizer_state,
+            steps,
+        )
         self.inputs, self.targets = network.inputs(plan.X), network.targets(plan.targets)
         self.weights = network.weights(plan)
         self.plan = dataclasses.replace(plan, X=None, callbacks=(), checkpoint=None)
@@ -152,8 +157,8 @@ class _Loop:
             whole = self._joined(output, share, len(rows))
             hooks.notify("on_batch_end", rows, training=True, loss=torch.tensor(loss), y_pred=whole)
         step = Step(self._rank, record["epoch"], self._steps, loss, self._network.module, self._optimizer)
-        wishes = [callback.on_step_end(step) for callback in self._fitting.watchers]
-        self._agree(any(wishes), bool(wishes) or hooks.follows_batches)
+        step_callbacks = self._fitting.step_callbacks
+        self._agree(step_callbacks.fire("on_step_end", step), bool(step_callbacks) or hooks.follows_batches)
         return loss
 
     def _backward(self, rows: Tensor, all_rows: int) -> tuple[float, Tensor | None]:

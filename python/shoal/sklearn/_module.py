@@ -9,7 +9,7 @@ from torch import nn
 
 from shoal._common.reporting import Reporter
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import CallbackList, with_printer
+from shoal._engine.callback_list import CallbackList, DriverCallbacks
 from shoal._frontends.function.trainers import TorchTrainer
 from shoal.sklearn._arrays import Array
 from shoal.sklearn._loop import Fitting
@@ -22,28 +22,25 @@ from shoal.torch._nn.serialization import decode
 _PREDICTING_ROWS = 1024
 
 
-class _Epochs(Callback):
-    """Gives the driver's callbacks the reports as validations and epochs."""
+class _ReportsAsEpochs(Callback):
+    """Turns each report of an estimator's training function into the events of an epoch, for the user's callbacks."""
 
-    def __init__(self, callbacks: list[Callback]) -> None:
-        self._callbacks = callbacks
+    def __init__(self, callbacks: CallbackList) -> None:
+        self._fire = callbacks.fire
 
     def on_train_begin(self) -> None:
-        for callback in self._callbacks:
-            callback.on_train_begin()
+        self._fire("on_train_begin")
 
     def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
-        for callback in self._callbacks:
-            callback.on_resume(history[-1]["step"] if history else 0, history)
+        self._fire("on_resume", history[-1]["step"] if history else 0, history)
 
     def on_report(self, record: dict[str, Any]) -> bool:
-        validated = self._callbacks if "valid_loss" in record else []
-        wishes = [callback.on_validation(record, record.get("valid_loss_best", False)) for callback in validated]
-        return any([*wishes, *(callback.on_epoch_end(record) for callback in self._callbacks)])
+        is_best = record.get("valid_loss_best", False)
+        wants_to_stop = "valid_loss" in record and self._fire("on_validation", record, is_best)
+        return self._fire("on_epoch_end", record) or wants_to_stop
 
     def on_train_end(self) -> None:
-        for callback in self._callbacks:
-            callback.on_train_end()
+        self._fire("on_train_end")
 
 
 class FittedModule(Fitted):
@@ -66,13 +63,12 @@ class FittedModule(Fitted):
         network, options = self._network, dict(plan.options)
         # A wrong argument shows before any worker starts.
         make_optimizer(plan.optimizer or "adam", list(network.module.parameters()), plan.optimizer_args)
-        reporter = Reporter(options["verbose"])
-        audience = CallbackList(reporter, with_printer(reporter, plan.callbacks, False), str(options["out"] or ""))
-        fitting = Fitting(network, plan, audience.step_watchers, self._optimizer_state, self._steps)
+        callbacks = DriverCallbacks(Reporter(options["verbose"]), plan.callbacks, str(options["out"] or ""))
+        fitting = Fitting(network, plan, callbacks.for_workers(), self._optimizer_state, self._steps)
         trainer = TorchTrainer(
             fitting.run,
             scaling_config={"num_workers": plan.num_workers, "use_gpu": plan.use_gpu},
-            callbacks=[_Epochs(audience.open())],
+            callbacks=[_ReportsAsEpochs(callbacks.with_printer())],
             seed=plan.seed,
             **{**options, "verbose": False},
         )

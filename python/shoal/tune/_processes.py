@@ -66,7 +66,7 @@ def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> s
 
 class _TrialRequestHandler(RequestHandler):
     def __init__(self, reporter: Reporter, listen: Listener) -> None:
-        super().__init__(reporter, [])
+        super().__init__(reporter)
         self.listen = listen
 
 

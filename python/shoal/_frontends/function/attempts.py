@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from shoal._common.reporting import Reporter
-from shoal._engine.callback import Callback
+from shoal._engine.callback_list import CallbackList
 from shoal._frontends.function.report_handler import ReportHandler
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import Start
@@ -20,7 +19,7 @@ def see_through(
     group: WorkerGroup,
     handler: ReportHandler,
     archive: Archive,
-    callbacks: Sequence[Callback],
+    callbacks: CallbackList,
     reporter: Reporter,
 ) -> list[Any]:
     """Returns what the function returned on each rank."""
@@ -28,8 +27,8 @@ def see_through(
     while True:
         archive.rewind()
         checkpoint = archive.checkpoint
-        for callback in callbacks if checkpoint or not is_first else ():
-            callback.on_resume(len(archive.history), archive.history)
+        if checkpoint or not is_first:
+            callbacks.fire("on_resume", len(archive.history), archive.history)
         if checkpoint and is_first:
             reporter.log(f"resumed  after {len(archive.history)} reports")
         is_first = False

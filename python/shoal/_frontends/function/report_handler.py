@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from shoal import _core
 from shoal._common.errors import InputError, worker_error
 from shoal._common.reporting import Reporter
-from shoal._engine.callback import Callback
+from shoal._engine.callback_list import CallbackList
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import HANDED_IN, Report
 from shoal._runtime.program_rank import STILL_SECONDS
@@ -23,7 +23,7 @@ _RULE = "All ranks must call report equally often. Only the checkpoint may be le
 
 
 class ReportHandler(GroupRequestHandler):
-    def __init__(self, reporter: Reporter, callbacks: Sequence[Callback], archive: Archive, timeout: float) -> None:
+    def __init__(self, reporter: Reporter, callbacks: CallbackList, archive: Archive, timeout: float) -> None:
         super().__init__(reporter, timeout)
         self._callbacks, self._archive = callbacks, archive
         self.profile = _core.Profile()
@@ -74,8 +74,7 @@ class ReportHandler(GroupRequestHandler):
         if self._count == 0 and archive.checkpoint is not None and not any(each.has_resumed for each in reports):
             self.log("the function did not call get_checkpoint before its first report, so it has started over.", True)
             archive.start_over()
-            for callback in self._callbacks:
-                callback.on_resume(0, archive.history)
+            self._callbacks.fire("on_resume", 0, archive.history)
         self._count += 1
         archive.history.append(first.metrics)
         has_checkpoint = any(each.has_checkpoint for each in reports)
@@ -83,8 +82,7 @@ class ReportHandler(GroupRequestHandler):
             self._store(first)
         if first.laps:
             self._tell_profile(reports)
-        wishes = [callback.on_report(first.metrics) for callback in self._callbacks]
-        if any(wishes) or any(each.wants_to_stop for each in reports):
+        if self._callbacks.fire("on_report", first.metrics) or any(each.wants_to_stop for each in reports):
             return True
         self.grows = has_checkpoint and self.may_grow()
         return self.grows
@@ -95,8 +93,7 @@ class ReportHandler(GroupRequestHandler):
         stretch = json.loads(self.profile.take_stretch())
         for worker, report in zip(stretch["workers"], reports, strict=False):
             worker.update({**report.metrics, **worker})
-        for callback in self._callbacks:
-            callback.on_profile(stretch)
+        self._callbacks.fire("on_profile", stretch)
 
     def _store(self, first: Report) -> None:
         """Of files with one name, the lowest rank's counts."""

@@ -8,7 +8,7 @@ import inspect
 import json
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from shoal._core import InPhase, Phase
 from shoal._data.config import DatasetConfig
 from shoal._data.shards import DatasetShard
 from shoal._data.stages import Stages
-from shoal._engine.callback import Callback, Step
+from shoal._engine.callback import Step
+from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import plain
 from shoal._runtime.channel import DriversStore
 from shoal._runtime.files import DriversFiles
@@ -78,7 +79,7 @@ class FunctionProgram:
     function: Callable[..., Any]
     config: Any
     sources: Mapping[str, Source]
-    watchers: Sequence[Callback]
+    callbacks: CallbackList
     profiles: bool
 
     def run(self, rank: ProgramRank, start: Start) -> tuple[Any, bytes]:
@@ -88,7 +89,7 @@ class FunctionProgram:
             rank.bring(source.data)
         worker.shards = {name: source.open(name) for name, source in self.sources.items()}
         profiling = Profiling(worker, self.profiles)
-        worker.session = Session(rank, start, self.watchers, profiling)
+        worker.session = Session(rank, start, self.callbacks, profiling)
         reseed(worker.seed, worker.context.world_rank, start.reports)
         config = dict(self.config) if type(self.config) is dict else self.config
         value = None
@@ -107,8 +108,8 @@ def takes_config(function: Callable[..., Any]) -> bool:
 
 
 class Session:
-    def __init__(self, rank: ProgramRank, start: Start, watchers: Sequence[Callback], profiling: Profiling) -> None:
-        self._rank, self._start, self._watchers, self._profiling = rank, start, watchers, profiling
+    def __init__(self, rank: ProgramRank, start: Start, callbacks: CallbackList, profiling: Profiling) -> None:
+        self._rank, self._start, self._callbacks, self._profiling = rank, start, callbacks, profiling
         self._number = rank.worker.context.world_rank
         self._reports = 0
         self._has_resumed = False
@@ -136,9 +137,9 @@ class Session:
         loss = figures.get("loss", figures.get("train_loss"))
         loss = loss if isinstance(loss, int | float) else math.nan
         step = Step(self._number, self._reports, self._reports, loss, self.module)
-        wishes = [callback.on_step_end(step) for callback in self._watchers]
+        wants_to_stop = self._callbacks.fire("on_step_end", step)
         passes, laps = dict(self._rank.worker.passes), self._profiling.take()
-        report = Report(figures, checkpoint is not None, any(wishes), self._has_resumed, passes, laps)
+        report = Report(figures, checkpoint is not None, wants_to_stop, self._has_resumed, passes, laps)
         self._rank.on_exchange()
         with InPhase(Phase.OFF):
             if self._rank.line.ask("report", self._number, report):

@@ -22,8 +22,7 @@ from shoal._data.preprocessors import Preprocessor, checked, fitted_stages
 from shoal._data.reading import RAW_READING, text_options
 from shoal._data.stages import Stages
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import CallbackList, checked_callbacks, with_printer
-from shoal._engine.observer import beginning_and_ending
+from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
 from shoal._engine.pickling import copied
 from shoal._frontends.tunable import Tunable, brief
@@ -148,10 +147,8 @@ class DataParallelTrainer(HasDatasets, Tunable):
 
         options = copied(self._options)
         with reporting(self._verbose) as (reporter, _), sigterm_as_exit(bool(options.out)):
-            audience = CallbackList(
-                reporter, with_printer(reporter, self._callbacks, options.loop.profile), options.out
-            )
-            return self._run(options, Archive(options, checkpoint, reporter), audience)
+            callbacks = DriverCallbacks(reporter, self._callbacks, options.out).with_printer(options.loop.profile)
+            return self._run(options, Archive(options, checkpoint, reporter), callbacks)
 
     run = fit
 
@@ -169,13 +166,13 @@ class DataParallelTrainer(HasDatasets, Tunable):
             "seed": self._options.loop.seed,
         }
 
-    def _run(self, options: _core.TrainOptions, archive: Archive, audience: CallbackList) -> Result:
+    def _run(self, options: _core.TrainOptions, archive: Archive, callbacks: DriverCallbacks) -> Result:
         from shoal._frontends.function.attempts import see_through
         from shoal._frontends.function.report_handler import ReportHandler
         from shoal._frontends.function.session import FunctionProgram
         from shoal._runtime.worker_group import GroupOptions, WorkerGroup
 
-        reporter, callbacks, began_at = audience.reporter, audience.open(), time.monotonic()
+        reporter, began_at = callbacks.reporter, time.monotonic()
         handler = ReportHandler(reporter, callbacks, archive, options.timeout)
         group = values = None
         try:
@@ -185,9 +182,9 @@ class DataParallelTrainer(HasDatasets, Tunable):
             sources, preprocessor = self._shared or self._open_sources(group.launcher.carry, group.forks)
             handler.profile.add_reading(time.monotonic() - began_at if sources else 0)
             program = FunctionProgram(
-                self._function, self._config, sources, audience.step_watchers, options.loop.profile
+                self._function, self._config, sources, callbacks.for_workers(), options.loop.profile
             )
-            with beginning_and_ending(callbacks):
+            with callbacks.running():
                 values = see_through(
                     group.launcher.pack(program, _TRAVELLERS), group, handler, archive, callbacks, reporter
                 )
@@ -203,11 +200,11 @@ class DataParallelTrainer(HasDatasets, Tunable):
             )
             activity = {"invocation": self._invocation(), "seconds": time.monotonic() - began_at, "profile": profile}
             archive.close(record, activity, traces, values is not None)
-        audience.conclude(profile, traces, bool(self._options.out))
+        callbacks.show_profile(profile, traces)
         history = archive.history
         return Result(
             *(history[-1] if history else {}, history, archive.checkpoint, values, restarts),
-            *(preprocessor, audience.log_dir, profile, {**record, **activity}),
+            *(preprocessor, callbacks.log_dir, profile, {**record, **activity}),
         )
 
     def _open_sources(self, carry: Callable[[Any], Any], holds: bool) -> tuple[dict[str, Any], Preprocessor | None]:

@@ -19,8 +19,7 @@ from shoal._common.checks import as_dict, as_path, assign, check_count, check_na
 from shoal._common.errors import InputError, ShoalError, worker_error
 from shoal._common.reporting import Reporter
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import CallbackList, checked_callbacks
-from shoal._engine.observer import beginning_and_ending
+from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_recovery, set_workers
 from shoal._frontends.step.averages import averaged
 from shoal._frontends.step.journal import Journal
@@ -123,21 +122,22 @@ class StepTrainer(Tunable):
         options.recovery.min_workers = options.recovery.min_workers or 1
 
         self._reporter = Reporter(use_tqdm)
-        audience = self._audience = CallbackList(self._reporter, checked_callbacks(callbacks), "")
+        self._callbacks = DriverCallbacks(self._reporter, checked_callbacks(callbacks))
         self._creators = Creators(
             *(model_creator, data_creator, optimizer_creator, loss_creator, scheduler_creator, training_operator_cls),
-            *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler, audience.step_watchers),
+            *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler),
+            self._callbacks.for_workers(),
         )
         devices = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
         wanted = GroupOptions(options, devices, use_gpu, rank_0_in_caller)
         group = self._group = WorkerGroup(wanted, GroupRequestHandler(self._reporter, options.timeout), self._reporter)
-        self._journal, self._callbacks = Journal(), audience.open()
+        self._journal = Journal()
         self.history: list[Metrics] = []
         """What each call of `train` gave."""
         self._ending = contextlib.ExitStack()
         self._end = weakref.finalize(self, _end, self._ending, os.getpid())
         try:
-            self._ending.enter_context(beginning_and_ending(self._callbacks))
+            self._ending.enter_context(self._callbacks.running())
             self._ending.callback(group.close)
             what = "the creators, the operator, config and any callback with on_step_end"
             self._program = group.launcher.pack(StepProgram(self._creators), what)
@@ -156,7 +156,7 @@ class StepTrainer(Tunable):
     @property
     def log_dir(self) -> Path | None:
         """Where the callbacks "json" and "tbx" write, and the traces of the last profile are."""
-        return self._audience.log_dir
+        return self._callbacks.log_dir
 
     def train(
         self,
@@ -189,12 +189,12 @@ class StepTrainer(Tunable):
             dataset = self._group.launcher.carry(dataset)
         arguments = num_steps, bool(profile), dict(info or {}), dataset
         record, results = self._reduced(self._change("train", arguments, max_retries, is_repeatable=dataset is None))
-        for callback in self._callbacks if profile else ():
-            callback.on_profile(record["profile"])
+        if profile:
+            self._callbacks.fire("on_profile", record["profile"])
         self.history.append(record)
-        wishes = [callback.on_report(record) for callback in self._callbacks]
+        wants_to_stop = self._callbacks.fire("on_report", record)
         for each in (record, *results):
-            each["stopped"] |= any(wishes)
+            each["stopped"] |= wants_to_stop
         return record if reduce_results else results
 
     def validate(
@@ -208,7 +208,7 @@ class StepTrainer(Tunable):
         check_count("num_steps", num_steps)
         arguments = num_steps, bool(profile), dict(info or {})
         record, results = self._reduced(self._retrying(lambda: self._group.call("validate", *arguments)))
-        if any([callback.on_validation(record, False) for callback in self._callbacks]):  # noqa: C419
+        if self._callbacks.fire("on_validation", record, False):
             for each in (record, *results):
                 each["stopped"] = True
         return record if reduce_results else results
@@ -283,7 +283,7 @@ class StepTrainer(Tunable):
             profile.add(laps)
         if not profile.is_empty():
             record["profile"] = json.loads(profile.to_json())
-            self._audience.conclude(record["profile"], profile.files(), False)
+            self._callbacks.show_profile(record["profile"], profile.files())
             for metrics, worker in zip(results, record["profile"]["workers"], strict=True):
                 worker.update({**metrics, **worker})
                 metrics["profile"] = {"seconds": worker["seconds"]}
@@ -332,8 +332,8 @@ class StepTrainer(Tunable):
         group.call("set_up", self._journal.state)
         for method, arguments in self._journal.calls:
             group.call(method, *arguments)
-        for callback in self._callbacks if self.history else ():
-            callback.on_resume(len(self.history), self.history)
+        if self.history:
+            self._callbacks.fire("on_resume", len(self.history), self.history)
 
 
 def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], config: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,8 @@ from shoal._common.worker import Worker
 from shoal._data.config import DEFAULTS, TRAIN
 from shoal._data.shards import DatasetShard
 from shoal._data.stages import Stages
-from shoal._engine.callback import Callback, Step
+from shoal._engine.callback import Step
+from shoal._engine.callback_list import CallbackList
 from shoal._frontends.step.averages import averaged, plain_number
 from shoal._frontends.step.feed import Passes
 from shoal._frontends.step.operator import TrainingOperator
@@ -54,7 +55,7 @@ class Creators:
     precision: str
     scheduler_step_freq: str | None
     add_dist_sampler: bool
-    watchers: Sequence[Callback]
+    callbacks: CallbackList
 
     def config_for(self, rank: int, workers: int) -> dict[str, Any]:
         own = {BATCH_SIZE: len(share_of(self.config[BATCH_SIZE], rank, workers))} if BATCH_SIZE in self.config else {}
@@ -251,13 +252,13 @@ class StepProgram:
             self._weigh(1)
 
     def _is_asked_to_stop(self, passes: Passes) -> bool:
-        operator, watchers = self._operator, self._creators.watchers
-        if not watchers:
+        operator, callbacks = self._operator, self._creators.callbacks
+        if not callbacks:
             return False
         rows, total = summed([operator.rows, operator.rows and operator.rows * plain_number(operator._last_loss)])
         place = operator.world_rank, passes.ended + 1, operator.global_step
         step = Step(*place, total / rows if rows else math.nan, operator.model.module, operator.optimizer)
-        return bool(summed([any([each.on_step_end(step) for each in watchers])])[0])  # noqa: C419
+        return bool(summed([callbacks.fire("on_step_end", step)])[0])
 
     def _weigh(self, rows: int) -> None:
         for model in self._operator.models:
