@@ -25,7 +25,7 @@ from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
-from shoal._engine.optimizers import Method
+from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.options import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
 from shoal._engine.pickling import copied
 from shoal._engine.stacks import OptimizerStack
@@ -219,7 +219,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         if isinstance(scheduler, str):
             set_schedule(options.loop.schedule, scheduler, scheduler_args)
             scheduler, scheduler_args = None, {}
-        self._method = Method(
+        self._method = TrainingConfig(
             *(loss_fn, optimizer, optimizer_args, sparse_optimizer, sparse_optimizer_args),
             *(scheduler, scheduler_args, scheduler_interval),
             *(_GPU if use_gpu else None, precision),

@@ -13,7 +13,7 @@ from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
 
 if TYPE_CHECKING:
-    from shoal.torch._engine.feed import Feed
+    from shoal.torch._engine.arguments import ArgumentBuilder
 
 
 class ModelAdapter(abc.ABC):
@@ -26,7 +26,7 @@ class ModelAdapter(abc.ABC):
     """If set, the weights were trained with this preprocessing, so it must stay."""
 
     @abc.abstractmethod
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
         """What turns batches into the arguments of the module, or of the model's twin."""
 
     @abc.abstractmethod
@@ -46,10 +46,10 @@ class EngineAdapter(ModelAdapter):
     def __init__(self, model: Builtin) -> None:
         self.features = model._features()
 
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
-        from shoal.torch._engine.twins import twin_feed
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
+        from shoal.torch._engine.twins import twin_arguments
 
-        return twin_feed(data.inputs())
+        return twin_arguments(data.inputs())
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         if run.options.model.task == "regression":

@@ -196,9 +196,9 @@ class BuiltinModel(Model):
         return twin_of(self._engine).eval()
 
     def to_tensors(self, data: Any) -> dict[str, Any]:
-        from shoal.torch._engine.twins import twin_feed
+        from shoal.torch._engine.twins import twin_arguments
 
-        return twin_feed(self._inputs).all_arguments(self._open(data, {}))
+        return twin_arguments(self._inputs).all_arguments(self._open(data, {}))
 
     @property
     def table_rows(self) -> int:

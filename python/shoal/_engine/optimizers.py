@@ -24,7 +24,7 @@ _NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad
 
 
 @dataclass(frozen=True)
-class Method:
+class TrainingConfig:
     """How weights are to be updated: the trainer's arguments of the same names."""
 
     loss_fn: Any

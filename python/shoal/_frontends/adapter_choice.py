@@ -12,8 +12,8 @@ from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import EngineAdapter, ModelAdapter
 from shoal._engine.ctr import Builtin, DeepFM, translated
 from shoal._engine.optimizers import (
-    Method,
     NotInEngineError,
+    TrainingConfig,
     check_engine_loss,
     engine_optimizer,
     output_kind,
@@ -39,7 +39,7 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     return translated(dataclasses.replace(module, **params))
 
 
-def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) -> ModelAdapter:
+def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
     """Fills in the options for the model."""
     options.model = model._options()
     parts = _parts_of(method, model)
@@ -73,7 +73,7 @@ def choose_builtin(model: Builtin, method: Method, options: _core.TrainOptions) 
     return EngineAdapter(model)
 
 
-def _parts_of(method: Method, model: Builtin) -> dict[str, tuple[Any, Any]]:
+def _parts_of(method: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:
     if not isinstance(method.optimizer, OptimizerStack):
         return {"deep": (method.optimizer or "adam", method.optimizer_args)}
     parts = method.optimizer._builtin_parts()
@@ -88,7 +88,7 @@ def _parts_of(method: Method, model: Builtin) -> dict[str, tuple[Any, Any]]:
 def choose_own(
     module: Any,
     params: Mapping[str, Any],
-    method: Method,
+    method: TrainingConfig,
     options: _core.TrainOptions,
     sets: TrainingSets,
 ) -> ModelAdapter:
@@ -99,7 +99,7 @@ def choose_own(
     return ModuleAdapter(module, params, method, sets, options)
 
 
-def check_fit_for_torch(method: Method, options: _core.TrainOptions, case: str) -> None:
+def check_fit_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules

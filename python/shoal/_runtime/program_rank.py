@@ -88,13 +88,13 @@ class ProgramRank(Role):
             if assignment.backend is None:
                 return ""
             from shoal.torch._parallel.collectives import Collectives
-            from shoal.torch._parallel.process_group import Membership
+            from shoal.torch._parallel.process_group import ProcessGroup
 
             shared = assignment.shared_memory.open() if assignment.shared_memory else None
             self.worker.exchange = Collectives(shared, self._rank)
-            self._group = Membership(assignment.address, self._rank, context.world_size, assignment.sees_all)
+            self._group = ProcessGroup(assignment.address, self._rank, context.world_size, assignment.sees_all)
             self._agent.at_close(self._group.leave)
-            return str(self._group.place)
+            return str(self._group.rendezvous)
 
     def join(self, place: str) -> None:
         assignment = self._assignment
@@ -149,7 +149,7 @@ class ProgramRank(Role):
             except Stopped:
                 raise
             except BaseException as error:
-                if self._group is not None and self._group.is_echo(error):
+                if self._group is not None and self._group.is_connection_error(error):
                     self._line.tell("echo", self._rank)
                 raise from_elsewhere(error, self._rank) from None
 
@@ -157,9 +157,9 @@ class ProgramRank(Role):
 def _lending(has_torch: bool) -> contextlib.AbstractContextManager[Any]:
     if not has_torch:
         return lending_environment()
-    from shoal.torch._engine.state import lending_process
+    from shoal.torch._nn.random_state import preserving_process_state
 
-    return lending_process()
+    return preserving_process_state()
 
 
 def _variables_for(assignment: Assignment) -> dict[str, str]:

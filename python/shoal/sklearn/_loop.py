@@ -26,9 +26,9 @@ from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network, rows_of
 from shoal.sklearn._plan import Plan
 from shoal.sklearn._skorch import Hooks
-from shoal.torch._nn.containers import mapped
+from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.optimizers import make_optimizer, needs_closure
-from shoal.torch._nn.serialization import completed, encode
+from shoal.torch._nn.serialization import encode, fill_unsaved
 from shoal.torch._parallel.averaging import Averager, summed
 from shoal.torch._parallel.loaders import share_of
 from shoal.torch._parallel.replica import batch_norms_of, sparing_single_rows
@@ -98,7 +98,7 @@ class _Loop:
     def _go_on_from(self, state: dict[str, Any]) -> None:
         """A rate that the user has changed since counts, unless a scheduler has had it."""
         fresh = [{**group} for group in self._optimizer.param_groups]
-        self._optimizer.load_state_dict(completed(state, self._optimizer.state_dict()))
+        self._optimizer.load_state_dict(fill_unsaved(state, self._optimizer.state_dict()))
         for group, given in zip(self._optimizer.param_groups, fresh, strict=True):
             if group.get("initial_lr") != given.get("lr") or "lr" not in given:
                 group.update(given, **({"initial_lr": given["lr"]} if "initial_lr" in group else {}))
@@ -234,7 +234,7 @@ class _Loop:
             "epochs": self._epochs,
             "has_stopped": self._has_stopped,
         }
-        return encode(mapped(state, lambda each: each.detach()))
+        return encode(map_tensors(state, lambda each: each.detach()))
 
     def _load(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.to_dict()
@@ -243,7 +243,7 @@ class _Loop:
         self._network.module.load_state_dict(state["module"])
         if isinstance(self._network.criterion, nn.Module):
             self._network.criterion.load_state_dict(state["criterion"])
-        self._optimizer.load_state_dict(completed(state["optimizer"], self._optimizer.state_dict()))
+        self._optimizer.load_state_dict(fill_unsaved(state["optimizer"], self._optimizer.state_dict()))
         self._hooks.load(state["callbacks"])
         self._history[:] = state["history"]
         self._steps, self._epochs, self._has_stopped = state["steps"], state["epochs"], state["has_stopped"]

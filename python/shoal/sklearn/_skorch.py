@@ -13,8 +13,8 @@ from torch import Tensor
 from shoal import train
 from shoal.sklearn._network import Inputs, Network, rows_of
 from shoal.sklearn._plan import Plan
-from shoal.torch._nn.schedulers import step_advice
-from shoal.torch._nn.serialization import completed
+from shoal.torch._nn.schedulers import scheduler_warning
+from shoal.torch._nn.serialization import fill_unsaved
 
 Named = Sequence[tuple[str, Any]]
 _CACHES = ("y_preds_", "y_trues_")
@@ -80,7 +80,7 @@ class Hooks:
         """Returns warnings about skorch's `LRScheduler`s, which have made their schedulers once training has begun."""
         by_epoch = (each for _, each in self._callbacks if getattr(each, "step_every", None) == "epoch")
         remedy = 'step_every="batch" to its LRScheduler'
-        advice = (step_advice(getattr(each, "lr_scheduler_", None), remedy, epochs) for each in by_epoch)
+        advice = (scheduler_warning(getattr(each, "lr_scheduler_", None), remedy, epochs) for each in by_epoch)
         return list(filter(None, advice))
 
     def state(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Hooks:
 def load_callbacks(callbacks: Named, states: Mapping[str, Any]) -> None:
     for name, callback in callbacks:
         fresh = _state_of(callback)
-        saved = completed(states.get(name, fresh), fresh)
+        saved = fill_unsaved(states.get(name, fresh), fresh)
         callback.__dict__.update(saved["values"])
         for key in saved["objects"].keys() & fresh["objects"].keys():
             getattr(callback, key).load_state_dict(saved["objects"][key])

@@ -24,12 +24,12 @@ from shoal._engine.options import check_options, set_recovery, set_workers
 from shoal._frontends.step.averages import averaged
 from shoal._frontends.step.journal import Journal
 from shoal._frontends.step.operator import TrainingOperator
-from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Creators, Outcome, StepProgram, several
+from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Outcome, StepWorker, WorkerSpec, several
 from shoal._frontends.tunable import Tunable
 from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
 from shoal._storage.checkpoint import Checkpoint, files_in
-from shoal.torch._engine.state import lending_process
+from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class StepTrainer(Tunable):
 
         self._reporter = Reporter(use_tqdm)
         self._callbacks = DriverCallbacks(self._reporter, checked_callbacks(callbacks))
-        self._creators = Creators(
+        self._creators = WorkerSpec(
             *(model_creator, data_creator, optimizer_creator, loss_creator, scheduler_creator, training_operator_cls),
             *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler),
             self._callbacks.for_workers(),
@@ -140,7 +140,7 @@ class StepTrainer(Tunable):
             self._ending.enter_context(self._callbacks.running())
             self._ending.callback(group.close)
             what = "the creators, the operator, config and any callback with on_step_end"
-            self._program = group.launcher.pack(StepProgram(self._creators), what)
+            self._program = group.launcher.pack(StepWorker(self._creators), what)
             group.least = needed
             self._retrying(lambda: None, 0)
             group.least = options.recovery.min_workers
@@ -337,7 +337,7 @@ class StepTrainer(Tunable):
 
 
 def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], config: dict[str, Any]) -> Any:
-    with lending_process():
+    with preserving_process_state():
         created = model_creator(config)
     for model, own in zip(several(created), state["models"], strict=True):
         model.load_state_dict(own)

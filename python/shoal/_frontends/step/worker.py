@@ -26,9 +26,9 @@ from shoal._frontends.step.feed import Passes
 from shoal._frontends.step.operator import TrainingOperator
 from shoal._runtime.program_rank import ProgramRank
 from shoal.torch._engine.learner import evaluating
-from shoal.torch._nn.containers import mapped
-from shoal.torch._nn.schedulers import step_advice
-from shoal.torch._nn.serialization import completed
+from shoal.torch._nn.containers import map_tensors
+from shoal.torch._nn.schedulers import scheduler_warning
+from shoal.torch._nn.serialization import fill_unsaved
 from shoal.torch._parallel.averaging import gather, summed
 from shoal.torch._parallel.loaders import share_of
 from shoal.torch._parallel.replica import Replica
@@ -41,7 +41,7 @@ Outcome = tuple[dict[str, Any], bytes]
 
 
 @dataclass(frozen=True)
-class Creators:
+class WorkerSpec:
     """The trainer's arguments of the same names."""
 
     model_creator: Callable[..., Any]
@@ -66,10 +66,10 @@ def several(created: Any) -> list[Any]:
     return list(created) if isinstance(created, list | tuple) else [] if created is None else [created]
 
 
-class StepProgram:
+class StepWorker:
     """Its public methods are those that the driver calls."""
 
-    def __init__(self, creators: Creators) -> None:
+    def __init__(self, creators: WorkerSpec) -> None:
         self._creators = creators
 
     def set_up(self, rank: ProgramRank, state: Mapping[str, Any] | None) -> None:
@@ -94,7 +94,7 @@ class StepProgram:
         operator.setup(config)
         if context.world_rank == 0 and creators.scheduler_step_freq is None:
             for scheduler in operator.schedulers:
-                if advice := step_advice(scheduler, 'scheduler_step_freq="batch"'):
+                if advice := scheduler_warning(scheduler, 'scheduler_step_freq="batch"'):
                     rank.line.tell("log", advice, True)
         if state is not None:
             self.load_state(rank, state)
@@ -161,14 +161,14 @@ class StepProgram:
             "global_step": operator.global_step,
             "seed": self._seed,
         }
-        return dict(mapped(state, lambda each: each.detach().cpu()))
+        return dict(map_tensors(state, lambda each: each.detach().cpu()))
 
     def load_state(self, rank: ProgramRank, state: Mapping[str, Any]) -> None:
         for name, objects in self._stateful().items():
             if len(state[name]) != len(objects):
                 raise InputError(f"the state has {len(state[name])} {name}, but this trainer has {len(objects)}.")
             for each, own in zip(objects, state[name], strict=True):
-                each.load_state_dict(own if name == "models" else completed(own, each.state_dict()))
+                each.load_state_dict(own if name == "models" else fill_unsaved(own, each.state_dict()))
         if state["operator"] is not None:
             self._operator.load_state_dict(state["operator"])
         if self._training is not None:

@@ -18,17 +18,17 @@ from shoal._engine.adapter import EngineAdapter, ModelAdapter
 from shoal._engine.ctr import Builtin
 from shoal._engine.model import BuiltinModel, Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import Method, output_kind
+from shoal._engine.optimizers import TrainingConfig, output_kind
 from shoal._engine.stacks import OptimizerStack
+from shoal.torch._engine.arguments import ArgumentBuilder, check_fits_matrix
 from shoal.torch._engine.attached_inputs import remember_feed, remembered_feed
-from shoal.torch._engine.feed import Feed, check_fits_matrix
 from shoal.torch._engine.growth import extended_feed
 from shoal.torch._engine.learner import evaluating
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, matrix_index
-from shoal.torch._engine.state import Generators
 from shoal.torch._engine.trainable import ModuleTrainee
 from shoal.torch._engine.twins import twin_of, with_weights_of
+from shoal.torch._nn.random_state import RandomState
 from shoal.torch._torchrec.modules import collected_features, collected_weights
 
 
@@ -37,12 +37,12 @@ class ModuleAdapter(ModelAdapter):
         self,
         module: Any,
         params: Mapping[str, Any],
-        method: Method,
+        method: TrainingConfig,
         sets: TrainingSets,
         options: _core.TrainOptions,
     ) -> None:
         """It may choose the strategy for the tables, in `options`."""
-        self._generators = Generators(options.loop.seed)
+        self._generators = RandomState(options.loop.seed)
         with self._generators.in_use():
             self._module = build_module(module, params)
         if options.warm_start:
@@ -62,7 +62,7 @@ class ModuleAdapter(ModelAdapter):
         self._earlier_feed = remembered_feed(self._module)
         self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
 
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Feed:
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
         if self._earlier_feed is not None:
             return extended_feed(self._module, self._earlier_feed, [*self._declared, *self._collected], run, data)
         options = self._sets.options
@@ -77,7 +77,7 @@ class ModuleAdapter(ModelAdapter):
         order = column_order(data.schema, preferred, self._declared)
         arguments = choose_arguments(self._module, order, options.get("inputs"))
         if set(arguments.values()) <= {"dense", "keys"}:
-            return Feed(data.inputs(), arguments, order)
+            return ArgumentBuilder(data.inputs(), arguments, order)
 
         sizes = {
             data.schema.column_names([feature.name])[0]: int(feature.vocabulary_size)
@@ -97,7 +97,7 @@ class ModuleAdapter(ModelAdapter):
                     f"the ids of {name!r} could be rows of one of the module's tables, but Shoal numbers them anew."
                     " To keep their values, give the module a SparseFeat with their vocabulary_size."
                 )
-        return Feed(inputs, arguments, order)
+        return ArgumentBuilder(inputs, arguments, order)
 
     def _table_sizes(self) -> list[int]:
         return [
@@ -125,7 +125,9 @@ class ModuleAdapter(ModelAdapter):
     def result(self, run: _core.Run) -> Model:
         return self._model
 
-    def _begin(self, run: _core.Run, data: _core.TrainingData, feed: Feed, observer: Observer) -> ModuleTrainee:
+    def _begin(
+        self, run: _core.Run, data: _core.TrainingData, feed: ArgumentBuilder, observer: Observer
+    ) -> ModuleTrainee:
         module = self._module
         arguments = feed.description["arguments"]
         observer.log(
@@ -168,7 +170,7 @@ def _load_into(module: nn.Module, folder: str, may_grow: bool = False) -> Model:
 class TwinAdapter(EngineAdapter):
     """The twin starts from the engine's first weights, and the result is a built-in model again."""
 
-    def __init__(self, model: Builtin, method: Method, seed: int, lack: str) -> None:
+    def __init__(self, model: Builtin, method: TrainingConfig, seed: int, lack: str) -> None:
         super().__init__(model)
         self._title = type(model).__name__
         self._method = method
@@ -190,7 +192,7 @@ class TwinAdapter(EngineAdapter):
     def result(self, run: _core.Run) -> Model:
         return BuiltinModel(self._trained())
 
-    def _begin(self, initial: _core.Model, feed: Feed) -> ModuleTrainee:
+    def _begin(self, initial: _core.Model, feed: ArgumentBuilder) -> ModuleTrainee:
         method = self._method
         parts = method.optimizer._builtin_parts() if isinstance(method.optimizer, OptimizerStack) else {}
         twin = twin_of(initial, "wide" in parts)
@@ -210,7 +212,7 @@ class TwinAdapter(EngineAdapter):
             twin,
             feed,
             method,
-            Generators(self._seed),
+            RandomState(self._seed),
             save=lambda folder, overwrite: trained().save(folder, overwrite),
             load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from shoal.torch._engine.feed import Feed
+from shoal.torch._engine.arguments import ArgumentBuilder
 
 _MEMORY = "_shoal_feed"
 
@@ -14,7 +14,7 @@ _MEMORY = "_shoal_feed"
 class _Memory:
     """It follows a module through `deepcopy`, and leaves no trace of Shoal in a pickle."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: ArgumentBuilder) -> None:
         self.feed = feed
 
     def __deepcopy__(self, memo: Any) -> _Memory:
@@ -24,10 +24,10 @@ class _Memory:
         return tuple, ()
 
 
-def remembered_feed(module: nn.Module) -> Feed | None:
+def remembered_feed(module: nn.Module) -> ArgumentBuilder | None:
     """How the module was fed, if Shoal trained or loaded it."""
     return getattr(vars(module).get(_MEMORY), "feed", None)
 
 
-def remember_feed(module: nn.Module, feed: Feed) -> None:
+def remember_feed(module: nn.Module, feed: ArgumentBuilder) -> None:
     vars(module)[_MEMORY] = _Memory(feed)

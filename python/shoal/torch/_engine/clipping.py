@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from shoal import _core
-from shoal.torch._engine.moved_tables import table_weights
+from shoal.torch._engine.offloaded_tables import table_weights
 
 
 @torch.no_grad()

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal.torch._engine.moved_tables import table_weights
-from shoal.torch._nn.server_rules import ServerRule, group_of
+from shoal.torch._engine.offloaded_tables import table_weights
+from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
 
 
 class Layout:
@@ -56,7 +56,9 @@ class Layout:
         self.sizes = [0 if served else 1 + len(self.dense), *(each.numel() for each in self.dense)]
         self.starts = list(itertools.accumulate(self.sizes))
 
-        self.rule = ServerRule(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them") if served else None
+        self.rule = (
+            ServerOptimizer(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them") if served else None
+        )
         self.sums_in_group = on_devices and not served and run.all_workers > 1
         if self.sums_in_group:
             exchange.sum_layers(self.sizes[0], self.starts[:1])

@@ -6,13 +6,15 @@ from typing import Any
 
 from torch import nn
 
-from shoal._engine.optimizers import Method, unwrap
-from shoal.torch._engine.feed import Feed
-from shoal.torch._engine.updates import Updates
+from shoal._engine.optimizers import TrainingConfig, unwrap
+from shoal.torch._engine.arguments import ArgumentBuilder
+from shoal.torch._engine.scheduled_optimizer import Updates
 from shoal.torch._nn.optimizers import Stacked
 
 
-def describe(module: nn.Module, feed: Feed, updates: Updates, method: Method, is_sharded: bool) -> str:
+def describe(
+    module: nn.Module, feed: ArgumentBuilder, updates: Updates, method: TrainingConfig, is_sharded: bool
+) -> str:
     """A JSON object, whose keys can begin a sentence."""
     parts: dict[str, Any] = {f"the shape of {name}": list(each.shape) for name, each in module.named_parameters()}
     parts["the inputs"] = [feed.description, feed.inputs.vocabulary_sizes]

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.resources import check_gpus
-from shoal.torch._engine.feed import Feed
-from shoal.torch._nn.containers import mapped
+from shoal.torch._engine.arguments import ArgumentBuilder
+from shoal.torch._nn.containers import map_tensors
 
 Inputs = tuple[dict[str, Any], Tensor]
 """The arguments of `forward`, and the labels."""
@@ -36,7 +36,7 @@ class Cores:
     device = torch.device("cpu")
     looks_ahead = False
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: ArgumentBuilder) -> None:
         self._feed = feed
 
     def adopt(self, modules: Collection[nn.Module], optimizer: Any, staying: Collection[Tensor]) -> None:
@@ -57,7 +57,7 @@ class Accelerator(Cores):
 
     looks_ahead = True
 
-    def __init__(self, feed: Feed, kind: str, lane: int, seed: int, precision: str) -> None:
+    def __init__(self, feed: ArgumentBuilder, kind: str, lane: int, seed: int, precision: str) -> None:
         super().__init__(feed)
         self._mixes = precision == "bf16"
         self._next: Inputs | None = None
@@ -78,7 +78,7 @@ class Accelerator(Cores):
             counts_on_device = group.get("fused") or group.get("capturable")
             for state in (optimizer.state.get(each, {}) for each in group["params"] if id(each) not in stays):
                 moving = [name for name in state if name != "step" or counts_on_device]
-                state.update({name: mapped(state[name], lambda each: each.to(self.device)) for name in moving})
+                state.update({name: map_tensors(state[name], lambda each: each.to(self.device)) for name in moving})
 
     def inputs(self, batch: _core.Batch) -> Inputs:
         inputs, self._next = self._next or self._send(batch), None
@@ -86,7 +86,7 @@ class Accelerator(Cores):
             computing = torch.cuda.current_stream()
             computing.wait_stream(self._copies)
             # Otherwise their memory could take the next batch while this one is in use.
-            mapped(inputs, lambda each: each.record_stream(computing))
+            map_tensors(inputs, lambda each: each.record_stream(computing))
         return inputs
 
     def prefetch(self, batch: _core.Batch | None) -> None:
@@ -97,12 +97,14 @@ class Accelerator(Cores):
             return module(**arguments)
         with torch.autocast(self.device.type, torch.bfloat16):
             output = module(**arguments)
-        return mapped(output, lambda each: each.float() if getattr(each, "dtype", None) is torch.bfloat16 else each)
+        return map_tensors(
+            output, lambda each: each.float() if getattr(each, "dtype", None) is torch.bfloat16 else each
+        )
 
     def _send(self, batch: _core.Batch) -> Inputs:
         inputs = super().inputs(batch)
         if self._copies is not None:
-            inputs = mapped(inputs, lambda each: each.pin_memory())
+            inputs = map_tensors(inputs, lambda each: each.pin_memory())
         with torch.cuda.stream(self._copies) if self._copies is not None else contextlib.nullcontext():
-            sent: Inputs = mapped(inputs, lambda each: each.to(self.device, non_blocking=True))
+            sent: Inputs = map_tensors(inputs, lambda each: each.to(self.device, non_blocking=True))
         return sent

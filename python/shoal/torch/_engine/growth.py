@@ -15,7 +15,7 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import Feature, SparseFeat
-from shoal.torch._engine.feed import Feed
+from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.learner import evaluating
 
 _Table = nn.Embedding | nn.EmbeddingBag
@@ -24,11 +24,11 @@ _PROBE_ROWS = 64
 
 
 def extended_feed(
-    module: nn.Module, earlier: Feed, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
-) -> Feed:
+    module: nn.Module, earlier: ArgumentBuilder, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
+) -> ArgumentBuilder:
     """Gives each new id an index of its own. A column's indices grow up to the size of its tables, if they must."""
     if not earlier.inputs.vocabulary_sizes:
-        return Feed(data.inputs(), **earlier.description)
+        return ArgumentBuilder(data.inputs(), **earlier.description)
     seen = data.seen_ids(run)
     inputs = seen.extended(earlier.inputs, {})
     if (crowded := seen.unnumbered(inputs)) and data.revision > _core.FIRST_REVISION:
@@ -46,10 +46,10 @@ def extended_feed(
             " module with larger tables and name the trained one as warm_start, or use shoal.torch.Embedding with"
             " forward(keys), which grows."
         )
-    return Feed(inputs, **earlier.description)
+    return ArgumentBuilder(inputs, **earlier.description)
 
 
-def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: Feed) -> None:
+def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: ArgumentBuilder) -> None:
     """Where the module's table has more rows than the one in `state`, the stored rows become its first."""
     larger = {
         key: table
@@ -69,7 +69,7 @@ def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: Feed
         state[key] = torch.cat([state[key], table.weight.detach()[len(state[key]) :]])
 
 
-def _tables_by_column(module: nn.Module, feed: Feed) -> dict[str, list[_Table]]:
+def _tables_by_column(module: nn.Module, feed: ArgumentBuilder) -> dict[str, list[_Table]]:
     """Calls the module once, to see which tables get each column's indices.
 
     The result is empty if any table gets something else, such as indices with an offset, because a larger index could

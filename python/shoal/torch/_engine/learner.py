@@ -16,16 +16,17 @@ from shoal import _core
 from shoal._common import worker as _worker
 from shoal._common.worker_errors import Failures
 from shoal._core import InPhase, Phase, enter_phase
-from shoal._engine.optimizers import Method
+from shoal._engine.optimizers import TrainingConfig
+from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.clipping import clip_gradients
 from shoal.torch._engine.dense_parameters import Layout, make_layers
 from shoal.torch._engine.devices import Accelerator, Cores, Inputs
-from shoal.torch._engine.feed import Feed
-from shoal.torch._engine.moved_tables import MovedTable
 from shoal.torch._engine.objective import Floats, Objective, output_rows, to_scores
-from shoal.torch._engine.state import Generators, recall, remember, set_random_state, shards_in
-from shoal.torch._engine.updates import Updates
+from shoal.torch._engine.offloaded_tables import MovedTable
+from shoal.torch._engine.scheduled_optimizer import Updates
+from shoal.torch._engine.state import recall, remember, shards_in
 from shoal.torch._nn.embedding import Embedding
+from shoal.torch._nn.random_state import RandomState, set_random_state
 from shoal.torch._parallel.broadcast import assign, pack, tensors_of, unpack
 from shoal.torch._parallel.process_group import awaiting_cause, join_group
 from shoal.torch._parallel.profiling import TorchTrace
@@ -40,11 +41,11 @@ class Inheritance:
 
     run: _core.Run
     module: nn.Module
-    feed: Feed
-    method: Method
+    feed: ArgumentBuilder
+    method: TrainingConfig
     objective: Objective
     updates: Updates
-    generators: Generators
+    generators: RandomState
     exchange: _core.Exchange
     layout: Layout
     own_tables: dict[str, _core.Table]

@@ -20,8 +20,8 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._engine.model import Model
 from shoal._engine.optimizers import OutputKind
+from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.attached_inputs import remember_feed
-from shoal.torch._engine.feed import Feed
 from shoal.torch._engine.growth import fit_to_larger_tables
 from shoal.torch._engine.learner import evaluating
 from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_predictions, to_scores
@@ -52,7 +52,7 @@ def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
 
 
 class ModuleModel(Model):
-    def __init__(self, module: nn.Module, feed: Feed, kind: OutputKind) -> None:
+    def __init__(self, module: nn.Module, feed: ArgumentBuilder, kind: OutputKind) -> None:
         self._module = module
         self._feed = feed
         self._kind = kind
@@ -63,7 +63,7 @@ class ModuleModel(Model):
         """If it `may_grow`, the module's tables can have more rows than the stored ones."""
         description = json.loads(stored.description)
         try:
-            feed = Feed(stored.inputs, description["arguments"], description["order"])
+            feed = ArgumentBuilder(stored.inputs, description["arguments"], description["order"])
             kind = description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None

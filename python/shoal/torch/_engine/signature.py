@@ -11,7 +11,7 @@ from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._data.features import Feature, columns_of, find_features, group_vectors
-from shoal.torch._engine.feed import COLUMN, FORMS
+from shoal.torch._engine.arguments import COLUMN, FORMS
 from shoal.torch._torchrec.modules import collections_of
 
 _WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import random
-import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from shoal import _core
-from shoal._common.environment import lending_environment
 from shoal._common.errors import InputError
-from shoal.torch._engine.updates import Updates
+from shoal.torch._engine.scheduled_optimizer import Updates
 from shoal.torch._nn.optimizers import parts_of
-from shoal.torch._nn.serialization import completed, decode, encode
-from shoal.torch._nn.server_rules import group_of
+from shoal.torch._nn.random_state import get_random_state, set_random_state
+from shoal.torch._nn.serialization import decode, encode, fill_unsaved
+from shoal.torch._nn.server_optimizer import group_of
 
 # The optimizer's vectors, in the engine's order.
 _VECTORS = {
@@ -34,7 +30,7 @@ def remember(
 ) -> bytes:
     """All workers have the same parameters and optimizer, so only the first tells those."""
     state: dict[str, Any] = {
-        "random": random_state(),
+        "random": get_random_state(),
         "buffers": dict(module.named_buffers()),
         "loss": dict(loss_fn.named_buffers()) if isinstance(loss_fn, nn.Module) else {},
         "extra": {name: layer.get_extra_state() for name, layer in _with_extra_state(module).items()},
@@ -70,68 +66,9 @@ def recall(module: nn.Module, loss_fn: object, updates: Updates, first: bytes, o
     for name, layer in module.named_modules():
         layer.training = name not in state["evaluating"]
     for name, layer in _with_extra_state(module).items():
-        layer.set_extra_state(completed(state["extra"][name], layer.get_extra_state()))
+        layer.set_extra_state(fill_unsaved(state["extra"][name], layer.get_extra_state()))
     updates.load(state)
     set_random_state(state["random"])
-
-
-def random_state() -> dict[str, Any]:
-    state = _host_random_state()
-    return {**state, "cuda": torch.cuda.get_rng_state()} if _uses_cuda() else state
-
-
-def _host_random_state() -> dict[str, Any]:
-    return {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "python": random.getstate()}
-
-
-def set_random_state(state: Mapping[str, Any]) -> None:
-    torch.set_rng_state(state["torch"])
-    np.random.set_state(state["numpy"])
-    random.setstate(state["python"])
-    if "cuda" in state and _uses_cuda():
-        torch.cuda.set_rng_state(state["cuda"])
-
-
-class Generators:
-    """A run's own states of the global random generators, so that its seed leaves the caller's as they were."""
-
-    # The trials of a search on Ray are threads, which share the global generators.
-    _lock = threading.RLock()
-
-    def __init__(self, seed: int) -> None:
-        self.state: dict[str, Any] = {
-            "torch": torch.Generator().manual_seed(seed).get_state(),
-            "numpy": np.random.RandomState(seed % 2**32).get_state(),
-            "python": random.Random(seed).getstate(),
-        }
-
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        """The code inside draws from these states, and moves them on."""
-        with self._lock:
-            callers = _host_random_state()
-            set_random_state(self.state)
-            try:
-                yield
-            finally:
-                self.state = _host_random_state()
-                set_random_state(callers)
-
-
-@contextlib.contextmanager
-def lending_process() -> Iterator[None]:
-    """Undoes what a worker in the caller's own process changes: the environment, the threads and the generators."""
-    threads, generators = torch.get_num_threads(), random_state()
-    try:
-        with lending_environment():
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        set_random_state(generators)
-
-
-def _uses_cuda() -> bool:
-    return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
 def _recall_buffers(module: nn.Module, saved: Mapping[str, Any]) -> None:

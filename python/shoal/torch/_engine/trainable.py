@@ -16,18 +16,19 @@ from torch import nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import Method
+from shoal._engine.optimizers import TrainingConfig
+from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.dense_parameters import Layout
 from shoal.torch._engine.description import describe
 from shoal.torch._engine.devices import check_can_fork
-from shoal.torch._engine.feed import Feed
 from shoal.torch._engine.learner import Inheritance, Learner
-from shoal.torch._engine.moved_tables import move_tables
 from shoal.torch._engine.objective import Floats, Objective, scale_of, to_predictions, to_scores
-from shoal.torch._engine.state import Generators, lending_process, rearrange
-from shoal.torch._engine.updates import Updates
+from shoal.torch._engine.offloaded_tables import move_tables
+from shoal.torch._engine.scheduled_optimizer import Updates
+from shoal.torch._engine.state import rearrange
 from shoal.torch._nn.embedding import tables_of
-from shoal.torch._nn.schedulers import step_advice
+from shoal.torch._nn.random_state import RandomState, preserving_process_state
+from shoal.torch._nn.schedulers import scheduler_warning
 from shoal.torch._parallel.broadcast import assign, start_as_rank_0, tensors_of, unpack
 
 
@@ -42,9 +43,9 @@ class ModuleTrainee(Inheritance):
     def __init__(
         self,
         module: nn.Module,
-        feed: Feed,
-        method: Method,
-        generators: Generators,
+        feed: ArgumentBuilder,
+        method: TrainingConfig,
+        generators: RandomState,
         save: Callable[[str, bool], None],
         load: Callable[[str], object],
         is_sharded: bool = False,
@@ -69,7 +70,7 @@ class ModuleTrainee(Inheritance):
         if self.updates.needs_validation and data.valid_rows == 0:
             raise InputError("ReduceLROnPlateau needs validation rows.")
         if run.rank == 0 and not observer.has_begun and self.method.scheduler_interval is None:
-            advice = step_advice(self.updates.scheduler, 'scheduler_interval="step"', run.options.loop.epochs)
+            advice = scheduler_warning(self.updates.scheduler, 'scheduler_interval="step"', run.options.loop.epochs)
             if advice:
                 observer.log(advice, True)
         # With `self` in it, a cycle would hold the run's shared memory until the next collection.
@@ -90,7 +91,7 @@ class ModuleTrainee(Inheritance):
             self.exchange = run.make_exchange(list(self.tables.values()), list(self.tables))
             gone, on_devices = self.elsewhere.values(), self.method.device is not None
             self.layout = Layout(self.module, self.updates.optimizer, gone, run, self.exchange, on_devices)
-            with lending_process() if observer.keeps_first_worker else contextlib.nullcontext():
+            with preserving_process_state() if observer.keeps_first_worker else contextlib.nullcontext():
                 report = run.fit_module(data, self.feed.inputs, self.exchange, self, observer)
             goes_on = report is None
             return report

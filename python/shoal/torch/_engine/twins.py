@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._engine.ctr import Builtin
+from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.attached_inputs import remember_feed
-from shoal.torch._engine.feed import Feed
 from shoal.torch._nn.networks import TWINS, Twin
 
 
@@ -58,7 +58,7 @@ def twin_of(model: _core.Model, splits_table: bool = False) -> Twin:
     twin.table = (SplitTable if splits_table else FixedTable)(
         torch.from_numpy(keys.view(np.int64)), torch.from_numpy(weight), torch.from_numpy(unknown.view(np.int64))
     )
-    remember_feed(twin, twin_feed(model.inputs()))
+    remember_feed(twin, twin_arguments(model.inputs()))
     return twin
 
 
@@ -71,5 +71,5 @@ def with_weights_of(twin: Twin, model: _core.Model) -> _core.Model:
     return model.with_weights(layers, tables[0].keys.numpy().view(np.uint64), rows.numpy())
 
 
-def twin_feed(inputs: _core.ModuleInputs) -> Feed:
-    return Feed(inputs, {"dense": "dense", "keys": "keys"}, inputs.schema.dense + inputs.schema.sparse)
+def twin_arguments(inputs: _core.ModuleInputs) -> ArgumentBuilder:
+    return ArgumentBuilder(inputs, {"dense": "dense", "keys": "keys"}, inputs.schema.dense + inputs.schema.sparse)

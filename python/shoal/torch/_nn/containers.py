@@ -10,16 +10,16 @@ from typing import Any
 Change = Callable[[Any], Any]
 
 
-def mapped(value: Any, change: Change) -> Any:
+def map_tensors(value: Any, change: Change) -> Any:
     """Applies `change` to each tensor and `KeyedJaggedTensor` in nested mappings, sequences and dataclasses.
 
     Each container keeps its type, and `value` itself stays as it was. A container of the user's own class is copied,
     not built anew, so that it keeps what its constructor would lose, such as a defaultdict's factory.
     """
     if type(value) in (dict, collections.OrderedDict):
-        return type(value)((key, mapped(item, change)) for key, item in value.items())
+        return type(value)((key, map_tensors(item, change)) for key, item in value.items())
     if type(value) in (list, tuple):
-        return type(value)(mapped(item, change) for item in value)
+        return type(value)(map_tensors(item, change) for item in value)
     if hasattr(type(value), "record_stream"):
         return change(value)
     if isinstance(value, dict):
@@ -41,7 +41,7 @@ def mapped(value: Any, change: Change) -> Any:
 
 def _changes(parts: Iterable[tuple[Any, Any]], change: Change) -> dict[Any, Any]:
     """Returns only the parts that come out different, so that a container without tensors need not be copied."""
-    return {key: new for key, old in parts if (new := mapped(old, change)) is not old}
+    return {key: new for key, old in parts if (new := map_tensors(old, change)) is not old}
 
 
 def _with_items(container: Any, changes: Mapping[Any, Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from shoal.torch._nn.serialization import completed
+from shoal.torch._nn.serialization import fill_unsaved
 
 
 def attributes_of(optimizer: Any) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def load_optimizer(optimizer: Any, saved: dict[str, Any], attributes: dict[str, 
 
     # Others may refer to the groups and the state, which loading replaces.
     groups, state = optimizer.param_groups, optimizer.state
-    optimizer.load_state_dict(completed(saved, optimizer.state_dict()))
+    optimizer.load_state_dict(fill_unsaved(saved, optimizer.state_dict()))
     for group, loaded in zip(groups, optimizer.param_groups, strict=True):
         group.update(loaded)
     state.update(optimizer.state)

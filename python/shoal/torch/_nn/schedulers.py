@@ -8,7 +8,7 @@ from torch.optim import lr_scheduler
 _COUNTS_OF_STEPS = {"num_warmup_steps", "num_training_steps"}
 
 
-def step_advice(scheduler: Any, remedy: str, epochs: int | None = None) -> str | None:
+def scheduler_warning(scheduler: Any, remedy: str, epochs: int | None = None) -> str | None:
     """Returns a warning if `scheduler`, which will advance once an epoch, is made for steps or holds one that is.
 
     Args:

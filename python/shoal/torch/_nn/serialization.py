@@ -26,7 +26,7 @@ class _Unsaved:
 
 
 def encode(tree: Any, strictly: bool = False) -> bytes:
-    """Unless `strictly`, what it cannot hold is left for `completed` to fill in."""
+    """Unless `strictly`, what it cannot hold is left for `fill_unsaved` to fill in."""
     tensors: dict[str, Tensor] = {}
 
     def keep(copy: Tensor, path: str) -> str:
@@ -113,15 +113,15 @@ def decode(data: bytes) -> Any:
     return build(json.loads(header["__metadata__"]["tree"]))
 
 
-def completed(saved: Any, fresh: Any) -> Any:
+def fill_unsaved(saved: Any, fresh: Any) -> Any:
     """`saved`, with what it could not hold taken from the same place in `fresh`."""
     if isinstance(saved, _Unsaved):
         return fresh
     if type(saved) is dict:
         others = fresh if isinstance(fresh, dict) else {}
         known = (key for key, item in saved.items() if key in others or not isinstance(item, _Unsaved))
-        return {key: completed(saved[key], others.get(key)) for key in known}
+        return {key: fill_unsaved(saved[key], others.get(key)) for key in known}
     if type(saved) in (list, tuple):
         items = fresh if isinstance(fresh, list | tuple) and len(fresh) == len(saved) else [None] * len(saved)
-        return type(saved)(map(completed, saved, items))
+        return type(saved)(map(fill_unsaved, saved, items))
     return saved

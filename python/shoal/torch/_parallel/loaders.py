@@ -15,7 +15,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.profiling import timed
 from shoal._common.worker import Worker, this_worker
-from shoal.torch._nn.containers import mapped
+from shoal.torch._nn.containers import map_tensors
 
 _LOADER_SETTINGS = (
     *("num_workers", "collate_fn", "pin_memory", "timeout", "worker_init_fn"),
@@ -122,7 +122,7 @@ class PreparedLoader:
         try:
             for index, batch in enumerate(timed(self._loader)):
                 if shares is not None and shares.rows[index] == 0:
-                    batch = mapped(batch, lambda each: each[:0])
+                    batch = map_tensors(batch, lambda each: each[:0])
                 yield to_device(batch, self._device)
         finally:
             if shares is not None:
@@ -130,7 +130,7 @@ class PreparedLoader:
 
 
 def to_device(batch: Any, device: Any) -> Any:
-    return batch if str(device) == "cpu" else mapped(batch, lambda each: each.to(device, non_blocking=True))
+    return batch if str(device) == "cpu" else map_tensors(batch, lambda each: each.to(device, non_blocking=True))
 
 
 def count_rows(batch: Any) -> int:
@@ -141,7 +141,7 @@ def count_rows(batch: Any) -> int:
         tensors.append(tensor)
         return tensor
 
-    mapped(dict(batch) if isinstance(batch, Mapping) else batch, note)
+    map_tensors(dict(batch) if isinstance(batch, Mapping) else batch, note)
     return next((len(each) for each in tensors if isinstance(each, Tensor) and each.dim()), 1)
 
 

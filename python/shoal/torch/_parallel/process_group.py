@@ -24,7 +24,7 @@ _SUPERVISED_SECONDS = 7 * 86_400
 _inherited: list[object] = []
 
 
-class Membership:
+class ProcessGroup:
     """One worker's. The last rank offers the `place` at which all meet.
 
     That is a port at its `address` or, with `sees_all`, a file without a name, to which nobody else has a way.
@@ -33,16 +33,16 @@ class Membership:
     def __init__(self, address: str, rank: int, size: int, sees_all: bool = False) -> None:
         self._address, self._rank, self._size = address, rank, size
         self._listener: socket.socket | None = None
-        self.place, self.has_joined = "", False
+        self.rendezvous, self.has_joined = "", False
         if rank != size - 1 or size == 1:
             return
         if sees_all:
             # It lasts as long as this process, which is never the caller's.
-            self.place = f"/proc/{os.getpid()}/fd/{os.memfd_create('shoal')}"
+            self.rendezvous = f"/proc/{os.getpid()}/fd/{os.memfd_create('shoal')}"
         else:
             family = socket.AF_INET6 if ":" in address else socket.AF_INET
             self._listener = socket.create_server((address, 0), family=family)
-            self.place = f"{address} {self._listener.getsockname()[1]}"
+            self.rendezvous = f"{address} {self._listener.getsockname()[1]}"
 
     def join(self, place: str, backend: str, timeout: float, device: str = "cpu") -> None:
         """All workers call it together."""
@@ -85,7 +85,7 @@ class Membership:
             dist.destroy_process_group()
 
     @staticmethod
-    def is_echo(error: BaseException) -> bool:
+    def is_connection_error(error: BaseException) -> bool:
         """A broken connection is most likely the echo of another worker's end."""
         is_gloos = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
         return is_gloos or isinstance(error, dist.DistError)
@@ -98,8 +98,8 @@ def preload() -> None:
 
 def join_group(run: _core.Run, exchange: _core.Exchange, lane: int, backend: str) -> None:
     """For the engine's workers. On one host it listens only on loopback."""
-    membership = Membership(run.address or "127.0.0.1", run.first_worker + lane, run.all_workers)
-    membership.join(exchange.all_gather(membership.place.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
+    membership = ProcessGroup(run.address or "127.0.0.1", run.first_worker + lane, run.all_workers)
+    membership.join(exchange.all_gather(membership.rendezvous.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
 
 
 def _forget_inherited() -> None:
@@ -121,6 +121,6 @@ def awaiting_cause() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if Membership.is_echo(error):
+        if ProcessGroup.is_connection_error(error):
             time.sleep(_ECHO_SECONDS)
         raise

@@ -14,7 +14,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.worker import Worker
 from shoal._core import InPhase, Phase
-from shoal.torch._nn.containers import mapped
+from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.embedding import tables_of
 from shoal.torch._parallel.averaging import Averager
 
@@ -50,7 +50,7 @@ class Replica(nn.Module):
                 return self.module(*arguments, **keywords)
             with torch.autocast(self._device_type, self._mixed):
                 output = self.module(*arguments, **keywords)
-            return mapped(output, lambda each: each.float() if each.dtype is self._mixed else each)
+            return map_tensors(output, lambda each: each.float() if each.dtype is self._mixed else each)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

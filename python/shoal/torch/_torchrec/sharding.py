@@ -24,8 +24,8 @@ from torchrec.distributed.planner.storage_reservations import FixedPercentageSto
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import Method, NotInEngineError, engine_optimizer
-from shoal.torch._nn.server_rules import ServerRule, group_of
+from shoal._engine.optimizers import NotInEngineError, TrainingConfig, engine_optimizer
+from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
 from shoal.torch._torchrec.modules import collected_weights, collections_of
 
 Pieces = dict[str, list[tuple[list[int], Tensor]]]
@@ -45,7 +45,7 @@ class _Sharder(EmbeddingBagCollectionSharder):  # type: ignore[misc]
 class Sharding:
     """The plan, which every host makes alike before its workers start."""
 
-    def __init__(self, module: nn.Module, optimizer: Any, method: Method, run: _core.Run) -> None:
+    def __init__(self, module: nn.Module, optimizer: Any, method: TrainingConfig, run: _core.Run) -> None:
         self.weights = collected_weights(module)
         self.collections = collections_of(module)
         self.holder = nn.ModuleList(self.collections.values())
@@ -85,13 +85,13 @@ def _has_own_optimizer(weight: Tensor) -> bool:
 
 
 def _choose_rule(
-    optimizer: Any, weights: list[Tensor], method: Method
-) -> tuple[ServerRule | None, _core.OptimizerOptions]:
+    optimizer: Any, weights: list[Tensor], method: TrainingConfig
+) -> tuple[ServerOptimizer | None, _core.OptimizerOptions]:
     """FBGEMM updates the rows in its backward pass. On CPUs it has no Adam."""
     is_plain = type(optimizer) in (torch.optim.SGD, torch.optim.Adagrad)
     follows = is_plain and all(group_of(optimizer, each) and not _has_own_optimizer(each) for each in weights)
     if follows and method.sparse_optimizer is None and not method.sparse_optimizer_args:
-        rule = ServerRule(optimizer, weights, "TorchRec's tables", "sparse_optimizer to give them their own")
+        rule = ServerOptimizer(optimizer, weights, "TorchRec's tables", "sparse_optimizer to give them their own")
         options = rule.options
     else:
         try:

@@ -17,7 +17,7 @@ def group_of(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, A
     return next((group for group in optimizer.param_groups if any(each is parameter for each in group["params"])), None)
 
 
-class ServerRule:
+class ServerOptimizer:
     """The engine's form of what `optimizer` does to `parameters`. Its rate is 1, and `rate` gives each step's factor.
 
     Args:

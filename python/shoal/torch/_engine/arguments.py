@@ -27,7 +27,7 @@ COLUMN = "column:"
 """Starts the name of the input that is one feature."""
 
 
-class Feed:
+class ArgumentBuilder:
     """
     Args:
         inputs: The engine's preprocessing.
@@ -48,7 +48,7 @@ class Feed:
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Feed, (self.inputs, self.description["arguments"], self._order)
+        return ArgumentBuilder, (self.inputs, self.description["arguments"], self._order)
 
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import Method, table_optimizer
+from shoal._engine.optimizers import TrainingConfig, table_optimizer
 from shoal.torch._engine.twins import FixedTable
 from shoal.torch._nn.embedding import look_up
-from shoal.torch._nn.server_rules import ServerRule, group_of
+from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
 _SAYS_NOTHING_OF_VALUES = {
@@ -37,11 +37,11 @@ def table_weights(module: nn.Module) -> dict[str, _Layer]:
 
 
 class MovedTable:
-    def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, method: Method) -> None:
+    def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, method: TrainingConfig) -> None:
         self.name, self.weight = name, weight
         self._rule = None
         if method.sparse_optimizer is None and not method.sparse_optimizer_args:
-            self._rule = ServerRule(optimizer, [weight], name, "sparse_optimizer to give the tables their own")
+            self._rule = ServerOptimizer(optimizer, [weight], name, "sparse_optimizer to give the tables their own")
         options = (
             self._rule.options
             if self._rule
@@ -89,7 +89,7 @@ class MovedTable:
         return look_up(self.table, self._anchor, ids, learns).to(self._dtype)
 
 
-def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: Method) -> list[MovedTable]:
+def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: TrainingConfig) -> list[MovedTable]:
     """All that the optimizer would train."""
     owners = collections.defaultdict(list)
     for prefix, layer in module.named_modules():

@@ -9,17 +9,17 @@ from torch import nn
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import Method
+from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.stacks import OptimizerStack
 from shoal.torch._nn.optimizer_state import attributes_of, load_optimizer
 from shoal.torch._nn.optimizers import make_optimizer, make_stacked, needs_closure
-from shoal.torch._nn.serialization import completed
+from shoal.torch._nn.serialization import fill_unsaved
 
 
 class Updates:
     """It is made once, before the workers are forked, so that a wrong argument shows at once."""
 
-    def __init__(self, module: nn.Module, method: Method) -> None:
+    def __init__(self, module: nn.Module, method: TrainingConfig) -> None:
         self.optimizer = _make_optimizer(module, method)
         self._names = {id(each): name for name, each in module.named_parameters()}
         self.scheduler = _make_scheduler(self.optimizer, method)
@@ -91,7 +91,7 @@ class Updates:
         }
         load_optimizer(self.optimizer, saved, state["attributes"])
         if state["scheduler"] is not None:
-            scheduled = completed(state["scheduler"], self._scheduler_state())
+            scheduled = fill_unsaved(state["scheduler"], self._scheduler_state())
             getattr(self.scheduler, "load_state_dict", vars(self.scheduler).update)(scheduled)
         self._epoch, self._steps = state["schedule"]
 
@@ -110,7 +110,7 @@ class Updates:
         self.scheduler.step()
 
 
-def _make_optimizer(module: nn.Module, method: Method) -> Any:
+def _make_optimizer(module: nn.Module, method: TrainingConfig) -> Any:
     optimizer = "adam" if method.optimizer is None else method.optimizer
     parameters = list(module.parameters())
     if not parameters:
@@ -129,7 +129,7 @@ def _make_optimizer(module: nn.Module, method: Method) -> Any:
     return make_optimizer(optimizer, parameters, method.optimizer_args)
 
 
-def _make_scheduler(optimizer: Any, method: Method) -> Any:
+def _make_scheduler(optimizer: Any, method: TrainingConfig) -> Any:
     if method.scheduler is None:
         return None
     if callable(method.scheduler):
