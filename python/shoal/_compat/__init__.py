@@ -1,1 +1,5 @@
-"""Every use of a private name of another library, with the versions that it was tested on."""
+"""All that Shoal does with other libraries beyond their public interfaces.
+
+That is every use of a private name, every patch at run time, and every error that can be told apart only by its text.
+Each library has a module here, which states the versions that it was tested on.
+"""

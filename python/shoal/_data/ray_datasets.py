@@ -5,19 +5,17 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import importlib
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import ray
 
 from shoal._common.resources import ray_task_cores
+from shoal._compat.ray import HEAD_NODE_RESOURCE, copy_dataset, listing_files_without_cpus, transform_plan
 
 
 def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
     """References to its blocks, in the order of its rows, and their sizes."""
-    dataset = type(dataset).copy(dataset, _deep_copy=True)
+    dataset = copy_dataset(dataset)
     dataset.context.execution_options.preserve_order = True
     cores = ray_task_cores()
     with _on_own_cores(dataset, cores) if cores else contextlib.nullcontext():
@@ -36,14 +34,13 @@ def materialize_on_head(dataset: Any) -> tuple[Any, list[Any], list[int]]:
         def read(self, dataset: Any) -> Any:
             return materialize(dataset)
 
-    actor: Any = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(ShoalReader)
+    actor: Any = ray.remote(num_cpus=0, resources={HEAD_NODE_RESOURCE: 0.001})(ShoalReader)
     reader = actor.remote()
     references, sizes = ray.get(reader.read.remote(dataset))
     return reader, references, sizes
 
 
-@contextlib.contextmanager
-def _on_own_cores(dataset: Any, cores: int) -> Iterator[None]:
+def _on_own_cores(dataset: Any, cores: int) -> contextlib.ExitStack:
     """For an actor, such as a trial, which holds its CPUs while it waits. Such actors may hold all that there are.
 
     The tasks ask for none, and no more of them run at once than this actor has.
@@ -60,10 +57,5 @@ def _on_own_cores(dataset: Any, cores: int) -> Iterator[None]:
             object.__setattr__(operator, "compute", ray.data.TaskPoolStrategy(size=cores))
         return operator
 
-    plan = dataset._logical_plan
-    dataset._logical_plan = type(plan)(plan.dag._apply_transform(without_cpus), dataset.context)
-    # The tasks that list files are not described in the plan.
-    planner: Any = importlib.import_module("ray.data._internal.planner.plan_list_files_op")
-    listing = {**planner._list_files_ray_remote_args(), "num_cpus": 0}
-    with mock.patch.object(planner, "_list_files_ray_remote_args", return_value=listing):
-        yield
+    transform_plan(dataset, without_cpus)
+    return listing_files_without_cpus()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
 import sys
 import time
@@ -16,6 +15,7 @@ from shoal._common.reporting import Reporter
 from shoal._common.resources import available_cores, check_gpus, current_cluster, is_ray_client
 from shoal._common.signals import deferring_signals
 from shoal._common.worker import TrainContext
+from shoal._compat.error_texts import is_collective_timeout
 from shoal._runtime.agent_group import Gang
 from shoal._runtime.launchers.base import LOOPBACK, Launcher, Place, master_of
 from shoal._runtime.launchers.in_caller import InCallerLauncher
@@ -72,7 +72,9 @@ class WorkerGroup:
     def start(self, program: Parcel) -> None:
         """Returns when all have joined the process group."""
         if self._options.backend and self.forks:
-            importlib.import_module("shoal.torch._parallel.process_group").preload()
+            from shoal._compat.torch import preload_optimizer_imports
+
+            preload_optimizer_imports()
         self.launcher.resize(self.least, self._most_now())
         workers = self._most_now()
         if self.forks and self._options.backend and 1 < workers <= _MOST_IN_SHARED_MEMORY:
@@ -211,7 +213,7 @@ class WorkerGroup:
 
     def _explained(self, rank: int, gang: Gang) -> BaseException:
         error = gang.errors[rank]
-        if "timed out" not in str(error).lower() or not gang.busy:
+        if not is_collective_timeout(error) or not gang.busy:
             return error
         late, timeout = min(gang.busy), self._options.engine.timeout
         message = f"rank {rank} has waited {timeout:g} s for rank {late}"

@@ -18,6 +18,7 @@ from shoal import train
 from shoal._common.errors import DivergedError, InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._common.worker import this_worker
+from shoal._compat.torch import batch_norms_of
 from shoal._core import InPhase, Phase
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
@@ -31,7 +32,7 @@ from shoal.torch._nn.optimizers import make_optimizer, needs_closure
 from shoal.torch._nn.serialization import encode, fill_unsaved
 from shoal.torch._parallel.averaging import Averager, summed
 from shoal.torch._parallel.loaders import share_of
-from shoal.torch._parallel.replica import batch_norms_of, sparing_single_rows
+from shoal.torch._parallel.replica import sparing_single_rows
 
 _SECONDS_BETWEEN_PASSING_CHECKPOINTS = 5
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from shoal._common.errors import InputError
+from shoal._compat.error_texts import is_dtype_mismatch
 from shoal._engine.optimizers import unwrap
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, is_frame, is_several
 from shoal.sklearn._plan import Plan
@@ -159,7 +160,7 @@ class Network:
             try:
                 return self.forward(rows_of(self.inputs(X), slice(2)))
             except RuntimeError as error:
-                if "dtype" not in str(error) and "scalar type" not in str(error):
+                if not is_dtype_mismatch(error):
                     raise
                 self._types, first = dict.fromkeys(self._types, self.dtype), error
             try:

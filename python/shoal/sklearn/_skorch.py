@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from shoal import train
+from shoal._compat.skorch import initialize_with
 from shoal.sklearn._network import Inputs, Network, rows_of
 from shoal.sklearn._plan import Plan
 from shoal.torch._nn.schedulers import scheduler_warning
@@ -147,9 +148,7 @@ def _net_of(network: Network, optimizer: Any, plan: Plan, is_classifier: bool, i
     def predict_proba(X: Any) -> Any:
         return network.predictions(torch.cat(list(net.forward_iter(X))))
 
-    vars(net).update(module_=network.module, optimizer_=optimizer)
-    vars(net).update(criterion_=network.criterion or torch.nn.Identity(), initialized_=True)
-    vars(net).update(_modules=["module"], _criteria=["criterion"], _optimizers=["optimizer"])
+    initialize_with(net, network.module, network.criterion or torch.nn.Identity(), optimizer)
     vars(net).update(infer=infer, predict_proba=predict_proba, get_loss=functools.partial(_loss, network))
     return net
 

@@ -199,9 +199,9 @@ class _Dummy(Driver):
 
 def _preload_torch() -> None:
     """Once, and not in each trial's fork."""
-    from shoal.torch._parallel.process_group import preload
+    from shoal._compat.torch import preload_optimizer_imports
 
-    preload()
+    preload_optimizer_imports()
 
 
 def _in_this_process(data: Any) -> Any:

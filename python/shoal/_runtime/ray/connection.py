@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import functools
 import logging
 import os
-import shutil
 import socket
-import tempfile
 import urllib.parse
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
-from unittest import mock
 
 import ray
 
@@ -22,6 +15,7 @@ from shoal import _core
 from shoal._common.errors import InputError, ResourceError
 from shoal._common.reporting import warn
 from shoal._common.resources import Cluster, check_gpus, is_ray_client
+from shoal._compat.ray import client_address, isolated_start, last_started_address
 
 _PROBE_SECONDS = 10
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
@@ -63,8 +57,8 @@ def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
         is_own = _own == ray.nodes()[0]["NodeID"]
         if is_own or endpoint.startswith("ray://") != is_ray_client():
             raise InputError(f"this process already uses another Ray. Call ray.shutdown() before joining {endpoint}.")
-        client = ray.util.client.ray.get_context().client_worker if is_ray_client() else None
-        if endpoint.removeprefix("ray://") != (client._conn_str if client else ray.get_runtime_context().gcs_address):
+        address = client_address() if is_ray_client() else ray.get_runtime_context().gcs_address
+        if endpoint.removeprefix("ray://") != address:
             ignored = ["cluster_endpoint", *ignored]
     if ignored:
         warn(f"Ray is already running in this process, so {', '.join(ignored)} has no effect.")
@@ -74,42 +68,14 @@ def _start(cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> None:
     if gpus:
         check_gpus(gpus, "n_gpus")
     usual = {"num_cpus": cpus or _core.usable_cores(), "include_dashboard": False, "logging_level": logging.WARNING}
-    with _privately():
+    with isolated_start():
         _init("local", {**usual, **({"num_gpus": gpus} if gpus else {}), **arguments})
-
-
-@contextlib.contextmanager
-def _privately() -> Iterator[None]:
-    """A Ray that starts now listens on loopback, sends no usage reports, and asks no cloud where it runs.
-
-    It asks even with the reports off, unless its API server finds a description of the cluster in its home.
-    """
-    home = Path(tempfile.mkdtemp(prefix="shoal-"))
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    (home / ".ray").symlink_to(Path.home() / ".ray")
-    variables = {"HOME": str(home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
-    services = ray._private.services
-    usual = services.start_api_server
-
-    def start_api_server(*arguments: Any, **keywords: Any) -> Any:
-        with mock.patch.dict(os.environ, variables):
-            return usual(*arguments, **keywords)
-
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    with (
-        mock.patch.object(services, "start_api_server", start_api_server),
-        # A signal to the driver's group must leave Ray up until the run is saved. The kernel ends it with the driver.
-        mock.patch.object(services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
-        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        yield
 
 
 def _join(endpoint: str, arguments: Mapping[str, Any]) -> None:
     address = endpoint
     if endpoint == "auto":
-        address = os.environ.get("RAY_ADDRESS") or ray._private.utils.read_ray_address(arguments.get("_temp_dir")) or ""
+        address = os.environ.get("RAY_ADDRESS") or last_started_address(arguments) or ""
     if address not in ("", "auto"):
         _probe(address)
     _init(endpoint, {"logging_level": logging.WARNING, **arguments})

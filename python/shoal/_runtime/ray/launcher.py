@@ -16,6 +16,8 @@ from shoal import _core
 from shoal._common.errors import InputError, ResourceError, from_engine
 from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
+from shoal._compat.error_texts import is_out_of_memory
+from shoal._compat.ray import HEAD_NODE_RESOURCE
 from shoal._data.pieces import Pieces
 from shoal._data.ray_blocks import Blocks
 from shoal._data.sources import Dataset
@@ -119,7 +121,7 @@ class RayLauncher(Launcher):
         _check_versions(greetings)
 
         # Rank 0 holds the run's state, and the head is the node that is least likely to be taken away.
-        heads = {node["NodeID"] for node in ray.nodes() if "node:__internal_head__" in node["Resources"]}
+        heads = {node["NodeID"] for node in ray.nodes() if HEAD_NODE_RESOURCE in node["Resources"]}
         first = next((each["host"] for each in greetings if each["node"] in heads), greetings[0]["host"])
         order = sorted(range(len(greetings)), key=lambda i: (greetings[i]["host"] != first, greetings[i]["host"]))
         self._actors, greetings = [self._actors[i] for i in order], [greetings[i] for i in order]
@@ -172,7 +174,7 @@ class RayLauncher(Launcher):
                 answers[rank] = ray.get(call)
             except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
                 fate = "has died" if isinstance(error, ray.exceptions.ActorDiedError) else "cannot be reached"
-                cause = ", for lack of memory" if "OOM" in str(error) and "killed by" not in str(error) else ""
+                cause = ", for lack of memory" if is_out_of_memory(error) else ""
                 answers[rank] = f"its actor on {self._addresses[rank]} {fate}{cause}"
             except ray.exceptions.OutOfMemoryError:
                 answers[rank] = f"Ray killed its actor on {self._addresses[rank]}, for lack of memory"

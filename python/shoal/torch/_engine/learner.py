@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common import worker as _worker
 from shoal._common.worker_errors import Failures
+from shoal._compat.torch import batch_norms_of
 from shoal._core import InPhase, Phase, enter_phase
 from shoal._engine.optimizers import TrainingConfig
 from shoal.torch._engine.arguments import ArgumentBuilder
@@ -30,7 +31,6 @@ from shoal.torch._nn.random_state import RandomState, set_random_state
 from shoal.torch._parallel.broadcast import assign, pack, tensors_of, unpack
 from shoal.torch._parallel.process_group import awaiting_cause, join_group
 from shoal.torch._parallel.profiling import TorchTrace
-from shoal.torch._parallel.replica import batch_norms_of
 
 if TYPE_CHECKING:
     from shoal.torch._torchrec.sharding import Sharding, Shards

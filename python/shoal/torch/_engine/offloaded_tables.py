@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._compat.torch import has_gradient_hook, without_torch_function
 from shoal._engine.optimizers import TrainingConfig, table_optimizer
 from shoal.torch._engine.twins import FixedTable
 from shoal.torch._nn.embedding import look_up
@@ -104,7 +105,7 @@ def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: Tra
             raise InputError(f"{name} is tied to {others[0]}, so it cannot move to shards or servers. {_REMEDY}.")
         if not owners[id(weight)]:
             raise InputError(f"{name} is computed from other parameters, so it cannot move to servers. {_REMEDY}.")
-        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+        if has_gradient_hook(weight):
             raise InputError(f"{name} has a gradient hook, which shards and servers cannot run. {_REMEDY}.")
         if group_of(optimizer, weight) is not None:
             moved.append(MovedTable(name, weight, optimizer, method))
@@ -118,7 +119,7 @@ class _StandIn(nn.Parameter):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        with torch._C.DisableTorchFunctionSubclass():
+        with without_torch_function():
             table = next(cls._tables_in([args, kwargs]))
             if func in (nn.functional.embedding, nn.functional.embedding_bag):
                 return getattr(table, func.__name__)(*args, **kwargs)

@@ -1,6 +1,5 @@
 """The user's optimizer and scheduler."""
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import nn
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._compat.torch import mark_as_scheduled, mark_as_stepped
 from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.stacks import OptimizerStack
 from shoal.torch._nn.optimizer_state import attributes_of, load_optimizer
@@ -34,9 +34,7 @@ class Updates:
         """After this object was copied together with the module."""
         self._names = {id(each): name for name, each in module.named_parameters()}
         if self.scheduler is not None:
-            # A scheduler wraps its optimizer's step, and warns if that is gone.
-            vars(self.optimizer)["step"] = functools.partial(self.optimizer.step)
-            self.optimizer.step._wrapped_by_lr_sched = True
+            mark_as_scheduled(self.optimizer)
 
     def step(self, compute_gradients: Callable[[], float], rate_factor: float) -> None:
         """The factor is that of the engine's schedule."""
@@ -105,8 +103,8 @@ class Updates:
         return self.scheduler.state_dict() if hasattr(self.scheduler, "state_dict") else vars(self.scheduler)
 
     def _advance(self) -> None:
-        # Otherwise PyTorch warns a worker that has taken no step yet.
-        self.optimizer._opt_called = True
+        # This worker may have taken no step yet.
+        mark_as_stepped(self.optimizer)
         self.scheduler.step()
 
 

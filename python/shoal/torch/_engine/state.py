@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._compat.torch import set_buffer
 from shoal.torch._engine.scheduled_optimizer import Updates
 from shoal.torch._nn.optimizers import parts_of
 from shoal.torch._nn.random_state import get_random_state, set_random_state
@@ -78,7 +79,7 @@ def _recall_buffers(module: nn.Module, saved: Mapping[str, Any]) -> None:
             present[name].data = value
         elif isinstance(value, Tensor):
             owner, _, attribute = name.rpartition(".")
-            module.get_submodule(owner)._buffers[attribute] = value
+            set_buffer(module.get_submodule(owner), attribute, value)
 
 
 def _with_extra_state(module: nn.Module) -> dict[str, nn.Module]:

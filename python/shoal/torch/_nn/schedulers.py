@@ -4,6 +4,8 @@ from typing import Any
 
 from torch.optim import lr_scheduler
 
+from shoal._compat.torch import inner_schedulers
+
 # The schedules of Transformers are `LambdaLR`s whose functions have one of these arguments bound.
 _COUNTS_OF_STEPS = {"num_warmup_steps", "num_training_steps"}
 
@@ -32,6 +34,5 @@ def _made_for_steps(scheduler: Any, epochs: int | None) -> str | None:
     counts_steps = any(_COUNTS_OF_STEPS & getattr(each, "keywords", {}).keys() for each in functions)
     if counts_steps or isinstance(scheduler, lr_scheduler.CyclicLR):
         return name
-    # SequentialLR and ChainedScheduler keep their parts here.
-    parts = (_made_for_steps(each, epochs) for each in getattr(scheduler, "_schedulers", ()))
+    parts = (_made_for_steps(each, epochs) for each in inner_schedulers(scheduler))
     return next((f"{part} in {name}" for part in parts if part), None)

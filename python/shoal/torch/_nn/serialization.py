@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from shoal._common.errors import InputError
+from shoal._compat.torch import sparse_parts
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 _STORABLE = (
@@ -55,7 +56,7 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
             content = np.array(value, order="C").reshape(-1).view(np.uint8)
             return {"array bytes": [value.dtype.str, value.shape, keep(torch.from_numpy(content), path)]}
         if isinstance(value, Tensor) and value.is_sparse:
-            return {"sparse": describe([value._indices(), value._values(), list(value.shape)], path)}
+            return {"sparse": describe([*sparse_parts(value), list(value.shape)], path)}
         if isinstance(value, Tensor) and value.is_complex():
             return {"complex": store(torch.view_as_real(value.resolve_conj()), path)}
         if isinstance(value, Tensor) and value.layout == torch.strided and value.dtype in _STORABLE:

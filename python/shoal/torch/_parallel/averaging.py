@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from shoal._common.errors import InputError
+from shoal._compat.torch import may_track_statistics
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._parallel.broadcast import tensors_of
 from shoal.torch._parallel.collectives import Collectives
@@ -56,7 +57,7 @@ class Averager:
         self._dense = [
             each for each in module.parameters() if each.numel() and not any(each is s for s in self._sparse)
         ]
-        norms = (each for each in layers if isinstance(each, nn.modules.batchnorm._NormBase))
+        norms = filter(may_track_statistics, layers)
         self._statistics = [buffer for each in norms for buffer in each.buffers(recurse=False)]
         self._device = next((each.device for each in self._dense + self._sparse), torch.device("cpu"))
         self._type = torch.float64 if any(each.dtype == torch.float64 for each in self._dense) else torch.float32
@@ -119,7 +120,7 @@ class Averager:
         gradient = gradient if gradient.is_sparse else gradient.to_sparse(1)
         # Rows that were averaged before would otherwise multiply with each further backward pass.
         gradient = gradient.coalesce()
-        return gradient._indices()[0], gradient._values()
+        return gradient.indices()[0], gradient.values()
 
     def _share_rows(self, rows: Sequence[Rows], counts: list[list[int]], total: float) -> None:
         def sizes_for(own: Sequence[int]) -> list[int]:

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import importlib
 import os
 import socket
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
 
 from shoal import _core
+from shoal._compat.error_texts import is_from_gloo
+from shoal._compat.torch import collectives_begun, forget_inherited_groups, keeping_excepthook
 
 _ECHO_SECONDS = 5
 # The supervisor ends a worker that waits, and can say for whom.
 _SUPERVISED_SECONDS = 7 * 86_400
-_inherited: list[object] = []
 
 
 class ProcessGroup:
@@ -46,7 +44,7 @@ class ProcessGroup:
 
     def join(self, place: str, backend: str, timeout: float, device: str = "cpu") -> None:
         """All workers call it together."""
-        _forget_inherited()
+        forget_inherited_groups()
         if interface := _core.interface_with(self._address):
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
                 os.environ.setdefault(variable, interface)
@@ -57,8 +55,7 @@ class ProcessGroup:
             os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")
         patience = datetime.timedelta(seconds=timeout)
         store = self._open(place, patience)
-        # PyTorch would put the rank before every later traceback of the process.
-        with mock.patch.object(sys, "excepthook", sys.excepthook):
+        with keeping_excepthook():
             dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._size, timeout=patience)
         self.has_joined = True
 
@@ -75,10 +72,7 @@ class ProcessGroup:
 
     def collectives(self) -> int:
         """How many this worker has begun. Any thread may ask."""
-        group = dist.group.WORLD if self.has_joined else None
-        with contextlib.suppress(RuntimeError, AttributeError):
-            return int(group._get_sequence_number_for_group())  # type: ignore[union-attr]
-        return 0
+        return collectives_begun() if self.has_joined else 0
 
     def leave(self) -> None:
         if self.has_joined and dist.is_initialized():
@@ -87,32 +81,13 @@ class ProcessGroup:
     @staticmethod
     def is_connection_error(error: BaseException) -> bool:
         """A broken connection is most likely the echo of another worker's end."""
-        is_gloos = isinstance(error, RuntimeError) and "gloo" in str(error).lower()
-        return is_gloos or isinstance(error, dist.DistError)
-
-
-def preload() -> None:
-    """What each forked worker would spend seconds on when it makes its first optimizer."""
-    importlib.import_module("torch._dynamo")
+        return is_from_gloo(error) or isinstance(error, dist.DistError)
 
 
 def join_group(run: _core.Run, exchange: _core.Exchange, lane: int, backend: str) -> None:
     """For the engine's workers. On one host it listens only on loopback."""
     membership = ProcessGroup(run.address or "127.0.0.1", run.first_worker + lane, run.all_workers)
     membership.join(exchange.all_gather(membership.rendezvous.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
-
-
-def _forget_inherited() -> None:
-    """The caller's groups lack their threads in a fork, so they can be neither used nor destroyed."""
-    if not dist.is_initialized():
-        return
-    c10d = dist.distributed_c10d
-    world = c10d._world
-    for known in (world.pg_map, world.pg_names, world.pg_group_ranks, world.pg_backend_config, world.tags_to_pg):
-        _inherited.append(dict(known))
-        known.clear()
-    c10d._update_default_pg(None)
-    c10d._unregister_all_process_groups()  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager

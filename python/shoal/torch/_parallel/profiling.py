@@ -10,11 +10,11 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from shoal._compat.torch import is_profiler_running, wrapping_training_loop
 from shoal._core import InPhase, Phase, enter_phase
 
 _TRACED_STEPS = 3
@@ -30,7 +30,7 @@ class TorchTrace:
 
     def after_step(self) -> None:
         self._steps += 1
-        if self._steps == 1 and not torch.autograd._profiler_enabled():  # type: ignore[attr-defined]
+        if self._steps == 1 and not is_profiler_running():
             with InPhase(Phase.OFF), _quietly(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
@@ -75,12 +75,8 @@ def following_torch() -> Iterator[TorchTrace]:
         trace.after_step()
 
     with contextlib.ExitStack() as stack:
-        for owner, name, phase in (
-            (torch.autograd, "backward", Phase.BACKWARD),
-            (torch.nn.parallel.DistributedDataParallel, "forward", Phase.FORWARD),
-            (torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", Phase.DATA),
-        ):
-            stack.enter_context(mock.patch.object(owner, name, _within(phase, getattr(owner, name))))
+        phases = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD)
+        stack.enter_context(wrapping_training_loop(*(functools.partial(_within, phase) for phase in phases)))
         stack.enter_context(register_optimizer_step_pre_hook(lambda *_: earlier.append(enter_phase(Phase.UPDATE))))
         stack.enter_context(register_optimizer_step_post_hook(after_update))
         stack.callback(trace.stop)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.worker import Worker
+from shoal._compat.torch import backward_pass_id, batch_norms_of, call_after_backward
 from shoal._core import InPhase, Phase
 from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.embedding import tables_of
@@ -80,18 +81,14 @@ class Replica(nn.Module):
         return next, (iter([self.module]),)
 
     def _on_gradient(self, _: Tensor | None = None) -> None:
-        number = torch._C._current_graph_task_id()
+        number = backward_pass_id()
         if self._syncs and number != self._pass:
             self._pass = number
-            torch.autograd.Variable._execution_engine.queue_callback(self._average)
+            call_after_backward(self._average)
 
     def _average(self) -> None:
         with InPhase(Phase.EXCHANGE):
             self._averager.average(self.share)
-
-
-def batch_norms_of(module: nn.Module) -> list[nn.Module]:
-    return [each for each in module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
 
 
 @contextlib.contextmanager

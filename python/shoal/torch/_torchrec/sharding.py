@@ -7,10 +7,8 @@ sharded copy instead.
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -19,11 +17,12 @@ from torch import Tensor, nn
 from torchrec.distributed import DistributedModelParallel, ShardingEnv
 from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.distributed.planner import EmbeddingShardingPlanner, Topology
+from torchrec.distributed.planner import EmbeddingShardingPlanner
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
 
 from shoal import _core
 from shoal._common.errors import InputError
+from shoal._compat.torchrec import has_own_optimizer, make_topology
 from shoal._engine.optimizers import NotInEngineError, TrainingConfig, engine_optimizer
 from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
 from shoal.torch._torchrec.modules import collected_weights, collections_of
@@ -60,9 +59,7 @@ class Sharding:
         local = len(run.ranks) if kind == "cuda" else run.all_workers
         if local * run.hosts != run.all_workers and kind == "cuda":
             raise InputError("on GPUs, TorchRec needs the same number of workers on each host.")
-        with mock.patch.object(logging.getLogger(Topology.__module__), "disabled", True):
-            # It would advise the user against making one by hand.
-            topology = Topology(run.all_workers, kind, local_world_size=local)
+        topology = make_topology(run.all_workers, kind, local)
         rows, reserved = max(run.batch_size // run.all_workers, 1), FixedPercentageStorageReservation(_FOR_LAYERS)
         self.plan = EmbeddingShardingPlanner(topology, rows, storage_reservation=reserved).plan(
             self.holder, [self.sharder]
@@ -75,13 +72,9 @@ class Sharding:
     def describe(self, workers: int) -> str:
         shards = [rank for tables in self.plan.plan.values() for each in tables.values() for rank in each.ranks]
         counts = ", ".join(str(shards.count(worker)) for worker in range(workers))
-        is_own = all(map(_has_own_optimizer, self.weights.values()))
+        is_own = all(map(has_own_optimizer, self.weights.values()))
         rule = "their own optimizers" if is_own else f"{self._options.name} at {self.rate() or self._options.lr:g}"
         return f"{len(self.weights)} tables under {rule}; the workers hold {counts} shards"
-
-
-def _has_own_optimizer(weight: Tensor) -> bool:
-    return hasattr(weight, "_optimizer_classes")
 
 
 def _choose_rule(
@@ -89,7 +82,7 @@ def _choose_rule(
 ) -> tuple[ServerOptimizer | None, _core.OptimizerOptions]:
     """FBGEMM updates the rows in its backward pass. On CPUs it has no Adam."""
     is_plain = type(optimizer) in (torch.optim.SGD, torch.optim.Adagrad)
-    follows = is_plain and all(group_of(optimizer, each) and not _has_own_optimizer(each) for each in weights)
+    follows = is_plain and all(group_of(optimizer, each) and not has_own_optimizer(each) for each in weights)
     if follows and method.sparse_optimizer is None and not method.sparse_optimizer_args:
         rule = ServerOptimizer(optimizer, weights, "TorchRec's tables", "sparse_optimizer to give them their own")
         options = rule.options

@@ -1,0 +1,86 @@
+"""The private parts of Ray that Shoal uses."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import importlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from shoal._common.environment import lending_environment
+from shoal._compat.library import Library, patch
+
+_RAY = Library("ray", "2.61")
+
+HEAD_NODE_RESOURCE = "node:__internal_head__"
+"""The resource that only the head node of a cluster has."""
+
+
+@_RAY.uses_private
+def isolated_start() -> contextlib.ExitStack:
+    """Within this context, a new Ray listens on loopback, sends no usage reports, and asks no cloud where it runs.
+
+    Ray asks even with the reports off, unless its API server finds a description of the cluster in its home folder.
+    """
+    services = ray._private.services
+    start_api_server = services.start_api_server
+    home = Path(tempfile.mkdtemp(prefix="shoal-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / ".ray").symlink_to(Path.home() / ".ray")
+    variables = {"HOME": str(home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
+
+    def start_in_own_home(*arguments: Any, **keywords: Any) -> Any:
+        with lending_environment():
+            os.environ.update(variables)
+            return start_api_server(*arguments, **keywords)
+
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    return patch(
+        (services, "start_api_server", start_in_own_home),
+        # A signal to the driver's group must leave Ray up until the run is saved. The kernel ends Ray with the driver.
+        (services, "ConsolePopen", functools.partial(services.ConsolePopen, start_new_session=True)),
+        (ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    )
+
+
+@_RAY.uses_private
+def client_address() -> str:
+    """Returns the host and port to which Ray's client is connected."""
+    return str(ray.util.client.ray.get_context().client_worker._conn_str)
+
+
+@_RAY.uses_private
+def last_started_address(init_arguments: Any) -> str | None:
+    """Returns the address that `ray start` left on this machine, where `ray.init` with these arguments would look."""
+    address: str | None = ray._private.utils.read_ray_address(init_arguments.get("_temp_dir"))
+    return address
+
+
+@_RAY.uses_private
+def copy_dataset(dataset: Any) -> Any:
+    """Returns a copy of a Ray Dataset whose context and plan can be changed."""
+    return type(dataset).copy(dataset, _deep_copy=True)
+
+
+@_RAY.uses_private
+def transform_plan(dataset: Any, transform: Callable[[Any], Any]) -> None:
+    """Replaces each operator in the plan of a Ray Dataset by what `transform` returns for it."""
+    plan = dataset._logical_plan
+    dataset._logical_plan = type(plan)(plan.dag._apply_transform(transform), dataset.context)
+
+
+@_RAY.uses_private
+def listing_files_without_cpus() -> contextlib.ExitStack:
+    """Within this context, Ray Data's tasks that list files ask for no CPU. A Dataset's plan does not describe them."""
+    planner: Any = importlib.import_module("ray.data._internal.planner.plan_list_files_op")
+    needs = {**planner._list_files_ray_remote_args(), "num_cpus": 0}
+    return patch((planner, "_list_files_ray_remote_args", lambda *arguments, **keywords: needs))
