@@ -20,15 +20,16 @@ from shoal._common.errors import (
 )
 from shoal._data.config import DataConfig, DatasetConfig
 from shoal._engine.model import Model
+from shoal._engine.results import Result, Results
 from shoal._frontends.dummy_trainer import DummyTrainer
-from shoal._frontends.function.trainers import DataParallelTrainer, Result, TorchTrainer
+from shoal._frontends.function.trainers import DataParallelTrainer, TorchTrainer
 from shoal._frontends.loading import load
 from shoal._frontends.predictor import BatchPredictor
 from shoal._runtime.scaling import ScalingConfig
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate
 from shoal.inputs import DenseFeat, SparseFeat
-from shoal.trainer import NeuralNetTrainer, Results
+from shoal.trainer import NeuralNetTrainer
 
 __all__ = [
     "BatchPredictor",

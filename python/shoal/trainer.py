@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any, overload
 
 from shoal import _core
 from shoal._common.checks import as_dict, as_list, as_path, assign, check_names
 from shoal._common.errors import MODEL_ARGUMENTS, InputError
-from shoal._common.reporting import framed, reporting
+from shoal._common.reporting import reporting
 from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
-from shoal._engine.adapter import EngineAdapter
 from shoal._engine.callback import Callback
-from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
+from shoal._engine.callback_list import checked_callbacks
 from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
 from shoal._engine.optimizers import TrainingConfig
-from shoal._engine.options import given_flags, set_folder, set_recovery, set_schedule, set_workers, table_options
+from shoal._engine.options import (
+    check_options,
+    given_flags,
+    set_folder,
+    set_recovery,
+    set_schedule,
+    set_workers,
+    table_options,
+)
 from shoal._engine.pickling import copied
+from shoal._engine.results import Results
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
 from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
+from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.enscale import run_in_turn
-from shoal._frontends.tunable import Tunable
+from shoal._frontends.loading import load
+from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter
 from shoal._runtime.dispatch import train
 
 __all__ = ["NeuralNetTrainer", "Results"]
@@ -41,30 +51,7 @@ _DEFAULT_PATIENCE = 2
 _GPU = "cuda"
 
 
-@dataclass(frozen=True)
-class Results:
-    """What a run gives back."""
-
-    model: Model
-    history: list[dict[str, Any]]
-    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics."""
-    best: dict[str, Any] | None
-    """The validation of the model that was kept."""
-    report: dict[str, Any] = field(repr=False)
-    """All that `shoal train --json` prints."""
-    log_dir: Path | None = None
-    """Where the callbacks "json" and "tbx" wrote, and the traces of a profile are."""
-    _activity: dict[str, Any] = field(default_factory=dict, repr=False)
-
-    @property
-    def profile(self) -> dict[str, Any] | None:
-        return self.report.get("profile")
-
-    def _repr_html_(self) -> str:
-        return framed(_core.page_of_run(json.dumps(as_json({**self._activity, **self.report}))))
-
-
-class NeuralNetTrainer(HasDatasets, Tunable):
+class NeuralNetTrainer(HasDatasets, BaseTrainer):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
     Args:
@@ -113,7 +100,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
     """
 
     locked_dataset_config = MappingProxyType({TRAIN: ("split", "transform"), VALID: ("transform",)})
-    _homes = MappingProxyType(
+    _argument_hints = MappingProxyType(
         {"lr": 'optimizer_args={"lr": ...}', **{key: f'dataset_options={{"{key}": ...}}' for key in OPTIONS}}
     )
 
@@ -201,7 +188,7 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         scheduler_args = as_dict("scheduler_args", scheduler_args)
         early_stopping_args = as_dict("early_stopping_args", early_stopping_args)
         check_names(early_stopping_args, ("patience",), "early-stopping argument")
-        self._callbacks = checked_callbacks(callbacks)
+        self._given_callbacks = checked_callbacks(callbacks)
         self._in_caller = bool(rank_0_in_caller)
 
         self._module, self._params = module, as_dict("module_params", module_params)
@@ -291,11 +278,9 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         """
         if multi_runs is not None:
             return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
-        options = copied(self._options)
-        options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
-        with reporting(self._verbose) as (reporter, _):
-            callbacks = DriverCallbacks(reporter, self._callbacks, options.out).with_printer(options.loop.profile)
-            self._sets.shared = self._shared
+        with self._new_run() as (options, callbacks):
+            options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
+            self._sets.shared = self._shared_rows
             model, report = train(
                 functools.partial(self._job, options),
                 options,
@@ -341,3 +326,44 @@ class NeuralNetTrainer(HasDatasets, Tunable):
         in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
         return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)
+
+    @classmethod
+    def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
+        trainer = cls(**arguments)
+        if trainer._builtin is not None:
+            trainer._job(trainer._options, trainer._sets)
+        check_options(trainer._options, trainer._sets.has_validation)
+        return trainer._options
+
+    @classmethod
+    def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _core.TrainingData | None:
+        trainer = cls(**arguments)
+        if trainer._method.device:
+            return None
+        job = trainer._job(copied(trainer._options), trainer._sets)
+        if not job.terms.in_engine:
+            from shoal.torch._parallel.process_group import preload
+
+            preload()
+        key = _core.Run.data_key(job.terms.options), trainer._builtin is not None, job.sets.key_for(job.adapter)
+        if cache.get("key") != key:
+            # The last trial's rows must be freed before the next are read.
+            cache.clear()
+            cache.update(rows=trainer._prepared()[2], key=key)
+        rows: _core.TrainingData = cache["rows"]
+        return rows
+
+    @classmethod
+    def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
+        resume = trial.is_kept and trial.arguments.get("keep_checkpoints") != 0
+        # Rows are shared only on this machine, where a lost worker needs no checkpoint.
+        changes = {"keep_checkpoints": 0} if trial.shared_rows is not None and not trial.is_kept else {}
+        trainer = cls._for_trial(trial, reporter, resume, **changes)
+        trainer._options.invocation = cls(**trial.arguments)._invocation()
+        return dict(json.loads(_core.outcome_of(json.dumps(as_json(trainer.run().report)))))
+
+    @classmethod
+    def _trial_model(cls, arguments: Mapping[str, Any], folder: str) -> Model:
+        module, params = arguments["module"], arguments.get("module_params") or {}
+        own = () if builtin_model(module, params) else (copy.deepcopy(module), params)
+        return load(folder, *own, preprocessor=arguments.get("preprocessor"))

@@ -9,9 +9,9 @@ from typing import Any
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import format_figure, reporting
+from shoal._engine.results import Results
 from shoal._frontends.enscale import printed_epochs
 from shoal.preprocessing import DataLoader
-from shoal.trainer import Results
 
 __all__ = ["load_benchmark_dataset", "pprint_results"]
 

@@ -1,63 +1,40 @@
-"""A way to train what a user calls the module. Those that need PyTorch are in shoal.torch."""
+"""The interface through which a job trains any kind of model."""
 
 from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from shoal import _core
 from shoal._data.features import Feature
-from shoal._engine.ctr import Builtin
-from shoal._engine.model import BuiltinModel, Model
+from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-
-if TYPE_CHECKING:
-    from shoal.torch._engine.arguments import ArgumentBuilder
 
 
 class ModelAdapter(abc.ABC):
+    """Lets a job train one kind of model: a built-in one, its PyTorch twin, or the user's own module."""
+
     features: Sequence[Feature] = ()
-    """The columns to read. If empty, the data and its options decide."""
+    """The columns to read. If there are none, the data and its options decide."""
     ids: Sequence[str] = ()
-    """Columns that are sparse, unless the options say otherwise."""
+    """The columns that are sparse, unless the options say otherwise."""
     needs_label = binary_labels = True
     earlier: _core.ModuleInputs | None = None
-    """If set, the weights were trained with this preprocessing, so it must stay."""
+    """The preprocessing that the weights were trained with before, if any. It must then stay the same."""
 
-    @abc.abstractmethod
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
-        """What turns batches into the arguments of the module, or of the model's twin."""
+    def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
+        """Returns the `ArgumentBuilder` that turns batches into the arguments of the module, or of the model's twin."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        """One attempt. Returns the report as JSON, or None if another must follow."""
+        """Trains for one attempt, and returns the report as JSON, or None if another attempt must follow."""
 
     @abc.abstractmethod
     def result(self, run: _core.Run) -> Model:
-        """On rank 0, after the last attempt."""
+        """Returns the trained model. Only rank 0 calls this, after the last attempt."""
 
     @abc.abstractmethod
     def load(self, folder: str) -> Model:
-        """Opens what rank 0's model saved."""
-
-
-class EngineAdapter(ModelAdapter):
-    def __init__(self, model: Builtin) -> None:
-        self.features = model._features()
-
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
-        from shoal.torch._engine.twins import twin_arguments
-
-        return twin_arguments(data.inputs())
-
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        if run.options.model.task == "regression":
-            observer.to_predictions = lambda outputs: outputs[:, 0]
-        return run.fit_builtin(data, observer)
-
-    def result(self, run: _core.Run) -> Model:
-        return BuiltinModel(run.builtin_model())
-
-    def load(self, folder: str) -> Model:
-        return BuiltinModel(_core.Model.load(folder))
+        """Opens the folder to which rank 0 has saved the trained model."""

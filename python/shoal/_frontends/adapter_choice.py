@@ -9,7 +9,7 @@ from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._data.training_sets import TrainingSets
-from shoal._engine.adapter import EngineAdapter, ModelAdapter
+from shoal._engine.adapter import ModelAdapter
 from shoal._engine.ctr import Builtin, DeepFM, translated
 from shoal._engine.optimizers import (
     NotInEngineError,
@@ -20,6 +20,7 @@ from shoal._engine.optimizers import (
     table_optimizer,
 )
 from shoal._engine.stacks import OptimizerStack
+from shoal._frontends.engine_adapter import EngineAdapter
 
 
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
@@ -55,7 +56,7 @@ def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainO
     except NotInEngineError as lack:
         check_fit_for_torch(method, options, f"with {lack}")
 
-        from shoal.torch._engine.adapters import TwinAdapter
+        from shoal._frontends.twin_adapter import TwinAdapter
 
         return TwinAdapter(model, method, options.loop.seed, str(lack))
 

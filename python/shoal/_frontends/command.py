@@ -16,14 +16,14 @@ from shoal._common.reporting import Reporter, print_log
 from shoal._data.preprocessors import StepList
 from shoal._data.reading import reading_of
 from shoal._data.training_sets import TrainingSets
-from shoal._engine.adapter import EngineAdapter
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.ctr import DeepFM
 from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
 from shoal._engine.metrics import MetricFns
-from shoal._engine.model import BuiltinModel
 from shoal._engine.pickling import copied
+from shoal._frontends.builtin_model import BuiltinModel
+from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.loading import load
 from shoal._runtime.dispatch import train
 

@@ -1,4 +1,4 @@
-"""A trainer with no model."""
+"""The trainer that measures how fast data can be read."""
 
 from __future__ import annotations
 
@@ -10,33 +10,32 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import assign, check_count, check_names
 from shoal._common.errors import InputError
-from shoal._common.reporting import reporting
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import Job, Terms
 from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
-from shoal._engine.pickling import copied
-from shoal._frontends.tunable import Tunable
+from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.dispatch import train
 
 
 class _NoModel:
+    """Stands for the model of a run that trains none. It saves itself as an empty folder."""
+
     def save(self, folder: str) -> None:
         os.mkdir(folder)
 
 
 class _IngestAdapter(ModelAdapter):
+    """Has the workers take training batches for some seconds, with no model, and reports how fast they came."""
+
     needs_label = binary_labels = False
 
     def __init__(self, sets: TrainingSets, seconds: float, prefetch_blocks: int | None) -> None:
         self._sets, self._seconds, self._prefetch_blocks = sets, seconds, prefetch_blocks
-
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
-        raise InputError("DummyTrainer has no module to feed.")
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str:
         splits = bool(self._sets.config[TRAIN].split)
@@ -50,7 +49,7 @@ class _IngestAdapter(ModelAdapter):
         return _NoModel()
 
 
-class DummyTrainer(HasDatasets, Tunable):
+class DummyTrainer(HasDatasets, BaseTrainer):
     """Shows whether data is the bottleneck: its workers take the batches of "train" as fast as they come.
 
     It runs where any trainer would, and reads and preprocesses as they do. The data needs no label.
@@ -97,16 +96,19 @@ class DummyTrainer(HasDatasets, Tunable):
 
     def fit(self) -> dict[str, Any]:
         """Returns what `shoal ingest --json` prints, and prints the table."""
-        options = copied(self._options)
 
         def make_job(sets: TrainingSets) -> Job:
             adapter = _IngestAdapter(sets, self._seconds, self._prefetch_blocks)
             return Job(Terms(options, sets.has_validation, True, False), sets, adapter, MetricFns(None))
 
-        with reporting(self._verbose) as (reporter, _):
-            report: dict[str, Any] = train(make_job, options, self._sets, DriverCallbacks(reporter))[1]["ingest"]
-            if reporter.verbose:
+        with self._new_run() as (options, callbacks):
+            report: dict[str, Any] = train(make_job, options, self._sets, callbacks)[1]["ingest"]
+            if callbacks.reporter.verbose:
                 print(_core.describe_ingest(json.dumps(report)), end="")
         return report
 
     run = fit
+
+    @classmethod
+    def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
+        return outcome_of([cls(**{**trial.arguments, "verbose": False}).fit()], was_cut_short=False)

@@ -10,7 +10,8 @@ from shoal._common.checks import as_path
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter
 from shoal._data.preprocessors import Preprocessor
-from shoal._engine.model import BuiltinModel, Model
+from shoal._engine.model import Model
+from shoal._frontends.builtin_model import BuiltinModel
 from shoal._storage.stores import downloaded
 
 

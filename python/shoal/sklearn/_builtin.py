@@ -14,7 +14,7 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
 from shoal._engine.ctr import Builtin
-from shoal._engine.model import BuiltinModel
+from shoal._frontends.builtin_model import BuiltinModel
 from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._plan import Fitted, Plan

@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any
 
 from shoal._common.checks import check_names
+from shoal._frontends.base_trainer import BaseTrainer
 
 _ARGUMENTS_OF = {"module": "module_params", "optimizer": "optimizer_args", "scheduler": "scheduler_args"}
 _CONFIGS = ("train_loop_config", "config")
@@ -16,11 +17,11 @@ SEARCHS_OWN = ("out", "resume", "overwrite", "rank_0_in_caller")
 
 
 def check_trial(
-    kind: type, config: Mapping[str, Any], base: Mapping[str, Any], arguments: Mapping[str, Any], extra: list[str]
+    kind: type[BaseTrainer], config: Mapping[str, Any], base: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> None:
     """`arguments` are the `base` ones with the trial's `config`. The trainer checks the names that it knows itself."""
     if (known := _parameters_of(kind)) is not None:
-        tunable = [name for name in [*known, *extra] if name not in SEARCHS_OWN]
+        tunable = [name for name in [*known, *kind._extra_tunables] if name not in SEARCHS_OWN]
         check_names(config, tunable, f"parameter of {kind.__name__} to tune named")
     for maker, name in _ARGUMENTS_OF.items():
         function = arguments.get(maker)

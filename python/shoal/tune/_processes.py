@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
 from shoal._common.signals import deferring_signals
+from shoal._frontends.trial import Listener
 from shoal._runtime.agent import Role
 from shoal._runtime.agent_group import Gang
 from shoal._runtime.channel import NAP_SECONDS
@@ -17,7 +18,6 @@ from shoal._runtime.launchers.local import LocalLauncher
 from shoal._runtime.payload import Parcel
 from shoal._runtime.request_handler import RequestHandler
 from shoal._runtime.start_method import StartMethod, unsafe_libraries
-from shoal.tune._drivers import Listener
 
 Trial = Callable[[Listener], str]
 """Runs a trial, and returns its outcome as JSON."""

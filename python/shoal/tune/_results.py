@@ -12,17 +12,18 @@ from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError, ShoalError
 from shoal._common.reporting import framed
+from shoal._engine.results import RunResult
 from shoal._storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from shoal.tune._trials import Trials
 
 
-class TrialResult:
+class TrialResult(RunResult):
     """Without the search's `out`, its files last as long as any of the search's results."""
 
     def __init__(self, number: int, record: Mapping[str, Any], search: _core.Search, trials: Trials) -> None:
-        self._search, self._driver, self._arguments = search, trials.driver, trials.arguments[number]
+        self._search, self._kind, self._arguments = search, trials.kind, trials.arguments[number]
         self._params: dict[str, Any] = record["params"]
         self.config: dict[str, Any] = trials.configs[number]
         """The search space, with this trial's values."""
@@ -40,12 +41,12 @@ class TrialResult:
         """A `shoal.Model`, or what a `StepTrainer`'s `get_model` gives."""
         if self.error is not None:
             raise ShoalError(f"{self.path.name} has no model, because it failed: {self.error}")
-        return self._driver.model(self._arguments, str(self.path))
+        return self._kind._trial_model(self._arguments, str(self.path))
 
     @property
     def checkpoint(self) -> Checkpoint | None:
         """The last of a training function's, or a `StepTrainer`'s."""
-        checkpoint = None if self.error else self._driver.checkpoint(str(self.path))
+        checkpoint = None if self.error else self._kind._trial_checkpoint(str(self.path))
         return checkpoint._keeping(self._search) if checkpoint else None
 
     def __repr__(self) -> str:

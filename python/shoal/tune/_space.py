@@ -10,7 +10,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._frontends.tunable import brief
+from shoal._frontends.invocation import short_repr
 
 Place = tuple[Any, ...]
 _Kind = _core.DimensionKind
@@ -23,7 +23,7 @@ class Domain:
 
     def __repr__(self) -> str:
         if self.kind in (_Kind.GRID, _Kind.CHOICE):
-            return f"{'grid_search' if self.kind == _Kind.GRID else 'choice'}({brief(list(self.values))})"
+            return f"{'grid_search' if self.kind == _Kind.GRID else 'choice'}({short_repr(list(self.values))})"
         return f"{'uniform' if self.kind == _Kind.UNIFORM else 'loguniform'}{self.values}"
 
     def labels(self) -> list[Any]:
@@ -68,7 +68,7 @@ def _bounds(*bounds: Any) -> tuple[float, ...]:
 def _label(value: Any) -> Any:
     if value is None or isinstance(value, int) or (isinstance(value, float) and abs(value) < float("inf")):
         return value
-    return value if isinstance(value, str) and value.isprintable() and not _core.is_url(value) else brief(value)
+    return value if isinstance(value, str) and value.isprintable() and not _core.is_url(value) else short_repr(value)
 
 
 class Space:

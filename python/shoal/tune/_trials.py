@@ -13,17 +13,18 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.checks import is_unknown_name
-from shoal._common.errors import ShoalError
+from shoal._common.errors import InputError, ShoalError
 from shoal._common.reporting import Reporter
 from shoal._common.resources import current_cluster, limiting_cores
 from shoal._common.worker_errors import flush_output
 from shoal._data.pieces import Pieces
 from shoal._data.sources import Dataset, paths_of
 from shoal._engine.metrics import as_json
+from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.trial import Listener, Trial, TrialReporter
 from shoal._runtime.launchers.local import forkable_rows
 from shoal._runtime.scaling import ScalingConfig
 from shoal._runtime.start_method import FORK, choose_start_method
-from shoal.tune._drivers import Driver, Listener, Outcome
 from shoal.tune._names import check_trial
 from shoal.tune._processes import TRIAL_PARTS, run_spawned, run_with_hang_detection
 from shoal.tune._space import merged
@@ -44,14 +45,18 @@ class Trials:
         search: _core.Search,
         is_kept: bool,
     ) -> None:
-        self.driver, self._search, self._is_kept = Driver.of(kind), search, is_kept
+        if not issubclass(kind, BaseTrainer):
+            raise InputError(
+                f"a Tuner takes one of Shoal's trainers, but got a {kind.__name__}. For an estimator, use GridSearchCV."
+            )
+        self.kind, self._search, self._is_kept = kind, search, is_kept
         self.configs, self.arguments = configs, [_arguments_for(base, config) for config in configs]
         self._options: dict[int, _core.TrainOptions] = {}
         self._faults: dict[int, str] = {}
         for trial, (config, arguments) in enumerate(zip(configs, self.arguments, strict=True)):
-            check_trial(kind, config, base, arguments, self.driver.extra)
+            check_trial(kind, config, base, arguments)
             try:
-                self._options[trial] = self.driver.check(arguments)
+                self._options[trial] = kind._check_trial(arguments)
             except Exception as error:
                 if is_unknown_name(error) or len(self._faults) == len(configs) - 1:
                     raise
@@ -70,7 +75,7 @@ class Trials:
         # This process makes the datasets, and turns frames into tables that any process can read.
         code = [_with_sources(each, lambda _: None) for each in self.arguments]
         sources = {id(each): each for trial in range(len(code)) for each in self._sources(trial) if not callable(each)}
-        self._method = choose_start_method((self.driver, code), TRIAL_PARTS, sources.values())
+        self._method = choose_start_method((self.kind, code), TRIAL_PARTS, sources.values())
         self._method.announce(reporter)
         return not self._method.forks
 
@@ -105,8 +110,8 @@ class Trials:
         return self._faults.get(trial, "")
 
     def run(self, trial: int, cores: int, listen: Listener) -> str:
-        arguments = *self._ready.pop(trial), self._search.folder_of(trial), self._is_kept
-        run = functools.partial(_run_trial, functools.partial(self.driver.run, *arguments), cores)
+        settings = Trial(*self._ready.pop(trial), self._search.folder_of(trial), self._is_kept)
+        run = functools.partial(_run_trial, self.kind, settings, cores)
         try:
             if not self._method.forks:
                 return run_spawned(run, listen, self._method, self.timeout)
@@ -128,7 +133,7 @@ class Trials:
     def _with_data(self, trial: int) -> tuple[dict[str, Any], Any]:
         arguments = _with_sources(self.arguments[trial], self._make)
         if not current_cluster():
-            return arguments, self.driver.share(arguments, self._last) if self._method.forks else None
+            return arguments, self.kind._prepare_forks(arguments, self._last) if self._method.forks else None
         # On Ray the trials are threads of this process.
         return {
             **arguments,
@@ -142,10 +147,10 @@ class Trials:
         return self._made[id(source)]
 
 
-def _run_trial(train: Callable[[Listener], Outcome], cores: int, listen: Listener) -> str:
+def _run_trial(kind: type[BaseTrainer], trial: Trial, cores: int, listen: Listener) -> str:
     try:
         with limiting_cores(cores):
-            outcome = train(listen)
+            outcome = kind._run_trial(trial, TrialReporter(listen))
     except (Exception, SystemExit) as error:
         outcome = {"error": _text_of(error)}
     flush_output()

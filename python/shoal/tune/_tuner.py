@@ -13,7 +13,8 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores, current_cluster
 from shoal._common.signals import sigterm_as_exit
-from shoal._frontends.tunable import Tunable, call_text
+from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.invocation import format_call
 from shoal.tune._names import SEARCHS_OWN
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import Space
@@ -78,7 +79,7 @@ class Tuner:
                 f"tune_config must be shoal.tune's TuneConfig, with its SuccessiveHalving: {tune_config!r}."
             )
         self._kind = trainer if isinstance(trainer, type) else type(trainer)
-        self._base = trainer._arguments() if isinstance(trainer, Tunable) else {}
+        self._base = trainer._arguments() if isinstance(trainer, BaseTrainer) else {}
         if own := [name for name in SEARCHS_OWN if self._base.get(name)]:
             raise InputError(
                 f"a trainer in a search cannot have {own[0]}. The Tuner's out has a run folder for each trial."
@@ -96,9 +97,9 @@ class Tuner:
             assign(options, "grace", config.scheduler.grace_period, "grace_period")
         options.out, options.resume, options.overwrite = as_path(out or "", "out"), bool(resume), bool(overwrite)
         shared = {name: self._base[name] for name in sorted(self._base) if name != "verbose"}
-        options.settings = call_text(self._kind.__name__, {**shared, "param_space": param_space})
+        options.settings = format_call(self._kind.__name__, {**shared, "param_space": param_space})
         shown = {"trainer": self._kind, "param_space": param_space, "tune_config": config}
-        options.invocation = f"{call_text(self._kind.__name__, self._base)}\n{call_text('tune.Tuner', shown)}"
+        options.invocation = f"{format_call(self._kind.__name__, self._base)}\n{format_call('tune.Tuner', shown)}"
 
     def fit(self) -> ResultGrid:
         """A trial that fails gets a warning, and the others go on."""

@@ -7,16 +7,13 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
 from shoal._common.checks import as_dict, assign, check_names
 from shoal._common.errors import InputError
-from shoal._common.reporting import framed, reporting
-from shoal._common.signals import sigterm_as_exit
+from shoal._common.reporting import Reporter
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
 from shoal._data.preprocessors import Preprocessor, checked, fitted_stages
 from shoal._data.reading import RAW_READING, text_options
@@ -24,8 +21,10 @@ from shoal._data.stages import Stages
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
-from shoal._engine.pickling import copied
-from shoal._frontends.tunable import Tunable, brief
+from shoal._engine.results import Result
+from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.invocation import short_repr
+from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.scaling import ScalingConfig
 from shoal._storage.checkpoint import Checkpoint
 
@@ -35,31 +34,7 @@ if TYPE_CHECKING:
 _TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
 
-@dataclass(frozen=True)
-class Result:
-    """What a training function's run gives back."""
-
-    metrics: dict[str, Any]
-    """Rank 0's last report."""
-    history: list[dict[str, Any]] = field(repr=False)
-    """All of them."""
-    checkpoint: Checkpoint | None
-    """The last. Without `out`, its files go with this object."""
-    values: list[Any] = field(repr=False)
-    """What the function returned on each rank."""
-    restarts: int
-    preprocessor: Preprocessor | None = field(repr=False)
-    """As it was fitted."""
-    log_dir: Path | None = field(repr=False)
-    """Where the callbacks "json" and "tbx" wrote, and the traces of a profile are."""
-    profile: dict[str, Any] | None = field(repr=False)
-    _record: dict[str, Any] = field(repr=False)
-
-    def _repr_html_(self) -> str:
-        return framed(_core.page_of_run(json.dumps({**self._record, "history": self.history}, default=repr)))
-
-
-class DataParallelTrainer(HasDatasets, Tunable):
+class DataParallelTrainer(HasDatasets, BaseTrainer):
     """Runs a function on every worker. Inside it, `shoal.train` gives the worker's rank, data and checkpoint.
 
     When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
@@ -75,7 +50,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
         seed: For the order of the rows and, with the rank, for each worker's random generators.
     """
 
-    _homes = MappingProxyType(
+    _argument_hints = MappingProxyType(
         {
             "train_loop_per_worker": "train_func",
             "run_config": "out, max_restarts, keep_checkpoints and callbacks",
@@ -124,7 +99,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
         self._reading = as_dict("dataset_options", dataset_options)
         check_names(self._reading, RAW_READING, "dataset option")
         text_options(self._reading)
-        self._callbacks = checked_callbacks(callbacks)
+        self._given_callbacks = checked_callbacks(callbacks)
         self._in_caller, self._verbose = bool(rank_0_in_caller), verbose
 
         options = self._options = _core.TrainOptions()
@@ -145,10 +120,8 @@ class DataParallelTrainer(HasDatasets, Tunable):
         """
         from shoal._frontends.function.run_folder import Archive
 
-        options = copied(self._options)
-        with reporting(self._verbose) as (reporter, _), sigterm_as_exit(bool(options.out)):
-            callbacks = DriverCallbacks(reporter, self._callbacks, options.out).with_printer(options.loop.profile)
-            return self._run(options, Archive(options, checkpoint, reporter), callbacks)
+        with self._new_run() as (options, callbacks):
+            return self._run(options, Archive(options, checkpoint, callbacks.reporter), callbacks)
 
     run = fit
 
@@ -158,7 +131,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
     def _settings(self) -> dict[str, Any]:
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         given = self._config.items() if isinstance(self._config, Mapping) else ()
-        config = {str(key): value if isinstance(value, int | str) else brief(value) for key, value in given}
+        config = {str(key): value if isinstance(value, int | str) else short_repr(value) for key, value in given}
         return {
             "trainer": type(self).__name__,
             "train_func": name,
@@ -179,7 +152,7 @@ class DataParallelTrainer(HasDatasets, Tunable):
             wanted = GroupOptions(options, self._backend(), self._scaling.use_gpu, self._in_caller)
             group = WorkerGroup(wanted, handler, reporter)
             handler.may_grow = group.may_grow
-            sources, preprocessor = self._shared or self._open_sources(group.launcher.carry, group.forks)
+            sources, preprocessor = self._shared_rows or self._open_sources(group.launcher.carry, group.forks)
             handler.profile.add_reading(time.monotonic() - began_at if sources else 0)
             program = FunctionProgram(
                 self._function, self._config, sources, callbacks.for_workers(), options.loop.profile
@@ -223,6 +196,31 @@ class DataParallelTrainer(HasDatasets, Tunable):
         for name, source in sources.items() if holds else ():
             source.open(name).hold()
         return sources, preprocessor
+
+    @classmethod
+    def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:
+        from shoal._runtime.launchers.local import LocalLauncher
+
+        trainer = cls(**arguments)
+        if trainer._scaling.use_gpu:
+            return None
+        if trainer._backend():
+            from shoal.torch._parallel.process_group import preload
+
+            preload()
+        if not cache:
+            cache["rows"] = trainer._open_sources(LocalLauncher(0, None, 0).carry, holds=True)
+        return cache["rows"]
+
+    @classmethod
+    def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
+        result = cls._for_trial(trial, reporter, resume=cls._trial_checkpoint(trial.folder) is not None).fit()
+        return outcome_of(result.history, reporter.has_stopped)
+
+    @classmethod
+    def _trial_checkpoint(cls, folder: str) -> Checkpoint | None:
+        has_any = os.path.isdir(os.path.join(folder, "checkpoints"))
+        return Checkpoint._stored_at(folder, Reporter(verbose=False)) if has_any else None
 
 
 class TorchTrainer(DataParallelTrainer):

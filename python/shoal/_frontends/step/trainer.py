@@ -21,25 +21,28 @@ from shoal._common.reporting import Reporter
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_recovery, set_workers
+from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.step.averages import averaged
 from shoal._frontends.step.journal import Journal
 from shoal._frontends.step.operator import TrainingOperator
 from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Outcome, StepWorker, WorkerSpec, several
-from shoal._frontends.tunable import Tunable
+from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
 from shoal._storage.checkpoint import Checkpoint, files_in
 from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
+from shoal.torch._parallel.process_group import preload
 
 T = TypeVar("T")
 Metrics = dict[str, Any]
 
 _USUAL_RETRIES = 3
+_DEFAULT_TRIAL_EPOCHS = 10
 _STATE_KEYS = ("models", "optimizers", "schedulers", "losses", "scalers", "operator", "global_step")
 
 
-class StepTrainer(Tunable):
+class StepTrainer(BaseTrainer):
     """A live group of workers, which trains when it is told to. End it with `shutdown`, or use it in a `with`.
 
     Each creator runs in every worker, and may return several objects.
@@ -64,6 +67,8 @@ class StepTrainer(Tunable):
         add_dist_sampler: Whether the rows of the data loaders are divided among the workers.
         use_gpu, callbacks, cool_down, join_timeout, seed, rank_0_in_caller: As for `NeuralNetTrainer`.
     """
+
+    _extra_tunables = ("epochs",)
 
     def __init__(
         self,
@@ -334,6 +339,40 @@ class StepTrainer(Tunable):
             group.call(method, *arguments)
         if self.history:
             self._callbacks.fire("on_resume", len(self.history), self.history)
+
+    @classmethod
+    def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
+        options = _core.TrainOptions()
+        set_workers(options, arguments.get("num_workers", 1), arguments.get("num_cpus_per_worker"), None, False)
+        check_options(options, False)
+        return options
+
+    @classmethod
+    def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> None:
+        preload()
+
+    @classmethod
+    def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
+        arguments, history = dict(trial.arguments), []
+        epochs = arguments.pop("epochs", _DEFAULT_TRIAL_EPOCHS)
+        with cls(**arguments) as trainer:
+            validates = trainer.apply_all_operators(lambda operator: operator.validation_loader is not None)[0]
+            for _ in range(epochs):
+                record = trainer.train()
+                history.append({**(trainer.validate() if validates else {}), **record})
+                if reporter.on_epoch_end(history[-1]) or record["stopped"]:
+                    break
+            trainer.save(os.path.join(trial.folder, "checkpoint"))
+        return outcome_of(history, len(history) < epochs)
+
+    @classmethod
+    def _trial_model(cls, arguments: Mapping[str, Any], folder: str) -> Any:
+        state = cls._trial_checkpoint(folder).to_dict()
+        return models_of(state, arguments["model_creator"], dict(arguments.get("config") or {}))
+
+    @classmethod
+    def _trial_checkpoint(cls, folder: str) -> Checkpoint:
+        return Checkpoint._stored_at(os.path.join(folder, "checkpoint"), Reporter(verbose=False))
 
 
 def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], config: dict[str, Any]) -> Any:

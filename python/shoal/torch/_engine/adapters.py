@@ -1,6 +1,5 @@
-"""Training in PyTorch: a user's own module, or a built-in model's twin."""
+"""Training a user's own PyTorch module in the engine's loop."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +13,10 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import SparseFeat
 from shoal._data.training_sets import TrainingSets
-from shoal._engine.adapter import EngineAdapter, ModelAdapter
-from shoal._engine.ctr import Builtin
-from shoal._engine.model import BuiltinModel, Model
+from shoal._engine.adapter import ModelAdapter
+from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig, output_kind
-from shoal._engine.stacks import OptimizerStack
 from shoal.torch._engine.arguments import ArgumentBuilder, check_fits_matrix
 from shoal.torch._engine.attached_inputs import remember_feed, remembered_feed
 from shoal.torch._engine.growth import extended_feed
@@ -27,7 +24,6 @@ from shoal.torch._engine.learner import evaluating
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, matrix_index
 from shoal.torch._engine.trainable import ModuleTrainee
-from shoal.torch._engine.twins import twin_of, with_weights_of
 from shoal.torch._nn.random_state import RandomState
 from shoal.torch._torchrec.modules import collected_features, collected_weights
 
@@ -165,58 +161,3 @@ def _load_into(module: nn.Module, folder: str, may_grow: bool = False) -> Model:
     if stored is None:
         raise InputError(f"{folder}: holds a built-in model, not the weights of a module.")
     return ModuleModel.restore(stored, module, may_grow)
-
-
-class TwinAdapter(EngineAdapter):
-    """The twin starts from the engine's first weights, and the result is a built-in model again."""
-
-    def __init__(self, model: Builtin, method: TrainingConfig, seed: int, lack: str) -> None:
-        super().__init__(model)
-        self._title = type(model).__name__
-        self._method = method
-        self._seed = seed
-        self._lack = lack
-        self._trainee: ModuleTrainee | None = None
-
-    def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        # All hosts make these together, and one may be new.
-        initial, feed = run.initial_builtin(data), self.feed(run, data)
-        if self._trainee is None:
-            if self._method.device:
-                observer.log(f"model    {self._title}'s PyTorch twin, on GPUs")
-            else:
-                warn(f"the engine lacks {self._lack}, so {self._title}'s PyTorch twin trains instead, which is slower.")
-            self._trainee = self._begin(initial, feed)
-        return self._trainee.fit(run, data, observer)
-
-    def result(self, run: _core.Run) -> Model:
-        return BuiltinModel(self._trained())
-
-    def _begin(self, initial: _core.Model, feed: ArgumentBuilder) -> ModuleTrainee:
-        method = self._method
-        parts = method.optimizer._builtin_parts() if isinstance(method.optimizer, OptimizerStack) else {}
-        twin = twin_of(initial, "wide" in parts)
-        if output_kind(method.loss_fn) == "logit":
-            vars(twin)["forward"] = twin.logits
-        if initial.options.task == "regression":
-            loss_fn = method.loss_fn or nn.MSELoss()
-            # The engine learns standardized labels.
-            is_squared = isinstance(loss_fn, nn.MSELoss) or loss_fn is nn.functional.mse_loss
-            factor = initial.label_scale[1] ** -2 if is_squared else 1
-            method = dataclasses.replace(method, loss_fn=loss_fn, loss_factor=factor)
-        if parts:
-            own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
-            method = dataclasses.replace(method, optimizer=OptimizerStack(**own))
-        trained = self._trained = functools.partial(with_weights_of, twin, initial)
-        return ModuleTrainee(
-            twin,
-            feed,
-            method,
-            RandomState(self._seed),
-            save=lambda folder, overwrite: trained().save(folder, overwrite),
-            load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
-        )
-
-
-def _part_of(parameter: str) -> str:
-    return "wide" if "wide." in parameter else "embedding" if parameter.startswith("table.") else "deep"

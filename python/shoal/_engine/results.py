@@ -1,0 +1,78 @@
+"""What the trainers return."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shoal import _core
+from shoal._common.reporting import framed
+from shoal._data.preprocessors import Preprocessor
+from shoal._engine.metrics import as_json
+from shoal._engine.model import Model
+from shoal._storage.checkpoint import Checkpoint
+
+
+class RunResult:
+    """The base of the results of all trainers and of a search's trials: a history, and a report for notebooks."""
+
+    history: list[dict[str, Any]]
+    """A record of metrics for each epoch or report."""
+
+    def _page_data(self) -> dict[str, Any] | None:
+        """Returns the data of the run's report page, or None if a notebook is to show the plain `repr`."""
+        return None
+
+    def _repr_html_(self) -> str | None:
+        data = self._page_data()
+        return None if data is None else framed(_core.page_of_run(json.dumps(as_json(data))))
+
+
+@dataclass(frozen=True)
+class Results(RunResult):
+    """The trained model and the metrics that `NeuralNetTrainer.run` returns."""
+
+    model: Model
+    history: list[dict[str, Any]]
+    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics."""
+    best: dict[str, Any] | None
+    """The validation of the model that was kept."""
+    report: dict[str, Any] = field(repr=False)
+    """All that `shoal train --json` prints."""
+    log_dir: Path | None = None
+    """The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces."""
+    _activity: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def profile(self) -> dict[str, Any] | None:
+        """The seconds that each worker spent in each phase, if the run had `profile=True`."""
+        return self.report.get("profile")
+
+    def _page_data(self) -> dict[str, Any]:
+        return {**self._activity, **self.report}
+
+
+@dataclass(frozen=True)
+class Result(RunResult):
+    """The metrics and the last checkpoint of a training function's run, which `DataParallelTrainer.fit` returns."""
+
+    metrics: dict[str, Any]
+    """Rank 0's last report."""
+    history: list[dict[str, Any]] = field(repr=False)
+    """All of rank 0's reports."""
+    checkpoint: Checkpoint | None
+    """The last checkpoint that was reported. Without `out`, its files last as long as this object."""
+    values: list[Any] = field(repr=False)
+    """What the function returned on each rank."""
+    restarts: int
+    preprocessor: Preprocessor | None = field(repr=False)
+    """The fitted copy of the trainer's preprocessor."""
+    log_dir: Path | None = field(repr=False)
+    """The folder of the logs of the callbacks "json" and "tbx", and of a profile's traces."""
+    profile: dict[str, Any] | None = field(repr=False)
+    _record: dict[str, Any] = field(repr=False)
+
+    def _page_data(self) -> dict[str, Any]:
+        return {**self._record, "history": self.history}

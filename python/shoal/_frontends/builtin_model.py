@@ -1,0 +1,112 @@
+"""A trained built-in model, which the engine scores and which can be exported to PyTorch and to ONNX."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from shoal import _core
+from shoal._common.checks import as_path
+from shoal._common.errors import InputError
+from shoal._common.reporting import Reporter, reporting
+from shoal._common.resources import available_cores
+from shoal._data.cells import cell_of
+from shoal._data.reading import size_in_bytes
+from shoal._data.sources import paths_of
+from shoal._engine.model import Model
+from shoal._engine.pickling import files_of, load_files
+
+if TYPE_CHECKING:
+    import torch
+
+    from shoal._engine.metrics import Floats
+
+
+class BuiltinModel(Model):
+    """A trained built-in model, whose weights the engine holds."""
+
+    def __init__(self, engine: _core.Model) -> None:
+        self._engine = engine
+        self._rows = _core.RowPredictor(engine)
+        self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
+
+    @property
+    def _inputs(self) -> _core.ModuleInputs:
+        return self._engine.inputs()
+
+    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+        with reporting() as (_, context):
+            return self._engine.predict(source, _threads_for(reading), context, keep)
+
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        with reporting() as (_, context):
+            return self._engine.analyze(source, options, _threads_for(reading), context)
+
+    def predict_row(self, row: Mapping[str, Any]) -> Any:
+        cells = [cell_of(row[name], role) if name in row else None for name, role in self._columns]
+        if self._mappers or None in cells:
+            return super().predict_row(row)
+        try:
+            prediction, warnings = self._rows.predict(cells)  # type: ignore[arg-type]
+        except (InputError, TypeError):
+            # A table of this row gives the error as `predict` words it, also for text that is not valid Unicode.
+            return super().predict_row(row)
+        for warning in warnings:
+            Reporter(False).log(warning, is_warning=True)
+        return prediction
+
+    def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        _core.refuse_if_idle(self._engine.options.name, "--vectors")
+        ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
+        return ids, rows[:-1, : self._engine.embedding_width].copy()
+
+    def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
+        if self._inputs.stages:
+            raise InputError("ONNX cannot hold the BatchMapper that this model was trained with.")
+        from shoal._export import write_onnx
+
+        path, ids = as_path(path), self._known_ids(data, reading)
+        named = [each for each in paths_of(data) or () if each != "-" and not _core.is_url(each)]
+        read = _core.files_of(named) if named else []
+        if path == "-" or (os.path.exists(path) and any(os.path.samefile(path, each) for each in read)):
+            raise InputError(f"{path}: the ONNX model needs a file of its own. Choose another name.")
+        write_onnx(self._engine, ids, path)
+
+    def _known_ids(self, data: Any, reading: Mapping[str, Any]) -> _core.KnownIds:
+        source = None if data is None else self._open(data, reading)
+        with reporting() as (_, context):
+            return _core.KnownIds(self._engine, source, _threads_for(reading), context)
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        self._engine.save(as_path(folder), overwrite)
+
+    def to_torch(self) -> torch.nn.Module:
+        from shoal.torch._engine.twins import twin_of
+
+        return twin_of(self._engine).eval()
+
+    def to_tensors(self, data: Any) -> dict[str, Any]:
+        from shoal.torch._engine.twins import twin_arguments
+
+        return twin_arguments(self._inputs).all_arguments(self._open(data, {}))
+
+    @property
+    def table_rows(self) -> int:
+        """The number of ids in the embedding table."""
+        return self._engine.table_rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_files, (files_of(self.save),), {"_mappers": self._mappers}
+
+    def __repr__(self) -> str:
+        return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
+
+
+def _threads_for(reading: Mapping[str, Any]) -> int:
+    return _core.threads_within(size_in_bytes(reading.get("memory_limit")), available_cores())
+
+
+def _from_files(files: dict[str, bytes]) -> BuiltinModel:
+    """Rebuilds a pickled model from the files of its folder. Users' pickles name this function."""
+    return BuiltinModel(load_files(_core.Model.load, files))
