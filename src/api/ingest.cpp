@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "api/run.h"
+#include "base/cancellation.h"
 #include "base/checks.h"
-#include "base/watch.h"
 #include "data/roles.h"
 #include "files/file_source.h"
 
@@ -48,7 +48,7 @@ struct Intake {
   std::array<double, 3> waits{};
 };
 
-Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t lane, std::size_t lanes, int epochs,
+Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t replica, std::size_t replicas, int epochs,
                     const std::function<bool(double seconds)>& stops) {
   Intake intake;
   Waits waits;
@@ -59,7 +59,7 @@ Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t lan
                       (epoch == 1 || !stops(intake.seconds));
        ++epoch) {
     const std::unique_ptr<Batches> slices =
-        divided_batches(own, loop, {.epoch = epoch, .batches = batches}, lane, lanes);
+        divided_batches(own, loop, {.epoch = epoch, .batches = batches}, replica, replicas);
     std::uint64_t taken = 0;
     do {
       const double asked_at = now();
@@ -84,28 +84,29 @@ void check(const IngestOptions& options) {
 }
 
 Json measure_ingest(const Run& run, const TrainingData& data, const IngestOptions& options, double prepared_in) {
-  const Hosts& hosts = run.crew().hosts();
+  const Hosts& hosts = run.membership().hosts();
   const LoopOptions& loop = run.options().loop;
   OwnRows own{data.train, data.share, data.train_rows};
   if (options.prefetch_blocks) own.blocks_ahead = static_cast<std::uint64_t>(*options.prefetch_blocks);
   std::vector<Intake> intakes(hosts.own_workers().size());
-  Watch watch(run.crew().context());
+  CancellationToken cancellation(run.membership().context());
   std::atomic<std::size_t> busy = intakes.size();
   run_on_threads(1 + intakes.size(), [&](std::size_t thread) {
-    for (; thread == 0 && busy > 0; std::this_thread::sleep_for(std::chrono::milliseconds(2))) watch.throw_if_stopped();
+    for (; thread == 0 && busy > 0; std::this_thread::sleep_for(std::chrono::milliseconds(2)))
+      cancellation.throw_if_stopped();
     if (thread == 0) return;
     const std::shared_ptr<void> leaving(nullptr, [&](void* /*nothing*/) { --busy; });
     const std::size_t worker = thread - 1;
     intakes[worker] = take_batches(own, loop, options.splits ? worker : 0, options.splits ? intakes.size() : 1,
                                    loop.epochs.value_or(options.seconds ? INT32_MAX - 1 : 1), [&](double seconds) {
-                                     watch.throw_if_stopped();
+                                     cancellation.throw_if_stopped();
                                      return seconds >= options.seconds.value_or(INFINITY);
                                    });
     intakes[worker].rank = hosts.rank_of(hosts.own_workers().begin + worker);
   });
 
-  const std::vector<double> readings = hosts.join(std::vector{data.read_seconds});
-  const double read_seconds = *std::max_element(readings.begin(), readings.end());
+  const std::vector<double> counters = hosts.join(std::vector{data.read_seconds});
+  const double read_seconds = *std::max_element(counters.begin(), counters.end());
   const std::size_t row_bytes = data.train.shape().bytes();
   Json workers = Json::array();
   for (const Intake& intake : hosts.join(intakes)) {

@@ -20,7 +20,7 @@ namespace shoal {
 namespace {
 
 std::size_t threads_for(const PredictOptions& options) {
-  return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).lanes());
+  return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).replicas());
 }
 
 /// A CSV file whose lines are collected in `text`.

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "files/file_source.h"
 #include "model/vectors.h"
-#include "state/shelf.h"
+#include "state/checkpoint_folder.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -18,7 +18,7 @@ bool is_same(const fs::path& a, const fs::path& b) {
 }
 
 bool names_own_checkpoint(const TrainOptions& options) {
-  return is_same(Shelf(options.out).folder(), fs::path(options.resume_from) / "..");
+  return is_same(CheckpointFolder(options.out).folder(), fs::path(options.resume_from) / "..");
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ bool resumes_in_place(const TrainOptions& options) {
 std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Context& context) {
   const fs::path named = options.resume_from;
   if (options.resume || (resumes_in_place(options) && is_same(options.out, named))) {
-    if (std::optional<Checkpoint> own = Shelf(options.out).latest(context)) return own;
+    if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context)) return own;
     if (RunFolder::holds_result(options.out)) {
       throw InputError(
           fmt::format("{}: holds a run without checkpoints, so it cannot be resumed. Train on from its model with "
@@ -59,7 +59,7 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
   }
   if (named.empty()) return std::nullopt;
   if (Checkpoint::is_in(named)) return Checkpoint::open(named, context);
-  if (std::optional<Checkpoint> latest = Shelf(named).latest(context)) return latest;
+  if (std::optional<Checkpoint> latest = CheckpointFolder(named).latest(context)) return latest;
   throw NotFoundError(fmt::format("{}: is neither a checkpoint nor a run folder that has one.", shown(named)));
 }
 

@@ -5,7 +5,7 @@
 #include "api/origin.h"
 #include "base/report.h"
 #include "base/text.h"
-#include "cluster/fleet_team.h"
+#include "cluster/distributed_executor.h"
 #include "files/file_source.h"
 #include "kernels/matmul.h"
 #include "model/catalog.h"
@@ -25,30 +25,31 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
 Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup),
       has_open_rates_(setup.is_builtin && leaves_rates_open(options)),
-      options_(settle(std::move(options), setup.has_valid_source)),
-      report_{.workers = setup.past.workers, .resizes = setup.past.resizes} {
+      options_(resolve_options(std::move(options), setup.has_valid_source)),
+      report_{.workers = setup.restart_history.workers, .resizes = setup.restart_history.resizes} {
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   check(options_.model);
   check_parts(options_);
   if (!setup.is_builtin) refuse_parts(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
-  crew_ = std::make_unique<Crew>(
+  membership_ = std::make_unique<Membership>(
       options_,
-      Crew::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
-                  common_settings(options_, setup.is_builtin, setup.has_valid_source), setup.past.restarts},
+      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
+                        common_settings(options_, setup.is_builtin, setup.has_valid_source),
+                        setup.restart_history.restarts},
       std::move(context));
   try {
     if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
-      warn(crew_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
+      warn(membership_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
       options_.precision = Precision::kFp32;
     }
-    wants_digest_ = crew_->is_launched() || setup.only_prepares;
+    wants_digest_ = membership_->is_launched() || setup.only_prepares;
     if (!is_first() || setup.only_prepares) {
       options_.out = options_.resume_from = "";
       options_.resume = false;
     }
     find_origin();
   } catch (...) {
-    crew_->announce(std::current_exception());
+    membership_->announce(std::current_exception());
     throw;
   }
 }
@@ -58,26 +59,28 @@ void Run::find_origin() {
   if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
   // A folder that is not there is made only when the data has proved good.
   if (std::error_code ignored; fs::exists(options_.out, ignored)) folder_.emplace(options_.out, options_.overwrite);
-  const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, crew_->context());
+  const std::optional<Checkpoint> checkpoint = find_checkpoint(options_, membership_->context());
   if (checkpoint && checkpoint->users_files()) {
     throw InputError(fmt::format("{}: holds the files of your own training loop. Only that loop can go on from it.",
                                  shown(checkpoint->folder())));
   }
-  legacy_ = std::make_unique<Legacy>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
+  restart_state_ =
+      std::make_unique<RestartState>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   // The other hosts learn the revision when they prepare their rows.
-  if (is_first()) settle_tables(legacy_->identity.settle_revision());
-  legacy_->identity.require_settings(options_, setup_.is_builtin, crew_->context());
+  if (is_first()) resolve_tables(restart_state_->fingerprint.resolve_revision());
+  restart_state_->fingerprint.require_settings(options_, setup_.is_builtin, membership_->context());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
-  if (warm_ && starts) warm_->find_optimizer_state(options_, has_open_rates_, crew_->context());
-  if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, crew_->context());
+  if (warm_ && starts) warm_->find_optimizer_state(options_, has_open_rates_, membership_->context());
+  if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, membership_->context());
   lacks_first_weights_ = starts && (warm_ || !options_.tables.vectors.empty());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
-  wants_digest_ |= checkpoint || legacy_->checkpointer.is_on();
+  wants_digest_ |= checkpoint || restart_state_->checkpointer.is_on();
 }
 
-void Run::settle_tables(int revision) {
-  if (std::exchange(has_settled_tables_, true)) return;
-  if (warm_ && revision > kFirstRevision) warm_->take_table_settings(options_, setup_.is_builtin, crew_->context());
+void Run::resolve_tables(int revision) {
+  if (std::exchange(has_resolved_tables_, true)) return;
+  if (warm_ && revision > kFirstRevision)
+    warm_->take_table_settings(options_, setup_.is_builtin, membership_->context());
   if (std::ranges::count(options_.given, "--evict") > 0) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
   check_parts(options_);
@@ -107,140 +110,148 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
   return blank;
 }
 
-BuiltinTrainee::Settings Run::builtin_settings(const TrainingData& data) const {
+BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const {
   // A worker that makes requests makes them once, for all its threads.
-  return {options_, data.positive_rate, crew_->plan().makes_requests() ? crew_->placement().threads : 1};
+  return {options_, data.positive_rate, membership_->plan().makes_requests() ? membership_->placement().threads : 1};
 }
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
-  if (report_.workers == 0) announce_model(options_, crew_->context());
-  const BuiltinTrainee::Settings settings = builtin_settings(data);
-  const std::shared_ptr<Exchange> exchange = crew_->make_exchange(crew_->placement().threads / settings.threads);
+  if (report_.workers == 0) announce_model(options_, membership_->context());
+  const BuiltinTrainable::Settings settings = builtin_settings(data);
+  const std::shared_ptr<Exchange> exchange =
+      membership_->make_exchange(membership_->placement().threads / settings.threads);
   const FrozenModel blank = blank_model(data);
   if (std::exchange(lacks_first_weights_, false)) {
     const std::shared_ptr<const FrozenModel> first =
         warm_ ? warm_->first_model(blank, options_.loop.seed)
-              : std::make_shared<FrozenModel>(BuiltinTrainee::initial_model(blank, settings, {}, nullptr));
-    if (warm_) legacy_->warm = warm_->take_snapshot(first);
-    if (!options_.tables.vectors.empty()) legacy_->warm = with_vectors(first, options_);
+              : std::make_shared<FrozenModel>(BuiltinTrainable::initial_model(blank, settings, {}, nullptr));
+    if (warm_) restart_state_->warm = warm_->take_snapshot(first);
+    if (!options_.tables.vectors.empty()) restart_state_->warm = with_vectors(first, options_);
   }
-  BuiltinTrainee trainee(*exchange, blank, settings, kept_);
-  return fit(*exchange, trainee, data, hooks);
+  BuiltinTrainable trainable(*exchange, blank, settings, kept_);
+  return fit(*exchange, trainable, data, hooks);
 }
 
 FrozenModel Run::initial_builtin(const TrainingData& data) const {
   Buffer<std::uint64_t> keys;
-  for (const KeyIndex& own : distinct_keys(data.train, data.schema.fields(), data.share, passes(crew_->context())))
+  for (const KeyIndex& own :
+       distinct_keys(data.train, data.schema.fields(), data.share, passes(membership_->context())))
     keys.append(own.keys());
   const FrozenModel blank = blank_model(data);
   const std::shared_ptr<const FrozenModel> first = warm_ ? warm_->first_model(blank, options_.loop.seed) : nullptr;
-  return BuiltinTrainee::initial_model(blank, builtin_settings(data), keys, first.get());
+  return BuiltinTrainable::initial_model(blank, builtin_settings(data), keys, first.get());
 }
 
-std::optional<TrainReport> Run::fit(Exchange& exchange, Trainee& trainee, const TrainingData& data,
+std::optional<TrainReport> Run::fit(Exchange& exchange, Trainable& trainable, const TrainingData& data,
                                     const Hooks& hooks) {
-  if (const std::string module = trainee.describe(); !module.empty()) {
-    Identity::require_same_module(module, crew_->hosts());
-    if (is_first()) legacy_->identity.require_module(Json::parse(module));
+  if (const std::string module = trainable.describe(); !module.empty()) {
+    RunFingerprint::require_same_module(module, membership_->hosts());
+    if (is_first()) restart_state_->fingerprint.require_module(Json::parse(module));
   }
   if (!options_.out.empty() && !folder_) folder_.emplace(options_.out, false);
   try {
-    if (!survives([&] { attempt(exchange, trainee, data, hooks); })) return std::nullopt;
+    if (!survives([&] { attempt(exchange, trainable, data, hooks); })) return std::nullopt;
   } catch (const DivergedError&) {
-    salvage(trainee, false);
+    salvage(trainable, false);
     throw;
   } catch (...) {
-    salvage(trainee, true);
+    salvage(trainable, true);
     throw;
   }
-  legacy_->mark.reset();
-  if (is_first()) legacy_->recall_kept(trainee);
+  restart_state_->restore_point.reset();
+  if (is_first()) restart_state_->recall_kept(trainable);
   complete_report();
-  if (folder_) Shelf(options_.out).remove_beyond(legacy_->checkpointer.latest());
-  if (folder_) save(trainee, true);
-  if (is_first()) crew_->interruption().throw_if_pending();
+  if (folder_) CheckpointFolder(options_.out).remove_beyond(restart_state_->checkpointer.latest());
+  if (folder_) save(trainable, true);
+  if (is_first()) membership_->interruption().throw_if_pending();
   report_.seconds = now() - started_at_;
   return report_;
 }
 
 bool Run::survives(const std::function<void()>& action) {
   try {
-    noting_lack_of_room(crew_->rank(), action);
+    catching_exhaustion(membership_->rank(), action);
     return true;
   } catch (const Interrupted&) {
-    crew_->interruption().throw_if_pending();
+    membership_->interruption().throw_if_pending();
     throw;
   } catch (const WorkerLost&) {
-    crew_->regroup();
-  } catch (const Growing&) {
-    crew_->regroup();
+    membership_->regroup();
+  } catch (const ScaleUpRequested&) {
+    membership_->regroup();
   }
   // The workers of the next attempt must not be forked beside a thread that writes.
-  legacy_->checkpointer.wait([this] { crew_->interruption().poll(); });
+  restart_state_->checkpointer.wait([this] { membership_->interruption().poll(); });
   return false;
 }
 
-void Run::attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks) {
+void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& data, const Hooks& hooks) {
   const int workers_before = report_.workers;
-  note_crew(data);
+  record_membership(data);
   const RecoveryOptions& recovery = options_.recovery;
   const auto on_restored = [&](const Position& position) {
     if (workers_before != 0 && workers_before != report_.workers)
       report_.resizes.push_back({position.steps, report_.workers});
     if (hooks.on_restored) hooks.on_restored(position);
   };
-  Keeper keeper({recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin,
-                 [this] { return crew_->wants_to_grow(); }, hooks.notes, on_restored},
-                *legacy_, exchange, trainee, crew_->interruption(), crew_->context());
+  SnapshotManager snapshot_manager({recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin,
+                                    [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
+                                   *restart_state_, exchange, trainable, membership_->interruption(),
+                                   membership_->context());
   const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
-                hooks.after_step, crew_->plan().is_free() ? &exchange.access() : nullptr,
+                hooks.after_step, membership_->plan().is_free() ? &exchange.access() : nullptr,
                 data.revision > kFirstRevision);
-  LocalTeam team(exchange.group(), job, trainee, options_.timeout, crew_->context(), hooks.users_runtime);
-  lead(team, exchange, keeper, trainee, data, hooks);
+  LocalExecutor executor(exchange.group(), job, trainable, options_.timeout, membership_->context(),
+                         hooks.users_runtime);
+  lead(executor, exchange, snapshot_manager, trainable, data, hooks);
 }
 
-void Run::lead(LocalTeam& own, Exchange& exchange, Keeper& keeper, Trainee& trainee, const TrainingData& data,
-               const Hooks& hooks) {
+void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot_manager, Trainable& trainable,
+               const TrainingData& data, const Hooks& hooks) {
   activity_.on_profile = hooks.on_profile;
   std::vector<Callback*> callbacks = hooks.callbacks;
   callbacks.insert(callbacks.begin(), &activity_);
-  const auto run_loop = [&](Team& team) {
-    keeper.lead(team);
-    const auto note = [&](const Tally& tally, double seconds) { note_segment(team, exchange, tally, seconds); };
+  const auto run_loop = [&](Executor& executor) {
+    snapshot_manager.lead(executor);
+    const auto note = [&](const SegmentStats& stats, double seconds) {
+      note_segment(executor, exchange, stats, seconds);
+    };
     report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_rows, callbacks, hooks.on_outputs,
                                 folder_.has_value(), options_.memory_limit.has_value(), note},
-                               team, trainee, keeper, crew_->context(), legacy_->position, legacy_->effort)
+                               executor, trainable, snapshot_manager, membership_->context(), restart_state_->position,
+                               restart_state_->cost)
                               .run();
   };
-  if (crew_->hosts().count() == 1) return run_loop(own);
-  const Fleet& fleet = *crew_->fleet();
+  if (membership_->hosts().count() == 1) return run_loop(own);
+  const ProcessGroup& process_group = *membership_->process_group();
   try {
-    if (!is_first()) return FleetTeam::follow(fleet, own, keeper);
-    FleetTeam all(fleet, own);
+    if (!is_first()) return DistributedExecutor::follow(process_group, own, snapshot_manager);
+    DistributedExecutor all(process_group, own);
     run_loop(all);
     all.dismiss();
   } catch (const ConnectionLost&) {
-    fleet.throw_cause_of_loss();
+    process_group.throw_cause_of_loss();
     throw;
   }
 }
 
-void Run::hand_out(std::string_view report, const FolderUse& save) const {
-  if (const Fleet* fleet = crew_->fleet()) hand_out_result(*fleet, report, save, options_.out);
+void Run::broadcast_result(std::string_view report, const FolderUse& save) const {
+  if (const ProcessGroup* process_group = membership_->process_group())
+    shoal::broadcast_result(*process_group, report, save, options_.out);
 }
 
-std::optional<std::string> Run::collect(const FolderUse& load) {
+std::optional<std::string> Run::receive_result(const FolderUse& load) {
   std::string report;
-  if (!survives([&] { report = collect_result(*crew_->fleet(), load); })) return std::nullopt;
-  crew_->interruption().throw_if_pending();
+  if (!survives([&] { report = shoal::receive_result(*membership_->process_group(), load); })) return std::nullopt;
+  membership_->interruption().throw_if_pending();
   return report;
 }
 
 void Run::close() {
-  legacy_.reset();
+  restart_state_.reset();
   kept_ = {};
   folder_.reset();
-  crew_.reset();
+  membership_.reset();
 }
 
 }  // namespace shoal

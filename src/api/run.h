@@ -5,17 +5,17 @@
 #include <vector>
 
 #include "api/activity.h"
-#include "api/crew.h"
+#include "api/membership.h"
 #include "api/settings.h"
 #include "api/warm_start.h"
 #include "base/clock.h"
 #include "base/process.h"
-#include "cluster/courier.h"
-#include "cluster/local_team.h"
+#include "cluster/local_executor.h"
+#include "cluster/result_broadcast.h"
 #include "prepare/training_data.h"
-#include "train/builtin_trainee.h"
-#include "train/keeper.h"
+#include "train/builtin_trainable.h"
 #include "train/run_folder.h"
+#include "train/snapshot_manager.h"
 
 namespace shoal {
 
@@ -24,8 +24,8 @@ namespace shoal {
 /// Under a launcher every rank makes one. Those that lead a host prepare and fit, with the same calls in the same
 /// order. Then rank 0 hands out the result, and the others collect it.
 ///
-/// If fitting or collecting gives nothing, the crew has formed anew, and the front end starts these steps again. Only
-/// without a launcher may it keep the rows that it prepared.
+/// If fitting or collecting gives nothing, the membership has formed anew, and the front end starts these steps again.
+/// Only without a launcher may it keep the rows that it prepared.
 class Run {
  public:
   /// Where a front end joins in.
@@ -34,13 +34,13 @@ class Run {
     Loop::OutputsHook on_outputs;
     Job::StepHook after_step;
     std::optional<UsersRuntime> users_runtime;  ///< Set if an interpreter calls the engine.
-    std::function<std::string()> notes;         ///< These two are as for `Keeper`.
+    std::function<std::string()> notes;         ///< These two are as for `SnapshotManager`.
     std::function<void(const Position&)> on_restored;
     std::function<void(const Json&)> on_profile;  ///< Of each epoch, before the callbacks hear of it.
   };
 
   /// What became of the workers in the processes that this run had before a launcher replaced them all.
-  struct Past {
+  struct RestartHistory {
     int restarts = 0;
     int workers = 0;  ///< The last number, or 0 if none has started.
     std::vector<Resize> resizes;
@@ -53,7 +53,7 @@ class Run {
     bool has_twin = false;         ///< The module stands for the built-in model that the options name.
     bool only_prepares = false;    ///< Then it ignores a launcher, the run folder and checkpoints.
     std::optional<Launch> launch;  ///< In place of the environment's. One of a single rank means no launcher.
-    Past past;
+    RestartHistory restart_history;
     std::function<void()> after_checkpoint;  ///< Called on the thread that wrote it, before the next is begun.
   };
 
@@ -61,8 +61,8 @@ class Run {
   Run(TrainOptions options, const Setup& setup, Context context);
 
   const TrainOptions& options() const { return options_; }
-  const Crew& crew() const { return *crew_; }
-  Past past() const { return {crew_->restarts(), report_.workers, report_.resizes}; }
+  const Membership& membership() const { return *membership_; }
+  RestartHistory restart_history() const { return {membership_->restarts(), report_.workers, report_.resizes}; }
   std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }
   /// The model that the run starts from, if it is a built-in one. The sources' schema must then be one that
   /// `ContinuedColumns` made of its own.
@@ -84,52 +84,53 @@ class Run {
   /// That model as it starts, with a table row for each id of the training rows.
   FrozenModel initial_builtin(const TrainingData& data) const;
 
-  /// For a trainee that uses a worker's threads in its own way, with an exchange of one lane for each.
-  std::optional<TrainReport> fit(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
+  /// For a trainable that uses a worker's threads in its own way, with an exchange of one replica for each.
+  std::optional<TrainReport> fit(Exchange& exchange, Trainable& trainable, const TrainingData& data,
+                                 const Hooks& hooks);
 
   /// On rank 0, after fitting: what the run folder's activity.json has, and the profile's files.
   Json activity() const;
   std::map<std::string, std::string> profile_files() const;
 
-  /// As in cluster/courier.h. Without other ranks, handing out does nothing.
-  void hand_out(std::string_view report, const FolderUse& save) const;
-  std::optional<std::string> collect(const FolderUse& load);
+  /// As in cluster/result_broadcast.h. Without other ranks, handing out does nothing.
+  void broadcast_result(std::string_view report, const FolderUse& save) const;
+  std::optional<std::string> receive_result(const FolderUse& load);
   /// Closes the connections to the other ranks, and frees the folder. Nothing may be called afterwards.
   void close();
 
  private:
-  bool is_first() const { return crew_->rank() == 0; }
+  bool is_first() const { return membership_->rank() == 0; }
   void find_origin();
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
-  void settle_tables(int revision);
+  void resolve_tables(int revision);
   /// Returns whether the rates are to suit the columns.
-  bool settle_columns(const Schema& schema, bool is_scaled);
-  void settle_rows(const TrainingData& data, bool suits_rates);
-  void note_segment(Team& team, Exchange& exchange, const Tally& tally, double seconds);
+  bool resolve_columns(const Schema& schema, bool is_scaled);
+  void resolve_rows(const TrainingData& data, bool suits_rates);
+  void note_segment(Executor& executor, Exchange& exchange, const SegmentStats& stats, double seconds);
   FrozenModel blank_model(const TrainingData& data) const;
-  BuiltinTrainee::Settings builtin_settings(const TrainingData& data) const;
-  /// False if a loss ended it, and the crew has formed anew.
+  BuiltinTrainable::Settings builtin_settings(const TrainingData& data) const;
+  /// False if a loss ended it, and the membership has formed anew.
   bool survives(const std::function<void()>& action);
   void complete_report();
-  void note_crew(const TrainingData& data);
-  void attempt(Exchange& exchange, Trainee& trainee, const TrainingData& data, const Hooks& hooks);
-  void lead(LocalTeam& own, Exchange& exchange, Keeper& keeper, Trainee& trainee, const TrainingData& data,
-            const Hooks& hooks);
-  void save(const Trainee& trainee, bool complete);
+  void record_membership(const TrainingData& data);
+  void attempt(Exchange& exchange, Trainable& trainable, const TrainingData& data, const Hooks& hooks);
+  void lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot_manager, Trainable& trainable,
+            const TrainingData& data, const Hooks& hooks);
+  void save(const Trainable& trainable, bool complete);
   /// Saves what a run that cannot finish has reached. A failure in it does not hide the first one.
-  void salvage(Trainee& trainee, bool may_checkpoint);
+  void salvage(Trainable& trainable, bool may_checkpoint);
 
   double started_at_ = now();
   Setup setup_;
   bool has_open_rates_;
   TrainOptions options_;
   std::optional<WarmStart> warm_;
-  std::unique_ptr<Crew> crew_;
+  std::unique_ptr<Membership> membership_;
   std::optional<RunFolder> folder_;
-  BuiltinTrainee::Kept kept_;
-  std::unique_ptr<Legacy> legacy_;
+  BuiltinTrainable::KeptModel kept_;
+  std::unique_ptr<RestartState> restart_state_;
   bool wants_digest_ = false;
-  bool has_settled_tables_ = false;
+  bool has_resolved_tables_ = false;
   bool lacks_first_weights_ = false;  ///< Whether a warm start or imported vectors have yet to give them.
   TrainReport report_;
   Activity activity_;

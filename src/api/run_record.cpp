@@ -12,19 +12,19 @@
 
 namespace shoal {
 
-void Run::note_crew(const TrainingData& data) {
-  const Hosts& hosts = crew_->hosts();
-  const Plan& plan = crew_->plan();
+void Run::record_membership(const TrainingData& data) {
+  const Hosts& hosts = membership_->hosts();
+  const Plan& plan = membership_->plan();
   if (report_.workers != static_cast<int>(hosts.workers())) {
-    announce_workers(crew_->placement(), hosts, report_.workers == 0, crew_->context());
+    announce_workers(membership_->placement(), hosts, report_.workers == 0, membership_->context());
     if (is_first() && (report_.workers == 0 || plan.sparse != report_.sparse_strategy))
-      plan.announce(options_.strategy, crew_->context());
+      plan.announce(options_.strategy, membership_->context());
   }
   report_.train_rows = data.train_rows;
   report_.valid_rows = data.valid_rows;
   report_.skipped_rows = data.skipped_rows;
   report_.workers = static_cast<int>(hosts.workers());
-  report_.threads = static_cast<int>(crew_->placement().threads);
+  report_.threads = static_cast<int>(membership_->placement().threads);
   report_.hosts = static_cast<int>(hosts.count());
   report_.servers = static_cast<int>(plan.servers);
   report_.dense_strategy = plan.dense;
@@ -33,15 +33,15 @@ void Run::note_crew(const TrainingData& data) {
     report_.staleness = {std::max(plan.max_staleness, report_.staleness.value_or(Staleness()).limit)};
 }
 
-void Run::note_segment(Team& team, Exchange& exchange, const Tally& tally, double seconds) {
-  activity_.timeline.add({legacy_->position.steps, now() - started_at_, exchange.table_rows(), report_.workers,
-                          crew_->restarts(), tally.rows, tally.loss, seconds});
+void Run::note_segment(Executor& executor, Exchange& exchange, const SegmentStats& stats, double seconds) {
+  activity_.timeline.add({restart_state_->position.steps, now() - started_at_, exchange.table_rows(), report_.workers,
+                          membership_->restarts(), stats.rows, stats.loss, seconds});
   if (!options_.loop.profile) return;
-  for (LaneTime& time : team.take_times()) activity_.profile.add(std::move(time));
+  for (ReplicaProfile& time : executor.take_times()) activity_.profile.add(std::move(time));
 }
 
 Json Run::activity() const {
-  const Position& position = legacy_->position;
+  const Position& position = restart_state_->position;
   const auto& early = position.progressive;
   Json json = {{"invocation", options_.invocation},
                {"settings", settings_to_json(options_, setup_.is_builtin)},
@@ -60,26 +60,26 @@ std::map<std::string, std::string> Run::profile_files() const {
 }
 
 void Run::complete_report() {
-  legacy_->position.fill(report_);
-  legacy_->effort.fill(legacy_->position, started_at_, report_);
-  report_.restarts = crew_->restarts();
+  restart_state_->position.fill(report_);
+  restart_state_->cost.fill(restart_state_->position, started_at_, report_);
+  report_.restarts = membership_->restarts();
 }
 
-void Run::save(const Trainee& trainee, bool complete) {
-  folder_->save(trainee, settings_to_json(options_, setup_.is_builtin), report_, complete);
+void Run::save(const Trainable& trainable, bool complete) {
+  folder_->save(trainable, settings_to_json(options_, setup_.is_builtin), report_, complete);
   // A run that had nothing left to do keeps what it noted when it did the work.
   if (!activity_.timeline.is_empty() || !resumes_in_place(options_))
     save_activity(options_.out, activity(), profile_files());
 }
 
-void Run::salvage(Trainee& trainee, bool may_checkpoint) {
-  Checkpointer& checkpointer = legacy_->checkpointer;
-  Interruption& interruption = crew_->interruption();
+void Run::salvage(Trainable& trainable, bool may_checkpoint) {
+  Checkpointer& checkpointer = restart_state_->checkpointer;
+  Interruption& interruption = membership_->interruption();
   const auto try_to = [&](std::string_view what, const std::function<void()>& action) {
     try {
       if (!interruption.is_urgent()) action();
     } catch (const std::runtime_error& error) {
-      warn(crew_->context(), fmt::format("could not save {}: {}", what, error.what()));
+      warn(membership_->context(), fmt::format("could not save {}: {}", what, error.what()));
     } catch (...) {
       checkpointer.abandon();
       throw;
@@ -87,25 +87,25 @@ void Run::salvage(Trainee& trainee, bool may_checkpoint) {
     checkpointer.abandon();
   };
 
-  interruption.put_off(INFINITY);
+  interruption.defer(INFINITY);
   try_to("a checkpoint", [&] {
     const auto finish = [&] { checkpointer.wait([&] { interruption.poll(); }); };
     finish();
-    const std::optional<Mark>& mark = legacy_->mark;
-    if (may_checkpoint && !checkpointer.has_failed() && mark && mark->hosts == 1 &&
-        checkpointer.is_due(mark->position, true) && legacy_->start_checkpoint(trainee, {}))
+    const std::optional<RestorePoint>& restore_point = restart_state_->restore_point;
+    if (may_checkpoint && !checkpointer.has_failed() && restore_point && restore_point->hosts == 1 &&
+        checkpointer.is_due(restore_point->position, true) && restart_state_->start_checkpoint(trainable, {}))
       finish();
     if (may_checkpoint && checkpointer.is_on() && checkpointer.latest()) {
-      inform(crew_->context(), fmt::format("the last checkpoint is of step {}: go on from it with --resume",
-                                           with_commas(checkpointer.latest()->steps())));
+      inform(membership_->context(), fmt::format("the last checkpoint is of step {}: go on from it with --resume",
+                                                 with_commas(checkpointer.latest()->steps())));
     }
   });
   try_to("the best model so far", [&] {
-    if (!folder_ || !legacy_->recall_kept(trainee)) return;
+    if (!folder_ || !restart_state_->recall_kept(trainable)) return;
     complete_report();
-    save(trainee, false);
-    inform(crew_->context(),
-           fmt::format("saved the best model so far, from step {}, in {}", *legacy_->kept_at, shown(options_.out)));
+    save(trainable, false);
+    inform(membership_->context(), fmt::format("saved the best model so far, from step {}, in {}",
+                                               *restart_state_->kept_at, shown(options_.out)));
   });
 }
 

@@ -20,62 +20,66 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
 }  // namespace
 
 Guesses Run::guesses() {
-  const Guesses own =
-      legacy_->identity.settle_guesses(setup_.is_builtin || setup_.has_twin ? Guesses::kFull : Guesses::kPlain);
-  return crew_->hosts().join(std::vector{own})[0];
+  const Guesses own = restart_state_->fingerprint.resolve_guesses(
+      setup_.is_builtin || setup_.has_twin ? Guesses::kFull : Guesses::kPlain);
+  return membership_->hosts().join(std::vector{own})[0];
 }
 
-int Run::revision() { return crew_->hosts().join(std::vector{legacy_->identity.settle_revision()})[0]; }
+int Run::revision() {
+  return membership_->hosts().join(std::vector{restart_state_->fingerprint.resolve_revision()})[0];
+}
 
 Passes Run::passes(const Context& context) const {
   if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
-  return {crew_->placement().readers, context, crew_->hosts(), options_.memory_limit, options_.text.cache};
+  return {membership_->placement().readers, context, membership_->hosts(), options_.memory_limit, options_.text.cache};
 }
 
 TrainingData Run::prepare(TrainingSources sources) {
-  Identity& identity = legacy_->identity;
-  Context context = crew_->context();
+  RunFingerprint& fingerprint = restart_state_->fingerprint;
+  Context context = membership_->context();
   if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
   sources.revision = revision();
-  settle_tables(sources.revision);
+  resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
   if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
-  const bool suits_rates = settle_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
-  if (std::optional<Scaler> earlier = broadcast(identity.scaler(), crew_->hosts())) sources.scaler = std::move(earlier);
+  const bool suits_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
+    sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.doubts.clear();
 
-  const auto grain = static_cast<std::uint64_t>(crew_->plan().is_free() ? options_.loop.batch_size : 1);
+  const auto grain = static_cast<std::uint64_t>(membership_->plan().is_free() ? options_.loop.batch_size : 1);
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
-  settle_rows(data, suits_rates);
+  resolve_rows(data, suits_rates);
   return data;
 }
 
 void Run::adopt(const TrainingData& data) {
   guesses();
   revision();
-  settle_rows(data, settle_columns(data.as_read, data.preprocessor.scaler.enabled));
+  resolve_rows(data, resolve_columns(data.as_read, data.preprocessor.scaler.enabled));
 }
 
-bool Run::settle_columns(const Schema& schema, bool is_scaled) {
-  Identity& identity = legacy_->identity;
+bool Run::resolve_columns(const Schema& schema, bool is_scaled) {
+  RunFingerprint& fingerprint = restart_state_->fingerprint;
   const bool suits_rates =
-      setup_.is_builtin && crew_->hosts().join(std::vector{identity.settle_rates(has_open_rates_) ? 1 : 0})[0] == 1;
-  if (is_first()) identity.require_columns(schema, is_scaled);
+      setup_.is_builtin &&
+      membership_->hosts().join(std::vector{fingerprint.resolve_rates(has_open_rates_) ? 1 : 0})[0] == 1;
+  if (is_first()) fingerprint.require_columns(schema, is_scaled);
   return suits_rates;
 }
 
-void Run::settle_rows(const TrainingData& data, bool suits_rates) {
+void Run::resolve_rows(const TrainingData& data, bool suits_rates) {
   // A warm start that drops the last list has nothing left to pool.
   if (warm_ && data.schema.count(Role::kMulti) == 0 && options_.model.pooling == warm_->model().options.pooling)
     options_.model.pooling = ModelOptions().pooling;
   if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
   if (!is_first()) return;
-  if (wants_digest_) legacy_->identity.require_rows(data);
+  if (wants_digest_) restart_state_->fingerprint.require_rows(data);
   if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))
-    warn(crew_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
+    warn(membership_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
   Json& subject = activity_.subject = {{"columns", Json::array()}};
   if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
   for (const Column& column : data.schema.columns)

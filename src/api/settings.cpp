@@ -17,7 +17,7 @@ namespace shoal {
 namespace {
 
 /// Progressive validation takes the place of rows that are held out.
-void settle_progressive(TrainOptions& options, bool has_valid_source) {
+void resolve_progressive(TrainOptions& options, bool has_valid_source) {
   LoopOptions& loop = options.loop;
   require(loop.epochs.value_or(1) == 1, "--epochs",
           "1 with --progressive, which scores rows that the model has not seen", loop.epochs.value_or(1));
@@ -30,8 +30,8 @@ void settle_progressive(TrainOptions& options, bool has_valid_source) {
 
 }  // namespace
 
-TrainOptions settle(TrainOptions options, bool has_valid_source) {
-  if (options.loop.progressive) settle_progressive(options, has_valid_source);
+TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
+  if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check(options.model), check_parts(options);
   if (is_regression(options.model) && !options.columns.classes.empty())
@@ -122,7 +122,7 @@ void announce_workers(const Placement& placement, const Hosts& hosts, bool warns
                               counted(placement.threads, "thread"), placement.workers > 1 ? " each" : ""));
   if (!warns || placement.fits()) return;
   warn(context, fmt::format("{} will share {}, which is slower than one for each.",
-                            counted(placement.lanes(), "thread"), counted(placement.cores, "core")));
+                            counted(placement.replicas(), "thread"), counted(placement.cores, "core")));
 }
 
 }  // namespace shoal

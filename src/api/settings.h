@@ -10,7 +10,7 @@
 namespace shoal {
 
 /// Throws if one is wrong, and returns them with the defaults filled in.
-TrainOptions settle(TrainOptions options, bool has_valid_source);
+TrainOptions resolve_options(TrainOptions options, bool has_valid_source);
 
 /// What all ranks must agree on. The data is compared when it is read, because its paths may differ.
 Json common_settings(const TrainOptions& options, bool is_builtin, bool has_valid_source);

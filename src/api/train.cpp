@@ -30,7 +30,7 @@ TrainingData read_files(Run& run) {
     return std::ranges::find(data, "-") != data.end();
   };
   if (has_input(options.data) && has_input(options.valid)) throw InputError("standard input can be named only once.");
-  const std::function<bool()>& cancelled = run.crew().context().cancelled;
+  const std::function<bool()>& cancelled = run.membership().context().cancelled;
   const FileSource source(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
@@ -48,30 +48,30 @@ TrainingData prepare_files(TrainOptions options, const Context& context) {
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, TrainExtras& extras) {
   Run run(options, {.has_valid_source = !options.valid.empty(), .most_cores = extras.most_cores}, context);
-  const Crew& crew = run.crew();
+  const Membership& membership = run.membership();
   std::shared_ptr<const FrozenModel> model;
   const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
   try {
     if (extras.data != nullptr) run.adopt(*extras.data);
     for (std::optional<TrainingData> data;;) {
-      if (crew.is_launched()) data.reset();
-      if (crew.leads_host()) {
+      if (membership.is_launched()) data.reset();
+      if (membership.leads_host()) {
         if (!data && extras.data == nullptr) data = read_files(run);
         const std::optional<TrainReport> report =
             run.fit_builtin(data ? *data : *extras.data, {.callbacks = callbacks});
         if (!report) continue;
-        if (crew.rank() == 0) {
+        if (membership.rank() == 0) {
           model = run.builtin_model();
           if (options.loop.profile) extras.profile = run.activity()["profile"];
-          run.hand_out(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
+          run.broadcast_result(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
           return TrainResult{Model(std::move(model)), *report};
         }
       }
-      if (const std::optional<std::string> report = run.collect(extras.only_rank_0 ? nullptr : load))
+      if (const std::optional<std::string> report = run.receive_result(extras.only_rank_0 ? nullptr : load))
         return model ? std::optional(TrainResult{Model(std::move(model)), unpack_report(*report)}) : std::nullopt;
     }
   } catch (...) {
-    crew.announce(std::current_exception());
+    membership.announce(std::current_exception());
     throw;
   }
 }

@@ -10,8 +10,8 @@
 #include "model/catalog.h"
 #include "model/model_folder.h"
 #include "model/weight_transfer.h"
-#include "state/shelf.h"
-#include "train/identity.h"
+#include "state/checkpoint_folder.h"
+#include "train/fingerprint.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -159,12 +159,12 @@ std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std
 }
 
 void WarmStart::find_optimizer_state(const TrainOptions& options, bool suits_rates, const Context& context) {
-  const fs::path folder = Shelf(folder_).path_of(RunFolder::step_of_model(folder_).value_or(0));
+  const fs::path folder = CheckpointFolder(folder_).path_of(RunFolder::step_of_model(folder_).value_or(0));
   try {
     if (options.model.name == model_->options.name && Checkpoint::is_in(folder)) {
       const Checkpoint checkpoint = Checkpoint::open(folder, context);
       Snapshot whole = checkpoint.snapshot();
-      if (Identity(checkpoint).has_rules_of(options, suits_rates) &&
+      if (RunFingerprint(checkpoint).has_rules_of(options, suits_rates) &&
           std::ranges::equal(Snapshot::of(model_).layers, whole.layers, has_weights_of))
         state_ = std::move(whole);
     }

@@ -72,7 +72,7 @@ void Arena::release(void* data, std::size_t bytes) {
   if (pages.size() > 0) madvise(static_cast<std::byte*>(data) + pages.begin, pages.size(), MADV_REMOVE);
 }
 
-void Arena::let_go() const { madvise(base_, capacity_, MADV_DONTNEED); }
+void Arena::drop_resident_pages() const { madvise(base_, capacity_, MADV_DONTNEED); }
 
 void Arena::populate(void* data, std::size_t bytes) {
   // Most systems deny shared memory huge pages on a fault, but grant them on request, for a range that holds

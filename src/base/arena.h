@@ -33,7 +33,7 @@ class Arena {
   static void populate(void* data, std::size_t bytes);
 
   /// Makes the pages that this process has touched count as its own no longer. Their contents stay.
-  void let_go() const;
+  void drop_resident_pages() const;
 
   template <typename T>
   requires std::is_trivially_destructible_v<T> std::span<T> make_array(std::size_t count) {

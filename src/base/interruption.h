@@ -16,7 +16,7 @@ class Interruption {
   /// A wish from elsewhere.
   void request(const std::exception_ptr& reason);
   /// How long a wish may wait, from when it was made. At first that is 0.
-  void put_off(double seconds) { patience_ = seconds; }
+  void defer(double seconds) { patience_ = seconds; }
 
   bool is_pending() const { return static_cast<bool>(reason_); }
   bool is_urgent() const { return is_urgent_; }

@@ -147,15 +147,15 @@ int Listener::duplicate() const {
   return fd;
 }
 
-Doorbell::Doorbell() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+WakeupEvent::WakeupEvent() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (fd_ < 0) fail("open a socket");
 }
 
-Doorbell::~Doorbell() { close(fd_); }
+WakeupEvent::~WakeupEvent() { close(fd_); }
 
-void Doorbell::ring() const { eventfd_write(fd_, 1); }
+void WakeupEvent::ring() const { eventfd_write(fd_, 1); }
 
-void Doorbell::silence() const {
+void WakeupEvent::silence() const {
   eventfd_t rings = 0;
   eventfd_read(fd_, &rings);
 }

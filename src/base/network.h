@@ -50,12 +50,12 @@ class Listener {
 };
 
 /// Lets one thread wake another that polls descriptors.
-class Doorbell {
+class WakeupEvent {
  public:
-  Doorbell();
-  Doorbell(const Doorbell&) = delete;
-  Doorbell& operator=(const Doorbell&) = delete;
-  ~Doorbell();
+  WakeupEvent();
+  WakeupEvent(const WakeupEvent&) = delete;
+  WakeupEvent& operator=(const WakeupEvent&) = delete;
+  ~WakeupEvent();
 
   int fd() const { return fd_; }
   void ring() const;

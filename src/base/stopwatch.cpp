@@ -29,13 +29,13 @@ Phase Stopwatch::switch_to(Phase phase) {
   return std::exchange(phase_, phase);
 }
 
-Stopwatch::Laps Stopwatch::take() {
+Stopwatch::PhaseTimes Stopwatch::take() {
   const Phase phase = phase_;
   if (phase != Phase::kOff) switch_to(Phase::kOff);
-  Laps laps{std::exchange(seconds_, {}),
-            {switches_.begin() + std::exchange(taken_, count_), switches_.begin() + count_}};
+  PhaseTimes times{std::exchange(seconds_, {}),
+                   {switches_.begin() + std::exchange(taken_, count_), switches_.begin() + count_}};
   if (phase != Phase::kOff) switch_to(phase);
-  return laps;
+  return times;
 }
 
 }  // namespace shoal

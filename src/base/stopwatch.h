@@ -20,7 +20,7 @@ class Stopwatch {
     Phase phase;
   };
 
-  struct Laps {
+  struct PhaseTimes {
     PhaseSeconds seconds{};
     std::vector<Switch> switches;  ///< Only the first few thousand of its life are kept.
   };
@@ -31,7 +31,7 @@ class Stopwatch {
   static Phase enter(Phase phase);
 
   /// All since the last call. Its thread must make that, or be in no phase.
-  Laps take();
+  PhaseTimes take();
 
  private:
   Phase switch_to(Phase phase);

@@ -306,9 +306,9 @@ Command parse_arguments(const Names& arguments, Names* warnings) {
   }
   if (warnings != nullptr) *warnings = describe_overruled_flags(*program.get_subcommands()[0]);
   train.options.invocation = invocation_of(arguments);
-  if (tune_app.parsed()) return settle_search(tune, common, train_app, arguments), tune;
+  if (tune_app.parsed()) return resolve_search(tune, common, train_app, arguments), tune;
   if (report_app.parsed()) return report;
-  if (train_app.parsed()) return settle_flags(train_app, train.options), train;
+  if (train_app.parsed()) return resolve_flags(train_app, train.options), train;
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
     throw InputError("say what to export: --vectors COL or --onnx FILE.");
   if (export_app.parsed()) return exported;

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
-#include "cli/handover.h"
+#include "cli/exec_python.h"
 #include "cli/metrics_output.h"
 #include "cli/signals.h"
 #include "cli/train_output.h"
@@ -128,7 +128,7 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
     const auto* train = std::get_if<TrainCommand>(&command);
     const auto* exported = std::get_if<ExportCommand>(&command);
     if ((train != nullptr && train->needs_python()) || (exported != nullptr && !exported->onnx.empty()))
-      hand_over_to_python(program, arguments);
+      exec_python(program, arguments);
     for (const std::string& warning : warnings) warn(console.context(), warning);
     std::visit([&](const auto& each) { execute(each, console); }, command);
     return 0;

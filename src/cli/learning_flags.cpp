@@ -127,7 +127,7 @@ void add_training_options(Flags& flags, TrainOptions& options) {
   flags.text("--group", "COL", options.group, "Also measure AUC within each of its values");
 }
 
-void settle_flags(const CLI::App& command, TrainOptions& options) {
+void resolve_flags(const CLI::App& command, TrainOptions& options) {
   for (const CLI::Option* option : command.get_options()) {
     if (option->count() > 0) options.given.push_back(option->get_name());
   }

@@ -12,6 +12,6 @@ void add_table_options(Flags& flags, TrainOptions& options);
 void add_training_options(Flags& flags, TrainOptions& options);
 
 /// After parsing. Throws if a flag was given that has no effect, even with its default value.
-void settle_flags(const CLI::App& command, TrainOptions& options);
+void resolve_flags(const CLI::App& command, TrainOptions& options);
 
 }  // namespace shoal::cli

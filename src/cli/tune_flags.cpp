@@ -76,7 +76,7 @@ void add_search_options(Flags& flags, TuneCommand& command) {
   flags.number("--max-concurrent", "N", search.max_concurrent, "Trials at a time [as many as fit]");
 }
 
-void settle_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments) {
+void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments) {
   SearchOptions& search = command.search;
   if (search.space.empty()) throw InputError("say what to vary, such as --grid dim=4,8. See shoal tune --help.");
   if (common.needs_python() || !common.options.resume_from.empty())

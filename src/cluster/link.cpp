@@ -23,8 +23,8 @@ Failure Failure::of(const std::exception_ptr& error, int own) {
     std::rethrow_exception(error);
   } catch (const WorkerLost& lost) {
     return {Kind::kLost, lost.rank(), lost.what(), lost.step()};
-  } catch (const Growing&) {
-    return {Kind::kGrowing};
+  } catch (const ScaleUpRequested&) {
+    return {Kind::kScaleUp};
   } catch (const Interrupted& interrupted) {
     return from_here(Kind::kInterrupted, interrupted.what());
   } catch (const WorkerError& worker) {
@@ -45,7 +45,7 @@ void Failure::raise() const {
   if (kind == Kind::kDiverged) throw DivergedError(text);
   if (kind == Kind::kInterrupted) throw Interrupted(text);
   if (kind == Kind::kLost) throw WorkerLost(rank, text, step);
-  if (kind == Kind::kGrowing) throw Growing();
+  if (kind == Kind::kScaleUp) throw ScaleUpRequested();
   throw WorkerError(rank, text);
 }
 
@@ -66,7 +66,7 @@ Link::Link(Meeting meeting, int rank, double timeout) : meeting_(std::move(meeti
 Link::~Link() {
   const std::lock_guard lock(mutex_);
   closing_ = true;
-  bell_.ring();
+  wakeup_.ring();
 }
 
 void Link::send(int rank, std::string_view message) {
@@ -119,7 +119,7 @@ bool Link::has_latecomer() {
 
 void Link::post(int rank, std::string bytes) {
   outbox_.emplace_back(rank, std::move(bytes));
-  bell_.ring();
+  wakeup_.ring();
 }
 
 void Link::fail(const Failure& failure) {
@@ -157,7 +157,7 @@ bool Link::transmit(int rank, std::string_view bytes) {
   return meeting_.spoke->state() == ClientSocket::State::kOpen && meeting_.spoke->send(bytes, 0);
 }
 
-void Link::beat() {
+void Link::heartbeat() {
   // What a rank said before it went must be heard first.
   constexpr int kBeatsToBelieve = 3;
   for (auto& [rank, peer] : peers_) {
@@ -179,9 +179,9 @@ void Link::beat() {
 void Link::run() {
   ServerSocket::Message message;
   for (double beaten_at = 0;;) {
-    const bool received = meeting_.hub ? meeting_.hub->receive(message, kBeatSeconds / 2, &bell_)
-                                       : meeting_.spoke->receive(message.body, kBeatSeconds / 2, &bell_);
-    bell_.silence();
+    const bool received = meeting_.hub ? meeting_.hub->receive(message, kBeatSeconds / 2, &wakeup_)
+                                       : meeting_.spoke->receive(message.body, kBeatSeconds / 2, &wakeup_);
+    wakeup_.silence();
     const std::lock_guard lock(mutex_);
     const auto sender = std::find(meeting_.senders.begin(), meeting_.senders.end(), message.sender);
     if (received && (!meeting_.hub || sender != meeting_.senders.end())) {
@@ -190,7 +190,7 @@ void Link::run() {
       latecomer_heard_at_ = now();
     }
     if (now() > beaten_at + kBeatSeconds) {
-      beat();
+      heartbeat();
       beaten_at = now();
     }
     for (; !outbox_.empty(); outbox_.pop_front()) transmit(outbox_.front().first, outbox_.front().second);

@@ -15,7 +15,7 @@ namespace shoal {
 
 /// Why a run ends or forms anew, as every rank gets to know it.
 struct Failure {
-  enum class Kind : std::uint8_t { kWorker, kInput, kDiverged, kInterrupted, kLost, kGrowing };
+  enum class Kind : std::uint8_t { kWorker, kInput, kDiverged, kInterrupted, kLost, kScaleUp };
 
   /// What the others are told of an error that rank `own` met.
   static Failure of(const std::exception_ptr& error, int own);
@@ -68,7 +68,7 @@ class Link {
   void post(int rank, std::string bytes);
   void fail(const Failure& failure);
   void take(int rank, std::string_view bytes);
-  void beat();
+  void heartbeat();
 
   void run();
   bool transmit(int rank, std::string_view bytes);
@@ -76,7 +76,7 @@ class Link {
   Meeting meeting_;
   int rank_;
   double timeout_;
-  Doorbell bell_;
+  WakeupEvent wakeup_;
   std::mutex mutex_;
   std::condition_variable news_;
   std::map<int, Peer> peers_;

@@ -12,8 +12,8 @@ struct Placement {
   /// Checks `resources`. By default a thread is used only if it gets enough of a batch of `batch_rows`.
   Placement(const Resources& resources, std::size_t usable_cores, std::size_t batch_rows = SIZE_MAX);
 
-  std::size_t lanes() const { return workers * threads; }
-  bool fits() const { return lanes() <= cores; }
+  std::size_t replicas() const { return workers * threads; }
+  bool fits() const { return replicas() <= cores; }
 
   std::size_t cores;
   std::size_t workers;

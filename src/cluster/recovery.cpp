@@ -25,7 +25,7 @@ void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
   const auto give_up = [&](std::string_view reason) {
     throw WorkerError(loss.rank(), fmt::format("{}{}", loss.what(), reason));
   };
-  const bool has_no_room = dynamic_cast<const NoRoom*>(&loss) != nullptr;
+  const bool has_no_room = dynamic_cast<const ResourcesExhausted*>(&loss) != nullptr;
   const bool is_soon = changed_at_ && now < *changed_at_ + options_.cool_down;
   const bool shrinks = may_shrink && workers_ > least_ && (has_no_room || is_soon);
   // Looking for room that is not there loses no work, so it does not count.

@@ -13,7 +13,7 @@ namespace {
 
 using SortedJson = nlohmann::json;
 
-constexpr double kNapSeconds = 0.05;
+constexpr double kPollSeconds = 0.05;
 
 std::string text_of(const SortedJson& json) { return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace); }
 
@@ -99,7 +99,7 @@ class Reception {
       }
       if (now() > start + kQuietSeconds && !std::exchange(has_told, true))
         inform(context, fmt::format("waiting  for {} to join", counted(missing().size(), "more rank")));
-      if (meeting_.hub->receive(message, kNapSeconds)) greet(message);
+      if (meeting_.hub->receive(message, kPollSeconds)) greet(message);
     }
     meeting_.secret = Secret::random();
     tell_all({{"greetings", meeting_.greetings}, {"secret", meeting_.secret}});
@@ -179,7 +179,7 @@ Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Co
     throw_if_cancelled(context);
     // Rank 0 may still be ending the script's last run, and passes over greetings until then.
     const bool is_open = meeting.spoke->state() == ClientSocket::State::kOpen;
-    if (now() > greeted_at + 4 * kNapSeconds && (is_open || greeted_at == 0)) {
+    if (now() > greeted_at + 4 * kPollSeconds && (is_open || greeted_at == 0)) {
       meeting.spoke->send(text_of(greeting), 0);
       greeted_at = now();
     }
@@ -190,7 +190,7 @@ Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Co
                       "listens there is not Shoal.",
                       launch.rank, place));
     }
-    if (!meeting.spoke->receive(message, kNapSeconds)) continue;
+    if (!meeting.spoke->receive(message, kPollSeconds)) continue;
     const SortedJson news = object_from(message);
     if (news.contains("refusal")) throw InputError(news["refusal"].get<std::string>());
     missing = news.value("missing", missing);

@@ -7,16 +7,16 @@
 
 namespace shoal {
 
-/// Gives every lane of every host a message from each of them. The object must not move.
+/// Gives every replica of every host a message from each of them. The object must not move.
 class AllGather {
  public:
   /// The bytes that leave this host are added to `bytes`, if that is given.
-  explicit AllGather(const Group& group, std::atomic<std::uint64_t>* bytes = nullptr);
+  explicit AllGather(const ReplicaGroup& group, std::atomic<std::uint64_t>* bytes = nullptr);
   AllGather(const AllGather&) = delete;
   AllGather& operator=(const AllGather&) = delete;
 
-  /// Returns the messages host by host, in lane order. They last until the lane's next call.
-  std::vector<std::string_view> operator()(std::size_t lane, std::string_view message) const;
+  /// Returns the messages host by host, in replica order. They last until the replica's next call.
+  std::vector<std::string_view> operator()(std::size_t replica, std::string_view message) const;
 
  private:
   struct Relay {
@@ -28,7 +28,7 @@ class AllGather {
 
   void relay(std::uint64_t channel, std::atomic<std::uint64_t>* bytes) const;
 
-  const Group& group_;
+  const ReplicaGroup& group_;
   Mailboxes boxes_;
   Relay& relay_;
 };

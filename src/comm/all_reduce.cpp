@@ -6,12 +6,12 @@
 
 namespace shoal {
 
-AllReduce::AllReduce(const Group& group, std::size_t size, std::size_t inputs_per_lane,
+AllReduce::AllReduce(const ReplicaGroup& group, std::size_t size, std::size_t inputs_per_replica,
                      std::span<const std::size_t> starts)
     : group_(group),
       size_(size),
-      inputs_per_lane_(inputs_per_lane),
-      progress_(group.arena().make_array<Progress>(group.lanes() * inputs_per_lane)),
+      inputs_per_replica_(inputs_per_replica),
+      progress_(group.arena().make_array<Progress>(group.replicas() * inputs_per_replica)),
       readied_(group.arena().make<EventCount>()),
       totalled_(group.arena().make<EventCount>()) {
   while (inputs_.size() < progress_.size()) inputs_.push_back(group.arena().make_array<float>(size).data());
@@ -25,12 +25,12 @@ AllReduce::AllReduce(const Group& group, std::size_t size, std::size_t inputs_pe
   }
   buckets_.push_back({0, end});
   totals_ = group.arena().make_array<float>(size);
-  group.add({.run = [this, channel = group.mesh()->new_channel()](const auto& /*beat*/) { relay(channel); }});
+  group.add({.run = [this, channel = group.mesh()->new_channel()](const auto& /*heartbeat*/) { relay(channel); }});
 }
 
-void AllReduce::ready(std::size_t lane, std::size_t index, std::size_t first) const {
+void AllReduce::ready(std::size_t replica, std::size_t index, std::size_t first) const {
   if (buckets_.empty()) return;
-  Progress& progress = progress_[at(lane, index)];
+  Progress& progress = progress_[at(replica, index)];
   const auto done = std::count_if(buckets_.begin(), buckets_.end(), [&](Range range) { return range.begin >= first; });
   const auto count =
       static_cast<std::uint32_t>((progress.rounds - 1) * buckets_.size() + static_cast<std::size_t>(done));
@@ -53,9 +53,9 @@ void AllReduce::relay(std::uint64_t channel) const {
   }
 }
 
-Range AllReduce::await_share(std::size_t lane) const {
-  if (!buckets_.empty()) group_.await(lane, totalled_, progress_[at(lane, 0)].rounds);
-  return share({0, size_}, lane, group_.lanes(), kCacheLine / sizeof(float));
+Range AllReduce::await_share(std::size_t replica) const {
+  if (!buckets_.empty()) group_.await(replica, totalled_, progress_[at(replica, 0)].rounds);
+  return share({0, size_}, replica, group_.replicas(), kCacheLine / sizeof(float));
 }
 
 void AllReduce::sum_inputs(std::size_t first, std::span<float> sums) const {

@@ -4,31 +4,33 @@
 #include <vector>
 
 #include "base/range.h"
-#include "comm/group.h"
+#include "comm/replica_group.h"
 
 namespace shoal {
 
-/// Sums arrays, one or more from each lane. The sums run in a fixed order, so they repeat bit for bit.
+/// Sums arrays, one or more from each replica. The sums run in a fixed order, so they repeat bit for bit.
 ///
-/// On one host each lane adds up its own share of all the arrays, in shared memory. With several hosts, a thread of the
-/// supervisor adds them up and exchanges the sums. It works from the end of the arrays, bucket by bucket, as soon as
-/// they are `ready`: while a backward pass is still filling in their start.
+/// On one host each replica adds up its own share of all the arrays, in shared memory. With several hosts, a thread of
+/// the supervisor adds them up and exchanges the sums. It works from the end of the arrays, bucket by bucket, as soon
+/// as they are `ready`: while a backward pass is still filling in their start.
 class AllReduce {
  public:
   /// Buckets start at some of `starts`, which rise. The object must not move.
-  AllReduce(const Group& group, std::size_t size, std::size_t inputs_per_lane = 1,
+  AllReduce(const ReplicaGroup& group, std::size_t size, std::size_t inputs_per_replica = 1,
             std::span<const std::size_t> starts = {});
   AllReduce(const AllReduce&) = delete;
   AllReduce& operator=(const AllReduce&) = delete;
 
-  /// Where a lane puts its values in each round: between `begin` and `ready` from 0, and before a barrier.
-  std::span<float> input(std::size_t lane, std::size_t index = 0) const { return {inputs_[at(lane, index)], size_}; }
-  void begin(std::size_t lane, std::size_t index = 0) const { ++progress_[at(lane, index)].rounds; }
+  /// Where a replica puts its values in each round: between `begin` and `ready` from 0, and before a barrier.
+  std::span<float> input(std::size_t replica, std::size_t index = 0) const {
+    return {inputs_[at(replica, index)], size_};
+  }
+  void begin(std::size_t replica, std::size_t index = 0) const { ++progress_[at(replica, index)].rounds; }
   /// Says that the input's values are final from position `first` on.
-  void ready(std::size_t lane, std::size_t index, std::size_t first) const;
+  void ready(std::size_t replica, std::size_t index, std::size_t first) const;
 
-  /// Call it after that barrier. Returns the positions whose sums are this lane's to take.
-  Range await_share(std::size_t lane) const;
+  /// Call it after that barrier. Returns the positions whose sums are this replica's to take.
+  Range await_share(std::size_t replica) const;
   /// Writes the sums from position `first` on.
   void reduce(std::size_t first, std::span<float> sums) const;
 
@@ -38,13 +40,13 @@ class AllReduce {
     std::atomic<std::uint32_t> buckets = 0;  ///< Ready, over all rounds.
   };
 
-  std::size_t at(std::size_t lane, std::size_t index) const { return lane * inputs_per_lane_ + index; }
+  std::size_t at(std::size_t replica, std::size_t index) const { return replica * inputs_per_replica_ + index; }
   void sum_inputs(std::size_t first, std::span<float> sums) const;
   void relay(std::uint64_t channel) const;
 
-  const Group& group_;
+  const ReplicaGroup& group_;
   std::size_t size_;
-  std::size_t inputs_per_lane_;
+  std::size_t inputs_per_replica_;
   std::vector<float*> inputs_;
   std::span<Progress> progress_;
 

@@ -24,26 +24,26 @@ class WorkerLost : public WorkerError {
 };
 
 /// The system has no room for another process or thread.
-class NoRoom : public WorkerLost {
+class ResourcesExhausted : public WorkerLost {
  public:
   using WorkerLost::WorkerLost;
 };
 
-/// Runs `action`, and turns a thread that could not be started into `NoRoom`.
+/// Runs `action`, and turns a thread that could not be started into `ResourcesExhausted`.
 template <typename Action>
-void noting_lack_of_room(int rank, const Action& action) {
+void catching_exhaustion(int rank, const Action& action) {
   try {
     action();
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::resource_unavailable_try_again) throw;
-    throw NoRoom(rank, "the system allows no more threads." + address_limit_advice(), 0);
+    throw ResourcesExhausted(rank, "the system allows no more threads." + address_limit_advice(), 0);
   }
 }
 
 /// The run will go on with more workers.
-class Growing : public Error {
+class ScaleUpRequested : public Error {
  public:
-  Growing() : Error("the run makes room for more workers.") {}
+  ScaleUpRequested() : Error("the run makes room for more workers.") {}
 };
 
 }  // namespace shoal

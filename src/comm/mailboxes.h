@@ -4,23 +4,24 @@
 #include <span>
 #include <string_view>
 
-#include "comm/group.h"
+#include "comm/replica_group.h"
 
 namespace shoal {
 
-/// One message of any length from each lane, in shared memory. Others may read it after the next barrier, and the
-/// supervisor once the lane rests or has failed.
+/// One message of any length from each replica, in shared memory. Others may read it after the next barrier, and the
+/// supervisor once the replica rests or has failed.
 class Mailboxes {
  public:
-  explicit Mailboxes(const Group& group) : arena_(group.arena()), boxes_(arena_.make_array<Box>(group.lanes())) {}
+  explicit Mailboxes(const ReplicaGroup& group)
+      : arena_(group.arena()), boxes_(arena_.make_array<Box>(group.replicas())) {}
 
-  /// Replaces the lane's message.
-  void write(std::size_t lane, std::string_view message) const {
-    std::copy(message.begin(), message.end(), boxes_[lane].bytes.reserve(arena_, message.size()));
-    boxes_[lane].size = message.size();
+  /// Replaces the replica's message.
+  void write(std::size_t replica, std::string_view message) const {
+    std::copy(message.begin(), message.end(), boxes_[replica].bytes.reserve(arena_, message.size()));
+    boxes_[replica].size = message.size();
   }
 
-  std::string_view read(std::size_t lane) const { return {boxes_[lane].bytes.data(), boxes_[lane].size}; }
+  std::string_view read(std::size_t replica) const { return {boxes_[replica].bytes.data(), boxes_[replica].size}; }
 
  private:
   struct alignas(kCacheLine) Box {

@@ -19,10 +19,10 @@ struct Counters {
   Count evictions = 0;
 };
 
-using Readings = Counters<std::uint64_t>;
+using CounterValues = Counters<std::uint64_t>;
 
 template <typename Count>
-void add(const Counters<Count>& more, Readings& total) {
+void add(const Counters<Count>& more, CounterValues& total) {
   total.dense_bytes += more.dense_bytes;
   total.sparse_bytes += more.sparse_bytes;
   total.ids += more.ids;

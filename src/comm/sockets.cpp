@@ -88,7 +88,9 @@ void wait(std::span<zmq_pollitem_t> items, double seconds) {
 }
 
 zmq_pollitem_t readable(const SocketHandle& socket) { return {socket.get(), 0, ZMQ_POLLIN, 0}; }
-zmq_pollitem_t ringing(const Doorbell* bell) { return {nullptr, bell != nullptr ? bell->fd() : -1, ZMQ_POLLIN, 0}; }
+zmq_pollitem_t ringing(const WakeupEvent* wakeup) {
+  return {nullptr, wakeup != nullptr ? wakeup->fd() : -1, ZMQ_POLLIN, 0};
+}
 
 }  // namespace
 
@@ -127,9 +129,9 @@ ServerSocket::ServerSocket(const Secret& secret, std::span<const Listener> liste
   }
 }
 
-bool ServerSocket::receive(Message& message, double seconds, const Doorbell* bell) {
-  std::array items = {readable(socket_), readable(gate_), ringing(bell)};
-  wait(std::span(items).first(bell != nullptr ? 3 : 2), seconds);
+bool ServerSocket::receive(Message& message, double seconds, const WakeupEvent* wakeup) {
+  std::array items = {readable(socket_), readable(gate_), ringing(wakeup)};
+  wait(std::span(items).first(wakeup != nullptr ? 3 : 2), seconds);
   if (items[1].revents != 0) answer_gate();
   return take(socket_, message.sender) == Part::kMore && take_body(socket_, message.body);
 }
@@ -187,10 +189,10 @@ ClientSocket::~ClientSocket() {
   if (events_) zmq_socket_monitor(socket_.get(), nullptr, 0);
 }
 
-bool ClientSocket::receive(std::string& body, double seconds, const Doorbell* bell) {
+bool ClientSocket::receive(std::string& body, double seconds, const WakeupEvent* wakeup) {
   if (take_body(socket_, body)) return true;
-  std::array items = {readable(socket_), ringing(bell)};
-  wait(std::span(items).first(bell != nullptr ? 2 : 1), seconds);
+  std::array items = {readable(socket_), ringing(wakeup)};
+  wait(std::span(items).first(wakeup != nullptr ? 2 : 1), seconds);
   return take_body(socket_, body);
 }
 

@@ -41,8 +41,8 @@ class ServerSocket {
   /// It takes in `queue` messages from each client, or any number if that is 0. Then the client has to wait.
   ServerSocket(const Secret& secret, std::span<const Listener> listeners, int queue);
 
-  /// Waits `seconds` at most, and less if `bell` rings. `message` keeps its memory from call to call.
-  bool receive(Message& message, double seconds, const Doorbell* bell = nullptr);
+  /// Waits `seconds` at most, and less if `wakeup` rings. `message` keeps its memory from call to call.
+  bool receive(Message& message, double seconds, const WakeupEvent* wakeup = nullptr);
   /// Never waits. False if the receiver is no longer connected.
   bool send(const std::string& receiver, std::string_view body);
   /// Lets closing take a moment, so that the last messages leave.
@@ -69,7 +69,7 @@ class ClientSocket {
   ClientSocket& operator=(const ClientSocket&) = delete;
   ~ClientSocket();
 
-  bool receive(std::string& body, double seconds, const Doorbell* bell = nullptr);
+  bool receive(std::string& body, double seconds, const WakeupEvent* wakeup = nullptr);
   /// False if the queue stayed full for `seconds`.
   bool send(std::string_view body, double seconds);
   State state();

@@ -76,7 +76,7 @@ class Inference {
     if (options_.label.empty()) {
       if (const auto label = guess_label()) roles_[*label] = Role::kLabel;
     }
-    for (std::size_t i = 0; i < names_.size(); ++i) settle(i);
+    for (std::size_t i = 0; i < names_.size(); ++i) resolve_role(i);
     for (const Names& group : options_.share) share(group);
     for (const StepOptions& step : options_.preprocess) add_step(schema_, step);
     for (const StepOptions& step : schema_.steps) {
@@ -241,7 +241,7 @@ class Inference {
     return role == Role::kWeight && has_weight ? Role::kDense : role;
   }
 
-  void settle(std::size_t i) {
+  void resolve_role(std::size_t i) {
     Column& column = schema_.columns[i];
     column.role = roles_.contains(i) ? roles_[i] : guess(i);
     const Names none;
@@ -264,7 +264,7 @@ class Inference {
     if (column.role == Role::kTime || column.role == Role::kSparse || column.role == Role::kIgnored) {
       const auto known = sample_.known_time_formats.find(stored_[i]);
       if (known != sample_.known_time_formats.end() && !column.has_given_argument) column.time_format = known->second;
-      settle_time_format(sample, column);
+      resolve_time_format(sample, column);
     }
     if (column.role == Role::kMulti && has_shortened_lists(sample)) {
       schema_.doubts.push_back(fmt::format(
@@ -275,7 +275,7 @@ class Inference {
         guesses_ == Guesses::kFull && column.role == Role::kSparse && !roles_.contains(i) && looks_unique(sample);
   }
 
-  void settle_time_format(const ColumnSample& sample, Column& column) {
+  void resolve_time_format(const ColumnSample& sample, Column& column) {
     if (!column.time_format.empty() || revision_ == kFirstRevision) return;
     const bool is_named_time = column.role == Role::kTime && column.has_given_role;
     const Names formats = guess_time_formats(sample, is_named_time);

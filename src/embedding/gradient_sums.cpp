@@ -60,7 +60,7 @@ void GradientSums::apply(GrowingTable& table, const Tick& tick) {
   }
 
   // Making room moves rows, so it comes after those have been updated.
-  residency_.select(table, newcomers_, tick.steps_taken);
+  admission_.select(table, newcomers_, tick.steps_taken);
   const std::size_t residents = changing_.size();
   for (const auto& [key, number, usage] : newcomers_) {
     note_change(number, rows_[number] = table.insert(key));

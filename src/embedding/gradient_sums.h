@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "embedding/admission.h"
 #include "embedding/distinct.h"
-#include "embedding/residency.h"
 
 namespace shoal {
 
@@ -54,8 +54,8 @@ class GradientSums {
 
   std::vector<std::size_t> numbers_;
   std::vector<void*> changing_;
-  std::vector<Residency::Newcomer> newcomers_;
-  Residency residency_;
+  std::vector<AdmissionPolicy::Newcomer> newcomers_;
+  AdmissionPolicy admission_;
   std::vector<kernels::Step> steps_;
   std::vector<kernels::Target> targets_;
   Buffer<float> widened_;

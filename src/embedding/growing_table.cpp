@@ -125,25 +125,25 @@ std::byte* GrowingTable::append_record(Shard& shard) {
     extend(shard.chunks, place);
   }
   std::byte* row = row_in(shard.chunks, place);
-  if (place < shard.marked_rows) {
+  if (place < shard.snapshot_rows) {
     preserve(shard, row);
     fence();
   } else {
-    stamp_of(row) = shard.marked_stamp;
+    stamp_of(row) = shard.snapshot_stamp;
   }
   return row;
 }
 
 void GrowingTable::preserve(Shard& shard, std::byte* row) {
-  if (stamp_of(row) >= shard.marked_stamp) return;
-  const std::size_t entry = shard.next_stamp - shard.marked_stamp;
+  if (stamp_of(row) >= shard.snapshot_stamp) return;
+  const std::size_t entry = shard.next_stamp - shard.snapshot_stamp;
   if (entry == shard.most_logged) extend(shard.log, shard.most_logged++);
   std::memcpy(row_in(shard.log, entry) - kHeadBytes, row - kHeadBytes, record_bytes_);
   std::atomic_ref(stamp_of(row)).store(shard.next_stamp++, std::memory_order_release);
 }
 
 void GrowingTable::preserve(std::span<void* const> rows) {
-  if (shards_[0].marked_stamp == 0) return;
+  if (shards_[0].snapshot_stamp == 0) return;
   for (void* row : rows) preserve(shards_[shard_of(key_of(row))], static_cast<std::byte*>(row));
   fence();
 }
@@ -172,7 +172,7 @@ void GrowingTable::remove(std::size_t shard, std::span<const std::size_t> places
   for (std::size_t place = 0; place < own.rows; ++place) own.index.add(key_of(row_in(own.chunks, place)), place);
 }
 
-void GrowingTable::mark() {
+void GrowingTable::take_snapshot() {
   // A log that grew during a long read is not needed at that size again.
   constexpr std::size_t kLargeChunk = std::size_t{64} << 20U;
   for (Shard& shard : shards_) {
@@ -180,29 +180,29 @@ void GrowingTable::mark() {
       const std::size_t bytes = (kFirstChunkRows << chunk) * record_bytes_;
       if (bytes >= kLargeChunk) Arena::release(shard.log[chunk], bytes);
     }
-    shard.marked_stamp = ++shard.next_stamp;
-    shard.marked_rows = shard.rows;
+    shard.snapshot_stamp = ++shard.next_stamp;
+    shard.snapshot_rows = shard.rows;
   }
 }
 
-std::uint64_t GrowingTable::copy_marked(const Shard& shard, std::size_t place, std::uint64_t since,
-                                        std::byte* record) const {
+std::uint64_t GrowingTable::copy_snapshot_record(const Shard& shard, std::size_t place, std::uint64_t since,
+                                                 std::byte* record) const {
   std::byte* row = row_in(shard.chunks, place);
   const std::atomic_ref present(stamp_of(row));
   std::uint64_t stamp = present.load(std::memory_order_acquire);
   if (stamp < since) return stamp;
-  if (stamp < shard.marked_stamp) {
+  if (stamp < shard.snapshot_stamp) {
     copy_unguarded(row - kHeadBytes, record_bytes_, record);
     fence();
     stamp = present.load(std::memory_order_acquire);
-    if (stamp < shard.marked_stamp) return stamp;
+    if (stamp < shard.snapshot_stamp) return stamp;
   }
-  std::byte* logged = row_in(shard.log, stamp - shard.marked_stamp);
+  std::byte* logged = row_in(shard.log, stamp - shard.snapshot_stamp);
   std::memcpy(record, logged - kHeadBytes, record_bytes_);
   return stamp_of(logged);
 }
 
-void GrowingTable::read_marked(Reading reading, const PageSink& use) {
+void GrowingTable::read_snapshot(ReadMode read_mode, const PageSink& use) {
   const std::size_t row_size = format_.values();
   const std::size_t page_rows = divide_up(kPageValues, row_size);
   Buffer<std::byte> record(record_bytes_);
@@ -215,15 +215,15 @@ void GrowingTable::read_marked(Reading reading, const PageSink& use) {
     scanned = 0;
   };
   for (Shard& shard : shards_) {
-    const std::uint64_t since = reading == Reading::kChanges ? shard.read_stamp : 0;
-    for (std::size_t place = 0; place < shard.marked_rows; ++place) {
-      if (copy_marked(shard, place, since, record.data()) >= since)
+    const std::uint64_t since = read_mode == ReadMode::kChanges ? shard.read_stamp : 0;
+    for (std::size_t place = 0; place < shard.snapshot_rows; ++place) {
+      if (copy_snapshot_record(shard, place, since, record.data()) >= since)
         format_.read(copy, page.append(key_of(copy), row_size));
       const bool is_full = page.keys.size() == page_rows || ++scanned == kPagesScanned * page_rows;
-      if (reading == Reading::kLast && (is_full || place + 1 == shard.marked_rows)) release_rows(shard, place + 1);
+      if (read_mode == ReadMode::kLast && (is_full || place + 1 == shard.snapshot_rows)) release_rows(shard, place + 1);
       if (is_full) pass_on();
     }
-    shard.read_stamp = shard.marked_stamp;
+    shard.read_stamp = shard.snapshot_stamp;
   }
   if (scanned > 0) pass_on();
 }

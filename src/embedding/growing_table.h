@@ -16,8 +16,8 @@ namespace shoal {
 ///
 /// It has no locks. Either any number of threads read, or each shard is changed by at most one.
 ///
-/// It also holds its rows as they were at the last `mark`: a record is copied to a log before its first change since.
-/// Those can be read during training, and after a process was killed at any point of an update.
+/// It also holds its rows as they were at the last `take_snapshot`: a record is copied to a log before its first change
+/// since. Those can be read during training, and after a process was killed at any point of an update.
 class GrowingTable final : public Table {
  public:
   struct Options {
@@ -51,9 +51,10 @@ class GrowingTable final : public Table {
   void remove(std::size_t shard, std::span<const std::size_t> places);
 
   /// Call it while nobody else uses the table.
-  void mark();
-  /// Passes the marked rows on, with all their values. One thread at a time may call it, and not beside `mark`.
-  void read_marked(Reading reading, const PageSink& use);
+  void take_snapshot();
+  /// Passes the marked rows on, with all their values. One thread at a time may call it, and not beside
+  /// `take_snapshot`.
+  void read_snapshot(ReadMode read_mode, const PageSink& use);
 
   std::size_t shards() const { return shards_.size(); }
   std::size_t shard_of(std::uint64_t key) const { return Sharding{shards_.size()}.of(key); }
@@ -76,11 +77,11 @@ class GrowingTable final : public Table {
     RowIndex index;
     std::size_t rows = 0;
     Chunks chunks{};
-    /// A record starts with a stamp. One that is not below `marked_stamp` is new, or gives its place in the log.
+    /// A record starts with a stamp. One that is not below `snapshot_stamp` is new, or gives its place in the log.
     alignas(kCacheLine) std::uint64_t next_stamp = 0;
-    std::uint64_t marked_stamp = 0;
+    std::uint64_t snapshot_stamp = 0;
     std::uint64_t read_stamp = 0;  ///< The mark's, when it was last read.
-    std::size_t marked_rows = 0;
+    std::size_t snapshot_rows = 0;
     std::size_t most_rows = 0;  ///< That it ever had.
     std::size_t most_logged = 0;
     Chunks log{};
@@ -90,7 +91,8 @@ class GrowingTable final : public Table {
   std::byte* row_in(const Chunks& chunks, std::size_t place) const;
   void preserve(Shard& shard, std::byte* row);
   /// Copies the record that a place had at the mark, and returns its stamp. Leaves out one that is older than `since`.
-  std::uint64_t copy_marked(const Shard& shard, std::size_t place, std::uint64_t since, std::byte* record) const;
+  std::uint64_t copy_snapshot_record(const Shard& shard, std::size_t place, std::uint64_t since,
+                                     std::byte* record) const;
   void release_rows(const Shard& shard, std::size_t count) const;
   /// Makes room for a record at the place after the furthest so far.
   void extend(Chunks& chunks, std::size_t place) const;

@@ -38,7 +38,7 @@ constexpr std::size_t kPageValues = std::size_t{1} << 22U;
 using PageSink = std::function<void(const Page&)>;
 
 /// Which rows are read.
-enum class Reading : std::uint8_t {
+enum class ReadMode : std::uint8_t {
   kAll,
   kChanges,  ///< Those that differ from what was read the last time.
   kLast,     ///< All, and their memory is given back on the way. Nothing can be read afterwards.

@@ -147,17 +147,17 @@ std::uint64_t Cache::checksum_of_origin(const Context& context) const {
   static const std::uint64_t program = checksum_of_file(own_binary());
   Checksum checksum;
   checksum.add(Writer().put(program).bytes());
-  Watch watch(context);
+  CancellationToken cancellation(context);
   std::string piece(1U << 20U, '\0');
   for (std::size_t i = 0; i < files_.size(); ++i) {
     checksum.add(Writer().put(files_[i].size).bytes());
     if (wanted_[i].size() == 0) continue;
-    const std::unique_ptr<Bytes> bytes = Bytes::open(files_[i], true, watch);
+    const std::unique_ptr<Bytes> bytes = Bytes::open(files_[i], true, cancellation);
     for (std::uint64_t at = 0;;) {
       const std::size_t size = bytes->read_at(at, piece);
       if (size == 0) break;
       at += size;
-      watch.throw_if_stopped();
+      cancellation.throw_if_stopped();
       checksum.add({piece.data(), size});
     }
   }

@@ -18,12 +18,12 @@ class Pipe {
 
   std::string name() const { return shown(file_.name()); }
 
-  std::size_t read_at(std::uint64_t position, std::span<char> buffer, bool keeps, Watch& watch) {
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer, bool keeps, CancellationToken& cancellation) {
     std::size_t done = position < kept_.size() ? kept_.copy(buffer.data(), buffer.size(), position) : 0;
     if (done < buffer.size() && position + done != taken_)
       throw InputError(name() + ": a pipe can be read only once. Save the data to a file first.");
     for (double deadline = now() + timeout_; done < buffer.size() && !ended_;) {
-      watch.throw_if_stopped();
+      cancellation.throw_if_stopped();
       const std::optional<std::size_t> count = file_.read_some(buffer.subspan(done), 0.1);
       if (!count && now() > deadline)
         throw Error(fmt::format("{}: nothing came for {} s. See --timeout.", name(), timeout_));
@@ -104,17 +104,18 @@ class LocalBytes final : public Bytes {
 
 class PipeBytes final : public Bytes {
  public:
-  PipeBytes(Pipe& pipe, bool keeps, Watch& watch) : pipe_(pipe), keeps_(keeps), watch_(watch) {}
+  PipeBytes(Pipe& pipe, bool keeps, CancellationToken& cancellation)
+      : pipe_(pipe), keeps_(keeps), cancellation_(cancellation) {}
 
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
     // The first bytes are looked at more than once.
-    return pipe_.read_at(position, buffer, keeps_ || position == 0, watch_);
+    return pipe_.read_at(position, buffer, keeps_ || position == 0, cancellation_);
   }
 
  private:
   Pipe& pipe_;
   bool keeps_;
-  Watch& watch_;
+  CancellationToken& cancellation_;
 };
 
 /// Each request takes long to begin, so they grow as the reading goes on.
@@ -198,8 +199,8 @@ void check_remote_sizes(const std::vector<DataFile>& files) {
   }
 }
 
-std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, Watch& watch) {
-  if (file.pipe) return std::make_unique<PipeBytes>(*file.pipe, !last_time, watch);
+std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, CancellationToken& cancellation) {
+  if (file.pipe) return std::make_unique<PipeBytes>(*file.pipe, !last_time, cancellation);
   if (file.is_remote()) return std::make_unique<RemoteBytes>(file);
   return std::make_unique<LocalBytes>(file);
 }

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "base/watch.h"
+#include "base/cancellation.h"
 #include "data/sample.h"
 #include "files/arrow_library.h"
 
@@ -49,7 +49,7 @@ void check_remote_sizes(const std::vector<DataFile>& files);
 class Bytes {
  public:
   /// A pipe keeps what it gives, so that it can be opened again, unless this is the `last_time`.
-  static std::unique_ptr<Bytes> open(const DataFile& file, bool last_time, Watch& watch);
+  static std::unique_ptr<Bytes> open(const DataFile& file, bool last_time, CancellationToken& cancellation);
 
   virtual ~Bytes() = default;
   /// Fills `buffer`, short of the end. Returns the bytes read. It throws as `check_unchanged` does.

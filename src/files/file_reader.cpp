@@ -15,8 +15,9 @@ bool is_parquet(const DataFile& file, const TextOptions& options, Bytes& bytes) 
          start[4] != '\n';
 }
 
-std::unique_ptr<FileReader> FileReader::open(const DataFile& file, const Hints& hints, Watch& watch) {
-  std::unique_ptr<Bytes> bytes = Bytes::open(file, hints.plan != nullptr, watch);
+std::unique_ptr<FileReader> FileReader::open(const DataFile& file, const Hints& hints,
+                                             CancellationToken& cancellation) {
+  std::unique_ptr<Bytes> bytes = Bytes::open(file, hints.plan != nullptr, cancellation);
   if (is_parquet(file, hints.options, *bytes)) return open_parquet(file, std::move(bytes), hints);
   return std::make_unique<TextReader>(file, std::move(bytes), hints);
 }

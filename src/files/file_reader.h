@@ -13,7 +13,7 @@ namespace shoal {
 class FileReader {
  public:
   /// `hints` with a plan are for `begin` and `next`, and those without are for `sample`.
-  static std::unique_ptr<FileReader> open(const DataFile& file, const Hints& hints, Watch& watch);
+  static std::unique_ptr<FileReader> open(const DataFile& file, const Hints& hints, CancellationToken& cancellation);
 
   virtual ~FileReader() = default;
   /// Unset if the file has no rows. It can be called only once.

@@ -39,7 +39,7 @@ class FileFeed final : public Feed {
       : files_(files),
         wanted_(stretches_of(files, plan)),
         hints_{options, plan.schema.names(), &plan, plan.schema.revision, &unknown},
-        watch_(context) {
+        cancellation_(context) {
     for (const Range& bytes : wanted_) total_ += bytes.size();
     if (has_pipe(files)) total_ = 0;
   }
@@ -48,7 +48,7 @@ class FileFeed final : public Feed {
     for (; index_ < files_.size(); done_ += wanted_[index_++].size(), reader_.reset()) {
       if (wanted_[index_].size() == 0) continue;
       if (!reader_) {
-        reader_ = FileReader::open(files_[index_], hints_, watch_);
+        reader_ = FileReader::open(files_[index_], hints_, cancellation_);
         reader_->begin(wanted_[index_], remarks);
         if (const DataFile& file = files_[index_]; !file.warning.empty())
           remarks.add(Severity::kWarning, file.name, file.warning);
@@ -65,14 +65,14 @@ class FileFeed final : public Feed {
            static_cast<double>(total_);
   }
 
-  void wait() override { watch_.ask(); }
-  void abandon() override { watch_.abandon(); }
+  void wait() override { cancellation_.ask(); }
+  void abandon() override { cancellation_.abandon(); }
 
  private:
   const std::vector<DataFile>& files_;
   std::vector<Range> wanted_;
   Hints hints_;
-  Watch watch_;
+  CancellationToken cancellation_;
   std::size_t index_ = 0;
   std::uint64_t done_ = 0;
   std::uint64_t total_ = 0;
@@ -143,10 +143,10 @@ std::uint64_t FileSource::extent() const {
 }
 
 Sample FileSource::sample_as_of(int revision, const std::vector<std::string>& expected_names) const {
-  Watch watch(waiting_);
+  CancellationToken cancellation(waiting_);
   for (const DataFile& first : files_) {
     std::optional<Sample> sample =
-        FileReader::open(first, {options_, expected_names, nullptr, revision}, watch)->sample();
+        FileReader::open(first, {options_, expected_names, nullptr, revision}, cancellation)->sample();
     if (!sample) continue;
     const std::vector<const DataFile*> chosen = files_to_sample(files_);
     const bool has_room = !sample->is_large();
@@ -158,7 +158,7 @@ Sample FileSource::sample_as_of(int revision, const std::vector<std::string>& ex
     for (const DataFile* file : chosen) {
       if (file == &first || sample->is_large()) continue;
       const Hints hints{options_, sample->named ? sample->names : expected_names, nullptr, revision};
-      std::optional<Sample> other = FileReader::open(*file, hints, watch)->sample();
+      std::optional<Sample> other = FileReader::open(*file, hints, cancellation)->sample();
       if (!other) continue;
       // The first revision took all columns from the first file.
       if (revision == kFirstRevision) other->is_keyed = false;

@@ -18,9 +18,9 @@ std::string shown_place(const fs::path& path) { return printable(without_secrets
 
 std::string content_of(const DataFile& file) {
   const Context context;
-  Watch watch(context);
+  CancellationToken cancellation(context);
   std::string content(file.size, '\0');
-  content.resize(Bytes::open(file, true, watch)->read_at(0, content));
+  content.resize(Bytes::open(file, true, cancellation)->read_at(0, content));
   return content;
 }
 

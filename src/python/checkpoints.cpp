@@ -2,7 +2,7 @@
 
 #include "api/origin.h"
 #include "python/bindings.h"
-#include "state/shelf.h"
+#include "state/checkpoint_folder.h"
 #include "train/run_folder.h"
 
 // The checkpoints of users' own training loops. Their notes are JSON.
@@ -28,13 +28,13 @@ Checkpoint write(const fs::path& folder, std::uint64_t steps, const Files& files
   return writer.commit(before);
 }
 
-Checkpoint shelve(const std::string& run_folder, std::uint64_t steps, const Files& files, std::string_view notes,
-                  const std::optional<Checkpoint>& latest, std::size_t keep) {
-  const Shelf shelf(run_folder);
+Checkpoint save_users_checkpoint(const std::string& run_folder, std::uint64_t steps, const Files& files,
+                                 std::string_view notes, const std::optional<Checkpoint>& latest, std::size_t keep) {
+  const CheckpointFolder checkpoints(run_folder);
   const auto write_after = [&](const Checkpoint* previous) {
     Checkpoint written =
-        write(shelf.path_of(steps), steps, files, notes, previous, [&] { shelf.remove_beyond(latest); });
-    shelf.prune(keep, std::nullopt);
+        write(checkpoints.path_of(steps), steps, files, notes, previous, [&] { checkpoints.remove_beyond(latest); });
+    checkpoints.prune(keep, std::nullopt);
     return written;
   };
   try {
@@ -53,9 +53,9 @@ void bind_checkpoints(nb::module_& module) {
       "write_file", [](const std::string& path, const nb::bytes& content) { write_file(path, text_of(content)); },
       "path"_a, "content"_a);
   module.def(
-      "clear_shelf",
+      "remove_checkpoints_after",
       [](const std::string& run_folder, const std::optional<Checkpoint>& latest) {
-        Shelf(run_folder).remove_beyond(latest);
+        CheckpointFolder(run_folder).remove_beyond(latest);
       },
       "run_folder"_a, "latest"_a.none(), WithoutGil());
   nb::class_<Checkpoint>(module, "Checkpoint")
@@ -68,8 +68,8 @@ void bind_checkpoints(nb::module_& module) {
             return write(folder, steps, files, notes, nullptr, [] {});
           },
           "folder"_a, "steps"_a, "files"_a, "notes"_a, WithoutGil())
-      .def_static("shelve", shelve, "run_folder"_a, "steps"_a, "files"_a, "notes"_a, "latest"_a.none(), "keep"_a,
-                  WithoutGil())
+      .def_static("save", save_users_checkpoint, "run_folder"_a, "steps"_a, "files"_a, "notes"_a, "latest"_a.none(),
+                  "keep"_a, WithoutGil())
       .def_prop_ro("folder", [](const Checkpoint& checkpoint) { return checkpoint.folder().string(); })
       .def_prop_ro("files", [](const Checkpoint& checkpoint) { return checkpoint.users_files().value_or("").string(); })
       .def_prop_ro("notes", [](const Checkpoint& checkpoint) { return checkpoint.read_entry("user").dump(); });

@@ -22,7 +22,7 @@ std::vector<std::string> files_of(const std::vector<std::string>& data) {
 std::vector<std::size_t> servers_by_host(const StrategyOptions& options, std::size_t hosts) {
   std::vector<std::size_t> counts(hosts);
   for (std::size_t server = 0; server < count_servers(options, hosts); ++server)
-    ++counts[home_of_server(server, hosts)];
+    ++counts[host_of_server(server, hosts)];
   return counts;
 }
 

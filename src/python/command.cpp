@@ -17,8 +17,8 @@ std::vector<std::string> words_of(const std::vector<nb::bytes>& given) {
 }
 
 /// A `shoal train` that the package carries out, and that prints as any other.
-struct HandedCommand {
-  explicit HandedCommand(cli::TrainCommand given) : command(std::move(given)), output(command, console) {}
+struct DelegatedCommand {
+  explicit DelegatedCommand(cli::TrainCommand given) : command(std::move(given)), output(command, console) {}
 
   cli::TrainCommand command;
   cli::Console console;
@@ -42,12 +42,12 @@ void warn_of_flags(const std::vector<nb::bytes>& given) {
   for (const std::string& warning : warnings) warn(console.context(), warning);
 }
 
-std::unique_ptr<HandedCommand> find_handed(const std::vector<nb::bytes>& given) {
+std::unique_ptr<DelegatedCommand> find_handed(const std::vector<nb::bytes>& given) {
   const cli::Command command = parse_or_nothing(given);
   const auto* train = std::get_if<cli::TrainCommand>(&command);
   if (train == nullptr || !train->needs_python()) return nullptr;
   warn_of_flags(given);
-  return std::make_unique<HandedCommand>(*train);
+  return std::make_unique<DelegatedCommand>(*train);
 }
 
 std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given) {
@@ -76,16 +76,16 @@ void bind_command(nb::module_& module) {
       },
       "arguments"_a);
 
-  nb::class_<HandedCommand>(module, "HandedCommand")
+  nb::class_<DelegatedCommand>(module, "DelegatedCommand")
       .def_static("find", find_handed, "arguments"_a,
                   nb::sig("def find(arguments: Sequence[bytes]) -> HandedCommand | None"))
-      .def_prop_ro("options", [](const HandedCommand& self) { return self.command.options; })
-      .def_prop_ro("cluster", [](const HandedCommand& self) { return self.command.cluster; })
+      .def_prop_ro("options", [](const DelegatedCommand& self) { return self.command.options; })
+      .def_prop_ro("cluster", [](const DelegatedCommand& self) { return self.command.cluster; })
       .def(
-          "print", [](HandedCommand& self, std::string_view line) { self.console.print(line); }, "line"_a)
+          "print", [](DelegatedCommand& self, std::string_view line) { self.console.print(line); }, "line"_a)
       .def(
           "show_progress",
-          [](HandedCommand& self, int epoch, double fraction, std::uint64_t rows, std::optional<double> loss,
+          [](DelegatedCommand& self, int epoch, double fraction, std::uint64_t rows, std::optional<double> loss,
              double seconds) {
             self.console.context().progress(
                 {.stage = epoch > 0 ? Progress::Stage::kTraining : Progress::Stage::kReading,
@@ -99,17 +99,17 @@ void bind_command(nb::module_& module) {
           "epoch"_a, "fraction"_a, "rows"_a, "loss"_a.none(), "seconds"_a)
       .def(
           "print_validation",
-          [](HandedCommand& self, std::string_view record, bool is_best) {
+          [](DelegatedCommand& self, std::string_view record, bool is_best) {
             self.output.print_validation(Json::parse(record), is_best);
           },
           "record"_a, "is_best"_a)
       .def(
           "print_epoch",
-          [](HandedCommand& self, std::string_view record) { self.output.print_epoch(Json::parse(record)); },
+          [](DelegatedCommand& self, std::string_view record) { self.output.print_epoch(Json::parse(record)); },
           "record"_a)
       .def(
           "print_result",
-          [](HandedCommand& self, std::string_view report, std::uint64_t ids) {
+          [](DelegatedCommand& self, std::string_view report, std::uint64_t ids) {
             self.output.print_result(Json::parse(report), ids);
           },
           "report"_a, "ids"_a);

@@ -2,7 +2,7 @@
 #include "base/hash.h"
 #include "data/continued_columns.h"
 #include "prepare/order.h"
-#include "python/travel.h"
+#include "python/pickling.h"
 #include "train/evaluation.h"
 #include "train/report_json.h"
 
@@ -26,7 +26,7 @@ class SeenIds {
   SeenIds(const TrainingData& data, const Run& run)
       : data_(data),
         names_(data.schema.field_names()),
-        keys_(distinct_keys(data.train, data.schema.fields(), data.share, run.passes(run.crew().context()))) {}
+        keys_(distinct_keys(data.train, data.schema.fields(), data.share, run.passes(run.membership().context()))) {}
 
   std::optional<std::size_t> span(std::size_t field, std::size_t limit) const {
     return Vocabulary::span_of(keys_.at(field), names_[field], limit);

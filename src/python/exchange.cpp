@@ -5,24 +5,24 @@
 #include "python/bindings.h"
 #include "shoal/error.h"
 #include "strategy/module_exchange.h"
-#include "train/trainee.h"
+#include "train/trainable.h"
 
 namespace shoal::python {
 namespace {
 
 /// Messages from the workers to the supervisor, or the other way. Make it before they start.
 struct Channel {
-  explicit Channel(std::size_t senders) : group(Group::make(senders, 1, false)), boxes(*group) {}
+  explicit Channel(std::size_t senders) : group(ReplicaGroup::make(senders, 1, false)), boxes(*group) {}
 
-  std::shared_ptr<const Group> group;
+  std::shared_ptr<const ReplicaGroup> group;
   Mailboxes boxes;
 };
 
 /// Lets workers that are forked later trade arrays in shared memory. Whoever made it ends their waits, with `abort`.
 struct SharedGather {
-  SharedGather(std::size_t workers, bool spins) : group(Group::make(workers, 1, spins)), gather(*group) {}
+  SharedGather(std::size_t workers, bool spins) : group(ReplicaGroup::make(workers, 1, spins)), gather(*group) {}
 
-  std::shared_ptr<const Group> group;
+  std::shared_ptr<const ReplicaGroup> group;
   AllGather gather;
 };
 
@@ -153,11 +153,11 @@ void bind_exchange(nb::module_& module) {
           },
           "shapes"_a, "initial"_a, "optimizer"_a)
       .def("separate_tables", &ModuleExchange::separate_tables)
-      .def("enter", &ModuleExchange::enter, "lane"_a)
+      .def("enter", &ModuleExchange::enter, "replica"_a)
       .def(
           "begin_turn",
-          [](ModuleExchange& exchange, const StepInfo& info, bool again, const std::vector<double>& rate_factors) {
-            exchange.begin_turn(info.turn(again), rate_factors);
+          [](ModuleExchange& exchange, const StepInfo& info, bool is_retry, const std::vector<double>& rate_factors) {
+            exchange.begin_step(info.replica_step(is_retry), rate_factors);
           },
           "info"_a, "again"_a, "rate_factors"_a)
       .def(
@@ -172,8 +172,8 @@ void bind_exchange(nb::module_& module) {
           "all_reduce",
           [](const ModuleExchange& exchange) { return view_of(waiting([&] { return exchange.all_reduce(); })); },
           nb::rv_policy::reference_internal)
-      .def("end_turn", &ModuleExchange::end_turn, WithoutGil())
-      .def("rest", &ModuleExchange::rest, WithoutGil())
+      .def("end_turn", &ModuleExchange::end_step, WithoutGil())
+      .def("rest", &ModuleExchange::flush, WithoutGil())
       .def(
           "all_gather",
           [](const ModuleExchange& exchange, const nb::bytes& message) {

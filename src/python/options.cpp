@@ -179,7 +179,7 @@ void bind_options(nb::module_& module) {
 
   nb::class_<TrainOptions>(module, "TrainOptions")
       .def(nb::init())
-      .def("settled", settle, "has_valid_source"_a)
+      .def("resolved", resolve_options, "has_valid_source"_a)
       .def_rw("data", &TrainOptions::data)
       .def_rw("valid", &TrainOptions::valid)
       .def_rw("text", &TrainOptions::text)

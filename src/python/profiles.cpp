@@ -19,7 +19,7 @@ struct PhaseBlock {
 struct OwnStopwatch {
   /// As a message for `Profile.add`, whose times count from now.
   nb::bytes take(int rank, std::string trace) {
-    LaneTime time{.rank = rank, .laps = stopwatch.take(), .trace = std::move(trace)};
+    ReplicaProfile time{.rank = rank, .times = stopwatch.take(), .trace = std::move(trace)};
     time.shift(-now());
     Writer message;
     time.write(message);
@@ -63,10 +63,10 @@ void bind_profiles(nb::module_& module) {
       .def("add_reading", &Profile::add_reading, "seconds"_a)
       .def(
           "add",
-          [](Profile& profile, const nb::bytes& laps) {
-            const std::string message(text_of(laps));
+          [](Profile& profile, const nb::bytes& times) {
+            const std::string message(text_of(times));
             Reader items(message);
-            LaneTime time = LaneTime::read(items);
+            ReplicaProfile time = ReplicaProfile::read(items);
             time.shift(now());
             profile.add(std::move(time));
           },

@@ -1,7 +1,7 @@
 #include "api/ingest.h"
 #include "api/run.h"
 #include "python/forks.h"
-#include "python/trainee.h"
+#include "python/trainable.h"
 #include "strategy/module_exchange.h"
 #include "train/report_json.h"
 
@@ -70,17 +70,17 @@ class Events final : public Callback {
 };
 
 /// The restarts, the workers, and each resize's step and workers.
-using Past = std::tuple<int, int, std::vector<std::pair<std::uint64_t, int>>>;
+using RestartHistory = std::tuple<int, int, std::vector<std::pair<std::uint64_t, int>>>;
 
-Run::Past from_tuple(const Past& given) {
-  Run::Past past{std::get<0>(given), std::get<1>(given)};
-  for (const auto& [step, workers] : std::get<2>(given)) past.resizes.push_back({step, workers});
-  return past;
+Run::RestartHistory from_tuple(const RestartHistory& given) {
+  Run::RestartHistory restart_history{std::get<0>(given), std::get<1>(given)};
+  for (const auto& [step, workers] : std::get<2>(given)) restart_history.resizes.push_back({step, workers});
+  return restart_history;
 }
 
-Past to_tuple(const Run::Past& past) {
-  Past result{past.restarts, past.workers, {}};
-  for (const Resize& resize : past.resizes) std::get<2>(result).emplace_back(resize.step, resize.workers);
+RestartHistory to_tuple(const Run::RestartHistory& restart_history) {
+  RestartHistory result{restart_history.restarts, restart_history.workers, {}};
+  for (const Resize& resize : restart_history.resizes) std::get<2>(result).emplace_back(resize.step, resize.workers);
   return result;
 }
 
@@ -96,10 +96,10 @@ std::optional<std::string> fit_builtin(Run& run, const TrainingData& data, nb::h
 }
 
 std::optional<std::string> fit_module(Run& run, const TrainingData& data, const ModuleInputs& inputs,
-                                      const ModuleExchange& exchange, nb::handle trainee, nb::handle observer) {
+                                      const ModuleExchange& exchange, nb::handle trainable, nb::handle observer) {
   Events events(observer);
   const Run::Hooks hooks = events.hooks(true, run.options().timeout);
-  const std::unique_ptr<Trainee> adapter = adapt_trainee(trainee, inputs);
+  const std::unique_ptr<Trainable> adapter = adapt_trainable(trainable, inputs);
   const nb::gil_scoped_release release;
   return as_json(run.fit(exchange.exchange(), *adapter, data, hooks));
 }
@@ -125,10 +125,10 @@ std::string ingest(const Run& run, const TrainingData& data, std::optional<doubl
 }
 
 std::vector<int> own_ranks(const Run& run) {
-  const Range workers = run.crew().hosts().own_workers();
+  const Range workers = run.membership().hosts().own_workers();
   std::vector<int> ranks;
   for (std::size_t worker = workers.begin; worker < workers.end; ++worker)
-    ranks.push_back(run.crew().hosts().rank_of(worker));
+    ranks.push_back(run.membership().hosts().rank_of(worker));
   return ranks;
 }
 
@@ -137,7 +137,7 @@ nb::bytes broadcast(const Run& run, const nb::bytes& own) {
   std::string message;
   {
     const nb::gil_scoped_release release;
-    message = run.crew().hosts().broadcast(text);
+    message = run.membership().hosts().broadcast(text);
   }
   return to_bytes(message);
 }
@@ -152,12 +152,12 @@ FolderUse calling(nb::handle function) {
 }
 
 void announce(const Run& run, std::string_view kind, const std::string& message, int rank) {
-  run.crew().announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
-                      : kind == "WorkerLost"    ? std::make_exception_ptr(WorkerLost(rank, message))
-                      : kind == "Interrupted"   ? std::make_exception_ptr(Interrupted("interrupted."))
-                      : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
-                      : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
-                                                : std::make_exception_ptr(Error(message)));
+  run.membership().announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
+                            : kind == "WorkerLost"    ? std::make_exception_ptr(WorkerLost(rank, message))
+                            : kind == "Interrupted"   ? std::make_exception_ptr(Interrupted("interrupted."))
+                            : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
+                            : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
+                                                      : std::make_exception_ptr(Error(message)));
 }
 
 }  // namespace
@@ -170,9 +170,9 @@ void bind_runs(nb::module_& module) {
           "__init__",
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
              bool is_builtin, bool has_twin, bool only_prepares, const Context& context,
-             const std::optional<Launch>& launch, const Past& past, nb::handle after_checkpoint) {
-            Run::Setup setup{has_valid_source, most_cores, is_builtin,      has_twin,
-                             only_prepares,    launch,     from_tuple(past)};
+             const std::optional<Launch>& launch, const RestartHistory& restart_history, nb::handle after_checkpoint) {
+            Run::Setup setup{has_valid_source,           most_cores, is_builtin, has_twin, only_prepares, launch,
+                             from_tuple(restart_history)};
             if (!after_checkpoint.is_none()) {
               setup.after_checkpoint = [after_checkpoint] {
                 const nb::gil_scoped_acquire gil;
@@ -183,35 +183,38 @@ void bind_runs(nb::module_& module) {
             new (self) Run(options, setup, context);
           },
           "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "only_prepares"_a,
-          "context"_a, "launch"_a.none(), "past"_a, "after_checkpoint"_a.none(), nb::keep_alive<1, 8>(),
+          "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(), nb::keep_alive<1, 8>(),
           nb::keep_alive<1, 11>())
-      .def_prop_ro("past", [](const Run& run) { return to_tuple(run.past()); })
+      .def_prop_ro("restart_history", [](const Run& run) { return to_tuple(run.restart_history()); })
       .def_prop_ro("batch_size", [](const Run& run) { return run.options().loop.batch_size; })
       .def_prop_ro("resumed_at", &Run::resumed_at)
       .def_prop_ro(
           "address",
-          [](const Run& run) { return run.crew().fleet() != nullptr ? run.crew().fleet()->access().address : ""; },
+          [](const Run& run) {
+            return run.membership().process_group() != nullptr ? run.membership().process_group()->access().address
+                                                               : "";
+          },
           "At which other hosts reach this one. Empty if there are none.")
-      .def_prop_ro("rank", [](const Run& run) { return run.crew().rank(); })
-      .def_prop_ro("is_launched", [](const Run& run) { return run.crew().is_launched(); })
-      .def_prop_ro("leads_host", [](const Run& run) { return run.crew().leads_host(); })
+      .def_prop_ro("rank", [](const Run& run) { return run.membership().rank(); })
+      .def_prop_ro("is_launched", [](const Run& run) { return run.membership().is_launched(); })
+      .def_prop_ro("leads_host", [](const Run& run) { return run.membership().leads_host(); })
       .def_prop_ro("ranks", own_ranks, "Of this host's workers.")
-      .def_prop_ro("host", [](const Run& run) { return run.crew().hosts().self(); })
-      .def_prop_ro("hosts", [](const Run& run) { return run.crew().hosts().count(); })
-      .def_prop_ro("all_workers", [](const Run& run) { return run.crew().hosts().workers(); })
-      .def_prop_ro("dense_strategy", [](const Run& run) { return run.crew().plan().dense; })
-      .def_prop_ro("sparse_strategy", [](const Run& run) { return run.crew().plan().sparse; })
+      .def_prop_ro("host", [](const Run& run) { return run.membership().hosts().self(); })
+      .def_prop_ro("hosts", [](const Run& run) { return run.membership().hosts().count(); })
+      .def_prop_ro("all_workers", [](const Run& run) { return run.membership().hosts().workers(); })
+      .def_prop_ro("dense_strategy", [](const Run& run) { return run.membership().plan().dense; })
+      .def_prop_ro("sparse_strategy", [](const Run& run) { return run.membership().plan().sparse; })
       .def("broadcast", broadcast, "message"_a)
       .def(
-          "hand_out",
-          [](const Run& run, std::string_view report, nb::handle save) { run.hand_out(report, calling(save)); },
+          "broadcast_result",
+          [](const Run& run, std::string_view report, nb::handle save) { run.broadcast_result(report, calling(save)); },
           "report"_a, "save"_a.none(), WithoutGil())
       .def(
-          "collect", [](Run& run, nb::handle load) { return run.collect(calling(load)); }, "load"_a.none(),
-          WithoutGil())
+          "receive_result", [](Run& run, nb::handle load) { return run.receive_result(calling(load)); },
+          "load"_a.none(), WithoutGil())
       .def("announce", announce, "kind"_a, "message"_a, "rank"_a)
       .def("close", &Run::close, WithoutGil())
-      .def_prop_ro("threads", [](const Run& run) { return run.crew().placement().threads; })
+      .def_prop_ro("threads", [](const Run& run) { return run.membership().placement().threads; })
       .def(
           "has_full_guesses", [](Run& run) { return run.guesses() == Guesses::kFull; }, WithoutGil())
       .def("revision", &Run::revision, WithoutGil())
@@ -236,7 +239,7 @@ void bind_runs(nb::module_& module) {
             return run.warm_model() != nullptr ? std::optional(run.warm_model()->preprocessor.stages) : std::nullopt;
           },
           "None unless it starts from a built-in model.")
-      .def_prop_ro("first_worker", [](const Run& run) { return run.crew().hosts().own_workers().begin; })
+      .def_prop_ro("first_worker", [](const Run& run) { return run.membership().hosts().own_workers().begin; })
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(
@@ -245,12 +248,12 @@ void bind_runs(nb::module_& module) {
             std::shared_ptr<Exchange> exchange;
             {
               const nb::gil_scoped_release release;
-              exchange = run.crew().make_exchange(1);
+              exchange = run.membership().make_exchange(1);
             }
             return std::make_unique<ModuleExchange>(exchange, std::move(tables), names);
           },
           "tables"_a, "names"_a)
-      .def("fit_module", fit_module, "data"_a, "inputs"_a, "exchange"_a, "trainee"_a, "observer"_a);
+      .def("fit_module", fit_module, "data"_a, "inputs"_a, "exchange"_a, "trainable"_a, "observer"_a);
 }
 
 }  // namespace shoal::python

@@ -5,7 +5,7 @@
 #include "shoal/error.h"
 #include "state/snapshot.h"
 
-// Lets a module's trainee move state between the engine's parts of a snapshot and PyTorch's. Arrays have the weights
+// Lets a module's trainable move state between the engine's parts of a snapshot and PyTorch's. Arrays have the weights
 // and each of the optimizer's vectors along their first axis.
 
 namespace shoal::python {
@@ -41,7 +41,7 @@ Array<float> take_table(Snapshot& snapshot, const std::string& name, std::size_t
   const std::size_t width = table.width;
   Array<float> values = new_array<float>({table.vectors, rows * width});
   std::fill_n(values.data(), values.size(), 0.0F);
-  table.read(Reading::kAll, [&](const Page& page) {
+  table.read(ReadMode::kAll, [&](const Page& page) {
     const float* next = page.weights.data();
     for (const std::uint64_t key : page.keys) {
       if (unmix(key) >= rows) throw InputError("the checkpoint's " + name + " has more rows than the module's.");
@@ -61,7 +61,7 @@ void put_table(Snapshot& snapshot, const std::string& name, const Input<float>& 
     for (std::size_t vector = 0; vector < vectors; ++vector)
       next = std::copy_n(values.data() + (vector * rows + row) * width, width, next);
   }
-  snapshot.tables.push_back({name, width, vectors, std::nullopt, [storage](Reading /*reading*/, const PageSink& use) {
+  snapshot.tables.push_back({name, width, vectors, std::nullopt, [storage](ReadMode /*reading*/, const PageSink& use) {
                                use({storage->first, storage->second});
                              }});
 }

@@ -4,7 +4,7 @@
 #include "files/file_source.h"
 #include "files/keyed_format.h"
 #include "files/text_reader.h"
-#include "python/travel.h"
+#include "python/pickling.h"
 #include "shoal/shoal.h"
 
 namespace shoal::python {
@@ -57,7 +57,7 @@ class TextCells {
                                          const Names& na, int revision) {
     auto cells = std::make_unique<TextCells>(na);
     const DataFile& file = source.files().at(index);
-    std::unique_ptr<Bytes> bytes = Bytes::open(file, true, cells->watch_);
+    std::unique_ptr<Bytes> bytes = Bytes::open(file, true, cells->cancellation_);
     if (is_parquet(file, source.options(), *bytes)) return nullptr;
     cells->reader_.emplace(file, std::move(bytes),
                            Hints{source.options(), expected_names, nullptr, revision, &cells->unknown});
@@ -92,7 +92,7 @@ class TextCells {
 
  private:
   Context context_{.cancelled = poll_signals};
-  Watch watch_{context_};
+  CancellationToken cancellation_{context_};
   MissingValues missing_;
   std::optional<TextReader> reader_;
 };

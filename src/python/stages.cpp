@@ -1,5 +1,5 @@
 #include "data/source.h"
-#include "python/travel.h"
+#include "python/pickling.h"
 
 // Preprocessing on tables, for what comes before a user's function and for the rows that a user's code reads.
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/stopwatch.h"
-#include "comm/group.h"
+#include "comm/replica_group.h"
 #include "server/server.h"
 
 namespace shoal {
@@ -19,7 +19,7 @@ Writer& Client::begin(Operation operation, std::uint32_t store, std::uint64_t le
 }
 
 Client::Ticket Client::send(std::size_t server) {
-  while (!sockets_[server].send(request_.bytes(), Group::kNapSeconds)) poll_(servers_[server].name.c_str());
+  while (!sockets_[server].send(request_.bytes(), ReplicaGroup::kPollSeconds)) poll_(servers_[server].name.c_str());
   return tickets_;
 }
 
@@ -30,7 +30,7 @@ Client::Answer Client::await(std::size_t server, Ticket ticket) {
     if (auto early = early_replies_.extract(ticket)) {
       reply_ = std::move(early.mapped());
     } else {
-      while (!sockets_[server].receive(reply_, Group::kNapSeconds)) poll_(name.c_str());
+      while (!sockets_[server].receive(reply_, ReplicaGroup::kPollSeconds)) poll_(name.c_str());
     }
     Reader items(reply_);
     const auto reply = items.get<Reply>();

@@ -8,10 +8,11 @@
 namespace shoal {
 
 /// How a server paces the updates of one part of the model.
-enum class Pace : std::uint8_t {
-  kSync,      ///< It sums the gradients of all workers for a step, and applies them together.
-  kLockstep,  ///< It applies each worker's at once. The workers share each step, and reads wait for the slowest.
-  kFree,      ///< It applies each batch's at once, unless they have become too stale. Nothing waits.
+enum class Consistency : std::uint8_t {
+  kSync,              ///< It sums the gradients of all workers for a step, and applies them together.
+  kBoundedStaleness,  ///< It applies each worker's at once. The workers share each step, and reads wait for the
+                      ///< slowest.
+  kAsync,             ///< It applies each batch's at once, unless they have become too stale. Nothing waits.
 };
 
 enum class Operation : std::uint32_t {

@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "base/cpu.h"
-#include "comm/group.h"
+#include "comm/replica_group.h"
 
 namespace shoal {
 
 Server::Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocket& socket,
-               const std::function<void()>& beat)
-    : setup_(setup), socket_(socket), beat_(beat) {
+               const std::function<void()>& heartbeat)
+    : setup_(setup), socket_(socket), heartbeat_(heartbeat) {
   parts_.reserve(specs.size());
   for (const StoreSpec& spec : specs) {
     parts_.push_back({.spec = spec,
-                      .store = Store::make(spec, setup.index, setup.servers, beat),
+                      .store = Store::make(spec, setup.index, setup.servers, heartbeat),
                       .clock = setup.steps_taken,
                       .pushes = std::vector<std::uint64_t>(setup.workers, setup.steps_taken),
                       .held = std::vector<std::string>(setup.workers)});
@@ -23,8 +23,8 @@ Server::Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocke
 void Server::run() {
   const FlushDenormals flush;
   for (ServerSocket::Message message;;) {
-    beat_();
-    if (socket_.receive(message, Group::kNapSeconds)) handle(message);
+    heartbeat_();
+    if (socket_.receive(message, ReplicaGroup::kPollSeconds)) handle(message);
   }
 }
 
@@ -59,7 +59,8 @@ void Server::carry_out(ServerSocket::Message& message, const Request& request, R
   const Gradients gradients = part.store->parse(items);
   if (!(push.share >= 0 && push.share <= 1 && push.rate_factor >= 0))
     throw MalformedMessage("a number is out of range");
-  if (part.spec.pace != Pace::kFree) return push_in_step(part, request.worker, push, gradients, message.body);
+  if (part.spec.consistency != Consistency::kAsync)
+    return push_in_step(part, request.worker, push, gradients, message.body);
 
   const std::uint64_t staleness = part.clock - std::min(push.read_at, part.clock);
   const bool accepted = staleness <= setup_.max_staleness;
@@ -73,7 +74,7 @@ void Server::carry_out(ServerSocket::Message& message, const Request& request, R
 
 void Server::push_in_step(Part& part, std::size_t worker, const Push& push, const Gradients& gradients,
                           std::string& body) {
-  const bool sync = part.spec.pace == Pace::kSync;
+  const bool sync = part.spec.consistency == Consistency::kSync;
   if (push.steps_taken != part.pushes[worker] || (sync && push.steps_taken != part.clock))
     throw MalformedMessage("it is for another step");
   ++part.pushes[worker];

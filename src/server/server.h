@@ -25,9 +25,10 @@ class Server {
   /// How many of a worker's messages may wait at each end of its connection before it is held back.
   static constexpr int kQueue = 16;
 
-  Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocket& socket, const std::function<void()>& beat);
+  Server(const Setup& setup, std::span<const StoreSpec> specs, ServerSocket& socket,
+         const std::function<void()>& heartbeat);
 
-  /// Serves until `beat` throws.
+  /// Serves until `heartbeat` throws.
   [[noreturn]] void run();
 
  private:
@@ -49,7 +50,7 @@ class Server {
 
   Setup setup_;
   ServerSocket& socket_;
-  const std::function<void()>& beat_;
+  const std::function<void()>& heartbeat_;
   std::vector<Part> parts_;
   Writer reply_;
   std::vector<Gradients> terms_;

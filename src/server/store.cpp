@@ -57,11 +57,11 @@ class LayerStore final : public Store {
 
 class TableStore final : public Store {
  public:
-  TableStore(GrowingTable& table, std::size_t server, std::size_t servers, std::function<void()> beat)
+  TableStore(GrowingTable& table, std::size_t server, std::size_t servers, std::function<void()> heartbeat)
       : server_(server),
         servers_{servers, table.shape().mask},
         width_(table.width()),
-        beat_(std::move(beat)),
+        heartbeat_(std::move(heartbeat)),
         table_(table),
         sums_(width_) {}
 
@@ -155,7 +155,7 @@ class TableStore final : public Store {
   }
 
   Page next_page(std::size_t& cursor) {
-    beat_();
+    heartbeat_();
     const Page page = table_.sorted_rows(all_shards(), cursor, page_);
     throw_unless_finite(page.weights);
     return page;
@@ -173,7 +173,7 @@ class TableStore final : public Store {
   std::size_t server_;
   Sharding servers_;
   std::size_t width_;
-  std::function<void()> beat_;
+  std::function<void()> heartbeat_;
   GrowingTable& table_;
   GradientSums sums_;
   std::optional<RecentUpdates> recent_;
@@ -187,9 +187,9 @@ class TableStore final : public Store {
 }  // namespace
 
 std::unique_ptr<Store> Store::make(const StoreSpec& spec, std::size_t server, std::size_t servers,
-                                   const std::function<void()>& beat) {
+                                   const std::function<void()>& heartbeat) {
   if (spec.table == nullptr) return std::make_unique<LayerStore>(*spec.layers);
-  return std::make_unique<TableStore>(*spec.table, server, servers, beat);
+  return std::make_unique<TableStore>(*spec.table, server, servers, heartbeat);
 }
 
 }  // namespace shoal

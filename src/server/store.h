@@ -14,7 +14,7 @@ namespace shoal {
 
 /// What one server holds of a part of a model. The memory is shared with its supervisor, and so outlasts the server.
 struct StoreSpec {
-  Pace pace = Pace::kSync;
+  Consistency consistency = Consistency::kSync;
   std::optional<LayerSlice> layers;
   GrowingTable* table = nullptr;  ///< Null for the layers.
 };
@@ -34,7 +34,7 @@ struct Gradients {
 class Store {
  public:
   static std::unique_ptr<Store> make(const StoreSpec& spec, std::size_t server, std::size_t servers,
-                                     const std::function<void()>& beat);
+                                     const std::function<void()>& heartbeat);
   virtual ~Store() = default;
 
   /// Reads them from a push, or throws `MalformedMessage`.

@@ -139,7 +139,7 @@ Snapshot Checkpoint::snapshot() const {
   for (std::size_t worker = 0; worker < entry("workers"); ++worker)
     snapshot.learners.emplace_back(LoadedFile(folder_ / learner_file(worker)).bytes());
   for (const Json& table : entry("tables")) {
-    const auto read = [folder = folder_, table](Reading /*reading*/, const PageSink& use) {
+    const auto read = [folder = folder_, table](ReadMode /*read_mode*/, const PageSink& use) {
       for (const Json& page : table.at("pages")) {
         const SafetensorsFile file(folder / page.at("file").get<std::string>(), std::nullopt);
         const std::size_t rows = page.at("rows");
@@ -206,14 +206,14 @@ void CheckpointWriter::take_over(const Checkpoint& other, const std::string& nam
   shared_.insert(name);
 }
 
-void CheckpointWriter::add_table(const SavedTable& table, Reading reading) {
+void CheckpointWriter::add_table(const SavedTable& table, ReadMode read_mode) {
   Json entry = {{"name", table.name},       {"width", table.width},
                 {"vectors", table.vectors}, {"seed", in_hex(table.seed.value_or(0))},
                 {"extensions", 0},          {"pages", Json::array()}};
   if (table.extra > 0) entry["extra"] = table.extra;
   if (table.extra > 0) require_version(2);
   if (table.loses_rows) entry["capped"] = true;
-  if (reading == Reading::kChanges) {
+  if (read_mode == ReadMode::kChanges) {
     entry = previous_->entry("tables").at(manifest_["tables"].size());
     entry["extensions"] = entry["extensions"].get<int>() + 1;
     for (const Json& page : entry["pages"]) take_over(*previous_, page.at("file"));

@@ -56,8 +56,8 @@ class CheckpointWriter {
   /// Writes all of `snapshot` but its tables. Files are shared with `previous`, if it is set, where they are the same.
   CheckpointWriter(const fs::path& folder, const Snapshot& snapshot, const Checkpoint* previous);
 
-  /// Begins the snapshot's next table. With `Reading::kChanges`, its pages add to those of the previous checkpoint.
-  void add_table(const SavedTable& table, Reading reading);
+  /// Begins the snapshot's next table. With `ReadMode::kChanges`, its pages add to those of the previous checkpoint.
+  void add_table(const SavedTable& table, ReadMode read_mode);
   void add_page(const Page& page);
   void add_model(const std::function<void(const fs::path& folder)>& save);
   void add_model_of(const Checkpoint& other);

@@ -12,7 +12,7 @@ Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
   }
   snapshot.tables.push_back({.name = kBuiltinTable,
                              .width = model->table.width(),
-                             .read = [model](Reading /*reading*/, const PageSink& use) { model->table.read(use); }});
+                             .read = [model](ReadMode /*read_mode*/, const PageSink& use) { model->table.read(use); }});
   return snapshot;
 }
 

@@ -24,7 +24,7 @@ struct SavedTable {
   std::size_t vectors = 1;            ///< In a row, as for a tensor.
   std::optional<std::uint64_t> seed;  ///< Of the weights of new rows.
   /// Gives the rows that are on this host, if it is set. Of two with one key, the later counts.
-  std::function<void(Reading, const PageSink&)> read;
+  std::function<void(ReadMode, const PageSink&)> read;
   std::size_t extra = 0;    ///< Values in a row after the vectors.
   bool loses_rows = false;  ///< Then its changes do not tell all.
 

@@ -8,12 +8,13 @@
 
 namespace shoal {
 
-Exchange::Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access, const ClipOptions& clip)
+Exchange::Exchange(std::shared_ptr<const ReplicaGroup> group, const Plan& plan, NetworkAccess access,
+                   const ClipOptions& clip)
     : group_(std::move(group)),
       plan_(plan),
       access_(std::move(access)),
       clip_(clip),
-      holdings_({group_, &group_->arena()}, group_->hosts()),
+      parameter_store_({group_, &group_->arena()}, group_->hosts()),
       gather_(*group_, &group_->meter().sparse_bytes) {
   if (plan.servers > 0) servers_.emplace(ServerSet::Kind::kParameterServers, *group_, plan, access_);
   if (plan.sparse == Strategy::kSharded) shards_.emplace(ServerSet::Kind::kShards, *group_, plan, access_);
@@ -26,9 +27,9 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   const OptimizerStack optimizers = spec.optimizers;
   std::vector<std::size_t> starts(spec.tensors.size());
   std::ranges::transform(spec.tensors, starts.begin(), &Parameter::offset);
-  holdings_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
+  parameter_store_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
   if (plan_.dense == Strategy::kAllReduce) {
-    shared_layers_.emplace(*group_, holdings_.hold_layers({0, layers_size_}), optimizers, threads, starts);
+    shared_layers_.emplace(*group_, parameter_store_.hold_layers({0, layers_size_}), optimizers, threads, starts);
     return;
   }
   if (clip_.norm && plan_.servers > 1) {
@@ -38,7 +39,8 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   }
   layers_store_ = servers_->add([&](std::size_t server) {
     const Range range = layers_on(server, plan_.servers, layers_size_);
-    return StoreSpec{plan_.pace_of(plan_.dense), LayerSlice(optimizers, holdings_.hold_layers(range), range.begin)};
+    return StoreSpec{plan_.consistency_of(plan_.dense),
+                     LayerSlice(optimizers, parameter_store_.hold_layers(range), range.begin)};
   });
 }
 
@@ -49,13 +51,13 @@ std::size_t Exchange::add_table(TableSpec spec) {
   place.is_capped = spec.options.policy.most_rows > 0;
   std::atomic<std::uint64_t>& evictions = group_->meter().evictions;
   if (plan_.sparse == Strategy::kAllReduce) {
-    spec.options.shards = group_->lanes();
-    const std::size_t held = holdings_.add_table(std::move(spec), {});
-    place.shared = std::make_unique<SharedTable>(*group_, holdings_.hold_rows(held, 0, evictions));
+    spec.options.shards = group_->replicas();
+    const std::size_t held = parameter_store_.add_table(std::move(spec), {});
+    place.shared = std::make_unique<SharedTable>(*group_, parameter_store_.hold_rows(held, 0, evictions));
   } else {
-    const std::size_t held = holdings_.add_table(std::move(spec), table_servers().homes());
+    const std::size_t held = parameter_store_.add_table(std::move(spec), table_servers().shard_hosts());
     place.store = table_servers().add([&](std::size_t server) {
-      return StoreSpec{plan_.pace_of(plan_.sparse), {}, &holdings_.hold_rows(held, server, evictions)};
+      return StoreSpec{plan_.consistency_of(plan_.sparse), {}, &parameter_store_.hold_rows(held, server, evictions)};
     });
   }
   return tables_.size() - 1;
@@ -85,76 +87,76 @@ std::uint64_t Exchange::table_rows() {
   return rows;
 }
 
-Exchange::Lane::Lane(Exchange& exchange, std::size_t lane)
-    : exchange_(exchange), lane_(lane), steps_taken_(exchange.first_step_) {
+Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
+    : exchange_(exchange), replica_(replica), steps_taken_(exchange.first_step_) {
   const Plan& plan = exchange.plan_;
   Meter& meter = exchange.group().meter();
-  if (exchange.servers_) servers_ = exchange.servers_->client_for_lane(lane);
-  if (exchange.shards_) shards_ = exchange.shards_->client_for_lane(lane);
+  if (exchange.servers_) servers_ = exchange.servers_->client_for_replica(replica);
+  if (exchange.shards_) shards_ = exchange.shards_->client_for_replica(replica);
 
   // Rows that are read a step early miss about two updates of each worker.
   const bool looks_ahead = !plan.is_free() || plan.max_staleness >= 2 * exchange.group().hosts().workers();
   for (const TablePlace& place : exchange.tables_) {
     if (place.shared) {
-      tables_.push_back(place.shared->make_port(lane));
+      tables_.push_back(place.shared->make_accessor(replica));
     } else {
       const ServedPart::Setup setup{shards_ ? *shards_ : *servers_,
                                     place.store,
-                                    plan.pace_of(plan.sparse),
+                                    plan.consistency_of(plan.sparse),
                                     plan.max_staleness,
                                     meter,
                                     meter.sparse_bytes};
       // A synchronous server could not say which of the rows that were read early it has evicted since.
-      const bool may_read_early = looks_ahead && !(place.is_capped && setup.pace == Pace::kSync);
+      const bool may_read_early = looks_ahead && !(place.is_capped && setup.consistency == Consistency::kSync);
       tables_.push_back(std::make_unique<ServedTable>(setup, place.shape, may_read_early));
     }
-    ports_.push_back(tables_.back().get());
+    accessors_.push_back(tables_.back().get());
   }
 
-  if (exchange.shared_layers_) layers_ = exchange.shared_layers_->make_port(lane);
+  if (exchange.shared_layers_) layers_ = exchange.shared_layers_->make_accessor(replica);
   if (const std::optional<std::uint32_t> store = exchange.layers_store_) {
-    const ServedPart::Setup setup{*servers_,          *store, plan.pace_of(plan.dense),
+    const ServedPart::Setup setup{*servers_,          *store, plan.consistency_of(plan.dense),
                                   plan.max_staleness, meter,  meter.dense_bytes};
     layers_ = std::make_unique<ServedLayers>(setup, exchange.layers_size_, exchange.threads_);
   }
-  if (layers_) ports_.push_back(layers_.get());
+  if (layers_) accessors_.push_back(layers_.get());
 }
 
-bool Exchange::Lane::end_turn(const Turn& turn) {
+bool Exchange::Replica::end_step(const ReplicaStep& step) {
   const FlushDenormals flush;
   const InPhase exchanging(Phase::kExchange);
-  const Group& group = exchange_.group();
-  for (Port* port : ports_) port->post(turn);
+  const ReplicaGroup& group = exchange_.group();
+  for (Accessor* accessor : accessors_) accessor->post(step);
   if (exchange_.plan_.is_free()) {
-    group.beat(lane_);
+    group.heartbeat(replica_);
     bool accepted = true;
-    for (Port* port : ports_) accepted &= port->accepted();
+    for (Accessor* accessor : accessors_) accepted &= accessor->accepted();
     if (!accepted) ++group.meter().repeats;
     return accepted;
   }
 
-  steps_taken_ = turn.steps_taken + 1;
-  group.barrier(lane_);
+  steps_taken_ = step.steps_taken + 1;
+  group.barrier(replica_);
   const bool shares_tables = exchange_.plan_.sparse == Strategy::kAllReduce && !tables_.empty();
   if (!shares_tables && !exchange_.shared_layers_) return true;
   std::vector<Reader> described;
   if (shares_tables && group.mesh() != nullptr) {
     description_.clear();
-    for (Port* port : ports_) port->describe(description_);
-    for (const std::string_view message : exchange_.gather_(lane_, description_.bytes()))
+    for (Accessor* accessor : accessors_) accessor->describe(description_);
+    for (const std::string_view message : exchange_.gather_(replica_, description_.bytes()))
       described.emplace_back(message);
   }
   Stopwatch::enter(Phase::kUpdate);
-  for (Port* port : ports_) port->update(turn, described);
-  group.barrier(lane_);
+  for (Accessor* accessor : accessors_) accessor->update(step, described);
+  group.barrier(replica_);
   return true;
 }
 
-void Exchange::Lane::rest() {
+void Exchange::Replica::flush() {
   const InPhase exchanging(Phase::kExchange);
   // Free workers have had all their own gradients accepted, but must wait for each other.
-  if (exchange_.plan_.is_free()) exchange_.gather_(lane_, {});
-  for (Port* port : ports_) port->catch_up(steps_taken_);
+  if (exchange_.plan_.is_free()) exchange_.gather_(replica_, {});
+  for (Accessor* accessor : accessors_) accessor->catch_up(steps_taken_);
 }
 
 }  // namespace shoal

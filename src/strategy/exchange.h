@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "comm/all_gather.h"
-#include "state/holdings.h"
+#include "state/parameter_store.h"
 #include "strategy/served_rows.h"
 #include "strategy/server_set.h"
 #include "strategy/shared_layers.h"
@@ -18,49 +18,51 @@ namespace shoal {
 /// and adds the parts before the workers start. It must not move.
 class Exchange {
  public:
-  Exchange(std::shared_ptr<const Group> group, const Plan& plan, Access access, const ClipOptions& clip = {});
+  Exchange(std::shared_ptr<const ReplicaGroup> group, const Plan& plan, NetworkAccess access,
+           const ClipOptions& clip = {});
 
-  const Group& group() const { return *group_; }
+  const ReplicaGroup& group() const { return *group_; }
   const Plan& plan() const { return plan_; }
-  const Access& access() const { return access_; }
+  const NetworkAccess& access() const { return access_; }
 
-  /// Each lane has `threads` that compute their gradients.
+  /// Each replica has `threads` that compute their gradients.
   void add_layers(LayersSpec spec, std::size_t threads = 1);
   /// Returns the table's number.
   std::size_t add_table(TableSpec spec);
   /// Fill them, and then call `start_at`, before the workers start.
-  Holdings& holdings() { return holdings_; }
+  ParameterStore& parameter_store() { return parameter_store_; }
   void start_at(std::uint64_t steps_taken);
 
-  // For the supervisor, while the lanes rest.
+  // For the supervisor, while the replicas rest.
   std::vector<float> layer_weights();
   const LiveTable& table(std::size_t number);
   std::uint64_t table_rows();
   /// Null unless each host has a copy of the table.
   const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
 
-  /// One lane's side. It is made, used and destroyed on that lane's thread.
-  class Lane {
+  /// One replica's side. It is made, used and destroyed on that replica's thread.
+  class Replica {
    public:
-    Lane(Exchange& exchange, std::size_t lane);
+    Replica(Exchange& exchange, std::size_t replica);
 
-    LayerPort& layers() { return *layers_; }
-    TablePort& table(std::size_t number) { return *tables_[number]; }
+    LayerAccessor& layers() { return *layers_; }
+    TableAccessor& table(std::size_t number) { return *tables_[number]; }
 
-    /// Applies the gradients in all ports. Unless the plan is free, it passes a barrier. False if some were too stale:
-    /// then the lane must take the turn `again`.
-    bool end_turn(const Turn& turn);
-    /// All lanes call it after a run of steps. Then all see the same model.
-    void rest();
+    /// Applies the gradients in all accessors. Unless the plan is free, it passes a barrier. False if some were too
+    /// stale: then the replica must take the turn `is_retry`.
+    bool end_step(const ReplicaStep& step);
+    /// All replicas call it after a run of steps. Then all see the same model.
+    void flush();
 
    private:
     Exchange& exchange_;
-    std::size_t lane_;
+    std::size_t replica_;
     std::unique_ptr<Client> servers_;
     std::unique_ptr<Client> shards_;
-    std::unique_ptr<LayerPort> layers_;
-    std::vector<std::unique_ptr<TablePort>> tables_;
-    std::vector<Port*> ports_;  ///< The tables first: their exchange can run while the layers' is still under way.
+    std::unique_ptr<LayerAccessor> layers_;
+    std::vector<std::unique_ptr<TableAccessor>> tables_;
+    std::vector<Accessor*>
+        accessors_;  ///< The tables first: their exchange can run while the layers' is still under way.
     std::uint64_t steps_taken_;
     Writer description_;
   };
@@ -76,11 +78,11 @@ class Exchange {
 
   ServerSet& table_servers() { return shards_ ? *shards_ : *servers_; }
 
-  std::shared_ptr<const Group> group_;
+  std::shared_ptr<const ReplicaGroup> group_;
   Plan plan_;
-  Access access_;
+  NetworkAccess access_;
   ClipOptions clip_;
-  Holdings holdings_;
+  ParameterStore parameter_store_;
   std::uint64_t first_step_ = 0;
   AllGather gather_;
   std::optional<ServerSet> servers_;

@@ -27,42 +27,42 @@ std::vector<std::shared_ptr<ModuleTable>> ModuleExchange::separate_tables() {
   return tables_;
 }
 
-void ModuleExchange::enter(std::size_t lane) {
-  lane_index_ = lane;
-  lane_.emplace(*exchange_, lane);
-  for (const auto& table : tables_) table->attach(*lane_, turn_);
+void ModuleExchange::enter(std::size_t replica) {
+  replica_index_ = replica;
+  replica_.emplace(*exchange_, replica);
+  for (const auto& table : tables_) table->attach(*replica_, step_);
 }
 
-void ModuleExchange::begin_turn(const Turn& turn, std::span<const double> rate_factors) {
-  turn_ = turn;
-  if (!sum_) lane_->layers().rate_factor = rate_factors[0];
+void ModuleExchange::begin_step(const ReplicaStep& step, std::span<const double> rate_factors) {
+  step_ = step;
+  if (!sum_) replica_->layers().rate_factor = rate_factors[0];
   for (std::size_t table = 0; table < tables_.size(); ++table)
-    lane_->table(table).rate_factor = rate_factors[table + 1];
+    replica_->table(table).rate_factor = rate_factors[table + 1];
 }
 
 std::span<float> ModuleExchange::fresh_gradients() {
   if (sum_) {
-    sum_->begin(lane_index_);
-    return sum_->input(lane_index_);
+    sum_->begin(replica_index_);
+    return sum_->input(replica_index_);
   }
-  lane_->layers().pull(*turn_);
-  return lane_->layers().fresh_gradients(0);
+  replica_->layers().pull(*step_);
+  return replica_->layers().fresh_gradients(0);
 }
 
 std::span<float> ModuleExchange::all_reduce() const {
-  const Group& group = exchange_->group();
+  const ReplicaGroup& group = exchange_->group();
   ready(0);
-  group.barrier(lane_index_);
-  const Range mine = sum_->await_share(lane_index_);
+  group.barrier(replica_index_);
+  const Range mine = sum_->await_share(replica_index_);
   sum_->reduce(mine.begin, sums_.subspan(mine.begin, mine.size()));
-  group.barrier(lane_index_);
+  group.barrier(replica_index_);
   return sums_;
 }
 
-bool ModuleExchange::end_turn() {
+bool ModuleExchange::end_step() {
   const InPhase exchanging(Phase::kExchange);
   for (const auto& table : tables_) table->post();
-  return lane_->end_turn(*std::exchange(turn_, std::nullopt));
+  return replica_->end_step(*std::exchange(step_, std::nullopt));
 }
 
 }  // namespace shoal

@@ -31,7 +31,7 @@ std::shared_ptr<ModuleTable> ModuleTable::second_view() const {
 
 std::uint64_t ModuleTable::rows() {
   step_alone();
-  return port_ != nullptr ? port_->table().rows() : frozen_.rows();
+  return accessor_ != nullptr ? accessor_->table().rows() : frozen_.rows();
 }
 
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
@@ -41,11 +41,11 @@ void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, flo
   keys_.resize(0);
   append_keys(ids, keys_);
   const Lookup* lookup = &lookup_;
-  if (port_ != nullptr && *turn_ && training) {
-    lookup = &port_->pull(keys_, **turn_);
+  if (accessor_ != nullptr && *step_ && training) {
+    lookup = &accessor_->pull(keys_, **step_);
   } else {
     lookup_.set_keys(keys_);
-    lookup_.fetch(port_ != nullptr ? static_cast<const Table&>(port_->table()) : frozen_,
+    lookup_.fetch(accessor_ != nullptr ? static_cast<const Table&>(accessor_->table()) : frozen_,
                   [&](std::size_t slot, float* weights) {
                     if (training) return GrowingTable::initial_weights(options_, lookup_.keys()[slot], weights);
                     std::fill_n(weights, width(), 0.0F);
@@ -65,16 +65,16 @@ void ModuleTable::drop_gradients() {
 }
 
 void ModuleTable::step_alone() {
-  if (waiting_keys_.empty() || (exchange_ && !own_lane_)) return;
+  if (waiting_keys_.empty() || (exchange_ && !own_replica_)) return;
   if (!exchange_) go_live_alone();
   post();
-  own_lane_->end_turn(*own_turn_);
-  ++own_turn_->steps_taken;
+  own_replica_->end_step(*own_step_);
+  ++own_step_->steps_taken;
 }
 
 void ModuleTable::post() {
-  graded_.set_keys(waiting_keys_, port_->shards());
-  float* sums = port_->fresh_gradients(graded_).data();
+  graded_.set_keys(waiting_keys_, accessor_->shards());
+  float* sums = accessor_->fresh_gradients(graded_).data();
   const float* gradient = waiting_gradients_.data();
   for (const std::size_t slot : graded_.slots()) {
     std::transform(gradient, gradient + width(), sums + slot * width(), sums + slot * width(), std::plus());
@@ -89,15 +89,15 @@ void ModuleTable::go_live(std::shared_ptr<Exchange> exchange, std::string name) 
 }
 
 void ModuleTable::go_live_alone() {
-  go_live(std::make_shared<Exchange>(Group::make(1, 1, false), Plan(), Access()), "");
-  exchange_->holdings().start_anew();
-  own_turn_ = Turn();
-  attach(own_lane_.emplace(*exchange_, 0), own_turn_);
+  go_live(std::make_shared<Exchange>(ReplicaGroup::make(1, 1, false), Plan(), NetworkAccess()), "");
+  exchange_->parameter_store().start_anew();
+  own_step_ = ReplicaStep();
+  attach(own_replica_.emplace(*exchange_, 0), own_step_);
 }
 
-void ModuleTable::attach(Exchange::Lane& lane, const std::optional<Turn>& turn) {
-  port_ = &lane.table(number_);
-  turn_ = &turn;
+void ModuleTable::attach(Exchange::Replica& replica, const std::optional<ReplicaStep>& step) {
+  accessor_ = &replica.table(number_);
+  step_ = &step;
 }
 
 void ModuleTable::join(std::shared_ptr<Exchange> exchange, std::string name) {
@@ -109,18 +109,18 @@ void ModuleTable::join(std::shared_ptr<Exchange> exchange, std::string name) {
 void ModuleTable::keep() { frozen_ = exchange_->table(number_).snapshot(); }
 
 void ModuleTable::leave() {
-  port_ = nullptr;
-  own_lane_.reset();
+  accessor_ = nullptr;
+  own_replica_.reset();
   exchange_.reset();
 }
 
 FrozenTable ModuleTable::snapshot() {
   step_alone();
-  return port_ != nullptr ? port_->table().snapshot() : frozen_;
+  return accessor_ != nullptr ? accessor_->table().snapshot() : frozen_;
 }
 
 void ModuleTable::set_rows(std::span<const std::uint64_t> ids, std::span<const float> weights) {
-  if (exchange_ && !own_lane_) throw InputError("the rows of a shoal.torch table cannot be replaced during a run.");
+  if (exchange_ && !own_replica_) throw InputError("the rows of a shoal.torch table cannot be replaced during a run.");
   Buffer<std::uint64_t> keys;
   append_keys(ids, keys);
   frozen_ = FrozenTable::from_rows(keys, weights, {width(), options_.policy.is_fp16});

@@ -12,7 +12,7 @@ namespace shoal {
 /// A growing table inside a user's module, keyed by any 64-bit ids. Lookups need no other worker, so a module may use
 /// it any number of times in a step, or not at all. Gradients wait here until the step ends.
 ///
-/// On its own it has an exchange of one lane. `join` moves it into a run's. One thread at a time may use it.
+/// On its own it has an exchange of one replica. `join` moves it into a run's. One thread at a time may use it.
 class ModuleTable {
  public:
   ModuleTable(const GrowingTable::Options& options, const OptimizerOptions& optimizer);
@@ -32,9 +32,9 @@ class ModuleTable {
   void join(std::shared_ptr<Exchange> exchange, std::string name);
   /// Another table for the same rows of the run that it has joined, and without the weights that were kept.
   std::shared_ptr<ModuleTable> second_view() const;
-  /// In a worker: from now on it uses this lane, and is read for the turn that `turn` holds.
-  void attach(Exchange::Lane& lane, const std::optional<Turn>& turn);
-  /// Moves the waiting gradients to the lane's port.
+  /// In a worker: from now on it uses this replica, and is read for the turn that `step` holds.
+  void attach(Exchange::Replica& replica, const std::optional<ReplicaStep>& step);
+  /// Moves the waiting gradients to the replica's accessor.
   void post();
   /// Notes the present weights as those to `leave` with.
   void keep();
@@ -54,10 +54,10 @@ class ModuleTable {
   FrozenTable frozen_;                  ///< The weights while `exchange_` is null. In a run, those that were kept.
   std::shared_ptr<Exchange> exchange_;  ///< Made when training first needs it.
   std::size_t number_ = 0;
-  std::optional<Exchange::Lane> own_lane_;  ///< Set outside a run.
-  std::optional<Turn> own_turn_;
-  TablePort* port_ = nullptr;  ///< Null in a run's supervisor.
-  const std::optional<Turn>* turn_ = nullptr;
+  std::optional<Exchange::Replica> own_replica_;  ///< Set outside a run.
+  std::optional<ReplicaStep> own_step_;
+  TableAccessor* accessor_ = nullptr;  ///< Null in a run's supervisor.
+  const std::optional<ReplicaStep>* step_ = nullptr;
 
   Lookup lookup_;
   Lookup graded_;

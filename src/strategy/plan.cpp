@@ -37,12 +37,12 @@ std::size_t count_servers(const StrategyOptions& options, std::size_t hosts) {
 Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
     : dense(options.dense.value_or(Strategy::kAllReduce)) {
   // Replicas exchange all hosts' gradients, and shards only those of their own rows, but in both directions.
-  constexpr std::size_t kMostReplicas = 3;
+  constexpr std::size_t kMostTableCopies = 3;
   if (options.sparse) {
     sparse = *options.sparse;
   } else if (options.servers > 0 && !is_on_servers(dense)) {
     sparse = Strategy::kPsSync;
-  } else if (can_move_tables && hosts.count() > kMostReplicas) {
+  } else if (can_move_tables && hosts.count() > kMostTableCopies) {
     sparse = Strategy::kSharded;
   }
   servers = count_servers(options, hosts.count());

@@ -19,7 +19,7 @@ inline const std::string& name_of(Strategy strategy) { return strategy_names()[s
 void check(const StrategyOptions& options);
 
 std::size_t count_servers(const StrategyOptions& options, std::size_t hosts);
-inline std::size_t home_of_server(std::size_t server, std::size_t hosts) { return server % hosts; }
+inline std::size_t host_of_server(std::size_t server, std::size_t hosts) { return server % hosts; }
 
 /// How a run keeps its model in step, with nothing left unset.
 struct Plan {
@@ -32,8 +32,10 @@ struct Plan {
   bool has_async_part() const { return dense == Strategy::kPsAsync || sparse == Strategy::kPsAsync; }
   /// Whether workers send requests for some part, to servers or to each other.
   bool makes_requests() const { return dense != Strategy::kAllReduce || sparse != Strategy::kAllReduce; }
-  Pace pace_of(Strategy part) const {
-    return part != Strategy::kPsAsync ? Pace::kSync : is_free() ? Pace::kFree : Pace::kLockstep;
+  Consistency consistency_of(Strategy part) const {
+    return part != Strategy::kPsAsync ? Consistency::kSync
+           : is_free()                ? Consistency::kAsync
+                                      : Consistency::kBoundedStaleness;
   }
 
   /// Prints it, and warns of options that it leaves without effect.

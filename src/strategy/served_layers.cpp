@@ -11,9 +11,9 @@ ServedLayers::ServedLayers(const ServedPart::Setup& setup, std::size_t size, std
   while (gradients_.size() < threads) gradients_.emplace_back(size);
 }
 
-void ServedLayers::pull(const Turn& turn) {
+void ServedLayers::pull(const ReplicaStep& step) {
   receive();
-  part_.note_read(turn, clocks_);
+  part_.note_read(step, clocks_);
 }
 
 void ServedLayers::receive() {
@@ -24,20 +24,20 @@ void ServedLayers::receive() {
   });
 }
 
-void ServedLayers::post(const Turn& turn) {
+void ServedLayers::post(const ReplicaStep& step) {
   std::vector<const float*> terms(gradients_.size());
   for (std::size_t thread = 0; thread < terms.size(); ++thread) terms[thread] = gradients_[thread].data();
-  part_.push(turn, rate_factor, [&](std::size_t server, Writer& request) {
+  part_.push(step, rate_factor, [&](std::size_t server, Writer& request) {
     const Range slice = layers_on(server, part_.servers(), weights_.size());
     request.make_array<std::uint64_t>(0);
     kernels::sum(terms, slice.begin, request.make_array<float>(slice.size()));
   });
-  asked_ = part_.request(Operation::kPull, part_.least_clock(turn.steps_taken + 1));
+  asked_ = part_.request(Operation::kPull, part_.least_clock(step.steps_taken + 1));
 }
 
 void ServedLayers::catch_up(std::uint64_t steps) {
   receive();
-  if (part_.pace() == Pace::kSync) return;
+  if (part_.consistency() == Consistency::kSync) return;
   asked_ = part_.request(Operation::kPull, steps);
   receive();
 }

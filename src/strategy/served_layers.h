@@ -8,14 +8,14 @@ namespace shoal {
 
 /// One worker's copy of dense weights of which each server holds a slice. It asks for the next ones right after it has
 /// pushed its gradients, and waits for them only when it needs them.
-class ServedLayers final : public LayerPort {
+class ServedLayers final : public LayerAccessor {
  public:
   ServedLayers(const ServedPart::Setup& setup, std::size_t size, std::size_t threads);
 
-  void pull(const Turn& turn) override;
+  void pull(const ReplicaStep& step) override;
   std::span<const float> weights() const override { return weights_; }
 
-  void post(const Turn& turn) override;
+  void post(const ReplicaStep& step) override;
   bool accepted() override { return part_.accepted(); }
   void catch_up(std::uint64_t steps) override;
 

@@ -5,8 +5,8 @@
 namespace shoal {
 
 std::uint64_t ServedPart::least_clock(std::uint64_t steps_taken) const {
-  if (pace() == Pace::kFree) return 0;
-  return pace() == Pace::kSync ? steps_taken : steps_taken - std::min(steps_taken, setup_.max_staleness);
+  if (consistency() == Consistency::kAsync) return 0;
+  return consistency() == Consistency::kSync ? steps_taken : steps_taken - std::min(steps_taken, setup_.max_staleness);
 }
 
 Client::Ticket ServedPart::send(std::size_t server) {
@@ -36,22 +36,22 @@ std::vector<std::uint64_t> ServedPart::receive(Tickets& tickets, const std::func
   return clocks;
 }
 
-void ServedPart::note_read(const Turn& turn, const std::vector<std::uint64_t>& clocks) {
+void ServedPart::note_read(const ReplicaStep& step, const std::vector<std::uint64_t>& clocks) {
   for (std::size_t server = 0; server < servers(); ++server)
     read_at_[server] = std::min(read_at_[server], clocks[server]);
   last_clock_ = clocks.front();
-  if (pace() == Pace::kLockstep)
-    setup_.meter.note_staleness(turn.steps_taken - *std::min_element(clocks.begin(), clocks.end()));
+  if (consistency() == Consistency::kBoundedStaleness)
+    setup_.meter.note_staleness(step.steps_taken - *std::min_element(clocks.begin(), clocks.end()));
 }
 
-void ServedPart::push(const Turn& turn, double rate_factor, const Fill& fill) {
+void ServedPart::push(const ReplicaStep& step, double rate_factor, const Fill& fill) {
   // A synchronous server holds one step's gradients at a time.
-  const std::uint64_t least = pace() == Pace::kSync ? turn.steps_taken : 0;
+  const std::uint64_t least = consistency() == Consistency::kSync ? step.steps_taken : 0;
   for (std::size_t server = 0; server < servers(); ++server) {
     const std::uint64_t read_at = std::exchange(read_at_[server], UINT64_MAX);
-    if (turn.again && owed_[server] == 0) continue;
+    if (step.is_retry && owed_[server] == 0) continue;
     fill(server, setup_.client.begin(Operation::kPush, setup_.store, least)
-                     .put(Push{turn.steps_taken, read_at, turn.share, turn.rate_factor * rate_factor}));
+                     .put(Push{step.steps_taken, read_at, step.share, step.rate_factor * rate_factor}));
     owed_[server] = send(server);
   }
 }

@@ -5,7 +5,7 @@
 
 #include "comm/meter.h"
 #include "server/client.h"
-#include "strategy/ports.h"
+#include "strategy/accessors.h"
 
 namespace shoal {
 
@@ -15,7 +15,7 @@ class ServedPart {
   struct Setup {
     Client& client;
     std::uint32_t store;
-    Pace pace;
+    Consistency consistency;
     std::uint64_t max_staleness;
     Meter& meter;
     std::atomic<std::uint64_t>& bytes;
@@ -28,7 +28,7 @@ class ServedPart {
       : setup_(setup), read_at_(setup.client.servers(), UINT64_MAX), owed_(setup.client.servers()) {}
 
   std::size_t servers() const { return owed_.size(); }
-  Pace pace() const { return setup_.pace; }
+  Consistency consistency() const { return setup_.consistency; }
   /// The clock that a store must have before it is read for the step that follows `steps_taken` others.
   std::uint64_t least_clock(std::uint64_t steps_taken) const;
 
@@ -39,10 +39,10 @@ class ServedPart {
   /// Waits for the replies, and empties `tickets`. Returns each server's clock.
   std::vector<std::uint64_t> receive(Tickets& tickets, const std::function<void(std::size_t, Reader&)>& use = {});
   /// Says that the turn computes with what was read at these clocks.
-  void note_read(const Turn& turn, const std::vector<std::uint64_t>& clocks);
+  void note_read(const ReplicaStep& step, const std::vector<std::uint64_t>& clocks);
 
   /// Pushes to each server that has not yet accepted this batch's gradients. `fill` adds the keys and the values.
-  void push(const Turn& turn, double rate_factor, const Fill& fill);
+  void push(const ReplicaStep& step, double rate_factor, const Fill& fill);
   bool accepted();
 
  private:

@@ -2,7 +2,7 @@
 
 #include "embedding/table_file.h"
 #include "server/client.h"
-#include "strategy/ports.h"
+#include "strategy/accessors.h"
 
 namespace shoal {
 

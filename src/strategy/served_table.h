@@ -8,17 +8,17 @@ namespace shoal {
 /// One worker's access to a table whose keys are spread over servers. Each distinct id of a turn is pulled and pushed
 /// once. The next turn's rows are pulled while this one computes. At the synchronous pace, those of them that this step
 /// changes are then read again.
-class ServedTable final : public TablePort {
+class ServedTable final : public TableAccessor {
  public:
   ServedTable(const ServedPart::Setup& setup, const TableShape& shape, bool looks_ahead);
 
-  const Lookup& pull(std::span<const std::uint64_t> keys, const Turn& turn) override;
-  void look_ahead(std::span<const std::uint64_t> keys, const Turn& turn) override;
+  const Lookup& pull(std::span<const std::uint64_t> keys, const ReplicaStep& step) override;
+  void look_ahead(std::span<const std::uint64_t> keys, const ReplicaStep& step) override;
   std::span<float> fresh_gradients(const Lookup& lookup) override;
   Sharding shards() const override { return rows_.servers(); }
   const LiveTable& table() const override { return rows_; }
 
-  void post(const Turn& turn) override;
+  void post(const ReplicaStep& step) override;
   bool accepted() override { return part_.accepted(); }
   void catch_up(std::uint64_t steps) override;
 

@@ -4,37 +4,39 @@
 #include <optional>
 #include <vector>
 
-#include "server/stations.h"
+#include "server/endpoints.h"
 #include "server/store.h"
 #include "strategy/plan.h"
 
 namespace shoal {
 
-/// Servers that run beside a group's lanes, and the stores that each holds a part of. The object must not move.
+/// Servers that run beside a group's replicas, and the stores that each holds a part of. The object must not move.
 class ServerSet {
  public:
   /// Parameter servers are processes of their own, dealt to the hosts in turn. A shard's is a thread of its worker.
   enum class Kind { kParameterServers, kShards };
 
-  ServerSet(Kind kind, const Group& group, const Plan& plan, const Access& access);
+  ServerSet(Kind kind, const ReplicaGroup& group, const Plan& plan, const NetworkAccess& access);
   ServerSet(const ServerSet&) = delete;
   ServerSet& operator=(const ServerSet&) = delete;
 
   /// The host of each server.
-  const std::vector<std::size_t>& homes() const { return homes_; }
+  const std::vector<std::size_t>& shard_hosts() const { return shard_hosts_; }
   /// Before the workers start. `make` is called for each server of this host. Returns the store's number.
   std::uint32_t add(const std::function<StoreSpec(std::size_t server)>& make);
   void start_at(std::uint64_t steps_taken) { steps_taken_ = steps_taken; }
 
-  std::unique_ptr<Client> client_for_lane(std::size_t lane) const { return stations_->client_for_lane(lane); }
+  std::unique_ptr<Client> client_for_replica(std::size_t replica) const {
+    return endpoints_->client_for_replica(replica);
+  }
   Client& supervisors_client();
 
  private:
-  std::vector<std::size_t> homes_;
+  std::vector<std::size_t> shard_hosts_;
   std::map<std::size_t, std::vector<StoreSpec>> specs_;  ///< Of the servers of this host.
   std::uint32_t stores_ = 0;
   std::uint64_t steps_taken_ = 0;
-  std::optional<Stations> stations_;
+  std::optional<ServerEndpoints> endpoints_;
   std::unique_ptr<Client> client_;  ///< Made when it is first needed, which is after the forks.
 };
 

@@ -5,32 +5,32 @@
 
 #include "comm/all_reduce.h"
 #include "optim/stack.h"
-#include "strategy/ports.h"
+#include "strategy/accessors.h"
 
 namespace shoal {
 
-/// Dense weights kept in step by an all-reduce with the optimizer after its first half: each lane updates its share of
-/// the host's one copy of the weights, which all then read.
+/// Dense weights kept in step by an all-reduce with the optimizer after its first half: each replica updates its share
+/// of the host's one copy of the weights, which all then read.
 class SharedLayers {
  public:
   /// `values` are the weights, then each of the optimizer's state vectors, in the group's arena.
-  /// Each lane has `threads` that compute gradients. `starts` are the offsets of the tensors.
-  SharedLayers(const Group& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads = 1,
+  /// Each replica has `threads` that compute gradients. `starts` are the offsets of the tensors.
+  SharedLayers(const ReplicaGroup& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads = 1,
                std::span<const std::size_t> starts = {});
 
   std::span<const float> weights() const { return slice_.weights(); }
-  std::unique_ptr<LayerPort> make_port(std::size_t lane) const;
+  std::unique_ptr<LayerAccessor> make_accessor(std::size_t replica) const;
 
  private:
-  class LanePort;
+  class ReplicaAccessor;
 
-  /// All lanes call it together.
-  float clip_factor(std::size_t lane, const LayerSlice::Sum& sum) const;
+  /// All replicas call it together.
+  float clip_factor(std::size_t replica, const LayerSlice::Sum& sum) const;
 
-  const Group& group_;
+  const ReplicaGroup& group_;
   LayerSlice slice_;
   AllReduce gradients_;
-  std::span<double> squares_;  ///< Of fixed blocks, so that hosts with different numbers of lanes get the same norm.
+  std::span<double> squares_;  ///< Of fixed blocks, so that hosts with different numbers of replicas get the same norm.
 };
 
 }  // namespace shoal

@@ -17,15 +17,15 @@ void publish(Arena& arena, std::span<const T> values, SharedBuffer<T>& buffer) {
 
 }  // namespace
 
-class SharedTable::LanePort final : public TablePort {
+class SharedTable::ReplicaAccessor final : public TableAccessor {
  public:
-  LanePort(SharedTable& shared, std::size_t lane)
-      : shared_(shared), lane_(lane), width_(shared.width()), sums_(width_) {}
+  ReplicaAccessor(SharedTable& shared, std::size_t replica)
+      : shared_(shared), replica_(replica), width_(shared.width()), sums_(width_) {}
 
   Sharding shards() const override { return {shared_.posts_.size(), shared_.shape().mask}; }
   const LiveTable& table() const override { return shared_; }
 
-  const Lookup& pull(std::span<const std::uint64_t> keys, const Turn& /*turn*/) override {
+  const Lookup& pull(std::span<const std::uint64_t> keys, const ReplicaStep& /*step*/) override {
     lookup_.set_keys(keys, shards());
     lookup_.fetch_for_training(shared_.table_);
     return lookup_;
@@ -33,7 +33,7 @@ class SharedTable::LanePort final : public TablePort {
 
   std::span<float> fresh_gradients(const Lookup& lookup) override {
     Arena& arena = shared_.group_.arena();
-    Post& post = shared_.posts_[lane_];
+    Post& post = shared_.posts_[replica_];
     publish(arena, lookup.shard_starts(), post.shard_starts);
     publish(arena, lookup.keys(), post.keys);
     publish(arena, lookup.found(), post.rows);
@@ -50,49 +50,51 @@ class SharedTable::LanePort final : public TablePort {
     shared_.group_.meter().ids += count;
   }
 
-  void update(const Turn& turn, std::span<Reader> described) override {
+  void update(const ReplicaStep& step, std::span<Reader> described) override {
     if (described.empty()) {
       add_posts();
     } else {
       add_descriptions(described);
     }
-    sums_.apply(shared_.table_, tick(turn));
+    sums_.apply(shared_.table_, tick(step));
   }
 
  private:
   void add_posts() {
     sums_.reset();
     for (const Post& post : shared_.posts_) {
-      const Range own{post.shard_starts.data()[lane_], post.shard_starts.data()[lane_ + 1]};
+      const Range own{post.shard_starts.data()[replica_], post.shard_starts.data()[replica_ + 1]};
       sums_.add({post.keys.data() + own.begin, own.size()}, post.gradients.data() + own.begin * width_,
                 post.rows.data() + own.begin);
     }
   }
 
-  /// Hosts may have different numbers of lanes, so any message may hold keys of this one's shard.
+  /// Hosts may have different numbers of replicas, so any message may hold keys of this one's shard.
   void add_descriptions(std::span<Reader> described) {
     sums_.reset();
-    const Sharding lanes = shards();
+    const Sharding replicas = shards();
     for (Reader& message : described) {
       const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
       const float* gradients = message.array<float>(keys.size() * width_).data();
       for (std::size_t i = 0; i < keys.size(); ++i) {
-        if (lanes.of(keys[i]) == lane_) sums_.add(keys[i], gradients + i * width_);
+        if (replicas.of(keys[i]) == replica_) sums_.add(keys[i], gradients + i * width_);
       }
     }
   }
 
   SharedTable& shared_;
-  std::size_t lane_;
+  std::size_t replica_;
   std::size_t width_;
   Lookup lookup_;
   GradientSums sums_;
 };
 
-SharedTable::SharedTable(const Group& group, GrowingTable& table)
-    : group_(group), table_(table), posts_(group.arena().make_array<Post>(group.lanes())) {}
+SharedTable::SharedTable(const ReplicaGroup& group, GrowingTable& table)
+    : group_(group), table_(table), posts_(group.arena().make_array<Post>(group.replicas())) {}
 
-std::unique_ptr<TablePort> SharedTable::make_port(std::size_t lane) { return std::make_unique<LanePort>(*this, lane); }
+std::unique_ptr<TableAccessor> SharedTable::make_accessor(std::size_t replica) {
+  return std::make_unique<ReplicaAccessor>(*this, replica);
+}
 
 std::uint64_t SharedTable::rows() const { return table_.rows(Range{0, table_.shards()}); }
 

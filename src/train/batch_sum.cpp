@@ -20,7 +20,7 @@ void BatchSum::take_part(const std::function<void()>& work) {
 }
 
 void BatchSum::operator()(std::size_t thread, std::span<double> values) {
-  // A thread waits only for others of its lane, whose own waits have deadlines.
+  // A thread waits only for others of its replica, whose own waits have deadlines.
   std::unique_lock lock(mutex_);
   const std::uint64_t round = rounds_;
   terms_[thread] = values;
@@ -41,8 +41,8 @@ void BatchSum::add_up() {
   };
   sums_.assign(terms_[0].size(), 0);
   for (const std::span<double> term : terms_) add(term);
-  if (lanes_ != nullptr) {
-    const std::vector<std::string_view> messages = (*lanes_)(lane_, Writer().put_array(sums_).bytes());
+  if (replicas_ != nullptr) {
+    const std::vector<std::string_view> messages = (*replicas_)(replica_, Writer().put_array(sums_).bytes());
     std::ranges::fill(sums_, 0);
     for (const std::string_view message : messages) add(Reader(message).array<double>(sums_.size()));
   }

@@ -8,12 +8,13 @@
 
 namespace shoal {
 
-/// Sums values over all threads that share a batch, in the middle of a pass. One object serves the threads of one lane.
+/// Sums values over all threads that share a batch, in the middle of a pass. One object serves the threads of one
+/// replica.
 class BatchSum {
  public:
-  /// `lanes` is null if the batch is this lane's alone.
-  BatchSum(const AllGather* lanes, std::size_t lane, std::size_t threads)
-      : lanes_(lanes), lane_(lane), terms_(threads) {}
+  /// `replicas` is null if the batch is this replica's alone.
+  BatchSum(const AllGather* replicas, std::size_t replica, std::size_t threads)
+      : replicas_(replicas), replica_(replica), terms_(threads) {}
 
   /// Runs a thread's `work`. If that throws, the others do not wait for it, and end their own.
   void take_part(const std::function<void()>& work);
@@ -25,8 +26,8 @@ class BatchSum {
 
   void add_up();
 
-  const AllGather* lanes_;
-  std::size_t lane_;
+  const AllGather* replicas_;
+  std::size_t replica_;
   std::vector<std::span<double>> terms_;
   std::vector<double> sums_;
 

@@ -21,14 +21,14 @@ void read_ahead(const OwnRows& own, const RowShare& share, const EpochOrder& ord
 
 class DividedBatches final : public Batches {
  public:
-  DividedBatches(const OwnRows& own, const LoopOptions& options, const Segment& segment, std::size_t lane,
-                 std::size_t lanes)
+  DividedBatches(const OwnRows& own, const LoopOptions& options, const Segment& segment, std::size_t replica,
+                 std::size_t replicas)
       : own_(own),
         order_(own.total, options.shuffle, options.seed, segment.epoch),
         batch_size_(static_cast<std::size_t>(options.batch_size)),
         segment_(segment),
-        lane_(lane),
-        lanes_(lanes) {}
+        replica_(replica),
+        replicas_(replicas) {}
 
   bool next(Slice& slice) override {
     if (done_ == segment_.batches) return false;
@@ -55,28 +55,28 @@ class DividedBatches final : public Batches {
     return batch_positions(own_.total, batch_size_, segment_.first_batch + batch);
   }
 
-  /// Gathers the lane's rows of the next batch into `rows` or, from disk, those of several into `gathered_`.
+  /// Gathers the replica's rows of the next batch into `rows` or, from disk, those of several into `gathered_`.
   void plan(Rows& rows) {
     constexpr std::size_t kMostBatches = 4096;
     indices_.clear();
     do {
       const std::uint64_t batch = done_ + planned_.size();
-      if (lane_ == 0) read_ahead(own_, own_.share, order_, positions_of(batch), batch == 0);
+      if (replica_ == 0) read_ahead(own_, own_.share, order_, positions_of(batch), batch == 0);
       add_batch(positions_of(batch));
     } while (done_ + planned_.size() < segment_.batches && planned_.size() < kMostBatches &&
-             indices_.size() < own_.rows.rows_to_gather(lanes_));
+             indices_.size() < own_.rows.rows_to_gather(replicas_));
     own_.rows.gather(indices_, own_.rows.is_on_disk() ? gathered_ : rows);
   }
 
   void add_batch(Range batch) {
     auto& [places, first] = planned_.emplace_back(Planned{{}, indices_.size()});
     if (own_.share.is_all()) {
-      const Range mine = share(batch, lane_, lanes_);
+      const Range mine = share(batch, replica_, replicas_);
       indices_.resize(first + mine.size());
       std::iota(indices_.end() - static_cast<std::ptrdiff_t>(mine.size()), indices_.end(), mine.begin);
     } else {
       const std::span<const std::uint64_t> held = held_of(batch);
-      const Range mine = share({0, held.size()}, lane_, lanes_);
+      const Range mine = share({0, held.size()}, replica_, replicas_);
       indices_.insert(indices_.end(), held.data() + mine.begin, held.data() + mine.end);
     }
     const std::span<std::uint64_t> added = std::span(indices_).subspan(first);
@@ -103,8 +103,8 @@ class DividedBatches final : public Batches {
   EpochOrder order_;
   std::size_t batch_size_;
   Segment segment_;
-  std::size_t lane_;
-  std::size_t lanes_;
+  std::size_t replica_;
+  std::size_t replicas_;
   std::uint64_t done_ = 0;
   std::deque<Planned> planned_;
   std::vector<std::uint64_t> indices_;
@@ -116,8 +116,8 @@ class DividedBatches final : public Batches {
 }  // namespace
 
 std::unique_ptr<Batches> divided_batches(const OwnRows& own, const LoopOptions& options, const Segment& segment,
-                                         std::size_t lane, std::size_t lanes) {
-  return std::make_unique<DividedBatches>(own, options, segment, lane, lanes);
+                                         std::size_t replica, std::size_t replicas) {
+  return std::make_unique<DividedBatches>(own, options, segment, replica, replicas);
 }
 
 class BatchPool::Claims final : public Batches {
@@ -155,16 +155,17 @@ class BatchPool::Claims final : public Batches {
   std::size_t emptied_ = 0;  ///< Other hosts that have no batch left.
 };
 
-BatchPool::BatchPool(const Group& group, const Access& access, const OwnRows& own, const LoopOptions& options)
+BatchPool::BatchPool(const ReplicaGroup& group, const NetworkAccess& access, const OwnRows& own,
+                     const LoopOptions& options)
     : group_(group), own_(own), options_(options), shared_(group.arena().make<Shared>()) {
   const Hosts& hosts = group.hosts();
   if (hosts.count() == 1) return;
-  std::vector<std::size_t> homes(hosts.count());
-  std::iota(homes.begin(), homes.end(), 0);
+  std::vector<std::size_t> shard_hosts(hosts.count());
+  std::iota(shard_hosts.begin(), shard_hosts.end(), 0);
   std::vector<std::string> names(hosts.count());
-  for (const std::size_t host : homes) names[host] = fmt::format("a batch from rank {}", hosts.leader_of(host));
-  lenders_.emplace(group, names, homes, access);
-  group.add({.run = [this](const auto& /*beat*/) { lend(); }});
+  for (const std::size_t host : shard_hosts) names[host] = fmt::format("a batch from rank {}", hosts.leader_of(host));
+  batch_servers_.emplace(group, names, shard_hosts, access);
+  group.add({.run = [this](const auto& /*heartbeat*/) { serve_batches(); }});
 }
 
 void BatchPool::open(const Segment& segment) const {
@@ -188,13 +189,13 @@ bool BatchPool::claim(const Segment& segment, Slice& slice) const {
   return true;
 }
 
-void BatchPool::lend() const {
-  ServerSocket socket = lenders_->open(group_.hosts().self());
+void BatchPool::serve_batches() const {
+  ServerSocket socket = batch_servers_->open(group_.hosts().self());
   ServerSocket::Message message;
   Slice slice;
   Writer reply;
   while (!group_.aborted()) {
-    if (!socket.receive(message, Group::kNapSeconds)) continue;
+    if (!socket.receive(message, ReplicaGroup::kPollSeconds)) continue;
     try {
       Reader items(message.body);
       reply.clear().put(Reply{.ticket = items.get<Request>().ticket});
@@ -206,8 +207,8 @@ void BatchPool::lend() const {
   }
 }
 
-std::unique_ptr<Client> BatchPool::client_for(std::size_t lane) const {
-  return lenders_ ? lenders_->client_for_lane(lane) : nullptr;
+std::unique_ptr<Client> BatchPool::client_for(std::size_t replica) const {
+  return batch_servers_ ? batch_servers_->client_for_replica(replica) : nullptr;
 }
 
 std::unique_ptr<Batches> BatchPool::batches(const Segment& segment, Client* client) const {

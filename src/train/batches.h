@@ -7,15 +7,15 @@
 
 #include "prepare/order.h"
 #include "prepare/shares.h"
-#include "server/stations.h"
+#include "server/endpoints.h"
 #include "shoal/options.h"
-#include "train/team.h"
+#include "train/executor.h"
 
-// Which rows a lane trains on next.
+// Which rows a replica trains on next.
 
 namespace shoal {
 
-/// A lane's part of a batch.
+/// A replica's part of a batch.
 struct Slice {
   Rows rows;
   std::vector<std::uint32_t> places;  ///< Of each row in the batch.
@@ -32,7 +32,7 @@ struct OwnRows {
   std::uint64_t blocks_ahead = EpochOrder::kWindowRows / EpochOrder::kBlockRows;
 };
 
-/// One lane's slices of one segment.
+/// One replica's slices of one segment.
 class Batches {
  public:
   virtual ~Batches() = default;
@@ -40,22 +40,22 @@ class Batches {
   virtual bool next(Slice& slice) = 0;
 };
 
-/// Every lane has a slice of every batch: its even share of those rows of the batch that its host holds.
+/// Every replica has a slice of every batch: its even share of those rows of the batch that its host holds.
 std::unique_ptr<Batches> divided_batches(const OwnRows& own, const LoopOptions& options, const Segment& segment,
-                                         std::size_t lane, std::size_t lanes);
+                                         std::size_t replica, std::size_t replicas);
 
 /// Whole batches, for whichever worker is free. Each host makes them of its own rows, whose share has the grain of a
 /// batch. A worker whose host has none left fetches them from the other hosts. The object must not move.
 class BatchPool {
  public:
-  BatchPool(const Group& group, const Access& access, const OwnRows& own, const LoopOptions& options);
+  BatchPool(const ReplicaGroup& group, const NetworkAccess& access, const OwnRows& own, const LoopOptions& options);
   BatchPool(const BatchPool&) = delete;
   BatchPool& operator=(const BatchPool&) = delete;
 
-  /// The supervisor calls it before the lanes start on a segment.
+  /// The supervisor calls it before the replicas start on a segment.
   void open(const Segment& segment) const;
-  /// A lane keeps it from segment to segment. Null on one host.
-  std::unique_ptr<Client> client_for(std::size_t lane) const;
+  /// A replica keeps it from segment to segment. Null on one host.
+  std::unique_ptr<Client> client_for(std::size_t replica) const;
   std::unique_ptr<Batches> batches(const Segment& segment, Client* client) const;
 
  private:
@@ -69,13 +69,13 @@ class BatchPool {
 
   bool claim(const Segment& segment, Slice& slice) const;
   /// Answers the other hosts' workers.
-  void lend() const;
+  void serve_batches() const;
 
-  const Group& group_;
+  const ReplicaGroup& group_;
   OwnRows own_;
   LoopOptions options_;
   Shared& shared_;
-  std::optional<Stations> lenders_;
+  std::optional<ServerEndpoints> batch_servers_;
 };
 
 }  // namespace shoal

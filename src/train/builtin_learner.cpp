@@ -2,7 +2,7 @@
 
 #include "base/cpu.h"
 #include "base/stopwatch.h"
-#include "base/thread_team.h"
+#include "base/thread_pool.h"
 #include "model/loss.h"
 #include "model/scorer.h"
 #include "train/batch_sum.h"
@@ -12,34 +12,34 @@ namespace {
 
 class BuiltinLearner final : public Learner {
  public:
-  BuiltinLearner(Exchange& exchange, std::size_t lane, const FrozenModel& model, const LearnerSettings& settings)
+  BuiltinLearner(Exchange& exchange, std::size_t replica, const FrozenModel& model, const LearnerSettings& settings)
       : group_(exchange.group()),
-        lane_(lane),
+        replica_(replica),
         looks_ahead_(exchange.plan().sparse != Strategy::kAllReduce),
-        ports_(exchange, lane),
+        exchange_(exchange, replica),
         dropout_(settings.seed, Stream::kDropout),
         logit_offset_(settings.logit_offset),
         link_(model.link),
         matrices_(model.network->layout().matrices()),
         normalizes_(model.options.batch_norm),
         has_noise_(normalizes_ || model.options.dropout > 0),
-        batch_sum_(settings.batch_sums, lane, settings.threads),
-        scorer_(model, ports_.layers().weights().data(), ports_.table(0).table()),
+        batch_sum_(settings.batch_sums, replica, settings.threads),
+        scorer_(model, exchange_.layers().weights().data(), exchange_.table(0).table()),
         threads_(settings.threads),
-        team_(settings.threads) {
-    team_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
+        pool_(settings.threads) {
+    pool_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
   }
 
   bool looks_ahead() const override { return looks_ahead_; }
 
   double step(const Rows& rows, const StepInfo& info) override {
-    for (Turn turn = info.turn(false);; turn.again = true) {
-      const double loss = compute_gradients(rows, info, turn);
-      if (ports_.end_turn(turn)) return loss;
+    for (ReplicaStep own = info.replica_step(false);; own.is_retry = true) {
+      const double loss = compute_gradients(rows, info, own);
+      if (exchange_.end_step(own)) return loss;
     }
   }
 
-  void rest() override { ports_.rest(); }
+  void flush() override { exchange_.flush(); }
 
   void score(const Rows& rows, Range range, const Outputs& outputs) override {
     scorer_.score(rows, outputs.rows(range, 1).data);
@@ -48,30 +48,30 @@ class BuiltinLearner final : public Learner {
  private:
   struct alignas(kCacheLine) Thread {
     std::unique_ptr<Pass> pass;
-    Buffer<float> row_gradients;  ///< The first thread adds to the port's own.
+    Buffer<float> row_gradients;  ///< The first thread adds to the accessor's own.
     double loss = 0;
     Buffer<float> outputs;
     Buffer<float> output_gradients;
   };
 
-  double compute_gradients(const Rows& rows, const StepInfo& info, const Turn& turn) {
+  double compute_gradients(const Rows& rows, const StepInfo& info, const ReplicaStep& step) {
     const InPhase looking_up(Phase::kLookup);
-    TablePort& table = ports_.table(0);
-    const Lookup& lookup = table.pull(rows.keys, turn);
-    if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, turn);
+    TableAccessor& table = exchange_.table(0);
+    const Lookup& lookup = table.pull(rows.keys, step);
+    if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, step);
     const std::span<float> row_gradients = table.fresh_gradients(lookup);
     Stopwatch::enter(Phase::kExchange);
-    ports_.layers().pull(turn);
+    exchange_.layers().pull(step);
     Stopwatch::enter(Phase::kBackward);
 
-    team_.run([&](std::size_t thread) {
+    pool_.run([&](std::size_t thread) {
       Buffer<float>& own = threads_[thread].row_gradients;
       own.resize(thread == 0 ? 0 : row_gradients.size());
       std::fill(own.begin(), own.end(), 0.0F);
       batch_sum_.take_part(
           [&] { run_tiles(thread, rows, info, lookup, thread == 0 ? row_gradients.data() : own.data()); });
     });
-    if (team_.size() > 1) team_.run([&](std::size_t thread) { add_row_gradients(thread, row_gradients); });
+    if (pool_.size() > 1) pool_.run([&](std::size_t thread) { add_row_gradients(thread, row_gradients); });
     double loss = 0;
     for (const Thread& thread : threads_) loss += thread.loss;
     return loss;
@@ -81,16 +81,16 @@ class BuiltinLearner final : public Learner {
                  float* row_gradients) {
     const FlushDenormals flush;
     Thread& own = threads_[thread];
-    LayerPort& layers = ports_.layers();
+    LayerAccessor& layers = exchange_.layers();
     const float* weights = layers.weights().data();
     const float scale = 1 / static_cast<float>(info.batch_rows);
-    const Range mine = share({0, rows.size()}, thread, team_.size());
+    const Range mine = share({0, rows.size()}, thread, pool_.size());
     float* gradients = layers.fresh_gradients(thread, matrices_.first(mine.size() > 0 ? matrices_.size() : 0)).data();
     // The others wait for this thread's sums even if it has no rows.
     const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), Tile::kMostRows);
     own.loss = 0;
     for (std::size_t index = 0; index < tiles; ++index) {
-      group_.beat(lane_);
+      group_.heartbeat(replica_);
       Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
       Tile tile = make_tile(rows, range, lookup, 0);
@@ -124,16 +124,16 @@ class BuiltinLearner final : public Learner {
   }
 
   void add_row_gradients(std::size_t thread, std::span<float> total) const {
-    const Range mine = share({0, total.size()}, thread, team_.size(), kCacheLine / sizeof(float));
+    const Range mine = share({0, total.size()}, thread, pool_.size(), kCacheLine / sizeof(float));
     for (const Thread& other : std::span(threads_).subspan(1)) {
       for (std::size_t i = mine.begin; i < mine.end; ++i) total[i] += other.row_gradients[i];
     }
   }
 
-  const Group& group_;
-  std::size_t lane_;
+  const ReplicaGroup& group_;
+  std::size_t replica_;
   bool looks_ahead_;
-  Exchange::Lane ports_;
+  Exchange::Replica exchange_;
   Random dropout_;
   float logit_offset_;
   LinkFunction link_;
@@ -143,14 +143,14 @@ class BuiltinLearner final : public Learner {
   BatchSum batch_sum_;
   Scorer scorer_;
   std::vector<Thread> threads_;
-  ThreadTeam team_;
+  ThreadPool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<Learner> make_builtin_learner(Exchange& exchange, std::size_t lane, const FrozenModel& model,
+std::unique_ptr<Learner> make_builtin_learner(Exchange& exchange, std::size_t replica, const FrozenModel& model,
                                               const LearnerSettings& settings) {
-  return std::make_unique<BuiltinLearner>(exchange, lane, model, settings);
+  return std::make_unique<BuiltinLearner>(exchange, replica, model, settings);
 }
 
 }  // namespace shoal

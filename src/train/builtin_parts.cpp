@@ -156,7 +156,7 @@ Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const Tra
   SavedTable& table = snapshot.tables[0];
   table.vectors = format.vectors();
   table.extra = format.extra();
-  table.read = [start, format, imported](Reading /*reading*/, const PageSink& use) {
+  table.read = [start, format, imported](ReadMode /*reading*/, const PageSink& use) {
     const std::size_t width = format.shape().width;
     PageBuffer whole;
     start->table.read([&](const Page& page) {

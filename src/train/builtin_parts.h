@@ -1,6 +1,6 @@
 #pragma once
 
-#include "state/holdings.h"
+#include "state/parameter_store.h"
 
 // Which optimizer each part of a built-in model gets, and what its table starts from.
 

@@ -24,14 +24,14 @@ void check(const CheckpointOptions& options) {
 Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run_folder,
                            std::optional<Checkpoint> resumed, std::function<void()> after_each)
     : options_(options), after_each_(std::move(after_each)) {
-  if (!run_folder.empty() && options.keep > 0) shelf_.emplace(run_folder);
+  if (!run_folder.empty() && options.keep > 0) checkpoints_.emplace(run_folder);
   if (!resumed) return;
   const Position position = Position::from_json(resumed->read_entry("position"));
   latest_best_ = position.best_step();
   latest_key_ = key_of(position);
   latest_ = std::move(resumed);
   // Even without a step, the folder must end with a checkpoint of this run.
-  if (shelf_ && !shelf_->ends_with(*latest_)) latest_key_ = {};
+  if (checkpoints_ && !checkpoints_->ends_with(*latest_)) latest_key_ = {};
 }
 
 Checkpointer::Key Checkpointer::key_of(const Position& position) {
@@ -55,7 +55,7 @@ void Checkpointer::start_afresh() {
 
 void Checkpointer::hold_model() {
   if (!latest_best_) return;
-  held_folder_ = shelf_ ? make_scratch_folder(shelf_->folder().parent_path()) : nullptr;
+  held_folder_ = checkpoints_ ? make_scratch_folder(checkpoints_->folder().parent_path()) : nullptr;
   held_ = held_folder_ ? latest_->link_model_into(held_folder_->path()) : *latest_;
   held_best_ = latest_best_;
 }
@@ -65,20 +65,20 @@ std::optional<fs::path> Checkpointer::held_model(std::uint64_t step) const {
 }
 
 std::uint64_t Checkpointer::steps_until_due(std::uint64_t steps_taken) const {
-  if (!shelf_ || !options_.every) return UINT64_MAX;
+  if (!checkpoints_ || !options_.every) return UINT64_MAX;
   const auto every = static_cast<std::uint64_t>(*options_.every);
   return every - steps_taken % every;
 }
 
 bool Checkpointer::is_due(const Position& position, bool is_wanted) {
   const bool busy = is_busy();
-  if (!shelf_ || position.steps == 0 || key_of(position) == (busy ? started_key_ : latest_key_)) return false;
+  if (!checkpoints_ || position.steps == 0 || key_of(position) == (busy ? started_key_ : latest_key_)) return false;
   if (!busy && must_be_repeated()) return true;
   return is_wanted || steps_until_due(position.steps - 1) == 1 || (!busy && now() >= started_at_ + options_.seconds);
 }
 
-Reading Checkpointer::reading() const {
-  return knows_changes_ && latest_->can_be_extended() ? Reading::kChanges : Reading::kAll;
+ReadMode Checkpointer::read_mode() const {
+  return knows_changes_ && latest_->can_be_extended() ? ReadMode::kChanges : ReadMode::kAll;
 }
 
 void Checkpointer::start(Task task) {
@@ -86,8 +86,8 @@ void Checkpointer::start(Task task) {
   started_key_ = key_of(task.position);
   started_best_ = task.position.best_step();
   abandoned_ = false;
-  writing_ =
-      std::async(std::launch::async, [this, task = std::move(task), which = reading()] { return write(task, which); });
+  writing_ = std::async(std::launch::async,
+                        [this, task = std::move(task), which = read_mode()] { return write(task, which); });
   knows_changes_ = false;
 }
 
@@ -118,32 +118,32 @@ void Checkpointer::abandon() noexcept {
   }
 }
 
-std::optional<Checkpoint> Checkpointer::write(const Task& task, Reading reading) {
+std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mode) {
   constexpr int kMostMisses = 3;
   const auto note_miss = [&](const InputError& error) {
     if (++misses_ >= kMostMisses) throw Error(error.what());
     notice_ = fmt::format("{} The next checkpoint is written whole.", error.what());
-    reading = Reading::kAll;
+    read_mode = ReadMode::kAll;
   };
   std::optional<Checkpoint> written;
   // Other hosts send their rows once for each checkpoint, so only a host that has all rows can try again at once.
   do {
     try {
-      written = write_after(latest_ && misses_ == 0 ? &*latest_ : nullptr, task, reading);
+      written = write_after(latest_ && misses_ == 0 ? &*latest_ : nullptr, task, read_mode);
     } catch (const NotFoundError& error) {
       note_miss(error);
     } catch (const DamagedCheckpoint& error) {
       note_miss(error);
     }
-  } while (!written && task.route.hosts == 1);
+  } while (!written && task.transport.hosts == 1);
   if (!written) return std::nullopt;
   misses_ = 0;
-  shelf_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
+  checkpoints_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
   if (after_each_) after_each_();
   return written;
 }
 
-Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, Reading reading) {
+Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode) {
   const Snapshot& snapshot = *task.snapshot;
   // Other hosts wait until their rows are taken, so a missing file is reported only after that.
   std::exception_ptr missing;
@@ -156,10 +156,10 @@ Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& tas
   };
   std::unique_ptr<CheckpointWriter> writer;
   unless_missing(
-      [&] { writer = std::make_unique<CheckpointWriter>(shelf_->path_of(snapshot.steps), snapshot, previous); });
+      [&] { writer = std::make_unique<CheckpointWriter>(checkpoints_->path_of(snapshot.steps), snapshot, previous); });
   for (const SavedTable& table : snapshot.tables) {
-    unless_missing([&] { writer->add_table(table, reading); });
-    circulate(table, reading, kFirstHost, task.route, [&](const Page& page) {
+    unless_missing([&] { writer->add_table(table, read_mode); });
+    reshard(table, read_mode, kFirstHost, task.transport, [&](const Page& page) {
       if (abandoned_) throw Aborted();
       throw_unless_finite(page.weights);
       unless_missing([&] { writer->add_page(page); });
@@ -176,9 +176,9 @@ Checkpoint Checkpointer::write_after(const Checkpoint* previous, const Task& tas
   } else if (best) {
     writer->add_model(task.save_model);
   }
-  writer->add_entry("run", task.identity);
+  writer->add_entry("run", task.fingerprint);
   add_position(task.position, *writer);
-  return writer->commit([&] { shelf_->remove_beyond(latest_); });
+  return writer->commit([&] { checkpoints_->remove_beyond(latest_); });
 }
 
 void Checkpointer::GrowingList::append(const Json& records) {
@@ -197,9 +197,9 @@ void Checkpointer::add_position(const Position& position, CheckpointWriter& writ
   writer.add_growing_entry("/position/notes", compact_text(json["notes"]));
 }
 
-void Checkpointer::send_rows(const Snapshot& snapshot, Reading reading, const Route& route) {
+void Checkpointer::send_rows(const Snapshot& snapshot, ReadMode read_mode, const RowTransport& transport) {
   for (const SavedTable& table : snapshot.tables)
-    circulate(table, reading, kFirstHost, route, [](const Page& /*none*/) {});
+    reshard(table, read_mode, kFirstHost, transport, [](const Page& /*none*/) {});
 }
 
 }  // namespace shoal

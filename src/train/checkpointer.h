@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "shoal/options.h"
-#include "state/circulation.h"
-#include "state/shelf.h"
+#include "state/checkpoint_folder.h"
+#include "state/reshard.h"
 #include "train/position.h"
 
 namespace shoal {
@@ -19,10 +19,10 @@ class Checkpointer {
   struct Task {
     std::shared_ptr<const Snapshot> snapshot;
     Position position;
-    Json identity;
+    Json fingerprint;
     /// Saves the best model. It is not called if that can be had from a checkpoint.
     std::function<void(const fs::path&)> save_model;
-    Route route;  ///< To the hosts that `send_rows`, if any do.
+    RowTransport transport;  ///< To the hosts that `send_rows`, if any do.
   };
 
   /// It writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
@@ -33,7 +33,7 @@ class Checkpointer {
   Checkpointer& operator=(const Checkpointer&) = delete;
   ~Checkpointer() { abandon(); }
 
-  bool is_on() const { return shelf_.has_value(); }
+  bool is_on() const { return checkpoints_.has_value(); }
   /// The last that was finished and waited for, or that was resumed.
   const std::optional<Checkpoint>& latest() const { return latest_; }
   /// The run goes back to the latest checkpoint, which alone has the best model of that time. This links the model's
@@ -48,7 +48,7 @@ class Checkpointer {
   bool is_due(const Position& position, bool is_wanted);
 
   /// Which rows the next one takes.
-  Reading reading() const;
+  ReadMode read_mode() const;
   /// The snapshot's tables must not be marked again until it is no longer busy.
   void start(Task task);
   /// These two throw the error with which the writing failed.
@@ -62,11 +62,11 @@ class Checkpointer {
   std::string take_notice() { return std::exchange(notice_, ""); }
   /// Ends the writing soon, and leaves nothing of it. Its route must not be waiting.
   void abandon() noexcept;
-  /// The next snapshot is of other holdings.
+  /// The next snapshot is of other parameter store.
   void start_afresh();
 
   /// Another host's part in a checkpoint.
-  static void send_rows(const Snapshot& snapshot, Reading reading, const Route& route);
+  static void send_rows(const Snapshot& snapshot, ReadMode read_mode, const RowTransport& transport);
 
  private:
   /// Tells one position of a run from another.
@@ -82,14 +82,14 @@ class Checkpointer {
   };
 
   /// Unset if it must be repeated.
-  std::optional<Checkpoint> write(const Task& task, Reading reading);
-  Checkpoint write_after(const Checkpoint* previous, const Task& task, Reading reading);
+  std::optional<Checkpoint> write(const Task& task, ReadMode read_mode);
+  Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode);
   void add_position(const Position& position, CheckpointWriter& writer);
   void adopt(std::optional<Checkpoint> written);
 
   CheckpointOptions options_;
   std::function<void()> after_each_;
-  std::optional<Shelf> shelf_;
+  std::optional<CheckpointFolder> checkpoints_;
   std::optional<Checkpoint> latest_;
   std::optional<std::uint64_t> latest_best_;
   std::optional<std::uint64_t> started_best_;

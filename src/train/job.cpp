@@ -9,45 +9,45 @@
 
 namespace shoal {
 
-Job::Job(const Group& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
-         StepHook after_step, const Access* free, bool weighs_scores)
+Job::Job(const ReplicaGroup& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
+         StepHook after_step, const NetworkAccess* free, bool weighs_scores)
     : group_(group),
       train_rows_(train_rows),
       valid_rows_(valid_rows),
       options_(options),
       weighs_scores_(weighs_scores),
       shared_(group.arena().make<Shared>()),
-      lanes_(group.arena().make_array<LaneTally>(group.lanes())),
-      histograms_(group.arena().make_array<Histogram>(options.progressive ? group.lanes() : 0)),
-      stopwatches_(group.arena().make_array<Stopwatch>(options.profile ? group.lanes() : 0)),
+      replicas_(group.arena().make_array<ReplicaStats>(group.replicas())),
+      histograms_(group.arena().make_array<Histogram>(options.progressive ? group.replicas() : 0)),
+      stopwatches_(group.arena().make_array<Stopwatch>(options.profile ? group.replicas() : 0)),
       outputs_(group.arena()),
       after_step_(std::move(after_step)),
       gather_(group),
-      memories_(group),
+      worker_states_(group),
       traces_(group) {
   if (free != nullptr) pool_.emplace(group, *free, train_rows, options);
 }
 
-Job::Lane Job::make_lane(std::size_t number, Trainee& trainee) const {
-  return {number, trainee.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainee.scale()};
+Job::Replica Job::make_replica(std::size_t number, Trainable& trainable) const {
+  return {number, trainable.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainable.scale()};
 }
 
-void Job::train(const Lane& lane, const Segment& segment) const {
-  if (segment.batches == 0) return lane.learner->align();
-  if (!options_.profile) return take_steps(lane, segment);
-  Stopwatch::install(&stopwatches_[lane.number]);
-  take_steps(lane, segment);
+void Job::train(const Replica& replica, const Segment& segment) const {
+  if (segment.batches == 0) return replica.learner->align();
+  if (!options_.profile) return take_steps(replica, segment);
+  Stopwatch::install(&stopwatches_[replica.number]);
+  take_steps(replica, segment);
   Stopwatch::install(nullptr);
-  traces_.write(lane.number, lane.learner->take_trace());
+  traces_.write(replica.number, replica.learner->take_trace());
 }
 
-void Job::take_steps(const Lane& lane, const Segment& segment) const {
+void Job::take_steps(const Replica& replica, const Segment& segment) const {
   Stopwatch::enter(Phase::kData);
   const std::unique_ptr<Batches> batches =
-      pool_ ? pool_->batches(segment, lane.lenders.get())
-            : divided_batches(train_rows_, options_, segment, lane.number, group_.lanes());
+      pool_ ? pool_->batches(segment, replica.batch_servers.get())
+            : divided_batches(train_rows_, options_, segment, replica.number, group_.replicas());
   const auto take = [&](Slice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
-  const bool looks_ahead = lane.learner->looks_ahead();
+  const bool looks_ahead = replica.learner->looks_ahead();
   Slice slice;
   Slice next;
   std::vector<float> scores;
@@ -62,10 +62,10 @@ void Job::take_steps(const Lane& lane, const Segment& segment) const {
                         segment.last_validation,
                         segment.schedule.factor(slice.steps_taken),
                         scores.empty() ? nullptr : scores.data()};
-    const bool was_last = take_step(lane, slice, info);
+    const bool was_last = take_step(replica, slice, info);
     if (!scores.empty()) {
-      histograms_[lane.number].add(lane.scale, scores,
-                                   weighs_scores_ ? Targets::of(slice.rows) : Targets{slice.rows.labels.data()});
+      histograms_[replica.number].add(replica.scale, scores,
+                                      weighs_scores_ ? Targets::of(slice.rows) : Targets{slice.rows.labels.data()});
     }
     if (was_last) break;
     if (looks_ahead) {
@@ -75,32 +75,32 @@ void Job::take_steps(const Lane& lane, const Segment& segment) const {
     }
   }
   Stopwatch::enter(Phase::kExchange);
-  lane.learner->rest();
+  replica.learner->flush();
 }
 
-bool Job::take_step(const Lane& lane, const Slice& slice, const StepInfo& info) const {
+bool Job::take_step(const Replica& replica, const Slice& slice, const StepInfo& info) const {
   const InPhase stepping(Phase::kOther);
   const std::uint64_t step = info.steps_taken + 1;
-  LaneTally& tally = lanes_[lane.number];
-  tally.step = step;
-  // A lane proposes before a barrier of the step, and all read the result after it. The first proposal wins.
+  ReplicaStats& stats = replicas_[replica.number];
+  stats.step = step;
+  // A replica proposes before a barrier of the step, and all read the result after it. The first proposal wins.
   if (std::uint64_t none = UINT64_MAX; shared_.stop_requested) shared_.last_step.compare_exchange_strong(none, step);
-  const double loss = lane.learner->step(slice.rows, info);
+  const double loss = replica.learner->step(slice.rows, info);
   if (!std::isfinite(loss)) {
     throw DivergedError(fmt::format("the loss is no longer finite at step {}. Lower --lr or --sparse-lr.", step));
   }
   // Sums of so few digits are exact, so they do not depend on where the segments end.
   const auto rounded = static_cast<float>(loss);
-  tally.loss = tally.loss + (std::isfinite(rounded) ? rounded : loss);
-  tally.rows += slice.rows.size();
-  if (double none = 0; tally.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
-  return is_last(lane.number, info, loss);
+  stats.loss = stats.loss + (std::isfinite(rounded) ? rounded : loss);
+  stats.rows += slice.rows.size();
+  if (double none = 0; stats.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
+  return is_last(replica.number, info, loss);
 }
 
-bool Job::is_last(std::size_t lane, const StepInfo& info, double loss) const {
+bool Job::is_last(std::size_t replica, const StepInfo& info, double loss) const {
   if (after_step_) {
-    const double mean = (pool_ ? loss : sum_over_lanes(lane, loss)) / static_cast<double>(info.batch_rows);
-    if (lane % group_.threads() == 0 && after_step_(group_.rank_of(lane), info, mean)) request_stop();
+    const double mean = (pool_ ? loss : sum_over_replicas(replica, loss)) / static_cast<double>(info.batch_rows);
+    if (replica % group_.threads() == 0 && after_step_(group_.rank_of(replica), info, mean)) request_stop();
   }
   if (pool_) return false;
   if (!after_step_ && group_.mesh() == nullptr) return shared_.last_step <= info.steps_taken + 1;
@@ -108,14 +108,14 @@ bool Job::is_last(std::size_t lane, const StepInfo& info, double loss) const {
   // Agreeing with other hosts takes round trips, so without a hook it is done only now and then.
   constexpr std::uint64_t kStepsBetweenVotes = 16;
   if (!after_step_ && (info.steps_taken + 1) % kStepsBetweenVotes != 0) return false;
-  if (sum_over_lanes(lane, shared_.stop_requested ? 1 : 0) == 0) return false;
+  if (sum_over_replicas(replica, shared_.stop_requested ? 1 : 0) == 0) return false;
   request_stop();
   return true;
 }
 
-double Job::sum_over_lanes(std::size_t lane, double value) const {
+double Job::sum_over_replicas(std::size_t replica, double value) const {
   double sum = 0;
-  for (const std::string_view message : gather_(lane, Writer().put(value).bytes()))
+  for (const std::string_view message : gather_(replica, Writer().put(value).bytes()))
     sum += Reader(message).get<double>();
   return sum;
 }
@@ -137,37 +137,37 @@ Histogram Job::progressive() const {
   return all;
 }
 
-std::vector<LaneTime> Job::take_times() const {
+std::vector<ReplicaProfile> Job::take_times() const {
   const auto threads = static_cast<int>(group_.threads());
-  std::vector<LaneTime> times;
-  for (std::size_t lane = 0; lane < stopwatches_.size(); ++lane) {
-    times.push_back({group_.rank_of(lane), static_cast<int>(lane) % threads, threads, lanes_[lane].rows,
-                     lanes_[lane].loss, stopwatches_[lane].take(), std::string(traces_.read(lane))});
+  std::vector<ReplicaProfile> times;
+  for (std::size_t replica = 0; replica < stopwatches_.size(); ++replica) {
+    times.push_back({group_.rank_of(replica), static_cast<int>(replica) % threads, threads, replicas_[replica].rows,
+                     replicas_[replica].loss, stopwatches_[replica].take(), std::string(traces_.read(replica))});
   }
   return times;
 }
 
-void Job::score(const Lane& lane, std::size_t round) const {
-  // The pieces are the same for any number of lanes, and so are their outputs, bit for bit.
+void Job::score(const Replica& replica, std::size_t round) const {
+  // The pieces are the same for any number of replicas, and so are their outputs, bit for bit.
   constexpr std::size_t kPieceRows = 512;
   const Range all = rows_of(round);
-  const Range mine = share({0, all.size()}, lane.number, group_.lanes(), kPieceRows);
+  const Range mine = share({0, all.size()}, replica.number, group_.replicas(), kPieceRows);
   Rows piece;
   for (std::size_t first = mine.begin; first < mine.end; first += kPieceRows) {
-    group_.beat(lane.number);
+    group_.heartbeat(replica.number);
     const Range range{first, std::min(first + kPieceRows, mine.end)};
     valid_rows_.read({all.begin + range.begin, all.begin + range.end}, piece);
     outputs_.put_labels(range.begin, piece);
-    lane.learner->score(piece, range, outputs_);
+    replica.learner->score(piece, range, outputs_);
   }
-  lane.learner->end_scoring();
+  replica.learner->end_scoring();
 }
 
 void Job::begin(const Segment& segment) const {
-  for (LaneTally& lane : lanes_) {
-    lane.steps = 0;
-    lane.rows = 0;
-    lane.loss = 0;
+  for (ReplicaStats& replica : replicas_) {
+    replica.steps = 0;
+    replica.rows = 0;
+    replica.loss = 0;
   }
   std::ranges::fill(histograms_, Histogram());
   shared_.stop_requested = false;
@@ -175,21 +175,21 @@ void Job::begin(const Segment& segment) const {
   if (pool_ && segment.batches > 0) pool_->open(segment);
 }
 
-std::vector<std::string> Job::memories() const {
-  std::vector<std::string> all(group_.lanes());
-  for (std::size_t lane = 0; lane < all.size(); ++lane) all[lane] = memories_.read(lane);
+std::vector<std::string> Job::worker_states() const {
+  std::vector<std::string> all(group_.replicas());
+  for (std::size_t replica = 0; replica < all.size(); ++replica) all[replica] = worker_states_.read(replica);
   return all;
 }
 
-Tally Job::tally() const {
-  Tally total{.first_step_at = shared_.first_step_at, .stopped = shared_.stop_requested};
-  for (const LaneTally& lane : lanes_) {
-    // Where all lanes share a step, the first of the run counts it.
-    if (pool_ || (&lane == lanes_.data() && group_.hosts().self() == 0)) total.steps += lane.steps;
-    total.rows += lane.rows;
-    total.loss += lane.loss;
+SegmentStats Job::stats() const {
+  SegmentStats total{.first_step_at = shared_.first_step_at, .stopped = shared_.stop_requested};
+  for (const ReplicaStats& replica : replicas_) {
+    // Where all replicas share a step, the first of the run counts it.
+    if (pool_ || (&replica == replicas_.data() && group_.hosts().self() == 0)) total.steps += replica.steps;
+    total.rows += replica.rows;
+    total.loss += replica.loss;
   }
-  add(group_.meter(), total.readings);
+  add(group_.meter(), total.counters);
   return total;
 }
 

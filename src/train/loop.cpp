@@ -82,7 +82,7 @@ void check(const LoopOptions& options) {
   check_schedule(options);
 }
 
-void Effort::fill(const Position& position, double started_at, TrainReport& report) const {
+void TrainingCost::fill(const Position& position, double started_at, TrainReport& report) const {
   const auto mean = [](std::uint64_t sum, std::uint64_t count) {
     return static_cast<double>(sum) / static_cast<double>(std::max<std::uint64_t>(count, 1));
   };
@@ -90,27 +90,27 @@ void Effort::fill(const Position& position, double started_at, TrainReport& repo
   report.seconds_to_first_step = first_step_at - started_at;
   report.rows_per_second =
       static_cast<double>(position.rows_trained() - rows_before) / (last_step_at - began_at - validation_seconds);
-  report.traffic = {mean(readings.dense_bytes, steps), mean(readings.sparse_bytes, steps), mean(readings.ids, steps)};
+  report.traffic = {mean(counters.dense_bytes, steps), mean(counters.sparse_bytes, steps), mean(counters.ids, steps)};
   if (!report.staleness) return;
-  *report.staleness = {report.staleness->limit, readings.most_staleness, mean(readings.staleness, readings.reads),
-                       readings.repeats};
+  *report.staleness = {report.staleness->limit, counters.most_staleness, mean(counters.staleness, counters.reads),
+                       counters.repeats};
 }
 
-Loop::Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, const Context& context, Position& position,
-           Effort& effort)
+Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks& snapshot_hooks, const Context& context,
+           Position& position, TrainingCost& cost)
     : setup_(std::move(setup)),
-      team_(team),
-      trainee_(trainee),
-      safeguard_(safeguard),
+      executor_(executor),
+      trainable_(trainable),
+      snapshot_hooks_(snapshot_hooks),
       context_(context),
       position_(position),
-      effort_(effort),
+      cost_(cost),
       epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
       epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
       validate_every_(setup_.valid_rows == 0 ? kNever : or_never(setup_.options.validate_every)),
       patience_(or_never(setup_.options.patience)),
-      earlier_readings_(effort.readings),
+      earlier_counters_(cost.counters),
       earlier_evictions_(position.evictions) {
   const LoopOptions& options = setup_.options;
   if (options.schedule.name == "plateau" && setup_.valid_rows == 0)
@@ -125,7 +125,7 @@ Loop::Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, cons
 
 StopReason Loop::run() {
   for (;; train()) {
-    settle();
+    run_due_actions();
     if (const std::optional<StopReason> reason = reason_to_stop()) return close(), *reason;
   }
 }
@@ -152,17 +152,17 @@ Schedule Loop::schedule() const {
 
 void Loop::train() {
   const double start = now();
-  if (effort_.steps == 0) effort_ = {.began_at = start, .rows_before = position_.rows_trained()};
+  if (cost_.steps == 0) cost_ = {.began_at = start, .rows_before = position_.rows_trained()};
   const std::uint64_t steps = position_.steps;
   const std::uint64_t batch = steps % epoch_batches_;
   Segment segment{epoch(), steps, batch,
                   std::min({epoch_batches_ - batch, validate_every_ - steps % validate_every_, last_step_ - steps,
-                            safeguard_.steps_ahead(steps)})};
+                            snapshot_hooks_.steps_ahead(steps)})};
   if (!position_.validations.empty()) segment.last_validation = position_.validations.back().metrics;
   segment.schedule = schedule();
 
   bool pauses = false;
-  const Tally tally = team_.train(segment, [&](const Tally& so_far) {
+  const SegmentStats stats = executor_.train(segment, [&](const SegmentStats& so_far) {
     const std::uint64_t rows = position_.epoch_rows + so_far.rows;
     report_progress(context_,
                     {.stage = Progress::Stage::kTraining,
@@ -173,45 +173,45 @@ void Loop::train() {
                      .epochs = epochs_,
                      .loss = rows > 0 ? std::optional((position_.epoch_loss + so_far.loss) / static_cast<double>(rows))
                                       : std::nullopt});
-    pauses |= safeguard_.should_pause();
+    pauses |= snapshot_hooks_.should_pause();
     return pauses || callback_asks_to_stop();
   });
 
-  position_.steps += tally.steps;
-  position_.epoch_rows += tally.rows;
-  position_.epoch_loss += tally.loss;
-  position_.evictions = earlier_evictions_ + tally.readings.evictions;
-  if (setup_.options.progressive) position_.add_progressive(trainee_.scale(), team_.progressive());
-  position_.was_told_to_stop |= tally.stopped && !pauses;
+  position_.steps += stats.steps;
+  position_.epoch_rows += stats.rows;
+  position_.epoch_loss += stats.loss;
+  position_.evictions = earlier_evictions_ + stats.counters.evictions;
+  if (setup_.options.progressive) position_.add_progressive(trainable_.scale(), executor_.progressive());
+  position_.was_told_to_stop |= stats.stopped && !pauses;
 
-  effort_.last_step_at = now();
-  epoch_seconds_ += effort_.last_step_at - start;
-  if (effort_.steps == 0) {
-    effort_.first_step_at = tally.first_step_at > 0 ? tally.first_step_at : effort_.last_step_at;
+  cost_.last_step_at = now();
+  epoch_seconds_ += cost_.last_step_at - start;
+  if (cost_.steps == 0) {
+    cost_.first_step_at = stats.first_step_at > 0 ? stats.first_step_at : cost_.last_step_at;
     idle_seconds_ = 0;
   }
-  effort_.validation_seconds += std::exchange(idle_seconds_, 0);
-  effort_.steps += tally.steps;
-  effort_.readings = earlier_readings_;
-  add(tally.readings, effort_.readings);
-  if (setup_.after_segment) setup_.after_segment(tally, effort_.last_step_at - start);
+  cost_.validation_seconds += std::exchange(idle_seconds_, 0);
+  cost_.steps += stats.steps;
+  cost_.counters = earlier_counters_;
+  add(stats.counters, cost_.counters);
+  if (setup_.after_segment) setup_.after_segment(stats, cost_.last_step_at - start);
 }
 
-void Loop::settle() {
+void Loop::run_due_actions() {
   const bool ends_epoch = position_.epoch_rows > 0 && position_.steps % epoch_batches_ == 0;
   const bool validates = awaits_validation() && (ends_epoch || position_.steps % validate_every_ == 0);
   if (validates || (ends_epoch && setup_.keep_each_epoch)) {
     align();
-    safeguard_.mark(position_);
+    snapshot_hooks_.take_snapshot(position_);
   }
   const bool is_best = validates && validate();
   if (ends_epoch) end_epoch();
   if (position_.steps > 0) position_.was_told_to_stop |= callback_asks_to_stop();
-  safeguard_.rest(position_, is_best || ends_epoch);
+  snapshot_hooks_.on_pause(position_, is_best || ends_epoch);
 }
 
 void Loop::close() {
-  safeguard_.finish(position_);
+  snapshot_hooks_.finish(position_);
   if (awaits_validation()) validate();
   if (position_.epoch_rows > 0) end_epoch();
   if (!position_.best && kept_at_ != position_.steps) keep();
@@ -219,20 +219,20 @@ void Loop::close() {
 
 void Loop::align() {
   if (std::exchange(aligned_at_, position_.steps) == position_.steps) return;
-  team_.train({.steps_taken = position_.steps}, [](const Tally& /*so_far*/) { return false; });
+  executor_.train({.steps_taken = position_.steps}, [](const SegmentStats& /*so_far*/) { return false; });
 }
 
 bool Loop::validate() {
   align();
   const double start = now();
-  MetricsAccumulator accumulator(trainee_.scale(), MetricsAccumulator::make_room(setup_.saves_memory));
+  MetricsAccumulator accumulator(trainable_.scale(), MetricsAccumulator::make_room(setup_.saves_memory));
   const auto histogram = std::make_unique<Histogram>();
   accumulator.also_fill(*histogram);
   Collected collected;
   std::optional<float> only_label;
   bool has_one_label = true;
-  team_.score([&](const Scored& scored) {
-    trainee_.measure(scored, accumulator);
+  executor_.score([&](const Scored& scored) {
+    trainable_.measure(scored, accumulator);
     if (setup_.on_outputs) collected.add(scored);
     for (std::size_t row = 0; has_one_label && row < scored.labels.size(); ++row) {
       if (scored.targets().weight_of(row) == 0) continue;
@@ -245,7 +245,7 @@ bool Loop::validate() {
     throw DivergedError(
         fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", position_.steps));
   }
-  if (position_.validations.empty() && has_one_label && trainee_.scale() != Scale::kValue) {
+  if (position_.validations.empty() && has_one_label && trainable_.scale() != Scale::kValue) {
     warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
   }
 
@@ -254,7 +254,7 @@ bool Loop::validate() {
   if (is_best) {
     keep();
     position_.best = validation;
-    position_.curves = curves_of(*histogram, trainee_.scale());
+    position_.curves = curves_of(*histogram, trainable_.scale());
   }
   position_.validations.push_back(validation);
   if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);
@@ -280,9 +280,9 @@ void Loop::end_epoch() {
 
 void Loop::keep() {
   align();
-  trainee_.keep();
+  trainable_.keep();
   kept_at_ = position_.steps;
-  safeguard_.note_kept(position_.steps);
+  snapshot_hooks_.note_kept(position_.steps);
 }
 
 bool Loop::callback_asks_to_stop() const {

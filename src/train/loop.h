@@ -5,23 +5,23 @@
 #include "shoal/callback.h"
 #include "shoal/context.h"
 #include "shoal/options.h"
-#include "train/safeguard.h"
-#include "train/team.h"
-#include "train/trainee.h"
+#include "train/executor.h"
+#include "train/snapshot_hooks.h"
+#include "train/trainable.h"
 
 namespace shoal {
 
 void check(const LoopOptions& options);
 
 /// What the steps of this process have cost, those that had to be taken again included.
-struct Effort {
+struct TrainingCost {
   double began_at = 0;
   double first_step_at = 0;  ///< When it ended.
   double last_step_at = 0;
   double validation_seconds = 0;  ///< Between those.
   std::uint64_t rows_before = 0;  ///< Trained on before the run was resumed.
   std::uint64_t steps = 0;
-  Readings readings;
+  CounterValues counters;
 
   void fill(const Position& position, double started_at, TrainReport& report) const;
 };
@@ -45,12 +45,12 @@ class Loop {
     bool keep_each_epoch = false;
     bool saves_memory = false;
     /// With the seconds that it took. The workers rest meanwhile.
-    std::function<void(const Tally&, double seconds)> after_segment;
+    std::function<void(const SegmentStats&, double seconds)> after_segment;
   };
 
-  /// It goes on from `position`. That and `effort` hold what was done even if `run` throws.
-  Loop(Setup setup, Team& team, Trainee& trainee, Safeguard& safeguard, const Context& context, Position& position,
-       Effort& effort);
+  /// It goes on from `position`. That and `cost` hold what was done even if `run` throws.
+  Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks& snapshot_hooks, const Context& context,
+       Position& position, TrainingCost& cost);
 
   /// Afterwards the best model has been kept, or the last if there are no validation rows.
   StopReason run();
@@ -64,7 +64,7 @@ class Loop {
 
   void train();
   /// Does what is due at this step.
-  void settle();
+  void run_due_actions();
   /// Ends an epoch that is under way, and the run.
   void close();
   void align();
@@ -75,12 +75,12 @@ class Loop {
   bool callback_asks_to_stop() const;
 
   Setup setup_;
-  Team& team_;
-  Trainee& trainee_;
-  Safeguard& safeguard_;
+  Executor& executor_;
+  Trainable& trainable_;
+  SnapshotHooks& snapshot_hooks_;
   const Context& context_;
   Position& position_;
-  Effort& effort_;
+  TrainingCost& cost_;
 
   std::uint64_t epoch_batches_;
   int epochs_;
@@ -88,7 +88,7 @@ class Loop {
   std::uint64_t validate_every_;
   std::uint64_t patience_;
 
-  Readings earlier_readings_;
+  CounterValues earlier_counters_;
   std::uint64_t earlier_evictions_;
   std::optional<std::uint64_t> aligned_at_;
   std::optional<std::uint64_t> kept_at_;

@@ -26,7 +26,7 @@ struct Scored {
   std::size_t host = 0;
 };
 
-/// Room for that in shared memory. The first lane to write sets how many values a row has.
+/// Room for that in shared memory. The first replica to write sets how many values a row has.
 class Outputs {
  public:
   /// Validation goes through its rows in rounds of so many on each host.
@@ -39,10 +39,10 @@ class Outputs {
         groups_(arena.make_array<std::uint64_t>(kRoundRows)),
         weights_(arena.make_array<float>(kRoundRows)) {}
 
-  /// Where a lane writes the outputs of `range` of the round.
+  /// Where a replica writes the outputs of `range` of the round.
   kernels::Matrix rows(Range range, std::size_t width) const {
     if (const kernels::Matrix* none = nullptr; first_.load() == none) {
-      // A lane that loses this race has wasted addresses, but no memory.
+      // A replica that loses this race has wasted addresses, but no memory.
       auto& mine = arena_.make<kernels::Matrix>();
       mine = {arena_.make_array<float>(kRoundRows * width).data(), kRoundRows, width, width};
       first_.compare_exchange_strong(none, &mine);

@@ -67,35 +67,35 @@ double total_of(const Json& seconds) {
 
 }  // namespace
 
-void LaneTime::write(Writer& message) const {
-  message.put(rank).put(thread).put(threads).put(rows).put(loss).put(laps.seconds);
-  message.put_array(laps.switches).put_array(trace);
+void ReplicaProfile::write(Writer& message) const {
+  message.put(rank).put(thread).put(threads).put(rows).put(loss).put(times.seconds);
+  message.put_array(times.switches).put_array(trace);
 }
 
-LaneTime LaneTime::read(Reader& message) {
+ReplicaProfile ReplicaProfile::read(Reader& message) {
   return {message.get<int>(),         message.get<int>(),
           message.get<int>(),         message.get<std::uint64_t>(),
           message.get<double>(),      {message.get<PhaseSeconds>(), message.vector<Stopwatch::Switch>()},
           std::string(message.text())};
 }
 
-void LaneTime::shift(double seconds) {
-  for (Stopwatch::Switch& each : laps.switches) each.at += seconds;
+void ReplicaProfile::shift(double seconds) {
+  for (Stopwatch::Switch& each : times.switches) each.at += seconds;
 }
 
-void Profile::add(LaneTime time) {
+void Profile::add(ReplicaProfile time) {
   for (Workers* workers : {&total_, &stretch_}) {
     Worker& worker = (*workers)[time.rank];
     worker.rows += time.rows;
     worker.loss += time.loss;
     for (std::size_t phase = 0; phase < worker.seconds.size(); ++phase)
-      worker.seconds[phase] += time.laps.seconds[phase] / time.threads;
+      worker.seconds[phase] += time.times.seconds[phase] / time.threads;
   }
-  // Enough to see each lane of a small run for long, and of a large one for some steps.
+  // Enough to see each replica of a small run for long, and of a large one for some steps.
   constexpr std::size_t kMostSwitches = 200'000;
   std::vector<Stopwatch::Switch>& own = switches_[{time.rank, time.thread}];
   if (own.size() < kMostSwitches / switches_.size()) {
-    own.insert(own.end(), time.laps.switches.begin(), time.laps.switches.end());
+    own.insert(own.end(), time.times.switches.begin(), time.times.switches.end());
     if (!own.empty()) own.back().phase = Phase::kOff;
   }
   if (!time.trace.empty()) torch_traces_[time.rank] = std::move(time.trace);
@@ -138,17 +138,19 @@ std::map<std::string, std::string> Profile::files() const {
 
 std::string Profile::trace() const {
   double start = INFINITY;
-  for (const auto& [lane, switches] : switches_) start = switches.empty() ? start : std::min(start, switches[0].at);
+  for (const auto& [replica, switches] : switches_) start = switches.empty() ? start : std::min(start, switches[0].at);
   // Whole microseconds, so that no span reaches into the next.
   const auto time_of = [&](const Stopwatch::Switch& each) {
     return static_cast<std::int64_t>((each.at - start) * 1e6);
   };
   std::string text;
   const auto out = std::back_inserter(text);
-  for (const auto& [lane, switches] : switches_) {
-    const std::string place = fmt::format(R"("pid":{},"tid":{})", lane.first + 1, lane.second + 1);
-    fmt::format_to(out, R"(,{{"ph":"M","name":"process_name",{},"args":{{"name":"worker {}"}}}})", place, lane.first);
-    fmt::format_to(out, R"(,{{"ph":"M","name":"thread_name",{},"args":{{"name":"thread {}"}}}})", place, lane.second);
+  for (const auto& [replica, switches] : switches_) {
+    const std::string place = fmt::format(R"("pid":{},"tid":{})", replica.first + 1, replica.second + 1);
+    fmt::format_to(out, R"(,{{"ph":"M","name":"process_name",{},"args":{{"name":"worker {}"}}}})", place,
+                   replica.first);
+    fmt::format_to(out, R"(,{{"ph":"M","name":"thread_name",{},"args":{{"name":"thread {}"}}}})", place,
+                   replica.second);
     for (std::size_t i = 0; i + 1 < switches.size(); ++i) {
       const auto [phase, at] = std::pair(static_cast<std::size_t>(switches[i].phase), time_of(switches[i]));
       if (const std::int64_t length = time_of(switches[i + 1]) - at; length > 0 && phase < kPhaseNames.size())

@@ -8,10 +8,10 @@
 
 namespace shoal {
 
-/// What one lane has done since it was last asked.
-struct LaneTime {
+/// What one replica has done since it was last asked.
+struct ReplicaProfile {
   void write(Writer& message) const;
-  static LaneTime read(Reader& message);
+  static ReplicaProfile read(Reader& message);
   /// From another host's clock to this one's.
   void shift(double seconds);
 
@@ -20,7 +20,7 @@ struct LaneTime {
   int threads = 1;  ///< Of its worker.
   std::uint64_t rows = 0;
   double loss = 0;  ///< Summed over those.
-  Stopwatch::Laps laps;
+  Stopwatch::PhaseTimes times;
   std::string trace;  ///< PyTorch's, if one was finished.
 };
 
@@ -30,7 +30,7 @@ class Profile {
   bool is_empty() const { return total_.empty(); }
   /// Time for which all workers waited for their rows before the first step.
   void add_reading(double seconds) { reading_ += seconds; }
-  void add(LaneTime time);
+  void add(ReplicaProfile time);
 
   /// Of all that was added since the last call.
   Json take_stretch();

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "model/manifest.h"
 #include "shoal/error.h"
-#include "state/shelf.h"
+#include "state/checkpoint_folder.h"
 
 namespace shoal {
 namespace {
@@ -56,12 +56,12 @@ void RunFolder::check(const fs::path& path, bool overwrite) {
   if (is_model_folder(path)) {
     throw InputError(fmt::format("{}: is a model's own folder, not a run folder. Choose another --out.", shown(path)));
   }
-  const Shelf shelf(path);
-  if (!overwrite && (holds_result(path) || !shelf.is_empty())) {
+  const CheckpointFolder checkpoints(path);
+  if (!overwrite && (holds_result(path) || !checkpoints.is_empty())) {
     throw InputError(fmt::format("{}: already holds a run. Choose another --out, or pass {}--overwrite to replace it.",
-                                 shown(path), shelf.is_empty() ? "" : "--resume to go on with it or "));
+                                 shown(path), checkpoints.is_empty() ? "" : "--resume to go on with it or "));
   }
-  check_writable_folder(shelf.folder());
+  check_writable_folder(checkpoints.folder());
   check_model_destination(path / kModelFolder, overwrite);
 }
 
@@ -99,7 +99,7 @@ fs::path RunFolder::find_model(const fs::path& path) {
     throw InputError(fmt::format(
         "{}: holds no model. The files that your own training loop saved are in its checkpoints.", shown(path)));
   }
-  if (!Shelf(path).is_empty())
+  if (!CheckpointFolder(path).is_empty())
     throw InputError(
         fmt::format("{}: the run did not get as far as saving a model. Finish it with --resume.", shown(path)));
   throw InputError(fmt::format("{}: holds no model. Name the folder that training wrote with --out.", shown(path)));
@@ -109,21 +109,21 @@ RunFolder::RunFolder(fs::path path, bool overwrite)
     : path_(std::move(path)), overwrite_(overwrite), created_(!is_there(path_)), lock_(lock_folder(path_)) {
   check(path_, overwrite);
   remove_leftovers(path_);
-  remove_leftovers(Shelf(path_).folder());
+  remove_leftovers(CheckpointFolder(path_).folder());
 }
 
 RunFolder::~RunFolder() {
   std::error_code not_empty;
   if (!created_) return;
-  fs::remove(Shelf(path_).folder(), not_empty);
+  fs::remove(CheckpointFolder(path_).folder(), not_empty);
   fs::remove(path_, not_empty);
 }
 
-void RunFolder::save(const Trainee& trainee, const Json& settings, const TrainReport& report, bool complete) {
+void RunFolder::save(const Trainable& trainable, const Json& settings, const TrainReport& report, bool complete) {
   Json record = {{"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", settings}};
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
-  trainee.save(path_ / kModelFolder, overwrite_);
+  trainable.save(path_ / kModelFolder, overwrite_);
   write_file(path_ / kRecordFile, to_text(record));
 }
 

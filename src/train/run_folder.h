@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "model/table_rules.h"
 #include "train/report_json.h"
-#include "train/trainee.h"
+#include "train/trainable.h"
 
 namespace shoal {
 
@@ -29,8 +29,8 @@ class RunFolder {
   /// Removes the folder if it made it and saved nothing.
   ~RunFolder();
 
-  /// Saves the model that `trainee` kept. `complete` is false if an error or an interrupt ended the run.
-  void save(const Trainee& trainee, const Json& settings, const TrainReport& report, bool complete);
+  /// Saves the model that `trainable` kept. `complete` is false if an error or an interrupt ended the run.
+  void save(const Trainable& trainable, const Json& settings, const TrainReport& report, bool complete);
 
  private:
   fs::path path_;

@@ -55,7 +55,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   };
   work.prepare = [&](std::size_t trial) -> std::string {
     try {
-      settle(options[trial], !options[trial].valid.empty());
+      resolve_options(options[trial], !options[trial].valid.empty());
     } catch (const InputError& error) {
       return error.what();
     }

@@ -16,8 +16,8 @@ namespace {
 /// A trial's process. It asks one thing at a time, and waits for the answer.
 class ForkedTrial {
  public:
-  ForkedTrial(std::size_t trial, std::size_t cores, const TrialWork& work, EventCount& bell)
-      : number(trial), cpus(cores), bell_(bell), process_([&] { live(work); }, work.hooks) {}
+  ForkedTrial(std::size_t trial, std::size_t cores, const TrialWork& work, EventCount& wakeup)
+      : number(trial), cpus(cores), wakeup_(wakeup), process_([&] { live(work); }, work.hooks) {}
 
   /// Does what it asks. Returns its outcome, if it has ended.
   std::optional<Json> serve(Search& search, double timeout) {
@@ -29,7 +29,7 @@ class ForkedTrial {
       shared_.answered.notify();
     }
     if (ending) return Json{{"error", fmt::format("its process (pid {}) {}.", process_.pid(), *ending)}};
-    if (silence_.observe(shared_.beats) <= timeout) return std::nullopt;
+    if (silence_.observe(shared_.heartbeats) <= timeout) return std::nullopt;
     return Json{{"error", fmt::format("its process (pid {}) stood still for {} s.", process_.pid(), timeout)}};
   }
 
@@ -38,7 +38,7 @@ class ForkedTrial {
 
  private:
   struct Shared {
-    std::atomic<std::uint64_t> beats = 0;
+    std::atomic<std::uint64_t> heartbeats = 0;
     std::atomic<std::uint32_t> asked = 0;
     EventCount answered;
     std::atomic<bool> stops = false;
@@ -46,7 +46,7 @@ class ForkedTrial {
 
   void live(const TrialWork& work) {
     std::thread([this] {
-      for (;; ++shared_.beats) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      for (;; ++shared_.heartbeats) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }).detach();
     ask(work.run(number, cpus, [this](std::size_t index, const Json& record) {
       return ask({{"index", index}, {"record", record}});
@@ -58,13 +58,13 @@ class ForkedTrial {
     const std::uint32_t answers = shared_.answered.value();
     box_.write(0, to_text(message));
     ++shared_.asked;
-    bell_.notify();
+    wakeup_.notify();
     while (shared_.answered.value() == answers) shared_.answered.wait(answers, 1);
     return shared_.stops;
   }
 
-  EventCount& bell_;
-  std::shared_ptr<const Group> group_ = Group::make(1, 1, false);
+  EventCount& wakeup_;
+  std::shared_ptr<const ReplicaGroup> group_ = ReplicaGroup::make(1, 1, false);
   Mailboxes box_{*group_};
   Shared& shared_ = group_->arena().make<Shared>();
   Watchdog silence_;
@@ -95,7 +95,7 @@ void run_forked(Search& search, const TrialWork& work, std::size_t cpus, double 
   const std::size_t width = search.width_for(cpus);
   std::deque<Waiting> line = line_up(search, work, cpus / width);
   Arena arena;
-  auto& bell = arena.make<EventCount>();
+  auto& wakeup = arena.make<EventCount>();
   std::list<ForkedTrial> running;
   std::size_t used = 0;
   while (!line.empty() || !running.empty()) {
@@ -106,16 +106,16 @@ void run_forked(Search& search, const TrialWork& work, std::size_t cpus, double 
       const std::string fault = work.prepare(next.trial);
       search.begin(next.trial);
       if (!fault.empty()) search.end(next.trial, {{"error", fault}}, context);
-      if (fault.empty()) used += running.emplace_back(next.trial, next.cpus, work, bell).cpus;
+      if (fault.empty()) used += running.emplace_back(next.trial, next.cpus, work, wakeup).cpus;
       continue;
     }
-    const std::uint32_t rung = bell.value();
+    const std::uint32_t rung = wakeup.value();
     const std::size_t ended = running.remove_if([&](ForkedTrial& trial) {
       const std::optional<Json> outcome = trial.serve(search, timeout);
       if (outcome) search.end(trial.number, *outcome, context), used -= trial.cpus;
       return outcome.has_value();
     });
-    if (ended == 0) bell.wait(rung, Group::kNapSeconds);
+    if (ended == 0) wakeup.wait(rung, ReplicaGroup::kPollSeconds);
   }
 }
 

@@ -104,7 +104,7 @@ void Search::take_up(const Json& earlier) {
     throw InputError(file + ": the file is damaged.");
   }
   for (const Json& trial : trials_) {
-    if (has_ended(trial)) settle_metric(trial["metrics"], true);
+    if (has_ended(trial)) resolve_metric(trial["metrics"], true);
   }
 }
 
@@ -151,7 +151,7 @@ bool Search::hear(std::size_t trial, std::size_t index, const Json& record) {
   Json& history = trials_.at(trial)["history"];
   while (history.size() > index) history.erase(history.size() - 1);
   history[index] = record;
-  settle_metric(record, false);
+  resolve_metric(record, false);
   if (!options_.halving) return false;
 
   const auto factor = static_cast<std::size_t>(*options_.halving);
@@ -180,7 +180,7 @@ void Search::end(std::size_t trial, const Json& outcome, const Context& context)
     own.update({{"status", was_stopped ? "stopped" : "finished"},
                 {"metrics", outcome.at("metrics")},
                 {"history", outcome.at("history")}});
-    settle_metric(own["metrics"], true);
+    resolve_metric(own["metrics"], true);
   }
   save();
   const std::string start = fmt::format("trial {} of {}", trial + 1, trials_.size());
@@ -197,7 +197,7 @@ void Search::end(std::size_t trial, const Json& outcome, const Context& context)
                                                                    : "")));
 }
 
-void Search::settle_metric(const Json& record, bool is_final) {
+void Search::resolve_metric(const Json& record, bool is_final) {
   const auto* usual = std::ranges::find_if(kUsualMetrics, [&](const char* key) { return has_number(record, key); });
   if (options_.metric.empty() && usual != kUsualMetrics.end()) options_.mode = mode_for(options_.metric = *usual);
   if (!is_final || record.contains(options_.metric)) return;

@@ -57,7 +57,7 @@ class Search {
   void take_up(const Json& earlier);
   void clear_trials() const;
   /// Throws if the record lacks the metric.
-  void settle_metric(const Json& record, bool is_final);
+  void resolve_metric(const Json& record, bool is_final);
   /// More is better.
   std::optional<double> merit_of(const Json& record) const;
   std::optional<double> merit_by(const Json& trial, std::size_t records) const;

@@ -99,7 +99,7 @@ class Job:
         models, reports = [], []
 
         def collect() -> bool:
-            reports.append(run.collect(lambda folder: models.append(self.adapter.load(folder))))
+            reports.append(run.receive_result(lambda folder: models.append(self.adapter.load(folder))))
             return reports[-1] is not None
 
         report = self.lead(run, make_observer, collect)
@@ -107,5 +107,5 @@ class Job:
             return models[-1], json.loads(reports[-1] or "")
         model = self.adapter.result(run)
         if run.is_launched:
-            run.hand_out(json.dumps({**report, TRACES: {}}, default=repr), model.save)
+            run.broadcast_result(json.dumps({**report, TRACES: {}}, default=repr), model.save)
         return model, report

@@ -16,7 +16,7 @@ def check_options(options: _core.TrainOptions, has_validation: bool) -> None:
     """Throws what the engine would, before anything is reserved. URLs pass."""
     options = copied(options)
     options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
-    options.settled(has_validation)
+    options.resolved(has_validation)
 
 
 def set_workers(options: _core.TrainOptions, workers: Any, threads: Any, timeout: Any, may_debug: bool) -> None:

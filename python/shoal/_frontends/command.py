@@ -31,7 +31,7 @@ _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
 
 
 class _Terminal(Reporter, Callback):
-    def __init__(self, command: _core.HandedCommand) -> None:
+    def __init__(self, command: _core.DelegatedCommand) -> None:
         super().__init__(verbose=True)
         self._command = command
 
@@ -49,12 +49,16 @@ class _Terminal(Reporter, Callback):
         self._command.print_epoch(json.dumps(record))
 
 
-def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
+def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
     """Returns the exit status."""
     _errors.speak_of_flags(True)
-    say = command.print if isinstance(command, _core.HandedCommand) else functools.partial(print_log, stream=sys.stderr)
+    say = (
+        command.print
+        if isinstance(command, _core.DelegatedCommand)
+        else functools.partial(print_log, stream=sys.stderr)
+    )
     try:
-        if isinstance(command, _core.HandedCommand):
+        if isinstance(command, _core.DelegatedCommand):
             _train(command)
         else:
             load(command.folder).export_onnx(command.out, command.data or None, **reading_of(command.options.text))
@@ -69,7 +73,7 @@ def run(command: _core.HandedCommand | _core.OnnxCommand) -> int:
     return 0
 
 
-def _train(command: _core.HandedCommand) -> None:
+def _train(command: _core.DelegatedCommand) -> None:
     options, terminal = copied(command.options), _Terminal(command)
     columns = options.columns
     roles = {f"{role}_columns": getattr(columns, role) for role in ("dense", "sparse", "multi", "time", "ignore")}

@@ -169,7 +169,7 @@ class EngineRank(Role):
 
     def _take_part(self, run: _core.Run, past: Past | None) -> Report | None:
         def wait() -> bool:
-            return run.collect(None) is not None
+            return run.receive_result(None) is not None
 
         def make_observer() -> Observer:
             if self._rank != 0:
@@ -177,7 +177,7 @@ class EngineRank(Role):
             callbacks = RemoteCallbacks(self._step_callbacks, functools.partial(self._line.ask, "call_back"))
             observer = Observer(callbacks, self._job.metric_fns, self._relay)
             observer.has_begun = bool(past and past[1])
-            observer.on_attempt = lambda: self._line.tell("attempt", run.past, run.resumed_at)
+            observer.on_attempt = lambda: self._line.tell("attempt", run.restart_history, run.resumed_at)
             return observer
 
         if self._brief.job is None:
@@ -186,5 +186,5 @@ class EngineRank(Role):
             return None
         report: Report | None = self._job.lead(run, make_observer, wait)
         if report is not None:
-            run.hand_out("", None)
+            run.broadcast_result("", None)
         return report

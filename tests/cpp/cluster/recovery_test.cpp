@@ -35,7 +35,7 @@ TEST(Recovery, ShrinksOnlyWhenAReplacementDoesNotLastAndNeverBelowTheLeast) {
 
 TEST(Recovery, LooksForRoomAfterPausesThatDoubleAndUseNoRestart) {
   Recovery recovery({.max_restarts = 0, .min_workers = 1, .cool_down = 10}, 2);
-  const NoRoom no_room(1, "cannot start a worker.", 0);
+  const ResourcesExhausted no_room(1, "cannot start a worker.", 0);
   recovery.after_loss(no_room, true, 0);
   std::vector<int> tries;
   for (int time = 0; time < 200; ++time) {

@@ -36,7 +36,7 @@ struct Counting {
 
   std::map<std::uint64_t, float> marked() {
     std::map<std::uint64_t, float> all;
-    table.read_marked(Reading::kAll, [&](const Page& page) {
+    table.read_snapshot(ReadMode::kAll, [&](const Page& page) {
       for (std::size_t i = 0; i < page.keys.size(); ++i) all[page.keys[i]] = page.weights[i * table.format().values()];
     });
     return all;
@@ -96,7 +96,7 @@ TEST(TablePolicy, AgeEvictsTheLongestUnusedAndFrequencyTheLeastUsed) {
 TEST(TablePolicy, AMarkKeepsTheRowsThatAreEvictedAfterIt) {
   Counting own({.cap = 100});
   for (std::uint64_t round = 0; round < 20; ++round) {
-    own.table.mark();
+    own.table.take_snapshot();
     const std::map<std::uint64_t, float> expected = own.marked();
     ASSERT_EQ(expected.size(), own.rows());
     for (std::uint64_t id = 0; id < 70; ++id) own.step({round * 50 + id, id % 9});

@@ -2,7 +2,7 @@
 #include "base/json_checksum.h"
 #include "model/module_folder.h"
 #include "shoal/shoal.h"
-#include "state/shelf.h"
+#include "state/checkpoint_folder.h"
 #include "targets.h"
 #include "train/position.h"
 
@@ -36,7 +36,7 @@ const fs::path& run_folder() {
   return folder;
 }
 
-fs::path checkpoint_folder() { return Shelf(run_folder()).path_of(1); }
+fs::path checkpoint_folder() { return CheckpointFolder(run_folder()).path_of(1); }
 
 /// A manifest's text without its own checksum, and the way back. Otherwise no edit would get past that check.
 std::string entries_of(const fs::path& manifest) {
@@ -83,7 +83,7 @@ bool open_checkpoint(std::string_view text) {
     const Checkpoint checkpoint = Checkpoint::open(checkpoint_folder(), {});
     Position::from_json(checkpoint.read_entry("position"));
     for (const SavedTable& table : checkpoint.snapshot().tables)
-      table.read(Reading(), [](const Page& page) {
+      table.read(ReadMode(), [](const Page& page) {
         expect(page.weights.size() % std::max<std::size_t>(page.keys.size(), 1) == 0, "a page is ragged");
       });
     return true;

@@ -44,7 +44,7 @@ void serve(bool has_table, Reader& items) {
   GrowingTable table(arena, {.width = 2}, sgd);
   std::array<float, 4> layers{};
   const StoreSpec spec =
-      has_table ? StoreSpec{Pace::kFree, {}, &table} : StoreSpec{Pace::kFree, LayerSlice(sgd, layers)};
+      has_table ? StoreSpec{Consistency::kAsync, {}, &table} : StoreSpec{Consistency::kAsync, LayerSlice(sgd, layers)};
   const std::unique_ptr<Store> store = Store::make(spec, 0, 1, [] {});
   while (!items.rest().empty()) {
     auto request = items.get<Request>();

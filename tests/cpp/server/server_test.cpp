@@ -19,9 +19,9 @@ constexpr std::string_view kSecret = "right";
 /// A server with one table, whose rows are one number that starts at 0 and falls by each gradient.
 class OneServer {
  public:
-  explicit OneServer(Pace pace, Listener listener = Listener::local())
+  explicit OneServer(Consistency consistency, Listener listener = Listener::local())
       : table_(arena_, {.width = 1}, sgd_),
-        spec_{.pace = pace, .table = &table_},
+        spec_{.consistency = consistency, .table = &table_},
         listener_(std::move(listener)),
         addresses_{{"server 0", listener_.endpoint()}},
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
@@ -38,10 +38,10 @@ class OneServer {
  private:
   void serve(const std::stop_token& stop) {
     ServerSocket socket(Secret(std::string(kSecret)), {&listener_, 1}, Server::kQueue);
-    const std::function<void()> beat = [&] {
+    const std::function<void()> heartbeat = [&] {
       if (stop.stop_requested()) throw Aborted();
     };
-    EXPECT_THROW(Server({.workers = kWorkers, .max_staleness = kMaxStaleness}, {&spec_, 1}, socket, beat).run(),
+    EXPECT_THROW(Server({.workers = kWorkers, .max_staleness = kMaxStaleness}, {&spec_, 1}, socket, heartbeat).run(),
                  Aborted);
   }
 
@@ -67,7 +67,7 @@ Client::Ticket ask(Client& client, std::uint64_t least_clock = 0) {
 float weight(Client& client, Client::Ticket ticket) { return client.await(0, ticket).items.array<float>(1)[0]; }
 
 TEST(Server, InStepAppliesNothingUntilAllHavePushed) {
-  const OneServer server(Pace::kSync);
+  const OneServer server(Consistency::kSync);
   const auto fast = server.client(0);
   const auto slow = server.client(1);
   push(*fast, 1, {});
@@ -78,7 +78,7 @@ TEST(Server, InStepAppliesNothingUntilAllHavePushed) {
 }
 
 TEST(Server, InLockstepHoldsAReadUntilTheSlowestHasCaughtUp) {
-  const OneServer server(Pace::kLockstep);
+  const OneServer server(Consistency::kBoundedStaleness);
   const auto fast = server.client(0);
   const auto slow = server.client(1);
   for (std::uint64_t step = 0; step < 3; ++step) push(*fast, 1, {.steps_taken = step, .read_at = step});
@@ -89,7 +89,7 @@ TEST(Server, InLockstepHoldsAReadUntilTheSlowestHasCaughtUp) {
 }
 
 TEST(Server, AtTheFreePaceTurnsAwayWhatIsTooStale) {
-  const OneServer server(Pace::kFree);
+  const OneServer server(Consistency::kAsync);
   const auto client = server.client(0);
   for (std::uint64_t missed = 0; missed <= kMaxStaleness + 1; ++missed) {
     const float before = weight(*client, ask(*client));
@@ -101,7 +101,7 @@ TEST(Server, AtTheFreePaceTurnsAwayWhatIsTooStale) {
 }
 
 TEST(Server, AnswersAMalformedMessageWithAnErrorAndChangesNothing) {
-  const OneServer server(Pace::kFree);
+  const OneServer server(Consistency::kAsync);
   SocketContext context;
   ClientSocket socket(context, server.endpoint(), Secret(std::string(kSecret)), 0, false);
   const auto message = [](const Request& request, const Push& push, const std::vector<float>& gradients) {
@@ -126,7 +126,7 @@ TEST(Server, AnswersAMalformedMessageWithAnErrorAndChangesNothing) {
 
 TEST(Server, AdmitsOnlyThoseWithTheSecret) {
   for (const bool over_tcp : {false, true}) {
-    const OneServer server(Pace::kFree, over_tcp ? Listener::tcp("127.0.0.1", 0) : Listener::local());
+    const OneServer server(Consistency::kAsync, over_tcp ? Listener::tcp("127.0.0.1", 0) : Listener::local());
     SocketContext context;
     ClientSocket stranger(context, server.endpoint(), Secret("wrong"), 0, true);
     stranger.send(

@@ -7,9 +7,9 @@
 namespace shoal {
 namespace {
 
-TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
+TEST(SharedTable, SumsEachRowsGradientsOverReplicasAndTouchesNoOtherRow) {
   Arena arena;
-  const Group group(arena, 1, 3, false);
+  const ReplicaGroup group(arena, 1, 3, false);
   const Optimizer adam({.name = "adam", .lr = 1, .beta1 = 0, .beta2 = 0}, Optimizer::Part::kSparse);
   GrowingTable table(arena, {.width = 1, .shards = 3}, adam);
   SharedTable shared(group, table);
@@ -19,17 +19,17 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
       {Posts{{mix(1), 1}, {mix(2), 1}}, Posts{}, Posts{{mix(1), -3}, {mix(3), 1}, {mix(3), 1}}},
       {Posts{}, Posts{{mix(2), 5}}, Posts{}},
   }};
-  run_on_threads(3, [&](std::size_t lane) {
-    const std::unique_ptr<TablePort> port = shared.make_port(lane);
+  run_on_threads(3, [&](std::size_t replica) {
+    const std::unique_ptr<TableAccessor> accessor = shared.make_accessor(replica);
     for (std::size_t step = 0; step < steps.size(); ++step) {
       std::vector<std::uint64_t> keys;
-      for (const auto& post : steps[step][lane]) keys.push_back(post.first);
-      const Lookup& lookup = port->pull(keys, {step});
-      const std::span<float> gradients = port->fresh_gradients(lookup);
-      for (std::size_t i = 0; i < keys.size(); ++i) gradients[lookup.slots()[i]] += steps[step][lane][i].second;
-      group.barrier(lane);
-      port->update({step}, {});
-      group.barrier(lane);
+      for (const auto& post : steps[step][replica]) keys.push_back(post.first);
+      const Lookup& lookup = accessor->pull(keys, {step});
+      const std::span<float> gradients = accessor->fresh_gradients(lookup);
+      for (std::size_t i = 0; i < keys.size(); ++i) gradients[lookup.slots()[i]] += steps[step][replica][i].second;
+      group.barrier(replica);
+      accessor->update({step}, {});
+      group.barrier(replica);
     }
   });
   const auto weight = [&](std::uint64_t id) { return *static_cast<const float*>(shared.find_one(mix(id))); };
@@ -37,17 +37,17 @@ TEST(SharedTable, SumsEachRowsGradientsOverLanesAndTouchesNoOtherRow) {
   EXPECT_EQ(shared.rows(), 3);
 }
 
-TEST(SharedLayers, EveryLaneSeesTheUpdateFromAllGradients) {
+TEST(SharedLayers, EveryReplicaSeesTheUpdateFromAllGradients) {
   Arena arena;
-  const Group group(arena, 1, 3, false);
+  const ReplicaGroup group(arena, 1, 3, false);
   std::vector<float> weights(10'001, 10);
   const SharedLayers layers(group, weights, Optimizer({.name = "sgd", .lr = 1}, Optimizer::Part::kDense));
-  run_on_threads(3, [&](std::size_t lane) {
-    const std::unique_ptr<LayerPort> port = layers.make_port(lane);
-    std::ranges::fill(port->fresh_gradients(0), static_cast<float>(lane + 1));
-    group.barrier(lane);
-    port->update({}, {});
-    group.barrier(lane);
+  run_on_threads(3, [&](std::size_t replica) {
+    const std::unique_ptr<LayerAccessor> accessor = layers.make_accessor(replica);
+    std::ranges::fill(accessor->fresh_gradients(0), static_cast<float>(replica + 1));
+    group.barrier(replica);
+    accessor->update({}, {});
+    group.barrier(replica);
     EXPECT_THAT(as_vector(layers.weights()), testing::Each(4));
   });
 }

@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "cluster/local_team.h"
+#include "cluster/local_executor.h"
 #include "support/helpers.h"
 #include "train/loop.h"
 
 namespace shoal {
 
 /// The real loop and real workers, training a model whose behaviour a test dictates. Each row's key is its number.
-class ScriptedRun final : public Trainee {
+class ScriptedRun final : public Trainable {
  public:
   ScriptedRun(std::size_t workers, std::size_t threads, std::size_t rows, const std::vector<float>& valid_labels = {})
       : group(arena, workers, threads, false),
@@ -31,16 +31,18 @@ class ScriptedRun final : public Trainee {
     const RowStore valid(valid_);
     const Job job(group, {train, {}, train.size()}, valid, options);
     TrainReport report;
-    LocalTeam team(group, job, *this, timeout, context);
-    Effort effort;
-    report.stop_reason =
-        Loop({options, train_.size(), valid_.size(), callbacks}, team, *this, *safeguard, context, position, effort)
-            .run();
+    LocalExecutor executor(group, job, *this, timeout, context);
+    TrainingCost cost;
+    report.stop_reason = Loop({options, train_.size(), valid_.size(), callbacks}, executor, *this, *snapshot_hooks,
+                              context, position, cost)
+                             .run();
     position.fill(report);
     return report;
   }
 
-  std::unique_ptr<Learner> make_learner(std::size_t lane) override { return std::make_unique<Actor>(*this, lane); }
+  std::unique_ptr<Learner> make_learner(std::size_t replica) override {
+    return std::make_unique<Actor>(*this, replica);
+  }
   void save(const fs::path& /*folder*/, bool /*overwrite*/) const override {
     ADD_FAILURE() << "the loop saves nothing";
   }
@@ -48,12 +50,12 @@ class ScriptedRun final : public Trainee {
   void keep() override { kept_at.push_back(steps_); }
 
   Arena arena;
-  Group group;
+  ReplicaGroup group;
   double timeout = 60;
   Position position;
-  std::shared_ptr<Safeguard> safeguard = std::make_shared<Safeguard>();
+  std::shared_ptr<SnapshotHooks> snapshot_hooks = std::make_shared<SnapshotHooks>();
   /// Runs in the workers, and returns the sum of the losses.
-  std::function<double(std::size_t lane, const Rows&, const StepInfo&)> on_step = [](auto&&...) { return 0; };
+  std::function<double(std::size_t replica, const Rows&, const StepInfo&)> on_step = [](auto&&...) { return 0; };
   /// Runs in the workers.
   std::function<float(std::size_t row, std::uint64_t steps_taken)> logit = [](auto&&...) { return 0; };
   std::vector<std::uint64_t> kept_at;
@@ -61,12 +63,12 @@ class ScriptedRun final : public Trainee {
  private:
   class Actor final : public Learner {
    public:
-    Actor(ScriptedRun& run, std::size_t lane) : run_(run), lane_(lane) {}
+    Actor(ScriptedRun& run, std::size_t replica) : run_(run), replica_(replica) {}
 
     double step(const Rows& rows, const StepInfo& info) override {
-      const double loss = run_.on_step(lane_, rows, info);
-      run_.group.barrier(lane_);
-      if (lane_ == 0) run_.steps_ = info.steps_taken + 1;
+      const double loss = run_.on_step(replica_, rows, info);
+      run_.group.barrier(replica_);
+      if (replica_ == 0) run_.steps_ = info.steps_taken + 1;
       return loss;
     }
 
@@ -77,7 +79,7 @@ class ScriptedRun final : public Trainee {
 
    private:
     ScriptedRun& run_;
-    std::size_t lane_;
+    std::size_t replica_;
   };
 
   Rows train_;

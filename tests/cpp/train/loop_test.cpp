@@ -11,7 +11,7 @@ TEST(Loop, EachRowIsUsedOnceAnEpochInTheSameBatchOnAnyWorkers) {
     ScriptedRun run(workers, threads, 10);
     const auto uses = run.arena.make_array<std::atomic<int>>(20);
     const auto places = run.arena.make_array<std::uint64_t>(20);
-    run.on_step = [&](std::size_t /*lane*/, const Rows& rows, const StepInfo& info) {
+    run.on_step = [&](std::size_t /*replica*/, const Rows& rows, const StepInfo& info) {
       for (std::size_t i = 0; i < rows.size(); ++i) {
         const std::size_t use = static_cast<std::size_t>(info.epoch - 1) * 10 + rows.keys[i];
         ++uses[use];
@@ -28,7 +28,7 @@ TEST(Loop, EachRowIsUsedOnceAnEpochInTheSameBatchOnAnyWorkers) {
 
 TEST(Loop, TheLossIsAMeanOverRowsNotOverWorkers) {
   ScriptedRun run(3, 1, 4);
-  run.on_step = [](std::size_t /*lane*/, const Rows& rows, const StepInfo& /*info*/) {
+  run.on_step = [](std::size_t /*replica*/, const Rows& rows, const StepInfo& /*info*/) {
     return static_cast<double>(std::count(rows.keys.begin(), rows.keys.end(), 3));
   };
   EXPECT_EQ(run.run({.batch_size = 3, .shuffle = false}).history.at(0).train_loss, 0.25);
@@ -105,9 +105,9 @@ TEST(Loop, ACallbackStopsAllWorkersAtTheSameStep) {
   ScriptedRun run(3, 1, 1'000'000);
   const auto steps = run.arena.make_array<std::uint64_t>(3);
   auto& started = run.arena.make<std::atomic<bool>>();
-  run.on_step = [&](std::size_t lane, const Rows& /*rows*/, const StepInfo& /*info*/) {
+  run.on_step = [&](std::size_t replica, const Rows& /*rows*/, const StepInfo& /*info*/) {
     started = true;
-    return ++steps[lane] * 0;
+    return ++steps[replica] * 0;
   };
   StopWhen callback(started);
   const TrainReport report = run.run({.batch_size = 1}, {&callback});
@@ -119,8 +119,8 @@ TEST(Loop, ACallbackStopsAllWorkersAtTheSameStep) {
 
 TEST(Loop, ALossThatTurnsNanEndsTheRunAndKeepsNothingNewer) {
   ScriptedRun run(2, 1, 2, {1});
-  run.on_step = [](std::size_t lane, const Rows& /*rows*/, const StepInfo& info) {
-    return lane == 1 && info.epoch == 2 ? NAN : 0;
+  run.on_step = [](std::size_t replica, const Rows& /*rows*/, const StepInfo& info) {
+    return replica == 1 && info.epoch == 2 ? NAN : 0;
   };
   EXPECT_THAT(message_of<DivergedError>([&] { run.run({.epochs = 3}); }), HasSubstr("at step 2"));
   EXPECT_THAT(run.kept_at, ElementsAre(1));

@@ -65,7 +65,7 @@ class Archive:
         """As the checkpoint of the history's last report."""
         self._encoded += map(json.dumps, self.history[len(self._encoded) :])
         notes = f'{{"history": [{", ".join(self._encoded)}], "passes": {json.dumps(passes)}}}'
-        self._latest = _core.Checkpoint.shelve(self.folder, len(self.history), files, notes, self._latest, self._keep)
+        self._latest = _core.Checkpoint.save(self.folder, len(self.history), files, notes, self._latest, self._keep)
         if self._mirror is not None:
             self._mirror.push()
 
@@ -86,7 +86,7 @@ class Archive:
 
     def _write_record(self, record: Mapping[str, Any]) -> None:
         # These are of the run that this one replaces.
-        _core.clear_shelf(self.folder, self._latest)
+        _core.remove_checkpoints_after(self.folder, self._latest)
         if Path(self.folder, "model", "model.json").exists():
             shutil.rmtree(Path(self.folder, "model"))
         text = json.dumps({"format": "shoal-run", "version": _RECORD_VERSION, **record}, indent=2, default=repr)

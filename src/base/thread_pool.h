@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "base/event_count.h"
+
+namespace shoal {
+
+/// Threads that last from one short job to the next. The thread that calls `run` is the first of them.
+class ThreadPool {
+ public:
+  explicit ThreadPool(std::size_t threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  std::size_t size() const { return errors_.size(); }
+  /// As `run_on_threads`.
+  void run(const std::function<void(std::size_t)>& body);
+
+ private:
+  void serve(std::size_t thread);
+  void take_part(std::size_t thread);
+
+  EventCount started_;
+  EventCount finished_;
+  const std::function<void(std::size_t)>* body_ = nullptr;  ///< Null tells the threads to end.
+  std::vector<std::exception_ptr> errors_;
+  std::vector<std::jthread> others_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "cluster/local_executor.h"
+#include "cluster/process_group.h"
+#include "train/snapshot_manager.h"
+
+namespace shoal {
+
+/// The workers of all hosts, as rank 0 sees them. It gives each order to its own executor and to the other hosts'
+/// leaders, which `follow`.
+class DistributedExecutor final : public Executor {
+ public:
+  DistributedExecutor(const ProcessGroup& process_group, LocalExecutor& own)
+      : process_group_(process_group), own_(own) {}
+
+  SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) override;
+  Histogram progressive() override;
+  std::vector<ReplicaProfile> take_times() override;
+  void score(const std::function<void(const Scored&)>& use) override;
+  std::vector<std::string> worker_state(std::uint64_t steps_taken) override;
+  void request_checkpoint_rows(ReadMode read_mode) override;
+  /// Lets the other hosts end their workers and servers.
+  void dismiss();
+
+  /// Carries out rank 0's orders until it is dismissed.
+  static void follow(const ProcessGroup& process_group, LocalExecutor& own, SnapshotManager& snapshot_manager);
+
+ private:
+  void tell_leaders(std::string_view order) const;
+  std::string answer_of(std::size_t host) const;
+
+  const ProcessGroup& process_group_;
+  LocalExecutor& own_;
+};
+
+}  // namespace shoal

@@ -1,0 +1,284 @@
+#include "cluster/local_executor.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "base/memory.h"
+#include "base/parallel.h"
+#include "base/report.h"
+#include "comm/lost.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::size_t kNobody = SIZE_MAX;
+constexpr std::string_view kAdvice = " If it is only slow, raise --timeout.";
+
+}  // namespace
+
+struct LocalExecutor::Control {
+  EventCount orders;  ///< Also wakes the replicas when the group is aborted.
+  Order order = Order::kTrain;
+  Segment segment;
+  std::size_t round = 0;
+
+  EventCount reports;  ///< Wakes the supervisor.
+  std::atomic<std::size_t> busy = 0;
+  std::atomic<std::size_t> first_failed = kNobody;
+};
+
+struct alignas(kCacheLine) LocalExecutor::Member {
+  std::atomic<bool> busy = true;
+  std::atomic<std::uint64_t> heartbeats = 0;  ///< Of a service.
+  bool diverged = false;
+  bool lacked_room = false;
+  std::array<char, 1024> message{};
+};
+
+LocalExecutor::LocalExecutor(const ReplicaGroup& group, const Job& job, Trainable& trainable, double timeout,
+                             const Context& context, const std::optional<UsersRuntime>& users_runtime)
+    : group_(group),
+      job_(job),
+      trainable_(trainable),
+      timeout_(timeout),
+      context_(context),
+      control_(group.arena().make<Control>()),
+      members_(group.arena().make_array<Member>(group.replicas() + group.services().size())),
+      silences_(members_.size()) {
+  errors_.resize(members_.size());
+  try {
+    start(users_runtime);
+    group.on_supervise([this] { check(); });
+    supervise({});
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+LocalExecutor::~LocalExecutor() { stop(); }
+
+const Service* LocalExecutor::service_of(std::size_t member) const {
+  return member < group_.replicas() ? nullptr : &group_.services()[member - group_.replicas()];
+}
+
+std::vector<std::size_t> LocalExecutor::members_of_worker(std::size_t worker) const {
+  std::vector<std::size_t> members(group_.threads());
+  std::iota(members.begin(), members.end(), worker * group_.threads());
+  for (std::size_t member = group_.replicas(); member < members_.size(); ++member) {
+    const Service& service = *service_of(member);
+    if (service.place == Service::Place::kWorker && service.worker == worker) members.push_back(member);
+  }
+  return members;
+}
+
+void LocalExecutor::start(const std::optional<UsersRuntime>& users_runtime) {
+  control_.busy = group_.replicas();
+  // All forks come before the threads, whose locks a child could inherit taken.
+  std::vector<std::size_t> in_this_process;
+  const std::optional<ForkHooks> engine_hooks =
+      users_runtime ? std::optional(users_runtime->engine_hooks) : std::nullopt;
+  const bool runs_users_code = users_runtime && users_runtime->hooks;
+  for (std::size_t member = group_.replicas(); member < members_.size(); ++member) {
+    const Service::Place place = service_of(member)->place;
+    if (place == Service::Place::kOwnProcess)
+      fork(
+          member, [&] { live(member); }, engine_hooks);
+    if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
+  }
+  const std::size_t workers = group_.replicas() / group_.threads();
+  for (std::size_t worker = 0; worker < workers; ++worker) {
+    const std::vector<std::size_t> members = members_of_worker(worker);
+    if (runs_users_code ? users_runtime->keeps_first_worker && worker == 0 : workers == 1) {
+      in_this_process.insert(in_this_process.end(), members.begin(), members.end());
+    } else {
+      const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
+      fork(members[0], body, runs_users_code ? users_runtime->hooks : engine_hooks);
+    }
+  }
+  for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });
+}
+
+void LocalExecutor::fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
+  try {
+    children_.emplace_back(member, body, hooks);
+  } catch (const ForkFailed& error) {
+    throw ResourcesExhausted(group_.rank_of(member < group_.replicas() ? member : 0), error.what(), 0);
+  }
+}
+
+void LocalExecutor::stop() {
+  group_.on_supervise({});
+  group_.abort();
+  if (Mesh* mesh = group_.mesh()) mesh->abort();
+  control_.orders.notify();
+  threads_.clear();
+  children_.clear();
+}
+
+void LocalExecutor::live(std::size_t member) noexcept {
+  Member& state = members_[member];
+  const auto fail = [&](bool diverged, std::string_view message) {
+    errors_[member] = std::current_exception();
+    state.diverged = diverged;
+    message.copy(state.message.data(), state.message.size() - 1);
+    std::size_t nobody = kNobody;
+    control_.first_failed.compare_exchange_strong(nobody, member);
+    group_.abort();
+    control_.reports.notify();
+  };
+  try {
+    catching_exhaustion(0, [&] {
+      if (member < group_.replicas()) return serve_orders(member);
+      service_of(member)->run([&] {
+        if (group_.aborted()) throw Aborted();
+        ++state.heartbeats;
+      });
+    });
+  } catch (const Aborted&) {
+    // The run is over, or another member has recorded why it cannot go on.
+  } catch (const DivergedError& error) {
+    fail(true, error.what());
+  } catch (const ResourcesExhausted& error) {
+    state.lacked_room = true;
+    fail(false, error.what());
+  } catch (const std::bad_alloc&) {
+    fail(false, out_of_memory());
+  } catch (const std::exception& error) {
+    fail(false, error.what());
+  }
+}
+
+void LocalExecutor::serve_orders(std::size_t replica) {
+  const Job::Replica own = job_.make_replica(replica, trainable_);
+  for (std::uint32_t served = 0;; ++served) {
+    members_[replica].busy = false;
+    if (--control_.busy == 0) control_.reports.notify();
+    while (control_.orders.value() == served && !group_.aborted()) control_.orders.wait(served, 1);
+    group_.heartbeat(replica);
+    if (control_.order == Order::kTrain) {
+      job_.train(own, control_.segment);
+    } else if (control_.order == Order::kScore) {
+      job_.score(own, control_.round);
+    } else {
+      job_.worker_state(own);
+    }
+  }
+}
+
+SegmentStats LocalExecutor::train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) {
+  job_.begin(segment);
+  control_.segment = segment;
+  give(Order::kTrain);
+  supervise([&] {
+    if (on_progress(job_.stats())) job_.request_stop();
+  });
+  return job_.stats();
+}
+
+Scored LocalExecutor::score_round(std::size_t round) {
+  control_.round = round;
+  give(Order::kScore);
+  supervise({});
+  return job_.scored(round);
+}
+
+void LocalExecutor::score(const std::function<void(const Scored&)>& use) {
+  for (std::size_t round = 0;; ++round) {
+    const Scored scored = score_round(round);
+    use(scored);
+    if (!scored.has_more) return;
+  }
+}
+
+std::vector<std::string> LocalExecutor::worker_state(std::uint64_t /*steps_taken*/) {
+  if (!trainable_.has_worker_state()) return {};
+  give(Order::kWorkerState);
+  supervise({});
+  return job_.worker_states();
+}
+
+void LocalExecutor::give(Order order) {
+  control_.order = order;
+  control_.busy = group_.replicas();
+  for (Member& replica : members_.first(group_.replicas())) replica.busy = true;
+  control_.orders.notify();
+}
+
+void LocalExecutor::supervise(const std::function<void()>& poll) {
+  while (true) {
+    const std::uint32_t seen = control_.reports.value();
+    check();
+    if (control_.busy == 0) return;
+    if (poll) poll();
+    control_.reports.wait(seen, ReplicaGroup::kPollSeconds);
+  }
+}
+
+void LocalExecutor::check() {
+  throw_if_failed();
+  throw_if_cancelled(context_);
+  throw_if_stalled();
+}
+
+void LocalExecutor::throw_if_failed() {
+  // A process records its error before it exits, so an exit is looked for first and reported last.
+  const auto ended =
+      std::find_if(children_.begin(), children_.end(), [](Child& child) { return child.process.ending(); });
+  if (const std::size_t member = control_.first_failed; member != kNobody) {
+    const Service* service = service_of(member);
+    if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
+    if (members_[member].lacked_room) throw ResourcesExhausted(group_.rank_of(0), members_[member].message.data(), 0);
+    if (members_[member].diverged) throw DivergedError(members_[member].message.data());
+    blame(member, fmt::format("failed: {}", members_[member].message.data()), false);
+  }
+  if (ended != children_.end()) blame(ended->member, *ended->process.ending() + ".");
+}
+
+void LocalExecutor::throw_if_stalled() {
+  // What has nothing to do is given a count that changes.
+  const std::uint64_t moving = ~++checks_;
+  const double stalled = stall_.observe(control_.busy > 0 ? group_.progress_count() : moving);
+  for (std::size_t member = 0; member < members_.size(); ++member) {
+    const Service* service = service_of(member);
+    const bool watched =
+        service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
+    const std::uint64_t signs = service != nullptr ? members_[member].heartbeats.load() : group_.liveness_count(member);
+    if (silences_[member].observe(watched ? signs : moving) > timeout_)
+      blame(member, fmt::format("made no progress for {} s.{}", timeout_, kAdvice));
+  }
+
+  // All wait for something. If that is a worker on another host, its own supervisor gets the time to name it.
+  constexpr double kGraceSeconds = 2;
+  if (stalled <= timeout_ + kGraceSeconds) return;
+  for (std::size_t replica = 0; replica < group_.replicas(); ++replica) {
+    if (members_[replica].busy && group_.awaited_by(replica) != nullptr)
+      blame(replica, fmt::format("has waited {} s for {}.{}", timeout_, group_.awaited_by(replica), kAdvice));
+  }
+  const Mesh* mesh = group_.mesh();
+  const std::string awaited =
+      mesh != nullptr ? fmt::format("rank {}", group_.hosts().leader_of(mesh->awaited_host())) : "the other workers";
+  blame(0, fmt::format("has waited {} s for {}.{}", timeout_, awaited, kAdvice));
+}
+
+void LocalExecutor::blame(std::size_t member, std::string_view what, bool is_lost) {
+  const Service* service = service_of(member);
+  const std::size_t replica = service != nullptr ? service->worker * group_.threads() : member;
+  const bool has_own_process = service != nullptr && service->place == Service::Place::kOwnProcess;
+  const std::size_t first_member = has_own_process ? member : group_.worker_of(replica) * group_.threads();
+  const auto child =
+      std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
+  const int rank = group_.rank_of(replica);
+  const std::uint64_t step = job_.step_of(replica);
+  const std::string message =
+      fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
+                  has_own_process ? service->name : fmt::format("worker {}", rank),
+                  child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what);
+  if (is_lost) throw WorkerLost(rank, message, step);
+  throw WorkerError(rank, message);
+}
+
+}  // namespace shoal

@@ -1,0 +1,125 @@
+#include "python/trainable.h"
+
+namespace shoal::python {
+namespace {
+
+class PythonTrainable final : public Trainable {
+ public:
+  PythonTrainable(nb::handle trainable, const ModuleInputs& inputs)
+      : trainable_(trainable), inputs_(inputs), scale_(nb::cast<Scale>(trainable.attr("scale"))) {}
+
+  Scale scale() const override { return scale_; }
+
+  bool has_worker_state() const override { return true; }
+
+  std::string describe() const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::string>(trainable_.attr("description"));
+  }
+
+  void adapt(Snapshot& snapshot) override {
+    const nb::gil_scoped_acquire gil;
+    trainable_.attr("adapt")(nb::cast(snapshot, nb::rv_policy::reference));
+  }
+
+  void restore(const std::vector<std::string>& learners) override {
+    const nb::gil_scoped_acquire gil;
+    nb::list states;
+    for (const std::string& learner : learners) states.append(to_bytes(learner));
+    trainable_.attr("memories") = states;
+  }
+
+  std::unique_ptr<Learner> make_learner(std::size_t replica) override {
+    // The trainable keeps it alive.
+    return std::make_unique<Worker>(in_worker([&] { return trainable_.attr("make_learner")(replica).ptr(); }), inputs_);
+  }
+
+  void measure(const Scored& scored, MetricsAccumulator& metrics) override {
+    const nb::gil_scoped_acquire gil;
+    const auto [scores, loss] =
+        nb::cast<std::pair<Input<float>, double>>(trainable_.attr("measure")(copy_matrix(scored.outputs)));
+    metrics.add(values_of(scores), scored.targets());
+    metrics.add_loss(loss);
+  }
+
+  void keep() override {
+    const nb::gil_scoped_acquire gil;
+    trainable_.attr("keep")();
+  }
+
+  void adopt(const fs::path& folder) override {
+    const nb::gil_scoped_acquire gil;
+    trainable_.attr("adopt")(folder.string());
+  }
+
+  void save(const fs::path& folder, bool overwrite) const override {
+    const nb::gil_scoped_acquire gil;
+    trainable_.attr("save")(folder.string(), overwrite);
+  }
+
+ private:
+  class Worker final : public Learner {
+   public:
+    Worker(nb::handle learner, const ModuleInputs& inputs)
+        : learner_(learner),
+          inputs_(inputs),
+          looks_ahead_(in_worker([&] { return nb::cast<bool>(learner.attr("looks_ahead")); })) {}
+
+    bool looks_ahead() const override { return looks_ahead_; }
+
+    double step(const Rows& rows, const StepInfo& info) override {
+      return in_worker([&] {
+        std::optional<Batch> next;
+        if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows);
+        const auto loss = nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows), info, std::move(next)));
+        if (info.scores != nullptr)
+          std::copy_n(nb::cast<Input<float>>(learner_.attr("scores")).data(), rows.size(), info.scores);
+        return loss;
+      });
+    }
+
+    void flush() override {
+      in_worker([&] { learner_.attr("rest")(); });
+    }
+
+    void align() override {
+      in_worker([&] { learner_.attr("align")(); });
+    }
+
+    std::string worker_state() override {
+      return in_worker([&] { return std::string(text_of(nb::cast<nb::bytes>(learner_.attr("remember")()))); });
+    }
+
+    void score(const Rows& rows, Range range, const Outputs& outputs) override {
+      in_worker([&] {
+        const auto values = nb::cast<Input<float>>(learner_.attr("score")(Batch(inputs_, rows)));
+        std::copy_n(values.data(), values.size(), outputs.rows(range, values.size() / range.size()).data);
+      });
+    }
+
+    std::string take_trace() override {
+      return in_worker([&] { return nb::cast<std::string>(learner_.attr("take_trace")()); });
+    }
+
+    void end_scoring() override {
+      in_worker([&] { learner_.attr("end_scoring")(); });
+    }
+
+   private:
+    nb::handle learner_;
+    const ModuleInputs& inputs_;
+    bool looks_ahead_;
+  };
+
+  nb::handle trainable_;
+  const ModuleInputs& inputs_;
+  Scale scale_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trainable> adapt_trainable(nb::handle trainable, const ModuleInputs& inputs) {
+  return std::make_unique<PythonTrainable>(trainable, inputs);
+}
+
+}  // namespace shoal::python

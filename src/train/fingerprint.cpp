@@ -1,0 +1,211 @@
+#include "train/fingerprint.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <unordered_map>
+
+#include "base/json_counts.h"
+#include "base/report.h"
+#include "base/text.h"
+#include "model/catalog.h"
+#include "train/report_json.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::string_view kChanged = "{} is {}, but was {}";
+
+std::string text_of(const Json& value) {
+  if (value.is_null()) return "absent";
+  return printable(value.is_string() ? value.get<std::string>()
+                                     : value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+/// Both are objects, whose keys can begin a sentence. `form` gets a key, its present value and the one before.
+std::vector<std::string> differences(const Json& before, const Json& present, std::string_view form = kChanged) {
+  std::vector<std::string> found;
+  if (before == present) return found;
+  const auto compare = [&](const std::string& key, const Json& old, const Json& now) {
+    if (old != now) found.push_back(fmt::format(fmt::runtime(form), printable(key), text_of(now), text_of(old)));
+  };
+  // An ordered object finds a key by going through all, and these may have one for each column.
+  std::unordered_map<std::string, Json> unmatched;
+  for (const auto& [key, old] : before.items()) unmatched.emplace(key, old);
+  for (const auto& [key, now] : present.items()) {
+    const auto old = unmatched.extract(key);
+    compare(key, old.empty() ? Json() : old.mapped(), now);
+  }
+  for (const auto& [key, old] : before.items()) {
+    if (unmatched.contains(key)) compare(key, old, Json());
+  }
+  return found;
+}
+
+std::string joined(std::vector<std::string> differences) {
+  constexpr std::size_t kMostShown = 3;
+  if (differences.size() > kMostShown + 1) {
+    differences[kMostShown] = fmt::format("and {} more", differences.size() - kMostShown);
+    differences.resize(kMostShown + 1);
+  }
+  return fmt::format("{}", fmt::join(differences, "; "));
+}
+
+/// Sets the keys of an object in constant time each. A key may come twice, because long names are cut short in them.
+class KeySetter {
+ public:
+  explicit KeySetter(Json& object) : object_(object) {}
+
+  void set(const std::string& key, const std::string& value) {
+    const auto [place, is_new] = places_.emplace(key, std::ssize(object_));
+    if (is_new) add_key(object_, key);
+    (object_.get_ref<Json::object_t&>().begin() + place->second)->second = value;
+  }
+
+ private:
+  Json& object_;
+  std::unordered_map<std::string, std::ptrdiff_t> places_;
+};
+
+/// All that decides which state is kept beside the weights.
+Json rules_of(const TrainOptions& options) {
+  const auto rule = [](const OptimizerOptions& each) {
+    return each.name + (each.momentum > 0 ? " with momentum" : "");
+  };
+  Json rules = {{"--optimizer", rule(options.optimizer)}, {"--sparse-optimizer", rule(options.sparse_optimizer)}};
+  if (!options.wide_optimizer.name.empty()) rules["--wide-optimizer"] = rule(options.wide_optimizer);
+  const Json tables = table_settings(options);
+  for (const auto& [key, value] : tables.items()) rules[flag_of(key)] = value;
+  return rules;
+}
+
+}  // namespace
+
+RunFingerprint::RunFingerprint(const Checkpoint& checkpoint)
+    : json_(checkpoint.entry("run")), source_(shown(checkpoint.folder())) {}
+
+void RunFingerprint::require(const char* part, const Json& present) {
+  // Text that is not UTF-8 must compare as it is stored.
+  const Json stored = parse_with_counts<Json>(to_text(present));
+  if (!json_.contains(part)) json_[part] = stored;
+  const std::vector<std::string> found = differences(
+      json_[part], stored,
+      std::string_view(part) == "values" ? "{} has other values in the training or validation rows" : kChanged);
+  if (found.empty()) return;
+  if (source_.empty()) throw InputError(fmt::format("the data changed during the run: {}.", joined(found)));
+  throw InputError(
+      fmt::format("{}: cannot go on from this checkpoint: {}. Undo the change, or train on from a finished model with "
+                  "--warm-start and another --out.",
+                  source_, joined(found)));
+}
+
+void RunFingerprint::require_settings(const TrainOptions& options, bool is_builtin, const Context& context) {
+  const LoopOptions& loop = options.loop;
+  const ModelOptions& model = options.model;
+  require("kind", {{"the model", is_builtin ? model.name : "a PyTorch module"}});
+  Json fixed = {{"--batch-size", loop.batch_size},
+                {"--seed", loop.seed},
+                {"shuffling", loop.shuffle},
+                {"--min-count", options.min_count}};
+  if (options.split != "random") fixed["--split"] = options.split;
+  if (options.keep_negatives != 1) fixed["--keep-negatives"] = options.keep_negatives;
+  if (loop.progressive) fixed["--progressive"] = true;
+  if (is_builtin) fixed.update(rules_of(options));
+  // A twin's are in the description of the module.
+  const Json own = is_builtin ? shoal::to_json(model) : Json::object();
+  for (const auto& [key, value] : own.items()) {
+    if (key != "name") fixed[flag_of(key)] = value;
+  }
+  require("settings", fixed);
+  if (!is_builtin) return;
+
+  const Json settings = settings_to_json(options, true);
+  for (const char* part : {"optimizer", "sparse_optimizer", "wide_optimizer"}) {
+    if (!settings.contains(part)) continue;
+    if (json_.contains(part) && json_[part] != settings[part])
+      warn(context, fmt::format("the {} goes on with other settings: {}.", part,
+                                joined(differences(json_[part], settings[part]))));
+    json_[part] = settings[part];
+  }
+}
+
+void RunFingerprint::require_columns(const Schema& schema, bool is_scaled) {
+  Json roles = {{"the scaling of dense columns", is_scaled}};
+  Json order = Json::array();
+  KeySetter keys(roles);
+  for (const Column& column : schema.columns) {
+    if (column.role == Role::kIgnored) continue;
+    keys.set(fmt::format("column {}", in_quotes(column.name)), column.role == Role::kMulti
+                                                                   ? fmt::format("multi with {} ids", column.slots)
+                                                                   : std::string(role_name(column.role)));
+    if (!column.table.empty()) keys.set(fmt::format("the table of column {}", in_quotes(column.name)), column.table);
+  }
+  if (!schema.classes.empty()) roles["--classes"] = schema.classes;
+  for (const StepOptions& step : schema.steps)
+    roles["the preprocessing"].push_back({step.name, step.columns, step.argument});
+  order.push_back(schema.names(Role::kDense));
+  order.push_back(schema.field_names());
+  require("columns", roles);
+  require("order", {{"the order of the columns", order}});
+}
+
+void RunFingerprint::require_rows(const TrainingData& data) {
+  require("rows",
+          {{"the number of training rows", data.train_rows}, {"the number of validation rows", data.valid_rows}});
+  Json values = Json::object();
+  KeySetter keys(values);
+  for (const Column& column : data.schema.columns) {
+    if (column.role != Role::kIgnored && column.origin != Column::Origin::kStep)
+      keys.set(fmt::format("column {}", in_quotes(column.name)), in_hex(data.digest.at(column.name)));
+  }
+  require("values", values);
+  const Scaler& scaler = data.preprocessor.scaler;
+  json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
+  if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
+}
+
+Guesses RunFingerprint::resolve_guesses(Guesses wanted) {
+  if (!json_.contains("columns") && wanted == Guesses::kFull) json_["guesses"] = "full";
+  return json_.contains("guesses") ? Guesses::kFull : Guesses::kPlain;
+}
+
+int RunFingerprint::resolve_revision() {
+  if (!json_.contains("columns")) json_["revision"] = kRevision;
+  return json_.value("revision", kFirstRevision);
+}
+
+bool RunFingerprint::resolve_rates(bool wanted) {
+  if (!json_.contains("columns") && wanted) json_["rates"] = "by fields";
+  return json_.contains("rates");
+}
+
+void RunFingerprint::require_module(const Json& description) { require("module", description); }
+
+void RunFingerprint::require_same_module(const std::string& description, const Hosts& hosts) {
+  const std::string first = hosts.broadcast(description);
+  if (first == description) return;
+  const std::vector<std::string> found =
+      differences(Json::parse(first), Json::parse(description), "{} is {}, but {} on rank 0");
+  if (!found.empty())
+    throw InputError(fmt::format("{}. Start all ranks with the same module and settings.", joined(found)));
+}
+
+bool RunFingerprint::has_rules_of(const TrainOptions& options, bool suits_rates) const {
+  if (json_.contains("rates") != suits_rates) return false;
+  const Json& settings = json_.at("settings");
+  const Json rules = rules_of(options);
+  const auto is_the_same = [&](const char* flag) { return settings.value(flag, Json()) == rules.value(flag, Json()); };
+  const auto is_unused = [&](const char* flag) { return !settings.contains(flag) && !rules.contains(flag); };
+  // The rows of a table with a policy tell when they were used, which a new run counts anew.
+  return std::ranges::all_of(std::array{"--optimizer", "--sparse-optimizer", "--wide-optimizer"}, is_the_same) &&
+         std::ranges::all_of(std::array{"--admit-after", "--table-cap", "--vectors", "--freeze"}, is_unused);
+}
+
+std::optional<Scaler> RunFingerprint::scaler() const {
+  if (!json_.contains("scaler")) return std::nullopt;
+  const Json& scaler = json_["scaler"];
+  return Scaler{scaler.at("means"), scaler.at("factors"), scaler.at("enabled"),
+                scaler.value("linear", std::vector<std::size_t>())};
+}
+
+}  // namespace shoal
