@@ -42,7 +42,7 @@ void warn_of_flags(const std::vector<nb::bytes>& given) {
   for (const std::string& warning : warnings) warn(console.context(), warning);
 }
 
-std::unique_ptr<DelegatedCommand> find_handed(const std::vector<nb::bytes>& given) {
+std::unique_ptr<DelegatedCommand> find_delegated(const std::vector<nb::bytes>& given) {
   const cli::Command command = parse_or_nothing(given);
   const auto* train = std::get_if<cli::TrainCommand>(&command);
   if (train == nullptr || !train->needs_python()) return nullptr;
@@ -77,8 +77,8 @@ void bind_command(nb::module_& module) {
       "arguments"_a);
 
   nb::class_<DelegatedCommand>(module, "DelegatedCommand")
-      .def_static("find", find_handed, "arguments"_a,
-                  nb::sig("def find(arguments: Sequence[bytes]) -> HandedCommand | None"))
+      .def_static("find", find_delegated, "arguments"_a,
+                  nb::sig("def find(arguments: Sequence[bytes]) -> DelegatedCommand | None"))
       .def_prop_ro("options", [](const DelegatedCommand& self) { return self.command.options; })
       .def_prop_ro("cluster", [](const DelegatedCommand& self) { return self.command.cluster; })
       .def(
