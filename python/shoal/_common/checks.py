@@ -19,21 +19,21 @@ def assign(options: object, field: str, value: object, argument: str | None = No
 
 
 def check_names(given: Iterable[object], known: Collection[str], what: str) -> None:
-    """`what` completes "there is no"."""
+    """Raises an error for the first name that is not known. `what` completes "there is no"."""
     for name in given:
         if name not in known:
-            raise InputError(f"there is no {what} {name!r}. {advice_on(name, known)}")
+            raise InputError(f"there is no {what} {name!r}. {suggest_name(name, known)}")
 
 
-def advice_on(name: object, known: Collection[str]) -> str:
-    """For a name that is not among the `known`: one that is spelled much like it, or one of few with that word."""
+def suggest_name(name: object, known: Collection[str]) -> str:
+    """Returns a sentence that suggests a known name with a similar spelling or the same word, or else lists all."""
     longer = sorted((each for each in known if name in each.split("_")), key=len)
     near = difflib.get_close_matches(str(name), known, n=1) or (longer if len(longer) <= 2 else [])
     return f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
 
 
 def check_count(name: str, value: object, least: int = 1, optional: bool = True) -> None:
-    """If it is `optional`, None passes."""
+    """Raises unless the value is a whole number of at least `least`, or is None and `optional`."""
     if not ((value is None and optional) or (isinstance(value, int) and value >= least)):
         bound = f"at least {least}" if least else "0 or more"
         raise InputError(f"{name} must be a whole number, {bound}, but is {value!r}.")
@@ -45,14 +45,14 @@ def is_unknown_name(error: BaseException) -> bool:
 
 
 def as_list(value: Any) -> list[Any]:
-    """None is no item, and anything but a collection is one."""
+    """Returns the items of a collection. None has no items, and any other value, such as a string, is one item."""
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def as_dict(name: str, value: Any) -> dict[str, Any]:
-    """A copy. None is an empty one."""
+    """Returns a copy of the argument of that name, in which None stands for an empty dict."""
     try:
         return {} if value is None else dict(value)
     except (TypeError, ValueError):
@@ -60,6 +60,7 @@ def as_dict(name: str, value: Any) -> dict[str, Any]:
 
 
 def as_path(path: str | os.PathLike[str], name: str = "the path") -> str:
+    """Returns the argument of that name as a string, with "~" expanded."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise InputError(f"{name} must be a string or a Path, but is {path!r:.80}.")
     return os.path.expanduser(os.fspath(path))

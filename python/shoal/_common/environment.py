@@ -1,17 +1,22 @@
-"""The caller's environment, while a worker runs in its process."""
+"""Protects the caller's environment variables while a worker runs in the caller's process."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 
 @contextlib.contextmanager
-def lending_environment() -> Iterator[None]:
-    """It touches only the variables that have changed, because other threads may be reading the rest."""
+def restoring_environment(names: Collection[str] | None = None) -> Iterator[None]:
+    """Gives the named variables, or all of them, their present values back afterwards.
+
+    Only those that have changed are touched, because other threads may be reading the rest.
+    """
     before = dict(os.environ)
     try:
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+        for name in before.keys() | os.environ.keys() if names is None else names:
+            if name not in before:
+                os.environ.pop(name, None)
+            elif os.environ.get(name) != before[name]:
+                os.environ[name] = before[name]

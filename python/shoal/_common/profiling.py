@@ -1,18 +1,13 @@
-"""The profile of a user's own loop, in one worker."""
+"""Times the wait for batches in a user's own loop."""
 
-from __future__ import annotations
-
-import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shoal import _core
-from shoal._common.worker import Worker
 from shoal._core import InPhase, Phase
 
 
 def timed(batches: Iterable[Any]) -> Iterator[Any]:
-    """A profile counts the wait for each as one for data."""
+    """Yields the batches. A profile counts the wait for each one as time spent on data."""
     source = iter(batches)
     while True:
         with InPhase(Phase.DATA):
@@ -20,27 +15,3 @@ def timed(batches: Iterable[Any]) -> Iterator[Any]:
         if batch is source:
             return
         yield batch
-
-
-class Profiling(contextlib.ExitStack):
-    """Unless it `is_on`, it does nothing."""
-
-    def __init__(self, worker: Worker, is_on: bool) -> None:
-        super().__init__()
-        self._worker, self._stopwatch = worker, _core.Stopwatch() if is_on else None
-        self._trace: Any = None
-
-    def __enter__(self) -> Profiling:
-        if self._stopwatch is not None and self._worker.exchange is not None:
-            from shoal.torch._parallel.profiling import following_torch
-
-            self._trace = self.enter_context(following_torch())
-        if self._stopwatch is not None:
-            self.enter_context(self._stopwatch)
-        return self
-
-    def take(self) -> bytes:
-        """What has happened since the last call, for the driver's `Profile`."""
-        if self._stopwatch is None:
-            return b""
-        return self._stopwatch.take(self._worker.context.world_rank, self._trace.take() if self._trace else "")

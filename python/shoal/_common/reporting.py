@@ -13,12 +13,12 @@ from shoal._common.errors import ShoalError, ShoalWarning, reword
 
 
 class Reporter:
-    """The bindings call `log`, `progress` and `poll`."""
+    """Shows the user the messages and progress of a call into the engine, which calls `log`, `progress` and `poll`."""
 
     def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
         self.names: dict[str, str] = {}
-        """What messages call the temporary folders that stand in for the user's."""
+        """Maps each temporary folder that stands in for a URL to the name that messages give instead."""
         self._bar: Any = None
         self._epoch = 0
 
@@ -34,10 +34,11 @@ class Reporter:
             print_log(message, sys.stderr)
 
     def poll(self) -> None:
-        """What it raises ends the engine's call."""
+        """Runs many times a second. A subclass can raise an exception here to end the engine's call."""
 
     @contextlib.contextmanager
     def renaming_errors(self) -> Iterator[None]:
+        """Puts the user's names in place of the temporary folders in any of Shoal's errors."""
         try:
             yield
         except ShoalError as error:
@@ -98,7 +99,7 @@ def _open_bar(title: str, total: int, done: int) -> Any:
 
 
 def warn(message: str) -> None:
-    """The warning points at the user's line."""
+    """Issues a `ShoalWarning` that points at the user's line."""
     frame, depth = sys._getframe(), 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "shoal":
         frame, depth = frame.f_back, depth + 1
@@ -107,6 +108,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def reporting(verbose: bool = False) -> Iterator[tuple[Reporter, _core.Context]]:
+    """Gives a reporter, and the context through which the engine reaches it. Closes the progress bar afterwards."""
     reporter = Reporter(verbose)
     try:
         yield reporter, _core.Context(reporter)
@@ -118,8 +120,8 @@ def format_figure(value: object) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
-def framed(page: str) -> str:
-    """For a notebook, whose styles and the page's must not meet."""
-    import html
+def as_iframe(page: str) -> str:
+    """Wraps an HTML page for a notebook, so that the styles of the two stay apart."""
+    import html  # Its table of entities would slow down `import shoal`.
 
     return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width: 100%; height: 780px; border: 0"></iframe>'

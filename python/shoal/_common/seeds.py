@@ -6,7 +6,7 @@ import sys
 
 
 def reseed(*parts: int) -> None:
-    """Python's, and NumPy's and PyTorch's if they are loaded."""
+    """Seeds Python's generator from a hash of the parts, and also NumPy's and PyTorch's if they are loaded."""
     seed = int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=4).digest(), "little")
     random.seed(seed)
     if "numpy" in sys.modules:

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 _deferred: dict[threading.Thread, list[BaseException]] = {}
+"""The list of each thread that is within `deferring_signals`."""
 
 
 def _exit(number: int, _: object) -> None:
@@ -34,7 +35,7 @@ def sigterm_as_exit(has_work_to_save: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
-    """The first exception that a signal's handler raises goes to the list instead. A later one is also raised."""
+    """Appends the exceptions of signal handlers to the list. The first is held back, and any later one is raised."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
@@ -60,7 +61,7 @@ def deferring_signals(raised: list[BaseException]) -> Iterator[None]:
                 signal.signal(number, handler)
 
 
-def pass_on_interrupt(thread: threading.Thread) -> None:
-    """Acts as a first Ctrl-C for that thread, if it is deferring signals now."""
+def forward_interrupt(thread: threading.Thread) -> None:
+    """Acts as a first Ctrl-C for the thread, if it is deferring signals now. Real signals reach only the main one."""
     if (raised := _deferred.get(thread)) == []:
         raised.append(KeyboardInterrupt())

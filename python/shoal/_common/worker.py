@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from shoal._common.environment import restoring_environment
 from shoal._common.errors import InputError
 
 
 @dataclass(frozen=True)
 class TrainContext:
-    """Where a worker stands among the others."""
+    """A worker's rank among all workers and among those of its node, with the getters of Ray Train's context."""
 
     world_rank: int
     world_size: int
@@ -39,41 +40,47 @@ class TrainContext:
 
 @dataclass
 class Worker:
+    """The state of the worker that this process is: its rank, seed, device and datasets."""
+
     contexts: Mapping[int, TrainContext]
-    """Of the ranks that this process may become."""
+    """A context for each rank that this process, or a fork of it, may become."""
     seed: int
     rank: int | None = None
+    """The rank is None in a supervisor, which only forks workers."""
     shards: Mapping[str, Any] = field(default_factory=dict)
     passes: dict[str, int] = field(default_factory=dict)
-    """The epochs that each shard and data loader has begun."""
+    """The number of epochs that each shard and data loader has begun."""
     loaders: int = 0
+    """The number of data loaders that have been prepared."""
     device: str = "cpu"
     owns_loop: bool = False
     """Whether the user's code decides when to take a step, so that all workers need equally many batches."""
     exchange: Any = None
-    """Trades arrays with the other workers, if it has joined them."""
+    """The collectives with the other workers, if this worker has joined a process group."""
     session: Any = None
-    """A training function's."""
+    """The session of the training function, if this worker runs one."""
     tell: Callable[..., None] = lambda *message: None
-    """Gives the driver's handler a message that is in no hurry."""
+    """Sends the driver's request handler a message that needs no answer and may arrive late."""
 
     @property
     def context(self) -> TrainContext:
         return self.contexts[self.rank or 0]
 
     def begin_pass(self, name: str) -> int:
-        """Counted from 1."""
+        """Returns the number of the epoch that the named shard or loader begins now, counted from 1."""
         self.passes[name] = self.passes.get(name, 0) + 1
         return self.passes[name]
 
 
-_present: Worker | None = None
+_current: Worker | None = None
+"""Functions such as `shoal.train.report` take no context, so they find their worker here."""
 
 
 def this_worker(what: str) -> Worker:
-    if _present is None or _present.rank is None:
+    """Returns the worker that this process is. Elsewhere it raises an error that starts with `what`."""
+    if _current is None or _current.rank is None:
         raise InputError(f"{what} only in a worker: in a training function, a module's forward, or on_step_end.")
-    return _present
+    return _current
 
 
 def rank_variables(context: TrainContext) -> dict[str, str]:
@@ -92,24 +99,24 @@ def rank_variables(context: TrainContext) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def offering(worker: Worker) -> Iterator[None]:
-    """To this process, and to those that are forked meanwhile."""
-    global _present
-    earlier, _present = _present, worker
-    # With rank_0_in_caller, the caller's own process becomes a worker for a while.
-    variables = {name: os.environ.get(name) for name in rank_variables(TrainContext(0, 1, 0, 1, 0))}
+def acting_as(worker: Worker) -> Iterator[None]:
+    """Makes `this_worker` return the worker, in this process and in those that are forked meanwhile."""
+    global _current
+    earlier, _current = _current, worker
     try:
-        yield
+        # With rank_0_in_caller, the caller's own process becomes a worker for a while.
+        with restoring_environment(rank_variables(TrainContext(0, 1, 0, 1, 0))):
+            yield
     finally:
-        _present = earlier
-        for name, value in variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _current = earlier
 
 
-def become(rank: int) -> None:
-    if _present is not None and _present.rank != rank:
-        _present.rank = rank
-        os.environ.update(rank_variables(_present.context))
+def current_rank() -> int | None:
+    return None if _current is None else _current.rank
+
+
+def set_rank(rank: int) -> None:
+    """Tells a forked process which of the workers it has become."""
+    if _current is not None and _current.rank != rank:
+        _current.rank = rank
+        os.environ.update(rank_variables(_current.context))

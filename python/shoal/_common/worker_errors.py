@@ -11,9 +11,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.errors import DivergedError, InputError, Stopped, WorkerError
-
-working_rank: int | None = None
-"""Set in the process of a worker that runs the user's code."""
+from shoal._common.worker import set_rank
 
 
 def flush_output() -> None:
@@ -23,7 +21,7 @@ def flush_output() -> None:
 
 
 @contextlib.contextmanager
-def failing_together(run: _core.Run) -> Iterator[None]:
+def announcing_failure(run: _core.Run) -> Iterator[None]:
     """Tells the other ranks of any exception, and ends the run's connections in any case."""
     try:
         yield
@@ -38,45 +36,48 @@ def failing_together(run: _core.Run) -> Iterator[None]:
         run.close()
 
 
-class Failures:
-    """For the workers of this host, whose `ranks` it is given. Make it before they start."""
+class ExceptionChannel:
+    """Carries exceptions from the engine's forked workers to their supervisor, through shared memory.
+
+    It serves the `ranks` of one host, and must be made before they are forked.
+    """
 
     def __init__(self, ranks: list[int]) -> None:
         self._ranks = ranks
         self._channel = _core.Channel(len(ranks))
 
     @contextlib.contextmanager
-    def watching(self, rank: int) -> Iterator[None]:
-        """Surrounds each call into the user's code in a worker."""
-        global working_rank
-        working_rank = rank
+    def capturing(self, rank: int) -> Iterator[None]:
+        """Surrounds each call into the user's code in a worker, and sends what that raises to the supervisor."""
+        set_rank(rank)
         try:
             yield
         except Stopped:
             raise
         except BaseException as error:
-            self._channel.send(self._ranks.index(rank), pickle.dumps(_take_apart(error, rank)))
+            self._channel.send(self._ranks.index(rank), pickle.dumps(_serialize(error, rank)))
             raise
         finally:
             # A worker is killed when the run ends, and would take what the user printed with it.
             flush_output()
 
     def explain(self, error: WorkerError) -> WorkerError:
-        """An error with the worker's traceback that is also of the type that was raised there, if one was."""
+        """Adds the traceback and the type of the exception that the failed worker sent, if it sent one."""
         message = error.rank in self._ranks and self._channel.receive(self._ranks.index(error.rank))
         if not message:
             return error
         text, parts = pickle.loads(message)
-        return _blend(f"{error}{text}", error.rank, parts)
+        return _rebuild(f"{error}{text}", error.rank, parts)
 
 
-def from_elsewhere(error: BaseException, rank: int) -> WorkerError:
-    """The same for an exception in this process, which is not the caller's. The result can be pickled."""
-    text, parts = _take_apart(error, rank)
-    return _blend(f"rank {rank} failed{text}", rank, parts)
+def as_worker_error(error: BaseException, rank: int) -> WorkerError:
+    """Turns an exception in a worker's process into an error with its traceback and type that can be pickled."""
+    text, parts = _serialize(error, rank)
+    return _rebuild(f"rank {rank} failed{text}", rank, parts)
 
 
-def _take_apart(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
+def _serialize(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
+    """Returns the text with the user's frames, and separate pickles of the arguments, attributes and classes."""
     frames = traceback.TracebackException.from_exception(error)
     ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
     theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
@@ -85,28 +86,29 @@ def _take_apart(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
     return text, [_try_pickle(part) for part in (error.args, vars(error), *type(error).__mro__)]
 
 
-def _blend(text: str, rank: int, parts: list[bytes]) -> WorkerError:
-    arguments, attributes, *lineage = map(_try_unpickle, parts)
-    kind = next((kind for kind in lineage if kind is not None and issubclass(kind, Exception)), Exception)
-    members = {"__str__": lambda self: text, "__reduce__": lambda self: (_blend, (text, rank, parts))}
+def _rebuild(text: str, rank: int, parts: list[bytes]) -> WorkerError:
+    """Returns a `WorkerError` that is also of the nearest of the exception's classes that can be unpickled here."""
+    arguments, attributes, *classes = map(_try_unpickle, parts)
+    kind = next((kind for kind in classes if kind is not None and issubclass(kind, Exception)), Exception)
+    members = {"__str__": lambda self: text, "__reduce__": lambda self: (_rebuild, (text, rank, parts))}
     result: WorkerError = type("WorkerError", (WorkerError,), {**members, "__module__": "shoal"})()
     for bases in ((kind, WorkerError), (WorkerError, kind)):
         with contextlib.suppress(TypeError):
-            blended: Any = type(kind.__name__, bases, {**members, "__module__": kind.__module__})
+            combined: Any = type(kind.__name__, bases, {**members, "__module__": kind.__module__})
             # Only the built-in class that gives it its layout can make it.
-            result = (OSError if issubclass(blended, OSError) else blended).__new__(blended)
+            result = (OSError if issubclass(combined, OSError) else combined).__new__(combined)
     result.args = arguments or ()
     vars(result).update(attributes or {}, rank=rank)
     return result
 
 
 def pickler() -> Any:
-    """Ray's own cloudpickle if Ray is in use, because only one copy of it can know a class that comes back."""
+    """Returns Ray's own cloudpickle if Ray is in use, because only one copy can know a class that comes back."""
     return sys.modules.get("ray.cloudpickle") or importlib.import_module("cloudpickle")
 
 
 def pickled(value: object) -> bytes:
-    """By name where that works, so that a class is the same one for the caller."""
+    """Pickles classes by name where that works, so that they are the same ones for the caller."""
     try:
         return pickle.dumps(value)
     except Exception:

@@ -15,7 +15,7 @@ from typing import Any
 
 import ray
 
-from shoal._common.environment import lending_environment
+from shoal._common.environment import restoring_environment
 from shoal._compat.library import Library, patch
 
 _RAY = Library("ray", "2.61")
@@ -39,7 +39,7 @@ def isolated_start() -> contextlib.ExitStack:
     variables = {"HOME": str(home), "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local"))}
 
     def start_in_own_home(*arguments: Any, **keywords: Any) -> Any:
-        with lending_environment():
+        with restoring_environment():
             os.environ.update(variables)
             return start_api_server(*arguments, **keywords)
 

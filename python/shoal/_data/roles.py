@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import advice_on, as_list, assign
+from shoal._common.checks import as_list, assign, suggest_name
 from shoal._common.errors import InputError
 from shoal._data.features import group_vectors
 
@@ -74,7 +74,9 @@ class Roles:
             known = {*stored.columns, *group_vectors(stored.columns), *made}
             known |= {name.partition(".")[0] for name in columns} | {str(i + 1) for i in range(len(columns))}
             if absent := [name for name in stored.column_names(self.overruled) if name not in known]:
-                raise InputError(f"{source.name} has no column {absent[0]!r}. {advice_on(absent[0], stored.columns)}")
+                raise InputError(
+                    f"{source.name} has no column {absent[0]!r}. {suggest_name(absent[0], stored.columns)}"
+                )
         options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
         options.sparse = [name for name in self.sparse if name not in made]
         could_be_ids = columns - {*self.dense, *self.ignore}
@@ -98,7 +100,7 @@ class Roles:
         only = exact([name for name in self.only or () if name not in made])
         known = set(features)
         if absent := [name for name in only if name not in known]:
-            raise InputError(f"{origin} has no feature column {absent[0]!r}. {advice_on(absent[0], features)}")
+            raise InputError(f"{origin} has no feature column {absent[0]!r}. {suggest_name(absent[0], features)}")
         named = [
             *options.dense,
             *options.sparse,

@@ -187,7 +187,7 @@ class TrainingSets:
             rank: _worker.TrainContext(rank, run.all_workers, lane, len(run.ranks), run.host)
             for lane, rank in enumerate(run.ranks)
         }
-        return _worker.offering(_worker.Worker(contexts, run.seed, shards=shards))
+        return _worker.acting_as(_worker.Worker(contexts, run.seed, shards=shards))
 
     def _fitted(
         self, run: _core.Run, adapter: ModelAdapter, preprocessor: Preprocessor | None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import _core
-from shoal._common.worker_errors import Failures
+from shoal._common.worker_errors import ExceptionChannel
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.metrics import MetricFns
@@ -81,7 +81,7 @@ class Job:
                     if observer is None:
                         observer = make_observer()
                         training.enter_context(observer.training())
-                    observer.failures = Failures(run.ranks)
+                    observer.failures = ExceptionChannel(run.ranks)
                     with self.sets.offering(run, data):
                         text = self.adapter.fit(run, data, observer)
                     if text is None:

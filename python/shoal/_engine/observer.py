@@ -7,10 +7,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from shoal._common import worker as _worker
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
-from shoal._common.worker_errors import Failures
+from shoal._common.worker_errors import ExceptionChannel
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import MetricFns, sigmoid
@@ -33,7 +32,7 @@ class Observer:
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
         self._encoded: dict[str, str] = {}
         """The same as entries of a JSON object, so that `notes` need not encode them all each time."""
-        self.failures = Failures([])
+        self.failures = ExceptionChannel([])
         self.has_begun = self.keeps_first_worker = False
         self.on_attempt: Callable[[], None] = lambda: None
         self.watches_steps = bool(callbacks.for_workers())
@@ -55,8 +54,7 @@ class Observer:
                 raise self.failures.explain(error) from None
 
     def after_step(self, rank: int, epoch: int, step: int, loss: float) -> bool:
-        _worker.become(rank)
-        with self.failures.watching(rank):
+        with self.failures.capturing(rank):
             return self._callbacks.fire("on_step_end", Step(rank, epoch, step, loss, *self.replica))
 
     def notes(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
-from shoal._common.reporting import framed
+from shoal._common.reporting import as_iframe
 from shoal._data.preprocessors import Preprocessor
 from shoal._engine.metrics import as_json
 from shoal._engine.model import Model
@@ -27,7 +27,7 @@ class RunResult:
 
     def _repr_html_(self) -> str | None:
         data = self._page_data()
-        return None if data is None else framed(_core.page_of_run(json.dumps(as_json(data))))
+        return None if data is None else as_iframe(_core.page_of_run(json.dumps(as_json(data))))
 
 
 @dataclass(frozen=True)

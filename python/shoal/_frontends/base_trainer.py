@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from shoal import _core
-from shoal._common.checks import advice_on, as_list
+from shoal._common.checks import as_list, suggest_name
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._common.signals import sigterm_as_exit
@@ -45,7 +45,7 @@ class BaseTrainer:
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             for name in (name for name in keywords if name not in parameters):
                 hint = cls._argument_hints.get(name)
-                advice = f"Pass it as {hint}." if hint else advice_on(name, list(parameters)[1:])
+                advice = f"Pass it as {hint}." if hint else suggest_name(name, list(parameters)[1:])
                 raise TypeError(f"{cls.__name__} has no argument {name!r}. {advice}")
         self = super().__new__(cls)
         self._call = arguments, keywords

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import InputError, ShoalError, ShoalWarning
-from shoal._common.worker_errors import from_elsewhere
+from shoal._common.worker_errors import as_worker_error
 from shoal._runtime.channel import NAP_SECONDS, Line, Message
 from shoal._runtime.output import Output
 from shoal._runtime.payload import Parcel
@@ -100,7 +100,7 @@ class Agent:
         except (ShoalError, KeyboardInterrupt) as known:
             error = known
         except BaseException as other:
-            error = from_elsewhere(other, self.rank)
+            error = as_worker_error(other, self.rank)
         if self._output is not None:
             self._output.drain()
         self.line.tell("done", None if error is None else pickle.dumps(error), value)

@@ -14,7 +14,7 @@ from typing import Any
 from shoal import _core
 from shoal._common import errors as _errors
 from shoal._common.reporting import Reporter
-from shoal._common.worker_errors import failing_together
+from shoal._common.worker_errors import announcing_failure
 from shoal._engine.callback_list import RemoteCallbacks
 from shoal._engine.job import Past, Report, Seat, Terms
 from shoal._engine.metrics import MetricFns
@@ -153,7 +153,7 @@ class EngineRank(Role):
         with self._cleanup, mirror or contextlib.nullcontext():
             seat = Seat(_core.Launch(*launch), cores, past, mirror.push if mirror else None)
             run = terms.start(_core.Context(self._relay), seat)
-            with failing_together(run):
+            with announcing_failure(run):
                 self._relay.run = run
                 try:
                     report = self._take_part(run, past)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from shoal import _core
-from shoal._common.worker_errors import failing_together
+from shoal._common.worker_errors import announcing_failure
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import Job, Report, Seat
 from shoal._engine.model import Model
@@ -45,6 +45,6 @@ def train_here(job: Job, seat: Seat, callbacks: DriverCallbacks, rank_0_in_calle
             )
 
         run = job.terms.start(_core.Context(reporter), seat)
-        with failing_together(run):
+        with announcing_failure(run):
             reporter.verbose &= is_first
             return job.conduct(run, make_observer)

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import BinaryIO, TextIO
 
-from shoal._common import worker_errors as _failures
+from shoal._common.worker import current_rank
 from shoal._runtime.channel import Line
 
 # A record of so many characters is written to a pipe in one piece, however they are escaped.
@@ -29,7 +29,7 @@ class _Stream(io.TextIOBase):
         return self._original.fileno()
 
     def write(self, text: str) -> int:
-        rank = self._rank if _failures.working_rank is None else _failures.working_rank
+        rank = self._rank if current_rank() is None else current_rank()
         for at in range(0, len(text), _MOST_CHARACTERS):
             os.write(self._pipe, f"{json.dumps([rank, self._name, text[at : at + _MOST_CHARACTERS]])}\n".encode())
         return len(text)

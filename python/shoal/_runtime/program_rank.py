@@ -14,9 +14,9 @@ from types import FrameType
 from typing import Any
 
 from shoal._common import worker as _worker
-from shoal._common.environment import lending_environment
+from shoal._common.environment import restoring_environment
 from shoal._common.errors import InputError, Stopped
-from shoal._common.worker_errors import from_elsewhere, pickled
+from shoal._common.worker_errors import as_worker_error, pickled
 from shoal._runtime.agent import Agent, Role, own_scratch
 from shoal._runtime.channel import DriversStore, Line
 from shoal._runtime.files import DriversFiles
@@ -141,7 +141,7 @@ class ProgramRank(Role):
             if self._agent.is_in_driver:
                 stack.enter_context(_lending(self._assignment.backend is not None))
             os.environ.update(self._variables)
-            stack.enter_context(_worker.offering(self.worker))
+            stack.enter_context(_worker.acting_as(self.worker))
             try:
                 if self._group is not None and (self._agent.is_in_driver or not self._group.has_joined):
                     sys.modules["torch"].set_num_threads(self._assignment.threads)
@@ -151,12 +151,12 @@ class ProgramRank(Role):
             except BaseException as error:
                 if self._group is not None and self._group.is_connection_error(error):
                     self._line.tell("echo", self._rank)
-                raise from_elsewhere(error, self._rank) from None
+                raise as_worker_error(error, self._rank) from None
 
 
 def _lending(has_torch: bool) -> contextlib.AbstractContextManager[Any]:
     if not has_torch:
-        return lending_environment()
+        return restoring_environment()
     from shoal.torch._nn.random_state import preserving_process_state
 
     return preserving_process_state()

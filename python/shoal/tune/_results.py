@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError, ShoalError
-from shoal._common.reporting import framed
+from shoal._common.reporting import as_iframe
 from shoal._engine.results import RunResult
 from shoal._storage.checkpoint import Checkpoint
 
@@ -100,4 +100,4 @@ class ResultGrid:
         return self._search.table().rstrip()
 
     def _repr_html_(self) -> str:
-        return framed(self._search.page())
+        return as_iframe(self._search.page())

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 
 from shoal import _core
-from shoal._common.signals import pass_on_interrupt
+from shoal._common.signals import forward_interrupt
 from shoal.tune._trials import Trials
 
 _NAP_SECONDS = 0.1
@@ -51,5 +51,5 @@ def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[]
         deadline = time.monotonic() + _SAVING_SECONDS
         while (alive := [each for each in running.values() if each.is_alive()]) and time.monotonic() < deadline:
             for thread in alive:
-                pass_on_interrupt(thread)
+                forward_interrupt(thread)
             alive[0].join(_NAP_SECONDS)

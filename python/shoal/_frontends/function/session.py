@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import InputError, Stopped
-from shoal._common.profiling import Profiling
 from shoal._common.seeds import reseed
 from shoal._core import InPhase, Phase
 from shoal._data.config import DatasetConfig
@@ -23,6 +22,7 @@ from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import plain
+from shoal._frontends.profiler import WorkerProfiler
 from shoal._runtime.channel import DriversStore
 from shoal._runtime.files import DriversFiles
 from shoal._runtime.program_rank import ProgramRank
@@ -88,7 +88,7 @@ class FunctionProgram:
         for source in self.sources.values():
             rank.bring(source.data)
         worker.shards = {name: source.open(name) for name, source in self.sources.items()}
-        profiling = Profiling(worker, self.profiles)
+        profiling = WorkerProfiler(worker, self.profiles)
         worker.session = Session(rank, start, self.callbacks, profiling)
         reseed(worker.seed, worker.context.world_rank, start.reports)
         config = dict(self.config) if type(self.config) is dict else self.config
@@ -108,7 +108,7 @@ def takes_config(function: Callable[..., Any]) -> bool:
 
 
 class Session:
-    def __init__(self, rank: ProgramRank, start: Start, callbacks: CallbackList, profiling: Profiling) -> None:
+    def __init__(self, rank: ProgramRank, start: Start, callbacks: CallbackList, profiling: WorkerProfiler) -> None:
         self._rank, self._start, self._callbacks, self._profiling = rank, start, callbacks, profiling
         self._number = rank.worker.context.world_rank
         self._reports = 0

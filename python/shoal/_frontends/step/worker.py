@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 from shoal._common.errors import InputError
-from shoal._common.profiling import Profiling
 from shoal._common.seeds import reseed
 from shoal._common.worker import Worker
 from shoal._data.config import DEFAULTS, TRAIN
@@ -21,6 +20,7 @@ from shoal._data.shards import DatasetShard
 from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
+from shoal._frontends.profiler import WorkerProfiler
 from shoal._frontends.step.averages import averaged, plain_number
 from shoal._frontends.step.feed import Passes
 from shoal._frontends.step.operator import TrainingOperator
@@ -112,7 +112,7 @@ class StepWorker:
         number, first_step = passes.ended, operator.global_step
         self._has_stopped = False
         with (
-            Profiling(self._worker, profiles) as profiling,
+            WorkerProfiler(self._worker, profiles) as profiling,
             contextlib.closing(self._training_batches(passes, steps)) as batches,
         ):
             metrics = operator.train_epoch(batches, {**info, "epoch": number + 1, "num_steps": steps})
@@ -134,7 +134,7 @@ class StepWorker:
             for batch, operator.rows in passes.take(steps):
                 yield batch
 
-        with Profiling(self._worker, profiles) as profiling, evaluating(*operator.models), torch.no_grad():
+        with WorkerProfiler(self._worker, profiles) as profiling, evaluating(*operator.models), torch.no_grad():
             metrics = operator.validate(batches(), {**info, "num_steps": steps})
         return averaged([metrics or {}]), profiling.take()
 

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core
-from shoal._common import worker as _worker
-from shoal._common.worker_errors import Failures
+from shoal._common.worker_errors import ExceptionChannel
 from shoal._compat.torch import batch_norms_of
 from shoal._core import InPhase, Phase, enter_phase
 from shoal._engine.optimizers import TrainingConfig
@@ -58,7 +57,7 @@ class Inheritance:
     """The weights that are moved or sharded, of which a worker's replica has no use."""
     memories: list[bytes]
     """What each worker remembered of the state that the attempt starts from."""
-    failures: Failures
+    failures: ExceptionChannel
     weights: _core.Channel
     """From rank 0's worker to the caller."""
 
@@ -78,7 +77,6 @@ class Learner:
         self._wants_scores = run.options.loop.progressive
         self._trace = TorchTrace() if run.options.loop.profile else None
         self._exchange.enter(lane)
-        _worker.become(rank)
         torch.set_num_threads(run.threads)
         torch.set_flush_denormal(True)
         # A layer that the user put in eval mode inside a training module stays so.
@@ -130,7 +128,7 @@ class Learner:
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        with self._trainee.failures.watching(self._rank), awaiting_cause():
+        with self._trainee.failures.capturing(self._rank), awaiting_cause():
             yield
 
     def step(self, batch: _core.Batch, info: _core.StepInfo, next_batch: _core.Batch | None) -> float:

@@ -140,7 +140,7 @@ class ModuleTrainee(Inheritance):
         rearrange(snapshot, dict(self.module.named_parameters()), self.updates.optimizer, self.layout.served, moved)
 
     def make_learner(self, lane: int) -> Learner:
-        with self.failures.watching(self.run.ranks[lane]):
+        with self.failures.capturing(self.run.ranks[lane]):
             own = self._as_if_forked() if lane == 0 and self._observer.keeps_first_worker else self
             self._observer.replica = own.module, own.updates.optimizer
             self._learner = Learner(own, lane)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shoal._common.environment import lending_environment
+from shoal._common.environment import restoring_environment
 
 
 def uses_cuda() -> bool:
@@ -60,7 +60,7 @@ def preserving_process_state() -> Iterator[None]:
     """Undoes what a worker in the caller's own process changes: the environment, the threads and the generators."""
     threads, random_state = torch.get_num_threads(), get_random_state()
     try:
-        with lending_environment():
+        with restoring_environment():
             yield
     finally:
         torch.set_num_threads(threads)
