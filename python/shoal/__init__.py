@@ -20,11 +20,11 @@ from shoal._common.errors import (
 )
 from shoal._data.config import DataConfig, DatasetConfig
 from shoal._engine.model import Model
-from shoal._engine.results import Result, Results
 from shoal._frontends.dummy_trainer import DummyTrainer
 from shoal._frontends.function.trainers import DataParallelTrainer, TorchTrainer
 from shoal._frontends.loading import load
 from shoal._frontends.predictor import BatchPredictor
+from shoal._frontends.results import Result, Results
 from shoal._runtime.scaling import ScalingConfig
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate

@@ -9,7 +9,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.worker import TrainContext, this_worker
 from shoal._data.shards import DatasetShard
-from shoal._storage.checkpoint import Checkpoint
+from shoal._frontends.checkpoint import Checkpoint
 
 __all__ = [
     "Checkpoint",

@@ -34,7 +34,6 @@ from shoal._engine.options import (
     table_options,
 )
 from shoal._engine.pickling import copied
-from shoal._engine.results import Results
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
 from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
@@ -42,6 +41,7 @@ from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.enscale import run_in_turn
 from shoal._frontends.loading import load
+from shoal._frontends.results import Results
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter
 from shoal._runtime.dispatch import train
 

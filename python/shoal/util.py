@@ -9,8 +9,8 @@ from typing import Any
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import format_figure, reporting
-from shoal._engine.results import Results
 from shoal._frontends.enscale import printed_epochs
+from shoal._frontends.results import Results
 from shoal.preprocessing import DataLoader
 
 __all__ = ["load_benchmark_dataset", "pprint_results"]

@@ -15,7 +15,7 @@ import ray
 
 import shoal
 from ray_support import after_epochs, assert_predicts, tolerant, twenty_steps
-from shoal._storage.stores import ObjectStore
+from shoal._storage.arrow_files import ObjectStore
 from support import ROOT, TWENTY_SGD_STEPS, command, command_json, command_predictions, wait_until
 
 WEED = ROOT / ".venv" / "seaweedfs" / "bin" / "weed"
@@ -86,7 +86,7 @@ def test_a_file_that_is_too_large_for_one_request_to_copy_is_uploaded_again(file
         sizes.append(files.get_file_info(f"runs/large/{path}").size)
         copy(store, path, name)
 
-    monkeypatch.setattr(ObjectStore, "most_bytes_to_copy", 100_000)
+    monkeypatch.setattr(ObjectStore, "max_copy_bytes", 100_000)
     monkeypatch.setattr(ObjectStore, "copy", note_and_copy)
     twenty_steps(clicks, max_steps=10, validate_every=8, checkpoint_every=1, out=url("large"))
     assert 0 < max(sizes) <= 100_000

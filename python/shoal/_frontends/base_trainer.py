@@ -15,9 +15,9 @@ from shoal._common.signals import sigterm_as_exit
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.pickling import copied
+from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.invocation import format_call
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter
-from shoal._storage.checkpoint import Checkpoint
 
 _Self = TypeVar("_Self", bound="BaseTrainer")
 

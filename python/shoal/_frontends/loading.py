@@ -12,7 +12,7 @@ from shoal._common.reporting import Reporter
 from shoal._data.preprocessors import Preprocessor
 from shoal._engine.model import Model
 from shoal._frontends.builtin_model import BuiltinModel
-from shoal._storage.stores import downloaded
+from shoal._storage.sync import local_copy
 
 
 def load(
@@ -30,7 +30,7 @@ def load(
     folder = as_path(folder, "folder")
     if _core.is_url(folder):
         reporter = Reporter(verbose=False)
-        with reporter.renaming_errors(), downloaded(folder, reporter, only="model") as copy:
+        with reporter.renaming_errors(), local_copy(folder, reporter, only="model") as copy:
             return load(copy, module, module_params, preprocessor=preprocessor)
     path = _core.find_model(folder)
     stored = _core.load_module(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import Stopped
-from shoal._storage.stores import PIECE_BYTES, Listing, Store, naming
+from shoal._storage.stores import CHUNK_BYTES, Listing, Store, wrapping_os_errors
 
 Message = tuple[int | None, str, tuple[Any, ...]]
 """A number if it needs an answer, the name of a method of the `RequestHandler`, and its arguments."""
@@ -83,18 +83,18 @@ class DriversStore(Store):
         return listing
 
     def download(self, path: str, local: Path) -> None:
-        with naming(local.parent, "write"), local.open("wb") as file:
-            while file.write(self._call("read", path, file.tell())) == PIECE_BYTES:
+        with wrapping_os_errors(local.parent, "write"), local.open("wb") as file:
+            while file.write(self._call("read", path, file.tell())) == CHUNK_BYTES:
                 pass
 
-    def begin(self, unit: str) -> None:
-        self._call("begin", unit)
+    def begin(self, artifact: str) -> None:
+        self._call("begin", artifact)
 
     def add(self, local: Path, name: str) -> None:
         with local.open("rb") as file:
-            self._call("append", name, file.read(PIECE_BYTES))
-            while piece := file.read(PIECE_BYTES):
-                self._call("append", name, piece)
+            self._call("append", name, file.read(CHUNK_BYTES))
+            while chunk := file.read(CHUNK_BYTES):
+                self._call("append", name, chunk)
 
     def copy(self, path: str, name: str) -> None:
         self._call("copy", path, name)
@@ -102,8 +102,8 @@ class DriversStore(Store):
     def commit(self) -> None:
         self._call("commit")
 
-    def remove(self, unit: str) -> None:
-        self._call("remove", unit)
+    def remove(self, artifact: str) -> None:
+        self._call("remove", artifact)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self._line.ask("use_folder", self._root, method, arguments)

@@ -27,7 +27,7 @@ from shoal._runtime.files import DriversFiles
 from shoal._runtime.launchers.base import Launcher, Place, master_of
 from shoal._runtime.payload import Parcel
 from shoal._runtime.request_handler import RequestHandler
-from shoal._storage.mirror import part_within
+from shoal._storage.sync import path_within
 
 
 def train_remotely(
@@ -71,7 +71,7 @@ class _HomeFolder(contextlib.ExitStack):
         self.path = os.path.abspath(options.out) if self.is_out else ""
         self.name = options.out if self.is_out else "(on the driver)"
         may_hold_a_run = (
-            options.overwrite or options.resume or part_within(options.resume_from, options.out) is not None
+            options.overwrite or options.resume or path_within(options.resume_from, options.out) is not None
         )
         if self.is_out:
             self._lock = _core.RunFolder(options.out, may_hold_a_run)
@@ -190,7 +190,7 @@ class _Controller:
         options = self._options_for_gang(len(places))
         leads = rank == 0 or places[rank - 1].host != places[rank].host
         origins = {"warm_start": options.warm_start} if leads else {}
-        if rank == 0 and part_within(options.resume_from, options.out) is None:
+        if rank == 0 and path_within(options.resume_from, options.out) is None:
             origins["resume_from"] = options.resume_from
         return Brief(
             dataclasses.replace(self._terms, options=options),
@@ -203,7 +203,7 @@ class _Controller:
 
     def _options_for_gang(self, size: int) -> _core.TrainOptions:
         options = copied(self._options)
-        inside = part_within(options.resume_from, options.out)
+        inside = path_within(options.resume_from, options.out)
         if not _core.is_url(options.out):
             options.out = self._home.path
             if inside is not None:

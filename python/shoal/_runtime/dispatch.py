@@ -19,7 +19,7 @@ from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
 from shoal._runtime.in_process import train_here
 from shoal._runtime.start_method import FORK, SPAWN, StartMethod, check_forced_fork, choose_start_method
-from shoal._storage.stores import downloaded
+from shoal._storage.sync import local_copy
 
 if TYPE_CHECKING:
     from shoal._runtime.launchers.base import Launcher
@@ -37,10 +37,7 @@ def train(
     with contextlib.ExitStack() as stack:
         stack.enter_context(sigterm_as_exit(bool(options.out)))
         stack.enter_context(callbacks.reporter.renaming_errors())
-        if _core.is_url(options.warm_start):
-            options.warm_start = stack.enter_context(
-                downloaded(options.warm_start, callbacks.reporter, timeout=options.timeout)
-            )
+        options.warm_start = stack.enter_context(local_copy(options.warm_start, callbacks.reporter, options.timeout))
 
         seat = Seat(cores=core_limit())
         if "ray" in sys.modules:

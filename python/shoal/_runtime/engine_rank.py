@@ -23,8 +23,8 @@ from shoal._runtime.agent import Agent, Role, own_scratch
 from shoal._runtime.channel import DriversStore, Line
 from shoal._runtime.files import DriversFiles
 from shoal._runtime.payload import Parcel
-from shoal._storage.mirror import Mirror, put, units_of
-from shoal._storage.stores import FolderStore, Store, downloaded, open_store
+from shoal._storage.stores import FolderStore, Store
+from shoal._storage.sync import RunFolderSyncer, localize, upload_model
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,7 @@ class EngineRank(Role):
     def __init__(self, agent: Agent) -> None:
         super().__init__(agent)
         self._relay = _Relay(agent)
-        self._cleanup = contextlib.ExitStack()
-        self._mirror: Mirror | None = None
+        self._syncer: RunFolderSyncer | None = None
 
     def stage(self, brief: Brief) -> int:
         """Fetches all that the rank needs. Returns a free port."""
@@ -133,25 +132,17 @@ class EngineRank(Role):
             FolderStore(home.path, home.name) if is_shared else DriversStore(self._line, home.path, home.name)
         )
         self._is_at_url = _core.is_url(options.out)
-        self._mirror = Mirror(
-            open_store(options.out, options.timeout) if self._is_at_url else self._home,
-            # Beside the folder, files can be linked to it.
-            Path(home.scratch if is_shared else scratch, "run"),
-            options,
-            self._relay,
-            may_write=lambda: self._line.ask("confirm"),
-            after_push=lambda checkpoints: self._line.tell("stored", checkpoints),
-        )
-        if _core.is_url(options.resume_from):
-            options.resume_from = self._cleanup.enter_context(
-                downloaded(options.resume_from, self._relay, timeout=options.timeout)
-            )
+        # Beside the run folder, files can be linked to it.
+        self._syncer = localize(options, Path(home.scratch if is_shared else scratch), self._relay, self._home)
+        assert self._syncer is not None
+        self._syncer.before_upload = lambda: self._line.ask("confirm")
+        self._syncer.after_upload = lambda checkpoints: self._line.tell("stored", checkpoints)
 
     def _train(self, launch: tuple[int, int, str, int, str], cores: int | None, past: Past | None) -> Report | None:
-        mirror, terms = self._mirror, self._brief.terms
+        syncer, terms = self._syncer, self._brief.terms
         began_at = time.monotonic()
-        with self._cleanup, mirror or contextlib.nullcontext():
-            seat = Seat(_core.Launch(*launch), cores, past, mirror.push if mirror else None)
+        with syncer or contextlib.nullcontext():
+            seat = Seat(_core.Launch(*launch), cores, past, syncer.upload if syncer else None)
             run = terms.start(_core.Context(self._relay), seat)
             with announcing_failure(run):
                 self._relay.run = run
@@ -162,8 +153,7 @@ class EngineRank(Role):
         if report is None:
             return None
         if self._is_at_url:
-            folder = Path(terms.options.out)
-            put(self._home, folder, "model", units_of(FolderStore(folder).listing())["model"], {})
+            upload_model(terms.options.out, self._home)
         report["seconds"] = time.monotonic() - began_at
         return report
 

@@ -13,8 +13,7 @@ from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import Job, Report, Seat
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._storage.mirror import Mirror
-from shoal._storage.stores import downloaded, open_store
+from shoal._storage.sync import localize
 
 
 def train_here(job: Job, seat: Seat, callbacks: DriverCallbacks, rank_0_in_caller: bool) -> tuple[Model, Report]:
@@ -29,20 +28,13 @@ def train_here(job: Job, seat: Seat, callbacks: DriverCallbacks, rank_0_in_calle
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(reporter.renaming_errors())
-        if _core.is_url(options.out):
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-")), "run")
-            if is_first:
-                mirror = stack.enter_context(
-                    Mirror(open_store(options.out, options.timeout), scratch, options, reporter)
-                )
-                seat = dataclasses.replace(seat, after_checkpoint=mirror.push)
-            options.out = str(scratch)
-        if _core.is_url(options.resume_from):
-            options.resume_from = (
-                stack.enter_context(downloaded(options.resume_from, reporter, timeout=options.timeout))
-                if is_first
-                else ""
-            )
+        if _core.is_url(options.out) or _core.is_url(options.resume_from):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-")))
+            if not is_first:
+                options.out = str(scratch / "run") if _core.is_url(options.out) else options.out
+                options.resume_from = "" if _core.is_url(options.resume_from) else options.resume_from
+            elif syncer := localize(options, scratch, reporter):
+                seat = dataclasses.replace(seat, after_checkpoint=stack.enter_context(syncer).upload)
 
         run = job.terms.start(_core.Context(reporter), seat)
         with announcing_failure(run):

@@ -1,1 +1,1 @@
-"""Folders, object stores and the checkpoints of users' own loops."""
+"""Folders and object stores, and the copying of run folders to and from them."""

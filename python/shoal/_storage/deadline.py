@@ -1,4 +1,4 @@
-"""Puts a deadline on calls to an object store, whose client may wait for minutes and cannot be interrupted."""
+"""Deadlines for calls into a client that may wait for minutes and cannot be interrupted, such as an object store's."""
 
 import threading
 import time
@@ -9,8 +9,12 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class DeadlineExceededError(TimeoutError):
+    """A call that a `Deadline` watched made no progress in time."""
+
+
 class Deadline:
-    """It passes `seconds` after a call begins, or after that call last extended it."""
+    """Gives up on a blocking call `seconds` after that call began, or after it last called `extend`."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -20,7 +24,7 @@ class Deadline:
         self._end = time.monotonic() + self._seconds
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        """Calls `function` on a thread of its own, which is left behind after a `TimeoutError` or Ctrl-C."""
+        """Calls `function` on a thread of its own, which is left behind when the deadline passes or after Ctrl-C."""
         result: Future[T] = Future()
 
         def run() -> None:
@@ -34,7 +38,7 @@ class Deadline:
         thread.start()
         while thread.is_alive():
             if (left := self._end - time.monotonic()) <= 0:
-                raise TimeoutError(
+                raise DeadlineExceededError(
                     f"nothing came for {self._seconds:g} s. If the store is only slow, raise the timeout."
                 )
             thread.join(min(left, threading.TIMEOUT_MAX))

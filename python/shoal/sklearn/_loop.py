@@ -22,7 +22,7 @@ from shoal._compat.torch import batch_norms_of
 from shoal._core import InPhase, Phase
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
-from shoal._storage.checkpoint import Checkpoint
+from shoal._frontends.checkpoint import Checkpoint
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network, rows_of
 from shoal.sklearn._plan import Plan

@@ -12,8 +12,8 @@ from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError, ShoalError
 from shoal._common.reporting import as_iframe
-from shoal._engine.results import RunResult
-from shoal._storage.checkpoint import Checkpoint
+from shoal._frontends.checkpoint import Checkpoint
+from shoal._frontends.results import RunResult
 
 if TYPE_CHECKING:
     from shoal.tune._trials import Trials

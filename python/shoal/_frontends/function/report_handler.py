@@ -13,11 +13,11 @@ from shoal import _core
 from shoal._common.errors import InputError, worker_error
 from shoal._common.reporting import Reporter
 from shoal._engine.callback_list import CallbackList
+from shoal._frontends.checkpoint import files_in
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import HANDED_IN, Report
 from shoal._runtime.program_rank import STILL_SECONDS
 from shoal._runtime.stall_detection import GroupRequestHandler
-from shoal._storage.checkpoint import files_in
 
 _RULE = "All ranks must call report equally often. Only the checkpoint may be left to one."
 

@@ -12,9 +12,8 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import as_path
 from shoal._common.reporting import Reporter
-from shoal._storage.checkpoint import Checkpoint
-from shoal._storage.mirror import Mirror
-from shoal._storage.stores import open_store
+from shoal._frontends.checkpoint import Checkpoint
+from shoal._storage.sync import localize
 
 _RECORD_VERSION = 2
 
@@ -35,7 +34,7 @@ class Archive:
         self._given = origin if isinstance(origin, Checkpoint) else None
         place = origin._stored_in() if isinstance(origin, Checkpoint) else origin
         options.resume_from = "" if place is None else as_path(place)
-        self._mirror = self._fetch(options, reporter)
+        self._syncer = localize(options, Path(self._temporary.path), reporter)
         self.folder = os.path.abspath(options.out or os.path.join(self._temporary.path, "run"))
         with reporter.renaming_errors():
             self._lock: object = _core.RunFolder(
@@ -66,8 +65,8 @@ class Archive:
         self._encoded += map(json.dumps, self.history[len(self._encoded) :])
         notes = f'{{"history": [{", ".join(self._encoded)}], "passes": {json.dumps(passes)}}}'
         self._latest = _core.Checkpoint.save(self.folder, len(self.history), files, notes, self._latest, self._keep)
-        if self._mirror is not None:
-            self._mirror.push()
+        if self._syncer is not None:
+            self._syncer.upload()
 
     def close(
         self, record: Mapping[str, Any], activity: Mapping[str, Any], traces: dict[str, str], is_complete: bool
@@ -91,17 +90,5 @@ class Archive:
             shutil.rmtree(Path(self.folder, "model"))
         text = json.dumps({"format": "shoal-run", "version": _RECORD_VERSION, **record}, indent=2, default=repr)
         _core.write_file(os.path.join(self.folder, "run.json"), f"{text}\n".encode())
-        if self._mirror is not None:
-            self._mirror.push()
-
-    def _fetch(self, options: _core.TrainOptions, reporter: Reporter) -> Mirror | None:
-        """Points the options at copies of what is at URLs."""
-        scratch, mirror = Path(self._temporary.path), None
-        if _core.is_url(options.out):
-            mirror = Mirror(open_store(options.out, options.timeout), scratch / "run", options, reporter)
-        if _core.is_url(options.resume_from):
-            store = open_store(options.resume_from, options.timeout)
-            store.download_all(store.listing(), scratch / "origin")
-            options.resume_from = str(scratch / "origin")
-            reporter.names[options.resume_from] = store.name
-        return mirror
+        if self._syncer is not None:
+            self._syncer.upload()

@@ -22,11 +22,11 @@ from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import plain
+from shoal._frontends.checkpoint import Checkpoint, copy_files, files_in
 from shoal._frontends.profiler import WorkerProfiler
 from shoal._runtime.channel import DriversStore
 from shoal._runtime.files import DriversFiles
 from shoal._runtime.program_rank import ProgramRank
-from shoal._storage.checkpoint import Checkpoint, copy_files, files_in
 
 HANDED_IN = "files"
 """The folder in each rank's part of the inbox."""

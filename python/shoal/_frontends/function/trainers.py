@@ -21,12 +21,12 @@ from shoal._data.stages import Stages
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
-from shoal._engine.results import Result
 from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.invocation import short_repr
+from shoal._frontends.results import Result
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.scaling import ScalingConfig
-from shoal._storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from shoal._frontends.function.run_folder import Archive

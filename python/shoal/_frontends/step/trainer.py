@@ -22,6 +22,7 @@ from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_recovery, set_workers
 from shoal._frontends.base_trainer import BaseTrainer
+from shoal._frontends.checkpoint import Checkpoint, files_in
 from shoal._frontends.step.averages import averaged
 from shoal._frontends.step.journal import Journal
 from shoal._frontends.step.operator import TrainingOperator
@@ -29,7 +30,6 @@ from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Outcome, StepWo
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
-from shoal._storage.checkpoint import Checkpoint, files_in
 from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
 from shoal.torch._parallel.process_group import preload

@@ -13,17 +13,17 @@ from shoal import _core
 from shoal._common.checks import as_path
 from shoal._common.errors import InputError, NotFoundError
 from shoal._common.reporting import Reporter
-from shoal._storage.stores import is_users_folder, naming, with_parent
+from shoal._storage.stores import is_users_folder, with_parent, wrapping_os_errors
 
 _STATE = "state.safetensors"
 
 
 class Checkpoint:
-    """A folder of files, at `path`."""
+    """A checkpoint of a user's own training loop, which is a folder of any files at `path`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(as_path(path))
-        self._keeps: object = None
+        self._owner: object = None
         if not os.path.isdir(self.path):
             raise NotFoundError(f"{path}: there is no such folder. A checkpoint is a folder of files.")
 
@@ -33,7 +33,7 @@ class Checkpoint:
 
     @classmethod
     def from_dict(cls, state: Mapping[str, Any]) -> Checkpoint:
-        """Of tensors, arrays and plain values in any containers, such as state dicts. It needs PyTorch."""
+        """Stores tensors, arrays and plain values in any containers, such as state dicts. This needs PyTorch."""
         from shoal.torch._nn.serialization import encode
 
         return cls._of_state(encode(dict(state), strictly=True))
@@ -41,13 +41,13 @@ class Checkpoint:
     @classmethod
     def _of_state(cls, encoded: bytes) -> Checkpoint:
         scratch = _core.Staged.scratch("")
-        with naming(scratch.path, "write"):
+        with wrapping_os_errors(scratch.path, "write"):
             Path(scratch.path, _STATE).write_bytes(encoded)
         return cls(scratch.path)._keeping(scratch)
 
     @classmethod
     def _stored_at(cls, place: str | os.PathLike[str], reporter: Reporter) -> Checkpoint:
-        """In one of Shoal's checkpoints, or in the latest of a run folder."""
+        """Opens the user's files in one of Shoal's checkpoints, or in the latest checkpoint of a run folder."""
         options = _core.TrainOptions()
         options.resume_from = as_path(place)
         if (found := _core.Checkpoint.find(options, _core.Context(reporter))) is None:
@@ -55,7 +55,7 @@ class Checkpoint:
         return cls(found.files)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `from_dict` was given, with its tensors on the CPU."""
+        """Returns what `from_dict` was given, with its tensors on the CPU."""
         from shoal.torch._nn.serialization import decode
 
         return dict(decode(self._state()))
@@ -67,21 +67,21 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
-        """The folder itself, to read."""
+        """Yields the checkpoint's own folder, which is only to be read."""
         yield self.path
 
     def to_directory(self, path: str | os.PathLike[str]) -> str:
-        """Copies the files there."""
+        """Copies the checkpoint's files into the folder `path`, and returns that path."""
         copy_files(files_in(self.path), as_path(path))
         return as_path(path)
 
-    def _keeping(self, temporary: object) -> Checkpoint:
-        """For a folder that goes with that object."""
-        self._keeps = temporary
+    def _keeping(self, owner: object) -> Checkpoint:
+        """Keeps `owner` alive, whose end would delete the checkpoint's temporary folder. Returns the checkpoint."""
+        self._owner = owner
         return self
 
     def _stored_in(self) -> str | None:
-        """Shoal's checkpoint, if this is its part."""
+        """Returns the folder of Shoal's checkpoint that holds these files, or None if they are in none."""
         return os.path.dirname(self.path) if is_users_folder(Path(self.path)) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -92,7 +92,7 @@ class Checkpoint:
 
 
 def files_in(folder: str) -> dict[str, str]:
-    """Their paths, by their names within it."""
+    """Returns the paths of all files below `folder`, by their names relative to it."""
     paths = (os.path.join(above, name) for above, _, names in os.walk(folder, followlinks=True) for name in names)
     files = {os.path.relpath(path, folder): path for path in sorted(paths)}
     for name, path in files.items():
@@ -102,7 +102,7 @@ def files_in(folder: str) -> dict[str, str]:
 
 
 def copy_files(files: Mapping[str, str], folder: str) -> None:
-    with naming(folder, "write"):
+    with wrapping_os_errors(folder, "write"):
         os.makedirs(folder, exist_ok=True)
         for name, path in files.items():
             shutil.copyfile(path, with_parent(Path(folder, name)))

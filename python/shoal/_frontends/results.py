@@ -12,7 +12,7 @@ from shoal._common.reporting import as_iframe
 from shoal._data.preprocessors import Preprocessor
 from shoal._engine.metrics import as_json
 from shoal._engine.model import Model
-from shoal._storage.checkpoint import Checkpoint
+from shoal._frontends.checkpoint import Checkpoint
 
 
 class RunResult:
