@@ -8,7 +8,19 @@ they are first named.
 import importlib
 from typing import TYPE_CHECKING
 
-from shoal import _core, callbacks, data, heterogeneous, model, optimizer, preprocessing, train, tune, util
+from shoal import (
+    _core,
+    _old_pickles,
+    callbacks,
+    data,
+    heterogeneous,
+    model,
+    optimizer,
+    preprocessing,
+    train,
+    tune,
+    util,
+)
 from shoal._common.errors import (
     DivergedError,
     InputError,
@@ -67,6 +79,7 @@ __all__ = [
 ]
 
 __version__: str = _core.version()
+_old_pickles.install()
 
 _MODULES = ("lightning", "sklearn", "torch", "transformers")
 _HOMES = {"StepTrainer": "shoal._frontends.step.trainer", "TrainingOperator": "shoal._frontends.step.operator"}

@@ -1,5 +1,6 @@
 """What users pickled with a release keeps loading, predicts as it did, and can be trained further."""
 
+import io
 import pickle
 
 import numpy as np
@@ -12,6 +13,50 @@ from support import ROOT
 FIXTURE = ROOT / "tests" / "fixtures" / "pickles-1"
 EXPECTED = pd.read_csv(FIXTURE / "predictions.csv")
 ROWS = pd.read_csv(FIXTURE / "rows.csv")
+
+# Every class and function that can be inside a pickle of release 280b5f1, by the module that the pickle names.
+RELEASED_NAMES = {
+    "shoal": "DivergedError InputError NotFoundError ResourceError ShoalError ShoalWarning WorkerError",
+    "shoal._core": "DimensionKind EncodedSource ModuleInputs Stage",
+    "shoal._data_config": "DataConfig DatasetConfig",
+    "shoal._dummy": "DummyTrainer",
+    "shoal._failures": "_blend",
+    "shoal._function.trainers": "DataParallelTrainer Result TorchTrainer",
+    "shoal._loading": "load",
+    "shoal._models": "BuiltinModel Model _from_files",
+    "shoal._own_checkpoints": "Checkpoint",
+    "shoal._predictor": "BatchPredictor",
+    "shoal._preprocessors": "BatchMapper Chain Cross Hasher Log MinMaxScaler Preprocessor QuantileBuckets SimpleImputer"
+    " StandardScaler StepList Vocabulary",
+    "shoal._roles": "Roles",
+    "shoal._scaling": "ScalingConfig",
+    "shoal._sources": "Dataset",
+    "shoal._stages": "Stages",
+    "shoal._stepping.operator": "TrainingOperator",
+    "shoal._stepping.trainer": "StepTrainer",
+    "shoal._worker": "TrainContext",
+    "shoal.callbacks": "Callback HistoryPrinter JsonLogger Step TensorBoardLogger",
+    "shoal.data": "_RangeTensor",
+    "shoal.heterogeneous": "Arch HeterogeneousStrategy PSStrategy UpdateStrategy",
+    "shoal.inputs": "DenseFeat SparseFeat",
+    "shoal.model.ctr": "DCNv2 DLRM DeepFM FM FNN LR PNN WideAndDeep",
+    "shoal.optimizer": "FTRL LossFnStack OptimizerStack RowWiseAdagrad",
+    "shoal.preprocessing": "DataLoader _Loaded",
+    "shoal.sklearn._builtin": "FittedBuiltin",
+    "shoal.sklearn._estimators": "NeuralNetClassifier NeuralNetRegressor",
+    "shoal.sklearn._history": "History",
+    "shoal.sklearn._module": "FittedModule",
+    "shoal.sklearn._network": "Network",
+    "shoal.torch._embedding": "Embedding EmbeddingBag",
+    "shoal.torch._feed": "Feed",
+    "shoal.torch._model": "ModuleModel",
+    "shoal.torch._networks": "DCNv2 DLRM DeepFM FM FNN LR PNN WideAndDeep _NormalizedLinear",
+    "shoal.torch._optimizers": "Stacked",
+    "shoal.torch._twins": "FixedTable SplitTable",
+    "shoal.trainer": "NeuralNetTrainer Results",
+    "shoal.tune._space": "Domain",
+    "shoal.tune._tuner": "SuccessiveHalving TuneConfig",
+}
 
 # scikit-learn warns of any pickle that another version of itself wrote.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -46,3 +91,14 @@ def test_a_released_estimator_is_cloned_and_trained_further(name):
     estimator.partial_fit(inputs_of(name), labels)
     assert len(estimator.history) == 6
     assert not np.allclose(predictions_of(estimator, name), EXPECTED[name])
+
+
+@pytest.mark.parametrize("module", RELEASED_NAMES)
+def test_every_name_that_a_released_pickle_can_hold_is_found(module):
+    for name in RELEASED_NAMES[module].split():
+        assert callable(pickle.Unpickler(io.BytesIO()).find_class(module, name))
+
+
+def test_a_module_that_never_existed_is_still_not_found():
+    with pytest.raises(ModuleNotFoundError):
+        pickle.Unpickler(io.BytesIO()).find_class("shoal._function.absent", "Result")
