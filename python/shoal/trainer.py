@@ -342,9 +342,9 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
             return None
         job = trainer._job(copied(trainer._options), trainer._sets)
         if not job.terms.in_engine:
-            from shoal.torch._parallel.process_group import preload
+            from shoal._compat.torch import preload_optimizer_imports
 
-            preload()
+            preload_optimizer_imports()
         key = _core.Run.data_key(job.terms.options), trainer._builtin is not None, job.sets.key_for(job.adapter)
         if cache.get("key") != key:
             # The last trial's rows must be freed before the next are read.

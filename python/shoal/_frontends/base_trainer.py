@@ -71,7 +71,8 @@ class BaseTrainer:
     @classmethod
     def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
         """Raises for each fault that shows without the data. The options returned have at least the resources."""
-        return cls(**arguments)._options
+        trainer: BaseTrainer = cls(**arguments)
+        return trainer._options
 
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:

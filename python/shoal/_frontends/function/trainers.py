@@ -205,9 +205,9 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
         if trainer._scaling.use_gpu:
             return None
         if trainer._backend():
-            from shoal.torch._parallel.process_group import preload
+            from shoal._compat.torch import preload_optimizer_imports
 
-            preload()
+            preload_optimizer_imports()
         if not cache:
             cache["rows"] = trainer._open_sources(LocalLauncher(0, None, 0).carry, holds=True)
         return cache["rows"]

@@ -18,6 +18,7 @@ from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_count, check_names
 from shoal._common.errors import InputError, ShoalError, worker_error
 from shoal._common.reporting import Reporter
+from shoal._compat.torch import preload_optimizer_imports
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_recovery, set_workers
@@ -32,7 +33,6 @@ from shoal._runtime.stall_detection import GroupRequestHandler
 from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
 from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
-from shoal.torch._parallel.process_group import preload
 
 T = TypeVar("T")
 Metrics = dict[str, Any]
@@ -349,7 +349,7 @@ class StepTrainer(BaseTrainer):
 
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> None:
-        preload()
+        preload_optimizer_imports()
 
     @classmethod
     def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:
