@@ -1,4 +1,4 @@
-"""Built-in models as ONNX files."""
+"""Exports a built-in model, with its preprocessing and vocabulary, as an ONNX file."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from shoal._common.errors import InputError, NotFoundError, ResourceError
 
 
 def write_onnx(model: _core.Model, ids: _core.KnownIds, path: str) -> None:
-    """The file appears only when it is whole."""
+    """Writes the model with the given ids to `path`. The file appears only when it is whole."""
     try:
         from shoal._export.graph import Graph
     except ModuleNotFoundError:
         raise InputError("the export needs the package onnx. Install it, or Shoal's extra of that name.") from None
-    from shoal._export.features import dense_and_rows
-    from shoal._export.network import predictions
+    from shoal._export.features import add_inputs
+    from shoal._export.network import add_network
 
     folder, name = os.path.split(os.path.abspath(path))
     if not os.path.isdir(folder):
         raise NotFoundError(f"{path}: its folder does not exist.")
     graph = Graph()
-    output = predictions(graph, model, *dense_and_rows(graph, model, ids))
+    output = add_network(graph, model, *add_inputs(graph, model, ids))
     try:
         with tempfile.TemporaryDirectory(prefix=".shoal-", dir=folder) as scratch:
             graph.save(output, os.path.join(scratch, name))

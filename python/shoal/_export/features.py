@@ -10,15 +10,20 @@ from shoal import _core
 from shoal._data.features import group_vectors
 from shoal._export.graph import Graph, Value
 
-_WHOLE = re.compile(r"0|-?[1-9]\d*")
+_INTEGER = re.compile(r"0|-?[1-9]\d*")
 # The tags and lengths of an id and of its number take this many bytes at most.
 _BYTES_BESIDE_AN_ID = 10
-_TRUTHS = {"true": "1", "false": "0"}
+_BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 
 
-def dense_and_rows(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, Value | None]:
-    """The scaled dense columns, and the table row of each field as [rows, fields, width]. None if there are none."""
-    dense, buckets = _dense(graph, model) if model.schema.dense else (None, {})
+def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, Value | None]:
+    """Adds the model's columns to the graph.
+
+    Returns:
+        The scaled dense columns, and the embedding of each field as [rows, fields, width]. Either is None if the model
+        has no such columns.
+    """
+    dense, buckets = _add_dense(graph, model) if model.schema.dense else (None, {})
     rows = []
     for name, slots, spelling in zip(model.schema.sparse, model.schema.slots, _core.id_spellings(model), strict=True):
         if slots > 1:
@@ -29,8 +34,8 @@ def dense_and_rows(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tup
     return dense, graph.join([*rows]) if rows else None
 
 
-def _dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value]]:
-    """Also the ids of the columns of buckets."""
+def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value]]:
+    """Returns the preprocessed dense columns, and the ids of each column that QuantileBuckets makes of them."""
     names, scaler = model.schema.dense, model.inputs().scaler
     values = graph.join(
         [
@@ -58,19 +63,19 @@ def _dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value]]:
         logs = _log(graph, values)
         if scaler.linear:
             logs = graph("Where", np.isin(np.arange(len(names)), scaler.linear), values, logs)
-        usual = graph("Mul", graph("Sub", logs, scaler.means), scaler.factors)
-        values = graph("Where", is_scaled, values, graph("Clip", usual, -scaler.limit, scaler.limit))
+        standardized = graph("Mul", graph("Sub", logs, scaler.means), scaler.factors)
+        values = graph("Where", is_scaled, values, graph("Clip", standardized, -scaler.limit, scaler.limit))
     return graph("Where", is_missing, 0.0, values), buckets
 
 
 def _missing_numbers(na: list[str]) -> list[float]:
-    """The engine compares a number's text with the spellings, so "1e3" does not stand for 1000."""
+    """Returns the numbers that mean missing. The engine compares texts, so "1e3" does not stand for 1000."""
     numbers = [text for text in map(str.strip, na) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", text)]
-    return [float(text) for text in numbers if _WHOLE.fullmatch(text.removesuffix(".0")) or text == str(float(text))]
+    return [float(text) for text in numbers if _INTEGER.fullmatch(text.removesuffix(".0")) or text == str(float(text))]
 
 
 def _log(graph: Graph, values: Value) -> Value:
-    """ONNX has no log1p, and in single precision the 1 would swallow small values."""
+    """Returns sign(x) log(1 + |x|). ONNX has no log1p, and in single precision the 1 would swallow small values."""
     sizes = graph("Add", graph.cast(graph("Abs", values), "DOUBLE"), graph.cast(graph("Identity", 1.0), "DOUBLE"))
     return graph("Mul", graph("Sign", values), graph.cast(graph("Log", sizes), "FLOAT"))
 
@@ -83,8 +88,8 @@ def _bucket(graph: Graph, values: Value, edges: list[float]) -> Value:
 
 
 def _spellings_of(text: str, spelling: str) -> list[str]:
-    """The usual ones that the engine takes for this id, in a column of that spelling."""
-    for word, digit in _TRUTHS.items():
+    """Returns the usual texts that the engine reads as this id, in a column with that kind of spelling."""
+    for word, digit in _BOOLEAN_DIGITS.items():
         if text in (word, digit):
             words, digits = [word, word.title(), word.upper()], [digit, f"{digit}.0"]
             return words + digits if spelling in ("true-false", "one-zero") else words if text == word else digits
@@ -94,38 +99,39 @@ def _spellings_of(text: str, spelling: str) -> list[str]:
         clocks |= set() if fraction else {clock.removesuffix(":00")}
         zones = ("", "Z", "+00:00")
         return [text, *(f"{date}{mark}{each}{zone}" for mark in " T" for each in sorted(clocks) for zone in zones)]
-    return [text, f"{text}.0"] if _WHOLE.fullmatch(text) else [text]
+    return [text, f"{text}.0"] if _INTEGER.fullmatch(text) else [text]
 
 
 def _missing_texts(na: list[str]) -> list[str]:
-    """The spellings of missing, in the usual letter cases, and whole numbers also as floats."""
+    """Returns the spellings of missing in the usual letter cases, and whole numbers also as floats."""
     texts = [each for text in map(str.strip, na) for each in (text, text.lower(), text.upper(), text.title())]
-    wholes = filter(_WHOLE.fullmatch, (text.removesuffix(".0") for text in texts))
-    return ["", *texts, *(whole + ending for whole in wholes for ending in ("", ".0"))]
+    integers = filter(_INTEGER.fullmatch, (text.removesuffix(".0") for text in texts))
+    return ["", *texts, *(integer + ending for integer in integers for ending in ("", ".0"))]
 
 
 def _look_up(
     graph: Graph, model: _core.Model, ids: _core.KnownIds, name: str, texts: Value, slots: int, spelling: str
 ) -> Value:
+    """Returns the embedding of one field as [rows, 1, width]. A field of several `slots` is pooled."""
     known, rows = ids.rows_of(name, "ONNX")
     numbers = {each: number for number, text in enumerate(known) for each in _spellings_of(text, spelling)}
     missing = numbers.get("", len(rows))
     numbers.update(dict.fromkeys(_missing_texts(model.schema.na), missing))
     keys = [text.encode(errors="surrogateescape") for text in numbers]
     graph.reserve(sum(map(len, keys)) + _BYTES_BESIDE_AN_ID * len(keys), f"the ids of column {name!r}")
-    places = graph(
+    indices = graph(
         "LabelEncoder",
         texts,
         keys_strings=keys,
         values_int64s=list(numbers.values()),
         default_int64=len(known),
     )
-    found = graph("Gather", np.concatenate([rows, rows[-1:]]), places)
+    found = graph("Gather", np.concatenate([rows, rows[-1:]]), indices)
     if slots == 1:
         return found
 
     # Empty texts pad a list, and the first of a list without any id stands for a missing value.
-    is_id = graph.cast(graph("Not", graph("Equal", places, missing)), "FLOAT")
+    is_id = graph.cast(graph("Not", graph("Equal", indices, missing)), "FLOAT")
     # The engine leaves out the ids for which a row has no room.
     has_room = graph("LessOrEqual", graph("CumSum", is_id, 1), float(slots))
     is_id = graph("Mul", is_id, graph.cast(has_room, "FLOAT"))

@@ -27,6 +27,8 @@ _PAGE_BYTES = 4096
 
 
 class Graph:
+    """An ONNX graph under construction. Calling it with an operator's name adds a node and returns its output."""
+
     def __init__(self) -> None:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
@@ -34,7 +36,7 @@ class Graph:
         self._reserved = 0
 
     def input(self, name: str, is_text: bool, *shape: int | str) -> Value:
-        """With a first axis for the rows."""
+        """Adds an input of strings or floats, whose shape is the number of rows followed by `shape`."""
         if name == _OUTPUT:
             raise InputError(f"a column is named {_OUTPUT!r}, as the output of an ONNX model is.")
         kind = onnx.TensorProto.STRING if is_text else onnx.TensorProto.FLOAT
@@ -42,14 +44,14 @@ class Graph:
         return name
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """An input that is no `Value` becomes a constant: of int64, bool or float32."""
+        """Adds a node. An input that is no `Value` becomes a constant of int64, bool or float32."""
         names = [each if isinstance(each, str) else self._constant(np.asarray(each)) for each in inputs]
         output, domain = f"shoal/{operator}{len(self._nodes)}", _ML if operator == "LabelEncoder" else ""
         self._nodes.append(helper.make_node(operator, names, [output], domain=domain, **attributes))
         return output
 
     def reserve(self, size: int, purpose: str) -> None:
-        """Counts bytes that must lie in the graph's own file."""
+        """Counts bytes that must lie in the graph's own file, and raises once they no longer fit."""
         self._reserved += size
         if self._reserved > _MOST_BYTES_OF_IDS:
             raise InputError(
@@ -61,12 +63,14 @@ class Graph:
         return self("ReduceSum", values, [axis], keepdims=int(keep))
 
     def join(self, parts: list[Value | None]) -> Value:
+        """Concatenates those parts that are not None along the second axis."""
         return self("Concat", *filter(None, parts), axis=1)
 
     def cast(self, values: Value, kind: str) -> Value:
         return self("Cast", values, to=getattr(onnx.TensorProto, kind))
 
     def save(self, output: Value, path: str) -> None:
+        """Writes the graph. Weights that are too large for that file go to a second one, named `path` + ".data"."""
         nodes = [*self._nodes, helper.make_node("Identity", [output], [_OUTPUT])]
         result = helper.make_tensor_value_info(_OUTPUT, onnx.TensorProto.FLOAT, ["rows"])
         model = helper.make_model(
@@ -91,7 +95,7 @@ class Graph:
 
 
 def _tensor(name: str, values: NDArray[Any], file: BinaryIO | None) -> onnx.TensorProto:
-    """A large one is written to the file, if there is one, and never passes through a protocol buffer."""
+    """Returns a constant. A large one goes to the file, if there is one, without passing through a protocol buffer."""
     if file is None or values.nbytes < _LEAST_BYTES_OUTSIDE:
         return numpy_helper.from_array(values, name)
     file.write(bytes(-file.tell() % _PAGE_BYTES))

@@ -10,7 +10,8 @@ from shoal._export.graph import Graph, Value
 _ACTIVATIONS = {"relu": "Relu", "leaky-relu": "LeakyRelu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 
 
-def predictions(graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> Value:
+def add_network(graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> Value:
+    """Returns the predictions for what `add_inputs` gave: probabilities, or numbers on the scale of the labels."""
     output = _Network(graph, model, dense, rows).output()
     if model.options.task == "binary":
         return graph("Sigmoid", output)
@@ -19,6 +20,8 @@ def predictions(graph: Graph, model: _core.Model, dense: Value | None, rows: Val
 
 
 class _Network:
+    """Adds the forward pass of a built-in model to an ONNX graph, from its dense columns and embeddings."""
+
     def __init__(self, graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> None:
         self._graph, self._options, self._layers = graph, model.options, model.layers()
         self._dense, self._rows = dense, rows
@@ -30,7 +33,7 @@ class _Network:
         return self._graph("Add", total, self._layers["bias"])
 
     def _terms(self) -> list[Value]:
-        """Each of the shape [rows, 1]."""
+        """Returns the terms whose sum is the output, each of the shape [rows, 1]."""
         graph, options, vectors = self._graph, self._options, self._vectors
         terms = []
         if "wide.weight" in self._layers and self._rows:
@@ -39,16 +42,19 @@ class _Network:
             terms.append(self._linear("wide", self._dense, 1))
         if vectors and (options.name in ("fm", "deepfm") or options.wide == "fm"):
             total = graph.sum(vectors, 1)
-            twice = graph("Sub", graph("Mul", total, total), graph.sum(graph("Mul", vectors, vectors), 1))
-            terms.append(graph("Mul", graph.sum(twice, 1, keep=True), 0.5))
+            pair_products = graph("Sub", graph("Mul", total, total), graph.sum(graph("Mul", vectors, vectors), 1))
+            terms.append(graph("Mul", graph.sum(pair_products, 1, keep=True), 0.5))
         if "head.weight" in self._layers:
-            inputs = self._dots(self._dense) if options.name == "dlrm" and self._dense else self._products()
+            inputs = (
+                self._dlrm_interactions(self._dense) if options.name == "dlrm" and self._dense else self._deep_inputs()
+            )
             terms.append(self._linear("head", self._mlp("deep", inputs, options.hidden), 1))
             if options.name == "dcnv2":
-                terms.append(self._crosses(inputs))
+                terms.append(self._cross_network(inputs))
         return terms
 
-    def _products(self) -> Value:
+    def _deep_inputs(self) -> Value:
+        """Joins the embeddings, their products if the model has them, and the dense columns."""
         graph, vectors = self._graph, self._vectors
         product = self._options.product if self._options.name in ("pnn", "dlrm") else None
         parts = [vectors and graph("Flatten", vectors)]
@@ -59,12 +65,12 @@ class _Network:
             parts.append(graph("Flatten", graph("MatMul", graph("Transpose", total, perm=[0, 2, 1]), total)))
         return graph.join([*parts, self._dense])
 
-    def _dots(self, dense: Value) -> Value:
+    def _dlrm_interactions(self, dense: Value) -> Value:
         own = self._mlp("bottom", dense, [*self._options.bottom, self._dim])
         vectors = self._graph.join([self._vectors, self._graph("Unsqueeze", own, [1])])
         return self._graph.join([own, self._pair_dots(vectors, self._fields + 1)])
 
-    def _crosses(self, first: Value) -> Value:
+    def _cross_network(self, first: Value) -> Value:
         values, size = first, self._layers["cross_head.weight"].size
         for i in range(self._options.cross_layers):
             values = self._graph("Add", values, self._graph("Mul", first, self._linear(f"cross.{i}", values, size)))
