@@ -1,7 +1,7 @@
 #include "base/checks.h"
 #include "base/cpu.h"
 #include "data/names.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/synth.h"
 #include "prepare/statistics.h"
@@ -29,7 +29,7 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   const Sample sample = sample_for(source, options.columns);
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
-  Schema schema = infer_schema(sample, columns, Guesses::kFull);
+  Schema schema = infer_schema(sample, columns, GuessLevel::kFull);
   if (require_choice("--task", options.task, {"binary", "regression"}) == 1) schema.take_labels_as_numbers();
   if (!options.text.skip_bad_rows) allow_bad_cells_in_guessed_columns(sample, schema);
   DataReport report = describe(source, schema, usable_cores(), context);

@@ -6,7 +6,7 @@
 #include "api/run.h"
 #include "base/cancellation.h"
 #include "base/checks.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 
 namespace shoal {

@@ -5,7 +5,7 @@
 #include "base/cpu.h"
 #include "base/report.h"
 #include "cluster/placement.h"
-#include "files/csv_cells.h"
+#include "files/csv_cell_writer.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
 #include "model/catalog.h"
@@ -40,7 +40,7 @@ struct CsvFile {
   }
 
   OutputFile file;
-  CsvCells cells;
+  CsvCellWriter cells;
   std::string text;
 };
 

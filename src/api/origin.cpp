@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "base/url.h"
 #include "files/file_source.h"
 #include "model/vectors.h"
 #include "state/checkpoint_folder.h"

@@ -65,18 +65,18 @@ class Run {
   RestartHistory restart_history() const { return {membership_->restarts(), report_.workers, report_.resizes}; }
   std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }
   /// The model that the run starts from, if it is a built-in one. The sources' schema must then be one that
-  /// `ContinuedColumns` made of its own.
+  /// `WarmStartColumns` made of its own.
   const FrozenModel* warm_model() const { return warm_ ? &warm_->model() : nullptr; }
 
   /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
-  Guesses guesses();
+  GuessLevel guesses();
   /// The revision of the rules that the run follows, which is older if its checkpoint is. They all call this too.
   int revision();
   TrainingData prepare(TrainingSources sources);
   /// In place of those two, on one host: takes rows that a run with the same `data_key` has prepared.
   void adopt(const TrainingData& data);
   /// For passes over its rows.
-  Passes passes(const Context& context) const;
+  PassContext passes(const Context& context) const;
 
   /// Trains the built-in model that the options name. Only rank 0 gets the whole report, and then the model.
   std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);

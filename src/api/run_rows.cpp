@@ -19,9 +19,9 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
 
 }  // namespace
 
-Guesses Run::guesses() {
-  const Guesses own = restart_state_->fingerprint.resolve_guesses(
-      setup_.is_builtin || setup_.has_twin ? Guesses::kFull : Guesses::kPlain);
+GuessLevel Run::guesses() {
+  const GuessLevel own = restart_state_->fingerprint.resolve_guesses(
+      setup_.is_builtin || setup_.has_twin ? GuessLevel::kFull : GuessLevel::kPlain);
   return membership_->hosts().join(std::vector{own})[0];
 }
 
@@ -29,7 +29,7 @@ int Run::revision() {
   return membership_->hosts().join(std::vector{restart_state_->fingerprint.resolve_revision()})[0];
 }
 
-Passes Run::passes(const Context& context) const {
+PassContext Run::passes(const Context& context) const {
   if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
   return {membership_->placement().readers, context, membership_->hosts(), options_.memory_limit, options_.text.cache};
 }
@@ -47,7 +47,7 @@ TrainingData Run::prepare(TrainingSources sources) {
     sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
-  if (!sources.needs_label) sources.schema.doubts.clear();
+  if (!sources.needs_label) sources.schema.warnings.clear();
 
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_free() ? options_.loop.batch_size : 1);
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);

@@ -1,8 +1,8 @@
 #include "api/train.h"
 
 #include "api/run.h"
-#include "data/continued_columns.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
+#include "data/warm_start_columns.h"
 #include "files/file_source.h"
 #include "model/model_folder.h"
 #include "train/report_wire.h"
@@ -11,7 +11,7 @@ namespace shoal {
 namespace {
 
 Schema schema_of(const Source& source, Run& run) {
-  const Guesses guesses = run.guesses();
+  const GuessLevel guesses = run.guesses();
   const FrozenModel* warm = run.warm_model();
   if (warm == nullptr) {
     // The dates that split the rows need their format, even if their column is ignored.
@@ -19,7 +19,7 @@ Schema schema_of(const Source& source, Run& run) {
     std::erase_if(sampled.ignore, [&](const std::string& name) { return run.options().split == "time:" + name; });
     return infer_schema(sample_for(source, sampled, run.revision()), run.options().columns, guesses, run.revision());
   }
-  const ContinuedColumns columns(warm->schema, shown(run.options().warm_start), source);
+  const WarmStartColumns columns(warm->schema, shown(run.options().warm_start), source);
   const ColumnOptions options = columns.with_defaults(run.options().columns);
   return columns.schema_for(infer_schema(columns, options, guesses, warm->schema.revision), options);
 }

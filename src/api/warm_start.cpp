@@ -6,7 +6,7 @@
 #include "api/origin.h"
 #include "base/report.h"
 #include "base/text.h"
-#include "data/continued_columns.h"
+#include "data/warm_start_columns.h"
 #include "model/catalog.h"
 #include "model/model_folder.h"
 #include "model/weight_transfer.h"

@@ -14,7 +14,7 @@ class CancellationToken {
   explicit CancellationToken(const Context& context) : context_(context) {}
 
   /// It does nothing on the other threads.
-  void ask() noexcept {
+  void poll() noexcept {
     if (std::this_thread::get_id() != owner_ || stopped_) return;
     try {
       throw_if_cancelled(context_);
@@ -28,7 +28,7 @@ class CancellationToken {
   void abandon() { abandoned_ = true; }
 
   void throw_if_stopped() {
-    ask();
+    poll();
     if (stopped_) std::rethrow_exception(cause_);
     if (abandoned_) throw Interrupted("interrupted.");
   }

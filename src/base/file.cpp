@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <random>
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "shoal/error.h"
 
@@ -212,16 +213,16 @@ MappedFile::~MappedFile() {
   if (size_ > 0) munmap(data_, size_);
 }
 
-Staged::Staged(const fs::path& target)
+StagedPath::StagedPath(const fs::path& target)
     : target_(resolved(target)),
       path_(target_.parent_path() / fmt::format(".shoal-{}-{:08x}.tmp", getpid(), std::random_device()())) {}
 
-Staged::~Staged() {
+StagedPath::~StagedPath() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
 }
 
-void Staged::commit() {
+void StagedPath::commit() {
   std::error_code ignored;
   const bool is_folder = fs::is_directory(path_, ignored);
   if (is_folder) File::open_folder(path_).sync();
@@ -232,43 +233,14 @@ void Staged::commit() {
   File::open_folder(target_.parent_path()).sync();
 }
 
-std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent) {
+std::unique_ptr<StagedPath> make_scratch_folder(const fs::path& parent) {
   std::error_code error;
   const fs::path place = parent.empty() ? fs::temp_directory_path(error) : parent;
   if (error) fail("write temporary files", "TMPDIR", error.value());
-  auto folder = std::make_unique<Staged>(place / "scratch");
+  auto folder = std::make_unique<StagedPath>(place / "scratch");
   make_folder(folder->path(), place);
   if (parent.empty()) fs::permissions(folder->path(), fs::perms::owner_all, error);
   return folder;
-}
-
-bool is_url(std::string_view place) {
-  const std::size_t end = place.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789");
-  return end != 0 && end != std::string_view::npos && place.substr(end).starts_with("://");
-}
-
-std::string without_secrets(std::string_view place) {
-  if (!is_url(place)) return std::string(place);
-  place = place.substr(0, place.find('?'));
-  const std::size_t start = place.find("://") + 3;
-  // A key may hold a slash, and a path an "@". Only a user's name is followed by a colon.
-  const std::size_t slash = place.find('/', start);
-  const bool has_password = place.find(':', start) < slash;
-  std::size_t at = place.rfind('@', slash);
-  if (has_password && at == std::string_view::npos) at = place.find('@');
-  std::string result(place);
-  if (at != std::string_view::npos) result.erase(start, at + 1 - start);
-  while (result.size() > start + 1 && result.ends_with('/')) result.pop_back();
-  return result;
-}
-
-std::string with_retry_limit(const std::string& url, double timeout) {
-  // Google's client would keep trying for a quarter of an hour. That of S3 stops after a few attempts.
-  constexpr double kMostSeconds = 20;
-  const bool is_google = url.starts_with("gs:") || url.starts_with("gcs:");
-  if (!is_google || url.find("retry_limit_seconds=") != std::string::npos) return url;
-  return fmt::format("{}{}retry_limit_seconds={}", url, url.find('?') == std::string::npos ? '?' : '&',
-                     std::min(timeout / 2, kMostSeconds));
 }
 
 bool is_pipe(const fs::path& path) {
@@ -299,7 +271,7 @@ void remove_leftovers(const fs::path& folder) {
 }
 
 void remove_folder(const fs::path& path) {
-  const Staged aside(path);
+  const StagedPath aside(path);
   if (std::rename(path.c_str(), aside.path().c_str()) != 0 && errno != ENOENT) fail("remove", path);
 }
 
@@ -312,11 +284,30 @@ void link_file(const fs::path& from, const fs::path& to, const fs::path& name) {
   copy.sync();
 }
 
-void write_file(const fs::path& path, std::string_view bytes) {
-  Staged staged(path);
-  File file = File::create(staged.path(), path);
-  file.write(bytes);
+std::uint64_t write_and_sync(File file, const std::vector<std::string_view>& pieces) {
+  Checksum checksum;
+  for (const std::string_view piece : pieces) {
+    checksum.add(piece);
+    file.write(piece);
+  }
   file.sync();
+  return checksum.value();
+}
+
+std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes) {
+  File file = File::open(path);
+  Checksum checksum;
+  std::string piece(1U << 20U, '\0');
+  while (const std::size_t size = file.read({piece.data(), std::min(piece.size(), most_bytes)})) {
+    checksum.add({piece.data(), size});
+    most_bytes -= size;
+  }
+  return checksum.value();
+}
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  StagedPath staged(path);
+  write_and_sync(File::create(staged.path(), path), {bytes});
   staged.commit();
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/range.h"
 
@@ -86,12 +87,12 @@ class MappedFile {
 
 /// A hidden path beside `target`, at which a file or folder is built and then put in place in one step.
 /// Without `commit`, what was built is removed and `target` stays as it was.
-class Staged {
+class StagedPath {
  public:
-  explicit Staged(const fs::path& target);
-  Staged(const Staged&) = delete;
-  Staged& operator=(const Staged&) = delete;
-  ~Staged();
+  explicit StagedPath(const fs::path& target);
+  StagedPath(const StagedPath&) = delete;
+  StagedPath& operator=(const StagedPath&) = delete;
+  ~StagedPath();
 
   const fs::path& path() const { return path_; }
   /// Replaces `target`. Sync the files first.
@@ -103,17 +104,7 @@ class Staged {
 };
 
 /// A new hidden folder that goes with the result: in `parent` or, if that is empty, among the temporary files.
-std::unique_ptr<Staged> make_scratch_folder(const fs::path& parent);
-
-/// Whether it starts with a scheme, as "s3://" is.
-bool is_url(std::string_view place);
-
-/// A URL without its user, password and query. A path stays as it is.
-std::string without_secrets(std::string_view place);
-
-/// The URL with an option that makes its store's client stop retrying well within `timeout` seconds, if that client
-/// needs one and the URL does not set it.
-std::string with_retry_limit(const std::string& url, double timeout);
+std::unique_ptr<StagedPath> make_scratch_folder(const fs::path& parent);
 
 /// Whether it can be read only once: "-" for standard input, a pipe or a device.
 bool is_pipe(const fs::path& path);
@@ -122,7 +113,7 @@ bool is_pipe(const fs::path& path);
 void make_folder(const fs::path& path, const fs::path& name);
 /// Throws unless `folder` is, or could be made, a folder that this process may write in. Changes nothing.
 void check_writable_folder(const fs::path& folder);
-/// Removes what a `Staged` left in `folder` when its process was killed. Nobody may be writing there.
+/// Removes what a `StagedPath` left in `folder` when its process was killed. Nobody may be writing there.
 void remove_leftovers(const fs::path& folder);
 
 /// Removes a folder so that it is never seen in part.
@@ -130,6 +121,12 @@ void remove_folder(const fs::path& path);
 
 /// Gives a synced file a second name or, where the file system has none, a synced copy. Errors call it `name`.
 void link_file(const fs::path& from, const fs::path& to, const fs::path& name);
+
+/// Writes `pieces` one after the other, waits until they are on the disk, and returns their checksum.
+std::uint64_t write_and_sync(File file, const std::vector<std::string_view>& pieces);
+
+/// Returns the checksum of a file's first `most_bytes`. The file is read in pieces, so its size takes no memory.
+std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes = UINT64_MAX);
 
 /// Writes a file, all or nothing.
 void write_file(const fs::path& path, std::string_view bytes);

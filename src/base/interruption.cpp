@@ -15,7 +15,7 @@ void Interruption::poll() {
     request(std::current_exception());
     reason_ = std::current_exception();
   }
-  if (is_urgent_ || now() >= requested_at_ + patience_) throw_if_pending();
+  if (is_urgent_ || now() >= requested_at_ + grace_seconds_) throw_if_pending();
 }
 
 void Interruption::request(const std::exception_ptr& reason) {

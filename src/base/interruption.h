@@ -16,7 +16,7 @@ class Interruption {
   /// A wish from elsewhere.
   void request(const std::exception_ptr& reason);
   /// How long a wish may wait, from when it was made. At first that is 0.
-  void defer(double seconds) { patience_ = seconds; }
+  void defer(double seconds) { grace_seconds_ = seconds; }
 
   bool is_pending() const { return static_cast<bool>(reason_); }
   bool is_urgent() const { return is_urgent_; }
@@ -26,7 +26,7 @@ class Interruption {
   std::function<bool()> cancelled_;
   std::exception_ptr reason_;
   double requested_at_ = 0;
-  double patience_ = 0;
+  double grace_seconds_ = 0;
   bool caller_has_asked_ = false;
   bool is_urgent_ = false;
 };

@@ -107,9 +107,9 @@ class LoadedFile::Mapping {
   MappedRange& range_;
 };
 
-LoadedFile::LoadedFile(const fs::path& path, Loading loading, std::optional<std::uint64_t> checksum) {
+LoadedFile::LoadedFile(const fs::path& path, LoadMode loading, std::optional<std::uint64_t> checksum) {
   File file = File::open(path);
-  if (loading == Loading::kMap) {
+  if (loading == LoadMode::kMap) {
     mapping_ = std::make_unique<Mapping>(std::move(file), checksum);
     return;
   }

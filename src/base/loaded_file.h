@@ -10,7 +10,7 @@
 
 namespace shoal {
 
-enum class Loading : std::uint8_t {
+enum class LoadMode : std::uint8_t {
   kCopy,  ///< The file is read into memory, so nothing that happens to it afterwards matters.
   kMap,   ///< The file is mapped, so it may be larger than memory, and processes share its pages.
 };
@@ -22,7 +22,7 @@ enum class Loading : std::uint8_t {
 class LoadedFile {
  public:
   /// With the `checksum` of its contents, a file that is only touched does not count as changed.
-  explicit LoadedFile(const fs::path& path, Loading loading = Loading::kCopy,
+  explicit LoadedFile(const fs::path& path, LoadMode loading = LoadMode::kCopy,
                       std::optional<std::uint64_t> checksum = std::nullopt);
   LoadedFile(const LoadedFile&) = delete;
   LoadedFile& operator=(const LoadedFile&) = delete;

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <netdb.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -145,19 +144,6 @@ int Listener::duplicate() const {
   const int fd = fcntl(fd_, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) fail("open a socket");
   return fd;
-}
-
-WakeupEvent::WakeupEvent() : fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (fd_ < 0) fail("open a socket");
-}
-
-WakeupEvent::~WakeupEvent() { close(fd_); }
-
-void WakeupEvent::ring() const { eventfd_write(fd_, 1); }
-
-void WakeupEvent::silence() const {
-  eventfd_t rings = 0;
-  eventfd_read(fd_, &rings);
 }
 
 }  // namespace shoal

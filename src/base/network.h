@@ -49,20 +49,4 @@ class Listener {
   std::string endpoint_;
 };
 
-/// Lets one thread wake another that polls descriptors.
-class WakeupEvent {
- public:
-  WakeupEvent();
-  WakeupEvent(const WakeupEvent&) = delete;
-  WakeupEvent& operator=(const WakeupEvent&) = delete;
-  ~WakeupEvent();
-
-  int fd() const { return fd_; }
-  void ring() const;
-  void silence() const;
-
- private:
-  int fd_;
-};
-
 }  // namespace shoal

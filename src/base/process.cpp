@@ -99,7 +99,7 @@ const std::optional<std::string>& ChildProcess::ending() {
   return ending_;
 }
 
-std::shared_lock<std::shared_mutex> hold_off_forks() { return std::shared_lock(*fork_mutex()); }
+std::shared_lock<std::shared_mutex> block_forks() { return std::shared_lock(*fork_mutex()); }
 
 bool wait_until_asleep(std::span<const int> threads, double seconds) {
   const double deadline = now() + seconds;

@@ -45,7 +45,7 @@ class ChildProcess {
 
 /// While it is held, no `ChildProcess` is forked. Hold it round calls that take a library's own locks: a child
 /// would inherit them taken, with no thread to free them.
-std::shared_lock<std::shared_mutex> hold_off_forks();
+std::shared_lock<std::shared_mutex> block_forks();
 
 /// Waits up to `seconds` for a moment at which all the `threads` of this process sleep. They are given by the kernel's
 /// ids, and those that have ended count as asleep. Returns false if one of them is still computing.

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "base/hash.h"
-#include "base/json_counts.h"
+#include "base/json.h"
 #include "base/range.h"
 #include "base/text.h"
 #include "shoal/error.h"
@@ -47,29 +47,13 @@ std::string safetensors_header(std::span<const TensorView> tensors) {
 }
 
 std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) {
-  Checksum checksum;
-  const auto put = [&](std::string_view bytes) {
-    checksum.add(bytes);
-    file.write(bytes);
-  };
-  put(safetensors_header(tensors));
-  for (const TensorView& tensor : tensors) put(tensor.bytes);
-  file.sync();
-  return checksum.value();
+  const std::string header = safetensors_header(tensors);
+  std::vector<std::string_view> pieces = {header};
+  for (const TensorView& tensor : tensors) pieces.push_back(tensor.bytes);
+  return write_and_sync(std::move(file), pieces);
 }
 
-std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes) {
-  File file = File::open(path);
-  Checksum checksum;
-  std::string piece(1U << 20U, '\0');
-  while (const std::size_t size = file.read({piece.data(), std::min(piece.size(), most_bytes)})) {
-    checksum.add({piece.data(), size});
-    most_bytes -= size;
-  }
-  return checksum.value();
-}
-
-SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, Loading loading)
+SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, LoadMode loading)
     : path_(path), file_(path, loading, checksum) {
   std::string_view rest = file_.bytes();
   std::uint64_t length = 0;
@@ -80,7 +64,7 @@ SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64
   if (length > rest.size()) damaged("its header is cut off");
   const std::string_view data = rest.substr(length);
   try {
-    const auto header = parse_with_counts<nlohmann::json>(rest.substr(0, length), {"shape", "data_offsets"});
+    const auto header = parse_json<nlohmann::json>(rest.substr(0, length), {"shape", "data_offsets"});
     for (const auto& [name, entry] : header.items()) {
       if (name == "__metadata__") continue;
       const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();

@@ -40,14 +40,11 @@ std::string safetensors_header(std::span<const TensorView> tensors);
 /// Writes and syncs a safetensors file, and returns its checksum. Put wider types first, to keep all aligned.
 std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors);
 
-/// It reads the file in pieces, so that it takes no memory.
-std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes = UINT64_MAX);
-
 /// A safetensors file to read. A fault in it is an `InputError` that names it.
 class SafetensorsFile {
  public:
   /// Without a checksum, as for a file that was only just written, no value of a mapped file is read yet.
-  SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, Loading loading = Loading::kCopy);
+  SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, LoadMode loading = LoadMode::kCopy);
 
   const LoadedFile& file() const { return file_; }
 

@@ -45,12 +45,12 @@ class Stopwatch {
 };
 
 /// Until it ends, the thread's time goes to that phase.
-class InPhase {
+class PhaseScope {
  public:
-  explicit InPhase(Phase phase) : earlier_(Stopwatch::enter(phase)) {}
-  InPhase(const InPhase&) = delete;
-  InPhase& operator=(const InPhase&) = delete;
-  ~InPhase() { Stopwatch::enter(earlier_); }
+  explicit PhaseScope(Phase phase) : earlier_(Stopwatch::enter(phase)) {}
+  PhaseScope(const PhaseScope&) = delete;
+  PhaseScope& operator=(const PhaseScope&) = delete;
+  ~PhaseScope() { Stopwatch::enter(earlier_); }
 
  private:
   Phase earlier_;

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/utf8.h"
+
 namespace shoal {
 namespace {
 
@@ -30,28 +32,11 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::size_t sequence_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  // The bounds on the second byte rule out overlong forms, surrogates and code points past U+10FFFF.
-  const unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  if (byte(1) < low || byte(1) > high) return 0;
-  for (std::size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xC0U) != 0x80) return 0;
-  }
-  return length;
-}
-
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
     const auto lead = static_cast<unsigned char>(text[0]);
-    std::size_t length = sequence_length(text);
+    std::size_t length = utf8_length(text);
     const bool c1_control = length == 2 && lead == 0xC2 && static_cast<unsigned char>(text[1]) < 0xA0;
     if (length == 0 || lead < 0x20 || lead == 0x7F || c1_control) {
       result += lead == '\t' ? "\\t" : lead == '\n' ? "\\n" : fmt::format("\\x{:02x}", lead);
@@ -71,11 +56,7 @@ std::string in_quotes(std::string_view text) {
 
 std::string in_hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
 
-std::string with_commas(std::uint64_t number) {
-  std::string digits = std::to_string(number);
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
-  return digits;
-}
+std::string with_commas(std::uint64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
 std::string counted(std::uint64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", with_commas(number), noun, number == 1 ? "" : "s");
@@ -160,19 +141,6 @@ std::string lower(std::string_view text) {
 
 bool equal_ignoring_case(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, [](char x, char y) { return lower(x) == lower(y); });
-}
-
-std::string to_utf8(std::string_view text) {
-  std::string_view rest = text;
-  while (!rest.empty() && sequence_length(rest) > 0) rest.remove_prefix(sequence_length(rest));
-  if (rest.empty()) return std::string(text);
-  std::string result;
-  for (const char c : text) {
-    const unsigned code = static_cast<unsigned char>(c);
-    if (code >= 0x80) result += static_cast<char>(0xC0U | code >> 6U);
-    result += static_cast<char>(code >= 0x80 ? 0x80U | (code & 0x3FU) : code);
-  }
-  return result;
 }
 
 }  // namespace shoal

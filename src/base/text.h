@@ -37,10 +37,4 @@ constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower(std::string_view text);
 bool equal_ignoring_case(std::string_view a, std::string_view b);
-/// The length of the UTF-8 sequence that starts `text`, or 0 if it is broken.
-std::size_t sequence_length(std::string_view text);
-
-/// `text` itself if it is UTF-8, and otherwise its reading as Latin-1.
-std::string to_utf8(std::string_view text);
-
 }  // namespace shoal

@@ -2,6 +2,8 @@
 
 #include "base/checks.h"
 #include "base/file.h"
+#include "base/url.h"
+#include "base/utf8.h"
 #include "cli/data_flags.h"
 #include "cli/flags.h"
 #include "cli/learning_flags.h"

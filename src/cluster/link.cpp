@@ -66,7 +66,7 @@ Link::Link(Meeting meeting, int rank, double timeout) : meeting_(std::move(meeti
 Link::~Link() {
   const std::lock_guard lock(mutex_);
   closing_ = true;
-  wakeup_.ring();
+  wakeup_.notify();
 }
 
 void Link::send(int rank, std::string_view message) {
@@ -119,7 +119,7 @@ bool Link::has_latecomer() {
 
 void Link::post(int rank, std::string bytes) {
   outbox_.emplace_back(rank, std::move(bytes));
-  wakeup_.ring();
+  wakeup_.notify();
 }
 
 void Link::fail(const Failure& failure) {
@@ -181,7 +181,7 @@ void Link::run() {
   for (double beaten_at = 0;;) {
     const bool received = meeting_.hub ? meeting_.hub->receive(message, kBeatSeconds / 2, &wakeup_)
                                        : meeting_.spoke->receive(message.body, kBeatSeconds / 2, &wakeup_);
-    wakeup_.silence();
+    wakeup_.reset();
     const std::lock_guard lock(mutex_);
     const auto sender = std::find(meeting_.senders.begin(), meeting_.senders.end(), message.sender);
     if (received && (!meeting_.hub || sender != meeting_.senders.end())) {

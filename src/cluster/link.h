@@ -8,6 +8,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/wakeup_event.h"
 #include "cluster/rendezvous.h"
 #include "cluster/watchdog.h"
 

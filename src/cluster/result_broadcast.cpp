@@ -44,7 +44,7 @@ void broadcast_result(const ProcessGroup& process_group, std::string_view report
     if (process_group.receive(rank) == kYes) wanting.push_back(rank);
   }
   if (!wanting.empty()) {
-    const std::unique_ptr<Staged> scratch = make_scratch_folder(out);
+    const std::unique_ptr<StagedPath> scratch = make_scratch_folder(out);
     const fs::path folder = scratch->path() / "model";
     save(folder);
     for (const int rank : wanting) process_group.link().send(rank, folder.native());
@@ -66,7 +66,7 @@ std::string receive_result(const ProcessGroup& process_group, const FolderUse& l
     std::error_code ignored;
     const bool is_here = fs::is_directory(theirs, ignored);
     link.send(0, is_here ? kYes : "");
-    const std::unique_ptr<Staged> copy = is_here ? nullptr : make_scratch_folder("");
+    const std::unique_ptr<StagedPath> copy = is_here ? nullptr : make_scratch_folder("");
     if (copy) receive_files(process_group, copy->path());
     load(copy ? copy->path() : theirs);
     link.send(0, "");

@@ -40,7 +40,7 @@ void ReplicaGroup::await(std::size_t replica, EventCount& events, std::uint32_t 
   // Waking a sleeper takes tens of microseconds, which is much of a small step.
   constexpr double kSpinSeconds = 2e-3;
   constexpr int kSpinsBeforeYield = 200;
-  const InPhase waiting(Phase::kExchange);
+  const PhaseScope waiting(Phase::kExchange);
   const double sleep_from = spin_ ? now() + kSpinSeconds : 0;
   std::uint32_t seen = 0;
   for (int spins = 0; static_cast<std::int32_t>((seen = events.value()) - count) < 0; ++spins) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/network.h"
+#include "base/wakeup_event.h"
 #include "comm/secret.h"
 
 // ZeroMQ sockets that only the holders of a secret can connect. Over TCP, CURVE authenticates both ends and encrypts.

@@ -61,12 +61,11 @@ std::optional<PeriodUnit> period_unit(const arrow::Schema& type) {
 }
 
 std::string uuid_text(std::string_view bytes) {
-  std::string text;
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    if (i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    fmt::format_to(std::back_inserter(text), "{:02x}", static_cast<unsigned char>(bytes[i]));
-  }
-  return text;
+  const auto hex = [&](std::size_t first, std::size_t count) {
+    const auto* begin = reinterpret_cast<const unsigned char*>(bytes.data()) + first;
+    return fmt::join(begin, begin + count, "");
+  };
+  return fmt::format("{:02x}-{:02x}-{:02x}-{:02x}-{:02x}", hex(0, 4), hex(4, 2), hex(6, 2), hex(8, 2), hex(10, 6));
 }
 
 std::string period_text(std::int64_t ordinal, PeriodUnit unit) {

@@ -13,9 +13,9 @@ Sample sample_of(const Source& whole, int revision, const ArrowSeries::Next& nex
     if (piece->extent() == 0) continue;
     rows += piece->extent();
     if (sample) {
-      sample->extend(piece->sample_as_of(revision, {}), Sample::kMostRows);
+      sample->extend(piece->sample(revision, {}), Sample::kMostRows);
     } else {
-      sample = piece->sample_as_of(revision, {});
+      sample = piece->sample(revision, {});
     }
     if (sample->is_large()) break;
   }
@@ -38,7 +38,7 @@ ArrowSource ArrowPieces::fetch(std::size_t piece) const {
                                row_place(name_, starts_[piece]), counted(expected, "row"), source.extent()));
 }
 
-Sample ArrowPieces::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
+Sample ArrowPieces::sample(int revision, const std::vector<std::string>& /*expected_names*/) const {
   return sample_of(*this, revision, [&](std::size_t first_row) {
     const auto next = std::upper_bound(starts_.begin(), starts_.end(), first_row);
     return next == starts_.end() ? std::nullopt
@@ -48,21 +48,21 @@ Sample ArrowPieces::sample_as_of(int revision, const std::vector<std::string>& /
 
 std::uint64_t ArrowPieces::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
   return read_parts(
-      *this, starts_, [&](std::size_t piece) { return fetch(piece).ranged(plan); }, plan, consumers, context);
+      *this, starts_, [&](std::size_t piece) { return fetch(piece).encodable(plan); }, plan, consumers, context);
 }
 
-Sample ArrowSeries::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
+Sample ArrowSeries::sample(int revision, const std::vector<std::string>& /*expected_names*/) const {
   return sample_of(*this, revision, open_());
 }
 
 std::uint64_t ArrowSeries::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
   if (plan.part > 0) return 0;
   std::size_t rows = 0;
-  RangeFeed feed(plan, [&, next = open_()]() -> std::optional<Ranged> {
+  RangeFeed feed(plan, [&, next = open_()]() -> std::optional<EncodableRows> {
     const std::optional<ArrowSource> piece = next(rows);
     if (!piece) return std::nullopt;
     rows += piece->extent();
-    return piece->extent() == 0 ? Ranged() : piece->ranged(plan);
+    return piece->extent() == 0 ? EncodableRows() : piece->encodable(plan);
   });
   return read_feed(*this, feed, plan, consumers, context);
 }

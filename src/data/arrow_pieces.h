@@ -23,10 +23,7 @@ class ArrowPieces final : public Source {
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override { return starts_.back(); }
-  Sample sample(const std::vector<std::string>& expected_names) const override {
-    return sample_as_of(kRevision, expected_names);
-  }
-  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
  private:
@@ -48,10 +45,7 @@ class ArrowSeries final : public Source {
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override { return 0; }
-  Sample sample(const std::vector<std::string>& expected_names) const override {
-    return sample_as_of(kRevision, expected_names);
-  }
-  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/utf8.h"
 #include "data/arrow_vectors.h"
 #include "data/names.h"
 #include "data/spark_vectors.h"
@@ -117,8 +118,8 @@ const SharedColumns& ArrowBatches::columns(int revision) const { return as_of(re
 
 void ArrowBatches::check(int status, const std::string& name) const {
   if (status == 0) return;
-  const char* said = stream_.get_last_error(&stream_);
-  const std::string_view cause = said != nullptr ? said : "no cause is known.";
+  const char* messages = stream_.get_last_error(&stream_);
+  const std::string_view cause = messages != nullptr ? messages : "no cause is known.";
   throw InputError(fmt::format("{}: cannot be read: {}", name, printable(cause.substr(0, cause.find('\n')))));
 }
 
@@ -282,7 +283,7 @@ void ArrowSource::for_each_batch(Range range, const Use& use) const {
   }
 }
 
-Sample ArrowSource::sample_as_of(int revision, const std::vector<std::string>& /*expected_names*/) const {
+Sample ArrowSource::sample(int revision, const std::vector<std::string>& /*expected_names*/) const {
   constexpr std::size_t kMostColumnBytes = 4 << 20;
   const ArrowBatches::Columns& columns = *as_of(revision, columns_);
   Sample sample = columns.header;
@@ -304,10 +305,10 @@ Sample ArrowSource::sample_as_of(int revision, const std::vector<std::string>& /
 }
 
 std::uint64_t ArrowSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
-  return read_ranged(*this, ranged(plan), plan, consumers, context);
+  return read_encodable(*this, encodable(plan), plan, consumers, context);
 }
 
-Ranged ArrowSource::ranged(const ReadPlan& plan) const {
+EncodableRows ArrowSource::encodable(const ReadPlan& plan) const {
   const int revision = plan.schema.revision;
   const ArrowBatches::Columns& columns = *as_of(revision, columns_);
   const ColumnSources sources(plan, columns.header);

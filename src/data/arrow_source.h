@@ -50,14 +50,11 @@ class ArrowSource final : public Source {
 
   std::string name() const override { return columns_->header.origin; }
   std::uint64_t extent() const override { return starts_.back(); }
-  Sample sample(const std::vector<std::string>& expected_names) const override {
-    return sample_as_of(kRevision, expected_names);
-  }
-  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
   /// It holds a copy of this source.
-  Ranged ranged(const ReadPlan& plan) const;
+  EncodableRows encodable(const ReadPlan& plan) const;
 
  private:
   class BatchEncoder;

@@ -1,11 +1,8 @@
 #include "data/cells.h"
 
 #include <fast_float/fast_float.h>
-#include <fmt/format.h>
 
 #include <algorithm>
-
-#include "base/hash.h"
 
 namespace shoal {
 
@@ -68,7 +65,7 @@ std::optional<int> parse_label(std::string_view trimmed) {
   return std::nullopt;
 }
 
-std::string_view without_idle_zeros(std::string_view trimmed) {
+std::string_view without_trailing_zeros(std::string_view trimmed) {
   // Whether the text starts as `shape` does, where "9" is any digit.
   const auto starts_like = [&](std::string_view shape) {
     return trimmed.size() >= shape.size() &&
@@ -91,15 +88,6 @@ std::string_view without_idle_zeros(std::string_view trimmed) {
   }
   const bool is_midnight = is_moment && trimmed.size() == kMoment.size() && trimmed.ends_with("00:00:00");
   return is_midnight ? trimmed.substr(0, kMoment.size() - kTime.size() - 1) : trimmed;
-}
-
-ColumnKeys::ColumnKeys(std::string_view column_name) : seed_(hash_bytes(column_name)), missing_(of("")) {}
-
-[[gnu::flatten]] std::uint64_t ColumnKeys::of(std::string_view canonical) const { return hash_bytes(canonical, seed_); }
-
-std::uint64_t ColumnKeys::of_number(std::uint64_t number) const {
-  const fmt::format_int text(number);
-  return of({text.data(), text.size()});
 }
 
 }  // namespace shoal

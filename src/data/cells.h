@@ -56,35 +56,14 @@ inline std::string_view bare_word(std::string_view trimmed) {
 }
 
 /// `canonical_id` for text that ends in "0".
-std::string_view without_idle_zeros(std::string_view trimmed);
+std::string_view without_trailing_zeros(std::string_view trimmed);
 
 /// An id is its text, so "007" is not "7" and "1e5" is not "100000". The exceptions are what libraries spell in their
 /// own ways: "7.0" is "7", "True" is "true", and "2024-01-02 00:00:00.000" is "2024-01-02".
 [[gnu::always_inline]] inline std::string_view canonical_id(std::string_view trimmed) {
   if (trimmed == "True" || trimmed == "TRUE") return "true";
   if (trimmed == "False" || trimmed == "FALSE") return "false";
-  return trimmed.ends_with('0') ? without_idle_zeros(trimmed) : trimmed;
+  return trimmed.ends_with('0') ? without_trailing_zeros(trimmed) : trimmed;
 }
-
-/// The keys of one sparse column.
-class ColumnKeys {
- public:
-  explicit ColumnKeys(std::string_view column_name);
-
-  std::uint64_t of(std::string_view canonical) const;
-  /// That of the number's text.
-  std::uint64_t of_number(std::uint64_t number) const;
-  /// Missing is an id like any other: the empty one.
-  std::uint64_t missing() const { return missing_; }
-  /// The row that rare and unseen ids share.
-  std::uint64_t unknown() const { return seed_; }
-
- private:
-  std::uint64_t seed_;
-  std::uint64_t missing_;
-};
-
-/// The key in those slots of a multi-valued column that hold no id.
-constexpr std::uint64_t kPadding = 0;
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 #include "data/names.h"
 #include "data/spark_vectors.h"
 #include "data/times.h"
@@ -23,15 +23,15 @@ std::uint64_t in_order(double value) {
 }
 
 /// "7,0" is the id "7", as "7.0" is.
-std::string_view without_idle_comma(std::string_view cell) {
+std::string_view without_trailing_comma_zeros(std::string_view cell) {
   const std::size_t comma = cell.find_last_not_of('0');
-  const bool is_idle = comma < cell.size() - 1 && cell[comma] == ',' && parse_number(cell.substr(0, comma));
-  return is_idle ? cell.substr(0, comma) : cell;
+  const bool is_unused = comma < cell.size() - 1 && cell[comma] == ',' && parse_number(cell.substr(0, comma));
+  return is_unused ? cell.substr(0, comma) : cell;
 }
 
 /// A boolean is the number 1 or 0, as it is in a frame.
 std::optional<double> parse_quantity(std::string_view cell, char decimal) {
-  if (const std::optional<double> value = parse_marked(cell, decimal)) return value;
+  if (const std::optional<double> value = parse_localized(cell, decimal)) return value;
   if (equal_ignoring_case(cell, "true")) return 1;
   return equal_ignoring_case(cell, "false") ? std::optional(0.0) : std::nullopt;
 }
@@ -64,12 +64,12 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
   for (const Column& column : plan.schema.columns) {
     if (column.role == Role::kDense) dense_.push_back(&column);
   }
-  findings_.overflows.resize(dense_.size());
+  diagnostics_.overflows.resize(dense_.size());
 }
 
 void Encoder::begin() {
-  findings_ = {.overflows = std::vector<std::uint64_t>(findings_.overflows.size()),
-               .lost_ids = std::vector<std::uint64_t>(ids_.size())};
+  diagnostics_ = {.overflows = std::vector<std::uint64_t>(diagnostics_.overflows.size()),
+                  .lost_ids = std::vector<std::uint64_t>(ids_.size())};
   is_bad_.clear();
   decimal_ = 0;
 }
@@ -96,7 +96,7 @@ void Encoder::refuse(std::size_t row, const CellError& error) {
   is_bad_.resize(std::max(is_bad_.size(), row + 1));
   if (is_bad_[row]) return;
   is_bad_[row] = true;
-  if (findings_.bad_rows++ < Findings::kMostNamed) findings_.named_rows.push_back({row, error.what()});
+  if (diagnostics_.bad_rows++ < BlockDiagnostics::kMostNamed) diagnostics_.named_rows.push_back({row, error.what()});
 }
 
 void Encoder::encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block,
@@ -154,7 +154,7 @@ void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) 
 
 float Encoder::report_bad_cell(const Column& column, const std::string& fault) {
   if (!column.bad_cells_are_missing) throw CellError(fault);
-  BadCells& bad_cells = findings_.bad_cells[column.name];
+  BadCells& bad_cells = diagnostics_.bad_cells[column.name];
   if (bad_cells.count++ == 0) bad_cells.first_fault = fault;
   return kMissing;
 }
@@ -178,7 +178,7 @@ std::optional<double> Encoder::label_value(std::string_view cell) const {
   if (!classes.empty() && (parse_label(classes[0]) || parse_label(classes[1]) || parse_number(classes[0])))
     return std::nullopt;
   if (const std::optional<int> value = parse_label(bare_word(cell))) return *value;
-  return parse_marked(cell, decimal_);
+  return parse_localized(cell, decimal_);
 }
 
 float Encoder::label(std::size_t row, std::string_view cell) {
@@ -187,8 +187,8 @@ float Encoder::label(std::size_t row, std::string_view cell) {
   const std::optional<double> value = label_value(cell);
   if (value && (schema.binary_labels ? *value == 0 || std::abs(*value) == 1 : std::abs(*value) <= kLargest)) {
     if (!schema.binary_labels) return static_cast<float>(*value);
-    if (*value == 0 && !findings_.first_zero) findings_.first_zero = row;
-    if (*value < 0 && !findings_.first_minus_one) findings_.first_minus_one = row;
+    if (*value == 0 && !diagnostics_.first_zero) diagnostics_.first_zero = row;
+    if (*value < 0 && !diagnostics_.first_minus_one) diagnostics_.first_minus_one = row;
     return *value > 0 ? 1 : 0;
   }
   return report_bad_cell(only_column(Role::kLabel), label_fault(cell, value.has_value()));
@@ -223,10 +223,10 @@ float Encoder::weight(std::string_view cell) {
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
   cell = trim(cell);
-  const Tag& tag = *plan_.tag;
+  const SplitColumn& tag = *plan_.tag;
   if (!tag.is_time) return group(cell);
   std::optional<double> time =
-      tag.time_format.empty() ? parse_marked(cell, decimal_) : parse_time(cell, tag.time_format);
+      tag.time_format.empty() ? parse_localized(cell, decimal_) : parse_time(cell, tag.time_format);
   if (!time) time = parse_date(cell);
   if (time && std::isfinite(*time)) return in_order(*time);
   throw CellError(fmt::format(
@@ -237,14 +237,14 @@ std::uint64_t Encoder::tag(std::string_view cell) const {
 
 std::uint64_t Encoder::group(std::string_view cell) const { return hash_bytes(missing_.id_of(cell)); }
 
-double Encoder::marked_number(std::size_t column, std::string_view cell) {
+double Encoder::localized_number(std::size_t column, std::string_view cell) {
   if (const std::optional<double> value = parse_quantity(cell, decimal_)) return *value;
   const std::string start =
       fmt::format("column {} is dense, but holds {}", in_quotes(dense_[column]->name), in_quotes(cell));
-  if (unmarked(cell, ',')) {
+  if (to_plain_number(cell, ',')) {
     const char* as_list = " If it parts two ids, name the column with --multi.";
     // A cell that could be either of two numbers is a fault of the file, whatever the column's role.
-    if (unmarked(cell, '.'))
+    if (to_plain_number(cell, '.'))
       throw CellError(start + R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)" +
                       as_list);
     return report_bad_cell(*dense_[column],
@@ -261,13 +261,13 @@ void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64
   const IdColumn& own = ids_[column];
   if (own.role == Role::kMulti) return list_ids(column, cell, slots);
   if (own.role == Role::kSparse) {
-    if (decimal_ == ',' && !cell.empty()) cell = without_idle_comma(cell);
+    if (decimal_ == ',' && !cell.empty()) cell = without_trailing_comma_zeros(cell);
     slots[0] = missing_.contains(cell) ? own.keys.missing()
                                        : noted_key(own.keys, respell(own.spelling, canonical_id(cell), respelled_));
     return;
   }
   const std::optional<double> time = parse_time(cell, plan_.schema.columns[own.column].time_format);
-  findings_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
+  diagnostics_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
   slots[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
   slots[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();
 }
@@ -282,7 +282,7 @@ void Encoder::list_ids(std::size_t column, std::string_view cell, std::uint64_t*
     if (is_cut) break;
     slots[count++] = noted_key(own.keys, respell(own.spelling, canonical_id(item), respelled_));
   }
-  findings_.lost_ids[column] += is_cut ? 1 : 0;
+  diagnostics_.lost_ids[column] += is_cut ? 1 : 0;
   if (count == 0) slots[count++] = own.keys.missing();
   std::fill(slots + count, slots + own.slots, kPadding);
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "data/lists.h"
 #include "data/read_plan.h"
 #include "shoal/error.h"
@@ -41,7 +42,7 @@ struct BadCells {
 };
 
 /// What an encoder met in one block.
-struct Findings {
+struct BlockDiagnostics {
   static constexpr std::size_t kMostNamed = 3;
 
   std::vector<std::uint64_t> overflows;  ///< For each dense column.
@@ -63,11 +64,11 @@ class Encoder {
 
   /// Starts a block.
   void begin();
-  /// As `parse_marked` takes it.
+  /// As `parse_localized` takes it.
   void set_decimal_mark(char decimal) { decimal_ = decimal; }
   /// Marks the bad rows, or takes them out.
   void end(Rows& block);
-  const Findings& findings() const { return findings_; }
+  const BlockDiagnostics& diagnostics() const { return diagnostics_; }
 
   /// Fills `row` of `block`. `cells` are the source's columns.
   void encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block, std::size_t row);
@@ -83,7 +84,7 @@ class Encoder {
     cell = trim(cell);
     if (missing_.contains(cell)) return kMissing;
     const std::optional<double> value = decimal_ == ',' ? std::nullopt : parse_number(cell);
-    return dense(column, value ? *value : marked_number(column, cell));
+    return dense(column, value ? *value : localized_number(column, cell));
   }
 
   /// Whether a number may be a spelling of missing, so that only its text can tell.
@@ -91,7 +92,7 @@ class Encoder {
 
   float dense(std::size_t column, double value) {
     if (!(value > kLargest || value < -kLargest)) return static_cast<float>(value);
-    ++findings_.overflows[column];
+    ++diagnostics_.overflows[column];
     return kMissing;
   }
 
@@ -131,13 +132,13 @@ class Encoder {
 
   [[gnu::always_inline]] std::uint64_t noted_key(const ColumnKeys& keys, std::string_view canonical) {
     const std::uint64_t result = keys.of(canonical);
-    if (plan_.ids != nullptr) findings_.ids.add(result, canonical);
+    if (plan_.ids != nullptr) diagnostics_.ids.add(result, canonical);
     return result;
   }
 
   /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
   float report_bad_cell(const Column& column, const std::string& fault);
-  double marked_number(std::size_t column, std::string_view cell);
+  double localized_number(std::size_t column, std::string_view cell);
   std::string label_fault(std::string_view cell, bool is_number) const;
   std::optional<double> label_value(std::string_view cell) const;
   void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
@@ -155,7 +156,7 @@ class Encoder {
   std::size_t read_slots_ = 0;  ///< The others are for preprocessing to fill.
   char decimal_ = 0;
 
-  Findings findings_;
+  BlockDiagnostics diagnostics_;
   std::vector<bool> is_bad_;
   std::vector<ListScanner> lists_;     ///< The first is for ids, and the others for vectors.
   std::vector<std::string> expanded_;  ///< For each vector, all the numbers of a sparse one.

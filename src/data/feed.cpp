@@ -10,9 +10,9 @@ namespace shoal {
 namespace {
 
 /// What the threads of one read share.
-struct Reading {
+struct ReadState {
   Feed& feed;
-  Audit audit;
+  ReadDiagnostics diagnostics;
   const Context& context;
   Dictionary* ids;
   double start = now();
@@ -21,12 +21,12 @@ struct Reading {
 
 class EncodingStage final : public PipelineStage {
  public:
-  EncodingStage(Reading& reading, const ReadPlan& plan, bool skips_bad_rows, std::unique_ptr<BlockConsumer> consumer)
-      : reading_(reading), encoder_(plan, skips_bad_rows), consumer_(std::move(consumer)), block_(plan.shape()) {}
+  EncodingStage(ReadState& state, const ReadPlan& plan, bool skips_bad_rows, std::unique_ptr<BlockConsumer> consumer)
+      : state_(state), encoder_(plan, skips_bad_rows), consumer_(std::move(consumer)), block_(plan.shape()) {}
 
   bool take() override {
-    const bool more = reading_.feed.next(piece_);
-    fraction_ = reading_.feed.fraction();
+    const bool more = state_.feed.next(piece_);
+    fraction_ = state_.feed.fraction();
     return more;
   }
 
@@ -43,26 +43,26 @@ class EncodingStage final : public PipelineStage {
   }
 
   void deliver() override {
-    reading_.audit.collect(encoder_.findings(), [&](std::size_t row) { return piece_->place(row); });
-    if (reading_.ids != nullptr) reading_.ids->add(encoder_.findings().ids);
+    state_.diagnostics.collect(encoder_.diagnostics(), [&](std::size_t row) { return piece_->place(row); });
+    if (state_.ids != nullptr) state_.ids->add(encoder_.diagnostics().ids);
     consumer_->deliver(block_);
-    reading_.rows += block_.size();
+    state_.rows += block_.size();
   }
 
   void follow_up() override { consumer_->follow_up(block_); }
 
   void report() override {
-    report_progress(reading_.context, {.stage = Progress::Stage::kReading,
-                                       .fraction = fraction_,
-                                       .rows = reading_.rows,
-                                       .seconds = now() - reading_.start});
+    report_progress(state_.context, {.stage = Progress::Stage::kReading,
+                                     .fraction = fraction_,
+                                     .rows = state_.rows,
+                                     .seconds = now() - state_.start});
   }
 
-  void wait() override { reading_.feed.wait(); }
-  void abandon() override { reading_.feed.abandon(); }
+  void wait() override { state_.feed.wait(); }
+  void abandon() override { state_.feed.abandon(); }
 
  private:
-  Reading& reading_;
+  ReadState& state_;
   Encoder encoder_;
   std::unique_ptr<BlockConsumer> consumer_;
   std::unique_ptr<Piece> piece_;
@@ -74,13 +74,13 @@ class EncodingStage final : public PipelineStage {
 
 std::uint64_t read_feed(const Source& source, Feed& feed, const ReadPlan& plan, const ConsumerFactory& consumers,
                         const Context& context) {
-  Reading reading{feed, Audit(plan.schema), context, plan.ids};
+  ReadState state{feed, ReadDiagnostics(plan.schema), context, plan.ids};
   run_pipeline(plan.threads,
-               [&] { return std::make_unique<EncodingStage>(reading, plan, source.skips_bad_rows, consumers()); });
-  feed.remarks.finish(context);
-  reading.audit.finish(source.name(), context);
-  if (plan.skipped != nullptr) *plan.skipped += reading.audit.bad_rows();
-  return reading.rows;
+               [&] { return std::make_unique<EncodingStage>(state, plan, source.skips_bad_rows, consumers()); });
+  feed.notices.finish(context);
+  state.diagnostics.finish(source.name(), context);
+  if (plan.skipped != nullptr) *plan.skipped += state.diagnostics.bad_rows();
+  return state.rows;
 }
 
 }  // namespace shoal

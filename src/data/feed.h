@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "data/audit.h"
+#include "data/diagnostics.h"
 #include "data/source.h"
 
 // The one parallel pass in which every source is encoded.
@@ -39,7 +39,7 @@ class Feed {
   virtual void wait() {}
   virtual void abandon() {}
 
-  Remarks remarks;
+  FileNotices notices;
 };
 
 /// `Source::read` for a source that has this feed.

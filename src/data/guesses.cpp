@@ -56,8 +56,8 @@ Cells present_cells(const ColumnSample& sample) { return present_cells(sample.ce
 
 /// In a list, what looks like a mark of thousands parts two ids.
 Cells cells_of_lists(const ColumnSample& sample) {
-  const bool has_marks = sample.marked != nullptr && sample.revision > kFirstRevision;
-  return present_cells(has_marks ? *sample.marked : sample.cells, sample.missing);
+  const bool has_marks = sample.originals != nullptr && sample.revision > kFirstRevision;
+  return present_cells(has_marks ? *sample.originals : sample.cells, sample.missing);
 }
 
 template <typename Test>
@@ -184,11 +184,11 @@ bool is_numbered(std::string_view name, char letter) {
   return name.size() > 1 && name[0] == letter && std::all_of(name.begin() + 1, name.end(), is_digit);
 }
 
-std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses guesses) {
+std::optional<std::size_t> guess_vector(const ColumnSample& sample, GuessLevel guesses) {
   Cells present = present_cells(sample);
   std::deque<std::string> expanded;
   if (sample.revision > kFirstRevision && !expand_sparse_vectors(sample.name, present, expanded)) return std::nullopt;
-  if (!all(present, is_bracketed) || (guesses == Guesses::kPlain && !sample.is_list)) return std::nullopt;
+  if (!all(present, is_bracketed) || (guesses == GuessLevel::kPlain && !sample.is_list)) return std::nullopt;
   ListScanner lists(sample.revision);
   const std::size_t size = lists.split(present[0], ',').size();
   bool has_fractions = false;
@@ -204,16 +204,16 @@ std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses gues
         !all(items, [&](std::string_view item) { return sample.missing.contains(item) || is_whole(item); });
   }
   const std::string word = last_word(sample.name);
-  const bool holds_ids = guesses == Guesses::kFull && !has_fractions && sample.known_role != Role::kDense &&
+  const bool holds_ids = guesses == GuessLevel::kFull && !has_fractions && sample.known_role != Role::kDense &&
                          (has(kIdWords, word) || has(kListWords, word));
   return holds_ids ? std::nullopt : std::optional(size);
 }
 
-Role guess_role(const ColumnSample& sample, Guesses guesses) {
+Role guess_role(const ColumnSample& sample, GuessLevel guesses) {
   if (sample.is_list) return Role::kMulti;
   const Cells present = present_cells(sample);
   const Role plain = sample.known_role.value_or(plain_role(sample.name, present));
-  if (guesses == Guesses::kPlain || (plain != Role::kDense && plain != Role::kSparse)) return plain;
+  if (guesses == GuessLevel::kPlain || (plain != Role::kDense && plain != Role::kSparse)) return plain;
   if (has(kWeightNames, lower(sample.name))) return Role::kWeight;
   if (sample.known_role == Role::kDense) return plain;
   const bool is_first_revision = sample.revision == kFirstRevision;
@@ -231,7 +231,7 @@ Role guess_role(const ColumnSample& sample, Guesses guesses) {
   return all(present, is_whole) && (is_named_like_code || are_codes(present)) ? Role::kSparse : plain;
 }
 
-void size_up_lists(const ColumnSample& sample, Column& column) {
+void infer_list_layout(const ColumnSample& sample, Column& column) {
   const Cells present = cells_of_lists(sample);
   column.delimiter = find_delimiter(present, sample.revision);
   column.slots = choose_slots(present, column.delimiter, sample.revision);

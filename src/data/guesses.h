@@ -12,7 +12,7 @@
 
 namespace shoal {
 
-enum class Guesses : std::uint8_t {
+enum class GuessLevel : std::uint8_t {
   /// Each column is one quantity or one id, unless its type is a list. A user's module has shapes that count on that,
   /// and so do checkpoints that name no guesses.
   kPlain,
@@ -28,20 +28,20 @@ struct ColumnSample {
   bool is_list = false;  ///< By its type.
   int revision = kRevision;
   /// The cells with their marks of thousands and decimals, if `cells` have lost some.
-  const std::vector<std::string>* marked = nullptr;
+  const std::vector<std::string>* originals = nullptr;
 };
 
 /// Such as "C14": click logs name their categorical columns C and their counts I.
 bool is_numbered(std::string_view name, char letter);
 
 /// Its length, if the column holds equally long lists of quantities.
-std::optional<std::size_t> guess_vector(const ColumnSample& sample, Guesses guesses);
+std::optional<std::size_t> guess_vector(const ColumnSample& sample, GuessLevel guesses);
 
 /// For any other column but the label.
-Role guess_role(const ColumnSample& sample, Guesses guesses);
+Role guess_role(const ColumnSample& sample, GuessLevel guesses);
 
 /// Sets the delimiter of a multi-valued column, and leaves room for longer lists than its first.
-void size_up_lists(const ColumnSample& sample, Column& column);
+void infer_list_layout(const ColumnSample& sample, Column& column);
 
 /// The formats that fit the column's dates, as `find_time_formats` gives them. Unless the column `is_time` for sure,
 /// what could as well be numbers or versions needs the name of a time.

@@ -12,9 +12,9 @@ namespace shoal {
 namespace {
 
 /// A column whose dates fit several formats.
-class UnclearDates {
+class AmbiguousDates {
  public:
-  UnclearDates(const std::string& name, std::vector<std::string>& cells, const MissingValues& missing)
+  AmbiguousDates(const std::string& name, std::vector<std::string>& cells, const MissingValues& missing)
       : name_(name), cells_(cells), missing_(missing) {
     for (const std::string& cell : cells) days_.emplace(day_of(cell));
   }
@@ -49,7 +49,7 @@ class UnclearDates {
   bool is_done_ = false;
 };
 
-class EnoughDates : public std::exception {};
+class StopReading : public std::exception {};
 
 }  // namespace
 
@@ -61,7 +61,7 @@ void add_later_dates(const Source& source, const ColumnOptions& options, Sample&
   const NameIndex ignored(options.ignore);
   Schema schema{.na = options.na, .named = sample.named};
   ReadPlan plan{.schema = schema, .with_label = false, .threads = usable_cores()};
-  std::vector<UnclearDates> columns;
+  std::vector<AmbiguousDates> columns;
   for (std::size_t i = 0; i < sample.names.size(); ++i) {
     const std::string& name = sample.names[i];
     const bool is_partition = i >= sample.names.size() - sample.partitions;
@@ -79,9 +79,9 @@ void add_later_dates(const Source& source, const ColumnOptions& options, Sample&
     read_blocks(source, plan, {}, [&](const Rows& block) {
       for (std::size_t i = 0; i < columns.size(); ++i) columns[i].add(block.texts, i, columns.size());
       rows += block.size();
-      if (rows >= kMostRows || std::ranges::all_of(columns, &UnclearDates::is_done)) throw EnoughDates();
+      if (rows >= kMostRows || std::ranges::all_of(columns, &AmbiguousDates::is_done)) throw StopReading();
     });
-  } catch (const EnoughDates&) {
+  } catch (const StopReading&) {
     return;
   } catch (const InputError&) {
     return;  // Reading the rows for their own sake will name the fault.

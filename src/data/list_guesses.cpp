@@ -8,7 +8,7 @@
 
 #include "data/cells.h"
 #include "data/lists.h"
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 
 namespace shoal {
 namespace {
@@ -60,7 +60,9 @@ char delimiter_in_brackets(ListCells cells) {
 /// For cells that have only digits, and commas or spaces: whether they are lists, and not numbers such as "12,500".
 bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
   const bool vary = have_several_lengths(cells, mark);
-  const auto is_no_number = [](std::string_view cell) { return !unmarked(cell, '.') && !unmarked(cell, ','); };
+  const auto is_no_number = [](std::string_view cell) {
+    return !to_plain_number(cell, '.') && !to_plain_number(cell, ',');
+  };
   if (static_cast<std::size_t>(std::ranges::count_if(cells, is_no_number)) * 100 >= cells.size())
     return vary || is_named_like_list;
 
@@ -124,7 +126,7 @@ bool are_plain_lists(ListCells cells) {
   // Commas and spaces also occur in names and in numbers, so only whole numbers count, three or more in some row.
   return std::ranges::any_of(std::string_view(",; "), [&](char mark) {
     const auto is_list = [&](std::string_view cell) {
-      return std::ranges::count(cell, mark) >= 2 && !unmarked(cell, '.');
+      return std::ranges::count(cell, mark) >= 2 && !to_plain_number(cell, '.');
     };
     return static_cast<std::size_t>(std::ranges::count_if(cells, is_list)) * 20 >= cells.size() &&
            have_only_digits(cells, mark);
@@ -150,7 +152,7 @@ bool are_likely_lists(ListCells cells, bool is_named_like_list) {
   if (contains(kRareDelimiters, mark)) return is_named_like_list && vary && have_only_digits(cells, mark);
   const bool may_mark_numbers = mark == ',' || mark == ' ';
   if (may_mark_numbers && have_only_digits(cells, mark)) return are_lists_of_numbers(cells, mark, is_named_like_list);
-  const auto is_number = [](std::string_view cell) { return unmarked(cell, '.') || unmarked(cell, ','); };
+  const auto is_number = [](std::string_view cell) { return to_plain_number(cell, '.') || to_plain_number(cell, ','); };
   if (may_mark_numbers && static_cast<std::size_t>(std::ranges::count_if(cells, is_number)) * 10 >= cells.size() * 9)
     return false;
 

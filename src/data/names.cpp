@@ -24,17 +24,17 @@ std::optional<std::size_t> NameIndex::find(const std::string& name) const {
   return found == folded_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<Element> Element::of(std::string_view column) {
+std::optional<VectorElement> VectorElement::of(std::string_view column) {
   const std::size_t open = column.rfind('[');
   if (!column.ends_with(']') || open == 0 || open == std::string_view::npos) return std::nullopt;
   std::size_t index = 0;
   const auto [end, error] = std::from_chars(&column[open + 1], &column.back(), index);
   if (error != std::errc() || end != &column.back() || index >= kMostColumns) return std::nullopt;
-  return Element{std::string(column.substr(0, open)), index};
+  return VectorElement{std::string(column.substr(0, open)), index};
 }
 
 std::string feature_of(const std::string& column) {
-  const std::optional<Element> element = Element::of(column);
+  const std::optional<VectorElement> element = VectorElement::of(column);
   return element ? element->vector : column;
 }
 

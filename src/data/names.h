@@ -24,8 +24,8 @@ class NameIndex {
 };
 
 /// The columns of a vector are named "name[0]", "name[1]" and so on.
-struct Element {
-  static std::optional<Element> of(std::string_view column);
+struct VectorElement {
+  static std::optional<VectorElement> of(std::string_view column);
   std::string column() const { return vector + "[" + std::to_string(index) + "]"; }
 
   std::string vector;

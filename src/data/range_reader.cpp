@@ -18,7 +18,7 @@ struct RangePiece final : Piece {
     return row_place(whole->name, whole->first_row + range.begin + row);
   }
 
-  std::shared_ptr<const Ranged> whole;
+  std::shared_ptr<const EncodableRows> whole;
   Range range;
 };
 
@@ -32,11 +32,11 @@ RangeFeed::RangeFeed(const ReadPlan& plan, Opener open, std::size_t rows)
 bool RangeFeed::next(std::unique_ptr<Piece>& piece) {
   while (left_.size() == 0) {
     const bool is_first = present_ == nullptr;
-    std::optional<Ranged> opened = open_();
+    std::optional<EncodableRows> opened = open_();
     if (!opened) return false;
-    present_ = std::make_shared<const Ranged>(std::move(*opened));
+    present_ = std::make_shared<const EncodableRows>(std::move(*opened));
     left_ = present_->rows;
-    if (is_first) remarks.note_absent(present_->name, present_->absent);
+    if (is_first) notices.note_absent(present_->name, present_->absent);
   }
   auto& own = reuse<RangePiece>(piece);
   own.whole = present_;
@@ -47,13 +47,13 @@ bool RangeFeed::next(std::unique_ptr<Piece>& piece) {
 }
 
 std::uint64_t read_parts(const Source& source, std::span<const std::size_t> starts,
-                         const std::function<Ranged(std::size_t)>& open, const ReadPlan& plan,
+                         const std::function<EncodableRows(std::size_t)>& open, const ReadPlan& plan,
                          const ConsumerFactory& consumers, const Context& context) {
   Range left = share({0, starts.back()}, plan.part, plan.parts);
-  const RangeFeed::Opener open_next = [&]() -> std::optional<Ranged> {
+  const RangeFeed::Opener open_next = [&]() -> std::optional<EncodableRows> {
     if (left.size() == 0) return std::nullopt;
     const auto next = std::upper_bound(starts.begin(), starts.end(), left.begin);
-    Ranged part = open(static_cast<std::size_t>(next - starts.begin()) - 1);
+    EncodableRows part = open(static_cast<std::size_t>(next - starts.begin()) - 1);
     part.rows = {left.begin - next[-1], std::min(left.end, *next) - next[-1]};
     left.begin += part.rows.size();
     return part;
@@ -62,8 +62,8 @@ std::uint64_t read_parts(const Source& source, std::span<const std::size_t> star
   return read_feed(source, feed, plan, consumers, context);
 }
 
-std::uint64_t read_ranged(const Source& source, const Ranged& all, const ReadPlan& plan,
-                          const ConsumerFactory& consumers, const Context& context) {
+std::uint64_t read_encodable(const Source& source, const EncodableRows& all, const ReadPlan& plan,
+                             const ConsumerFactory& consumers, const Context& context) {
   return read_parts(
       source, std::array{std::size_t{0}, all.rows.end}, [&](std::size_t /*part*/) { return all; }, plan, consumers,
       context);

@@ -11,7 +11,7 @@
 namespace shoal {
 
 /// Rows in memory, of which any range can be encoded.
-struct Ranged {
+struct EncodableRows {
   /// Fills `block`, which has the size of `range`. Threads call it at once, each with its own encoder.
   std::function<void(Range range, Encoder& encoder, Rows& block)> encode;
   Range rows;
@@ -23,7 +23,7 @@ struct Ranged {
 /// Cuts what `open` gives into pieces, and calls it again when that is used up.
 class RangeFeed final : public Feed {
  public:
-  using Opener = std::function<std::optional<Ranged>()>;
+  using Opener = std::function<std::optional<EncodableRows>()>;
 
   /// `rows` is the number that it will give in all, or 0 if that is not known.
   RangeFeed(const ReadPlan& plan, Opener open, std::size_t rows = 0);
@@ -36,18 +36,18 @@ class RangeFeed final : public Feed {
   std::size_t piece_rows_;
   std::size_t rows_;
   std::size_t taken_ = 0;
-  std::shared_ptr<const Ranged> present_;
+  std::shared_ptr<const EncodableRows> present_;
   Range left_;
 };
 
 /// `Source::read` for a source in parts. `starts` has the first row of each, and then the number of rows.
 std::uint64_t read_parts(const Source& source, std::span<const std::size_t> starts,
-                         const std::function<Ranged(std::size_t part)>& open, const ReadPlan& plan,
+                         const std::function<EncodableRows(std::size_t part)>& open, const ReadPlan& plan,
                          const ConsumerFactory& consumers, const Context& context);
 
 /// The same for one of a single part.
-std::uint64_t read_ranged(const Source& source, const Ranged& all, const ReadPlan& plan,
-                          const ConsumerFactory& consumers, const Context& context);
+std::uint64_t read_encodable(const Source& source, const EncodableRows& all, const ReadPlan& plan,
+                             const ConsumerFactory& consumers, const Context& context);
 
 /// A row of such a source, for a message. It counts from 0, as Python does.
 std::string row_place(const std::string& name, std::size_t row);

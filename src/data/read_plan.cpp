@@ -77,7 +77,7 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
 
   std::map<std::string, std::size_t> sizes;
   for (const Column& column : schema.columns) {
-    if (const auto element = Element::of(column.name))
+    if (const auto element = VectorElement::of(column.name))
       sizes[element->vector] = std::max(sizes[element->vector], element->index + 1);
   }
   std::map<std::string, std::size_t> starts;
@@ -85,7 +85,7 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
   Names lacking;
   const auto locate = [&](const std::string& name, bool may_be_absent) {
     if (const auto position = names.find(name)) return *position;
-    const std::optional<Element> element = Element::of(name);
+    const std::optional<VectorElement> element = VectorElement::of(name);
     const auto list = element ? names.find(element->vector) : std::nullopt;
     if (!list || element->index >= sizes[element->vector]) {
       (may_be_absent ? absent : lacking).push_back(name);

@@ -11,7 +11,7 @@
 namespace shoal {
 
 /// The column by which rows are split. It need not be a feature.
-struct Tag {
+struct SplitColumn {
   std::string column;
   bool is_time = false;       ///< Then tags rise with the time. Otherwise they are hashes of a group's id.
   std::string time_format{};  ///< That of the column.
@@ -30,7 +30,7 @@ struct ReadPlan {
   /// inside a cell, reading the stretch before it fails. Errors then name wrong lines.
   bool seeks = false;
   bool with_weight = false;  ///< If the schema has one.
-  std::optional<Tag> tag;
+  std::optional<SplitColumn> tag;
   bool keeps_bad_rows = false;       ///< Those that the source skips then stay in their places, with NaN as the label.
   std::uint64_t* skipped = nullptr;  ///< Their number is added to this.
   std::string group{};               ///< A column for `Rows::groups`, or empty.

@@ -8,7 +8,7 @@ namespace shoal {
 namespace {
 
 /// The new columns go before the partitions. They start with an empty cell for each row, where there is room for that.
-void take_over_columns(Sample& sample, const Sample& other) {
+void add_missing_columns(Sample& sample, const Sample& other) {
   const NameIndex own(sample.names);
   const NameIndex theirs(other.names);
   std::vector<std::string> added;
@@ -53,15 +53,15 @@ std::vector<std::string> Sample::add(const Partitions& given) {
 }
 
 void Sample::extend(const Sample& other, std::size_t most_rows) {
-  if (is_keyed && other.is_keyed) take_over_columns(*this, other);
+  if (is_keyed && other.is_keyed) add_missing_columns(*this, other);
   const NameIndex theirs(other.names);
   const bool by_position = named != other.named && names.size() == other.names.size();
   for (std::size_t column = 0; column < names.size(); ++column) {
     // A column that the other lacks is named when the rows are read, if it is needed.
     const std::optional<std::size_t> same = by_position ? column : theirs.find(names[column]);
     if (!same) continue;
-    if (marked.contains(column) || other.marked.contains(*same)) {
-      std::vector<std::string>& written = marked.try_emplace(column, cells[column]).first->second;
+    if (originals.contains(column) || other.originals.contains(*same)) {
+      std::vector<std::string>& written = originals.try_emplace(column, cells[column]).first->second;
       written.insert(written.end(), other.as_written(*same).begin(), other.as_written(*same).end());
     }
     for (const std::string& cell : other.cells[*same]) {

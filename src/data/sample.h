@@ -26,9 +26,9 @@ struct Sample {
   /// Adds the rows of another, up to `most_rows` in all, to the columns that both have. If both are keyed, it first
   /// takes over the columns that only the other has.
   void extend(const Sample& other, std::size_t most_rows);
-  /// Returns a column's cells as they were before `remove_marks` rewrote them as plain numbers.
+  /// Returns a column's cells as they were before `normalize_numbers` rewrote them as plain numbers.
   const std::vector<std::string>& as_written(std::size_t column) const {
-    return marked.contains(column) ? marked.at(column) : cells[column];
+    return originals.contains(column) ? originals.at(column) : cells[column];
   }
 
   std::string origin;  ///< For messages.
@@ -38,8 +38,8 @@ struct Sample {
   std::map<std::size_t, Role> known_roles;      ///< For the columns whose role the source can tell.
   std::set<std::size_t> lists;                  ///< Those whose type is a list.
   std::size_t partitions = 0;                   ///< How many of the last ones come from the names of folders.
-  /// The former cells of the columns that `remove_marks` changed.
-  std::map<std::size_t, std::vector<std::string>> marked{};
+  /// The former cells of the columns that `normalize_numbers` changed.
+  std::map<std::size_t, std::vector<std::string>> originals{};
   /// Whether each row names its own columns, as in JSON Lines, so that a column that one file lacks is missing there.
   bool is_keyed = false;
   /// The formats of the dates in the columns that an earlier model has read, which need not be guessed again.

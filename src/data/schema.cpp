@@ -4,6 +4,7 @@
 #include <array>
 
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "data/names.h"
 #include "data/times.h"
 #include "shoal/error.h"

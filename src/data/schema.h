@@ -61,10 +61,10 @@ struct Schema {
   bool named = true;
   /// False lets a label be any number, for a user's module with a loss of its own.
   bool binary_labels = true;
-  std::vector<std::string> classes;  ///< The words for 0 and 1, or none.
-  std::vector<StepOptions> steps;    ///< With the exact names of their columns.
-  int revision = kRevision;          ///< The rules by which its cells are read.
-  std::vector<std::string> doubts;   ///< What a user should hear about the guesses. They are not stored.
+  std::vector<std::string> classes;   ///< The words for 0 and 1, or none.
+  std::vector<StepOptions> steps;     ///< With the exact names of their columns.
+  int revision = kRevision;           ///< The rules by which its cells are read.
+  std::vector<std::string> warnings;  ///< What a user should hear about the guesses. They are not stored.
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;

@@ -7,9 +7,9 @@
 namespace shoal {
 namespace {
 
-class Forwarder final : public BlockConsumer {
+class CallbackConsumer final : public BlockConsumer {
  public:
-  explicit Forwarder(const std::function<void(const Rows&)>& use) : use_(use) {}
+  explicit CallbackConsumer(const std::function<void(const Rows&)>& use) : use_(use) {}
   void deliver(const Rows& block) override { use_(block); }
 
  private:
@@ -25,7 +25,7 @@ void throw_empty(const Source& source) {
 std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
                           const std::function<void(const Rows&)>& use) {
   return source.read(
-      plan, [&] { return std::make_unique<Forwarder>(use); }, context);
+      plan, [&] { return std::make_unique<CallbackConsumer>(use); }, context);
 }
 
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,

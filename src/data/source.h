@@ -34,11 +34,7 @@ class Source {
   /// Stands for its size, to tell it from other data without reading it all.
   virtual std::uint64_t extent() const = 0;
   /// Throws if there are no rows. `expected_names` help to recognize a header.
-  virtual Sample sample(const std::vector<std::string>& expected_names) const = 0;
-  /// The sample that a run of that `Schema::revision` sees. Only some formats of text have shown other columns.
-  virtual Sample sample_as_of(int /*revision*/, const std::vector<std::string>& expected_names) const {
-    return sample(expected_names);
-  }
+  virtual Sample sample(int revision, const std::vector<std::string>& expected_names) const = 0;
   /// Encodes every row, and returns their number.
   virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
 

@@ -67,7 +67,7 @@ void add_step(Schema& schema, StepOptions step) {
     const std::size_t before = exact.size();
     const std::optional<std::size_t> found = index.find(name);
     if (found) exact.push_back(choices[*found]);
-    for (Element element{name}; !found && index.find(element.column()); ++element.index)
+    for (VectorElement element{name}; !found && index.find(element.column()); ++element.index)
       exact.push_back(choices[*index.find(element.column())]);
     if (exact.size() == before) {
       throw InputError(fmt::format("--{}: there is no {} column {}.{} {}", step.name,

@@ -263,8 +263,8 @@ std::uint64_t hour_of(double time) {
 }
 
 std::uint64_t weekday_of(double time) {
-  constexpr std::int64_t kThursday = 3;
-  return static_cast<std::uint64_t>(remainder_of(std::llround(std::floor(time / kDay)) + kThursday, 7));
+  const std::chrono::sys_days day(std::chrono::days(std::llround(std::floor(time / kDay))));
+  return std::chrono::weekday(day).iso_encoding() - 1;
 }
 
 void write_date(std::int64_t days, std::string& text) {

@@ -11,14 +11,14 @@ namespace shoal {
 class AdmissionPolicy {
  public:
   /// A key that the table lacks.
-  struct Newcomer {
+  struct Candidate {
     std::uint64_t key = 0;
     std::size_t number = 0;  ///< The caller's.
     Usage usage;
   };
 
-  /// Leaves those of `newcomers` that are to be inserted, and makes room for them. The caller owns their shards.
-  void select(GrowingTable& table, std::vector<Newcomer>& newcomers, std::uint64_t steps_taken);
+  /// Leaves those of `candidates` that are to be inserted, and makes room for them. The caller owns their shards.
+  void select(GrowingTable& table, std::vector<Candidate>& candidates, std::uint64_t steps_taken);
   /// Stores a row that was saved, with all its values or only its weights, if the cap allows.
   void put(GrowingTable& table, std::uint64_t key, std::span<const float> values);
 
@@ -27,17 +27,17 @@ class AdmissionPolicy {
   struct Rank {
     auto operator<=>(const Rank&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
 
-    std::uint64_t worth;
+    std::uint64_t priority;
     std::uint64_t key;
     std::size_t place;  ///< In the shard, whose rows the newcomers follow.
   };
 
-  void admit(GrowingTable& waiting, std::uint32_t least_count, std::vector<Newcomer>& newcomers,
+  void admit(GrowingTable& pending, std::uint32_t least_count, std::vector<Candidate>& candidates,
              std::uint64_t steps_taken);
-  void make_room(GrowingTable& table, std::vector<Newcomer>& newcomers);
-  void make_room_in(GrowingTable& table, std::size_t shard, std::span<Newcomer> newcomers);
+  void make_room(GrowingTable& table, std::vector<Candidate>& candidates);
+  void make_room_in(GrowingTable& table, std::size_t shard, std::span<Candidate> candidates);
 
-  std::vector<Newcomer> strangers_;
+  std::vector<Candidate> first_seen_;
   std::vector<Rank> ranks_;
   std::vector<std::size_t> evicted_;
 };

@@ -12,7 +12,7 @@
 namespace shoal {
 
 /// A trained table, to read: keys in order and their weights, in parts, as they are stored.
-class FrozenTable final : public Table {
+class FrozenTable final : public EmbeddingTable {
  public:
   /// A file that holds a part.
   struct Stored {

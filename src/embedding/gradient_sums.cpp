@@ -23,8 +23,8 @@ void GradientSums::add(std::span<const std::uint64_t> keys, const float* gradien
 }
 
 void GradientSums::sum_up() {
-  distinct_.assign(added_keys_);
-  const std::span<const std::uint32_t> firsts = distinct_.firsts();
+  unique_.assign(added_keys_);
+  const std::span<const std::uint32_t> firsts = unique_.firsts();
   keys_.resize(firsts.size());
   rows_.resize(firsts.size());
   for (std::size_t number = 0; number < firsts.size(); ++number) {
@@ -34,19 +34,19 @@ void GradientSums::sum_up() {
   }
   sums_.resize(firsts.size() * width_);
   std::fill(sums_.begin(), sums_.end(), 0.0F);
-  kernels::add_rows(added_gradients_, distinct_.numbers().data(), width_, sums_.data());
+  kernels::add_rows(added_gradients_, unique_.numbers().data(), width_, sums_.data());
 }
 
-void GradientSums::apply(GrowingTable& table, const Tick& tick) {
+void GradientSums::apply(GrowingTable& table, const UpdateContext& context) {
   sum_up();
   if (table.format().stack().clip.norm) clip(table.format().stack());
   steps_.clear();
-  for (std::size_t part = 0; part < table.format().stretches().size(); ++part)
-    steps_.push_back(table.format().stack().step(part, tick));
+  for (std::size_t part = 0; part < table.format().update_ranges().size(); ++part)
+    steps_.push_back(table.format().stack().step(part, context));
 
   // A few rows at a time go through all passes, while they are in the first cache.
   constexpr std::size_t kAtOnce = 32;
-  find_rows(table, tick);
+  find_rows(table, context);
   const auto some_from = [&](std::size_t first) {
     return Range{std::min(first, changing_.size()), std::min(first + kAtOnce, changing_.size())};
   };
@@ -55,18 +55,18 @@ void GradientSums::apply(GrowingTable& table, const Tick& tick) {
     table.prefetch_rows(changing(some_from(some.end)));
     table.preserve(changing(some));
     for (std::size_t i = some.begin; table.policy().keeps_usage && i < some.end; ++i)
-      table.format().usage_of(changing_[i]).touch(tick.steps_taken);
-    update(table, some, tick);
+      table.format().usage_of(changing_[i]).touch(context.steps_taken);
+    update(table, some, context);
   }
 
   // Making room moves rows, so it comes after those have been updated.
-  admission_.select(table, newcomers_, tick.steps_taken);
+  admission_.select(table, candidates_, context.steps_taken);
   const std::size_t residents = changing_.size();
-  for (const auto& [key, number, usage] : newcomers_) {
+  for (const auto& [key, number, usage] : candidates_) {
     note_change(number, rows_[number] = table.insert(key));
     if (table.policy().keeps_usage) table.format().usage_of(rows_[number]) = usage;
   }
-  update(table, {residents, changing_.size()}, tick);
+  update(table, {residents, changing_.size()}, context);
 }
 
 void GradientSums::clip(const OptimizerStack& stack) {
@@ -77,13 +77,13 @@ void GradientSums::clip(const OptimizerStack& stack) {
   }
 }
 
-void GradientSums::find_rows(const GrowingTable& table, const Tick& tick) {
-  newcomers_.clear();
+void GradientSums::find_rows(const GrowingTable& table, const UpdateContext& context) {
+  candidates_.clear();
   changing_.clear();
   numbers_.clear();
-  std::array<std::uint64_t, Table::kGroup> unknown{};
-  std::array<std::size_t, Table::kGroup> numbers{};
-  std::array<const void*, Table::kGroup> found{};
+  std::array<std::uint64_t, EmbeddingTable::kGroup> unknown{};
+  std::array<std::size_t, EmbeddingTable::kGroup> numbers{};
+  std::array<const void*, EmbeddingTable::kGroup> found{};
   for (std::size_t number = 0; number < rows_.size();) {
     std::size_t count = 0;
     for (; number < rows_.size() && count < unknown.size(); ++number) {
@@ -97,12 +97,12 @@ void GradientSums::find_rows(const GrowingTable& table, const Tick& tick) {
     table.find({unknown.data(), count}, found.data());
     for (std::size_t i = 0; i < count; ++i) {
       if (found[i] != nullptr) note_change(numbers[i], rows_[numbers[i]] = const_cast<void*>(found[i]));
-      if (found[i] == nullptr) newcomers_.push_back({unknown[i], numbers[i], Usage::first(tick.steps_taken)});
+      if (found[i] == nullptr) candidates_.push_back({unknown[i], numbers[i], Usage::first(context.steps_taken)});
     }
   }
 }
 
-void GradientSums::update(const GrowingTable& table, Range some, const Tick& tick) {
+void GradientSums::update(const GrowingTable& table, Range some, const UpdateContext& context) {
   const RowFormat& format = table.format();
   const TableShape& shape = format.shape();
   const std::span<void* const> rows = changing(some);
@@ -120,10 +120,10 @@ void GradientSums::update(const GrowingTable& table, Range some, const Tick& tic
       targets_[i] = targets_.back();
       targets_.pop_back();
     }
-    kernels::update(steps_[part], format.stretches()[part], targets_);
+    kernels::update(steps_[part], format.update_ranges()[part], targets_);
   }
   if (!shape.is_fp16) return;
-  const Random noise = Random(table.seed(), Stream::kRounding).at(tick.steps_taken);
+  const Random noise = Random(table.seed(), Stream::kRounding).at(context.steps_taken);
   for (std::size_t i = 0; i < rows.size(); ++i) {
     kernels::to_fp16({&widened_[i * width_], width_}, static_cast<std::uint16_t*>(rows[i]),
                      static_cast<std::uint32_t>(noise.bits(keys()[numbers[i]])));

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "embedding/admission.h"
-#include "embedding/distinct.h"
+#include "embedding/unique_keys.h"
 
 namespace shoal {
 
@@ -21,43 +21,43 @@ class GradientSums {
   /// Makes `keys` and `sum` ready. `apply` does so itself.
   void sum_up();
   /// The caller owns the shards of the keys. New ones join the table, as its policy allows.
-  void apply(GrowingTable& table, const Tick& tick);
+  void apply(GrowingTable& table, const UpdateContext& context);
 
   std::span<const std::uint64_t> keys() const { return keys_; }
   const float* sum(std::size_t number) const { return sums_.data() + number * width_; }
   /// After `apply` to a table without a cap: the key's row if it changed, or null.
   const void* updated_row(std::uint64_t key) const {
-    const std::uint32_t number = distinct_.find(key);
-    return number == Distinct::kAbsent ? nullptr : rows_[number];
+    const std::uint32_t number = unique_.find(key);
+    return number == UniqueKeys::kAbsent ? nullptr : rows_[number];
   }
 
  private:
   void clip(const OptimizerStack& stack);
   /// Divides the keys into those whose rows are to change, and newcomers.
-  void find_rows(const GrowingTable& table, const Tick& tick);
+  void find_rows(const GrowingTable& table, const UpdateContext& context);
   void note_change(std::size_t number, void* row) {
     numbers_.push_back(number);
     changing_.push_back(row);
   }
   std::span<void* const> changing(Range some) const { return {changing_.data() + some.begin, some.size()}; }
   /// Makes some of the changes that were noted.
-  void update(const GrowingTable& table, Range some, const Tick& tick);
+  void update(const GrowingTable& table, Range some, const UpdateContext& context);
 
   std::size_t width_;
   Buffer<std::uint64_t> added_keys_;
   Buffer<const void*> added_rows_;
   Buffer<const float*> added_gradients_;
-  Distinct distinct_;
+  UniqueKeys unique_;
   Buffer<std::uint64_t> keys_;
   Buffer<void*> rows_;
   Buffer<float> sums_;
 
   std::vector<std::size_t> numbers_;
   std::vector<void*> changing_;
-  std::vector<AdmissionPolicy::Newcomer> newcomers_;
+  std::vector<AdmissionPolicy::Candidate> candidates_;
   AdmissionPolicy admission_;
-  std::vector<kernels::Step> steps_;
-  std::vector<kernels::Target> targets_;
+  std::vector<kernels::UpdateParams> steps_;
+  std::vector<kernels::UpdateTarget> targets_;
   Buffer<float> widened_;
 };
 

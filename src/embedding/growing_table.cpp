@@ -51,7 +51,7 @@ GrowingTable::GrowingTable(Arena& arena, const Options& options, OptimizerStack 
       options_(options),
       format_(options.width, options.policy, std::move(optimizers)),
       record_bytes_(round_up(kHeadBytes + format_.bytes(), sizeof(std::uint64_t))),
-      shards_(arena.make_array<Shard>(options.policy.cells > 0 ? options.policy.cells : options.shards)) {
+      shards_(arena.make_array<Shard>(options.policy.fixed_shards > 0 ? options.policy.fixed_shards : options.shards)) {
   for (Shard& shard : shards_) shard.index.reserve(arena, 0);
 }
 
@@ -71,7 +71,7 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (i + kAhead < keys.size()) prefetch_slot(keys[i + kAhead]);
     const Shard& shard = shards_[shard_of(keys[i])];
-    std::size_t slot = shard.index.home(keys[i]);
+    std::size_t slot = shard.index.first_slot(keys[i]);
     const std::byte* candidate = next_candidate(shard, keys[i], slot);
     if (candidate != nullptr) prefetch(candidate - sizeof(std::uint64_t), wanted_bytes);
     rows[i] = candidate;
@@ -80,7 +80,7 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
     if (rows[i] == nullptr || key_of(rows[i]) == keys[i]) continue;
     // Another key has the same high half.
     const Shard& shard = shards_[shard_of(keys[i])];
-    for (std::size_t slot = shard.index.home(keys[i]); rows[i] != nullptr && key_of(rows[i]) != keys[i];)
+    for (std::size_t slot = shard.index.first_slot(keys[i]); rows[i] != nullptr && key_of(rows[i]) != keys[i];)
       rows[i] = next_candidate(shard, keys[i], slot);
   }
 }

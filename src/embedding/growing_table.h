@@ -18,7 +18,7 @@ namespace shoal {
 ///
 /// It also holds its rows as they were at the last `take_snapshot`: a record is copied to a log before its first change
 /// since. Those can be read during training, and after a process was killed at any point of an update.
-class GrowingTable final : public Table {
+class GrowingTable final : public EmbeddingTable {
  public:
   struct Options {
     std::size_t width = 0;
@@ -66,7 +66,7 @@ class GrowingTable final : public Table {
   /// `cursor` is 0 at first, and moves on.
   Page sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer) const;
 
-  GrowingTable* waiting = nullptr;                  ///< Counts the ids that are not yet admitted, in the same shards.
+  GrowingTable* pending = nullptr;                  ///< Counts the ids that are not yet admitted, in the same shards.
   std::atomic<std::uint64_t>* evictions = nullptr;  ///< Counts the rows that are removed.
 
  private:

@@ -5,8 +5,8 @@
 namespace shoal {
 
 void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
-  distinct_.assign(keys);
-  const std::span<const std::uint32_t> firsts = distinct_.firsts();
+  unique_.assign(keys);
+  const std::span<const std::uint32_t> firsts = unique_.firsts();
 
   // A counting sort. Each shard's cursor starts one place ahead of its start, and ends as the next shard's.
   shard_starts_.assign(shards.count + 2, 0);
@@ -19,12 +19,12 @@ void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
   keys_.resize(firsts.size());
   for (std::size_t i = 0; i < firsts.size(); ++i) keys_[scratch_[i]] = keys[firsts[i]];
   slots_.resize(keys.size());
-  std::ranges::transform(distinct_.numbers(), slots_.begin(), [&](std::uint32_t number) { return scratch_[number]; });
+  std::ranges::transform(unique_.numbers(), slots_.begin(), [&](std::uint32_t number) { return scratch_[number]; });
   found_.resize(keys_.size());
   std::fill(found_.begin(), found_.end(), nullptr);
 }
 
-void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t> keys,
+void Lookup::fetch_for_scoring(const EmbeddingTable& table, std::span<const std::uint64_t> keys,
                                std::span<const std::uint64_t> fallbacks) {
   set_keys(keys);
   fallback_rows_.resize(fallbacks.size());
@@ -41,7 +41,7 @@ void Lookup::fetch_for_scoring(const Table& table, std::span<const std::uint64_t
   }
   fetch(table, [&](std::size_t slot, float* weights) {
     // With one shard, the slots are the keys' numbers.
-    copy_short(&fallback_weights_[distinct_.firsts()[slot] % fallbacks.size() * width], width, weights);
+    copy_short(&fallback_weights_[unique_.firsts()[slot] % fallbacks.size() * width], width, weights);
   });
 }
 

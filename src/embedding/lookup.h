@@ -7,8 +7,8 @@
 
 #include "base/buffer.h"
 #include "base/range.h"
-#include "embedding/distinct.h"
 #include "embedding/growing_table.h"
+#include "embedding/unique_keys.h"
 
 namespace shoal {
 
@@ -26,7 +26,7 @@ class Lookup {
 
   /// Copies their weights from `table`. `absent(slot, weights)` fills in those that it lacks.
   template <typename Absent>
-  void fetch(const Table& table, const Absent& absent) {
+  void fetch(const EmbeddingTable& table, const Absent& absent) {
     const TableShape shape = table.shape();
     const std::size_t width = shape.width;
     make_room(width);
@@ -50,7 +50,7 @@ class Lookup {
 
   /// As `set_keys` and `fetch`, for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets
   /// the row of its column's fallback key, or zeros.
-  void fetch_for_scoring(const Table& table, std::span<const std::uint64_t> keys,
+  void fetch_for_scoring(const EmbeddingTable& table, std::span<const std::uint64_t> keys,
                          std::span<const std::uint64_t> fallbacks);
 
   /// For each key given, its slot: its place in the arrays below.
@@ -67,7 +67,7 @@ class Lookup {
   std::span<const std::uint32_t> shard_starts() const { return shard_starts_; }
 
  private:
-  Distinct distinct_;
+  UniqueKeys unique_;
   Buffer<std::uint32_t> slots_;
   Buffer<std::uint32_t> scratch_;
   Buffer<std::uint64_t> keys_;

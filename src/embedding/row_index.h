@@ -21,8 +21,8 @@ class RowIndex {
   void clear();
 
   /// Where the search for a key starts.
-  std::size_t home(std::uint64_t key) const { return (key >> 32U) * size_ >> 32U; }
-  void prefetch(std::uint64_t key) const { __builtin_prefetch(slots_ + home(key)); }
+  std::size_t first_slot(std::uint64_t key) const { return (key >> 32U) * size_ >> 32U; }
+  void prefetch(std::uint64_t key) const { __builtin_prefetch(slots_ + first_slot(key)); }
   /// The first row from `slot` on that may be the key's, or `kNone`. Leaves `slot` after it.
   std::size_t probe(std::uint64_t key, std::size_t& slot) const {
     for (;;) {
@@ -36,12 +36,12 @@ class RowIndex {
   /// Calls `use(row)` for each key whose high half is from `first` to `last`.
   template <typename Use>
   void for_each_between(std::uint64_t first, std::uint64_t last, const Use& use) const {
-    for (std::size_t slot = home(first << 32U), end = home(last << 32U);; ++slot) {
+    for (std::size_t slot = first_slot(first << 32U), end = first_slot(last << 32U);; ++slot) {
       const std::uint64_t entry = slots_[slot < size_ ? slot : slot - size_];
       if (entry == 0 && slot >= end) return;
       const bool is_wanted = entry != 0 && entry >> 32U >= first && entry >> 32U <= last;
       // A run of slots may wrap round the end, and so be passed twice.
-      if (is_wanted && home(entry) <= slot && slot - home(entry) < size_) use((entry & kRowMask) - 1);
+      if (is_wanted && first_slot(entry) <= slot && slot - first_slot(entry) < size_) use((entry & kRowMask) - 1);
     }
   }
 
@@ -49,7 +49,7 @@ class RowIndex {
   static constexpr std::uint64_t kRowMask = 0xFFFFFFFFU;
 
   void place(std::uint64_t entry) {
-    std::size_t slot = home(entry);
+    std::size_t slot = first_slot(entry);
     while (slots_[slot] != 0) slot = slot + 1 == size_ ? 0 : slot + 1;
     slots_[slot] = entry;
   }

@@ -39,9 +39,9 @@ struct TableShape {
 };
 
 /// Rows of weights by 64-bit key.
-class Table {
+class EmbeddingTable {
  public:
-  virtual ~Table() = default;
+  virtual ~EmbeddingTable() = default;
 
   /// Of the rows that `find` gives.
   virtual TableShape shape() const = 0;

@@ -47,13 +47,13 @@ std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableSha
 }
 
 FrozenTable::Part load_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape,
-                            Loading loading) {
+                            LoadMode loading) {
   return part_in(std::make_shared<SafetensorsFile>(stored.path, stored.checksum, loading), rows, shape);
 }
 
 FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape) {
   FrozenTable::Part part =
-      part_in(std::make_shared<SafetensorsFile>(stored.path, std::nullopt, Loading::kMap), rows, shape);
+      part_in(std::make_shared<SafetensorsFile>(stored.path, std::nullopt, LoadMode::kMap), rows, shape);
   part.spooled = stored;
   return part;
 }

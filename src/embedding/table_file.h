@@ -20,7 +20,7 @@ std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableSha
 
 /// Opens a part of a stored model, and checks all of it.
 FrozenTable::Part load_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape,
-                            Loading loading);
+                            LoadMode loading);
 
 /// Maps a part that was just written, and that saving may link to.
 FrozenTable::Part map_spooled(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape);

@@ -15,7 +15,7 @@ namespace shoal {
 class ArrowLibrary {
  public:
   /// `root` is a URL or a local path, and `path` leads on from it. It is empty if `root` is the file.
-  struct Place {
+  struct Location {
     std::string root;
     std::string path;
     double timeout = 0;  ///< For a URL: the seconds that its store may take to answer a request.
@@ -50,8 +50,8 @@ class ArrowLibrary {
 
   virtual ~ArrowLibrary() = default;
   /// The file at the URL `place.root`, or all below it. None if nothing is there.
-  virtual std::vector<Entry> list(const Place& place) = 0;
-  virtual std::unique_ptr<OpenFile> open(const Place& place) = 0;
+  virtual std::vector<Entry> list(const Location& place) = 0;
+  virtual std::unique_ptr<OpenFile> open(const Location& place) = 0;
 };
 
 /// From now on, it takes the place of the plug-in.

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "base/url.h"
 
 namespace shoal {
 
@@ -74,9 +75,9 @@ std::uint64_t hash_spread_bytes(const File& file, std::uint64_t size) {
   return hash;
 }
 
-class LocalBytes final : public Bytes {
+class LocalFileSource final : public ByteSource {
  public:
-  explicit LocalBytes(const DataFile& file) : listed_(file), file_(File::open(file.place.root)) {}
+  explicit LocalFileSource(const DataFile& file) : listed_(file), file_(File::open(file.place.root)) {}
 
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
     const std::size_t count = file_.read_at(position, buffer);
@@ -102,9 +103,9 @@ class LocalBytes final : public Bytes {
   File file_;
 };
 
-class PipeBytes final : public Bytes {
+class PipeSource final : public ByteSource {
  public:
-  PipeBytes(Pipe& pipe, bool keeps, CancellationToken& cancellation)
+  PipeSource(Pipe& pipe, bool keeps, CancellationToken& cancellation)
       : pipe_(pipe), keeps_(keeps), cancellation_(cancellation) {}
 
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
@@ -119,9 +120,9 @@ class PipeBytes final : public Bytes {
 };
 
 /// Each request takes long to begin, so they grow as the reading goes on.
-class RemoteBytes final : public Bytes {
+class RemoteFileSource final : public ByteSource {
  public:
-  explicit RemoteBytes(const DataFile& file) : file_(file), open_(file.open_in_arrow()) {}
+  explicit RemoteFileSource(const DataFile& file) : file_(file), open_(file.open_in_arrow()) {}
 
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
     constexpr std::size_t kLargestRequest = 8 << 20;
@@ -131,7 +132,7 @@ class RemoteBytes final : public Bytes {
         const std::size_t wanted = std::max(buffer.size() - done, std::min(2 * held_.size(), kLargestRequest));
         held_.resize(std::min(wanted, file_.size - at));
         start_ = at;
-        file_.ask_arrow([&](ArrowLibrary& /*library*/) { open_->read_at(at, held_); });
+        file_.call_arrow([&](ArrowLibrary& /*library*/) { open_->read_at(at, held_); });
       }
       done += held_.copy(buffer.data() + done, buffer.size() - done, at - start_);
     }
@@ -162,7 +163,7 @@ DataFile DataFile::of_pipe(const std::string& path, double timeout) {
 
 bool DataFile::is_remote() const { return is_url(place.root); }
 
-void DataFile::ask_arrow(const std::function<void(ArrowLibrary&)>& call) const {
+void DataFile::call_arrow(const std::function<void(ArrowLibrary&)>& call) const {
   ArrowLibrary& library = arrow_library(name);
   try {
     call(library);
@@ -178,8 +179,8 @@ void DataFile::ask_arrow(const std::function<void(ArrowLibrary&)>& call) const {
 
 std::unique_ptr<ArrowLibrary::OpenFile> DataFile::open_in_arrow() const {
   std::unique_ptr<ArrowLibrary::OpenFile> file;
-  ask_arrow([&](ArrowLibrary& library) {
-    file = library.open(is_remote() ? place : ArrowLibrary::Place{fs::absolute(place.root)});
+  call_arrow([&](ArrowLibrary& library) {
+    file = library.open(is_remote() ? place : ArrowLibrary::Location{fs::absolute(place.root)});
   });
   return file;
 }
@@ -189,7 +190,7 @@ void check_remote_sizes(const std::vector<DataFile>& files) {
   for (const DataFile& file : files) {
     if (file.pipe || !file.is_remote()) continue;
     if (!sizes.contains(file.place.root)) {
-      file.ask_arrow([&, &own = sizes[file.place.root]](ArrowLibrary& library) {
+      file.call_arrow([&, &own = sizes[file.place.root]](ArrowLibrary& library) {
         for (const ArrowLibrary::Entry& entry : library.list(file.place)) own[entry.path] = entry.size;
       });
     }
@@ -199,10 +200,10 @@ void check_remote_sizes(const std::vector<DataFile>& files) {
   }
 }
 
-std::unique_ptr<Bytes> Bytes::open(const DataFile& file, bool last_time, CancellationToken& cancellation) {
-  if (file.pipe) return std::make_unique<PipeBytes>(*file.pipe, !last_time, cancellation);
-  if (file.is_remote()) return std::make_unique<RemoteBytes>(file);
-  return std::make_unique<LocalBytes>(file);
+std::unique_ptr<ByteSource> ByteSource::open(const DataFile& file, bool last_time, CancellationToken& cancellation) {
+  if (file.pipe) return std::make_unique<PipeSource>(*file.pipe, !last_time, cancellation);
+  if (file.is_remote()) return std::make_unique<RemoteFileSource>(file);
+  return std::make_unique<LocalFileSource>(file);
 }
 
 }  // namespace shoal

@@ -29,10 +29,10 @@ struct DataFile {
 
   bool is_remote() const;
   /// Runs a call of `library` for this file, and turns its failure into an `InputError` that names the file.
-  void ask_arrow(const std::function<void(ArrowLibrary& library)>& call) const;
+  void call_arrow(const std::function<void(ArrowLibrary& library)>& call) const;
   std::unique_ptr<ArrowLibrary::OpenFile> open_in_arrow() const;
 
-  ArrowLibrary::Place place;
+  ArrowLibrary::Location place;
   std::string name;        ///< For messages.
   std::uint64_t size = 0;  ///< 1 for a pipe.
   Partitions partitions;
@@ -46,12 +46,12 @@ struct DataFile {
 void check_remote_sizes(const std::vector<DataFile>& files);
 
 /// An open `DataFile`, which it borrows.
-class Bytes {
+class ByteSource {
  public:
   /// A pipe keeps what it gives, so that it can be opened again, unless this is the `last_time`.
-  static std::unique_ptr<Bytes> open(const DataFile& file, bool last_time, CancellationToken& cancellation);
+  static std::unique_ptr<ByteSource> open(const DataFile& file, bool last_time, CancellationToken& cancellation);
 
-  virtual ~Bytes() = default;
+  virtual ~ByteSource() = default;
   /// Fills `buffer`, short of the end. Returns the bytes read. It throws as `check_unchanged` does.
   virtual std::size_t read_at(std::uint64_t position, std::span<char> buffer) = 0;
   /// Throws if the file has become shorter or has been rewritten since it was listed. It may grow at its end.

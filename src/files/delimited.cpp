@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 #include "data/names.h"
 #include "files/header.h"
 #include "files/record_scanner.h"
@@ -26,9 +26,9 @@ bool is_empty_row(std::span<const std::string_view> cells) {
   return std::all_of(cells.begin(), cells.end(), [](std::string_view cell) { return trim(cell).empty(); });
 }
 
-class Delimited final : public TextFormat {
+class DelimitedFormat final : public TextFormat {
  public:
-  Delimited(const TextFile& file, const Hints& hints)
+  DelimitedFormat(const TextFile& file, const FormatHints& hints)
       : hints_(hints),
         separator_(hints.options.separator ? *hints.options.separator
                                            : guess_separator(file.start(), hints.expected_names)) {
@@ -49,29 +49,29 @@ class Delimited final : public TextFormat {
     decimal = hints.options.decimal ? *hints.options.decimal
                                     : find_decimal_mark(sample, hints.plan != nullptr ? &hints.plan->schema : nullptr);
     // Where the comma marks decimals, it seldom parts the cells.
-    if (decimal == 0 && separator_ != ',' && hints.plan != nullptr) unclear_points_ = find_unclear_points(sample);
-    remove_marks(sample, decimal);
+    if (decimal == 0 && separator_ != ',' && hints.plan != nullptr) ambiguous_points_ = find_ambiguous_points(sample);
+    normalize_numbers(sample, decimal);
     skips_empty_rows_ = width_ > 1 && has_labels();
   }
 
-  std::unique_ptr<Records> make_records() const override { return std::make_unique<Reader>(*this); }
+  std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
   std::size_t cut(std::string_view text) const override { return whole_records(text, separator_); }
 
-  void remark(Remarks& remarks) const override {
-    if (unclear_points_) {
-      remarks.add(Severity::kWarning, sample.origin,
+  void add_notices(FileNotices& notices) const override {
+    if (ambiguous_points_) {
+      notices.add(Severity::kWarning, sample.origin,
                   fmt::format(R"(the points in column {} are read as decimal points, but could mark thousands. )"
                               R"(Set --decimal to "," if they do, or else to ".".)",
-                              in_quotes(sample.names[*unclear_points_])));
+                              in_quotes(sample.names[*ambiguous_points_])));
     }
     if (titles_ == 0) return;
-    remarks.add(Severity::kInfo, sample.origin, fmt::format("the table starts at line {}, under a title.", first_line));
+    notices.add(Severity::kInfo, sample.origin, fmt::format("the table starts at line {}, under a title.", first_line));
   }
 
  private:
-  class Reader final : public Records {
+  class RowReader final : public RecordReader {
    public:
-    explicit Reader(const Delimited& format) : format_(format) {}
+    explicit RowReader(const DelimitedFormat& format) : format_(format) {}
 
     void reset(TextChunk& chunk) override { scanner_.reset(chunk.text, format_.separator_, chunk.first_line); }
 
@@ -88,7 +88,7 @@ class Delimited final : public TextFormat {
       if (cells.size() == width) return cells;
       if (format_.has_trailing_separators_ && cells.size() == width + 1 && trim(cells.back()).empty())
         return cells.first(width);
-      if (is_fence(trim(cells[0]))) throw CellError(std::string(kFenceFault));
+      if (is_code_fence(trim(cells[0]))) throw CellError(std::string(kCodeFenceMessage));
       throw CellError(format_.describe_width(scanner_.width()));
     }
 
@@ -104,7 +104,7 @@ class Delimited final : public TextFormat {
       return !std::ranges::equal(cells, format_.header_, {}, [](std::string_view cell) { return trim(cell); });
     }
 
-    const Delimited& format_;
+    const DelimitedFormat& format_;
     RecordScanner scanner_;
   };
 
@@ -176,9 +176,9 @@ class Delimited final : public TextFormat {
   }
 
   /// Of the lines that fit the first.
-  static Table table_of(std::span<const Line> lines) {
+  static CellTable table_of(std::span<const Line> lines) {
     const std::vector<std::string>& first = lines[0].cells;
-    Table table(first.size());
+    CellTable table(first.size());
     for (const Line& line : lines) {
       const bool is_no_row = line.filled() == 0 || (line.cells == first && is_all_words(line));
       if (line.cells.size() != first.size() || (is_no_row && first.size() > 1 && &line != lines.data())) continue;
@@ -201,7 +201,7 @@ class Delimited final : public TextFormat {
     }
   }
 
-  std::optional<bool> has_header(const Table& table) const {
+  std::optional<bool> has_header(const CellTable& table) const {
     if (hints_.options.header) return hints_.options.header;
     const std::optional<bool> shown = shows_header(table, hints_.expected_names);
     // A line of whole numbers with spaces between them is a list of ids, not a name.
@@ -226,12 +226,12 @@ class Delimited final : public TextFormat {
         counted(cells, "cell"), first_line, width_, in_quotes({&separator_, 1}));
   }
 
-  Hints hints_;
+  FormatHints hints_;
   char separator_;
   std::size_t width_ = 0;
   std::size_t titles_ = 0;
   std::vector<std::string> header_;
-  std::optional<std::size_t> unclear_points_;
+  std::optional<std::size_t> ambiguous_points_;
   bool has_header_ = false;
   bool has_trailing_separators_ = false;
   bool skips_empty_rows_ = true;
@@ -239,8 +239,8 @@ class Delimited final : public TextFormat {
 
 }  // namespace
 
-std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const Hints& hints) {
-  return std::make_unique<Delimited>(file, hints);
+std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const FormatHints& hints) {
+  return std::make_unique<DelimitedFormat>(file, hints);
 }
 
 }  // namespace shoal

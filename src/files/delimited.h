@@ -5,6 +5,6 @@
 namespace shoal {
 
 /// CSV and its like. Finds the separator, any title above the header, the header and the decimal mark.
-std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const Hints& hints);
+std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const FormatHints& hints);
 
 }  // namespace shoal

@@ -37,7 +37,7 @@ void EntryLine::check_single_label() const {
                               in_quotes(label)));
 }
 
-bool wants_query(const Hints& hints) {
+bool wants_query(const FormatHints& hints) {
   return hints.plan != nullptr && (hints.plan->group == "qid" || std::ranges::count(hints.plan->texts, "qid") > 0);
 }
 

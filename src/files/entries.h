@@ -27,7 +27,7 @@ struct EntryLine {
 };
 
 /// Whether the column "qid" is wanted. It is no feature, so it is there only for a plan that groups or keeps by it.
-bool wants_query(const Hints& hints);
+bool wants_query(const FormatHints& hints);
 
 /// Whether a word is several numbers with commas between them.
 bool is_label_list(std::string_view word);

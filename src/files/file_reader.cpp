@@ -5,7 +5,7 @@
 
 namespace shoal {
 
-bool is_parquet(const DataFile& file, const TextOptions& options, Bytes& bytes) {
+bool is_parquet(const DataFile& file, const TextOptions& options, ByteSource& bytes) {
   if (file.pipe && options.format == "parquet") throw InputError(file.name + ": Parquet cannot be read from a pipe.");
   if (file.pipe || !options.format.empty()) return options.format == "parquet";
   std::string start(5, '\0');
@@ -15,9 +15,9 @@ bool is_parquet(const DataFile& file, const TextOptions& options, Bytes& bytes) 
          start[4] != '\n';
 }
 
-std::unique_ptr<FileReader> FileReader::open(const DataFile& file, const Hints& hints,
+std::unique_ptr<FileReader> FileReader::open(const DataFile& file, const FormatHints& hints,
                                              CancellationToken& cancellation) {
-  std::unique_ptr<Bytes> bytes = Bytes::open(file, hints.plan != nullptr, cancellation);
+  std::unique_ptr<ByteSource> bytes = ByteSource::open(file, hints.plan != nullptr, cancellation);
   if (is_parquet(file, hints.options, *bytes)) return open_parquet(file, std::move(bytes), hints);
   return std::make_unique<TextReader>(file, std::move(bytes), hints);
 }

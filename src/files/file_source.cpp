@@ -5,10 +5,12 @@
 #include <set>
 
 #include "base/checks.h"
-#include "files/cache.h"
+#include "base/url.h"
+#include "base/utf8.h"
 #include "files/file_reader.h"
 #include "files/keyed_format.h"
 #include "files/paths.h"
+#include "files/row_cache.h"
 
 namespace shoal {
 namespace {
@@ -49,9 +51,9 @@ class FileFeed final : public Feed {
       if (wanted_[index_].size() == 0) continue;
       if (!reader_) {
         reader_ = FileReader::open(files_[index_], hints_, cancellation_);
-        reader_->begin(wanted_[index_], remarks);
+        reader_->begin(wanted_[index_], notices);
         if (const DataFile& file = files_[index_]; !file.warning.empty())
-          remarks.add(Severity::kWarning, file.name, file.warning);
+          notices.add(Severity::kWarning, file.name, file.warning);
       }
       if (reader_->next(piece)) return true;
     }
@@ -65,13 +67,13 @@ class FileFeed final : public Feed {
            static_cast<double>(total_);
   }
 
-  void wait() override { cancellation_.ask(); }
+  void wait() override { cancellation_.poll(); }
   void abandon() override { cancellation_.abandon(); }
 
  private:
   const std::vector<DataFile>& files_;
   std::vector<Range> wanted_;
-  Hints hints_;
+  FormatHints hints_;
   CancellationToken cancellation_;
   std::size_t index_ = 0;
   std::uint64_t done_ = 0;
@@ -113,10 +115,10 @@ void check(const TextOptions& options) {
     require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "libffm", "vw", "parquet"});
   std::set<std::string_view> names;
   for (const std::string& name : options.names) {
-    require(!name.empty() && to_utf8(name) == name, "each of --names", "UTF-8 text that is not empty", in_quotes(name));
+    require(!name.empty() && is_utf8(name), "each of --names", "UTF-8 text that is not empty", in_quotes(name));
     if (!names.insert(name).second) throw InputError(fmt::format("--names has {} twice.", in_quotes(name)));
   }
-  if (!options.encoding.empty()) const Decoder known(options.encoding);
+  if (!options.encoding.empty()) const TextDecoder known(options.encoding);
   if (const std::optional<char> mark = options.decimal)
     require(*mark == '.' || *mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
   require(options.skip_lines.value_or(0) >= 0, "--skip-lines", "0 or more", options.skip_lines.value_or(0));
@@ -142,7 +144,7 @@ std::uint64_t FileSource::extent() const {
   return extent;
 }
 
-Sample FileSource::sample_as_of(int revision, const std::vector<std::string>& expected_names) const {
+Sample FileSource::sample(int revision, const std::vector<std::string>& expected_names) const {
   CancellationToken cancellation(waiting_);
   for (const DataFile& first : files_) {
     std::optional<Sample> sample =
@@ -153,11 +155,11 @@ Sample FileSource::sample_as_of(int revision, const std::vector<std::string>& ex
     std::vector<std::vector<std::string>> own;
     if (has_room && !first.pipe && std::find(chosen.begin(), chosen.end(), &first) == chosen.end()) {
       own = std::exchange(sample->cells, std::vector<std::vector<std::string>>(sample->names.size()));
-      sample->marked.clear();
+      sample->originals.clear();
     }
     for (const DataFile* file : chosen) {
       if (file == &first || sample->is_large()) continue;
-      const Hints hints{options_, sample->named ? sample->names : expected_names, nullptr, revision};
+      const FormatHints hints{options_, sample->named ? sample->names : expected_names, nullptr, revision};
       std::optional<Sample> other = FileReader::open(*file, hints, cancellation)->sample();
       if (!other) continue;
       // The first revision took all columns from the first file.
@@ -176,7 +178,7 @@ std::uint64_t FileSource::read(const ReadPlan& plan, const ConsumerFactory& cons
     throw InputError(name_ + ": several hosts cannot share a pipe. Save the data to a file first.");
   const bool needs_text = plan.ids != nullptr || !plan.texts.empty();
   if (options_.cache.empty() || has_pipe(files_) || needs_text) return parse(plan, consumers, context);
-  const Cache cache(*this, files_, stretches_of(files_, plan), options_, plan);
+  const RowCache cache(*this, files_, stretches_of(files_, plan), options_, plan);
   return cache.read(consumers, context,
                     [&](const ReadPlan& own, const ConsumerFactory& copying, const Context& noting) {
                       return parse(own, copying, noting);

@@ -23,10 +23,7 @@ class FileSource final : public Source {
   std::uint64_t extent() const override;
   /// The cells come from up to 16 files, which do not depend on their order. The columns are those of the first file
   /// and, where rows name their own columns, of those 16.
-  Sample sample_as_of(int revision, const std::vector<std::string>& expected_names) const override;
-  Sample sample(const std::vector<std::string>& expected_names) const override {
-    return sample_as_of(kRevision, expected_names);
-  }
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
   const std::vector<DataFile>& files() const { return files_; }

@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <set>
 
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 #include "data/names.h"
 
 namespace shoal {
 namespace {
 
-bool is_value(std::string_view cell) { return parse_number(cell) || parse_label(cell) || unmarked(cell, ','); }
+bool is_value(std::string_view cell) { return parse_number(cell) || parse_label(cell) || to_plain_number(cell, ','); }
 
-bool has_expected_names(const Table& table, const std::vector<std::string>& expected) {
+bool has_expected_names(const CellTable& table, const std::vector<std::string>& expected) {
   std::set<std::string> wanted;
   for (const std::string& name : expected) {
     if (!parse_number(name)) wanted.insert(lower(feature_of(name)));
@@ -24,7 +24,7 @@ bool has_expected_names(const Table& table, const std::vector<std::string>& expe
 }
 
 /// Whether the first line is 0, 1, 2 and so on, which pandas writes for columns without names.
-bool counts_columns(const Table& table) {
+bool counts_columns(const CellTable& table) {
   for (std::size_t i = 0; i < table.size(); ++i) {
     if (table[i][0] != std::to_string(i)) return false;
   }
@@ -34,7 +34,7 @@ bool counts_columns(const Table& table) {
 }  // namespace
 
 /// A word above numbers speaks for a header. A number, or a word that comes again below, speaks against.
-std::optional<bool> shows_header(const Table& table, const std::vector<std::string>& expected_names) {
+std::optional<bool> shows_header(const CellTable& table, const std::vector<std::string>& expected_names) {
   if (has_expected_names(table, expected_names) || counts_columns(table)) return true;
   const MissingValues missing(ColumnOptions().na);
   int votes = 0;
@@ -56,7 +56,7 @@ std::optional<bool> shows_header(const Table& table, const std::vector<std::stri
   return votes == 0 ? std::nullopt : std::optional(votes > 0);
 }
 
-bool starts_with_names(const Table& table, const std::vector<std::string>& names, std::string_view place) {
+bool starts_with_names(const CellTable& table, const std::vector<std::string>& names, std::string_view place) {
   const NameIndex given(names);
   std::set<std::size_t> found;
   for (const auto& cells : table) {
@@ -71,7 +71,7 @@ bool starts_with_names(const Table& table, const std::vector<std::string>& names
                   place));
 }
 
-std::vector<std::string> fitted_names(const Table& table, const Hints& hints, std::string_view place) {
+std::vector<std::string> fitted_names(const CellTable& table, const FormatHints& hints, std::string_view place) {
   std::vector<std::string> names = hints.options.names;
   const bool ends_with_separator = std::ranges::all_of(table.back(), std::mem_fn(&std::string::empty));
   if (names.size() + 1 == table.size() && ends_with_separator) names.push_back(fmt::format("col{}", table.size()));
@@ -86,7 +86,7 @@ std::vector<std::string> fitted_names(const Table& table, const Hints& hints, st
 }
 
 /// Criteo's layout is a label, which may be absent, then 13 counts, then 26 hashed categories.
-std::vector<std::string> names_by_position(const Table& table) {
+std::vector<std::string> names_by_position(const CellTable& table) {
   constexpr std::size_t kCounts = 13;
   constexpr std::size_t kCategories = 26;
   std::vector<std::string> names;
@@ -109,7 +109,7 @@ std::vector<std::string> names_by_position(const Table& table) {
   return names;
 }
 
-std::vector<std::string> take_header(Table& table, std::string_view place) {
+std::vector<std::string> take_header(CellTable& table, std::string_view place) {
   std::vector<std::string> names;
   std::set<std::string> seen;
   for (auto& cells : table) {

@@ -27,24 +27,24 @@ bool starts_zstd(std::span<const char> bytes) {
 
 }  // namespace
 
-struct InputFile::Inflater {
+struct InputFile::GzipState {
   inflate_state state{};
   bool in_member = false;
 };
 
-struct InputFile::Unpacker {
+struct InputFile::ZstdState {
   std::unique_ptr<ZSTD_DStream, decltype(&ZSTD_freeDStream)> stream{ZSTD_createDStream(), ZSTD_freeDStream};
   bool in_frame = false;
 };
 
-InputFile::InputFile(std::unique_ptr<Bytes> bytes, std::string name)
+InputFile::InputFile(std::unique_ptr<ByteSource> bytes, std::string name)
     : bytes_(std::move(bytes)), name_(std::move(name)), storage_(kFetchBytes, '\0') {
   fetch();
-  if (starts_gzip(pending_)) inflater_ = std::make_unique<Inflater>();
-  if (starts_zstd(pending_)) unpacker_ = std::make_unique<Unpacker>();
+  if (starts_gzip(pending_)) gzip_ = std::make_unique<GzipState>();
+  if (starts_zstd(pending_)) zstd_ = std::make_unique<ZstdState>();
   // Files made with --long need a larger window than it allows by itself.
-  if (unpacker_) {
-    ZSTD_DCtx_setParameter(unpacker_->stream.get(), ZSTD_d_windowLogMax,
+  if (zstd_) {
+    ZSTD_DCtx_setParameter(zstd_->stream.get(), ZSTD_d_windowLogMax,
                            ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
   }
 }
@@ -61,8 +61,8 @@ bool InputFile::fetch() {
 }
 
 std::size_t InputFile::read(std::span<char> buffer) {
-  if (inflater_) return inflate(buffer);
-  if (unpacker_) return unpack(buffer);
+  if (gzip_) return read_gzip(buffer);
+  if (zstd_) return read_zstd(buffer);
   buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), end_ - position()));
   const std::size_t held = std::min(pending_.size(), buffer.size());
   std::copy_n(pending_.begin(), held, buffer.begin());
@@ -98,16 +98,16 @@ bool InputFile::begin_member() {
   if (!starts_gzip(pending_)) {
     throw InputError(fmt::format("{}: the gzip file is damaged: other bytes follow its data.", name_));
   }
-  isal_inflate_init(&inflater_->state);
-  inflater_->state.crc_flag = ISAL_GZIP;
+  isal_inflate_init(&gzip_->state);
+  gzip_->state.crc_flag = ISAL_GZIP;
   return true;
 }
 
-std::size_t InputFile::inflate(std::span<char> buffer) {
-  inflate_state& state = inflater_->state;
+std::size_t InputFile::read_gzip(std::span<char> buffer) {
+  inflate_state& state = gzip_->state;
   std::size_t done = 0;
   while (done < buffer.size()) {
-    if (!inflater_->in_member && !begin_member()) break;
+    if (!gzip_->in_member && !begin_member()) break;
     const bool starved = pending_.empty() && !fetch();
     state.next_in = reinterpret_cast<std::uint8_t*>(pending_.data());
     state.avail_in = static_cast<std::uint32_t>(pending_.size());
@@ -118,19 +118,19 @@ std::size_t InputFile::inflate(std::span<char> buffer) {
     }
     pending_ = pending_.last(state.avail_in);
     done = buffer.size() - state.avail_out;
-    inflater_->in_member = state.block_state != ISAL_BLOCK_FINISH;
-    if (inflater_->in_member && starved && state.avail_out > 0) throw_cut_off("gzip");
+    gzip_->in_member = state.block_state != ISAL_BLOCK_FINISH;
+    if (gzip_->in_member && starved && state.avail_out > 0) throw_cut_off("gzip");
   }
   return done;
 }
 
-std::size_t InputFile::unpack(std::span<char> buffer) {
+std::size_t InputFile::read_zstd(std::span<char> buffer) {
   ZSTD_outBuffer output{buffer.data(), buffer.size(), 0};
   while (output.pos < output.size) {
     const bool starved = pending_.empty() && !fetch();
-    if (starved && !unpacker_->in_frame) break;
+    if (starved && !zstd_->in_frame) break;
     ZSTD_inBuffer input{pending_.data(), pending_.size(), 0};
-    const std::size_t wanted = ZSTD_decompressStream(unpacker_->stream.get(), &output, &input);
+    const std::size_t wanted = ZSTD_decompressStream(zstd_->stream.get(), &output, &input);
     if (ZSTD_getErrorCode(wanted) == ZSTD_error_memory_allocation) {
       throw Error(fmt::format(
           "{}: there is no memory for the window of this zstd file. Unpack it first, or pack it without --long.",
@@ -139,8 +139,8 @@ std::size_t InputFile::unpack(std::span<char> buffer) {
     if (ZSTD_isError(wanted) != 0)
       throw InputError(fmt::format("{}: the zstd file is damaged: {}.", name_, ZSTD_getErrorName(wanted)));
     pending_ = pending_.subspan(input.pos);
-    unpacker_->in_frame = wanted != 0;
-    if (unpacker_->in_frame && starved && output.pos < output.size) throw_cut_off("zstd");
+    zstd_->in_frame = wanted != 0;
+    if (zstd_->in_frame && starved && output.pos < output.size) throw_cut_off("zstd");
   }
   return output.pos;
 }

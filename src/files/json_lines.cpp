@@ -41,7 +41,7 @@ class ObjectReader {
     entries_.clear();
     made_.clear();
     name_bytes_ = 0;
-    if (is_fence(line)) throw CellError(std::string(kFenceFault));
+    if (is_code_fence(line)) throw CellError(std::string(kCodeFenceMessage));
     if (line.starts_with('[')) throw CellError("the line starts a JSON array. Save one object on each line instead.");
     auto document = checked(parser_.iterate(line.data(), line.size(), line.size() + simdjson::SIMDJSON_PADDING));
     add_object(checked(document.get_object()), "", 0);
@@ -210,9 +210,9 @@ class KeyColumns {
   std::size_t rows_ = 0;
 };
 
-class JsonLines final : public TextFormat {
+class JsonLinesFormat final : public TextFormat {
  public:
-  JsonLines(TextFile& file, const Hints& hints) : revision_(hints.revision), columns_(hints.revision) {
+  JsonLinesFormat(TextFile& file, const FormatHints& hints) : revision_(hints.revision), columns_(hints.revision) {
     const bool is_revised = revision_ > kFirstRevision;
     sample = {.origin = file.name(), .is_keyed = true};
     declare_names(hints);
@@ -243,13 +243,14 @@ class JsonLines final : public TextFormat {
     ignore_null_objects();
   }
 
-  std::unique_ptr<Records> make_records() const override { return std::make_unique<Reader>(*this); }
-  void remark(Remarks& remarks) const override { remarks.note_absent(sample.origin, absent_); }
+  std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
+  void add_notices(FileNotices& notices) const override { notices.note_absent(sample.origin, absent_); }
 
  private:
-  class Reader final : public LineRecords {
+  class RowReader final : public LineReader {
    public:
-    explicit Reader(const JsonLines& format) : format_(format), unknown_(format.unknown_), objects_(format.revision_) {}
+    explicit RowReader(const JsonLinesFormat& format)
+        : format_(format), unknown_(format.unknown_), objects_(format.revision_) {}
 
     std::span<const std::string_view> cells() override {
       const KeyColumns& columns = format_.columns_;
@@ -282,14 +283,14 @@ class JsonLines final : public TextFormat {
       fits ? unknown_.add_spelling(entry.name, format_.columns_.names[*column]) : unknown_.add(entry.name);
     }
 
-    const JsonLines& format_;
+    const JsonLinesFormat& format_;
     UnknownNames::Local unknown_;
     ObjectReader objects_;
     std::vector<std::string_view> cells_;
     std::vector<const ObjectReader::Entry*> unmatched_entries_;  ///< Those whose keys are no column's exact name.
   };
 
-  void declare_names(const Hints& hints) {
+  void declare_names(const FormatHints& hints) {
     for (const std::string& name : hints.options.names) columns_.declare(name);
     if (hints.plan == nullptr) return;
     for (const Column& column : hints.plan->schema.columns) columns_.declare(feature_of(column.name));
@@ -403,8 +404,8 @@ bool looks_like_json(std::string_view start) {
           line.size() > TextFile::kChunkBytes / 2);
 }
 
-std::unique_ptr<TextFormat> json_lines_format(TextFile& file, const Hints& hints) {
-  return std::make_unique<JsonLines>(file, hints);
+std::unique_ptr<TextFormat> json_lines_format(TextFile& file, const FormatHints& hints) {
+  return std::make_unique<JsonLinesFormat>(file, hints);
 }
 
 }  // namespace shoal

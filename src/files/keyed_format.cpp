@@ -9,7 +9,7 @@
 namespace shoal {
 namespace {
 
-class PlainLines final : public LineRecords {
+class PlainLines final : public LineReader {
  public:
   std::string_view text() const { return text_; }
   std::span<const std::string_view> cells() override { return {&text_, 1}; }
@@ -70,7 +70,7 @@ std::vector<std::string> UnknownNames::warnings(std::string_view origin) const {
   return warnings;
 }
 
-TextChunk survey_columns(TextFile& file, const Hints& hints,
+TextChunk survey_columns(TextFile& file, const FormatHints& hints,
                          const std::function<std::size_t(std::string_view)>& survey) {
   constexpr std::size_t kEnoughBytes = 4 << 20;
   std::string first_fault;
@@ -112,17 +112,17 @@ void for_each_line(TextChunk& text, const std::function<bool(std::string_view)>&
   }
 }
 
-std::size_t rows_to_sample(std::size_t columns, const Hints& hints) {
+std::size_t rows_to_sample(std::size_t columns, const FormatHints& hints) {
   // Most cells of a wide sample are empty, and each still takes the room of a string.
   constexpr std::size_t kMostKeyedCells = 400'000;
   if (hints.plan != nullptr) return 1;
   return std::clamp<std::size_t>(kMostKeyedCells / std::max<std::size_t>(columns, 1), 1, Sample::kMostRows);
 }
 
-void sample_cells(TextFormat& format, TextChunk& text, const Hints& hints) {
+void sample_cells(TextFormat& format, TextChunk& text, const FormatHints& hints) {
   Sample& sample = format.sample;
   sample.cells.resize(sample.names.size());
-  const std::unique_ptr<Records> records = format.make_records();
+  const std::unique_ptr<RecordReader> records = format.make_reader();
   std::string first_fault;
   records->reset(text);
   while (sample.cells[0].size() < rows_to_sample(sample.names.size(), hints) && records->next()) {

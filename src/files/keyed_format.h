@@ -56,17 +56,17 @@ class UnknownNames {
 /// Shows the rows at the start of `file` to `survey`, which returns how many columns it has found so far, or throws a
 /// `CellError` for a bad row. While new columns keep coming, it looks further into the file. It returns the text that
 /// it went through, and throws if all rows there are bad.
-TextChunk survey_columns(TextFile& file, const Hints& hints,
+TextChunk survey_columns(TextFile& file, const FormatHints& hints,
                          const std::function<std::size_t(std::string_view)>& survey);
 
 /// Calls `use` with each row of `text`, and goes on if that throws a `CellError`. It stops when `use` returns false.
 void for_each_line(TextChunk& text, const std::function<bool(std::string_view)>& use);
 
 /// Returns how many rows to sample from a file with that many columns.
-std::size_t rows_to_sample(std::size_t columns, const Hints& hints);
+std::size_t rows_to_sample(std::size_t columns, const FormatHints& hints);
 
 /// Fills the cells of `format`'s sample, whose columns are settled, from the first good rows of `text`. It throws if
 /// all rows there are bad.
-void sample_cells(TextFormat& format, TextChunk& text, const Hints& hints);
+void sample_cells(TextFormat& format, TextChunk& text, const FormatHints& hints);
 
 }  // namespace shoal

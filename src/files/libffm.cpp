@@ -47,9 +47,9 @@ void read_ffm_line(EntryLine& line, std::string_view text) {
     throw CellError(fmt::format("the row has {} entries or more.", with_commas(kMostColumns)));
 }
 
-class Libffm final : public TextFormat {
+class LibffmFormat final : public TextFormat {
  public:
-  Libffm(TextFile& file, const Hints& hints) {
+  LibffmFormat(TextFile& file, const FormatHints& hints) {
     std::map<std::uint32_t, FfmField> found;
     EntryLine line;
     std::vector<std::uint32_t> numbers;
@@ -72,7 +72,7 @@ class Libffm final : public TextFormat {
     unknown_ = hints.unknown;
   }
 
-  std::unique_ptr<Records> make_records() const override { return std::make_unique<Reader>(*this); }
+  std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
 
  private:
   /// The field at position i has its id in column 2i + 1, and its value in the next.
@@ -84,9 +84,10 @@ class Libffm final : public TextFormat {
     bool is_ignored = false;
   };
 
-  class Reader final : public LineRecords {
+  class RowReader final : public LineReader {
    public:
-    explicit Reader(const Libffm& format) : format_(format), unknown_(format.unknown_), lists_(format.fields_.size()) {}
+    explicit RowReader(const LibffmFormat& format)
+        : format_(format), unknown_(format.unknown_), lists_(format.fields_.size()) {}
 
     std::span<const std::string_view> cells() override {
       read_ffm_line(line_, text_);
@@ -149,7 +150,7 @@ class Libffm final : public TextFormat {
       if (!field.has_values && !is_one(entry.value)) unknown_.add(column_of_field("value", field.number));
     }
 
-    const Libffm& format_;
+    const LibffmFormat& format_;
     UnknownNames::Local unknown_;
     EntryLine line_;
     std::vector<std::string_view> cells_;
@@ -215,8 +216,8 @@ bool looks_like_libffm(std::string_view start) {
   return false;
 }
 
-std::unique_ptr<TextFormat> libffm_format(TextFile& file, const Hints& hints) {
-  return std::make_unique<Libffm>(file, hints);
+std::unique_ptr<TextFormat> libffm_format(TextFile& file, const FormatHints& hints) {
+  return std::make_unique<LibffmFormat>(file, hints);
 }
 
 }  // namespace shoal

@@ -13,10 +13,10 @@ namespace {
 
 constexpr const char* kBag = "features";
 
-class EntryRecords final : public LineRecords {
+class LibsvmReader final : public LineReader {
  public:
   /// Without a number of `fields`, the entries are one bag.
-  explicit EntryRecords(std::optional<std::size_t> fields, bool with_query = false)
+  explicit LibsvmReader(std::optional<std::size_t> fields, bool with_query = false)
       : fields_(fields), with_query_(with_query) {}
 
   std::size_t count() {
@@ -60,7 +60,7 @@ class EntryRecords final : public LineRecords {
 template <typename Use>
 void for_first_rows(const TextFile& file, std::optional<std::size_t> fields, const Use& use) {
   TextChunk chunk = first_chunk(file, cut_at_line);
-  EntryRecords records(fields);
+  LibsvmReader records(fields);
   records.reset(chunk);
   std::string first_fault;
   std::size_t rows = 0;
@@ -103,32 +103,34 @@ bool is_multi_label(const EntryLine& line, bool has_even_commas) {
 }
 
 /// Whether the layout of a model's columns, or of an earlier file's, decides over what this file's first rows suggest.
-bool follows_expected_names(const Hints& hints) { return hints.plan != nullptr || hints.revision > kFirstRevision; }
+bool follows_expected_names(const FormatHints& hints) {
+  return hints.plan != nullptr || hints.revision > kFirstRevision;
+}
 
-std::optional<std::size_t> count_fields(const TextFile& file, const Hints& hints) {
+std::optional<std::size_t> count_fields(const TextFile& file, const FormatHints& hints) {
   if (is_bag(hints)) return std::nullopt;
   const NameIndex expected(hints.expected_names);
   std::size_t trained = 0;
   while (follows_expected_names(hints) && expected.find(fmt::format("field{}", trained + 1))) ++trained;
   if (trained > 0) return trained;
   std::vector<std::size_t> counts;
-  for_first_rows(file, std::nullopt, [&](EntryRecords& records) { counts.push_back(records.count()); });
+  for_first_rows(file, std::nullopt, [&](LibsvmReader& records) { counts.push_back(records.count()); });
   const bool are_alike = std::adjacent_find(counts.begin(), counts.end(), std::not_equal_to()) == counts.end();
   if (!are_alike || counts.empty() || counts[0] == 0) return std::nullopt;
   if (2 * counts[0] >= kMostColumns) throw_too_many_columns(file.name());
   return counts[0];
 }
 
-class Libsvm final : public TextFormat {
+class LibsvmFormat final : public TextFormat {
  public:
-  Libsvm(const TextFile& file, const Hints& hints)
+  LibsvmFormat(const TextFile& file, const FormatHints& hints)
       : options_(hints.options), fields_(count_fields(file, hints)), with_query_(wants_query(hints)) {
     sample = {.origin = file.name(), .names = {"label"}, .known_roles = {{0, Role::kLabel}}};
     for (std::size_t i = 1; i <= fields_.value_or(0); ++i)
       sample.names.insert(sample.names.end(), {fmt::format("field{}", i), fmt::format("value{}", i)});
     if (!fields_) sample.names.emplace_back(kBag);
     sample.cells.resize(sample.names.size());
-    for_first_rows(file, fields_, [&](EntryRecords& records) {
+    for_first_rows(file, fields_, [&](LibsvmReader& records) {
       const std::span<const std::string_view> cells = records.cells();
       for (std::size_t i = 0; i < cells.size(); ++i) sample.cells[i].emplace_back(cells[i]);
     });
@@ -146,10 +148,12 @@ class Libsvm final : public TextFormat {
     if (sample.rows() == 0) sample = {};
   }
 
-  std::unique_ptr<Records> make_records() const override {
-    return std::make_unique<EntryRecords>(fields_, with_query_);
+  std::unique_ptr<RecordReader> make_reader() const override {
+    return std::make_unique<LibsvmReader>(fields_, with_query_);
   }
-  void remark(Remarks& remarks) const override { remark_on_unused_names(options_, "libsvm", sample.origin, remarks); }
+  void add_notices(FileNotices& notices) const override {
+    warn_of_unused_names(options_, "libsvm", sample.origin, notices);
+  }
 
  private:
   const TextOptions& options_;
@@ -159,7 +163,7 @@ class Libsvm final : public TextFormat {
 
 }  // namespace
 
-bool looks_like_libsvm(std::string_view start, const Hints& hints) {
+bool looks_like_libsvm(std::string_view start, const FormatHints& hints) {
   const bool is_revised = hints.revision > kFirstRevision;
   // A lone entry without a label could be a time of day, unless the model was trained on such entries.
   const auto is_own_column = [](const std::string& name) {
@@ -194,13 +198,13 @@ bool looks_like_libsvm(std::string_view start, const Hints& hints) {
   return 2 * fitting > lines.size();
 }
 
-bool is_bag(const Hints& hints) {
+bool is_bag(const FormatHints& hints) {
   return hints.options.format == "libsvm-bag" ||
          (follows_expected_names(hints) && NameIndex(hints.expected_names).find(kBag));
 }
 
-std::unique_ptr<TextFormat> libsvm_format(const TextFile& file, const Hints& hints) {
-  return std::make_unique<Libsvm>(file, hints);
+std::unique_ptr<TextFormat> libsvm_format(const TextFile& file, const FormatHints& hints) {
+  return std::make_unique<LibsvmFormat>(file, hints);
 }
 
 }  // namespace shoal

@@ -10,7 +10,7 @@
 namespace shoal {
 namespace {
 
-File open_output(const std::string& path, std::optional<Staged>& staged) {
+File open_output(const std::string& path, std::optional<StagedPath>& staged) {
   if (path.empty()) throw InputError("--out: the file's name is empty.");
   if (path == "-" || path == "/dev/stdout") return File::standard_output();
   std::error_code ignored;

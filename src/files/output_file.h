@@ -20,7 +20,7 @@ class OutputFile {
 
  private:
   bool gzip_;
-  std::optional<Staged> staged_;  ///< Unset for standard output and devices, which are written in place.
+  std::optional<StagedPath> staged_;  ///< Unset for standard output and devices, which are written in place.
   File file_;
 };
 

@@ -10,9 +10,9 @@ namespace {
 
 class ParquetReader final : public FileReader {
  public:
-  ParquetReader(const DataFile& file, std::unique_ptr<Bytes> open_bytes, const Hints& hints)
+  ParquetReader(const DataFile& file, std::unique_ptr<ByteSource> open_bytes, const FormatHints& hints)
       : file_(file), hints_(hints), plan_(hints.plan), bytes_(std::move(open_bytes)), open_(file.open_in_arrow()) {
-    checking([&] { file.ask_arrow([&](ArrowLibrary& /*library*/) { groups_ = open_->row_groups(); }); });
+    checking([&] { file.call_arrow([&](ArrowLibrary& /*library*/) { groups_ = open_->row_groups(); }); });
     for (const auto& [rows, bytes] : groups_) {
       constexpr std::uint64_t kBatchBytes = 8 << 20;
       rows_ += rows;
@@ -27,12 +27,12 @@ class ParquetReader final : public FileReader {
     std::optional<Sample> sample;
     checking([&] {
       const ArrowSource first(select({all, {}, rows}), 0, rows);
-      if (first.extent() > 0) sample = first.sample_as_of(hints_.revision, {});
+      if (first.extent() > 0) sample = first.sample(hints_.revision, {});
     });
     return sample;
   }
 
-  void begin(Range wanted, Remarks& remarks) override {
+  void begin(Range wanted, FileNotices& notices) override {
     // A row group belongs to the stretch in which it would start if all rows had one size.
     ArrowLibrary::Selection selection{.batch_rows = batch_rows_, .uses_threads = plan_->threads > 1};
     for (std::uint64_t group = 0, first = 0; group < groups_.size(); first += groups_[group++].rows) {
@@ -41,21 +41,21 @@ class ParquetReader final : public FileReader {
         selection.groups.push_back(static_cast<int>(group));
     }
     if (selection.groups.empty()) return;
-    remark_on_unused_names(hints_.options, "Parquet", file_.name, remarks);
+    warn_of_unused_names(hints_.options, "Parquet", file_.name, notices);
     const std::shared_ptr<const ArrowBatches::Columns> all =
         select({{selection.groups[0]}, {}, 1}).columns(hints_.revision);
     const ColumnSources sources(*plan_, all->header);
-    remarks.note_absent(file_.name, sources.absent);
+    notices.note_absent(file_.name, sources.absent);
     for (const std::size_t column : sources.columns()) {
       // Columns that are matched by position must all stay.
       if (plan_->schema.named && column < all->paths.size())
         selection.columns.emplace_back(all->type.children[all->paths[column][0]]->name);
     }
     select(selection);
-    feed_.emplace(*plan_, [this]() -> std::optional<Ranged> {
+    feed_.emplace(*plan_, [this]() -> std::optional<EncodableRows> {
       const ArrowSource batch(*batches_, next_row_, 1);
       next_row_ += batch.extent();
-      return batch.extent() == 0 ? std::nullopt : std::optional(batch.ranged(*plan_));
+      return batch.extent() == 0 ? std::nullopt : std::optional(batch.encodable(*plan_));
     });
   }
 
@@ -87,14 +87,14 @@ class ParquetReader final : public FileReader {
   ArrowBatches& select(const ArrowLibrary::Selection& selection) {
     batches_.reset();
     stream_.emplace();
-    file_.ask_arrow([&](ArrowLibrary& /*library*/) { open_->read_rows(selection, *stream_); });
+    file_.call_arrow([&](ArrowLibrary& /*library*/) { open_->read_rows(selection, *stream_); });
     return batches_.emplace(*stream_, file_.name, true, file_.partitions);
   }
 
   const DataFile& file_;
-  Hints hints_;
+  FormatHints hints_;
   const ReadPlan* plan_;
-  std::unique_ptr<Bytes> bytes_;
+  std::unique_ptr<ByteSource> bytes_;
   std::unique_ptr<ArrowLibrary::OpenFile> open_;
   std::vector<ArrowLibrary::RowGroup> groups_;
   std::uint64_t rows_ = 0;
@@ -108,7 +108,8 @@ class ParquetReader final : public FileReader {
 
 }  // namespace
 
-std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints) {
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<ByteSource> bytes,
+                                         const FormatHints& hints) {
   return std::make_unique<ParquetReader>(file, std::move(bytes), hints);
 }
 

@@ -5,6 +5,7 @@
 namespace shoal {
 
 /// Arrow decodes it, batch by batch, and only the columns that the plan needs.
-std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints);
+std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<ByteSource> bytes,
+                                         const FormatHints& hints);
 
 }  // namespace shoal

@@ -1,6 +1,6 @@
 #include "files/path_names.h"
 
-#include "files/table_folders.h"
+#include "base/url.h"
 
 namespace shoal {
 
@@ -15,9 +15,8 @@ Partitions partitions_of(const fs::path& file) {
     const std::string_view name = folder.native();
     const std::size_t equals = name.find('=');
     if (equals == 0 || equals == std::string_view::npos) continue;
-    const std::string value = without_escapes(name.substr(equals + 1));
-    partitions.emplace_back(without_escapes(name.substr(0, equals)),
-                            value == "__HIVE_DEFAULT_PARTITION__" ? "" : value);
+    const std::string value = percent_decode(name.substr(equals + 1));
+    partitions.emplace_back(percent_decode(name.substr(0, equals)), value == "__HIVE_DEFAULT_PARTITION__" ? "" : value);
   }
   // Of two with one name, the inner counts.
   for (std::size_t i = partitions.size(); i-- > 0;) {

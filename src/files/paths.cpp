@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "files/path_names.h"
 #include "files/remote_folder.h"
 #include "files/table_folders.h"

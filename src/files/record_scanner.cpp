@@ -30,10 +30,10 @@ void RecordScanner::reset(std::span<char> text, char separator, std::uint64_t fi
   text_ = text;
   separator_ = separator;
   has_quotes_ = view.find('"') != kNone;
-  marks_.resize(divide_up(text.size(), 64));
-  kernels::mark_bytes(view, separator, '\n', marks_.data());
+  delimiters_.resize(divide_up(text.size(), 64));
+  kernels::match_bytes(view, separator, '\n', delimiters_.data());
   word_ = 0;
-  bits_ = text.empty() ? 0 : marks_[0];
+  bits_ = text.empty() ? 0 : delimiters_[0];
   at_ = 0;
   line_ = next_line_ = first_line;
 }
@@ -53,7 +53,7 @@ bool RecordScanner::next() {
     if (has_quotes_ && text[first] == '"') {
       end = read_quoted(first, cell);
     } else {
-      end = next_mark();
+      end = next_delimiter();
       cell = {text + at_, end - at_};
     }
     at_ = end + 1;
@@ -79,8 +79,8 @@ std::size_t RecordScanner::read_quoted(std::size_t open, std::string_view& cell)
   const std::size_t close = closing_quote(text, open);
   if (close == kNone) throw CellError("a cell starts with a quote that is never closed.");
   std::size_t breaks = 0;
-  std::size_t end = next_mark();
-  for (; end < close; end = next_mark()) breaks += text[end] == '\n' ? 1 : 0;
+  std::size_t end = next_delimiter();
+  for (; end < close; end = next_delimiter()) breaks += text[end] == '\n' ? 1 : 0;
   next_line_ += breaks;
   if (!trim(text.substr(close + 1, end - close - 1)).empty()) {
     // As in `"Weird Al" Yankovic`, the quotes are part of the text. But two stray quotes must not join rows.

@@ -28,8 +28,8 @@ class RecordScanner {
 
  private:
   /// The position of the next separator or line feed.
-  std::size_t next_mark() {
-    while (bits_ == 0) bits_ = marks_[++word_];
+  std::size_t next_delimiter() {
+    while (bits_ == 0) bits_ = delimiters_[++word_];
     const auto bit = static_cast<std::size_t>(std::countr_zero(bits_));
     bits_ &= bits_ - 1;
     return word_ * 64 + bit;
@@ -43,7 +43,7 @@ class RecordScanner {
   std::span<char> text_;
   char separator_ = ',';
   bool has_quotes_ = false;
-  Buffer<std::uint64_t> marks_;
+  Buffer<std::uint64_t> delimiters_;
   std::size_t word_ = 0;
   std::uint64_t bits_ = 0;
   std::size_t at_ = 0;

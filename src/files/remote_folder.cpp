@@ -3,16 +3,17 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/url.h"
 #include "files/path_names.h"
 #include "shoal/error.h"
 
 namespace shoal {
 
 RemoteFolder::RemoteFolder(const std::string& url, const std::string& query, const std::string& name, double timeout)
-    : url_(url), query_(query), name_(name), timeout_(timeout), path_(without_last_slash(without_escapes(url))) {
+    : url_(url), query_(query), name_(name), timeout_(timeout), path_(without_last_slash(percent_decode(url))) {
   const DataFile root{.place = {url + query, "", timeout}, .name = name};
   std::vector<ArrowLibrary::Entry> entries;
-  root.ask_arrow([&](ArrowLibrary& library) { entries = library.list(root.place); });
+  root.call_arrow([&](ArrowLibrary& library) { entries = library.list(root.place); });
   for (const auto& [inner, size] : entries) {
     const std::string whole = without_secrets(root.place.root) + (inner.empty() ? "" : "/" + inner);
     files_.push_back({inner.empty() ? path_ : path_ / inner,

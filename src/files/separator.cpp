@@ -45,8 +45,8 @@ std::size_t usual_width(const std::vector<std::size_t>& widths) {
 }
 
 char guess_separator(std::string_view text, const std::vector<std::string>& expected_names) {
-  constexpr std::size_t kGlance = 64 << 10;
-  if (const std::size_t end = text.find('\n', kGlance); end < text.size()) text = text.substr(0, end + 1);
+  constexpr std::size_t kBytesToInspect = 64 << 10;
+  if (const std::size_t end = text.find('\n', kBytesToInspect); end < text.size()) text = text.substr(0, end + 1);
   const std::string first_line(trim(text.substr(0, text.find('\n'))));
   if (NameIndex(expected_names).find(first_line)) return first_line.find(',') == std::string::npos ? ',' : '\t';
   char best = ',';

@@ -76,7 +76,7 @@ class Generator {
   std::array<double, kCriteoSizes.size()> log_sizes_{};
 };
 
-struct Writing {
+struct WriteState {
   Generator generator;
   OutputFile file;
   const Context& context;
@@ -87,12 +87,12 @@ struct Writing {
 
 class RowWriter final : public PipelineStage {
  public:
-  explicit RowWriter(Writing& writing) : writing_(writing) {}
+  explicit RowWriter(WriteState& state) : state_(state) {}
 
   bool take() override {
     constexpr std::size_t kPieceRows = 4096;
-    piece_ = {writing_.taken, std::min(writing_.taken + kPieceRows, writing_.rows)};
-    writing_.taken = piece_.end;
+    piece_ = {state_.taken, std::min(state_.taken + kPieceRows, state_.rows)};
+    state_.taken = piece_.end;
     return piece_.size() > 0;
   }
 
@@ -104,21 +104,21 @@ class RowWriter final : public PipelineStage {
       for (std::size_t i = 1; i <= kCriteoSizes.size(); ++i) text_ += fmt::format(",C{}", i);
       text_ += '\n';
     }
-    for (std::size_t row = piece_.begin; row < piece_.end; ++row) writing_.generator.append_row(row, text_);
-    writing_.file.encode(text_);
+    for (std::size_t row = piece_.begin; row < piece_.end; ++row) state_.generator.append_row(row, text_);
+    state_.file.encode(text_);
   }
 
-  void deliver() override { writing_.file.write(text_); }
+  void deliver() override { state_.file.write(text_); }
 
   void report() override {
-    report_progress(writing_.context, {.stage = Progress::Stage::kWriting,
-                                       .fraction = static_cast<double>(piece_.end) / static_cast<double>(writing_.rows),
-                                       .rows = piece_.end,
-                                       .seconds = now() - writing_.start});
+    report_progress(state_.context, {.stage = Progress::Stage::kWriting,
+                                     .fraction = static_cast<double>(piece_.end) / static_cast<double>(state_.rows),
+                                     .rows = piece_.end,
+                                     .seconds = now() - state_.start});
   }
 
  private:
-  Writing& writing_;
+  WriteState& state_;
   Range piece_;
   std::string text_;
 };
@@ -128,10 +128,10 @@ class RowWriter final : public PipelineStage {
 void write_synthetic_rows(const SynthOptions& options, std::size_t threads, const Context& context) {
   require(options.rows >= 1, "--rows", "at least 1", options.rows);
   require_choice("--workload", options.workload, {"small", "standard"});
-  Writing writing{Generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed), OutputFile(options.out),
-                  context, static_cast<std::size_t>(options.rows)};
-  run_pipeline(threads, [&] { return std::make_unique<RowWriter>(writing); });
-  writing.file.commit();
+  WriteState state{Generator(options.workload == "small" ? 100'000 : 1'000'000, options.seed), OutputFile(options.out),
+                   context, static_cast<std::size_t>(options.rows)};
+  run_pipeline(threads, [&] { return std::make_unique<RowWriter>(state); });
+  state.file.commit();
 }
 
 }  // namespace shoal

@@ -4,9 +4,9 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/text.h"
+#include "base/url.h"
 #include "data/cells.h"
 
 namespace shoal {
@@ -20,7 +20,7 @@ std::string content_of(const DataFile& file) {
   const Context context;
   CancellationToken cancellation(context);
   std::string content(file.size, '\0');
-  content.resize(Bytes::open(file, true, cancellation)->read_at(0, content));
+  content.resize(ByteSource::open(file, true, cancellation)->read_at(0, content));
   return content;
 }
 
@@ -75,9 +75,9 @@ class DeltaLog {
         throw InputError(
             fmt::format("{}:{}: the Delta log is damaged: the line is no JSON object.", commit.name, line));
       std::string_view value;
-      if (action.at_pointer("/remove/path").get(value) == simdjson::SUCCESS) files_.erase(without_escapes(value));
+      if (action.at_pointer("/remove/path").get(value) == simdjson::SUCCESS) files_.erase(percent_decode(value));
       if (action.at_pointer("/add/path").get(value) == simdjson::SUCCESS)
-        added[without_escapes(value)] = unreadable_feature(action, without_escapes(value));
+        added[percent_decode(value)] = unreadable_feature(action, percent_decode(value));
       if (action.at_pointer("/metaData/configuration/delta.columnMapping.mode").get(value) == simdjson::SUCCESS)
         maps_columns_ = value != "none";
     }
@@ -102,38 +102,27 @@ class DeltaLog {
 
 }  // namespace
 
-std::string without_escapes(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned code = 0;
-    const bool is_escape = text[at] == '%' && at + 2 < text.size() &&
-                           std::from_chars(&text[at + 1], text.data() + at + 3, code, 16).ptr == text.data() + at + 3;
-    plain += is_escape ? static_cast<char>(code) : text[at];
-    at += is_escape ? 2 : 0;
-  }
-  return to_utf8(plain);
-}
-
-std::optional<TableFolders::Table> TableFolders::open(const fs::path& folder, const Lister& list) {
+std::optional<TableFolders::VersionedTable> TableFolders::open(const fs::path& folder, const Lister& list) {
   if (const std::vector<ListedFile> entries = list(folder / "_delta_log"); !entries.empty()) {
     const DeltaLog log(entries);
-    return Table{folder, log.current(), log.unreadable_reason()};
+    return VersionedTable{folder, log.current(), log.unreadable_reason()};
   }
   const auto is_metadata = [](const ListedFile& each) {
     return each.path.filename().native().find(".metadata.json") != std::string::npos;
   };
   const bool is_iceberg = std::ranges::any_of(list(folder / "metadata"), is_metadata);
   if (!is_iceberg && list(folder / ".hoodie").empty()) return std::nullopt;
-  return Table{folder,
-               {},
-               fmt::format("{} table, and Shoal cannot tell which of its files are current. {}",
-                           is_iceberg ? "an Iceberg" : "a Hudi", kExportAdvice)};
+  return VersionedTable{folder,
+                        {},
+                        fmt::format("{} table, and Shoal cannot tell which of its files are current. {}",
+                                    is_iceberg ? "an Iceberg" : "a Hudi", kExportAdvice)};
 }
 
-const TableFolders::Table* TableFolders::table_of(const fs::path& file, const fs::path& base, const Lister& list) {
+const TableFolders::VersionedTable* TableFolders::table_of(const fs::path& file, const fs::path& base,
+                                                           const Lister& list) {
   for (fs::path folder = file.parent_path();; folder = folder.parent_path()) {
     if (!folders_.contains(folder)) folders_[folder] = open(folder, list);
-    if (const std::optional<Table>& table = folders_[folder]) return &*table;
+    if (const std::optional<VersionedTable>& table = folders_[folder]) return &*table;
     // Above what the user named, only a partition or Iceberg's folder of data leads on to a table.
     const std::string name = folder.filename();
     const bool is_below_base = folder.native().size() > base.native().size() && folder.has_filename();
@@ -144,10 +133,10 @@ const TableFolders::Table* TableFolders::table_of(const fs::path& file, const fs
 void TableFolders::keep_current(std::vector<ListedFile>& files, const fs::path& base, Naming naming,
                                 const Lister& list) {
   if (std::ranges::none_of(files, [](const ListedFile& each) { return each.path.extension() == ".parquet"; })) return;
-  std::map<const Table*, std::set<std::string>> found;
+  std::map<const VersionedTable*, std::set<std::string>> found;
   std::vector<ListedFile> kept;
   for (ListedFile& each : files) {
-    const Table* table = table_of(each.path, base, list);
+    const VersionedTable* table = table_of(each.path, base, list);
     if (table != nullptr) {
       const std::string inner = each.path.lexically_relative(table->folder);
       const std::string folder = shown_place(table->folder);

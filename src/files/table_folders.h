@@ -33,20 +33,17 @@ class TableFolders {
   void keep_current(std::vector<ListedFile>& files, const fs::path& base, Naming naming, const Lister& list);
 
  private:
-  struct Table {
+  struct VersionedTable {
     fs::path folder;
     std::set<std::string> current;  ///< Paths from the folder.
     std::string unreadable_reason;  ///< Why the current files are not known, and what to do instead.
   };
 
   /// Returns null if the file lies in no table.
-  const Table* table_of(const fs::path& file, const fs::path& base, const Lister& list);
-  static std::optional<Table> open(const fs::path& folder, const Lister& list);
+  const VersionedTable* table_of(const fs::path& file, const fs::path& base, const Lister& list);
+  static std::optional<VersionedTable> open(const fs::path& folder, const Lister& list);
 
-  std::map<fs::path, std::optional<Table>> folders_;
+  std::map<fs::path, std::optional<VersionedTable>> folders_;
 };
-
-/// Undoes the escapes of a URL, such as "%20".
-std::string without_escapes(std::string_view text);
 
 }  // namespace shoal

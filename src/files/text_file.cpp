@@ -43,13 +43,13 @@ std::optional<std::string> foreign_format(std::string_view start) {
 
 }  // namespace
 
-TextFile::TextFile(std::unique_ptr<Bytes> bytes, const std::string& name, const TextOptions& options)
+TextFile::TextFile(std::unique_ptr<ByteSource> bytes, const std::string& name, const TextOptions& options)
     : name_(name), input_(std::move(bytes), name) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   rest_.resize(kChunkBytes);
   rest_.resize(input_.read(rest_));
   ended_ = rest_.size() < kChunkBytes;
-  encoding_ = options.encoding.empty() ? wide_encoding(start()) : options.encoding;
+  encoding_ = options.encoding.empty() ? detect_wide_encoding(start()) : options.encoding;
   if (!encoding_.empty()) {
     decoder_.emplace(encoding_);
     decode(rest_, 0);

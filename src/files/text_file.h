@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/buffer.h"
+#include "base/utf8.h"
 #include "files/encoding.h"
 #include "files/input_file.h"
 #include "shoal/options.h"
@@ -27,7 +28,7 @@ class TextFile {
   using Cutter = std::function<std::size_t(std::string_view)>;
 
   /// Refuses a file that is not text. It skips the lines that the options say.
-  TextFile(std::unique_ptr<Bytes> bytes, const std::string& name, const TextOptions& options);
+  TextFile(std::unique_ptr<ByteSource> bytes, const std::string& name, const TextOptions& options);
 
   /// The text that `next` will start with, which may end inside a record.
   std::string_view start() const { return {rest_.data(), rest_.size()}; }
@@ -61,7 +62,7 @@ class TextFile {
   std::string name_;
   InputFile input_;
   std::string encoding_;
-  std::optional<Decoder> decoder_;
+  std::optional<TextDecoder> decoder_;
   bool lacks_line_feeds_ = false;
   Buffer<char> rest_;           ///< Read, and not yet in a chunk.
   std::size_t mark_bytes_ = 0;  ///< Of the byte order mark.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/utf8.h"
 #include "files/delimited.h"
 #include "files/json_lines.h"
 #include "files/libffm.h"
@@ -15,10 +16,10 @@ namespace {
 
 /// Returns the text inside a Markdown fence near the start of a file, or else the whole start. The fence is an error
 /// unless bad rows are skipped.
-std::string_view inside_any_fence(const TextFile& file, const Hints& hints) {
+std::string_view inside_any_fence(const TextFile& file, const FormatHints& hints) {
   const std::string_view start = file.start();
   const std::vector<std::string_view> lines = first_lines_of(start);
-  const auto fence = std::ranges::find_if(lines, is_fence);
+  const auto fence = std::ranges::find_if(lines, is_code_fence);
   if (fence == lines.end() || hints.revision == kFirstRevision) return start;
   const std::string_view before(start.begin(), fence->begin());
   const std::string_view inside = start.substr(start.find('\n', before.size()) + 1);
@@ -26,10 +27,10 @@ std::string_view inside_any_fence(const TextFile& file, const Hints& hints) {
   if (fence != lines.begin() && (before.find('"') != std::string_view::npos || !looks_like_json(inside))) return start;
   if (hints.options.skip_bad_rows) return inside;
   const auto line = file.line() + static_cast<std::uint64_t>(std::ranges::count(before, '\n'));
-  throw InputError(fmt::format("{}:{}: {}", file.name(), line, kFenceFault));
+  throw InputError(fmt::format("{}:{}: {}", file.name(), line, kCodeFenceMessage));
 }
 
-std::string guess_format(std::string_view start, const Hints& hints) {
+std::string guess_format(std::string_view start, const FormatHints& hints) {
   if (hints.options.separator) return "csv";
   if (looks_like_json(start)) return "jsonl";
   if (looks_like_libsvm(start, hints)) return "libsvm";
@@ -37,7 +38,7 @@ std::string guess_format(std::string_view start, const Hints& hints) {
   return hints.revision > kFirstRevision && !had_no_names && looks_like_vowpal_wabbit(start, hints) ? "vw" : "csv";
 }
 
-std::unique_ptr<TextFormat> try_format(TextFile& file, const Hints& hints) {
+std::unique_ptr<TextFormat> try_format(TextFile& file, const FormatHints& hints) {
   const std::string_view start = inside_any_fence(file, hints);
   const std::string name = hints.options.format.empty() ? guess_format(start, hints) : hints.options.format;
   if (name == "jsonl") return json_lines_format(file, hints);
@@ -51,10 +52,10 @@ std::unique_ptr<TextFormat> try_format(TextFile& file, const Hints& hints) {
 
 }  // namespace
 
-void remark_on_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
-                            Remarks& remarks) {
+void warn_of_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
+                          FileNotices& notices) {
   if (options.names.empty()) return;
-  remarks.add(Severity::kWarning, origin, fmt::format("--names does not rename the columns of {}.", format));
+  notices.add(Severity::kWarning, origin, fmt::format("--names does not rename the columns of {}.", format));
 }
 
 std::vector<std::string_view> first_lines_of(std::string_view start) {
@@ -68,7 +69,7 @@ std::vector<std::string_view> first_lines_of(std::string_view start) {
   return lines;
 }
 
-std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints) {
+std::unique_ptr<TextFormat> find_format(TextFile& file, const FormatHints& hints) {
   while (true) {
     std::unique_ptr<TextFormat> format = try_format(file, hints);
     if (format->sample.rows() > 0 || !file.look_further([&](std::string_view text) { return format->cut(text); }))
@@ -79,7 +80,7 @@ std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints) {
 TextChunk first_chunk(const TextFile& file, const TextFile::Cutter& cut) {
   TextChunk chunk{.first_line = file.line()};
   chunk.text.append(file.has_ended() ? file.start() : file.start().substr(0, cut(file.start())));
-  mend_text(chunk.text);
+  repair_utf8(chunk.text);
   return chunk;
 }
 
@@ -88,16 +89,16 @@ std::string sampled_cell(std::string_view cell) {
   cell = trim(cell);
   if (cell.size() <= kLongest) return std::string(cell);
   std::size_t end = kLongest;
-  while (sequence_length(cell.substr(end)) == 0 && end > 0) --end;
+  while (utf8_length(cell.substr(end)) == 0 && end > 0) --end;
   return std::string(cell.substr(0, end)) + (cell.ends_with(']') ? "]" : "");
 }
 
-void LineRecords::reset(TextChunk& chunk) {
+void LineReader::reset(TextChunk& chunk) {
   rest_ = {chunk.text.data(), chunk.text.size()};
   line_ = chunk.first_line - 1;
 }
 
-bool LineRecords::next() {
+bool LineReader::next() {
   for (text_ = {}; text_.empty() && !rest_.empty(); ++line_) {
     const std::size_t end = rest_.find('\n');
     text_ = trim(rest_.substr(0, end));

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/audit.h"
+#include "data/diagnostics.h"
 #include "data/sample.h"
 #include "files/text_file.h"
 
@@ -17,7 +17,7 @@ namespace shoal {
 class UnknownNames;
 
 /// What a reader knows before it sees a file.
-struct Hints {
+struct FormatHints {
   const TextOptions& options;
   /// A first line that has most of these, or little else, is a header.
   std::vector<std::string> expected_names;
@@ -29,13 +29,13 @@ struct Hints {
 };
 
 /// Warns that `--names` has no effect on a file of that `format`, if it was given.
-void remark_on_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
-                            Remarks& remarks);
+void warn_of_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
+                          FileNotices& notices);
 
 /// Walks the records of one chunk.
-class Records {
+class RecordReader {
  public:
-  virtual ~Records() = default;
+  virtual ~RecordReader() = default;
   /// `chunk` has been mended, and may be changed.
   virtual void reset(TextChunk& chunk) = 0;
   /// Moves to the next row. False at the end. After a `CellError` from here, no more rows can be told apart.
@@ -51,19 +51,19 @@ class TextFormat {
  public:
   virtual ~TextFormat() = default;
   /// They borrow it.
-  virtual std::unique_ptr<Records> make_records() const = 0;
+  virtual std::unique_ptr<RecordReader> make_reader() const = 0;
   /// As `TextFile::Cutter`.
   virtual std::size_t cut(std::string_view text) const { return cut_at_line(text); }
-  virtual void remark(Remarks& /*remarks*/) const {}
+  virtual void add_notices(FileNotices& /*notices*/) const {}
 
   Sample sample;                 ///< It has no names if there is no row.
-  char decimal = '.';            ///< As `parse_marked` takes it.
+  char decimal = '.';            ///< As `parse_localized` takes it.
   std::uint64_t first_line = 1;  ///< Of the header or, without one, of the first row.
 };
 
 /// Tells the format from the start of a file, unless the options name it, and samples its rows. It leaves out bad ones,
 /// unless there are no others.
-std::unique_ptr<TextFormat> find_format(TextFile& file, const Hints& hints);
+std::unique_ptr<TextFormat> find_format(TextFile& file, const FormatHints& hints);
 
 /// For the formats: the start of `file` as far as `cut` takes it, mended.
 TextChunk first_chunk(const TextFile& file, const TextFile::Cutter& cut);
@@ -74,17 +74,17 @@ std::string sampled_cell(std::string_view cell);
 inline bool is_comment(std::string_view trimmed) { return trimmed.starts_with('#') || trimmed.starts_with("//"); }
 
 /// Whether the line opens or closes a block of code in Markdown.
-inline bool is_fence(std::string_view trimmed) { return trimmed.starts_with("```") || trimmed.starts_with("~~~"); }
+inline bool is_code_fence(std::string_view trimmed) { return trimmed.starts_with("```") || trimmed.starts_with("~~~"); }
 
-/// Completes the message about a line that `is_fence`.
-constexpr std::string_view kFenceFault =
+/// Completes the message about a line that `is_code_fence`.
+constexpr std::string_view kCodeFenceMessage =
     "the line is a Markdown code fence. Remove the fence's two lines, and any text outside them.";
 
 /// Returns the first whole lines of a text, trimmed, less blank ones and comments. They are enough to tell a format.
 std::vector<std::string_view> first_lines_of(std::string_view start);
 
 /// Records that are lines. Blank ones and comments are passed over.
-class LineRecords : public Records {
+class LineReader : public RecordReader {
  public:
   void reset(TextChunk& chunk) override;
   bool next() override;

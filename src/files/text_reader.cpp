@@ -3,20 +3,20 @@
 #include <fmt/format.h>
 
 #include "data/guesses.h"
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 #include "kernels/scan.h"
 
 namespace shoal {
 namespace {
 
 /// Returns the columns of lists such as "101,152", whose commas were taken for marks of thousands.
-std::vector<std::size_t> find_marked_lists(const Sample& sample) {
+std::vector<std::size_t> find_verbatim_lists(const Sample& sample) {
   const MissingValues missing(ColumnOptions().na);
   std::vector<std::size_t> lists;
-  for (const auto& [column, written] : sample.marked) {
+  for (const auto& [column, written] : sample.originals) {
     const ColumnSample own{
-        .name = sample.names[column], .cells = sample.cells[column], .missing = missing, .marked = &written};
-    if (guess_role(own, Guesses::kFull) == Role::kMulti) lists.push_back(column);
+        .name = sample.names[column], .cells = sample.cells[column], .missing = missing, .originals = &written};
+    if (guess_role(own, GuessLevel::kFull) == Role::kMulti) lists.push_back(column);
   }
   return lists;
 }
@@ -28,8 +28,8 @@ struct TextReader::Layout {
 
   /// Calls `use()` at each row of `chunk`.
   template <typename Use>
-  void for_each_row(Records& records, TextChunk& chunk, const Use& use) const {
-    mend_text(chunk.text);
+  void for_each_row(RecordReader& records, TextChunk& chunk, const Use& use) const {
+    repair_utf8(chunk.text);
     records.reset(chunk);
     try {
       while (records.next()) use();
@@ -48,7 +48,7 @@ class TextReader::Chunk final : public Piece {
  public:
   void use(const std::shared_ptr<const Layout>& layout) {
     if (layout == layout_) return;
-    records_ = layout->format->make_records();
+    records_ = layout->format->make_reader();
     layout_ = layout;
   }
 
@@ -82,12 +82,12 @@ class TextReader::Chunk final : public Piece {
   }
 
   std::shared_ptr<const Layout> layout_;
-  std::unique_ptr<Records> records_;
+  std::unique_ptr<RecordReader> records_;
   std::vector<std::uint64_t> lines_;
   std::vector<std::string_view> cells_;
 };
 
-TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints)
+TextReader::TextReader(const DataFile& file, std::unique_ptr<ByteSource> bytes, const FormatHints& hints)
     : file_(file),
       options_(hints.options),
       plan_(hints.plan),
@@ -98,11 +98,11 @@ TextReader::TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const
   if (own.names.empty()) return;
   // The format keeps its columns, but has no more use for their cells.
   auto cells = std::exchange(own.cells, {});
-  auto marked = std::exchange(own.marked, {});
+  auto originals = std::exchange(own.originals, {});
   layout_->sample = own;
   layout_->sample.cells = std::move(cells);
-  layout_->sample.marked = std::move(marked);
-  if (plan_ == nullptr && hints.revision > kFirstRevision) marked_lists_ = find_marked_lists(layout_->sample);
+  layout_->sample.originals = std::move(originals);
+  if (plan_ == nullptr && hints.revision > kFirstRevision) verbatim_lists_ = find_verbatim_lists(layout_->sample);
   layout_->partitions = layout_->sample.add(file.partitions);
 }
 
@@ -110,7 +110,7 @@ std::optional<Sample> TextReader::sample() {
   return layout_->sample.rows() > 0 ? std::optional(std::move(layout_->sample)) : std::nullopt;
 }
 
-void TextReader::begin(Range wanted, Remarks& remarks) {
+void TextReader::begin(Range wanted, FileNotices& notices) {
   constexpr std::size_t kBlockBytes = 4 << 20;
   wanted_ = wanted;
   most_lines_ = std::max<std::size_t>(kBlockBytes / plan_->shape().bytes(), 1);
@@ -118,8 +118,8 @@ void TextReader::begin(Range wanted, Remarks& remarks) {
   layout_->sample.cells.clear();
   layout_->sources.emplace(*plan_, layout_->sample);
   if (wanted.begin == 0) {
-    layout_->format->remark(remarks);
-    remarks.note_absent(file_.name, layout_->sources->absent);
+    layout_->format->add_notices(notices);
+    notices.note_absent(file_.name, layout_->sources->absent);
   }
   if (!plan_->seeks || wanted.size() == file_.size || !text_.can_seek() || layout_->format->first_line > 1) return;
   text_.restrict_to(wanted);
@@ -171,7 +171,7 @@ std::optional<Sample> TextReader::next_cells(std::uint64_t& skipped) {
   if (!next_chunk(chunk)) return std::nullopt;
   Sample rows = layout_->format->sample;
   rows.cells.resize(rows.names.size());
-  const std::unique_ptr<Records> records = layout_->format->make_records();
+  const std::unique_ptr<RecordReader> records = layout_->format->make_reader();
   layout_->for_each_row(*records, chunk, [&] {
     try {
       const std::span<const std::string_view> cells = records->cells();
@@ -181,8 +181,8 @@ std::optional<Sample> TextReader::next_cells(std::uint64_t& skipped) {
       ++skipped;
     }
   });
-  remove_marks(rows, layout_->format->decimal);
-  for (const std::size_t column : marked_lists_) rows.cells[column] = rows.as_written(column);
+  normalize_numbers(rows, layout_->format->decimal);
+  for (const std::size_t column : verbatim_lists_) rows.cells[column] = rows.as_written(column);
   rows.add(file_.partitions);
   return rows;
 }

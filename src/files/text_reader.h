@@ -7,10 +7,10 @@ namespace shoal {
 /// A text file in any of its formats. Its chunks are parsed and hashed in one pass.
 class TextReader final : public FileReader {
  public:
-  TextReader(const DataFile& file, std::unique_ptr<Bytes> bytes, const Hints& hints);
+  TextReader(const DataFile& file, std::unique_ptr<ByteSource> bytes, const FormatHints& hints);
 
   std::optional<Sample> sample() override;
-  void begin(Range wanted, Remarks& remarks) override;
+  void begin(Range wanted, FileNotices& notices) override;
   bool next(std::unique_ptr<Piece>& piece) override;
   std::uint64_t position() const override { return text_.position(); }
 
@@ -31,7 +31,7 @@ class TextReader final : public FileReader {
   TextFile text_;
   std::shared_ptr<Layout> layout_;
   Range wanted_{0, SIZE_MAX};
-  std::vector<std::size_t> marked_lists_;  ///< The columns that `next_cells` gives as they are written.
+  std::vector<std::size_t> verbatim_lists_;  ///< The columns that `next_cells` gives as they are written.
 
   /// Short lines can give wide rows. A chunk with more lines than this is handed out in parts, to bound the memory.
   std::size_t most_lines_ = SIZE_MAX;

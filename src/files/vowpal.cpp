@@ -140,7 +140,7 @@ bool has_vowpal_columns(const std::vector<std::string>& names) {
 }
 
 /// Whether the expected columns came from this format, and not from a table that happens to have a label and a tag.
-bool expects_vowpal_wabbit(const Hints& hints) {
+bool expects_vowpal_wabbit(const FormatHints& hints) {
   const std::vector<std::string>& names = hints.expected_names;
   if (names.size() < 3 || names[0] != "label" || names[1] != "tag") return false;
   if (std::ranges::count(hints.options.names, "tag") > 0) return false;
@@ -211,9 +211,10 @@ class VowpalSurvey {
   bool has_importance_ = false;
 };
 
-class VowpalWabbit final : public TextFormat {
+class VowpalWabbitFormat final : public TextFormat {
  public:
-  VowpalWabbit(TextFile& file, const Hints& hints) : needs_label_(hints.plan != nullptr && hints.plan->with_label) {
+  VowpalWabbitFormat(TextFile& file, const FormatHints& hints)
+      : needs_label_(hints.plan != nullptr && hints.plan->with_label) {
     const bool follows_plan = hints.plan != nullptr && has_vowpal_columns(hints.expected_names);
     const std::map<std::string, Role> roles =
         follows_plan ? trained_roles(hints.plan->schema) : find_roles(file, hints);
@@ -227,12 +228,12 @@ class VowpalWabbit final : public TextFormat {
     unknown_ = hints.unknown;
   }
 
-  std::unique_ptr<Records> make_records() const override { return std::make_unique<Reader>(*this); }
+  std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
 
  private:
-  class Reader final : public LineRecords {
+  class RowReader final : public LineReader {
    public:
-    explicit Reader(const VowpalWabbit& format)
+    explicit RowReader(const VowpalWabbitFormat& format)
         : format_(format), unknown_(format.unknown_), lists_(format.roles_.size()) {}
 
     std::span<const std::string_view> cells() override {
@@ -307,7 +308,7 @@ class VowpalWabbit final : public TextFormat {
       cells_[column] = text;
     }
 
-    const VowpalWabbit& format_;
+    const VowpalWabbitFormat& format_;
     UnknownNames::Local unknown_;
     FeatureScanner features_;
     std::vector<std::string_view> cells_;
@@ -315,7 +316,7 @@ class VowpalWabbit final : public TextFormat {
     std::deque<std::string> made_;    ///< The cells that are not in the line as they are.
   };
 
-  static std::map<std::string, Role> find_roles(TextFile& file, const Hints& hints) {
+  static std::map<std::string, Role> find_roles(TextFile& file, const FormatHints& hints) {
     VowpalSurvey survey;
     TextChunk text = survey_columns(file, hints, [&](std::string_view line) { return survey.note_values(line); });
     for_each_line(text, [&](std::string_view line) {
@@ -396,7 +397,7 @@ bool is_spelled_like_example(std::string_view line, bool is_expected) {
 
 }  // namespace
 
-bool looks_like_vowpal_wabbit(std::string_view start, const Hints& hints) {
+bool looks_like_vowpal_wabbit(std::string_view start, const FormatHints& hints) {
   const std::vector<std::string_view> lines = first_lines_of(start);
   const bool is_expected = expects_vowpal_wabbit(hints);
   const auto fits = [&](std::string_view line) { return is_spelled_like_example(line, is_expected); };
@@ -407,8 +408,8 @@ bool looks_like_vowpal_wabbit(std::string_view start, const Hints& hints) {
   return 2 * std::ranges::count_if(lines, fits) > std::ssize(lines);
 }
 
-std::unique_ptr<TextFormat> vowpal_wabbit_format(TextFile& file, const Hints& hints) {
-  return std::make_unique<VowpalWabbit>(file, hints);
+std::unique_ptr<TextFormat> vowpal_wabbit_format(TextFile& file, const FormatHints& hints) {
+  return std::make_unique<VowpalWabbitFormat>(file, hints);
 }
 
 }  // namespace shoal

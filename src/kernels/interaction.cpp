@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-void gather_simd(Fields fields, const float* table_rows, Matrix embedded, float* logits) {
+void gather_simd(FieldSlots fields, const float* table_rows, Matrix embedded, float* logits) {
   const std::size_t dim = fields.dim;
   const std::size_t width = dim + (fields.has_linear ? 1 : 0);
   for (std::size_t r = 0; r < embedded.rows; ++r) {
@@ -28,7 +28,8 @@ void gather_simd(Fields fields, const float* table_rows, Matrix embedded, float*
   }
 }
 
-void scatter_simd(Fields fields, const float* logit_gradients, ConstMatrix embedded_gradients, float* row_gradients) {
+void scatter_simd(FieldSlots fields, const float* logit_gradients, ConstMatrix embedded_gradients,
+                  float* row_gradients) {
   const std::size_t dim = fields.dim;
   const std::size_t width = dim + (fields.has_linear ? 1 : 0);
   for (std::size_t r = 0; r < embedded_gradients.rows; ++r) {
@@ -88,7 +89,7 @@ void pair_dots_backward_simd(ConstMatrix vectors, std::size_t dim, ConstMatrix d
   }
 }
 
-void fm_forward_simd(Fields fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
+void fm_forward_simd(FieldSlots fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
   const std::size_t dim = fields.dim;
   const std::size_t width = dim + 1;
   for (std::size_t r = 0; r < embedded.rows; ++r) {
@@ -113,7 +114,7 @@ void fm_forward_simd(Fields fields, const float* table_rows, Matrix embedded, Ma
   }
 }
 
-void fm_backward_simd(Fields fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
+void fm_backward_simd(FieldSlots fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
                       ConstMatrix embedded_gradients, float* row_gradients) {
   const std::size_t dim = fields.dim;
   const std::size_t width = dim + 1;
@@ -148,11 +149,12 @@ HWY_EXPORT(pair_dots_backward_simd);
 HWY_EXPORT(fm_forward_simd);
 HWY_EXPORT(fm_backward_simd);
 
-void gather(const Fields& fields, const float* table_rows, Matrix embedded, float* logits) {
+void gather(const FieldSlots& fields, const float* table_rows, Matrix embedded, float* logits) {
   HWY_DYNAMIC_DISPATCH(gather_simd)(fields, table_rows, embedded, logits);
 }
 
-void scatter(const Fields& fields, const float* logit_gradients, ConstMatrix embedded_gradients, float* row_gradients) {
+void scatter(const FieldSlots& fields, const float* logit_gradients, ConstMatrix embedded_gradients,
+             float* row_gradients) {
   HWY_DYNAMIC_DISPATCH(scatter_simd)(fields, logit_gradients, embedded_gradients, row_gradients);
 }
 
@@ -164,11 +166,11 @@ void pair_dots_backward(ConstMatrix vectors, std::size_t dim, ConstMatrix dot_gr
   HWY_DYNAMIC_DISPATCH(pair_dots_backward_simd)(vectors, dim, dot_gradients, vector_gradients);
 }
 
-void fm_forward(const Fields& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
+void fm_forward(const FieldSlots& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
   HWY_DYNAMIC_DISPATCH(fm_forward_simd)(fields, table_rows, embedded, sums, logits);
 }
 
-void fm_backward(const Fields& fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
+void fm_backward(const FieldSlots& fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
                  ConstMatrix embedded_gradients, float* row_gradients) {
   HWY_DYNAMIC_DISPATCH(fm_backward_simd)
   (fields, embedded, sums, logit_gradients, embedded_gradients, row_gradients);

@@ -9,7 +9,7 @@
 namespace shoal::kernels {
 
 /// Which table row each field of each sample uses. A table row is `dim` factors and then, perhaps, one linear weight.
-struct Fields {
+struct FieldSlots {
   const std::uint32_t* slots = nullptr;  ///< [samples, count]
   std::size_t count = 0;
   std::size_t dim = 0;
@@ -17,10 +17,11 @@ struct Fields {
 };
 
 /// For each sample: lays the factors of its fields side by side in `embedded`, and sets `logits` to its linear weights.
-void gather(const Fields& fields, const float* table_rows, Matrix embedded, float* logits);
+void gather(const FieldSlots& fields, const float* table_rows, Matrix embedded, float* logits);
 
 /// Adds the gradients of both to `row_gradients`, which is laid out like the table rows.
-void scatter(const Fields& fields, const float* logit_gradients, ConstMatrix embedded_gradients, float* row_gradients);
+void scatter(const FieldSlots& fields, const float* logit_gradients, ConstMatrix embedded_gradients,
+             float* row_gradients);
 
 /// Each row of `vectors` is some of `dim` values. Writes the dot products of all pairs: (1, 0), (2, 0), (2, 1) and so
 /// on.
@@ -33,11 +34,11 @@ void pair_dots_backward(ConstMatrix vectors, std::size_t dim, ConstMatrix dot_gr
 
 /// For each sample: lays the factors of its fields side by side in `embedded`, puts their sum in `sums`, and
 /// sets `logits` to its linear weights plus the dot products of all pairs of its fields.
-void fm_forward(const Fields& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits);
+void fm_forward(const FieldSlots& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits);
 
 /// Adds to `row_gradients`, which is laid out like the table rows, the gradient that comes through the logits
 /// and the one that comes through `embedded`. That may be one row of zeros, with a stride of 0.
-void fm_backward(const Fields& fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
+void fm_backward(const FieldSlots& fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
                  ConstMatrix embedded_gradients, float* row_gradients);
 
 }  // namespace shoal::kernels

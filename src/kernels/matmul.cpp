@@ -80,7 +80,7 @@ ConstMatrix pair_columns(ConstMatrix from, Workspace& room) {
 class Matmul::Plans {
  public:
   explicit Plans(Precision precision) : type_(precision == Precision::kBf16 ? Type::bf16 : Type::f32) {
-    const auto no_fork = hold_off_forks();
+    const auto no_fork = block_forks();
     engine_ = dnnl::engine(dnnl::engine::kind::cpu, 0);
     stream_ = dnnl::stream(engine_);
   }
@@ -100,7 +100,7 @@ class Matmul::Plans {
       return execute(found->second, first, second, out.data);
     }
     // oneDNN takes locks of its own while it plans, and while it generates code for a plan's first use.
-    const auto no_fork = hold_off_forks();
+    const auto no_fork = block_forks();
     // oneDNN crashes if it cannot map the memory for that code.
     if (address_space_left().value_or(kRoomForCode) < kRoomForCode) throw std::bad_alloc();
     if (plans_.size() >= kMostPlans) plans_.clear();
@@ -172,21 +172,21 @@ bool has_bf16() { return has_instructions(dnnl::cpu_isa::avx512_core_bf16); }
 
 Matmul::Matmul(Precision precision)
     : precision_(precision),
-      has_tiles_(precision == Precision::kBf16 && has_instructions(dnnl::cpu_isa::avx512_core_amx)),
+      has_amx_(precision == Precision::kBf16 && has_instructions(dnnl::cpu_isa::avx512_core_amx)),
       plans_(std::make_unique<Plans>(precision)) {}
 Matmul::~Matmul() = default;
 
-bool Matmul::skips(const Nonzeros* nonzeros, Matrix out) const {
+bool Matmul::is_sparse_enough(const NonzeroMask* nonzeros, Matrix out) const {
   // There it takes as long on Zen 4 as oneDNN does for all values. On Ice Lake, a product alone breaks even at 0.47,
   // but training is no faster with that.
   constexpr double kMostDensity = 0.62;
-  return nonzeros != nullptr && !has_tiles_ && out.rows >= kLeastRows && out.columns >= kLeastSkippingColumns &&
+  return nonzeros != nullptr && !has_amx_ && out.rows >= kLeastRows && out.columns >= kLeastSparseColumns &&
          static_cast<double>(nonzeros->count()) <
              kMostDensity * static_cast<double>(nonzeros->rows() * nonzeros->columns());
 }
 
-void Matmul::skip(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
-  const Nonzeros* own = &nonzeros;
+void Matmul::multiply_nonzeros(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out) {
+  const NonzeroMask* own = &nonzeros;
   if (precision_ == Precision::kBf16) {
     a = {a.is_transposed ? pair_rows(a.matrix, pairs_[0]) : pair_columns(a.matrix, pairs_[0]), a.is_transposed, true};
     b = {b.is_transposed ? pair_columns(b.matrix, pairs_[1]) : pair_rows(b.matrix, pairs_[1]), b.is_transposed, true};
@@ -194,32 +194,33 @@ void Matmul::skip(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matri
     own = &paired_;
   }
   if (a.is_transposed) transposed_.transpose(*own);
-  multiply_skipping(a, a.is_transposed ? transposed_ : *own, b, adds, out);
+  multiply_sparse(a, a.is_transposed ? transposed_ : *own, b, adds, out);
 }
 
-void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
-  if (skips(nonzeros, out)) return skip({a}, *nonzeros, {b, true}, false, out);
+void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros) {
+  if (is_sparse_enough(nonzeros, out)) return multiply_nonzeros({a}, *nonzeros, {b, true}, false, out);
   plans_->run(Form::kSecondTransposed, a, b, out);
 }
 
-void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded) {
+void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const EmbeddingSlots& embedded) {
   // With these shares of the work left, it takes as long as oneDNN does.
   const double most_work = precision_ == Precision::kBf16 ? 0.62 : 0.84;
-  const std::size_t whole = out.columns / Repeats::kColumnGrain * Repeats::kColumnGrain;
-  if (has_tiles_ || a.rows < kLeastRows || embedded.count == 0 || whole == 0 || repeats_.find(a, embedded) > most_work)
+  const std::size_t whole = out.columns / DedupMatmul::kColumnGrain * DedupMatmul::kColumnGrain;
+  if (has_amx_ || a.rows < kLeastRows || embedded.count == 0 || whole == 0 || dedup_.find(a, embedded) > most_work)
     return multiply_transposed(a, b, out);
-  repeats_.multiply_transposed(b, out.left(whole));
+  dedup_.multiply_transposed(b, out.left(whole));
   multiply_transposed(a, {b.row(whole), b.rows - whole, b.columns, b.stride}, out.right(whole));
 }
 
-void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros) {
-  if (skips(nonzeros, out)) return skip({a}, *nonzeros, {b}, false, out);
+void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros) {
+  if (is_sparse_enough(nonzeros, out)) return multiply_nonzeros({a}, *nonzeros, {b}, false, out);
   plans_->run(Form::kPlain, a, b, out);
 }
 
-void Matmul::transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const Nonzeros* nonzeros) {
-  if (!skips(nonzeros, out)) return plans_->run(adds ? Form::kAddFirstTransposed : Form::kFirstTransposed, a, b, out);
-  skip({a, true}, *nonzeros, {b}, adds, out);
+void Matmul::transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros) {
+  if (!is_sparse_enough(nonzeros, out))
+    return plans_->run(adds ? Form::kAddFirstTransposed : Form::kFirstTransposed, a, b, out);
+  multiply_nonzeros({a, true}, *nonzeros, {b}, adds, out);
 }
 
 }  // namespace shoal::kernels

@@ -3,8 +3,8 @@
 #include <array>
 #include <memory>
 
-#include "kernels/repeats.h"
-#include "kernels/skipping.h"
+#include "kernels/dedup_matmul.h"
+#include "kernels/sparse_matmul.h"
 #include "kernels/workspace.h"
 #include "shoal/options.h"
 
@@ -27,26 +27,26 @@ class Matmul {
   ~Matmul();
 
   /// out = a * transposed(b)
-  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
-  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const Embedded& embedded);
+  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros = nullptr);
+  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const EmbeddingSlots& embedded);
   /// out = a * b
-  void multiply(ConstMatrix a, ConstMatrix b, Matrix out, const Nonzeros* nonzeros = nullptr);
+  void multiply(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros = nullptr);
   /// out = transposed(a) * b, or out += that
-  void transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const Nonzeros* nonzeros = nullptr);
+  void transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros = nullptr);
 
  private:
   class Plans;
 
-  bool skips(const Nonzeros* nonzeros, Matrix out) const;
+  bool is_sparse_enough(const NonzeroMask* nonzeros, Matrix out) const;
   /// `nonzeros` is that of the matrix of `a`, as it is stored.
-  void skip(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out);
+  void multiply_nonzeros(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out);
 
   Precision precision_;
-  bool has_tiles_;  ///< oneDNN then has a unit for bf16 that nothing else keeps up with.
-  Repeats repeats_;
+  bool has_amx_;  ///< oneDNN then has a unit for bf16 that nothing else keeps up with.
+  DedupMatmul dedup_;
   std::array<Workspace, 2> pairs_;
-  Nonzeros paired_;
-  Nonzeros transposed_;
+  NonzeroMask paired_;
+  NonzeroMask transposed_;
   std::unique_ptr<Plans> plans_;
 };
 

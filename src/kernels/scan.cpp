@@ -9,7 +9,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-void mark_bytes_simd(std::string_view text, char a, char b, std::uint64_t* marks) {
+void match_bytes_simd(std::string_view text, char a, char b, std::uint64_t* matches) {
   const hn::CappedTag<std::uint8_t, 64> tag;
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
   const auto first = hn::Set(tag, static_cast<std::uint8_t>(a));
@@ -24,11 +24,11 @@ void mark_bytes_simd(std::string_view text, char a, char b, std::uint64_t* marks
                         reinterpret_cast<std::uint8_t*>(&bits));
       word |= bits << lane;
     }
-    marks[at / 64] = word;
+    matches[at / 64] = word;
   }
-  if (at < text.size()) marks[at / 64] = 0;
+  if (at < text.size()) matches[at / 64] = 0;
   for (; at < text.size(); ++at) {
-    if (text[at] == a || text[at] == b) marks[at / 64] |= std::uint64_t{1} << (at % 64);
+    if (text[at] == a || text[at] == b) matches[at / 64] |= std::uint64_t{1} << (at % 64);
   }
 }
 
@@ -51,11 +51,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::kernels {
 
-HWY_EXPORT(mark_bytes_simd);
+HWY_EXPORT(match_bytes_simd);
 HWY_EXPORT(count_byte_simd);
 
-void mark_bytes(std::string_view text, char a, char b, std::uint64_t* marks) {
-  HWY_DYNAMIC_DISPATCH(mark_bytes_simd)(text, a, b, marks);
+void match_bytes(std::string_view text, char a, char b, std::uint64_t* matches) {
+  HWY_DYNAMIC_DISPATCH(match_bytes_simd)(text, a, b, matches);
 }
 
 std::size_t count_byte(std::string_view text, char byte) { return HWY_DYNAMIC_DISPATCH(count_byte_simd)(text, byte); }

@@ -5,9 +5,9 @@
 
 namespace shoal::kernels {
 
-/// Sets bit i of `marks` if byte i of `text` is `a` or `b`, and clears it otherwise. `marks` has one word for
+/// Sets bit i of `matches` if byte i of `text` is `a` or `b`, and clears it otherwise. `matches` has one word for
 /// every 64 bytes begun.
-void mark_bytes(std::string_view text, char a, char b, std::uint64_t* marks);
+void match_bytes(std::string_view text, char a, char b, std::uint64_t* matches);
 
 std::size_t count_byte(std::string_view text, char byte);
 

@@ -8,22 +8,22 @@
 
 namespace shoal::kernels {
 
-enum class Rule { kSgd, kAdagrad, kAdam, kMomentum, kRowAdagrad, kFtrl };
+enum class UpdateRule { kSgd, kAdagrad, kAdam, kMomentum, kRowAdagrad, kFtrl };
 
 /// The number of state values that a rule keeps for `weights` that are updated together.
-constexpr std::size_t state_size(Rule rule, std::size_t weights) {
-  if (rule == Rule::kRowAdagrad) return 1;
-  return weights * (rule == Rule::kAdam || rule == Rule::kFtrl ? 2 : rule == Rule::kSgd ? 0 : 1);
+constexpr std::size_t state_size(UpdateRule rule, std::size_t weights) {
+  if (rule == UpdateRule::kRowAdagrad) return 1;
+  return weights * (rule == UpdateRule::kAdam || rule == UpdateRule::kFtrl ? 2 : rule == UpdateRule::kSgd ? 0 : 1);
 }
 
 /// A rule's numbers for one step.
-struct Step {
-  Rule rule = Rule::kSgd;
-  float rate = 0;         ///< For Adam, divided by the first moment's bias correction.
-  float epsilon = 0;      ///< For FTRL, beta.
-  float first_gain = 0;   ///< Adam: 1 - beta1.
-  float second_gain = 0;  ///< Adam: 1 - beta2.
-  float root_scale = 1;   ///< Adam: 1 / sqrt of the second moment's bias correction.
+struct UpdateParams {
+  UpdateRule rule = UpdateRule::kSgd;
+  float learning_rate = 0;  ///< For Adam, divided by the first moment's bias correction.
+  float epsilon = 0;        ///< For FTRL, beta.
+  float first_gain = 0;     ///< Adam: 1 - beta1.
+  float second_gain = 0;    ///< Adam: 1 - beta2.
+  float root_scale = 1;     ///< Adam: 1 / sqrt of the second moment's bias correction.
   float weight_decay = 0;
   float shrink = 1;  ///< AdamW's factor for the weights.
   float momentum = 0;
@@ -35,14 +35,14 @@ struct Step {
 };
 
 /// A table row, or some of the layers' weights.
-struct Target {
+struct UpdateTarget {
   float* weights = nullptr;
   float* state = nullptr;
   const float* gradients = nullptr;
 };
 
 /// What to update in each target.
-struct Stretch {
+struct UpdateRange {
   std::size_t first = 0;
   std::size_t count = 0;
   std::size_t first_state = 0;
@@ -52,6 +52,6 @@ struct Stretch {
   bool is_shared = false;
 };
 
-void update(const Step& step, const Stretch& stretch, std::span<const Target> targets);
+void update(const UpdateParams& step, const UpdateRange& range, std::span<const UpdateTarget> targets);
 
 }  // namespace shoal::kernels

@@ -9,7 +9,7 @@ namespace shoal {
 namespace {
 
 /// In the order of their names.
-constexpr std::array<Terms, 8> kTerms = {{
+constexpr std::array<LogitTerms, 8> kTerms = {{
     {.wide = true},
     {.wide = true, .pairs = true},
     {.tower = make_plain_tower},
@@ -20,7 +20,9 @@ constexpr std::array<Terms, 8> kTerms = {{
     {.tower = make_dot_tower},
 }};
 
-Terms terms_of(const std::string& model) { return kTerms.at(require_choice("--model", model, model_names())); }
+LogitTerms logit_terms_of(const std::string& model) {
+  return kTerms.at(require_choice("--model", model, model_names()));
+}
 
 bool takes(const std::string& model, std::string_view flag) {
   const auto is_among = [&](std::initializer_list<std::string_view> flags) {
@@ -28,8 +30,8 @@ bool takes(const std::string& model, std::string_view flag) {
   };
   if (is_among({"--dim", "--l2-embedding", "--vectors", "--freeze embedding"})) return model != "lr";
   if (is_among({"--hidden", "--dropout", "--activation", "--batch-norm", "--l2-deep", "--precision", "--freeze deep"}))
-    return terms_of(model).tower != nullptr;
-  if (is_among({"--l2-wide", "--wide-optimizer", "--freeze wide"})) return terms_of(model).wide;
+    return logit_terms_of(model).tower != nullptr;
+  if (is_among({"--l2-wide", "--wide-optimizer", "--freeze wide"})) return logit_terms_of(model).wide;
   if (flag == "--product") return model == "pnn";
   if (flag == "--wide") return model == "wide-and-deep";
   if (flag == "--cross-layers") return model == "dcnv2";
@@ -75,14 +77,14 @@ const std::vector<std::string>& model_names() {
   return names;
 }
 
-Terms terms_of(const ModelOptions& options) {
-  Terms terms = terms_of(options.name);
+LogitTerms logit_terms_of(const ModelOptions& options) {
+  LogitTerms terms = logit_terms_of(options.name);
   terms.pairs |= options.wide == "fm";
   return terms;
 }
 
 void refuse_if_idle(const std::string& model, std::string_view flag) {
-  terms_of(model);
+  logit_terms_of(model);
   if (takes(model, flag)) return;
   std::vector<std::string> others = model_names();
   std::erase_if(others, [&](const std::string& other) { return !takes(other, flag); });
@@ -148,7 +150,7 @@ std::shared_ptr<const Network> make_network(const ModelOptions& options, const S
   // FNN's layers get whole rows of a factorization machine, the linear weight too.
   const int dim = options.name == "lr" ? 0 : options.dim + (options.name == "fnn" ? 1 : 0);
   std::shared_ptr<const Network> network = make_click_model(
-      terms_of(options), {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
+      logit_terms_of(options), {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
   if (schema.count(Role::kMulti) > 0) return with_pooling(network, fields, pooling_of(options));
   if (pooling_of(options) != Pooling::kMean)
     throw InputError("--pooling applies to multi-valued columns, but the data has none. Name one with --multi.");

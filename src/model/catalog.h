@@ -15,7 +15,7 @@ void check(const ModelOptions& options);
 /// Throws if `flag` is a setting that this model has no use for. A part is named as "--freeze deep".
 void refuse_if_idle(const std::string& model, std::string_view flag);
 
-Terms terms_of(const ModelOptions& options);
+LogitTerms logit_terms_of(const ModelOptions& options);
 inline bool is_regression(const ModelOptions& options) { return options.task == "regression"; }
 
 /// The name, `dim`, `hidden` and `dropout`, and the others if they differ from their defaults or `all` are wanted.

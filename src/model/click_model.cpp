@@ -11,7 +11,7 @@ using kernels::Matrix;
 
 class ClickModel final : public Network {
  public:
-  ClickModel(const Terms& terms, const Inputs& inputs, const ModelOptions& options)
+  ClickModel(const LogitTerms& terms, const InputSizes& inputs, const ModelOptions& options)
       : inputs_(inputs),
         has_pairs_(terms.pairs),
         tower_(terms.tower != nullptr ? terms.tower(layout_, inputs, options) : nullptr),
@@ -25,16 +25,16 @@ class ClickModel final : public Network {
   std::size_t output_bias() const override { return bias_.offset(); }
   std::size_t table_width() const override { return inputs_.dim + (wide_ ? 1 : 0); }
   std::size_t embedding_width() const override { return inputs_.dim; }
-  std::unique_ptr<Pass> make_pass(Precision precision) const override {
-    return std::make_unique<Run>(*this, precision);
+  std::unique_ptr<NetworkRunner> make_runner(Precision precision) const override {
+    return std::make_unique<Runner>(*this, precision);
   }
 
  private:
-  class Run final : public Pass {
+  class Runner final : public NetworkRunner {
    public:
-    Run(const ClickModel& model, Precision precision)
+    Runner(const ClickModel& model, Precision precision)
         : model_(model),
-          tower_(model.tower_ ? model.tower_->make_run(precision) : nullptr),
+          tower_(model.tower_ ? model.tower_->make_runner(precision) : nullptr),
           zeros_(model.inputs_.embedded()) {}
 
     void forward(const float* weights, const Tile& tile, float* logits) override {
@@ -65,19 +65,19 @@ class ClickModel final : public Network {
     }
 
    private:
-    kernels::Fields fields(const Tile& tile) const {
+    kernels::FieldSlots fields(const Tile& tile) const {
       return {tile.slots, model_.inputs_.fields, model_.inputs_.dim, model_.wide_.has_value()};
     }
 
     const ClickModel& model_;
-    std::unique_ptr<Tower::Run> tower_;
+    std::unique_ptr<Tower::Runner> tower_;
     Workspace input_;
     Workspace sums_;
     std::vector<float> zeros_;
   };
 
   ParameterLayout layout_;
-  Inputs inputs_;
+  InputSizes inputs_;
   bool has_pairs_;
   std::unique_ptr<Tower> tower_;
   std::optional<Readout> wide_;
@@ -86,7 +86,8 @@ class ClickModel final : public Network {
 
 }  // namespace
 
-std::shared_ptr<const Network> make_click_model(const Terms& terms, const Inputs& inputs, const ModelOptions& options) {
+std::shared_ptr<const Network> make_click_model(const LogitTerms& terms, const InputSizes& inputs,
+                                                const ModelOptions& options) {
   return std::make_shared<ClickModel>(terms, inputs, options);
 }
 

@@ -12,7 +12,7 @@ const std::vector<std::string>& origin_names() {
   return names;
 }
 
-Json schema_to_json(const Schema& schema, const std::vector<Step>& steps, std::vector<TensorView>& tensors) {
+Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& steps, std::vector<TensorView>& tensors) {
   Json json = {{"revision", schema.revision}, {"named", schema.named}, {"na", schema.na}, {"columns", Json::array()}};
   for (const Column& column : schema.columns) {
     Json& entry = json["columns"].emplace_back(Json{{"name", column.name}, {"role", role_name(column.role)}});
@@ -59,15 +59,15 @@ Column column_from_json(const Json& entry) {
           static_cast<Spelling>(spelling)};
 }
 
-Json mapper_to_json(const Stage& stage) {
+Json mapper_to_json(const PreprocessStage& stage) {
   Json json = {{"mapper", stage.mapper}};
   for (const Column& column : stage.schema.columns)
     json["columns"].push_back({{"name", column.name}, {"role", role_name(column.role)}});
   return json;
 }
 
-Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
-  Stage stage{.mapper = json.value("mapper", "")};
+PreprocessStage stage_from_json(const Json& json, const SafetensorsFile* ids) {
+  PreprocessStage stage{.mapper = json.value("mapper", "")};
   if (!stage.mapper.empty()) {
     for (const Json& entry : json.value("columns", Json::array()))
       stage.schema.columns.push_back(column_from_json(entry));
@@ -81,9 +81,9 @@ Stage stage_from_json(const Json& json, const SafetensorsFile* ids) {
   const Json steps = json.value("steps", Json::array());
   for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
   schema.check();
-  stage.steps = Step::all_of(schema);
+  stage.steps = PreprocessStep::all_of(schema);
   for (std::size_t i = 0; i < stage.steps.size(); ++i) {
-    std::vector<Step::State> state;
+    std::vector<PreprocessStep::State> state;
     for (const Json& entry : steps.at(i).at("fitted")) {
       state.push_back({entry.at("numbers"), {}});
       if (!entry.contains("ids")) continue;
@@ -107,14 +107,14 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
     if (scaler.is_linear(dense)) json["columns"][i]["linear"] = true;
     ++dense;
   }
-  for (const Stage& stage : preprocessor.stages)
+  for (const PreprocessStage& stage : preprocessor.stages)
     json["stages"].push_back(stage.mapper.empty() ? schema_to_json(stage.schema, stage.steps, tensors)
                                                   : mapper_to_json(stage));
   return json;
 }
 
 std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids) {
-  Stage own = stage_from_json(json, ids);
+  PreprocessStage own = stage_from_json(json, ids);
   Preprocessor preprocessor{.steps = std::move(own.steps), .scaler = {.enabled = json.at("scaled")}};
   for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
     if (own.schema.columns[i].role != Role::kDense) continue;

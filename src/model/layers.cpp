@@ -82,9 +82,9 @@ Mlp::Mlp(ParameterLayout& layout, const std::string& name, std::size_t inputs, c
 }
 
 ConstMatrix Mlp::forward(State& state, const float* weights, ConstMatrix input, const Tile& tile,
-                         const kernels::Embedded& embedded) const {
+                         const kernels::EmbeddingSlots& embedded) const {
   state.layers.resize(layers_.size());
-  const kernels::Nonzeros* nonzeros = nullptr;
+  const kernels::NonzeroMask* nonzeros = nullptr;
   for (std::size_t i = 0; i < layers_.size(); ++i) {
     const Linear& layer = layers_[i];
     State::Layer& own = state.layers[i];
@@ -132,7 +132,7 @@ Matrix Mlp::backward(State& state, const float* weights, ConstMatrix input, cons
                      : norms_[i].backward(own.norm, weights, output_gradient, tile, gradients);
     }
     const ConstMatrix below = i > 0 ? ConstMatrix(state.layers[i - 1].output.view()) : input;
-    const kernels::Nonzeros* nonzeros = is_fused() ? &own.nonzeros : nullptr;
+    const kernels::NonzeroMask* nonzeros = is_fused() ? &own.nonzeros : nullptr;
     state.matmul.transposed_product(output_gradient, below, !tile.is_first, layer.matrix(gradients), nonzeros);
     if (tile.on_gradients) tile.on_gradients(layer.weight);
     const Matrix input_gradient = state.gradients[i % 2].resize(input.rows, i > 0 ? layer.inputs : learned_inputs);

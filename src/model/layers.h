@@ -72,7 +72,7 @@ class Mlp {
     struct Layer {
       Workspace inner;  ///< What the activation got, unless that is fused.
       Workspace output;
-      kernels::Nonzeros nonzeros;  ///< Of the output and, if the activation is fused, of its gradient.
+      kernels::NonzeroMask nonzeros;  ///< Of the output and, if the activation is fused, of its gradient.
       BatchNorm::State norm;
       std::vector<std::uint32_t> row_seeds;
     };
@@ -85,7 +85,7 @@ class Mlp {
 
   std::size_t outputs() const { return layers_.back().outputs; }
   kernels::ConstMatrix forward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,
-                               const kernels::Embedded& embedded = {}) const;
+                               const kernels::EmbeddingSlots& embedded = {}) const;
   /// Overwrites `output_gradient`. Returns the gradient of the first `learned_inputs` columns of the input. All tensors
   /// after its own in the layout must have their gradients.
   kernels::Matrix backward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
+#include "base/json.h"
 #include "base/json_checksum.h"
-#include "base/json_counts.h"
 #include "base/text.h"
 #include "shoal/error.h"
 
@@ -61,10 +60,7 @@ Json ModelWriter::write(const std::string& name, std::span<const TensorView> ten
 }
 
 Json ModelWriter::write(const std::string& name, std::string_view bytes) const {
-  File file = File::create(staged_.path() / name, folder_ / name);
-  file.write(bytes);
-  file.sync();
-  return file_entry(hash_bytes(bytes));
+  return file_entry(write_and_sync(File::create(staged_.path() / name, folder_ / name), {bytes}));
 }
 
 std::optional<Json> ModelWriter::link(const std::string& name, const fs::path& path, std::uint64_t checksum) const {
@@ -89,8 +85,8 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   const bool is_as_saved = matches_own_checksum(file.bytes());
   int version = 0;
   try {
-    const Json json = parse_with_counts<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size", "rows",
-                                                             "bytes", "mask", "bottom", "cross_layers"});
+    const Json json = parse_json<Json>(file.bytes(), {"version", "dim", "hidden", "slots", "ids", "size", "rows",
+                                                      "bytes", "mask", "bottom", "cross_layers"});
     if (json.at("format").get<std::string>() != kFormat) throw InputError("it is not a Shoal model.");
     version = json.at("version");
     if (version <= kVersion) {

@@ -38,7 +38,7 @@ class ModelWriter {
 
  private:
   fs::path folder_;
-  Staged staged_;
+  StagedPath staged_;
 };
 
 struct Manifest {

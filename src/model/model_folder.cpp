@@ -25,15 +25,15 @@ struct PartEntry {
 
 /// A copy is safe from whatever happens to the files. Large files are mapped instead, so that they need not fit in
 /// memory and processes share them.
-Loading loading_for(double bytes) {
+LoadMode loading_for(double bytes) {
   constexpr double kMostBytesToCopy = 256U << 20U;
-  return bytes <= kMostBytesToCopy ? Loading::kCopy : Loading::kMap;
+  return bytes <= kMostBytesToCopy ? LoadMode::kCopy : LoadMode::kMap;
 }
 
 FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& entries, const TableShape& shape) {
   double all_rows = 0;
   for (const PartEntry& entry : entries) all_rows += static_cast<double>(entry.rows);
-  const Loading loading =
+  const LoadMode loading =
       loading_for(all_rows * static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes()));
   std::vector<FrozenTable::Part> parts(entries.size());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
@@ -69,7 +69,7 @@ struct DictionaryEntry {
 
 /// The dictionary is built only when it is needed, which prediction never does.
 std::function<std::shared_ptr<const Dictionary>()> load_dictionary(const fs::path& path, const DictionaryEntry& entry) {
-  const Loading loading = loading_for(static_cast<double>(2 * sizeof(std::uint64_t) * entry.ids + entry.bytes));
+  const LoadMode loading = loading_for(static_cast<double>(2 * sizeof(std::uint64_t) * entry.ids + entry.bytes));
   const auto file = std::make_shared<SafetensorsFile>(path, entry.checksum, loading);
   const std::span<const std::uint64_t> keys = file->integers("keys", {entry.ids});
   const std::span<const std::uint64_t> ends = file->integers("ends", {entry.ids});

@@ -46,7 +46,7 @@ std::optional<StoredModule> load_module(const fs::path& folder) {
   });
   if (!manifest.is_module) return std::nullopt;
 
-  const SafetensorsFile checked(stored.weights, weights_checksum, Loading::kMap);
+  const SafetensorsFile checked(stored.weights, weights_checksum, LoadMode::kMap);
   const SafetensorsFile file(folder / kVocabularyFile, vocabularies_checksum);
   stored.inputs = {std::move(manifest.schema), std::move(manifest.preprocessor), {}};
   std::vector<Vocabulary>& vocabularies = stored.inputs.vocabularies;

@@ -15,7 +15,7 @@ namespace shoal {
 
 /// What picks the dropped units: the step's random numbers, and the place of each of the tile's rows in the global
 /// batch.
-struct Noise {
+struct DropoutSeeds {
   Random step;
   const std::uint32_t* places = nullptr;
 };
@@ -29,7 +29,7 @@ struct Tile {
   const std::uint32_t* slots = nullptr;  ///< [rows, keys in a row], into `table_rows`.
   const std::uint64_t* keys = nullptr;   ///< Of the same shape.
   const float* table_rows = nullptr;
-  std::optional<Noise> noise;  ///< Set in training.
+  std::optional<DropoutSeeds> noise;  ///< Set in training.
   /// Then a backward pass overwrites the gradients of the layout's `matrices`, which spares filling them with zeros.
   bool is_first = false;
   /// If set, a backward pass may call it to say that it is done with the gradients from that offset on.
@@ -40,9 +40,9 @@ struct Tile {
 };
 
 /// One thread's memory and plans for running a network.
-class Pass {
+class NetworkRunner {
  public:
-  virtual ~Pass() = default;
+  virtual ~NetworkRunner() = default;
 
   virtual void forward(const float* weights, const Tile& tile, float* logits) = 0;
   /// Follows `forward` of the same tile. Adds to `gradients`, which is laid out as the weights are, and to
@@ -64,7 +64,7 @@ class Network {
   /// The first so many are the embedding. What follows belongs to the wide part.
   virtual std::size_t embedding_width() const = 0;
   /// The pass must not outlive the network.
-  virtual std::unique_ptr<Pass> make_pass(Precision precision) const = 0;
+  virtual std::unique_ptr<NetworkRunner> make_runner(Precision precision) const = 0;
 };
 
 }  // namespace shoal

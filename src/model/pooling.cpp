@@ -6,13 +6,15 @@
 
 #include "base/buffer.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 
 namespace shoal {
 namespace {
 
-class PoolingPass final : public Pass {
+class PoolingRunner final : public NetworkRunner {
  public:
-  PoolingPass(std::unique_ptr<Pass> inner, const std::vector<Field>& fields, std::size_t width, Pooling pooling)
+  PoolingRunner(std::unique_ptr<NetworkRunner> inner, const std::vector<Field>& fields, std::size_t width,
+                Pooling pooling)
       : inner_(std::move(inner)), fields_(fields), width_(width), pooling_(pooling) {}
 
   void forward(const float* weights, const Tile& tile, float* logits) override {
@@ -69,7 +71,7 @@ class PoolingPass final : public Pass {
     }
   }
 
-  std::unique_ptr<Pass> inner_;
+  std::unique_ptr<NetworkRunner> inner_;
   const std::vector<Field>& fields_;
   std::size_t width_;
   Pooling pooling_;
@@ -78,9 +80,9 @@ class PoolingPass final : public Pass {
   Buffer<float> pool_gradients_;
 };
 
-class Pooled final : public Network {
+class PooledNetwork final : public Network {
  public:
-  Pooled(std::shared_ptr<const Network> inner, std::vector<Field> fields, Pooling pooling)
+  PooledNetwork(std::shared_ptr<const Network> inner, std::vector<Field> fields, Pooling pooling)
       : inner_(std::move(inner)), fields_(std::move(fields)), pooling_(pooling) {}
 
   const ParameterLayout& layout() const override { return inner_->layout(); }
@@ -88,8 +90,8 @@ class Pooled final : public Network {
   std::size_t table_width() const override { return inner_->table_width(); }
   std::size_t embedding_width() const override { return inner_->embedding_width(); }
 
-  std::unique_ptr<Pass> make_pass(Precision precision) const override {
-    return std::make_unique<PoolingPass>(inner_->make_pass(precision), fields_, table_width(), pooling_);
+  std::unique_ptr<NetworkRunner> make_runner(Precision precision) const override {
+    return std::make_unique<PoolingRunner>(inner_->make_runner(precision), fields_, table_width(), pooling_);
   }
 
  private:
@@ -102,7 +104,7 @@ class Pooled final : public Network {
 
 std::shared_ptr<const Network> with_pooling(std::shared_ptr<const Network> inner, std::vector<Field> fields,
                                             Pooling pooling) {
-  return std::make_shared<Pooled>(std::move(inner), std::move(fields), pooling);
+  return std::make_shared<PooledNetwork>(std::move(inner), std::move(fields), pooling);
 }
 
 }  // namespace shoal

@@ -12,13 +12,13 @@ Tile make_tile(const Rows& rows, Range range, const Lookup& lookup, std::size_t 
       .table_rows = lookup.weights()};
 }
 
-Scorer::Scorer(const FrozenModel& model, const float* weights, const Table& table)
+Scorer::Scorer(const FrozenModel& model, const float* weights, const EmbeddingTable& table)
     : link_(model.link),
       weights_(weights),
       table_(table),
       models_table_(model.table),
       unknown_keys_(model.schema.unknown_keys()),
-      pass_(model.network->make_pass(Precision::kFp32)) {}
+      runner_(model.network->make_runner(Precision::kFp32)) {}
 
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
@@ -29,8 +29,8 @@ void Scorer::score(const Rows& rows, float* scores) {
     lookup_.fetch_for_scoring(table_, {rows.keys.data() + start * rows.key_width, (end - start) * rows.key_width},
                               unknown_keys_);
     for (std::size_t first = start; first < end; first += Tile::kMostRows)
-      pass_->forward(weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, lookup_, start),
-                     scores + first);
+      runner_->forward(weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, lookup_, start),
+                       scores + first);
   }
   models_table_.throw_if_changed();
   for (std::size_t row = 0; row < rows.size(); ++row) scores[row] = link_.score(scores[row]);

@@ -18,7 +18,7 @@ class Scorer {
  public:
   explicit Scorer(const FrozenModel& model) : Scorer(model, model.weights.data(), model.table) {}
   /// With these in place of the model's own.
-  Scorer(const FrozenModel& model, const float* weights, const Table& table);
+  Scorer(const FrozenModel& model, const float* weights, const EmbeddingTable& table);
 
   /// Writes the scores of `rows`, which are preprocessed.
   void score(const Rows& rows, float* scores);
@@ -26,10 +26,10 @@ class Scorer {
  private:
   LinkFunction link_;
   const float* weights_;
-  const Table& table_;
+  const EmbeddingTable& table_;
   const FrozenTable& models_table_;
   std::vector<std::uint64_t> unknown_keys_;
-  std::unique_ptr<Pass> pass_;
+  std::unique_ptr<NetworkRunner> runner_;
   Lookup lookup_;
 };
 

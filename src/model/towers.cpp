@@ -40,7 +40,7 @@ void add(ConstMatrix from, Matrix to) {
 }
 
 /// Hidden layers and the weights that turn the last into a term of the logit. Every tower ends in these.
-class Top {
+class MlpHead {
  public:
   struct State {
     explicit State(Precision precision) : deep(precision) {}
@@ -51,7 +51,8 @@ class Top {
   };
 
   /// Its input starts with the embeddings of `embedded`, if that has any.
-  Top(ParameterLayout& layout, const Parameter::Axis& inputs, const ModelOptions& options, const Inputs& embedded = {})
+  MlpHead(ParameterLayout& layout, const Parameter::Axis& inputs, const ModelOptions& options,
+          const InputSizes& embedded = {})
       : embedded_(embedded),
         deep_(layout, "deep", size_of(inputs), options.hidden, options),
         head_(layout, "head", deep_.outputs(), Parameter::Kind::kDeep) {
@@ -72,26 +73,26 @@ class Top {
   }
 
  private:
-  Inputs embedded_;
+  InputSizes embedded_;
   Mlp deep_;
   Readout head_;
 };
 
 /// Makes a tower of a `Design`, which has a `State`, `input_columns`, and a run's methods with that state.
 template <typename Design>
-class TowerOf final : public Tower {
+class TowerAdapter final : public Tower {
  public:
-  explicit TowerOf(Design design) : design_(std::move(design)) {}
+  explicit TowerAdapter(Design design) : design_(std::move(design)) {}
 
   std::size_t input_columns() const override { return design_.input_columns(); }
-  std::unique_ptr<Run> make_run(Precision precision) const override {
-    return std::make_unique<OwnRun>(design_, precision);
+  std::unique_ptr<Runner> make_runner(Precision precision) const override {
+    return std::make_unique<DesignRunner>(design_, precision);
   }
 
  private:
-  class OwnRun final : public Run {
+  class DesignRunner final : public Runner {
    public:
-    OwnRun(const Design& design, Precision precision) : design_(design), state_(precision) {}
+    DesignRunner(const Design& design, Precision precision) : design_(design), state_(precision) {}
 
     void forward(const float* weights, const Tile& tile, Matrix input, float* logits) override {
       design_.forward(state_, weights, tile, input, logits);
@@ -110,15 +111,15 @@ class TowerOf final : public Tower {
 };
 
 /// The layers get the embeddings, their inner products, their outer product and the dense columns.
-class Products {
+class ProductTower {
  public:
-  struct State : Top::State {
-    using Top::State::State;
+  struct State : MlpHead::State {
+    using MlpHead::State::State;
     Workspace sums;
     std::vector<float> sum_gradient;
   };
 
-  Products(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options, bool inner, bool outer)
+  ProductTower(ParameterLayout& layout, const InputSizes& inputs, const ModelOptions& options, bool inner, bool outer)
       : inputs_(inputs),
         inner_(inner ? pairs_of(inputs.fields) : 0),
         outer_(outer && inputs.fields > 0 ? inputs.dim * inputs.dim : 0),
@@ -175,17 +176,17 @@ class Products {
     }
   }
 
-  Inputs inputs_;
+  InputSizes inputs_;
   std::size_t inner_;
   std::size_t outer_;
-  Top top_;
+  MlpHead top_;
 };
 
 /// Cross layers beside the hidden ones. Each makes x0 * (W x + b) + x of its x.
-class Crosses {
+class CrossTower {
  public:
-  struct State : Top::State {
-    using Top::State::State;
+  struct State : MlpHead::State {
+    using MlpHead::State::State;
     std::vector<Workspace> gates;  ///< Each layer's W x + b.
     std::vector<Workspace> outputs;
     Workspace cross_gradient;
@@ -193,7 +194,7 @@ class Crosses {
     Workspace passed_down;
   };
 
-  Crosses(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
+  CrossTower(ParameterLayout& layout, const InputSizes& inputs, const ModelOptions& options)
       : inputs_(inputs),
         layers_(make_layers(layout, axis(), options.cross_layers)),
         head_(layout, "cross_head", input_columns(), Parameter::Kind::kDeep),
@@ -258,24 +259,24 @@ class Crosses {
     return layers;
   }
 
-  Inputs inputs_;
+  InputSizes inputs_;
   std::vector<Linear> layers_;
   Readout head_;
-  Top top_;
+  MlpHead top_;
 };
 
 /// The dense columns become one more vector. The layers get that, and the dot products of all pairs of vectors.
-class Dots {
+class DotTower {
  public:
-  struct State : Top::State {
-    explicit State(Precision precision) : Top::State(precision), bottom(precision) {}
+  struct State : MlpHead::State {
+    explicit State(Precision precision) : MlpHead::State(precision), bottom(precision) {}
 
     Mlp::State bottom;
     Workspace features;
     Workspace vector_gradients;
   };
 
-  Dots(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options)
+  DotTower(ParameterLayout& layout, const InputSizes& inputs, const ModelOptions& options)
       : inputs_(inputs),
         bottom_(make_bottom(layout, inputs, options)),
         top_(layout,
@@ -310,7 +311,7 @@ class Dots {
   }
 
  private:
-  static Mlp make_bottom(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+  static Mlp make_bottom(ParameterLayout& layout, const InputSizes& inputs, const ModelOptions& options) {
     std::vector<int> sizes = options.bottom;
     sizes.push_back(options.dim);
     return Mlp(layout, "bottom", inputs.dense, sizes, options);
@@ -318,30 +319,33 @@ class Dots {
 
   std::size_t features() const { return inputs_.dim + pairs_of(input_columns() / inputs_.dim); }
 
-  Inputs inputs_;
+  InputSizes inputs_;
   Mlp bottom_;
-  Top top_;
+  MlpHead top_;
 };
 
 }  // namespace
 
-std::unique_ptr<Tower> make_plain_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
-  return std::make_unique<TowerOf<Products>>(Products(layout, inputs, options, false, false));
+std::unique_ptr<Tower> make_plain_tower(ParameterLayout& layout, const InputSizes& inputs,
+                                        const ModelOptions& options) {
+  return std::make_unique<TowerAdapter<ProductTower>>(ProductTower(layout, inputs, options, false, false));
 }
 
-std::unique_ptr<Tower> make_product_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
-  return std::make_unique<TowerOf<Products>>(
-      Products(layout, inputs, options, options.product != "outer", options.product != "inner"));
+std::unique_ptr<Tower> make_product_tower(ParameterLayout& layout, const InputSizes& inputs,
+                                          const ModelOptions& options) {
+  return std::make_unique<TowerAdapter<ProductTower>>(
+      ProductTower(layout, inputs, options, options.product != "outer", options.product != "inner"));
 }
 
-std::unique_ptr<Tower> make_cross_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
-  return std::make_unique<TowerOf<Crosses>>(Crosses(layout, inputs, options));
+std::unique_ptr<Tower> make_cross_tower(ParameterLayout& layout, const InputSizes& inputs,
+                                        const ModelOptions& options) {
+  return std::make_unique<TowerAdapter<CrossTower>>(CrossTower(layout, inputs, options));
 }
 
-std::unique_ptr<Tower> make_dot_tower(ParameterLayout& layout, const Inputs& inputs, const ModelOptions& options) {
+std::unique_ptr<Tower> make_dot_tower(ParameterLayout& layout, const InputSizes& inputs, const ModelOptions& options) {
   // Without the dense columns' vector, all products start near zero and so do the gradients of the embeddings.
   if (inputs.dense == 0) return make_product_tower(layout, inputs, options);
-  return std::make_unique<TowerOf<Dots>>(Dots(layout, inputs, options));
+  return std::make_unique<TowerAdapter<DotTower>>(DotTower(layout, inputs, options));
 }
 
 }  // namespace shoal

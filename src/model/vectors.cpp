@@ -4,22 +4,23 @@
 
 #include <cmath>
 
+#include "data/column_keys.h"
 #include "data/names.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "shoal/error.h"
 
 namespace shoal {
 
 void read_vectors(const Source& source, VectorOptions& vectors, const Context& context) {
-  const Sample sample = source.sample({"id"});
+  const Sample sample = source.sample(kRevision, {"id"});
   const std::size_t id = sample.named ? NameIndex(sample.names).find("id").value_or(0) : 0;
-  Schema schema = infer_schema(sample, {.sparse = {sample.names[id]}, .na = {}}, Guesses::kPlain);
+  Schema schema = infer_schema(sample, {.sparse = {sample.names[id]}, .na = {}}, GuessLevel::kPlain);
   // A column without a name holds pandas' row numbers, or what a separator at the end of each line leaves.
   const bool ends_with_separator = sample.names.back() == fmt::format("col{}", sample.names.size()) &&
                                    std::ranges::all_of(sample.cells.back(), std::mem_fn(&std::string::empty));
   for (Column& column : schema.columns) {
-    const bool is_idle = column.name.empty() || (ends_with_separator && column.name == sample.names.back());
-    column.role = is_idle || column.name == sample.names[id] ? Role::kIgnored : Role::kDense;
+    const bool is_unused = column.name.empty() || (ends_with_separator && column.name == sample.names.back());
+    column.role = is_unused || column.name == sample.names[id] ? Role::kIgnored : Role::kDense;
   }
   schema.classes.clear();
   const ReadPlan plan{.schema = schema, .with_label = false, .texts = {sample.names[id]}};
@@ -73,7 +74,7 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
                         const std::function<void(std::string_view, std::span<const float>)>& use) {
   const ColumnKeys keys(field.table);
   std::vector<const KeyIndex*> vocabularies;
-  for (const Step& step : model.preprocessor.steps) {
+  for (const PreprocessStep& step : model.preprocessor.steps) {
     for (std::size_t i = 0; step.spec().kind == StepKind::kVocabulary && i < step.outputs().size(); ++i) {
       if (step.outputs()[i].name == field.name) vocabularies.push_back(&step.state()[i].ids);
     }

@@ -8,10 +8,10 @@
 namespace shoal {
 namespace {
 
-using kernels::Rule;
+using kernels::UpdateRule;
 
 struct Kind {
-  Rule rule;
+  UpdateRule rule;
   double dense_lr;
   double sparse_lr;
   double epsilon;
@@ -21,12 +21,12 @@ struct Kind {
 /// In the order of their names. Gradients are means over the batch, so a table row's is small, and plain SGD needs a
 /// high rate for it. FTRL's beta is small for the same reason.
 constexpr std::array<Kind, 6> kKinds = {{
-    {Rule::kSgd, 0.1, 1.0, 1e-8, " momentum nesterov "},
-    {Rule::kAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
-    {Rule::kRowAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
-    {Rule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
-    {Rule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
-    {Rule::kFtrl, 0.01, 0.05, 0.003, " beta l1 l2 "},
+    {UpdateRule::kSgd, 0.1, 1.0, 1e-8, " momentum nesterov "},
+    {UpdateRule::kAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
+    {UpdateRule::kRowAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},
+    {UpdateRule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
+    {UpdateRule::kAdam, 0.001, 0.002, 1e-8, " eps beta1 beta2 "},
+    {UpdateRule::kFtrl, 0.01, 0.05, 0.003, " beta l1 l2 "},
 }};
 
 const Kind& kind_of(const std::string& option, const std::string& name) {
@@ -87,8 +87,8 @@ Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(opti
   const std::string word = part == Part::kSparse ? "sparse" : part == Part::kWide ? "wide" : "";
   const std::string prefix = word.empty() ? "--" : "--" + word + "-";
   const Kind& kind = kind_of(prefix + "optimizer", options.name);
-  rule_ = kind.rule == Rule::kSgd && options.momentum > 0 ? Rule::kMomentum : kind.rule;
-  if (rule_ == Rule::kRowAdagrad && part != Part::kSparse)
+  rule_ = kind.rule == UpdateRule::kSgd && options.momentum > 0 ? UpdateRule::kMomentum : kind.rule;
+  if (rule_ == UpdateRule::kRowAdagrad && part != Part::kSparse)
     throw InputError(prefix + "optimizer cannot be rowwise-adagrad, which is for tables. Use --sparse-optimizer.");
   // Momentum makes the steps that much longer.
   const double usual = (part == Part::kDense ? kind.dense_lr : kind.sparse_lr) * (1 - options.momentum);
@@ -100,7 +100,7 @@ Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(opti
        {std::pair("beta1", options.beta1), {"beta2", options.beta2}, {"momentum", options.momentum}})
     require(value >= 0 && value < 1, owner + name, "at least 0 and below 1", value);
   require(*options_.lr >= 0 && std::isfinite(*options_.lr), prefix + "lr", "a finite number, 0 or more", *options_.lr);
-  require_between(owner + (rule_ == Rule::kFtrl ? "beta" : "epsilon"), *options_.epsilon, 1e-30, 1e30);
+  require_between(owner + (rule_ == UpdateRule::kFtrl ? "beta" : "epsilon"), *options_.epsilon, 1e-30, 1e30);
   for (const auto& [name, value] : {std::pair("initial_accumulator", options.initial_accumulator),
                                     {"weight_decay", options.weight_decay},
                                     {"l1", options.l1},
@@ -119,26 +119,30 @@ Optimizer Optimizer::with_penalty(double l2) const {
 }
 
 float Optimizer::initial_state() const {
-  return rule_ == Rule::kAdagrad || rule_ == Rule::kRowAdagrad ? static_cast<float>(options_.initial_accumulator) : 0;
+  return rule_ == UpdateRule::kAdagrad || rule_ == UpdateRule::kRowAdagrad
+             ? static_cast<float>(options_.initial_accumulator)
+             : 0;
 }
 
-kernels::Step Optimizer::step(const Tick& tick) const {
-  const double rate = *options_.lr * tick.rate_factor;
+kernels::UpdateParams Optimizer::step(const UpdateContext& context) const {
+  const double learning_rate = *options_.lr * context.rate_factor;
   const bool is_decoupled = options_.name == "adamw";
-  const double decay = options_.weight_decay * tick.share;
-  kernels::Step step{.rule = rule_,
-                     .rate = static_cast<float>(rate),
-                     .epsilon = static_cast<float>(*options_.epsilon),
-                     .weight_decay = static_cast<float>((is_decoupled ? 0 : decay) + 2 * penalty_ * tick.share),
-                     .shrink = static_cast<float>(is_decoupled ? 1 - rate * decay : 1),
-                     .momentum = static_cast<float>(options_.momentum),
-                     .nesterov = options_.nesterov,
-                     .l1 = static_cast<float>(options_.l1),
-                     .l2 = static_cast<float>(options_.l2)};
-  if (rule_ == Rule::kAdam) {
+  const double decay = options_.weight_decay * context.share;
+  kernels::UpdateParams step{
+      .rule = rule_,
+      .learning_rate = static_cast<float>(learning_rate),
+      .epsilon = static_cast<float>(*options_.epsilon),
+      .weight_decay = static_cast<float>((is_decoupled ? 0 : decay) + 2 * penalty_ * context.share),
+      .shrink = static_cast<float>(is_decoupled ? 1 - learning_rate * decay : 1),
+      .momentum = static_cast<float>(options_.momentum),
+      .nesterov = options_.nesterov,
+      .l1 = static_cast<float>(options_.l1),
+      .l2 = static_cast<float>(options_.l2)};
+  if (rule_ == UpdateRule::kAdam) {
     // Adam divides by the gradient's size, which for a noisy one falls with the root of the share.
-    const double count = static_cast<double>(tick.steps_taken) / tick.share + 1;
-    step.rate = static_cast<float>(rate * std::sqrt(tick.share) / (1 - std::pow(options_.beta1, count)));
+    const double count = static_cast<double>(context.steps_taken) / context.share + 1;
+    step.learning_rate =
+        static_cast<float>(learning_rate * std::sqrt(context.share) / (1 - std::pow(options_.beta1, count)));
     step.first_gain = static_cast<float>(1 - options_.beta1);
     step.second_gain = static_cast<float>(1 - options_.beta2);
     step.root_scale = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, count)));

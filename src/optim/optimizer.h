@@ -12,7 +12,7 @@
 namespace shoal {
 
 /// Where an update stands in a run.
-struct Tick {
+struct UpdateContext {
   std::uint64_t steps_taken = 0;
   double rate_factor = 1;  ///< What a schedule has made of the learning rate.
   /// An update may come from only this share of the step's rows, with the others' applied apart. Together they then
@@ -33,14 +33,14 @@ class Optimizer {
 
   /// The settings, with none left unset.
   const OptimizerOptions& options() const { return options_; }
-  kernels::Rule rule() const { return rule_; }
+  kernels::UpdateRule rule() const { return rule_; }
   float initial_state() const;
   /// As in PyTorch's SparseAdam, Adam's bias correction counts the steps of the run, not those that touched a row.
-  kernels::Step step(const Tick& tick) const;
+  kernels::UpdateParams step(const UpdateContext& context) const;
 
  private:
   OptimizerOptions options_;
-  kernels::Rule rule_;
+  kernels::UpdateRule rule_;
   double penalty_ = 0;
 };
 

@@ -29,13 +29,13 @@ void check_schedule(const LoopOptions& options) {
     throw InputError("the cosine schedule needs the length of the run. Set --epochs or --max-steps.");
 }
 
-Schedule::Schedule(const ScheduleOptions& options, const Course& course)
+Schedule::Schedule(const ScheduleOptions& options, const RunProgress& progress)
     : kind_(kind_of(options)),
       warmup_(static_cast<std::uint64_t>(options.warmup)),
-      period_(options.decay_every ? static_cast<std::uint64_t>(*options.decay_every) : course.epoch_steps),
+      period_(options.decay_every ? static_cast<std::uint64_t>(*options.decay_every) : progress.epoch_steps),
       decay_(options.decay.value_or(kind_ == Kind::kCosine ? 0 : 0.1)),
-      plateaus_(course.plateaus) {
-  if (kind_ == Kind::kCosine) period_ = std::max(course.all_steps, warmup_ + 1) - warmup_;
+      plateaus_(progress.plateaus) {
+  if (kind_ == Kind::kCosine) period_ = std::max(progress.all_steps, warmup_ + 1) - warmup_;
 }
 
 double Schedule::factor(std::uint64_t steps_taken) const {

@@ -13,14 +13,14 @@ void check_schedule(const LoopOptions& options);
 class Schedule {
  public:
   /// Where a run stands.
-  struct Course {
+  struct RunProgress {
     std::uint64_t epoch_steps = 1;
     std::uint64_t all_steps = 1;
     int plateaus = 0;  ///< So far.
   };
 
   Schedule() = default;
-  Schedule(const ScheduleOptions& options, const Course& course);
+  Schedule(const ScheduleOptions& options, const RunProgress& progress);
 
   double factor(std::uint64_t steps_taken) const;
 

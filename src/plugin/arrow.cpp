@@ -129,7 +129,7 @@ class Library final : public ArrowLibrary {
     return library;
   }
 
-  std::vector<Entry> list(const Place& place) override {
+  std::vector<Entry> list(const Location& place) override {
     const Store& store = store_at(place.root);
     const std::string& root = store.second;
     const auto describe = [&](const auto& what) {
@@ -148,7 +148,7 @@ class Library final : public ArrowLibrary {
     return entries;
   }
 
-  std::unique_ptr<OpenFile> open(const Place& place) override {
+  std::unique_ptr<OpenFile> open(const Location& place) override {
     if (place.root.starts_with('/'))
       return std::make_unique<::OpenFile>(value_of(arrow::io::ReadableFile::Open(place.root)), std::nullopt);
     const Store& store = store_at(place.root);

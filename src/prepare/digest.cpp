@@ -27,11 +27,11 @@ std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
 
 }  // namespace
 
-void add_to_digest(const Stretch& stretch, std::uint64_t rows_before, const Schema& schema, const Passes& passes,
-                   Digest& digest) {
-  std::vector<std::uint64_t> total = sums_of(Rows(stretch.rows.shape()), 0);
-  scan(stretch.rows, passes, [&](const Rows& piece, std::size_t first) {
-    return [&total, sums = sums_of(piece, rows_before + stretch.first + first)] {
+void add_to_digest(const HostRows& host_rows, std::uint64_t rows_before, const Schema& schema,
+                   const PassContext& passes, Digest& digest) {
+  std::vector<std::uint64_t> total = sums_of(Rows(host_rows.rows.shape()), 0);
+  scan(host_rows.rows, passes, [&](const Rows& piece, std::size_t first) {
+    return [&total, sums = sums_of(piece, rows_before + host_rows.first + first)] {
       std::transform(sums.begin(), sums.end(), total.begin(), total.begin(), std::plus());
     };
   });

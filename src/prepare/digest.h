@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "prepare/shares.h"
+#include "prepare/host_rows.h"
 
 namespace shoal {
 
@@ -13,7 +13,7 @@ namespace shoal {
 using Digest = std::map<std::string, std::uint64_t>;
 
 /// Adds a set of rows that follows `rows_before` others. All hosts call it.
-void add_to_digest(const Stretch& stretch, std::uint64_t rows_before, const Schema& schema, const Passes& passes,
-                   Digest& digest);
+void add_to_digest(const HostRows& host_rows, std::uint64_t rows_before, const Schema& schema,
+                   const PassContext& passes, Digest& digest);
 
 }  // namespace shoal

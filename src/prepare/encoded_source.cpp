@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/safetensors.h"
 #include "base/text.h"
+#include "data/column_keys.h"
 #include "data/range_reader.h"
 #include "prepare/split.h"
 #include "prepare/vocabulary.h"
@@ -70,7 +71,7 @@ std::uint64_t EncodedSource::extent() const {
   return hash_bytes(bytes_of<std::uint64_t>(rows_.keys), hash_bytes(bytes_of<float>(rows_.labels)));
 }
 
-Sample EncodedSource::sample(const std::vector<std::string>& /*expected_names*/) const {
+Sample EncodedSource::sample(int /*revision*/, const std::vector<std::string>& /*expected_names*/) const {
   Sample sample{.origin = name_, .named = schema_.named, .names = schema_.names()};
   sample.cells.resize(sample.names.size());
   for (std::size_t i = 0; i < schema_.columns.size(); ++i) sample.known_roles[i] = schema_.columns[i].role;
@@ -92,7 +93,7 @@ std::size_t EncodedSource::position(const NameIndex& ours, const std::string& na
   throw InputError(fmt::format("{}: was not loaded with {} as a {} column.", name_, in_quotes(name), kind));
 }
 
-Ranged EncodedSource::ranged(const ReadPlan& plan) const {
+EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
   if (plan.ids != nullptr || !plan.texts.empty())
     throw InputError(fmt::format("{}: a DataLoader does not keep the text of cells. Pass the data itself.", name_));
   const Schema& wanted = plan.schema;
@@ -147,7 +148,7 @@ std::uint64_t EncodedSource::read(const ReadPlan& plan, const ConsumerFactory& c
     if (non_binary_origin_) for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
     throw InputError(fmt::format("{}: the labels are not binary.", name_));
   }
-  return read_ranged(*this, ranged(plan), plan, consumers, context);
+  return read_encodable(*this, encodable(plan), plan, consumers, context);
 }
 
 }  // namespace shoal

@@ -30,14 +30,14 @@ class EncodedSource final : public Source {
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override;
-  Sample sample(const std::vector<std::string>& expected_names) const override;
+  Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
  private:
   EncodedSource(const EncodedSource& whole, Rows rows);
   /// The position of `name` among `ours`, which are those of that kind.
   std::size_t position(const NameIndex& ours, const std::string& name, std::string_view kind) const;
-  Ranged ranged(const ReadPlan& plan) const;
+  EncodableRows encodable(const ReadPlan& plan) const;
 
   std::string name_;
   Schema schema_;

@@ -42,7 +42,7 @@ void EpochOrder::to_rows(std::span<std::uint64_t> positions) const {
   }
 }
 
-std::vector<std::uint64_t> EpochOrder::positions_held(Range window, const RowShare& share) const {
+std::vector<std::uint64_t> EpochOrder::positions_held(Range window, const RowShard& share) const {
   std::vector<std::uint64_t> held;
   for (std::uint64_t first = window.begin; first < window.end; first += kBlockRows) {
     const Range rows = rows_of_block(first / kBlockRows);

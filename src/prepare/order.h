@@ -5,7 +5,7 @@
 
 #include "base/permutation.h"
 #include "base/range.h"
-#include "prepare/shares.h"
+#include "prepare/host_rows.h"
 
 namespace shoal {
 
@@ -21,7 +21,7 @@ class EpochOrder {
   /// Replaces positions, which rise, with the numbers of the rows that come there.
   void to_rows(std::span<std::uint64_t> positions) const;
   /// The positions of a window whose rows `share` holds, rising. The time goes with their number, not the window's.
-  std::vector<std::uint64_t> positions_held(Range window, const RowShare& share) const;
+  std::vector<std::uint64_t> positions_held(Range window, const RowShard& share) const;
   /// Makes `batch` the rows of `all` that come at `positions`.
   void gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
 

@@ -6,7 +6,7 @@
 namespace shoal {
 namespace {
 
-using Visit = std::function<Sequel(Rows&, std::size_t)>;
+using Visit = std::function<Continuation(Rows&, std::size_t)>;
 
 class ScanStage final : public PipelineStage {
  public:
@@ -21,15 +21,15 @@ class ScanStage final : public PipelineStage {
 
   void process() override {
     rows_.read(range_, piece_);
-    sequel_ = visit_(piece_, range_.begin);
+    continuation_ = visit_(piece_, range_.begin);
   }
 
   void deliver() override {
-    if (sequel_.in_turn) sequel_.in_turn();
+    if (continuation_.in_order) continuation_.in_order();
   }
 
   void follow_up() override {
-    if (sequel_.afterwards) sequel_.afterwards();
+    if (continuation_.afterwards) continuation_.afterwards();
   }
 
   void report() override { throw_if_cancelled(context_); }
@@ -41,7 +41,7 @@ class ScanStage final : public PipelineStage {
   const Visit& visit_;
   Range range_;
   Rows piece_;
-  Sequel sequel_;
+  Continuation continuation_;
 };
 
 }  // namespace
@@ -54,24 +54,24 @@ std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_
   return std::min(threads, *memory_limit / 2 / kThreadBytes);
 }
 
-Passes::Passes(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
-               std::optional<std::uint64_t> memory_limit, const fs::path& folder)
+PassContext::PassContext(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
+                         std::optional<std::uint64_t> memory_limit, const fs::path& folder)
     : threads(threads_within(memory_limit, most_threads)),
       context(own_context),
       hosts(all_hosts),
-      room{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {}
+      limits{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {}
 
-void scan(const RowStore& rows, const Passes& passes, const Visit& visit) {
+void scan(const RowStore& rows, const PassContext& passes, const Visit& visit) {
   std::size_t taken = 0;
   run_pipeline(std::min(passes.threads, divide_up(rows.size(), rows.piece_rows())),
                [&] { return std::make_unique<ScanStage>(rows, taken, passes.context, visit); });
 }
 
-void rewrite(RowStore& rows, const Passes& passes, const Change& change) {
+void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& change) {
   scan(rows, passes, [&](Rows& piece, std::size_t first) {
     change(piece);
     rows.write(first, piece);
-    return Sequel();
+    return Continuation();
   });
 }
 

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "base/report.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "data/schema.h"
 #include "prepare/row_store.h"
 
@@ -14,39 +15,40 @@
 namespace shoal {
 
 /// What all passes of a run have to work with.
-struct Passes {
+struct PassContext {
   /// Under a `memory_limit` it keeps rows on disk, and may take fewer threads. `folder` is the room's.
-  Passes(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
-         std::optional<std::uint64_t> memory_limit = std::nullopt, const fs::path& folder = {});
+  PassContext(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
+              std::optional<std::uint64_t> memory_limit = std::nullopt, const fs::path& folder = {});
 
   std::size_t threads;
   const Context& context;
   const Hosts& hosts;
-  Room room;
+  StorageLimits limits;
 };
 
 /// As many of `threads` as can read within the limit. Throws if that is too low for one.
 std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_t threads);
 
-using Change = std::function<void(Rows& piece)>;
+using RowTransform = std::function<void(Rows& piece)>;
 
 /// What is left to do for a piece, which it may use: in the order of the pieces, and then beside the others again.
-struct Sequel {
-  Sequel() = default;
-  template <std::invocable InTurn>
+struct Continuation {
+  Continuation() = default;
+  template <std::invocable InOrder>
   // NOLINTNEXTLINE(google-explicit-constructor): most visits return just a lambda
-  Sequel(InTurn first, std::function<void()> second = {}) : in_turn(std::move(first)), afterwards(std::move(second)) {}
+  Continuation(InOrder first, std::function<void()> second = {})
+      : in_order(std::move(first)), afterwards(std::move(second)) {}
 
-  std::function<void()> in_turn;
+  std::function<void()> in_order;
   std::function<void()> afterwards;
 };
 
 /// Threads call `visit(piece, its first row)` at once.
-void scan(const RowStore& rows, const Passes& passes,
-          const std::function<Sequel(Rows& piece, std::size_t first)>& visit);
+void scan(const RowStore& rows, const PassContext& passes,
+          const std::function<Continuation(Rows& piece, std::size_t first)>& visit);
 
 /// Changes all rows in place.
-void rewrite(RowStore& rows, const Passes& passes, const Change& change);
+void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& change);
 
 /// Calls `use(row, key)` for each id that a field has.
 template <typename Use>
@@ -68,8 +70,8 @@ void change_keys(Rows& rows, const Field& field, const NewKey& new_key) {
 /// Calls `use(field's index, row, key)` in the order of the rows, for different fields at once. `before` changes each
 /// piece first.
 template <typename Use>
-void scan_fields(const RowStore& rows, const std::vector<Field>& fields, const Passes& passes, const Use& use,
-                 const Change& before = {}) {
+void scan_fields(const RowStore& rows, const std::vector<Field>& fields, const PassContext& passes, const Use& use,
+                 const RowTransform& before = {}) {
   Rows piece;
   for (std::size_t first = 0; !fields.empty() && first < rows.size(); first += piece.size()) {
     throw_if_cancelled(passes.context);

@@ -4,36 +4,38 @@
 #include <set>
 
 #include "data/names.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 
 namespace shoal {
 namespace {
 
-void write_steps(const std::vector<Step>& steps, Writer& message) {
-  for (const Step& step : steps) {
-    for (const Step::State& column : step.state()) message.put_array(column.numbers).put_array(column.ids.keys());
+void write_steps(const std::vector<PreprocessStep>& steps, Writer& message) {
+  for (const PreprocessStep& step : steps) {
+    for (const PreprocessStep::State& column : step.state())
+      message.put_array(column.numbers).put_array(column.ids.keys());
   }
 }
 
-std::vector<Step> read_steps(const Schema& schema, Reader& message) {
-  std::vector<Step> steps = Step::all_of(schema);
-  for (Step& step : steps) {
-    std::vector<Step::State> state(step.state().size());
-    for (Step::State& column : state) column = {message.vector<float>(), KeyIndex(message.array<std::uint64_t>())};
+std::vector<PreprocessStep> read_steps(const Schema& schema, Reader& message) {
+  std::vector<PreprocessStep> steps = PreprocessStep::all_of(schema);
+  for (PreprocessStep& step : steps) {
+    std::vector<PreprocessStep::State> state(step.state().size());
+    for (PreprocessStep::State& column : state)
+      column = {message.vector<float>(), KeyIndex(message.array<std::uint64_t>())};
     step.set_state(std::move(state));
   }
   return steps;
 }
 
-std::vector<Step> with_state_of(const std::vector<Step>& fitted, const Schema& schema) {
-  std::vector<Step> steps = Step::all_of(schema);
+std::vector<PreprocessStep> with_state_of(const std::vector<PreprocessStep>& fitted, const Schema& schema) {
+  std::vector<PreprocessStep> steps = PreprocessStep::all_of(schema);
   for (std::size_t i = 0; i < fitted.size(); ++i) steps.at(i).set_state(fitted[i].state());
   return steps;
 }
 
-Change applying(std::span<const Step> steps) {
+RowTransform applying(std::span<const PreprocessStep> steps) {
   return [steps](Rows& rows) {
-    for (const Step& step : steps) step.apply(rows);
+    for (const PreprocessStep& step : steps) step.apply(rows);
   };
 }
 
@@ -51,32 +53,32 @@ Schema only_what_steps_use(Schema schema) {
 
 }  // namespace
 
-Stage Stage::of(const Schema& schema, const std::vector<Step>& steps) {
-  Stage stage{.schema = only_what_steps_use(schema)};
+PreprocessStage PreprocessStage::of(const Schema& schema, const std::vector<PreprocessStep>& steps) {
+  PreprocessStage stage{.schema = only_what_steps_use(schema)};
   stage.steps = with_state_of(steps, stage.schema);
   return stage;
 }
 
-Stage Stage::fit(const Source& source, const ColumnOptions& options, const Passes& passes) {
+PreprocessStage PreprocessStage::fit(const Source& source, const ColumnOptions& options, const PassContext& passes) {
   const Schema schema = only_what_steps_use(infer_schema(source, options));
-  const Stretch all = read_stretch(source, {schema, false, passes.threads}, passes).stretch;
+  const HostRows all = read_host_rows(source, {schema, false, passes.threads}, passes).host_rows;
   return {"", schema, Preprocessor::fit(schema, {all.rows, {}, all.total, passes}, nullptr, Scaler::none(0)).steps};
 }
 
-void Stage::write(Writer& message) const {
+void PreprocessStage::write(Writer& message) const {
   schema.write(message.put_array(mapper));
   write_steps(steps, message);
 }
 
-Stage Stage::read(Reader& message) {
-  Stage stage{std::string(message.text()), Schema::read(message), {}};
+PreprocessStage PreprocessStage::read(Reader& message) {
+  PreprocessStage stage{std::string(message.text()), Schema::read(message), {}};
   stage.steps = read_steps(stage.schema, message);
   return stage;
 }
 
-Preprocessor Preprocessor::fit(const Schema& schema, const Fitting& fitting, const std::vector<Step>* given,
+Preprocessor Preprocessor::fit(const Schema& schema, const FitData& fitting, const std::vector<PreprocessStep>* given,
                                const std::optional<Scaler>& scaler) {
-  Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : Step::all_of(schema)};
+  Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : PreprocessStep::all_of(schema)};
   for (std::size_t i = given != nullptr ? given->size() : 0; i < result.steps.size(); ++i)
     result.steps[i].fit(fitting, applying(std::span(result.steps).first(i)));
   if (scaler && std::ranges::none_of(scaler->means, [](float mean) { return std::isnan(mean); })) {
@@ -91,7 +93,7 @@ Preprocessor Preprocessor::fit(const Schema& schema, const Fitting& fitting, con
 
 std::vector<std::size_t> Preprocessor::scaled_by_steps() const {
   std::vector<std::size_t> columns;
-  for (const Step& step : steps) {
+  for (const PreprocessStep& step : steps) {
     if (step.spec().scales()) columns.insert(columns.end(), step.dense().begin(), step.dense().end());
   }
   return columns;
@@ -105,13 +107,13 @@ std::vector<bool> Preprocessor::are_always_zero() const {
 }
 
 Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& later) const {
-  Preprocessor kept{.steps = Step::all_of(later)};
+  Preprocessor kept{.steps = PreprocessStep::all_of(later)};
   std::size_t next = 0;
   for (std::size_t i = 0; i < steps.size() && next < kept.steps.size(); ++i) {
     const StepOptions& before = earlier.steps[i];
     const StepOptions& now = later.steps[next];
     const NameIndex names(before.columns);
-    std::vector<Step::State> state;
+    std::vector<PreprocessStep::State> state;
     for (const std::string& name : now.columns) {
       if (const std::optional<std::size_t> column = names.find_exactly(name))
         state.push_back(steps[i].state()[*column]);
@@ -133,20 +135,20 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
 }
 
 void Preprocessor::apply(Rows& rows) const {
-  for (const Step& step : steps) step.apply(rows);
+  for (const PreprocessStep& step : steps) step.apply(rows);
   scaler.apply(rows, scaled_by_steps());
 }
 
 void Preprocessor::write(Writer& message) const {
   message.put(stages.size());
-  for (const Stage& stage : stages) stage.write(message);
+  for (const PreprocessStage& stage : stages) stage.write(message);
   write_steps(steps, message);
   scaler.write(message);
 }
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
-  Preprocessor result{.stages = std::vector<Stage>(message.count())};
-  for (Stage& stage : result.stages) stage = Stage::read(message);
+  Preprocessor result{.stages = std::vector<PreprocessStage>(message.count())};
+  for (PreprocessStage& stage : result.stages) stage = PreprocessStage::read(message);
   result.steps = read_steps(schema, message);
   result.scaler = Scaler::read(message);
   const std::size_t dense = schema.count(Role::kDense);

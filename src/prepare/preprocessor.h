@@ -9,25 +9,25 @@
 namespace shoal {
 
 /// Fitted steps that Python runs on tables, or the place of a user's function among them.
-struct Stage {
+struct PreprocessStage {
   /// The same steps for only the columns that they use.
-  static Stage of(const Schema& schema, const std::vector<Step>& steps);
+  static PreprocessStage of(const Schema& schema, const std::vector<PreprocessStep>& steps);
   /// Reads `source`, and fits the steps of `options` on all of it.
-  static Stage fit(const Source& source, const ColumnOptions& options, const Passes& passes);
+  static PreprocessStage fit(const Source& source, const ColumnOptions& options, const PassContext& passes);
 
   void write(Writer& message) const;
-  static Stage read(Reader& message);
+  static PreprocessStage read(Reader& message);
 
   std::string mapper;  ///< The function's name, for messages. Empty if it has steps instead.
   Schema schema;
-  std::vector<Step> steps;
+  std::vector<PreprocessStep> steps;
 };
 
 /// All that was fitted on the training rows, and turns encoded rows into a model's inputs.
 struct Preprocessor {
   /// Fits the steps of `schema` and then the scaler. The first steps may be `given`, and so may the scaler, of which
   /// only the columns whose mean is NaN are then fitted.
-  static Preprocessor fit(const Schema& schema, const Fitting& fitting, const std::vector<Step>* given,
+  static Preprocessor fit(const Schema& schema, const FitData& fitting, const std::vector<PreprocessStep>* given,
                           const std::optional<Scaler>& scaler);
 
   /// The dense columns that a step scales, so that the scaler leaves them alone.
@@ -43,8 +43,9 @@ struct Preprocessor {
   void write(Writer& message) const;
   static Preprocessor read(const Schema& schema, Reader& message);
 
-  std::vector<Stage> stages;  ///< These come before the rows are encoded, so only Python can use a model that has any.
-  std::vector<Step> steps;
+  std::vector<PreprocessStage>
+      stages;  ///< These come before the rows are encoded, so only Python can use a model that has any.
+  std::vector<PreprocessStep> steps;
   Scaler scaler;
 };
 

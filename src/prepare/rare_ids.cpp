@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/wire.h"
+#include "data/column_keys.h"
 
 namespace shoal {
 namespace {
@@ -70,7 +71,7 @@ class Counts {
 }  // namespace
 
 std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Field>& fields, std::uint32_t min_count,
-                                    const Passes& passes, const Change& before) {
+                                    const PassContext& passes, const RowTransform& before) {
   std::vector<Counts> counts(fields.size(), Counts(min_count));
   scan_fields(
       rows, fields, passes,

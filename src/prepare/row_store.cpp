@@ -44,7 +44,7 @@ void unpack(const char* bytes, Range range, Rows& rows) {
   }
 }
 
-/// Calls `use(some of the rows, room for their bytes)`, so that what passes to or from a file stays in the cache.
+/// Calls `use(some of the rows, limits for their bytes)`, so that what passes to or from a file stays in the cache.
 template <typename Use>
 void in_transfers(std::size_t rows, std::size_t row_bytes, const Use& use) {
   const std::size_t step = std::max<std::size_t>(kTransferBytes / row_bytes, 1);
@@ -73,8 +73,8 @@ std::vector<std::uint32_t> grouped(std::span<const std::uint64_t> indices, std::
 std::size_t RowStore::piece_rows() const { return std::clamp<std::size_t>((4U << 20U) / shape_.bytes(), 1, 8192); }
 
 void RowStore::resize(std::size_t rows) {
-  if (!file_ && rows * shape_.bytes() > room_.memory) {
-    file_ = std::make_unique<File>(File::temporary(room_.folder));
+  if (!file_ && rows * shape_.bytes() > limits_.memory) {
+    file_ = std::make_unique<File>(File::temporary(limits_.folder));
     file_->write({memory_.data(), memory_.size()});
     memory_ = Buffer<char>();
   }
@@ -143,7 +143,7 @@ void RowStore::gather_from_disk(std::span<const std::uint64_t> indices, Rows& ro
 
 std::size_t RowStore::rows_to_gather(std::size_t readers) const {
   constexpr std::uint64_t kMostBytes = 16 << 20;
-  return file_ ? std::min(kMostBytes, room_.buffers / readers) / shape_.bytes() : 0;
+  return file_ ? std::min(kMostBytes, limits_.buffers / readers) / shape_.bytes() : 0;
 }
 
 void RowStore::read_ahead(Range range) const {
@@ -160,17 +160,17 @@ void RowStore::discard_before(std::size_t row) {
   discarded_bytes_ = end;
 }
 
-std::size_t Appender::reserve(std::size_t rows) {
+std::size_t RowAppender::reserve(std::size_t rows) {
   const std::size_t first = store_.size();
   const std::size_t bytes = (first + rows) * store_.shape().bytes();
   std::unique_lock lock(moving_, std::defer_lock);
-  if (!store_.is_on_disk() && bytes > std::min<std::uint64_t>(store_.memory_.capacity(), store_.room_.memory))
+  if (!store_.is_on_disk() && bytes > std::min<std::uint64_t>(store_.memory_.capacity(), store_.limits_.memory))
     lock.lock();
   store_.resize(first + rows);
   return first;
 }
 
-void Appender::write(std::size_t first, const Rows& rows) {
+void RowAppender::write(std::size_t first, const Rows& rows) {
   const std::shared_lock lock(moving_);
   store_.write(first, rows);
 }

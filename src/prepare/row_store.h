@@ -11,7 +11,7 @@
 namespace shoal {
 
 /// Where rows may be kept.
-struct Room {
+struct StorageLimits {
   std::uint64_t memory = UINT64_MAX;   ///< The bytes that one store may take there.
   fs::path folder;                     ///< For those that take more, as `File::temporary` takes it.
   std::uint64_t buffers = UINT64_MAX;  ///< The bytes into which all readers together may gather rows from there.
@@ -21,7 +21,8 @@ struct Room {
 /// caches what it can spare the memory for. Threads and forked processes may read at once, and write different rows.
 class RowStore {
  public:
-  explicit RowStore(const RowShape& shape = {}, Room room = {}) : shape_(shape), room_(std::move(room)) {}
+  explicit RowStore(const RowShape& shape = {}, StorageLimits limits = {})
+      : shape_(shape), limits_(std::move(limits)) {}
   explicit RowStore(const Rows& rows) : shape_(rows.shape()) { append(rows); }
 
   const RowShape& shape() const { return shape_; }
@@ -47,13 +48,13 @@ class RowStore {
   void discard_before(std::size_t row);
 
  private:
-  friend class Appender;
+  friend class RowAppender;
 
   void gather_from_disk(std::span<const std::uint64_t> indices, Rows& rows) const;
   void read_bytes(std::uint64_t position, std::span<char> bytes) const;
 
   RowShape shape_;
-  Room room_;
+  StorageLimits limits_;
   std::size_t size_ = 0;
   std::size_t discarded_bytes_ = 0;
   Buffer<char> memory_;  ///< Row after row.
@@ -61,9 +62,9 @@ class RowStore {
 };
 
 /// Lets threads fill a store together. One at a time they reserve places, which is quick, and then they write at once.
-class Appender {
+class RowAppender {
  public:
-  explicit Appender(RowStore& store) : store_(store) {}
+  explicit RowAppender(RowStore& store) : store_(store) {}
 
   /// Returns the first of the places.
   std::size_t reserve(std::size_t rows);

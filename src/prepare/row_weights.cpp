@@ -11,7 +11,7 @@ namespace shoal {
 bool has_weights(const Source& source, const Schema& schema, const Context& context) {
   const std::vector<std::string> weight = schema.names(Role::kWeight);
   if (weight.empty()) return false;
-  const Sample sample = source.sample_as_of(schema.revision, schema.names());
+  const Sample sample = source.sample(schema.revision, schema.names());
   const NameIndex names(sample.names);
   const auto has = [&](const std::string& name) { return names.find(name).has_value(); };
   // Labelled rows that are matched by position have all the columns of the training data.
@@ -22,7 +22,7 @@ bool has_weights(const Source& source, const Schema& schema, const Context& cont
   return false;
 }
 
-bool normalize_weights(RowStore& rows, const Passes& passes) {
+bool normalize_weights(RowStore& rows, const PassContext& passes) {
   if (!rows.shape().weighted) return true;
   double own = 0;
   scan(rows, passes, [&](const Rows& piece, std::size_t /*first*/) {

@@ -13,6 +13,6 @@ bool has_weights(const Source& source, const Schema& schema, const Context& cont
 
 /// Divides the weights by their mean over all hosts' rows, so that their scale has no effect. It returns false, and
 /// changes nothing, if there are weights and all are 0.
-bool normalize_weights(RowStore& rows, const Passes& passes);
+bool normalize_weights(RowStore& rows, const PassContext& passes);
 
 }  // namespace shoal

@@ -28,22 +28,23 @@ SplitRule::SplitRule(const std::string& text) {
           "random, stratified, group:COLUMN, time or time:COLUMN", in_quotes(text));
 }
 
-std::optional<Tag> SplitRule::tag(const Schema& schema) const {
+std::optional<SplitColumn> SplitRule::tag(const Schema& schema) const {
   if (column.empty()) return std::nullopt;
   const std::vector<std::string> names = schema.names();
   const std::optional<std::size_t> found = NameIndex(names).find(column);
   if (found && schema.columns[*found].origin != Column::Origin::kStep)
-    return Tag{names[*found], kind == Kind::kTime, schema.columns[*found].time_format};
+    return SplitColumn{names[*found], kind == Kind::kTime, schema.columns[*found].time_format};
   if (found) throw InputError(fmt::format("--split: column {} is made by a step, after the split.", in_quotes(column)));
   throw InputError(fmt::format("--split: there is no column {}.{} The columns are {}.", in_quotes(column),
                                suggestion(column, names), listed(names)));
 }
 
-Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadRows& rows, const Passes& passes)
+Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadResult& rows,
+             const PassContext& passes)
     : kind_(rule.kind),
       tags_(rows.tags),
-      first_(rows.stretch.first),
-      total_(rows.stretch.total),
+      first_(rows.host_rows.first),
+      total_(rows.host_rows.total),
       held_(std::min(fraction_of(total_, fraction), total_ - 1)),
       random_(seed, Stream::kSplit),
       at_random_(total_, held_, seed) {
@@ -59,7 +60,7 @@ std::uint64_t Split::rank(const Rows& tags, std::size_t row, std::uint64_t first
   return random_.bits(kind_ == SplitRule::Kind::kGroup ? tags.tags[row] : first_ + first + row);
 }
 
-std::map<float, std::uint64_t> Split::count_strata(const Passes& passes) const {
+std::map<float, std::uint64_t> Split::count_strata(const PassContext& passes) const {
   struct Count {
     float stratum;
     std::uint64_t rows;
@@ -80,7 +81,7 @@ std::map<float, std::uint64_t> Split::count_strata(const Passes& passes) const {
   return counts;
 }
 
-void Split::find_thresholds(double fraction, const Passes& passes) {
+void Split::find_thresholds(double fraction, const PassContext& passes) {
   // For each stratum, a search for the rank of the last row to hold, one digit in each pass.
   struct Search {
     std::uint64_t rows;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/permutation.h"
-#include "prepare/shares.h"
+#include "prepare/host_rows.h"
 
 // Which rows are held out for validation. That does not depend on how the rows are divided among hosts.
 
@@ -31,7 +31,7 @@ struct SplitRule {
   /// Reads `--split`.
   explicit SplitRule(const std::string& text);
   /// What it needs to be read with each row. Throws if the schema has no such column.
-  std::optional<Tag> tag(const Schema& schema) const;
+  std::optional<SplitColumn> tag(const Schema& schema) const;
 
   Kind kind;
   std::string column;
@@ -40,7 +40,7 @@ struct SplitRule {
 class Split {
  public:
   /// It borrows `rows.tags`, which must be there for a stratified split too.
-  Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadRows& rows, const Passes& passes);
+  Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadResult& rows, const PassContext& passes);
 
   bool holds_any() const { return held_ > 0; }
   /// For each of this host's rows in `range`.
@@ -52,8 +52,8 @@ class Split {
   float stratum(const Rows& tags, std::size_t row) const {
     return kind_ == SplitRule::Kind::kStratified ? tags.labels[row] : 0;
   }
-  std::map<float, std::uint64_t> count_strata(const Passes& passes) const;
-  void find_thresholds(double fraction, const Passes& passes);
+  std::map<float, std::uint64_t> count_strata(const PassContext& passes) const;
+  void find_thresholds(double fraction, const PassContext& passes);
 
   SplitRule::Kind kind_;
   const RowStore& tags_;

@@ -6,6 +6,7 @@
 #include "base/key_index.h"
 #include "base/report.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "prepare/passes.h"
 #include "prepare/unique_columns.h"
 
@@ -94,7 +95,7 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
     if (schema.columns[fields[i].column].may_be_unique && is_unique(sparse[i].ids.size(), sparse[i].count))
       unique.push_back(fields[i].column);
   }
-  for (const std::string& doubt : schema.doubts) warn(context, doubt);
+  for (const std::string& warning : schema.warnings) warn(context, warning);
   Schema rest = schema;
   leave_out(unique, rest, context);
   for (const std::size_t column : unique) report.columns[column].role = rest.columns[column].role;

@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include "base/permutation.h"
+#include "data/column_keys.h"
 #include "data/names.h"
+#include "prepare/moments.h"
 #include "prepare/rare_ids.h"
 #include "prepare/scaler.h"
 
@@ -14,7 +16,7 @@ namespace shoal {
 namespace {
 
 /// The same rows on any number of hosts: all, or a random sample of many. Each host gives those that it holds.
-std::vector<std::uint64_t> sample_places(const Fitting& fitting) {
+std::vector<std::uint64_t> sample_places(const FitData& fitting) {
   constexpr std::uint64_t kMostRows = 1U << 16U;
   const Permutation order(fitting.total, Random(0, Stream::kSample));
   std::vector<std::uint64_t> places;
@@ -42,13 +44,14 @@ float median_of(const std::vector<float>& sorted) {
 
 }  // namespace
 
-std::vector<Step> Step::all_of(const Schema& schema) {
-  std::vector<Step> steps;
-  for (const StepOptions& options : schema.steps) steps.push_back(Step(schema, options));
+std::vector<PreprocessStep> PreprocessStep::all_of(const Schema& schema) {
+  std::vector<PreprocessStep> steps;
+  for (const StepOptions& options : schema.steps) steps.push_back(PreprocessStep(schema, options));
   return steps;
 }
 
-Step::Step(const Schema& schema, const StepOptions& options) : spec_(options), state_(options.columns.size()) {
+PreprocessStep::PreprocessStep(const Schema& schema, const StepOptions& options)
+    : spec_(options), state_(options.columns.size()) {
   const std::vector<Field> fields = schema.fields();
   const NameIndex dense_names(schema.names(Role::kDense));
   const NameIndex field_names(schema.field_names());
@@ -64,7 +67,7 @@ Step::Step(const Schema& schema, const StepOptions& options) : spec_(options), s
   if (outputs_.empty()) outputs_ = fields_;
 }
 
-void Step::set_state(std::vector<State> state) {
+void PreprocessStep::set_state(std::vector<State> state) {
   const std::size_t expected = spec_.kind == StepKind::kImpute                  ? 1
                                : spec_.scales() && spec_.kind != StepKind::kLog ? 2
                                                                                 : 0;
@@ -80,7 +83,7 @@ void Step::set_state(std::vector<State> state) {
   state_ = std::move(state);
 }
 
-void Step::fit(const Fitting& fitting, const Change& before) {
+void PreprocessStep::fit(const FitData& fitting, const RowTransform& before) {
   using Fill = StepSpec::Fill;
   const bool imputes = spec_.kind == StepKind::kImpute;
   if (spec_.kind == StepKind::kMinMax) return fit_range(fitting, before);
@@ -97,7 +100,7 @@ void Step::fit(const Fitting& fitting, const Change& before) {
   }
 }
 
-void Step::fit_moments(const Fitting& fitting, const Change& before) {
+void PreprocessStep::fit_moments(const FitData& fitting, const RowTransform& before) {
   const std::vector<Moments> moments = moments_of(fitting.rows, fitting.passes, before);
   std::vector<float> means(moments.size());
   std::ranges::transform(moments, means.begin(), [](const Moments& each) { return static_cast<float>(each.mean()); });
@@ -116,7 +119,7 @@ void Step::fit_moments(const Fitting& fitting, const Change& before) {
   }
 }
 
-void Step::fit_range(const Fitting& fitting, const Change& before) {
+void PreprocessStep::fit_range(const FitData& fitting, const RowTransform& before) {
   struct Bounds {
     void add(Bounds other) { *this = {std::fmin(least, other.least), std::fmax(most, other.most)}; }
     float least = NAN;
@@ -142,7 +145,7 @@ void Step::fit_range(const Fitting& fitting, const Change& before) {
   }
 }
 
-void Step::fit_quantiles(const Fitting& fitting, const Change& before) {
+void PreprocessStep::fit_quantiles(const FitData& fitting, const RowTransform& before) {
   constexpr std::size_t kColumnsAtOnce = 32;
   const std::vector<std::uint64_t> places = sample_places(fitting);
   Rows piece;
@@ -168,11 +171,11 @@ void Step::fit_quantiles(const Fitting& fitting, const Change& before) {
   }
 }
 
-std::uint64_t Step::bucket_of(std::uint64_t key) const {
+std::uint64_t PreprocessStep::bucket_of(std::uint64_t key) const {
   return static_cast<std::uint64_t>(__uint128_t{key} * spec_.size >> 64U);
 }
 
-void Step::apply(Rows& rows) const {
+void PreprocessStep::apply(Rows& rows) const {
   if (spec_.kind == StepKind::kCross) return apply_cross(rows);
   for (std::size_t i = 0; i < dense_.size(); ++i) apply_to_values(rows, i);
   for (std::size_t i = 0; i < fields_.size(); ++i) {
@@ -183,7 +186,7 @@ void Step::apply(Rows& rows) const {
   }
 }
 
-void Step::apply_to_values(Rows& rows, std::size_t i) const {
+void PreprocessStep::apply_to_values(Rows& rows, std::size_t i) const {
   const std::vector<float>& numbers = state_[i].numbers;
   const auto each = [&](const auto& use) {
     for (std::size_t row = 0; row < rows.size(); ++row) use(row, rows.dense[row * rows.dense_width + dense_[i]]);
@@ -206,7 +209,7 @@ void Step::apply_to_values(Rows& rows, std::size_t i) const {
   }
 }
 
-void Step::apply_cross(Rows& rows) const {
+void PreprocessStep::apply_cross(Rows& rows) const {
   const ColumnKeys keys(outputs_[0].name);
   for (std::uint64_t* row = rows.keys.begin(); row != rows.keys.end(); row += rows.key_width) {
     std::uint64_t key = keys.unknown();
@@ -215,7 +218,7 @@ void Step::apply_cross(Rows& rows) const {
   }
 }
 
-std::vector<std::int64_t> Step::numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const {
+std::vector<std::int64_t> PreprocessStep::numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const {
   const bool is_vocabulary = spec_.kind == StepKind::kVocabulary;
   const ColumnKeys own(outputs_[output].table);
   KeyIndex buckets;

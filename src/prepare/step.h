@@ -6,21 +6,21 @@
 
 #include "base/key_index.h"
 #include "data/step_kinds.h"
-#include "prepare/shares.h"
+#include "prepare/host_rows.h"
 
 namespace shoal {
 
 /// The rows to fit on: this host's share of `total`.
-struct Fitting {
+struct FitData {
   const RowStore& rows;
-  RowShare share;
+  RowShard share;
   std::uint64_t total;
-  const Passes& passes;
+  const PassContext& passes;
   int revision = kRevision;  ///< That of the run.
 };
 
 /// One step of preprocessing, on encoded rows. Missing dense values stay missing, unless it imputes them.
-class Step {
+class PreprocessStep {
  public:
   /// What was fitted for one column.
   struct State {
@@ -30,7 +30,7 @@ class Step {
   };
 
   /// One for each of the schema's, not yet fitted. Throws if they do not fit its columns.
-  static std::vector<Step> all_of(const Schema& schema);
+  static std::vector<PreprocessStep> all_of(const Schema& schema);
 
   const StepSpec& spec() const { return spec_; }
   /// The dense columns that it reads.
@@ -39,7 +39,7 @@ class Step {
   const std::vector<Field>& outputs() const { return outputs_; }
 
   /// `before` applies the earlier steps.
-  void fit(const Fitting& fitting, const Change& before);
+  void fit(const FitData& fitting, const RowTransform& before);
   void apply(Rows& rows) const;
   /// What the keys of an output stand for: a bucket, a place in the vocabulary, or any number, 0 or more. -1 is none.
   std::vector<std::int64_t> numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const;
@@ -49,11 +49,11 @@ class Step {
   void set_state(std::vector<State> state);
 
  private:
-  Step(const Schema& schema, const StepOptions& options);
+  PreprocessStep(const Schema& schema, const StepOptions& options);
 
-  void fit_moments(const Fitting& fitting, const Change& before);
-  void fit_range(const Fitting& fitting, const Change& before);
-  void fit_quantiles(const Fitting& fitting, const Change& before);
+  void fit_moments(const FitData& fitting, const RowTransform& before);
+  void fit_range(const FitData& fitting, const RowTransform& before);
+  void fit_quantiles(const FitData& fitting, const RowTransform& before);
   void apply_to_values(Rows& rows, std::size_t i) const;
   void apply_cross(Rows& rows) const;
   std::uint64_t bucket_of(std::uint64_t key) const;

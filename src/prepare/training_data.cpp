@@ -6,8 +6,9 @@
 
 #include "base/checks.h"
 #include "base/clock.h"
+#include "base/utf8.h"
 #include "data/names.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "prepare/rare_ids.h"
 #include "prepare/row_weights.h"
 #include "prepare/split.h"
@@ -24,7 +25,7 @@ void announce_roles(const Schema& schema, const Context& context) {
     std::vector<std::string> names;
     for (const std::string& name : schema.names(role)) {
       // A vector is named by its first and its last element.
-      const std::optional<Element> element = Element::of(name);
+      const std::optional<VectorElement> element = VectorElement::of(name);
       const bool goes_on =
           element && element->index > 0 && !names.empty() && names.back().starts_with(element->vector + "[");
       if (goes_on) names.back() = fmt::format("{}[0..{}]", element->vector, element->index);
@@ -36,21 +37,21 @@ void announce_roles(const Schema& schema, const Context& context) {
                   : "";
     if (!names.empty()) inform(context, fmt::format("{:<8} {}{}", role_name(role), listed(names), words));
   }
-  for (const std::string& doubt : schema.doubts) warn(context, doubt);
+  for (const std::string& warning : schema.warnings) warn(context, warning);
   for (const StepOptions& step : schema.steps)
     inform(context, fmt::format("step     {} {}{}{}", step.name, listed(step.columns),
                                 step.argument.empty() ? "" : ": ", printable(step.argument)));
 }
 
 /// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives.
-RowStore divide(Stretch all, const Split* split, const Change& narrow, const TrainOptions& options,
-                const Passes& passes, TrainingData& data) {
+RowStore divide(HostRows all, const Split* split, const RowTransform& narrow, const TrainOptions& options,
+                const PassContext& passes, TrainingData& data) {
   RowShape shape = data.schema.shape();
   shape.weighted = all.rows.shape().weighted;
   // Without a split, these are the validation rows.
   shape.grouped = split == nullptr && all.rows.shape().grouped;
-  RowStore train(shape, passes.room);
-  Appender appender(train);
+  RowStore train(shape, passes.limits);
+  RowAppender appender(train);
   const Random chance(options.loop.seed, Stream::kNegatives);
   scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
     narrow(piece);
@@ -64,12 +65,12 @@ RowStore divide(Stretch all, const Split* split, const Change& narrow, const Tra
              (piece.labels[row] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
     });
     const auto place = std::make_shared<std::size_t>();
-    const auto in_turn = [&, held, end, place] {
+    const auto in_order = [&, held, end, place] {
       *place = appender.reserve(piece.size());
       data.valid.append(*held);
       all.rows.discard_before(end);
     };
-    return Sequel{in_turn, [&, place] { appender.write(*place, piece); }};
+    return Continuation{in_order, [&, place] { appender.write(*place, piece); }};
   });
   return train;
 }
@@ -120,9 +121,9 @@ void warn_of_lost_digits(const TrainingData& data, const Context& context) {
 
 /// Preprocesses the training rows. Returns the sum of their labels, the weights of the positive and the others, and the
 /// sum of the labels' squares.
-std::vector<double> finish_rows(const TrainingSources& sources, const TrainOptions& options, const Passes& passes,
+std::vector<double> finish_rows(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
                                 TrainingData& data) {
-  const Change preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
+  const RowTransform preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
   rewrite(data.valid, passes, preprocess);
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
   std::vector<KeyIndex> frequent =
@@ -168,7 +169,7 @@ void announce_rows(const TrainingData& data, double positives, bool is_held_out,
 void check_data_options(const TrainOptions& options, bool has_valid_source) {
   require(options.min_count >= 1, "--min-count", "at least 1", options.min_count);
   for (const std::string& spelling : options.columns.na) {
-    require(to_utf8(spelling) == spelling, "--na", "UTF-8 text", in_quotes(spelling));
+    require(is_utf8(spelling), "--na", "UTF-8 text", in_quotes(spelling));
   }
   for (const StepOptions& step : options.columns.preprocess) const StepSpec known(step);
   require(options.keep_negatives > 0 && options.keep_negatives <= 1, "--keep-negatives", "above 0 and at most 1",
@@ -186,7 +187,7 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
 
 double logit_offset(const TrainOptions& options) { return -std::log(options.keep_negatives); }
 
-TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const Passes& passes,
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
                      std::uint64_t grain) {
   const Hosts& hosts = passes.hosts;
   const Schema& read = sources.schema;
@@ -206,20 +207,20 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   announce_roles(read, passes.context);
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
-  std::optional<ReadRows> valid;
+  std::optional<ReadResult> valid;
   const bool weighs_validation =
       sources.revision > kFirstRevision &&
       (sources.valid != nullptr ? has_weights(*sources.valid, read, passes.context) : train_plan.shape().weighted);
   if (sources.valid != nullptr) {
-    valid = read_stretch(
+    valid = read_host_rows(
         *sources.valid,
         {.schema = read, .threads = passes.threads, .with_weight = weighs_validation, .group = options.group}, passes);
   }
   const double began_at = now();
-  ReadRows all = read_stretch(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
+  ReadResult all = read_host_rows(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
   TrainingData data{.schema = read,
                     .train = RowStore(),
-                    .share = RowShare(hosts, hosts.self(), grain),
+                    .share = RowShard(hosts, hosts.self(), grain),
                     .valid = RowStore(),
                     .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
                     .ids = ids,
@@ -227,30 +228,30 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
                     .read_seconds = now() - began_at,
                     .revision = sources.revision};
   if (ids) gather_ids(*ids, hosts);
-  if (sources.wants_digest && valid) add_to_digest(valid->stretch, 0, read, passes, data.digest);
-  if (sources.wants_digest) add_to_digest(all.stretch, valid ? valid->stretch.total : 0, read, passes, data.digest);
+  if (sources.wants_digest && valid) add_to_digest(valid->host_rows, 0, read, passes, data.digest);
+  if (sources.wants_digest) add_to_digest(all.host_rows, valid ? valid->host_rows.total : 0, read, passes, data.digest);
 
-  leave_out(find_unique_columns(all.stretch, read, passes), data.schema, passes.context);
+  leave_out(find_unique_columns(all.host_rows, read, passes), data.schema, passes.context);
   for (Column& column : data.schema.columns) column.may_be_unique = false;
-  const Change narrow = narrowing(read, data.schema);
+  const RowTransform narrow = narrowing(read, data.schema);
   const bool is_narrower = data.schema.shape().key_width < read.shape().key_width;
   RowShape valid_shape = data.schema.shape();
   valid_shape.grouped = !options.group.empty();
   valid_shape.weighted = weighs_validation;
-  data.valid = RowStore(valid_shape, passes.room);
+  data.valid = RowStore(valid_shape, passes.limits);
   if (valid)
-    data.valid = is_narrower ? divide(std::move(valid->stretch), nullptr, narrow, {}, passes, data)
-                             : std::move(valid->stretch.rows);
+    data.valid = is_narrower ? divide(std::move(valid->host_rows), nullptr, narrow, {}, passes, data)
+                             : std::move(valid->host_rows.rows);
 
   const Split split(rule, valid ? 0 : options.valid_fraction.value_or(kDefaultValidFraction), options.loop.seed, all,
                     passes);
   const bool changes = is_narrower || split.holds_any() || options.keep_negatives < 1;
-  Stretch train = changes ? Stretch(divide(std::move(all.stretch), &split, narrow, options, passes, data), hosts)
-                          : std::move(all.stretch);
+  HostRows train = changes ? HostRows(divide(std::move(all.host_rows), &split, narrow, options, passes, data), hosts)
+                           : std::move(all.host_rows);
   if (train.total == 0) throw InputError("--keep-negatives leaves no rows to train on.");
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
-  data.train = deal(std::move(train), passes, grain);
+  data.train = distribute_rows(std::move(train), passes, grain);
 
   data.preprocessor =
       Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},

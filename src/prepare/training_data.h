@@ -4,6 +4,7 @@
 
 #include "data/source.h"
 #include "prepare/digest.h"
+#include "prepare/moments.h"
 #include "prepare/preprocessor.h"
 #include "shoal/options.h"
 
@@ -14,7 +15,7 @@ struct TrainingData {
   Schema schema;
   Preprocessor preprocessor;
   RowStore train;  ///< This host's: those that `share` holds.
-  RowShare share;
+  RowShard share;
   std::uint64_t train_rows = 0;  ///< On all hosts.
   RowStore valid;                ///< This host's stretch.
   std::uint64_t valid_rows = 0;
@@ -33,8 +34,8 @@ struct TrainingSources {
   const Source* valid = nullptr;
   Schema schema;
   std::optional<Scaler> scaler;  ///< This and the next are as for `Preprocessor::fit`.
-  std::optional<std::vector<Step>> steps;
-  std::vector<Stage> stages;  ///< That the sources have been through.
+  std::optional<std::vector<PreprocessStep>> steps;
+  std::vector<PreprocessStage> stages;  ///< That the sources have been through.
   bool wants_digest = false;
   bool needs_label = true;
   int revision = kRevision;  ///< That of the run. The schema has its own, which in a warm start is the model's.
@@ -48,8 +49,8 @@ void check_data_options(const TrainOptions& options, bool has_valid_source);
 /// What training adds to a model's logit, so that the model itself gives the rate before negatives were left out.
 double logit_offset(const TrainOptions& options);
 
-/// Reads this host's share of the sources, and says what it found. `grain` is that of the `RowShare`.
-TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const Passes& passes,
+/// Reads this host's share of the sources, and says what it found. `grain` is that of the `RowShard`.
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
                      std::uint64_t grain = 1);
 
 }  // namespace shoal

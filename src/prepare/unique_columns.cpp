@@ -6,14 +6,15 @@ namespace shoal {
 
 bool is_unique(std::uint64_t distinct, std::uint64_t ids) { return ids > 0 && (ids - distinct) * 1000 <= ids; }
 
-std::vector<std::size_t> find_unique_columns(const Stretch& stretch, const Schema& schema, const Passes& passes) {
+std::vector<std::size_t> find_unique_columns(const HostRows& host_rows, const Schema& schema,
+                                             const PassContext& passes) {
   constexpr std::uint64_t kKeysToSee = 1U << 15U;
   std::vector<Field> fields = schema.fields();
   std::erase_if(fields, [&](const Field& field) { return !schema.columns[field.column].may_be_unique; });
-  const std::uint64_t mask = std::bit_ceil(stretch.total / kKeysToSee) - 1;
+  const std::uint64_t mask = std::bit_ceil(host_rows.total / kKeysToSee) - 1;
   std::vector<KeyIndex> seen(fields.size());
   std::vector<std::uint64_t> counts(fields.size());
-  scan_fields(stretch.rows, fields, passes, [&](std::size_t field, std::size_t /*row*/, std::uint64_t key) {
+  scan_fields(host_rows.rows, fields, passes, [&](std::size_t field, std::size_t /*row*/, std::uint64_t key) {
     if ((key & mask) != 0) return;
     seen[field].insert(key);
     ++counts[field];
@@ -24,7 +25,7 @@ std::vector<std::size_t> find_unique_columns(const Stretch& stretch, const Schem
     const std::span<const std::uint64_t> own = seen[field].keys();
     for (const std::uint64_t key : passes.hosts.join(std::vector(own.begin(), own.end()))) seen[field].insert(key);
     // If a few ids fill many rows, the part that was seen has too few.
-    const bool is_spread = counts[field] * (mask + 1) * 100 >= stretch.total * 95;
+    const bool is_spread = counts[field] * (mask + 1) * 100 >= host_rows.total * 95;
     if (is_spread && is_unique(seen[field].size(), counts[field])) unique.push_back(fields[field].column);
   }
   return unique;
@@ -40,7 +41,7 @@ void leave_out(const std::vector<std::size_t>& columns, Schema& schema, const Co
   }
 }
 
-Change narrowing(const Schema& wider, const Schema& narrower) {
+RowTransform narrowing(const Schema& wider, const Schema& narrower) {
   std::vector<std::size_t> kept;
   for (const Field& field : wider.fields()) {
     for (std::size_t i = 0; i < field.slots && narrower.columns[field.column].role != Role::kIgnored; ++i)

@@ -5,6 +5,7 @@
 
 #include "base/checks.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 
 namespace shoal {
 namespace {

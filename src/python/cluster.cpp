@@ -1,5 +1,6 @@
 #include "api/run.h"
 #include "base/network.h"
+#include "base/url.h"
 #include "files/paths.h"
 #include "python/bindings.h"
 #include "python/forks.h"
@@ -35,12 +36,12 @@ void bind_folders(nb::module_& module) {
       "target"_a, WithoutGil());
   module.def(
       "remove_folder", [](const std::string& folder) { remove_folder(folder); }, "folder"_a, WithoutGil());
-  nb::class_<Staged>(module, "Staged")
+  nb::class_<StagedPath>(module, "Staged")
       .def(nb::init<const std::string&>(), "target"_a)
       .def_static(
           "scratch", [](const std::string& parent) { return make_scratch_folder(parent); }, "parent"_a)
-      .def_prop_ro("path", [](const Staged& staged) { return staged.path().string(); })
-      .def("commit", &Staged::commit, WithoutGil());
+      .def_prop_ro("path", [](const StagedPath& staged) { return staged.path().string(); })
+      .def("commit", &StagedPath::commit, WithoutGil());
   nb::class_<RunFolder>(module, "RunFolder", "It holds the folder's lock.")
       .def(nb::init<const std::string&, bool>(), "path"_a, "overwrite"_a, WithoutGil());
 }

@@ -1,6 +1,6 @@
 #include "api/run.h"
 #include "base/hash.h"
-#include "data/continued_columns.h"
+#include "data/warm_start_columns.h"
 #include "prepare/order.h"
 #include "python/pickling.h"
 #include "train/evaluation.h"
@@ -166,8 +166,9 @@ void bind_data(nb::module_& module) {
       .def_ro("schema", &ModuleInputs::schema)
       .def_prop_ro("scaler", [](const ModuleInputs& inputs) { return inputs.preprocessor.scaler; })
       .def_prop_ro("stages", [](const ModuleInputs& inputs) { return inputs.preprocessor.stages; })
-      .def_prop_ro("last_stage",
-                   [](const ModuleInputs& inputs) { return Stage::of(inputs.schema, inputs.preprocessor.steps); })
+      .def_prop_ro(
+          "last_stage",
+          [](const ModuleInputs& inputs) { return PreprocessStage::of(inputs.schema, inputs.preprocessor.steps); })
       .def_prop_ro("vocabulary_sizes",
                    [](const ModuleInputs& inputs) {
                      std::vector<std::size_t> sizes(inputs.vocabularies.size());
@@ -185,12 +186,12 @@ void bind_data(nb::module_& module) {
       .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a = Sizes(), WithoutGil())
       .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
 
-  nb::class_<ContinuedColumns, Source>(module, "ContinuedColumns")
+  nb::class_<WarmStartColumns, Source>(module, "ContinuedColumns")
       .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),
            WithoutGil())
-      .def_prop_ro("revision", [](const ContinuedColumns& self) { return self.earlier().revision; })
-      .def_prop_ro("weights", [](const ContinuedColumns& self) { return self.earlier().names(Role::kWeight); })
-      .def("schema_for", &ContinuedColumns::schema_for, "inferred"_a, "options"_a, "lists_features"_a, WithoutGil());
+      .def_prop_ro("revision", [](const WarmStartColumns& self) { return self.earlier().revision; })
+      .def_prop_ro("weights", [](const WarmStartColumns& self) { return self.earlier().names(Role::kWeight); })
+      .def("schema_for", &WarmStartColumns::schema_for, "inferred"_a, "options"_a, "lists_features"_a, WithoutGil());
   module.def(
       "warm_inputs",
       [](const Run& run) {

@@ -40,7 +40,7 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
 /// For each step and dense column of it: the step's name, the column's place, and what was fitted.
 auto dense_steps(const FrozenModel& model) {
   std::vector<std::tuple<std::string, std::size_t, std::vector<float>>> all;
-  for (const Step& step : model.preprocessor.steps) {
+  for (const PreprocessStep& step : model.preprocessor.steps) {
     for (std::size_t i = 0; i < step.dense().size(); ++i)
       all.emplace_back(step_names()[static_cast<std::size_t>(step.spec().kind)], step.dense()[i],
                        step.state()[i].numbers);

@@ -1,6 +1,7 @@
 #include "base/cpu.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/url.h"
 #include "comm/aborted.h"
 #include "python/bindings.h"
 #include "shoal/shoal.h"
@@ -11,7 +12,8 @@ namespace {
 /// Raises the class of that name in shoal._common.errors.
 template <typename... Extra>
 void raise_as(const char* type, const std::exception& error, Extra... extra) {
-  const nb::object made = nb::module_::import_("shoal._common.errors").attr("from_engine")(type, error.what(), extra...);
+  const nb::object made =
+      nb::module_::import_("shoal._common.errors").attr("from_engine")(type, error.what(), extra...);
   PyErr_SetObject(made.type().ptr(), made.ptr());
 }
 

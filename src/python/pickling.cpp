@@ -15,15 +15,15 @@ void unpack(EncodedSource& place, const nb::bytes& bytes) {
   new (&place) EncodedSource(message);
 }
 
-nb::bytes pack(const Stage& stage) {
+nb::bytes pack(const PreprocessStage& stage) {
   Writer message;
   stage.write(message);
   return to_bytes(message.bytes());
 }
 
-void unpack(Stage& place, const nb::bytes& bytes) {
+void unpack(PreprocessStage& place, const nb::bytes& bytes) {
   Reader message(text_of(bytes));
-  new (&place) Stage(Stage::read(message));
+  new (&place) PreprocessStage(PreprocessStage::read(message));
 }
 
 nb::bytes pack(const ModuleInputs& inputs) {

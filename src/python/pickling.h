@@ -8,11 +8,11 @@
 namespace shoal::python {
 
 nb::bytes pack(const EncodedSource& source);
-nb::bytes pack(const Stage& stage);
+nb::bytes pack(const PreprocessStage& stage);
 nb::bytes pack(const ModuleInputs& inputs);
 /// `place` has not been constructed.
 void unpack(EncodedSource& place, const nb::bytes& bytes);
-void unpack(Stage& place, const nb::bytes& bytes);
+void unpack(PreprocessStage& place, const nb::bytes& bytes);
 void unpack(ModuleInputs& place, const nb::bytes& bytes);
 
 template <typename T, typename... Bases>

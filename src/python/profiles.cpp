@@ -9,7 +9,7 @@
 namespace shoal::python {
 namespace {
 
-/// `InPhase` for a with statement.
+/// `PhaseScope` for a with statement.
 struct PhaseBlock {
   Phase phase;
   Phase earlier = Phase::kOff;

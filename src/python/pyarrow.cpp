@@ -55,7 +55,7 @@ class OpenFile final : public ArrowLibrary::OpenFile {
 
 class PyArrow final : public ArrowLibrary {
  public:
-  std::vector<Entry> list(const Place& place) override {
+  std::vector<Entry> list(const Location& place) override {
     return with_pyarrow([&](nb::handle module) {
       std::vector<Entry> entries;
       for (const nb::handle entry : module.attr("list_files")(place.root, place.timeout))
@@ -64,7 +64,7 @@ class PyArrow final : public ArrowLibrary {
     });
   }
 
-  std::unique_ptr<OpenFile> open(const Place& place) override {
+  std::unique_ptr<OpenFile> open(const Location& place) override {
     return with_pyarrow([&](nb::handle module) {
       return std::make_unique<python::OpenFile>(
           module.attr("OpenFile")(to_bytes(place.root), place.path, place.timeout));

@@ -105,8 +105,8 @@ std::optional<std::string> fit_module(Run& run, const TrainingData& data, const 
 }
 
 TrainingData prepare_rows(Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
-                          const std::optional<Scaler>& scaler, const Stage* fitted, const std::vector<Stage>& stages,
-                          bool needs_label) {
+                          const std::optional<Scaler>& scaler, const PreprocessStage* fitted,
+                          const std::vector<PreprocessStage>& stages, bool needs_label) {
   TrainingSources sources{.train = train,
                           .valid = valid,
                           .schema = schema.value_or(Schema()),
@@ -216,7 +216,7 @@ void bind_runs(nb::module_& module) {
       .def("close", &Run::close, WithoutGil())
       .def_prop_ro("threads", [](const Run& run) { return run.membership().placement().threads; })
       .def(
-          "has_full_guesses", [](Run& run) { return run.guesses() == Guesses::kFull; }, WithoutGil())
+          "has_full_guesses", [](Run& run) { return run.guesses() == GuessLevel::kFull; }, WithoutGil())
       .def("revision", &Run::revision, WithoutGil())
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
            "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())

@@ -1,6 +1,6 @@
 #include "data/arrow_pieces.h"
 #include "data/names.h"
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/keyed_format.h"
 #include "files/text_reader.h"
@@ -57,10 +57,10 @@ class TextCells {
                                          const Names& na, int revision) {
     auto cells = std::make_unique<TextCells>(na);
     const DataFile& file = source.files().at(index);
-    std::unique_ptr<Bytes> bytes = Bytes::open(file, true, cells->cancellation_);
+    std::unique_ptr<ByteSource> bytes = ByteSource::open(file, true, cells->cancellation_);
     if (is_parquet(file, source.options(), *bytes)) return nullptr;
     cells->reader_.emplace(file, std::move(bytes),
-                           Hints{source.options(), expected_names, nullptr, revision, &cells->unknown});
+                           FormatHints{source.options(), expected_names, nullptr, revision, &cells->unknown});
     return cells;
   }
 
@@ -148,7 +148,7 @@ void bind_schema(nb::module_& module) {
       .def(
           "infer_schema",
           [](const Sample& sample, const ColumnOptions& options, bool full, int revision) {
-            return infer_schema(sample, options, full ? Guesses::kFull : Guesses::kPlain, revision);
+            return infer_schema(sample, options, full ? GuessLevel::kFull : GuessLevel::kPlain, revision);
           },
           "options"_a, "full_guesses"_a, "revision"_a = kRevision, WithoutGil());
   module.attr("REVISION") = kRevision;

@@ -9,13 +9,14 @@ namespace {
 using Values = std::map<std::string, Array<float>>;
 using Numbers = std::map<std::string, Array<std::int64_t>>;
 
-/// The dense columns that the steps change, and for each field that they write the [rows, slots] of `Step::numbers_of`.
-std::pair<Values, Numbers> transform(const Stage& stage, const Source& source, const Context& context) {
+/// The dense columns that the steps change, and for each field that they write the [rows, slots] of
+/// `PreprocessStep::numbers_of`.
+std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source& source, const Context& context) {
   Rows rows = read_all(source, {stage.schema, false}, context);
-  for (const Step& step : stage.steps) step.apply(rows);
+  for (const PreprocessStep& step : stage.steps) step.apply(rows);
   const std::vector<std::string> dense = stage.schema.names(Role::kDense);
   std::pair<Values, Numbers> result;
-  for (const Step& step : stage.steps) {
+  for (const PreprocessStep& step : stage.steps) {
     for (const std::size_t column : step.outputs().empty() ? step.dense() : std::vector<std::size_t>()) {
       const Array<float>& values = result.first[dense[column]] = new_array<float>({rows.size()});
       for (std::size_t row = 0; row < rows.size(); ++row)
@@ -38,11 +39,11 @@ void bind_stages(nb::module_& module) {
   module.def(
       "made_columns", [](const StepTuple& step) { return made_columns(from_tuples({step})[0]); }, "step"_a,
       "It also checks the step.");
-  picklable(nb::class_<Stage>(module, "Stage"))
+  picklable(nb::class_<PreprocessStage>(module, "Stage"))
       .def_static(
           "of_mapper",
           [](const std::string& name, const std::map<std::string, bool>& are_texts) {
-            Stage stage{.mapper = name};
+            PreprocessStage stage{.mapper = name};
             for (const auto& [column, is_text] : are_texts)
               stage.schema.columns.push_back({.name = column, .role = is_text ? Role::kSparse : Role::kDense});
             return stage;
@@ -53,16 +54,16 @@ void bind_stages(nb::module_& module) {
           "fit",
           [](const Source& source, const ColumnOptions& options, std::size_t threads,
              std::optional<std::uint64_t> memory_limit, const Context& context) {
-            return Stage::fit(source, options, Passes(threads, context, Hosts(), memory_limit));
+            return PreprocessStage::fit(source, options, PassContext(threads, context, Hosts(), memory_limit));
           },
           "source"_a, "options"_a, "threads"_a, "memory_limit"_a.none(), "context"_a, WithoutGil())
-      .def_ro("mapper", &Stage::mapper)
-      .def_ro("schema", &Stage::schema)
+      .def_ro("mapper", &PreprocessStage::mapper)
+      .def_ro("schema", &PreprocessStage::schema)
       .def_prop_ro(
           "id_columns",
-          [](const Stage& stage) {
+          [](const PreprocessStage& stage) {
             std::vector<std::string> names;
-            for (const Step& step : stage.steps) {
+            for (const PreprocessStep& step : stage.steps) {
               for (const Field& field : step.outputs()) names.push_back(field.name);
             }
             return names;

@@ -24,7 +24,7 @@ Client::Ticket Client::send(std::size_t server) {
 }
 
 Client::Answer Client::await(std::size_t server, Ticket ticket) {
-  const InPhase waiting(Phase::kExchange);
+  const PhaseScope waiting(Phase::kExchange);
   const std::string& name = servers_[server].name;
   while (true) {
     if (auto early = early_replies_.extract(ticket)) {

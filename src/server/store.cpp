@@ -17,7 +17,7 @@ namespace {
 
 /// Late gradients keep pushing a row after it has arrived. The optimizers' first steps are long, so at the usual rate
 /// a frequent row would swing ever wider. The rate therefore falls with the updates that the row has missed, at first.
-Tick damped(Tick tick, double misses, std::uint64_t steps_taken) {
+UpdateContext damped(UpdateContext tick, double misses, std::uint64_t steps_taken) {
   constexpr double kFadeSteps = 50;
   tick.rate_factor /= 1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps);
   return tick;
@@ -25,22 +25,22 @@ Tick damped(Tick tick, double misses, std::uint64_t steps_taken) {
 
 class LayerStore final : public Store {
  public:
-  explicit LayerStore(LayerSlice slice) : slice_(std::move(slice)), size_(slice_.weights().size()) {}
+  explicit LayerStore(DenseSlice slice) : slice_(std::move(slice)), size_(slice_.weights().size()) {}
 
   Gradients parse(Reader& push) const override {
     const std::span<const std::uint64_t> none = push.array<std::uint64_t>(0);
     return {none, push.array<float>(size_)};
   }
 
-  void update(std::span<const Gradients> gradients, const Tick& tick) override {
+  void update(std::span<const Gradients> gradients, const UpdateContext& tick) override {
     terms_.clear();
     for (const Gradients& each : gradients) terms_.push_back(each.values.data());
-    const LayerSlice::Sum sum = [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); };
+    const DenseSlice::Sum sum = [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); };
     const OptimizerStack& stack = slice_.stack();
     slice_.update(tick, {0, size_}, sum, stack.clip.norm ? stack.clip_factor(slice_.squares({0, size_}, sum)) : 1);
   }
 
-  void update_late(const Gradients& gradients, const Tick& tick, Range /*missed*/) override {
+  void update_late(const Gradients& gradients, const UpdateContext& tick, Range /*missed*/) override {
     update({&gradients, 1}, tick);
   }
 
@@ -50,7 +50,7 @@ class LayerStore final : public Store {
   }
 
  private:
-  LayerSlice slice_;
+  DenseSlice slice_;
   std::size_t size_;
   std::vector<const float*> terms_;
 };
@@ -72,13 +72,13 @@ class TableStore final : public Store {
     return {keys, push.array<float>(keys.size() * width_)};
   }
 
-  void update(std::span<const Gradients> gradients, const Tick& tick) override {
+  void update(std::span<const Gradients> gradients, const UpdateContext& tick) override {
     sums_.reset();
     for (const auto& [keys, values] : gradients) sums_.add(keys, values.data());
     sums_.apply(table_, tick);
   }
 
-  void update_late(const Gradients& gradients, const Tick& tick, Range missed) override {
+  void update_late(const Gradients& gradients, const UpdateContext& tick, Range missed) override {
     if (!recent_) recent_.emplace();
     for (std::size_t i = 0; i < gradients.keys.size(); ++i)
       by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
@@ -128,8 +128,8 @@ class TableStore final : public Store {
 
   void find(std::span<const std::uint64_t> keys) {
     found_.resize(keys.size());
-    for (std::size_t first = 0; first < keys.size(); first += Table::kGroup)
-      table_.find(keys.subspan(first, std::min(Table::kGroup, keys.size() - first)), found_.data() + first);
+    for (std::size_t first = 0; first < keys.size(); first += EmbeddingTable::kGroup)
+      table_.find(keys.subspan(first, std::min(EmbeddingTable::kGroup, keys.size() - first)), found_.data() + first);
   }
 
   void pull(std::span<const std::uint64_t> keys, Writer& reply) {

@@ -8,6 +8,7 @@
 
 #include "base/wire.h"
 #include "embedding/growing_table.h"
+#include "optim/dense_slice.h"
 #include "server/protocol.h"
 
 namespace shoal {
@@ -15,7 +16,7 @@ namespace shoal {
 /// What one server holds of a part of a model. The memory is shared with its supervisor, and so outlasts the server.
 struct StoreSpec {
   Consistency consistency = Consistency::kSync;
-  std::optional<LayerSlice> layers;
+  std::optional<DenseSlice> layers;
   GrowingTable* table = nullptr;  ///< Null for the layers.
 };
 
@@ -40,9 +41,9 @@ class Store {
   /// Reads them from a push, or throws `MalformedMessage`.
   virtual Gradients parse(Reader& push) const = 0;
   /// Sums them in their order, and takes one step of the optimizer.
-  virtual void update(std::span<const Gradients> gradients, const Tick& tick) = 0;
+  virtual void update(std::span<const Gradients> gradients, const UpdateContext& tick) = 0;
   /// Takes one step with gradients from weights that lacked the updates of the steps `missed`, which precede this one.
-  virtual void update_late(const Gradients& gradients, const Tick& tick, Range missed) = 0;
+  virtual void update_late(const Gradients& gradients, const UpdateContext& tick, Range missed) = 0;
   /// Carries out any operation but a push, or throws `MalformedMessage`.
   virtual void answer(const Request& request, Reader& items, Writer& reply) = 0;
 };

@@ -5,8 +5,8 @@
 #include <bit>
 
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/json_checksum.h"
-#include "base/json_counts.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "state/parity.h"
@@ -43,7 +43,7 @@ Json read_manifest_at(const fs::path& path) {
   const LoadedFile file(path);
   const std::string_view text = file.bytes();
   if (!matches_own_checksum(text)) throw_damaged(path, kWrongChecksum);
-  Json manifest = Json::accept(text) ? parse_with_counts<Json>(text) : Json();
+  Json manifest = Json::accept(text) ? parse_json<Json>(text) : Json();
   if (!manifest.is_object() || manifest["format"] != kFormat || !manifest["version"].is_number_integer())
     throw_damaged(path, "it is not a checkpoint of Shoal's");
   if (manifest["version"] > kVersion) {
@@ -88,7 +88,7 @@ bool Checkpoint::rebuild(const std::string& name) const {
     }
     try {
       // The damaged file is replaced, not written to, because it has other names, perhaps in a model's folder.
-      Staged staged(folder_ / name);
+      StagedPath staged(folder_ / name);
       write_parity(sources, std::min(sizes[name].get<std::uint64_t>(), File::open(sources[0]).size()),
                    File::create(staged.path(), folder_ / name));
       if (entry("files").at(name) != in_hex(checksum_of_file(staged.path()))) return false;
@@ -181,15 +181,9 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const Snapshot& snaps
   }
   manifest_["files"][kLayersFile] = in_hex(write_safetensors(create(kLayersFile), tensors));
   for (std::size_t worker = 0; worker < snapshot.learners.size(); ++worker) {
-    write(learner_file(worker), snapshot.learners[worker]);
-    manifest_["files"][learner_file(worker)] = in_hex(hash_bytes(snapshot.learners[worker]));
+    manifest_["files"][learner_file(worker)] =
+        in_hex(write_and_sync(create(learner_file(worker)), {snapshot.learners[worker]}));
   }
-}
-
-void CheckpointWriter::write(const std::string& name, std::string_view bytes) const {
-  File file = create(name);
-  file.write(bytes);
-  file.sync();
 }
 
 void CheckpointWriter::require_version(int version) {
@@ -284,7 +278,7 @@ void CheckpointWriter::add_growing_entry(const std::string& place, std::string_v
     if (previous_has(name, checksum)) {
       take_over(*previous_, name);
     } else {
-      write(name, piece);
+      write_and_sync(create(name), {piece});
       manifest_["files"][name] = checksum;
     }
     manifest_[kPieces][place].push_back(name);
@@ -329,7 +323,7 @@ void CheckpointWriter::add_parity_of(const std::vector<std::string>& names) {
 
 Checkpoint CheckpointWriter::commit(const std::function<void()>& before) {
   add_parity();
-  write(kManifest, with_own_checksum(manifest_.dump(2, ' ', false, Json::error_handler_t::replace)));
+  write_and_sync(create(kManifest), {with_own_checksum(manifest_.dump(2, ' ', false, Json::error_handler_t::replace))});
   // Someone who clears the folder of checkpoints may have deleted a part of this one.
   for (const auto& [name, checksum] : manifest_["files"].items()) File::open(staged_.path() / name);
   before();

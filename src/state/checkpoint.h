@@ -73,7 +73,6 @@ class CheckpointWriter {
 
  private:
   File create(const std::string& name) const { return File::create(staged_.path() / name, folder_ / name); }
-  void write(const std::string& name, std::string_view bytes) const;
   void require_version(int version);
   bool previous_has(const std::string& name, const Json& checksum) const;
   void take_over(const Checkpoint& other, const std::string& name);
@@ -82,7 +81,7 @@ class CheckpointWriter {
 
   fs::path folder_;
   const Checkpoint* previous_;
-  Staged staged_;
+  StagedPath staged_;
   Json manifest_;
   std::set<std::string> shared_;  ///< The files that were taken over from another checkpoint.
 };

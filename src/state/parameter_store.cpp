@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "optim/dense_slice.h"
 #include "shoal/error.h"
 #include "state/reshard.h"
 
@@ -31,7 +32,7 @@ void ParameterStore::add_layers(LayersSpec spec, bool are_spread) {
 std::span<float> ParameterStore::hold_layers(Range range) {
   const std::span<float> values = arena_->make_array<float>(range.size() * layer_vectors());
   std::copy_n(layers_->initial.data() + range.begin, range.size(), values.begin());
-  LayerSlice(layers_->optimizers, values, range.begin).reset_state();
+  DenseSlice(layers_->optimizers, values, range.begin).reset_state();
   slices_.emplace_back(range, values);
   return values;
 }
@@ -39,7 +40,7 @@ std::span<float> ParameterStore::hold_layers(Range range) {
 std::size_t ParameterStore::add_table(TableSpec spec, std::vector<std::size_t> shard_hosts) {
   const std::size_t number = tables_.size();
   TableSpec waiting{spec.name + ".waiting",
-                    {.shards = spec.options.shards, .policy = spec.options.policy.for_waiting()},
+                    {.shards = spec.options.shards, .policy = spec.options.policy.for_pending()},
                     Optimizer::frozen()};
   tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(spec), shard_hosts}));
   if (tables_.back()->spec.options.policy.admit_after > 1) {
@@ -54,7 +55,7 @@ GrowingTable& ParameterStore::hold_rows(std::size_t table, std::size_t part, std
     return &held.parts.try_emplace(part, *arena_, held.spec.options, held.spec.optimizers).first->second;
   };
   GrowingTable& rows = *hold(*tables_[table]);
-  if (rows.policy().admit_after > 1) rows.waiting = hold(*tables_[table + 1]);
+  if (rows.policy().admit_after > 1) rows.pending = hold(*tables_[table + 1]);
   if (hosts_.self() == 0 || !tables_[table]->shard_hosts.empty()) rows.evictions = &evictions;
   return rows;
 }

@@ -34,7 +34,7 @@ class Accessor {
   /// Ends a run of steps. Afterwards the replica sees all updates of the first `steps`.
   virtual void catch_up(std::uint64_t /*steps*/) {}
 
-  Tick tick(const ReplicaStep& step) const { return {step.steps_taken, step.rate_factor * rate_factor}; }
+  UpdateContext tick(const ReplicaStep& step) const { return {step.steps_taken, step.rate_factor * rate_factor}; }
 
   /// What a module's own scheduler has made of this part's learning rate.
   double rate_factor = 1;
@@ -66,7 +66,7 @@ class LayerAccessor : public Accessor {
 };
 
 /// A table in training, to read between steps.
-class LiveTable : public Table {
+class LiveTable : public EmbeddingTable {
  public:
   virtual std::uint64_t rows() const = 0;
   /// A copy in memory.

@@ -2,6 +2,7 @@
 
 #include "base/cpu.h"
 #include "base/stopwatch.h"
+#include "optim/dense_slice.h"
 #include "shoal/error.h"
 #include "strategy/served_layers.h"
 #include "strategy/served_table.h"
@@ -40,7 +41,7 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   layers_store_ = servers_->add([&](std::size_t server) {
     const Range range = layers_on(server, plan_.servers, layers_size_);
     return StoreSpec{plan_.consistency_of(plan_.dense),
-                     LayerSlice(optimizers, parameter_store_.hold_layers(range), range.begin)};
+                     DenseSlice(optimizers, parameter_store_.hold_layers(range), range.begin)};
   });
 }
 
@@ -124,7 +125,7 @@ Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
 
 bool Exchange::Replica::end_step(const ReplicaStep& step) {
   const FlushDenormals flush;
-  const InPhase exchanging(Phase::kExchange);
+  const PhaseScope exchanging(Phase::kExchange);
   const ReplicaGroup& group = exchange_.group();
   for (Accessor* accessor : accessors_) accessor->post(step);
   if (exchange_.plan_.is_free()) {
@@ -153,7 +154,7 @@ bool Exchange::Replica::end_step(const ReplicaStep& step) {
 }
 
 void Exchange::Replica::flush() {
-  const InPhase exchanging(Phase::kExchange);
+  const PhaseScope exchanging(Phase::kExchange);
   // Free workers have had all their own gradients accepted, but must wait for each other.
   if (exchange_.plan_.is_free()) exchange_.gather_(replica_, {});
   for (Accessor* accessor : accessors_) accessor->catch_up(steps_taken_);

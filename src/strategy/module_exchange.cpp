@@ -60,7 +60,7 @@ std::span<float> ModuleExchange::all_reduce() const {
 }
 
 bool ModuleExchange::end_step() {
-  const InPhase exchanging(Phase::kExchange);
+  const PhaseScope exchanging(Phase::kExchange);
   for (const auto& table : tables_) table->post();
   return replica_->end_step(*std::exchange(step_, std::nullopt));
 }

@@ -35,7 +35,7 @@ std::uint64_t ModuleTable::rows() {
 }
 
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
-  const InPhase looking_up(Phase::kLookup);
+  const PhaseScope looking_up(Phase::kLookup);
   step_alone();
   if (training && !exchange_) go_live_alone();
   keys_.resize(0);
@@ -45,7 +45,7 @@ void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, flo
     lookup = &accessor_->pull(keys_, **step_);
   } else {
     lookup_.set_keys(keys_);
-    lookup_.fetch(accessor_ != nullptr ? static_cast<const Table&>(accessor_->table()) : frozen_,
+    lookup_.fetch(accessor_ != nullptr ? static_cast<const EmbeddingTable&>(accessor_->table()) : frozen_,
                   [&](std::size_t slot, float* weights) {
                     if (training) return GrowingTable::initial_weights(options_, lookup_.keys()[slot], weights);
                     std::fill_n(weights, width(), 0.0F);

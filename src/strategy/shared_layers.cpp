@@ -21,7 +21,7 @@ class SharedLayers::ReplicaAccessor final : public LayerAccessor {
 
   void update(const ReplicaStep& step, std::span<Reader> /*described*/) override {
     const Range mine = sum_.await_share(replica_);
-    const LayerSlice::Sum sum = [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); };
+    const DenseSlice::Sum sum = [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); };
     layers_.slice_.update(tick(step), mine, sum, layers_.clip_factor(replica_, sum), layers_.group_.replicas() > 1);
   }
 
@@ -43,7 +43,7 @@ SharedLayers::SharedLayers(const ReplicaGroup& group, std::span<float> values, O
       gradients_(group, weights().size(), threads, starts),
       squares_(group.arena().make_array<double>(divide_up(weights().size(), kBlock))) {}
 
-float SharedLayers::clip_factor(std::size_t replica, const LayerSlice::Sum& sum) const {
+float SharedLayers::clip_factor(std::size_t replica, const DenseSlice::Sum& sum) const {
   if (!slice_.stack().clip.norm) return 1;
   const Range mine = share({0, squares_.size()}, replica, group_.replicas());
   for (std::size_t block = mine.begin; block < mine.end; ++block)

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "comm/all_reduce.h"
+#include "optim/dense_slice.h"
 #include "optim/stack.h"
 #include "strategy/accessors.h"
 
@@ -25,10 +26,10 @@ class SharedLayers {
   class ReplicaAccessor;
 
   /// All replicas call it together.
-  float clip_factor(std::size_t replica, const LayerSlice::Sum& sum) const;
+  float clip_factor(std::size_t replica, const DenseSlice::Sum& sum) const;
 
   const ReplicaGroup& group_;
-  LayerSlice slice_;
+  DenseSlice slice_;
   AllReduce gradients_;
   std::span<double> squares_;  ///< Of fixed blocks, so that hosts with different numbers of replicas get the same norm.
 };

@@ -101,7 +101,7 @@ std::uint64_t SharedTable::rows() const { return table_.rows(Range{0, table_.sha
 template <typename Make>
 FrozenTable SharedTable::freeze(const Make& make) const {
   // Cells are too many to be a file each.
-  std::vector<FrozenTable::Part> parts(table_.policy().cells > 0 ? 1 : table_.shards());
+  std::vector<FrozenTable::Part> parts(table_.policy().fixed_shards > 0 ? 1 : table_.shards());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t part) {
     const Range shards = share({0, table_.shards()}, part, parts.size());
     std::size_t cursor = 0;

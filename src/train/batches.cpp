@@ -9,7 +9,7 @@ namespace shoal {
 namespace {
 
 /// Asks for the blocks that become due during a batch or, if it `is_first`, for all that are.
-void read_ahead(const OwnRows& own, const RowShare& share, const EpochOrder& order, Range batch, bool is_first) {
+void read_ahead(const OwnRows& own, const RowShard& share, const EpochOrder& order, Range batch, bool is_first) {
   if (!own.rows.is_on_disk()) return;
   const std::uint64_t first =
       is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);

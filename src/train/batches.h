@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "prepare/host_rows.h"
 #include "prepare/order.h"
-#include "prepare/shares.h"
 #include "server/endpoints.h"
 #include "shoal/options.h"
 #include "train/executor.h"
@@ -26,7 +26,7 @@ struct Slice {
 /// The training rows that this host holds.
 struct OwnRows {
   const RowStore& rows;
-  RowShare share;
+  RowShard share;
   std::uint64_t total = 0;  ///< On all hosts.
   /// If they are on disk, the most blocks to ask for beyond those that the shuffle is drawing on.
   std::uint64_t blocks_ahead = EpochOrder::kWindowRows / EpochOrder::kBlockRows;

@@ -27,7 +27,7 @@ class BuiltinLearner final : public Learner {
         scorer_(model, exchange_.layers().weights().data(), exchange_.table(0).table()),
         threads_(settings.threads),
         pool_(settings.threads) {
-    pool_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_pass(settings.precision); });
+    pool_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_runner(settings.precision); });
   }
 
   bool looks_ahead() const override { return looks_ahead_; }
@@ -47,7 +47,7 @@ class BuiltinLearner final : public Learner {
 
  private:
   struct alignas(kCacheLine) Thread {
-    std::unique_ptr<Pass> pass;
+    std::unique_ptr<NetworkRunner> pass;
     Buffer<float> row_gradients;  ///< The first thread adds to the accessor's own.
     double loss = 0;
     Buffer<float> outputs;
@@ -55,7 +55,7 @@ class BuiltinLearner final : public Learner {
   };
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const ReplicaStep& step) {
-    const InPhase looking_up(Phase::kLookup);
+    const PhaseScope looking_up(Phase::kLookup);
     TableAccessor& table = exchange_.table(0);
     const Lookup& lookup = table.pull(rows.keys, step);
     if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, step);
@@ -102,7 +102,7 @@ class BuiltinLearner final : public Learner {
         note_scores(own.outputs, info.scores + range.begin);
       }
       if (normalizes_) tile.sum_over_batch = [this, thread](std::span<double> values) { batch_sum_(thread, values); };
-      tile.noise = Noise{dropout_.at(info.steps_taken), info.places.data() + range.begin};
+      tile.noise = DropoutSeeds{dropout_.at(info.steps_taken), info.places.data() + range.begin};
       if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
       own.pass->forward(weights, tile, own.outputs.data());
       if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin);

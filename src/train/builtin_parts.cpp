@@ -5,6 +5,7 @@
 
 #include "base/checks.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "model/batch_norm.h"
 #include "model/catalog.h"
 #include "model/vectors.h"
@@ -106,7 +107,7 @@ bool leaves_rates_open(const TrainOptions& options) {
 }
 
 void suit_rates(TrainOptions& options, std::size_t fields, bool are_open) {
-  const Terms terms = terms_of(options.model);
+  const LogitTerms terms = logit_terms_of(options.model);
   // A step moves the logit once for each field, and more often still through the pairs of a factorization machine.
   const double count = std::max(static_cast<double>(fields), 3.0);
   if (are_open) options.sparse_optimizer.lr = 0.3 / std::sqrt(count);

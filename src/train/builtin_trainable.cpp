@@ -83,7 +83,7 @@ FrozenTable BuiltinTrainable::freeze_table() {
     return shared->snapshot();
   }
   const std::string& out = settings_.options.out;
-  std::unique_ptr<Staged> spool = make_scratch_folder(out);
+  std::unique_ptr<StagedPath> spool = make_scratch_folder(out);
   FrozenTable table = live.spool(spool->path());
   // Mapped files need no name, unless they are to become part of a run folder.
   if (!out.empty()) kept_.spool = std::move(spool);

@@ -20,7 +20,7 @@ class BuiltinTrainable final : public Trainable {
   /// The result of a run. It outlasts the trainable, which serves only one attempt.
   struct KeptModel {
     std::shared_ptr<const FrozenModel> model;
-    std::unique_ptr<Staged> spool;  ///< Holds the files of its table until it is saved.
+    std::unique_ptr<StagedPath> spool;  ///< Holds the files of its table until it is saved.
   };
 
   /// `blank` is the model without its weights and table. Adds those to `exchange`.

@@ -93,7 +93,7 @@ class Checkpointer {
   std::optional<Checkpoint> latest_;
   std::optional<std::uint64_t> latest_best_;
   std::optional<std::uint64_t> started_best_;
-  std::unique_ptr<Staged> held_folder_;
+  std::unique_ptr<StagedPath> held_folder_;
   std::optional<Checkpoint> held_;
   std::optional<std::uint64_t> held_best_;
   Key latest_key_{};

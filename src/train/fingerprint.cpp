@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "base/json_counts.h"
+#include "base/json.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "model/catalog.h"
@@ -86,7 +86,7 @@ RunFingerprint::RunFingerprint(const Checkpoint& checkpoint)
 
 void RunFingerprint::require(const char* part, const Json& present) {
   // Text that is not UTF-8 must compare as it is stored.
-  const Json stored = parse_with_counts<Json>(to_text(present));
+  const Json stored = parse_json<Json>(to_text(present));
   if (!json_.contains(part)) json_[part] = stored;
   const std::vector<std::string> found = differences(
       json_[part], stored,
@@ -164,9 +164,9 @@ void RunFingerprint::require_rows(const TrainingData& data) {
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
 }
 
-Guesses RunFingerprint::resolve_guesses(Guesses wanted) {
-  if (!json_.contains("columns") && wanted == Guesses::kFull) json_["guesses"] = "full";
-  return json_.contains("guesses") ? Guesses::kFull : Guesses::kPlain;
+GuessLevel RunFingerprint::resolve_guesses(GuessLevel wanted) {
+  if (!json_.contains("columns") && wanted == GuessLevel::kFull) json_["guesses"] = "full";
+  return json_.contains("guesses") ? GuessLevel::kFull : GuessLevel::kPlain;
 }
 
 int RunFingerprint::resolve_revision() {

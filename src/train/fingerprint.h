@@ -28,7 +28,7 @@ class RunFingerprint {
   /// Whether the run's rates and wide optimizer are made to suit its columns. A new run takes `wanted`.
   bool resolve_rates(bool wanted);
   /// Those by which the run's columns have their roles. A new run takes `wanted`.
-  Guesses resolve_guesses(Guesses wanted);
+  GuessLevel resolve_guesses(GuessLevel wanted);
   /// The revision of the rules that the run began under. A new run takes the latest.
   int resolve_revision();
   /// Set once the rows are known. They must always be scaled alike.

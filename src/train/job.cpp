@@ -79,7 +79,7 @@ void Job::take_steps(const Replica& replica, const Segment& segment) const {
 }
 
 bool Job::take_step(const Replica& replica, const Slice& slice, const StepInfo& info) const {
-  const InPhase stepping(Phase::kOther);
+  const PhaseScope stepping(Phase::kOther);
   const std::uint64_t step = info.steps_taken + 1;
   ReplicaStats& stats = replicas_[replica.number];
   stats.step = step;

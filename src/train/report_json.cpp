@@ -1,7 +1,8 @@
 #include "train/report_json.h"
 
 #include "base/file.h"
-#include "base/json_counts.h"
+#include "base/json.h"
+#include "base/url.h"
 #include "data/schema.h"
 #include "strategy/plan.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "data/audit.h"
+#include "data/diagnostics.h"
 #include "data/encoder.h"
 #include "data/names.h"
 #include "model/scorer.h"
@@ -13,11 +13,12 @@ namespace shoal {
 namespace {
 
 /// Warns of the cells of one row that were not read as they stood.
-void warn_of_row(const Findings& findings, const Schema& schema, const std::string& origin, const Context& context) {
+void warn_of_row(const BlockDiagnostics& findings, const Schema& schema, const std::string& origin,
+                 const Context& context) {
   const auto is_positive = [](std::uint64_t count) { return count > 0; };
   if (std::ranges::none_of(findings.overflows, is_positive) && std::ranges::none_of(findings.lost_ids, is_positive))
     return;
-  Audit audit(schema);
+  ReadDiagnostics audit(schema);
   audit.collect(findings, [&](std::size_t /*row*/) { return origin; });
   audit.finish(origin, context);
 }
@@ -67,7 +68,7 @@ float RowPredictor::predict(std::span<const std::string_view> cells, const Conte
   desk->encoder.begin();
   desk->encoder.encode(desk->sources, cells, desk->row, 0);
   desk->encoder.end(desk->row);
-  warn_of_row(desk->encoder.findings(), model_->schema, header_.origin, context);
+  warn_of_row(desk->encoder.diagnostics(), model_->schema, header_.origin, context);
   model_->preprocessor.apply(desk->row);
   float score = 0;
   desk->scorer.score(desk->row, &score);

@@ -4,6 +4,7 @@
 
 #include "base/report.h"
 #include "data/cells.h"
+#include "data/column_keys.h"
 #include "model/loss.h"
 #include "model/scorer.h"
 #include "shoal/error.h"
@@ -58,7 +59,7 @@ class UnseenColumns {
     bool cleared = false;
   };
 
-  const Table* table_;
+  const EmbeddingTable* table_;
   std::vector<Suspect> suspects_;
 };
 

@@ -17,7 +17,7 @@ struct Predictor {
   const Preprocessor& preprocessor;
   Scale scale;
   std::function<Scorer()> make_scorer;
-  const Table* table = nullptr;  ///< If it is known, columns of nothing but unseen ids are reported.
+  const EmbeddingTable* table = nullptr;  ///< If it is known, columns of nothing but unseen ids are reported.
 };
 
 struct ScoredBlock {

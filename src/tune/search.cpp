@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/report.h"
+#include "base/url.h"
 #include "train/run_folder.h"
 
 namespace shoal {

@@ -69,7 +69,7 @@ class Search {
   std::vector<Json> trials_;
   std::vector<double> began_at_;
   std::vector<bool> was_told_to_stop_;
-  std::unique_ptr<Staged> temporary_;
+  std::unique_ptr<StagedPath> temporary_;
   fs::path folder_;
   std::optional<File> lock_;
   double opened_at_ = now();

@@ -12,6 +12,7 @@
 #include "base/permutation.h"
 #include "base/range.h"
 #include "base/text.h"
+#include "base/utf8.h"
 #include "support/helpers.h"
 
 namespace shoal {
@@ -120,12 +121,12 @@ TEST(Pipeline, DeliversInOrderAndThrowsTheEarliestError) {
   EXPECT_THAT(delivered, ElementsAre(0, 1, 2, 3, 4));
 }
 
-TEST(Staged, ChangesNothingUntilItIsCommitted) {
+TEST(StagedPath, ChangesNothingUntilItIsCommitted) {
   const Scratch scratch;
   const std::string target = scratch.write("folder/old", "1");
   for (const bool commit : {false, true}) {
     {
-      Staged staged(scratch / "folder");
+      StagedPath staged(scratch / "folder");
       make_folder(staged.path(), "folder");
       write_file(staged.path() / "new", "2");
       if (commit) staged.commit();

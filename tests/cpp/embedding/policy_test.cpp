@@ -13,8 +13,8 @@ struct Counting {
   explicit Counting(const TableOptions& options, double rate = 1)
       : sgd({.name = "sgd", .lr = rate}, Optimizer::Part::kSparse),
         table(arena, {.width = 1, .policy = TablePolicy(options)}, sgd),
-        waiting(arena, {.width = 0, .policy = table.policy().for_waiting()}, sgd) {
-    if (options.admit_after > 1) table.waiting = &waiting;
+        pending(arena, {.width = 0, .policy = table.policy().for_pending()}, sgd) {
+    if (options.admit_after > 1) table.pending = &pending;
     table.evictions = &evictions;
   }
 
@@ -45,7 +45,7 @@ struct Counting {
   Arena arena;
   Optimizer sgd;
   GrowingTable table;
-  GrowingTable waiting;
+  GrowingTable pending;
   std::atomic<std::uint64_t> evictions = 0;
   GradientSums sums{1};
   std::uint64_t steps = 0;

@@ -15,7 +15,7 @@ float* insert(Growing&& table, std::uint64_t key) {
 }
 
 /// Row i of `keys` holds i, and no other key has a row.
-void expect_rows(const Table& table, const std::vector<std::uint64_t>& keys) {
+void expect_rows(const EmbeddingTable& table, const std::vector<std::uint64_t>& keys) {
   std::vector<const void*> rows(keys.size());
   table.find(keys, rows.data());
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -84,9 +84,9 @@ TEST(Tables, ANewRowDependsOnTheSeedAndTheKeyAlone) {
   EXPECT_NE(insert(make_table(arena, 1, 2), 77)[0], first);
 }
 
-TEST(Distinct, AgreesWithAKeyIndexEvenIfKeysCollide) {
-  Distinct distinct;
-  EXPECT_EQ(distinct.find(1), Distinct::kAbsent);
+TEST(UniqueKeys, AgreesWithAKeyIndexEvenIfKeysCollide) {
+  UniqueKeys distinct;
+  EXPECT_EQ(distinct.find(1), UniqueKeys::kAbsent);
   EXPECT_TRUE(rc::check([&](const std::vector<std::uint8_t>& ids, bool collide) {
     const auto key_of = [&](std::uint64_t id) { return collide ? ~id : mix(id); };
     std::vector<std::uint64_t> keys(ids.size());

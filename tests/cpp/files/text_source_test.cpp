@@ -2,7 +2,8 @@
 #include <set>
 
 #include "data/cells.h"
-#include "data/roles.h"
+#include "data/column_keys.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
 #include "support/helpers.h"
@@ -13,7 +14,7 @@ namespace {
 class Reading : public testing::Test {
  protected:
   Schema schema_of(std::string_view text, const ColumnOptions& options = {}) {
-    return infer_schema(FileSource({scratch.write("a.csv", text)}, {}), options, Guesses::kPlain);
+    return infer_schema(FileSource({scratch.write("a.csv", text)}, {}), options, GuessLevel::kPlain);
   }
 
   Rows read(std::string_view text, const Schema& schema, bool with_label = true, std::size_t threads = 2) {

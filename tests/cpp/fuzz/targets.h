@@ -33,7 +33,7 @@ inline std::string seed(char variant, std::string_view input) { return std::stri
 
 /// A path in a folder that lasts as long as the process.
 inline fs::path scratch(const std::string& name) {
-  static const std::unique_ptr<Staged> folder = make_scratch_folder({});
+  static const std::unique_ptr<StagedPath> folder = make_scratch_folder({});
   return folder->path() / name;
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
 #include "targets.h"
@@ -46,7 +46,7 @@ bool run(unsigned variant, std::string_view input) {
   if ((variant & 32U) != 0) options.skip_lines = 1;
   try {
     const FileSource source({put(scratch("rows"), input)}, options);
-    const Schema schema = infer_schema(source, {}, (variant & 64U) != 0 ? Guesses::kPlain : Guesses::kFull);
+    const Schema schema = infer_schema(source, {}, (variant & 64U) != 0 ? GuessLevel::kPlain : GuessLevel::kFull);
     const bool with_label = (variant & 128U) == 0;
     const Rows rows = read_all(source, {.schema = schema, .with_label = with_label, .with_weight = with_label}, {});
     expect(std::all_of(rows.labels.begin(), rows.labels.end(), [](float label) { return label == 0 || label == 1; }),

@@ -1,5 +1,6 @@
-#include "data/roles.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
+#include "optim/dense_slice.h"
 #include "prepare/encoded_source.h"
 #include "prepare/training_data.h"
 #include "server/store.h"
@@ -18,7 +19,7 @@ std::vector<std::string> seeds() {
       *source, {.preprocess = {{"buckets"}, {"standardize"}, {"vocabulary"}, {"cross", {"id", "x.bucket"}}}});
   Writer inputs;
   schema.write(inputs);
-  prepare({*source, nullptr, schema}, {}, Passes(1, {}, Hosts())).preprocessor.write(inputs);
+  prepare({*source, nullptr, schema}, {}, PassContext(1, {}, Hosts())).preprocessor.write(inputs);
   Writer rows;
   EncodedSource(source, infer_schema(*source, {}), 1, {}).write(rows);
   std::vector all = {seed(kInputs, inputs.bytes()), seed(kRows, rows.bytes()),
@@ -44,7 +45,7 @@ void serve(bool has_table, Reader& items) {
   GrowingTable table(arena, {.width = 2}, sgd);
   std::array<float, 4> layers{};
   const StoreSpec spec =
-      has_table ? StoreSpec{Consistency::kAsync, {}, &table} : StoreSpec{Consistency::kAsync, LayerSlice(sgd, layers)};
+      has_table ? StoreSpec{Consistency::kAsync, {}, &table} : StoreSpec{Consistency::kAsync, DenseSlice(sgd, layers)};
   const std::unique_ptr<Store> store = Store::make(spec, 0, 1, [] {});
   while (!items.rest().empty()) {
     auto request = items.get<Request>();

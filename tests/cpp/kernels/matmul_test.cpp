@@ -61,12 +61,12 @@ void expect_no_change_from_what_is_told(Precision precision) {
       multiply(Matrix{want.data(), rows, columns, kStride}, nullptr);
       EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want));
     };
-    Nonzeros nonzeros;
+    NonzeroMask nonzeros;
     nonzeros.find(left);
     const auto forward = [&, n = outer](Matrix out, auto told) {
       matmul.multiply_transposed(left, right(n, left.columns), out, told);
     };
-    if (precision == Precision::kFp32) expect_same(kRows, outer, Embedded{slots.data(), 3, 8}, forward);
+    if (precision == Precision::kFp32) expect_same(kRows, outer, EmbeddingSlots{slots.data(), 3, 8}, forward);
     expect_same(kRows, outer, &nonzeros, forward);
     expect_same(kRows, outer, &nonzeros,
                 [&](Matrix out, auto told) { matmul.multiply(left, right(left.columns, out.columns), out, told); });

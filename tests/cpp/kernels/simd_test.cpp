@@ -6,12 +6,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/dedup_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/interaction.h"
 #include "kernels/layers.h"
-#include "kernels/repeats.h"
 #include "kernels/scan.h"
-#include "kernels/skipping.h"
+#include "kernels/sparse_matmul.h"
 #include "kernels/update.h"
 #include "support/helpers.h"
 
@@ -68,15 +68,15 @@ void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t co
   const Floats b = random_floats(kStride * kStride, 2);
   const auto factor = [&](const Floats& values, std::size_t height, std::size_t width, bool is_transposed) {
     if (is_transposed) std::swap(height, width);
-    return Factor{{values.data(), height, width, kStride}, is_transposed};
+    return Operand{{values.data(), height, width, kStride}, is_transposed};
   };
-  const auto at = [](Factor from, std::size_t i, std::size_t j) {
+  const auto at = [](Operand from, std::size_t i, std::size_t j) {
     return from.is_transposed ? from.matrix.row(j)[i] : from.matrix.row(i)[j];
   };
-  const Factor left = factor(a, rows, inner, a_is_transposed);
-  const Factor right = factor(b, inner, columns, b_is_transposed);
-  Nonzeros found;
-  Nonzeros transposed;
+  const Operand left = factor(a, rows, inner, a_is_transposed);
+  const Operand right = factor(b, inner, columns, b_is_transposed);
+  NonzeroMask found;
+  NonzeroMask transposed;
   found.find(left.matrix);
   transposed.transpose(found);
 
@@ -91,7 +91,7 @@ void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t co
       for (std::size_t j = 0; j < columns; ++j) want[i * kStride + j] += at(left, i, k) * at(right, k, j);
     }
   }
-  multiply_skipping(left, a_is_transposed ? transposed : found, right, adds, {got.data(), rows, columns, kStride});
+  multiply_sparse(left, a_is_transposed ? transposed : found, right, adds, {got.data(), rows, columns, kStride});
   EXPECT_EQ(found.count(), nonzeros);
   EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want)) << rows << " by " << inner << " by " << columns;
 }
@@ -106,7 +106,7 @@ TEST_P(Simd, ProductsThatSkipZeros) {
 
 TEST_P(Simd, ProductsOfVectorsThatRepeat) {
   constexpr std::size_t kStride = 70;
-  Repeats repeats;
+  DedupMatmul repeats;
   for (const auto& [rows, fields, dim, outputs] :
        {std::array<std::size_t, 4>{1, 1, 1, 16}, {67, 5, 8, 48}, {30, 7, 3, 64}, {13, 2, 17, 32}}) {
     // The fields share their slots, as those of one table do.
@@ -136,14 +136,15 @@ TEST_P(Simd, ProductsOfVectorsThatRepeat) {
 TEST_P(Simd, SharedWeightsGetTheSameUpdate) {
   constexpr std::size_t kCount = 16 * 3 + 8 + 4 + 1;
   const Floats gradients = random_floats(kCount + 1, 1);
-  for (const Rule rule : {Rule::kAdam, Rule::kFtrl}) {
+  for (const UpdateRule rule : {UpdateRule::kAdam, UpdateRule::kFtrl}) {
     for (const std::size_t first : {0, 1}) {
       const auto updated = [&](bool is_shared) {
         Buffer<float> weights;
         weights.append(random_floats(kCount + 2, 2));
         Floats state(2 * kCount, 0.5F);
-        const Target target{weights.data(), state.data(), gradients.data()};
-        update({.rule = rule, .rate = 0.1F, .epsilon = 0.01F}, {first, kCount, 0, kCount, is_shared}, {&target, 1});
+        const UpdateTarget target{weights.data(), state.data(), gradients.data()};
+        update({.rule = rule, .learning_rate = 0.1F, .epsilon = 0.01F}, {first, kCount, 0, kCount, is_shared},
+               {&target, 1});
         return Floats(weights.begin(), weights.end());
       };
       EXPECT_EQ(updated(true), updated(false));
@@ -167,7 +168,7 @@ TEST_P(Simd, AddRows) {
 
 TEST_P(Simd, NanIsNotSkipped) {
   const Floats x = {0, NAN, 0, 1};
-  Nonzeros nonzeros;
+  NonzeroMask nonzeros;
   nonzeros.find({x.data(), 1, 4, 4});
   EXPECT_EQ(*nonzeros.block(0), 0b1010U);
 }
@@ -252,7 +253,7 @@ TEST_P(Simd, FactorizationMachine) {
     Floats sums = random_matrix(dim, 5);
     Floats logits(kRows);
     Floats gradients(table.size());
-    const Fields fields{slots.data(), kFields, dim};
+    const FieldSlots fields{slots.data(), kFields, dim};
     fm_forward(fields, table.data(), padded(embedded, kFields * dim), padded(sums, dim), logits.data());
     fm_backward(fields, padded(embedded, kFields * dim), padded(sums, dim), logit_gradients.data(),
                 padded(from_above, kFields * dim), gradients.data());
@@ -262,36 +263,36 @@ TEST_P(Simd, FactorizationMachine) {
   }
 }
 
-void plain_update(const Step& step, Floats& record, const Floats& gradients) {
+void plain_update(const UpdateParams& step, Floats& record, const Floats& gradients) {
   const std::size_t width = gradients.size();
   for (std::size_t i = 0; i < width; ++i) {
     const float g = gradients[i] + step.weight_decay * record[i];
     float& first = record[width + i];
     float& second = record[2 * width + i];
-    if (step.rule == Rule::kSgd) {
-      record[i] -= step.rate * g;
-    } else if (step.rule == Rule::kAdagrad) {
+    if (step.rule == UpdateRule::kSgd) {
+      record[i] -= step.learning_rate * g;
+    } else if (step.rule == UpdateRule::kAdagrad) {
       first += g * g;
-      record[i] -= step.rate * g / (std::sqrt(first) + step.epsilon);
+      record[i] -= step.learning_rate * g / (std::sqrt(first) + step.epsilon);
     } else {
       first = (1 - step.first_gain) * first + step.first_gain * g;
       second = (1 - step.second_gain) * second + step.second_gain * g * g;
-      record[i] -= step.rate * first / (std::sqrt(second) * step.root_scale + step.epsilon);
+      record[i] -= step.learning_rate * first / (std::sqrt(second) * step.root_scale + step.epsilon);
     }
   }
 }
 
 TEST_P(Simd, UpdateRules) {
-  for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kAdam}) {
+  for (const UpdateRule rule : {UpdateRule::kSgd, UpdateRule::kAdagrad, UpdateRule::kAdam}) {
     for (const std::size_t width : kWidths) {
-      const Step step{rule, 0.1F, 0.01F, 0.2F, 0.3F, 1.5F, 0.05F};
+      const UpdateParams step{rule, 0.1F, 0.01F, 0.2F, 0.3F, 1.5F, 0.05F};
       const Floats gradients = random_floats(width, 1);
       Floats dense = random_floats(3 * width, 2);
       for (float& value : dense) value = std::abs(value);
       Floats want = dense;
       plain_update(step, want, gradients);
       update(step, {.count = width, .state_stride = width},
-             std::array{Target{dense.data(), dense.data() + width, gradients.data()}});
+             std::array{UpdateTarget{dense.data(), dense.data() + width, gradients.data()}});
       EXPECT_THAT(dense, Pointwise(FloatNear(1e-6), want));
     }
   }
@@ -368,7 +369,7 @@ TEST_P(Simd, ScanningText) {
       if (text[i] == ',' || text[i] == '\n') want[i / 64] |= 1ULL << (i % 64);
     }
     std::vector<std::uint64_t> marks(want.size(), ~0ULL);
-    mark_bytes(text, ',', '\n', marks.data());
+    match_bytes(text, ',', '\n', marks.data());
     EXPECT_EQ(marks, want);
     EXPECT_EQ(count_byte(text, '\n'), std::count(text.begin(), text.end(), '\n'));
   }

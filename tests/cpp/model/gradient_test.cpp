@@ -42,7 +42,7 @@ TEST_P(ModelGradients, AgreeWithFiniteDifferences) {
   schema.columns.resize(shape.dense + shape.sparse, {"id", Role::kSparse});
   if (shape.slots > 1) schema.columns[shape.dense] = {.name = "ids", .role = Role::kMulti, .slots = shape.slots};
   const auto network = make_network(shape.options, schema);
-  const auto pass = network->make_pass(Precision::kFp32);
+  const auto pass = network->make_runner(Precision::kFp32);
   std::vector<float> weights = random_floats(network->layout().size(), 1);
   std::vector<float> table = random_floats(kIds * network->table_width(), 2);
   for (float& weight : weights) weight /= 2;
@@ -55,7 +55,7 @@ TEST_P(ModelGradients, AgreeWithFiniteDifferences) {
                   slots.data(),
                   keys.data(),
                   table.data(),
-                  Noise{Random(4, Stream::kDropout), places.data()}};
+                  DropoutSeeds{Random(4, Stream::kDropout), places.data()}};
 
   std::array<float, kRows> logit_gradients{};
   const auto loss = [&] {

@@ -15,7 +15,7 @@ float after_two_steps(const OptimizerOptions& options) {
   const std::array gradients = {2.0F, -1.0F};
   for (std::size_t step = 0; step < 2; ++step)
     kernels::update(optimizer.step({step}), {.count = 1, .state_stride = 1},
-                    std::array{kernels::Target{record.data(), &record[1], &gradients[step]}});
+                    std::array{kernels::UpdateTarget{record.data(), &record[1], &gradients[step]}});
   return record[0];
 }
 
@@ -39,7 +39,7 @@ TEST(Optimizer, FtrlIsAlgorithmOneOfItsPaper) {
   for (std::uint64_t step = 0; step < 50; ++step) {
     const std::vector<float> gradients = random_floats(kCount, step);
     kernels::update(ftrl.step({step}), {.count = kCount, .state_stride = kCount},
-                    std::array{kernels::Target{record.data(), &record[kCount], gradients.data()}});
+                    std::array{kernels::UpdateTarget{record.data(), &record[kCount], gradients.data()}});
     for (std::size_t i = 0; i < kCount; ++i) {
       auto& [w, z, n] = paper[i];
       const double g = gradients[i];

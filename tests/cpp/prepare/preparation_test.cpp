@@ -4,7 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/roles.h"
+#include "data/column_keys.h"
+#include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "prepare/order.h"
 #include "prepare/split.h"
@@ -45,7 +46,7 @@ TEST(EpochOrder, FollowsTheSeedAndTheEpochAlone) {
 
 TEST(EpochOrder, FindsThePositionsThatAHostHolds) {
   constexpr std::uint64_t kRows = 2 * EpochOrder::kWindowRows + 1500;
-  const RowShare share({3, 5}, 7, 1);
+  const RowShard share({3, 5}, 7, 1);
   for (const bool shuffle : {false, true}) {
     const EpochOrder order(kRows, shuffle, 1, 1);
     std::vector<std::uint64_t> want;
@@ -88,11 +89,11 @@ TEST(RandomSplit, HoldsTheFirstRowsOfAPermutation) {
   for (std::uint64_t i = 0; i < 100; ++i) EXPECT_EQ(split.is_held(order(i)), i < 29);
 }
 
-TEST(Appender, KeepsTheOrderOfReservingWhileTheStoreGrowsAndGoesToDisk) {
+TEST(RowAppender, KeepsTheOrderOfReservingWhileTheStoreGrowsAndGoesToDisk) {
   constexpr std::size_t kBlocks = 300;
   constexpr std::size_t kRows = 4000;
   RowStore store({}, {.memory = 3'000'000});
-  Appender appender(store);
+  RowAppender appender(store);
   std::mutex turn;
   parallel_for(kBlocks, 4, [&](std::size_t /*index*/) {
     std::unique_lock lock(turn);
@@ -140,7 +141,7 @@ class Preparing : public testing::Test {
     const FileSource valid({scratch_.write("valid.csv", valid_text)}, {});
     const std::optional<Scaler> scaler = scales ? std::nullopt : std::optional(Scaler::none(0));
     return prepare({train, valid_text.empty() ? nullptr : &valid, infer_schema(train, options.columns), scaler},
-                   options, Passes(2, {}, Hosts(), options.memory_limit));
+                   options, PassContext(2, {}, Hosts(), options.memory_limit));
   }
 
   static Rows all(const RowStore& store) {

@@ -34,7 +34,7 @@ class Scratch {
   }
 
  private:
-  Staged staged_;
+  StagedPath staged_;
 };
 
 inline std::string contents(const fs::path& path) {

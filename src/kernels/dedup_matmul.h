@@ -12,18 +12,18 @@ namespace shoal::kernels {
 
 /// Says that a matrix starts with `count` vectors of `dim` in each row, and that those of a column with the same slot
 /// are equal.
-struct Embedded {
+struct EmbeddingSlots {
   const std::uint32_t* slots = nullptr;  ///< [rows, count]
   std::size_t count = 0;
   std::size_t dim = 0;
 };
 
-class Repeats {
+class DedupMatmul {
  public:
   static constexpr std::size_t kColumnGrain = 16;
 
   /// Takes `a` apart. Returns the share of a plain product's work that is left.
-  double find(ConstMatrix a, const Embedded& embedded);
+  double find(ConstMatrix a, const EmbeddingSlots& embedded);
   /// out = a * transposed(b). The columns of `out` are a multiple of `kColumnGrain`.
   void multiply_transposed(ConstMatrix b, Matrix out);
 

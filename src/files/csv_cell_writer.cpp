@@ -1,4 +1,4 @@
-#include "files/csv_cells.h"
+#include "files/csv_cell_writer.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-void CsvCells::append(std::string& line, std::string_view cell) {
+void CsvCellWriter::append(std::string& line, std::string_view cell) {
   const std::string_view bare = trim(cell);
   const bool is_formula = !verbatim_ && bare.find_first_of("=+-@") == 0 && !parse_number(bare);
   const bool is_quoted = cell.find_first_of(",\"\r\n;\t") != std::string_view::npos;
@@ -18,7 +18,7 @@ void CsvCells::append(std::string& line, std::string_view cell) {
   if (is_quoted) line += '"';
 }
 
-void CsvCells::report(const Context& context) const {
+void CsvCellWriter::report(const Context& context) const {
   if (changed_ == 0) return;
   warn(context, fmt::format("{} got an apostrophe in front, so that a spreadsheet does not run formulas. Pass "
                             "--verbatim to keep all as they are.",

@@ -10,9 +10,9 @@ namespace shoal {
 
 /// Writes users' text as CSV cells. Unless it is `verbatim`, a cell that a spreadsheet would run as a formula gets an
 /// apostrophe in front.
-class CsvCells {
+class CsvCellWriter {
  public:
-  explicit CsvCells(bool verbatim) : verbatim_(verbatim) {}
+  explicit CsvCellWriter(bool verbatim) : verbatim_(verbatim) {}
 
   void append(std::string& line, std::string_view cell);
   /// Warns if a cell was changed.

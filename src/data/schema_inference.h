@@ -12,7 +12,7 @@ namespace shoal {
 
 /// Gives each column of `source` the role that `options` name, or else the one that its name and first rows
 /// suggest. There may be no label.
-Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses = Guesses::kFull,
+Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLevel guesses = GuessLevel::kFull,
                     int revision = kRevision);
 
 /// The sample that it does so from. Where the first dates of a column do not tell the day from the month, it also has
@@ -20,7 +20,7 @@ Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses 
 Sample sample_for(const Source& source, const ColumnOptions& options, int revision = kRevision);
 
 /// The same for that sample.
-Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision = kRevision);
+Schema infer_schema(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision = kRevision);
 
 /// Throws unless there is a label, and something to predict it from.
 void check_trainable(const Schema& schema, std::string_view origin);

@@ -1,4 +1,4 @@
-#include "data/marked_numbers.h"
+#include "data/localized_numbers.h"
 
 #include <algorithm>
 #include <array>
@@ -30,7 +30,7 @@ bool holds_numbers(const std::vector<std::string>& cells) {
   for (const std::string& cell : cells) {
     if (missing.contains(cell)) continue;
     ++present;
-    numbers += parse_number(cell) || unmarked(cell, '.') || unmarked(cell, ',') ? 1 : 0;
+    numbers += parse_number(cell) || to_plain_number(cell, '.') || to_plain_number(cell, ',') ? 1 : 0;
   }
   return numbers * 10 >= present * 9;
 }
@@ -42,7 +42,7 @@ bool has_marks(const std::vector<std::string>& cells) {
 
 }  // namespace
 
-std::optional<std::string> unmarked(std::string_view trimmed, char decimal) {
+std::optional<std::string> to_plain_number(std::string_view trimmed, char decimal) {
   const std::size_t sign = trimmed.starts_with('-') || trimmed.starts_with('+') ? 1 : 0;
   const std::size_t first = count_digits(trimmed.substr(sign));
   std::string plain(trimmed.substr(0, sign + first));
@@ -62,11 +62,11 @@ std::optional<std::string> unmarked(std::string_view trimmed, char decimal) {
   return parse_number(plain) ? std::optional(plain) : std::nullopt;
 }
 
-std::optional<double> parse_marked(std::string_view trimmed, char decimal) {
-  if (decimal == ',') return parse_number(unmarked(trimmed, ',').value_or(std::string(trimmed)));
+std::optional<double> parse_localized(std::string_view trimmed, char decimal) {
+  if (decimal == ',') return parse_number(to_plain_number(trimmed, ',').value_or(std::string(trimmed)));
   if (const std::optional<double> plain = parse_number(trimmed)) return plain;
-  const std::optional<std::string> with_point = unmarked(trimmed, '.');
-  const std::optional<std::string> with_comma = decimal == 0 ? unmarked(trimmed, ',') : std::nullopt;
+  const std::optional<std::string> with_point = to_plain_number(trimmed, '.');
+  const std::optional<std::string> with_comma = decimal == 0 ? to_plain_number(trimmed, ',') : std::nullopt;
   return with_point && (!with_comma || with_comma == with_point) ? parse_number(*with_point) : std::nullopt;
 }
 
@@ -79,8 +79,8 @@ char find_decimal_mark(const Sample& sample, const Schema* schema) {
     const std::vector<std::string>& cells = sample.cells[column];
     if (!has_marks(cells) || lists.find(sample.names[column]) || !holds_numbers(cells)) continue;
     for (const std::string& cell : cells) {
-      const bool with_point = unmarked(cell, '.').has_value();
-      const bool with_comma = unmarked(cell, ',').has_value();
+      const bool with_point = to_plain_number(cell, '.').has_value();
+      const bool with_comma = to_plain_number(cell, ',').has_value();
       shows_point |= with_point && !with_comma;
       shows_comma |= with_comma && !with_point && cell.find(',') != std::string::npos;
     }
@@ -88,9 +88,9 @@ char find_decimal_mark(const Sample& sample, const Schema* schema) {
   return shows_point == shows_comma ? '\0' : shows_point ? '.' : ',';
 }
 
-std::optional<std::size_t> find_unclear_points(const Sample& sample) {
+std::optional<std::size_t> find_ambiguous_points(const Sample& sample) {
   const auto is_unclear = [](const std::string& cell) {
-    return cell.find('.') != std::string::npos && parse_number(cell) && unmarked(cell, ',');
+    return cell.find('.') != std::string::npos && parse_number(cell) && to_plain_number(cell, ',');
   };
   for (std::size_t column = 0; column < sample.cells.size(); ++column) {
     const std::vector<std::string>& cells = sample.cells[column];
@@ -99,15 +99,15 @@ std::optional<std::size_t> find_unclear_points(const Sample& sample) {
   return std::nullopt;
 }
 
-void remove_marks(Sample& sample, char decimal) {
+void normalize_numbers(Sample& sample, char decimal) {
   for (std::size_t column = 0; column < sample.cells.size(); ++column) {
     std::vector<std::string>& cells = sample.cells[column];
     if (!has_marks(cells) || !holds_numbers(cells)) continue;
     for (std::string& cell : cells) {
-      if (!parse_marked(cell, decimal)) continue;
-      std::string plain = unmarked(cell, decimal == ',' ? ',' : '.').value_or(cell);
+      if (!parse_localized(cell, decimal)) continue;
+      std::string plain = to_plain_number(cell, decimal == ',' ? ',' : '.').value_or(cell);
       if (plain == cell) continue;
-      sample.marked.try_emplace(column, cells);
+      sample.originals.try_emplace(column, cells);
       cell = std::move(plain);
     }
   }

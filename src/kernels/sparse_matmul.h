@@ -10,14 +10,14 @@
 namespace shoal::kernels {
 
 /// Where a matrix may be other than zero: a word of bits for each row and each block of 64 columns.
-class Nonzeros {
+class NonzeroMask {
  public:
   static constexpr std::size_t kBlock = 64;
 
   /// Only a value without any bit counts as zero.
   void find(ConstMatrix matrix);
   /// Becomes that of the transposed matrix.
-  void transpose(const Nonzeros& other);
+  void transpose(const NonzeroMask& other);
 
   std::size_t rows() const { return rows_; }
   std::size_t columns() const { return columns_; }
@@ -35,7 +35,7 @@ class Nonzeros {
 };
 
 /// A matrix, or one that is read as transposed.
-struct Factor {
+struct Operand {
   ConstMatrix matrix;
   bool is_transposed = false;
   /// Each float is two bf16, which are neighbours in the dimension that the product sums over. It must hold for both
@@ -43,9 +43,9 @@ struct Factor {
   bool is_paired = false;
 };
 
-constexpr std::size_t kLeastSkippingColumns = 16;
+constexpr std::size_t kLeastSparseColumns = 16;
 
-/// out = a * b, or out += a * b. `nonzeros` is that of `a` as it is read. `out` has `kLeastSkippingColumns` or more.
-void multiply_skipping(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out);
+/// out = a * b, or out += a * b. `nonzeros` is that of `a` as it is read. `out` has `kLeastSparseColumns` or more.
+void multiply_sparse(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out);
 
 }  // namespace shoal::kernels

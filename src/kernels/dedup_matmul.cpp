@@ -1,4 +1,4 @@
-#include "kernels/repeats.h"
+#include "kernels/dedup_matmul.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "base/range.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/repeats.cpp"
+#define HWY_TARGET_INCLUDE "kernels/dedup_matmul.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
 
 #include "kernels/vectors-inl.h"
@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-using Strip = hn::CappedTag<float, Repeats::kColumnGrain>;
+using Strip = hn::CappedTag<float, DedupMatmul::kColumnGrain>;
 
 /// Sum `kAt` is for row `kAt / kVectors`, and that part of the strip which the remainder gives. It gets the product of
 /// the row's `count` values with the strip's `weights`, and goes to `out`.
@@ -37,7 +37,7 @@ HWY_INLINE void multiply_some(const float* rows, std::size_t stride, std::size_t
 /// The same for several rows from `first` on, which thus do not wait for each other. Each adds up its vectors' products
 /// and those of its other columns.
 template <std::size_t kVectors, std::size_t... kAt, typename... Sums>
-HWY_INLINE void add_up_some(const Repeats::Work& work, std::size_t first, Matrix out,
+HWY_INLINE void add_up_some(const DedupMatmul::Work& work, std::size_t first, Matrix out,
                             std::index_sequence<kAt...> /*sums*/, Sums... sums) {
   const Strip tag;
   const std::size_t lanes = hn::Lanes(tag);
@@ -55,11 +55,11 @@ HWY_INLINE void add_up_some(const Repeats::Work& work, std::size_t first, Matrix
 }
 
 template <std::size_t kVectors, std::size_t... kAt>
-HWY_INLINE void multiply_all(Repeats::Work& work, std::index_sequence<kAt...> sums) {
+HWY_INLINE void multiply_all(DedupMatmul::Work& work, std::index_sequence<kAt...> sums) {
   const std::size_t width = kVectors * hn::Lanes(Strip());
   for (std::size_t f = 0; f + 1 < work.starts.size(); ++f) {
     const float* weights = work.weights.data() + f * work.dim * width;
-    for (std::size_t at = work.starts[f], end = work.starts[f + 1]; at < end; at += Repeats::kAtOnce) {
+    for (std::size_t at = work.starts[f], end = work.starts[f + 1]; at < end; at += DedupMatmul::kAtOnce) {
       multiply_some<kVectors>(&work.vectors[at * work.dim], work.dim, work.dim, weights, &work.products[at * width],
                               width, sums, (static_cast<void>(kAt), hn::Zero(Strip()))...);
     }
@@ -68,7 +68,7 @@ HWY_INLINE void multiply_all(Repeats::Work& work, std::index_sequence<kAt...> su
 
 /// Goes on from row `first`, and returns the first that it leaves.
 template <std::size_t kVectors, std::size_t... kAt>
-HWY_INLINE std::size_t add_up_all(const Repeats::Work& work, std::size_t first, Matrix out,
+HWY_INLINE std::size_t add_up_all(const DedupMatmul::Work& work, std::size_t first, Matrix out,
                                   std::index_sequence<kAt...> sums) {
   constexpr std::size_t kRows = sizeof...(kAt) / kVectors;
   for (; first + kRows <= out.rows; first += kRows) {
@@ -79,17 +79,17 @@ HWY_INLINE std::size_t add_up_all(const Repeats::Work& work, std::size_t first, 
 }
 
 template <std::size_t kVectors>
-HWY_NOINLINE void multiply_strip(Repeats::Work& work, ConstMatrix b, Matrix out) {
+HWY_NOINLINE void multiply_strip(DedupMatmul::Work& work, ConstMatrix b, Matrix out) {
   constexpr std::size_t kRows = 4;
   work.weights.resize(b.columns * out.columns);
   work.products.resize(work.starts.back() * out.columns);
   copy_transposed(b, work.weights.data(), out.columns);
-  multiply_all<kVectors>(work, std::make_index_sequence<Repeats::kAtOnce * kVectors>());
+  multiply_all<kVectors>(work, std::make_index_sequence<DedupMatmul::kAtOnce * kVectors>());
   const std::size_t done = add_up_all<kVectors>(work, 0, out, std::make_index_sequence<kRows * kVectors>());
   add_up_all<kVectors>(work, done, out, std::make_index_sequence<kVectors>());
 }
 
-void multiply_repeated_simd(Repeats::Work& work, ConstMatrix b, Matrix out) {
+void multiply_dedup_simd(DedupMatmul::Work& work, ConstMatrix b, Matrix out) {
   const std::size_t lanes = hn::Lanes(Strip());
   for (std::size_t first = 0; first < out.columns; first += 2 * lanes) {
     const std::size_t width = std::min(2 * lanes, out.columns - first);
@@ -104,9 +104,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::kernels {
 
-HWY_EXPORT(multiply_repeated_simd);
+HWY_EXPORT(multiply_dedup_simd);
 
-double Repeats::find(ConstMatrix a, const Embedded& embedded) {
+double DedupMatmul::find(ConstMatrix a, const EmbeddingSlots& embedded) {
   const auto [slots, fields, dim] = embedded;
   std::uint32_t most = 0;
   for (std::size_t i = 0; i < a.rows * fields; ++i) most = std::max(most, slots[i]);
@@ -144,8 +144,8 @@ double Repeats::find(ConstMatrix a, const Embedded& embedded) {
          static_cast<double>(a.rows * a.columns);
 }
 
-void Repeats::multiply_transposed(ConstMatrix b, Matrix out) {
-  HWY_DYNAMIC_DISPATCH(multiply_repeated_simd)(work_, b, out);
+void DedupMatmul::multiply_transposed(ConstMatrix b, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(multiply_dedup_simd)(work_, b, out);
 }
 
 }  // namespace shoal::kernels

@@ -1,4 +1,4 @@
-#include "kernels/skipping.h"
+#include "kernels/sparse_matmul.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "base/range.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/skipping.cpp"
+#define HWY_TARGET_INCLUDE "kernels/sparse_matmul.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
 
 #include "kernels/vectors-inl.h"
@@ -20,8 +20,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-using Wide = hn::CappedTag<float, kLeastSkippingColumns>;
-constexpr std::size_t kBlock = Nonzeros::kBlock;
+using Wide = hn::CappedTag<float, kLeastSparseColumns>;
+constexpr std::size_t kBlock = NonzeroMask::kBlock;
 constexpr std::size_t kMostVectors = hn::MaxLanes(Wide()) == 16 ? 7 : 13;
 
 std::size_t find_nonzeros_simd(ConstMatrix matrix, std::uint64_t* words) {
@@ -122,7 +122,7 @@ HWY_NOINLINE void run_part(Part part, std::size_t vectors) {
 }
 
 /// Copies those `rows` and `columns` of `b` as it is read.
-HWY_INLINE void fill_panel(Factor b, Range rows, Range columns, std::size_t vectors, float* panel) {
+HWY_INLINE void fill_panel(Operand b, Range rows, Range columns, std::size_t vectors, float* panel) {
   const Wide tag;
   const std::size_t lanes = hn::Lanes(tag);
   const auto column = [&](std::size_t at) { return std::min(columns.begin + at * lanes, columns.end - lanes); };
@@ -139,7 +139,7 @@ HWY_INLINE void fill_panel(Factor b, Range rows, Range columns, std::size_t vect
   }
 }
 
-void multiply_skipping_simd(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
+void multiply_sparse_simd(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out) {
   const std::size_t lanes = hn::Lanes(Wide());
   const std::size_t vectors = divide_up(out.columns, lanes);
   const std::size_t panels = divide_up(vectors, kMostVectors);
@@ -166,7 +166,7 @@ namespace shoal::kernels {
 namespace {
 
 /// Swaps the off-diagonal halves of the square, then those of its quarters, and so on.
-void transpose_bits(std::array<std::uint64_t, Nonzeros::kBlock>& words) {
+void transpose_bits(std::array<std::uint64_t, NonzeroMask::kBlock>& words) {
   std::uint64_t lower = UINT32_MAX;
 #pragma GCC unroll 6
   for (std::size_t half = 32; half > 0; half /= 2, lower ^= lower << half) {
@@ -183,20 +183,20 @@ void transpose_bits(std::array<std::uint64_t, Nonzeros::kBlock>& words) {
 }  // namespace
 
 HWY_EXPORT(find_nonzeros_simd);
-HWY_EXPORT(multiply_skipping_simd);
+HWY_EXPORT(multiply_sparse_simd);
 
-void Nonzeros::reshape(std::size_t rows, std::size_t columns) {
+void NonzeroMask::reshape(std::size_t rows, std::size_t columns) {
   rows_ = rows;
   columns_ = columns;
   words_.resize(divide_up(columns, kBlock) * rows);
 }
 
-void Nonzeros::find(ConstMatrix matrix) {
+void NonzeroMask::find(ConstMatrix matrix) {
   reshape(matrix.rows, matrix.columns);
   count_ = HWY_DYNAMIC_DISPATCH(find_nonzeros_simd)(matrix, words_.data());
 }
 
-void Nonzeros::transpose(const Nonzeros& other) {
+void NonzeroMask::transpose(const NonzeroMask& other) {
   reshape(other.columns_, other.rows_);
   count_ = other.count_;
   for (std::size_t row = 0; row < rows_; row += kBlock) {
@@ -209,8 +209,8 @@ void Nonzeros::transpose(const Nonzeros& other) {
   }
 }
 
-void multiply_skipping(Factor a, const Nonzeros& nonzeros, Factor b, bool adds, Matrix out) {
-  HWY_DYNAMIC_DISPATCH(multiply_skipping_simd)(a, nonzeros, b, adds, out);
+void multiply_sparse(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(multiply_sparse_simd)(a, nonzeros, b, adds, out);
 }
 
 }  // namespace shoal::kernels

@@ -9,7 +9,7 @@ namespace shoal {
 
 /// Numbers the distinct keys of a list from 0, in the order in which they first come. Keys must be well-mixed hashes.
 /// It is faster than a `KeyIndex`, but takes all keys at once.
-class Distinct {
+class UniqueKeys {
  public:
   static constexpr std::uint32_t kAbsent = ~0U;
 

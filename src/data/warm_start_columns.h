@@ -13,14 +13,14 @@ namespace shoal {
 ///
 /// Infer a schema from this source, whose sample also has the model's columns that the data lacks, and pass that to
 /// `schema_for`. It borrows the data.
-class ContinuedColumns final : public Source {
+class WarmStartColumns final : public Source {
  public:
   /// `model` names the earlier model in messages.
-  ContinuedColumns(Schema earlier, std::string model, const Source& data);
+  WarmStartColumns(Schema earlier, std::string model, const Source& data);
 
   std::string name() const override { return data_.name(); }
   std::uint64_t extent() const override { return data_.extent(); }
-  Sample sample(const std::vector<std::string>& /*expected_names*/) const override { return sample_; }
+  Sample sample(int /*revision*/, const std::vector<std::string>& /*expected_names*/) const override { return sample_; }
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override {
     return data_.read(plan, consumers, context);
   }

@@ -12,10 +12,10 @@
 namespace shoal {
 
 /// The number without such marks, if it is one when `decimal` is the decimal mark.
-std::optional<std::string> unmarked(std::string_view trimmed, char decimal);
+std::optional<std::string> to_plain_number(std::string_view trimmed, char decimal);
 
 /// `decimal` is 0 if it is not known. Then a number that could be read in two ways is not read.
-std::optional<double> parse_marked(std::string_view trimmed, char decimal);
+std::optional<double> parse_localized(std::string_view trimmed, char decimal);
 
 /// The decimal mark that the columns of numbers show, or 0 if they show none or both. If the `schema` is known, its
 /// lists of ids have no say.
@@ -23,9 +23,10 @@ char find_decimal_mark(const Sample& sample, const Schema* schema = nullptr);
 
 /// For a sample that shows no decimal mark: the first column of numbers with one such as "1.234", whose point may also
 /// mark thousands.
-std::optional<std::size_t> find_unclear_points(const Sample& sample);
+std::optional<std::size_t> find_ambiguous_points(const Sample& sample);
 
-/// Rewrites the cells in the columns of numbers as a clean file would have them. `Sample::marked` keeps the old ones.
-void remove_marks(Sample& sample, char decimal);
+/// Rewrites the cells in the columns of numbers as a clean file would have them. `Sample::originals` keeps the old
+/// ones.
+void normalize_numbers(Sample& sample, char decimal);
 
 }  // namespace shoal

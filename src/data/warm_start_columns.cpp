@@ -1,4 +1,4 @@
-#include "data/continued_columns.h"
+#include "data/warm_start_columns.h"
 
 #include <fmt/format.h>
 
@@ -17,7 +17,7 @@ namespace {
 /// A vector may be one column in one schema or sample, and a column for each element in another.
 std::optional<std::size_t> find_counterpart(const NameIndex& names, const std::string& name) {
   if (const std::optional<std::size_t> same = names.find(name)) return same;
-  return names.find(Element::of(name) ? feature_of(name) : Element{name}.column());
+  return names.find(VectorElement::of(name) ? feature_of(name) : VectorElement{name}.column());
 }
 
 /// The names of the dense columns and of the fields, which are what steps take.
@@ -36,7 +36,7 @@ bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
 
 /// The number of elements that a vector has among `names`.
 std::size_t length_of(const std::string& vector, const NameIndex& names) {
-  Element element{vector};
+  VectorElement element{vector};
   while (names.find(element.column())) ++element.index;
   return element.index;
 }
@@ -102,7 +102,7 @@ class SchemaMerger {
   /// Handles an element past the end of a vector that has become shorter. Throws if the model still needs it.
   void drop_element(Column element, const NameIndex& earlier_names, const NameIndex& inferred_names) {
     const std::string vector = feature_of(element.name);
-    const std::optional<std::size_t> first = inferred_names.find(Element{vector}.column());
+    const std::optional<std::size_t> first = inferred_names.find(VectorElement{vector}.column());
     const bool is_dropped =
         first && inferred_.columns[*first].has_given_role && !is_feature(inferred_.columns[*first].role);
     if (is_feature(element.role) && !is_dropped) {
@@ -241,11 +241,11 @@ class SchemaMerger {
 
 }  // namespace
 
-ContinuedColumns::ContinuedColumns(Schema earlier, std::string model, const Source& data)
+WarmStartColumns::WarmStartColumns(Schema earlier, std::string model, const Source& data)
     : earlier_(std::move(earlier)),
       model_(std::move(model)),
       data_(data),
-      sample_(data.sample_as_of(earlier_.revision, earlier_.names())) {
+      sample_(data.sample(earlier_.revision, earlier_.names())) {
   skips_bad_rows = data.skips_bad_rows;
   can_be_read_twice = data.can_be_read_twice;
   const NameIndex names(sample_.names);
@@ -258,7 +258,7 @@ ContinuedColumns::ContinuedColumns(Schema earlier, std::string model, const Sour
 }
 
 /// Gives the sample's columns the names of those that they are read as.
-void ContinuedColumns::name_by_position() {
+void WarmStartColumns::name_by_position() {
   const std::size_t count = sample_.names.size() - sample_.partitions;
   std::vector<std::string> header;
   for (const Column& column : earlier_.columns) {
@@ -272,7 +272,7 @@ void ContinuedColumns::name_by_position() {
   sample_.named = false;
 }
 
-void ContinuedColumns::add_lacking_columns() {
+void WarmStartColumns::add_lacking_columns() {
   const NameIndex names(sample_.names);
   for (const Column& column : earlier_.columns) {
     if (column.origin == Column::Origin::kStep || find_counterpart(names, column.name)) continue;
@@ -286,7 +286,7 @@ void ContinuedColumns::add_lacking_columns() {
 }
 
 /// The dates of one day may fit several formats, so inference is told which one the model has.
-void ContinuedColumns::note_time_formats() {
+void WarmStartColumns::note_time_formats() {
   const NameIndex names(sample_.names);
   for (const Column& column : earlier_.columns) {
     const std::optional<std::size_t> place = names.find(column.name);
@@ -296,13 +296,13 @@ void ContinuedColumns::note_time_formats() {
   }
 }
 
-ColumnOptions ContinuedColumns::with_defaults(ColumnOptions options) const {
+ColumnOptions WarmStartColumns::with_defaults(ColumnOptions options) const {
   if (options.label.empty()) options.label = earlier_.names(Role::kLabel).at(0);
   if (options.na == ColumnOptions().na) options.na = earlier_.na;
   return options;
 }
 
-Schema ContinuedColumns::schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features) const {
+Schema WarmStartColumns::schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features) const {
   Schema schema = SchemaMerger(earlier_, model_, inferred, options, lists_features).run();
   const NameIndex names(schema.names());
   std::vector<std::string> needed = lacking_;

@@ -1,4 +1,4 @@
-#include "prepare/shares.h"
+#include "prepare/host_rows.h"
 
 #include <fmt/format.h>
 
@@ -12,7 +12,7 @@ std::uint64_t fingerprint(const Source& source, const Schema& schema) {
   Writer facts;
   facts.put(source.extent());
   for (const Column& column : schema.columns) facts.put_array(column.name).put(column.role);
-  for (const std::vector<std::string>& cells : source.sample(schema.names()).cells) {
+  for (const std::vector<std::string>& cells : source.sample(kRevision, schema.names()).cells) {
     for (const std::string& cell : cells) facts.put_array(cell);
   }
   return hash_bytes(facts.bytes());
@@ -33,9 +33,9 @@ struct Part {
   std::uint64_t skipped = 0;
 };
 
-class Storer final : public BlockConsumer {
+class StoringConsumer final : public BlockConsumer {
  public:
-  Storer(Appender& rows, RowStore* tags) : rows_(rows), tags_(tags) {}
+  StoringConsumer(RowAppender& rows, RowStore* tags) : rows_(rows), tags_(tags) {}
 
   void deliver(const Rows& block) override {
     first_ = rows_.reserve(block.size());
@@ -44,24 +44,26 @@ class Storer final : public BlockConsumer {
   void follow_up(const Rows& block) override { rows_.write(first_, block); }
 
  private:
-  Appender& rows_;
+  RowAppender& rows_;
   RowStore* tags_;
   std::size_t first_ = 0;
 };
 
-Part read_part(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+Part read_part(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags) {
   RowShape shape = plan.shape();
   const RowShape tags{.tagged = std::exchange(shape.tagged, false)};
-  Part part{RowStore(shape, passes.room), RowStore(tags, passes.room)};
+  Part part{RowStore(shape, passes.limits), RowStore(tags, passes.limits)};
   plan.skipped = &part.skipped;
-  Appender appender(part.rows);
-  const auto storer = [&] { return std::make_unique<Storer>(appender, wants_tags || plan.tag ? &part.tags : nullptr); };
+  RowAppender appender(part.rows);
+  const auto storer = [&] {
+    return std::make_unique<StoringConsumer>(appender, wants_tags || plan.tag ? &part.tags : nullptr);
+  };
   source.read(plan, storer, passes.context);
   return part;
 }
 
 /// Unset if any host met a fault.
-std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags) {
   plan.seeks = true;
   std::optional<Part> part;
   try {
@@ -75,7 +77,7 @@ std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const Passe
 
 }  // namespace
 
-Stretch::Stretch(RowStore own_rows, const Hosts& hosts) : rows(std::move(own_rows)) {
+HostRows::HostRows(RowStore own_rows, const Hosts& hosts) : rows(std::move(own_rows)) {
   const std::vector<std::size_t> sizes = hosts.join(std::vector{rows.size()});
   for (std::size_t host = 0; host < sizes.size(); ++host) {
     if (host == hosts.self()) first = total;
@@ -83,7 +85,7 @@ Stretch::Stretch(RowStore own_rows, const Hosts& hosts) : rows(std::move(own_row
   }
 }
 
-ReadRows read_stretch(const Source& source, ReadPlan plan, const Passes& passes, bool wants_tags) {
+ReadResult read_host_rows(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags) {
   const Hosts& hosts = passes.hosts;
   plan.part = hosts.self();
   plan.parts = hosts.count();
@@ -92,33 +94,34 @@ ReadRows read_stretch(const Source& source, ReadPlan plan, const Passes& passes,
   // Rows that are skipped are named by their lines.
   if (plan.parts > 1 && !source.skips_bad_rows) part = try_seeking(source, plan, passes, wants_tags);
   if (!part) part = read_part(source, plan, passes, wants_tags);
-  ReadRows read{Stretch(std::move(part->rows), hosts), std::move(part->tags), hosts.sum(std::vector{part->skipped})[0]};
-  if (read.stretch.total == 0) throw_empty(source);
+  ReadResult read{HostRows(std::move(part->rows), hosts), std::move(part->tags),
+                  hosts.sum(std::vector{part->skipped})[0]};
+  if (read.host_rows.total == 0) throw_empty(source);
   return read;
 }
 
-RowStore deal(Stretch stretch, const Passes& passes, std::uint64_t grain) {
+RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uint64_t grain) {
   const Hosts& hosts = passes.hosts;
-  if (hosts.count() == 1) return std::move(stretch.rows);
-  const RowShare share(hosts, hosts.self(), grain);
-  RowStore own(stretch.rows.shape(), passes.room);
-  own.resize(share.count_before(stretch.total));
-  const std::size_t step = stretch.rows.piece_rows();
-  const std::vector<std::size_t> sizes = hosts.join(std::vector{stretch.rows.size()});
+  if (hosts.count() == 1) return std::move(host_rows.rows);
+  const RowShard share(hosts, hosts.self(), grain);
+  RowStore own(host_rows.rows.shape(), passes.limits);
+  own.resize(share.count_before(host_rows.total));
+  const std::size_t step = host_rows.rows.piece_rows();
+  const std::vector<std::size_t> sizes = hosts.join(std::vector{host_rows.rows.size()});
   Rows piece;
   for (std::size_t at = 0; at < *std::max_element(sizes.begin(), sizes.end()); at += step) {
     throw_if_cancelled(passes.context);
-    const Range range{std::min(at, stretch.rows.size()), std::min(at + step, stretch.rows.size())};
-    stretch.rows.read(range, piece);
-    stretch.rows.discard_before(range.end);
+    const Range range{std::min(at, host_rows.rows.size()), std::min(at + step, host_rows.rows.size())};
+    host_rows.rows.read(range, piece);
+    host_rows.rows.discard_before(range.end);
     std::vector<Rows> picks(hosts.count());
     for (Rows& pick : picks) pick.reshape(piece, 0);
     for (std::size_t i = 0; i < piece.size(); ++i)
-      picks[hosts.host_of((stretch.first + at + i) / grain % hosts.workers())].append(piece, i);
+      picks[hosts.host_of((host_rows.first + at + i) / grain % hosts.workers())].append(piece, i);
     std::vector<std::string> messages;
     for (const Rows& pick : picks) {
       Writer message;
-      pick.write(message.put(stretch.first + range.begin));
+      pick.write(message.put(host_rows.first + range.begin));
       messages.push_back(message.take());
     }
     for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
@@ -133,24 +136,25 @@ RowStore deal(Stretch stretch, const Passes& passes, std::uint64_t grain) {
   return own;
 }
 
-std::vector<KeyIndex> distinct_keys(const RowStore& rows, const std::vector<Field>& fields, const RowShare& share,
-                                    const Passes& passes) {
-  struct Sighting {
+std::vector<KeyIndex> distinct_keys(const RowStore& rows, const std::vector<Field>& fields, const RowShard& share,
+                                    const PassContext& passes) {
+  struct FirstOccurrence {
     std::uint64_t row;
     std::uint64_t key;
   };
   const bool is_alone = passes.hosts.count() == 1;
   std::vector<KeyIndex> keys(fields.size());
-  std::vector<std::vector<Sighting>> firsts(fields.size());
+  std::vector<std::vector<FirstOccurrence>> firsts(fields.size());
   scan_fields(rows, fields, passes, [&](std::size_t field, std::size_t place, std::uint64_t key) {
     if (keys[field].insert(key) == firsts[field].size() && !is_alone)
       firsts[field].push_back({share.row_at(place), key});
   });
   for (std::size_t field = 0; !is_alone && field < fields.size(); ++field) {
-    std::vector<Sighting> all = passes.hosts.join(std::exchange(firsts[field], {}));
-    std::stable_sort(all.begin(), all.end(), [](const Sighting& a, const Sighting& b) { return a.row < b.row; });
+    std::vector<FirstOccurrence> all = passes.hosts.join(std::exchange(firsts[field], {}));
+    std::stable_sort(all.begin(), all.end(),
+                     [](const FirstOccurrence& a, const FirstOccurrence& b) { return a.row < b.row; });
     keys[field].reset(all.size());
-    for (const Sighting& first : all) keys[field].insert(first.key);
+    for (const FirstOccurrence& first : all) keys[field].insert(first.key);
   }
   return keys;
 }

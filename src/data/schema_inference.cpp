@@ -1,10 +1,11 @@
-#include "data/roles.h"
+#include "data/schema_inference.h"
 
 #include <algorithm>
 #include <array>
 #include <map>
 
 #include "base/checks.h"
+#include "base/utf8.h"
 #include "data/later_dates.h"
 #include "data/names.h"
 #include "data/step_kinds.h"
@@ -34,7 +35,7 @@ std::size_t to_slots(const std::string& argument) {
 }
 
 std::string to_time_format(std::string argument) {
-  require(is_time_format(argument) && to_utf8(argument) == argument, "the format for --time",
+  require(is_time_format(argument) && is_utf8(argument), "the format for --time",
           "that of a date, such as %d/%m/%Y, with the fields %Y, %y, %m, %b, %d, %a, %H, %I, %M, %S, %p, %z and %Z",
           in_quotes(argument));
   std::ranges::replace(argument, ',', ' ');
@@ -52,9 +53,9 @@ std::string how_to_name_format(const std::string& column, const Names& formats) 
   return fmt::format("Give their format with --time as {}.", fmt::join(entries, " or "));
 }
 
-class Inference {
+class SchemaInference {
  public:
-  Inference(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision)
+  SchemaInference(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision)
       : sample_(sample), options_(options), guesses_(guesses), revision_(revision), missing_(options.na) {}
 
   Schema run() {
@@ -117,7 +118,7 @@ class Inference {
             "{}: with the elements of {}, there are over {}. Name it with --multi if those are ids, or with --ignore.",
             sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
       }
-      for (Element element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
+      for (VectorElement element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
         schema_.columns.push_back({.name = size ? element.column() : sample_.names[i],
                                    .origin = is_partition ? Column::Origin::kFolder : Column::Origin::kFile});
         stored_.push_back(size ? kNone : i);
@@ -136,7 +137,7 @@ class Inference {
   std::vector<std::size_t> find(const std::string& name) const {
     if (const std::size_t column = position_of(name, *index_, names_); column != kNone) return {column};
     std::vector<std::size_t> columns;
-    for (Element element{name}; index_->find(element.column()); ++element.index)
+    for (VectorElement element{name}; index_->find(element.column()); ++element.index)
       columns.push_back(*index_->find(element.column()));
     const auto elements = std::ssize(columns);
     for (auto field = dotted_.lower_bound(name + "."); field != dotted_.end() && field->first.starts_with(name + ".");
@@ -223,10 +224,10 @@ class Inference {
   }
 
   /// Row numbers from pandas or R, what a separator at the end of each line leaves, and folders that tell nothing.
-  bool is_idle(const Column& column, std::size_t stored) const {
+  bool is_unused(const Column& column, std::size_t stored) const {
     const Names& cells = sample_.cells[stored];
     if (stored == 0 && sample_.named && (column.name.empty() || column.name == "Unnamed: 0")) return true;
-    if (guesses_ == Guesses::kPlain) return column.origin == Column::Origin::kFolder;
+    if (guesses_ == GuessLevel::kPlain) return column.origin == Column::Origin::kFolder;
     const bool is_blank = std::all_of(cells.begin(), cells.end(), std::mem_fn(&std::string::empty));
     return column.name == "__index_level_0__" || (is_blank && column.name == fmt::format("col{}", stored + 1));
   }
@@ -236,7 +237,7 @@ class Inference {
     if (stored_[i] == kNone) return wanted != wanted_.end() ? wanted->second : Role::kDense;
     const Role role = guess_role(sample_of(stored_[i]), guesses_);
     if (wanted != wanted_.end()) return role == Role::kMulti && wanted->second == Role::kSparse ? role : wanted->second;
-    if (role == Role::kLabel || is_idle(schema_.columns[i], stored_[i])) return Role::kIgnored;
+    if (role == Role::kLabel || is_unused(schema_.columns[i], stored_[i])) return Role::kIgnored;
     const bool has_weight = !options_.weight.empty() || (role == Role::kWeight && schema_.count(Role::kWeight) > 0);
     return role == Role::kWeight && has_weight ? Role::kDense : role;
   }
@@ -248,7 +249,7 @@ class Inference {
     const ColumnSample sample = stored_[i] != kNone ? sample_of(stored_[i]) : ColumnSample{column.name, none, missing_};
     if (column.role == Role::kSparse && (sample.is_list || sample.known_role == Role::kMulti))
       column.role = Role::kMulti;
-    if (column.role == Role::kMulti) size_up_lists(sample, column);
+    if (column.role == Role::kMulti) infer_list_layout(sample, column);
     if (column.role == Role::kMulti && slots_[i] > 0) column.slots = slots_[i];
     if (column.role == Role::kLabel)
       schema_.classes = options_.classes.empty() ? guess_classes(sample) : given_classes();
@@ -256,7 +257,7 @@ class Inference {
       column.spelling = guess_spelling(sample.cells, missing_);
     if (revision_ > kFirstRevision && column.role == Role::kMulti)
       column.spelling =
-          guess_spelling(sample.marked != nullptr ? *sample.marked : sample.cells, missing_, column.delimiter);
+          guess_spelling(sample.originals != nullptr ? *sample.originals : sample.cells, missing_, column.delimiter);
     const bool is_guessed_label = column.role == Role::kLabel && options_.label.empty();
     column.has_given_role = !is_guessed_label && (roles_.contains(i) || wanted_.contains(i));
     column.rounds_to_one_value = column.role == Role::kDense && rounds_to_one_value(sample);
@@ -267,12 +268,12 @@ class Inference {
       resolve_time_format(sample, column);
     }
     if (column.role == Role::kMulti && has_shortened_lists(sample)) {
-      schema_.doubts.push_back(fmt::format(
+      schema_.warnings.push_back(fmt::format(
           R"(column {} has lists that NumPy has shortened with "...", so ids are lost. Save them as lists, not arrays.)",
           in_quotes(column.name)));
     }
     column.may_be_unique =
-        guesses_ == Guesses::kFull && column.role == Role::kSparse && !roles_.contains(i) && looks_unique(sample);
+        guesses_ == GuessLevel::kFull && column.role == Role::kSparse && !roles_.contains(i) && looks_unique(sample);
   }
 
   void resolve_time_format(const ColumnSample& sample, Column& column) {
@@ -287,17 +288,17 @@ class Inference {
       throw InputError(fmt::format("--time: {}: the day and the month cannot be told apart in column {}. {}",
                                    sample_.origin, in_quotes(column.name), how_to_name_format(column.name, formats)));
     }
-    if (guesses_ == Guesses::kPlain || column.role != Role::kSparse || column.has_given_role) return;
+    if (guesses_ == GuessLevel::kPlain || column.role != Role::kSparse || column.has_given_role) return;
     if (formats.empty() && !look_like_dates(sample)) return;
     if (formats.empty()) {
-      schema_.doubts.push_back(fmt::format(
+      schema_.warnings.push_back(fmt::format(
           "column {} seems to have dates, but in no one format that Shoal knows, so each is an id, not a time. Give "
           "their format with --time, as in {}.",
           in_quotes(column.name), in_quotes(column.name + "=%H:%M %d/%m/%Y")));
       return;
     }
     const bool have_year_last = formats.back().find_first_of("Yy") > 1;
-    schema_.doubts.push_back(
+    schema_.warnings.push_back(
         fmt::format("column {} has dates {}, so each is an id, not a time. {}", in_quotes(column.name),
                     have_year_last ? "that do not start with the year, and whose day and month cannot be told apart"
                                    : "whose day, month and year cannot be told apart",
@@ -333,7 +334,7 @@ class Inference {
 
   const Sample& sample_;
   const ColumnOptions& options_;
-  Guesses guesses_;
+  GuessLevel guesses_;
   int revision_;
   MissingValues missing_;
 
@@ -351,16 +352,16 @@ class Inference {
 }  // namespace
 
 Sample sample_for(const Source& source, const ColumnOptions& options, int revision) {
-  Sample sample = source.sample_as_of(revision, {options.label.empty() ? "label" : options.label});
+  Sample sample = source.sample(revision, {options.label.empty() ? "label" : options.label});
   if (revision > kFirstRevision) add_later_dates(source, options, sample);
   return sample;
 }
 
-Schema infer_schema(const Sample& sample, const ColumnOptions& options, Guesses guesses, int revision) {
-  return Inference(sample, options, guesses, revision).run();
+Schema infer_schema(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision) {
+  return SchemaInference(sample, options, guesses, revision).run();
 }
 
-Schema infer_schema(const Source& source, const ColumnOptions& options, Guesses guesses, int revision) {
+Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLevel guesses, int revision) {
   return infer_schema(sample_for(source, options, revision), options, guesses, revision);
 }
 

@@ -1,4 +1,4 @@
-#include "data/audit.h"
+#include "data/diagnostics.h"
 
 #include <fmt/format.h>
 
@@ -38,18 +38,20 @@ std::string describe_cut_lists(const Column& column, std::size_t position, std::
 
 }  // namespace
 
-void Audit::collect(const Findings& findings, const std::function<std::string(std::size_t)>& place) {
-  add(findings.overflows, total_.overflows);
-  add(findings.lost_ids, total_.lost_ids);
-  total_.bad_rows += findings.bad_rows;
-  for (const BadRow& bad : findings.named_rows) {
-    if (faults_.size() < Findings::kMostNamed) faults_.push_back(fmt::format("{}: {}", place(bad.row), bad.fault));
+void ReadDiagnostics::collect(const BlockDiagnostics& diagnostics,
+                              const std::function<std::string(std::size_t)>& place) {
+  add(diagnostics.overflows, total_.overflows);
+  add(diagnostics.lost_ids, total_.lost_ids);
+  total_.bad_rows += diagnostics.bad_rows;
+  for (const BadRow& bad : diagnostics.named_rows) {
+    if (faults_.size() < BlockDiagnostics::kMostNamed)
+      faults_.push_back(fmt::format("{}: {}", place(bad.row), bad.fault));
   }
-  for (const auto& [column, bad_cells] : findings.bad_cells)
+  for (const auto& [column, bad_cells] : diagnostics.bad_cells)
     total_.bad_cells.try_emplace(column, BadCells{0, bad_cells.first_fault}).first->second.count += bad_cells.count;
   // What an earlier block had counts as this one's first row.
-  const auto zero = total_.first_zero ? 0 : findings.first_zero;
-  const auto minus_one = total_.first_minus_one ? 0 : findings.first_minus_one;
+  const auto zero = total_.first_zero ? 0 : diagnostics.first_zero;
+  const auto minus_one = total_.first_minus_one ? 0 : diagnostics.first_minus_one;
   if (zero && minus_one) {
     const Column& label = *std::ranges::find(schema_.columns, Role::kLabel, &Column::role);
     const std::string fault =
@@ -62,7 +64,7 @@ void Audit::collect(const Findings& findings, const std::function<std::string(st
   total_.first_minus_one = minus_one;
 }
 
-void Audit::finish(std::string_view origin, const Context& context) const {
+void ReadDiagnostics::finish(std::string_view origin, const Context& context) const {
   for (const auto& [column, bad_cells] : total_.bad_cells) {
     const std::string count =
         bad_cells.count == 0 ? "" : fmt::format(", in {} counted here as missing", counted(bad_cells.count, "row"));
@@ -91,21 +93,21 @@ void Audit::finish(std::string_view origin, const Context& context) const {
                             total_.bad_rows > faults_.size() ? ", such as" : "", fmt::join(faults_, "\n  ")));
 }
 
-void Remarks::add(Severity severity, const std::string& origin, const std::string& text) {
-  ++remarks_.emplace(text, Remark{severity, origin}).first->second.files;
+void FileNotices::add(Severity severity, const std::string& origin, const std::string& text) {
+  ++notices_.emplace(text, Notice{severity, origin}).first->second.files;
 }
 
-void Remarks::note_absent(const std::string& origin, const std::vector<std::string>& columns) {
+void FileNotices::note_absent(const std::string& origin, const std::vector<std::string>& columns) {
   if (columns.empty()) return;
   add(Severity::kWarning, origin,
       fmt::format("found no column {}, so that is missing wherever a row lacks it.", listed(columns)));
 }
 
-void Remarks::finish(const Context& context) const {
-  for (const auto& [text, remark] : remarks_) {
-    const std::string others = remark.files > 1 ? " and " + counted(remark.files - 1, "other file") : "";
-    const std::string message = fmt::format("{}{}: {}", remark.origin, others, text);
-    remark.severity == Severity::kInfo ? inform(context, "note     " + message) : warn(context, message);
+void FileNotices::finish(const Context& context) const {
+  for (const auto& [text, add_notices] : notices_) {
+    const std::string others = add_notices.files > 1 ? " and " + counted(add_notices.files - 1, "other file") : "";
+    const std::string message = fmt::format("{}{}: {}", add_notices.origin, others, text);
+    add_notices.severity == Severity::kInfo ? inform(context, "note     " + message) : warn(context, message);
   }
 }
 

@@ -1,11 +1,11 @@
-#include "embedding/distinct.h"
+#include "embedding/unique_keys.h"
 
 #include <algorithm>
 #include <bit>
 
 namespace shoal {
 
-void Distinct::assign(std::span<const std::uint64_t> keys) {
+void UniqueKeys::assign(std::span<const std::uint64_t> keys) {
   keys_ = keys;
   slots_.resize(std::bit_ceil(std::max<std::size_t>(3 * keys.size(), 16)));
   std::fill(slots_.begin(), slots_.end(), kAbsent);
@@ -39,7 +39,7 @@ void Distinct::assign(std::span<const std::uint64_t> keys) {
   for (std::uint32_t& number : numbers_) number = ranks_[number];
 }
 
-std::uint32_t Distinct::find(std::uint64_t key) const {
+std::uint32_t UniqueKeys::find(std::uint64_t key) const {
   if (slots_.empty()) return kAbsent;
   for (std::size_t slot = key >> shift_; slots_[slot] != kAbsent; slot = (slot + 1) & (slots_.size() - 1)) {
     if (keys_[slots_[slot]] == key) return numbers_[slots_[slot]];

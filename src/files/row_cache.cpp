@@ -1,4 +1,4 @@
-#include "files/cache.h"
+#include "files/row_cache.h"
 
 #include <fmt/format.h>
 
@@ -76,9 +76,9 @@ class CacheWriter {
   }
 
   /// The checksum shows if it did not reach the disk whole, so it is not synced.
-  void commit(std::uint64_t origin, std::string_view remarks) {
+  void commit(std::uint64_t origin, std::string_view notices) {
     const std::uint64_t blocks_end = size_;
-    write(remarks);
+    write(notices);
     write(Writer().put(origin).put(blocks_end).bytes());
     write(Writer().put(checksum_.value()).bytes());
     if (fault.empty()) staged_.commit();
@@ -87,15 +87,16 @@ class CacheWriter {
   std::string fault;
 
  private:
-  Staged staged_;
+  StagedPath staged_;
   File file_;
   Checksum checksum_;
   std::uint64_t size_ = 0;
 };
 
-class Copier final : public BlockConsumer {
+class CachingConsumer final : public BlockConsumer {
  public:
-  Copier(CacheWriter& writer, std::unique_ptr<BlockConsumer> inner) : writer_(writer), inner_(std::move(inner)) {}
+  CachingConsumer(CacheWriter& writer, std::unique_ptr<BlockConsumer> inner)
+      : writer_(writer), inner_(std::move(inner)) {}
 
   void process(Rows& block) override {
     block.write(message_.clear());
@@ -118,8 +119,8 @@ class Copier final : public BlockConsumer {
 
 }  // namespace
 
-Cache::Cache(const Source& source, const std::vector<DataFile>& files, std::vector<Range> wanted,
-             const TextOptions& options, const ReadPlan& plan)
+RowCache::RowCache(const Source& source, const std::vector<DataFile>& files, std::vector<Range> wanted,
+                   const TextOptions& options, const ReadPlan& plan)
     : source_(source), files_(files), wanted_(std::move(wanted)), plan_(plan) {
   Writer key;
   plan.schema.write(key);
@@ -143,7 +144,7 @@ Cache::Cache(const Source& source, const std::vector<DataFile>& files, std::vect
   make_folder(options.cache, options.cache);
 }
 
-std::uint64_t Cache::checksum_of_origin(const Context& context) const {
+std::uint64_t RowCache::checksum_of_origin(const Context& context) const {
   static const std::uint64_t program = checksum_of_file(own_binary());
   Checksum checksum;
   checksum.add(Writer().put(program).bytes());
@@ -152,7 +153,7 @@ std::uint64_t Cache::checksum_of_origin(const Context& context) const {
   for (std::size_t i = 0; i < files_.size(); ++i) {
     checksum.add(Writer().put(files_[i].size).bytes());
     if (wanted_[i].size() == 0) continue;
-    const std::unique_ptr<Bytes> bytes = Bytes::open(files_[i], true, cancellation);
+    const std::unique_ptr<ByteSource> bytes = ByteSource::open(files_[i], true, cancellation);
     for (std::uint64_t at = 0;;) {
       const std::size_t size = bytes->read_at(at, piece);
       if (size == 0) break;
@@ -164,7 +165,7 @@ std::uint64_t Cache::checksum_of_origin(const Context& context) const {
   return checksum.value();
 }
 
-std::uint64_t Cache::read(const ConsumerFactory& consumers, const Context& context, const Parse& parse) const {
+std::uint64_t RowCache::read(const ConsumerFactory& consumers, const Context& context, const Parse& parse) const {
   const std::uint64_t origin = checksum_of_origin(context);
   if (std::error_code ignored; !fs::is_regular_file(path_, ignored)) return fill(origin, consumers, context, parse);
   const File file = File::open(path_);
@@ -178,33 +179,33 @@ std::uint64_t Cache::read(const ConsumerFactory& consumers, const Context& conte
   inform(context, fmt::format("cached   {}, in {}", source_.name(), shown(path_)));
   StoredFeed feed(file, trailer.blocks_end);
   const std::uint64_t rows = read_feed(source_, feed, plan_, consumers, context);
-  std::string remarks(end - trailer.blocks_end, '\0');
-  file.read_at(trailer.blocks_end, remarks);
-  Reader said(remarks);
-  if (const auto skipped = said.get<std::uint64_t>(); plan_.skipped != nullptr) *plan_.skipped += skipped;
-  for (const std::string& message : said.texts()) inform(context, message);
-  for (const std::string& message : said.texts()) warn(context, message);
+  std::string notices(end - trailer.blocks_end, '\0');
+  file.read_at(trailer.blocks_end, notices);
+  Reader messages(notices);
+  if (const auto skipped = messages.get<std::uint64_t>(); plan_.skipped != nullptr) *plan_.skipped += skipped;
+  for (const std::string& message : messages.texts()) inform(context, message);
+  for (const std::string& message : messages.texts()) warn(context, message);
   return rows;
 }
 
-std::uint64_t Cache::fill(std::uint64_t origin, const ConsumerFactory& consumers, const Context& context,
-                          const Parse& parse) const {
+std::uint64_t RowCache::fill(std::uint64_t origin, const ConsumerFactory& consumers, const Context& context,
+                             const Parse& parse) const {
   CacheWriter writer(path_);
-  std::array<std::vector<std::string>, 2> said;
+  std::array<std::vector<std::string>, 2> messages;
   Context noting = context;
   noting.log = [&](Severity severity, std::string_view message) {
-    said.at(severity == Severity::kWarning ? 1 : 0).emplace_back(message);
+    messages.at(severity == Severity::kWarning ? 1 : 0).emplace_back(message);
     if (context.log) context.log(severity, message);
   };
   std::uint64_t skipped = 0;
   ReadPlan counting = plan_;
   counting.skipped = &skipped;
   const std::uint64_t rows = parse(
-      counting, [&] { return std::make_unique<Copier>(writer, consumers()); }, noting);
+      counting, [&] { return std::make_unique<CachingConsumer>(writer, consumers()); }, noting);
   if (plan_.skipped != nullptr) *plan_.skipped += skipped;
   // A file may have changed while it was read.
   if (checksum_of_origin(context) == origin)
-    writer.commit(origin, Writer().put(skipped).put_texts(said[0]).put_texts(said[1]).bytes());
+    writer.commit(origin, Writer().put(skipped).put_texts(messages[0]).put_texts(messages[1]).bytes());
   if (!writer.fault.empty()) warn(context, "the rows are not cached: " + writer.fault);
   return rows;
 }

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+// Building and parsing JSON in linear time. The library's ordered objects search all their keys for each new one, and
+// its parser with a callback searches an array for each object in it, so both are quadratic in a model's columns.
+
+namespace shoal {
+
+/// Adds a key that `object` does not have yet, and returns its value, which is null.
+template <typename Json>
+Json& add_key(Json& object, std::string key) {
+  if (object.is_null()) object = Json::object();
+  auto& entries = object.template get_ref<typename Json::object_t&>();
+  if constexpr (requires { entries.emplace_back(key, nullptr); }) {
+    return entries.emplace_back(std::move(key), nullptr).second;
+  } else {
+    return entries[std::move(key)];
+  }
+}
+
+/// Parses JSON in which the numbers under `keys` are counts. The library would cast a float to one without a check, so
+/// a float there becomes null, which it refuses.
+template <typename Json>
+Json parse_json(std::string_view text, std::initializer_list<std::string_view> count_keys = {});
+
+}  // namespace shoal
