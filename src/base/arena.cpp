@@ -18,7 +18,7 @@ constexpr int kMadvCollapse = 25;  // Linux 6.1. Older kernels refuse it, and sm
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-/// The whole units of `unit` bytes inside a block, as distances from its start.
+/// Returns the whole units of `unit` bytes that lie inside a block, as offsets from the block's start.
 Range whole_units(const void* data, std::size_t bytes, std::size_t unit) {
   const auto start = reinterpret_cast<std::uintptr_t>(data);
   const std::size_t first = round_up(start, unit);

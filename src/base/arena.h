@@ -8,9 +8,9 @@
 
 namespace shoal {
 
-/// Memory that the processes of a run share: a large range of addresses that costs nothing until it is
-/// touched. It has no name in any file system, so it needs no room in /dev/shm, no stranger can open it, and
-/// it goes with the last process that maps it. Forked children see it at the same address.
+/// Allocates the memory that the processes of a run share. An arena is a large range of addresses that costs nothing
+/// until it is touched. It has no name in any file system, so it needs no room in /dev/shm, no other program can open
+/// it, and it is freed with the last process that maps it. Forked children see it at the same address.
 ///
 /// Any thread of any of those processes may allocate. New memory is zero.
 class Arena {
@@ -25,14 +25,14 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  /// Aligned to a cache line at least.
+  /// Returns memory that is aligned to a cache line at least.
   std::byte* allocate(std::size_t bytes);
   /// Gives the pages back to the system. The addresses are not used again.
   static void release(void* data, std::size_t bytes);
-  /// Says that the memory is about to be filled, and then read at random: it gets huge pages if it can.
+  /// Asks for huge pages for memory that is about to be filled and then read at random.
   static void populate(void* data, std::size_t bytes);
 
-  /// Makes the pages that this process has touched count as its own no longer. Their contents stay.
+  /// Takes the pages that this process has touched out of its resident set. Their contents stay.
   void drop_resident_pages() const;
 
   template <typename T>
@@ -53,8 +53,8 @@ class Arena {
   std::size_t capacity_ = 0;
 };
 
-/// An array in an arena that one thread may replace with a larger one. Put it in the arena itself, and let
-/// others read it only after a barrier.
+/// A growable array in an arena, which one thread writes and other processes read. Put the object itself in the arena,
+/// and let the others read it only after a barrier.
 template <typename T>
 class SharedBuffer {
  public:

@@ -12,7 +12,7 @@ namespace shoal {
 constexpr std::size_t kCacheLine = 64;
 constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
-/// Memory aligned to a cache line. Large blocks use huge pages and grow without a copy.
+/// Owns a block of memory that is aligned to a cache line. Large blocks use huge pages and grow without a copy.
 class Allocation {
  public:
   Allocation() = default;
@@ -34,7 +34,7 @@ class Allocation {
   std::size_t bytes_ = 0;
 };
 
-/// A vector of plain values that never initializes them and never shrinks.
+/// A vector of trivially copyable values that never initializes them and never gives memory back.
 template <typename T>
 requires std::is_trivially_copyable_v<T>
 class Buffer {
@@ -76,14 +76,14 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// Asks for the cache lines of `bytes` bytes at `address`.
+/// Prefetches the cache lines that hold the `bytes` bytes at `address`.
 inline void prefetch(const void* address, std::size_t bytes) {
   const char* first = static_cast<const char*>(address);
   for (std::size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(first + at);
   if (bytes > 0) __builtin_prefetch(first + bytes - 1);
 }
 
-/// For a few floats, where a call of `memcpy` would take longer than the copy.
+/// Copies a few floats inline, because a call of `memcpy` would take longer than the copy.
 inline void copy_short(const float* from, std::size_t count, float* to) {
   constexpr std::size_t kAtOnce = 4;
   if (count < kAtOnce) {

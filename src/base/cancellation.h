@@ -8,12 +8,13 @@
 
 namespace shoal {
 
-/// Lets any thread that waits hear of the caller's wish to stop, which only the thread that made this may ask about.
+/// Passes a caller's request to stop on to any thread that waits. Only the thread that made the token may poll the
+/// caller's `Context`, and the others learn the answer from the token.
 class CancellationToken {
  public:
   explicit CancellationToken(const Context& context) : context_(context) {}
 
-  /// It does nothing on the other threads.
+  /// Polls the caller's `Context` on the thread that made the token, and does nothing on the others.
   void poll() noexcept {
     if (std::this_thread::get_id() != owner_ || stopped_) return;
     try {

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The quota set on one cgroup folder, in version 2's file or version 1's pair of files.
+/// Returns the quota that is set on one cgroup folder, in version 2's file or version 1's pair of files.
 std::optional<int> quota_of(const fs::path& folder) {
   double quota = 0;
   double period = 0;

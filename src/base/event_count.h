@@ -10,9 +10,9 @@ namespace shoal {
 class EventCount {
  public:
   std::uint32_t value() const { return value_.load(); }
-  /// Counts up, and wakes all that wait.
+  /// Increments the counter, and wakes all waiters.
   void notify();
-  /// Sleeps while the value is `seen`, for `seconds` at most. May return early.
+  /// Sleeps while the value is `seen`, for `seconds` at most. The call may return early.
   void wait(std::uint32_t seen, double seconds);
 
  private:

@@ -39,7 +39,7 @@ namespace {
   }
 }
 
-/// Where `path` leads, so that replacing it keeps a symbolic link in place.
+/// Returns where `path` leads, so that replacing that file keeps a symbolic link to it in place.
 fs::path resolved(const fs::path& path) {
   std::error_code error;
   fs::path result = fs::weakly_canonical(fs::absolute(path, error), error);
@@ -193,7 +193,7 @@ void File::seek(std::uint64_t position) {
 }
 
 void File::sync() {
-  // EINVAL: the file system has no such operation.
+  // EINVAL means that the file system has no such operation.
   if (fsync(fd_) != 0 && errno != EINVAL) fail("write", name_);
 }
 

@@ -16,22 +16,23 @@ namespace shoal {
 
 namespace fs = std::filesystem;
 
-/// A path for a message.
+/// Returns a path in a form that is safe to print in a message.
 std::string shown(const fs::path& path);
 
-/// An open file. Every failure throws an error that names it: an `InputError` if the path is to blame.
+/// Owns an open file descriptor. Every failure throws an error that names the file, which is an `InputError` if the
+/// path is to blame.
 class File {
  public:
   /// Opens a regular file to read.
   static File open(const fs::path& path);
-  /// Creates or empties a file. Errors call it `name`.
+  /// Creates or empties a file. Error messages call the file `name`.
   static File create(const fs::path& path, const fs::path& name);
   static File standard_output();
   static File open_folder(const fs::path& path);
-  /// Opens anything that `is_pipe`.
+  /// Opens any path for which `is_pipe` is true.
   static File open_pipe(const fs::path& path);
-  /// A file without a name, to write and read. With an empty `folder`, it is in TMPDIR or else in /var/tmp, which is
-  /// less often in memory than /tmp.
+  /// Creates a file without a name, to write and read. With an empty `folder`, the file is in TMPDIR or else in
+  /// /var/tmp, which is less often in memory than /tmp.
   static File temporary(const fs::path& folder);
 
   File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)), name_(std::move(other.name_)) {}
@@ -40,25 +41,26 @@ class File {
 
   const fs::path& name() const { return name_; }
   std::uint64_t size() const;
-  /// When the file was last written, in nanoseconds since 1970.
+  /// Returns when the file was last written, in nanoseconds since 1970.
   std::int64_t modified() const;
-  /// Fills `buffer`, short of the end of the file. Returns the bytes read.
+  /// Fills `buffer` unless the file ends first, and returns the number of bytes read.
   std::size_t read(std::span<char> buffer);
   void write(std::string_view bytes);
-  /// These two leave the position alone, so threads and forked processes may call them at once.
+  /// `read_at` and `write_at` do not move the file's position, so threads and forked processes may call them at once.
   std::size_t read_at(std::uint64_t position, std::span<char> buffer) const;
   void write_at(std::uint64_t position, std::string_view bytes) const;
-  /// What a pipe has within `seconds`: unset if nothing came, and 0 at its end.
+  /// Reads what a pipe delivers within `seconds`, and returns the number of bytes: unset if nothing came, and 0 at the
+  /// pipe's end.
   std::optional<std::size_t> read_some(std::span<char> buffer, double seconds);
-  /// Has the system read those bytes in the background.
+  /// Asks the system to read `bytes` into its cache in the background.
   void read_ahead(Range bytes) const;
-  /// Gives up their room on the disk, where the file system can.
+  /// Frees the disk space of `bytes`, where the file system can punch holes.
   void discard(Range bytes) const;
-  /// Moves to where the next read or write starts.
+  /// Sets the position at which the next read or write starts.
   void seek(std::uint64_t position);
   /// Returns when all that was written is on the disk.
   void sync();
-  /// Takes the file's advisory lock until it is closed. False if another holds it.
+  /// Takes the file's advisory lock until the file is closed. Returns false if the lock is held elsewhere.
   bool try_lock();
 
  private:
@@ -69,7 +71,7 @@ class File {
   fs::path name_;
 };
 
-/// A whole file, mapped to read for a moment. `LoadedFile` is for bytes that stay in use.
+/// Maps a whole file into memory for a short read. `LoadedFile` is for bytes that stay in use.
 class MappedFile {
  public:
   explicit MappedFile(const File& file);
@@ -85,8 +87,8 @@ class MappedFile {
   std::size_t size_ = 0;
 };
 
-/// A hidden path beside `target`, at which a file or folder is built and then put in place in one step.
-/// Without `commit`, what was built is removed and `target` stays as it was.
+/// Replaces a file or folder atomically. The caller builds the new one at a hidden path beside `target`, and `commit`
+/// renames it into place. Without `commit`, what was built is removed and `target` stays as it was.
 class StagedPath {
  public:
   explicit StagedPath(const fs::path& target);
@@ -103,15 +105,16 @@ class StagedPath {
   fs::path path_;
 };
 
-/// A new hidden folder that goes with the result: in `parent` or, if that is empty, among the temporary files.
+/// Creates a hidden folder that is removed when the result is destroyed. The folder lies in `parent` or, if that is
+/// empty, among the temporary files.
 std::unique_ptr<StagedPath> make_scratch_folder(const fs::path& parent);
 
-/// Whether it can be read only once: "-" for standard input, a pipe or a device.
+/// Returns whether `path` can be read only once, as a pipe, a device or "-" for standard input can.
 bool is_pipe(const fs::path& path);
 
-/// Creates a folder and its parents. Errors call it `name`.
+/// Creates a folder and its parents. Error messages call the folder `name`.
 void make_folder(const fs::path& path, const fs::path& name);
-/// Throws unless `folder` is, or could be made, a folder that this process may write in. Changes nothing.
+/// Throws unless `folder` is, or could be made, a folder that this process may write in. The check changes nothing.
 void check_writable_folder(const fs::path& folder);
 /// Removes what a `StagedPath` left in `folder` when its process was killed. Nobody may be writing there.
 void remove_leftovers(const fs::path& folder);
@@ -119,7 +122,8 @@ void remove_leftovers(const fs::path& folder);
 /// Removes a folder so that it is never seen in part.
 void remove_folder(const fs::path& path);
 
-/// Gives a synced file a second name or, where the file system has none, a synced copy. Errors call it `name`.
+/// Hard-links a synced file or, where the file system cannot, makes a synced copy. Error messages call the new file
+/// `name`.
 void link_file(const fs::path& from, const fs::path& to, const fs::path& name);
 
 /// Writes `pieces` one after the other, waits until they are on the disk, and returns their checksum.
@@ -128,7 +132,7 @@ std::uint64_t write_and_sync(File file, const std::vector<std::string_view>& pie
 /// Returns the checksum of a file's first `most_bytes`. The file is read in pieces, so its size takes no memory.
 std::uint64_t checksum_of_file(const fs::path& path, std::uint64_t most_bytes = UINT64_MAX);
 
-/// Writes a file, all or nothing.
+/// Writes a file atomically: readers see the old contents or all of the new.
 void write_file(const fs::path& path, std::string_view bytes);
 
 }  // namespace shoal

@@ -8,12 +8,12 @@
 
 namespace shoal {
 
-/// XXH3. Saved models depend on its values.
+/// Returns the XXH3 hash of `bytes`. Saved models depend on its values.
 inline std::uint64_t hash_bytes(std::string_view bytes, std::uint64_t seed = 0) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-/// The same for bytes that come in pieces.
+/// Computes `hash_bytes` incrementally, for bytes that come in pieces.
 class Checksum {
  public:
   Checksum() { XXH3_64bits_reset(&state_); }

@@ -9,10 +9,11 @@
 
 namespace shoal {
 
-/// The hosts of a run, as the supervisor of one of them sees them. This class itself is a run on one host.
+/// Describes which workers run on which host, and provides the collectives between the hosts' supervisors. This base
+/// class is a run on one host, and a subclass adds the network.
 ///
 /// Workers are numbered host by host. Messages name a worker by its rank, which a launcher may have given in another
-/// order. The supervisors of all hosts make the same exchanges in the same order.
+/// order. The supervisors of all hosts make the same collective calls in the same order.
 class Hosts {
  public:
   explicit Hosts(std::size_t workers = 1) : starts_{0, workers} {
@@ -30,7 +31,7 @@ class Hosts {
   }
   int rank_of(std::size_t worker) const { return ranks_[worker]; }
   const std::vector<int>& ranks() const { return ranks_; }
-  /// The rank whose process supervises a host.
+  /// Returns the rank whose process supervises a host.
   int leader_of(std::size_t host) const { return ranks_[starts_[host]]; }
 
   /// Sends a message to each host, this one included, and returns those that they sent here.
@@ -40,7 +41,7 @@ class Hosts {
   std::vector<std::string> all_gather(std::string_view message) const {
     return all_to_all(std::vector(count(), message));
   }
-  /// Only the first host gets the messages.
+  /// Sends a message to the first host, which alone gets the messages of all.
   std::vector<std::string> gather(std::string_view message) const {
     std::vector<std::string_view> outgoing(count());
     outgoing[0] = message;
@@ -56,7 +57,7 @@ class Hosts {
     return total;
   }
 
-  /// All hosts' lists, one after the other.
+  /// Returns the lists of all hosts, concatenated in the order of the hosts.
   template <Plain T>
   std::vector<T> join(const std::vector<T>& own) const {
     std::vector<T> all;
@@ -67,11 +68,11 @@ class Hosts {
     return all;
   }
 
-  /// The first host's message.
+  /// Returns the first host's message on every host.
   std::string broadcast(std::string_view message) const { return std::move(all_gather(self_ == 0 ? message : "")[0]); }
 
  protected:
-  /// `ranks` has those of each host, of which this is number `self`.
+  /// Sets the layout. `ranks` lists the ranks on each host, and `self` is the number of this host.
   void arrange(const std::vector<std::vector<int>>& ranks, std::size_t self) {
     self_ = self;
     starts_ = {0};

@@ -5,17 +5,18 @@
 
 namespace shoal {
 
-/// A caller's wish to stop, such as Ctrl-C, which can be put off while work is saved. Use it on the caller's thread.
+/// Holds a caller's request to stop, such as Ctrl-C, and can defer it while a run saves its work. Use it on the
+/// caller's thread.
 class Interruption {
  public:
-  /// `cancelled` is as in `Context`. It may also throw, and a second exception is never put off.
+  /// `cancelled` is as in `Context`. It may also throw, and a second exception is never deferred.
   explicit Interruption(std::function<bool()> cancelled) : cancelled_(std::move(cancelled)) {}
 
-  /// Asks the caller, and throws if a wish has been put off for long enough.
+  /// Polls `cancelled`, and throws if a request has been deferred for long enough.
   void poll();
-  /// A wish from elsewhere.
+  /// Records a request to stop that did not come from the caller.
   void request(const std::exception_ptr& reason);
-  /// How long a wish may wait, from when it was made. At first that is 0.
+  /// Sets how long a request may be deferred, counted from when it was made. The default is 0.
   void defer(double seconds) { grace_seconds_ = seconds; }
 
   bool is_pending() const { return static_cast<bool>(reason_); }

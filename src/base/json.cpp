@@ -8,7 +8,7 @@ namespace shoal {
 
 namespace {
 
-/// Takes the events of the library's parser, and builds the value that they describe.
+/// Builds a JSON value from the events of nlohmann's SAX parser, without searching an object for each new key.
 template <typename Json>
 class JsonBuilder {
  public:
@@ -56,7 +56,7 @@ class JsonBuilder {
 
   Json& root_;
   std::vector<std::string_view> counts_;
-  std::vector<Json*> open_;  ///< The containers that have yet to end. Only the last one grows, so none of them moves.
+  std::vector<Json*> open_;  ///< These containers have yet to end. Only the last one grows, so none of them moves.
   std::string key_;
 };
 

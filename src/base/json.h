@@ -4,8 +4,9 @@
 #include <string>
 #include <string_view>
 
-// Building and parsing JSON in linear time. The library's ordered objects search all their keys for each new one, and
-// its parser with a callback searches an array for each object in it, so both are quadratic in a model's columns.
+// These functions build and parse JSON in linear time. The library's ordered objects search all their keys for each new
+// one, and its parser with a callback searches an array for each object in it, so both are quadratic in a model's
+// columns.
 
 namespace shoal {
 
@@ -21,8 +22,8 @@ Json& add_key(Json& object, std::string key) {
   }
 }
 
-/// Parses JSON in which the numbers under `keys` are counts. The library would cast a float to one without a check, so
-/// a float there becomes null, which it refuses.
+/// Parses `text` as `nlohmann::json` or `nlohmann::ordered_json`. The numbers under `count_keys` must be whole. The
+/// library would cast a float to an integer without a check, so a float there becomes null, which it refuses.
 template <typename Json>
 Json parse_json(std::string_view text, std::initializer_list<std::string_view> count_keys = {});
 

@@ -11,7 +11,7 @@ namespace shoal {
 /// Adds the checksum to the text of a JSON object that is not empty and is indented by two spaces.
 std::string with_own_checksum(std::string_view object);
 
-/// Whether the text is exactly what `with_own_checksum` returned.
+/// Returns whether `text` is exactly what `with_own_checksum` returned.
 bool matches_own_checksum(std::string_view text);
 
 }  // namespace shoal

@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-/// Numbers distinct keys from 0 in the order first seen. Keys must be well-mixed hashes.
+/// A hash set of 64-bit keys that numbers them from 0 in the order first seen. Keys must be well-mixed hashes.
 class KeyIndex {
  public:
   static constexpr std::uint32_t kAbsent = ~0U;

@@ -11,7 +11,8 @@
 
 namespace shoal {
 
-/// The addresses of one mapped file. A signal handler walks the list of these, so they are reused and never freed.
+/// Tells the SIGBUS handler the addresses of one mapped file. The handler walks the list of these entries, so they are
+/// reused and never freed.
 struct MappedRange {
   std::atomic<bool> is_taken = true;
   std::atomic<const char*> begin = nullptr;
@@ -61,6 +62,7 @@ MappedRange& take_mapped_range() {
 
 }  // namespace
 
+/// Maps a file, registers it with the SIGBUS handler, and remembers enough to tell whether the file has changed.
 class LoadedFile::Mapping {
  public:
   Mapping(File file, std::optional<std::uint64_t> checksum)

@@ -10,12 +10,14 @@
 
 namespace shoal {
 
+/// Says how a `LoadedFile` gets at a file's bytes.
 enum class LoadMode : std::uint8_t {
   kCopy,  ///< The file is read into memory, so nothing that happens to it afterwards matters.
   kMap,   ///< The file is mapped, so it may be larger than memory, and processes share its pages.
 };
 
-/// The bytes of a whole file, which stay in use while another program may write over the file, as `cp` does.
+/// Holds the bytes of a whole file for as long as a model uses them, and detects when another program writes over the
+/// file, as `cp` does.
 ///
 /// The bytes of a mapped file then change, or read as zeros where the file has become shorter. So use them first, and
 /// call `throw_if_changed` before the result goes anywhere. Any thread may do both.
@@ -29,7 +31,7 @@ class LoadedFile {
   ~LoadedFile();
 
   std::string_view bytes() const;
-  /// Takes one system call if the file is mapped, and none otherwise.
+  /// The check takes one system call if the file is mapped, and none otherwise.
   void throw_if_changed() const;
 
  private:

@@ -12,6 +12,7 @@
 namespace shoal {
 namespace {
 
+/// Holds the locks and tickets with which the threads of one `run_pipeline` take items and deliver them in order.
 class Pipeline {
  public:
   void run(PipelineStage& stage, bool reports) {

@@ -14,23 +14,25 @@ void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>&
 /// Runs `task(0)` to `task(count - 1)` on up to `threads` threads, each taking the next as it is free.
 void parallel_for(std::size_t count, std::size_t threads, const std::function<void(std::size_t)>& task);
 
-/// One thread's part in `run_pipeline`. It holds the item that the thread is working on.
+/// Holds one thread's current item in `run_pipeline`, and defines the steps that each item goes through.
 class PipelineStage {
  public:
   virtual ~PipelineStage() = default;
-  /// Takes the next item, or returns false if there is none. One thread at a time.
+  /// Takes the next item, or returns false if there is none. One thread at a time calls it.
   virtual bool take() = 0;
-  /// All threads at once.
+  /// Does the item's main work, in parallel with the other threads.
   virtual void process() = 0;
-  /// One thread at a time, in the order of `take`.
+  /// Passes the result on. One thread at a time calls it, in the order of `take`.
   virtual void deliver() = 0;
-  /// Then all threads at once again.
+  /// Does any work that is left after `deliver`, again in parallel with the other threads.
   virtual void follow_up() {}
-  /// After each item, on the thread that called `run_pipeline` only, and never during a `deliver`.
+  /// Reports progress after each item. Only the thread that called `run_pipeline` does so, and never during a
+  /// `deliver`.
   virtual void report() {}
-  /// On that thread, ten times a second while another is slow to `take`. It must not throw.
+  /// Runs on the thread that called `run_pipeline`, ten times a second while another is slow to `take`. It must not
+  /// throw.
   virtual void wait() {}
-  /// When an item has failed, so that a slow `take` on another thread can give up. It must not throw.
+  /// Runs when an item has failed, so that a slow `take` on another thread can give up. It must not throw.
   virtual void abandon() {}
 };
 

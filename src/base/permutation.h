@@ -6,14 +6,15 @@
 
 namespace shoal {
 
-/// A random order of [0, size) that takes no memory: a Feistel network, applied until its result is in range.
+/// Maps the numbers in [0, size) to a random order without storing that order. It applies a Feistel network until the
+/// result is in range.
 class Permutation {
  public:
   Permutation(std::uint64_t size, Random random);
 
   std::uint64_t operator()(std::uint64_t index) const { return apply({&index, 1}), index; }
   std::uint64_t inverse(std::uint64_t index) const { return undo({&index, 1}), index; }
-  /// The same in place, and much faster for many.
+  /// `apply` and `undo` map many indices in place, which is much faster than one at a time.
   void apply(std::span<std::uint64_t> indices) const { walk(indices, false); }
   void undo(std::span<std::uint64_t> indices) const { walk(indices, true); }
 

@@ -6,11 +6,11 @@
 
 namespace shoal {
 
-/// The program or library that holds this code.
+/// Returns the path of the program or library that holds this code.
 fs::path own_binary();
 
-/// Loads the library `file` from beside that, or from where it is installed, for good. Returns its `symbol`, or null
-/// and the `cause`.
+/// Loads the library `file` from beside `own_binary`, or from where it is installed, and never unloads it. Returns its
+/// `symbol`, or returns null and sets `cause`.
 void* load_plugin(const std::string& file, const char* symbol, std::string& cause);
 
 }  // namespace shoal

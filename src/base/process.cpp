@@ -22,7 +22,7 @@
 namespace shoal {
 namespace {
 
-/// One for the process, as forks are.
+/// A fork copies the whole process, so the whole process shares this mutex.
 std::shared_mutex*& fork_mutex() {
   static auto* mutex = new std::shared_mutex;
   return mutex;
@@ -35,7 +35,7 @@ std::shared_mutex*& fork_mutex() {
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
   std::signal(SIGHUP, SIG_IGN);
-  // The inherited one is locked on behalf of the parent.
+  // The inherited mutex is locked on behalf of the parent.
   fork_mutex() = new std::shared_mutex;
   try {
     if (hooks) hooks->in_child();
@@ -47,7 +47,7 @@ std::shared_mutex*& fork_mutex() {
   _exit(0);
 }
 
-/// The fields of a `stat` file of /proc that follow the command's name, which may itself hold spaces.
+/// Returns the fields of a `stat` file of /proc that follow the command's name, which may itself hold spaces.
 std::istringstream stat_fields(const std::string& path) {
   std::string line;
   std::getline(std::ifstream(path), line);
@@ -117,7 +117,7 @@ bool wait_until_asleep(std::span<const int> threads, double seconds) {
 }
 
 double process_age() {
-  constexpr int kFieldsBeforeStart = 19;  // counted from the end of the command's name
+  constexpr int kFieldsBeforeStart = 19;  // They are counted from the end of the command's name.
   std::istringstream fields = stat_fields("/proc/self/stat");
   std::string skipped;
   for (int i = 0; i < kFieldsBeforeStart; ++i) fields >> skipped;

@@ -10,21 +10,21 @@
 
 namespace shoal {
 
-/// What a runtime such as Python must do round a fork.
+/// The functions that a runtime such as Python must run before and after a fork.
 struct ForkHooks {
   std::function<void()> before;
   std::function<void()> in_parent;
   std::function<void()> in_child;
 };
 
-/// The system has no room for another process.
+/// Reports that the system lacks the resources to start another process.
 class ForkFailed : public Error {
  public:
   using Error::Error;
 };
 
-/// A forked copy of this process. It ignores Ctrl-C, which is its parent's to handle, and the kernel kills it
-/// when the thread that forked it ends, however that happens.
+/// Forks a child process and owns it. The child ignores Ctrl-C, which is its parent's to handle, and the kernel kills
+/// it when the thread that forked it ends, however that happens.
 class ChildProcess {
  public:
   /// The child runs `body` and exits, without running destructors or exit handlers.
@@ -35,7 +35,7 @@ class ChildProcess {
   ~ChildProcess();
 
   int pid() const { return pid_; }
-  /// If the child has ended, how: "was killed by SIGSEGV", for one.
+  /// Returns how the child ended, such as "was killed by SIGSEGV", or nothing while it runs.
   const std::optional<std::string>& ending();
 
  private:
@@ -43,8 +43,8 @@ class ChildProcess {
   std::optional<std::string> ending_;
 };
 
-/// While it is held, no `ChildProcess` is forked. Hold it round calls that take a library's own locks: a child
-/// would inherit them taken, with no thread to free them.
+/// Returns a lock during which no `ChildProcess` is forked. Hold it around calls that take a library's own locks,
+/// because a child would inherit those taken, with no thread to free them.
 std::shared_lock<std::shared_mutex> block_forks();
 
 /// Waits up to `seconds` for a moment at which all the `threads` of this process sleep. They are given by the kernel's
@@ -54,7 +54,7 @@ bool wait_until_asleep(std::span<const int> threads, double seconds);
 /// Puts a status of `waitpid` into words that follow a process's name.
 std::string describe_ending(int status);
 
-/// Seconds since this process started, up to a clock tick too high.
+/// Returns the seconds since this process started. The result is up to one clock tick too high.
 double process_age();
 
 }  // namespace shoal

@@ -5,7 +5,7 @@
 #include "shoal/context.h"
 #include "shoal/error.h"
 
-// Calls into the caller's `Context`, whose members may be empty.
+// These functions call the members of the caller's `Context`, any of which may be empty.
 
 namespace shoal {
 

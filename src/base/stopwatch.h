@@ -6,31 +6,33 @@
 
 namespace shoal {
 
-/// What a worker is doing. Time that is `kOff` is not counted.
+/// Names what a worker is spending its time on. Time in `kOff` is not counted.
 enum class Phase : std::uint8_t { kData, kLookup, kForward, kBackward, kExchange, kUpdate, kOther, kOff };
 
 constexpr std::array kPhaseNames = {"data", "lookup", "forward", "backward", "exchange", "update", "other"};
 using PhaseSeconds = std::array<double, kPhaseNames.size()>;
 
-/// Divides one thread's time among the phases. It may lie in shared memory.
+/// Measures how much of one thread's time goes to each phase of a training step. A stopwatch may lie in shared memory.
 class Stopwatch {
  public:
+  /// The moment at which the thread entered a phase.
   struct Switch {
     double at;
     Phase phase;
   };
 
+  /// The time that a thread has spent in each phase, and when it switched between them.
   struct PhaseTimes {
     PhaseSeconds seconds{};
-    std::vector<Switch> switches;  ///< Only the first few thousand of its life are kept.
+    std::vector<Switch> switches;  ///< Only the first few thousand switches of a stopwatch are kept.
   };
 
-  /// Makes it, or none, the one of this thread.
+  /// Makes `stopwatch` the one that times the calling thread. Null turns timing off.
   static void install(Stopwatch* stopwatch);
-  /// Of this thread's, if it has one. Returns the phase before.
+  /// Switches the calling thread's stopwatch, if it has one, to `phase`. Returns the phase before.
   static Phase enter(Phase phase);
 
-  /// All since the last call. Its thread must make that, or be in no phase.
+  /// Returns all that was measured since the last call. The timed thread must make this call itself, or be in no phase.
   PhaseTimes take();
 
  private:
@@ -44,7 +46,7 @@ class Stopwatch {
   std::array<Switch, 16'384> switches_{};
 };
 
-/// Until it ends, the thread's time goes to that phase.
+/// Counts the calling thread's time toward one phase until the end of the scope, and then returns to the phase before.
 class PhaseScope {
  public:
   explicit PhaseScope(Phase phase) : earlier_(Stopwatch::enter(phase)) {}

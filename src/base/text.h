@@ -8,31 +8,31 @@
 
 namespace shoal {
 
-/// `text` with control characters and broken UTF-8 escaped, so that it cannot steer a terminal.
+/// Returns `text` with control characters and broken UTF-8 escaped, so that it cannot steer a terminal.
 std::string printable(std::string_view text);
-/// A user's text for a message: printable, cut short if long, and in quotes.
+/// Returns a user's text as a message shows it: printable, cut short if long, and in quotes.
 std::string in_quotes(std::string_view text);
-/// 1234567 as "1,234,567".
+/// Formats 1234567 as "1,234,567".
 std::string with_commas(std::uint64_t number);
-/// Sixteen digits.
+/// Formats a number as sixteen hexadecimal digits.
 std::string in_hex(std::uint64_t number);
-/// Such as "1 row" and "1,200 rows".
+/// Formats a count with its noun, as in "1 row" and "1,200 rows".
 std::string counted(std::uint64_t number, std::string_view noun);
-/// Such as "1.5 GB".
+/// Formats a size, as in "1.5 GB".
 std::string in_bytes(std::uint64_t bytes);
 
-/// Such as "0.42 s", "38 s" and "2 h 05 min".
+/// Formats a duration, as in "0.42 s", "38 s" and "2 h 05 min".
 std::string format_duration(double seconds);
-/// A table for a terminal, with its cells flush right.
+/// Formats a table for a terminal, with its cells flush right.
 std::string aligned(const std::vector<std::vector<std::string>>& rows);
-/// As one word of a shell's command.
+/// Quotes `word` so that a shell reads it as one word.
 std::string shell_quoted(std::string_view word);
-/// Names separated by commas. A long list loses its middle.
+/// Joins names with commas. A long list loses its middle.
 std::string listed(std::span<const std::string> names);
-/// " Did you mean X?" for the choice nearest to `word`, or nothing if none is near.
+/// Returns " Did you mean X?" for the choice nearest to `word`, or an empty text if none is near.
 std::string suggestion(std::string_view word, std::span<const std::string> choices);
 
-/// ASCII letters only, whatever the locale.
+/// Lowers ASCII letters only, whatever the locale.
 constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower(std::string_view text);

@@ -10,7 +10,8 @@
 
 namespace shoal {
 
-/// Threads that last from one short job to the next. The thread that calls `run` is the first of them.
+/// Runs one short job after another on threads that stay alive between the jobs. The thread that calls `run` is the
+/// first of them.
 class ThreadPool {
  public:
   explicit ThreadPool(std::size_t threads);
@@ -19,7 +20,7 @@ class ThreadPool {
   ~ThreadPool();
 
   std::size_t size() const { return errors_.size(); }
-  /// As `run_on_threads`.
+  /// Runs `body` on every thread, and reports errors as `run_on_threads` does.
   void run(const std::function<void(std::size_t)>& body);
 
  private:

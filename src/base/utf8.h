@@ -18,7 +18,7 @@ std::size_t utf8_length(std::string_view text);
 /// Returns `text` itself if it is UTF-8, and otherwise converts it from Latin-1.
 std::string to_utf8(std::string_view text);
 
-/// Turns text into UTF-8, piece by piece.
+/// Converts text from another encoding to UTF-8 with iconv, piece by piece.
 class TextDecoder {
  public:
   explicit TextDecoder(const std::string& encoding);
@@ -26,12 +26,13 @@ class TextDecoder {
   TextDecoder& operator=(const TextDecoder&) = delete;
   ~TextDecoder();
 
-  /// Adds to `text`. False if the bytes are not in that encoding, or if the `last` piece ends inside a character.
+  /// Converts `bytes` and appends them to `text`. Returns false if they are not in the encoding, or if the `last` piece
+  /// ends inside a character.
   bool add(std::string_view bytes, bool last, Buffer<char>& text);
 
  private:
   iconv_t state_;
-  std::string held_;  ///< The start of a character.
+  std::string held_;  ///< These bytes begin a character that the next piece completes.
 };
 
 }  // namespace shoal

@@ -2,7 +2,7 @@
 
 namespace shoal {
 
-/// Lets one thread wake another that polls descriptors.
+/// Owns an eventfd, with which one thread wakes another that is polling descriptors.
 class WakeupEvent {
  public:
   WakeupEvent();

@@ -12,19 +12,21 @@
 #include "base/range.h"
 #include "shoal/error.h"
 
-// Messages between the processes of a run, which all have the same version of Shoal. Each item is padded to eight
-// bytes, so arrays are read in place.
+// These classes write and read the messages between the processes of a run, which all have the same version of Shoal.
+// Each item is padded to eight bytes, so arrays are read in place.
 
 namespace shoal {
 
 template <typename T>
 concept Plain = std::is_trivially_copyable_v<T> && alignof(T) <= sizeof(std::uint64_t);
 
+/// Reports a message between processes that is cut off, or that does not have the expected layout.
 class MalformedMessage : public Error {
  public:
   explicit MalformedMessage(const std::string& fault) : Error("a message is malformed: " + fault + ".") {}
 };
 
+/// Serializes plain values, arrays and texts into a binary message, which a `Reader` takes apart in the same order.
 class Writer {
  public:
   template <Plain T>
@@ -46,7 +48,7 @@ class Writer {
     return *this;
   }
 
-  /// Adds an array to fill in before anything else is added.
+  /// Adds an array, which the caller must fill in before adding anything else.
   template <Plain T>
   std::span<T> make_array(std::size_t count) {
     put<std::uint64_t>(count);
@@ -72,7 +74,8 @@ class Writer {
   std::string bytes_;
 };
 
-/// Borrows a message that starts at a multiple of eight bytes. Reading past its end throws `MalformedMessage`.
+/// Deserializes the items of a message that a `Writer` made. It borrows the message, which must start at a multiple of
+/// eight bytes. Reading past the end throws `MalformedMessage`.
 class Reader {
  public:
   explicit Reader(std::string_view message) : rest_(message) {}
@@ -91,7 +94,7 @@ class Reader {
     return {reinterpret_cast<const T*>(advance(count * sizeof(T))), count};
   }
 
-  /// An array that must have `count` values.
+  /// Reads an array that must have `count` values.
   template <Plain T>
   std::span<const T> array(std::size_t count) {
     const std::span<const T> values = array<T>();
@@ -110,7 +113,7 @@ class Reader {
     return {bytes.data(), bytes.size()};
   }
 
-  /// The number of items that follow, which is checked before anyone makes room for them.
+  /// Reads the number of items that follow, and checks it before anyone allocates memory for them.
   std::size_t count() {
     const auto items = get<std::uint64_t>();
     if (items > rest_.size() / sizeof(std::uint64_t)) throw MalformedMessage("a list is cut off");

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <cstring>
 
-// The structures of Arrow's C data and stream interfaces. Their layout is fixed by Arrow's specification, so that no
-// Arrow library has to be linked.
+// These are the structures of Arrow's C data and stream interfaces. Their layout is fixed by Arrow's specification, so
+// that no Arrow library has to be linked.
 
 namespace shoal::arrow {
 
+/// Arrow's `ArrowSchema`, which describes the type of a column or of a table.
 struct Schema {
   const char* format;
   const char* name;
@@ -20,6 +21,7 @@ struct Schema {
   void* private_data;
 };
 
+/// Arrow's `ArrowArray`, which points to the values of a column or of a record batch.
 struct Array {
   std::int64_t length;
   std::int64_t null_count;
@@ -33,6 +35,7 @@ struct Array {
   void* private_data;
 };
 
+/// Arrow's `ArrowArrayStream`, which gives a schema and then one record batch after another.
 struct Stream {
   int (*get_schema)(Stream*, Schema* out);
   int (*get_next)(Stream*, Array* out);
@@ -41,7 +44,7 @@ struct Stream {
   void* private_data;
 };
 
-/// Holds one of the above, and releases it.
+/// Owns one of Arrow's C structures, and calls its `release` when it is destroyed.
 template <typename T>
 struct Owned : T {
   Owned() : T{} {}
@@ -52,7 +55,7 @@ struct Owned : T {
   }
 };
 
-/// Buffers need not be aligned.
+/// Reads element `index` of a buffer, which need not be aligned.
 template <typename T>
 T load(const void* buffer, std::size_t index) {
   T value{};

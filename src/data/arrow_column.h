@@ -12,6 +12,7 @@ namespace shoal {
 /// Reads one column of an Arrow batch: plain values or lists of them, perhaps inside structs.
 class ArrowColumn {
  public:
+  /// The memory in which a cell of a column, which may be a list, is written out as text.
   struct Scratch : ArrowValues::Scratch {
     std::string list;
   };
@@ -24,24 +25,27 @@ class ArrowColumn {
               int revision);
 
   bool has_lists() const { return !levels_.empty(); }
-  /// The indices in `values` of a row's value or of its list's items, however deep they lie. Unset for null.
+  /// Returns the indices in `values` of a row's value or of its list's items, however deep they lie, or nothing for
+  /// null.
   std::optional<Range> find(std::size_t row) const;
   const ArrowValues& values() const { return *values_; }
-  /// As a CSV file would hold it. A list is in brackets.
+  /// Returns a row's cell as a CSV file would hold it. A list is in brackets.
   std::string_view text(std::size_t row, Scratch& scratch) const;
 
  private:
+  /// One level of nesting in a column of lists.
   struct Level {
     const arrow::Array* array;
-    char kind;         ///< The last letter of "+l", "+L" or "+w", or 'v' or 'V' for a view of either width.
-    std::size_t size;  ///< Of lists of one size.
+    char kind;         ///< This is the last letter of "+l", "+L" or "+w", or 'v' or 'V' for a view of either width.
+    std::size_t size;  ///< Lists of a fixed size have this many items.
   };
 
-  /// The items of some neighbouring lists.
+  /// Returns the items of some neighbouring lists.
   static Range items_of(const Level& level, Range lists);
 
   std::size_t offset_ = 0;
-  std::vector<std::pair<const arrow::Array*, std::size_t>> structs_;  ///< Those with nulls, and where row 0 is.
+  /// These are the enclosing structs that have nulls, each with the position of row 0.
+  std::vector<std::pair<const arrow::Array*, std::size_t>> structs_;
   std::vector<Level> levels_;
   std::optional<ArrowValues> values_;
 };

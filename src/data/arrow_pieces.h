@@ -8,14 +8,15 @@
 
 #include "data/arrow_source.h"
 
-// Tables that come in pieces, whose types may differ. A read lets go of each piece when it is encoded.
+// These sources are tables that come in pieces, whose types may differ. A read frees each piece once it is encoded.
 
 namespace shoal {
 
-/// One whose pieces lie elsewhere. A read fetches only those of its stretch.
+/// A source whose rows are Arrow tables of known sizes that lie elsewhere, such as Ray's blocks. A read fetches only
+/// the pieces that hold its part of the rows.
 class ArrowPieces final : public Source {
  public:
-  /// Any thread may call it, but one at a time. The piece must count its rows from `first_row`.
+  /// Fetches one piece, which must count its rows from `first_row`. Any thread may call it, but one at a time.
   using Fetch = std::function<ArrowSource(std::size_t piece, std::size_t first_row)>;
 
   /// `sizes` are the pieces' numbers of rows.
@@ -30,14 +31,15 @@ class ArrowPieces final : public Source {
   ArrowSource fetch(std::size_t piece) const;
 
   std::string name_;
-  std::vector<std::size_t> starts_ = {0};  ///< The first row of each piece, and then the number of rows.
+  std::vector<std::size_t> starts_ = {0};  ///< These are the first row of each piece, and then the number of rows.
   Fetch fetch_;
 };
 
-/// One whose pieces are made as they are asked for, so that their number is not known. The first stretch has all rows.
+/// A source whose rows are Arrow tables that are made one after another on demand, so that their number is not known.
+/// When a read is divided into parts, the first part gets all rows.
 class ArrowSeries final : public Source {
  public:
-  /// As `ArrowPieces::Fetch`, for the next piece. Unset at the end.
+  /// Makes the next piece, as `ArrowPieces::Fetch` does, or returns nothing at the end.
   using Next = std::function<std::optional<ArrowSource>(std::size_t first_row)>;
 
   /// `open` starts at the first piece again.

@@ -50,7 +50,7 @@ bool add_columns(ArrowBatches::Columns& columns, int revision, const arrow::Sche
   return has_changed;
 }
 
-/// `header` has no columns yet.
+/// Lists the columns of a table of that `type`. `header` has no columns yet.
 // NOLINTNEXTLINE(misc-no-recursion): it calls itself once, for the first revision
 SharedColumns list_arrow_columns(const std::shared_ptr<const arrow::Schema>& type, int revision, const Sample& header,
                                  const Partitions& partitions) {
@@ -77,7 +77,7 @@ bool is_readable(const arrow::Schema& type, int revision) {
 
 }  // namespace
 
-/// Reads one of the columns of a batch, with whichever of the two members suits its type.
+/// Reads one column of a record batch, as plain cells or as Spark's vectors, whichever suits its type.
 struct ArrowColumnReader {
   ArrowColumnReader(const ArrowBatches::Columns& columns, const arrow::Array& batch, std::size_t column, int revision) {
     const arrow::Schema& type = *columns.types[column];
@@ -129,7 +129,7 @@ ArrowBatches::Batch ArrowBatches::next() {
   return batch->release != nullptr ? batch : nullptr;
 }
 
-/// Encodes some rows of one batch, column by column.
+/// Encodes a range of the rows of one record batch, column by column.
 class ArrowSource::BatchEncoder {
  public:
   BatchEncoder(const ArrowBatches::Columns& columns, const arrow::Array& batch, Range rows, std::size_t done,
@@ -170,7 +170,7 @@ class ArrowSource::BatchEncoder {
   }
 
  private:
-  /// One of `values`, or else `text`.
+  /// One cell of a batch: element `index` of `values` or, if `values` is null, `text`.
   struct Cell {
     const ArrowValues* values = nullptr;
     std::size_t index = 0;
@@ -199,7 +199,7 @@ class ArrowSource::BatchEncoder {
     }
   }
 
-  /// Returns false if that column was open already.
+  /// Points the reader at a column. Returns false if that column was open already.
   bool open(std::size_t column) {
     if (std::exchange(column_, column) == column) return false;
     const std::size_t own = columns_.paths.size();

@@ -10,21 +10,22 @@
 
 namespace shoal {
 
-/// Takes the batches out of a stream, which stays the caller's. Errors start with `name`.
+/// Takes the record batches out of an Arrow stream, which stays the caller's. Error messages start with `name`.
 class ArrowBatches {
  public:
   using Batch = std::shared_ptr<const arrow::Array>;
 
-  /// What the batches of one stream have in common. A struct's fields are columns, named "struct.field".
-  /// After the first revision, a Spark vector is one column of lists instead.
+  /// The names and types of the columns that all batches of one stream have. A struct's fields are columns, named
+  /// "struct.field". After the first revision, a Spark vector is one column of lists instead.
   struct Columns {
     std::shared_ptr<const arrow::Schema> owner;
     const arrow::Schema& type;
-    Sample header;  ///< Without cells.
+    Sample header;  ///< The header has names and roles, but no cells.
     std::vector<std::vector<std::size_t>> paths;
     std::vector<const arrow::Schema*> types;
-    std::vector<std::string> partitions;  ///< The cells of the header's last columns.
-    /// The columns as the first revision saw them. It is null unless some type could make them differ.
+    std::vector<std::string> partitions;  ///< These are the cells of the header's last columns.
+    /// These are the columns as the first revision saw them. The pointer is null unless some type could make them
+    /// differ.
     std::shared_ptr<const Columns> first_revision;
   };
 
@@ -32,7 +33,7 @@ class ArrowBatches {
   ArrowBatches(arrow::Stream& stream, const std::string& name, bool named, const Partitions& partitions = {});
 
   const std::shared_ptr<const Columns>& columns(int revision = kRevision) const;
-  /// Null at the end.
+  /// Returns the next batch, or null at the end.
   Batch next();
 
  private:
@@ -42,7 +43,7 @@ class ArrowBatches {
   std::shared_ptr<const Columns> columns_;
 };
 
-/// A table in Arrow's memory, read in place. Copies share the batches.
+/// A source that reads a table in Arrow's memory in place. Copies of the source share the batches.
 class ArrowSource final : public Source {
  public:
   /// Takes the next batches until it has `least_rows`. Messages count rows from `first_row`.
@@ -53,7 +54,7 @@ class ArrowSource final : public Source {
   Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
-  /// It holds a copy of this source.
+  /// Returns a function that encodes any range of the rows. The result holds a copy of this source.
   EncodableRows encodable(const ReadPlan& plan) const;
 
  private:
@@ -66,7 +67,7 @@ class ArrowSource final : public Source {
   std::shared_ptr<const ArrowBatches::Columns> columns_;
   std::size_t first_row_;
   std::vector<ArrowBatches::Batch> batches_;
-  std::vector<std::size_t> starts_ = {0};  ///< The first row of each batch, and then the number of rows.
+  std::vector<std::size_t> starts_ = {0};  ///< These are the first row of each batch, and then the number of rows.
 };
 
 }  // namespace shoal

@@ -15,7 +15,7 @@ namespace {
 // Types are the first letter of Arrow's format strings. "v" starts those of text and binary views.
 constexpr std::string_view kIntegers = "cCsSiIlL";
 constexpr std::string_view kTexts = "uUzZvw";
-// These have letters of Shoal's own.
+// These types have letters of Shoal's own.
 constexpr char kDuration = 'D';
 constexpr char kPeriod = 'P';
 constexpr char kUuid = 'X';
@@ -81,7 +81,7 @@ float from_half(std::uint16_t bits) {
   return bits >> 15U != 0 ? -size : size;
 }
 
-/// The number at `index` among those after the colon of a format such as "d:10,2".
+/// Returns the number at `index` among those after the colon of a format such as "d:10,2".
 int parameter(std::string_view format, int index, int otherwise) {
   std::size_t at = format.find(':');
   for (; index > 0 && at != std::string_view::npos; --index) at = format.find(',', at + 1);
@@ -93,7 +93,7 @@ const arrow::Schema& value_type(const arrow::Schema& type) {
   return type.dictionary != nullptr ? *type.dictionary : type;
 }
 
-/// The letter of a type's values.
+/// Returns the letter that stands for the type of a column's values.
 char letter_of(const arrow::Schema& type, int revision) {
   const arrow::Schema& values = value_type(type);
   const std::string_view format = values.format;

@@ -13,6 +13,7 @@ namespace shoal {
 
 /// Reads an Arrow array of plain values in place, or a dictionary of those. A `revision` is that of `Schema`.
 class ArrowValues {
+  /// The memory in which one value is written out as text.
  public:
   /// Where values are written out as text.
   struct Scratch {
@@ -21,23 +22,24 @@ class ArrowValues {
   };
 
   static bool is_supported(const arrow::Schema& type, int revision);
-  /// Whether the type itself says that its values are no quantities.
+  /// Returns whether the type itself says that its values are not quantities.
   static bool is_categorical(const arrow::Schema& type, int revision);
-  /// Whether it is a duration, which is read as a number of seconds. The first revision read its count of ticks.
+  /// Returns whether the type is a duration, which is read as a number of seconds. The first revision read its count of
+  /// ticks.
   static bool is_duration(const arrow::Schema& type, int revision);
 
   /// `type` must be supported.
   ArrowValues(const arrow::Schema& type, const arrow::Array& array, int revision);
 
-  /// Unset if the value is null or no number.
+  /// Returns a value as a number, or nothing if it is null or not a number.
   std::optional<double> number(std::size_t index) const;
-  /// The value as a CSV file would hold it. Null is empty, and a whole number has no fraction.
+  /// Returns a value as a CSV file would hold it. Null is empty, and a whole number has no fraction.
   std::string_view text(std::size_t index, Scratch& scratch) const;
-  /// Whether it is a float too large to tell neighbouring integers apart.
+  /// Returns whether a value is a float too large to tell neighbouring integers apart.
   bool is_rounded(std::size_t index) const;
 
  private:
-  /// The position in `values_`, or unset for null.
+  /// Returns a value's position in `values_`, or nothing for null.
   std::optional<std::size_t> locate(std::size_t index) const;
   template <typename T>
   std::string_view float_text(T value, Scratch& scratch) const;
@@ -46,13 +48,13 @@ class ArrowValues {
   std::string_view decimal_text(std::size_t position, Scratch& scratch) const;
   std::string_view time_text(std::size_t position, std::string& words) const;
 
-  const arrow::Array* indices_ = nullptr;  ///< Null without a dictionary.
+  const arrow::Array* indices_ = nullptr;  ///< This is null without a dictionary.
   char index_type_ = 0;
   const arrow::Array* values_;
   std::size_t offset_;
   std::string_view format_;
   char type_;
-  std::size_t width_ = 0;  ///< In bytes, of a decimal or of binary values of one size.
+  std::size_t width_ = 0;  ///< A decimal, or a binary value of a fixed size, takes this many bytes.
   int scale_ = 0;
   PeriodUnit period_ = PeriodUnit::kDay;
   int revision_;

@@ -34,7 +34,7 @@ bool MissingValues::matches(std::string_view trimmed) const {
 std::optional<double> parse_number(std::string_view trimmed) {
   // Most cells of a click log are short counts.
   if (const std::size_t size = trimmed.size(); size >= 1 && size <= 3) {
-    // Their length cannot be foreseen, so no branch asks for it.
+    // A cell's length cannot be predicted, so no branch depends on it.
     constexpr std::array<std::array<unsigned, 2>, 4> kWorth = {{{}, {0, 0}, {10, 0}, {100, 10}}};
     const auto digit = [&](std::size_t at) { return static_cast<unsigned>(trimmed[at] - '0'); };
     if (std::max({digit(0), digit(size / 2), digit(size - 1)}) <= 9)
@@ -66,7 +66,7 @@ std::optional<int> parse_label(std::string_view trimmed) {
 }
 
 std::string_view without_trailing_zeros(std::string_view trimmed) {
-  // Whether the text starts as `shape` does, where "9" is any digit.
+  // This tests whether the text starts as `shape` does, where "9" is any digit.
   const auto starts_like = [&](std::string_view shape) {
     return trimmed.size() >= shape.size() &&
            std::equal(shape.begin(), shape.end(), trimmed.begin(), [](char wanted, char c) {

@@ -5,17 +5,17 @@
 
 namespace shoal {
 
-/// The keys of one sparse column.
+/// Hashes the ids of one sparse column to the 64-bit keys of an embedding table. The column's name seeds the hash.
 class ColumnKeys {
  public:
   explicit ColumnKeys(std::string_view column_name);
 
   std::uint64_t of(std::string_view canonical) const;
-  /// That of the number's text.
+  /// Returns the key of a number's decimal text.
   std::uint64_t of_number(std::uint64_t number) const;
-  /// Missing is an id like any other: the empty one.
+  /// Returns the key of a missing cell, which is an id like any other: the empty one.
   std::uint64_t missing() const { return missing_; }
-  /// The row that rare and unseen ids share.
+  /// Returns the key of the row that rare and unseen ids share.
   std::uint64_t unknown() const { return seed_; }
 
  private:
@@ -23,7 +23,7 @@ class ColumnKeys {
   std::uint64_t missing_;
 };
 
-/// The key in those slots of a multi-valued column that hold no id.
+/// This key fills the slots of a multi-valued column that hold no id.
 constexpr std::uint64_t kPadding = 0;
 
 }  // namespace shoal

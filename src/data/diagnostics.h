@@ -10,14 +10,15 @@
 
 namespace shoal {
 
-/// The checks and counts that span all blocks of a source.
+/// Adds up the bad rows, bad cells and lost values of all blocks of one read, checks that the labels are consistent
+/// across blocks, and warns of the totals at the end.
 class ReadDiagnostics {
  public:
   explicit ReadDiagnostics(const Schema& schema) : schema_(schema) {}
 
-  /// Call it in source order. `place` names a row of the block.
+  /// Adds one block's diagnostics. Call it in source order. `place` names a row of the block.
   void collect(const BlockDiagnostics& diagnostics, const std::function<std::string(std::size_t)>& place);
-  /// Tells of all that was not read as it stood.
+  /// Warns of every row and value that was not read as it stood.
   void finish(std::string_view origin, const Context& context) const;
   std::uint64_t bad_rows() const { return total_.bad_rows; }
 
@@ -27,7 +28,8 @@ class ReadDiagnostics {
   std::vector<std::string> faults_;
 };
 
-/// What there is to say about single files. Each thing is said once, for the first that it is true of.
+/// Collects notes and warnings about single files of a read. Each message is logged once, with the first file that it
+/// is true of and the number of the others.
 class FileNotices {
  public:
   void add(Severity severity, const std::string& origin, const std::string& text);
@@ -35,6 +37,7 @@ class FileNotices {
   void finish(const Context& context) const;
 
  private:
+  /// The severity of one message, the first file that it is about, and the number of such files.
   struct Notice {
     Severity severity;
     std::string origin;

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-/// The text of ids, by their keys, in the order first seen.
+/// Maps 64-bit keys back to the text of their ids, and keeps the ids in the order first seen.
 class Dictionary {
  public:
   void add(std::uint64_t key, std::string_view id) {
@@ -22,7 +22,7 @@ class Dictionary {
   std::string_view text(std::size_t number) const {
     return bytes().substr(0, ends_[number]).substr(number > 0 ? ends_[number - 1] : 0);
   }
-  /// All texts, one after the other, and where each ends.
+  /// `bytes` returns all texts one after the other, and `ends` says where each ends.
   std::string_view bytes() const { return bytes_; }
   std::span<const std::uint64_t> ends() const { return ends_; }
 

@@ -15,21 +15,21 @@
 namespace shoal {
 namespace {
 
-/// Whole numbers that sort as the doubles do.
+/// Maps a double to an integer, so that the integers sort as the doubles do.
 std::uint64_t in_order(double value) {
   constexpr std::uint64_t kSign = 1ULL << 63U;
   const auto bits = std::bit_cast<std::uint64_t>(value + 0.0);
   return (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
-/// "7,0" is the id "7", as "7.0" is.
+/// Makes "7,0" the id "7", as "7.0" is.
 std::string_view without_trailing_comma_zeros(std::string_view cell) {
   const std::size_t comma = cell.find_last_not_of('0');
   const bool is_unused = comma < cell.size() - 1 && cell[comma] == ',' && parse_number(cell.substr(0, comma));
   return is_unused ? cell.substr(0, comma) : cell;
 }
 
-/// A boolean is the number 1 or 0, as it is in a frame.
+/// Parses a number, or a boolean as 1 or 0, which is how a frame holds it.
 std::optional<double> parse_quantity(std::string_view cell, char decimal) {
   if (const std::optional<double> value = parse_localized(cell, decimal)) return value;
   if (equal_ignoring_case(cell, "true")) return 1;

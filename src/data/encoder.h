@@ -17,42 +17,44 @@
 
 namespace shoal {
 
-/// A cell that cannot be read. The source that catches it adds the place.
+/// Reports a cell that cannot be read. The source that catches the error adds the file and the line.
 class CellError : public InputError {
  public:
   using InputError::InputError;
 };
 
-/// A row of a block that cannot be read.
+/// The number of a row of a block that cannot be read, and what is wrong with it.
 struct BadRow {
   std::size_t row = 0;
   std::string fault;
 };
 
+/// Reports a bad row by its number in the block, so that the reader can name its file and line.
 class RowError : public InputError {
  public:
   explicit RowError(const BadRow& bad) : InputError(bad.fault), row(bad.row) {}
   std::size_t row;
 };
 
-/// The cells of one column that did not fit its role, where `Column::bad_cells_are_missing` is set.
+/// Counts the cells of one column that did not fit its role, where `Column::bad_cells_are_missing` is set.
 struct BadCells {
   std::uint64_t count = 0;
   std::string first_fault;
 };
 
-/// What an encoder met in one block.
+/// The bad rows, bad cells and lost values that an encoder met in one block, and the text of its ids.
 struct BlockDiagnostics {
   static constexpr std::size_t kMostNamed = 3;
 
-  std::vector<std::uint64_t> overflows;  ///< For each dense column.
-  std::vector<std::uint64_t> lost_ids;   ///< For each column of ids: lists that were cut, or cells that were no time.
+  std::vector<std::uint64_t> overflows;  ///< Each dense column counts its values that float32 cannot hold.
+  /// Each column of ids counts its lists that were cut, or its cells that were not times.
+  std::vector<std::uint64_t> lost_ids;
   std::optional<std::size_t> first_zero;
   std::optional<std::size_t> first_minus_one;
   std::uint64_t bad_rows = 0;
-  std::vector<BadRow> named_rows;             ///< The first of those.
-  std::map<std::string, BadCells> bad_cells;  ///< By the name of the column.
-  Dictionary ids;                             ///< If the plan asks for them.
+  std::vector<BadRow> named_rows;             ///< These are the first few bad rows.
+  std::map<std::string, BadCells> bad_cells;  ///< The key is the column's name.
+  Dictionary ids;                             ///< This is filled only if the plan asks for the ids.
 };
 
 /// Turns the cells of one thread's blocks into labels, floats and keys. Columns are numbered as in `ColumnSources`.
@@ -64,9 +66,9 @@ class Encoder {
 
   /// Starts a block.
   void begin();
-  /// As `parse_localized` takes it.
+  /// Sets the decimal mark, as `parse_localized` takes it.
   void set_decimal_mark(char decimal) { decimal_ = decimal; }
-  /// Marks the bad rows, or takes them out.
+  /// Ends a block. It takes the bad rows out or, if the plan keeps them, gives them NaN as their label.
   void end(Rows& block);
   const BlockDiagnostics& diagnostics() const { return diagnostics_; }
 
@@ -87,7 +89,7 @@ class Encoder {
     return dense(column, value ? *value : localized_number(column, cell));
   }
 
-  /// Whether a number may be a spelling of missing, so that only its text can tell.
+  /// Returns whether a number may be a spelling of missing, so that only its text can tell.
   bool has_numeric_missing() const;
 
   float dense(std::size_t column, double value) {
@@ -114,16 +116,17 @@ class Encoder {
  private:
   static constexpr double kLargest = std::numeric_limits<float>::max();
 
+  /// Says how the cells of one sparse, multi-valued or time column become keys, and which slots of a row they fill.
   struct IdColumn {
     Role role;
-    bool is_plain;  ///< Whether a cell is one id, as it is written.
+    bool is_plain;  ///< In a plain column, a cell is one id, as it is written.
     char delimiter;
     Spelling spelling;
     std::size_t first;
     std::size_t slots;
     ColumnKeys keys;
     ColumnKeys weekday_keys;
-    std::size_t column;  ///< In the schema.
+    std::size_t column;  ///< This is the column's place in the schema.
   };
 
   [[gnu::always_inline]] std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) {
@@ -145,7 +148,7 @@ class Encoder {
   void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   std::span<const std::string_view> with_elements(const ColumnSources& sources,
                                                   std::span<const std::string_view> cells);
-  /// The label or the weight.
+  /// Returns the label's column or the weight's.
   const Column& only_column(Role role) const;
 
   const ReadPlan& plan_;
@@ -153,13 +156,13 @@ class Encoder {
   MissingValues missing_;
   std::vector<IdColumn> ids_;
   std::vector<const Column*> dense_;
-  std::size_t read_slots_ = 0;  ///< The others are for preprocessing to fill.
+  std::size_t read_slots_ = 0;  ///< The encoder fills this many slots, and preprocessing fills the others.
   char decimal_ = 0;
 
   BlockDiagnostics diagnostics_;
   std::vector<bool> is_bad_;
   std::vector<ListScanner> lists_;     ///< The first is for ids, and the others for vectors.
-  std::vector<std::string> expanded_;  ///< For each vector, all the numbers of a sparse one.
+  std::vector<std::string> expanded_;  ///< Each vector has a text here into which a sparse one is expanded.
   std::string respelled_;
   std::vector<std::string_view> cells_;
 };

@@ -9,7 +9,7 @@
 namespace shoal {
 namespace {
 
-/// What the threads of one read share.
+/// The feed, diagnostics and row count that the threads of one read share.
 struct ReadState {
   Feed& feed;
   ReadDiagnostics diagnostics;
@@ -19,6 +19,7 @@ struct ReadState {
   std::uint64_t rows = 0;
 };
 
+/// Does one thread's part of a read: takes a piece from the feed, encodes it, and passes the block to a consumer.
 class EncodingStage final : public PipelineStage {
  public:
   EncodingStage(ReadState& state, const ReadPlan& plan, bool skips_bad_rows, std::unique_ptr<BlockConsumer> consumer)

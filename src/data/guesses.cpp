@@ -54,7 +54,7 @@ Cells present_cells(const std::vector<std::string>& cells, const MissingValues& 
 
 Cells present_cells(const ColumnSample& sample) { return present_cells(sample.cells, sample.missing); }
 
-/// In a list, what looks like a mark of thousands parts two ids.
+/// Returns the cells as they were written, because in a list what looks like a mark of thousands separates two ids.
 Cells cells_of_lists(const ColumnSample& sample) {
   const bool has_marks = sample.originals != nullptr && sample.revision > kFirstRevision;
   return present_cells(has_marks ? *sample.originals : sample.cells, sample.missing);
@@ -68,7 +68,7 @@ bool all(const Cells& cells, const Test& test) {
 
 std::size_t count_distinct(const Cells& cells) { return std::set(cells.begin(), cells.end()).size(); }
 
-/// Whether a number is written as only an id would be: with leading zeros, or more digits than a double holds.
+/// Returns whether a number is written as only an id would be: with leading zeros, or more digits than a double holds.
 bool is_spelled_like_id(std::string_view cell) {
   constexpr std::size_t kExactDigits = 15;
   if (cell[0] == '-') cell.remove_prefix(1);
@@ -76,7 +76,7 @@ bool is_spelled_like_id(std::string_view cell) {
   return cell.size() > kExactDigits || (cell.size() > 1 && cell[0] == '0');
 }
 
-/// Whether a cell is meant as a number, even if it has marks that Shoal does not read, as "12 %" does.
+/// Returns whether a cell is meant as a number, even if it has marks that Shoal does not read, as "12 %" does.
 bool is_meant_as_number(std::string_view cell) {
   std::string digits(cell);
   std::erase_if(digits, [](char c) { return c == ',' || c == '%' || c == '$' || c == ' '; });
@@ -105,7 +105,8 @@ Role plain_role(std::string_view name, const Cells& present) {
   return has(kIdWords, last_word(name)) || id_spelling || is_numbered(name, 'C') ? Role::kSparse : Role::kDense;
 }
 
-/// Whole numbers that count the rows, or that have one length, four digits or more, and keep coming again.
+/// Returns whether whole numbers look like codes: they count the rows, or they have one length of four digits or more
+/// and repeat often.
 bool are_codes(const Cells& present) {
   if (present.size() < kEnoughRows) return false;
   const auto value = [&](std::size_t row) { return parse_number(present[row]).value_or(0); };
@@ -126,7 +127,7 @@ bool are_counts_of_seconds(const std::string& name, const Cells& present) {
   return has(kTimeWords, last_word(name)) && all(present, is_recent);
 }
 
-/// Whether the cell has a time of day such as "13:45" and enough other digits for a date.
+/// Returns whether the cell has a time of day such as "13:45" and enough other digits for a date.
 bool has_date_and_clock(std::string_view cell) {
   constexpr std::size_t kLongest = 60;
   const std::size_t colon = cell.find(':');
@@ -144,7 +145,7 @@ bool is_named_like_list(std::string_view name) {
   return !is_count && (word == "ids" || word == "list" || has(kListWords, word));
 }
 
-/// Whether a column that would be dense has only a few words with digits, such as "- 50000." and "50000+.".
+/// Returns whether a column that would be dense has only a few words with digits, such as "- 50000." and "50000+.".
 bool are_numbered_words(const Cells& present) {
   constexpr std::size_t kFew = 10;
   return present.size() >= kEnoughRows &&
@@ -194,7 +195,7 @@ std::optional<std::size_t> guess_vector(const ColumnSample& sample, GuessLevel g
   bool has_fractions = false;
   for (const std::string_view cell : present) {
     const Cells& items = lists.split(cell, ',');
-    // Quotes are round text, and round the empty text that stands for null.
+    // Quotes are around text, and around the empty text that stands for null.
     const auto nulls = std::count(items.begin(), items.end(), "");
     if (items.size() != size ||
         std::count(cell.begin(), cell.end(), '"') + std::count(cell.begin(), cell.end(), '\'') != 2 * nulls ||

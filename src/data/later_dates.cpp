@@ -11,7 +11,7 @@
 namespace shoal {
 namespace {
 
-/// A column whose dates fit several formats.
+/// Collects cells of further days for a column whose dates fit several formats, until only one format fits.
 class AmbiguousDates {
  public:
   AmbiguousDates(const std::string& name, std::vector<std::string>& cells, const MissingValues& missing)
@@ -49,6 +49,7 @@ class AmbiguousDates {
   bool is_done_ = false;
 };
 
+/// Ends a read early, once enough dates have been seen.
 class StopReading : public std::exception {};
 
 }  // namespace

@@ -15,10 +15,10 @@ namespace {
 
 using ListCells = std::span<const std::string_view>;
 
-/// Each of these may occur inside the items that a later one parts. Hive writes "\x02".
+/// Each of these delimiters may occur inside the items that a later one separates. Hive writes "\x02".
 constexpr std::string_view kUsualDelimiters = " ,;^|\t\n\x02";
 constexpr std::size_t kFirstRevisionDelimiters = 5;
-/// These are more often a part of an id.
+/// These characters are more often a part of an id.
 constexpr std::string_view kRareDelimiters = "_-+&~#/:";
 
 bool contains(std::string_view text, char mark) { return text.find(mark) != std::string_view::npos; }
@@ -27,7 +27,7 @@ std::size_t count_with(ListCells cells, char mark) {
   return static_cast<std::size_t>(std::ranges::count_if(cells, [&](auto cell) { return contains(cell, mark); }));
 }
 
-/// Whether it is in a twentieth of the cells or more. Many lists have only one id.
+/// Returns whether `mark` is in a twentieth of the cells or more. Many lists have only one id.
 bool is_frequent(ListCells cells, char mark) { return !cells.empty() && count_with(cells, mark) * 20 >= cells.size(); }
 
 bool have_only_digits(ListCells cells, char mark) {
@@ -44,7 +44,8 @@ bool have_several_lengths(ListCells cells, char mark) {
 
 bool is_part_of_id(char c) { return is_digit(c) || is_letter(c) || c == '_' || c == '-'; }
 
-/// For cells in square brackets. Commas and quotes part them in any case, and so do the spaces between numbers.
+/// Returns the delimiter of cells in square brackets. Commas and quotes separate their items in any case, and so do the
+/// spaces between numbers.
 char delimiter_in_brackets(ListCells cells) {
   if (count_with(cells, ',') + count_with(cells, '"') + count_with(cells, '\'') > 0) return '|';
   for (const char mark : {'|', '^', ';'}) {
@@ -57,7 +58,7 @@ char delimiter_in_brackets(ListCells cells) {
   return std::ranges::any_of(cells, has_words) ? ' ' : '|';
 }
 
-/// For cells that have only digits, and commas or spaces: whether they are lists, and not numbers such as "12,500".
+/// Returns whether cells that have only digits, and commas or spaces, are lists and not numbers such as "12,500".
 bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
   const bool vary = have_several_lengths(cells, mark);
   const auto is_no_number = [](std::string_view cell) {
@@ -92,7 +93,7 @@ bool are_lists_of_numbers(ListCells cells, char mark, bool is_named_like_list) {
                                 (are_alike || (has_many_endings && (have_three_digits || has_three_items))));
 }
 
-/// What the items of some cells have in common.
+/// Summarizes the items that a column's cells would have if they were lists, to help decide whether they are.
 struct ItemTraits {
   ItemTraits(ListCells cells, char delimiter) {
     ListScanner lists;
@@ -111,11 +112,11 @@ struct ItemTraits {
     recur = distinct.size() < std::set(cells.begin(), cells.end()).size();
   }
 
-  std::size_t most = 0;  ///< The number of items in the longest list.
+  std::size_t most = 0;  ///< The longest list has this many items.
   bool have_fractions = false;
-  bool are_words = true;     ///< They have no spaces or punctuation.
-  bool are_numbered = true;  ///< Each has a digit, as "item7" does.
-  bool recur = false;        ///< There are fewer of them than of their combinations.
+  bool are_words = true;     ///< No item has spaces or punctuation.
+  bool are_numbered = true;  ///< Each item has a digit, as "item7" does.
+  bool recur = false;        ///< There are fewer distinct items than distinct cells.
 };
 
 }  // namespace
@@ -159,7 +160,7 @@ bool are_likely_lists(ListCells cells, bool is_named_like_list) {
   const ItemTraits items(cells, mark);
   if (items.have_fractions) return false;
   const bool are_ids = items.are_words && items.are_numbered;
-  // Spaces part the words of any text, so they need more support than other marks.
+  // Spaces separate the words of any text, so they need more support than other marks.
   if (mark == ' ') return is_named_like_list ? are_ids || items.recur : are_ids && vary && items.most > 2;
   return is_named_like_list || (vary && items.are_words && (are_ids || items.recur));
 }

@@ -9,7 +9,7 @@ namespace {
 
 bool is_blank(char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; }
 
-/// The value in "np.int64(7)" or "np.str_('a')", which is how NumPy 2 prints the items of a Python list.
+/// Returns the value in "np.int64(7)" or "np.str_('a')", which is how NumPy 2 prints the items of a Python list.
 std::string_view without_numpy_type(std::string_view item) {
   const std::size_t open = item.find('(');
   if (open == std::string_view::npos || !item.ends_with(')')) return item;

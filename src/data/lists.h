@@ -8,26 +8,28 @@
 #include "data/names.h"
 #include "data/schema.h"
 
-// Cells that hold several values.
+// These functions read and write cells that hold several values.
 
 namespace shoal {
 
 inline bool is_bracketed(std::string_view trimmed) { return trimmed.starts_with('[') && trimmed.ends_with(']'); }
 
-/// The delimiter of a column whose lists are written as "(1, 2)", "{1,2}" or "array([1, 2])".
+/// This delimiter marks a column whose lists are written as "(1, 2)", "{1,2}" or "array([1, 2])".
 constexpr char kWrappedList = '(';
 
-/// What is between the brackets of such a list, or nothing if the cell is none.
+/// Returns what is between the brackets of a list such as "(1, 2)", or nothing if the cell is no such list.
 std::optional<std::string_view> unwrapped(std::string_view trimmed);
 
-/// Splits a cell at a delimiter or, if it is in brackets, as JSON, Python and NumPy write lists. Nested ones are flat.
+/// Splits a cell into the items of a list: at a delimiter or, if the cell is in brackets, as JSON, Python and NumPy
+/// write lists. Nested lists are flattened.
 class ListScanner {
  public:
   /// `revision` is that of the schema.
   explicit ListScanner(int revision) : revision_(revision) {}
   ListScanner() = default;
 
-  /// The items are trimmed, and last until the next call. It stops at one more than any list or vector may have.
+  /// Returns the items, which are trimmed and last until the next call. It stops at one more item than any list or
+  /// vector may have.
   const std::vector<std::string_view>& split(std::string_view trimmed, char delimiter);
 
  private:
@@ -39,7 +41,7 @@ class ListScanner {
   int revision_ = kRevision;
   std::vector<std::string_view> items_;
   std::string unescaped_;
-  std::string bracketed_;  ///< A wrapped list, rewritten with square brackets.
+  std::string bracketed_;  ///< This holds a wrapped list, rewritten with square brackets.
 };
 
 /// Adds an item to a list that starts as "[", and that "]" will end.

@@ -15,7 +15,7 @@ std::size_t count_digits(std::string_view text) {
   return static_cast<std::size_t>(std::find_if_not(text.begin(), text.end(), is_digit) - text.begin());
 }
 
-/// The length of the thousands mark that starts `text`, or 0.
+/// Returns the length of the thousands mark that starts `text`, or 0.
 std::size_t mark_length(std::string_view text, char decimal) {
   for (const std::string_view mark : {decimal == ',' ? "."sv : ","sv, " "sv, "'"sv, "\u00a0"sv, "\u202f"sv}) {
     if (text.starts_with(mark)) return mark.size();

@@ -15,7 +15,7 @@ class NameIndex {
  public:
   explicit NameIndex(std::span<const std::string> names);
   std::optional<std::size_t> find(const std::string& name) const;
-  /// For where the keys of a column's ids depend on its name.
+  /// Finds a column in its exact letter case. Use it where the keys of a column's ids depend on its name.
   std::optional<std::size_t> find_exactly(const std::string& name) const;
 
  private:
@@ -23,7 +23,7 @@ class NameIndex {
   std::unordered_map<std::string, std::size_t> folded_;
 };
 
-/// The columns of a vector are named "name[0]", "name[1]" and so on.
+/// Names one element of a vector column. A vector is stored as the columns "name[0]", "name[1]" and so on.
 struct VectorElement {
   static std::optional<VectorElement> of(std::string_view column);
   std::string column() const { return vector + "[" + std::to_string(index) + "]"; }
@@ -32,10 +32,10 @@ struct VectorElement {
   std::size_t index = 0;
 };
 
-/// The name of a column's vector, or its own.
+/// Returns the name of the vector that a column is an element of, or else the column's own name.
 std::string feature_of(const std::string& column);
 
-/// The last word of a name in snake_case, camelCase or the like, in lower case.
+/// Returns the last word of a name in snake_case, camelCase or the like, in lower case.
 std::string last_word(std::string_view name);
 
 }  // namespace shoal

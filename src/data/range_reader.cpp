@@ -8,6 +8,7 @@
 namespace shoal {
 namespace {
 
+/// A range of rows in memory that one thread encodes.
 struct RangePiece final : Piece {
   void encode(Encoder& encoder, Rows& block) override {
     block.resize(range.size());

@@ -10,22 +10,23 @@
 
 namespace shoal {
 
-/// Rows in memory, of which any range can be encoded.
+/// Rows that lie in memory, with a function that encodes any range of them.
 struct EncodableRows {
   /// Fills `block`, which has the size of `range`. Threads call it at once, each with its own encoder.
   std::function<void(Range range, Encoder& encoder, Rows& block)> encode;
   Range rows;
   std::string name;
-  std::size_t first_row = 0;        ///< What messages call its row 0.
-  std::vector<std::string> absent;  ///< As in `ColumnSources`.
+  std::size_t first_row = 0;        ///< Messages give row 0 this number.
+  std::vector<std::string> absent;  ///< These columns are absent, as in `ColumnSources`.
 };
 
-/// Cuts what `open` gives into pieces, and calls it again when that is used up.
+/// A feed over rows in memory. It cuts the rows that `open` gives into pieces, and calls `open` again when they are
+/// used up.
 class RangeFeed final : public Feed {
  public:
   using Opener = std::function<std::optional<EncodableRows>()>;
 
-  /// `rows` is the number that it will give in all, or 0 if that is not known.
+  /// `rows` is the number of rows that `open` will give in all, or 0 if that is not known.
   RangeFeed(const ReadPlan& plan, Opener open, std::size_t rows = 0);
 
   bool next(std::unique_ptr<Piece>& piece) override;
@@ -40,16 +41,17 @@ class RangeFeed final : public Feed {
   Range left_;
 };
 
-/// `Source::read` for a source in parts. `starts` has the first row of each, and then the number of rows.
+/// Implements `Source::read` for a source in parts. `starts` has the first row of each part, and then the number of
+/// rows.
 std::uint64_t read_parts(const Source& source, std::span<const std::size_t> starts,
                          const std::function<EncodableRows(std::size_t part)>& open, const ReadPlan& plan,
                          const ConsumerFactory& consumers, const Context& context);
 
-/// The same for one of a single part.
+/// Implements `Source::read` for a source whose rows are all in memory at once.
 std::uint64_t read_encodable(const Source& source, const EncodableRows& all, const ReadPlan& plan,
                              const ConsumerFactory& consumers, const Context& context);
 
-/// A row of such a source, for a message. It counts from 0, as Python does.
+/// Names a row of a source in memory, for a message. Rows count from 0, as in Python.
 std::string row_place(const std::string& name, std::size_t row);
 
 }  // namespace shoal

@@ -20,7 +20,7 @@ bool is_needed(const Column& column, const ReadPlan& plan) {
           (column.role == Role::kWeight && plan.with_weight));
 }
 
-/// The header that the training data would have had.
+/// Returns the header that the training data would have had.
 Names header_of(const Schema& schema, bool with_label, bool with_weight, bool joins_vectors) {
   Names names;
   for (const Column& column : schema.columns) {

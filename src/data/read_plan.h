@@ -10,38 +10,40 @@
 
 namespace shoal {
 
-/// The column by which rows are split. It need not be a feature.
+/// The column whose values decide which rows are held out for validation. It need not be a feature. A row's value in
+/// that column is encoded as the row's *tag*.
 struct SplitColumn {
   std::string column;
-  bool is_time = false;       ///< Then tags rise with the time. Otherwise they are hashes of a group's id.
-  std::string time_format{};  ///< That of the column.
+  bool is_time = false;       ///< If this is set, tags rise with the time. Otherwise they are hashes of a group's id.
+  std::string time_format{};  ///< The column's dates have this format.
 };
 
+/// Says what one read of a source is to encode: which columns, which part of the rows, and on how many threads.
 struct ReadPlan {
   RowShape shape() const;
 
   const Schema& schema;
   bool with_label = true;
   std::size_t threads = 1;
-  /// Read only one of `parts` stretches of about equal size, which together are all rows in order.
+  /// The read takes only one of `parts` parts of about equal size, which together are all rows in order.
   std::size_t part = 0;
   std::size_t parts = 1;
-  /// Lets a stretch start at the line break nearest to its first byte, without reading all before it. If that break is
-  /// inside a cell, reading the stretch before it fails. Errors then name wrong lines.
+  /// If this is set, a part may start at the line break nearest to its first byte, without reading all before it. If
+  /// that break is inside a cell, reading the part before it fails. Errors then name wrong lines.
   bool seeks = false;
-  bool with_weight = false;  ///< If the schema has one.
+  bool with_weight = false;  ///< The weight is read only if the schema has one.
   std::optional<SplitColumn> tag;
-  bool keeps_bad_rows = false;       ///< Those that the source skips then stay in their places, with NaN as the label.
-  std::uint64_t* skipped = nullptr;  ///< Their number is added to this.
-  std::string group{};               ///< A column for `Rows::groups`, or empty.
-  std::vector<std::string> texts{};  ///< Columns for `Rows::texts`.
-  Dictionary* ids = nullptr;         ///< Gets the text of every id.
+  bool keeps_bad_rows = false;       ///< Rows that the source skips then stay in their places, with NaN as the label.
+  std::uint64_t* skipped = nullptr;  ///< The number of skipped rows is added to this.
+  std::string group{};               ///< This column, if any, fills `Rows::groups`.
+  std::vector<std::string> texts{};  ///< These columns fill `Rows::texts`.
+  Dictionary* ids = nullptr;         ///< If this is set, it gets the text of every id.
 };
 
-/// Which cells of a source the parts of an encoded row come from. A position counts the source's columns, then one
-/// that is always empty, then the elements of `vectors`.
+/// Maps the label, dense values and ids of an encoded row to the positions of the source's cells that they come from. A
+/// position counts the source's columns, then one that is always empty, then the elements of `vectors`.
 struct ColumnSources {
-  /// A column of lists that stands for several.
+  /// A source's column of equally long lists, each element of which is a column of the schema.
   struct Vector {
     std::string name;
     std::size_t column = 0;
@@ -52,19 +54,19 @@ struct ColumnSources {
   /// own. Throws if something is absent.
   ColumnSources(const ReadPlan& plan, const Sample& source);
 
-  /// Those of the source that are used.
+  /// Returns the source's columns that are used.
   std::set<std::size_t> columns() const;
 
-  std::size_t empty = 0;  ///< The position of the empty one.
+  std::size_t empty = 0;  ///< This is the position of the column that is always empty.
   std::optional<std::size_t> label;
   std::optional<std::size_t> weight;
   std::optional<std::size_t> tag;
   std::optional<std::size_t> group;
   std::vector<std::size_t> texts;
   std::vector<std::size_t> dense;
-  std::vector<std::size_t> ids;  ///< For the sparse, multi-valued and time columns.
+  std::vector<std::size_t> ids;  ///< The sparse, multi-valued and time columns are here.
   std::vector<Vector> vectors;
-  std::vector<std::string> absent;  ///< Columns that may be, and are read as missing.
+  std::vector<std::string> absent;  ///< The source lacks these columns, which is allowed, so they are read as missing.
 };
 
 }  // namespace shoal

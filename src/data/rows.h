@@ -10,7 +10,7 @@
 
 namespace shoal {
 
-/// What an encoded row has besides its label.
+/// Says how many dense values and keys an encoded row has besides its label, and which optional parts.
 struct RowShape {
   std::size_t bytes() const {
     return sizeof(float) * (1 + dense_width + (weighted ? 1 : 0)) +
@@ -25,7 +25,8 @@ struct RowShape {
   std::size_t text_width = 0;  ///< Only blocks that are being read have texts.
 };
 
-/// Encoded rows: a block of a file, a batch or a whole data set.
+/// Holds encoded rows as arrays of labels, dense floats and 64-bit keys. The rows may be a block of a file, a batch or
+/// a whole data set.
 struct Rows : RowShape {
   Rows() = default;
   explicit Rows(const RowShape& shape) : RowShape(shape) {}
@@ -33,10 +34,10 @@ struct Rows : RowShape {
   const RowShape& shape() const { return *this; }
   std::size_t size() const { return labels.size(); }
   void resize(std::size_t rows);
-  /// Keeps the memory, but not the values.
+  /// Changes the shape and the size. The memory is kept, but not the values.
   void reshape(const RowShape& shape, std::size_t rows);
   void append(const Rows& other);
-  /// Takes what `write` wrote for rows of the same shape.
+  /// Adds the rows that `write` wrote, which must have the same shape.
   void append(Reader& message);
   void write(Writer& message) const;
   /// Adds row `from` of `source`, which has the same shape.
@@ -44,7 +45,7 @@ struct Rows : RowShape {
   /// Overwrites row `to`. `source` may be this object.
   void copy_row(std::size_t to, const Rows& source, std::size_t from);
 
-  /// Keeps the rows for whose number `wanted` is true. It is asked before that row is moved.
+  /// Keeps the rows for whose number `wanted` is true. `wanted` is called before that row is moved.
   template <typename Wanted>
   void keep_if(const Wanted& wanted) {
     std::size_t kept = 0;
@@ -54,12 +55,12 @@ struct Rows : RowShape {
     resize(kept);
   }
 
-  Buffer<float> labels;          ///< Zero where labels were not read, and NaN for a bad row that is kept in its place.
-  Buffer<float> dense;           ///< [rows, dense_width]. Before scaling, NaN stands for missing.
-  Buffer<std::uint64_t> keys;    ///< [rows, key_width]
-  Buffer<float> weights;         ///< Empty unless `weighted`.
-  Buffer<std::uint64_t> tags;    ///< Empty unless `tagged`: each row's group or time, for a split.
-  Buffer<std::uint64_t> groups;  ///< Empty unless `grouped`: for the grouped AUC.
+  Buffer<float> labels;  ///< A label is 0 if labels were not read, and NaN for a bad row that is kept in its place.
+  Buffer<float> dense;   ///< [rows, dense_width]. Before scaling, NaN stands for missing.
+  Buffer<std::uint64_t> keys;      ///< [rows, key_width]
+  Buffer<float> weights;           ///< This is empty unless `weighted`.
+  Buffer<std::uint64_t> tags;      ///< If `tagged`, this has each row's group or time, for a split.
+  Buffer<std::uint64_t> groups;    ///< If `grouped`, this has each row's group, for the grouped AUC.
   std::vector<std::string> texts;  ///< [rows, text_width]
 };
 

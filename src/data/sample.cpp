@@ -7,7 +7,8 @@
 namespace shoal {
 namespace {
 
-/// The new columns go before the partitions. They start with an empty cell for each row, where there is room for that.
+/// Adds the columns that only `other` has, before the partitions. They start with an empty cell for each row, where
+/// there is room for that.
 void add_missing_columns(Sample& sample, const Sample& other) {
   const NameIndex own(sample.names);
   const NameIndex theirs(other.names);

@@ -17,54 +17,60 @@ namespace shoal {
 constexpr int kFirstRevision = 1;
 constexpr int kRevision = 2;
 
+/// Describes one column of the training data: its name, its role, and how its cells are read.
 struct Column {
   static constexpr std::size_t kMostSlots = 4096;
 
+  /// Says where a column's values come from.
   enum class Origin : std::uint8_t {
     kFile,
-    kFolder,  ///< A Hive partition, which later data may lack.
-    kStep,    ///< Made by preprocessing. These come last.
+    kFolder,  ///< The column is a Hive partition, which later data may lack.
+    kStep,    ///< Preprocessing makes the column. Such columns come last.
   };
 
   std::string name;
   Role role = Role::kIgnored;
   Origin origin = Origin::kFile;
-  std::size_t slots = 1;       ///< If it is multi-valued: the most ids in a row, 2 or more.
-  char delimiter = '|';        ///< And what is between them.
-  bool may_be_unique = false;  ///< Its first rows say so. Training finds out.
-  std::string table{};         ///< The column whose table rows its ids share, or empty.
-  /// How its dates are spelled, as `parse_formatted` takes it. It is empty for ISO dates and counts of seconds.
+  std::size_t slots = 1;       ///< A multi-valued column has room for this many ids in a row, which is 2 or more.
+  char delimiter = '|';        ///< This character separates the ids of a multi-valued column.
+  bool may_be_unique = false;  ///< The column's first rows are all different. Training checks the rest.
+  std::string table{};         ///< If this names another column, the two share their table rows.
+  /// The column's dates have this format, as `parse_formatted` takes it. It is empty for ISO dates and counts of
+  /// seconds.
   std::string time_format{};
-  Spelling spelling = Spelling::kAsWritten;  ///< Of its ids.
-  /// Whether a cell that does not fit its role counts as missing, with a warning. `inspect` sets it for guessed roles.
+  Spelling spelling = Spelling::kAsWritten;  ///< The column's ids are rewritten to this spelling.
+  /// If this is set, a cell that does not fit its role counts as missing, with a warning. `inspect` sets it for guessed
+  /// roles.
   bool bad_cells_are_missing = false;
-  /// Whether an option gave it its role, or names it in a step. Only inference sets this and the next two.
+  /// An option gave the column its role, or names it in a step. Only inference sets this and the next two.
   bool has_given_role = false;
-  bool has_given_argument = false;   ///< Whether an option spelled out its slots or its time format, as in "genres=8".
-  bool rounds_to_one_value = false;  ///< Its first rows are dense and differ, but float32 makes them all the same.
+  bool has_given_argument = false;  ///< An option spelled out the slots or the time format, as in "genres=8".
+  /// The column is dense and its first rows differ, but float32 makes them all the same.
+  bool rounds_to_one_value = false;
 };
 
-/// What a model takes as one sparse feature. A sparse or multi-valued column is one, and a time is two.
+/// One sparse feature of a model, and where its keys lie in an encoded row. A sparse or multi-valued column is one
+/// field, and a time is two: its hour and its weekday.
 struct Field {
   std::string name;
-  std::size_t first = 0;  ///< Among the keys of a row.
+  std::size_t first = 0;  ///< This is the field's first place among the keys of a row.
   std::size_t slots = 1;
-  std::size_t column = 0;  ///< In the schema.
-  std::string table;       ///< The name that its keys are made with.
+  std::size_t column = 0;  ///< This is the column's place in the schema.
+  std::string table;       ///< This name seeds the hash of the field's keys.
 };
 
-/// The columns of the training data, in its order, and how their cells are read.
+/// Lists the columns of the training data in their order, and says how their cells are read and preprocessed.
 struct Schema {
   std::vector<Column> columns;
   std::vector<std::string> na;
-  /// False if the data had no header, so that Shoal made the names up.
+  /// This is false if the data had no header, so that Shoal made the names up.
   bool named = true;
-  /// False lets a label be any number, for a user's module with a loss of its own.
+  /// If this is false, a label may be any number, as for a user's module with a loss of its own.
   bool binary_labels = true;
-  std::vector<std::string> classes;   ///< The words for 0 and 1, or none.
-  std::vector<StepOptions> steps;     ///< With the exact names of their columns.
-  int revision = kRevision;           ///< The rules by which its cells are read.
-  std::vector<std::string> warnings;  ///< What a user should hear about the guesses. They are not stored.
+  std::vector<std::string> classes;   ///< These are the words for 0 and 1, if the labels are words.
+  std::vector<StepOptions> steps;     ///< Each step has the exact names of its columns.
+  int revision = kRevision;           ///< The cells are read by the rules of this revision.
+  std::vector<std::string> warnings;  ///< A user should hear these about the guesses. They are not stored.
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
@@ -80,22 +86,22 @@ struct Schema {
 
   std::vector<Field> fields() const;
   std::vector<std::string> field_names() const;
-  /// Without a weight or a tag.
+  /// Returns the shape of an encoded row, without a weight or a tag.
   RowShape shape() const;
-  /// For each key of a row, that of its field's rare and unseen ids.
+  /// Returns, for each key of a row, the key that its field's rare and unseen ids share.
   std::vector<std::uint64_t> unknown_keys() const;
 
-  /// Throws an `InputError` if it is none that inference could have given.
+  /// Throws an `InputError` unless inference could have given this schema.
   void check() const;
   void write(Writer& message) const;
   static Schema read(Reader& message);
 };
 
-/// "label", "dense", "sparse", "ignored", "multi", "time" or "weight".
+/// Returns "label", "dense", "sparse", "ignored", "multi", "time" or "weight".
 std::string_view role_name(Role role);
 std::optional<Role> role_from_name(std::string_view name);
 
-/// Whether a model learns from the columns that have this role.
+/// Returns whether a model learns from the columns that have this role.
 constexpr bool is_feature(Role role) { return role != Role::kLabel && role != Role::kWeight && role != Role::kIgnored; }
 
 }  // namespace shoal

@@ -16,11 +16,11 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// In order of preference.
+/// A column with one of these names is taken for the label. Earlier names are preferred.
 constexpr std::array kLabelNames = {"label",  "click", "clicked", "is_click", "is_clicked", "clk",  "target",
                                     "labels", "y",     "class",   "outcome",  "converted",  "liked"};
 
-/// "genres=32" is a name and an argument, unless a column has all that as its name.
+/// Splits an entry such as "genres=32" into a name and an argument, unless a column has all of it as its name.
 std::pair<std::string, std::optional<std::string>> split_entry(const std::string& entry, const NameIndex& names) {
   const std::size_t equals = entry.rfind('=');
   if (equals == std::string::npos || names.find(entry)) return {entry, std::nullopt};
@@ -46,13 +46,15 @@ bool has_points(const Names& cells) {
   return std::ranges::any_of(cells, [](const std::string& cell) { return cell.find('.') != std::string::npos; });
 }
 
-/// A sentence that tells how to choose among the formats of a column's dates.
+/// Returns a sentence that tells how to choose among the formats of a column's dates.
 std::string how_to_name_format(const std::string& column, const Names& formats) {
   Names entries;
   for (const std::string& format : formats) entries.push_back(in_quotes(fmt::format("{}={}", column, format)));
   return fmt::format("Give their format with --time as {}.", fmt::join(entries, " or "));
 }
 
+/// Builds a schema from a sample. Each column gets the role that the options name, or else the one that its name and
+/// cells suggest.
 class SchemaInference {
  public:
   SchemaInference(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision)
@@ -102,7 +104,7 @@ class SchemaInference {
             &sample_.as_written(stored)};
   }
 
-  /// A vector becomes a column for each element, unless it must stay `whole`.
+  /// Lists the schema's columns. A vector becomes a column for each element, unless it must stay `whole`.
   void list_columns(const std::set<std::size_t>& whole) {
     schema_ = {.na = options_.na, .named = sample_.named, .revision = revision_};
     const NameIndex ignored(options_.ignore);
@@ -133,7 +135,7 @@ class SchemaInference {
                                                                           : kNone;
   }
 
-  /// The column that a name or a position stands for, or the elements of a vector, or the fields of a struct.
+  /// Returns the column that a name or a position stands for, or the elements of a vector, or the fields of a struct.
   std::vector<std::size_t> find(const std::string& name) const {
     if (const std::size_t column = position_of(name, *index_, names_); column != kNone) return {column};
     std::vector<std::size_t> columns;
@@ -223,7 +225,8 @@ class SchemaInference {
     return std::nullopt;
   }
 
-  /// Row numbers from pandas or R, what a separator at the end of each line leaves, and folders that tell nothing.
+  /// Returns whether a column carries no information: row numbers from pandas or R, what a separator at the end of each
+  /// line leaves, or a folder's name that is not to be guessed at.
   bool is_unused(const Column& column, std::size_t stored) const {
     const Names& cells = sample_.cells[stored];
     if (stored == 0 && sample_.named && (column.name.empty() || column.name == "Unnamed: 0")) return true;
@@ -341,10 +344,11 @@ class SchemaInference {
   Schema schema_;
   Names names_;
   std::optional<NameIndex> index_;
-  std::multimap<std::string, std::size_t> dotted_;  ///< The columns that may be fields of a struct, by name.
-  std::vector<std::size_t> stored_;     ///< For each column, its place in the sample, or none for a vector's element.
-  std::map<std::size_t, Role> roles_;   ///< That the options name.
-  std::map<std::size_t, Role> wanted_;  ///< By the first step that takes the column.
+  std::multimap<std::string, std::size_t> dotted_;  ///< These columns, by name, may be fields of a struct.
+  /// Each column has its place in the sample here, or `kNone` if it is a vector's element.
+  std::vector<std::size_t> stored_;
+  std::map<std::size_t, Role> roles_;   ///< The options name these roles.
+  std::map<std::size_t, Role> wanted_;  ///< The first step that takes a column asks for this role.
   std::map<std::size_t, std::size_t> slots_;
   std::set<std::string> sharing_;
 };

@@ -15,11 +15,11 @@ namespace shoal {
 Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLevel guesses = GuessLevel::kFull,
                     int revision = kRevision);
 
-/// The sample that it does so from. Where the first dates of a column do not tell the day from the month, it also has
-/// later ones.
+/// Returns the sample from which `infer_schema` guesses. Where the first dates of a column do not tell the day from the
+/// month, the sample also has later ones.
 Sample sample_for(const Source& source, const ColumnOptions& options, int revision = kRevision);
 
-/// The same for that sample.
+/// Infers the schema from a sample that `sample_for` gave.
 Schema infer_schema(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision = kRevision);
 
 /// Throws unless there is a label, and something to predict it from.

@@ -7,6 +7,7 @@
 namespace shoal {
 namespace {
 
+/// Passes each block of a read to a function, in source order.
 class CallbackConsumer final : public BlockConsumer {
  public:
   explicit CallbackConsumer(const std::function<void(const Rows&)>& use) : use_(use) {}

@@ -11,35 +11,38 @@
 
 namespace shoal {
 
-/// Takes the blocks that one reading thread encodes.
+/// Receives the blocks of rows that one reading thread encodes. Each thread of a read has a consumer of its own.
 class BlockConsumer {
  public:
   virtual ~BlockConsumer() = default;
-  /// Runs beside the other consumers.
+  /// Works on a block, in parallel with the other consumers.
   virtual void process(Rows& /*block*/) {}
   /// Runs after `process`, one block at a time, in source order.
   virtual void deliver(const Rows& block) = 0;
-  /// Runs after that, beside the others again.
+  /// Runs after `deliver`, again in parallel with the other consumers.
   virtual void follow_up(const Rows& /*block*/) {}
 };
 
 using ConsumerFactory = std::function<std::unique_ptr<BlockConsumer>()>;
 
-/// Rows from somewhere. Where blocks begin and end does not depend on the number of threads.
+/// The interface to any input data, such as files or a table in memory. A source gives a sample of its first rows, and
+/// encodes all rows in blocks. Where blocks begin and end does not depend on the number of threads.
 class Source {
  public:
   virtual ~Source() = default;
-  /// For messages.
+  /// Returns what messages call the source.
   virtual std::string name() const = 0;
-  /// Stands for its size, to tell it from other data without reading it all.
+  /// Returns a number that stands for the source's size, which tells it from other data without reading it all.
   virtual std::uint64_t extent() const = 0;
-  /// Throws if there are no rows. `expected_names` help to recognize a header.
+  /// Returns the first rows as a run of that `Schema::revision` sees them, or throws if there are none. Only some
+  /// formats have shown other columns in an earlier revision. `expected_names` help to recognize a header.
   virtual Sample sample(int revision, const std::vector<std::string>& expected_names) const = 0;
   /// Encodes every row, and returns their number.
   virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
 
   bool skips_bad_rows = false;
-  bool can_be_read_twice = false;  ///< Whether `read` may be called early and cut short, which a pipe does not allow.
+  /// If this is set, `read` may be called early and cut short, which a pipe does not allow.
+  bool can_be_read_twice = false;
 };
 
 [[noreturn]] void throw_empty(const Source& source);
@@ -48,11 +51,11 @@ class Source {
 std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
                           const std::function<void(const Rows&)>& use);
 
-/// The same, but it throws if there are no rows.
+/// Does what `read_blocks` does, but throws if there are no rows.
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,
                              const std::function<void(const Rows&)>& use);
 
-/// Throws if there are no rows.
+/// Reads all rows into memory, or throws if there are none.
 Rows read_all(const Source& source, const ReadPlan& plan, const Context& context);
 
 }  // namespace shoal

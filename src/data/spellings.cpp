@@ -12,12 +12,12 @@ namespace {
 
 constexpr std::size_t kIsoDateSize = std::string_view("2024-01-02").size();
 
-/// Whether the id starts as an ISO 8601 date does, with two digits each for the month and the day.
+/// Returns whether the id starts as an ISO 8601 date does, with two digits each for the month and the day.
 bool starts_with_iso_date(std::string_view id) {
   return id.size() >= kIsoDateSize && id[4] == '-' && id[7] == '-' && is_digit(id[kIsoDateSize - 1]);
 }
 
-/// Writes the id of a timestamp to `scratch`, or returns false if this is none.
+/// Writes the id of a timestamp to `scratch`, or returns false if `id` is not a timestamp.
 bool write_in_utc(std::string_view id, std::string& scratch) {
   if (!starts_with_iso_date(id)) return false;
   // The fraction of a second stays text, because a double cannot hold nanoseconds beside the date.

@@ -13,17 +13,18 @@ namespace shoal {
 
 class MissingValues;
 
+/// Says which of several equivalent spellings the ids of a column are rewritten to before they are hashed.
 enum class Spelling : std::uint8_t {
   kAsWritten,
   kTrueFalse,  ///< 1 is the id "true", and 0 is "false".
-  kOneZero,    ///< The reverse.
+  kOneZero,    ///< "true" is the id "1", and "false" is "0".
   kTimestamp,  ///< An ISO 8601 timestamp is the id of its time in UTC, such as "2024-01-02 03:04:05.6".
 };
 
-/// The names that model.json uses, in the order of the enumerators.
+/// Returns the names that model.json uses, in the order of the enumerators.
 const std::vector<std::string>& spelling_names();
 
-/// The spelling that suits all ids in a column's first cells. A column of lists has a `delimiter`.
+/// Returns the spelling that suits all ids in a column's first cells. A column of lists has a `delimiter`.
 Spelling guess_spelling(std::span<const std::string> cells, const MissingValues& missing,
                         std::optional<char> delimiter = std::nullopt);
 

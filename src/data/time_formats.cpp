@@ -12,7 +12,7 @@
 namespace shoal {
 namespace {
 
-/// A time of day and a zone may follow each of these.
+/// A time of day and a zone may follow each of these formats.
 constexpr auto kUsualFormats = std::to_array<std::string_view>({
     "%Y-%m-%d",    "%Y/%m/%d",    "%Y.%m.%d",       "%Y年%m月%d日",      "%d/%m/%Y",     "%m/%d/%Y",    "%d/%m/%y",
     "%m/%d/%y",    "%y/%m/%d",    "%d.%m.%Y",       "%m.%d.%Y",          "%d.%m.%y",     "%m.%d.%y",    "%y.%m.%d",
@@ -36,7 +36,7 @@ bool could_be_date(std::string_view cell) {
   return letters + std::ranges::count_if(cell, is_digit) < std::ssize(cell) || letters == 3 || cell.find('T') == 8;
 }
 
-/// How one format reads the cells that are no ISO dates.
+/// Records which cells of a column one date format can parse, among those that are not ISO dates.
 struct FormatFit {
   FormatFit(std::string_view given, std::span<const std::string_view> cells) : format(given) {
     for (const std::string_view cell : cells) {
@@ -49,7 +49,7 @@ struct FormatFit {
     }
   }
 
-  /// Whether this could be what is meant, although `best` reads as many cells or more.
+  /// Returns whether this format could be the one that is meant, although `best` reads as many cells or more.
   bool rivals(const FormatFit& best) const {
     // "25/03/24" could be a day of 2025 too, but not if the year would then change more often than the day.
     if (format.starts_with("%y") && best.format.ends_with("%y"))

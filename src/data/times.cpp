@@ -25,7 +25,8 @@ namespace {
 constexpr std::int64_t kHour = 3600;
 constexpr std::int64_t kDay = 24 * kHour;
 
-/// Takes pieces off the start of a text. After one that is not there, `failed` stays true.
+/// Consumes the characters and numbers of a date from the start of a text. Once an expected one is not there, `failed`
+/// stays true.
 struct Cursor {
   bool take(std::string_view any_of) {
     const bool found = !rest.empty() && any_of.find(rest[0]) != std::string_view::npos;
@@ -86,7 +87,7 @@ double take_offset(Cursor& text) {
   return sign * 60.0 * (hours * 60 + text.number(0, 2, 59));
 }
 
-/// A time of day in more spellings than ISO's: "13", "134500", "13.45" and "1:45 p.m." too.
+/// Takes a time of day in more spellings than ISO's: "13", "134500", "13.45" and "1:45 p.m." too.
 double take_any_clock(Cursor& text) {
   int hour = text.number(1, 2, 24);
   double seconds = 0;
@@ -106,9 +107,10 @@ double take_any_clock(Cursor& text) {
   return seconds + hour * static_cast<double>(kHour);
 }
 
-/// The seconds by which a zone is ahead of UTC. It is an offset, a name, or both, as in "GMT+0100 (CET)".
+/// Takes a zone, and returns the seconds by which it is ahead of UTC. A zone is an offset, a name, or both, as in
+/// "GMT+0100 (CET)".
 double take_zone(Cursor& text) {
-  // Those of RFC 2822, and other common ones that have one meaning.
+  // These are the zones of RFC 2822, and other common ones that have one meaning.
   constexpr auto kZones = std::to_array<std::pair<std::string_view, int>>({
       {"Z", 0},    {"UT", 0},   {"UTC", 0},  {"GMT", 0},  {"EST", -5}, {"EDT", -4}, {"CST", -6},  {"CDT", -5},
       {"MST", -7}, {"MDT", -6}, {"PST", -8}, {"PDT", -7}, {"WET", 0},  {"WEST", 1}, {"BST", 1},   {"CET", 1},
@@ -129,7 +131,7 @@ double take_zone(Cursor& text) {
   return seconds;
 }
 
-/// Copies a date to `plain` without what formats do not mention: brackets round it all, commas, "th" after a day, and
+/// Copies a date to `plain` without what formats do not mention: brackets around it all, commas, "th" after a day, and
 /// spare spaces.
 void normalize_date_text(std::string_view trimmed, std::string& plain) {
   constexpr std::array<std::string_view, 4> kOrdinals = {"st", "nd", "rd", "th"};
@@ -154,7 +156,8 @@ void normalize_date_text(std::string_view trimmed, std::string& plain) {
   }
 }
 
-/// The number of digits in a date of a format such as "%Y%m%d", or 0 if the format has anything between its fields.
+/// Returns the number of digits in a date of a format such as "%Y%m%d", or 0 if the format has anything between its
+/// fields.
 std::size_t compact_width(std::string_view format) {
   if (format.find_first_not_of("%YymdHMS") != std::string_view::npos) return 0;
   return format.size() + 2 * static_cast<std::size_t>(std::ranges::count(format, 'Y'));

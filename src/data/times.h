@@ -9,25 +9,26 @@
 
 namespace shoal {
 
-/// A date with the year first, then perhaps a time and an offset, as in "2024-01-02T03:04:05.6+01:00".
+/// Parses a date with the year first, then perhaps a time and an offset, as in "2024-01-02T03:04:05.6+01:00".
 std::optional<double> parse_date(std::string_view trimmed);
 
-/// That, or a count of seconds, milliseconds, microseconds or nanoseconds that lies between 1973 and 5138.
+/// Parses what `parse_date` does, or a count of seconds, milliseconds, microseconds or nanoseconds that lies between
+/// 1973 and 5138.
 std::optional<double> parse_time(std::string_view trimmed);
 
-/// A date in a format of `strptime`, such as "%d/%m/%Y". A time of day may follow, with AM or PM, and then an offset or
-/// the name of a zone. Commas count as spaces.
+/// Parses a date in a format of `strptime`, such as "%d/%m/%Y". A time of day may follow, with AM or PM, and then an
+/// offset or the name of a zone. Commas count as spaces.
 std::optional<double> parse_formatted(std::string_view trimmed, const std::string& format);
 
-/// A cell of a column whose dates have that format. ISO dates are read too, because typed times are written so.
+/// Parses a cell of a column whose dates have that format. ISO dates are read too, because typed times are written so.
 std::optional<double> parse_time(std::string_view trimmed, const std::string& format);
 
-/// Whether it gives a year, a month and a day, and has only fields that `parse_formatted` knows.
+/// Returns whether `format` gives a year, a month and a day, and has only fields that `parse_formatted` knows.
 bool is_time_format(std::string_view format);
 
-/// From 0 to 23.
+/// Returns the hour of the day, from 0 to 23.
 std::uint64_t hour_of(double time);
-/// From 0 for Monday.
+/// Returns the day of the week, from 0 for Monday.
 std::uint64_t weekday_of(double time);
 
 /// These add to `text` what Arrow's cast to a string gives. `ticks` have `digits` decimal places of a second.

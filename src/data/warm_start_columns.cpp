@@ -14,19 +14,20 @@
 namespace shoal {
 namespace {
 
-/// A vector may be one column in one schema or sample, and a column for each element in another.
+/// Finds a column by name. A vector may be one column in one schema or sample, and a column for each element in
+/// another.
 std::optional<std::size_t> find_counterpart(const NameIndex& names, const std::string& name) {
   if (const std::optional<std::size_t> same = names.find(name)) return same;
   return names.find(VectorElement::of(name) ? feature_of(name) : VectorElement{name}.column());
 }
 
-/// The names of the dense columns and of the fields, which are what steps take.
+/// Returns the names of the fields or of the dense columns, which are what preprocessing steps take.
 std::set<std::string> inputs_of(const Schema& schema, bool are_ids) {
   const std::vector<std::string> names = are_ids ? schema.field_names() : schema.names(Role::kDense);
   return {names.begin(), names.end()};
 }
 
-/// A step that is given without its argument stands for any.
+/// Returns whether `given` has the argument of `stored`. A step that is given without its argument matches any.
 bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
   const StepSpec ours(given);
   const StepSpec theirs(stored);
@@ -34,14 +35,14 @@ bool repeats_argument(const StepOptions& given, const StepOptions& stored) {
                                     (ours.fill != StepSpec::Fill::kValue || ours.value == theirs.value));
 }
 
-/// The number of elements that a vector has among `names`.
+/// Returns the number of elements that a vector has among `names`.
 std::size_t length_of(const std::string& vector, const NameIndex& names) {
   VectorElement element{vector};
   while (names.find(element.column())) ++element.index;
   return element.index;
 }
 
-/// Merges the model's schema with the one that the options give for the new data.
+/// Merges the schema of a warm start's earlier model with the one that the options give for the new data.
 class SchemaMerger {
  public:
   SchemaMerger(const Schema& earlier, const std::string& model, const Schema& inferred, const ColumnOptions& options,
@@ -149,13 +150,14 @@ class SchemaMerger {
     merged_.columns.push_back(std::move(column));
   }
 
-  /// Call it for the column that is added next.
+  /// Notes the table that the options give to the column that is added next.
   void note_sharing(const Column& given) {
     if (given.role == Role::kSparse || given.role == Role::kMulti)
       groups_[given.table.empty() ? given.name : given.table].push_back(merged_.columns.size());
   }
 
-  /// A new column can join the table of columns that the model has. Those cannot move to another.
+  /// A new column can join the table of columns that the model has. The model's own columns cannot move to another
+  /// table.
   void merge_tables() {
     for (const auto& [first, members] : groups_) {
       if (members.size() < 2) continue;
@@ -183,7 +185,7 @@ class SchemaMerger {
     merged_.classes = inferred_.classes;
   }
 
-  /// The model's steps go on without the columns that were dropped. A cross goes with any of its own.
+  /// The model's steps go on without the columns that were dropped. A cross is dropped with any of its columns.
   void keep_steps() {
     for (StepOptions step : earlier_.steps) {
       const StepSpec spec(step);
@@ -235,7 +237,7 @@ class SchemaMerger {
   Schema merged_;
   bool has_new_weight_ = false;
   std::set<std::string> added_;
-  /// For each table that the options describe, the places of its columns in `merged_`.
+  /// This maps each table that the options describe to the places of its columns in `merged_`.
   std::map<std::string, std::vector<std::size_t>> groups_;
 };
 

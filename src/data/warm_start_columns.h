@@ -8,11 +8,11 @@
 
 namespace shoal {
 
-/// Works out the columns of a run that goes on from an earlier model. A column keeps the role that it has in the model
-/// unless an option adds or drops it.
+/// Works out the columns of a warm start, which trains an earlier model further on new data. A column keeps the role
+/// that it has in the model unless an option adds or drops it.
 ///
-/// Infer a schema from this source, whose sample also has the model's columns that the data lacks, and pass that to
-/// `schema_for`. It borrows the data.
+/// Infer a schema from this source, whose sample also has the model's columns that the data lacks, and pass that schema
+/// to `schema_for`. The source borrows the data.
 class WarmStartColumns final : public Source {
  public:
   /// `model` names the earlier model in messages.
@@ -29,8 +29,9 @@ class WarmStartColumns final : public Source {
   /// Returns `options` with the model's label and spellings of "missing", where they give none.
   ColumnOptions with_defaults(ColumnOptions options) const;
 
-  /// `inferred` comes from this source and those `options`. If it `lists_features`, all its features are wanted, and
-  /// not only those that the options name. Throws if it would change what a kept column means to the model.
+  /// Merges the model's schema with `inferred`, which comes from this source and `options`. With `lists_features`, all
+  /// features of `inferred` are wanted, and not only those that the options name. Throws if the result would change
+  /// what a kept column means to the model.
   Schema schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features = false) const;
 
  private:
@@ -42,16 +43,16 @@ class WarmStartColumns final : public Source {
   std::string model_;
   const Source& data_;
   Sample sample_;
-  std::vector<std::string> lacking_;  ///< The model's columns that the rows cannot be read with.
+  std::vector<std::string> lacking_;  ///< The data lacks these columns of the model, and cannot be read with them.
 };
 
-/// How the features of two schemas differ.
+/// The feature columns that were added or dropped between an earlier schema and a later one.
 struct ColumnChanges {
   ColumnChanges(const Schema& earlier, const Schema& later);
 
   std::vector<std::string> added;
   std::vector<std::string> dropped;
-  std::vector<std::string> left_out;  ///< The columns that are new in the data, and that no option names.
+  std::vector<std::string> left_out;  ///< These columns are new in the data, and no option names them.
 };
 
 }  // namespace shoal

@@ -41,7 +41,7 @@ void AdmissionPolicy::admit(GrowingTable& pending, std::uint32_t least_count, st
       Usage& usage = pending.format().usage_of(row);
       usage.touch(steps_taken);
       candidate.usage = usage;
-      // If its row is evicted, it starts again.
+      // If the id's row is evicted later, its count starts again.
       if (usage.count >= least_count) usage = {};
     }
     if (candidate.usage.count < least_count) candidate.number = kRejected;
@@ -78,7 +78,7 @@ void AdmissionPolicy::make_room_in(GrowingTable& table, std::size_t shard, std::
   const auto frozen = static_cast<std::size_t>(std::ranges::count(ranks_, kFrozenPriority, &Rank::priority));
   if (frozen > cap) throw InputError("--table-cap leaves no room for all frozen vectors. Raise it.");
 
-  // A tenth of the room is freed at once, so that ranking costs little for each id.
+  // A tenth of the shard is evicted at once, so that ranking costs little for each id.
   const std::size_t kept = cap - (cap - frozen) / 10;
   const auto victims_end = ranks_.end() - static_cast<std::ptrdiff_t>(kept);
   std::nth_element(ranks_.begin(), victims_end, ranks_.end());

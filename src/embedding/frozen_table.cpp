@@ -84,7 +84,7 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) c
     return at < all.size() && all[at] == key ? row : nullptr;
   };
 
-  // Each key's directory entry is asked for, a while later its run, and then its row.
+  // Each key's directory entry is prefetched, a while later its run, and then its row.
   constexpr std::size_t kLag = 12;
   for (std::size_t i = 0; i < keys.size() + 2 * kLag; ++i) {
     if (i < keys.size()) __builtin_prefetch(run_of(keys[i]).second);

@@ -20,12 +20,12 @@ class GradientSums {
   void add(std::uint64_t key, const float* gradient) { add({&key, 1}, gradient); }
   /// Makes `keys` and `sum` ready. `apply` does so itself.
   void sum_up();
-  /// The caller owns the shards of the keys. New ones join the table, as its policy allows.
+  /// Updates the rows of the keys, whose shards the caller must own. New keys join the table as its policy allows.
   void apply(GrowingTable& table, const UpdateContext& context);
 
   std::span<const std::uint64_t> keys() const { return keys_; }
   const float* sum(std::size_t number) const { return sums_.data() + number * width_; }
-  /// After `apply` to a table without a cap: the key's row if it changed, or null.
+  /// Returns the key's row if `apply` changed it, or null. The table must have no cap.
   const void* updated_row(std::uint64_t key) const {
     const std::uint32_t number = unique_.find(key);
     return number == UniqueKeys::kAbsent ? nullptr : rows_[number];
@@ -33,7 +33,7 @@ class GradientSums {
 
  private:
   void clip(const OptimizerStack& stack);
-  /// Divides the keys into those whose rows are to change, and newcomers.
+  /// Divides the keys into those whose rows are to change, and candidates for new rows.
   void find_rows(const GrowingTable& table, const UpdateContext& context);
   void note_change(std::size_t number, void* row) {
     numbers_.push_back(number);

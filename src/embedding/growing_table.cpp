@@ -12,14 +12,14 @@ constexpr std::size_t kFirstChunkBits = 8;
 constexpr std::size_t kFirstChunkRows = 1U << kFirstChunkBits;
 /// The stamp and then the key come before a row.
 constexpr std::size_t kHeadBytes = 2 * sizeof(std::uint64_t);
-/// A page of few changes still ends after so many pages of rows, so that its reader can look up.
+/// A page of few changes still ends after so many pages of rows, so that its reader regains control.
 constexpr std::size_t kPagesScanned = 8;
 
 std::uint64_t& stamp_of(void* row) { return static_cast<std::uint64_t*>(row)[-2]; }
 std::uint64_t& key_of(void* row) { return static_cast<std::uint64_t*>(row)[-1]; }
 std::uint64_t key_of(const void* row) { return static_cast<const std::uint64_t*>(row)[-1]; }
 
-/// Copies bytes that their owner may be changing. The caller learns from the stamp whether it was.
+/// Copies bytes that their owner may be changing. The caller learns from the stamp whether they were changed.
 __attribute__((no_sanitize("thread"))) void copy_unguarded(const std::byte* from, std::size_t count, std::byte* to) {
 #ifdef __SANITIZE_THREAD__
   for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<const volatile std::byte*>(from)[i];
@@ -28,7 +28,8 @@ __attribute__((no_sanitize("thread"))) void copy_unguarded(const std::byte* from
 #endif
 }
 
-/// Keeps plain reads or writes on their side of one of a stamp. x86 orders them itself, so only the compiler must.
+/// Keeps plain reads or writes from moving across an access to a stamp. x86 orders them itself, so only the compiler
+/// must.
 void fence() {
 #ifdef __x86_64__
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -37,7 +38,7 @@ void fence() {
 #endif
 }
 
-/// The chunk that holds a record, and the record's number in it.
+/// Returns the chunk that holds a record, and the record's number in it.
 std::pair<std::size_t, std::size_t> chunk_position(std::size_t place) {
   const std::size_t shifted = place + kFirstChunkRows;
   const auto top = static_cast<std::size_t>(63 - std::countl_zero(shifted));

@@ -11,18 +11,20 @@
 
 namespace shoal {
 
-/// A table in training, of which all workers of a host share one copy. A record is a row's key and its values, side by
-/// side, and moves only when rows are removed.
+/// The embedding table during training, which grows as new ids arrive. All workers of a host share one copy. A record
+/// is a row's key and its values, side by side, and moves only when rows are removed.
 ///
-/// It has no locks. Either any number of threads read, or each shard is changed by at most one.
+/// The table has no locks. Either any number of threads read, or each shard is changed by at most one.
 ///
-/// It also holds its rows as they were at the last `take_snapshot`: a record is copied to a log before its first change
-/// since. Those can be read during training, and after a process was killed at any point of an update.
+/// The table also keeps a copy-on-write snapshot of its rows as they were at the last `take_snapshot`: a record is
+/// copied to a log before its first change since. The snapshot can be read during training, and after a process was
+/// killed at any point of an update.
 class GrowingTable final : public EmbeddingTable {
  public:
+  /// The width, sharding, initial weights and policy of a growing table.
   struct Options {
     std::size_t width = 0;
-    std::size_t shards = 1;  ///< Unless the policy has cells.
+    std::size_t shards = 1;  ///< A policy with `fixed_shards` overrides this.
     std::uint64_t seed = 0;
     float initial_bound = 0;  ///< New weights are uniform between this and its negative.
     TablePolicy policy;
@@ -34,25 +36,25 @@ class GrowingTable final : public EmbeddingTable {
   const RowFormat& format() const { return format_; }
   const TablePolicy& policy() const { return options_.policy; }
   std::uint64_t seed() const { return options_.seed; }
-  /// Before training, for the rows that are added from now on.
+  /// Sets the seed of the rows that are added from now on. Call it before training.
   void reseed(std::uint64_t seed) { options_.seed = seed; }
   void find(std::span<const std::uint64_t> keys, const void** rows) const override;
   void prefetch_slot(std::uint64_t key) const { shards_[shard_of(key)].index.prefetch(key); }
 
-  /// The weights with which a key's row starts. They depend on the seed and the key alone.
+  /// Computes the weights with which a key's row starts. They depend on the seed and the key alone.
   static void initial_weights(const Options& options, std::uint64_t key, float* weights);
   void initial_weights(std::uint64_t key, float* weights) const { initial_weights(options_, key, weights); }
   /// Adds a key that the table lacks, whatever its cap, and returns its row.
   void* insert(std::uint64_t key);
   void prefetch_rows(std::span<void* const> rows) const;
-  /// Call it before changing rows.
+  /// Copies rows to the snapshot's log. Call it before changing them.
   void preserve(std::span<void* const> rows);
   /// Takes the rows at these rising `places` out of a shard. Others of its rows move.
   void remove(std::size_t shard, std::span<const std::size_t> places);
 
-  /// Call it while nobody else uses the table.
+  /// Makes the present rows the snapshot. Call it while nobody else uses the table.
   void take_snapshot();
-  /// Passes the marked rows on, with all their values. One thread at a time may call it, and not beside
+  /// Passes the snapshot's rows to `use`, with all their values. One thread at a time may call it, and not during
   /// `take_snapshot`.
   void read_snapshot(ReadMode read_mode, const PageSink& use);
 
@@ -60,19 +62,20 @@ class GrowingTable final : public EmbeddingTable {
   std::size_t shard_of(std::uint64_t key) const { return Sharding{shards_.size()}.of(key); }
   std::size_t rows(std::size_t shard) const { return shards_[shard].rows; }
   std::size_t rows(Range shards) const;
-  /// The key and the row at a place of a shard.
+  /// Returns the key and the row at a place of a shard.
   std::pair<std::uint64_t, void*> row(std::size_t shard, std::size_t place) const;
   /// Copies the weights of a few rows of some shards, in the order of their keys, which takes no memory for sorting.
   /// `cursor` is 0 at first, and moves on.
   Page sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer) const;
 
-  GrowingTable* pending = nullptr;                  ///< Counts the ids that are not yet admitted, in the same shards.
-  std::atomic<std::uint64_t>* evictions = nullptr;  ///< Counts the rows that are removed.
+  GrowingTable* pending = nullptr;  ///< This table counts the ids that are not yet admitted, in the same shards.
+  std::atomic<std::uint64_t>* evictions = nullptr;  ///< This counts the rows that are removed.
 
  private:
   using Chunks = std::array<std::byte*, 33>;
 
-  /// Records lie in chunks that double in size.
+  /// The rows of a table that one thread may change: their index, their records and the snapshot's log. Records lie in
+  /// chunks that double in size.
   struct alignas(kCacheLine) Shard {
     RowIndex index;
     std::size_t rows = 0;
@@ -80,17 +83,18 @@ class GrowingTable final : public EmbeddingTable {
     /// A record starts with a stamp. One that is not below `snapshot_stamp` is new, or gives its place in the log.
     alignas(kCacheLine) std::uint64_t next_stamp = 0;
     std::uint64_t snapshot_stamp = 0;
-    std::uint64_t read_stamp = 0;  ///< The mark's, when it was last read.
+    std::uint64_t read_stamp = 0;  ///< This is the stamp of the snapshot that was last read.
     std::size_t snapshot_rows = 0;
-    std::size_t most_rows = 0;  ///< That it ever had.
+    std::size_t most_rows = 0;  ///< This is the most rows that the shard ever had.
     std::size_t most_logged = 0;
     Chunks log{};
   };
 
-  /// The row of a record.
+  /// Returns the row of the record at `place`.
   std::byte* row_in(const Chunks& chunks, std::size_t place) const;
   void preserve(Shard& shard, std::byte* row);
-  /// Copies the record that a place had at the mark, and returns its stamp. Leaves out one that is older than `since`.
+  /// Copies the record that a place had in the snapshot, and returns its stamp. A record that is older than `since` is
+  /// left out.
   std::uint64_t copy_snapshot_record(const Shard& shard, std::size_t place, std::uint64_t since,
                                      std::byte* record) const;
   void release_rows(const Shard& shard, std::size_t count) const;

@@ -8,7 +8,7 @@ void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
   unique_.assign(keys);
   const std::span<const std::uint32_t> firsts = unique_.firsts();
 
-  // A counting sort. Each shard's cursor starts one place ahead of its start, and ends as the next shard's.
+  // This is a counting sort. Each shard's cursor starts one place ahead of its start, and ends as the next shard's.
   shard_starts_.assign(shards.count + 2, 0);
   scratch_.resize(firsts.size());
   for (std::size_t i = 0; i < firsts.size(); ++i) scratch_[i] = static_cast<std::uint32_t>(shards.of(keys[firsts[i]]));

@@ -12,19 +12,20 @@
 
 namespace shoal {
 
-/// The table rows of a batch: each distinct key once, copied into one small array.
+/// Looks up the embeddings of a batch. It deduplicates the batch's keys, and copies the table row of each distinct key
+/// into one small array.
 class Lookup {
  public:
   /// Finds the distinct keys, and groups them by their shard.
   void set_keys(std::span<const std::uint64_t> keys, Sharding shards = {});
 
-  /// Where to write their weights, for one who has them from elsewhere.
+  /// Returns where to write the keys' weights, for a caller that gets them from elsewhere.
   float* make_room(std::size_t width) {
     weights_.resize(keys_.size() * width);
     return weights_.data();
   }
 
-  /// Copies their weights from `table`. `absent(slot, weights)` fills in those that it lacks.
+  /// Copies the keys' weights from `table`. `absent(slot, weights)` fills in those that the table lacks.
   template <typename Absent>
   void fetch(const EmbeddingTable& table, const Absent& absent) {
     const TableShape shape = table.shape();
@@ -43,20 +44,20 @@ class Lookup {
     }
   }
 
-  /// As `fetch`, for training: an id that the table lacks gets its first weights.
+  /// Fetches for training, where an id that the table lacks gets its initial weights.
   void fetch_for_training(const GrowingTable& table) {
     fetch(table, [&](std::size_t slot, float* weights) { table.initial_weights(keys_[slot], weights); });
   }
 
-  /// As `set_keys` and `fetch`, for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets
-  /// the row of its column's fallback key, or zeros.
+  /// Does `set_keys` and `fetch` for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets the
+  /// row of its column's fallback key, or zeros.
   void fetch_for_scoring(const EmbeddingTable& table, std::span<const std::uint64_t> keys,
                          std::span<const std::uint64_t> fallbacks);
 
-  /// For each key given, its slot: its place in the arrays below.
+  /// Returns the slot of each key that was given, which is its place in the arrays below.
   std::span<const std::uint32_t> slots() const { return slots_; }
   std::span<const std::uint64_t> keys() const { return keys_; }
-  /// The rows in the table itself, or null where `fetch` has not found them.
+  /// Returns the rows in the table itself, with null where `fetch` has not found one.
   std::span<const void* const> found() const { return found_; }
   const float* weights() const { return weights_.data(); }
   Range slots_of(std::size_t shard) const { return {shard_starts_[shard], shard_starts_[shard + 1]}; }

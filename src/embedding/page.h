@@ -8,20 +8,21 @@
 
 namespace shoal {
 
-/// Some rows of a table. Tables are copied page by page, so that they are never in memory twice.
+/// A view of the keys and values of some rows of an embedding table. Tables are copied page by page, so that they are
+/// never in memory twice.
 struct Page {
   std::span<const std::uint64_t> keys;
-  std::span<const float> weights;  ///< With each row's other values after its own, where that is asked for.
+  std::span<const float> weights;  ///< Where that is asked for, each row's other values follow its weights.
 };
 
-/// The memory of a page.
+/// Owns the memory of a `Page` of table rows.
 struct PageBuffer {
   Page view() const { return {keys, weights}; }
   void resize(std::size_t rows, std::size_t row_size) {
     keys.resize(rows);
     weights.resize(rows * row_size);
   }
-  /// Returns where the row's values go.
+  /// Adds a row, and returns where its values go.
   float* append(std::uint64_t key, std::size_t row_size) {
     resize(keys.size() + 1, row_size);
     keys[keys.size() - 1] = key;
@@ -32,16 +33,16 @@ struct PageBuffer {
   Buffer<float> weights;
 };
 
-/// About the most numbers in a page.
+/// A page has about this many numbers at most.
 constexpr std::size_t kPageValues = std::size_t{1} << 22U;
 
 using PageSink = std::function<void(const Page&)>;
 
-/// Which rows are read.
+/// Says which rows of a table's snapshot are read.
 enum class ReadMode : std::uint8_t {
   kAll,
-  kChanges,  ///< Those that differ from what was read the last time.
-  kLast,     ///< All, and their memory is given back on the way. Nothing can be read afterwards.
+  kChanges,  ///< Only the rows that changed since the last read are read.
+  kLast,     ///< All rows are read, and their memory is freed on the way. Nothing can be read afterwards.
 };
 
 }  // namespace shoal

@@ -8,15 +8,15 @@
 
 namespace shoal {
 
-/// A row in training: its weights, then the optimizers' state, then perhaps its usage. Pages have the same values,
-/// with the weights always as floats.
+/// Describes the memory of a table row in training: its weights, then the optimizers' state, then perhaps its usage.
+/// Pages have the same values, with the weights always as floats.
 class RowFormat {
  public:
   RowFormat(std::size_t width, const TablePolicy& policy, OptimizerStack stack);
 
   const TableShape& shape() const { return shape_; }
   const OptimizerStack& stack() const { return stack_; }
-  /// For each part of the stack.
+  /// Returns the range of weights and state for each part of the stack.
   const std::vector<kernels::UpdateRange>& update_ranges() const { return update_ranges_; }
   std::size_t bytes() const { return weight_bytes_ + rest_.size() * sizeof(float); }
   /// A row of a page is so many vectors of the width, and then `extra` values.
@@ -26,11 +26,11 @@ class RowFormat {
 
   float* state_of(void* row) const { return reinterpret_cast<float*>(static_cast<std::byte*>(row) + weight_bytes_); }
   Usage& usage_of(void* row) const { return *reinterpret_cast<Usage*>(state_of(row) + rest_.size() - 2); }
-  /// The values after the weights, as they start.
+  /// Returns the initial values of all that follows the weights.
   std::span<const float> initial_rest() const { return rest_; }
 
   void read(const void* row, float* values) const;
-  /// Takes all values, or only the weights.
+  /// Writes a row from all its values, or from only the weights.
   void write(std::span<const float> values, void* row) const;
 
  private:

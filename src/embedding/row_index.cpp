@@ -23,7 +23,7 @@ void RowIndex::grow(Arena& arena) {
   size_ = size;
   room_ = size < kLargeSlots ? size / 3 * 2 : size / 5 * 4;
 
-  // Both are in the same order, so the new slots can take their memory as the old ones give theirs back.
+  // Both arrays are in the same order, so the new slots can take their memory as the old ones give theirs back.
   for (std::size_t first = 0, populated = 0; first < old.size(); first += kPageSlots) {
     const std::span<std::uint64_t> page = old.subspan(first, std::min(kPageSlots, old.size() - first));
     const std::size_t reached = std::min(size, round_up((first + page.size()) * size / old.size(), kPageSlots));

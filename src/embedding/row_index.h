@@ -6,9 +6,9 @@
 
 namespace shoal {
 
-/// Leads from a key to the numbers of the rows that may be its own. It is open addressing: a slot holds a key's high
-/// half, which also gives its position, and a row's number plus one. The slots are thus nearly in the order of the
-/// keys.
+/// The hash index of one shard of an embedding table, which leads from a key to the numbers of the rows that may be its
+/// own. It uses open addressing: a slot holds a key's high half, which also gives its position, and a row's number plus
+/// one. The slots are thus nearly in the order of the keys.
 class RowIndex {
  public:
   static constexpr std::size_t kNone = SIZE_MAX;
@@ -20,10 +20,10 @@ class RowIndex {
   void add(std::uint64_t key, std::size_t row) { place((key & ~kRowMask) | (row + 1)); }
   void clear();
 
-  /// Where the search for a key starts.
+  /// Returns the slot at which the search for a key starts.
   std::size_t first_slot(std::uint64_t key) const { return (key >> 32U) * size_ >> 32U; }
   void prefetch(std::uint64_t key) const { __builtin_prefetch(slots_ + first_slot(key)); }
-  /// The first row from `slot` on that may be the key's, or `kNone`. Leaves `slot` after it.
+  /// Returns the first row from `slot` on that may be the key's, or `kNone`. It leaves `slot` after that row.
   std::size_t probe(std::uint64_t key, std::size_t& slot) const {
     for (;;) {
       if (slot == size_) slot = 0;
@@ -40,7 +40,7 @@ class RowIndex {
       const std::uint64_t entry = slots_[slot < size_ ? slot : slot - size_];
       if (entry == 0 && slot >= end) return;
       const bool is_wanted = entry != 0 && entry >> 32U >= first && entry >> 32U <= last;
-      // A run of slots may wrap round the end, and so be passed twice.
+      // A run of slots may wrap around the end, and so be passed twice.
       if (is_wanted && first_slot(entry) <= slot && slot - first_slot(entry) < size_) use((entry & kRowMask) - 1);
     }
   }

@@ -9,18 +9,18 @@
 
 namespace shoal {
 
-/// Divides keys among shards. It uses a key's low half, and leaves the high half to the shard's index. Saved models
-/// depend on it.
+/// Assigns each key to a shard of an embedding table. It uses a key's low half, and leaves the high half to the shard's
+/// index. Saved models depend on it.
 struct Sharding {
   static constexpr std::uint32_t kAllBits = UINT32_MAX;
 
   constexpr std::size_t of(std::uint64_t key) const { return (key & mask) * count >> 32U; }
 
   std::size_t count = 1;
-  std::uint32_t mask = kAllBits;  ///< The bits that count. Keys that agree in those are always in one shard.
+  std::uint32_t mask = kAllBits;  ///< Only these bits count. Keys that agree in them are always in one shard.
 };
 
-/// What a reader must know of a table.
+/// The width, precision and sharding mask of an embedding table, which are what it takes to read its stored rows.
 struct TableShape {
   std::size_t weight_bytes() const { return is_fp16 ? 2 : 4; }
   /// Copies `count` stored weights.
@@ -33,17 +33,17 @@ struct TableShape {
     std::copy(weights.begin(), weights.end(), static_cast<float*>(stored));
   }
 
-  std::size_t width = 0;  ///< Weights in a row.
+  std::size_t width = 0;  ///< A row has this many weights.
   bool is_fp16 = false;
   std::uint32_t mask = Sharding::kAllBits;
 };
 
-/// Rows of weights by 64-bit key.
+/// The interface for finding rows of weights by 64-bit key, in a table in training or in a trained one.
 class EmbeddingTable {
  public:
   virtual ~EmbeddingTable() = default;
 
-  /// Of the rows that `find` gives.
+  /// Returns the shape of the rows that `find` gives.
   virtual TableShape shape() const = 0;
   std::size_t width() const { return shape().width; }
   /// Sets `rows[i]` to the stored weights of `keys[i]`, or to null. It overlaps the cache misses of all keys, so pass

@@ -6,7 +6,7 @@
 #include "embedding/frozen_table.h"
 #include "embedding/page.h"
 
-// One part of a table, as a file. docs/formats.md describes it.
+// These functions write and open the file that holds one part of a table. docs/formats.md describes it.
 
 namespace shoal {
 
@@ -15,7 +15,7 @@ namespace shoal {
 std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
                          const std::function<Page()>& next);
 
-/// The tensors of a part's file. They borrow from it.
+/// Returns the tensors of a part's file, which borrow from the part.
 std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape);
 
 /// Opens a part of a stored model, and checks all of it.

@@ -20,7 +20,7 @@ TablePolicy::TablePolicy(const TableOptions& options)
   if (!options.cap) return;
   require_between("--table-cap", *options.cap, 1, std::int64_t{1} << 40);
   most_rows = static_cast<std::size_t>(*options.cap);
-  // With so many rows, a cell evicts nearly the same ones as the whole table would.
+  // With so many rows, a shard evicts nearly the same ones as the whole table would.
   constexpr std::size_t kLeastShardRows = 512;
   constexpr std::size_t kMostShards = 1024;
   fixed_shards = std::bit_floor(std::clamp<std::size_t>(most_rows / kLeastShardRows, 1, kMostShards));

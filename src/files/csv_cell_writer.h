@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// Writes users' text as CSV cells. Unless it is `verbatim`, a cell that a spreadsheet would run as a formula gets an
-/// apostrophe in front.
+/// Writes users' text as quoted CSV cells. Unless the writer is `verbatim`, a cell that a spreadsheet would run as a
+/// formula gets an apostrophe in front.
 class CsvCellWriter {
  public:
   explicit CsvCellWriter(bool verbatim) : verbatim_(verbatim) {}

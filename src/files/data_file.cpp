@@ -13,6 +13,7 @@
 
 namespace shoal {
 
+/// Reads standard input or a named pipe, and keeps the first bytes so that they can be read again after sampling.
 class Pipe {
  public:
   Pipe(const std::string& path, double timeout) : file_(File::open_pipe(path)), timeout_(timeout) {}
@@ -75,6 +76,7 @@ std::uint64_t hash_spread_bytes(const File& file, std::uint64_t size) {
   return hash;
 }
 
+/// Reads a local file, and checks after each read that the file has not been rewritten.
 class LocalFileSource final : public ByteSource {
  public:
   explicit LocalFileSource(const DataFile& file) : listed_(file), file_(File::open(file.place.root)) {}
@@ -103,6 +105,7 @@ class LocalFileSource final : public ByteSource {
   File file_;
 };
 
+/// Reads a pipe as a `ByteSource`, for one pass over its bytes.
 class PipeSource final : public ByteSource {
  public:
   PipeSource(Pipe& pipe, bool keeps, CancellationToken& cancellation)
@@ -119,7 +122,8 @@ class PipeSource final : public ByteSource {
   CancellationToken& cancellation_;
 };
 
-/// Each request takes long to begin, so they grow as the reading goes on.
+/// Reads a file in an object store through a buffer. Each request takes long to begin, so the requests grow as the
+/// reading goes on.
 class RemoteFileSource final : public ByteSource {
  public:
   explicit RemoteFileSource(const DataFile& file) : file_(file), open_(file.open_in_arrow()) {}

@@ -13,19 +13,22 @@
 namespace shoal {
 namespace {
 
+/// The number and the cells of one of the first lines of a delimited file.
 struct Line {
   std::size_t filled() const {
     return cells.size() - static_cast<std::size_t>(std::count(cells.begin(), cells.end(), ""));
   }
 
   std::uint64_t number;
-  std::vector<std::string> cells;  ///< Trimmed.
+  std::vector<std::string> cells;  ///< The cells are trimmed.
 };
 
 bool is_empty_row(std::span<const std::string_view> cells) {
   return std::all_of(cells.begin(), cells.end(), [](std::string_view cell) { return trim(cell).empty(); });
 }
 
+/// The layout of a CSV file or its like: the separator, any title, the header and the decimal mark, as the first lines
+/// show them.
 class DelimitedFormat final : public TextFormat {
  public:
   DelimitedFormat(const TextFile& file, const FormatHints& hints)
@@ -48,7 +51,7 @@ class DelimitedFormat final : public TextFormat {
       throw InputError(fmt::format("{}:{}: {}", file.name(), lines[1].number, describe_width(lines[1].cells.size())));
     decimal = hints.options.decimal ? *hints.options.decimal
                                     : find_decimal_mark(sample, hints.plan != nullptr ? &hints.plan->schema : nullptr);
-    // Where the comma marks decimals, it seldom parts the cells.
+    // Where the comma marks decimals, it seldom separates the cells.
     if (decimal == 0 && separator_ != ',' && hints.plan != nullptr) ambiguous_points_ = find_ambiguous_points(sample);
     normalize_numbers(sample, decimal);
     skips_empty_rows_ = width_ > 1 && has_labels();
@@ -69,6 +72,7 @@ class DelimitedFormat final : public TextFormat {
   }
 
  private:
+  /// Splits a chunk of a delimited file into rows, and skips headers and blank lines.
   class RowReader final : public RecordReader {
    public:
     explicit RowReader(const DelimitedFormat& format) : format_(format) {}
@@ -108,7 +112,7 @@ class DelimitedFormat final : public TextFormat {
     RecordScanner scanner_;
   };
 
-  /// Takes any header out of the sample. `place` is that of the first line.
+  /// Names the columns, and takes any header out of the sample. `place` names the first line for messages.
   void name_columns(const std::string& place) {
     const TextOptions& options = hints_.options;
     if (options.names.empty()) {
@@ -125,7 +129,7 @@ class DelimitedFormat final : public TextFormat {
     }
   }
 
-  /// From the first that is not blank.
+  /// Returns the file's first lines, from the first that is not blank.
   std::vector<Line> first_lines(const TextFile& file) const {
     constexpr std::size_t kRowsForHeader = 100;
     const bool may_have_marks = file.start().find(separator_ == ',' ? '"' : ',') != std::string_view::npos;
@@ -149,8 +153,8 @@ class DelimitedFormat final : public TextFormat {
     return lines;
   }
 
-  /// A title is words, in few cells. A spreadsheet fills its line up with empty ones, and so may a row, which is why
-  /// those count only above a header.
+  /// Counts the lines of title above the table. A title is words, in few cells. A spreadsheet fills its line up with
+  /// empty cells, and so may a row, which is why such lines count only above a header.
   std::size_t count_titles(const std::vector<Line>& lines) const {
     constexpr std::size_t kLinesToTell = 50;
     std::vector<std::size_t> widths;
@@ -175,7 +179,7 @@ class DelimitedFormat final : public TextFormat {
     return static_cast<std::size_t>(table - lines.begin());
   }
 
-  /// Of the lines that fit the first.
+  /// Returns the cells, by column, of the lines that are as wide as the first.
   static CellTable table_of(std::span<const Line> lines) {
     const std::vector<std::string>& first = lines[0].cells;
     CellTable table(first.size());
@@ -209,7 +213,7 @@ class DelimitedFormat final : public TextFormat {
     return !shown && is_list && !table[0][0].empty() && hints_.revision > kFirstRevision ? false : shown;
   }
 
-  /// Without labels, a row of empty cells is one to predict like any other.
+  /// Returns whether the rows have labels. Without labels, a row of empty cells is one to predict like any other.
   bool has_labels() const {
     const ReadPlan* plan = hints_.plan;
     if (plan == nullptr || plan->with_label) return true;

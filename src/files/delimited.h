@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-/// CSV and its like. Finds the separator, any title above the header, the header and the decimal mark.
+/// Opens CSV and its like. It finds the separator, any title above the header, the header and the decimal mark.
 std::unique_ptr<TextFormat> delimited_format(const TextFile& file, const FormatHints& hints);
 
 }  // namespace shoal

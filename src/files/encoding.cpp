@@ -26,7 +26,7 @@ std::array<std::string, 128> windows_1252_upper_half() {
 std::string detect_wide_encoding(std::string_view start) {
   if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) return "UTF-16";
-  // Without a mark, the digits and separators show it: every other byte is zero.
+  // Without a byte order mark, the digits and separators show UTF-16: every other byte is zero.
   start = start.substr(0, 4096);
   std::array<std::size_t, 2> zeros{};
   for (std::size_t at = 0; at < start.size(); ++at) zeros[at % 2] += start[at] == '\0' ? 1 : 0;

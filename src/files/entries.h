@@ -6,13 +6,13 @@
 
 #include "files/text_format.h"
 
-// The lines of libsvm and libffm: a label, and then entries such as "12:0.5" or "3:12:0.5".
-
 namespace shoal {
 
+/// One parsed line of libsvm or libffm: a label, and then entries such as "12:0.5" or "3:12:0.5".
 struct EntryLine {
+  /// One "index:value" entry of a line.
   struct Entry {
-    std::string_view index;  ///< All before the last colon, which in libffm includes the field.
+    std::string_view index;  ///< This is all before the last colon, which in libffm includes the field.
     std::string_view value;
   };
 
@@ -21,15 +21,16 @@ struct EntryLine {
   /// Throws `CellError` if the label is a list, as multi-label data has it.
   void check_single_label() const;
 
-  std::string_view label;      ///< Empty if the line starts with an entry.
-  std::string_view query;      ///< The value of "qid", or empty.
-  std::vector<Entry> entries;  ///< No more than `kMostColumns`.
+  std::string_view label;      ///< The label is empty if the line starts with an entry.
+  std::string_view query;      ///< This is the value of "qid", if the line has one.
+  std::vector<Entry> entries;  ///< At most `kMostColumns` entries are kept.
 };
 
-/// Whether the column "qid" is wanted. It is no feature, so it is there only for a plan that groups or keeps by it.
+/// Returns whether the column "qid" is wanted. It is no feature, so it is there only for a plan that groups or keeps by
+/// it.
 bool wants_query(const FormatHints& hints);
 
-/// Whether a word is several numbers with commas between them.
+/// Returns whether a word is several numbers with commas between them.
 bool is_label_list(std::string_view word);
 
 /// Adds an id to a list that `add_to_list` builds. A value other than 1 becomes part of the id, rounded down to a power

@@ -9,7 +9,8 @@
 
 namespace shoal {
 
-/// One open file, in any format. It borrows the `DataFile` and the hints' options and plan.
+/// Samples or reads the rows of one open file, whatever its format. It borrows the `DataFile`, and the options and plan
+/// of the hints.
 class FileReader {
  public:
   /// `hints` with a plan are for `begin` and `next`, and those without are for `sample`.
@@ -17,13 +18,13 @@ class FileReader {
                                           CancellationToken& cancellation);
 
   virtual ~FileReader() = default;
-  /// Unset if the file has no rows. It can be called only once.
+  /// Returns the first rows, or nothing if the file has none. It can be called only once.
   virtual std::optional<Sample> sample() = 0;
-  /// Makes it give the rows that belong to the stretch `wanted` of the file's bytes.
+  /// Prepares `next` to give the rows that belong to the range `wanted` of the file's bytes.
   virtual void begin(Range wanted, FileNotices& notices) = 0;
-  /// As `Feed::next`.
+  /// Gives the next piece, as `Feed::next` does.
   virtual bool next(std::unique_ptr<Piece>& piece) = 0;
-  /// How many of the file's bytes it has come through.
+  /// Returns how many of the file's bytes have been read.
   virtual std::uint64_t position() const = 0;
 };
 

@@ -19,7 +19,7 @@ bool has_pipe(const std::vector<DataFile>& files) {
   return std::any_of(files.begin(), files.end(), [](const DataFile& file) { return file.pipe != nullptr; });
 }
 
-/// For each file, those of its bytes that lie in the plan's stretch of all.
+/// Returns, for each file, those of its bytes that lie in the plan's part of all the files.
 std::vector<Range> stretches_of(const std::vector<DataFile>& files, const ReadPlan& plan) {
   std::uint64_t total = 0;
   for (const DataFile& file : files) total += file.size;
@@ -34,6 +34,7 @@ std::vector<Range> stretches_of(const std::vector<DataFile>& files, const ReadPl
   return stretches;
 }
 
+/// Hands out the pieces of several files in order, and opens each file when it is reached.
 class FileFeed final : public Feed {
  public:
   FileFeed(const std::vector<DataFile>& files, const TextOptions& options, const ReadPlan& plan, UnknownNames& unknown,
@@ -81,7 +82,7 @@ class FileFeed final : public Feed {
   std::unique_ptr<FileReader> reader_;
 };
 
-/// Evenly spaced in the order of their names.
+/// Chooses the files to sample, evenly spaced in the order of their names.
 std::vector<const DataFile*> files_to_sample(const std::vector<DataFile>& files) {
   constexpr std::size_t kMost = 16;
   std::vector<const DataFile*> all;

@@ -12,7 +12,7 @@ namespace shoal {
 
 void check(const TextOptions& options);
 
-/// Files, each of which may have its own format and layout.
+/// A source that reads rows from a list of files, each of which may have its own format and layout.
 class FileSource final : public Source {
  public:
   /// `data` holds files, folders, globs, URLs or pipes. Throws if one cannot be opened. `cancelled` is polled while a
@@ -21,14 +21,14 @@ class FileSource final : public Source {
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override;
-  /// The cells come from up to 16 files, which do not depend on their order. The columns are those of the first file
-  /// and, where rows name their own columns, of those 16.
+  /// The sample's cells come from up to 16 files, whose choice does not depend on the order of the files. The columns
+  /// are those of the first file and, where rows name their own columns, of those 16.
   Sample sample(int revision, const std::vector<std::string>& expected_names) const override;
   std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const override;
 
   const std::vector<DataFile>& files() const { return files_; }
   const TextOptions& options() const { return options_; }
-  /// Whether `path` is one of the files.
+  /// Returns whether `path` is one of the files.
   bool includes(const fs::path& path) const;
 
  private:

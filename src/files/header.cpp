@@ -23,7 +23,7 @@ bool has_expected_names(const CellTable& table, const std::vector<std::string>& 
   return found > 0 && 2 * found >= std::min(table.size(), wanted.size());
 }
 
-/// Whether the first line is 0, 1, 2 and so on, which pandas writes for columns without names.
+/// Returns whether the first line is 0, 1, 2 and so on, which pandas writes for columns without names.
 bool counts_columns(const CellTable& table) {
   for (std::size_t i = 0; i < table.size(); ++i) {
     if (table[i][0] != std::to_string(i)) return false;

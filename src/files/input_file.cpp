@@ -27,11 +27,13 @@ bool starts_zstd(std::span<const char> bytes) {
 
 }  // namespace
 
+/// ISA-L's state while it decompresses a gzip file.
 struct InputFile::GzipState {
   inflate_state state{};
   bool in_member = false;
 };
 
+/// The zstd library's state while it decompresses a file.
 struct InputFile::ZstdState {
   std::unique_ptr<ZSTD_DStream, decltype(&ZSTD_freeDStream)> stream{ZSTD_createDStream(), ZSTD_freeDStream};
   bool in_frame = false;
@@ -42,7 +44,7 @@ InputFile::InputFile(std::unique_ptr<ByteSource> bytes, std::string name)
   fetch();
   if (starts_gzip(pending_)) gzip_ = std::make_unique<GzipState>();
   if (starts_zstd(pending_)) zstd_ = std::make_unique<ZstdState>();
-  // Files made with --long need a larger window than it allows by itself.
+  // Files made with --long need a larger window than zstd allows by default.
   if (zstd_) {
     ZSTD_DCtx_setParameter(zstd_->stream.get(), ZSTD_d_windowLogMax,
                            ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);

@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-/// The bytes of a file, decompressed if it is gzip or zstd, whatever its name.
+/// Reads the bytes of a file in order, and decompresses them if they are gzip or zstd, whatever the file's name.
 class InputFile {
  public:
   InputFile(std::unique_ptr<ByteSource> bytes, std::string name);
@@ -16,24 +16,25 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
 
-  /// Fills `buffer`, short of the end. Returns the bytes read.
+  /// Fills `buffer` unless the file ends first, and returns the number of bytes read.
   std::size_t read(std::span<char> buffer);
   bool is_compressed() const { return gzip_ || zstd_; }
-  /// For a file that is not compressed: the start of the first line that starts at or after `position`, or the end.
+  /// Returns the start of the first line that starts at or after `position`, or the file's end. The file must not be
+  /// compressed.
   std::uint64_t line_start_from(std::uint64_t position);
-  /// For such a file: from now on, `bytes` are all that there is to read.
+  /// Makes `bytes` all that there is to read from now on. The file must not be compressed.
   void restrict_to(Range bytes);
-  /// How much of the file on disk has been used.
+  /// Returns how many bytes of the file on disk have been used.
   std::uint64_t position() const { return fetched_ - pending_.size(); }
 
  private:
   struct GzipState;
   struct ZstdState;
 
-  /// Tops up `pending_`. False if it stays empty.
+  /// Tops up `pending_`, and returns false if it stays empty.
   bool fetch();
   std::size_t read_gzip(std::span<char> buffer);
-  /// False at the end of the file.
+  /// Starts the next gzip member, or returns false at the end of the file.
   bool begin_member();
   std::size_t read_zstd(std::span<char> buffer);
   [[noreturn]] void throw_cut_off(std::string_view kind) const;

@@ -24,14 +24,15 @@ T checked(simdjson::simdjson_result<T> result) {
   return value;
 }
 
-/// Gives the keys and values of one line after another.
+/// Parses one line of JSON Lines after another, and flattens each object into keys and the text of their values.
 class ObjectReader {
  public:
+  /// One key of a flattened JSON object, and its value as text.
   struct Entry {
     std::string_view name;
     std::string_view text;
     bool is_list = false;
-    bool is_vector = false;  ///< Whether it is a list that Spark wrote as a vector.
+    bool is_vector = false;  ///< The value is a list that Spark wrote as a vector.
   };
 
   explicit ObjectReader(int revision) : revision_(revision) {}
@@ -133,7 +134,7 @@ class ObjectReader {
     return depth + 1;
   }
 
-  /// Python also writes NaN and Infinity.
+  /// Returns the text of a value that is neither an object nor an array. Python also writes NaN and Infinity.
   static std::string_view scalar(json::value& value) {
     std::string_view token = value.raw_json_token();
     if (token.starts_with('"')) return checked(value.get_string());
@@ -150,8 +151,8 @@ class ObjectReader {
   std::deque<std::string> made_;
 };
 
-/// Gives each key its column. Keys that differ only in letter case share one, unless a row has both or both are
-/// declared. In the first revision they always did.
+/// Assigns a column to each key of a JSON Lines file. Keys that differ only in letter case share one, unless a row has
+/// both or both are declared. In the first revision they always did.
 class KeyColumns {
  public:
   explicit KeyColumns(int revision) : keeps_apart_(revision > kFirstRevision) {}
@@ -206,10 +207,11 @@ class KeyColumns {
   std::set<std::string, std::less<>> declared_;
   ColumnsByName exact_;
   ColumnsByName folded_;
-  std::vector<std::size_t> last_rows_;  ///< For each column, the last row that had it.
+  std::vector<std::size_t> last_rows_;  ///< Each column has here the last row that had it.
   std::size_t rows_ = 0;
 };
 
+/// The layout of a JSON Lines file, whose columns are the keys of its first rows and those that the plan needs.
 class JsonLinesFormat final : public TextFormat {
  public:
   JsonLinesFormat(TextFile& file, const FormatHints& hints) : revision_(hints.revision), columns_(hints.revision) {
@@ -247,6 +249,7 @@ class JsonLinesFormat final : public TextFormat {
   void add_notices(FileNotices& notices) const override { notices.note_absent(sample.origin, absent_); }
 
  private:
+  /// Parses each line of a chunk of JSON Lines into one cell for each column.
   class RowReader final : public LineReader {
    public:
     explicit RowReader(const JsonLinesFormat& format)
@@ -287,7 +290,8 @@ class JsonLinesFormat final : public TextFormat {
     UnknownNames::Local unknown_;
     ObjectReader objects_;
     std::vector<std::string_view> cells_;
-    std::vector<const ObjectReader::Entry*> unmatched_entries_;  ///< Those whose keys are no column's exact name.
+    /// The keys of these entries are no column's exact name.
+    std::vector<const ObjectReader::Entry*> unmatched_entries_;
   };
 
   void declare_names(const FormatHints& hints) {
@@ -336,7 +340,7 @@ class JsonLinesFormat final : public TextFormat {
     });
   }
 
-  /// A null in the place of an object is no column.
+  /// Ignores a key that is only ever null in the place of an object, since it is no column.
   void ignore_null_objects() {
     const std::set<std::string_view> sorted(sample.names.begin(), sample.names.end());
     for (std::size_t column = 0; column < sample.names.size(); ++column) {
@@ -363,7 +367,7 @@ class JsonLinesFormat final : public TextFormat {
     }
   }
 
-  /// If the file has none of the features, it is left to the plan to say so.
+  /// Adds the features that the schema needs. If the file has none of them, it is left to the plan to say so.
   void add_needed(const Schema& schema) {
     std::vector<std::string> needed;
     bool has_any = false;

@@ -9,6 +9,7 @@
 namespace shoal {
 namespace {
 
+/// Reads each line of a chunk as one cell, for a first look at rows whose columns are not yet known.
 class PlainLines final : public LineReader {
  public:
   std::string_view text() const { return text_; }

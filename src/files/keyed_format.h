@@ -11,10 +11,11 @@
 
 #include "files/text_format.h"
 
-// What the formats have in common in which each row names its own columns: JSON Lines, libffm and Vowpal Wabbit's.
+// This file serves the formats in which each row names its own columns: JSON Lines, libffm and Vowpal Wabbit's.
 
 namespace shoal {
 
+/// Hashes any string type alike, so that a map with string keys can be searched with a `string_view`.
 struct TextHash {
   using is_transparent = void;
   std::size_t operator()(std::string_view text) const { return std::hash<std::string_view>()(text); }
@@ -27,7 +28,8 @@ using ColumnsByName = std::unordered_map<std::string, std::size_t, TextHash, std
 /// first few in sorted order, which are the same with any number of threads. Any thread may add.
 class UnknownNames {
  public:
-  /// Adds for one thread. It takes the shared lock only for a name that could change the warning.
+  /// Adds unknown names on behalf of one thread. It takes the shared lock only for a name that could change the
+  /// warning.
   class Local {
    public:
     /// If `shared` is null, nothing is noted.
@@ -47,7 +49,7 @@ class UnknownNames {
 
  private:
   mutable std::mutex mutex_;
-  std::set<std::string, std::less<>> names_;  ///< It holds one more than the warning shows, if there are more.
+  std::set<std::string, std::less<>> names_;  ///< If there are more names than the warning shows, this holds one more.
   std::map<std::string, std::string, std::less<>> spellings_;
 };
 

@@ -47,6 +47,7 @@ void read_ffm_line(EntryLine& line, std::string_view text) {
     throw CellError(fmt::format("the row has {} entries or more.", with_commas(kMostColumns)));
 }
 
+/// The layout of a libffm file: which fields it has, and which of them are lists or carry values.
 class LibffmFormat final : public TextFormat {
  public:
   LibffmFormat(TextFile& file, const FormatHints& hints) {
@@ -75,15 +76,16 @@ class LibffmFormat final : public TextFormat {
   std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
 
  private:
-  /// The field at position i has its id in column 2i + 1, and its value in the next.
+  /// What is known of one libffm field. The field at position i has its id in column 2i + 1, and its value in the next.
   struct FfmField {
     std::uint32_t number = 0;
     bool is_list = false;
-    bool has_values = false;   ///< Whether a value other than 1 is expected.
+    bool has_values = false;   ///< A value other than 1 is expected.
     bool sums_values = false;  ///< A list has its values in its ids, so few models also need their sum.
     bool is_ignored = false;
   };
 
+  /// Parses each line of a chunk of libffm into a label, and an id and a value for each field.
   class RowReader final : public LineReader {
    public:
     explicit RowReader(const LibffmFormat& format)
@@ -117,6 +119,7 @@ class LibffmFormat final : public TextFormat {
     }
 
    private:
+    /// The ids and the sum of the values that one row has in a field that repeats.
     struct List {
       std::string ids;
       double sum = 0;
@@ -154,7 +157,7 @@ class LibffmFormat final : public TextFormat {
     UnknownNames::Local unknown_;
     EntryLine line_;
     std::vector<std::string_view> cells_;
-    std::vector<List> lists_;  ///< For each field.
+    std::vector<List> lists_;  ///< Each field has one list.
   };
 
   /// Takes the fields, and which of them are lists, from a model that was trained on this format.
@@ -195,9 +198,9 @@ class LibffmFormat final : public TextFormat {
     absent_.emplace_back();
   }
 
-  std::vector<FfmField> fields_;          ///< In the order of their numbers.
-  std::vector<std::size_t> lists_;        ///< The positions of those that are lists.
-  std::vector<std::string_view> absent_;  ///< The cells of a row without entries.
+  std::vector<FfmField> fields_;          ///< The fields are in the order of their numbers.
+  std::vector<std::size_t> lists_;        ///< These are the positions of the fields that are lists.
+  std::vector<std::string_view> absent_;  ///< These are the cells of a row without entries.
   UnknownNames* unknown_ = nullptr;
 };
 

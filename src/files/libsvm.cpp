@@ -13,6 +13,8 @@ namespace {
 
 constexpr const char* kBag = "features";
 
+/// Parses each line of a chunk of libsvm into a label and either an id and a value for each position, or one list of
+/// ids.
 class LibsvmReader final : public LineReader {
  public:
   /// Without a number of `fields`, the entries are one bag.
@@ -88,7 +90,7 @@ bool is_title_above(std::string_view first, std::string_view row) {
   return count_words(first) != count_words(row) && !splits_alike('\t') && !splits_alike(',');
 }
 
-/// Whether each entry ends in two digits, perhaps with a fraction, as "13:45" and "13:45:05.5" do.
+/// Returns whether each entry ends in two digits, perhaps with a fraction, as "13:45" and "13:45:05.5" do.
 bool could_be_times(const EntryLine& line) {
   return std::ranges::all_of(line.entries, [](const EntryLine::Entry& entry) {
     const std::string_view whole = entry.value.substr(0, entry.value.find('.'));
@@ -96,13 +98,15 @@ bool could_be_times(const EntryLine& line) {
   });
 }
 
-/// Whether the line starts with several labels, and is not a row of CSV whose last cell is like "42 13:45" or "42 3:1".
+/// Returns whether the line starts with several labels, and is not a row of CSV whose last cell is like "42 13:45" or
+/// "42 3:1".
 bool is_multi_label(const EntryLine& line, bool has_even_commas) {
   if (!is_label_list(line.label) || could_be_times(line)) return false;
   return !has_even_commas || line.entries.size() > 1 || line.entries[0].index.find(':') != std::string_view::npos;
 }
 
-/// Whether the layout of a model's columns, or of an earlier file's, decides over what this file's first rows suggest.
+/// Returns whether the layout of a model's columns, or of an earlier file's, decides over what this file's first rows
+/// suggest.
 bool follows_expected_names(const FormatHints& hints) {
   return hints.plan != nullptr || hints.revision > kFirstRevision;
 }
@@ -121,6 +125,7 @@ std::optional<std::size_t> count_fields(const TextFile& file, const FormatHints&
   return counts[0];
 }
 
+/// The layout of a libsvm or libfm file, whose entries are either columns by position or one list of ids.
 class LibsvmFormat final : public TextFormat {
  public:
   LibsvmFormat(const TextFile& file, const FormatHints& hints)

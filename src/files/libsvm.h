@@ -6,7 +6,7 @@ namespace shoal {
 
 bool looks_like_libsvm(std::string_view start, const FormatHints& hints);
 
-/// Whether the options or the model ask for all entries of a row as one list of ids.
+/// Returns whether the options or the model ask for all entries of a row as one list of ids.
 bool is_bag(const FormatHints& hints);
 
 /// Reads lines of a label and "index:value" entries, as libsvm and libfm have them. If the first rows have as many

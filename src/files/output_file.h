@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-/// A text file that appears only when it is whole, as gzip if its name ends in ".gz". "-" is standard output.
+/// Writes a text file that appears only when it is whole, as gzip if its name ends in ".gz". "-" is standard output.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);
@@ -20,7 +20,7 @@ class OutputFile {
 
  private:
   bool gzip_;
-  std::optional<StagedPath> staged_;  ///< Unset for standard output and devices, which are written in place.
+  std::optional<StagedPath> staged_;  ///< This is unset for standard output and devices, which are written in place.
   File file_;
 };
 

@@ -8,6 +8,7 @@
 namespace shoal {
 namespace {
 
+/// Reads a Parquet file through Arrow, one record batch at a time.
 class ParquetReader final : public FileReader {
  public:
   ParquetReader(const DataFile& file, std::unique_ptr<ByteSource> open_bytes, const FormatHints& hints)
@@ -33,7 +34,7 @@ class ParquetReader final : public FileReader {
   }
 
   void begin(Range wanted, FileNotices& notices) override {
-    // A row group belongs to the stretch in which it would start if all rows had one size.
+    // A row group belongs to the range of bytes in which it would start if all rows had one size.
     ArrowLibrary::Selection selection{.batch_rows = batch_rows_, .uses_threads = plan_->threads > 1};
     for (std::uint64_t group = 0, first = 0; group < groups_.size(); first += groups_[group++].rows) {
       if (place_of(first) < wanted.begin) next_row_ = first + groups_[group].rows;
@@ -68,7 +69,8 @@ class ParquetReader final : public FileReader {
   std::uint64_t position() const override { return place_of(next_row_); }
 
  private:
-  /// Arrow reads the file by itself. If the file changes meanwhile, that is the cause of whatever Arrow makes of it.
+  /// Runs `read`, and checks that the file is unchanged. Arrow reads the file by itself, so a change in the meantime is
+  /// the real cause of any error that Arrow reports.
   template <typename Read>
   void checking(const Read& read) const {
     try {

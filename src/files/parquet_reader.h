@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-/// Arrow decodes it, batch by batch, and only the columns that the plan needs.
+/// Opens a Parquet file. Arrow decodes it batch by batch, and only the columns that the plan needs.
 std::unique_ptr<FileReader> open_parquet(const DataFile& file, std::unique_ptr<ByteSource> bytes,
                                          const FormatHints& hints);
 

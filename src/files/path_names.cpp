@@ -18,7 +18,7 @@ Partitions partitions_of(const fs::path& file) {
     const std::string value = percent_decode(name.substr(equals + 1));
     partitions.emplace_back(percent_decode(name.substr(0, equals)), value == "__HIVE_DEFAULT_PARTITION__" ? "" : value);
   }
-  // Of two with one name, the inner counts.
+  // Of two partitions with one name, the inner one counts.
   for (std::size_t i = partitions.size(); i-- > 0;) {
     for (std::size_t outer = 0; outer < i; ++outer) {
       if (partitions[outer].first == partitions[i].first) partitions[outer].second = partitions[i].second;

@@ -3,11 +3,11 @@
 #include "base/file.h"
 #include "data/sample.h"
 
-// What the names in a path say, whether it is local or a URL.
+// These functions interpret the names in a path, whether it is local or a URL.
 
 namespace shoal {
 
-/// Whether a name starts with "." or "_". A folder such as "_day=1" is a partition, and so is not hidden.
+/// Returns whether a name starts with "." or "_". A folder such as "_day=1" is a partition, and so is not hidden.
 bool is_hidden(const fs::path& name, bool is_folder);
 
 /// Returns the keys and values of the folders named "key=value" above a file.

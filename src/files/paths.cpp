@@ -20,7 +20,7 @@ namespace {
 
 using Naming = TableFolders::Naming;
 
-/// Whether the name is one of those that Spark and its like leave beside their output.
+/// Returns whether the name is one of those that Spark and its like leave beside their output.
 bool is_bookkeeping_name(const fs::path& name) {
   constexpr std::array kPatterns = {
       "_SUCCESS",         "_temporary",      "_committed_*([!.])", "_started_*([!.])", "_metadata",
@@ -32,8 +32,9 @@ bool is_bookkeeping_name(const fs::path& name) {
 
 bool is_bookkeeping(const std::string& path) { return std::ranges::any_of(fs::path(path), is_bookkeeping_name); }
 
-/// Whether a wildcard of `pattern`, or a folder that it matched, led to a part of `path` that `is_skipped`. That gets
-/// the part, and whether more follow. A part of the pattern that starts as a hidden name does asks for such names.
+/// Returns whether a wildcard of `pattern`, or a folder that it matched, led to a part of `path` that `is_skipped`.
+/// `is_skipped` gets the part, and whether more follow. A part of the pattern that starts as a hidden name does asks
+/// for such names.
 template <typename IsSkipped>
 bool is_skipped_under(const fs::path& pattern, const fs::path& path, const IsSkipped& is_skipped) {
   auto asked = pattern.begin();
@@ -104,6 +105,7 @@ std::vector<ListedFile> local_files_directly_in(const fs::path& folder) {
   return files;
 }
 
+/// Expands the files, folders, globs and URLs that a user names into a list of data files.
 class FileFinder {
  public:
   void add_local(const std::string& name) {
@@ -140,7 +142,7 @@ class FileFinder {
     }
     if (listed.empty() && !pattern.empty()) throw NotFoundError(name + ": no file matches.");
     if (listed.empty()) throw_no_files(name);
-    // Looking round a single file would take further requests.
+    // Looking around a single file would take further requests.
     if (listed[0].path == root.path()) return files.push_back(listed[0].file);
     add(listed, root.path(), pattern.empty() ? Naming::kFolder : Naming::kGlob,
         [&](const fs::path& folder) { return root.files_directly_in(folder); });

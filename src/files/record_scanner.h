@@ -16,18 +16,18 @@ class RecordScanner {
  public:
   /// `text` ends with a line feed.
   void reset(std::span<char> text, char separator, std::uint64_t first_line);
-  /// Moves to the next record. False at the end. Throws `CellError` at a quote that is not closed.
+  /// Moves to the next record, or returns false at the end. Throws `CellError` at a quote that is not closed.
   bool next();
 
   std::span<const std::string_view> cells() const { return {cells_.data(), count_}; }
-  /// The number of the record's cells. Of a record that is wider than any table, `cells` has only the first.
+  /// Returns the number of the record's cells. If a record is wider than any table, `cells` has only the first of them.
   std::size_t width() const { return count_ + dropped_; }
   bool is_blank() const;
-  /// The line on which the current record starts.
+  /// Returns the line on which the current record starts.
   std::uint64_t line() const { return line_; }
 
  private:
-  /// The position of the next separator or line feed.
+  /// Returns the position of the next separator or line feed.
   std::size_t next_delimiter() {
     while (bits_ == 0) bits_ = delimiters_[++word_];
     const auto bit = static_cast<std::size_t>(std::countr_zero(bits_));
@@ -37,7 +37,8 @@ class RecordScanner {
 
   /// Makes room for one more cell when `cells_` is full, and returns its position.
   std::size_t make_room();
-  /// Reads the cell at `at_` that has a quote at `open`. Returns the position of the mark that ends it.
+  /// Reads the cell at `at_` that has a quote at `open`. Returns the position of the separator or line feed that ends
+  /// it.
   std::size_t read_quoted(std::size_t open, std::string_view& cell);
 
   std::span<char> text_;
@@ -54,7 +55,7 @@ class RecordScanner {
   std::size_t dropped_ = 0;
 };
 
-/// The length of the whole records at the start of `text`, as `RecordScanner` would split it.
+/// Returns the length of the whole records at the start of `text`, as `RecordScanner` would split it.
 std::size_t whole_records(std::string_view text, char separator);
 
 }  // namespace shoal

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-/// All files below one URL.
+/// Lists all files below one URL of an object store.
 class RemoteFolder {
  public:
   /// `query` is the part of the URL from "?" on. Messages call the URL `name`.
@@ -27,7 +27,7 @@ class RemoteFolder {
   std::string query_;
   std::string name_;
   double timeout_;
-  fs::path path_;  ///< The URL without its escapes.
+  fs::path path_;  ///< This is the URL, percent-decoded.
   std::vector<ListedFile> files_;
 };
 

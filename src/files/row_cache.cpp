@@ -7,15 +7,17 @@
 #include "base/safetensors.h"
 #include "data/feed.h"
 
-// A cache file is blocks, each its size and what `Rows::write` gives; then what the read said; then a `Trailer`.
+// A cache file holds blocks, each as its size and what `Rows::write` gives, then the read's messages, and then a
+// `Trailer`.
 
 namespace shoal {
 namespace {
 
+/// The last bytes of a cache file, which tell whether the file is whole and belongs to the present data.
 struct Trailer {
-  std::uint64_t origin = 0;  ///< The checksum of the files.
+  std::uint64_t origin = 0;  ///< This is the checksum of the data files.
   std::uint64_t blocks_end = 0;
-  std::uint64_t checksum = 0;  ///< Of all bytes before this number.
+  std::uint64_t checksum = 0;  ///< This covers all bytes of the cache file before it.
 };
 
 template <Plain T>
@@ -23,6 +25,7 @@ std::span<char> room_of(T& value) {
   return {reinterpret_cast<char*>(&value), sizeof value};
 }
 
+/// One block of rows from a cache file, which are encoded already.
 struct StoredBlock final : Piece {
   void encode(Encoder& /*encoder*/, Rows& block) override {
     Reader message({bytes.data(), bytes.size()});
@@ -34,6 +37,7 @@ struct StoredBlock final : Piece {
   Buffer<char> bytes;
 };
 
+/// Hands out the blocks of a cache file in order.
 class StoredFeed final : public Feed {
  public:
   StoredFeed(const File& file, std::uint64_t end) : file_(file), end_(end) {}
@@ -59,7 +63,7 @@ class StoredFeed final : public Feed {
   std::uint64_t at_ = 0;
 };
 
-/// Writes a cache file out of sight. After a failure it writes no more.
+/// Writes a cache file under a hidden name, and puts it in place when it is whole. After a failure it writes no more.
 class CacheWriter {
  public:
   explicit CacheWriter(const fs::path& path) : staged_(path), file_(File::create(staged_.path(), path)) {}
@@ -75,7 +79,7 @@ class CacheWriter {
     size_ += bytes.size();
   }
 
-  /// The checksum shows if it did not reach the disk whole, so it is not synced.
+  /// The checksum shows if the file did not reach the disk whole, so the file is not synced.
   void commit(std::uint64_t origin, std::string_view notices) {
     const std::uint64_t blocks_end = size_;
     write(notices);
@@ -93,6 +97,7 @@ class CacheWriter {
   std::uint64_t size_ = 0;
 };
 
+/// Passes each block on to another consumer, and also writes it to the cache file.
 class CachingConsumer final : public BlockConsumer {
  public:
   CachingConsumer(CacheWriter& writer, std::unique_ptr<BlockConsumer> inner)

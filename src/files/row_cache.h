@@ -9,18 +9,19 @@
 
 namespace shoal {
 
-/// The encoded rows of one read of some files, kept in a folder for later reads with the same plan and options. They
-/// are used only if every byte of the files, and Shoal itself, are what they were. It is no stored format: whatever
-/// else is found in their place is replaced.
+/// Keeps the encoded rows of one read of some files in a folder, for later reads with the same plan and options. The
+/// rows are used only if every byte of the files, and Shoal itself, are what they were. A cache file is not a stored
+/// format: whatever else is found in its place is replaced.
 class RowCache {
  public:
   using Parse = std::function<std::uint64_t(const ReadPlan&, const ConsumerFactory&, const Context&)>;
 
-  /// It borrows its arguments. `wanted` are the bytes of each file that the plan reads.
+  /// The cache borrows its arguments. `wanted` are the bytes of each file that the plan reads.
   RowCache(const Source& source, const std::vector<DataFile>& files, std::vector<Range> wanted,
            const TextOptions& options, const ReadPlan& plan);
 
-  /// As `Source::read`. It calls `parse` unless it has the rows, and repeats what that said if it does.
+  /// Implements `Source::read`. If the rows are cached, it repeats the messages of the read that cached them. Otherwise
+  /// it calls `parse`.
   std::uint64_t read(const ConsumerFactory& consumers, const Context& context, const Parse& parse) const;
 
  private:

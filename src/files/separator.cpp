@@ -23,7 +23,7 @@ std::vector<std::size_t> widths_with(char separator, std::string_view start) {
       if (!scanner.is_blank()) widths.push_back(scanner.cells().size());
     }
   } catch (const CellError&) {
-    // It is judged by the records before. If it is chosen, reading reports the fault.
+    // The separator is judged by the records before. If it is chosen, reading reports the fault.
   }
   return widths;
 }

@@ -6,11 +6,11 @@
 
 namespace shoal {
 
-/// The separator on whose number of cells most of the first lines agree. `text` is the start of a file, and a first
-/// line that is one of `expected_names` has a single cell.
+/// Returns the separator on whose number of cells most of the first lines agree. `text` is the start of a file, and a
+/// first line that is one of `expected_names` has a single cell.
 char guess_separator(std::string_view text, const std::vector<std::string>& expected_names);
 
-/// The number that is most common, or of those the first.
+/// Returns the most common width or, of several that are as common, the first.
 std::size_t usual_width(const std::vector<std::size_t>& widths);
 
 }  // namespace shoal

@@ -18,14 +18,15 @@ namespace shoal {
 namespace {
 
 constexpr std::size_t kCounts = 13;
-/// The distinct values in each categorical column of Criteo's display advertising set.
+/// These are the numbers of distinct values in the categorical columns of Criteo's display advertising set.
 constexpr std::array<std::uint32_t, 26> kCriteoSizes = {
     1460, 583,   10131227, 2202608, 305,  24,   12517, 633,     3,  93145, 5683,   8351593, 3194,
     27,   14992, 5461306,  10,      5652, 2173, 4,     7046547, 18, 15,    286181, 105,     142572};
-/// The columns whose ids interact in the hidden model.
+/// The ids of these pairs of columns interact in the hidden model.
 constexpr std::array<std::array<std::size_t, 2>, 6> kPairs = {{{5, 13}, {16, 21}, {22, 24}, {8, 4}, {19, 1}, {7, 16}}};
 constexpr std::size_t kFactors = 2;
 
+/// Makes up Criteo-shaped rows as CSV text. Each row is a pure function of the seed and the row's number.
 class Generator {
  public:
   Generator(std::uint32_t most_ids, std::uint64_t seed) : rows_(Random(seed, Stream::kSynth).at(1)) {
@@ -76,6 +77,7 @@ class Generator {
   std::array<double, kCriteoSizes.size()> log_sizes_{};
 };
 
+/// The generator, the output file and the progress that the threads writing synthetic rows share.
 struct WriteState {
   Generator generator;
   OutputFile file;
@@ -85,6 +87,8 @@ struct WriteState {
   double start = now();
 };
 
+/// Does one thread's part in writing synthetic rows: takes a range of row numbers, generates their text, and writes it
+/// in order.
 class RowWriter final : public PipelineStage {
  public:
   explicit RowWriter(WriteState& state) : state_(state) {}

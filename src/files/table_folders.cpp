@@ -95,7 +95,7 @@ class DeltaLog {
   }
 
   simdjson::dom::parser parser_;
-  std::map<std::string, std::string_view> files_;  ///< The current ones, each with its `unreadable_feature`.
+  std::map<std::string, std::string_view> files_;  ///< These are the current files, each with its `unreadable_feature`.
   bool is_whole_ = false;
   bool maps_columns_ = false;
 };

@@ -12,7 +12,7 @@
 
 namespace shoal {
 
-/// A file with its full path, which may be a URL.
+/// A data file together with its full path, which may be a URL.
 struct ListedFile {
   fs::path path;
   DataFile file;
@@ -25,7 +25,7 @@ class TableFolders {
   /// Returns the files that lie directly in a folder, or none if there is no such folder.
   using Lister = std::function<std::vector<ListedFile>(const fs::path& folder)>;
 
-  /// Says how the user came to name some files.
+  /// Says how the user named some files: one by one, by a glob, or by their folder.
   enum class Naming : std::uint8_t { kFile, kGlob, kFolder };
 
   /// Takes out of `files`, which lie below `base`, those that are not current in their Delta table. It throws if they
@@ -33,13 +33,15 @@ class TableFolders {
   void keep_current(std::vector<ListedFile>& files, const fs::path& base, Naming naming, const Lister& list);
 
  private:
+  /// The folder of one Delta, Iceberg or Hudi table, and which of its files belong to the current version.
   struct VersionedTable {
     fs::path folder;
-    std::set<std::string> current;  ///< Paths from the folder.
-    std::string unreadable_reason;  ///< Why the current files are not known, and what to do instead.
+    std::set<std::string> current;  ///< The paths are relative to the folder.
+    /// If this is not empty, it says why the current files are not known, and what to do instead.
+    std::string unreadable_reason;
   };
 
-  /// Returns null if the file lies in no table.
+  /// Returns the table in which a file lies, or null.
   const VersionedTable* table_of(const fs::path& file, const fs::path& base, const Lister& list);
   static std::optional<VersionedTable> open(const fs::path& folder, const Lister& list);
 

@@ -21,7 +21,7 @@ void drop_start(Buffer<char>& text, std::size_t bytes) {
   text.resize(text.size() - bytes);
 }
 
-/// What a file is, if its first bytes show that it is not text.
+/// Returns what kind of file this is, if its first bytes show that it is not text.
 std::optional<std::string> foreign_format(std::string_view start) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kMagic = {{
       {"PAR1\x15", "Parquet, but compressed or in a pipe"},
@@ -132,7 +132,7 @@ void TextFile::decode(Buffer<char>& text, std::size_t from) {
 void TextFile::finish_lines(Buffer<char>& text, std::size_t from) const {
   if (lacks_line_feeds_) std::replace(text.begin() + from, text.end(), '\r', '\n');
   if (!ended_) return;
-  // DOS ends a file so.
+  // DOS ends a file with Ctrl-Z.
   if (view(text).ends_with("\n\x1a")) text.resize(text.size() - 1);
   if (!text.empty() && !view(text).ends_with('\n')) text.append("\n"sv);
 }

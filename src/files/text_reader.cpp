@@ -23,6 +23,7 @@ std::vector<std::size_t> find_verbatim_lists(const Sample& sample) {
 
 }  // namespace
 
+/// The format and the columns of one text file, which all of its chunks share.
 struct TextReader::Layout {
   std::string place(std::uint64_t line) const { return fmt::format("{}:{}", sample.origin, line); }
 
@@ -39,11 +40,12 @@ struct TextReader::Layout {
   }
 
   std::unique_ptr<TextFormat> format;
-  Sample sample;                        ///< With the partitions.
-  std::vector<std::string> partitions;  ///< Their cells.
+  Sample sample;                        ///< This sample includes the partitions.
+  std::vector<std::string> partitions;  ///< These are the cells of the partitions.
   std::optional<ColumnSources> sources;
 };
 
+/// One chunk of a text file, as the piece that a thread parses and encodes.
 class TextReader::Chunk final : public Piece {
  public:
   void use(const std::shared_ptr<const Layout>& layout) {
@@ -128,7 +130,7 @@ void TextReader::begin(Range wanted, FileNotices& notices) {
 
 bool TextReader::next_chunk(TextChunk& chunk) {
   while (!layout_->sample.names.empty()) {
-    // A chunk belongs to the stretch in which it starts.
+    // A chunk belongs to the range of bytes in which it starts.
     const std::uint64_t start = std::min(text_.position(), file_.size - 1);
     if (start >= wanted_.end || !text_.next(chunk, [&](std::string_view text) { return layout_->format->cut(text); }))
       break;

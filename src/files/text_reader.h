@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-/// A text file in any of its formats. Its chunks are parsed and hashed in one pass.
+/// Reads a text file in any of the text formats. Each chunk is parsed and hashed in one pass.
 class TextReader final : public FileReader {
  public:
   TextReader(const DataFile& file, std::unique_ptr<ByteSource> bytes, const FormatHints& hints);
@@ -14,7 +14,8 @@ class TextReader final : public FileReader {
   bool next(std::unique_ptr<Piece>& piece) override;
   std::uint64_t position() const override { return text_.position(); }
 
-  /// In place of `begin` and `next`: the next chunk's rows as a clean file would have them. Unset at the end.
+  /// Returns the next chunk's rows as the text that a clean file would have, or nothing at the end. Use it in place of
+  /// `begin` and `next`.
   std::optional<Sample> next_cells(std::uint64_t& skipped);
 
  private:
@@ -31,12 +32,12 @@ class TextReader final : public FileReader {
   TextFile text_;
   std::shared_ptr<Layout> layout_;
   Range wanted_{0, SIZE_MAX};
-  std::vector<std::size_t> verbatim_lists_;  ///< The columns that `next_cells` gives as they are written.
+  std::vector<std::size_t> verbatim_lists_;  ///< `next_cells` gives these columns as they are written.
 
   /// Short lines can give wide rows. A chunk with more lines than this is handed out in parts, to bound the memory.
   std::size_t most_lines_ = SIZE_MAX;
   TextChunk oversized_chunk_;
-  std::size_t taken_ = 0;  ///< The bytes of it that have been handed out.
+  std::size_t taken_ = 0;  ///< This many bytes of the oversized chunk have been handed out.
 };
 
 }  // namespace shoal

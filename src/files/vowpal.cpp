@@ -25,7 +25,8 @@ std::string_view take_word(std::string_view& text) {
   return {first, end};
 }
 
-/// The parts of a line. Its head is all before the first bar.
+/// Splits one line of Vowpal Wabbit's format into its head, its tag and its namespaces. The head is all before the
+/// first bar.
 struct Example {
   explicit Example(std::string_view line) {
     const std::size_t bar = line.find('|');
@@ -64,14 +65,15 @@ struct Example {
     return {label, importance};
   }
 
-  std::string_view head;  ///< Without the tag.
+  std::string_view head;  ///< The head is without the tag.
   std::string_view tag;
-  std::string_view namespaces;  ///< From the first bar on.
+  std::string_view namespaces;  ///< This is the line from the first bar on.
   bool is_tag_quoted = false;
   bool touches_bar = false;
 };
 
-/// Walks the features of one example after another. What it gives lasts until the next feature.
+/// Iterates over the namespaces of a line of Vowpal Wabbit's format, and over the features in each. What it gives lasts
+/// until the next feature.
 class FeatureScanner {
  public:
   void reset(std::string_view namespaces) {
@@ -122,10 +124,10 @@ class FeatureScanner {
   std::string_view own_column() const { return column_; }
   std::string_view name() const { return own_column().substr(prefix_ + 1); }
 
-  double scale = 1;              ///< The namespace's factor.
-  std::string_view word;         ///< The feature as it is written.
-  std::string_view value;        ///< Empty if the feature has none.
-  std::optional<double> number;  ///< 1 if the feature has no value, and unset if the value is text.
+  double scale = 1;              ///< This is the namespace's factor.
+  std::string_view word;         ///< This is the feature as it is written.
+  std::string_view value;        ///< The value is empty if the feature has none.
+  std::optional<double> number;  ///< The number is 1 if the feature has no value, and unset if the value is text.
 
  private:
   std::string_view rest_;
@@ -139,7 +141,8 @@ bool has_vowpal_columns(const std::vector<std::string>& names) {
   return std::ranges::count(names, "label") > 0 && std::ranges::count(names, "tag") > 0;
 }
 
-/// Whether the expected columns came from this format, and not from a table that happens to have a label and a tag.
+/// Returns whether the expected columns came from this format, and not from a table that happens to have a label and a
+/// tag.
 bool expects_vowpal_wabbit(const FormatHints& hints) {
   const std::vector<std::string>& names = hints.expected_names;
   if (names.size() < 3 || names[0] != "label" || names[1] != "tag") return false;
@@ -149,7 +152,7 @@ bool expects_vowpal_wabbit(const FormatHints& hints) {
          });
 }
 
-/// Finds the role of each column from the first rows.
+/// Goes through the first rows of a Vowpal Wabbit file to find its columns and their roles.
 class VowpalSurvey {
  public:
   /// Notes the features that have values, and returns how many columns there are so far.
@@ -199,8 +202,9 @@ class VowpalSurvey {
   /// A namespace with values for more names than this is a bag of words, not a record of quantities.
   static constexpr std::size_t kMostValued = 512;
 
+  /// What the first rows show of one namespace: which features have values, and the most ids in a row.
   struct Namespace {
-    /// For each column, how many more of its values are numbers than text.
+    /// This counts, for each column, how many more of its values are numbers than text.
     std::map<std::string, std::int64_t, std::less<>> valued;
     std::size_t most_ids = 0;
   };
@@ -211,6 +215,8 @@ class VowpalSurvey {
   bool has_importance_ = false;
 };
 
+/// The layout of a Vowpal Wabbit file: a column for the ids of each namespace, and one for each feature that has
+/// values.
 class VowpalWabbitFormat final : public TextFormat {
  public:
   VowpalWabbitFormat(TextFile& file, const FormatHints& hints)
@@ -231,6 +237,7 @@ class VowpalWabbitFormat final : public TextFormat {
   std::unique_ptr<RecordReader> make_reader() const override { return std::make_unique<RowReader>(*this); }
 
  private:
+  /// Parses each line of a chunk of Vowpal Wabbit's format into one cell for each column.
   class RowReader final : public LineReader {
    public:
     explicit RowReader(const VowpalWabbitFormat& format)
@@ -312,8 +319,8 @@ class VowpalWabbitFormat final : public TextFormat {
     UnknownNames::Local unknown_;
     FeatureScanner features_;
     std::vector<std::string_view> cells_;
-    std::vector<std::string> lists_;  ///< For each column.
-    std::deque<std::string> made_;    ///< The cells that are not in the line as they are.
+    std::vector<std::string> lists_;  ///< Each column has one list.
+    std::deque<std::string> made_;    ///< These cells are not in the line as they are.
   };
 
   static std::map<std::string, Role> find_roles(TextFile& file, const FormatHints& hints) {
@@ -357,13 +364,13 @@ class VowpalWabbitFormat final : public TextFormat {
   bool needs_label_;
   ColumnsByName columns_;
   std::vector<Role> roles_;
-  std::vector<std::string_view> absent_;  ///< The cells of a row without features.
+  std::vector<std::string_view> absent_;  ///< These are the cells of a row without features.
   std::optional<std::size_t> importance_;
   UnknownNames* unknown_ = nullptr;
 };
 
-/// A row of cells with bars between them has spaces round all of its bars, or round none. A line of Vowpal Wabbit has a
-/// space before a bar and a name after it.
+/// A row of cells with bars between them has spaces around all of its bars, or around none. A line of Vowpal Wabbit has
+/// a space before a bar and a name after it.
 bool is_spelled_like_example(std::string_view line, bool is_expected) {
   if (line.find('|') == std::string_view::npos) return false;
   const Example example(line);

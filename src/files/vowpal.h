@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-/// Whether most of the first lines are examples of Vowpal Wabbit, and not cells with bars between them.
+/// Returns whether most of the first lines are examples of Vowpal Wabbit, and not cells with bars between them.
 bool looks_like_vowpal_wabbit(std::string_view start, const FormatHints& hints);
 
 /// Reads lines such as "1 2.0 'tag|user u7 age:31 |item i3". The columns are "label", "tag" and perhaps "importance",

@@ -34,8 +34,8 @@ HWY_INLINE void multiply_some(const float* rows, std::size_t stride, std::size_t
   (hn::StoreU(sums, tag, out + kAt / kVectors * out_stride + kAt % kVectors * lanes), ...);
 }
 
-/// The same for several rows from `first` on, which thus do not wait for each other. Each adds up its vectors' products
-/// and those of its other columns.
+/// Computes a strip for several rows from `first` on, which thus do not wait for each other. Each row adds up its
+/// vectors' products and those of its other columns.
 template <std::size_t kVectors, std::size_t... kAt, typename... Sums>
 HWY_INLINE void add_up_some(const DedupMatmul::Work& work, std::size_t first, Matrix out,
                             std::index_sequence<kAt...> /*sums*/, Sums... sums) {
@@ -66,7 +66,7 @@ HWY_INLINE void multiply_all(DedupMatmul::Work& work, std::index_sequence<kAt...
   }
 }
 
-/// Goes on from row `first`, and returns the first that it leaves.
+/// Adds up whole groups of rows from row `first` on, and returns the first row that is left.
 template <std::size_t kVectors, std::size_t... kAt>
 HWY_INLINE std::size_t add_up_all(const DedupMatmul::Work& work, std::size_t first, Matrix out,
                                   std::index_sequence<kAt...> sums) {
@@ -120,7 +120,7 @@ double DedupMatmul::find(ConstMatrix a, const EmbeddingSlots& embedded) {
     const std::uint32_t start = work_.starts.back();
     std::uint32_t count = 0;
     for (std::uint32_t r = 0; r < a.rows; ++r) {
-      // Arithmetic, where a branch would often be mispredicted.
+      // Arithmetic takes the place of a branch that would often be mispredicted.
       std::uint32_t& latest = latest_[slots[r * fields + f]];
       const std::uint32_t is_new = latest <= start ? 1 : 0;
       rows_[count] = r;

@@ -6,35 +6,37 @@
 #include "base/buffer.h"
 #include "kernels/matrix.h"
 
-// A layer's product with the embeddings of a tile, made once for each distinct id. Most ids of a column repeat.
-
 namespace shoal::kernels {
 
-/// Says that a matrix starts with `count` vectors of `dim` in each row, and that those of a column with the same slot
-/// are equal.
+/// Tells a matrix product that each row of its input starts with `count` embeddings of `dim` values, and which of them
+/// repeat. Embeddings of one field that have the same slot are equal.
 struct EmbeddingSlots {
   const std::uint32_t* slots = nullptr;  ///< [rows, count]
   std::size_t count = 0;
   std::size_t dim = 0;
 };
 
+/// Multiplies a tile of embeddings by a layer's weights with one product for each distinct id of a field, instead of
+/// one for each row. Most ids of a field repeat, so this saves much of the first layer's work.
 class DedupMatmul {
  public:
   static constexpr std::size_t kColumnGrain = 16;
 
-  /// Takes `a` apart. Returns the share of a plain product's work that is left.
+  /// Finds the distinct embeddings of `a`, and returns the share of a plain product's work that is left.
   double find(ConstMatrix a, const EmbeddingSlots& embedded);
-  /// out = a * transposed(b). The columns of `out` are a multiple of `kColumnGrain`.
+  /// Computes out = a * transposed(b) for the `a` of the last `find`. The columns of `out` are a multiple of
+  /// `kColumnGrain`.
   void multiply_transposed(ConstMatrix b, Matrix out);
 
-  /// What the SIMD code gets.
+  /// The distinct embeddings of a tile and the scratch memory for their products, as the SIMD code takes them.
   struct Work {
     std::size_t dim = 0;
-    /// Where each field's vectors start, and the last one's end. Each has a multiple of `kAtOnce`.
+    /// `starts` says where each field's vectors start, and where the last one's end. Each field has a multiple of
+    /// `kAtOnce`.
     std::vector<std::uint32_t> starts;
     Buffer<float> vectors;
-    Buffer<std::uint32_t> numbers;  ///< [rows, fields], into those.
-    ConstMatrix others;             ///< The columns after the vectors.
+    Buffer<std::uint32_t> numbers;  ///< This is [rows, fields], and indexes `vectors`.
+    ConstMatrix others;             ///< These are the columns after the embeddings.
     Buffer<float> weights;
     Buffer<float> products;
   };
@@ -43,8 +45,8 @@ class DedupMatmul {
  private:
   Work work_;
   Buffer<float> other_values_;
-  Buffer<std::uint32_t> latest_;  ///< For each slot, one more than the number that it last got.
-  Buffer<std::uint32_t> rows_;    ///< In which one field's vectors first come.
+  Buffer<std::uint32_t> latest_;  ///< Each slot has one more than the number that it last got.
+  Buffer<std::uint32_t> rows_;    ///< These are the rows in which one field's vectors first occur.
 };
 
 }  // namespace shoal::kernels

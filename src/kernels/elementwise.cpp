@@ -36,7 +36,7 @@ void signed_log1p_simd(std::span<float> values) {
   });
 }
 
-/// In the lower half of each word.
+/// Returns the values rounded to bfloat16, in the lower half of each word.
 template <typename Tag>
 HWY_INLINE auto bf16_of(Tag tag, const float* values) {
   const hn::RebindToUnsigned<Tag> words;
@@ -71,7 +71,7 @@ void to_fp16_simd(std::span<const float> values, const std::uint32_t* seed, std:
   for_each_vector(values.size(), [&](auto tag, std::size_t at) HWY_ATTR {
     const hn::Rebind<hwy::float16_t, decltype(tag)> halves;
     const auto x = hn::Min(hn::Max(hn::LoadU(tag, values.data() + at), hn::Set(tag, -65504)), hn::Set(tag, 65504));
-    // The gap between the two neighbours of x. The result is one of those, so the conversion itself is exact.
+    // `gap` is the distance between the two neighbours of x. The result is one of those, so the conversion is exact.
     const auto gap =
         hn::Mul(hn::Max(hn::And(x, hn::Set(tag, INFINITY)), hn::Set(tag, 0x1p-14F)), hn::Set(tag, 0x1p-10F));
     auto lift = hn::Set(tag, 0.5F);

@@ -7,17 +7,18 @@
 
 namespace shoal::kernels {
 
-/// out[i] = the sum of every input's value at `offset + i`, added in the order of `inputs`.
+/// Sets out[i] to the sum of every input's value at `offset + i`, added in the order of `inputs`.
 void sum(std::span<const float* const> inputs, std::size_t offset, std::span<float> out);
-/// Adds each of `rows` to that row of `sums` which `places` names.
+/// Adds `rows[i]` to row `places[i]` of `sums`, for each i.
 void add_rows(std::span<const float* const> rows, const std::uint32_t* places, std::size_t width, float* sums);
 
-/// x = sign(x) * log(1 + |x|). NaN stays NaN.
+/// Replaces each x with sign(x) * log(1 + |x|). NaN stays NaN.
 void signed_log1p(std::span<float> values);
 
 /// Rounds to the nearest bfloat16, with ties to even.
 void to_bf16(std::span<const float> values, std::uint16_t* out);
-/// The same for two arrays, into the halves of each float. A null `upper` stands for zeros.
+/// Rounds two arrays to bfloat16, and packs them into the halves of each float of `out`. A null `upper` stands for
+/// zeros.
 void to_bf16_pairs(const float* lower, const float* upper, std::span<float> out);
 
 /// Rounds to a finite IEEE half: the nearest or, with a `seed`, at random to either neighbour, so that the mean is

@@ -102,7 +102,7 @@ void fm_forward_simd(FieldSlots fields, const float* table_rows, Matrix embedded
       for (std::size_t f = 0; f < fields.count; ++f) {
         const auto factors = hn::LoadU(tag, table_rows + slots[f] * width + at);
         hn::StoreU(factors, tag, out + f * dim + at);
-        // Each field times all before it. The usual difference of squares would cancel digits.
+        // Each field is multiplied by the sum of all before it. The usual difference of squares would cancel digits.
         pairs = hn::MulAdd(factors, sum, pairs);
         sum = hn::Add(sum, factors);
       }

@@ -21,7 +21,7 @@ void bias_relu_simd(Matrix x, const float* bias) {
   }
 }
 
-/// The activation's value and its slope.
+/// Computes the activation's value and its slope at `x`.
 template <typename Tag>
 HWY_INLINE void evaluate(Tag tag, Activation activation, hn::Vec<Tag> x, hn::Vec<Tag>& value, hn::Vec<Tag>& slope) {
   const auto one = hn::Set(tag, 1);

@@ -25,7 +25,8 @@ namespace {
 
 using Type = dnnl::memory::data_type;
 
-/// Keeps oneDNN on this thread while it lives. The setting is the thread's own, and its host gets it back.
+/// Keeps oneDNN on the calling thread until the end of the scope. The setting belongs to the thread, and is restored
+/// for the program that embeds Shoal.
 class SingleThreaded {
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
  public:
@@ -39,9 +40,10 @@ class SingleThreaded {
 #endif
 };
 
-/// Fewer would not repay the copy of the other factor that Shoal's own products make.
+/// Fewer rows would not repay the copy of the other operand that Shoal's own products make.
 constexpr std::size_t kLeastRows = 32;
 
+/// Says which operand of a product is transposed, and whether the product is added to the result.
 enum class Form : std::uint8_t { kPlain, kSecondTransposed, kFirstTransposed, kAddFirstTransposed };
 
 dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
@@ -77,6 +79,7 @@ ConstMatrix pair_columns(ConstMatrix from, Workspace& room) {
 
 }  // namespace
 
+/// Runs products on oneDNN, and caches a compiled primitive for each shape.
 class Matmul::Plans {
  public:
   explicit Plans(Precision precision) : type_(precision == Precision::kBf16 ? Type::bf16 : Type::f32) {
@@ -112,12 +115,13 @@ class Matmul::Plans {
   static constexpr std::uint64_t kRoomForCode = 32U << 20U;
   using Key = std::array<std::size_t, 7>;
 
+  /// The compiled oneDNN primitive for one shape of product, with its arguments.
   struct Plan {
     dnnl::matmul product;
     std::unordered_map<int, dnnl::memory> arguments;
   };
 
-  /// The values of `matrix` in the product's type. Changes its stride to theirs.
+  /// Returns the values of `matrix` in the product's type, and changes its stride to theirs.
   const void* operand(ConstMatrix& matrix, Buffer<std::uint16_t>& rounded) const {
     if (type_ == Type::f32) return matrix.data;
     rounded.resize(matrix.rows * matrix.columns);
@@ -177,8 +181,8 @@ Matmul::Matmul(Precision precision)
 Matmul::~Matmul() = default;
 
 bool Matmul::is_sparse_enough(const NonzeroMask* nonzeros, Matrix out) const {
-  // There it takes as long on Zen 4 as oneDNN does for all values. On Ice Lake, a product alone breaks even at 0.47,
-  // but training is no faster with that.
+  // At this density, the sparse product takes as long on Zen 4 as oneDNN does for all values. On Ice Lake, a product
+  // alone breaks even at 0.47, but training is no faster with that.
   constexpr double kMostDensity = 0.62;
   return nonzeros != nullptr && !has_amx_ && out.rows >= kLeastRows && out.columns >= kLeastSparseColumns &&
          static_cast<double>(nonzeros->count()) <
@@ -203,7 +207,7 @@ void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const
 }
 
 void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const EmbeddingSlots& embedded) {
-  // With these shares of the work left, it takes as long as oneDNN does.
+  // With these shares of the work left, the deduplicated product takes as long as oneDNN does.
   const double most_work = precision_ == Precision::kBf16 ? 0.62 : 0.84;
   const std::size_t whole = out.columns / DedupMatmul::kColumnGrain * DedupMatmul::kColumnGrain;
   if (has_amx_ || a.rows < kLeastRows || embedded.count == 0 || whole == 0 || dedup_.find(a, embedded) > most_work)

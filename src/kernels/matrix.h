@@ -5,18 +5,18 @@
 
 namespace shoal::kernels {
 
-/// A view of a row-major matrix.
+/// A view of a row-major matrix, whose memory belongs to someone else.
 template <typename T>
 struct MatrixView {
   T* data = nullptr;
   std::size_t rows = 0;
   std::size_t columns = 0;
-  std::size_t stride = 0;  ///< Values from one row to the next.
+  std::size_t stride = 0;  ///< The stride is the number of values from one row to the next.
 
   T* row(std::size_t index) const { return data + index * stride; }
-  /// The first `count` columns.
+  /// Returns the first `count` columns.
   MatrixView left(std::size_t count) const { return {data, rows, count, stride}; }
-  /// Those from `first` on.
+  /// Returns the columns from `first` on.
   MatrixView right(std::size_t first) const { return {data + first, rows, columns - first, stride}; }
 
   // NOLINTNEXTLINE(google-explicit-constructor): as from T* to const T*

@@ -44,14 +44,14 @@ std::size_t find_nonzeros_simd(ConstMatrix matrix, std::uint64_t* words) {
   return count;
 }
 
-/// One panel's part of a product.
+/// The arguments for multiplying by one panel, which is a block of the second operand that fits the first cache.
 struct Part {
   const float* a;
   std::size_t a_row_step;
   std::size_t a_column_step;
   const std::uint64_t* words;
   const float* panel;
-  /// Its last vector ends where it does, and so may overlap the one before. Both then get the same sums.
+  /// The last vector of `out` ends where `out` does, and so may overlap the one before. Both then get the same sums.
   Matrix out;
   bool adds;
   bool is_paired;
@@ -89,7 +89,8 @@ HWY_INLINE void sum_row(const Part& part, std::size_t r, std::index_sequence<kAt
     const auto k = static_cast<std::size_t>(__builtin_ctzll(word));
     const auto factor = hn::Set(tag, factors[k * part.a_column_step]);
     const float* values = part.panel + k * sizeof...(kAt) * lanes;
-    // Hides how the address came about. With an index in it, a load and its multiply-add take two slots on Intel's.
+    // This hides how the address was computed. With an index in it, a load and its multiply-add take two slots on
+    // Intel's CPUs.
     asm("" : "+r"(values));
     ((sums = multiply_add<kIsPaired>(factor, values + kAt * lanes, sums)), ...);
   }
@@ -121,7 +122,7 @@ HWY_NOINLINE void run_part(Part part, std::size_t vectors) {
   part.is_paired ? sum_rows<true>(part, all) : sum_rows<false>(part, all);
 }
 
-/// Copies those `rows` and `columns` of `b` as it is read.
+/// Copies `rows` and `columns` of `b`, as it is read, to `panel`.
 HWY_INLINE void fill_panel(Operand b, Range rows, Range columns, std::size_t vectors, float* panel) {
   const Wide tag;
   const std::size_t lanes = hn::Lanes(tag);

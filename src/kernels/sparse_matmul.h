@@ -5,24 +5,25 @@
 #include "base/buffer.h"
 #include "kernels/matrix.h"
 
-// Matrix products that skip the zeros of their first factor. Most of what a ReLU lets through, either way, is zeros.
+// These matrix products skip the zeros of their first operand. Most of a ReLU's output, and of its gradient, is zeros.
 
 namespace shoal::kernels {
 
-/// Where a matrix may be other than zero: a word of bits for each row and each block of 64 columns.
+/// A bit mask of the values of a matrix that may be other than zero. It has one word for each row and each block of 64
+/// columns.
 class NonzeroMask {
  public:
   static constexpr std::size_t kBlock = 64;
 
-  /// Only a value without any bit counts as zero.
+  /// Sets the mask from `matrix`. Only a value with no bit set counts as zero.
   void find(ConstMatrix matrix);
-  /// Becomes that of the transposed matrix.
+  /// Makes this the mask of the transpose of `other`'s matrix.
   void transpose(const NonzeroMask& other);
 
   std::size_t rows() const { return rows_; }
   std::size_t columns() const { return columns_; }
   std::size_t count() const { return count_; }
-  /// One word for each row.
+  /// Returns the mask of one block of columns, with one word for each row.
   const std::uint64_t* block(std::size_t index) const { return words_.data() + index * rows_; }
 
  private:
@@ -34,18 +35,19 @@ class NonzeroMask {
   Buffer<std::uint64_t> words_;
 };
 
-/// A matrix, or one that is read as transposed.
+/// One side of a matrix product: a matrix, and how it is to be read.
 struct Operand {
   ConstMatrix matrix;
   bool is_transposed = false;
-  /// Each float is two bf16, which are neighbours in the dimension that the product sums over. It must hold for both
-  /// factors, and with AVX-512 it needs `has_bf16`.
+  /// If this is set, each float is two bf16 values, which are neighbours in the dimension that the product sums over.
+  /// It must be set for both operands or neither, and with AVX-512 it needs `has_bf16`.
   bool is_paired = false;
 };
 
 constexpr std::size_t kLeastSparseColumns = 16;
 
-/// out = a * b, or out += a * b. `nonzeros` is that of `a` as it is read. `out` has `kLeastSparseColumns` or more.
+/// Computes out = a * b, or with `adds` out += a * b. `nonzeros` describes `a` as it is read. `out` has at least
+/// `kLeastSparseColumns` columns.
 void multiply_sparse(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out);
 
 }  // namespace shoal::kernels

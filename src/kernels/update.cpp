@@ -26,7 +26,8 @@ HWY_INLINE auto gradient_of(Tag tag, const UpdateParams& step, hn::Vec<Tag> weig
   return hn::MulAdd(weight, hn::Set(tag, step.weight_decay), gradient);
 }
 
-/// The state is z times the rate, and the sum of squares. So a rate that changes, or is 0, does no harm.
+/// Applies FTRL. The state is z times the learning rate, and the sum of squares. So a learning rate that changes, or is
+/// 0, does no harm.
 template <typename Tag>
 HWY_INLINE auto follow_the_leader(Tag tag, const UpdateParams& step, hn::Vec<Tag> weight, hn::Vec<Tag> gradient,
                                   float* state, std::size_t stride) {

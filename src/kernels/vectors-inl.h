@@ -1,4 +1,5 @@
-// Helpers for loops that are compiled once for each SIMD target. Highway's toggle stands for an include guard.
+// These helpers are for loops that are compiled once for each SIMD target. Highway's toggle stands for an include
+// guard.
 #if defined(SHOAL_KERNELS_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHOAL_KERNELS_VECTORS_INL_H
 #undef SHOAL_KERNELS_VECTORS_INL_H
@@ -37,13 +38,13 @@ HWY_INLINE float sum_of(Tag tag, hn::Vec<Tag> values) {
   return hn::GetLane(hn::SumOfLanes(tag, values));
 }
 
-/// `target[i] += values[i]`.
+/// Adds `values[i]` to `target[i]`.
 template <typename Tag>
 HWY_INLINE void add_to(Tag tag, hn::Vec<Tag> values, float* target) {
   hn::StoreU(hn::Add(hn::LoadU(tag, target), values), tag, target);
 }
 
-/// to[j][i] = from[i][j]
+/// Sets to[j][i] to from[i][j].
 HWY_INLINE void copy_transposed(ConstMatrix from, float* to, std::size_t stride) {
   std::size_t done = 0;
 #if HWY_TARGET != HWY_SCALAR
@@ -69,7 +70,8 @@ HWY_INLINE void copy_transposed(ConstMatrix from, float* to, std::size_t stride)
   }
 }
 
-/// For the columns from `at` on, random numbers below 2^24: MurmurHash3's 32-bit finalizer over a Weyl sequence.
+/// Returns random numbers below 2^24 for the columns from `at` on, by MurmurHash3's 32-bit finalizer over a Weyl
+/// sequence.
 template <typename Tag>
 HWY_INLINE auto random_integers(Tag /*tag*/, std::size_t at, std::uint32_t seed) {
   const hn::RebindToUnsigned<Tag> words;

@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-/// A matrix that owns its memory, with rows that start on cache lines.
+/// A scratch matrix that owns its memory and is reused from tile to tile. Its rows start on cache lines.
 class Workspace {
  public:
   kernels::Matrix resize(std::size_t rows, std::size_t columns) {

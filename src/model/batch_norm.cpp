@@ -71,7 +71,7 @@ void BatchNorm::backward(State& state, const float* weights, Matrix gradient, co
   }
   if (rows > 0 && tile.sum_over_batch) tile.sum_over_batch(state.sums);
 
-  // The statistics have served, and their place takes the means of both sums.
+  // The statistics are no longer needed, so their memory takes the means of both sums.
   std::vector<float>& offsets = state.means;
   std::vector<float>& slopes = state.variances;
   for (std::size_t i = 0; i < units_; ++i) {

@@ -9,6 +9,7 @@ namespace {
 using kernels::ConstMatrix;
 using kernels::Matrix;
 
+/// The network of every built-in model. Its logit is the sum of a bias and of the `LogitTerms` that the model has.
 class ClickModel final : public Network {
  public:
   ClickModel(const LogitTerms& terms, const InputSizes& inputs, const ModelOptions& options)
@@ -30,6 +31,7 @@ class ClickModel final : public Network {
   }
 
  private:
+  /// Runs a `ClickModel` forward and backward on one thread, and holds the activations between the two.
   class Runner final : public NetworkRunner {
    public:
     Runner(const ClickModel& model, Precision precision)

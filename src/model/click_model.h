@@ -4,10 +4,10 @@
 
 namespace shoal {
 
-/// The terms that a model adds to its bias.
+/// Says which terms a built-in model adds to its bias to make the logit: linear, pairwise and deep.
 struct LogitTerms {
-  bool wide = false;   ///< A linear weight for each id, after its embedding, and for each dense column.
-  bool pairs = false;  ///< The dot products of all pairs of embeddings. They need `wide`.
+  bool wide = false;   ///< The model has a linear weight for each id, after its embedding, and for each dense column.
+  bool pairs = false;  ///< The model adds the dot products of all pairs of embeddings. That needs `wide`.
   TowerMaker tower = nullptr;
 };
 

@@ -6,16 +6,18 @@
 #include "base/safetensors.h"
 #include "prepare/preprocessor.h"
 
-// The part of a model's manifest that turns raw rows into inputs. docs/formats.md describes it.
+// These functions write and read the part of a model's manifest that turns raw rows into inputs. docs/formats.md
+// describes it.
 
 namespace shoal {
 
 using Json = nlohmann::ordered_json;
 
-/// The ids of its vocabularies are added to `tensors`, which borrow them.
+/// Describes the columns and their preprocessing. The ids of the vocabularies are added to `tensors`, which borrow
+/// them.
 Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors);
 
-/// `ids` are those tensors, if there were any.
+/// Reads what `columns_to_json` wrote. `ids` is the file of its tensors, if there were any.
 std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids);
 
 }  // namespace shoal

@@ -13,7 +13,8 @@
 
 namespace shoal {
 
-/// All that it takes to predict from raw rows.
+/// A trained built-in model with all that it takes to predict from raw rows: columns, preprocessing, network and
+/// weights.
 struct FrozenModel {
   Schema schema;
   Preprocessor preprocessor;
@@ -22,7 +23,7 @@ struct FrozenModel {
   std::vector<float> weights;
   FrozenTable table;
   LinkFunction link;
-  /// Gives the text of the table's ids, and perhaps of others. Unset if that was not kept.
+  /// This gives the text of the table's ids, and perhaps of others. It is unset if the text was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
   TableRules table_rules{};
 };

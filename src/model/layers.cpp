@@ -15,7 +15,7 @@ using kernels::Matrix;
 
 namespace {
 
-/// PyTorch's bound for the first weights of a linear layer.
+/// Returns PyTorch's bound for the initial weights of a linear layer.
 float linear_bound(std::size_t inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
 
 }  // namespace

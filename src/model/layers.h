@@ -9,7 +9,7 @@
 #include "kernels/matmul.h"
 #include "model/batch_norm.h"
 
-// The layers that built-in models are made of. Each registers its tensors under PyTorch's names and shapes.
+// Built-in models are made of these layers. Each registers its tensors under PyTorch's names and shapes.
 
 namespace shoal {
 
@@ -19,7 +19,7 @@ class Readout {
   Readout(ParameterLayout& layout, const std::string& name, std::size_t inputs, Parameter::Kind kind);
 
   void forward(const float* weights, kernels::ConstMatrix input, float* logits) const;
-  /// The gradient of its own weights.
+  /// Adds the gradient of the layer's own weights to `gradients`.
   void backward(kernels::ConstMatrix input, const float* logit_gradients, float* gradients) const;
   void input_gradient(const float* weights, const float* logit_gradients, kernels::Matrix out) const;
 
@@ -27,7 +27,7 @@ class Readout {
   std::size_t weight_;
 };
 
-/// The scalar that is added to every logit.
+/// The learned scalar that is added to every logit.
 class OutputBias {
  public:
   OutputBias(ParameterLayout& layout, const std::string& name)
@@ -41,7 +41,7 @@ class OutputBias {
   std::size_t offset_;
 };
 
-/// Where a linear layer's tensors are.
+/// A linear layer's sizes, and the offsets of its weight and bias among the dense parameters.
 struct Linear {
   Linear(ParameterLayout& layout, const std::string& name, std::size_t input_count, std::size_t output_count,
          bool has_bias = true);
@@ -61,18 +61,20 @@ struct Linear {
 
 const std::vector<std::string>& activation_names();
 
-/// Linear layers, each followed by batch normalization if that is wanted, the activation and dropout.
+/// A multilayer perceptron. Each linear layer is followed by batch normalization if that is wanted, the activation and
+/// dropout.
 class Mlp {
  public:
-  /// What one thread keeps from `forward` for `backward`.
+  /// The activations and scratch memory that one thread keeps from `forward` for `backward`.
   struct State {
     explicit State(Precision precision) : matmul(precision) {}
 
     kernels::Matmul matmul;
+    /// The activations of one layer for the current tile.
     struct Layer {
-      Workspace inner;  ///< What the activation got, unless that is fused.
+      Workspace inner;  ///< This is the activation's input, unless the activation is fused.
       Workspace output;
-      kernels::NonzeroMask nonzeros;  ///< Of the output and, if the activation is fused, of its gradient.
+      kernels::NonzeroMask nonzeros;  ///< This masks the output and, if the activation is fused, its gradient.
       BatchNorm::State norm;
       std::vector<std::uint32_t> row_seeds;
     };
@@ -86,8 +88,8 @@ class Mlp {
   std::size_t outputs() const { return layers_.back().outputs; }
   kernels::ConstMatrix forward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,
                                const kernels::EmbeddingSlots& embedded = {}) const;
-  /// Overwrites `output_gradient`. Returns the gradient of the first `learned_inputs` columns of the input. All tensors
-  /// after its own in the layout must have their gradients.
+  /// Overwrites `output_gradient`, and returns the gradient of the first `learned_inputs` columns of the input. All
+  /// tensors after this MLP's in the layout must have their gradients.
   kernels::Matrix backward(State& state, const float* weights, kernels::ConstMatrix input, const Tile& tile,
                            kernels::Matrix output_gradient, std::size_t learned_inputs, float* gradients) const;
 

@@ -10,13 +10,14 @@ inline float sigmoid(float logit) {
   return (logit >= 0 ? 1 : small) / (1 + small);
 }
 
-/// Binary cross-entropy. It stays finite and exact however sure the logit is.
+/// Returns the binary cross-entropy, which stays finite and exact however large the logit is.
 inline float logistic_loss(float logit, float label) {
   return std::max(logit, 0.0F) - logit * label + std::log1p(std::exp(-std::abs(logit)));
 }
 
-/// What a network's output stands for. A model's *score* is a logit, or the value of a regression. There the network
-/// learns standardized labels, so that the same rates suit labels of any size.
+/// Turns a network's output into a score, a prediction, a loss or a gradient, for a binary task or a regression. A
+/// model's *score* is a logit, or the value of a regression. In a regression the network learns standardized labels, so
+/// that the same learning rates suit labels of any size.
 struct LinkFunction {
   float score(float output) const { return is_regression ? mean + scale * output : output; }
   float prediction(float score) const { return is_regression ? score : sigmoid(score); }

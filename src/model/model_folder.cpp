@@ -18,6 +18,7 @@ constexpr const char* kDictionaryFile = "dictionary.safetensors";
 
 std::string part_file(std::size_t index) { return fmt::format("table-{:05}.safetensors", index); }
 
+/// The row count and checksum that the manifest lists for one part of the embedding table.
 struct PartEntry {
   std::size_t rows;
   std::uint64_t checksum;
@@ -61,6 +62,7 @@ Json write_dictionary(const FrozenModel& model, const ModelWriter& writer) {
   return entry;
 }
 
+/// The sizes and checksum that the manifest lists for the file with the text of the ids.
 struct DictionaryEntry {
   std::size_t ids;
   std::size_t bytes;

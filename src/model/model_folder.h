@@ -3,11 +3,11 @@
 #include "base/file.h"
 #include "model/frozen_model.h"
 
-// A built-in model on disk.
+// These functions save and load the folder of a built-in model.
 
 namespace shoal {
 
-/// All or nothing.
+/// Saves atomically: the folder gets all of the model, or stays as it was.
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite);
 
 FrozenModel load_model(const fs::path& folder);

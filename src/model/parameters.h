@@ -10,8 +10,10 @@
 
 namespace shoal {
 
+/// Describes one dense tensor of a model: its name, its shape, its offset in the flat array of weights, and how it is
+/// initialized.
 struct Parameter {
-  /// It decides on the optimizer and the penalty.
+  /// A tensor's kind decides its optimizer and its penalty.
   enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic };
 
   /// A segment is a run of places along one axis of a tensor that stand for one kind of input.
@@ -19,37 +21,37 @@ struct Parameter {
     enum class Kind : std::uint8_t {
       kDense,
       kEmbeddings,
-      kFields,  ///< One place for each.
+      kFields,  ///< Each field has one place.
       kFieldPairs,
       kOuterProduct,
-      kDenseVector,  ///< What DLRM makes of all dense columns.
+      kDenseVector,  ///< This is the vector that DLRM makes of all dense columns.
     };
 
     Kind kind;
     std::size_t size;
   };
-  /// It is empty if the axis does not depend on the model's columns.
+  /// An axis is empty if it does not depend on the model's columns.
   using Axis = std::vector<Segment>;
 
   std::string name;
   Shape shape;
   std::size_t offset = 0;
   std::size_t size = 0;
-  float initial_bound = 0;  ///< It starts uniform within this of `initial_mean`.
+  float initial_bound = 0;  ///< The weights start uniform within this of `initial_mean`.
   Kind kind = Kind::kDeep;
   float initial_mean = 0;
   Axis rows{};
-  Axis columns{};  ///< Also the one axis of a vector.
+  Axis columns{};  ///< The one axis of a vector is here too.
 };
 
-/// Where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow it,
-/// so exchanging and updating them needs no knowledge of the model.
+/// Says where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow this
+/// layout, so exchanging and updating them needs no knowledge of the model.
 class ParameterLayout {
  public:
-  /// Returns the tensor's offset, which is that of a cache line.
+  /// Adds a tensor and returns its offset, which is the start of a cache line.
   std::size_t add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind = Parameter::Kind::kDeep,
                   float initial_mean = 0);
-  /// The same for the weights of a linear layer.
+  /// Adds the weights of a linear layer as `add` does, and lists them among `matrices`.
   std::size_t add_matrix(std::string name, Shape shape, float initial_bound);
 
   /// Says what the axes of a tensor that was added stand for, so that a model with other columns can take its weights.

@@ -11,6 +11,8 @@
 namespace shoal {
 namespace {
 
+/// Pools the embeddings of each multi-valued field into one, runs the inner network on the result, and spreads the
+/// gradients back.
 class PoolingRunner final : public NetworkRunner {
  public:
   PoolingRunner(std::unique_ptr<NetworkRunner> inner, const std::vector<Field>& fields, std::size_t width,
@@ -80,6 +82,7 @@ class PoolingRunner final : public NetworkRunner {
   Buffer<float> pool_gradients_;
 };
 
+/// A network for data with multi-valued columns, which pools each field's embeddings before an inner network sees them.
 class PooledNetwork final : public Network {
  public:
   PooledNetwork(std::shared_ptr<const Network> inner, std::vector<Field> fields, Pooling pooling)

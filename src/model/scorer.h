@@ -10,14 +10,14 @@
 
 namespace shoal {
 
-/// The tile of `rows` in `range`. `lookup` holds the keys of the rows from `lookup_start` on.
+/// Returns the tile of `rows` in `range`. `lookup` holds the keys of the rows from `lookup_start` on.
 Tile make_tile(const Rows& rows, Range range, const Lookup& lookup, std::size_t lookup_start);
 
-/// Runs a network forward, for one thread. It borrows what it is given.
+/// Scores preprocessed rows with a built-in model, on one thread. It borrows the model, the weights and the table.
 class Scorer {
  public:
   explicit Scorer(const FrozenModel& model) : Scorer(model, model.weights.data(), model.table) {}
-  /// With these in place of the model's own.
+  /// Scores with `weights` and `table` in place of the model's own.
   Scorer(const FrozenModel& model, const float* weights, const EmbeddingTable& table);
 
   /// Writes the scores of `rows`, which are preprocessed.

@@ -22,12 +22,12 @@ std::size_t size_of(const Parameter::Axis& axis) {
   return size;
 }
 
-/// To the first columns of `to`.
+/// Copies `from` to the first columns of `to`.
 void copy(ConstMatrix from, Matrix to) {
   for (std::size_t row = 0; row < from.rows; ++row) std::copy_n(from.row(row), from.columns, to.row(row));
 }
 
-/// to = combine(to, a, b), for the columns of `to`.
+/// Sets to = combine(to, a, b), for the columns of `to`.
 template <typename Combine>
 void transform(Matrix to, ConstMatrix a, ConstMatrix b, const Combine& combine) {
   for (std::size_t row = 0; row < to.rows; ++row) {
@@ -39,9 +39,10 @@ void add(ConstMatrix from, Matrix to) {
   transform(to, from, from, [](float sum, float term, float /*same*/) { return sum + term; });
 }
 
-/// Hidden layers and the weights that turn the last into a term of the logit. Every tower ends in these.
+/// The end of every tower: hidden layers, and the weights that turn the last of them into a term of the logit.
 class MlpHead {
  public:
+  /// The activations that one thread keeps from the head's `forward` for its `backward`.
   struct State {
     explicit State(Precision precision) : deep(precision) {}
 
@@ -50,7 +51,7 @@ class MlpHead {
     Workspace gradient;
   };
 
-  /// Its input starts with the embeddings of `embedded`, if that has any.
+  /// The head's input starts with the embeddings of `embedded`, if that has any.
   MlpHead(ParameterLayout& layout, const Parameter::Axis& inputs, const ModelOptions& options,
           const InputSizes& embedded = {})
       : embedded_(embedded),
@@ -78,7 +79,8 @@ class MlpHead {
   Readout head_;
 };
 
-/// Makes a tower of a `Design`, which has a `State`, `input_columns`, and a run's methods with that state.
+/// Implements the `Tower` interface for a `Design`. A design has a `State`, `input_columns`, and `forward` and
+/// `backward` methods that take that state.
 template <typename Design>
 class TowerAdapter final : public Tower {
  public:
@@ -90,6 +92,7 @@ class TowerAdapter final : public Tower {
   }
 
  private:
+  /// Runs a design forward and backward with one thread's `State`.
   class DesignRunner final : public Runner {
    public:
     DesignRunner(const Design& design, Precision precision) : design_(design), state_(precision) {}
@@ -110,9 +113,11 @@ class TowerAdapter final : public Tower {
   Design design_;
 };
 
-/// The layers get the embeddings, their inner products, their outer product and the dense columns.
+/// The tower of PNN and, without the products, the plain MLP of the other deep models. Its hidden layers get the
+/// embeddings, their inner products, their outer product and the dense columns.
 class ProductTower {
  public:
+  /// One thread's activations, with the sums of the embeddings that the outer product needs.
   struct State : MlpHead::State {
     using MlpHead::State::State;
     Workspace sums;
@@ -182,12 +187,14 @@ class ProductTower {
   MlpHead top_;
 };
 
-/// Cross layers beside the hidden ones. Each makes x0 * (W x + b) + x of its x.
+/// The tower of DCN v2, which has cross layers beside the hidden ones. Each cross layer makes x0 * (W x + b) + x of its
+/// input x.
 class CrossTower {
  public:
+  /// One thread's activations, with those of each cross layer and their gradients.
   struct State : MlpHead::State {
     using MlpHead::State::State;
-    std::vector<Workspace> gates;  ///< Each layer's W x + b.
+    std::vector<Workspace> gates;  ///< A gate is a layer's W x + b.
     std::vector<Workspace> outputs;
     Workspace cross_gradient;
     Workspace gate_gradient;
@@ -265,9 +272,11 @@ class CrossTower {
   MlpHead top_;
 };
 
-/// The dense columns become one more vector. The layers get that, and the dot products of all pairs of vectors.
+/// The tower of DLRM. A bottom MLP makes one more vector of the dense columns, and the hidden layers get that vector
+/// and the dot products of all pairs of vectors.
 class DotTower {
  public:
+  /// One thread's activations, with those of the bottom MLP and the dot products.
   struct State : MlpHead::State {
     explicit State(Precision precision) : MlpHead::State(precision), bottom(precision) {}
 

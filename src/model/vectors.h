@@ -3,17 +3,18 @@
 #include "data/source.h"
 #include "model/frozen_model.h"
 
-// Embeddings on their way into and out of a model, with the text of their ids.
+// These functions import and export embeddings together with the text of their ids.
 
 namespace shoal {
 
 /// Fills in the ids and the values from a table whose first column has the ids.
 void read_vectors(const Source& source, VectorOptions& vectors, const Context& context);
 
-/// The field of that name. `option` is what names it. Throws if its ids have no rows of their own.
+/// Returns the field of that name, or throws if its ids have no rows of their own. `option` is the option that names
+/// it.
 Field field_with_ids(const Schema& schema, const std::string& name, std::string_view option);
 
-/// The ids that a model has kept, and those of `source`, if that is given. Throws if there is neither.
+/// Returns the ids that a model has kept, and those of `source` if that is given. Throws if there is neither.
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
                                             const Context& context);
 

@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Parameter::Segment::Kind;
 
-/// The pairs of fields are in the order (1, 0), (2, 0), (2, 1), (3, 0) and so on.
+/// Returns the number of a pair of fields in the order (1, 0), (2, 0), (2, 1), (3, 0) and so on.
 std::size_t pair_number(std::size_t a, std::size_t b) {
   const auto [lesser, greater] = std::minmax(a, b);
   return greater * (greater - 1) / 2 + lesser;

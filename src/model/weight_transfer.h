@@ -14,20 +14,20 @@ namespace shoal {
 /// gradient.
 class WeightTransfer {
  public:
-  /// It borrows both models, and does not look at the weights of `to`.
+  /// The transfer borrows both models, and does not look at the weights of `to`.
   WeightTransfer(const FrozenModel& from, const FrozenModel& to);
 
   /// Copies the values that belong to the tensor `parameter` of `to`. They are its weights, or one vector of an
   /// optimizer's state. `earlier` are those of `source`, the tensor of the same name in `from`.
   void copy(const Parameter& source, std::span<const float> earlier, const Parameter& parameter,
             std::span<float> values) const;
-  /// That tensor, or null if `from` has none of that name.
+  /// Returns the tensor of `from` that has the name of `parameter`, or null.
   const Parameter* source_of(const Parameter& parameter) const;
-  /// All weights of `to`. Those that are new are drawn with `seed`.
+  /// Returns all weights of `to`. Those that are new are drawn with `seed`.
   std::vector<float> weights(std::uint64_t seed) const;
 
  private:
-  /// For each place along an axis: where it was before, or one of these.
+  /// Says for each place along an axis where it was before, or else `kKeepInitial` or `kZero`.
   using Places = std::vector<std::size_t>;
   static constexpr std::size_t kKeepInitial = SIZE_MAX;
   static constexpr std::size_t kZero = SIZE_MAX - 1;

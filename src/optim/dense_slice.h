@@ -8,21 +8,22 @@
 
 namespace shoal {
 
-/// Some of the layers' weights, followed by each of their stack's state vectors.
+/// Applies the optimizers to a slice of a model's dense parameters. It borrows memory that holds the slice's weights,
+/// followed by each vector of their optimizer state.
 class DenseSlice {
  public:
   /// Writes the gradients from a position on, counted from the slice's start. It is asked for a few at a time, so that
   /// they stay in the cache.
   using Sum = std::function<void(std::size_t first, std::span<float> sums)>;
 
-  /// `first` is its position among all weights.
+  /// `first` is the slice's position among all weights.
   DenseSlice(OptimizerStack stack, std::span<float> values, std::size_t first = 0);
 
   const OptimizerStack& stack() const { return stack_; }
   std::span<const float> weights() const { return values_.first(held_.size()); }
   void reset_state() const;
 
-  /// Of the gradients in `range` that are clipped.
+  /// Returns the sum of squares of those gradients in `range` that clipping applies to.
   double squares(Range range, const Sum& sum) const;
   void update(const UpdateContext& context, Range range, const Sum& sum, float clip_factor = 1,
               bool is_shared = false) const;

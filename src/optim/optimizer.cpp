@@ -10,16 +10,17 @@ namespace {
 
 using kernels::UpdateRule;
 
+/// The update rule, the defaults and the names of the settings of one optimizer.
 struct Kind {
   UpdateRule rule;
   double dense_lr;
   double sparse_lr;
   double epsilon;
-  std::string_view settings;  ///< Besides lr and weight_decay, each between spaces.
+  std::string_view settings;  ///< These are the names besides lr and weight_decay, each between spaces.
 };
 
-/// In the order of their names. Gradients are means over the batch, so a table row's is small, and plain SGD needs a
-/// high rate for it. FTRL's beta is small for the same reason.
+/// The kinds are in the order of `optimizer_names`. Gradients are means over the batch, so a table row's is small, and
+/// plain SGD needs a high learning rate for it. FTRL's beta is small for the same reason.
 constexpr std::array<Kind, 6> kKinds = {{
     {UpdateRule::kSgd, 0.1, 1.0, 1e-8, " momentum nesterov "},
     {UpdateRule::kAdagrad, 0.01, 0.05, 1e-10, " eps initial_accumulator_value "},

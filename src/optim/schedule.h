@@ -9,14 +9,14 @@ namespace shoal {
 /// Throws if the schedule does not suit the loop.
 void check_schedule(const LoopOptions& options);
 
-/// What the learning rates are multiplied by at each step.
+/// A learning-rate schedule, which gives the factor that all learning rates are multiplied by at each step.
 class Schedule {
  public:
-  /// Where a run stands.
+  /// The length of a run and of its epochs, and how often its validation loss has stalled.
   struct RunProgress {
     std::uint64_t epoch_steps = 1;
     std::uint64_t all_steps = 1;
-    int plateaus = 0;  ///< So far.
+    int plateaus = 0;  ///< This counts the plateaus so far.
   };
 
   Schedule() = default;

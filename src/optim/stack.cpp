@@ -33,7 +33,7 @@ kernels::UpdateParams OptimizerStack::step(std::size_t part, const UpdateContext
 }
 
 float OptimizerStack::clip_factor(double squares) const {
-  // PyTorch's formula.
+  // This is PyTorch's formula.
   return static_cast<float>(std::min(*clip.norm / (std::sqrt(squares) + 1e-6), 1.0));
 }
 

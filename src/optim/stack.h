@@ -9,24 +9,26 @@ namespace shoal {
 
 void check(const ClipOptions& options);
 
-/// An optimizer for each stretch of the layers' weights, or of a table row's.
+/// Assigns an optimizer to each range of a flat array of weights, as PyTorch's parameter groups do, and holds the
+/// clipping. The array is the dense parameters, or one table row.
 struct OptimizerStack {
+  /// One range of the weights, and the optimizer that updates it.
   struct Part {
-    std::size_t begin;  ///< It ends where the next begins.
+    std::size_t begin;  ///< A part ends where the next begins.
     Optimizer optimizer;
-    bool is_statistic = false;  ///< Then neither schedules nor clipping apply.
+    bool is_statistic = false;  ///< Neither schedules nor clipping apply to a running statistic.
   };
 
   // NOLINTNEXTLINE(google-explicit-constructor): one optimizer is the usual stack
   OptimizerStack(const Optimizer& all) : parts{{0, all}} {}
   explicit OptimizerStack(std::vector<Part> rising) : parts(std::move(rising)) {}
 
-  /// The positions of a part that are `within`.
+  /// Returns the positions of a part that are `within`.
   Range range_of(std::size_t part, Range within) const;
-  /// The most state values that a part keeps for each weight.
+  /// Returns the most state values that a part keeps for each weight.
   std::size_t state_count() const;
   kernels::UpdateParams step(std::size_t part, const UpdateContext& context) const;
-  /// What gradients with that sum of squares are multiplied by.
+  /// Returns the factor that clips gradients with that sum of squares.
   float clip_factor(double squares) const;
 
   std::vector<Part> parts;

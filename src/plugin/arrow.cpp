@@ -1,4 +1,4 @@
-// libshoal_arrow.so: the only code that links Arrow.
+// This is libshoal_arrow.so, the only code that links Arrow.
 
 #include <arrow/c/bridge.h>
 #include <arrow/filesystem/api.h>
@@ -55,6 +55,7 @@ std::invoke_result_t<Call> call_within(std::optional<double> timeout, Call call)
   return arrow::Status::IOError(message.str());
 }
 
+/// Reads a local or remote file, as bytes or as Parquet, with Arrow's C++ library.
 class OpenFile final : public ArrowLibrary::OpenFile {
  public:
   /// A local file has no `timeout`.
@@ -122,6 +123,7 @@ class OpenFile final : public ArrowLibrary::OpenFile {
   std::shared_ptr<parquet::arrow::FileReader> reader_;
 };
 
+/// Implements `ArrowLibrary` with Arrow's C++ library, and keeps one client for each URL.
 class Library final : public ArrowLibrary {
  public:
   static Library& instance() {

@@ -10,7 +10,7 @@ namespace {
 
 std::uint64_t bits_of(float value) { return std::isnan(value) ? UINT32_MAX : std::bit_cast<std::uint32_t>(value); }
 
-/// For the label, the weight, each dense column and each slot.
+/// Returns a checksum for the label, the weight, each dense column and each slot.
 std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
   std::vector<std::uint64_t> sums(2 + rows.dense_width + rows.key_width);
   for (std::size_t row = 0; row < rows.size(); ++row) {

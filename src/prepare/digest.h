@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// A checksum for each column that is read. It follows the values and their order, but not how they were stored or
-/// divided among hosts. Checkpoints depend on it.
+/// Holds a checksum for each column that is read. A checksum follows the values and their order, but not how they were
+/// stored or divided among hosts. Checkpoints depend on it.
 using Digest = std::map<std::string, std::uint64_t>;
 
 /// Adds a set of rows that follows `rows_before` others. All hosts call it.

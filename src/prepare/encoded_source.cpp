@@ -144,7 +144,7 @@ std::uint64_t EncodedSource::read(const ReadPlan& plan, const ConsumerFactory& c
   for (const std::string& name : plan.with_label ? plan.schema.names(Role::kLabel) : std::vector<std::string>())
     position(NameIndex(schema_.names(Role::kLabel)), name, "label");
   if (plan.with_label && plan.schema.binary_labels && !has_binary_labels_) {
-    // Reading it again as binary fails at the label, and names its place.
+    // Reading the origin again as binary fails at the label, and names its place.
     if (non_binary_origin_) for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
     throw InputError(fmt::format("{}: the labels are not binary.", name_));
   }

@@ -9,23 +9,24 @@
 
 namespace shoal {
 
-/// Rows that were parsed once and are held in memory, unscaled, for any number of runs to read.
+/// A source whose rows were parsed once and are held in memory, unscaled, for any number of runs to read. It backs
+/// Python's `DataLoader`.
 class EncodedSource final : public Source {
  public:
   /// Labels may be any numbers. A reader that needs binary ones is told where the first other one is.
   EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads, const Context& context);
 
-  /// From what `write` wrote.
+  /// Reads what `write` wrote.
   explicit EncodedSource(Reader& message);
   void write(Writer& message) const;
 
-  /// The rows at random in two parts, of which the first has `fraction` of them.
+  /// Divides the rows at random into two parts, of which the first has `fraction` of them.
   std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> split(double fraction,
                                                                                   std::uint64_t seed) const;
 
   const Schema& schema() const { return schema_; }
   std::size_t size() const { return rows_.size(); }
-  /// For each field, the size of a vocabulary that holds its ids.
+  /// Returns, for each field, the size of a vocabulary that holds its ids.
   std::vector<std::size_t> vocabulary_sizes() const;
 
   std::string name() const override { return name_; }
@@ -35,14 +36,14 @@ class EncodedSource final : public Source {
 
  private:
   EncodedSource(const EncodedSource& whole, Rows rows);
-  /// The position of `name` among `ours`, which are those of that kind.
+  /// Returns the position of `name` among `ours`, which are the columns of that `kind`, or throws.
   std::size_t position(const NameIndex& ours, const std::string& name, std::string_view kind) const;
   EncodableRows encodable(const ReadPlan& plan) const;
 
   std::string name_;
   Schema schema_;
   Rows rows_;
-  std::shared_ptr<const Source> non_binary_origin_;  ///< Null if the labels are binary, or came as a message.
+  std::shared_ptr<const Source> non_binary_origin_;  ///< This is null if the labels are binary, or came as a message.
   bool has_binary_labels_ = true;
 };
 

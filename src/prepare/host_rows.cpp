@@ -27,12 +27,14 @@ void check_same_data(const Source& source, const Schema& schema, const Hosts& ho
       source.name()));
 }
 
+/// The rows that this host has read, before it learns from the others where they lie in the whole.
 struct Part {
   RowStore rows;
   RowStore tags;
   std::uint64_t skipped = 0;
 };
 
+/// Appends each block of a read to a row store, and its labels and tags to another if there is one.
 class StoringConsumer final : public BlockConsumer {
  public:
   StoringConsumer(RowAppender& rows, RowStore* tags) : rows_(rows), tags_(tags) {}
@@ -62,7 +64,7 @@ Part read_part(const Source& source, ReadPlan plan, const PassContext& passes, b
   return part;
 }
 
-/// Unset if any host met a fault.
+/// Reads this host's part by seeking to it. Returns nothing if any host met a fault.
 std::optional<Part> try_seeking(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags) {
   plan.seeks = true;
   std::optional<Part> part;
@@ -138,6 +140,7 @@ RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uin
 
 std::vector<KeyIndex> distinct_keys(const RowStore& rows, const std::vector<Field>& fields, const RowShard& share,
                                     const PassContext& passes) {
+  /// The row of the whole data set in which a key first occurs on one host.
   struct FirstOccurrence {
     std::uint64_t row;
     std::uint64_t key;

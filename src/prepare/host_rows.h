@@ -8,12 +8,12 @@
 #include "data/source.h"
 #include "prepare/passes.h"
 
-// How the rows of a run are divided among its hosts. All hosts make these calls together.
+// These functions divide the rows of a run among its hosts. All hosts make these calls together.
 
 namespace shoal {
 
-/// The training rows that one host holds. Rows are dealt to the workers in turn, `grain` at a time, so a host has its
-/// part of every batch in any order. It keeps them in their own order.
+/// Says which training rows one host holds. Rows go to the workers round-robin, `grain` at a time, so a host has its
+/// part of every batch in any order. The host keeps its rows in their original order.
 struct RowShard {
   RowShard() = default;
   RowShard(Range own_workers, std::size_t workers, std::uint64_t grain)
@@ -23,7 +23,7 @@ struct RowShard {
 
   bool is_all() const { return size_ == round_; }
   bool holds(std::uint64_t row) const { return row % round_ - first_ < size_; }
-  /// How many of the rows before `row` it holds: the place of that row, if it holds it.
+  /// Returns how many of the rows before `row` the host holds. If it holds `row`, that is the row's place on the host.
   std::uint64_t count_before(std::uint64_t row) const {
     return row / round_ * size_ + std::clamp(row % round_, first_, first_ + size_) - first_;
   }
@@ -35,7 +35,8 @@ struct RowShard {
   std::uint64_t size_ = 1;
 };
 
-/// A stretch of a set of rows. Those of the hosts follow one another.
+/// The consecutive rows of a data set that one host has read, and where they lie in the whole. The hosts' rows follow
+/// one another.
 struct HostRows {
   /// Learns from the other hosts where `rows` lie.
   HostRows(RowStore own_rows, const Hosts& hosts);
@@ -45,19 +46,21 @@ struct HostRows {
   std::uint64_t total = 0;
 };
 
+/// The rows that one host has read from a source, with what a split needs of them.
 struct ReadResult {
   HostRows host_rows;
-  RowStore tags;  ///< The same rows with only their labels and tags, if the plan has a tag or they are asked for.
-  std::uint64_t skipped = 0;  ///< On all hosts.
+  /// These are the same rows with only their labels and tags, if the plan has a tag or they are asked for.
+  RowStore tags;
+  std::uint64_t skipped = 0;  ///< This counts the rows skipped on all hosts.
 };
 
-/// Reads this host's stretch of a source. Throws if there are no rows at all, or if the hosts see different data.
+/// Reads this host's part of a source. Throws if there are no rows at all, or if the hosts see different data.
 ReadResult read_host_rows(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags = false);
 
 /// Sends each row to the host whose `RowShard` holds it, and returns this host's.
 RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uint64_t grain);
 
-/// For each field, its distinct keys on all hosts, in the order in which they first appear.
+/// Returns, for each field, its distinct keys on all hosts, in the order in which they first appear.
 std::vector<KeyIndex> distinct_keys(const RowStore& rows, const std::vector<Field>& fields, const RowShard& share,
                                     const PassContext& passes);
 

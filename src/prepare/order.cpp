@@ -51,7 +51,7 @@ std::vector<std::uint64_t> EpochOrder::positions_held(Range window, const RowSha
   }
   if (shuffle_) order_within(window).undo(held);
 
-  // Bits sort them.
+  // A bit set sorts the positions.
   std::vector<std::uint64_t> words(divide_up(window.size(), 64));
   for (const std::uint64_t place : held) words[place / 64] |= 1ULL << (place % 64);
   auto next = held.begin();

@@ -9,8 +9,9 @@
 
 namespace shoal {
 
-/// The order of the rows in one epoch. It permutes blocks, then the rows within each window of blocks, so a
-/// reader needs only one window in memory. It depends on the number of rows, the seed and the epoch alone.
+/// Shuffles the rows of one epoch, by mapping each position in the epoch to a row. It permutes blocks of rows, then the
+/// rows within each window of blocks, so a reader needs only one window in memory. The order depends on the number of
+/// rows, the seed and the epoch alone.
 class EpochOrder {
  public:
   static constexpr std::uint64_t kBlockRows = 1024;
@@ -20,15 +21,16 @@ class EpochOrder {
 
   /// Replaces positions, which rise, with the numbers of the rows that come there.
   void to_rows(std::span<std::uint64_t> positions) const;
-  /// The positions of a window whose rows `share` holds, rising. The time goes with their number, not the window's.
+  /// Returns the positions of a window whose rows `share` holds, rising. The time taken grows with their number, not
+  /// with the window's size.
   std::vector<std::uint64_t> positions_held(Range window, const RowShard& share) const;
   /// Makes `batch` the rows of `all` that come at `positions`.
   void gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
 
-  /// Which blocks, counted in the order of the epoch, should have been asked for when `position` is reached: all of its
-  /// window, and one of the next for each block's worth of rows that has gone by, up to `most_ahead`.
+  /// Returns how many blocks, in the order of the epoch, should have been prefetched when `position` is reached. Those
+  /// are all of its window, and one of the next for each block's worth of rows that has gone by, up to `most_ahead`.
   std::uint64_t blocks_due(std::uint64_t position, std::uint64_t most_ahead) const;
-  /// The first block of the window of `position`.
+  /// Returns the first block of the window of `position`.
   std::uint64_t first_block(std::uint64_t position) const { return window_of(position).begin / kBlockRows; }
   Range rows_of_block(std::uint64_t place) const;
   Range window_of(std::uint64_t position) const;
@@ -39,10 +41,10 @@ class EpochOrder {
   std::uint64_t rows_;
   bool shuffle_;
   Random windows_;
-  Permutation blocks_;  ///< Of the whole blocks. A last, partial one stays last.
+  Permutation blocks_;  ///< This permutes the whole blocks. A last, partial one stays last.
 };
 
-/// The positions in an epoch of its batch `index`. The last batch may be short.
+/// Returns the positions in an epoch of its batch `index`. The last batch may be short.
 inline Range batch_positions(std::size_t rows, std::size_t batch_size, std::size_t index) {
   return {index * batch_size, std::min((index + 1) * batch_size, rows)};
 }

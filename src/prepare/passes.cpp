@@ -8,6 +8,7 @@ namespace {
 
 using Visit = std::function<Continuation(Rows&, std::size_t)>;
 
+/// Does one thread's part of `scan`: reads a piece of stored rows, visits it, and runs the visit's continuation.
 class ScanStage final : public PipelineStage {
  public:
   ScanStage(const RowStore& rows, std::size_t& taken, const Context& context, const Visit& visit)

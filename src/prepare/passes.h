@@ -10,13 +10,14 @@
 #include "data/schema.h"
 #include "prepare/row_store.h"
 
-// Passes over stored rows, in bounded memory. What they compute does not depend on the number of threads.
+// These functions make passes over stored rows in bounded memory. What they compute does not depend on the number of
+// threads.
 
 namespace shoal {
 
-/// What all passes of a run have to work with.
+/// The threads, hosts and storage limits that all passes over a run's rows work with.
 struct PassContext {
-  /// Under a `memory_limit` it keeps rows on disk, and may take fewer threads. `folder` is the room's.
+  /// Under a `memory_limit`, rows are kept on disk in `folder`, and fewer threads may be used.
   PassContext(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
               std::optional<std::uint64_t> memory_limit = std::nullopt, const fs::path& folder = {});
 
@@ -26,12 +27,13 @@ struct PassContext {
   StorageLimits limits;
 };
 
-/// As many of `threads` as can read within the limit. Throws if that is too low for one.
+/// Returns how many of `threads` can read within the limit. Throws if the limit is too low for one.
 std::size_t threads_within(std::optional<std::uint64_t> memory_limit, std::size_t threads);
 
 using RowTransform = std::function<void(Rows& piece)>;
 
-/// What is left to do for a piece, which it may use: in the order of the pieces, and then beside the others again.
+/// The work that is left after a parallel visit to a piece of rows. `in_order` runs one piece at a time in the order of
+/// the pieces, and `afterwards` runs in parallel again. Both may use the piece.
 struct Continuation {
   Continuation() = default;
   template <std::invocable InOrder>
@@ -43,7 +45,7 @@ struct Continuation {
   std::function<void()> afterwards;
 };
 
-/// Threads call `visit(piece, its first row)` at once.
+/// Calls `visit(piece, its first row)` for all pieces of `rows`, on several threads at once.
 void scan(const RowStore& rows, const PassContext& passes,
           const std::function<Continuation(Rows& piece, std::size_t first)>& visit);
 

@@ -8,9 +8,10 @@
 
 namespace shoal {
 
-/// Fitted steps that Python runs on tables, or the place of a user's function among them.
+/// One stage of the preprocessing that Python runs on tables before they are encoded. A stage is either fitted steps,
+/// or a placeholder for a user's function.
 struct PreprocessStage {
-  /// The same steps for only the columns that they use.
+  /// Returns a stage with `steps`, for only the columns that they use.
   static PreprocessStage of(const Schema& schema, const std::vector<PreprocessStep>& steps);
   /// Reads `source`, and fits the steps of `options` on all of it.
   static PreprocessStage fit(const Source& source, const ColumnOptions& options, const PassContext& passes);
@@ -18,24 +19,25 @@ struct PreprocessStage {
   void write(Writer& message) const;
   static PreprocessStage read(Reader& message);
 
-  std::string mapper;  ///< The function's name, for messages. Empty if it has steps instead.
+  std::string mapper;  ///< This is the name of the user's function, for messages. It is empty if the stage has steps.
   Schema schema;
   std::vector<PreprocessStep> steps;
 };
 
-/// All that was fitted on the training rows, and turns encoded rows into a model's inputs.
+/// Turns encoded rows into a model's inputs, with the steps and the scaler that were fitted on the training rows.
 struct Preprocessor {
   /// Fits the steps of `schema` and then the scaler. The first steps may be `given`, and so may the scaler, of which
   /// only the columns whose mean is NaN are then fitted.
   static Preprocessor fit(const Schema& schema, const FitData& fitting, const std::vector<PreprocessStep>* given,
                           const std::optional<Scaler>& scaler);
 
-  /// The dense columns that a step scales, so that the scaler leaves them alone.
+  /// Returns the dense columns that a step scales, so that the scaler leaves them alone.
   std::vector<std::size_t> scaled_by_steps() const;
-  /// For each dense column, whether the scaler turns all its values into 0, because it did not vary.
+  /// Returns, for each dense column, whether the scaler turns all its values into 0, because it did not vary.
   std::vector<bool> are_always_zero() const;
-  /// What `fit` is to be given for the schema `later`, which has gained or lost columns since `earlier`, this one's
-  /// own. Its first steps must be those of `earlier` that are left. A column that was always 0 is fitted anew.
+  /// Returns the steps and scaler to give `fit` for the schema `later`, which has gained or lost columns since this
+  /// preprocessor's schema, `earlier`. The first steps of `later` must be those of `earlier` that are left. A column
+  /// that was always 0 is fitted anew.
   Preprocessor for_columns(const Schema& earlier, const Schema& later) const;
 
   void apply(Rows& rows) const;

@@ -9,12 +9,12 @@
 namespace shoal {
 namespace {
 
-/// How often each key occurs, up to a limit.
+/// Counts how often each key occurs, up to a limit, and can add up the counts of all hosts.
 class Counts {
  public:
   explicit Counts(std::uint32_t limit) : limit_(limit) {}
 
-  /// Returns the key's number.
+  /// Counts a key `times` more, and returns its number.
   std::uint32_t add(std::uint64_t key, std::uint32_t times) {
     const std::uint32_t number = index_.insert(key);
     if (number == counts_.size()) counts_.push_back(0);
@@ -22,7 +22,7 @@ class Counts {
     return number;
   }
 
-  /// Those that reached the limit.
+  /// Returns the keys whose count reached the limit.
   std::vector<std::uint64_t> frequent() const {
     std::vector<std::uint64_t> keys;
     for (std::size_t i = 0; i < counts_.size(); ++i) {

@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// For each field, the keys that occur `min_count` times or more on all hosts together, rising. `before` is as for
-/// `scan_fields`.
+/// Returns, for each field, the keys that occur `min_count` times or more on all hosts together, rising. `before` is as
+/// for `scan_fields`.
 std::vector<KeyIndex> frequent_keys(const RowStore& rows, const std::vector<Field>& fields, std::uint32_t min_count,
                                     const PassContext& passes, const RowTransform& before = {});
 

@@ -55,7 +55,7 @@ void in_transfers(std::size_t rows, std::size_t row_bytes, const Use& use) {
   }
 }
 
-/// The places in `indices`, arranged so that those whose index over `span` is the same are together.
+/// Returns the places in `indices`, arranged so that those whose index over `span` is the same are together.
 std::vector<std::uint32_t> grouped(std::span<const std::uint64_t> indices, std::size_t span) {
   KeyIndex groups;
   std::vector<std::uint32_t> group_of(indices.size());
@@ -122,7 +122,7 @@ void RowStore::gather(std::span<const std::uint64_t> indices, Rows& rows) const 
 }
 
 void RowStore::gather_from_disk(std::span<const std::uint64_t> indices, Rows& rows) const {
-  // A call takes as long as copying so many bytes.
+  // A system call takes as long as copying so many bytes.
   constexpr std::size_t kCallBytes = 8 << 10;
   const std::size_t row_bytes = shape_.bytes();
   const std::size_t span = std::max<std::size_t>(kTransferBytes / row_bytes, 1);

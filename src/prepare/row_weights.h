@@ -3,12 +3,12 @@
 #include "data/source.h"
 #include "prepare/passes.h"
 
-// The weights that say how much each row counts.
+// These functions handle the sample weights, which say how much each row counts.
 
 namespace shoal {
 
-/// Whether `schema` has a weight column and `source`, whose rows are to be measured, has it too. If only the schema has
-/// one, a note says that each row counts once.
+/// Returns whether `schema` has a weight column and `source`, whose rows are to be measured, has it too. If only the
+/// schema has one, a note says that each row counts once.
 bool has_weights(const Source& source, const Schema& schema, const Context& context);
 
 /// Divides the weights by their mean over all hosts' rows, so that their scale has no effect. It returns false, and

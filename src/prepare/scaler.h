@@ -8,13 +8,13 @@
 
 namespace shoal {
 
-/// The usual scaling. Dense columns become (signed log1p(x) - mean) * factor, kept within `kLimit`, and missing values
-/// 0. The `linear` ones go without the logarithm.
+/// Applies the default scaling to dense columns. A value becomes (signed log1p(x) - mean) * factor, kept within
+/// `kLimit`, and a missing value becomes 0. The `linear` columns go without the logarithm.
 struct Scaler {
   /// A value far outside the training data must not swamp a prediction.
   static constexpr float kLimit = 10;
 
-  /// A scaler that only turns missing values into 0.
+  /// Returns a scaler that only turns missing values into 0.
   static Scaler none(std::size_t columns) {
     return {std::vector<float>(columns, 0), std::vector<float>(columns, 1), false};
   }
@@ -23,7 +23,7 @@ struct Scaler {
   static Scaler fit(const RowStore& rows, const PassContext& passes, const RowTransform& before, int revision);
 
   bool is_linear(std::size_t column) const { return std::ranges::binary_search(linear, column); }
-  /// Whether it is linear, and float32 has only a few values within its spread.
+  /// Returns whether a column is linear, and float32 has only a few values within its spread.
   bool is_coarse(std::size_t column) const;
   /// Adds a column that is scaled as `column` of `other` is.
   void append(const Scaler& other, std::size_t column);
@@ -37,7 +37,7 @@ struct Scaler {
   std::vector<float> means;
   std::vector<float> factors;
   bool enabled = true;
-  /// The columns, rising, whose spread is so small beside their mean that the logarithm would round it away.
+  /// These columns, in rising order, have so small a spread beside their mean that the logarithm would round it away.
   std::vector<std::size_t> linear{};
 };
 

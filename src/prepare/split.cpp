@@ -61,6 +61,7 @@ std::uint64_t Split::rank(const Rows& tags, std::size_t row, std::uint64_t first
 }
 
 std::map<float, std::uint64_t> Split::count_strata(const PassContext& passes) const {
+  /// The number of rows that one host has in one stratum.
   struct Count {
     float stratum;
     std::uint64_t rows;
@@ -82,7 +83,7 @@ std::map<float, std::uint64_t> Split::count_strata(const PassContext& passes) co
 }
 
 void Split::find_thresholds(double fraction, const PassContext& passes) {
-  // For each stratum, a search for the rank of the last row to hold, one digit in each pass.
+  /// The state of one stratum's radix search for the rank of the last row to hold out. Each pass finds one digit.
   struct Search {
     std::uint64_t rows;
     std::uint64_t wanted;

@@ -7,13 +7,15 @@
 #include "base/permutation.h"
 #include "prepare/host_rows.h"
 
-// Which rows are held out for validation. That does not depend on how the rows are divided among hosts.
+// These classes choose the rows that are held out for validation. The choice does not depend on how the rows are
+// divided among hosts.
 
 namespace shoal {
 
-/// A `fraction` of `rows`, rounded down.
+/// Returns a `fraction` of `rows`, rounded down.
 std::size_t fraction_of(std::size_t rows, double fraction);
 
+/// Chooses exactly `held` of `rows` rows at random to hold out, without storing the choice.
 class RandomSplit {
  public:
   RandomSplit(std::uint64_t rows, std::uint64_t held, std::uint64_t seed)
@@ -25,29 +27,30 @@ class RandomSplit {
   std::uint64_t held_;
 };
 
+/// The parsed option that says how validation rows are chosen: at random, stratified by label, by group or by time.
 struct SplitRule {
   enum class Kind : std::uint8_t { kRandom, kStratified, kGroup, kTime };
 
-  /// Reads `--split`.
   explicit SplitRule(const std::string& text);
-  /// What it needs to be read with each row. Throws if the schema has no such column.
+  /// Returns the column that must be read with each row, if any. Throws if the schema has no such column.
   std::optional<SplitColumn> tag(const Schema& schema) const;
 
   Kind kind;
   std::string column;
 };
 
+/// Decides for each row whether it is held out for validation, by a `SplitRule` over the rows of all hosts.
 class Split {
  public:
-  /// It borrows `rows.tags`, which must be there for a stratified split too.
+  /// The split borrows `rows.tags`, which must be there for a stratified split too.
   Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadResult& rows, const PassContext& passes);
 
   bool holds_any() const { return held_ > 0; }
-  /// For each of this host's rows in `range`.
+  /// Returns whether each of this host's rows in `range` is held out.
   std::vector<bool> are_held(Range range) const;
 
  private:
-  /// The rows whose rank is highest are held.
+  /// Returns a row's rank. The rows whose rank is highest are held out.
   std::uint64_t rank(const Rows& tags, std::size_t row, std::uint64_t first) const;
   float stratum(const Rows& tags, std::size_t row) const {
     return kind_ == SplitRule::Kind::kStratified ? tags.labels[row] : 0;
@@ -62,7 +65,8 @@ class Split {
   std::uint64_t held_;
   Random random_;
   RandomSplit at_random_;
-  std::map<float, std::uint64_t> thresholds_;  ///< For each stratum that has rows to hold, the lowest such rank.
+  /// Each stratum that has rows to hold out has the lowest rank of those here.
+  std::map<float, std::uint64_t> thresholds_;
 };
 
 }  // namespace shoal

@@ -13,6 +13,7 @@
 namespace shoal {
 namespace {
 
+/// The count, range and sum of a numeric column's values, for the report of `inspect`.
 struct NumberSummary {
   void add(float value) {
     if (std::isnan(value)) return;
@@ -36,6 +37,7 @@ struct NumberSummary {
   double sum = 0;
 };
 
+/// The distinct ids of a field and the number of its missing cells, for the report of `inspect`.
 struct IdSummary {
   void add(std::uint64_t key) {
     if (key == missing_key) {

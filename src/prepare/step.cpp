@@ -15,7 +15,8 @@
 namespace shoal {
 namespace {
 
-/// The same rows on any number of hosts: all, or a random sample of many. Each host gives those that it holds.
+/// Returns the places of this host's rows in a sample that is the same on any number of hosts: all rows, or a random
+/// sample of many.
 std::vector<std::uint64_t> sample_places(const FitData& fitting) {
   constexpr std::uint64_t kMostRows = 1U << 16U;
   const Permutation order(fitting.total, Random(0, Stream::kSample));
@@ -27,7 +28,7 @@ std::vector<std::uint64_t> sample_places(const FitData& fitting) {
   return places;
 }
 
-/// Equal values stay in one bucket, so there may be fewer.
+/// Returns the edges between buckets of equal size. Equal values stay in one bucket, so there may be fewer buckets.
 std::vector<float> edges_of(const std::vector<float>& sorted, std::size_t buckets) {
   std::vector<float> edges;
   for (std::size_t i = 1; i < buckets && !sorted.empty(); ++i) {
@@ -120,6 +121,7 @@ void PreprocessStep::fit_moments(const FitData& fitting, const RowTransform& bef
 }
 
 void PreprocessStep::fit_range(const FitData& fitting, const RowTransform& before) {
+  /// The least and the greatest value seen in a column.
   struct Bounds {
     void add(Bounds other) { *this = {std::fmin(least, other.least), std::fmax(most, other.most)}; }
     float least = NAN;

@@ -10,42 +10,45 @@
 
 namespace shoal {
 
-/// The rows to fit on: this host's share of `total`.
+/// The training rows on which preprocessing is fitted: this host's `share` of `total` rows.
 struct FitData {
   const RowStore& rows;
   RowShard share;
   std::uint64_t total;
   const PassContext& passes;
-  int revision = kRevision;  ///< That of the run.
+  int revision = kRevision;  ///< This is the run's revision.
 };
 
-/// One step of preprocessing, on encoded rows. Missing dense values stay missing, unless it imputes them.
+/// One step of preprocessing, such as imputing or bucketing, which is fitted on encoded rows and then changes them.
+/// Missing dense values stay missing, unless the step imputes them.
 class PreprocessStep {
  public:
-  /// What was fitted for one column.
+  /// The numbers or the vocabulary that a step has fitted for one column.
   struct State {
-    /// The value to impute; what is subtracted and the factor; or the least value of each bucket but the first.
+    /// These are the value to impute; or what is subtracted and the factor; or the least value of each bucket but the
+    /// first.
     std::vector<float> numbers;
-    KeyIndex ids;  ///< A vocabulary's.
+    KeyIndex ids;  ///< Only a vocabulary has ids.
   };
 
-  /// One for each of the schema's, not yet fitted. Throws if they do not fit its columns.
+  /// Returns the schema's steps, not yet fitted. Throws if they do not suit its columns.
   static std::vector<PreprocessStep> all_of(const Schema& schema);
 
   const StepSpec& spec() const { return spec_; }
-  /// The dense columns that it reads.
+  /// Returns the dense columns that the step reads.
   const std::vector<std::size_t>& dense() const { return dense_; }
-  /// The fields that it writes.
+  /// Returns the fields that the step writes.
   const std::vector<Field>& outputs() const { return outputs_; }
 
   /// `before` applies the earlier steps.
   void fit(const FitData& fitting, const RowTransform& before);
   void apply(Rows& rows) const;
-  /// What the keys of an output stand for: a bucket, a place in the vocabulary, or any number, 0 or more. -1 is none.
+  /// Returns what the keys of an output stand for: a bucket, a place in the vocabulary, or any number, 0 or more. -1 is
+  /// none.
   std::vector<std::int64_t> numbers_of(std::size_t output, std::span<const std::uint64_t> keys) const;
 
   const std::vector<State>& state() const { return state_; }
-  /// Throws unless it is what fitting could have given.
+  /// Sets the fitted state, and throws unless fitting could have given it.
   void set_state(std::vector<State> state);
 
  private:

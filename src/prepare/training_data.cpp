@@ -75,7 +75,7 @@ RowStore divide(HostRows all, const Split* split, const RowTransform& narrow, co
   return train;
 }
 
-/// On the first host, it adds the ids of the others.
+/// Adds the ids of the other hosts to those of the first.
 void gather_ids(Dictionary& ids, const Hosts& hosts) {
   if (hosts.count() == 1) return;
   Writer own;

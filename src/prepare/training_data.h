@@ -10,43 +10,48 @@
 
 namespace shoal {
 
-/// The rows of a run, encoded and ready for the model. All that was fitted saw the training rows alone.
+/// The training and validation rows of a run, encoded and preprocessed for the model. All that was fitted saw the
+/// training rows alone.
 struct TrainingData {
   Schema schema;
   Preprocessor preprocessor;
-  RowStore train;  ///< This host's: those that `share` holds.
+  RowStore train;  ///< These are this host's rows, which `share` describes.
   RowShard share;
-  std::uint64_t train_rows = 0;  ///< On all hosts.
-  RowStore valid;                ///< This host's stretch.
+  std::uint64_t train_rows = 0;  ///< This counts the rows of all hosts.
+  RowStore valid;                ///< These are this host's consecutive part of the validation rows.
   std::uint64_t valid_rows = 0;
   std::uint64_t skipped_rows = 0;
-  std::shared_ptr<const Dictionary> ids;  ///< On the first host, if they are to be kept.
-  Digest digest;                          ///< Of both sets as they were read, if it was asked for.
-  double positive_rate = 0;  ///< Of the training rows before any were left out, kept strictly between 0 and 1.
-  Moments labels;            ///< Of the training rows.
-  Schema as_read;            ///< Before any column was left out.
-  double read_seconds = 0;   ///< That this host took to encode its stretch of the training source.
-  int revision = kRevision;  ///< That of the run which prepared it.
+  std::shared_ptr<const Dictionary> ids;  ///< The first host has the ids, if they are to be kept.
+  Digest digest;                          ///< If it was asked for, this covers both sets as they were read.
+  /// This is the training rows' rate before any were left out, kept strictly between 0 and 1.
+  double positive_rate = 0;
+  Moments labels;            ///< These are the moments of the training labels.
+  Schema as_read;            ///< This is the schema before any column was left out.
+  double read_seconds = 0;   ///< This host took so long to encode its part of the training source.
+  int revision = kRevision;  ///< This is the revision of the run that prepared the rows.
 };
 
+/// The inputs of `prepare`: the sources of a run's rows, their schema, and any preprocessing that is fitted already.
 struct TrainingSources {
   const Source& train;
   const Source* valid = nullptr;
   Schema schema;
-  std::optional<Scaler> scaler;  ///< This and the next are as for `Preprocessor::fit`.
+  std::optional<Scaler> scaler;  ///< The scaler and the steps are as for `Preprocessor::fit`.
   std::optional<std::vector<PreprocessStep>> steps;
-  std::vector<PreprocessStage> stages;  ///< That the sources have been through.
+  std::vector<PreprocessStage> stages;  ///< The sources have been through these stages.
   bool wants_digest = false;
   bool needs_label = true;
-  int revision = kRevision;  ///< That of the run. The schema has its own, which in a warm start is the model's.
-  /// Whether the model that the run starts from has a row for a key. Such an id is not rare. It may be unset.
+  /// This is the run's revision. The schema has its own, which in a warm start is the model's.
+  int revision = kRevision;
+  /// If this is set, it tells whether the model that the run starts from has a row for a key. Such an id is not rare.
   std::function<bool(std::uint64_t key)> is_known{};
 };
 
 /// Checks the options that `prepare` uses.
 void check_data_options(const TrainOptions& options, bool has_valid_source);
 
-/// What training adds to a model's logit, so that the model itself gives the rate before negatives were left out.
+/// Returns what training adds to a model's logit, so that the model itself predicts the positive rate from before
+/// negatives were left out.
 double logit_offset(const TrainOptions& options);
 
 /// Reads this host's share of the sources, and says what it found. `grain` is that of the `RowShard`.

@@ -17,7 +17,7 @@ void collect(const KeyIndex& seen, const ColumnKeys& keys, std::size_t most, Key
   }
 }
 
-/// One more than the largest id, if all ids but a missing one are numbers below `limit`.
+/// Returns one more than the largest id, if all ids but a missing one are numbers below `limit`.
 std::optional<std::size_t> span_of_numbers(const KeyIndex& ids, const ColumnKeys& keys, std::size_t limit) {
   std::size_t left = ids.size() - (ids.find(keys.missing()) != KeyIndex::kAbsent ? 1 : 0);
   std::size_t number = 0;

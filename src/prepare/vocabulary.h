@@ -15,12 +15,12 @@ class Vocabulary {
  public:
   Vocabulary(std::span<const std::uint64_t> keys, std::size_t size);
 
-  // `seen` are the distinct keys of the column `name`, in the order in which they first appear.
+  // In these methods, `seen` are the distinct keys of the column `name`, in the order in which they first appear.
 
   /// Throws if the ids do not fit `size`. Without a size, it takes one that leaves the last number free.
   static Vocabulary fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size);
 
-  /// One more than the column's largest id, if all but a missing one are whole numbers below `limit`.
+  /// Returns one more than the column's largest id, if all but a missing one are whole numbers below `limit`.
   static std::optional<std::size_t> span_of(const KeyIndex& seen, std::string_view name, std::size_t limit);
 
   /// Numbers the column's new ids while there is room beside the last number. Known ids keep theirs.
@@ -28,12 +28,12 @@ class Vocabulary {
   /// Moves the last number up, which makes room. If its ids are their own numbers, new ones that are below `size` are
   /// too.
   void grow(std::size_t size, const KeyIndex& seen, std::string_view name);
-  /// How many of the column's ids have no number of their own.
+  /// Returns how many of the column's ids have no number of their own.
   std::size_t count_unnumbered(const KeyIndex& seen, std::string_view name) const;
 
   std::size_t number_of(std::uint64_t key) const { return std::min<std::size_t>(index_.find(key), size_ - 1); }
   std::size_t size() const { return size_; }
-  /// In the order of their numbers.
+  /// Returns the keys in the order of their numbers.
   std::span<const std::uint64_t> keys() const { return index_.keys(); }
 
  private:
