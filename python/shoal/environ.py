@@ -39,7 +39,7 @@ def environ_validate(
         raise InputError('cluster_endpoint cannot be used with backend="local".')
 
     if backend == "ray" or cluster_endpoint is not None:
-        from shoal._runtime.ray.connection import connect
+        from shoal._runtime.launchers.ray.connection import connect
 
         set_resources(None, connect(cluster_endpoint, n_cpus, n_gpus, ray_init_args))
         return

@@ -20,7 +20,7 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import checked_callbacks
-from shoal._engine.job import ACTIVITY, TRACES, Job, Seat, Terms
+from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
 from shoal._engine.optimizers import TrainingConfig
@@ -43,7 +43,7 @@ from shoal._frontends.enscale import run_in_turn
 from shoal._frontends.loading import load
 from shoal._frontends.results import Results
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter
-from shoal._runtime.dispatch import train
+from shoal._runtime.engine.dispatch import train
 
 __all__ = ["NeuralNetTrainer", "Results"]
 
@@ -312,9 +312,9 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
         """The rows, in a run that will not train."""
         options = copied(self._options)
         options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
-        with reporting() as (_, context):
+        with reporting() as (reporter, _):
             job = self._job(options, self._sets)
-            run = job.terms.start(context, Seat(cores=core_limit()), only_prepares=True)
+            run = job.spec.start(reporter, core_limit(), only_prepares=True)
             return job, run, self._sets.prepare(run, job.adapter)
 
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
@@ -325,7 +325,7 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
             adapter = choose_own(self._module, self._params, self._method, options, sets)
         in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
-        return Job(Terms(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)
+        return Job(JobSpec(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)
 
     @classmethod
     def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
@@ -341,11 +341,11 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
         if trainer._method.device:
             return None
         job = trainer._job(copied(trainer._options), trainer._sets)
-        if not job.terms.in_engine:
+        if not job.spec.in_engine:
             from shoal._compat.torch import preload_optimizer_imports
 
             preload_optimizer_imports()
-        key = _core.Run.data_key(job.terms.options), trainer._builtin is not None, job.sets.key_for(job.adapter)
+        key = _core.Run.data_key(job.spec.options), trainer._builtin is not None, job.sets.key_for(job.adapter)
         if cache.get("key") != key:
             # The last trial's rows must be freed before the next are read.
             cache.clear()

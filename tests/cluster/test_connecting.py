@@ -22,7 +22,7 @@ def test_an_endpoint_where_nothing_listens_says_what_to_check(endpoint, tmp_path
 
 
 def test_an_endpoint_that_is_silent_is_given_up_on(monkeypatch):
-    monkeypatch.setattr("shoal._runtime.ray.connection._PROBE_SECONDS", 0.2)
+    monkeypatch.setattr("shoal._runtime.launchers.ray.connection._PROBE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(shoal.ResourceError, match="no answer came"):
         shoal.environ_validate(cluster_endpoint=f"ray://127.0.0.1:{server.getsockname()[1]}")
 

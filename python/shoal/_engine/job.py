@@ -1,4 +1,4 @@
-"""What a run is to do, and one rank's part in doing it."""
+"""Describes what a run of the engine is to do, and does one rank's part of it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal import _core
+from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import ExceptionChannel
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
@@ -18,43 +19,47 @@ from shoal._engine.observer import Observer
 
 Report = dict[str, Any]
 ACTIVITY, TRACES = "activity", "traces"
-"""Keys of a report that are not for users."""
+"""These keys of a report are not for users."""
 JOB_PARTS = "the module, the loss, the optimizer, the metrics and any callback with on_step_end"
-"""What messages call the user's objects that travel with a job."""
-Past = tuple[int, int, list[tuple[int, int]]]
-"""The restarts so far, the last number of workers, and each resize's step and workers."""
-
-
-@dataclass(frozen=True)
-class Seat:
-    """Where a process stands in a run."""
-
-    launch: _core.Launch | None = None
-    """In place of what the environment says."""
-    cores: int | None = None
-    past: Past | None = None
-    after_checkpoint: Callable[[], None] | None = None
+"""Messages use these words for the user's objects that travel with a job."""
+RestartHistory = tuple[int, int, list[tuple[int, int]]]
+"""A history holds the restarts so far, the last number of workers, and each resize's step and workers."""
+NO_RESTARTS: RestartHistory = (0, 0, [])
 
 
 @dataclass
-class Terms:
-    """All that a rank needs to join a run, if it leads no host."""
+class JobSpec:
+    """Holds the options and facts that every rank needs to join a run, without the user's data or code."""
 
     options: _core.TrainOptions
     has_validation: bool
     in_engine: bool
+    """It is true if the engine trains the model itself, without PyTorch."""
     has_twin: bool
+    """It is true if a PyTorch module stands in for the built-in model that the options name."""
 
-    def start(self, context: _core.Context, seat: Seat, only_prepares: bool = False) -> _core.Run:
-        facts = self.has_validation, seat.cores, self.in_engine, self.has_twin, only_prepares
-        return _core.Run(self.options, *facts, context, seat.launch, seat.past or (0, 0, []), seat.after_checkpoint)
+    def start(
+        self,
+        reporter: Reporter,
+        cores: int | None,
+        launch: _core.Launch | None = None,
+        history: RestartHistory = NO_RESTARTS,
+        after_checkpoint: Callable[[], None] | None = None,
+        only_prepares: bool = False,
+    ) -> _core.Run:
+        """Meets the other ranks, if `launch` or the environment names any. This host's workers share the `cores`."""
+        facts = self.has_validation, cores, self.in_engine, self.has_twin, only_prepares
+        return _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint)
 
 
 @dataclass
 class Job:
-    """It can be pickled, if the user's objects can."""
+    """Holds all that a run trains with: the options, the datasets, the model and the metrics.
 
-    terms: Terms
+    A job can be pickled if the user's objects can.
+    """
+
+    spec: JobSpec
     sets: TrainingSets
     adapter: ModelAdapter
     metric_fns: MetricFns
@@ -64,7 +69,7 @@ class Job:
         self.sets.data = sets.data
         return self
 
-    def lead(self, run: _core.Run, make_observer: Callable[[], Observer], wait: Callable[[], bool]) -> Report | None:
+    def train(self, run: _core.Run, make_observer: Callable[[], Observer], wait: Callable[[], bool]) -> Report | None:
         """Makes as many attempts as the engine asks for. Only rank 0 gets the report.
 
         Args:
@@ -94,15 +99,15 @@ class Job:
                 if wait():
                     return None
 
-    def conduct(self, run: _core.Run, make_observer: Callable[[], Observer]) -> tuple[Model, Report]:
-        """Returns rank 0's model and report, on every rank."""
+    def train_and_share(self, run: _core.Run, make_observer: Callable[[], Observer]) -> tuple[Model, Report]:
+        """Trains, and returns rank 0's model and report on every rank."""
         models, reports = [], []
 
         def collect() -> bool:
             reports.append(run.receive_result(lambda folder: models.append(self.adapter.load(folder))))
             return reports[-1] is not None
 
-        report = self.lead(run, make_observer, collect)
+        report = self.train(run, make_observer, collect)
         if report is None:
             return models[-1], json.loads(reports[-1] or "")
         model = self.adapter.result(run)

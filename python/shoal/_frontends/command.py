@@ -19,13 +19,13 @@ from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.ctr import DeepFM
-from shoal._engine.job import ACTIVITY, TRACES, Job, Terms
+from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns
 from shoal._engine.pickling import copied
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.loading import load
-from shoal._runtime.dispatch import train
+from shoal._runtime.engine.dispatch import train
 
 _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
 
@@ -86,7 +86,7 @@ def _train(command: _core.DelegatedCommand) -> None:
         environ.environ_validate(cluster_endpoint=command.cluster)
 
     def make_job(sets: TrainingSets) -> Job:
-        return Job(Terms(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))
+        return Job(JobSpec(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))
 
     age, began_at = _core.process_age(), time.monotonic()
     model, report = train(make_job, options, sets, DriverCallbacks(terminal, [terminal]))

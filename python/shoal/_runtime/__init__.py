@@ -1,5 +1,8 @@
-"""Runs a job in other processes, which the caller, the *driver*, starts and replaces.
+"""Runs training in worker processes that the user's own process, the *driver*, starts, watches and restarts.
 
-Each has an `Agent`. The driver's `Gang` polls the agents, so they never need to reach it, and its `RequestHandler` answers what
-they ask. A `Launcher` says where they run. The `Pilot` forms one gang after another until the run has ended.
+The `Controller` has a `Launcher` start a `WorkerGroup`, and starts another when a worker is lost. Each worker process
+has an `Agent`, which runs the driver's tasks on a `TaskRunner`. The driver polls the agents, so they never need to
+reach it, and its `RequestHandler` answers their messages.
+
+Two kinds of work run on this: the jobs of the C++ engine in `engine`, and the loops that users write in `user_loop`.
 """

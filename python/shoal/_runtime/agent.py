@@ -1,4 +1,4 @@
-"""What serves the driver in each of the processes that it has started."""
+"""The part of each worker process that takes the driver's commands."""
 
 from __future__ import annotations
 
@@ -9,131 +9,131 @@ import subprocess
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import InputError, ShoalError, ShoalWarning
 from shoal._common.worker_errors import as_worker_error
-from shoal._runtime.channel import NAP_SECONDS, Line, Message
-from shoal._runtime.output import Output
-from shoal._runtime.payload import Parcel
+from shoal._runtime.channel import POLL_SECONDS, Channel, Message
+from shoal._runtime.output import OutputForwarder
+from shoal._runtime.payload import Payload
 
 Command = tuple[str, tuple[Any, ...]]
+"""A command is a name with its arguments. The name is "init", "reply", "stop" or that of a task."""
 
 
-class Role:
-    """What an agent does. Its public methods are the names of tasks, and the first must be `stage`."""
+class TaskRunner:
+    """Does one kind of work in a worker process. A subclass has one method for each task that the driver can submit."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent, self._line, self._rank = agent, agent.line, agent.rank
+    def __init__(self, agent: Agent, rank: int) -> None:
+        self._agent, self.channel, self.rank = agent, agent.channel, rank
 
-    def on_exchange(self) -> None:
-        """Comes on another thread than the tasks, a few times a second."""
+    def on_poll(self) -> None:
+        """Runs at each of the driver's polls, a few times a second, on another thread than the tasks."""
 
-    def _unpack(self, parcel: Parcel) -> Any:
+    def close(self) -> None:
+        """Runs on the tasks' thread after the last task, unless the process is killed."""
+
+    def _load(self, payload: Payload) -> Any:
         try:
-            return parcel.open()
+            return payload.load()
         except (ImportError, AttributeError) as error:
-            raise InputError(f"rank {self._rank} cannot load your code: {error}. {self._agent.import_advice}") from None
+            raise InputError(f"rank {self.rank} cannot load your code: {error}. {self._agent.import_advice}") from None
 
 
 class Agent:
-    """The driver calls only `exchange`. At the end it must kill the process or, if that is its own, call `close`."""
+    """Answers the driver's polls in a worker process, and runs the tasks that they bring on a background thread.
 
-    import_advice = (
-        "Install what it imports on every node, or ship it: environ_validate(..., runtime_env={'working_dir': '.'})."
-    )
+    At the end the launcher must kill the process or, if the agent is in the driver's own process, call `close`.
 
-    def __init__(self, is_in_driver: bool = False) -> None:
-        self.is_in_driver = is_in_driver
-        self.line = Line()
-        self.rank = 0
-        self.stops: list[int | None] = []
-        self.is_interruptible = False
-        """Whether the thread is in the user's code."""
-        self._role: Role | None = None
-        self._output: Output | None = None
+    Args:
+        import_advice: Tells the user what to do if this process cannot import their code.
+    """
+
+    def __init__(self, import_advice: str = "", is_in_driver: bool = False) -> None:
+        self.import_advice, self.is_in_driver = import_advice, is_in_driver
+        self.channel = Channel()
+        self.stop_requests: list[int | None] = []
+        """Each of the driver's requests to stop holds the lost rank that is its cause, if there is one."""
+        self.is_in_user_code = False
+        self._runner: TaskRunner | None = None
+        self._output: OutputForwarder | None = None
         self._tasks: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
-        self._cleanups: list[Callable[[], object]] = []
         # One thread does all tasks, because PyTorch has settings for each thread.
-        self.thread = threading.Thread(target=self._work, daemon=True)
+        self.thread = threading.Thread(target=self._run_tasks, daemon=True)
         self.thread.start()
 
-    def exchange(self, commands: Sequence[Command], patience: float = NAP_SECONDS) -> list[Message]:
-        """A task goes on in the background, and ends with the message "done"."""
+    def poll(self, commands: Sequence[Command], seconds: float = POLL_SECONDS) -> list[Message]:
+        """Takes the driver's commands, and waits up to `seconds` for messages. A task ends with the message "done"."""
         for name, arguments in commands:
-            if name == "answer":
-                self.line.answer(*arguments)
+            if name == "reply":
+                self.channel.deliver_reply(*arguments)
             elif name == "stop":
-                self.stops.append(*arguments)
+                self.stop_requests.append(*arguments)
+            elif name == "init":
+                self._initialize(*arguments)
             else:
                 self._tasks.put((name, arguments))
-        if self._role is not None:
-            self._role.on_exchange()
-        return self.line.take(patience)
-
-    def at_close(self, cleanup: Callable[[], object]) -> None:
-        self._cleanups.append(cleanup)
+        if self._runner is not None:
+            self._runner.on_poll()
+        return self.channel.take_messages(seconds)
 
     def close(self) -> None:
-        """The thread ends after its present task."""
-        self.line.close()
+        """Lets the thread end after its present task."""
+        self.channel.close()
         self._tasks.put(None)
 
-    def _work(self) -> None:
-        try:
-            while (task := self._tasks.get()) is not None:
-                self._carry_out(*task)
-        finally:
-            for cleanup in reversed(self._cleanups):
-                cleanup()
-            self._role = None
-
-    def _carry_out(self, name: str, arguments: tuple[Any, ...]) -> None:
-        error: BaseException | None = None
-        value = None
-        try:
-            if name == "stage":
-                arguments = self._take_up(*arguments)
-            value = getattr(self._role, name)(*arguments)
-        except (ShoalError, KeyboardInterrupt) as known:
-            error = known
-        except BaseException as other:
-            error = as_worker_error(other, self.rank)
-        if self._output is not None:
-            self._output.drain()
-        self.line.tell("done", None if error is None else pickle.dumps(error), value)
-
-    def _take_up(self, role: type[Role], rank: int, gpus: str | None, *rest: Any) -> tuple[Any, ...]:
-        self.rank = rank
+    def _initialize(self, runner: type[TaskRunner], rank: int, gpus: str | None) -> None:
         if not self.is_in_driver:
-            self._output = Output(self.line, rank)
+            self._output = OutputForwarder(self.channel, rank)
             self._forward_warnings()
             # Otherwise asking whether there is a GPU, as libraries do on import, would keep forks from using it.
             os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
             if gpus is not None:
                 os.environ["CUDA_VISIBLE_DEVICES"] = gpus
-        self._role = role(self)
-        return rest
+        self._runner = runner(self, rank)
+
+    def _run_tasks(self) -> None:
+        try:
+            while (task := self._tasks.get()) is not None:
+                self._run_task(*task)
+        finally:
+            if self._runner is not None:
+                self._runner.close()
+            self._runner = None
+
+    def _run_task(self, name: str, arguments: tuple[Any, ...]) -> None:
+        assert self._runner is not None
+        error: BaseException | None = None
+        value = None
+        try:
+            value = getattr(self._runner, name)(*arguments)
+        except (ShoalError, KeyboardInterrupt) as known:
+            error = known
+        except BaseException as other:
+            error = as_worker_error(other, self._runner.rank)
+        if self._output is not None:
+            self._output.flush()
+        self.channel.send("done", None if error is None else pickle.dumps(error), value)
 
     def _forward_warnings(self) -> None:
-        usual, own = warnings.showwarning, os.getpid()
+        usual, pid = warnings.showwarning, os.getpid()
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:
-            if category is ShoalWarning and os.getpid() == own:
-                self.line.tell("log", str(message), True)
+            if category is ShoalWarning and os.getpid() == pid:
+                self.channel.send("log", str(message), True)
             else:
                 usual(message, category, *rest, **more)
 
         warnings.showwarning = show
 
 
-def own_scratch() -> Path:
-    """A folder that is removed when this process ends, however that happens."""
+def make_scratch_folder() -> Path:
+    """Makes a folder that is removed when this process ends, even if it is killed."""
     folder = tempfile.mkdtemp(prefix="shoal-")
     reading, _held_until_the_end = os.pipe()
-    janitor = ["sh", "-c", 'exec 3<&0; { cat <&3; rm -rf "$0"; } &', folder]
-    subprocess.run(janitor, stdin=reading, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+    remover = ["sh", "-c", 'exec 3<&0; { cat <&3; rm -rf "$0"; } &', folder]
+    subprocess.run(remover, stdin=reading, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
     os.close(reading)
     return Path(folder)

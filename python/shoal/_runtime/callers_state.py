@@ -1,4 +1,4 @@
-"""What a new process takes over from the caller so that the user's code behaves as it would in a fork."""
+"""Gives a new process the caller's globals and settings, so that the user's code behaves as it would in a fork."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from shoal._common.errors import InputError
-from shoal._runtime.payload import Payload, check_picklable
+from shoal._runtime.payload import PickledPayload, check_picklable
 from shoal._runtime.references import is_users_module, modules_used_by
 
 # These pairs of functions of `torch` read and set what changes a run's results.
@@ -21,23 +21,23 @@ _TORCH_SETTINGS = (
 )
 
 
-def check_can_travel(value: object, what: str) -> None:
+def check_picklable_with_state(value: object, what: str) -> None:
     """Raises what `payload_with_state` would."""
     check_picklable(value, what, _modules_of(value)[1])
 
 
-def payload_with_state(value: object, what: str) -> Payload:
-    """Opening the payload also sets PyTorch's settings, and the globals of the user's modules that `value` uses."""
+def payload_with_state(value: object, what: str) -> PickledPayload:
+    """Loading the payload also sets PyTorch's settings, and the globals of the user's modules that `value` uses."""
     importable, others = _modules_of(value)
     variables = {name: _globals_of(sys.modules[name], others) for name in importable}
     torch = sys.modules.get("torch")
     uses_torch = any(name.partition(".")[0] == "torch" for name in modules_used_by(value))
     settings = {setter: getattr(torch, getter)() for getter, setter in _TORCH_SETTINGS if uses_torch}
-    return Payload(_WithState(value, variables, settings), what, by_value=others)
+    return PickledPayload(_WithState(value, variables, settings), what, by_value=others)
 
 
 class _WithState:
-    """It is unpickled as the value alone."""
+    """Wraps a value for pickling. Unpickling restores the caller's state, and gives the value alone."""
 
     def __init__(self, *arguments: Any) -> None:
         self._arguments = arguments
@@ -72,9 +72,9 @@ def _can_be_imported(name: str) -> bool:
 
 
 def _globals_of(module: ModuleType, by_value: Collection[str]) -> dict[str, Any]:
-    """What is left out keeps the value that importing the module gives it."""
+    """Returns the globals that can be pickled. The others keep the values that importing the module gives them."""
 
-    def travels(name: str, value: object) -> bool:
+    def can_be_sent(name: str, value: object) -> bool:
         # A bare `object()` counts only by its identity, which the module's functions may hold as a default.
         if name.startswith("__") or isinstance(value, ModuleType) or type(value) is object:
             return False
@@ -84,4 +84,4 @@ def _globals_of(module: ModuleType, by_value: Collection[str]) -> dict[str, Any]
             return False
         return True
 
-    return {name: value for name, value in list(vars(module).items()) if travels(name, value)}
+    return {name: value for name, value in list(vars(module).items()) if can_be_sent(name, value)}

@@ -1,109 +1,75 @@
-"""An agent's end of its talk with the driver."""
+"""A worker's messages and requests to the driver."""
 
 from __future__ import annotations
 
 import itertools
 import pickle
 import threading
-from pathlib import Path
 from typing import Any
 
 from shoal._common.errors import Stopped
-from shoal._storage.stores import CHUNK_BYTES, Listing, Store, wrapping_os_errors
 
 Message = tuple[int | None, str, tuple[Any, ...]]
-"""A number if it needs an answer, the name of a method of the `RequestHandler`, and its arguments."""
+"""A message has a number if it needs a reply, the name of a `RequestHandler`'s method, and that method's arguments."""
 
-NAP_SECONDS = 0.2
+POLL_SECONDS = 0.2
+"""An agent that has no message holds the driver's poll for this long."""
 
 
-class Line:
-    """Any thread of the agent's own process may use it. No wait in it outlasts the driver, whose end is the agent's."""
+class Channel:
+    """Queues a worker's messages until the driver polls for them, and hands the driver's replies to those who wait.
+
+    Any thread of the worker's own process may use it. No wait outlasts the driver, because the worker ends with it.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._outbox: list[Message] = []
         self._latest: dict[str, Message] = {}
-        self._answers: dict[int, tuple[bytes | None, Any]] = {}
+        self._replies: dict[int, tuple[bytes | None, Any]] = {}
         self._numbers = itertools.count()
         self._is_closed = False
 
-    def tell(self, name: str, *arguments: Any) -> None:
+    def send(self, name: str, *arguments: Any) -> None:
         self._post((None, name, arguments))
 
-    def mention(self, name: str, *arguments: Any) -> None:
-        """For what is in no hurry, and replaces the last of its name."""
+    def send_latest(self, name: str, *arguments: Any) -> None:
+        """Sends a status that can wait for the end of the poll, and replaces any unsent message of the same name."""
         with self._changed:
             self._latest[name] = None, name, arguments
 
-    def ask(self, name: str, *arguments: Any) -> Any:
+    def request(self, name: str, *arguments: Any) -> Any:
+        """Calls a method of the driver's `RequestHandler`, and waits for its result."""
         number = next(self._numbers)
         self._post((number, name, arguments))
         with self._changed:
-            self._changed.wait_for(lambda: number in self._answers or self._is_closed)
+            self._changed.wait_for(lambda: number in self._replies or self._is_closed)
             if self._is_closed:
                 raise Stopped
-            error, value = self._answers.pop(number)
+            error, value = self._replies.pop(number)
         if error is not None:
             raise pickle.loads(error)
         return value
 
-    def answer(self, number: int, error: bytes | None, value: Any) -> None:
+    def deliver_reply(self, number: int, error: bytes | None, value: Any) -> None:
         with self._changed:
-            self._answers[number] = error, value
+            self._replies[number] = error, value
             self._changed.notify_all()
 
-    def close(self) -> None:
+    def take_messages(self, seconds: float) -> list[Message]:
         with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-
-    def take(self, patience: float) -> list[Message]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._outbox, patience)
+            self._changed.wait_for(lambda: self._outbox, seconds)
             messages = [*self._latest.values(), *self._outbox]
             self._latest, self._outbox = {}, []
         return messages
+
+    def close(self) -> None:
+        """Makes every waiting and later request raise `Stopped`."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
 
     def _post(self, message: Message) -> None:
         with self._changed:
             self._outbox.append(message)
             self._changed.notify_all()
-
-
-class DriversStore(Store):
-    """A folder of the driver's that this machine does not see."""
-
-    def __init__(self, line: Line, root: str, name: str | None = None) -> None:
-        self._line, self._root = line, root
-        self.name = name or root
-
-    def listing(self) -> Listing:
-        listing: Listing = self._call("listing")
-        return listing
-
-    def download(self, path: str, local: Path) -> None:
-        with wrapping_os_errors(local.parent, "write"), local.open("wb") as file:
-            while file.write(self._call("read", path, file.tell())) == CHUNK_BYTES:
-                pass
-
-    def begin(self, artifact: str) -> None:
-        self._call("begin", artifact)
-
-    def add(self, local: Path, name: str) -> None:
-        with local.open("rb") as file:
-            self._call("append", name, file.read(CHUNK_BYTES))
-            while chunk := file.read(CHUNK_BYTES):
-                self._call("append", name, chunk)
-
-    def copy(self, path: str, name: str) -> None:
-        self._call("copy", path, name)
-
-    def commit(self) -> None:
-        self._call("commit")
-
-    def remove(self, artifact: str) -> None:
-        self._call("remove", artifact)
-
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return self._line.ask("use_folder", self._root, method, arguments)

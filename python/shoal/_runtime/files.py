@@ -1,52 +1,95 @@
-"""The driver's files, as an agent gets them."""
+"""Gives a worker on another machine access to the driver's files."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from shoal import _core
 from shoal._common.errors import NotFoundError
-from shoal._storage.stores import FolderStore, Listing, Store
+from shoal._runtime.channel import Channel
+from shoal._storage.stores import CHUNK_BYTES, FolderStore, Listing, Store, wrapping_os_errors
 
 
-class DriversFiles(list[str]):
-    """Files, folders, globs or URLs. Files travel only to a machine that does not see them as they are."""
+class DriverStore(Store):
+    """Reads and writes a folder on the driver's machine from a worker, through the worker's channel."""
+
+    def __init__(self, channel: Channel, root: str, name: str | None = None) -> None:
+        self._channel, self._root = channel, root
+        self.name = name or root
+
+    def listing(self) -> Listing:
+        return dict(self._call("listing"))
+
+    def download(self, path: str, local: Path) -> None:
+        with wrapping_os_errors(local.parent, "write"), local.open("wb") as file:
+            while file.write(self._call("read", path, file.tell())) == CHUNK_BYTES:
+                pass
+
+    def begin(self, artifact: str) -> None:
+        self._call("begin", artifact)
+
+    def add(self, local: Path, name: str) -> None:
+        with local.open("rb") as file:
+            self._call("append", name, file.read(CHUNK_BYTES))
+            while chunk := file.read(CHUNK_BYTES):
+                self._call("append", name, chunk)
+
+    def copy(self, path: str, name: str) -> None:
+        self._call("copy", path, name)
+
+    def commit(self) -> None:
+        self._call("commit")
+
+    def remove(self, artifact: str) -> None:
+        self._call("remove", artifact)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self._channel.request("access_folder", self._root, method, arguments)
+
+
+class DriverFiles(list[str]):
+    """A list of the driver's files, folders, globs or URLs, which a worker copies only if it does not see them itself.
+
+    Args:
+        files: The local files that the `paths` stand for.
+    """
 
     def __init__(self, paths: Sequence[str], files: Sequence[str]) -> None:
         super().__init__(paths)
         self._listing: Listing = {os.path.abspath(path).lstrip("/"): _identity(path) for path in files}
 
     @classmethod
-    def of_data(cls, paths: Sequence[str]) -> DriversFiles:
+    def of_data(cls, paths: Sequence[str]) -> DriverFiles:
         found: list[str] = []
         files: list[str] = []
         for path in paths:
             try:
                 own = [] if _core.is_url(path) else _core.files_of([path])
             except (NotFoundError, FileNotFoundError):
-                # Then the agents must have them, or name what is missing.
+                # Then the workers must have the files, or name what is missing.
                 own = []
             found += [os.path.abspath(each) for each in own] or [path]
             files += own
         return cls(found, files)
 
     @classmethod
-    def of_folder(cls, path: str) -> DriversFiles:
+    def of_folder(cls, path: str) -> DriverFiles:
         files = [os.path.join(path, name) for name in FolderStore(path).listing()]
         return cls([os.path.abspath(path) if files else path], files)
 
-    def are_here(self) -> bool:
-        return all(_is_here(f"/{path}", identity) for path, identity in self._listing.items())
+    def are_local(self) -> bool:
+        """Returns whether this machine has all the files, with the driver's sizes and times."""
+        return all(_is_local(f"/{path}", identity) for path, identity in self._listing.items())
 
-    def bring(self, driver: Store, folder: Path) -> None:
-        """Afterwards the paths are this machine's. `driver` is the root of its files."""
-        if self.are_here():
+    def fetch(self, channel: Channel, folder: Path) -> None:
+        """Copies the files into `folder` unless they are local, and points the paths at the copies."""
+        if self.are_local():
             return
-        driver.download_all(
-            {path: each for path, each in self._listing.items() if not (folder / path).exists()}, folder
-        )
+        missing = {path: each for path, each in self._listing.items() if not (folder / path).exists()}
+        DriverStore(channel, "/").download_all(missing, folder)
         self[:] = [
             f"{folder}{path}" if path.startswith("/") and (folder / path[1:]).exists() else path for path in self
         ]
@@ -57,5 +100,5 @@ def _identity(path: str) -> tuple[int, ...]:
     return facts.st_size, facts.st_mtime_ns, facts.st_dev, facts.st_ino
 
 
-def _is_here(path: str, identity: tuple[int, ...]) -> bool:
+def _is_local(path: str, identity: tuple[int, ...]) -> bool:
     return os.access(path, os.R_OK) and _identity(path)[:2] == identity[:2]

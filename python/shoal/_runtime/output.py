@@ -1,4 +1,4 @@
-"""Brings what an agent and its workers print to the driver, with their ranks."""
+"""Forwards what a worker process and its forks print to the driver, with their ranks."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import threading
 from typing import BinaryIO, TextIO
 
 from shoal._common.worker import current_rank
-from shoal._runtime.channel import Line
+from shoal._runtime.channel import Channel
 
 # A record of so many characters is written to a pipe in one piece, however they are escaped.
 _MOST_CHARACTERS = 300
 
 
-class _Stream(io.TextIOBase):
+class _PipedStream(io.TextIOBase):
+    """Stands in for `sys.stdout` or `sys.stderr`, and writes the text to a pipe as records with the writer's rank."""
+
     encoding = "utf-8"
 
     def __init__(self, name: str, original: TextIO, pipe: int, rank: int) -> None:
@@ -35,29 +37,29 @@ class _Stream(io.TextIOBase):
         return len(text)
 
 
-class Output:
-    """It takes over `sys.stdout` and `sys.stderr`, which forked workers inherit."""
+class OutputForwarder:
+    """Takes over `sys.stdout` and `sys.stderr`, which forked workers inherit, and sends whole lines to the driver."""
 
-    def __init__(self, line: Line, rank: int) -> None:
-        self._line = line
-        self._drained = threading.Semaphore(0)
+    def __init__(self, channel: Channel, rank: int) -> None:
+        self._channel = channel
+        self._flushed = threading.Semaphore(0)
         reading, self._pipe = os.pipe()
         for name in ("stdout", "stderr"):
-            setattr(sys, name, _Stream(name, getattr(sys, name), self._pipe, rank))
-        threading.Thread(target=self._relay, args=(os.fdopen(reading, "rb"),), daemon=True).start()
+            setattr(sys, name, _PipedStream(name, getattr(sys, name), self._pipe, rank))
+        threading.Thread(target=self._forward, args=(os.fdopen(reading, "rb"),), daemon=True).start()
 
-    def drain(self) -> None:
-        """Returns when all that has been printed is on the line."""
+    def flush(self) -> None:
+        """Returns when all that has been printed is in the channel."""
         os.write(self._pipe, b"null\n")
-        self._drained.acquire()
+        self._flushed.acquire()
 
-    def _relay(self, pipe: BinaryIO) -> None:
+    def _forward(self, pipe: BinaryIO) -> None:
         unfinished: dict[tuple[int, str], str] = {}
         for record in map(json.loads, pipe):
             if record is None:
                 for source in [*unfinished]:
-                    self._line.tell("print", *source, [unfinished.pop(source)])
-                self._drained.release()
+                    self._channel.send("print", *source, [unfinished.pop(source)])
+                self._flushed.release()
                 continue
             rank, name, text = record
             *lines, rest = (unfinished.pop((rank, name), "") + text).split("\n")
@@ -66,4 +68,4 @@ class Output:
             if rest:
                 unfinished[rank, name] = rest[rest.rstrip("\r").rfind("\r") + 1 :]
             if lines:
-                self._line.tell("print", rank, name, lines)
+                self._channel.send("print", rank, name, lines)

@@ -1,4 +1,4 @@
-"""The user's objects, on their way to the agents."""
+"""Packs the user's objects for the workers."""
 
 from __future__ import annotations
 
@@ -15,32 +15,34 @@ from shoal._common.errors import InputError
 from shoal._common.worker_errors import pickler
 
 
-class Parcel(Protocol):
-    def open(self) -> Any: ...
+class Payload(Protocol):
+    """Wraps a user's object that is sent to the workers, each of which loads it when it is ready to."""
+
+    def load(self) -> Any: ...
 
 
-class Inherited:
-    """For agents that are forked while it exists. Only its number is pickled."""
+class InheritedPayload:
+    """Passes an object to the workers that are forked while this payload exists. Only its id is pickled."""
 
-    _all: ClassVar[weakref.WeakValueDictionary[int, Inherited]] = weakref.WeakValueDictionary()
+    _all: ClassVar[weakref.WeakValueDictionary[int, InheritedPayload]] = weakref.WeakValueDictionary()
 
     def __init__(self, value: object) -> None:
         self._value = value
         self._all[id(self)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inherited._find, (id(self),)
+        return InheritedPayload._find, (id(self),)
 
     @staticmethod
-    def _find(number: int) -> Inherited:
-        return Inherited._all[number]
+    def _find(number: int) -> InheritedPayload:
+        return InheritedPayload._all[number]
 
-    def open(self) -> Any:
+    def load(self) -> Any:
         return self._value
 
 
-class Payload:
-    """It is pickled once for all agents. Ray's references stay outside the pickle, where Ray can count them.
+class PickledPayload:
+    """Pickles an object once for all workers. Ray's references stay outside the pickle, where Ray can count them.
 
     Args:
         what: Names the objects, for an error.
@@ -60,7 +62,7 @@ class Payload:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_value": None}
 
-    def open(self) -> Any:
+    def load(self) -> Any:
         content, references = self._content, self._references
         if not isinstance(content, bytes):
             import ray
@@ -68,6 +70,8 @@ class Payload:
             content = ray.get(content)
 
         class Unpickler(pickle.Unpickler):
+            """Puts Ray's references back in their places."""
+
             def persistent_load(self, number: int) -> Any:
                 return references[number]
 
@@ -75,7 +79,7 @@ class Payload:
 
 
 def check_picklable(value: object, what: str, by_value: Collection[str]) -> None:
-    """Raises what a `Payload` with these arguments would."""
+    """Raises what a `PickledPayload` with these arguments would."""
     with open(os.devnull, "wb") as nowhere:
         _dump(value, what, by_value, nowhere)
 
@@ -85,6 +89,8 @@ def _dump(value: object, what: str, by_value: Collection[str], stream: IO[bytes]
     cloudpickle, references = pickler(), []
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc, name-defined]
+        """Leaves Ray's references out of the pickle, and lists them."""
+
         def persistent_id(self, item: object) -> int | None:
             if type(item).__name__ not in ("ObjectRef", "ClientObjectRef"):
                 return None

@@ -27,7 +27,7 @@ _NOT_FOLLOWED = (FrameType, logging.Logger, io.IOBase)
 
 
 def is_library_file(path: str) -> bool:
-    """Whether the file belongs to Python, to an installed package or to Shoal, and so is not the user's own."""
+    """Returns whether the file belongs to Python, to an installed package or to Shoal, and so is not the user's own."""
     if "-packages/" in path or path.startswith((os.path.dirname(os.__file__), os.path.dirname(shoal.__file__))):
         return True
     return any(path.startswith(f"{folder}/") and _has_installed_packages(str(folder)) for folder in sys.path)
@@ -35,7 +35,7 @@ def is_library_file(path: str) -> bool:
 
 @functools.cache
 def _has_installed_packages(folder: str) -> bool:
-    """Packages may be installed in any folder, as with `pip install --target`."""
+    """Looks for packages' metadata, because `pip install --target` can install them in any folder."""
     return bool(glob.glob("*.dist-info", root_dir=folder))
 
 
@@ -66,7 +66,7 @@ def modules_used_by(root: object, skipped: Iterable[object] = ()) -> set[str]:
 
 
 def _module_of(item: Any) -> str:
-    """It asks only types, because any attribute of a proxy may run code."""
+    """Returns the name of the item's module. Only types are asked, because any attribute of a proxy may run code."""
     kind = type(item)
     if issubclass(kind, ModuleType):
         return str(vars(item).get("__name__"))

@@ -1,4 +1,4 @@
-"""How many workers a user's own loop gets, and with what."""
+"""The public class that sizes the worker group of a user's own loop."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from shoal._common.errors import InputError
 
 @dataclass(frozen=True)
 class ScalingConfig:
-    """
+    """Says how many workers a training function gets, and which resources each of them has.
+
     Args:
         num_workers: A number, or the least and the most.
         use_gpu: Gives each worker one GPU.
@@ -32,7 +33,7 @@ class ScalingConfig:
 
     @classmethod
     def _of(cls, given: Any) -> ScalingConfig:
-        """Ray's own class is taken too."""
+        """Makes one from a dict, from None, or from Ray's own class of this name."""
         names = [field.name for field in fields(cls)]
         if given is None or isinstance(given, Mapping):
             check_names(given or {}, names, "scaling_config key")

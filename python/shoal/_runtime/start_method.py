@@ -13,13 +13,14 @@ import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, warn
 from shoal._data.sources import paths_of
-from shoal._runtime.callers_state import check_can_travel
+from shoal._runtime.callers_state import check_picklable_with_state
 from shoal._runtime.references import modules_used_by
 
 VARIABLE = "SHOAL_START_METHOD"
@@ -33,10 +34,11 @@ _BUSY = "another thread is computing"
 
 @dataclass(frozen=True)
 class StartMethod:
+    """Says whether the workers on this machine start as forks of the caller, or as new processes."""
+
     forks: bool
-    """False for new processes."""
     reason: str = ""
-    """Why new processes stand in for forks, if they do. They then also get the caller's state."""
+    """The reason says why new processes stand in for forks, if they do. They then also get the caller's state."""
 
     def announce(self, reporter: Reporter) -> None:
         if self.reason:
@@ -49,7 +51,7 @@ FORK, SPAWN = StartMethod(forks=True), StartMethod(forks=False)
 def choose_start_method(
     work: object, what: str, sources: Collection[object] = (), skipped: Iterable[object] = (), runs_python: bool = True
 ) -> StartMethod:
-    """If new processes are needed but cannot get the work or the data, it warns and chooses forks.
+    """Chooses forks where they are safe, and also, with a warning, if new processes cannot get the work or the data.
 
     Args:
         work: The user's objects that the workers get.
@@ -71,7 +73,7 @@ def choose_start_method(
         return FORK
 
     try:
-        check_can_travel((work, list(sources)), what)
+        check_picklable_with_state((work, list(sources)), what)
         for path in (path for source in sources for path in paths_of(source) or ()):
             if path == "-" or path.startswith(("/dev/stdin", "/dev/fd/")) or Path(path).is_fifo():
                 raise InputError(f"{path}: a pipe cannot reach workers that are new processes.")
@@ -114,8 +116,13 @@ def unsafe_libraries() -> list[str]:
     return [package for package in UNSAFE_LIBRARIES if package in sys.modules]
 
 
-def is_from_unsafe_library(value: object) -> bool:
-    return type(value).__module__.partition(".")[0] in UNSAFE_LIBRARIES
+def forkable_rows(data: Any) -> Any:
+    """Returns a Polars frame or its like as an Arrow table, which a fork can read. Other data stays as it is."""
+    if type(data).__module__.partition(".")[0] not in UNSAFE_LIBRARIES:
+        return data
+    from shoal._data.arrow import to_table
+
+    return to_table(data)[0]
 
 
 def other_threads() -> list[int]:
@@ -125,7 +132,7 @@ def other_threads() -> list[int]:
 
 
 def _has_started_cuda() -> bool:
-    """Even `torch.cuda.is_available()` starts the driver, after which autograd fails in a fork, also on the CPU."""
+    """Asks CUDA, which even `torch.cuda.is_available()` starts. Autograd then fails in a fork, also on the CPU."""
     try:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
     except OSError:

@@ -1,224 +1,166 @@
-"""Live workers that run a user's own loop, as the driver starts, calls and replaces them."""
+"""The workers of one attempt, as the driver gives them tasks and polls them."""
 
 from __future__ import annotations
 
 import pickle
-import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future
 from typing import Any
 
-from shoal import _core
-from shoal._common.errors import InputError, from_engine
-from shoal._common.reporting import Reporter
-from shoal._common.resources import available_cores, check_gpus, current_cluster, is_ray_client
-from shoal._common.signals import deferring_signals
-from shoal._common.worker import TrainContext
-from shoal._compat.error_texts import is_collective_timeout
-from shoal._runtime.agent_group import Gang
-from shoal._runtime.launchers.base import LOOPBACK, Launcher, Place, master_of
-from shoal._runtime.launchers.in_caller import InCallerLauncher
-from shoal._runtime.launchers.local import LocalLauncher
-from shoal._runtime.payload import Inherited, Parcel, Payload
-from shoal._runtime.program_rank import STILL_SECONDS, Assignment, ProgramRank
-from shoal._runtime.stall_detection import GroupRequestHandler
-from shoal._runtime.start_method import FORK, SPAWN, unsafe_libraries
+from shoal._common.errors import ShoalError
+from shoal._runtime.agent import Command, TaskRunner
+from shoal._runtime.channel import POLL_SECONDS
+from shoal._runtime.launchers.base import Launcher, WorkerLocation
+from shoal._runtime.request_handler import RequestHandler
 
-# Each of them reads all gradients.
-_MOST_IN_SHARED_MEMORY = 8
-
-
-@dataclass(frozen=True)
-class GroupOptions:
-    engine: _core.TrainOptions
-    """Its resources, recovery, timeouts and seed count."""
-    backend: str | None
-    use_gpu: bool
-    in_caller: bool
+_RECEIVE_SECONDS = 0.1
+# A longer time between two rounds of polls means that the driver was suspended, or busy itself.
+_LONGEST_ROUND_SECONDS = 1
 
 
 class WorkerLostError(Exception):
+    """Tells the `Controller` that the worker with this `rank` has died or stopped answering. Users never see it."""
+
     def __init__(self, rank: int, message: str) -> None:
         super().__init__(message)
         self.rank = rank
 
 
 class WorkerGroup:
-    """Any failure of a call dismisses the workers, and `start` gives new ones."""
+    """Runs a task on all workers of one attempt, and records how it ends on each: with a value, an error or a loss.
 
-    def __init__(self, options: GroupOptions, handler: GroupRequestHandler, reporter: Reporter) -> None:
-        engine = options.engine
-        self._options, self._handler, self._reporter = options, handler, reporter
-        self._recovery = _core.Recovery(engine.recovery, engine.resources.workers)
-        self._threads = engine.resources.threads or max(available_cores() // engine.resources.workers, 1)
-        self.least = engine.recovery.min_workers or engine.resources.workers
-        self.launcher = self._make_launcher()
-        self._gang: Gang | None = None
-        self._interruptions: list[BaseException] = []
-        self._last_loss = ""
-        self._shared: Inherited | None = None
-        self.size = 0
-        """0 while there are no workers."""
+    Args:
+        locations: Where the launcher has started the workers, by rank.
+        runner: The class whose methods are the workers' tasks.
+        timeout: A worker that does not answer a poll for this many seconds is lost.
+        interruptions: The exceptions that the driver has deferred. The group adds what the handler raises.
+    """
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        locations: Sequence[WorkerLocation],
+        runner: type[TaskRunner],
+        handler: RequestHandler,
+        timeout: float,
+        interruptions: list[BaseException],
+    ) -> None:
+        self._launcher, self._handler, self._timeout, self._interruptions = launcher, handler, timeout, interruptions
+        self.locations, self.size = locations, len(locations)
+        self._outboxes: list[list[Command]] = [
+            [("init", (runner, rank, self._gpus_beside(rank)))] for rank in range(self.size)
+        ]
+        self._pending_replies: dict[int, tuple[int, Future[Any], float]] = {}
+        """For each rank that waits for a reply, this holds the request's number, the reply and the request's time."""
+        self._polled_at: dict[int, float] = {}
+        """For each rank that has not answered its last poll yet, this holds the time of that poll."""
+        self._answered_poll_at: dict[int, float] = {}
+        self._is_stopping = False
+        self.before_stop: Callable[[], None] = lambda: None
+        """The controller calls this just before it ends the workers."""
+        self.busy: set[int] = set()
+        """These ranks are still running the task."""
+        self.values: dict[int, Any] = {}
+        self.errors: dict[int, BaseException] = {}
+        self.lost: dict[int, str] = {}
+        """For each lost rank, in the order of the losses, this says what became of it."""
 
     @property
-    def restarts(self) -> int:
-        return self._recovery.restarts
+    def has_failed(self) -> bool:
+        """It is true once a worker is lost or has raised, or the driver is interrupted."""
+        return bool(self.lost or self.errors or self._interruptions)
 
-    @property
-    def forks(self) -> bool:
-        return isinstance(self._inner, LocalLauncher) and self._inner.forks
+    def ranks_beside(self, rank: int) -> list[int]:
+        """Returns the ranks on the same host as `rank`, which is among them."""
+        return [other for other, location in enumerate(self.locations) if location.host == self.locations[rank].host]
 
-    def start(self, program: Parcel) -> None:
-        """Returns when all have joined the process group."""
-        if self._options.backend and self.forks:
-            from shoal._compat.torch import preload_optimizer_imports
+    def submit(self, task: str, arguments_of: Callable[[int], tuple[Any, ...]]) -> None:
+        """Queues a method of the runner on every rank, with the arguments for that rank. `wait` sends it."""
+        for rank, outbox in enumerate(self._outboxes):
+            outbox.append((task, arguments_of(rank)))
+        self.busy, self.values = set(range(self.size)), {}
 
-            preload_optimizer_imports()
-        self.launcher.resize(self.least, self._most_now())
-        workers = self._most_now()
-        if self.forks and self._options.backend and 1 < workers <= _MOST_IN_SHARED_MEMORY:
-            self._shared = Inherited(_core.SharedGather(workers, workers * self._threads <= available_cores()))
+    def request_stop(self) -> None:
+        """Asks the busy ranks to save and stop. Only the first call counts, because a second would cut that short."""
+        if not self._is_stopping:
+            for rank in self.busy:
+                self._outboxes[rank].append(("stop", (next(iter(self.lost), None),)))
+        self._is_stopping = True
+
+    def wait(self, until: Callable[[], object]) -> None:
+        """Polls the workers and handles their messages, until none is busy or the condition is true."""
+        round_at = time.monotonic()
+        while self.busy and not until():
+            for rank in filter(self._is_due, self.busy - self._polled_at.keys()):
+                self._launcher.send(rank, self._outboxes[rank])
+                self._outboxes[rank], self._polled_at[rank] = [], time.monotonic()
+            # The driver's own delays do not count against the workers.
+            gap, round_at = time.monotonic() - round_at, time.monotonic()
+            if gap > _LONGEST_ROUND_SECONDS:
+                self._polled_at = {rank: min(at + gap, round_at) for rank, at in self._polled_at.items()}
+            for rank, messages in self._launcher.receive(_RECEIVE_SECONDS).items():
+                self._answered_poll_at[rank] = self._polled_at.pop(rank)
+                if isinstance(messages, str):
+                    self._record_loss(rank, messages)
+                    continue
+                for message in messages:
+                    self._handle(rank, *message)
+            for rank, polled_at in self._polled_at.items():
+                if round_at > polled_at + self._timeout:
+                    self._record_loss(rank, f"it has not answered for {self._timeout:g} s")
+
+    def are_alive_after(self, moment: float) -> bool:
+        """Returns whether every busy rank has answered a poll that was sent after `moment`."""
+        return all(self._answered_poll_at.get(rank, 0) > moment for rank in self.busy)
+
+    def first_loss(self) -> WorkerLostError:
+        rank, reason = next(iter(self.lost.items()))
+        address = self.locations[rank].address
+        return WorkerLostError(rank, f"rank {rank} is lost: {reason}{'' if address in reason else f', on {address}'}.")
+
+    def _gpus_beside(self, rank: int) -> str | None:
+        """Each rank sees the GPUs of all ranks on its host."""
+        return ",".join(filter(None, (self.locations[other].gpus for other in self.ranks_beside(rank)))) or None
+
+    def _is_due(self, rank: int) -> bool:
+        """An agent with nothing to say holds a poll for a while, so a pending reply is worth a short wait."""
+        if rank not in self._pending_replies:
+            return True
+        number, reply, asked_at = self._pending_replies[rank]
+        if not reply.done():
+            return time.monotonic() > asked_at + POLL_SECONDS
+        del self._pending_replies[rank]
+        self._outboxes[rank].append(("reply", (number, None, reply.result())))
+        return True
+
+    def _record_loss(self, rank: int, reason: str) -> None:
+        if rank in self.busy:
+            self.busy.remove(rank)
+            self.lost[rank] = reason
+
+    def _handle(self, rank: int, number: int | None, name: str, arguments: tuple[Any, ...]) -> None:
+        if name == "done":
+            self.busy.discard(rank)
+            if arguments[0] is None:
+                self.values[rank] = arguments[1]
+            else:
+                self.errors[rank] = pickle.loads(arguments[0])
+            return
+        error, value = None, None
         try:
-            places = self._start_agents()
-            self.size = len(places)
-            self._recovery.found(self.size, time.monotonic())
-            self._gang = Gang(self.launcher, places, self._handler, self._options.engine.timeout, self._interruptions)
-            self._gang.stage(ProgramRank, [self._assignment(program, rank, places) for rank in range(self.size)])
-            meeting = self._follow()[-1]
-            if self._options.backend:
-                self._gang.begin("join", [(meeting,)] * self.size)
-                self._follow()
-        except BaseException:
-            self.dismiss()
-            raise
-
-    def call(self, method: str, *arguments: Any, what: str = "the arguments") -> list[Any]:
-        """Of the program, on all ranks. `what` is as for a `Payload`."""
-        assert self._gang is not None
-        payload = Payload(arguments, what)
-        try:
-            self._gang.begin("call", [(method, payload)] * self.size)
-            return [pickle.loads(each) for each in self._follow()]
-        except BaseException:
-            self.dismiss()
-            raise
-
-    def after_loss(self, loss: WorkerLostError, outlook: str) -> None:
-        """Throws if the run must end."""
-        self._last_loss = str(loss)
-        may_shrink = not current_cluster()
-        self._recovery.after_loss(loss.rank, str(loss), time.monotonic(), may_shrink)
-        self._reporter.log(f"{loss} {outlook}", is_warning=True)
-        self.launcher.release()
-
-    def may_grow(self) -> bool:
-        return self._recovery.wants_to_grow(time.monotonic()) and self.launcher.has_room_for_more()
-
-    def grow(self) -> None:
-        self.dismiss()
-        self._recovery.grow(time.monotonic())
-
-    def dismiss(self) -> None:
-        self._gang, self.size = None, 0
-        self._interruptions.clear()
-        if self._shared is not None:
-            self._shared.open().abort()
-        self._shared = None
-        self.launcher.dismiss()
-        self._handler.clear()
-
-    def close(self) -> None:
-        self.dismiss()
-        self.launcher.release()
-
-    def _most_now(self) -> int:
-        """A cluster gives what it has room for."""
-        return self._options.engine.resources.workers if current_cluster() else self._recovery.workers
-
-    def _make_launcher(self) -> Launcher:
-        options, engine = self._options, self._options.engine
-        if _core.Launch.of_this_process() is not None:
-            raise InputError("this trainer starts its own workers. Run the script with python, and no launcher.")
-        self._inner: Launcher
-        if cluster := current_cluster():
-            from shoal._runtime.ray.launcher import RayLauncher
-
-            if options.in_caller and (is_ray_client() or options.use_gpu):
-                raise InputError("on Ray, rank_0_in_caller needs this process on a node of the cluster, and no GPUs.")
-            self._inner = RayLauncher(cluster, engine, options.use_gpu)
-        elif options.use_gpu:
-            check_gpus(engine.resources.workers)
-            self._inner = LocalLauncher(0, self._threads, engine.timeout, SPAWN)
-        else:
-            starts_none = options.in_caller and engine.resources.workers == 1
-            self._inner = LocalLauncher(0, self._threads, engine.timeout, FORK if starts_none else None, True)
-        return InCallerLauncher(self._inner, self._threads) if options.in_caller else self._inner
-
-    def _start_agents(self) -> list[Place]:
-        distributed = sys.modules.get("torch.distributed")
-        if self._options.in_caller and self._options.backend and distributed and distributed.is_initialized():
-            raise InputError("rank_0_in_caller needs PyTorch's process group, which this process uses. End that first.")
-        return self.launcher.start_after(self._last_loss, self._reporter, lambda: None)
-
-    def _assignment(self, program: Parcel, rank: int, places: Sequence[Place]) -> Assignment:
-        options, place = self._options, places[rank]
-        hosts = [each.host for each in places]
-        lane = hosts[:rank].count(place.host)
-        node = list(dict.fromkeys(hosts)).index(place.host)
-        context = TrainContext(rank, len(places), lane, hosts.count(place.host), node)
-        master = master_of(places)
-        address = LOOPBACK if master == LOOPBACK else place.address
-        return Assignment(
-            program,
-            context,
-            address,
-            master,
-            sees_all=isinstance(self._inner, LocalLauncher),
-            threads=place.cores or 1,
-            backend=options.backend,
-            device=f"cuda:{lane}" if options.use_gpu else "cpu",
-            seed=options.engine.loop.seed,
-            timeout=options.engine.timeout + STILL_SECONDS,
-            shared_memory=self._shared,
-            unsafe_libraries=unsafe_libraries() if self.forks and not (options.in_caller and rank == 0) else [],
-        )
-
-    def _follow(self) -> list[Any]:
-        gang = self._gang
-        assert gang is not None
-        with deferring_signals(self._interruptions):
-            self._until(gang, lambda: gang.errors or self._handler.check(self.size, set(gang.values)))  # type: ignore[func-returns-value]
-            # Behind an echo there is a loss or an error, unless all the others still answer.
-            since = time.monotonic()
-            self._until(
-                gang,
-                lambda: (
-                    gang.errors.keys() - self._handler.echoes
-                    or all(gang.answered_call_at.get(rank, 0) > since for rank in gang.busy)
-                ),
-            )
-        if self._interruptions:
-            raise self._interruptions[0]
-        if gang.lost:
-            raise WorkerLostError(*gang.first_loss())
-        if causes := gang.errors.keys() - self._handler.echoes:
-            raise gang.errors[min(causes)]
-        if gang.errors:
-            raise self._explained(min(gang.errors), gang)
-        return [gang.values[rank] for rank in range(self.size)]
-
-    def _until(self, gang: Gang, condition: Callable[[], object]) -> None:
-        gang.follow(until=lambda: gang.lost or self._interruptions or condition())
-
-    def _explained(self, rank: int, gang: Gang) -> BaseException:
-        error = gang.errors[rank]
-        if not is_collective_timeout(error) or not gang.busy:
-            return error
-        late, timeout = min(gang.busy), self._options.engine.timeout
-        message = f"rank {rank} has waited {timeout:g} s for rank {late}"
-        explained = from_engine(
-            "WorkerError", f"{message}{self._handler.place_of(late)}. If it is only slow, raise --timeout.", late
-        )
-        explained.__cause__ = error
-        return explained
+            value = getattr(self._handler, name)(*arguments)
+        except BaseException as raised:
+            if len(self._interruptions) > 1:
+                raise
+            # A failed file operation is the worker's to handle. Any other exception interrupts the run.
+            is_for_worker = name == "access_folder" and isinstance(raised, ShoalError)
+            if not is_for_worker:
+                self._interruptions[:] = self._interruptions or [raised]
+                # A reply that raises ends the worker's run, and a request to stop as well would keep it from saving.
+                self._is_stopping |= number is not None
+            error = pickle.dumps(raised if is_for_worker else KeyboardInterrupt())
+        if number is not None and isinstance(value, Future):
+            self._pending_replies[rank] = number, value, time.monotonic()
+        elif number is not None:
+            self._outboxes[rank].append(("reply", (number, error, value)))

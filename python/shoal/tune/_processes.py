@@ -1,52 +1,46 @@
-"""One trial in a process of its own on this machine: a new process, or a fork that is watched for a hang."""
+"""Runs one trial in a process of its own on this machine: a new process, or a fork that is watched for a hang."""
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from shoal import _core
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
 from shoal._common.signals import deferring_signals
 from shoal._frontends.trial import Listener
-from shoal._runtime.agent import Role
-from shoal._runtime.agent_group import Gang
-from shoal._runtime.channel import NAP_SECONDS
+from shoal._runtime.agent import TaskRunner
+from shoal._runtime.channel import POLL_SECONDS
+from shoal._runtime.controller import Controller
 from shoal._runtime.hangs import HangDetector
-from shoal._runtime.launchers.local import LocalLauncher
-from shoal._runtime.payload import Parcel
+from shoal._runtime.launchers.choice import choose_launcher
+from shoal._runtime.payload import Payload
 from shoal._runtime.request_handler import RequestHandler
 from shoal._runtime.start_method import StartMethod, unsafe_libraries
 
 Trial = Callable[[Listener], str]
-"""Runs a trial, and returns its outcome as JSON."""
+"""Such a function runs a trial, and returns its outcome as JSON."""
 TRIAL_PARTS = "the trainer's arguments"
 
 
 def run_spawned(trial: Trial, listen: Listener, method: StartMethod, timeout: float) -> str:
     """Runs the trial in a new process. `listen` is called in this one."""
-    launcher, reporter = LocalLauncher(1, None, timeout, method), Reporter(verbose=False)
-    parcel = launcher.pack(trial, TRIAL_PARTS)
-    interruptions: list[BaseException] = []
-    with deferring_signals(interruptions):
-        try:
-            gang = Gang(
-                launcher,
-                launcher.start(reporter, lambda: None),
-                _TrialRequestHandler(reporter, listen),
-                timeout,
-                interruptions,
-            )
-            gang.stage(_TrialRole, [parcel])
-            gang.follow(until=lambda: interruptions)
-        finally:
-            launcher.dismiss()
-    if error := next(iter(interruptions), gang.first_error()):
-        raise error
-    if gang.lost:
-        raise WorkerError(f"{gang.lost[0]}.")
-    return str(gang.values[0])
+    options = _core.TrainOptions()
+    options.timeout = timeout
+    launcher = choose_launcher(options, None, method=method)
+    payload = launcher.pack(trial, TRIAL_PARTS)
+    controller = Controller(launcher, _TrialRequestHandler(listen), options, 1)
+    with deferring_signals(controller.interruptions), contextlib.closing(controller):
+        group = controller.start_workers(_TrialRunner)
+        group.submit("run", lambda rank: (payload,))
+        group.wait(until=lambda: group.has_failed)
+    controller.raise_if_interrupted()
+    if group.has_failed:
+        raise group.errors[0] if group.errors else WorkerError(f"{group.lost[0]}.")
+    return str(group.values[0])
 
 
 def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> str:
@@ -60,17 +54,20 @@ def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> s
     while thread.is_alive():
         if hang := detector.diagnose(thread):
             raise WorkerError(f"its process {hang}")
-        thread.join(NAP_SECONDS)
+        thread.join(POLL_SECONDS)
     return outcome.result(0)
 
 
 class _TrialRequestHandler(RequestHandler):
-    def __init__(self, reporter: Reporter, listen: Listener) -> None:
-        super().__init__(reporter)
+    """Passes the records that a trial's process reports on to the search."""
+
+    def __init__(self, listen: Listener) -> None:
+        super().__init__(Reporter(verbose=False))
         self.listen = listen
 
 
-class _TrialRole(Role):
-    def stage(self, trial: Parcel) -> str:
-        """Runs the whole trial, which is this agent's only task."""
-        return str(self._unpack(trial)(lambda index, record: self._line.ask("listen", index, record)))
+class _TrialRunner(TaskRunner):
+    """Runs one whole trial of a search in a new process."""
+
+    def run(self, trial: Payload) -> str:
+        return str(self._load(trial)(lambda index, record: self.channel.request("listen", index, record)))

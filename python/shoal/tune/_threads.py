@@ -1,4 +1,4 @@
-"""Trials that run on a Ray cluster or in new processes. A thread of this process follows each."""
+"""Runs the trials of a search on a Ray cluster or in new processes, with a thread of this process to drive each."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from shoal import _core
 from shoal._common.signals import forward_interrupt
 from shoal.tune._trials import Trials
 
-_NAP_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _SAVING_SECONDS = 60
 
 
 def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[], int], context: _core.Context) -> None:
-    """Each worker has one CPU, unless it asks for more. Trials start while all of those that run have room."""
-    line = search.unfinished()
+    """Starts trials for as long as all that run have room. Each worker has one CPU, unless it asks for more."""
+    waiting = search.unfinished()
     running: dict[int, threading.Thread] = {}
     ended: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
 
@@ -28,23 +28,25 @@ def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[]
         _, workers, threads = trials.needs(trial)
         return workers * (threads or 1)
 
-    def conduct(trial: int) -> None:
+    def run_trial(trial: int) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             ended.put((trial, trials.run(trial, cpus_of(trial), functools.partial(search.hear, trial))))
 
     try:
-        while line or running:
+        while waiting or running:
             cpus = count_cpus()
-            fits = line and sum(map(cpus_of, [*running, line[0]])) <= cpus and len(running) < search.width_for(cpus)
-            if line and (fits or not running):
-                trial = line.pop(0)
+            fits = (
+                waiting and sum(map(cpus_of, [*running, waiting[0]])) <= cpus and len(running) < search.width_for(cpus)
+            )
+            if waiting and (fits or not running):
+                trial = waiting.pop(0)
                 fault = trials.prepare(trial)
                 search.begin(trial)
-                running[trial] = threading.Thread(target=conduct, args=(trial,), daemon=True)
+                running[trial] = threading.Thread(target=run_trial, args=(trial,), daemon=True)
                 ended.put((trial, json.dumps({"error": fault}))) if fault else running[trial].start()
                 continue
             with contextlib.suppress(queue.Empty):
-                trial, outcome = ended.get(timeout=_NAP_SECONDS)
+                trial, outcome = ended.get(timeout=_POLL_SECONDS)
                 del running[trial]
                 search.end(trial, outcome, context)
     finally:
@@ -52,4 +54,4 @@ def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[]
         while (alive := [each for each in running.values() if each.is_alive()]) and time.monotonic() < deadline:
             for thread in alive:
                 forward_interrupt(thread)
-            alive[0].join(_NAP_SECONDS)
+            alive[0].join(_POLL_SECONDS)

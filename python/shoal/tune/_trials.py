@@ -22,9 +22,8 @@ from shoal._data.sources import Dataset, paths_of
 from shoal._engine.metrics import as_json
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.trial import Listener, Trial, TrialReporter
-from shoal._runtime.launchers.local import forkable_rows
 from shoal._runtime.scaling import ScalingConfig
-from shoal._runtime.start_method import FORK, choose_start_method
+from shoal._runtime.start_method import FORK, choose_start_method, forkable_rows
 from shoal.tune._names import check_trial
 from shoal.tune._processes import TRIAL_PARTS, run_spawned, run_with_hang_detection
 from shoal.tune._space import merged

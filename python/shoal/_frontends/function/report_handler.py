@@ -16,13 +16,13 @@ from shoal._engine.callback_list import CallbackList
 from shoal._frontends.checkpoint import files_in
 from shoal._frontends.function.run_folder import Archive
 from shoal._frontends.function.session import HANDED_IN, Report
-from shoal._runtime.program_rank import STILL_SECONDS
-from shoal._runtime.stall_detection import GroupRequestHandler
+from shoal._runtime.user_loop.request_handler import LoopRequestHandler
+from shoal._runtime.user_loop.runner import GRACE_SECONDS
 
 _RULE = "All ranks must call report equally often. Only the checkpoint may be left to one."
 
 
-class ReportHandler(GroupRequestHandler):
+class ReportHandler(LoopRequestHandler):
     def __init__(self, reporter: Reporter, callbacks: CallbackList, archive: Archive, timeout: float) -> None:
         super().__init__(reporter, timeout)
         self._callbacks, self._archive = callbacks, archive
@@ -36,8 +36,8 @@ class ReportHandler(GroupRequestHandler):
         self.grows = False
         self._empty_inbox()
 
-    def clear(self) -> None:
-        super().clear()
+    def reset(self) -> None:
+        super().reset()
         self._reports = {}
 
     def report(self, rank: int, report: Report) -> Future[bool]:
@@ -51,21 +51,21 @@ class ReportHandler(GroupRequestHandler):
             self._answer.set_result(self._settle([reports[each] for each in range(self._size)]))
         return self._answer
 
-    def check(self, size: int, ended: set[int]) -> None:
-        super().check(size, ended)
+    def check_for_stalls(self, size: int, finished: set[int]) -> None:
+        super().check_for_stalls(size, finished)
         if not self._reports:
             return
         rank, waiting = min(self._reports), set(self._reports)
-        start = f"rank {rank} waits in its report number {self._count + 1}{self.place_of(rank)}, but"
-        if ended:
-            raise worker_error(min(ended), f"{start} rank {min(ended)} has finished without it. {_RULE}")
+        start = f"rank {rank} waits in its report number {self._count + 1}{self.source_line(rank)}, but"
+        if finished:
+            raise worker_error(min(finished), f"{start} rank {min(finished)} has finished without it. {_RULE}")
         if stuck := self._waiting_for(rank, waiting):
             raise worker_error(rank, f"{start} {stuck}. {_RULE} They must also take equally many steps.")
-        if time.monotonic() > self._since + self._timeout + STILL_SECONDS:
+        if time.monotonic() > self._since + self._timeout + GRACE_SECONDS:
             late = min(set(range(size)) - waiting)
             raise worker_error(
                 late,
-                f"{start} rank {late} has not come for {self._timeout:g} s{self.place_of(late)}. {_RULE}"
+                f"{start} rank {late} has not come for {self._timeout:g} s{self.source_line(late)}. {_RULE}"
                 " If it is only slow, raise timeout.",
             )
 

@@ -24,9 +24,8 @@ from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import plain
 from shoal._frontends.checkpoint import Checkpoint, copy_files, files_in
 from shoal._frontends.profiler import WorkerProfiler
-from shoal._runtime.channel import DriversStore
-from shoal._runtime.files import DriversFiles
-from shoal._runtime.program_rank import ProgramRank
+from shoal._runtime.files import DriverFiles, DriverStore
+from shoal._runtime.user_loop.runner import LoopRunner
 
 HANDED_IN = "files"
 """The folder in each rank's part of the inbox."""
@@ -69,7 +68,7 @@ class Start:
     """Where an attempt begins."""
 
     inbox: str
-    checkpoint: DriversFiles | None
+    checkpoint: DriverFiles | None
     reports: int
     passes: dict[str, int]
 
@@ -82,11 +81,11 @@ class FunctionProgram:
     callbacks: CallbackList
     profiles: bool
 
-    def run(self, rank: ProgramRank, start: Start) -> tuple[Any, bytes]:
+    def run(self, rank: LoopRunner, start: Start) -> tuple[Any, bytes]:
         """Returns the function's value, and the profile's last laps."""
         worker = rank.worker
         for source in self.sources.values():
-            rank.bring(source.data)
+            rank.fetch(source.data)
         worker.shards = {name: source.open(name) for name, source in self.sources.items()}
         profiling = WorkerProfiler(worker, self.profiles)
         worker.session = Session(rank, start, self.callbacks, profiling)
@@ -108,7 +107,7 @@ def takes_config(function: Callable[..., Any]) -> bool:
 
 
 class Session:
-    def __init__(self, rank: ProgramRank, start: Start, callbacks: CallbackList, profiling: WorkerProfiler) -> None:
+    def __init__(self, rank: LoopRunner, start: Start, callbacks: CallbackList, profiling: WorkerProfiler) -> None:
         self._rank, self._start, self._callbacks, self._profiling = rank, start, callbacks, profiling
         self._number = rank.worker.context.world_rank
         self._reports = 0
@@ -124,7 +123,7 @@ class Session:
         if not self._has_resumed and self._reports == 0:
             self._has_resumed, self._reports = True, start.reports
             self._rank.worker.passes.update(start.passes)
-        return Checkpoint(self._rank.bring(start.checkpoint)[0])
+        return Checkpoint(self._rank.fetch(start.checkpoint)[0])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any] | None) -> None:
         if os.getpid() != self._pid:
@@ -140,9 +139,9 @@ class Session:
         wants_to_stop = self._callbacks.fire("on_step_end", step)
         passes, laps = dict(self._rank.worker.passes), self._profiling.take()
         report = Report(figures, checkpoint is not None, wants_to_stop, self._has_resumed, passes, laps)
-        self._rank.on_exchange()
+        self._rank.send_heartbeat()
         with InPhase(Phase.OFF):
-            if self._rank.line.ask("report", self._number, report):
+            if self._rank.channel.request("report", self._number, report):
                 raise Stopped
 
     def _hand_in(self, checkpoint: Any) -> None:
@@ -155,7 +154,7 @@ class Session:
         if os.access(self._start.inbox, os.W_OK):
             copy_files(files, os.path.join(own, HANDED_IN))
         elif files:
-            store = DriversStore(self._rank.line, own)
+            store = DriverStore(self._rank.channel, own)
             store.begin(HANDED_IN)
             for name, path in files.items():
                 store.add(Path(path), name)

@@ -140,33 +140,32 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
         }
 
     def _run(self, options: _core.TrainOptions, archive: Archive, callbacks: DriverCallbacks) -> Result:
-        from shoal._frontends.function.attempts import see_through
+        from shoal._frontends.function.attempts import run_attempts
         from shoal._frontends.function.report_handler import ReportHandler
         from shoal._frontends.function.session import FunctionProgram
-        from shoal._runtime.worker_group import GroupOptions, WorkerGroup
+        from shoal._frontends.torch_loop import TorchLoopDriver
+        from shoal._runtime.user_loop.driver import LoopDriver
 
         reporter, began_at = callbacks.reporter, time.monotonic()
         handler = ReportHandler(reporter, callbacks, archive, options.timeout)
-        group = values = None
+        driver = values = None
         try:
-            wanted = GroupOptions(options, self._backend(), self._scaling.use_gpu, self._in_caller)
-            group = WorkerGroup(wanted, handler, reporter)
-            handler.may_grow = group.may_grow
-            sources, preprocessor = self._shared_rows or self._open_sources(group.launcher.carry, group.forks)
+            arguments, backend = (options, handler, self._scaling.use_gpu, self._in_caller), self._backend()
+            driver = TorchLoopDriver(*arguments, backend) if backend else LoopDriver(*arguments)
+            handler.may_grow, launcher = driver.controller.can_grow, driver.launcher
+            sources, preprocessor = self._shared_rows or self._open_sources(launcher.share_data, launcher.forks)
             handler.profile.add_reading(time.monotonic() - began_at if sources else 0)
             program = FunctionProgram(
                 self._function, self._config, sources, callbacks.for_workers(), options.loop.profile
             )
             with callbacks.running():
-                values = see_through(
-                    group.launcher.pack(program, _TRAVELLERS), group, handler, archive, callbacks, reporter
-                )
+                values = run_attempts(launcher.pack(program, _TRAVELLERS), driver, handler, archive, callbacks)
         finally:
-            # If handler and group still held each other, the archive's temporary folder would outlast the result.
+            # If handler and controller still held each other, the archive's temporary folder would outlast the result.
             handler.may_grow = lambda: False
-            if group is not None:
-                group.close()
-            restarts, is_profiled = group.restarts if group else 0, not handler.profile.is_empty()
+            if driver is not None:
+                driver.controller.close()
+            restarts, is_profiled = driver.controller.policy.restarts if driver else 0, not handler.profile.is_empty()
             record = {"settings": self._settings(), "workers": options.resources.workers, "restarts": restarts}
             profile, traces = (
                 (json.loads(handler.profile.to_json()), handler.profile.files()) if is_profiled else (None, {})
@@ -180,18 +179,20 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
             *(preprocessor, callbacks.log_dir, profile, {**record, **activity}),
         )
 
-    def _open_sources(self, carry: Callable[[Any], Any], holds: bool) -> tuple[dict[str, Any], Preprocessor | None]:
+    def _open_sources(
+        self, share_data: Callable[[Any], Any], holds: bool
+    ) -> tuple[dict[str, Any], Preprocessor | None]:
         """Fits the preprocessor. `holds` reads the rows now, for workers that are forked later."""
         from shoal._frontends.function.session import Source
 
-        carried = {name: carry(data) for name, data in self._datasets.items()}
+        shared = {name: share_data(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
-            preprocessor.fit(carried[TRAIN], **self._reading)
+            preprocessor.fit(shared[TRAIN], **self._reading)
         stages = Stages() if preprocessor is None else fitted_stages(preprocessor)
         sources = {
             name: Source(data, rules[name], stages if rules[name].transform else Stages(), self._reading)
-            for name, data in carried.items()
+            for name, data in shared.items()
         }
         for name, source in sources.items() if holds else ():
             source.open(name).hold()
@@ -209,7 +210,7 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
 
             preload_optimizer_imports()
         if not cache:
-            cache["rows"] = trainer._open_sources(LocalLauncher(0, None, 0).carry, holds=True)
+            cache["rows"] = trainer._open_sources(LocalLauncher(None, 0).share_data, holds=True)
         return cache["rows"]
 
     @classmethod

@@ -1,4 +1,4 @@
-"""What new workers need in order to become what the lost ones were."""
+"""Records what a StepTrainer's new workers need in order to reach the state of the lost ones."""
 
 from __future__ import annotations
 
@@ -6,27 +6,27 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_WORK_FOR_EACH_COPY = 20
+_WORK_FOR_EACH_SNAPSHOT = 20
 
 
 class Journal:
-    """A copy of the state, and the calls since. A new copy is made when those have taken much longer than one does."""
+    """Holds a snapshot of a StepTrainer's state, and the calls since then, which new workers replay after a failure."""
 
     def __init__(self) -> None:
         self.state: dict[str, Any] | None = None
         self.calls: list[tuple[str, tuple[Any, ...]]] = []
-        self._work = self._copying = 0.0
+        self._work_seconds = self._snapshot_seconds = 0.0
 
-    def note(self, method: str, arguments: tuple[Any, ...], seconds: float) -> None:
+    def record(self, method: str, arguments: tuple[Any, ...], seconds: float) -> None:
         self.calls.append((method, arguments))
-        self._work += seconds
+        self._work_seconds += seconds
 
     @property
-    def is_due(self) -> bool:
-        return bool(self.calls) and self._work >= _WORK_FOR_EACH_COPY * self._copying
+    def needs_snapshot(self) -> bool:
+        """It is true once the recorded calls have taken much longer than a snapshot does."""
+        return bool(self.calls) and self._work_seconds >= _WORK_FOR_EACH_SNAPSHOT * self._snapshot_seconds
 
-    def renew(self, copy: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def take_snapshot(self, get_state: Callable[[], dict[str, Any]]) -> None:
         began_at = time.monotonic()
-        self.state = copy()
-        self.calls, self._work, self._copying = [], 0.0, time.monotonic() - began_at
-        return self.state
+        self.state = get_state()
+        self.calls, self._work_seconds, self._snapshot_seconds = [], 0.0, time.monotonic() - began_at

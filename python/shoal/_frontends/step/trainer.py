@@ -1,4 +1,4 @@
-"""The trainer."""
+"""The trainer whose workers stay alive between the calls that make them train."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ from shoal._frontends.step.averages import averaged
 from shoal._frontends.step.journal import Journal
 from shoal._frontends.step.operator import TrainingOperator
 from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Outcome, StepWorker, WorkerSpec, several
+from shoal._frontends.torch_loop import TorchLoopDriver
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
-from shoal._runtime.stall_detection import GroupRequestHandler
-from shoal._runtime.worker_group import GroupOptions, WorkerGroup, WorkerLostError
+from shoal._runtime.user_loop.request_handler import LoopRequestHandler
+from shoal._runtime.worker_group import WorkerLostError
 from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
 
@@ -48,11 +49,11 @@ class StepTrainer(BaseTrainer):
     Each creator runs in every worker, and may return several objects.
 
     Args:
-        model_creator: Of `config`.
-        data_creator: Of `config`. It returns the training `DataLoader`, or that and one for validation.
-        optimizer_creator: Of what `model_creator` returned, and `config`.
-        loss_creator: Of `config`, or a loss's class.
-        scheduler_creator: Of what `optimizer_creator` returned, and `config`.
+        model_creator: It takes `config`, and returns the model.
+        data_creator: It takes `config`, and returns the training `DataLoader`, or that and one for validation.
+        optimizer_creator: It takes what `model_creator` returned, and `config`.
+        loss_creator: It takes `config`, or is a loss's class.
+        scheduler_creator: It takes what `optimizer_creator` returned, and `config`.
         training_operator_cls: A subclass of `TrainingOperator`.
         config: Its "batch_size" is that of all workers together, and each one's copy has its own share.
         initialization_hook: Runs first in each worker.
@@ -134,33 +135,34 @@ class StepTrainer(BaseTrainer):
             self._callbacks.for_workers(),
         )
         devices = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
-        wanted = GroupOptions(options, devices, use_gpu, rank_0_in_caller)
-        group = self._group = WorkerGroup(wanted, GroupRequestHandler(self._reporter, options.timeout), self._reporter)
+        handler = LoopRequestHandler(self._reporter, options.timeout)
+        self._driver = TorchLoopDriver(options, handler, use_gpu, rank_0_in_caller, devices)
+        controller = self._driver.controller
         self._journal = Journal()
         self.history: list[Metrics] = []
-        """What each call of `train` gave."""
-        self._ending = contextlib.ExitStack()
-        self._end = weakref.finalize(self, _end, self._ending, os.getpid())
+        """The history holds what each call of `train` returned."""
+        self._cleanup = contextlib.ExitStack()
+        self._end = weakref.finalize(self, _end, self._cleanup, os.getpid())
         try:
-            self._ending.enter_context(self._callbacks.running())
-            self._ending.callback(group.close)
+            self._cleanup.enter_context(self._callbacks.running())
+            self._cleanup.callback(controller.close)
             what = "the creators, the operator, config and any callback with on_step_end"
-            self._program = group.launcher.pack(StepWorker(self._creators), what)
-            group.least = needed
+            self._program = self._driver.launcher.pack(StepWorker(self._creators), what)
+            controller.min_workers = needed
             self._retrying(lambda: None, 0)
-            group.least = options.recovery.min_workers
+            controller.min_workers = options.recovery.min_workers
         except BaseException:
             self._end()
             raise
 
     @property
     def num_workers(self) -> int:
-        """That are running now."""
-        return self._group.size
+        """The number of workers that are running now."""
+        return self._driver.size
 
     @property
     def log_dir(self) -> Path | None:
-        """Where the callbacks "json" and "tbx" write, and the traces of the last profile are."""
+        """The folder to which the callbacks "json" and "tbx" write, and which has the traces of the last profile."""
         return self._callbacks.log_dir
 
     def train(
@@ -187,13 +189,15 @@ class StepTrainer(BaseTrainer):
         """
         check_count("num_steps", num_steps)
         check_count("max_retries", max_retries, 0, optional=False)
-        if self._group.size and self._group.may_grow():
+        if self._driver.size and self._driver.controller.can_grow():
             self.state_dict()
-            self._group.grow()
+            self._driver.controller.grow()
         if dataset is not None and not isinstance(dataset, torch.utils.data.Dataset | torch.utils.data.DataLoader):
-            dataset = self._group.launcher.carry(dataset)
+            dataset = self._driver.launcher.share_data(dataset)
         arguments = num_steps, bool(profile), dict(info or {}), dataset
-        record, results = self._reduced(self._change("train", arguments, max_retries, is_repeatable=dataset is None))
+        record, results = self._reduced(
+            self._call_and_record("train", arguments, max_retries, is_repeatable=dataset is None)
+        )
         if profile:
             self._callbacks.fire("on_profile", record["profile"])
         self.history.append(record)
@@ -209,10 +213,10 @@ class StepTrainer(BaseTrainer):
         reduce_results: bool = True,
         info: Mapping[str, Any] | None = None,
     ) -> Any:
-        """As `train`, for the validation loader from its start."""
+        """Evaluates the validation loader from its start. The arguments and the result are as for `train`."""
         check_count("num_steps", num_steps)
         arguments = num_steps, bool(profile), dict(info or {})
-        record, results = self._reduced(self._retrying(lambda: self._group.call("validate", *arguments)))
+        record, results = self._reduced(self._retrying(lambda: self._driver.call("validate", *arguments)))
         if self._callbacks.fire("on_validation", record, False):
             for each in (record, *results):
                 each["stopped"] = True
@@ -220,32 +224,32 @@ class StepTrainer(BaseTrainer):
 
     def update_scheduler(self, metric: float | None = None) -> None:
         """Steps the schedulers. `metric` is for `ReduceLROnPlateau`."""
-        self._change("update_scheduler", (metric,))
+        self._call_and_record("update_scheduler", (metric,))
 
     def apply_all_workers(self, fn: Callable[[], T]) -> list[T]:
-        """What it returns in each. Its effects outside the state do not outlast a lost worker."""
-        return self._change("apply", (fn, False), is_repeatable=False)
+        """Calls `fn` in each worker, and returns the results. A lost worker undoes effects outside the state."""
+        return self._call_and_record("apply", (fn, False), is_repeatable=False)
 
     def apply_all_operators(self, fn: Callable[[Any], T]) -> list[T]:
-        """The same for a function of the worker's operator."""
-        return self._change("apply", (fn, True), is_repeatable=False)
+        """Calls `fn` with each worker's operator, and returns the results, as `apply_all_workers` does."""
+        return self._call_and_record("apply", (fn, True), is_repeatable=False)
 
     def get_model(self) -> Any:
-        """What `model_creator` returns in this process, with the trained weights."""
+        """Calls `model_creator` in this process, and returns its result with the trained weights."""
         return models_of(
-            self.state_dict(), self._creators.model_creator, self._creators.config_for(0, self._group.size or 1)
+            self.state_dict(), self._creators.model_creator, self._creators.config_for(0, self._driver.size or 1)
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """Lists of the state dicts of "models", "optimizers" and "schedulers", the "operator"'s, and the position."""
+        """Returns the position, the "operator"'s state, and lists for "models", "optimizers" and "schedulers"."""
         if self._journal.state is None or self._journal.calls:
-            self._retrying(self._copy_state)
+            self._retrying(self._take_snapshot)
         return copy.deepcopy(self._journal.state or {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if not isinstance(state_dict, Mapping) or not all(key in state_dict for key in _STATE_KEYS):
             raise InputError("the state is not one that a StepTrainer's state_dict or save gave.")
-        self._change("load_state", (state_dict,), is_repeatable=False)
+        self._call_and_record("load_state", (state_dict,), is_repeatable=False)
 
     def save(self, checkpoint: str | os.PathLike[str]) -> str:
         """Writes the state as a checkpoint's folder, all or nothing. It replaces only another checkpoint."""
@@ -261,13 +265,13 @@ class StepTrainer(BaseTrainer):
         return path
 
     def restore(self, checkpoint: str | os.PathLike[str]) -> None:
-        """From what `save` wrote, with any number of workers."""
+        """Loads the state that `save` wrote, with any number of workers."""
         self.load_state_dict(Checkpoint._stored_at(checkpoint, self._reporter).to_dict())
 
     def shutdown(self, force: bool = False) -> None:
         """Ends the workers. Unless by `force`, `get_model`, `state_dict` and `save` still work afterwards."""
         try:
-            if not force and self._end.alive and self._group.size:
+            if not force and self._end.alive and self._driver.size:
                 self.state_dict()
         finally:
             self._end()
@@ -279,13 +283,13 @@ class StepTrainer(BaseTrainer):
         self.shutdown(force=kind is not None)
 
     def _reduced(self, outcomes: list[Outcome]) -> tuple[Metrics, list[Metrics]]:
-        """The mean of the workers' metrics, and each one's."""
+        """Returns the mean of the workers' metrics, and each worker's own."""
         self._reporter.close_bar()
         results = [metrics for metrics, _ in outcomes]
         # A worker without rows has its counts all the same.
         record, profile = {**results[0], **averaged(results)}, _core.Profile()
-        for laps in filter(None, (laps for _, laps in outcomes)):
-            profile.add(laps)
+        for phase_times in filter(None, (phase_times for _, phase_times in outcomes)):
+            profile.add(phase_times)
         if not profile.is_empty():
             record["profile"] = json.loads(profile.to_json())
             self._callbacks.show_profile(record["profile"], profile.files())
@@ -294,49 +298,48 @@ class StepTrainer(BaseTrainer):
                 metrics["profile"] = {"seconds": worker["seconds"]}
         return record, results
 
-    def _change(
+    def _call_and_record(
         self, method: str, arguments: tuple[Any, ...], retries: int = _USUAL_RETRIES, is_repeatable: bool = True
     ) -> list[Any]:
-        """A call that fails has no effect: new workers take up the state from before it."""
+        """Makes a call that changes the state. A failed one has no effect, as new workers start from before it."""
 
         def attempt() -> list[Any]:
             began_at = time.monotonic()
-            results = self._group.call(method, *arguments)
+            results = self._driver.call(method, *arguments)
             if is_repeatable:
-                self._journal.note(method, arguments, time.monotonic() - began_at)
+                self._journal.record(method, arguments, time.monotonic() - began_at)
             else:
-                self._copy_state()
+                self._take_snapshot()
             return results
 
         results = self._retrying(attempt, retries)
-        if self._journal.is_due:
-            self._retrying(self._copy_state)
+        if self._journal.needs_snapshot:
+            self._retrying(self._take_snapshot)
         return results
 
-    def _copy_state(self) -> None:
-        self._journal.renew(lambda: self._group.call("state")[0])
+    def _take_snapshot(self) -> None:
+        self._journal.take_snapshot(lambda: self._driver.call("state")[0])
 
     def _retrying(self, action: Callable[[], T], retries: int = _USUAL_RETRIES) -> T:
+        """Runs an action under the controller, after starting workers if there are none."""
         if not self._end.alive:
             raise ShoalError("the trainer has been shut down.")
-        while True:
-            try:
-                if not self._group.size:
-                    self._start()
-                return action()
-            except WorkerLostError as loss:
-                if retries == 0:
-                    self._group.launcher.release()
-                    raise worker_error(loss.rank, f"{loss} The call has no retries left: see max_retries.") from None
-                retries -= 1
-                self._group.after_loss(loss, "The call begins anew.")
 
-    def _start(self) -> None:
-        group = self._group
-        group.start(self._program)
-        group.call("set_up", self._journal.state)
-        for method, arguments in self._journal.calls:
-            group.call(method, *arguments)
+        def attempt() -> T:
+            if not self._driver.size:
+                self._start_workers()
+            return action()
+
+        try:
+            return self._driver.controller.run(attempt, lambda: "The call begins anew.", retries)
+        except WorkerLostError as loss:
+            raise worker_error(loss.rank, f"{loss} The call has no retries left: see max_retries.") from None
+
+    def _start_workers(self) -> None:
+        """Brings new workers to the present state, by replaying the journal."""
+        self._driver.start(self._program)
+        for method, arguments in [("set_up", (self._journal.state,)), *self._journal.calls]:
+            self._driver.call(method, *arguments)
         if self.history:
             self._callbacks.fire("on_resume", len(self.history), self.history)
 
@@ -383,6 +386,6 @@ def models_of(state: Mapping[str, Any], model_creator: Callable[..., Any], confi
     return created
 
 
-def _end(ending: contextlib.ExitStack, pid: int) -> None:
+def _end(cleanup: contextlib.ExitStack, pid: int) -> None:
     if os.getpid() == pid:
-        ending.close()
+        cleanup.close()

@@ -24,7 +24,7 @@ from shoal._frontends.profiler import WorkerProfiler
 from shoal._frontends.step.averages import averaged, plain_number
 from shoal._frontends.step.feed import Passes
 from shoal._frontends.step.operator import TrainingOperator
-from shoal._runtime.program_rank import ProgramRank
+from shoal._runtime.user_loop.runner import LoopRunner
 from shoal.torch._engine.learner import evaluating
 from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.schedulers import scheduler_warning
@@ -72,7 +72,7 @@ class StepWorker:
     def __init__(self, creators: WorkerSpec) -> None:
         self._creators = creators
 
-    def set_up(self, rank: ProgramRank, state: Mapping[str, Any] | None) -> None:
+    def set_up(self, rank: LoopRunner, state: Mapping[str, Any] | None) -> None:
         creators, worker = self._creators, rank.worker
         self._worker, context = worker, worker.context
         # All workers then make the same random split of the same random data.
@@ -95,14 +95,12 @@ class StepWorker:
         if context.world_rank == 0 and creators.scheduler_step_freq is None:
             for scheduler in operator.schedulers:
                 if advice := scheduler_warning(scheduler, 'scheduler_step_freq="batch"'):
-                    rank.line.tell("log", advice, True)
+                    rank.channel.send("log", advice, True)
         if state is not None:
             self.load_state(rank, state)
 
-    def train(
-        self, rank: ProgramRank, steps: int | None, profiles: bool, info: dict[str, Any], dataset: Any
-    ) -> Outcome:
-        operator, passes = self._operator, self._training if dataset is None else self._passes_of(rank.bring(dataset))
+    def train(self, rank: LoopRunner, steps: int | None, profiles: bool, info: dict[str, Any], dataset: Any) -> Outcome:
+        operator, passes = self._operator, self._training if dataset is None else self._passes_of(rank.fetch(dataset))
         if passes is None:
             raise InputError("there is no data: give the trainer a data_creator, or train a dataset.")
         # A call that is tried again draws the same numbers.
@@ -124,7 +122,7 @@ class StepWorker:
         counts = {"epoch": number + 1, "batch_count": operator.global_step - first_step}
         return {**counts, **averaged([metrics or {}]), "stopped": self._has_stopped}, profiling.take()
 
-    def validate(self, rank: ProgramRank, steps: int | None, profiles: bool, info: dict[str, Any]) -> Outcome:
+    def validate(self, rank: LoopRunner, steps: int | None, profiles: bool, info: dict[str, Any]) -> Outcome:
         if (passes := self._validation) is None:
             raise InputError("there is no validation data: let data_creator return two loaders.")
         passes.go_to(0, 0)
@@ -138,17 +136,17 @@ class StepWorker:
             metrics = operator.validate(batches(), {**info, "num_steps": steps})
         return averaged([metrics or {}]), profiling.take()
 
-    def update_scheduler(self, rank: ProgramRank | None, metric: float | None) -> None:
+    def update_scheduler(self, rank: LoopRunner | None, metric: float | None) -> None:
         for scheduler in self._operator.schedulers:
             follows_metric = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
             if follows_metric and metric is None:
                 raise InputError('ReduceLROnPlateau needs scheduler_step_freq="manual", and update_scheduler(metric).')
             scheduler.step(*[metric] * follows_metric)
 
-    def apply(self, rank: ProgramRank, function: Callable[..., Any], takes_operator: bool) -> Any:
+    def apply(self, rank: LoopRunner, function: Callable[..., Any], takes_operator: bool) -> Any:
         return function(*[self._operator] * takes_operator)
 
-    def state(self, rank: ProgramRank) -> dict[str, Any] | None:
+    def state(self, rank: LoopRunner) -> dict[str, Any] | None:
         operator, passes = self._operator, self._training
         if operator.world_rank != 0:
             return None
@@ -163,7 +161,7 @@ class StepWorker:
         }
         return dict(map_tensors(state, lambda each: each.detach().cpu()))
 
-    def load_state(self, rank: ProgramRank, state: Mapping[str, Any]) -> None:
+    def load_state(self, rank: LoopRunner, state: Mapping[str, Any]) -> None:
         for name, objects in self._stateful().items():
             if len(state[name]) != len(objects):
                 raise InputError(f"the state has {len(state[name])} {name}, but this trainer has {len(objects)}.")

@@ -1,1 +1,1 @@
-"""The launchers that start worker processes on this machine."""
+"""The ways to start worker processes: on this machine, on Ray, or by an external launcher such as torchrun."""

@@ -1,93 +1,98 @@
-"""Where agents run."""
+"""What the controller needs of a way to start worker processes."""
 
 from __future__ import annotations
 
 import abc
+import socket
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shoal._common.errors import ResourceError
 from shoal._common.reporting import Reporter
 from shoal._data.sources import paths_of
 from shoal._runtime.agent import Command
 from shoal._runtime.channel import Message
-from shoal._runtime.files import DriversFiles
-from shoal._runtime.payload import Parcel, Payload
+from shoal._runtime.files import DriverFiles
+from shoal._runtime.payload import Payload
 
 LOOPBACK = "127.0.0.1"
+Answers = dict[int, list[Message] | str]
+"""For each rank whose poll has ended, this holds its messages or, if it is lost, a text that says what became of it."""
 
 
 @dataclass(frozen=True)
-class Place:
-    """Of one agent."""
+class WorkerLocation:
+    """Says where one worker process runs, and which cores and GPUs it has there."""
 
-    host: str
-    """The same for agents that can share memory."""
-    address: str
-    cores: int | None
+    host: str = ""
+    """Workers that can share memory have the same host."""
+    address: str = ""
+    cores: int | None = None
     gpus: str | None = None
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """The GPUs are named as in CUDA_VISIBLE_DEVICES."""
 
 
-def master_of(places: Sequence[Place]) -> str:
-    """The address at which all reach rank 0."""
-    return places[0].address if len({place.host for place in places}) > 1 else LOOPBACK
+def master_address(locations: Sequence[WorkerLocation]) -> str:
+    """Returns the address at which all workers reach rank 0."""
+    return locations[0].address if len({each.host for each in locations}) > 1 else LOOPBACK
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
 
 
 class Launcher(abc.ABC):
-    """It holds one gang's agents at a time, and knows them by rank."""
+    """Starts the worker processes of one attempt at a time, and passes the driver's polls to them by rank."""
 
-    replaces_agents = False
-    """Whether a run goes on in a new gang after one is lost. Each agent is then one worker."""
+    is_cluster = False
+    """A cluster decides how many workers there is room for, and they may run on other machines."""
 
-    def carry(self, data: Any) -> Any:
-        """What stands for a source of rows on its way to the agents."""
+    @property
+    def forks(self) -> bool:
+        """It is true if the workers will be forks of this process, as far as `pack` has decided."""
+        return False
+
+    def share_data(self, data: Any) -> Any:
+        """Returns a source of rows in a form that can be packed for the workers."""
         paths = paths_of(data)
-        return self._carry_rows(data) if paths is None else DriversFiles.of_data(paths)
+        return self._share_rows(data) if paths is None else DriverFiles.of_data(paths)
+
+    def _share_rows(self, data: Any) -> Any:
+        """Does what `share_data` does, for a source that is not files."""
+        return data
 
     @abc.abstractmethod
-    def _carry_rows(self, data: Any) -> Any: ...
+    def pack(self, value: object, what: str) -> Payload:
+        """Prepares the user's objects for workers that have not started yet. An error calls the objects `what`."""
 
-    def pack(self, value: object, what: str) -> Parcel:
-        """For agents that are still to start. `what` is as for a `Payload`."""
-        return Payload(value, what)
-
-    @abc.abstractmethod
-    def resize(self, least: int, most: int) -> None:
-        """The agents that the next `start` needs and wants, after a `release`."""
-
-    def own_place(self) -> Place:
-        """The driver's."""
-        return Place("", "", None)
+    def driver_location(self) -> WorkerLocation:
+        return WorkerLocation()
 
     @abc.abstractmethod
-    def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
-        """Starts as many agents as there is room for. Those of one host have ranks that follow one another."""
+    def start(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[WorkerLocation]:
+        """Starts as many workers as there is room for. Those on one host have consecutive ranks.
 
-    def start_after(self, loss: str, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
-        """The same. If there is no room, the error tells of the last `loss`, unless that is empty."""
-        try:
-            return self.start(reporter, poll)
-        except ResourceError as lack:
-            if not loss:
-                raise
-            raise ResourceError(f"{loss} It cannot be replaced: {lack}") from None
+        Args:
+            check: Is called during a long wait, and raises to end it.
+        """
 
     @abc.abstractmethod
     def send(self, rank: int, commands: Sequence[Command]) -> None:
-        """Calls the agent's `exchange`. Its last call must have been received."""
+        """Begins a call of `Agent.poll` in a worker whose last answer has been received."""
 
     @abc.abstractmethod
-    def receive(self, seconds: float) -> dict[int, list[Message] | str]:
-        """What the agents have answered or, for one that is gone, what became of it."""
+    def receive(self, seconds: float) -> Answers:
+        """Waits up to `seconds` for any worker's answer, and returns all that have come."""
 
     @abc.abstractmethod
-    def dismiss(self) -> None:
-        """Ends the agents."""
+    def stop(self) -> None:
+        """Ends the workers, if there are any."""
 
+    @abc.abstractmethod
     def has_room_for_more(self) -> bool:
-        return False
+        """Returns whether a new group could be larger than the present one."""
 
     def release(self) -> None:  # noqa: B027
-        """Frees the room, after the agents were dismissed. The next `start` looks for it anew."""
+        """Frees what was reserved for the stopped workers, so that the next `start` looks for room anew."""

@@ -1,4 +1,4 @@
-"""Rank 0 as a thread of the driver's own process, where a debugger reaches it."""
+"""Runs rank 0 as a thread of the driver's own process, where a debugger reaches it."""
 
 from __future__ import annotations
 
@@ -12,57 +12,53 @@ from typing import Any
 from shoal._common.errors import Stopped
 from shoal._common.reporting import Reporter, warn
 from shoal._runtime.agent import Agent, Command
-from shoal._runtime.channel import Message
-from shoal._runtime.launchers.base import Launcher, Place
-from shoal._runtime.launchers.local import LocalLauncher
-from shoal._runtime.payload import Parcel
+from shoal._runtime.launchers.base import Answers, Launcher, WorkerLocation
+from shoal._runtime.payload import Payload
 
-_GLANCE_SECONDS = 0.005
+_RECEIVE_SECONDS = 0.005
 _UNWINDING_SECONDS = 0.2
 _ENDING_SECONDS = 5
 
 
-class _Original:
-    """Rank 0 gets the caller's own objects. The other ranks get the `parcel`, because it is pickled in their place."""
+class _OriginalPayload:
+    """Gives rank 0 the caller's own object. The other ranks get `payload`, because that is pickled in its place."""
 
-    def __init__(self, value: object, parcel: Parcel) -> None:
-        self._value, self._parcel = value, parcel
+    def __init__(self, value: object, payload: Payload) -> None:
+        self._value, self._payload = value, payload
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ([self._parcel], 0)
+        return operator.getitem, ([self._payload], 0)
 
-    def open(self) -> Any:
+    def load(self) -> Any:
         return self._value
 
 
 class InCallerLauncher(Launcher):
-    """The other ranks are in the `others`' launcher."""
+    """Runs rank 0 on a thread of the driver's process, with `cores` cores. Another launcher starts the others."""
 
-    replaces_agents = True
-
-    def __init__(self, others: Launcher, cores: int) -> None:
-        self._others, self._cores = others, cores
+    def __init__(self, others: Launcher, cores: int | None) -> None:
+        self._others, self._cores, self.is_cluster = others, cores, others.is_cluster
         self._is_alone = False
         self._agent: Agent | None = None
         self._commands: Sequence[Command] | None = None
 
-    def _carry_rows(self, data: Any) -> Any:
-        return self._others.carry(data)
+    @property
+    def forks(self) -> bool:
+        return self._others.forks
 
-    def pack(self, value: object, what: str) -> Parcel:
-        parcel = self._others.pack(value, what)
-        return _Original(value, parcel) if isinstance(self._others, LocalLauncher) else parcel
+    def share_data(self, data: Any) -> Any:
+        return self._others.share_data(data)
 
-    def resize(self, least: int, most: int) -> None:
+    def pack(self, value: object, what: str) -> Payload:
+        payload = self._others.pack(value, what)
+        return payload if self.is_cluster else _OriginalPayload(value, payload)
+
+    def start(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[WorkerLocation]:
         self._is_alone = most == 1
-        if not self._is_alone:
-            self._others.resize(max(least - 1, 1), most - 1)
-
-    def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
-        others = [] if self._is_alone else self._others.start(reporter, poll)
-        # Its thread must come after the forks.
+        others = [] if self._is_alone else self._others.start(max(least - 1, 1), most - 1, reporter, check)
+        # The agent's thread must start after the forks.
         self._agent = Agent(is_in_driver=True)
-        return [dataclasses.replace(self._others.own_place(), cores=self._cores), *others]
+        return [dataclasses.replace(self._others.driver_location(), cores=self._cores), *others]
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:
         if rank == 0:
@@ -70,29 +66,29 @@ class InCallerLauncher(Launcher):
         else:
             self._others.send(rank - 1, commands)
 
-    def receive(self, seconds: float) -> dict[int, list[Message] | str]:
+    def receive(self, seconds: float) -> Answers:
         assert self._agent is not None
-        answers: dict[int, list[Message] | str] = {}
+        answers: Answers = {}
         if self._commands is not None:
             commands, self._commands = self._commands, None
-            answers[0] = self._agent.exchange(commands, seconds if self._is_alone else 0)
+            answers[0] = self._agent.poll(commands, seconds if self._is_alone else 0)
         if not self._is_alone:
-            theirs = self._others.receive(_GLANCE_SECONDS)
+            theirs = self._others.receive(_RECEIVE_SECONDS)
             answers.update({rank + 1: each for rank, each in theirs.items()})
         return answers
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         agent, self._agent, self._commands = self._agent, None, None
         if agent is not None:
             agent.close()
-        # That ends any wait of rank 0's for them.
-        self._others.dismiss()
+        # Stopping the other ranks ends any wait of rank 0's for them.
+        self._others.stop()
         if agent is None:
             return
         deadline = time.monotonic() + _ENDING_SECONDS
         agent.thread.join(_UNWINDING_SECONDS)
         while agent.thread.is_alive() and time.monotonic() < deadline:
-            if agent.is_interruptible:
+            if agent.is_in_user_code:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(agent.thread.ident or 0), ctypes.py_object(Stopped)
                 )

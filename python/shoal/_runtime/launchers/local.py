@@ -1,4 +1,4 @@
-"""Agents in processes on this machine, which are forks of the driver or new ones."""
+"""Starts workers on this machine, as forks of the driver or as new processes."""
 
 from __future__ import annotations
 
@@ -22,128 +22,128 @@ from shoal._common.reporting import Reporter
 from shoal._data.pieces import is_from_ray
 from shoal._runtime.agent import Agent, Command
 from shoal._runtime.callers_state import payload_with_state
-from shoal._runtime.channel import Message
-from shoal._runtime.launchers.base import Launcher, Place
-from shoal._runtime.payload import Inherited, Parcel, Payload
-from shoal._runtime.start_method import StartMethod, choose_start_method, is_from_unsafe_library
+from shoal._runtime.launchers.base import Answers, Launcher, WorkerLocation
+from shoal._runtime.payload import InheritedPayload, Payload, PickledPayload
+from shoal._runtime.start_method import StartMethod, choose_start_method, forkable_rows
 
 _DYING_SECONDS = 1
 
 
 class _Process(Protocol):
-    """It is killed with this object."""
+    """Owns a worker's process, which is killed when this object is freed."""
 
     @property
     def pid(self) -> int: ...
-    def ending(self) -> str | None: ...
+    def ending(self) -> str | None:
+        """Says how the process has ended, or returns None while it runs."""
 
 
 class LocalLauncher(Launcher):
-    """Forks start at once, with all that the driver has. `pack` chooses new processes where forks are unsafe.
+    """Starts workers on this machine, and polls each through a socket pair.
+
+    Forks start at once, with all that the driver has. Where they are unsafe, `pack` chooses new processes.
 
     Args:
-        cores: For each agent.
-        timeout: For a message that has begun to travel, and for a fork.
-        method: If it is None, `pack` chooses one that suits what the agents will run.
-        variables: For the environment of new processes.
+        cores: Each worker process has this many.
+        timeout: Limits the seconds that a fork may take, and a message that has begun to travel.
+        method: If it is None, `pack` chooses one that suits what the workers will run.
+        variables: New processes get these in their environment.
+        can_grow: Says whether a group that has shrunk may grow back.
     """
 
     def __init__(
         self,
-        agents: int,
         cores: int | None,
         timeout: float,
         method: StartMethod | None = None,
-        replaces_agents: bool = False,
         variables: Mapping[str, str] | None = None,
+        can_grow: bool = True,
     ) -> None:
-        self._method, self.replaces_agents, self._variables = method, replaces_agents, variables or {}
+        self._cores, self._timeout, self._method = cores, timeout, method
+        self._variables, self._can_grow = variables or {}, can_grow
         self._has_started = False
-        self._count, self._cores, self._timeout = agents, cores, timeout
         self._processes: list[_Process] = []
         self._sockets: list[socket.socket] = []
-        self._called: set[int] = set()
-        self._faults: dict[int, OSError] = {}
+        self._polled: set[int] = set()
+        self._broken: set[int] = set()
+        """The sockets of these ranks have failed."""
 
     @property
     def forks(self) -> bool:
         return self._method is None or self._method.forks
 
-    def pack(self, value: object, what: str) -> Parcel:
+    def pack(self, value: object, what: str) -> Payload:
         self._method = self._method or choose_start_method(value, what)
         if self._method.forks:
-            return Inherited(value)
-        return payload_with_state(value, what) if self._method.reason else Payload(value, what)
+            return InheritedPayload(value)
+        return payload_with_state(value, what) if self._method.reason else PickledPayload(value, what)
 
-    def _carry_rows(self, data: Any) -> Any:
+    def _share_rows(self, data: Any) -> Any:
         if not is_from_ray(data):
             return forkable_rows(data)
         from shoal._data.tables import joined, tables_of
 
         return joined(list(tables_of(data, {})))
 
-    def resize(self, least: int, most: int) -> None:
-        self._count = most
-
     def has_room_for_more(self) -> bool:
-        return self.replaces_agents
+        return self._can_grow
 
-    def start(self, reporter: Reporter, poll: Callable[[], None]) -> list[Place]:
+    def start(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[WorkerLocation]:
         if self._method and not self._has_started:
             self._method.announce(reporter)
         self._has_started = True
-        for _ in range(self._count):
+        for _ in range(most):
             ours, theirs = socket.socketpair()
             ours.settimeout(self._timeout)
             theirs.settimeout(None)
             self._sockets.append(ours)
             with theirs:
                 self._processes.append(
-                    _Forked(theirs, self._timeout) if self.forks else _Spawned(theirs, self._variables)
+                    _ForkedProcess(theirs, self._timeout) if self.forks else _SpawnedProcess(theirs, self._variables)
                 )
-        return [Place("", "", self._cores)] * self._count
+        return [WorkerLocation(cores=self._cores)] * most
 
     def send(self, rank: int, commands: Sequence[Command]) -> None:
-        self._called.add(rank)
+        self._polled.add(rank)
         try:
             _send(self._sockets[rank], commands)
-        except OSError as error:
-            self._faults[rank] = error
+        except OSError:
+            self._broken.add(rank)
 
-    def receive(self, seconds: float) -> dict[int, list[Message] | str]:
-        answers: dict[int, list[Message] | str] = {}
+    def receive(self, seconds: float) -> Answers:
+        answers: Answers = {}
         with selectors.PollSelector() as selector:
-            for rank in self._called - self._faults.keys():
+            for rank in self._polled - self._broken:
                 selector.register(self._sockets[rank], selectors.EVENT_READ, rank)
-            ready = [key.data for key, _ in selector.select(0 if self._faults else seconds)]
+            ready = [key.data for key, _ in selector.select(0 if self._broken else seconds)]
         for rank in ready:
             try:
                 answers[rank] = _receive(self._sockets[rank])
-            except OSError as error:
-                self._faults[rank] = error
-        # The socket of one that has died stays open if it had children.
-        for rank in self._called - answers.keys():
-            if rank in self._faults or self._processes[rank].ending():
-                answers[rank] = self._fate_of(rank)
-        self._called -= answers.keys()
+            except OSError:
+                self._broken.add(rank)
+        # The socket of a worker that has died stays open if it had children.
+        for rank in self._polled - answers.keys():
+            if rank in self._broken or self._processes[rank].ending():
+                answers[rank] = self._describe_loss(rank)
+        self._polled -= answers.keys()
         return answers
 
-    def _fate_of(self, rank: int) -> str:
+    def _describe_loss(self, rank: int) -> str:
         process, deadline = self._processes[rank], time.monotonic() + _DYING_SECONDS
-        self._faults.pop(rank, None)
+        self._broken.discard(rank)
         while not process.ending() and time.monotonic() < deadline:
             time.sleep(0.001)
         return f"its process (pid {process.pid}) {process.ending() or 'has stopped answering'}"
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self._processes.clear()
         while self._sockets:
             self._sockets.pop().close()
-        self._called, self._faults = set(), {}
+        self._polled, self._broken = set(), set()
 
 
-class _Forked:
-    """An agent's process that is a fork of the driver.
+class _ForkedProcess:
+    """Owns a worker process that is a fork of the driver.
 
     The kernel kills a fork when the thread that made it ends. So off the main thread, a helper thread makes the fork
     and lives as long as this object.
@@ -177,8 +177,8 @@ def _fork_and_stay(
     is_gone.wait()
 
 
-class _Spawned:
-    """An agent's process that is a new interpreter."""
+class _SpawnedProcess:
+    """Owns a worker process that is a new Python interpreter."""
 
     def __init__(self, end: socket.socket, variables: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
@@ -202,39 +202,25 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def forkable_rows(data: Any) -> Any:
-    """Returns a Polars frame or its like as an Arrow table, which a fork can read. Other data stays as it is."""
-    if not is_from_unsafe_library(data):
-        return data
-    from shoal._data.arrow import to_table
-
-    return to_table(data)[0]
-
-
 def _send(end: socket.socket, value: object) -> None:
     content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     end.sendall(len(content).to_bytes(8, "little") + content, socket.MSG_NOSIGNAL)
 
 
 def _receive(end: socket.socket) -> Any:
-    def read(size: int) -> bytearray:
-        content = bytearray(size)
-        rest = memoryview(content)
-        while rest:
-            if not (count := end.recv_into(rest)):
-                raise ConnectionResetError
-            rest = rest[count:]
-        return content
-
-    return pickle.loads(read(int.from_bytes(read(8), "little")))
+    with end.makefile("rb") as stream:
+        size = int.from_bytes(stream.read(8), "little")
+        content = stream.read(size)
+    if not 0 < size == len(content):
+        raise ConnectionResetError
+    return pickle.loads(content)
 
 
 def _serve(end: socket.socket) -> None:
-    agent = Agent()
-    agent.import_advice = "It runs in a new process, which must be able to import your modules."
+    agent = Agent("It runs in a new process, which must be able to import your modules.")
     try:
         while True:
-            _send(end, agent.exchange(_receive(end)))
+            _send(end, agent.poll(_receive(end)))
     except ConnectionError:
         os.kill(os.getpid(), signal.SIGKILL)
 

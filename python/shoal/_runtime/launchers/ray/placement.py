@@ -1,4 +1,4 @@
-"""The resources that a run holds on the cluster, in placement groups."""
+"""Reserves the resources of a run on a Ray cluster, in placement groups."""
 
 from __future__ import annotations
 
@@ -22,45 +22,40 @@ _QUIET_SECONDS = 3
 _PLACING_SECONDS = 1
 
 
-class Room:
-    """One group has the workers that the run needs. Each further one has its own, which waits until there is room.
+class Placement:
+    """Holds the Ray placement groups that reserve CPUs and GPUs for a run's workers and parameter servers.
 
-    An autoscaler sees those that wait.
+    One group has the workers that the run needs. Each further worker has its own, which waits until there is room. An
+    autoscaler sees those that wait.
     """
 
     def __init__(self, cluster: Cluster, options: _core.TrainOptions, use_gpu: bool) -> None:
         self._cluster, self._options, self._use_gpu = cluster, options, use_gpu
-        self._most = options.resources.workers
-        self._least = options.recovery.min_workers or self._most
         self._groups: list[PlacementGroup] = []
         self._waiting: list[PlacementGroup] = []
         self._servers: list[PlacementGroup] = []
         self._slots: list[Slot] = []
         self._looked_at = 0.0
         self.bundle: Bundle = {}
-        """For each worker."""
+        """Each worker gets these resources."""
 
-    def resize(self, least: int, most: int) -> None:
-        """It counts from the next `release` on."""
-        self._least, self._most = least, most
-
-    def reserve(self, reporter: Reporter, poll: Callable[[], None]) -> list[Slot]:
-        """A slot for each worker that there is room for now."""
+    def reserve(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[Slot]:
+        """Returns a slot for each worker that there is room for now. The groups are kept until `release`."""
         self._release(self._servers)
         if not self._groups:
-            self.bundle = {"CPU": self._cpus_for_each(), **({"GPU": 1} if self._use_gpu else {})}
-            needed = self._request([self.bundle] * self._least)
-            self._await(needed, reporter, poll)
-            self._slots = [(needed, index) for index in range(self._least)]
-            self._waiting = [self._request([self.bundle]) for _ in range(self._most - self._least)]
-        has_room = min(self._most, _count_room(self.bundle, _nodes())) - len(self._slots)
+            self.bundle = {"CPU": self._cpus_for_each(most), **({"GPU": 1} if self._use_gpu else {})}
+            needed = self._request([self.bundle] * least)
+            self._await(needed, least, reporter, check)
+            self._slots = [(needed, index) for index in range(least)]
+            self._waiting = [self._request([self.bundle]) for _ in range(most - least)]
+        has_room = min(most, _count_room(self.bundle, _nodes())) - len(self._slots)
         placed = _placed(self._waiting, has_room, _PLACING_SECONDS)
         self._slots += [(group, 0) for group in placed]
         self._waiting = [group for group in self._waiting if group not in placed]
         return self._slots
 
     def reserve_for_servers(self, servers_by_node: Mapping[str, int]) -> int:
-        """A CPU for each. Returns how many got none, and so share the workers'."""
+        """Reserves a CPU for each server. Returns how many got none, and so share the workers' CPUs."""
         nodes = [node for node, count in servers_by_node.items() for _ in range(count)]
         free = int(ray.available_resources().get("CPU", 0))
         total = int(sum(node.get("CPU", 0) for node in _nodes()) - len(self._slots) * self.bundle["CPU"])
@@ -75,13 +70,14 @@ class Room:
         return len(nodes) - len(placed)
 
     def has_more(self) -> bool:
+        """Returns whether a group that was waiting has been placed."""
         if not self._waiting or time.monotonic() < self._looked_at + _PLACING_SECONDS:
             return False
         self._looked_at = time.monotonic()
         return bool(_placed(self._waiting, 0, 0))
 
     def release(self) -> None:
-        # Those that wait go first, or they would take the room of the others.
+        # The groups that wait go first, or they would take the room of the others.
         self._groups.reverse()
         self._release(self._groups)
         self._release(self._servers)
@@ -96,33 +92,33 @@ class Room:
         self._groups.append(placement_group(bundles, "PACK"))
         return self._groups[-1]
 
-    def _cpus_for_each(self) -> int:
+    def _cpus_for_each(self, most: int) -> int:
         if self._options.resources.threads:
             return self._options.resources.threads
         nodes = _nodes()
         servers = sum(_core.servers_by_host(self._options.strategy, 1))
-        wanted = ((self._cluster.cpus or 0) - servers) // self._most
-        return next((cpus for cpus in range(wanted, 1, -1) if _count_room({"CPU": cpus}, nodes) >= self._most), 1)
+        wanted = ((self._cluster.cpus or 0) - servers) // most
+        return next((cpus for cpus in range(wanted, 1, -1) if _count_room({"CPU": cpus}, nodes) >= most), 1)
 
-    def _await(self, group: PlacementGroup, reporter: Reporter, poll: Callable[[], None]) -> None:
-        """A cluster that is too small gets the time to grow, and one that is busy the time to finish other work."""
+    def _await(self, group: PlacementGroup, least: int, reporter: Reporter, check: Callable[[], None]) -> None:
+        """Waits for the group. A cluster that is too small gets time to grow, and a busy one to finish other work."""
         options, began_at, has_told = self._options, time.monotonic(), False
         to_grow = 0 if self._cluster.is_own else options.join_timeout or min(options.timeout, _USUAL_JOIN_SECONDS)
         while not _placed([group], 1, 0.2):
-            poll()
+            check()
             waited = time.monotonic() - began_at
-            is_busy = _count_room(self.bundle, _nodes()) >= self._least
-            patience = (options.join_timeout or options.timeout) if is_busy else to_grow
-            if waited > patience:
-                raise from_engine("ResourceError", self._describe_lack(patience))
+            is_busy = _count_room(self.bundle, _nodes()) >= least
+            longest_wait = (options.join_timeout or options.timeout) if is_busy else to_grow
+            if waited > longest_wait:
+                raise from_engine("ResourceError", self._describe_lack(least, longest_wait))
             if waited > _QUIET_SECONDS and not has_told:
-                reporter.log(f"waiting  up to {patience:g} s for {self._describe(self._least)} on the cluster")
+                reporter.log(f"waiting  up to {longest_wait:g} s for {self._describe(least)} on the cluster")
                 has_told = True
 
     def _describe(self, workers: int) -> str:
         return " and ".join(_counted(amount * workers, name) for name, amount in self.bundle.items())
 
-    def _describe_lack(self, waited: float) -> str:
+    def _describe_lack(self, least: int, waited: float) -> str:
         nodes, free = _nodes(), ray.available_resources()
         has = " and ".join(
             f"{_counted(sum(node.get(name, 0) for node in nodes), name)} ({free.get(name, 0):g} free)"
@@ -135,7 +131,7 @@ class Room:
         if waited or not lacks_gpus:
             remedies.append(f"raise --join-timeout to wait longer than {waited:g} s" if waited else "raise n_cpus")
         return (
-            f"the run needs {self._describe(self._least)}, for {_counted(self._least, 'worker')} with"
+            f"the run needs {self._describe(least)}, for {_counted(least, 'worker')} with"
             f" {self._describe(1)} each, but the cluster has {has} on {_counted(len(nodes), 'node')}."
             f" You can {', or '.join(remedies)}."
         )
@@ -150,12 +146,12 @@ def _nodes() -> list[dict[str, float]]:
 
 
 def _count_room(bundle: Bundle, nodes: Sequence[Mapping[str, float]]) -> int:
-    """If the nodes had nothing else to do."""
+    """Returns how many bundles would fit on the nodes if those had nothing else to do."""
     return sum(min(int(node.get(name, 0) // amount) for name, amount in bundle.items()) for node in nodes)
 
 
 def _placed(groups: Sequence[PlacementGroup], expected: int, seconds: float) -> list[PlacementGroup]:
-    """Those that have their room. It waits only until there are as many as `expected`."""
+    """Returns the groups that Ray has placed, after waiting up to `seconds` until there are as many as `expected`."""
     deadline = time.monotonic() + seconds
     while True:
         states: list[Any] = [ray.util.placement_group_table(group)["state"] for group in groups]

@@ -1,4 +1,4 @@
-"""All that imports Ray."""
+"""Connects to Ray, and starts workers as its actors."""
 
 import importlib.util
 
