@@ -20,13 +20,13 @@ __all__ = ["ReportCallback", "ShoalDDPStrategy", "ShoalEnvironment", "get_device
 
 
 def get_devices() -> int | list[int]:
-    """For the Trainer's `devices`: those of all workers on this node."""
+    """Returns the value for the Trainer's `devices`, which are those of all workers on this node."""
     workers = train.get_context().get_local_world_size()
     return workers if train.get_device().type == "cpu" else list(range(workers))
 
 
 class ShoalEnvironment(_environments.LightningEnvironment):  # type: ignore[misc]
-    """Tells Lightning that the workers are running, and which this is."""
+    """Tells Lightning that Shoal has started the workers, and which rank this worker has."""
 
     @property
     def creates_processes_externally(self) -> bool:
@@ -45,20 +45,23 @@ class ShoalEnvironment(_environments.LightningEnvironment):  # type: ignore[misc
         return train.get_context().get_node_rank()
 
     def set_world_size(self, size: int) -> None:
-        """Shoal decides that."""
+        """Does nothing, because Shoal decides the number of workers."""
 
     def set_global_rank(self, rank: int) -> None:
-        """Shoal decides that."""
+        """Does nothing, because Shoal assigns the ranks."""
 
     def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        """Nodes may have any numbers of workers."""
+        """Accepts all settings, because each node may have any number of workers."""
 
     def teardown(self) -> None:
-        """The workers go on."""
+        """Does nothing, because the workers outlive the Trainer."""
 
 
 class ShoalDDPStrategy(pl.strategies.DDPStrategy):  # type: ignore[misc]
-    """It takes `DDPStrategy`'s arguments, and brings a `ShoalEnvironment`. By default it finds unused parameters."""
+    """Lightning's `DDPStrategy` for workers that Shoal has started.
+
+    It takes the same arguments, and brings a `ShoalEnvironment`. By default it finds unused parameters.
+    """
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**{"cluster_environment": ShoalEnvironment(), "find_unused_parameters": True, **arguments})
@@ -75,7 +78,7 @@ class ShoalDDPStrategy(pl.strategies.DDPStrategy):  # type: ignore[misc]
 
 
 class ReportCallback(pl.Callback):  # type: ignore[misc]
-    """After each training epoch, reports what was logged, with `epoch` and `step`, and Lightning's own checkpoint."""
+    """Reports to Shoal after each epoch what Lightning has logged, with `epoch`, `step` and Lightning's checkpoint."""
 
     CHECKPOINT_NAME = "checkpoint.ckpt"
 
@@ -87,6 +90,6 @@ class ReportCallback(pl.Callback):  # type: ignore[misc]
 
     @classmethod
     def last_checkpoint(cls) -> str | None:
-        """For `ckpt_path`."""
+        """Returns the file to go on from, if there is one, for the Trainer's `ckpt_path`."""
         checkpoint = train.get_checkpoint()
         return os.path.join(checkpoint.path, cls.CHECKPOINT_NAME) if checkpoint else None

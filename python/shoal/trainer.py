@@ -290,7 +290,7 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
                 self._in_caller,
             )
             callbacks.show_profile(report.get("profile"), report.pop(TRACES))
-        model._with_functions_of(self._sets.preprocessor, "the model")
+        model._with_mappers_of(self._sets.preprocessor, "the model")
         activity = report.pop(ACTIVITY)
         return Results(model, report["history"], report["best"], report, callbacks.log_dir, activity)
 

@@ -14,7 +14,7 @@ __all__ = ["ReportCallback"]
 
 
 class ReportCallback(TrainerCallback):  # type: ignore[misc]
-    """Whenever the Trainer saves, and at its end, reports the latest of all that it has logged, and the checkpoint."""
+    """Reports a Transformers Trainer's latest logs and its checkpoint to Shoal, whenever it saves and at its end."""
 
     def __init__(self) -> None:
         self._metrics: dict[str, Any] = {}
@@ -34,7 +34,7 @@ class ReportCallback(TrainerCallback):  # type: ignore[misc]
 
     @staticmethod
     def last_checkpoint() -> str | None:
-        """For `resume_from_checkpoint`."""
+        """Returns the folder to go on from, if there is one, for the Trainer's `resume_from_checkpoint`."""
         checkpoint = train.get_checkpoint()
         return checkpoint.path if checkpoint else None
 

@@ -1,4 +1,4 @@
-"""A benchmark data set, and printing results."""
+"""Loads a benchmark data set, and prints results."""
 
 import dataclasses
 import os

@@ -8,45 +8,50 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Step:
-    """A step that has just been taken, as one worker sees it."""
+    """Describes a training step that has just been taken, as one worker sees it. `on_step_end` gets one."""
 
     rank: int
     epoch: int
     step: int
-    """Counted from 1 over the whole run."""
+    """The step's number, counted from 1 over the whole run."""
     loss: float
-    """The mean over the whole batch."""
+    """The mean loss over the whole batch."""
     module: Any = None
-    """This worker's replica, unless the engine trains the model."""
+    """This worker's copy of the PyTorch module, or None if the engine trains the model."""
     optimizer: Any = None
 
 
 class Callback:
-    """Override any of these. One that returns True ends the run in the usual way, with a model."""
+    """The base class of callbacks, whose methods are called at the events of a training run.
+
+    Override any of them. All but `on_step_end` run in the caller's process. A method that returns True stops the
+    training early, and the run then ends in the usual way, with a model.
+    """
 
     def on_train_begin(self) -> None:
-        """Runs in the caller's process, as do all but `on_step_end`."""
+        """Runs once, before the training starts."""
 
     def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
-        """The run goes on from `step`, after a checkpoint was read or a worker was lost. Later events may recur."""
+        """Runs when training goes on from `step`, after a checkpoint or a lost worker. Later events may then recur."""
 
     def on_step_end(self, step: Step) -> bool | None:
         """Runs in every worker, on that worker's own copy of this object. All stop at this step if one asks to."""
         return None
 
     def on_validation(self, record: dict[str, Any], is_best: bool) -> bool | None:
+        """Runs after each validation, with its metrics and whether they are the best so far."""
         return None
 
     def on_profile(self, profile: dict[str, Any]) -> None:
-        """With `profile=True`: that of the epoch whose end, or report, comes next."""
+        """Runs with `profile=True` just before `on_epoch_end` or `on_report`, with the profile of that epoch."""
 
     def on_epoch_end(self, record: dict[str, Any]) -> bool | None:
-        """`record` is the epoch's entry of the history."""
+        """Runs after each epoch, with the epoch's entry of the history."""
         return None
 
     def on_report(self, record: dict[str, Any]) -> bool | None:
-        """A training function has reported these metrics. By default, that counts as the end of an epoch."""
+        """Runs when a training function has reported metrics. By default, a report counts as the end of an epoch."""
         return self.on_epoch_end(record)
 
     def on_train_end(self) -> None:
-        """Runs however the run ended."""
+        """Runs once at the end, also if the run has failed."""

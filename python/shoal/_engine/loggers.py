@@ -40,7 +40,7 @@ class HistoryPrinter(Callback):
     With `profile=True`, each worker's own figures and seconds stand under each row.
 
     Args:
-        show, hide: Keys, or patterns such as "valid_*". By default it shows all that are numbers, but "step".
+        show, hide: Keys, or patterns such as "valid_*". By default the table has all numbers but "step".
         sink: Gets each line. By default they go to standard error.
     """
 
@@ -61,16 +61,16 @@ class HistoryPrinter(Callback):
     def on_resume(self, step: int, history: list[dict[str, Any]]) -> None:
         self._best = {}
         for record in history:
-            self._marks(record)
+            self._update_best(record)
 
     def on_profile(self, profile: dict[str, Any]) -> None:
         self._profile = profile
 
     def on_epoch_end(self, record: dict[str, Any]) -> None:
-        profile, self._profile, marks = self._profile, None, self._marks(record)
-        rows = [self._cells(record, marks)]
+        profile, self._profile, starred = self._profile, None, self._update_best(record)
+        rows = [self._cells(record, starred)]
         if profile is not None:
-            rows = [{"worker": "all ", **self._cells({**record, **profile["seconds"]}, marks)}]
+            rows = [{"worker": "all ", **self._cells({**record, **profile["seconds"]}, starred)}]
             for worker in profile["workers"]:
                 own = {key: value for key, value in worker.items() if key in record and key != "epoch"}
                 slow = "!" if worker["rank"] == profile["straggler"] else " "
@@ -85,27 +85,27 @@ class HistoryPrinter(Callback):
             line = " ".join(row.get(key, "").rjust(width) for key, width in widths.items()).rstrip()
             print_log(line, sys.stderr) if self._sink is None else self._sink(line)
 
-    def _marks(self, record: Mapping[str, Any]) -> set[str]:
-        """The keys whose figures are the best so far."""
+    def _update_best(self, record: Mapping[str, Any]) -> set[str]:
+        """Remembers the record's figures that are the best so far, and returns their keys."""
         signs = {key: {"min": -1, "max": 1}.get(_core.mode_for(key)) for key in record}
-        merits = {key: sign * record[key] for key, sign in signs.items() if sign and isinstance(record[key], float)}
-        better = {key: merit for key, merit in merits.items() if merit > self._best.get(key, -float("inf"))}
+        scores = {key: sign * record[key] for key, sign in signs.items() if sign and isinstance(record[key], float)}
+        better = {key: score for key, score in scores.items() if score > self._best.get(key, -float("inf"))}
         self._best.update(better)
         return set(better)
 
-    def _cells(self, record: Mapping[str, Any], marks: set[str]) -> dict[str, str]:
+    def _cells(self, record: Mapping[str, Any], starred: set[str]) -> dict[str, str]:
         def matches(key: str, patterns: Sequence[str]) -> bool:
             return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
         def is_shown(key: str, value: object) -> bool:
-            is_usual = type(value) in (int, float) and not (key == "step" and "epoch" in record)
-            return (matches(key, self._show) if self._show else is_usual) and not matches(key, self._hide)
+            is_default = type(value) in (int, float) and not (key == "step" and "epoch" in record)
+            return (matches(key, self._show) if self._show else is_default) and not matches(key, self._hide)
 
-        def plain(text: str) -> str:
+        def printable(text: str) -> str:
             return text if text.isprintable() else ascii(text)
 
-        figures = {key: plain(format_figure(value)) for key, value in record.items() if is_shown(key, value)}
-        return {plain(key): figure + ("*" if key in marks else " ") for key, figure in figures.items()}
+        figures = {key: printable(format_figure(value)) for key, value in record.items() if is_shown(key, value)}
+        return {printable(key): figure + ("*" if key in starred else " ") for key, figure in figures.items()}
 
 
 class JsonLogger(Callback):

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     Floats = NDArray[np.float32]
 
-_TAKEN = ("valid_auc", "valid_logloss", "valid_loss")
+_BUILTIN_KEYS = ("valid_auc", "valid_logloss", "valid_loss")
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -28,6 +28,8 @@ def sigmoid(logits: Floats) -> Floats:
 
 
 class MetricFns:
+    """Holds the user's metric functions under their keys in the history, and computes them on the validation rows."""
+
     def __init__(self, functions: Any) -> None:
         named = functions.items() if isinstance(functions, Mapping) else [(_name_of(f), f) for f in _listed(functions)]
         self._functions: dict[str, Callable[..., Any]] = {}
@@ -35,7 +37,7 @@ class MetricFns:
             if not callable(function):
                 raise InputError(f"metric_fns must hold functions, but holds {function!r}.")
             key, number = f"valid_{name}", 1
-            while key in self._functions or key in _TAKEN:
+            while key in self._functions or key in _BUILTIN_KEYS:
                 number += 1
                 key = f"valid_{name}_{number}"
             self._functions[key] = function
@@ -44,7 +46,7 @@ class MetricFns:
         return bool(self._functions)
 
     def compute(self, labels: Floats, predictions: Floats, weights: Floats | None = None) -> dict[str, Any]:
-        """By their keys in the history. The rows' weights go to the functions that take `sample_weight`."""
+        """Returns each metric under its key. The rows' weights go to the functions that take `sample_weight`."""
         return {key: plain(_call(each, labels, predictions, weights)) for key, each in self._functions.items()}
 
 
@@ -67,6 +69,7 @@ def _takes_weights(function: Any) -> bool:
 
 
 def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | None) -> Any:
+    """Calls one metric function in its own convention: scikit-learn's, or TorchMetrics' with predictions first."""
     if weights is not None and len(weights) > 0 and _takes_weights(function):
         return function(labels.copy(), predictions.copy(), sample_weight=weights.copy())
     if not str(getattr(unwrap(function), "__module__", "")).startswith("torchmetrics"):
@@ -84,11 +87,11 @@ def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | 
 
 
 def plain(value: Any) -> Any:
-    """As JSON holds it. An undefined figure is None."""
+    """Converts an array, a tensor or a scalar to Python's own types. NaN and infinity become None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_json(value: Any) -> Any:
-    """With None for each undefined figure, and the text of what JSON cannot hold."""
+    """Returns a copy of `value` that JSON can hold, with None for NaN and infinity, and a `repr` for other objects."""
     return json.loads(json.dumps(value, default=repr), parse_constant=lambda _: None)

@@ -1,4 +1,4 @@
-"""Trained models."""
+"""The base class of trained models."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 class Model(abc.ABC):
     """A trained model with its columns and preprocessing. It takes raw rows, from any source that a trainer does.
 
-    `reading` are the trainer's `dataset_options` for files, such as `separator` and `on_bad_rows`, and `memory_limit`.
+    The keyword arguments `reading` are the trainer's `dataset_options` for files, such as `separator` and
+    `on_bad_rows`, and `memory_limit`.
     """
 
     _mappers: Sequence[Mapper] = ()
@@ -39,10 +40,10 @@ class Model(abc.ABC):
     @overload
     def predict(self, data: Any, *, keep: str | Sequence[str], **reading: Any) -> dict[str, Any]: ...
     def predict(self, data: Any, *, keep: str | Sequence[str] | None = None, **reading: Any) -> Any:
-        """Each row's probability of label 1 or value of a regression, in input order. A skipped bad row gets NaN.
+        """Returns each row's probability of label 1, or its value in a regression, in the order of the input.
 
-        With a loss other than BCE, it is the module's own output. With `keep`, the result is a dict of those columns,
-        as text, and of "prediction".
+        A bad row that is skipped gets NaN. With a loss other than BCE, the prediction is the module's own output. With
+        `keep`, the result is a dict of those columns, as text, and of "prediction".
         """
         names = [str(name) for name in as_list(keep)]
         _core.check_kept_columns(names)
@@ -58,7 +59,7 @@ class Model(abc.ABC):
         return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, "prediction": values}
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
-        """The same for one row, by the names of its columns. A built-in model is much quicker at it."""
+        """Predicts one row, given by the names of its columns. For a built-in model this is faster than `predict`."""
         if not hasattr(row, "items"):
             raise InputError(f"row must be a dict by the names of its columns, but is a {type(row).__name__}.")
         lacking = {name: [None] for name in self._fields if lacks_field(row, name)}
@@ -67,7 +68,7 @@ class Model(abc.ABC):
     def evaluate(
         self, data: Any, *, group: str | None = None, by: str | None = None, importance: bool = False, **reading: Any
     ) -> dict[str, Any]:
-        """The metrics of labelled data, as `shoal evaluate --json` prints them with the flags of these names."""
+        """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags."""
         options = _core.PredictOptions()
         assign(options, "group", group)
         assign(options, "by", by)
@@ -76,14 +77,14 @@ class Model(abc.ABC):
         return dict(json.loads(self._analyze(self._open(data, reading), options, reading)))
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
-        """The ids of a built-in model's column, and their embeddings.
+        """Returns the ids of a built-in model's column, and their embeddings.
 
-        Ids are known from training with `keep_ids=True`, and from `data`. The empty one stands for a missing value.
+        Ids are known from training with `keep_ids=True`, and from `data`. The empty id stands for a missing value.
         """
         raise InputError("export_vectors is for built-in models. A module's tables are in to_torch().state_dict().")
 
     def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
-        """Writes a built-in model, with its preprocessing and those ids, as an ONNX file."""
+        """Writes a built-in model, with its preprocessing and the ids that `export_vectors` knows, as ONNX."""
         raise InputError("export_onnx is for built-in models. Pass to_torch() to torch.onnx.export instead.")
 
     @abc.abstractmethod
@@ -92,22 +93,24 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def to_torch(self) -> torch.nn.Module:
-        """The user's own module, or a built-in model's twin, with the trained weights and in eval mode."""
+        """Returns the user's own module, or a built-in model's twin, with the trained weights and in eval mode."""
 
     @abc.abstractmethod
     def to_tensors(self, data: Any) -> dict[str, Any]:
-        """The rows as that module's arguments: `model.to_torch()(**model.to_tensors(data))`."""
+        """Returns the rows as arguments for `to_torch`'s module: `model.to_torch()(**model.to_tensors(data))`."""
 
     @property
     @abc.abstractmethod
-    def _inputs(self) -> _core.ModuleInputs: ...
+    def _inputs(self) -> _core.ModuleInputs:
+        """The columns and the preprocessing that the model was trained with."""
 
     @abc.abstractmethod
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
-        """Also the cells to keep, row by row."""
+        """Returns the predictions, and the cells of the columns to `keep`, row by row."""
 
     @abc.abstractmethod
-    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str: ...
+    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        """Returns the result of `evaluate` as JSON."""
 
     @functools.cached_property
     def _revision(self) -> int:
@@ -118,7 +121,8 @@ class Model(abc.ABC):
         """The features that may come from the fields of a struct."""
         return [name for name in group_vectors(self._inputs.schema.features) if "." in name and not self._mappers]
 
-    def _with_functions_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
+    def _with_mappers_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
+        """Takes the `BatchMapper`s of the preprocessor, which a model folder cannot hold. Errors say `name`."""
         self._mappers = Stages.restore(self._inputs.stages, mappers_of(preprocessor), name).mappers
         return self
 

@@ -1,4 +1,4 @@
-"""Receives the events of the engine's loop, keeps the history and runs the callbacks."""
+"""Python's side of the engine's training loop."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 
 
 class Observer:
-    """The bindings use `watches_steps`, `wants_outputs`, `keeps_first_worker`, `after_step`, `notes` and `on_*`.
+    """Receives the events of the engine's training loop, adds the user's metrics, and fires them on the callbacks.
 
-    Records come as JSON.
+    It also keeps the run's history. The bindings use `watches_steps`, `wants_outputs`, `keeps_first_worker`,
+    `after_step`, `notes` and the `on_*` methods, to which they pass records as JSON.
     """
 
     def __init__(self, callbacks: CallbackList, metric_fns: MetricFns, reporter: Reporter) -> None:
@@ -29,9 +30,10 @@ class Observer:
         self._metric_fns = metric_fns
         self.log = reporter.log
         self._metrics: dict[str, Any] = {}
+        """The user's metrics at the latest validation."""
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
         self._encoded: dict[str, str] = {}
-        """The same as entries of a JSON object, so that `notes` need not encode them all each time."""
+        """Each step's metrics as an entry of a JSON object, so that `notes` need not encode them all each time."""
         self.failures = ExceptionChannel([])
         self.has_begun = self.keeps_first_worker = False
         self.on_attempt: Callable[[], None] = lambda: None
@@ -41,12 +43,13 @@ class Observer:
         self.validations: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
 
-        # Whoever trains a module replaces these.
+        # The adapter that trains a PyTorch module replaces these two. `replica` is the module and its optimizer.
         self.to_predictions: Callable[[Floats], Floats] = lambda outputs: sigmoid(outputs[:, 0])
         self.replica: tuple[Any, Any] = (None, None)
 
     @contextlib.contextmanager
     def training(self) -> Iterator[None]:
+        """Begins and ends the run on the callbacks, and raises a worker's own exception in place of the engine's."""
         with self._callbacks.running():
             try:
                 yield
@@ -58,18 +61,18 @@ class Observer:
             return self._callbacks.fire("on_step_end", Step(rank, epoch, step, loss, *self.replica))
 
     def notes(self) -> str:
-        """What a checkpoint keeps of the history beyond the engine's figures."""
+        """Returns the user's metrics of all validations as JSON, for a checkpoint to store beside the engine's."""
         return f"{{{', '.join(self._encoded.values())}}}"
 
-    def _note(self, step: str, metrics: dict[str, Any]) -> None:
+    def _remember(self, step: str, metrics: dict[str, Any]) -> None:
         self._metrics_by_step[step] = metrics
         self._encoded[step] = f'"{step}": {json.dumps(metrics, default=repr)}'
 
     def on_restored(self, text: str) -> None:
-        """Comes before each start of the workers."""
+        """Rewinds the history to the loop's position. The engine calls this before each start of the workers."""
         position = json.loads(text)
         for step, metrics in {**json.loads(position["notes"] or "{}"), **self._metrics_by_step}.items():
-            self._note(step, metrics)
+            self._remember(step, metrics)
         self.history[:], self.validations[:] = (
             [{**record, **self._metrics_by_step.get(str(record["step"]), {})} for record in position[key]]
             for key in ("history", "validations")
@@ -85,13 +88,14 @@ class Observer:
         self._callbacks.fire("on_profile", json.loads(text))
 
     def on_outputs(self, outputs: Floats, labels: Floats, weights: Floats | None = None) -> None:
+        """Computes the user's metrics from the model's outputs for all validation rows, before `on_validation`."""
         self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights)
 
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}
         self.validations.append(record)
         if self._metrics:
-            self._note(str(record["step"]), self._metrics)
+            self._remember(str(record["step"]), self._metrics)
         if is_best:
             self.best = record
         return self._callbacks.fire("on_validation", record, is_best)

@@ -24,6 +24,7 @@ from shoal._frontends.engine_adapter import EngineAdapter
 
 
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
+    """Returns the built-in model that the arguments `module` and `module_params` describe, or None for a module."""
     if isinstance(module, str):
         kind = Builtin._kinds.get(module.lower(), DeepFM).__name__
         raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
@@ -41,9 +42,9 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
 
 
 def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
-    """Fills in the options for the model."""
+    """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
-    parts = _parts_of(method, model)
+    parts = _optimizers_by_part(method, model)
     if model.task == "regression" and method.loss_fn is not None and output_kind(method.loss_fn) != "other":
         raise InputError('loss_fn is a binary cross-entropy, which does not suit task="regression".')
     try:
@@ -54,7 +55,7 @@ def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainO
             raise NotInEngineError("PyTorch's schedulers")
         chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
     except NotInEngineError as lack:
-        check_fit_for_torch(method, options, f"with {lack}")
+        _check_for_torch(method, options, f"with {lack}")
 
         from shoal._frontends.twin_adapter import TwinAdapter
 
@@ -74,7 +75,8 @@ def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainO
     return EngineAdapter(model)
 
 
-def _parts_of(method: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:
+def _optimizers_by_part(method: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:
+    """Returns the optimizer and its arguments for each part of the model that has its own."""
     if not isinstance(method.optimizer, OptimizerStack):
         return {"deep": (method.optimizer or "adam", method.optimizer_args)}
     parts = method.optimizer._builtin_parts()
@@ -93,14 +95,16 @@ def choose_own(
     options: _core.TrainOptions,
     sets: TrainingSets,
 ) -> ModelAdapter:
-    check_fit_for_torch(method, options, "with your own module")
+    """Returns the adapter that trains the user's own module."""
+    _check_for_torch(method, options, "with your own module")
 
     from shoal.torch._engine.adapters import ModuleAdapter
 
     return ModuleAdapter(module, params, method, sets, options)
 
 
-def check_fit_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
+def _check_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
+    """Refuses the arguments that have no effect when PyTorch trains. `case` tells the user why PyTorch does."""
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules

@@ -37,11 +37,11 @@ def load(
     if stored is None:
         if module is not None:
             raise InputError(f"{path}: holds a built-in model, which needs no module.")
-        return BuiltinModel(_core.Model.load(path))._with_functions_of(preprocessor, path)
+        return BuiltinModel(_core.Model.load(path))._with_mappers_of(preprocessor, path)
     if module is None:
         name = json.loads(stored.description).get("class")
         raise InputError(f"{path}: holds the weights of {name!r}. Pass that module too: shoal.load(folder, module).")
 
     from shoal.torch._engine.model import ModuleModel, build_module
 
-    return ModuleModel.restore(stored, build_module(module, module_params))._with_functions_of(preprocessor, path)
+    return ModuleModel.restore(stored, build_module(module, module_params))._with_mappers_of(preprocessor, path)

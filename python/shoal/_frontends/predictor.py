@@ -13,9 +13,10 @@ from shoal._frontends.loading import load
 
 
 class BatchPredictor:
-    """For `Dataset.map_batches`, with `batch_format="pyarrow"`. It gives a table with the column `prediction`.
+    """Scores the batches of a Ray Dataset with a trained model, and gives tables with the column `prediction`.
 
-    Pass the class with `fn_constructor_args`, so that each actor loads the model once, or an instance.
+    Pass it to `Dataset.map_batches`, with `batch_format="pyarrow"`: either an instance, or the class with
+    `fn_constructor_args`, so that each actor loads the model once.
 
     Args:
         model: A model, or a folder or URL that the nodes can read.
@@ -42,9 +43,9 @@ class BatchPredictor:
             raise InputError('pass batch_format="pyarrow" to map_batches. The other formats turn some ids into floats.')
         check_names(self._keep, batch.column_names, "column")
         if len(batch) == 0:
-            return batch.select(self._keep).append_column("prediction", pa.array([], pa.float32()))
-        values = self._model.predict(batch)
-        column = (
-            pa.array(values) if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        )
+            column = pa.array([], pa.float32())
+        elif (values := self._model.predict(batch)).ndim == 1:
+            column = pa.array(values)
+        else:
+            column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         return batch.select(self._keep).append_column("prediction", column)

@@ -1,4 +1,4 @@
-"""Whatever an estimator gets as X and y, as NumPy arrays."""
+"""Converts what an estimator gets as X, y and weights to arrays and frames, and splits the rows."""
 
 from __future__ import annotations
 
@@ -18,11 +18,16 @@ Array = NDArray[Any]
 
 
 def is_several(X: Any) -> bool:
-    """Whether it has an item for each input of `forward`. A list of lists is one matrix."""
+    """Returns whether `X` has an item for each input of `forward`. A list of lists is one matrix."""
     if isinstance(X, list | tuple):
         return bool(X) and all(hasattr(each, "shape") or _is_remote(each) for each in X)
     # One of SciPy's sparse matrices is a dict.
     return isinstance(X, Mapping) and not hasattr(X, "tocsr")
+
+
+def inputs_of(X: Any) -> list[tuple[Any, Any]]:
+    """Returns each input of `forward` that `X` holds, with its name or its position."""
+    return list(X.items() if isinstance(X, Mapping) else enumerate(X if is_several(X) else [X]))
 
 
 def _is_remote(data: Any) -> bool:
@@ -34,16 +39,13 @@ def is_frame(data: Any) -> bool:
 
 
 def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
-    """Files, a Ray Dataset and Arrow's tables become pandas frames, and tensors arrays. The rest stays.
+    """Reads files, Ray Datasets and Arrow tables into pandas frames, and tensors into arrays. The rest stays.
 
     With `reading`, which are a built-in model's `dataset_options`, the frames' columns keep their types in Arrow.
     """
     if is_several(data):
-        return (
-            {name: collected(each, reading) for name, each in data.items()}
-            if isinstance(data, Mapping)
-            else [collected(each, reading) for each in data]
-        )
+        items = {key: collected(each, reading) for key, each in inputs_of(data)}
+        return items if isinstance(data, Mapping) else list(items.values())
     if type(data).__module__.startswith("torch") and hasattr(data, "detach"):
         return data.numpy(force=True)
     is_table = type(data).__name__ in ("Table", "DataFrame") and not is_frame(data)
@@ -62,7 +64,7 @@ def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
 
 
 def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
-    """`y` may be the name of a column of `X`, or of one of its items."""
+    """Returns the inputs and the targets. `y` may be the name of a column of `X`, or of one of its items."""
     X = collected(X, reading)
     if not isinstance(y, str):
         y = y if isinstance(y, list | tuple) else collected(y)
@@ -71,7 +73,7 @@ def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[
         return X.drop(columns=y), _targets_in(X[y])
     if isinstance(X, Mapping) and y in X:
         return {name: each for name, each in X.items() if name != y}, X[y]
-    for key, item in X.items() if isinstance(X, Mapping) else enumerate(X) if is_several(X) else ():
+    for key, item in inputs_of(X):
         if is_frame(item) and y in item.columns:
             X[key] = item.drop(columns=y)
             return X, _targets_in(item[y])
@@ -79,7 +81,7 @@ def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[
 
 
 def _targets_in(column: Any) -> Any:
-    """scikit-learn knows NumPy's types better than Arrow's."""
+    """Returns the column with a type of NumPy's, because scikit-learn knows those better than Arrow's."""
     return column.array.__arrow_array__().to_pandas() if hasattr(column.dtype, "pyarrow_dtype") else column
 
 
@@ -104,12 +106,14 @@ def _is_series_like(frame: Any) -> bool:
 
 
 def as_array(data: Any, name: str) -> Array:
-    """Of numbers. A frame's columns stand side by side, and one column of tensors keeps their shape."""
+    """Returns an array of numbers. A frame's columns stand side by side, and one column of tensors keeps its shape."""
     if is_frame(data):
         columns = [as_array(data.iloc[:, i], f"{name}'s column {column!r}") for i, column in enumerate(data.columns)]
         if len(columns) == 1 and columns[0].ndim > 1:
             return columns[0]
-        _check_exact(columns, list(data.columns), name)
+        if any(each.dtype.kind == "f" for each in columns):
+            for column, values in zip(data.columns, columns, strict=True):
+                check_fits_float(values, f"{name}'s column {column!r}")
         return np.concatenate([each.reshape(len(each), -1) for each in columns], 1)
     values = np.asarray(data)
     if values.dtype.kind == "O" and len(values) and isinstance(values.flat[0], np.ndarray | list):
@@ -124,19 +128,14 @@ def as_array(data: Any, name: str) -> Array:
     return values
 
 
-def _check_exact(columns: list[Array], names: list[Any], frame: str) -> None:
-    if any(each.dtype.kind == "f" for each in columns):
-        for name, column in zip(names, columns, strict=True):
-            check_fits_float(column, f"{frame}'s column {name!r}")
-
-
 def check_fits_float(values: Array, name: str) -> None:
+    """Warns of integers that float32 cannot hold exactly."""
     if values.dtype.kind in "iu" and values.size and max(-int(values.min()), int(values.max())) > 2**24:
         warn(f"{name} has integers above 2^24, which become rounded floats. If they are ids, make them an input apart.")
 
 
 def fixed_split(labels: Array, fraction: float, seed: int, by_class: bool) -> tuple[Array, Array]:
-    """The rows for training and for validation. Each class keeps at least one of the first."""
+    """Returns the indices of the training and validation rows. Each class keeps at least one training row."""
     order = np.random.default_rng(seed).permutation(len(labels))
     groups = [order[labels[order] == each] for each in np.unique(labels)] if by_class else [order]
     is_held = np.zeros(len(labels), bool)

@@ -25,6 +25,8 @@ _WEIGHT = "shoal_weight"
 
 
 class FittedBuiltin(Fitted):
+    """Trains and scores a built-in model for an estimator, whose arrays it turns into the engine's tables."""
+
     def __init__(self, kind: Builtin, classes: int, dataset_options: Mapping[str, Any]) -> None:
         if classes > 2:
             raise InputError(
@@ -44,7 +46,7 @@ class FittedBuiltin(Fitted):
         return self.model.to_torch()
 
     def has_only_features(self, X: Any) -> bool:
-        """Whether `X` is as in `fit`, but for the weights and the ignored columns, which it lacks."""
+        """Returns whether `X` has the columns that it had in `fit`, without the weights and the ignored ones."""
         columns, features = self._columns()
         if is_frame(X):
             return columns != features and list(map(str, X.columns)) == features
@@ -55,34 +57,31 @@ class FittedBuiltin(Fitted):
         return np.stack([1 - values, values], 1) if self.classes else values
 
     def train(self, plan: Plan) -> list[dict[str, Any]]:
-        folder: Any = _core.Staged.scratch("")
-        if plan.skorch_callbacks:
-            history, folder = self._train_twin(plan, folder.path), None
-        else:
-            history = self._train_in_engine(plan, folder.path)
-        self._folder = folder if folder and os.path.exists(os.path.join(folder.path, "run")) else None
+        folder = _core.Staged.scratch("")
+        history = (self._train_twin if plan.skorch_callbacks else self._train_in_engine)(plan, folder.path)
+        self._folder = folder if os.path.exists(os.path.join(folder.path, "run")) else None
         return history
 
     def _columns(self) -> tuple[list[str], list[str]]:
-        """The columns that `X` had in `fit`, and those of them that the model reads."""
+        """Returns the columns that `X` had in `fit`, and those of them that the model reads."""
         schema = self.model._engine.schema
         return list(group_vectors(schema.columns[: schema.columns.index(_LABEL)])), list(group_vectors(schema.features))
 
     def _table_of(self, X: Any) -> Any:
-        """Columns go by their places unless they have names both here and in the first call of `fit`."""
+        """Returns `X` as a table. Columns go by position, unless they have names both here and in the first `fit`."""
         if self.model is None:
-            return _table_of(X, None)
-        table = _table_of(X, self.model._revision)
+            return _as_table(X, None)
+        table = _as_table(X, self.model._revision)
         columns, features = self._columns()
         has_names = set(features) <= set(table.column_names)
-        if is_several(X) or has_names or not (_are_places(table.column_names) or _are_places(columns)):
+        if is_several(X) or has_names or not (_are_positional(table.column_names) or _are_positional(columns)):
             return table
         names = next((each for each in (columns, features) if len(each) == table.num_columns), table.column_names)
         return table.rename_columns(names)
 
     def _train_in_engine(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
         options = dict(plan.options)
-        if plan.may_go_on and not options["out"]:
+        if plan.may_continue and not options["out"]:
             options["out"] = os.path.join(scratch, "run")
         options.update(num_workers=plan.num_workers, use_gpu=plan.use_gpu, callbacks=plan.callbacks)
         options.update(loss_fn=plan.criterion, optimizer=plan.optimizer, optimizer_args=plan.optimizer_args)
@@ -114,6 +113,7 @@ class FittedBuiltin(Fitted):
         return history
 
     def _trainer(self, plan: Plan, scratch: str, options: Mapping[str, Any]) -> NeuralNetTrainer:
+        """Makes a trainer for the plan's rows, which starts from the present model if there is one."""
         import pyarrow as pa
 
         table = self._table_of(plan.X).append_column(_LABEL, pa.array(plan.targets))
@@ -142,27 +142,22 @@ class FittedBuiltin(Fitted):
         )
 
 
-def _are_places(names: list[str]) -> bool:
-    """Whether they are those that an array's columns get, or a frame's that has none."""
+def _are_positional(names: list[str]) -> bool:
+    """Returns whether the names are those that the columns of an array get, or of a frame without names."""
     return names in ([f"col{i + 1}" for i in range(len(names))], [str(i) for i in range(len(names))])
 
 
-def _table_of(X: Any, revision: int | None) -> Any:
-    """The columns of several inputs stand side by side."""
+def _as_table(X: Any, revision: int | None) -> Any:
+    """Returns `X` as an Arrow table, in which the columns of several inputs stand side by side."""
     from shoal._data.arrow import to_table
 
     if not is_several(X):
         return to_table(X, revision)[0]
     columns: dict[str, Any] = {}
     for key, item in X.items() if isinstance(X, Mapping) else ((f"x{i}", each) for i, each in enumerate(X)):
-        is_matrix = getattr(item, "ndim", 1) == 2 and not is_frame(item)
-        own = (
-            {f"{key}_{i}": item[:, i] for i in range(item.shape[1])}
-            if is_matrix
-            else item
-            if is_frame(item)
-            else {key: item}
-        )
+        own = item if is_frame(item) else {key: item}
+        if own is not item and getattr(item, "ndim", 1) == 2:
+            own = {f"{key}_{i}": item[:, i] for i in range(item.shape[1])}
         for name, column in own.items():
             if name in columns:
                 raise InputError(f"two of X's inputs have a column named {name!r}.")

@@ -20,14 +20,23 @@ from shoal._common.errors import InputError
 from shoal._engine.callback_list import checked_callbacks
 from shoal._engine.ctr import Builtin
 from shoal._frontends.adapter_choice import builtin_model
-from shoal.sklearn._arrays import Array, checked_weights, collected, fixed_split, is_frame, is_several, separate
+from shoal.sklearn._arrays import (
+    Array,
+    checked_weights,
+    collected,
+    fixed_split,
+    inputs_of,
+    is_frame,
+    is_several,
+    separate,
+)
 from shoal.sklearn._builtin import FittedBuiltin
 from shoal.sklearn._history import History
 from shoal.sklearn._plan import Fitted, Plan
 
 _Self = TypeVar("_Self", bound="_NeuralNet")
 _PREFIXES = ("module", "criterion", "optimizer", "callbacks")
-_SKORCHS = {
+_SKORCH_ADVICE = {
     "device": "For GPUs, pass use_gpu=True.",
     "iterator_train__shuffle": "Pass shuffle, which is True by default.",
     **dict.fromkeys(("iterator_train", "iterator_valid", "dataset"), "Shoal makes the batches itself."),
@@ -35,7 +44,8 @@ _SKORCHS = {
 
 
 class _NeuralNet(BaseEstimator):  # type: ignore[misc]
-    """
+    """The base of Shoal's scikit-learn estimators, which train a built-in model or a PyTorch module on workers.
+
     Args:
         module: A built-in model or an `nn.Module`: its class, or an instance, which is copied. A class gets
             `n_features` and `n_outputs` if it has such arguments.
@@ -89,18 +99,20 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         self.rank_0_in_caller, self.verbose = rank_0_in_caller, verbose
         self.__dict__.update(arguments)
         self._others = list(arguments)
+        """The names of the parameters that `__init__` does not list, such as `module__x`."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {**super().get_params(False), **{name: getattr(self, name) for name in self._others}}
 
     def set_params(self: _Self, **params: Any) -> _Self:
-        """They count from the next call of `fit` or `partial_fit` on. Only `fit` makes the module anew."""
+        """Sets parameters for the next call of `fit` or `partial_fit`. Only `fit` makes the module anew."""
         self._others = [*self._others, *params.keys() - self.get_params().keys()]
         self.__dict__.update(params)
         return self
 
     def fit(self: _Self, X: Any, y: Any, checkpoint: Any = None, classes: Any = None, **fit_params: Any) -> _Self:
-        """
+        """Trains a new model or, with `warm_start`, the last one.
+
         Args:
             X: An array, a frame or a Ray Dataset, or a list or dict of them for a `forward` with several inputs.
             y: The targets, or the name of their column.
@@ -108,11 +120,11 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             classes: All of a classifier's, if some may not occur in y.
             fit_params: Only `sample_weight`, with a number for each row by which its loss is multiplied.
         """
-        goes_on = self.warm_start and self.__sklearn_is_fitted__()
-        return self._train(X, y, goes_on, self.warm_start, checkpoint, classes, fit_params)
+        continues = self.warm_start and self.__sklearn_is_fitted__()
+        return self._train(X, y, continues, self.warm_start, checkpoint, classes, fit_params)
 
     def partial_fit(self: _Self, X: Any, y: Any, classes: Any = None, **fit_params: Any) -> _Self:
-        """Trains for `max_epochs` more."""
+        """Trains the present model, if there is one, for `max_epochs` more epochs."""
         return self._train(X, y, self.__sklearn_is_fitted__(), True, None, classes, fit_params)
 
     @property
@@ -127,7 +139,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     @property
     def model_(self) -> Any:
-        """A built-in model, as a `shoal.Model`."""
+        """The trained built-in model, as a `shoal.Model`."""
         return self._fitted.model  # type: ignore[attr-defined]
 
     def __dir__(self) -> list[str]:
@@ -150,8 +162,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
     def _reading(self) -> Mapping[str, Any] | None:
         return (self.dataset_options or {}) if self._is_builtin else None
 
-    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, Array | None]:
-        """The targets, and a classifier's classes."""
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, Array | None]:
+        """Returns the targets for the model, and a classifier's classes."""
         raise NotImplementedError
 
     def _arguments_for(self, prefix: str) -> dict[str, Any]:
@@ -162,8 +174,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         self: _Self,
         X: Any,
         y: Any,
-        goes_on: bool,
-        may_go_on: bool,
+        continues: bool,
+        may_continue: bool,
         checkpoint: Any,
         classes: Any,
         fit_params: Mapping[str, Any],
@@ -173,19 +185,23 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         X, y = separate(X, y, self._reading)
-        if not goes_on:
+        if not continues:
             self.__dict__.pop("history_", None)
-        X = self._checked(X, reset=not goes_on)
-        targets, classes = self._encode(y, goes_on, classes)
-        rows = len(next(iter(X.values() if isinstance(X, Mapping) else X)) if is_several(X) else X)
+        X = self._checked(X, reset=not continues)
+        targets, classes = self._encode(y, continues, classes)
+        rows = len(inputs_of(X)[0][1])
         if rows != len(targets):
             raise InputError(f"X has {rows} rows, but y has {len(targets)}.")
-        if not goes_on:
+        if not continues:
             is_number = isinstance(self.random_state, numbers.Integral)
             self._seed = int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
         criterion = self._make_criterion()
-        fitted = self._fitted if goes_on else self._make(X, targets, 0 if classes is None else len(classes), criterion)
-        own, skorchs = self._make_callbacks()
+        fitted = (
+            self._fitted
+            if continues
+            else self._make_model(X, targets, 0 if classes is None else len(classes), criterion)
+        )
+        own, from_skorch = self._make_callbacks()
         train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, classes is not None)
         weights = fit_params.get("sample_weight")
         plan = Plan(
@@ -201,29 +217,29 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             optimizer=self.optimizer,
             optimizer_args={**({} if self.lr is None else {"lr": self.lr}), **self._arguments_for("optimizer")},
             callbacks=own,
-            skorch_callbacks=skorchs,
-            history=list(self.history) if goes_on else [],
-            may_go_on=may_go_on,
+            skorch_callbacks=from_skorch,
+            history=list(self.history) if continues else [],
+            may_continue=may_continue,
             checkpoint=checkpoint,
             num_workers=self.num_workers,
             use_gpu=self.use_gpu,
             options={
                 "out": self.out,
-                "overwrite": self.overwrite or (goes_on and bool(self.out)),
+                "overwrite": self.overwrite or (continues and bool(self.out)),
                 **{name: getattr(self, name) for name in ("timeout", "rank_0_in_caller", "verbose")},
             },
             weights=None if weights is None else checked_weights(weights, train_rows, valid_rows),
         )
         history = History(fitted.train(plan))
         self._fitted: Fitted = fitted
-        self.history_, self.callbacks_ = history, skorchs
+        self.history_, self.callbacks_ = history, from_skorch
         if classes is not None:
             self.classes_ = classes
         return self
 
     def _check_params(self) -> None:
         for name in self._others:
-            if instead := _SKORCHS.get(name) or _SKORCHS.get(name.partition("__")[0]):
+            if instead := _SKORCH_ADVICE.get(name) or _SKORCH_ADVICE.get(name.partition("__")[0]):
                 raise InputError(f"there is no parameter {name!r}, which is skorch's. {instead}")
             rest = name.partition("__")[2]
             check_names(
@@ -236,6 +252,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"train_split must be a share between 0 and 1, or None, but is {self.train_split!r}.")
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        """Validates `X` as scikit-learn does. With `reset`, it also records the number and names of the features."""
         if is_several(X):
             for name in ("n_features_in_", "feature_names_in_") if reset else ():
                 self.__dict__.pop(name, None)
@@ -254,7 +271,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             return self._fitted.predict(X)
         return self._fitted.predict(self._checked(X, reset=False))
 
-    def _make(self, X: Any, targets: Array, classes: int, criterion: Any) -> Fitted:
+    def _make_model(self, X: Any, targets: Array, classes: int, criterion: Any) -> Fitted:
+        """Makes an untrained model for this data. `classes` is their number, or 0 for a regression."""
         arguments = self._arguments_for("module")
         if (builtin := builtin_model(self.module, arguments)) is not None:
             builtin = dataclasses.replace(builtin, task="binary" if classes else "regression")
@@ -287,8 +305,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         return copy.deepcopy(self.criterion)
 
     def _make_callbacks(self) -> tuple[list[Any], list[tuple[str, Any]]]:
-        """Shoal's own, and copies of skorch's with their names."""
-        own, skorchs = [], dict[str, Any]()
+        """Returns Shoal's callbacks, and copies of skorch's with their names."""
+        own, from_skorch = [], dict[str, Any]()
         for item in as_list(self.callbacks):
             name, callback = item if isinstance(item, tuple) else (None, item)
             callback = callback() if isinstance(callback, type) else callback
@@ -296,18 +314,24 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
                 own.append(callback)
                 continue
             name = name or type(callback).__name__
-            skorchs[name if name not in skorchs else f"{name}_{len(skorchs)}"] = copy.deepcopy(callback)
+            from_skorch[name if name not in from_skorch else f"{name}_{len(from_skorch)}"] = copy.deepcopy(callback)
         for key, value in self._arguments_for("callbacks").items():
             name, _, parameter = key.partition("__")
-            check_names([name], skorchs, "callback of skorch's named")
-            skorchs[name].set_params(**{parameter: value})
-        return checked_callbacks(own), list(skorchs.items())
+            check_names([name], from_skorch, "callback of skorch's named")
+            from_skorch[name].set_params(**{parameter: value})
+        return checked_callbacks(own), list(from_skorch.items())
+
+
+_ARGUMENTS_DOC = (_NeuralNet.__doc__ or "").partition("\n")[2]
 
 
 class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
-    """The module gives a logit or a probability for each class, or just one for the second of two."""
+    """A scikit-learn classifier that trains a built-in model or a PyTorch module on one worker or several.
 
-    __doc__ += _NeuralNet.__doc__ or ""
+    The module gives a logit or a probability for each class, or just one for the second of two classes.
+    """
+
+    __doc__ += _ARGUMENTS_DOC
 
     def predict_proba(self, X: Any) -> Array:
         return self._predict(X)
@@ -321,23 +345,26 @@ class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
         tags.classifier_tags.multi_class = not self._is_builtin
         return tags
 
-    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, Array]:
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, Array]:
         y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
         check_classification_targets(y)
-        known = self.classes_ if goes_on else np.unique(y if classes is None else classes)
-        if goes_on and classes is not None and not np.array_equal(known, np.unique(classes)):
+        known = self.classes_ if continues else np.unique(y if classes is None else classes)
+        if continues and classes is not None and not np.array_equal(known, np.unique(classes)):
             raise InputError(f"classes are {list(classes)}, but were {known.tolist()} in the first call.")
         if len(known) < 2:
             raise InputError("y has only 1 class. If there are others, name all with classes=[...].")
-        if len(strangers := np.setdiff1d(y, known)):
-            raise InputError(f"y has the class {strangers.tolist()[0]!r}, which is not among {known.tolist()}.")
+        if len(unknown := np.setdiff1d(y, known)):
+            raise InputError(f"y has the class {unknown.tolist()[0]!r}, which is not among {known.tolist()}.")
         return np.searchsorted(known, y), known
 
 
 class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
-    """The module gives as many values for a row as y has."""
+    """A scikit-learn regressor that trains a built-in model or a PyTorch module on one worker or several.
 
-    __doc__ += _NeuralNet.__doc__ or ""
+    The module gives as many values for a row as y has.
+    """
+
+    __doc__ += _ARGUMENTS_DOC
 
     def predict(self, X: Any) -> Array:
         return self._predict(X)
@@ -347,6 +374,6 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
         tags.target_tags.multi_output = not self._is_builtin
         return tags
 
-    def _encode(self, y: Any, goes_on: bool, classes: Any) -> tuple[Array, None]:
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, None]:
         y = check_array(y, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name="y")
         return column_or_1d(y, warn=True) if self._is_builtin else y, None

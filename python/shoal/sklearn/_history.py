@@ -6,26 +6,29 @@ LOSSES = ("train_loss", "valid_loss")
 
 
 class History(list[dict[str, Any]]):
-    """A dict for each epoch. `history[-1, "valid_loss"]` is one figure, and `history[:, "valid_loss"]` all of them."""
+    """An estimator's metrics, as a dict for each epoch, which can be indexed as skorch's history is.
 
-    def __getitem__(self, place: Any) -> Any:
-        if not isinstance(place, tuple):
-            return super().__getitem__(place)
-        return _picked(list(self), place)
+    `history[-1, "valid_loss"]` is one figure, and `history[:, "valid_loss"]` is that figure of all epochs.
+    """
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, tuple):
+            return super().__getitem__(index)
+        return _select(list(self), index)
 
 
-def _picked(value: Any, keys: tuple[Any, ...]) -> Any:
+def _select(value: Any, keys: tuple[Any, ...]) -> Any:
     if not keys:
         return value
     key, rest = keys[0], keys[1:]
     if isinstance(key, slice):
-        has_it = (each for each in value[key] if not (rest and isinstance(rest[0], str)) or rest[0] in each)
-        return [_picked(each, rest) for each in has_it]
-    return tuple(value[name] for name in key) if isinstance(key, list | tuple) else _picked(value[key], rest)
+        with_key = (each for each in value[key] if not (rest and isinstance(rest[0], str)) or rest[0] in each)
+        return [_select(each, rest) for each in with_key]
+    return tuple(value[name] for name in key) if isinstance(key, list | tuple) else _select(value[key], rest)
 
 
 def mark_best(history: list[dict[str, Any]]) -> None:
-    """Says in the last record whether each loss is the lowest so far."""
+    """Notes in the last record whether each loss is the lowest so far."""
     *earlier, last = list(history)
     for name in (name for name in LOSSES if last.get(name) is not None):
         last[f"{name}_best"] = all(each.get(name) is None or last[name] < each[name] for each in earlier)

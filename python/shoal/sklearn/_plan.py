@@ -1,4 +1,4 @@
-"""What one call of `fit` is to do."""
+"""What an estimator asks of its model in one call of `fit`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ from shoal.sklearn._arrays import Array
 
 @dataclass(frozen=True)
 class Plan:
+    """The data and the settings of one call of an estimator's `fit` or `partial_fit`."""
+
     X: Any
     targets: Array
-    """A classifier's are the indices of its classes."""
+    """The targets. Those of a classifier are indices into its classes."""
     train_rows: Array
     valid_rows: Array
     epochs: int
@@ -28,31 +30,33 @@ class Plan:
     callbacks: Sequence[str | Callback]
     skorch_callbacks: Sequence[tuple[str, Any]]
     history: list[dict[str, Any]]
-    """So far."""
-    may_go_on: bool
+    """The history of the earlier calls."""
+    may_continue: bool
     """Whether more calls are likely to follow."""
     checkpoint: Any
     num_workers: Any
     use_gpu: bool
     options: Mapping[str, Any]
-    """Arguments that all trainers have."""
+    """The arguments that all trainers take alike."""
     weights: Array | None = None
-    """One for each row of `X`."""
+    """The weight of each row of `X`."""
 
 
 class Fitted(abc.ABC):
-    """An estimator's model. `classes` is their number, or 0 for a regression."""
+    """The model behind a fitted estimator: either a built-in model or the user's PyTorch module."""
 
     classes: int
+    """The number of classes, or 0 for a regression."""
 
     @abc.abstractmethod
     def train(self, plan: Plan) -> list[dict[str, Any]]:
-        """Returns the whole history."""
+        """Trains further, and returns the history of all calls so far."""
 
     @abc.abstractmethod
     def predict(self, X: Any) -> Array:
-        """[rows, classes] of probabilities, or the values."""
+        """Returns the probabilities as [rows, classes], or a regression's values."""
 
     @property
     @abc.abstractmethod
-    def module(self) -> Any: ...
+    def module(self) -> Any:
+        """The trained PyTorch module, or a built-in model's twin."""

@@ -13,15 +13,19 @@ from shoal._frontends.base_trainer import BaseTrainer
 
 _ARGUMENTS_OF = {"module": "module_params", "optimizer": "optimizer_args", "scheduler": "scheduler_args"}
 _CONFIGS = ("train_loop_config", "config")
-SEARCHS_OWN = ("out", "resume", "overwrite", "rank_0_in_caller")
+RESERVED_ARGUMENTS = ("out", "resume", "overwrite", "rank_0_in_caller")
+"""The trainers' arguments that a search sets itself."""
 
 
 def check_trial(
     kind: type[BaseTrainer], config: Mapping[str, Any], base: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> None:
-    """`arguments` are the `base` ones with the trial's `config`. The trainer checks the names that it knows itself."""
+    """Raises for a name in the trial's `config` that the trainer cannot check itself.
+
+    `arguments` are the `base` arguments, merged with the `config`.
+    """
     if (known := _parameters_of(kind)) is not None:
-        tunable = [name for name in [*known, *kind._extra_tunables] if name not in SEARCHS_OWN]
+        tunable = [name for name in [*known, *kind._extra_tunables] if name not in RESERVED_ARGUMENTS]
         check_names(config, tunable, f"parameter of {kind.__name__} to tune named")
     for maker, name in _ARGUMENTS_OF.items():
         function = arguments.get(maker)
@@ -29,15 +33,12 @@ def check_trial(
         if is_maker and isinstance(config.get(name), Mapping) and (known := _parameters_of(function)) is not None:
             check_names(config[name], known, f"{function.__name__} argument")  # type: ignore[union-attr]
     for name in (name for name in _CONFIGS if isinstance(config.get(name), Mapping)):
-        _check_config(
-            name,
-            config[name],
-            {*base.get(name, ()), *(text for each in arguments.values() for text in _texts_in(each))},
-        )
+        strings = (string for each in arguments.values() for string in _strings_in(each))
+        _check_config(name, config[name], {*base.get(name, ()), *strings})
 
 
 def _parameters_of(function: Any) -> list[str] | None:
-    """None if it may take any."""
+    """Returns the names of the parameters, or None if the function may take any."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -46,18 +47,18 @@ def _parameters_of(function: Any) -> list[str] | None:
 
 
 def _check_config(name: str, config: Mapping[Any, Any], known: set[str]) -> None:
-    """A config may have any key. But one that the code never names, while it names a near one, is a slip."""
+    """Raises for a key that the user's code never names, although it names a similar one. Any other key is fine."""
     others = [each for each in known if isinstance(each, str) and each not in config]
     for key in (key for key in config if key not in known):
         if near := difflib.get_close_matches(str(key), others, n=1, cutoff=0.75):
             check_names([key], near, f"key in {name} named")
 
 
-def _texts_in(value: Any) -> Iterator[str]:
-    """The constants of a function's code, or of a class's."""
+def _strings_in(value: Any) -> Iterator[str]:
+    """Yields the string constants in the code of a function, or of a class's methods."""
     if isinstance(value, type):
         for member in vars(value).values():
-            yield from _texts_in(member) if inspect.isfunction(member) else ()
+            yield from _strings_in(member) if inspect.isfunction(member) else ()
     code = value if isinstance(value, CodeType) else getattr(value, "__code__", None)
     for constant in code.co_consts if isinstance(code, CodeType) else ():
-        yield from [constant] if isinstance(constant, str) else _texts_in(constant)
+        yield from [constant] if isinstance(constant, str) else _strings_in(constant)

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class TrialResult(RunResult):
-    """Without the search's `out`, its files last as long as any of the search's results."""
+    """The settings, the metrics and the model of one trial of a search.
+
+    If the search has no `out`, the trial's files last as long as any of the search's results.
+    """
 
     def __init__(self, number: int, record: Mapping[str, Any], search: _core.Search, trials: Trials) -> None:
         self._search, self._kind, self._arguments = search, trials.kind, trials.arguments[number]
@@ -28,9 +31,9 @@ class TrialResult(RunResult):
         self.config: dict[str, Any] = trials.configs[number]
         """The search space, with this trial's values."""
         self.status: str = record["status"]
-        """It is "finished", "stopped" by successive halving, or "failed"."""
+        """The status is "finished", "stopped" by successive halving, or "failed"."""
         self.metrics: dict[str, Any] = record["metrics"]
-        """Of the model that was kept, or a function's last report."""
+        """The metrics of the model that was kept, or a function's last report."""
         self.history: list[dict[str, Any]] = record["history"]
         self.error: str | None = record["error"]
         self.seconds: float = record["seconds"]
@@ -38,14 +41,14 @@ class TrialResult(RunResult):
 
     @functools.cached_property
     def model(self) -> Any:
-        """A `shoal.Model`, or what a `StepTrainer`'s `get_model` gives."""
+        """The trial's `shoal.Model`, or what a `StepTrainer`'s `get_model` gives."""
         if self.error is not None:
             raise ShoalError(f"{self.path.name} has no model, because it failed: {self.error}")
         return self._kind._trial_model(self._arguments, str(self.path))
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """The last of a training function's, or a `StepTrainer`'s."""
+        """The last checkpoint of a training function, or that of a `StepTrainer`."""
         checkpoint = None if self.error else self._kind._trial_checkpoint(str(self.path))
         return checkpoint._keeping(self._search) if checkpoint else None
 
@@ -54,7 +57,7 @@ class TrialResult(RunResult):
 
 
 class ResultGrid:
-    """The trials' results, in the order of their numbers. It prints as a table, and a notebook shows its report."""
+    """The results of all trials of a search, in order. It prints as a table, and a notebook shows its report."""
 
     def __init__(self, search: _core.Search, trials: Trials) -> None:
         self._search, self._record = search, json.loads(search.to_json())
@@ -74,7 +77,7 @@ class ResultGrid:
         return [each.error for each in self if each.error is not None]
 
     def get_best_result(self, metric: str | None = None, mode: str | None = None) -> TrialResult:
-        """By default, by the search's own metric."""
+        """Returns the trial whose `metric` is best. By default that is the search's own metric."""
         if len(self.errors) == len(self):
             raise ShoalError(f"all trials failed. The first: {self.errors[0]}")
         metric = metric or self._record["metric"]
@@ -87,7 +90,7 @@ class ResultGrid:
         return (min if mode == "min" else max)(rated, key=lambda each: each.metrics[metric])
 
     def get_dataframe(self) -> Any:
-        """For pandas: a row for each trial, with its metrics, and its parameters as "config/name"."""
+        """Returns a pandas frame with a row for each trial, its metrics, and its parameters as "config/name"."""
         import pandas
 
         def row_of(each: TrialResult) -> dict[str, Any]:

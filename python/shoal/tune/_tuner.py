@@ -15,14 +15,14 @@ from shoal._common.resources import available_cores, current_cluster
 from shoal._common.signals import sigterm_as_exit
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.invocation import format_call
-from shoal.tune._names import SEARCHS_OWN
+from shoal.tune._names import RESERVED_ARGUMENTS
 from shoal.tune._results import ResultGrid
-from shoal.tune._space import Space
+from shoal.tune._space import SearchSpace
 
 
 @dataclass(frozen=True)
 class SuccessiveHalving:
-    """Stops the trials that are behind, without letting any wait for the others.
+    """A scheduler that stops the trials of a search that are behind, without letting any wait for the others (ASHA).
 
     There is a rung after `grace_period` epochs or reports, and then after `reduction_factor` times as many, and so on.
     A trial goes on from a rung if it is among the best 1 in `reduction_factor` of those that have reached it.
@@ -34,13 +34,15 @@ class SuccessiveHalving:
 
 @dataclass(frozen=True)
 class TuneConfig:
-    """
+    """The settings of a search: how many trials it runs, how it compares them, and when it stops them.
+
     Args:
-        num_samples: The trials for each point of the grid.
+        num_samples: The number of trials for each point of the grid.
         metric: A key of the history. By default "valid_auc", or else a loss.
         mode: "min" or "max". By default, as the metric's name suggests.
         max_concurrent_trials: By default, as many as there are CPUs for.
-        seed: For the values that are drawn.
+        scheduler: Stops trials early. By default all run to their end.
+        seed: Seeds the values that are drawn.
     """
 
     num_samples: int = 1
@@ -80,11 +82,11 @@ class Tuner:
             )
         self._kind = trainer if isinstance(trainer, type) else type(trainer)
         self._base = trainer._arguments() if isinstance(trainer, BaseTrainer) else {}
-        if own := [name for name in SEARCHS_OWN if self._base.get(name)]:
+        if own := [name for name in RESERVED_ARGUMENTS if self._base.get(name)]:
             raise InputError(
                 f"a trainer in a search cannot have {own[0]}. The Tuner's out has a run folder for each trial."
             )
-        self._space, self._verbose = Space({} if param_space is None else param_space), verbose
+        self._space, self._verbose = SearchSpace({} if param_space is None else param_space), verbose
 
         options = self._options = _core.SearchOptions()
         self._space.fill_in(options)
@@ -102,7 +104,7 @@ class Tuner:
         options.invocation = f"{format_call(self._kind.__name__, self._base)}\n{format_call('tune.Tuner', shown)}"
 
     def fit(self) -> ResultGrid:
-        """A trial that fails gets a warning, and the others go on."""
+        """Runs the search. A trial that fails gets a warning, and the others go on."""
         # These load all that starts processes, which would slow down every `import shoal`.
         from shoal.tune._threads import run_in_threads
         from shoal.tune._trials import Trials
