@@ -3,7 +3,6 @@
 Only `FTRL` and `RowWiseAdagrad` need PyTorch. For a built-in model, the names "ftrl" and "rowwise-adagrad" do without.
 """
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from shoal._engine.stacks import LossFnStack, OptimizerStack
@@ -16,5 +15,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name in __all__:
-            return getattr(importlib.import_module("shoal.torch._nn.optimizers"), name)
+            from shoal.torch._nn import optimizers
+
+            return getattr(optimizers, name)
         raise AttributeError(f"module 'shoal.optimizer' has no attribute {name!r}")

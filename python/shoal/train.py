@@ -8,8 +8,8 @@ from typing import Any
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._common.worker import TrainContext, this_worker
-from shoal._data.shards import DatasetShard
 from shoal._frontends.checkpoint import Checkpoint
+from shoal._frontends.dataset_shard import DatasetShard
 
 __all__ = [
     "Checkpoint",
@@ -31,11 +31,11 @@ def get_context() -> TrainContext:
 
 def get_dataset_shard(name: str = "train") -> DatasetShard:
     """One of the trainer's `datasets`."""
-    shards: Mapping[str, DatasetShard] = this_worker("a dataset's shard can be read").shards
+    shards = this_worker("a dataset's shard can be read").shards
     if not shards:
         raise InputError(f"there is no dataset named {name!r}, because the trainer got no datasets.")
     check_names([name], shards, "dataset named")
-    return shards[name]
+    return DatasetShard(shards[name])
 
 
 def get_device() -> Any:
@@ -57,10 +57,10 @@ def prepare_model(
         parallel_strategy: "allreduce" is Shoal's wrapper, whose state dict has the module's own keys. "ddp" is
             PyTorch's `DistributedDataParallel`, which any `parallel_strategy_kwargs` also choose. None wraps nothing.
     """
-    from shoal.torch._parallel.replica import prepared
+    from shoal.torch._parallel.replica import wrap_module
 
     worker = this_worker("prepare_model can be called")
-    return prepared(model, worker, move_to_device, parallel_strategy, parallel_strategy_kwargs)
+    return wrap_module(model, worker, move_to_device, parallel_strategy, parallel_strategy_kwargs)
 
 
 def prepare_data_loader(data_loader: Any, add_dist_sampler: bool = True, move_to_device: bool = True) -> Any:

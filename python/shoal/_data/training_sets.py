@@ -19,7 +19,7 @@ from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
 from shoal._data.reading import READING, size_in_bytes, text_options
 from shoal._data.roles import ROLES, Roles
-from shoal._data.shards import DatasetShard
+from shoal._data.shards import ShardReader
 from shoal._data.sources import Dataset
 from shoal._data.stages import Stages
 from shoal._data.warm_start import continued_schema, require_same_inputs
@@ -178,7 +178,7 @@ class TrainingSets:
         def tables(name: str) -> Any:
             return (all_stages() if self.config[name].transform else Stages()).tables(self.data[name], self.options)
 
-        shards = {name: DatasetShard(name, functools.partial(tables, name), each) for name, each in self.config.items()}
+        shards = {name: ShardReader(name, functools.partial(tables, name), each) for name, each in self.config.items()}
         for name, shard in shards.items():
             # The training and validation rows are seldom asked for.
             if kind_of(name) not in DEFAULTS:

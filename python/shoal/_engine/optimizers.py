@@ -1,4 +1,4 @@
-"""Which of the user's losses and optimizers the engine has. It never imports PyTorch."""
+"""Translates the user's losses and optimizers into the engine's, without importing PyTorch."""
 
 import functools
 import sys
@@ -15,7 +15,7 @@ OutputKind = Literal["probability", "logit", "other"]
 
 TORCH_NAMES = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam", "adamw": "AdamW"}
 OWN_NAMES = {"ftrl": "FTRL", "rowwise-adagrad": "RowWiseAdagrad"}
-"""The classes in shoal.torch._nn.optimizers. They have the engine's defaults."""
+"""The classes of `shoal.optimizer`, which have the engine's defaults."""
 _TORCH_DEFAULTS = {"adagrad": {"lr": 1e-2, "initial_accumulator_value": 0.0}}
 _TORCH_RATE = 1e-3
 # These change only how PyTorch computes, or do nothing while they are off.
@@ -25,7 +25,7 @@ _NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """How weights are to be updated: the trainer's arguments of the same names."""
+    """The arguments of a `NeuralNetTrainer` that say how the weights are updated, and on which kind of device."""
 
     loss_fn: Any
     optimizer: Any
@@ -35,16 +35,20 @@ class TrainingConfig:
     scheduler: Any
     scheduler_args: Mapping[str, Any]
     scheduler_interval: str | None
-    """None means each epoch, which the user has not asked for."""
+    """None means that the user has not chosen, and the scheduler advances after each epoch."""
     device: str | None
-    """The kind that each worker gets one of, if not just the host's cores."""
+    """The kind of device that each worker gets one of, such as "cuda". None means the host's cores."""
     precision: str
     loss_factor: float = 1
-    """For the gradients, and not for the loss that is reported."""
+    """A factor for the gradients, which leaves the reported loss as it is."""
+
+    @property
+    def has_sparse_optimizer(self) -> bool:
+        return self.sparse_optimizer is not None or bool(self.sparse_optimizer_args)
 
 
 class NotInEngineError(InputError):
-    """The message completes "the engine lacks"."""
+    """Says that the engine has no equivalent of a loss or an optimizer. The message completes "the engine lacks"."""
 
 
 def unwrap(function: Any) -> Any:
@@ -52,7 +56,7 @@ def unwrap(function: Any) -> Any:
 
 
 def output_kind(loss_fn: Any) -> OutputKind:
-    """What a model's output must be for this loss."""
+    """Returns what a model's output must be for this loss."""
     torch = sys.modules.get("torch")
     loss_fn = unwrap(loss_fn)
     if loss_fn is None:
@@ -85,7 +89,7 @@ def check_engine_loss(loss_fn: Any, task: str) -> None:
 
 
 def engine_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:
-    """A name has the engine's defaults, and one of PyTorch's classes has PyTorch's."""
+    """Returns an optimizer's options. A name has the engine's defaults, and one of PyTorch's classes has its own."""
     settings = dict(arguments or {})
     if isinstance(optimizer, str):
         name = optimizer.lower()
@@ -118,15 +122,17 @@ def engine_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _co
 
 
 def _name_of_class(optimizer: Any) -> str:
-    for module, names in (("torch.optim", TORCH_NAMES), ("shoal.torch._nn.optimizers", OWN_NAMES)):
-        for name, title in names.items():
-            if optimizer is getattr(sys.modules.get(module), title, ...):
-                return name
+    # A subclass may compute anything, so only the classes themselves count.
+    if own_name := getattr(optimizer, "__dict__", {}).get("_engine_name"):
+        return str(own_name)
+    for name, title in TORCH_NAMES.items():
+        if optimizer is getattr(sys.modules.get("torch.optim"), title, ...):
+            return name
     raise NotInEngineError(f"the optimizer {getattr(optimizer, '__name__', type(optimizer).__name__)}")
 
 
 def torch_defaults(name: str) -> dict[str, float]:
-    """The arguments that give the class of this name the engine's defaults."""
+    """Returns the arguments that give the class of this name the engine's defaults."""
     options = engine_optimizer(name, None)
     if options.name in OWN_NAMES:
         return {}
@@ -134,7 +140,7 @@ def torch_defaults(name: str) -> dict[str, float]:
 
 
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:
-    """For a table that only the engine can update."""
+    """Returns the options for a table, which only the engine can update."""
     optim = sys.modules.get("torch.optim")
     try:
         return engine_optimizer(optim.Adam if optim and optimizer is optim.SparseAdam else optimizer, arguments)

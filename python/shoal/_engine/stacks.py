@@ -1,4 +1,4 @@
-"""Several optimizers or losses as one. It never imports PyTorch."""
+"""Describes several optimizers or losses as one argument of a trainer, without importing PyTorch."""
 
 from __future__ import annotations
 
@@ -92,11 +92,12 @@ class LossFnStack:
         return total
 
     def _losses_of_prediction(self) -> list[Any]:
-        """Those that get the output which is predicted."""
+        """Returns the losses that apply to the output which the model predicts."""
         return [loss_fn for loss_fn, _, item in self._terms if item == self._terms[0][2]]
 
 
 def without_reduction(loss_fn: Any) -> Any:
+    """Returns a loss that gives each row's value, or `loss_fn` itself if it has no `reduction`."""
     if hasattr(loss_fn, "reduction"):
         loss_fn = copy.copy(loss_fn)
         loss_fn.reduction = "none"

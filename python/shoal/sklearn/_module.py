@@ -12,10 +12,11 @@ from shoal._engine.callback import Callback
 from shoal._engine.callback_list import CallbackList, DriverCallbacks
 from shoal._frontends.function.trainers import TorchTrainer
 from shoal.sklearn._arrays import Array
-from shoal.sklearn._loop import Fitting
-from shoal.sklearn._network import Network, length_of
+from shoal.sklearn._loop import FitJob
+from shoal.sklearn._network import Network
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.sklearn._skorch import load_callbacks
+from shoal.torch._nn.containers import count_rows
 from shoal.torch._nn.optimizers import make_optimizer
 from shoal.torch._nn.serialization import decode
 
@@ -56,7 +57,7 @@ class FittedModule(Fitted):
 
     def predict(self, X: Any) -> Array:
         inputs = self._network.inputs(X)
-        rows = torch.arange(length_of(inputs))
+        rows = torch.arange(count_rows(inputs))
         return self._network.predictions(self._network.outputs(inputs, rows, _PREDICTING_ROWS))
 
     def train(self, plan: Plan) -> list[dict[str, Any]]:
@@ -64,19 +65,17 @@ class FittedModule(Fitted):
         # A wrong argument shows before any worker starts.
         make_optimizer(plan.optimizer or "adam", list(network.module.parameters()), plan.optimizer_args)
         callbacks = DriverCallbacks(Reporter(options["verbose"]), plan.callbacks, str(options["out"] or ""))
-        fitting = Fitting(network, plan, callbacks.for_workers(), self._optimizer_state, self._steps)
+        job = FitJob(network, plan, callbacks.for_workers(), self._optimizer_state, self._steps)
         trainer = TorchTrainer(
-            fitting.run,
+            job.run,
             scaling_config={"num_workers": plan.num_workers, "use_gpu": plan.use_gpu},
             callbacks=[_ReportsAsEpochs(callbacks.with_printer())],
             seed=plan.seed,
             **{**options, "verbose": False},
         )
         state = decode(trainer.fit(plan.checkpoint).values[0])
-        network.module.load_state_dict(state["module"])
+        network.load_state_dict(state)
         network.module.eval()
-        if isinstance(network.criterion, nn.Module):
-            network.criterion.load_state_dict(state["criterion"])
         load_callbacks(plan.skorch_callbacks, state["callbacks"])
         self._optimizer_state, self._steps = state["optimizer"], state["steps"]
         return list(state["history"])

@@ -1,9 +1,7 @@
-"""A user's module, with the way from arrays to its inputs, and from its output to a loss and to predictions."""
+"""Converts an estimator's arrays into a module's inputs, and its output into a loss and into predictions."""
 
 from __future__ import annotations
 
-import copy
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -15,29 +13,24 @@ from torch import Tensor, nn
 from shoal._common.errors import InputError
 from shoal._compat.error_texts import is_dtype_mismatch
 from shoal._engine.optimizers import unwrap
+from shoal._engine.stacks import without_reduction
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, is_frame, is_several
 from shoal.sklearn._plan import Plan
-from shoal.torch._engine.learner import evaluating
+from shoal.torch._nn.containers import count_rows, select_rows, to_device
+from shoal.torch._nn.modules import call_module, evaluating, first_output, target_like
 
 Inputs = list[Tensor] | dict[str, Tensor]
 _RESHAPING = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape", "Alias", "Clone", "Slice", "ToCopy")
 
 
-def rows_of(inputs: Inputs, rows: Any, device: Any = "cpu") -> Inputs:
-    if isinstance(inputs, dict):
-        return {name: each[rows].to(device) for name, each in inputs.items()}
-    return [each[rows].to(device) for each in inputs]
-
-
-def length_of(inputs: Inputs) -> int:
-    return len(next(iter(inputs.values() if isinstance(inputs, dict) else inputs)))
-
-
 class Network:
-    """It calls the module once on the first rows, to learn all that. Lazy layers then have their weights.
+    """Holds an estimator's module and criterion, and converts between their tensors and scikit-learn's arrays.
+
+    The constructor calls the module on the first rows, to learn the types of its inputs and the meaning of its output.
+    Lazy layers then have their weights.
 
     Args:
-        classes: Their number, or 0 for a regression.
+        classes: The number of classes, or 0 for a regression.
     """
 
     def __init__(self, module: nn.Module, classes: int, X: Any, targets: Array, criterion: Any) -> None:
@@ -47,10 +40,10 @@ class Network:
         self._types: dict[Any, torch.dtype] = {}
         arrays = self._arrays(X)
         self._types = {key: self.dtype if each.dtype.kind == "f" else torch.int64 for key, each in arrays.items()}
-        output = self._try(X)
+        output = self._probe(X)
         self.output_shape = tuple(output.shape[1:])
         self.width = int(np.prod(self.output_shape))
-        self._is_probability = _last_step(output).startswith(("Softmax", "Sigmoid")) or _is_bce(criterion)
+        self._is_probability = _last_operation(output).startswith(("Softmax", "Sigmoid")) or _is_bce(criterion)
         if classes and self.width != classes and not (self.width == 1 and classes == 2):
             raise InputError(
                 f"the module gives {self.width} values for a row, but y has {classes} classes."
@@ -72,7 +65,7 @@ class Network:
         return torch.tensor(targets, dtype=torch.int64 if self._classes else self.dtype)
 
     def weights(self, plan: Plan) -> Tensor | None:
-        """Those of the training rows have a mean of 1, and so have those of the validation rows."""
+        """Returns the rows' weights, scaled to a mean of 1 over the training rows and over the validation rows."""
         if plan.weights is None:
             return None
         weights = np.zeros(len(plan.weights))
@@ -81,22 +74,17 @@ class Network:
         return torch.tensor(weights, dtype=self.dtype)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """Of a tuple or a dict, the first item counts."""
-        output = self.module(**inputs) if isinstance(inputs, dict) else self.module(*inputs)
-        while isinstance(output, Mapping | tuple | list) and output:
-            output = next(iter(output.values() if isinstance(output, Mapping) else output))
-        rows = length_of(inputs)
-        if not isinstance(output, Tensor) or not (output.shape[:1] == (rows,) or rows == 1):
-            found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-            raise InputError(
-                f"forward must return a tensor with a row for each of its {rows} rows, but returned {found}."
-            )
+        """Returns the module's prediction, with one row for each of the inputs'."""
+        rows = count_rows(inputs)
+        output = first_output(
+            call_module(self.module, inputs), rows, lambda each: rows == 1 or each.shape[:1] == (rows,)
+        )
         return output.reshape(rows, *getattr(self, "output_shape", output.shape[1:]))
 
     def loss(self, output: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         criterion, functional = self.criterion, nn.functional
         if not self._classes or self.width == 1:
-            targets = targets.reshape(output.shape).to(output.dtype)
+            targets = target_like(output, targets)
             binary = (
                 functional.binary_cross_entropy if self._is_probability else functional.binary_cross_entropy_with_logits
             )
@@ -119,23 +107,30 @@ class Network:
 
     @torch.no_grad()
     def outputs(self, inputs: Inputs, rows: Tensor, batch_size: int, device: Any = "cpu") -> Tensor:
+        """Returns the module's output for these rows, which it computes batch by batch in eval mode."""
+        batches = (select_rows(inputs, each) for each in torch.split(rows, batch_size) if len(each))
         with evaluating(self.module):
-            parts = [self.forward(rows_of(inputs, each, device)) for each in torch.split(rows, batch_size) if len(each)]
+            parts = [self.forward(to_device(each, device)) for each in batches]
         return torch.cat(parts) if parts else torch.empty(0, *self.output_shape, device=device)
 
+    def state_dict(self) -> dict[str, Any]:
+        criterion = self.criterion.state_dict() if isinstance(self.criterion, nn.Module) else {}
+        return {"module": self.module.state_dict(), "criterion": criterion}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.module.load_state_dict(state["module"])
+        if isinstance(self.criterion, nn.Module):
+            self.criterion.load_state_dict(state["criterion"])
+
     def _arrays(self, X: Any) -> dict[Any, Array]:
-        """By the names of the inputs, or by their places."""
+        """Returns an array for each input of `forward`, by its name or its position."""
         if is_frame(X) and self._takes_columns(X):
             X = {str(name): column for name, column in X.items()}
         items = X.items() if isinstance(X, Mapping) else enumerate(X if is_several(X) else [X])
-        arrays = {key: as_array(each, self._name_of(key, X)) for key, each in items}
+        arrays = {key: as_array(each, f"X[{key!r}]" if is_several(X) else "X") for key, each in items}
         if len({len(each) for each in arrays.values()}) != 1:
             raise InputError(f"X's inputs differ in length: {', '.join(str(len(each)) for each in arrays.values())}.")
         return arrays
-
-    @staticmethod
-    def _name_of(key: Any, X: Any) -> str:
-        return f"X[{key!r}]" if is_several(X) else "X"
 
     def _takes_columns(self, frame: Any) -> bool:
         parameters = inspect.signature(self.module.forward).parameters.values()
@@ -154,30 +149,25 @@ class Network:
             check_fits_float(values, f"the input {key!r}")
         return torch.tensor(np.ascontiguousarray(values, np.int64 if kind is torch.int64 else None), dtype=kind)
 
-    def _try(self, X: Any) -> Tensor:
-        """Integers stay integers, unless the module fails on them and not on floats."""
+    def _probe(self, X: Any) -> Tensor:
+        """Calls the module on two rows. Integers stay integers, unless the module fails on them and not on floats."""
         with evaluating(self.module), torch.enable_grad():
             try:
-                return self.forward(rows_of(self.inputs(X), slice(2)))
+                return self.forward(select_rows(self.inputs(X), slice(2)))
             except RuntimeError as error:
                 if not is_dtype_mismatch(error):
                     raise
                 self._types, first = dict.fromkeys(self._types, self.dtype), error
             try:
-                return self.forward(rows_of(self.inputs(X), slice(2)))
+                return self.forward(select_rows(self.inputs(X), slice(2)))
             except RuntimeError:
                 raise first from None
 
 
 def _weighted(criterion: Any, output: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The criterion's own reduction of the rows' losses, after each is multiplied by its weight."""
-    reduction, unreduced = getattr(criterion, "reduction", "mean"), criterion
-    if hasattr(criterion, "reduction"):
-        unreduced = copy.copy(criterion)
-        unreduced.reduction = "none"
-    elif not isinstance(criterion, nn.Module) and "reduction" in inspect.signature(criterion).parameters:
-        unreduced = functools.partial(criterion, reduction="none")
-    losses: Tensor = unreduced(output, targets)
+    """Multiplies each row's loss by its weight, and reduces them as the criterion would."""
+    reduction = getattr(criterion, "reduction", "mean")
+    losses: Tensor = without_reduction(criterion)(output, targets)
     if losses.shape[:1] != weights.shape:
         raise InputError(
             "sample_weight needs a loss for each row, but the criterion gives one for the batch."
@@ -192,8 +182,8 @@ def _weighted(criterion: Any, output: Tensor, targets: Tensor, weights: Tensor) 
     return losses.mean()
 
 
-def _last_step(output: Tensor) -> str:
-    """The name of the operation that made it, apart from changes of shape."""
+def _last_operation(output: Tensor) -> str:
+    """Returns the name of the operation that made the output, apart from changes of shape."""
     step = output.grad_fn
     while step is not None and step.name().startswith(_RESHAPING):
         step = step.next_functions[0][0]

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from shoal import train
 from shoal._compat.skorch import initialize_with
-from shoal.sklearn._network import Inputs, Network, rows_of
+from shoal.sklearn._network import Inputs, Network
 from shoal.sklearn._plan import Plan
+from shoal.torch._nn.containers import select_rows
 from shoal.torch._nn.schedulers import scheduler_warning
 from shoal.torch._nn.serialization import fill_unsaved
 
@@ -63,7 +64,7 @@ class Hooks:
         if not self._callbacks or (hook in _BATCH_HOOKS and hook not in self._overridden):
             return
         if rows is not None:
-            arguments["batch"] = _as_skorch(rows_of(self._inputs, rows)), self._targets[rows]
+            arguments["batch"] = _as_skorch(select_rows(self._inputs, rows)), self._targets[rows]
         elif hook.startswith("on_epoch"):
             arguments.update(self._datasets)
         else:

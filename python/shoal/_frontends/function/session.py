@@ -17,7 +17,7 @@ from shoal._common.errors import InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._core import InPhase, Phase
 from shoal._data.config import DatasetConfig
-from shoal._data.shards import DatasetShard
+from shoal._data.shards import ShardReader
 from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
@@ -51,15 +51,15 @@ class Source:
     reading: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        self.shard: DatasetShard | None = None
+        self.shard: ShardReader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Rows that were read for forks stay behind, and a new process reads them again."""
         return {**vars(self), "shard": None}
 
-    def open(self, name: str) -> DatasetShard:
+    def open(self, name: str) -> ShardReader:
         tables = functools.partial(self.stages.tables, self.data, self.reading)
-        self.shard = self.shard or DatasetShard(name, tables, self.config)
+        self.shard = self.shard or ShardReader(name, tables, self.config)
         return self.shard
 
 

@@ -1,4 +1,4 @@
-"""Means of metrics, weighted by rows."""
+"""Averages the metrics of batches or of workers, weighted by their rows."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from shoal._common.errors import InputError
 NUM_SAMPLES = "num_samples"
 
 
-def averaged(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """`num_samples` is each one's weight, and is summed. Of anything but numbers, the first counts."""
+def weighted_means(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Averages each number, with the records' `num_samples` as weights, which it sums. Other values are the first's."""
     sums: dict[str, Any] = {}
     weights: dict[str, float] = {}
     rows = None
@@ -21,7 +21,7 @@ def averaged(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         weight = record.get(NUM_SAMPLES, 1)
         rows = (rows or 0) + weight if NUM_SAMPLES in record else rows
         for name, value in record.items() if weight else ():
-            value = plain_number(value)
+            value = to_number(value)
             if isinstance(value, Mapping):
                 sums.setdefault(name, []).append(value)
             elif isinstance(value, int | float) and not isinstance(value, bool):
@@ -31,12 +31,12 @@ def averaged(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             else:
                 sums.setdefault(name, [value])
     result = {
-        name: each if name in weights else averaged(each) if isinstance(each[0], Mapping) else each[0]
+        name: each if name in weights else weighted_means(each) if isinstance(each[0], Mapping) else each[0]
         for name, each in sums.items()
     }
     return result if rows is None else {**result, NUM_SAMPLES: rows}
 
 
-def plain_number(value: Any) -> Any:
-    """Of a tensor or an array without dimensions. Anything else stays."""
+def to_number(value: Any) -> Any:
+    """Converts a tensor or an array without dimensions, and returns any other value unchanged."""
     return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -1,4 +1,4 @@
-"""What each of a `StepTrainer`'s workers does with its batches."""
+"""The class that users override to change what a `StepTrainer`'s workers do with their batches."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ import torch
 from torch import Tensor
 
 from shoal._common.errors import InputError
-from shoal._frontends.step.averages import NUM_SAMPLES, averaged
+from shoal._frontends.step.averages import NUM_SAMPLES, weighted_means
+from shoal.torch._nn.modules import call_module, target_like
 
 
 class TrainingOperator:
-    """Subclass it, and override any of its public methods. Each worker has one, with these attributes.
+    """Trains and validates on the batches of one worker of a `StepTrainer`. Override any of its public methods.
 
     A backward pass ends with the gradients of the whole batch, if each worker's loss is the mean over its rows.
     """
 
     config: dict[str, Any]
     models: list[Any]
-    """Each wraps the one that was created, which is its `module`."""
+    """Wrappers of the created models, each of which is the `module` of its wrapper."""
     optimizers: list[Any]
     schedulers: list[Any]
     criterion: Any
@@ -32,11 +33,11 @@ class TrainingOperator:
     world_rank: int
     world_size: int
     scaler: torch.amp.GradScaler
-    """It is enabled with `precision="fp16"`."""
+    """The gradient scaler, which is enabled with `precision="fp16"`."""
     global_step: int
-    """The training batches so far."""
+    """The number of training batches so far."""
     rows: int
-    """In the present batch. With 0 it only stands in, because a last batch was too short for all, and has no effect."""
+    """The rows of the present batch. With 0, it is a placeholder for a worker without rows, and has no effect."""
     _last_loss = math.nan
 
     @property
@@ -52,17 +53,15 @@ class TrainingOperator:
         return self.schedulers[0] if self.schedulers else None
 
     def setup(self, config: dict[str, Any]) -> None:
-        """Comes once in each worker, when the attributes are set."""
+        """Runs once in each worker, after the attributes have been set."""
 
     def train_epoch(self, iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
         """Returns the means of `train_batch`'s metrics, weighted by rows, with `num_samples`."""
-        return averaged(self._each(self.train_batch, iterator, info))
+        return weighted_means(self._metrics_of_batches(self.train_batch, iterator, info))
 
     def train_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
-        """A batch is `(*features, target)`, or a dict whose target is under `config["label_column"]` or "label"."""
-        if len(self.models) > 1:
-            raise InputError("with several models, subclass TrainingOperator and override train_batch.")
-        loss = self._loss(*self._forward(batch))
+        """Trains on `(*features, target)`, or on a dict with the target at `config["label_column"]` or "label"."""
+        loss = self._loss(*self._forward(batch, "train_batch"))
         for optimizer in self.optimizers:
             optimizer.zero_grad()
         torch.autograd.backward(self.scaler.scale(loss))
@@ -72,27 +71,25 @@ class TrainingOperator:
         return {"train_loss": loss.item()}
 
     def validate(self, val_iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
-        """The same for `validate_batch`. It runs in eval mode and without gradients."""
-        return averaged(self._each(self.validate_batch, val_iterator, info))
+        """Returns the means of `validate_batch`'s metrics. It runs in eval mode and without gradients."""
+        return weighted_means(self._metrics_of_batches(self.validate_batch, val_iterator, info))
 
     def validate_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
         """Gives `val_loss`, and `val_accuracy` if the targets are classes."""
-        if len(self.models) > 1:
-            raise InputError("with several models, subclass TrainingOperator and override validate_batch.")
-        output, target = self._forward(batch)
+        output, target = self._forward(batch, "validate_batch")
         metrics = {"val_loss": self._loss(output, target).item()}
         if isinstance(output, Tensor) and output.dim() == 2 and output.shape[1] > 1 and target.dim() == 1:
             metrics["val_accuracy"] = (output.argmax(1) == target).float().mean().item()
         return metrics
 
     def state_dict(self) -> Any:
-        """What else to save and to restore after a failure. Rank 0's counts."""
+        """Returns any further state to save, and to restore after a failure. Only rank 0's is kept."""
         return None
 
     def load_state_dict(self, state_dict: Any) -> None:
-        pass
+        """Restores what `state_dict` returned."""
 
-    def _each(self, method: Any, batches: Iterable[Any], info: Mapping[str, Any]) -> Iterator[Any]:
+    def _metrics_of_batches(self, method: Any, batches: Iterable[Any], info: Mapping[str, Any]) -> Iterator[Any]:
         for index, batch in enumerate(batches):
             metrics = method(batch, {**info, "batch_idx": index, "global_step": self.global_step})
             if isinstance(metrics, Mapping | None):
@@ -100,22 +97,22 @@ class TrainingOperator:
                 self._last_loss = metrics.get("train_loss", metrics.get("loss", math.nan))
             yield metrics
 
-    def _forward(self, batch: Any) -> tuple[Any, Any]:
+    def _forward(self, batch: Any, method: str) -> tuple[Any, Any]:
+        """Returns the model's output and the target, for the default of the named method."""
+        if len(self.models) > 1:
+            raise InputError(f"with several models, subclass TrainingOperator and override {method}.")
         if isinstance(batch, Mapping):
             features, label = dict(batch), self.config.get("label_column", "label")
             if label not in features:
                 raise InputError(f'a batch has no {label!r}, but {", ".join(features)}. Set config["label_column"].')
             target = features.pop(label)
-            return self.model(*features.values()) if len(features) == 1 else self.model(**features), target
+            return call_module(self.model, list(features.values()) if len(features) == 1 else features), target
         if not isinstance(batch, list | tuple) or len(batch) < 2:
             raise InputError("a batch must be (*features, target) or a dict. For any other, override train_batch.")
-        return self.model(*batch[:-1]), batch[-1]
+        return call_module(self.model, batch[:-1]), batch[-1]
 
     def _loss(self, output: Any, target: Any) -> Tensor:
         if not callable(self.criterion):
             raise InputError("pass a loss_creator that returns one loss, or override train_batch and validate_batch.")
-        if isinstance(output, Tensor) and isinstance(target, Tensor) and output.numel() == target.numel():
-            # [rows] against [rows, 1] would broadcast to a square.
-            target = target.reshape(output.shape).to(output.dtype)
-        loss: Tensor = self.criterion(output, target)
+        loss: Tensor = self.criterion(output, target_like(output, target))
         return loss

@@ -24,14 +24,15 @@ from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_recovery, set_workers
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.checkpoint import Checkpoint, files_in
-from shoal._frontends.step.averages import averaged
+from shoal._frontends.step.averages import weighted_means
 from shoal._frontends.step.journal import Journal
 from shoal._frontends.step.operator import TrainingOperator
-from shoal._frontends.step.worker import BATCH_SIZE, PRECISIONS, Outcome, StepWorker, WorkerSpec, several
+from shoal._frontends.step.worker import BATCH_SIZE, Outcome, StepWorker, WorkerSpec, several
 from shoal._frontends.torch_loop import TorchLoopDriver
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.user_loop.request_handler import LoopRequestHandler
 from shoal._runtime.worker_group import WorkerLostError
+from shoal.torch._nn.modules import AUTOCAST_DTYPES
 from shoal.torch._nn.random_state import preserving_process_state
 from shoal.torch._nn.serialization import encode
 
@@ -107,7 +108,7 @@ class StepTrainer(BaseTrainer):
             raise InputError(
                 f"training_operator_cls must be a subclass of TrainingOperator: {training_operator_cls!r}."
             )
-        check_names([precision], PRECISIONS, "precision")
+        check_names([precision], AUTOCAST_DTYPES, "precision")
         if scheduler_step_freq is not None:
             check_names([scheduler_step_freq], ("batch", "epoch", "manual"), "scheduler_step_freq")
         check_names([backend], ("auto", "gloo", "nccl"), "backend")
@@ -287,7 +288,7 @@ class StepTrainer(BaseTrainer):
         self._reporter.close_bar()
         results = [metrics for metrics, _ in outcomes]
         # A worker without rows has its counts all the same.
-        record, profile = {**results[0], **averaged(results)}, _core.Profile()
+        record, profile = {**results[0], **weighted_means(results)}, _core.Profile()
         for phase_times in filter(None, (phase_times for _, phase_times in outcomes)):
             profile.add(phase_times)
         if not profile.is_empty():

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal.torch._engine.offloaded_tables import table_weights
-from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
+from shoal.torch._nn.optimizers import group_of
+from shoal.torch._nn.server_optimizer import ServerOptimizer
 
 
 class Layout:

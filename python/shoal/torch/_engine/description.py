@@ -9,7 +9,7 @@ from torch import nn
 from shoal._engine.optimizers import TrainingConfig, unwrap
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.scheduled_optimizer import Updates
-from shoal.torch._nn.optimizers import Stacked
+from shoal.torch._nn.optimizers import CombinedOptimizer
 
 
 def describe(
@@ -25,7 +25,7 @@ def describe(
     parts["loss_fn"] = _name_of(method.loss_fn)
     parts["sparse_optimizer"] = _name_of(method.sparse_optimizer)
     parts["optimizer"] = _name_of(updates.optimizer)
-    if isinstance(updates.optimizer, Stacked):
+    if isinstance(updates.optimizer, CombinedOptimizer):
         parts["optimizer"] = [_name_of(part) for part in updates.optimizer.parts]
     parts["scheduler"] = updates.scheduler and [_name_of(updates.scheduler), updates.interval]
     parts["the sizes of the optimizer's groups"] = [len(group["params"]) for group in updates.optimizer.param_groups]

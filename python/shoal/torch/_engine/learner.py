@@ -27,8 +27,8 @@ from shoal.torch._engine.scheduled_optimizer import Updates
 from shoal.torch._engine.state import recall, remember, shards_in
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._nn.random_state import RandomState, set_random_state
-from shoal.torch._parallel.broadcast import assign, pack, tensors_of, unpack
-from shoal.torch._parallel.process_group import awaiting_cause, join_group
+from shoal.torch._parallel.broadcast import assign, named_tensors, pack, unpack
+from shoal.torch._parallel.process_group import delaying_connection_errors, join_group
 from shoal.torch._parallel.profiling import TorchTrace
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Learner:
             else Cores(trainee.feed)
         )
         self.looks_ahead = self._device.looks_ahead
-        with awaiting_cause():
+        with delaying_connection_errors():
             if trainee.sharding or trainee.layout.sums_in_group:
                 join_group(run, self._exchange, lane, "nccl" if method.device == "cuda" else "gloo")
             self._shards = self._make_shards(seed)
@@ -128,7 +128,7 @@ class Learner:
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        with self._trainee.failures.capturing(self._rank), awaiting_cause():
+        with self._trainee.failures.capturing(self._rank), delaying_connection_errors():
             yield
 
     def step(self, batch: _core.Batch, info: _core.StepInfo, next_batch: _core.Batch | None) -> float:
@@ -154,7 +154,7 @@ class Learner:
             if self._shards:
                 self._shards.follow(info.steps_taken, info.rate_factor)
             rates = [
-                rule.rate() if rule else 1,
+                rule.learning_rate() if rule else 1,
                 *(1 for _ in trainee.own_tables),
                 *(each.rate() for each in trainee.moved),
             ]
@@ -238,7 +238,9 @@ class Learner:
                 assign(buffers, unpack(self._exchange.all_gather(b"" if self._rank else pack(buffers))[0]))
             gathered = self._shards.gather() if self._shards else {}
             if self._rank == 0:
-                own = {name: each for name, each in tensors_of(self._module).items() if name not in trainee.elsewhere}
+                own = {
+                    name: each for name, each in named_tensors(self._module).items() if name not in trainee.elsewhere
+                }
                 trainee.weights.send(0, pack({**own, **gathered}))
 
     def score(self, batch: _core.Batch) -> Floats:

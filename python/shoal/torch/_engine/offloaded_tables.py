@@ -20,7 +20,8 @@ from shoal._compat.torch import has_gradient_hook, without_torch_function
 from shoal._engine.optimizers import TrainingConfig, table_optimizer
 from shoal.torch._engine.twins import FixedTable
 from shoal.torch._nn.embedding import look_up
-from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
+from shoal.torch._nn.optimizers import group_of
+from shoal.torch._nn.server_optimizer import ServerOptimizer
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
 _SAYS_NOTHING_OF_VALUES = {
@@ -54,7 +55,7 @@ class MovedTable:
         self.table.set_rows(np.arange(self._rows), weight.detach().float().contiguous().numpy())
 
     def rate(self) -> float:
-        return self._rule.rate() if self._rule else 1
+        return self._rule.learning_rate() if self._rule else 1
 
     def take_over(self) -> None:
         """In a worker."""

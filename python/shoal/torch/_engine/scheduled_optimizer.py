@@ -12,7 +12,7 @@ from shoal._compat.torch import mark_as_scheduled, mark_as_stepped
 from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.stacks import OptimizerStack
 from shoal.torch._nn.optimizer_state import attributes_of, load_optimizer
-from shoal.torch._nn.optimizers import make_optimizer, make_stacked, needs_closure
+from shoal.torch._nn.optimizers import make_combined, make_optimizer, needs_closure
 from shoal.torch._nn.serialization import fill_unsaved
 
 
@@ -123,7 +123,7 @@ def _make_optimizer(module: nn.Module, method: TrainingConfig) -> Any:
             )
         return optimizer
     if isinstance(optimizer, OptimizerStack):
-        return make_stacked(optimizer, module)
+        return make_combined(optimizer, module)
     return make_optimizer(optimizer, parameters, method.optimizer_args)
 
 

@@ -12,10 +12,9 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._compat.torch import set_buffer
 from shoal.torch._engine.scheduled_optimizer import Updates
-from shoal.torch._nn.optimizers import parts_of
+from shoal.torch._nn.optimizers import group_of, parts_of
 from shoal.torch._nn.random_state import get_random_state, set_random_state
 from shoal.torch._nn.serialization import decode, encode, fill_unsaved
-from shoal.torch._nn.server_optimizer import group_of
 
 # The optimizer's vectors, in the engine's order.
 _VECTORS = {

@@ -29,7 +29,7 @@ from shoal.torch._engine.state import rearrange
 from shoal.torch._nn.embedding import tables_of
 from shoal.torch._nn.random_state import RandomState, preserving_process_state
 from shoal.torch._nn.schedulers import scheduler_warning
-from shoal.torch._parallel.broadcast import assign, start_as_rank_0, tensors_of, unpack
+from shoal.torch._parallel.broadcast import assign, broadcast_between_hosts, named_tensors, unpack
 
 
 class ModuleTrainee(Inheritance):
@@ -83,7 +83,7 @@ class ModuleTrainee(Inheritance):
         if self.method.device:
             check_can_fork(self.method.device, len(run.ranks))
         if run.hosts > 1:
-            start_as_rank_0(self.module, run)
+            broadcast_between_hosts(self.module, run)
         self._gather_tables()
         self._plan_shards(observer)
         goes_on = False
@@ -168,7 +168,7 @@ class ModuleTrainee(Inheritance):
     def keep(self) -> None:
         for table in self.tables.values():
             table.keep()
-        assign(tensors_of(self.module), unpack(self.weights.receive(0)))
+        assign(named_tensors(self.module), unpack(self.weights.receive(0)))
         for each in self.moved:
             each.give_back()
         self.has_kept = True

@@ -1,4 +1,4 @@
-"""Changes the tensors in a batch, an output or a state, whatever containers hold them."""
+"""Reaches the tensors in a batch, an output or a state, whatever containers hold them."""
 
 import collections
 import copy
@@ -6,6 +6,8 @@ import dataclasses
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+from torch import Tensor
 
 Change = Callable[[Any], Any]
 
@@ -37,6 +39,26 @@ def map_tensors(value: Any, change: Change) -> Any:
             kind: Any = type(value)
             return kind({**value, **changes})
     return value
+
+
+def to_device(value: Any, device: Any) -> Any:
+    return value if str(device) == "cpu" else map_tensors(value, lambda each: each.to(device, non_blocking=True))
+
+
+def select_rows(batch: Any, rows: Tensor | slice) -> Any:
+    return map_tensors(batch, lambda each: each[rows])
+
+
+def count_rows(batch: Any) -> int:
+    """Returns the length of the batch's first tensor. A batch without one counts as one row."""
+    tensors: list[Any] = []
+
+    def collect(tensor: Any) -> Any:
+        tensors.append(tensor)
+        return tensor
+
+    map_tensors(dict(batch) if isinstance(batch, Mapping) else batch, collect)
+    return next((len(each) for each in tensors if isinstance(each, Tensor) and each.dim()), 1)
 
 
 def _changes(parts: Iterable[tuple[Any, Any]], change: Change) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""The engine's growing tables, under autograd."""
+"""The engine's growing embedding tables as PyTorch layers."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,14 +11,19 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._engine.optimizers import table_optimizer
 from shoal._engine.options import table_options
+from shoal.torch._nn.modules import named_layers
 
-Sink = Callable[[Any, Any], None]
-"""Takes ids and their gradients."""
+GradientSink = Callable[[Any, Any], None]
+"""A function that takes an array of ids and an array of their gradients."""
 
 
 class _LookUp(torch.autograd.Function):
+    """Reads rows of one of the engine's tables, and hands their gradients to a sink in the backward pass."""
+
     @staticmethod
-    def forward(context: Any, anchor: Tensor, table: _core.Table, ids: Any, training: bool, sink: Sink) -> Tensor:
+    def forward(
+        context: Any, anchor: Tensor, table: _core.Table, ids: Any, training: bool, sink: GradientSink
+    ) -> Tensor:
         context.sink, context.ids = sink, ids.reshape(-1)
         return torch.from_numpy(table.look_up(context.ids, training).reshape(*ids.shape, table.width))
 
@@ -28,8 +33,10 @@ class _LookUp(torch.autograd.Function):
         return (None,) * 5
 
 
-def look_up(table: _core.Table, anchor: Tensor, ids: Tensor, training: bool, sink: Sink | None = None) -> Tensor:
-    """In training, the table gets the gradients of the result if `anchor` wants one. It stays in the host's memory."""
+def look_up(
+    table: _core.Table, anchor: Tensor, ids: Tensor, training: bool, sink: GradientSink | None = None
+) -> Tensor:
+    """Returns the rows for `ids`. The table stays on the host, and learns in training if `anchor` wants a gradient."""
     if ids.is_floating_point() or ids.is_complex():
         raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
     own = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format).numpy()
@@ -56,8 +63,8 @@ class Embedding(nn.Module):
         admit_after, table_cap, evict, table_precision: As a trainer has them for a built-in model.
     """
 
-    _sink: Sink | None = None
-    """Gets the gradients in place of the table."""
+    _sink: GradientSink | None = None
+    """If it is set, this function gets the gradients in place of the table."""
 
     def __init__(
         self,
@@ -82,12 +89,12 @@ class Embedding(nn.Module):
         self._policy = admit_after, table_cap, evict, table_precision
         self._seed = int(torch.randint(2**62, ())) if seed is None else seed
         self._table = self._empty_table()
-        # It stands for the rows: autograd follows a lookup, and the table learns, while this wants a gradient.
+        # This empty parameter represents the rows: while it wants a gradient, autograd records each lookup.
         self._anchor = nn.Parameter(torch.empty(0))
 
     @classmethod
     def from_pretrained(cls, ids: Tensor, weight: Tensor, freeze: bool = True, **options: Any) -> "Embedding":
-        """With a row of `weight` for each of `ids`."""
+        """Makes a table that has a row of `weight` for each of `ids`."""
         if weight.dim() != 2 or ids.shape != weight.shape[:1] or ids.is_floating_point():
             shapes = f"{tuple(ids.shape)} and {tuple(weight.shape)}"
             raise InputError(f"there must be an integer id for each row of a matrix, but the shapes are {shapes}.")
@@ -97,7 +104,7 @@ class Embedding(nn.Module):
 
     @property
     def num_rows(self) -> int:
-        """The ids that have been trained."""
+        """The number of ids that have been trained."""
         return self._table.rows()
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -110,7 +117,8 @@ class Embedding(nn.Module):
         optimizer, policy = table_optimizer(*self._optimizer), table_options(*self._policy, {})
         return _core.Table(self.embedding_dim, self._seed, self._init_bound, optimizer, policy)
 
-    def _restart(self, seed: int, ids: Any, weight: Any) -> None:
+    def _reset(self, seed: int, ids: Any, weight: Any) -> None:
+        """Replaces the table by one with these rows and no optimizer state."""
         self._seed = seed
         self._table = self._empty_table()
         self._table.set_rows(ids, weight)
@@ -147,7 +155,7 @@ class Embedding(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_policy": (None, None, None, "fp32"), **state})
-        self._restart(self._seed, *state["_table"])
+        self._reset(self._seed, *state["_table"])
 
 
 class EmbeddingBag(Embedding):
@@ -181,4 +189,5 @@ class EmbeddingBag(Embedding):
 
 
 def tables_of(module: nn.Module) -> dict[str, _core.Table]:
-    return {name: layer._table for name, layer in module.named_modules() if isinstance(layer, Embedding)}
+    """Returns the engine's table behind each of the module's `Embedding` layers, by the layer's name."""
+    return {name: layer._table for name, layer in named_layers(module, Embedding).items()}

@@ -1,4 +1,4 @@
-"""The built-in models in PyTorch."""
+"""The built-in models as PyTorch modules, which the manual calls their twins."""
 
 import itertools
 import warnings
@@ -77,7 +77,7 @@ class Twin(nn.Module):
         return torch.sigmoid(logits) if self._task == "binary" else self.label_scale[0] + self.label_scale[1] * logits
 
     def get_regularization_loss(self) -> Tensor | float:
-        """The L2 penalties, once after each forward pass in training. Of the table, only the rows it used count."""
+        """Returns the L2 penalties. Of the table, the rows of the last forward pass in training count, once."""
         total, self._penalty = self._penalty, 0.0
         for name, layer in self.named_modules() if any(self._l2) else ():
             if isinstance(layer, nn.Linear):
@@ -101,7 +101,7 @@ class Twin(nn.Module):
         return values
 
     def _pooled(self, rows: Tensor, keys: Tensor) -> Tensor:
-        """The slots that a column with several ids does not use have the key 0."""
+        """Pools the rows of each column with several ids into one. A slot that holds no id has the key 0."""
         if len(self._slots) == sum(self._slots):
             return rows
         parts = zip(
@@ -122,6 +122,8 @@ class Twin(nn.Module):
 
 
 class _NormalizedLinear(nn.Linear):
+    """A linear layer that is followed by batch normalization."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
         self.norm = nn.BatchNorm1d(outputs)
@@ -143,26 +145,38 @@ def _pair_dots(vectors: Tensor) -> Tensor:
 
 
 class LR(Twin):
+    """Logistic regression as a PyTorch module. It takes the arguments of `shoal.model.ctr.LR`."""
+
     _kind = ctr.LR
 
 
 class FM(Twin):
+    """A factorization machine as a PyTorch module. It takes the arguments of `shoal.model.ctr.FM`."""
+
     _kind = ctr.FM
 
 
 class FNN(Twin):
+    """A factorization-supported network as a PyTorch module. It takes the arguments of `shoal.model.ctr.FNN`."""
+
     _kind = ctr.FNN
 
 
 class WideAndDeep(Twin):
+    """Wide & Deep as a PyTorch module. It takes the arguments of `shoal.model.ctr.WideAndDeep`."""
+
     _kind = ctr.WideAndDeep
 
 
 class DeepFM(Twin):
+    """DeepFM as a PyTorch module. It takes the arguments of `shoal.model.ctr.DeepFM`."""
+
     _kind = ctr.DeepFM
 
 
 class PNN(Twin):
+    """A product-based neural network as a PyTorch module. It takes the arguments of `shoal.model.ctr.PNN`."""
+
     _kind: ClassVar[type[Builtin]] = ctr.PNN
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
@@ -179,6 +193,8 @@ class PNN(Twin):
 
 
 class DCNv2(Twin):
+    """A deep and cross network as a PyTorch module. It takes the arguments of `shoal.model.ctr.DCNv2`."""
+
     _kind = ctr.DCNv2
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
@@ -196,6 +212,8 @@ class DCNv2(Twin):
 
 
 class DLRM(PNN):
+    """DLRM as a PyTorch module. It takes the arguments of `shoal.model.ctr.DLRM`."""
+
     _kind = ctr.DLRM
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:

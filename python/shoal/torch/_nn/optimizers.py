@@ -1,10 +1,11 @@
-"""The engine's rules that PyTorch lacks, and several optimizers as one."""
+"""Makes and steps PyTorch optimizers, and adds those of the engine that PyTorch lacks."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,16 +13,19 @@ from torch.optim import Optimizer
 
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import OWN_NAMES, TORCH_NAMES, engine_optimizer, torch_defaults
+from shoal._engine.optimizers import TORCH_NAMES, engine_optimizer, torch_defaults
 from shoal._engine.stacks import OptimizerStack
 from shoal.torch._nn.embedding import tables_of
 
 
-class _Rule(Optimizer):
-    """Of a sparse gradient, only the rows that it has are updated."""
+class _RowOptimizer(Optimizer):
+    """The base of the engine's optimizers in PyTorch. Given a sparse gradient, they update only the rows in it."""
 
-    def __init__(self, params: Any, name: str, settings: Mapping[str, Any]) -> None:
-        super().__init__(params, dict(engine_optimizer(name, settings).for_tables().settings()))
+    _engine_name: ClassVar[str]
+
+    def __init__(self, params: Any, lr: float | None = None, **settings: float) -> None:
+        options = engine_optimizer(self._engine_name, {"lr": lr, **settings})
+        super().__init__(params, dict(options.for_tables().settings()))
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -30,7 +34,7 @@ class _Rule(Optimizer):
         for group in self.param_groups:
             for weights in (each for each in group["params"] if each.grad is not None):
                 state = self.state[weights]
-                state.update({} if state else self._first_state(weights, group))
+                state.update({} if state else self._initial_state(weights, group))
                 gradient = weights.grad.coalesce() if weights.grad.is_sparse else weights.grad
                 rows, gradient = (gradient.indices()[0], gradient.values()) if gradient.is_sparse else (..., gradient)
                 own = {name: each[rows] for name, each in state.items() if name != "step"}
@@ -41,7 +45,7 @@ class _Rule(Optimizer):
                     state[name][rows] = each
         return loss
 
-    def _first_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    def _initial_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def _update(self, weights: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> Tensor:
@@ -49,7 +53,7 @@ class _Rule(Optimizer):
         raise NotImplementedError
 
 
-class FTRL(_Rule):
+class FTRL(_RowOptimizer):
     """FTRL-Proximal (McMahan et al., 2013), going on from the weights that it is given.
 
     Args:
@@ -58,12 +62,10 @@ class FTRL(_Rule):
     """
 
     __module__ = "shoal.optimizer"
+    _engine_name = "ftrl"
 
-    def __init__(self, params: Any, lr: float | None = None, **settings: float) -> None:
-        super().__init__(params, "ftrl", {"lr": lr, **settings})
-
-    def _first_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
-        """As in the engine, z is kept times the rate."""
+    def _initial_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+        # As in the engine, z is stored multiplied by the learning rate.
         return {"z": torch.zeros_like(weights), "n": torch.zeros_like(weights)}
 
     def _update(self, weights: Tensor, gradient: Tensor, state: dict[str, Tensor], group: dict[str, Any]) -> Tensor:
@@ -77,7 +79,7 @@ class FTRL(_Rule):
         return result
 
 
-class RowWiseAdagrad(_Rule):
+class RowWiseAdagrad(_RowOptimizer):
     """Adagrad with one sum for each row: that of the mean square of its gradients.
 
     Args:
@@ -85,11 +87,9 @@ class RowWiseAdagrad(_Rule):
     """
 
     __module__ = "shoal.optimizer"
+    _engine_name = "rowwise-adagrad"
 
-    def __init__(self, params: Any, lr: float | None = None, **settings: float) -> None:
-        super().__init__(params, "rowwise-adagrad", {"lr": lr, **settings})
-
-    def _first_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
+    def _initial_state(self, weights: Tensor, group: dict[str, Any]) -> dict[str, Tensor]:
         shape = (*weights.shape[:-1], 1) if weights.dim() > 1 else weights.shape
         return {"row_sum": weights.new_full(shape, group["initial_accumulator_value"])}
 
@@ -100,8 +100,8 @@ class RowWiseAdagrad(_Rule):
         return result
 
 
-class Stacked(Optimizer):
-    """Its groups and its state are those of its parts, so schedulers and checkpoints see one optimizer."""
+class CombinedOptimizer(Optimizer):
+    """Steps several optimizers as one. It shares their groups and state, so schedulers and checkpoints see one."""
 
     def __init__(self, parts: Sequence[Optimizer]) -> None:
         if closed := next((part for part in parts if needs_closure(part)), None):
@@ -119,25 +119,45 @@ class Stacked(Optimizer):
 
 
 def needs_closure(optimizer: Any) -> bool:
+    """Returns whether the optimizer computes the gradients itself, perhaps several times a step, as LBFGS does."""
     # In PyTorch 2.4, a scheduler replaces the instance's `step` by a function that hides its signature.
-    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+    return _requires_closure(type(optimizer).step)
+
+
+@functools.lru_cache
+def _requires_closure(step: Callable[..., Any]) -> bool:
+    closure = inspect.signature(step).parameters.get("closure")
     return bool(closure and closure.default is closure.empty)
 
 
+def take_step(optimizer: Any, compute_gradients: Callable[[], float]) -> None:
+    """Computes the gradients and applies them. `compute_gradients` returns the loss."""
+    if needs_closure(optimizer):
+        optimizer.step(compute_gradients)
+    else:
+        compute_gradients()
+        optimizer.step()
+
+
+def group_of(optimizer: Optimizer, parameter: Tensor) -> dict[str, Any] | None:
+    return next((group for group in optimizer.param_groups if any(each is parameter for each in group["params"])), None)
+
+
 def parts_of(optimizer: Optimizer) -> Sequence[Optimizer]:
-    return optimizer.parts if isinstance(optimizer, Stacked) else [optimizer]
+    return optimizer.parts if isinstance(optimizer, CombinedOptimizer) else [optimizer]
 
 
 def make_optimizer(optimizer: Any, parameters: list[nn.Parameter], arguments: Mapping[str, Any]) -> Any:
-    """From a name, which has the engine's defaults, or from a class."""
+    """Makes an optimizer from a class, or from a name, which has the engine's defaults."""
     if not isinstance(optimizer, str):
         return optimizer(parameters, **arguments)
     name, arguments = optimizer.lower(), {**torch_defaults(optimizer), **arguments}
-    kind = globals()[OWN_NAMES[name]] if name in OWN_NAMES else getattr(torch.optim, TORCH_NAMES[name])
-    return kind(parameters, **arguments)
+    own = {kind._engine_name: kind for kind in (FTRL, RowWiseAdagrad)}
+    return (own.get(name) or getattr(torch.optim, TORCH_NAMES[name]))(parameters, **arguments)
 
 
-def make_stacked(stack: OptimizerStack, module: nn.Module) -> Stacked:
+def make_combined(stack: OptimizerStack, module: nn.Module) -> CombinedOptimizer:
+    """Gives each parameter the optimizer of the longest part of its name that the stack has."""
     named = dict(module.named_parameters())
     check_names(stack._parts, sorted({each for name in named for each in _prefixes(name)}), "part of the module named")
     if own := [name for name in tables_of(module) if name in stack._parts]:
@@ -152,11 +172,11 @@ def make_stacked(stack: OptimizerStack, module: nn.Module) -> Stacked:
         if not any(rule == other for other, _ in rules):
             rules.append((rule, []))
         next(own for other, own in rules if rule == other).extend(parameters)
-    return Stacked([make_optimizer(kind, parameters, arguments) for (kind, arguments), parameters in rules])
+    return CombinedOptimizer([make_optimizer(kind, parameters, arguments) for (kind, arguments), parameters in rules])
 
 
 def _prefixes(name: str) -> Iterator[str]:
-    """The longest first."""
+    """Yields the dotted name and the names of its parents, the longest first."""
     while name:
         yield name
         name = name.rpartition(".")[0]

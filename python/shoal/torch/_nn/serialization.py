@@ -1,4 +1,4 @@
-"""Nested containers of tensors and plain values, as a safetensors file whose metadata gives the nesting."""
+"""Stores nested containers of tensors and plain values as a safetensors file whose metadata gives the nesting."""
 
 import collections
 import json
@@ -23,11 +23,11 @@ _MOST_TEXT_IN_HEADER = 1_000_000
 
 
 class _Unsaved:
-    """Stands for an object that is code, or that only a pickle could hold."""
+    """A placeholder in a decoded state for an object that is code, or that only a pickle could have stored."""
 
 
 def encode(tree: Any, strictly: bool = False) -> bytes:
-    """Unless `strictly`, what it cannot hold is left for `fill_unsaved` to fill in."""
+    """Returns the file's bytes. An object that cannot be stored is an error if `strictly`, or else a placeholder."""
     tensors: dict[str, Tensor] = {}
 
     def keep(copy: Tensor, path: str) -> str:
@@ -80,7 +80,7 @@ def encode(tree: Any, strictly: bool = False) -> bytes:
 
 
 def _suits_text(array: Any) -> bool:
-    """JSON has neither complex nor extended numbers, and an empty list has no shape."""
+    """Returns whether JSON suits the array. It lacks complex and extended numbers, and shapes of empty arrays."""
     return bool(array.dtype.kind in "biuf" and array.itemsize <= 8 and 0 < array.size <= _MOST_NUMBERS_AS_TEXT)
 
 
@@ -114,8 +114,13 @@ def decode(data: bytes) -> Any:
     return build(json.loads(header["__metadata__"]["tree"]))
 
 
+def load_state_into(target: Any, saved: Any) -> None:
+    """Loads a decoded state dict. The target keeps its own values for whatever could not be stored."""
+    target.load_state_dict(fill_unsaved(saved, target.state_dict()))
+
+
 def fill_unsaved(saved: Any, fresh: Any) -> Any:
-    """`saved`, with what it could not hold taken from the same place in `fresh`."""
+    """Returns `saved` with each placeholder replaced by the value at the same place in `fresh`."""
     if isinstance(saved, _Unsaved):
         return fresh
     if type(saved) is dict:

@@ -1,4 +1,4 @@
-"""Lets servers stand in for the user's optimizer."""
+"""Translates the user's PyTorch optimizer for parameters that are updated outside PyTorch."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,21 +8,19 @@ from torch import Tensor
 
 from shoal._common.errors import InputError
 from shoal._engine.optimizers import NotInEngineError, engine_optimizer
-from shoal.torch._nn.optimizers import parts_of
+from shoal.torch._nn.optimizers import group_of, parts_of
 
-_NOT_OF_THE_RULE = ("capturable", "differentiable")
-
-
-def group_of(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Any] | None:
-    return next((group for group in optimizer.param_groups if any(each is parameter for each in group["params"])), None)
+_IGNORED_SETTINGS = ("lr", "capturable", "differentiable")
 
 
 class ServerOptimizer:
-    """The engine's form of what `optimizer` does to `parameters`. Its rate is 1, and `rate` gives each step's factor.
+    """Describes a PyTorch optimizer in the engine's terms, so that servers or shards can update `parameters` alike.
+
+    `options` has a learning rate of 1, which each step multiplies by the present `learning_rate()`.
 
     Args:
-        what: Names the parameters.
-        remedy: Completes "or use".
+        what: How an error message names the parameters.
+        remedy: What an error message advises after "or use".
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor], what: str, remedy: str) -> None:
@@ -39,16 +37,17 @@ class ServerOptimizer:
             self.options = engine_optimizer(kind if self._groups else "sgd", {**self._settings, "lr": 1.0})
         except NotInEngineError as lack:
             raise self._refusal(str(lack)) from None
-        self.rate()
+        self.learning_rate()
 
-    def rate(self) -> float:
+    def learning_rate(self) -> float:
+        """Returns the rate that a scheduler has set, and checks that no other setting has changed."""
         rates = {float(group["lr"]) for group in self._groups}
         if len(rates) > 1 or any(self._settings_of(group) != self._settings for group in self._groups):
             raise self._refusal("settings that differ between parameter groups, or that change, but for the rate")
         return rates.pop() if rates else 0
 
     def _settings_of(self, group: dict[str, Any]) -> dict[str, Any]:
-        names = (name for name in self._optimizer.defaults if name != "lr" and name not in _NOT_OF_THE_RULE)
+        names = (name for name in self._optimizer.defaults if name not in _IGNORED_SETTINGS)
         return {name: group[name] for name in names if name != "decoupled_weight_decay" or group[name]}
 
     def _refusal(self, lack: str) -> InputError:

@@ -1,151 +1,144 @@
-"""Keeps the replicas of a module equal through PyTorch's process group, for loops that the engine does not run."""
+"""Averages the gradients of a module's replicas, for the training loops that run in Python."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from shoal._common.errors import InputError
 from shoal._compat.torch import may_track_statistics
 from shoal.torch._nn.embedding import Embedding
-from shoal.torch._parallel.broadcast import tensors_of
+from shoal.torch._nn.modules import named_layers
+from shoal.torch._parallel.broadcast import broadcast_in_group
 from shoal.torch._parallel.collectives import Collectives
 
-# A count travels as two digits of this base, which floats hold exactly.
+# A count of rows is sent as two digits of this base, which floats hold exactly.
 _BASE = 1 << 20
-Rows = tuple[Tensor, Tensor]
-"""Indices or ids, and a gradient for each."""
 
 
-def gather(own: object) -> list[Any]:
-    gathered: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, own)
-    return gathered
+class SparseGradient(NamedTuple):
+    """The gradient of those rows of an embedding table that a batch has touched."""
+
+    ids: Tensor
+    values: Tensor
 
 
-def summed(figures: Sequence[float]) -> list[float]:
-    """Over all workers."""
-    values = torch.tensor(figures, dtype=torch.float64)
-    if dist.get_world_size() > 1:
-        dist.all_reduce(values)
-    return list(values.tolist())
+class GradientAverager:
+    """Replaces a module's gradients by their mean over all workers.
 
-
-class Averager:
-    """All workers make it together, which gives them rank 0's weights.
-
-    Unlike `DistributedDataParallel`, it needs nothing from the forward pass, so any parameter may go unused on any
-    worker. A step takes one all-reduce, and one all-gather more if there are sparse gradients.
+    All workers construct it together, which gives them rank 0's weights. Unlike `DistributedDataParallel`, it needs
+    nothing from the forward pass, so any parameter may go unused on any worker. A step takes one all-reduce, and one
+    all-gather more if there are sparse gradients.
     """
 
     def __init__(self, module: nn.Module, collectives: Collectives | None) -> None:
         self._collectives = collectives or Collectives(None, 0)
         self._size, self._rank = dist.get_world_size(), dist.get_rank()
         self.on_table_gradient: Callable[[], None] = lambda: None
+        """This function is called when a backward pass reaches a `shoal.torch` table, which has no gradient hooks."""
         if self._size == 1:
             return
-        layers = list(module.modules())
-        self._tables = [each for each in layers if isinstance(each, Embedding)]
-        _copy_from_rank_0(module, self._tables)
-        bags = (each for each in layers if isinstance(each, nn.Embedding | nn.EmbeddingBag))
-        self._sparse = list({id(each.weight): each.weight for each in bags if each.sparse}.values())
-        self._dense = [
-            each for each in module.parameters() if each.numel() and not any(each is s for s in self._sparse)
-        ]
-        norms = filter(may_track_statistics, layers)
+        broadcast_in_group(module)
+        bags = named_layers(module, nn.Embedding | nn.EmbeddingBag).values()
+        sparse = {id(each.weight): each.weight for each in bags if each.sparse}
+        self._sparse = list(sparse.values())
+        self._dense = [each for each in module.parameters() if each.numel() and id(each) not in sparse]
+        norms = filter(may_track_statistics, module.modules())
         self._statistics = [buffer for each in norms for buffer in each.buffers(recurse=False)]
         self._device = next((each.device for each in self._dense + self._sparse), torch.device("cpu"))
-        self._type = torch.float64 if any(each.dtype == torch.float64 for each in self._dense) else torch.float32
-        self._diverted: list[list[Rows]] = [[] for _ in self._tables]
-        for table, rows in zip(self._tables, self._diverted, strict=True):
-            table._sink = functools.partial(self._divert, rows)
+        self._dtype = torch.float64 if any(each.dtype == torch.float64 for each in self._dense) else torch.float32
+        self._tables: dict[Embedding, list[SparseGradient]] = {}
+        """For each `shoal.torch` table, the gradients that wait to be averaged."""
+        for table in named_layers(module, Embedding).values():
+            table._sink = functools.partial(self._hold_back, self._tables.setdefault(table, []))
 
     @torch.no_grad()
-    def average(self, weight: float = 1, figure: float = 0) -> float:
-        """Replaces the gradients by their mean under the workers' weights, and returns that of the figure.
+    def average(self, weight: float = 1, loss: float = 0) -> float:
+        """Averages the gradients under the workers' weights, and returns the weighted mean of their losses.
 
         The statistics of normalizing layers become rank 0's. A parameter that no worker reached keeps no gradient.
         """
         if self._size == 1:
-            return figure
+            return loss
         dense = [each for each in self._dense if each.requires_grad]
-        rows = [self._rows_of(each) for each in self._sparse] + [*map(self._take_rows, self._tables, self._diverted)]
-        rows = [(ids, values * weight) if weight else (ids[:0], values[:0]) for ids, values in rows]
-        counts = torch.zeros(self._size, len(rows), 2)
-        counts[self._rank] = torch.tensor([divmod(len(ids), _BASE) for ids, _ in rows]).view(-1, 2)
+        touched = [*map(_sparse_gradient, self._sparse), *map(self._take_held_back, self._tables)]
+        sparse = [
+            SparseGradient(ids, values * weight) if weight else SparseGradient(ids[:0], values[:0])
+            for ids, values in touched
+        ]
+        counts = torch.zeros(self._size, len(sparse), 2)
+        counts[self._rank] = torch.tensor([divmod(len(ids), _BASE) for ids, _ in sparse]).view(-1, 2)
         reached = [bool(weight) and each.grad is not None for each in dense]
-        header = torch.tensor([weight, weight and figure * weight, *reached], dtype=self._type)
+        header = torch.tensor([weight, weight and loss * weight, *reached], dtype=self._dtype)
 
         parts = [header.to(self._device), counts.view(-1).to(self._device)]
         parts += [each.reshape(-1) * (self._rank == 0) for each in self._statistics]
-        start = sum(map(len, parts))
+        gradients_start = sum(map(len, parts))
         parts += [_flat_gradient(each, is_reached) for each, is_reached in zip(dense, reached, strict=True)]
-        flat = torch.cat([each.to(self._type) for each in parts])
+        flat = torch.cat([each.to(self._dtype) for each in parts])
         if weight != 1:
-            flat[start:] *= weight
+            flat[gradients_start:] *= weight
         self._collectives.all_reduce(flat)
 
         header, counts, *sums = torch.split(flat, [len(each) for each in parts])
-        total, figure, *reached = header.tolist()
-        flat[start:] /= total or 1
+        total_weight, total_loss, *reached = header.tolist()
+        flat[gradients_start:] /= total_weight or 1
         for buffer, values in zip(self._statistics, sums, strict=False):
             buffer.data.copy_(values.view_as(buffer))
         for parameter, values, count in zip(dense, sums[len(self._statistics) :], reached, strict=True):
             parameter.grad = _laid_out_as(parameter, values) if count else None
-        if rows:
+        if sparse:
             digits = counts.long().view(self._size, -1, 2)
-            self._share_rows(rows, (digits[..., 0] * _BASE + digits[..., 1]).tolist(), total)
-        return float(figure / (total or 1))
+            self._set_sparse(self._all_gather(sparse, (digits[..., 0] * _BASE + digits[..., 1]).tolist()), total_weight)
+        return float(total_loss / (total_weight or 1))
 
-    def _divert(self, rows: list[Rows], ids: Any, gradients: Any) -> None:
-        rows.append((torch.from_numpy(ids), torch.from_numpy(gradients).view(len(ids), gradients.shape[-1])))
+    def _hold_back(self, held: list[SparseGradient], ids: Any, gradients: Any) -> None:
+        values = torch.from_numpy(gradients).view(len(ids), gradients.shape[-1])
+        held.append(SparseGradient(torch.from_numpy(ids), values))
         self.on_table_gradient()
 
-    def _take_rows(self, table: Embedding, diverted: list[Rows]) -> Rows:
-        ids = torch.cat([torch.empty(0, dtype=torch.int64), *(each for each, _ in diverted)])
-        values = torch.cat([torch.empty(0, table.embedding_dim, dtype=torch.float32), *(each for _, each in diverted)])
-        diverted.clear()
-        return ids.to(self._device), values.to(self._device)
+    def _take_held_back(self, table: Embedding) -> SparseGradient:
+        held = self._tables[table]
+        ids = torch.cat([torch.empty(0, dtype=torch.int64), *(each.ids for each in held)])
+        values = torch.cat([torch.empty(0, table.embedding_dim, dtype=torch.float32), *(each.values for each in held)])
+        held.clear()
+        return SparseGradient(ids.to(self._device), values.to(self._device))
 
-    @staticmethod
-    def _rows_of(parameter: Tensor) -> Rows:
-        gradient = parameter.grad
-        if gradient is None:
-            return parameter.new_empty(0, dtype=torch.int64), parameter.new_empty(0, parameter.shape[1])
-        gradient = gradient if gradient.is_sparse else gradient.to_sparse(1)
-        # Rows that were averaged before would otherwise multiply with each further backward pass.
-        gradient = gradient.coalesce()
-        return gradient.indices()[0], gradient.values()
+    def _all_gather(self, sparse: Sequence[SparseGradient], counts: list[list[int]]) -> list[SparseGradient]:
+        """Joins all workers' rows of each table. `counts` has each worker's number of rows for each table."""
+        if not any(map(any, counts)):
+            return list(sparse)
+        tensors = [each.ids for each in sparse] + [each.values for each in sparse]
+        row_bytes = [each.shape[1:].numel() * each.element_size() for each in tensors]
+        sizes = [[rows * size for rows, size in zip(own * 2, row_bytes, strict=True)] for own in counts]
+        message = torch.cat([each.reshape(-1).view(torch.uint8) for each in tensors])
+        pieces = map(torch.split, self._collectives.all_gather(message, [*map(sum, sizes)]), sizes)
+        joined = [
+            torch.cat(parts).view(like.dtype).view(-1, *like.shape[1:]) if any(map(len, parts)) else like
+            for like, parts in zip(tensors, zip(*pieces, strict=True), strict=True)
+        ]
+        return list(map(SparseGradient, joined[: len(sparse)], joined[len(sparse) :]))
 
-    def _share_rows(self, rows: Sequence[Rows], counts: list[list[int]], total: float) -> None:
-        def sizes_for(own: Sequence[int]) -> list[int]:
-            widths = [values.shape[1] * values.element_size() for _, values in rows]
-            return [8 * count for count in own] + [count * width for count, width in zip(own, widths, strict=True)]
+    def _set_sparse(self, gathered: Sequence[SparseGradient], total_weight: float) -> None:
+        for parameter, (ids, values) in zip(self._sparse, gathered, strict=False):
+            mean = torch.sparse_coo_tensor(ids[None], values / total_weight, parameter.shape, check_invariants=False)
+            parameter.grad = mean if len(ids) else None
+        for table, (ids, values) in zip(self._tables, gathered[len(self._sparse) :], strict=True):
+            if len(ids):
+                table._table.add_gradients(ids.cpu().numpy(), (values / total_weight).cpu().numpy())
 
-        sizes = [sizes_for(own) for own in counts]
-        own = torch.cat([part[i].reshape(-1).view(torch.uint8) for i in (0, 1) for part in rows])
-        gathered = (
-            self._collectives.all_gather(own, [*map(sum, sizes)]) if any(map(any, counts)) else [own] * len(sizes)
-        )
-        pieces = [torch.split(each, theirs) for each, theirs in zip(gathered, sizes, strict=True)]
-        for i, (_, like) in enumerate(rows):
-            has_rows = any(own[i] for own in counts)
-            if i < len(self._sparse) and not has_rows:
-                self._sparse[i].grad = None
-            if not has_rows:
-                continue
-            ids = torch.cat([each[i] for each in pieces]).view(torch.int64)
-            values = torch.cat([each[len(rows) + i] for each in pieces]).view(like.dtype).view(len(ids), -1) / total
-            if i < len(self._sparse):
-                parameter = self._sparse[i]
-                parameter.grad = torch.sparse_coo_tensor(ids[None], values, parameter.shape, check_invariants=False)
-            else:
-                self._tables[i - len(self._sparse)]._table.add_gradients(ids.cpu().numpy(), values.cpu().numpy())
+
+def _sparse_gradient(parameter: Tensor) -> SparseGradient:
+    gradient = parameter.grad
+    if gradient is None:
+        return SparseGradient(parameter.new_empty(0, dtype=torch.int64), parameter.new_empty(0, parameter.shape[1]))
+    # Rows that were averaged before would otherwise multiply with each further backward pass.
+    gradient = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
+    return SparseGradient(gradient.indices()[0], gradient.values())
 
 
 def _flat_gradient(parameter: Tensor, is_reached: bool) -> Tensor:
@@ -158,26 +151,3 @@ def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
     values = values.view(parameter.shape)
     is_alike = parameter.is_contiguous() and parameter.dtype == values.dtype
     return values if is_alike else torch.empty_like(parameter).copy_(values)
-
-
-@torch.no_grad()
-def _copy_from_rank_0(module: nn.Module, tables: Sequence[Embedding]) -> None:
-    tensors = tensors_of(module)
-    for name, tensor in tensors.items():
-        if nn.parameter.is_lazy(tensor):
-            raise InputError(f"{name} has no shape yet. Call the module once before it is prepared.")
-        if tensor.is_complex() and tensor.requires_grad:
-            raise InputError(f'{name} is complex, which only parallel_strategy="ddp" can average.')
-    shapes = {name: tuple(each.shape) for name, each in tensors.items()}
-    first = gather(shapes)[0]
-    if differing := [name for name in [*shapes, *first] if shapes.get(name) != first.get(name)]:
-        raise InputError(f"the module differs from rank 0's in {differing[0]}. Build the same module on all ranks.")
-    for tensor in (each for each in tensors.values() if each.numel()):
-        values = tensor.detach().contiguous()
-        dist.broadcast(values.view(-1).view(torch.uint8), 0)
-        if not tensor.is_contiguous():
-            tensor.copy_(values)
-    for table in tables:
-        state = [(table._seed, *table._table.get_rows())]
-        dist.broadcast_object_list(state, 0)
-        table._restart(*state[0])

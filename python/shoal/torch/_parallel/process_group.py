@@ -1,4 +1,4 @@
-"""PyTorch's own process group among the workers."""
+"""Forms the `torch.distributed` process group of the workers."""
 
 from __future__ import annotations
 
@@ -17,15 +17,16 @@ from shoal import _core
 from shoal._compat.error_texts import is_from_gloo
 from shoal._compat.torch import collectives_begun, forget_inherited_groups, keeping_excepthook
 
-_ECHO_SECONDS = 5
-# The supervisor ends a worker that waits, and can say for whom.
+_BLAME_SECONDS = 5
+# The engine's supervisor has its own timeout, and can name the worker that is late, so PyTorch's must not end first.
 _SUPERVISED_SECONDS = 7 * 86_400
 
 
 class ProcessGroup:
-    """One worker's. The last rank offers the `place` at which all meet.
+    """Joins one worker to PyTorch's default process group, at the `rendezvous` that the last rank offers.
 
-    That is a port at its `address` or, with `sees_all`, a file without a name, to which nobody else has a way.
+    The rendezvous is a port at that rank's `address`. If all workers are children of one process (`sees_all`), it is
+    an anonymous file instead, which no other user can open.
     """
 
     def __init__(self, address: str, rank: int, size: int, sees_all: bool = False) -> None:
@@ -35,15 +36,15 @@ class ProcessGroup:
         if rank != size - 1 or size == 1:
             return
         if sees_all:
-            # It lasts as long as this process, which is never the caller's.
+            # The file lasts as long as this process, which is never the caller's.
             self.rendezvous = f"/proc/{os.getpid()}/fd/{os.memfd_create('shoal')}"
         else:
             family = socket.AF_INET6 if ":" in address else socket.AF_INET
             self._listener = socket.create_server((address, 0), family=family)
             self.rendezvous = f"{address} {self._listener.getsockname()[1]}"
 
-    def join(self, place: str, backend: str, timeout: float, device: str = "cpu") -> None:
-        """All workers call it together."""
+    def join(self, rendezvous: str, backend: str, timeout: float, device: str = "cpu") -> None:
+        """Returns when all workers have joined."""
         forget_inherited_groups()
         if interface := _core.interface_with(self._address):
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -53,25 +54,25 @@ class ProcessGroup:
         else:
             # The recorder serves NCCL, and warns in the fork of a process that has had another rank.
             os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")
-        patience = datetime.timedelta(seconds=timeout)
-        store = self._open(place, patience)
+        time_limit = datetime.timedelta(seconds=timeout)
+        store = self._open_store(rendezvous, time_limit)
         with keeping_excepthook():
-            dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._size, timeout=patience)
+            dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._size, timeout=time_limit)
         self.has_joined = True
 
-    def _open(self, place: str, patience: datetime.timedelta) -> Any:
+    def _open_store(self, rendezvous: str, time_limit: datetime.timedelta) -> Any:
         stores: Any = dist
-        if place and not place.startswith("/"):
-            (host, port), own = place.split(), self._listener and self._listener.detach()
+        if rendezvous and not rendezvous.startswith("/"):
+            (host, port), own = rendezvous.split(), self._listener and self._listener.detach()
             # In PyTorch 2.4, the store that is built on libuv cannot take over a listening socket.
             listening = {"master_listen_fd": own, "use_libuv": False}
-            return stores.TCPStore(host, int(port), self._size, own is not None, patience, **listening)
-        store = stores.FileStore(place, self._size) if place else stores.HashStore()
-        store.set_timeout(patience)
+            return stores.TCPStore(host, int(port), self._size, own is not None, time_limit, **listening)
+        store = stores.FileStore(rendezvous, self._size) if rendezvous else stores.HashStore()
+        store.set_timeout(time_limit)
         return store
 
     def collectives(self) -> int:
-        """How many this worker has begun. Any thread may ask."""
+        """Returns how many collectives this worker has begun. Any thread may ask."""
         return collectives_begun() if self.has_joined else 0
 
     def leave(self) -> None:
@@ -80,22 +81,22 @@ class ProcessGroup:
 
     @staticmethod
     def is_connection_error(error: BaseException) -> bool:
-        """A broken connection is most likely the echo of another worker's end."""
+        """Returns whether the error is a broken connection, whose likely cause is that another worker has ended."""
         return is_from_gloo(error) or isinstance(error, dist.DistError)
 
 
-def join_group(run: _core.Run, exchange: _core.Exchange, lane: int, backend: str) -> None:
-    """For the engine's workers. On one host it listens only on loopback."""
-    membership = ProcessGroup(run.address or "127.0.0.1", run.first_worker + lane, run.all_workers)
-    membership.join(exchange.all_gather(membership.rendezvous.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
+def join_group(run: _core.Run, exchange: _core.Exchange, replica: int, backend: str) -> None:
+    """Joins a worker of the engine's loop to the process group. On one host, the group listens only on loopback."""
+    group = ProcessGroup(run.address or "127.0.0.1", run.first_worker + replica, run.all_workers)
+    group.join(exchange.all_gather(group.rendezvous.encode())[-1].decode(), backend, _SUPERVISED_SECONDS)
 
 
 @contextlib.contextmanager
-def awaiting_cause() -> Iterator[None]:
-    """Gives the engine's supervisor the time to find the worker that is lost."""
+def delaying_connection_errors() -> Iterator[None]:
+    """Delays a connection error, so that the engine's supervisor blames the lost worker and not this one."""
     try:
         yield
     except RuntimeError as error:
         if ProcessGroup.is_connection_error(error):
-            time.sleep(_ECHO_SECONDS)
+            time.sleep(_BLAME_SECONDS)
         raise

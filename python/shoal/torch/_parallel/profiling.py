@@ -16,12 +16,13 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from shoal._compat.torch import is_profiler_running, wrapping_training_loop
 from shoal._core import InPhase, Phase, enter_phase
+from shoal.torch._nn.random_state import uses_cuda
 
 _TRACED_STEPS = 3
 
 
 class TorchTrace:
-    """Of a few steps after the first. Its own work does not count for the profile."""
+    """Records a few steps after the first with PyTorch's profiler, whose own time the run's profile leaves out."""
 
     def __init__(self) -> None:
         self._profiler: Any = None
@@ -31,11 +32,11 @@ class TorchTrace:
     def after_step(self) -> None:
         self._steps += 1
         if self._steps == 1 and not is_profiler_running():
-            with InPhase(Phase.OFF), _quietly(), warnings.catch_warnings():
+            with InPhase(Phase.OFF), _silencing_stderr(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                on_gpu = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+                on_gpu = uses_cuda()
                 kinds = [torch.profiler.ProfilerActivity.CPU, *[torch.profiler.ProfilerActivity.CUDA] * on_gpu]
-                # A schedule makes it mark the steps, which TensorBoard goes by.
+                # A schedule makes the profiler label the steps, which TensorBoard needs.
                 action = torch.profiler.ProfilerAction.RECORD
                 self._profiler = torch.profiler.profile(activities=kinds, schedule=lambda step: action)
                 self._profiler.start()
@@ -48,19 +49,19 @@ class TorchTrace:
         profiler, self._profiler = self._profiler, None
         if profiler is None:
             return
-        with InPhase(Phase.OFF), _quietly(), tempfile.TemporaryDirectory(prefix="shoal-") as folder:
+        with InPhase(Phase.OFF), _silencing_stderr(), tempfile.TemporaryDirectory(prefix="shoal-") as folder:
             profiler.stop()
             profiler.export_chrome_trace(f"{folder}/trace.json")
             self._text = Path(folder, "trace.json").read_text(errors="replace")
 
     def pause(self) -> None:
-        """Before work that is no step. One that has seen none yet begins anew after the next."""
+        """Stops before work that is not a step. A trace that has no step yet begins anew after the next."""
         if self._profiler is not None and self._steps == 1:
             self._steps = 0
         self.stop()
 
     def take(self) -> str:
-        """The trace, once, when it is finished."""
+        """Returns the finished trace once, and otherwise an empty string."""
         text, self._text = self._text, ""
         return text
 
@@ -76,7 +77,7 @@ def following_torch() -> Iterator[TorchTrace]:
 
     with contextlib.ExitStack() as stack:
         phases = (Phase.DATA, Phase.FORWARD, Phase.BACKWARD)
-        stack.enter_context(wrapping_training_loop(*(functools.partial(_within, phase) for phase in phases)))
+        stack.enter_context(wrapping_training_loop(*(functools.partial(_in_phase, phase) for phase in phases)))
         stack.enter_context(register_optimizer_step_pre_hook(lambda *_: earlier.append(enter_phase(Phase.UPDATE))))
         stack.enter_context(register_optimizer_step_post_hook(after_update))
         stack.callback(trace.stop)
@@ -84,8 +85,8 @@ def following_torch() -> Iterator[TorchTrace]:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The profiler's library prints "ERROR" for a missing GPU, and for any thread but the one that loaded it."""
+def _silencing_stderr() -> Iterator[None]:
+    """Hides stderr, where the profiler prints "ERROR" for a missing GPU and in any thread that did not load it."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -96,7 +97,7 @@ def _quietly() -> Iterator[None]:
         os.close(saved)
 
 
-def _within(phase: Phase, function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_phase(phase: Phase, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def timed(*arguments: Any, **keywords: Any) -> Any:
         with InPhase(phase):

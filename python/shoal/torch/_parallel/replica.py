@@ -1,4 +1,4 @@
-"""One worker's copy of a module, in the user's own loop."""
+"""Wraps a module for data-parallel training in the user's own loop."""
 
 from __future__ import annotations
 
@@ -15,47 +15,43 @@ from shoal._common.errors import InputError
 from shoal._common.worker import Worker
 from shoal._compat.torch import backward_pass_id, batch_norms_of, call_after_backward
 from shoal._core import InPhase, Phase
-from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.embedding import tables_of
-from shoal.torch._parallel.averaging import Averager
+from shoal.torch._nn.modules import allowing_single_rows, with_autocast
+from shoal.torch._parallel.averaging import GradientAverager
 
 
 class Replica(nn.Module):
-    """Each backward pass that reaches `module` ends with the mean of all workers' gradients.
+    """Wraps one worker's copy of a module, so that each backward pass ends with the mean of all workers' gradients.
 
-    It has the module's attributes, and its state dict.
+    It has the attributes and the state dict of the wrapped `module`.
     """
 
-    def __init__(self, module: nn.Module, worker: Worker, mixed: torch.dtype | None = None) -> None:
+    def __init__(self, module: nn.Module, worker: Worker, autocast_dtype: torch.dtype | None = None) -> None:
         super().__init__()
         self.module = module
         self.training = module.training
-        self.share = 1.0
-        """This worker's weight in the mean."""
-        self._mixed, self._device_type = mixed, torch.device(worker.device).type
-        self._norms = batch_norms_of(module)
-        self._averager = Averager(module, worker.exchange)
-        self._syncs, self._pass = True, -1
+        self._gradient_weight = 1.0
+        """This worker's weight in the mean of the gradients."""
+        self._autocast = torch.device(worker.device), autocast_dtype
+        self._batch_norms = batch_norms_of(module)
+        self._averager = GradientAverager(module, worker.exchange)
+        self._syncs, self._last_backward_pass = True, -1
         if dist.get_world_size() == 1:
             return
         self._averager.on_table_gradient = self._on_gradient
         for parameter in (each for each in module.parameters() if each.is_floating_point()):
-            # It may be thawed later.
+            # A frozen parameter needs the hook too, because the user may unfreeze it later.
             wanted, parameter.requires_grad = parameter.requires_grad, True
             parameter.register_post_accumulate_grad_hook(self._on_gradient)  # type: ignore[no-untyped-call]
             parameter.requires_grad = wanted
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
-        with InPhase(Phase.FORWARD), sparing_single_rows(self._norms):
-            if self._mixed is None:
-                return self.module(*arguments, **keywords)
-            with torch.autocast(self._device_type, self._mixed):
-                output = self.module(*arguments, **keywords)
-            return map_tensors(output, lambda each: each.float() if each.dtype is self._mixed else each)
+        with InPhase(Phase.FORWARD), allowing_single_rows(self._batch_norms):
+            return with_autocast(self.module, *self._autocast)(*arguments, **keywords)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Gradients add up on this worker alone, until a backward pass outside."""
+        """Lets gradients accumulate on this worker alone, until a backward pass outside the block averages them."""
         earlier, self._syncs = self._syncs, False
         try:
             yield
@@ -77,40 +73,24 @@ class Replica(nn.Module):
             return getattr(self.module, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is of the plain module."""
+        """Pickles and copies the wrapped module alone."""
         return next, (iter([self.module]),)
 
     def _on_gradient(self, _: Tensor | None = None) -> None:
         number = backward_pass_id()
-        if self._syncs and number != self._pass:
-            self._pass = number
+        if self._syncs and number != self._last_backward_pass:
+            self._last_backward_pass = number
             call_after_backward(self._average)
 
     def _average(self) -> None:
         with InPhase(Phase.EXCHANGE):
-            self._averager.average(self.share)
+            self._averager.average(self._gradient_weight)
 
 
-@contextlib.contextmanager
-def sparing_single_rows(norms: list[nn.Module]) -> Iterator[None]:
-    """A layer that gets one value for each channel has no variance, and uses its running statistics."""
-    training = [each for each in norms if each.training]
-
-    def spare(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        layer.training = not inputs or inputs[0].dim() < 2 or inputs[0].numel() > inputs[0].shape[1]
-
-    hooks = [each.register_forward_pre_hook(spare) for each in training]
-    try:
-        yield
-    finally:
-        for layer, hook in zip(training, hooks, strict=True):
-            hook.remove()
-            layer.training = True
-
-
-def prepared(
+def wrap_module(
     model: Any, worker: Worker, moves: bool, strategy: str | None, arguments: Mapping[str, Any] | None
 ) -> nn.Module:
+    """Does the work of `shoal.train.prepare_model`."""
     if not isinstance(model, nn.Module):
         raise InputError(f"prepare_model needs a torch.nn.Module, but got {model!r}.")
     if not dist.is_initialized():

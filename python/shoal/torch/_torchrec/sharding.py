@@ -24,7 +24,8 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._compat.torchrec import has_own_optimizer, make_topology
 from shoal._engine.optimizers import NotInEngineError, TrainingConfig, engine_optimizer
-from shoal.torch._nn.server_optimizer import ServerOptimizer, group_of
+from shoal.torch._nn.optimizers import group_of
+from shoal.torch._nn.server_optimizer import ServerOptimizer
 from shoal.torch._torchrec.modules import collected_weights, collections_of
 
 Pieces = dict[str, list[tuple[list[int], Tensor]]]
@@ -67,7 +68,7 @@ class Sharding:
 
     def rate(self) -> float | None:
         """If it follows the trainer's optimizer."""
-        return self._rule.rate() if self._rule else None
+        return self._rule.learning_rate() if self._rule else None
 
     def describe(self, workers: int) -> str:
         shards = [rank for tables in self.plan.plan.values() for each in tables.values() for rank in each.ranks]
