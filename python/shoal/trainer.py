@@ -15,7 +15,7 @@ from shoal._common.checks import as_dict, as_list, as_path, assign, check_names
 from shoal._common.errors import MODEL_ARGUMENTS, InputError
 from shoal._common.reporting import reporting
 from shoal._common.resources import check_gpus, core_limit, current_cluster
-from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, HasDatasets
+from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
@@ -51,7 +51,7 @@ _DEFAULT_PATIENCE = 2
 _GPU = "cuda"
 
 
-class NeuralNetTrainer(HasDatasets, BaseTrainer):
+class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
     Args:
@@ -196,10 +196,10 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
         self._sets = (
             TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)
             if datasets is None
-            else TrainingSets.named(datasets, dataset_options, preprocessor)
+            else TrainingSets.of_dict(datasets, dataset_options, preprocessor)
         )
         changed = {**({} if shuffle else {"shuffle": False}), **({} if memory_limit is None else {"streaming": True})}
-        self._sets.config = self._settle_datasets(self._sets.data, dataset_config, **changed)
+        self._sets.config = self._resolve_dataset_config(self._sets.data, dataset_config, **changed)
         if isinstance(optimizer, OptimizerStack) and optimizer_args:
             raise InputError("an OptimizerStack has the arguments of its optimizers, and takes no optimizer_args.")
         options = self._options = _core.TrainOptions()
@@ -280,7 +280,7 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
             return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
         with self._new_run() as (options, callbacks):
             options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
-            self._sets.shared = self._shared_rows
+            self._sets.prepared = self._shared_rows
             model, report = train(
                 functools.partial(self._job, options),
                 options,
@@ -345,7 +345,7 @@ class NeuralNetTrainer(HasDatasets, BaseTrainer):
             from shoal._compat.torch import preload_optimizer_imports
 
             preload_optimizer_imports()
-        key = _core.Run.data_key(job.spec.options), trainer._builtin is not None, job.sets.key_for(job.adapter)
+        key = _core.Run.data_key(job.spec.options), trainer._builtin is not None, job.sets.cache_key(job.adapter)
         if cache.get("key") != key:
             # The last trial's rows must be freed before the next are read.
             cache.clear()

@@ -19,28 +19,31 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 _NOT_CONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
 
-def to_table(data: Any, revision: int | None = None, names: Sequence[str] = ()) -> tuple[pa.Table, bool]:
-    """Returns the table, and whether its columns have names.
+def to_table(data: Any, revision: int | None = None, names: Sequence[str] = ()) -> pa.Table:
+    """Converts a frame, an array, a dict of columns or whatever `pyarrow.table` takes.
 
     Args:
-        revision: That of a model's schema.
-        names: For the columns of an array that has none of its own.
+        revision: The revision of a model's schema, whose conversions are to be repeated.
+        names: The names for the columns of an array that has none of its own.
     """
     data = _from_tensor(data)
-    named = not (isinstance(data, np.ndarray) and data.dtype.names is None)
     pairs = [plain for name, values in _columns(data) for plain in _plain_columns(str(name), values, revision)]
     if len({len(column) for _, column in pairs}) > 1:
         raise InputError("the columns differ in length: " + ", ".join(f"{name!r} has {len(c)}" for name, c in pairs))
-    columns = [column for _, column in pairs]
-    if named or not names:
-        return pa.table(columns, names=[name for name, _ in pairs]), named
-    if len(names) != len(columns):
-        raise InputError(f"names has {len(names)} names, but the array has {len(columns)} columns.")
-    return pa.table(columns, names=list(names)), True
+    if has_column_names(data) or not names:
+        names = [name for name, _ in pairs]
+    if len(names) != len(pairs):
+        raise InputError(f"names has {len(names)} names, but the array has {len(pairs)} columns.")
+    return pa.table([column for _, column in pairs], names=list(names))
+
+
+def has_column_names(data: Any) -> bool:
+    """Tells whether `data` is anything but a plain array or tensor, whose columns `to_table` calls col1, col2..."""
+    return data.dtype.names is not None if isinstance(data, np.ndarray) else not _is_instance(data, "torch", "Tensor")
 
 
 def _is_instance(value: Any, package: str, name: str) -> bool:
-    """Asking does not import the package."""
+    """Checks for a class of an optional package, without importing that package."""
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
@@ -49,7 +52,7 @@ def _from_tensor(values: Any) -> Any:
 
 
 def _from_polars(series: Any) -> Any:
-    """Arrow has no integers of 128 bits, and it would get the addresses of objects. Those come as Python's values."""
+    """Converts a series. Objects and integers of 128 bits, which Arrow cannot take from Polars, become a list."""
     if not series.dtype.is_object():
         with contextlib.suppress(pa.ArrowInvalid):
             return pa.chunked_array(series)
@@ -78,7 +81,7 @@ def _columns(data: Any) -> Iterator[tuple[object, Any]]:
 
 
 def _plain_columns(name: str, values: Any, revision: int | None) -> Iterator[tuple[str, Any]]:
-    """A tensor of numbers stays one column, of lists. A matrix of anything else becomes one for each element."""
+    """Converts one column. A tensor of numbers becomes lists, and any other matrix a column for each element."""
     values = _from_tensor(values)
     if not isinstance(values, np.ndarray) or values.ndim < 2:
         yield name, _simplify(_to_arrow(name, values, revision))
@@ -101,12 +104,12 @@ def _to_arrow(name: str, values: Any, revision: int | None) -> Any:
     if isinstance(values, str) or not hasattr(values, "__len__"):
         raise InputError(f"column {name!r} must be a list or an array, but is a {type(values).__name__}.")
     try:
-        return _converted_or_text(values) if revision == _core.FIRST_REVISION else _converted(values)
+        return _convert_as_first_revision(values) if revision == _core.FIRST_REVISION else _convert(values)
     except UnicodeError as error:
         raise InputError(f"column {name!r} holds {error.args[1]!r}, which is not valid Unicode.") from None
 
 
-def _converted_or_text(values: Any) -> Any:
+def _convert_as_first_revision(values: Any) -> Any:
     try:
         return pa.array(values, from_pandas=True)
     except _NOT_CONVERTIBLE:
@@ -114,8 +117,8 @@ def _converted_or_text(values: Any) -> Any:
         return pa.array([_text_of(value) for value in values], pa.large_string())
 
 
-def _converted(values: Any) -> Any:
-    """Only what has no type in Arrow becomes text."""
+def _convert(values: Any) -> Any:
+    """Converts values to an Arrow array. Only those that have no type in Arrow become text."""
     values = _in_arrows_dtypes(values)
     with contextlib.suppress(*_NOT_CONVERTIBLE):
         column = pa.array(values, from_pandas=True)
@@ -151,7 +154,7 @@ def _in_arrows_dtypes(values: Any) -> Any:
 
 
 def _plain_value(value: Any) -> Any:
-    """Python's own equivalent of a value from NumPy, PyTorch, pandas or Spark."""
+    """Returns Python's own equivalent of a value from NumPy, PyTorch, pandas or Spark."""
     value = value.toArray() if hasattr(value, "toArray") else _from_tensor(value)
     if isinstance(value, np.ndarray | np.generic):
         kind = value.dtype.kind
@@ -171,6 +174,7 @@ def _text_of(value: Any) -> str | None:
 
 
 def _simplify(column: Any) -> Any:
+    """Rewrites the types that the engine would misread, and unwraps lists of just one number."""
     kind = column.type
     # The engine knows no time zones, and would write such a time in UTC.
     if pa.types.is_timestamp(kind) and kind.tz not in (None, "UTC"):

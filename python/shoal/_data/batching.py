@@ -1,6 +1,8 @@
 """Cuts rows into batches and divides a batch among the workers, for the training loops that run in Python."""
 
 DEFAULT_BATCH_SIZE = 256
+BATCH_FORMATS = ("pandas", "numpy", "pyarrow")
+"""The forms in which a user's code can get batches."""
 
 
 def local_slice(rows: int, rank: int, workers: int) -> slice:

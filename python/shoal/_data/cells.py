@@ -1,4 +1,4 @@
-"""The values of a single row as the engine's cells, without the cost of making a table of them."""
+"""Turns the values of a single row into the engine's cells, without the cost of making a table of them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def is_missing(value: Any) -> bool:
 
 
 def cell_of(value: Any, role: str) -> str | None:
-    """Text that the engine reads as it does the value in a table. None leaves the value to a table, or its refusal."""
+    """Returns text that the engine reads as it would `value` in a table, or None if only a table can express it."""
     kind = type(value)
     if kind is str or kind is int or kind is bool:
         return str(value)
@@ -28,7 +28,7 @@ def cell_of(value: Any, role: str) -> str | None:
     if is_missing(value):
         return ""
     if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
-        return _list_of(value, _ITEM_ROLES[role]) if role in _ITEM_ROLES else None
+        return _list_cell(value, _ITEM_ROLES[role]) if role in _ITEM_ROLES else None
     if isinstance(value, datetime.date):
         return str(value)
     dtype = getattr(value, "dtype", None) if getattr(value, "ndim", None) == 0 else None
@@ -36,7 +36,7 @@ def cell_of(value: Any, role: str) -> str | None:
     return str(value) if is_plain else None
 
 
-def _list_of(values: Any, role: str) -> str | None:
+def _list_cell(values: Any, role: str) -> str | None:
     items = []
     for value in values:
         if (cell := cell_of(value, role)) is None:
@@ -46,7 +46,7 @@ def _list_of(values: Any, role: str) -> str | None:
 
 
 def lacks_field(row: Mapping[str, Any], name: str) -> bool:
-    """Whether "outer.inner" is missing because the row's "outer" is, or is a dict without it."""
+    """Tells whether "outer.inner" is missing because the row's "outer" is missing, or is a dict without "inner"."""
     if name in row:
         return False
     for key, value in row.items():

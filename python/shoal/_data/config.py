@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 
 TRAIN, VALID, OTHERS = "train", "valid", "*"
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class DatasetConfig:
-    """The rules for one dataset. A field that is None keeps the trainer's default.
+    """Says how a trainer treats one of its datasets. A field that is None keeps the trainer's default.
 
     Args:
-        fit: Whether the preprocessor is fitted on it. Only "train" can be.
-        split: Whether the workers each get a part of it, and not the whole.
-        transform: Whether the preprocessor is applied to it.
-        streaming: Whether it is kept out of memory. The training and validation rows share the rule of "train".
-        shuffle: Whether each epoch has its rows in a new order.
+        fit: Whether the preprocessor is fitted on the dataset. Only "train" can be.
+        split: Whether each worker gets a part of the dataset, and not the whole.
+        transform: Whether the preprocessor is applied to the dataset.
+        streaming: Whether the rows are kept out of memory. The validation set follows "train" in this.
+        shuffle: Whether each epoch has the rows in a new order.
     """
 
     fit: bool | None = None
@@ -50,7 +52,7 @@ class DataConfig:
         if self.datasets_to_split is not None and self.datasets_no_split is not None:
             raise InputError("give DataConfig datasets_to_split or datasets_no_split, but not both.")
 
-    def _for(self, names: Collection[str]) -> dict[str, DatasetConfig]:
+    def _by_name(self, names: Collection[str]) -> dict[str, DatasetConfig]:
         is_listed_split = self.datasets_no_split is None
         given = self.datasets_to_split if is_listed_split else self.datasets_no_split
         if given is None:
@@ -67,60 +69,55 @@ DEFAULTS = {
 }
 
 
-def kind_of(name: str) -> str:
+def canonical_name(name: str) -> str:
     return VALID if name == "validation" else name
 
 
-def settle(
-    names: Collection[str],
-    given: Mapping[str, DatasetConfig] | DataConfig | None,
-    defaults: Mapping[str, DatasetConfig],
-    locked: Mapping[str, Collection[str]],
-    trainer: str,
-) -> dict[str, DatasetConfig]:
-    """Each dataset's rules, whole. "*" stands for the datasets that have no rules under their own name."""
-    given = given._for(names) if isinstance(given, DataConfig) else {} if given is None else given
-    if not isinstance(given, Mapping) or not all(isinstance(each, DatasetConfig) for each in given.values()):
-        raise InputError(f"dataset_config must be a DataConfig, or a DatasetConfig for each name, but is {given!r}.")
-    given = {kind_of(name): each for name, each in given.items()}
-    check_names(given, [*map(kind_of, names), OTHERS], "dataset named")
-    settled = {}
-    for name in names:
-        key = kind_of(name)
-        usual = DEFAULTS.get(key, DEFAULTS[OTHERS])
-        declared = defaults.get(key) or (usual if key in DEFAULTS else defaults.get(OTHERS, usual))
-        default = dataclasses.replace(usual, **declared._given())
-        own = given.get(key) or (DatasetConfig() if key in DEFAULTS else given.get(OTHERS, DatasetConfig()))
-        for field, value in own._given().items():
-            if value != getattr(default, field) and field in locked.get(
-                key, () if key in DEFAULTS else locked.get(OTHERS, ())
-            ):
-                raise InputError(f"{trainer} needs {field}={not value} for the dataset {name!r}.")
-        settled[name] = dataclasses.replace(default, **own._given())
-        if settled[name].fit and key != TRAIN:
-            raise InputError(f'the dataset {name!r} cannot have fit=True: only "train" is fitted on.')
-    return settled
+def _entry_for(name: str, entries: Mapping[str, T], default: T) -> T:
+    """Looks up a dataset. "*" stands for those without an entry, except the training and the validation set."""
+    key = canonical_name(name)
+    return entries.get(key, default if key in DEFAULTS else entries.get(OTHERS, default))
 
 
-class HasDatasets:
-    """A trainer that declares rules for its datasets. A subclass may declare its own."""
+class DatasetConfigMixin:
+    """Gives a trainer a `DatasetConfig` for each of its datasets, from its class's defaults and the user's choices."""
 
     default_dataset_config: Mapping[str, DatasetConfig] = DEFAULTS
-    """By name, or "*" for the others. A field that is None has Shoal's usual value."""
+    """The class's defaults by the dataset's name, or "*" for the others. A field that is None has Shoal's default."""
     locked_dataset_config: Mapping[str, Collection[str]] = {}
-    """The fields that users cannot change, in the same way."""
+    """The fields that users cannot change, by the dataset's name or "*"."""
 
     _dataset_config: dict[str, DatasetConfig]
 
     def get_dataset_config(self) -> dict[str, DatasetConfig]:
-        """The rules of each dataset, with all defaults filled in."""
+        """Returns the config of each dataset, with all defaults filled in."""
         return dict(self._dataset_config)
 
-    def _settle_datasets(
+    def _resolve_dataset_config(
         self, names: Collection[str], given: Mapping[str, DatasetConfig] | DataConfig | None, **of_train: bool
     ) -> dict[str, DatasetConfig]:
-        """`of_train` are the defaults that the trainer's other arguments set."""
-        defaults = dict(self.default_dataset_config)
-        defaults[TRAIN] = dataclasses.replace(defaults.get(TRAIN, DatasetConfig()), **of_train)
-        self._dataset_config = settle(names, given, defaults, self.locked_dataset_config, type(self).__name__)
+        """Checks and completes the user's `dataset_config`.
+
+        Args:
+            of_train: The defaults for the dataset "train" that the trainer's other arguments imply.
+        """
+        given = given._by_name(names) if isinstance(given, DataConfig) else {} if given is None else given
+        if not isinstance(given, Mapping) or not all(isinstance(each, DatasetConfig) for each in given.values()):
+            raise InputError(
+                f"dataset_config must be a DataConfig, or a DatasetConfig for each name, but is {given!r}."
+            )
+        given = {canonical_name(name): each for name, each in given.items()}
+        check_names(given, [*map(canonical_name, names), OTHERS], "dataset named")
+        self._dataset_config = {}
+        for name in names:
+            defaults = _entry_for(name, DEFAULTS, DEFAULTS[OTHERS])._given()
+            defaults |= _entry_for(name, self.default_dataset_config, DatasetConfig())._given()
+            defaults |= of_train if name == TRAIN else {}
+            chosen = _entry_for(name, given, DatasetConfig())._given()
+            for field, value in chosen.items():
+                if value != defaults[field] and field in _entry_for(name, self.locked_dataset_config, ()):
+                    raise InputError(f"{type(self).__name__} needs {field}={not value} for the dataset {name!r}.")
+            config = self._dataset_config[name] = DatasetConfig(**defaults | chosen)
+            if config.fit and name != TRAIN:
+                raise InputError(f'the dataset {name!r} cannot have fit=True: only "train" is fitted on.')
         return self._dataset_config

@@ -9,9 +9,9 @@ from shoal._common.errors import InputError
 
 @dataclass(frozen=True)
 class DenseFeat:
-    """A quantity or, with `dimension` above 1, a vector of them, whose columns are `name[0]`, `name[1]` and so on.
+    """Defines a numeric feature. With `dimension` above 1 it is a vector, with the columns `name[0]`, `name[1]`...
 
-    `column_idx` is where it starts in the matrix that a module's `forward` gets.
+    `column_idx` is where the feature starts in the matrix that a module's `forward` gets.
     """
 
     name: str
@@ -21,7 +21,7 @@ class DenseFeat:
 
 @dataclass(frozen=True)
 class SparseFeat:
-    """A column of ids.
+    """Defines a categorical feature: a column of ids, each of which gets an embedding.
 
     A module with tables of a fixed size gets its ids as indices below `vocabulary_size`, at `column_idx` of its matrix.
     Built-in models need neither. With `max_ids` above 1, a row has a list of up to so many ids. In a built-in
@@ -40,13 +40,14 @@ Feature = DenseFeat | SparseFeat
 
 
 def columns_of(feature: Feature) -> list[str]:
+    """Returns the names of a feature's columns, of which a vector has one for each element."""
     if isinstance(feature, SparseFeat) or feature.dimension == 1:
         return [feature.name]
     return [f"{feature.name}[{i}]" for i in range(feature.dimension)]
 
 
 def group_vectors(columns: Iterable[str]) -> dict[str, list[str]]:
-    """The columns of each feature, by its name."""
+    """Groups columns by the name of their feature, so that "name[0]" and "name[1]" are both under "name"."""
     groups: dict[str, list[str]] = {}
     for column in columns:
         element = re.fullmatch(r"(.+)\[\d+\]", column)
@@ -55,7 +56,7 @@ def group_vectors(columns: Iterable[str]) -> dict[str, list[str]]:
 
 
 def find_features(value: object, depth: int = 3) -> Iterator[Feature]:
-    """The feature definitions in nested lists and dicts. DeepCTR-Torch's count too."""
+    """Yields the feature definitions in nested lists and dicts. DeepCTR-Torch's count too."""
     kind = type(value).__name__
     if isinstance(value, Feature):
         yield value

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 from shoal import _core
@@ -13,15 +13,9 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores
 from shoal._data.features import DenseFeat, Feature, SparseFeat, group_vectors
-from shoal._data.reading import READING
-from shoal._data.roles import Roles
+from shoal._data.reading import READING, ReadOptions
+from shoal._data.roles import Roles, as_names
 from shoal._data.sources import Dataset, open_source
-
-
-@dataclass
-class _Loaded:
-    rows: _core.EncodedSource
-    features: list[Feature]
 
 
 class DataLoader:
@@ -46,34 +40,32 @@ class DataLoader:
         **reading: Any,
     ) -> None:
         assign(_core.TrainOptions().loop, "seed", rand_seed, "rand_seed")
-        check_names(reading, READING, "argument")
-        self._source = open_source(source, reading)
+        self._source = open_source(source, ReadOptions.of(reading, READING))
         self._seed = rand_seed
         self._roles = Roles(na=None if na is None else as_list(na))
         self._order: Sequence[str] = ("dense", "sparse")
         self._embedding_dim = 4
         self._scale_dense = True
-        self._loaded: _Loaded | None = None
 
     def set_label_column(self, label_name: str) -> DataLoader:
         self._roles.label = str(label_name)
         return self._changed()
 
     def set_dense_features(self, feat_names: Iterable[str], *, use_minmax_scaler: bool = True) -> DataLoader:
-        """Names the quantities. `use_minmax_scaler=False` leaves them unscaled; it has Enscale's name."""
-        self._roles.dense, self._roles.only = [*map(str, as_list(feat_names))], []
+        """Names the numeric columns. `use_minmax_scaler=False`, which is Enscale's name, leaves them unscaled."""
+        self._roles.dense, self._roles.selected = as_names(feat_names), []
         self._scale_dense = use_minmax_scaler
         return self._changed()
 
     def set_sparse_features(self, feat_names: Iterable[str], *, embedding_dim: int = 4) -> DataLoader:
         """Names the ids and categories. `embedding_dim` is for `sparse_defs`."""
-        self._roles.sparse, self._roles.only = [*map(str, as_list(feat_names))], []
+        self._roles.sparse, self._roles.selected = as_names(feat_names), []
         self._embedding_dim = embedding_dim
         return self._changed()
 
     def set_multi_features(self, feat_names: Iterable[str]) -> DataLoader:
         """Names the columns whose text is a list of ids, such as "Action|Comedy"."""
-        self._roles.multi = [*map(str, as_list(feat_names))]
+        self._roles.multi = as_names(feat_names)
         return self._changed()
 
     def set_features_order(self, order: Sequence[str]) -> DataLoader:
@@ -85,12 +77,12 @@ class DataLoader:
 
     @property
     def dense_defs(self) -> list[DenseFeat]:
-        return [feature for feature in self._load().features if isinstance(feature, DenseFeat)]
+        return [feature for feature in self._features if isinstance(feature, DenseFeat)]
 
     @property
     def sparse_defs(self) -> list[SparseFeat]:
-        """Each `vocabulary_size` holds the column's ids, and one index for unseen ones."""
-        return [feature for feature in self._load().features if isinstance(feature, SparseFeat)]
+        """The sparse features. Each `vocabulary_size` counts the column's ids, and one more index for unseen ones."""
+        return [feature for feature in self._features if isinstance(feature, SparseFeat)]
 
     @overload
     def split(
@@ -105,41 +97,38 @@ class DataLoader:
         check_names([return_type], ("shard_dict", "tuple"), "return_type")
         if not (isinstance(valid_split_factor, numbers.Real) and 0 < valid_split_factor <= 1):
             raise InputError(f"valid_split_factor must be above 0 and at most 1, but is {valid_split_factor!r}.")
-        loaded = self._load()
         train, valid = (
-            Dataset(rows, loaded.features, self._scale_dense)
-            for rows in loaded.rows.split(valid_split_factor, self._seed)
+            Dataset(rows, self._features, self._scale_dense)
+            for rows in self._rows.split(valid_split_factor, self._seed)
         )
         return (train, valid) if return_type == "tuple" else {"train": train, "validation": valid}
 
     def gen_torch_dataset_options(self) -> dict[str, Any]:
-        """The `dataset_options` for a trainer."""
-        loaded = self._load()
+        """Returns the `dataset_options` with which a trainer reads the same columns."""
         return {
-            "label_column": loaded.rows.schema.labels[0],
-            "feature_columns": [feature.name for feature in loaded.features],
+            "label_column": self._rows.schema.labels[0],
+            "feature_columns": [feature.name for feature in self._features],
             "scale_dense": self._scale_dense,
-            "count": loaded.rows.rows,
+            "count": self._rows.rows,
         }
 
     def _changed(self) -> DataLoader:
-        self._loaded = None
+        vars(self).pop("_rows", None)
+        vars(self).pop("_features", None)
         return self
 
-    def _load(self) -> _Loaded:
-        if self._loaded is None:
-            with reporting(verbose=True) as (_, context):
-                rows = _core.EncodedSource.load(
-                    self._source, self._roles.schema_of(self._source, False), available_cores(), context
-                )
-            self._loaded = _Loaded(rows, self._define_features(rows))
-        return self._loaded
+    @functools.cached_property
+    def _rows(self) -> _core.EncodedSource:
+        with reporting(verbose=True) as (_, context):
+            schema = self._roles.infer_schema(self._source, full_guesses=False)
+            return _core.EncodedSource.load(self._source, schema, available_cores(), context)
 
-    def _define_features(self, rows: _core.EncodedSource) -> list[Feature]:
-        """In the order in which they were named."""
-        schema = rows.schema
+    @functools.cached_property
+    def _features(self) -> list[Feature]:
+        """The features of each kind are in the order in which the user named them."""
+        schema = self._rows.schema
         vectors = group_vectors(schema.dense)
-        sizes = dict(zip(schema.sparse, zip(rows.vocabulary_sizes(), schema.slots, strict=True), strict=True))
+        sizes = dict(zip(schema.sparse, zip(self._rows.vocabulary_sizes(), schema.slots, strict=True), strict=True))
         features: list[Feature] = []
         position = 0
         for kind in self._order:

@@ -13,35 +13,37 @@ import ray
 
 from shoal._common.errors import ResourceError, from_engine
 from shoal._common.resources import is_ray_client
-from shoal._data.arrow import to_table
-from shoal._data.pieces import Pieces, is_from_ray
+from shoal._data.arrow import has_column_names, to_table
+from shoal._data.blocks import BlockSource, is_from_ray
 from shoal._data.ray_datasets import materialize, materialize_on_head
 
 _BLOCK_BYTES = 64 << 20
-_USUAL_TIMEOUT = 300
+_DEFAULT_TIMEOUT = 300
 
 
 @dataclass
-class Blocks(Pieces):
+class RayBlocks(BlockSource):
+    """A table whose blocks are in Ray's object store, from which each host fetches only those that it reads."""
+
     name: str
     references: list[Any]
-    """Each is of a block of Ray Data's, or of Arrow's IPC stream as an array of bytes."""
-    sizes: list[int]
-    timeout: float = _USUAL_TIMEOUT
-    named: bool = True
+    """Each refers to a block of Ray Data's, or to an Arrow IPC stream in an array of bytes."""
+    block_sizes: list[int]
+    timeout: float = _DEFAULT_TIMEOUT
+    has_column_names: bool = True
     owner: Any = field(default=None, repr=False)
     """An actor without which the blocks would be lost."""
 
     @classmethod
-    def of(cls, data: Any, timeout: float = _USUAL_TIMEOUT) -> Blocks:
-        """Of a Ray Dataset, an iterator over one, or whatever `to_table` takes."""
-        if isinstance(data, Blocks):
+    def of(cls, data: Any, timeout: float = _DEFAULT_TIMEOUT) -> RayBlocks:
+        """Executes a Ray Dataset, or puts the batches of its iterator, or any table, into the object store."""
+        if isinstance(data, RayBlocks):
             return data
         if not is_from_ray(data):
-            table, named = to_table(data)
+            table = to_table(data)
             rows = max(len(table) * _BLOCK_BYTES // max(table.nbytes, 1), 1)
-            pieces = (table.slice(first, rows) for first in range(0, len(table), rows))
-            return cls(f"the {type(data).__name__}", *_put_all(pieces), timeout, named)
+            blocks = (table.slice(first, rows) for first in range(0, len(table), rows))
+            return cls(f"the {type(data).__name__}", *_put_all(blocks), timeout, has_column_names(data))
         name = "the Ray Dataset"
         if isinstance(data, ray.data.DataIterator):
             return cls(name, *_put_all(data.iter_batches(batch_size=None, batch_format="pyarrow")), timeout)
@@ -54,7 +56,7 @@ class Blocks(Pieces):
         return {**vars(self), "owner": None}
 
     def restore(self, poll: Callable[[], None]) -> None:
-        """Waits until those that went with a node have been made again."""
+        """Waits until Ray has made the blocks again that were lost with a node."""
         touch = ray.remote(num_cpus=0)(lambda block: None)
         for reference in self.references:
             call, deadline = touch.remote(reference), time.monotonic() + self.timeout
@@ -62,11 +64,9 @@ class Blocks(Pieces):
                 poll()
             self._get(call, 0)
 
-    def fetch(self, index: int) -> pa.Table:
+    def read_block(self, index: int) -> pa.Table:
         block = self._get(self.references[index], self.timeout)
-        return (
-            pa.ipc.open_stream(pa.py_buffer(block)).read_all() if isinstance(block, np.ndarray) else to_table(block)[0]
-        )
+        return pa.ipc.open_stream(pa.py_buffer(block)).read_all() if isinstance(block, np.ndarray) else to_table(block)
 
     def _get(self, reference: Any, seconds: float) -> Any:
         try:
@@ -78,10 +78,10 @@ class Blocks(Pieces):
             raise ResourceError(f"{self.name}: a block is lost, and Ray cannot make it again: {error}") from None
 
 
-def _put_all(pieces: Iterable[Any]) -> tuple[list[Any], list[int]]:
+def _put_all(blocks: Iterable[Any]) -> tuple[list[Any], list[int]]:
     references, sizes = [], []
-    for piece in pieces:
-        table, sink = to_table(piece)[0], pa.BufferOutputStream()
+    for block in blocks:
+        table, sink = to_table(block), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         references.append(ray.put(np.frombuffer(sink.getvalue(), np.uint8)))

@@ -14,7 +14,7 @@ from shoal._compat.ray import HEAD_NODE_RESOURCE, copy_dataset, listing_files_wi
 
 
 def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
-    """References to its blocks, in the order of its rows, and their sizes."""
+    """Executes the dataset. Returns references to its blocks, in the order of its rows, and their sizes."""
     dataset = copy_dataset(dataset)
     dataset.context.execution_options.preserve_order = True
     cores = ray_task_cores()
@@ -28,9 +28,14 @@ def materialize(dataset: Any) -> tuple[list[Any], list[int]]:
 
 
 def materialize_on_head(dataset: Any) -> tuple[Any, list[Any], list[int]]:
-    """For Ray's client, in which Ray Data cannot run. The blocks last as long as the actor that comes first."""
+    """Calls `materialize` in an actor, because Ray Data cannot run in Ray's client.
+
+    Returns that actor too, since the blocks last only as long as it does.
+    """
 
     class ShoalReader:
+        """A Ray actor on the head node that executes a Ray Dataset, and owns the blocks."""
+
         def read(self, dataset: Any) -> Any:
             return materialize(dataset)
 
@@ -41,9 +46,9 @@ def materialize_on_head(dataset: Any) -> tuple[Any, list[Any], list[int]]:
 
 
 def _on_own_cores(dataset: Any, cores: int) -> contextlib.ExitStack:
-    """For an actor, such as a trial, which holds its CPUs while it waits. Such actors may hold all that there are.
+    """Makes the dataset's tasks ask for no CPUs, and run at most `cores` at once, until the result is exited.
 
-    The tasks ask for none, and no more of them run at once than this actor has.
+    An actor, such as a trial, holds its CPUs while it waits for the dataset, and such actors may hold all of them.
     """
 
     def without_cpus(operator: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Gives a source's columns their roles."""
+"""Infers a source's schema, in which each column has a role, from what the user has said about the columns."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ from shoal._common.errors import InputError
 from shoal._data.features import group_vectors
 
 Step = tuple[str, list[str], str]
-"""Of the engine's preprocessing: the name, the columns and the argument."""
+"""A step of the engine's preprocessing: its name, its columns and its argument."""
 
 ROLES = (
     *("label_column", "dense_columns", "sparse_columns", "multi_columns", "time_columns", "ignore_columns"),
@@ -22,7 +22,10 @@ ROLES = (
 
 @dataclass
 class Roles:
-    """What the user said about columns. A vector's name stands for all its elements."""
+    """The roles that the user gave to columns by name, such as label, dense or sparse. The engine infers the others.
+
+    A vector's name stands for all its elements.
+    """
 
     label: str | None = None
     dense: list[str] = field(default_factory=list)
@@ -33,57 +36,60 @@ class Roles:
     weight: str | None = None
     classes: list[str] = field(default_factory=list)
     na: list[str] | None = None
-    only: list[str] | None = None
-    """If set, the features are these and those that are named above or by a step. Otherwise the rest are inferred."""
-    ids: list[str] = field(default_factory=list)
-    """More sparse columns, if the source has them."""
-    steps: list[Step] = field(default_factory=list)
     share: list[list[str]] = field(default_factory=list)
-    overruled: list[str] = field(default_factory=list)
+    """Groups of columns that share an embedding table."""
+    steps: list[Step] = field(default_factory=list)
+    selected: list[str] | None = None
+    """If this is set, the only features are these columns and those that have a role above or are named by a step."""
+    sparse_if_present: list[str] = field(default_factory=list)
+    """More sparse columns, which the source need not have."""
+    overridden: list[str] = field(default_factory=list)
     """Columns whose roles the user named, but a module's own features have replaced. They must still exist."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Roles:
-        """From the keys in `ROLES`."""
-        get = options.get
-        lists = {role: _texts(get(f"{role}_columns")) for role in ("dense", "sparse", "multi", "time", "ignore")}
-        for role in ("multi", "time"):
-            if isinstance(given := get(f"{role}_columns"), Mapping):
-                lists[role] = [str(name) if value is None else f"{name}={value}" for name, value in given.items()]
-        label, weight = (None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column"))
-        na = None if get("na") is None else as_list(get("na"))
-        share = as_list(get("shared_columns"))
-        share = [_texts(each) for each in ([share] if share and isinstance(share[0], str) else share)]
-        return cls(label, **lists, weight=weight, classes=_texts(get("classes")), na=na, share=share)  # type: ignore[arg-type]
+        """Takes the roles from the keys of `dataset_options` that are in `ROLES`."""
+        get, roles = options.get, cls()
+        roles.label, roles.weight = (
+            None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column")
+        )
+        roles.dense, roles.sparse, roles.ignore, roles.classes = (
+            as_names(get(key)) for key in ("dense_columns", "sparse_columns", "ignore_columns", "classes")
+        )
+        roles.multi, roles.time = _with_arguments(get("multi_columns")), _with_arguments(get("time_columns"))
+        roles.na = None if get("na") is None else as_list(get("na"))
+        groups = as_list(get("shared_columns"))
+        roles.share = [as_names(groups)] if groups and isinstance(groups[0], str) else list(map(as_names, groups))
+        return roles
 
-    def schema_of(
+    def infer_schema(
         self, source: _core.Source, full_guesses: bool, needs_label: bool = True, revision: int = _core.REVISION
     ) -> _core.Schema:
+        """Returns the schema of `source` with these roles. The engine guesses the other columns' from a sample."""
         options = _core.ColumnOptions()
         assign(options, "label", self.label, "label_column")
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
         options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
         sample = source.sample(options, revision)
-        stored = sample.infer_schema(options, full_guesses, revision)
-        made = {name for step in self.steps for name in _core.made_columns(step)}
-        columns = set(stored.columns)
-        made |= set(stored.sparse) - columns
-        made |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in columns}
-        if self.overruled:
-            known = {*stored.columns, *group_vectors(stored.columns), *made}
+
+        # A first guess shows which names are the source's own, and which are derived, as "price.bucket" is.
+        guessed = sample.infer_schema(options, full_guesses, revision)
+        columns = set(guessed.columns)
+        derived = {name for step in self.steps for name in _core.made_columns(step)} | (set(guessed.sparse) - columns)
+        derived |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in columns}
+        if self.overridden:
+            known = {*columns, *group_vectors(columns), *derived}
             known |= {name.partition(".")[0] for name in columns} | {str(i + 1) for i in range(len(columns))}
-            if absent := [name for name in stored.column_names(self.overruled) if name not in known]:
-                raise InputError(
-                    f"{source.name} has no column {absent[0]!r}. {suggest_name(absent[0], stored.columns)}"
-                )
+            _require(guessed.column_names(self.overridden), known, f"{source.name} has no column", guessed.columns)
+
         options.dense, options.preprocess, options.share = self.dense, self.steps, self.share
-        options.sparse = [name for name in self.sparse if name not in made]
-        could_be_ids = columns - {*self.dense, *self.ignore}
-        options.sparse += [name for name in self.ids if name in could_be_ids]
+        could_be_sparse = columns - {*self.dense, *self.ignore}
+        options.sparse = [name for name in self.sparse if name not in derived]
+        options.sparse += [name for name in self.sparse_if_present if name in could_be_sparse]
         schema = sample.infer_schema(options, full_guesses, revision)
-        if self.only is not None:
-            options.ignore += self._unused(schema, options, made, source.name)
+        if self.selected is not None:
+            options.ignore += self._unselected_features(schema, options.sparse, derived, source.name)
             schema = sample.infer_schema(options, full_guesses, revision)
         if needs_label:
             _core.check_trainable(schema, source.name)
@@ -91,28 +97,50 @@ class Roles:
             schema.take_spellings(source.schema)
         return schema
 
-    def _unused(self, schema: _core.Schema, options: _core.ColumnOptions, made: set[str], origin: str) -> list[str]:
-        features, groups = schema.features, group_vectors(schema.columns)
+    def options_for_steps(self, steps: list[Step], source: _core.Source) -> _core.ColumnOptions:
+        """Returns the options with which the engine fits `steps` that come before a mapper."""
+        options = _core.ColumnOptions()
+        assign(options, "na", self.na)
+        if any(not columns for _, columns, _ in steps):
+            # A step that takes all columns of a kind needs the roles. Some may be of columns that a later mapper makes.
+            options.label = self.label or ""
+            present = set(source.sample(options).infer_schema(options, False).columns)
+            options.dense, options.sparse, options.time, options.ignore = (
+                [name for name in names if name in present or name.rpartition("=")[0] in present]
+                for names in (self.dense, self.sparse, self.time, [*self.ignore, *filter(None, [self.weight])])
+            )
+        options.preprocess = steps
+        return options
 
-        def exact(names: Sequence[str]) -> list[str]:
-            return schema.column_names([column for name in names for column in groups.get(name, [name])])
+    def _unselected_features(
+        self, schema: _core.Schema, sparse: list[str], derived: set[str], source: str
+    ) -> list[str]:
+        features, vectors = schema.features, group_vectors(schema.columns)
 
-        only = exact([name for name in self.only or () if name not in made])
-        known = set(features)
-        if absent := [name for name in only if name not in known]:
-            raise InputError(f"{origin} has no feature column {absent[0]!r}. {suggest_name(absent[0], features)}")
-        named = [
-            *options.dense,
-            *options.sparse,
-            *self.time,
-            *self.multi,
-            *(name for step in self.steps for name in step[1]),
-        ]
-        shortened = [name.rpartition("=")[0] for name in (*self.multi, *self.time)]
-        shortened += [name.rpartition(".")[0] for name in (*self.sparse, *(self.only or ())) if name in made]
-        used = {*only, *exact([*named, *shortened])}
+        def columns_named(names: Iterable[str]) -> list[str]:
+            return schema.column_names([column for name in names for column in vectors.get(name, [name])])
+
+        selected = columns_named(name for name in self.selected or () if name not in derived)
+        _require(selected, set(features), f"{source} has no feature column", features)
+        named = [*self.dense, *sparse, *self.time, *self.multi, *(name for step in self.steps for name in step[1])]
+        named += [name.rpartition("=")[0] for name in (*self.multi, *self.time)]
+        named += [name.rpartition(".")[0] for name in (*self.sparse, *(self.selected or ())) if name in derived]
+        used = {*selected, *columns_named(named)}
         return [name for name in features if name not in used]
 
 
-def _texts(value: Any) -> list[str]:
+def as_names(value: Any) -> list[str]:
+    """Returns one name or several as a list of strings. Numbers can name columns too."""
     return [str(item) for item in as_list(value)]
+
+
+def _with_arguments(value: Any) -> list[str]:
+    """Spells a dict of columns and their arguments as the engine takes it: "name=argument"."""
+    if isinstance(value, Mapping):
+        return [str(name) if argument is None else f"{name}={argument}" for name, argument in value.items()]
+    return as_names(value)
+
+
+def _require(names: list[str], known: set[str], complaint: str, suggestions: list[str]) -> None:
+    if absent := [name for name in names if name not in known]:
+        raise InputError(f"{complaint} {absent[0]!r}. {suggest_name(absent[0], suggestions)}")

@@ -24,16 +24,18 @@ _ROWS_THAT_SHOW_A_SHUFFLE = 10
 
 
 class RowOrigins:
-    """For each row that one mapper returns, the row that it came from."""
+    """Records, for each row that one `BatchMapper` returns, which of its input rows that row came from."""
 
     def __init__(self, mapper: str, allows_unknown_order: bool) -> None:
         self.mapper, self._allows_unknown_order = mapper, allows_unknown_order
-        self.given = 0
+        self.input_rows = 0
         self.origins: list[Rows] | None = [np.empty(0, np.int64)]
+        """The numbers of the input rows, batch by batch, or None once the order is unknown."""
 
     def add(self, given: pa.Table, result: pa.Table, apply: Apply) -> None:
+        """Records one batch, for which `apply(given)` returned `result`."""
         if self.origins is not None and (origins := _origins(given, result, apply)) is not None:
-            self.origins.append(self.given + origins)
+            self.origins.append(self.input_rows + origins)
         elif self._allows_unknown_order:
             self.origins = None
         else:
@@ -41,25 +43,29 @@ class RowOrigins:
                 f"{self.mapper} may have reordered, dropped or added rows, and Shoal cannot tell which is which."
                 " Let it return the columns that it does not use too, or name an id column with keep."
             )
-        self.given += len(given)
+        self.input_rows += len(given)
 
 
 class RowOrder:
-    """Puts the predictions of one call back in the order of its input. `kept` counts the columns beside them."""
+    """Puts predictions back in the order of the input rows, which a user's `BatchMapper`s may have changed.
+
+    Args:
+        kept: The number of input columns that are returned beside the predictions.
+    """
 
     def __init__(self, kept: int) -> None:
         self._kept = kept
         self._passes: dict[int, RowOrigins] = {}
 
     def follow(self, stage: int, mapper: str) -> RowOrigins:
-        """Starts a new pass of a mapper over the rows."""
+        """Starts to record a new pass over the rows by the mapper of that stage."""
         rows = self._passes[stage] = RowOrigins(mapper, self._kept > 0)
         return rows
 
     def restore(self, values: NDArray[Any], texts: list[str]) -> tuple[NDArray[Any], list[str]]:
-        """`texts` has the kept cells, row by row. Without them, a row that was dropped gets NaN."""
+        """Reorders predictions and the kept cells in `texts`. Without kept columns, a dropped row gets NaN."""
         passes = list(self._passes.values())
-        given, mappers = passes[0].given, " and ".join(rows.mapper for rows in passes)
+        given, mappers = passes[0].input_rows, " and ".join(rows.mapper for rows in passes)
         origins = np.arange(given)
         for rows in passes:
             if rows.origins is None:
@@ -85,35 +91,43 @@ class RowOrder:
 
 
 def _origins(given: pa.Table, result: pa.Table, apply: Apply) -> Rows | None:
-    """The function is called again only if its result does not show the order. That result is the one that counts."""
+    """Returns the input row of each row of `result`, or None if that cannot be told.
+
+    The user's function is called again, with numbered or rotated rows, only if `result` does not show the order.
+    """
     same = np.arange(len(given))
     if len(given) == 1 or len(result) == 0:
         return np.zeros(len(result), np.int64)
-    if len(given) == len(result) and _has_rows_of(result, given):
+    if len(given) == len(result) and _has_same_rows(result, given):
         return same
-    numbered = _tried(apply, given.append_column(_NUMBER_COLUMN, pa.array(_FIRST_NUMBER + same)))
-    if numbered is not None and len(numbered) == len(result) and (rows := _rows_in(numbered, len(given))) is not None:
+    numbered = _try_apply(apply, given.append_column(_NUMBER_COLUMN, pa.array(_FIRST_NUMBER + same)))
+    if (
+        numbered is not None
+        and len(numbered) == len(result)
+        and (rows := _row_numbers(numbered, len(given))) is not None
+    ):
         # A function that shuffles gives another order in each call.
-        is_alike = _has_rows_of(numbered, result) or (
-            np.array_equal(rows, same) and (len(given) >= _ROWS_THAT_SHOW_A_SHUFFLE or _follows(numbered, result))
+        is_alike = _has_same_rows(numbered, result) or (
+            np.array_equal(rows, same)
+            and (len(given) >= _ROWS_THAT_SHOW_A_SHUFFLE or _has_same_order(numbered, result))
         )
         return rows if is_alike else None
     if len(given) != len(result):
         return None
     # The function makes columns of its own. If it keeps the order, they move along when the rows are moved.
-    rotated = _tried(lambda table: apply(table.take(np.roll(same, 1))).take(np.roll(same, -1)), given)
-    return same if rotated is not None and _follows(rotated, result) else None
+    rotated = _try_apply(lambda table: apply(table.take(np.roll(same, 1))).take(np.roll(same, -1)), given)
+    return same if rotated is not None and _has_same_order(rotated, result) else None
 
 
-def _tried(apply: Apply, table: pa.Table) -> pa.Table | None:
-    """The function may well fail on rows that the user never gave it."""
+def _try_apply(apply: Apply, table: pa.Table) -> pa.Table | None:
+    """Returns None if the function fails, as it well may on rows that the user never gave it."""
     try:
         return apply(table)
     except Exception:
         return None
 
 
-def _rows_in(numbered: pa.Table, count: int) -> Rows | None:
+def _row_numbers(numbered: pa.Table, count: int) -> Rows | None:
     if _NUMBER_COLUMN not in numbered.column_names:
         return None
     numbers = pa.array(_FIRST_NUMBER + np.arange(count))
@@ -124,14 +138,14 @@ def _rows_in(numbered: pa.Table, count: int) -> Rows | None:
     return None if rows.null_count else np.asarray(rows, np.int64)
 
 
-def _has_rows_of(table: pa.Table, other: pa.Table) -> bool:
-    """Whether it has all of the other's columns unchanged, or one in which no two rows are alike."""
+def _has_same_rows(table: pa.Table, other: pa.Table) -> bool:
+    """Tells whether `table` has all of the other's columns unchanged, or one in which no two rows are alike."""
     equal = _equal_columns(table, other)
     return len(equal) == other.num_columns or any(map(_is_unique, equal))
 
 
-def _follows(table: pa.Table, other: pa.Table) -> bool:
-    """Whether it has all of the other's columns unchanged, or one in which some rows differ."""
+def _has_same_order(table: pa.Table, other: pa.Table) -> bool:
+    """Tells whether `table` has all of the other's columns unchanged, or one in which some rows differ."""
     equal = _equal_columns(table, other)
     return len(equal) == other.num_columns or any(not _are_equal(each[1:], each[:-1]) for each in equal)
 
@@ -153,7 +167,7 @@ def _are_equal(first: pa.ChunkedArray, second: pa.ChunkedArray) -> bool:
 
 
 def _are_close(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """A batch's mean changes in its last digits with the order of the rows, and so does all that is made from it."""
+    """Compares with a tolerance, because a batch's mean, and all that is made from it, varies with the rows' order."""
     if np.array_equal(first, second, equal_nan=True):
         return True
     if len(finite := second[np.isfinite(second)]) == 0:

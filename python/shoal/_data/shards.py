@@ -47,7 +47,7 @@ class ShardReader:
 
     def read_epoch(self, batch_size: int | None, drop_last: bool) -> Iterator[tuple[pa.Table, list[int]]]:
         """Yields the rows of the next epoch in chunks, each with the bounds of the batches in it."""
-        from shoal._data.tables import joined, rebatched
+        from shoal._data.tables import concat_tables, rebatch
 
         epoch = self._worker.begin_pass(self.name)
         tables = self._shuffled_tables(epoch) if self._config.shuffle else self.local_tables()
@@ -57,7 +57,7 @@ class ShardReader:
         # The last two chunks wait until it is known how many rows the other workers have.
         pending: list[pa.Table] = []
         yielded_rows = 0
-        for table in rebatched(tables, batch_size * max(_CHUNK_ROWS // batch_size, 1)):
+        for table in rebatch(tables, batch_size * max(_CHUNK_ROWS // batch_size, 1)):
             pending.append(table)
             if len(pending) > 2:
                 table = pending.pop(0)
@@ -65,7 +65,7 @@ class ShardReader:
                 yield table, batch_bounds(len(table), batch_size, len(table), drop_last)
         evens_out = self._worker.owns_loop and self._config.split
         if self._total_rows and (pending or evens_out):
-            table = joined(pending) if pending else self._schema.empty_table()
+            table = concat_tables(pending) if pending else self._schema.empty_table()
             fewest_rows = self._total_rows // self._worker.context.world_size - yielded_rows
             yield table, batch_bounds(len(table), batch_size, fewest_rows if evens_out else len(table), drop_last)
 
@@ -80,8 +80,8 @@ class ShardReader:
     def _shuffled_tables(self, epoch: int) -> Iterator[pa.Table]:
         import numpy as np
 
-        from shoal._data.tables import rebatched
+        from shoal._data.tables import rebatch
 
         random = np.random.default_rng([self._worker.seed, epoch])
-        for window in rebatched(self.local_tables(), _SHUFFLE_ROWS if self._config.streaming else 2**62):
+        for window in rebatch(self.local_tables(), _SHUFFLE_ROWS if self._config.streaming else 2**62):
             yield window.take(random.permutation(len(window)))

@@ -1,16 +1,16 @@
-"""Opens whatever the user calls data as one of the engine's sources."""
+"""Opens whatever the user passes as data: files, a table in memory, blocks, or a `DataLoader`'s rows."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from shoal import _core
 from shoal._common.checks import as_path
+from shoal._data.blocks import BlockSource, is_from_ray
 from shoal._data.features import Feature
-from shoal._data.pieces import Pieces, is_from_ray
-from shoal._data.reading import text_options
+from shoal._data.reading import ReadOptions
 
 
 class Dataset:
@@ -29,39 +29,45 @@ class Dataset:
 
 
 def paths_of(data: Any) -> list[str] | None:
-    """None if the data is not in files."""
+    """Returns the paths, globs or URLs that `data` names, or None if the data is not in files."""
     paths = list(data) if isinstance(data, list | tuple) else [data]
     return [as_path(path) for path in paths] if all(isinstance(path, str | os.PathLike) for path in paths) else None
 
 
-def in_pieces(data: Any) -> Pieces | None:
+def blocks_of(data: Any) -> BlockSource | None:
+    """Returns the blocks of `data`, or None if it is not held in blocks. This executes a Ray Dataset."""
     if is_from_ray(data):
-        from shoal._data.ray_blocks import Blocks
+        from shoal._data.ray_blocks import RayBlocks
 
-        return Blocks.of(data)
-    return data if isinstance(data, Pieces) else None
+        return RayBlocks.of(data)
+    return data if isinstance(data, BlockSource) else None
 
 
 def name_of(data: Any) -> str:
+    """Returns what messages call `data`."""
     if (paths := paths_of(data)) is not None:
         return ", ".join(map(_core.without_secrets, paths))
-    return data.name if isinstance(data, Pieces) else f"the {type(data).__name__}"
+    return data.name if isinstance(data, BlockSource) else f"the {type(data).__name__}"
 
 
-def open_source(data: Any, reading: Mapping[str, Any]) -> _core.Source:
-    options = text_options(reading)
+def open_source(data: Any, reading: ReadOptions) -> _core.Source:
+    """Opens `data` as a source from which the engine can read."""
+    text = reading.text
     if isinstance(data, Dataset):
         return data._source
     if (paths := paths_of(data)) is not None:
-        return _core.FileSource(paths, options)
-    if (pieces := in_pieces(data)) is not None:
+        return _core.FileSource(paths, text)
+    if (blocks := blocks_of(data)) is not None:
         source = _core.open_pieces(
-            pieces.name, pieces.sizes, pieces.named, lambda i: pieces.fetch(i).__arrow_c_stream__()
+            blocks.name,
+            blocks.block_sizes,
+            blocks.has_column_names,
+            lambda i: blocks.read_block(i).__arrow_c_stream__(),
         )
     else:
-        from shoal._data.arrow import to_table
+        from shoal._data.arrow import has_column_names, to_table
 
-        table, named = to_table(data, reading.get("revision"), options.names)
-        source = _core.open_arrow(table.__arrow_c_stream__(), name_of(data), named)
-    source.skips_bad_rows = options.skip_bad_rows
+        table = to_table(data, reading.revision, text.names)
+        source = _core.open_arrow(table.__arrow_c_stream__(), name_of(data), has_column_names(data) or bool(text.names))
+    source.skips_bad_rows = text.skip_bad_rows
     return source

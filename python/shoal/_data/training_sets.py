@@ -1,29 +1,28 @@
-"""Makes sense of a trainer's arguments about data."""
+"""Takes a trainer's arguments about data, and has the engine read and preprocess the rows accordingly."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shoal import _core
 from shoal._common import worker as _worker
-from shoal._common.checks import as_dict, as_list, assign, check_names
+from shoal._common.checks import as_dict, assign, check_names
 from shoal._common.errors import InputError
-from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, kind_of
+from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
 from shoal._data.features import DenseFeat, Feature, SparseFeat
 from shoal._data.loader import DataLoader
-from shoal._data.preprocessors import Preprocessor, checked, divided, fitted_stages, mappers_of
-from shoal._data.reading import READING, size_in_bytes, text_options
-from shoal._data.roles import ROLES, Roles
+from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
+from shoal._data.reading import READING, ReadOptions, size_in_bytes, text_options
+from shoal._data.roles import ROLES, Roles, as_names
 from shoal._data.shards import ShardReader
 from shoal._data.sources import Dataset
-from shoal._data.stages import Stages
 from shoal._data.warm_start import continued_schema, require_same_inputs
-from shoal._engine.adapter import ModelAdapter
 from shoal._engine.options import given_flags
 
 OPTIONS = (
@@ -36,33 +35,48 @@ OPTIONS = (
 _STREAMING_BYTES = 1 << 30
 
 
+class InputRequirements:
+    """What a model asks of the data that it is trained on: its features, its labels and its earlier preprocessing."""
+
+    features: Sequence[Feature] = ()
+    """The columns to read. If there are none, the data and its options decide."""
+    ids: Sequence[str] = ()
+    """The columns that are sparse, unless the options say otherwise."""
+    needs_label = binary_labels = True
+    earlier: _core.ModuleInputs | None = None
+    """The preprocessing that the weights were trained with before, if any. It must then stay the same."""
+
+
 class TrainingSets:
-    """A trainer's datasets by name, their rules, and how they are read and preprocessed."""
+    """A trainer's datasets by name, with their `DatasetConfig`s and the way to read and preprocess them."""
 
     def __init__(
         self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> None:
         self.options = as_dict("dataset_options", options)
-        check_names(self.options, OPTIONS, "dataset option")
-        text_options(self.options)
+        self._reading = ReadOptions.of(self.options, OPTIONS, "dataset option")
         self.data = {name: each for name, each in data.items() if each is not None}
         if TRAIN not in self.data:
             raise InputError('the datasets must include "train".')
-        valid = [name for name in self.data if kind_of(name) == VALID]
+        valid = [name for name in self.data if canonical_name(name) == VALID]
         if len({id(self.data[name]) for name in valid}) > 1:
             raise InputError("two validation sets were given. Pass one in dataset or as shared_validation_dataset.")
         self._valid = next(
             (name for name in valid if not isinstance(self.data[name], Dataset) or self.data[name]), None
         )
         self.is_split = True
-        self.preprocessor = None if preprocessor is None else checked(preprocessor)
+        """Whether the user has divided the rows, so that none are held out for validation by default."""
+        self.preprocessor = None if preprocessor is None else check_preprocessor(preprocessor)
         self.config: dict[str, DatasetConfig] = {TRAIN: DEFAULTS[TRAIN]}
-        self.prepared_in = 0.0
-        self.shared: _core.TrainingData | None = None
-        """What `prepare` would give, if a search has it already."""
+        self.prepare_seconds = 0.0
+        self.prepared: _core.TrainingData | None = None
+        """The rows that `prepare` would read, if a search has read them for all its trials."""
 
     @classmethod
-    def named(cls, datasets: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None) -> TrainingSets:
+    def of_dict(
+        cls, datasets: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
+    ) -> TrainingSets:
+        """Takes a trainer's argument `datasets`."""
         if not isinstance(datasets, Mapping):
             raise InputError(f'datasets must be a dict such as {{"train": ...}}, but is a {type(datasets).__name__}.')
         return cls(dict(datasets), options, preprocessor)
@@ -71,7 +85,7 @@ class TrainingSets:
     def of(
         cls, dataset: Any, shared_validation: Any, options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> TrainingSets:
-        """From the forms that the argument `dataset` has."""
+        """Takes a trainer's argument `dataset`: a source, a dict of sources, or a pair with the validation set."""
         valid = [shared_validation]
         if isinstance(dataset, tuple) and len(dataset) == 2 and isinstance(dataset[0], Mapping | Dataset):
             dataset, second = dataset
@@ -97,62 +111,104 @@ class TrainingSets:
 
     @property
     def loaded_features(self) -> list[Feature]:
-        """Those of the `DataLoader` that the data came from, if it did."""
+        """The features of the `DataLoader` that the training set came from, if it came from one."""
         return self.data[TRAIN]._features if isinstance(self.data[TRAIN], Dataset) else []
 
     @property
     def sources(self) -> list[Any]:
         return list(self.data.values())
 
-    def mapped(self, change: Callable[[Any], Any]) -> TrainingSets:
-        """With what `change` gives in place of each source."""
+    def map_sources(self, change: Callable[[Any], Any]) -> TrainingSets:
+        """Returns a copy that has `change(source)` in place of each source."""
         result = copy.copy(self)
         result.data = {name: change(each) for name, each in self.data.items()}
         return result
 
     def fill_in(self, options: _core.TrainOptions, memory_limit: int | str | None) -> None:
-        """Gives the engine what the rules and the options say."""
+        """Sets the engine's options that follow from the `dataset_options` and the config of "train"."""
         rules = self.config[TRAIN]
         if memory_limit is not None and not rules.streaming:
             raise InputError('memory_limit cannot be used with streaming=False for the dataset "train".')
         if self.preprocessor is not None and rules.transform and not rules.fit:
-            fitted_stages(self.preprocessor)
+            Pipeline.of_fitted(self.preprocessor)
         options.loop.shuffle = bool(rules.shuffle)
         options.text = text_options(self.options)
         assign(options, "memory_limit", size_in_bytes(memory_limit or (_STREAMING_BYTES if rules.streaming else None)))
         assign(options, "min_count", self.options.get("min_count"))
         options.given += given_flags(min_count=self.options.get("min_count"))
 
-    def prepare(self, run: _core.Run, adapter: ModelAdapter) -> _core.TrainingData:
-        """Reads the rows."""
-        if self.shared is not None:
-            run.adopt(self.shared)
-            return self.shared
+    def prepare(self, run: _core.Run, needs: InputRequirements) -> _core.TrainingData:
+        """Fits the preprocessor, decides the schema, and has the engine read the training and validation rows."""
+        if self.prepared is not None:
+            run.adopt(self.prepared)
+            return self.prepared
         began_at = time.monotonic()
         preprocessor = self.preprocessor if self.config[TRAIN].transform else None
-        stages, last = self._fitted(run, adapter, preprocessor)
-        train_rows, valid_rows = (name and stages.open(self.data[name], self.options) for name in (TRAIN, self._valid))
-        assert isinstance(train_rows, _core.Source)
-        roles = self._roles(adapter)
-        roles.ids += stages.id_columns
-        earlier = adapter.earlier or _core.warm_inputs(run)
-        roles.steps = last.schema.steps if last and earlier is None else divided(preprocessor)[1]
+        pipeline, last_stage = self._pipeline(run, needs, preprocessor)
+        train = pipeline.open(self.data[TRAIN], self._reading)
+        valid = None if self._valid is None else pipeline.open(self.data[self._valid], self._reading)
+        roles = self._roles(needs)
+        roles.sparse_if_present += [name for stage in pipeline.stages for name in stage.id_columns]
+        earlier = needs.earlier or _core.warm_inputs(run)
+        roles.steps = last_stage.schema.steps if last_stage and earlier is None else final_steps(preprocessor)
         if earlier is None:
-            schema = roles.schema_of(train_rows, run.has_full_guesses(), adapter.needs_label, run.revision())
+            schema = roles.infer_schema(train, run.has_full_guesses(), needs.needs_label, run.revision())
             scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
         else:
-            schema = self._continued(run, earlier, adapter.earlier is not None, roles, train_rows)
+            schema = self._continued_schema(run, earlier, needs.earlier is not None, roles, train)
             scaler = earlier.scaler
-        schema.binary_labels = adapter.binary_labels
-        data = run.prepare(train_rows, valid_rows or None, schema, scaler, last, stages.fitted, adapter.needs_label)
-        self.prepared_in = time.monotonic() - began_at
+        schema.binary_labels = needs.binary_labels
+        data = run.prepare(train, valid, schema, scaler, last_stage, pipeline.stages, needs.needs_label)
+        self.prepare_seconds = time.monotonic() - began_at
         return data
 
-    def _continued(
+    def cache_key(self, needs: InputRequirements) -> object:
+        """Returns all that a model adds to the options in deciding what `prepare` reads."""
+        return self._roles(needs), needs.binary_labels, needs.needs_label, id(needs.earlier)
+
+    def serving_shards(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
+        """Lets the workers that start within the `with` block call `get_dataset_shard`."""
+
+        @functools.cache
+        def whole_pipeline() -> Pipeline:
+            inputs = data.inputs()
+            return Pipeline(inputs.stages, mappers_of(self.preprocessor)).with_stage(inputs.last_stage)
+
+        def tables(name: str) -> Any:
+            pipeline = whole_pipeline() if self.config[name].transform else Pipeline()
+            return pipeline.tables(self.data[name], self._reading)
+
+        shards = {name: ShardReader(name, functools.partial(tables, name), each) for name, each in self.config.items()}
+        for name, shard in shards.items():
+            # The training and validation rows are seldom asked for.
+            if canonical_name(name) not in DEFAULTS:
+                shard.hold()
+        contexts = {
+            rank: _worker.TrainContext(rank, run.all_workers, local_rank, len(run.ranks), run.host)
+            for local_rank, rank in enumerate(run.ranks)
+        }
+        return _worker.acting_as(_worker.Worker(contexts, run.seed, shards=shards))
+
+    def _pipeline(
+        self, run: _core.Run, needs: InputRequirements, preprocessor: Preprocessor | None
+    ) -> tuple[Pipeline, _core.Stage | None]:
+        """Returns the pipeline before the engine, and the stage of the final steps if they are already fitted."""
+        if needs.earlier is not None:
+            return Pipeline.restore(needs.earlier.stages, preprocessor, "the module"), needs.earlier.last_stage
+        if run.warm_stages is not None:
+            return Pipeline.restore(run.warm_stages, preprocessor, "warm_start"), None
+        if self.config[TRAIN].fit:
+            return Pipeline.fit(preprocessor, self.data[TRAIN], self._reading, run.memory_limit), None
+        whole = Pipeline.of_fitted(preprocessor)
+        if whole.stages and not whole.stages[-1].mapper:
+            return Pipeline(whole.stages[:-1], whole.mappers), whole.stages[-1]
+        return whole, None
+
+    def _continued_schema(
         self, run: _core.Run, earlier: _core.ModuleInputs, is_module: bool, roles: Roles, rows: _core.Source
     ) -> _core.Schema:
-        """The schema of a run that goes on from a trained module, or from a built-in model by a warm start."""
+        """Returns the schema of a run that goes on from a trained module, or from a built-in model by a warm start."""
         model, full_guesses = "the module" if is_module else "warm_start", run.has_full_guesses()
         if run.revision() == _core.FIRST_REVISION:
             return earlier.schema
@@ -163,66 +219,22 @@ class TrainingSets:
             require_same_inputs(earlier.schema, schema)
         return schema
 
-    def key_for(self, adapter: ModelAdapter) -> object:
-        """What the adapter adds to the options, of all that decides what `prepare` gives."""
-        return self._roles(adapter), adapter.binary_labels, adapter.needs_label, id(adapter.earlier)
-
-    def offering(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
-        """Lets the workers that start meanwhile read the datasets."""
-
-        @functools.cache
-        def all_stages() -> Stages:
-            inputs = data.inputs()
-            return Stages(inputs.stages, mappers_of(self.preprocessor)).then(inputs.last_stage)
-
-        def tables(name: str) -> Any:
-            return (all_stages() if self.config[name].transform else Stages()).tables(self.data[name], self.options)
-
-        shards = {name: ShardReader(name, functools.partial(tables, name), each) for name, each in self.config.items()}
-        for name, shard in shards.items():
-            # The training and validation rows are seldom asked for.
-            if kind_of(name) not in DEFAULTS:
-                shard.hold()
-        contexts = {
-            rank: _worker.TrainContext(rank, run.all_workers, lane, len(run.ranks), run.host)
-            for lane, rank in enumerate(run.ranks)
-        }
-        return _worker.acting_as(_worker.Worker(contexts, run.seed, shards=shards))
-
-    def _fitted(
-        self, run: _core.Run, adapter: ModelAdapter, preprocessor: Preprocessor | None
-    ) -> tuple[Stages, _core.Stage | None]:
-        """The stages before the engine, and the engine's own steps if they are not to be fitted."""
-        mappers = mappers_of(preprocessor)
-        if adapter.earlier is not None:
-            return Stages.restore(adapter.earlier.stages, mappers, "the module"), adapter.earlier.last_stage
-        if run.warm_stages is not None:
-            return Stages.restore(run.warm_stages, mappers, "warm_start"), None
-        if preprocessor is None or self.config[TRAIN].fit:
-            return Stages.fit(divided(preprocessor)[0], self.data[TRAIN], self.options, run.memory_limit), None
-        given = fitted_stages(preprocessor)
-        has_last = bool(given.fitted) and not given.fitted[-1].mapper
-        return (Stages(given.fitted[:-1], given.mappers), given.fitted[-1]) if has_last else (given, None)
-
-    def _roles(self, adapter: ModelAdapter) -> Roles:
-        roles, features = Roles.of(self.options), adapter.features
-        if features:
-            roles.overruled = [*roles.dense, *roles.sparse, *map(str, as_list(self.options.get("feature_columns")))]
-            roles.dense = [feature.name for feature in features if isinstance(feature, DenseFeat)]
-            roles.sparse = [feature.name for feature in features if isinstance(feature, SparseFeat)]
-            roles.only = []
-        elif self.options.get("feature_columns") is not None:
-            roles.only = [str(name) for name in as_list(self.options["feature_columns"])]
-        known = features or self.loaded_features
-        roles.multi += [
-            f"{each.name}={each.max_ids}"
-            for each in known
-            if isinstance(each, SparseFeat) and each.max_ids > 1 and each.name not in roles.ignore
-        ]
+    def _roles(self, needs: InputRequirements) -> Roles:
+        """Combines the roles in the `dataset_options` with those that feature definitions imply."""
+        roles = dataclasses.replace(self._reading.roles, sparse_if_present=list(needs.ids))
+        selected = self.options.get("feature_columns")
+        if needs.features:
+            roles.overridden = [*roles.dense, *roles.sparse, *as_names(selected)]
+            roles.dense = [feature.name for feature in needs.features if isinstance(feature, DenseFeat)]
+            roles.sparse = [feature.name for feature in needs.features if isinstance(feature, SparseFeat)]
+            roles.selected = []
+        elif selected is not None:
+            roles.selected = as_names(selected)
+        sparse = [each for each in needs.features or self.loaded_features if isinstance(each, SparseFeat)]
+        lists = [f"{each.name}={each.max_ids}" for each in sparse if each.max_ids > 1 and each.name not in roles.ignore]
         tables: dict[str, list[str]] = {}
-        for each in known:
-            if isinstance(each, SparseFeat):
-                tables.setdefault(each.embedding_name or each.name, []).append(each.name)
-        roles.share += [columns for columns in tables.values() if len(columns) > 1]
-        roles.ids = list(adapter.ids)
+        for each in sparse:
+            tables.setdefault(each.embedding_name or each.name, []).append(each.name)
+        roles.multi = [*roles.multi, *lists]
+        roles.share = [*roles.share, *(columns for columns in tables.values() if len(columns) > 1)]
         return roles

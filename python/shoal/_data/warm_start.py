@@ -1,4 +1,4 @@
-"""The columns of a run that goes on from a trained model."""
+"""Decides the columns of a run that goes on from a trained model."""
 
 import dataclasses
 
@@ -17,39 +17,43 @@ def continued_schema(
         is_loaded: Whether the source is a `DataLoader`'s, all of whose features the user has named.
     """
     columns = _core.ContinuedColumns(earlier, model, source)
-    roles = _with_sources_of_made_columns(roles, earlier)
+    roles = _with_sources_of_derived_columns(roles, earlier)
     roles.label = earlier.labels[0] if roles.label is None else roles.label
     roles.na = earlier.na if roles.na is None else roles.na
-    if roles.only is not None and roles.weight is None:
+    if roles.selected is not None and roles.weight is None:
         # A list of features does not drop the weights.
-        named = set(earlier.column_names([*roles.ignore, *roles.dense, *roles.sparse, *roles.only, roles.label]))
+        named = set(earlier.column_names([*roles.ignore, *roles.dense, *roles.sparse, *roles.selected, roles.label]))
         roles.weight = next((name for name in columns.weights if name not in named), None)
     options = _core.ColumnOptions()
     options.multi, options.time, options.classes = roles.multi, roles.time, roles.classes
-    inferred = roles.schema_of(columns, full_guesses, False, columns.revision)
-    return columns.schema_for(inferred, options, is_loaded or roles.only is not None)
+    inferred = roles.infer_schema(columns, full_guesses, False, columns.revision)
+    return columns.schema_for(inferred, options, is_loaded or roles.selected is not None)
 
 
-def _with_sources_of_made_columns(roles: Roles, earlier: _core.Schema) -> Roles:
-    """A name such as "price.bucket" or "at.hour" is not in the data, so it stands for the columns behind it."""
+def _with_sources_of_derived_columns(roles: Roles, earlier: _core.Schema) -> Roles:
+    """Replaces names such as "price.bucket" or "at.hour", which are not in the data, by the columns behind them."""
     features = set(earlier.features)
-    made = set(earlier.sparse) - features
-    listed = made.intersection([*roles.sparse, *(roles.only or ())])
+    derived = set(earlier.sparse) - features
+    listed = derived.intersection([*roles.sparse, *(roles.selected or ())])
     for step in reversed(earlier.steps):
         for position, name in enumerate(_core.made_columns(step)):
             if name in listed:
                 listed.update(step[1] if step[0] == "cross" else [step[1][position]])
-    times = [name.rpartition(".")[0] for name in sorted(listed & made) if name.endswith((".hour", ".weekday"))]
-    only = None if roles.only is None else [*roles.only, *sorted(listed), *(name for name in times if name in features)]
+    times = [name.rpartition(".")[0] for name in sorted(listed & derived) if name.endswith((".hour", ".weekday"))]
+    selected = (
+        None
+        if roles.selected is None
+        else [*roles.selected, *sorted(listed), *(name for name in times if name in features)]
+    )
     return dataclasses.replace(
         roles,
-        sparse=[name for name in roles.sparse if name not in made],
-        only=only and [name for name in only if name not in made],
+        sparse=[name for name in roles.sparse if name not in derived],
+        selected=selected and [name for name in selected if name not in derived],
     )
 
 
 def require_same_inputs(earlier: _core.Schema, schema: _core.Schema) -> None:
-    """Only a built-in model can gain or lose columns, because Shoal does not know what a module does with them."""
+    """Refuses to change a trained module's columns, because Shoal does not know what the module does with them."""
 
     def inputs_of(each: _core.Schema) -> set[tuple[str, int]]:
         return {*((name, 0) for name in each.dense), *zip(each.sparse, each.slots, strict=True)}

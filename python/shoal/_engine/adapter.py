@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
 from typing import Any
 
 from shoal import _core
-from shoal._data.features import Feature
+from shoal._data.training_sets import InputRequirements
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 
 
-class ModelAdapter(abc.ABC):
+class ModelAdapter(InputRequirements, abc.ABC):
     """Lets a job train one kind of model: a built-in one, its PyTorch twin, or the user's own module."""
-
-    features: Sequence[Feature] = ()
-    """The columns to read. If there are none, the data and its options decide."""
-    ids: Sequence[str] = ()
-    """The columns that are sparse, unless the options say otherwise."""
-    needs_label = binary_labels = True
-    earlier: _core.ModuleInputs | None = None
-    """The preprocessing that the weights were trained with before, if any. It must then stay the same."""
 
     def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
         """Returns the `ArgumentBuilder` that turns batches into the arguments of the module, or of the model's twin."""

@@ -87,7 +87,7 @@ class Job:
                         observer = make_observer()
                         training.enter_context(observer.training())
                     observer.failures = ExceptionChannel(run.ranks)
-                    with self.sets.offering(run, data):
+                    with self.sets.serving_shards(run, data):
                         text = self.adapter.fit(run, data, observer)
                     if text is None:
                         continue

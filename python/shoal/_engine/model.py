@@ -10,14 +10,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from shoal import _core
-from shoal._common.checks import as_list, assign, check_names
+from shoal._common.checks import as_list, assign
 from shoal._common.errors import InputError
 from shoal._data.cells import lacks_field
 from shoal._data.features import group_vectors
-from shoal._data.preprocessors import Preprocessor, mappers_of
-from shoal._data.reading import READING, size_in_bytes
+from shoal._data.preprocessors import BatchMapper, Pipeline, Preprocessor
+from shoal._data.reading import READING, ReadOptions, size_in_bytes
 from shoal._data.sources import open_source
-from shoal._data.stages import Mapper, Stages
 
 if TYPE_CHECKING:
     import torch
@@ -33,7 +32,7 @@ class Model(abc.ABC):
     `on_bad_rows`, and `memory_limit`.
     """
 
-    _mappers: Sequence[Mapper] = ()
+    _mappers: Sequence[BatchMapper] = ()
 
     @overload
     def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Floats: ...
@@ -123,13 +122,13 @@ class Model(abc.ABC):
 
     def _with_mappers_of(self, preprocessor: Preprocessor | None, name: str) -> Model:
         """Takes the `BatchMapper`s of the preprocessor, which a model folder cannot hold. Errors say `name`."""
-        self._mappers = Stages.restore(self._inputs.stages, mappers_of(preprocessor), name).mappers
+        self._mappers = Pipeline.restore(self._inputs.stages, preprocessor, name).mappers
         return self
 
     def _open(self, data: Any, reading: Mapping[str, Any], order: RowOrder | None = None) -> _core.Source:
-        check_names(reading, (*READING, "memory_limit"), "argument")
-        reading = {**reading, "revision": self._revision}
+        options = ReadOptions.of(reading, (*READING, "memory_limit"), revision=self._revision)
         if not self._mappers:
-            return open_source(data, reading)
+            return open_source(data, options)
         inputs = self._inputs
-        return Stages(inputs.stages, self._mappers).open(data, {**reading, "na": inputs.schema.na, "order": order})
+        options.roles.na = inputs.schema.na
+        return Pipeline(inputs.stages, self._mappers).open(data, options, order)

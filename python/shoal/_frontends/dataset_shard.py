@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal._common.checks import check_count, check_names
 from shoal._common.profiling import timed
-from shoal._data.batching import DEFAULT_BATCH_SIZE
+from shoal._data.batching import BATCH_FORMATS, DEFAULT_BATCH_SIZE
 from shoal._data.shards import ShardReader
 
 
@@ -42,7 +42,7 @@ class DatasetShard:
         self, batch_size: int | None = DEFAULT_BATCH_SIZE, batch_format: str = "numpy", *, drop_last: bool = False
     ) -> Batches:
         """Gives "numpy" dicts, "pandas" frames or "pyarrow" tables. The last may be short, unless it is dropped."""
-        from shoal._data.tables import BATCH_FORMATS, in_format
+        from shoal._data.tables import to_batch_format
 
         check_count("batch_size", batch_size)
         check_names([batch_format], BATCH_FORMATS, "batch_format")
@@ -51,10 +51,10 @@ class DatasetShard:
             for table, bounds in self._reader.read_epoch(batch_size, drop_last):
                 spans = itertools.pairwise(bounds)
                 if batch_format == "numpy":
-                    columns = in_format(table, batch_format)
+                    columns = to_batch_format(table, batch_format)
                     yield from ({name: each[start:end] for name, each in columns.items()} for start, end in spans)
                 else:
-                    yield from (in_format(table.slice(start, end - start), batch_format) for start, end in spans)
+                    yield from (to_batch_format(table.slice(start, end - start), batch_format) for start, end in spans)
 
         return Batches(epoch)
 

@@ -10,7 +10,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import assign, check_count, check_names
 from shoal._common.errors import InputError
-from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
+from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
@@ -39,7 +39,7 @@ class _IngestAdapter(ModelAdapter):
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str:
         splits = bool(self._sets.config[TRAIN].split)
-        report = json.loads(run.ingest(data, self._seconds, self._prefetch_blocks, splits, self._sets.prepared_in))
+        report = json.loads(run.ingest(data, self._seconds, self._prefetch_blocks, splits, self._sets.prepare_seconds))
         return json.dumps({"ingest": report, "seconds_to_first_step": report["seconds_to_first_batch"]})
 
     def result(self, run: _core.Run) -> Any:
@@ -49,7 +49,7 @@ class _IngestAdapter(ModelAdapter):
         return _NoModel()
 
 
-class DummyTrainer(HasDatasets, BaseTrainer):
+class DummyTrainer(DatasetConfigMixin, BaseTrainer):
     """Shows whether data is the bottleneck: its workers take the batches of "train" as fast as they come.
 
     It runs where any trainer would, and reads and preprocesses as they do. The data needs no label.
@@ -81,8 +81,8 @@ class DummyTrainer(HasDatasets, BaseTrainer):
             raise InputError(f"runtime_seconds must be above 0, but is {runtime_seconds!r}.")
         check_count("prefetch_blocks", prefetch_blocks, 0)
         check_names(scaling_config or {}, ("num_workers",), "scaling_config key")
-        self._sets = TrainingSets.named(datasets, dataset_options, preprocessor)
-        self._sets.config = self._settle_datasets(
+        self._sets = TrainingSets.of_dict(datasets, dataset_options, preprocessor)
+        self._sets.config = self._resolve_dataset_config(
             self._sets.data, dataset_config, **({"streaming": True} if memory_limit else {})
         )
         self._seconds, self._prefetch_blocks, self._verbose = runtime_seconds, prefetch_blocks, verbose

@@ -122,7 +122,7 @@ def forkable_rows(data: Any) -> Any:
         return data
     from shoal._data.arrow import to_table
 
-    return to_table(data)[0]
+    return to_table(data)
 
 
 def other_threads() -> list[int]:

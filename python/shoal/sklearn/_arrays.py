@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
-from shoal._data.pieces import Pieces, is_from_ray
+from shoal._data.blocks import BlockSource, is_from_ray
+from shoal._data.reading import ReadOptions
 from shoal._data.sources import paths_of
+from shoal._data.training_sets import OPTIONS
 
 Array = NDArray[Any]
 
@@ -31,7 +33,7 @@ def inputs_of(X: Any) -> list[tuple[Any, Any]]:
 
 
 def _is_remote(data: Any) -> bool:
-    return isinstance(data, Pieces) or is_from_ray(data)
+    return isinstance(data, BlockSource) or is_from_ray(data)
 
 
 def is_frame(data: Any) -> bool:
@@ -52,15 +54,15 @@ def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
     is_files = not isinstance(data, list | tuple) and paths_of(data) is not None
     if not (is_table or is_files or _is_remote(data)):
         return data
-    from shoal._data.tables import in_format, joined, tables_of
+    from shoal._data.raw_rows import read_table
+    from shoal._data.tables import to_batch_format
 
-    if not (tables := list(tables_of(data, reading or {}))):
-        raise InputError("X: the data is empty: it has no rows.")
+    table = read_table(data, ReadOptions.of(reading or {}, OPTIONS, "dataset option"), "X")
     if reading is None:
-        return in_format(joined(tables), "pandas")
+        return to_batch_format(table, "pandas")
     import pandas as pd
 
-    return joined(tables).to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
+    return table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
 
 
 def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:

@@ -152,7 +152,7 @@ def _as_table(X: Any, revision: int | None) -> Any:
     from shoal._data.arrow import to_table
 
     if not is_several(X):
-        return to_table(X, revision)[0]
+        return to_table(X, revision)
     columns: dict[str, Any] = {}
     for key, item in X.items() if isinstance(X, Mapping) else ((f"x{i}", each) for i, each in enumerate(X)):
         own = item if is_frame(item) else {key: item}
@@ -162,4 +162,4 @@ def _as_table(X: Any, revision: int | None) -> Any:
             if name in columns:
                 raise InputError(f"two of X's inputs have a column named {name!r}.")
             columns[name] = column
-    return to_table(columns, revision)[0]
+    return to_table(columns, revision)

@@ -17,7 +17,7 @@ from shoal._common.errors import InputError, ShoalError
 from shoal._common.reporting import Reporter
 from shoal._common.resources import current_cluster, limiting_cores
 from shoal._common.worker_errors import flush_output
-from shoal._data.pieces import Pieces
+from shoal._data.blocks import BlockSource
 from shoal._data.sources import Dataset, paths_of
 from shoal._engine.metrics import as_json
 from shoal._frontends.base_trainer import BaseTrainer
@@ -201,11 +201,11 @@ def _on_this_machine(data: Any) -> Any:
 
 def _on_cluster(data: Any) -> Any:
     """Rows are put in Ray's object store once, before any trial holds CPUs that a Ray Dataset would need."""
-    from shoal._data.ray_blocks import Blocks
+    from shoal._data.ray_blocks import RayBlocks
 
     if _is_named(data):
         return {name: _on_cluster(each) for name, each in data.items()}
-    return data if paths_of(data) is not None or isinstance(data, Dataset | Pieces | tuple) else Blocks.of(data)
+    return data if paths_of(data) is not None or isinstance(data, Dataset | BlockSource | tuple) else RayBlocks.of(data)
 
 
 def _identity_of(value: Any) -> Any:

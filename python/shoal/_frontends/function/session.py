@@ -17,8 +17,9 @@ from shoal._common.errors import InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._core import InPhase, Phase
 from shoal._data.config import DatasetConfig
+from shoal._data.preprocessors import Pipeline
+from shoal._data.reading import ReadOptions
 from shoal._data.shards import ShardReader
-from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import plain
@@ -47,8 +48,8 @@ class Source:
 
     data: Any
     config: DatasetConfig
-    stages: Stages
-    reading: Mapping[str, Any]
+    pipeline: Pipeline
+    reading: ReadOptions
 
     def __post_init__(self) -> None:
         self.shard: ShardReader | None = None
@@ -58,7 +59,7 @@ class Source:
         return {**vars(self), "shard": None}
 
     def open(self, name: str) -> ShardReader:
-        tables = functools.partial(self.stages.tables, self.data, self.reading)
+        tables = functools.partial(self.pipeline.tables, self.data, self.reading)
         self.shard = self.shard or ShardReader(name, tables, self.config)
         return self.shard
 

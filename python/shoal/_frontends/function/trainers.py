@@ -11,13 +11,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._common.checks import as_dict, assign, check_names
+from shoal._common.checks import as_dict, assign
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter
-from shoal._data.config import TRAIN, DataConfig, DatasetConfig, HasDatasets
-from shoal._data.preprocessors import Preprocessor, checked, fitted_stages
-from shoal._data.reading import RAW_READING, text_options
-from shoal._data.stages import Stages
+from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
+from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor
+from shoal._data.reading import RAW_READING, ReadOptions
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 _TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
 
-class DataParallelTrainer(HasDatasets, BaseTrainer):
+class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
     """Runs a function on every worker. Inside it, `shoal.train` gives the worker's rank, data and checkpoint.
 
     When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
@@ -94,11 +93,10 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
         self._function, self._config = train_func, {} if train_loop_config is None else train_loop_config
         self._scaling = ScalingConfig._of(scaling_config)
         self._datasets = {name: each for name, each in (datasets or {}).items() if each is not None}
-        self._settle_datasets(self._datasets, dataset_config)
-        self._preprocessor = None if preprocessor is None else checked(preprocessor)
-        self._reading = as_dict("dataset_options", dataset_options)
-        check_names(self._reading, RAW_READING, "dataset option")
-        text_options(self._reading)
+        self._resolve_dataset_config(self._datasets, dataset_config)
+        self._preprocessor = None if preprocessor is None else check_preprocessor(preprocessor)
+        self._dataset_options = as_dict("dataset_options", dataset_options)
+        self._reading = ReadOptions.of(self._dataset_options, RAW_READING, "dataset option")
         self._given_callbacks = checked_callbacks(callbacks)
         self._in_caller, self._verbose = bool(rank_0_in_caller), verbose
 
@@ -188,10 +186,10 @@ class DataParallelTrainer(HasDatasets, BaseTrainer):
         shared = {name: share_data(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
-            preprocessor.fit(shared[TRAIN], **self._reading)
-        stages = Stages() if preprocessor is None else fitted_stages(preprocessor)
+            preprocessor.fit(shared[TRAIN], **self._dataset_options)
+        pipeline = Pipeline.of_fitted(preprocessor)
         sources = {
-            name: Source(data, rules[name], stages if rules[name].transform else Stages(), self._reading)
+            name: Source(data, rules[name], pipeline if rules[name].transform else Pipeline(), self._reading)
             for name, data in shared.items()
         }
         for name, source in sources.items() if holds else ():

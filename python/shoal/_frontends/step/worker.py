@@ -17,8 +17,9 @@ from shoal._common.errors import InputError
 from shoal._common.seeds import reseed
 from shoal._data.batching import DEFAULT_BATCH_SIZE, local_slice
 from shoal._data.config import DEFAULTS, TRAIN
+from shoal._data.raw_rows import read_tables
+from shoal._data.reading import ReadOptions
 from shoal._data.shards import ShardReader
-from shoal._data.stages import Stages
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
 from shoal._frontends.dataset_shard import DatasetShard
@@ -207,7 +208,7 @@ class StepWorker:
         config, source = self._operator.config, dataset
         if not isinstance(dataset, Dataset | DataLoader):
             self._worker.passes[TRAIN] = self._dataset_epochs
-            shard = DatasetShard(ShardReader(TRAIN, lambda: Stages().tables(dataset, {}), DEFAULTS[TRAIN]))
+            shard = DatasetShard(ShardReader(TRAIN, lambda: read_tables(dataset, ReadOptions()), DEFAULTS[TRAIN]))
             source = shard.iter_torch_batches(config.get(BATCH_SIZE, DEFAULT_BATCH_SIZE))
         cursor = self._cursor_over(source, config, shuffles=True)
         cursor.seek(self._dataset_epochs)

@@ -47,7 +47,7 @@ def train(
         external = find_external_launcher()
         method, driver_metrics = SPAWN, None
         if external or not (current_cluster() or device):
-            job = make_job(sets.mapped(external.share_data) if external else copy.copy(sets))
+            job = make_job(sets.map_sources(external.share_data) if external else copy.copy(sets))
             method = _choose_start_method(job, callbacks, external is not None, rank_0_in_caller)
             if method.forks:
                 return _train_in_process(job, callbacks, external, rank_0_in_caller)

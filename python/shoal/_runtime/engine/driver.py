@@ -54,7 +54,7 @@ def train_in_worker_group(
     check_options(options, sets.has_validation)
 
     with _driver_folder(options) as folder:
-        job = make_job(sets.mapped(launcher.share_data))
+        job = make_job(sets.map_sources(launcher.share_data))
         check_options(options, sets.has_validation)
         with callbacks.running():
             payload = launcher.pack((job, callbacks.for_workers()), JOB_PARTS)

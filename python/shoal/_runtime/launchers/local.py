@@ -19,7 +19,8 @@ from typing import Any, Protocol
 
 from shoal import _core
 from shoal._common.reporting import Reporter
-from shoal._data.pieces import is_from_ray
+from shoal._data.blocks import is_from_ray
+from shoal._data.reading import ReadOptions
 from shoal._runtime.agent import Agent, Command
 from shoal._runtime.callers_state import payload_with_state
 from shoal._runtime.launchers.base import Answers, Launcher, WorkerLocation
@@ -81,9 +82,9 @@ class LocalLauncher(Launcher):
     def _share_rows(self, data: Any) -> Any:
         if not is_from_ray(data):
             return forkable_rows(data)
-        from shoal._data.tables import joined, tables_of
+        from shoal._data.raw_rows import read_table
 
-        return joined(list(tables_of(data, {})))
+        return read_table(data, ReadOptions())
 
     def has_room_for_more(self) -> bool:
         return self._can_grow

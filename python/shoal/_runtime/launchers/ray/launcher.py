@@ -19,8 +19,8 @@ from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
 from shoal._compat.error_texts import is_out_of_memory
 from shoal._compat.ray import HEAD_NODE_RESOURCE
-from shoal._data.pieces import Pieces
-from shoal._data.ray_blocks import Blocks
+from shoal._data.blocks import BlockSource
+from shoal._data.ray_blocks import RayBlocks
 from shoal._data.sources import Dataset
 from shoal._runtime.agent import Command
 from shoal._runtime.launchers.base import Answers, Launcher, WorkerLocation
@@ -82,7 +82,7 @@ class RayLauncher(Launcher):
         self._options = options
         self._placement = Placement(cluster, options, use_gpu)
         self._class = _actor_class()
-        self._blocks: weakref.WeakValueDictionary[int, Blocks] = weakref.WeakValueDictionary()
+        self._blocks: weakref.WeakValueDictionary[int, RayBlocks] = weakref.WeakValueDictionary()
         self._actors: list[Any] = []
         self._polls: dict[Any, int] = {}
         self._addresses: list[str] = []
@@ -91,9 +91,9 @@ class RayLauncher(Launcher):
         self._is_disconnected = False
 
     def _share_rows(self, data: Any) -> Any:
-        if isinstance(data, Dataset | Pieces):
+        if isinstance(data, Dataset | BlockSource):
             return data
-        blocks = Blocks.of(data, self._options.timeout)
+        blocks = RayBlocks.of(data, self._options.timeout)
         self._blocks[id(blocks)] = blocks
         return blocks
 

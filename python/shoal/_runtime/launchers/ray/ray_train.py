@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from shoal import _core
-from shoal._data.pieces import is_from_ray
+from shoal._data.blocks import is_from_ray
 from shoal._runtime.launchers.base import LOOPBACK, free_port
 
 
@@ -38,12 +38,12 @@ def gather_shards(data: Any) -> Any:
     if not is_from_ray(data):
         return data
 
-    from shoal._data.ray_blocks import Blocks
+    from shoal._data.ray_blocks import RayBlocks
 
     reads = type(data).__name__ == "StreamSplitDataIterator" or ray.train.get_context().get_world_rank() == 0
-    parts = [part for part in _all_gather(Blocks.of(data) if reads else None) if part is not None]
+    parts = [part for part in _all_gather(RayBlocks.of(data) if reads else None) if part is not None]
     references = [reference for part in parts for reference in part.references]
-    return Blocks(parts[0].name, references, [size for part in parts for size in part.sizes])
+    return RayBlocks(parts[0].name, references, [size for part in parts for size in part.block_sizes])
 
 
 def _all_gather(own: object) -> list[Any]:
