@@ -32,6 +32,8 @@ _MOVED = {
     "torch._model": "shoal.torch._engine.model",
     "torch._networks": "shoal.torch._nn.networks",
     "torch._optimizers": "shoal.torch._nn.optimizers",
+    "torch._optimizers:Stacked": "shoal.torch._nn.optimizers:CombinedOptimizer",
+    "torch._trees": "shoal.torch._nn.serialization",
     "torch._twins": "shoal.torch._engine.twins",
 }
 _OLD_MODULES = {f"shoal.{key.partition(':')[0]}" for key in _MOVED}

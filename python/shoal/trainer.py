@@ -302,11 +302,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         import torch
 
         job, run, data = self._prepared()
-        feed = job.adapter.feed(run, data)
+        builder = job.adapter.argument_builder(run, data)
         loop = self._options.loop
         for index in range(-(-data.train_rows // loop.batch_size)):
-            batch = data.batch(feed.inputs, loop, epoch, index)
-            yield feed.arguments(batch), torch.from_numpy(batch.labels)
+            batch = data.batch(builder.inputs, loop, epoch, index)
+            yield builder.arguments(batch), torch.from_numpy(batch.labels)
 
     def _prepared(self) -> tuple[Job, _core.Run, _core.TrainingData]:
         """The rows, in a run that will not train."""

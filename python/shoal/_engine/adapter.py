@@ -14,7 +14,7 @@ from shoal._engine.observer import Observer
 class ModelAdapter(InputRequirements, abc.ABC):
     """Lets a job train one kind of model: a built-in one, its PyTorch twin, or the user's own module."""
 
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
+    def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> Any:
         """Returns the `ArgumentBuilder` that turns batches into the arguments of the module, or of the model's twin."""
         raise NotImplementedError
 

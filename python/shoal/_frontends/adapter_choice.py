@@ -83,7 +83,7 @@ def _optimizers_by_part(method: TrainingConfig, model: Builtin) -> dict[str, tup
     for part, argument in (("wide", "l2_reg_linear"), ("embedding", "embedding_dim"), ("deep", "dnn_hidden_units")):
         if part in parts and not hasattr(model, argument):
             raise InputError(f"the OptimizerStack names the part {part!r}, which {type(model).__name__} does not have.")
-    if "embedding" in parts and (method.sparse_optimizer is not None or method.sparse_optimizer_args):
+    if "embedding" in parts and method.has_sparse_optimizer:
         raise InputError("both sparse_optimizer and the OptimizerStack are for the embeddings. Pass only one.")
     return parts
 
@@ -98,7 +98,7 @@ def choose_own(
     """Returns the adapter that trains the user's own module."""
     _check_for_torch(method, options, "with your own module")
 
-    from shoal.torch._engine.adapters import ModuleAdapter
+    from shoal.torch._engine.adapter import ModuleAdapter
 
     return ModuleAdapter(module, params, method, sets, options)
 
@@ -110,5 +110,5 @@ def _check_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: 
     may_move_tables = may_move_tables or "torchrec" in sys.modules
     if options.bf16:
         raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
-    if (method.sparse_optimizer is not None or method.sparse_optimizer_args) and not may_move_tables:
+    if method.has_sparse_optimizer and not may_move_tables:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

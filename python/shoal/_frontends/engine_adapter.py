@@ -16,7 +16,7 @@ class EngineAdapter(ModelAdapter):
     def __init__(self, model: Builtin) -> None:
         self.features = model._features()
 
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> Any:
+    def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> Any:
         from shoal.torch._engine.twins import twin_arguments
 
         return twin_arguments(data.inputs())

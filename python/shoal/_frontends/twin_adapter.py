@@ -15,7 +15,8 @@ from shoal._engine.stacks import OptimizerStack
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal.torch._engine.arguments import ArgumentBuilder
-from shoal.torch._engine.trainable import ModuleTrainee
+from shoal.torch._engine.state import TrainingState
+from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.twins import twin_of, with_weights_of
 from shoal.torch._nn.random_state import RandomState
 
@@ -27,49 +28,46 @@ class TwinAdapter(EngineAdapter):
     feature for which the engine could not train the model itself.
     """
 
-    def __init__(self, model: Builtin, method: TrainingConfig, seed: int, lack: str) -> None:
+    def __init__(self, model: Builtin, config: TrainingConfig, seed: int, lack: str) -> None:
         super().__init__(model)
         self._title = type(model).__name__
-        self._method = method
+        self._config = config
         self._seed = seed
         self._lack = lack
-        self._trainee: ModuleTrainee | None = None
+        self._trainable: ModuleTrainable | None = None
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         # All hosts make these together, and one may be new.
-        initial, feed = run.initial_builtin(data), self.feed(run, data)
-        if self._trainee is None:
-            if self._method.device:
+        initial, builder = run.initial_builtin(data), self.argument_builder(run, data)
+        if self._trainable is None:
+            if self._config.device:
                 observer.log(f"model    {self._title}'s PyTorch twin, on GPUs")
             else:
                 warn(f"the engine lacks {self._lack}, so {self._title}'s PyTorch twin trains instead, which is slower.")
-            self._trainee = self._begin(initial, feed)
-        return self._trainee.fit(run, data, observer)
+            self._trainable = self._make_trainable(initial, builder)
+        return self._trainable.fit(run, data, observer)
 
     def result(self, run: _core.Run) -> Model:
         return BuiltinModel(self._trained())
 
-    def _begin(self, initial: _core.Model, feed: ArgumentBuilder) -> ModuleTrainee:
-        method = self._method
-        parts = method.optimizer._builtin_parts() if isinstance(method.optimizer, OptimizerStack) else {}
+    def _make_trainable(self, initial: _core.Model, builder: ArgumentBuilder) -> ModuleTrainable:
+        config = self._config
+        parts = config.optimizer._builtin_parts() if isinstance(config.optimizer, OptimizerStack) else {}
         twin = twin_of(initial, "wide" in parts)
-        if output_kind(method.loss_fn) == "logit":
+        if output_kind(config.loss_fn) == "logit":
             vars(twin)["forward"] = twin.logits
         if initial.options.task == "regression":
-            loss_fn = method.loss_fn or nn.MSELoss()
+            loss_fn = config.loss_fn or nn.MSELoss()
             # The engine learns standardized labels.
             is_squared = isinstance(loss_fn, nn.MSELoss) or loss_fn is nn.functional.mse_loss
             factor = initial.label_scale[1] ** -2 if is_squared else 1
-            method = dataclasses.replace(method, loss_fn=loss_fn, loss_factor=factor)
+            config = dataclasses.replace(config, loss_fn=loss_fn, loss_factor=factor)
         if parts:
             own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
-            method = dataclasses.replace(method, optimizer=OptimizerStack(**own))
+            config = dataclasses.replace(config, optimizer=OptimizerStack(**own))
         trained = self._trained = functools.partial(with_weights_of, twin, initial)
-        return ModuleTrainee(
-            twin,
-            feed,
-            method,
-            RandomState(self._seed),
+        return ModuleTrainable(
+            TrainingState(twin, builder, config, RandomState(self._seed)),
             save=lambda folder, overwrite: trained().save(folder, overwrite),
             load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
         )

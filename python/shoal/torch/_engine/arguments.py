@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
@@ -21,14 +21,17 @@ _Getter = Callable[[_core.Batch], Any]
 
 # Above this, float32 cannot hold every integer.
 _LARGEST_EXACT = 2**24
+_ATTACHMENT = "_shoal_feed"
 
 FORMS = ("matrix", "dict", "dense", "sparse", "keys", "jagged")
+"""The forms in which one parameter of `forward` can get several features."""
 COLUMN = "column:"
-"""Starts the name of the input that is one feature."""
+"""The prefix in the name of an input that is a single feature."""
 
 
 class ArgumentBuilder:
-    """
+    """Turns each of the engine's batches into the keyword arguments of a module's `forward`.
+
     Args:
         inputs: The engine's preprocessing.
         arguments: For each parameter of `forward`, its input: one of `FORMS`, or `COLUMN` and a feature's name.
@@ -53,7 +56,14 @@ class ArgumentBuilder:
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
 
+    def zero_batch(self, rows: int) -> Any:
+        """Returns an object with the attributes of a batch, whose labels and features are all 0."""
+        dense = np.zeros((rows, len(self._dense)), np.float32)
+        ids = np.zeros((rows, sum(self.inputs.schema.slots)), np.int64)
+        return SimpleNamespace(labels=np.zeros(rows, np.float32), dense=dense, keys=ids, indices=ids)
+
     def all_arguments(self, source: _core.Source) -> dict[str, Any]:
+        """Returns the arguments for all rows of the source as one batch."""
         blocks: list[_core.Batch] = []
         with reporting() as (_, context):
             self.inputs.read(source, context, blocks.append, [])
@@ -103,6 +113,29 @@ class ArgumentBuilder:
             )
 
         return matrix
+
+
+class _Attachment:
+    """Keeps an `ArgumentBuilder` on a module. It survives `deepcopy`, but leaves no trace of Shoal in a pickle."""
+
+    def __init__(self, builder: ArgumentBuilder) -> None:
+        self.builder = builder
+
+    def __deepcopy__(self, memo: Any) -> _Attachment:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+def attach_builder(module: nn.Module, builder: ArgumentBuilder) -> None:
+    """Ties the preprocessing to a trained module, whose weights have no meaning under any other."""
+    vars(module)[_ATTACHMENT] = _Attachment(builder)
+
+
+def attached_builder(module: nn.Module) -> ArgumentBuilder | None:
+    """Returns the builder of a module that Shoal has trained or loaded."""
+    return getattr(vars(module).get(_ATTACHMENT), "builder", None)
 
 
 def check_fits_matrix(column: str, vocabulary_size: int) -> None:

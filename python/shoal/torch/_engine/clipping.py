@@ -9,7 +9,7 @@ from shoal.torch._engine.offloaded_tables import table_weights
 
 @torch.no_grad()
 def clip_gradients(module: nn.Module, clip: _core.ClipOptions) -> None:
-    """The norm is that of all layers together, and that of each row of a table."""
+    """Limits the norm of all dense gradients together and of each row of a table, and then each value."""
     tables = {id(layer.weight) for layer in table_weights(module).values()}
     parameters = [each for each in module.parameters() if each.grad is not None and each.numel()]
     if clip.norm is not None:

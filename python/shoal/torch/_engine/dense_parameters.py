@@ -1,85 +1,84 @@
-"""A module's dense parameters, kept in step by all-reduce or on servers."""
+"""Keeps the parameters that PyTorch holds equal on all workers, by all-reduce or through parameter servers."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import marshal
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 import torch.distributed
-from torch import Tensor, nn
+from torch import Tensor
 
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal.torch._engine.offloaded_tables import table_weights
+from shoal.torch._engine.state import TrainingState
 from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
 
 
-class Layout:
-    """Which parameters travel how. It adds the dense ones to the exchange, before the workers start.
+class ParameterLayout:
+    """Sorts a module's parameters by how their gradients are exchanged, and registers the dense ones with the exchange.
 
-    Under all-reduce their gradients lie in one array, after the loss and a flag for each. Of the `sparse` ones, only
-    the rows that were touched travel. Devices sum the gradients in PyTorch's process group instead.
+    Under all-reduce, the `dense` gradients lie in one array, after a header with the loss and a flag for each. Of the
+    `sparse` gradients, only the touched rows are sent. GPUs sum the dense gradients in PyTorch's process group instead.
+
+    Args:
+        remote_weights: The offloaded and sharded tables, which the layout leaves out.
     """
 
     def __init__(
-        self,
-        module: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        moved: Collection[Tensor],
-        run: _core.Run,
-        exchange: _core.Exchange,
-        on_devices: bool,
+        self, state: TrainingState, remote_weights: Iterable[Tensor], run: _core.Run, exchange: _core.Exchange
     ) -> None:
+        module, optimizer = state.module, state.optimizer
         served = run.dense_strategy != _core.Strategy.ALL_REDUCE
         for name, layer in module.named_modules():
             if run.all_workers > 1 and getattr(layer, "max_norm", None) is not None:
                 raise InputError(
                     f"{name} has a max_norm, which changes weights in forward, differently in each worker."
                 )
-        tables = {
-            id(layer.weight) for layer in table_weights(module).values() if served or getattr(layer, "sparse", False)
-        }
-        gone = set(map(id, moved))
+        tables = {layer.weight for layer in table_weights(module).values() if served or getattr(layer, "sparse", False)}
+        remote = set(remote_weights)
         parameters = dict(module.named_parameters()) if run.all_workers > 1 or served else {}
-        trained = [each for each in parameters.values() if each.requires_grad and id(each) not in gone]
+        trained = [each for each in parameters.values() if each.requires_grad and each not in remote]
         if served:
             trained = [each for each in trained if each.numel() and group_of(optimizer, each) is not None]
         self.frozen = {name: each for name, each in parameters.items() if not each.requires_grad}
-        self.dense = [each for each in trained if id(each) not in tables]
-        self.sparse = [each for each in trained if id(each) in tables and run.all_workers > 1]
-        names = {id(each): name for name, each in parameters.items()}
-        self.served = [names[id(each)] for each in self.dense] if served else []
+        self.dense = [each for each in trained if each not in tables]
+        self.sparse = [each for each in trained if each in tables and run.all_workers > 1]
+        names = {each: name for name, each in parameters.items()}
+        self.served = [names[each] for each in self.dense] if served else []
+        """The names of the dense parameters, if servers hold them."""
         self.sizes = [0 if served else 1 + len(self.dense), *(each.numel() for each in self.dense)]
         self.starts = list(itertools.accumulate(self.sizes))
 
-        self.rule = (
-            ServerOptimizer(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them") if served else None
-        )
-        self.sums_in_group = on_devices and not served and run.all_workers > 1
+        self.server_optimizer = None
+        self.sums_in_group = state.config.device is not None and not served and run.all_workers > 1
         if self.sums_in_group:
             exchange.sum_layers(self.sizes[0], self.starts[:1])
-        elif self.rule is None:
+        elif not served:
             exchange.sum_layers(self.starts[-1], self.starts)
         else:
+            self.server_optimizer = ServerOptimizer(optimizer, self.dense, "the layers", "Arch.RingAllreduce for them")
             flat = [each.detach().float().reshape(-1).numpy() for each in self.dense]
             shapes = [(name, list(each.shape)) for name, each in zip(self.served, self.dense, strict=True)]
-            exchange.serve_layers(shapes, np.concatenate([np.empty(0, np.float32), *flat]), self.rule.options)
+            exchange.serve_layers(
+                shapes, np.concatenate([np.empty(0, np.float32), *flat]), self.server_optimizer.options
+            )
 
     def views(self, array: np.typing.NDArray[np.float32] | Tensor) -> list[Tensor]:
-        """Of each dense parameter's place."""
+        """Returns a view of each dense parameter's part of a flat array."""
         pieces = torch.split(torch.as_tensor(array), self.sizes)[1:]
         return [piece.view(parameter.shape) for piece, parameter in zip(pieces, self.dense, strict=True)]
 
 
-class Layers:
-    """One worker's end of the exchange. A backward pass comes between `begin` and `finish`."""
+class GradientSync:
+    """Exchanges one worker's gradients with the other workers. A backward pass comes between `begin` and `finish`."""
 
-    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange) -> None:
         self._layout = layout
         self._exchange = exchange
         self._outgoing: list[Tensor] = []
@@ -89,7 +88,7 @@ class Layers:
         self._outgoing = self._outgoing or self._layout.views(self._array)
 
     def finish(self, loss: float) -> float:
-        """Leaves the optimizer the gradients that are still its own to apply, and returns the loss to give it."""
+        """Sets the gradients that the worker's own optimizer must apply, and returns the loss for that optimizer."""
         for name, parameter in self._layout.frozen.items():
             if parameter.requires_grad:
                 raise InputError(f"{name} was frozen when the run began, and cannot be unfrozen on several workers.")
@@ -98,11 +97,11 @@ class Layers:
             _sum_sparse(self._layout.sparse, self._exchange)
         return loss
 
-    def check(self) -> None:
-        """Throws if the next `refresh` would undo a change that the user made."""
+    def check_unchanged(self) -> None:
+        """Raises an error if the next `pull_weights` would undo a change that the user made."""
 
-    def refresh(self) -> None:
-        """Gives the module the weights that the exchange has."""
+    def pull_weights(self) -> None:
+        """Copies the weights that servers hold into the module."""
 
     def _exchange_dense(self, loss: float) -> float:
         raise NotImplementedError
@@ -112,7 +111,7 @@ class Layers:
         self._array[: 1 + len(dense)] = [loss, *(parameter.grad is not None for parameter in dense)]
 
     def _receive(self, header: np.typing.NDArray[np.float32], sums: Sequence[Tensor]) -> float:
-        """A parameter that no worker's rows reached is left without a gradient, as it would be in one process."""
+        """Sets the summed gradients. A parameter that no worker reached gets none, as in a single process."""
         dense = self._layout.dense
         total, *reached = header[: 1 + len(dense)].tolist()
         for parameter, view, count in zip(dense, sums, reached, strict=True):
@@ -127,10 +126,13 @@ class Layers:
             self._outgoing[index].copy_(gradient.to_dense())
 
 
-class SummedLayers(Layers):
-    """With `overlaps`, the last parameters' gradients leave while the backward pass is still at the first."""
+class AllReduceSync(GradientSync):
+    """Sums the workers' gradients with the engine's all-reduce.
 
-    def __init__(self, layout: Layout, exchange: _core.Exchange, overlaps: bool) -> None:
+    With `overlaps`, the gradients of the last parameters are sent while the backward pass is still at the first.
+    """
+
+    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange, overlaps: bool) -> None:
         super().__init__(layout, exchange)
         # Optimizers may change a gradient in place, so each worker takes a copy of the sums.
         self._sums = np.empty(layout.starts[-1], np.float32)
@@ -138,7 +140,7 @@ class SummedLayers(Layers):
         self._unsent = len(layout.dense)
         self._arrived: set[int] = set()
         self._sends_early: bool | None = None
-        """None until a backward pass has shown whether each gradient comes in one piece."""
+        """This is None until a backward pass has shown whether each gradient is accumulated only once."""
         for index, parameter in enumerate(layout.dense if overlaps else ()):
             hook = functools.partial(self._on_gradient, index)
             parameter.register_post_accumulate_grad_hook(hook)  # type: ignore[no-untyped-call]
@@ -169,10 +171,10 @@ class SummedLayers(Layers):
         return self._receive(self._sums, self._incoming)
 
 
-class GroupLayers(Layers):
-    """The gradients stay on the devices. Only the loss and the flags pass through the exchange."""
+class ProcessGroupSync(GradientSync):
+    """Sums the gradients on the GPUs in PyTorch's process group. Only the header passes through the engine."""
 
-    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange) -> None:
         super().__init__(layout, exchange)
         self._flat = torch.zeros(layout.starts[-1], device=layout.dense[0].device if layout.dense else None)
         self._outgoing = layout.views(self._flat)
@@ -191,29 +193,31 @@ class GroupLayers(Layers):
         return self._receive(header, self._outgoing)
 
 
-class ServedLayers(Layers):
-    def __init__(self, layout: Layout, exchange: _core.Exchange) -> None:
+class ParameterServerSync(GradientSync):
+    """Pushes a worker's dense gradients to the parameter servers, which update the weights, and pulls those back."""
+
+    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange) -> None:
         super().__init__(layout, exchange)
         self._weights = layout.views(exchange.weights())
-        self._is_fresh = False
+        self._has_pulled = False
 
-    def check(self) -> None:
+    def check_unchanged(self) -> None:
         for name, parameter, weights in zip(self._layout.served, self._layout.dense, self._weights, strict=True):
-            if self._is_fresh and not torch.equal(parameter, weights.to(parameter)) and weights.isfinite().all():
+            if self._has_pulled and not torch.equal(parameter, weights.to(parameter)) and weights.isfinite().all():
                 raise InputError(
                     f"{name} was changed in place, but the servers hold it. Use Arch.RingAllreduce for the layers."
                 )
 
     def begin(self) -> None:
-        self.check()
+        self.check_unchanged()
         super().begin()
-        self.refresh()
+        self.pull_weights()
 
     @torch.no_grad()
-    def refresh(self) -> None:
+    def pull_weights(self) -> None:
         for parameter, weights in zip(self._layout.dense, self._weights, strict=True):
             parameter.copy_(weights)
-        self._is_fresh = True
+        self._has_pulled = True
 
     def _exchange_dense(self, loss: float) -> float:
         for index, parameter in enumerate(self._layout.dense):
@@ -222,10 +226,10 @@ class ServedLayers(Layers):
         return loss
 
 
-def make_layers(layout: Layout, exchange: _core.Exchange, spans_hosts: bool) -> Layers:
-    if layout.rule:
-        return ServedLayers(layout, exchange)
-    return GroupLayers(layout, exchange) if layout.sums_in_group else SummedLayers(layout, exchange, spans_hosts)
+def make_sync(layout: ParameterLayout, exchange: _core.Exchange, spans_hosts: bool) -> GradientSync:
+    if layout.server_optimizer:
+        return ParameterServerSync(layout, exchange)
+    return ProcessGroupSync(layout, exchange) if layout.sums_in_group else AllReduceSync(layout, exchange, spans_hosts)
 
 
 def _touched_rows(gradient: Tensor) -> tuple[bool, bytes, bytes]:
@@ -234,12 +238,13 @@ def _touched_rows(gradient: Tensor) -> tuple[bool, bytes, bytes]:
 
 
 def _sum_sparse(parameters: Sequence[Tensor], exchange: _core.Exchange) -> None:
+    """Sums the gradients of embedding weights over all workers, of which each sends only the rows that it touched."""
     # Unlike a pickle, such a message runs no code when it is read.
     message = marshal.dumps([None if each.grad is None else _touched_rows(each.grad) for each in parameters])
-    for parameter, *posts in zip(parameters, *map(marshal.loads, exchange.all_gather(message)), strict=True):
-        if not any(posts):
+    for parameter, *parts in zip(parameters, *map(marshal.loads, exchange.all_gather(message)), strict=True):
+        if not any(parts):
             continue
-        are_sparse, indices, values = zip(*filter(None, posts), strict=True)
+        are_sparse, indices, values = zip(*filter(None, parts), strict=True)
         total = torch.sparse_coo_tensor(
             torch.from_numpy(np.frombuffer(bytearray().join(indices), np.int64)).unsqueeze(0),
             torch.from_numpy(np.frombuffer(bytearray().join(values), np.float32)).view(-1, parameter.shape[1]),

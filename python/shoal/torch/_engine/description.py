@@ -1,40 +1,36 @@
-"""What must be the same on all hosts, and when a run is resumed."""
+"""Describes what must be the same about a module on all hosts, and when a run is resumed."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
-from shoal._engine.optimizers import TrainingConfig, unwrap
-from shoal.torch._engine.arguments import ArgumentBuilder
-from shoal.torch._engine.scheduled_optimizer import Updates
+from shoal._engine.optimizers import unwrap
+from shoal.torch._engine.state import TrainingState
 from shoal.torch._nn.optimizers import CombinedOptimizer
 
 
-def describe(
-    module: nn.Module, feed: ArgumentBuilder, updates: Updates, method: TrainingConfig, is_sharded: bool
-) -> str:
-    """A JSON object, whose keys can begin a sentence."""
+def describe(state: TrainingState, is_sharded: bool) -> str:
+    """Returns a JSON object, which checkpoints store. Each key can be the subject of an error message."""
+    module, builder, config, schedule = state.module, state.builder, state.config, state.schedule
     parts: dict[str, Any] = {f"the shape of {name}": list(each.shape) for name, each in module.named_parameters()}
-    parts["the inputs"] = [feed.description, feed.inputs.vocabulary_sizes]
-    parts["the checksum of the scaling and the ids' numbers, which a trained module keeps,"] = feed.inputs.checksum
+    parts["the inputs"] = [builder.description, builder.inputs.vocabulary_sizes]
+    parts["the checksum of the scaling and the ids' numbers, which a trained module keeps,"] = builder.inputs.checksum
     parts["what is frozen"] = [name for name, each in module.named_parameters() if not each.requires_grad]
     if is_sharded:
         parts["whether TorchRec shards the tables"] = True
-    parts["loss_fn"] = _name_of(method.loss_fn)
-    parts["sparse_optimizer"] = _name_of(method.sparse_optimizer)
-    parts["optimizer"] = _name_of(updates.optimizer)
-    if isinstance(updates.optimizer, CombinedOptimizer):
-        parts["optimizer"] = [_name_of(part) for part in updates.optimizer.parts]
-    parts["scheduler"] = updates.scheduler and [_name_of(updates.scheduler), updates.interval]
-    parts["the sizes of the optimizer's groups"] = [len(group["params"]) for group in updates.optimizer.param_groups]
-    for number, group in enumerate(updates.optimizer.param_groups):
+    parts["loss_fn"] = _name_of(config.loss_fn)
+    parts["sparse_optimizer"] = _name_of(config.sparse_optimizer)
+    parts["optimizer"] = _name_of(state.optimizer)
+    if isinstance(state.optimizer, CombinedOptimizer):
+        parts["optimizer"] = [_name_of(part) for part in state.optimizer.parts]
+    parts["scheduler"] = schedule.scheduler and [_name_of(schedule.scheduler), schedule.interval]
+    parts["the sizes of the optimizer's groups"] = [len(group["params"]) for group in state.optimizer.param_groups]
+    for number, group in enumerate(state.optimizer.param_groups):
         # PyTorch adds settings from version to version, which are then off.
         settings = {"lr": group.get("initial_lr", group.get("lr")), **_plain(group, but="lr")}
         parts.update({f"{name} of the optimizer's group {number}": value for name, value in settings.items() if value})
     for argument in ("sparse_optimizer_args", "scheduler_args"):
-        parts.update({f"{name} in {argument}": value for name, value in _plain(getattr(method, argument)).items()})
+        parts.update({f"{name} in {argument}": value for name, value in _plain(getattr(config, argument)).items()})
     return json.dumps(parts, default=float).replace("Infinity", "1e308").replace("NaN", "null")
 
 

@@ -1,9 +1,8 @@
-"""Room for new ids in a trained module whose tables have a fixed number of rows."""
+"""Finds rows for new ids in a trained module whose tables have a fixed number of rows."""
 
 import collections
 import contextlib
 import itertools
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,14 +15,14 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import Feature, SparseFeat
 from shoal.torch._engine.arguments import ArgumentBuilder
-from shoal.torch._engine.learner import evaluating
+from shoal.torch._nn.modules import evaluating, named_layers
 
-_Table = nn.Embedding | nn.EmbeddingBag
-# In so many random rows, no two columns have the same indices.
+TorchTable = nn.Embedding | nn.EmbeddingBag
+# With this many random rows, no two columns have the same indices.
 _PROBE_ROWS = 64
 
 
-def extended_feed(
+def extended_builder(
     module: nn.Module, earlier: ArgumentBuilder, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
 ) -> ArgumentBuilder:
     """Gives each new id an index of its own. A column's indices grow up to the size of its tables, if they must."""
@@ -49,17 +48,17 @@ def extended_feed(
     return ArgumentBuilder(inputs, **earlier.description)
 
 
-def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: ArgumentBuilder) -> None:
-    """Where the module's table has more rows than the one in `state`, the stored rows become its first."""
+def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, builder: ArgumentBuilder) -> None:
+    """Pads each table in `state` that is smaller than the module's with the module's own further rows."""
     larger = {
         key: table
         for name, table in module.named_modules(remove_duplicate=False)
-        if isinstance(table, _Table)
+        if isinstance(table, TorchTable)
         and (stored := state.get(key := f"{name}.weight".removeprefix("."))) is not None
         and stored.shape[1:] == table.weight.shape[1:]
         and len(stored) < table.num_embeddings
     }
-    direct = set(itertools.chain(*_tables_by_column(module, feed).values())) if larger else set()
+    direct = set(itertools.chain(*_tables_by_column(module, builder).values())) if larger else set()
     for key, table in larger.items():
         if table not in direct:
             raise InputError(
@@ -69,44 +68,43 @@ def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, feed: Argu
         state[key] = torch.cat([state[key], table.weight.detach()[len(state[key]) :]])
 
 
-def _tables_by_column(module: nn.Module, feed: ArgumentBuilder) -> dict[str, list[_Table]]:
+def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, list[TorchTable]]:
     """Calls the module once, to see which tables get each column's indices.
 
     The result is empty if any table gets something else, such as indices with an offset, because a larger index could
     then land on another column's row.
     """
-    schema, sizes = feed.inputs.schema, feed.inputs.vocabulary_sizes
+    schema, sizes = builder.inputs.schema, builder.inputs.vocabulary_sizes
     if not sizes:
         return {}
     indices = np.random.default_rng(0).integers(np.repeat(sizes, schema.slots), size=(_PROBE_ROWS, sum(schema.slots)))
     names = [name for name, slots in zip(schema.sparse, schema.slots, strict=True) for _ in range(slots)]
     columns = {values.tobytes(): name for values, name in zip(indices.T, names, strict=True)}
-    tables: dict[str | None, list[_Table]] = collections.defaultdict(list)
+    tables: dict[str | None, list[TorchTable]] = collections.defaultdict(list)
 
-    def note(table: _Table, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def record(table: TorchTable, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         given = (arguments[0] if arguments else keywords["input"]).long()
         by_slot = given.reshape(_PROBE_ROWS, -1).T.numpy() if given.numel() % _PROBE_ROWS == 0 else [np.empty(0)]
         for name in {columns.get(values.tobytes()) for values in by_slot}:
             tables[name].append(table)
 
-    dense = np.zeros((_PROBE_ROWS, len(schema.dense)), np.float32)
-    batch: Any = types.SimpleNamespace(dense=dense, keys=indices + 1, indices=indices)
+    batch = builder.zero_batch(_PROBE_ROWS)
+    batch.keys, batch.indices = indices + 1, indices
     with contextlib.ExitStack() as stack, evaluating(module), torch.no_grad():
         # A pool of threads that starts here would keep the workers from being forked.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        for table in module.modules():
-            if isinstance(table, _Table):
-                stack.enter_context(table.register_forward_pre_hook(note, with_kwargs=True))
-        module(**feed.arguments(batch))
+        for table in named_layers(module, TorchTable).values():
+            stack.enter_context(table.register_forward_pre_hook(record, with_kwargs=True))
+        module(**builder.arguments(batch))
     return {} if None in tables else {name: own for name, own in tables.items() if name is not None}
 
 
 @torch.no_grad()
 def _move_rows_of_unseen_ids(
-    tables: Mapping[str, list[_Table]], earlier: _core.ModuleInputs, inputs: _core.ModuleInputs
+    tables: Mapping[str, list[TorchTable]], earlier: _core.ModuleInputs, inputs: _core.ModuleInputs
 ) -> None:
-    """Unseen ids have a column's last index, so their row moves as it grows, unless others share the table."""
+    """Moves the row for unseen ids to a grown column's new last index, unless other columns share the table."""
     users = collections.Counter(table for own in tables.values() for table in set(own))
     for name, before, size in zip(inputs.schema.sparse, earlier.vocabulary_sizes, inputs.vocabulary_sizes, strict=True):
         for table in tables.get(name, ()):

@@ -1,4 +1,4 @@
-"""A user's trained module, with the preprocessing that feeds it."""
+"""Builds, saves and loads a user's own module, and predicts with it."""
 
 from __future__ import annotations
 
@@ -20,17 +20,16 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._engine.model import Model
 from shoal._engine.optimizers import OutputKind
-from shoal.torch._engine.arguments import ArgumentBuilder
-from shoal.torch._engine.attached_inputs import remember_feed
+from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
 from shoal.torch._engine.growth import fit_to_larger_tables
-from shoal.torch._engine.learner import evaluating
 from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_predictions, to_scores
+from shoal.torch._nn.modules import evaluating
 from shoal.torch._parallel.broadcast import materialize
 from shoal.torch._torchrec.modules import collected_weights
 
 
 def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
-    """From an instance, or from a class or function and its arguments."""
+    """Returns an instance as it is, or calls a class or function with `params`. The result must be on the CPU."""
     if isinstance(module, nn.Module) and params:
         raise InputError("module_params are for a class, but module is an instance already.")
     built = module(**(params or {})) if callable(module) and not isinstance(module, nn.Module) else module
@@ -52,35 +51,37 @@ def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
 
 
 class ModuleModel(Model):
-    def __init__(self, module: nn.Module, feed: ArgumentBuilder, kind: OutputKind) -> None:
+    """The `Model` for a user's own trained module, which it holds together with the preprocessing of its inputs."""
+
+    def __init__(self, module: nn.Module, builder: ArgumentBuilder, kind: OutputKind) -> None:
         self._module = module
-        self._feed = feed
+        self._builder = builder
         self._kind = kind
         self._lock = threading.RLock()
 
     @classmethod
     def restore(cls, stored: _core.StoredModule, module: nn.Module, may_grow: bool = False) -> ModuleModel:
-        """If it `may_grow`, the module's tables can have more rows than the stored ones."""
+        """Loads stored weights into the module. With `may_grow`, its tables can have more rows than the stored ones."""
         description = json.loads(stored.description)
         try:
-            feed = ArgumentBuilder(stored.inputs, description["arguments"], description["order"])
+            builder = ArgumentBuilder(stored.inputs, description["arguments"], description["order"])
             kind = description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
         materialize(collected_weights(module))
         state = safetensors.torch.load_file(stored.weights)
         if may_grow:
-            fit_to_larger_tables(state, module, feed)
+            fit_to_larger_tables(state, module, builder)
         try:
             module.load_state_dict(state)
         except RuntimeError as error:
             raise InputError(f"{stored.weights}: the weights do not fit this module. {error}") from None
-        remember_feed(module, feed)
-        return cls(module.eval(), feed, kind)
+        attach_builder(module, builder)
+        return cls(module.eval(), builder, kind)
 
     @property
     def _inputs(self) -> _core.ModuleInputs:
-        return self._feed.inputs
+        return self._builder.inputs
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         outputs, texts = [], []
@@ -104,21 +105,23 @@ class ModuleModel(Model):
         state = tensors_to_save(self._module)
         # The copies untie tensors that share memory, which the format cannot express.
         weights = safetensors.torch.save({name: value.clone().contiguous() for name, value in state.items()})
-        description = {"class": type(self._module).__qualname__, "output": self._kind, **self._feed.description}
-        _core.save_module(self._feed.inputs, json.dumps(description), weights, as_path(folder), overwrite)
+        description = {"class": type(self._module).__qualname__, "output": self._kind, **self._builder.description}
+        _core.save_module(self._builder.inputs, json.dumps(description), weights, as_path(folder), overwrite)
 
     def to_torch(self) -> nn.Module:
         return self._module
 
     def to_tensors(self, data: Any) -> dict[str, Any]:
-        return self._feed.all_arguments(self._open(data, {}))
+        return self._builder.all_arguments(self._open(data, {}))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier releases pickled the builder as `_feed`.
+        state.setdefault("_builder", state.pop("_feed", None))
         vars(self).update(state, _lock=threading.RLock())
-        remember_feed(self._module, self._feed)
+        attach_builder(self._module, self._builder)
 
     def __repr__(self) -> str:
         return f"<shoal Model: {type(self._module).__name__}>"
@@ -131,4 +134,4 @@ class ModuleModel(Model):
 
     @torch.no_grad()
     def _outputs(self, batch: _core.Batch) -> Floats:
-        return output_rows(self._module(**self._feed.arguments(batch)), len(batch.labels))
+        return output_rows(self._module(**self._builder.arguments(batch)), len(batch.labels))

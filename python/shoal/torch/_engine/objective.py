@@ -1,7 +1,6 @@
-"""The user's loss, and what their module's output means."""
+"""Computes the user's loss, and turns their module's output into scores and predictions."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from shoal._common.errors import InputError
 from shoal._engine.metrics import sigmoid
 from shoal._engine.optimizers import OutputKind, output_kind, unwrap
 from shoal._engine.stacks import without_reduction
+from shoal.torch._nn.modules import first_output, target_like
 
 Floats = NDArray[np.float32]
 
@@ -22,6 +22,8 @@ _CLASS_FUNCTIONS = (nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
 class Objective:
+    """Computes the user's loss as a mean over rows, whatever its reduction and the shape of labels that it needs."""
+
     def __init__(self, loss_fn: Any) -> None:
         self.kind = output_kind(loss_fn)
         self._is_default = loss_fn is None
@@ -29,11 +31,11 @@ class Objective:
         self._takes_classes = isinstance(loss_fn, _CLASS_LOSSES) or unwrap(loss_fn) in _CLASS_FUNCTIONS
         reduction = getattr(self._loss_fn, "reduction", None)
         self.sums_rows = None if reduction is None else reduction == "sum"
-        """None until a loss that does not say has been tried."""
+        """Whether the loss is a sum. For one without a `reduction`, this is None until it has been tried."""
         self._by_row: Any = None
 
     def training_loss(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float) -> Tensor:
-        """The mean of the rows' losses times their weights. The rows' log odds are `logit_offset` above the true."""
+        """Returns the mean of the rows' losses times their weights. Sampling has added `logit_offset` to logits."""
         if logit_offset and self.kind == "logit":
             output = output + logit_offset
         elif logit_offset:
@@ -54,39 +56,31 @@ class Objective:
         target = self._target(output, labels)
         loss: Tensor = self._loss_fn(output, target)
         if self.sums_rows is None and isinstance(output, Tensor) and loss.dim() == 0 and loss != 0:
-            self.sums_rows = self._doubles(loss, output, target)
+            self.sums_rows = self._is_sum(loss, output, target)
         if self.sums_rows:
             return loss / len(labels)
         return loss.mean() if loss.dim() > 0 else loss
 
     def _target(self, output: Any, labels: Tensor) -> Tensor:
-        target = labels.long() if self._takes_classes else labels
-        if isinstance(output, Tensor) and output.numel() == len(labels) and not self._takes_classes:
-            # [rows] against [rows, 1] would broadcast to a square, and be wrong without an error.
-            target = labels.reshape(output.shape).to(output.dtype)
         if self._is_default and isinstance(output, Tensor) and bool(((output < 0) | (output > 1)).any()):
             raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
-        return target
+        return labels.long() if self._takes_classes else target_like(output, labels)
 
     @torch.no_grad()
-    def _doubles(self, loss: Tensor, output: Tensor, target: Tensor) -> bool:
-        """Given each row twice, a sum doubles and a mean does not."""
+    def _is_sum(self, loss: Tensor, output: Tensor, target: Tensor) -> bool:
+        """Tries the loss on each row twice, which doubles a sum and leaves a mean as it is."""
         try:
             twice = self._loss_fn(*(torch.cat([each.reshape(each.shape or (1,))] * 2) for each in (output, target)))
         except (RuntimeError, ValueError, IndexError):
-            # It uses something else of the batch's size, so it cannot be tried. Nearly all losses are means.
+            # The loss uses something else of the batch's size, so it cannot be tried. Nearly all losses are means.
             return False
         return bool(abs(twice / loss - 2) < 0.01)
 
 
 def output_rows(output: Any, rows: int) -> Floats:
-    """A module's output as [rows, values]. Of a tuple or a dict, the first item counts."""
-    while isinstance(output, Mapping | tuple | list) and output:
-        output = next(iter(output.values() if isinstance(output, Mapping) else output))
-    if not isinstance(output, Tensor) or output.numel() == 0 or output.numel() % rows != 0:
-        found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise InputError(f"forward must return a tensor with a row for each of its {rows} rows, but returned {found}.")
-    return output.detach().to("cpu", torch.float32).reshape(rows, -1).numpy()
+    """Returns a module's prediction as an array of the shape [rows, values]."""
+    prediction = first_output(output, rows, lambda each: each.numel() > 0 and each.numel() % rows == 0)
+    return prediction.detach().to("cpu", torch.float32).reshape(rows, -1).numpy()
 
 
 def to_predictions(outputs: Floats, kind: OutputKind) -> Floats:
@@ -99,7 +93,7 @@ def scale_of(kind: OutputKind) -> _core.Scale:
 
 
 def to_scores(outputs: Floats, kind: OutputKind) -> Floats:
-    """What the engine's metrics take: one value for each row, which is NaN if the outputs have too many."""
+    """Returns what the engine's metrics take: one value for each row, which is NaN if the outputs have too many."""
     if outputs.shape[1] > 2:
         return np.full(len(outputs), np.nan, np.float32)
     scores = outputs[:, 0] if outputs.shape[1] == 1 else outputs[:, 1] - outputs[:, 0]

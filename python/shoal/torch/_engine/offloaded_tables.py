@@ -1,14 +1,14 @@
-"""Plain `nn.Embedding` and `nn.EmbeddingBag` weights, moved to shards or servers for a run.
+"""Offloads plain `nn.Embedding` and `nn.EmbeddingBag` weights to the engine's shards or servers for a run.
 
-The caller's module is not changed. In a worker's copy, the weight becomes a stand-in that answers PyTorch's two lookup
-functions from the engine's table, and refuses all else that would read it.
+The caller's module is not changed. In a worker's copy, the weight becomes a proxy that answers PyTorch's two lookup
+functions from the engine's table, and refuses everything else that would read it.
 """
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,50 +20,52 @@ from shoal._compat.torch import has_gradient_hook, without_torch_function
 from shoal._engine.optimizers import TrainingConfig, table_optimizer
 from shoal.torch._engine.twins import FixedTable
 from shoal.torch._nn.embedding import look_up
+from shoal.torch._nn.modules import named_layers
 from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
 
 _REMEDY = "Keep the tables on every host, with sparse_arch=Arch.RingAllreduce"
-_SAYS_NOTHING_OF_VALUES = {
+_METADATA_ACCESSORS = {
     *("__hash__", "__len__", "dim", "ndim", "numel", "shape", "size", "device", "dtype", "element_size", "layout"),
     *("grad", "grad_fn", "is_leaf", "requires_grad", "retains_grad"),
     *("is_complex", "is_cuda", "is_floating_point", "is_sparse"),
 }
 
-_Layer = nn.Embedding | nn.EmbeddingBag | FixedTable
+
+def table_weights(module: nn.Module) -> dict[str, Any]:
+    """Returns the layers whose weight is an embedding table, by that weight's name."""
+    layers = named_layers(module, nn.Embedding | nn.EmbeddingBag | FixedTable)
+    return {f"{name}.weight".lstrip("."): layer for name, layer in layers.items()}
 
 
-def table_weights(module: nn.Module) -> dict[str, _Layer]:
-    """The layers whose weight is a table, by that weight's name."""
-    return {f"{name}.weight".lstrip("."): layer for name, layer in module.named_modules() if isinstance(layer, _Layer)}
+class OffloadedTable:
+    """Holds one embedding weight of a module in a table of the engine, and answers the workers' lookups from there."""
 
-
-class MovedTable:
-    def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, method: TrainingConfig) -> None:
-        self.name, self.weight = name, weight
-        self._rule = None
-        if method.sparse_optimizer is None and not method.sparse_optimizer_args:
-            self._rule = ServerOptimizer(optimizer, [weight], name, "sparse_optimizer to give the tables their own")
-        options = (
-            self._rule.options
-            if self._rule
-            else table_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
-        )
+    def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, config: TrainingConfig) -> None:
+        self.name, self.weight, self._optimizer = name, weight, None
+        if config.has_sparse_optimizer:
+            options = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
+        else:
+            self._optimizer = ServerOptimizer(
+                optimizer, [weight], name, "sparse_optimizer to give the tables their own"
+            )
+            options = self._optimizer.options
         self._rows, self._dtype = len(weight), weight.dtype
         self._anchor = torch.empty(0, requires_grad=True)
         self.table = _core.Table(weight.shape[1], 0, 0, options, _core.TableOptions())
         self.table.set_rows(np.arange(self._rows), weight.detach().float().contiguous().numpy())
 
-    def rate(self) -> float:
-        return self._rule.learning_rate() if self._rule else 1
+    def learning_rate(self) -> float:
+        """Returns the present rate of the user's optimizer, or a factor of 1 if the table has its own optimizer."""
+        return self._optimizer.learning_rate() if self._optimizer else 1
 
-    def take_over(self) -> None:
-        """In a worker."""
-        _StandIn.tables[id(self.weight)] = self
-        self.weight.__class__ = _StandIn
+    def redirect_lookups(self) -> None:
+        """Turns the weight into a proxy for this table. Only a forked worker may call it, as it cannot be undone."""
+        vars(self.weight)["offloaded_table"] = self
+        self.weight.__class__ = _WeightProxy
 
     @torch.no_grad()
-    def give_back(self) -> None:
+    def copy_back(self) -> None:
         """Copies the rows that the table has kept to the weight."""
         ids, rows = map(torch.from_numpy, self.table.get_rows())
         self.weight[ids] = rows.to(self._dtype)
@@ -91,13 +93,13 @@ class MovedTable:
         return look_up(self.table, self._anchor, ids, learns).to(self._dtype)
 
 
-def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: TrainingConfig) -> list[MovedTable]:
-    """All that the optimizer would train."""
+def offload_tables(module: nn.Module, optimizer: Any, config: TrainingConfig) -> dict[str, OffloadedTable]:
+    """Offloads each embedding weight that the optimizer would train, and returns the tables by the weights' names."""
     owners = collections.defaultdict(list)
     for prefix, layer in module.named_modules():
         for name, parameter in layer.named_parameters(prefix, recurse=False, remove_duplicate=False):
             owners[id(parameter)].append(name)
-    moved = []
+    tables = {}
     for name, layer in table_weights(module).items():
         weight = layer.weight
         if not weight.requires_grad or weight.numel() == 0:
@@ -109,13 +111,14 @@ def move_tables(module: nn.Module, optimizer: torch.optim.Optimizer, method: Tra
         if has_gradient_hook(weight):
             raise InputError(f"{name} has a gradient hook, which shards and servers cannot run. {_REMEDY}.")
         if group_of(optimizer, weight) is not None:
-            moved.append(MovedTable(name, weight, optimizer, method))
-    return moved
+            tables[name] = OffloadedTable(name, weight, optimizer, config)
+    return tables
 
 
-class _StandIn(nn.Parameter):
-    tables: ClassVar[dict[int, MovedTable]] = {}
-    """By the weight's `id`. Only workers fill it, and they end with the run."""
+class _WeightProxy(nn.Parameter):
+    """A worker's embedding weight whose rows are offloaded. It passes lookups to its table, and refuses other reads."""
+
+    offloaded_table: OffloadedTable
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -125,7 +128,7 @@ class _StandIn(nn.Parameter):
             if func in (nn.functional.embedding, nn.functional.embedding_bag):
                 return getattr(table, func.__name__)(*args, **kwargs)
             name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
-            if name in _SAYS_NOTHING_OF_VALUES:
+            if name in _METADATA_ACCESSORS:
                 return func(*args, **kwargs)
         raise InputError(
             f"{table.name} is read directly, by {name}, so it cannot move to shards or servers, where only lookups"
@@ -134,9 +137,9 @@ class _StandIn(nn.Parameter):
         )
 
     @classmethod
-    def _tables_in(cls, value: Any) -> Iterator[MovedTable]:
+    def _tables_in(cls, value: Any) -> Iterator[OffloadedTable]:
         if isinstance(value, cls):
-            yield cls.tables[id(value)]
+            yield value.offloaded_table
         elif isinstance(value, list | tuple | dict):
             for item in value.values() if isinstance(value, dict) else value:
                 yield from cls._tables_in(item)

@@ -23,7 +23,7 @@ _WORDS = {
 
 
 def declared_features(module: nn.Module, params: Mapping[str, Any]) -> list[Feature]:
-    """The definitions among the module's arguments and attributes. DeepCTR-Torch's come in their matrix's order."""
+    """Finds feature definitions in the module's arguments and attributes. DeepCTR-Torch's keep their matrix's order."""
     found: dict[str, Feature] = {}
     for holder in (params, *map(vars, module.modules())):
         for feature in find_features(holder):
@@ -33,12 +33,13 @@ def declared_features(module: nn.Module, params: Mapping[str, Any]) -> list[Feat
 
 
 def matrix_index(module: nn.Module) -> list[str]:
+    """Returns the features in the input matrix of a DeepCTR-Torch model, and none for any other module."""
     index = getattr(module, "feature_index", None)
     return list(index) if isinstance(index, Mapping) else []
 
 
 def column_order(schema: _core.Schema, preferred: Sequence[str], features: Sequence[Feature]) -> list[str]:
-    """A feature with a `column_idx` stands there. The gaps take the `preferred`, then the dense, then the sparse."""
+    """Puts each feature at its `column_idx`, and fills the gaps with the `preferred`, dense and sparse columns."""
     columns = schema.dense + schema.sparse
     groups = group_vectors(columns)
     first = schema.column_names([column for name in map(str, preferred) for column in groups.get(name, [name])])
@@ -59,7 +60,7 @@ def column_order(schema: _core.Schema, preferred: Sequence[str], features: Seque
 
 
 def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> dict[str, str]:
-    """For each parameter of `forward` that gets one, its input. `chosen` is the user's own list of them."""
+    """Maps the parameters of `forward` to their inputs. `chosen` is the user's own list of inputs, if any."""
     if type(module).forward is nn.Module.forward and "forward" not in vars(module):
         raise InputError(f"{type(module).__name__} has no forward method.")
     features = list(group_vectors(order))

@@ -1,4 +1,4 @@
-"""The way between a built-in model's weights in the engine and in its twin."""
+"""Copies a built-in model's weights between the engine and its twin, the same network as a PyTorch module."""
 
 import numpy as np
 import torch
@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._engine.ctr import Builtin
-from shoal.torch._engine.arguments import ArgumentBuilder
-from shoal.torch._engine.attached_inputs import remember_feed
+from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
+from shoal.torch._nn.modules import named_layers, named_tensors
 from shoal.torch._nn.networks import TWINS, Twin
 
 
@@ -35,7 +35,7 @@ class FixedTable(nn.Module):
 
 
 class SplitTable(nn.Module):
-    """Lets the linear weights of the ids have another optimizer than their embeddings."""
+    """A trained table in two `FixedTable`s, so that the ids' linear weights and embeddings can differ in optimizer."""
 
     def __init__(self, keys: Tensor, weight: Tensor, unknown_keys: Tensor) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class SplitTable(nn.Module):
 def twin_of(model: _core.Model, splits_table: bool = False) -> Twin:
     twin = TWINS[model.options.name](**Builtin._arguments_of(model))
     twin.label_scale = model.label_scale
-    tensors = {**dict(twin.named_parameters()), **dict(twin.named_buffers())}
+    tensors = named_tensors(twin)
     with torch.no_grad():
         for name, values in model.layers().items():
             tensors[name].copy_(torch.from_numpy(values).view_as(tensors[name]))
@@ -58,14 +58,14 @@ def twin_of(model: _core.Model, splits_table: bool = False) -> Twin:
     twin.table = (SplitTable if splits_table else FixedTable)(
         torch.from_numpy(keys.view(np.int64)), torch.from_numpy(weight), torch.from_numpy(unknown.view(np.int64))
     )
-    remember_feed(twin, twin_arguments(model.inputs()))
+    attach_builder(twin, twin_arguments(model.inputs()))
     return twin
 
 
 def with_weights_of(twin: Twin, model: _core.Model) -> _core.Model:
-    """`model` with the weights that its twin has now."""
+    """Returns a copy of `model` with the weights that its twin has now."""
     state = twin.state_dict()
-    tables = [each for each in twin.table.modules() if isinstance(each, FixedTable)]
+    tables = list(named_layers(twin.table, FixedTable).values())
     rows = torch.cat([each.weight.detach()[:-1] for each in tables], 1)
     layers = {name: state[name].numpy() for name in model.layers()}
     return model.with_weights(layers, tables[0].keys.numpy().view(np.uint64), rows.numpy())

@@ -56,8 +56,8 @@ class PaddedFeed(Feed):
     """Feeds each worker its own source. One that runs out repeats its last batch as a placeholder until all have."""
 
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[LocalBatch]:
-        if hasattr(sampler := getattr(self.source, "sampler", None), "set_epoch"):
-            sampler.set_epoch(epoch)
+        if set_epoch := getattr(getattr(self.source, "sampler", None), "set_epoch", None):
+            set_epoch(epoch)
         return itertools.islice(self._padded(each.data for each in super().batches()), skip, None)
 
     @staticmethod

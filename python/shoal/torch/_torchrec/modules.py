@@ -1,4 +1,4 @@
-"""What Shoal knows of TorchRec's modules and batches. It imports TorchRec only for those who use it."""
+"""Recognizes TorchRec's modules and makes its batches. TorchRec is imported only for those who use it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from torch import Tensor, nn
 
 from shoal._common.errors import InputError
 from shoal._data.features import DenseFeat, SparseFeat
+from shoal.torch._nn.modules import named_layers
 
 
 def table_configs(features: Iterable[SparseFeat | DenseFeat], **options: Any) -> list[Any]:
-    """TorchRec's `EmbeddingBagConfig` for each sparse feature, for an `EmbeddingBagCollection`.
+    """Returns TorchRec's `EmbeddingBagConfig` for each sparse feature, for an `EmbeddingBagCollection`.
 
     Args:
-        features: With their `vocabulary_size`, as a `DataLoader`'s `sparse_defs` have it.
-        options: For each config, such as `pooling`.
+        features: The sparse ones need a `vocabulary_size`, as a `DataLoader`'s `sparse_defs` have it.
+        options: Further arguments for each config, such as `pooling`.
     """
     from torchrec import EmbeddingBagConfig
 
@@ -38,12 +39,12 @@ def table_configs(features: Iterable[SparseFeat | DenseFeat], **options: Any) ->
 
 
 def collections_of(module: nn.Module) -> dict[str, Any]:
-    """Its `EmbeddingBagCollection`s, by name."""
-    kind = getattr(sys.modules.get("torchrec"), "EmbeddingBagCollection", None)
-    return {name: layer for name, layer in module.named_modules() if kind and isinstance(layer, kind)}
+    """Returns the module's `EmbeddingBagCollection`s by name."""
+    return named_layers(module, getattr(sys.modules.get("torchrec"), "EmbeddingBagCollection", ()))
 
 
 def collected_weights(module: nn.Module) -> dict[str, Tensor]:
+    """Returns the weights in the module's collections by name."""
     ours = {id(each) for collection in collections_of(module).values() for each in collection.parameters()}
     return {name: each for name, each in module.named_parameters() if id(each) in ours}
 
@@ -58,7 +59,7 @@ def collected_features(module: nn.Module) -> list[SparseFeat]:
 
 
 def jagged(names: Sequence[str], indices: NDArray[np.int64]) -> Any:
-    """A `KeyedJaggedTensor` of one id for each name in each row."""
+    """Returns a `KeyedJaggedTensor` of one id for each name in each row."""
     from torchrec import KeyedJaggedTensor
 
     rows = len(indices)
@@ -74,7 +75,7 @@ def jagged(names: Sequence[str], indices: NDArray[np.int64]) -> Any:
 def jagged_lists(
     names: Sequence[str], indices: NDArray[np.int64], is_id: NDArray[np.bool_], slots: Sequence[int]
 ) -> Any:
-    """The same where each name has so many `slots` of a row, which may be padding."""
+    """Returns a `KeyedJaggedTensor` of lists. Each name has its number of `slots` in a row, which may be padding."""
     from torchrec import KeyedJaggedTensor
 
     edges = np.cumsum(slots)[:-1]

@@ -1,7 +1,7 @@
-"""TorchRec's tables, sharded among the workers by `DistributedModelParallel`.
+"""ShardedTables TorchRec's tables among the workers with `DistributedModelParallel`.
 
-The module keeps its own collections, whose weights a worker never touches. There, each one's `forward` calls its
-sharded copy instead.
+The module keeps its own collections, whose weights a worker never touches. In a worker, the `forward` of each
+collection calls its sharded copy instead.
 """
 
 from __future__ import annotations
@@ -28,24 +28,25 @@ from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
 from shoal.torch._torchrec.modules import collected_weights, collections_of
 
-Pieces = dict[str, list[tuple[list[int], Tensor]]]
-"""For a table's weight or an optimizer's state of it: parts, each with its offsets in the whole."""
+Shards = dict[str, list[tuple[list[int], Tensor]]]
+"""The shards of each table's weight and optimizer state by name, each with its offsets in the whole tensor."""
 
-_FOR_LAYERS = 0.25
+_RESERVED_MEMORY = 0.25
 """The share of a worker's memory that the planner leaves alone."""
-_RULES = {"sgd": EmbOptimType.EXACT_SGD, "adagrad": EmbOptimType.EXACT_ADAGRAD, "adam": EmbOptimType.ADAM}
+_FUSED_OPTIMIZERS = {"sgd": EmbOptimType.EXACT_SGD, "adagrad": EmbOptimType.EXACT_ADAGRAD, "adam": EmbOptimType.ADAM}
 
 
 class _Sharder(EmbeddingBagCollectionSharder):  # type: ignore[misc]
+    """A TorchRec sharder that never replicates a table, because a replicated table would need a second optimizer."""
+
     def sharding_types(self, compute_device_type: str) -> list[str]:
-        """A replicated table would need a second optimizer."""
         return [each for each in super().sharding_types(compute_device_type) if each != "data_parallel"]
 
 
-class Sharding:
-    """The plan, which every host makes alike before its workers start."""
+class ShardingPlan:
+    """Plans which worker holds which shard of TorchRec's tables. All hosts make the same plan before workers start."""
 
-    def __init__(self, module: nn.Module, optimizer: Any, method: TrainingConfig, run: _core.Run) -> None:
+    def __init__(self, module: nn.Module, optimizer: Any, config: TrainingConfig, run: _core.Run) -> None:
         self.weights = collected_weights(module)
         self.collections = collections_of(module)
         self.holder = nn.ModuleList(self.collections.values())
@@ -53,70 +54,77 @@ class Sharding:
             raise InputError("TorchRec's shards are synchronous, so the layers cannot be asynchronous beside them.")
         if frozen := [name for name, each in self.weights.items() if not each.requires_grad]:
             raise InputError(f"{frozen[0]} is frozen, which a shard cannot be. Use sparse_arch=Arch.RingAllreduce.")
-        self._rule, self._options = _choose_rule(optimizer, list(self.weights.values()), method)
-        self.sharder = _Sharder(fused_params=_fused(self._options))
+        self._followed, self._options = _choose_optimizer(optimizer, list(self.weights.values()), config)
+        self.sharder = _Sharder(fused_params=_fused_params(self._options))
 
-        kind = method.device or "cpu"
+        kind = config.device or "cpu"
         local = len(run.ranks) if kind == "cuda" else run.all_workers
         if local * run.hosts != run.all_workers and kind == "cuda":
             raise InputError("on GPUs, TorchRec needs the same number of workers on each host.")
         topology = make_topology(run.all_workers, kind, local)
-        rows, reserved = max(run.batch_size // run.all_workers, 1), FixedPercentageStorageReservation(_FOR_LAYERS)
+        rows, reserved = max(run.batch_size // run.all_workers, 1), FixedPercentageStorageReservation(_RESERVED_MEMORY)
         self.plan = EmbeddingShardingPlanner(topology, rows, storage_reservation=reserved).plan(
             self.holder, [self.sharder]
         )
 
-    def rate(self) -> float | None:
-        """If it follows the trainer's optimizer."""
-        return self._rule.learning_rate() if self._rule else None
+    def shard(self, device: torch.device, seed: int) -> ShardedTables:
+        return ShardedTables(self, device, seed)
+
+    def learning_rate(self) -> float | None:
+        """Returns the present rate of the trainer's optimizer, if the tables follow that."""
+        return self._followed.learning_rate() if self._followed else None
 
     def describe(self, workers: int) -> str:
         shards = [rank for tables in self.plan.plan.values() for each in tables.values() for rank in each.ranks]
         counts = ", ".join(str(shards.count(worker)) for worker in range(workers))
         is_own = all(map(has_own_optimizer, self.weights.values()))
-        rule = "their own optimizers" if is_own else f"{self._options.name} at {self.rate() or self._options.lr:g}"
-        return f"{len(self.weights)} tables under {rule}; the workers hold {counts} shards"
+        optimizer = (
+            "their own optimizers"
+            if is_own
+            else f"{self._options.name} at {self.learning_rate() or self._options.lr:g}"
+        )
+        return f"{len(self.weights)} tables under {optimizer}; the workers hold {counts} shards"
 
 
-def _choose_rule(
-    optimizer: Any, weights: list[Tensor], method: TrainingConfig
+def _choose_optimizer(
+    optimizer: Any, weights: list[Tensor], config: TrainingConfig
 ) -> tuple[ServerOptimizer | None, _core.OptimizerOptions]:
-    """FBGEMM updates the rows in its backward pass. On CPUs it has no Adam."""
+    """Chooses the optimizer with which FBGEMM updates the rows in its backward pass. On CPUs it has no Adam."""
     is_plain = type(optimizer) in (torch.optim.SGD, torch.optim.Adagrad)
     follows = is_plain and all(group_of(optimizer, each) and not has_own_optimizer(each) for each in weights)
-    if follows and method.sparse_optimizer is None and not method.sparse_optimizer_args:
-        rule = ServerOptimizer(optimizer, weights, "TorchRec's tables", "sparse_optimizer to give them their own")
-        options = rule.options
+    if follows and not config.has_sparse_optimizer:
+        followed = ServerOptimizer(optimizer, weights, "TorchRec's tables", "sparse_optimizer to give them their own")
+        options = followed.options
     else:
         try:
-            rule = None
-            chosen = engine_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
+            followed = None
+            chosen = engine_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
             options = chosen.for_tables()
         except NotInEngineError as lack:
             raise InputError(f"TorchRec's tables cannot be updated with {lack}.") from None
-    is_known = options.name in _RULES and (options.name != "adam" or method.device == "cuda")
+    is_known = options.name in _FUSED_OPTIMIZERS and (options.name != "adam" or config.device == "cuda")
     if options.weight_decay or options.momentum or not is_known:
         raise InputError(
             "TorchRec's tables take SGD, Adagrad or, on GPUs, Adam, without momentum or weight_decay."
             " Set sparse_optimizer."
         )
-    return rule, options
+    return followed, options
 
 
-def _fused(options: _core.OptimizerOptions) -> dict[str, Any]:
+def _fused_params(options: _core.OptimizerOptions) -> dict[str, Any]:
     settings = {
         "learning_rate": options.lr,
         "eps": options.epsilon or 1e-10,
         "beta1": options.beta1,
         "beta2": options.beta2,
     }
-    return {"optimizer": _RULES[options.name], **settings}
+    return {"optimizer": _FUSED_OPTIMIZERS[options.name], **settings}
 
 
-class Shards:
-    """One worker's. All workers make them together, once they are a process group."""
+class ShardedTables:
+    """Holds one worker's shards of TorchRec's tables. All workers construct theirs together, in a process group."""
 
-    def __init__(self, sharding: Sharding, device: torch.device, seed: int) -> None:
+    def __init__(self, sharding: ShardingPlan, device: torch.device, seed: int) -> None:
         self._sharding, self._device = sharding, device
         # Each worker's loss is already weighted by its share of the batch.
         set_gradient_division(False)
@@ -137,45 +145,44 @@ class Shards:
             for name, weight in sharded.state_dict().items():
                 own = {f"{name}/{key}": value for key, value in states.get(name, {}).items()}
                 self._tensors.update({f"{prefix}.{key}": each for key, each in {name: weight, **own}.items()})
-        self.fill([{name: [([0, 0], each)] for name, each in sharding.weights.items() if not each.is_meta}])
+        self.load([{name: [([0, 0], each)] for name, each in sharding.weights.items() if not each.is_meta}])
         self._has_stepped = False
 
-    def follow(self, steps_taken: int, rate_factor: float) -> None:
+    def set_learning_rate(self, steps_taken: int, rate_factor: float) -> None:
         """Gives FBGEMM the schedule's rate and, at first, the count of steps, which is not in its optimizer's state."""
         if not self._has_stepped:
             self._model.fused_optimizer.set_optimizer_step(steps_taken)
             self._has_stepped = True
             self._own_rates = [group["lr"] for group in self._model.fused_optimizer.param_groups]
-        rate = self._sharding.rate()
+        rate = self._sharding.learning_rate()
         rates = [rate_factor * (own if rate is None else rate) for own in self._own_rates]
         if rates != [group["lr"] for group in self._model.fused_optimizer.param_groups]:
             for group, own in zip(self._model.fused_optimizer.param_groups, rates, strict=True):
                 group["lr"] = own
-            # That is how it hands the rate on.
+            # A step of the fused optimizer only passes the rates on to FBGEMM.
             self._model.fused_optimizer.step()
 
-    def pieces(self) -> Pieces:
-        """This worker's own."""
-        return {name: pieces for name, each in self._tensors.items() if (pieces := _pieces_of(each))}
+    def local_shards(self) -> Shards:
+        return {name: shards for name, each in self._tensors.items() if (shards := _shards_of(each))}
 
     @torch.no_grad()
-    def fill(self, sources: Iterable[Mapping[str, Any]]) -> None:
-        """From pieces that were cut for any number of workers."""
-        own = self.pieces()
+    def load(self, sources: Iterable[Mapping[str, Any]]) -> None:
+        """Copies in the parts of saved shards that this worker holds. Any number of workers may have saved them."""
+        own = self.local_shards()
         for source in sources:
             for name in own.keys() & source.keys():
                 for target in own[name]:
-                    for piece in source[name]:
-                        _copy_overlap(*target, *piece)
+                    for shard in source[name]:
+                        _copy_overlap(*target, *shard)
 
     @torch.no_grad()
     def gather(self) -> dict[str, Tensor]:
-        """The whole weights, for the first worker. All call it together."""
-        rank, wholes = dist.get_rank(), {}
+        """Returns the whole weights on the first worker, and nothing on the others. All call it together."""
+        rank, weights = dist.get_rank(), {}
         for name, like in self._sharding.weights.items():
-            own = {tuple(offsets): tensor for offsets, tensor in _pieces_of(self._tensors[name])}
+            own = {tuple(offsets): tensor for offsets, tensor in _shards_of(self._tensors[name])}
             if rank == 0:
-                wholes[name] = torch.empty(like.shape, dtype=like.dtype)
+                weights[name] = torch.empty(like.shape, dtype=like.dtype)
             for shard in self._tensors[name].metadata().shards_metadata:
                 owner, tensor = shard.placement.rank(), own.get(tuple(shard.shard_offsets))
                 if rank == owner != 0 and tensor is not None:
@@ -184,15 +191,15 @@ class Shards:
                     if tensor is None:
                         tensor = torch.empty(shard.shard_sizes, dtype=like.dtype, device=self._device)
                         dist.recv(tensor, owner)
-                    _copy_overlap([0, 0], wholes[name], shard.shard_offsets, tensor)
-        return wholes
+                    _copy_overlap([0, 0], weights[name], shard.shard_offsets, tensor)
+        return weights
 
 
 def _look_up(sharded: nn.Module, features: Any) -> Any:
     return sharded(features).wait()
 
 
-def _pieces_of(tensor: Any) -> list[tuple[list[int], Tensor]]:
+def _shards_of(tensor: Any) -> list[tuple[list[int], Tensor]]:
     if hasattr(tensor, "local_shards"):
         return [(list(shard.metadata.shard_offsets), shard.tensor) for shard in tensor.local_shards()]
     return [([0] * tensor.dim(), tensor)] if isinstance(tensor, Tensor) else []

@@ -1,4 +1,4 @@
-"""Training a user's own PyTorch module in the engine's loop."""
+"""Trains a user's own PyTorch module in the engine's loop."""
 
 import functools
 from collections.abc import Mapping
@@ -17,35 +17,39 @@ from shoal._engine.adapter import ModelAdapter
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig, output_kind
-from shoal.torch._engine.arguments import ArgumentBuilder, check_fits_matrix
-from shoal.torch._engine.attached_inputs import remember_feed, remembered_feed
-from shoal.torch._engine.growth import extended_feed
-from shoal.torch._engine.learner import evaluating
+from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder, check_fits_matrix
+from shoal.torch._engine.growth import TorchTable, extended_builder
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, matrix_index
-from shoal.torch._engine.trainable import ModuleTrainee
+from shoal.torch._engine.state import TrainingState
+from shoal.torch._engine.trainable import ModuleTrainable
+from shoal.torch._nn.modules import evaluating, named_layers, named_tensors
 from shoal.torch._nn.random_state import RandomState
 from shoal.torch._torchrec.modules import collected_features, collected_weights
 
 
 class ModuleAdapter(ModelAdapter):
+    """Lets a job train the user's own module: builds it with the run's seed, and works out what its `forward` takes.
+
+    The constructor may choose the strategy for the tables, which it sets in `options`.
+    """
+
     def __init__(
         self,
         module: Any,
         params: Mapping[str, Any],
-        method: TrainingConfig,
+        config: TrainingConfig,
         sets: TrainingSets,
         options: _core.TrainOptions,
     ) -> None:
-        """It may choose the strategy for the tables, in `options`."""
-        self._generators = RandomState(options.loop.seed)
-        with self._generators.in_use():
+        self._random_state = RandomState(options.loop.seed)
+        with self._random_state.in_use():
             self._module = build_module(module, params)
         if options.warm_start:
             _load_into(self._module, _core.find_model(options.warm_start), may_grow=True)
         self._is_sharded = _choose_sharding(self._module, options.strategy)
-        self._trainee: ModuleTrainee | None = None
-        self._method = method
+        self._trainable: ModuleTrainable | None = None
+        self._config = config
         self._sets = sets
         self._will_save = bool(options.out)
         self._declared = declared_features(self._module, params)
@@ -54,13 +58,13 @@ class ModuleAdapter(ModelAdapter):
         self.features = [] if has_positions and sets.loaded_features else self._declared
         self._collected = collected_features(self._module)
         self.ids = [feature.name for feature in self._collected]
-        self.binary_labels = output_kind(method.loss_fn) != "other"
-        self._earlier_feed = remembered_feed(self._module)
-        self.earlier = self._earlier_feed.inputs if self._earlier_feed else None
+        self.binary_labels = output_kind(config.loss_fn) != "other"
+        self._earlier_builder = attached_builder(self._module)
+        self.earlier = self._earlier_builder.inputs if self._earlier_builder else None
 
-    def feed(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
-        if self._earlier_feed is not None:
-            return extended_feed(self._module, self._earlier_feed, [*self._declared, *self._collected], run, data)
+    def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
+        if self._earlier_builder is not None:
+            return extended_builder(self._module, self._earlier_builder, [*self._declared, *self._collected], run, data)
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared, *self._collected]
         if absent := [name for name in self.ids if name not in data.schema.sparse]:
@@ -84,8 +88,9 @@ class ModuleAdapter(ModelAdapter):
             for name, size in sizes.items():
                 check_fits_matrix(name, size)
         seen = data.seen_ids(run)
-        spans = self._spans_of_undeclared(seen, data.schema, sizes)
-        smallest = min(self._table_sizes(), default=0)
+        table_sizes = [each.num_embeddings for each in named_layers(self._module, TorchTable).values()]
+        spans = _spans_of_undeclared(seen, data.schema, sizes, max(table_sizes, default=0))
+        smallest = min(table_sizes, default=0)
         inputs = seen.inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}})
         for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
             if size < spans.get(name, 0):
@@ -95,57 +100,56 @@ class ModuleAdapter(ModelAdapter):
                 )
         return ArgumentBuilder(inputs, arguments, order)
 
-    def _table_sizes(self) -> list[int]:
-        return [
-            each.num_embeddings for each in self._module.modules() if isinstance(each, nn.Embedding | nn.EmbeddingBag)
-        ]
-
-    def _spans_of_undeclared(
-        self, seen: _core.SeenIds, schema: _core.Schema, sizes: Mapping[str, int]
-    ) -> dict[str, int]:
-        """For each column without a size whose ids would fit the module's largest table: the rows that they need."""
-        limit = max(self._table_sizes(), default=0)
-        columns = [(i, name) for i, name in enumerate(schema.sparse) if limit and name not in sizes]
-        return {name: span for i, name in columns if (span := seen.span(i, limit))}
-
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        # All hosts make the feed together, and one may be new.
-        feed = self.feed(run, data) if self._trainee is None or run.hosts > 1 else self._trainee.feed
-        trainee = self._trainee = self._trainee or self._begin(run, data, feed, observer)
+        # All hosts make the builder together, and one may be new.
+        builder = (
+            self.argument_builder(run, data)
+            if self._trainable is None or run.hosts > 1
+            else self._trainable.state.builder
+        )
+        trainable = self._trainable = self._trainable or self._make_trainable(run, data, builder, observer)
         try:
-            return trainee.fit(run, data, observer)
+            return trainable.fit(run, data, observer)
         finally:
-            if trainee.has_kept:
-                remember_feed(self._module, trainee.feed)
+            if trainable.has_kept:
+                attach_builder(self._module, trainable.state.builder)
 
     def result(self, run: _core.Run) -> Model:
         return self._model
 
-    def _begin(
-        self, run: _core.Run, data: _core.TrainingData, feed: ArgumentBuilder, observer: Observer
-    ) -> ModuleTrainee:
+    def _make_trainable(
+        self, run: _core.Run, data: _core.TrainingData, builder: ArgumentBuilder, observer: Observer
+    ) -> ModuleTrainable:
         module = self._module
-        arguments = feed.description["arguments"]
+        arguments = builder.description["arguments"]
         observer.log(
             "forward  "
             + ", ".join(name if given.endswith(name) else f"{name} = {given}" for name, given in arguments.items())
         )
-        if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+        if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
             # Lazy layers must get their weights once, and not in each worker.
-            with evaluating(module), torch.no_grad(), self._generators.in_use():
-                module(**feed.arguments(data.batch(feed.inputs, _core.TrainOptions().loop, 1, 0)))
+            with evaluating(module), torch.no_grad(), self._random_state.in_use():
+                module(**builder.arguments(data.batch(builder.inputs, _core.TrainOptions().loop, 1, 0)))
         if self._will_save or run.is_launched:
             tensors_to_save(module)
-        self._model = ModuleModel(module, feed, output_kind(self._method.loss_fn))
-        load = functools.partial(_load_into, module)
-        return ModuleTrainee(module, feed, self._method, self._generators, self._model.save, load, self._is_sharded)
+        self._model = ModuleModel(module, builder, output_kind(self._config.loss_fn))
+        state = TrainingState(module, builder, self._config, self._random_state)
+        return ModuleTrainable(state, self._model.save, functools.partial(_load_into, module), self._is_sharded)
 
     def load(self, folder: str) -> Model:
         return _load_into(self._module, folder)
 
 
+def _spans_of_undeclared(
+    seen: _core.SeenIds, schema: _core.Schema, sizes: Mapping[str, int], limit: int
+) -> dict[str, int]:
+    """Returns the rows that a table would need for each column without a size whose ids are all below `limit`."""
+    columns = [(i, name) for i, name in enumerate(schema.sparse) if limit and name not in sizes]
+    return {name: span for i, name in columns if (span := seen.span(i, limit))}
+
+
 def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool:
-    """Under another strategy, TorchRec's collections are plain bags of embeddings."""
+    """Returns whether TorchRec shards the module's collections. Under other strategies they are plain tables."""
     weights = collected_weights(module)
     if weights and strategy.sparse is None and not strategy.servers:
         strategy.sparse = _core.Strategy.SHARDED
