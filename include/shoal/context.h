@@ -5,6 +5,8 @@
 #include <optional>
 #include <string_view>
 
+#include "shoal/message.h"
+
 namespace shoal {
 
 enum class Severity { kInfo, kWarning };
@@ -29,6 +31,8 @@ struct Context {
   std::function<void(const Progress&)> progress;
   /// Polled many times a second. Returning true makes the call throw `Interrupted`.
   std::function<bool()> cancelled;
+  /// If this is set, it gets the warnings in place of `log`, with the options that they name kept apart.
+  std::function<void(const Message&)> warn = nullptr;
 };
 
 }  // namespace shoal

@@ -14,6 +14,7 @@
 #include "shoal/context.h"
 #include "shoal/error.h"
 #include "shoal/export.h"
+#include "shoal/message.h"
 #include "shoal/options.h"
 #include "shoal/results.h"
 

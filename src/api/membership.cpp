@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/cpu.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "shoal/shoal.h"
@@ -14,7 +15,8 @@ Membership::Membership(const TrainOptions& options, Setup setup, Context context
     : options_(options),
       setup_(std::move(setup)),
       interruption_(context.cancelled),
-      own_context_{std::move(context.log), std::move(context.progress), [this] { return poll(), false; }},
+      own_context_{std::move(context.log), std::move(context.progress), [this] { return poll(), false; },
+                   std::move(context.warn)},
       context_(own_context_),
       recovery_(options.recovery,
                 static_cast<std::size_t>(setup_.launch ? setup_.launch->world_size : options.resources.workers)) {
@@ -23,8 +25,8 @@ Membership::Membership(const TrainOptions& options, Setup setup, Context context
   form();
   const int workers = options_.resources.workers;
   if (process_group_ && rank() == 0 && workers != 1 && workers != setup_.launch->world_size) {
-    warn(context_,
-         fmt::format("--workers is {}, but each of the {} ranks is one worker.", workers, setup_.launch->world_size));
+    warn(context_, format_message("{--workers} is {}, but each of the {} ranks is one worker.", workers,
+                                  setup_.launch->world_size));
   }
 }
 
@@ -85,9 +87,9 @@ void Membership::regroup() {
     } catch (const WorkerLost& loss) {
       recovery_.after_loss(loss, !is_launched(), now());
       if (rank() == 0 || loss.rank() == 0) {
-        warn(context_, fmt::format("{} The run goes on{}.", loss.what(),
-                                   is_launched() ? " when the ranks have met again"
-                                                 : " with " + counted(recovery_.workers(), "worker")));
+        warn(context_, format_message("{} The run goes on{}.", loss.message(),
+                                      is_launched() ? " when the ranks have met again"
+                                                    : " with " + counted(recovery_.workers(), "worker")));
       }
     } catch (const ScaleUpRequested&) {
       recovery_.grow(now());

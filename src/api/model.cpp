@@ -3,6 +3,7 @@
 
 #include "api/origin.h"
 #include "base/cpu.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "cluster/placement.h"
 #include "files/csv_cell_writer.h"
@@ -46,7 +47,7 @@ struct CsvFile {
 
 void check_is_no_input(const std::string& out, const FileSource& source) {
   if (source.includes(out))
-    throw InputError(fmt::format("--out: {} is one of the files to read. Choose another name.", shown(out)));
+    throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(out)));
 }
 
 }  // namespace

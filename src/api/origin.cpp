@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "files/file_source.h"
@@ -28,16 +29,19 @@ void check_origin(const TrainOptions& options) {
   for (const std::string& place : {options.out, options.resume_from, options.warm_start}) {
     if (is_url(place)) throw InputError(fmt::format("{}: only the command and Python take a URL.", shown(place)));
   }
-  if (options.out.empty() && options.resume) throw InputError("--resume needs --out, the folder of the run.");
+  if (options.out.empty() && options.resume)
+    throw InputError(format_message("{--resume} needs {--out}, the folder of the run."));
   if (options.out.empty() && options.checkpoints.every)
-    throw InputError("--checkpoint-every needs --out, to write them to.");
-  if (options.resume && options.overwrite) throw InputError("--resume and --overwrite cannot be used together.");
+    throw InputError(format_message("{--checkpoint-every} needs {--out}, to write them to."));
+  if (options.resume && options.overwrite)
+    throw InputError(format_message("{--resume} and {--overwrite} cannot be used together."));
   if (options.resume && !options.resume_from.empty() && names_own_checkpoint(options))
-    throw InputError(
-        "--resume takes the latest checkpoint. To go back to the one that --resume-from names, leave it out.");
+    throw InputError(format_message(
+        "{--resume} takes the latest checkpoint. To go back to the one that {--resume-from} names, leave it out."));
   if (!options.out.empty() && !options.warm_start.empty() &&
       (is_same(options.out, options.warm_start) || is_same(fs::path(options.out) / "model", options.warm_start))) {
-    throw InputError("--warm-start names the model that this run would replace. Choose another --out.");
+    throw InputError(
+        format_message("{--warm-start} names the model that this run would replace. Choose another {--out}."));
   }
 }
 
@@ -52,9 +56,9 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
     if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context)) return own;
     if (RunFolder::holds_result(options.out)) {
       throw InputError(
-          fmt::format("{}: holds a run without checkpoints, so it cannot be resumed. Train on from its model with "
-                      "--warm-start and another --out, or replace it with --overwrite.",
-                      shown(options.out)));
+          format_message("{}: holds a run without checkpoints, so it cannot be resumed. Train on from its model with "
+                         "{--warm-start} and another {--out}, or replace it with {--overwrite}.",
+                         shown(options.out)));
     }
     if (named.empty() || is_same(options.out, named)) return std::nullopt;
   }

@@ -6,6 +6,7 @@
 
 #include "api/origin.h"
 #include "api/run.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "train/curves.h"
@@ -79,7 +80,9 @@ void Run::salvage(Trainable& trainable, bool may_checkpoint) {
     try {
       if (!interruption.is_urgent()) action();
     } catch (const std::runtime_error& error) {
-      warn(membership_->context(), fmt::format("could not save {}: {}", what, error.what()));
+      const auto* own = dynamic_cast<const Error*>(&error);
+      const Message cause = own != nullptr ? own->message() : error.what();
+      warn(membership_->context(), format_message("could not save {}: {}", what, cause));
     } catch (...) {
       checkpointer.abandon();
       throw;

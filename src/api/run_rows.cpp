@@ -1,6 +1,7 @@
 // How a `Run` gets its rows, and checks them against what it goes on from.
 
 #include "api/run.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "model/catalog.h"
 #include "train/builtin_parts.h"
@@ -37,7 +38,7 @@ PassContext Run::passes(const Context& context) const {
 TrainingData Run::prepare(TrainingSources sources) {
   RunFingerprint& fingerprint = restart_state_->fingerprint;
   Context context = membership_->context();
-  if (report_.workers != 0) context.log = nullptr;  // All has been said about these rows.
+  if (report_.workers != 0) context = without_messages(context);  // All has been said about these rows.
   sources.revision = revision();
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
@@ -79,7 +80,8 @@ void Run::resolve_rows(const TrainingData& data, bool suits_rates) {
   if (!is_first()) return;
   if (wants_digest_) restart_state_->fingerprint.require_rows(data);
   if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))
-    warn(membership_->context(), "there are no validation rows, so --validate-every and --patience have no effect.");
+    warn(membership_->context(),
+         format_message("there are no validation rows, so {--validate-every} and {--patience} have no effect."));
   Json& subject = activity_.subject = {{"columns", Json::array()}};
   if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
   for (const Column& column : data.schema.columns)

@@ -3,6 +3,7 @@
 #include "api/origin.h"
 #include "base/checks.h"
 #include "base/hash.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "cluster/recovery.h"
 #include "files/file_source.h"
@@ -20,9 +21,10 @@ namespace {
 void resolve_progressive(TrainOptions& options, bool has_valid_source) {
   LoopOptions& loop = options.loop;
   require(loop.epochs.value_or(1) == 1, "--epochs",
-          "1 with --progressive, which scores rows that the model has not seen", loop.epochs.value_or(1));
+          format_message("1 with {--progressive}, which scores rows that the model has not seen"),
+          loop.epochs.value_or(1));
   if (options.keep_negatives != 1)
-    throw InputError("--progressive needs all rows, so it cannot be used with --keep-negatives.");
+    throw InputError(format_message("{--progressive} needs all rows, so it cannot be used with {--keep-negatives}."));
   loop.epochs = 1;
   loop.shuffle = false;
   if (!has_valid_source && options.split == "random") options.valid_fraction = options.valid_fraction.value_or(0);
@@ -35,7 +37,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check(options.model), check_parts(options);
   if (is_regression(options.model) && !options.columns.classes.empty())
-    throw InputError("--classes does not apply to --task regression.");
+    throw InputError(format_message("{--classes} does not apply to {--task} regression."));
   check(options.clip);
   // A warm start may yet take a cap from its model.
   if (options.warm_start.empty()) static_cast<void>(TablePolicy(options.tables));
@@ -54,7 +56,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
   options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
   if (OptimizerOptions& wide = options.wide_optimizer; !wide.name.empty() || wide.lr) {
-    if (wide.name.empty()) throw InputError("--wide-lr needs --wide-optimizer.");
+    if (wide.name.empty()) throw InputError(format_message("{--wide-lr} needs {--wide-optimizer}."));
     wide = Optimizer(wide, Optimizer::Part::kWide).options();
   }
   return options;

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "api/origin.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "data/warm_start_columns.h"
@@ -78,8 +79,9 @@ void WarmStart::take_model_options(TrainOptions& options) const {
              : each.is_array() ? fmt::format("{}", each.get<std::vector<int>>())
                                : each.dump();
     };
-    throw InputError(fmt::format("{}: the model has {} {}, and a warm start cannot change that to {}.", shown(folder_),
-                                 flag_of(key), text(value), printable(text(given[key]))));
+    throw InputError(format_message("{}: the model has {} {}, and a warm start cannot change that to {}.",
+                                    shown(folder_), Message::option(flag_of(key)), text(value),
+                                    printable(text(given[key]))));
   }
   options.model = model_from_json(given);
   for (const std::string& flag : options.given) refuse_if_idle(options.model.name, flag);
@@ -88,10 +90,10 @@ void WarmStart::take_model_options(TrainOptions& options) const {
 void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const {
   const TableRules& stored = model_->table_rules;
   const TableRules usual;
-  std::vector<std::string> kept;
+  std::vector<Message> kept;
   const auto is_open = [&](std::string_view flag, bool is_usual, bool differs, const auto& value) {
     if (!is_usual || !differs || is_given(options, flag)) return false;
-    kept.push_back(fmt::format("{} {}", flag, value));
+    kept.push_back(format_message("{} {}", Message::option(flag), value));
     return true;
   };
   if (is_open("--min-count", options.min_count == usual.min_count, stored.min_count != usual.min_count,
@@ -111,11 +113,11 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
   if (is_builtin) {
     options.tables = std::move(tables);
   } else if (kept.size() > for_any_model) {
-    warn(context, fmt::format("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),
-                              fmt::join(std::span(kept).subspan(for_any_model), ", ")));
+    warn(context, format_message("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),
+                                 join_messages(std::span(kept).subspan(for_any_model), ", ")));
     kept.resize(for_any_model);
   }
-  if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", fmt::join(kept, " ")));
+  if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", join_messages(kept, " ").text()));
 }
 
 void WarmStart::take_preprocessing(TrainingSources& sources, const Context& context) const {
@@ -169,7 +171,7 @@ void WarmStart::find_optimizer_state(const TrainOptions& options, bool suits_rat
         state_ = std::move(whole);
     }
   } catch (const DamagedCheckpoint& error) {
-    warn(context, error.what());
+    warn(context, error.message());
   }
   inform(context, fmt::format("warm     from {}{}", shown(folder_),
                               state_ ? ", with its optimizers' state" : "; the optimizers start anew"));

@@ -13,8 +13,14 @@ inline void inform(const Context& context, std::string_view message) {
   if (context.log) context.log(Severity::kInfo, message);
 }
 
-inline void warn(const Context& context, std::string_view message) {
-  if (context.log) context.log(Severity::kWarning, message);
+inline void warn(const Context& context, const Message& message) {
+  if (context.warn) return context.warn(message);
+  if (context.log) context.log(Severity::kWarning, message.text());
+}
+
+/// Returns a context that still shows progress and can be cancelled, but drops all messages.
+inline Context without_messages(const Context& context) {
+  return {.log = nullptr, .progress = context.progress, .cancelled = context.cancelled};
 }
 
 inline void throw_if_cancelled(const Context& context) {

@@ -48,6 +48,14 @@ class Writer {
     return *this;
   }
 
+  /// Adds the text of an error or a warning, with its references to options and ranks.
+  Writer& put_message(const Message& message) {
+    put<std::uint64_t>(message.parts().size());
+    for (const Message::Part& part : message.parts())
+      put_array(part.text).put(part.is_option).put(part.rank.value_or(-1));
+    return *this;
+  }
+
   /// Adds an array, which the caller must fill in before adding anything else.
   template <Plain T>
   std::span<T> make_array(std::size_t count) {
@@ -126,6 +134,16 @@ class Reader {
     std::vector<std::string> items(count());
     for (std::string& item : items) item = text();
     return items;
+  }
+
+  Message message() {
+    Message whole;
+    for (std::size_t left = count(); left > 0; --left) {
+      Message::Part part{std::string(text()), flag(), {}};
+      if (const int rank = get<int>(); rank >= 0) part.rank = rank;
+      whole += Message(std::move(part));
+    }
+    return whole;
   }
 
   std::string_view rest() const { return rest_; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/memory.h"
+#include "base/messages.h"
 #include "base/wire.h"
 #include "comm/lost.h"
 
@@ -16,23 +17,25 @@ constexpr double kBeatSeconds = 0.1;
 }  // namespace
 
 Failure Failure::of(const std::exception_ptr& error, int own) {
-  const auto from_here = [&](Kind which, std::string_view what) {
-    return Failure{which, own, fmt::format("rank {}: {}", own, what)};
+  const auto from_here = [&](Kind which, const Message& what) {
+    return Failure{which, own, format_message("{}: {}", Message::rank(own), what)};
   };
   try {
     std::rethrow_exception(error);
   } catch (const WorkerLost& lost) {
-    return {Kind::kLost, lost.rank(), lost.what(), lost.step()};
+    return {Kind::kLost, lost.rank(), lost.message(), lost.step()};
   } catch (const ScaleUpRequested&) {
     return {Kind::kScaleUp};
   } catch (const Interrupted& interrupted) {
-    return from_here(Kind::kInterrupted, interrupted.what());
+    return from_here(Kind::kInterrupted, interrupted.message());
   } catch (const WorkerError& worker) {
-    return {Kind::kWorker, worker.rank(), worker.what()};
+    return {Kind::kWorker, worker.rank(), worker.message()};
   } catch (const InputError& input) {
-    return from_here(Kind::kInput, input.what());
+    return from_here(Kind::kInput, input.message());
   } catch (const DivergedError& diverged) {
-    return {Kind::kDiverged, own, diverged.what()};
+    return {Kind::kDiverged, own, diverged.message()};
+  } catch (const Error& other) {
+    return from_here(Kind::kWorker, other.message());
   } catch (const std::bad_alloc&) {
     return from_here(Kind::kWorker, out_of_memory());
   } catch (const std::exception& other) {
@@ -130,7 +133,7 @@ void Link::fail(const Failure& failure) {
                    .put(Kind::kFailure)
                    .put(failure.kind)
                    .put(failure.rank)
-                   .put_array(failure.text)
+                   .put_message(failure.text)
                    .put(failure.step)
                    .take());
   news_.notify_all();
@@ -145,8 +148,7 @@ void Link::take(int rank, std::string_view bytes) {
   const auto kind = items.get<Kind>();
   if (kind == Kind::kMessage) peer.inbox.emplace_back(items.text());
   if (kind == Kind::kFailure)
-    fail({items.get<Failure::Kind>(), items.get<int>(), std::string(items.text()),
-          items.get<std::optional<std::uint64_t>>()});
+    fail({items.get<Failure::Kind>(), items.get<int>(), items.message(), items.get<std::optional<std::uint64_t>>()});
   if (kind == Kind::kStop) asked_to_stop_ = rank;
   peer.has_left |= kind == Kind::kLeave || kind == Kind::kFailure;
   news_.notify_all();
@@ -170,8 +172,8 @@ void Link::heartbeat() {
     } else if (peer.silence.observe(peer.heard) > timeout_) {
       fail({.kind = Failure::Kind::kLost,
             .rank = rank,
-            .text = fmt::format("rank {} has not heard from rank {} for {} s: it is frozen or cut off.", rank_, rank,
-                                timeout_)});
+            .text = format_message("{} has not heard from rank {} for {} s: it is frozen or cut off.",
+                                   Message::rank(rank_), rank, timeout_)});
     }
   }
 }

@@ -11,6 +11,7 @@
 #include "base/wakeup_event.h"
 #include "cluster/rendezvous.h"
 #include "cluster/watchdog.h"
+#include "shoal/message.h"
 
 namespace shoal {
 
@@ -24,7 +25,7 @@ struct Failure {
 
   Kind kind = Kind::kWorker;
   int rank = 0;
-  std::string text;
+  Message text;
   std::optional<std::uint64_t> step;
 };
 

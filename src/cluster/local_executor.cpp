@@ -7,15 +7,21 @@
 #include <utility>
 
 #include "base/memory.h"
+#include "base/messages.h"
 #include "base/parallel.h"
 #include "base/report.h"
+#include "base/wire.h"
 #include "comm/lost.h"
 
 namespace shoal {
 namespace {
 
 constexpr std::size_t kNobody = SIZE_MAX;
-constexpr std::string_view kAdvice = " If it is only slow, raise --timeout.";
+constexpr std::size_t kLongestFailure = 1023;
+
+Message with_timeout_advice(const std::string& text) {
+  return format_message("{} If it is only slow, raise {--timeout}.", text);
+}
 
 }  // namespace
 
@@ -35,7 +41,7 @@ struct alignas(kCacheLine) LocalExecutor::Member {
   std::atomic<std::uint64_t> heartbeats = 0;  ///< Of a service.
   bool diverged = false;
   bool lacked_room = false;
-  std::array<char, 1024> message{};
+  alignas(std::uint64_t) std::array<char, 4 * kLongestFailure> message{};  ///< As `Writer::put_message` gives it.
 };
 
 LocalExecutor::LocalExecutor(const ReplicaGroup& group, const Job& job, Trainable& trainable, double timeout,
@@ -121,10 +127,13 @@ void LocalExecutor::stop() {
 
 void LocalExecutor::live(std::size_t member) noexcept {
   Member& state = members_[member];
-  const auto fail = [&](bool diverged, std::string_view message) {
+  const auto fail = [&](bool diverged, const Message& message) {
     errors_[member] = std::current_exception();
     state.diverged = diverged;
-    message.copy(state.message.data(), state.message.size() - 1);
+    const std::string text = message.text();
+    Writer encoded;
+    encoded.put_message(text.size() <= kLongestFailure ? message : Message(text.substr(0, kLongestFailure)));
+    encoded.bytes().copy(state.message.data(), state.message.size());
     std::size_t nobody = kNobody;
     control_.first_failed.compare_exchange_strong(nobody, member);
     group_.abort();
@@ -141,10 +150,12 @@ void LocalExecutor::live(std::size_t member) noexcept {
   } catch (const Aborted&) {
     // The run is over, or another member has recorded why it cannot go on.
   } catch (const DivergedError& error) {
-    fail(true, error.what());
+    fail(true, error.message());
   } catch (const ResourcesExhausted& error) {
     state.lacked_room = true;
-    fail(false, error.what());
+    fail(false, error.message());
+  } catch (const Error& error) {
+    fail(false, error.message());
   } catch (const std::bad_alloc&) {
     fail(false, out_of_memory());
   } catch (const std::exception& error) {
@@ -231,9 +242,10 @@ void LocalExecutor::throw_if_failed() {
   if (const std::size_t member = control_.first_failed; member != kNobody) {
     const Service* service = service_of(member);
     if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
-    if (members_[member].lacked_room) throw ResourcesExhausted(group_.rank_of(0), members_[member].message.data(), 0);
-    if (members_[member].diverged) throw DivergedError(members_[member].message.data());
-    blame(member, fmt::format("failed: {}", members_[member].message.data()), false);
+    const Message message = Reader({members_[member].message.data(), members_[member].message.size()}).message();
+    if (members_[member].lacked_room) throw ResourcesExhausted(group_.rank_of(0), message, 0);
+    if (members_[member].diverged) throw DivergedError(message);
+    blame(member, "failed: " + message, false);
   }
   if (ended != children_.end()) blame(ended->member, *ended->process.ending() + ".");
 }
@@ -248,7 +260,7 @@ void LocalExecutor::throw_if_stalled() {
         service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
     const std::uint64_t signs = service != nullptr ? members_[member].heartbeats.load() : group_.liveness_count(member);
     if (silences_[member].observe(watched ? signs : moving) > timeout_)
-      blame(member, fmt::format("made no progress for {} s.{}", timeout_, kAdvice));
+      blame(member, with_timeout_advice(fmt::format("made no progress for {} s.", timeout_)));
   }
 
   // All wait for something. If that is a worker on another host, its own supervisor gets the time to name it.
@@ -256,15 +268,15 @@ void LocalExecutor::throw_if_stalled() {
   if (stalled <= timeout_ + kGraceSeconds) return;
   for (std::size_t replica = 0; replica < group_.replicas(); ++replica) {
     if (members_[replica].busy && group_.awaited_by(replica) != nullptr)
-      blame(replica, fmt::format("has waited {} s for {}.{}", timeout_, group_.awaited_by(replica), kAdvice));
+      blame(replica, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, group_.awaited_by(replica))));
   }
   const Mesh* mesh = group_.mesh();
   const std::string awaited =
       mesh != nullptr ? fmt::format("rank {}", group_.hosts().leader_of(mesh->awaited_host())) : "the other workers";
-  blame(0, fmt::format("has waited {} s for {}.{}", timeout_, awaited, kAdvice));
+  blame(0, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, awaited)));
 }
 
-void LocalExecutor::blame(std::size_t member, std::string_view what, bool is_lost) {
+void LocalExecutor::blame(std::size_t member, const Message& what, bool is_lost) {
   const Service* service = service_of(member);
   const std::size_t replica = service != nullptr ? service->worker * group_.threads() : member;
   const bool has_own_process = service != nullptr && service->place == Service::Place::kOwnProcess;
@@ -273,10 +285,10 @@ void LocalExecutor::blame(std::size_t member, std::string_view what, bool is_los
       std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
   const int rank = group_.rank_of(replica);
   const std::uint64_t step = job_.step_of(replica);
-  const std::string message =
-      fmt::format("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
-                  has_own_process ? service->name : fmt::format("worker {}", rank),
-                  child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what);
+  const Message message =
+      format_message("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
+                     has_own_process ? service->name : fmt::format("worker {}", rank),
+                     child == children_.end() ? "" : fmt::format(" (pid {})", child->process.pid()), what);
   if (is_lost) throw WorkerLost(rank, message, step);
   throw WorkerError(rank, message);
 }

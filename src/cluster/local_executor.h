@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "cluster/watchdog.h"
 #include "shoal/context.h"
+#include "shoal/message.h"
 #include "train/executor.h"
 #include "train/job.h"
 
@@ -77,7 +78,7 @@ class LocalExecutor final : public Executor {
   void throw_if_failed();
   void throw_if_stalled();
   /// `what` continues "worker 2 (pid 4121)". A member that reported no error of its own is lost.
-  [[noreturn]] void blame(std::size_t member, std::string_view what, bool is_lost = true);
+  [[noreturn]] void blame(std::size_t member, const Message& what, bool is_lost = true);
 
   const ReplicaGroup& group_;
   const Job& job_;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/cpu.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/wire.h"
 
@@ -28,10 +29,10 @@ ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, con
   };
   if (rank_ != 0) {
     context_.progress = nullptr;
-    context_.log = [this, log = std::move(context.log)](Severity severity, std::string_view message) {
-      if (!log || severity != Severity::kWarning) return;
-      const std::string name = fmt::format("rank {}", rank_);
-      log(severity, message.starts_with(name + " ") ? std::string(message) : fmt::format("{}: {}", name, message));
+    context_.log = nullptr;
+    context_.warn = [this, context](const Message& message) {
+      const bool is_named = message.leading_rank() == rank_;
+      warn(context, is_named ? message : format_message("{}: {}", Message::rank(rank_), message));
     };
   }
   try {

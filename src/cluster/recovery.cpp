@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/checks.h"
+#include "base/messages.h"
 
 namespace shoal {
 
@@ -22,9 +23,7 @@ Recovery::Recovery(const RecoveryOptions& options, std::size_t most_workers)
       pause_(options.cool_down) {}
 
 void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
-  const auto give_up = [&](std::string_view reason) {
-    throw WorkerError(loss.rank(), fmt::format("{}{}", loss.what(), reason));
-  };
+  const auto give_up = [&](const Message& reason) { throw WorkerError(loss.rank(), loss.message() + reason); };
   const bool has_no_room = dynamic_cast<const ResourcesExhausted*>(&loss) != nullptr;
   const bool is_soon = changed_at_ && now < *changed_at_ + options_.cool_down;
   const bool shrinks = may_shrink && workers_ > least_ && (has_no_room || is_soon);
@@ -34,7 +33,7 @@ void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
     if (restarts_ >= options_.max_restarts)
       give_up(restarts_ == 0
                   ? ""
-                  : fmt::format(" The run ends after {}: see --max-restarts.", counted(restarts_, "restart")));
+                  : format_message(" The run ends after {}: see {--max-restarts}.", counted(restarts_, "restart")));
     ++restarts_;
   }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 
@@ -26,10 +27,10 @@ SortedJson object_from(const std::string& text) {
 [[noreturn]] void throw_missing(const std::vector<int>& ranks, double seconds) {
   std::vector<std::string> names(ranks.size());
   std::transform(ranks.begin(), ranks.end(), names.begin(), [](int rank) { return std::to_string(rank); });
-  throw WorkerError(ranks.at(0), fmt::format("{} {} did not join within {} s. Check that {} started, with the same "
-                                             "MASTER_ADDR, MASTER_PORT and SHOAL_SECRET, or raise --join-timeout.",
-                                             ranks.size() == 1 ? "rank" : "ranks", listed(names), seconds,
-                                             ranks.size() == 1 ? "it" : "they"));
+  throw WorkerError(ranks.at(0), format_message("{} {} did not join within {} s. Check that {} started, with the same "
+                                                "MASTER_ADDR, MASTER_PORT and SHOAL_SECRET, or raise {--join-timeout}.",
+                                                ranks.size() == 1 ? "rank" : "ranks", listed(names), seconds,
+                                                ranks.size() == 1 ? "it" : "they"));
 }
 
 /// Empty if there is no reason to turn the rank away.
@@ -70,7 +71,7 @@ Listener listen_as_rank_0(const Launch& launch) {
       return listen_at_master(launch);
     } catch (const Error& error) {
       if (now() > deadline)
-        throw WorkerError(0, fmt::format("rank 0 {} Choose another port with SHOAL_PORT.", error.what()));
+        throw WorkerError(0, format_message("rank 0 {} Choose another port with SHOAL_PORT.", error.message()));
     }
   }
 }
@@ -154,10 +155,10 @@ class Reception {
 Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Context& context) {
   double deadline = now() + seconds;
   const auto give_up = [&](std::string_view reason) {
-    throw WorkerError(0,
-                      fmt::format("rank {} could not reach rank 0 within {} s: {}. Check MASTER_ADDR and MASTER_PORT "
-                                  "and that rank 0 started, or raise --join-timeout.",
-                                  launch.rank, seconds, reason));
+    throw WorkerError(
+        0, format_message("rank {} could not reach rank 0 within {} s: {}. Check MASTER_ADDR and MASTER_PORT "
+                          "and that rank 0 started, or raise {--join-timeout}.",
+                          launch.rank, seconds, reason));
   };
   // A cluster may publish a host's name, or bring up its network, only after the others have started.
   std::optional<std::string> master;
@@ -186,9 +187,9 @@ Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Co
     constexpr int kRefusalsToBelieve = 3;
     if (meeting.spoke->refusals() >= kRefusalsToBelieve) {
       throw InputError(
-          fmt::format("rank {} was turned away at {}. Its SHOAL_SECRET differs from rank 0's, or what "
-                      "listens there is not Shoal.",
-                      launch.rank, place));
+          format_message("{} was turned away at {}. Its SHOAL_SECRET differs from rank 0's, or what "
+                         "listens there is not Shoal.",
+                         Message::rank(launch.rank), place));
     }
     if (!meeting.spoke->receive(message, kPollSeconds)) continue;
     const SortedJson news = object_from(message);

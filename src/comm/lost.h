@@ -15,7 +15,7 @@ namespace shoal {
 class WorkerLost : public WorkerError {
  public:
   /// `step` is the one that it was at, where that is known.
-  WorkerLost(int rank, const std::string& message, std::optional<std::uint64_t> step = {})
+  WorkerLost(int rank, const Message& message, std::optional<std::uint64_t> step = {})
       : WorkerError(rank, message), step_(step) {}
   std::optional<std::uint64_t> step() const { return step_; }
 

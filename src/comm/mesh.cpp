@@ -8,6 +8,7 @@
 #include <deque>
 #include <future>
 
+#include "base/messages.h"
 #include "base/network.h"
 #include "base/safetensors.h"
 #include "base/wire.h"
@@ -116,8 +117,9 @@ void Mesh::with_peer(std::size_t host, std::string_view failure, const std::func
     // Gloo starts its messages with a place in its source.
     const std::string_view detail = error.what();
     const int rank = hosts_.leader_of(host);
-    throw ConnectionLost(rank, fmt::format("rank {} {} rank {}: {}.", hosts_.leader_of(hosts_.self()), failure, rank,
-                                           detail.substr(detail.starts_with('[') ? detail.find("] ") + 2 : 0)));
+    throw ConnectionLost(
+        rank, format_message("{} {} rank {}: {}.", Message::rank(hosts_.leader_of(hosts_.self())), failure, rank,
+                             detail.substr(detail.starts_with('[') ? detail.find("] ") + 2 : 0)));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/messages.h"
 #include "base/utf8.h"
 #include "data/arrow_vectors.h"
 #include "data/names.h"
@@ -315,8 +316,8 @@ EncodableRows ArrowSource::encodable(const ReadPlan& plan) const {
   for (const std::size_t column : sources.columns()) {
     if (column >= columns.types.size() || is_readable(*columns.types[column], revision)) continue;
     throw InputError(
-        fmt::format("{}: column {} holds neither numbers nor text. Convert it, or leave it out with --ignore.", name(),
-                    in_quotes(columns.header.names[column])));
+        format_message("{}: column {} holds neither numbers nor text. Convert it, or leave it out with {--ignore}.",
+                       name(), in_quotes(columns.header.names[column])));
   }
   const auto encode = [self = *this, sources, revision](Range range, Encoder& encoder, Rows& block) {
     self.for_each_batch(range, [&](const arrow::Array& batch, Range rows, std::size_t done) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/messages.h"
 #include "base/report.h"
 
 namespace shoal {
@@ -14,26 +15,26 @@ void add(const std::vector<std::uint64_t>& counts, std::vector<std::uint64_t>& t
   std::transform(counts.begin(), counts.end(), totals.begin(), totals.begin(), std::plus());
 }
 
-std::string describe_lost_times(const Column& column, std::uint64_t rows) {
+Message describe_lost_times(const Column& column, std::uint64_t rows) {
   const std::string own =
       column.time_format.empty() ? "seconds since 1970" : "one like " + in_quotes(column.time_format);
-  return fmt::format(
+  return format_message(
       "column {} has no time in {}, which is read as missing. A time there is a date such as 2024-01-31 13:45, or {}. "
-      "For another format, train with --time as {}.",
+      "For another format, train with {--time} as {}.",
       in_quotes(column.name), counted(rows, "row"), own, in_quotes(column.name + "=FORMAT"));
 }
 
-std::string describe_cut_lists(const Column& column, std::size_t position, std::uint64_t rows) {
+Message describe_cut_lists(const Column& column, std::size_t position, std::uint64_t rows) {
   // A message would cut a long name short, and the command takes a comma for the end of a name.
   constexpr std::size_t kLongestName = 50;
   const bool can_be_named = column.name.size() <= kLongestName && column.name.find(',') == std::string::npos;
   const std::string name = can_be_named ? column.name : std::to_string(position);
   const std::size_t more = std::min(2 * column.slots, Column::kMostSlots);
-  const std::string advice = more > column.slots
-                                 ? "To keep more, train with --multi as " + in_quotes(fmt::format("{}={}", name, more))
-                                 : "No row can have more, so put the ids that matter first";
-  return fmt::format("column {} has over {} ids in {}, and the rest were left out. {}.", in_quotes(column.name),
-                     column.slots, counted(rows, "row"), advice);
+  const Message advice = more > column.slots ? format_message("To keep more, train with {--multi} as ") +
+                                                   in_quotes(fmt::format("{}={}", name, more))
+                                             : "No row can have more, so put the ids that matter first";
+  return format_message("column {} has over {} ids in {}, and the rest were left out. {}.", in_quotes(column.name),
+                        column.slots, counted(rows, "row"), advice);
 }
 
 }  // namespace
@@ -45,7 +46,7 @@ void ReadDiagnostics::collect(const BlockDiagnostics& diagnostics,
   total_.bad_rows += diagnostics.bad_rows;
   for (const BadRow& bad : diagnostics.named_rows) {
     if (faults_.size() < BlockDiagnostics::kMostNamed)
-      faults_.push_back(fmt::format("{}: {}", place(bad.row), bad.fault));
+      faults_.push_back(format_message("{}: {}", place(bad.row), bad.fault));
   }
   for (const auto& [column, bad_cells] : diagnostics.bad_cells)
     total_.bad_cells.try_emplace(column, BadCells{0, bad_cells.first_fault}).first->second.count += bad_cells.count;
@@ -68,8 +69,8 @@ void ReadDiagnostics::finish(std::string_view origin, const Context& context) co
   for (const auto& [column, bad_cells] : total_.bad_cells) {
     const std::string count =
         bad_cells.count == 0 ? "" : fmt::format(", in {} counted here as missing", counted(bad_cells.count, "row"));
-    warn(context, fmt::format("{}: a guessed role does not fit{}, and training would stop at that: {}", origin, count,
-                              bad_cells.first_fault));
+    warn(context, format_message("{}: a guessed role does not fit{}, and training would stop at that: {}", origin,
+                                 count, bad_cells.first_fault));
   }
   if (total_.overflows.empty() && total_.lost_ids.empty()) return;
   std::size_t dense = 0;
@@ -84,17 +85,17 @@ void ReadDiagnostics::finish(std::string_view origin, const Context& context) co
     const std::uint64_t lost = has_ids && column.origin != Column::Origin::kStep ? total_.lost_ids[ids++] : 0;
     if (lost == 0) continue;
     const auto position = static_cast<std::size_t>(&column - schema_.columns.data()) + 1;
-    warn(context, fmt::format("{}: {}", origin,
-                              column.role == Role::kTime ? describe_lost_times(column, lost)
-                                                         : describe_cut_lists(column, position, lost)));
+    warn(context, format_message("{}: {}", origin,
+                                 column.role == Role::kTime ? describe_lost_times(column, lost)
+                                                            : describe_cut_lists(column, position, lost)));
   }
   if (total_.bad_rows == 0) return;
-  warn(context, fmt::format("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),
-                            total_.bad_rows > faults_.size() ? ", such as" : "", fmt::join(faults_, "\n  ")));
+  warn(context, format_message("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),
+                               total_.bad_rows > faults_.size() ? ", such as" : "", join_messages(faults_, "\n  ")));
 }
 
-void FileNotices::add(Severity severity, const std::string& origin, const std::string& text) {
-  ++notices_.emplace(text, Notice{severity, origin}).first->second.files;
+void FileNotices::add(Severity severity, const std::string& origin, const Message& text) {
+  ++notices_.emplace(text.text(), Notice{severity, origin, text}).first->second.files;
 }
 
 void FileNotices::note_absent(const std::string& origin, const std::vector<std::string>& columns) {
@@ -104,10 +105,10 @@ void FileNotices::note_absent(const std::string& origin, const std::vector<std::
 }
 
 void FileNotices::finish(const Context& context) const {
-  for (const auto& [text, add_notices] : notices_) {
-    const std::string others = add_notices.files > 1 ? " and " + counted(add_notices.files - 1, "other file") : "";
-    const std::string message = fmt::format("{}{}: {}", add_notices.origin, others, text);
-    add_notices.severity == Severity::kInfo ? inform(context, "note     " + message) : warn(context, message);
+  for (const auto& [text, notice] : notices_) {
+    const std::string others = notice.files > 1 ? " and " + counted(notice.files - 1, "other file") : "";
+    const Message message = format_message("{}{}: {}", notice.origin, others, notice.text);
+    notice.severity == Severity::kInfo ? inform(context, "note     " + message.text()) : warn(context, message);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "data/encoder.h"
 #include "shoal/context.h"
+#include "shoal/message.h"
 
 namespace shoal {
 
@@ -25,14 +26,14 @@ class ReadDiagnostics {
  private:
   const Schema& schema_;
   BlockDiagnostics total_;
-  std::vector<std::string> faults_;
+  std::vector<Message> faults_;
 };
 
 /// Collects notes and warnings about single files of a read. Each message is logged once, with the first file that it
 /// is true of and the number of the others.
 class FileNotices {
  public:
-  void add(Severity severity, const std::string& origin, const std::string& text);
+  void add(Severity severity, const std::string& origin, const Message& text);
   void note_absent(const std::string& origin, const std::vector<std::string>& columns);
   void finish(const Context& context) const;
 
@@ -41,6 +42,7 @@ class FileNotices {
   struct Notice {
     Severity severity;
     std::string origin;
+    Message text;
     std::size_t files = 0;
   };
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/hash.h"
+#include "base/messages.h"
 #include "data/localized_numbers.h"
 #include "data/names.h"
 #include "data/spark_vectors.h"
@@ -36,9 +37,9 @@ std::optional<double> parse_quantity(std::string_view cell, char decimal) {
   return equal_ignoring_case(cell, "false") ? std::optional(0.0) : std::nullopt;
 }
 
-std::string size_fault(const ColumnSources::Vector& vector, std::size_t size) {
-  return fmt::format("column {} is a vector of {}, but has {} here. If those are ids, name it with --multi.",
-                     in_quotes(vector.name), counted(vector.size, "number"), size);
+Message size_fault(const ColumnSources::Vector& vector, std::size_t size) {
+  return format_message("column {} is a vector of {}, but has {} here. If those are ids, name it with {--multi}.",
+                        in_quotes(vector.name), counted(vector.size, "number"), size);
 }
 
 }  // namespace
@@ -92,11 +93,11 @@ void Encoder::end(Rows& block) {
 }
 
 void Encoder::refuse(std::size_t row, const CellError& error) {
-  if (!skips_bad_rows_) throw RowError({row, error.what()});
+  if (!skips_bad_rows_) throw RowError({row, error.message()});
   is_bad_.resize(std::max(is_bad_.size(), row + 1));
   if (is_bad_[row]) return;
   is_bad_[row] = true;
-  if (diagnostics_.bad_rows++ < BlockDiagnostics::kMostNamed) diagnostics_.named_rows.push_back({row, error.what()});
+  if (diagnostics_.bad_rows++ < BlockDiagnostics::kMostNamed) diagnostics_.named_rows.push_back({row, error.message()});
 }
 
 void Encoder::encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block,
@@ -152,7 +153,7 @@ void Encoder::check_size(const ColumnSources::Vector& vector, std::size_t size) 
   if (size != vector.size) throw CellError(size_fault(vector, size));
 }
 
-float Encoder::report_bad_cell(const Column& column, const std::string& fault) {
+float Encoder::report_bad_cell(const Column& column, const Message& fault) {
   if (!column.bad_cells_are_missing) throw CellError(fault);
   BadCells& bad_cells = diagnostics_.bad_cells[column.name];
   if (bad_cells.count++ == 0) bad_cells.first_fault = fault;
@@ -194,31 +195,33 @@ float Encoder::label(std::size_t row, std::string_view cell) {
   return report_bad_cell(only_column(Role::kLabel), label_fault(cell, value.has_value()));
 }
 
-std::string Encoder::label_fault(std::string_view cell, bool is_number) const {
+Message Encoder::label_fault(std::string_view cell, bool is_number) const {
   const Schema& schema = plan_.schema;
   const std::string start = fmt::format("the label in column {} is", in_quotes(only_column(Role::kLabel).name));
   if (missing_.contains(cell))
-    return start + " missing. Every row needs one. To leave such rows out, set --on-bad-rows to skip.";
+    return start +
+           format_message(" missing. Every row needs one. To leave such rows out, set {--on-bad-rows} to skip.");
   if (!schema.classes.empty()) {
     return fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell), in_quotes(schema.classes[0]),
                        in_quotes(schema.classes[1]));
   }
   if (!schema.binary_labels)
     return fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell));
-  return fmt::format(
+  return format_message(
       "{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
-      "--classes names.{} If another column is the label, name it with --label.",
-      start, in_quotes(cell), is_number ? " To predict a number, train with --task regression." : "");
+      "{--classes} names.{} If another column is the label, name it with {--label}.",
+      start, in_quotes(cell),
+      is_number ? format_message(" To predict a number, train with {--task} regression.") : Message());
 }
 
 float Encoder::weight(std::string_view cell) {
   const std::optional<double> value = parse_quantity(trim(cell), decimal_);
   if (value && *value >= 0 && *value <= kLargest) return static_cast<float>(*value);
   const Column& column = only_column(Role::kWeight);
-  return report_bad_cell(column,
-                         fmt::format("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
-                                     "no weight, name it with --dense or --ignore.",
-                                     in_quotes(column.name), in_quotes(trim(cell))));
+  return report_bad_cell(
+      column, format_message("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
+                             "no weight, name it with {--dense} or {--ignore}.",
+                             in_quotes(column.name), in_quotes(trim(cell))));
 }
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
@@ -229,9 +232,9 @@ std::uint64_t Encoder::tag(std::string_view cell) const {
       tag.time_format.empty() ? parse_localized(cell, decimal_) : parse_time(cell, tag.time_format);
   if (!time) time = parse_date(cell);
   if (time && std::isfinite(*time)) return in_order(*time);
-  throw CellError(fmt::format(
+  throw CellError(format_message(
       "the rows are split by column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
-      "was not found, give that with --time as {}.",
+      "was not found, give that with {--time} as {}.",
       in_quotes(tag.column), in_quotes(cell), in_quotes(tag.column + "=%d/%m/%Y")));
 }
 
@@ -242,19 +245,21 @@ double Encoder::localized_number(std::size_t column, std::string_view cell) {
   const std::string start =
       fmt::format("column {} is dense, but holds {}", in_quotes(dense_[column]->name), in_quotes(cell));
   if (to_plain_number(cell, ',')) {
-    const char* as_list = " If it parts two ids, name the column with --multi.";
+    const Message as_list = format_message(" If it parts two ids, name the column with {--multi}.");
     // A cell that could be either of two numbers is a fault of the file, whatever the column's role.
     if (to_plain_number(cell, '.'))
-      throw CellError(start + R"(, whose comma may mark decimals or thousands. Set --decimal to "," or ".".)" +
-                      as_list);
-    return report_bad_cell(*dense_[column],
-                           start + R"(. If the file has decimal commas, set --decimal to ",".)" + as_list);
+      throw CellError(
+          start + format_message(R"(, whose comma may mark decimals or thousands. Set {--decimal} to "," or ".".)") +
+          as_list);
+    return report_bad_cell(
+        *dense_[column],
+        start + format_message(R"(. If the file has decimal commas, set {--decimal} to ",".)") + as_list);
   }
   return report_bad_cell(
       *dense_[column],
-      start +
-          ", which is not a number. Correct it or, when you train, name it with --na if it means missing, or "
-          "make the column sparse with --sparse.");
+      start + format_message(
+                  ", which is not a number. Correct it or, when you train, name it with {--na} if it means missing, or "
+                  "make the column sparse with {--sparse}."));
 }
 
 void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {

@@ -26,7 +26,7 @@ class CellError : public InputError {
 /// The number of a row of a block that cannot be read, and what is wrong with it.
 struct BadRow {
   std::size_t row = 0;
-  std::string fault;
+  Message fault;
 };
 
 /// Reports a bad row by its number in the block, so that the reader can name its file and line.
@@ -39,7 +39,7 @@ class RowError : public InputError {
 /// Counts the cells of one column that did not fit its role, where `Column::bad_cells_are_missing` is set.
 struct BadCells {
   std::uint64_t count = 0;
-  std::string first_fault;
+  Message first_fault;
 };
 
 /// The bad rows, bad cells and lost values that an encoder met in one block, and the text of its ids.
@@ -140,9 +140,9 @@ class Encoder {
   }
 
   /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
-  float report_bad_cell(const Column& column, const std::string& fault);
+  float report_bad_cell(const Column& column, const Message& fault);
   double localized_number(std::size_t column, std::string_view cell);
-  std::string label_fault(std::string_view cell, bool is_number) const;
+  Message label_fault(std::string_view cell, bool is_number) const;
   std::optional<double> label_value(std::string_view cell) const;
   void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);

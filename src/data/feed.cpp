@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/parallel.h"
 #include "base/report.h"
 
@@ -37,7 +38,7 @@ class EncodingStage final : public PipelineStage {
     try {
       piece_->encode(encoder_, block_);
     } catch (const RowError& error) {
-      throw InputError(fmt::format("{}: {}", piece_->place(error.row), error.what()));
+      throw InputError(format_message("{}: {}", piece_->place(error.row), error.message()));
     }
     encoder_.end(block_);
     consumer_->process(block_);

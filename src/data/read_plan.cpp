@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
 #include "shoal/error.h"
@@ -102,9 +103,10 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
         locate(column.name, column.origin == Column::Origin::kFolder && is_feature(column.role));
     const bool takes_one = column.role == Role::kSparse || column.role == Role::kTime;
     if (takes_one && schema.revision > kFirstRevision && source.lists.contains(position)) {
-      throw InputError(fmt::format(
-          "{}: column {} holds lists, but was trained with one {} in a row. Pass single values, or train with --multi.",
-          source.origin, in_quotes(column.name), column.role == Role::kTime ? "time" : "id"));
+      throw InputError(
+          format_message("{}: column {} holds lists, but was trained with one {} in a row. Pass single values, or "
+                         "train with {--multi}.",
+                         source.origin, in_quotes(column.name), column.role == Role::kTime ? "time" : "id"));
     }
     if (is_feature(column.role)) {
       (column.role == Role::kDense ? dense : ids).push_back(position);

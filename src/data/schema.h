@@ -8,6 +8,7 @@
 #include "base/wire.h"
 #include "data/rows.h"
 #include "data/spellings.h"
+#include "shoal/message.h"
 #include "shoal/results.h"
 
 namespace shoal {
@@ -67,10 +68,10 @@ struct Schema {
   bool named = true;
   /// If this is false, a label may be any number, as for a user's module with a loss of its own.
   bool binary_labels = true;
-  std::vector<std::string> classes;   ///< These are the words for 0 and 1, if the labels are words.
-  std::vector<StepOptions> steps;     ///< Each step has the exact names of its columns.
-  int revision = kRevision;           ///< The cells are read by the rules of this revision.
-  std::vector<std::string> warnings;  ///< A user should hear these about the guesses. They are not stored.
+  std::vector<std::string> classes;  ///< These are the words for 0 and 1, if the labels are words.
+  std::vector<StepOptions> steps;    ///< Each step has the exact names of its columns.
+  int revision = kRevision;          ///< The cells are read by the rules of this revision.
+  std::vector<Message> warnings;     ///< A user should hear these about the guesses. They are not stored.
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;

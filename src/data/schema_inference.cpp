@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "base/utf8.h"
 #include "data/later_dates.h"
 #include "data/names.h"
@@ -29,13 +30,13 @@ std::pair<std::string, std::optional<std::string>> split_entry(const std::string
 
 std::size_t to_slots(const std::string& argument) {
   const double slots = parse_number(argument).value_or(0);
-  require(slots >= 2 && slots <= Column::kMostSlots, "the number of ids for --multi",
+  require(slots >= 2 && slots <= Column::kMostSlots, format_message("the number of ids for {--multi}"),
           fmt::format("from 2 to {}", Column::kMostSlots), in_quotes(argument));
   return static_cast<std::size_t>(slots);
 }
 
 std::string to_time_format(std::string argument) {
-  require(is_time_format(argument) && is_utf8(argument), "the format for --time",
+  require(is_time_format(argument) && is_utf8(argument), format_message("the format for {--time}"),
           "that of a date, such as %d/%m/%Y, with the fields %Y, %y, %m, %b, %d, %a, %H, %I, %M, %S, %p, %z and %Z",
           in_quotes(argument));
   std::ranges::replace(argument, ',', ' ');
@@ -47,10 +48,10 @@ bool has_points(const Names& cells) {
 }
 
 /// Returns a sentence that tells how to choose among the formats of a column's dates.
-std::string how_to_name_format(const std::string& column, const Names& formats) {
+Message how_to_name_format(const std::string& column, const Names& formats) {
   Names entries;
   for (const std::string& format : formats) entries.push_back(in_quotes(fmt::format("{}={}", column, format)));
-  return fmt::format("Give their format with --time as {}.", fmt::join(entries, " or "));
+  return format_message("Give their format with {--time} as {}.", fmt::join(entries, " or "));
 }
 
 /// Builds a schema from a sample. Each column gets the role that the options name, or else the one that its name and
@@ -116,9 +117,10 @@ class SchemaInference {
       if (size && others + *size > kMostColumns && (ignored.find(sample_.names[i]) || !has_points(sample_.cells[i])))
         size.reset();
       if (schema_.columns.size() + size.value_or(1) > kMostColumns) {
-        throw InputError(fmt::format(
-            "{}: with the elements of {}, there are over {}. Name it with --multi if those are ids, or with --ignore.",
-            sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
+        throw InputError(
+            format_message("{}: with the elements of {}, there are over {}. Name it with {--multi} if those are ids, "
+                           "or with {--ignore}.",
+                           sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
       }
       for (VectorElement element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
         schema_.columns.push_back({.name = size ? element.column() : sample_.names[i],
@@ -152,16 +154,16 @@ class SchemaInference {
   std::vector<std::size_t> assign(std::string_view flag, const std::string& name, Role role) {
     std::vector<std::size_t> columns = find(name);
     if (columns.empty()) {
-      throw InputError(fmt::format("{}: {} has no column {}.{} Its columns are {}.", flag, sample_.origin,
-                                   in_quotes(name), suggestion(name, names_), listed(names_)));
+      throw InputError(format_message("{}: {} has no column {}.{} Its columns are {}.", Message::option(flag),
+                                      sample_.origin, in_quotes(name), suggestion(name, names_), listed(names_)));
     }
     if (columns.size() > 1 && (role == Role::kLabel || role == Role::kWeight))
-      throw InputError(fmt::format("{}: {} is several columns.", flag, in_quotes(name)));
+      throw InputError(format_message("{}: {} is several columns.", Message::option(flag), in_quotes(name)));
     for (const std::size_t column : columns) {
       const auto [entry, added] = roles_.emplace(column, role);
       if (added || entry->second == role || (entry->second == Role::kMulti && role == Role::kSparse)) continue;
-      throw InputError(fmt::format("{}: column {} cannot be both {} and {}.", flag, in_quotes(name),
-                                   role_name(entry->second), role_name(role)));
+      throw InputError(format_message("{}: column {} cannot be both {} and {}.", Message::option(flag), in_quotes(name),
+                                      role_name(entry->second), role_name(role)));
     }
     return columns;
   }
@@ -288,24 +290,25 @@ class SchemaInference {
       return;
     }
     if (is_named_time && formats.size() > 1) {
-      throw InputError(fmt::format("--time: {}: the day and the month cannot be told apart in column {}. {}",
-                                   sample_.origin, in_quotes(column.name), how_to_name_format(column.name, formats)));
+      throw InputError(format_message("{--time}: {}: the day and the month cannot be told apart in column {}. {}",
+                                      sample_.origin, in_quotes(column.name),
+                                      how_to_name_format(column.name, formats)));
     }
     if (guesses_ == GuessLevel::kPlain || column.role != Role::kSparse || column.has_given_role) return;
     if (formats.empty() && !look_like_dates(sample)) return;
     if (formats.empty()) {
-      schema_.warnings.push_back(fmt::format(
+      schema_.warnings.push_back(format_message(
           "column {} seems to have dates, but in no one format that Shoal knows, so each is an id, not a time. Give "
-          "their format with --time, as in {}.",
+          "their format with {--time}, as in {}.",
           in_quotes(column.name), in_quotes(column.name + "=%H:%M %d/%m/%Y")));
       return;
     }
     const bool have_year_last = formats.back().find_first_of("Yy") > 1;
     schema_.warnings.push_back(
-        fmt::format("column {} has dates {}, so each is an id, not a time. {}", in_quotes(column.name),
-                    have_year_last ? "that do not start with the year, and whose day and month cannot be told apart"
-                                   : "whose day, month and year cannot be told apart",
-                    how_to_name_format(column.name, formats)));
+        format_message("column {} has dates {}, so each is an id, not a time. {}", in_quotes(column.name),
+                       have_year_last ? "that do not start with the year, and whose day and month cannot be told apart"
+                                      : "whose day, month and year cannot be told apart",
+                       how_to_name_format(column.name, formats)));
   }
 
   void share(const Names& group) {
@@ -315,7 +318,7 @@ class SchemaInference {
     for (const std::string& name : group) {
       Column& column = schema_.columns[assign("--share", name, Role::kSparse)[0]];
       if (!sharing_.insert(column.name).second)
-        throw InputError(fmt::format("--share: column {} is named twice.", in_quotes(name)));
+        throw InputError(format_message("{--share}: column {} is named twice.", in_quotes(name)));
       column.may_be_unique = false;
       column.table = table;
       if (table.empty()) table = column.name;
@@ -371,8 +374,9 @@ Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLev
 
 void check_trainable(const Schema& schema, std::string_view origin) {
   if (schema.count(Role::kLabel) == 0) {
-    throw InputError(fmt::format("{}: cannot tell which column is the label. Name it with --label. The columns are {}.",
-                                 origin, listed(schema.names())));
+    throw InputError(
+        format_message("{}: cannot tell which column is the label. Name it with {--label}. The columns are {}.", origin,
+                       listed(schema.names())));
   }
   if (schema.shape().dense_width + schema.shape().key_width == 0) {
     throw InputError(fmt::format("{}: there is no column to learn from besides the label.", origin));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/messages.h"
 #include "data/encoder.h"
 #include "data/names.h"
 
@@ -18,9 +19,9 @@ bool are_spark_fields(std::span<const std::string_view> names) {
 void check_sparse_vector(std::string_view column, double size, std::span<const double> indices, std::size_t values) {
   if (size > static_cast<double>(kMostColumns)) {
     throw CellError(
-        fmt::format("column {} is a Spark vector of {} numbers, but a table has at most {}. Leave it out "
-                    "with --ignore, and give the ids that it was made from.",
-                    in_quotes(column), size, counted(kMostColumns, "column")));
+        format_message("column {} is a Spark vector of {} numbers, but a table has at most {}. Leave it out "
+                       "with {--ignore}, and give the ids that it was made from.",
+                       in_quotes(column), size, counted(kMostColumns, "column")));
   }
   const auto is_inside = [&](double index) { return index >= 0 && index < size && index == std::floor(index); };
   if (size >= 0 && size == std::floor(size) && indices.size() == values && std::ranges::all_of(indices, is_inside) &&

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "data/cells.h"
 #include "data/names.h"
 
@@ -15,7 +16,7 @@ std::uint64_t to_size(const std::string& flag, const std::string& text, std::uin
   std::uint64_t size = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
   require(error == std::errc() && end == text.data() + text.size() && size >= least && size <= most,
-          "the number for " + flag, fmt::format("a whole one from {} to {}", least, with_commas(most)),
+          "the number for " + Message::option(flag), fmt::format("a whole one from {} to {}", least, with_commas(most)),
           text.empty() ? "not given" : in_quotes(text));
   return size;
 }
@@ -36,11 +37,11 @@ StepSpec::StepSpec(const StepOptions& options)
   if (kind == StepKind::kImpute) {
     const double number = parse_number(argument).value_or(NAN);
     fill = argument == "median" ? Fill::kMedian : argument.empty() || argument == "mean" ? Fill::kMean : Fill::kValue;
-    require(fill != Fill::kValue || std::abs(number) < 1e38, "the value for --impute", "mean, median or a number",
-            in_quotes(argument));
+    require(fill != Fill::kValue || std::abs(number) < 1e38, format_message("the value for {--impute}"),
+            "mean, median or a number", in_quotes(argument));
     value = static_cast<float>(number);
   }
-  if (scales() && !argument.empty()) throw InputError(fmt::format("{} takes only columns.", flag));
+  if (scales() && !argument.empty()) throw InputError(format_message("{} takes only columns.", Message::option(flag)));
   if (kind == StepKind::kBuckets) size = argument.empty() ? 16 : to_size(flag, argument, 2, 4096);
   if (kind == StepKind::kVocabulary) size = argument.empty() ? 2 : to_size(flag, argument, 1, kMost);
   if (kind == StepKind::kHash || (kind == StepKind::kCross && !argument.empty()))
@@ -70,20 +71,21 @@ void add_step(Schema& schema, StepOptions step) {
     for (VectorElement element{name}; !found && index.find(element.column()); ++element.index)
       exact.push_back(choices[*index.find(element.column())]);
     if (exact.size() == before) {
-      throw InputError(fmt::format("--{}: there is no {} column {}.{} {}", step.name,
-                                   spec.takes_ids() ? "sparse" : "dense", in_quotes(name), suggestion(name, choices),
-                                   choices.empty() ? "There are none." : "They are " + listed(choices) + "."));
+      throw InputError(format_message("{}: there is no {} column {}.{} {}", Message::option("--" + step.name),
+                                      spec.takes_ids() ? "sparse" : "dense", in_quotes(name), suggestion(name, choices),
+                                      choices.empty() ? "There are none." : "They are " + listed(choices) + "."));
     }
     if (spec.kind == StepKind::kCross && found && fields[*found].slots > 1)
-      throw InputError(fmt::format("--cross: column {} has several ids in a row.", in_quotes(name)));
+      throw InputError(format_message("{--cross}: column {} has several ids in a row.", in_quotes(name)));
   }
   if (std::set(exact.begin(), exact.end()).size() < exact.size())
-    throw InputError(fmt::format("--{}: a column is named twice.", step.name));
+    throw InputError(format_message("{}: a column is named twice.", Message::option("--" + step.name)));
   step.columns = std::move(exact);
   const NameIndex taken(schema.names());
   for (std::string& name : made_columns(step)) {
     if (taken.find(name))
-      throw InputError(fmt::format("--{}: there is a column {} already.", step.name, in_quotes(name)));
+      throw InputError(
+          format_message("{}: there is a column {} already.", Message::option("--" + step.name), in_quotes(name)));
     schema.columns.push_back({std::move(name), Role::kSparse, Column::Origin::kStep});
   }
   if (!step.columns.empty()) schema.steps.push_back(std::move(step));

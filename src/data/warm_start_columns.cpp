@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
 #include "data/step_kinds.h"
@@ -64,8 +65,8 @@ class SchemaMerger {
 
  private:
   [[noreturn]] void refuse(std::string_view flag, const std::string& value) const {
-    throw InputError(fmt::format("{}: the model was not trained with --{} {}, and a warm start cannot change that.",
-                                 model_, flag, value));
+    throw InputError(format_message("{}: the model was not trained with {} {}, and a warm start cannot change that.",
+                                    model_, Message::option("--" + std::string(flag)), value));
   }
 
   bool is_wanted(const Column& column) const {
@@ -107,8 +108,8 @@ class SchemaMerger {
     const bool is_dropped =
         first && inferred_.columns[*first].has_given_role && !is_feature(inferred_.columns[*first].role);
     if (is_feature(element.role) && !is_dropped) {
-      throw InputError(fmt::format(
-          "{}: column {} was a vector of {} in training, but has {} now. To go on without it, use --ignore.", model_,
+      throw InputError(format_message(
+          "{}: column {} was a vector of {} in training, but has {} now. To go on without it, use {--ignore}.", model_,
           in_quotes(vector), counted(length_of(vector, earlier_names), "number"), length_of(vector, inferred_names)));
     }
     element.role = Role::kIgnored;
@@ -313,8 +314,9 @@ Schema WarmStartColumns::schema_for(const Schema& inferred, const ColumnOptions&
     return role == Role::kIgnored || role == Role::kLabel;
   });
   if (needed.empty()) return schema;
-  throw InputError(fmt::format("{}: lacks the column{} {}, which {} was trained with. To go on without, use --ignore.",
-                               sample_.origin, needed.size() == 1 ? "" : "s", listed(needed), model_));
+  throw InputError(
+      format_message("{}: lacks the column{} {}, which {} was trained with. To go on without, use {--ignore}.",
+                     sample_.origin, needed.size() == 1 ? "" : "s", listed(needed), model_));
 }
 
 ColumnChanges::ColumnChanges(const Schema& earlier, const Schema& later) {

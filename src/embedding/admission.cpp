@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/messages.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -76,7 +77,7 @@ void AdmissionPolicy::make_room_in(GrowingTable& table, std::size_t shard, std::
   }
   for (const Candidate& each : candidates) ranks_.push_back({priority_of(each.usage, policy), each.key, ranks_.size()});
   const auto frozen = static_cast<std::size_t>(std::ranges::count(ranks_, kFrozenPriority, &Rank::priority));
-  if (frozen > cap) throw InputError("--table-cap leaves no room for all frozen vectors. Raise it.");
+  if (frozen > cap) throw InputError(format_message("{--table-cap} leaves no room for all frozen vectors. Raise it."));
 
   // A tenth of the shard is evicted at once, so that ranking costs little for each id.
   const std::size_t kept = cap - (cap - frozen) / 10;

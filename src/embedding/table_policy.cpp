@@ -3,11 +3,13 @@
 #include <bit>
 
 #include "base/checks.h"
+#include "base/messages.h"
 
 namespace shoal {
 
 void require_cap_to_evict(const TableOptions& options) {
-  if (!options.cap) throw InputError("--evict needs --table-cap: without a cap, no row is evicted.");
+  if (!options.cap)
+    throw InputError(format_message("{--evict} needs {--table-cap}: without a cap, no row is evicted."));
 }
 
 TablePolicy::TablePolicy(const TableOptions& options)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "base/report.h"
 #include "data/cells.h"
 
@@ -20,9 +21,9 @@ void CsvCellWriter::append(std::string& line, std::string_view cell) {
 
 void CsvCellWriter::report(const Context& context) const {
   if (changed_ == 0) return;
-  warn(context, fmt::format("{} got an apostrophe in front, so that a spreadsheet does not run formulas. Pass "
-                            "--verbatim to keep all as they are.",
-                            counted(changed_, "cell")));
+  warn(context, format_message("{} got an apostrophe in front, so that a spreadsheet does not run formulas. Pass "
+                               "{--verbatim} to keep all as they are.",
+                               counted(changed_, "cell")));
 }
 
 }  // namespace shoal

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/messages.h"
 #include "base/text.h"
 #include "base/url.h"
 
@@ -28,7 +29,7 @@ class Pipe {
       cancellation.throw_if_stopped();
       const std::optional<std::size_t> count = file_.read_some(buffer.subspan(done), 0.1);
       if (!count && now() > deadline)
-        throw Error(fmt::format("{}: nothing came for {} s. See --timeout.", name(), timeout_));
+        throw Error(format_message("{}: nothing came for {} s. See {--timeout}.", name(), timeout_));
       if (!count) continue;
       if (keeps && kept_.size() == taken_) kept_.append(buffer.data() + done, *count);
       ended_ = *count == 0;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/messages.h"
 #include "data/localized_numbers.h"
 #include "data/names.h"
 #include "files/header.h"
@@ -48,7 +49,8 @@ class DelimitedFormat final : public TextFormat {
     name_columns(fmt::format("{}:{}", file.name(), first_line));
     if (has_header_ && is_all_words(lines[0])) header_ = lines[0].cells;
     if (sample.rows() == 0 && lines.size() > 1 && lines[1].filled() > 0 && lines[1].cells != header_)
-      throw InputError(fmt::format("{}:{}: {}", file.name(), lines[1].number, describe_width(lines[1].cells.size())));
+      throw InputError(
+          format_message("{}:{}: {}", file.name(), lines[1].number, describe_width(lines[1].cells.size())));
     decimal = hints.options.decimal ? *hints.options.decimal
                                     : find_decimal_mark(sample, hints.plan != nullptr ? &hints.plan->schema : nullptr);
     // Where the comma marks decimals, it seldom separates the cells.
@@ -63,9 +65,9 @@ class DelimitedFormat final : public TextFormat {
   void add_notices(FileNotices& notices) const override {
     if (ambiguous_points_) {
       notices.add(Severity::kWarning, sample.origin,
-                  fmt::format(R"(the points in column {} are read as decimal points, but could mark thousands. )"
-                              R"(Set --decimal to "," if they do, or else to ".".)",
-                              in_quotes(sample.names[*ambiguous_points_])));
+                  format_message(R"(the points in column {} are read as decimal points, but could mark thousands. )"
+                                 R"(Set {--decimal} to "," if they do, or else to ".".)",
+                                 in_quotes(sample.names[*ambiguous_points_])));
     }
     if (titles_ == 0) return;
     notices.add(Severity::kInfo, sample.origin, fmt::format("the table starts at line {}, under a title.", first_line));
@@ -148,7 +150,7 @@ class DelimitedFormat final : public TextFormat {
         cells += line.cells.size();
       }
     } catch (const CellError& error) {
-      throw InputError(fmt::format("{}:{}: {}", file.name(), scanner.line(), error.what()));
+      throw InputError(format_message("{}:{}: {}", file.name(), scanner.line(), error.message()));
     }
     return lines;
   }
@@ -223,10 +225,10 @@ class DelimitedFormat final : public TextFormat {
     return sample.rows() > 0 && std::count(sample.cells[*column].begin(), sample.cells[*column].end(), "") == 0;
   }
 
-  std::string describe_width(std::size_t cells) const {
-    return fmt::format(
-        "the row has {}, but line {} has {}. Cells are separated by {}. If that is wrong, see --separator and "
-        "--skip-lines.",
+  Message describe_width(std::size_t cells) const {
+    return format_message(
+        "the row has {}, but line {} has {}. Cells are separated by {}. If that is wrong, see {--separator} and "
+        "{--skip-lines}.",
         counted(cells, "cell"), first_line, width_, in_quotes({&separator_, 1}));
   }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "base/url.h"
 #include "base/utf8.h"
 #include "files/file_reader.h"
@@ -111,13 +112,14 @@ void ignore_constant_partitions(const std::vector<DataFile>& files, const DataFi
 
 void check(const TextOptions& options) {
   if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos)
-    throw InputError("--separator cannot be a quote or a line break.");
+    throw InputError(format_message("{--separator} cannot be a quote or a line break."));
   if (!options.format.empty())
     require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "libffm", "vw", "parquet"});
   std::set<std::string_view> names;
   for (const std::string& name : options.names) {
-    require(!name.empty() && is_utf8(name), "each of --names", "UTF-8 text that is not empty", in_quotes(name));
-    if (!names.insert(name).second) throw InputError(fmt::format("--names has {} twice.", in_quotes(name)));
+    require(!name.empty() && is_utf8(name), format_message("each of {--names}"), "UTF-8 text that is not empty",
+            in_quotes(name));
+    if (!names.insert(name).second) throw InputError(format_message("{--names} has {} twice.", in_quotes(name)));
   }
   if (!options.encoding.empty()) const TextDecoder known(options.encoding);
   if (const std::optional<char> mark = options.decimal)
@@ -191,7 +193,7 @@ std::uint64_t FileSource::parse(const ReadPlan& plan, const ConsumerFactory& con
   FileFeed feed(files_, options_, plan, unknown, context);
   const std::uint64_t rows = read_feed(*this, feed, plan, consumers, context);
   check_remote_sizes(files_);
-  for (const std::string& warning : unknown.warnings(name_)) warn(context, warning);
+  for (const Message& warning : unknown.warnings(name_)) warn(context, warning);
   return rows;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/messages.h"
 #include "data/localized_numbers.h"
 #include "data/names.h"
 
@@ -65,10 +66,10 @@ bool starts_with_names(const CellTable& table, const std::vector<std::string>& n
   const bool has_numbers = std::ranges::all_of(names, [](const std::string& name) { return is_value(name); });
   if (found.size() == std::min(table.size(), names.size()) && !has_numbers) return true;
   if (!shows_header(table, {}).value_or(has_expected_names(table, names))) return false;
-  throw InputError(
-      fmt::format("{}: the line looks like a header or a title, but --names is for a file without one. Pass --header "
-                  "to replace a header, --skip-lines to leave out a title, or --no-header if the line is a row.",
-                  place));
+  throw InputError(format_message(
+      "{}: the line looks like a header or a title, but {--names} is for a file without one. Pass {--header} "
+      "to replace a header, {--skip-lines} to leave out a title, or {--no-header} if the line is a row.",
+      place));
 }
 
 std::vector<std::string> fitted_names(const CellTable& table, const FormatHints& hints, std::string_view place) {
@@ -80,9 +81,9 @@ std::vector<std::string> fitted_names(const CellTable& table, const FormatHints&
   }
   if (names.size() == table.size()) return names;
   throw InputError(
-      fmt::format("{}: the line has {}, but --names gives {}. If the cells are split wrongly, see "
-                  "--separator.",
-                  place, counted(table.size(), "cell"), counted(hints.options.names.size(), "name")));
+      format_message("{}: the line has {}, but {--names} gives {}. If the cells are split wrongly, see "
+                     "{--separator}.",
+                     place, counted(table.size(), "cell"), counted(hints.options.names.size(), "name")));
 }
 
 /// Criteo's layout is a label, which may be absent, then 13 counts, then 26 hashed categories.
@@ -117,8 +118,8 @@ std::vector<std::string> take_header(CellTable& table, std::string_view place) {
     names.push_back(unnamed ? fmt::format("col{}", names.size() + 1) : cells[0]);
     cells.erase(cells.begin());
     if (!seen.insert(names.back()).second) {
-      throw InputError(fmt::format("{}: two columns are named {}. If this line is not a header, pass --no-header.",
-                                   place, in_quotes(names.back())));
+      throw InputError(format_message("{}: two columns are named {}. If this line is not a header, pass {--no-header}.",
+                                      place, in_quotes(names.back())));
     }
   }
   return names;

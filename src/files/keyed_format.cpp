@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/messages.h"
 #include "data/names.h"
 
 namespace shoal {
@@ -51,22 +52,22 @@ void UnknownNames::Local::add_spelling(std::string_view key, const std::string& 
   spellings.erase(std::next(spellings.begin()), spellings.end());
 }
 
-std::vector<std::string> UnknownNames::warnings(std::string_view origin) const {
+std::vector<Message> UnknownNames::warnings(std::string_view origin) const {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::string> warnings;
+  std::vector<Message> warnings;
   if (!names_.empty()) {
     std::vector<std::string> shown_names(names_.begin(), names_.end());
     if (shown_names.size() > kMostShownNames) shown_names.back() = "and more";
     warnings.push_back(
-        fmt::format("{}: left out {}, which the first rows of the training data do not have. To learn from such a "
-                    "column, train with it in --names, and give its role with a flag such as --dense.",
-                    origin, listed(shown_names)));
+        format_message("{}: left out {}, which the first rows of the training data do not have. To learn from such a "
+                       "column, train with it in {--names}, and give its role with a flag such as {--dense}.",
+                       origin, listed(shown_names)));
   }
   for (const auto& [key, column] : spellings_) {
     warnings.push_back(
-        fmt::format("{}: keys that differ only in letter case, such as {} and {}, are read as one column. To keep "
-                    "them apart, train with both in --names.",
-                    origin, in_quotes(column), in_quotes(key)));
+        format_message("{}: keys that differ only in letter case, such as {} and {}, are read as one column. To keep "
+                       "them apart, train with both in {--names}.",
+                       origin, in_quotes(column), in_quotes(key)));
   }
   return warnings;
 }
@@ -74,7 +75,7 @@ std::vector<std::string> UnknownNames::warnings(std::string_view origin) const {
 TextChunk survey_columns(TextFile& file, const FormatHints& hints,
                          const std::function<std::size_t(std::string_view)>& survey) {
   constexpr std::size_t kEnoughBytes = 4 << 20;
-  std::string first_fault;
+  Message first_fault;
   std::size_t rows = 0;
   std::size_t columns = 0;
   std::size_t rows_at_last_new = 0;
@@ -90,7 +91,7 @@ TextChunk survey_columns(TextFile& file, const FormatHints& hints,
         if (std::exchange(columns, found) != found) rows_at_last_new = rows;
         ++rows;
       } catch (const CellError& error) {
-        if (first_fault.empty()) first_fault = fmt::format("{}:{}: {}", file.name(), lines.line(), error.what());
+        if (first_fault.empty()) first_fault = format_message("{}:{}: {}", file.name(), lines.line(), error.message());
         // A JSON document that is spread over lines has whole objects on some of them.
         if (rows == 0 && !hints.options.skip_bad_rows) break;
       }
@@ -124,14 +125,15 @@ void sample_cells(TextFormat& format, TextChunk& text, const FormatHints& hints)
   Sample& sample = format.sample;
   sample.cells.resize(sample.names.size());
   const std::unique_ptr<RecordReader> records = format.make_reader();
-  std::string first_fault;
+  Message first_fault;
   records->reset(text);
   while (sample.cells[0].size() < rows_to_sample(sample.names.size(), hints) && records->next()) {
     try {
       const std::span<const std::string_view> cells = records->cells();
       for (std::size_t i = 0; i < cells.size(); ++i) sample.cells[i].emplace_back(cells[i]);
     } catch (const CellError& error) {
-      if (first_fault.empty()) first_fault = fmt::format("{}:{}: {}", sample.origin, records->line(), error.what());
+      if (first_fault.empty())
+        first_fault = format_message("{}:{}: {}", sample.origin, records->line(), error.message());
     }
   }
   if (sample.rows() > 0) return;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "files/text_format.h"
+#include "shoal/message.h"
 
 // This file serves the formats in which each row names its own columns: JSON Lines, libffm and Vowpal Wabbit's.
 
@@ -45,7 +46,7 @@ class UnknownNames {
     std::optional<std::string> least_spelling_;
   };
 
-  std::vector<std::string> warnings(std::string_view origin) const;
+  std::vector<Message> warnings(std::string_view origin) const;
 
  private:
   mutable std::mutex mutex_;

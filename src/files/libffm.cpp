@@ -6,6 +6,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/messages.h"
 #include "data/names.h"
 #include "files/entries.h"
 #include "files/keyed_format.h"
@@ -144,9 +145,9 @@ class LibffmFormat final : public TextFormat {
       }
       if (!cells_[2 * at + 1].empty() && !field.is_ignored) {
         throw CellError(
-            fmt::format("the row has several entries in field {}, but the training data began with one at most. "
-                        "Train with --multi {}.",
-                        field.number, column_of_field("field", field.number)));
+            format_message("the row has several entries in field {}, but the training data began with one at most. "
+                           "Train with {--multi} {}.",
+                           field.number, column_of_field("field", field.number)));
       }
       cells_[2 * at + 1] = entry.index;
       cells_[2 * at + 2] = entry.value;

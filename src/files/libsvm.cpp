@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/messages.h"
 #include "data/names.h"
 #include "files/entries.h"
 #include "files/keyed_format.h"
@@ -34,9 +35,9 @@ class LibsvmReader final : public LineReader {
       cells_.push_back(bag());
     } else if (entries != *fields_) {
       throw CellError(
-          fmt::format("the row's number of entries is {}, but the training data began with {} in each. If it "
-                      "varies, train with --format libsvm-bag.",
-                      entries, *fields_));
+          format_message("the row's number of entries is {}, but the training data began with {} in each. If it "
+                         "varies, train with {--format} libsvm-bag.",
+                         entries, *fields_));
     }
     for (std::size_t i = 0; i < fields_.value_or(0); ++i)
       cells_.insert(cells_.end(), {line_.entries[i].index, line_.entries[i].value});
@@ -64,14 +65,14 @@ void for_first_rows(const TextFile& file, std::optional<std::size_t> fields, con
   TextChunk chunk = first_chunk(file, cut_at_line);
   LibsvmReader records(fields);
   records.reset(chunk);
-  std::string first_fault;
+  Message first_fault;
   std::size_t rows = 0;
   while (rows < Sample::kMostRows && records.next()) {
     try {
       use(records);
       ++rows;
     } catch (const CellError& error) {
-      if (first_fault.empty()) first_fault = fmt::format("{}:{}: {}", file.name(), records.line(), error.what());
+      if (first_fault.empty()) first_fault = format_message("{}:{}: {}", file.name(), records.line(), error.message());
     }
   }
   if (rows == 0 && !first_fault.empty()) throw InputError(first_fault);

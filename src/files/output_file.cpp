@@ -5,13 +5,14 @@
 #include <memory>
 #include <vector>
 
+#include "base/messages.h"
 #include "shoal/error.h"
 
 namespace shoal {
 namespace {
 
 File open_output(const std::string& path, std::optional<StagedPath>& staged) {
-  if (path.empty()) throw InputError("--out: the file's name is empty.");
+  if (path.empty()) throw InputError(format_message("{--out}: the file's name is empty."));
   if (path == "-" || path == "/dev/stdout") return File::standard_output();
   std::error_code ignored;
   if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) return File::create(path, path);

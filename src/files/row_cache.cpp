@@ -189,28 +189,29 @@ std::uint64_t RowCache::read(const ConsumerFactory& consumers, const Context& co
   Reader messages(notices);
   if (const auto skipped = messages.get<std::uint64_t>(); plan_.skipped != nullptr) *plan_.skipped += skipped;
   for (const std::string& message : messages.texts()) inform(context, message);
-  for (const std::string& message : messages.texts()) warn(context, message);
+  for (std::size_t left = messages.count(); left > 0; --left) warn(context, messages.message());
   return rows;
 }
 
 std::uint64_t RowCache::fill(std::uint64_t origin, const ConsumerFactory& consumers, const Context& context,
                              const Parse& parse) const {
   CacheWriter writer(path_);
-  std::array<std::vector<std::string>, 2> messages;
+  std::vector<std::string> notes;
+  std::vector<Message> warnings;
   Context noting = context;
-  noting.log = [&](Severity severity, std::string_view message) {
-    messages.at(severity == Severity::kWarning ? 1 : 0).emplace_back(message);
-    if (context.log) context.log(severity, message);
-  };
+  noting.log = [&](Severity /*severity*/, std::string_view note) { inform(context, notes.emplace_back(note)); };
+  noting.warn = [&](const Message& warning) { warn(context, warnings.emplace_back(warning)); };
   std::uint64_t skipped = 0;
   ReadPlan counting = plan_;
   counting.skipped = &skipped;
   const std::uint64_t rows = parse(
       counting, [&] { return std::make_unique<CachingConsumer>(writer, consumers()); }, noting);
   if (plan_.skipped != nullptr) *plan_.skipped += skipped;
+  Writer messages;
+  messages.put(skipped).put_texts(notes).put<std::uint64_t>(warnings.size());
+  for (const Message& warning : warnings) messages.put_message(warning);
   // A file may have changed while it was read.
-  if (checksum_of_origin(context) == origin)
-    writer.commit(origin, Writer().put(skipped).put_texts(messages[0]).put_texts(messages[1]).bytes());
+  if (checksum_of_origin(context) == origin) writer.commit(origin, messages.bytes());
   if (!writer.fault.empty()) warn(context, "the rows are not cached: " + writer.fault);
   return rows;
 }

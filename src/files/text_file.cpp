@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/messages.h"
 #include "base/text.h"
 #include "kernels/scan.h"
 
@@ -125,8 +126,8 @@ void TextFile::decode(Buffer<char>& text, std::size_t from) {
   const std::string bytes(view(text).substr(from));
   text.resize(from);
   if (decoder_->add(bytes, ended_, text)) return;
-  throw InputError(fmt::format("{}:{}: the text is not {}. See --encoding.", name_,
-                               line_ + kernels::count_byte(view(text), '\n'), printable(encoding_)));
+  throw InputError(format_message("{}:{}: the text is not {}. See {--encoding}.", name_,
+                                  line_ + kernels::count_byte(view(text), '\n'), printable(encoding_)));
 }
 
 void TextFile::finish_lines(Buffer<char>& text, std::size_t from) const {

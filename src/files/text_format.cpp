@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/messages.h"
 #include "base/utf8.h"
 #include "files/delimited.h"
 #include "files/json_lines.h"
@@ -55,7 +56,7 @@ std::unique_ptr<TextFormat> try_format(TextFile& file, const FormatHints& hints)
 void warn_of_unused_names(const TextOptions& options, std::string_view format, const std::string& origin,
                           FileNotices& notices) {
   if (options.names.empty()) return;
-  notices.add(Severity::kWarning, origin, fmt::format("--names does not rename the columns of {}.", format));
+  notices.add(Severity::kWarning, origin, format_message("{--names} does not rename the columns of {}.", format));
 }
 
 std::vector<std::string_view> first_lines_of(std::string_view start) {

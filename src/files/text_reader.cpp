@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "data/guesses.h"
 #include "data/localized_numbers.h"
 #include "kernels/scan.h"
@@ -35,7 +36,7 @@ struct TextReader::Layout {
     try {
       while (records.next()) use();
     } catch (const CellError& error) {
-      throw InputError(fmt::format("{}: {}", place(records.line()), error.what()));
+      throw InputError(format_message("{}: {}", place(records.line()), error.message()));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 
+#include "base/messages.h"
 #include "data/names.h"
 #include "files/entries.h"
 #include "files/keyed_format.h"
@@ -308,9 +309,9 @@ class VowpalWabbitFormat final : public TextFormat {
       if (role == Role::kMulti) return add_to_list(lists_[column], text, true);
       if (is_filled(column) && role != Role::kIgnored) {
         throw CellError(
-            fmt::format("the row has several ids for column {}, but the training data began with one at most. Train "
-                        "with --multi for that column.",
-                        in_quotes(format_.sample.names[column])));
+            format_message("the row has several ids for column {}, but the training data began with one at most. Train "
+                           "with {--multi} for that column.",
+                           in_quotes(format_.sample.names[column])));
       }
       cells_[column] = text;
     }

@@ -1,6 +1,7 @@
 #include "model/catalog.h"
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "model/columns_json.h"
 #include "model/layers.h"
 #include "model/pooling.h"
@@ -66,8 +67,8 @@ Pooling pooling_of(const ModelOptions& options) {
 }
 
 void check_sizes(const char* flag, const std::vector<int>& sizes, std::size_t least_layers) {
-  require_between(fmt::format("the number of layers in {}", flag), sizes.size(), least_layers, 64);
-  for (const int units : sizes) require_between(fmt::format("each size in {}", flag), units, 1, 65536);
+  require_between("the number of layers in " + Message::option(flag), sizes.size(), least_layers, 64);
+  for (const int units : sizes) require_between("each size in " + Message::option(flag), units, 1, 65536);
 }
 
 }  // namespace
@@ -88,8 +89,8 @@ void refuse_if_idle(const std::string& model, std::string_view flag) {
   if (takes(model, flag)) return;
   std::vector<std::string> others = model_names();
   std::erase_if(others, [&](const std::string& other) { return !takes(other, flag); });
-  throw InputError(
-      fmt::format("{} does not apply to the model {}, but only to {}.", flag, model, fmt::join(others, ", ")));
+  throw InputError(format_message("{} does not apply to the model {}, but only to {}.", setting_name(flag), model,
+                                  fmt::join(others, ", ")));
 }
 
 void check(const ModelOptions& options) {
@@ -153,7 +154,8 @@ std::shared_ptr<const Network> make_network(const ModelOptions& options, const S
       logit_terms_of(options), {schema.count(Role::kDense), fields.size(), static_cast<std::size_t>(dim)}, options);
   if (schema.count(Role::kMulti) > 0) return with_pooling(network, fields, pooling_of(options));
   if (pooling_of(options) != Pooling::kMean)
-    throw InputError("--pooling applies to multi-valued columns, but the data has none. Name one with --multi.");
+    throw InputError(
+        format_message("{--pooling} applies to multi-valued columns, but the data has none. Name one with {--multi}."));
   return network;
 }
 

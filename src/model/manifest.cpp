@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/json_checksum.h"
+#include "base/messages.h"
 #include "base/text.h"
 #include "shoal/error.h"
 
@@ -47,7 +48,7 @@ void check_model_destination(const fs::path& folder, bool overwrite) {
                                  shown(folder)));
   }
   if (!overwrite)
-    throw InputError(fmt::format("{}: already holds a model. Pass --overwrite to replace it.", shown(folder)));
+    throw InputError(format_message("{}: already holds a model. Pass {--overwrite} to replace it.", shown(folder)));
 }
 
 ModelWriter::ModelWriter(const fs::path& folder, bool overwrite) : folder_(folder), staged_(folder) {
@@ -100,7 +101,7 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   } catch (const Json::exception& error) {
     throw InputError(fmt::format("{}: the file is damaged: {}", shown(path), printable(error.what())));
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: the file is damaged: {}", shown(path), error.what()));
+    throw InputError(format_message("{}: the file is damaged: {}", shown(path), error.message()));
   }
   throw InputError(fmt::format("{}: the model has format version {}, and this Shoal reads up to {}. Upgrade Shoal.{}",
                                shown(path), version, kVersion,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/buffer.h"
+#include "base/messages.h"
 #include "base/random.h"
 #include "base/range.h"
 #include "base/text.h"
@@ -21,7 +22,7 @@ std::size_t ParameterLayout::add(std::string name, Shape shape, float initial_bo
   size_ += round_up(size, kCacheLine / sizeof(float));
   if (size_ > kMostWeights) {
     throw InputError(
-        fmt::format("the layers would have over {}. Lower --hidden or --dim.", counted(kMostWeights, "weight")));
+        format_message("the layers would have over {}. Lower {--hidden} or {--dim}.", counted(kMostWeights, "weight")));
   }
   parameters_.push_back({std::move(name), std::move(shape), offset, size, initial_bound, kind, initial_mean});
   return offset;

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/messages.h"
 #include "data/column_keys.h"
 #include "data/names.h"
 #include "data/schema_inference.h"
@@ -39,15 +40,15 @@ Field field_with_ids(const Schema& schema, const std::string& name, std::string_
   const std::vector<std::string> names = schema.field_names();
   const std::optional<std::size_t> found = NameIndex(names).find(name);
   if (!found) {
-    throw InputError(fmt::format("{}: the model has no sparse column {}.{} It has {}.", option, in_quotes(name),
-                                 suggestion(name, names), names.empty() ? "none" : listed(names)));
+    throw InputError(format_message("{}: the model has no sparse column {}.{} It has {}.", Message::option(option),
+                                    in_quotes(name), suggestion(name, names), names.empty() ? "none" : listed(names)));
   }
   for (const StepOptions& step : schema.steps) {
     const StepKind kind = StepSpec(step).kind;
     const std::vector<std::string> hashed = kind == StepKind::kCross ? made_columns(step) : step.columns;
     if ((kind == StepKind::kHash || kind == StepKind::kCross) && std::ranges::count(hashed, names[*found]) > 0) {
-      throw InputError(fmt::format("{}: column {} comes from --{}, so its rows belong to hashes and not to ids.",
-                                   option, in_quotes(name), step.name));
+      throw InputError(format_message("{}: column {} comes from {}, so its rows belong to hashes and not to ids.",
+                                      Message::option(option), in_quotes(name), Message::option("--" + step.name)));
     }
   }
   return schema.fields()[*found];
@@ -60,8 +61,8 @@ std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Sour
   });
   if (source == nullptr && model.ids) return model.ids();
   if (source == nullptr && !needs_none) {
-    throw InputError(
-        "the model has only hashes of its ids. Train it with --keep-ids, or give the export data that has the ids.");
+    throw InputError(format_message(
+        "the model has only hashes of its ids. Train it with {--keep-ids}, or give the export data that has the ids."));
   }
   auto ids = std::make_shared<Dictionary>(model.ids ? *model.ids() : Dictionary());
   if (source == nullptr) return ids;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/checks.h"
+#include "base/messages.h"
 
 namespace shoal {
 namespace {
@@ -90,7 +91,8 @@ Optimizer::Optimizer(const OptimizerOptions& options, Part part) : options_(opti
   const Kind& kind = kind_of(prefix + "optimizer", options.name);
   rule_ = kind.rule == UpdateRule::kSgd && options.momentum > 0 ? UpdateRule::kMomentum : kind.rule;
   if (rule_ == UpdateRule::kRowAdagrad && part != Part::kSparse)
-    throw InputError(prefix + "optimizer cannot be rowwise-adagrad, which is for tables. Use --sparse-optimizer.");
+    throw InputError(format_message("{} cannot be rowwise-adagrad, which is for tables. Use {--sparse-optimizer}.",
+                                    Message::option(prefix + "optimizer")));
   // Momentum makes the steps that much longer.
   const double usual = (part == Part::kDense ? kind.dense_lr : kind.sparse_lr) * (1 - options.momentum);
   options_.epsilon = options.epsilon.value_or(kind.epsilon);
@@ -154,7 +156,7 @@ kernels::UpdateParams Optimizer::step(const UpdateContext& context) const {
 void throw_unless_finite(std::span<const float> weights) {
   unsigned faults = 0;
   for (const float weight : weights) faults |= std::isfinite(weight) ? 0 : 1;
-  if (faults != 0) throw DivergedError("a weight is no longer finite. Lower --lr or --sparse-lr.");
+  if (faults != 0) throw DivergedError(format_message("a weight is no longer finite. Lower {--lr} or {--sparse-lr}."));
 }
 
 }  // namespace shoal

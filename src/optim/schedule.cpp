@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/checks.h"
+#include "base/messages.h"
 
 namespace shoal {
 
@@ -16,7 +17,9 @@ void check_schedule(const LoopOptions& options) {
   const ScheduleOptions& own = options.schedule;
   const Kind kind = Schedule::kind_of(own);
   const auto refuse_if = [&](bool is_idle, const char* flag) {
-    if (is_idle) throw InputError(fmt::format("{} does not apply to the {} schedule. Set --schedule.", flag, own.name));
+    if (is_idle)
+      throw InputError(
+          format_message("{} does not apply to the {} schedule. Set {--schedule}.", Message::option(flag), own.name));
   };
   refuse_if(own.decay && kind == Kind::kConstant, "--decay");
   refuse_if(own.decay_every && kind != Kind::kStep, "--decay-every");
@@ -26,7 +29,8 @@ void check_schedule(const LoopOptions& options) {
   require(own.decay_every.value_or(1) >= 1, "--decay-every", "at least 1", own.decay_every.value_or(1));
   require(own.decay_patience.value_or(0) >= 0, "--decay-patience", "0 or more", own.decay_patience.value_or(0));
   if (kind == Kind::kCosine && !options.epochs && !options.max_steps)
-    throw InputError("the cosine schedule needs the length of the run. Set --epochs or --max-steps.");
+    throw InputError(
+        format_message("the cosine schedule needs the length of the run. Set {--epochs} or {--max-steps}."));
 }
 
 Schedule::Schedule(const ScheduleOptions& options, const RunProgress& progress)

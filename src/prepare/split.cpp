@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "data/names.h"
 
 namespace shoal {
@@ -34,9 +35,10 @@ std::optional<SplitColumn> SplitRule::tag(const Schema& schema) const {
   const std::optional<std::size_t> found = NameIndex(names).find(column);
   if (found && schema.columns[*found].origin != Column::Origin::kStep)
     return SplitColumn{names[*found], kind == Kind::kTime, schema.columns[*found].time_format};
-  if (found) throw InputError(fmt::format("--split: column {} is made by a step, after the split.", in_quotes(column)));
-  throw InputError(fmt::format("--split: there is no column {}.{} The columns are {}.", in_quotes(column),
-                               suggestion(column, names), listed(names)));
+  if (found)
+    throw InputError(format_message("{--split}: column {} is made by a step, after the split.", in_quotes(column)));
+  throw InputError(format_message("{--split}: there is no column {}.{} The columns are {}.", in_quotes(column),
+                                  suggestion(column, names), listed(names)));
 }
 
 Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const ReadResult& rows,
@@ -51,8 +53,8 @@ Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const R
   if (held_ == 0 || (kind_ != SplitRule::Kind::kStratified && rule.column.empty())) return;
   find_thresholds(fraction, passes);
   if (held_ == 0 && !rule.column.empty())
-    throw InputError(
-        fmt::format("--split: column {} has one value in all rows, so it cannot divide them.", in_quotes(rule.column)));
+    throw InputError(format_message("{--split}: column {} has one value in all rows, so it cannot divide them.",
+                                    in_quotes(rule.column)));
 }
 
 std::uint64_t Split::rank(const Rows& tags, std::size_t row, std::uint64_t first) const {
@@ -77,8 +79,9 @@ std::map<float, std::uint64_t> Split::count_strata(const PassContext& passes) co
   for (const auto& [value, rows] : std::exchange(counts, {})) own.push_back({value, rows});
   for (const auto& [value, rows] : passes.hosts.join(own)) counts[value] += rows;
   if (counts.size() > kMostStrata)
-    throw InputError(fmt::format("--split: the labels have over {} values, which is too many for a stratified split.",
-                                 with_commas(kMostStrata)));
+    throw InputError(
+        format_message("{--split}: the labels have over {} values, which is too many for a stratified split.",
+                       with_commas(kMostStrata)));
   return counts;
 }
 

@@ -97,7 +97,7 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
     if (schema.columns[fields[i].column].may_be_unique && is_unique(sparse[i].ids.size(), sparse[i].count))
       unique.push_back(fields[i].column);
   }
-  for (const std::string& warning : schema.warnings) warn(context, warning);
+  for (const Message& warning : schema.warnings) warn(context, warning);
   Schema rest = schema;
   leave_out(unique, rest, context);
   for (const std::size_t column : unique) report.columns[column].role = rest.columns[column].role;

@@ -6,6 +6,7 @@
 
 #include "base/checks.h"
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/utf8.h"
 #include "data/names.h"
 #include "data/schema_inference.h"
@@ -37,7 +38,7 @@ void announce_roles(const Schema& schema, const Context& context) {
                   : "";
     if (!names.empty()) inform(context, fmt::format("{:<8} {}{}", role_name(role), listed(names), words));
   }
-  for (const std::string& warning : schema.warnings) warn(context, warning);
+  for (const Message& warning : schema.warnings) warn(context, warning);
   for (const StepOptions& step : schema.steps)
     inform(context, fmt::format("step     {} {}{}{}", step.name, listed(step.columns),
                                 step.argument.empty() ? "" : ": ", printable(step.argument)));
@@ -176,11 +177,11 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
           options.keep_negatives);
   threads_within(options.memory_limit, 1);
   if (SplitRule(options.split).kind != SplitRule::Kind::kRandom && (has_valid_source || options.valid_fraction == 0))
-    throw InputError("--split says which rows to hold out, but none are.");
+    throw InputError(format_message("{--split} says which rows to hold out, but none are."));
   if (!options.group.empty() && options.valid_fraction == 0)
-    throw InputError("--group is for the validation rows, but there are none.");
+    throw InputError(format_message("{--group} is for the validation rows, but there are none."));
   if (!options.valid_fraction) return;
-  if (has_valid_source) throw InputError("--valid and --valid-fraction cannot be used together.");
+  if (has_valid_source) throw InputError(format_message("{--valid} and {--valid-fraction} cannot be used together."));
   const double fraction = *options.valid_fraction;
   require(fraction >= 0 && fraction < 1, "--valid-fraction", "at least 0 and below 1", fraction);
 }
@@ -193,10 +194,11 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const Schema& read = sources.schema;
   if (sources.needs_label) check_trainable(read, sources.train.name());
   if (options.keep_negatives < 1 && !read.binary_labels)
-    throw InputError(
-        "--keep-negatives needs a binary task with the loss of cross-entropy, to correct the predictions.");
+    throw InputError(format_message(
+        "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
   const SplitRule rule(options.split);
-  if (!options.group.empty() && !read.binary_labels) throw InputError("--group is for AUC, which needs a binary task.");
+  if (!options.group.empty() && !read.binary_labels)
+    throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
   const ReadPlan train_plan{.schema = read,
                             .threads = passes.threads,
@@ -248,7 +250,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const bool changes = is_narrower || split.holds_any() || options.keep_negatives < 1;
   HostRows train = changes ? HostRows(divide(std::move(all.host_rows), &split, narrow, options, passes, data), hosts)
                            : std::move(all.host_rows);
-  if (train.total == 0) throw InputError("--keep-negatives leaves no rows to train on.");
+  if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
   data.train = distribute_rows(std::move(train), passes, grain);

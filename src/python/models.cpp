@@ -1,5 +1,6 @@
 #include "model/model_folder.h"
 #include "python/bindings.h"
+#include "python/errors.h"
 #include "shoal/error.h"
 #include "train/evaluation.h"
 #include "train/report_json.h"
@@ -21,12 +22,17 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
 }
 
 /// Returns the prediction and the warnings. A list of them costs less than a `Context` that calls Python.
-std::pair<float, std::vector<std::string>> predict_row(const RowPredictor& predictor,
-                                                       const std::vector<std::string_view>& cells) {
-  std::vector<std::string> warnings;
-  const float prediction = predictor.predict(
-      cells, {.log = [&](Severity /*severity*/, std::string_view text) { warnings.emplace_back(text); }});
-  return {prediction, std::move(warnings)};
+std::pair<float, nb::typed<nb::list, nb::str>> predict_row(const RowPredictor& predictor,
+                                                           const std::vector<std::string_view>& cells) {
+  std::vector<Message> warnings;
+  float prediction = 0;
+  {
+    const nb::gil_scoped_release without_gil;
+    prediction = predictor.predict(cells, {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
+  }
+  nb::list shown;
+  for (const Message& warning : warnings) shown.append(to_python(warning));
+  return {prediction, std::move(shown)};
 }
 
 std::vector<std::string_view> row_roles(const RowPredictor& predictor) {
@@ -75,7 +81,7 @@ void bind_models(nb::module_& module) {
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
       .def_prop_ro("columns", &RowPredictor::columns)
       .def_prop_ro("roles", row_roles)
-      .def("predict", predict_row, "cells"_a, WithoutGil());
+      .def("predict", predict_row, "cells"_a);
 
   nb::class_<FrozenModel>(module, "Model")
       .def_static(

@@ -1,50 +1,19 @@
 #include "base/cpu.h"
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/url.h"
-#include "comm/aborted.h"
 #include "python/bindings.h"
+#include "python/errors.h"
 #include "shoal/shoal.h"
 
 namespace shoal::python {
 namespace {
 
-/// Raises the class of that name in shoal._common.errors.
-template <typename... Extra>
-void raise_as(const char* type, const std::exception& error, Extra... extra) {
-  const nb::object made =
-      nb::module_::import_("shoal._common.errors").attr("from_engine")(type, error.what(), extra...);
-  PyErr_SetObject(made.type().ptr(), made.ptr());
-}
-
-void translate(const std::exception_ptr& thrown, void* /*unused*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Aborted& error) {
-    raise_as("Stopped", error);
-  } catch (const Interrupted& error) {
-    PyErr_SetString(PyExc_KeyboardInterrupt, error.what());
-  } catch (const NotFoundError& error) {
-    raise_as("NotFoundError", error);
-  } catch (const InputError& error) {
-    raise_as("InputError", error);
-  } catch (const DivergedError& error) {
-    raise_as("DivergedError", error);
-  } catch (const WorkerError& error) {
-    raise_as("WorkerError", error, error.rank());
-  } catch (const Error& error) {
-    raise_as("ResourceError", error);
-  } catch (const std::bad_alloc&) {
-    PyErr_SetString(PyExc_MemoryError, out_of_memory().c_str());
-  }
-}
-
 /// The context borrows `reporter`, which has the methods `log`, `progress` and `poll`.
 Context make_context(nb::handle reporter) {
   return {.log =
-              [reporter](Severity severity, std::string_view message) {
+              [reporter](Severity /*severity*/, std::string_view message) {
                 const nb::gil_scoped_acquire gil;
-                reporter.attr("log")(message, severity == Severity::kWarning);
+                reporter.attr("log")(message, false);
               },
           .progress =
               [reporter](const Progress& progress) {
@@ -59,6 +28,11 @@ Context make_context(nb::handle reporter) {
                 if (PyErr_CheckSignals() != 0) throw nb::python_error();
                 reporter.attr("poll")();
                 return false;
+              },
+          .warn =
+              [reporter](const Message& message) {
+                const nb::gil_scoped_acquire gil;
+                reporter.attr("log")(to_python(message), true);
               }};
 }
 
@@ -70,7 +44,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   using namespace shoal::python;
   // Objects that a notebook or a traceback still holds at exit are no leak worth a message.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(translate);
+  bind_errors(module);
 
   module.def("version", version);
   module.def("usable_cores", usable_cores);

@@ -151,13 +151,20 @@ FolderUse calling(nb::handle function) {
   };
 }
 
-void announce(const Run& run, std::string_view kind, const std::string& message, int rank) {
-  run.membership().announce(kind == "WorkerError"     ? std::make_exception_ptr(WorkerError(rank, message))
-                            : kind == "WorkerLost"    ? std::make_exception_ptr(WorkerLost(rank, message))
-                            : kind == "Interrupted"   ? std::make_exception_ptr(Interrupted("interrupted."))
-                            : kind == "InputError"    ? std::make_exception_ptr(InputError(message))
-                            : kind == "DivergedError" ? std::make_exception_ptr(DivergedError(message))
-                                                      : std::make_exception_ptr(Error(message)));
+/// Tells the other ranks of an error in Python. Each of the `parts` of its message is a text and whether it is a flag.
+void announce(const Run& run, ErrorKind kind, const std::vector<std::pair<std::string, bool>>& parts, int rank) {
+  Message message;
+  for (const auto& [text, is_option] : parts) message += is_option ? Message::option(text) : Message(text);
+  const bool is_input = kind == ErrorKind::kInput || kind == ErrorKind::kNotFound;
+  run.membership().announce(kind == ErrorKind::kWorker        ? std::make_exception_ptr(WorkerError(rank, message))
+                            : kind == ErrorKind::kInterrupted ? std::make_exception_ptr(Interrupted("interrupted."))
+                            : kind == ErrorKind::kDiverged    ? std::make_exception_ptr(DivergedError(message))
+                            : is_input                        ? std::make_exception_ptr(InputError(message))
+                                                              : std::make_exception_ptr(Error(message)));
+}
+
+void announce_loss(const Run& run, int rank) {
+  run.membership().announce(std::make_exception_ptr(WorkerLost(rank, Message::rank(rank) + " is lost.")));
 }
 
 }  // namespace
@@ -212,7 +219,8 @@ void bind_runs(nb::module_& module) {
       .def(
           "receive_result", [](Run& run, nb::handle load) { return run.receive_result(calling(load)); },
           "load"_a.none(), WithoutGil())
-      .def("announce", announce, "kind"_a, "message"_a, "rank"_a)
+      .def("announce", announce, "kind"_a, "parts"_a, "rank"_a)
+      .def("announce_loss", announce_loss, "rank"_a)
       .def("close", &Run::close, WithoutGil())
       .def_prop_ro("threads", [](const Run& run) { return run.membership().placement().threads; })
       .def(

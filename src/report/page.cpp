@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "base/text.h"
 #include "report/html.h"
 #include "report/run_sections.h"
@@ -135,7 +136,7 @@ std::string page_of_folder(const fs::path& folder) {
   if (std::error_code ignored; !fs::exists(folder, ignored))
     throw NotFoundError(fmt::format("{}: there is no such folder.", shown(folder)));
   throw InputError(
-      fmt::format("{}: holds no record of a run or a search. Name the folder that --out named.", shown(folder)));
+      format_message("{}: holds no record of a run or a search. Name the folder that {--out} named.", shown(folder)));
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "base/stopwatch.h"
 #include "comm/replica_group.h"
 #include "server/server.h"
@@ -34,8 +35,8 @@ Client::Answer Client::await(std::size_t server, Ticket ticket) {
     }
     Reader items(reply_);
     const auto reply = items.get<Reply>();
-    if (reply.outcome == Outcome::kDiverged) throw DivergedError(std::string(items.text()));
-    if (reply.outcome != Outcome::kDone) throw Error(fmt::format("{} failed: {}", name, items.text()));
+    if (reply.outcome == Outcome::kDiverged) throw DivergedError(items.message());
+    if (reply.outcome != Outcome::kDone) throw Error(format_message("{} failed: {}", name, items.message()));
     if (reply.ticket == ticket) return {reply.clock, items, reply_.size()};
     early_replies_[reply.ticket].swap(reply_);
   }

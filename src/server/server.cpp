@@ -30,17 +30,17 @@ void Server::run() {
 
 void Server::handle(ServerSocket::Message& message) {
   Request request;
-  const auto refuse = [&](Outcome outcome, std::string_view text) {
-    socket_.send(message.sender, begin_reply(request, outcome, 0).put_array(text).bytes());
+  const auto refuse = [&](Outcome outcome, const Message& text) {
+    socket_.send(message.sender, begin_reply(request, outcome, 0).put_message(text).bytes());
   };
   try {
     Reader items(message.body);
     request = items.get<Request>();
     carry_out(message, request, items);
   } catch (const DivergedError& error) {
-    refuse(Outcome::kDiverged, error.what());
+    refuse(Outcome::kDiverged, error.message());
   } catch (const Error& error) {
-    refuse(Outcome::kFailed, error.what());
+    refuse(Outcome::kFailed, error.message());
   }
 }
 

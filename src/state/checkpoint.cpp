@@ -74,7 +74,7 @@ Checkpoint Checkpoint::open(const fs::path& folder, const Context& context) {
     }
     return checkpoint;
   } catch (const NotFoundError& error) {
-    throw DamagedCheckpoint(error.what());
+    throw DamagedCheckpoint(error.message());
   }
 }
 

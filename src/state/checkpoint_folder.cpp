@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "base/messages.h"
 #include "base/report.h"
 
 namespace shoal {
@@ -46,12 +47,12 @@ std::optional<Checkpoint> CheckpointFolder::latest(const Context& context) const
       return Checkpoint::open(each->second, context);
     } catch (const DamagedCheckpoint& error) {
       if (std::next(each) == all.rend()) {
-        throw DamagedCheckpoint(
-            fmt::format("{} No checkpoint of the run is whole. Start it anew with --overwrite or, if it saved a model, "
-                        "train on from that with --warm-start.",
-                        error.what()));
+        throw DamagedCheckpoint(format_message(
+            "{} No checkpoint of the run is whole. Start it anew with {--overwrite} or, if it saved a model, "
+            "train on from that with {--warm-start}.",
+            error.message()));
       }
-      warn(context, fmt::format("{} The checkpoint before it is tried instead.", error.what()));
+      warn(context, format_message("{} The checkpoint before it is tried instead.", error.message()));
     }
   }
   return std::nullopt;

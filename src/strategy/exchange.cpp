@@ -1,6 +1,7 @@
 #include "strategy/exchange.h"
 
 #include "base/cpu.h"
+#include "base/messages.h"
 #include "base/stopwatch.h"
 #include "optim/dense_slice.h"
 #include "shoal/error.h"
@@ -34,9 +35,9 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
     return;
   }
   if (clip_.norm && plan_.servers > 1) {
-    throw InputError(
-        "--clip-norm needs the gradients of all layers in one place, but they are on several servers. Use "
-        "--clip-value, one server, or allreduce for the layers.");
+    throw InputError(format_message(
+        "{--clip-norm} needs the gradients of all layers in one place, but they are on several servers. Use "
+        "{--clip-value}, one server, or allreduce for the layers."));
   }
   layers_store_ = servers_->add([&](std::size_t server) {
     const Range range = layers_on(server, plan_.servers, layers_size_);

@@ -1,6 +1,7 @@
 #include "strategy/plan.h"
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "base/report.h"
 
 namespace shoal {
@@ -18,7 +19,8 @@ const std::vector<std::string>& strategy_names() {
 void check(const StrategyOptions& options) {
   constexpr int kMostServers = 1024;
   if (options.dense == Strategy::kSharded) {
-    throw InputError("--dense-strategy must be allreduce, ps-sync or ps-async: only tables can be sharded.");
+    throw InputError(
+        format_message("{--dense-strategy} must be allreduce, ps-sync or ps-async: only tables can be sharded."));
   }
   if (options.servers) {
     const bool needed = is_on_servers(options.dense) || is_on_servers(options.sparse);
@@ -60,9 +62,9 @@ void Plan::announce(const StrategyOptions& options, const Context& context) cons
                      servers > 0 ? ", on " + counted(servers, "server") : "",
                      has_async_part() ? fmt::format(", at most {} stale", counted(max_staleness, "step")) : ""));
   if (options.servers > 0 && servers == 0)
-    warn(context, "no part of the model is on servers, so --servers has no effect.");
+    warn(context, format_message("no part of the model is on servers, so {--servers} has no effect."));
   if (options.max_staleness && !has_async_part())
-    warn(context, "no part of the model is asynchronous, so --max-staleness has no effect.");
+    warn(context, format_message("no part of the model is asynchronous, so {--max-staleness} has no effect."));
 }
 
 }  // namespace shoal

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/checks.h"
+#include "base/messages.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
 #include "model/batch_norm.h"
@@ -48,23 +49,23 @@ void import_rows(const FrozenModel& start, const TrainOptions& options, const Ta
                  PageBuffer& rows) {
   KeyIndex seen;
   for (const VectorOptions& vectors : options.tables.vectors) {
-    const std::string origin = fmt::format("--vectors for {}", in_quotes(vectors.column));
+    const Message origin = format_message("{--vectors} for {}", in_quotes(vectors.column));
     // An FNN also takes vectors without its last value, which is an FM's linear weight.
     const std::size_t whole = start.network->embedding_width();
     const std::size_t dim =
         vectors.values.size() == vectors.ids.size() * whole ? whole : static_cast<std::size_t>(start.options.dim);
     if (vectors.values.size() != vectors.ids.size() * dim) {
-      throw InputError(fmt::format("{}: the model's embeddings have {}, but these have {}. Set --dim.", origin,
-                                   counted(dim, "value"),
-                                   vectors.values.size() / std::max<std::size_t>(vectors.ids.size(), 1)));
+      throw InputError(format_message("{}: the model's embeddings have {}, but these have {}. Set {--dim}.", origin,
+                                      counted(dim, "value"),
+                                      vectors.values.size() / std::max<std::size_t>(vectors.ids.size(), 1)));
     }
     for_each_id(start.schema, vectors, [&](std::size_t i, std::uint64_t key, std::string_view id) {
       const std::span<const float> vector = std::span(vectors.values).subspan(i * dim, dim);
       if (seen.insert(key) < rows.keys.size())
-        throw InputError(fmt::format("{}: the id {} has two.", origin, in_quotes(id)));
+        throw InputError(format_message("{}: the id {} has two.", origin, in_quotes(id)));
       if (!std::ranges::all_of(vector, [](float value) { return std::isfinite(value); }))
         throw InputError(
-            fmt::format("{}: that of the id {} has a value that is missing or not finite.", origin, in_quotes(id)));
+            format_message("{}: that of the id {} has a value that is missing or not finite.", origin, in_quotes(id)));
       float* row = rows.append(key, format.values());
       GrowingTable::initial_weights(spec.options, key, row);
       if (const void* known = start.table.find_one(key)) start.table.shape().read(known, spec.options.width, row);
@@ -81,8 +82,9 @@ void import_rows(const FrozenModel& start, const TrainOptions& options, const Ta
 void refuse_parts(const TrainOptions& options, std::string_view model) {
   const Json tables = table_settings(options);
   if (tables.empty() && options.wide_optimizer.name.empty()) return;
-  throw InputError(fmt::format("{} applies only where the engine trains a built-in model, and not to {}.",
-                               tables.empty() ? "--wide-optimizer" : flag_of(tables.begin().key()), model));
+  throw InputError(format_message("{} applies only where the engine trains a built-in model, and not to {}.",
+                                  Message::option(tables.empty() ? "--wide-optimizer" : flag_of(tables.begin().key())),
+                                  model));
 }
 
 void check_parts(const TrainOptions& options) {
@@ -92,11 +94,12 @@ void check_parts(const TrainOptions& options) {
   if (options.precision != Precision::kFp32) refuse_if_idle(model, "--precision");
   if (options.tables.cap && is_frozen(options, "embedding"))
     throw InputError(
-        "with --table-cap, frozen embeddings would be evicted and lost. Use --freeze with a column of --vectors.");
+        format_message("with {--table-cap}, frozen embeddings would be evicted and lost. Use {--freeze} with a column "
+                       "of {--vectors}."));
   std::vector<std::string> parts = {"wide", "embedding", "deep"};
   for (const VectorOptions& vectors : options.tables.vectors) parts.push_back(vectors.column);
   for (const std::string& name : options.freeze) {
-    require_choice("--freeze (a part of the model, or a column of --vectors)", name, parts);
+    require_choice(format_message("{--freeze} (a part of the model, or a column of {--vectors})"), name, parts);
     if (!has_vectors(options, name)) refuse_if_idle(model, "--freeze " + name);
   }
 }

@@ -121,7 +121,7 @@ void Checkpointer::abandon() noexcept {
 std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mode) {
   constexpr int kMostMisses = 3;
   const auto note_miss = [&](const InputError& error) {
-    if (++misses_ >= kMostMisses) throw Error(error.what());
+    if (++misses_ >= kMostMisses) throw Error(error.message());
     notice_ = fmt::format("{} The next checkpoint is written whole.", error.what());
     read_mode = ReadMode::kAll;
   };

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/messages.h"
 #include "base/parallel.h"
 #include "base/permutation.h"
 #include "base/report.h"
@@ -27,8 +28,8 @@ class Breakdown {
       const std::string value(missing_.id_of(rows.texts[row]));
       values_.try_emplace(value, scale_, room_).first->second.add(block.scores.subspan(row, 1), Targets::of(rows, row));
       if (values_.size() <= kMostValues) continue;
-      throw InputError(fmt::format("--by: column {} has over {}. For the mean AUC within so many, use --group.",
-                                   in_quotes(column_), counted(kMostValues, "value")));
+      throw InputError(format_message("{--by}: column {} has over {}. For the mean AUC within so many, use {--group}.",
+                                      in_quotes(column_), counted(kMostValues, "value")));
     }
   }
 
@@ -146,7 +147,7 @@ class Shuffling {
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
                         std::size_t threads, const Context& context) {
   if (!options.group.empty() && model.scale == Scale::kValue)
-    throw InputError("--group is for AUC, which needs a binary task.");
+    throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
   MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_room(options.memory_limit.has_value()));
   Breakdown breakdown(model, options.by);
   const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);

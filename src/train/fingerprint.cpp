@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/json.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "model/catalog.h"
@@ -23,11 +24,13 @@ std::string text_of(const Json& value) {
 }
 
 /// Both are objects, whose keys can begin a sentence. `form` gets a key, its present value and the one before.
-std::vector<std::string> differences(const Json& before, const Json& present, std::string_view form = kChanged) {
-  std::vector<std::string> found;
+std::vector<Message> differences(const Json& before, const Json& present, std::string_view form = kChanged) {
+  std::vector<Message> found;
   if (before == present) return found;
   const auto compare = [&](const std::string& key, const Json& old, const Json& now) {
-    if (old != now) found.push_back(fmt::format(fmt::runtime(form), printable(key), text_of(now), text_of(old)));
+    if (old != now)
+      found.push_back(
+          fill_pattern(form, std::array<Message, 3>{setting_name(printable(key)), text_of(now), text_of(old)}));
   };
   // An ordered object finds a key by going through all, and these may have one for each column.
   std::unordered_map<std::string, Json> unmatched;
@@ -42,13 +45,13 @@ std::vector<std::string> differences(const Json& before, const Json& present, st
   return found;
 }
 
-std::string joined(std::vector<std::string> differences) {
+Message joined(std::vector<Message> differences) {
   constexpr std::size_t kMostShown = 3;
   if (differences.size() > kMostShown + 1) {
     differences[kMostShown] = fmt::format("and {} more", differences.size() - kMostShown);
     differences.resize(kMostShown + 1);
   }
-  return fmt::format("{}", fmt::join(differences, "; "));
+  return join_messages(differences, "; ");
 }
 
 /// Sets the keys of an object in constant time each. A key may come twice, because long names are cut short in them.
@@ -88,15 +91,15 @@ void RunFingerprint::require(const char* part, const Json& present) {
   // Text that is not UTF-8 must compare as it is stored.
   const Json stored = parse_json<Json>(to_text(present));
   if (!json_.contains(part)) json_[part] = stored;
-  const std::vector<std::string> found = differences(
+  const std::vector<Message> found = differences(
       json_[part], stored,
       std::string_view(part) == "values" ? "{} has other values in the training or validation rows" : kChanged);
   if (found.empty()) return;
-  if (source_.empty()) throw InputError(fmt::format("the data changed during the run: {}.", joined(found)));
-  throw InputError(
-      fmt::format("{}: cannot go on from this checkpoint: {}. Undo the change, or train on from a finished model with "
-                  "--warm-start and another --out.",
-                  source_, joined(found)));
+  if (source_.empty()) throw InputError(format_message("the data changed during the run: {}.", joined(found)));
+  throw InputError(format_message(
+      "{}: cannot go on from this checkpoint: {}. Undo the change, or train on from a finished model with "
+      "{--warm-start} and another {--out}.",
+      source_, joined(found)));
 }
 
 void RunFingerprint::require_settings(const TrainOptions& options, bool is_builtin, const Context& context) {
@@ -123,8 +126,8 @@ void RunFingerprint::require_settings(const TrainOptions& options, bool is_built
   for (const char* part : {"optimizer", "sparse_optimizer", "wide_optimizer"}) {
     if (!settings.contains(part)) continue;
     if (json_.contains(part) && json_[part] != settings[part])
-      warn(context, fmt::format("the {} goes on with other settings: {}.", part,
-                                joined(differences(json_[part], settings[part]))));
+      warn(context, format_message("the {} goes on with other settings: {}.", part,
+                                   joined(differences(json_[part], settings[part]))));
     json_[part] = settings[part];
   }
 }
@@ -184,10 +187,10 @@ void RunFingerprint::require_module(const Json& description) { require("module",
 void RunFingerprint::require_same_module(const std::string& description, const Hosts& hosts) {
   const std::string first = hosts.broadcast(description);
   if (first == description) return;
-  const std::vector<std::string> found =
+  const std::vector<Message> found =
       differences(Json::parse(first), Json::parse(description), "{} is {}, but {} on rank 0");
   if (!found.empty())
-    throw InputError(fmt::format("{}. Start all ranks with the same module and settings.", joined(found)));
+    throw InputError(format_message("{}. Start all ranks with the same module and settings.", joined(found)));
 }
 
 bool RunFingerprint::has_rules_of(const TrainOptions& options, bool suits_rates) const {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -87,7 +88,8 @@ bool Job::take_step(const Replica& replica, const Slice& slice, const StepInfo& 
   if (std::uint64_t none = UINT64_MAX; shared_.stop_requested) shared_.last_step.compare_exchange_strong(none, step);
   const double loss = replica.learner->step(slice.rows, info);
   if (!std::isfinite(loss)) {
-    throw DivergedError(fmt::format("the loss is no longer finite at step {}. Lower --lr or --sparse-lr.", step));
+    throw DivergedError(
+        format_message("the loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", step));
   }
   // Sums of so few digits are exact, so they do not depend on where the segments end.
   const auto rounded = static_cast<float>(loss);

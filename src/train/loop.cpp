@@ -5,6 +5,7 @@
 
 #include "base/checks.h"
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "train/curves.h"
 #include "train/metrics.h"
@@ -242,8 +243,8 @@ bool Loop::validate() {
   });
   const Validation validation{epoch(), position_.steps, accumulator.finish()};
   if (!std::isfinite(loss_of(validation.metrics))) {
-    throw DivergedError(
-        fmt::format("the validation loss is no longer finite at step {}. Lower --lr or --sparse-lr.", position_.steps));
+    throw DivergedError(format_message(
+        "the validation loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", position_.steps));
   }
   if (position_.validations.empty() && has_one_label && trainable_.scale() != Scale::kValue) {
     warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/messages.h"
 #include "base/text.h"
 #include "model/manifest.h"
 #include "shoal/error.h"
@@ -31,7 +32,8 @@ File lock_folder(const fs::path& path) {
   constexpr double kDyingSeconds = 3;
   for (const double deadline = now() + kDyingSeconds; !folder.try_lock();) {
     if (now() > deadline)
-      throw InputError(fmt::format("{}: another run is writing to this folder. Choose another --out.", shown(path)));
+      throw InputError(
+          format_message("{}: another run is writing to this folder. Choose another {--out}.", shown(path)));
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return folder;
@@ -54,12 +56,14 @@ void save_activity(const fs::path& folder, const Json& activity, const std::map<
 void RunFolder::check(const fs::path& path, bool overwrite) {
   check_writable_folder(path);
   if (is_model_folder(path)) {
-    throw InputError(fmt::format("{}: is a model's own folder, not a run folder. Choose another --out.", shown(path)));
+    throw InputError(
+        format_message("{}: is a model's own folder, not a run folder. Choose another {--out}.", shown(path)));
   }
   const CheckpointFolder checkpoints(path);
   if (!overwrite && (holds_result(path) || !checkpoints.is_empty())) {
-    throw InputError(fmt::format("{}: already holds a run. Choose another --out, or pass {}--overwrite to replace it.",
-                                 shown(path), checkpoints.is_empty() ? "" : "--resume to go on with it or "));
+    throw InputError(format_message(
+        "{}: already holds a run. Choose another {--out}, or pass {}{--overwrite} to replace it.", shown(path),
+        checkpoints.is_empty() ? Message() : format_message("{--resume} to go on with it or ")));
   }
   check_writable_folder(checkpoints.folder());
   check_model_destination(path / kModelFolder, overwrite);
@@ -101,8 +105,9 @@ fs::path RunFolder::find_model(const fs::path& path) {
   }
   if (!CheckpointFolder(path).is_empty())
     throw InputError(
-        fmt::format("{}: the run did not get as far as saving a model. Finish it with --resume.", shown(path)));
-  throw InputError(fmt::format("{}: holds no model. Name the folder that training wrote with --out.", shown(path)));
+        format_message("{}: the run did not get as far as saving a model. Finish it with {--resume}.", shown(path)));
+  throw InputError(
+      format_message("{}: holds no model. Name the folder that training wrote with {--out}.", shown(path)));
 }
 
 RunFolder::RunFolder(fs::path path, bool overwrite)

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/messages.h"
 #include "base/report.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
@@ -144,8 +145,10 @@ std::vector<float> predict_source(const FrozenModel& model, const Source& source
 
 void check_kept_columns(const std::vector<std::string>& keep) {
   for (const std::string& name : keep) {
-    if (name == "prediction") throw InputError(R"(--keep cannot name "prediction", which is the new column's name.)");
-    if (std::ranges::count(keep, name) > 1) throw InputError(fmt::format("--keep names {} twice.", in_quotes(name)));
+    if (name == "prediction")
+      throw InputError(format_message(R"({--keep} cannot name "prediction", which is the new column's name.)"));
+    if (std::ranges::count(keep, name) > 1)
+      throw InputError(format_message("{--keep} names {} twice.", in_quotes(name)));
   }
 }
 

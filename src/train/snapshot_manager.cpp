@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "comm/lost.h"
@@ -71,9 +72,9 @@ std::optional<Snapshot> SnapshotManager::choose_snapshot(bool snapshot_is_whole)
   }
   if (const std::optional<Checkpoint>& checkpoint = restart_state_.checkpointer.latest()) {
     if (!Checkpoint::is_in(checkpoint->folder())) {
-      throw Error(
-          fmt::format("{}: the run has to go back to this checkpoint, but it has been deleted. Go on with --resume.",
-                      shown(checkpoint->folder())));
+      throw Error(format_message(
+          "{}: the run has to go back to this checkpoint, but it has been deleted. Go on with {--resume}.",
+          shown(checkpoint->folder())));
     }
     restart_state_.position = Position::from_json(checkpoint->read_entry("position"));
     restart_state_.checkpointer.hold_model();
@@ -84,8 +85,8 @@ std::optional<Snapshot> SnapshotManager::choose_snapshot(bool snapshot_is_whole)
     return snapshot;
   }
   if (restart_state_.kept_at && !setup_.can_start_over)
-    throw Error(
-        "a part of the model went with a host, and there is no checkpoint to go back to. Pass --out to have some.");
+    throw Error(format_message(
+        "a part of the model went with a host, and there is no checkpoint to go back to. Pass {--out} to have some."));
   if (restart_state_.restore_point)
     warn(context_, "a part of the model went with a host, and there is no checkpoint, so the run starts over.");
   restart_state_.position = {};

@@ -3,6 +3,7 @@
 #include "api/run.h"
 #include "api/settings.h"
 #include "api/train.h"
+#include "base/report.h"
 #include "tune/forked_trials.h"
 
 namespace shoal {
@@ -66,7 +67,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
       TrainOptions reading = options[trial];
       reading.resources = {};
       reading.recovery.min_workers.reset();
-      data = prepare_files(std::move(reading), {has_read ? nullptr : context.log, context.progress, context.cancelled});
+      data = prepare_files(std::move(reading), has_read ? without_messages(context) : context);
       has_read = true;
     } catch (const InputError& error) {
       // If it is the data of all trials, the search itself is wrong.

@@ -5,6 +5,7 @@
 
 #include "base/checks.h"
 #include "base/hash.h"
+#include "base/messages.h"
 #include "base/report.h"
 #include "base/url.h"
 #include "train/run_folder.h"
@@ -32,18 +33,18 @@ std::string describe_params(const Json& params) {
 Search::Search(SearchOptions options)
     : options_(std::move(options)), points_(points_of(options_.space, options_.samples, options_.seed)) {
   if (!options_.mode.empty()) require_choice("--mode", options_.mode, {"min", "max"});
-  if (options_.metric.empty() && !options_.mode.empty()) throw InputError("--mode needs --metric.");
+  if (options_.metric.empty() && !options_.mode.empty()) throw InputError(format_message("{--mode} needs {--metric}."));
   if (!options_.metric.empty() && options_.mode.empty()) options_.mode = mode_for(options_.metric);
   if (!options_.metric.empty() && options_.mode.empty())
     throw InputError(
-        fmt::format("say with --mode whether {} is best at its min or its max.", in_quotes(options_.metric)));
+        format_message("say with {--mode} whether {} is best at its min or its max.", in_quotes(options_.metric)));
   if (options_.halving) require(*options_.halving >= 2, "--halving", "at least 2", *options_.halving);
   require(options_.grace >= 1, "--grace", "at least 1", options_.grace);
   if (options_.max_concurrent)
     require(*options_.max_concurrent >= 1, "--max-concurrent", "at least 1", *options_.max_concurrent);
-  if (is_url(options_.out)) throw InputError("a search's --out must be a folder, and not a URL.");
+  if (is_url(options_.out)) throw InputError(format_message("a search's {--out} must be a folder, and not a URL."));
   if (options_.resume && (options_.out.empty() || options_.overwrite))
-    throw InputError("--resume needs --out, and cannot be used with --overwrite.");
+    throw InputError(format_message("{--resume} needs {--out}, and cannot be used with {--overwrite}."));
   for (std::size_t trial = 0; trial < points_.size(); ++trial) {
     trials_.push_back({{"name", name_of_trial(trial)},
                        {"params", points_[trial].params},
@@ -65,16 +66,16 @@ void Search::open() {
   std::error_code ignored;
   const bool holds_search = fs::exists(folder_ / kSearchFile, ignored);
   if (!holds_search && (RunFolder::holds_result(folder_) || fs::exists(folder_of(0), ignored)))
-    throw InputError(fmt::format("{}: holds something else than a search. Choose another --out.", shown(folder_)));
+    throw InputError(format_message("{}: holds something else than a search. Choose another {--out}.", shown(folder_)));
   if (holds_search && options_.resume) {
     take_up(Json::parse(MappedFile(folder_ / kSearchFile).bytes(), nullptr, false));
   } else if (holds_search && options_.overwrite) {
     clear_trials();
   } else if (holds_search) {
     throw InputError(
-        fmt::format("{}: already holds a search. Choose another --out, or pass --resume to go on with it or "
-                    "--overwrite to replace it.",
-                    shown(folder_)));
+        format_message("{}: already holds a search. Choose another {--out}, or pass {--resume} to go on with it or "
+                       "{--overwrite} to replace it.",
+                       shown(folder_)));
   }
   lock_.emplace(std::move(lock));
   save();
@@ -89,12 +90,14 @@ void Search::take_up(const Json& earlier) {
     if (earlier.at("space") != Json::parse(to_text(shoal::to_json(options_.space))) ||
         earlier.at("seed") != options_.seed || trials.size() > trials_.size()) {
       throw InputError(
-          file + ": the search had another space or seed, or more samples. Undo the change, or choose another --out.");
+          file +
+          format_message(
+              ": the search had another space or seed, or more samples. Undo the change, or choose another {--out}."));
     }
     if (earlier.at("settings") != to_json()["settings"]) {
       throw InputError(
-          fmt::format("{}: the search had other settings. Undo the change, or choose another --out. It was: {}", file,
-                      printable(earlier.at("invocation").get<std::string>())));
+          format_message("{}: the search had other settings. Undo the change, or choose another {--out}. It was: {}",
+                         file, printable(earlier.at("invocation").get<std::string>())));
     }
     for (std::size_t trial = 0; trial < trials.size(); ++trial) {
       for (auto& [key, value] : trials_[trial].items()) value = trials[trial].at(key);
@@ -208,7 +211,7 @@ void Search::resolve_metric(const Json& record, bool is_final) {
   }
   const std::string known = keys.empty() ? "It reports no numbers." : fmt::format("It has {}.", listed(keys));
   if (options_.metric.empty())
-    throw InputError(fmt::format("say with --metric what to compare the trials by. {}", known));
+    throw InputError(format_message("say with {--metric} what to compare the trials by. {}", known));
   throw InputError(fmt::format("a trial's result has no {}.{} {}", in_quotes(options_.metric),
                                suggestion(options_.metric, keys), known));
 }

@@ -22,7 +22,9 @@ def check_names(given: Iterable[object], known: Collection[str], what: str) -> N
     """Raises an error for the first name that is not known. `what` completes "there is no"."""
     for name in given:
         if name not in known:
-            raise InputError(f"there is no {what} {name!r}. {suggest_name(name, known)}")
+            error = InputError(f"there is no {what} {name!r}. {suggest_name(name, known)}")
+            error._is_unknown_name = True
+            raise error
 
 
 def suggest_name(name: object, known: Collection[str]) -> str:
@@ -36,12 +38,12 @@ def check_count(name: str, value: object, least: int = 1, optional: bool = True)
     """Raises unless the value is a whole number of at least `least`, or is None and `optional`."""
     if not ((value is None and optional) or (isinstance(value, int) and value >= least)):
         bound = f"at least {least}" if least else "0 or more"
-        raise InputError(f"{name} must be a whole number, {bound}, but is {value!r}.")
+        raise _bad_argument(name, f"must be a whole number, {bound}, but is {value!r}.")
 
 
 def is_unknown_name(error: BaseException) -> bool:
-    """Whether `check_names` raised it."""
-    return isinstance(error, InputError) and str(error).startswith("there is no ") and not isinstance(error, OSError)
+    """Returns whether `check_names` raised the error."""
+    return isinstance(error, InputError) and error._is_unknown_name
 
 
 def as_list(value: Any) -> list[Any]:
@@ -56,7 +58,7 @@ def as_dict(name: str, value: Any) -> dict[str, Any]:
     try:
         return {} if value is None else dict(value)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be a dict, but is {value!r:.80}.") from None
+        raise _bad_argument(name, f"must be a dict, but is {value!r:.80}.") from None
 
 
 def as_path(path: str | os.PathLike[str], name: str = "the path") -> str:
@@ -64,3 +66,9 @@ def as_path(path: str | os.PathLike[str], name: str = "the path") -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise InputError(f"{name} must be a string or a Path, but is {path!r:.80}.")
     return os.path.expanduser(os.fspath(path))
+
+
+def _bad_argument(name: str, fault: str) -> InputError:
+    error = InputError(f"{name} {fault}")
+    error.option = name
+    return error

@@ -1,41 +1,11 @@
-"""Shoal's exceptions. Each is also the built-in one that a caller would expect."""
+"""Shoal's exceptions and their messages. Each exception is also the built-in one that a caller would expect."""
 
-import re
+from __future__ import annotations
 
+import functools
+from typing import Any
 
-class ShoalError(Exception):
-    """The base of all of Shoal's errors."""
-
-
-class InputError(ShoalError, ValueError):
-    """An argument, the data or a model's file is wrong."""
-
-
-class NotFoundError(InputError, FileNotFoundError):
-    """A file or folder does not exist."""
-
-
-class DivergedError(ShoalError, FloatingPointError):
-    """The loss or a weight is no longer finite."""
-
-
-class ResourceError(ShoalError, OSError):
-    """The system failed, as with a full disk."""
-
-
-class WorkerError(ShoalError, RuntimeError):
-    """A worker failed, died or froze. `rank` is its number."""
-
-    rank: int
-
-
-class Stopped(BaseException):
-    """Unwinds a worker whose run has ended for a reason that lies elsewhere."""
-
-
-class ShoalWarning(UserWarning):
-    """The category of Shoal's warnings."""
-
+from shoal._core import ErrorKind
 
 MODEL_ARGUMENTS = {
     "dim": "embedding_dim",
@@ -88,42 +58,114 @@ _ARGUMENTS = {
     "--wide-optimizer": "an optimizer for the wide part",
     "--workers": "num_workers",
 }
-_FLAG_OR_QUOTE = re.compile(r'"[^"]*"|(?<![\w/.-])--[a-z][a-z0-9]*(?:-[a-z]+)*')
 
 
-_in_flags = False
+def _python_spelling(flag: str) -> str:
+    return _ARGUMENTS.get(flag, flag[2:].replace("-", "_"))
 
 
-def speak_of_flags(wanted: bool) -> None:
-    """For a process that works for the command."""
-    global _in_flags
-    _in_flags = wanted
+class Option(str):
+    """A reference to an option within a `Message`, given as the command's flag, such as "--batch-size"."""
+
+    def spelled(self) -> str:
+        return _python_spelling(self)
 
 
-def speaks_of_flags() -> bool:
-    return _in_flags
+class Message(str):
+    """The text of an error or a warning, joined from plain strings, `Option`s and other messages.
+
+    As a string, it spells the options as Python's arguments. `for_command` spells them as flags.
+    """
+
+    parts: list[str]
+
+    def __new__(cls, *parts: str) -> Message:
+        flat = [each for part in parts for each in (part.parts if isinstance(part, Message) else [part])]
+        message = super().__new__(cls, "".join(each.spelled() if isinstance(each, Option) else each for each in flat))
+        message.parts = flat
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Message, tuple(self.parts)
+
+    def for_command(self) -> str:
+        return "".join(self.parts)
 
 
-def reword(message: str) -> str:
-    """An engine's message with Python's names for the options. Quoted text is the user's, and stays."""
+class ShoalError(Exception):
+    """The base of all of Shoal's errors."""
 
-    def rename(match: re.Match[str]) -> str:
-        text = match[0]
-        return text if text[0] == '"' else _ARGUMENTS.get(text, text[2:].replace("-", "_"))
+    kind = ErrorKind.SYSTEM
+    rank: int | None = None
+    """The rank of the worker on which the error arose, if the message names it."""
 
-    return message if _in_flags else _FLAG_OR_QUOTE.sub(rename, message)
+    @functools.cached_property
+    def option(self) -> str | None:
+        """The first option that the error names, as Python spells it, such as "batch_size"."""
+        parts = [part for each in self.args if isinstance(each, Message) for part in each.parts]
+        return next((each.spelled() for each in parts if isinstance(each, Option)), None)
 
 
-def worker_error(rank: int, message: str) -> WorkerError:
-    error = WorkerError(message)
+class InputError(ShoalError, ValueError):
+    """An argument, the data or a model's file is wrong."""
+
+    kind = ErrorKind.INPUT
+    _is_unknown_name = False
+
+
+class NotFoundError(InputError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+    kind = ErrorKind.NOT_FOUND
+
+
+class DivergedError(ShoalError, FloatingPointError):
+    """The loss or a weight is no longer finite."""
+
+    kind = ErrorKind.DIVERGED
+
+
+class ResourceError(ShoalError, OSError):
+    """The system failed, as with a full disk."""
+
+
+class WorkerError(ShoalError, RuntimeError):
+    """A worker failed, died or froze. `rank` is its number."""
+
+    kind = ErrorKind.WORKER
+    rank: int
+
+
+class Stopped(BaseException):
+    """Unwinds a worker whose run has ended because of an error or an interruption in another process."""
+
+
+class ShoalWarning(UserWarning):
+    """The category of Shoal's warnings."""
+
+
+_CLASSES = {each.kind: each for each in (InputError, NotFoundError, DivergedError, ResourceError, WorkerError)}
+for _class in (ShoalError, ShoalWarning, *_CLASSES.values()):
+    _class.__module__ = "shoal"
+
+
+def make_error(kind: ErrorKind, message: str, rank: int | None) -> ShoalError:
+    """Returns an error of the class for that kind. The bindings call this for each error of the engine."""
+    error = _CLASSES[kind](message)
     error.rank = rank
     return error
 
 
-def from_engine(kind: str, message: str, rank: int = 0) -> BaseException:
-    """The bindings call it too."""
-    return worker_error(rank, reword(message)) if kind == "WorkerError" else globals()[kind](reword(message))
+def worker_error(rank: int, message: str) -> ShoalError:
+    return make_error(ErrorKind.WORKER, message, rank)
 
 
-for _class in (ShoalError, InputError, NotFoundError, DivergedError, ResourceError, WorkerError, ShoalWarning):
-    _class.__module__ = "shoal"
+def error_on_rank(rank: int, error: ShoalError) -> ShoalError:
+    """Returns an error of the same kind, whose message begins by naming the rank."""
+    return make_error(error.kind, Message(f"rank {rank}: ", message_of(error)), rank)
+
+
+def message_of(error: BaseException) -> Message:
+    """Returns the text of any exception, with the references to options that it has."""
+    first = error.args[0] if error.args else None
+    return first if isinstance(first, Message) and first == str(error) else Message(str(error))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from shoal import _core
-from shoal._common.errors import ShoalError, ShoalWarning, reword
+from shoal._common.errors import Message, Option, ShoalError, ShoalWarning
 
 
 class Reporter:
@@ -25,11 +25,11 @@ class Reporter:
     def log(self, message: str, is_warning: bool = False) -> None:
         self.close_bar()
         if is_warning or self.verbose:
-            self.show(self._renamed(reword(message) if is_warning else message), is_warning)
+            self.show(self._renamed(message), is_warning)
 
-    def show(self, message: str, is_warning: bool) -> None:
+    def show(self, message: Message, is_warning: bool) -> None:
         if is_warning:
-            warn(message)
+            warn(str(message))
         else:
             print_log(message, sys.stderr)
 
@@ -45,10 +45,11 @@ class Reporter:
             error.args = tuple(self._renamed(each) if isinstance(each, str) else each for each in error.args)
             raise
 
-    def _renamed(self, message: str) -> str:
+    def _renamed(self, message: str) -> Message:
+        parts = Message(message).parts
         for folder, name in self.names.items():
-            message = message.replace(folder, name)
-        return message
+            parts = [each if isinstance(each, Option) else each.replace(folder, name) for each in parts]
+        return Message(*parts)
 
     def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
         if not self.verbose or fraction <= 0:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal import _core
-from shoal._common.errors import DivergedError, InputError, Stopped, WorkerError
+from shoal._common.errors import DivergedError, InputError, Message, Option, Stopped, WorkerError, message_of
 from shoal._common.worker import set_rank
 
 
@@ -26,11 +26,14 @@ def announcing_failure(run: _core.Run) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        kind = next((each for each in (WorkerError, InputError, DivergedError) if isinstance(error, each)), None)
-        text = str(error) if kind else "".join(traceback.format_exception_only(error)).strip()
-        rank = error.rank if isinstance(error, WorkerError) else run.rank
-        name = "Interrupted" if isinstance(error, KeyboardInterrupt | SystemExit) else kind.__name__ if kind else ""
-        run.announce(name, text.encode(errors="replace").decode(), rank)
+        if kinds := [each.kind for each in (WorkerError, InputError, DivergedError) if isinstance(error, each)]:
+            kind, message = kinds[0], message_of(error)
+        else:
+            is_signal = isinstance(error, KeyboardInterrupt | SystemExit)
+            kind = _core.ErrorKind.INTERRUPTED if is_signal else _core.ErrorKind.SYSTEM
+            message = Message("".join(traceback.format_exception_only(error)).strip())
+        parts = [(each.encode(errors="replace").decode(), isinstance(each, Option)) for each in message.parts]
+        run.announce(kind, parts, error.rank if isinstance(error, WorkerError) else run.rank)
         raise
     finally:
         run.close()

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import ray
 
-from shoal._common.errors import ResourceError, from_engine
+from shoal._common.errors import Message, Option, ResourceError
 from shoal._common.resources import is_ray_client
 from shoal._data.arrow import has_column_names, to_table
 from shoal._data.blocks import BlockSource, is_from_ray
@@ -72,8 +72,8 @@ class RayBlocks(BlockSource):
         try:
             return ray.get(reference, timeout=seconds)
         except (TimeoutError, ray.exceptions.GetTimeoutError):
-            message = f"{self.name}: a block did not come within {self.timeout:g} s. See --timeout."
-            raise from_engine("ResourceError", message) from None
+            fault = f"{self.name}: a block did not come within {self.timeout:g} s."
+            raise ResourceError(Message(f"{fault} See ", Option("--timeout"), ".")) from None
         except ray.exceptions.RayError as error:
             raise ResourceError(f"{self.name}: a block is lost, and Ray cannot make it again: {error}") from None
 

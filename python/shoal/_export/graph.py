@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from shoal import _core
-from shoal._common.errors import InputError, reword
+from shoal._common.errors import InputError, Message, Option
 
 Value = str
 """The name of a tensor in the graph."""
@@ -55,8 +55,12 @@ class Graph:
         self._reserved += size
         if self._reserved > _MOST_BYTES_OF_IDS:
             raise InputError(
-                f"with {purpose}, the graph's ids take {self._reserved:,} bytes, and an ONNX file has room for"
-                f" {_MOST_BYTES_OF_IDS:,}. Train with {reword('--min-count')} to keep fewer, or export the vectors."
+                Message(
+                    f"with {purpose}, the graph's ids take {self._reserved:,} bytes, and an ONNX file has room for"
+                    f" {_MOST_BYTES_OF_IDS:,}. Train with ",
+                    Option("--min-count"),
+                    " to keep fewer, or export the vectors.",
+                )
             )
 
     def sum(self, values: Value, axis: int, keep: bool = False) -> Value:

@@ -10,8 +10,7 @@ import time
 from typing import Any
 
 from shoal import _core, environ
-from shoal._common import errors as _errors
-from shoal._common.errors import InputError, ShoalError
+from shoal._common.errors import InputError, Message, ShoalError, message_of
 from shoal._common.reporting import Reporter, print_log
 from shoal._data.preprocessors import StepList
 from shoal._data.reading import reading_of
@@ -35,8 +34,8 @@ class _Terminal(Reporter, Callback):
         super().__init__(verbose=True)
         self._command = command
 
-    def show(self, message: str, is_warning: bool) -> None:
-        self._command.print(f"warning: {message}" if is_warning else message)
+    def show(self, message: Message, is_warning: bool) -> None:
+        self._command.print(f"warning: {message.for_command()}" if is_warning else message)
 
     def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
         if self.verbose:
@@ -51,7 +50,6 @@ class _Terminal(Reporter, Callback):
 
 def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
     """Returns the exit status."""
-    _errors.speak_of_flags(True)
     say = (
         command.print
         if isinstance(command, _core.DelegatedCommand)
@@ -68,7 +66,7 @@ def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
         status = signalled.code if isinstance(signalled, SystemExit) else _SIGNAL_BASE + signal.SIGINT
         return status if isinstance(status, int) else _SIGNAL_BASE + signal.SIGTERM
     except ShoalError as error:
-        say(f"error: {error}")
+        say(f"error: {message_of(error).for_command()}")
         return _WRONG_INPUT if isinstance(error, InputError) else _FAILURE
     return 0
 

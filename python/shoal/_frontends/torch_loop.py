@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal import _core
-from shoal._common.errors import InputError, from_engine
+from shoal._common.errors import InputError, Message, Option, worker_error
 from shoal._common.resources import available_cores
 from shoal._compat.error_texts import is_collective_timeout
 from shoal._runtime.payload import InheritedPayload, Payload
@@ -115,6 +115,6 @@ class TorchLoopDriver(LoopDriver):
             return error
         late = min(group.busy)
         message = f"rank {rank} has waited {self._options.timeout:g} s for rank {late}{self._handler.source_line(late)}"
-        explained = from_engine("WorkerError", f"{message}. If it is only slow, raise --timeout.", late)
+        explained = worker_error(late, Message(f"{message}. If it is only slow, raise ", Option("--timeout"), "."))
         explained.__cause__ = error
         return explained

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from shoal._common.errors import InputError, ShoalError, ShoalWarning
+from shoal._common.errors import InputError, ShoalError, ShoalWarning, make_error
 from shoal._common.worker_errors import as_worker_error
 from shoal._runtime.channel import POLL_SECONDS, Channel, Message
 from shoal._runtime.output import OutputForwarder
@@ -39,7 +39,8 @@ class TaskRunner:
         try:
             return payload.load()
         except (ImportError, AttributeError) as error:
-            raise InputError(f"rank {self.rank} cannot load your code: {error}. {self._agent.import_advice}") from None
+            fault = f"rank {self.rank} cannot load your code: {error}. {self._agent.import_advice}"
+            raise make_error(InputError.kind, fault, self.rank) from None
 
 
 class Agent:

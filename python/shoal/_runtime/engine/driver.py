@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import re
 import secrets
 import tempfile
 import time
@@ -13,8 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shoal import _core
-from shoal._common import errors as _errors
-from shoal._common.errors import InputError, ResourceError, ShoalError, WorkerError, worker_error
+from shoal._common.errors import InputError, ResourceError, ShoalError, WorkerError, error_on_rank, worker_error
 from shoal._common.resources import core_limit
 from shoal._common.signals import deferring_signals
 from shoal._data.training_sets import TrainingSets
@@ -224,7 +222,6 @@ class EngineDriver:
             self._folder,
             scratch,
             {name: DriverFiles.of_folder(path) for name, path in folders.items() if path and not _core.is_url(path)},
-            _errors.speaks_of_flags(),
             bool(self._handler.metric_fns),
         )
 
@@ -254,12 +251,13 @@ def _root_cause(errors: dict[int, BaseException]) -> BaseException | None:
 
     def order(rank: int) -> tuple[bool, bool, int]:
         error = errors[rank]
-        is_relayed = type(error) is WorkerError or re.match(r"rank \d+: ", str(error)) is not None
+        is_others_input = type(error) is InputError and error.rank not in (None, rank)
+        is_relayed = type(error) is WorkerError or is_others_input
         return not isinstance(error, ShoalError), is_relayed, rank
 
     if not errors:
         return None
     rank = min(errors, key=order)
     error = errors[rank]
-    is_unnamed = isinstance(error, InputError | ResourceError) and not str(error).startswith("rank ")
-    return type(error)(f"rank {rank}: {error}") if rank and is_unnamed and not isinstance(error, WorkerError) else error
+    is_unnamed = isinstance(error, InputError | ResourceError) and error.rank is None
+    return error_on_rank(rank, error) if rank and is_unnamed else error

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
-from shoal._common import errors as _errors
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import announcing_failure
 from shoal._engine.callback_list import RemoteCallbacks
@@ -47,7 +46,6 @@ class EngineSetup:
     """This is a new folder inside `folder`. A rank that sees it shares the driver's file system."""
     input_folders: dict[str, DriverFiles]
     """These are the files of the options `resume_from` and `warm_start`, by the option's name."""
-    speaks_of_flags: bool
     driver_has_metrics: bool
 
 
@@ -71,7 +69,7 @@ class _RemoteReporter(Reporter):
         lost = self._stop_requests.pop(0)
         if lost is not None and self.run is not None:
             # The engine may not have noticed, and would wait for that rank before it saves.
-            self.run.announce("WorkerLost", f"rank {lost} is lost.", lost)
+            self.run.announce_loss(lost)
         raise KeyboardInterrupt
 
 
@@ -99,7 +97,6 @@ class EngineRunner(TaskRunner):
     def set_up(self, setup: EngineSetup) -> int:
         """Fetches all that the rank needs. The first rank of a host returns a free port."""
         self._setup, options = setup, setup.spec.options
-        _errors.speak_of_flags(setup.speaks_of_flags)
         if self.rank != 0:
             options.out, options.resume_from = setup.folder.path, ""
         if setup.job is None:

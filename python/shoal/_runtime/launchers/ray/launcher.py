@@ -14,7 +14,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from shoal import _core
-from shoal._common.errors import InputError, ResourceError, from_engine
+from shoal._common.errors import InputError, Message, Option, ResourceError, message_of, worker_error
 from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
 from shoal._compat.error_texts import is_out_of_memory
@@ -124,7 +124,7 @@ class RayLauncher(Launcher):
                 self.stop()
                 self.release()
                 if starts == _MOST_STARTS or isinstance(error, ray.exceptions.RuntimeEnvSetupError | TimeoutError):
-                    raise from_engine("WorkerError", f"Ray could not start the workers: {error}") from None
+                    raise worker_error(0, Message("Ray could not start the workers: ", message_of(error))) from None
         _check_versions(infos)
 
         # Rank 0 holds the run's state, and the head is the node that is least likely to be taken away.
@@ -147,7 +147,8 @@ class RayLauncher(Launcher):
         while pending:
             check()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"{len(pending)} had not started after {self._options.timeout:g} s: see --timeout.")
+                fault = f"{len(pending)} had not started after {self._options.timeout:g} s"
+                raise TimeoutError(Message(f"{fault}: see ", Option("--timeout"), "."))
             ready, pending = ray.wait(pending, num_returns=len(pending), timeout=0.1)
             ray.get(ready)
         infos: list[dict[str, Any]] = ray.get(calls)
@@ -219,7 +220,8 @@ class RayLauncher(Launcher):
         except ConnectionError:
             fault = "the connection to Ray's head is lost"
         self._is_disconnected = True
-        raise from_engine("ResourceError", f"{fault}. A run with --out can go on from its checkpoint, with --resume.")
+        advice = "A run with ", Option("--out"), " can go on from its checkpoint, with ", Option("--resume"), "."
+        raise ResourceError(Message(f"{fault}. ", *advice))
 
 
 def _check_versions(infos: Sequence[dict[str, Any]]) -> None:

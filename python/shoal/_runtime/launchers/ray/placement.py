@@ -10,7 +10,7 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from shoal import _core
-from shoal._common.errors import from_engine
+from shoal._common.errors import Message, Option, ResourceError
 from shoal._common.reporting import Reporter
 from shoal._common.resources import Cluster
 
@@ -110,7 +110,7 @@ class Placement:
             is_busy = _count_room(self.bundle, _nodes()) >= least
             longest_wait = (options.join_timeout or options.timeout) if is_busy else to_grow
             if waited > longest_wait:
-                raise from_engine("ResourceError", self._describe_lack(least, longest_wait))
+                raise ResourceError(self._describe_lack(least, longest_wait))
             if waited > _QUIET_SECONDS and not has_told:
                 reporter.log(f"waiting  up to {longest_wait:g} s for {self._describe(least)} on the cluster")
                 has_told = True
@@ -125,15 +125,18 @@ class Placement:
             for name in self.bundle
         )
         lacks_gpus = self._use_gpu and not any(node.get("GPU") for node in nodes)
-        remedies = ["train without use_gpu" if lacks_gpus else "lower --workers"]
+        remedies = ["train without use_gpu" if lacks_gpus else Message("lower ", Option("--workers"))]
         if self.bundle["CPU"] > 1 and not lacks_gpus:
-            remedies.append("lower --threads")
+            remedies.append(Message(", or lower ", Option("--threads")))
         if waited or not lacks_gpus:
-            remedies.append(f"raise --join-timeout to wait longer than {waited:g} s" if waited else "raise n_cpus")
-        return (
+            wait = Message(Option("--join-timeout"), f" to wait longer than {waited:g} s")
+            remedies.append(Message(", or raise ", wait if waited else "n_cpus"))
+        return Message(
             f"the run needs {self._describe(least)}, for {_counted(least, 'worker')} with"
             f" {self._describe(1)} each, but the cluster has {has} on {_counted(len(nodes), 'node')}."
-            f" You can {', or '.join(remedies)}."
+            " You can ",
+            *remedies,
+            ".",
         )
 
 
