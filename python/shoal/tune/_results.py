@@ -6,7 +6,7 @@ import functools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal import _core
 from shoal._common.checks import check_names
@@ -14,9 +14,7 @@ from shoal._common.errors import InputError, ShoalError
 from shoal._common.reporting import as_iframe
 from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.results import RunResult
-
-if TYPE_CHECKING:
-    from shoal.tune._trials import Trials
+from shoal.tune._trials import Trials
 
 
 class TrialResult(RunResult):

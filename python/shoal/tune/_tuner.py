@@ -18,6 +18,8 @@ from shoal._frontends.invocation import format_call
 from shoal.tune._names import RESERVED_ARGUMENTS
 from shoal.tune._results import ResultGrid
 from shoal.tune._space import SearchSpace
+from shoal.tune._threads import run_in_threads
+from shoal.tune._trials import Trials
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,6 @@ class Tuner:
 
     def fit(self) -> ResultGrid:
         """Runs the search. A trial that fails gets a warning, and the others go on."""
-        # These load all that starts processes, which would slow down every `import shoal`.
-        from shoal.tune._threads import run_in_threads
-        from shoal.tune._trials import Trials
-
         if _core.Launch.of_this_process() is not None:
             raise InputError("a Tuner starts its own workers. Run the script with python, and no launcher.")
         search, is_kept = _core.Search(self._options), bool(self._options.out)

@@ -11,11 +11,10 @@ from concurrent.futures import Future
 
 from shoal import _core
 from shoal._common.errors import InputError, worker_error
-from shoal._common.reporting import Reporter
-from shoal._engine.callback_list import CallbackList
+from shoal._engine.callback_list import DriverCallbacks
 from shoal._frontends.checkpoint import files_in
-from shoal._frontends.function.run_folder import Archive
-from shoal._frontends.function.session import HANDED_IN, Report
+from shoal._frontends.function.run_folder import RunFolder
+from shoal._frontends.function.session import STAGED_FILES, Report
 from shoal._runtime.user_loop.request_handler import LoopRequestHandler
 from shoal._runtime.user_loop.runner import GRACE_SECONDS
 
@@ -23,32 +22,35 @@ _RULE = "All ranks must call report equally often. Only the checkpoint may be le
 
 
 class ReportHandler(LoopRequestHandler):
-    def __init__(self, reporter: Reporter, callbacks: CallbackList, archive: Archive, timeout: float) -> None:
-        super().__init__(reporter, timeout)
-        self._callbacks, self._archive = callbacks, archive
+    """Collects each report of a training function from all ranks, stores it, and fires it on the callbacks."""
+
+    def __init__(self, callbacks: DriverCallbacks, folder: RunFolder, timeout: float) -> None:
+        super().__init__(callbacks.reporter, timeout)
+        self._callbacks, self._folder = callbacks, folder
         self.profile = _core.Profile()
-        self.may_grow: Callable[[], bool] = lambda: False
+        self.can_grow: Callable[[], bool] = lambda: False
         self._reports: dict[int, Report] = {}
 
     def begin(self, size: int) -> None:
-        """An attempt."""
+        """Gets ready for an attempt with this many workers."""
         self._size, self._count = size, 0
         self.grows = False
-        self._empty_inbox()
+        """Whether the workers were told to stop so that more can join."""
+        self._clear_staging()
 
     def reset(self) -> None:
         super().reset()
         self._reports = {}
 
     def report(self, rank: int, report: Report) -> Future[bool]:
-        """The answer says whether to stop."""
+        """Takes one rank's report. The answer comes once all ranks have reported, and says whether to stop."""
         if not self._reports:
             self._answer: Future[bool] = Future()
             self._since = time.monotonic()
         self._reports[rank] = report
         if len(self._reports) == self._size:
             reports, self._reports = self._reports, {}
-            self._answer.set_result(self._settle([reports[each] for each in range(self._size)]))
+            self._answer.set_result(self._process([reports[each] for each in range(self._size)]))
         return self._answer
 
     def check_for_stalls(self, size: int, finished: set[int]) -> None:
@@ -69,42 +71,43 @@ class ReportHandler(LoopRequestHandler):
                 " If it is only slow, raise timeout.",
             )
 
-    def _settle(self, reports: Sequence[Report]) -> bool:
-        archive, first = self._archive, reports[0]
-        if self._count == 0 and archive.checkpoint is not None and not any(each.has_resumed for each in reports):
+    def _process(self, reports: Sequence[Report]) -> bool:
+        """Handles the reports of all ranks, and returns whether the function must stop."""
+        folder, first = self._folder, reports[0]
+        if self._count == 0 and folder.checkpoint is not None and not any(each.has_resumed for each in reports):
             self.log("the function did not call get_checkpoint before its first report, so it has started over.", True)
-            archive.start_over()
-            self._callbacks.fire("on_resume", 0, archive.history)
+            folder.start_over()
+            self._callbacks.fire("on_resume", 0, folder.history)
         self._count += 1
-        archive.history.append(first.metrics)
+        folder.history.append(first.metrics)
         has_checkpoint = any(each.has_checkpoint for each in reports)
         if has_checkpoint:
             self._store(first)
-        if first.laps:
-            self._tell_profile(reports)
+        if first.phase_times:
+            self._fire_profile(reports)
         if self._callbacks.fire("on_report", first.metrics) or any(each.wants_to_stop for each in reports):
             return True
-        self.grows = has_checkpoint and self.may_grow()
+        self.grows = has_checkpoint and self.can_grow()
         return self.grows
 
-    def _tell_profile(self, reports: Sequence[Report]) -> None:
+    def _fire_profile(self, reports: Sequence[Report]) -> None:
         for report in reports:
-            self.profile.add(report.laps)
-        stretch = json.loads(self.profile.take_stretch())
-        for worker, report in zip(stretch["workers"], reports, strict=False):
+            self.profile.add(report.phase_times)
+        interval = json.loads(self.profile.take_stretch())
+        for worker, report in zip(interval["workers"], reports, strict=False):
             worker.update({**report.metrics, **worker})
-        self._callbacks.fire("on_profile", stretch)
+        self._callbacks.fire("on_profile", interval)
 
     def _store(self, first: Report) -> None:
-        """Of files with one name, the lowest rank's counts."""
+        """Stores the staged files of all ranks as one checkpoint. Of files with one name, the lowest rank's counts."""
         files: dict[str, str] = {}
         for rank in reversed(range(self._size)):
-            files.update(files_in(os.path.join(self._archive.inbox, str(rank), HANDED_IN)))
+            files.update(files_in(os.path.join(self._folder.staging, str(rank), STAGED_FILES)))
         if not files:
             raise InputError(f"the checkpoint of report number {self._count} has no files.")
-        self._archive.store(files, first.passes)
-        self._empty_inbox()
+        self._folder.store(files, first.passes)
+        self._clear_staging()
 
-    def _empty_inbox(self) -> None:
-        for entry in os.scandir(self._archive.inbox):
+    def _clear_staging(self) -> None:
+        for entry in os.scandir(self._folder.staging):
             shutil.rmtree(entry.path)

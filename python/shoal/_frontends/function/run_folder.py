@@ -1,4 +1,4 @@
-"""The history and the checkpoints of a training function's run."""
+"""The run folder of a training function."""
 
 from __future__ import annotations
 
@@ -18,11 +18,13 @@ from shoal._storage.sync import localize
 _RECORD_VERSION = 2
 
 
-class Archive:
-    """In `out`, which it locks, or in a temporary folder that lasts as long as any of its `Checkpoint`s.
+class RunFolder:
+    """Stores the history and the checkpoints of a training function's run.
+
+    The folder is `out`, which this object locks, or a temporary one that lasts as long as any of its `Checkpoint`s.
 
     Args:
-        options: They are changed.
+        options: Their `out` and `resume_from` are changed to local paths.
         origin: What to go on from, unless `options` say to resume and the folder has a checkpoint.
     """
 
@@ -35,18 +37,19 @@ class Archive:
         place = origin._stored_in() if isinstance(origin, Checkpoint) else origin
         options.resume_from = "" if place is None else as_path(place)
         self._syncer = localize(options, Path(self._temporary.path), reporter)
-        self.folder = os.path.abspath(options.out or os.path.join(self._temporary.path, "run"))
+        self._path = os.path.abspath(options.out or os.path.join(self._temporary.path, "run"))
         with reporter.renaming_errors():
             self._lock: object = _core.RunFolder(
-                options.out or self.folder, options.overwrite or _core.resumes_in_place(options)
+                options.out or self._path, options.overwrite or _core.resumes_in_place(options)
             )
             self._latest = _core.Checkpoint.find(options, _core.Context(reporter))
-        self._inbox = _core.Staged.scratch(self.folder)
-        self.inbox = self._inbox.path
+        self._staging = _core.Staged.scratch(self._path)
+        self.staging = self._staging.path
+        """The folder to which each rank copies the files of a checkpoint that it reports."""
         self.rewind()
 
     def rewind(self) -> None:
-        """To the last checkpoint."""
+        """Sets the history, and the epochs that each dataset has begun, back to those of the last checkpoint."""
         notes = json.loads(self._latest.notes) if self._latest else {}
         self.history: list[dict[str, Any]] = notes.get("history", [])
         self.passes: dict[str, int] = notes.get("passes", {})
@@ -54,6 +57,7 @@ class Archive:
         """The first records of the history as JSON, so that a checkpoint need not encode them all again."""
 
     def start_over(self) -> None:
+        """Forgets the checkpoint and the history, for a function that has not resumed from them."""
         self._latest, self._given, self.history, self._encoded = None, None, [], []
 
     @property
@@ -61,34 +65,34 @@ class Archive:
         return Checkpoint(self._latest.files)._keeping((self._temporary, self._given)) if self._latest else self._given
 
     def store(self, files: Mapping[str, str], passes: Mapping[str, int]) -> None:
-        """As the checkpoint of the history's last report."""
+        """Stores the files, given by their names, as the checkpoint of the history's last report."""
         self._encoded += map(json.dumps, self.history[len(self._encoded) :])
         notes = f'{{"history": [{", ".join(self._encoded)}], "passes": {json.dumps(passes)}}}'
-        self._latest = _core.Checkpoint.save(self.folder, len(self.history), files, notes, self._latest, self._keep)
+        self._latest = _core.Checkpoint.save(self._path, len(self.history), files, notes, self._latest, self._keep)
         if self._syncer is not None:
             self._syncer.upload()
 
     def close(
         self, record: Mapping[str, Any], activity: Mapping[str, Any], traces: dict[str, str], is_complete: bool
     ) -> None:
-        """A run that failed before it stored anything leaves the folder as it was."""
-        del self._inbox
+        """Writes the record and unlocks the folder. A run that failed before it stored anything writes nothing."""
+        del self._staging
         try:
             has_stored = self._latest is not None and Path(self._latest.folder).resolve().is_relative_to(
-                Path(self.folder).resolve()
+                Path(self._path).resolve()
             )
             if self._has_out and (is_complete or has_stored):
-                _core.save_activity(self.folder, json.dumps(activity), traces)
+                _core.save_activity(self._path, json.dumps(activity), traces)
                 self._write_record({"complete": is_complete, **record, "history": self.history})
         finally:
             del self._lock
 
     def _write_record(self, record: Mapping[str, Any]) -> None:
-        # These are of the run that this one replaces.
-        _core.remove_checkpoints_after(self.folder, self._latest)
-        if Path(self.folder, "model", "model.json").exists():
-            shutil.rmtree(Path(self.folder, "model"))
+        # Later checkpoints and a model can only be left from the run that this one replaces.
+        _core.remove_checkpoints_after(self._path, self._latest)
+        if Path(self._path, "model", "model.json").exists():
+            shutil.rmtree(Path(self._path, "model"))
         text = json.dumps({"format": "shoal-run", "version": _RECORD_VERSION, **record}, indent=2, default=repr)
-        _core.write_file(os.path.join(self.folder, "run.json"), f"{text}\n".encode())
+        _core.write_file(os.path.join(self._path, "run.json"), f"{text}\n".encode())
         if self._syncer is not None:
             self._syncer.upload()

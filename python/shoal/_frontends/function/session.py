@@ -28,23 +28,27 @@ from shoal._frontends.profiler import WorkerProfiler
 from shoal._runtime.files import DriverFiles, DriverStore
 from shoal._runtime.user_loop.runner import LoopRunner
 
-HANDED_IN = "files"
-"""The folder in each rank's part of the inbox."""
+STAGED_FILES = "files"
+"""The name of the folder for a checkpoint's files, in each rank's part of the staging folder."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """The message that one rank sends to the driver when the training function calls `shoal.train.report`."""
+
     metrics: dict[str, Any]
     has_checkpoint: bool
     wants_to_stop: bool
     has_resumed: bool
+    """Whether the function has asked for its checkpoint before its first report."""
     passes: dict[str, int]
-    laps: bytes
+    """The number of epochs that each dataset and data loader has begun."""
+    phase_times: bytes
 
 
 @dataclass
-class Source:
-    """A dataset on its way to the workers."""
+class WorkerDataset:
+    """One of a training function's datasets with its preprocessing, as the driver sends it to the workers."""
 
     data: Any
     config: DatasetConfig
@@ -55,7 +59,7 @@ class Source:
         self.shard: ShardReader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Rows that were read for forks stay behind, and a new process reads them again."""
+        """Leaves out the rows that were read for forks. A new process reads them again."""
         return {**vars(self), "shard": None}
 
     def open(self, name: str) -> ShardReader:
@@ -65,10 +69,10 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Start:
-    """Where an attempt begins."""
+class AttemptStart:
+    """Tells the workers from which checkpoint an attempt begins, and where to put the files of new ones."""
 
-    inbox: str
+    staging: str
     checkpoint: DriverFiles | None
     reports: int
     passes: dict[str, int]
@@ -76,29 +80,32 @@ class Start:
 
 @dataclass
 class FunctionProgram:
+    """Holds the user's training function with its config and datasets, and runs it in each worker."""
+
     function: Callable[..., Any]
     config: Any
-    sources: Mapping[str, Source]
+    datasets: Mapping[str, WorkerDataset]
     callbacks: CallbackList
     profiles: bool
 
-    def run(self, rank: LoopRunner, start: Start) -> tuple[Any, bytes]:
-        """Returns the function's value, and the profile's last laps."""
-        worker = rank.worker
-        for source in self.sources.values():
-            rank.fetch(source.data)
-        worker.shards = {name: source.open(name) for name, source in self.sources.items()}
-        profiling = WorkerProfiler(worker, self.profiles)
-        worker.session = Session(rank, start, self.callbacks, profiling)
+    def run(self, runner: LoopRunner, start: AttemptStart) -> tuple[Any, bytes]:
+        """Returns the function's value, and the profile's times since the last report."""
+        worker = runner.worker
+        for dataset in self.datasets.values():
+            runner.fetch(dataset.data)
+        worker.shards = {name: dataset.open(name) for name, dataset in self.datasets.items()}
+        profiler = WorkerProfiler(worker, self.profiles)
+        worker.session = Session(runner, start, self.callbacks, profiler)
         reseed(worker.seed, worker.context.world_rank, start.reports)
         config = dict(self.config) if type(self.config) is dict else self.config
         value = None
-        with profiling, contextlib.suppress(Stopped):
+        with profiler, contextlib.suppress(Stopped):
             value = self.function(*[config] * takes_config(self.function))
-        return value, profiling.take()
+        return value, profiler.take()
 
 
 def takes_config(function: Callable[..., Any]) -> bool:
+    """Returns whether a training function takes a config. It must take that or no argument."""
     signature = inspect.signature(function)
     for count in (1, 0):
         with contextlib.suppress(TypeError):
@@ -108,14 +115,18 @@ def takes_config(function: Callable[..., Any]) -> bool:
 
 
 class Session:
-    def __init__(self, rank: LoopRunner, start: Start, callbacks: CallbackList, profiling: WorkerProfiler) -> None:
-        self._rank, self._start, self._callbacks, self._profiling = rank, start, callbacks, profiling
-        self._number = rank.worker.context.world_rank
+    """Carries out `shoal.train.report` and `get_checkpoint` in one worker, during one call of the function."""
+
+    def __init__(
+        self, runner: LoopRunner, start: AttemptStart, callbacks: CallbackList, profiler: WorkerProfiler
+    ) -> None:
+        self._runner, self._start, self._callbacks, self._profiler = runner, start, callbacks, profiler
+        self._rank = runner.worker.context.world_rank
         self._reports = 0
         self._has_resumed = False
         self._pid = os.getpid()
         self.module: Any = None
-        """The last that was prepared."""
+        """The last module that the function has passed to `prepare_model`."""
 
     def get_checkpoint(self) -> Checkpoint | None:
         start = self._start
@@ -123,8 +134,8 @@ class Session:
             return None
         if not self._has_resumed and self._reports == 0:
             self._has_resumed, self._reports = True, start.reports
-            self._rank.worker.passes.update(start.passes)
-        return Checkpoint(self._rank.fetch(start.checkpoint)[0])
+            self._runner.worker.passes.update(start.passes)
+        return Checkpoint(self._runner.fetch(start.checkpoint)[0])
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any] | None) -> None:
         if os.getpid() != self._pid:
@@ -132,38 +143,38 @@ class Session:
         figures = as_record(metrics)
         if checkpoint is not None:
             # A dict's temporary folder is gone before the wait, in which this worker may be ended.
-            self._hand_in(Checkpoint.from_dict(checkpoint) if isinstance(checkpoint, Mapping) else checkpoint)
+            self._stage_files(Checkpoint.from_dict(checkpoint) if isinstance(checkpoint, Mapping) else checkpoint)
         self._reports += 1
         loss = figures.get("loss", figures.get("train_loss"))
         loss = loss if isinstance(loss, int | float) else math.nan
-        step = Step(self._number, self._reports, self._reports, loss, self.module)
+        step = Step(self._rank, self._reports, self._reports, loss, self.module)
         wants_to_stop = self._callbacks.fire("on_step_end", step)
-        passes, laps = dict(self._rank.worker.passes), self._profiling.take()
-        report = Report(figures, checkpoint is not None, wants_to_stop, self._has_resumed, passes, laps)
-        self._rank.send_heartbeat()
+        passes, phase_times = dict(self._runner.worker.passes), self._profiler.take()
+        report = Report(figures, checkpoint is not None, wants_to_stop, self._has_resumed, passes, phase_times)
+        self._runner.send_heartbeat()
         with InPhase(Phase.OFF):
-            if self._rank.channel.request("report", self._number, report):
+            if self._runner.channel.request("report", self._rank, report):
                 raise Stopped
 
-    def _hand_in(self, checkpoint: Any) -> None:
-        """The files are copied, because the user may write to theirs again."""
-        if not type(checkpoint).__name__ == "Checkpoint":
+    def _stage_files(self, checkpoint: Any) -> None:
+        """Copies the checkpoint's files to the driver's staging folder, because the user may write to them again."""
+        if type(checkpoint).__name__ != "Checkpoint":
             raise InputError(
                 f"checkpoint must be a dict or Checkpoint.from_directory(folder), but is a {type(checkpoint).__name__}."
             )
-        files, own = files_in(checkpoint.path), os.path.join(self._start.inbox, str(self._number))
-        if os.access(self._start.inbox, os.W_OK):
-            copy_files(files, os.path.join(own, HANDED_IN))
+        files, own = files_in(checkpoint.path), os.path.join(self._start.staging, str(self._rank))
+        if os.access(self._start.staging, os.W_OK):
+            copy_files(files, os.path.join(own, STAGED_FILES))
         elif files:
-            store = DriverStore(self._rank.channel, own)
-            store.begin(HANDED_IN)
+            store = DriverStore(self._runner.channel, own)
+            store.begin(STAGED_FILES)
             for name, path in files.items():
                 store.add(Path(path), name)
             store.commit()
 
 
 def as_record(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON holds them."""
+    """Returns the reported metrics as JSON holds them, with None for NaN and infinity."""
     if not isinstance(metrics, Mapping):
         raise InputError(f"metrics must be a dict, but is a {type(metrics).__name__}.")
     record = {}

@@ -1,14 +1,15 @@
-"""The trainers."""
+"""The trainers that run a user's training function."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shoal import _core
 from shoal._common.checks import as_dict, assign
@@ -22,15 +23,20 @@ from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.checkpoint import Checkpoint
+from shoal._frontends.function.attempts import run_attempts
+from shoal._frontends.function.report_handler import ReportHandler
+from shoal._frontends.function.run_folder import RunFolder
+from shoal._frontends.function.session import FunctionProgram, WorkerDataset, takes_config
 from shoal._frontends.invocation import short_repr
 from shoal._frontends.results import Result
+from shoal._frontends.torch_loop import TorchLoopDriver
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
+from shoal._runtime.launchers.base import Launcher
+from shoal._runtime.launchers.local import LocalLauncher
 from shoal._runtime.scaling import ScalingConfig
+from shoal._runtime.user_loop.driver import LoopDriver
 
-if TYPE_CHECKING:
-    from shoal._frontends.function.run_folder import Archive
-
-_TRAVELLERS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
+_PICKLED_OBJECTS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
 
 class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
@@ -39,14 +45,14 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
     When a worker is lost, the function is called anew on all, and goes on from `shoal.train.get_checkpoint()`.
 
     Args:
-        train_func: It takes `train_loop_config`, or no argument.
+        train_func: The function, which takes `train_loop_config`, or no argument.
         scaling_config: A `ScalingConfig`, or a dict of its arguments.
-        datasets: By name, for `shoal.train.get_dataset_shard`.
+        datasets: The datasets by name, for `shoal.train.get_dataset_shard`.
         dataset_config, preprocessor, callbacks, out, overwrite, resume, keep_checkpoints, max_restarts, cool_down,
             join_timeout, profile, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
         dataset_options: How files are read.
         timeout: The seconds for which a worker may keep the others waiting.
-        seed: For the order of the rows and, with the rank, for each worker's random generators.
+        seed: Seeds the order of the rows and, with the rank, each worker's random generators.
     """
 
     _argument_hints = MappingProxyType(
@@ -82,8 +88,6 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         rank_0_in_caller: bool = False,
         verbose: bool = True,
     ) -> None:
-        from shoal._frontends.function.session import takes_config
-
         if not callable(train_func):
             raise InputError(f"train_func must be a function, but is {train_func!r}.")
         if not takes_config(train_func) and train_loop_config:
@@ -111,22 +115,21 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         check_options(options, False)
 
     def fit(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Result:
-        """Trains. An exception from the function is raised here, with its rank and traceback.
+        """Runs the function on all workers. An exception from the function is raised here, with its rank and traceback.
 
         Args:
             checkpoint: What to go on from: a `Checkpoint`, or a run folder, for its latest.
         """
-        from shoal._frontends.function.run_folder import Archive
-
         with self._new_run() as (options, callbacks):
-            return self._run(options, Archive(options, checkpoint, callbacks.reporter), callbacks)
+            return self._run(options, RunFolder(options, checkpoint, callbacks.reporter), callbacks)
 
     run = fit
 
-    def _backend(self) -> str | None:
-        return None
+    def _make_driver(self, options: _core.TrainOptions, handler: ReportHandler) -> LoopDriver:
+        return LoopDriver(options, handler, self._scaling.use_gpu, self._in_caller)
 
     def _settings(self) -> dict[str, Any]:
+        """Returns what the run's record says of the function and its config."""
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         given = self._config.items() if isinstance(self._config, Mapping) else ()
         config = {str(key): value if isinstance(value, int | str) else short_repr(value) for key, value in given}
@@ -137,78 +140,60 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
             "seed": self._options.loop.seed,
         }
 
-    def _run(self, options: _core.TrainOptions, archive: Archive, callbacks: DriverCallbacks) -> Result:
-        from shoal._frontends.function.attempts import run_attempts
-        from shoal._frontends.function.report_handler import ReportHandler
-        from shoal._frontends.function.session import FunctionProgram
-        from shoal._frontends.torch_loop import TorchLoopDriver
-        from shoal._runtime.user_loop.driver import LoopDriver
-
-        reporter, began_at = callbacks.reporter, time.monotonic()
-        handler = ReportHandler(reporter, callbacks, archive, options.timeout)
-        driver = values = None
+    def _run(self, options: _core.TrainOptions, folder: RunFolder, callbacks: DriverCallbacks) -> Result:
+        handler = ReportHandler(callbacks, folder, options.timeout)
+        began_at, driver, values = time.monotonic(), None, None
         try:
-            arguments, backend = (options, handler, self._scaling.use_gpu, self._in_caller), self._backend()
-            driver = TorchLoopDriver(*arguments, backend) if backend else LoopDriver(*arguments)
-            handler.may_grow, launcher = driver.controller.can_grow, driver.launcher
-            sources, preprocessor = self._shared_rows or self._open_sources(launcher.share_data, launcher.forks)
-            handler.profile.add_reading(time.monotonic() - began_at if sources else 0)
-            program = FunctionProgram(
-                self._function, self._config, sources, callbacks.for_workers(), options.loop.profile
-            )
-            with callbacks.running():
-                values = run_attempts(launcher.pack(program, _TRAVELLERS), driver, handler, archive, callbacks)
+            driver = self._make_driver(options, handler)
+            with contextlib.closing(driver.controller):
+                datasets, preprocessor = self._shared_rows or self._open_datasets(driver.launcher)
+                handler.profile.add_reading(time.monotonic() - began_at if datasets else 0)
+                program = FunctionProgram(
+                    self._function, self._config, datasets, callbacks.for_workers(), options.loop.profile
+                )
+                with callbacks.running():
+                    payload = driver.launcher.pack(program, _PICKLED_OBJECTS)
+                    values = run_attempts(payload, driver, handler, folder, callbacks)
         finally:
-            # If handler and controller still held each other, the archive's temporary folder would outlast the result.
-            handler.may_grow = lambda: False
-            if driver is not None:
-                driver.controller.close()
-            restarts, is_profiled = driver.controller.policy.restarts if driver else 0, not handler.profile.is_empty()
+            restarts = driver.controller.policy.restarts if driver else 0
+            profile = None if handler.profile.is_empty() else json.loads(handler.profile.to_json())
+            traces = handler.profile.files() if profile else {}
             record = {"settings": self._settings(), "workers": options.resources.workers, "restarts": restarts}
-            profile, traces = (
-                (json.loads(handler.profile.to_json()), handler.profile.files()) if is_profiled else (None, {})
-            )
             activity = {"invocation": self._invocation(), "seconds": time.monotonic() - began_at, "profile": profile}
-            archive.close(record, activity, traces, values is not None)
+            folder.close(record, activity, traces, is_complete=values is not None)
         callbacks.show_profile(profile, traces)
-        history = archive.history
+        history = folder.history
         return Result(
-            *(history[-1] if history else {}, history, archive.checkpoint, values, restarts),
+            *(history[-1] if history else {}, history, folder.checkpoint, values, restarts),
             *(preprocessor, callbacks.log_dir, profile, {**record, **activity}),
         )
 
-    def _open_sources(
-        self, share_data: Callable[[Any], Any], holds: bool
-    ) -> tuple[dict[str, Any], Preprocessor | None]:
-        """Fits the preprocessor. `holds` reads the rows now, for workers that are forked later."""
-        from shoal._frontends.function.session import Source
-
-        shared = {name: share_data(data) for name, data in self._datasets.items()}
+    def _open_datasets(self, launcher: Launcher) -> tuple[dict[str, WorkerDataset], Preprocessor | None]:
+        """Returns the datasets and a fitted copy of the preprocessor. For workers that are forks, it reads the rows."""
+        shared = {name: launcher.share_data(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
             preprocessor.fit(shared[TRAIN], **self._dataset_options)
         pipeline = Pipeline.of_fitted(preprocessor)
-        sources = {
-            name: Source(data, rules[name], pipeline if rules[name].transform else Pipeline(), self._reading)
+        datasets = {
+            name: WorkerDataset(data, rules[name], pipeline if rules[name].transform else Pipeline(), self._reading)
             for name, data in shared.items()
         }
-        for name, source in sources.items() if holds else ():
-            source.open(name).hold()
-        return sources, preprocessor
+        for name, dataset in datasets.items() if launcher.forks else ():
+            dataset.open(name).hold()
+        return datasets, preprocessor
 
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:
-        from shoal._runtime.launchers.local import LocalLauncher
-
         trainer = cls(**arguments)
         if trainer._scaling.use_gpu:
             return None
-        if trainer._backend():
+        if isinstance(trainer, TorchTrainer):
             from shoal._compat.torch import preload_optimizer_imports
 
             preload_optimizer_imports()
         if not cache:
-            cache["rows"] = trainer._open_sources(LocalLauncher(None, 0).share_data, holds=True)
+            cache["rows"] = trainer._open_datasets(LocalLauncher(None, 0))
         return cache["rows"]
 
     @classmethod
@@ -223,10 +208,12 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
 
 
 class TorchTrainer(DataParallelTrainer):
-    """A `DataParallelTrainer` whose workers have joined `torch.distributed`, and have `RANK` and its kin set.
+    """A `DataParallelTrainer` whose workers have joined `torch.distributed`, as under torchrun.
 
-    It serves plain PyTorch, Lightning, Transformers and Accelerate.
+    The workers have `RANK`, `WORLD_SIZE` and torchrun's other variables set, so the function can use plain PyTorch,
+    Lightning, Transformers or Accelerate.
     """
 
-    def _backend(self) -> str:
-        return "cuda:nccl,cpu:gloo" if self._scaling.use_gpu else "gloo"
+    def _make_driver(self, options: _core.TrainOptions, handler: ReportHandler) -> LoopDriver:
+        backend = "cuda:nccl,cpu:gloo" if self._scaling.use_gpu else "gloo"
+        return TorchLoopDriver(options, handler, self._scaling.use_gpu, self._in_caller, backend)
