@@ -139,11 +139,16 @@ def torch_defaults(name: str) -> dict[str, float]:
     return {key: value for key, value in options.for_layers().settings() if value and not key.startswith("beta")}
 
 
+def dense_equivalent(optimizer: Any) -> Any:
+    """Returns `Adam` for the class `SparseAdam`, because the engine always updates only the rows that were touched."""
+    optim = sys.modules.get("torch.optim")
+    return optim.Adam if optim and optimizer is optim.SparseAdam else optimizer
+
+
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:
     """Returns the options for a table, which only the engine can update."""
-    optim = sys.modules.get("torch.optim")
     try:
-        return engine_optimizer(optim.Adam if optim and optimizer is optim.SparseAdam else optimizer, arguments)
+        return engine_optimizer(dense_equivalent(optimizer), arguments)
     except NotInEngineError as lack:
         raise InputError(
             f"tables are updated by the engine, which lacks {lack}. It has {', '.join([*TORCH_NAMES, *OWN_NAMES])}."

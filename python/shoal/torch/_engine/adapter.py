@@ -10,20 +10,18 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
-from shoal._common.reporting import warn
-from shoal._data.features import SparseFeat
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig, output_kind
-from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder, check_fits_matrix
-from shoal.torch._engine.growth import TorchTable, extended_builder
+from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
 from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, matrix_index
 from shoal.torch._engine.state import TrainingState
 from shoal.torch._engine.trainable import ModuleTrainable
-from shoal.torch._nn.modules import evaluating, named_layers, named_tensors
+from shoal.torch._engine.vocabularies import extended_inputs, numbered_inputs
+from shoal.torch._nn.modules import evaluating, named_tensors
 from shoal.torch._nn.random_state import RandomState
 from shoal.torch._torchrec.modules import collected_features, collected_weights
 
@@ -63,8 +61,9 @@ class ModuleAdapter(ModelAdapter):
         self.earlier = self._earlier_builder.inputs if self._earlier_builder else None
 
     def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
-        if self._earlier_builder is not None:
-            return extended_builder(self._module, self._earlier_builder, [*self._declared, *self._collected], run, data)
+        if earlier := self._earlier_builder:
+            inputs = extended_inputs(self._module, earlier, [*self._declared, *self._collected], run, data)
+            return ArgumentBuilder(inputs, **earlier.description)
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared, *self._collected]
         if absent := [name for name in self.ids if name not in data.schema.sparse]:
@@ -76,38 +75,14 @@ class ModuleAdapter(ModelAdapter):
         )
         order = column_order(data.schema, preferred, self._declared)
         arguments = choose_arguments(self._module, order, options.get("inputs"))
-        if set(arguments.values()) <= {"dense", "keys"}:
-            return ArgumentBuilder(data.inputs(), arguments, order)
-
-        sizes = {
-            data.schema.column_names([feature.name])[0]: int(feature.vocabulary_size)
-            for feature in known
-            if isinstance(feature, SparseFeat) and feature.vocabulary_size is not None
-        }
-        if "matrix" in arguments.values():
-            for name, size in sizes.items():
-                check_fits_matrix(name, size)
-        seen = data.seen_ids(run)
-        table_sizes = [each.num_embeddings for each in named_layers(self._module, TorchTable).values()]
-        spans = _spans_of_undeclared(seen, data.schema, sizes, max(table_sizes, default=0))
-        smallest = min(table_sizes, default=0)
-        inputs = seen.inputs({**sizes, **{name: smallest for name in spans if spans[name] <= smallest}})
-        for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
-            if size < spans.get(name, 0):
-                warn(
-                    f"the ids of {name!r} could be rows of one of the module's tables, but Shoal numbers them anew."
-                    " To keep their values, give the module a SparseFeat with their vocabulary_size."
-                )
+        inputs = numbered_inputs(self._module, known, set(arguments.values()), run, data)
         return ArgumentBuilder(inputs, arguments, order)
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         # All hosts make the builder together, and one may be new.
-        builder = (
-            self.argument_builder(run, data)
-            if self._trainable is None or run.hosts > 1
-            else self._trainable.state.builder
-        )
-        trainable = self._trainable = self._trainable or self._make_trainable(run, data, builder, observer)
+        trainable = self._trainable
+        builder = self.argument_builder(run, data) if trainable is None or run.hosts > 1 else trainable.state.builder
+        trainable = self._trainable = trainable or self._make_trainable(run, data, builder, observer)
         try:
             return trainable.fit(run, data, observer)
         finally:
@@ -138,14 +113,6 @@ class ModuleAdapter(ModelAdapter):
 
     def load(self, folder: str) -> Model:
         return _load_into(self._module, folder)
-
-
-def _spans_of_undeclared(
-    seen: _core.SeenIds, schema: _core.Schema, sizes: Mapping[str, int], limit: int
-) -> dict[str, int]:
-    """Returns the rows that a table would need for each column without a size whose ids are all below `limit`."""
-    columns = [(i, name) for i, name in enumerate(schema.sparse) if limit and name not in sizes]
-    return {name: span for i, name in columns if (span := seen.span(i, limit))}
 
 
 def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool:

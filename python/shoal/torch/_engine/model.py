@@ -21,8 +21,8 @@ from shoal._common.reporting import reporting
 from shoal._engine.model import Model
 from shoal._engine.optimizers import OutputKind
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
-from shoal.torch._engine.growth import fit_to_larger_tables
 from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_predictions, to_scores
+from shoal.torch._engine.vocabularies import fit_to_larger_tables
 from shoal.torch._nn.modules import evaluating
 from shoal.torch._parallel.broadcast import materialize
 from shoal.torch._torchrec.modules import collected_weights

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import NotInEngineError, engine_optimizer
+from shoal._engine.optimizers import NotInEngineError, dense_equivalent, engine_optimizer
 from shoal.torch._nn.optimizers import group_of, parts_of
 
 _IGNORED_SETTINGS = ("lr", "capturable", "differentiable")
@@ -32,7 +32,7 @@ class ServerOptimizer:
         groups = (group_of(optimizer, each) for each in parameters)
         self._groups = list({id(group): group for group in groups if group is not None}.values())
         self._settings = self._settings_of(self._groups[0]) if self._groups else {}
-        kind = torch.optim.Adam if type(optimizer) is torch.optim.SparseAdam else type(optimizer)
+        kind = dense_equivalent(type(optimizer))
         try:
             self.options = engine_optimizer(kind if self._groups else "sgd", {**self._settings, "lr": 1.0})
         except NotInEngineError as lack:

@@ -1,4 +1,4 @@
-"""Finds rows for new ids in a trained module whose tables have a fixed number of rows."""
+"""Numbers the ids for a module whose tables have a fixed number of rows, and finds rows for new ids later."""
 
 import collections
 import contextlib
@@ -14,28 +14,53 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import Feature, SparseFeat
-from shoal.torch._engine.arguments import ArgumentBuilder
+from shoal.torch._engine.arguments import ArgumentBuilder, check_fits_matrix
 from shoal.torch._nn.modules import evaluating, named_layers
 
-TorchTable = nn.Embedding | nn.EmbeddingBag
+_Table = nn.Embedding | nn.EmbeddingBag
 # With this many random rows, no two columns have the same indices.
 _PROBE_ROWS = 64
 
 
-def extended_builder(
+def numbered_inputs(
+    module: nn.Module, features: Sequence[Feature], forms: set[str], run: _core.Run, data: _core.TrainingData
+) -> _core.ModuleInputs:
+    """Returns the preprocessing for a new module. It numbers the ids if any of the `forms` of input has indices.
+
+    Ids that are small integers keep their values if they fit the declared size, or else all of the module's tables.
+    """
+    if forms <= {"dense", "keys"}:
+        return data.inputs()
+    sizes = _declared_sizes(features, data.schema)
+    for name, size in sizes.items() if "matrix" in forms else ():
+        check_fits_matrix(name, size)
+    seen = data.seen_ids(run)
+    table_sizes = [each.num_embeddings for each in named_layers(module, _Table).values()]
+    smallest, largest = min(table_sizes, default=0), max(table_sizes, default=0)
+    undeclared = [(i, name) for i, name in enumerate(data.schema.sparse) if largest and name not in sizes]
+    needed_rows = {name: rows for i, name in undeclared if (rows := seen.span(i, largest))}
+    inputs = seen.inputs({**sizes, **{name: smallest for name, rows in needed_rows.items() if rows <= smallest}})
+    for name, size in zip(data.schema.sparse, inputs.vocabulary_sizes, strict=True):
+        if size < needed_rows.get(name, 0):
+            warn(
+                f"the ids of {name!r} could be rows of one of the module's tables, but Shoal numbers them anew."
+                " To keep their values, give the module a SparseFeat with their vocabulary_size."
+            )
+    return inputs
+
+
+def extended_inputs(
     module: nn.Module, earlier: ArgumentBuilder, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
-) -> ArgumentBuilder:
-    """Gives each new id an index of its own. A column's indices grow up to the size of its tables, if they must."""
+) -> _core.ModuleInputs:
+    """Returns a trained module's preprocessing with an index for each new id, as far as its tables have rows."""
     if not earlier.inputs.vocabulary_sizes:
-        return ArgumentBuilder(data.inputs(), **earlier.description)
+        return data.inputs()
     seen = data.seen_ids(run)
     inputs = seen.extended(earlier.inputs, {})
     if (crowded := seen.unnumbered(inputs)) and data.revision > _core.FIRST_REVISION:
         tables = _tables_by_column(module, earlier)
         room = {name: min(table.num_embeddings for table in own) for name, own in tables.items()}
-        sized = [each for each in declared if isinstance(each, SparseFeat) and each.vocabulary_size is not None]
-        names = data.schema.column_names([each.name for each in sized])
-        room.update({name: int(each.vocabulary_size or 0) for name, each in zip(names, sized, strict=True)})
+        room.update(_declared_sizes(declared, data.schema))
         inputs = seen.extended(earlier.inputs, {name: room[name] for name in crowded if name in room})
         _move_rows_of_unseen_ids(tables, earlier.inputs, inputs)
     if (crowded := seen.unnumbered(inputs)) and run.rank == 0:
@@ -45,7 +70,7 @@ def extended_builder(
             " module with larger tables and name the trained one as warm_start, or use shoal.torch.Embedding with"
             " forward(keys), which grows."
         )
-    return ArgumentBuilder(inputs, **earlier.description)
+    return inputs
 
 
 def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, builder: ArgumentBuilder) -> None:
@@ -53,7 +78,7 @@ def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, builder: A
     larger = {
         key: table
         for name, table in module.named_modules(remove_duplicate=False)
-        if isinstance(table, TorchTable)
+        if isinstance(table, _Table)
         and (stored := state.get(key := f"{name}.weight".removeprefix("."))) is not None
         and stored.shape[1:] == table.weight.shape[1:]
         and len(stored) < table.num_embeddings
@@ -68,7 +93,15 @@ def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, builder: A
         state[key] = torch.cat([state[key], table.weight.detach()[len(state[key]) :]])
 
 
-def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, list[TorchTable]]:
+def _declared_sizes(features: Sequence[Feature], schema: _core.Schema) -> dict[str, int]:
+    return {
+        schema.column_names([each.name])[0]: int(each.vocabulary_size)
+        for each in features
+        if isinstance(each, SparseFeat) and each.vocabulary_size is not None
+    }
+
+
+def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, list[_Table]]:
     """Calls the module once, to see which tables get each column's indices.
 
     The result is empty if any table gets something else, such as indices with an offset, because a larger index could
@@ -80,9 +113,9 @@ def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, 
     indices = np.random.default_rng(0).integers(np.repeat(sizes, schema.slots), size=(_PROBE_ROWS, sum(schema.slots)))
     names = [name for name, slots in zip(schema.sparse, schema.slots, strict=True) for _ in range(slots)]
     columns = {values.tobytes(): name for values, name in zip(indices.T, names, strict=True)}
-    tables: dict[str | None, list[TorchTable]] = collections.defaultdict(list)
+    tables: dict[str | None, list[_Table]] = collections.defaultdict(list)
 
-    def record(table: TorchTable, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    def record(table: _Table, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         given = (arguments[0] if arguments else keywords["input"]).long()
         by_slot = given.reshape(_PROBE_ROWS, -1).T.numpy() if given.numel() % _PROBE_ROWS == 0 else [np.empty(0)]
         for name in {columns.get(values.tobytes()) for values in by_slot}:
@@ -94,7 +127,7 @@ def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, 
         # A pool of threads that starts here would keep the workers from being forked.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        for table in named_layers(module, TorchTable).values():
+        for table in named_layers(module, _Table).values():
             stack.enter_context(table.register_forward_pre_hook(record, with_kwargs=True))
         module(**builder.arguments(batch))
     return {} if None in tables else {name: own for name, own in tables.items() if name is not None}
@@ -102,7 +135,7 @@ def _tables_by_column(module: nn.Module, builder: ArgumentBuilder) -> dict[str, 
 
 @torch.no_grad()
 def _move_rows_of_unseen_ids(
-    tables: Mapping[str, list[TorchTable]], earlier: _core.ModuleInputs, inputs: _core.ModuleInputs
+    tables: Mapping[str, list[_Table]], earlier: _core.ModuleInputs, inputs: _core.ModuleInputs
 ) -> None:
     """Moves the row for unseen ids to a grown column's new last index, unless other columns share the table."""
     users = collections.Counter(table for own in tables.values() for table in set(own))
