@@ -95,7 +95,7 @@ TEST(CpuQuota, VersionOneIsRead) {
   EXPECT_EQ(cgroup_cores(root / ""), 3);
 }
 
-/// Early items take longest, so they finish out of order.
+/// A pipeline stage whose early items take longest, so that they finish out of order.
 class SlowStage final : public PipelineStage {
  public:
   SlowStage(int& next, std::vector<int>& delivered, int first_bad)

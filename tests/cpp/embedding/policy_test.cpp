@@ -8,9 +8,9 @@
 namespace shoal {
 namespace {
 
-/// A table of one weight a row, to which each step adds 1.
-struct Counting {
-  explicit Counting(const TableOptions& options, double rate = 1)
+/// Trains a table of one weight a row, to which each step adds 1, so that a weight counts the steps that had its key.
+struct CountingTable {
+  explicit CountingTable(const TableOptions& options, double rate = 1)
       : sgd({.name = "sgd", .lr = rate}, Optimizer::Part::kSparse),
         table(arena, {.width = 1, .policy = TablePolicy(options)}, sgd),
         pending(arena, {.width = 0, .policy = table.policy().for_pending()}, sgd) {
@@ -34,7 +34,7 @@ struct Counting {
 
   std::size_t rows() const { return table.rows({0, table.shards()}); }
 
-  std::map<std::uint64_t, float> marked() {
+  std::map<std::uint64_t, float> snapshot() {
     std::map<std::uint64_t, float> all;
     table.read_snapshot(ReadMode::kAll, [&](const Page& page) {
       for (std::size_t i = 0; i < page.keys.size(); ++i) all[page.keys[i]] = page.weights[i * table.format().values()];
@@ -52,7 +52,7 @@ struct Counting {
 };
 
 TEST(TablePolicy, AnIdIsAdmittedOnceEnoughBatchesHaveHadIt) {
-  Counting own({.admit_after = 3});
+  CountingTable own({.admit_after = 3});
   own.step({1, 1, 1, 1, 2});
   own.step({1, 2});
   EXPECT_EQ(own.rows(), 0);
@@ -65,7 +65,7 @@ TEST(TablePolicy, ACapHoldsAfterEveryStepAndNoRowIsLostUncounted) {
   std::mt19937_64 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): seeded on purpose
   for (const char* evict : {"age", "frequency"}) {
     for (const std::int64_t cap : {1, 7, 300, 5000}) {
-      Counting own({.cap = cap, .evict = evict});
+      CountingTable own({.cap = cap, .evict = evict});
       std::size_t joined = 0;
       for (int step = 0; step < 100; ++step) {
         std::vector<std::uint64_t> ids(random() % 500);
@@ -85,7 +85,7 @@ TEST(TablePolicy, ACapHoldsAfterEveryStepAndNoRowIsLostUncounted) {
 
 TEST(TablePolicy, AgeEvictsTheLongestUnusedAndFrequencyTheLeastUsed) {
   for (const std::string evict : {"age", "frequency"}) {
-    Counting own({.cap = 2, .evict = evict});
+    CountingTable own({.cap = 2, .evict = evict});
     for (const std::uint64_t id : {1, 1, 1, 2, 3}) own.step({id});
     EXPECT_EQ(own.weight(1), evict == "age" ? std::nullopt : std::optional(3.0F));
     EXPECT_EQ(own.weight(2).has_value(), evict == "age");
@@ -93,20 +93,20 @@ TEST(TablePolicy, AgeEvictsTheLongestUnusedAndFrequencyTheLeastUsed) {
   }
 }
 
-TEST(TablePolicy, AMarkKeepsTheRowsThatAreEvictedAfterIt) {
-  Counting own({.cap = 100});
+TEST(TablePolicy, ASnapshotKeepsTheRowsThatAreEvictedAfterIt) {
+  CountingTable own({.cap = 100});
   for (std::uint64_t round = 0; round < 20; ++round) {
     own.table.take_snapshot();
-    const std::map<std::uint64_t, float> expected = own.marked();
+    const std::map<std::uint64_t, float> expected = own.snapshot();
     ASSERT_EQ(expected.size(), own.rows());
     for (std::uint64_t id = 0; id < 70; ++id) own.step({round * 50 + id, id % 9});
-    ASSERT_EQ(own.marked(), expected);
+    ASSERT_EQ(own.snapshot(), expected);
   }
 }
 
 TEST(TablePolicy, UpdatesTooSmallForSixteenBitsStillAddUp) {
   // From 2 on, half a unit in the last place is about 0.001.
-  Counting own({.fp16 = true}, 0.0002);
+  CountingTable own({.fp16 = true}, 0.0002);
   for (int step = 0; step < 20'000; ++step) own.step({1});
   EXPECT_NEAR(*own.weight(1), 4, 0.2);
 }

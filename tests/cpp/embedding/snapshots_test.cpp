@@ -13,7 +13,8 @@ namespace {
 constexpr std::size_t kWidth = 5;
 using Contents = std::map<std::uint64_t, std::vector<float>>;
 
-class MarkedTable : public testing::Test {
+/// Provides a growing table that a test trains with random keys, and reads the table's snapshot back.
+class TableSnapshot : public testing::Test {
  protected:
   /// Adds 1 to all weights of `count` random keys below `most`.
   void step(std::size_t count, std::uint64_t most) {
@@ -32,7 +33,7 @@ class MarkedTable : public testing::Test {
     return rows;
   }
 
-  Contents marked(ReadMode read_mode = ReadMode::kAll) {
+  Contents snapshot(ReadMode read_mode = ReadMode::kAll) {
     Contents rows;
     table_.read_snapshot(read_mode, [&](const Page& page) {
       for (std::size_t i = 0; i < page.keys.size(); ++i)
@@ -49,17 +50,17 @@ class MarkedTable : public testing::Test {
   std::mt19937_64 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): seeded on purpose
 };
 
-TEST_F(MarkedTable, ChangesAreExactlyWhatDiffersFromTheLastRead) {
+TEST_F(TableSnapshot, ChangesAreExactlyWhatDiffersFromTheLastRead) {
   Contents saved;
   for (std::uint64_t round = 1; round <= 30; ++round) {
-    for (std::uint64_t marks = random_() % 3; marks > 0; --marks) {
+    for (std::uint64_t snapshots = random_() % 3; snapshots > 0; --snapshots) {
       step(50, 40 * round);
       table_.take_snapshot();
     }
     table_.take_snapshot();
     const Contents expected = live();
     step(300, 60 * round);
-    for (const auto& [key, row] : marked(ReadMode::kChanges)) {
+    for (const auto& [key, row] : snapshot(ReadMode::kChanges)) {
       EXPECT_NE(saved[key], row);
       saved[key] = row;
     }
@@ -67,7 +68,7 @@ TEST_F(MarkedTable, ChangesAreExactlyWhatDiffersFromTheLastRead) {
   }
 }
 
-TEST_F(MarkedTable, CanBeReadWhileItTrains) {
+TEST_F(TableSnapshot, CanBeReadWhileItTrains) {
   step(5000, 2000);
   for (int round = 0; round < 20; ++round) {
     table_.take_snapshot();
@@ -75,11 +76,11 @@ TEST_F(MarkedTable, CanBeReadWhileItTrains) {
     const std::jthread trainer([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) step(20, 4000);
     });
-    for (int read = 0; read < 3; ++read) ASSERT_EQ(marked(), expected);
+    for (int read = 0; read < 3; ++read) ASSERT_EQ(snapshot(), expected);
   }
 }
 
-TEST_F(MarkedTable, OutlastsAProcessThatIsKilledInAnUpdate) {
+TEST_F(TableSnapshot, OutlastsAProcessThatIsKilledInAnUpdate) {
   step(200'000, 100'000);
   table_.take_snapshot();
   const Contents expected = live();
@@ -93,7 +94,7 @@ TEST_F(MarkedTable, OutlastsAProcessThatIsKilledInAnUpdate) {
     while (steps < 20) std::this_thread::yield();
   }
   EXPECT_GT(table_.rows(0), expected.size());
-  EXPECT_EQ(marked(ReadMode::kLast), expected);
+  EXPECT_EQ(snapshot(ReadMode::kLast), expected);
 }
 
 }  // namespace

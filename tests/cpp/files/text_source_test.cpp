@@ -11,6 +11,7 @@
 namespace shoal {
 namespace {
 
+/// Writes data files to a temporary folder, and reads them back as encoded rows.
 class Reading : public testing::Test {
  protected:
   Schema schema_of(std::string_view text, const ColumnOptions& options = {}) {
@@ -110,7 +111,7 @@ TEST_F(Reading, OtherFormatsAreRefusedByName) {
   EXPECT_THAT(error_of("[{\"label\": 1, \"x\": 2}]\n"), HasSubstr("one object on each line"));
 }
 
-TEST_F(Reading, StretchesAreAllRowsOnceInAnyFormat) {
+TEST_F(Reading, PartsOfAReadAreAllRowsOnceInAnyFormat) {
   std::string lines;
   std::string entries;
   for (int i = 0; i < 60'000; ++i) {

@@ -28,6 +28,7 @@ constexpr std::size_t kRows = 5;
 Matrix padded(Floats& values, std::size_t width) { return {values.data(), kRows, width, width + 2}; }
 Floats random_matrix(std::size_t width, std::uint64_t seed) { return random_floats(kRows * (width + 2), seed); }
 
+/// Runs a test of a kernel once for each SIMD target that this CPU supports.
 class Simd : public testing::TestWithParam<std::int64_t> {
   void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }

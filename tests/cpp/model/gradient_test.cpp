@@ -5,14 +5,16 @@
 namespace shoal {
 namespace {
 
+/// The options and input sizes of one model whose gradients are checked.
 struct Case {
   const char* name;
   std::size_t dense;
   std::size_t sparse;
   ModelOptions options;
-  std::size_t slots = 1;  ///< Of the first sparse column.
+  std::size_t slots = 1;  ///< The first sparse column has this many.
 };
 
+/// Runs the check of gradients once for each `Case`.
 class ModelGradients : public testing::TestWithParam<Case> {};
 
 INSTANTIATE_TEST_SUITE_P(

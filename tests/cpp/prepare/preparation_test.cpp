@@ -134,6 +134,7 @@ TEST(RowStore, GivesTheSameRowsFromMemoryAndFromDisk) {
   }));
 }
 
+/// Writes rows to a temporary file, and prepares them for training with the options that a test sets.
 class Preparing : public testing::Test {
  protected:
   TrainingData prepared(std::string_view train_text, const TrainOptions& options, std::string_view valid_text = "") {
