@@ -1,4 +1,4 @@
-"""Where training runs."""
+"""Lets the user say where training runs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def environ_validate(
         cluster_endpoint: A Ray cluster: "ray://host:10001", its head's "host:6379", or "auto".
         backend: "local" or "ray". Without an endpoint, "ray" uses the Ray that this process has started or joined, or
             starts one on this machine.
-        ray_init_args: For `ray.init`.
+        ray_init_args: They are passed to `ray.init`.
     """
     check_count("n_cpus", n_cpus)
     check_count("n_gpus", n_gpus, 0)

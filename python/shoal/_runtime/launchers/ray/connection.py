@@ -26,13 +26,14 @@ _ADVICE = (
 )
 
 
-_own: str | None = None
-"""The node of the Ray that Shoal started."""
-_joined: str | None = None
+# A process has one connection to Ray, which outlasts calls of `environ_validate`. These say how Shoal made it.
+_started_node: str | None = None
+_joined_endpoint: str | None = None
 
 
 def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mapping[str, Any]) -> Cluster:
-    global _own, _joined
+    """Uses the Ray that this process has, or joins the one at `endpoint`, or starts one on this machine."""
+    global _started_node, _joined_endpoint
     arguments = dict(arguments)
     endpoint = arguments.pop("address", None) if endpoint is None else endpoint
     if endpoint is not None and not (isinstance(endpoint, str) and endpoint):
@@ -41,11 +42,11 @@ def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mappin
         _check_joined(endpoint, [name for name in arguments if name != "ignore_reinit_error"])
     elif endpoint in (None, "local"):
         _start(cpus, gpus, arguments)
-        _own = ray.nodes()[0]["NodeID"]
+        _started_node = ray.nodes()[0]["NodeID"]
     else:
         _join(endpoint, arguments)
-        _joined = endpoint
-    is_own = [node["NodeID"] for node in ray.nodes()] == [_own]
+        _joined_endpoint = endpoint
+    is_own = [node["NodeID"] for node in ray.nodes()] == [_started_node]
     total = ray.cluster_resources()
     if gpus > total.get("GPU", 0):
         warn(f"n_gpus is {gpus}, but the cluster has {total.get('GPU', 0):g} now.")
@@ -53,8 +54,9 @@ def connect(endpoint: str | None, cpus: int | None, gpus: int, arguments: Mappin
 
 
 def _check_joined(endpoint: str | None, ignored: list[str]) -> None:
-    if endpoint is not None and endpoint not in ("auto", "local", _joined):
-        is_own = _own == ray.nodes()[0]["NodeID"]
+    """Refuses an endpoint that cannot be the running Ray's, and warns about the arguments that have no effect."""
+    if endpoint is not None and endpoint not in ("auto", "local", _joined_endpoint):
+        is_own = _started_node == ray.nodes()[0]["NodeID"]
         if is_own or endpoint.startswith("ray://") != is_ray_client():
             raise InputError(f"this process already uses another Ray. Call ray.shutdown() before joining {endpoint}.")
         address = client_address() if is_ray_client() else ray.get_runtime_context().gcs_address
@@ -99,7 +101,7 @@ def _init(address: str, arguments: Mapping[str, Any]) -> None:
 
 
 def _probe(address: str) -> None:
-    """Ray would keep trying for minutes."""
+    """Raises at once if no Ray answers at the address, where Ray itself would keep trying for minutes."""
     try:
         parts = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port or (_CLIENT_PORT if parts.scheme else None)
