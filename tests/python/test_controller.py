@@ -8,7 +8,7 @@ import pytest
 
 import shoal
 from shoal import _core
-from shoal._common.errors import Stopped, worker_error
+from shoal._common.errors import Message, Option, Stopped, worker_error
 from shoal._common.reporting import Reporter
 from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.job import JobSpec
@@ -36,7 +36,7 @@ class ThreadLauncher(Launcher):
     def start(self, least, most, reporter, check):
         size = min(most, self.room) if self.is_cluster else most
         if size < least:
-            raise shoal.ResourceError("there is no room.")
+            raise shoal.ResourceError(Message("lower ", Option("--workers")))
         self.sizes.append(size)
         self.agents = [Agent(is_in_driver=True) for _ in range(size)]
         return [WorkerLocation(f"host-{rank}", "", 1) for rank in range(size)]
@@ -223,8 +223,9 @@ def test_a_cluster_without_room_for_a_replacement_is_reported_with_the_loss(run_
             launcher.room = 1
             runner.fail()
 
-    with pytest.raises(shoal.ResourceError, match=r"rank 1 is lost: it has died\. It cannot be replaced: there is no"):
+    with pytest.raises(shoal.ResourceError, match=r"rank 1 is lost: it has died\. It cannot be replaced") as caught:
         run_loop(function, launcher, options_for(2))
+    assert caught.value.option == "num_workers"
 
 
 def test_an_error_is_raised_without_a_restart_and_before_the_broken_connections_that_it_causes(run_loop):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from shoal import _core
-from shoal._common.errors import ResourceError
+from shoal._common.errors import Message, ResourceError, message_of
 from shoal._runtime.agent import TaskRunner
 from shoal._runtime.launchers.base import Launcher
 from shoal._runtime.request_handler import RequestHandler
@@ -85,7 +85,7 @@ class Controller:
         except ResourceError as lack:
             if not self._last_loss:
                 raise
-            raise ResourceError(f"{self._last_loss} It cannot be replaced: {lack}") from None
+            raise ResourceError(Message(f"{self._last_loss} It cannot be replaced: ", message_of(lack))) from None
         self.policy.found(len(locations), time.monotonic())
         self.group = WorkerGroup(self._launcher, locations, runner, self._handler, self._timeout, self.interruptions)
         return self.group
