@@ -82,7 +82,7 @@ def as_worker_error(error: BaseException, rank: int) -> WorkerError:
 def _serialize(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
     """Returns the text with the user's frames, and separate pickles of the arguments, attributes and classes."""
     frames = traceback.TracebackException.from_exception(error)
-    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    ours = os.path.dirname(_core.__file__) + os.sep
     theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
     frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
     text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"

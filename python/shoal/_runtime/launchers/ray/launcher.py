@@ -44,6 +44,7 @@ def _actor_class() -> Any:
         """The Ray actor that holds one worker's `Agent`."""
 
         def set_up(self) -> dict[str, Any]:
+            import importlib
             import os
             import socket
 
@@ -56,14 +57,14 @@ def _actor_class() -> Any:
                 "gpus": os.environ.get("CUDA_VISIBLE_DEVICES") if ray.get_gpu_ids() else None,
             }
             try:
-                import shoal
-
-                info["version"] = shoal.__version__
+                # The node may have any release of Shoal, and this is how each of them tells its version.
+                info["version"] = importlib.import_module("shoal").__version__
+                from shoal._core import host_identity
                 from shoal._runtime.agent import Agent
             except Exception as error:
                 return {**info, "fault": f"{type(error).__name__}: {error}"}
             self._agent = Agent(_IMPORT_ADVICE)
-            return {**info, "host": shoal._core.host_identity()}
+            return {**info, "host": host_identity()}
 
         def poll(self, commands: Any) -> Any:
             return self._agent.poll(commands)
