@@ -26,11 +26,12 @@ __all__ = [
 
 
 def get_context() -> TrainContext:
+    """Returns this worker's rank, and its place among the other workers."""
     return this_worker("get_context can be called").context
 
 
 def get_dataset_shard(name: str = "train") -> DatasetShard:
-    """One of the trainer's `datasets`."""
+    """Returns this worker's part of one of the trainer's `datasets`."""
     shards = this_worker("a dataset's shard can be read").shards
     if not shards:
         raise InputError(f"there is no dataset named {name!r}, because the trainer got no datasets.")
@@ -39,7 +40,7 @@ def get_dataset_shard(name: str = "train") -> DatasetShard:
 
 
 def get_device() -> Any:
-    """The worker's `torch.device`."""
+    """Returns this worker's `torch.device`."""
     import torch
 
     return torch.device(this_worker("get_device can be called").device)
@@ -70,9 +71,8 @@ def prepare_data_loader(data_loader: Any, add_dist_sampler: bool = True, move_to
     """
     from shoal.torch._parallel.loaders import PreparedLoader
 
-    return PreparedLoader(
-        data_loader, this_worker("prepare_data_loader can be called"), add_dist_sampler, move_to_device
-    )
+    worker = this_worker("prepare_data_loader can be called")
+    return PreparedLoader(data_loader, worker, add_dist_sampler, move_to_device)
 
 
 def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any] | None = None) -> None:
@@ -84,7 +84,7 @@ def report(metrics: Mapping[str, Any], checkpoint: Checkpoint | Mapping[str, Any
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """What to go on from: the last that was reported before a worker was lost, or the one that `fit` resumes."""
+    """Returns the checkpoint to go on from: the last one before a worker was lost, or the one that `fit` resumes."""
     checkpoint: Checkpoint | None = _session("get_checkpoint").get_checkpoint()
     return checkpoint
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shoal._common.worker import Worker, this_worker
 from shoal._data.batching import batch_bounds
@@ -27,6 +27,10 @@ class ShardReader:
     def __init__(self, name: str, read_tables: Callable[[], Iterator[pa.Table]], config: DatasetConfig) -> None:
         self.name, self._read_tables, self._config = name, read_tables, config
         self._total_rows = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the rows that were read for forks. A new process reads them again."""
+        return {name: value for name, value in vars(self).items() if name != "_held_tables"}
 
     def hold(self) -> None:
         """Reads the rows now, unless they are streamed. Workers that are forked later then share one copy."""

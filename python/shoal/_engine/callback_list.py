@@ -49,7 +49,7 @@ class CallbackList:
 
         The later callbacks get the event even if an earlier one has asked to stop.
         """
-        answers = [getattr(callback, event)(*arguments) for callback in self._instances]
+        answers = [self._call(callback, event, *arguments) for callback in self._instances]
         return any(answers)
 
     @contextlib.contextmanager
@@ -68,7 +68,12 @@ class CallbackList:
 
     @property
     def _instances(self) -> Sequence[Any]:
+        """The objects that get the events."""
         return self._callbacks
+
+    def _call(self, callback: Any, event: str, *arguments: Any) -> Any:
+        """Gives one callback one event. An adapter for another library's callbacks overrides this."""
+        return getattr(callback, event)(*arguments)
 
 
 class DriverCallbacks(CallbackList):

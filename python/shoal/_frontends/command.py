@@ -12,6 +12,7 @@ from typing import Any
 from shoal import _core, environ
 from shoal._common.errors import InputError, Message, ShoalError, message_of
 from shoal._common.reporting import Reporter, print_log
+from shoal._common.signals import sigterm_as_exit
 from shoal._data.preprocessors import StepList
 from shoal._data.reading import reading_of
 from shoal._data.training_sets import TrainingSets
@@ -87,7 +88,8 @@ def _train(command: _core.DelegatedCommand) -> None:
         return Job(JobSpec(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))
 
     age, began_at = _core.process_age(), time.monotonic()
-    model, report = train(make_job, options, sets, DriverCallbacks(terminal, [terminal]))
+    with sigterm_as_exit(bool(options.out)):
+        model, report = train(make_job, options, sets, DriverCallbacks(terminal, [terminal]))
     del report[ACTIVITY], report[TRACES]
     if terminal.verbose:
         assert isinstance(model, BuiltinModel)

@@ -26,7 +26,7 @@ from shoal._frontends.checkpoint import Checkpoint
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._network import Network
 from shoal.sklearn._plan import Plan
-from shoal.sklearn._skorch import Hooks
+from shoal.sklearn._skorch import SkorchCallbacks
 from shoal.torch._nn.containers import map_tensors, select_rows, to_device
 from shoal.torch._nn.modules import allowing_single_rows
 from shoal.torch._nn.optimizers import make_optimizer, needs_closure, take_step
@@ -68,14 +68,14 @@ class _TrainingLoop:
         if job.optimizer_state is not None:
             self._continue_optimizer(job.optimizer_state)
         own = dataclasses.replace(plan, skorch_callbacks=callbacks, history=history)
-        self._hooks = Hooks(self._network, self._optimizer, own, job.inputs, job.targets)
-        self._history = self._hooks.history
+        self._skorch = SkorchCallbacks(self._network, self._optimizer, own, job.inputs, job.targets)
+        self._history = self._skorch.history
         self._steps, self._epochs, self._has_stopped = job.steps, 0, False
         self._saved_at = time.monotonic()
 
     def run(self) -> bytes | None:
-        self._hooks.notify("on_train_begin")
-        if self._rank == 0 and (warnings := self._hooks.scheduler_advice(self._plan.epochs)):
+        self._skorch.notify("on_train_begin")
+        if self._rank == 0 and (warnings := self._skorch.scheduler_advice(self._plan.epochs)):
             self._worker.tell("log", " ".join(warnings), True)
         if checkpoint := train.get_checkpoint():
             self._restore(checkpoint)
@@ -83,7 +83,7 @@ class _TrainingLoop:
             while self._epochs < self._plan.epochs and not self._has_stopped:
                 record = self._run_epoch()
                 train.report({key: value for key, value in record.items() if key != "batches"}, self._checkpoint())
-        self._hooks.notify("on_train_end")
+        self._skorch.notify("on_train_end")
         return self._state() if self._rank == 0 else None
 
     def _continue_optimizer(self, state: dict[str, Any]) -> None:
@@ -99,7 +99,7 @@ class _TrainingLoop:
         record: dict[str, Any] = {"epoch": epoch, "batches": []}
         self._history.append(record)
         reseed(plan.seed, self._rank, epoch)
-        self._hooks.notify("on_epoch_begin")
+        self._skorch.notify("on_epoch_begin")
         order = (
             np.random.default_rng([plan.seed, epoch]).permutation(plan.train_rows) if plan.shuffle else plan.train_rows
         )
@@ -115,15 +115,15 @@ class _TrainingLoop:
             self._validate(record)
         record["dur"] = time.monotonic() - began_at
         mark_best(self._history)
-        self._hooks.notify("on_epoch_end")
+        self._skorch.notify("on_epoch_end")
         self._epochs += 1
-        if self._hooks:
-            self._has_stopped |= any_worker(self._hooks.wants_to_stop)
+        if self._skorch:
+            self._has_stopped |= any_worker(self._skorch.wants_to_stop)
         return record
 
     def _step(self, rows: Tensor, batch: LocalBatch, record: dict[str, Any]) -> float:
         """Takes one step on the global batch with these `rows`, and returns its loss."""
-        hooks, callbacks = self._hooks, self._job.callbacks
+        skorch, callbacks = self._skorch, self._job.callbacks
         results: list[tuple[float, Tensor | None]] = []
 
         def compute_gradients() -> float:
@@ -132,24 +132,24 @@ class _TrainingLoop:
             with InPhase(Phase.EXCHANGE):
                 loss = self._averager.average(batch.rows, loss)
             results.append((loss, output))
-            hooks.notify("on_grad_computed", rows, training=True)
+            skorch.notify("on_grad_computed", rows, training=True)
             return loss
 
         record["batches"].append(entry := dict[str, Any]())
         self._modules.train()
-        hooks.notify("on_batch_begin", rows, training=True)
+        skorch.notify("on_batch_begin", rows, training=True)
         with InPhase(Phase.UPDATE):
             take_step(self._optimizer, compute_gradients)
         (loss, output), self._steps = results[0], self._steps + 1
         if not math.isfinite(loss):
             raise DivergedError(f"the loss is {loss} at step {self._steps}. Lower lr, or look for NaN in X.")
         entry.update(train_loss=loss, train_batch_size=len(rows))
-        if hooks.wants_outputs:
+        if skorch.wants_outputs:
             outputs = self._all_outputs(output, len(rows))
-            hooks.notify("on_batch_end", rows, training=True, loss=torch.tensor(loss), y_pred=outputs)
-        if callbacks or hooks.follows_batches:
+            skorch.notify("on_batch_end", rows, training=True, loss=torch.tensor(loss), y_pred=outputs)
+        if callbacks or skorch.follows_batches:
             step = Step(self._rank, record["epoch"], self._steps, loss, self._network.module, self._optimizer)
-            self._has_stopped |= any_worker(callbacks.fire("on_step_end", step) or hooks.wants_to_stop)
+            self._has_stopped |= any_worker(callbacks.fire("on_step_end", step) or skorch.wants_to_stop)
         return loss
 
     def _backward(self, batch: LocalBatch, global_rows: int) -> tuple[float, Tensor]:
@@ -181,10 +181,10 @@ class _TrainingLoop:
         total, before = 0.0, len(record["batches"])
         for part, output in zip(torch.split(rows, size), torch.split(outputs, size), strict=True):
             record["batches"].append(entry := dict[str, Any]())
-            self._hooks.notify("on_batch_begin", part, training=False)
+            self._skorch.notify("on_batch_begin", part, training=False)
             loss = network.loss(output, *to_device(select_rows((job.targets, job.weights), part), device))
             entry.update(valid_loss=loss.item(), valid_batch_size=len(part))
-            self._hooks.notify("on_batch_end", part, training=False, loss=loss, y_pred=output)
+            self._skorch.notify("on_batch_end", part, training=False, loss=loss, y_pred=output)
             total += loss.item() * len(part)
         record.update(valid_batch_count=len(record["batches"]) - before, valid_loss=total / len(rows))
         targets, weights = select_rows((job.targets, job.weights), rows)
@@ -213,7 +213,7 @@ class _TrainingLoop:
         state = {
             **self._network.state_dict(),
             "optimizer": self._optimizer.state_dict(),
-            "callbacks": self._hooks.state(),
+            "callbacks": self._skorch.state(),
             "history": list(self._history),
             "steps": self._steps,
             "epochs": self._epochs,
@@ -227,6 +227,6 @@ class _TrainingLoop:
             raise InputError(f"{checkpoint.path}: is not the checkpoint of an estimator.")
         self._network.load_state_dict(state)
         load_state_into(self._optimizer, state["optimizer"])
-        self._hooks.load(state["callbacks"])
+        self._skorch.load(state["callbacks"])
         self._history[:] = state["history"]
         self._steps, self._epochs, self._has_stopped = state["steps"], state["epochs"], state["has_stopped"]

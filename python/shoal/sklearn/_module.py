@@ -45,6 +45,8 @@ class _ReportsAsEpochs(Callback):
 
 
 class FittedModule(Fitted):
+    """Trains and scores the user's PyTorch module for an estimator, and keeps the optimizer's state between calls."""
+
     def __init__(self, module: nn.Module, classes: int, X: Any, targets: Array, criterion: Any) -> None:
         self.classes = classes
         self._network = Network(module, classes, X, targets, criterion)

@@ -1,4 +1,4 @@
-"""skorch's callbacks in an estimator's workers. Each has its own copies, which all see whole batches."""
+"""The adapter that runs skorch's callbacks in an estimator's workers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from shoal import train
 from shoal._compat.skorch import initialize_with
+from shoal._engine.callback_list import CallbackList
 from shoal.sklearn._network import Inputs, Network
 from shoal.sklearn._plan import Plan
 from shoal.torch._nn.containers import select_rows
@@ -23,8 +24,11 @@ _CACHES = ("y_preds_", "y_trues_")
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_grad_computed")
 
 
-class Hooks:
-    """Without callbacks it does nothing, and needs no skorch."""
+class SkorchCallbacks(CallbackList):
+    """Fires the events of an estimator's training loop on skorch's callbacks, with the arguments that those expect.
+
+    Each worker has its own copies, which all see whole batches. Without callbacks, this class does not need skorch.
+    """
 
     def __init__(self, network: Network, optimizer: Any, plan: Plan, inputs: Inputs, targets: Tensor) -> None:
         self._inputs, self._targets = inputs, targets
@@ -34,18 +38,19 @@ class Hooks:
         self._overridden = {hook for _, each in callbacks for hook in _BATCH_HOOKS if _overrides(each, hook)}
         self._has_any = bool(callbacks)
         is_first = train.get_context().get_world_rank() == 0
-        self._callbacks = [(name, each) for name, each in callbacks if is_first or not _only_writes(each)]
+        self._named = [(name, each) for name, each in callbacks if is_first or not _only_writes(each)]
+        super().__init__(each for _, each in self._named)
         if not callbacks:
             return
         import skorch
 
         self.history = skorch.history.History(plan.history)
         self._net = _net_of(network, optimizer, plan, not targets.is_floating_point(), is_first)
-        vars(self._net).update(history_=self.history, callbacks_=list(self._callbacks))
+        vars(self._net).update(history_=self.history, callbacks_=list(self._named))
         whole = skorch.dataset.Dataset(_as_skorch(inputs), targets)
         subsets = [torch.utils.data.Subset(whole, each.tolist()) for each in (plan.train_rows, plan.valid_rows)]
         self._datasets = {"dataset_train": subsets[0], "dataset_valid": subsets[1] or None}
-        for _, callback in self._callbacks:
+        for callback in self._callbacks:
             callback.initialize()
 
     def __bool__(self) -> bool:
@@ -53,6 +58,7 @@ class Hooks:
 
     @property
     def follows_batches(self) -> bool:
+        """Whether any callback handles an event of a batch, and so may ask to stop after any step."""
         return bool(self._overridden)
 
     @property
@@ -60,7 +66,7 @@ class Hooks:
         return "on_batch_end" in self._overridden
 
     def notify(self, hook: str, rows: Tensor | None = None, **arguments: Any) -> None:
-        """`rows` are those of the batch."""
+        """Fires one of skorch's events with the data that it takes. `rows` are the indices of the batch, if any."""
         if not self._callbacks or (hook in _BATCH_HOOKS and hook not in self._overridden):
             return
         if rows is not None:
@@ -71,28 +77,33 @@ class Hooks:
             arguments.update(X=_as_skorch(self._inputs), y=self._targets)
         if hook == "on_grad_computed":
             arguments["named_parameters"] = list(self._net.get_all_learnable_params())
-        for _, callback in self._callbacks:
-            try:
-                getattr(callback, hook)(self._net, **arguments)
-            except KeyboardInterrupt:
-                # That is how they ask to stop. A real Ctrl-C goes to the caller, and never to a worker's thread.
-                self.wants_to_stop = True
+        self.wants_to_stop |= self.fire(hook, arguments)
+
+    def _call(self, callback: Any, event: str, *arguments: Any) -> bool:
+        try:
+            getattr(callback, event)(self._net, **arguments[0])
+        except KeyboardInterrupt:
+            # That is how skorch's callbacks ask to stop. A real Ctrl-C goes to the caller, never to a worker's thread.
+            return True
+        return False
 
     def scheduler_advice(self, epochs: int) -> list[str]:
         """Returns warnings about skorch's `LRScheduler`s, which have made their schedulers once training has begun."""
-        by_epoch = (each for _, each in self._callbacks if getattr(each, "step_every", None) == "epoch")
+        by_epoch = (each for each in self._callbacks if getattr(each, "step_every", None) == "epoch")
         remedy = 'step_every="batch" to its LRScheduler'
         advice = (scheduler_warning(getattr(each, "lr_scheduler_", None), remedy, epochs) for each in by_epoch)
         return list(filter(None, advice))
 
     def state(self) -> dict[str, Any]:
-        return {name: _state_of(callback) for name, callback in self._callbacks}
+        """Returns what each callback has learned, by its name, for a checkpoint."""
+        return {name: _state_of(callback) for name, callback in self._named}
 
     def load(self, states: Mapping[str, Any]) -> None:
-        load_callbacks(self._callbacks, states)
+        load_callbacks(self._named, states)
 
 
 def load_callbacks(callbacks: Named, states: Mapping[str, Any]) -> None:
+    """Gives the callbacks what `SkorchCallbacks.state` has returned."""
     for name, callback in callbacks:
         fresh = _state_of(callback)
         saved = fill_unsaved(states.get(name, fresh), fresh)
@@ -117,6 +128,7 @@ def _overrides(callback: Any, hook: str) -> bool:
 
 
 def _only_writes(callback: Any) -> bool:
+    """Returns whether the callback only prints or writes files, so that rank 0 alone should have it."""
     kinds = type(callback).__mro__
     is_logger = any(kind.__module__ == "skorch.callbacks.logging" and kind.__name__ != "EpochTimer" for kind in kinds)
     return is_logger or any(kind.__name__ in ("Checkpoint", "TrainEndCheckpoint") for kind in kinds)
@@ -127,7 +139,7 @@ def _as_skorch(inputs: Inputs) -> Any:
 
 
 def _net_of(network: Network, optimizer: Any, plan: Plan, is_classifier: bool, is_first: bool) -> Any:
-    """A net of skorch's own round the worker's objects. Its classes are the indices of the estimator's."""
+    """Wraps the worker's objects in a net of skorch's own, whose classes are the indices of the estimator's."""
     import skorch
 
     kind = skorch.NeuralNetClassifier if is_classifier else skorch.NeuralNetRegressor

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import json
 import math
@@ -11,14 +10,11 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shoal._common.errors import InputError, Stopped
 from shoal._common.seeds import reseed
 from shoal._core import InPhase, Phase
-from shoal._data.config import DatasetConfig
-from shoal._data.preprocessors import Pipeline
-from shoal._data.reading import ReadOptions
 from shoal._data.shards import ShardReader
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
@@ -46,26 +42,12 @@ class Report:
     phase_times: bytes
 
 
-@dataclass
-class WorkerDataset:
-    """One of a training function's datasets with its preprocessing, as the driver sends it to the workers."""
+class WorkerDatasets(NamedTuple):
+    """The datasets of a training function, as the driver sends them to the workers."""
 
-    data: Any
-    config: DatasetConfig
-    pipeline: Pipeline
-    reading: ReadOptions
-
-    def __post_init__(self) -> None:
-        self.shard: ShardReader | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the rows that were read for forks. A new process reads them again."""
-        return {**vars(self), "shard": None}
-
-    def open(self, name: str) -> ShardReader:
-        tables = functools.partial(self.pipeline.tables, self.data, self.reading)
-        self.shard = self.shard or ShardReader(name, tables, self.config)
-        return self.shard
+    sources: list[Any]
+    """The files or rows that the shards read, which a worker must fetch first."""
+    shards: dict[str, ShardReader]
 
 
 @dataclass(frozen=True)
@@ -84,16 +66,16 @@ class FunctionProgram:
 
     function: Callable[..., Any]
     config: Any
-    datasets: Mapping[str, WorkerDataset]
+    datasets: WorkerDatasets
     callbacks: CallbackList
     profiles: bool
 
     def run(self, runner: LoopRunner, start: AttemptStart) -> tuple[Any, bytes]:
         """Returns the function's value, and the profile's times since the last report."""
         worker = runner.worker
-        for dataset in self.datasets.values():
-            runner.fetch(dataset.data)
-        worker.shards = {name: dataset.open(name) for name, dataset in self.datasets.items()}
+        for source in self.datasets.sources:
+            runner.fetch(source)
+        worker.shards = self.datasets.shards
         profiler = WorkerProfiler(worker, self.profiles)
         worker.session = Session(runner, start, self.callbacks, profiler)
         reseed(worker.seed, worker.context.world_rank, start.reports)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import json
 import os
 import time
@@ -18,6 +19,7 @@ from shoal._common.reporting import Reporter
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor
 from shoal._data.reading import RAW_READING, ReadOptions
+from shoal._data.shards import ShardReader
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
 from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
@@ -26,7 +28,7 @@ from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.function.attempts import run_attempts
 from shoal._frontends.function.report_handler import ReportHandler
 from shoal._frontends.function.run_folder import RunFolder
-from shoal._frontends.function.session import FunctionProgram, WorkerDataset, takes_config
+from shoal._frontends.function.session import FunctionProgram, WorkerDatasets, takes_config
 from shoal._frontends.invocation import short_repr
 from shoal._frontends.results import Result
 from shoal._frontends.torch_loop import TorchLoopDriver
@@ -147,7 +149,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
             driver = self._make_driver(options, handler)
             with contextlib.closing(driver.controller):
                 datasets, preprocessor = self._shared_rows or self._open_datasets(driver.launcher)
-                handler.profile.add_reading(time.monotonic() - began_at if datasets else 0)
+                handler.profile.add_reading(time.monotonic() - began_at if datasets.sources else 0)
                 program = FunctionProgram(
                     self._function, self._config, datasets, callbacks.for_workers(), options.loop.profile
                 )
@@ -168,19 +170,19 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
             *(preprocessor, callbacks.log_dir, profile, {**record, **activity}),
         )
 
-    def _open_datasets(self, launcher: Launcher) -> tuple[dict[str, WorkerDataset], Preprocessor | None]:
+    def _open_datasets(self, launcher: Launcher) -> tuple[WorkerDatasets, Preprocessor | None]:
         """Returns the datasets and a fitted copy of the preprocessor. For workers that are forks, it reads the rows."""
         shared = {name: launcher.share_data(data) for name, data in self._datasets.items()}
         preprocessor, rules = copy.copy(self._preprocessor), self._dataset_config
         if preprocessor is not None and TRAIN in rules and rules[TRAIN].fit:
             preprocessor.fit(shared[TRAIN], **self._dataset_options)
         pipeline = Pipeline.of_fitted(preprocessor)
-        datasets = {
-            name: WorkerDataset(data, rules[name], pipeline if rules[name].transform else Pipeline(), self._reading)
-            for name, data in shared.items()
-        }
-        for name, dataset in datasets.items() if launcher.forks else ():
-            dataset.open(name).hold()
+        datasets = WorkerDatasets(list(shared.values()), {})
+        for name, data in shared.items():
+            tables = (pipeline if rules[name].transform else Pipeline()).tables
+            datasets.shards[name] = ShardReader(name, functools.partial(tables, data, self._reading), rules[name])
+            if launcher.forks:
+                datasets.shards[name].hold()
         return datasets, preprocessor
 
     @classmethod

@@ -11,7 +11,6 @@ from pathlib import Path
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.resources import core_limit, current_cluster
-from shoal._common.signals import sigterm_as_exit
 from shoal._common.worker_errors import announcing_failure
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback_list import DriverCallbacks
@@ -40,7 +39,6 @@ def train(
     """
     reporter = callbacks.reporter
     with contextlib.ExitStack() as stack:
-        stack.enter_context(sigterm_as_exit(bool(options.out)))
         stack.enter_context(reporter.renaming_errors())
         options.warm_start = stack.enter_context(local_copy(options.warm_start, reporter, options.timeout))
 
