@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 600
 BIN := .venv/bin
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
+.PHONY: docs build demo python test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -26,6 +26,9 @@ demo: build ## Train on generated rows, then predict and evaluate
 
 python: configure-all ## Make `import shoal` work in .venv, from this checkout
 	cmake --build build -j $(JOBS) --target shoal_cli core_stub
+
+docs: python ## Generate docs/options.md from the option table
+	$(BIN)/python scripts/option-reference >docs/options.md
 
 test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)

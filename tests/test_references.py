@@ -15,8 +15,19 @@ def names_in_code(text):
     return set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", text))))
 
 
+def names_in_options_page(column):
+    """Returns the names in one column of the generated tables: 1 is the flag, 2 is Python and 3 is C++."""
+    rows = re.findall(r"^\|.*", (DOCS / "options.md").read_text(), re.MULTILINE)
+    return names_in_code(" ".join(re.split(r"(?<!\\)\|", row)[column] for row in rows))
+
+
+def test_the_options_page_is_what_the_option_table_gives():
+    page = subprocess.run([sys.executable, ROOT / "scripts" / "option-reference"], stdout=subprocess.PIPE, check=True)
+    assert (DOCS / "options.md").read_bytes() == page.stdout, "run `make docs`"
+
+
 def test_every_flag_is_in_the_reference():
-    reference = (DOCS / "command.md").read_text()
+    reference = (DOCS / "command.md").read_text() + (DOCS / "options.md").read_text()
     for name in ("train", "predict", "evaluate", "export", "inspect", "ingest", "synth", "tune", "report"):
         flags = set(re.findall(r"--[a-z0-9-]+", command(name, "--help").stdout))
         assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
@@ -24,7 +35,11 @@ def test_every_flag_is_in_the_reference():
 
 def test_every_public_python_name_has_a_section_with_its_arguments_and_members():
     reference = (DOCS / "python-reference.md").read_text()
-    sections = [names_in_code(section) for section in re.split(r"^#+ ", reference, flags=re.MULTILINE)]
+    # A section that links to the page of options leaves those to it.
+    sections = [
+        names_in_code(section) | (names_in_options_page(2) if "](options.md)" in section else set())
+        for section in re.split(r"^#+ ", reference, flags=re.MULTILINE)
+    ]
     listing = subprocess.run([sys.executable, ROOT / "tests" / "public_api.py"], stdout=subprocess.PIPE, check=True)
     api = [*json.loads(listing.stdout), ("shoal", "dataset_options", OPTIONS)]
     of_all_trainers = {"get_dataset_config", "default_dataset_config", "locked_dataset_config"}
@@ -45,4 +60,5 @@ def test_every_name_in_the_cpp_headers_is_in_the_reference():
     members = re.findall(r"[\w>*] (\w+)(?:;|\{\};| = [^;()]+;|\()", code)
     enumerators = re.findall(r"\bk[A-Z]\w+", code)
     assert {"TrainOptions", "Role", "hidden", "predict_row", "cancelled", "kBf16"} <= {*types, *members, *enumerators}
-    assert {*types, *members, *enumerators} - names_in_code((DOCS / "cpp.md").read_text().split("```")[-1]) == set()
+    documented = names_in_code((DOCS / "cpp.md").read_text().split("```")[-1]) | names_in_options_page(3)
+    assert {*types, *members, *enumerators} - documented == set()

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-// Each member matches the flag of the same name, and errors name it in that spelling. Later releases add
-// members, so set them by name.
+// The manual's page of options gives the flag, the meaning and the bounds of each member, and errors name a member by
+// that flag. Later releases add members, so set them by name.
 
 namespace shoal {
 
-/// How files are read. What is unset or empty is worked out from each file.
+/// Says how files are read. What is unset or empty is worked out from each file.
 struct TextOptions {
   std::optional<char> separator{};
   std::optional<bool> header{};
@@ -25,14 +25,14 @@ struct TextOptions {
   std::vector<std::string> names{};  ///< The columns of a file that has no header, or keys that its first rows lack.
 };
 
-/// A step of preprocessing. `{"buckets", {"price"}, "16"}` is `--buckets price=16`.
+/// Describes one step of preprocessing. `{"buckets", {"price"}, "16"}` is `--buckets price=16`.
 struct StepOptions {
   std::string name{};
-  std::vector<std::string> columns{};  ///< Empty: all of the kind that it takes.
+  std::vector<std::string> columns{};  ///< Empty: all columns of the kind that the step takes.
   std::string argument{};
 };
 
-/// Roles of columns, each given by its name or by its position from 1. The others are inferred.
+/// Gives columns their roles, each by its name or by its position from 1. The roles of the others are inferred.
 struct ColumnOptions {
   std::string label{};
   std::vector<std::string> dense{};
@@ -49,6 +49,8 @@ struct ColumnOptions {
   std::vector<std::vector<std::string>> share{};
 };
 
+/// Chooses a built-in model and its shape.
+///
 /// A member that the model has no use for must keep its default. In a warm start, those that keep it are taken from the
 /// earlier model, and so are an empty `name` and `task`.
 struct ModelOptions {
@@ -70,6 +72,8 @@ struct ModelOptions {
   std::vector<int> bottom = {64};  ///< DLRM: the layers for the dense columns, before one of `dim` units.
 };
 
+/// Chooses an optimizer and its settings.
+///
 /// The rules are PyTorch's, and FTRL is that of McMahan et al. (2013). In a table, they apply only to the rows that a
 /// batch touches.
 struct OptimizerOptions {
@@ -86,13 +90,13 @@ struct OptimizerOptions {
   double l2 = 0;                      ///< FTRL.
 };
 
-/// Bounds on the gradients of a step, before penalties and weight decay are added.
+/// Bounds the gradients of a step, before penalties and weight decay are added.
 struct ClipOptions {
   std::optional<double> norm{};   ///< `--clip-norm`: of all layers together, and of each table row.
   std::optional<double> value{};  ///< `--clip-value`
 };
 
-/// How all learning rates change in a run.
+/// Says how all learning rates change during a run.
 struct ScheduleOptions {
   std::string name = "constant";  ///< `--schedule`: or "step", "cosine" or "plateau".
   std::int64_t warmup = 0;        ///< Steps in which they rise to their full size.
@@ -101,7 +105,7 @@ struct ScheduleOptions {
   std::optional<int> decay_patience{};        ///< For "plateau": validations in a row that may be no better (0).
 };
 
-/// Embeddings that a column's ids start from.
+/// Gives the embeddings that the ids of one column start from.
 struct VectorOptions {
   std::string column{};
   std::string path{};  ///< A table of an id and then its vector. If it is empty, the next two members are used.
@@ -109,6 +113,7 @@ struct VectorOptions {
   std::vector<float> values{};
 };
 
+/// Says which ids get rows in the embedding table, and how the rows are stored.
 struct TableOptions {
   int admit_after = 1;                ///< An id gets a row once so many batches have had it.
   std::optional<std::int64_t> cap{};  ///< `--table-cap`: the table never has more rows.
@@ -118,12 +123,13 @@ struct TableOptions {
   bool keep_ids = false;  ///< Store the text of the ids in the model, for exports.
 };
 
-/// Of the matrix products in training. Weights, updates and predictions are always fp32.
+/// The precision of the matrix products in training. Weights, updates and predictions are always fp32.
 enum class Precision { kFp32, kBf16 };
 
+/// Says how many workers do the work, and how many threads each has.
 struct Resources {
   int workers = 1;
-  /// For each worker. Unset: the workers share the cores that this process may use.
+  /// The threads of each worker. Unset: the workers share the cores that this process may use.
   std::optional<int> threads{};
 };
 
@@ -135,18 +141,19 @@ enum class Strategy {
   kPsAsync,    ///< Servers hold it, and apply gradients as they come.
 };
 
+/// Says how the workers keep the model's layers and its tables in step.
 struct StrategyOptions {
-  /// For the layers and for the tables. Unset: the fastest synchronous one for the run.
+  /// The strategies for the layers and for the tables. Unset: the fastest synchronous one for the run.
   std::optional<Strategy> dense{};
   std::optional<Strategy> sparse{};
-  /// Unset: one for each host, if a part is on servers.
+  /// The number of parameter servers. Unset: one for each host, if a part is on servers.
   std::optional<int> servers{};
   /// The most steps whose updates may be missing from the weights behind a gradient. Unset: 4, and 4 for each worker if
   /// both parts are asynchronous.
   std::optional<int> max_staleness{};
 };
 
-/// The course of a run.
+/// Says how long a run trains, in which batches, and when it validates.
 struct LoopOptions {
   /// Unset: as many as `max_steps` takes, or else up to 20 with early stopping, or 1 without validation rows.
   std::optional<int> epochs{};
@@ -169,15 +176,15 @@ struct LoopOptions {
   bool profile = false;
 };
 
-/// When a run that has a folder saves all its state. It also does so after each epoch, after each validation that is
-/// the best so far, and when it ends.
+/// Says when a run that has a folder saves all its state. It also does so after each epoch, after each validation that
+/// is the best so far, and when it ends.
 struct CheckpointOptions {
   std::optional<std::int64_t> every{};  ///< `--checkpoint-every`: in steps.
   double seconds = 60;                  ///< `--checkpoint-seconds`
   int keep = 2;                         ///< `--keep-checkpoints`: the last so many, and the best. 0 takes none.
 };
 
-/// What happens when a worker, a server or a host is lost.
+/// Says what happens when a worker, a server or a host is lost.
 struct RecoveryOptions {
   int max_restarts = 10;
   /// The MIN of `--workers MIN:MAX`. Unset: the run needs all its workers.
@@ -186,9 +193,10 @@ struct RecoveryOptions {
   double cool_down = 10;
 };
 
+/// Holds everything that decides a training run: the data, the model, the optimizers, the workers and the run folder.
 struct TrainOptions {
   std::vector<std::string> data{};   ///< Files, folders or globs.
-  std::vector<std::string> valid{};  ///< The same, for validation.
+  std::vector<std::string> valid{};  ///< Files, folders or globs to validate on.
   /// The share of `data` held out for validation. Unset: a tenth, unless `valid` is given.
   std::optional<double> valid_fraction{};
   TextOptions text{};
@@ -237,6 +245,7 @@ struct TrainOptions {
   std::vector<std::string> given{};
 };
 
+/// Says how a trained model reads and scores rows, for predictions, metrics and exports.
 struct PredictOptions {
   TextOptions text{};
   /// Scoring only reads the model, so its workers are threads of this process.
@@ -253,6 +262,7 @@ struct PredictOptions {
   bool importance = false;
 };
 
+/// Says how `inspect` reads the data whose columns it describes.
 struct InspectOptions {
   TextOptions text{};
   ColumnOptions columns{};
@@ -260,6 +270,7 @@ struct InspectOptions {
   std::string task = "binary";
 };
 
+/// Says how many click rows `synth` generates, of which kind, and where it writes them.
 struct SynthOptions {
   std::int64_t rows = 0;
   std::string workload = "small";  ///< "small" or "standard": up to 100,000 or 1,000,000 ids in a column.

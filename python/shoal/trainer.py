@@ -11,8 +11,9 @@ from types import MappingProxyType
 from typing import Any, overload
 
 from shoal import _core
-from shoal._common.checks import as_dict, as_list, as_path, assign, check_names
-from shoal._common.errors import MODEL_ARGUMENTS, InputError
+from shoal._common.checks import as_dict, as_path, assign, check_names
+from shoal._common.errors import InputError
+from shoal._common.options import Owner, argument_names, default_of
 from shoal._common.reporting import reporting
 from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
@@ -20,20 +21,12 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import checked_callbacks
+from shoal._engine.ctr import given_flags
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
 from shoal._engine.optimizers import TrainingConfig
-from shoal._engine.options import (
-    check_options,
-    given_flags,
-    set_folder,
-    set_recovery,
-    set_schedule,
-    set_workers,
-    table_options,
-)
-from shoal._engine.pickling import copied
+from shoal._engine.options import check_options, takes_options, train_options
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
 from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
@@ -51,6 +44,7 @@ _DEFAULT_PATIENCE = 2
 _GPU = "cuda"
 
 
+@takes_options(*argument_names(Owner.TRAINER))
 class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     """Trains a built-in model or a PyTorch module on one worker or several.
 
@@ -87,15 +81,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
             built-in model's, or 0.
-        num_threads: For each worker. By default the workers share the cores.
-        out: A run folder or its URL, for the model, the checkpoints and the logs.
-        profile: Shows where each worker's time goes, and writes traces to `out` or among the logs.
+        precision: Of matrix products: "fp32", or "bf16" for a built-in model or on GPUs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
-        shuffle, valid_fraction, validate_every, max_steps, precision, overwrite, timeout, join_timeout,
-            checkpoint_every, checkpoint_seconds, keep_checkpoints, resume, warm_start, max_restarts, cool_down, split,
-            keep_negatives, memory_limit, clip_norm, clip_value, progressive, group, admit_after, table_cap, evict,
-            table_precision, freeze, keep_ids: As the command's flags.
         use_static_graph, ddp_options: Enscale's. They have no effect.
     """
 
@@ -111,7 +99,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         dataset: Any = None,
         dataset_options: Mapping[str, Any] | None = None,
         epochs: int | None = None,
-        batch_size: int = 512,
+        batch_size: int = default_of("batch_size"),
         loss_fn: Any = None,
         optimizer: Any = None,
         optimizer_args: Mapping[str, Any] | None = None,
@@ -132,43 +120,14 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         scheduler_interval: str | None = None,
         sparse_optimizer: Any = None,
         sparse_optimizer_args: Mapping[str, Any] | None = None,
-        clip_norm: float | None = None,
-        clip_value: float | None = None,
-        admit_after: int | None = None,
-        table_cap: int | str | None = None,
-        evict: str | None = None,
-        table_precision: str | None = None,
         vectors: Mapping[str, Any] | None = None,
-        freeze: str | Sequence[str] = (),
-        keep_ids: bool = False,
-        progressive: bool = False,
-        group: str | None = None,
         seed: int | None = None,
-        shuffle: bool = True,
-        valid_fraction: float | None = None,
-        split: str | None = None,
-        keep_negatives: float | None = None,
-        memory_limit: int | str | None = None,
-        validate_every: int | None = None,
-        max_steps: int | None = None,
-        precision: str = "fp32",
-        num_threads: int | None = None,
-        out: str | os.PathLike[str] | None = None,
-        overwrite: bool = False,
-        timeout: float | None = None,
-        join_timeout: float | None = None,
-        checkpoint_every: int | None = None,
-        checkpoint_seconds: float | None = None,
-        keep_checkpoints: int | None = None,
-        resume: bool = False,
-        warm_start: str | os.PathLike[str] | None = None,
-        max_restarts: int | None = None,
-        cool_down: float | None = None,
-        profile: bool = False,
+        precision: str = default_of("precision"),
         rank_0_in_caller: bool = False,
         verbose: bool = True,
         use_static_graph: bool = False,
         ddp_options: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         if datasets is not None and (dataset is not None or shared_validation_dataset is not None):
             raise InputError("datasets takes the place of dataset and shared_validation_dataset. Pass only that.")
@@ -182,12 +141,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
         if scheduler_interval is not None:
             check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
-        check_names([precision], ("fp32", "bf16"), "precision")
         optimizer_args = as_dict("optimizer_args", optimizer_args)
         sparse_optimizer_args = as_dict("sparse_optimizer_args", sparse_optimizer_args)
         scheduler_args = as_dict("scheduler_args", scheduler_args)
-        early_stopping_args = as_dict("early_stopping_args", early_stopping_args)
-        check_names(early_stopping_args, ("patience",), "early-stopping argument")
         self._given_callbacks = checked_callbacks(callbacks)
         self._in_caller = bool(rank_0_in_caller)
 
@@ -198,13 +154,14 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             if datasets is None
             else TrainingSets.of_dict(datasets, dataset_options, preprocessor)
         )
+        shuffle, memory_limit = options.pop("shuffle", True), options.pop("memory_limit", None)
         changed = {**({} if shuffle else {"shuffle": False}), **({} if memory_limit is None else {"streaming": True})}
         self._sets.config = self._resolve_dataset_config(self._sets.data, dataset_config, **changed)
         if isinstance(optimizer, OptimizerStack) and optimizer_args:
             raise InputError("an OptimizerStack has the arguments of its optimizers, and takes no optimizer_args.")
-        options = self._options = _core.TrainOptions()
         if isinstance(scheduler, str):
-            set_schedule(options.loop.schedule, scheduler, scheduler_args)
+            check_names(scheduler_args, argument_names(Owner.SCHEDULER_ARGS), "scheduler argument")
+            options.update(scheduler_args, scheduler=scheduler)
             scheduler, scheduler_args = None, {}
         self._method = TrainingConfig(
             *(loss_fn, optimizer, optimizer_args, sparse_optimizer, sparse_optimizer_args),
@@ -214,46 +171,25 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         self._metric_fns = MetricFns(metric_fns)
         self._verbose = verbose
 
-        options.tables = table_options(admit_after, table_cap, evict, table_precision, vectors or {}, bool(warm_start))
-        of_model = {
-            option: self._params.get(name) for option, name in MODEL_ARGUMENTS.items() if hasattr(self._builtin, name)
-        }
-        options.given = given_flags(
-            admit_after=admit_after, table_cap=table_cap, evict=evict, table_precision=table_precision, **of_model
-        )
-        options.tables.keep_ids, options.loop.progressive = bool(keep_ids), bool(progressive)
-        options.loop.profile, options.invocation = bool(profile), self._invocation()
-        assign(options, "freeze", as_list(freeze))
-        assign(options, "group", group)
-        assign(options.clip, "norm", clip_norm, "clip_norm")
-        assign(options.clip, "value", clip_value, "clip_value")
-        assign(options.loop, "epochs", epochs)
-        assign(options.loop, "max_steps", max_steps)
-        assign(options.loop, "batch_size", batch_size)
-        assign(options.loop, "validate_every", validate_every)
-        assign(options.loop, "seed", vars(self._builtin)["seed"] if seed is None and self._builtin else seed)
-        self._sets.fill_in(options, memory_limit)
-        options.loop.keep_best = use_early_stopping is None or bool(use_early_stopping)
-        if options.loop.keep_best and (use_early_stopping or early_stopping_args):
-            assign(options.loop, "patience", early_stopping_args.get("patience", _DEFAULT_PATIENCE))
-        if valid_fraction is None and split is None and self._sets.is_split and not self._sets.has_validation:
-            valid_fraction = 0
-        assign(options, "valid_fraction", valid_fraction)
-        assign(options, "split", split)
-        assign(options, "keep_negatives", keep_negatives)
-        set_workers(options, num_workers, num_threads, timeout, rank_0_in_caller)
-        set_recovery(options, max_restarts, cool_down, join_timeout)
+        holds_out = options.get("valid_fraction") is not None or options.get("split") is not None
+        if not holds_out and self._sets.is_split and not self._sets.has_validation:
+            options["valid_fraction"] = 0
+        options.update(epochs=epochs, batch_size=batch_size, num_workers=num_workers, precision=precision)
+        options.update(vectors=vectors or None, seed=self._builtin.seed if seed is None and self._builtin else seed)
+        self._options = train_options(options, may_debug=rank_0_in_caller)
+        self._options.invocation = self._invocation()
+        self._options.given += given_flags(self._builtin, self._params)
+        self._sets.fill_in(self._options, memory_limit)
+        _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)
+        if use_gpu:
+            # On GPUs, PyTorch applies the precision, and not the engine.
+            self._options.precision = _core.Precision.FP32
         if heterogeneous_strategy is not None:
             if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
                 raise InputError(
                     f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}."
                 )
-            options.strategy = heterogeneous_strategy._options()
-        options.bf16 = precision == "bf16" and not use_gpu
-        options.warm_start = "" if warm_start is None else as_path(warm_start, "warm_start")
-        assign(options.checkpoints, "every", checkpoint_every, "checkpoint_every")
-        assign(options.checkpoints, "seconds", checkpoint_seconds, "checkpoint_seconds")
-        set_folder(options, out, overwrite, resume, keep_checkpoints)
+            self._options.strategy = heterogeneous_strategy._options()
 
     @overload
     def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results: ...
@@ -310,7 +246,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
     def _prepared(self) -> tuple[Job, _core.Run, _core.TrainingData]:
         """The rows, in a run that will not train."""
-        options = copied(self._options)
+        options = copy.copy(self._options)
         options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
         with reporting() as (reporter, _):
             job = self._job(options, self._sets)
@@ -340,7 +276,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         trainer = cls(**arguments)
         if trainer._method.device:
             return None
-        job = trainer._job(copied(trainer._options), trainer._sets)
+        job = trainer._job(copy.copy(trainer._options), trainer._sets)
         if not job.spec.in_engine:
             from shoal._compat.torch import preload_optimizer_imports
 
@@ -367,3 +303,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         module, params = arguments["module"], arguments.get("module_params") or {}
         own = () if builtin_model(module, params) else (copy.deepcopy(module), params)
         return load(folder, *own, preprocessor=arguments.get("preprocessor"))
+
+
+def _set_early_stopping(loop: _core.LoopOptions, use: bool | None, arguments: Mapping[str, Any] | None) -> None:
+    arguments = as_dict("early_stopping_args", arguments)
+    check_names(arguments, ("patience",), "early-stopping argument")
+    loop.keep_best = use is None or bool(use)
+    if loop.keep_best and (use or arguments):
+        assign(loop, "patience", arguments.get("patience", _DEFAULT_PATIENCE))

@@ -4,6 +4,7 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/synth.h"
+#include "options/table.h"
 #include "prepare/statistics.h"
 #include "shoal/shoal.h"
 
@@ -30,7 +31,7 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
   Schema schema = infer_schema(sample, columns, GuessLevel::kFull);
-  if (require_choice("--task", options.task, {"binary", "regression"}) == 1) schema.take_labels_as_numbers();
+  if (choice_index("--task", options.task) == 1) schema.take_labels_as_numbers();
   if (!options.text.skip_bad_rows) allow_bad_cells_in_guessed_columns(sample, schema);
   DataReport report = describe(source, schema, usable_cores(), context);
   const NameIndex lists(schema.names(Role::kMulti));

@@ -118,7 +118,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
                                     const std::vector<std::string>& data, const PredictOptions& options,
                                     const Context& context) const {
   constexpr std::size_t kBytesAtOnce = 1U << 20U;
-  refuse_if_idle(frozen_->options.name, "--vectors");
+  require_model_takes(frozen_->options.name, "--vectors");
   const Field field = field_with_ids(frozen_->schema, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
   if (source) check_is_no_input(out, *source);

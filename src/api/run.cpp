@@ -30,11 +30,11 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   check(options_.model);
   check_parts(options_);
-  if (!setup.is_builtin) refuse_parts(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
+  if (!setup.is_builtin) refuse_engine_options(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
   membership_ = std::make_unique<Membership>(
       options_,
       Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
-                        common_settings(options_, setup.is_builtin, setup.has_valid_source),
+                        settings_of_all_ranks(options_, setup.is_builtin, setup.has_valid_source),
                         setup.restart_history.restarts},
       std::move(context));
   try {
@@ -91,7 +91,7 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
                     .preprocessor = data.preprocessor,
                     .options = options_.model,
                     .network = make_network(options_.model, data.schema),
-                    .table_rules = TableRules::of(options_)};
+                    .table_rules = inheritable_settings(options_)};
   const FrozenModel* warm = warm_model();
   if (warm != nullptr) {
     blank.link = warm->link;

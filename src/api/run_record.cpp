@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
+#include "options/settings.h"
 #include "train/curves.h"
 
 namespace shoal {
@@ -45,7 +46,7 @@ Json Run::activity() const {
   const Position& position = restart_state_->position;
   const auto& early = position.progressive;
   Json json = {{"invocation", options_.invocation},
-               {"settings", settings_to_json(options_, setup_.is_builtin)},
+               {"settings", stored_settings(options_, setup_.is_builtin)},
                {"resumed_at", report_.resumed_at ? Json(*report_.resumed_at) : Json()},
                {"seconds", now() - started_at_},
                {"rows_per_second", report_.rows_per_second},
@@ -67,7 +68,7 @@ void Run::complete_report() {
 }
 
 void Run::save(const Trainable& trainable, bool complete) {
-  folder_->save(trainable, settings_to_json(options_, setup_.is_builtin), report_, complete);
+  folder_->save(trainable, stored_settings(options_, setup_.is_builtin), report_, complete);
   // A run that had nothing left to do keeps what it noted when it did the work.
   if (!activity_.timeline.is_empty() || !resumes_in_place(options_))
     save_activity(options_.out, activity(), profile_files());

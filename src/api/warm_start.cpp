@@ -11,6 +11,8 @@
 #include "model/catalog.h"
 #include "model/model_folder.h"
 #include "model/weight_transfer.h"
+#include "options/settings.h"
+#include "options/table.h"
 #include "state/checkpoint_folder.h"
 #include "train/fingerprint.h"
 #include "train/run_folder.h"
@@ -18,8 +20,25 @@
 namespace shoal {
 namespace {
 
-bool is_given(const TrainOptions& options, std::string_view flag) {
-  return std::ranges::count(options.given, flag) > 0;
+/// Whether the user has left an option for the earlier model to fill in.
+bool is_left_open(const Option& option, const TrainOptions& options) {
+  // The defaults of these two are a real choice, so it takes an empty text to leave them open.
+  if (option.flag == "--model" || option.flag == "--task") return option.value_in(options) == "";
+  return option.has_default_in(options) && std::ranges::count(options.given, option.flag) == 0;
+}
+
+/// Returns the options that `model` was trained with, as far as it stores them.
+TrainOptions options_of(const FrozenModel& model) {
+  TrainOptions options = with_inheritable_settings(model.table_rules);
+  options.model = model.options;
+  options.tables.fp16 = model.table.shape().is_fp16;
+  return options;
+}
+
+std::string describe_setting(const Json& value) {
+  return value.is_string()  ? value.get<std::string>()
+         : value.is_array() ? fmt::format("[{}]", fmt::join(value.get<std::vector<int>>(), ", "))
+                            : value.dump();
 }
 
 bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
@@ -55,7 +74,7 @@ WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
   const fs::path folder = RunFolder::find_model(folder_);
   auto model = std::make_shared<FrozenModel>(load_model(folder));
   // Before models held these rules, only the record of their run did.
-  if (model->schema.revision == kFirstRevision && model->table_rules == TableRules())
+  if (model->schema.revision == kFirstRevision && model->table_rules.empty())
     model->table_rules = RunFolder::table_rules_of_model(folder);
   model_ = std::move(model);
   take_model_options(options);
@@ -65,57 +84,40 @@ WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
 void WarmStart::take_model_options(TrainOptions& options) const {
   const bool deepens = options.model.name == "fnn" && model_->options.name == "fm";
   const bool has_lists = model_->schema.count(Role::kMulti) > 0;
-  const Json usual = to_json(ModelOptions(), true);
-  const Json stored = to_json(model_->options, true);
-  Json given = to_json(options.model, true);
-  for (const auto& [key, value] : stored.items()) {
-    if (deepens && key != "dim" && key != "task" && key != "pooling") continue;
-    const bool is_open = key == "name" || key == "task" ? given[key].get<std::string>().empty()
-                                                        : given[key] == usual[key] && !is_given(options, flag_of(key));
-    if (is_open) given[key] = value;
-    if (given[key] == value || key == "dropout" || key.starts_with("l2_") || (key == "pooling" && !has_lists)) continue;
-    const auto text = [](const Json& each) {
-      return each.is_string()  ? each.get<std::string>()
-             : each.is_array() ? fmt::format("{}", each.get<std::vector<int>>())
-                               : each.dump();
-    };
+  const TrainOptions earlier = options_of(*model_);
+  for (const Option& option : option_table()) {
+    const std::string& flag = option.flag;
+    if (!option.is_of_model() || (deepens && flag != "--dim" && flag != "--task" && flag != "--pooling")) continue;
+    const Json stored = option.value_in(earlier);
+    if (is_left_open(option, options)) option.set_in(options, stored);
+    const Json wanted = option.value_in(options);
+    const bool may_change = option.warm_start != Option::WarmStartRule::kFixed || (flag == "--pooling" && !has_lists);
+    if (wanted == stored || may_change) continue;
     throw InputError(format_message("{}: the model has {} {}, and a warm start cannot change that to {}.",
-                                    shown(folder_), Message::option(flag_of(key)), text(value),
-                                    printable(text(given[key]))));
+                                    shown(folder_), Message::option(flag), describe_setting(stored),
+                                    printable(describe_setting(wanted))));
   }
-  options.model = model_from_json(given);
-  for (const std::string& flag : options.given) refuse_if_idle(options.model.name, flag);
+  for (const std::string& flag : options.given) require_model_takes(options.model.name, flag);
 }
 
 void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const {
-  const TableRules& stored = model_->table_rules;
-  const TableRules usual;
+  const TrainOptions earlier = options_of(*model_);
+  TrainOptions in_engine = options;  // What the options would be if the engine trained the model.
   std::vector<Message> kept;
-  const auto is_open = [&](std::string_view flag, bool is_usual, bool differs, const auto& value) {
-    if (!is_usual || !differs || is_given(options, flag)) return false;
-    kept.push_back(format_message("{} {}", Message::option(flag), value));
-    return true;
-  };
-  if (is_open("--min-count", options.min_count == usual.min_count, stored.min_count != usual.min_count,
-              stored.min_count))
-    options.min_count = stored.min_count;
-  const std::size_t for_any_model = kept.size();
-
-  TableOptions tables = options.tables;
-  if (is_open("--admit-after", tables.admit_after == usual.admit_after, stored.admit_after != usual.admit_after,
-              stored.admit_after))
-    tables.admit_after = stored.admit_after;
-  if (is_open("--table-cap", !tables.cap, stored.cap.has_value(), stored.cap.value_or(0))) tables.cap = stored.cap;
-  if (tables.cap && is_open("--evict", tables.evict == usual.evict, stored.evict != usual.evict, stored.evict))
-    tables.evict = stored.evict;
-  if (is_open("--table-precision", !tables.fp16, model_->table.shape().is_fp16, "fp16")) tables.fp16 = true;
-
-  if (is_builtin) {
-    options.tables = std::move(tables);
-  } else if (kept.size() > for_any_model) {
+  std::vector<Message> dropped;
+  for (const Option& option : option_table()) {
+    if (option.warm_start == Option::WarmStartRule::kIgnored || option.is_of_model()) continue;
+    if (!is_left_open(option, options) || option.has_default_in(earlier) || !option.is_in_effect(in_engine)) continue;
+    const Json stored = option.value_in(earlier);
+    const bool is_kept = is_builtin || !option.is_engine_only;
+    option.set_in(in_engine, stored);
+    if (is_kept) option.set_in(options, stored);
+    (is_kept ? kept : dropped)
+        .push_back(format_message("{} {}", Message::option(option.flag), describe_setting(stored)));
+  }
+  if (!dropped.empty()) {
     warn(context, format_message("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),
-                                 join_messages(std::span(kept).subspan(for_any_model), ", ")));
-    kept.resize(for_any_model);
+                                 join_messages(dropped, ", ")));
   }
   if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", join_messages(kept, " ").text()));
 }

@@ -4,83 +4,41 @@
 #include "base/file.h"
 #include "base/url.h"
 #include "base/utf8.h"
-#include "cli/data_flags.h"
 #include "cli/flags.h"
-#include "cli/learning_flags.h"
 #include "cli/tune_flags.h"
+#include "model/catalog.h"
 #include "shoal/shoal.h"
-#include "strategy/plan.h"
 
 namespace shoal::cli {
 namespace {
 
-void add_json(Flags& flags, bool& json) {
-  flags.toggle("--json", "Print the result as one JSON object", [&json] { json = true; });
+using Section = Option::Section;
+
+// Each `add_` function of a command declares it with its flags. Commands that do not train take some flags of the
+// option table all the same. They parse those into `shared`, and copy what they need when parsing is done.
+
+void add_json(const Flags& flags, bool& json) { flags.add("--json", "", &json, "Print the result as one JSON object"); }
+
+void add_folder(const Flags& flags, std::string& folder, const std::string& help = "A run folder or a model folder") {
+  flags.command().add_option("DIR", folder, help)->required()->option_text(" ");
 }
 
-void add_threads(Flags& flags, Resources& resources) {
-  flags.number("--threads", "N", resources.threads, "For each worker [the workers share the cores]");
+void add_pipe_timeout(const Flags& flags, double& seconds) {
+  flags.add("--timeout", "SECONDS", &seconds, "Give up on a pipe or a store that gives nothing");
 }
 
-void add_strategy_options(Flags& flags, StrategyOptions& options) {
-  const auto strategy = [&](const std::string& flag, std::optional<Strategy>& target, const std::string& help) {
-    flags.custom(flag, "NAME", help, [flag, &target](const std::string& value) {
-      target = static_cast<Strategy>(require_choice(flag, value, strategy_names()));
-    });
-  };
-  flags.group("Strategy; by default the fastest synchronous one");
-  strategy("--dense-strategy", options.dense, "For layers: allreduce, ps-sync or ps-async");
-  strategy("--sparse-strategy", options.sparse, "For tables: allreduce, sharded, ps-sync or ps-async");
-  flags.number("--servers", "N", options.servers, "Parameter servers [one for each host]");
-  flags.number("--max-staleness", "N", options.max_staleness,
-               "Steps that ps-async may lag [4, or 4 a worker if both parts do]");
+void add_verbatim(const Flags& flags, PredictOptions& options) {
+  flags.add("--verbatim", "", &options.verbatim, "Put no apostrophe before cells that look like formulas");
 }
 
-void add_workers(Flags& flags, TrainOptions& options) {
-  flags.group("Workers");
-  flags.custom("--workers", "N|MIN:MAX", "Processes that train together [1]", [&](const std::string& value) {
-    const std::size_t colon = value.find(':');
-    options.resources.workers = to_number<int>("--workers", value.substr(colon + 1));
-    if (colon != std::string::npos) options.recovery.min_workers = to_number<int>("--workers", value.substr(0, colon));
-  });
-  add_threads(flags, options.resources);
-  flags.number("--timeout", "SECONDS", options.timeout, "Replace a worker that makes no progress");
-  flags.number("--max-restarts", "N", options.recovery.max_restarts, "Go on after so many losses");
-  flags.number("--cool-down", "SECONDS", options.recovery.cool_down, "Before growing back to MAX");
-  flags.number("--join-timeout", "SECONDS", options.join_timeout,
-               "Wait so long for all ranks, or for room on Ray [60]");
-}
-
-void add_checkpoint_options(Flags& flags, TrainOptions& options) {
-  CheckpointOptions& checkpoints = options.checkpoints;
-  flags.group("Checkpoints, in the run folder; also taken after each epoch and on Ctrl-C");
-  flags.number("--checkpoint-every", "STEPS", checkpoints.every, "By steps");
-  flags.number("--checkpoint-seconds", "S", checkpoints.seconds, "By time");
-  flags.number("--keep-checkpoints", "K", checkpoints.keep, "The last K and the best; 0 takes none");
-  flags.toggle("--resume", "Go on from the latest, if there is one", [&] { options.resume = true; });
-  flags.text("--resume-from", "DIR", options.resume_from, "Or from this checkpoint, or another run's latest");
-  flags.text("--warm-start", "DIR", options.warm_start, "Start a new run from a finished model");
-}
-
-void add_train_options(Flags& flags, TrainCommand& command) {
-  TrainOptions& options = command.options;
-  add_data(flags, options.data);
-  flags.text("--out", "DIR", options.out, "The run folder, or its URL, where the model is saved");
-  flags.toggle("--overwrite", "Replace the run that DIR holds", [&] { options.overwrite = true; });
-  flags.toggle("--profile", "Show where each worker's time goes, and save a trace",
-               [&] { options.loop.profile = true; });
-  add_json(flags, command.json);
-  add_column_options(flags, options.columns);
-  add_text_options(flags, options.text);
-  add_memory_limit(flags, options.memory_limit);
-  add_preprocessing(flags, options.columns);
-  add_model_options(flags, options);
-  add_table_options(flags, options);
-  add_training_options(flags, options);
-  add_workers(flags, options);
-  flags.text("--cluster", "ADDRESS", command.cluster, "Train on Ray: ray://HOST:10001, HOST:6379, auto or local");
-  add_strategy_options(flags, options.strategy);
-  add_checkpoint_options(flags, options);
+void add_train_flags(Flags& flags, TrainCommand& command) {
+  for (int index = 0; index <= static_cast<int>(Section::kLast); ++index) {
+    const auto section = static_cast<Section>(index);
+    flags.add_section(section, command.options);
+    if (section == Section::kGeneral) add_json(flags, command.json);
+    if (section == Section::kWorkers)
+      flags.add("--cluster", "ADDRESS", &command.cluster, "Train on Ray: ray://HOST:10001, HOST:6379, auto or local");
+  }
 }
 
 CLI::App& add_train(CLI::App& program, TrainCommand& command) {
@@ -89,7 +47,7 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
               "  shoal train clicks.csv --out run\n"
               "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
               "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
-  add_train_options(flags, command);
+  add_train_flags(flags, command);
   return flags.command();
 }
 
@@ -99,73 +57,90 @@ CLI::App& add_tune(CLI::App& program, TuneCommand& command, TrainCommand& common
       "Examples:\n"
       "  shoal tune clicks.csv --grid dim=4,8,16 --grid lr=0.001,0.003 --out search\n"
       "  shoal tune clicks.csv --loguniform sparse-lr=0.01,1 --choice 'hidden=64;256,128' --samples 20 --halving 3");
-  add_search_options(flags, command);
-  flags.group("Options");
-  add_train_options(flags, common);
+  add_search_flags(flags, command);
+  add_train_flags(flags, common);
   return flags.command();
 }
 
 CLI::App& add_report(CLI::App& program, ReportCommand& command) {
-  Flags flags(program, "report", "Write a page that shows a run or a search", "Example:\n  shoal report run");
-  flags.command().add_option("DIR", command.folder, "The folder of a run or a search")->required()->option_text(" ");
-  flags.text("--out", "FILE", command.out, "The HTML file to write [DIR/report.html]");
+  const Flags flags(program, "report", "Write a page that shows a run or a search", "Example:\n  shoal report run");
+  add_folder(flags, command.folder, "The folder of a run or a search");
+  flags.add("--out", "FILE", &command.out, "The HTML file to write [DIR/report.html]");
   return flags.command();
 }
 
-void add_verbatim(Flags& flags, PredictOptions& options) {
-  flags.toggle("--verbatim", "Put no apostrophe before cells that look like formulas",
-               [&] { options.verbatim = true; });
-}
-
-CLI::App& add_export(CLI::App& program, ExportCommand& command) {
+CLI::App& add_export(CLI::App& program, ExportCommand& command, TrainOptions& shared) {
   Flags flags(
       program, "export", "Write a column's ids with their vectors, or the model as ONNX",
       "Examples:\n  shoal export run --vectors item --out items.csv\n  shoal export run clicks.csv --onnx model.onnx");
-  flags.command().add_option("DIR", command.folder, "A run folder or a model folder")->required()->option_text(" ");
-  flags.paths("DATA", command.data, "Rows that have the ids, unless training had --keep-ids")->option_text("...");
-  flags.text("--vectors", "COL", command.column, "The column to export");
-  flags.text("--out", "FILE", command.out, "The CSV file for it; - is standard output");
+  add_folder(flags, command.folder);
+  flags.command()
+      .add_option("DATA", command.data, "Rows that have the ids, unless training had --keep-ids")
+      ->option_text("...");
+  flags.add("--vectors", "COL", &command.column, "The column to export");
+  flags.add("--out", "FILE", &command.out, "The CSV file for it; - is standard output");
   add_verbatim(flags, command.options);
-  flags.text("--onnx", "FILE", command.onnx, "The ONNX file to write, which takes Python")
+  flags.add("--onnx", "FILE", &command.onnx, "The ONNX file to write, which takes Python")
       ->excludes("--vectors", "--out");
-  add_text_options(flags, command.options.text);
+  flags.add_section(Section::kFiles, shared, "--memory-limit");
+  flags.command().final_callback([&] { command.options.text = shared.text; });
   return flags.command();
 }
 
-template <typename Scoring>
-CLI::App& add_scoring(Flags flags, Scoring& command) {
-  flags.command().add_option("DIR", command.folder, "A run folder or a model folder")->required()->option_text(" ");
-  add_data(flags, command.data);
-  if constexpr (std::is_same_v<Scoring, PredictCommand>) {
-    flags.text("--out", "FILE", command.out, "The CSV file to write; - is standard output");
-    flags.list("--keep", "A,B", command.options.keep, "Columns to write before the prediction, such as ids");
-    add_verbatim(flags, command.options);
-  } else {
-    add_json(flags, command.json);
-    flags.text("--group", "COL", command.options.group, "Also measure AUC within each of its values");
-    flags.text("--by", "COL", command.options.by, "Break the metrics down by its values");
-    flags.toggle("--importance", "Rank the columns by what shuffling each one costs",
-                 [&] { command.options.importance = true; });
-  }
-  add_text_options(flags, command.options.text);
-  add_memory_limit(flags, command.options.memory_limit);
-  add_pipe_timeout(flags, command.options.text.pipe_timeout);
-  flags.group("Workers");
-  flags.number("--workers", "N", command.options.resources.workers, "Groups of threads, in one process");
-  add_threads(flags, command.options.resources);
+/// Declares the flags that `predict` and `evaluate` have in common.
+CLI::App& add_scoring_flags(Flags& flags, std::string& folder, Names& data, PredictOptions& options,
+                            TrainOptions& shared) {
+  add_folder(flags, folder);
+  flags.add_from_table("DATA", shared);
+  flags.add_section(Section::kFiles, shared);
+  add_pipe_timeout(flags, shared.text.pipe_timeout);
+  flags.set_heading("Workers");
+  flags.add("--workers", "N", &shared.resources.workers, "Groups of threads, in one process");
+  flags.add_from_table("--threads", shared);
+  flags.command().final_callback([&] {
+    data = shared.data;
+    options.text = shared.text;
+    options.memory_limit = shared.memory_limit;
+    options.resources = shared.resources;
+  });
   return flags.command();
 }
 
-CLI::App& add_inspect(CLI::App& program, InspectCommand& command) {
+CLI::App& add_predict(CLI::App& program, PredictCommand& command, TrainOptions& shared) {
+  Flags flags(program, "predict", "Write each row's prediction, in input order",
+              "Example:\n  shoal predict run new.csv --out scores.csv");
+  flags.add("--out", "FILE", &command.out, "The CSV file to write; - is standard output");
+  flags.add("--keep", "A,B", &command.options.keep, "Columns to write before the prediction, such as ids");
+  add_verbatim(flags, command.options);
+  return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+}
+
+CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions& shared) {
+  Flags flags(program, "evaluate", "Measure a model on labelled rows",
+              "Example:\n  shoal evaluate run test.csv --json");
+  add_json(flags, command.json);
+  flags.add("--group", "COL", &command.options.group, "Also measure AUC within each of its values");
+  flags.add("--by", "COL", &command.options.by, "Break the metrics down by its values");
+  flags.add("--importance", "", &command.options.importance, "Rank the columns by what shuffling each one costs");
+  return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+}
+
+CLI::App& add_inspect(CLI::App& program, InspectCommand& command, TrainOptions& shared) {
   Flags flags(program, "inspect", "Show how Shoal reads the data: rows, roles and statistics",
               "Example:\n  shoal inspect clicks.csv --sparse hour");
-  add_data(flags, command.data);
+  flags.add_from_table("DATA", shared);
   add_json(flags, command.json);
-  flags.number("--head", "N", command.options.head, "Also show the first N rows, as they are read");
-  flags.text("--task", "NAME", command.options.task, "binary or regression");
-  add_column_options(flags, command.options.columns);
-  add_text_options(flags, command.options.text);
-  add_pipe_timeout(flags, command.options.text.pipe_timeout);
+  flags.add("--head", "N", &command.options.head, "Also show the first N rows, as they are read");
+  flags.add_from_table("--task", shared);
+  flags.add_section(Section::kColumns, shared);
+  flags.add_section(Section::kFiles, shared, "--memory-limit");
+  add_pipe_timeout(flags, shared.text.pipe_timeout);
+  flags.command().final_callback([&] {
+    command.data = shared.data;
+    command.options.text = shared.text;
+    command.options.columns = shared.columns;
+    command.options.task = shared.model.task;
+  });
   return flags.command();
 }
 
@@ -173,35 +148,40 @@ CLI::App& add_ingest(CLI::App& program, IngestCommand& command) {
   Flags flags(program, "ingest", "Measure how fast batches arrive, with no model",
               "Example:\n  shoal ingest 'logs/*.parquet' --workers 2 --memory-limit 512MB --seconds 10");
   TrainOptions& train = command.train;
-  add_data(flags, train.data);
+  flags.add_from_table("DATA", train);
   add_json(flags, command.json);
-  flags.number("--epochs", "N", train.loop.epochs, "[1, or as many as --seconds allows]");
-  flags.number("--seconds", "S", command.options.seconds, "Take batches for so long");
-  flags.number("--batch-size", "N", train.loop.batch_size, "Rows in a batch, over all workers");
-  flags.toggle("--no-shuffle", "Take the rows in file order", [&] { train.loop.shuffle = false; });
-  flags.number("--prefetch-blocks", "N", command.options.prefetch_blocks,
-               "Of 1,024 rows, to read ahead from disk [256]");
-  flags.number("--workers", "N", train.resources.workers, "That take batches, each as a thread");
-  add_threads(flags, train.resources);
-  add_column_options(flags, train.columns);
-  add_text_options(flags, train.text);
-  add_memory_limit(flags, train.memory_limit);
+  flags.add("--epochs", "N", &train.loop.epochs, "[1, or as many as --seconds allows]");
+  flags.add("--seconds", "S", &command.options.seconds, "Take batches for so long");
+  flags.add("--batch-size", "N", &train.loop.batch_size, "Rows in a batch, over all workers");
+  flags.add("--no-shuffle", "", &train.loop.shuffle, "Take the rows in file order");
+  flags.add("--prefetch-blocks", "N", &command.options.prefetch_blocks, "Of 1,024 rows, to read ahead from disk [256]");
+  flags.add("--workers", "N", &train.resources.workers, "That take batches, each as a thread");
+  flags.add_from_table("--threads", train);
+  flags.add_section(Section::kColumns, train);
+  flags.add_section(Section::kFiles, train);
   add_pipe_timeout(flags, train.timeout);
-  add_preprocessing(flags, train.columns);
+  flags.add_section(Section::kPreprocessing, train);
   return flags.command();
 }
 
 CLI::App& add_synth(CLI::App& program, SynthOptions& options) {
-  Flags flags(program, "synth", "Write generated click rows, with a signal that a model can learn",
-              "Example:\n  shoal synth --rows 100000 --out clicks.csv");
-  flags
-      .custom("--rows", "N", "How many (required)",
-              [&](const std::string& value) { options.rows = to_number<std::int64_t>("--rows", value); })
-      ->required();
-  flags.text("--out", "FILE", options.out, "The CSV file to write; gzip if it ends in .gz (required)")->required();
-  flags.text("--workload", "NAME", options.workload, "small or standard: up to 10^5 or 10^6 ids a column");
-  flags.number("--seed", "N", options.seed, "Picks the rows; the signal stays the same");
+  const Flags flags(program, "synth", "Write generated click rows, with a signal that a model can learn",
+                    "Example:\n  shoal synth --rows 100000 --out clicks.csv");
+  flags.add("--rows", "N", &options.rows, "")->description("How many (required)")->required();
+  flags.add("--out", "FILE", &options.out, "The CSV file to write; gzip if it ends in .gz (required)")->required();
+  flags.add("--workload", "NAME", &options.workload, "small or standard: up to 10^5 or 10^6 ids a column");
+  flags.add("--seed", "N", &options.seed, "Picks the rows; the signal stays the same");
   return flags.command();
+}
+
+/// Notes which flags `train` was given, and throws if the model has no use for one, even with its default value.
+void note_given_flags(const CLI::App& train, TrainOptions& options) {
+  for (const CLI::Option* option : train.get_options()) {
+    if (option->count() > 0) options.given.push_back(option->get_name());
+  }
+  if (!options.warm_start.empty() && train.count("--task") == 0) options.model.task.clear();
+  if (!options.warm_start.empty() && train.count("--model") == 0) return options.model.name.clear();
+  for (const std::string& flag : options.given) require_model_takes(options.model.name, flag);
 }
 
 /// Names a mistyped command or flag before CLI11 can mistake what follows it for data.
@@ -229,7 +209,8 @@ void check_spelling(const CLI::App& program, const Names& arguments) {
   }
 }
 
-/// A flag that takes one value keeps its last, so that a script can override what it starts with.
+/// Returns a warning for each flag that a later one overrules. A flag that takes one value keeps its last, so that a
+/// script can override what it starts with.
 Names describe_overruled_flags(const CLI::App& command) {
   Names warnings;
   for (const CLI::Option* option : command.get_options()) {
@@ -281,17 +262,14 @@ Command parse_arguments(const Names& arguments, Names* warnings) {
   TuneCommand tune;
   TrainCommand common;
   ReportCommand report;
+  TrainOptions shared;
   const CLI::App& train_app = add_train(program, train);
-  const CLI::App& predict_app = add_scoring({program, "predict", "Write each row's prediction, in input order",
-                                             "Example:\n  shoal predict run new.csv --out scores.csv"},
-                                            predict);
-  const CLI::App& evaluate_app = add_scoring(
-      {program, "evaluate", "Measure a model on labelled rows", "Example:\n  shoal evaluate run test.csv --json"},
-      evaluate);
+  const CLI::App& predict_app = add_predict(program, predict, shared);
+  const CLI::App& evaluate_app = add_evaluate(program, evaluate, shared);
   const CLI::App& tune_app = add_tune(program, tune, common);
   const CLI::App& report_app = add_report(program, report);
-  const CLI::App& export_app = add_export(program, exported);
-  const CLI::App& inspect_app = add_inspect(program, inspect);
+  const CLI::App& export_app = add_export(program, exported, shared);
+  const CLI::App& inspect_app = add_inspect(program, inspect, shared);
   const CLI::App& ingest_app = add_ingest(program, ingest);
   add_synth(program, synth.options);
 
@@ -310,7 +288,7 @@ Command parse_arguments(const Names& arguments, Names* warnings) {
   train.options.invocation = invocation_of(arguments);
   if (tune_app.parsed()) return resolve_search(tune, common, train_app, arguments), tune;
   if (report_app.parsed()) return report;
-  if (train_app.parsed()) return resolve_flags(train_app, train.options), train;
+  if (train_app.parsed()) return note_given_flags(train_app, train.options), train;
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
     throw InputError("say what to export: --vectors COL or --onnx FILE.");
   if (export_app.parsed()) return exported;

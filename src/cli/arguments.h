@@ -10,13 +10,14 @@
 
 namespace shoal::cli {
 
-/// The answer to --help or --version.
+/// Asks to print a text, which is the answer to --help or --version.
 struct PrintCommand {
   std::string text;
 };
 
+/// Asks to train one model: `shoal train`.
 struct TrainCommand {
-  /// Ray and Arrow's object stores are reached through the Python package.
+  /// Whether the run uses Ray or an object store, which only the Python package reaches.
   bool needs_python() const;
 
   TrainOptions options;
@@ -24,6 +25,7 @@ struct TrainCommand {
   bool json = false;
 };
 
+/// Asks for a search over the flags of `train`: `shoal tune`.
 struct TuneCommand {
   SearchOptions search;
   std::optional<int> cpus;
@@ -31,11 +33,13 @@ struct TuneCommand {
   std::vector<std::string> common;  ///< The arguments of `train` that all trials have.
 };
 
+/// Asks for the HTML page of a run or a search: `shoal report`.
 struct ReportCommand {
   std::string folder;
   std::string out;
 };
 
+/// Asks for a model's prediction for each row: `shoal predict`.
 struct PredictCommand {
   std::string folder;
   std::vector<std::string> data;
@@ -43,6 +47,7 @@ struct PredictCommand {
   std::string out = "-";
 };
 
+/// Asks for a model's metrics on labelled rows: `shoal evaluate`.
 struct EvaluateCommand {
   std::string folder;
   std::vector<std::string> data;
@@ -50,27 +55,31 @@ struct EvaluateCommand {
   bool json = false;
 };
 
+/// Asks for a column's embeddings, or for a model as ONNX: `shoal export`.
 struct ExportCommand {
   std::string folder;
   std::vector<std::string> data;
   PredictOptions options;
   std::string column;
   std::string out = "-";
-  std::string onnx;  ///< The Python package writes it.
+  std::string onnx;  ///< The ONNX file, which the Python package writes.
 };
 
+/// Asks how Shoal reads some data: `shoal inspect`.
 struct InspectCommand {
   std::vector<std::string> data;
   InspectOptions options;
   bool json = false;
 };
 
+/// Asks how fast batches arrive, with no model: `shoal ingest`.
 struct IngestCommand {
   TrainOptions train;
   IngestOptions options;
   bool json = false;
 };
 
+/// Asks for a file of generated click rows: `shoal synth`.
 struct SynthCommand {
   SynthOptions options;
 };
@@ -78,11 +87,11 @@ struct SynthCommand {
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
                              IngestCommand, SynthCommand, TuneCommand, ReportCommand>;
 
-/// `arguments` are those after the program's name. Wrong usage is an `InputError`. `warnings` gets one for each flag
-/// that a later one overrules.
+/// Parses the `arguments` after the program's name. Wrong usage is an `InputError`. `warnings` gets a message for each
+/// flag that a later one overrules.
 Command parse_arguments(const std::vector<std::string>& arguments, std::vector<std::string>* warnings = nullptr);
 
-/// The line that a shell would take for them, without the secrets of URLs.
+/// Returns the line that a shell would take for these arguments, without the secrets of URLs.
 std::string invocation_of(const std::vector<std::string>& arguments);
 
 }  // namespace shoal::cli

@@ -5,7 +5,7 @@
 
 namespace shoal::cli {
 
-/// The `shoal` command. `arguments` are those after `program`. Returns the exit status.
+/// Runs the `shoal` command with the `arguments` that follow `program`, and returns the exit status.
 int run(const std::string& program, const std::vector<std::string>& arguments);
 
 }  // namespace shoal::cli

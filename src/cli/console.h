@@ -7,7 +7,8 @@
 
 namespace shoal::cli {
 
-/// Standard error: messages, and progress as a bar on a terminal or as occasional lines elsewhere.
+/// Prints the command's messages and progress to standard error, and its results to standard output. Progress is a bar
+/// on a terminal, and occasional lines elsewhere.
 class Console {
  public:
   Console();

@@ -3,27 +3,18 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <functional>
-#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/checks.h"
-#include "data/cells.h"
+#include "options/option.h"
 
 namespace shoal::cli {
 
 using Names = std::vector<std::string>;
 
-template <typename T>
-struct Plain {
-  using Type = T;
-};
-template <typename T>
-struct Plain<std::optional<T>> {
-  using Type = T;
-};
-
-/// Stricter than CLI11, which reads 010 as 8 and wraps -1 round to a huge seed.
+/// Reads a number more strictly than CLI11, which takes 010 for 8 and wraps -1 round to a huge seed.
 template <typename T>
 T to_number(const std::string& flag, const std::string& text) {
   T value{};
@@ -36,77 +27,36 @@ T to_number(const std::string& flag, const std::string& text) {
   return value;
 }
 
-inline Names split_list(std::string_view text, char separator = ',') {
-  Names items;
-  for (std::size_t at = 0; at <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, at), text.size());
-    if (const std::string_view item = trim(text.substr(at, end - at)); !item.empty()) items.emplace_back(item);
-    at = end + 1;
-  }
-  return items;
-}
+/// Returns the items of a list without the spaces round them, and leaves out empty ones.
+Names split_list(std::string_view text, char separator = ',');
 
-/// Declares the options of one command.
+/// Adds one subcommand to the program, and declares its flags. Parsing writes to the members that the flags were
+/// declared with, so those must outlive it. The help shows each member's present value as its default.
 class Flags {
  public:
-  Flags(CLI::App& program, const std::string& name, const std::string& summary, const std::string& examples)
-      : command_(program.add_subcommand(name, summary)) {
-    command_->footer(examples);
-  }
+  Flags(CLI::App& program, const std::string& name, const std::string& summary, const std::string& examples);
 
   CLI::App& command() const { return *command_; }
-  /// The heading under which the next options are listed.
-  void group(std::string name) { group_ = std::move(name); }
+  /// Sets the heading under which the help lists the next flags.
+  void set_heading(std::string heading) { heading_ = std::move(heading); }
 
-  CLI::Option* custom(const std::string& flag, const std::string& value_name, const std::string& help,
-                      const std::function<void(const std::string&)>& set) const {
-    return command_->add_option_function<std::string>(flag, set, help)
-        ->option_text(value_name)
-        ->group(group_)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  }
+  /// Declares the flags of a section of the option table, under its heading, but for the one named `left_out`.
+  void add_section(Option::Section section, TrainOptions& options, std::string_view left_out = "");
+  /// Declares one flag of the option table.
+  void add_from_table(std::string_view flag, TrainOptions& options) const;
 
-  template <typename T>
-  CLI::Option* number(const std::string& flag, const std::string& value_name, T& target, std::string help) const {
-    if constexpr (std::is_arithmetic_v<T>) help += fmt::format(" [{}]", target);
-    return custom(flag, value_name, help, [flag, &target](const std::string& text) {
-      target = to_number<typename Plain<T>::Type>(flag, text);
-    });
-  }
-
-  CLI::Option* text(const std::string& flag, const std::string& value_name, std::string& target,
-                    std::string help) const {
-    if (!target.empty()) help += fmt::format(" [{}]", target);
-    return custom(flag, value_name, help, [flag, &target](const std::string& value) {
-      if (value.empty()) throw InputError(flag + " cannot be empty.");
-      target = value;
-    });
-  }
-
-  /// Items separated by commas. If the flag is repeated, its lists are joined.
-  void list(const std::string& flag, const std::string& value_name, Names& target, const std::string& help) const {
-    custom(flag, value_name, help, [&target](const std::string& value) { target = split_list(value); })
-        ->delimiter(',')
-        ->multi_option_policy(CLI::MultiOptionPolicy::Join);
-  }
-
-  /// It is set each time that it is given, in the order of all such flags.
-  void repeated(const std::string& flag, const std::string& value_name, const std::string& help,
-                const std::function<void(const std::string&)>& add) const {
-    custom(flag, value_name, help, add)->trigger_on_parse();
-  }
-
-  CLI::Option* paths(const std::string& name, Names& target, const std::string& help) const {
-    return command_->add_option(name, target, help)->group(group_);
-  }
-
-  void toggle(const std::string& flag, const std::string& help, const std::function<void()>& set) const {
-    command_->add_flag_callback(flag, set, help)->group(group_);
-  }
+  /// Declares a flag that only this command has. The type of `target` decides how the value is read.
+  CLI::Option* add(const std::string& flag, const std::string& value_name, MemberPointer target,
+                   const std::string& help) const;
+  /// Declares a flag whose value `read` takes. Only the last value counts, unless the flag `is_repeated`.
+  CLI::Option* add_custom(const std::string& flag, const std::string& value_name, const std::string& help,
+                          const std::function<void(const std::string&)>& read, bool is_repeated = false) const;
 
  private:
+  CLI::Option* declare(const Option& option, MemberPointer target) const;
+
   CLI::App* command_;
-  std::string group_ = "Options";
+  std::string heading_ = "Options";
 };
 
 }  // namespace shoal::cli

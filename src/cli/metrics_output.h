@@ -4,10 +4,10 @@
 
 namespace shoal::cli {
 
-/// Four decimals, or "undefined".
+/// Returns a metric with four decimals, or "undefined".
 std::string format_figure(const Json& figure);
 
-/// What `shoal evaluate` prints. `by` is the column that the report is broken down by.
+/// Returns what `shoal evaluate` prints. `by` is the column that the report is broken down by.
 std::string describe_analysis(const Json& report, const std::string& by);
 
 }  // namespace shoal::cli

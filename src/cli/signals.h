@@ -8,10 +8,10 @@ namespace shoal::cli {
 /// ends the process at once, unless it is SIGHUP. Under `nohup`, SIGHUP stays ignored.
 void catch_signals();
 
-/// The signal that was noted, or 0.
+/// Returns the signal that was noted, or 0.
 int received_signal();
 
-/// While it lasts, this thread's writes to a pipe without a reader fail instead of ending the process.
+/// Makes this thread's writes to a pipe without a reader fail, and not end the process, for as long as it lives.
 class WithoutSigpipe {
  public:
   WithoutSigpipe();

@@ -7,8 +7,8 @@
 
 namespace shoal::cli {
 
-/// What `shoal train` prints: a line for each epoch, one for each validation if there are more of those, and the
-/// result. It works from the JSON of records, which is how they come from a cluster.
+/// Prints the output of `shoal train`: a line for each epoch, one for each validation if there are more of those, and
+/// the result. It works from the JSON of records, which is how they come from a cluster.
 class TrainOutput final : public Callback {
  public:
   /// It borrows both.

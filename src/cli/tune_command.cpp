@@ -9,7 +9,7 @@
 namespace shoal::cli {
 namespace {
 
-/// As `shoal train` would have them.
+/// Returns the options that `shoal train` would have with the flags of one point of the search.
 TrainOptions options_at(const Point& point, const TuneCommand& command) {
   std::vector<std::string> words = command.common;
   words.insert(words.begin(), "train");

@@ -7,7 +7,7 @@
 namespace shoal::cli {
 namespace {
 
-/// The flags that are the search's own, and take a value.
+/// Returns the flags that are the search's own and take a value.
 const std::set<std::string>& search_flags() {
   static const std::set<std::string> flags = {"--grid",    "--choice",         "--uniform", "--loguniform",
                                               "--samples", "--metric",         "--mode",    "--halving",
@@ -15,7 +15,7 @@ const std::set<std::string>& search_flags() {
   return flags;
 }
 
-/// A number if it is one as it is written, and otherwise text.
+/// Returns `text` as a number if JSON would write that number the same way, and otherwise as text.
 Json value_of(const std::string& text) {
   const Json number = Json::parse(text, nullptr, false);
   return number.is_number() && (number.is_number_float() || number.dump() == text) ? number : Json(text);
@@ -35,7 +35,7 @@ Dimension parse_dimension(const std::string& flag, Dimension::Kind kind, const s
   return dimension;
 }
 
-/// A flag without a value gets true or false.
+/// Throws unless the dimension names a flag of `train` that may vary. The values of a switch become true or false.
 void check_against(const CLI::App& train, Dimension& dimension) {
   static const std::set<std::string> fixed = {"help", "out", "overwrite", "json", "resume", "resume-from", "cluster"};
   Names known;
@@ -55,25 +55,26 @@ void check_against(const CLI::App& train, Dimension& dimension) {
 
 }  // namespace
 
-void add_search_options(Flags& flags, TuneCommand& command) {
+void add_search_flags(Flags& flags, TuneCommand& command) {
   SearchOptions& search = command.search;
   const auto dimension = [&](const std::string& flag, Dimension::Kind kind, const char* values, const char* help) {
-    flags.repeated(flag, values, help, [flag, kind, &search](const std::string& value) {
+    const auto read = [flag, kind, &search](const std::string& value) {
       search.space.push_back(parse_dimension(flag, kind, value));
-    });
+    };
+    flags.add_custom(flag, values, help, read, /*is_repeated=*/true);
   };
-  flags.group("Search; NAME is a flag of train. Part values that have commas with semicolons");
+  flags.set_heading("Search; NAME is a flag of train. Part values that have commas with semicolons");
   dimension("--grid", Dimension::Kind::kGrid, "NAME=A,B", "Try each of these with all other grids' values");
   dimension("--choice", Dimension::Kind::kChoice, "NAME=A,B", "Draw one for each trial");
   dimension("--uniform", Dimension::Kind::kUniform, "NAME=LOW,HIGH", "Draw a number between them");
   dimension("--loguniform", Dimension::Kind::kLogUniform, "NAME=LOW,HIGH", "The same on a logarithmic scale");
-  flags.number("--samples", "N", search.samples, "Trials for each point of the grid");
-  flags.text("--metric", "KEY", search.metric, "What to compare [valid_auc, or the loss]");
-  flags.text("--mode", "HOW", search.mode, "min or max [as its name suggests]");
-  flags.number("--halving", "N", search.halving, "Let only the best 1 in N go on after 1, N, N*N ... epochs");
-  flags.number("--grace", "EPOCHS", search.grace, "In place of that 1");
-  flags.number("--cpus", "N", command.cpus, "For all trials together [all cores]");
-  flags.number("--max-concurrent", "N", search.max_concurrent, "Trials at a time [as many as fit]");
+  flags.add("--samples", "N", &search.samples, "Trials for each point of the grid");
+  flags.add("--metric", "KEY", &search.metric, "What to compare [valid_auc, or the loss]");
+  flags.add("--mode", "HOW", &search.mode, "min or max [as its name suggests]");
+  flags.add("--halving", "N", &search.halving, "Let only the best 1 in N go on after 1, N, N*N ... epochs");
+  flags.add("--grace", "EPOCHS", &search.grace, "In place of that 1");
+  flags.add("--cpus", "N", &command.cpus, "For all trials together [all cores]");
+  flags.add("--max-concurrent", "N", &search.max_concurrent, "Trials at a time [as many as fit]");
 }
 
 void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments) {

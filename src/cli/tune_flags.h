@@ -5,9 +5,10 @@
 
 namespace shoal::cli {
 
-void add_search_options(Flags& flags, TuneCommand& command);
+/// Declares the flags that `tune` has besides those of `train`.
+void add_search_flags(Flags& flags, TuneCommand& command);
 
-/// After parsing. `common` is what the flags of `train` have set.
+/// Checks and completes the command after parsing. `common` is what the flags of `train` have set.
 void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI::App& train, const Names& arguments);
 
 }  // namespace shoal::cli

@@ -8,8 +8,6 @@
 namespace shoal {
 
 void check(const RecoveryOptions& options, int workers) {
-  require(options.max_restarts >= 0, "--max-restarts", "0 or more", options.max_restarts);
-  require(options.cool_down > 0, "--cool-down", "above 0", options.cool_down);
   if (const std::optional<int> least = options.min_workers)
     require(*least >= 1 && *least <= workers, "--workers", "MIN:MAX with MIN from 1 to MAX",
             fmt::format("{}:{}", *least, workers));

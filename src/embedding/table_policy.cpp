@@ -1,9 +1,10 @@
 #include "embedding/table_policy.h"
 
+#include <algorithm>
 #include <bit>
 
-#include "base/checks.h"
 #include "base/messages.h"
+#include "shoal/error.h"
 
 namespace shoal {
 
@@ -14,13 +15,11 @@ void require_cap_to_evict(const TableOptions& options) {
 
 TablePolicy::TablePolicy(const TableOptions& options)
     : admit_after(static_cast<std::uint32_t>(options.admit_after)),
-      evicts_by_frequency(require_choice("--evict", options.evict, {"age", "frequency"}) == 1),
+      evicts_by_frequency(options.evict == "frequency"),
       is_fp16(options.fp16),
       keeps_usage(options.cap.has_value()) {
-  require_between("--admit-after", options.admit_after, 1, 1'000'000);
   if (evicts_by_frequency) require_cap_to_evict(options);
   if (!options.cap) return;
-  require_between("--table-cap", *options.cap, 1, std::int64_t{1} << 40);
   most_rows = static_cast<std::size_t>(*options.cap);
   // With so many rows, a shard evicts nearly the same ones as the whole table would.
   constexpr std::size_t kLeastShardRows = 512;

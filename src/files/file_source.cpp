@@ -12,6 +12,7 @@
 #include "files/keyed_format.h"
 #include "files/paths.h"
 #include "files/row_cache.h"
+#include "options/settings.h"
 
 namespace shoal {
 namespace {
@@ -111,10 +112,9 @@ void ignore_constant_partitions(const std::vector<DataFile>& files, const DataFi
 }  // namespace
 
 void check(const TextOptions& options) {
+  check_values({.text = options});
   if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos)
     throw InputError(format_message("{--separator} cannot be a quote or a line break."));
-  if (!options.format.empty())
-    require_choice("--format", options.format, {"csv", "jsonl", "libsvm", "libsvm-bag", "libffm", "vw", "parquet"});
   std::set<std::string_view> names;
   for (const std::string& name : options.names) {
     require(!name.empty() && is_utf8(name), format_message("each of {--names}"), "UTF-8 text that is not empty",
@@ -122,9 +122,6 @@ void check(const TextOptions& options) {
     if (!names.insert(name).second) throw InputError(format_message("{--names} has {} twice.", in_quotes(name)));
   }
   if (!options.encoding.empty()) const TextDecoder known(options.encoding);
-  if (const std::optional<char> mark = options.decimal)
-    require(*mark == '.' || *mark == ',', "--decimal", R"("." or ",")", in_quotes({&*mark, 1}));
-  require(options.skip_lines.value_or(0) >= 0, "--skip-lines", "0 or more", options.skip_lines.value_or(0));
   require(options.pipe_timeout > 0, "--timeout", "above 0", options.pipe_timeout);
 }
 

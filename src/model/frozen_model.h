@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "data/dictionary.h"
@@ -8,7 +9,6 @@
 #include "embedding/frozen_table.h"
 #include "model/loss.h"
 #include "model/network.h"
-#include "model/table_rules.h"
 #include "prepare/preprocessor.h"
 
 namespace shoal {
@@ -25,7 +25,8 @@ struct FrozenModel {
   LinkFunction link;
   /// This gives the text of the table's ids, and perhaps of others. It is unset if the text was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
-  TableRules table_rules{};
+  /// The `inheritable_settings` of the run that trained the model. Only a warm start uses them.
+  nlohmann::ordered_json table_rules = nlohmann::ordered_json::object();
 };
 
 }  // namespace shoal

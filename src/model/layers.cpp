@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/checks.h"
+#include "options/table.h"
 
 namespace shoal {
 
@@ -63,15 +63,9 @@ void Linear::bias_backward(ConstMatrix output_gradient, float* gradients) const 
                    std::plus());
 }
 
-const std::vector<std::string>& activation_names() {
-  static const std::vector<std::string> names = {"relu", "leaky-relu", "silu", "tanh", "sigmoid"};
-  return names;
-}
-
 Mlp::Mlp(ParameterLayout& layout, const std::string& name, std::size_t inputs, const std::vector<int>& sizes,
          const ModelOptions& options)
-    : activation_(
-          static_cast<kernels::Activation>(require_choice("--activation", options.activation, activation_names()))),
+    : activation_(static_cast<kernels::Activation>(choice_index("--activation", options.activation))),
       dropout_(static_cast<float>(options.dropout)) {
   for (const int size : sizes) {
     const std::string prefix = fmt::format("{}.{}", name, layers_.size());

@@ -59,8 +59,6 @@ struct Linear {
   std::size_t bias = 0;
 };
 
-const std::vector<std::string>& activation_names();
-
 /// A multilayer perceptron. Each linear layer is followed by batch normalization if that is wanted, the activation and
 /// dropout.
 class Mlp {

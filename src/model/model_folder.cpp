@@ -9,6 +9,7 @@
 #include "embedding/table_file.h"
 #include "model/catalog.h"
 #include "model/manifest.h"
+#include "options/settings.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -114,7 +115,7 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
   if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
   if (shape.is_fp16) entries["fp16"] = true;
   if (shape.mask != Sharding::kAllBits && parts.size() > 1) entries["mask"] = shape.mask;
-  if (model.table_rules != TableRules()) entries["table_rules"] = model.table_rules.to_json();
+  if (!model.table_rules.empty()) entries["table_rules"] = model.table_rules;
   if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
   model.table.throw_if_changed();
   writer.commit(model.schema, model.preprocessor, entries);
@@ -134,7 +135,7 @@ FrozenModel load_model(const fs::path& folder) {
     if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
-    model.table_rules = TableRules::from_json(json.value("table_rules", Json::object()));
+    model.table_rules = inheritable_settings(with_inheritable_settings(json.value("table_rules", Json::object())));
     layers_checksum = checksum_of(json.at("layers"));
     for (const Json& part : json.at("table")) parts.push_back({part.at("rows"), checksum_of(part)});
     if (parts.empty()) throw InputError("its table has no parts.");

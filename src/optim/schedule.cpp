@@ -5,11 +5,12 @@
 
 #include "base/checks.h"
 #include "base/messages.h"
+#include "options/table.h"
 
 namespace shoal {
 
 Schedule::Kind Schedule::kind_of(const ScheduleOptions& options) {
-  return static_cast<Kind>(require_choice("--schedule", options.name, {"constant", "step", "cosine", "plateau"}));
+  return static_cast<Kind>(choice_index("--schedule", options.name));
 }
 
 void check_schedule(const LoopOptions& options) {
@@ -24,10 +25,6 @@ void check_schedule(const LoopOptions& options) {
   refuse_if(own.decay && kind == Kind::kConstant, "--decay");
   refuse_if(own.decay_every && kind != Kind::kStep, "--decay-every");
   refuse_if(own.decay_patience && kind != Kind::kPlateau, "--decay-patience");
-  require(own.warmup >= 0, "--warmup", "0 or more", own.warmup);
-  require_between("--decay", own.decay.value_or(0), 0, 1);
-  require(own.decay_every.value_or(1) >= 1, "--decay-every", "at least 1", own.decay_every.value_or(1));
-  require(own.decay_patience.value_or(0) >= 0, "--decay-patience", "0 or more", own.decay_patience.value_or(0));
   if (kind == Kind::kCosine && !options.epochs && !options.max_steps)
     throw InputError(
         format_message("the cosine schedule needs the length of the run. Set {--epochs} or {--max-steps}."));

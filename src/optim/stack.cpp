@@ -6,12 +6,6 @@
 
 namespace shoal {
 
-void check(const ClipOptions& options) {
-  for (const auto& [flag, bound] : {std::pair("--clip-norm", options.norm), {"--clip-value", options.value}}) {
-    if (bound) require(*bound > 0 && *bound < 1e30, flag, "a finite number above 0", *bound);
-  }
-}
-
 Range OptimizerStack::range_of(std::size_t part, Range within) const {
   const auto edge = [&](std::size_t i) {
     return i < parts.size() ? std::clamp(parts[i].begin, within.begin, within.end) : within.end;

@@ -7,8 +7,6 @@
 
 namespace shoal {
 
-void check(const ClipOptions& options);
-
 /// Assigns an optimizer to each range of a flat array of weights, as PyTorch's parameter groups do, and holds the
 /// clipping. The array is the dense parameters, or one table row.
 struct OptimizerStack {

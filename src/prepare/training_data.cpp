@@ -168,22 +168,17 @@ void announce_rows(const TrainingData& data, double positives, bool is_held_out,
 }  // namespace
 
 void check_data_options(const TrainOptions& options, bool has_valid_source) {
-  require(options.min_count >= 1, "--min-count", "at least 1", options.min_count);
   for (const std::string& spelling : options.columns.na) {
     require(is_utf8(spelling), "--na", "UTF-8 text", in_quotes(spelling));
   }
   for (const StepOptions& step : options.columns.preprocess) const StepSpec known(step);
-  require(options.keep_negatives > 0 && options.keep_negatives <= 1, "--keep-negatives", "above 0 and at most 1",
-          options.keep_negatives);
   threads_within(options.memory_limit, 1);
   if (SplitRule(options.split).kind != SplitRule::Kind::kRandom && (has_valid_source || options.valid_fraction == 0))
     throw InputError(format_message("{--split} says which rows to hold out, but none are."));
   if (!options.group.empty() && options.valid_fraction == 0)
     throw InputError(format_message("{--group} is for the validation rows, but there are none."));
-  if (!options.valid_fraction) return;
-  if (has_valid_source) throw InputError(format_message("{--valid} and {--valid-fraction} cannot be used together."));
-  const double fraction = *options.valid_fraction;
-  require(fraction >= 0 && fraction < 1, "--valid-fraction", "at least 0 and below 1", fraction);
+  if (options.valid_fraction && has_valid_source)
+    throw InputError(format_message("{--valid} and {--valid-fraction} cannot be used together."));
 }
 
 double logit_offset(const TrainOptions& options) { return -std::log(options.keep_negatives); }

@@ -100,6 +100,9 @@ inline std::shared_ptr<nb::object> shared(nb::object object) {
 /// What a capsule of Arrow's holds. It stays the capsule's.
 arrow::Stream& stream_in(nb::handle capsule);
 
+/// Returns how Python's messages refer to the option with this flag, such as "embedding_dim" for "--dim".
+std::string python_spelling(std::string_view flag);
+
 void bind_checkpoints(nb::module_& module);
 void bind_cluster(nb::module_& module);
 void bind_command(nb::module_& module);

@@ -59,7 +59,8 @@ std::vector<std::string> id_spellings(const FrozenModel& model) {
 }  // namespace
 
 void bind_exports(nb::module_& module) {
-  module.def("refuse_if_idle", refuse_if_idle, "model"_a, "flag"_a);
+  module.def("require_model_takes", nb::overload_cast<const std::string&, std::string_view>(require_model_takes),
+             "model"_a, "flag"_a);
   module.def("dense_steps", dense_steps, "model"_a);
   module.def("id_spellings", id_spellings, "model"_a);
   nb::class_<KnownIds>(module, "KnownIds")

@@ -1,33 +1,179 @@
+#include <algorithm>
+#include <cstddef>
+#include <map>
+#include <type_traits>
+#include <variant>
+
 #include "api/origin.h"
 #include "api/settings.h"
 #include "base/memory.h"
 #include "model/catalog.h"
 #include "optim/optimizer.h"
+#include "options/settings.h"
+#include "options/table.h"
 #include "python/bindings.h"
 #include "strategy/plan.h"
+
+// The structs of options, whose members come from the option table, and the table itself.
 
 namespace shoal::python {
 namespace {
 
+/// The column, the path, the ids and the bytes of the values of a `VectorOptions`.
 using VectorTuple = std::tuple<std::string, std::string, std::vector<std::string>, nb::bytes>;
 
-std::vector<VectorTuple> vectors_of(const TableOptions& options) {
+// Python sees a member as it is, but for lists of structs, which it sees as lists of tuples.
+
+template <typename T>
+T to_python(const T& value) {
+  return value;
+}
+
+std::vector<StepTuple> to_python(const std::vector<StepOptions>& steps) { return to_tuples(steps); }
+
+std::vector<VectorTuple> to_python(const std::vector<VectorOptions>& vectors) {
   std::vector<VectorTuple> tuples;
-  tuples.reserve(options.vectors.size());
-  for (const auto& [column, path, ids, values] : options.vectors)
+  tuples.reserve(vectors.size());
+  for (const auto& [column, path, ids, values] : vectors)
     tuples.emplace_back(column, path, ids, nb::bytes(values.data(), values.size() * sizeof(float)));
   return tuples;
 }
 
-void set_vectors(TableOptions& options, const std::vector<VectorTuple>& tuples) {
-  options.vectors.clear();
+template <typename T>
+T from_python(const T& value) {
+  return value;
+}
+
+std::vector<StepOptions> from_python(const std::vector<StepTuple>& tuples) { return from_tuples(tuples); }
+
+std::vector<VectorOptions> from_python(const std::vector<VectorTuple>& tuples) {
+  std::vector<VectorOptions> vectors;
   for (const auto& [column, path, ids, bytes] : tuples) {
     const auto* values = static_cast<const float*>(bytes.data());
-    options.vectors.push_back({column, path, ids, {values, values + bytes.size() / sizeof(float)}});
+    vectors.push_back({column, path, ids, {values, values + bytes.size() / sizeof(float)}});
   }
+  return vectors;
+}
+
+/// Gives a bound struct a property for the member that lies `offset` bytes into it. Unlike `def_rw`, this is compiled
+/// once for each type of member, and not once for each member.
+template <typename T>
+void bind_member(nb::handle type, const std::string& name, std::ptrdiff_t offset) {
+  using Seen = decltype(to_python(std::declval<T>()));
+  const auto member = [offset](nb::handle self) -> T& {
+    return *reinterpret_cast<T*>(nb::inst_ptr<std::byte>(self) + offset);
+  };
+  const nb::object get =
+      nb::cpp_function([member](nb::handle self) { return to_python(member(self)); }, nb::is_method());
+  const auto assign = [member](nb::handle self, const Seen& value) { member(self) = from_python(value); };
+  const nb::object set = nb::cpp_function(assign, nb::is_method(), "value"_a);
+  nb::setattr(type, name.c_str(), nb::builtins()["property"](get, set));
+}
+
+/// Binds a struct of options, with a property for each of its members in the table. `part` is that struct within
+/// `whole`, and `prefix` is how the paths of its members begin.
+template <typename Part>
+nb::class_<Part> bind_struct(nb::module_& module, const char* name, std::string_view prefix, TrainOptions& whole,
+                             Part& part) {
+  nb::class_<Part> type(module, name);
+  for (const Option& option : option_table()) {
+    const std::size_t name_at = option.path.rfind('.') + 1;
+    if (option.path.substr(0, name_at) != prefix) continue;
+    const auto bind = [&]<typename T>(T* member) {
+      const std::ptrdiff_t offset = reinterpret_cast<std::byte*>(member) - reinterpret_cast<std::byte*>(&part);
+      bind_member<T>(type, option.path.substr(name_at), offset);
+    };
+    std::visit(bind, option.member(whole));
+  }
+  return type.def(nb::init());
+}
+
+/// Returns how Python's values for an option are checked and converted, as a key of `_KINDS` in `_common/options.py`.
+const char* kind_of(const Option& option) {
+  switch (option.syntax) {
+    case Option::Syntax::kPath:
+      return "path";
+    case Option::Syntax::kByteSize:
+      return "byte size";
+    case Option::Syntax::kLimit:
+      return "limit";
+    case Option::Syntax::kWorkers:
+      return "workers";
+    case Option::Syntax::kPaths:
+    case Option::Syntax::kPlain:
+      break;
+  }
+  const auto kind = [&]<typename Member>(Member*) {
+    using T = typename WithoutOptional<Member>::Type;
+    if (!option.choices.empty() && !std::is_same_v<T, std::string>) return "choice";
+    if (std::is_same_v<T, bool>) return std::is_same_v<Member, bool> ? "switch" : "bool";
+    if (std::is_same_v<T, char>) return "character";
+    if (std::is_arithmetic_v<T>) return std::is_integral_v<T> ? "int" : "float";
+    if (std::is_same_v<T, std::string>) return "str";
+    if (std::is_same_v<T, std::vector<int>>) return "ints";
+    if (std::is_same_v<T, std::vector<VectorOptions>>) return "vectors";
+    return std::is_same_v<T, std::vector<std::string>> ? "strs" : "other";
+  };
+  TrainOptions any;
+  return std::visit(kind, option.member(any));
+}
+
+void bind_option_table(nb::module_& module) {
+  nb::enum_<Option::PythonOwner>(module, "OptionOwner")
+      .value("TRAINER", Option::PythonOwner::kTrainer)
+      .value("MODEL", Option::PythonOwner::kModel)
+      .value("DATASET_OPTIONS", Option::PythonOwner::kDatasetOptions)
+      .value("SCHEDULER_ARGS", Option::PythonOwner::kSchedulerArgs)
+      .value("STRATEGY", Option::PythonOwner::kStrategy)
+      .value("NONE", Option::PythonOwner::kNone);
+  nb::class_<Option>(module, "Option")
+      .def_ro("path", &Option::path)
+      .def_ro("flag", &Option::flag)
+      .def_ro("value_name", &Option::value_name)
+      .def_ro("help", &Option::help)
+      .def_ro("details", &Option::details)
+      .def_ro("heading", &Option::heading)
+      .def_ro("name", &Option::python_name)
+      .def_ro("phrase", &Option::python_phrase)
+      .def_ro("owner", &Option::python_owner)
+      .def_ro("choices", &Option::choices)
+      .def_ro("model_part", &Option::model_part)
+      .def_prop_ro("kind", kind_of)
+      .def_prop_ro("models", [](const Option& self) { return models_that_take(self.flag); })
+      .def_prop_ro("is_fixed_on_resume", [](const Option& self) { return !self.resume_key.empty(); })
+      .def_prop_ro("is_inherited",
+                   [](const Option& self) { return self.warm_start != Option::WarmStartRule::kIgnored; })
+      .def_prop_ro("is_fixed_on_warm_start",
+                   [](const Option& self) { return self.warm_start == Option::WarmStartRule::kFixed; })
+      .def_prop_ro("requirements",
+                   [](const Option& self) {
+                     std::vector<std::string> texts(self.constraints.size());
+                     std::ranges::transform(self.constraints, texts.begin(), &Option::Constraint::requirement);
+                     return texts;
+                   })
+      .def_prop_ro("default_text", [](const Option& self) {
+        TrainOptions defaults;
+        return self.text_of(self.member(defaults));
+      });
+  module.def("option_table", option_table, nb::rv_policy::reference);
+  module.def("python_spelling", python_spelling, "flag"_a);
 }
 
 }  // namespace
+
+std::string python_spelling(std::string_view flag) {
+  if (const Option* option = find_option(flag))
+    return option->python_phrase.empty() ? option->python_name : option->python_phrase;
+  // The table has only the options of training, and these are of a search.
+  static const std::map<std::string_view, std::string> of_search = {{"--grace", "grace_period"},
+                                                                    {"--halving", "reduction_factor"},
+                                                                    {"--max-concurrent", "max_concurrent_trials"},
+                                                                    {"--samples", "num_samples"}};
+  if (const auto found = of_search.find(flag); found != of_search.end()) return found->second;
+  std::string name(flag.substr(2));
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
 
 std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps) {
   std::vector<StepTuple> tuples;
@@ -45,51 +191,13 @@ std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples) {
 
 void bind_options(nb::module_& module) {
   module.def("parse_bytes", parse_bytes, "option"_a, "text"_a);
-  nb::class_<TextOptions>(module, "TextOptions")
-      .def(nb::init())
-      .def_rw("separator", &TextOptions::separator)
-      .def_rw("header", &TextOptions::header)
-      .def_rw("format", &TextOptions::format)
-      .def_rw("encoding", &TextOptions::encoding)
-      .def_rw("decimal", &TextOptions::decimal)
-      .def_rw("skip_lines", &TextOptions::skip_lines)
-      .def_rw("skip_bad_rows", &TextOptions::skip_bad_rows)
-      .def_rw("names", &TextOptions::names)
-      .def_rw("cache", &TextOptions::cache)
-      .def_rw("pipe_timeout", &TextOptions::pipe_timeout);
-  nb::class_<ColumnOptions>(module, "ColumnOptions")
-      .def(nb::init())
-      .def_rw("label", &ColumnOptions::label)
-      .def_rw("dense", &ColumnOptions::dense)
-      .def_rw("sparse", &ColumnOptions::sparse)
-      .def_rw("ignore", &ColumnOptions::ignore)
-      .def_rw("na", &ColumnOptions::na)
-      .def_rw("multi", &ColumnOptions::multi)
-      .def_rw("time", &ColumnOptions::time)
-      .def_rw("weight", &ColumnOptions::weight)
-      .def_rw("classes", &ColumnOptions::classes)
-      .def_rw("share", &ColumnOptions::share)
-      .def_prop_rw(
-          "preprocess", [](const ColumnOptions& options) { return to_tuples(options.preprocess); },
-          [](ColumnOptions& options, const std::vector<StepTuple>& steps) { options.preprocess = from_tuples(steps); });
-  nb::class_<ModelOptions>(module, "ModelOptions")
-      .def(nb::init())
-      .def_rw("name", &ModelOptions::name)
-      .def_rw("dim", &ModelOptions::dim)
-      .def_rw("hidden", &ModelOptions::hidden)
-      .def_rw("dropout", &ModelOptions::dropout)
-      .def_rw("task", &ModelOptions::task)
-      .def_rw("activation", &ModelOptions::activation)
-      .def_rw("batch_norm", &ModelOptions::batch_norm)
-      .def_rw("pooling", &ModelOptions::pooling)
-      .def_rw("l2_wide", &ModelOptions::l2_wide)
-      .def_rw("l2_embedding", &ModelOptions::l2_embedding)
-      .def_rw("l2_deep", &ModelOptions::l2_deep)
-      .def_rw("product", &ModelOptions::product)
-      .def_rw("wide", &ModelOptions::wide)
-      .def_rw("cross_layers", &ModelOptions::cross_layers)
-      .def_rw("bottom", &ModelOptions::bottom)
-      .def("check", [](const ModelOptions& options) { check(options); });
+  bind_option_table(module);
+  nb::enum_<Precision>(module, "Precision").value("FP32", Precision::kFp32).value("BF16", Precision::kBf16);
+  nb::enum_<Strategy>(module, "Strategy")
+      .value("ALL_REDUCE", Strategy::kAllReduce)
+      .value("SHARDED", Strategy::kSharded)
+      .value("PS_SYNC", Strategy::kPsSync)
+      .value("PS_ASYNC", Strategy::kPsAsync);
   nb::class_<OptimizerOptions>(module, "OptimizerOptions")
       .def(nb::init())
       .def_rw("name", &OptimizerOptions::name)
@@ -109,30 +217,42 @@ void bind_options(nb::module_& module) {
       .def(
           "for_layers",
           [](const OptimizerOptions& options) { return Optimizer(options, Optimizer::Part::kDense).options(); },
-          "The same with the defaults for layers filled in.")
+          "Returns a copy with the defaults for layers filled in.")
       .def("for_tables",
            [](const OptimizerOptions& options) { return Optimizer(options, Optimizer::Part::kSparse).options(); });
-  nb::class_<ClipOptions>(module, "ClipOptions")
-      .def_rw("norm", &ClipOptions::norm)
-      .def_rw("value", &ClipOptions::value);
-  nb::class_<ScheduleOptions>(module, "ScheduleOptions")
-      .def_rw("name", &ScheduleOptions::name)
-      .def_rw("warmup", &ScheduleOptions::warmup)
-      .def_rw("decay", &ScheduleOptions::decay)
-      .def_rw("decay_every", &ScheduleOptions::decay_every)
-      .def_rw("decay_patience", &ScheduleOptions::decay_patience);
-  nb::class_<TableOptions>(module, "TableOptions")
-      .def(nb::init())
-      .def_rw("admit_after", &TableOptions::admit_after)
-      .def_rw("cap", &TableOptions::cap)
-      .def_rw("evict", &TableOptions::evict)
-      .def_rw("fp16", &TableOptions::fp16)
-      .def_rw("keep_ids", &TableOptions::keep_ids)
-      .def_prop_rw("vectors", vectors_of, set_vectors,
-                   "The column, the path, the ids and the bytes of the values of each.")
+
+  TrainOptions whole;
+  bind_struct(module, "TextOptions", "text.", whole, whole.text);
+  bind_struct(module, "ColumnOptions", "columns.", whole, whole.columns);
+  bind_struct(module, "ModelOptions", "model.", whole, whole.model).def("check", [](const ModelOptions& options) {
+    check(options);
+  });
+  bind_struct(module, "ClipOptions", "clip.", whole, whole.clip);
+  bind_struct(module, "TableOptions", "tables.", whole, whole.tables)
       .def(
           "load_vectors", [](TableOptions& options, const Context& context) { load_vectors(options.vectors, context); },
           "context"_a, WithoutGil());
+  bind_struct(module, "Resources", "resources.", whole, whole.resources);
+  bind_struct(module, "StrategyOptions", "strategy.", whole, whole.strategy)
+      .def("check", [](const StrategyOptions& options) { check(options); });
+  bind_struct(module, "ScheduleOptions", "loop.schedule.", whole, whole.loop.schedule);
+  bind_struct(module, "LoopOptions", "loop.", whole, whole.loop).def_rw("schedule", &LoopOptions::schedule);
+  bind_struct(module, "CheckpointOptions", "checkpoints.", whole, whole.checkpoints);
+  bind_struct(module, "RecoveryOptions", "recovery.", whole, whole.recovery);
+  bind_struct(module, "TrainOptions", "", whole, whole)
+      .def("__copy__", [](const TrainOptions& options) { return options; })
+      .def("check_values", check_values)
+      .def("resolved", resolve_options, "has_valid_source"_a)
+      .def_rw("text", &TrainOptions::text)
+      .def_rw("columns", &TrainOptions::columns)
+      .def_rw("model", &TrainOptions::model)
+      .def_rw("clip", &TrainOptions::clip)
+      .def_rw("tables", &TrainOptions::tables)
+      .def_rw("resources", &TrainOptions::resources)
+      .def_rw("strategy", &TrainOptions::strategy)
+      .def_rw("loop", &TrainOptions::loop)
+      .def_rw("checkpoints", &TrainOptions::checkpoints)
+      .def_rw("recovery", &TrainOptions::recovery);
   nb::class_<PredictOptions>(module, "PredictOptions")
       .def(nb::init())
       .def_rw("text", &PredictOptions::text)
@@ -140,80 +260,6 @@ void bind_options(nb::module_& module) {
       .def_rw("group", &PredictOptions::group)
       .def_rw("by", &PredictOptions::by)
       .def_rw("importance", &PredictOptions::importance);
-  nb::class_<Resources>(module, "Resources")
-      .def_rw("workers", &Resources::workers)
-      .def_rw("threads", &Resources::threads);
-  nb::enum_<Strategy>(module, "Strategy")
-      .value("ALL_REDUCE", Strategy::kAllReduce)
-      .value("SHARDED", Strategy::kSharded)
-      .value("PS_SYNC", Strategy::kPsSync)
-      .value("PS_ASYNC", Strategy::kPsAsync);
-  nb::class_<StrategyOptions>(module, "StrategyOptions")
-      .def(nb::init())
-      .def_rw("dense", &StrategyOptions::dense, nb::for_setter(nb::arg("value").none()))
-      .def_rw("sparse", &StrategyOptions::sparse, nb::for_setter(nb::arg("value").none()))
-      .def_rw("servers", &StrategyOptions::servers)
-      .def_rw("max_staleness", &StrategyOptions::max_staleness)
-      .def("check", [](const StrategyOptions& options) { check(options); });
-  nb::class_<LoopOptions>(module, "LoopOptions")
-      .def_rw("epochs", &LoopOptions::epochs)
-      .def_rw("profile", &LoopOptions::profile)
-      .def_rw("max_steps", &LoopOptions::max_steps)
-      .def_rw("batch_size", &LoopOptions::batch_size)
-      .def_rw("shuffle", &LoopOptions::shuffle)
-      .def_rw("seed", &LoopOptions::seed)
-      .def_rw("validate_every", &LoopOptions::validate_every)
-      .def_rw("patience", &LoopOptions::patience)
-      .def_rw("keep_best", &LoopOptions::keep_best)
-      .def_rw("schedule", &LoopOptions::schedule)
-      .def_rw("progressive", &LoopOptions::progressive);
-  nb::class_<CheckpointOptions>(module, "CheckpointOptions")
-      .def_rw("every", &CheckpointOptions::every)
-      .def_rw("seconds", &CheckpointOptions::seconds)
-      .def_rw("keep", &CheckpointOptions::keep);
-
-  nb::class_<RecoveryOptions>(module, "RecoveryOptions")
-      .def_rw("max_restarts", &RecoveryOptions::max_restarts)
-      .def_rw("min_workers", &RecoveryOptions::min_workers, nb::for_setter(nb::arg("value").none()))
-      .def_rw("cool_down", &RecoveryOptions::cool_down);
-
-  nb::class_<TrainOptions>(module, "TrainOptions")
-      .def(nb::init())
-      .def("resolved", resolve_options, "has_valid_source"_a)
-      .def_rw("data", &TrainOptions::data)
-      .def_rw("valid", &TrainOptions::valid)
-      .def_rw("text", &TrainOptions::text)
-      .def_rw("columns", &TrainOptions::columns)
-      .def_rw("valid_fraction", &TrainOptions::valid_fraction)
-      .def_rw("split", &TrainOptions::split)
-      .def_rw("keep_negatives", &TrainOptions::keep_negatives)
-      .def_rw("memory_limit", &TrainOptions::memory_limit)
-      .def_rw("min_count", &TrainOptions::min_count)
-      .def_rw("model", &TrainOptions::model)
-      .def_rw("optimizer", &TrainOptions::optimizer)
-      .def_rw("sparse_optimizer", &TrainOptions::sparse_optimizer)
-      .def_prop_rw(
-          "bf16", [](const TrainOptions& options) { return options.precision == Precision::kBf16; },
-          [](TrainOptions& options, bool bf16) { options.precision = bf16 ? Precision::kBf16 : Precision::kFp32; })
-      .def_rw("loop", &TrainOptions::loop)
-      .def_rw("resources", &TrainOptions::resources)
-      .def_rw("timeout", &TrainOptions::timeout)
-      .def_rw("join_timeout", &TrainOptions::join_timeout)
-      .def_rw("strategy", &TrainOptions::strategy)
-      .def_rw("checkpoints", &TrainOptions::checkpoints)
-      .def_rw("recovery", &TrainOptions::recovery)
-      .def_rw("resume", &TrainOptions::resume)
-      .def_rw("resume_from", &TrainOptions::resume_from)
-      .def_rw("warm_start", &TrainOptions::warm_start)
-      .def_rw("out", &TrainOptions::out)
-      .def_rw("overwrite", &TrainOptions::overwrite)
-      .def_rw("wide_optimizer", &TrainOptions::wide_optimizer)
-      .def_rw("clip", &TrainOptions::clip)
-      .def_rw("tables", &TrainOptions::tables)
-      .def_rw("freeze", &TrainOptions::freeze)
-      .def_rw("given", &TrainOptions::given)
-      .def_rw("invocation", &TrainOptions::invocation)
-      .def_rw("group", &TrainOptions::group);
 }
 
 }  // namespace shoal::python

@@ -3,6 +3,8 @@
 #include "base/checks.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "options/settings.h"
+#include "options/table.h"
 
 namespace shoal {
 namespace {
@@ -11,12 +13,12 @@ bool is_on_servers(std::optional<Strategy> part) { return part == Strategy::kPsS
 
 }  // namespace
 
-const std::vector<std::string>& strategy_names() {
-  static const std::vector<std::string> names = {"allreduce", "sharded", "ps-sync", "ps-async"};
-  return names;
+const std::string& name_of(Strategy strategy) {
+  return choices_of("--sparse-strategy")[static_cast<std::size_t>(strategy)];
 }
 
 void check(const StrategyOptions& options) {
+  check_values({.strategy = options});
   constexpr int kMostServers = 1024;
   if (options.dense == Strategy::kSharded) {
     throw InputError(
@@ -26,8 +28,6 @@ void check(const StrategyOptions& options) {
     const bool needed = is_on_servers(options.dense) || is_on_servers(options.sparse);
     require_between("--servers", *options.servers, needed ? 1 : 0, kMostServers);
   }
-  if (options.max_staleness)
-    require(*options.max_staleness >= 0, "--max-staleness", "0 or more", *options.max_staleness);
 }
 
 std::size_t count_servers(const StrategyOptions& options, std::size_t hosts) {

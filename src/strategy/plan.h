@@ -12,9 +12,7 @@
 
 namespace shoal {
 
-/// In the order of `Strategy`.
-const std::vector<std::string>& strategy_names();
-inline const std::string& name_of(Strategy strategy) { return strategy_names()[static_cast<std::size_t>(strategy)]; }
+const std::string& name_of(Strategy strategy);
 
 void check(const StrategyOptions& options);
 

@@ -79,19 +79,8 @@ void import_rows(const FrozenModel& start, const TrainOptions& options, const Ta
 
 }  // namespace
 
-void refuse_parts(const TrainOptions& options, std::string_view model) {
-  const Json tables = table_settings(options);
-  if (tables.empty() && options.wide_optimizer.name.empty()) return;
-  throw InputError(format_message("{} applies only where the engine trains a built-in model, and not to {}.",
-                                  Message::option(tables.empty() ? "--wide-optimizer" : flag_of(tables.begin().key())),
-                                  model));
-}
-
 void check_parts(const TrainOptions& options) {
-  const std::string& model = options.model.name;
-  if (!options.wide_optimizer.name.empty()) refuse_if_idle(model, "--wide-optimizer");
-  if (!options.tables.vectors.empty()) refuse_if_idle(model, "--vectors");
-  if (options.precision != Precision::kFp32) refuse_if_idle(model, "--precision");
+  require_model_takes(options);
   if (options.tables.cap && is_frozen(options, "embedding"))
     throw InputError(
         format_message("with {--table-cap}, frozen embeddings would be evicted and lost. Use {--freeze} with a column "
@@ -100,7 +89,7 @@ void check_parts(const TrainOptions& options) {
   for (const VectorOptions& vectors : options.tables.vectors) parts.push_back(vectors.column);
   for (const std::string& name : options.freeze) {
     require_choice(format_message("{--freeze} (a part of the model, or a column of {--vectors})"), name, parts);
-    if (!has_vectors(options, name)) refuse_if_idle(model, "--freeze " + name);
+    if (!has_vectors(options, name)) require_part_to_freeze(options.model.name, name);
   }
 }
 

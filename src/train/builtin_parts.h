@@ -8,8 +8,6 @@ namespace shoal {
 
 /// Checks the options that name parts of the model.
 void check_parts(const TrainOptions& options);
-/// Throws if there are any. `model` is what trains instead of a built-in one.
-void refuse_parts(const TrainOptions& options, std::string_view model);
 /// Whether the options leave the rates of the table to `suit_rates`.
 bool leaves_rates_open(const TrainOptions& options);
 /// Gives the wide part the table's optimizer and, if the rates `are_open`, both a rate for so many fields.

@@ -15,12 +15,6 @@ std::string compact_text(const Json& json) { return json.dump(-1, ' ', false, Js
 
 }  // namespace
 
-void check(const CheckpointOptions& options) {
-  if (options.every) require(*options.every >= 1, "--checkpoint-every", "at least 1", *options.every);
-  require(options.seconds > 0, "--checkpoint-seconds", "above 0", options.seconds);
-  require(options.keep >= 0, "--keep-checkpoints", "0 or more", options.keep);
-}
-
 Checkpointer::Checkpointer(const CheckpointOptions& options, const fs::path& run_folder,
                            std::optional<Checkpoint> resumed, std::function<void()> after_each)
     : options_(options), after_each_(std::move(after_each)) {

@@ -11,8 +11,6 @@
 
 namespace shoal {
 
-void check(const CheckpointOptions& options);
-
 /// Says when rank 0 takes a checkpoint, and writes it on a thread of its own while training goes on.
 class Checkpointer {
  public:

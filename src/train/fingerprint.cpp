@@ -9,7 +9,7 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
-#include "model/catalog.h"
+#include "options/settings.h"
 #include "train/report_json.h"
 
 namespace shoal {
@@ -70,18 +70,6 @@ class KeySetter {
   std::unordered_map<std::string, std::ptrdiff_t> places_;
 };
 
-/// All that decides which state is kept beside the weights.
-Json rules_of(const TrainOptions& options) {
-  const auto rule = [](const OptimizerOptions& each) {
-    return each.name + (each.momentum > 0 ? " with momentum" : "");
-  };
-  Json rules = {{"--optimizer", rule(options.optimizer)}, {"--sparse-optimizer", rule(options.sparse_optimizer)}};
-  if (!options.wide_optimizer.name.empty()) rules["--wide-optimizer"] = rule(options.wide_optimizer);
-  const Json tables = table_settings(options);
-  for (const auto& [key, value] : tables.items()) rules[flag_of(key)] = value;
-  return rules;
-}
-
 }  // namespace
 
 RunFingerprint::RunFingerprint(const Checkpoint& checkpoint)
@@ -103,32 +91,17 @@ void RunFingerprint::require(const char* part, const Json& present) {
 }
 
 void RunFingerprint::require_settings(const TrainOptions& options, bool is_builtin, const Context& context) {
-  const LoopOptions& loop = options.loop;
-  const ModelOptions& model = options.model;
-  require("kind", {{"the model", is_builtin ? model.name : "a PyTorch module"}});
-  Json fixed = {{"--batch-size", loop.batch_size},
-                {"--seed", loop.seed},
-                {"shuffling", loop.shuffle},
-                {"--min-count", options.min_count}};
-  if (options.split != "random") fixed["--split"] = options.split;
-  if (options.keep_negatives != 1) fixed["--keep-negatives"] = options.keep_negatives;
-  if (loop.progressive) fixed["--progressive"] = true;
-  if (is_builtin) fixed.update(rules_of(options));
-  // A twin's are in the description of the module.
-  const Json own = is_builtin ? shoal::to_json(model) : Json::object();
-  for (const auto& [key, value] : own.items()) {
-    if (key != "name") fixed[flag_of(key)] = value;
-  }
-  require("settings", fixed);
-  if (!is_builtin) return;
+  require("kind", {{"the model", is_builtin ? options.model.name : "a PyTorch module"}});
+  require("settings", settings_fixed_on_resume(options, is_builtin));
 
-  const Json settings = settings_to_json(options, true);
-  for (const char* part : {"optimizer", "sparse_optimizer", "wide_optimizer"}) {
-    if (!settings.contains(part)) continue;
-    if (json_.contains(part) && json_[part] != settings[part])
+  // The settings that are objects are those of the optimizers.
+  const Json settings = stored_settings(options, is_builtin);
+  for (const auto& [part, optimizer] : settings.items()) {
+    if (!optimizer.is_object()) continue;
+    if (json_.contains(part) && json_[part] != optimizer)
       warn(context, format_message("the {} goes on with other settings: {}.", part,
-                                   joined(differences(json_[part], settings[part]))));
-    json_[part] = settings[part];
+                                   joined(differences(json_[part], optimizer))));
+    json_[part] = optimizer;
   }
 }
 
@@ -196,7 +169,7 @@ void RunFingerprint::require_same_module(const std::string& description, const H
 bool RunFingerprint::has_rules_of(const TrainOptions& options, bool suits_rates) const {
   if (json_.contains("rates") != suits_rates) return false;
   const Json& settings = json_.at("settings");
-  const Json rules = rules_of(options);
+  const Json rules = settings_fixed_on_resume(options, true);
   const auto is_the_same = [&](const char* flag) { return settings.value(flag, Json()) == rules.value(flag, Json()); };
   const auto is_unused = [&](const char* flag) { return !settings.contains(flag) && !rules.contains(flag); };
   // The rows of a table with a policy tell when they were used, which a new run counts anew.

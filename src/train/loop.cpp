@@ -71,18 +71,6 @@ int count_plateaus(const std::vector<Validation>& validations, int patience) {
 
 }  // namespace
 
-void check(const LoopOptions& options) {
-  const auto positive = [](std::string_view option, const auto& value) {
-    if (value) require(*value >= 1, option, "at least 1", *value);
-  };
-  positive("--epochs", options.epochs);
-  positive("--max-steps", options.max_steps);
-  positive("--validate-every", options.validate_every);
-  positive("--patience", options.patience);
-  require_between("--batch-size", options.batch_size, 1, std::int64_t{1} << 24);
-  check_schedule(options);
-}
-
 void TrainingCost::fill(const Position& position, double started_at, TrainReport& report) const {
   const auto mean = [](std::uint64_t sum, std::uint64_t count) {
     return static_cast<double>(sum) / static_cast<double>(std::max<std::uint64_t>(count, 1));

@@ -11,8 +11,6 @@
 
 namespace shoal {
 
-void check(const LoopOptions& options);
-
 /// What the steps of this process have cost, those that had to be taken again included.
 struct TrainingCost {
   double began_at = 0;

@@ -39,12 +39,6 @@ Json each_to_json(const std::vector<T>& values) {
   return array;
 }
 
-/// The settings that repeat a run. Without `builtin`, those that only a built-in model has are left out.
-Json settings_to_json(const TrainOptions& options, bool builtin);
-
-/// Those that decide which ids a table holds and what a row has, if they are not the defaults.
-Json table_settings(const TrainOptions& options);
-
 /// Indented, with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
 std::string to_text(const Json& json);
 

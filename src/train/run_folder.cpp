@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "model/manifest.h"
+#include "options/settings.h"
 #include "shoal/error.h"
 #include "state/checkpoint_folder.h"
 
@@ -84,12 +85,13 @@ std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
   }
 }
 
-TableRules RunFolder::table_rules_of_model(const fs::path& model) {
+Json RunFolder::table_rules_of_model(const fs::path& model) {
   const fs::path run = model / "..";
   std::error_code ignored;
-  if (!fs::equivalent(model, run / kModelFolder, ignored) || !is_there(run / kRecordFile)) return {};
+  if (!fs::equivalent(model, run / kModelFolder, ignored) || !is_there(run / kRecordFile)) return Json::object();
   try {
-    return TableRules::from_json(Json::parse(MappedFile(run / kRecordFile).bytes()).at("settings"));
+    const Json record = Json::parse(MappedFile(run / kRecordFile).bytes());
+    return inheritable_settings(with_inheritable_settings(record.at("settings")));
   } catch (const Json::exception& error) {
     throw InputError(fmt::format("{}: the file is damaged: {}", shown(run / kRecordFile), printable(error.what())));
   }

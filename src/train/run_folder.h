@@ -3,7 +3,6 @@
 #include <map>
 
 #include "base/file.h"
-#include "model/table_rules.h"
 #include "train/report_json.h"
 #include "train/trainable.h"
 
@@ -19,7 +18,7 @@ class RunFolder {
   /// The step of the model in a run folder, if its record tells.
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);
   /// What the record beside a run's `model` folder tells of its table. A model that lies elsewhere gets the defaults.
-  static TableRules table_rules_of_model(const fs::path& model);
+  static Json table_rules_of_model(const fs::path& model);
   /// The model's folder, given a run folder or the model's folder itself.
   static fs::path find_model(const fs::path& path);
 

@@ -5,70 +5,14 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from shoal._core import ErrorKind
-
-MODEL_ARGUMENTS = {
-    "dim": "embedding_dim",
-    "hidden": "dnn_hidden_units",
-    "dropout": "dnn_dropout",
-    "activation": "dnn_activation",
-    "batch_norm": "dnn_use_bn",
-    "l2_wide": "l2_reg_linear",
-    "l2_embedding": "l2_reg_embedding",
-    "l2_deep": "l2_reg_dnn",
-    "bottom": "bottom_hidden_units",
-    **{name: name for name in ("task", "pooling", "product", "wide", "cross_layers")},
-}
-"""By the names of the engine's options."""
-
-# The engine names options as the command does.
-_ARGUMENTS = {
-    **{f"--{option.replace('_', '-')}": argument for option, argument in MODEL_ARGUMENTS.items()},
-    "--buckets": "QuantileBuckets",
-    "--cross": "Cross",
-    "--dense": "dense_columns",
-    "--grace": "grace_period",
-    "--halving": "reduction_factor",
-    "--hash": "Hasher",
-    "--ignore": "ignore_columns",
-    "--impute": "SimpleImputer",
-    "--keep-ids": "keep_ids=True",
-    "--label": "label_column",
-    "--log": "Log",
-    "--max-concurrent": "max_concurrent_trials",
-    "--min-max": "MinMaxScaler",
-    "--multi": "multi_columns",
-    "--no-header": "header=False",
-    "--overwrite": "overwrite=True",
-    "--resume": "resume=True",
-    "--resume-from": "run(checkpoint=...)",
-    "--samples": "num_samples",
-    "--schedule": "scheduler",
-    "--servers": "num_servers",
-    "--share": "shared_columns",
-    "--sparse": "sparse_columns",
-    "--sparse-lr": "the tables' lr",
-    "--standardize": "StandardScaler",
-    "--threads": "num_threads",
-    "--time": "time_columns",
-    "--valid": "a validation set",
-    "--vocabulary": "Vocabulary",
-    "--weight": "weight_column",
-    "--wide-lr": "the wide part's lr",
-    "--wide-optimizer": "an optimizer for the wide part",
-    "--workers": "num_workers",
-}
-
-
-def _python_spelling(flag: str) -> str:
-    return _ARGUMENTS.get(flag, flag[2:].replace("-", "_"))
+from shoal._core import ErrorKind, python_spelling
 
 
 class Option(str):
     """A reference to an option within a `Message`, given as the command's flag, such as "--batch-size"."""
 
     def spelled(self) -> str:
-        return _python_spelling(self)
+        return python_spelling(self)
 
 
 class Message(str):

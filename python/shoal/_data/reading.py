@@ -7,36 +7,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import as_list, as_path, assign, check_names
+from shoal._common.checks import check_names
 from shoal._common.errors import InputError
+from shoal._common.options import Owner, argument_names, changed_arguments, options_from
 from shoal._data.roles import Roles
 
-READING = ("separator", "header", "names", "format", "encoding", "decimal", "skip_lines", "on_bad_rows", "cache")
+READING = argument_names(Owner.DATASET_OPTIONS, within="text.")
 RAW_READING = (*READING, "na", "label_column")
 """For raw rows that go to a user's code, whose columns have no roles."""
 
 
 def text_options(reading: Mapping[str, Any]) -> _core.TextOptions:
-    """It passes over other keys than `READING` and "timeout"."""
-    options, get = _core.TextOptions(), reading.get
-    for name in ("separator", "decimal"):
-        if get(name) is not None and not (isinstance(get(name), str) and len(reading[name].encode()) == 1):
-            raise InputError(f"{name} must be one character, but is {get(name)!r}.")
-    for name in ("separator", "header", "format", "encoding", "decimal", "skip_lines"):
-        assign(options, name, get(name))
-    if isinstance(get("names"), str):
-        raise InputError(f"names must be a list with a name for each column, but is {get('names')!r}.")
-    options.names = [str(name) for name in as_list(get("names"))]
-    assign(options, "pipe_timeout", get("timeout"), "timeout")
-    check_names([get("on_bad_rows") or "error"], ("error", "skip"), "on_bad_rows")
-    options.skip_bad_rows = get("on_bad_rows") == "skip"
-    options.cache = "" if get("cache") is None else as_path(reading["cache"])
-    return options
+    """Returns the engine's options for the keys that are in `READING`, and passes over the others."""
+    if isinstance(reading.get("names"), str):
+        raise InputError(f"names must be a list with a name for each column, but is {reading['names']!r}.")
+    return options_from({name: reading.get(name) for name in READING}).text
 
 
-def reading_of(options: _core.TextOptions) -> dict[str, Any]:
-    plain = {name: getattr(options, name, None) for name in READING}
-    return {**plain, "cache": options.cache or None, "on_bad_rows": "skip" if options.skip_bad_rows else "error"}
+def reading_of(text: _core.TextOptions) -> dict[str, Any]:
+    options = _core.TrainOptions()
+    options.text = text
+    return changed_arguments(options, READING)
 
 
 def size_in_bytes(size: int | str | None) -> int | None:

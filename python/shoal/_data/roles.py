@@ -9,15 +9,13 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import as_list, assign, suggest_name
 from shoal._common.errors import InputError
+from shoal._common.options import Owner, argument_names
 from shoal._data.features import group_vectors
 
 Step = tuple[str, list[str], str]
 """A step of the engine's preprocessing: its name, its columns and its argument."""
 
-ROLES = (
-    *("label_column", "dense_columns", "sparse_columns", "multi_columns", "time_columns", "ignore_columns"),
-    *("weight_column", "shared_columns", "classes", "na"),
-)
+ROLES = argument_names(Owner.DATASET_OPTIONS, within="columns.")
 
 
 @dataclass

@@ -12,23 +12,22 @@ from typing import Any
 
 from shoal import _core
 from shoal._common import worker as _worker
-from shoal._common.checks import as_dict, assign, check_names
+from shoal._common.checks import as_dict, check_names
 from shoal._common.errors import InputError
+from shoal._common.options import Owner, argument_names, set_options
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
 from shoal._data.features import DenseFeat, Feature, SparseFeat
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
-from shoal._data.reading import READING, ReadOptions, size_in_bytes, text_options
+from shoal._data.reading import ReadOptions
 from shoal._data.roles import ROLES, Roles, as_names
 from shoal._data.shards import ShardReader
 from shoal._data.sources import Dataset
 from shoal._data.warm_start import continued_schema, require_same_inputs
-from shoal._engine.options import given_flags
 
 OPTIONS = (
-    *ROLES,
-    *READING,
-    *("feature_columns", "scale_dense", "min_count", "inputs"),
+    *argument_names(Owner.DATASET_OPTIONS),
+    *("feature_columns", "scale_dense", "inputs"),
     # Enscale's, which have no effect.
     *("count", "train_set_count", "label_column_dtype", "feature_column_dtypes"),
 )
@@ -131,11 +130,12 @@ class TrainingSets:
             raise InputError('memory_limit cannot be used with streaming=False for the dataset "train".')
         if self.preprocessor is not None and rules.transform and not rules.fit:
             Pipeline.of_fitted(self.preprocessor)
-        options.loop.shuffle = bool(rules.shuffle)
-        options.text = text_options(self.options)
-        assign(options, "memory_limit", size_in_bytes(memory_limit or (_STREAMING_BYTES if rules.streaming else None)))
-        assign(options, "min_count", self.options.get("min_count"))
-        options.given += given_flags(min_count=self.options.get("min_count"))
+        # The roles reach the engine later, with the schema.
+        arguments = {
+            name: self.options.get(name) for name in argument_names(Owner.DATASET_OPTIONS) if name not in ROLES
+        }
+        memory_limit = memory_limit or (_STREAMING_BYTES if rules.streaming else None)
+        set_options(options, {**arguments, "shuffle": rules.shuffle, "memory_limit": memory_limit})
 
     def prepare(self, run: _core.Run, needs: InputRequirements) -> _core.TrainingData:
         """Fits the preprocessor, decides the schema, and has the engine read the training and validation rows."""

@@ -3,49 +3,103 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from shoal import _core
-from shoal._common.checks import as_list, assign
-from shoal._common.errors import MODEL_ARGUMENTS, InputError
+from shoal._common.checks import as_list
+from shoal._common.errors import InputError
+from shoal._common.options import (
+    OPTIONS,
+    Owner,
+    annotation_of,
+    argument_names,
+    changed_arguments,
+    default_of,
+    documented,
+    options_from,
+)
 from shoal._data.features import DenseFeat, Feature, SparseFeat, find_features
 
+_Class = TypeVar("_Class", bound=type[Any])
+
+MODEL_ARGUMENTS = argument_names(Owner.MODEL)
+MODELS: dict[str, type[Builtin]] = {}
+"""The class of each built-in model, by the engine's name for it."""
 ACTIVATION_CLASSES = {"relu": "ReLU", "leaky-relu": "LeakyReLU", "silu": "SiLU", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 """The class in `torch.nn` for each of the engine's activations."""
 _PRODUCTS = {(True, False): "inner", (False, True): "outer", (True, True): "both"}
 
 
-@dataclass(frozen=True)
+def _with_arguments_of(*models: str) -> Callable[[_Class], _Class]:
+    """Returns a decorator that makes a class a frozen dataclass, with a field for each option that all `models` take.
+
+    A stored search compares the `repr` of its model, so the order of the fields must not change.
+    """
+
+    def decorate(kind: _Class) -> _Class:
+        names = [name for name in MODEL_ARGUMENTS if set(models) <= set(OPTIONS[name].models)]
+        own = inspect.get_annotations(kind)
+        # The keyword-only fields that the class declares itself come last.
+        last = {name: own.pop(name) for name in list(own) if isinstance(vars(kind).get(name), dataclasses.Field)}
+        for name in (name for name in names if not hasattr(kind, name)):
+            # Without an embedding_dim, a model takes that of its sparse features.
+            default = None if name == "embedding_dim" else default_of(name)
+            own[name] = annotation_of(name) + " | None" * (default is None)
+            setattr(kind, name, dataclasses.field(default=default, kw_only=True))
+        kind.__annotations__, kind.__doc__ = {**own, **last}, documented(kind.__doc__, names)
+        return dataclasses.dataclass(frozen=True)(kind)  # type: ignore[return-value]
+
+    return decorate
+
+
+def _model(name: str) -> Callable[[_Class], _Class]:
+    """Returns a decorator that makes a class the built-in model which the engine knows by `name`."""
+
+    def decorate(kind: _Class) -> _Class:
+        kind._name, MODELS[name] = name, kind
+        return _with_arguments_of(name)(kind)
+
+    return decorate
+
+
+def _enscale_switch() -> Any:
+    """Returns the field for one of Enscale's arguments, which `translated` replaces with Shoal's own."""
+    return dataclasses.field(default=None, repr=False, kw_only=True)
+
+
+@_with_arguments_of(*OPTIONS["task"].models)
 class Builtin:
+    """The base of the built-in models, each of which holds only the columns and the options of a model to train."""
+
     dense_feature_defs: Sequence[DenseFeat] | None = None
     sparse_feature_defs: Sequence[SparseFeat] | None = None
-    _: KW_ONLY
-    task: str = "binary"
-    pooling: str = "mean"
 
     _name: ClassVar[str]
-    _kinds: ClassVar[dict[str, type[Builtin]]] = {}
 
-    def __init_subclass__(cls, name: str = "") -> None:
-        if name:
-            cls._name, cls._kinds[name] = name, cls
+    if TYPE_CHECKING:
+        # The other fields come from the option table, which a type checker cannot read.
+        def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
 
     @staticmethod
     def _arguments_of(model: _core.Model) -> dict[str, Any]:
-        """Those that make the class which its options name."""
-        schema, options = model.schema, model.options
-        own = {each.name for each in fields(Builtin._kinds[options.name])}
+        """Returns the arguments that describe a trained model to its class, or to the class of its twin."""
+        schema, options = model.schema, _core.TrainOptions()
+        options.model = model.options
         return {
             "dense_feature_defs": [DenseFeat(name) for name in schema.dense],
             "sparse_feature_defs": [
-                SparseFeat(name, options.dim, max_ids=slots, embedding_name=None if table == name else table)
+                SparseFeat(name, options.model.dim, max_ids=slots, embedding_name=None if table == name else table)
                 for name, slots, table in zip(schema.sparse, schema.slots, schema.tables, strict=True)
             ],
-            **{argument: getattr(options, option) for option, argument in MODEL_ARGUMENTS.items() if argument in own},
+            **changed_arguments(options, MODEL_ARGUMENTS),
         }
+
+    def _replace(self, **changes: Any) -> Builtin:
+        return type(self)(**{**vars(self), **changes})
 
     def _features(self) -> list[Feature]:
         features = []
@@ -58,138 +112,130 @@ class Builtin:
         return features
 
     def _options(self) -> _core.ModelOptions:
-        options = _core.ModelOptions()
-        options.name = self._name
+        arguments = {name: getattr(self, name) for name in MODEL_ARGUMENTS if hasattr(self, name)}
         dims = sorted({feature.embedding_dim for feature in self._features() if isinstance(feature, SparseFeat)})
-        if dims and getattr(self, "embedding_dim", ...) is None:
+        if dims and arguments.get("embedding_dim", ...) is None:
             if len(dims) > 1:
                 raise InputError(
                     f"{type(self).__name__} needs one embedding_dim for all sparse features, but they have {dims}."
                 )
-            assign(options, "dim", dims[0], "embedding_dim")
-        for option, argument in MODEL_ARGUMENTS.items():
-            assign(options, option, getattr(self, argument, None), argument)
+            arguments["embedding_dim"] = dims[0]
+        options = options_from(arguments).model
+        options.name = self._name
         return options
 
+    def _without_switches(self) -> Builtin:
+        """Returns the same model, with Shoal's own arguments in place of Enscale's switches."""
+        return self
 
-@dataclass(frozen=True, kw_only=True)
-class PNNSwitches:
-    """Enscale's way to choose a PNN's `product`."""
+    def _given_switches(self, *names: str) -> dict[str, bool]:
+        """Returns those of Enscale's switches that the user has set."""
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        for name, value in given.items():
+            if value not in (False, True):
+                raise InputError(f"{name} must be True or False, but is {value!r:.80}.")
+        return {name: bool(value) for name, value in given.items()}
 
-    use_inner: bool | None = field(default=None, repr=False)
-    use_outer: bool | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class WideAndDeepSwitches:
-    """Enscale's way to choose the `wide` part."""
-
-    use_fm: bool | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class FNNSwitches:
-    """Enscale's way to train only the factorization machine that an FNN starts from."""
-
-    pre_trained_mode: bool | None = field(default=None, repr=False)
+    def _replace_switches(self, switches: dict[str, bool], argument: str, value: str) -> Builtin:
+        """Replaces the `switches` with Shoal's own `argument`, unless the user has set that to another value."""
+        own = getattr(self, argument)
+        if own not in (value, default_of(argument)):
+            said = " and ".join(f"{name}={state}" for name, state in switches.items())
+            raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
+        return self._replace(**dict.fromkeys(switches), **{argument: value})
 
 
-@dataclass(frozen=True)
-class LR(Builtin, name="lr"):
-    """A weight for each id and each dense column."""
+@_model("lr")
+class LR(Builtin):
+    """Logistic regression, with a weight for each id and each dense column."""
 
-    _: KW_ONLY
-    l2_reg_linear: float = 0.0
-    seed: int = 0
+    seed: int = dataclasses.field(default=0, kw_only=True)
 
 
-@dataclass(frozen=True)
-class FM(Builtin, name="fm"):
-    """A factorization machine: those weights, and the dot products of all pairs of embeddings."""
+@_model("fm")
+class FM(Builtin):
+    """A factorization machine: a weight for each id and dense column, plus the dot products of all embeddings."""
 
-    _: KW_ONLY
-    embedding_dim: int | None = None
-    l2_reg_linear: float = 0.0
-    l2_reg_embedding: float = 0.0
-    seed: int = 0
+    seed: int = dataclasses.field(default=0, kw_only=True)
 
 
-@dataclass(frozen=True)
+@_with_arguments_of(*OPTIONS["dnn_hidden_units"].models)
 class _Deep(Builtin):
-    dnn_hidden_units: Sequence[int] = (256, 128)
-    dnn_dropout: float = 0.0
+    """The base of the built-in models that have hidden layers."""
+
+    dnn_hidden_units: Sequence[int] = default_of("dnn_hidden_units")
+    dnn_dropout: float = default_of("dnn_dropout")
     seed: int = 0
-    _: KW_ONLY
-    embedding_dim: int | None = None
-    dnn_activation: str | type = "relu"
-    dnn_use_bn: bool = False
-    l2_reg_embedding: float = 0.0
-    l2_reg_dnn: float = 0.0
 
 
-@dataclass(frozen=True)
-class FNN(FNNSwitches, _Deep, name="fnn"):
-    """Hidden layers over the rows of a factorization machine. A trainer's `warm_start` can name a trained FM."""
+@_model("fnn")
+class FNN(_Deep):
+    """A model of hidden layers over the rows of a factorization machine. `warm_start` can name a trained FM for it."""
+
+    pre_trained_mode: bool | None = _enscale_switch()
+
+    def _without_switches(self) -> Builtin:
+        if not self._given_switches("pre_trained_mode").get("pre_trained_mode"):
+            return self
+        return FM(**{name: value for name, value in vars(self).items() if hasattr(FM, name)})
 
 
-@dataclass(frozen=True, kw_only=True)
-class PNN(PNNSwitches, _Deep, name="pnn"):
-    """Hidden layers over the embeddings and their `product`: "inner", "outer" or "both"."""
+@_model("pnn")
+class PNN(_Deep):
+    """A product-based neural network: hidden layers over the embeddings and their inner or outer products."""
 
-    product: str = "inner"
+    use_inner: bool | None = _enscale_switch()
+    use_outer: bool | None = _enscale_switch()
+
+    def _without_switches(self) -> Builtin:
+        if not (given := self._given_switches("use_inner", "use_outer")):
+            return self
+        product = _PRODUCTS.get((given.get("use_inner", True), given.get("use_outer", False)))
+        if product is None:
+            raise InputError("a PNN needs use_inner or use_outer. For hidden layers without products, use FNN.")
+        return self._replace_switches(given, "product", product)
 
 
-@dataclass(frozen=True, kw_only=True)
-class WideAndDeep(WideAndDeepSwitches, _Deep, name="wide-and-deep"):
-    """Hidden layers over the embeddings, plus a `wide` part: "linear" or "fm"."""
+@_model("wide-and-deep")
+class WideAndDeep(_Deep):
+    """A model of hidden layers over the embeddings, plus a wide part that is linear or a factorization machine."""
 
-    wide: str = "linear"
-    l2_reg_linear: float = 0.0
+    use_fm: bool | None = _enscale_switch()
+
+    def _without_switches(self) -> Builtin:
+        given = self._given_switches("use_fm")
+        return self._replace_switches(given, "wide", "fm" if given["use_fm"] else "linear") if given else self
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeepFM(_Deep, name="deepfm"):
+@_model("deepfm")
+class DeepFM(_Deep):
     """A factorization machine and hidden layers that share their embeddings."""
 
-    l2_reg_linear: float = 0.0
+
+@_model("dcnv2")
+class DCNv2(_Deep):
+    """A deep and cross network, which has cross layers of full rank beside the hidden ones."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class DCNv2(_Deep, name="dcnv2"):
-    """So many `cross_layers` of full rank, beside the hidden ones."""
-
-    cross_layers: int = 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class DLRM(_Deep, name="dlrm"):
-    """Hidden layers over the dot products of the embeddings and of a vector that the dense columns become.
+@_model("dlrm")
+class DLRM(_Deep):
+    """A model of hidden layers over the dot products of the embeddings and of a vector that the dense columns become.
 
     They become it in layers of `bottom_hidden_units`, and one more of the embeddings' size. Without dense
     columns, it is a PNN.
     """
 
-    bottom_hidden_units: Sequence[int] = (64,)
-
 
 def translated(model: Builtin) -> Builtin:
     """Returns the model that `model` describes, with none of Enscale's spellings left in it."""
-    changes: dict[str, Any] = {}
-    activation = getattr(model, "dnn_activation", None)
-    if isinstance(activation, type):
-        changes["dnn_activation"] = _activation_name(activation)
-    if given := _switches(model, PNNSwitches):
-        product = _PRODUCTS.get((given.get("use_inner", True), given.get("use_outer", False)))
-        if product is None:
-            raise InputError("a PNN needs use_inner or use_outer. For hidden layers without products, use FNN.")
-        changes.update(_in_place_of(given, model, "product", product))
-    if given := _switches(model, WideAndDeepSwitches):
-        changes.update(_in_place_of(given, model, "wide", "fm" if given["use_fm"] else "linear"))
-    if _switches(model, FNNSwitches).get("pre_trained_mode"):
-        machine = Builtin._kinds["fm"]
-        shared = (each.name for each in dataclasses.fields(machine) if hasattr(model, each.name))
-        return machine(**{name: getattr(model, name) for name in shared})
-    return dataclasses.replace(model, **changes)
+    if isinstance(activation := getattr(model, "dnn_activation", None), type):
+        model = model._replace(dnn_activation=_activation_name(activation))
+    return model._without_switches()
+
+
+def given_flags(model: Builtin | None, params: Mapping[str, Any]) -> list[str]:
+    """Returns the flags of the options in a built-in model's `params`, which a warm start then does not inherit."""
+    return [OPTIONS[name].flag for name in MODEL_ARGUMENTS if hasattr(model, name) and params.get(name) is not None]
 
 
 def _activation_name(kind: type) -> str:
@@ -200,21 +246,3 @@ def _activation_name(kind: type) -> str:
         f"dnn_activation cannot be the class {kind.__name__}. The built-in models have torch.nn's"
         f" {', '.join(ACTIVATION_CLASSES.values())}. For another, subclass the model's twin in shoal.torch."
     )
-
-
-def _switches(model: Builtin, kind: type) -> dict[str, bool]:
-    """Returns those fields of `kind` that the user has set in `model`."""
-    values = {each.name: getattr(model, each.name, None) for each in dataclasses.fields(kind)}
-    for name, value in values.items():
-        if value not in (None, False, True):
-            raise InputError(f"{name} must be True or False, but is {value!r:.80}.")
-    return {name: bool(value) for name, value in values.items() if value is not None}
-
-
-def _in_place_of(switches: Mapping[str, bool], model: Builtin, argument: str, value: str) -> dict[str, Any]:
-    """Returns the changes that replace the `switches` by Shoal's own `argument`, unless that says something else."""
-    own = getattr(model, argument)
-    if own not in (value, getattr(type(model), argument)):
-        said = " and ".join(f"{name}={state}" for name, state in switches.items())
-        raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
-    return {**dict.fromkeys(switches), argument: value}

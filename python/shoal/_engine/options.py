@@ -1,91 +1,75 @@
-"""The engine's options for workers, tables and schedules, from Python's arguments."""
+"""Gives trainers their keyword arguments from the option table, and turns those into the engine's options."""
 
-import os
-from collections.abc import Mapping
-from typing import Any
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from shoal import _core
-from shoal._common.checks import as_path, assign, check_names
 from shoal._common.errors import InputError
-from shoal._engine.pickling import copied
+from shoal._common.options import OPTIONS, annotation_of, default_of, documented, options_from
+
+_Trainer = TypeVar("_Trainer", bound=type[Any])
 
 _DEBUGGING_SECONDS = 86_400
 
 
-def check_options(options: _core.TrainOptions, has_validation: bool) -> None:
-    """Throws what the engine would, before anything is reserved. URLs pass."""
-    options = copied(options)
-    options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
-    options.resolved(has_validation)
+def takes_options(*names: str) -> Callable[[_Trainer], _Trainer]:
+    """Returns a class decorator that makes `**options` of `__init__` stand for these arguments, and for no others.
+
+    They appear as keyword-only arguments in the signature and in the docstring. A name that `__init__` has already
+    stays as it is.
+    """
+
+    def decorate(trainer: _Trainer) -> _Trainer:
+        init = trainer.__init__
+        signature = inspect.signature(init)
+        *own, _ = signature.parameters.values()
+        added = [name for name in names if name not in signature.parameters]
+        signature = signature.replace(parameters=[*own, *map(_keyword_parameter, added)])
+
+        @functools.wraps(init)
+        def checked_init(*arguments: Any, **keywords: Any) -> None:
+            signature.bind(*arguments, **keywords)
+            init(*arguments, **keywords)
+
+        vars(checked_init)["__signature__"] = signature
+        trainer.__init__, trainer.__doc__ = checked_init, documented(trainer.__doc__, added)
+        return trainer
+
+    return decorate
 
 
-def set_workers(options: _core.TrainOptions, workers: Any, threads: Any, timeout: Any, may_debug: bool) -> None:
-    """`workers` is a number, or the least and the most."""
-    least, most = workers if isinstance(workers, tuple) and len(workers) == 2 else (None, workers)
-    assign(options.resources, "workers", most, "num_workers")
-    assign(options.recovery, "min_workers", least, "num_workers")
-    assign(options.resources, "threads", threads, "num_threads")
-    assign(options, "timeout", _DEBUGGING_SECONDS if may_debug and timeout is None else timeout)
+def _keyword_parameter(name: str) -> inspect.Parameter:
+    """None stands for the engine's default, so that a warm start can tell what the user gave."""
+    is_switch = OPTIONS[name].kind == "switch"
+    default, annotation = (default_of(name), "bool") if is_switch else (None, f"{annotation_of(name)} | None")
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def set_recovery(options: _core.TrainOptions, max_restarts: Any, cool_down: Any, join_timeout: Any) -> None:
-    assign(options.recovery, "max_restarts", max_restarts)
-    assign(options.recovery, "cool_down", cool_down)
-    assign(options, "join_timeout", join_timeout)
-
-
-def set_folder(options: _core.TrainOptions, out: Any, overwrite: bool, resume: bool, keep: Any) -> None:
-    options.out, options.overwrite, options.resume = as_path(out or "", "out"), bool(overwrite), bool(resume)
-    assign(options.checkpoints, "keep", keep, "keep_checkpoints")
-
-
-def set_schedule(options: _core.ScheduleOptions, name: str, arguments: Mapping[str, Any]) -> None:
-    check_names(arguments, ("warmup", "decay", "decay_every", "decay_patience"), "scheduler argument")
-    options.name = name
-    for key, value in arguments.items():
-        assign(options, key, value)
-
-
-def given_flags(**arguments: object) -> list[str]:
-    """The command's flags for those that are not None. A warm start does not take their values from its model."""
-    return [f"--{name.replace('_', '-')}" for name, value in arguments.items() if value is not None]
-
-
-def table_options(
-    admit_after: int | None,
-    cap: int | str | None,
-    evict: str | None,
-    precision: str | None,
-    vectors: Mapping[str, Any],
-    is_warm: bool = False,
-) -> _core.TableOptions:
-    """A run that `is_warm` may take its cap from the earlier model."""
-    check_names([] if precision is None else [precision], ("fp32", "fp16"), "table_precision")
-    cap = None if cap == "none" else cap
-    if evict is not None and cap is None and not is_warm:
+def train_options(arguments: Mapping[str, Any], may_debug: bool = False) -> _core.TrainOptions:
+    """Returns the options for a trainer's arguments. A worker that `may_debug` gets a day as its default timeout."""
+    options = options_from(arguments)
+    if may_debug and arguments.get("timeout") is None:
+        options.timeout = _DEBUGGING_SECONDS
+    # A warm start may take the cap from its model.
+    if arguments.get("evict") is not None and options.tables.cap is None and not options.warm_start:
         raise InputError("evict needs table_cap.")
-    if not isinstance(vectors, Mapping):
-        raise InputError(f"vectors must be a dict by the names of columns, but is a {type(vectors).__name__}.")
-    options = _core.TableOptions()
-    assign(options, "admit_after", admit_after)
-    assign(options, "cap", cap, "table_cap")
-    assign(options, "evict", evict)
-    options.fp16 = precision == "fp16"
-    options.vectors = [(str(column), *_vectors(column, given)) for column, given in vectors.items()]
     return options
 
 
-def _vectors(column: str, given: Any) -> tuple[str, list[str], bytes]:
-    if isinstance(given, str | os.PathLike):
-        return as_path(given), [], b""
-    import numpy as np
+def table_options(admit_after: int | None, cap: int | None, evict: str | None, precision: str) -> _core.TableOptions:
+    """Returns the checked options of a table that belongs to a module."""
+    options = train_options(
+        {"admit_after": admit_after, "table_cap": cap, "evict": evict, "table_precision": precision}
+    )
+    options.check_values()
+    return options.tables
 
-    try:
-        ids, matrix = given
-        ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        matrix = np.asarray(matrix.detach() if hasattr(matrix, "detach") else matrix, np.float32)
-        if matrix.ndim == 2 and len(matrix) == len(ids):
-            return "", ["" if each is None else str(each) for each in ids], matrix.tobytes()
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"the vectors for {column!r} must be a file, or a pair of ids and a matrix with a row for each.")
+
+def check_options(options: _core.TrainOptions, has_validation: bool) -> None:
+    """Raises what the engine would for these options, before any worker is reserved. URLs pass."""
+    options = copy.copy(options)
+    options.out, options.resume_from = (place.replace("://", "/") for place in (options.out, options.resume_from))
+    options.resolved(has_validation)

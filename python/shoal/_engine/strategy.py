@@ -6,12 +6,12 @@ import enum
 from dataclasses import KW_ONLY, dataclass
 
 from shoal import _core
-from shoal._common.checks import assign
 from shoal._common.errors import InputError
+from shoal._common.options import Owner, argument_names, options_from
 
 
 class Arch(enum.Enum):
-    """Where a part of the model is kept."""
+    """Where a part of the model is kept during training."""
 
     PS = "ps"
     """On parameter servers."""
@@ -22,14 +22,19 @@ class Arch(enum.Enum):
 
 
 class UpdateStrategy(enum.Enum):
+    """When the gradients of a part of the model are applied."""
+
     Sync = "sync"
+    """The gradients of all workers are applied together, once a step."""
     Async = "async"
     """Only on servers: gradients are applied as they come."""
 
 
 @dataclass(frozen=True)
 class HeterogeneousStrategy:
-    """For a trainer's `heterogeneous_strategy`. An impossible pair is refused here.
+    """Says how workers keep a model's layers and its tables in step, as a trainer's `heterogeneous_strategy`.
+
+    An impossible pair of an arch and an update strategy is refused here.
 
     Args:
         dense_arch, dense_update_strategy: For the layers.
@@ -53,16 +58,14 @@ class HeterogeneousStrategy:
         self._options().check()
 
     def _options(self) -> _core.StrategyOptions:
-        options = _core.StrategyOptions()
+        options = options_from({name: getattr(self, name) for name in argument_names(Owner.STRATEGY)}).strategy
         options.dense = _strategy("dense", self.dense_arch, self.dense_update_strategy)
         options.sparse = _strategy("sparse", self.sparse_arch, self.sparse_update_strategy)
-        assign(options, "servers", self.num_servers, "num_servers")
-        assign(options, "max_staleness", self.max_staleness)
         return options
 
 
 class PSStrategy(HeterogeneousStrategy):
-    """Both parts on servers."""
+    """The strategy that keeps both the layers and the tables on parameter servers."""
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Chooses the adapter: the engine, a built-in model's twin, or the user's own module."""
 
-import dataclasses
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.ctr import Builtin, DeepFM, translated
+from shoal._engine.ctr import MODELS, Builtin, DeepFM, translated
 from shoal._engine.optimizers import (
     NotInEngineError,
     TrainingConfig,
@@ -26,19 +26,19 @@ from shoal._frontends.engine_adapter import EngineAdapter
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     """Returns the built-in model that the arguments `module` and `module_params` describe, or None for a module."""
     if isinstance(module, str):
-        kind = Builtin._kinds.get(module.lower(), DeepFM).__name__
+        kind = MODELS.get(module.lower(), DeepFM).__name__
         raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
     if isinstance(module, type) and issubclass(module, Builtin):
         module = module()
     if not isinstance(module, Builtin):
         return None
-    name = module._kinds[module._name].__name__
-    if type(module) not in module._kinds.values():
+    name = MODELS[module._name].__name__
+    if type(module) not in MODELS.values():
         raise InputError(
             f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
         )
-    check_names(params, [field.name for field in dataclasses.fields(module)], f"{name} argument")
-    return translated(dataclasses.replace(module, **params))
+    check_names(params, list(inspect.signature(type(module)).parameters), f"{name} argument")
+    return translated(module._replace(**params))
 
 
 def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
@@ -108,7 +108,7 @@ def _check_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: 
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules
-    if options.bf16:
+    if options.precision is _core.Precision.BF16:
         raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
     if method.has_sparse_optimizer and not may_move_tables:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

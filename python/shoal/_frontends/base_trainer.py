@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -14,7 +15,6 @@ from shoal._common.reporting import reporting
 from shoal._common.signals import sigterm_as_exit
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
-from shoal._engine.pickling import copied
 from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.invocation import format_call
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter
@@ -63,7 +63,7 @@ class BaseTrainer:
     @contextlib.contextmanager
     def _new_run(self) -> Iterator[tuple[_core.TrainOptions, DriverCallbacks]]:
         """Gives one run its own copy of the options and its callbacks, and lets it save its work after SIGTERM."""
-        options = copied(self._options)
+        options = copy.copy(self._options)
         with reporting(self._verbose) as (reporter, _), sigterm_as_exit(bool(options.out)):
             callbacks = DriverCallbacks(reporter, self._given_callbacks, options.out)
             yield options, callbacks.with_printer(options.loop.profile)

@@ -57,7 +57,7 @@ class BuiltinModel(Model):
         return prediction
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
-        _core.refuse_if_idle(self._engine.options.name, "--vectors")
+        _core.require_model_takes(self._engine.options.name, "--vectors")
         ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
         return ids, rows[:-1, : self._engine.embedding_width].copy()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import json
 import signal
@@ -9,9 +10,11 @@ import sys
 import time
 from typing import Any
 
-from shoal import _core, environ
+from shoal import _core
 from shoal._common.errors import InputError, Message, ShoalError, message_of
+from shoal._common.options import Owner, argument_names, changed_arguments
 from shoal._common.reporting import Reporter, print_log
+from shoal._common.resources import set_resources
 from shoal._common.signals import sigterm_as_exit
 from shoal._data.preprocessors import StepList
 from shoal._data.reading import reading_of
@@ -21,7 +24,6 @@ from shoal._engine.callback_list import DriverCallbacks
 from shoal._engine.ctr import DeepFM
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns
-from shoal._engine.pickling import copied
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.loading import load
@@ -31,6 +33,8 @@ _FAILURE, _WRONG_INPUT, _SIGNAL_BASE = 1, 2, 128
 
 
 class _Terminal(Reporter, Callback):
+    """Prints the messages, the progress and the records of a run just as the `shoal` program itself would."""
+
     def __init__(self, command: _core.DelegatedCommand) -> None:
         super().__init__(verbose=True)
         self._command = command
@@ -50,7 +54,7 @@ class _Terminal(Reporter, Callback):
 
 
 def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
-    """Returns the exit status."""
+    """Carries out a command that the `shoal` program has handed to Python, and returns the exit status."""
     say = (
         command.print
         if isinstance(command, _core.DelegatedCommand)
@@ -73,16 +77,15 @@ def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
 
 
 def _train(command: _core.DelegatedCommand) -> None:
-    options, terminal = copied(command.options), _Terminal(command)
-    columns = options.columns
-    roles = {f"{role}_columns": getattr(columns, role) for role in ("dense", "sparse", "multi", "time", "ignore")}
-    roles.update(label_column=columns.label or None, weight_column=columns.weight or None, shared_columns=columns.share)
-    reading = {**roles, "classes": columns.classes, "na": columns.na, **reading_of(options.text)}
-    sets = TrainingSets({"train": options.data, "valid": options.valid or None}, reading, StepList(columns.preprocess))
-    if command.cluster == "local":
-        environ.environ_validate(backend="ray")
-    elif command.cluster:
-        environ.environ_validate(cluster_endpoint=command.cluster)
+    options, terminal = copy.copy(command.options), _Terminal(command)
+    reading = changed_arguments(options, argument_names(Owner.DATASET_OPTIONS))
+    sets = TrainingSets(
+        {"train": options.data, "valid": options.valid or None}, reading, StepList(options.columns.preprocess)
+    )
+    if command.cluster:
+        from shoal._runtime.launchers.ray.connection import connect
+
+        set_resources(None, connect(None if command.cluster == "local" else command.cluster, None, 0, {}))
 
     def make_job(sets: TrainingSets) -> Job:
         return Job(JobSpec(options, sets.has_validation, True, False), sets, EngineAdapter(DeepFM()), MetricFns(None))

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import assign, check_count, check_names
+from shoal._common.checks import check_count, check_names
 from shoal._common.errors import InputError
+from shoal._common.options import default_of, options_from
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import TrainingSets
@@ -68,7 +69,7 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
         preprocessor: Preprocessor | None = None,
         runtime_seconds: float = 30,
         prefetch_blocks: int | None = None,
-        batch_size: int = 512,
+        batch_size: int = default_of("batch_size"),
         *,
         num_workers: int = 1,
         scaling_config: Mapping[str, Any] | None = None,
@@ -87,9 +88,8 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
         )
         self._seconds, self._prefetch_blocks, self._verbose = runtime_seconds, prefetch_blocks, verbose
 
-        options = self._options = _core.TrainOptions()
-        assign(options.loop, "batch_size", batch_size)
-        assign(options.resources, "workers", (scaling_config or {}).get("num_workers", num_workers), "num_workers")
+        num_workers = (scaling_config or {}).get("num_workers", num_workers)
+        options = self._options = options_from({"batch_size": batch_size, "num_workers": num_workers})
         if not self._sets.has_validation:
             options.valid_fraction = 0
         self._sets.fill_in(options, memory_limit)

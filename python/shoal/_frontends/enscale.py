@@ -1,4 +1,4 @@
-"""Enscale's spellings of arguments, and what each means in Shoal's own terms."""
+"""Enscale's `multi_runs` and `print_interval`, in Shoal's own terms."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import as_dict, assign
+from shoal._common.checks import as_dict
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter
 from shoal._data.config import TRAIN, DataConfig, DatasetConfig, DatasetConfigMixin
@@ -22,7 +22,7 @@ from shoal._data.reading import RAW_READING, ReadOptions
 from shoal._data.shards import ShardReader
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
-from shoal._engine.options import check_options, set_folder, set_recovery, set_workers
+from shoal._engine.options import check_options, takes_options, train_options
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.checkpoint import Checkpoint
 from shoal._frontends.function.attempts import run_attempts
@@ -41,6 +41,7 @@ from shoal._runtime.user_loop.driver import LoopDriver
 _PICKLED_OBJECTS = "train_func with all that it refers to, train_loop_config and any callback with on_step_end"
 
 
+@takes_options("out", "overwrite", "resume", "keep_checkpoints", "max_restarts", "cool_down", "join_timeout", "profile")
 class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
     """Runs a function on every worker. Inside it, `shoal.train` gives the worker's rank, data and checkpoint.
 
@@ -50,8 +51,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         train_func: The function, which takes `train_loop_config`, or no argument.
         scaling_config: A `ScalingConfig`, or a dict of its arguments.
         datasets: The datasets by name, for `shoal.train.get_dataset_shard`.
-        dataset_config, preprocessor, callbacks, out, overwrite, resume, keep_checkpoints, max_restarts, cool_down,
-            join_timeout, profile, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
+        dataset_config, preprocessor, callbacks, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
         dataset_options: How files are read.
         timeout: The seconds for which a worker may keep the others waiting.
         seed: Seeds the order of the rows and, with the rank, each worker's random generators.
@@ -77,18 +77,11 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         *,
         dataset_options: Mapping[str, Any] | None = None,
         callbacks: Sequence[str | Callback] | None = None,
-        out: str | os.PathLike[str] | None = None,
-        overwrite: bool = False,
-        resume: bool = False,
-        keep_checkpoints: int | None = None,
-        max_restarts: int | None = None,
-        cool_down: float | None = None,
         timeout: float | None = None,
-        join_timeout: float | None = None,
         seed: int = 0,
-        profile: bool = False,
         rank_0_in_caller: bool = False,
         verbose: bool = True,
+        **options: Any,
     ) -> None:
         if not callable(train_func):
             raise InputError(f"train_func must be a function, but is {train_func!r}.")
@@ -106,15 +99,13 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         self._given_callbacks = checked_callbacks(callbacks)
         self._in_caller, self._verbose = bool(rank_0_in_caller), verbose
 
-        options = self._options = _core.TrainOptions()
-        set_workers(options, self._scaling.num_workers, self._scaling._threads, timeout, rank_0_in_caller)
-        set_recovery(options, max_restarts, cool_down, join_timeout)
-        assign(options.loop, "seed", seed)
-        options.loop.profile = bool(profile)
-        set_folder(options, out, overwrite, resume, keep_checkpoints)
-        if options.checkpoints.keep < 1:
-            raise InputError(f"keep_checkpoints must be at least 1, but is {keep_checkpoints}.")
-        check_options(options, False)
+        options.update(
+            num_workers=self._scaling.num_workers, num_threads=self._scaling._threads, timeout=timeout, seed=seed
+        )
+        self._options = train_options(options, may_debug=rank_0_in_caller)
+        if self._options.checkpoints.keep < 1:
+            raise InputError(f"keep_checkpoints must be at least 1, but is {self._options.checkpoints.keep}.")
+        check_options(self._options, False)
 
     def fit(self, checkpoint: Checkpoint | str | os.PathLike[str] | None = None) -> Result:
         """Runs the function on all workers. An exception from the function is raised here, with its rank and traceback.

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 import torch
 
 from shoal import _core
-from shoal._common.checks import as_dict, as_path, assign, check_count, check_names
+from shoal._common.checks import as_dict, as_path, check_count, check_names
 from shoal._common.errors import InputError, ShoalError, worker_error
 from shoal._common.reporting import Reporter
 from shoal._compat.torch import preload_optimizer_imports
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks, checked_callbacks
-from shoal._engine.options import check_options, set_recovery, set_workers
+from shoal._engine.options import check_options, takes_options, train_options
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.checkpoint import Checkpoint, files_in
 from shoal._frontends.step.averages import weighted_means
@@ -44,6 +44,7 @@ _DEFAULT_TRIAL_EPOCHS = 10
 _STATE_KEYS = ("models", "optimizers", "schedulers", "losses", "scalers", "operator", "global_step")
 
 
+@takes_options("cool_down", "join_timeout")
 class StepTrainer(BaseTrainer):
     """A live group of workers, which trains when it is told to. End it with `shutdown`, or use it in a `with`.
 
@@ -67,7 +68,7 @@ class StepTrainer(BaseTrainer):
         scheduler_step_freq: "batch", "epoch" or, for `update_scheduler`, "manual". By default it is each epoch, with a
             warning for a scheduler that is made for batches, such as `OneCycleLR`.
         add_dist_sampler: Whether the rows of the data loaders are divided among the workers.
-        use_gpu, callbacks, cool_down, join_timeout, seed, rank_0_in_caller: As for `NeuralNetTrainer`.
+        use_gpu, callbacks, seed, rank_0_in_caller: As for `NeuralNetTrainer`.
     """
 
     _extra_tunables = ("epochs",)
@@ -93,10 +94,9 @@ class StepTrainer(BaseTrainer):
         scheduler_step_freq: str | None = None,
         add_dist_sampler: bool = True,
         callbacks: Sequence[str | Callback] | None = None,
-        cool_down: float | None = None,
-        join_timeout: float | None = None,
         seed: int = 0,
         rank_0_in_caller: bool = False,
+        **keywords: Any,
     ) -> None:
         functions = {"model_creator": model_creator, "optimizer_creator": optimizer_creator}
         optional = {"data_creator": data_creator, "loss_creator": loss_creator, "scheduler_creator": scheduler_creator}
@@ -114,10 +114,8 @@ class StepTrainer(BaseTrainer):
         check_names([backend], ("auto", "gloo", "nccl"), "backend")
         if backend == "nccl" and not use_gpu:
             raise InputError('backend="nccl" needs use_gpu=True.')
-        options = _core.TrainOptions()
-        set_workers(options, num_workers, num_cpus_per_worker, timeout, rank_0_in_caller)
-        set_recovery(options, None, cool_down, join_timeout)
-        assign(options.loop, "seed", seed)
+        keywords.update(num_workers=num_workers, num_threads=num_cpus_per_worker, timeout=timeout, seed=seed)
+        options = train_options(keywords, may_debug=rank_0_in_caller)
         check_options(options, False)
         config, most = as_dict("config", config), options.resources.workers
         check_count(BATCH_SIZE, config.get(BATCH_SIZE, most), optional=False)
@@ -346,8 +344,8 @@ class StepTrainer(BaseTrainer):
 
     @classmethod
     def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
-        options = _core.TrainOptions()
-        set_workers(options, arguments.get("num_workers", 1), arguments.get("num_cpus_per_worker"), None, False)
+        workers, threads = arguments.get("num_workers"), arguments.get("num_cpus_per_worker")
+        options = train_options({"num_workers": workers, "num_threads": threads})
         check_options(options, False)
         return options
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import os
 import secrets
@@ -21,7 +22,6 @@ from shoal._engine.job import JOB_PARTS, NO_RESTARTS, Job, JobSpec, Report, Rest
 from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
 from shoal._engine.options import check_options
-from shoal._engine.pickling import copied
 from shoal._runtime.controller import Controller, RestartToGrow, describe_restart
 from shoal._runtime.engine.runner import DriverFolder, EngineRunner, EngineSetup
 from shoal._runtime.files import DriverFiles
@@ -227,7 +227,7 @@ class EngineDriver:
 
     def _options_for(self, size: int) -> _core.TrainOptions:
         """Returns the options for the next group, which resumes if an earlier one has stored a checkpoint."""
-        options = copied(self._options)
+        options = copy.copy(self._options)
         recovery, inside = self._options.recovery, path_within(options.resume_from, options.out)
         if not _core.is_url(options.out):
             options.out = self._folder.path

@@ -114,7 +114,7 @@ class Embedding(nn.Module):
         return f"{self.embedding_dim}, rows={self.num_rows}"
 
     def _empty_table(self) -> _core.Table:
-        optimizer, policy = table_optimizer(*self._optimizer), table_options(*self._policy, {})
+        optimizer, policy = table_optimizer(*self._optimizer), table_options(*self._policy)
         return _core.Table(self.embedding_dim, self._seed, self._init_bound, optimizer, policy)
 
     def _reset(self, seed: int, ids: Any, weight: Any) -> None:

@@ -1,0 +1,151 @@
+"""Python's view of the engine's option table (`src/options/table.cpp`): arguments in, the engine's options out."""
+
+import copyreg
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from shoal import _core
+from shoal._common.checks import as_list, as_path, assign, check_names
+from shoal._common.errors import InputError
+
+Owner = _core.OptionOwner
+
+OPTIONS = {option.name: option for option in _core.option_table() if option.owner is not Owner.NONE}
+"""The options that Python takes, by the name of their argument."""
+
+
+def argument_names(owner: Owner, within: str = "") -> tuple[str, ...]:
+    """Returns the arguments that `owner` takes, or only those `within` one struct of options, such as "text."."""
+    return tuple(name for name, option in OPTIONS.items() if option.owner is owner and option.path.startswith(within))
+
+
+def options_from(arguments: Mapping[str, Any]) -> _core.TrainOptions:
+    """Returns the default options, changed by these arguments."""
+    options = _core.TrainOptions()
+    set_options(options, arguments)
+    return options
+
+
+def set_options(options: _core.TrainOptions, arguments: Mapping[str, Any]) -> None:
+    """Sets the option of each argument that is not None. It checks the types, and the engine later checks the rest."""
+    for name, value in arguments.items():
+        if value is None:
+            continue
+        option = OPTIONS[name]
+        if option.kind == "workers" and isinstance(value, tuple) and len(value) == 2:
+            least, value = value
+            assign(options.recovery, "min_workers", least, name)
+        assign(*_locate(options, option), _KINDS[option.kind][1](value, option), name)
+        if option.is_inherited:
+            options.given += [option.flag]
+
+
+def changed_arguments(options: _core.TrainOptions, names: Iterable[str]) -> dict[str, Any]:
+    """Returns those of the named arguments whose options differ from their defaults."""
+    values = {name: _argument_value(options, OPTIONS[name]) for name in names}
+    return {name: value for name, value in values.items() if value != default_of(name)}
+
+
+def default_of(name: str) -> Any:
+    """Returns the engine's default for an argument."""
+    return _argument_value(_core.TrainOptions(), OPTIONS[name])
+
+
+def annotation_of(name: str) -> str:
+    return _KINDS[OPTIONS[name].kind][0]
+
+
+def documented(docstring: str | None, names: Iterable[str]) -> str:
+    """Returns a docstring that ends with a section of `Args`, extended by the help for the named arguments."""
+    text = inspect.cleandoc(docstring or "")
+    lines = [text if "\nArgs:\n" in text else f"{text}\n\nArgs:"]
+    for name in names:
+        option = OPTIONS[name]
+        condition = "If False: " if option.flag.startswith("--no-") else ""
+        default = f" [{option.default_text}]" if option.default_text else ""
+        lines.append(f"    {name}: {condition}{option.help}{default}.")
+    return "\n".join(lines)
+
+
+def _locate(options: _core.TrainOptions, option: _core.Option) -> tuple[Any, str]:
+    """Returns the struct within `options` that holds the option, and the name of its member."""
+    *structs, member = option.path.split(".")
+    return functools.reduce(getattr, structs, options), member
+
+
+def _argument_value(options: _core.TrainOptions, option: _core.Option) -> Any:
+    value = getattr(*_locate(options, option))
+    if option.kind == "choice":
+        return option.choices[getattr(value, "value", value)]
+    return tuple(value) if option.kind == "ints" else value
+
+
+def _unchanged(value: Any, option: _core.Option) -> Any:
+    return value
+
+
+def _choice(value: Any, option: _core.Option) -> Any:
+    """Converts the name of a choice to the bool or the enumerator that has its position."""
+    check_names([value], option.choices, option.name)
+    return type(getattr(*_locate(_core.TrainOptions(), option)))(option.choices.index(value))
+
+
+def _character(value: Any, option: _core.Option) -> str:
+    if not (isinstance(value, str) and len(value.encode()) == 1):
+        raise InputError(f"{option.name} must be one character, but is {value!r}.")
+    return value
+
+
+def _vectors(value: Any, option: _core.Option) -> list[tuple[str, str, list[str], bytes]]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{option.name} must be a dict by the names of columns, but is a {type(value).__name__}.")
+    return [(str(column), *_vectors_of_column(column, given)) for column, given in value.items()]
+
+
+def _vectors_of_column(column: str, given: Any) -> tuple[str, list[str], bytes]:
+    """Returns the path of the vectors, or else their ids and the bytes of their values."""
+    if isinstance(given, str | os.PathLike):
+        return as_path(given), [], b""
+    import numpy as np
+
+    try:
+        ids, matrix = given
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        matrix = np.asarray(matrix.detach() if hasattr(matrix, "detach") else matrix, np.float32)
+        if matrix.ndim == 2 and len(matrix) == len(ids):
+            return "", ["" if each is None else str(each) for each in ids], matrix.tobytes()
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"the vectors for {column!r} must be a file, or a pair of ids and a matrix with a row for each.")
+
+
+_KINDS: dict[str, tuple[str, Callable[[Any, _core.Option], Any]]] = {
+    **{kind: (kind, _unchanged) for kind in ("bool", "int", "float", "str")},
+    "switch": ("bool", lambda value, _: bool(value)),
+    "choice": ("str", _choice),
+    "character": ("str", _character),
+    "ints": ("Sequence[int]", _unchanged),
+    "strs": ("str | Sequence[str]", lambda value, _: [str(item) for item in as_list(value)]),
+    "path": ("str | os.PathLike[str]", lambda value, option: as_path(value or "", option.name)),
+    "byte size": ("int | str", lambda value, option: _core.parse_bytes(option.name, str(value))),
+    "limit": ("int | str", lambda value, _: None if value == "none" else value),
+    "workers": ("int | tuple[int, int]", _unchanged),
+    "vectors": ("Mapping[str, Any]", _vectors),
+    "other": ("Any", _unchanged),
+}
+"""For each kind of option: the annotation of its argument, and the function that converts a value for the engine."""
+
+
+def _reduce_options(options: object) -> tuple[Any, ...]:
+    """Reduces a struct of options to its class and the values of its properties, which unpickling sets one by one."""
+    names = [name for name, member in vars(type(options)).items() if isinstance(member, property)]
+    return type(options), (), (None, {name: getattr(options, name) for name in names})
+
+
+# These pickles are for other processes with the same Shoal, and are no stored format.
+for _name, _struct in vars(_core).items():
+    if _name.endswith(("Options", "Resources")):
+        copyreg.pickle(_struct, _reduce_options)
