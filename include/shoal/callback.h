@@ -5,15 +5,16 @@
 
 namespace shoal {
 
-/// Hooks into the training loop. They run on the thread that called `train`, however many workers there are.
+/// Receives the events of the training loop, and can stop it. Its methods run on the thread that called `train`,
+/// however many workers there are.
 class SHOAL_API Callback {
  public:
   virtual ~Callback() = default;
 
   virtual void on_validation(const Validation& /*validation*/, bool /*is_best*/) {}
   virtual void on_epoch_end(const EpochRecord& /*record*/) {}
-  /// Asked after the other hooks and many times a second between them. On true, all workers stop at the same
-  /// step and the run ends in the usual way, with a model.
+  /// Returns true to end the run. All workers then stop at the same step, and the run ends in the usual way, with a
+  /// model. It is called after the other hooks, and many times a second between them.
   virtual bool should_stop() { return false; }
 };
 

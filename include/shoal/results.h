@@ -10,7 +10,7 @@
 
 namespace shoal {
 
-/// Exact figures over all rows. Those that do not apply to the task are unset.
+/// A model's exact metrics over all rows of a data set. Those that do not apply to the task are unset.
 struct Metrics {
   std::uint64_t rows = 0;
   std::optional<double> auc;   ///< Unset where the rows are of one class.
@@ -30,82 +30,91 @@ struct Importance {
   double loss_rise = 0;
 };
 
+/// The result of `Model::analyze`: the metrics over all rows, those for each value of a column, and the columns'
+/// importance.
 struct Analysis {
   Metrics metrics;
-  std::vector<std::pair<std::string, Metrics>> by;  ///< For each value of that column, the most frequent first.
-  std::vector<Importance> importance;               ///< The greatest first.
+  /// The metrics for each value of the column `PredictOptions::by`, the most frequent value first.
+  std::vector<std::pair<std::string, Metrics>> by;
+  std::vector<Importance> importance;  ///< The importance of each column, the greatest first.
 };
 
+/// The metrics on the validation rows at one step of a run.
 struct Validation {
-  int epoch = 0;           ///< From 1.
+  int epoch = 0;           ///< The epoch, counted from 1.
   std::uint64_t step = 0;  ///< Steps taken since the start of the run.
   Metrics metrics;
 };
 
+/// The training loss of one epoch, and the latest validation at its end.
 struct EpochRecord {
   int epoch = 0;
   std::uint64_t step = 0;
-  std::uint64_t rows = 0;  ///< Trained on in this epoch.
-  double train_loss = 0;   ///< The mean over those rows.
+  std::uint64_t rows = 0;  ///< The rows trained on in this epoch.
+  double train_loss = 0;   ///< The mean loss over those rows.
   std::optional<Metrics> valid;
 };
 
+/// Why a run ended: it took all its steps, validation stopped improving, or a callback asked.
 enum class StopReason { kFinished, kEarlyStopping, kCallback };
 
-/// What passed through sockets in a mean step, for all workers together. Shared memory is not counted.
+/// The bytes that passed through sockets in a mean step, for all workers together. Shared memory is not counted.
 struct Traffic {
   double dense_bytes = 0;
   double sparse_bytes = 0;
-  double ids = 0;  ///< Whose gradients were sent.
+  double ids = 0;  ///< The ids whose gradients were sent.
 };
 
-/// How many steps' updates were missing from the weights behind the gradients that were applied.
+/// How stale the gradients of asynchronous training were: how many steps' updates their weights had missed.
 struct Staleness {
   std::uint64_t limit = 0;
   std::uint64_t max = 0;
   double mean = 0;
-  std::uint64_t repeated_batches = 0;  ///< Computed again, because they would have passed the limit.
+  /// Batches that were computed again, because they would have passed the limit.
+  std::uint64_t repeated_batches = 0;
 };
 
-/// A change in the number of workers.
+/// A change in the number of workers during a run.
 struct Resize {
-  std::uint64_t step = 0;  ///< Steps taken before it.
+  std::uint64_t step = 0;  ///< The steps taken before the change.
   int workers = 0;
 };
 
-/// What happened in a run.
+/// The summary of a training run: its data, its workers, its speed and its history.
 struct TrainReport {
   std::uint64_t train_rows = 0;
   std::uint64_t valid_rows = 0;
   std::uint64_t steps = 0;
   int workers = 0;
-  int threads = 0;  ///< For each worker.
+  int threads = 0;  ///< The threads of each worker.
   int restarts = 0;
   double seconds = 0;
-  double seconds_to_first_step = 0;  ///< From the call to the end of the first step.
-  double rows_per_second = 0;        ///< From the first step to the last, less validation.
+  double seconds_to_first_step = 0;  ///< The time from the call to the end of the first step.
+  double rows_per_second = 0;        ///< The speed from the first step to the last, without validation.
   StopReason stop_reason = StopReason::kFinished;
   std::vector<EpochRecord> history;
   std::vector<Validation> validations;
-  std::optional<Validation> best;  ///< Of the model that was kept. Unset without validation rows.
+  /// The validation of the model that was kept. It is unset without validation rows.
+  std::optional<Validation> best;
   int hosts = 1;
   int servers = 0;
   Strategy dense_strategy = Strategy::kAllReduce;
   Strategy sparse_strategy = Strategy::kAllReduce;
   Traffic traffic;
-  std::optional<Staleness> staleness;  ///< Set if a part is asynchronous.
+  std::optional<Staleness> staleness;  ///< It is set if a part of the model is asynchronous.
 
   std::optional<std::uint64_t> resumed_at;  ///< The step of the checkpoint that the run went on from.
   std::vector<Resize> resizes;
 
-  std::uint64_t skipped_rows = 0;  ///< Bad ones, in the training and validation data.
+  std::uint64_t skipped_rows = 0;  ///< The bad rows that were skipped, in the training and validation data.
   std::uint64_t evictions = 0;     ///< Table rows that made room for others.
   std::optional<Metrics> progressive;
 };
 
+/// What a column of the data is used for.
 enum class Role { kLabel, kDense, kSparse, kIgnored, kMulti, kTime, kWeight };
 
-/// A column and its statistics. Those that do not apply to its role are unset.
+/// The role and the statistics of one column of the data. Those that do not apply to its role are unset.
 struct ColumnReport {
   std::string name;
   Role role = Role::kIgnored;
@@ -116,6 +125,7 @@ struct ColumnReport {
   std::optional<double> mean;
 };
 
+/// The result of `inspect`: the number of rows, each column's statistics, and the first cells.
 struct DataReport {
   std::uint64_t rows = 0;
   std::vector<ColumnReport> columns;

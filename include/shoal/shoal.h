@@ -1,6 +1,6 @@
 #pragma once
 
-// Shoal's public C++ API: this header and those that it includes.
+// This header and those that it includes are Shoal's public C++ API.
 
 #include <cstdint>
 #include <functional>
@@ -33,23 +33,24 @@ class SHOAL_API Model {
   /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
   void save(const std::string& folder, bool overwrite = false) const;
 
-  /// For each row, in input order: the probability of label 1, or the value of a regression.
+  /// Returns, for each row in input order, the probability of label 1 or the value of a regression.
   std::vector<float> predict(const std::vector<std::string>& data, const PredictOptions& options = {},
                              const Context& context = {}) const;
-  /// The same in bounded memory, as a CSV file with the column `prediction`; "-" is standard output. The
+  /// Writes the predictions in bounded memory, as a CSV file with the column `prediction`; "-" is standard output. The
   /// file appears only when it is whole. Returns the number of rows.
   std::uint64_t predict_to_csv(const std::vector<std::string>& data, const std::string& out,
                                const PredictOptions& options = {}, const Context& context = {}) const;
+  /// Returns the model's metrics on labelled data.
   Metrics evaluate(const std::vector<std::string>& data, const PredictOptions& options = {},
                    const Context& context = {}) const;
 
-  /// Also `options.by` and `options.importance`.
+  /// Evaluates the model, and adds what `options.by` and `options.importance` ask for.
   Analysis analyze(const std::vector<std::string>& data, const PredictOptions& options,
                    const Context& context = {}) const;
 
-  /// The columns that `predict_row` takes.
+  /// Returns the columns that `predict_row` takes.
   std::vector<std::string> columns() const;
-  /// Scores one row on this thread. It has the text of a cell for each of `columns`. The context gets warnings.
+  /// Scores one row on this thread, given the text of a cell for each of `columns`. The context gets warnings.
   float predict_row(const std::vector<std::string_view>& cells, const Context& context = {}) const;
 
   /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
@@ -58,10 +59,10 @@ class SHOAL_API Model {
                                const std::vector<std::string>& data = {}, const PredictOptions& options = {},
                                const Context& context = {}) const;
 
-  /// The number of ids that have a row of their own.
+  /// Returns the number of ids that have a row of their own in the embedding table.
   std::uint64_t table_rows() const;
 
-  /// Not public: for Shoal's own front ends.
+  /// This constructor is not public: only Shoal's own front ends use it.
   explicit Model(std::shared_ptr<const FrozenModel> frozen);
 
  private:
@@ -69,8 +70,9 @@ class SHOAL_API Model {
   std::shared_ptr<const RowPredictor> rows_;
 };
 
+/// The result of `train`: the model and the report of the run.
 struct TrainResult {
-  Model model;  ///< The best at validation, or the last if there are no validation rows.
+  Model model;  ///< The model that was best at validation, or the last if there are no validation rows.
   TrainReport report;
 };
 
@@ -83,14 +85,14 @@ struct TrainResult {
 SHOAL_API TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks = {},
                             const Context& context = {});
 
-/// What `train` would read from `data`.
+/// Reports what `train` would read from `data`.
 SHOAL_API DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options = {},
                              const Context& context = {});
 
 /// Writes generated click rows as CSV.
 SHOAL_API void synth(const SynthOptions& options, const Context& context = {});
 
-/// Such as "0.1.0".
+/// Returns Shoal's version, such as "0.1.0".
 SHOAL_API const char* version();
 
 }  // namespace shoal

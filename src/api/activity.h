@@ -6,10 +6,11 @@
 
 namespace shoal {
 
-/// What a run notes of itself for its report and its profile. Only rank 0's counts.
-struct Activity final : Callback {
+/// Collects a run's timeline and profile for its activity.json, and reports the profile after each epoch. Only rank 0's
+/// is used.
+struct ActivityRecorder final : Callback {
   void on_epoch_end(const EpochRecord& /*record*/) override {
-    if (on_profile && !profile.is_empty()) on_profile(profile.take_stretch());
+    if (on_profile && !profile.is_empty()) on_profile(profile.take_interval());
   }
 
   Timeline timeline;

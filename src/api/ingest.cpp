@@ -12,8 +12,8 @@
 namespace shoal {
 namespace {
 
-/// Any number of waits in fixed memory, each to within a hundredth.
-class Waits {
+/// Records any number of waiting times in fixed memory, each to within a hundredth, and gives their quantiles.
+class WaitHistogram {
  public:
   void add(double seconds) {
     ++counts_[std::min(static_cast<std::size_t>(std::log(std::max(seconds / kShortest, 1.0)) / kStep),
@@ -39,7 +39,8 @@ class Waits {
   double longest_ = 0;
 };
 
-struct Intake {
+/// What one worker read in an ingest benchmark, and its median, 95th percentile and longest wait for a batch.
+struct WorkerReads {
   int rank = 0;
   std::uint64_t epochs = 0;
   std::uint64_t batches = 0;
@@ -48,15 +49,15 @@ struct Intake {
   std::array<double, 3> waits{};
 };
 
-Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t replica, std::size_t replicas, int epochs,
-                    const std::function<bool(double seconds)>& stops) {
-  Intake intake;
-  Waits waits;
-  Slice slice;
+WorkerReads take_batches(const LocalRows& own, const LoopOptions& loop, std::size_t replica, std::size_t replicas,
+                         int epochs, const std::function<bool(double seconds)>& stops) {
+  WorkerReads reads;
+  WaitHistogram waits;
+  BatchSlice slice;
   const double began_at = now();
   const std::uint64_t batches = divide_up(own.total, static_cast<std::size_t>(loop.batch_size));
-  for (int epoch = 1; epoch <= epochs && intake.epochs + 1 == static_cast<std::uint64_t>(epoch) &&
-                      (epoch == 1 || !stops(intake.seconds));
+  for (int epoch = 1; epoch <= epochs && reads.epochs + 1 == static_cast<std::uint64_t>(epoch) &&
+                      (epoch == 1 || !stops(reads.seconds));
        ++epoch) {
     const std::unique_ptr<Batches> slices =
         divided_batches(own, loop, {.epoch = epoch, .batches = batches}, replica, replicas);
@@ -64,15 +65,15 @@ Intake take_batches(const OwnRows& own, const LoopOptions& loop, std::size_t rep
     do {
       const double asked_at = now();
       slices->next(slice);
-      intake.seconds = now() - began_at;
-      waits.add(began_at + intake.seconds - asked_at);
-      intake.rows += slice.rows.size();
-    } while (++taken < batches && !stops(intake.seconds));
-    intake.batches += taken;
-    intake.epochs += taken / batches;
+      reads.seconds = now() - began_at;
+      waits.add(began_at + reads.seconds - asked_at);
+      reads.rows += slice.rows.size();
+    } while (++taken < batches && !stops(reads.seconds));
+    reads.batches += taken;
+    reads.epochs += taken / batches;
   }
-  intake.waits = {waits.quantile(0.5), waits.quantile(0.95), waits.quantile(1)};
-  return intake;
+  reads.waits = {waits.quantile(0.5), waits.quantile(0.95), waits.quantile(1)};
+  return reads;
 }
 
 }  // namespace
@@ -86,42 +87,42 @@ void check(const IngestOptions& options) {
 Json measure_ingest(const Run& run, const TrainingData& data, const IngestOptions& options, double prepared_in) {
   const Hosts& hosts = run.membership().hosts();
   const LoopOptions& loop = run.options().loop;
-  OwnRows own{data.train, data.share, data.train_rows};
+  LocalRows own{data.train, data.share, data.train_rows};
   if (options.prefetch_blocks) own.blocks_ahead = static_cast<std::uint64_t>(*options.prefetch_blocks);
-  std::vector<Intake> intakes(hosts.own_workers().size());
+  std::vector<WorkerReads> all_reads(hosts.own_workers().size());
   CancellationToken cancellation(run.membership().context());
-  std::atomic<std::size_t> busy = intakes.size();
-  run_on_threads(1 + intakes.size(), [&](std::size_t thread) {
+  std::atomic<std::size_t> busy = all_reads.size();
+  run_on_threads(1 + all_reads.size(), [&](std::size_t thread) {
     for (; thread == 0 && busy > 0; std::this_thread::sleep_for(std::chrono::milliseconds(2)))
       cancellation.throw_if_stopped();
     if (thread == 0) return;
     const std::shared_ptr<void> leaving(nullptr, [&](void* /*nothing*/) { --busy; });
     const std::size_t worker = thread - 1;
-    intakes[worker] = take_batches(own, loop, options.splits ? worker : 0, options.splits ? intakes.size() : 1,
-                                   loop.epochs.value_or(options.seconds ? INT32_MAX - 1 : 1), [&](double seconds) {
-                                     cancellation.throw_if_stopped();
-                                     return seconds >= options.seconds.value_or(INFINITY);
-                                   });
-    intakes[worker].rank = hosts.rank_of(hosts.own_workers().begin + worker);
+    all_reads[worker] = take_batches(own, loop, options.splits ? worker : 0, options.splits ? all_reads.size() : 1,
+                                     loop.epochs.value_or(options.seconds ? INT32_MAX - 1 : 1), [&](double seconds) {
+                                       cancellation.throw_if_stopped();
+                                       return seconds >= options.seconds.value_or(INFINITY);
+                                     });
+    all_reads[worker].rank = hosts.rank_of(hosts.own_workers().begin + worker);
   });
 
-  const std::vector<double> counters = hosts.join(std::vector{data.read_seconds});
-  const double read_seconds = *std::max_element(counters.begin(), counters.end());
+  const std::vector<double> read_times = hosts.join(std::vector{data.read_seconds});
+  const double read_seconds = *std::max_element(read_times.begin(), read_times.end());
   const std::size_t row_bytes = data.train.shape().bytes();
   Json workers = Json::array();
-  for (const Intake& intake : hosts.join(intakes)) {
-    const double rate = static_cast<double>(intake.rows) / intake.seconds;
-    workers.push_back({{"rank", intake.rank},
-                       {"epochs", intake.epochs},
-                       {"batches", intake.batches},
-                       {"rows", intake.rows},
-                       {"bytes", intake.rows * row_bytes},
-                       {"seconds", intake.seconds},
+  for (const WorkerReads& reads : hosts.join(all_reads)) {
+    const double rate = static_cast<double>(reads.rows) / reads.seconds;
+    workers.push_back({{"rank", reads.rank},
+                       {"epochs", reads.epochs},
+                       {"batches", reads.batches},
+                       {"rows", reads.rows},
+                       {"bytes", reads.rows * row_bytes},
+                       {"seconds", reads.seconds},
                        {"rows_per_second", rate},
                        {"bytes_per_second", rate * static_cast<double>(row_bytes)},
-                       {"wait_median", intake.waits[0]},
-                       {"wait_p95", intake.waits[1]},
-                       {"wait_max", intake.waits[2]}});
+                       {"wait_median", reads.waits[0]},
+                       {"wait_p95", reads.waits[1]},
+                       {"wait_max", reads.waits[2]}});
   }
   return {{"rows", data.train_rows},
           {"skipped_rows", data.skipped_rows},

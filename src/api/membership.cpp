@@ -43,12 +43,12 @@ void Membership::form() {
     alone_ = Hosts(recovery_.workers());
   }
   try {
-    plan_ = Plan(options_.strategy, hosts(), setup_.can_move_tables);
+    plan_ = StrategyPlan(options_.strategy, hosts(), setup_.can_move_tables);
     const std::size_t workers = hosts().own_workers().size();
     const std::size_t rows = static_cast<std::size_t>(options_.loop.batch_size) * workers;
     placement_.emplace(Resources{static_cast<int>(workers), options_.resources.threads},
                        std::min(usable_cores(), setup_.most_cores.value_or(SIZE_MAX)),
-                       plan_.is_free() ? rows : rows / hosts().workers());
+                       plan_.is_fully_async() ? rows : rows / hosts().workers());
   } catch (...) {
     announce(std::current_exception());
     throw;
@@ -56,10 +56,10 @@ void Membership::form() {
 }
 
 void Membership::poll() {
-  if (const std::optional<int> other = process_group_ ? process_group_->link().who_asked_to_stop() : std::nullopt)
+  if (const std::optional<int> other = process_group_ ? process_group_->control().who_asked_to_stop() : std::nullopt)
     interruption_.request(std::make_exception_ptr(Interrupted(fmt::format("rank {} was interrupted.", *other))));
   interruption_.poll();
-  if (process_group_ && rank() != 0 && interruption_.is_pending()) process_group_->link().ask_to_stop();
+  if (process_group_ && rank() != 0 && interruption_.is_pending()) process_group_->control().ask_to_stop();
 }
 
 std::shared_ptr<Exchange> Membership::make_exchange(std::size_t replicas) const {
@@ -74,10 +74,10 @@ std::shared_ptr<Exchange> Membership::make_exchange(std::size_t replicas) const 
 }
 
 bool Membership::wants_to_grow() const {
-  return recovery_.wants_to_grow(now()) && (!process_group_ || process_group_->link().has_latecomer());
+  return recovery_.wants_to_grow(now()) && (!process_group_ || process_group_->control().has_late_joiner());
 }
 
-void Membership::regroup() {
+void Membership::recover() {
   for (std::exception_ptr cause = std::current_exception();;) {
     announce(cause);
     interruption_.defer(0);

@@ -1,7 +1,7 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
-#include "api/origin.h"
+#include "api/starting_point.h"
 #include "base/cpu.h"
 #include "base/messages.h"
 #include "base/report.h"
@@ -24,7 +24,7 @@ std::size_t threads_for(const PredictOptions& options) {
   return threads_within(options.memory_limit, Placement(options.resources, usable_cores()).replicas());
 }
 
-/// A CSV file whose lines are collected in `text`.
+/// Writes a CSV file whose lines are collected in `text`. The file appears only on `commit`.
 struct CsvFile {
   CsvFile(const std::string& out, const PredictOptions& options) : file(out), cells(options.verbatim) {}
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "api/origin.h"
+#include "api/starting_point.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "cluster/distributed_executor.h"
@@ -24,7 +24,7 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
 
 Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup),
-      has_open_rates_(setup.is_builtin && leaves_rates_open(options)),
+      has_default_rates_(setup.is_builtin && has_default_rates(options)),
       options_(resolve_options(std::move(options), setup.has_valid_source)),
       report_{.workers = setup.restart_history.workers, .resizes = setup.restart_history.resizes} {
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
@@ -47,14 +47,14 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       options_.out = options_.resume_from = "";
       options_.resume = false;
     }
-    find_origin();
+    load_starting_point();
   } catch (...) {
     membership_->announce(std::current_exception());
     throw;
   }
 }
 
-void Run::find_origin() {
+void Run::load_starting_point() {
   options_.overwrite |= resumes_in_place(options_);
   if (!options_.out.empty()) RunFolder::check(options_.out, options_.overwrite);
   // A folder that is not there is made only when the data has proved good.
@@ -70,7 +70,7 @@ void Run::find_origin() {
   if (is_first()) resolve_tables(restart_state_->fingerprint.resolve_revision());
   restart_state_->fingerprint.require_settings(options_, setup_.is_builtin, membership_->context());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
-  if (warm_ && starts) warm_->find_optimizer_state(options_, has_open_rates_, membership_->context());
+  if (warm_ && starts) warm_->find_optimizer_state(options_, has_default_rates_, membership_->context());
   if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, membership_->context());
   lacks_first_weights_ = starts && (warm_ || !options_.tables.vectors.empty());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
@@ -115,6 +115,21 @@ BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const
   return {options_, data.positive_rate, membership_->plan().makes_requests() ? membership_->placement().threads : 1};
 }
 
+std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,
+                                             const std::function<bool(const TrainingData&)>& fit_once,
+                                             const FolderUse& load) {
+  for (std::shared_ptr<const TrainingData> data;;) {
+    // When the ranks meet again, each host may have another share of the rows.
+    if (membership_->is_launched()) data.reset();
+    if (membership_->leads_host()) {
+      if (!data) data = prepare_rows();
+      if (!fit_once(*data)) continue;
+      if (is_first()) return std::nullopt;
+    }
+    if (std::optional<std::string> report = receive_result(load)) return report;
+  }
+}
+
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
   if (report_.workers == 0) announce_model(options_, membership_->context());
   const BuiltinTrainable::Settings settings = builtin_settings(data);
@@ -150,16 +165,16 @@ std::optional<TrainReport> Run::fit(Exchange& exchange, Trainable& trainable, co
   }
   if (!options_.out.empty() && !folder_) folder_.emplace(options_.out, false);
   try {
-    if (!survives([&] { attempt(exchange, trainable, data, hooks); })) return std::nullopt;
+    if (!run_or_recover([&] { attempt(exchange, trainable, data, hooks); })) return std::nullopt;
   } catch (const DivergedError&) {
-    salvage(trainable, false);
+    save_after_failure(trainable, false);
     throw;
   } catch (...) {
-    salvage(trainable, true);
+    save_after_failure(trainable, true);
     throw;
   }
   restart_state_->restore_point.reset();
-  if (is_first()) restart_state_->recall_kept(trainable);
+  if (is_first()) restart_state_->load_kept_model(trainable);
   complete_report();
   if (folder_) CheckpointFolder(options_.out).remove_beyond(restart_state_->checkpointer.latest());
   if (folder_) save(trainable, true);
@@ -168,7 +183,7 @@ std::optional<TrainReport> Run::fit(Exchange& exchange, Trainable& trainable, co
   return report_;
 }
 
-bool Run::survives(const std::function<void()>& action) {
+bool Run::run_or_recover(const std::function<void()>& action) {
   try {
     catching_exhaustion(membership_->rank(), action);
     return true;
@@ -176,9 +191,9 @@ bool Run::survives(const std::function<void()>& action) {
     membership_->interruption().throw_if_pending();
     throw;
   } catch (const WorkerLost&) {
-    membership_->regroup();
+    membership_->recover();
   } catch (const ScaleUpRequested&) {
-    membership_->regroup();
+    membership_->recover();
   }
   // The workers of the next attempt must not be forked beside a thread that writes.
   restart_state_->checkpointer.wait([this] { membership_->interruption().poll(); });
@@ -198,11 +213,11 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
                                     [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
                                    *restart_state_, exchange, trainable, membership_->interruption(),
                                    membership_->context());
-  const Job job(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
-                hooks.after_step, membership_->plan().is_free() ? &exchange.access() : nullptr,
-                data.revision > kFirstRevision);
-  LocalExecutor executor(exchange.group(), job, trainable, options_.timeout, membership_->context(),
-                         hooks.users_runtime);
+  const ReplicaRunner runner(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
+                             hooks.after_step, membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
+                             data.revision > kFirstRevision);
+  LocalExecutor executor(exchange.group(), runner, trainable, options_.timeout, membership_->context(),
+                         hooks.interpreter);
   lead(executor, exchange, snapshot_manager, trainable, data, hooks);
 }
 
@@ -228,7 +243,7 @@ void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot
     if (!is_first()) return DistributedExecutor::follow(process_group, own, snapshot_manager);
     DistributedExecutor all(process_group, own);
     run_loop(all);
-    all.dismiss();
+    all.shut_down();
   } catch (const ConnectionLost&) {
     process_group.throw_cause_of_loss();
     throw;
@@ -242,7 +257,8 @@ void Run::broadcast_result(std::string_view report, const FolderUse& save) const
 
 std::optional<std::string> Run::receive_result(const FolderUse& load) {
   std::string report;
-  if (!survives([&] { report = shoal::receive_result(*membership_->process_group(), load); })) return std::nullopt;
+  if (!run_or_recover([&] { report = shoal::receive_result(*membership_->process_group(), load); }))
+    return std::nullopt;
   membership_->interruption().throw_if_pending();
   return report;
 }

@@ -19,42 +19,44 @@
 
 namespace shoal {
 
-/// One run, from its options to its folder. Every front end trains through it.
+/// One training run, from its options to its folder. Every front end trains through it.
 ///
-/// Under a launcher every rank makes one. Those that lead a host prepare and fit, with the same calls in the same
-/// order. Then rank 0 hands out the result, and the others collect it.
-///
-/// If fitting or collecting gives nothing, the membership has formed anew, and the front end starts these steps again.
-/// Only without a launcher may it keep the rows that it prepared.
+/// Under a launcher every rank makes one, and calls `run_attempts`. The ranks that lead a host prepare and fit, with
+/// the same calls in the same order. Then rank 0 broadcasts the result, and the others receive it.
 class Run {
  public:
-  /// Where a front end joins in.
+  /// The callbacks through which a front end takes part in training.
   struct Hooks {
     std::vector<Callback*> callbacks;
     Loop::OutputsHook on_outputs;
-    Job::StepHook after_step;
-    std::optional<UsersRuntime> users_runtime;  ///< Set if an interpreter calls the engine.
-    std::function<std::string()> notes;         ///< These two are as for `SnapshotManager`.
+    ReplicaRunner::StepHook after_step;
+    std::optional<InterpreterHooks> interpreter;  ///< It is set if an interpreter calls the engine.
+    std::function<std::string()> notes;           ///< This and `on_restored` are as in `SnapshotManager::Setup`.
     std::function<void(const Position&)> on_restored;
-    std::function<void(const Json&)> on_profile;  ///< Of each epoch, before the callbacks hear of it.
+    /// Gets each epoch's profile, before the callbacks hear of the epoch.
+    std::function<void(const Json&)> on_profile;
   };
 
-  /// What became of the workers in the processes that this run had before a launcher replaced them all.
+  /// The restarts and resizes of a run in earlier processes, before a launcher replaced them all.
   struct RestartHistory {
     int restarts = 0;
-    int workers = 0;  ///< The last number, or 0 if none has started.
+    int workers = 0;  ///< The last number of workers, or 0 if none has started.
     std::vector<Resize> resizes;
   };
 
+  /// What a front end tells a run beyond its options: the kind of model, and how the process was launched.
   struct Setup {
     bool has_valid_source = false;
-    std::optional<std::size_t> most_cores;  ///< That the workers of this host share.
+    std::optional<std::size_t> most_cores;  ///< The most cores that the workers of this host may share.
     bool is_builtin = true;
-    bool has_twin = false;         ///< The module stands for the built-in model that the options name.
-    bool only_prepares = false;    ///< Then it ignores a launcher, the run folder and checkpoints.
-    std::optional<Launch> launch;  ///< In place of the environment's. One of a single rank means no launcher.
+    bool has_twin = false;  ///< Whether a PyTorch module stands for the built-in model that the options name.
+    /// Whether the run only reads rows, and ignores a launcher, the run folder and checkpoints.
+    bool only_prepares = false;
+    /// Takes the place of the environment's launch. A launch of a single rank means no launcher.
+    std::optional<Launch> launch;
     RestartHistory restart_history;
-    std::function<void()> after_checkpoint;  ///< Called on the thread that wrote it, before the next is begun.
+    /// This is called on the thread that wrote a checkpoint, before the next is begun.
+    std::function<void()> after_checkpoint;
   };
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
@@ -64,65 +66,78 @@ class Run {
   const Membership& membership() const { return *membership_; }
   RestartHistory restart_history() const { return {membership_->restarts(), report_.workers, report_.resizes}; }
   std::optional<std::uint64_t> resumed_at() const { return report_.resumed_at; }
-  /// The model that the run starts from, if it is a built-in one. The sources' schema must then be one that
-  /// `WarmStartColumns` made of its own.
+  /// Returns the built-in model that the run starts from, or null. If there is one, the sources' schema must come from
+  /// `WarmStartColumns`.
   const FrozenModel* warm_model() const { return warm_ ? &warm_->model() : nullptr; }
 
-  /// With which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
+  /// Returns the rules by which to infer the roles of columns. The leaders of all hosts call it, as they do `prepare`.
   GuessLevel guesses();
-  /// The revision of the rules that the run follows, which is older if its checkpoint is. They all call this too.
+  /// Returns the revision of the rules that the run follows, which is older if its checkpoint is. The leaders of all
+  /// hosts call it.
   int revision();
+  /// Reads, splits and preprocesses the rows, and checks them against the checkpoint that the run resumes.
   TrainingData prepare(TrainingSources sources);
-  /// In place of those two, on one host: takes rows that a run with the same `data_key` has prepared.
+  /// Takes rows that a run with the same `data_key` has prepared, in place of `prepare`. It needs a single host.
   void adopt(const TrainingData& data);
-  /// For passes over its rows.
+  /// Returns the threads, hosts and memory limit for passes over the run's rows.
   PassContext passes(const Context& context) const;
 
-  /// Trains the built-in model that the options name. Only rank 0 gets the whole report, and then the model.
+  /// Trains until an attempt succeeds. This is the engine's only loop over restarts, and `Recovery` decides each one.
+  ///
+  /// A rank that leads its host calls `prepare_rows` whenever it needs its rows, and `fit_once` for each attempt. That
+  /// must call `fit` or `fit_builtin`, and return whether it got a report. Rank 0 then gets nothing from this call, and
+  /// must call `broadcast_result`. The other ranks get what `receive_result(load)` returns.
+  std::optional<std::string> run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,
+                                          const std::function<bool(const TrainingData&)>& fit_once,
+                                          const FolderUse& load);
+  /// Makes one attempt with the built-in model that the options name, and returns nothing if the attempt was lost. Only
+  /// rank 0 gets the whole report, and then the model.
   std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);
   std::shared_ptr<const FrozenModel> builtin_model() const { return kept_.model; }
-  /// That model as it starts, with a table row for each id of the training rows.
+  /// Returns the built-in model as it starts, with a table row for each id of the training rows.
   FrozenModel initial_builtin(const TrainingData& data) const;
 
-  /// For a trainable that uses a worker's threads in its own way, with an exchange of one replica for each.
+  /// Makes one attempt with any trainable, and returns as `fit_builtin` does. A trainable that uses a worker's threads
+  /// in its own way has an exchange with one replica for each worker.
   std::optional<TrainReport> fit(Exchange& exchange, Trainable& trainable, const TrainingData& data,
                                  const Hooks& hooks);
 
-  /// On rank 0, after fitting: what the run folder's activity.json has, and the profile's files.
+  /// Returns what the run folder's activity.json has. Call it, and `profile_files`, on rank 0 after fitting.
   Json activity() const;
   std::map<std::string, std::string> profile_files() const;
 
-  /// As in cluster/result_broadcast.h. Without other ranks, handing out does nothing.
+  /// Sends rank 0's result to the other ranks, if there are any, as cluster/result_broadcast.h describes.
   void broadcast_result(std::string_view report, const FolderUse& save) const;
+  /// Waits for rank 0's report and model. Returns nothing if the attempt was lost, and the ranks have met again.
   std::optional<std::string> receive_result(const FolderUse& load);
   /// Closes the connections to the other ranks, and frees the folder. Nothing may be called afterwards.
   void close();
 
  private:
   bool is_first() const { return membership_->rank() == 0; }
-  void find_origin();
+  void load_starting_point();
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
   void resolve_tables(int revision);
-  /// Returns whether the rates are to suit the columns.
+  /// Checks the columns against the checkpoint, and returns whether the learning rates are to be scaled to them.
   bool resolve_columns(const Schema& schema, bool is_scaled);
-  void resolve_rows(const TrainingData& data, bool suits_rates);
+  void resolve_rows(const TrainingData& data, bool scales_rates);
   void note_segment(Executor& executor, Exchange& exchange, const SegmentStats& stats, double seconds);
   FrozenModel blank_model(const TrainingData& data) const;
   BuiltinTrainable::Settings builtin_settings(const TrainingData& data) const;
-  /// False if a loss ended it, and the membership has formed anew.
-  bool survives(const std::function<void()>& action);
+  /// Runs `action`. Returns false if a loss ended it, and the membership has formed anew.
+  bool run_or_recover(const std::function<void()>& action);
   void complete_report();
   void record_membership(const TrainingData& data);
   void attempt(Exchange& exchange, Trainable& trainable, const TrainingData& data, const Hooks& hooks);
   void lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot_manager, Trainable& trainable,
             const TrainingData& data, const Hooks& hooks);
   void save(const Trainable& trainable, bool complete);
-  /// Saves what a run that cannot finish has reached. A failure in it does not hide the first one.
-  void salvage(Trainable& trainable, bool may_checkpoint);
+  /// Saves what a run that cannot finish has reached. A failure to save does not hide the first error.
+  void save_after_failure(Trainable& trainable, bool may_checkpoint);
 
   double started_at_ = now();
   Setup setup_;
-  bool has_open_rates_;
+  bool has_default_rates_;
   TrainOptions options_;
   std::optional<WarmStart> warm_;
   std::unique_ptr<Membership> membership_;
@@ -133,7 +148,7 @@ class Run {
   bool has_resolved_tables_ = false;
   bool lacks_first_weights_ = false;  ///< Whether a warm start or imported vectors have yet to give them.
   TrainReport report_;
-  Activity activity_;
+  ActivityRecorder activity_;
 };
 
 }  // namespace shoal

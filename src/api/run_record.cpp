@@ -1,11 +1,11 @@
-// What a `Run` reports and saves, also when it cannot finish.
+// This file has what a `Run` reports and saves, also when it cannot finish.
 
 #include <fmt/format.h>
 
 #include <cmath>
 
-#include "api/origin.h"
 #include "api/run.h"
+#include "api/starting_point.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -16,7 +16,7 @@ namespace shoal {
 
 void Run::record_membership(const TrainingData& data) {
   const Hosts& hosts = membership_->hosts();
-  const Plan& plan = membership_->plan();
+  const StrategyPlan& plan = membership_->plan();
   if (report_.workers != static_cast<int>(hosts.workers())) {
     announce_workers(membership_->placement(), hosts, report_.workers == 0, membership_->context());
     if (is_first() && (report_.workers == 0 || plan.sparse != report_.sparse_strategy))
@@ -74,7 +74,7 @@ void Run::save(const Trainable& trainable, bool complete) {
     save_activity(options_.out, activity(), profile_files());
 }
 
-void Run::salvage(Trainable& trainable, bool may_checkpoint) {
+void Run::save_after_failure(Trainable& trainable, bool may_checkpoint) {
   Checkpointer& checkpointer = restart_state_->checkpointer;
   Interruption& interruption = membership_->interruption();
   const auto try_to = [&](std::string_view what, const std::function<void()>& action) {
@@ -105,7 +105,7 @@ void Run::salvage(Trainable& trainable, bool may_checkpoint) {
     }
   });
   try_to("the best model so far", [&] {
-    if (!folder_ || !restart_state_->recall_kept(trainable)) return;
+    if (!folder_ || !restart_state_->load_kept_model(trainable)) return;
     complete_report();
     save(trainable, false);
     inform(membership_->context(), fmt::format("saved the best model so far, from step {}, in {}",

@@ -1,4 +1,4 @@
-// How a `Run` gets its rows, and checks them against what it goes on from.
+// This file has how a `Run` gets its rows, and checks them against the checkpoint that it resumes.
 
 #include "api/run.h"
 #include "base/messages.h"
@@ -9,7 +9,7 @@
 namespace shoal {
 namespace {
 
-/// The first host's.
+/// Returns the first host's scaler on all hosts.
 std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& hosts) {
   Writer message;
   if (own) own->write(message);
@@ -38,22 +38,22 @@ PassContext Run::passes(const Context& context) const {
 TrainingData Run::prepare(TrainingSources sources) {
   RunFingerprint& fingerprint = restart_state_->fingerprint;
   Context context = membership_->context();
-  if (report_.workers != 0) context = without_messages(context);  // All has been said about these rows.
+  if (report_.workers != 0) context = without_messages(context);  // An earlier attempt has logged the same messages.
   sources.revision = revision();
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
   if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
-  const bool suits_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  const bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
     sources.scaler = std::move(earlier);
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();
 
-  const auto grain = static_cast<std::uint64_t>(membership_->plan().is_free() ? options_.loop.batch_size : 1);
+  const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
   TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
-  resolve_rows(data, suits_rates);
+  resolve_rows(data, scales_rates);
   return data;
 }
 
@@ -65,18 +65,18 @@ void Run::adopt(const TrainingData& data) {
 
 bool Run::resolve_columns(const Schema& schema, bool is_scaled) {
   RunFingerprint& fingerprint = restart_state_->fingerprint;
-  const bool suits_rates =
+  const bool scales_rates =
       setup_.is_builtin &&
-      membership_->hosts().join(std::vector{fingerprint.resolve_rates(has_open_rates_) ? 1 : 0})[0] == 1;
+      membership_->hosts().join(std::vector{fingerprint.resolve_rates(has_default_rates_) ? 1 : 0})[0] == 1;
   if (is_first()) fingerprint.require_columns(schema, is_scaled);
-  return suits_rates;
+  return scales_rates;
 }
 
-void Run::resolve_rows(const TrainingData& data, bool suits_rates) {
+void Run::resolve_rows(const TrainingData& data, bool scales_rates) {
   // A warm start that drops the last list has nothing left to pool.
   if (warm_ && data.schema.count(Role::kMulti) == 0 && options_.model.pooling == warm_->model().options.pooling)
     options_.model.pooling = ModelOptions().pooling;
-  if (suits_rates) suit_rates(options_, data.schema.fields().size(), has_open_rates_);
+  if (scales_rates) scale_learning_rates(options_, data.schema.fields().size(), has_default_rates_);
   if (!is_first()) return;
   if (wants_digest_) restart_state_->fingerprint.require_rows(data);
   if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))

@@ -1,6 +1,6 @@
 #include "api/settings.h"
 
-#include "api/origin.h"
+#include "api/starting_point.h"
 #include "base/checks.h"
 #include "base/messages.h"
 #include "base/report.h"
@@ -42,7 +42,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   check_schedule(options.loop);
   check(options.strategy);
   check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
-  check_origin(options);
+  check_resume_options(options);
   check_data_options(options, has_valid_source);
   options.text.pipe_timeout = options.timeout;
   check(options.text);

@@ -48,30 +48,26 @@ TrainingData prepare_files(TrainOptions options, const Context& context) {
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, TrainExtras& extras) {
   Run run(options, {.has_valid_source = !options.valid.empty(), .most_cores = extras.most_cores}, context);
-  const Membership& membership = run.membership();
   std::shared_ptr<const FrozenModel> model;
   const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
   try {
-    if (extras.data != nullptr) run.adopt(*extras.data);
-    for (std::optional<TrainingData> data;;) {
-      if (membership.is_launched()) data.reset();
-      if (membership.leads_host()) {
-        if (!data && extras.data == nullptr) data = read_files(run);
-        const std::optional<TrainReport> report =
-            run.fit_builtin(data ? *data : *extras.data, {.callbacks = callbacks});
-        if (!report) continue;
-        if (membership.rank() == 0) {
-          model = run.builtin_model();
-          if (options.loop.profile) extras.profile = run.activity()["profile"];
-          run.broadcast_result(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
-          return TrainResult{Model(std::move(model)), *report};
-        }
-      }
-      if (const std::optional<std::string> report = run.receive_result(extras.only_rank_0 ? nullptr : load))
-        return model ? std::optional(TrainResult{Model(std::move(model)), unpack_report(*report)}) : std::nullopt;
-    }
+    if (extras.data) run.adopt(*extras.data);
+    const auto prepare_rows = [&] {
+      return extras.data ? extras.data : std::make_shared<TrainingData>(read_files(run));
+    };
+    std::optional<TrainReport> report;
+    const auto fit_once = [&](const TrainingData& data) {
+      report = run.fit_builtin(data, {.callbacks = callbacks});
+      return report.has_value();
+    };
+    if (const auto received = run.run_attempts(prepare_rows, fit_once, extras.only_rank_0 ? nullptr : load))
+      return model ? std::optional(TrainResult{Model(std::move(model)), unpack_report(*received)}) : std::nullopt;
+    model = run.builtin_model();
+    if (options.loop.profile) extras.profile = run.activity()["profile"];
+    run.broadcast_result(pack(*report), [&](const fs::path& folder) { save_model(*model, folder, false); });
+    return TrainResult{Model(std::move(model)), *report};
   } catch (...) {
-    membership.announce(std::current_exception());
+    run.membership().announce(std::current_exception());
     throw;
   }
 }

@@ -8,18 +8,19 @@
 
 namespace shoal {
 
-/// What the command has of a run beyond the public API.
-struct TrainExtras {                   // NOLINT(bugprone-exception-escape): JSON's destructor allocates
-  bool only_rank_0 = false;            ///< Then the other ranks get no result, which spares them the model's transfer.
-  const TrainingData* data = nullptr;  ///< From `prepare_files`, in place of reading them again.
+/// The inputs and outputs of a run that the command and searches need beyond the public `train`.
+struct TrainExtras {         // NOLINT(bugprone-exception-escape): JSON's destructor allocates
+  bool only_rank_0 = false;  ///< Whether the other ranks get no result, which spares them the model's transfer.
+  /// Rows from `prepare_files`, to use in place of reading the files again.
+  std::shared_ptr<const TrainingData> data;
   std::optional<std::size_t> most_cores;
-  Json profile;  ///< Is filled in.
+  Json profile;  ///< Gets the run's profile, if the run is profiled.
 };
 
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, TrainExtras& extras);
 
-/// For any number of runs with the same `data_key`.
+/// Reads and prepares rows once, for any number of runs with the same `data_key`.
 TrainingData prepare_files(TrainOptions options, const Context& context);
 
 }  // namespace shoal

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "api/origin.h"
+#include "api/starting_point.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -46,8 +46,8 @@ bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
          std::equal(weights.values.begin(), weights.values.end(), whole.values.begin());
 }
 
-/// The tensors of `first` with the optimizers' state that `earlier` holds for `model`, which it was made from. The
-/// state of what is new is 0.
+/// Returns the tensors of `first` with the optimizer state that `earlier` holds for `model`, which `first` was made
+/// from. The state of new weights is 0.
 std::vector<SavedTensor> with_state_of(const std::vector<SavedTensor>& earlier, const FrozenModel& model,
                                        const std::shared_ptr<const FrozenModel>& first) {
   const WeightTransfer transfer(model, *first);
@@ -162,13 +162,13 @@ std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std
   return first;
 }
 
-void WarmStart::find_optimizer_state(const TrainOptions& options, bool suits_rates, const Context& context) {
+void WarmStart::find_optimizer_state(const TrainOptions& options, bool scales_rates, const Context& context) {
   const fs::path folder = CheckpointFolder(folder_).path_of(RunFolder::step_of_model(folder_).value_or(0));
   try {
     if (options.model.name == model_->options.name && Checkpoint::is_in(folder)) {
       const Checkpoint checkpoint = Checkpoint::open(folder, context);
       Snapshot whole = checkpoint.snapshot();
-      if (RunFingerprint(checkpoint).has_rules_of(options, suits_rates) &&
+      if (RunFingerprint(checkpoint).has_rules_of(options, scales_rates) &&
           std::ranges::equal(Snapshot::of(model_).layers, whole.layers, has_weights_of))
         state_ = std::move(whole);
     }

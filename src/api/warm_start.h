@@ -10,7 +10,8 @@
 
 namespace shoal {
 
-/// The finished built-in model that `--warm-start` names, and what a new run takes from it.
+/// Loads the finished built-in model that `--warm-start` names, and gives a new run its options, preprocessing, weights
+/// and optimizer state.
 class WarmStart {
  public:
   /// Loads the model, and gives `options` its shape. An FM can become an FNN.
@@ -30,9 +31,9 @@ class WarmStart {
 
   /// Looks in the model's run folder for a checkpoint of it whose optimizers follow the same rules as those of
   /// `options`.
-  void find_optimizer_state(const TrainOptions& options, bool suits_rates, const Context& context);
+  void find_optimizer_state(const TrainOptions& options, bool scales_rates, const Context& context);
 
-  /// Returns that first model as the start of a run, and hands over with it the optimizers' state that was found.
+  /// Returns the result of `first_model` as the first snapshot of a run, with any optimizer state that was found.
   Snapshot take_snapshot(const std::shared_ptr<const FrozenModel>& first);
 
  private:

@@ -8,10 +8,20 @@
 namespace shoal {
 namespace {
 
-enum class Order : std::uint8_t { kTrain, kStop, kScore, kMark, kSendRows, kDismiss, kSendHistogram, kSendTimes };
+/// What rank 0 tells the leader of another host to do.
+enum class Command : std::uint8_t {
+  kTrain,
+  kStop,
+  kScore,
+  kSnapshot,
+  kSendRows,
+  kShutDown,
+  kSendHistogram,
+  kSendTimes
+};
 
-/// A host's word on a segment. It sends these until one is final.
-struct Bulletin {
+/// A host's progress in a segment of training steps. The host sends these to rank 0 until one is final.
+struct SegmentUpdate {
   SegmentStats stats;
   bool is_final = false;
 };
@@ -24,7 +34,7 @@ std::string pack(const Scored& scored) {
   return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
 }
 
-/// It borrows from the message.
+/// Reads what `pack` wrote. The result borrows from the message.
 Scored unpack(std::string_view message, std::size_t host) {
   Reader items(message);
   const bool has_more = items.flag();
@@ -38,27 +48,27 @@ Scored unpack(std::string_view message, std::size_t host) {
 
 }  // namespace
 
-std::string DistributedExecutor::answer_of(std::size_t host) const {
+std::string DistributedExecutor::receive_from(std::size_t host) const {
   return process_group_.receive(process_group_.leader_of(host), [&] { own_.check(); });
 }
 
-void DistributedExecutor::tell_leaders(std::string_view order) const {
+void DistributedExecutor::send_to_leaders(std::string_view command) const {
   for (std::size_t host = 1; host < process_group_.count(); ++host)
-    process_group_.link().send(process_group_.leader_of(host), order);
+    process_group_.control().send(process_group_.leader_of(host), command);
 }
 
 SegmentStats DistributedExecutor::train(const Segment& segment,
                                         const std::function<bool(const SegmentStats&)>& on_progress) {
-  tell_leaders(Writer().put(Order::kTrain).put(segment).bytes());
-  std::vector<Bulletin> bulletins(process_group_.count());
+  send_to_leaders(Writer().put(Command::kTrain).put(segment).bytes());
+  std::vector<SegmentUpdate> updates(process_group_.count());
   const auto total = [&](SegmentStats stats) {
     for (std::size_t host = 1; host < process_group_.count(); ++host) {
-      while (!bulletins[host].is_final) {
-        const std::optional<std::string> message = process_group_.link().receive(process_group_.leader_of(host), 0);
+      while (!updates[host].is_final) {
+        const std::optional<std::string> message = process_group_.control().receive(process_group_.leader_of(host), 0);
         if (!message) break;
-        bulletins[host] = Reader(*message).get<Bulletin>();
+        updates[host] = Reader(*message).get<SegmentUpdate>();
       }
-      stats.add_host(bulletins[host].stats);
+      stats.add_host(updates[host].stats);
     }
     return stats;
   };
@@ -66,27 +76,28 @@ SegmentStats DistributedExecutor::train(const Segment& segment,
   const SegmentStats own = own_.train(segment, [&](const SegmentStats& own_so_far) {
     const SegmentStats so_far = total(own_so_far);
     if ((on_progress(so_far) || so_far.stopped) && !std::exchange(stopping, true))
-      tell_leaders(Writer().put(Order::kStop).bytes());
+      send_to_leaders(Writer().put(Command::kStop).bytes());
     return stopping;
   });
   for (std::size_t host = 1; host < process_group_.count(); ++host) {
-    while (!bulletins[host].is_final) bulletins[host] = Reader(answer_of(host)).get<Bulletin>();
+    while (!updates[host].is_final) updates[host] = Reader(receive_from(host)).get<SegmentUpdate>();
   }
   return total(own);
 }
 
 Histogram DistributedExecutor::progressive() {
-  tell_leaders(Writer().put(Order::kSendHistogram).bytes());
+  send_to_leaders(Writer().put(Command::kSendHistogram).bytes());
   Histogram all = own_.progressive();
-  for (std::size_t host = 1; host < process_group_.count(); ++host) all.add(Reader(answer_of(host)).get<Histogram>());
+  for (std::size_t host = 1; host < process_group_.count(); ++host)
+    all.add(Reader(receive_from(host)).get<Histogram>());
   return all;
 }
 
 std::vector<ReplicaProfile> DistributedExecutor::take_times() {
-  tell_leaders(Writer().put(Order::kSendTimes).put(now()).bytes());
+  send_to_leaders(Writer().put(Command::kSendTimes).put(now()).bytes());
   std::vector<ReplicaProfile> all = own_.take_times();
   for (std::size_t host = 1; host < process_group_.count(); ++host) {
-    const std::string message = answer_of(host);
+    const std::string message = receive_from(host);
     for (Reader items(message); !items.rest().empty();) all.push_back(ReplicaProfile::read(items));
   }
   return all;
@@ -96,9 +107,9 @@ void DistributedExecutor::score(const std::function<void(const Scored&)>& use) {
   std::size_t width = 0;
   // A host that has no rows left still takes part, because the others may need its shards.
   for (auto [round, more] = std::pair(std::size_t{0}, true); std::exchange(more, false); ++round) {
-    tell_leaders(Writer().put(Order::kScore).put(round).bytes());
+    send_to_leaders(Writer().put(Command::kScore).put(round).bytes());
     for (std::size_t host = 0; host < process_group_.count(); ++host) {
-      const std::string message = host > 0 ? answer_of(host) : "";
+      const std::string message = host > 0 ? receive_from(host) : "";
       const Scored scored = host > 0 ? unpack(message, host) : own_.score_round(round);
       more |= scored.has_more;
       if (scored.labels.empty()) continue;
@@ -111,48 +122,48 @@ void DistributedExecutor::score(const std::function<void(const Scored&)>& use) {
 }
 
 std::vector<std::string> DistributedExecutor::worker_state(std::uint64_t steps_taken) {
-  tell_leaders(Writer().put(Order::kMark).put(steps_taken).bytes());
+  send_to_leaders(Writer().put(Command::kSnapshot).put(steps_taken).bytes());
   return own_.worker_state(steps_taken);
 }
 
 void DistributedExecutor::request_checkpoint_rows(ReadMode read_mode) {
-  tell_leaders(Writer().put(Order::kSendRows).put(read_mode).bytes());
+  send_to_leaders(Writer().put(Command::kSendRows).put(read_mode).bytes());
 }
 
-void DistributedExecutor::dismiss() { tell_leaders(Writer().put(Order::kDismiss).bytes()); }
+void DistributedExecutor::shut_down() { send_to_leaders(Writer().put(Command::kShutDown).bytes()); }
 
 void DistributedExecutor::follow(const ProcessGroup& process_group, LocalExecutor& own,
                                  SnapshotManager& snapshot_manager) {
-  Link& link = process_group.link();
+  ControlChannel& control = process_group.control();
   while (true) {
     const std::string message = process_group.receive(0, [&] {
       own.check();
       snapshot_manager.check();
     });
     Reader items(message);
-    const auto order = items.get<Order>();
-    if (order == Order::kDismiss) return;
-    if (order == Order::kMark) {
+    const auto command = items.get<Command>();
+    if (command == Command::kShutDown) return;
+    if (command == Command::kSnapshot) {
       const auto steps = items.get<std::uint64_t>();
       snapshot_manager.join_snapshot(steps, own.worker_state(steps));
-    } else if (order == Order::kSendRows) {
+    } else if (command == Command::kSendRows) {
       snapshot_manager.join_checkpoint(items.get<ReadMode>());
-    } else if (order == Order::kScore) {
-      link.send(0, pack(own.score_round(items.get<std::size_t>())));
-    } else if (order == Order::kSendHistogram) {
-      link.send(0, Writer().put(own.progressive()).bytes());
-    } else if (order == Order::kSendTimes) {
+    } else if (command == Command::kScore) {
+      control.send(0, pack(own.score_round(items.get<std::size_t>())));
+    } else if (command == Command::kSendHistogram) {
+      control.send(0, Writer().put(own.progressive()).bytes());
+    } else if (command == Command::kSendTimes) {
       const double ahead = items.get<double>() - now();
       Writer answer;
       for (ReplicaProfile& time : own.take_times()) time.shift(ahead), time.write(answer);
-      link.send(0, answer.bytes());
-    } else if (order == Order::kTrain) {
+      control.send(0, answer.bytes());
+    } else if (command == Command::kTrain) {
       const SegmentStats stats = own.train(items.get<Segment>(), [&](const SegmentStats& so_far) {
-        link.send(0, Writer().put(Bulletin{so_far, false}).bytes());
-        // Until this segment's final bulletin, the only order can be to stop.
-        return link.receive(0, 0).has_value();
+        control.send(0, Writer().put(SegmentUpdate{so_far, false}).bytes());
+        // Until this segment's final update, the only command can be to stop.
+        return control.receive(0, 0).has_value();
       });
-      link.send(0, Writer().put(Bulletin{stats, true}).bytes());
+      control.send(0, Writer().put(SegmentUpdate{stats, true}).bytes());
     }
   }
 }

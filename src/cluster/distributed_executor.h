@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// The workers of all hosts, as rank 0 sees them. It gives each order to its own executor and to the other hosts'
-/// leaders, which `follow`.
+/// Runs the training loop's commands on the workers of all hosts. It lives on rank 0, and passes each command to this
+/// host's `LocalExecutor` and to the other hosts' leaders, which `follow`.
 class DistributedExecutor final : public Executor {
  public:
   DistributedExecutor(const ProcessGroup& process_group, LocalExecutor& own)
@@ -22,14 +22,14 @@ class DistributedExecutor final : public Executor {
   std::vector<std::string> worker_state(std::uint64_t steps_taken) override;
   void request_checkpoint_rows(ReadMode read_mode) override;
   /// Lets the other hosts end their workers and servers.
-  void dismiss();
+  void shut_down();
 
-  /// Carries out rank 0's orders until it is dismissed.
+  /// Carries out rank 0's commands on another host, until rank 0 calls `shut_down`.
   static void follow(const ProcessGroup& process_group, LocalExecutor& own, SnapshotManager& snapshot_manager);
 
  private:
-  void tell_leaders(std::string_view order) const;
-  std::string answer_of(std::size_t host) const;
+  void send_to_leaders(std::string_view command) const;
+  std::string receive_from(std::size_t host) const;
 
   const ProcessGroup& process_group_;
   LocalExecutor& own_;

@@ -11,6 +11,7 @@ namespace {
 constexpr int kMostRanks = 4096;
 constexpr int kLastPort = 65535;
 
+/// Reads environment variables as text or as checked whole numbers.
 class Variables {
  public:
   explicit Variables(const Launch::Environment& environment) : environment_(environment) {}

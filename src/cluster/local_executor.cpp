@@ -16,7 +16,7 @@
 namespace shoal {
 namespace {
 
-constexpr std::size_t kNobody = SIZE_MAX;
+constexpr std::size_t kNoMember = SIZE_MAX;
 constexpr std::size_t kLongestFailure = 1023;
 
 Message with_timeout_advice(const std::string& text) {
@@ -25,38 +25,40 @@ Message with_timeout_advice(const std::string& text) {
 
 }  // namespace
 
+/// The shared memory through which the supervisor gives commands to the replicas, and learns that they are done.
 struct LocalExecutor::Control {
-  EventCount orders;  ///< Also wakes the replicas when the group is aborted.
-  Order order = Order::kTrain;
+  EventCount commands;  ///< Counts the commands, and also wakes the replicas when the group is aborted.
+  Command command = Command::kTrain;
   Segment segment;
   std::size_t round = 0;
 
   EventCount reports;  ///< Wakes the supervisor.
   std::atomic<std::size_t> busy = 0;
-  std::atomic<std::size_t> first_failed = kNobody;
+  std::atomic<std::size_t> first_failed = kNoMember;
 };
 
+/// The state of one replica or service in shared memory: whether it is busy, and its error if it failed.
 struct alignas(kCacheLine) LocalExecutor::Member {
   std::atomic<bool> busy = true;
-  std::atomic<std::uint64_t> heartbeats = 0;  ///< Of a service.
+  std::atomic<std::uint64_t> heartbeats = 0;  ///< The heartbeats of a service.
   bool diverged = false;
-  bool lacked_room = false;
+  bool exhausted_resources = false;
   alignas(std::uint64_t) std::array<char, 4 * kLongestFailure> message{};  ///< As `Writer::put_message` gives it.
 };
 
-LocalExecutor::LocalExecutor(const ReplicaGroup& group, const Job& job, Trainable& trainable, double timeout,
-                             const Context& context, const std::optional<UsersRuntime>& users_runtime)
+LocalExecutor::LocalExecutor(const ReplicaGroup& group, const ReplicaRunner& runner, Trainable& trainable,
+                             double timeout, const Context& context, const std::optional<InterpreterHooks>& interpreter)
     : group_(group),
-      job_(job),
+      runner_(runner),
       trainable_(trainable),
       timeout_(timeout),
       context_(context),
       control_(group.arena().make<Control>()),
       members_(group.arena().make_array<Member>(group.replicas() + group.services().size())),
-      silences_(members_.size()) {
+      watchdogs_(members_.size()) {
   errors_.resize(members_.size());
   try {
-    start(users_runtime);
+    start(interpreter);
     group.on_supervise([this] { check(); });
     supervise({});
   } catch (...) {
@@ -81,31 +83,30 @@ std::vector<std::size_t> LocalExecutor::members_of_worker(std::size_t worker) co
   return members;
 }
 
-void LocalExecutor::start(const std::optional<UsersRuntime>& users_runtime) {
+void LocalExecutor::start(const std::optional<InterpreterHooks>& interpreter) {
   control_.busy = group_.replicas();
   // All forks come before the threads, whose locks a child could inherit taken.
   std::vector<std::size_t> in_this_process;
-  const std::optional<ForkHooks> engine_hooks =
-      users_runtime ? std::optional(users_runtime->engine_hooks) : std::nullopt;
-  const bool runs_users_code = users_runtime && users_runtime->hooks;
+  const std::optional<ForkHooks> engine_hooks = interpreter ? std::optional(interpreter->engine_hooks) : std::nullopt;
+  const bool runs_users_code = interpreter && interpreter->hooks;
   for (std::size_t member = group_.replicas(); member < members_.size(); ++member) {
     const Service::Place place = service_of(member)->place;
     if (place == Service::Place::kOwnProcess)
       fork(
-          member, [&] { live(member); }, engine_hooks);
+          member, [&] { run_member(member); }, engine_hooks);
     if (place == Service::Place::kSupervisor) in_this_process.push_back(member);
   }
   const std::size_t workers = group_.replicas() / group_.threads();
   for (std::size_t worker = 0; worker < workers; ++worker) {
     const std::vector<std::size_t> members = members_of_worker(worker);
-    if (runs_users_code ? users_runtime->keeps_first_worker && worker == 0 : workers == 1) {
+    if (runs_users_code ? interpreter->keeps_first_worker && worker == 0 : workers == 1) {
       in_this_process.insert(in_this_process.end(), members.begin(), members.end());
     } else {
-      const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { live(members[i]); }); };
-      fork(members[0], body, runs_users_code ? users_runtime->hooks : engine_hooks);
+      const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { run_member(members[i]); }); };
+      fork(members[0], body, runs_users_code ? interpreter->hooks : engine_hooks);
     }
   }
-  for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { live(member); });
+  for (const std::size_t member : in_this_process) threads_.emplace_back([this, member] { run_member(member); });
 }
 
 void LocalExecutor::fork(std::size_t member, const std::function<void()>& body, const std::optional<ForkHooks>& hooks) {
@@ -120,12 +121,12 @@ void LocalExecutor::stop() {
   group_.on_supervise({});
   group_.abort();
   if (Mesh* mesh = group_.mesh()) mesh->abort();
-  control_.orders.notify();
+  control_.commands.notify();
   threads_.clear();
   children_.clear();
 }
 
-void LocalExecutor::live(std::size_t member) noexcept {
+void LocalExecutor::run_member(std::size_t member) noexcept {
   Member& state = members_[member];
   const auto fail = [&](bool diverged, const Message& message) {
     errors_[member] = std::current_exception();
@@ -134,14 +135,14 @@ void LocalExecutor::live(std::size_t member) noexcept {
     Writer encoded;
     encoded.put_message(text.size() <= kLongestFailure ? message : Message(text.substr(0, kLongestFailure)));
     encoded.bytes().copy(state.message.data(), state.message.size());
-    std::size_t nobody = kNobody;
-    control_.first_failed.compare_exchange_strong(nobody, member);
+    std::size_t no_member = kNoMember;
+    control_.first_failed.compare_exchange_strong(no_member, member);
     group_.abort();
     control_.reports.notify();
   };
   try {
     catching_exhaustion(0, [&] {
-      if (member < group_.replicas()) return serve_orders(member);
+      if (member < group_.replicas()) return serve_commands(member);
       service_of(member)->run([&] {
         if (group_.aborted()) throw Aborted();
         ++state.heartbeats;
@@ -152,7 +153,7 @@ void LocalExecutor::live(std::size_t member) noexcept {
   } catch (const DivergedError& error) {
     fail(true, error.message());
   } catch (const ResourcesExhausted& error) {
-    state.lacked_room = true;
+    state.exhausted_resources = true;
     fail(false, error.message());
   } catch (const Error& error) {
     fail(false, error.message());
@@ -163,38 +164,38 @@ void LocalExecutor::live(std::size_t member) noexcept {
   }
 }
 
-void LocalExecutor::serve_orders(std::size_t replica) {
-  const Job::Replica own = job_.make_replica(replica, trainable_);
+void LocalExecutor::serve_commands(std::size_t replica) {
+  const ReplicaRunner::Replica own = runner_.make_replica(replica, trainable_);
   for (std::uint32_t served = 0;; ++served) {
     members_[replica].busy = false;
     if (--control_.busy == 0) control_.reports.notify();
-    while (control_.orders.value() == served && !group_.aborted()) control_.orders.wait(served, 1);
+    while (control_.commands.value() == served && !group_.aborted()) control_.commands.wait(served, 1);
     group_.heartbeat(replica);
-    if (control_.order == Order::kTrain) {
-      job_.train(own, control_.segment);
-    } else if (control_.order == Order::kScore) {
-      job_.score(own, control_.round);
+    if (control_.command == Command::kTrain) {
+      runner_.train(own, control_.segment);
+    } else if (control_.command == Command::kScore) {
+      runner_.score(own, control_.round);
     } else {
-      job_.worker_state(own);
+      runner_.worker_state(own);
     }
   }
 }
 
 SegmentStats LocalExecutor::train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) {
-  job_.begin(segment);
+  runner_.begin(segment);
   control_.segment = segment;
-  give(Order::kTrain);
+  dispatch(Command::kTrain);
   supervise([&] {
-    if (on_progress(job_.stats())) job_.request_stop();
+    if (on_progress(runner_.stats())) runner_.request_stop();
   });
-  return job_.stats();
+  return runner_.stats();
 }
 
 Scored LocalExecutor::score_round(std::size_t round) {
   control_.round = round;
-  give(Order::kScore);
+  dispatch(Command::kScore);
   supervise({});
-  return job_.scored(round);
+  return runner_.scored(round);
 }
 
 void LocalExecutor::score(const std::function<void(const Scored&)>& use) {
@@ -207,16 +208,16 @@ void LocalExecutor::score(const std::function<void(const Scored&)>& use) {
 
 std::vector<std::string> LocalExecutor::worker_state(std::uint64_t /*steps_taken*/) {
   if (!trainable_.has_worker_state()) return {};
-  give(Order::kWorkerState);
+  dispatch(Command::kWorkerState);
   supervise({});
-  return job_.worker_states();
+  return runner_.worker_states();
 }
 
-void LocalExecutor::give(Order order) {
-  control_.order = order;
+void LocalExecutor::dispatch(Command command) {
+  control_.command = command;
   control_.busy = group_.replicas();
   for (Member& replica : members_.first(group_.replicas())) replica.busy = true;
-  control_.orders.notify();
+  control_.commands.notify();
 }
 
 void LocalExecutor::supervise(const std::function<void()>& poll) {
@@ -239,19 +240,19 @@ void LocalExecutor::throw_if_failed() {
   // A process records its error before it exits, so an exit is looked for first and reported last.
   const auto ended =
       std::find_if(children_.begin(), children_.end(), [](Child& child) { return child.process.ending(); });
-  if (const std::size_t member = control_.first_failed; member != kNobody) {
+  if (const std::size_t member = control_.first_failed; member != kNoMember) {
     const Service* service = service_of(member);
     if (service != nullptr && service->place == Service::Place::kSupervisor) std::rethrow_exception(errors_[member]);
     const Message message = Reader({members_[member].message.data(), members_[member].message.size()}).message();
-    if (members_[member].lacked_room) throw ResourcesExhausted(group_.rank_of(0), message, 0);
+    if (members_[member].exhausted_resources) throw ResourcesExhausted(group_.rank_of(0), message, 0);
     if (members_[member].diverged) throw DivergedError(message);
-    blame(member, "failed: " + message, false);
+    throw_for_member(member, "failed: " + message, false);
   }
-  if (ended != children_.end()) blame(ended->member, *ended->process.ending() + ".");
+  if (ended != children_.end()) throw_for_member(ended->member, *ended->process.ending() + ".");
 }
 
 void LocalExecutor::throw_if_stalled() {
-  // What has nothing to do is given a count that changes.
+  // A member that is idle is given a count that always changes.
   const std::uint64_t moving = ~++checks_;
   const double stalled = stall_.observe(control_.busy > 0 ? group_.progress_count() : moving);
   for (std::size_t member = 0; member < members_.size(); ++member) {
@@ -259,24 +260,25 @@ void LocalExecutor::throw_if_stalled() {
     const bool watched =
         service != nullptr ? service->place != Service::Place::kSupervisor : members_[member].busy.load();
     const std::uint64_t signs = service != nullptr ? members_[member].heartbeats.load() : group_.liveness_count(member);
-    if (silences_[member].observe(watched ? signs : moving) > timeout_)
-      blame(member, with_timeout_advice(fmt::format("made no progress for {} s.", timeout_)));
+    if (watchdogs_[member].observe(watched ? signs : moving) > timeout_)
+      throw_for_member(member, with_timeout_advice(fmt::format("made no progress for {} s.", timeout_)));
   }
 
-  // All wait for something. If that is a worker on another host, its own supervisor gets the time to name it.
+  // All replicas wait for something. If that is a worker on another host, its own supervisor gets the time to name it.
   constexpr double kGraceSeconds = 2;
   if (stalled <= timeout_ + kGraceSeconds) return;
   for (std::size_t replica = 0; replica < group_.replicas(); ++replica) {
     if (members_[replica].busy && group_.awaited_by(replica) != nullptr)
-      blame(replica, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, group_.awaited_by(replica))));
+      throw_for_member(
+          replica, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, group_.awaited_by(replica))));
   }
   const Mesh* mesh = group_.mesh();
   const std::string awaited =
       mesh != nullptr ? fmt::format("rank {}", group_.hosts().leader_of(mesh->awaited_host())) : "the other workers";
-  blame(0, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, awaited)));
+  throw_for_member(0, with_timeout_advice(fmt::format("has waited {} s for {}.", timeout_, awaited)));
 }
 
-void LocalExecutor::blame(std::size_t member, const Message& what, bool is_lost) {
+void LocalExecutor::throw_for_member(std::size_t member, const Message& what, bool is_lost) {
   const Service* service = service_of(member);
   const std::size_t replica = service != nullptr ? service->worker * group_.threads() : member;
   const bool has_own_process = service != nullptr && service->place == Service::Place::kOwnProcess;
@@ -284,7 +286,7 @@ void LocalExecutor::blame(std::size_t member, const Message& what, bool is_lost)
   const auto child =
       std::find_if(children_.begin(), children_.end(), [&](const Child& each) { return each.member == first_member; });
   const int rank = group_.rank_of(replica);
-  const std::uint64_t step = job_.step_of(replica);
+  const std::uint64_t step = runner_.step_of(replica);
   const Message message =
       format_message("{}, {}{} {}", step == 0 ? "before the first step" : fmt::format("at step {}", step),
                      has_own_process ? service->name : fmt::format("worker {}", rank),

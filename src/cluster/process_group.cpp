@@ -15,16 +15,16 @@ namespace shoal {
 ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, const nlohmann::json& settings,
                            Deadlines deadlines, Context context)
     : rank_(launch.rank), context_(context) {
-  Meeting meeting = meet(
+  Rendezvous rendezvous = join_rendezvous(
       launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
       deadlines.join, context);
-  const nlohmann::json greetings = meeting.greetings;
-  access_.secret = meeting.secret;
-  link_ = std::make_unique<Link>(std::move(meeting), rank_, deadlines.silence);
+  const nlohmann::json join_requests = rendezvous.join_requests;
+  access_.secret = rendezvous.secret;
+  control_ = std::make_unique<ControlChannel>(std::move(rendezvous), rank_, deadlines.watchdog);
 
   context_.cancelled = [this, cancelled = std::move(context.cancelled)] {
     if (cancelled && cancelled()) return true;
-    link_->check();
+    control_->check();
     return false;
   };
   if (rank_ != 0) {
@@ -36,7 +36,7 @@ ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, con
     };
   }
   try {
-    take_seats(greetings);
+    group_ranks_by_host(join_requests);
     if (count() > 1 && leads_host()) connect_hosts(deadlines.join);
   } catch (...) {
     announce(std::current_exception());
@@ -48,17 +48,17 @@ ProcessGroup::~ProcessGroup() {
   if (!own_cores_.empty()) allow_cores(own_cores_);
 }
 
-void ProcessGroup::take_seats(const nlohmann::json& greetings) {
-  const nlohmann::json& own = greetings[static_cast<std::size_t>(rank_)];
+void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests) {
+  const nlohmann::json& own = join_requests[static_cast<std::size_t>(rank_)];
   std::map<std::string, std::size_t> numbers;
   std::vector<std::vector<int>> ranks;
   std::set<int> cores;
-  for (const nlohmann::json& greeting : greetings) {
-    if (greeting.is_null()) continue;
-    const std::size_t host = numbers.try_emplace(greeting["host"], ranks.size()).first->second;
+  for (const nlohmann::json& join_request : join_requests) {
+    if (join_request.is_null()) continue;
+    const std::size_t host = numbers.try_emplace(join_request["host"], ranks.size()).first->second;
     if (host == ranks.size()) ranks.emplace_back();
-    ranks[host].push_back(greeting["rank"]);
-    if (greeting["host"] == own["host"]) cores.merge(greeting["cores"].get<std::set<int>>());
+    ranks[host].push_back(join_request["rank"]);
+    if (join_request["host"] == own["host"]) cores.merge(join_request["cores"].get<std::set<int>>());
   }
   arrange(ranks, numbers[own["host"]]);
   if (leads_host() && cores.size() > own["cores"].size()) {
@@ -68,7 +68,7 @@ void ProcessGroup::take_seats(const nlohmann::json& greetings) {
   if (count() == 1) return;
   access_.address = rank_ != 0
                         ? own["address"].get<std::string>()
-                        : address_toward(greetings[static_cast<std::size_t>(leader_of(1))]["address"]).value_or("");
+                        : address_toward(join_requests[static_cast<std::size_t>(leader_of(1))]["address"]).value_or("");
 }
 
 void ProcessGroup::connect_hosts(double seconds) {
@@ -76,24 +76,24 @@ void ProcessGroup::connect_hosts(double seconds) {
   constexpr double kMostSeconds = 15;
   mesh_ = std::make_unique<Mesh>(*this, access_.address, std::min(seconds, kMostSeconds));
   channel_ = mesh_->new_channel();
-  std::vector<std::string> cards = {mesh_->card()};
+  std::vector<std::string> all_addresses = {mesh_->addresses()};
   if (rank_ == 0) {
-    for (std::size_t host = 1; host < count(); ++host) cards.push_back(receive(leader_of(host)));
+    for (std::size_t host = 1; host < count(); ++host) all_addresses.push_back(receive(leader_of(host)));
     Writer all;
-    for (const std::string& card : cards) all.put_array(card);
-    for (std::size_t host = 1; host < count(); ++host) link_->send(leader_of(host), all.bytes());
+    for (const std::string& addresses : all_addresses) all.put_array(addresses);
+    for (std::size_t host = 1; host < count(); ++host) control_->send(leader_of(host), all.bytes());
   } else {
-    link_->send(0, cards[0]);
-    cards.clear();
+    control_->send(0, all_addresses[0]);
+    all_addresses.clear();
     const std::string all = receive(0);
-    for (Reader reader(all); !reader.rest().empty();) cards.emplace_back(reader.text());
+    for (Reader reader(all); !reader.rest().empty();) all_addresses.emplace_back(reader.text());
   }
-  mesh_->connect(cards);
+  mesh_->connect(all_addresses);
 }
 
 std::string ProcessGroup::receive(int rank, const std::function<void()>& poll) const {
   while (true) {
-    if (std::optional<std::string> message = link_->receive(rank, ReplicaGroup::kPollSeconds))
+    if (std::optional<std::string> message = control_->receive(rank, ReplicaGroup::kPollSeconds))
       return std::move(*message);
     throw_if_cancelled(context_);
     if (poll) poll();
@@ -118,8 +118,8 @@ std::vector<std::string> ProcessGroup::all_to_all(const std::vector<std::string_
 }
 
 void ProcessGroup::throw_cause_of_loss() const {
-  constexpr double kEchoSeconds = 2;
-  link_->check(kEchoSeconds);
+  constexpr double kCauseSeconds = 2;
+  control_->check(kCauseSeconds);
 }
 
 }  // namespace shoal

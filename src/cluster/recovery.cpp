@@ -22,12 +22,12 @@ Recovery::Recovery(const RecoveryOptions& options, std::size_t most_workers)
 
 void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
   const auto give_up = [&](const Message& reason) { throw WorkerError(loss.rank(), loss.message() + reason); };
-  const bool has_no_room = dynamic_cast<const ResourcesExhausted*>(&loss) != nullptr;
+  const bool is_exhausted = dynamic_cast<const ResourcesExhausted*>(&loss) != nullptr;
   const bool is_soon = changed_at_ && now < *changed_at_ + options_.cool_down;
-  const bool shrinks = may_shrink && workers_ > least_ && (has_no_room || is_soon);
-  // Looking for room that is not there loses no work, so it does not count.
-  const bool was_looking = std::exchange(has_grown_, false) && loss.step() == 0;
-  if (!(shrinks && (has_no_room || was_looking))) {
+  const bool shrinks = may_shrink && workers_ > least_ && (is_exhausted || is_soon);
+  // A failed try to grow loses no work, so it does not count as a restart.
+  const bool was_growing = std::exchange(has_grown_, false) && loss.step() == 0;
+  if (!(shrinks && (is_exhausted || was_growing))) {
     if (restarts_ >= options_.max_restarts)
       give_up(restarts_ == 0
                   ? ""
@@ -35,11 +35,11 @@ void Recovery::after_loss(const WorkerLost& loss, bool may_shrink, double now) {
     ++restarts_;
   }
 
-  constexpr int kLossesThatAreNoChance = 3;
-  losses_there_ = loss.step() && loss.step() == lost_at_ && !shrinks ? losses_there_ + 1 : 1;
+  constexpr int kMostLossesAtOneStep = 3;
+  losses_at_step_ = loss.step() && loss.step() == lost_at_ && !shrinks ? losses_at_step_ + 1 : 1;
   lost_at_ = loss.step();
-  if (losses_there_ == kLossesThatAreNoChance)
-    give_up(fmt::format(" It happened there {} times in a row, so the run ends.", kLossesThatAreNoChance));
+  if (losses_at_step_ == kMostLossesAtOneStep)
+    give_up(fmt::format(" It happened there {} times in a row, so the run ends.", kMostLossesAtOneStep));
   if (shrinks) shrink_to(workers_ - 1, now);
   changed_at_ = now;
 }

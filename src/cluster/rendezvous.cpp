@@ -8,17 +8,16 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/text.h"
+#include "comm/replica_group.h"
 
 namespace shoal {
 namespace {
 
 using SortedJson = nlohmann::json;
 
-constexpr double kPollSeconds = 0.05;
-
 std::string text_of(const SortedJson& json) { return json.dump(-1, ' ', false, SortedJson::error_handler_t::replace); }
 
-/// Anything else becomes an empty object.
+/// Parses a JSON object. Any other text gives an empty object.
 SortedJson object_from(const std::string& text) {
   SortedJson json = SortedJson::parse(text, nullptr, false);
   return json.is_object() ? json : SortedJson::object();
@@ -33,8 +32,8 @@ SortedJson object_from(const std::string& text) {
                                                 ranks.size() == 1 ? "it" : "they"));
 }
 
-/// Empty if there is no reason to turn the rank away.
-std::string objection(const SortedJson& theirs, const SortedJson& ours, int rank) {
+/// Returns why a rank may not join, or an empty string if it may.
+std::string mismatch_of(const SortedJson& theirs, const SortedJson& ours, int rank) {
   const auto shown = [](const SortedJson& value) {
     return printable(value.is_string() ? value.get<std::string>() : text_of(value));
   };
@@ -76,83 +75,87 @@ Listener listen_as_rank_0(const Launch& launch) {
   }
 }
 
-class Reception {
+/// Rank 0's side of the rendezvous: it listens for the other ranks, checks their versions and settings, and tells all
+/// when the group is complete.
+class RendezvousServer {
  public:
-  Reception(const Launch& launch, const SortedJson& greeting) : least_(static_cast<std::size_t>(launch.least_size)) {
+  RendezvousServer(const Launch& launch, const SortedJson& join_request)
+      : least_(static_cast<std::size_t>(launch.least_size)) {
     const Listener listener = listen_as_rank_0(launch);
-    meeting_.hub = std::make_unique<ServerSocket>(Secret(launch.secret), std::span(&listener, 1), 0);
-    meeting_.hub->linger();
-    meeting_.senders.resize(static_cast<std::size_t>(launch.world_size));
-    meeting_.greetings = SortedJson(meeting_.senders.size(), nullptr);
-    meeting_.greetings[0] = greeting;
+    rendezvous_.server = std::make_unique<ServerSocket>(Secret(launch.secret), std::span(&listener, 1), 0);
+    rendezvous_.server->linger();
+    rendezvous_.senders.resize(static_cast<std::size_t>(launch.world_size));
+    rendezvous_.join_requests = SortedJson(rendezvous_.senders.size(), nullptr);
+    rendezvous_.join_requests[0] = join_request;
   }
 
-  Meeting run(double seconds, const Context& context) {
+  Rendezvous run(double seconds, const Context& context) {
     constexpr double kQuietSeconds = 3;
     const double start = now();
     bool has_told = false;
     for (ServerSocket::Message message; !missing().empty();) {
       throw_if_cancelled(context);
-      if (now() > start + seconds && meeting_.senders.size() - missing().size() >= least_) break;
+      if (now() > start + seconds && rendezvous_.senders.size() - missing().size() >= least_) break;
       if (now() > start + seconds) {
         tell_all({{"missing", missing()}, {"given_up", true}});
         throw_missing(missing(), seconds);
       }
       if (now() > start + kQuietSeconds && !std::exchange(has_told, true))
         inform(context, fmt::format("waiting  for {} to join", counted(missing().size(), "more rank")));
-      if (meeting_.hub->receive(message, kPollSeconds)) greet(message);
+      if (rendezvous_.server->receive(message, ReplicaGroup::kPollSeconds)) handle_join_request(message);
     }
-    meeting_.secret = Secret::random();
-    tell_all({{"greetings", meeting_.greetings}, {"secret", meeting_.secret}});
-    return std::move(meeting_);
+    rendezvous_.secret = Secret::random();
+    tell_all({{"greetings", rendezvous_.join_requests}, {"secret", rendezvous_.secret}});
+    return std::move(rendezvous_);
   }
 
  private:
   std::vector<int> missing() const {
     std::vector<int> ranks;
-    for (std::size_t rank = 1; rank < meeting_.senders.size(); ++rank) {
-      if (meeting_.senders[rank].empty()) ranks.push_back(static_cast<int>(rank));
+    for (std::size_t rank = 1; rank < rendezvous_.senders.size(); ++rank) {
+      if (rendezvous_.senders[rank].empty()) ranks.push_back(static_cast<int>(rank));
     }
     return ranks;
   }
 
-  void tell_all(const SortedJson& news) {
-    const std::string text = text_of(news);
-    for (const std::string& sender : meeting_.senders) {
-      if (!sender.empty()) meeting_.hub->send(sender, text);
+  void tell_all(const SortedJson& reply) {
+    const std::string text = text_of(reply);
+    for (const std::string& sender : rendezvous_.senders) {
+      if (!sender.empty()) rendezvous_.server->send(sender, text);
     }
   }
 
-  void greet(const ServerSocket::Message& message) {
+  void handle_join_request(const ServerSocket::Message& message) {
     const SortedJson theirs = object_from(message.body);
     std::size_t rank = 0;
     std::string fault;
     try {
       rank = theirs.at("rank");
-      fault = objection(theirs, meeting_.greetings[0], static_cast<int>(rank));
+      fault = mismatch_of(theirs, rendezvous_.join_requests[0], static_cast<int>(rank));
     } catch (const SortedJson::exception&) {
       return;
     }
-    if (fault.empty() && (rank == 0 || rank >= meeting_.senders.size())) return;
+    if (fault.empty() && (rank == 0 || rank >= rendezvous_.senders.size())) return;
     // A rank that has ended and was started again takes its own place.
-    if (fault.empty() && !meeting_.senders[rank].empty() && meeting_.senders[rank] != message.sender &&
-        meeting_.hub->send(meeting_.senders[rank], text_of({{"missing", missing()}})))
+    if (fault.empty() && !rendezvous_.senders[rank].empty() && rendezvous_.senders[rank] != message.sender &&
+        rendezvous_.server->send(rendezvous_.senders[rank], text_of({{"missing", missing()}})))
       fault = fmt::format("two processes have rank {}. Give each its own RANK.", rank);
     if (!fault.empty()) {
-      meeting_.hub->send(message.sender, text_of({{"refusal", fault}}));
+      rendezvous_.server->send(message.sender, text_of({{"refusal", fault}}));
       tell_all({{"refusal", fault}});
       throw InputError(fault);
     }
-    meeting_.senders[rank] = message.sender;
-    meeting_.greetings[rank] = theirs;
-    meeting_.hub->send(message.sender, text_of({{"missing", missing()}}));
+    rendezvous_.senders[rank] = message.sender;
+    rendezvous_.join_requests[rank] = theirs;
+    rendezvous_.server->send(message.sender, text_of({{"missing", missing()}}));
   }
 
   std::size_t least_;
-  Meeting meeting_;
+  Rendezvous rendezvous_;
 };
 
-Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Context& context) {
+/// Runs the other ranks' side of the rendezvous: finds rank 0, asks to join, and waits until the group is complete.
+Rendezvous join_as_client(const Launch& launch, SortedJson join_request, double seconds, const Context& context) {
   double deadline = now() + seconds;
   const auto give_up = [&](std::string_view reason) {
     throw WorkerError(
@@ -169,40 +172,41 @@ Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Co
       give_up(fmt::format("there is no {} {}", master ? "route to" : "host", in_quotes(launch.master)));
     std::this_thread::sleep_for(std::chrono::milliseconds(250));
   }
-  greeting["address"] = *own;
+  join_request["address"] = *own;
 
   const std::string place = with_port(*master, launch.port);
-  Meeting meeting{.context = std::make_unique<SocketContext>()};
-  meeting.spoke = std::make_unique<ClientSocket>(*meeting.context, "tcp://" + place, Secret(launch.secret), 0, true);
+  Rendezvous rendezvous{.context = std::make_unique<SocketContext>()};
+  rendezvous.client =
+      std::make_unique<ClientSocket>(*rendezvous.context, "tcp://" + place, Secret(launch.secret), 0, true);
   std::vector<int> missing;
-  double greeted_at = 0;
+  double asked_at = 0;
   for (std::string message; now() < deadline;) {
     throw_if_cancelled(context);
-    // Rank 0 may still be ending the script's last run, and passes over greetings until then.
-    const bool is_open = meeting.spoke->state() == ClientSocket::State::kOpen;
-    if (now() > greeted_at + 4 * kPollSeconds && (is_open || greeted_at == 0)) {
-      meeting.spoke->send(text_of(greeting), 0);
-      greeted_at = now();
+    // Rank 0 may still be ending the script's last run, and ignores requests to join until then.
+    const bool is_open = rendezvous.client->state() == ClientSocket::State::kOpen;
+    if (now() > asked_at + 4 * ReplicaGroup::kPollSeconds && (is_open || asked_at == 0)) {
+      rendezvous.client->send(text_of(join_request), 0);
+      asked_at = now();
     }
-    constexpr int kRefusalsToBelieve = 3;
-    if (meeting.spoke->refusals() >= kRefusalsToBelieve) {
+    constexpr int kMostRefusals = 3;
+    if (rendezvous.client->refusals() >= kMostRefusals) {
       throw InputError(
           format_message("{} was turned away at {}. Its SHOAL_SECRET differs from rank 0's, or what "
                          "listens there is not Shoal.",
                          Message::rank(launch.rank), place));
     }
-    if (!meeting.spoke->receive(message, kPollSeconds)) continue;
-    const SortedJson news = object_from(message);
-    if (news.contains("refusal")) throw InputError(news["refusal"].get<std::string>());
-    missing = news.value("missing", missing);
-    if (news.contains("given_up")) break;
+    if (!rendezvous.client->receive(message, ReplicaGroup::kPollSeconds)) continue;
+    const SortedJson reply = object_from(message);
+    if (reply.contains("refusal")) throw InputError(reply["refusal"].get<std::string>());
+    missing = reply.value("missing", missing);
+    if (reply.contains("given_up")) break;
     // Once rank 0 answers, its deadline is the one that counts.
     deadline = now() + seconds;
-    if (!news.contains("greetings")) continue;
-    meeting.greetings = news["greetings"];
-    meeting.secret = news["secret"];
-    meeting.spoke->linger();
-    return meeting;
+    if (!reply.contains("greetings")) continue;
+    rendezvous.join_requests = reply["greetings"];
+    rendezvous.secret = reply["secret"];
+    rendezvous.client->linger();
+    return rendezvous;
   }
   if (missing.empty()) give_up("no run of Shoal answered at " + place);
   throw_missing(missing, seconds);
@@ -210,27 +214,27 @@ Meeting join(const Launch& launch, SortedJson greeting, double seconds, const Co
 
 }  // namespace
 
-bool greet_latecomer(const Meeting& meeting, const ServerSocket::Message& message) {
+bool answer_late_joiner(const Rendezvous& rendezvous, const ServerSocket::Message& message) {
   const SortedJson theirs = object_from(message.body);
   try {
     const int rank = theirs.at("rank");
-    if (!meeting.greetings.at(static_cast<std::size_t>(rank)).is_null()) return false;
-    const std::string fault = objection(theirs, meeting.greetings[0], rank);
-    meeting.hub->send(message.sender,
-                      text_of(fault.empty() ? SortedJson{{"wait", true}} : SortedJson{{"refusal", fault}}));
+    if (!rendezvous.join_requests.at(static_cast<std::size_t>(rank)).is_null()) return false;
+    const std::string fault = mismatch_of(theirs, rendezvous.join_requests[0], rank);
+    rendezvous.server->send(message.sender,
+                            text_of(fault.empty() ? SortedJson{{"wait", true}} : SortedJson{{"refusal", fault}}));
     return fault.empty();
   } catch (const SortedJson::exception&) {
     return false;
   }
 }
 
-Meeting meet(const Launch& launch, SortedJson greeting, double seconds, const Context& context) {
-  greeting["rank"] = launch.rank;
-  greeting["settings"]["WORLD_SIZE"] = launch.world_size;
+Rendezvous join_rendezvous(const Launch& launch, SortedJson join_request, double seconds, const Context& context) {
+  join_request["rank"] = launch.rank;
+  join_request["settings"]["WORLD_SIZE"] = launch.world_size;
   // Text that is not UTF-8 must compare as it arrives.
-  greeting = SortedJson::parse(text_of(greeting));
-  return launch.rank == 0 ? Reception(launch, greeting).run(seconds, context)
-                          : join(launch, greeting, seconds, context);
+  join_request = SortedJson::parse(text_of(join_request));
+  return launch.rank == 0 ? RendezvousServer(launch, join_request).run(seconds, context)
+                          : join_as_client(launch, join_request, seconds, context);
 }
 
 }  // namespace shoal

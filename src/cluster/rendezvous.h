@@ -11,26 +11,28 @@
 
 namespace shoal {
 
-/// What a rank has when all have found rank 0.
-struct Meeting {             // NOLINT(bugprone-exception-escape): JSON's destructor allocates
-  nlohmann::json greetings;  ///< Of each rank, with the `address` at which it reached rank 0. Null if it is absent.
-  std::string secret;        ///< A new one, for this run's other connections.
+/// What a rank has once all ranks have found rank 0: the request with which each joined, a secret, and the open socket.
+struct Rendezvous {  // NOLINT(bugprone-exception-escape): JSON's destructor allocates
+  /// Each rank's request, with the `address` at which it reached rank 0, or null if the rank is absent.
+  nlohmann::json join_requests;
+  std::string secret;  ///< A new secret, for this run's other connections.
 
-  // On rank 0.
-  std::unique_ptr<ServerSocket> hub;
-  std::vector<std::string> senders;  ///< By rank.
+  // Only rank 0 has these.
+  std::unique_ptr<ServerSocket> server;
+  std::vector<std::string> senders;  ///< The name of each rank's socket.
 
-  // On the others.
+  // Only the other ranks have these.
   std::unique_ptr<SocketContext> context;
-  std::unique_ptr<ClientSocket> spoke;
+  std::unique_ptr<ClientSocket> client;
 };
 
-/// Waits up to `seconds` for all ranks, and then goes ahead if the least number is there. Their greetings must agree in
-/// `version` and in each of `settings`. Its messages are JSON objects, so that any two versions understand each other
-/// this far.
-Meeting meet(const Launch& launch, nlohmann::json greeting, double seconds, const Context& context);
+/// Waits up to `seconds` for all ranks, and then goes ahead if the least number has joined. Their requests must agree
+/// in `version` and in each of `settings`. The messages are JSON objects, so that any two versions of Shoal understand
+/// each other this far.
+Rendezvous join_rendezvous(const Launch& launch, nlohmann::json join_request, double seconds, const Context& context);
 
-/// On rank 0, after the meeting. If the message greets for a rank that is absent and could join, it is told to wait.
-bool greet_latecomer(const Meeting& meeting, const ServerSocket::Message& message);
+/// Handles a message that reaches rank 0 after the rendezvous. If it comes from an absent rank that could join, tells
+/// that rank to wait and returns true.
+bool answer_late_joiner(const Rendezvous& rendezvous, const ServerSocket::Message& message);
 
 }  // namespace shoal

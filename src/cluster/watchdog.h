@@ -7,11 +7,11 @@
 
 namespace shoal {
 
-/// Measures how long a count has stood still. Time in which nobody looked does not count: a run that was suspended as a
-/// whole, by Ctrl-Z or a laptop's lid, has not stalled.
+/// Measures how long a progress counter has stood still. Time between distant observations does not count: a run that
+/// was suspended as a whole, by Ctrl-Z or a laptop's lid, has not stalled.
 class Watchdog {
  public:
-  /// Call it many times a second. Returns `seconds`.
+  /// Returns the seconds for which `count` has not changed. Call it many times a second.
   double observe(std::uint64_t count) {
     constexpr double kLongestGap = 0.2;
     const double before = std::exchange(observed_at_, now());

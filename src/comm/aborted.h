@@ -4,7 +4,7 @@
 
 namespace shoal {
 
-/// Ends a thread's work when the run is over. The cause is recorded elsewhere.
+/// Thrown to end a thread's work when its run is over. The cause is recorded elsewhere.
 class Aborted : public std::exception {
  public:
   const char* what() const noexcept override { return "the run was stopped"; }

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-/// Gives every replica of every host a message from each of them. The object must not move.
+/// Gives every replica on every host the message of each replica. The object must not move.
 class AllGather {
  public:
   /// The bytes that leave this host are added to `bytes`, if that is given.
@@ -15,10 +15,12 @@ class AllGather {
   AllGather(const AllGather&) = delete;
   AllGather& operator=(const AllGather&) = delete;
 
-  /// Returns the messages host by host, in replica order. They last until the replica's next call.
+  /// Returns the messages host by host, in the order of the replicas. They last until this replica's next call.
   std::vector<std::string_view> operator()(std::size_t replica, std::string_view message) const;
 
  private:
+  /// The shared memory through which replicas ask the supervisor's thread to gather from other hosts, and get the
+  /// result.
   struct Relay {
     EventCount asked;
     EventCount answered;

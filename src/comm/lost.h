@@ -7,14 +7,14 @@
 #include "base/memory.h"
 #include "shoal/error.h"
 
-// What ends one attempt at a run, and need not end the run.
+// These errors end one attempt at a run, and need not end the run.
 
 namespace shoal {
 
-/// A worker, a server or a host died, froze or was cut off, and reported no error of its own.
+/// Thrown when a worker, a server or a host died, froze or was cut off, and reported no error of its own.
 class WorkerLost : public WorkerError {
  public:
-  /// `step` is the one that it was at, where that is known.
+  /// `step` is the step that the worker was at, where that is known.
   WorkerLost(int rank, const Message& message, std::optional<std::uint64_t> step = {})
       : WorkerError(rank, message), step_(step) {}
   std::optional<std::uint64_t> step() const { return step_; }
@@ -23,7 +23,7 @@ class WorkerLost : public WorkerError {
   std::optional<std::uint64_t> step_;
 };
 
-/// The system has no room for another process or thread.
+/// Thrown when the system cannot start another process or thread.
 class ResourcesExhausted : public WorkerLost {
  public:
   using WorkerLost::WorkerLost;
@@ -40,7 +40,7 @@ void catching_exhaustion(int rank, const Action& action) {
   }
 }
 
-/// The run will go on with more workers.
+/// Thrown to end an attempt so that the run can go on with more workers.
 class ScaleUpRequested : public Error {
  public:
   ScaleUpRequested() : Error("the run makes room for more workers.") {}

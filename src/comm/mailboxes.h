@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// One message of any length from each replica, in shared memory. Others may read it after the next barrier, and the
-/// supervisor once the replica rests or has failed.
+/// Holds one message of any length from each replica, in shared memory. Other replicas may read a message after the
+/// next barrier, and the supervisor may once the replica is idle or has failed.
 class Mailboxes {
  public:
   explicit Mailboxes(const ReplicaGroup& group)
@@ -24,6 +24,7 @@ class Mailboxes {
   std::string_view read(std::size_t replica) const { return {boxes_[replica].bytes.data(), boxes_[replica].size}; }
 
  private:
+  /// The buffer that holds one replica's message.
   struct alignas(kCacheLine) Box {
     SharedBuffer<char> bytes;
     std::size_t size = 0;

@@ -21,13 +21,13 @@ namespace {
 constexpr std::chrono::hours kNoDeadline(24 * 365);
 
 template <typename T>
-std::span<char> room_of(std::span<T> values) {
+std::span<char> writable_bytes(std::span<T> values) {
   return {reinterpret_cast<char*>(values.data()), values.size_bytes()};
 }
 
 }  // namespace
 
-/// A send or a receive that `abort` can end.
+/// One Gloo send or receive that is under way, registered with the mesh so that `abort` can end it.
 class Mesh::Pending {
  public:
   Pending(Mesh& mesh, std::size_t host, const char* data, std::size_t size, bool sends)
@@ -89,21 +89,21 @@ Mesh::Mesh(const Hosts& hosts, const std::string& address, double connect_second
 
 Mesh::~Mesh() = default;
 
-std::string Mesh::card() const {
-  Writer card;
+std::string Mesh::addresses() const {
+  Writer addresses;
   for (std::size_t host = 0; host < hosts_.count(); ++host) {
-    card.put_array(host == hosts_.self() ? std::vector<char>()
-                                         : context_->getPair(static_cast<int>(host))->address().bytes());
+    addresses.put_array(host == hosts_.self() ? std::vector<char>()
+                                              : context_->getPair(static_cast<int>(host))->address().bytes());
   }
-  return card.take();
+  return addresses.take();
 }
 
-void Mesh::connect(const std::vector<std::string>& cards) {
+void Mesh::connect(const std::vector<std::string>& all_addresses) {
   for (std::size_t host = 0; host < hosts_.count(); ++host) {
     if (host == hosts_.self()) continue;
-    Reader card(cards[host]);
-    for (std::size_t other = 0; other < hosts_.self(); ++other) card.text();
-    const std::string_view address = card.text();
+    Reader addresses(all_addresses[host]);
+    for (std::size_t other = 0; other < hosts_.self(); ++other) addresses.text();
+    const std::string_view address = addresses.text();
     with_peer(host, "cannot connect to", [&] {
       context_->getPair(static_cast<int>(host))->connect({address.begin(), address.end()});
     });
@@ -149,7 +149,7 @@ std::vector<std::string> Mesh::all_to_all(std::uint64_t channel, const std::vect
   for (std::size_t host = 0; host < count; ++host) {
     sizes[host][0] = outgoing[host].size();
     transfers[host] = {bytes_of<std::uint64_t>(std::span(sizes[host]).first(1)),
-                       room_of(std::span(sizes[host]).last(1))};
+                       writable_bytes(std::span(sizes[host]).last(1))};
   }
   sent += exchange(channel, transfers);
 
@@ -177,11 +177,11 @@ std::uint64_t Mesh::all_reduce(std::uint64_t channel, std::span<float> values, B
     const std::span<float> term(scratch.data() + host * own.size(), own.size());
     if (host == hosts_.self()) std::copy(own.begin(), own.end(), term.begin());
     terms[host] = term.data();
-    transfers[host] = {bytes_of<float>(part(host)), room_of(term)};
+    transfers[host] = {bytes_of<float>(part(host)), writable_bytes(term)};
   }
   const std::uint64_t sent = exchange(channel, transfers);
   kernels::sum(terms, 0, own);
-  for (std::size_t host = 0; host < count; ++host) transfers[host] = {bytes_of<float>(own), room_of(part(host))};
+  for (std::size_t host = 0; host < count; ++host) transfers[host] = {bytes_of<float>(own), writable_bytes(part(host))};
   return sent + exchange(channel, transfers);
 }
 

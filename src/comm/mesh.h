@@ -22,16 +22,17 @@ class UnboundBuffer;
 
 namespace shoal {
 
-/// The connection to another host broke, most likely because of a failure there.
+/// Thrown when the connection to another host breaks, most likely because of a failure there.
 class ConnectionLost : public WorkerLost {
  public:
   using WorkerLost::WorkerLost;
 };
 
-/// Gloo's connections between the supervisors of all hosts, and collectives on them. They are neither encrypted nor
-/// authenticated. Gloo's own algorithms cannot be interrupted, so these use its sends and receives.
+/// Connects the supervisors of all hosts with Gloo, and runs collectives between them. The connections are neither
+/// encrypted nor authenticated. Gloo's own algorithms cannot be interrupted, so the collectives use its sends and
+/// receives.
 ///
-/// Threads may make calls at once, each on a channel of its own. A call has no deadline but `abort`.
+/// Threads may make calls at once, each on a channel of its own. A call has no deadline, but `abort` ends it.
 class Mesh {
  public:
   /// Listens on `address`, with a port for each other host, until `connect` returns.
@@ -40,32 +41,34 @@ class Mesh {
   Mesh& operator=(const Mesh&) = delete;
   ~Mesh();
 
-  /// Tells the other hosts where to connect.
-  std::string card() const;
-  void connect(const std::vector<std::string>& cards);
+  /// Returns the addresses that the other hosts need in order to `connect` to this one.
+  std::string addresses() const;
+  void connect(const std::vector<std::string>& all_addresses);
 
-  /// All hosts ask for theirs in the same order.
+  /// Returns an unused channel. All hosts must ask for their channels in the same order.
   std::uint64_t new_channel() { return channels_++; }
-  /// As `Hosts::all_to_all`. Adds the bytes that left this host to `sent`.
+  /// Works as `Hosts::all_to_all` does, and adds the bytes that left this host to `sent`.
   std::vector<std::string> all_to_all(std::uint64_t channel, const std::vector<std::string_view>& outgoing,
                                       std::uint64_t& sent);
   /// Replaces `values` with their sums, which are the same on all hosts. Each host adds up one part, in host order, and
-  /// sends it to the others: the bytes of a ring, in two rounds. Returns the bytes that left this host.
+  /// sends it to the others, which moves as many bytes as a ring does, in two rounds. Returns the bytes that left this
+  /// host.
   std::uint64_t all_reduce(std::uint64_t channel, std::span<float> values, Buffer<float>& scratch);
 
   /// Makes all calls, now and later, throw `Aborted`.
   void abort();
-  /// The host that a call last waited for.
+  /// Returns the host that a call last waited for.
   std::size_t awaited_host() const { return awaited_; }
 
  private:
+  /// The bytes to send to one host, and the buffer for those that come from it.
   struct Transfer {
     std::string_view out;
     std::span<char> in;
   };
   class Pending;
 
-  /// One transfer for each host. Returns the bytes sent.
+  /// Carries out one transfer for each host, and returns the bytes sent.
   std::uint64_t exchange(std::uint64_t channel, std::span<const Transfer> transfers);
   void with_peer(std::size_t host, std::string_view failure, const std::function<void()>& action) const;
 

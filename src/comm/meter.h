@@ -6,14 +6,16 @@
 
 namespace shoal {
 
-/// What keeping the model in step has taken since the workers started.
+/// Counts the network traffic, staleness and evictions of training since the workers started.
 template <typename Count>
 struct Counters {
-  Count dense_bytes = 0;   ///< Over sockets, for layers. Each byte is counted once, by the worker or the sending host.
-  Count sparse_bytes = 0;  ///< The same for tables.
-  Count ids = 0;           ///< Those whose gradients travelled.
-  Count reads = 0;         ///< Of an asynchronous part.
-  Count staleness = 0;     ///< Summed over those reads.
+  /// Bytes of dense parameters and gradients sent over sockets. Each is counted once, by the worker or the sending
+  /// host.
+  Count dense_bytes = 0;
+  Count sparse_bytes = 0;  ///< Bytes of table rows and gradients, counted in the same way.
+  Count ids = 0;           ///< Ids whose gradients were sent.
+  Count reads = 0;         ///< Reads of an asynchronous part of the model.
+  Count staleness = 0;     ///< The steps that those reads missed, in sum.
   Count most_staleness = 0;
   Count repeats = 0;  ///< Batches that were computed again, because their gradients had become too stale.
   Count evictions = 0;
@@ -33,7 +35,7 @@ void add(const Counters<Count>& more, CounterValues& total) {
   total.evictions += more.evictions;
 }
 
-/// The counters of one host, in shared memory.
+/// The traffic counters of one host, as atomics in shared memory that all its workers add to.
 struct Meter : Counters<std::atomic<std::uint64_t>> {
   void note_staleness(std::uint64_t steps) {
     ++reads;

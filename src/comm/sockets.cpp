@@ -44,10 +44,11 @@ bool is_local(std::string_view endpoint) { return endpoint.starts_with("ipc:"); 
 bool is_ipv6(std::string_view endpoint) { return endpoint.starts_with("tcp://["); }
 long milliseconds(double seconds) { return std::lround(std::ceil(seconds * 1000)); }
 
+/// Whether a part of a message was received, and whether more parts follow it.
 enum class Part { kNone, kLast, kMore };
 
-/// Takes a part of a message that has arrived.
-Part take(const SocketHandle& socket, std::string& into) {
+/// Receives one part of a message, if one has arrived.
+Part receive_part(const SocketHandle& socket, std::string& into) {
   zmq_msg_t part;
   zmq_msg_init(&part);
   const std::unique_ptr<zmq_msg_t, int (*)(zmq_msg_t*)> closer(&part, zmq_msg_close);
@@ -59,22 +60,23 @@ Part take(const SocketHandle& socket, std::string& into) {
   return zmq_msg_more(&part) != 0 ? Part::kMore : Part::kLast;
 }
 
-/// Empty if no message has arrived.
-std::vector<std::string> take_parts(const SocketHandle& socket) {
+/// Receives all parts of a message. The result is empty if none has arrived.
+std::vector<std::string> receive_parts(const SocketHandle& socket) {
   std::vector<std::string> parts;
   std::string part;
-  for (Part got = Part::kMore; got == Part::kMore && (got = take(socket, part)) != Part::kNone;) parts.push_back(part);
+  for (Part got = Part::kMore; got == Part::kMore && (got = receive_part(socket, part)) != Part::kNone;)
+    parts.push_back(part);
   return parts;
 }
 
-/// Members send a body in one part. One in more is passed over.
-bool take_body(const SocketHandle& socket, std::string& body) {
-  const Part got = take(socket, body);
-  if (got == Part::kMore) take_parts(socket);
+/// Receives a body. The run's members send it in one part, so a body of several parts is dropped.
+bool receive_body(const SocketHandle& socket, std::string& body) {
+  const Part got = receive_part(socket, body);
+  if (got == Part::kMore) receive_parts(socket);
   return got == Part::kLast;
 }
 
-bool give(const SocketHandle& socket, std::string_view part, int flags) {
+bool send_part(const SocketHandle& socket, std::string_view part, int flags) {
   while (zmq_send(socket.get(), part.data(), part.size(), flags | ZMQ_DONTWAIT) < 0) {
     if (zmq_errno() == EAGAIN || zmq_errno() == EHOSTUNREACH) return false;
     check(zmq_errno() == EINTR, "send a message");
@@ -88,7 +90,7 @@ void wait(std::span<zmq_pollitem_t> items, double seconds) {
 }
 
 zmq_pollitem_t readable(const SocketHandle& socket) { return {socket.get(), 0, ZMQ_POLLIN, 0}; }
-zmq_pollitem_t ringing(const WakeupEvent* wakeup) {
+zmq_pollitem_t notified(const WakeupEvent* wakeup) {
   return {nullptr, wakeup != nullptr ? wakeup->fd() : -1, ZMQ_POLLIN, 0};
 }
 
@@ -108,8 +110,8 @@ SocketContext::~SocketContext() {
 }
 
 ServerSocket::ServerSocket(const Secret& secret, std::span<const Listener> listeners, int queue)
-    : secret_(secret), gate_(open(context_, ZMQ_REP)), socket_(open(context_, ZMQ_ROUTER)) {
-  check(zmq_bind(gate_.get(), "inproc://zeromq.zap.01") == 0, "set up a socket");
+    : secret_(secret), authenticator_(open(context_, ZMQ_REP)), socket_(open(context_, ZMQ_ROUTER)) {
+  check(zmq_bind(authenticator_.get(), "inproc://zeromq.zap.01") == 0, "set up a socket");
   set(socket_, ZMQ_ZAP_DOMAIN, "shoal");
   set(socket_, ZMQ_ROUTER_MANDATORY, 1);
   set(socket_, ZMQ_ROUTER_HANDOVER, 1);
@@ -130,26 +132,27 @@ ServerSocket::ServerSocket(const Secret& secret, std::span<const Listener> liste
 }
 
 bool ServerSocket::receive(Message& message, double seconds, const WakeupEvent* wakeup) {
-  std::array items = {readable(socket_), readable(gate_), ringing(wakeup)};
+  std::array items = {readable(socket_), readable(authenticator_), notified(wakeup)};
   wait(std::span(items).first(wakeup != nullptr ? 3 : 2), seconds);
-  if (items[1].revents != 0) answer_gate();
-  return take(socket_, message.sender) == Part::kMore && take_body(socket_, message.body);
+  if (items[1].revents != 0) answer_authentication();
+  return receive_part(socket_, message.sender) == Part::kMore && receive_body(socket_, message.body);
 }
 
-void ServerSocket::answer_gate() {
+void ServerSocket::answer_authentication() {
   // The parts are those of ZeroMQ's authentication protocol. CURVE alone would admit any client.
   constexpr std::size_t kMechanism = 5;
-  const std::vector<std::string> request = take_parts(gate_);
+  const std::vector<std::string> request = receive_parts(authenticator_);
   if (request.size() <= kMechanism) return;
   const bool admitted = request[kMechanism] == "CURVE"
                             ? Secret::matches(secret_.client_public, request.back())
                             : request[kMechanism] == "PLAIN" && Secret::matches(secret_.password, request.back());
   const std::array<std::string_view, 6> reply = {"1.0", request[1], admitted ? "200" : "400", "", "", ""};
-  for (std::size_t i = 0; i < reply.size(); ++i) give(gate_, reply.at(i), i + 1 < reply.size() ? ZMQ_SNDMORE : 0);
+  for (std::size_t i = 0; i < reply.size(); ++i)
+    send_part(authenticator_, reply.at(i), i + 1 < reply.size() ? ZMQ_SNDMORE : 0);
 }
 
 bool ServerSocket::send(const std::string& receiver, std::string_view body) {
-  return give(socket_, receiver, ZMQ_SNDMORE) && give(socket_, body, 0);
+  return send_part(socket_, receiver, ZMQ_SNDMORE) && send_part(socket_, body, 0);
 }
 
 void ServerSocket::linger() { set(socket_, ZMQ_LINGER, kLingerMilliseconds); }
@@ -190,21 +193,21 @@ ClientSocket::~ClientSocket() {
 }
 
 bool ClientSocket::receive(std::string& body, double seconds, const WakeupEvent* wakeup) {
-  if (take_body(socket_, body)) return true;
-  std::array items = {readable(socket_), ringing(wakeup)};
+  if (receive_body(socket_, body)) return true;
+  std::array items = {readable(socket_), notified(wakeup)};
   wait(std::span(items).first(wakeup != nullptr ? 2 : 1), seconds);
-  return take_body(socket_, body);
+  return receive_body(socket_, body);
 }
 
 bool ClientSocket::send(std::string_view body, double seconds) {
-  if (give(socket_, body, 0)) return true;
+  if (send_part(socket_, body, 0)) return true;
   zmq_pollitem_t writable{socket_.get(), 0, ZMQ_POLLOUT, 0};
   wait({&writable, 1}, seconds);
-  return give(socket_, body, 0);
+  return send_part(socket_, body, 0);
 }
 
 ClientSocket::State ClientSocket::state() {
-  for (std::vector<std::string> parts; !(parts = take_parts(events_)).empty();) {
+  for (std::vector<std::string> parts; !(parts = receive_parts(events_)).empty();) {
     std::uint16_t event = 0;
     std::memcpy(&event, parts[0].data(), sizeof event);
     const bool opened = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;

@@ -10,12 +10,12 @@
 #include "base/wakeup_event.h"
 #include "comm/secret.h"
 
-// ZeroMQ sockets that only the holders of a secret can connect. Over TCP, CURVE authenticates both ends and encrypts.
+// Only the holders of a secret can connect these ZeroMQ sockets. Over TCP, CURVE authenticates both ends and encrypts.
 // Each object belongs to one thread at a time, and to the process that made it.
 
 namespace shoal {
 
-/// ZeroMQ's thread. It must outlive its sockets.
+/// Owns a ZeroMQ context and its I/O thread. It must outlive its sockets.
 class SocketContext {
  public:
   SocketContext();
@@ -31,50 +31,51 @@ class SocketContext {
 
 using SocketHandle = std::unique_ptr<void, int (*)(void*)>;
 
-/// The end that many connect to.
+/// Receives messages from any number of authenticated clients, and replies to each by its name.
 class ServerSocket {
  public:
+  /// A message that arrived, with the name of the client to reply to.
   struct Message {
     std::string sender;
     std::string body;
   };
 
-  /// It takes in `queue` messages from each client, or any number if that is 0. Then the client has to wait.
+  /// The socket queues up to `queue` messages from each client, who then has to wait. With 0 there is no limit.
   ServerSocket(const Secret& secret, std::span<const Listener> listeners, int queue);
 
-  /// Waits `seconds` at most, and less if `wakeup` rings. `message` keeps its memory from call to call.
+  /// Waits for a message for `seconds` at most, or until `wakeup` is notified. `message` reuses its memory.
   bool receive(Message& message, double seconds, const WakeupEvent* wakeup = nullptr);
-  /// Never waits. False if the receiver is no longer connected.
+  /// Sends without waiting. Returns false if the receiver is no longer connected.
   bool send(const std::string& receiver, std::string_view body);
   /// Lets closing take a moment, so that the last messages leave.
   void linger();
 
  private:
-  void answer_gate();
+  void answer_authentication();
 
   Secret secret_;
   SocketContext context_;
-  SocketHandle gate_;  ///< ZeroMQ asks it whether to admit a client.
+  SocketHandle authenticator_;  ///< The socket on which ZeroMQ asks whether to admit a client.
   SocketHandle socket_;
 };
 
-/// It connects, and connects again, in the background.
+/// Exchanges messages with one `ServerSocket`. It connects, and reconnects, in the background.
 class ClientSocket {
  public:
-  /// What became of the connection.
+  /// Whether the connection has yet to be made, is open, or has been lost.
   enum class State { kNone, kOpen, kLost };
 
-  /// `queue` is as for a server. Only a socket that is `watched` knows its `state`.
+  /// `queue` limits the messages that wait to be sent. Only a socket that is `watched` knows its `state`.
   ClientSocket(SocketContext& context, const std::string& endpoint, const Secret& secret, int queue, bool watched);
   ClientSocket(const ClientSocket&) = delete;
   ClientSocket& operator=(const ClientSocket&) = delete;
   ~ClientSocket();
 
   bool receive(std::string& body, double seconds, const WakeupEvent* wakeup = nullptr);
-  /// False if the queue stayed full for `seconds`.
+  /// Returns false if the queue stayed full for `seconds`.
   bool send(std::string_view body, double seconds);
   State state();
-  /// Connections in a row that the other end closed during the handshake, as `state` last saw.
+  /// Returns how many connections in a row the server closed during the handshake, as of the last call of `state`.
   int refusals() const { return refusals_; }
   void linger();
 

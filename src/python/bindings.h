@@ -22,19 +22,19 @@
 #include "data/rows.h"
 #include "model/module_folder.h"
 
-// The private module shoal._core. The package in python/ is its public face.
+// This folder is the private module shoal._core. The package in python/ is its public face.
 
 namespace shoal::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
 
-/// For calls in which the engine works, so that other Python threads run meanwhile.
+/// Releases the GIL for a call in which the engine works, so that other Python threads run meanwhile.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 template <typename T>
 using Array = nb::ndarray<nb::numpy, T>;
-/// Any array that speaks DLPack or the buffer protocol.
+/// An argument that may be any contiguous CPU array that supports DLPack or the buffer protocol.
 template <typename T>
 using Input = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
@@ -46,7 +46,7 @@ std::span<const T> values_of(const Input<T>& array) {
 inline std::string_view text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 inline nb::bytes to_bytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
 
-/// Bytes that are not UTF-8 become escapes, as in the names of files.
+/// Returns a list of strings. Bytes that are not UTF-8 become escapes, as in the names of files.
 inline nb::typed<nb::list, nb::str> to_list(std::span<const std::string> texts) {
   nb::list list;
   for (const std::string& text : texts)
@@ -54,7 +54,7 @@ inline nb::typed<nb::list, nb::str> to_list(std::span<const std::string> texts) 
   return list;
 }
 
-/// An array that Python owns, with its values still to be written.
+/// Returns an array that Python owns, with its values still to be written.
 template <typename T>
 Array<T> new_array(std::initializer_list<std::size_t> shape) {
   std::size_t size = 1;
@@ -72,24 +72,25 @@ Array<T> copy_array(const T* values, std::initializer_list<std::size_t> shape) {
   return array;
 }
 
-/// Rows as a module takes them.
+/// A batch of rows as NumPy arrays, in the form that a PyTorch module takes.
 struct Batch {
   Batch(const ModuleInputs& inputs, const Rows& rows);
 
   Array<float> labels;
   Array<float> dense;
   Array<std::int64_t> keys;
-  std::optional<Array<std::int64_t>> indices;  ///< Unset without vocabularies.
+  /// Each key's index in its vocabulary. It is unset without vocabularies.
+  std::optional<Array<std::int64_t>> indices;
   std::optional<Array<float>> weights;
   std::vector<std::string> texts;
 };
 
-/// The name, the columns and the argument.
+/// A preprocessing step's name, columns and argument.
 using StepTuple = std::tuple<std::string, std::vector<std::string>, std::string>;
 std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps);
 std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples);
 
-/// An object that any thread may let go of.
+/// Wraps a Python object so that any thread may drop the last reference.
 inline std::shared_ptr<nb::object> shared(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* held) {
             const nb::gil_scoped_acquire gil;
@@ -97,7 +98,7 @@ inline std::shared_ptr<nb::object> shared(nb::object object) {
           }};
 }
 
-/// What a capsule of Arrow's holds. It stays the capsule's.
+/// Returns the Arrow stream in a capsule, which still owns it.
 arrow::Stream& stream_in(nb::handle capsule);
 
 /// Returns how Python's messages refer to the option with this flag, such as "embedding_dim" for "--dim".
@@ -109,7 +110,7 @@ void bind_command(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_stages(nb::module_& module);
 void bind_data(nb::module_& module);
-/// Makes pyarrow the engine's Arrow.
+/// Makes the engine use pyarrow wherever it needs Arrow.
 void use_pyarrow();
 void bind_models(nb::module_& module);
 void bind_exports(nb::module_& module);

@@ -1,11 +1,12 @@
 #include <fmt/format.h>
 
-#include "api/origin.h"
+#include "api/starting_point.h"
 #include "python/bindings.h"
 #include "state/checkpoint_folder.h"
+#include "state/checkpoint_writer.h"
 #include "train/run_folder.h"
 
-// The checkpoints of users' own training loops. Their notes are JSON.
+// These bindings save and find the checkpoints of users' own training loops. Their notes are JSON.
 
 namespace shoal::python {
 namespace {

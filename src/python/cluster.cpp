@@ -5,7 +5,7 @@
 #include "python/bindings.h"
 #include "python/forks.h"
 
-// What a launcher that is written in Python needs of the engine.
+// These bindings give Python's launchers and controller what they need of the engine.
 
 namespace shoal::python {
 namespace {
@@ -42,7 +42,7 @@ void bind_folders(nb::module_& module) {
           "scratch", [](const std::string& parent) { return make_scratch_folder(parent); }, "parent"_a)
       .def_prop_ro("path", [](const StagedPath& staged) { return staged.path().string(); })
       .def("commit", &StagedPath::commit, WithoutGil());
-  nb::class_<RunFolder>(module, "RunFolder", "It holds the folder's lock.")
+  nb::class_<RunFolder>(module, "RunFolder", "Locks a run folder for as long as this object lives.")
       .def(nb::init<const std::string&, bool>(), "path"_a, "overwrite"_a, WithoutGil());
 }
 
@@ -60,14 +60,15 @@ std::unique_ptr<ChildProcess> fork_to(nb::handle body, double timeout) {
 
 void bind_cluster(nb::module_& module) {
   bind_folders(module);
-  nb::class_<ChildProcess>(module, "ChildProcess", "It is killed with this object.")
+  nb::class_<ChildProcess>(module, "ChildProcess", "A forked process, which is killed when this object is destroyed.")
       .def_static("fork", fork_to, "body"_a, "timeout"_a)
       .def_prop_ro("pid", &ChildProcess::pid)
       .def("ending", [](ChildProcess& child) { return child.ending(); });
   module.def(
-      "wait_until_asleep",
-      [](const std::vector<int>& threads, double seconds) { return wait_until_asleep(threads, seconds); }, "threads"_a,
-      "seconds"_a, "It keeps the GIL, so that the threads stop when they next need it.");
+      "wait_for_other_threads", [](double seconds) { return wait_until_asleep(other_python_threads(), seconds); },
+      "seconds"_a,
+      "Returns whether all other Python threads fell asleep in time. It keeps the GIL, so they stop when they need "
+      "it.");
   module.def("describe_ending", describe_ending, "status"_a);
   module.def("process_age", process_age);
   module.def("interface_with", interface_with, "address"_a);

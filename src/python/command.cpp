@@ -8,7 +8,7 @@
 namespace shoal::python {
 namespace {
 
-/// Arguments are bytes, because a file's name need not be text.
+/// Converts the command's arguments. They are bytes, because a file's name need not be text.
 std::vector<std::string> words_of(const std::vector<nb::bytes>& given) {
   std::vector<std::string> arguments;
   arguments.reserve(given.size());
@@ -16,7 +16,7 @@ std::vector<std::string> words_of(const std::vector<nb::bytes>& given) {
   return arguments;
 }
 
-/// A `shoal train` that the package carries out, and that prints as any other.
+/// A parsed `shoal train` that the Python package carries out, with the console on which it prints as the command does.
 struct DelegatedCommand {
   explicit DelegatedCommand(cli::TrainCommand given) : command(std::move(given)), output(command, console) {}
 
@@ -29,12 +29,12 @@ cli::Command parse_or_nothing(const std::vector<nb::bytes>& given) {
   try {
     return cli::parse_arguments(words_of(given));
   } catch (const InputError&) {
-    // Running it gives the message.
+    // Running the command will report the error.
     return {};
   }
 }
 
-/// A command that the package carries out has the same warnings about its flags as any other.
+/// Gives a command that the package carries out the same warnings about its flags as any other.
 void warn_of_flags(const std::vector<nb::bytes>& given) {
   std::vector<std::string> warnings;
   cli::parse_arguments(words_of(given), &warnings);

@@ -6,7 +6,7 @@
 #include "train/evaluation.h"
 #include "train/report_json.h"
 
-// Prepared rows, as a user's module gets them.
+// These bindings give prepared rows to a user's module.
 
 namespace shoal::python {
 namespace {
@@ -20,7 +20,8 @@ std::string checksum_of_inputs(const ModuleInputs& inputs) {
   return in_hex(checksum);
 }
 
-/// The distinct ids of each field in the training rows. The leaders of all hosts make it together.
+/// Collects the distinct ids of each field in the training rows, and builds a module's vocabularies from them. The
+/// leaders of all hosts make it together.
 class SeenIds {
  public:
   SeenIds(const TrainingData& data, const Run& run)
@@ -43,7 +44,7 @@ class SeenIds {
     return inputs;
   }
 
-  /// The vocabularies of `earlier` with the new ids, as far as they fit. Those that `sizes` names grow first.
+  /// Returns the vocabularies of `earlier` with the new ids, as far as they fit. Those that `sizes` names grow first.
   ModuleInputs extended(const ModuleInputs& earlier, const Sizes& sizes) const {
     ModuleInputs inputs{data_.schema, data_.preprocessor, earlier.vocabularies};
     for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
@@ -53,7 +54,7 @@ class SeenIds {
     return inputs;
   }
 
-  /// For the columns that have any, the number of ids that `inputs` has no index of their own for.
+  /// Counts the ids that have no index of their own in `inputs`, for each column that has any.
   Sizes unnumbered(const ModuleInputs& inputs) const {
     Sizes counts;
     for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
@@ -69,7 +70,7 @@ class SeenIds {
   std::vector<KeyIndex> keys_;
 };
 
-/// Passes each block to `use`, on this thread.
+/// Preprocesses each block of rows that a source reads, and passes it to a Python function as a `Batch`.
 class BlockFeeder final : public BlockConsumer {
  public:
   BlockFeeder(const ModuleInputs& inputs, nb::handle use) : inputs_(inputs), use_(use) {}
@@ -93,7 +94,7 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
       [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
 }
 
-/// `score` gives the scores of a batch.
+/// Evaluates a module on `source`. The Python function `score` gives the scores of a batch.
 std::string analyze(const ModuleInputs& inputs, const Source& source, Scale scale, nb::handle score,
                     const PredictOptions& options, const Context& context) {
   Schema schema = inputs.schema;
@@ -176,7 +177,7 @@ void bind_data(nb::module_& module) {
                                     std::mem_fn(&Vocabulary::size));
                      return sizes;
                    })
-      .def_prop_ro("checksum", checksum_of_inputs, "Of the scaling and of how ids are numbered.")
+      .def_prop_ro("checksum", checksum_of_inputs, "A checksum of the scaling and of how ids are numbered.")
       .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
       .def("analyze", analyze, "source"_a, "scale"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
 
@@ -186,7 +187,7 @@ void bind_data(nb::module_& module) {
       .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a = Sizes(), WithoutGil())
       .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
 
-  nb::class_<WarmStartColumns, Source>(module, "ContinuedColumns")
+  nb::class_<WarmStartColumns, Source>(module, "WarmStartColumns")
       .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),
            WithoutGil())
       .def_prop_ro("revision", [](const WarmStartColumns& self) { return self.earlier().revision; })
@@ -210,7 +211,7 @@ void bind_data(nb::module_& module) {
           [](const TrainingData& data) {
             return ModuleInputs{data.schema, data.preprocessor, {}};
           },
-          "Without vocabularies.")
+          "Returns the columns and preprocessing, without vocabularies.")
       .def(
           "seen_ids", [](const TrainingData& data, const Run& run) { return SeenIds(data, run); }, "run"_a,
           nb::keep_alive<0, 1>(), WithoutGil())

@@ -10,7 +10,8 @@
 namespace shoal::python {
 namespace {
 
-/// Messages from the workers to the supervisor, or the other way. Make it before they start.
+/// Carries one message from each forked worker to the supervisor, or the other way, in shared memory. Make it before
+/// the workers start.
 struct Channel {
   explicit Channel(std::size_t senders) : group(ReplicaGroup::make(senders, 1, false)), boxes(*group) {}
 
@@ -18,7 +19,8 @@ struct Channel {
   Mailboxes boxes;
 };
 
-/// Lets workers that are forked later trade arrays in shared memory. Whoever made it ends their waits, with `abort`.
+/// Lets workers that are forked later all-gather arrays in shared memory. Whoever made it ends their waits, with
+/// `abort`.
 struct SharedGather {
   SharedGather(std::size_t workers, bool spins) : group(ReplicaGroup::make(workers, 1, spins)), gather(*group) {}
 
@@ -30,10 +32,11 @@ std::span<const std::uint64_t> ids_of(const Input<std::int64_t>& ids) {
   return {reinterpret_cast<const std::uint64_t*>(ids.data()), ids.size()};
 }
 
-/// It borrows the memory from the object that returns it.
+/// Returns an array that borrows `values`, from the object whose method returns it.
 Array<float> view_of(std::span<const float> values) { return {const_cast<float*>(values.data()), {values.size()}}; }
 
-/// For what waits for other workers. The supervisor, which ends such waits, may be in this process and need the GIL.
+/// Makes a call that waits for other workers, without the GIL. The supervisor, which ends such waits, may be in this
+/// process and need the GIL.
 template <typename Call>
 auto waiting(const Call& call) {
   const nb::gil_scoped_release release;
@@ -48,7 +51,7 @@ std::pair<Array<std::int64_t>, Array<float>> ids_and_weights(const FrozenTable& 
   return rows;
 }
 
-/// A table's calls keep the GIL, which is what lets only one thread at a time use it.
+/// Binds `ModuleTable`. Its calls keep the GIL, so that only one thread at a time uses a table.
 void bind_table(nb::module_& module) {
   nb::class_<ModuleTable>(module, "Table")
       .def(

@@ -3,12 +3,12 @@
 #include "model/vectors.h"
 #include "python/bindings.h"
 
-// What it takes to use a built-in model outside Shoal.
+// These bindings give what is needed to use a built-in model outside Shoal.
 
 namespace shoal::python {
 namespace {
 
-/// The text of a model's ids. It borrows the model.
+/// The original text of the ids in a built-in model's table, for exports. It borrows the model.
 struct KnownIds {
   KnownIds(const FrozenModel& frozen, const Source* source, std::size_t threads, const Context& context)
       : model(frozen), ids(known_ids(frozen, source, threads, context)) {}
@@ -17,7 +17,7 @@ struct KnownIds {
   std::shared_ptr<const Dictionary> ids;
 };
 
-/// A column's ids, and their table rows followed by that of all other ids.
+/// Returns a column's ids, and their table rows followed by the row of all other ids.
 auto rows_of(const KnownIds& known, const std::string& column, std::string_view option) {
   const FrozenTable& table = known.model.table;
   const Field field = field_with_ids(known.model.schema, column, option);
@@ -37,7 +37,8 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
   return std::pair(to_list(ids), copy_array(rows.data(), {ids.size() + 1, table.width()}));
 }
 
-/// For each step and dense column of it: the step's name, the column's place, and what was fitted.
+/// Returns the step's name, the column's index and the fitted numbers, for each dense column of each preprocessing
+/// step.
 auto dense_steps(const FrozenModel& model) {
   std::vector<std::tuple<std::string, std::size_t, std::vector<float>>> all;
   for (const PreprocessStep& step : model.preprocessor.steps) {
@@ -48,7 +49,7 @@ auto dense_steps(const FrozenModel& model) {
   return all;
 }
 
-/// For each field, the name of the spelling of its ids.
+/// Returns, for each field, the name of the spelling of its ids.
 std::vector<std::string> id_spellings(const FrozenModel& model) {
   std::vector<std::string> names;
   for (const Field& field : model.schema.fields())

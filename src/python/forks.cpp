@@ -17,7 +17,8 @@ std::atomic<int> held_signal = 0;
 
 extern "C" void hold_signal(int number) { held_signal = number; }
 
-/// Python's at-fork functions swallow exceptions, so Ctrl-C must not reach its handler while they run.
+/// Holds back SIGINT, SIGTERM and SIGHUP while it lives, and then raises the one that came. Python's at-fork functions
+/// swallow exceptions, so Ctrl-C must not reach its handler while they run.
 class SignalHold {
  public:
   SignalHold() {
@@ -37,7 +38,7 @@ class SignalHold {
   std::array<std::pair<int, struct sigaction>, 3> actions_ = {{{SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}}};
 };
 
-/// The interpreter's state around one fork.
+/// Prepares the Python interpreter for one fork, and restores it afterwards in the parent and in the child.
 class Fork {
  public:
   Fork(ChildCode code, double timeout) : runs_python_(code == ChildCode::kPython), timeout_(timeout) {}
@@ -81,7 +82,7 @@ class Fork {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       // Each worker would print its copy of what is still buffered.
       if (runs_python_) nb::module_::import_("shoal._common.worker_errors").attr("flush_output")();
-      others = nb::cast<std::vector<int>>(nb::module_::import_("shoal._runtime.start_method").attr("other_threads")());
+      others = other_python_threads();
     }
     hold_ = std::move(hold);
     gil_ = PyGILState_Ensure();
@@ -96,6 +97,15 @@ class Fork {
 };
 
 }  // namespace
+
+std::vector<int> other_python_threads() {
+  std::vector<int> ids;
+  for (const nb::handle thread : nb::module_::import_("threading").attr("enumerate")()) {
+    const auto id = nb::cast<std::optional<int>>(thread.attr("native_id"));
+    if (id && *id != gettid()) ids.push_back(*id);
+  }
+  return ids;
+}
 
 ForkHooks python_fork_hooks(ChildCode code, double timeout) {
   const auto fork = std::make_shared<Fork>(code, timeout);

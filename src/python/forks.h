@@ -1,13 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/process.h"
 
 namespace shoal::python {
 
-/// What a forked child will run.
+/// Whether a forked child will run only the engine, or Python code too.
 enum class ChildCode : std::uint8_t { kEngine, kPython };
+
+/// Returns the kernel's ids of the Python threads besides this one. The caller holds the GIL.
+std::vector<int> other_python_threads();
 
 /// Makes a fork safe for the interpreter. The thread that forks must not hold the GIL.
 ///

@@ -8,7 +8,7 @@
 namespace shoal::python {
 namespace {
 
-/// The context borrows `reporter`, which has the methods `log`, `progress` and `poll`.
+/// Makes a context that borrows `reporter`, which has the methods `log`, `progress` and `poll`.
 Context make_context(nb::handle reporter) {
   return {.log =
               [reporter](Severity /*severity*/, std::string_view message) {

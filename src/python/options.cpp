@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <variant>
 
-#include "api/origin.h"
 #include "api/settings.h"
+#include "api/starting_point.h"
 #include "base/memory.h"
 #include "model/catalog.h"
 #include "optim/optimizer.h"

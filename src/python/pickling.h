@@ -3,14 +3,14 @@
 #include "prepare/encoded_source.h"
 #include "python/bindings.h"
 
-// Pickles, for other processes with the same version of Shoal. They are no stored format.
+// These functions pickle objects for other processes with the same version of Shoal. The bytes are not a stored format.
 
 namespace shoal::python {
 
 nb::bytes pack(const EncodedSource& source);
 nb::bytes pack(const PreprocessStage& stage);
 nb::bytes pack(const ModuleInputs& inputs);
-/// `place` has not been constructed.
+/// Constructs the object at `place`, which is raw memory.
 void unpack(EncodedSource& place, const nb::bytes& bytes);
 void unpack(PreprocessStage& place, const nb::bytes& bytes);
 void unpack(ModuleInputs& place, const nb::bytes& bytes);

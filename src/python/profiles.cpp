@@ -4,20 +4,20 @@
 #include "train/profile.h"
 #include "train/run_folder.h"
 
-// Profiles and pages. Records travel as JSON.
+// These bindings make profiles and report pages. Records are passed as JSON.
 
 namespace shoal::python {
 namespace {
 
-/// `PhaseScope` for a with statement.
+/// A Python context manager that counts the time inside its block toward one phase of the profile.
 struct PhaseBlock {
   Phase phase;
   Phase earlier = Phase::kOff;
 };
 
-/// For the thread that it is entered on.
-struct OwnStopwatch {
-  /// As a message for `Profile.add`, whose times count from now.
+/// A Python context manager that profiles the thread on which it is entered.
+struct StopwatchBlock {
+  /// Returns the times as a message for `Profile.add`. They count from now.
   nb::bytes take(int rank, std::string trace) {
     ReplicaProfile time{.rank = rank, .times = stopwatch.take(), .trace = std::move(trace)};
     time.shift(-now());
@@ -49,13 +49,14 @@ void bind_profiles(nb::module_& module) {
       .def(
           "__exit__", [](PhaseBlock& block, const nb::args& /*error*/) { Stopwatch::enter(block.earlier); },
           nb::sig(kExit));
-  nb::class_<OwnStopwatch>(module, "Stopwatch")
+  nb::class_<StopwatchBlock>(module, "Stopwatch")
       .def(nb::init())
-      .def("__enter__", [](OwnStopwatch& own) { Stopwatch::install(&own.stopwatch), Stopwatch::enter(Phase::kOther); })
+      .def("__enter__",
+           [](StopwatchBlock& own) { Stopwatch::install(&own.stopwatch), Stopwatch::enter(Phase::kOther); })
       .def(
-          "__exit__", [](OwnStopwatch& /*own*/, const nb::args& /*error*/) { Stopwatch::install(nullptr); },
+          "__exit__", [](StopwatchBlock& /*own*/, const nb::args& /*error*/) { Stopwatch::install(nullptr); },
           nb::sig(kExit))
-      .def("take", &OwnStopwatch::take, "rank"_a, "trace"_a);
+      .def("take", &StopwatchBlock::take, "rank"_a, "trace"_a);
 
   nb::class_<Profile>(module, "Profile")
       .def(nb::init())
@@ -70,8 +71,8 @@ void bind_profiles(nb::module_& module) {
             time.shift(now());
             profile.add(std::move(time));
           },
-          "laps"_a)
-      .def("take_stretch", [](Profile& profile) { return to_text(profile.take_stretch()); })
+          "times"_a)
+      .def("take_interval", [](Profile& profile) { return to_text(profile.take_interval()); })
       .def("to_json", [](const Profile& profile) { return to_text(profile.to_json()); })
       .def("files", &Profile::files);
   module.def(

@@ -1,7 +1,7 @@
 #include "files/arrow_library.h"
 #include "python/bindings.h"
 
-// The engine's Arrow, as shoal._storage.arrow_files offers it.
+// This file lets the engine read Parquet and object stores through pyarrow, as shoal._storage.arrow_files offers it.
 
 namespace shoal::python {
 namespace {
@@ -19,6 +19,7 @@ auto with_pyarrow(const Body& body) {
   }
 }
 
+/// Reads the bytes or the Parquet row groups of one file through pyarrow.
 class OpenFile final : public ArrowLibrary::OpenFile {
  public:
   explicit OpenFile(nb::object file) : file_(shared(std::move(file))) {}
@@ -53,6 +54,7 @@ class OpenFile final : public ArrowLibrary::OpenFile {
   std::shared_ptr<nb::object> file_;
 };
 
+/// Lists and opens files for the engine through pyarrow, in place of the command's Arrow plug-in.
 class PyArrow final : public ArrowLibrary {
  public:
   std::vector<Entry> list(const Location& place) override {

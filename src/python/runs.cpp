@@ -5,13 +5,13 @@
 #include "strategy/module_exchange.h"
 #include "train/report_json.h"
 
-// Joins Python objects to the engine's loop. They are borrowed from the call that runs it, and touched only with the
-// GIL.
+// These bindings join Python objects to the engine's loop. The objects are borrowed from the call that runs the loop,
+// and touched only with the GIL.
 
 namespace shoal::python {
 namespace {
 
-/// Passes the loop's events to an `Observer` of shoal._engine.observer.
+/// Passes the training loop's events to a Python `Observer`, and remembers whether that asked to stop.
 class Events final : public Callback {
  public:
   explicit Events(nb::handle observer) : observer_(observer) {}
@@ -45,10 +45,9 @@ class Events final : public Callback {
       const nb::gil_scoped_acquire gil;
       observer_.attr("on_restored")(to_text(position.to_json()));
     };
-    hooks.users_runtime = {.engine_hooks = python_fork_hooks(ChildCode::kEngine, timeout),
-                           .keeps_first_worker = nb::cast<bool>(observer_.attr("keeps_first_worker"))};
-    if (runs_users_code || hooks.after_step)
-      hooks.users_runtime->hooks = python_fork_hooks(ChildCode::kPython, timeout);
+    hooks.interpreter = {.engine_hooks = python_fork_hooks(ChildCode::kEngine, timeout),
+                         .keeps_first_worker = nb::cast<bool>(observer_.attr("keeps_first_worker"))};
+    if (runs_users_code || hooks.after_step) hooks.interpreter->hooks = python_fork_hooks(ChildCode::kPython, timeout);
     return hooks;
   }
 
@@ -69,7 +68,7 @@ class Events final : public Callback {
   bool stop_ = false;
 };
 
-/// The restarts, the workers, and each resize's step and workers.
+/// The restarts, the workers, and the step and workers of each resize.
 using RestartHistory = std::tuple<int, int, std::vector<std::pair<std::uint64_t, int>>>;
 
 Run::RestartHistory from_tuple(const RestartHistory& given) {
@@ -142,7 +141,7 @@ nb::bytes broadcast(const Run& run, const nb::bytes& own) {
   return to_bytes(message);
 }
 
-/// Empty for None.
+/// Wraps a Python function that takes a folder. The result is empty for None.
 FolderUse calling(nb::handle function) {
   if (function.is_none()) return nullptr;
   return [function](const fs::path& folder) {
@@ -152,6 +151,18 @@ FolderUse calling(nb::handle function) {
 }
 
 /// Tells the other ranks of an error in Python. Each of the `parts` of its message is a text and whether it is a flag.
+std::optional<std::string> run_attempts(Run& run, nb::handle prepare, nb::handle fit, nb::handle load) {
+  const auto prepare_rows = [&] {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<std::shared_ptr<TrainingData>>(prepare());
+  };
+  const auto fit_once = [&](const TrainingData& data) {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<bool>(fit(nb::find(data)));
+  };
+  return run.run_attempts(prepare_rows, fit_once, calling(load));
+}
+
 void announce(const Run& run, ErrorKind kind, const std::vector<std::pair<std::string, bool>>& parts, int rank) {
   Message message;
   for (const auto& [text, is_option] : parts) message += is_option ? Message::option(text) : Message(text);
@@ -201,17 +212,18 @@ void bind_runs(nb::module_& module) {
             return run.membership().process_group() != nullptr ? run.membership().process_group()->access().address
                                                                : "";
           },
-          "At which other hosts reach this one. Empty if there are none.")
+          "The address at which other hosts reach this one, or an empty string if there are none.")
       .def_prop_ro("rank", [](const Run& run) { return run.membership().rank(); })
       .def_prop_ro("is_launched", [](const Run& run) { return run.membership().is_launched(); })
       .def_prop_ro("leads_host", [](const Run& run) { return run.membership().leads_host(); })
-      .def_prop_ro("ranks", own_ranks, "Of this host's workers.")
+      .def_prop_ro("ranks", own_ranks, "The ranks of this host's workers.")
       .def_prop_ro("host", [](const Run& run) { return run.membership().hosts().self(); })
       .def_prop_ro("hosts", [](const Run& run) { return run.membership().hosts().count(); })
       .def_prop_ro("all_workers", [](const Run& run) { return run.membership().hosts().workers(); })
       .def_prop_ro("dense_strategy", [](const Run& run) { return run.membership().plan().dense; })
       .def_prop_ro("sparse_strategy", [](const Run& run) { return run.membership().plan().sparse; })
       .def("broadcast", broadcast, "message"_a)
+      .def("run_attempts", run_attempts, "prepare"_a, "fit"_a, "load"_a.none(), WithoutGil())
       .def(
           "broadcast_result",
           [](const Run& run, std::string_view report, nb::handle save) { run.broadcast_result(report, calling(save)); },
@@ -246,7 +258,7 @@ void bind_runs(nb::module_& module) {
           [](const Run& run) {
             return run.warm_model() != nullptr ? std::optional(run.warm_model()->preprocessor.stages) : std::nullopt;
           },
-          "None unless it starts from a built-in model.")
+          "The preprocessing stages of the built-in model that the run starts from, or None.")
       .def_prop_ro("first_worker", [](const Run& run) { return run.membership().hosts().own_workers().begin; })
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)

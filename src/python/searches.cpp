@@ -5,12 +5,13 @@
 #include "tune/file_trials.h"
 #include "tune/forked_trials.h"
 
-// Searches. Their values and records travel as JSON, and the GIL lets one thread at a time use a `Search`.
+// These bindings run hyperparameter searches. Values and records are passed as JSON, and the GIL lets one thread at a
+// time use a `Search`.
 
 namespace shoal::python {
 namespace {
 
-/// `trials` has the methods `needs`, `prepare` and `run`.
+/// Runs a search in forks. The Python object `trials` has the methods `needs`, `prepare` and `run`.
 void run_forked_trials(Search& search, nb::handle trials, std::size_t cpus, double timeout, const Context& context) {
   TrialWork work{.hooks = python_fork_hooks(ChildCode::kPython, timeout)};
   work.needs = [trials](std::size_t trial) -> TrialWork::Needs {
@@ -77,12 +78,12 @@ void bind_searches(nb::module_& module) {
           "folder_of", [](const Search& search, std::size_t trial) { return search.folder_of(trial).string(); },
           "trial"_a)
       .def("unfinished", &Search::unfinished)
-      .def("width_for", &Search::width_for, "cpus"_a)
+      .def("concurrency_for", &Search::concurrency_for, "cpus"_a)
       .def("begin", &Search::begin, "trial"_a)
       .def(
-          "hear",
+          "add_record",
           [](Search& search, std::size_t trial, std::size_t index, std::string_view record) {
-            return search.hear(trial, index, Json::parse(record));
+            return search.add_record(trial, index, Json::parse(record));
           },
           "trial"_a, "index"_a, "record"_a)
       .def(

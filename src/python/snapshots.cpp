@@ -5,8 +5,8 @@
 #include "shoal/error.h"
 #include "state/snapshot.h"
 
-// Lets a module's trainable move state between the engine's parts of a snapshot and PyTorch's. Arrays have the weights
-// and each of the optimizer's vectors along their first axis.
+// These bindings let a module's trainable move state between the engine's parts of a snapshot and PyTorch's. Arrays
+// have the weights and each of the optimizer's vectors along their first axis.
 
 namespace shoal::python {
 namespace {
@@ -34,7 +34,7 @@ Array<float> take_layer(Snapshot& snapshot, const std::string& name) {
   return copy_array(tensor.values.data(), {tensor.shape[0], tensor.values.size() / tensor.shape[0]});
 }
 
-/// For a table whose ids are the numbers below `rows`.
+/// Removes a table whose ids are the numbers below `rows` from the snapshot, and returns it as a dense array.
 Array<float> take_table(Snapshot& snapshot, const std::string& name, std::size_t rows) {
   const SavedTable table = take(snapshot.tables, name);
   if (table.extra > 0) throw InputError("the state of " + name + " is one that only shards and servers keep.");
@@ -74,8 +74,8 @@ void bind_snapshots(nb::module_& module) {
       .def_prop_ro("layers", [](const Snapshot& snapshot) { return names_of(snapshot.layers); })
       .def_prop_ro("tables", [](const Snapshot& snapshot) { return names_of(snapshot.tables); })
       .def_prop_rw(
-          "first_learner", [](const Snapshot& snapshot) { return to_bytes(snapshot.learners.at(0)); },
-          [](Snapshot& snapshot, const nb::bytes& state) { snapshot.learners.at(0) = text_of(state); })
+          "first_learner", [](const Snapshot& snapshot) { return to_bytes(snapshot.worker_states.at(0)); },
+          [](Snapshot& snapshot, const nb::bytes& state) { snapshot.worker_states.at(0) = text_of(state); })
       .def("take_layer", take_layer, "name"_a)
       .def("take_table", take_table, "name"_a, "rows"_a)
       .def(

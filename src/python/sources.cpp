@@ -23,7 +23,7 @@ ArrowSource drain(nb::handle capsule, const std::string& name, bool named, std::
   return ArrowSource(batches, first_row);
 }
 
-/// `fetch` gives the stream of a piece.
+/// Opens a source of Arrow pieces. The Python function `fetch` gives the stream of a piece.
 std::shared_ptr<Source> open_pieces(const std::string& name, const std::vector<std::size_t>& sizes, bool named,
                                     nb::object fetch) {
   return std::make_shared<ArrowPieces>(name, sizes,
@@ -33,7 +33,7 @@ std::shared_ptr<Source> open_pieces(const std::string& name, const std::vector<s
                                        });
 }
 
-/// `open` gives an iterator over the streams of the pieces.
+/// Opens a source that is read in order. The Python function `open` gives an iterator over the streams of the pieces.
 std::shared_ptr<Source> open_series(const std::string& name, nb::object open) {
   return std::make_shared<ArrowSeries>(name, [=, open = shared(std::move(open))]() -> ArrowSeries::Next {
     const nb::gil_scoped_acquire opening;
@@ -45,14 +45,14 @@ std::shared_ptr<Source> open_series(const std::string& name, nb::object open) {
   });
 }
 
-/// The cells of one text file, for Python to make tables of.
+/// Reads the cells of one text file in blocks of columns, for Python to make Arrow tables of.
 class TextCells {
  public:
-  /// The name, where each cell starts in the bytes, those, which cells are missing, and whether the format says that
-  /// they are lists, and ids.
+  /// A column's name, the offset of each cell, the cells' bytes, which cells are missing, whether the format says that
+  /// they are lists, and whether it says that they are ids.
   using Column = std::tuple<std::string, Array<std::int64_t>, nb::bytes, Array<bool>, bool, bool>;
 
-  /// Null if it is Parquet.
+  /// Opens a file of `source`. Returns null if the file is Parquet.
   static std::unique_ptr<TextCells> open(const FileSource& source, std::size_t index, const Names& expected_names,
                                          const Names& na, int revision) {
     auto cells = std::make_unique<TextCells>(na);
@@ -103,7 +103,7 @@ void bind_schema(nb::module_& module) {
       .def_prop_ro("columns", [](const Schema& schema) { return schema.names(); })
       .def_prop_ro("labels", with_role(Role::kLabel))
       .def_prop_ro("dense", with_role(Role::kDense))
-      .def_prop_ro("sparse", &Schema::field_names, "The fields.")
+      .def_prop_ro("sparse", &Schema::field_names, "The names of the fields of ids.")
       .def_prop_ro(
           "slots",
           [](const Schema& schema) {
@@ -111,7 +111,7 @@ void bind_schema(nb::module_& module) {
             for (const Field& field : schema.fields()) slots.push_back(field.slots);
             return slots;
           },
-          "For each field, its keys in a row.")
+          "The number of keys that each field has in a row.")
       .def_prop_ro(
           "features",
           [](const Schema& schema) {
@@ -177,7 +177,7 @@ void bind_files(nb::module_& module) {
               files.emplace_back(file.name, to_bytes(file.place.root), file.place.path, file.partitions);
             return files;
           },
-          "The name, the root, the path and the partitions of each.")
+          "The name, the root, the path and the partitions of each file.")
       .def("open_text", TextCells::open, "index"_a, "expected_names"_a, "na"_a, "revision"_a = kRevision,
            nb::keep_alive<0, 1>(),
            nb::sig(

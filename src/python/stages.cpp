@@ -1,7 +1,7 @@
 #include "data/source.h"
 #include "python/pickling.h"
 
-// Preprocessing on tables, for what comes before a user's function and for the rows that a user's code reads.
+// These bindings preprocess tables: before a user's function, and for the rows that a user's code reads.
 
 namespace shoal::python {
 namespace {
@@ -9,8 +9,8 @@ namespace {
 using Values = std::map<std::string, Array<float>>;
 using Numbers = std::map<std::string, Array<std::int64_t>>;
 
-/// The dense columns that the steps change, and for each field that they write the [rows, slots] of
-/// `PreprocessStep::numbers_of`.
+/// Returns the dense columns that the steps change and, for each field that they write, its ids' numbers as [rows,
+/// slots].
 std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source& source, const Context& context) {
   Rows rows = read_all(source, {stage.schema, false}, context);
   for (const PreprocessStep& step : stage.steps) step.apply(rows);
@@ -38,7 +38,7 @@ std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source&
 void bind_stages(nb::module_& module) {
   module.def(
       "made_columns", [](const StepTuple& step) { return made_columns(from_tuples({step})[0]); }, "step"_a,
-      "It also checks the step.");
+      "Checks a preprocessing step, and returns the columns that it makes.");
   picklable(nb::class_<PreprocessStage>(module, "Stage"))
       .def_static(
           "of_mapper",
@@ -49,7 +49,7 @@ void bind_stages(nb::module_& module) {
             return stage;
           },
           "name"_a, "are_texts"_a,
-          "Its schema has the source's columns of numbers as dense, and those of text as sparse.")
+          "Makes a mapper's stage, whose schema has numbers as dense columns and texts as sparse ones.")
       .def_static(
           "fit",
           [](const Source& source, const ColumnOptions& options, std::size_t threads,
@@ -68,7 +68,7 @@ void bind_stages(nb::module_& module) {
             }
             return names;
           },
-          "Those that it fills with numbers that stand for ids.")
+          "The columns that the stage fills with numbers that stand for ids.")
       .def("transform", transform, "source"_a, "context"_a);
 }
 

@@ -3,6 +3,7 @@
 namespace shoal::python {
 namespace {
 
+/// Lets the engine's loop train a PyTorch module, by passing each call of `Trainable` to a Python object.
 class PythonTrainable final : public Trainable {
  public:
   PythonTrainable(nb::handle trainable, const ModuleInputs& inputs)
@@ -22,15 +23,15 @@ class PythonTrainable final : public Trainable {
     trainable_.attr("adapt")(nb::cast(snapshot, nb::rv_policy::reference));
   }
 
-  void restore(const std::vector<std::string>& learners) override {
+  void restore(const std::vector<std::string>& worker_states) override {
     const nb::gil_scoped_acquire gil;
     nb::list states;
-    for (const std::string& learner : learners) states.append(to_bytes(learner));
+    for (const std::string& learner : worker_states) states.append(to_bytes(learner));
     trainable_.attr("memories") = states;
   }
 
   std::unique_ptr<Learner> make_learner(std::size_t replica) override {
-    // The trainable keeps it alive.
+    // The Python trainable keeps the learner alive.
     return std::make_unique<Worker>(in_worker([&] { return trainable_.attr("make_learner")(replica).ptr(); }), inputs_);
   }
 
@@ -58,6 +59,7 @@ class PythonTrainable final : public Trainable {
   }
 
  private:
+  /// Passes each call of `Learner` to the Python object that trains one worker's copy of the module.
   class Worker final : public Learner {
    public:
     Worker(nb::handle learner, const ModuleInputs& inputs)
@@ -82,7 +84,7 @@ class PythonTrainable final : public Trainable {
       in_worker([&] { learner_.attr("rest")(); });
     }
 
-    void align() override {
+    void synchronize() override {
       in_worker([&] { learner_.attr("align")(); });
     }
 

@@ -6,29 +6,30 @@
 
 namespace shoal::python {
 
-/// Gives a thread one Python state until it ends, so that thread-local values last from step to step.
-class Attachment {
+/// Gives a native thread one Python thread state until the thread ends, so that Python's thread-local values last from
+/// step to step.
+class ThreadStateGuard {
  public:
-  Attachment() : gil_(PyGILState_Ensure()), state_(PyEval_SaveThread()) {}
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
+  ThreadStateGuard() : gil_(PyGILState_Ensure()), state_(PyEval_SaveThread()) {}
+  ThreadStateGuard(const ThreadStateGuard&) = delete;
+  ThreadStateGuard& operator=(const ThreadStateGuard&) = delete;
 
-  ~Attachment() {
+  ~ThreadStateGuard() {
     PyEval_RestoreThread(state_);
     PyGILState_Release(gil_);
   }
 
-  static void make_once() { thread_local const Attachment own; }
+  static void make_once() { thread_local const ThreadStateGuard own; }
 
  private:
   PyGILState_STATE gil_;
   PyThreadState* state_;
 };
 
-/// Runs Python code on a replica's thread. Its exception becomes the worker's error.
+/// Runs Python code on a replica's thread. An exception from it becomes the worker's error.
 template <typename Call>
 auto in_worker(const Call& call) {
-  Attachment::make_once();
+  ThreadStateGuard::make_once();
   const nb::gil_scoped_acquire gil;
   try {
     return call();
@@ -41,7 +42,7 @@ inline Array<float> copy_matrix(kernels::ConstMatrix values) {
   return copy_array(values.data, {values.rows, values.columns});
 }
 
-/// Borrows a `ModuleTrainable` of shoal.torch._engine.trainable, and touches it only with the GIL.
+/// Wraps a `ModuleTrainable` of shoal.torch, which it borrows and touches only with the GIL.
 std::unique_ptr<Trainable> adapt_trainable(nb::handle trainable, const ModuleInputs& inputs);
 
 }  // namespace shoal::python

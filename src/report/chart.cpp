@@ -24,9 +24,9 @@ std::string short_number(double value) {
   return size >= 1e4 && size < 1e6 ? fmt::format("{:.5g}k", value / 1e3) : fmt::format("{:.5g}", value);
 }
 
-/// Maps values to one direction of the drawing.
+/// Maps data values to coordinates along one axis of a chart.
 struct Axis {
-  /// It reaches to round numbers on both sides.
+  /// The axis reaches to round numbers on both sides.
   static Axis round(std::vector<double> values, double from, double to) {
     const bool are_whole = std::ranges::all_of(values, [](double each) { return each == std::floor(each); });
     auto [low, high] = std::ranges::minmax(values);
@@ -88,11 +88,11 @@ std::string draw_series(const Series& series, const Axis& x, const Axis& y) {
   constexpr std::size_t kMostDots = 24;
   std::string points;
   std::string dots;
-  for (const auto& [across, up] : series.spots) {
+  for (const auto& [across, up] : series.data_points) {
     points += fmt::format("{:.1f},{:.1f} ", x.place_of(across), y.place_of(up));
-    const bool is_alone = series.spots.size() == 1;
+    const bool is_alone = series.data_points.size() == 1;
     if (series.style == Style::kDots || is_alone ||
-        (series.style == Style::kLine && series.spots.size() <= kMostDots)) {
+        (series.style == Style::kLine && series.data_points.size() <= kMostDots)) {
       dots +=
           fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="{}"><title>{} {}</title></circle>)", x.place_of(across),
                       y.place_of(up), series.style == Style::kDots ? 4 : 2.8, escaped(series.name), short_number(up));
@@ -118,13 +118,14 @@ std::string draw(Chart chart) {
   std::string legend;
   bool has_data = false;
   for (Series& series : chart.series) {
-    std::erase_if(series.spots,
-                  [](const Spot& spot) { return !(std::abs(spot.first) + std::abs(spot.second) < 1e300); });
-    for (auto& [x, y] : series.spots) {
+    std::erase_if(series.data_points, [](const DataPoint& data_point) {
+      return !(std::abs(data_point.first) + std::abs(data_point.second) < 1e300);
+    });
+    for (auto& [x, y] : series.data_points) {
       xs.push_back(x = chart.is_logarithmic ? std::log10(std::max(x, 1e-300)) : x);
       ys.push_back(y);
     }
-    const bool is_data = !series.spots.empty() && series.style != Series::Style::kGuide;
+    const bool is_data = !series.data_points.empty() && series.style != Series::Style::kGuide;
     has_data |= is_data;
     if (is_data && !series.name.empty()) legend += key_for(series.name, static_cast<std::size_t>(series.colour));
   }

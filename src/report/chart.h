@@ -7,37 +7,40 @@
 
 namespace shoal::html {
 
-using Spot = std::pair<double, double>;
+using DataPoint = std::pair<double, double>;
 
+/// One line or set of dots in a chart, with its name and colour.
 struct Series {
   enum class Style : std::uint8_t { kLine, kDots, kFaint, kGuide };
 
-  std::string name;  ///< Unless it is empty or the series is faint, the legend has it.
-  std::vector<Spot> spots;
+  std::string name;  ///< The legend has the name, unless it is empty or the series is faint.
+  std::vector<DataPoint> data_points;
   int colour = 0;
   Style style = Style::kLine;
 };
 
+/// The series, labels and axis settings of one chart in the HTML report.
 struct Chart {
   std::string title;
   std::string x_label;
   std::vector<Series> series;
   std::string note;
   bool starts_at_zero = false;
-  std::vector<double> events;           ///< Places on the x axis to mark.
-  std::vector<std::string> categories;  ///< If there are any, x is a place among them.
-  bool is_logarithmic = false;          ///< On the x axis.
+  std::vector<double> events;           ///< The places on the x axis that get a dashed line.
+  std::vector<std::string> categories;  ///< If there are any, x is an index among them.
+  bool is_logarithmic = false;          ///< Whether the x axis is logarithmic.
 };
 
-/// A card with an SVG, or nothing if no series has data.
+/// Returns a card with an SVG, or an empty string if no series has data.
 std::string draw(Chart chart);
 
+/// One named bar of a stacked bar chart, with the size of each of its parts.
 struct Bar {
   std::string name;
   std::vector<double> parts;
 };
 
-/// Each bar is divided in proportion among the same named parts.
+/// Draws stacked bars. Each bar is divided in proportion among the same named parts.
 std::string draw_bars(const std::vector<std::string>& parts, const std::vector<Bar>& bars);
 
 }  // namespace shoal::html

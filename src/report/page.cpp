@@ -15,7 +15,7 @@ namespace {
 using html::part_of;
 using html::Series;
 
-/// Null if the file is not there.
+/// Returns null if the file is not there.
 Json read_record(const fs::path& path, int newest_version) {
   if (std::error_code ignored; !fs::exists(path, ignored)) return nullptr;
   Json record = Json::parse(MappedFile(path).bytes(), nullptr, false);
@@ -31,7 +31,7 @@ std::string trials_over_time(const Json& search) {
   for (std::size_t place = ranking.size(); place-- > 0;) {
     const bool leads = place < 3;
     chart.series.push_back({fmt::format("trial {}", ranking[place] + 1),
-                            html::spots_of(search["trials"][ranking[place]].at("history"), "", chart.title),
+                            html::data_points_of(search["trials"][ranking[place]].at("history"), "", chart.title),
                             leads ? static_cast<int>(place) : 6, leads ? Series::Style::kLine : Series::Style::kFaint});
   }
   return html::draw(std::move(chart));
@@ -54,7 +54,7 @@ std::string trials_along(const Json& dimension, const Json& search) {
         is_listed ? static_cast<double>(std::distance(values.begin(), std::find(values.begin(), values.end(), value)))
                   : value.get<double>();
     if (const Json& up = part_of(trial.at("metrics"), metric); up.is_number())
-      chart.series[search.at("best") == number ? 1 : 0].spots.emplace_back(across, up);
+      chart.series[search.at("best") == number ? 1 : 0].data_points.emplace_back(across, up);
   }
   return html::draw(std::move(chart));
 }

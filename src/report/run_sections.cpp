@@ -18,11 +18,11 @@ std::uint64_t count_of(const Json& value) { return value.is_number() && value > 
 
 bool is_of_function(const Json& run) { return part_of(run, "settings").contains("train_func"); }
 
-std::vector<Spot> spots_in(const Json& pairs) {
-  return pairs.is_array() ? pairs.get<std::vector<Spot>>() : std::vector<Spot>();
+std::vector<DataPoint> data_points_in(const Json& pairs) {
+  return pairs.is_array() ? pairs.get<std::vector<DataPoint>>() : std::vector<DataPoint>();
 }
 
-/// The seconds at which stretches began with a restart, or with other workers.
+/// Returns the seconds at which intervals began with a restart, or with another number of workers.
 std::vector<double> changes_in(const Json& timeline) {
   std::vector<double> changes;
   for (std::size_t i = 1; i < timeline.size(); ++i) {
@@ -57,10 +57,11 @@ std::string time_split(const Json& profile) {
     bars.push_back({"worker " + worker.at("rank").dump()});
     for (const char* phase : kPhaseNames) bars.back().parts.push_back(worker.at("seconds").at(phase));
   }
-  return card("Where the time goes", draw_bars({kPhaseNames.begin(), kPhaseNames.end()}, bars), verdict_of(profile));
+  return card("Where the time goes", draw_bars({kPhaseNames.begin(), kPhaseNames.end()}, bars),
+              describe_bottleneck(profile));
 }
 
-/// A chart for each number that a training function reported.
+/// Draws a chart for each number that a training function reported.
 std::string reported_charts(const Json& history) {
   constexpr std::size_t kMostCharts = 12;
   std::vector<std::string> keys;
@@ -71,7 +72,7 @@ std::string reported_charts(const Json& history) {
     }
   }
   std::string charts;
-  for (const std::string& key : keys) charts += draw({key, "report", {{"", spots_of(history, "", key)}}});
+  for (const std::string& key : keys) charts += draw({key, "report", {{"", data_points_of(history, "", key)}}});
   return charts;
 }
 
@@ -90,14 +91,14 @@ const Json& part_of(const Json& object, const std::string& key) {
   return object.contains(key) ? object[key] : nothing;
 }
 
-std::vector<Spot> spots_of(const Json& records, const std::string& x, const std::string& y) {
-  std::vector<Spot> spots;
+std::vector<DataPoint> data_points_of(const Json& records, const std::string& x, const std::string& y) {
+  std::vector<DataPoint> data_points;
   for (std::size_t i = 0; i < records.size(); ++i) {
     const Json across = x.empty() ? Json(i + 1) : part_of(records.at(i), x);
     if (const Json& up = part_of(records.at(i), y); across.is_number() && up.is_number())
-      spots.emplace_back(across, up);
+      data_points.emplace_back(across, up);
   }
-  return spots;
+  return data_points;
 }
 
 std::string title_of(const Json& run) {
@@ -156,22 +157,22 @@ std::string learning_charts(const Json& run) {
   const Json& validations = part_of(run, "validations");
   const Json kept = Json::array({part_of(run, "best")});
   const std::string loss = part_of(kept[0], "valid_loss").is_number() ? "valid_loss" : "valid_logloss";
-  const std::vector<Spot> calibration = spots_in(part_of(part_of(run, "curves"), "calibration"));
+  const std::vector<DataPoint> calibration = data_points_in(part_of(part_of(run, "curves"), "calibration"));
   const double top = calibration.empty() ? 1 : std::max(calibration.back().first, calibration.back().second);
   return grid(
       draw({"Loss",
             "step",
-            {{"batches", spots_of(part_of(run, "timeline"), "step", "train_loss"), kGrey, Series::Style::kFaint},
-             {"training", spots_of(history, "step", "train_loss"), 1},
-             {"validation", spots_of(validations, "step", loss)}}}) +
+            {{"batches", data_points_of(part_of(run, "timeline"), "step", "train_loss"), kGrey, Series::Style::kFaint},
+             {"training", data_points_of(history, "step", "train_loss"), 1},
+             {"validation", data_points_of(validations, "step", loss)}}}) +
       draw({"Validation AUC",
             "step",
-            {{"", spots_of(validations, "step", "valid_auc")},
-             {"kept", spots_of(kept, "step", "valid_auc"), 2, Series::Style::kDots}}}) +
+            {{"", data_points_of(validations, "step", "valid_auc")},
+             {"kept", data_points_of(kept, "step", "valid_auc"), 2, Series::Style::kDots}}}) +
       draw({"ROC",
             "false positive rate",
             {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
-             {"", spots_in(part_of(part_of(run, "curves"), "roc"))}},
+             {"", data_points_in(part_of(part_of(run, "curves"), "roc"))}},
             "The share of positive rows that each threshold finds."}) +
       draw({"Calibration",
             "predicted rate",
@@ -183,15 +184,18 @@ std::string speed_charts(const Json& run) {
   const Json& timeline = part_of(run, "timeline");
   const std::vector<double> changes = changes_in(timeline);
   const bool has_table = !timeline.empty() && timeline.back().at("table_rows") > 0;
-  return grid(
-      draw({"Rows a second",
-            "seconds",
-            {{"", spots_of(timeline, "seconds", "rows_per_second")}},
-            changes.empty() ? "" : "Dashes mark where the workers changed.",
-            true,
-            changes}) +
-      draw({"Table rows", "step", {{"", spots_of(has_table ? timeline : Json(), "step", "table_rows"), 2}}, "", true}) +
-      restarts_card(run) + time_split(part_of(run, "profile")));
+  return grid(draw({"Rows a second",
+                    "seconds",
+                    {{"", data_points_of(timeline, "seconds", "rows_per_second")}},
+                    changes.empty() ? "" : "Dashes mark where the workers changed.",
+                    true,
+                    changes}) +
+              draw({"Table rows",
+                    "step",
+                    {{"", data_points_of(has_table ? timeline : Json(), "step", "table_rows"), 2}},
+                    "",
+                    true}) +
+              restarts_card(run) + time_split(part_of(run, "profile")));
 }
 
 std::string run_settings(const Json& run) {

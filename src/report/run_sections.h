@@ -3,14 +3,14 @@
 #include "report/chart.h"
 #include "train/report_json.h"
 
-// The parts of a page that show one run.
+// These functions make the parts of a page that show one run.
 
 namespace shoal::html {
 
-/// The value, or null if there is none.
+/// Returns the value under `key`, or null if there is none.
 const Json& part_of(const Json& object, const std::string& key);
-/// One for each record that has both numbers. Without `x`, records are counted from 1.
-std::vector<Spot> spots_of(const Json& records, const std::string& x, const std::string& y);
+/// Returns a point for each record that has both numbers. Without `x`, records are counted from 1.
+std::vector<DataPoint> data_points_of(const Json& records, const std::string& x, const std::string& y);
 
 std::string title_of(const Json& run);
 std::string summary_of(const Json& run);

@@ -13,36 +13,37 @@
 
 namespace shoal {
 
-/// Where a server listens, and what messages call it.
+/// The endpoint at which a parameter server listens, and its name for error messages.
 struct ServerAddress {
   std::string name;
   std::string endpoint;
 };
 
-/// One thread's connections to a set of servers. Requests return tickets, so that work can go on until a reply is
-/// needed.
+/// Sends one thread's requests to a set of parameter servers. A request returns a ticket, so that work can go on until
+/// the reply is needed.
 class Client {
  public:
   using Ticket = std::uint64_t;
-  /// Called many times a second during a wait, with the server's name. It throws to end the wait.
+  /// This is called many times a second during a wait, with the server's name. It throws to end the wait.
   using Poll = std::function<void(const char* awaited)>;
 
+  /// A server's reply to a request: the store's clock, the payload and the size of the message.
   struct Answer {
     std::uint64_t clock;
-    Reader items;  ///< They last until the next `await`.
+    Reader items;  ///< The payload, which lasts until the next `await`.
     std::size_t bytes;
   };
 
-  /// It borrows `servers`.
+  /// The client borrows `servers`.
   Client(const std::vector<ServerAddress>& servers, const Secret& secret, std::size_t worker, Poll poll);
 
   std::size_t servers() const { return servers_.size(); }
   /// Starts a request. Add its items, and `send` it.
   Writer& begin(Operation operation, std::uint32_t store, std::uint64_t least_clock = 0);
-  /// Waits while the server is too far behind.
+  /// Sends the request that was begun last. It waits while the server's queue is full.
   Ticket send(std::size_t server);
   std::size_t request_size() const { return request_.bytes().size(); }
-  /// Throws if the server reports an error, for this request or an earlier one.
+  /// Waits for the reply to `ticket`. It throws if the server reports an error, for this request or an earlier one.
   Answer await(std::size_t server, Ticket ticket);
 
  private:
@@ -57,9 +58,10 @@ class Client {
   std::map<Ticket, std::string> early_replies_;
 };
 
-/// Reads a reply of places and their rows. `use(slot, weights)` gets the slot among `slots` of each.
+/// Reads a reply that lists rows by their index in the request. It calls `use(slot, weights)` for each row, with its
+/// slot among `slots`.
 template <typename Use>
-void read_places(Reader& reply, Range slots, std::size_t width, const Use& use) {
+void read_found_rows(Reader& reply, Range slots, std::size_t width, const Use& use) {
   const std::span<const std::uint32_t> places = reply.array<std::uint32_t>();
   const float* weights = reply.array<float>(places.size() * width).data();
   for (const std::uint32_t place : places) {

@@ -2,58 +2,68 @@
 
 #include <cstdint>
 
-// What workers and servers say to each other. A request is a `Request` and its operation's items. A reply is a `Reply`
-// and the items named here after the colon, or the text of an error.
+// These are the messages between workers and parameter servers. A request is a `Request` followed by its operation's
+// items. A reply is a `Reply` followed by the operation's result, or by the text of an error.
 
 namespace shoal {
 
-/// How a server paces the updates of one part of the model.
+/// When a server applies the gradients of one part of the model, and how long reads wait for them.
 enum class Consistency : std::uint8_t {
-  kSync,              ///< It sums the gradients of all workers for a step, and applies them together.
-  kBoundedStaleness,  ///< It applies each worker's at once. The workers share each step, and reads wait for the
-                      ///< slowest.
-  kAsync,             ///< It applies each batch's at once, unless they have become too stale. Nothing waits.
+  kSync,  ///< The server sums the gradients of all workers for a step, and applies them together.
+  /// The server applies each worker's gradients at once. Workers share each step, and reads wait for the slowest.
+  kBoundedStaleness,
+  /// The server applies each batch's gradients at once, unless they have become too stale. Nothing waits.
+  kAsync,
 };
 
+/// What a request asks a parameter server to do.
 enum class Operation : std::uint32_t {
-  /// Keys: their weights, as training starts them if need be. A store of layers takes no keys and gives all weights.
+  /// Takes keys, and returns their weights, or the initial ones for new keys. A store of dense parameters takes no
+  /// keys, and returns all its weights.
   kPull,
-  /// As `kPull`, and the server remembers the keys for the worker's next `kRefresh`.
+  /// Works as `kPull` does, and the server remembers the keys for the worker's next `kRefresh`.
   kPullEarly,
-  /// Nothing: the places among those keys of the rows that the last update changed, and their weights.
+  /// Returns the indices, among the remembered keys, of the rows that the last update changed, and their weights.
   kRefresh,
-  /// A `Push`, keys and their gradients: nothing or, at the free pace, a `Verdict`.
+  /// Takes a `Push`, keys and their gradients. Only under `Consistency::kAsync` is there a reply, which is a
+  /// `PushResult`.
   kPush,
-  /// Keys: the places among them of those that the table has, and their weights.
+  /// Takes keys, and returns the indices of those that the table has, and their weights.
   kFind,
-  /// A cursor: the table's number of rows, the next cursor, keys in order and their weights.
+  /// Takes a cursor, and returns the table's number of rows, the next cursor, some keys in order and their weights.
   kPage,
-  /// A path: the table's number of rows and the checksum of the file written there. Nothing if the folder is unknown.
+  /// Takes a path, writes the table there, and returns its number of rows and the file's checksum. It returns nothing
+  /// if the server cannot see the folder.
   kWrite,
 };
 
+/// The header of a worker's request to a parameter server.
 struct Request {
   Operation operation = Operation::kPull;
   std::uint32_t store = 0;
   std::uint64_t worker = 0;
   std::uint64_t ticket = 0;
-  std::uint64_t least_clock = 0;  ///< The request waits until the store has taken in so many steps.
+  std::uint64_t least_clock = 0;  ///< The request waits until the store has applied this many steps.
 };
 
+/// The header of the gradients that a worker pushes to a parameter server.
 struct Push {
   std::uint64_t steps_taken = 0;
   std::uint64_t read_at = 0;  ///< The store's clock when the weights behind the gradients were read.
-  double share = 1;           ///< Of the batch's rows.
-  double rate_factor = 1;     ///< What a schedule has made of the learning rate.
+  double share = 1;           ///< The worker's fraction of the batch's rows.
+  double rate_factor = 1;     ///< The factor by which a schedule multiplies the learning rate.
 };
 
-struct Verdict {
+/// An asynchronous server's reply to pushed gradients: whether it applied them, and how many steps stale they were.
+struct PushResult {
   std::uint64_t accepted = 0;
   std::uint64_t staleness = 0;
 };
 
+/// Whether a request succeeded, failed, or met a weight that is not finite.
 enum class Outcome : std::uint64_t { kDone, kFailed, kDiverged };
 
+/// The header of a parameter server's reply, with the ticket of the request that it answers.
 struct Reply {
   std::uint64_t ticket = 0;
   Outcome outcome = Outcome::kDone;

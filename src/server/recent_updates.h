@@ -9,12 +9,14 @@
 
 namespace shoal {
 
-/// Which of the last few steps touched a key, in fixed memory. Keys that share a slot count as one.
+/// Records which of the last few steps updated each key of an embedding table, in fixed memory. Keys that share a slot
+/// count as one.
 class RecentUpdates {
  public:
   static constexpr std::uint64_t kSteps = 32;
 
-  /// Notes that step `missed.end` touches `key`. Returns how many of the steps in `missed` did, of the last `kSteps`.
+  /// Notes that step `missed.end` updates `key`. Returns how many of the steps in `missed` did so, among the last
+  /// `kSteps`.
   std::uint64_t touch(std::uint64_t key, Range missed) {
     Slot& slot = slots_[key >> (64 - kSlotBits)];
     if (missed.end > slot.step) {
@@ -31,9 +33,10 @@ class RecentUpdates {
  private:
   static constexpr unsigned kSlotBits = 19;
 
+  /// The latest step that updated a key, and a bit mask of the earlier ones that did.
   struct Slot {
     std::uint64_t step = 0;
-    std::uint64_t touches = 0;  ///< Bit i stands for i steps before that one.
+    std::uint64_t touches = 0;  ///< Bit i is set if the key was updated i steps before `step`.
   };
 
   std::vector<Slot> slots_ = std::vector<Slot>(1U << kSlotBits);

@@ -15,14 +15,16 @@
 namespace shoal {
 namespace {
 
-/// Late gradients keep pushing a row after it has arrived. The optimizers' first steps are long, so at the usual rate
-/// a frequent row would swing ever wider. The rate therefore falls with the updates that the row has missed, at first.
-UpdateContext damped(UpdateContext tick, double misses, std::uint64_t steps_taken) {
+/// Returns the update with a lower learning rate for stale gradients. They keep pushing a row after it has reached its
+/// optimum, and the optimizers' first steps are long, so a frequent row would swing ever wider. Early in a run, the
+/// rate therefore falls with the number of updates that the row has missed.
+UpdateContext damped(UpdateContext update_context, double misses, std::uint64_t steps_taken) {
   constexpr double kFadeSteps = 50;
-  tick.rate_factor /= 1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps);
-  return tick;
+  update_context.rate_factor /= 1 + misses * std::exp(-static_cast<double>(steps_taken) / kFadeSteps);
+  return update_context;
 }
 
+/// A server's slice of the dense parameters, with their optimizer.
 class LayerStore final : public Store {
  public:
   explicit LayerStore(DenseSlice slice) : slice_(std::move(slice)), size_(slice_.weights().size()) {}
@@ -32,16 +34,17 @@ class LayerStore final : public Store {
     return {none, push.array<float>(size_)};
   }
 
-  void update(std::span<const Gradients> gradients, const UpdateContext& tick) override {
+  void update(std::span<const Gradients> gradients, const UpdateContext& update_context) override {
     terms_.clear();
     for (const Gradients& each : gradients) terms_.push_back(each.values.data());
     const DenseSlice::Sum sum = [&](std::size_t first, std::span<float> sums) { kernels::sum(terms_, first, sums); };
     const OptimizerStack& stack = slice_.stack();
-    slice_.update(tick, {0, size_}, sum, stack.clip.norm ? stack.clip_factor(slice_.squares({0, size_}, sum)) : 1);
+    slice_.update(update_context, {0, size_}, sum,
+                  stack.clip.norm ? stack.clip_factor(slice_.squares({0, size_}, sum)) : 1);
   }
 
-  void update_late(const Gradients& gradients, const UpdateContext& tick, Range /*missed*/) override {
-    update({&gradients, 1}, tick);
+  void update_late(const Gradients& gradients, const UpdateContext& update_context, Range /*missed*/) override {
+    update({&gradients, 1}, update_context);
   }
 
   void answer(const Request& request, Reader& /*items*/, Writer& reply) override {
@@ -55,6 +58,7 @@ class LayerStore final : public Store {
   std::vector<const float*> terms_;
 };
 
+/// A server's shard of an embedding table, with its optimizer.
 class TableStore final : public Store {
  public:
   TableStore(GrowingTable& table, std::size_t server, std::size_t servers, std::function<void()> heartbeat)
@@ -72,13 +76,13 @@ class TableStore final : public Store {
     return {keys, push.array<float>(keys.size() * width_)};
   }
 
-  void update(std::span<const Gradients> gradients, const UpdateContext& tick) override {
+  void update(std::span<const Gradients> gradients, const UpdateContext& update_context) override {
     sums_.reset();
     for (const auto& [keys, values] : gradients) sums_.add(keys, values.data());
-    sums_.apply(table_, tick);
+    sums_.apply(table_, update_context);
   }
 
-  void update_late(const Gradients& gradients, const UpdateContext& tick, Range missed) override {
+  void update_late(const Gradients& gradients, const UpdateContext& update_context, Range missed) override {
     if (!recent_) recent_.emplace();
     for (std::size_t i = 0; i < gradients.keys.size(); ++i)
       by_misses_.at(recent_->touch(gradients.keys[i], missed)).push_back(i);
@@ -88,7 +92,7 @@ class TableStore final : public Store {
       if (rows.empty()) continue;
       sums_.reset();
       for (const std::size_t i : rows) sums_.add(gradients.keys[i], gradients.values.data() + i * width_);
-      sums_.apply(table_, damped(tick, static_cast<double>(misses) * unseen, missed.end));
+      sums_.apply(table_, damped(update_context, static_cast<double>(misses) * unseen, missed.end));
       rows.clear();
     }
   }
@@ -178,7 +182,8 @@ class TableStore final : public Store {
   GradientSums sums_;
   std::optional<RecentUpdates> recent_;
   std::array<std::vector<std::size_t>, RecentUpdates::kSteps + 1> by_misses_;
-  std::map<std::uint64_t, std::vector<std::uint64_t>> early_keys_;  ///< By worker.
+  /// The keys of each worker's last `kPullEarly`.
+  std::map<std::uint64_t, std::vector<std::uint64_t>> early_keys_;
   std::vector<const void*> found_;
   std::vector<std::uint32_t> places_;
   PageBuffer page_;

@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-/// The checkpoints of a run folder.
+/// Lists, opens and prunes the checkpoints in a run folder's `checkpoints/` directory.
 class CheckpointFolder {
  public:
   explicit CheckpointFolder(const fs::path& run_folder) : folder_(run_folder / "checkpoints") {}
@@ -14,19 +14,20 @@ class CheckpointFolder {
   const fs::path& folder() const { return folder_; }
   bool is_empty() const { return contents().empty(); }
   fs::path path_of(std::uint64_t steps) const;
+  /// Returns whether `checkpoint` is the last one in this folder.
   bool ends_with(const Checkpoint& checkpoint) const;
 
-  /// The latest that is whole, with a warning for each that is not. Throws if all are damaged, and is unset if there
-  /// are none.
+  /// Opens the latest checkpoint that is not damaged, with a warning for each that is. It throws if all are damaged,
+  /// and returns nothing if there are none.
   std::optional<Checkpoint> latest(const Context& context) const;
-  /// Removes all that do not lead up to `latest`: they are damaged, or of a run that has been replaced.
+  /// Removes the checkpoints that do not lead up to `latest`: they are damaged, or belong to a run that was replaced.
   void remove_beyond(const std::optional<Checkpoint>& latest) const;
-  /// Leaves the last `count`, and the one at step `best`.
+  /// Removes all checkpoints but the last `count` and the one at step `best`.
   void prune(std::size_t count, std::optional<std::uint64_t> best) const;
 
  private:
   bool holds(const Checkpoint& checkpoint) const;
-  /// By their steps.
+  /// Returns the folder of each checkpoint, by its step.
   std::map<std::uint64_t, fs::path> contents() const;
 
   fs::path folder_;

@@ -12,7 +12,7 @@
 namespace shoal {
 namespace {
 
-/// What was saved under `name`, with the weights alone or with all `vectors`.
+/// Returns the tensor or table that was saved under `name`, and throws unless there is one that `fits`.
 template <typename Saved, typename Fits>
 const Saved& find_saved(const std::vector<Saved>& all, const std::string& name, const Fits& fits) {
   const auto found = std::find_if(all.begin(), all.end(), [&](const Saved& each) { return each.name == name; });
@@ -29,7 +29,7 @@ void ParameterStore::add_layers(LayersSpec spec, bool are_spread) {
   layers_are_spread_ = are_spread;
 }
 
-std::span<float> ParameterStore::hold_layers(Range range) {
+std::span<float> ParameterStore::allocate_layers(Range range) {
   const std::span<float> values = arena_->make_array<float>(range.size() * layer_vectors());
   std::copy_n(layers_->initial.data() + range.begin, range.size(), values.begin());
   DenseSlice(layers_->optimizers, values, range.begin).reset_state();
@@ -42,16 +42,17 @@ std::size_t ParameterStore::add_table(TableSpec spec, std::vector<std::size_t> s
   TableSpec waiting{spec.name + ".waiting",
                     {.shards = spec.options.shards, .policy = spec.options.policy.for_pending()},
                     Optimizer::frozen()};
-  tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(spec), shard_hosts}));
+  tables_.push_back(std::make_shared<TableShards>(TableShards{arena_, std::move(spec), shard_hosts}));
   if (tables_.back()->spec.options.policy.admit_after > 1) {
-    tables_.push_back(std::make_shared<HeldTable>(HeldTable{arena_, std::move(waiting), std::move(shard_hosts)}));
-    tables_.back()->counts_waiting = true;
+    tables_.push_back(std::make_shared<TableShards>(TableShards{arena_, std::move(waiting), std::move(shard_hosts)}));
+    tables_.back()->counts_pending = true;
   }
   return number;
 }
 
-GrowingTable& ParameterStore::hold_rows(std::size_t table, std::size_t part, std::atomic<std::uint64_t>& evictions) {
-  const auto hold = [&](HeldTable& held) {
+GrowingTable& ParameterStore::allocate_shard(std::size_t table, std::size_t part,
+                                             std::atomic<std::uint64_t>& evictions) {
+  const auto hold = [&](TableShards& held) {
     return &held.parts.try_emplace(part, *arena_, held.spec.options, held.spec.optimizers).first->second;
   };
   GrowingTable& rows = *hold(*tables_[table]);
@@ -67,7 +68,7 @@ bool ParameterStore::has_remote_rows() const {
   });
 }
 
-void ParameterStore::HeldTable::put(const Page& page, std::size_t row_size) {
+void ParameterStore::TableShards::put(const Page& page, std::size_t row_size) {
   constexpr std::size_t kAhead = 16;
   const Sharding sharding{shard_hosts.size(), format.shape().mask};
   AdmissionPolicy admission;
@@ -81,7 +82,7 @@ void ParameterStore::HeldTable::put(const Page& page, std::size_t row_size) {
   if (!shard_hosts.empty()) arena->drop_resident_pages();
 }
 
-void ParameterStore::HeldTable::read(ReadMode read_mode, const PageSink& use) {
+void ParameterStore::TableShards::read(ReadMode read_mode, const PageSink& use) {
   for (auto& [part, rows] : parts) {
     rows.read_snapshot(read_mode, [&](const Page& page) {
       if (!shard_hosts.empty()) arena->drop_resident_pages();
@@ -90,7 +91,7 @@ void ParameterStore::HeldTable::read(ReadMode read_mode, const PageSink& use) {
   }
 }
 
-void ParameterStore::start_anew() {
+void ParameterStore::initialize() {
   for (const auto& table : tables_) {
     if (const FrozenTable* initial = table->spec.initial)
       initial->read([&](const Page& page) { table->put(page, initial->width()); });
@@ -102,8 +103,8 @@ void ParameterStore::restore(const Snapshot& snapshot, ReadMode read_mode) {
   const RowTransport transport{hosts_.count(), [this](const auto& outgoing) { return hosts_.all_to_all(outgoing); }};
   for (const auto& table : tables_) {
     TableSpec& spec = table->spec;
-    // A model that a run starts from has no such table.
-    if (table->counts_waiting && std::ranges::count(snapshot.tables, spec.name, &SavedTable::name) == 0) continue;
+    // A warm start has no counts of ids that wait for admission.
+    if (table->counts_pending && std::ranges::count(snapshot.tables, spec.name, &SavedTable::name) == 0) continue;
     const SavedTable& saved = find_saved(snapshot.tables, spec.name, [&](const SavedTable& each) {
       return each.width == spec.options.width &&
              (each.row_size() == each.width || each.row_size() == table->format.values());
@@ -157,15 +158,15 @@ std::vector<SavedTensor> ParameterStore::assemble_layers(std::span<Reader> messa
   return tensors;
 }
 
-void ParameterStore::take_snapshot(std::uint64_t steps, std::vector<std::string> learners,
+void ParameterStore::take_snapshot(std::uint64_t steps, std::vector<std::string> worker_states,
                                    const std::function<void(Snapshot)>& commit) {
-  // The first host's workers may have much to tell, and it need not travel.
+  // The state of the first host's workers may be large, and need not be sent.
   const bool is_first = hosts_.self() == 0;
   Snapshot snapshot{.steps = steps};
-  if (is_first) snapshot.learners.swap(learners);
+  if (is_first) snapshot.worker_states.swap(worker_states);
   Writer own;
-  own.put(learners.size());
-  for (const std::string& learner : learners) own.put_array(learner);
+  own.put(worker_states.size());
+  for (const std::string& learner : worker_states) own.put_array(learner);
   if (is_first || layers_are_spread_) {
     for (const auto& [range, values] : slices_) own.put(range).put_array(values);
   }
@@ -174,12 +175,13 @@ void ParameterStore::take_snapshot(std::uint64_t steps, std::vector<std::string>
   if (is_first) {
     std::vector<Reader> readers(messages.begin(), messages.end());
     for (Reader& reader : readers) {
-      for (auto count = reader.get<std::size_t>(); count > 0; --count) snapshot.learners.emplace_back(reader.text());
+      for (auto count = reader.get<std::size_t>(); count > 0; --count)
+        snapshot.worker_states.emplace_back(reader.text());
     }
     if (layers_) snapshot.layers = assemble_layers(readers);
   }
 
-  std::vector<HeldTable*> own_tables;
+  std::vector<TableShards*> own_tables;
   for (const auto& table : tables_) {
     const TableSpec& spec = table->spec;
     snapshot.tables.push_back({spec.name, spec.options.width, table->format.vectors(), spec.options.seed, nullptr,
@@ -188,11 +190,11 @@ void ParameterStore::take_snapshot(std::uint64_t steps, std::vector<std::string>
     snapshot.tables.back().read = [table](ReadMode read_mode, const PageSink& use) { table->read(read_mode, use); };
     own_tables.push_back(table.get());
   }
-  for (HeldTable* table : own_tables) {
+  for (TableShards* table : own_tables) {
     for (auto& [part, rows] : table->parts) rows.take_snapshot();
   }
   commit(std::move(snapshot));
-  // No worker may reach a server whose host has yet to mark its rows.
+  // No worker may reach a server whose host has yet to take the snapshot of its rows.
   if (has_remote_rows()) hosts_.all_gather("");
 }
 

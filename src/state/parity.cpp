@@ -4,11 +4,15 @@
 #include <functional>
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/range.h"
+#include "base/text.h"
 
 namespace shoal {
+namespace {
 
+/// Writes and syncs the first `bytes` bytes of the parity of `sources`. Returns the checksum of what it read of each.
 std::vector<std::uint64_t> write_parity(std::span<const fs::path> sources, std::uint64_t bytes, File target) {
   constexpr std::uint64_t kStripeBytes = 1U << 20U;
   const std::size_t words = divide_up(std::min(bytes, kStripeBytes), sizeof(std::uint64_t));
@@ -32,6 +36,43 @@ std::vector<std::uint64_t> write_parity(std::span<const fs::path> sources, std::
   std::vector<std::uint64_t> values(sources.size());
   std::ranges::transform(checksums, values.begin(), &Checksum::value);
   return values;
+}
+
+}  // namespace
+
+Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder) {
+  Parity parity{.name = fs::path(names[0].substr(0, names[0].find('/'))).replace_extension(".parity")};
+  std::vector<fs::path> paths;
+  std::uint64_t most_bytes = 0;
+  for (const std::string& name : names) {
+    const std::uint64_t bytes = File::open(paths.emplace_back(folder / name)).size();
+    parity.sizes[name] = bytes;
+    most_bytes = std::max(most_bytes, bytes);
+  }
+  parity.checksums = write_parity(paths, most_bytes, File::create(folder / parity.name, shown_folder / parity.name));
+  return parity;
+}
+
+bool rebuild_from_parity(const fs::path& folder, const Json& parities, const std::string& name, const Json& checksum) {
+  for (const auto& [parity, sizes] : parities.items()) {
+    if (!sizes.contains(name)) continue;
+    std::vector<fs::path> sources = {folder / parity};
+    for (const auto& [other, size] : sizes.items()) {
+      if (other != name) sources.push_back(folder / other);
+    }
+    try {
+      // The damaged file is replaced, not written to, because it has other names, perhaps in a model's folder.
+      StagedPath staged(folder / name);
+      write_parity(sources, std::min(sizes[name].get<std::uint64_t>(), File::open(sources[0]).size()),
+                   File::create(staged.path(), folder / name));
+      if (checksum != in_hex(checksum_of_file(staged.path()))) return false;
+      staged.commit();
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+  return false;
 }
 
 }  // namespace shoal

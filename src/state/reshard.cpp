@@ -7,8 +7,9 @@
 namespace shoal {
 namespace {
 
-std::vector<std::string> deal(const Page& page, std::size_t row_size, std::span<const std::size_t> shard_hosts,
-                              std::uint32_t mask, std::size_t hosts) {
+std::vector<std::string> partition_page(const Page& page, std::size_t row_size,
+                                        std::span<const std::size_t> shard_hosts, std::uint32_t mask,
+                                        std::size_t hosts) {
   std::vector<Buffer<std::uint64_t>> keys(hosts);
   std::vector<Buffer<float>> values(hosts);
   for (std::size_t i = 0; i < page.keys.size(); ++i) {
@@ -46,7 +47,7 @@ void reshard(const SavedTable& table, ReadMode read_mode, std::span<const std::s
       if (shard_hosts.empty()) {
         exchange(std::vector(transport.hosts, Writer().put_array(page.keys).put_array(page.weights).bytes()));
       } else {
-        const std::vector<std::string> messages = deal(page, row_size, shard_hosts, mask, transport.hosts);
+        const std::vector<std::string> messages = partition_page(page, row_size, shard_hosts, mask, transport.hosts);
         exchange({messages.begin(), messages.end()});
       }
     });

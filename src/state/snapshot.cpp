@@ -17,19 +17,19 @@ Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
 }
 
 void Snapshot::write(Writer& message) const {
-  message.put(steps).put(layers.size()).put(tables.size()).put(learners.size());
+  message.put(steps).put(layers.size()).put(tables.size()).put(worker_states.size());
   for (const SavedTensor& tensor : layers)
     message.put_array(tensor.name).put_array(tensor.shape).put_array(tensor.values);
   for (const SavedTable& table : tables)
     message.put_array(table.name).put(table.width).put(table.vectors).put(table.seed).put(table.extra);
-  for (const std::string& learner : learners) message.put_array(learner);
+  for (const std::string& learner : worker_states) message.put_array(learner);
 }
 
 Snapshot Snapshot::read(Reader& message) {
   Snapshot snapshot{.steps = message.get<std::uint64_t>()};
   snapshot.layers.resize(message.get<std::size_t>());
   snapshot.tables.resize(message.get<std::size_t>());
-  snapshot.learners.resize(message.get<std::size_t>());
+  snapshot.worker_states.resize(message.get<std::size_t>());
   for (SavedTensor& tensor : snapshot.layers)
     tensor = {std::string(message.text()), message.vector<std::size_t>(), message.vector<float>()};
   for (SavedTable& table : snapshot.tables) {
@@ -40,7 +40,7 @@ Snapshot Snapshot::read(Reader& message) {
              nullptr,
              message.get<std::size_t>()};
   }
-  for (std::string& learner : snapshot.learners) learner = message.text();
+  for (std::string& learner : snapshot.worker_states) learner = message.text();
   return snapshot;
 }
 

@@ -12,40 +12,46 @@
 
 namespace shoal {
 
+/// One dense parameter in a snapshot, with its optimizer's state.
 struct SavedTensor {
   std::string name;
-  Shape shape;  ///< The first extent counts the vectors: the weights, and then each of the optimizer's.
+  Shape shape;  ///< Its first extent counts the vectors: the weights, then each of the optimizer's.
   std::vector<float> values;
 };
 
+/// One embedding table in a snapshot: the layout of its rows, and a function that reads them.
 struct SavedTable {
   std::string name;
   std::size_t width = 0;
-  std::size_t vectors = 1;            ///< In a row, as for a tensor.
-  std::optional<std::uint64_t> seed;  ///< Of the weights of new rows.
-  /// Gives the rows that are on this host, if it is set. Of two with one key, the later counts.
+  std::size_t vectors = 1;            ///< The vectors in a row: the weights, then each of the optimizer's.
+  std::optional<std::uint64_t> seed;  ///< The seed of the weights of new rows.
+  /// Passes on the rows that are on this host, and is empty if there are none. Of two rows with one key, the later
+  /// counts.
   std::function<void(ReadMode, const PageSink&)> read;
-  std::size_t extra = 0;    ///< Values in a row after the vectors.
-  bool loses_rows = false;  ///< Then its changes do not tell all.
+  std::size_t extra = 0;  ///< The number of values in a row after the vectors.
+  /// Whether rows can be evicted, so that the changed rows alone do not bring a copy up to date.
+  bool loses_rows = false;
 
   std::size_t row_size() const { return width * vectors + extra; }
 };
 
-/// A model in training, between two steps. It does not tell how many workers trained it, or under which strategy.
+/// The whole state of a model in training, between two steps. It does not depend on the number of workers or on the
+/// strategy.
 struct Snapshot {
   std::uint64_t steps = 0;
   std::vector<SavedTensor> layers;
   std::vector<SavedTable> tables;
-  std::vector<std::string> learners;  ///< What only the workers knew: a safetensors file from each, or none.
+  /// The state that only the workers hold, as a safetensors file from each. It may be empty.
+  std::vector<std::string> worker_states;
 
-  /// A trained model as the start of a run, without the optimizer's state.
+  /// Returns a trained model as the start of a run, without optimizer state.
   static Snapshot of(const std::shared_ptr<const FrozenModel>& model);
-  /// All but the tables' rows.
+  /// Writes everything but the tables' rows.
   void write(Writer& message) const;
   static Snapshot read(Reader& message);
 };
 
-/// That of a built-in model's one table.
+/// The name of a built-in model's one table.
 constexpr const char* kBuiltinTable = "table";
 
 }  // namespace shoal

@@ -6,48 +6,53 @@
 #include "embedding/frozen_table.h"
 #include "embedding/lookup.h"
 
-// One replica's access to the parts of a model, wherever a strategy keeps them.
+// Accessors give one replica the parts of a model, wherever a strategy keeps them.
 
 namespace shoal {
 
-/// A replica's turn at a step.
+/// What the accessors must know of one replica's part in a training step.
 struct ReplicaStep {
   std::uint64_t steps_taken = 0;
-  double share = 1;        ///< Of the batch's rows.
-  bool is_retry = false;   ///< The gradients of the last turn were too stale, so the same rows come again.
-  double rate_factor = 1;  ///< What the run's schedule makes of all learning rates.
+  double share = 1;        ///< The replica's fraction of the batch's rows.
+  bool is_retry = false;   ///< Whether the last gradients were too stale, so that the same rows come again.
+  double rate_factor = 1;  ///< The factor by which the run's schedule multiplies all learning rates.
 };
 
-/// `Exchange::Replica` calls these. Each strategy needs only some.
+/// The steps by which one replica's gradients for one part of the model are sent and applied. `Exchange::Replica` calls
+/// them in order, and each strategy overrides only those that it needs.
 class Accessor {
  public:
   virtual ~Accessor() = default;
 
-  /// Sends the replica's gradients on their way.
+  /// Sends the replica's gradients.
   virtual void post(const ReplicaStep& /*step*/) {}
-  /// At the free pace, after `post`: false if the turn has to be taken again.
+  /// Returns false if the step has to be retried. It follows `post` in fully asynchronous training.
   virtual bool accepted() { return true; }
-  /// After a barrier, for a part of which each host has a replica: writes what the other hosts must learn.
-  virtual void describe(Writer& /*message*/) {}
-  /// Between that barrier and the next. `described` has all replicas' messages, or none on one host.
-  virtual void update(const ReplicaStep& /*step*/, std::span<Reader> /*described*/) {}
+  /// Writes the gradients that the other hosts need, for a part of which each host has a copy. It follows a barrier.
+  virtual void write_remote_gradients(Writer& /*message*/) {}
+  /// Applies the gradients, between that barrier and the next. `remote_gradients` has the messages of all replicas, or
+  /// none on one host.
+  virtual void update(const ReplicaStep& /*step*/, std::span<Reader> /*remote_gradients*/) {}
   /// Ends a run of steps. Afterwards the replica sees all updates of the first `steps`.
   virtual void catch_up(std::uint64_t /*steps*/) {}
 
-  UpdateContext tick(const ReplicaStep& step) const { return {step.steps_taken, step.rate_factor * rate_factor}; }
+  UpdateContext update_context(const ReplicaStep& step) const {
+    return {step.steps_taken, step.rate_factor * rate_factor};
+  }
 
-  /// What a module's own scheduler has made of this part's learning rate.
+  /// The factor by which a module's own scheduler multiplies this part's learning rate.
   double rate_factor = 1;
 };
 
+/// Gives one replica the dense parameters to compute with, and takes their gradients.
 class LayerAccessor : public Accessor {
  public:
-  /// Brings `weights` up to date for a turn.
+  /// Brings `weights` up to date for a step.
   virtual void pull(const ReplicaStep& /*step*/) {}
-  /// They never move.
+  /// Returns the weights, whose address never changes.
   virtual std::span<const float> weights() const = 0;
-  /// Zeros, to which one of the replica's threads adds its gradients. Each thread asks once a turn. The rising
-  /// ranges that it will `overwrite` are left as they are.
+  /// Returns zeros, to which one of the replica's threads adds its gradients. Each thread asks once a step. The rising
+  /// ranges that the thread will `overwrite` are left as they are.
   std::span<float> fresh_gradients(std::size_t thread, std::span<const Range> overwrite = {}) {
     const std::span<float> gradients = begin_gradients(thread);
     std::size_t first = 0;
@@ -65,26 +70,27 @@ class LayerAccessor : public Accessor {
   virtual std::span<float> begin_gradients(std::size_t thread) = 0;
 };
 
-/// A table in training, to read between steps.
+/// An embedding table in training, which can be read and copied between steps.
 class LiveTable : public EmbeddingTable {
  public:
   virtual std::uint64_t rows() const = 0;
-  /// A copy in memory.
+  /// Returns a copy in memory.
   virtual FrozenTable snapshot() const = 0;
-  /// A copy whose parts are files in `folder`, and are mapped from there. Throws `DivergedError` if a weight is not
-  /// finite.
+  /// Returns a copy whose parts are written to files in `folder`, and mapped from there. It throws `DivergedError` if a
+  /// weight is not finite.
   virtual FrozenTable spool(const fs::path& folder) const = 0;
 };
 
+/// Gives one replica the rows of an embedding table that a step needs, and takes their gradients.
 class TableAccessor : public Accessor {
  public:
-  /// Reads the rows of `keys`, which may be none. New ids get their first weights, and join the table with their first
-  /// gradient. The result lasts until the next call.
+  /// Reads the rows of `keys`, which may be none. New ids get their initial weights, and join the table with their
+  /// first gradient. The result lasts until the next call.
   virtual const Lookup& pull(std::span<const std::uint64_t> keys, const ReplicaStep& step) = 0;
-  /// Follows a turn's only `pull`, and promises that the next turn's will ask for `keys`.
+  /// Promises that the next step's `pull` will ask for `keys`. It may follow a step's only `pull`.
   virtual void look_ahead(std::span<const std::uint64_t> /*keys*/, const ReplicaStep& /*step*/) {}
-  /// Once a turn: zeros, to which the replica adds the gradients of the rows of `lookup`. That is the result of `pull`,
-  /// or one with this accessor's shards, and must last until the turn ends.
+  /// Returns zeros, to which the replica adds the gradients of the rows of `lookup`. Call it once a step. `lookup` is
+  /// the result of `pull`, or another with this accessor's shards, and must last until the step ends.
   virtual std::span<float> fresh_gradients(const Lookup& lookup) = 0;
 
   virtual Sharding shards() const = 0;

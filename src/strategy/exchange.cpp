@@ -5,12 +5,12 @@
 #include "base/stopwatch.h"
 #include "optim/dense_slice.h"
 #include "shoal/error.h"
-#include "strategy/served_layers.h"
-#include "strategy/served_table.h"
+#include "strategy/remote_layers.h"
+#include "strategy/remote_table.h"
 
 namespace shoal {
 
-Exchange::Exchange(std::shared_ptr<const ReplicaGroup> group, const Plan& plan, NetworkAccess access,
+Exchange::Exchange(std::shared_ptr<const ReplicaGroup> group, const StrategyPlan& plan, NetworkAccess access,
                    const ClipOptions& clip)
     : group_(std::move(group)),
       plan_(plan),
@@ -31,7 +31,7 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   std::ranges::transform(spec.tensors, starts.begin(), &Parameter::offset);
   parameter_store_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
   if (plan_.dense == Strategy::kAllReduce) {
-    shared_layers_.emplace(*group_, parameter_store_.hold_layers({0, layers_size_}), optimizers, threads, starts);
+    shared_layers_.emplace(*group_, parameter_store_.allocate_layers({0, layers_size_}), optimizers, threads, starts);
     return;
   }
   if (clip_.norm && plan_.servers > 1) {
@@ -42,24 +42,25 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   layers_store_ = servers_->add([&](std::size_t server) {
     const Range range = layers_on(server, plan_.servers, layers_size_);
     return StoreSpec{plan_.consistency_of(plan_.dense),
-                     DenseSlice(optimizers, parameter_store_.hold_layers(range), range.begin)};
+                     DenseSlice(optimizers, parameter_store_.allocate_layers(range), range.begin)};
   });
 }
 
 std::size_t Exchange::add_table(TableSpec spec) {
   spec.optimizers.clip = clip_;
-  TablePlace& place = tables_.emplace_back();
-  place.shape = RowFormat(spec.options.width, spec.options.policy, spec.optimizers).shape();
-  place.is_capped = spec.options.policy.most_rows > 0;
+  TableLocation& location = tables_.emplace_back();
+  location.shape = RowFormat(spec.options.width, spec.options.policy, spec.optimizers).shape();
+  location.is_capped = spec.options.policy.most_rows > 0;
   std::atomic<std::uint64_t>& evictions = group_->meter().evictions;
   if (plan_.sparse == Strategy::kAllReduce) {
     spec.options.shards = group_->replicas();
     const std::size_t held = parameter_store_.add_table(std::move(spec), {});
-    place.shared = std::make_unique<SharedTable>(*group_, parameter_store_.hold_rows(held, 0, evictions));
+    location.shared = std::make_unique<SharedTable>(*group_, parameter_store_.allocate_shard(held, 0, evictions));
   } else {
     const std::size_t held = parameter_store_.add_table(std::move(spec), table_servers().shard_hosts());
-    place.store = table_servers().add([&](std::size_t server) {
-      return StoreSpec{plan_.consistency_of(plan_.sparse), {}, &parameter_store_.hold_rows(held, server, evictions)};
+    location.store = table_servers().add([&](std::size_t server) {
+      return StoreSpec{
+          plan_.consistency_of(plan_.sparse), {}, &parameter_store_.allocate_shard(held, server, evictions)};
     });
   }
   return tables_.size() - 1;
@@ -77,10 +78,10 @@ std::vector<float> Exchange::layer_weights() {
 }
 
 const LiveTable& Exchange::table(std::size_t number) {
-  TablePlace& place = tables_[number];
-  if (place.shared) return *place.shared;
-  if (!place.served) place.served.emplace(table_servers().supervisors_client(), place.store, place.shape);
-  return *place.served;
+  TableLocation& location = tables_[number];
+  if (location.shared) return *location.shared;
+  if (!location.served) location.served.emplace(table_servers().supervisors_client(), location.store, location.shape);
+  return *location.served;
 }
 
 std::uint64_t Exchange::table_rows() {
@@ -91,35 +92,35 @@ std::uint64_t Exchange::table_rows() {
 
 Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
     : exchange_(exchange), replica_(replica), steps_taken_(exchange.first_step_) {
-  const Plan& plan = exchange.plan_;
+  const StrategyPlan& plan = exchange.plan_;
   Meter& meter = exchange.group().meter();
   if (exchange.servers_) servers_ = exchange.servers_->client_for_replica(replica);
   if (exchange.shards_) shards_ = exchange.shards_->client_for_replica(replica);
 
   // Rows that are read a step early miss about two updates of each worker.
-  const bool looks_ahead = !plan.is_free() || plan.max_staleness >= 2 * exchange.group().hosts().workers();
-  for (const TablePlace& place : exchange.tables_) {
-    if (place.shared) {
-      tables_.push_back(place.shared->make_accessor(replica));
+  const bool looks_ahead = !plan.is_fully_async() || plan.max_staleness >= 2 * exchange.group().hosts().workers();
+  for (const TableLocation& location : exchange.tables_) {
+    if (location.shared) {
+      tables_.push_back(location.shared->make_accessor(replica));
     } else {
-      const ServedPart::Setup setup{shards_ ? *shards_ : *servers_,
-                                    place.store,
-                                    plan.consistency_of(plan.sparse),
-                                    plan.max_staleness,
-                                    meter,
-                                    meter.sparse_bytes};
+      const RemoteStore::Setup setup{shards_ ? *shards_ : *servers_,
+                                     location.store,
+                                     plan.consistency_of(plan.sparse),
+                                     plan.max_staleness,
+                                     meter,
+                                     meter.sparse_bytes};
       // A synchronous server could not say which of the rows that were read early it has evicted since.
-      const bool may_read_early = looks_ahead && !(place.is_capped && setup.consistency == Consistency::kSync);
-      tables_.push_back(std::make_unique<ServedTable>(setup, place.shape, may_read_early));
+      const bool may_read_early = looks_ahead && !(location.is_capped && setup.consistency == Consistency::kSync);
+      tables_.push_back(std::make_unique<RemoteTable>(setup, location.shape, may_read_early));
     }
     accessors_.push_back(tables_.back().get());
   }
 
   if (exchange.shared_layers_) layers_ = exchange.shared_layers_->make_accessor(replica);
   if (const std::optional<std::uint32_t> store = exchange.layers_store_) {
-    const ServedPart::Setup setup{*servers_,          *store, plan.consistency_of(plan.dense),
-                                  plan.max_staleness, meter,  meter.dense_bytes};
-    layers_ = std::make_unique<ServedLayers>(setup, exchange.layers_size_, exchange.threads_);
+    const RemoteStore::Setup setup{*servers_,          *store, plan.consistency_of(plan.dense),
+                                   plan.max_staleness, meter,  meter.dense_bytes};
+    layers_ = std::make_unique<RemoteLayers>(setup, exchange.layers_size_, exchange.threads_);
   }
   if (layers_) accessors_.push_back(layers_.get());
 }
@@ -129,7 +130,7 @@ bool Exchange::Replica::end_step(const ReplicaStep& step) {
   const PhaseScope exchanging(Phase::kExchange);
   const ReplicaGroup& group = exchange_.group();
   for (Accessor* accessor : accessors_) accessor->post(step);
-  if (exchange_.plan_.is_free()) {
+  if (exchange_.plan_.is_fully_async()) {
     group.heartbeat(replica_);
     bool accepted = true;
     for (Accessor* accessor : accessors_) accepted &= accessor->accepted();
@@ -141,23 +142,23 @@ bool Exchange::Replica::end_step(const ReplicaStep& step) {
   group.barrier(replica_);
   const bool shares_tables = exchange_.plan_.sparse == Strategy::kAllReduce && !tables_.empty();
   if (!shares_tables && !exchange_.shared_layers_) return true;
-  std::vector<Reader> described;
+  std::vector<Reader> remote_gradients;
   if (shares_tables && group.mesh() != nullptr) {
-    description_.clear();
-    for (Accessor* accessor : accessors_) accessor->describe(description_);
-    for (const std::string_view message : exchange_.gather_(replica_, description_.bytes()))
-      described.emplace_back(message);
+    outgoing_.clear();
+    for (Accessor* accessor : accessors_) accessor->write_remote_gradients(outgoing_);
+    for (const std::string_view message : exchange_.gather_(replica_, outgoing_.bytes()))
+      remote_gradients.emplace_back(message);
   }
   Stopwatch::enter(Phase::kUpdate);
-  for (Accessor* accessor : accessors_) accessor->update(step, described);
+  for (Accessor* accessor : accessors_) accessor->update(step, remote_gradients);
   group.barrier(replica_);
   return true;
 }
 
 void Exchange::Replica::flush() {
   const PhaseScope exchanging(Phase::kExchange);
-  // Free workers have had all their own gradients accepted, but must wait for each other.
-  if (exchange_.plan_.is_free()) exchange_.gather_(replica_, {});
+  // Fully asynchronous workers have had all their own gradients accepted, but must wait for each other.
+  if (exchange_.plan_.is_fully_async()) exchange_.gather_(replica_, {});
   for (Accessor* accessor : accessors_) accessor->catch_up(steps_taken_);
 }
 

@@ -7,40 +7,43 @@
 
 #include "comm/all_gather.h"
 #include "state/parameter_store.h"
-#include "strategy/served_rows.h"
+#include "strategy/remote_table_reader.h"
 #include "strategy/server_set.h"
 #include "strategy/shared_layers.h"
 #include "strategy/shared_table.h"
 
 namespace shoal {
 
-/// Keeps the layers and tables of a model in step, each where the plan puts it. The supervisor of each host makes it
-/// and adds the parts before the workers start. It must not move.
+/// Keeps a model's dense parameters and embedding tables in step between replicas. It puts each part in shared memory
+/// or on servers, as the plan says, and gives each replica accessors for them.
+///
+/// The supervisor of each host makes it and adds the parts before the workers start. The object must not move.
 class Exchange {
  public:
-  Exchange(std::shared_ptr<const ReplicaGroup> group, const Plan& plan, NetworkAccess access,
+  Exchange(std::shared_ptr<const ReplicaGroup> group, const StrategyPlan& plan, NetworkAccess access,
            const ClipOptions& clip = {});
 
   const ReplicaGroup& group() const { return *group_; }
-  const Plan& plan() const { return plan_; }
+  const StrategyPlan& plan() const { return plan_; }
   const NetworkAccess& access() const { return access_; }
 
-  /// Each replica has `threads` that compute their gradients.
+  /// Adds the dense parameters. Each replica has `threads` that compute their gradients.
   void add_layers(LayersSpec spec, std::size_t threads = 1);
-  /// Returns the table's number.
+  /// Adds an embedding table, and returns its number.
   std::size_t add_table(TableSpec spec);
-  /// Fill them, and then call `start_at`, before the workers start.
+  /// Returns this host's values. Fill them, and then call `start_at`, before the workers start.
   ParameterStore& parameter_store() { return parameter_store_; }
   void start_at(std::uint64_t steps_taken);
 
-  // For the supervisor, while the replicas rest.
+  // The supervisor calls these while the replicas are idle.
   std::vector<float> layer_weights();
   const LiveTable& table(std::size_t number);
   std::uint64_t table_rows();
-  /// Null unless each host has a copy of the table.
+  /// Returns null unless each host has a copy of the table.
   const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
 
-  /// One replica's side. It is made, used and destroyed on that replica's thread.
+  /// One replica's view of the exchange: its accessors for each part of the model, and the end of each step. It is
+  /// made, used and destroyed on that replica's thread.
   class Replica {
    public:
     Replica(Exchange& exchange, std::size_t replica);
@@ -48,10 +51,10 @@ class Exchange {
     LayerAccessor& layers() { return *layers_; }
     TableAccessor& table(std::size_t number) { return *tables_[number]; }
 
-    /// Applies the gradients in all accessors. Unless the plan is free, it passes a barrier. False if some were too
-    /// stale: then the replica must take the turn `is_retry`.
+    /// Applies the gradients in all accessors. Unless training is fully asynchronous, it passes a barrier. Returns
+    /// false if some gradients were too stale, and the replica must retry the step.
     bool end_step(const ReplicaStep& step);
-    /// All replicas call it after a run of steps. Then all see the same model.
+    /// Waits until all replicas see the same model. They all call it after a run of steps.
     void flush();
 
    private:
@@ -62,24 +65,26 @@ class Exchange {
     std::unique_ptr<LayerAccessor> layers_;
     std::vector<std::unique_ptr<TableAccessor>> tables_;
     std::vector<Accessor*>
-        accessors_;  ///< The tables first: their exchange can run while the layers' is still under way.
+        /// The tables come first, because their exchange can run while that of the dense parameters is under way.
+        accessors_;
     std::uint64_t steps_taken_;
-    Writer description_;
+    Writer outgoing_;
   };
 
  private:
-  struct TablePlace {
+  /// Where one embedding table is kept: in this host's shared memory, or in a store on servers.
+  struct TableLocation {
     std::unique_ptr<SharedTable> shared;
     std::uint32_t store = 0;
     TableShape shape;
     bool is_capped = false;
-    std::optional<ServedRows> served;
+    std::optional<RemoteTableReader> served;
   };
 
   ServerSet& table_servers() { return shards_ ? *shards_ : *servers_; }
 
   std::shared_ptr<const ReplicaGroup> group_;
-  Plan plan_;
+  StrategyPlan plan_;
   NetworkAccess access_;
   ClipOptions clip_;
   ParameterStore parameter_store_;
@@ -91,7 +96,7 @@ class Exchange {
   std::optional<std::uint32_t> layers_store_;
   std::size_t layers_size_ = 0;
   std::size_t threads_ = 1;
-  std::deque<TablePlace> tables_;
+  std::deque<TableLocation> tables_;
 };
 
 }  // namespace shoal

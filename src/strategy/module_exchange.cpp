@@ -23,7 +23,7 @@ void ModuleExchange::serve_layers(std::vector<Parameter> tensors, std::vector<fl
 }
 
 std::vector<std::shared_ptr<ModuleTable>> ModuleExchange::separate_tables() {
-  for (auto& table : tables_) table = table->second_view();
+  for (auto& table : tables_) table = table->another_view();
   return tables_;
 }
 

@@ -8,7 +8,7 @@
 namespace shoal {
 namespace {
 
-/// Tables need well-mixed keys, and users' ids are often small numbers.
+/// Appends the key of each id. Tables need well-mixed keys, and users' ids are often small numbers.
 void append_keys(std::span<const std::uint64_t> ids, Buffer<std::uint64_t>& keys) {
   keys.resize(keys.size() + ids.size());
   std::transform(ids.begin(), ids.end(), keys.end() - ids.size(), mix);
@@ -22,7 +22,7 @@ ModuleTable::ModuleTable(const GrowingTable::Options& options, const OptimizerOp
 ModuleTable::ModuleTable(const GrowingTable::Options& options, Optimizer optimizer)
     : options_(options), optimizer_(std::move(optimizer)), frozen_(FrozenTable::from_rows({}, {}, {options.width})) {}
 
-std::shared_ptr<ModuleTable> ModuleTable::second_view() const {
+std::shared_ptr<ModuleTable> ModuleTable::another_view() const {
   std::shared_ptr<ModuleTable> view(new ModuleTable(options_, optimizer_));
   view->exchange_ = exchange_;
   view->number_ = number_;
@@ -37,7 +37,7 @@ std::uint64_t ModuleTable::rows() {
 void ModuleTable::look_up(std::span<const std::uint64_t> ids, bool training, float* out) {
   const PhaseScope looking_up(Phase::kLookup);
   step_alone();
-  if (training && !exchange_) go_live_alone();
+  if (training && !exchange_) make_own_exchange();
   keys_.resize(0);
   append_keys(ids, keys_);
   const Lookup* lookup = &lookup_;
@@ -66,31 +66,31 @@ void ModuleTable::drop_gradients() {
 
 void ModuleTable::step_alone() {
   if (waiting_keys_.empty() || (exchange_ && !own_replica_)) return;
-  if (!exchange_) go_live_alone();
+  if (!exchange_) make_own_exchange();
   post();
   own_replica_->end_step(*own_step_);
   ++own_step_->steps_taken;
 }
 
 void ModuleTable::post() {
-  graded_.set_keys(waiting_keys_, accessor_->shards());
-  float* sums = accessor_->fresh_gradients(graded_).data();
+  gradient_lookup_.set_keys(waiting_keys_, accessor_->shards());
+  float* sums = accessor_->fresh_gradients(gradient_lookup_).data();
   const float* gradient = waiting_gradients_.data();
-  for (const std::size_t slot : graded_.slots()) {
+  for (const std::size_t slot : gradient_lookup_.slots()) {
     std::transform(gradient, gradient + width(), sums + slot * width(), sums + slot * width(), std::plus());
     gradient += width();
   }
   drop_gradients();
 }
 
-void ModuleTable::go_live(std::shared_ptr<Exchange> exchange, std::string name) {
+void ModuleTable::add_to_exchange(std::shared_ptr<Exchange> exchange, std::string name) {
   exchange_ = std::move(exchange);
   number_ = exchange_->add_table({std::move(name), options_, optimizer_, &frozen_});
 }
 
-void ModuleTable::go_live_alone() {
-  go_live(std::make_shared<Exchange>(ReplicaGroup::make(1, 1, false), Plan(), NetworkAccess()), "");
-  exchange_->parameter_store().start_anew();
+void ModuleTable::make_own_exchange() {
+  add_to_exchange(std::make_shared<Exchange>(ReplicaGroup::make(1, 1, false), StrategyPlan(), NetworkAccess()), "");
+  exchange_->parameter_store().initialize();
   own_step_ = ReplicaStep();
   attach(own_replica_.emplace(*exchange_, 0), own_step_);
 }
@@ -103,7 +103,7 @@ void ModuleTable::attach(Exchange::Replica& replica, const std::optional<Replica
 void ModuleTable::join(std::shared_ptr<Exchange> exchange, std::string name) {
   frozen_ = snapshot();
   leave();
-  go_live(std::move(exchange), std::move(name));
+  add_to_exchange(std::move(exchange), std::move(name));
 }
 
 void ModuleTable::keep() { frozen_ = exchange_->table(number_).snapshot(); }

@@ -36,9 +36,10 @@ std::size_t count_servers(const StrategyOptions& options, std::size_t hosts) {
   return options.servers ? static_cast<std::size_t>(*options.servers) : hosts;
 }
 
-Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
+StrategyPlan::StrategyPlan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables)
     : dense(options.dense.value_or(Strategy::kAllReduce)) {
-  // Replicas exchange all hosts' gradients, and shards only those of their own rows, but in both directions.
+  // Copies of a table exchange all hosts' gradients. Shards exchange only those of their own rows, but in both
+  // directions.
   constexpr std::size_t kMostTableCopies = 3;
   if (options.sparse) {
     sparse = *options.sparse;
@@ -49,14 +50,14 @@ Plan::Plan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tab
   }
   servers = count_servers(options, hosts.count());
 
-  // Free workers miss about two updates of each other one when all goes well.
-  constexpr std::uint64_t kLockstepStaleness = 4;
-  const std::uint64_t usual = is_free() ? kLockstepStaleness * hosts.workers() : kLockstepStaleness;
+  // When all goes well, a fully asynchronous worker misses about two updates of each other worker.
+  constexpr std::uint64_t kUsualStaleness = 4;
+  const std::uint64_t usual = is_fully_async() ? kUsualStaleness * hosts.workers() : kUsualStaleness;
   if (has_async_part())
     max_staleness = options.max_staleness ? static_cast<std::uint64_t>(*options.max_staleness) : usual;
 }
 
-void Plan::announce(const StrategyOptions& options, const Context& context) const {
+void StrategyPlan::announce(const StrategyOptions& options, const Context& context) const {
   inform(context,
          fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(sparse),
                      servers > 0 ? ", on " + counted(servers, "server") : "",

@@ -6,18 +6,18 @@
 
 namespace shoal {
 
-ServerSet::ServerSet(Kind kind, const ReplicaGroup& group, const Plan& plan, const NetworkAccess& access) {
+ServerSet::ServerSet(Kind kind, const ReplicaGroup& group, const StrategyPlan& plan, const NetworkAccess& access) {
   const Hosts& hosts = group.hosts();
   const bool shards = kind == Kind::kShards;
   const std::size_t count = shards ? hosts.workers() : plan.servers;
   std::vector<std::string> names;
   for (std::size_t server = 0; server < count; ++server) {
-    const std::size_t home =
+    const std::size_t host =
         shard_hosts_.emplace_back(shards ? hosts.host_of(server) : host_of_server(server, hosts.count()));
     names.push_back(shards               ? fmt::format("the shard of worker {}", hosts.rank_of(server))
                     : hosts.count() == 1 ? fmt::format("server {}", server)
-                                         : fmt::format("server {} beside rank {}", server, hosts.leader_of(home)));
-    if (home != hosts.self()) continue;
+                                         : fmt::format("server {} beside rank {}", server, hosts.leader_of(host)));
+    if (host != hosts.self()) continue;
     specs_[server];
     const Server::Setup setup{server, count, hosts.workers(), plan.max_staleness};
     group.add({.place = shards ? Service::Place::kWorker : Service::Place::kOwnProcess,

@@ -10,19 +10,21 @@
 
 namespace shoal {
 
-/// Servers that run beside a group's replicas, and the stores that each holds a part of. The object must not move.
+/// Registers a run's parameter servers or table shards as services of the replica group, and gives each its stores. The
+/// object must not move.
 class ServerSet {
  public:
-  /// Parameter servers are processes of their own, dealt to the hosts in turn. A shard's is a thread of its worker.
+  /// Parameter servers are processes of their own, assigned to the hosts in turn. A shard is a thread of its worker.
   enum class Kind { kParameterServers, kShards };
 
-  ServerSet(Kind kind, const ReplicaGroup& group, const Plan& plan, const NetworkAccess& access);
+  ServerSet(Kind kind, const ReplicaGroup& group, const StrategyPlan& plan, const NetworkAccess& access);
   ServerSet(const ServerSet&) = delete;
   ServerSet& operator=(const ServerSet&) = delete;
 
-  /// The host of each server.
+  /// Returns the host of each server.
   const std::vector<std::size_t>& shard_hosts() const { return shard_hosts_; }
-  /// Before the workers start. `make` is called for each server of this host. Returns the store's number.
+  /// Adds a store, and returns its number. It calls `make` for each server of this host. Call it before the workers
+  /// start.
   std::uint32_t add(const std::function<StoreSpec(std::size_t server)>& make);
   void start_at(std::uint64_t steps_taken) { steps_taken_ = steps_taken; }
 
@@ -33,11 +35,11 @@ class ServerSet {
 
  private:
   std::vector<std::size_t> shard_hosts_;
-  std::map<std::size_t, std::vector<StoreSpec>> specs_;  ///< Of the servers of this host.
+  std::map<std::size_t, std::vector<StoreSpec>> specs_;  ///< The stores of each server of this host.
   std::uint32_t stores_ = 0;
   std::uint64_t steps_taken_ = 0;
   std::optional<ServerEndpoints> endpoints_;
-  std::unique_ptr<Client> client_;  ///< Made when it is first needed, which is after the forks.
+  std::unique_ptr<Client> client_;  ///< It is made when it is first needed, which is after the forks.
 };
 
 }  // namespace shoal

@@ -10,6 +10,7 @@ constexpr std::size_t kBlock = 2048;
 
 }  // namespace
 
+/// One replica's accessor for the shared dense parameters: it feeds the all-reduce, and updates the replica's share.
 class SharedLayers::ReplicaAccessor final : public LayerAccessor {
  public:
   ReplicaAccessor(const SharedLayers& layers, std::size_t replica)
@@ -19,10 +20,11 @@ class SharedLayers::ReplicaAccessor final : public LayerAccessor {
 
   void ready(std::size_t thread, std::size_t first) override { sum_.ready(replica_, thread, first); }
 
-  void update(const ReplicaStep& step, std::span<Reader> /*described*/) override {
+  void update(const ReplicaStep& step, std::span<Reader> /*remote_gradients*/) override {
     const Range mine = sum_.await_share(replica_);
     const DenseSlice::Sum sum = [this](std::size_t first, std::span<float> sums) { sum_.reduce(first, sums); };
-    layers_.slice_.update(tick(step), mine, sum, layers_.clip_factor(replica_, sum), layers_.group_.replicas() > 1);
+    layers_.slice_.update(update_context(step), mine, sum, layers_.clip_factor(replica_, sum),
+                          layers_.group_.replicas() > 1);
   }
 
  private:

@@ -10,8 +10,8 @@
 
 namespace shoal {
 
-/// Dense weights kept in step by an all-reduce with the optimizer after its first half: each replica updates its share
-/// of the host's one copy of the weights, which all then read.
+/// Keeps the dense parameters in step by all-reduce, with one copy in each host's shared memory. The optimizer runs
+/// between the two halves of the all-reduce: each replica updates its share of the weights, which all then read.
 class SharedLayers {
  public:
   /// `values` are the weights, then each of the optimizer's state vectors, in the group's arena.
@@ -25,13 +25,14 @@ class SharedLayers {
  private:
   class ReplicaAccessor;
 
-  /// All replicas call it together.
+  /// Returns the factor that clips the gradients' norm. All replicas call it together.
   float clip_factor(std::size_t replica, const DenseSlice::Sum& sum) const;
 
   const ReplicaGroup& group_;
   DenseSlice slice_;
   AllReduce gradients_;
-  std::span<double> squares_;  ///< Of fixed blocks, so that hosts with different numbers of replicas get the same norm.
+  /// Sums of squared gradients, in fixed blocks, so that hosts with different numbers of replicas get the same norm.
+  std::span<double> squares_;
 };
 
 }  // namespace shoal

@@ -17,6 +17,8 @@ void publish(Arena& arena, std::span<const T> values, SharedBuffer<T>& buffer) {
 
 }  // namespace
 
+/// One replica's accessor for a shared embedding table: it posts the replica's gradients, and updates the replica's
+/// shard.
 class SharedTable::ReplicaAccessor final : public TableAccessor {
  public:
   ReplicaAccessor(SharedTable& shared, std::size_t replica)
@@ -33,7 +35,7 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
 
   std::span<float> fresh_gradients(const Lookup& lookup) override {
     Arena& arena = shared_.group_.arena();
-    Post& post = shared_.posts_[replica_];
+    PostedGradients& post = shared_.posts_[replica_];
     publish(arena, lookup.shard_starts(), post.shard_starts);
     publish(arena, lookup.keys(), post.keys);
     publish(arena, lookup.found(), post.rows);
@@ -42,7 +44,7 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
     return {post.gradients.data(), values};
   }
 
-  void describe(Writer& message) override {
+  void write_remote_gradients(Writer& message) override {
     add_posts();
     sums_.sum_up();
     const std::size_t count = sums_.keys().size();
@@ -50,30 +52,31 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
     shared_.group_.meter().ids += count;
   }
 
-  void update(const ReplicaStep& step, std::span<Reader> described) override {
-    if (described.empty()) {
+  void update(const ReplicaStep& step, std::span<Reader> remote_gradients) override {
+    if (remote_gradients.empty()) {
       add_posts();
     } else {
-      add_descriptions(described);
+      add_remote_gradients(remote_gradients);
     }
-    sums_.apply(shared_.table_, tick(step));
+    sums_.apply(shared_.table_, update_context(step));
   }
 
  private:
   void add_posts() {
     sums_.reset();
-    for (const Post& post : shared_.posts_) {
+    for (const PostedGradients& post : shared_.posts_) {
       const Range own{post.shard_starts.data()[replica_], post.shard_starts.data()[replica_ + 1]};
       sums_.add({post.keys.data() + own.begin, own.size()}, post.gradients.data() + own.begin * width_,
                 post.rows.data() + own.begin);
     }
   }
 
-  /// Hosts may have different numbers of replicas, so any message may hold keys of this one's shard.
-  void add_descriptions(std::span<Reader> described) {
+  /// Sums the gradients of this replica's shard from all hosts. Hosts may have different numbers of replicas, so any
+  /// message may hold keys of this shard.
+  void add_remote_gradients(std::span<Reader> remote_gradients) {
     sums_.reset();
     const Sharding replicas = shards();
-    for (Reader& message : described) {
+    for (Reader& message : remote_gradients) {
       const std::span<const std::uint64_t> keys = message.array<std::uint64_t>();
       const float* gradients = message.array<float>(keys.size() * width_).data();
       for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -90,7 +93,7 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
 };
 
 SharedTable::SharedTable(const ReplicaGroup& group, GrowingTable& table)
-    : group_(group), table_(table), posts_(group.arena().make_array<Post>(group.replicas())) {}
+    : group_(group), table_(table), posts_(group.arena().make_array<PostedGradients>(group.replicas())) {}
 
 std::unique_ptr<TableAccessor> SharedTable::make_accessor(std::size_t replica) {
   return std::make_unique<ReplicaAccessor>(*this, replica);
@@ -100,7 +103,7 @@ std::uint64_t SharedTable::rows() const { return table_.rows(Range{0, table_.sha
 
 template <typename Make>
 FrozenTable SharedTable::freeze(const Make& make) const {
-  // Cells are too many to be a file each.
+  // A capped table has too many shards for each to be a file.
   std::vector<FrozenTable::Part> parts(table_.policy().fixed_shards > 0 ? 1 : table_.shards());
   parallel_for(parts.size(), usable_cores(), [&](std::size_t part) {
     const Range shards = share({0, table_.shards()}, part, parts.size());

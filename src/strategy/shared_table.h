@@ -9,11 +9,12 @@
 
 namespace shoal {
 
-/// A table of which each host has one copy, that all its replicas read. Each posts the gradients of the rows that its
-/// batch touched, and after a barrier each updates the rows of its own shard from all posts, on all hosts.
+/// An embedding table of which each host has one copy in shared memory, that all its replicas read. Each replica posts
+/// the gradients of the rows that its batch touched. After a barrier, each updates the rows of its own shard from the
+/// posts of all replicas on all hosts.
 class SharedTable final : public LiveTable {
  public:
-  /// `table` has a shard for each replica, unless it has cells.
+  /// `table` has a shard for each replica, unless its policy fixes the number of shards.
   SharedTable(const ReplicaGroup& group, GrowingTable& table);
 
   std::unique_ptr<TableAccessor> make_accessor(std::size_t replica);
@@ -29,21 +30,21 @@ class SharedTable final : public LiveTable {
  private:
   class ReplicaAccessor;
 
-  /// What a replica posts for a step. The arrays are grouped by shard.
-  struct alignas(kCacheLine) Post {
+  /// The keys and gradients that one replica publishes in shared memory for a step, grouped by shard.
+  struct alignas(kCacheLine) PostedGradients {
     SharedBuffer<std::uint32_t> shard_starts;
     SharedBuffer<std::uint64_t> keys;
-    SharedBuffer<const void*> rows;  ///< Null where the replica did not find one.
+    SharedBuffer<const void*> rows;  ///< Each key's row, or null where the replica found none.
     SharedBuffer<float> gradients;
   };
 
-  /// `make(part, rows, next page)` makes each part.
+  /// Copies the table, and calls `make(part, rows, next_page)` for each part of the copy.
   template <typename Make>
   FrozenTable freeze(const Make& make) const;
 
   const ReplicaGroup& group_;
   GrowingTable& table_;
-  std::span<Post> posts_;
+  std::span<PostedGradients> posts_;
 };
 
 }  // namespace shoal

@@ -8,20 +8,22 @@
 
 namespace shoal {
 
-/// Sums values over all threads that share a batch, in the middle of a pass. One object serves the threads of one
-/// replica.
+/// Sums values over all threads that share a batch, in the middle of a pass, as batch normalization needs. One object
+/// serves the threads of one replica.
 class BatchSum {
  public:
   /// `replicas` is null if the batch is this replica's alone.
   BatchSum(const AllGather* replicas, std::size_t replica, std::size_t threads)
       : replicas_(replicas), replica_(replica), terms_(threads) {}
 
-  /// Runs a thread's `work`. If that throws, the others do not wait for it, and end their own.
+  /// Runs one thread's `work`. If that throws, the other threads stop waiting for it, and end their own work.
   void take_part(const std::function<void()>& work);
-  /// For that work to call. The sums run in a fixed order, so all threads get the same.
+  /// Replaces `values` with their sums. Call it from `work`. The sums run in a fixed order, so all threads get the
+  /// same.
   void operator()(std::size_t thread, std::span<double> values);
 
  private:
+  /// Thrown in the threads that wait for a sum when another thread has failed.
   struct Abandoned {};
 
   void add_up();

@@ -1,27 +1,15 @@
 #include "train/batches.h"
 
-#include <fmt/format.h>
-
 #include <deque>
 #include <numeric>
 
 namespace shoal {
 namespace {
 
-/// Asks for the blocks that become due during a batch or, if it `is_first`, for all that are.
-void read_ahead(const OwnRows& own, const RowShard& share, const EpochOrder& order, Range batch, bool is_first) {
-  if (!own.rows.is_on_disk()) return;
-  const std::uint64_t first =
-      is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);
-  for (std::uint64_t block = first; block < order.blocks_due(batch.end - 1, own.blocks_ahead); ++block) {
-    const Range rows = order.rows_of_block(block);
-    own.rows.read_ahead({share.count_before(rows.begin), share.count_before(rows.end)});
-  }
-}
-
+/// Yields a replica's even share of each batch of a segment, in the epoch's shuffled order.
 class DividedBatches final : public Batches {
  public:
-  DividedBatches(const OwnRows& own, const LoopOptions& options, const Segment& segment, std::size_t replica,
+  DividedBatches(const LocalRows& own, const LoopOptions& options, const Segment& segment, std::size_t replica,
                  std::size_t replicas)
       : own_(own),
         order_(own.total, options.shuffle, options.seed, segment.epoch),
@@ -30,7 +18,7 @@ class DividedBatches final : public Batches {
         replica_(replica),
         replicas_(replicas) {}
 
-  bool next(Slice& slice) override {
+  bool next(BatchSlice& slice) override {
     if (done_ == segment_.batches) return false;
     if (planned_.empty()) plan(slice.rows);
     auto& [places, first] = planned_.front();
@@ -46,9 +34,10 @@ class DividedBatches final : public Batches {
   }
 
  private:
+  /// A coming batch whose rows have been gathered: their positions in the batch, and where they start in the buffer.
   struct Planned {
     std::vector<std::uint32_t> places;
-    std::size_t first;  ///< Among the rows that were gathered.
+    std::size_t first;  ///< The index of the batch's first row among the gathered rows.
   };
 
   Range positions_of(std::uint64_t batch) const {
@@ -87,7 +76,7 @@ class DividedBatches final : public Batches {
     for (std::uint64_t& row : added) row = own_.share.count_before(row);
   }
 
-  /// The positions of a batch whose rows this host holds. Batches come in their order.
+  /// Returns the positions of a batch whose rows this host holds. Batches must come in their order.
   std::span<const std::uint64_t> held_of(Range batch) {
     while (held_until_ < batch.end) {
       const Range window = order_.window_of(std::max(held_until_, batch.begin));
@@ -99,7 +88,7 @@ class DividedBatches final : public Batches {
     return {std::ranges::lower_bound(held_, batch.begin), std::ranges::lower_bound(held_, batch.end)};
   }
 
-  OwnRows own_;
+  LocalRows own_;
   EpochOrder order_;
   std::size_t batch_size_;
   Segment segment_;
@@ -115,104 +104,19 @@ class DividedBatches final : public Batches {
 
 }  // namespace
 
-std::unique_ptr<Batches> divided_batches(const OwnRows& own, const LoopOptions& options, const Segment& segment,
+void read_ahead(const LocalRows& own, const RowShard& share, const EpochOrder& order, Range batch, bool is_first) {
+  if (!own.rows.is_on_disk()) return;
+  const std::uint64_t first =
+      is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);
+  for (std::uint64_t block = first; block < order.blocks_due(batch.end - 1, own.blocks_ahead); ++block) {
+    const Range rows = order.rows_of_block(block);
+    own.rows.read_ahead({share.count_before(rows.begin), share.count_before(rows.end)});
+  }
+}
+
+std::unique_ptr<Batches> divided_batches(const LocalRows& own, const LoopOptions& options, const Segment& segment,
                                          std::size_t replica, std::size_t replicas) {
   return std::make_unique<DividedBatches>(own, options, segment, replica, replicas);
-}
-
-class BatchPool::Claims final : public Batches {
- public:
-  Claims(const BatchPool& pool, const Segment& segment, Client* client)
-      : pool_(pool), segment_(segment), client_(client) {}
-
-  bool next(Slice& slice) override {
-    if (!pool_.claim(segment_, slice) && !fetch(slice)) return false;
-    slice.batch_rows = slice.rows.size();
-    slice.places.resize(slice.batch_rows);
-    std::iota(slice.places.begin(), slice.places.end(), 0);
-    return true;
-  }
-
- private:
-  bool fetch(Slice& slice) {
-    const Hosts& hosts = pool_.group_.hosts();
-    for (; emptied_ + 1 < hosts.count(); ++emptied_) {
-      const std::size_t host = (hosts.self() + emptied_ + 1) % hosts.count();
-      client_->begin(Operation::kPull, 0).put(segment_);
-      Reader items = client_->await(host, client_->send(host)).items;
-      if (items.rest().empty()) continue;
-      slice.steps_taken = items.get<std::uint64_t>();
-      slice.rows.reshape(pool_.own_.rows.shape(), 0);
-      slice.rows.append(items);
-      return true;
-    }
-    return false;
-  }
-
-  const BatchPool& pool_;
-  Segment segment_;
-  Client* client_;
-  std::size_t emptied_ = 0;  ///< Other hosts that have no batch left.
-};
-
-BatchPool::BatchPool(const ReplicaGroup& group, const NetworkAccess& access, const OwnRows& own,
-                     const LoopOptions& options)
-    : group_(group), own_(own), options_(options), shared_(group.arena().make<Shared>()) {
-  const Hosts& hosts = group.hosts();
-  if (hosts.count() == 1) return;
-  std::vector<std::size_t> shard_hosts(hosts.count());
-  std::iota(shard_hosts.begin(), shard_hosts.end(), 0);
-  std::vector<std::string> names(hosts.count());
-  for (const std::size_t host : shard_hosts) names[host] = fmt::format("a batch from rank {}", hosts.leader_of(host));
-  batch_servers_.emplace(group, names, shard_hosts, access);
-  group.add({.run = [this](const auto& /*heartbeat*/) { serve_batches(); }});
-}
-
-void BatchPool::open(const Segment& segment) const {
-  const auto size = static_cast<std::uint64_t>(options_.batch_size);
-  shared_.next = own_.share.count_before(segment.first_batch * size) / size;
-  shared_.end = own_.share.count_before((segment.first_batch + segment.batches) * size) / size;
-  shared_.segment = segment.steps_taken;
-}
-
-bool BatchPool::claim(const Segment& segment, Slice& slice) const {
-  if (shared_.segment != segment.steps_taken) return false;
-  const std::uint64_t batch = shared_.next++;
-  if (batch >= shared_.end) return false;
-  const auto size = static_cast<std::size_t>(options_.batch_size);
-  std::vector<std::uint64_t> indices;
-  const EpochOrder order(own_.rows.size(), options_.shuffle, options_.seed + group_.hosts().self(), segment.epoch);
-  const Range positions = batch_positions(own_.rows.size(), size, batch);
-  read_ahead(own_, {}, order, positions, batch == own_.share.count_before(segment.first_batch * size) / size);
-  order.gather(own_.rows, positions, indices, slice.rows);
-  slice.steps_taken = segment.steps_taken + own_.share.row_at(batch * size) / size - segment.first_batch;
-  return true;
-}
-
-void BatchPool::serve_batches() const {
-  ServerSocket socket = batch_servers_->open(group_.hosts().self());
-  ServerSocket::Message message;
-  Slice slice;
-  Writer reply;
-  while (!group_.aborted()) {
-    if (!socket.receive(message, ReplicaGroup::kPollSeconds)) continue;
-    try {
-      Reader items(message.body);
-      reply.clear().put(Reply{.ticket = items.get<Request>().ticket});
-      if (claim(items.get<Segment>(), slice)) slice.rows.write(reply.put(slice.steps_taken));
-      socket.send(message.sender, reply.bytes());
-    } catch (const MalformedMessage&) {
-      // No member sent it, so none waits for a reply.
-    }
-  }
-}
-
-std::unique_ptr<Client> BatchPool::client_for(std::size_t replica) const {
-  return batch_servers_ ? batch_servers_->client_for_replica(replica) : nullptr;
-}
-
-std::unique_ptr<Batches> BatchPool::batches(const Segment& segment, Client* client) const {
-  return std::make_unique<Claims>(*this, segment, client);
 }
 
 }  // namespace shoal

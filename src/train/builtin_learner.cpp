@@ -10,6 +10,8 @@
 namespace shoal {
 namespace {
 
+/// Takes one replica's training steps with a built-in model: it pulls the weights, runs the forward and backward passes
+/// in tiles on its threads, and hands the gradients to the exchange.
 class BuiltinLearner final : public Learner {
  public:
   BuiltinLearner(Exchange& exchange, std::size_t replica, const FrozenModel& model, const LearnerSettings& settings)
@@ -27,7 +29,7 @@ class BuiltinLearner final : public Learner {
         scorer_(model, exchange_.layers().weights().data(), exchange_.table(0).table()),
         threads_(settings.threads),
         pool_(settings.threads) {
-    pool_.run([&](std::size_t thread) { threads_[thread].pass = model.network->make_runner(settings.precision); });
+    pool_.run([&](std::size_t thread) { threads_[thread].runner = model.network->make_runner(settings.precision); });
   }
 
   bool looks_ahead() const override { return looks_ahead_; }
@@ -46,9 +48,10 @@ class BuiltinLearner final : public Learner {
   }
 
  private:
+  /// The network runner and the buffers of one of the replica's threads.
   struct alignas(kCacheLine) Thread {
-    std::unique_ptr<NetworkRunner> pass;
-    Buffer<float> row_gradients;  ///< The first thread adds to the accessor's own.
+    std::unique_ptr<NetworkRunner> runner;
+    Buffer<float> row_gradients;  ///< It is empty for the first thread, which adds to the accessor's own.
     double loss = 0;
     Buffer<float> outputs;
     Buffer<float> output_gradients;
@@ -98,13 +101,13 @@ class BuiltinLearner final : public Learner {
       own.outputs.resize(range.size());
       own.output_gradients.resize(range.size());
       if (info.scores != nullptr && has_noise_) {
-        own.pass->forward(weights, tile, own.outputs.data());
+        own.runner->forward(weights, tile, own.outputs.data());
         note_scores(own.outputs, info.scores + range.begin);
       }
       if (normalizes_) tile.sum_over_batch = [this, thread](std::span<double> values) { batch_sum_(thread, values); };
       tile.noise = DropoutSeeds{dropout_.at(info.steps_taken), info.places.data() + range.begin};
       if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
-      own.pass->forward(weights, tile, own.outputs.data());
+      own.runner->forward(weights, tile, own.outputs.data());
       if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin);
       for (std::size_t i = 0; i < range.size(); ++i) {
         const float label = rows.labels[range.begin + i];
@@ -114,7 +117,7 @@ class BuiltinLearner final : public Learner {
         own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
       }
       Stopwatch::enter(Phase::kBackward);
-      own.pass->backward(weights, tile, own.output_gradients.data(), gradients, row_gradients);
+      own.runner->backward(weights, tile, own.output_gradients.data(), gradients, row_gradients);
     }
     layers.ready(thread, 0);
   }
@@ -139,7 +142,7 @@ class BuiltinLearner final : public Learner {
   LinkFunction link_;
   std::span<const Range> matrices_;
   bool normalizes_;
-  bool has_noise_;  ///< Then training does not see the outputs that prediction would give.
+  bool has_noise_;  ///< Whether training sees other outputs than prediction would give.
   BatchSum batch_sum_;
   Scorer scorer_;
   std::vector<Thread> threads_;

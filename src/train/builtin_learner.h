@@ -8,15 +8,17 @@
 
 namespace shoal {
 
+/// The settings with which one replica trains a built-in model.
 struct LearnerSettings {
   Precision precision = Precision::kFp32;
   std::uint64_t seed = 0;
-  std::size_t threads = 1;  ///< That share the replica's rows.
+  std::size_t threads = 1;  ///< The threads that share the replica's rows.
   float logit_offset = 0;
-  const AllGather* batch_sums = nullptr;  ///< For batch normalization, if other replicas share the batch.
+  /// Gathers the sums of batch normalization, if other replicas share the batch.
+  const AllGather* batch_sums = nullptr;
 };
 
-/// One replica's steps with the built-in model whose parts are in `exchange`. It borrows `model`.
+/// Makes one replica's learner for the built-in model whose parts are in `exchange`. The learner borrows `model`.
 std::unique_ptr<Learner> make_builtin_learner(Exchange& exchange, std::size_t replica, const FrozenModel& model,
                                               const LearnerSettings& settings);
 

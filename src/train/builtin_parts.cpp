@@ -33,7 +33,7 @@ Optimizer wide_optimizer(const TrainOptions& options, const Optimizer& otherwise
                        options.model.l2_wide);
 }
 
-/// Calls `use(index among the ids, key, canonical text)`.
+/// Calls `use(index, key, canonical_text)` for each id of `vectors`.
 template <typename Use>
 void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& use) {
   const ColumnKeys keys(field_with_ids(schema, vectors.column, "--vectors").table);
@@ -44,7 +44,7 @@ void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& 
   }
 }
 
-/// Whole rows for the imported ids.
+/// Appends a whole table row, with its optimizer state, for each imported id.
 void import_rows(const FrozenModel& start, const TrainOptions& options, const TableSpec& spec, const RowFormat& format,
                  PageBuffer& rows) {
   KeyIndex seen;
@@ -93,18 +93,18 @@ void check_parts(const TrainOptions& options) {
   }
 }
 
-bool leaves_rates_open(const TrainOptions& options) {
+bool has_default_rates(const TrainOptions& options) {
   return options.sparse_optimizer.name == "adagrad" && !options.sparse_optimizer.lr &&
          options.wide_optimizer.name.empty();
 }
 
-void suit_rates(TrainOptions& options, std::size_t fields, bool are_open) {
+void scale_learning_rates(TrainOptions& options, std::size_t fields, bool are_default) {
   const LogitTerms terms = logit_terms_of(options.model);
   // A step moves the logit once for each field, and more often still through the pairs of a factorization machine.
   const double count = std::max(static_cast<double>(fields), 3.0);
-  if (are_open) options.sparse_optimizer.lr = 0.3 / std::sqrt(count);
+  if (are_default) options.sparse_optimizer.lr = 0.3 / std::sqrt(count);
   if (terms.wide) options.wide_optimizer = options.sparse_optimizer;
-  if (are_open && terms.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
+  if (are_default && terms.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
 }
 
 OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options) {

@@ -28,7 +28,7 @@ BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const 
       {network.layout().parameters(), initial_weights(blank_, settings), layer_optimizers(network, settings.options)},
       settings.threads);
   exchange.add_table(table_spec(network, settings.options));
-  if (blank_.options.batch_norm && !exchange.plan().is_free())
+  if (blank_.options.batch_norm && !exchange.plan().is_fully_async())
     batch_sums_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
 }
 

@@ -8,32 +8,34 @@
 
 namespace shoal {
 
-/// A built-in model in training.
+/// A built-in model, such as DeepFM, as the training loop sees it. It adds the model's parts to the exchange, makes a
+/// learner for each replica, and keeps and saves the best weights.
 class BuiltinTrainable final : public Trainable {
  public:
+  /// The run's options, and the facts of the data and the workers that a built-in model depends on.
   struct Settings {
     const TrainOptions& options;
     double positive_rate = 0.5;  ///< The model starts by predicting this.
-    std::size_t threads = 1;     ///< That share a replica's rows.
+    std::size_t threads = 1;     ///< The threads that share a replica's rows.
   };
 
-  /// The result of a run. It outlasts the trainable, which serves only one attempt.
+  /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.
   struct KeptModel {
     std::shared_ptr<const FrozenModel> model;
-    std::unique_ptr<StagedPath> spool;  ///< Holds the files of its table until it is saved.
+    std::unique_ptr<StagedPath> spool;  ///< The folder that holds the files of its table until it is saved.
   };
 
-  /// `blank` is the model without its weights and table. Adds those to `exchange`.
+  /// `blank` is the model without its weights and table, which this adds to `exchange`.
   BuiltinTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept);
 
-  /// The model as it is before the first step, with a table row for each of `keys`, which are distinct.
-  /// Those of a `warm` model, if there is one, take the place of the weights that it has.
+  /// Returns the model as it is before the first step, with a table row for each of `keys`, which are distinct. If
+  /// `warm` is set, its weights take the place of the initial ones.
   static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys,
                                    const FrozenModel* warm);
 
   Scale scale() const override { return scale_of(blank_.link); }
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
-  /// Throws `DivergedError`, and keeps the model before, if a weight is not finite.
+  /// Throws `DivergedError`, and leaves the model that was kept before, if a weight is not finite.
   void keep() override;
   void adopt(const fs::path& folder) override;
   void save(const fs::path& folder, bool overwrite) const override;

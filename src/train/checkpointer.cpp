@@ -42,7 +42,7 @@ void Checkpointer::adopt(std::optional<Checkpoint> written) {
   held_folder_.reset();
 }
 
-void Checkpointer::start_afresh() {
+void Checkpointer::require_full_checkpoint() {
   knows_changes_ = false;
   history_ = validations_ = {};
 }
@@ -113,9 +113,9 @@ void Checkpointer::abandon() noexcept {
 }
 
 std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mode) {
-  constexpr int kMostMisses = 3;
-  const auto note_miss = [&](const InputError& error) {
-    if (++misses_ >= kMostMisses) throw Error(error.message());
+  constexpr int kMostFailedTries = 3;
+  const auto note_failure = [&](const InputError& error) {
+    if (++failed_tries_ >= kMostFailedTries) throw Error(error.message());
     notice_ = fmt::format("{} The next checkpoint is written whole.", error.what());
     read_mode = ReadMode::kAll;
   };
@@ -123,15 +123,15 @@ std::optional<Checkpoint> Checkpointer::write(const Task& task, ReadMode read_mo
   // Other hosts send their rows once for each checkpoint, so only a host that has all rows can try again at once.
   do {
     try {
-      written = write_after(latest_ && misses_ == 0 ? &*latest_ : nullptr, task, read_mode);
+      written = write_after(latest_ && failed_tries_ == 0 ? &*latest_ : nullptr, task, read_mode);
     } catch (const NotFoundError& error) {
-      note_miss(error);
+      note_failure(error);
     } catch (const DamagedCheckpoint& error) {
-      note_miss(error);
+      note_failure(error);
     }
   } while (!written && task.transport.hosts == 1);
   if (!written) return std::nullopt;
-  misses_ = 0;
+  failed_tries_ = 0;
   checkpoints_->prune(static_cast<std::size_t>(options_.keep), task.position.best_step());
   if (after_each_) after_each_();
   return written;

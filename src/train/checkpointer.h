@@ -6,25 +6,27 @@
 #include "base/clock.h"
 #include "shoal/options.h"
 #include "state/checkpoint_folder.h"
+#include "state/checkpoint_writer.h"
 #include "state/reshard.h"
 #include "train/position.h"
 
 namespace shoal {
 
-/// Says when rank 0 takes a checkpoint, and writes it on a thread of its own while training goes on.
+/// Decides when rank 0 takes a checkpoint, and writes it on a thread of its own while training goes on.
 class Checkpointer {
  public:
+  /// Everything that goes into one checkpoint.
   struct Task {
     std::shared_ptr<const Snapshot> snapshot;
     Position position;
     Json fingerprint;
-    /// Saves the best model. It is not called if that can be had from a checkpoint.
+    /// Saves the best model. It is not called if an earlier checkpoint has that model.
     std::function<void(const fs::path&)> save_model;
-    RowTransport transport;  ///< To the hosts that `send_rows`, if any do.
+    RowTransport transport;  ///< It leads to the hosts that call `send_rows`, if any do.
   };
 
-  /// It writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
-  /// `after_each`, if set, is the last part of writing one.
+  /// The checkpointer writes nothing if `run_folder` is empty. `resumed` is the checkpoint from which the run goes on.
+  /// `after_each`, if set, is called on the writing thread when a checkpoint is complete.
   Checkpointer(const CheckpointOptions& options, const fs::path& run_folder, std::optional<Checkpoint> resumed,
                std::function<void()> after_each);
   Checkpointer(const Checkpointer&) = delete;
@@ -32,46 +34,47 @@ class Checkpointer {
   ~Checkpointer() { abandon(); }
 
   bool is_on() const { return checkpoints_.has_value(); }
-  /// The last that was finished and waited for, or that was resumed.
+  /// Returns the last checkpoint that was finished and waited for, or the one that was resumed.
   const std::optional<Checkpoint>& latest() const { return latest_; }
-  /// The run goes back to the latest checkpoint, which alone has the best model of that time. This links the model's
-  /// files elsewhere in the run folder, so that they outlast the checkpoint.
+  /// Links the best model of the latest checkpoint elsewhere in the run folder, so that it outlasts that checkpoint.
+  /// Call it when the run goes back to the checkpoint, which alone has the best model of that time.
   void hold_model();
-  /// The folder of the model that is held, if it is of that step.
+  /// Returns the folder of the model that `hold_model` linked, if that model is of `step`.
   std::optional<fs::path> held_model(std::uint64_t step) const;
 
   std::uint64_t steps_until_due(std::uint64_t steps_taken) const;
   double seconds_between() const { return options_.seconds; }
-  /// `is_wanted` makes one due unless it would repeat the last.
+  /// Returns whether to take a checkpoint now. `is_wanted` makes one due unless it would repeat the last.
   bool is_due(const Position& position, bool is_wanted);
 
-  /// Which rows the next one takes.
+  /// Returns whether the next checkpoint takes all table rows, or only those that changed.
   ReadMode read_mode() const;
-  /// The snapshot's tables must not be marked again until it is no longer busy.
+  /// Starts writing a checkpoint. No new snapshot of the tables may be taken until the checkpointer is no longer busy.
   void start(Task task);
-  /// These two throw the error with which the writing failed.
+  /// Returns whether a checkpoint is being written. Like `wait`, it throws the error with which the writing failed.
   bool is_busy();
   void wait(const std::function<void()>& poll);
   bool has_failed() const { return has_failed_; }
-  /// Whether the last one came to nothing, because files that it needed were gone and other hosts have the rows. Call
-  /// it when it is not busy.
-  bool must_be_repeated() const { return misses_ > 0; }
-  /// Why one had to be written whole since this was last called, or nothing. Call it when it is not busy.
+  /// Returns whether the last checkpoint was given up, because files that it needed were gone and other hosts have the
+  /// rows. Call it when the checkpointer is not busy.
+  bool must_be_repeated() const { return failed_tries_ > 0; }
+  /// Returns why a checkpoint had to be written whole since the last call, or an empty string. Call it when the
+  /// checkpointer is not busy.
   std::string take_notice() { return std::exchange(notice_, ""); }
-  /// Ends the writing soon, and leaves nothing of it. Its route must not be waiting.
+  /// Ends the writing soon, and leaves nothing of that checkpoint. Its transport must not be waiting.
   void abandon() noexcept;
-  /// The next snapshot is of other parameter store.
-  void start_afresh();
+  /// Makes the next checkpoint a full one, because its snapshot will come from another parameter store.
+  void require_full_checkpoint();
 
-  /// Another host's part in a checkpoint.
+  /// Sends another host's rows to the checkpoint that rank 0 is writing.
   static void send_rows(const Snapshot& snapshot, ReadMode read_mode, const RowTransport& transport);
 
  private:
-  /// Tells one position of a run from another.
+  /// Tells one position of a run from another, by its numbers of steps, validations and epochs.
   using Key = std::array<std::uint64_t, 3>;
   static Key key_of(const Position& position);
 
-  /// The text of a JSON array to which records are only added.
+  /// The text of a JSON array to which records are only added, so that each checkpoint encodes only the new ones.
   struct GrowingList {
     void append(const Json& records);
 
@@ -79,7 +82,7 @@ class Checkpointer {
     std::size_t size = 0;
   };
 
-  /// Unset if it must be repeated.
+  /// Writes a checkpoint. Returns nothing if it must be repeated.
   std::optional<Checkpoint> write(const Task& task, ReadMode read_mode);
   Checkpoint write_after(const Checkpoint* previous, const Task& task, ReadMode read_mode);
   void add_position(const Position& position, CheckpointWriter& writer);
@@ -103,7 +106,7 @@ class Checkpointer {
   // While a checkpoint is being written, these four belong to its thread.
   GrowingList history_;
   GrowingList validations_;
-  int misses_ = 0;  ///< Tries in a row that found a file deleted or damaged.
+  int failed_tries_ = 0;  ///< The tries in a row that found a file deleted or damaged.
   std::string notice_;
   std::future<std::optional<Checkpoint>> writing_;
 };

@@ -23,7 +23,8 @@ Json roc_of(const Histogram& histogram, double negatives, double positives) {
   return points;
 }
 
-/// The mean prediction and the mean label in groups of about equally many rows. A row of the mean weight counts once.
+/// Returns the mean prediction and the mean label in groups of about equally many rows. A row of the mean weight counts
+/// once.
 Json calibration_of(const Histogram& histogram) {
   const auto all_rows = static_cast<double>(histogram.sums.rows);
   const double mean_weight = histogram.sums.weight / all_rows;

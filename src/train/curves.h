@@ -5,8 +5,8 @@
 
 namespace shoal {
 
-/// Points of the "roc" and "calibration" curves, for drawing. Null unless both labels occur. Only logits are
-/// calibrated.
+/// Returns points of the "roc" and "calibration" curves, for drawing, or null unless both labels occur. Only logits
+/// have a calibration curve.
 Json curves_of(const Histogram& histogram, Scale scale);
 
 }  // namespace shoal

@@ -15,10 +15,10 @@
 namespace shoal {
 namespace {
 
-/// Metrics for each value of a column.
-class Breakdown {
+/// Accumulates separate metrics for each value of one column, for `--by`.
+class MetricsByValue {
  public:
-  Breakdown(const Predictor& model, std::string column)
+  MetricsByValue(const Predictor& model, std::string column)
       : scale_(model.scale), column_(std::move(column)), missing_(model.schema.na) {}
 
   void add(const ScoredBlock& block) {
@@ -26,7 +26,8 @@ class Breakdown {
     const Rows& rows = block.rows;
     for (std::size_t row = 0; row < rows.size(); ++row) {
       const std::string value(missing_.id_of(rows.texts[row]));
-      values_.try_emplace(value, scale_, room_).first->second.add(block.scores.subspan(row, 1), Targets::of(rows, row));
+      values_.try_emplace(value, scale_, budget_)
+          .first->second.add(block.scores.subspan(row, 1), Targets::of(rows, row));
       if (values_.size() <= kMostValues) continue;
       throw InputError(format_message("{--by}: column {} has over {}. For the mean AUC within so many, use {--group}.",
                                       in_quotes(column_), counted(kMostValues, "value")));
@@ -45,15 +46,15 @@ class Breakdown {
   Scale scale_;
   std::string column_;
   MissingValues missing_;
-  std::shared_ptr<SortingRoom> room_ = std::make_shared<SortingRoom>(1U << 15U);
+  std::shared_ptr<SortBudget> budget_ = std::make_shared<SortBudget>(1U << 15U);
   std::map<std::string, MetricsAccumulator> values_;
 };
 
-/// Permutation importance, on an even sample of the rows. Columns are shuffled before preprocessing, so what is made of
-/// them follows.
-class Shuffling {
+/// Measures the permutation importance of each column, on an even sample of the rows. Columns are shuffled before
+/// preprocessing, so the columns that are made from them change too.
+class PermutationImportance {
  public:
-  Shuffling(const Predictor& model, bool is_weighted) : model_(model), sample_(model.schema.shape()) {
+  PermutationImportance(const Predictor& model, bool is_weighted) : model_(model), sample_(model.schema.shape()) {
     sample_.weighted = is_weighted;
   }
 
@@ -84,7 +85,7 @@ class Shuffling {
   }
 
  private:
-  /// A column of the data, or all of a vector.
+  /// The dense values and keys that are shuffled together: those of one column, or of a whole vector.
   struct Feature {
     std::string name;
     Range dense;
@@ -148,26 +149,26 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
                         std::size_t threads, const Context& context) {
   if (!options.group.empty() && model.scale == Scale::kValue)
     throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
-  MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_room(options.memory_limit.has_value()));
-  Breakdown breakdown(model, options.by);
+  MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_budget(options.memory_limit.has_value()));
+  MetricsByValue breakdown(model, options.by);
   const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);
   ScoringPlan plan{true, threads, options.group, {}, options.importance, is_weighted};
   if (plan.with_weight)
     inform(context,
            fmt::format("weight   each row counts as column {} says", in_quotes(model.schema.names(Role::kWeight)[0])));
-  Shuffling shuffling(model, plan.with_weight);
+  PermutationImportance shuffler(model, plan.with_weight);
   if (!options.by.empty()) plan.texts = {options.by};
   score_source(model, source, plan, context, [&](const ScoredBlock& block) {
     accumulator.add(block.scores, Targets::of(block.rows));
     if (!options.by.empty()) breakdown.add(block);
-    if (options.importance) shuffling.add(block.rows);
+    if (options.importance) shuffler.add(block.rows);
   });
   Analysis analysis{accumulator.finish(), breakdown.finish()};
   if (analysis.metrics.rows == 0) throw_empty(source);
   if (accumulator.weight() == 0) throw InputError(source.name() + ": all rows have a weight of 0.");
   if (!analysis.metrics.auc && model.scale == Scale::kLogit)
     warn(context, "the rows are all of one class, so AUC is undefined.");
-  if (options.importance) analysis.importance = shuffling.finish(threads, context);
+  if (options.importance) analysis.importance = shuffler.finish(threads, context);
   return analysis;
 }
 

@@ -23,7 +23,8 @@ std::string text_of(const Json& value) {
                                      : value.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-/// Both are objects, whose keys can begin a sentence. `form` gets a key, its present value and the one before.
+/// Lists the differences between two objects, whose keys can begin a sentence. `form` gets a key, its present value and
+/// the earlier one.
 std::vector<Message> differences(const Json& before, const Json& present, std::string_view form = kChanged) {
   std::vector<Message> found;
   if (before == present) return found;
@@ -54,7 +55,8 @@ Message joined(std::vector<Message> differences) {
   return join_messages(differences, "; ");
 }
 
-/// Sets the keys of an object in constant time each. A key may come twice, because long names are cut short in them.
+/// Builds a JSON object, and sets each key in constant time. A key may come twice, because long names are cut short in
+/// keys.
 class KeySetter {
  public:
   explicit KeySetter(Json& object) : object_(object) {}
@@ -166,8 +168,8 @@ void RunFingerprint::require_same_module(const std::string& description, const H
     throw InputError(format_message("{}. Start all ranks with the same module and settings.", joined(found)));
 }
 
-bool RunFingerprint::has_rules_of(const TrainOptions& options, bool suits_rates) const {
-  if (json_.contains("rates") != suits_rates) return false;
+bool RunFingerprint::has_rules_of(const TrainOptions& options, bool scales_rates) const {
+  if (json_.contains("rates") != scales_rates) return false;
   const Json& settings = json_.at("settings");
   const Json rules = settings_fixed_on_resume(options, true);
   const auto is_the_same = [&](const char* flag) { return settings.value(flag, Json()) == rules.value(flag, Json()); };

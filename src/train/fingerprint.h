@@ -6,32 +6,35 @@
 
 namespace shoal {
 
-/// What makes a run the run that it is: its settings, its columns, its rows and its model. Each is noted when it first
-/// becomes known, or taken from a checkpoint, and must then stay the same. Only rank 0 keeps it.
+/// Checks that a resumed or restarted run still has the same settings, columns, rows and model. Each is recorded when
+/// it first becomes known, or taken from a checkpoint, and must then stay the same. Only rank 0 keeps the record.
+///
 /// Checkpoints store its keys, so their wording is part of that format.
 class RunFingerprint {
  public:
   RunFingerprint() = default;
   explicit RunFingerprint(const Checkpoint& checkpoint);
 
-  /// Each throws an `InputError` that says what differs. Changed settings of an optimizer get only a warning.
+  /// Each `require_` method throws an `InputError` that says what differs. Changed settings of an optimizer get only a
+  /// warning.
   void require_settings(const TrainOptions& options, bool is_builtin, const Context& context);
   void require_columns(const Schema& schema, bool is_scaled);
   void require_rows(const TrainingData& data);
   void require_module(const Json& description);
 
-  /// On several hosts, all call it. It throws on those whose module is not the first host's.
+  /// Throws on the hosts whose module differs from the first host's. All hosts call it.
   static void require_same_module(const std::string& description, const Hosts& hosts);
 
-  /// Whether it is of a built-in model with the same kinds of optimizer, and the same answer from `resolve_rates`.
-  bool has_rules_of(const TrainOptions& options, bool suits_rates) const;
-  /// Whether the run's rates and wide optimizer are made to suit its columns. A new run takes `wanted`.
+  /// Returns whether the run was of a built-in model with the same kinds of optimizer, and the same answer from
+  /// `resolve_rates`.
+  bool has_rules_of(const TrainOptions& options, bool scales_rates) const;
+  /// Returns whether the run's learning rates and wide optimizer are scaled to its columns. A new run takes `wanted`.
   bool resolve_rates(bool wanted);
-  /// Those by which the run's columns have their roles. A new run takes `wanted`.
+  /// Returns the rules by which the run's columns got their roles. A new run takes `wanted`.
   GuessLevel resolve_guesses(GuessLevel wanted);
-  /// The revision of the rules that the run began under. A new run takes the latest.
+  /// Returns the revision of the rules that the run began under. A new run takes the latest.
   int resolve_revision();
-  /// Set once the rows are known. They must always be scaled alike.
+  /// Returns the scaler once the rows are known, because they must always be scaled alike.
   std::optional<Scaler> scaler() const;
   const Json& to_json() const { return json_; }
 
@@ -39,7 +42,7 @@ class RunFingerprint {
   void require(const char* part, const Json& present);
 
   Json json_ = Json::object();
-  std::string source_;  ///< The checkpoint's folder.
+  std::string source_;  ///< The folder of the checkpoint that the record came from.
 };
 
 }  // namespace shoal

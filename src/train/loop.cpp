@@ -22,8 +22,8 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
-/// The outputs, labels and weights of all validation rows, in order.
-class Collected {
+/// Collects the outputs, labels and weights of all validation rows from all hosts, in order.
+class ValidationOutputs {
  public:
   void add(const Scored& scored) {
     hosts_.resize(std::max(hosts_.size(), scored.host + 1));
@@ -39,6 +39,7 @@ class Collected {
   }
 
  private:
+  /// The outputs, labels and weights of one host's validation rows.
   struct Part {
     void append(std::span<const float> more_outputs, std::span<const float> more_labels,
                 std::span<const float> more_weights) {
@@ -55,7 +56,7 @@ class Collected {
   std::vector<Part> hosts_;
 };
 
-/// How often more than `patience` validations in a row were no better than the best before them.
+/// Counts how often more than `patience` validations in a row were no better than the best before them.
 int count_plateaus(const std::vector<Validation>& validations, int patience) {
   int plateaus = 0;
   int bad = 0;
@@ -190,7 +191,7 @@ void Loop::run_due_actions() {
   const bool ends_epoch = position_.epoch_rows > 0 && position_.steps % epoch_batches_ == 0;
   const bool validates = awaits_validation() && (ends_epoch || position_.steps % validate_every_ == 0);
   if (validates || (ends_epoch && setup_.keep_each_epoch)) {
-    align();
+    synchronize();
     snapshot_hooks_.take_snapshot(position_);
   }
   const bool is_best = validates && validate();
@@ -206,18 +207,18 @@ void Loop::close() {
   if (!position_.best && kept_at_ != position_.steps) keep();
 }
 
-void Loop::align() {
-  if (std::exchange(aligned_at_, position_.steps) == position_.steps) return;
+void Loop::synchronize() {
+  if (std::exchange(synchronized_at_, position_.steps) == position_.steps) return;
   executor_.train({.steps_taken = position_.steps}, [](const SegmentStats& /*so_far*/) { return false; });
 }
 
 bool Loop::validate() {
-  align();
+  synchronize();
   const double start = now();
-  MetricsAccumulator accumulator(trainable_.scale(), MetricsAccumulator::make_room(setup_.saves_memory));
+  MetricsAccumulator accumulator(trainable_.scale(), MetricsAccumulator::make_budget(setup_.saves_memory));
   const auto histogram = std::make_unique<Histogram>();
   accumulator.also_fill(*histogram);
-  Collected collected;
+  ValidationOutputs collected;
   std::optional<float> only_label;
   bool has_one_label = true;
   executor_.score([&](const Scored& scored) {
@@ -268,7 +269,7 @@ void Loop::end_epoch() {
 }
 
 void Loop::keep() {
-  align();
+  synchronize();
   trainable_.keep();
   kept_at_ = position_.steps;
   snapshot_hooks_.note_kept(position_.steps);

@@ -11,21 +11,21 @@
 
 namespace shoal {
 
-/// What the steps of this process have cost, those that had to be taken again included.
+/// The time and the network traffic that this process's steps have cost, including steps that had to be taken again.
 struct TrainingCost {
   double began_at = 0;
-  double first_step_at = 0;  ///< When it ended.
+  double first_step_at = 0;  ///< The time at which the first step ended.
   double last_step_at = 0;
-  double validation_seconds = 0;  ///< Between those.
-  std::uint64_t rows_before = 0;  ///< Trained on before the run was resumed.
+  double validation_seconds = 0;  ///< The time spent on validation between the first step and the last.
+  std::uint64_t rows_before = 0;  ///< The rows that were trained on before the run was resumed.
   std::uint64_t steps = 0;
   CounterValues counters;
 
   void fill(const Position& position, double started_at, TrainReport& report) const;
 };
 
-/// The one training loop. It runs on the supervisor, and decides everything: the workers take the steps and
-/// score the validation rows that it asks for.
+/// The one training loop. It runs in the supervisor and makes every decision: which steps the workers take, when to
+/// validate, which model to keep, and when to stop.
 class Loop {
  public:
   /// Sees the outputs, the labels and any weights of each validation before the callbacks hear of it. They are then all
@@ -33,6 +33,7 @@ class Loop {
   using OutputsHook =
       std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels, std::span<const float> weights)>;
 
+  /// The loop's options, the sizes of the data, and the callbacks.
   struct Setup {
     LoopOptions options;
     std::size_t train_rows = 0;
@@ -42,15 +43,16 @@ class Loop {
     /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
     bool keep_each_epoch = false;
     bool saves_memory = false;
-    /// With the seconds that it took. The workers rest meanwhile.
+    /// This is called after each segment with the seconds that it took. The workers are idle meanwhile.
     std::function<void(const SegmentStats&, double seconds)> after_segment;
   };
 
-  /// It goes on from `position`. That and `cost` hold what was done even if `run` throws.
+  /// The loop goes on from `position`. That and `cost` hold what was done even if `run` throws.
   Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks& snapshot_hooks, const Context& context,
        Position& position, TrainingCost& cost);
 
-  /// Afterwards the best model has been kept, or the last if there are no validation rows.
+  /// Trains until there is a reason to stop. Afterwards the best model has been kept, or the last if there are no
+  /// validation rows.
   StopReason run();
 
  private:
@@ -61,12 +63,12 @@ class Loop {
   Schedule schedule() const;
 
   void train();
-  /// Does what is due at this step.
+  /// Validates, ends the epoch and calls the hooks, as far as each is due at this step.
   void run_due_actions();
   /// Ends an epoch that is under way, and the run.
   void close();
-  void align();
-  /// Returns whether it is the best so far.
+  void synchronize();
+  /// Validates the model, and returns whether it is the best so far.
   bool validate();
   void end_epoch();
   void keep();
@@ -88,10 +90,10 @@ class Loop {
 
   CounterValues earlier_counters_;
   std::uint64_t earlier_evictions_;
-  std::optional<std::uint64_t> aligned_at_;
+  std::optional<std::uint64_t> synchronized_at_;
   std::optional<std::uint64_t> kept_at_;
   double epoch_seconds_ = 0;
-  double idle_seconds_ = 0;  ///< Spent on validation since the last step.
+  double idle_seconds_ = 0;  ///< The time spent on validation since the last step.
 };
 
 }  // namespace shoal

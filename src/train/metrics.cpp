@@ -7,11 +7,11 @@
 namespace shoal {
 namespace {
 
-/// AUC is the share of pairs in which the positive scores higher, with ties as halves. A pair counts as the product
-/// of its rows' weights.
+/// Computes AUC from rows in rising order of score. AUC is the share of pairs in which the positive row scores higher,
+/// with ties as halves. A pair counts as the product of its rows' weights.
 class AucCounter {
  public:
-  /// `ranked` is a score and then the label's bit. Those must not fall from one call to the next.
+  /// Adds a row. `ranked` is its score followed by the label's bit, and must not fall from one call to the next.
   void add(std::uint64_t ranked, double weight = 1) {
     if (std::exchange(last_, ranked >> 1U) != ranked >> 1U) negatives_below_ = negatives_;
     if ((ranked & 1U) != 0) twice_wins_ += static_cast<long double>(negatives_below_ + negatives_) * weight;
@@ -97,7 +97,8 @@ Metrics MetricsAccumulator::finish() {
   weighted_scores_.drain([&](std::uint64_t weighted) { all.add_weighted(weighted); });
   metrics.auc = all.auc();
 
-  // The mean over the groups that have both classes, in which each counts as the weights of its rows do.
+  // The grouped AUC is the mean over the groups that have both classes, in which each counts as the weights of its rows
+  // do.
   AucCounter own;
   std::uint64_t group = 0;
   double sum = 0;

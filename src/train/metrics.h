@@ -10,18 +10,20 @@
 
 namespace shoal {
 
-/// What a model's scores are.
+/// What a model's scores mean, which decides the metrics that apply to them.
 enum class Scale : std::uint8_t {
   kLogit,
-  kValue,  ///< Of a regression.
-  kOther,  ///< Under a user's loss. They rank rows if the labels are binary, and are values otherwise. NaN is neither.
+  kValue,  ///< The scores are the values of a regression.
+  /// The scores are for a user's loss. They rank rows if the labels are binary, and are values otherwise. NaN is
+  /// neither.
+  kOther,
 };
 
 inline Scale scale_of(const LinkFunction& link) { return link.is_regression ? Scale::kValue : Scale::kLogit; }
 
-/// The labels of some rows that were scored, and what else the metrics need of them. It borrows from the rows.
+/// The labels, groups and weights of some rows that were scored. It borrows from the rows.
 struct Targets {
-  /// Those of `rows`, from row `first` on.
+  /// Returns the targets of `rows`, from row `first` on.
   static Targets of(const Rows& rows, std::size_t first = 0) {
     return {rows.labels.data() + first, rows.grouped ? rows.groups.data() + first : nullptr,
             rows.weighted ? rows.weights.data() + first : nullptr};
@@ -34,7 +36,8 @@ struct Targets {
   const float* weights = nullptr;         ///< Null if each row counts once.
 };
 
-/// What all metrics but AUC follow from. In the floating-point sums, each row's term is multiplied by its weight.
+/// The running sums from which all metrics but AUC follow. In the floating-point sums, each row's term is multiplied by
+/// its weight.
 struct Sums {
   void add(Scale scale, float score, float label, double row_weight);
   void add(const Sums& other);
@@ -53,32 +56,34 @@ struct Sums {
 
 struct Histogram;
 
-/// Exact metrics over all rows given, in bounded memory.
+/// Computes exact metrics over all rows that it is given, in bounded memory.
 class MetricsAccumulator {
  public:
-  static std::shared_ptr<SortingRoom> make_room(bool saves_memory) {
-    return std::make_shared<SortingRoom>(saves_memory ? 1U << 18U : 1U << 24U);
+  static std::shared_ptr<SortBudget> make_budget(bool saves_memory) {
+    return std::make_shared<SortBudget>(saves_memory ? 1U << 18U : 1U << 24U);
   }
 
-  explicit MetricsAccumulator(Scale scale = Scale::kLogit, const std::shared_ptr<SortingRoom>& room = make_room(false))
-      : scale_(scale), scores_(room), weighted_scores_(room), grouped_(room) {}
+  explicit MetricsAccumulator(Scale scale = Scale::kLogit,
+                              const std::shared_ptr<SortBudget>& budget = make_budget(false))
+      : scale_(scale), scores_(budget), weighted_scores_(budget), grouped_(budget) {}
 
-  /// Either all rows have weights, or none has.
+  /// Adds scored rows. Either all rows have weights, or none has.
   void add(std::span<const float> scores, const Targets& targets);
-  /// It then gets the rows too.
+  /// Makes `add` give the rows to `histogram` too.
   void also_fill(Histogram& histogram) { histogram_ = &histogram; }
-  /// For a user's own loss, which is already multiplied by the rows' weights.
+  /// Adds to the sum of a user's own loss, which is already multiplied by the rows' weights.
   void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
-  /// The sum of the rows' weights so far. If it is 0, no metric is defined.
+  /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return sums_.weight; }
   Metrics finish();
 
  private:
+  /// One row's group and score, which sort by group for the grouped AUC.
   struct Grouped {
     auto operator<=>(const Grouped&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
 
     std::uint64_t group;
-    std::uint64_t score;  ///< As in `weighted_scores_`.
+    std::uint64_t score;  ///< It is packed as in `weighted_scores_`.
   };
 
   Scale scale_;
@@ -88,17 +93,19 @@ class MetricsAccumulator {
   /// The bits of each probability, which sort as the numbers do, and then its label. AUC is taken over probabilities,
   /// so that it can be recomputed from saved predictions.
   Sorter<std::uint32_t> scores_;
-  /// In its place for rows with weights: the same in the upper half, and the bits of the weight in the lower.
+  /// Takes the place of `scores_` for rows with weights. The upper half of a value is as there, and the lower half has
+  /// the bits of the weight.
   Sorter<std::uint64_t> weighted_scores_;
   Sorter<Grouped> grouped_;
 };
 
-/// Metrics in a fixed size, which checkpoints can hold. For AUC, logits within about 0.01 of each other are ties.
+/// Accumulates approximate metrics in a fixed size, which checkpoints can hold. For AUC, logits within about 0.01 of
+/// each other are ties.
 struct Histogram {
   static constexpr std::size_t kBins = 2048;
   static constexpr float kReach = 12;
 
-  /// The middle of a bin.
+  /// Returns the score in the middle of a bin.
   static float score_in(std::size_t bin) {
     return (static_cast<float>(bin) + 0.5F) / (kBins - 1) * 2 * kReach - kReach;
   }
@@ -113,7 +120,7 @@ struct Histogram {
 
 inline double loss_of(const Metrics& metrics) { return metrics.loss.value_or(metrics.logloss); }
 
-/// By AUC where it is defined, and by the loss otherwise.
+/// Compares by AUC where that is defined, and by the loss otherwise.
 bool is_better(const Metrics& candidate, const Metrics& best);
 
 }  // namespace shoal

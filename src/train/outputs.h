@@ -12,7 +12,7 @@
 
 namespace shoal {
 
-/// What a model gave for some of a host's validation rows, in order.
+/// A model's outputs for some of one host's validation rows, in order, with the rows' labels. It owns no memory.
 struct Scored {
   Targets targets() const {
     return {labels.data(), groups.empty() ? nullptr : groups.data(), weights.empty() ? nullptr : weights.data()};
@@ -20,16 +20,17 @@ struct Scored {
 
   kernels::ConstMatrix outputs;
   std::span<const float> labels;
-  std::span<const std::uint64_t> groups;  ///< Empty without any.
-  std::span<const float> weights;         ///< Empty without any.
+  std::span<const std::uint64_t> groups;  ///< It is empty if the rows are not grouped.
+  std::span<const float> weights;         ///< It is empty if the rows have no weights.
   bool has_more = false;
   std::size_t host = 0;
 };
 
-/// Room for that in shared memory. The first replica to write sets how many values a row has.
+/// The shared memory into which a host's replicas write the model's outputs for one round of validation rows. The first
+/// replica to write sets how many values a row has.
 class Outputs {
  public:
-  /// Validation goes through its rows in rounds of so many on each host.
+  /// Validation goes through each host's rows in rounds of this many.
   static constexpr std::size_t kRoundRows = 1U << 17U;
 
   explicit Outputs(Arena& arena)
@@ -39,7 +40,7 @@ class Outputs {
         groups_(arena.make_array<std::uint64_t>(kRoundRows)),
         weights_(arena.make_array<float>(kRoundRows)) {}
 
-  /// Where a replica writes the outputs of `range` of the round.
+  /// Returns the place for the outputs of `range` of the round.
   kernels::Matrix rows(Range range, std::size_t width) const {
     if (const kernels::Matrix* none = nullptr; first_.load() == none) {
       // A replica that loses this race has wasted addresses, but no memory.
@@ -58,7 +59,7 @@ class Outputs {
     std::ranges::copy(piece.weights, weights_.data() + first);
   }
 
-  /// Call it only after so many rows of that shape were written.
+  /// Returns the first `count` rows of the round, which must have been written with that shape.
   Scored first(std::size_t count, const RowShape& shape) const {
     if (count == 0) return {};
     return {rows({0, count}, first_.load()->columns), labels_.first(count), groups_.first(shape.grouped ? count : 0),

@@ -9,7 +9,7 @@ std::optional<double> number_at(const Json& json, const char* key) {
   return json.contains(key) && json[key].is_number() ? std::optional(json[key].get<double>()) : std::nullopt;
 }
 
-/// Calls `use(key, member)`.
+/// Calls `use(key, member)` for each stored member of a histogram.
 template <typename Own, typename Use>
 void for_each_sum(Own& histogram, const Use& use) {
   use("rows", histogram.sums.rows);

@@ -14,7 +14,8 @@ constexpr auto kExchange = static_cast<std::size_t>(Phase::kExchange);
 
 double sum_of(const PhaseSeconds& seconds) { return std::accumulate(seconds.begin(), seconds.end(), 0.0); }
 
-/// A straggler's peers wait in the exchange, so only the rest tells them apart.
+/// Returns the seconds outside the exchange. A straggler's peers wait in the exchange, so only the rest tells them
+/// apart.
 double own_part_of(const PhaseSeconds& seconds) { return sum_of(seconds) - seconds[kExchange]; }
 
 Json by_name(const PhaseSeconds& seconds) {
@@ -27,13 +28,14 @@ const char* greatest_of(const PhaseSeconds& seconds) {
   return kPhaseNames[static_cast<std::size_t>(std::ranges::max_element(seconds) - seconds.begin())];
 }
 
+/// A worker that is much slower than the others: by what factor, and in which phase it loses most.
 struct Straggler {
   int rank;
   double factor;
   const char* phase;
 };
 
-/// Each worker has its seconds for an equal amount of work.
+/// Finds a straggler, given each worker's seconds for an equal amount of work.
 std::optional<Straggler> find_straggler(std::vector<std::pair<int, PhaseSeconds>> workers) {
   constexpr double kLeastFactor = 1.4;
   constexpr double kLeastShare = 0.15;
@@ -84,14 +86,14 @@ void ReplicaProfile::shift(double seconds) {
 }
 
 void Profile::add(ReplicaProfile time) {
-  for (Workers* workers : {&total_, &stretch_}) {
+  for (Workers* workers : {&total_, &interval_}) {
     Worker& worker = (*workers)[time.rank];
     worker.rows += time.rows;
     worker.loss += time.loss;
     for (std::size_t phase = 0; phase < worker.seconds.size(); ++phase)
       worker.seconds[phase] += time.times.seconds[phase] / time.threads;
   }
-  // Enough to see each replica of a small run for long, and of a large one for some steps.
+  // This is enough to see each replica of a small run for long, and of a large one for some steps.
   constexpr std::size_t kMostSwitches = 200'000;
   std::vector<Stopwatch::Switch>& own = switches_[{time.rank, time.thread}];
   if (own.size() < kMostSwitches / switches_.size()) {
@@ -101,7 +103,7 @@ void Profile::add(ReplicaProfile time) {
   if (!time.trace.empty()) torch_traces_[time.rank] = std::move(time.trace);
 }
 
-Json Profile::take_stretch() { return summary_of(std::exchange(stretch_, {}), 0); }
+Json Profile::take_interval() { return summary_of(std::exchange(interval_, {}), 0); }
 
 Json Profile::to_json() const { return summary_of(total_, reading_); }
 
@@ -139,7 +141,7 @@ std::map<std::string, std::string> Profile::files() const {
 std::string Profile::trace() const {
   double start = INFINITY;
   for (const auto& [replica, switches] : switches_) start = switches.empty() ? start : std::min(start, switches[0].at);
-  // Whole microseconds, so that no span reaches into the next.
+  // Times are whole microseconds, so that no span reaches into the next.
   const auto time_of = [&](const Stopwatch::Switch& each) {
     return static_cast<std::int64_t>((each.at - start) * 1e6);
   };
@@ -161,7 +163,7 @@ std::string Profile::trace() const {
   return fmt::format("{{\"traceEvents\":[{}]}}\n", std::string_view(text).substr(text.empty() ? 0 : 1));
 }
 
-std::string verdict_of(const Json& profile) {
+std::string describe_bottleneck(const Json& profile) {
   const std::string phase = profile.at("bottleneck");
   const double total = total_of(profile.at("seconds"));
   const double reading = profile.at("reading_seconds");
@@ -189,7 +191,7 @@ std::string describe_profile(const Json& profile) {
   };
   for (const Json& worker : profile.at("workers")) add_row(worker.at("rank").dump(), worker.at("seconds"));
   if (profile.at("workers").size() > 1) add_row("mean", profile.at("seconds"));
-  return aligned(rows) + verdict_of(profile) + "\n";
+  return aligned(rows) + describe_bottleneck(profile) + "\n";
 }
 
 }  // namespace shoal

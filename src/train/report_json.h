@@ -8,7 +8,7 @@
 #include "shoal/options.h"
 #include "shoal/results.h"
 
-// Results as JSON. The keys are public: the command prints them, and run folders store them.
+// These functions turn results into JSON. The keys are public: the command prints them, and run folders store them.
 
 namespace shoal {
 
@@ -39,7 +39,7 @@ Json each_to_json(const std::vector<T>& values) {
   return array;
 }
 
-/// Indented, with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
+/// Returns indented JSON with a final line feed. Bytes that are not UTF-8, as paths may hold, are replaced.
 std::string to_text(const Json& json);
 
 }  // namespace shoal

@@ -4,7 +4,7 @@
 
 #include "shoal/results.h"
 
-// A report as a message, exactly.
+// These functions pack a report into a message for other ranks, and unpack it, without loss.
 
 namespace shoal {
 

@@ -2,7 +2,7 @@
 
 namespace shoal {
 
-bool RestartState::recall_kept(Trainable& trainable) {
+bool RestartState::load_kept_model(Trainable& trainable) {
   const std::optional<std::uint64_t> best = position.best_step();
   if (const std::optional<fs::path> held = best && best != kept_at ? checkpointer.held_model(*best) : std::nullopt) {
     trainable.adopt(*held);

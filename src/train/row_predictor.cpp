@@ -13,21 +13,20 @@ namespace shoal {
 namespace {
 
 /// Warns of the cells of one row that were not read as they stood.
-void warn_of_row(const BlockDiagnostics& findings, const Schema& schema, const std::string& origin,
+void warn_of_row(const BlockDiagnostics& block, const Schema& schema, const std::string& origin,
                  const Context& context) {
   const auto is_positive = [](std::uint64_t count) { return count > 0; };
-  if (std::ranges::none_of(findings.overflows, is_positive) && std::ranges::none_of(findings.lost_ids, is_positive))
-    return;
-  ReadDiagnostics audit(schema);
-  audit.collect(findings, [&](std::size_t /*row*/) { return origin; });
-  audit.finish(origin, context);
+  if (std::ranges::none_of(block.overflows, is_positive) && std::ranges::none_of(block.lost_ids, is_positive)) return;
+  ReadDiagnostics diagnostics(schema);
+  diagnostics.collect(block, [&](std::size_t /*row*/) { return origin; });
+  diagnostics.finish(origin, context);
 }
 
 }  // namespace
 
-/// What one call works with, kept for the next.
-struct RowPredictor::Desk {
-  explicit Desk(const RowPredictor& owner)
+/// The encoder, scorer and buffers that one call of `predict` works with. They are pooled for later calls.
+struct RowPredictor::Scratch {
+  explicit Scratch(const RowPredictor& owner)
       : sources(owner.plan_, owner.header_),
         encoder(owner.plan_, false),
         row(owner.plan_.shape()),
@@ -58,22 +57,22 @@ float RowPredictor::predict(std::span<const std::string_view> cells, const Conte
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
   }
-  std::unique_ptr<Desk> desk;
+  std::unique_ptr<Scratch> scratch;
   if (const std::scoped_lock lock(mutex_); !free_.empty()) {
-    desk = std::move(free_.back());
+    scratch = std::move(free_.back());
     free_.pop_back();
   }
-  if (!desk) desk = std::make_unique<Desk>(*this);
-  desk->row.resize(1);
-  desk->encoder.begin();
-  desk->encoder.encode(desk->sources, cells, desk->row, 0);
-  desk->encoder.end(desk->row);
-  warn_of_row(desk->encoder.diagnostics(), model_->schema, header_.origin, context);
-  model_->preprocessor.apply(desk->row);
+  if (!scratch) scratch = std::make_unique<Scratch>(*this);
+  scratch->row.resize(1);
+  scratch->encoder.begin();
+  scratch->encoder.encode(scratch->sources, cells, scratch->row, 0);
+  scratch->encoder.end(scratch->row);
+  warn_of_row(scratch->encoder.diagnostics(), model_->schema, header_.origin, context);
+  model_->preprocessor.apply(scratch->row);
   float score = 0;
-  desk->scorer.score(desk->row, &score);
+  scratch->scorer.score(scratch->row, &score);
   const std::scoped_lock lock(mutex_);
-  free_.push_back(std::move(desk));
+  free_.push_back(std::move(scratch));
   return model_->link.prediction(score);
 }
 

@@ -11,7 +11,7 @@
 
 namespace shoal {
 
-/// Scores single rows on the caller's thread. Any number of threads may use it at once.
+/// Scores single rows with a built-in model, on the caller's thread. Any number of threads may use it at once.
 class RowPredictor {
  public:
   explicit RowPredictor(std::shared_ptr<const FrozenModel> model);
@@ -20,20 +20,21 @@ class RowPredictor {
   ~RowPredictor();
 
   const std::vector<std::string>& columns() const { return header_.names; }
-  /// The role of each of `columns`, or nothing for a vector.
+  /// Returns the role of each of `columns`, or nothing for a vector.
   const std::vector<std::optional<Role>>& roles() const { return roles_; }
-  /// It has the text of a cell for each of `columns`. The context gets the warnings that a table with this row would.
+  /// Scores a row, given the text of a cell for each of `columns`. The context gets the warnings that a table with this
+  /// row would cause.
   float predict(std::span<const std::string_view> cells, const Context& context = {}) const;
 
  private:
-  struct Desk;
+  struct Scratch;
 
   std::shared_ptr<const FrozenModel> model_;
   ReadPlan plan_;
   Sample header_;
   std::vector<std::optional<Role>> roles_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Desk>> free_;
+  mutable std::vector<std::unique_ptr<Scratch>> free_;
 };
 
 }  // namespace shoal

@@ -8,24 +8,25 @@
 
 namespace shoal {
 
-/// The folder that a run writes to, held for that run alone. It touches only `model/`, `run.json` and
-/// `checkpoints/`.
+/// Locks the folder that a run writes to, and saves the model and the run's record there. It touches only `model/`,
+/// `run.json` and `checkpoints/`.
 class RunFolder {
  public:
   /// Throws what the constructor would, as far as that can be known without changing anything.
   static void check(const fs::path& path, bool overwrite);
   static bool holds_result(const fs::path& path);
-  /// The step of the model in a run folder, if its record tells.
+  /// Returns the step of the model in a run folder, if the run's record tells it.
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);
-  /// What the record beside a run's `model` folder tells of its table. A model that lies elsewhere gets the defaults.
+  /// Returns what the record beside a run's `model` folder tells of its table. A model that lies elsewhere gets the
+  /// defaults.
   static Json table_rules_of_model(const fs::path& model);
-  /// The model's folder, given a run folder or the model's folder itself.
+  /// Returns the model's folder, given a run folder or the model's folder itself.
   static fs::path find_model(const fs::path& path);
 
   RunFolder(fs::path path, bool overwrite);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
-  /// Removes the folder if it made it and saved nothing.
+  /// Removes the folder if this object made it and nothing was saved.
   ~RunFolder();
 
   /// Saves the model that `trainable` kept. `complete` is false if an error or an interrupt ended the run.
@@ -38,7 +39,7 @@ class RunFolder {
   File lock_;
 };
 
-/// Holds a folder, which it makes if need be, until the result is closed.
+/// Locks a folder, which it makes if need be, until the result is closed.
 File lock_folder(const fs::path& path);
 
 /// Writes a run folder's `activity.json`, and replaces the traces in its `profile/`.

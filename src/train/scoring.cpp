@@ -21,38 +21,39 @@ class UnseenColumns {
     if (table_ == nullptr) return;
     for (const Field& field : model.schema.fields()) {
       const Column& column = model.schema.columns[field.column];
-      // New days come with new folders.
+      // Columns from folder names and dates are left out, because new data is expected to have new values there.
       if (column.origin == Column::Origin::kFile && column.role != Role::kTime)
-        suspects_.push_back({field.name, field.first, ColumnKeys(field.table).missing()});
+        checks_.push_back({field.name, field.first, ColumnKeys(field.table).missing()});
     }
   }
 
-  /// A column is cleared by its first known id, so this costs little.
+  /// Looks up a block's ids. A column is cleared by its first known id, so this costs little.
   void check(const Rows& block) {
-    const auto is_cleared = [&](Suspect& suspect) {
+    const auto is_cleared = [&](ColumnCheck& column_check) {
       for (std::size_t row = 0; row < block.size(); ++row) {
-        const std::uint64_t key = block.keys[row * block.key_width + suspect.column];
-        if (key == suspect.missing_key) continue;
+        const std::uint64_t key = block.keys[row * block.key_width + column_check.column];
+        if (key == column_check.missing_key) continue;
         if (table_->find_one(key) != nullptr) return true;
-        ++suspect.unseen;
+        ++column_check.unseen;
       }
       return false;
     };
-    for (Suspect& suspect : suspects_) suspect.cleared = suspect.cleared || is_cleared(suspect);
+    for (ColumnCheck& column_check : checks_) column_check.cleared = column_check.cleared || is_cleared(column_check);
   }
 
   void report(std::string_view origin, const Context& context) const {
     constexpr std::uint64_t kEnoughToTell = 100;
-    for (const Suspect& suspect : suspects_) {
-      if (suspect.cleared || suspect.unseen < kEnoughToTell) continue;
+    for (const ColumnCheck& column_check : checks_) {
+      if (column_check.cleared || column_check.unseen < kEnoughToTell) continue;
       warn(context,
            fmt::format("{}: the model knows none of the ids in column {}. Are they written as they were in training?",
-                       origin, in_quotes(suspect.name)));
+                       origin, in_quotes(column_check.name)));
     }
   }
 
  private:
-  struct Suspect {
+  /// A sparse column that is being checked, with the number of its ids that the model does not know.
+  struct ColumnCheck {
     std::string name;
     std::size_t column;
     std::uint64_t missing_key;
@@ -61,9 +62,10 @@ class UnseenColumns {
   };
 
   const EmbeddingTable* table_;
-  std::vector<Suspect> suspects_;
+  std::vector<ColumnCheck> checks_;
 };
 
+/// Preprocesses and scores blocks of rows on one reading thread, and passes them on in order.
 class BlockScorer final : public BlockConsumer {
  public:
   using Use = std::function<void(const ScoredBlock&)>;

@@ -6,7 +6,8 @@
 
 namespace shoal {
 
-/// Any trained model, as prediction and evaluation see it. It borrows from the model.
+/// Any trained model, as prediction and evaluation see it: its columns, its preprocessing and a way to score rows. It
+/// borrows from the model.
 struct Predictor {
   /// Writes the scores of preprocessed rows. It serves one thread.
   using Scorer = std::function<void(const Rows& rows, float* scores)>;
@@ -20,11 +21,13 @@ struct Predictor {
   const EmbeddingTable* table = nullptr;  ///< If it is known, columns of nothing but unseen ids are reported.
 };
 
+/// A block of rows with the model's score for each.
 struct ScoredBlock {
-  const Rows& rows;               ///< Before preprocessing, if that was asked for.
+  const Rows& rows;               ///< The rows, before preprocessing if the plan wants raw rows.
   std::span<const float> scores;  ///< Without labels, a bad row that is skipped has NaN.
 };
 
+/// What `score_source` reads besides the features, and on how many threads.
 struct ScoringPlan {
   bool with_label = false;
   std::size_t threads = 1;
@@ -39,7 +42,7 @@ struct ScoringPlan {
 std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
                            const Context& context, const std::function<void(const ScoredBlock&)>& use);
 
-/// Each row's prediction. The cells of the columns `keep` are added to `texts`, row by row.
+/// Returns each row's prediction. The cells of the columns `keep` are added to `texts`, row by row.
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
                                   const Context& context, const std::vector<std::string>& keep = {},
                                   std::vector<std::string>* texts = nullptr);

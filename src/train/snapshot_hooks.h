@@ -4,23 +4,25 @@
 
 namespace shoal {
 
-/// What the loop tells whoever keeps its work from being lost. This one keeps nothing. But for `should_pause`, it is
-/// called while the workers rest.
+/// The calls by which the training loop lets snapshots and checkpoints be taken. This base class takes none. All calls
+/// but `should_pause` come while the workers are idle.
 class SnapshotHooks {
  public:
   virtual ~SnapshotHooks() = default;
 
-  /// The most steps to take from here before the next rest.
+  /// Returns the most steps to take from here before the next pause.
   virtual std::uint64_t steps_ahead(std::uint64_t /*steps_taken*/) { return UINT64_MAX; }
-  /// Asked many times a second during those steps. On true they end early.
+  /// Returns true to end those steps early. The loop asks many times a second.
   virtual bool should_pause() { return false; }
-  /// The loop may be about to have the model kept, so the run must never again go back to before this.
+  /// This is called when the loop may be about to keep the model, so the run must never again go back to before this
+  /// position.
   virtual void take_snapshot(const Position& /*position*/) {}
   virtual void note_kept(std::uint64_t /*steps_taken*/) {}
-  /// All that was due at this step is done. A milestone is the end of an epoch, or the best validation so far. It
-  /// throws to end the loop.
+  /// This is called when all that was due at this step is done. A milestone is the end of an epoch, or the best
+  /// validation so far. It throws to end the loop.
   virtual void on_pause(const Position& /*position*/, bool /*is_milestone*/) {}
-  /// No more steps will be taken. It comes before the last validation, which a longer run would not have made.
+  /// This is called when no more steps will be taken. It comes before the last validation, which a longer run would not
+  /// have made.
   virtual void finish(const Position& /*position*/) {}
 };
 

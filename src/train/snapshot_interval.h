@@ -8,8 +8,8 @@
 
 namespace shoal {
 
-/// How often the workers rest and the model is marked. A failure loses the work since the last mark, so marks come as
-/// often as they can while they take only a small share of the time.
+/// Decides how often the workers pause for a snapshot. A failure loses the work since the last snapshot, so snapshots
+/// come as often as they can while they take only a small share of the time.
 class SnapshotInterval {
  public:
   SnapshotInterval(double least_seconds, double most_seconds)
@@ -20,7 +20,7 @@ class SnapshotInterval {
     return std::clamp(kWorkForEachSnapshot * std::min(cost_, cost_before_), least_, most_);
   }
 
-  /// A number of steps that should take about that long. Call `record_pause` after them.
+  /// Returns a number of steps that should take about `seconds()`. Call `record_pause` after them.
   std::uint64_t steps_ahead(std::uint64_t steps_taken) {
     began_ = {steps_taken, now()};
     return ahead_;
@@ -38,6 +38,7 @@ class SnapshotInterval {
 
   void record_snapshot(double began_at) {
     taken_at_ = now();
+    /// The cost of the snapshot before the last. One slow snapshot says little: a worker may have been suspended.
     cost_before_ = std::exchange(cost_, taken_at_ - began_at);
   }
 

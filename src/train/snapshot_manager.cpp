@@ -14,17 +14,19 @@
 namespace shoal {
 namespace {
 
-/// Free workers wait for each other only when they rest, so they do that less often.
+/// The least seconds between snapshots. Fully asynchronous workers wait for each other only at a snapshot, so they take
+/// fewer.
 constexpr double kSnapshotSeconds = 0.5;
 constexpr double kAsyncSnapshotSeconds = 5;
 constexpr double kLongestSnapshotSeconds = 300;
-/// For workers to end their step after Ctrl-C. Then the checkpoint is of the last mark.
+/// The seconds that workers get to end their step after Ctrl-C. After that, the checkpoint is of the last snapshot.
 constexpr double kStepGraceSeconds = 3;
 
-/// Free workers on several hosts take the rows in an order that depends on how they were dealt.
-std::string order_of(const Plan& plan, const Hosts& hosts) {
+/// Returns the value of `Position::order`. Fully asynchronous workers on several hosts take the rows in an order that
+/// depends on how the rows were distributed.
+std::string order_of(const StrategyPlan& plan, const Hosts& hosts) {
   std::string order;
-  for (std::size_t host = 0; plan.is_free() && hosts.count() > 1 && host < hosts.count(); ++host)
+  for (std::size_t host = 0; plan.is_fully_async() && hosts.count() > 1 && host < hosts.count(); ++host)
     order += fmt::format("{}{}", host > 0 ? "+" : "", hosts.workers_on(host).size());
   return order;
 }
@@ -51,12 +53,12 @@ SnapshotManager::SnapshotManager(Setup setup, RestartState& restart_state, Excha
       hosts_(exchange.group().hosts()),
       order_(order_of(exchange.plan(), hosts_)),
       transport_(transport_for_rows(exchange)),
-      guards_(setup_.expects_restarts || restart_state.checkpointer.is_on()),
+      is_enabled_(setup_.expects_restarts || restart_state.checkpointer.is_on()),
       interval_(
-          exchange.plan().is_free() ? kAsyncSnapshotSeconds : kSnapshotSeconds,
+          exchange.plan().is_fully_async() ? kAsyncSnapshotSeconds : kSnapshotSeconds,
           std::min(kLongestSnapshotSeconds,
                    restart_state.checkpointer.is_on() ? restart_state.checkpointer.seconds_between() : INFINITY)) {
-  restart_state.checkpointer.start_afresh();
+  restart_state.checkpointer.require_full_checkpoint();
   restore();
 }
 
@@ -128,17 +130,18 @@ void SnapshotManager::restore() {
     exchange_.parameter_store().restore(*snapshot, gives_up_rows ? ReadMode::kLast : ReadMode::kAll);
     exchange_.start_at(snapshot->steps);
   } else {
-    exchange_.parameter_store().start_anew();
+    exchange_.parameter_store().initialize();
   }
-  trainable_.restore(snapshot ? snapshot->learners : std::vector<std::string>());
-  if (hosts_.self() != 0 && snapshot) snapshot->learners.clear();
-  if (snapshot && snapshot->steps > 0) store_snapshot(snapshot->steps, std::move(snapshot->learners), position);
+  trainable_.restore(snapshot ? snapshot->worker_states : std::vector<std::string>());
+  if (hosts_.self() != 0 && snapshot) snapshot->worker_states.clear();
+  if (snapshot && snapshot->steps > 0) store_snapshot(snapshot->steps, std::move(snapshot->worker_states), position);
   if (hosts_.self() == 0 && setup_.on_restored) setup_.on_restored(position);
 }
 
-void SnapshotManager::store_snapshot(std::uint64_t steps, std::vector<std::string> learners, const Position& position) {
+void SnapshotManager::store_snapshot(std::uint64_t steps, std::vector<std::string> worker_states,
+                                     const Position& position) {
   RestorePoint point{nullptr, attempt_, transport_.hosts, position};
-  exchange_.parameter_store().take_snapshot(steps, std::move(learners), [&](Snapshot snapshot) {
+  exchange_.parameter_store().take_snapshot(steps, std::move(worker_states), [&](Snapshot snapshot) {
     restart_state_.restore_point.reset();
     point.snapshot = std::make_shared<const Snapshot>(std::move(snapshot));
     restart_state_.restore_point = std::move(point);
@@ -146,18 +149,18 @@ void SnapshotManager::store_snapshot(std::uint64_t steps, std::vector<std::strin
 }
 
 std::uint64_t SnapshotManager::steps_ahead(std::uint64_t steps_taken) {
-  if (!guards_) return UINT64_MAX;
+  if (!is_enabled_) return UINT64_MAX;
   if (restart_state_.checkpointer.is_on())
     interruption_.defer(kStepGraceSeconds + (order_.empty() ? 0 : interval_.seconds()));
   return std::min(interval_.steps_ahead(steps_taken), restart_state_.checkpointer.steps_until_due(steps_taken));
 }
 
-// Where the order depends on the hosts, the batches of a stretch that ends early are not its first ones.
+// Where the order depends on the hosts, the batches of a segment that ends early are not its first ones.
 bool SnapshotManager::should_pause() { return interruption_.is_pending() && order_.empty(); }
 
 void SnapshotManager::take_snapshot(const Position& position) {
   interval_.record_pause(position.steps);
-  if (!guards_ || position.steps == 0) return;
+  if (!is_enabled_ || position.steps == 0) return;
   Position noted = position;
   if (setup_.notes) noted.notes = setup_.notes();
   await_checkpoint();
@@ -215,9 +218,9 @@ void SnapshotManager::await_last_checkpoint() {
   while (restart_state_.checkpointer.must_be_repeated() && take_checkpoint()) await_checkpoint();
 }
 
-void SnapshotManager::join_snapshot(std::uint64_t steps, std::vector<std::string> learners) {
+void SnapshotManager::join_snapshot(std::uint64_t steps, std::vector<std::string> worker_states) {
   if (sending_.valid()) sending_.get();
-  store_snapshot(steps, std::move(learners), {});
+  store_snapshot(steps, std::move(worker_states), {});
 }
 
 void SnapshotManager::join_checkpoint(ReadMode read_mode) {

@@ -7,28 +7,32 @@
 
 namespace shoal {
 
-/// Keeps one attempt's work from being lost: it puts the earlier state in place, marks the model as training goes on,
-/// and has checkpoints taken. Every host has one. The loop drives rank 0's, and that the others, through the executor.
+/// Keeps the work of one attempt from being lost: it restores the earlier state, takes snapshots in memory as training
+/// goes on, and starts checkpoints.
+///
+/// Every host has one. The training loop drives rank 0's, which drives the others through the executor.
 class SnapshotManager final : public SnapshotHooks {
  public:
+  /// The recovery settings of the run, and the front end's callbacks for snapshots.
   struct Setup {
     bool expects_restarts = true;
-    bool can_start_over = true;  ///< Whether the first weights can be had again after a model was kept.
+    bool can_start_over = true;  ///< Whether the initial weights can be had again after a model was kept.
     std::function<bool()> wants_to_grow;
-    /// What the front end keeps with the position, and how it hears where the run goes on.
+    /// Returns what the front end wants stored with the position.
     std::function<std::string()> notes;
-    std::function<void(const Position&)> on_restored;
+    std::function<void(const Position&)> on_restored;  ///< Tells the front end where the run goes on.
   };
 
-  /// All hosts make it together, before their workers start. It sets `restart_state.position`.
+  /// Restores the earlier state, and sets `restart_state.position`. All hosts make their managers together, before
+  /// their workers start.
   SnapshotManager(Setup setup, RestartState& restart_state, Exchange& exchange, Trainable& trainable,
                   Interruption& interruption, const Context& context);
   SnapshotManager(const SnapshotManager&) = delete;
   SnapshotManager& operator=(const SnapshotManager&) = delete;
-  /// It must outlast the executor.
+  /// The manager must outlast the executor.
   ~SnapshotManager() override;
 
-  /// On rank 0, before the loop runs.
+  /// Sets the executor. Call it on rank 0, before the loop runs.
   void lead(Executor& executor) { executor_ = &executor; }
   std::uint64_t steps_ahead(std::uint64_t steps_taken) override;
   bool should_pause() override;
@@ -37,19 +41,21 @@ class SnapshotManager final : public SnapshotHooks {
   void on_pause(const Position& position, bool is_milestone) override;
   void finish(const Position& position) override;
 
-  /// The other hosts' parts in a mark and in a checkpoint. `check` throws if the second has failed.
-  void join_snapshot(std::uint64_t steps, std::vector<std::string> learners);
+  /// Takes another host's part in a snapshot that rank 0 has begun.
+  void join_snapshot(std::uint64_t steps, std::vector<std::string> worker_states);
+  /// Starts sending another host's rows to rank 0's checkpoint.
   void join_checkpoint(ReadMode read_mode);
+  /// Throws if sending those rows has failed.
   void check();
 
  private:
   std::optional<Snapshot> choose_snapshot(bool snapshot_is_whole);
   void restore();
-  void store_snapshot(std::uint64_t steps, std::vector<std::string> learners, const Position& position);
-  /// False if the mark cannot be saved.
+  void store_snapshot(std::uint64_t steps, std::vector<std::string> worker_states, const Position& position);
+  /// Starts a checkpoint of the last snapshot. Returns false if that snapshot cannot be saved.
   bool take_checkpoint();
   void await_checkpoint();
-  /// The same, and then takes the checkpoint again if it came to nothing.
+  /// Waits for the checkpoint, and takes it again if it was given up.
   void await_last_checkpoint();
 
   Setup setup_;
@@ -60,8 +66,8 @@ class SnapshotManager final : public SnapshotHooks {
   const Context& context_;
   const Hosts& hosts_;
   std::string order_;
-  RowTransport transport_;  ///< For the thread that saves rows.
-  bool guards_;
+  RowTransport transport_;  ///< The transport of the thread that saves rows.
+  bool is_enabled_;
   SnapshotInterval interval_;
   std::uint64_t attempt_ = 0;
   Executor* executor_ = nullptr;

@@ -12,20 +12,20 @@
 
 namespace shoal {
 
-/// How much each sorter keeps in memory, and the one file for the rest.
-struct SortingRoom {
-  explicit SortingRoom(std::size_t most_bytes) : bytes(most_bytes) {}
+/// The bytes that each `Sorter` may keep in memory, and the one temporary file to which they all spill the rest.
+struct SortBudget {
+  explicit SortBudget(std::size_t most_bytes) : bytes(most_bytes) {}
 
   std::size_t bytes;
   std::optional<File> file;
   std::uint64_t used = 0;
 };
 
-/// Sorts any number of values. Those beyond its room go to the file in sorted runs, which it merges.
+/// Sorts any number of values in bounded memory. Those beyond its budget go to a file in sorted runs, which it merges.
 template <typename T>
 class Sorter {
  public:
-  explicit Sorter(std::shared_ptr<SortingRoom> room) : room_(std::move(room)), most_(room_->bytes / sizeof(T)) {}
+  explicit Sorter(std::shared_ptr<SortBudget> budget) : budget_(std::move(budget)), most_(budget_->bytes / sizeof(T)) {}
 
   void add(const T& value) {
     if (values_.size() == most_) spill();
@@ -33,7 +33,7 @@ class Sorter {
     values_[values_.size() - 1] = value;
   }
 
-  /// Calls `use` with each value, rising.
+  /// Calls `use` with each value, in rising order.
   template <typename Use>
   void drain(const Use& use) {
     if (runs_.empty()) {
@@ -42,7 +42,7 @@ class Sorter {
       return;
     }
     spill();
-    std::vector<std::vector<T>> ahead(runs_.size());  // Each run's next values, falling.
+    std::vector<std::vector<T>> ahead(runs_.size());  // This has each run's next values, in falling order.
     using Head = std::pair<T, std::size_t>;
     std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
     const auto advance = [&](std::size_t run) {
@@ -80,23 +80,23 @@ class Sorter {
 
   void spill() {
     sort();
-    if (!room_->file) room_->file.emplace(File::temporary({}));
-    room_->file->write(bytes_of<T>(values_));
-    runs_.push_back({room_->used, room_->used + values_.size() * sizeof(T)});
-    room_->used = runs_.back().end;
+    if (!budget_->file) budget_->file.emplace(File::temporary({}));
+    budget_->file->write(bytes_of<T>(values_));
+    runs_.push_back({budget_->used, budget_->used + values_.size() * sizeof(T)});
+    budget_->used = runs_.back().end;
     values_.resize(0);
   }
 
   void read_on(Range& run, std::vector<T>& values) const {
     values.resize(std::min(std::max<std::size_t>(most_ / runs_.size(), 64), run.size() / sizeof(T)));
-    run.begin += room_->file->read_at(run.begin, {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)});
+    run.begin += budget_->file->read_at(run.begin, {reinterpret_cast<char*>(values.data()), values.size() * sizeof(T)});
     std::reverse(values.begin(), values.end());
   }
 
-  std::shared_ptr<SortingRoom> room_;
+  std::shared_ptr<SortBudget> budget_;
   std::size_t most_;
   Buffer<T> values_;
-  std::vector<Range> runs_;  ///< Bytes of the file.
+  std::vector<Range> runs_;  ///< The byte range of each sorted run in the file.
 };
 
 }  // namespace shoal

@@ -4,27 +4,27 @@
 
 namespace shoal {
 
-void Timeline::add(const Stretch& stretch) {
-  constexpr std::size_t kMostStretches = 400;
-  if (stretch.rows == 0) return;
-  Stretch* last = stretches_.empty() ? nullptr : &stretches_.back();
-  if (last != nullptr && last->seconds < least_seconds_ && last->restarts == stretch.restarts &&
-      last->workers == stretch.workers) {
-    const Stretch earlier = std::exchange(*last, stretch);
+void Timeline::add(const Interval& interval) {
+  constexpr std::size_t kMostIntervals = 400;
+  if (interval.rows == 0) return;
+  Interval* last = intervals_.empty() ? nullptr : &intervals_.back();
+  if (last != nullptr && last->seconds < least_seconds_ && last->restarts == interval.restarts &&
+      last->workers == interval.workers) {
+    const Interval earlier = std::exchange(*last, interval);
     last->rows += earlier.rows;
     last->loss += earlier.loss;
     last->seconds += earlier.seconds;
     return;
   }
-  stretches_.push_back(stretch);
-  if (stretches_.size() <= kMostStretches || least_seconds_ >= 2 * stretch.at / kMostStretches) return;
-  least_seconds_ = 4 * stretch.at / kMostStretches;
-  for (const Stretch& each : std::exchange(stretches_, {})) add(each);
+  intervals_.push_back(interval);
+  if (intervals_.size() <= kMostIntervals || least_seconds_ >= 2 * interval.at / kMostIntervals) return;
+  least_seconds_ = 4 * interval.at / kMostIntervals;
+  for (const Interval& each : std::exchange(intervals_, {})) add(each);
 }
 
 Json Timeline::to_json() const {
   Json all = Json::array();
-  for (const Stretch& each : stretches_) {
+  for (const Interval& each : intervals_) {
     const auto rows = static_cast<double>(each.rows);
     all.push_back({{"step", each.step},
                    {"seconds", each.at},

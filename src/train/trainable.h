@@ -12,18 +12,20 @@
 #include "train/metrics.h"
 #include "train/outputs.h"
 
-// What the training loop trains. A built-in model is one such thing, and a user's PyTorch module another.
+// The training loop trains any `Trainable`. A built-in model is one, and a user's PyTorch module is another.
 
 namespace shoal {
 
+/// What a learner is told about a training step, besides its rows.
 struct StepInfo {
   int epoch = 0;
-  std::uint64_t steps_taken = 0;          ///< Before this one, since the start of the run.
-  std::size_t batch_rows = 0;             ///< Of all replicas together. Gradients are means over these.
-  std::span<const std::uint32_t> places;  ///< Of this replica's rows in the batch.
-  const Rows* next_rows = nullptr;        ///< Those of its next step, if it looks ahead and the segment has one.
+  std::uint64_t steps_taken = 0;          ///< The steps that the run took before this one.
+  std::size_t batch_rows = 0;             ///< The rows of all replicas together. Gradients are means over these.
+  std::span<const std::uint32_t> places;  ///< The position of each of this replica's rows in the batch.
+  /// The rows of the next step, if the learner looks ahead and the segment has one.
+  const Rows* next_rows = nullptr;
   std::optional<Metrics> last_validation;
-  double rate_factor = 1;   ///< What the run's schedule makes of all learning rates.
+  double rate_factor = 1;   ///< The factor by which the run's schedule multiplies all learning rates.
   float* scores = nullptr;  ///< If set, it gets the score that each row had before the step.
 
   ReplicaStep replica_step(bool is_retry) const {
@@ -31,48 +33,52 @@ struct StepInfo {
   }
 };
 
-/// One replica's part in training. It is made, used and destroyed on that replica's thread.
+/// Takes the training steps and scores the validation rows of one replica. It is made, used and destroyed on that
+/// replica's thread.
 class Learner {
  public:
   virtual ~Learner() = default;
 
   virtual bool looks_ahead() const { return false; }
-  /// Takes one step and returns the sum of the rows' losses. Unless the workers are free, it does so together with the
-  /// other replicas, even if `rows` is empty, and passes at least one barrier.
+  /// Takes one step and returns the sum of the rows' losses. Unless training is fully asynchronous, it does so together
+  /// with the other replicas, even if `rows` is empty, and passes at least one barrier.
   virtual double step(const Rows& rows, const StepInfo& info) = 0;
-  /// Follows a run of steps on all replicas. After it, all their updates have been applied.
+  /// Waits until the updates of all replicas have been applied. They all call it after a run of steps.
   virtual void flush() {}
-  /// All replicas call it at rest. After it, `score` and `Trainable::keep` must see the same model everywhere.
-  virtual void align() { flush(); }
-  /// At rest, if the trainable has learners that remember: their part of a `Snapshot`.
+  /// Makes `score` and `Trainable::keep` see the same model everywhere. All replicas call it between segments.
+  virtual void synchronize() { flush(); }
+  /// Returns the learner's part of a `Snapshot`. It is called between segments, if the trainable has worker state.
   virtual std::string worker_state() { return {}; }
-  /// At rest, in a run that is profiled: a trace of its own that it has made since the last call.
+  /// Returns a trace that the learner has made since the last call. It is called between segments, in a profiled run.
   virtual std::string take_trace() { return {}; }
   /// Fills in the outputs of `range`, whose `rows` these are. Replicas get different numbers of such calls.
   virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
-  /// Follows them on every replica, for one that the others need while they score.
+  /// Follows the calls of `score` on every replica, for a learner that the others need while they score.
   virtual void end_scoring() {}
 };
 
-/// The model as a whole. It is made before the workers start, and keeps what they share in the group's arena. All but
-/// `make_learner` is called on the first host's supervisor, while the replicas rest.
+/// A model that the training loop can train: it makes a learner for each replica, and keeps and saves the result.
+///
+/// It is made before the workers start, and keeps what they share in the group's arena. Unless noted, its methods are
+/// called in the first host's supervisor, while the replicas are idle.
 class Trainable {
  public:
   virtual ~Trainable() = default;
 
-  /// Whether its learners hold state that the exchange does not. Each worker then has one replica.
+  /// Returns whether the learners hold state that the exchange does not. Each worker then has one replica.
   virtual bool has_worker_state() const { return false; }
-  /// What must not have changed when a run goes on, beyond its options: a JSON object, or nothing.
+  /// Returns what must not have changed when a run is resumed, beyond its options: a JSON object, or an empty string.
   virtual std::string describe() const { return {}; }
   /// Rearranges a snapshot that was taken under any strategy for the present one.
   virtual void adapt(Snapshot& /*snapshot*/) {}
-  /// On every host, before the workers start: what the workers of a snapshot remembered, or nothing.
-  virtual void restore(const std::vector<std::string>& /*learners*/) {}
+  /// Takes the workers' states from a snapshot, or none. It is called on every host, before the workers start.
+  virtual void restore(const std::vector<std::string>& /*worker_states*/) {}
 
+  /// Makes a replica's learner. It is called on that replica's thread.
   virtual std::unique_ptr<Learner> make_learner(std::size_t replica) = 0;
-  /// Of its scores. Replicas ask too.
+  /// Returns what the model's scores mean. Replicas call it too.
   virtual Scale scale() const { return Scale::kLogit; }
-  /// Adds some of the validation rows. Unless overridden, each one's output is its score.
+  /// Adds some of the validation rows to `metrics`. Unless it is overridden, each row's output is its score.
   virtual void measure(const Scored& scored, MetricsAccumulator& metrics) {
     metrics.add({scored.outputs.data, scored.outputs.rows}, scored.targets());
   }

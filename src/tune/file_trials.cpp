@@ -9,9 +9,10 @@
 namespace shoal {
 namespace {
 
-class Relay final : public Callback {
+/// Reports each epoch of a trial to the search, and stops the trial when the search says so.
+class EpochListener final : public Callback {
  public:
-  explicit Relay(const TrialWork::Listener& listener) : listener_(listener) {}
+  explicit EpochListener(const TrialWork::Listener& listener) : listener_(listener) {}
 
   void on_epoch_end(const EpochRecord& record) override {
     Json figures = record.valid ? to_json(Validation{record.epoch, record.step, *record.valid}) : Json::object();
@@ -46,7 +47,7 @@ Json outcome_of(const Json& report) {
 }
 
 void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t cpus, const Context& context) {
-  std::optional<TrainingData> data;
+  std::shared_ptr<const TrainingData> data;
   std::string held_key;
   bool has_read = false;
   TrialWork work;
@@ -67,7 +68,8 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
       TrainOptions reading = options[trial];
       reading.resources = {};
       reading.recovery.min_workers.reset();
-      data = prepare_files(std::move(reading), has_read ? without_messages(context) : context);
+      data = std::make_shared<TrainingData>(
+          prepare_files(std::move(reading), has_read ? without_messages(context) : context));
       has_read = true;
     } catch (const InputError& error) {
       // If it is the data of all trials, the search itself is wrong.
@@ -78,9 +80,9 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   };
   work.run = [&](std::size_t trial, std::size_t cores, const TrialWork::Listener& listener) -> Json {
     try {
-      Relay relay(listener);
-      TrainExtras extras{.data = &*data, .most_cores = cores};
-      return outcome_of(to_json(train_files(options[trial], {&relay}, {}, extras)->report, false));
+      EpochListener epoch_listener(listener);
+      TrainExtras extras{.data = data, .most_cores = cores};
+      return outcome_of(to_json(train_files(options[trial], {&epoch_listener}, {}, extras)->report, false));
     } catch (const std::exception& error) {
       return {{"error", error.what()}};
     }

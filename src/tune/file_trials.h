@@ -8,7 +8,7 @@ namespace shoal {
 /// Runs a search whose trials train built-in models on files. `options` are those of each trial.
 void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t cpus, const Context& context);
 
-/// From a run's JSON report, for `Search::end`.
+/// Turns a run's JSON report into an outcome for `Search::end`.
 Json outcome_of(const Json& report);
 
 }  // namespace shoal

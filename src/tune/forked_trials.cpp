@@ -13,23 +13,23 @@
 namespace shoal {
 namespace {
 
-/// A trial's process. It asks one thing at a time, and waits for the answer.
+/// Runs one trial of a search in a forked process. The process sends one message at a time, and waits for the answer.
 class ForkedTrial {
  public:
   ForkedTrial(std::size_t trial, std::size_t cores, const TrialWork& work, EventCount& wakeup)
-      : number(trial), cpus(cores), wakeup_(wakeup), process_([&] { live(work); }, work.hooks) {}
+      : number(trial), cpus(cores), wakeup_(wakeup), process_([&] { run_in_child(work); }, work.hooks) {}
 
-  /// Does what it asks. Returns its outcome, if it has ended.
+  /// Answers the trial's message, if there is one. Returns the trial's outcome if it has ended.
   std::optional<Json> serve(Search& search, double timeout) {
     const std::optional<std::string> ending = process_.ending();
     if (shared_.asked != shared_.answered.value()) {
       Json message = Json::parse(box_.read(0));
       if (!message.contains("index")) return message;
-      shared_.stops = search.hear(number, message["index"], message["record"]);
+      shared_.stops = search.add_record(number, message["index"], message["record"]);
       shared_.answered.notify();
     }
     if (ending) return Json{{"error", fmt::format("its process (pid {}) {}.", process_.pid(), *ending)}};
-    if (silence_.observe(shared_.heartbeats) <= timeout) return std::nullopt;
+    if (watchdog_.observe(shared_.heartbeats) <= timeout) return std::nullopt;
     return Json{{"error", fmt::format("its process (pid {}) stood still for {} s.", process_.pid(), timeout)}};
   }
 
@@ -37,6 +37,7 @@ class ForkedTrial {
   std::size_t cpus;
 
  private:
+  /// The shared memory in which a trial's process shows that it is alive, and gets its answers.
   struct Shared {
     std::atomic<std::uint64_t> heartbeats = 0;
     std::atomic<std::uint32_t> asked = 0;
@@ -44,7 +45,7 @@ class ForkedTrial {
     std::atomic<bool> stops = false;
   };
 
-  void live(const TrialWork& work) {
+  void run_in_child(const TrialWork& work) {
     std::thread([this] {
       for (;; ++shared_.heartbeats) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }).detach();
@@ -53,7 +54,8 @@ class ForkedTrial {
     }));
   }
 
-  /// The wait ends with the parent's answer or with the parent, which takes this process along.
+  /// Sends a message to the parent, and returns whether to stop. If the parent dies meanwhile, this process dies with
+  /// it.
   bool ask(const Json& message) {
     const std::uint32_t answers = shared_.answered.value();
     box_.write(0, to_text(message));
@@ -67,55 +69,56 @@ class ForkedTrial {
   std::shared_ptr<const ReplicaGroup> group_ = ReplicaGroup::make(1, 1, false);
   Mailboxes box_{*group_};
   Shared& shared_ = group_->arena().make<Shared>();
-  Watchdog silence_;
+  Watchdog watchdog_;
   ChildProcess process_;
 };
 
-struct Waiting {
+/// A trial that has yet to start, and the CPUs that it will take.
+struct QueuedTrial {
   std::size_t trial;
   std::size_t cpus;
-  std::size_t data;  ///< The first trial with the same.
+  std::size_t data;  ///< The first trial that has the same data.
 };
 
-std::deque<Waiting> line_up(const Search& search, const TrialWork& work, std::size_t share) {
-  std::deque<Waiting> line;
+std::deque<QueuedTrial> queue_trials(const Search& search, const TrialWork& work, std::size_t share) {
+  std::deque<QueuedTrial> queue;
   std::map<std::string, std::size_t> first_with;
   for (const std::size_t trial : search.unfinished()) {
     const auto [data, workers, threads] = work.needs(trial);
-    line.push_back({trial, threads ? workers * *threads : std::max(workers, share),
-                    first_with.try_emplace(data, trial).first->second});
+    queue.push_back({trial, threads ? workers * *threads : std::max(workers, share),
+                     first_with.try_emplace(data, trial).first->second});
   }
-  std::ranges::stable_sort(line, {}, &Waiting::data);
-  return line;
+  std::ranges::stable_sort(queue, {}, &QueuedTrial::data);
+  return queue;
 }
 
 }  // namespace
 
 void run_forked(Search& search, const TrialWork& work, std::size_t cpus, double timeout, const Context& context) {
-  const std::size_t width = search.width_for(cpus);
-  std::deque<Waiting> line = line_up(search, work, cpus / width);
+  const std::size_t concurrency = search.concurrency_for(cpus);
+  std::deque<QueuedTrial> queue = queue_trials(search, work, cpus / concurrency);
   Arena arena;
   auto& wakeup = arena.make<EventCount>();
   std::list<ForkedTrial> running;
   std::size_t used = 0;
-  while (!line.empty() || !running.empty()) {
+  while (!queue.empty() || !running.empty()) {
     throw_if_cancelled(context);
-    if (!line.empty() && running.size() < width && (running.empty() || used + line[0].cpus <= cpus)) {
-      const Waiting next = line[0];
-      line.pop_front();
+    if (!queue.empty() && running.size() < concurrency && (running.empty() || used + queue[0].cpus <= cpus)) {
+      const QueuedTrial next = queue[0];
+      queue.pop_front();
       const std::string fault = work.prepare(next.trial);
       search.begin(next.trial);
       if (!fault.empty()) search.end(next.trial, {{"error", fault}}, context);
       if (fault.empty()) used += running.emplace_back(next.trial, next.cpus, work, wakeup).cpus;
       continue;
     }
-    const std::uint32_t rung = wakeup.value();
+    const std::uint32_t seen = wakeup.value();
     const std::size_t ended = running.remove_if([&](ForkedTrial& trial) {
       const std::optional<Json> outcome = trial.serve(search, timeout);
       if (outcome) search.end(trial.number, *outcome, context), used -= trial.cpus;
       return outcome.has_value();
     });
-    if (ended == 0) wakeup.wait(rung, ReplicaGroup::kPollSeconds);
+    if (ended == 0) wakeup.wait(seen, ReplicaGroup::kPollSeconds);
   }
 }
 

@@ -68,7 +68,7 @@ void Search::open() {
   if (!holds_search && (RunFolder::holds_result(folder_) || fs::exists(folder_of(0), ignored)))
     throw InputError(format_message("{}: holds something else than a search. Choose another {--out}.", shown(folder_)));
   if (holds_search && options_.resume) {
-    take_up(Json::parse(MappedFile(folder_ / kSearchFile).bytes(), nullptr, false));
+    load_earlier(Json::parse(MappedFile(folder_ / kSearchFile).bytes(), nullptr, false));
   } else if (holds_search && options_.overwrite) {
     clear_trials();
   } else if (holds_search) {
@@ -81,7 +81,7 @@ void Search::open() {
   save();
 }
 
-void Search::take_up(const Json& earlier) {
+void Search::load_earlier(const Json& earlier) {
   const std::string file = shown(folder_ / kSearchFile);
   try {
     if (earlier.at("format") != kSearchFormat || earlier.at("version") > kSearchVersion)
@@ -141,7 +141,7 @@ std::vector<std::size_t> Search::unfinished() const {
   return numbers;
 }
 
-std::size_t Search::width_for(std::size_t cpus) const {
+std::size_t Search::concurrency_for(std::size_t cpus) const {
   const auto most = static_cast<std::size_t>(options_.max_concurrent.value_or(INT32_MAX));
   return std::max<std::size_t>(std::min({cpus, most, trials_.size()}), 1);
 }
@@ -151,7 +151,7 @@ void Search::begin(std::size_t trial) {
   began_at_[trial] = now();
 }
 
-bool Search::hear(std::size_t trial, std::size_t index, const Json& record) {
+bool Search::add_record(std::size_t trial, std::size_t index, const Json& record) {
   Json& history = trials_.at(trial)["history"];
   while (history.size() > index) history.erase(history.size() - 1);
   history[index] = record;
@@ -161,12 +161,12 @@ bool Search::hear(std::size_t trial, std::size_t index, const Json& record) {
   const auto factor = static_cast<std::size_t>(*options_.halving);
   auto rung = static_cast<std::size_t>(options_.grace);
   while (rung <= index) rung *= factor;
-  const std::optional<double> own = merit_by(trials_[trial], rung);
+  const std::optional<double> own = best_objective_within(trials_[trial], rung);
   if (rung != index + 1 || !own) return false;
   std::size_t there = 0;
   std::size_t ahead = 0;
   for (const Json& other : trials_) {
-    const std::optional<double> theirs = merit_by(other, rung);
+    const std::optional<double> theirs = best_objective_within(other, rung);
     there += theirs ? 1 : 0;
     ahead += theirs > own ? 1 : 0;
   }
@@ -216,16 +216,16 @@ void Search::resolve_metric(const Json& record, bool is_final) {
                                suggestion(options_.metric, keys), known));
 }
 
-std::optional<double> Search::merit_of(const Json& record) const {
+std::optional<double> Search::objective_of(const Json& record) const {
   if (!has_number(record, options_.metric)) return std::nullopt;
   return record[options_.metric].get<double>() * (options_.mode == "max" ? 1 : -1);
 }
 
-std::optional<double> Search::merit_by(const Json& trial, std::size_t records) const {
+std::optional<double> Search::best_objective_within(const Json& trial, std::size_t records) const {
   const Json& history = trial["history"];
   std::optional<double> greatest;
   for (std::size_t i = 0; history.size() >= records && i < records; ++i)
-    greatest = std::max(greatest, merit_of(history[i]));
+    greatest = std::max(greatest, objective_of(history[i]));
   return greatest;
 }
 
@@ -233,8 +233,9 @@ std::optional<std::size_t> Search::best() const {
   std::optional<std::size_t> found;
   std::optional<double> greatest;
   for (std::size_t trial = 0; trial < trials_.size(); ++trial) {
-    const std::optional<double> merit = has_ended(trials_[trial]) ? merit_of(trials_[trial]["metrics"]) : std::nullopt;
-    if (merit > greatest) std::tie(found, greatest) = std::pair(trial, merit);
+    const std::optional<double> objective =
+        has_ended(trials_[trial]) ? objective_of(trials_[trial]["metrics"]) : std::nullopt;
+    if (objective > greatest) std::tie(found, greatest) = std::pair(trial, objective);
   }
   return found;
 }

@@ -10,57 +10,61 @@
 
 namespace shoal {
 
+/// The options of a hyperparameter search: its space, its metric, successive halving and its folder.
 struct SearchOptions {
   std::vector<Dimension> space;
   int samples = 1;
   std::uint64_t seed = 0;
-  std::string metric;          ///< Empty: the first usual one that a trial gives.
-  std::string mode;            ///< "min" or "max". Empty: as the metric's name suggests.
-  std::optional<int> halving;  ///< Of so many trials, one goes on from each rung.
-  int grace = 1;               ///< The records up to the first rung.
+  std::string metric;          ///< If it is empty, the first usual metric that a trial reports is used.
+  std::string mode;            ///< It is "min" or "max", or empty to follow the metric's name.
+  std::optional<int> halving;  ///< One of this many trials goes on from each rung.
+  int grace = 1;               ///< The number of records up to the first rung.
   std::optional<int> max_concurrent;
-  std::string out;  ///< Empty: a temporary folder, which goes with the search.
+  std::string out;  ///< If it is empty, the search has a temporary folder, which goes with it.
   bool resume = false;
   bool overwrite = false;
   std::string invocation;
   std::string settings;  ///< What all trials share, as text that a resumed search must match.
 };
 
-/// The trials of a search, and its folder. Whoever runs them tells it how they fare. Trials are numbered from 0.
+/// Keeps the state of a hyperparameter search: its trials, their records and its folder. It decides which trials stop
+/// early, but runs none: whoever runs them reports their records. Trials are numbered from 0.
 class Search {
  public:
-  /// It touches nothing yet.
+  /// Checks the options and draws the trials. It does not touch the folder yet.
   explicit Search(SearchOptions options);
 
-  /// Takes the folder, and what an earlier search has finished there if it is resumed.
+  /// Locks the folder and, if the search is resumed, loads what it had finished there.
   void open();
-  /// Saves, and frees the folder.
+  /// Saves the search, and unlocks the folder.
   void close();
 
   const std::vector<Point>& points() const { return points_; }
   const fs::path& folder() const { return folder_; }
   fs::path folder_of(std::size_t trial) const;
   std::vector<std::size_t> unfinished() const;
-  /// How many trials to run at once on so many CPUs, at most.
-  std::size_t width_for(std::size_t cpus) const;
+  /// Returns the most trials to run at once on this many CPUs.
+  std::size_t concurrency_for(std::size_t cpus) const;
 
   void begin(std::size_t trial);
-  /// Of the record with that place in the trial's history. Returns whether the trial is to stop.
-  bool hear(std::size_t trial, std::size_t index, const Json& record);
-  /// `outcome` has the "error", or else the "history", the "metrics" of the result, and whether it "was_cut_short".
+  /// Stores the record with that index in the trial's history. Returns whether the trial is to stop.
+  bool add_record(std::size_t trial, std::size_t index, const Json& record);
+  /// Ends a trial. `outcome` has the "error", or else the "history", the "metrics" of the result, and whether the trial
+  /// "was_cut_short".
   void end(std::size_t trial, const Json& outcome, const Context& context);
 
-  /// docs/formats.md describes it.
+  /// Returns the content of search.json, which docs/formats.md describes.
   Json to_json() const;
 
  private:
-  void take_up(const Json& earlier);
+  void load_earlier(const Json& earlier);
   void clear_trials() const;
-  /// Throws if the record lacks the metric.
+  /// Chooses the metric from `record` if none is set. It throws if a final record lacks the metric.
   void resolve_metric(const Json& record, bool is_final);
-  /// More is better.
-  std::optional<double> merit_of(const Json& record) const;
-  std::optional<double> merit_by(const Json& trial, std::size_t records) const;
+  /// Returns the record's metric, with the sign that makes more better.
+  std::optional<double> objective_of(const Json& record) const;
+  /// Returns the best objective among a trial's first `records`, or nothing if it has fewer.
+  std::optional<double> best_objective_within(const Json& trial, std::size_t records) const;
   std::optional<std::size_t> best() const;
   void save() const;
 
@@ -75,15 +79,15 @@ class Search {
   double opened_at_ = now();
 };
 
-/// "min" or "max", as its name suggests, or nothing.
+/// Returns "min" or "max", as the metric's name suggests, or an empty string.
 std::string mode_for(std::string_view metric);
-/// That of its folder.
+/// Returns the name of a trial's folder.
 std::string name_of_trial(std::size_t trial);
-/// How a parameter's value or a metric is shown.
+/// Returns a parameter's value or a metric as it is shown.
 std::string describe_value(const Json& value);
-/// A heading, and a row for each trial, the best first.
+/// Returns a heading, and a row for each trial, the best first.
 std::vector<std::vector<std::string>> table_of_search(const Json& search);
-/// Their places, the best first.
+/// Returns the trials' numbers, the best first.
 std::vector<std::size_t> ranking_of(const Json& search);
 
 }  // namespace shoal

@@ -27,7 +27,7 @@ double draw_between(const Dimension& dimension, double share) {
   const double value = dimension.kind == Dimension::Kind::kUniform
                            ? std::lerp(low, high, share)
                            : std::exp(std::lerp(std::log(low), std::log(high), share));
-  // So few digits that what a table shows is what the trial had.
+  // The value gets so few digits that what a table shows is what the trial had.
   const double rounded = std::strtod(fmt::format("{:.4g}", value).c_str(), nullptr);
   return rounded >= low && rounded <= high && std::abs(rounded - value) < (high - low) / 1000 ? rounded : value;
 }

@@ -16,7 +16,7 @@ def continued_schema(
         model: What messages call the earlier model.
         is_loaded: Whether the source is a `DataLoader`'s, all of whose features the user has named.
     """
-    columns = _core.ContinuedColumns(earlier, model, source)
+    columns = _core.WarmStartColumns(earlier, model, source)
     roles = _with_sources_of_derived_columns(roles, earlier)
     roles.label = earlier.labels[0] if roles.label is None else roles.label
     roles.na = earlier.na if roles.na is None else roles.na

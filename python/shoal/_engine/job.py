@@ -69,47 +69,43 @@ class Job:
         self.sets.data = sets.data
         return self
 
-    def train(self, run: _core.Run, make_observer: Callable[[], Observer], wait: Callable[[], bool]) -> Report | None:
-        """Makes as many attempts as the engine asks for. Only rank 0 gets the report.
+    def train(
+        self, run: _core.Run, make_observer: Callable[[], Observer], load: Callable[[str], None] | None = None
+    ) -> Report:
+        """Trains through as many attempts as the engine makes, and returns the report.
 
-        Args:
-            wait: Waits for the end on the other ranks, and returns False if the ranks have met anew.
+        Rank 0 must then call `run.broadcast_result`. The other ranks return the report that it sends, and call `load`
+        with the folder of its model.
         """
-        data = observer = None
+        observer: Observer | None = None
+        text: str | None = None
+
+        def fit_once(data: _core.TrainingData) -> bool:
+            nonlocal observer, text
+            if observer is None:
+                observer = make_observer()
+                training.enter_context(observer.training())
+            observer.failures = ExceptionChannel(run.ranks)
+            with self.sets.serving_shards(run, data):
+                text = self.adapter.fit(run, data, observer)
+            return text is not None
+
         with contextlib.ExitStack() as training:
-            while True:
-                if run.is_launched:
-                    data = None
-                if run.leads_host:
-                    if data is None:
-                        data = self.sets.prepare(run, self.adapter)
-                    if observer is None:
-                        observer = make_observer()
-                        training.enter_context(observer.training())
-                    observer.failures = ExceptionChannel(run.ranks)
-                    with self.sets.serving_shards(run, data):
-                        text = self.adapter.fit(run, data, observer)
-                    if text is None:
-                        continue
-                    if run.rank == 0:
-                        own = {"best": observer.best, "history": observer.history, "validations": observer.validations}
-                        activity = json.loads(run.activity())
-                        own.update({"profile": activity["profile"]} if activity["profile"] else {})
-                        return {**json.loads(text), **own, ACTIVITY: activity, TRACES: run.profile_files()}
-                if wait():
-                    return None
+            if received := run.run_attempts(lambda: self.sets.prepare(run, self.adapter), fit_once, load):
+                return dict(json.loads(received))
+            assert observer is not None
+            assert text is not None
+            own = {"best": observer.best, "history": observer.history, "validations": observer.validations}
+            activity = json.loads(run.activity())
+            own.update({"profile": activity["profile"]} if activity["profile"] else {})
+            return {**json.loads(text), **own, ACTIVITY: activity, TRACES: run.profile_files()}
 
     def train_and_share(self, run: _core.Run, make_observer: Callable[[], Observer]) -> tuple[Model, Report]:
         """Trains, and returns rank 0's model and report on every rank."""
-        models, reports = [], []
-
-        def collect() -> bool:
-            reports.append(run.receive_result(lambda folder: models.append(self.adapter.load(folder))))
-            return reports[-1] is not None
-
-        report = self.train(run, make_observer, collect)
-        if report is None:
-            return models[-1], json.loads(reports[-1] or "")
+        models: list[Model] = []
+        report = self.train(run, make_observer, lambda folder: models.append(self.adapter.load(folder)))
+        if run.rank != 0:
+            return models[-1], report
         model = self.adapter.result(run)
         if run.is_launched:
             run.broadcast_result(json.dumps({**report, TRACES: {}}, default=repr), model.save)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +66,7 @@ def choose_start_method(
         reason = f"{VARIABLE} is spawn"
     elif runs_python and (hazard := _library_hazard(work, skipped)):
         reason = hazard
-    elif not _core.wait_until_asleep(other_threads(), _BUSY_SECONDS):
+    elif not _core.wait_for_other_threads(_BUSY_SECONDS):
         reason = _BUSY
     else:
         return FORK
@@ -123,12 +122,6 @@ def forkable_rows(data: Any) -> Any:
     from shoal._data.arrow import to_table
 
     return to_table(data)
-
-
-def other_threads() -> list[int]:
-    """Returns the kernel's ids of the Python threads besides this one. The bindings call it before each fork."""
-    own = threading.get_native_id()
-    return [each.native_id for each in threading.enumerate() if each.native_id and each.native_id != own]
 
 
 def _has_started_cuda() -> bool:

@@ -30,13 +30,15 @@ def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[]
 
     def run_trial(trial: int) -> None:
         with contextlib.suppress(KeyboardInterrupt):
-            ended.put((trial, trials.run(trial, cpus_of(trial), functools.partial(search.hear, trial))))
+            ended.put((trial, trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial))))
 
     try:
         while waiting or running:
             cpus = count_cpus()
             fits = (
-                waiting and sum(map(cpus_of, [*running, waiting[0]])) <= cpus and len(running) < search.width_for(cpus)
+                waiting
+                and sum(map(cpus_of, [*running, waiting[0]])) <= cpus
+                and len(running) < search.concurrency_for(cpus)
             )
             if waiting and (fits or not running):
                 trial = waiting.pop(0)

@@ -7,6 +7,7 @@
 namespace shoal {
 namespace {
 
+/// Gives each test of the public API generated rows and options to train on them.
 class Api : public testing::Test {
  protected:
   Api() {
@@ -92,6 +93,7 @@ TEST_F(Api, ADamagedModelFileIsNamed) {
   EXPECT_THAT(message_of([&] { Model::load(options.out); }), HasSubstr("Upgrade Shoal"));
 }
 
+/// Fails the run at the end of its first epoch.
 class ThrowAtEpochEnd final : public Callback {
   void on_epoch_end(const EpochRecord& /*record*/) override { throw Error("the callback failed"); }
 };

@@ -5,7 +5,7 @@ namespace shoal {
 namespace {
 
 /// Cancels the run once it has ended an epoch.
-class Impatient final : public Callback {
+class CancelAfterEpoch final : public Callback {
  public:
   void on_epoch_end(const EpochRecord& /*record*/) override { has_waited_ = true; }
   Context context() {
@@ -31,7 +31,7 @@ TEST(Resume, ACancelledRunGoesOnToTheModelOfAWholeOne) {
     options.out = folder / std::to_string(static_cast<int>(sparse));
     options.checkpoints.every = 5;
     options.resume = true;
-    Impatient impatient;
+    CancelAfterEpoch impatient;
     EXPECT_THROW(train(options, {&impatient}, impatient.context()), Interrupted);
     const TrainResult resumed = train(options);
     EXPECT_THAT(resumed.report.resumed_at, testing::Optional(testing::Lt(whole.report.steps)));

@@ -16,7 +16,7 @@ std::optional<Launch> launch_with(Variables changes) {
   return Launch::from([&](const char* name) { return changes.contains(name) ? changes[name].c_str() : nullptr; });
 }
 
-TEST(Launch, NeedsAMeetingPlaceAndSeveralRanks) {
+TEST(Launch, NeedsAMasterAddressAndSeveralRanks) {
   EXPECT_FALSE(launch_with({{"MASTER_ADDR", ""}}));
   EXPECT_FALSE(launch_with({{"WORLD_SIZE", "1"}}));
   EXPECT_FALSE(launch_with({{"WORLD_SIZE", ""}}));
@@ -25,7 +25,7 @@ TEST(Launch, NeedsAMeetingPlaceAndSeveralRanks) {
       2);
 }
 
-TEST(Launch, KeepsOffTorchrunsPort) {
+TEST(Launch, AvoidsTorchrunsPort) {
   const auto port = [](const Variables& changes) { return launch_with(changes).value_or(Launch()).port; };
   EXPECT_EQ(port({}), 29500);
   EXPECT_EQ(port({{"TORCHELASTIC_RUN_ID", "x"}}), 29501);

@@ -12,7 +12,7 @@ namespace {
 
 bool has_children() { return waitpid(-1, nullptr, WNOHANG) != -1; }
 
-/// The error of a run in which worker 1 meets `fault` at step 3.
+/// Returns the error of a run in which worker 1 meets `fault` at step 3.
 std::string error_after(const std::function<void()>& fault, double timeout = 60) {
   ScriptedRun run(3, 2, 100);
   run.timeout = timeout;

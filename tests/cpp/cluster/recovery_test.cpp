@@ -33,7 +33,7 @@ TEST(Recovery, ShrinksOnlyWhenAReplacementDoesNotLastAndNeverBelowTheLeast) {
   EXPECT_THAT(workers, ElementsAre(3, 3, 2, 2));
 }
 
-TEST(Recovery, LooksForRoomAfterPausesThatDoubleAndUseNoRestart) {
+TEST(Recovery, TriesToGrowAfterPausesThatDoubleAndUsesNoRestart) {
   Recovery recovery({.max_restarts = 0, .min_workers = 1, .cool_down = 10}, 2);
   const ResourcesExhausted no_room(1, "cannot start a worker.", 0);
   recovery.after_loss(no_room, true, 0);

@@ -66,7 +66,7 @@ Client::Ticket ask(Client& client, std::uint64_t least_clock = 0) {
 
 float weight(Client& client, Client::Ticket ticket) { return client.await(0, ticket).items.array<float>(1)[0]; }
 
-TEST(Server, InStepAppliesNothingUntilAllHavePushed) {
+TEST(Server, SynchronouslyAppliesNothingUntilAllHavePushed) {
   const OneServer server(Consistency::kSync);
   const auto fast = server.client(0);
   const auto slow = server.client(1);
@@ -77,7 +77,7 @@ TEST(Server, InStepAppliesNothingUntilAllHavePushed) {
   EXPECT_EQ(weight(*fast, after_the_step), -3);
 }
 
-TEST(Server, InLockstepHoldsAReadUntilTheSlowestHasCaughtUp) {
+TEST(Server, WithBoundedStalenessHoldsAReadUntilTheSlowestHasCaughtUp) {
   const OneServer server(Consistency::kBoundedStaleness);
   const auto fast = server.client(0);
   const auto slow = server.client(1);
@@ -88,12 +88,12 @@ TEST(Server, InLockstepHoldsAReadUntilTheSlowestHasCaughtUp) {
   EXPECT_EQ(weight(*fast, held), -13);
 }
 
-TEST(Server, AtTheFreePaceTurnsAwayWhatIsTooStale) {
+TEST(Server, AsynchronouslyRejectsGradientsThatAreTooStale) {
   const OneServer server(Consistency::kAsync);
   const auto client = server.client(0);
   for (std::uint64_t missed = 0; missed <= kMaxStaleness + 1; ++missed) {
     const float before = weight(*client, ask(*client));
-    const auto verdict = client->await(0, push(*client, 1, {.read_at = 0})).items.get<Verdict>();
+    const auto verdict = client->await(0, push(*client, 1, {.read_at = 0})).items.get<PushResult>();
     EXPECT_EQ(verdict.staleness, missed);
     EXPECT_EQ(verdict.accepted != 0, missed <= kMaxStaleness);
     EXPECT_EQ(weight(*client, ask(*client)) < before, missed <= kMaxStaleness);

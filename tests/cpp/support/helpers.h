@@ -21,7 +21,7 @@ using testing::FloatNear;
 using testing::HasSubstr;
 using testing::Pointwise;
 
-/// A folder that lasts for one test.
+/// A temporary folder that lasts for one test.
 class Scratch {
  public:
   Scratch() : staged_(fs::temp_directory_path() / "shoal") { fs::create_directory(staged_.path()); }
@@ -43,7 +43,7 @@ inline std::string contents(const fs::path& path) {
   return text.str();
 }
 
-/// The message of the `E` that `action` throws.
+/// Returns the message of the `E` that `action` throws.
 template <typename E = InputError, typename Action>
 std::string message_of(const Action& action) {
   try {
@@ -54,14 +54,14 @@ std::string message_of(const Action& action) {
   return "(nothing was thrown)";
 }
 
-/// A context that adds its warnings to `warnings`.
+/// Returns a context that adds its warnings to `warnings`.
 inline Context collecting(std::vector<std::string>& warnings) {
   return {.log = [&warnings](Severity severity, std::string_view message) {
     if (severity == Severity::kWarning) warnings.emplace_back(message);
   }};
 }
 
-/// Between -1 and 1.
+/// Returns random values between -1 and 1.
 inline std::vector<float> random_floats(std::size_t count, std::uint64_t seed) {
   std::vector<float> values(count);
   for (std::size_t i = 0; i < count; ++i) values[i] = Random(seed, Stream::kSynth).symmetric(i);

@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-/// The real loop and real workers, training a model whose behaviour a test dictates. Each row's key is its number.
+/// Runs the real loop and real workers on a model whose behaviour a test dictates. Each row's key is its number.
 class ScriptedRun final : public Trainable {
  public:
   ScriptedRun(std::size_t workers, std::size_t threads, std::size_t rows, const std::vector<float>& valid_labels = {})
@@ -29,9 +29,9 @@ class ScriptedRun final : public Trainable {
                   const Context& context = {}) {
     const RowStore train(train_);
     const RowStore valid(valid_);
-    const Job job(group, {train, {}, train.size()}, valid, options);
+    const ReplicaRunner runner(group, {train, {}, train.size()}, valid, options);
     TrainReport report;
-    LocalExecutor executor(group, job, *this, timeout, context);
+    LocalExecutor executor(group, runner, *this, timeout, context);
     TrainingCost cost;
     report.stop_reason = Loop({options, train_.size(), valid_.size(), callbacks}, executor, *this, *snapshot_hooks,
                               context, position, cost)
@@ -41,7 +41,7 @@ class ScriptedRun final : public Trainable {
   }
 
   std::unique_ptr<Learner> make_learner(std::size_t replica) override {
-    return std::make_unique<Actor>(*this, replica);
+    return std::make_unique<ScriptedLearner>(*this, replica);
   }
   void save(const fs::path& /*folder*/, bool /*overwrite*/) const override {
     ADD_FAILURE() << "the loop saves nothing";
@@ -54,16 +54,17 @@ class ScriptedRun final : public Trainable {
   double timeout = 60;
   Position position;
   std::shared_ptr<SnapshotHooks> snapshot_hooks = std::make_shared<SnapshotHooks>();
-  /// Runs in the workers, and returns the sum of the losses.
+  /// Takes a step in a worker, and returns the sum of the losses.
   std::function<double(std::size_t replica, const Rows&, const StepInfo&)> on_step = [](auto&&...) { return 0; };
-  /// Runs in the workers.
+  /// Scores a validation row in a worker.
   std::function<float(std::size_t row, std::uint64_t steps_taken)> logit = [](auto&&...) { return 0; };
   std::vector<std::uint64_t> kept_at;
 
  private:
-  class Actor final : public Learner {
+  /// Passes one replica's steps and scoring to the test's functions.
+  class ScriptedLearner final : public Learner {
    public:
-    Actor(ScriptedRun& run, std::size_t replica) : run_(run), replica_(replica) {}
+    ScriptedLearner(ScriptedRun& run, std::size_t replica) : run_(run), replica_(replica) {}
 
     double step(const Rows& rows, const StepInfo& info) override {
       const double loss = run_.on_step(replica_, rows, info);

@@ -92,6 +92,7 @@ TEST(Loop, MaxStepsRunsOnAcrossEpochsAndKeepsTheLastModel) {
   EXPECT_THAT(run.kept_at, ElementsAre(7));
 }
 
+/// Asks the loop to stop once a condition holds.
 class StopWhen final : public Callback {
  public:
   explicit StopWhen(const std::atomic<bool>& flag) : flag_(flag) {}

@@ -52,7 +52,7 @@ TEST(Metrics, AreTheSameWhenTheScoresGoToDisk) {
   std::vector<std::uint64_t> groups(logits.size());
   for (std::size_t i = 0; i < groups.size(); ++i) groups[i] = mix(i % 777);
   const auto measure = [&](bool saves_memory) {
-    MetricsAccumulator accumulator(Scale::kLogit, MetricsAccumulator::make_room(saves_memory));
+    MetricsAccumulator accumulator(Scale::kLogit, MetricsAccumulator::make_budget(saves_memory));
     accumulator.add(logits, {labels.data(), groups.data()});
     return accumulator.finish();
   };

@@ -93,7 +93,7 @@ class ReportHandler(LoopRequestHandler):
     def _fire_profile(self, reports: Sequence[Report]) -> None:
         for report in reports:
             self.profile.add(report.phase_times)
-        interval = json.loads(self.profile.take_stretch())
+        interval = json.loads(self.profile.take_interval())
         for worker, report in zip(interval["workers"], reports, strict=False):
             worker.update({**report.metrics, **worker})
         self._callbacks.fire("on_profile", interval)

@@ -151,9 +151,6 @@ class EngineRunner(TaskRunner):
         self._syncer.after_upload = functools.partial(self.channel.send, "checkpoints_stored")
 
     def _train(self, run: _core.Run, has_begun: bool) -> Report | None:
-        def wait() -> bool:
-            return run.receive_result(None) is not None
-
         def make_observer() -> Observer:
             fire = functools.partial(self.channel.request, "fire_event") if self.rank == 0 else None
             observer = Observer(RemoteCallbacks(self._step_callbacks, fire), self._job.metric_fns, self._reporter)
@@ -163,10 +160,11 @@ class EngineRunner(TaskRunner):
             return observer
 
         if self._setup.job is None:
-            while not wait():
+            while run.receive_result(None) is None:
                 pass
             return None
-        report: Report | None = self._job.train(run, make_observer, wait)
-        if report is not None:
-            run.broadcast_result("", None)
+        report = self._job.train(run, make_observer)
+        if run.rank != 0:
+            return None
+        run.broadcast_result("{}", None)
         return report

@@ -1,20 +1,20 @@
-#include "strategy/served_part.h"
+#include "strategy/remote_store.h"
 
 #include <utility>
 
 namespace shoal {
 
-std::uint64_t ServedPart::least_clock(std::uint64_t steps_taken) const {
+std::uint64_t RemoteStore::least_clock(std::uint64_t steps_taken) const {
   if (consistency() == Consistency::kAsync) return 0;
   return consistency() == Consistency::kSync ? steps_taken : steps_taken - std::min(steps_taken, setup_.max_staleness);
 }
 
-Client::Ticket ServedPart::send(std::size_t server) {
+Client::Ticket RemoteStore::send(std::size_t server) {
   setup_.bytes += setup_.client.request_size();
   return setup_.client.send(server);
 }
 
-ServedPart::Tickets ServedPart::request(Operation operation, std::uint64_t least_clock, const Fill& fill) {
+RemoteStore::Tickets RemoteStore::request(Operation operation, std::uint64_t least_clock, const Fill& fill) {
   Tickets tickets(servers());
   for (std::size_t server = 0; server < servers(); ++server) {
     Writer& request = setup_.client.begin(operation, setup_.store, least_clock);
@@ -24,7 +24,8 @@ ServedPart::Tickets ServedPart::request(Operation operation, std::uint64_t least
   return tickets;
 }
 
-std::vector<std::uint64_t> ServedPart::receive(Tickets& tickets, const std::function<void(std::size_t, Reader&)>& use) {
+std::vector<std::uint64_t> RemoteStore::receive(Tickets& tickets,
+                                                const std::function<void(std::size_t, Reader&)>& use) {
   std::vector<std::uint64_t> clocks(tickets.size());
   for (std::size_t server = 0; server < tickets.size(); ++server) {
     Client::Answer answer = setup_.client.await(server, tickets[server]);
@@ -36,7 +37,7 @@ std::vector<std::uint64_t> ServedPart::receive(Tickets& tickets, const std::func
   return clocks;
 }
 
-void ServedPart::note_read(const ReplicaStep& step, const std::vector<std::uint64_t>& clocks) {
+void RemoteStore::note_read(const ReplicaStep& step, const std::vector<std::uint64_t>& clocks) {
   for (std::size_t server = 0; server < servers(); ++server)
     read_at_[server] = std::min(read_at_[server], clocks[server]);
   last_clock_ = clocks.front();
@@ -44,27 +45,27 @@ void ServedPart::note_read(const ReplicaStep& step, const std::vector<std::uint6
     setup_.meter.note_staleness(step.steps_taken - *std::min_element(clocks.begin(), clocks.end()));
 }
 
-void ServedPart::push(const ReplicaStep& step, double rate_factor, const Fill& fill) {
+void RemoteStore::push(const ReplicaStep& step, double rate_factor, const Fill& fill) {
   // A synchronous server holds one step's gradients at a time.
   const std::uint64_t least = consistency() == Consistency::kSync ? step.steps_taken : 0;
   for (std::size_t server = 0; server < servers(); ++server) {
     const std::uint64_t read_at = std::exchange(read_at_[server], UINT64_MAX);
-    if (step.is_retry && owed_[server] == 0) continue;
+    if (step.is_retry && unconfirmed_[server] == 0) continue;
     fill(server, setup_.client.begin(Operation::kPush, setup_.store, least)
                      .put(Push{step.steps_taken, read_at, step.share, step.rate_factor * rate_factor}));
-    owed_[server] = send(server);
+    unconfirmed_[server] = send(server);
   }
 }
 
-bool ServedPart::accepted() {
+bool RemoteStore::accepted() {
   bool all = true;
   for (std::size_t server = 0; server < servers(); ++server) {
-    if (owed_[server] == 0) continue;
-    const auto verdict = setup_.client.await(server, owed_[server]).items.get<Verdict>();
-    all &= verdict.accepted != 0;
-    if (verdict.accepted == 0) continue;
-    setup_.meter.note_staleness(verdict.staleness);
-    owed_[server] = 0;
+    if (unconfirmed_[server] == 0) continue;
+    const auto result = setup_.client.await(server, unconfirmed_[server]).items.get<PushResult>();
+    all &= result.accepted != 0;
+    if (result.accepted == 0) continue;
+    setup_.meter.note_staleness(result.staleness);
+    unconfirmed_[server] = 0;
   }
   return all;
 }

@@ -1,10 +1,10 @@
-#include "strategy/served_rows.h"
+#include "strategy/remote_table_reader.h"
 
 #include <fmt/format.h>
 
 namespace shoal {
 
-void ServedRows::find(std::span<const std::uint64_t> keys, const void** rows) const {
+void RemoteTableReader::find(std::span<const std::uint64_t> keys, const void** rows) const {
   lookup_.set_keys(keys, servers());
   std::vector<Client::Ticket> tickets(client_.servers());
   for (std::size_t server = 0; server < tickets.size(); ++server) {
@@ -15,7 +15,7 @@ void ServedRows::find(std::span<const std::uint64_t> keys, const void** rows) co
   found_.assign(lookup_.keys().size(), nullptr);
   for (std::size_t server = 0; server < tickets.size(); ++server) {
     Client::Answer answer = client_.await(server, tickets[server]);
-    read_places(answer.items, lookup_.slots_of(server), width_, [&](std::size_t slot, const float* row) {
+    read_found_rows(answer.items, lookup_.slots_of(server), width_, [&](std::size_t slot, const float* row) {
       std::copy_n(row, width_, weights + slot * width_);
       found_[slot] = weights + slot * width_;
     });
@@ -23,18 +23,18 @@ void ServedRows::find(std::span<const std::uint64_t> keys, const void** rows) co
   for (const std::uint32_t slot : lookup_.slots()) *rows++ = found_[slot];
 }
 
-std::size_t ServedRows::rows_on(std::size_t server) const {
+std::size_t RemoteTableReader::rows_on(std::size_t server) const {
   client_.begin(Operation::kPage, store_, least_clock_).put(SIZE_MAX);
   return client_.await(server, client_.send(server)).items.get<std::size_t>();
 }
 
-std::uint64_t ServedRows::rows() const {
+std::uint64_t RemoteTableReader::rows() const {
   std::uint64_t total = 0;
   for (std::size_t server = 0; server < client_.servers(); ++server) total += rows_on(server);
   return total;
 }
 
-Page ServedRows::next_page(std::size_t server, std::size_t& cursor) const {
+Page RemoteTableReader::next_page(std::size_t server, std::size_t& cursor) const {
   client_.begin(Operation::kPage, store_, least_clock_).put(cursor);
   Reader items = client_.await(server, client_.send(server)).items;
   items.get<std::size_t>();
@@ -44,7 +44,7 @@ Page ServedRows::next_page(std::size_t server, std::size_t& cursor) const {
   return {keys, items.array<float>(keys.size() * width_)};
 }
 
-FrozenTable ServedRows::snapshot() const {
+FrozenTable RemoteTableReader::snapshot() const {
   std::vector<FrozenTable::Part> parts;
   for (std::size_t server = 0; server < client_.servers(); ++server) {
     std::size_t cursor = 0;
@@ -53,7 +53,7 @@ FrozenTable ServedRows::snapshot() const {
   return {stored_, std::move(parts)};
 }
 
-FrozenTable ServedRows::spool(const fs::path& folder) const {
+FrozenTable RemoteTableReader::spool(const fs::path& folder) const {
   const auto path_of = [&](std::size_t server) { return folder / fmt::format("{}-{}", store_, server); };
   std::vector<Client::Ticket> tickets(client_.servers());
   for (std::size_t server = 0; server < tickets.size(); ++server) {

@@ -6,20 +6,22 @@
 #include <span>
 
 #include "comm/all_gather.h"
-#include "train/batches.h"
+#include "train/batch_pool.h"
 #include "train/profile.h"
 #include "train/trainable.h"
 
 namespace shoal {
 
-/// This host's work in a run, divided among the replicas of its group. Replicas call `train` and `score`. The
-/// supervisor calls the rest, and they meet in shared memory. The object must not move.
-class Job {
+/// Runs each replica's share of the training steps and validation rows on this host, and collects the results.
+///
+/// Replicas call `train`, `score` and `store_worker_state`. The supervisor calls the rest, and they meet in shared
+/// memory. The object must not move.
+class ReplicaRunner {
  public:
   /// Runs in each worker after each of its steps, with the batch's mean loss. True ends the run after that step.
   using StepHook = std::function<bool(int rank, const StepInfo& info, double loss)>;
 
-  /// What a replica keeps from one order to the next.
+  /// What one replica keeps from one command to the next: its learner, and its client for other hosts' batches.
   struct Replica {
     std::size_t number;
     std::unique_ptr<Learner> learner;
@@ -27,43 +29,47 @@ class Job {
     Scale scale;
   };
 
-  /// With `free`, workers claim whole batches, and reach the other hosts by it. Without `weighs_scores`, progressive
-  /// validation counts each row once, as it did in the first revision.
-  Job(const ReplicaGroup& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
-      StepHook after_step = {}, const NetworkAccess* free = nullptr, bool weighs_scores = true);
+  /// `async_access` is set for fully asynchronous training, in which workers claim whole batches, also from other
+  /// hosts. Without `weighs_scores`, progressive validation counts each row once, as it did in the first revision.
+  ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_rows, const RowStore& valid_rows,
+                const LoopOptions& options, StepHook after_step = {}, const NetworkAccess* async_access = nullptr,
+                bool weighs_scores = true);
 
   Replica make_replica(std::size_t number, Trainable& trainable) const;
-  /// A replica's share of `segment`.
+  /// Takes a replica's share of `segment`.
   void train(const Replica& replica, const Segment& segment) const;
-  /// A replica's share of a round of the validation rows.
+  /// Scores a replica's share of a round of the validation rows.
   void score(const Replica& replica, std::size_t round) const;
 
   void worker_state(const Replica& replica) const {
     worker_states_.write(replica.number, replica.learner->worker_state());
   }
 
-  /// What each replica remembered last.
+  /// Returns what each replica last stored with `store_worker_state`.
   std::vector<std::string> worker_states() const;
-  /// Call it before each segment.
+  /// Resets the counts. Call it before each segment.
   void begin(const Segment& segment) const;
-  /// This host's part. Exact when the replicas rest, and close while they work.
+  /// Returns this host's part of the segment. It is exact when the replicas are idle, and close while they work.
   SegmentStats stats() const;
-  /// The step that a replica is at, counted from 1 in the run. Zero before the first.
+  /// Returns the step that a replica is at, counted from 1 in the run, or 0 before the first.
   std::uint64_t step_of(std::size_t replica) const { return replicas_[replica].step; }
-  /// Ends the segment after a step on which all replicas agree. Free workers finish the batches that they have claimed.
+  /// Ends the segment after a step on which all replicas agree. Fully asynchronous workers finish the batches that they
+  /// have claimed.
   void request_stop() const { shared_.stop_requested = true; }
   Scored scored(std::size_t round) const;
   Histogram progressive() const;
-  /// Of the last segment, once. The run must be profiled.
+  /// Returns each replica's profile of the last segment, once. The run must be profiled.
   std::vector<ReplicaProfile> take_times() const;
 
  private:
+  /// The shared memory in which the replicas agree on the step at which to stop.
   struct Shared {
     std::atomic<bool> stop_requested = false;
     std::atomic<std::uint64_t> last_step = UINT64_MAX;
     std::atomic<double> first_step_at = 0;
   };
 
+  /// What one replica has done of the present segment, in shared memory.
   struct alignas(kCacheLine) ReplicaStats {
     std::atomic<std::uint64_t> step = 0;
     std::atomic<std::uint64_t> steps = 0;
@@ -72,21 +78,21 @@ class Job {
   };
 
   void take_steps(const Replica& replica, const Segment& segment) const;
-  /// Returns whether it is the segment's last.
-  bool take_step(const Replica& replica, const Slice& slice, const StepInfo& info) const;
+  /// Takes one step, and returns whether it is the segment's last.
+  bool take_step(const Replica& replica, const BatchSlice& slice, const StepInfo& info) const;
   bool is_last(std::size_t replica, const StepInfo& info, double loss) const;
   Range rows_of(std::size_t round) const;
   double sum_over_replicas(std::size_t replica, double value) const;
 
   const ReplicaGroup& group_;
-  OwnRows train_rows_;
+  LocalRows train_rows_;
   const RowStore& valid_rows_;
   LoopOptions options_;
   bool weighs_scores_;
   Shared& shared_;
   std::span<ReplicaStats> replicas_;
-  std::span<Histogram> histograms_;   ///< For each replica, if the run is progressive.
-  std::span<Stopwatch> stopwatches_;  ///< The same, if it is profiled.
+  std::span<Histogram> histograms_;   ///< One for each replica, if the run is progressive.
+  std::span<Stopwatch> stopwatches_;  ///< One for each replica, if the run is profiled.
   Outputs outputs_;
   StepHook after_step_;
   AllGather gather_;

@@ -6,11 +6,11 @@
 
 namespace shoal {
 
-/// A table on servers, as one client reads it between steps.
-class ServedRows final : public LiveTable {
+/// Reads and copies an embedding table that is sharded over servers, between steps.
+class RemoteTableReader final : public LiveTable {
  public:
   /// `stored` is the shape on the servers.
-  ServedRows(Client& client, std::uint32_t store, const TableShape& stored)
+  RemoteTableReader(Client& client, std::uint32_t store, const TableShape& stored)
       : client_(client), store_(store), stored_(stored), width_(stored.width) {}
 
   TableShape shape() const override { return {width_}; }
@@ -20,15 +20,15 @@ class ServedRows final : public LiveTable {
   std::uint64_t rows() const override;
   FrozenTable snapshot() const override;
 
-  /// From now on, reads wait until the servers have taken in so many steps.
+  /// Makes later reads wait until the servers have applied this many steps.
   void await_clock(std::uint64_t steps) { least_clock_ = steps; }
 
-  /// No process holds the table. A server that sees the folder writes its own file.
+  /// No process holds the whole table meanwhile. A server that sees the folder writes its own file.
   FrozenTable spool(const fs::path& folder) const override;
 
  private:
   std::size_t rows_on(std::size_t server) const;
-  /// It lasts until the client's next reply.
+  /// Returns a server's next rows, which last until the client's next reply.
   Page next_page(std::size_t server, std::size_t& cursor) const;
 
   Client& client_;

@@ -1,4 +1,4 @@
-#include "train/job.h"
+#include "train/replica_runner.h"
 
 #include <fmt/format.h>
 
@@ -10,8 +10,9 @@
 
 namespace shoal {
 
-Job::Job(const ReplicaGroup& group, const OwnRows& train_rows, const RowStore& valid_rows, const LoopOptions& options,
-         StepHook after_step, const NetworkAccess* free, bool weighs_scores)
+ReplicaRunner::ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_rows, const RowStore& valid_rows,
+                             const LoopOptions& options, StepHook after_step, const NetworkAccess* async_access,
+                             bool weighs_scores)
     : group_(group),
       train_rows_(train_rows),
       valid_rows_(valid_rows),
@@ -26,15 +27,15 @@ Job::Job(const ReplicaGroup& group, const OwnRows& train_rows, const RowStore& v
       gather_(group),
       worker_states_(group),
       traces_(group) {
-  if (free != nullptr) pool_.emplace(group, *free, train_rows, options);
+  if (async_access != nullptr) pool_.emplace(group, *async_access, train_rows, options);
 }
 
-Job::Replica Job::make_replica(std::size_t number, Trainable& trainable) const {
+ReplicaRunner::Replica ReplicaRunner::make_replica(std::size_t number, Trainable& trainable) const {
   return {number, trainable.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainable.scale()};
 }
 
-void Job::train(const Replica& replica, const Segment& segment) const {
-  if (segment.batches == 0) return replica.learner->align();
+void ReplicaRunner::train(const Replica& replica, const Segment& segment) const {
+  if (segment.batches == 0) return replica.learner->synchronize();
   if (!options_.profile) return take_steps(replica, segment);
   Stopwatch::install(&stopwatches_[replica.number]);
   take_steps(replica, segment);
@@ -42,15 +43,15 @@ void Job::train(const Replica& replica, const Segment& segment) const {
   traces_.write(replica.number, replica.learner->take_trace());
 }
 
-void Job::take_steps(const Replica& replica, const Segment& segment) const {
+void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) const {
   Stopwatch::enter(Phase::kData);
   const std::unique_ptr<Batches> batches =
       pool_ ? pool_->batches(segment, replica.batch_servers.get())
             : divided_batches(train_rows_, options_, segment, replica.number, group_.replicas());
-  const auto take = [&](Slice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
+  const auto take = [&](BatchSlice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
   const bool looks_ahead = replica.learner->looks_ahead();
-  Slice slice;
-  Slice next;
+  BatchSlice slice;
+  BatchSlice next;
   std::vector<float> scores;
   for (bool more = batches->next(slice); more;) {
     more = looks_ahead && take(next);
@@ -79,7 +80,7 @@ void Job::take_steps(const Replica& replica, const Segment& segment) const {
   replica.learner->flush();
 }
 
-bool Job::take_step(const Replica& replica, const Slice& slice, const StepInfo& info) const {
+bool ReplicaRunner::take_step(const Replica& replica, const BatchSlice& slice, const StepInfo& info) const {
   const PhaseScope stepping(Phase::kOther);
   const std::uint64_t step = info.steps_taken + 1;
   ReplicaStats& stats = replicas_[replica.number];
@@ -99,7 +100,7 @@ bool Job::take_step(const Replica& replica, const Slice& slice, const StepInfo& 
   return is_last(replica.number, info, loss);
 }
 
-bool Job::is_last(std::size_t replica, const StepInfo& info, double loss) const {
+bool ReplicaRunner::is_last(std::size_t replica, const StepInfo& info, double loss) const {
   if (after_step_) {
     const double mean = (pool_ ? loss : sum_over_replicas(replica, loss)) / static_cast<double>(info.batch_rows);
     if (replica % group_.threads() == 0 && after_step_(group_.rank_of(replica), info, mean)) request_stop();
@@ -115,31 +116,31 @@ bool Job::is_last(std::size_t replica, const StepInfo& info, double loss) const 
   return true;
 }
 
-double Job::sum_over_replicas(std::size_t replica, double value) const {
+double ReplicaRunner::sum_over_replicas(std::size_t replica, double value) const {
   double sum = 0;
   for (const std::string_view message : gather_(replica, Writer().put(value).bytes()))
     sum += Reader(message).get<double>();
   return sum;
 }
 
-Range Job::rows_of(std::size_t round) const {
+Range ReplicaRunner::rows_of(std::size_t round) const {
   const std::size_t first = std::min(round * Outputs::kRoundRows, valid_rows_.size());
   return {first, std::min(first + Outputs::kRoundRows, valid_rows_.size())};
 }
 
-Scored Job::scored(std::size_t round) const {
+Scored ReplicaRunner::scored(std::size_t round) const {
   Scored result = outputs_.first(rows_of(round).size(), valid_rows_.shape());
   result.has_more = rows_of(round).end < valid_rows_.size();
   return result;
 }
 
-Histogram Job::progressive() const {
+Histogram ReplicaRunner::progressive() const {
   Histogram all;
   for (const Histogram& own : histograms_) all.add(own);
   return all;
 }
 
-std::vector<ReplicaProfile> Job::take_times() const {
+std::vector<ReplicaProfile> ReplicaRunner::take_times() const {
   const auto threads = static_cast<int>(group_.threads());
   std::vector<ReplicaProfile> times;
   for (std::size_t replica = 0; replica < stopwatches_.size(); ++replica) {
@@ -149,7 +150,7 @@ std::vector<ReplicaProfile> Job::take_times() const {
   return times;
 }
 
-void Job::score(const Replica& replica, std::size_t round) const {
+void ReplicaRunner::score(const Replica& replica, std::size_t round) const {
   // The pieces are the same for any number of replicas, and so are their outputs, bit for bit.
   constexpr std::size_t kPieceRows = 512;
   const Range all = rows_of(round);
@@ -165,7 +166,7 @@ void Job::score(const Replica& replica, std::size_t round) const {
   replica.learner->end_scoring();
 }
 
-void Job::begin(const Segment& segment) const {
+void ReplicaRunner::begin(const Segment& segment) const {
   for (ReplicaStats& replica : replicas_) {
     replica.steps = 0;
     replica.rows = 0;
@@ -177,13 +178,13 @@ void Job::begin(const Segment& segment) const {
   if (pool_ && segment.batches > 0) pool_->open(segment);
 }
 
-std::vector<std::string> Job::worker_states() const {
+std::vector<std::string> ReplicaRunner::worker_states() const {
   std::vector<std::string> all(group_.replicas());
   for (std::size_t replica = 0; replica < all.size(); ++replica) all[replica] = worker_states_.read(replica);
   return all;
 }
 
-SegmentStats Job::stats() const {
+SegmentStats ReplicaRunner::stats() const {
   SegmentStats total{.first_step_at = shared_.first_step_at, .stopped = shared_.stop_requested};
   for (const ReplicaStats& replica : replicas_) {
     // Where all replicas share a step, the first of the run counts it.

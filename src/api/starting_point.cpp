@@ -1,4 +1,4 @@
-#include "api/origin.h"
+#include "api/starting_point.h"
 
 #include <fmt/format.h>
 
@@ -25,7 +25,7 @@ bool names_own_checkpoint(const TrainOptions& options) {
 
 }  // namespace
 
-void check_origin(const TrainOptions& options) {
+void check_resume_options(const TrainOptions& options) {
   for (const std::string& place : {options.out, options.resume_from, options.warm_start}) {
     if (is_url(place)) throw InputError(fmt::format("{}: only the command and Python take a URL.", shown(place)));
   }

@@ -2,21 +2,21 @@
 
 #include <vector>
 
-#include "strategy/served_part.h"
+#include "strategy/remote_store.h"
 
 namespace shoal {
 
-/// One worker's copy of dense weights of which each server holds a slice. It asks for the next ones right after it has
-/// pushed its gradients, and waits for them only when it needs them.
-class ServedLayers final : public LayerAccessor {
+/// Gives one worker the dense parameters, of which each parameter server holds a slice. It asks for the next weights
+/// right after it has pushed its gradients, and waits for them only when they are needed.
+class RemoteLayers final : public LayerAccessor {
  public:
-  ServedLayers(const ServedPart::Setup& setup, std::size_t size, std::size_t threads);
+  RemoteLayers(const RemoteStore::Setup& setup, std::size_t size, std::size_t threads);
 
   void pull(const ReplicaStep& step) override;
   std::span<const float> weights() const override { return weights_; }
 
   void post(const ReplicaStep& step) override;
-  bool accepted() override { return part_.accepted(); }
+  bool accepted() override { return store_.accepted(); }
   void catch_up(std::uint64_t steps) override;
 
  private:
@@ -24,11 +24,11 @@ class ServedLayers final : public LayerAccessor {
 
   void receive();
 
-  ServedPart part_;
+  RemoteStore store_;
   Buffer<float> weights_;
   std::vector<Buffer<float>> gradients_;
-  ServedPart::Tickets asked_;
-  std::vector<std::uint64_t> clocks_;  ///< Of the weights.
+  RemoteStore::Tickets asked_;
+  std::vector<std::uint64_t> clocks_;  ///< Each server's clock when its slice of the weights was read.
 };
 
 /// Reads all servers' slices between steps.

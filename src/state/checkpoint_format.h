@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "state/checkpoint.h"
+
+// The reader and the writer of checkpoints share these names and checks. docs/formats.md describes the format.
+
+namespace shoal {
+
+constexpr std::string_view kCheckpointFormat = "shoal-checkpoint";
+constexpr int kCheckpointVersion = 4;
+constexpr const char* kCheckpointManifest = "checkpoint.json";
+constexpr std::string_view kModelPrefix = "model/";
+constexpr const char* kUserKey = "user";
+constexpr const char* kPiecesKey = "pieces";
+constexpr const char* kParityKey = "parity";
+constexpr std::string_view kWrongChecksum = "its checksum is not the one that was saved";
+
+inline std::string worker_file(std::size_t worker) { return fmt::format("worker-{}.safetensors", worker); }
+
+/// Returns the shape of the values of a page with so many `rows`, given its table's entry in the manifest.
+inline Shape shape_of_page(const Json& table, std::size_t rows) {
+  const auto [vectors, width] = std::pair<std::size_t, std::size_t>(table.at("vectors"), table.at("width"));
+  if (!table.contains("extra")) return {rows, vectors, width};
+  return {rows, vectors * width + table["extra"].get<std::size_t>()};
+}
+
+[[noreturn]] inline void throw_damaged(const fs::path& file, std::string_view fault) {
+  throw DamagedCheckpoint(fmt::format("{}: the file is damaged: {}.", shown(file), fault));
+}
+
+inline bool leads_outside(const fs::path& name) {
+  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
+}
+
+}  // namespace shoal

@@ -1,0 +1,174 @@
+#include "state/checkpoint_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/hash.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "state/checkpoint_format.h"
+#include "state/parity.h"
+
+namespace shoal {
+
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const Snapshot& snapshot, const Checkpoint* previous)
+    : folder_(folder), previous_(previous), staged_(folder), manifest_{{"format", kCheckpointFormat},
+                                                                       {"version", 1},
+                                                                       {"steps", snapshot.steps},
+                                                                       {"layers", Json::object()},
+                                                                       {"tables", Json::array()},
+                                                                       {"workers", snapshot.worker_states.size()},
+                                                                       {"files", Json::object()}} {
+  make_folder(staged_.path(), folder);
+  std::vector<TensorView> tensors;
+  for (const SavedTensor& tensor : snapshot.layers) {
+    tensors.emplace_back(tensor.name, tensor.shape, tensor.values);
+    manifest_["layers"][tensor.name] = tensor.shape;
+  }
+  manifest_["files"][kLayersFile] = in_hex(write_safetensors(create(kLayersFile), tensors));
+  for (std::size_t worker = 0; worker < snapshot.worker_states.size(); ++worker) {
+    manifest_["files"][worker_file(worker)] =
+        in_hex(write_and_sync(create(worker_file(worker)), {snapshot.worker_states[worker]}));
+  }
+}
+
+void CheckpointWriter::require_version(int version) {
+  manifest_["version"] = std::max(version, manifest_["version"].get<int>());
+}
+
+bool CheckpointWriter::previous_has(const std::string& name, const Json& checksum) const {
+  return previous_ != nullptr && previous_->entry("files").value(name, Json()) == checksum;
+}
+
+void CheckpointWriter::link_from(const Checkpoint& other, const std::string& name) {
+  link_file(other.folder_ / name, staged_.path() / name, folder_ / name);
+  manifest_["files"][name] = other.entry("files").at(name);
+  shared_.insert(name);
+}
+
+void CheckpointWriter::add_table(const SavedTable& table, ReadMode read_mode) {
+  Json entry = {{"name", table.name},       {"width", table.width},
+                {"vectors", table.vectors}, {"seed", in_hex(table.seed.value_or(0))},
+                {"extensions", 0},          {"pages", Json::array()}};
+  if (table.extra > 0) entry["extra"] = table.extra;
+  if (table.extra > 0) require_version(2);
+  if (table.loses_rows) entry["capped"] = true;
+  if (read_mode == ReadMode::kChanges) {
+    entry = previous_->entry("tables").at(manifest_["tables"].size());
+    entry["extensions"] = entry["extensions"].get<int>() + 1;
+    for (const Json& page : entry["pages"]) link_from(*previous_, page.at("file"));
+  }
+  manifest_["tables"].push_back(std::move(entry));
+}
+
+void CheckpointWriter::add_page(const Page& page) {
+  if (page.keys.empty()) return;
+  Json& table = manifest_["tables"].back();
+  const std::string name =
+      fmt::format("table-{}-{:05}.safetensors", manifest_["tables"].size() - 1, table["pages"].size());
+  const std::size_t rows = page.keys.size();
+  const std::vector<TensorView> tensors = {{"keys", {rows}, page.keys},
+                                           {"values", shape_of_page(table, rows), page.weights}};
+  manifest_["files"][name] = in_hex(write_safetensors(create(name), tensors));
+  table["pages"].push_back({{"file", name}, {"rows", rows}, {"extension", table["extensions"]}});
+}
+
+void CheckpointWriter::add_model(const std::function<void(const fs::path&)>& save) {
+  const fs::path folder = staged_.path() / kModelPrefix;
+  save(folder);
+  std::vector<fs::path> files(fs::directory_iterator(folder), {});
+  std::sort(files.begin(), files.end());
+  for (const fs::path& file : files)
+    manifest_["files"][std::string(kModelPrefix) + file.filename().native()] = in_hex(checksum_of_file(file));
+}
+
+void CheckpointWriter::add_model_of(const Checkpoint& other) {
+  make_folder(staged_.path() / kModelPrefix, folder_);
+  for (const auto& [name, checksum] : other.entry("files").items()) {
+    if (name.starts_with(kModelPrefix)) link_from(other, name);
+  }
+  File::open_folder(staged_.path() / kModelPrefix).sync();
+}
+
+void CheckpointWriter::add_users_files(const std::map<std::string, std::string>& files, std::string_view notes) {
+  require_version(3);
+  add_growing_entry(fmt::format("/{}", kUserKey), notes);
+  make_folder(staged_.path() / kUserKey, folder_);
+  std::set<fs::path> folders;
+  for (const auto& [own_name, source] : files) {
+    if (leads_outside(own_name)) throw InputError(fmt::format("{}: is outside its checkpoint.", shown(own_name)));
+    const fs::path name = fs::path(kUserKey) / own_name;
+    const fs::path path = staged_.path() / name;
+    make_folder(path.parent_path(), folder_);
+    link_file(source, path, folder_ / name);
+    File::open(path).sync();
+    manifest_["files"][name.native()] = in_hex(checksum_of_file(path));
+    for (fs::path above = name.parent_path(); !above.empty(); above = above.parent_path()) folders.insert(above);
+  }
+  for (const fs::path& folder : folders) File::open_folder(staged_.path() / folder).sync();
+}
+
+void CheckpointWriter::add_growing_entry(const std::string& place, std::string_view text) {
+  constexpr std::size_t kLeastPieceBytes = 16U << 10U;
+  const Json::json_pointer pointer(place);
+  manifest_[pointer] = text.size() < kLeastPieceBytes ? Json::parse(text) : Json();
+  if (text.size() < kLeastPieceBytes) return;
+  require_version(4);
+  // The sizes of the pieces are the binary digits of the text's size. So there are few, and the large ones seldom
+  // change.
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t left = text.size() - start;
+    const std::string_view piece = text.substr(start, left < kLeastPieceBytes ? left : std::bit_floor(left));
+    const std::string name = fmt::format("{}-{:010}.txt", pointer.back(), start);
+    const std::string checksum = in_hex(hash_bytes(piece));
+    if (previous_has(name, checksum)) {
+      link_from(*previous_, name);
+    } else {
+      write_and_sync(create(name), {piece});
+      manifest_["files"][name] = checksum;
+    }
+    manifest_[kPiecesKey][place].push_back(name);
+    start += piece.size();
+  }
+}
+
+/// One fault in a shared file would ruin all the checkpoints that are kept, so each such file is covered by a parity.
+void CheckpointWriter::add_parity() {
+  std::set<std::string> uncovered = shared_;
+  const Json earlier = previous_ != nullptr ? previous_->manifest_.value(kParityKey, Json::object()) : Json::object();
+  for (const auto& [parity, sizes] : earlier.items()) {
+    bool still_holds = true;
+    for (const auto& [name, size] : sizes.items())
+      still_holds = still_holds && shared_.contains(name) && previous_has(name, manifest_["files"][name]);
+    if (!still_holds) continue;
+    link_file(previous_->folder_ / parity, staged_.path() / parity, folder_ / parity);
+    manifest_[kParityKey][parity] = sizes;
+    for (const auto& [name, size] : sizes.items()) uncovered.erase(name);
+  }
+  // Pages, the model and each growing entry are replaced at different times, so they do not share a parity.
+  std::map<std::string, std::vector<std::string>> kinds;
+  for (const std::string& name : uncovered) kinds[name.substr(0, name.find_first_of("-/"))].push_back(name);
+  for (const auto& [kind, names] : kinds) {
+    const Parity parity = write_parity_of(staged_.path(), names, folder_);
+    manifest_[kParityKey][parity.name] = parity.sizes;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (manifest_["files"][names[i]] != in_hex(parity.checksums[i]))
+        throw_damaged((previous_ != nullptr ? previous_->folder_ : folder_) / names[i], kWrongChecksum);
+    }
+  }
+}
+
+Checkpoint CheckpointWriter::commit(const std::function<void()>& before) {
+  add_parity();
+  write_and_sync(create(kCheckpointManifest),
+                 {with_own_checksum(manifest_.dump(2, ' ', false, Json::error_handler_t::replace))});
+  // Someone who clears the folder of checkpoints may have deleted a part of this one.
+  for (const auto& [name, checksum] : manifest_["files"].items()) File::open(staged_.path() / name);
+  before();
+  staged_.commit();
+  return {folder_, std::move(manifest_)};
+}
+
+}  // namespace shoal
