@@ -158,7 +158,7 @@ void bind_exchange(nb::module_& module) {
       .def("separate_tables", &ModuleExchange::separate_tables)
       .def("enter", &ModuleExchange::enter, "replica"_a)
       .def(
-          "begin_turn",
+          "begin_step",
           [](ModuleExchange& exchange, const StepInfo& info, bool is_retry, const std::vector<double>& rate_factors) {
             exchange.begin_step(info.replica_step(is_retry), rate_factors);
           },
@@ -175,8 +175,8 @@ void bind_exchange(nb::module_& module) {
           "all_reduce",
           [](const ModuleExchange& exchange) { return view_of(waiting([&] { return exchange.all_reduce(); })); },
           nb::rv_policy::reference_internal)
-      .def("end_turn", &ModuleExchange::end_step, WithoutGil())
-      .def("rest", &ModuleExchange::flush, WithoutGil())
+      .def("end_step", &ModuleExchange::end_step, WithoutGil())
+      .def("flush", &ModuleExchange::flush, WithoutGil())
       .def(
           "all_gather",
           [](const ModuleExchange& exchange, const nb::bytes& message) {

@@ -1,3 +1,4 @@
+#include "model/catalog.h"
 #include "model/model_folder.h"
 #include "python/bindings.h"
 #include "python/errors.h"
@@ -76,6 +77,14 @@ void bind_models(nb::module_& module) {
   module.def(
       "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
   module.def("check_kept_columns", check_kept_columns, "keep"_a);
+  module.def("embedding_width", embedding_width, "options"_a);
+  module.def(
+      "logit_terms_of", [](const ModelOptions& options) { return logit_terms_of(options); }, "options"_a);
+
+  nb::class_<LogitTerms>(module, "LogitTerms")
+      .def_ro("wide", &LogitTerms::wide)
+      .def_ro("pairs", &LogitTerms::pairs)
+      .def_prop_ro("deep", [](const LogitTerms& terms) { return terms.tower != nullptr; });
 
   nb::class_<RowPredictor>(module, "RowPredictor")
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)

@@ -26,8 +26,8 @@ class PythonTrainable final : public Trainable {
   void restore(const std::vector<std::string>& worker_states) override {
     const nb::gil_scoped_acquire gil;
     nb::list states;
-    for (const std::string& learner : worker_states) states.append(to_bytes(learner));
-    trainable_.attr("memories") = states;
+    for (const std::string& state : worker_states) states.append(to_bytes(state));
+    trainable_.attr("worker_states") = states;
   }
 
   std::unique_ptr<Learner> make_learner(std::size_t replica) override {
@@ -81,15 +81,15 @@ class PythonTrainable final : public Trainable {
     }
 
     void flush() override {
-      in_worker([&] { learner_.attr("rest")(); });
+      in_worker([&] { learner_.attr("flush")(); });
     }
 
     void synchronize() override {
-      in_worker([&] { learner_.attr("align")(); });
+      in_worker([&] { learner_.attr("synchronize")(); });
     }
 
     std::string worker_state() override {
-      return in_worker([&] { return std::string(text_of(nb::cast<nb::bytes>(learner_.attr("remember")()))); });
+      return in_worker([&] { return std::string(text_of(nb::cast<nb::bytes>(learner_.attr("worker_state")()))); });
     }
 
     void score(const Rows& rows, Range range, const Outputs& outputs) override {

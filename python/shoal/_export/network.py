@@ -40,7 +40,7 @@ class _Network:
             terms.append(graph.sum(graph("Gather", self._rows, [self._dim], axis=2), 1))
         if "wide.weight" in self._layers and self._dense:
             terms.append(self._linear("wide", self._dense, 1))
-        if vectors and (options.name in ("fm", "deepfm") or options.wide == "fm"):
+        if vectors and _core.logit_terms_of(options).pairs:
             total = graph.sum(vectors, 1)
             pair_products = graph("Sub", graph("Mul", total, total), graph.sum(graph("Mul", vectors, vectors), 1))
             terms.append(graph("Mul", graph.sum(pair_products, 1, keep=True), 0.5))

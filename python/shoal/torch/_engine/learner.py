@@ -109,9 +109,9 @@ class Learner:
                 self._shards.set_learning_rate(info.steps_taken, info.rate_factor)
             rates, is_accepted = attempt.learning_rates(), False
             while not is_accepted:
-                self._exchange.begin_turn(info, bool(losses), rates)
+                self._exchange.begin_step(info, bool(losses), rates)
                 schedule.step_optimizer(compute_gradients, info.rate_factor)
-                is_accepted = self._exchange.end_turn()
+                is_accepted = self._exchange.end_step()
             schedule.count_steps(info.steps_taken + 1)
             if self._trace:
                 self._trace.after_step()
@@ -153,11 +153,11 @@ class Learner:
         with evaluating(self._module):
             return self._forward(**arguments), labels
 
-    def rest(self) -> None:
+    def flush(self) -> None:
         with self._reporting_errors():
             self._device.prefetch(None)
             self._sync.check_unchanged()
-            self._exchange.rest()
+            self._exchange.flush()
             self._sync.pull_weights()
 
     def take_trace(self) -> str:
@@ -166,15 +166,15 @@ class Learner:
             self._trace.pause()
         return self._trace.take()
 
-    def remember(self) -> bytes:
+    def worker_state(self) -> bytes:
         held_by_others = {*self._attempt.layout.served, *self._attempt.remote_weights}
         with self._reporting_errors():
             return self._state.save(held_by_others, self._rank == 0, self._shards and self._shards.local_shards())
 
-    def align(self) -> None:
+    def synchronize(self) -> None:
         """Gives all workers rank 0's buffers, such as batch-norm statistics, and sends the caller its weights."""
         attempt = self._attempt
-        self.rest()
+        self.flush()
         with self._reporting_errors():
             if attempt.run.all_workers > 1:
                 buffers = dict(self._module.named_buffers())

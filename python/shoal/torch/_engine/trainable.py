@@ -47,7 +47,7 @@ class ModuleTrainable:
         self.description = describe(state, is_sharded)
         self.has_kept = False
         """Whether the caller's module has received trained weights."""
-        self.memories: list[bytes] = []
+        self.worker_states: list[bytes] = []
         """What each worker saved in the snapshot that the attempt starts from. The bindings set it."""
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
@@ -70,7 +70,7 @@ class ModuleTrainable:
             return report
         finally:
             vars(self).pop("_learner", None)
-            observer.replica, self.memories = (None, None), []
+            observer.replica, self.worker_states = (None, None), []
             attempt.disconnect()
             if self.has_kept and is_last:
                 state.module.eval()
@@ -97,7 +97,7 @@ class ModuleTrainable:
                 attempt = attempt.copy_as_if_forked()
             self._observer.replica = attempt.state.module, attempt.state.optimizer
             # The bindings only borrow the learner.
-            self._learner = Learner(attempt, replica, self.memories)
+            self._learner = Learner(attempt, replica, self.worker_states)
             return self._learner
 
     def measure(self, outputs: Floats) -> tuple[Floats, float]:

@@ -37,10 +37,9 @@ class Twin(nn.Module):
         self.dense_feature_defs = as_list(model.dense_feature_defs)
         self.sparse_feature_defs = as_list(model.sparse_feature_defs)
         self._slots = [getattr(feature, "max_ids", 1) for feature in self.sparse_feature_defs]
-        self._dim = {"lr": 0, "fnn": options.dim + 1}.get(options.name, options.dim)
+        self._dim, terms = _core.embedding_width(options), _core.logit_terms_of(options)
+        self._has_wide, self._has_pairs, self._has_layers = terms.wide, terms.pairs, terms.deep
         self._task, self._pooling = options.task, options.pooling
-        self._has_wide, self._has_layers = hasattr(model, "l2_reg_linear"), hasattr(model, "dnn_hidden_units")
-        self._has_pairs = options.name in ("fm", "deepfm") or options.wide == "fm"
         self._l2 = options.l2_embedding, options.l2_wide, options.l2_deep
         self._penalty: Tensor | float = 0.0
 
