@@ -259,5 +259,6 @@ def _root_cause(errors: dict[int, BaseException]) -> BaseException | None:
         return None
     rank = min(errors, key=order)
     error = errors[rank]
-    is_unnamed = isinstance(error, InputError | ResourceError) and error.rank is None
-    return error_on_rank(rank, error) if rank and is_unnamed else error
+    if rank and isinstance(error, InputError | ResourceError) and error.rank is None:
+        return error_on_rank(rank, error)
+    return error
