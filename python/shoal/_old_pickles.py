@@ -2,7 +2,7 @@
 
 Python asks the finder here only for a module that it cannot find otherwise. The finder answers with an empty module
 that looks each name up in its present place. Whoever moves or renames something that a released pickle can hold adds
-a row to the table.
+a row to the table, unless the old module still exists, in which case that module must keep the name.
 """
 
 import functools
@@ -65,8 +65,4 @@ class _OldModuleFinder:
 
 
 def install() -> None:
-    """Adds the finder, and gives the old names to those loaded modules that have kept their path but lost a name."""
-    finder = _OldModuleFinder()
-    sys.meta_path.append(finder)
-    for name in _OLD_MODULES & sys.modules.keys():
-        finder.exec_module(sys.modules[name])
+    sys.meta_path.append(_OldModuleFinder())
