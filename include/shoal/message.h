@@ -46,9 +46,9 @@ class Message {
 
   /// Returns the whole text, with each option spelled as the command's flag.
   std::string text() const {
-    std::string whole;
-    for (const Part& part : parts_) whole += part.text;
-    return whole;
+    std::string text;
+    for (const Part& part : parts_) text += part.text;
+    return text;
   }
 
   /// Returns the flag of the first option that the message names, or an empty string if it names none.
