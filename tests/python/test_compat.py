@@ -35,7 +35,7 @@ def names_defined_by(node):
 
 def attributes_used_by(node):
     if isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr", "setattr"):
-        return [node.args[1].value] if isinstance(node.args[1], ast.Constant) else []
+        return [name.value for name in node.args[1:2] if isinstance(name, ast.Constant)]
     return [node.attr] if isinstance(node, ast.Attribute) else []
 
 
