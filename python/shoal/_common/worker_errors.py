@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shoal import _core
+from shoal._common import PACKAGE_FOLDER
 from shoal._common.errors import DivergedError, InputError, Message, Option, Stopped, WorkerError, message_of
 from shoal._common.worker import set_rank
 
@@ -82,7 +83,7 @@ def as_worker_error(error: BaseException, rank: int) -> WorkerError:
 def _serialize(error: BaseException, rank: int) -> tuple[str, list[bytes]]:
     """Returns the text with the user's frames, and separate pickles of the arguments, attributes and classes."""
     frames = traceback.TracebackException.from_exception(error)
-    ours = os.path.dirname(_core.__file__) + os.sep
+    ours = PACKAGE_FOLDER + os.sep
     theirs = [frame for frame in frames.stack if not frame.filename.startswith(ours)]
     frames.stack = traceback.StackSummary.from_list(theirs or frames.stack)
     text = f": {error}\n\nOn rank {rank}:\n{''.join(frames.format()).rstrip()}"

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from shoal import _core
+from shoal._common import PACKAGE_FOLDER
 
 # The search must be quick beside large data, which refers to no code.
 _MOST_OBJECTS = 50_000
@@ -28,7 +28,7 @@ _NOT_FOLLOWED = (FrameType, logging.Logger, io.IOBase)
 
 def is_library_file(path: str) -> bool:
     """Returns whether the file belongs to Python, to an installed package or to Shoal, and so is not the user's own."""
-    if "-packages/" in path or path.startswith((os.path.dirname(os.__file__), os.path.dirname(_core.__file__))):
+    if "-packages/" in path or path.startswith((os.path.dirname(os.__file__), PACKAGE_FOLDER)):
         return True
     return any(path.startswith(f"{folder}/") and _has_installed_packages(str(folder)) for folder in sys.path)
 
