@@ -176,7 +176,7 @@ void LocalExecutor::serve_commands(std::size_t replica) {
     } else if (control_.command == Command::kScore) {
       runner_.score(own, control_.round);
     } else {
-      runner_.worker_state(own);
+      runner_.store_worker_state(own);
     }
   }
 }

@@ -6,7 +6,7 @@
 #include <bit>
 
 #include "base/hash.h"
-#include "base/json.h"
+#include "base/json_checksum.h"
 #include "base/text.h"
 #include "state/checkpoint_format.h"
 #include "state/parity.h"

@@ -41,7 +41,7 @@ class ReplicaRunner {
   /// Scores a replica's share of a round of the validation rows.
   void score(const Replica& replica, std::size_t round) const;
 
-  void worker_state(const Replica& replica) const {
+  void store_worker_state(const Replica& replica) const {
     worker_states_.write(replica.number, replica.learner->worker_state());
   }
 

@@ -38,7 +38,6 @@ class SnapshotInterval {
 
   void record_snapshot(double began_at) {
     taken_at_ = now();
-    /// The cost of the snapshot before the last. One slow snapshot says little: a worker may have been suspended.
     cost_before_ = std::exchange(cost_, taken_at_ - began_at);
   }
 
@@ -49,7 +48,8 @@ class SnapshotInterval {
   std::pair<std::uint64_t, double> began_{UINT64_MAX, 0};
   double taken_at_ = now();
   double cost_ = 0;
-  double cost_before_ = 0;  ///< One slow mark says little: a worker may have been paused.
+  /// The cost of the snapshot before the last. One slow snapshot says little: a worker may have been suspended.
+  double cost_before_ = 0;
 };
 
 }  // namespace shoal
