@@ -5,9 +5,12 @@ PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 600
 BIN := .venv/bin
+# pip compiles no bytecode here, because most modules of the packages are never imported. Python caches the others.
+PIP_INSTALL := pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: docs build demo python test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -29,6 +32,10 @@ python: configure-all ## Make `import shoal` work in .venv, from this checkout
 
 docs: python ## Generate docs/options.md from the option table
 	$(BIN)/python scripts/option-reference >docs/options.md
+
+check: configure-all ## Build, lint the files that differ from BASE (HEAD), and run the quick tests
+	@scripts/system-packages lint
+	@scripts/check $(BASE)
 
 test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)
@@ -59,6 +66,7 @@ lint: python ## Check the format and run the static checks
 	@clang-format --dry-run -Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 	@sed -n 's|^ *"file": "\($(CURDIR)/.*\)".*|\1|p' build/compile_commands.json | grep -v /.venv/ \
 		| xargs -d '\n' -P $(JOBS) -n 1 scripts/tidy
@@ -116,26 +124,27 @@ configure-all: .venv/ready build/arrow
 build/arrow:
 	@scripts/system-packages build
 	@rm -rf $@.new && $(PYTHON) -m venv $@.new
-	-$@.new/bin/pip install --quiet --no-deps --only-binary :all: --target $@.new/all 'pyarrow>=21' && mv $@.new/all $@
+	-$@.new/bin/$(PIP_INSTALL) --no-deps --only-binary :all: --target $@.new/all 'pyarrow>=21' && mv $@.new/all $@
 	@rm -rf $@.new
 
 .venv/ready: requirements-dev.txt
 	@scripts/system-packages test
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/$(PIP_INSTALL) -r requirements-dev.txt
+	$(BIN)/python -c 'import torch._dynamo, pandas, polars, pyarrow.parquet, pytest, ray.data, sklearn.metrics'
 	echo '$(CURDIR)/python' >"$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
 	ln -sf ../../build/shoal $(BIN)/shoal
 	@touch $@
 
 .venv/torchrec: requirements-torchrec.txt | .venv/ready
 	rm -rf $@ $@.new
-	$(BIN)/pip install --quiet --no-deps --target $@.new -r requirements-torchrec.txt
+	$(BIN)/$(PIP_INSTALL) --no-deps --target $@.new -r requirements-torchrec.txt
 	mv $@.new $@
 
 .venv/oldest: requirements-oldest.txt | .venv/ready
 	rm -rf $@
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet --no-compile -r requirements-oldest.txt || { rm -rf $@; false; }
+	$@/bin/$(PIP_INSTALL) -r requirements-oldest.txt || { rm -rf $@; false; }
 	echo '$(CURDIR)/python' >"$$($@/bin/python -c 'import site; print(site.getsitepackages()[0])')/shoal.pth"
 
 .venv/peers: requirements-bench.txt | .venv/ready
