@@ -1,5 +1,7 @@
 """The examples in the documentation run."""
 
+import ast
+import itertools
 import os
 import re
 import subprocess
@@ -10,7 +12,7 @@ import pytest
 
 from support import ROOT, SHOAL
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 # On import, DeepCTR-Torch asks its registry for a newer version, from a thread. Neither may happen here.
 QUIET_DEEPCTR = """
 from unittest import mock
@@ -73,8 +75,32 @@ def test_the_cpp_example_builds_against_the_installed_package(tmp_path):
 
 
 def test_includes_keep_to_the_layers_of_the_architecture_page():
-    layers = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE)
+    engine = (ROOT / "docs" / "architecture.md").read_text().partition("## The package")[0]
+    layers = re.findall(r"^\| `(\w+)` \|", engine, re.MULTILINE)
     assert sorted(layers) == sorted(folder.name for folder in (ROOT / "src").iterdir())
     for path in (ROOT / "src").glob("*/*"):
         allowed = {"shoal", *layers[: layers.index(path.parent.name) + 1]}
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= allowed, path
+
+
+def test_every_python_class_has_a_docstring():
+    undocumented = [
+        f"{path}:{node.lineno}"
+        for path in (ROOT / "python").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ClassDef) and not ast.get_docstring(node)
+    ]
+    assert not undocumented
+
+
+def test_every_cpp_class_has_a_comment():
+    definition = re.compile(r" *(class|struct) (SHOAL_API |alignas\(\w+\) )?\w+( final)?( : .*)?( \{.*)?$")
+    undocumented = []
+    for path in (*(ROOT / "src").glob("*/*"), *(ROOT / "include").glob("*/*")):
+        lines = [line for line in path.read_text().splitlines() if not line.lstrip().startswith("template <")]
+        undocumented += [
+            f"{path}: {line}"
+            for before, line in itertools.pairwise(lines)
+            if definition.match(line) and not before.lstrip().startswith("//")
+        ]
+    assert not undocumented
