@@ -97,7 +97,9 @@ def test_every_cpp_class_has_a_comment():
     definition = re.compile(r" *(class|struct) (SHOAL_API |alignas\(\w+\) )?\w+( final)?( : .*)?( \{.*)?$")
     undocumented = []
     for path in (*(ROOT / "src").glob("*/*"), *(ROOT / "include").glob("*/*")):
-        lines = [line for line in path.read_text().splitlines() if not line.lstrip().startswith("template <")]
+        lines = [
+            line for line in path.read_text().splitlines() if not line.lstrip().startswith(("template <", "requires "))
+        ]
         undocumented += [
             f"{path}: {line}"
             for before, line in itertools.pairwise(lines)

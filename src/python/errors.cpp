@@ -2,12 +2,11 @@
 
 #include "base/memory.h"
 #include "comm/aborted.h"
+#include "python/hooks.h"
 #include "shoal/error.h"
 
 namespace shoal::python {
 namespace {
-
-nb::object from_errors_module(const char* name) { return nb::module_::import_("shoal._common.errors").attr(name); }
 
 void set_python_error(const nb::object& error) { PyErr_SetObject(error.type().ptr(), error.ptr()); }
 
@@ -15,13 +14,13 @@ void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Aborted& error) {
-    set_python_error(from_errors_module("Stopped")(error.what()));
+    set_python_error(hook("Stopped")(error.what()));
   } catch (const Interrupted& error) {
     PyErr_SetString(PyExc_KeyboardInterrupt, error.what());
   } catch (const Error& error) {
     const auto* of_worker = dynamic_cast<const WorkerError*>(&error);
     const std::optional<int> rank = of_worker != nullptr ? of_worker->rank() : error.message().leading_rank();
-    set_python_error(from_errors_module("make_error")(error.kind(), to_python(error.message()), rank));
+    set_python_error(hook("make_error")(error.kind(), to_python(error.message()), rank));
   } catch (const std::bad_alloc&) {
     PyErr_SetString(PyExc_MemoryError, out_of_memory().c_str());
   }
@@ -32,8 +31,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {
 nb::typed<nb::object, nb::str> to_python(const Message& message) {
   nb::list parts;
   for (const Message::Part& part : message.parts())
-    parts.append(part.is_option ? from_errors_module("Option")(part.text) : nb::cast(part.text));
-  return from_errors_module("Message")(*parts);
+    parts.append(part.is_option ? hook("Option")(part.text) : nb::cast(part.text));
+  return hook("Message")(*parts);
 }
 
 void bind_errors(nb::module_& module) {

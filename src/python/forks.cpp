@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "base/clock.h"
-#include "python/bindings.h"
+#include "python/hooks.h"
 
 namespace shoal::python {
 namespace {
@@ -81,7 +81,7 @@ class Fork {
       const nb::gil_scoped_acquire gil;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       // Each worker would print its copy of what is still buffered.
-      if (runs_python_) nb::module_::import_("shoal._common.worker_errors").attr("flush_output")();
+      if (runs_python_) hook("flush_output")();
       others = other_python_threads();
     }
     hold_ = std::move(hold);

@@ -3,6 +3,7 @@
 #include "base/url.h"
 #include "python/bindings.h"
 #include "python/errors.h"
+#include "python/hooks.h"
 #include "shoal/shoal.h"
 
 namespace shoal::python {
@@ -44,6 +45,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   using namespace shoal::python;
   // Objects that a notebook or a traceback still holds at exit are no leak worth a message.
   nb::set_leak_warnings(false);
+  bind_hooks(module);
   bind_errors(module);
 
   module.def("version", version);

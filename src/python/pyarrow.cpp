@@ -1,5 +1,5 @@
 #include "files/arrow_library.h"
-#include "python/bindings.h"
+#include "python/hooks.h"
 
 // This file lets the engine read Parquet and object stores through pyarrow, as shoal._storage.arrow_files offers it.
 
@@ -10,7 +10,7 @@ namespace {
 template <typename Body>
 auto with_pyarrow(const Body& body) {
   const nb::gil_scoped_acquire gil;
-  const nb::module_ module = nb::module_::import_("shoal._storage.arrow_files");
+  const auto module = nb::borrow<nb::module_>(hook("import_arrow_files")());
   try {
     return body(module);
   } catch (const nb::python_error& error) {

@@ -4,6 +4,7 @@
 #include "files/file_source.h"
 #include "files/keyed_format.h"
 #include "files/text_reader.h"
+#include "python/errors.h"
 #include "python/pickling.h"
 #include "shoal/shoal.h"
 
@@ -160,7 +161,12 @@ void bind_files(nb::module_& module) {
       .def("next", &TextCells::next)
       .def_ro("skipped", &TextCells::skipped)
       .def(
-          "warnings", [](const TextCells& cells, const std::string& origin) { return cells.unknown.warnings(origin); },
+          "warnings",
+          [](const TextCells& cells, const std::string& origin) {
+            nb::typed<nb::list, nb::str> messages;
+            for (const Message& message : cells.unknown.warnings(origin)) messages.append(to_python(message));
+            return messages;
+          },
           "origin"_a);
   nb::class_<FileSource, Source>(module, "FileSource")
       .def(

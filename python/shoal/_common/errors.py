@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from shoal._core import ErrorKind, python_spelling
+from shoal._core import ErrorKind, python_spelling, register_hooks
 
 
 class Option(str):
@@ -113,3 +113,6 @@ def message_of(error: BaseException) -> Message:
     """Returns the text of any exception, with the references to options that it has."""
     first = error.args[0] if error.args else None
     return first if isinstance(first, Message) and first == str(error) else Message(str(error))
+
+
+register_hooks(make_error=make_error, Message=Message, Option=Option, Stopped=Stopped)

@@ -21,6 +21,9 @@ def flush_output() -> None:
             stream.flush()
 
 
+_core.register_hooks(flush_output=flush_output)
+
+
 @contextlib.contextmanager
 def announcing_failure(run: _core.Run) -> Iterator[None]:
     """Tells the other ranks of any exception, and ends the run's connections in any case."""
