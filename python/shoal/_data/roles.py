@@ -9,7 +9,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import as_list, assign, suggest_name
 from shoal._common.errors import InputError
-from shoal._common.options import Owner, argument_names
+from shoal._common.options import OPTIONS, Owner, argument_names, options_from
 from shoal._data.features import group_vectors
 
 Step = tuple[str, list[str], str]
@@ -43,6 +43,8 @@ class Roles:
     """More sparse columns, which the source need not have."""
     overridden: list[str] = field(default_factory=list)
     """Columns whose roles the user named, but a module's own features have replaced. They must still exist."""
+    other_options: dict[str, Any] = field(default_factory=dict)
+    """The arguments in `ROLES` whose options have no field here, and go to the engine as they are."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Roles:
@@ -58,13 +60,15 @@ class Roles:
         roles.na = None if get("na") is None else as_list(get("na"))
         groups = as_list(get("shared_columns"))
         roles.share = [as_names(groups)] if groups and isinstance(groups[0], str) else list(map(as_names, groups))
+        others = [name for name in ROLES if not hasattr(roles, OPTIONS[name].path.removeprefix("columns."))]
+        roles.other_options = {name: get(name) for name in others}
         return roles
 
     def infer_schema(
         self, source: _core.Source, full_guesses: bool, needs_label: bool = True, revision: int = _core.REVISION
     ) -> _core.Schema:
         """Returns the schema of `source` with these roles. The engine guesses the other columns' from a sample."""
-        options = _core.ColumnOptions()
+        options = options_from(self.other_options).columns
         assign(options, "label", self.label, "label_column")
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
@@ -97,7 +101,7 @@ class Roles:
 
     def options_for_steps(self, steps: list[Step], source: _core.Source) -> _core.ColumnOptions:
         """Returns the options with which the engine fits `steps` that come before a mapper."""
-        options = _core.ColumnOptions()
+        options = options_from(self.other_options).columns
         assign(options, "na", self.na)
         if any(not columns for _, columns, _ in steps):
             # A step that takes all columns of a kind needs the roles. Some may be of columns that a later mapper makes.
