@@ -79,8 +79,10 @@ void Run::load_starting_point() {
 
 void Run::resolve_tables(int revision) {
   if (std::exchange(has_resolved_tables_, true)) return;
-  if (warm_ && revision > kFirstRevision)
+  if (warm_ && revision > kFirstRevision) {
     warm_->take_table_settings(options_, setup_.is_builtin, membership_->context());
+    check_values(options_);  // The inherited values come from a file, which may be damaged.
+  }
   if (std::ranges::count(options_.given, "--evict") > 0) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
   check_parts(options_);

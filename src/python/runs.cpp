@@ -150,7 +150,7 @@ FolderUse calling(nb::handle function) {
   };
 }
 
-/// Tells the other ranks of an error in Python. Each of the `parts` of its message is a text and whether it is a flag.
+/// Calls `Run::run_attempts` with Python functions. `fit` gets the very object that `prepare` returned.
 std::optional<std::string> run_attempts(Run& run, nb::handle prepare, nb::handle fit, nb::handle load) {
   const auto prepare_rows = [&] {
     const nb::gil_scoped_acquire gil;
@@ -163,6 +163,7 @@ std::optional<std::string> run_attempts(Run& run, nb::handle prepare, nb::handle
   return run.run_attempts(prepare_rows, fit_once, calling(load));
 }
 
+/// Tells the other ranks of an error in Python. Each of the `parts` of its message is a text and whether it is a flag.
 void announce(const Run& run, ErrorKind kind, const std::vector<std::pair<std::string, bool>>& parts, int rank) {
   Message message;
   for (const auto& [text, is_option] : parts) message += is_option ? Message::option(text) : Message(text);
