@@ -89,13 +89,15 @@ class Builtin:
         """Returns the arguments that describe a trained model to its class, or to the class of its twin."""
         schema, options = model.schema, _core.TrainOptions()
         options.model = model.options
+        # A stored model also holds options that its class does not take.
+        own = [name for name in MODEL_ARGUMENTS if options.model.name in OPTIONS[name].models]
         return {
             "dense_feature_defs": [DenseFeat(name) for name in schema.dense],
             "sparse_feature_defs": [
                 SparseFeat(name, options.model.dim, max_ids=slots, embedding_name=None if table == name else table)
                 for name, slots, table in zip(schema.sparse, schema.slots, schema.tables, strict=True)
             ],
-            **changed_arguments(options, MODEL_ARGUMENTS),
+            **changed_arguments(options, own),
         }
 
     def _replace(self, **changes: Any) -> Builtin:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import inspect
 import numbers
 from collections.abc import Mapping
@@ -275,7 +274,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         """Makes an untrained model for this data. `classes` is their number, or 0 for a regression."""
         arguments = self._arguments_for("module")
         if (builtin := builtin_model(self.module, arguments)) is not None:
-            builtin = dataclasses.replace(builtin, task="binary" if classes else "regression")
+            builtin = builtin._replace(task="binary" if classes else "regression")
             return FittedBuiltin(builtin, classes, self.dataset_options or {})
         if self.dataset_options:
             raise InputError("dataset_options are for a built-in model. A module gets X as it is.")
