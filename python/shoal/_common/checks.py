@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import sys
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -32,6 +33,15 @@ def suggest_name(name: object, known: Collection[str]) -> str:
     longer = sorted((each for each in known if name in each.split("_")), key=len)
     near = difflib.get_close_matches(str(name), known, n=1) or (longer if len(longer) <= 2 else [])
     return f"Did you mean {near[0]!r}?" if near else f"The choices are {', '.join(known)}."
+
+
+class _NotImported:
+    """Stands for a member of a package that has not been imported. No value is this class or an instance of it."""
+
+
+def if_imported(package: str, name: str) -> Any:
+    """Returns a member of an optional package to compare values with, and never imports that package."""
+    return getattr(sys.modules.get(package), name, _NotImported)
 
 
 def check_count(name: str, value: object, least: int = 1, optional: bool = True) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import math
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal import _core
+from shoal._common.checks import if_imported
 from shoal._common.errors import InputError
 from shoal._data.cells import is_missing
 
@@ -39,20 +39,17 @@ def to_table(data: Any, revision: int | None = None, names: Sequence[str] = ()) 
 
 def has_column_names(data: Any) -> bool:
     """Tells whether `data` is anything but a plain array or tensor, whose columns `to_table` calls col1, col2..."""
-    return data.dtype.names is not None if isinstance(data, np.ndarray) else not _is_instance(data, "torch", "Tensor")
-
-
-def _is_instance(value: Any, package: str, name: str) -> bool:
-    """Checks for a class of an optional package, without importing that package."""
-    return isinstance(value, getattr(sys.modules.get(package), name, ()))
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    return not isinstance(data, if_imported("torch", "Tensor"))
 
 
 def _from_tensor(values: Any) -> Any:
-    return values.numpy(force=True) if _is_instance(values, "torch", "Tensor") else values
+    return values.numpy(force=True) if isinstance(values, if_imported("torch", "Tensor")) else values
 
 
 def _from_polars(series: Any) -> Any:
-    """Converts a series. Objects and integers of 128 bits, which Arrow cannot take from Polars, become a list."""
+    """Converts a series. Integers of 128 bits become a list, as do objects, of which Arrow would get addresses."""
     if not series.dtype.is_object():
         with contextlib.suppress(pa.ArrowInvalid):
             return pa.chunked_array(series)
@@ -60,9 +57,9 @@ def _from_polars(series: Any) -> Any:
 
 
 def _columns(data: Any) -> Iterator[tuple[object, Any]]:
-    if isinstance(data, Mapping) or _is_instance(data, "pandas", "DataFrame"):
+    if isinstance(data, Mapping) or isinstance(data, if_imported("pandas", "DataFrame")):
         yield from data.items()
-    elif _is_instance(data, "polars", "DataFrame"):
+    elif isinstance(data, if_imported("polars", "DataFrame")):
         yield from ((series.name, _from_polars(series)) for series in data.get_columns())
     elif isinstance(data, np.ndarray):
         if data.dtype.names is not None:
@@ -142,7 +139,7 @@ def _has_datetimes(values: Any) -> bool:
 def _in_arrows_dtypes(values: Any) -> Any:
     """Converts the arrays whose layout or unit Arrow lacks."""
     dtype = getattr(values, "dtype", None)
-    if _is_instance(dtype, "pandas", "SparseDtype"):
+    if isinstance(dtype, if_imported("pandas", "SparseDtype")):
         return np.asarray(values)
     if not isinstance(dtype, np.dtype):
         return values

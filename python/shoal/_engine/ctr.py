@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from shoal import _core
-from shoal._common.checks import as_list
+from shoal._common.checks import as_list, if_imported
 from shoal._common.errors import InputError
 from shoal._common.options import (
     OPTIONS,
@@ -242,7 +241,7 @@ def given_flags(model: Builtin | None, params: Mapping[str, Any]) -> list[str]:
 
 def _activation_name(kind: type) -> str:
     for name, title in ACTIVATION_CLASSES.items():
-        if kind is getattr(sys.modules.get("torch.nn"), title, None):
+        if kind is if_imported("torch.nn", title):
             return name
     raise InputError(
         f"dnn_activation cannot be the class {kind.__name__}. The built-in models have torch.nn's"

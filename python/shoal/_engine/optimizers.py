@@ -1,13 +1,12 @@
 """Translates the user's losses and optimizers into the engine's, without importing PyTorch."""
 
 import functools
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from shoal import _core
-from shoal._common.checks import check_names
+from shoal._common.checks import check_names, if_imported
 from shoal._common.errors import InputError
 from shoal._engine.stacks import LossFnStack
 
@@ -52,36 +51,34 @@ class NotInEngineError(InputError):
 
 
 def unwrap(function: Any) -> Any:
+    """Returns the function inside a `functools.partial`, and any other value as it is."""
     return function.func if isinstance(function, functools.partial) else function
+
+
+def is_torch_loss(loss_fn: Any, class_name: str, function_name: str) -> bool:
+    """Returns whether the loss is an instance of this class of `torch.nn`, or is its functional form."""
+    function = if_imported("torch.nn.functional", function_name)
+    return isinstance(loss_fn, if_imported("torch.nn", class_name)) or unwrap(loss_fn) is function
 
 
 def output_kind(loss_fn: Any) -> OutputKind:
     """Returns what a model's output must be for this loss."""
-    torch = sys.modules.get("torch")
     loss_fn = unwrap(loss_fn)
-    if loss_fn is None:
+    if loss_fn is None or is_torch_loss(loss_fn, "BCELoss", "binary_cross_entropy"):
         return "probability"
     if isinstance(loss_fn, LossFnStack):
         return next((kind for kind in map(output_kind, loss_fn._losses_of_prediction()) if kind != "other"), "other")
-    if torch is None:
-        return "other"
-    if isinstance(loss_fn, torch.nn.BCELoss) or loss_fn is torch.nn.functional.binary_cross_entropy:
-        return "probability"
-    if (
-        isinstance(loss_fn, torch.nn.BCEWithLogitsLoss)
-        or loss_fn is torch.nn.functional.binary_cross_entropy_with_logits
-    ):
-        return "logit"
-    return "other"
+    return "logit" if is_torch_loss(loss_fn, "BCEWithLogitsLoss", "binary_cross_entropy_with_logits") else "other"
 
 
 def check_engine_loss(loss_fn: Any, task: str) -> None:
+    """Raises `NotInEngineError` unless the loss is the one that the engine computes for the task."""
     name = getattr(unwrap(loss_fn), "__name__", type(loss_fn).__name__)
     if unwrap(loss_fn) is not loss_fn:
         raise NotInEngineError(f"{name} with arguments of its own")
-    is_torchs = loss_fn is None or str(getattr(loss_fn, "__module__", "")).startswith("torch.")
+    is_from_torch = loss_fn is None or str(getattr(loss_fn, "__module__", "")).startswith("torch.")
     suits = name in ("NoneType", "MSELoss", "mse_loss") if task == "regression" else output_kind(loss_fn) != "other"
-    if not (is_torchs and suits):
+    if not (is_from_torch and suits):
         raise NotInEngineError(f"the loss {name}")
     weighted = any(getattr(loss_fn, field, None) is not None for field in ("weight", "pos_weight"))
     if weighted or getattr(loss_fn, "reduction", "mean") != "mean":
@@ -126,7 +123,7 @@ def _name_of_class(optimizer: Any) -> str:
     if own_name := getattr(optimizer, "__dict__", {}).get("_engine_name"):
         return str(own_name)
     for name, title in TORCH_NAMES.items():
-        if optimizer is getattr(sys.modules.get("torch.optim"), title, ...):
+        if optimizer is if_imported("torch.optim", title):
             return name
     raise NotInEngineError(f"the optimizer {getattr(optimizer, '__name__', type(optimizer).__name__)}")
 
@@ -141,8 +138,7 @@ def torch_defaults(name: str) -> dict[str, float]:
 
 def dense_equivalent(optimizer: Any) -> Any:
     """Returns `Adam` for the class `SparseAdam`, because the engine always updates only the rows that were touched."""
-    optim = sys.modules.get("torch.optim")
-    return optim.Adam if optim and optimizer is optim.SparseAdam else optimizer
+    return if_imported("torch.optim", "Adam") if optimizer is if_imported("torch.optim", "SparseAdam") else optimizer
 
 
 def table_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:

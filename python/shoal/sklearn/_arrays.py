@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shoal._common.checks import if_imported
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.blocks import BlockSource, is_from_ray
@@ -37,7 +37,7 @@ def _is_remote(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+    return isinstance(data, if_imported("pandas", "DataFrame"))
 
 
 def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:

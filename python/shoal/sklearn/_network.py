@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shoal._common.errors import InputError
 from shoal._compat.error_texts import is_dtype_mismatch
-from shoal._engine.optimizers import unwrap
+from shoal._engine.optimizers import is_torch_loss
 from shoal._engine.stacks import without_reduction
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, inputs_of, is_frame, is_several
 from shoal.sklearn._plan import Plan
@@ -43,7 +43,8 @@ class Network:
         output = self._probe(X)
         self.output_shape = tuple(output.shape[1:])
         self.width = int(np.prod(self.output_shape))
-        self._is_probability = _last_operation(output).startswith(("Softmax", "Sigmoid")) or _is_bce(criterion)
+        is_bce = is_torch_loss(criterion, "BCELoss", "binary_cross_entropy")
+        self._is_probability = is_bce or _last_operation(output).startswith(("Softmax", "Sigmoid"))
         if classes and self.width != classes and not (self.width == 1 and classes == 2):
             raise InputError(
                 f"the module gives {self.width} values for a row, but y has {classes} classes."
@@ -89,7 +90,7 @@ class Network:
                 functional.binary_cross_entropy if self._is_probability else functional.binary_cross_entropy_with_logits
             )
             criterion = criterion or (binary if self._classes else functional.mse_loss)
-        elif self._is_probability and (criterion is None or _is_nll(criterion)):
+        elif self._is_probability and (criterion is None or is_torch_loss(criterion, "NLLLoss", "nll_loss")):
             output = (output + torch.finfo(output.dtype).eps).log()
             criterion = criterion or functional.nll_loss
         criterion = criterion or functional.cross_entropy
@@ -187,11 +188,3 @@ def _last_operation(output: Tensor) -> str:
     while step is not None and step.name().startswith(_RESHAPING):
         step = step.next_functions[0][0]
     return "" if step is None else step.name()
-
-
-def _is_bce(criterion: Any) -> bool:
-    return isinstance(criterion, nn.BCELoss) or unwrap(criterion) is nn.functional.binary_cross_entropy
-
-
-def _is_nll(criterion: Any) -> bool:
-    return isinstance(criterion, nn.NLLLoss) or unwrap(criterion) is nn.functional.nll_loss

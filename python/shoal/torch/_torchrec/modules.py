@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from shoal._common.checks import if_imported
 from shoal._common.errors import InputError
 from shoal._data.features import DenseFeat, SparseFeat
 from shoal.torch._nn.modules import named_layers
@@ -40,7 +40,7 @@ def table_configs(features: Iterable[SparseFeat | DenseFeat], **options: Any) ->
 
 def collections_of(module: nn.Module) -> dict[str, Any]:
     """Returns the module's `EmbeddingBagCollection`s by name."""
-    return named_layers(module, getattr(sys.modules.get("torchrec"), "EmbeddingBagCollection", ()))
+    return named_layers(module, if_imported("torchrec", "EmbeddingBagCollection"))
 
 
 def collected_weights(module: nn.Module) -> dict[str, Tensor]:
