@@ -57,7 +57,7 @@ def _from_polars(series: Any) -> Any:
 
 
 def _columns(data: Any) -> Iterator[tuple[object, Any]]:
-    if isinstance(data, Mapping) or isinstance(data, if_imported("pandas", "DataFrame")):
+    if isinstance(data, (Mapping, if_imported("pandas", "DataFrame"))):
         yield from data.items()
     elif isinstance(data, if_imported("polars", "DataFrame")):
         yield from ((series.name, _from_polars(series)) for series in data.get_columns())
@@ -111,7 +111,7 @@ def _convert_as_first_revision(values: Any) -> Any:
         return pa.array(values, from_pandas=True)
     except _NOT_CONVERTIBLE:
         # Python objects of mixed types, or integers that no one type holds. Their text is what a file would have.
-        return pa.array([_text_of(value) for value in values], pa.large_string())
+        return _as_text(values)
 
 
 def _convert(values: Any) -> Any:
@@ -120,15 +120,17 @@ def _convert(values: Any) -> Any:
     with contextlib.suppress(*_NOT_CONVERTIBLE):
         column = pa.array(values, from_pandas=True)
         # Arrow takes the type from the first object, and would cut the later ones' times of day off.
-        if not pa.types.is_date(column.type) or not _has_datetimes(values):
-            return column
-        return pa.array([_text_of(value) for value in values], pa.large_string())
+        return _as_text(values) if pa.types.is_date(column.type) and _has_datetimes(values) else column
     objects = [_plain_value(value) for value in values]
     with contextlib.suppress(*_NOT_CONVERTIBLE):
         return pa.array(objects, from_pandas=True)
     if all(each is None or isinstance(each, list) for each in objects):
         return pa.array([each and list(_texts_in(each)) for each in objects], pa.large_list(pa.large_string()))
-    return pa.array([_text_of(value) for value in objects], pa.large_string())
+    return _as_text(objects)
+
+
+def _as_text(values: Any) -> pa.Array:
+    return pa.array([_text_of(value) for value in values], pa.large_string())
 
 
 def _has_datetimes(values: Any) -> bool:

@@ -195,11 +195,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             is_number = isinstance(self.random_state, numbers.Integral)
             self._seed = int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
         criterion = self._make_criterion()
-        fitted = (
-            self._fitted
-            if continues
-            else self._make_model(X, targets, 0 if classes is None else len(classes), criterion)
-        )
+        class_count = 0 if classes is None else len(classes)
+        fitted = self._fitted if continues else self._make_model(X, targets, class_count, criterion)
         own, from_skorch = self._make_callbacks()
         train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, classes is not None)
         weights = fit_params.get("sample_weight")
@@ -241,9 +238,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             if instead := _SKORCH_ADVICE.get(name) or _SKORCH_ADVICE.get(name.partition("__")[0]):
                 raise InputError(f"there is no parameter {name!r}, which is skorch's. {instead}")
             rest = name.partition("__")[2]
-            check_names(
-                [name], [f"{each}__{rest}" for each in _PREFIXES] if rest else self._get_param_names(), "parameter"
-            )
+            known = [f"{each}__{rest}" for each in _PREFIXES] if rest else super().get_params(False)
+            check_names([name], known, "parameter")
         for name in ("max_epochs", "batch_size"):
             if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 1:
                 raise InputError(f"{name} must be a whole number, at least 1, but is {value!r}.")

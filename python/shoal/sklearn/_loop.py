@@ -219,7 +219,7 @@ class _TrainingLoop:
             "epochs": self._epochs,
             "has_stopped": self._has_stopped,
         }
-        return encode(map_tensors(state, lambda each: each.detach()))
+        return encode(state)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.to_dict()

@@ -37,7 +37,6 @@ class Network:
         self.module, self.criterion, self._classes = module, criterion, classes
         self.dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
         self._target_shape = targets.shape[1:]
-        self._types: dict[Any, torch.dtype] = {}
         arrays = self._arrays(X)
         self._types = {key: self.dtype if each.dtype.kind == "f" else torch.int64 for key, each in arrays.items()}
         output = self._probe(X)

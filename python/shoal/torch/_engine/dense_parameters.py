@@ -179,9 +179,6 @@ class ProcessGroupSync(GradientSync):
         self._flat = torch.zeros(layout.starts[-1], device=layout.dense[0].device if layout.dense else None)
         self._outgoing = layout.views(self._flat)
 
-    def begin(self) -> None:
-        self._array = self._exchange.fresh_gradients()
-
     def _exchange_dense(self, loss: float) -> float:
         for index in range(len(self._outgoing)):
             self._send(index)

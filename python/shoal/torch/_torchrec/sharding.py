@@ -1,4 +1,4 @@
-"""ShardedTables TorchRec's tables among the workers with `DistributedModelParallel`.
+"""Shards TorchRec's tables among the workers with `DistributedModelParallel`.
 
 The module keeps its own collections, whose weights a worker never touches. In a worker, the `forward` of each
 collection calls its sharded copy instead.
