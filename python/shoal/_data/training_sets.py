@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shoal import _core
-from shoal._common import worker as _worker
 from shoal._common.checks import as_dict, check_names
 from shoal._common.errors import InputError
 from shoal._common.options import Owner, argument_names, set_options
+from shoal._common.worker import TrainContext, Worker, acting_as
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
 from shoal._data.features import DenseFeat, Feature, SparseFeat
 from shoal._data.loader import DataLoader
@@ -185,10 +185,10 @@ class TrainingSets:
             if canonical_name(name) not in DEFAULTS:
                 shard.hold()
         contexts = {
-            rank: _worker.TrainContext(rank, run.all_workers, local_rank, len(run.ranks), run.host)
+            rank: TrainContext(rank, run.all_workers, local_rank, len(run.ranks), run.host)
             for local_rank, rank in enumerate(run.ranks)
         }
-        return _worker.acting_as(_worker.Worker(contexts, run.seed, shards=shards))
+        return acting_as(Worker(contexts, run.seed, shards=shards))
 
     def _pipeline(
         self, run: _core.Run, needs: InputRequirements, preprocessor: Preprocessor | None

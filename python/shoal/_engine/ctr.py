@@ -65,7 +65,7 @@ def _model(name: str) -> Callable[[_Class], _Class]:
 
 
 def _enscale_switch() -> Any:
-    """Returns the field for one of Enscale's arguments, which `translated` replaces with Shoal's own."""
+    """Returns the field for one of Enscale's arguments, which is later replaced with Shoal's own."""
     return dataclasses.field(default=None, repr=False, kw_only=True)
 
 
@@ -220,14 +220,14 @@ class DCNv2(_Deep):
 
 @_model("dlrm")
 class DLRM(_Deep):
-    """A model of hidden layers over the dot products of the embeddings and of a vector that the dense columns become.
+    """A model of hidden layers over the dot products of the embeddings and of a vector made from the dense columns.
 
-    They become it in layers of `bottom_hidden_units`, and one more of the embeddings' size. Without dense
-    columns, it is a PNN.
+    Layers of `bottom_hidden_units`, and one more of the embeddings' size, make that vector. Without dense columns,
+    the model is a PNN.
     """
 
 
-def translated(model: Builtin) -> Builtin:
+def without_enscale_spellings(model: Builtin) -> Builtin:
     """Returns the model that `model` describes, with none of Enscale's spellings left in it."""
     if isinstance(activation := getattr(model, "dnn_activation", None), type):
         model = model._replace(dnn_activation=_activation_name(activation))

@@ -10,7 +10,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.ctr import MODELS, Builtin, DeepFM, translated
+from shoal._engine.ctr import MODELS, Builtin, DeepFM, without_enscale_spellings
 from shoal._engine.optimizers import (
     NotInEngineError,
     TrainingConfig,
@@ -38,7 +38,7 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
             f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
         )
     check_names(params, list(inspect.signature(type(module)).parameters), f"{name} argument")
-    return translated(module._replace(**params))
+    return without_enscale_spellings(module._replace(**params))
 
 
 def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:

@@ -19,9 +19,9 @@ class WorkerProfiler(contextlib.ExitStack):
 
     def __enter__(self) -> WorkerProfiler:
         if self._stopwatch is not None and self._worker.exchange is not None:
-            from shoal.torch._parallel.profiling import following_torch
+            from shoal.torch._parallel.profiling import profiling_any_loop
 
-            self._trace = self.enter_context(following_torch())
+            self._trace = self.enter_context(profiling_any_loop())
         if self._stopwatch is not None:
             self.enter_context(self._stopwatch)
         return self

@@ -19,7 +19,7 @@ from shoal._data.training_sets import OPTIONS
 Array = NDArray[Any]
 
 
-def is_several(X: Any) -> bool:
+def has_several_inputs(X: Any) -> bool:
     """Returns whether `X` has an item for each input of `forward`. A list of lists is one matrix."""
     if isinstance(X, list | tuple):
         return bool(X) and all(hasattr(each, "shape") or _is_remote(each) for each in X)
@@ -29,7 +29,7 @@ def is_several(X: Any) -> bool:
 
 def inputs_of(X: Any) -> list[tuple[Any, Any]]:
     """Returns each input of `forward` that `X` holds, with its name or its position."""
-    return list(X.items() if isinstance(X, Mapping) else enumerate(X if is_several(X) else [X]))
+    return list(X.items() if isinstance(X, Mapping) else enumerate(X if has_several_inputs(X) else [X]))
 
 
 def _is_remote(data: Any) -> bool:
@@ -40,13 +40,13 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, if_imported("pandas", "DataFrame"))
 
 
-def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
+def read_into_memory(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
     """Reads files, Ray Datasets and Arrow tables into pandas frames, and tensors into arrays. The rest stays.
 
     With `reading`, which are a built-in model's `dataset_options`, the frames' columns keep their types in Arrow.
     """
-    if is_several(data):
-        items = {key: collected(each, reading) for key, each in inputs_of(data)}
+    if has_several_inputs(data):
+        items = {key: read_into_memory(each, reading) for key, each in inputs_of(data)}
         return items if isinstance(data, Mapping) else list(items.values())
     if type(data).__module__.startswith("torch") and hasattr(data, "detach"):
         return data.numpy(force=True)
@@ -65,11 +65,11 @@ def collected(data: Any, reading: Mapping[str, Any] | None = None) -> Any:
     return table.to_pandas(ignore_metadata=True, types_mapper=pd.ArrowDtype)
 
 
-def separate(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+def split_off_targets(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
     """Returns the inputs and the targets. `y` may be the name of a column of `X`, or of one of its items."""
-    X = collected(X, reading)
+    X = read_into_memory(X, reading)
     if not isinstance(y, str):
-        y = y if isinstance(y, list | tuple) else collected(y)
+        y = y if isinstance(y, list | tuple) else read_into_memory(y)
         return X, y.iloc[:, 0] if is_frame(y) and y.shape[1] == 1 and _is_series_like(y) else y
     if is_frame(X) and y in X.columns:
         return X.drop(columns=y), _targets_in(X[y])
@@ -88,7 +88,8 @@ def _targets_in(column: Any) -> Any:
 
 
 def checked_weights(weights: Any, train_rows: Array, valid_rows: Array) -> Array:
-    weights, rows = collected(weights), len(train_rows) + len(valid_rows)
+    """Returns `sample_weight` as an array, and raises an error unless it can weight both sets of rows."""
+    weights, rows = read_into_memory(weights), len(train_rows) + len(valid_rows)
     try:
         values = np.asarray(weights, np.float64)
     except (TypeError, ValueError) as error:
@@ -104,6 +105,7 @@ def checked_weights(weights: Any, train_rows: Array, valid_rows: Array) -> Array
 
 
 def _is_series_like(frame: Any) -> bool:
+    """Returns whether the frame's first column holds single values, and not an array in each row."""
     return frame.dtypes.iloc[0].kind != "O" or not isinstance(frame.iloc[0, 0], np.ndarray)
 
 

@@ -15,7 +15,7 @@ from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
 from shoal._engine.ctr import Builtin
 from shoal._frontends.builtin_model import BuiltinModel
-from shoal.sklearn._arrays import Array, checked_weights, is_frame, is_several
+from shoal.sklearn._arrays import Array, checked_weights, has_several_inputs, is_frame
 from shoal.sklearn._history import mark_best
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.trainer import NeuralNetTrainer
@@ -74,7 +74,7 @@ class FittedBuiltin(Fitted):
         table = _as_table(X, self.model._revision)
         columns, features = self._columns()
         has_names = set(features) <= set(table.column_names)
-        if is_several(X) or has_names or not (_are_positional(table.column_names) or _are_positional(columns)):
+        if has_several_inputs(X) or has_names or not (_are_positional(table.column_names) or _are_positional(columns)):
             return table
         names = next((each for each in (columns, features) if len(each) == table.num_columns), table.column_names)
         return table.rename_columns(names)
@@ -151,7 +151,7 @@ def _as_table(X: Any, revision: int | None) -> Any:
     """Returns `X` as an Arrow table, in which the columns of several inputs stand side by side."""
     from shoal._data.arrow import to_table
 
-    if not is_several(X):
+    if not has_several_inputs(X):
         return to_table(X, revision)
     columns: dict[str, Any] = {}
     for key, item in X.items() if isinstance(X, Mapping) else ((f"x{i}", each) for i, each in enumerate(X)):

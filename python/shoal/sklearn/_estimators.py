@@ -22,12 +22,12 @@ from shoal._frontends.adapter_choice import builtin_model
 from shoal.sklearn._arrays import (
     Array,
     checked_weights,
-    collected,
     fixed_split,
+    has_several_inputs,
     inputs_of,
     is_frame,
-    is_several,
-    separate,
+    read_into_memory,
+    split_off_targets,
 )
 from shoal.sklearn._builtin import FittedBuiltin
 from shoal.sklearn._history import History
@@ -183,7 +183,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         check_names(fit_params, ["sample_weight"], "argument")
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X, y = separate(X, y, self._reading)
+        X, y = split_off_targets(X, y, self._reading)
         if not continues:
             self.__dict__.pop("history_", None)
         X = self._checked(X, reset=not continues)
@@ -248,7 +248,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """Validates `X` as scikit-learn does. With `reset`, it also records the number and names of the features."""
-        if is_several(X):
+        if has_several_inputs(X):
             for name in ("n_features_in_", "feature_names_in_") if reset else ():
                 self.__dict__.pop(name, None)
             return X
@@ -261,7 +261,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = collected(X, self._reading)
+        X = read_into_memory(X, self._reading)
         if isinstance(self._fitted, FittedBuiltin) and self._fitted.has_only_features(X):
             return self._fitted.predict(X)
         return self._fitted.predict(self._checked(X, reset=False))

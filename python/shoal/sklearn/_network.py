@@ -14,7 +14,7 @@ from shoal._common.errors import InputError
 from shoal._compat.error_texts import is_dtype_mismatch
 from shoal._engine.optimizers import is_torch_loss
 from shoal._engine.stacks import without_reduction
-from shoal.sklearn._arrays import Array, as_array, check_fits_float, inputs_of, is_frame, is_several
+from shoal.sklearn._arrays import Array, as_array, check_fits_float, has_several_inputs, inputs_of, is_frame
 from shoal.sklearn._plan import Plan
 from shoal.torch._nn.containers import count_rows, select_rows, to_device
 from shoal.torch._nn.modules import call_module, evaluating, first_output, target_like
@@ -126,7 +126,7 @@ class Network:
         """Returns an array for each input of `forward`, by its name or its position."""
         if is_frame(X) and self._takes_columns(X):
             X = {str(name): column for name, column in X.items()}
-        arrays = {key: as_array(each, f"X[{key!r}]" if is_several(X) else "X") for key, each in inputs_of(X)}
+        arrays = {key: as_array(each, f"X[{key!r}]" if has_several_inputs(X) else "X") for key, each in inputs_of(X)}
         if len({len(each) for each in arrays.values()}) != 1:
             raise InputError(f"X's inputs differ in length: {', '.join(str(len(each)) for each in arrays.values())}.")
         return arrays

@@ -23,7 +23,7 @@ from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.vocabularies import extended_inputs, numbered_inputs
 from shoal.torch._nn.modules import evaluating, named_tensors
 from shoal.torch._nn.random_state import RandomState
-from shoal.torch._torchrec.modules import collected_features, collected_weights
+from shoal.torch._torchrec.modules import collection_features, collection_weights
 
 
 class ModuleAdapter(ModelAdapter):
@@ -54,18 +54,18 @@ class ModuleAdapter(ModelAdapter):
         # Definitions with positions may be only some of the matrix, so the other columns must stay.
         has_positions = any(feature.column_idx is not None for feature in self._declared)
         self.features = [] if has_positions and sets.loaded_features else self._declared
-        self._collected = collected_features(self._module)
-        self.ids = [feature.name for feature in self._collected]
+        self._of_collections = collection_features(self._module)
+        self.ids = [feature.name for feature in self._of_collections]
         self.binary_labels = output_kind(config.loss_fn) != "other"
         self._earlier_builder = attached_builder(self._module)
         self.earlier = self._earlier_builder.inputs if self._earlier_builder else None
 
     def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
         if earlier := self._earlier_builder:
-            inputs = extended_inputs(self._module, earlier, [*self._declared, *self._collected], run, data)
+            inputs = extended_inputs(self._module, earlier, [*self._declared, *self._of_collections], run, data)
             return ArgumentBuilder(inputs, **earlier.description)
         options = self._sets.options
-        known = [*self._sets.loaded_features, *self._declared, *self._collected]
+        known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
         if absent := [name for name in self.ids if name not in data.schema.sparse]:
             raise InputError(
                 f"a table of the module is for {absent[0]!r}, but the sparse ones are {', '.join(data.schema.sparse)}."
@@ -117,7 +117,7 @@ class ModuleAdapter(ModelAdapter):
 
 def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool:
     """Returns whether TorchRec shards the module's collections. Under other strategies they are plain tables."""
-    weights = collected_weights(module)
+    weights = collection_weights(module)
     if weights and strategy.sparse is None and not strategy.servers:
         strategy.sparse = _core.Strategy.SHARDED
     if strategy.sparse == _core.Strategy.SHARDED:

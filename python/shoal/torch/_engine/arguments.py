@@ -139,6 +139,7 @@ def attached_builder(module: nn.Module) -> ArgumentBuilder | None:
 
 
 def check_fits_matrix(column: str, vocabulary_size: int) -> None:
+    """Raises an error if a float32 matrix would round the column's indices."""
     if vocabulary_size - 1 > _LARGEST_EXACT:
         raise InputError(
             f"column {column!r} has indices up to {vocabulary_size - 1:,}, and a float matrix rounds those above 2^24."

@@ -25,7 +25,7 @@ from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_pred
 from shoal.torch._engine.vocabularies import fit_to_larger_tables
 from shoal.torch._nn.modules import evaluating
 from shoal.torch._parallel.broadcast import materialize
-from shoal.torch._torchrec.modules import collected_weights
+from shoal.torch._torchrec.modules import collection_weights
 
 
 def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
@@ -35,7 +35,7 @@ def build_module(module: Any, params: Mapping[str, Any] | None) -> nn.Module:
     built = module(**(params or {})) if callable(module) and not isinstance(module, nn.Module) else module
     if not isinstance(built, nn.Module):
         raise InputError(f"module must be a built-in model or a torch.nn.Module, but is {built!r}.")
-    shardable = collected_weights(built)
+    shardable = collection_weights(built)
     for name, parameter in built.named_parameters():
         if not (parameter.is_cpu or (parameter.is_meta and name in shardable)):
             raise InputError(f"{name} is on {parameter.device}. Build the module on the CPU: use_gpu=True moves it.")
@@ -68,7 +68,7 @@ class ModuleModel(Model):
             kind = description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
-        materialize(collected_weights(module))
+        materialize(collection_weights(module))
         state = safetensors.torch.load_file(stored.weights)
         if may_grow:
             fit_to_larger_tables(state, module, builder)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._engine import ctr
-from shoal._engine.ctr import ACTIVATION_CLASSES, Builtin, translated
+from shoal._engine.ctr import ACTIVATION_CLASSES, Builtin, without_enscale_spellings
 from shoal.torch._nn.embedding import Embedding
 
 
@@ -29,7 +29,7 @@ class Twin(nn.Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        model = translated(self._kind(*args, **kwargs))
+        model = without_enscale_spellings(self._kind(*args, **kwargs))
         options, seed = model._options(), vars(model)["seed"]
         # Unlike the engine, PyTorch can do without hidden layers.
         hidden, options.hidden = options.hidden, options.hidden or _core.ModelOptions().hidden

@@ -34,7 +34,7 @@ class LocalBatch(NamedTuple):
 class Feed:
     """Yields a worker's batches on its device, and counts the wait for each in the profile.
 
-    This class passes on a source that is the worker's own already. Its subclasses divide or pad their sources.
+    This class yields the batches of a source that is already the worker's own. Subclasses divide or pad their sources.
     """
 
     def __init__(self, source: Any, worker: Worker) -> None:

@@ -67,7 +67,7 @@ class TorchTrace:
 
 
 @contextlib.contextmanager
-def following_torch() -> Iterator[TorchTrace]:
+def profiling_any_loop() -> Iterator[TorchTrace]:
     """Gives the thread's stopwatch the phases of any loop, and traces it. An optimizer's step ends a step."""
     trace, earlier = TorchTrace(), list[Phase]()
 

@@ -43,13 +43,14 @@ def collections_of(module: nn.Module) -> dict[str, Any]:
     return named_layers(module, if_imported("torchrec", "EmbeddingBagCollection"))
 
 
-def collected_weights(module: nn.Module) -> dict[str, Tensor]:
+def collection_weights(module: nn.Module) -> dict[str, Tensor]:
     """Returns the weights in the module's collections by name."""
     ours = {id(each) for collection in collections_of(module).values() for each in collection.parameters()}
     return {name: each for name, each in module.named_parameters() if id(each) in ours}
 
 
-def collected_features(module: nn.Module) -> list[SparseFeat]:
+def collection_features(module: nn.Module) -> list[SparseFeat]:
+    """Returns a definition for each feature that a table in the module's collections is configured for."""
     configs = (config for each in collections_of(module).values() for config in each.embedding_bag_configs())
     return [
         SparseFeat(name, config.embedding_dim, config.num_embeddings)

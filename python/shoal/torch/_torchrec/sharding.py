@@ -26,7 +26,7 @@ from shoal._compat.torchrec import has_own_optimizer, make_topology
 from shoal._engine.optimizers import NotInEngineError, TrainingConfig, engine_optimizer
 from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
-from shoal.torch._torchrec.modules import collected_weights, collections_of
+from shoal.torch._torchrec.modules import collection_weights, collections_of
 
 Shards = dict[str, list[tuple[list[int], Tensor]]]
 """The shards of each table's weight and optimizer state by name, each with its offsets in the whole tensor."""
@@ -47,7 +47,7 @@ class ShardingPlan:
     """Plans which worker holds which shard of TorchRec's tables. All hosts make the same plan before workers start."""
 
     def __init__(self, module: nn.Module, optimizer: Any, config: TrainingConfig, run: _core.Run) -> None:
-        self.weights = collected_weights(module)
+        self.weights = collection_weights(module)
         self.collections = collections_of(module)
         self.holder = nn.ModuleList(self.collections.values())
         if run.dense_strategy == _core.Strategy.PS_ASYNC:
