@@ -17,11 +17,11 @@ class Deadline:
     """Gives up on a blocking call `seconds` after that call began, or after it last called `extend`."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self.extend()
 
     def extend(self) -> None:
-        self._end = time.monotonic() + self._seconds
+        self._end = time.monotonic() + self.seconds
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         """Calls `function` on a thread of its own, which is left behind when the deadline passes or after Ctrl-C."""
@@ -39,7 +39,7 @@ class Deadline:
         while thread.is_alive():
             if (left := self._end - time.monotonic()) <= 0:
                 raise DeadlineExceededError(
-                    f"nothing came for {self._seconds:g} s. If the store is only slow, raise the timeout."
+                    f"nothing came for {self.seconds:g} s. If the store is only slow, raise the timeout."
                 )
             thread.join(min(left, threading.TIMEOUT_MAX))
         return result.result()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import math
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -88,7 +87,6 @@ class RayLauncher(Launcher):
         self._polls: dict[Any, int] = {}
         self._addresses: list[str] = []
         self._may_have_lost_blocks = False
-        self._deadline = Deadline(options.timeout)
         self._is_disconnected = False
 
     def _share_rows(self, data: Any) -> Any:
@@ -105,11 +103,13 @@ class RayLauncher(Launcher):
         return WorkerLocation(_core.host_identity(), ray.util.get_node_ip_address())
 
     def start(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[WorkerLocation]:
+        deadline = Deadline(self._options.timeout)
+
         def extend_and_check() -> None:
-            self._deadline.extend()
+            deadline.extend()
             check()
 
-        return self._call(lambda: self._start(least, most, reporter, extend_and_check))
+        return self._call(lambda: self._start(least, most, reporter, extend_and_check), deadline)
 
     def _start(self, least: int, most: int, reporter: Reporter, check: Callable[[], None]) -> list[WorkerLocation]:
         for starts in range(1, _MOST_STARTS + 1):
@@ -126,6 +126,7 @@ class RayLauncher(Launcher):
                 self.release()
                 if starts == _MOST_STARTS or isinstance(error, ray.exceptions.RuntimeEnvSetupError | TimeoutError):
                     raise worker_error(0, Message("Ray could not start the workers: ", message_of(error))) from None
+                check()
         _check_versions(infos)
 
         # Rank 0 holds the run's state, and the head is the node that is least likely to be taken away.
@@ -208,16 +209,15 @@ class RayLauncher(Launcher):
         """Ignores a lost connection, because Ray frees what a driver held when it loses that driver."""
         if not self._is_disconnected:
             with contextlib.suppress(ResourceError):
-                self._call(action, _CLEANUP_SECONDS)
+                self._call(action, Deadline(min(self._options.timeout, _CLEANUP_SECONDS)))
 
-    def _call(self, function: Callable[[], T], most_seconds: float = math.inf) -> T:
+    def _call(self, function: Callable[[], T], deadline: Deadline | None = None) -> T:
         """Calls into Ray with a deadline, because Ray itself waits for a lost head for up to ten minutes."""
-        seconds = min(self._options.timeout, most_seconds)
-        self._deadline = Deadline(seconds)
+        deadline = deadline or Deadline(self._options.timeout)
         try:
-            return self._deadline.call(function)
+            return deadline.call(function)
         except DeadlineExceededError:
-            fault = f"Ray's head has not answered for {seconds:g} s"
+            fault = f"Ray's head has not answered for {deadline.seconds:g} s"
         except ConnectionError:
             fault = "the connection to Ray's head is lost"
         self._is_disconnected = True
