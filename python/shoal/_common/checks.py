@@ -1,6 +1,7 @@
 """Checks of arguments that the engine cannot make, because they are about Python's types and names."""
 
 import difflib
+import importlib.util
 import os
 import sys
 from collections.abc import Collection, Iterable
@@ -49,6 +50,12 @@ def check_count(name: str, value: object, least: int = 1, optional: bool = True)
     if not ((value is None and optional) or (isinstance(value, int) and value >= least)):
         bound = f"at least {least}" if least else "0 or more"
         raise _bad_argument(name, f"must be a whole number, {bound}, but is {value!r}.")
+
+
+def require_package(name: str, title: str) -> None:
+    """Raises if an optional package is not installed, and names Shoal's extra that has it."""
+    if importlib.util.find_spec(name) is None:
+        raise ModuleNotFoundError(f"This needs {title}. Install it, or Shoal's extra named {name}.", name=name)
 
 
 def is_unknown_name(error: BaseException) -> bool:

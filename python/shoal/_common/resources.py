@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 
 from shoal import _core
+from shoal._common.checks import require_package
 from shoal._common.errors import InputError
 
 
@@ -79,6 +80,7 @@ def is_ray_client() -> bool:
 
 def check_gpus(needed: int | None, argument: str = "use_gpu") -> None:
     """Raises if this machine has no GPU, or fewer than the `argument` needs. Counting them does not start CUDA."""
+    require_package("torch", "PyTorch")
     import torch
 
     found = torch.cuda.device_count()

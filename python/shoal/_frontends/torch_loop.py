@@ -6,6 +6,7 @@ This module imports PyTorch late, because a worker must first get its GPUs and t
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,14 @@ from shoal._runtime.worker_group import WorkerGroup
 
 # Each worker that exchanges gradients through shared memory reads those of all others.
 _MOST_IN_SHARED_MEMORY = 8
+
+
+def preload_torch() -> None:
+    """Imports, once before forking, what each worker would otherwise import for itself."""
+    importlib.import_module("shoal.torch._parallel.process_group")
+    from shoal._compat.torch import preload_optimizer_imports
+
+    preload_optimizer_imports()
 
 
 class TorchLoopRunner(LoopRunner):
@@ -96,9 +105,7 @@ class TorchLoopDriver(LoopDriver):
             raise InputError("rank_0_in_caller needs PyTorch's process group, which this process uses. End that first.")
         workers, shared = self.controller.wanted_workers, None
         if self.launcher.forks:
-            from shoal._compat.torch import preload_optimizer_imports
-
-            preload_optimizer_imports()
+            preload_torch()
             if 1 < workers <= _MOST_IN_SHARED_MEMORY:
                 shared = InheritedPayload(_core.SharedGather(workers, workers * self._threads <= available_cores()))
         super().start(program)

@@ -1,9 +1,9 @@
 """Estimators for scikit-learn, in the manner of skorch."""
 
-import importlib.util
+# ruff: noqa: E402
+from shoal._common.checks import require_package
 
-if importlib.util.find_spec("sklearn") is None:
-    raise ModuleNotFoundError("This needs scikit-learn. Install it, or Shoal's extra named sklearn.", name="sklearn")
+require_package("sklearn", "scikit-learn")
 
 from shoal.sklearn._estimators import NeuralNetClassifier, NeuralNetRegressor
 

@@ -1,9 +1,9 @@
 """The engine's tables as PyTorch layers, and the built-in models' twins."""
 
-import importlib.util
+# ruff: noqa: E402
+from shoal._common.checks import require_package
 
-if importlib.util.find_spec("torch") is None:
-    raise ModuleNotFoundError("This needs PyTorch. Install it, or Shoal's extra named torch.", name="torch")
+require_package("torch", "PyTorch")
 
 from shoal.torch._nn.embedding import Embedding, EmbeddingBag
 from shoal.torch._nn.networks import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep

@@ -31,7 +31,7 @@ from shoal._frontends.function.run_folder import RunFolder
 from shoal._frontends.function.session import FunctionProgram, WorkerDatasets, takes_config
 from shoal._frontends.invocation import short_repr
 from shoal._frontends.results import Result
-from shoal._frontends.torch_loop import TorchLoopDriver
+from shoal._frontends.torch_loop import TorchLoopDriver, preload_torch
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
 from shoal._runtime.launchers.base import Launcher
 from shoal._runtime.launchers.local import LocalLauncher
@@ -182,9 +182,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         if trainer._scaling.use_gpu:
             return None
         if isinstance(trainer, TorchTrainer):
-            from shoal._compat.torch import preload_optimizer_imports
-
-            preload_optimizer_imports()
+            preload_torch()
         if not cache:
             cache["rows"] = trainer._open_datasets(LocalLauncher(None, 0))
         return cache["rows"]
