@@ -82,7 +82,7 @@ class TorchLoopDriver(LoopDriver):
     A few forked workers also get shared memory, through which they average gradients faster.
 
     Args:
-        backend: Names the backend of `torch.distributed`.
+        backend: Workers with GPUs use NCCL unless this is "gloo". Tensors on the CPU always go through Gloo.
     """
 
     _runner = TorchLoopRunner
@@ -93,10 +93,10 @@ class TorchLoopDriver(LoopDriver):
         handler: LoopRequestHandler,
         use_gpu: bool,
         rank_0_in_caller: bool,
-        backend: str,
+        backend: str = "auto",
     ) -> None:
         super().__init__(options, handler, use_gpu, rank_0_in_caller)
-        self._backend = backend
+        self._backend = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
 
     def start(self, program: Payload) -> None:
         """Returns when all workers have loaded the program and joined the process group."""

@@ -57,6 +57,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         seed: Seeds the order of the rows and, with the rank, each worker's random generators.
     """
 
+    _driver_class = LoopDriver
     _argument_hints = MappingProxyType(
         {
             "train_loop_per_worker": "train_func",
@@ -118,9 +119,6 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
 
     run = fit
 
-    def _make_driver(self, options: _core.TrainOptions, handler: ReportHandler) -> LoopDriver:
-        return LoopDriver(options, handler, self._scaling.use_gpu, self._in_caller)
-
     def _settings(self) -> dict[str, Any]:
         """Returns what the run's record says of the function and its config."""
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
@@ -137,7 +135,7 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         handler = ReportHandler(callbacks, folder, options.timeout)
         began_at, driver, values = time.monotonic(), None, None
         try:
-            driver = self._make_driver(options, handler)
+            driver = self._driver_class(options, handler, self._scaling.use_gpu, self._in_caller)
             with contextlib.closing(driver.controller):
                 datasets, preprocessor = self._shared_rows or self._open_datasets(driver.launcher)
                 handler.profile.add_reading(time.monotonic() - began_at if datasets.sources else 0)
@@ -205,6 +203,4 @@ class TorchTrainer(DataParallelTrainer):
     Lightning, Transformers or Accelerate.
     """
 
-    def _make_driver(self, options: _core.TrainOptions, handler: ReportHandler) -> LoopDriver:
-        backend = "cuda:nccl,cpu:gloo" if self._scaling.use_gpu else "gloo"
-        return TorchLoopDriver(options, handler, self._scaling.use_gpu, self._in_caller, backend)
+    _driver_class = TorchLoopDriver

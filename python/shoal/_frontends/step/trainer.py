@@ -133,9 +133,8 @@ class StepTrainer(BaseTrainer):
             *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler),
             self._callbacks.for_workers(),
         )
-        devices = "cuda:nccl,cpu:gloo" if use_gpu and backend != "gloo" else "gloo"
         handler = LoopRequestHandler(self._reporter, options.timeout)
-        self._driver = TorchLoopDriver(options, handler, use_gpu, rank_0_in_caller, devices)
+        self._driver = TorchLoopDriver(options, handler, use_gpu, rank_0_in_caller, backend)
         controller = self._driver.controller
         self._journal = Journal()
         self.history: list[Metrics] = []
