@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from shoal import _core
 from shoal._common.reporting import Reporter
@@ -22,9 +22,19 @@ ACTIVITY, TRACES = "activity", "traces"
 """These keys of a report are not for users."""
 JOB_PARTS = "the module, the loss, the optimizer, the metrics and any callback with on_step_end"
 """Messages use these words for the user's objects that travel with a job."""
-RestartHistory = tuple[int, int, list[tuple[int, int]]]
-"""A history holds the restarts so far, the last number of workers, and each resize's step and workers."""
-NO_RESTARTS: RestartHistory = (0, 0, [])
+
+
+class RestartHistory(NamedTuple):
+    """What the earlier worker groups of a run pass on to the next one, for its limit on restarts and its report."""
+
+    restarts: int
+    workers: int
+    """The last group had this many workers. It is 0 until one has begun to train."""
+    resizes: list[tuple[int, int]]
+    """Each change in the number of workers has its step, and the new number."""
+
+
+NO_RESTARTS = RestartHistory(0, 0, [])
 
 
 @dataclass
@@ -33,9 +43,9 @@ class JobSpec:
 
     options: _core.TrainOptions
     has_validation: bool
-    in_engine: bool
+    in_engine: bool = True
     """It is true if the engine trains the model itself, without PyTorch."""
-    has_twin: bool
+    has_twin: bool = False
     """It is true if a PyTorch module stands in for the built-in model that the options name."""
 
     def start(
@@ -62,7 +72,7 @@ class Job:
     spec: JobSpec
     sets: TrainingSets
     adapter: ModelAdapter
-    metric_fns: MetricFns
+    metric_fns: MetricFns = field(default_factory=MetricFns)
 
     def with_sources_of(self, sets: TrainingSets) -> Job:
         """Takes the sources of `sets` in place of its own, and returns itself."""

@@ -30,7 +30,7 @@ def sigmoid(logits: Floats) -> Floats:
 class MetricFns:
     """Holds the user's metric functions under their keys in the history, and computes them on the validation rows."""
 
-    def __init__(self, functions: Any) -> None:
+    def __init__(self, functions: Any = None) -> None:
         named = functions.items() if isinstance(functions, Mapping) else [(_name_of(f), f) for f in _listed(functions)]
         self._functions: dict[str, Callable[..., Any]] = {}
         for name, function in named:

@@ -16,7 +16,6 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.job import Job, JobSpec
-from shoal._engine.metrics import MetricFns
 from shoal._engine.observer import Observer
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.trial import Trial, TrialOutcome, TrialReporter, outcome_of
@@ -99,7 +98,7 @@ class DummyTrainer(DatasetConfigMixin, BaseTrainer):
 
         def make_job(sets: TrainingSets) -> Job:
             adapter = _IngestAdapter(sets, self._seconds, self._prefetch_blocks)
-            return Job(JobSpec(options, sets.has_validation, True, False), sets, adapter, MetricFns(None))
+            return Job(JobSpec(options, sets.has_validation), sets, adapter)
 
         with self._new_run() as (options, callbacks):
             report: dict[str, Any] = train(make_job, options, self._sets, callbacks)[1]["ingest"]

@@ -50,7 +50,7 @@ def train(
             if method.forks:
                 return _train_in_process(job, callbacks, external, rank_0_in_caller)
             make_job = job.with_sources_of
-            driver_metrics, job.metric_fns = job.metric_fns, MetricFns(None)
+            driver_metrics, job.metric_fns = job.metric_fns, MetricFns()
         elif rank_0_in_caller:
             raise InputError("this trainer has rank_0_in_caller only on this machine's CPUs, without Ray or use_gpu.")
 

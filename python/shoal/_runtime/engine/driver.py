@@ -84,7 +84,7 @@ class EngineRequestHandler(RequestHandler):
 
     def __init__(self, callbacks: DriverCallbacks, metric_fns: MetricFns | None) -> None:
         super().__init__(callbacks.reporter)
-        self._callbacks, self.metric_fns = callbacks, metric_fns or MetricFns(None)
+        self._callbacks, self.metric_fns = callbacks, metric_fns or MetricFns()
         self.history = NO_RESTARTS
         self.resumed_at: int | None = None
         self.trains_since: float | None = None
@@ -96,10 +96,10 @@ class EngineRequestHandler(RequestHandler):
         if not self.is_muted:
             super().log(message, is_warning)
 
-    def training_started(self, history: RestartHistory, resumed_at: int | None) -> None:
+    def training_started(self, history: tuple[Any, ...], resumed_at: int | None) -> None:
         if self.trains_since is None:
             self.trains_since, self.resumed_at = time.monotonic(), resumed_at
-        self.history, self.is_training = history, True
+        self.history, self.is_training = RestartHistory(*history), True
 
     def fire_event(self, event: str, arguments: tuple[Any, ...]) -> bool:
         self.was_told_to_stop = self._callbacks.fire(event, *arguments)
@@ -147,7 +147,7 @@ class EngineDriver:
 
     def _describe_restart(self) -> str:
         handler = self._handler
-        has_trained = handler.history[1] > 0
+        has_trained = handler.history.workers > 0
         return describe_restart(not has_trained or handler.has_checkpoint or handler.resumed_at is not None)
 
     def _attempt(self) -> Report:
@@ -170,7 +170,7 @@ class EngineDriver:
             self.first_step_at = since or self._submitted_at + report["seconds_to_first_step"]
             return report
         # The engine's own restarts count against the same limit.
-        controller.policy.restarts = max(controller.policy.restarts, self._handler.history[0])
+        controller.policy.restarts = max(controller.policy.restarts, self._handler.history.restarts)
         if group.lost:
             loss = group.first_loss()
             raise loss if self._is_cluster else worker_error(loss.rank, str(loss))
@@ -183,7 +183,7 @@ class EngineDriver:
         """Returns when rank 0 has finished or saved its state, and says whether it was stopped in order to grow."""
         interruptions, options = self._controller.interruptions, self._options
         rendezvous = group.size, master_address(group.locations), group.values[0], secrets.token_hex(32)
-        history = self._controller.policy.restarts, *self._handler.history[1:]
+        history = self._handler.history._replace(restarts=self._controller.policy.restarts)
 
         def arguments_of(rank: int) -> tuple[Any, ...]:
             cores = sum(group.locations[other].cores or 0 for other in group.ranks_beside(rank))

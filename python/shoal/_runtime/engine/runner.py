@@ -131,7 +131,7 @@ class EngineRunner(TaskRunner):
                 run = reporter.run = spec.start(reporter, cores, launch, history, syncer.upload if syncer else None)
                 try:
                     with announcing_failure(run):
-                        report = self._train(run, has_begun=history[1] > 0)
+                        report = self._train(run, has_begun=history.workers > 0)
                 finally:
                     reporter.run = None
             if report is not None and self._is_at_url:
