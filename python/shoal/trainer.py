@@ -1,4 +1,4 @@
-"""The trainer."""
+"""The trainer of built-in models and PyTorch modules."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             check_names(scheduler_args, argument_names(Owner.SCHEDULER_ARGS), "scheduler argument")
             options.update(scheduler_args, scheduler=scheduler)
             scheduler, scheduler_args = None, {}
-        self._method = TrainingConfig(
+        self._training_config = TrainingConfig(
             *(loss_fn, optimizer, optimizer_args, sparse_optimizer, sparse_optimizer_args),
             *(scheduler, scheduler_args, scheduler_interval),
             *(_GPU if use_gpu else None, precision),
@@ -222,7 +222,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
                 options,
                 self._sets,
                 callbacks,
-                self._method.device,
+                self._training_config.device,
                 self._in_caller,
             )
             callbacks.show_profile(report.get("profile"), report.pop(TRACES))
@@ -231,7 +231,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         return Results(model, report["history"], report["best"], report, callbacks.log_dir, activity)
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
-        """The training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
+        """Yields the training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.
 
         They are those that `run` divides among its workers. For a built-in model they suit its twin.
         """
@@ -245,7 +245,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             yield builder.arguments(batch), torch.from_numpy(batch.labels)
 
     def _prepared(self) -> tuple[Job, _core.Run, _core.TrainingData]:
-        """The rows, in a run that will not train."""
+        """Reads and prepares the rows, in a run that will not train."""
         options = copy.copy(self._options)
         options.out, options.resume, options.checkpoints = "", False, _core.TrainOptions().checkpoints
         with reporting() as (reporter, _):
@@ -254,11 +254,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             return job, run, self._sets.prepare(run, job.adapter)
 
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
-        """Fills in `options` for the model."""
+        """Returns the job that trains the model on `sets`, and fills in the model's part of `options`."""
         if self._builtin is not None:
-            adapter = choose_builtin(self._builtin, self._method, options)
+            adapter = choose_builtin(self._builtin, self._training_config, options)
         else:
-            adapter = choose_own(self._module, self._params, self._method, options, sets)
+            adapter = choose_own(self._module, self._params, self._training_config, options, sets)
         in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
         return Job(JobSpec(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)
@@ -274,7 +274,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _core.TrainingData | None:
         trainer = cls(**arguments)
-        if trainer._method.device:
+        if trainer._training_config.device:
             return None
         job = trainer._job(copy.copy(trainer._options), trainer._sets)
         if not job.spec.in_engine:

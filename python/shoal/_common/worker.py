@@ -59,7 +59,7 @@ class Worker:
     """The collectives with the other workers, if this worker has joined a process group."""
     session: Any = None
     """The session of the training function, if this worker runs one."""
-    tell: Callable[..., None] = lambda *message: None
+    send_status: Callable[..., None] = lambda *message: None
     """Sends the driver's request handler a message that needs no answer and may arrive late."""
 
     @property

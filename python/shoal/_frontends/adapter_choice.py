@@ -41,49 +41,49 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     return without_enscale_spellings(module._replace(**params))
 
 
-def choose_builtin(model: Builtin, method: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
+def choose_builtin(model: Builtin, config: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
     """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
-    parts = _optimizers_by_part(method, model)
-    if model.task == "regression" and method.loss_fn is not None and output_kind(method.loss_fn) != "other":
+    parts = _optimizers_by_part(config, model)
+    if model.task == "regression" and config.loss_fn is not None and output_kind(config.loss_fn) != "other":
         raise InputError('loss_fn is a binary cross-entropy, which does not suit task="regression".')
     try:
-        if method.device:
+        if config.device:
             raise NotInEngineError("GPUs")
-        check_engine_loss(method.loss_fn, model.task)
-        if method.scheduler is not None:
+        check_engine_loss(config.loss_fn, model.task)
+        if config.scheduler is not None:
             raise NotInEngineError("PyTorch's schedulers")
         chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
     except NotInEngineError as lack:
-        _check_for_torch(method, options, f"with {lack}")
+        _check_for_torch(config, options, f"with {lack}")
 
         from shoal._frontends.twin_adapter import TwinAdapter
 
-        return TwinAdapter(model, method, options.loop.seed, str(lack))
+        return TwinAdapter(model, config, options.loop.seed, str(lack))
 
     options.optimizer = chosen.get("deep", options.optimizer)
     options.wide_optimizer = chosen.get("wide", options.wide_optimizer)
     if "embedding" in chosen:
         options.sparse_optimizer = chosen["embedding"]
-    elif method.sparse_optimizer is None and not isinstance(method.optimizer, OptimizerStack | None):
+    elif config.sparse_optimizer is None and not isinstance(config.optimizer, OptimizerStack | None):
         # As in PyTorch, an optimizer that is named serves the whole model.
         options.sparse_optimizer = table_optimizer(
-            method.optimizer, {**method.optimizer_args, **method.sparse_optimizer_args}
+            config.optimizer, {**config.optimizer_args, **config.sparse_optimizer_args}
         )
     else:
-        options.sparse_optimizer = table_optimizer(method.sparse_optimizer or "adagrad", method.sparse_optimizer_args)
+        options.sparse_optimizer = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
     return EngineAdapter(model)
 
 
-def _optimizers_by_part(method: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:
+def _optimizers_by_part(config: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:
     """Returns the optimizer and its arguments for each part of the model that has its own."""
-    if not isinstance(method.optimizer, OptimizerStack):
-        return {"deep": (method.optimizer or "adam", method.optimizer_args)}
-    parts = method.optimizer._builtin_parts()
+    if not isinstance(config.optimizer, OptimizerStack):
+        return {"deep": (config.optimizer or "adam", config.optimizer_args)}
+    parts = config.optimizer._builtin_parts()
     for part, argument in (("wide", "l2_reg_linear"), ("embedding", "embedding_dim"), ("deep", "dnn_hidden_units")):
         if part in parts and not hasattr(model, argument):
             raise InputError(f"the OptimizerStack names the part {part!r}, which {type(model).__name__} does not have.")
-    if "embedding" in parts and method.has_sparse_optimizer:
+    if "embedding" in parts and config.has_sparse_optimizer:
         raise InputError("both sparse_optimizer and the OptimizerStack are for the embeddings. Pass only one.")
     return parts
 
@@ -91,24 +91,24 @@ def _optimizers_by_part(method: TrainingConfig, model: Builtin) -> dict[str, tup
 def choose_own(
     module: Any,
     params: Mapping[str, Any],
-    method: TrainingConfig,
+    config: TrainingConfig,
     options: _core.TrainOptions,
     sets: TrainingSets,
 ) -> ModelAdapter:
     """Returns the adapter that trains the user's own module."""
-    _check_for_torch(method, options, "with your own module")
+    _check_for_torch(config, options, "with your own module")
 
     from shoal.torch._engine.adapter import ModuleAdapter
 
-    return ModuleAdapter(module, params, method, sets, options)
+    return ModuleAdapter(module, params, config, sets, options)
 
 
-def _check_for_torch(method: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
+def _check_for_torch(config: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
     """Refuses the arguments that have no effect when PyTorch trains. `case` tells the user why PyTorch does."""
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules
     if options.precision is _core.Precision.BF16:
         raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
-    if method.has_sparse_optimizer and not may_move_tables:
+    if config.has_sparse_optimizer and not may_move_tables:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

@@ -10,11 +10,14 @@ from typing import Any
 from shoal._common.checks import as_dict, as_path, check_count, check_names
 from shoal._common.errors import InputError
 from shoal._engine.ctr import Builtin
+from shoal._frontends.results import Results
 
 _EARLIER_RUNS = "earlier-runs"
 
 
-def run_in_turn(kind: Callable[..., Any], arguments: Mapping[str, Any], multi_runs: Any, checkpoint: Any) -> list[Any]:
+def run_in_turn(
+    kind: Callable[..., Any], arguments: Mapping[str, Any], multi_runs: Any, checkpoint: Any
+) -> list[Results]:
     """Trains once for each dict of `multi_runs`. Each run after the first is a warm start from the one before.
 
     Args:
@@ -33,7 +36,7 @@ def run_in_turn(kind: Callable[..., Any], arguments: Mapping[str, Any], multi_ru
         # A wrong argument of a later run shows before any has trained.
         kind(**run)
 
-    results: list[Any] = []
+    results: list[Results] = []
     with tempfile.TemporaryDirectory() as scratch:
         for index, run in enumerate(runs):
             if results:

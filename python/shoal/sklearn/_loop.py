@@ -76,7 +76,7 @@ class _TrainingLoop:
     def run(self) -> bytes | None:
         self._skorch.notify("on_train_begin")
         if self._rank == 0 and (warnings := self._skorch.scheduler_advice(self._plan.epochs)):
-            self._worker.tell("log", " ".join(warnings), True)
+            self._worker.send_status("log", " ".join(warnings), True)
         if checkpoint := train.get_checkpoint():
             self._restore(checkpoint)
         with contextlib.suppress(Stopped):

@@ -21,12 +21,12 @@ from shoal._runtime.payload import Payload
 from shoal._runtime.request_handler import RequestHandler
 from shoal._runtime.start_method import StartMethod, unsafe_libraries
 
-Trial = Callable[[Listener], str]
+TrialFunction = Callable[[Listener], str]
 """Such a function runs a trial, and returns its outcome as JSON."""
 TRIAL_PARTS = "the trainer's arguments"
 
 
-def run_spawned(trial: Trial, listen: Listener, method: StartMethod, timeout: float) -> str:
+def run_spawned(trial: TrialFunction, listen: Listener, method: StartMethod, timeout: float) -> str:
     """Runs the trial in a new process. `listen` is called in this one."""
     options = _core.TrainOptions()
     options.timeout = timeout
@@ -43,7 +43,7 @@ def run_spawned(trial: Trial, listen: Listener, method: StartMethod, timeout: fl
     return str(group.values[0])
 
 
-def run_with_hang_detection(trial: Trial, listen: Listener, timeout: float) -> str:
+def run_with_hang_detection(trial: TrialFunction, listen: Listener, timeout: float) -> str:
     """Runs the trial in this process, which is a fork, and gives it up if it hangs in a library that the fork broke."""
     if not (libraries := unsafe_libraries()):
         return trial(listen)

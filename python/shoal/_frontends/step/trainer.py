@@ -128,7 +128,7 @@ class StepTrainer(BaseTrainer):
 
         self._reporter = Reporter(use_tqdm)
         self._callbacks = DriverCallbacks(self._reporter, checked_callbacks(callbacks))
-        self._creators = WorkerSpec(
+        self._spec = WorkerSpec(
             *(model_creator, data_creator, optimizer_creator, loss_creator, scheduler_creator, training_operator_cls),
             *(initialization_hook, config, precision, scheduler_step_freq, add_dist_sampler),
             self._callbacks.for_workers(),
@@ -145,7 +145,7 @@ class StepTrainer(BaseTrainer):
             self._cleanup.enter_context(self._callbacks.running())
             self._cleanup.callback(controller.close)
             what = "the creators, the operator, config and any callback with on_step_end"
-            self._program = self._driver.launcher.pack(StepWorker(self._creators), what)
+            self._program = self._driver.launcher.pack(StepWorker(self._spec), what)
             controller.min_workers = needed
             self._retrying(lambda: None, 0)
             controller.min_workers = options.recovery.min_workers
@@ -234,9 +234,7 @@ class StepTrainer(BaseTrainer):
 
     def get_model(self) -> Any:
         """Calls `model_creator` in this process, and returns its result with the trained weights."""
-        return models_of(
-            self.state_dict(), self._creators.model_creator, self._creators.config_for(0, self._driver.size or 1)
-        )
+        return models_of(self.state_dict(), self._spec.model_creator, self._spec.config_for(0, self._driver.size or 1))
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position, the "operator"'s state, and lists for "models", "optimizers" and "schedulers"."""

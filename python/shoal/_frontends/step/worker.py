@@ -261,7 +261,7 @@ class StepWorker:
                 rows += operator.rows * operator.world_size
                 if operator.world_rank == 0:
                     progress = cursor.epoch + 1, count / total, rows, None, time.monotonic() - began_at
-                    self._worker.tell("progress", *progress)
+                    self._worker.send_status("progress", *progress)
                 if self._is_asked_to_stop(cursor):
                     self._has_stopped = True
                     return

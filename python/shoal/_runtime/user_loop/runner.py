@@ -72,7 +72,7 @@ class LoopRunner(TaskRunner):
         self.worker = _worker.Worker(
             {self.rank: setup.context}, setup.seed, self.rank, device=setup.device, owns_loop=True
         )
-        self.worker.tell = self.channel.send_latest
+        self.worker.send_status = self.channel.send_latest
         self._hangs = HangDetector(setup.unsafe_libraries, setup.timeout - GRACE_SECONDS)
         with self._as_worker():
             self._program = self._load(setup.program)
