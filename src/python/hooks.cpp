@@ -14,7 +14,9 @@ nb::handle registered_hooks() {
 nb::object hook(const char* name) { return registered_hooks()[name]; }
 
 void bind_hooks(nb::module_& module) {
-  module.def("register_hooks", [](const nb::kwargs& hooks) { registered_hooks().attr("update")(hooks); });
+  module.def(
+      "register_hooks", [](const nb::kwargs& hooks) { registered_hooks().attr("update")(hooks); },
+      nb::sig("def register_hooks(**hooks: object) -> None"));
 }
 
 }  // namespace shoal::python
