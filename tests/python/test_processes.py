@@ -215,6 +215,19 @@ def test_importing_loads_nothing_heavy_and_the_engine_trains_without_pytorch(cli
     assert python("-c", textwrap.dedent(script)) == "[]\n(12000,)\n"
 
 
+@pytest.mark.parametrize("call", ["environ_validate(n_gpus=1)", "TorchTrainer(lambda: None).fit()"])
+def test_what_needs_pytorch_says_how_to_install_it(call):
+    script = f"""
+        import sys, shoal
+        sys.modules["torch"] = None
+        try:
+            shoal.{call}
+        except ModuleNotFoundError as error:
+            print(error)
+    """
+    assert "Shoal's extra named torch" in python("-c", textwrap.dedent(script))
+
+
 def test_the_package_offers_the_command():
     assert python("-m", "shoal", "--version") == f"shoal {shoal.__version__}\n"
 
