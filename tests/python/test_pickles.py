@@ -2,15 +2,20 @@
 
 import io
 import pickle
+import runpy
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.base import clone
 
+import shoal
+from modules import make_frame
 from support import ROOT
 
 FIXTURE = ROOT / "tests" / "fixtures" / "pickles-1"
+OTHERS = FIXTURE.with_name("pickles-2")
 EXPECTED = pd.read_csv(FIXTURE / "predictions.csv")
 ROWS = pd.read_csv(FIXTURE / "rows.csv")
 
@@ -100,3 +105,42 @@ def test_every_name_that_a_released_pickle_can_hold_is_found(module):
 def test_a_module_that_never_existed_is_still_not_found():
     with pytest.raises(ModuleNotFoundError):
         pickle.Unpickler(io.BytesIO()).find_class("shoal._function.absent", "Result")
+
+
+@pytest.fixture
+def released():
+    return pickle.loads((OTHERS / "objects.pickle").read_bytes())
+
+
+def attributes_in(value, seen):
+    """Yields the class and the name of each attribute of each of Shoal's objects that the value holds."""
+    if id(value) in seen or isinstance(value, type):
+        return
+    seen[id(value)] = value
+    attributes = getattr(value, "__dict__", {})
+    if type(value).__module__.startswith("shoal"):
+        yield from ((type(value), name) for name in attributes)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    for each in (*attributes.values(), *items):
+        yield from attributes_in(each, seen)
+
+
+def test_released_objects_have_the_attributes_that_todays_have(released):
+    todays = pickle.loads(pickle.dumps(runpy.run_path(OTHERS / "make.py")["make_objects"]()))
+    added = set(attributes_in(todays, {})) - set(attributes_in(released, {}))
+    # An attribute that is new needs a default in its class.
+    assert [(kind, name) for kind, name in added if not hasattr(kind, name)] == []
+
+
+def test_released_results_twins_tables_and_datasets_can_be_used(released):
+    frame, model = make_frame(60), released["results"].model
+    with torch.no_grad():
+        twins = released["twin"](**model.to_tensors(frame)).ravel()
+    np.testing.assert_allclose(twins, model.to_torch()(**model.to_tensors(frame)).detach().ravel(), atol=1e-6)
+    assert released["tables"].state_dict()["0.ids"].tolist() == [3, 5]
+    assert released["result"].metrics["loss"] == 1.0
+    assert isinstance(released["failure"], KeyError)
+    assert released["failure"].rank == 0
+    assert len(released["estimator"].partial_fit(frame, "label").history) == 2
+    trainer = shoal.NeuralNetTrainer(shoal.model.ctr.FM(), None, released["datasets"], epochs=1)
+    assert len(trainer.run().history) == 1
