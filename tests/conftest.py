@@ -17,6 +17,11 @@ def pytest_configure(config):
         isolate()
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files come first, so that no process is still busy with them when the others have finished."""
+    items.sort(key=lambda item: item.path.parent.name != "cluster" and item.path.name != "test_chaos.py")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """In CI, a test of several hosts fails if it cannot run, because a skip would go unseen."""

@@ -23,7 +23,7 @@ namespace {
 /// Whether the user has left an option for the earlier model to fill in.
 bool is_left_open(const Option& option, const TrainOptions& options) {
   // The defaults of these two are a real choice, so it takes an empty text to leave them open.
-  if (option.flag == "--model" || option.flag == "--task") return option.value_in(options) == "";
+  if (option.flag == "--model" || option.flag == "--task") return option.value_in(options) == Json("");
   return option.has_default_in(options) && std::ranges::count(options.given, option.flag) == 0;
 }
 

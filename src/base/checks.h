@@ -28,7 +28,7 @@ struct CheckSubject : Message {
 
 /// `requirement` completes "must be".
 template <typename T>
-void require(bool holds, const CheckSubject& subject, const Message& requirement, T value) {
+void require(bool holds, const CheckSubject& subject, const Message& requirement, const T& value) {
   if (!holds) throw InputError(format_message("{} must be {}, but is {}.", subject, requirement, value));
 }
 

@@ -273,7 +273,7 @@ class SchemaInference {
       resolve_time_format(sample, column);
     }
     if (column.role == Role::kMulti && has_shortened_lists(sample)) {
-      schema_.warnings.push_back(fmt::format(
+      schema_.warnings.emplace_back(fmt::format(
           R"(column {} has lists that NumPy has shortened with "...", so ids are lost. Save them as lists, not arrays.)",
           in_quotes(column.name)));
     }

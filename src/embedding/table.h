@@ -9,8 +9,8 @@
 
 namespace shoal {
 
-/// Assigns each key to a shard of an embedding table. It uses a key's low half, and leaves the high half to the shard's
-/// index. Saved models depend on it.
+/// Picks a key's shard of an embedding table from the key's low 32 bits, and leaves the high 32 to the hash table
+/// within the shard. Saved models depend on this mapping.
 struct Sharding {
   static constexpr std::uint32_t kAllBits = UINT32_MAX;
 

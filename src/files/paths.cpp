@@ -105,7 +105,8 @@ std::vector<ListedFile> local_files_directly_in(const fs::path& folder) {
   return files;
 }
 
-/// Expands the files, folders, globs and URLs that a user names into a list of data files.
+/// Expands the files, folders, globs and URLs that a user names into a list of data files. Of a Delta table, it keeps
+/// only the current files.
 class FileFinder {
  public:
   void add_local(const std::string& name) {

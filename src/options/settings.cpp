@@ -37,7 +37,7 @@ void check_values(const TrainOptions& options) {
     if ((option.choices.empty() && option.constraints.empty()) || option.has_default_in(options)) continue;
     const Json value = option.value_in(options);
     // A warm start fills in an empty name or task from its model.
-    if (value.is_null() || (value == "" && option.is_of_model() && !options.warm_start.empty())) continue;
+    if (value.is_null() || (value == Json("") && option.is_of_model() && !options.warm_start.empty())) continue;
     if (!option.choices.empty()) require_choice(option.flag, value.get<std::string>(), option.choices);
     for (const Option::Constraint& constraint : option.constraints) constraint.check(option, value);
   }

@@ -47,6 +47,7 @@ float median_of(const std::vector<float>& sorted) {
 
 std::vector<PreprocessStep> PreprocessStep::all_of(const Schema& schema) {
   std::vector<PreprocessStep> steps;
+  steps.reserve(schema.steps.size());
   for (const StepOptions& options : schema.steps) steps.push_back(PreprocessStep(schema, options));
   return steps;
 }

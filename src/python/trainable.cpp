@@ -32,7 +32,8 @@ class PythonTrainable final : public Trainable {
 
   std::unique_ptr<Learner> make_learner(std::size_t replica) override {
     // The Python trainable keeps the learner alive.
-    return std::make_unique<Worker>(in_worker([&] { return trainable_.attr("make_learner")(replica).ptr(); }), inputs_);
+    return std::make_unique<PythonLearner>(in_worker([&] { return trainable_.attr("make_learner")(replica).ptr(); }),
+                                           inputs_);
   }
 
   void measure(const Scored& scored, MetricsAccumulator& metrics) override {
@@ -60,9 +61,9 @@ class PythonTrainable final : public Trainable {
 
  private:
   /// Passes each call of `Learner` to the Python object that trains one worker's copy of the module.
-  class Worker final : public Learner {
+  class PythonLearner final : public Learner {
    public:
-    Worker(nb::handle learner, const ModuleInputs& inputs)
+    PythonLearner(nb::handle learner, const ModuleInputs& inputs)
         : learner_(learner),
           inputs_(inputs),
           looks_ahead_(in_worker([&] { return nb::cast<bool>(learner.attr("looks_ahead")); })) {}

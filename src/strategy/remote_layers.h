@@ -6,8 +6,8 @@
 
 namespace shoal {
 
-/// Gives one worker the dense parameters, of which each parameter server holds a slice. It asks for the next weights
-/// right after it has pushed its gradients, and waits for them only when they are needed.
+/// One worker's client for the dense parameters, of which each parameter server holds a slice. It asks for the next
+/// weights right after it has pushed its gradients, and waits for them only when they are needed.
 class RemoteLayers final : public LayerAccessor {
  public:
   RemoteLayers(const RemoteStore::Setup& setup, std::size_t size, std::size_t threads);

@@ -143,6 +143,7 @@ Histogram ReplicaRunner::progressive() const {
 std::vector<ReplicaProfile> ReplicaRunner::take_times() const {
   const auto threads = static_cast<int>(group_.threads());
   std::vector<ReplicaProfile> times;
+  times.reserve(stopwatches_.size());
   for (std::size_t replica = 0; replica < stopwatches_.size(); ++replica) {
     times.push_back({group_.rank_of(replica), static_cast<int>(replica) % threads, threads, replicas_[replica].rows,
                      replicas_[replica].loss, stopwatches_[replica].take(), std::string(traces_.read(replica))});

@@ -98,7 +98,7 @@ class BatchMapper(Preprocessor):
 
 
 class StepList(Preprocessor):
-    """A preprocessor made of the engine's steps as the command's flags give them."""
+    """Wraps the preprocessing steps that were parsed from the command line as a `Preprocessor`."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = list(steps)

@@ -34,7 +34,7 @@ def preload_torch() -> None:
 
 
 class TorchLoopRunner(LoopRunner):
-    """Runs a user's program in a worker process that is a member of `torch.distributed`'s process group."""
+    """A `LoopRunner` that also creates, joins and leaves the workers' `torch.distributed` process group."""
 
     _group: Any = None
 

@@ -163,7 +163,7 @@ class EngineRunner(TaskRunner):
             while run.receive_result(None) is None:
                 pass
             return None
-        report = self._job.train(run, make_observer)
+        report: Report = self._job.train(run, make_observer)
         if run.rank != 0:
             return None
         run.broadcast_result("{}", None)

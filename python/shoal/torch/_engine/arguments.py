@@ -115,13 +115,16 @@ class ArgumentBuilder:
         return matrix
 
 
-class _Attachment:
-    """Keeps an `ArgumentBuilder` on a module. It survives `deepcopy`, but leaves no trace of Shoal in a pickle."""
+class _AttachedBuilder:
+    """Keeps a trained module's `ArgumentBuilder` on it, so that further training uses the same preprocessing.
+
+    It survives `deepcopy`, but leaves no trace of Shoal in a pickle.
+    """
 
     def __init__(self, builder: ArgumentBuilder) -> None:
         self.builder = builder
 
-    def __deepcopy__(self, memo: Any) -> _Attachment:
+    def __deepcopy__(self, memo: Any) -> _AttachedBuilder:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,7 +133,7 @@ class _Attachment:
 
 def attach_builder(module: nn.Module, builder: ArgumentBuilder) -> None:
     """Ties the preprocessing to a trained module, whose weights have no meaning under any other."""
-    vars(module)[_ATTACHMENT] = _Attachment(builder)
+    vars(module)[_ATTACHMENT] = _AttachedBuilder(builder)
 
 
 def attached_builder(module: nn.Module) -> ArgumentBuilder | None:

@@ -39,7 +39,10 @@ def table_weights(module: nn.Module) -> dict[str, Any]:
 
 
 class OffloadedTable:
-    """Holds one embedding weight of a module in a table of the engine, and answers the workers' lookups from there."""
+    """Trains a copy of one `nn.Embedding` weight on the engine's shards or parameter servers.
+
+    The workers' lookups are redirected there, and `copy_back` returns the trained rows to the module.
+    """
 
     def __init__(self, name: str, weight: Tensor, optimizer: torch.optim.Optimizer, config: TrainingConfig) -> None:
         self.name, self.weight, self._optimizer = name, weight, None
