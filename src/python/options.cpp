@@ -50,7 +50,8 @@ std::vector<VectorOptions> from_python(const std::vector<VectorTuple>& tuples) {
   std::vector<VectorOptions> vectors;
   for (const auto& [column, path, ids, bytes] : tuples) {
     const auto* values = static_cast<const float*>(bytes.data());
-    vectors.push_back({column, path, ids, {values, values + bytes.size() / sizeof(float)}});
+    const std::size_t count = bytes.size() / sizeof(float);
+    vectors.push_back({column, path, ids, {values, values + count}});
   }
   return vectors;
 }

@@ -92,9 +92,9 @@ def test_a_large_array_goes_from_one_node_through_the_driver_to_both():
             return np.array_equal(checkpoint.to_dict()["array"], array)
         shoal.train.report({}, {"array": array} if shoal.train.get_context().get_world_rank() == 1 else None)
 
-    shoal.TorchTrainer(function, None, {"num_workers": 2}, out="run", verbose=False).fit()
-    resumed = shoal.TorchTrainer(function, None, {"num_workers": 2}, out="run", resume=True, verbose=False).fit()
-    assert resumed.values == [True, True]
+    trainer = shoal.DataParallelTrainer(function, None, {"num_workers": 2}, out="run", resume=True, verbose=False)
+    assert trainer.fit().values == [None, None]
+    assert trainer.fit().values == [True, True]
 
 
 def test_the_workers_environment_counts_those_on_their_own_node(clicks):

@@ -54,6 +54,7 @@ TEST(Tables, HoldEveryKeyAsTheyGrowAndWhenFrozen) {
 TEST(Tables, GiveTheirRowsInTheOrderOfTheKeysAPageAtATime) {
   for (const std::uint64_t count : {0, 1, 300'000}) {
     std::vector<std::uint64_t> keys;
+    keys.reserve(count);
     // The first and the last keys crowd the ends of the index, and wrap round it.
     for (std::uint64_t i = 0; i < count; ++i) keys.push_back(i < 40 ? i - 20 : mix(i));
     Arena arena;

@@ -80,6 +80,7 @@ TEST(Loop, ValidatesEveryNStepsAndCanStopInsideAnEpoch) {
   peak_at(run, 8);
   const TrainReport report = run.run({.epochs = 9, .batch_size = 1, .validate_every = 4, .patience = 3});
   std::vector<std::uint64_t> steps;
+  steps.reserve(report.validations.size());
   for (const Validation& validation : report.validations) steps.push_back(validation.step);
   EXPECT_THAT(steps, ElementsAre(4, 8, 10, 12, 16));
   EXPECT_EQ(report.history.back().rows, 6);
