@@ -40,8 +40,9 @@ check: configure-all ## Build, lint the files that differ from BASE (HEAD), and 
 test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)
 	build/shoal_tests --gtest_brief=1
-	$(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
-	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models
+	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models >build/torchrec.log 2>&1 & \
+		$(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder; status=$$?; \
+		wait $$! || status=$$?; cat build/torchrec.log; exit $$status
 
 test-released: python .venv/seaweedfs ## Run the released commit's tests against this build
 	scripts/test-released -n $(JOBS) --maxprocesses 4 --dist loadfile

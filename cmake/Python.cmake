@@ -10,7 +10,7 @@ target_link_libraries(_core PRIVATE shoal_commands)
 compile_by_folder(_core)
 # The bindings only pass calls on, and they are the slowest folder to compile. At this level, GCC takes the copying of
 # an empty optional for a read of its value.
-target_compile_options(_core PRIVATE -O1 -Wno-maybe-uninitialized)
+target_compile_options(_core PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_compile_options(nanobind-static PRIVATE -w)
 
 if(SKBUILD)
