@@ -48,8 +48,8 @@ def checkpoints(rounds: int) -> None:
     output_of((SHOAL, "synth", "--workload", work.name, "--rows", 6 * work.rows, "--out", "rows.csv"))
     command = (*one_epoch(work, Path("rows.csv")), *WORKERS)
     commands: dict[str, Command] = {
-        "No marks and no checkpoints": (*command, "--max-restarts", 0),
-        "Marks, as by default": command,
+        "No snapshots and no checkpoints": (*command, "--max-restarts", 0),
+        "Snapshots, as by default": command,
         "And a checkpoint every 10 s": (*command, "--checkpoint-seconds", 10, "--out", "run", "--overwrite"),
     }
     rates = medians(commands, "rows_per_second", rounds)

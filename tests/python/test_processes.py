@@ -127,7 +127,7 @@ def test_workers_use_threads_after_the_caller_has():
 
 
 def test_many_fits_leave_no_process_thread_or_file():
-    def holdings():
+    def resources_in_use():
         return (
             children(os.getpid()),
             len(os.listdir("/proc/self/fd")),
@@ -139,10 +139,10 @@ def test_many_fits_leave_no_process_thread_or_file():
         make_trainer(shoal.model.ctr.DeepFM, num_workers=2, epochs=1).run()
 
     fit()
-    before = holdings()
+    before = resources_in_use()
     for _ in range(5):
         fit()
-    assert holdings() == before
+    assert resources_in_use() == before
 
 
 def test_code_from_the_command_line_trains_and_can_be_redefined():
