@@ -54,7 +54,7 @@ struct ColumnOptions {
 /// A member that the model has no use for must keep its default. In a warm start, those that keep it are taken from the
 /// earlier model, and so are an empty `name` and `task`.
 struct ModelOptions {
-  std::string name = "deepfm";  ///< Or "lr", "fm", "fnn", "pnn", "wide-and-deep", "dcnv2" or "dlrm".
+  std::string name = "deepfm";  ///< Or any other that the manual's page of models lists, such as "mmoe" or "din".
   int dim = 8;
   std::vector<int> hidden = {256, 128};
   double dropout = 0;
@@ -66,10 +66,14 @@ struct ModelOptions {
   double l2_wide = 0;
   double l2_embedding = 0;
   double l2_deep = 0;
-  std::string product = "inner";   ///< PNN: or "outer" or "both".
-  std::string wide = "linear";     ///< Wide and Deep: or "fm".
-  int cross_layers = 2;            ///< DCN v2.
-  std::vector<int> bottom = {64};  ///< DLRM: the layers for the dense columns, before one of `dim` units.
+  std::string product = "inner";          ///< PNN: or "outer" or "both".
+  std::string wide = "linear";            ///< Wide and Deep: or "fm".
+  int cross_layers = 2;                   ///< DCN v2.
+  std::vector<int> bottom = {64};         ///< DLRM: the layers for the dense columns, before one of `dim` units.
+  int experts = 3;                        ///< MMoE and PLE: the experts that all labels share.
+  int label_experts = 1;                  ///< PLE: each label's own experts.
+  std::vector<int> tower = {64};          ///< Shared bottom, MMoE and PLE: each label's own layers.
+  std::vector<int> attention = {32, 16};  ///< DIN: the layers that weigh an item of a history.
 };
 
 /// Chooses an optimizer and its settings.

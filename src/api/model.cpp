@@ -9,8 +9,8 @@
 #include "files/csv_cell_writer.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
-#include "model/catalog.h"
 #include "model/model_folder.h"
+#include "model/model_options.h"
 #include "model/vectors.h"
 #include "shoal/shoal.h"
 #include "train/evaluation.h"
@@ -124,7 +124,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   if (source) check_is_no_input(out, *source);
   const std::shared_ptr<const Dictionary> ids = known_ids(*frozen_, source.get(), threads_for(options), context);
 
-  const std::size_t dim = frozen_->network->embedding_width();
+  const std::size_t dim = frozen_->network->graph().embedding_width(0);
   CsvFile csv(out, options);
   csv.text = "id";
   for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);

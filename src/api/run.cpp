@@ -8,7 +8,7 @@
 #include "cluster/distributed_executor.h"
 #include "files/file_source.h"
 #include "kernels/matmul.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {

@@ -3,7 +3,7 @@
 #include "api/run.h"
 #include "base/messages.h"
 #include "base/report.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {

@@ -6,7 +6,7 @@
 #include "base/report.h"
 #include "cluster/recovery.h"
 #include "files/file_source.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "optim/schedule.h"
 #include "prepare/training_data.h"
 #include "strategy/plan.h"

@@ -8,8 +8,8 @@
 #include "base/report.h"
 #include "base/text.h"
 #include "data/warm_start_columns.h"
-#include "model/catalog.h"
 #include "model/model_folder.h"
+#include "model/model_options.h"
 #include "model/weight_transfer.h"
 #include "options/settings.h"
 #include "options/table.h"
@@ -157,7 +157,8 @@ std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std
     first->weights = WeightTransfer(*model_, *first).weights(seed);
   } else {
     first->weights = first->network->layout().initial_weights(seed);
-    first->weights[first->network->output_bias()] = model_->weights[model_->network->output_bias()];
+    first->weights[first->network->graph().output_bias()->offset] =
+        model_->weights[model_->network->graph().output_bias()->offset];
   }
   return first;
 }

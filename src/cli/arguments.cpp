@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 #include "cli/flags.h"
 #include "cli/tune_flags.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "shoal/shoal.h"
 
 namespace shoal::cli {

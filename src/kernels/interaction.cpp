@@ -12,35 +12,37 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-void gather_simd(FieldSlots fields, const float* table_rows, Matrix embedded, float* logits) {
+void gather_simd(FieldSlots fields, const float* table_rows, Matrix embedded, float* wide) {
   const std::size_t dim = fields.dim;
-  const std::size_t width = dim + (fields.has_linear ? 1 : 0);
+  const std::size_t width = fields.width;
   for (std::size_t r = 0; r < embedded.rows; ++r) {
     const std::uint32_t* slots = fields.slots + r * fields.count;
     float* out = embedded.row(r);
-    for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
+    for_each_vector(embedded.columns > 0 ? dim : 0, [&](auto tag, std::size_t at) HWY_ATTR {
       for (std::size_t f = 0; f < fields.count; ++f)
         hn::StoreU(hn::LoadU(tag, table_rows + slots[f] * width + at), tag, out + f * dim + at);
     });
-    float logit = 0;
-    for (std::size_t f = 0; fields.has_linear && f < fields.count; ++f) logit += table_rows[slots[f] * width + dim];
-    logits[r] = logit;
+    if (wide == nullptr) continue;
+    float sum = 0;
+    for (std::size_t f = 0; f < fields.count; ++f) sum += table_rows[slots[f] * width + dim];
+    wide[r] = sum;
   }
 }
 
-void scatter_simd(FieldSlots fields, const float* logit_gradients, ConstMatrix embedded_gradients,
+void scatter_simd(FieldSlots fields, ConstMatrix embedded_gradients, const float* wide_gradients,
                   float* row_gradients) {
   const std::size_t dim = fields.dim;
-  const std::size_t width = dim + (fields.has_linear ? 1 : 0);
+  const std::size_t width = fields.width;
   for (std::size_t r = 0; r < embedded_gradients.rows; ++r) {
     const std::uint32_t* slots = fields.slots + r * fields.count;
     const float* from_above = embedded_gradients.row(r);
-    for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
+    for_each_vector(embedded_gradients.columns > 0 ? dim : 0, [&](auto tag, std::size_t at) HWY_ATTR {
       for (std::size_t f = 0; f < fields.count; ++f)
         add_to(tag, hn::LoadU(tag, from_above + f * dim + at), row_gradients + slots[f] * width + at);
     });
-    for (std::size_t f = 0; fields.has_linear && f < fields.count; ++f)
-      row_gradients[slots[f] * width + dim] += logit_gradients[r];
+    if (wide_gradients == nullptr) continue;
+    const float wide_gradient = wide_gradients[r];
+    for (std::size_t f = 0; f < fields.count; ++f) row_gradients[slots[f] * width + dim] += wide_gradient;
   }
 }
 
@@ -89,13 +91,13 @@ void pair_dots_backward_simd(ConstMatrix vectors, std::size_t dim, ConstMatrix d
   }
 }
 
-void fm_forward_simd(FieldSlots fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
+void fm_forward_simd(FieldSlots fields, const float* table_rows, Matrix embedded, Matrix sums, FmTerms<float> terms) {
   const std::size_t dim = fields.dim;
-  const std::size_t width = dim + 1;
+  const std::size_t width = fields.width;
   for (std::size_t r = 0; r < embedded.rows; ++r) {
     const std::uint32_t* slots = fields.slots + r * fields.count;
     float* out = embedded.row(r);
-    float logit = 0;
+    float pair_sum = 0;
     for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
       auto sum = hn::Zero(tag);
       auto pairs = hn::Zero(tag);
@@ -107,32 +109,35 @@ void fm_forward_simd(FieldSlots fields, const float* table_rows, Matrix embedded
         sum = hn::Add(sum, factors);
       }
       hn::StoreU(sum, tag, sums.row(r) + at);
-      logit += sum_of(tag, pairs);
+      pair_sum += sum_of(tag, pairs);
     });
-    for (std::size_t f = 0; f < fields.count; ++f) logit += table_rows[slots[f] * width + dim];
-    logits[r] = logit;
+    float wide = 0;
+    for (std::size_t f = 0; f < fields.count; ++f) wide += table_rows[slots[f] * width + dim];
+    terms.pairs[r] = pair_sum;
+    terms.wide[r] = wide;
   }
 }
 
-void fm_backward_simd(FieldSlots fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
+void fm_backward_simd(FieldSlots fields, ConstMatrix embedded, ConstMatrix sums, FmTerms<const float> term_gradients,
                       ConstMatrix embedded_gradients, float* row_gradients) {
   const std::size_t dim = fields.dim;
-  const std::size_t width = dim + 1;
+  const std::size_t width = fields.width;
   for (std::size_t r = 0; r < embedded.rows; ++r) {
     const std::uint32_t* slots = fields.slots + r * fields.count;
     const float* factors = embedded.row(r);
     const float* from_above = embedded_gradients.row(r);
-    const float logit_gradient = logit_gradients[r];
+    const float pair_gradient = term_gradients.pairs[r];
+    const float wide_gradient = term_gradients.wide[r];
     for_each_vector(dim, [&](auto tag, std::size_t at) HWY_ATTR {
       const auto sum = hn::LoadU(tag, sums.row(r) + at);
-      const auto scale = hn::Set(tag, logit_gradient);
+      const auto scale = hn::Set(tag, pair_gradient);
       for (std::size_t f = 0; f < fields.count; ++f) {
         const auto others = hn::Sub(sum, hn::LoadU(tag, factors + f * dim + at));
         add_to(tag, hn::MulAdd(others, scale, hn::LoadU(tag, from_above + f * dim + at)),
                row_gradients + slots[f] * width + at);
       }
     });
-    for (std::size_t f = 0; f < fields.count; ++f) row_gradients[slots[f] * width + dim] += logit_gradient;
+    for (std::size_t f = 0; f < fields.count; ++f) row_gradients[slots[f] * width + dim] += wide_gradient;
   }
 }
 
@@ -149,13 +154,13 @@ HWY_EXPORT(pair_dots_backward_simd);
 HWY_EXPORT(fm_forward_simd);
 HWY_EXPORT(fm_backward_simd);
 
-void gather(const FieldSlots& fields, const float* table_rows, Matrix embedded, float* logits) {
-  HWY_DYNAMIC_DISPATCH(gather_simd)(fields, table_rows, embedded, logits);
+void gather(const FieldSlots& fields, const float* table_rows, Matrix embedded, float* wide) {
+  HWY_DYNAMIC_DISPATCH(gather_simd)(fields, table_rows, embedded, wide);
 }
 
-void scatter(const FieldSlots& fields, const float* logit_gradients, ConstMatrix embedded_gradients,
+void scatter(const FieldSlots& fields, ConstMatrix embedded_gradients, const float* wide_gradients,
              float* row_gradients) {
-  HWY_DYNAMIC_DISPATCH(scatter_simd)(fields, logit_gradients, embedded_gradients, row_gradients);
+  HWY_DYNAMIC_DISPATCH(scatter_simd)(fields, embedded_gradients, wide_gradients, row_gradients);
 }
 
 void pair_dots(ConstMatrix vectors, std::size_t dim, Matrix dots) {
@@ -166,14 +171,14 @@ void pair_dots_backward(ConstMatrix vectors, std::size_t dim, ConstMatrix dot_gr
   HWY_DYNAMIC_DISPATCH(pair_dots_backward_simd)(vectors, dim, dot_gradients, vector_gradients);
 }
 
-void fm_forward(const FieldSlots& fields, const float* table_rows, Matrix embedded, Matrix sums, float* logits) {
-  HWY_DYNAMIC_DISPATCH(fm_forward_simd)(fields, table_rows, embedded, sums, logits);
+void fm_forward(const FieldSlots& fields, const float* table_rows, Matrix embedded, Matrix sums, FmTerms<float> terms) {
+  HWY_DYNAMIC_DISPATCH(fm_forward_simd)(fields, table_rows, embedded, sums, terms);
 }
 
-void fm_backward(const FieldSlots& fields, ConstMatrix embedded, ConstMatrix sums, const float* logit_gradients,
+void fm_backward(const FieldSlots& fields, ConstMatrix embedded, ConstMatrix sums, FmTerms<const float> term_gradients,
                  ConstMatrix embedded_gradients, float* row_gradients) {
   HWY_DYNAMIC_DISPATCH(fm_backward_simd)
-  (fields, embedded, sums, logit_gradients, embedded_gradients, row_gradients);
+  (fields, embedded, sums, term_gradients, embedded_gradients, row_gradients);
 }
 
 }  // namespace shoal::kernels

@@ -108,16 +108,6 @@ void add_weighted_rows_simd(ConstMatrix x, const float* factors, float* sums) {
   }
 }
 
-void outer_product_simd(const float* factors, const float* values, Matrix out) {
-  for (std::size_t r = 0; r < out.rows; ++r) {
-    float* row = out.row(r);
-    const float factor = factors[r];
-    for_each_vector(out.columns, [&](auto tag, std::size_t at) HWY_ATTR {
-      hn::StoreU(hn::Mul(hn::LoadU(tag, values + at), hn::Set(tag, factor)), tag, row + at);
-    });
-  }
-}
-
 }  // namespace shoal::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -130,7 +120,6 @@ HWY_EXPORT(dropout_simd);
 HWY_EXPORT(relu_backward_simd);
 HWY_EXPORT(add_row_dots_simd);
 HWY_EXPORT(add_weighted_rows_simd);
-HWY_EXPORT(outer_product_simd);
 
 void bias_relu(Matrix x, const float* bias) { HWY_DYNAMIC_DISPATCH(bias_relu_simd)(x, bias); }
 
@@ -156,10 +145,6 @@ void add_row_dots(ConstMatrix x, const float* weights, float* sums) {
 
 void add_weighted_rows(ConstMatrix x, const float* factors, float* sums) {
   HWY_DYNAMIC_DISPATCH(add_weighted_rows_simd)(x, factors, sums);
-}
-
-void outer_product(const float* factors, const float* values, Matrix out) {
-  HWY_DYNAMIC_DISPATCH(outer_product_simd)(factors, values, out);
 }
 
 }  // namespace shoal::kernels

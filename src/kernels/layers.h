@@ -32,7 +32,4 @@ void add_row_dots(ConstMatrix x, const float* weights, float* sums);
 /// Adds factors[r] * x[r] to `sums`, for each row r.
 void add_weighted_rows(ConstMatrix x, const float* factors, float* sums);
 
-/// Sets out[r] to factors[r] * values, for each row r.
-void outer_product(const float* factors, const float* values, Matrix out);
-
 }  // namespace shoal::kernels

@@ -44,7 +44,7 @@ class SingleThreaded {
 constexpr std::size_t kLeastRows = 32;
 
 /// Says which operand of a product is transposed, and whether the product is added to the result.
-enum class Form : std::uint8_t { kPlain, kSecondTransposed, kFirstTransposed, kAddFirstTransposed };
+enum class Form : std::uint8_t { kPlain, kAddPlain, kSecondTransposed, kFirstTransposed, kAddFirstTransposed };
 
 dnnl::memory::desc describe(ConstMatrix matrix, Type type, bool transposed) {
   const auto rows = static_cast<dnnl::memory::dim>(matrix.rows);
@@ -140,7 +140,7 @@ class Matmul::Plans {
     dnnl::primitive_attr attributes;
     // oneDNN's own scratch memory belongs to the thread that made a plan.
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    if (form == Form::kAddFirstTransposed) {
+    if (form == Form::kAddPlain || form == Form::kAddFirstTransposed) {
       dnnl::post_ops add;
       add.append_sum();
       attributes.set_post_ops(add);
@@ -216,9 +216,9 @@ void Matmul::multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const
   multiply_transposed(a, {b.row(whole), b.rows - whole, b.columns, b.stride}, out.right(whole));
 }
 
-void Matmul::multiply(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros) {
-  if (is_sparse_enough(nonzeros, out)) return multiply_nonzeros({a}, *nonzeros, {b}, false, out);
-  plans_->run(Form::kPlain, a, b, out);
+void Matmul::multiply(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros) {
+  if (is_sparse_enough(nonzeros, out)) return multiply_nonzeros({a}, *nonzeros, {b}, adds, out);
+  plans_->run(adds ? Form::kAddPlain : Form::kPlain, a, b, out);
 }
 
 void Matmul::transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros) {

@@ -29,8 +29,8 @@ class Matmul {
   /// Computes out = a * transposed(b).
   void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros = nullptr);
   void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const EmbeddingSlots& embedded);
-  /// Computes out = a * b.
-  void multiply(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros = nullptr);
+  /// Computes out = a * b, or with `adds` adds that product to `out`.
+  void multiply(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros = nullptr);
   /// Computes out = transposed(a) * b, or with `adds` adds that product to `out`.
   void transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros = nullptr);
 

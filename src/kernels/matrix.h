@@ -18,6 +18,8 @@ struct MatrixView {
   MatrixView left(std::size_t count) const { return {data, rows, count, stride}; }
   /// Returns the columns from `first` on.
   MatrixView right(std::size_t first) const { return {data + first, rows, columns - first, stride}; }
+  /// Returns `count` columns from `first` on.
+  MatrixView slice(std::size_t first, std::size_t count) const { return {data + first, rows, count, stride}; }
 
   // NOLINTNEXTLINE(google-explicit-constructor): as from T* to const T*
   operator MatrixView<const T>() const requires(!std::is_const_v<T>) { return {data, rows, columns, stride}; }

@@ -8,7 +8,7 @@
 #include "data/schema.h"
 #include "embedding/frozen_table.h"
 #include "model/loss.h"
-#include "model/network.h"
+#include "operators/network.h"
 #include "prepare/preprocessor.h"
 
 namespace shoal {

@@ -14,7 +14,7 @@ namespace shoal {
 namespace {
 
 constexpr std::string_view kFormat = "shoal-model";
-constexpr int kVersion = 4;
+constexpr int kVersion = 5;
 constexpr int kFirstVersionWithChecksum = 4;
 constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";

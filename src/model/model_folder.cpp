@@ -7,8 +7,9 @@
 #include "base/cpu.h"
 #include "base/parallel.h"
 #include "embedding/table_file.h"
-#include "model/catalog.h"
+#include "graph/graph_json.h"
 #include "model/manifest.h"
+#include "model/model_options.h"
 #include "options/settings.h"
 #include "shoal/error.h"
 
@@ -89,6 +90,15 @@ std::function<std::shared_ptr<const Dictionary>()> load_dictionary(const fs::pat
   };
 }
 
+/// Returns the network of a manifest's graph. Up to version 4, a manifest has only the options to build it from.
+std::shared_ptr<const Network> network_of(const Json& manifest, const ModelOptions& options, const Schema& schema) {
+  if (!manifest.contains("graph")) return make_network(options, schema);
+  check(options);
+  auto network = std::make_shared<Network>(graph_from_json(manifest.at("graph")));
+  check_fits(network->graph(), model_inputs(options, schema));
+  return network;
+}
+
 }  // namespace
 
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
@@ -110,8 +120,10 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
     part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors_of(parts[i], shape));
     part_entries[i]["rows"] = rows;
   });
-  Json entries = {
-      {"model", to_json(model.options)}, {"layers", writer.write(kLayersFile, layers)}, {"table", part_entries}};
+  Json entries = {{"model", to_json(model.options)},
+                  {"graph", graph_to_json(model.network->graph())},
+                  {"layers", writer.write(kLayersFile, layers)},
+                  {"table", part_entries}};
   if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
   if (shape.is_fp16) entries["fp16"] = true;
   if (shape.mask != Sharding::kAllBits && parts.size() > 1) entries["mask"] = shape.mask;
@@ -130,8 +142,8 @@ FrozenModel load_model(const fs::path& folder) {
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
     model.options = model_from_json(json.at("model"));
-    model.network = make_network(model.options, common.schema);
-    shape = {model.network->table_width(), json.value("fp16", false), json.value("mask", Sharding::kAllBits)};
+    model.network = network_of(json, model.options, common.schema);
+    shape = {model.network->graph().table_width(0), json.value("fp16", false), json.value("mask", Sharding::kAllBits)};
     if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};

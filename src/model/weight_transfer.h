@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "model/frozen_model.h"
+#include "model/parameter_axes.h"
 
 namespace shoal {
 
@@ -32,14 +34,13 @@ class WeightTransfer {
   static constexpr std::size_t kKeepInitial = SIZE_MAX;
   static constexpr std::size_t kZero = SIZE_MAX - 1;
 
-  Places places_of(const Parameter::Axis& axis, const Parameter::Axis& earlier, std::size_t size,
-                   std::size_t earlier_size) const;
-  std::size_t place_within(const Parameter::Segment& segment, std::size_t index) const;
+  Places places_of(const Axis& axis, const Axis& earlier) const;
 
   const FrozenModel& from_;
   const FrozenModel& to_;
-  Places dense_;
-  Places fields_;
+  std::map<std::string, ParameterAxes> earlier_axes_;
+  std::map<std::string, ParameterAxes> axes_;
+  std::unordered_set<std::uint64_t> new_dense_;  ///< These are the keys of the dense columns that start at 0.
 };
 
 }  // namespace shoal

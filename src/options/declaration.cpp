@@ -85,8 +85,8 @@ Declaration& Declaration::for_models_with(std::string part) {
   return *this;
 }
 
-Declaration& Declaration::for_model(std::string name) {
-  option_.model_name = std::move(name);
+Declaration& Declaration::for_models(std::vector<std::string> names) {
+  option_.model_names = std::move(names);
   return *this;
 }
 

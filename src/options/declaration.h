@@ -36,7 +36,7 @@ class Declaration {
 
   /// Restricts the option to the models that have the part "wide", "embedding" or "deep".
   Declaration& for_models_with(std::string part);
-  Declaration& for_model(std::string name);
+  Declaration& for_models(std::vector<std::string> names);
   /// Restricts the option to runs in which the engine trains a built-in model, without PyTorch.
   Declaration& engine_only();
   /// Has the option stored and inherited only while `condition` holds.

@@ -116,8 +116,8 @@ struct Option {
 
   std::vector<std::string> choices;
   std::vector<Constraint> constraints;
-  std::string model_part;  ///< Only models with this part take the option. Empty: it needs no part.
-  std::string model_name;  ///< Only this model takes the option. Empty: any may.
+  std::string model_part;                ///< Only models with this part take the option. Empty: it needs no part.
+  std::vector<std::string> model_names;  ///< Only these models take the option. Empty: any may.
   bool is_engine_only = false;
   bool (*is_in_effect)(const TrainOptions&) = [](const TrainOptions&) { return true; };
 

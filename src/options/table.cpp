@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/checks.h"
+#include "graph/catalog.h"
 #include "options/declaration.h"
 
 // To add an option, give it a member with its default in include/shoal/options.h, and declare it here.
@@ -162,8 +163,8 @@ void declare_preprocessing_steps(TableBuilder& declare) {
 }
 
 void declare_model_options(TableBuilder& declare) {
-  // The orders of the models, the activations and the poolings are those of their enumerations in src/model.
-  const std::vector<std::string> models = {"lr", "fm", "fnn", "pnn", "wide-and-deep", "deepfm", "dcnv2", "dlrm"};
+  std::vector<std::string> models;
+  for (const CatalogEntry& entry : catalog()) models.emplace_back(entry.name);
   declare.section(Section::kModel, fmt::format("Model, one of {}", fmt::join(models, ", ")));
   declare("--model NAME", SHOAL_MEMBER(model.name), "The built-in model")
       .one_of(models)
@@ -187,7 +188,7 @@ void declare_model_options(TableBuilder& declare) {
       .in_models("dnn_hidden_units")
       .stored_always();
   declare("--activation NAME", SHOAL_MEMBER(model.activation), "relu, leaky-relu, silu, tanh or sigmoid")
-      .one_of({"relu", "leaky-relu", "silu", "tanh", "sigmoid"})
+      .one_of({op::kActivations.begin(), op::kActivations.end()})
       .for_models_with("deep")
       .in_models("dnn_activation")
       .details("Python also takes that class of `torch.nn`.");
@@ -201,24 +202,40 @@ void declare_model_options(TableBuilder& declare) {
       .for_models_with("deep")
       .in_models("dnn_use_bn");
   declare("--pooling NAME", SHOAL_MEMBER(model.pooling), "For lists of ids: mean, sum or max")
-      .one_of({"mean", "sum", "max"})
+      .one_of({op::kPoolings.begin(), op::kPoolings.end()})
       .in_models();
   declare("--product NAME", SHOAL_MEMBER(model.product), "For pnn: inner, outer or both")
       .one_of({"inner", "outer", "both"})
-      .for_model("pnn")
+      .for_models({"pnn"})
       .in_models();
   declare("--wide NAME", SHOAL_MEMBER(model.wide), "For wide-and-deep: linear or fm")
       .one_of({"linear", "fm"})
-      .for_model("wide-and-deep")
+      .for_models({"wide-and-deep"})
       .in_models();
   declare("--cross-layers N", SHOAL_MEMBER(model.cross_layers), "For dcnv2: the number of cross layers")
       .between(1, 64)
-      .for_model("dcnv2")
+      .for_models({"dcnv2"})
       .in_models();
   declare("--bottom N,M", SHOAL_MEMBER(model.bottom), "For dlrm: layers for the dense columns")
       .layer_sizes(0)
-      .for_model("dlrm")
+      .for_models({"dlrm"})
       .in_models("bottom_hidden_units");
+  declare("--experts N", SHOAL_MEMBER(model.experts), "For mmoe and ple: the experts that all labels share")
+      .between(1, 256)
+      .for_models({"mmoe", "ple"})
+      .in_models("num_experts");
+  declare("--label-experts N", SHOAL_MEMBER(model.label_experts), "For ple: each label's own experts")
+      .between(1, 256)
+      .for_models({"ple"})
+      .in_models("num_label_experts");
+  declare("--tower N,M", SHOAL_MEMBER(model.tower), "For shared-bottom, mmoe and ple: each label's own layers")
+      .layer_sizes(0)
+      .for_models({"shared-bottom", "mmoe", "ple"})
+      .in_models("tower_hidden_units");
+  declare("--attention N,M", SHOAL_MEMBER(model.attention), "For din: the layers that weigh an item of a history")
+      .layer_sizes(1)
+      .for_models({"din"})
+      .in_models("attention_hidden_units");
   declare("--l2-wide X", SHOAL_MEMBER(model.l2_wide), "Penalty on the squares of the linear weights")
       .between(0, 1e6)
       .for_models_with("wide")

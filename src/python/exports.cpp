@@ -1,5 +1,5 @@
 #include "data/spellings.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "model/vectors.h"
 #include "python/bindings.h"
 

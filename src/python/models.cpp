@@ -1,5 +1,5 @@
-#include "model/catalog.h"
 #include "model/model_folder.h"
+#include "model/model_options.h"
 #include "python/bindings.h"
 #include "python/errors.h"
 #include "shoal/error.h"
@@ -77,14 +77,18 @@ void bind_models(nb::module_& module) {
   module.def(
       "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
   module.def("check_kept_columns", check_kept_columns, "keep"_a);
-  module.def("embedding_width", embedding_width, "options"_a);
   module.def(
-      "logit_terms_of", [](const ModelOptions& options) { return logit_terms_of(options); }, "options"_a);
+      "embedding_width",
+      [](const ModelOptions& options) {
+        return build_graph(options, {.graph = {.tables = {static_cast<std::size_t>(options.dim)}}}).embedding_width(0);
+      },
+      "options"_a);
+  module.def("logit_terms_of", parts_of, "options"_a);
 
-  nb::class_<LogitTerms>(module, "LogitTerms")
-      .def_ro("wide", &LogitTerms::wide)
-      .def_ro("pairs", &LogitTerms::pairs)
-      .def_prop_ro("deep", [](const LogitTerms& terms) { return terms.tower != nullptr; });
+  nb::class_<ModelParts>(module, "ModelParts")
+      .def_ro("wide", &ModelParts::wide)
+      .def_ro("pairs", &ModelParts::pairs)
+      .def_ro("deep", &ModelParts::deep);
 
   nb::class_<RowPredictor>(module, "RowPredictor")
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
@@ -110,7 +114,8 @@ void bind_models(nb::module_& module) {
           },
           "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
       .def_prop_ro("label_scale", [](const FrozenModel& model) { return std::pair(model.link.mean, model.link.scale); })
-      .def_prop_ro("embedding_width", [](const FrozenModel& model) { return model.network->embedding_width(); })
+      .def_prop_ro("embedding_width",
+                   [](const FrozenModel& model) { return model.network->graph().embedding_width(0); })
       .def_ro("schema", &FrozenModel::schema)
       .def_prop_ro("weight_columns", [](const FrozenModel& model) { return model.schema.names(Role::kWeight); })
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })

@@ -7,7 +7,7 @@
 #include "api/settings.h"
 #include "api/starting_point.h"
 #include "base/memory.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "optim/optimizer.h"
 #include "options/settings.h"
 #include "options/table.h"

@@ -5,7 +5,7 @@
 
 #include "base/hosts.h"
 #include "embedding/admission.h"
-#include "model/parameters.h"
+#include "graph/parameters.h"
 #include "state/snapshot.h"
 
 namespace shoal {

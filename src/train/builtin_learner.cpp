@@ -23,13 +23,16 @@ class BuiltinLearner final : public Learner {
         logit_offset_(settings.logit_offset),
         link_(model.link),
         matrices_(model.network->layout().matrices()),
-        normalizes_(model.options.batch_norm),
-        has_noise_(normalizes_ || model.options.dropout > 0),
+        normalizes_(model.network->graph().has<op::BatchNorm>()),
+        has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
         batch_sum_(settings.batch_sums, replica, settings.threads),
         scorer_(model, exchange_.layers().weights().data(), exchange_.table(0).table()),
         threads_(settings.threads),
         pool_(settings.threads) {
-    pool_.run([&](std::size_t thread) { threads_[thread].runner = model.network->make_runner(settings.precision); });
+    pool_.run([&](std::size_t thread) {
+      threads_[thread].runner.emplace(*model.network, settings.precision);
+      threads_[thread].tiles.emplace(model.schema);
+    });
   }
 
   bool looks_ahead() const override { return looks_ahead_; }
@@ -50,7 +53,8 @@ class BuiltinLearner final : public Learner {
  private:
   /// The network runner and the buffers of one of the replica's threads.
   struct alignas(kCacheLine) Thread {
-    std::unique_ptr<NetworkRunner> runner;
+    std::optional<NetworkRunner> runner;
+    std::optional<TileMaker> tiles;
     Buffer<float> row_gradients;  ///< It is empty for the first thread, which adds to the accessor's own.
     double loss = 0;
     Buffer<float> outputs;
@@ -96,7 +100,7 @@ class BuiltinLearner final : public Learner {
       group_.heartbeat(replica_);
       Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
-      Tile tile = make_tile(rows, range, lookup, 0);
+      Tile tile = own.tiles->make(rows, range, lookup, 0);
       tile.is_first = index == 0;
       own.outputs.resize(range.size());
       own.output_gradients.resize(range.size());
@@ -117,7 +121,7 @@ class BuiltinLearner final : public Learner {
         own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
       }
       Stopwatch::enter(Phase::kBackward);
-      own.runner->backward(weights, tile, own.output_gradients.data(), gradients, row_gradients);
+      own.runner->backward(tile, own.output_gradients.data(), gradients, {&row_gradients, 1});
     }
     layers.ready(thread, 0);
   }

@@ -7,8 +7,7 @@
 #include "base/messages.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
-#include "model/batch_norm.h"
-#include "model/catalog.h"
+#include "model/model_options.h"
 #include "model/vectors.h"
 #include "train/report_json.h"
 
@@ -51,7 +50,7 @@ void import_rows(const FrozenModel& start, const TrainOptions& options, const Ta
   for (const VectorOptions& vectors : options.tables.vectors) {
     const Message origin = format_message("{--vectors} for {}", in_quotes(vectors.column));
     // An FNN also takes vectors without its last value, which is an FM's linear weight.
-    const std::size_t whole = start.network->embedding_width();
+    const std::size_t whole = start.network->graph().embedding_width(0);
     const std::size_t dim =
         vectors.values.size() == vectors.ids.size() * whole ? whole : static_cast<std::size_t>(start.options.dim);
     if (vectors.values.size() != vectors.ids.size() * dim) {
@@ -99,12 +98,12 @@ bool has_default_rates(const TrainOptions& options) {
 }
 
 void scale_learning_rates(TrainOptions& options, std::size_t fields, bool are_default) {
-  const LogitTerms terms = logit_terms_of(options.model);
+  const ModelParts parts = parts_of(options.model);
   // A step moves the logit once for each field, and more often still through the pairs of a factorization machine.
   const double count = std::max(static_cast<double>(fields), 3.0);
   if (are_default) options.sparse_optimizer.lr = 0.3 / std::sqrt(count);
-  if (terms.wide) options.wide_optimizer = options.sparse_optimizer;
-  if (are_default && terms.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
+  if (parts.wide) options.wide_optimizer = options.sparse_optimizer;
+  if (are_default && parts.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
 }
 
 OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options) {
@@ -113,7 +112,7 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   const auto optimizer_for = [&](Kind kind) {
     if (kind == Kind::kOutputBias) return usual.with_penalty(0);
     if (kind == Kind::kWide) return wide_optimizer(options, usual);
-    const Optimizer statistics({.name = "sgd", .lr = BatchNorm::kMomentum}, Optimizer::Part::kDense);
+    const Optimizer statistics({.name = "sgd", .lr = op::BatchNorm::kMomentum}, Optimizer::Part::kDense);
     return unless_frozen(options, "deep", kind == Kind::kStatistic ? statistics : usual,
                          kind == Kind::kDeep ? options.model.l2_deep : 0);
   };
@@ -126,16 +125,19 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
 TableSpec table_spec(const Network& network, const TrainOptions& options) {
   constexpr float kInitialBound = 0.01F;
   const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
-  const std::size_t dim = network.embedding_width();
+  const std::size_t dim = network.graph().embedding_width(0);
   std::vector<OptimizerStack::Part> parts;
   if (dim > 0) parts.push_back({0, unless_frozen(options, "embedding", usual, options.model.l2_embedding)});
-  if (dim < network.table_width()) parts.push_back({dim, wide_optimizer(options, usual)});
+  if (dim < network.graph().table_width(0)) parts.push_back({dim, wide_optimizer(options, usual)});
 
   TablePolicy policy(options.tables);
   policy.has_frozen_rows = std::ranges::any_of(options.freeze, [&](auto& name) { return has_vectors(options, name); });
   policy.keeps_usage |= policy.has_frozen_rows;
   return {kBuiltinTable,
-          {.width = network.table_width(), .seed = options.loop.seed, .initial_bound = kInitialBound, .policy = policy},
+          {.width = network.graph().table_width(0),
+           .seed = options.loop.seed,
+           .initial_bound = kInitialBound,
+           .policy = policy},
           OptimizerStack(std::move(parts))};
 }
 

@@ -15,7 +15,7 @@ std::vector<float> initial_weights(const FrozenModel& blank, const BuiltinTraina
   std::vector<float> weights = blank.network->layout().initial_weights(settings.options.loop.seed);
   const double rate = settings.positive_rate;
   if (!blank.link.is_regression)
-    weights[blank.network->output_bias()] = static_cast<float>(std::log(rate / (1 - rate)));
+    weights[blank.network->graph().output_bias()->offset] = static_cast<float>(std::log(rate / (1 - rate)));
   return weights;
 }
 
@@ -28,7 +28,7 @@ BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const 
       {network.layout().parameters(), initial_weights(blank_, settings), layer_optimizers(network, settings.options)},
       settings.threads);
   exchange.add_table(table_spec(network, settings.options));
-  if (blank_.options.batch_norm && !exchange.plan().is_fully_async())
+  if (network.graph().has<op::BatchNorm>() && !exchange.plan().is_fully_async())
     batch_sums_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
 }
 

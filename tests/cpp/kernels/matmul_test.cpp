@@ -13,8 +13,8 @@ void expect_plain_products(Precision precision, float tolerance) {
     // Element (i, j) is at 64 i + j in every matrix.
     const std::vector<float> a = random_floats(4096, 1);
     const std::vector<float> b = random_floats(4096, 2);
-    std::array<std::vector<float>, 3> got = {a, a, a};
-    std::array<std::vector<float>, 3> want = got;
+    std::array<std::vector<float>, 4> got = {a, a, a, a};
+    std::array<std::vector<float>, 4> want = got;
     for (std::size_t i = 0; i < m; ++i) {
       for (std::size_t j = 0; j < n; ++j) {
         want[0][64 * i + j] = want[1][64 * i + j] = 0;
@@ -22,13 +22,15 @@ void expect_plain_products(Precision precision, float tolerance) {
           want[0][64 * i + j] += a[64 * i + x] * b[64 * x + j];
           want[1][64 * i + j] += a[64 * i + x] * b[64 * j + x];
           want[2][64 * i + j] += a[64 * x + i] * b[64 * x + j];
+          want[3][64 * i + j] += a[64 * i + x] * b[64 * x + j];
         }
       }
     }
-    matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, {got[0].data(), m, n, 64});
+    matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, false, {got[0].data(), m, n, 64});
     matmul.multiply_transposed({a.data(), m, k, 64}, {b.data(), n, k, 64}, {got[1].data(), m, n, 64});
     matmul.transposed_product({a.data(), k, m, 64}, {b.data(), k, n, 64}, true, {got[2].data(), m, n, 64});
-    for (std::size_t form = 0; form < 3; ++form) {
+    matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, true, {got[3].data(), m, n, 64});
+    for (std::size_t form = 0; form < got.size(); ++form) {
       EXPECT_THAT(got[form], Pointwise(FloatNear(tolerance), want[form])) << "form " << form << ", " << m << " rows";
     }
   }
@@ -68,8 +70,9 @@ void expect_no_change_from_what_is_told(Precision precision) {
     };
     if (precision == Precision::kFp32) expect_same(kRows, outer, EmbeddingSlots{slots.data(), 3, 8}, forward);
     expect_same(kRows, outer, &nonzeros, forward);
-    expect_same(kRows, outer, &nonzeros,
-                [&](Matrix out, auto told) { matmul.multiply(left, right(left.columns, out.columns), out, told); });
+    expect_same(kRows, outer, &nonzeros, [&](Matrix out, auto told) {
+      matmul.multiply(left, right(left.columns, out.columns), left.columns == 24, out, told);
+    });
     expect_same(inner, outer, &nonzeros, [&](Matrix out, auto told) {
       matmul.transposed_product(left, right(kRows, out.columns), left.columns == 24, out, told);
     });

@@ -6,11 +6,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/broadcast.h"
 #include "kernels/dedup_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/interaction.h"
 #include "kernels/layers.h"
 #include "kernels/scan.h"
+#include "kernels/small_matmul.h"
 #include "kernels/sparse_matmul.h"
 #include "kernels/update.h"
 #include "support/helpers.h"
@@ -207,20 +209,73 @@ TEST_P(Simd, ProductsWithAVector) {
     Floats sums(width, 1);
     Floats want_dots = dots;
     Floats want_sums = sums;
-    Floats want_outer = x;
     for (std::size_t r = 0; r < kRows; ++r) {
       for (std::size_t c = 0, at = r * (width + 2); c < width; ++c, ++at) {
         want_dots[r] += x[at] * weights[c];
         want_sums[c] += x[at] * factors[r];
-        want_outer[at] = factors[r] * weights[c];
       }
     }
     add_row_dots(padded(x, width), weights.data(), dots.data());
     add_weighted_rows(padded(x, width), factors.data(), sums.data());
-    outer_product(factors.data(), weights.data(), padded(x, width));
     EXPECT_THAT(dots, Pointwise(FloatNear(1e-5), want_dots));
     EXPECT_THAT(sums, Pointwise(FloatNear(1e-5), want_sums));
-    EXPECT_EQ(x, want_outer);
+  }
+}
+
+TEST_P(Simd, ProductsThatBroadcastGatherAndScatter) {
+  const std::array<std::uint32_t, kRows> indices = {3, 0, 3, 4, 1};
+  for (const std::size_t width : kWidths) {
+    Floats a = random_matrix(width, 1);
+    Floats b = random_matrix(width, 2);
+    Floats factors = random_matrix(1, 3);
+    Floats gathered = random_matrix(width, 4);
+    Floats scattered = gathered;
+    Floats dots = factors;
+    Floats want_gathered = gathered;
+    Floats want_scattered = scattered;
+    Floats want_dots = dots;
+    for (std::size_t r = 0; r < kRows; ++r) {
+      for (std::size_t c = 0; c < width; ++c) {
+        const float value = padded(a, width).row(r)[c];
+        padded(want_gathered, width).row(r)[c] = value * padded(b, width).row(indices[r])[c];
+        padded(want_scattered, width).row(indices[r])[c] += value * padded(factors, 1).row(r)[0];
+        padded(want_dots, 1).row(r)[0] += value * padded(b, width).row(r)[c];
+      }
+    }
+    multiply_add(kRows, {padded(a, width)}, {padded(b, width), indices.data()}, false, {padded(gathered, width)});
+    multiply_add(kRows, {padded(a, width)}, {padded(factors, 1)}, true, {padded(scattered, width), indices.data()});
+    multiply_add(kRows, {padded(a, width)}, {padded(b, width)}, true, {padded(dots, 1)});
+    EXPECT_EQ(gathered, want_gathered);
+    EXPECT_THAT(scattered, Pointwise(FloatNear(1e-5), want_scattered));
+    EXPECT_THAT(dots, Pointwise(FloatNear(1e-5), want_dots));
+  }
+}
+
+TEST_P(Simd, SmallMatrixProducts) {
+  for (const std::size_t width : kWidths) {
+    for (const std::size_t inner : kWidths) {
+      // Element (i, j) is at 72 i + j in every matrix.
+      constexpr std::size_t kStride = 72;
+      const Floats a = random_floats(kStride * kStride, 1);
+      const Floats b = random_floats(kStride * kStride, 2);
+      const bool adds = inner % 2 == 0;
+      std::array<Floats, 2> got = {a, a};
+      std::array<Floats, 2> want = got;
+      for (std::size_t i = 0; i < 13; ++i) {
+        for (std::size_t j = 0; j < width; ++j) {
+          if (!adds) want[0][kStride * i + j] = 0;
+          for (std::size_t k = 0; k < inner; ++k) {
+            want[0][kStride * i + j] += a[kStride * i + k] * b[kStride * k + j];
+            want[1][kStride * k + j] += a[kStride * i + k] * b[kStride * i + j];
+          }
+        }
+      }
+      const ConstMatrix left{a.data(), 13, inner, kStride};
+      multiply_small(left, {b.data(), inner, width, kStride}, adds, {got[0].data(), 13, width, kStride});
+      add_transposed_product_small(left, {b.data(), 13, width, kStride}, {got[1].data(), inner, width, kStride});
+      EXPECT_THAT(got[0], Pointwise(FloatNear(1e-5), want[0])) << inner << " by " << width;
+      EXPECT_THAT(got[1], Pointwise(FloatNear(1e-5), want[1])) << inner << " by " << width;
+    }
   }
 }
 
@@ -254,10 +309,12 @@ TEST_P(Simd, FactorizationMachine) {
     Floats sums = random_matrix(dim, 5);
     Floats logits(kRows);
     Floats gradients(table.size());
-    const FieldSlots fields{slots.data(), kFields, dim};
-    fm_forward(fields, table.data(), padded(embedded, kFields * dim), padded(sums, dim), logits.data());
-    fm_backward(fields, padded(embedded, kFields * dim), padded(sums, dim), logit_gradients.data(),
-                padded(from_above, kFields * dim), gradients.data());
+    const FieldSlots fields{slots.data(), kFields, dim, dim + 1};
+    Floats pairs(kRows);
+    fm_forward(fields, table.data(), padded(embedded, kFields * dim), padded(sums, dim), {logits.data(), pairs.data()});
+    std::ranges::transform(logits, pairs, logits.begin(), std::plus());
+    fm_backward(fields, padded(embedded, kFields * dim), padded(sums, dim),
+                {logit_gradients.data(), logit_gradients.data()}, padded(from_above, kFields * dim), gradients.data());
     EXPECT_EQ(embedded, want_embedded);
     EXPECT_THAT(logits, Pointwise(FloatNear(1e-4), want_logits));
     EXPECT_THAT(gradients, Pointwise(FloatNear(1e-5), want_gradients));

@@ -1,33 +1,16 @@
-#include "model/catalog.h"
+#include "model/model_options.h"
 
 #include "base/checks.h"
 #include "base/messages.h"
-#include "model/pooling.h"
 #include "options/settings.h"
 #include "options/table.h"
 
 namespace shoal {
 namespace {
 
-/// The terms of each model, in the order in which the option table lists the choices of --model.
-constexpr std::array<LogitTerms, 8> kTerms = {{
-    {.wide = true},
-    {.wide = true, .pairs = true},
-    {.tower = make_plain_tower},
-    {.tower = make_product_tower},
-    {.wide = true, .tower = make_plain_tower},
-    {.wide = true, .pairs = true, .tower = make_plain_tower},
-    {.tower = make_cross_tower},
-    {.tower = make_dot_tower},
-}};
-
-LogitTerms logit_terms_of(const std::string& model) { return kTerms.at(choice_index("--model", model)); }
-
 bool has_part(const std::string& model, std::string_view part) {
-  const LogitTerms terms = logit_terms_of(model);
-  if (part == "wide") return terms.wide;
-  if (part == "deep") return terms.tower != nullptr;
-  return terms.pairs || terms.tower != nullptr;
+  const ModelParts parts = parts_of({.name = model});
+  return part == "wide" ? parts.wide : part == "deep" ? parts.deep : parts.embedding;
 }
 
 std::vector<std::string> models_with_part(std::string_view part) {
@@ -44,21 +27,11 @@ void require_among(const std::string& model, const std::vector<std::string>& mod
                                   fmt::join(models, ", ")));
 }
 
-Pooling pooling_of(const ModelOptions& options) {
-  return static_cast<Pooling>(choice_index("--pooling", options.pooling));
-}
-
 }  // namespace
-
-LogitTerms logit_terms_of(const ModelOptions& options) {
-  LogitTerms terms = logit_terms_of(options.name);
-  terms.pairs |= options.wide == "fm";
-  return terms;
-}
 
 std::vector<std::string> models_that_take(std::string_view flag) {
   const Option* option = find_option(flag);
-  if (option != nullptr && !option->model_name.empty()) return {option->model_name};
+  if (option != nullptr && !option->model_names.empty()) return option->model_names;
   if (option != nullptr && !option->model_part.empty()) return models_with_part(option->model_part);
   return choices_of("--model");
 }
@@ -69,7 +42,7 @@ void require_model_takes(const std::string& model, std::string_view flag) {
 
 void require_model_takes(const TrainOptions& options) {
   for (const Option& option : option_table()) {
-    const bool suits_all = option.model_name.empty() && option.model_part.empty();
+    const bool suits_all = option.model_names.empty() && option.model_part.empty();
     if (!suits_all && !option.has_default_in(options)) require_model_takes(options.model.name, option.flag);
   }
 }
@@ -84,12 +57,6 @@ void check(const ModelOptions& options) {
   check_values(whole);
 }
 
-std::size_t embedding_width(const ModelOptions& options) {
-  if (!has_part(options.name, "embedding")) return 0;
-  // FNN's layers get whole rows of a factorization machine, the linear weight too.
-  return static_cast<std::size_t>(options.dim) + (options.name == "fnn" ? 1 : 0);
-}
-
 std::string describe(const ModelOptions& options) {
   std::vector<std::string> parts;
   if (has_part(options.name, "embedding")) parts.push_back(fmt::format("embeddings of {}", options.dim));
@@ -98,16 +65,29 @@ std::string describe(const ModelOptions& options) {
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
 }
 
+ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
+  ModelInputs inputs{.graph = {.dense = schema.count(Role::kDense), .tables = {static_cast<std::size_t>(options.dim)}}};
+  const std::vector<Field> fields = schema.fields();
+  const auto is_list = [&](const Field& field) { return schema.columns[field.column].role == Role::kMulti; };
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    inputs.graph.fields.push_back({.is_list = is_list(fields[i])});
+    if (!is_list(fields[i])) continue;
+    const auto candidate = std::ranges::find_if(
+        fields, [&](const Field& other) { return other.table == fields[i].table && !is_list(other); });
+    if (candidate != fields.end())
+      inputs.histories.push_back({i, static_cast<std::size_t>(candidate - fields.begin())});
+  }
+  inputs.labels = {{.is_binary = !is_regression(options)}};
+  return inputs;
+}
+
 std::shared_ptr<const Network> make_network(const ModelOptions& options, const Schema& schema) {
   check(options);
-  const std::vector<Field> fields = schema.fields();
-  std::shared_ptr<const Network> network = make_click_model(
-      logit_terms_of(options), {schema.count(Role::kDense), fields.size(), embedding_width(options)}, options);
-  if (schema.count(Role::kMulti) > 0) return with_pooling(network, fields, pooling_of(options));
-  if (pooling_of(options) != Pooling::kMean)
+  if (schema.count(Role::kMulti) == 0 && options.pooling != ModelOptions().pooling) {
     throw InputError(
         format_message("{--pooling} applies to multi-valued columns, but the data has none. Name one with {--multi}."));
-  return network;
+  }
+  return std::make_shared<Network>(build_graph(options, model_inputs(options, schema)));
 }
 
 }  // namespace shoal

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -16,23 +15,6 @@ struct Parameter {
   /// A tensor's kind decides its optimizer and its penalty.
   enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic };
 
-  /// A segment is a run of places along one axis of a tensor that stand for one kind of input.
-  struct Segment {
-    enum class Kind : std::uint8_t {
-      kDense,
-      kEmbeddings,
-      kFields,  ///< Each field has one place.
-      kFieldPairs,
-      kOuterProduct,
-      kDenseVector,  ///< This is the vector that DLRM makes of all dense columns.
-    };
-
-    Kind kind;
-    std::size_t size;
-  };
-  /// An axis is empty if it does not depend on the model's columns.
-  using Axis = std::vector<Segment>;
-
   std::string name;
   Shape shape;
   std::size_t offset = 0;
@@ -40,23 +22,22 @@ struct Parameter {
   float initial_bound = 0;  ///< The weights start uniform within this of `initial_mean`.
   Kind kind = Kind::kDeep;
   float initial_mean = 0;
-  Axis rows{};
-  Axis columns{};  ///< The one axis of a vector is here too.
 };
 
 /// Says where a model's dense tensors lie in one flat array. Weights, gradients and optimizer state all follow this
 /// layout, so exchanging and updating them needs no knowledge of the model.
 class ParameterLayout {
  public:
-  /// Adds a tensor and returns its offset, which is the start of a cache line.
-  std::size_t add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind = Parameter::Kind::kDeep,
-                  float initial_mean = 0);
-  /// Adds the weights of a linear layer as `add` does, and lists them among `matrices`.
-  std::size_t add_matrix(std::string name, Shape shape, float initial_bound);
+  /// The limit on the dense weights of a model, and on the width of any of its tensors.
+  static constexpr std::size_t kMostWeights = 250'000'000;
 
-  /// Says what the axes of a tensor that was added stand for, so that a model with other columns can take its weights.
-  void set_axes(const std::string& name, Parameter::Axis columns, Parameter::Axis rows = {});
+  /// Throws an `InputError` if `count` is over `kMostWeights`.
+  static void check_size(std::size_t count);
 
+  /// Adds a tensor, which starts on a cache line.
+  void add(std::string name, Shape shape, float initial_bound, Parameter::Kind kind, float initial_mean = 0);
+
+  /// Returns the ranges of the tensors with two axes, which are the weights of linear layers.
   const std::vector<Range>& matrices() const { return matrices_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   std::size_t size() const { return size_; }

@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "data/schema.h"
-#include "model/click_model.h"
+#include "graph/catalog.h"
+#include "operators/network.h"
 
-// The built-in models by name: which parts each has, and so which options it takes.
+// These functions check a built-in model's options against the parts that it has, and build its network for some data.
 
 namespace shoal {
 
@@ -23,14 +24,13 @@ void require_part_to_freeze(const std::string& model, const std::string& part);
 /// Returns the names of the models that have a use for the option with this flag.
 std::vector<std::string> models_that_take(std::string_view flag);
 
-LogitTerms logit_terms_of(const ModelOptions& options);
 inline bool is_regression(const ModelOptions& options) { return options.task == "regression"; }
-
-/// Returns how many values of a table row the model reads as an id's embedding.
-std::size_t embedding_width(const ModelOptions& options);
 
 /// Returns a text such as "deepfm: embeddings of 8, layers of 256, 128".
 std::string describe(const ModelOptions& options);
+
+/// Returns what a model with these options gets of rows with this schema, and what it predicts.
+ModelInputs model_inputs(const ModelOptions& options, const Schema& schema);
 
 std::shared_ptr<const Network> make_network(const ModelOptions& options, const Schema& schema);
 

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+// These are the operators that a model's graph is made of. Each makes one tensor, a matrix whose *width* is its number
+// of columns. Most tensors have a line for each row of the data. A *list tensor* has one for each id in the lists of
+// one field instead, and is taken only by the operators that say so.
+
+namespace shoal::op {
+
+constexpr std::array<std::string_view, 3> kPoolings = {"mean", "sum", "max"};
+constexpr std::array<std::string_view, 5> kActivations = {"relu", "leaky-relu", "silu", "tanh", "sigmoid"};
+
+/// Gives the scaled values of the dense columns.
+struct Dense {
+  static constexpr std::string_view kName = "dense";
+};
+
+/// Gives the embeddings of `fields` side by side. Those of a list are pooled into one.
+struct Lookup {
+  static constexpr std::string_view kName = "lookup";
+  std::vector<std::size_t> fields;
+  std::string pooling = "mean";
+};
+
+/// Gives the sum over `fields` of their ids' linear weights, which are the `size` values after the embedding in a table
+/// row. Those of a list are pooled first.
+struct WideSum {
+  static constexpr std::string_view kName = "wide_sum";
+  std::vector<std::size_t> fields;
+  std::size_t size = 1;
+  std::string pooling = "mean";
+};
+
+/// Gives the embeddings of a field's lists as a list tensor.
+struct ListLookup {
+  static constexpr std::string_view kName = "list_lookup";
+  std::size_t field = 0;
+};
+
+/// Sums a list tensor over the list of each row.
+struct ListSum {
+  static constexpr std::string_view kName = "list_sum";
+};
+
+/// Computes x Wᵀ + b, also of a list tensor. Its parameters are `name.weight`, of shape [outputs, inputs], and perhaps
+/// `name.bias`.
+struct Linear {
+  static constexpr std::string_view kName = "linear";
+  std::string name;
+  std::size_t outputs = 1;
+  bool has_bias = true;
+  bool is_wide = false;  ///< The weights of the wide part start at 0, and have its optimizer and its penalty.
+};
+
+/// Adds the parameter `name`, which training starts at the labels' base rates. A graph has at most one.
+struct OutputBias {
+  static constexpr std::string_view kName = "output_bias";
+  std::string name = "bias";
+};
+
+/// Normalizes as PyTorch's BatchNorm1d does, with its parameters under `name`, over the rows of all workers. A batch of
+/// one row uses the running statistics.
+///
+/// The running statistics are weights like any other, so every strategy keeps them in step. Their gradient is how far
+/// they lie above the batch's, and their optimizer is SGD with `kMomentum` as its learning rate.
+struct BatchNorm {
+  static constexpr std::string_view kName = "batch_norm";
+  static constexpr double kMomentum = 0.1;
+  std::string name;
+};
+
+/// Applies one of `kActivations` to each value, also of a list tensor.
+struct Activation {
+  static constexpr std::string_view kName = "activation";
+  std::string function = "relu";
+};
+
+/// In training, zeroes each value with `probability` and scales the others up.
+struct Dropout {
+  static constexpr std::string_view kName = "dropout";
+  double probability = 0;
+  std::size_t stream = 0;  ///< This number tells the operator's random numbers from those of the others.
+};
+
+/// Reads a row as vectors of `size` values, and gives the sum of the dot products of all their pairs.
+struct PairSum {
+  static constexpr std::string_view kName = "pair_sum";
+  std::size_t size = 1;
+};
+
+/// Reads a row as vectors of `size` values, and gives the dot product of each pair, in the order (1, 0), (2, 0), (2, 1)
+/// and so on.
+struct PairDots {
+  static constexpr std::string_view kName = "pair_dots";
+  std::size_t size = 1;
+};
+
+/// Adds two tensors, of which the first has the shape of the result and may be a list tensor. The second is broadcast
+/// if it has one column, or if it has a line for each row where the first has a list.
+struct Add {
+  static constexpr std::string_view kName = "add";
+};
+
+/// Multiplies two tensors value by value, and broadcasts as `Add` does.
+struct Multiply {
+  static constexpr std::string_view kName = "multiply";
+};
+
+/// Multiplies each value, also of a list tensor, by `factor`.
+struct Scale {
+  static constexpr std::string_view kName = "scale";
+  double factor = 1;
+};
+
+/// Reads a row as vectors of `size` values, and gives their sum.
+struct Sum {
+  static constexpr std::string_view kName = "sum";
+  std::size_t size = 1;
+};
+
+/// Reads a row as vectors of `size` values, and gives the softmax of each.
+struct Softmax {
+  static constexpr std::string_view kName = "softmax";
+  std::size_t size = 1;
+};
+
+/// Gives the logarithm of the sum of the exponentials of a row.
+struct LogSumExp {
+  static constexpr std::string_view kName = "log_sum_exp";
+};
+
+/// Reads a row of its first input as a matrix [m, inner] and one of its second as [inner, n], and gives their product.
+/// With m = 1, that is a gate's mixture of `inner` experts.
+struct BatchedProduct {
+  static constexpr std::string_view kName = "batched_product";
+  std::size_t inner = 1;
+};
+
+/// Puts one or more tensors side by side. They may be list tensors of one field.
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+};
+
+/// Gives `size` columns from column `first` on, also of a list tensor.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  std::size_t first = 0;
+  std::size_t size = 1;
+};
+
+using Any =
+    std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation, Dropout,
+                 PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct, Concat, Slice>;
+
+}  // namespace shoal::op

@@ -1,0 +1,237 @@
+#include "kernels/layers.h"
+
+#include <algorithm>
+
+#include "kernels/small_matmul.h"
+#include "operators/operator.h"
+
+// These operators are the parts of a dense layer: its product, its activation and its dropout.
+
+namespace shoal {
+namespace {
+
+using kernels::ConstMatrix;
+using kernels::Matrix;
+
+/// Returns a vector of weights or of their gradients as a matrix with the same values in every line.
+template <typename T>
+kernels::IndexedRows<T> repeated(T* vector, std::size_t size) {
+  return {{vector, 1, size, 0}};
+}
+
+/// Zeroes the values that an `op::Dropout` drops in the current tile, and scales the others.
+class DropoutMask {
+ public:
+  explicit DropoutMask(const op::Dropout& op) : probability_(static_cast<float>(op.probability)), stream_(op.stream) {}
+
+  /// Draws the tile's mask, which drops nothing outside of training.
+  void draw(const Tile& tile) {
+    row_seeds_.resize(tile.noise ? tile.rows() : 0);
+    if (!tile.noise) return;
+    const Random random = tile.noise->step.at(stream_);
+    for (std::size_t row = 0; row < tile.rows(); ++row)
+      row_seeds_[row] = static_cast<std::uint32_t>(random.bits(tile.noise->places[row]));
+  }
+  void apply(Matrix values) const {
+    if (!row_seeds_.empty()) kernels::dropout(values, row_seeds_.data(), probability_);
+  }
+  /// Returns the factor of the values that are kept.
+  float scale() const { return row_seeds_.empty() ? 1 : 1 / (1 - probability_); }
+
+ private:
+  float probability_;
+  std::size_t stream_;
+  std::vector<std::uint32_t> row_seeds_;
+};
+
+/// Runs `op::Linear`, together with the ReLU and the dropout that are fused into it.
+class LinearOperator final : public Operator {
+ public:
+  using Op = op::Linear;
+
+  LinearOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
+      : Operator(plan, stage),
+        inputs_(plan.graph().nodes()[input()].width),
+        outputs_(node().width),
+        has_bias_(attributes<Op>().has_bias),
+        kernel_(outputs_ == 1                                                            ? Kernel::kDots
+                : node().list || outputs_ < kernels::kLeastSparseColumns || inputs_ == 0 ? Kernel::kSmall
+                                                                                         : Kernel::kMatmul) {
+    if (stage.dropout) dropout_.emplace(*plan.graph().nodes()[*stage.dropout].as<op::Dropout>());
+    find_leading_embeddings();
+  }
+
+  void forward(TileState& state) override {
+    const Matrix out = state.output(result());
+    multiply(state, out);
+    if (stage().has_relu) {
+      kernels::bias_relu(out, state.weights() + offset(1));
+    } else if (has_bias_) {
+      kernels::copy_or_add(out.rows, repeated(state.weights() + offset(1), outputs_), true, {out});
+    }
+    if (!dropout_) return;
+    dropout_->draw(state.tile());
+    dropout_->apply(out);
+  }
+
+  void backward(TileState& state) override {
+    const Matrix gradient = state.gradient(result());
+    if (stage().has_relu) {
+      kernels::relu_backward(gradient, state.value(result()), dropout_ ? dropout_->scale() : 1,
+                             state.weight_gradients() + offset(1));
+    } else if (has_bias_) {
+      kernels::copy_or_add(gradient.rows, {gradient}, true, repeated(state.weight_gradients() + offset(1), outputs_));
+    }
+    const kernels::NonzeroMask* nonzeros =
+        stage().has_relu && kernel_ == Kernel::kMatmul ? &state.nonzeros(result()) : nullptr;
+    weights_backward(state, gradient, nonzeros);
+    if (state.tile().on_gradients) state.tile().on_gradients(offset());
+    if (state.learned(input()) > 0) input_backward(state, gradient, nonzeros);
+  }
+
+ private:
+  /// One output takes a dot product for each line. A list tensor, or a few outputs, take the kernel for small weights.
+  enum class Kernel : std::uint8_t { kDots, kSmall, kMatmul };
+
+  template <typename T>
+  kernels::MatrixView<T> matrix_in(T* all) const {
+    return {all + offset(), outputs_, inputs_, inputs_};
+  }
+
+  /// If the input starts with the embeddings of a whole table, each distinct id need be multiplied only once.
+  void find_leading_embeddings() {
+    const std::vector<Node>& nodes = plan().graph().nodes();
+    const Node* first = &nodes[input()];
+    while (first->as<op::Concat>() != nullptr) first = &nodes[first->inputs[0]];
+    const auto* lookup = first->as<op::Lookup>();
+    leading_table_ = lookup != nullptr ? plan().whole_table(lookup->fields) : std::nullopt;
+    if (leading_table_) leading_fields_ = lookup->fields.size();
+  }
+
+  void multiply(TileState& state, Matrix out) {
+    const ConstMatrix x = state.value(input());
+    const ConstMatrix weights = matrix_in(state.weights());
+    if (kernel_ == Kernel::kDots) {
+      std::fill_n(out.data, out.rows, 0.0F);
+      kernels::add_row_dots(x, weights.data, out.data);
+    } else if (kernel_ == Kernel::kSmall) {
+      transposed_.resize(inputs_ * outputs_);
+      const Matrix transposed{transposed_.data(), inputs_, outputs_, outputs_};
+      kernels::transpose(weights, transposed);
+      kernels::multiply_small(x, transposed, false, out);
+    } else if (leading_table_) {
+      state.matmul().multiply_transposed(x, weights, out,
+                                         {state.tile().tables[*leading_table_].slots, leading_fields_,
+                                          plan().graph().embedding_width(*leading_table_)});
+    } else {
+      state.matmul().multiply_transposed(x, weights, out,
+                                         plan().tensor(input()).is_sparse ? &state.nonzeros(input()) : nullptr);
+    }
+  }
+
+  void weights_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
+    const ConstMatrix x = state.value(input());
+    const Matrix out = matrix_in(state.weight_gradients());
+    if (kernel_ == Kernel::kMatmul)
+      return state.matmul().transposed_product(gradient, x, !state.tile().is_first, out, nonzeros);
+    if (state.tile().is_first) std::fill_n(out.data, inputs_ * outputs_, 0.0F);
+    if (kernel_ == Kernel::kDots) return kernels::add_weighted_rows(x, gradient.data, out.data);
+    kernels::add_transposed_product_small(gradient, x, out);
+  }
+
+  void input_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
+    const auto [out, adds] = state.gradient_target(input(), state.learned(input()));
+    const ConstMatrix weights = matrix_in(state.weights()).left(out.columns);
+    if (kernel_ == Kernel::kDots)
+      return kernels::multiply_add(out.rows, repeated(weights.data, out.columns), {gradient}, adds, {out});
+    if (kernel_ == Kernel::kSmall) return kernels::multiply_small(gradient, weights, adds, out);
+    state.matmul().multiply(gradient, weights, adds, out, nonzeros);
+  }
+
+  std::size_t inputs_;
+  std::size_t outputs_;
+  bool has_bias_;
+  Kernel kernel_;
+  std::optional<DropoutMask> dropout_;
+  std::optional<std::size_t> leading_table_;
+  std::size_t leading_fields_ = 0;
+  Buffer<float> transposed_;
+};
+
+/// Runs `op::OutputBias`.
+class OutputBiasOperator final : public Operator {
+ public:
+  using Op = op::OutputBias;
+  using Operator::Operator;
+
+  void forward(TileState& state) override {
+    const Matrix out = state.output(result());
+    kernels::copy_or_add(out.rows, {state.value(input())}, false, {out});
+    kernels::copy_or_add(out.rows, repeated(state.weights() + offset(), out.columns), true, {out});
+  }
+
+  void backward(TileState& state) override {
+    const ConstMatrix gradient = state.gradient(result());
+    kernels::copy_or_add(gradient.rows, {gradient}, true,
+                         repeated(state.weight_gradients() + offset(), gradient.columns));
+    pass_gradient(state, gradient, input());
+  }
+};
+
+/// Runs an `op::Activation` that is fused into no linear layer.
+class ActivationOperator final : public Operator {
+ public:
+  using Op = op::Activation;
+
+  ActivationOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
+      : Operator(plan, stage),
+        // The kernels number the activations in the order of their names.
+        function_(static_cast<kernels::Activation>(std::ranges::find(op::kActivations, attributes<Op>().function) -
+                                                   op::kActivations.begin())) {}
+
+  void forward(TileState& state) override {
+    kernels::activate(function_, state.value(input()), state.output(result()));
+  }
+
+  void backward(TileState& state) override {
+    const Matrix gradient = state.gradient(result());
+    kernels::activate_backward(function_, state.value(input()), gradient);
+    pass_gradient(state, gradient, input());
+  }
+
+ private:
+  kernels::Activation function_;
+};
+
+/// Runs an `op::Dropout` that is fused into no linear layer.
+class DropoutOperator final : public Operator {
+ public:
+  using Op = op::Dropout;
+
+  DropoutOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
+      : Operator(plan, stage), mask_(attributes<Op>()) {}
+
+  void forward(TileState& state) override {
+    const Matrix out = state.output(result());
+    kernels::copy_or_add(out.rows, {state.value(input())}, false, {out});
+    mask_.draw(state.tile());
+    mask_.apply(out);
+  }
+
+  void backward(TileState& state) override {
+    const Matrix gradient = state.gradient(result());
+    mask_.apply(gradient);
+    pass_gradient(state, gradient, input());
+  }
+
+ private:
+  DropoutMask mask_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operator> make_layer_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
+  return make_one_of<LinearOperator, OutputBiasOperator, ActivationOperator, DropoutOperator>(plan, stage);
+}
+
+}  // namespace shoal

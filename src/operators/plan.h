@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace shoal {
+
+/// Says how the CPU runs a graph: which nodes are fused into one stage, where each tensor lies in memory, and which
+/// gradients are needed. It is made once, before the first step.
+class ExecutionPlan {
+ public:
+  /// A node that is run, with the later nodes that are fused into it.
+  struct Stage {
+    std::size_t node = 0;
+    std::size_t output = 0;               ///< The stage writes this node's tensor, and skips those on the way to it.
+    bool has_relu = false;                ///< A ReLU follows the linear layer.
+    std::optional<std::size_t> dropout;   ///< This dropout follows that ReLU.
+    std::optional<std::size_t> wide_sum;  ///< The lookup also computes this sum over the same table rows.
+    std::optional<std::size_t> pair_sum;  ///< With a wide sum, the lookup also computes this sum of its pairs.
+  };
+
+  /// A matrix in a thread's workspace. It holds several tensors if they are slices or parts of a concatenation, which
+  /// then need no copy. Their gradients lie in the same way in a second matrix.
+  struct Block {
+    std::optional<std::size_t> list;  ///< If this is set, the block has a line for each id of that field.
+    std::size_t width = 0;
+    std::size_t stride = 0;
+  };
+  /// This stands for the tile's dense values, which are no part of the workspace.
+  static constexpr std::size_t kDenseBlock = SIZE_MAX;
+
+  /// The place of one node's tensor, and what is known of its values. An operator's own result of one column is always
+  /// contiguous.
+  struct Tensor {
+    std::size_t block = kDenseBlock;
+    std::size_t first = 0;    ///< This is its first column in the block.
+    std::size_t learned = 0;  ///< Only so many first columns depend on weights, and need a gradient.
+    bool is_sparse = false;   ///< A ReLU has made many of its values zero.
+  };
+
+  /// The place of a field's ids in the `TableInput` of its table.
+  struct FieldPlace {
+    std::size_t table = 0;
+    std::size_t index = 0;  ///< This counts the table's fields of the same kind, single ids or lists.
+    std::size_t count = 0;  ///< The table has so many fields of that kind.
+  };
+
+  /// The plan borrows the graph.
+  explicit ExecutionPlan(const Graph& graph);
+
+  const Graph& graph() const { return graph_; }
+  const std::vector<Stage>& stages() const { return stages_; }
+  const std::vector<Block>& blocks() const { return blocks_; }
+  const Tensor& tensor(std::size_t node) const { return tensors_[node]; }
+  const FieldPlace& field(std::size_t field) const { return fields_[field]; }
+
+  /// Returns the table if `fields` are exactly its fields of single ids, in order. One kernel then gathers them all.
+  std::optional<std::size_t> whole_table(const std::vector<std::size_t>& fields) const;
+
+ private:
+  void place_fields();
+  /// Makes the stages, and returns for each node whether its tensor is skipped.
+  std::vector<bool> fuse();
+  void fuse_lookup(Stage& stage, std::vector<bool>& is_fused) const;
+  void place_tensors(const std::vector<bool>& is_skipped);
+  void describe_values();
+
+  const Graph& graph_;
+  std::vector<FieldPlace> fields_;
+  std::vector<Stage> stages_;
+  std::vector<Block> blocks_;
+  std::vector<Tensor> tensors_;
+};
+
+}  // namespace shoal

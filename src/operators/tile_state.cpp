@@ -1,0 +1,110 @@
+#include "operators/tile_state.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shoal {
+
+using kernels::ConstMatrix;
+using kernels::Matrix;
+
+TileState::TileState(const ExecutionPlan& plan, Precision precision)
+    : plan_(plan),
+      matmul_(precision),
+      lists_(plan.graph().inputs().fields.size()),
+      values_(plan.blocks().size()),
+      gradients_(plan.blocks().size()),
+      is_written_(plan.blocks().size()),
+      masks_(plan.graph().nodes().size()),
+      has_mask_(masks_.size()) {}
+
+void TileState::begin_forward(const float* weights, const Tile& tile) {
+  weights_ = weights;
+  tile_ = &tile;
+  for (std::size_t field = 0; field < lists_.size(); ++field) {
+    if (plan_.graph().inputs().fields[field].is_list) find_list(field);
+  }
+  for (std::size_t i = 0; i < values_.size(); ++i)
+    values_[i].resize(std::max<std::size_t>(lines_of(plan_.blocks()[i]), 1) * plan_.blocks()[i].stride);
+  std::ranges::fill(has_mask_, 0);
+}
+
+void TileState::begin_backward(const Tile& tile, float* weight_gradients, std::span<float* const> row_gradients) {
+  tile_ = &tile;
+  weight_gradients_ = weight_gradients;
+  row_gradients_ = row_gradients;
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    gradients_[i].resize(values_[i].size());
+    is_written_[i].assign(plan_.blocks()[i].width, 0);
+  }
+}
+
+void TileState::find_list(std::size_t field) {
+  const auto [table, index, count] = plan_.field(field);
+  const TableInput& input = tile_->tables[table];
+  List& list = lists_[field];
+  list.starts.resize(tile_->rows() + 1);
+  list.starts[0] = 0;
+  for (std::size_t row = 0, at = index; row < tile_->rows(); ++row, at += count)
+    list.starts[row + 1] = list.starts[row] + input.list_starts[at + 1] - input.list_starts[at];
+  list.slots.resize(list.starts[tile_->rows()]);
+  list.rows.resize(list.slots.size());
+  for (std::size_t row = 0, at = index; row < tile_->rows(); ++row, at += count) {
+    const std::size_t size = list.starts[row + 1] - list.starts[row];
+    std::copy_n(input.list_slots + input.list_starts[at], size, list.slots.data() + list.starts[row]);
+    std::fill_n(list.rows.data() + list.starts[row], size, row);
+  }
+}
+
+std::size_t TileState::lines_of(const ExecutionPlan::Block& block) const {
+  return block.list ? lists_[*block.list].slots.size() : tile_->rows();
+}
+
+Matrix TileState::view(std::size_t node, std::vector<Buffer<float>>& blocks) const {
+  const ExecutionPlan::Tensor& tensor = plan_.tensor(node);
+  const ExecutionPlan::Block& block = plan_.blocks()[tensor.block];
+  return {blocks[tensor.block].data() + tensor.first, lines_of(block), plan_.graph().nodes()[node].width, block.stride};
+}
+
+ConstMatrix TileState::value(std::size_t node) const {
+  const ExecutionPlan::Tensor& tensor = plan_.tensor(node);
+  const std::size_t width = plan_.graph().nodes()[node].width;
+  if (tensor.block == ExecutionPlan::kDenseBlock) return tile_->dense.slice(tensor.first, width);
+  const ExecutionPlan::Block& block = plan_.blocks()[tensor.block];
+  return {values_[tensor.block].data() + tensor.first, lines_of(block), width, block.stride};
+}
+
+const kernels::NonzeroMask& TileState::nonzeros(std::size_t node) {
+  if (std::exchange(has_mask_[node], 1) == 0) masks_[node].find(value(node));
+  return masks_[node];
+}
+
+std::span<char> TileState::written_columns(std::size_t node) {
+  const ExecutionPlan::Tensor& tensor = plan_.tensor(node);
+  return std::span(is_written_[tensor.block]).subspan(tensor.first, plan_.graph().nodes()[node].width);
+}
+
+bool TileState::has_gradient(std::size_t node) { return std::ranges::count(written_columns(node), 1) > 0; }
+
+Matrix TileState::gradient(std::size_t node) {
+  const Matrix all = view(node, gradients_);
+  const std::span<char> is_written = written_columns(node);
+  for (auto first = std::ranges::find(is_written, 0); first != is_written.end();) {
+    const auto end = std::find(first, is_written.end(), 1);
+    for (std::size_t line = 0; line < all.rows; ++line)
+      std::fill(all.row(line) + (first - is_written.begin()), all.row(line) + (end - is_written.begin()), 0.0F);
+    std::fill(first, end, 1);
+    first = std::find(end, is_written.end(), 0);
+  }
+  return all;
+}
+
+TileState::GradientTarget TileState::gradient_target(std::size_t node, std::size_t columns) {
+  const std::span<char> is_written = written_columns(node).first(columns);
+  const auto written = static_cast<std::size_t>(std::ranges::count(is_written, 1));
+  if (written > 0 && written < columns) return {gradient(node).left(columns), true};
+  std::ranges::fill(is_written, 1);
+  return {view(node, gradients_).left(columns), written > 0};
+}
+
+}  // namespace shoal

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <vector>
+
+#include "base/buffer.h"
+#include "kernels/broadcast.h"
+#include "kernels/matmul.h"
+#include "operators/plan.h"
+#include "operators/tile.h"
+
+namespace shoal {
+
+/// All that one thread's operators read and write while they work on a tile: the weights, the tensors, and the
+/// gradients of both. Its memory grows with the first tiles, and is then reused.
+class TileState {
+ public:
+  /// The ids that one field of lists has in the tile. They are the lines of the field's list tensors.
+  struct List {
+    Buffer<std::uint32_t> slots;
+    Buffer<std::uint32_t> rows;    ///< Each id belongs to this row of the tile.
+    Buffer<std::uint32_t> starts;  ///< Row r has the ids from `starts[r]` up to `starts[r + 1]`.
+  };
+
+  /// The gradient of an input, for an operator to write its term into.
+  struct GradientTarget {
+    kernels::Matrix matrix;
+    bool adds = false;  ///< If this is false, the matrix holds nothing yet, and all of it must be overwritten.
+  };
+
+  TileState(const ExecutionPlan& plan, Precision precision);
+
+  void begin_forward(const float* weights, const Tile& tile);
+  /// Follows the forward pass over the same tile, with the arguments of `NetworkRunner::backward`.
+  void begin_backward(const Tile& tile, float* weight_gradients, std::span<float* const> row_gradients);
+
+  const Tile& tile() const { return *tile_; }
+  const float* weights() const { return weights_; }
+  float* weight_gradients() const { return weight_gradients_; }
+  float* row_gradients(std::size_t table) const { return row_gradients_[table]; }
+  const List& list(std::size_t field) const { return lists_[field]; }
+  kernels::Matmul& matmul() { return matmul_; }
+
+  kernels::ConstMatrix value(std::size_t node) const;
+  /// Returns where the node's operator writes its result.
+  kernels::Matrix output(std::size_t node) { return view(node, values_); }
+  /// Returns the mask of a tensor's nonzeros, which is found once in a tile.
+  const kernels::NonzeroMask& nonzeros(std::size_t node);
+
+  /// Returns how many of a tensor's first columns need a gradient.
+  std::size_t learned(std::size_t node) const { return plan_.tensor(node).learned; }
+  /// Returns whether any operator has written to a tensor's gradient.
+  bool has_gradient(std::size_t node);
+  /// Returns a tensor's gradient so far, which is 0 where nothing has been written. Its readers may add to it, and then
+  /// the operator that made the tensor may overwrite it.
+  kernels::Matrix gradient(std::size_t node);
+  /// Returns the first `columns` of a tensor's gradient. Unlike `gradient`, it spares the first writer the zeros.
+  GradientTarget gradient_target(std::size_t node, std::size_t columns);
+
+ private:
+  std::size_t lines_of(const ExecutionPlan::Block& block) const;
+  kernels::Matrix view(std::size_t node, std::vector<Buffer<float>>& blocks) const;
+  std::span<char> written_columns(std::size_t node);
+  void find_list(std::size_t field);
+
+  const ExecutionPlan& plan_;
+  kernels::Matmul matmul_;
+  const Tile* tile_ = nullptr;
+  const float* weights_ = nullptr;
+  float* weight_gradients_ = nullptr;
+  std::span<float* const> row_gradients_;
+
+  std::vector<List> lists_;            ///< There is one for each field.
+  std::vector<Buffer<float>> values_;  ///< There is one for each block, as in the next two.
+  std::vector<Buffer<float>> gradients_;
+  std::vector<std::vector<char>> is_written_;  ///< This says for each column whether its gradient has been written.
+  std::vector<kernels::NonzeroMask> masks_;    ///< There is one for each node, as in the next.
+  std::vector<char> has_mask_;
+};
+
+}  // namespace shoal
