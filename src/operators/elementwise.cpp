@@ -42,7 +42,8 @@ class AddOperator final : public BroadcastingOperator {
 
   void forward(TileState& state) override {
     const Matrix out = state.output(result());
-    kernels::copy_or_add(out.rows, {state.value(input(0))}, false, {out});
+    const ConstMatrix first = state.value(input(0));
+    if (first.data != out.data) kernels::copy_or_add(out.rows, {first}, false, {out});
     ones_.resize(out.columns, 1);
     if (second(state).matrix.columns == out.columns) return kernels::copy_or_add(out.rows, second(state), true, {out});
     kernels::multiply_add(out.rows, {{ones_.data(), 1, out.columns, 0}}, second(state), true, {out});
@@ -169,7 +170,7 @@ class ListSumOperator final : public Operator {
 void pass_gradient(TileState& state, ConstMatrix gradient, std::size_t node) {
   if (state.learned(node) == 0) return;
   const auto [out, adds] = state.gradient_target(node, state.learned(node));
-  kernels::copy_or_add(out.rows, {gradient.left(out.columns)}, adds, {out});
+  if (out.data != gradient.data) kernels::copy_or_add(out.rows, {gradient.left(out.columns)}, adds, {out});
 }
 
 std::unique_ptr<Operator> make_elementwise_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {

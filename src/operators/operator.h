@@ -39,7 +39,8 @@ class Operator {
   const Node& node_;
 };
 
-/// Adds `gradient` to that of a node's tensor, which has the same shape, as far as that is needed.
+/// Adds `gradient` to that of a node's tensor, which has the same shape, as far as that is needed. It does nothing if
+/// the plan has given both one place.
 void pass_gradient(TileState& state, kernels::ConstMatrix gradient, std::size_t node);
 
 // Each of these makes the operator for a stage if it is among those of that file, and returns null otherwise.

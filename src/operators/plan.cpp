@@ -24,6 +24,13 @@ std::vector<const Node*> only_readers(const std::vector<Node>& nodes) {
 
 bool is_view(const Node& node) { return node.as<op::Dense>() != nullptr || node.as<op::Slice>() != nullptr; }
 
+/// Returns whether `node` may write its result over `input`, if no other node reads that. Neither of their backward
+/// passes then needs the lost values.
+bool works_in_place(const Node& node, const Node& input) {
+  return (node.as<op::Add>() != nullptr || is_relu(node)) &&
+         (input.as<op::Add>() != nullptr || input.as<op::Linear>() != nullptr);
+}
+
 }  // namespace
 
 ExecutionPlan::ExecutionPlan(const Graph& graph) : graph_(graph), tensors_(graph.nodes().size()) {
@@ -101,6 +108,7 @@ void ExecutionPlan::fuse_lookup(Stage& stage, std::vector<bool>& is_fused) const
 
 void ExecutionPlan::place_tensors(const std::vector<bool>& is_skipped) {
   const std::vector<Node>& nodes = graph_.nodes();
+  const std::vector<const Node*> readers = only_readers(nodes);
   const auto needs_place = [&](std::size_t i) {
     return tensors_[i].block == kDenseBlock && !is_skipped[i] && !is_view(nodes[i]);
   };
@@ -112,6 +120,10 @@ void ExecutionPlan::place_tensors(const std::vector<bool>& is_skipped) {
       blocks_.push_back(
           {node.list, node.width, node.list || node.width == 1 ? node.width : Workspace::stride_for(node.width)});
     }
+    if (node.inputs.empty()) continue;
+    if (const std::size_t input = node.inputs[0];
+        needs_place(input) && readers[input] != nullptr && works_in_place(node, nodes[input]))
+      tensors_[input] = tensors_[i];
     if (node.as<op::Concat>() == nullptr) continue;
     std::size_t first = tensors_[i].first;
     for (const std::size_t input : node.inputs) {

@@ -21,8 +21,9 @@ class ExecutionPlan {
     std::optional<std::size_t> pair_sum;  ///< With a wide sum, the lookup also computes this sum of its pairs.
   };
 
-  /// A matrix in a thread's workspace. It holds several tensors if they are slices or parts of a concatenation, which
-  /// then need no copy. Their gradients lie in the same way in a second matrix.
+  /// A matrix in a thread's workspace. It holds several tensors if they are slices or parts of a concatenation, or if
+  /// one is computed in the place of another, which spares copies. Their gradients lie in the same way in a second
+  /// matrix.
   struct Block {
     std::optional<std::size_t> list;  ///< If this is set, the block has a line for each id of that field.
     std::size_t width = 0;

@@ -163,6 +163,10 @@ std::vector<OperatorCase> operator_cases() {
       binary("concat", op::Concat{}, 5),
       over_list("add_to_list", op::Add{}),
       over_list("multiply_list", op::Multiply{}),
+      {"in_place",
+       [](GraphBuilder& graph, Tensor x) {
+         return graph.concat({x, graph.activate("relu", graph.add({graph.linear("other", x, x.width), x, x}))});
+       }},
       {"square",
        [](GraphBuilder& graph, Tensor x) {
          return graph.multiply({x, x});
