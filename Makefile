@@ -8,6 +8,8 @@ BIN := .venv/bin
 # pip compiles no bytecode here, because most modules of the packages are never imported. Python caches the others.
 PIP_INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
+export GTEST_BRIEF := 1
+IN_PARALLEL := -n $(JOBS) --maxprocesses 4
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
 .PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz lint format bench bench-features sanitize install wheel clean help configure-all
@@ -35,17 +37,17 @@ docs: python ## Generate docs/options.md from the option table
 
 check: configure-all ## Build, lint the files that differ from BASE (HEAD), and run the quick tests
 	@scripts/system-packages lint
-	@scripts/check $(BASE)
+	@scripts/check '$(BASE)' $(IN_PARALLEL)
 
 test: configure-all .venv/torchrec .venv/seaweedfs ## Run the tests
 	cmake --build build -j $(JOBS)
-	build/shoal_tests --gtest_brief=1
+	build/shoal_tests
 	PYTHONPATH='$(CURDIR)/.venv/torchrec' $(BIN)/pytest -m torchrec tests/torchrec_models >build/torchrec.log 2>&1 & \
-		$(BIN)/pytest -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder; status=$$?; \
+		$(BIN)/pytest $(IN_PARALLEL) --dist loadfile --no-loadscope-reorder; status=$$?; \
 		wait $$! || status=$$?; cat build/torchrec.log; exit $$status
 
 test-released: python .venv/seaweedfs ## Run the released commit's tests against this build
-	scripts/test-released -n $(JOBS) --maxprocesses 4 --dist loadfile
+	scripts/test-released $(IN_PARALLEL) --dist loadfile
 
 test-oldest: python .venv/oldest ## Run each front end on the oldest versions that pyproject.toml allows
 	.venv/oldest/bin/pytest -m oldest tests/test_oldest.py
@@ -97,7 +99,7 @@ sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 	set -e; for preset in asan tsan; do \
 		cmake --preset $$preset; \
 		cmake --build build-$$preset -j $(JOBS) --target shoal_tests; \
-		build-$$preset/shoal_tests --gtest_brief=1; \
+		build-$$preset/shoal_tests; \
 	done
 
 install: build ## Install the command, the library and its CMake package under PREFIX
