@@ -87,8 +87,8 @@ struct Batch {
 
 /// A preprocessing step's name, columns and argument.
 using StepTuple = std::tuple<std::string, std::vector<std::string>, std::string>;
-std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps);
-std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples);
+std::vector<StepTuple> to_python(const std::vector<StepOptions>& steps);
+std::vector<StepOptions> from_python(const std::vector<StepTuple>& tuples);
 
 /// Wraps a Python object so that any thread may drop the last reference.
 inline std::shared_ptr<nb::object> shared(nb::object object) {

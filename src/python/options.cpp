@@ -23,13 +23,13 @@ namespace {
 using VectorTuple = std::tuple<std::string, std::string, std::vector<std::string>, nb::bytes>;
 
 // Python sees a member as it is, but for lists of structs, which it sees as lists of tuples.
+using python::from_python;
+using python::to_python;
 
 template <typename T>
 T to_python(const T& value) {
   return value;
 }
-
-std::vector<StepTuple> to_python(const std::vector<StepOptions>& steps) { return to_tuples(steps); }
 
 std::vector<VectorTuple> to_python(const std::vector<VectorOptions>& vectors) {
   std::vector<VectorTuple> tuples;
@@ -43,8 +43,6 @@ template <typename T>
 T from_python(const T& value) {
   return value;
 }
-
-std::vector<StepOptions> from_python(const std::vector<StepTuple>& tuples) { return from_tuples(tuples); }
 
 std::vector<VectorOptions> from_python(const std::vector<VectorTuple>& tuples) {
   std::vector<VectorOptions> vectors;
@@ -176,14 +174,14 @@ std::string python_spelling(std::string_view flag) {
   return name;
 }
 
-std::vector<StepTuple> to_tuples(const std::vector<StepOptions>& steps) {
+std::vector<StepTuple> to_python(const std::vector<StepOptions>& steps) {
   std::vector<StepTuple> tuples;
   tuples.reserve(steps.size());
   for (const auto& [name, columns, argument] : steps) tuples.emplace_back(name, columns, argument);
   return tuples;
 }
 
-std::vector<StepOptions> from_tuples(const std::vector<StepTuple>& tuples) {
+std::vector<StepOptions> from_python(const std::vector<StepTuple>& tuples) {
   std::vector<StepOptions> steps;
   steps.reserve(tuples.size());
   for (const auto& [name, columns, argument] : tuples) steps.push_back({name, columns, argument});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/wire.h"
 #include "prepare/encoded_source.h"
 #include "python/bindings.h"
 
@@ -7,18 +8,26 @@
 
 namespace shoal::python {
 
-nb::bytes pack(const EncodedSource& source);
-nb::bytes pack(const PreprocessStage& stage);
-nb::bytes pack(const ModuleInputs& inputs);
+void pack(const EncodedSource& source, Writer& message);
+void pack(const PreprocessStage& stage, Writer& message);
+void pack(const ModuleInputs& inputs, Writer& message);
 /// Constructs the object at `place`, which is raw memory.
-void unpack(EncodedSource& place, const nb::bytes& bytes);
-void unpack(PreprocessStage& place, const nb::bytes& bytes);
-void unpack(ModuleInputs& place, const nb::bytes& bytes);
+void unpack(EncodedSource& place, Reader& message);
+void unpack(PreprocessStage& place, Reader& message);
+void unpack(ModuleInputs& place, Reader& message);
 
 template <typename T, typename... Bases>
 nb::class_<T, Bases...> picklable(nb::class_<T, Bases...> binding) {
-  return binding.def("__getstate__", nb::overload_cast<const T&>(pack))
-      .def("__setstate__", nb::overload_cast<T&, const nb::bytes&>(unpack));
+  const auto get_state = [](const T& self) {
+    Writer message;
+    pack(self, message);
+    return to_bytes(message.bytes());
+  };
+  const auto set_state = [](T& place, const nb::bytes& bytes) {
+    Reader message(text_of(bytes));
+    unpack(place, message);
+  };
+  return binding.def("__getstate__", get_state).def("__setstate__", set_state);
 }
 
 }  // namespace shoal::python

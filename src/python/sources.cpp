@@ -125,7 +125,7 @@ void bind_schema(nb::module_& module) {
             return names;
           },
           "The source's columns that a model learns from.")
-      .def_prop_ro("steps", [](const Schema& schema) { return to_tuples(schema.steps); })
+      .def_prop_ro("steps", [](const Schema& schema) { return to_python(schema.steps); })
       .def(
           "column_names",
           [](const Schema& schema, Names names) {

@@ -37,7 +37,7 @@ std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source&
 
 void bind_stages(nb::module_& module) {
   module.def(
-      "made_columns", [](const StepTuple& step) { return made_columns(from_tuples({step})[0]); }, "step"_a,
+      "made_columns", [](const StepTuple& step) { return made_columns(from_python(std::vector{step})[0]); }, "step"_a,
       "Checks a preprocessing step, and returns the columns that it makes.");
   picklable(nb::class_<PreprocessStage>(module, "Stage"))
       .def_static(
