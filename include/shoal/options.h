@@ -178,6 +178,9 @@ struct LoopOptions {
   bool progressive = false;
   /// Times the phases of each step, for the run folder's report and a trace.
   bool profile = false;
+  /// The k of NDCG@k and of the hit rate. With it, validation ranks the rows of each `group`, and NDCG picks the best
+  /// model. Unset: 10 under the listwise loss, and otherwise rows are not ranked.
+  std::optional<int> top{};
 };
 
 /// Says when a run that has a folder saves all its state. It also does so after each epoch, after each validation that
@@ -247,6 +250,8 @@ struct TrainOptions {
   /// The flags that the user gave, such as "--admit-after". In a warm start, their members count even where they hold
   /// their defaults, and are not taken from the earlier model.
   std::vector<std::string> given{};
+  bool listwise = false;          ///< `--loss listwise`: a softmax over the rows of each `group`.
+  double pointwise_weight = 0.1;  ///< This times each row's own loss is added to the listwise loss.
 };
 
 /// Says how a trained model reads and scores rows, for predictions, metrics and exports.
@@ -264,6 +269,8 @@ struct PredictOptions {
   // For `analyze`.
   std::string by{};
   bool importance = false;
+  /// For `evaluate` and `analyze`: the k of NDCG@k and of the hit rate. With it, the rows of each `group` are ranked.
+  std::optional<int> top{};
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

@@ -21,6 +21,10 @@ struct Metrics {
   std::optional<double> normalized_entropy;  ///< The log loss over that of predicting the mean label.
   std::optional<double> accuracy;
   std::optional<double> rmse;
+  // These need the options `group` and `top`. Each is a mean over the groups that have a label above 0.
+  std::optional<double> ndcg;      ///< The normalized discounted cumulative gain of a group's first `top` rows.
+  std::optional<double> mrr;       ///< One over the rank of a group's first positive row.
+  std::optional<double> hit_rate;  ///< Whether a positive row is among a group's first `top`.
 };
 
 /// How much worse a model gets when a column's values are shuffled among the rows.

@@ -60,6 +60,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             default, Adam.
         optimizer_args: Its arguments.
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
+            One that also requires the argument `group` gets the number of each row's group.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
         num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
         use_gpu: Gives each worker a GPU. A built-in model then trains as its PyTorch twin.
@@ -169,6 +170,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             *(_GPU if use_gpu else None, precision),
         )
         self._metric_fns = MetricFns(metric_fns)
+        self._metric_fns.check_group(options.get("group"))
         self._verbose = verbose
 
         holds_out = options.get("valid_fraction") is not None or options.get("split") is not None

@@ -340,6 +340,16 @@ void declare_training_options(TableBuilder& declare) {
       .fixed_on_resume()
       .changes_rows()
       .details("See [Sampling](preprocessing.md#splits-and-sampling).");
+  declare("--loss NAME", SHOAL_MEMBER(listwise), "pointwise, or listwise for a softmax over the rows of each group")
+      .one_of({"pointwise", "listwise"})
+      .engine_only()
+      .fixed_on_resume()
+      .changes_rows()
+      .details("See [The listwise loss](ranking.md#the-listwise-loss).");
+  declare("--pointwise-weight X", SHOAL_MEMBER(pointwise_weight), "Add so much of each row's own loss to the listwise")
+      .between(0, 1e6)
+      .engine_only()
+      .fixed_on_resume();
 }
 
 void declare_optimizer_options(TableBuilder& declare) {
@@ -443,9 +453,14 @@ void declare_validation_options(TableBuilder& declare) {
       .stored_always()
       .not_in_python()
       .details("In Python it is among `early_stopping_args`.");
-  declare("--group COL", SHOAL_MEMBER(group), "Also measure AUC within each value of this column")
+  declare("--group COL", SHOAL_MEMBER(group), "Also measure AUC, or rank the rows, within each value of this column")
       .stored()
       .changes_rows();
+  declare("--top K", SHOAL_MEMBER(loop.top), "Measure NDCG@K, which picks the best model, MRR and hit rate in groups")
+      .at_least(1)
+      .fixed_on_resume()
+      .changes_rows()
+      .details("Under the listwise loss the default is 10. See [Ranking](ranking.md).");
   declare.without_flag(SHOAL_MEMBER(loop.keep_best), "False keeps the last model, not the best, and never stops early")
       .stored_always()
       .details("In Python it is `use_early_stopping`.");

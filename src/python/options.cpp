@@ -257,6 +257,7 @@ void bind_options(nb::module_& module) {
       .def_rw("text", &PredictOptions::text)
       .def_rw("memory_limit", &PredictOptions::memory_limit)
       .def_rw("group", &PredictOptions::group)
+      .def_rw("top", &PredictOptions::top)
       .def_rw("by", &PredictOptions::by)
       .def_rw("importance", &PredictOptions::importance);
 }

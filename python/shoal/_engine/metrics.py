@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Floats = NDArray[np.float32]
+    Groups = NDArray[np.uint64]
 
 _BUILTIN_KEYS = ("valid_auc", "valid_logloss", "valid_loss")
 
@@ -45,9 +46,17 @@ class MetricFns:
     def __bool__(self) -> bool:
         return bool(self._functions)
 
-    def compute(self, labels: Floats, predictions: Floats, weights: Floats | None = None) -> dict[str, Any]:
-        """Returns each metric under its key. The rows' weights go to the functions that take `sample_weight`."""
-        return {key: plain(_call(each, labels, predictions, weights)) for key, each in self._functions.items()}
+    def check_group(self, column: str | None) -> None:
+        """Raises if a function asks for the rows' groups, but no `column` gives them."""
+        for function in self._functions.values():
+            if not column and _needs_group(function):
+                raise InputError(f"{_name_of(function)} in metric_fns needs groups. Name their column with group.")
+
+    def compute(
+        self, labels: Floats, predictions: Floats, weights: Floats | None = None, groups: Groups | None = None
+    ) -> dict[str, Any]:
+        """Returns each metric under its key. The rows' weights and groups go to the functions that ask for them."""
+        return {key: plain(_call(each, labels, predictions, weights, groups)) for key, each in self._functions.items()}
 
 
 def _listed(functions: Any) -> list[Any]:
@@ -60,20 +69,31 @@ def _name_of(function: Any) -> str:
     return name.strip("<>")
 
 
-def _takes_weights(function: Any) -> bool:
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        return "sample_weight" in inspect.signature(function).parameters
+        return inspect.signature(function).parameters
     except ValueError:
         # Some functions that are written in C have no signature.
-        return False
+        return {}
 
 
-def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | None) -> Any:
+def _needs_group(function: Any) -> bool:
+    """A parameter `group` that has a default is left alone, since it may mean something else."""
+    group = _parameters(function).get("group")
+    return group is not None and group.default is group.empty
+
+
+def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | None, groups: Groups | None) -> Any:
     """Calls one metric function in its own convention: scikit-learn's, or TorchMetrics' with predictions first."""
-    if weights is not None and len(weights) > 0 and _takes_weights(function):
-        return function(labels.copy(), predictions.copy(), sample_weight=weights.copy())
-    if not str(getattr(unwrap(function), "__module__", "")).startswith("torchmetrics"):
-        return function(labels.copy(), predictions.copy())
+    import numpy as np
+
+    keywords: dict[str, Any] = {}
+    if weights is not None and len(weights) > 0 and "sample_weight" in _parameters(function):
+        keywords["sample_weight"] = weights.copy()
+    if groups is not None and _needs_group(function):
+        keywords["group"] = np.unique(groups, return_inverse=True)[1]
+    if keywords or not str(getattr(unwrap(function), "__module__", "")).startswith("torchmetrics"):
+        return function(labels.copy(), predictions.copy(), **keywords)
 
     import torch
 

@@ -65,12 +65,20 @@ class Model(abc.ABC):
         return self.predict({**lacking, **{name: [value] for name, value in row.items()}})[0].tolist()
 
     def evaluate(
-        self, data: Any, *, group: str | None = None, by: str | None = None, importance: bool = False, **reading: Any
+        self,
+        data: Any,
+        *,
+        group: str | None = None,
+        top: int | None = None,
+        by: str | None = None,
+        importance: bool = False,
+        **reading: Any,
     ) -> dict[str, Any]:
         """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags."""
         options = _core.PredictOptions()
         assign(options, "group", group)
         assign(options, "by", by)
+        assign(options, "top", top)
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
         options.importance = bool(importance)
         return dict(json.loads(self._analyze(self._open(data, reading), options, reading)))

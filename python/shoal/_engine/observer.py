@@ -15,7 +15,7 @@ from shoal._engine.callback_list import CallbackList
 from shoal._engine.metrics import MetricFns, sigmoid
 
 if TYPE_CHECKING:
-    from shoal._engine.metrics import Floats
+    from shoal._engine.metrics import Floats, Groups
 
 
 class Observer:
@@ -87,9 +87,11 @@ class Observer:
     def on_profile(self, text: str) -> None:
         self._callbacks.fire("on_profile", json.loads(text))
 
-    def on_outputs(self, outputs: Floats, labels: Floats, weights: Floats | None = None) -> None:
+    def on_outputs(
+        self, outputs: Floats, labels: Floats, weights: Floats | None = None, groups: Groups | None = None
+    ) -> None:
         """Computes the user's metrics from the model's outputs for all validation rows, before `on_validation`."""
-        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights)
+        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights, groups)
 
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}

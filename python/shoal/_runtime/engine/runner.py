@@ -82,8 +82,8 @@ class _RemoteMetrics(MetricFns):
     def __bool__(self) -> bool:
         return True
 
-    def compute(self, labels: Any, predictions: Any, weights: Any = None) -> dict[str, Any]:
-        return dict(self._channel.request("compute_metrics", labels, predictions, weights))
+    def compute(self, labels: Any, predictions: Any, weights: Any = None, groups: Any = None) -> dict[str, Any]:
+        return dict(self._channel.request("compute_metrics", labels, predictions, weights, groups))
 
 
 class EngineRunner(TaskRunner):
