@@ -1,4 +1,4 @@
-# Builds shoal._core and its type stub: into a wheel under pip, and otherwise into python/shoal.
+# Builds shoal._core and the type stubs: into a wheel under pip, and otherwise into python/shoal.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -16,9 +16,15 @@ target_compile_options(nanobind-static PRIVATE -w)
 if(SKBUILD)
   set(package_dir ${PROJECT_BINARY_DIR}/package)
   install(TARGETS _core LIBRARY DESTINATION shoal)
-  install(FILES ${package_dir}/_core.pyi DESTINATION shoal)
+  install(DIRECTORY ${package_dir}/ DESTINATION shoal FILES_MATCHING PATTERN *.pyi)
 else()
   set(package_dir ${PROJECT_SOURCE_DIR}/python/shoal)
 endif()
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 nanobind_add_stub(core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core)
+
+set(model_stubs ${package_dir}/model/ctr.pyi ${package_dir}/torch/__init__.pyi)
+add_custom_command(OUTPUT ${model_stubs} DEPENDS _core scripts/model-stubs
+                   COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/model-stubs ${package_dir})
+add_custom_target(model_stubs DEPENDS ${model_stubs})
+add_dependencies(core_stub model_stubs)

@@ -89,10 +89,11 @@ void Run::resolve_tables(int revision) {
 }
 
 FrozenModel Run::blank_model(const TrainingData& data) const {
+  if (network_) check_fits(network_->graph(), model_inputs(options_.model, data.schema));
   FrozenModel blank{.schema = data.schema,
                     .preprocessor = data.preprocessor,
                     .options = options_.model,
-                    .network = make_network(options_.model, data.schema),
+                    .network = network_ ? network_ : make_network(options_.model, data.schema),
                     .table_rules = inheritable_settings(options_)};
   const FrozenModel* warm = warm_model();
   if (warm != nullptr) {

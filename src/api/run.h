@@ -93,6 +93,8 @@ class Run {
   /// Makes one attempt with the built-in model that the options name, and returns nothing if the attempt was lost. Only
   /// rank 0 gets the whole report, and then the model.
   std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);
+  /// Trains this graph in place of the one that the options describe. Call it on every rank, before fitting.
+  void use_graph(Graph graph) { network_ = std::make_shared<Network>(std::move(graph)); }
   std::shared_ptr<const FrozenModel> builtin_model() const { return kept_.model; }
   /// Returns the built-in model as it starts, with a table row for each id of the training rows.
   FrozenModel initial_builtin(const TrainingData& data) const;
@@ -139,6 +141,7 @@ class Run {
   Setup setup_;
   bool has_default_rates_;
   TrainOptions options_;
+  std::shared_ptr<const Network> network_;  ///< Only `use_graph` sets this.
   std::optional<WarmStart> warm_;
   std::unique_ptr<Membership> membership_;
   std::optional<RunFolder> folder_;

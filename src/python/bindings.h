@@ -113,6 +113,7 @@ void bind_data(nb::module_& module);
 /// Makes the engine use pyarrow wherever it needs Arrow.
 void use_pyarrow();
 void bind_models(nb::module_& module);
+void bind_graphs(nb::module_& module);
 void bind_exports(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_exchange(nb::module_& module);

@@ -64,6 +64,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_stages(module);
   bind_data(module);
   bind_models(module);
+  bind_graphs(module);
   bind_exports(module);
   bind_exchange(module);
   bind_snapshots(module);

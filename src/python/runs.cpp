@@ -1,5 +1,6 @@
 #include "api/ingest.h"
 #include "api/run.h"
+#include "graph/graph_json.h"
 #include "python/forks.h"
 #include "python/trainable.h"
 #include "strategy/module_exchange.h"
@@ -261,6 +262,9 @@ void bind_runs(nb::module_& module) {
           },
           "The preprocessing stages of the built-in model that the run starts from, or None.")
       .def_prop_ro("first_worker", [](const Run& run) { return run.membership().hosts().own_workers().begin; })
+      .def(
+          "use_graph", [](Run& run, std::string_view graph) { run.use_graph(graph_from_json(Json::parse(graph))); },
+          "graph"_a)
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(

@@ -25,18 +25,21 @@ from shoal._data.features import DenseFeat, Feature, SparseFeat, find_features
 _Class = TypeVar("_Class", bound=type[Any])
 
 MODEL_ARGUMENTS = argument_names(Owner.MODEL)
-MODELS: dict[str, type[Builtin]] = {}
-"""The class of each built-in model, by the engine's name for it."""
 ACTIVATION_CLASSES = {"relu": "ReLU", "leaky-relu": "LeakyReLU", "silu": "SiLU", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 """The class in `torch.nn` for each of the engine's activations."""
 _PRODUCTS = {(True, False): "inner", (False, True): "outer", (True, True): "both"}
+_ENSCALE_SWITCHES = {"fnn": ["pre_trained_mode"], "pnn": ["use_inner", "use_outer"], "wide-and-deep": ["use_fm"]}
+# A stored search compares the `repr` of its model. So that has the first release's arguments in their order, and shows
+# a later one only if it is set.
+_ALWAYS_SHOWN = {
+    *("dense_feature_defs", "sparse_feature_defs", "task", "pooling", "seed", "embedding_dim", "dnn_hidden_units"),
+    *("dnn_dropout", "dnn_activation", "dnn_use_bn", "l2_reg_linear", "l2_reg_embedding", "l2_reg_dnn", "product"),
+    *("wide", "cross_layers", "bottom_hidden_units"),
+}
 
 
 def _with_arguments_of(*models: str) -> Callable[[_Class], _Class]:
-    """Returns a decorator that makes a class a frozen dataclass, with a field for each option that all `models` take.
-
-    A stored search compares the `repr` of its model, so the order of the fields must not change.
-    """
+    """Returns a decorator that makes a frozen dataclass, with a field for each option that all `models` take."""
 
     def decorate(kind: _Class) -> _Class:
         names = [name for name in MODEL_ARGUMENTS if set(models) <= set(OPTIONS[name].models)]
@@ -49,24 +52,9 @@ def _with_arguments_of(*models: str) -> Callable[[_Class], _Class]:
             own[name] = annotation_of(name) + " | None" * (default is None)
             setattr(kind, name, dataclasses.field(default=default, kw_only=True))
         kind.__annotations__, kind.__doc__ = {**own, **last}, documented(kind.__doc__, names)
-        return dataclasses.dataclass(frozen=True)(kind)  # type: ignore[return-value]
+        return dataclasses.dataclass(frozen=True, repr=False)(kind)  # type: ignore[return-value]
 
     return decorate
-
-
-def _model(name: str) -> Callable[[_Class], _Class]:
-    """Returns a decorator that makes a class the built-in model which the engine knows by `name`."""
-
-    def decorate(kind: _Class) -> _Class:
-        kind._name, MODELS[name] = name, kind
-        return _with_arguments_of(name)(kind)
-
-    return decorate
-
-
-def _enscale_switch() -> Any:
-    """Returns the field for one of Enscale's arguments, which is later replaced with Shoal's own."""
-    return dataclasses.field(default=None, repr=False, kw_only=True)
 
 
 @_with_arguments_of(*OPTIONS["task"].models)
@@ -82,6 +70,11 @@ class Builtin:
         # The other fields come from the option table, which a type checker cannot read.
         def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
+
+    def __repr__(self) -> str:
+        values = [(field, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr]  # type: ignore[arg-type]
+        shown = [f"{field.name}={value!r}" for field, value in values if _is_shown(field, value)]
+        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     @staticmethod
     def _arguments_of(model: _core.Model) -> dict[str, Any]:
@@ -125,40 +118,6 @@ class Builtin:
         options.name = self._name
         return options
 
-    def _without_switches(self) -> Builtin:
-        """Returns the same model, with Shoal's own arguments in place of Enscale's switches."""
-        return self
-
-    def _given_switches(self, *names: str) -> dict[str, bool]:
-        """Returns those of Enscale's switches that the user has set."""
-        given = {name: value for name in names if (value := getattr(self, name)) is not None}
-        for name, value in given.items():
-            if value not in (False, True):
-                raise InputError(f"{name} must be True or False, but is {value!r:.80}.")
-        return {name: bool(value) for name, value in given.items()}
-
-    def _replace_switches(self, switches: dict[str, bool], argument: str, value: str) -> Builtin:
-        """Replaces the `switches` with Shoal's own `argument`, unless the user has set that to another value."""
-        own = getattr(self, argument)
-        if own not in (value, default_of(argument)):
-            said = " and ".join(f"{name}={state}" for name, state in switches.items())
-            raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
-        return self._replace(**dict.fromkeys(switches), **{argument: value})
-
-
-@_model("lr")
-class LR(Builtin):
-    """Logistic regression, with a weight for each id and each dense column."""
-
-    seed: int = dataclasses.field(default=0, kw_only=True)
-
-
-@_model("fm")
-class FM(Builtin):
-    """A factorization machine: a weight for each id and dense column, plus the dot products of all embeddings."""
-
-    seed: int = dataclasses.field(default=0, kw_only=True)
-
 
 @_with_arguments_of(*OPTIONS["dnn_hidden_units"].models)
 class _Deep(Builtin):
@@ -169,69 +128,62 @@ class _Deep(Builtin):
     seed: int = 0
 
 
-@_model("fnn")
-class FNN(_Deep):
-    """A model of hidden layers over the rows of a factorization machine. `warm_start` can name a trained FM for it."""
-
-    pre_trained_mode: bool | None = _enscale_switch()
-
-    def _without_switches(self) -> Builtin:
-        if not self._given_switches("pre_trained_mode").get("pre_trained_mode"):
-            return self
-        return FM(**{name: value for name, value in vars(self).items() if hasattr(FM, name)})
+def _is_shown(field: dataclasses.Field[Any], value: Any) -> bool:
+    return field.name in _ALWAYS_SHOWN or repr(value) != repr(field.default)
 
 
-@_model("pnn")
-class PNN(_Deep):
-    """A product-based neural network: hidden layers over the embeddings and their inner or outer products."""
-
-    use_inner: bool | None = _enscale_switch()
-    use_outer: bool | None = _enscale_switch()
-
-    def _without_switches(self) -> Builtin:
-        if not (given := self._given_switches("use_inner", "use_outer")):
-            return self
-        product = _PRODUCTS.get((given.get("use_inner", True), given.get("use_outer", False)))
-        if product is None:
-            raise InputError("a PNN needs use_inner or use_outer. For hidden layers without products, use FNN.")
-        return self._replace_switches(given, "product", product)
+def _class_of(entry: _core.CatalogEntry) -> type[Builtin]:
+    """Makes the class of a model in the engine's catalog."""
+    base = _Deep if entry.name in OPTIONS["dnn_hidden_units"].models else Builtin
+    annotations = dict.fromkeys(_ENSCALE_SWITCHES.get(entry.name, ()), "bool | None")
+    members: dict[str, Any] = {name: dataclasses.field(default=None, repr=False, kw_only=True) for name in annotations}
+    if base is Builtin:
+        annotations["seed"], members["seed"] = "int", dataclasses.field(default=0, kw_only=True)
+    members.update(__annotations__=annotations, __doc__=entry.summary, _name=entry.name)
+    kind = _with_arguments_of(entry.name)(type(entry.class_name, (base,), members))
+    # Pickles of estimators name the class, so it carries its public path.
+    kind.__module__ = "shoal.model.ctr"
+    return kind
 
 
-@_model("wide-and-deep")
-class WideAndDeep(_Deep):
-    """A model of hidden layers over the embeddings, plus a wide part that is linear or a factorization machine."""
-
-    use_fm: bool | None = _enscale_switch()
-
-    def _without_switches(self) -> Builtin:
-        given = self._given_switches("use_fm")
-        return self._replace_switches(given, "wide", "fm" if given["use_fm"] else "linear") if given else self
-
-
-@_model("deepfm")
-class DeepFM(_Deep):
-    """A factorization machine and hidden layers that share their embeddings."""
-
-
-@_model("dcnv2")
-class DCNv2(_Deep):
-    """A deep and cross network, which has cross layers of full rank beside the hidden ones."""
-
-
-@_model("dlrm")
-class DLRM(_Deep):
-    """A model of hidden layers over the dot products of the embeddings and of a vector made from the dense columns.
-
-    Layers of `bottom_hidden_units`, and one more of the embeddings' size, make that vector. Without dense columns,
-    the model is a PNN.
-    """
+MODELS = {entry.name: _class_of(entry) for entry in _core.catalog()}
+"""The class of each built-in model, by the engine's name for it."""
 
 
 def without_enscale_spellings(model: Builtin) -> Builtin:
     """Returns the model that `model` describes, with none of Enscale's spellings left in it."""
     if isinstance(activation := getattr(model, "dnn_activation", None), type):
         model = model._replace(dnn_activation=_activation_name(activation))
-    return model._without_switches()
+    switches = _given_switches(model)
+    if switches.get("pre_trained_mode"):
+        return MODELS["fm"](**{name: value for name, value in vars(model).items() if hasattr(MODELS["fm"], name)})
+    if "use_fm" in switches:
+        return _replace_switches(model, switches, "wide", "fm" if switches["use_fm"] else "linear")
+    if switches.keys() & {"use_inner", "use_outer"}:
+        product = _PRODUCTS.get((switches.get("use_inner", True), switches.get("use_outer", False)))
+        if product is None:
+            raise InputError("a PNN needs use_inner or use_outer. For hidden layers without products, use FNN.")
+        return _replace_switches(model, switches, "product", product)
+    return model
+
+
+def _given_switches(model: Builtin) -> dict[str, bool]:
+    """Returns those of Enscale's switches that the user has set."""
+    names = _ENSCALE_SWITCHES.get(model._name, ())
+    given = {name: value for name in names if (value := getattr(model, name)) is not None}
+    for name, value in given.items():
+        if value not in (False, True):
+            raise InputError(f"{name} must be True or False, but is {value!r:.80}.")
+    return {name: bool(value) for name, value in given.items()}
+
+
+def _replace_switches(model: Builtin, switches: dict[str, bool], argument: str, value: str) -> Builtin:
+    """Replaces the `switches` with Shoal's own `argument`, unless the user has set that to another value."""
+    own = getattr(model, argument)
+    if own not in (value, default_of(argument)):
+        said = " and ".join(f"{name}={state}" for name, state in switches.items())
+        raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
+    return model._replace(**dict.fromkeys(switches), **{argument: value})
 
 
 def given_flags(model: Builtin | None, params: Mapping[str, Any]) -> list[str]:

@@ -47,6 +47,8 @@ class JobSpec:
     """It is true if the engine trains the model itself, without PyTorch."""
     has_twin: bool = False
     """It is true if a PyTorch module stands in for the built-in model that the options name."""
+    graph: str | None = None
+    """If it is set, the engine trains this graph, in a manifest's JSON, in place of the model's own."""
 
     def start(
         self,
@@ -59,7 +61,10 @@ class JobSpec:
     ) -> _core.Run:
         """Meets the other ranks, if `launch` or the environment names any. This host's workers share the `cores`."""
         facts = self.has_validation, cores, self.in_engine, self.has_twin, only_prepares
-        return _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint)
+        run = _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint)
+        if self.graph is not None:
+            run.use_graph(self.graph)
+        return run
 
 
 @dataclass

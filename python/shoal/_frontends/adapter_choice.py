@@ -10,7 +10,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.ctr import MODELS, Builtin, DeepFM, without_enscale_spellings
+from shoal._engine.ctr import MODELS, Builtin, without_enscale_spellings
 from shoal._engine.optimizers import (
     NotInEngineError,
     TrainingConfig,
@@ -26,7 +26,7 @@ from shoal._frontends.engine_adapter import EngineAdapter
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     """Returns the built-in model that the arguments `module` and `module_params` describe, or None for a module."""
     if isinstance(module, str):
-        kind = MODELS.get(module.lower(), DeepFM).__name__
+        kind = MODELS.get(module.lower(), MODELS["deepfm"]).__name__
         raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
     if isinstance(module, type) and issubclass(module, Builtin):
         module = module()

@@ -21,7 +21,7 @@ from shoal._data.reading import reading_of
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import DriverCallbacks
-from shoal._engine.ctr import DeepFM
+from shoal._engine.ctr import MODELS
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
@@ -87,7 +87,7 @@ def _train(command: _core.DelegatedCommand) -> None:
         set_resources(None, connect(None if command.cluster == "local" else command.cluster, None, 0, {}))
 
     def make_job(sets: TrainingSets) -> Job:
-        return Job(JobSpec(options, sets.has_validation), sets, EngineAdapter(DeepFM()))
+        return Job(JobSpec(options, sets.has_validation), sets, EngineAdapter(MODELS["deepfm"]()))
 
     age, began_at = _core.process_age(), time.monotonic()
     with sigterm_as_exit(bool(options.out)):

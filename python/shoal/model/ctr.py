@@ -12,10 +12,8 @@ Besides the arguments that its own help lists, each model takes these:
 `dnn_activation` may also be a class of `torch.nn`.
 """
 
-from shoal._engine.ctr import DLRM, FM, FNN, LR, PNN, DCNv2, DeepFM, WideAndDeep
+from shoal._engine.ctr import MODELS
 
-__all__ = ["DLRM", "FM", "FNN", "LR", "PNN", "DCNv2", "DeepFM", "WideAndDeep"]
-
-# Pickles of estimators name these classes, so they carry the public path.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+# The classes come from the engine's catalog. For type checkers, the build writes them into a stub beside this file.
+__all__ = [kind.__name__ for kind in MODELS.values()]
+globals().update(zip(__all__, MODELS.values(), strict=True))

@@ -146,37 +146,37 @@ def _pair_dots(vectors: Tensor) -> Tensor:
 class LR(Twin):
     """Logistic regression as a PyTorch module. It takes the arguments of `shoal.model.ctr.LR`."""
 
-    _kind = ctr.LR
+    _kind = ctr.MODELS["lr"]
 
 
 class FM(Twin):
     """A factorization machine as a PyTorch module. It takes the arguments of `shoal.model.ctr.FM`."""
 
-    _kind = ctr.FM
+    _kind = ctr.MODELS["fm"]
 
 
 class FNN(Twin):
     """A factorization-supported network as a PyTorch module. It takes the arguments of `shoal.model.ctr.FNN`."""
 
-    _kind = ctr.FNN
+    _kind = ctr.MODELS["fnn"]
 
 
 class WideAndDeep(Twin):
     """Wide & Deep as a PyTorch module. It takes the arguments of `shoal.model.ctr.WideAndDeep`."""
 
-    _kind = ctr.WideAndDeep
+    _kind = ctr.MODELS["wide-and-deep"]
 
 
 class DeepFM(Twin):
     """DeepFM as a PyTorch module. It takes the arguments of `shoal.model.ctr.DeepFM`."""
 
-    _kind = ctr.DeepFM
+    _kind = ctr.MODELS["deepfm"]
 
 
 class PNN(Twin):
     """A product-based neural network as a PyTorch module. It takes the arguments of `shoal.model.ctr.PNN`."""
 
-    _kind: ClassVar[type[Builtin]] = ctr.PNN
+    _kind: ClassVar[type[Builtin]] = ctr.MODELS["pnn"]
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
         self._inner, self._outer = options.product != "outer", options.product != "inner" and bool(self._slots)
@@ -194,7 +194,7 @@ class PNN(Twin):
 class DCNv2(Twin):
     """A deep and cross network as a PyTorch module. It takes the arguments of `shoal.model.ctr.DCNv2`."""
 
-    _kind = ctr.DCNv2
+    _kind = ctr.MODELS["dcnv2"]
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
         size = super()._prepare(options, dense)
@@ -213,7 +213,7 @@ class DCNv2(Twin):
 class DLRM(PNN):
     """DLRM as a PyTorch module. It takes the arguments of `shoal.model.ctr.DLRM`."""
 
-    _kind = ctr.DLRM
+    _kind = ctr.MODELS["dlrm"]
 
     def _prepare(self, options: _core.ModelOptions, dense: int) -> int:
         if not dense:
