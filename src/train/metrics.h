@@ -3,10 +3,10 @@
 #include <array>
 #include <span>
 
+#include "base/sorter.h"
 #include "data/rows.h"
 #include "model/loss.h"
 #include "shoal/results.h"
-#include "train/sorter.h"
 
 namespace shoal {
 
