@@ -47,6 +47,9 @@ struct ColumnOptions {
   std::vector<StepOptions> preprocess{};
   /// Each names columns in which the same id has the same table row.
   std::vector<std::vector<std::string>> share{};
+  std::vector<std::string> join{};     ///< Each is a table and its key, as in "items.csv:item".
+  std::vector<std::string> history{};  ///< "item:user=20" gives each row its user's last 20 items before it.
+  std::string history_if{};            ///< Only the rows in which this column is true count for histories.
 };
 
 /// Chooses a built-in model and its shape.
@@ -271,6 +274,9 @@ struct PredictOptions {
   bool importance = false;
   /// For `evaluate` and `analyze`: the k of NDCG@k and of the hit rate. With it, the rows of each `group` are ranked.
   std::optional<int> top{};
+
+  std::vector<std::string> join{};          ///< Newer tables in place of the model's, as in "items.csv:item".
+  std::vector<std::string> history_from{};  ///< Files of a log, whose items are added to the model's histories.
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

@@ -48,7 +48,10 @@ class SHOAL_API Model {
   Analysis analyze(const std::vector<std::string>& data, const PredictOptions& options,
                    const Context& context = {}) const;
 
-  /// Returns the columns that `predict_row` takes.
+  /// Returns this model with the newer tables of `options.join`, and with the items of `options.history_from`.
+  Model with_tables(const PredictOptions& options, const Context& context = {}) const;
+
+  /// Returns the columns that `predict_row` takes. Cells for the model's histories may follow theirs.
   std::vector<std::string> columns() const;
   /// Scores one row on this thread, given the text of a cell for each of `columns`. The context gets warnings.
   float predict_row(const std::vector<std::string_view>& cells, const Context& context = {}) const;

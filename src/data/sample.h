@@ -45,6 +45,8 @@ struct Sample {
   bool is_keyed = false;
   /// An earlier model has read the dates of these columns, so their formats need not be guessed again.
   std::map<std::size_t, std::string> known_time_formats{};
+  /// These columns come from joined tables. They count among the `partitions`, since the data's header lacks them.
+  std::set<std::size_t> joined{};
 };
 
 }  // namespace shoal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,8 @@
 #include "prepare/step.h"
 
 namespace shoal {
+
+struct Joins;
 
 /// One stage of the preprocessing that Python runs on tables before they are encoded. A stage is either fitted steps,
 /// or a placeholder for a user's function.
@@ -49,6 +52,8 @@ struct Preprocessor {
       stages;  ///< These come before the rows are encoded, so only Python can use a model that has any.
   std::vector<PreprocessStep> steps;
   Scaler scaler;
+  /// The joined tables and the histories, if there are any. A `Joiner` applies them while rows are read.
+  std::shared_ptr<const Joins> joins{};
 };
 
 }  // namespace shoal
