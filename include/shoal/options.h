@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -77,6 +78,8 @@ struct ModelOptions {
   int label_experts = 1;                  ///< PLE: each label's own experts.
   std::vector<int> tower = {64};          ///< Shared bottom, MMoE and PLE: each label's own layers.
   std::vector<int> attention = {32, 16};  ///< DIN: the layers that weigh an item of a history.
+  /// `--column-dim`: the widths of these columns' embeddings. The other columns have `dim`.
+  std::map<std::string, int> column_dims{};
 };
 
 /// Chooses an optimizer and its settings.

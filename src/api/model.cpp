@@ -124,7 +124,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   if (source) check_is_no_input(out, *source);
   const std::shared_ptr<const Dictionary> ids = known_ids(*frozen_, source.get(), threads_for(options), context);
 
-  const std::size_t dim = frozen_->network->graph().embedding_width(0);
+  const std::size_t dim = frozen_->network->graph().embedding_width(table_of(*frozen_, field));
   CsvFile csv(out, options);
   csv.text = "id";
   for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
@@ -140,6 +140,6 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   return count;
 }
 
-std::uint64_t Model::table_rows() const { return frozen_->table.rows(); }
+std::uint64_t Model::table_rows() const { return frozen_->table_rows(); }
 
 }  // namespace shoal

@@ -151,10 +151,8 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
 }
 
 FrozenModel Run::initial_builtin(const TrainingData& data) const {
-  Buffer<std::uint64_t> keys;
-  for (const KeyIndex& own :
-       distinct_keys(data.train, data.schema.fields(), data.share, passes(membership_->context())))
-    keys.append(own.keys());
+  const std::vector<KeyIndex> keys =
+      distinct_keys(data.train, data.schema.fields(), data.share, passes(membership_->context()));
   const FrozenModel blank = blank_model(data);
   const std::shared_ptr<const FrozenModel> first = warm_ ? warm_->first_model(blank, options_.loop.seed) : nullptr;
   return BuiltinTrainable::initial_model(blank, builtin_settings(data), keys, first.get());

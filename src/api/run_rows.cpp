@@ -3,6 +3,7 @@
 #include "api/run.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "model/column_widths.h"
 #include "model/model_options.h"
 #include "train/builtin_parts.h"
 
@@ -69,6 +70,10 @@ bool Run::resolve_columns(const Schema& schema, bool is_scaled) {
       setup_.is_builtin &&
       membership_->hosts().join(std::vector{fingerprint.resolve_rates(has_default_rates_) ? 1 : 0})[0] == 1;
   if (is_first()) fingerprint.require_columns(schema, is_scaled);
+  // A model stores the exact names of just those fields whose width is not the usual one.
+  ColumnWidths& widths = options_.model.column_dims;
+  widths = warm_ ? warm_->resolve_widths(widths, schema) : resolve_widths(widths, schema);
+  std::erase_if(widths, [&](const auto& entry) { return entry.second == options_.model.dim; });
   return scales_rates;
 }
 

@@ -31,7 +31,7 @@ bool is_left_open(const Option& option, const TrainOptions& options) {
 TrainOptions options_of(const FrozenModel& model) {
   TrainOptions options = with_inheritable_settings(model.table_rules);
   options.model = model.options;
-  options.tables.fp16 = model.table.shape().is_fp16;
+  options.tables.fp16 = model.tables.front().shape().is_fp16;
   return options;
 }
 
@@ -68,6 +68,18 @@ std::vector<SavedTensor> with_state_of(const std::vector<SavedTensor>& earlier, 
   return tensors;
 }
 
+/// Returns, for each table of `first`, the table of `model` whose embeddings have that width, if there is one.
+std::vector<std::optional<std::size_t>> earlier_tables(const FrozenModel& model, const FrozenModel& first) {
+  const std::vector<std::size_t> earlier = table_widths(model.options, model.schema);
+  std::vector<std::optional<std::size_t>> tables;
+  for (const std::size_t width : table_widths(first.options, first.schema)) {
+    const auto found = std::ranges::find(earlier, width);
+    tables.emplace_back();
+    if (found != earlier.end()) tables.back() = static_cast<std::size_t>(found - earlier.begin());
+  }
+  return tables;
+}
+
 }  // namespace
 
 WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
@@ -85,9 +97,12 @@ void WarmStart::take_model_options(TrainOptions& options) const {
   const bool deepens = options.model.name == "fnn" && model_->options.name == "fm";
   const bool has_lists = model_->schema.count(Role::kMulti) > 0;
   const TrainOptions earlier = options_of(*model_);
+  // New columns may have any width, so `resolve_widths` checks these once the columns are known.
+  options.model.column_dims.insert(earlier.model.column_dims.begin(), earlier.model.column_dims.end());
   for (const Option& option : option_table()) {
     const std::string& flag = option.flag;
-    if (!option.is_of_model() || (deepens && flag != "--dim" && flag != "--task" && flag != "--pooling")) continue;
+    if (!option.is_of_model() || flag == "--column-dim") continue;
+    if (deepens && flag != "--dim" && flag != "--task" && flag != "--pooling") continue;
     const Json stored = option.value_in(earlier);
     if (is_left_open(option, options)) option.set_in(options, stored);
     const Json wanted = option.value_in(options);
@@ -134,7 +149,7 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
   Preprocessor kept = model_->preprocessor.for_columns(model_->schema, sources.schema);
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
-  sources.is_known = [model = model_](std::uint64_t key) { return model->table.find_one(key) != nullptr; };
+  sources.is_known = [model = model_](std::uint64_t key) { return model->has_row(key); };
 
   const ColumnChanges changes(model_->schema, sources.schema);
   if (!changes.added.empty()) inform(context, "warm     adds " + listed(changes.added));
@@ -150,15 +165,44 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
          "a DLRM has other layers with dense columns than without any, so its first layer starts mostly anew.");
 }
 
+ColumnWidths WarmStart::resolve_widths(ColumnWidths given, const Schema& schema) const {
+  // The model's own entries may name columns that have been dropped.
+  for (const auto& [name, width] : model_->options.column_dims) {
+    if (given.contains(name) && given.at(name) == width) given.erase(name);
+  }
+  ColumnWidths widths = shoal::resolve_widths(given, schema);
+  ColumnWidths by_ids;
+  const std::vector<Field> earlier = model_->schema.fields();
+  const std::vector<std::size_t> earlier_widths = field_widths(model_->options, model_->schema);
+  for (std::size_t i = 0; i < earlier.size(); ++i) by_ids[earlier[i].table] = static_cast<int>(earlier_widths[i]);
+  for (const Field& field : schema.fields()) {
+    const auto kept = by_ids.find(field.table);
+    if (kept == by_ids.end() || widths.emplace(field.name, kept->second).first->second == kept->second) continue;
+    throw InputError(format_message(
+        "{}: the model's embeddings for {} have {}, and a warm start cannot change that to {} with {--column-dim}.",
+        shown(folder_), in_quotes(field.name), counted(static_cast<std::size_t>(kept->second), "value"),
+        widths.at(field.name)));
+  }
+  return widths;
+}
+
 std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std::uint64_t seed) const {
   const auto first = std::make_shared<FrozenModel>(std::move(blank));
-  first->table = model_->table;
+  for (const std::optional<std::size_t> earlier : earlier_tables(*model_, *first)) {
+    const std::size_t width = first->network->graph().table_width(first->tables.size());
+    first->tables.push_back(earlier ? model_->tables[*earlier] : FrozenTable::from_rows({}, {}, {width}));
+    if (first->tables.back().width() == width) continue;
+    throw InputError(fmt::format(
+        "{}: the model's ids have a linear weight for each label or class, so a warm start cannot change their number.",
+        shown(folder_)));
+  }
   if (first->options.name == model_->options.name) {
     first->weights = WeightTransfer(*model_, *first).weights(seed);
   } else {
     first->weights = first->network->layout().initial_weights(seed);
-    first->weights[first->network->graph().output_bias()->offset] =
-        model_->weights[model_->network->graph().output_bias()->offset];
+    const Parameter& bias = *first->network->graph().output_bias();
+    const Parameter& earlier = *model_->network->graph().output_bias();
+    std::copy_n(&model_->weights[earlier.offset], std::min(earlier.size, bias.size), &first->weights[bias.offset]);
   }
   return first;
 }
@@ -185,6 +229,12 @@ Snapshot WarmStart::take_snapshot(const std::shared_ptr<const FrozenModel>& firs
   if (!whole) return Snapshot::of(first);
   whole->steps = 0;
   whole->layers = with_state_of(whole->layers, *model_, first);
+  const std::vector<SavedTable> saved = std::exchange(whole->tables, Snapshot::of(first).tables);
+  const std::vector<std::optional<std::size_t>> earlier = earlier_tables(*model_, *first);
+  for (std::size_t i = 0; i < earlier.size(); ++i) {
+    if (earlier[i]) whole->tables[i] = saved.at(*earlier[i]);
+    whole->tables[i].name = builtin_table_name(i);
+  }
   return std::move(*whole);
 }
 

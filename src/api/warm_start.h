@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "model/column_widths.h"
 #include "model/frozen_model.h"
 #include "prepare/training_data.h"
 #include "state/snapshot.h"
@@ -26,7 +27,10 @@ class WarmStart {
   /// Gives `sources`, which have the run's schema, what the model has fitted for the columns that are kept.
   void take_preprocessing(TrainingSources& sources, const Context& context) const;
 
-  /// Returns `blank`, which has the run's columns and network, with the model's weights and table.
+  /// Works as the function `resolve_widths` does, but the ids that the model has keep their width.
+  ColumnWidths resolve_widths(ColumnWidths given, const Schema& schema) const;
+
+  /// Returns `blank`, which has the run's columns and network, with the model's weights and tables.
   std::shared_ptr<const FrozenModel> first_model(FrozenModel blank, std::uint64_t seed) const;
 
   /// Looks in the model's run folder for a checkpoint of it whose optimizers follow the same rules as those of

@@ -1,6 +1,7 @@
 #include "cli/flags.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <type_traits>
 #include <variant>
@@ -59,6 +60,18 @@ void read_value(const Option& option, const std::string& text, std::vector<int>&
 
 void read_value(const Option& /*option*/, const std::string& text, std::vector<Names>& groups) {
   groups.push_back(split_list(text));
+}
+
+/// Reads numbers for columns, such as "user=32,city=4".
+void read_value(const Option& option, const std::string& text, std::map<std::string, int>& numbers) {
+  const Names items = split_list(text);
+  require(!items.empty(), option.flag, option.value_name, in_quotes(text));
+  for (const std::string& item : items) {
+    const std::size_t equals = item.rfind('=');
+    require(equals != std::string::npos && equals > 0, "each item in " + option.flag, option.value_name,
+            in_quotes(item));
+    numbers[item.substr(0, equals)] = to_number<int>("each N in " + option.flag, item.substr(equals + 1));
+  }
 }
 
 /// Reads a step such as "price,age=16". The flag names its kind.
@@ -176,7 +189,9 @@ CLI::Option* Flags::declare(const Option& option, MemberPointer target) const {
     std::visit([&](auto* member) { read_value(option, text, *member); }, target);
   };
   // These flags add an item each time that they are given, in the order of the command line.
-  const bool is_repeated = points_to<std::vector<Names>, std::vector<StepOptions>, std::vector<VectorOptions>>(target);
+  const bool is_repeated =
+      points_to<std::vector<Names>, std::vector<StepOptions>, std::vector<VectorOptions>, std::map<std::string, int>>(
+          target);
   CLI::Option* declared =
       add_custom(option.flag, option.value_name, help_with_default(option, target), read, is_repeated);
   // The lists of a flag that is given twice are joined.

@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-NameIndex::NameIndex(std::span<const std::string> names) {
+NameIndex::NameIndex(std::span<const std::string> names) : size_(names.size()) {
   for (std::size_t i = 0; i < names.size(); ++i) {
     exact_.emplace(names[i], i);
     folded_.emplace(lower(names[i]), i);
@@ -22,6 +22,14 @@ std::optional<std::size_t> NameIndex::find(const std::string& name) const {
   if (const std::optional<std::size_t> exact = find_exactly(name)) return exact;
   const auto found = folded_.find(lower(name));
   return found == folded_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<std::size_t> NameIndex::find_name_or_position(const std::string& name) const {
+  if (const std::optional<std::size_t> named = find(name)) return named;
+  std::size_t position = 0;
+  const char* end = name.data() + name.size();
+  const bool is_number = std::from_chars(name.data(), end, position).ptr == end;
+  return is_number && position >= 1 && position <= size_ ? std::optional(position - 1) : std::nullopt;
 }
 
 std::optional<VectorElement> VectorElement::of(std::string_view column) {

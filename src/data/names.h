@@ -17,8 +17,11 @@ class NameIndex {
   std::optional<std::size_t> find(const std::string& name) const;
   /// Finds a column in its exact letter case. Use it where the keys of a column's ids depend on its name.
   std::optional<std::size_t> find_exactly(const std::string& name) const;
+  /// Finds a column as an option may name it: by its name, or else by its position from 1.
+  std::optional<std::size_t> find_name_or_position(const std::string& name) const;
 
  private:
+  std::size_t size_;
   std::unordered_map<std::string, std::size_t> exact_;
   std::unordered_map<std::string, std::size_t> folded_;
 };

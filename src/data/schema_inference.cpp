@@ -65,7 +65,7 @@ class SchemaInference {
     const NameIndex stored(sample_.names);
     std::set<std::size_t> whole;
     for (const std::string& entry : options_.multi)
-      whole.insert(position_of(split_entry(entry, stored).first, stored, sample_.names));
+      whole.insert(stored.find_name_or_position(split_entry(entry, stored).first).value_or(kNone));
     for (const std::string& name : options_.sparse) {
       const std::optional<std::size_t> column = stored.find(name);
       if (column && !sample_.lists.contains(*column)) whole.insert(*column);
@@ -130,16 +130,9 @@ class SchemaInference {
     }
   }
 
-  static std::size_t position_of(const std::string& name, const NameIndex& index, const Names& names) {
-    if (const auto found = index.find(name)) return *found;
-    const double position = std::all_of(name.begin(), name.end(), is_digit) ? parse_number(name).value_or(0) : 0;
-    return position >= 1 && position <= static_cast<double>(names.size()) ? static_cast<std::size_t>(position) - 1
-                                                                          : kNone;
-  }
-
   /// Returns the column that a name or a position stands for, or the elements of a vector, or the fields of a struct.
   std::vector<std::size_t> find(const std::string& name) const {
-    if (const std::size_t column = position_of(name, *index_, names_); column != kNone) return {column};
+    if (const std::optional<std::size_t> column = index_->find_name_or_position(name)) return {*column};
     std::vector<std::size_t> columns;
     for (VectorElement element{name}; index_->find(element.column()); ++element.index)
       columns.push_back(*index_->find(element.column()));

@@ -13,14 +13,18 @@ void require_cap_to_evict(const TableOptions& options) {
     throw InputError(format_message("{--evict} needs {--table-cap}: without a cap, no row is evicted."));
 }
 
-TablePolicy::TablePolicy(const TableOptions& options)
+TablePolicy::TablePolicy(const TableOptions& options, std::size_t tables)
     : admit_after(static_cast<std::uint32_t>(options.admit_after)),
       evicts_by_frequency(options.evict == "frequency"),
       is_fp16(options.fp16),
       keeps_usage(options.cap.has_value()) {
   if (evicts_by_frequency) require_cap_to_evict(options);
   if (!options.cap) return;
-  most_rows = static_cast<std::size_t>(*options.cap);
+  most_rows = static_cast<std::size_t>(*options.cap) / tables;
+  if (most_rows == 0) {
+    throw InputError(format_message(
+        "{--table-cap} must be at least {}, one row for each width of embeddings, but is {}.", tables, *options.cap));
+  }
   // With so many rows, a shard evicts nearly the same ones as the whole table would.
   constexpr std::size_t kLeastShardRows = 512;
   constexpr std::size_t kMostShards = 1024;

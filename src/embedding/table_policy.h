@@ -12,8 +12,8 @@ namespace shoal {
 /// stores them.
 struct TablePolicy {
   TablePolicy() = default;
-  /// Throws if an option is wrong.
-  explicit TablePolicy(const TableOptions& options);
+  /// Makes the policy of one of so many `tables`, which share the cap equally. Throws if an option is wrong.
+  explicit TablePolicy(const TableOptions& options, std::size_t tables = 1);
   /// Returns the policy of the table that counts the ids which are not yet admitted.
   TablePolicy for_pending() const;
 

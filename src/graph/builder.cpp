@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <numeric>
 
 #include "shoal/error.h"
@@ -10,6 +11,8 @@ namespace shoal {
 
 using Tensor = GraphBuilder::Tensor;
 using Tensors = GraphBuilder::Tensors;
+
+constexpr std::string_view kFieldPrefix = "field_";
 
 std::size_t ModelInputs::outputs() const {
   std::size_t count = 0;
@@ -23,6 +26,17 @@ void check_fits(const Graph& graph, const ModelInputs& inputs) {
       own.tables.size() != inputs.graph.tables.size() || graph.outputs() != inputs.outputs() ||
       graph.output_bias() == nullptr || graph.output_bias()->size != inputs.outputs() || graph.table_width(0) == 0)
     throw InputError("the graph does not fit the model's columns and labels.");
+}
+
+std::string field_layer_name(std::size_t field, std::string_view layer) {
+  return fmt::format("{}{}.{}", kFieldPrefix, field, layer);
+}
+
+std::optional<std::size_t> field_of_layer(std::string_view name) {
+  if (!name.starts_with(kFieldPrefix)) return std::nullopt;
+  std::size_t field = 0;
+  const auto [end, error] = std::from_chars(name.data() + kFieldPrefix.size(), name.data() + name.size(), field);
+  return error == std::errc() ? std::optional(field) : std::nullopt;
 }
 
 std::vector<std::size_t> GraphBuilder::all_fields() const {
@@ -75,7 +89,7 @@ Tensor GraphBuilder::embeddings_of_one_width() {
   Tensors vectors;
   for (std::size_t field = 0, first = 0; field < inputs.fields.size(); ++field) {
     const Tensor own = slice(all, first, inputs.tables[inputs.fields[field].table]);
-    vectors.push_back(own.width == dim() ? own : linear(fmt::format("projection_{}", field), own, dim(), false));
+    vectors.push_back(own.width == dim() ? own : linear(field_layer_name(field, "projection"), own, dim(), false));
     first += own.width;
   }
   return concat(vectors);
@@ -132,7 +146,8 @@ Tensor GraphBuilder::mixture(Tensor gate, Tensor experts) {
   return apply(op::BatchedProduct{gate.width}, {apply(op::Softmax{gate.width}, {gate}), experts});
 }
 
-Tensor GraphBuilder::attention(const std::string& name, Tensor query, std::size_t field) {
+Tensor GraphBuilder::attention(Tensor query, std::size_t field) {
+  const std::string name = field_layer_name(field, "attention");
   const Tensor keys = apply(op::ListLookup{field});
   const std::vector<int>& sizes = options_.attention;
   const auto units = static_cast<std::size_t>(sizes.front());

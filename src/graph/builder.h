@@ -31,6 +31,12 @@ struct ModelInputs {
 /// Throws an `InputError` unless a graph that was made elsewhere takes these inputs and predicts these labels.
 void check_fits(const Graph& graph, const ModelInputs& inputs);
 
+/// Returns the name of a layer that belongs to one field. By this form, a warm start finds the layer again when the
+/// field has another number.
+std::string field_layer_name(std::size_t field, std::string_view layer);
+/// Returns the field of a layer that `field_layer_name` has named.
+std::optional<std::size_t> field_of_layer(std::string_view name);
+
 /// Says which parts a model has, and so which options it takes.
 struct ModelParts {
   bool wide = false;
@@ -108,7 +114,7 @@ class GraphBuilder {
   /// Returns the mean of `experts`, which lie side by side, weighted by the softmax of `gate`.
   Tensor mixture(Tensor gate, Tensor experts);
   /// Returns the sum of the embeddings in a field's list, each weighted by what an MLP makes of it and of `query`.
-  Tensor attention(const std::string& name, Tensor query, std::size_t field);
+  Tensor attention(Tensor query, std::size_t field);
 
  private:
   const ModelInputs& inputs_;

@@ -21,8 +21,8 @@ void factorization_machine(GraphBuilder& model) {
 }
 
 void fnn(GraphBuilder& model) {
-  // The layers get whole rows of a factorization machine, the linear weight too.
-  model.widen_embeddings(1);
+  // The layers get whole rows of a factorization machine, the linear weights too.
+  model.widen_embeddings(model.outputs());
   model.with_output_bias(model.deep(model.features()));
 }
 
@@ -140,9 +140,9 @@ void din(GraphBuilder& model) {
   std::vector<std::size_t> others = model.all_fields();
   for (const ModelInputs::History& history : histories) std::erase(others, history.field);
   Tensors inputs = {model.lookup(others)};
-  for (std::size_t i = 0; i < histories.size(); ++i) {
-    const Tensor candidate = model.lookup({histories[i].candidate});
-    const Tensor interest = model.attention(fmt::format("attention.{}", i), candidate, histories[i].field);
+  for (const ModelInputs::History& history : histories) {
+    const Tensor candidate = model.lookup({history.candidate});
+    const Tensor interest = model.attention(candidate, history.field);
     inputs.insert(inputs.end(), {interest, model.multiply({interest, candidate})});
   }
   inputs.push_back(model.dense());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -16,14 +17,28 @@ namespace shoal {
 /// A trained built-in model with all that it takes to predict from raw rows: columns, preprocessing, network and
 /// weights.
 struct FrozenModel {
+  /// Returns whether a table has a row for `key`. No two tables have the same keys.
+  bool has_row(std::uint64_t key) const {
+    return std::ranges::any_of(tables, [key](const FrozenTable& table) { return table.find_one(key) != nullptr; });
+  }
+  std::uint64_t table_rows() const {
+    std::uint64_t rows = 0;
+    for (const FrozenTable& table : tables) rows += table.rows();
+    return rows;
+  }
+  /// Throws if a file that a table maps was written over.
+  void throw_if_changed() const {
+    for (const FrozenTable& table : tables) table.throw_if_changed();
+  }
+
   Schema schema;
   Preprocessor preprocessor;
   ModelOptions options;
   std::shared_ptr<const Network> network;
   std::vector<float> weights;
-  FrozenTable table;
+  std::vector<FrozenTable> tables;  ///< These are the tables of the graph's inputs. All have the same precision.
   LinkFunction link;
-  /// This gives the text of the table's ids, and perhaps of others. It is unset if the text was not kept.
+  /// This gives the text of the tables' ids, and perhaps of others. It is unset if the text was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
   /// The `inheritable_settings` of the run that trained the model. Only a warm start uses them.
   nlohmann::ordered_json table_rules = nlohmann::ordered_json::object();

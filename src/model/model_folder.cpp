@@ -20,10 +20,19 @@ constexpr const char* kDictionaryFile = "dictionary.safetensors";
 
 std::string part_file(std::size_t index) { return fmt::format("table-{:05}.safetensors", index); }
 
-/// The row count and checksum that the manifest lists for one part of the embedding table.
+/// What the manifest lists for one part of an embedding table.
 struct PartEntry {
+  std::size_t table;
   std::size_t rows;
   std::uint64_t checksum;
+  std::size_t place = 0;  ///< This is the part's place among those of its table.
+};
+
+/// The embedding tables as the manifest describes them. The parts of all are numbered in one sequence.
+struct TableEntries {
+  std::vector<TableShape> shapes;
+  std::vector<std::size_t> part_counts;
+  std::vector<PartEntry> parts;
 };
 
 /// A copy is safe from whatever happens to the files. Large files are mapped instead, so that they need not fit in
@@ -33,28 +42,69 @@ LoadMode loading_for(double bytes) {
   return bytes <= kMostBytesToCopy ? LoadMode::kCopy : LoadMode::kMap;
 }
 
-FrozenTable load_table(const fs::path& folder, const std::vector<PartEntry>& entries, const TableShape& shape) {
-  double all_rows = 0;
-  for (const PartEntry& entry : entries) all_rows += static_cast<double>(entry.rows);
-  const LoadMode loading =
-      loading_for(all_rows * static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes()));
-  std::vector<FrozenTable::Part> parts(entries.size());
-  parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
-    const auto [rows, checksum] = entries[i];
-    parts[i] = load_part({folder / part_file(i), checksum}, rows, shape, loading);
-    if (!FrozenTable::is_valid_part(parts[i].keys, i, {parts.size(), shape.mask})) {
+TableEntries table_entries(const Json& manifest, const Graph& graph) {
+  TableEntries entries{.part_counts = std::vector<std::size_t>(graph.inputs().tables.size())};
+  for (std::size_t table = 0; table < entries.part_counts.size(); ++table) {
+    entries.shapes.push_back(
+        {graph.table_width(table), manifest.value("fp16", false), manifest.value("mask", Sharding::kAllBits)});
+  }
+  for (const Json& part : manifest.at("table")) {
+    const auto table = part.value<std::size_t>("table", 0);
+    if (table >= entries.shapes.size()) throw InputError("it has a part of a table that its graph lacks.");
+    entries.parts.push_back({table, part.at("rows"), checksum_of(part), entries.part_counts[table]++});
+  }
+  if (std::ranges::count(entries.part_counts, 0) > 0) throw InputError("its table has no parts.");
+  return entries;
+}
+
+std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries& entries) {
+  double bytes = 0;
+  for (const PartEntry& entry : entries.parts) {
+    const TableShape& shape = entries.shapes[entry.table];
+    bytes += static_cast<double>(entry.rows) *
+             static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes());
+  }
+  std::vector<std::vector<FrozenTable::Part>> parts;
+  for (const std::size_t count : entries.part_counts) parts.emplace_back(count);
+  parallel_for(entries.parts.size(), usable_cores(), [&](std::size_t i) {
+    const auto [table, rows, checksum, place] = entries.parts[i];
+    const TableShape& shape = entries.shapes[table];
+    parts[table][place] = load_part({folder / part_file(i), checksum}, rows, shape, loading_for(bytes));
+    if (!FrozenTable::is_valid_part(parts[table][place].keys, place, {parts[table].size(), shape.mask})) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
     }
   });
-  return {shape, std::move(parts)};
+  std::vector<FrozenTable> tables;
+  tables.reserve(parts.size());
+  for (std::size_t table = 0; table < parts.size(); ++table)
+    tables.emplace_back(entries.shapes[table], std::move(parts[table]));
+  return tables;
+}
+
+/// Writes the parts of all tables, and returns their entries for the manifest.
+std::vector<Json> write_tables(const std::vector<FrozenTable>& tables, const ModelWriter& writer) {
+  std::vector<std::pair<std::size_t, const FrozenTable::Part*>> parts;
+  for (std::size_t table = 0; table < tables.size(); ++table) {
+    for (const FrozenTable::Part& part : tables[table].parts()) parts.emplace_back(table, &part);
+  }
+  std::vector<Json> entries(parts.size());
+  parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
+    const auto [table, part] = parts[i];
+    const std::optional<Json> linked =
+        part->spooled ? writer.link(part_file(i), part->spooled->path, part->spooled->checksum) : std::nullopt;
+    entries[i] = linked ? *linked : writer.write(part_file(i), tensors_of(*part, tables[table].shape()));
+    entries[i]["rows"] = part->keys.size();
+    if (table > 0) entries[i]["table"] = table;
+  });
+  return entries;
 }
 
 Json write_dictionary(const FrozenModel& model, const ModelWriter& writer) {
   const std::shared_ptr<const Dictionary> all = model.ids();
   Dictionary own;
   for (std::size_t i = 0; i < all->size(); ++i) {
-    if (model.table.find_one(all->keys()[i]) != nullptr) own.add(all->keys()[i], all->text(i));
+    if (model.has_row(all->keys()[i])) own.add(all->keys()[i], all->text(i));
   }
   std::vector<TensorView> tensors = {
       {"keys", {own.size()}, own.keys()}, {"ends", {own.size()}, own.ends()}, {"text", {own.bytes().size()}, "U8", 1}};
@@ -102,55 +152,44 @@ std::shared_ptr<const Network> network_of(const Json& manifest, const ModelOptio
 }  // namespace
 
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
-  model.table.throw_if_changed();
+  model.throw_if_changed();
   ModelWriter writer(folder, overwrite);
   std::vector<TensorView> layers;
   for (const Parameter& parameter : model.network->layout().parameters()) {
     layers.emplace_back(parameter.name, parameter.shape,
                         std::span(model.weights).subspan(parameter.offset, parameter.size));
   }
-  const std::vector<FrozenTable::Part>& parts = model.table.parts();
-  const TableShape shape = model.table.shape();
-  std::vector<Json> part_entries(parts.size());
-  parallel_for(parts.size(), usable_cores(), [&](std::size_t i) {
-    const std::size_t rows = parts[i].keys.size();
-    const std::optional<FrozenTable::Stored>& spooled = parts[i].spooled;
-    const std::optional<Json> linked =
-        spooled ? writer.link(part_file(i), spooled->path, spooled->checksum) : std::nullopt;
-    part_entries[i] = linked ? *linked : writer.write(part_file(i), tensors_of(parts[i], shape));
-    part_entries[i]["rows"] = rows;
-  });
+  const std::vector<Json> part_entries = write_tables(model.tables, writer);
   Json entries = {{"model", to_json(model.options)},
                   {"graph", graph_to_json(model.network->graph())},
                   {"layers", writer.write(kLayersFile, layers)},
                   {"table", part_entries}};
   if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
+  // The tables differ only in their width.
+  const TableShape shape = model.tables.front().shape();
   if (shape.is_fp16) entries["fp16"] = true;
-  if (shape.mask != Sharding::kAllBits && parts.size() > 1) entries["mask"] = shape.mask;
+  if (shape.mask != Sharding::kAllBits && part_entries.size() > model.tables.size()) entries["mask"] = shape.mask;
   if (!model.table_rules.empty()) entries["table_rules"] = model.table_rules;
   if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
-  model.table.throw_if_changed();
+  model.throw_if_changed();
   writer.commit(model.schema, model.preprocessor, entries);
 }
 
 FrozenModel load_model(const fs::path& folder) {
   FrozenModel model;
   std::uint64_t layers_checksum = 0;
-  std::vector<PartEntry> parts;
-  TableShape shape;
+  TableEntries tables;
   std::optional<DictionaryEntry> dictionary;
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
     model.options = model_from_json(json.at("model"));
     model.network = network_of(json, model.options, common.schema);
-    shape = {model.network->graph().table_width(0), json.value("fp16", false), json.value("mask", Sharding::kAllBits)};
     if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
     model.table_rules = inheritable_settings(with_inheritable_settings(json.value("table_rules", Json::object())));
     layers_checksum = checksum_of(json.at("layers"));
-    for (const Json& part : json.at("table")) parts.push_back({part.at("rows"), checksum_of(part)});
-    if (parts.empty()) throw InputError("its table has no parts.");
+    tables = table_entries(json, model.network->graph());
   });
   if (manifest.is_module) {
     throw InputError(fmt::format(
@@ -169,7 +208,7 @@ FrozenModel load_model(const fs::path& folder) {
   for (const Parameter& parameter : model.network->layout().parameters()) {
     std::ranges::copy(layers.floats(parameter.name, parameter.shape), model.weights.data() + parameter.offset);
   }
-  model.table = load_table(folder, parts, shape);
+  model.tables = load_tables(folder, tables);
   if (dictionary) model.ids = load_dictionary(folder / kDictionaryFile, *dictionary);
   return model;
 }

@@ -2,6 +2,8 @@
 
 #include "base/checks.h"
 #include "base/messages.h"
+#include "base/text.h"
+#include "model/column_widths.h"
 #include "options/settings.h"
 #include "options/table.h"
 
@@ -60,17 +62,23 @@ void check(const ModelOptions& options) {
 std::string describe(const ModelOptions& options) {
   std::vector<std::string> parts;
   if (has_part(options.name, "embedding")) parts.push_back(fmt::format("embeddings of {}", options.dim));
+  std::vector<std::string> widths;
+  for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
+  if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
   if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));
   if (is_regression(options)) parts.emplace_back("regression");
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
 }
 
 ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
-  ModelInputs inputs{.graph = {.dense = schema.count(Role::kDense), .tables = {static_cast<std::size_t>(options.dim)}}};
+  ModelInputs inputs{.graph = {.dense = schema.count(Role::kDense), .tables = table_widths(options, schema)}};
+  const std::vector<std::size_t>& tables = inputs.graph.tables;
+  const std::vector<std::size_t> widths = field_widths(options, schema);
   const std::vector<Field> fields = schema.fields();
   const auto is_list = [&](const Field& field) { return schema.columns[field.column].role == Role::kMulti; };
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    inputs.graph.fields.push_back({.is_list = is_list(fields[i])});
+    inputs.graph.fields.push_back(
+        {static_cast<std::size_t>(std::ranges::find(tables, widths[i]) - tables.begin()), is_list(fields[i])});
     if (!is_list(fields[i])) continue;
     const auto candidate = std::ranges::find_if(
         fields, [&](const Field& other) { return other.table == fields[i].table && !is_list(other); });

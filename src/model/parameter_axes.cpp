@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/random.h"
+#include "graph/builder.h"
 
 namespace shoal {
 namespace {
@@ -24,6 +25,12 @@ class AxisInference {
 
   const Axis& of(std::size_t node) const { return axes_[node]; }
 
+  std::string identity_of(const std::string& name) const {
+    const std::optional<std::size_t> field = field_of_layer(name);
+    if (!field || *field >= fields_.size()) return name;
+    return name.substr(name.find('.') + 1) + " of " + fields_[*field];
+  }
+
  private:
   Axis axis_of(const Node& node) const {
     Axis axis;
@@ -44,7 +51,7 @@ class AxisInference {
           axis.push_back(mix(vectors[later] + vectors[earlier]));
       }
     } else if (const auto* linear = node.as<op::Linear>()) {
-      add_units("layer " + linear->name, node.width, axis);
+      add_units("layer " + identity_of(linear->name), node.width, axis);
     } else if (is_elementwise(node)) {
       axis = of(node.inputs[0]);
     } else {
@@ -87,8 +94,9 @@ std::map<std::string, ParameterAxes> parameter_axes(const Graph& graph, const Sc
     const Node& node = graph.nodes()[i];
     for (std::size_t index = node.parameters.begin; index < node.parameters.end; ++index) {
       const Parameter& parameter = graph.layout().parameters()[index];
-      result[parameter.name] = parameter.shape.size() == 2 ? ParameterAxes{axes.of(i), axes.of(node.inputs[0])}
-                                                           : ParameterAxes{{0}, axes.of(i)};
+      const bool is_matrix = parameter.shape.size() == 2;
+      result[parameter.name] = {axes.identity_of(parameter.name), is_matrix ? axes.of(i) : Axis{0},
+                                axes.of(is_matrix ? node.inputs[0] : i)};
     }
   }
   return result;

@@ -16,6 +16,8 @@ using Axis = std::vector<std::uint64_t>;
 
 /// The axes of one parameter. A vector counts as one row.
 struct ParameterAxes {
+  /// Models with other columns agree on this name, which has a field's name in place of its number.
+  std::string identity;
   Axis rows;
   Axis columns;
 };

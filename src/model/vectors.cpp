@@ -54,6 +54,11 @@ Field field_with_ids(const Schema& schema, const std::string& name, std::string_
   return schema.fields()[*found];
 }
 
+std::size_t table_of(const FrozenModel& model, const Field& field) {
+  const std::size_t index = NameIndex(model.schema.field_names()).find_exactly(field.name).value();
+  return model.network->graph().inputs().fields[index].table;
+}
+
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
                                             const Context& context) {
   const bool needs_none = std::ranges::all_of(model.schema.columns, [](const Column& column) {
@@ -80,13 +85,14 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
       if (step.outputs()[i].name == field.name) vocabularies.push_back(&step.state()[i].ids);
     }
   }
-  std::vector<float> weights(model.table.width());
+  const FrozenTable& table = model.tables[table_of(model, field)];
+  std::vector<float> weights(table.width());
   const auto offer = [&](std::string_view id) {
     const std::uint64_t key = keys.of(id);
-    const void* row = model.table.find_one(key);
+    const void* row = table.find_one(key);
     const auto lacks_it = [&](const KeyIndex* own) { return own->find(key) == KeyIndex::kAbsent; };
     if (row == nullptr || std::ranges::any_of(vocabularies, lacks_it)) return;
-    model.table.shape().read(row, weights.size(), weights.data());
+    table.shape().read(row, weights.size(), weights.data());
     use(id, weights);
   };
 
@@ -100,7 +106,7 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
     }
   }
   offer("");
-  model.table.throw_if_changed();
+  table.throw_if_changed();
 }
 
 }  // namespace shoal

@@ -14,6 +14,9 @@ void read_vectors(const Source& source, VectorOptions& vectors, const Context& c
 /// it.
 Field field_with_ids(const Schema& schema, const std::string& name, std::string_view option);
 
+/// Returns the number of the table that holds a field's ids.
+std::size_t table_of(const FrozenModel& model, const Field& field);
+
 /// Returns the ids that a model has kept, and those of `source` if that is given. Throws if there is neither.
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
                                             const Context& context);

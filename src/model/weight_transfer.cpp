@@ -12,6 +12,8 @@ WeightTransfer::WeightTransfer(const FrozenModel& from, const FrozenModel& to)
       to_(to),
       earlier_axes_(parameter_axes(from.network->graph(), from.schema)),
       axes_(parameter_axes(to.network->graph(), to.schema)) {
+  for (const Parameter& source : from.network->layout().parameters())
+    sources_[earlier_axes_.at(source.name).identity] = &source;
   const NameIndex earlier_dense(from.schema.names(Role::kDense));
   const std::vector<bool> was_constant = from.preprocessor.are_always_zero();
   const std::vector<bool> is_constant = to.preprocessor.are_always_zero();
@@ -37,9 +39,8 @@ WeightTransfer::Places WeightTransfer::places_of(const Axis& axis, const Axis& e
 }
 
 const Parameter* WeightTransfer::source_of(const Parameter& parameter) const {
-  const std::vector<Parameter>& all = from_.network->layout().parameters();
-  const auto source = std::ranges::find(all, parameter.name, &Parameter::name);
-  return source == all.end() ? nullptr : &*source;
+  const auto source = sources_.find(axes_.at(parameter.name).identity);
+  return source == sources_.end() ? nullptr : source->second;
 }
 
 void WeightTransfer::copy(const Parameter& source, std::span<const float> earlier, const Parameter& parameter,

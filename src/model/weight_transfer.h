@@ -20,10 +20,10 @@ class WeightTransfer {
   WeightTransfer(const FrozenModel& from, const FrozenModel& to);
 
   /// Copies the values that belong to the tensor `parameter` of `to`. They are its weights, or one vector of an
-  /// optimizer's state. `earlier` are those of `source`, the tensor of the same name in `from`.
+  /// optimizer's state. `earlier` are those of `source`, its counterpart in `from`.
   void copy(const Parameter& source, std::span<const float> earlier, const Parameter& parameter,
             std::span<float> values) const;
-  /// Returns the tensor of `from` that has the name of `parameter`, or null.
+  /// Returns the tensor of `from` that has the job of `parameter`, or null.
   const Parameter* source_of(const Parameter& parameter) const;
   /// Returns all weights of `to`. Those that are new are drawn with `seed`.
   std::vector<float> weights(std::uint64_t seed) const;
@@ -40,7 +40,8 @@ class WeightTransfer {
   const FrozenModel& to_;
   std::map<std::string, ParameterAxes> earlier_axes_;
   std::map<std::string, ParameterAxes> axes_;
-  std::unordered_set<std::uint64_t> new_dense_;  ///< These are the keys of the dense columns that start at 0.
+  std::map<std::string, const Parameter*> sources_;  ///< These are the tensors of `from`, by their identity.
+  std::unordered_set<std::uint64_t> new_dense_;      ///< These are the keys of the dense columns that start at 0.
 };
 
 }  // namespace shoal

@@ -70,6 +70,17 @@ Declaration& Declaration::layer_sizes(std::size_t least_layers) {
   return *this;
 }
 
+Declaration& Declaration::for_each_column_between(int least, int most) {
+  const auto check = [least, most](const Option& option, const Json& numbers) {
+    for (const auto& [column, number] : numbers.items()) {
+      require_between(format_message("{} for {}", Message::option(option.flag), in_quotes(column)), number.get<int>(),
+                      least, most);
+    }
+  };
+  option_.constraints.push_back({fmt::format("from {} to {} for each column", least, most), check});
+  return *this;
+}
+
 Declaration& Declaration::one_of(std::vector<std::string> choices) {
   option_.choices = std::move(choices);
   return *this;

@@ -28,6 +28,8 @@ class Declaration {
   Declaration& character_among(std::string characters);
   /// Makes the option the sizes of at least so many layers.
   Declaration& layer_sizes(std::size_t least_layers);
+  /// Bounds the number that the option gives to each of some columns.
+  Declaration& for_each_column_between(int least, int most);
   /// Makes the option one of these names. A `bool` or an enumeration holds the position of the name.
   Declaration& one_of(std::vector<std::string> choices);
   Declaration& written_as(Option::Syntax syntax);

@@ -85,7 +85,8 @@ bool Option::has_default_in(const TrainOptions& options) const {
 std::string Option::text_of(MemberPointer pointer) const {
   const Json value = std::visit([&](const auto* each) { return member_to_json(*each, *this); }, pointer);
   if (value.is_boolean()) return "";
-  if (value.is_object()) return value.at("name").get<std::string>();
+  if (value.is_object() && std::holds_alternative<OptimizerOptions*>(pointer))
+    return value.at("name").get<std::string>();
   // Null has no items, and a number or a text is its own only item.
   std::vector<std::string> items;
   for (const Json& item : value) {

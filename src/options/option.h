@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -20,7 +21,7 @@ using MemberPointer =
                  std::optional<char>*, std::optional<int>*, std::optional<std::int64_t>*, std::optional<std::uint64_t>*,
                  std::optional<double>*, std::optional<Strategy>*, std::vector<int>*, std::vector<std::string>*,
                  std::vector<std::vector<std::string>>*, std::vector<StepOptions>*, std::vector<VectorOptions>*,
-                 OptimizerOptions*>;
+                 std::map<std::string, int>*, OptimizerOptions*>;
 
 /// Names the type that a `std::optional` holds, and leaves any other type as it is.
 template <typename T>

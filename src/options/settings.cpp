@@ -61,7 +61,7 @@ Json settings_fixed_on_resume(const TrainOptions& options, bool is_builtin) {
     // The options of a twin are in the description of its module.
     if (is_only_of_builtin_models(option) && !is_builtin) continue;
     const Json value = option.value_in(options);
-    settings[option.resume_key] = value.is_object() ? Json(rule_of(value)) : value;
+    settings[option.resume_key] = value.is_object() && !option.is_of_model() ? Json(rule_of(value)) : value;
   }
   // A checkpoint has the model's name in another part of its identity.
   settings.erase("--model");

@@ -182,6 +182,11 @@ void declare_model_options(TableBuilder& declare) {
       .in_models("embedding_dim")
       .stored_always()
       .details("Python's default is that of the sparse features, if they are given.");
+  declare("--column-dim COL=N", SHOAL_MEMBER(model.column_dims), "That size for single columns, as in user=32,city=4")
+      .for_each_column_between(1, 4096)
+      .for_models_with("embedding")
+      .in_models("column_dims")
+      .details("Python takes a dict. See [Widths](tables.md#a-width-for-each-column).");
   declare("--hidden N,M", SHOAL_MEMBER(model.hidden), "Sizes of the hidden layers")
       .layer_sizes(1)
       .for_models_with("deep")

@@ -1,3 +1,4 @@
+#include "data/column_keys.h"
 #include "data/spellings.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
@@ -19,8 +20,8 @@ struct KnownIds {
 
 /// Returns a column's ids, and their table rows followed by the row of all other ids.
 auto rows_of(const KnownIds& known, const std::string& column, std::string_view option) {
-  const FrozenTable& table = known.model.table;
   const Field field = field_with_ids(known.model.schema, column, option);
+  const FrozenTable& table = known.model.tables[table_of(known.model, field)];
   std::vector<std::string> ids;
   Buffer<float> rows;
   {
@@ -30,7 +31,7 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
       rows.append(row);
     });
     std::vector<float> unknown(table.width());
-    if (const void* row = table.find_one(known.model.schema.unknown_keys()[field.first]))
+    if (const void* row = table.find_one(ColumnKeys(field.table).unknown()))
       table.shape().read(row, unknown.size(), unknown.data());
     rows.append(unknown);
   }

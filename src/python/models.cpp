@@ -1,5 +1,7 @@
+#include "model/column_widths.h"
 #include "model/model_folder.h"
 #include "model/model_options.h"
+#include "model/vectors.h"
 #include "python/bindings.h"
 #include "python/errors.h"
 #include "shoal/error.h"
@@ -50,15 +52,22 @@ std::map<std::string, Array<float>> layers_of(const FrozenModel& model) {
   return layers;
 }
 
-std::pair<Array<std::uint64_t>, Array<float>> table_of(const FrozenModel& model) {
-  const FrozenTable& table = model.table;
-  std::pair result(new_array<std::uint64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
-  table.copy_rows(result.first.data(), result.second.data());
-  return result;
+/// Returns the keys and the rows of each table.
+auto tables_of(const FrozenModel& model) {
+  std::vector<std::pair<Array<std::uint64_t>, Array<float>>> tables;
+  for (const FrozenTable& table : model.tables) {
+    tables.emplace_back(new_array<std::uint64_t>({table.rows()}), new_array<float>({table.rows(), table.width()}));
+    table.copy_rows(tables.back().first.data(), tables.back().second.data());
+  }
+  return tables;
+}
+
+std::size_t embedding_width_of(const FrozenModel& model, const std::string& column) {
+  return model.network->graph().embedding_width(table_of(model, field_with_ids(model.schema, column, "--vectors")));
 }
 
 FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, Input<float>>& layers,
-                         const Input<std::uint64_t>& keys, const Input<float>& rows) {
+                         const std::vector<std::pair<Input<std::uint64_t>, Input<float>>>& tables) {
   FrozenModel result = model;
   for (const Parameter& parameter : model.network->layout().parameters()) {
     const std::span<const float> values = values_of(layers.at(parameter.name));
@@ -66,7 +75,11 @@ FrozenModel with_weights(const FrozenModel& model, const std::map<std::string, I
       throw InputError("the tensor " + parameter.name + " has another size than the model's.");
     std::copy(values.begin(), values.end(), result.weights.data() + parameter.offset);
   }
-  result.table = FrozenTable::from_rows(values_of(keys), values_of(rows), {model.table.width()});
+  if (tables.size() != model.tables.size()) throw InputError("the model has another number of tables.");
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    const auto& [keys, rows] = tables[i];
+    result.tables[i] = FrozenTable::from_rows(values_of(keys), values_of(rows), {model.tables[i].width()});
+  }
   return result;
 }
 
@@ -120,15 +133,17 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("weight_columns", [](const FrozenModel& model) { return model.schema.names(Role::kWeight); })
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })
       .def_ro("options", &FrozenModel::options)
-      .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table.rows(); })
+      .def_prop_ro("widths", [](const FrozenModel& model) { return field_widths(model.options, model.schema); })
+      .def("embedding_width_of", embedding_width_of, "column"_a)
+      .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table_rows(); })
       .def_prop_ro("unknown_keys", [](const FrozenModel& model) { return model.schema.unknown_keys(); })
       .def("inputs",
            [](const FrozenModel& model) {
              return ModuleInputs{model.schema, model.preprocessor, {}};
            })
       .def("layers", layers_of)
-      .def("table", table_of)
-      .def("with_weights", with_weights, "layers"_a, "keys"_a, "rows"_a);
+      .def("tables", tables_of)
+      .def("with_weights", with_weights, "layers"_a, "tables"_a);
 
   nb::class_<StoredModule>(module, "StoredModule")
       .def_ro("inputs", &StoredModule::inputs)

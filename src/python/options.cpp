@@ -111,6 +111,7 @@ const char* kind_of(const Option& option) {
     if (std::is_same_v<T, std::string>) return "str";
     if (std::is_same_v<T, std::vector<int>>) return "ints";
     if (std::is_same_v<T, std::vector<VectorOptions>>) return "vectors";
+    if (std::is_same_v<T, std::map<std::string, int>>) return "widths";
     return std::is_same_v<T, std::vector<std::string>> ? "strs" : "other";
   };
   TrainOptions any;

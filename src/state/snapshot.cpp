@@ -2,6 +2,8 @@
 
 namespace shoal {
 
+std::string builtin_table_name(std::size_t table) { return table == 0 ? "table" : "table." + std::to_string(table); }
+
 Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
   Snapshot snapshot;
   for (const Parameter& parameter : model->network->layout().parameters()) {
@@ -10,9 +12,12 @@ Snapshot Snapshot::of(const std::shared_ptr<const FrozenModel>& model) {
     Shape& shape = snapshot.layers.back().shape;
     shape.insert(shape.begin(), 1);
   }
-  snapshot.tables.push_back({.name = kBuiltinTable,
-                             .width = model->table.width(),
-                             .read = [model](ReadMode /*read_mode*/, const PageSink& use) { model->table.read(use); }});
+  for (std::size_t i = 0; i < model->tables.size(); ++i) {
+    snapshot.tables.push_back(
+        {.name = builtin_table_name(i),
+         .width = model->tables[i].width(),
+         .read = [model, i](ReadMode /*read_mode*/, const PageSink& use) { model->tables[i].read(use); }});
+  }
   return snapshot;
 }
 

@@ -51,7 +51,7 @@ struct Snapshot {
   static Snapshot read(Reader& message);
 };
 
-/// The name of a built-in model's one table.
-constexpr const char* kBuiltinTable = "table";
+/// Returns the name of a built-in model's table: "table", "table.1" and so on.
+std::string builtin_table_name(std::size_t table);
 
 }  // namespace shoal

@@ -125,6 +125,13 @@ Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
   if (layers_) accessors_.push_back(layers_.get());
 }
 
+std::vector<const EmbeddingTable*> Exchange::Replica::live_tables() const {
+  std::vector<const EmbeddingTable*> all;
+  all.reserve(tables_.size());
+  for (const auto& accessor : tables_) all.push_back(&accessor->table());
+  return all;
+}
+
 bool Exchange::Replica::end_step(const ReplicaStep& step) {
   const FlushDenormals flush;
   const PhaseScope exchanging(Phase::kExchange);

@@ -50,6 +50,8 @@ class Exchange {
 
     LayerAccessor& layers() { return *layers_; }
     TableAccessor& table(std::size_t number) { return *tables_[number]; }
+    /// Returns all tables, to read them between steps.
+    std::vector<const EmbeddingTable*> live_tables() const;
 
     /// Applies the gradients in all accessors. Unless training is fully asynchronous, it passes a barrier. Returns
     /// false if some gradients were too stale, and the replica must retry the step.

@@ -26,12 +26,15 @@ class BuiltinLearner final : public Learner {
         normalizes_(model.network->graph().has<op::BatchNorm>()),
         has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
         batch_sum_(settings.batch_sums, replica, settings.threads),
-        scorer_(model, exchange_.layers().weights().data(), exchange_.table(0).table()),
+        scorer_(model, exchange_.layers().weights().data(), exchange_.live_tables()),
+        lookups_(model.network->graph().inputs().tables.size()),
+        row_gradients_(lookups_.size()),
         threads_(settings.threads),
         pool_(settings.threads) {
     pool_.run([&](std::size_t thread) {
       threads_[thread].runner.emplace(*model.network, settings.precision);
-      threads_[thread].tiles.emplace(model.schema);
+      threads_[thread].tiles.emplace(model);
+      threads_[thread].own_row_gradients.resize(thread == 0 ? 0 : lookups_.size());
     });
   }
 
@@ -55,7 +58,8 @@ class BuiltinLearner final : public Learner {
   struct alignas(kCacheLine) Thread {
     std::optional<NetworkRunner> runner;
     std::optional<TileMaker> tiles;
-    Buffer<float> row_gradients;  ///< It is empty for the first thread, which adds to the accessor's own.
+    std::vector<Buffer<float>> own_row_gradients;  ///< The first thread has none, and adds to the accessors' own.
+    std::vector<float*> row_gradients;             ///< The thread adds each table's gradients here.
     double loss = 0;
     Buffer<float> outputs;
     Buffer<float> output_gradients;
@@ -63,29 +67,28 @@ class BuiltinLearner final : public Learner {
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const ReplicaStep& step) {
     const PhaseScope looking_up(Phase::kLookup);
-    TableAccessor& table = exchange_.table(0);
-    const Lookup& lookup = table.pull(rows.keys, step);
-    if (info.next_rows != nullptr) table.look_ahead(info.next_rows->keys, step);
-    const std::span<float> row_gradients = table.fresh_gradients(lookup);
+    TileMaker& tiles = *threads_[0].tiles;
+    for (std::size_t i = 0; i < lookups_.size(); ++i) {
+      TableAccessor& table = exchange_.table(i);
+      lookups_[i] = &table.pull(tiles.keys(rows, {0, rows.size()}, i), step);
+      if (const Rows* next = info.next_rows) table.look_ahead(tiles.keys(*next, {0, next->size()}, i), step);
+      row_gradients_[i] = table.fresh_gradients(*lookups_[i]);
+    }
     Stopwatch::enter(Phase::kExchange);
     exchange_.layers().pull(step);
     Stopwatch::enter(Phase::kBackward);
 
     pool_.run([&](std::size_t thread) {
-      Buffer<float>& own = threads_[thread].row_gradients;
-      own.resize(thread == 0 ? 0 : row_gradients.size());
-      std::fill(own.begin(), own.end(), 0.0F);
-      batch_sum_.take_part(
-          [&] { run_tiles(thread, rows, info, lookup, thread == 0 ? row_gradients.data() : own.data()); });
+      clear_row_gradients(threads_[thread]);
+      batch_sum_.take_part([&] { run_tiles(thread, rows, info); });
     });
-    if (pool_.size() > 1) pool_.run([&](std::size_t thread) { add_row_gradients(thread, row_gradients); });
+    if (pool_.size() > 1) pool_.run([&](std::size_t thread) { add_row_gradients(thread); });
     double loss = 0;
     for (const Thread& thread : threads_) loss += thread.loss;
     return loss;
   }
 
-  void run_tiles(std::size_t thread, const Rows& rows, const StepInfo& info, const Lookup& lookup,
-                 float* row_gradients) {
+  void run_tiles(std::size_t thread, const Rows& rows, const StepInfo& info) {
     const FlushDenormals flush;
     Thread& own = threads_[thread];
     LayerAccessor& layers = exchange_.layers();
@@ -100,7 +103,7 @@ class BuiltinLearner final : public Learner {
       group_.heartbeat(replica_);
       Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
-      Tile tile = own.tiles->make(rows, range, lookup, 0);
+      Tile tile = own.tiles->make(rows, range, lookups_, 0);
       tile.is_first = index == 0;
       own.outputs.resize(range.size());
       own.output_gradients.resize(range.size());
@@ -121,7 +124,7 @@ class BuiltinLearner final : public Learner {
         own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
       }
       Stopwatch::enter(Phase::kBackward);
-      own.runner->backward(tile, own.output_gradients.data(), gradients, {&row_gradients, 1});
+      own.runner->backward(tile, own.output_gradients.data(), gradients, own.row_gradients);
     }
     layers.ready(thread, 0);
   }
@@ -130,10 +133,25 @@ class BuiltinLearner final : public Learner {
     std::ranges::transform(outputs, scores, [this](float output) { return link_.score(output); });
   }
 
-  void add_row_gradients(std::size_t thread, std::span<float> total) const {
-    const Range mine = share({0, total.size()}, thread, pool_.size(), kCacheLine / sizeof(float));
-    for (const Thread& other : std::span(threads_).subspan(1)) {
-      for (std::size_t i = mine.begin; i < mine.end; ++i) total[i] += other.row_gradients[i];
+  void clear_row_gradients(Thread& thread) const {
+    thread.row_gradients.clear();
+    for (const std::span<float> total : row_gradients_) thread.row_gradients.push_back(total.data());
+    for (std::size_t table = 0; table < thread.own_row_gradients.size(); ++table) {
+      Buffer<float>& own = thread.own_row_gradients[table];
+      own.resize(row_gradients_[table].size());
+      std::fill(own.begin(), own.end(), 0.0F);
+      thread.row_gradients[table] = own.data();
+    }
+  }
+
+  void add_row_gradients(std::size_t thread) const {
+    for (std::size_t table = 0; table < row_gradients_.size(); ++table) {
+      const std::span<float> total = row_gradients_[table];
+      const Range mine = share({0, total.size()}, thread, pool_.size(), kCacheLine / sizeof(float));
+      for (const Thread& other : std::span(threads_).subspan(1)) {
+        const float* theirs = other.row_gradients[table];
+        for (std::size_t i = mine.begin; i < mine.end; ++i) total[i] += theirs[i];
+      }
     }
   }
 
@@ -149,6 +167,8 @@ class BuiltinLearner final : public Learner {
   bool has_noise_;  ///< Whether training sees other outputs than prediction would give.
   BatchSum batch_sum_;
   Scorer scorer_;
+  std::vector<const Lookup*> lookups_;           ///< Each table has one for the present step.
+  std::vector<std::span<float>> row_gradients_;  ///< These are the accessors' gradients for those lookups.
   std::vector<Thread> threads_;
   ThreadPool pool_;
 };

@@ -7,6 +7,7 @@
 #include "base/messages.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
+#include "model/column_widths.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
 #include "train/report_json.h"
@@ -43,20 +44,23 @@ void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& 
   }
 }
 
-/// Appends a whole table row, with its optimizer state, for each imported id.
-void import_rows(const FrozenModel& start, const TrainOptions& options, const TableSpec& spec, const RowFormat& format,
-                 PageBuffer& rows) {
+/// Appends a whole table row, with its optimizer state, for each id that is imported into `table`.
+void import_rows(const FrozenModel& start, const TrainOptions& options, std::size_t table, const TableSpec& spec,
+                 const RowFormat& format, PageBuffer& rows) {
+  const FrozenTable& earlier = start.tables[table];
   KeyIndex seen;
   for (const VectorOptions& vectors : options.tables.vectors) {
+    if (table_of(start, field_with_ids(start.schema, vectors.column, "--vectors")) != table) continue;
     const Message origin = format_message("{--vectors} for {}", in_quotes(vectors.column));
-    // An FNN also takes vectors without its last value, which is an FM's linear weight.
-    const std::size_t whole = start.network->graph().embedding_width(0);
+    // An FNN also takes vectors without its last values, which are an FM's linear weights.
+    const std::size_t whole = start.network->graph().embedding_width(table);
     const std::size_t dim =
-        vectors.values.size() == vectors.ids.size() * whole ? whole : static_cast<std::size_t>(start.options.dim);
+        vectors.values.size() == vectors.ids.size() * whole ? whole : table_widths(start.options, start.schema)[table];
     if (vectors.values.size() != vectors.ids.size() * dim) {
-      throw InputError(format_message("{}: the model's embeddings have {}, but these have {}. Set {--dim}.", origin,
+      throw InputError(format_message("{}: the model's embeddings have {}, but these have {}. Set {}.", origin,
                                       counted(dim, "value"),
-                                      vectors.values.size() / std::max<std::size_t>(vectors.ids.size(), 1)));
+                                      vectors.values.size() / std::max<std::size_t>(vectors.ids.size(), 1),
+                                      Message::option(start.options.column_dims.empty() ? "--dim" : "--column-dim")));
     }
     for_each_id(start.schema, vectors, [&](std::size_t i, std::uint64_t key, std::string_view id) {
       const std::span<const float> vector = std::span(vectors.values).subspan(i * dim, dim);
@@ -67,13 +71,38 @@ void import_rows(const FrozenModel& start, const TrainOptions& options, const Ta
             format_message("{}: that of the id {} has a value that is missing or not finite.", origin, in_quotes(id)));
       float* row = rows.append(key, format.values());
       GrowingTable::initial_weights(spec.options, key, row);
-      if (const void* known = start.table.find_one(key)) start.table.shape().read(known, spec.options.width, row);
+      if (const void* known = earlier.find_one(key)) earlier.shape().read(known, spec.options.width, row);
       std::ranges::copy(vector, row);
       std::ranges::copy(format.initial_rest(), row + spec.options.width);
       const Usage frozen{.count = Usage::kFrozen};
       if (is_frozen(options, vectors.column)) std::memcpy(row + format.values() - 2, &frozen, sizeof frozen);
     });
   }
+}
+
+/// Makes `saved`, which is one table of `start`, give whole rows with optimizer state, and then the imported ones.
+void add_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options, std::size_t table,
+                 const TableSpec& spec, SavedTable& saved) {
+  const RowFormat format(spec.options.width, spec.options.policy, spec.optimizers);
+  const auto imported = std::make_shared<PageBuffer>();
+  import_rows(*start, options, table, spec, format, *imported);
+  if (imported->keys.empty()) return;
+
+  saved.vectors = format.vectors();
+  saved.extra = format.extra();
+  saved.read = [start, table, format, imported](ReadMode /*reading*/, const PageSink& use) {
+    const std::size_t width = format.shape().width;
+    PageBuffer whole;
+    start->tables[table].read([&](const Page& page) {
+      whole.resize(0, 0);
+      for (std::size_t i = 0; i < page.keys.size(); ++i) {
+        float* row = whole.append(page.keys[i], format.values());
+        std::ranges::copy(format.initial_rest(), std::copy_n(&page.weights[i * width], width, row));
+      }
+      use(whole.view());
+    });
+    use(imported->view());
+  };
 }
 
 }  // namespace
@@ -122,48 +151,35 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   return OptimizerStack(std::move(parts));
 }
 
-TableSpec table_spec(const Network& network, const TrainOptions& options) {
+std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options) {
   constexpr float kInitialBound = 0.01F;
+  const Graph& graph = network.graph();
   const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
-  const std::size_t dim = network.graph().embedding_width(0);
-  std::vector<OptimizerStack::Part> parts;
-  if (dim > 0) parts.push_back({0, unless_frozen(options, "embedding", usual, options.model.l2_embedding)});
-  if (dim < network.graph().table_width(0)) parts.push_back({dim, wide_optimizer(options, usual)});
-
-  TablePolicy policy(options.tables);
+  TablePolicy policy(options.tables, graph.inputs().tables.size());
   policy.has_frozen_rows = std::ranges::any_of(options.freeze, [&](auto& name) { return has_vectors(options, name); });
   policy.keeps_usage |= policy.has_frozen_rows;
-  return {kBuiltinTable,
-          {.width = network.graph().table_width(0),
-           .seed = options.loop.seed,
-           .initial_bound = kInitialBound,
-           .policy = policy},
-          OptimizerStack(std::move(parts))};
+
+  std::vector<TableSpec> specs;
+  for (std::size_t table = 0; table < graph.inputs().tables.size(); ++table) {
+    const std::size_t dim = graph.embedding_width(table);
+    std::vector<OptimizerStack::Part> parts;
+    if (dim > 0) parts.push_back({0, unless_frozen(options, "embedding", usual, options.model.l2_embedding)});
+    if (graph.wide_width() > 0) parts.push_back({dim, wide_optimizer(options, usual)});
+    specs.push_back({builtin_table_name(table),
+                     {.width = graph.table_width(table),
+                      .seed = options.loop.seed,
+                      .initial_bound = kInitialBound,
+                      .policy = policy},
+                     OptimizerStack(std::move(parts))});
+  }
+  return specs;
 }
 
 Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options) {
-  const TableSpec spec = table_spec(*start->network, options);
-  const RowFormat format(spec.options.width, spec.options.policy, spec.optimizers);
-  const auto imported = std::make_shared<PageBuffer>();
-  import_rows(*start, options, spec, format, *imported);
-
+  const std::vector<TableSpec> specs = table_specs(*start->network, options);
   Snapshot snapshot = Snapshot::of(start);
-  SavedTable& table = snapshot.tables[0];
-  table.vectors = format.vectors();
-  table.extra = format.extra();
-  table.read = [start, format, imported](ReadMode /*reading*/, const PageSink& use) {
-    const std::size_t width = format.shape().width;
-    PageBuffer whole;
-    start->table.read([&](const Page& page) {
-      whole.resize(0, 0);
-      for (std::size_t i = 0; i < page.keys.size(); ++i) {
-        float* row = whole.append(page.keys[i], format.values());
-        std::ranges::copy(format.initial_rest(), std::copy_n(&page.weights[i * width], width, row));
-      }
-      use(whole.view());
-    });
-    use(imported->view());
-  };
+  for (std::size_t table = 0; table < specs.size(); ++table)
+    add_vectors(start, options, table, specs[table], snapshot.tables[table]);
   return snapshot;
 }
 

@@ -2,7 +2,7 @@
 
 #include "state/parameter_store.h"
 
-// These functions decide which optimizer each part of a built-in model gets, and what its table starts from.
+// These functions decide which optimizer each part of a built-in model gets, and what its tables start from.
 
 namespace shoal {
 
@@ -15,7 +15,8 @@ bool has_default_rates(const TrainOptions& options);
 void scale_learning_rates(TrainOptions& options, std::size_t fields, bool are_default);
 
 OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options);
-TableSpec table_spec(const Network& network, const TrainOptions& options);
+/// Returns the specification of each of the network's embedding tables.
+std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options);
 
 /// Returns `start` as the first snapshot of a run, with the vectors that the options import.
 Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options);

@@ -19,6 +19,20 @@ std::vector<float> initial_weights(const FrozenModel& blank, const BuiltinTraina
   return weights;
 }
 
+/// Returns a table with the rows of `warm`, if that is set, and with the initial rows of the other `keys`.
+FrozenTable initial_table(const GrowingTable::Options& options, const KeyIndex& keys, const FrozenTable* warm) {
+  Buffer<std::uint64_t> all_keys(warm != nullptr ? warm->rows() : 0);
+  Buffer<float> rows(all_keys.size() * options.width);
+  if (warm != nullptr) warm->copy_rows(all_keys.data(), rows.data());
+  for (const std::uint64_t key : keys.keys()) {
+    if (warm != nullptr && warm->find_one(key) != nullptr) continue;
+    all_keys.append({&key, 1});
+    rows.resize(rows.size() + options.width);
+    GrowingTable::initial_weights(options, key, rows.end() - options.width);
+  }
+  return FrozenTable::from_rows(all_keys, rows, {options.width});
+}
+
 }  // namespace
 
 BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept)
@@ -27,25 +41,22 @@ BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const 
   exchange.add_layers(
       {network.layout().parameters(), initial_weights(blank_, settings), layer_optimizers(network, settings.options)},
       settings.threads);
-  exchange.add_table(table_spec(network, settings.options));
+  for (TableSpec& spec : table_specs(network, settings.options)) exchange.add_table(std::move(spec));
   if (network.graph().has<op::BatchNorm>() && !exchange.plan().is_fully_async())
     batch_sums_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
 }
 
-FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& settings,
-                                            std::span<const std::uint64_t> keys, const FrozenModel* warm) {
-  const GrowingTable::Options options = table_spec(*blank.network, settings.options).options;
-  Buffer<std::uint64_t> all_keys(warm != nullptr ? warm->table.rows() : 0);
-  Buffer<float> rows(all_keys.size() * options.width);
-  if (warm != nullptr) warm->table.copy_rows(all_keys.data(), rows.data());
-  for (const std::uint64_t key : keys) {
-    if (warm != nullptr && warm->table.find_one(key) != nullptr) continue;
-    all_keys.append({&key, 1});
-    rows.resize(rows.size() + options.width);
-    GrowingTable::initial_weights(options, key, rows.end() - options.width);
+FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& settings, std::span<const KeyIndex> keys,
+                                            const FrozenModel* warm) {
+  const std::vector<TableSpec> specs = table_specs(*blank.network, settings.options);
+  std::vector<KeyIndex> by_table(specs.size());
+  for (std::size_t field = 0; field < keys.size(); ++field) {
+    KeyIndex& all = by_table[blank.network->graph().inputs().fields[field].table];
+    for (const std::uint64_t key : keys[field].keys()) all.insert(key);
   }
+  for (std::size_t i = 0; i < specs.size(); ++i)
+    blank.tables.push_back(initial_table(specs[i].options, by_table[i], warm != nullptr ? &warm->tables[i] : nullptr));
   blank.weights = warm != nullptr ? warm->weights : initial_weights(blank, settings);
-  blank.table = FrozenTable::from_rows(all_keys, rows, {options.width});
   return blank;
 }
 
@@ -69,25 +80,33 @@ void BuiltinTrainable::keep() {
   auto model = std::make_shared<FrozenModel>(blank_);
   model->weights = exchange_.layer_weights();
   throw_unless_finite(model->weights);
-  model->table = freeze_table();
+  model->tables = freeze_tables();
   kept_.model = std::move(model);
 }
 
-FrozenTable BuiltinTrainable::freeze_table() {
+std::vector<FrozenTable> BuiltinTrainable::freeze_tables() {
   constexpr std::uint64_t kMostBytesToCopy = 256U << 20U;
-  const LiveTable& live = exchange_.table(0);
-  if (const SharedTable* shared = exchange_.shared_table(0);
-      shared != nullptr && live.rows() * (live.width() + 2) * sizeof(float) <= kMostBytesToCopy) {
-    shared->check_finite();
+  std::vector<FrozenTable> tables(blank_.network->graph().inputs().tables.size());
+  const bool are_shared = exchange_.shared_table(0) != nullptr;
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; are_shared && i < tables.size(); ++i)
+    bytes += exchange_.table(i).rows() * (exchange_.table(i).width() + 2) * sizeof(float);
+  if (are_shared && bytes <= kMostBytesToCopy) {
+    for (std::size_t i = 0; i < tables.size(); ++i) exchange_.shared_table(i)->check_finite();
     kept_.model.reset();
-    return shared->snapshot();
+    for (std::size_t i = 0; i < tables.size(); ++i) tables[i] = exchange_.table(i).snapshot();
+    return tables;
   }
   const std::string& out = settings_.options.out;
   std::unique_ptr<StagedPath> spool = make_scratch_folder(out);
-  FrozenTable table = live.spool(spool->path());
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    const fs::path folder = spool->path() / builtin_table_name(i);
+    make_folder(folder, folder);
+    tables[i] = exchange_.table(i).spool(folder);
+  }
   // Mapped files need no name, unless they are to become part of a run folder.
   if (!out.empty()) kept_.spool = std::move(spool);
-  return table;
+  return tables;
 }
 
 }  // namespace shoal

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/key_index.h"
 #include "model/frozen_model.h"
 #include "strategy/exchange.h"
 #include "train/trainable.h"
@@ -22,15 +23,15 @@ class BuiltinTrainable final : public Trainable {
   /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.
   struct KeptModel {
     std::shared_ptr<const FrozenModel> model;
-    std::unique_ptr<StagedPath> spool;  ///< The folder that holds the files of its table until it is saved.
+    std::unique_ptr<StagedPath> spool;  ///< The folder that holds the files of its tables until it is saved.
   };
 
-  /// `blank` is the model without its weights and table, which this adds to `exchange`.
+  /// `blank` is the model without its weights and tables, which this adds to `exchange`.
   BuiltinTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept);
 
-  /// Returns the model as it is before the first step, with a table row for each of `keys`, which are distinct. If
-  /// `warm` is set, its weights take the place of the initial ones.
-  static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const std::uint64_t> keys,
+  /// Returns the model as it is before the first step, with a table row for each of the `keys` of each field, if any
+  /// are given. If `warm` is set, its weights take the place of the initial ones.
+  static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const KeyIndex> keys,
                                    const FrozenModel* warm);
 
   Scale scale() const override { return scale_of(blank_.link); }
@@ -41,7 +42,7 @@ class BuiltinTrainable final : public Trainable {
   void save(const fs::path& folder, bool overwrite) const override;
 
  private:
-  FrozenTable freeze_table();
+  std::vector<FrozenTable> freeze_tables();
 
   Exchange& exchange_;
   FrozenModel blank_;

@@ -17,8 +17,8 @@ namespace {
 /// Finds the sparse columns in which training saw none of the ids, as when they are now spelled another way.
 class UnseenColumns {
  public:
-  explicit UnseenColumns(const Predictor& model) : table_(model.table) {
-    if (table_ == nullptr) return;
+  explicit UnseenColumns(const Predictor& model) : builtin_(model.builtin) {
+    if (builtin_ == nullptr) return;
     for (const Field& field : model.schema.fields()) {
       const Column& column = model.schema.columns[field.column];
       // Columns from folder names and dates are left out, because new data is expected to have new values there.
@@ -33,7 +33,7 @@ class UnseenColumns {
       for (std::size_t row = 0; row < block.size(); ++row) {
         const std::uint64_t key = block.keys[row * block.key_width + column_check.column];
         if (key == column_check.missing_key) continue;
-        if (table_->find_one(key) != nullptr) return true;
+        if (builtin_->has_row(key)) return true;
         ++column_check.unseen;
       }
       return false;
@@ -61,7 +61,7 @@ class UnseenColumns {
     bool cleared = false;
   };
 
-  const EmbeddingTable* table_;
+  const FrozenModel* builtin_;
   std::vector<ColumnCheck> checks_;
 };
 
@@ -112,7 +112,7 @@ Predictor Predictor::of(const FrozenModel& model) {
     return
         [own = std::make_shared<shoal::Scorer>(model)](const Rows& rows, float* scores) { own->score(rows, scores); };
   };
-  return {model.schema, model.preprocessor, scale_of(model.link), make_scorer, &model.table};
+  return {model.schema, model.preprocessor, scale_of(model.link), make_scorer, &model};
 }
 
 std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,

@@ -18,7 +18,7 @@ struct Predictor {
   const Preprocessor& preprocessor;
   Scale scale;
   std::function<Scorer()> make_scorer;
-  const EmbeddingTable* table = nullptr;  ///< If it is known, columns of nothing but unseen ids are reported.
+  const FrozenModel* builtin = nullptr;  ///< If this is set, columns of nothing but unseen ids are reported.
 };
 
 /// A block of rows with the model's score for each.

@@ -80,6 +80,8 @@ def _argument_value(options: _core.TrainOptions, option: _core.Option) -> Any:
     value = getattr(*_locate(options, option))
     if option.kind == "choice":
         return option.choices[getattr(value, "value", value)]
+    if option.kind == "widths":
+        return value or None
     return tuple(value) if option.kind == "ints" else value
 
 
@@ -99,10 +101,14 @@ def _character(value: Any, option: _core.Option) -> str:
     return value
 
 
-def _vectors(value: Any, option: _core.Option) -> list[tuple[str, str, list[str], bytes]]:
+def _by_column(value: Any, option: _core.Option) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{option.name} must be a dict by the names of columns, but is a {type(value).__name__}.")
-    return [(str(column), *_vectors_of_column(column, given)) for column, given in value.items()]
+    return {str(column): item for column, item in value.items()}
+
+
+def _vectors(value: Any, option: _core.Option) -> list[tuple[str, str, list[str], bytes]]:
+    return [(column, *_vectors_of_column(column, given)) for column, given in _by_column(value, option).items()]
 
 
 def _vectors_of_column(column: str, given: Any) -> tuple[str, list[str], bytes]:
@@ -133,6 +139,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any, _core.Option], Any]]] = {
     "byte size": ("int | str", lambda value, option: _core.parse_bytes(option.name, str(value))),
     "limit": ("int | str", lambda value, _: None if value == "none" else value),
     "workers": ("int | tuple[int, int]", _unchanged),
+    "widths": ("Mapping[str, int]", _by_column),
     "vectors": ("Mapping[str, Any]", _vectors),
     "other": ("Any", _unchanged),
 }

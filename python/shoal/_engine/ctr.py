@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -86,9 +87,12 @@ class Builtin:
         return {
             "dense_feature_defs": [DenseFeat(name) for name in schema.dense],
             "sparse_feature_defs": [
-                SparseFeat(name, options.model.dim, max_ids=slots, embedding_name=None if table == name else table)
-                for name, slots, table in zip(schema.sparse, schema.slots, schema.tables, strict=True)
+                SparseFeat(name, width, max_ids=slots, embedding_name=None if table == name else table)
+                for name, width, slots, table in zip(
+                    schema.sparse, model.widths, schema.slots, schema.tables, strict=True
+                )
             ],
+            **({"embedding_dim": options.model.dim} if options.model.column_dims else {}),
             **changed_arguments(options, own),
         }
 
@@ -107,14 +111,14 @@ class Builtin:
 
     def _options(self) -> _core.ModelOptions:
         arguments = {name: getattr(self, name) for name in MODEL_ARGUMENTS if hasattr(self, name)}
-        dims = sorted({feature.embedding_dim for feature in self._features() if isinstance(feature, SparseFeat)})
-        if dims and arguments.get("embedding_dim", ...) is None:
-            if len(dims) > 1:
-                raise InputError(
-                    f"{type(self).__name__} needs one embedding_dim for all sparse features, but they have {dims}."
-                )
-            arguments["embedding_dim"] = dims[0]
         options = options_from(arguments).model
+        widths = {each.name: each.embedding_dim for each in self._features() if isinstance(each, SparseFeat)}
+        if widths and arguments.get("embedding_dim", ...) is None:
+            counts = Counter(widths.values())
+            arguments["embedding_dim"] = max(counts, key=lambda width: (counts[width], width))
+            if len(counts) > 1:
+                arguments["column_dims"] = {**widths, **options.column_dims}
+            options = options_from(arguments).model
         options.name = self._name
         return options
 

@@ -59,7 +59,7 @@ class BuiltinModel(Model):
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         _core.require_model_takes(self._engine.options.name, "--vectors")
         ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
-        return ids, rows[:-1, : self._engine.embedding_width].copy()
+        return ids, rows[:-1, : self._engine.embedding_width_of(column)].copy()
 
     def export_onnx(self, path: str | os.PathLike[str], data: Any = None, **reading: Any) -> None:
         if self._inputs.stages:
@@ -93,7 +93,7 @@ class BuiltinModel(Model):
 
     @property
     def table_rows(self) -> int:
-        """The number of ids in the embedding table."""
+        """The number of ids in the embedding tables."""
         return self._engine.table_rows
 
     def __reduce__(self) -> tuple[Any, ...]:

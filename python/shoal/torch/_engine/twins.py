@@ -53,7 +53,7 @@ def twin_of(model: _core.Model, splits_table: bool = False) -> Twin:
     with torch.no_grad():
         for name, values in model.layers().items():
             tensors[name].copy_(torch.from_numpy(values).view_as(tensors[name]))
-    keys, weight = model.table()
+    [(keys, weight)] = model.tables()
     unknown = np.array(model.unknown_keys, dtype=np.uint64)
     twin.table = (SplitTable if splits_table else FixedTable)(
         torch.from_numpy(keys.view(np.int64)), torch.from_numpy(weight), torch.from_numpy(unknown.view(np.int64))
@@ -68,7 +68,7 @@ def with_weights_of(twin: Twin, model: _core.Model) -> _core.Model:
     tables = list(named_layers(twin.table, FixedTable).values())
     rows = torch.cat([each.weight.detach()[:-1] for each in tables], 1)
     layers = {name: state[name].numpy() for name in model.layers()}
-    return model.with_weights(layers, tables[0].keys.numpy().view(np.uint64), rows.numpy())
+    return model.with_weights(layers, [(tables[0].keys.numpy().view(np.uint64), rows.numpy())])
 
 
 def twin_arguments(inputs: _core.ModuleInputs) -> ArgumentBuilder:
