@@ -35,7 +35,7 @@ struct StepOptions {
 
 /// Gives columns their roles, each by its name or by its position from 1. The roles of the others are inferred.
 struct ColumnOptions {
-  std::string label{};
+  std::string label{};  ///< "click,buy" names two labels, unless a column has just that name.
   std::vector<std::string> dense{};
   std::vector<std::string> sparse{};
   std::vector<std::string> ignore{};
@@ -44,10 +44,12 @@ struct ColumnOptions {
   std::vector<std::string> multi{};  ///< "genres=32" also gives the most ids in a row.
   std::vector<std::string> time{};   ///< "shown=%d/%m/%Y" also gives the format of its dates.
   std::string weight{};
-  std::vector<std::string> classes{};  ///< The labels that mean 0 and 1.
+  /// The labels that mean 0 and 1, or all classes of a multi-class task. "kind=a" starts those of the label "kind".
+  std::vector<std::string> classes{};
   std::vector<StepOptions> preprocess{};
   /// Each names columns in which the same id has the same table row.
   std::vector<std::vector<std::string>> share{};
+  std::vector<std::string> labels{};   ///< Takes the place of `label`, with one name in each entry.
   std::vector<std::string> join{};     ///< Each is a table and its key, as in "items.csv:item".
   std::vector<std::string> history{};  ///< "item:user=20" gives each row its user's last 20 items before it.
   std::string history_if{};            ///< Only the rows in which this column is true count for histories.
@@ -62,7 +64,8 @@ struct ModelOptions {
   int dim = 8;
   std::vector<int> hidden = {256, 128};
   double dropout = 0;
-  std::string task = "binary";      ///< Or "regression".
+  /// Or "regression", "multiclass" or "soft-binary". "binary,regression" gives each label its own.
+  std::string task = "binary";
   std::string activation = "relu";  ///< Or "leaky-relu", "silu", "tanh" or "sigmoid".
   bool batch_norm = false;
   std::string pooling = "mean";  ///< Or "sum" or "max".
@@ -187,6 +190,8 @@ struct LoopOptions {
   /// The k of NDCG@k and of the hit rate. With it, validation ranks the rows of each `group`, and NDCG picks the best
   /// model. Unset: 10 under the listwise loss, and otherwise rows are not ranked.
   std::optional<int> top{};
+  /// The key of the validation metric that picks the best model, such as "valid_auc_click". Empty: the usual one.
+  std::string monitor{};
 };
 
 /// Says when a run that has a folder saves all its state. It also does so after each epoch, after each validation that
@@ -256,8 +261,9 @@ struct TrainOptions {
   /// The flags that the user gave, such as "--admit-after". In a warm start, their members count even where they hold
   /// their defaults, and are not taken from the earlier model.
   std::vector<std::string> given{};
-  bool listwise = false;          ///< `--loss listwise`: a softmax over the rows of each `group`.
-  double pointwise_weight = 0.1;  ///< This times each row's own loss is added to the listwise loss.
+  bool listwise = false;                ///< `--loss listwise`: a softmax over the rows of each `group`.
+  double pointwise_weight = 0.1;        ///< This times each row's own loss is added to the listwise loss.
+  std::vector<double> label_weights{};  ///< `--label-weight`: each label's loss is multiplied by its own. Empty: by 1.
 };
 
 /// Says how a trained model reads and scores rows, for predictions, metrics and exports.

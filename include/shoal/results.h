@@ -25,6 +25,10 @@ struct Metrics {
   std::optional<double> ndcg;      ///< The normalized discounted cumulative gain of a group's first `top` rows.
   std::optional<double> mrr;       ///< One over the rank of a group's first positive row.
   std::optional<double> hit_rate;  ///< Whether a positive row is among a group's first `top`.
+  /// A model of several labels has the metrics of each here, over the rows that have that label. Of the members above,
+  /// it sets only `rows`, and `loss` to the weighted sum of the labels' losses.
+  std::vector<Metrics> tasks{};
+  std::string label{};  ///< In an entry of `tasks`, this is the label's name.
 };
 
 /// How much worse a model gets when a column's values are shuffled among the rows.

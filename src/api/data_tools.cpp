@@ -4,7 +4,8 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/synth.h"
-#include "options/table.h"
+#include "options/settings.h"
+#include "prepare/classes.h"
 #include "prepare/statistics.h"
 #include "shoal/shoal.h"
 
@@ -31,7 +32,9 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
   Schema schema = infer_schema(sample, columns, GuessLevel::kFull);
-  if (choice_index("--task", options.task) == 1) schema.take_labels_as_numbers();
+  check_values({.model = {.task = options.task}});
+  set_tasks(schema.labels, options.task);
+  find_classes(source, schema, PassContext(usable_cores(), context, Hosts(), std::nullopt));
   if (!options.text.skip_bad_rows) allow_bad_cells_in_guessed_columns(sample, schema);
   DataReport report = describe(source, schema, usable_cores(), context);
   const NameIndex lists(schema.names(Role::kMulti));

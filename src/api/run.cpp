@@ -99,8 +99,9 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
   if (warm != nullptr) {
     blank.link = warm->link;
   } else if (is_regression(options_.model)) {
-    const double factor = data.labels.factor();
-    blank.link = {true, static_cast<float>(data.labels.mean()), static_cast<float>(factor > 0 ? 1 / factor : 1)};
+    const double factor = data.labels[0].moments.factor();
+    blank.link = {true, static_cast<float>(data.labels[0].moments.mean()),
+                  static_cast<float>(factor > 0 ? 1 / factor : 1)};
   }
   std::shared_ptr<const Dictionary> ids = data.ids;
   if (ids && ((warm != nullptr && warm->ids) || !options_.tables.vectors.empty())) {
@@ -115,7 +116,8 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
 
 BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const {
   // A worker that makes requests makes them once, for all its threads.
-  return {options_, data.positive_rate, membership_->plan().makes_requests() ? membership_->placement().threads : 1};
+  return {options_, is_regression(options_.model) ? 0.5 : data.labels[0].rate(1, options_.keep_negatives),
+          membership_->plan().makes_requests() ? membership_->placement().threads : 1};
 }
 
 std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,

@@ -5,6 +5,7 @@
 #include "base/report.h"
 #include "model/column_widths.h"
 #include "model/model_options.h"
+#include "prepare/classes.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {
@@ -43,7 +44,9 @@ TrainingData Run::prepare(TrainingSources sources) {
   sources.revision = revision();
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
-  if ((setup_.is_builtin || setup_.has_twin) && is_regression(options_.model)) sources.schema.take_labels_as_numbers();
+  if (setup_.is_builtin || setup_.has_twin) set_tasks(sources.schema.labels, options_.model.task);
+  set_weights(sources.schema.labels, options_.label_weights);
+  find_classes(sources.train, sources.schema, passes(context));
   const bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
     sources.scaler = std::move(earlier);

@@ -106,6 +106,18 @@ std::string shell_quoted(std::string_view word) {
   return text + "'";
 }
 
+std::vector<std::string> split_list(std::string_view text, char separator) {
+  constexpr std::string_view kSpaces = " \t\r";
+  std::vector<std::string> items;
+  for (std::size_t at = 0; at <= text.size();) {
+    const std::string_view item = text.substr(at, text.find(separator, at) - at);
+    if (const std::size_t first = item.find_first_not_of(kSpaces); first != std::string_view::npos)
+      items.emplace_back(item.substr(first, item.find_last_not_of(kSpaces) + 1 - first));
+    at += item.size() + 1;
+  }
+  return items;
+}
+
 std::string listed(std::span<const std::string> names) {
   constexpr std::size_t kMost = 48;
   std::string result;

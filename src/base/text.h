@@ -27,6 +27,8 @@ std::string format_duration(double seconds);
 std::string aligned(const std::vector<std::vector<std::string>>& rows);
 /// Quotes `word` so that a shell reads it as one word.
 std::string shell_quoted(std::string_view word);
+/// Splits a list such as "a, b" into its items, without the spaces around them. Empty items are left out.
+std::vector<std::string> split_list(std::string_view text, char separator = ',');
 /// Joins names with commas. A long list loses its middle.
 std::string listed(std::span<const std::string> names);
 /// Returns " Did you mean X?" for the choice nearest to `word`, or an empty text if none is near.

@@ -157,6 +157,7 @@ CLI::App& add_ingest(CLI::App& program, IngestCommand& command) {
   flags.add("--prefetch-blocks", "N", &command.options.prefetch_blocks, "Of 1,024 rows, to read ahead from disk [256]");
   flags.add("--workers", "N", &train.resources.workers, "That take batches, each as a thread");
   flags.add_from_table("--threads", train);
+  flags.add_from_table("--task", train);
   flags.add_section(Section::kColumns, train);
   flags.add_section(Section::kFiles, train);
   add_pipe_timeout(flags, train.timeout);

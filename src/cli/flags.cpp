@@ -7,7 +7,6 @@
 #include <variant>
 
 #include "base/memory.h"
-#include "data/cells.h"
 #include "optim/optimizer.h"
 #include "options/table.h"
 
@@ -56,6 +55,12 @@ void read_value(const Option& /*option*/, const std::string& text, Names& target
 void read_value(const Option& option, const std::string& text, std::vector<int>& sizes) {
   sizes.clear();
   for (const std::string& size : split_list(text)) sizes.push_back(to_number<int>("each size in " + option.flag, size));
+}
+
+void read_value(const Option& option, const std::string& text, std::vector<double>& numbers) {
+  numbers.clear();
+  for (const std::string& item : split_list(text)) numbers.push_back(to_number<double>("each of " + option.flag, item));
+  if (numbers.empty()) throw InputError(option.flag + " cannot be empty.");
 }
 
 void read_value(const Option& /*option*/, const std::string& text, std::vector<Names>& groups) {
@@ -123,16 +128,6 @@ std::string help_with_default(const Option& option, MemberPointer target) {
 }
 
 }  // namespace
-
-Names split_list(std::string_view text, char separator) {
-  Names items;
-  for (std::size_t at = 0; at <= text.size();) {
-    const std::size_t end = std::min(text.find(separator, at), text.size());
-    if (const std::string_view item = trim(text.substr(at, end - at)); !item.empty()) items.emplace_back(item);
-    at = end + 1;
-  }
-  return items;
-}
 
 Flags::Flags(CLI::App& program, const std::string& name, const std::string& summary, const std::string& examples)
     : command_(program.add_subcommand(name, summary)) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/checks.h"
+#include "base/text.h"
 #include "options/option.h"
 
 namespace shoal::cli {
@@ -26,9 +27,6 @@ T to_number(const std::string& flag, const std::string& text) {
   require(error == std::errc() && end == text.data() + text.size(), flag, kind, in_quotes(text));
   return value;
 }
-
-/// Returns the items of a list without the spaces round them, and leaves out empty ones.
-Names split_list(std::string_view text, char separator = ',');
 
 /// Adds one subcommand to the program, and declares its flags. Parsing writes to the members that the flags were
 /// declared with, so those must outlive it. The help shows each member's present value as its default.

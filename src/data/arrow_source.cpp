@@ -138,10 +138,13 @@ class ArrowSource::BatchEncoder {
       : columns_(columns), batch_(batch), rows_(rows), done_(done), encoder_(encoder), revision_(revision) {}
 
   void encode(const ColumnSources& sources, Rows& block) {
-    std::fill_n(block.labels.data() + done_, rows_.size(), 0.0F);
-    if (sources.label)
-      each(sources, *sources.label,
-           [&](std::size_t at, const Cell& cell) { block.labels[at] = encoder_.label(at, text(cell)); });
+    std::fill_n(block.labels_of(done_).data(), rows_.size() * block.label_width, 0.0F);
+    for (std::size_t i = 0; i < sources.labels.size(); ++i) {
+      each(sources, sources.labels[i],
+           [&](std::size_t at, const Cell& cell) { block.labels_of(at)[i] = encoder_.label(i, at, text(cell)); });
+    }
+    for (std::size_t row = 0; sources.labels.size() > 1 && row < rows_.size(); ++row)
+      encoder_.require_a_label(block, done_ + row);
     const bool needs_text = encoder_.has_numeric_missing();
     for (std::size_t i = 0; i < sources.dense.size(); ++i) {
       each(sources, sources.dense[i], [&](std::size_t at, const Cell& cell) {

@@ -50,19 +50,20 @@ void ReadDiagnostics::collect(const BlockDiagnostics& diagnostics,
   }
   for (const auto& [column, bad_cells] : diagnostics.bad_cells)
     total_.bad_cells.try_emplace(column, BadCells{0, bad_cells.first_fault}).first->second.count += bad_cells.count;
-  // What an earlier block had counts as this one's first row.
-  const auto zero = total_.first_zero ? 0 : diagnostics.first_zero;
-  const auto minus_one = total_.first_minus_one ? 0 : diagnostics.first_minus_one;
-  if (zero && minus_one) {
-    const Column& label = *std::ranges::find(schema_.columns, Role::kLabel, &Column::role);
+  total_.negatives.resize(diagnostics.negatives.size());
+  for (std::size_t i = 0; i < diagnostics.negatives.size(); ++i) {
+    // What an earlier block had counts as this one's first row.
+    auto& [zero, minus_one] = total_.negatives[i];
+    zero = zero ? 0 : diagnostics.negatives[i].zero;
+    minus_one = minus_one ? 0 : diagnostics.negatives[i].minus_one;
+    if (!zero || !minus_one) continue;
+    const Column& label = *std::ranges::find(schema_.columns, schema_.labels[i].name, &Column::name);
     const std::string fault =
         fmt::format("column {} has both 0 and -1 as labels, but labels must be binary.", in_quotes(label.name));
     if (!label.bad_cells_are_missing)
       throw InputError(fmt::format("{}: {}", place(std::max(*zero, *minus_one)), fault));
     total_.bad_cells.try_emplace(label.name, BadCells{0, fault});
   }
-  total_.first_zero = zero;
-  total_.first_minus_one = minus_one;
 }
 
 void ReadDiagnostics::finish(std::string_view origin, const Context& context) const {

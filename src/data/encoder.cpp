@@ -66,11 +66,14 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
     if (column.role == Role::kDense) dense_.push_back(&column);
   }
   diagnostics_.overflows.resize(dense_.size());
+  if (!plan.with_label) return;
+  for (const Label& label : plan.schema.labels) labels_.emplace_back(plan.schema, label);
 }
 
 void Encoder::begin() {
   diagnostics_ = {.overflows = std::vector<std::uint64_t>(diagnostics_.overflows.size()),
-                  .lost_ids = std::vector<std::uint64_t>(ids_.size())};
+                  .lost_ids = std::vector<std::uint64_t>(ids_.size()),
+                  .negatives = std::vector<FirstNegatives>(labels_.size())};
   is_bad_.clear();
   decimal_ = 0;
 }
@@ -83,7 +86,7 @@ void Encoder::end(Rows& block) {
   if (!plan_.keeps_bad_rows) return block.keep_if([&](std::size_t row) { return !is_bad_[row]; });
   for (std::size_t row = 0; row < block.size(); ++row) {
     if (!is_bad_[row]) continue;
-    block.labels[row] = kMissing;
+    std::ranges::fill(block.labels_of(row), kMissing);
     std::fill_n(block.dense.data() + row * block.dense_width, block.dense_width, kMissing);
     for (const IdColumn& column : ids_) {
       const std::size_t slots = column.role == Role::kTime ? 2 : column.slots;
@@ -107,7 +110,9 @@ void Encoder::encode(const ColumnSources& sources, std::span<const std::string_v
   for (std::size_t i = 0; i < sources.texts.size(); ++i)
     block.texts[row * block.text_width + i] = trim(cells[sources.texts[i]]);
   if (sources.group) block.groups[row] = group(cells[*sources.group]);
-  block.labels[row] = sources.label ? label(row, cells[*sources.label]) : 0;
+  for (std::size_t i = 0; i < block.label_width; ++i)
+    block.labels_of(row)[i] = sources.labels.empty() ? 0 : label(i, row, cells[sources.labels[i]]);
+  if (sources.labels.size() > 1) require_a_label(block, row);
   float* values = block.dense.data() + row * block.dense_width;
   for (std::size_t i = 0; i < sources.dense.size(); ++i) values[i] = dense(i, cells[sources.dense[i]]);
   for (std::size_t i = 0; decimal_ == ',' && i < sources.dense.size(); ++i) {
@@ -166,58 +171,28 @@ bool Encoder::has_numeric_missing() const {
   });
 }
 
-const Column& Encoder::only_column(Role role) const {
-  return *std::ranges::find(plan_.schema.columns, role, &Column::role);
-}
-
-std::optional<double> Encoder::label_value(std::string_view cell) const {
-  const std::vector<std::string>& classes = plan_.schema.classes;
-  for (std::size_t value = 0; value < classes.size(); ++value) {
-    if (equal_ignoring_case(canonical_id(bare_word(cell)), classes[value])) return value;
-  }
-  // Beside words, 0 and 1 still have their meaning. Beside other numbers they could have any.
-  if (!classes.empty() && (parse_label(classes[0]) || parse_label(classes[1]) || parse_number(classes[0])))
-    return std::nullopt;
-  if (const std::optional<int> value = parse_label(bare_word(cell))) return *value;
-  return parse_localized(cell, decimal_);
-}
-
-float Encoder::label(std::size_t row, std::string_view cell) {
+float Encoder::label(std::size_t index, std::size_t row, std::string_view cell) {
   cell = trim(cell);
-  const Schema& schema = plan_.schema;
-  const std::optional<double> value = label_value(cell);
-  if (value && (schema.binary_labels ? *value == 0 || std::abs(*value) == 1 : std::abs(*value) <= kLargest)) {
-    if (!schema.binary_labels) return static_cast<float>(*value);
-    if (*value == 0 && !diagnostics_.first_zero) diagnostics_.first_zero = row;
-    if (*value < 0 && !diagnostics_.first_minus_one) diagnostics_.first_minus_one = row;
-    return *value > 0 ? 1 : 0;
-  }
-  return report_bad_cell(only_column(Role::kLabel), label_fault(cell, value.has_value()));
+  const LabelReader& reader = labels_[index];
+  const std::optional<float> value = reader.read(cell, decimal_);
+  if (!value) return report_bad_cell(reader.column(), reader.fault(cell, decimal_));
+  if (reader.label().task != Task::kBinary || !(*value <= 0)) return *value;
+  FirstNegatives& first = diagnostics_.negatives[index];
+  if (std::optional<std::size_t>& own = *value == 0 ? first.zero : first.minus_one; !own) own = row;
+  return 0;
 }
 
-Message Encoder::label_fault(std::string_view cell, bool is_number) const {
-  const Schema& schema = plan_.schema;
-  const std::string start = fmt::format("the label in column {} is", in_quotes(only_column(Role::kLabel).name));
-  if (missing_.contains(cell))
-    return start +
-           format_message(" missing. Every row needs one. To leave such rows out, set {--on-bad-rows} to skip.");
-  if (!schema.classes.empty()) {
-    return fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell), in_quotes(schema.classes[0]),
-                       in_quotes(schema.classes[1]));
-  }
-  if (!schema.binary_labels)
-    return fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell));
-  return format_message(
-      "{} {}, but labels must be binary: 0 and 1, -1 and 1, true and false, yes and no, or the two that "
-      "{--classes} names.{} If another column is the label, name it with {--label}.",
-      start, in_quotes(cell),
-      is_number ? format_message(" To predict a number, train with {--task} regression.") : Message());
+void Encoder::require_a_label(const Rows& block, std::size_t row) {
+  if (!std::ranges::all_of(block.labels_of(row), [](float label) { return std::isnan(label); })) return;
+  refuse(row, CellError(format_message("the labels {} are all missing. Every row needs one. To leave such rows out, "
+                                       "set {--on-bad-rows} to skip.",
+                                       listed(plan_.schema.label_names()))));
 }
 
 float Encoder::weight(std::string_view cell) {
   const std::optional<double> value = parse_quantity(trim(cell), decimal_);
   if (value && *value >= 0 && *value <= kLargest) return static_cast<float>(*value);
-  const Column& column = only_column(Role::kWeight);
+  const Column& column = *std::ranges::find(plan_.schema.columns, Role::kWeight, &Column::role);
   return report_bad_cell(
       column, format_message("the weight in column {} is {}, but must be a number, 0 or more. If the column is "
                              "no weight, name it with {--dense} or {--ignore}.",

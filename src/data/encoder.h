@@ -11,6 +11,7 @@
 
 #include "data/cells.h"
 #include "data/column_keys.h"
+#include "data/label_reader.h"
 #include "data/lists.h"
 #include "data/read_plan.h"
 #include "shoal/error.h"
@@ -42,6 +43,12 @@ struct BadCells {
   Message first_fault;
 };
 
+/// The first rows in which a binary label is 0 and in which it is -1. A column may have only one of the two.
+struct FirstNegatives {
+  std::optional<std::size_t> zero;
+  std::optional<std::size_t> minus_one;
+};
+
 /// The bad rows, bad cells and lost values that an encoder met in one block, and the text of its ids.
 struct BlockDiagnostics {
   static constexpr std::size_t kMostNamed = 3;
@@ -49,8 +56,7 @@ struct BlockDiagnostics {
   std::vector<std::uint64_t> overflows;  ///< Each dense column counts its values that float32 cannot hold.
   /// Each column of ids counts its lists that were cut, or its cells that were not times.
   std::vector<std::uint64_t> lost_ids;
-  std::optional<std::size_t> first_zero;
-  std::optional<std::size_t> first_minus_one;
+  std::vector<FirstNegatives> negatives;  ///< Each label has its own.
   std::uint64_t bad_rows = 0;
   std::vector<BadRow> named_rows;             ///< These are the first few bad rows.
   std::map<std::string, BadCells> bad_cells;  ///< The key is the column's name.
@@ -68,7 +74,7 @@ class Encoder {
   void begin();
   /// Sets the decimal mark, as `parse_localized` takes it.
   void set_decimal_mark(char decimal) { decimal_ = decimal; }
-  /// Ends a block. It takes the bad rows out or, if the plan keeps them, gives them NaN as their label.
+  /// Ends a block. It takes the bad rows out or, if the plan keeps them, gives them NaN as their labels.
   void end(Rows& block);
   const BlockDiagnostics& diagnostics() const { return diagnostics_; }
 
@@ -77,7 +83,10 @@ class Encoder {
   /// Notes a bad row, or throws a `RowError` unless those are skipped.
   void refuse(std::size_t row, const CellError& error);
 
-  float label(std::size_t row, std::string_view cell);
+  /// Encodes the cell of the schema's label number `index`.
+  float label(std::size_t index, std::size_t row, std::string_view cell);
+  /// Refuses a row of several labels if all are missing.
+  void require_a_label(const Rows& block, std::size_t row);
   float weight(std::string_view cell);
   std::uint64_t tag(std::string_view cell) const;
   std::uint64_t group(std::string_view cell) const;
@@ -142,18 +151,15 @@ class Encoder {
   /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
   float report_bad_cell(const Column& column, const Message& fault);
   double localized_number(std::size_t column, std::string_view cell);
-  Message label_fault(std::string_view cell, bool is_number) const;
-  std::optional<double> label_value(std::string_view cell) const;
   void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
   std::span<const std::string_view> with_elements(const ColumnSources& sources,
                                                   std::span<const std::string_view> cells);
-  /// Returns the label's column or the weight's.
-  const Column& only_column(Role role) const;
 
   const ReadPlan& plan_;
   bool skips_bad_rows_;
   MissingValues missing_;
+  std::vector<LabelReader> labels_;
   std::vector<IdColumn> ids_;
   std::vector<const Column*> dense_;
   std::size_t read_slots_ = 0;  ///< The encoder fills this many slots, and preprocessing fills the others.

@@ -110,8 +110,12 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
     }
     if (is_feature(column.role)) {
       (column.role == Role::kDense ? dense : ids).push_back(position);
+    } else if (column.role == Role::kLabel) {
+      labels.resize(schema.labels.size());
+      labels.at(static_cast<std::size_t>(std::ranges::find(schema.labels, column.name, &Label::name) -
+                                         schema.labels.begin())) = position;
     } else {
-      (column.role == Role::kLabel ? label : weight) = position;
+      weight = position;
     }
   }
   if (plan.tag) tag = locate(plan.tag->column, false);
@@ -127,8 +131,8 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
 }
 
 std::set<std::size_t> ColumnSources::columns() const {
-  std::set<std::size_t> used = {label.value_or(empty), weight.value_or(empty), tag.value_or(empty),
-                                group.value_or(empty)};
+  std::set<std::size_t> used = {weight.value_or(empty), tag.value_or(empty), group.value_or(empty)};
+  used.insert(labels.begin(), labels.end());
   used.insert(texts.begin(), texts.end());
   used.insert(dense.begin(), dense.end());
   used.insert(ids.begin(), ids.end());

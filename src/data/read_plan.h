@@ -40,8 +40,8 @@ struct ReadPlan {
   Dictionary* ids = nullptr;         ///< If this is set, it gets the text of every id.
 };
 
-/// Maps the label, dense values and ids of an encoded row to the positions of the source's cells that they come from. A
-/// position counts the source's columns, then one that is always empty, then the elements of `vectors`.
+/// Maps the labels, dense values and ids of an encoded row to the positions of the source's cells that they come from.
+/// A position counts the source's columns, then one that is always empty, then the elements of `vectors`.
 struct ColumnSources {
   /// A source's column of equally long lists, each element of which is a column of the schema.
   struct Vector {
@@ -57,8 +57,8 @@ struct ColumnSources {
   /// Returns the source's columns that are used.
   std::set<std::size_t> columns() const;
 
-  std::size_t empty = 0;  ///< This is the position of the column that is always empty.
-  std::optional<std::size_t> label;
+  std::size_t empty = 0;            ///< This is the position of the column that is always empty.
+  std::vector<std::size_t> labels;  ///< This is empty if the plan reads no labels.
   std::optional<std::size_t> weight;
   std::optional<std::size_t> tag;
   std::optional<std::size_t> group;

@@ -5,7 +5,7 @@
 namespace shoal {
 
 void Rows::resize(std::size_t rows) {
-  labels.resize(rows);
+  labels.resize(rows * label_width);
   dense.resize(rows * dense_width);
   keys.resize(rows * key_width);
   weights.resize(weighted ? rows : 0);
@@ -31,11 +31,13 @@ void Rows::append(const Rows& other) {
 
 void Rows::append(Reader& message) {
   const std::span<const float> added = message.array<float>();
-  dense.append(message.array<float>(added.size() * dense_width));
-  keys.append(message.array<std::uint64_t>(added.size() * key_width));
-  weights.append(message.array<float>(weighted ? added.size() : 0));
-  tags.append(message.array<std::uint64_t>(tagged ? added.size() : 0));
-  groups.append(message.array<std::uint64_t>(grouped ? added.size() : 0));
+  const std::size_t rows = added.size() / label_width;
+  if (rows * label_width != added.size()) throw MalformedMessage("an array has the wrong size");
+  dense.append(message.array<float>(rows * dense_width));
+  keys.append(message.array<std::uint64_t>(rows * key_width));
+  weights.append(message.array<float>(weighted ? rows : 0));
+  tags.append(message.array<std::uint64_t>(tagged ? rows : 0));
+  groups.append(message.array<std::uint64_t>(grouped ? rows : 0));
   labels.append(added);
 }
 
@@ -50,7 +52,7 @@ void Rows::append(const Rows& source, std::size_t from) {
 
 void Rows::copy_row(std::size_t to, const Rows& source, std::size_t from) {
   if (this == &source && to == from) return;
-  labels[to] = source.labels[from];
+  for (std::size_t i = 0; i < label_width; ++i) labels_of(to)[i] = source.labels_of(from)[i];
   std::copy_n(source.dense.data() + from * dense_width, dense_width, dense.data() + to * dense_width);
   std::copy_n(source.keys.data() + from * key_width, key_width, keys.data() + to * key_width);
   if (weighted) weights[to] = source.weights[from];

@@ -10,10 +10,10 @@
 
 namespace shoal {
 
-/// Says how many dense values and keys an encoded row has besides its label, and which optional parts.
+/// Says how many dense values, keys and labels an encoded row has, and which optional parts.
 struct RowShape {
   std::size_t bytes() const {
-    return sizeof(float) * (1 + dense_width + (weighted ? 1 : 0)) +
+    return sizeof(float) * (label_width + dense_width + (weighted ? 1 : 0)) +
            sizeof(std::uint64_t) * (key_width + (tagged ? 1 : 0) + (grouped ? 1 : 0));
   }
 
@@ -22,7 +22,8 @@ struct RowShape {
   bool weighted = false;
   bool tagged = false;
   bool grouped = false;
-  std::size_t text_width = 0;  ///< Only blocks that are being read have texts.
+  std::size_t text_width = 0;   ///< Only blocks that are being read have texts.
+  std::size_t label_width = 1;  ///< A row has room for one label even if the data has none.
 };
 
 /// Holds encoded rows as arrays of labels, dense floats and 64-bit keys. The rows may be a block of a file, a batch or
@@ -32,7 +33,9 @@ struct Rows : RowShape {
   explicit Rows(const RowShape& shape) : RowShape(shape) {}
 
   const RowShape& shape() const { return *this; }
-  std::size_t size() const { return labels.size(); }
+  std::size_t size() const { return label_width == 1 ? labels.size() : labels.size() / label_width; }
+  std::span<float> labels_of(std::size_t row) { return {labels.data() + row * label_width, label_width}; }
+  std::span<const float> labels_of(std::size_t row) const { return {labels.data() + row * label_width, label_width}; }
   void resize(std::size_t rows);
   /// Changes the shape and the size. The memory is kept, but not the values.
   void reshape(const RowShape& shape, std::size_t rows);
@@ -55,8 +58,10 @@ struct Rows : RowShape {
     resize(kept);
   }
 
-  Buffer<float> labels;  ///< A label is 0 if labels were not read, and NaN for a bad row that is kept in its place.
-  Buffer<float> dense;   ///< [rows, dense_width]. Before scaling, NaN stands for missing.
+  /// [rows, label_width]. One of several labels is NaN where it is missing. If labels were not read they are 0, or NaN
+  /// in a bad row that is kept in its place.
+  Buffer<float> labels;
+  Buffer<float> dense;             ///< [rows, dense_width]. Before scaling, NaN stands for missing.
   Buffer<std::uint64_t> keys;      ///< [rows, key_width]
   Buffer<float> weights;           ///< This is empty unless `weighted`.
   Buffer<std::uint64_t> tags;      ///< If `tagged`, this has each row's group or time, for a split.

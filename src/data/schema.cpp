@@ -17,9 +17,16 @@ constexpr std::array<std::string_view, 7> kRoleNames = {"label", "dense", "spars
 
 /// Users' pickles store the bytes of `Schema::write`, so every earlier layout must still be read, and any change needs
 /// a new number. It lies above the lowest byte of the first word. Layout 0 has no revision, and a column ends with
-/// `table`.
-constexpr std::uint64_t kLayout = 1;
+/// `table`. Up to layout 1, there is one label at most, of which only the start of the message tells.
+constexpr std::uint64_t kLayout = 2;
 constexpr unsigned kLayoutShift = 8;
+
+bool is_valid(const Label& label) {
+  const std::size_t classes = label.classes.size();
+  return label.task <= Task::kCustom && label.weight >= 0 &&
+         (label.task == Task::kMulticlass ? classes >= 2 && classes <= Label::kMostClasses
+                                          : classes == 0 || classes == 2);
+}
 
 }  // namespace
 
@@ -43,9 +50,19 @@ std::size_t Schema::count(Role role) const {
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
 }
 
+std::vector<std::string> Schema::label_names() const {
+  std::vector<std::string> result(labels.size());
+  std::ranges::transform(labels, result.begin(), &Label::name);
+  return result;
+}
+
 void Schema::take_spellings(const Schema& other) {
   na = other.na;
-  classes = other.classes;
+  for (std::size_t i = 0; labels.size() == other.labels.size() && i < labels.size(); ++i) {
+    const Label& given = other.labels[i];
+    if (given.task == Task::kMulticlass || labels[i].task == Task::kMulticlass) labels[i].task = given.task;
+    labels[i].classes = given.classes;
+  }
   if (revision == kFirstRevision) return;
   const NameIndex theirs(other.names());
   for (Column& column : columns) {
@@ -82,7 +99,9 @@ std::vector<std::string> Schema::field_names() const {
 
 RowShape Schema::shape() const {
   const std::vector<Field> all = fields();
-  return {count(Role::kDense), all.empty() ? 0 : all.back().first + all.back().slots};
+  return {.dense_width = count(Role::kDense),
+          .key_width = all.empty() ? 0 : all.back().first + all.back().slots,
+          .label_width = std::max<std::size_t>(labels.size(), 1)};
 }
 
 std::vector<std::uint64_t> Schema::unknown_keys() const {
@@ -104,14 +123,15 @@ void Schema::check() const {
     }
     follows_step = is_made;
   }
-  if (count(Role::kLabel) > 1 || count(Role::kWeight) > 1 || (!classes.empty() && classes.size() != 2))
+  if (!std::ranges::is_permutation(label_names(), names(Role::kLabel)) || !std::ranges::all_of(labels, is_valid) ||
+      count(Role::kWeight) > 1)
     throw InputError("its label or weight is not described rightly.");
   if (revision < kFirstRevision || revision > kRevision) throw InputError("it names an unknown revision of the rules.");
 }
 
 void Schema::write(Writer& message) const {
-  message.put(kLayout << kLayoutShift | std::uint64_t{named}).put(binary_labels).put(revision);
-  message.put_texts(na).put_texts(classes).put(columns.size());
+  message.put(kLayout << kLayoutShift | std::uint64_t{named}).put(revision);
+  message.put_texts(na).put(columns.size());
   for (const Column& column : columns) {
     message.put_array(column.name).put(column.role).put(column.origin).put(column.slots).put(column.delimiter);
     message.put(column.may_be_unique)
@@ -122,16 +142,20 @@ void Schema::write(Writer& message) const {
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
+  message.put(labels.size());
+  for (const Label& label : labels)
+    message.put_array(label.name).put(label.task).put_texts(label.classes).put(label.weight);
 }
 
 Schema Schema::read(Reader& message) {
   const auto first = message.get<std::uint64_t>();
   const std::uint64_t layout = first >> kLayoutShift;
   if (layout > kLayout) throw InputError("the pickle is from a later Shoal. Upgrade Shoal.");
-  Schema schema{.named = (first & 1U) != 0, .binary_labels = message.flag()};
+  Schema schema{.named = (first & 1U) != 0};
+  Label only{.task = layout < 2 && !message.flag() ? Task::kCustom : Task::kBinary};
   schema.revision = layout == 0 ? kFirstRevision : message.get<int>();
   schema.na = message.texts();
-  schema.classes = message.texts();
+  if (layout < 2) only.classes = message.texts();
   schema.columns.resize(message.count());
   for (Column& column : schema.columns) {
     column = {std::string(message.text()), message.get<Role>(), message.get<Column::Origin>(),
@@ -145,6 +169,13 @@ Schema Schema::read(Reader& message) {
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)
     step = {std::string(message.text()), message.texts(), std::string(message.text())};
+  if (layout < 2) {
+    for (const std::string& name : schema.names(Role::kLabel)) schema.labels.emplace_back(only).name = name;
+  } else {
+    schema.labels.resize(message.count());
+    for (Label& label : schema.labels)
+      label = {std::string(message.text()), message.get<Task>(), message.texts(), message.get<float>()};
+  }
   schema.check();
   return schema;
 }

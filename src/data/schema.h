@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/wire.h"
+#include "data/labels.h"
 #include "data/rows.h"
 #include "data/spellings.h"
 #include "shoal/message.h"
@@ -66,21 +67,17 @@ struct Schema {
   std::vector<std::string> na;
   /// This is false if the data had no header, so that Shoal made the names up.
   bool named = true;
-  /// If this is false, a label may be any number, as for a user's module with a loss of its own.
-  bool binary_labels = true;
-  std::vector<std::string> classes;  ///< These are the words for 0 and 1, if the labels are words.
-  std::vector<StepOptions> steps;    ///< Each step has the exact names of its columns.
-  int revision = kRevision;          ///< The cells are read by the rules of this revision.
-  std::vector<Message> warnings;     ///< A user should hear these about the guesses. They are not stored.
+  /// Each column whose role is the label has an entry here, in the order of a row's labels and a model's outputs.
+  std::vector<Label> labels;
+  std::vector<StepOptions> steps;  ///< Each step has the exact names of its columns.
+  int revision = kRevision;        ///< The cells are read by the rules of this revision.
+  std::vector<Message> warnings;   ///< A user should hear these about the guesses. They are not stored.
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
   std::size_t count(Role role) const;
-
-  void take_labels_as_numbers() {
-    binary_labels = false;
-    classes.clear();
-  }
+  /// Returns the names of `labels`, whose order need not be that of the columns.
+  std::vector<std::string> label_names() const;
 
   /// Reads cells as `other` does: with its missing values and classes, and its columns' delimiters and spellings.
   void take_spellings(const Schema& other);

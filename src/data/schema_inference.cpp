@@ -28,6 +28,13 @@ std::pair<std::string, std::optional<std::string>> split_entry(const std::string
   return {entry.substr(0, equals), entry.substr(equals + 1)};
 }
 
+/// Returns the labels that the options name. `is_column` says whether all of `options.label` is one column's name.
+Names named_labels(const ColumnOptions& options, bool is_column) {
+  if (!options.labels.empty() || options.label.empty()) return options.labels;
+  const Names names = split_list(options.label);
+  return is_column || names.size() < 2 ? Names{options.label} : names;
+}
+
 std::size_t to_slots(const std::string& argument) {
   const double slots = parse_number(argument).value_or(0);
   require(slots >= 2 && slots <= Column::kMostSlots, format_message("the number of ids for {--multi}"),
@@ -77,10 +84,13 @@ class SchemaInference {
       if (names_[i].find('.') != std::string::npos) dotted_.emplace(names_[i], i);
     }
     take_options(stored);
-    if (options_.label.empty()) {
-      if (const auto label = guess_label()) roles_[*label] = Role::kLabel;
+    guesses_label_ = schema_.labels.empty();
+    if (const auto label = guesses_label_ ? guess_label() : std::nullopt) {
+      roles_[*label] = Role::kLabel;
+      schema_.labels.push_back({names_[*label]});
     }
     for (std::size_t i = 0; i < names_.size(); ++i) resolve_role(i);
+    give_classes(schema_.labels, options_.classes);
     for (const Names& group : options_.share) share(group);
     for (const StepOptions& step : options_.preprocess) add_step(schema_, step);
     for (const StepOptions& step : schema_.steps) {
@@ -161,8 +171,17 @@ class SchemaInference {
     return columns;
   }
 
+  void take_labels() {
+    for (const std::string& name : named_labels(options_, !find(options_.label).empty())) {
+      const std::string& column = names_[assign("--label", name, Role::kLabel)[0]];
+      if (std::ranges::count(schema_.labels, column, &Label::name) > 0)
+        throw InputError(format_message("{--label}: column {} is named twice.", in_quotes(column)));
+      schema_.labels.push_back({column});
+    }
+  }
+
   void take_options(const NameIndex& stored) {
-    if (!options_.label.empty()) assign("--label", options_.label, Role::kLabel);
+    take_labels();
     if (!options_.weight.empty()) assign("--weight", options_.weight, Role::kWeight);
     for (const std::string& entry : options_.multi) {
       const auto [name, argument] = split_entry(entry, stored);
@@ -250,13 +269,13 @@ class SchemaInference {
     if (column.role == Role::kMulti) infer_list_layout(sample, column);
     if (column.role == Role::kMulti && slots_[i] > 0) column.slots = slots_[i];
     if (column.role == Role::kLabel)
-      schema_.classes = options_.classes.empty() ? guess_classes(sample) : given_classes();
+      std::ranges::find(schema_.labels, column.name, &Label::name)->classes = guess_classes(sample);
     if (revision_ > kFirstRevision && column.role == Role::kSparse)
       column.spelling = guess_spelling(sample.cells, missing_);
     if (revision_ > kFirstRevision && column.role == Role::kMulti)
       column.spelling =
           guess_spelling(sample.originals != nullptr ? *sample.originals : sample.cells, missing_, column.delimiter);
-    const bool is_guessed_label = column.role == Role::kLabel && options_.label.empty();
+    const bool is_guessed_label = column.role == Role::kLabel && guesses_label_;
     column.has_given_role = !is_guessed_label && (roles_.contains(i) || wanted_.contains(i));
     column.rounds_to_one_value = column.role == Role::kDense && rounds_to_one_value(sample);
     // Rows may be split by the dates of a column that is no time.
@@ -322,15 +341,6 @@ class SchemaInference {
     for (Column* column : members) column->spelling = Spelling::kAsWritten;
   }
 
-  Names given_classes() const {
-    Names classes;
-    for (const std::string& word : options_.classes)
-      classes.push_back(lower(canonical_id(bare_word(trim(to_utf8(word))))));
-    require(classes.size() == 2 && classes[0] != classes[1] && !classes[0].empty() && !classes[1].empty(), "--classes",
-            "two labels, for 0 and for 1", in_quotes(listed(options_.classes)));
-    return classes;
-  }
-
   const Sample& sample_;
   const ColumnOptions& options_;
   GuessLevel guesses_;
@@ -338,6 +348,7 @@ class SchemaInference {
   MissingValues missing_;
 
   Schema schema_;
+  bool guesses_label_ = false;
   Names names_;
   std::optional<NameIndex> index_;
   std::multimap<std::string, std::size_t> dotted_;  ///< These columns, by name, may be fields of a struct.
@@ -352,7 +363,10 @@ class SchemaInference {
 }  // namespace
 
 Sample sample_for(const Source& source, const ColumnOptions& options, int revision) {
-  Sample sample = source.sample(revision, {options.label.empty() ? "label" : options.label});
+  const Names whole = named_labels(options, true);
+  Sample sample = source.sample(revision, whole.empty() ? Names{"label"} : whole);
+  const Names labels = named_labels(options, NameIndex(sample.names).find(options.label).has_value());
+  if (labels != whole) sample = source.sample(revision, labels);
   if (revision > kFirstRevision) add_later_dates(source, options, sample);
   return sample;
 }

@@ -43,6 +43,7 @@ class Source {
   bool skips_bad_rows = false;
   /// If this is set, `read` may be called early and cut short, which a pipe does not allow.
   bool can_be_read_twice = false;
+  bool is_pipe = false;  ///< If this is set, `read` gives the rows only once.
 };
 
 [[noreturn]] void throw_empty(const Source& source);

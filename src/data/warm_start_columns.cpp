@@ -57,7 +57,7 @@ class SchemaMerger {
     merged_.na = inferred_.na;
     merge_columns();
     merge_tables();
-    merge_classes();
+    merge_labels();
     keep_steps();
     for (const StepOptions& step : inferred_.steps) add_if_new(step);
     return std::move(merged_);
@@ -178,12 +178,25 @@ class SchemaMerger {
     }
   }
 
-  void merge_classes() {
-    const bool keeps_label = merged_.names(Role::kLabel) == earlier_.names(Role::kLabel);
-    if (keeps_label && options_.classes.empty()) return;
-    if (keeps_label && !earlier_.classes.empty() && inferred_.classes != earlier_.classes)
-      refuse("classes", listed(options_.classes));
-    merged_.classes = inferred_.classes;
+  /// A model of one label may go on with another, but its outputs keep their number and so a label its classes.
+  void merge_labels() {
+    const NameIndex names(merged_.names());
+    merged_.labels = inferred_.labels;
+    for (Label& label : merged_.labels) {
+      if (const std::optional<std::size_t> column = names.find(label.name)) label.name = merged_.columns[*column].name;
+    }
+    const bool keeps_labels = merged_.label_names() == earlier_.label_names();
+    if (!keeps_labels && (merged_.labels.size() > 1 || earlier_.labels.size() > 1))
+      refuse("label", listed(merged_.label_names()));
+    for (std::size_t i = 0; i < std::min(merged_.labels.size(), earlier_.labels.size()); ++i) {
+      Label& label = merged_.labels[i];
+      const Label& stored = earlier_.labels[i];
+      label.set_task(stored.task);
+      label.weight = stored.weight;
+      if (!keeps_labels && stored.task != Task::kMulticlass) continue;
+      if (label.given_classes.empty()) label.classes = stored.classes;
+      if (!stored.classes.empty() && label.classes != stored.classes) refuse("classes", listed(options_.classes));
+    }
   }
 
   /// The model's steps go on without the columns that were dropped. A cross is dropped with any of its columns.
@@ -251,6 +264,7 @@ WarmStartColumns::WarmStartColumns(Schema earlier, std::string model, const Sour
       sample_(data.sample(earlier_.revision, earlier_.names())) {
   skips_bad_rows = data.skips_bad_rows;
   can_be_read_twice = data.can_be_read_twice;
+  is_pipe = data.is_pipe;
   const NameIndex names(sample_.names);
   const auto is_in_data = [&](const Column& column) {
     return is_feature(column.role) && column.origin == Column::Origin::kFile && find_counterpart(names, column.name);
@@ -300,7 +314,7 @@ void WarmStartColumns::note_time_formats() {
 }
 
 ColumnOptions WarmStartColumns::with_defaults(ColumnOptions options) const {
-  if (options.label.empty()) options.label = earlier_.names(Role::kLabel).at(0);
+  if (options.label.empty() && options.labels.empty()) options.labels = earlier_.label_names();
   if (options.na == ColumnOptions().na) options.na = earlier_.na;
   return options;
 }

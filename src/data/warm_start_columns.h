@@ -26,7 +26,7 @@ class WarmStartColumns final : public Source {
   }
 
   const Schema& earlier() const { return earlier_; }
-  /// Returns `options` with the model's label and spellings of "missing", where they give none.
+  /// Returns `options` with the model's labels and spellings of "missing", where they give none.
   ColumnOptions with_defaults(ColumnOptions options) const;
 
   /// Merges the model's schema with `inferred`, which comes from this source and `options`. With `lists_features`, all

@@ -76,7 +76,7 @@ std::vector<std::string> fitted_names(const CellTable& table, const FormatHints&
   std::vector<std::string> names = hints.options.names;
   const bool ends_with_separator = std::ranges::all_of(table.back(), std::mem_fn(&std::string::empty));
   if (names.size() + 1 == table.size() && ends_with_separator) names.push_back(fmt::format("col{}", table.size()));
-  if (names.size() == table.size() + 1 && hints.plan != nullptr && !hints.plan->with_label) {
+  if (names.size() > table.size() && hints.plan != nullptr && !hints.plan->with_label) {
     for (const std::string& label : hints.plan->schema.names(Role::kLabel)) std::erase(names, label);
   }
   if (names.size() == table.size()) return names;

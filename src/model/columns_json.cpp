@@ -12,6 +12,28 @@ const std::vector<std::string>& origin_names() {
   return names;
 }
 
+/// One plain label needs only its words: its column has the role, and the model's options tell its task.
+void labels_to_json(const std::vector<Label>& labels, Json& json) {
+  for (const Label& label : labels) {
+    Json& entry = is_one_plain_label(labels)
+                      ? json
+                      : json["labels"].emplace_back(
+                            Json{{"name", label.name}, {"task", task_name(label.task)}, {"weight", label.weight}});
+    if (!label.classes.empty()) entry["classes"] = label.classes;
+  }
+}
+
+std::vector<Label> labels_from_json(const Json& json, const Schema& schema) {
+  const auto classes_in = [](const Json& entry) { return entry.value("classes", std::vector<std::string>()); };
+  std::vector<Label> labels;
+  for (const Json& entry : json.value("labels", Json::array()))
+    labels.push_back(
+        {entry.at("name"), task_named(entry.at("task").get<std::string>()), classes_in(entry), entry.at("weight")});
+  if (labels.empty() && schema.count(Role::kLabel) > 0)
+    labels.push_back({schema.names(Role::kLabel)[0], Task::kBinary, classes_in(json)});
+  return labels;
+}
+
 Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& steps, std::vector<TensorView>& tensors) {
   Json json = {{"revision", schema.revision}, {"named", schema.named}, {"na", schema.na}, {"columns", Json::array()}};
   for (const Column& column : schema.columns) {
@@ -25,7 +47,7 @@ Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& ste
     if (column.role == Role::kMulti)
       entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
   }
-  if (!schema.classes.empty()) json["classes"] = schema.classes;
+  labels_to_json(schema.labels, json);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepOptions& options = schema.steps[i];
     Json fitted = Json::array();
@@ -73,13 +95,12 @@ PreprocessStage stage_from_json(const Json& json, const SafetensorsFile* ids) {
       stage.schema.columns.push_back(column_from_json(entry));
     return stage;
   }
-  Schema& schema = stage.schema = {.na = json.at("na"),
-                                   .named = json.at("named"),
-                                   .classes = json.value("classes", Json::array()),
-                                   .revision = json.value("revision", kFirstRevision)};
+  Schema& schema = stage.schema = {
+      .na = json.at("na"), .named = json.at("named"), .revision = json.value("revision", kFirstRevision)};
   for (const Json& entry : json.at("columns")) schema.columns.push_back(column_from_json(entry));
   const Json steps = json.value("steps", Json::array());
   for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
+  schema.labels = labels_from_json(json, schema);
   schema.check();
   stage.steps = PreprocessStep::all_of(schema);
   for (std::size_t i = 0; i < stage.steps.size(); ++i) {
@@ -126,7 +147,7 @@ std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const Safete
   for (const Json& stage : json.value("stages", Json::array()))
     preprocessor.stages.push_back(stage_from_json(stage, ids));
   const RowShape shape = own.schema.shape();
-  if (own.schema.count(Role::kLabel) != 1 || shape.dense_width + shape.key_width == 0)
+  if (own.schema.labels.empty() || shape.dense_width + shape.key_width == 0)
     throw InputError("it lacks a label or features.");
   return {std::move(own.schema), std::move(preprocessor)};
 }

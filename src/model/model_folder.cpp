@@ -197,7 +197,7 @@ FrozenModel load_model(const fs::path& folder) {
         shown(folder)));
   }
   model.schema = std::move(manifest.schema);
-  model.schema.binary_labels = !model.link.is_regression;
+  set_tasks(model.schema.labels, model.options.task);
   model.preprocessor = std::move(manifest.preprocessor);
 
   const SafetensorsFile layers(folder / kLayersFile, layers_checksum);

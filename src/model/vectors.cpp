@@ -23,7 +23,7 @@ void read_vectors(const Source& source, VectorOptions& vectors, const Context& c
     const bool is_unused = column.name.empty() || (ends_with_separator && column.name == sample.names.back());
     column.role = is_unused || column.name == sample.names[id] ? Role::kIgnored : Role::kDense;
   }
-  schema.classes.clear();
+  schema.labels.clear();
   const ReadPlan plan{.schema = schema, .with_label = false, .texts = {sample.names[id]}};
   for_each_block(source, plan, context, [&](const Rows& block) {
     for (std::size_t row = 0; row < block.size(); ++row) {

@@ -14,9 +14,12 @@ namespace {
 
 Option::Constraint number_constraint(const std::string& requirement, const std::function<bool(double)>& holds) {
   return {requirement, [requirement, holds](const Option& option, const Json& value) {
-            const double number = value.get<double>();
-            require(holds(number), option.flag, requirement,
-                    value.is_number_float() ? fmt::format("{}", number) : value.dump());
+            // A number is its own only item.
+            for (const Json& item : value) {
+              const double number = item.get<double>();
+              require(holds(number), option.flag, requirement,
+                      item.is_number_float() ? fmt::format("{}", number) : item.dump());
+            }
           }};
 }
 
@@ -84,6 +87,11 @@ Declaration& Declaration::for_each_column_between(int least, int most) {
 Declaration& Declaration::one_of(std::vector<std::string> choices) {
   option_.choices = std::move(choices);
   return *this;
+}
+
+Declaration& Declaration::several_of(std::vector<std::string> choices) {
+  option_.takes_several = true;
+  return one_of(std::move(choices));
 }
 
 Declaration& Declaration::written_as(Option::Syntax syntax) {

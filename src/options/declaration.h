@@ -17,7 +17,7 @@ class Declaration {
  public:
   explicit Declaration(Option& option) : option_(option) {}
 
-  // The values that the option may have. An unset value and the default always pass.
+  // The values that the option, or each number of a list, may have. An unset value and the default always pass.
 
   Declaration& at_least(int least);
   Declaration& above(int bound);
@@ -32,6 +32,8 @@ class Declaration {
   Declaration& for_each_column_between(int least, int most);
   /// Makes the option one of these names. A `bool` or an enumeration holds the position of the name.
   Declaration& one_of(std::vector<std::string> choices);
+  /// Makes the option a text of one or more of these names, with commas between them.
+  Declaration& several_of(std::vector<std::string> choices);
   Declaration& written_as(Option::Syntax syntax);
 
   // The runs that take the option. Others refuse any value but the default.

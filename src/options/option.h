@@ -19,9 +19,9 @@ using Json = nlohmann::ordered_json;
 using MemberPointer =
     std::variant<bool*, int*, std::int64_t*, std::uint64_t*, double*, std::string*, Precision*, std::optional<bool>*,
                  std::optional<char>*, std::optional<int>*, std::optional<std::int64_t>*, std::optional<std::uint64_t>*,
-                 std::optional<double>*, std::optional<Strategy>*, std::vector<int>*, std::vector<std::string>*,
-                 std::vector<std::vector<std::string>>*, std::vector<StepOptions>*, std::vector<VectorOptions>*,
-                 std::map<std::string, int>*, OptimizerOptions*>;
+                 std::optional<double>*, std::optional<Strategy>*, std::vector<int>*, std::vector<double>*,
+                 std::vector<std::string>*, std::vector<std::vector<std::string>>*, std::vector<StepOptions>*,
+                 std::vector<VectorOptions>*, std::map<std::string, int>*, OptimizerOptions*>;
 
 /// Names the type that a `std::optional` holds, and leaves any other type as it is.
 template <typename T>
@@ -116,6 +116,7 @@ struct Option {
   std::string python_phrase;  ///< What Python's messages say in place of `python_name`, if it is not empty.
 
   std::vector<std::string> choices;
+  bool takes_several = false;  ///< The value may be several of the choices, with commas between them.
   std::vector<Constraint> constraints;
   std::string model_part;                ///< Only models with this part take the option. Empty: it needs no part.
   std::vector<std::string> model_names;  ///< Only these models take the option. Empty: any may.

@@ -30,6 +30,12 @@ std::string rule_of(const Json& optimizer) {
   return optimizer.at("name").get<std::string>() + (optimizer.contains("momentum") ? " with momentum" : "");
 }
 
+void check_choices(const Option& option, const std::string& text) {
+  const std::vector<std::string> items = split_list(text);
+  for (const std::string& item : option.takes_several&& items.size() > 1 ? items : std::vector{text})
+    require_choice(option.flag, item, option.choices);
+}
+
 }  // namespace
 
 void check_values(const TrainOptions& options) {
@@ -38,7 +44,7 @@ void check_values(const TrainOptions& options) {
     const Json value = option.value_in(options);
     // A warm start fills in an empty name or task from its model.
     if (value.is_null() || (value == Json("") && option.is_of_model() && !options.warm_start.empty())) continue;
-    if (!option.choices.empty()) require_choice(option.flag, value.get<std::string>(), option.choices);
+    if (!option.choices.empty()) check_choices(option, value.get<std::string>());
     for (const Option::Constraint& constraint : option.constraints) constraint.check(option, value);
   }
 }

@@ -46,11 +46,13 @@ void declare_general_options(TableBuilder& declare) {
 
 void declare_column_options(TableBuilder& declare) {
   declare.section(Section::kColumns, "Columns, by name or by position from 1; the rest are inferred");
-  declare("--label COL", SHOAL_MEMBER(columns.label),
-          "What to predict: 0/1, -1/1, yes/no, two words, or a regression's number")
+  declare("--label A[,B]", SHOAL_MEMBER(columns.label),
+          "What to predict: 0/1, -1/1, yes/no, two words, a number or a class")
       .changes_rows()
       .in_dataset_options("label_column")
-      .details("See [Roles](data.md#roles).");
+      .details("See [Roles](data.md#roles) and [Labels](labels.md).");
+  declare.without_flag(SHOAL_MEMBER(columns.labels), "The labels, with one name in each entry, in place of the label")
+      .changes_rows();
   declare("--dense A,B", SHOAL_MEMBER(columns.dense), "Quantities, such as counts and prices")
       .changes_rows()
       .in_dataset_options("dense_columns");
@@ -69,9 +71,11 @@ void declare_column_options(TableBuilder& declare) {
   declare("--weight COL", SHOAL_MEMBER(columns.weight), "How much each row counts, in training and in the metrics")
       .changes_rows()
       .in_dataset_options("weight_column");
-  declare("--classes NO,YES", SHOAL_MEMBER(columns.classes), "The labels for 0 and 1 [the later word is 1]")
+  declare("--classes NO,YES", SHOAL_MEMBER(columns.classes),
+          "The labels for 0 and 1 [the later word is 1], or all classes")
       .changes_rows()
-      .in_dataset_options();
+      .in_dataset_options()
+      .details("With several labels, `A=NO,YES` names those of label A. See [Classes](labels.md#classes).");
   declare("--ignore E,F", SHOAL_MEMBER(columns.ignore), "Columns to leave out")
       .changes_rows()
       .in_dataset_options("ignore_columns");
@@ -172,10 +176,13 @@ void declare_model_options(TableBuilder& declare) {
       .stored_always()
       .not_in_python()
       .details("See [Models](models.md). In Python it is the class that `module` names.");
-  declare("--task NAME", SHOAL_MEMBER(model.task), "binary or regression")
-      .one_of({"binary", "regression"})
+  // The order of the choices is that of `Task`.
+  declare("--task NAME[,NAME]", SHOAL_MEMBER(model.task),
+          "binary, regression, multiclass or soft-binary, for each label")
+      .several_of({"binary", "regression", "multiclass", "soft-binary"})
       .changes_rows()
-      .in_models();
+      .in_models()
+      .details("One name applies to all labels. See [Labels](labels.md).");
   declare("--dim N", SHOAL_MEMBER(model.dim), "Size of an id's embedding")
       .between(1, 4096)
       .for_models_with("embedding")
@@ -345,6 +352,12 @@ void declare_training_options(TableBuilder& declare) {
       .fixed_on_resume()
       .changes_rows()
       .details("See [Sampling](preprocessing.md#splits-and-sampling).");
+  declare("--label-weight X,Y", SHOAL_MEMBER(label_weights), "How much the loss of each of several labels counts [1]")
+      .between(0, 1e6)
+      .fixed_on_resume()
+      .changes_rows()
+      .in_trainer("label_weights")
+      .details("A warm start keeps its model's, unless others are given. See [Labels](labels.md#the-loss).");
   declare("--loss NAME", SHOAL_MEMBER(listwise), "pointwise, or listwise for a softmax over the rows of each group")
       .one_of({"pointwise", "listwise"})
       .engine_only()
@@ -458,6 +471,9 @@ void declare_validation_options(TableBuilder& declare) {
       .stored_always()
       .not_in_python()
       .details("In Python it is among `early_stopping_args`.");
+  declare("--monitor KEY", SHOAL_MEMBER(loop.monitor), "The metric that picks the best model, as in valid_auc_click")
+      .fixed_on_resume()
+      .details("See [The best model](labels.md#the-best-model).");
   declare("--group COL", SHOAL_MEMBER(group), "Also measure AUC, or rank the rows, within each value of this column")
       .stored()
       .changes_rows();

@@ -10,13 +10,13 @@ namespace {
 
 std::uint64_t bits_of(float value) { return std::isnan(value) ? UINT32_MAX : std::bit_cast<std::uint32_t>(value); }
 
-/// Returns a checksum for the label, the weight, each dense column and each slot.
+/// Returns a checksum for each label, the weight, each dense column and each slot.
 std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
-  std::vector<std::uint64_t> sums(2 + rows.dense_width + rows.key_width);
+  std::vector<std::uint64_t> sums(rows.label_width + 1 + rows.dense_width + rows.key_width);
   for (std::size_t row = 0; row < rows.size(); ++row) {
     const std::uint64_t place = mix(first + row + 1);
     std::uint64_t* sum = sums.data();
-    *sum++ += mix(place ^ bits_of(rows.labels[row]));
+    for (const float label : rows.labels_of(row)) *sum++ += mix(place ^ bits_of(label));
     *sum++ += rows.weighted ? mix(place ^ bits_of(rows.weights[row])) : 0;
     for (std::size_t i = 0; i < rows.dense_width; ++i)
       *sum++ += mix(place ^ bits_of(rows.dense[row * rows.dense_width + i]));
@@ -36,10 +36,11 @@ void add_to_digest(const HostRows& host_rows, std::uint64_t rows_before, const S
     };
   });
   total = passes.hosts.sum(total);
-  std::size_t next = 2;
+  for (std::size_t i = 0; i < schema.labels.size(); ++i) digest[schema.labels[i].name] += total[i];
+  const std::size_t weight = host_rows.rows.shape().label_width;
+  std::size_t next = weight + 1;
   for (const Column& column : schema.columns) {
-    if (column.role == Role::kLabel || column.role == Role::kWeight)
-      digest[column.name] += total[column.role == Role::kLabel ? 0 : 1];
+    if (column.role == Role::kWeight) digest[column.name] += total[weight];
     if (column.role == Role::kDense) digest[column.name] += total[next++];
   }
   for (const Field& field : schema.fields()) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/hash.h"
 #include "base/safetensors.h"
@@ -28,7 +29,9 @@ bool are_binary(const Buffer<float>& labels) {
 EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads,
                              const Context& context)
     : name_(origin->name()), schema_(std::move(schema)) {
-  schema_.binary_labels = false;
+  for (Label& label : schema_.labels) {
+    if (label.task != Task::kMulticlass) label.task = Task::kCustom;
+  }
   rows_ = read_all(*origin, {schema_, true, threads}, context);
   has_binary_labels_ = are_binary(rows_.labels);
   if (!has_binary_labels_) non_binary_origin_ = std::move(origin);
@@ -93,10 +96,34 @@ std::size_t EncodedSource::position(const NameIndex& ours, const std::string& na
   throw InputError(fmt::format("{}: was not loaded with {} as a {} column.", name_, in_quotes(name), kind));
 }
 
+bool EncodedSource::copies_label(const ReadPlan& plan) const {
+  return plan.with_label && is_one_plain_label(plan.schema.labels) && is_one_plain_label(schema_.labels);
+}
+
+std::string EncodedSource::label_text(std::size_t row, std::size_t index, bool as_class) const {
+  const float value = rows_.labels_of(row)[index];
+  const std::vector<std::string>& classes = schema_.labels[index].classes;
+  if (as_class && value >= 0 && value < static_cast<float>(classes.size()))
+    return classes[static_cast<std::size_t>(value)];
+  return std::isnan(value) ? "" : fmt::to_string(value);
+}
+
 EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
-  if (plan.ids != nullptr || !plan.texts.empty())
-    throw InputError(fmt::format("{}: a DataLoader does not keep the text of cells. Pass the data itself.", name_));
   const Schema& wanted = plan.schema;
+  const auto lacks_classes = [&](const std::string& name) {
+    const auto label = std::ranges::find(wanted.labels, name, &Label::name);
+    return label != wanted.labels.end() && label->outputs() == 0;
+  };
+  if (plan.ids != nullptr || !std::ranges::all_of(plan.texts, lacks_classes))
+    throw InputError(fmt::format("{}: a DataLoader does not keep the text of cells. Pass the data itself.", name_));
+  const auto labels_named = [&, ours = NameIndex(schema_.label_names())](const std::vector<std::string>& names) {
+    std::vector<std::size_t> indices(names.size());
+    std::ranges::transform(names, indices.begin(), [&](const auto& name) { return position(ours, name, "label"); });
+    return indices;
+  };
+  const std::vector<std::size_t> labels =
+      labels_named(plan.with_label ? wanted.label_names() : std::vector<std::string>());
+  const std::vector<std::size_t> texts = labels_named(plan.texts);
   const NameIndex dense_names(schema_.names(Role::kDense));
   const NameIndex field_names(schema_.field_names());
   const std::vector<Field> fields = schema_.fields();
@@ -118,17 +145,26 @@ EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
                           : plan.tag->is_time ? position(dense_names, plan.tag->column, "dense")
                                               : fields[position(field_names, plan.tag->column, "sparse")].first;
   const std::size_t group = plan.group.empty() ? 0 : fields[position(field_names, plan.group, "sparse")].first;
-  const bool binary = plan.with_label && wanted.binary_labels;
+  const bool copies = copies_label(plan);
+  const bool binary = copies && wanted.labels[0].task == Task::kBinary;
   const auto copy = [=, this, &plan](Range range, Encoder& encoder, Rows& block) {
     for (std::size_t row = range.begin, at = 0; row < range.end; ++row, ++at) {
       const float* values = rows_.dense.data() + row * rows_.dense_width;
       const std::uint64_t* keys = rows_.keys.data() + row * rows_.key_width;
-      block.labels[at] = binary ? std::max(rows_.labels[row], 0.0F) : rows_.labels[row];
+      std::ranges::fill(block.labels_of(at), 0.0F);
+      if (copies) block.labels[at] = binary ? std::max(rows_.labels[row], 0.0F) : rows_.labels[row];
+      for (std::size_t i = 0; i < texts.size(); ++i)
+        block.texts[at * texts.size() + i] = label_text(row, texts[i], true);
       for (std::size_t i = 0; i < dense.size(); ++i) block.dense[at * dense.size() + i] = values[dense[i]];
       for (std::size_t i = 0; i < slots.size(); ++i)
         block.keys[at * block.key_width + i] = slots[i] == SIZE_MAX ? kPadding : keys[slots[i]];
       if (block.grouped) block.groups[at] = keys[group];
       try {
+        for (std::size_t i = 0; !copies && i < labels.size(); ++i) {
+          const bool as_class = !plan.schema.labels[i].classes.empty();
+          block.labels_of(at)[i] = encoder.label(i, at, label_text(row, labels[i], as_class));
+        }
+        if (labels.size() > 1) encoder.require_a_label(block, at);
         if (block.weighted) block.weights[at] = encoder.weight(fmt::to_string(values[weight]));
         if (block.tagged) block.tags[at] = plan.tag->is_time ? encoder.tag(fmt::to_string(values[tag])) : keys[tag];
       } catch (const CellError& error) {
@@ -143,7 +179,7 @@ std::uint64_t EncodedSource::read(const ReadPlan& plan, const ConsumerFactory& c
                                   const Context& context) const {
   for (const std::string& name : plan.with_label ? plan.schema.names(Role::kLabel) : std::vector<std::string>())
     position(NameIndex(schema_.names(Role::kLabel)), name, "label");
-  if (plan.with_label && plan.schema.binary_labels && !has_binary_labels_) {
+  if (copies_label(plan) && plan.schema.labels[0].task == Task::kBinary && !has_binary_labels_) {
     // Reading the origin again as binary fails at the label, and names its place.
     if (non_binary_origin_) for_each_block(*non_binary_origin_, plan, context, [](const Rows& /*block*/) {});
     throw InputError(fmt::format("{}: the labels are not binary.", name_));

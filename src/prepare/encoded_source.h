@@ -38,6 +38,10 @@ class EncodedSource final : public Source {
   EncodedSource(const EncodedSource& whole, Rows rows);
   /// Returns the position of `name` among `ours`, which are the columns of that `kind`, or throws.
   std::size_t position(const NameIndex& ours, const std::string& name, std::string_view kind) const;
+  /// Returns whether the plan takes our one label as the number that it is. Otherwise it reads each label as a text.
+  bool copies_label(const ReadPlan& plan) const;
+  /// Returns the text of our label number `index` in a row: its class if `as_class` and it has one, or else its number.
+  std::string label_text(std::size_t row, std::size_t index, bool as_class) const;
   EncodableRows encodable(const ReadPlan& plan) const;
 
   std::string name_;

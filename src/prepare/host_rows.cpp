@@ -53,7 +53,7 @@ class StoringConsumer final : public BlockConsumer {
 
 Part read_part(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags) {
   RowShape shape = plan.shape();
-  const RowShape tags{.tagged = std::exchange(shape.tagged, false)};
+  const RowShape tags{.tagged = std::exchange(shape.tagged, false), .label_width = shape.label_width};
   Part part{RowStore(shape, passes.limits), RowStore(tags, passes.limits)};
   plan.skipped = &part.skipped;
   RowAppender appender(part.rows);

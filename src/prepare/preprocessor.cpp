@@ -48,6 +48,7 @@ Schema only_what_steps_use(Schema schema) {
   for (Column& column : schema.columns) {
     if (column.origin != Column::Origin::kStep && !used.contains(column.name)) column.role = Role::kIgnored;
   }
+  schema.labels.clear();
   return schema;
 }
 

@@ -22,7 +22,7 @@ void for_each_part(const RowShape& shape, AnyRows& rows, std::size_t row, const 
   if (shape.tagged) use(&rows.tags[row], 1);
   if (shape.grouped) use(&rows.groups[row], 1);
   if (shape.dense_width > 0) use(rows.dense.data() + row * rows.dense_width, shape.dense_width);
-  use(&rows.labels[row], 1);
+  use(rows.labels_of(row).data(), shape.label_width);
   if (shape.weighted) use(&rows.weights[row], 1);
 }
 

@@ -1,5 +1,6 @@
 #include "prepare/split.h"
 
+#include <bit>
 #include <cmath>
 #include <set>
 
@@ -60,6 +61,15 @@ Split::Split(const SplitRule& rule, double fraction, std::uint64_t seed, const R
 std::uint64_t Split::rank(const Rows& tags, std::size_t row, std::uint64_t first) const {
   if (kind_ == SplitRule::Kind::kTime) return tags.tags[row];
   return random_.bits(kind_ == SplitRule::Kind::kGroup ? tags.tags[row] : first_ + first + row);
+}
+
+float Split::stratum(const Rows& tags, std::size_t row) const {
+  if (kind_ != SplitRule::Kind::kStratified) return 0;
+  if (tags.label_width == 1) return tags.labels[row];
+  constexpr unsigned kBitsOfFloat = 24;
+  std::uint64_t hash = 0;
+  for (const float label : tags.labels_of(row)) hash = mix(hash + 1 + std::bit_cast<std::uint32_t>(label));
+  return static_cast<float>(hash >> (64 - kBitsOfFloat));
 }
 
 std::map<float, std::uint64_t> Split::count_strata(const PassContext& passes) const {

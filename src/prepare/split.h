@@ -52,9 +52,8 @@ class Split {
  private:
   /// Returns a row's rank. The rows whose rank is highest are held out.
   std::uint64_t rank(const Rows& tags, std::size_t row, std::uint64_t first) const;
-  float stratum(const Rows& tags, std::size_t row) const {
-    return kind_ == SplitRule::Kind::kStratified ? tags.labels[row] : 0;
-  }
+  /// Returns a number that rows share if they have the same labels, or 0 unless the split is stratified.
+  float stratum(const Rows& tags, std::size_t row) const;
   std::map<float, std::uint64_t> count_strata(const PassContext& passes) const;
   void find_thresholds(double fraction, const PassContext& passes);
 

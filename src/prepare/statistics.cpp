@@ -62,7 +62,7 @@ struct IdSummary {
 }  // namespace
 
 DataReport describe(const Source& source, const Schema& schema, std::size_t threads, const Context& context) {
-  NumberSummary label;
+  std::vector<NumberSummary> labels(schema.labels.size());
   NumberSummary weight;
   std::vector<NumberSummary> dense(schema.count(Role::kDense));
   const std::vector<Field> fields = schema.fields();
@@ -74,7 +74,7 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
   const ReadPlan plan{.schema = schema, .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};
   report.rows = for_each_block(source, plan, context, [&](const Rows& block) {
     for (std::size_t row = 0; row < block.size(); ++row) {
-      label.add(block.labels[row]);
+      for (std::size_t i = 0; i < labels.size(); ++i) labels[i].add(block.labels_of(row)[i]);
       if (block.weighted) weight.add(block.weights[row]);
       for (std::size_t i = 0; i < dense.size(); ++i) dense[i].add(block.dense[row * dense.size() + i]);
     }
@@ -85,9 +85,14 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
   auto next_dense = dense.begin();
   for (const Column& column : schema.columns) {
     ColumnReport& entry = report.columns.emplace_back(ColumnReport{.name = column.name, .role = column.role});
-    if (column.role == Role::kLabel) label.fill(entry, report.rows);
     if (column.role == Role::kWeight) weight.fill(entry, report.rows);
     if (column.role == Role::kDense) (next_dense++)->fill(entry, report.rows);
+  }
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    const Label& label = schema.labels[i];
+    ColumnReport& entry = *std::ranges::find(report.columns, label.name, &ColumnReport::name);
+    labels[i].fill(entry, report.rows);
+    if (label.task == Task::kMulticlass) entry = {entry.name, entry.role, entry.missing, label.classes.size()};
   }
   std::vector<std::size_t> unique;
   for (std::size_t i = 0; i < fields.size(); ++i) {

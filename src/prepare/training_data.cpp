@@ -21,8 +21,11 @@ namespace {
 constexpr double kDefaultValidFraction = 0.1;
 
 void announce_roles(const Schema& schema, const Context& context) {
-  for (const Role role :
-       {Role::kLabel, Role::kWeight, Role::kDense, Role::kSparse, Role::kMulti, Role::kTime, Role::kIgnored}) {
+  for (const Label& label : schema.labels) {
+    const std::string details = describe(label, !is_one_plain_label(schema.labels));
+    inform(context, fmt::format("label    {}{}{}", listed({&label.name, 1}), details.empty() ? "" : ": ", details));
+  }
+  for (const Role role : {Role::kWeight, Role::kDense, Role::kSparse, Role::kMulti, Role::kTime, Role::kIgnored}) {
     std::vector<std::string> names;
     for (const std::string& name : schema.names(role)) {
       // A vector is named by its first and its last element.
@@ -32,11 +35,7 @@ void announce_roles(const Schema& schema, const Context& context) {
       if (goes_on) names.back() = fmt::format("{}[0..{}]", element->vector, element->index);
       if (!goes_on) names.push_back(name);
     }
-    const bool has_words = role == Role::kLabel && !schema.classes.empty();
-    const std::string words =
-        has_words ? fmt::format(": 1 is {}, and 0 is {}", in_quotes(schema.classes[1]), in_quotes(schema.classes[0]))
-                  : "";
-    if (!names.empty()) inform(context, fmt::format("{:<8} {}{}", role_name(role), listed(names), words));
+    if (!names.empty()) inform(context, fmt::format("{:<8} {}", role_name(role), listed(names)));
   }
   for (const Message& warning : schema.warnings) warn(context, warning);
   for (const StepOptions& step : schema.steps)
@@ -63,7 +62,7 @@ RowStore divide(HostRows all, const Split* split, const RowTransform& narrow, co
     piece.keep_if([&](std::size_t row) {
       if (is_held[row]) held->append(piece, row);
       return !is_held[row] &&
-             (piece.labels[row] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
+             (piece.labels_of(row)[0] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
     });
     const auto place = std::make_shared<std::size_t>();
     const auto in_order = [&, held, end, place] {
@@ -120,49 +119,62 @@ void warn_of_lost_digits(const TrainingData& data, const Context& context) {
                    names.size() == 1 ? "" : "s", listed(names)));
 }
 
-/// Preprocesses the training rows. Returns the sum of their labels, the weights of the positive and the others, and the
-/// sum of the labels' squares.
-std::vector<double> finish_rows(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
-                                TrainingData& data) {
+/// Preprocesses the training rows, and returns the statistics of their labels.
+std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const TrainOptions& options,
+                                         const PassContext& passes, TrainingData& data) {
   const RowTransform preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
   rewrite(data.valid, passes, preprocess);
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
   std::vector<KeyIndex> frequent =
       frequent_keys(data.train, fields, static_cast<std::uint32_t>(options.min_count), passes, preprocess);
   share_frequent_ids(fields, frequent);
-  std::vector<double> totals(4);
+  std::vector<LabelStatistics> totals = label_statistics(Rows(data.train.shape()), data.schema.labels);
   scan(data.train, passes, [&](Rows& piece, std::size_t first) {
     preprocess(piece);
     for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i], sources.is_known);
     data.train.write(first, piece);
-    std::array<double, 4> sums{};
-    for (std::size_t row = 0; row < piece.size(); ++row) {
-      sums[0] += piece.labels[row];
-      sums[3] += double{piece.labels[row]} * piece.labels[row];
-      sums.at(piece.labels[row] > 0 ? 1 : 2) += piece.weighted ? piece.weights[row] : 1;
-    }
-    return [&totals, sums] { std::transform(sums.begin(), sums.end(), totals.begin(), totals.begin(), std::plus()); };
+    return [&totals, own = label_statistics(piece, data.schema.labels)] {
+      for (std::size_t i = 0; i < totals.size(); ++i) totals[i].add(own[i]);
+    };
   });
-  return passes.hosts.sum(totals);
+  return sum_over_hosts(totals, passes.hosts);
 }
 
-void announce_rows(const TrainingData& data, double positives, bool is_held_out, const TrainOptions& options,
-                   const Context& context) {
-  const auto rows = static_cast<double>(data.train_rows);
-  const bool binary = data.schema.binary_labels && data.schema.count(Role::kLabel) > 0;
+void announce_rows(const TrainingData& data, bool is_held_out, const TrainOptions& options, const Context& context) {
+  const std::vector<Label>& labels = data.schema.labels;
+  const bool binary = labels.size() == 1 && labels[0].task == Task::kBinary;
   inform(
       context,
       fmt::format(
           "rows     {} to train on{}{}; {} {}to validate on", with_commas(data.train_rows),
-          binary ? fmt::format(", {:.1f}% positive", 100 * positives / rows) : "",
+          binary ? fmt::format(", {:.1f}% positive", 100 * data.labels[0].moments.sum / data.labels[0].moments.count)
+                 : "",
           options.keep_negatives < 1 ? fmt::format(" with {:g}% of the negatives", 100 * options.keep_negatives) : "",
           data.valid_rows == 0 ? "none" : with_commas(data.valid_rows), is_held_out ? "held out " : ""));
+  for (std::size_t i = 0; labels.size() > 1 && i < labels.size(); ++i)
+    inform(context, fmt::format("         {}: {}", printable(labels[i].name),
+                                describe(data.labels[i], labels[i], data.train_rows)));
   if (data.train.is_on_disk()) {
     inform(context,
            fmt::format("on disk  {} of encoded rows", in_bytes(data.train.size() * data.train.shape().bytes() +
                                                                data.valid.size() * data.valid.shape().bytes())));
   }
-  if (binary && (positives == 0 || positives == rows)) warn(context, "the training rows are all of one class.");
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    const Moments& own = data.labels[i].moments;
+    if (labels[i].task == Task::kBinary && (own.sum == 0 || own.sum == own.count))
+      warn(context,
+           fmt::format("the training rows are all of one class{}.", binary ? "" : " of " + in_quotes(labels[i].name)));
+  }
+}
+
+void require_labelled_rows(const TrainingData& data, const std::string& origin) {
+  for (std::size_t i = 0; i < data.labels.size(); ++i) {
+    if (data.labels[i].weight() > 0) continue;
+    if (data.labels.size() == 1) throw InputError(origin + ": all training rows have a weight of 0.");
+    throw InputError(fmt::format("{}: the label {} is missing in all training rows{}.", origin,
+                                 in_quotes(data.schema.labels[i].name),
+                                 data.train.shape().weighted ? " whose weight is above 0" : ""));
+  }
 }
 
 }  // namespace
@@ -188,11 +200,13 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const Hosts& hosts = passes.hosts;
   const Schema& read = sources.schema;
   if (sources.needs_label) check_trainable(read, sources.train.name());
-  if (options.keep_negatives < 1 && !read.binary_labels)
+  if (options.keep_negatives < 1 && read.labels.size() > 1)
+    throw InputError(format_message("{--keep-negatives} needs a single label, because it leaves out whole rows."));
+  if (options.keep_negatives < 1 && !read.labels.empty() && read.labels[0].task != Task::kBinary)
     throw InputError(format_message(
         "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
   const SplitRule rule(options.split);
-  if (!options.group.empty() && !read.binary_labels)
+  if (!options.group.empty() && std::ranges::none_of(read.labels, has_logit, &Label::task))
     throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
   const ReadPlan train_plan{.schema = read,
@@ -262,12 +276,9 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
                                    (sources.valid != nullptr ? *sources.valid : sources.train).name()));
     }
   }
-  const std::vector<double> totals = finish_rows(sources, options, passes, data);
-  const double unit = (totals[1] + totals[2]) / static_cast<double>(data.train_rows);
-  if (!(unit > 0)) throw InputError(sources.train.name() + ": all training rows have a weight of 0.");
-  data.positive_rate = (totals[1] + unit) / (totals[1] + totals[2] / options.keep_negatives + 2 * unit);
-  data.labels = {static_cast<double>(data.train_rows), totals[0], totals[3]};
-  announce_rows(data, totals[0], split.holds_any(), options, passes.context);
+  data.labels = finish_rows(sources, options, passes, data);
+  require_labelled_rows(data, sources.train.name());
+  announce_rows(data, split.holds_any(), options, passes.context);
   return data;
 }
 

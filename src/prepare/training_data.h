@@ -5,7 +5,7 @@
 #include "data/joined_source.h"
 #include "data/source.h"
 #include "prepare/digest.h"
-#include "prepare/moments.h"
+#include "prepare/label_statistics.h"
 #include "prepare/preprocessor.h"
 #include "shoal/options.h"
 
@@ -24,12 +24,10 @@ struct TrainingData {
   std::uint64_t skipped_rows = 0;
   std::shared_ptr<const Dictionary> ids;  ///< The first host has the ids, if they are to be kept.
   Digest digest;                          ///< If it was asked for, this covers both sets as they were read.
-  /// This is the training rows' rate before any were left out, kept strictly between 0 and 1.
-  double positive_rate = 0;
-  Moments labels;            ///< These are the moments of the training labels.
-  Schema as_read;            ///< This is the schema before any column was left out.
-  double read_seconds = 0;   ///< This host took so long to encode its part of the training source.
-  int revision = kRevision;  ///< This is the revision of the run that prepared the rows.
+  std::vector<LabelStatistics> labels;    ///< Each label has the statistics of its training rows here.
+  Schema as_read;                         ///< This is the schema before any column was left out.
+  double read_seconds = 0;                ///< This host took so long to encode its part of the training source.
+  int revision = kRevision;               ///< This is the revision of the run that prepared the rows.
 };
 
 /// The inputs of `prepare`: the sources of a run's rows, their schema, and any preprocessing that is fitted already.

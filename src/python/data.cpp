@@ -98,7 +98,7 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
 std::string analyze(const ModuleInputs& inputs, const Source& source, Scale scale, nb::handle score,
                     const PredictOptions& options, const Context& context) {
   Schema schema = inputs.schema;
-  schema.binary_labels = scale == Scale::kLogit;
+  expect_binary(schema.labels, scale == Scale::kLogit);
   const auto make_scorer = [&]() -> Predictor::Scorer {
     return [&](const Rows& rows, float* scores) {
       const nb::gil_scoped_acquire gil;

@@ -128,12 +128,8 @@ void bind_exchange(nb::module_& module) {
       .def_ro("steps_taken", &StepInfo::steps_taken)
       .def_ro("batch_rows", &StepInfo::batch_rows)
       .def_ro("rate_factor", &StepInfo::rate_factor)
-      .def_prop_ro(
-          "valid_loss",
-          [](const StepInfo& info) { return info.last_validation ? info.last_validation->loss : std::nullopt; })
-      .def_prop_ro("valid_auc", [](const StepInfo& info) {
-        return info.last_validation ? info.last_validation->auc : std::nullopt;
-      });
+      .def_prop_ro("valid_loss", [](const StepInfo& info) { return info.last_validation.loss; })
+      .def_prop_ro("valid_auc", [](const StepInfo& info) { return info.last_validation.auc; });
 
   nb::class_<ModuleExchange>(module, "Exchange")
       .def(

@@ -110,6 +110,7 @@ const char* kind_of(const Option& option) {
     if (std::is_arithmetic_v<T>) return std::is_integral_v<T> ? "int" : "float";
     if (std::is_same_v<T, std::string>) return "str";
     if (std::is_same_v<T, std::vector<int>>) return "ints";
+    if (std::is_same_v<T, std::vector<double>>) return "floats";
     if (std::is_same_v<T, std::vector<VectorOptions>>) return "vectors";
     if (std::is_same_v<T, std::map<std::string, int>>) return "widths";
     return std::is_same_v<T, std::vector<std::string>> ? "strs" : "other";

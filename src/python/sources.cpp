@@ -102,7 +102,7 @@ void bind_schema(nb::module_& module) {
   const auto with_role = [](Role role) { return [role](const Schema& schema) { return schema.names(role); }; };
   nb::class_<Schema>(module, "Schema")
       .def_prop_ro("columns", [](const Schema& schema) { return schema.names(); })
-      .def_prop_ro("labels", with_role(Role::kLabel))
+      .def_prop_ro("labels", &Schema::label_names)
       .def_prop_ro("dense", with_role(Role::kDense))
       .def_prop_ro("sparse", &Schema::field_names, "The names of the fields of ids.")
       .def_prop_ro(
@@ -143,8 +143,13 @@ void bind_schema(nb::module_& module) {
       .def_ro("revision", &Schema::revision)
       .def("take_spellings", &Schema::take_spellings, "other"_a)
       .def_rw("na", &Schema::na)
-      .def_rw("classes", &Schema::classes)
-      .def_rw("binary_labels", &Schema::binary_labels);
+      .def(
+          "set_tasks", [](Schema& schema, std::string_view tasks) { set_tasks(schema.labels, tasks); }, "tasks"_a,
+          "Gives the labels the tasks of a list such as 'binary,regression'. A single task applies to all.")
+      .def_prop_rw(
+          "binary_labels",
+          [](const Schema& schema) { return std::ranges::all_of(schema.labels, has_logit, &Label::task); },
+          [](Schema& schema, bool are_binary) { expect_binary(schema.labels, are_binary); });
   nb::class_<Sample>(module, "Sample")
       .def(
           "infer_schema",

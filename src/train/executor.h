@@ -21,7 +21,7 @@ struct Segment {
   std::uint64_t steps_taken = 0;  ///< The steps that the run took before the segment.
   std::uint64_t first_batch = 0;  ///< The segment's first batch, counted in its epoch.
   std::uint64_t batches = 0;      ///< With no batches, the replicas only synchronize their models.
-  std::optional<Metrics> last_validation;
+  LastValidation last_validation;
   Schedule schedule;
 };
 

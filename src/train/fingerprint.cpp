@@ -118,7 +118,13 @@ void RunFingerprint::require_columns(const Schema& schema, bool is_scaled) {
                                                                    : std::string(role_name(column.role)));
     if (!column.table.empty()) keys.set(fmt::format("the table of column {}", in_quotes(column.name)), column.table);
   }
-  if (!schema.classes.empty()) roles["--classes"] = schema.classes;
+  if (schema.labels.size() > 1) roles["--label"] = schema.label_names();
+  for (const Label& label : schema.labels) {
+    const bool is_plain = is_one_plain_label(schema.labels);
+    if (!is_plain) roles["the task of " + in_quotes(label.name)] = task_name(label.task);
+    if (!label.classes.empty())
+      roles[is_plain ? "--classes" : "the list of classes of " + in_quotes(label.name)] = label.classes;
+  }
   for (const StepOptions& step : schema.steps)
     roles["the preprocessing"].push_back({step.name, step.columns, step.argument});
   order.push_back(schema.names(Role::kDense));

@@ -148,7 +148,8 @@ void Loop::train() {
   Segment segment{epoch(), steps, batch,
                   std::min({epoch_batches_ - batch, validate_every_ - steps % validate_every_, last_step_ - steps,
                             snapshot_hooks_.steps_ahead(steps)})};
-  if (!position_.validations.empty()) segment.last_validation = position_.validations.back().metrics;
+  if (const std::vector<Validation>& done = position_.validations; !done.empty())
+    segment.last_validation = {done.back().metrics.loss, done.back().metrics.auc};
   segment.schedule = schedule();
 
   bool pauses = false;

@@ -118,6 +118,12 @@ struct Histogram {
   std::array<double, 2 * kBins> counts{};  ///< The weights of the negative and of the positive rows of each bin.
 };
 
+/// The figures of a run's latest validation that a module's scheduler can watch. They are unset before the first.
+struct LastValidation {
+  std::optional<double> loss;
+  std::optional<double> auc;
+};
+
 inline double loss_of(const Metrics& metrics) { return metrics.loss.value_or(metrics.logloss); }
 
 /// Compares by AUC where that is defined, and by the loss otherwise.

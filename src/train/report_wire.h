@@ -8,7 +8,7 @@
 
 namespace shoal {
 
-std::string pack(const TrainReport& report);
+std::string pack(TrainReport report);
 TrainReport unpack_report(const std::string& message);
 
 }  // namespace shoal

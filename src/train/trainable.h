@@ -24,7 +24,7 @@ struct StepInfo {
   std::span<const std::uint32_t> places;  ///< The position of each of this replica's rows in the batch.
   /// The rows of the next step, if the learner looks ahead and the segment has one.
   const Rows* next_rows = nullptr;
-  std::optional<Metrics> last_validation;
+  LastValidation last_validation;
   double rate_factor = 1;   ///< The factor by which the run's schedule multiplies all learning rates.
   float* scores = nullptr;  ///< If set, it gets the score that each row had before the step.
 

@@ -134,6 +134,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any, _core.Option], Any]]] = {
     "choice": ("str", _choice),
     "character": ("str", _character),
     "ints": ("Sequence[int]", _unchanged),
+    "floats": ("Sequence[float]", _unchanged),
     "strs": ("str | Sequence[str]", lambda value, _: [str(item) for item in as_list(value)]),
     "path": ("str | os.PathLike[str]", lambda value, option: as_path(value or "", option.name)),
     "byte size": ("int | str", lambda value, option: _core.parse_bytes(option.name, str(value))),

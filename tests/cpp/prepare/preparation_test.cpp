@@ -225,7 +225,7 @@ TEST_F(Preparing, OnlyTheNegativesOfTheTrainingRowsAreThinned) {
   EXPECT_EQ(bytes_of_rows(all(thin.valid)), bytes_of_rows(all(whole.valid)));
   EXPECT_EQ(count(thin.train, 1), count(whole.train, 1));
   EXPECT_NEAR(count(thin.train, 0) / count(whole.train, 0), 0.25, 0.01);
-  EXPECT_NEAR(thin.positive_rate, whole.positive_rate, 0.005);
+  EXPECT_NEAR(thin.labels[0].rate(1, 0.25), whole.labels[0].rate(1), 0.005);
 }
 
 }  // namespace
