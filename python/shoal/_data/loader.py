@@ -14,7 +14,7 @@ from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores
 from shoal._data.features import DenseFeat, Feature, SparseFeat, group_vectors
 from shoal._data.reading import READING, ReadOptions
-from shoal._data.roles import Roles, as_names
+from shoal._data.roles import Roles, as_names, spelled_classes
 from shoal._data.sources import Dataset, open_source
 
 
@@ -47,8 +47,9 @@ class DataLoader:
         self._embedding_dim = 4
         self._scale_dense = True
 
-    def set_label_column(self, label_name: str) -> DataLoader:
-        self._roles.label = str(label_name)
+    def set_label_column(self, label_name: str | Sequence[str], *, classes: Any = None) -> DataLoader:
+        """Names the label, or several. `classes` is as in `dataset_options`, and needed for more than two words."""
+        self._roles.labels, self._roles.classes = as_names(label_name), spelled_classes(classes)
         return self._changed()
 
     def set_dense_features(self, feat_names: Iterable[str], *, use_minmax_scaler: bool = True) -> DataLoader:
@@ -105,8 +106,9 @@ class DataLoader:
 
     def gen_torch_dataset_options(self) -> dict[str, Any]:
         """Returns the `dataset_options` with which a trainer reads the same columns."""
+        labels = self._rows.schema.labels
         return {
-            "label_column": self._rows.schema.labels[0],
+            "label_column": labels if len(labels) > 1 else labels[0],
             "feature_columns": [feature.name for feature in self._features],
             "scale_dense": self._scale_dense,
             "count": self._rows.rows,

@@ -84,7 +84,7 @@ class _FileReader:
         na = _core.ColumnOptions().na if roles.na is None else roles.na
         revision = _core.REVISION if self._reading.revision is None else self._reading.revision
         for index, (name, root, path, partitions) in enumerate(source.files):
-            text = source.open_text(index, [roles.label or "label"], na, revision)
+            text = source.open_text(index, roles.labels or ["label"], na, revision)
             yield from self._read_parquet(name, root, path, partitions) if text is None else self._read_text(name, text)
 
     def _read_text(self, name: str, text: _core.TextCells) -> Iterator[pa.Table]:

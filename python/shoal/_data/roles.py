@@ -25,7 +25,7 @@ class Roles:
     A vector's name stands for all its elements.
     """
 
-    label: str | None = None
+    labels: list[str] = field(default_factory=list)
     dense: list[str] = field(default_factory=list)
     sparse: list[str] = field(default_factory=list)
     multi: list[str] = field(default_factory=list)
@@ -50,18 +50,17 @@ class Roles:
     def of(cls, options: Mapping[str, Any]) -> Roles:
         """Takes the roles from the keys of `dataset_options` that are in `ROLES`."""
         get, roles = options.get, cls()
-        roles.label, roles.weight = (
-            None if get(key) is None else str(get(key)) for key in ("label_column", "weight_column")
+        roles.labels, roles.dense, roles.sparse, roles.ignore = (
+            as_names(get(key)) for key in ("label_column", "dense_columns", "sparse_columns", "ignore_columns")
         )
-        roles.dense, roles.sparse, roles.ignore, roles.classes = (
-            as_names(get(key)) for key in ("dense_columns", "sparse_columns", "ignore_columns", "classes")
-        )
+        roles.weight = None if get("weight_column") is None else str(get("weight_column"))
+        roles.classes = spelled_classes(get("classes"))
         roles.multi, roles.time = _with_arguments(get("multi_columns")), _with_arguments(get("time_columns"))
         roles.na = None if get("na") is None else as_list(get("na"))
         groups = as_list(get("shared_columns"))
         roles.share = [as_names(groups)] if groups and isinstance(groups[0], str) else list(map(as_names, groups))
         others = [name for name in ROLES if not hasattr(roles, OPTIONS[name].path.removeprefix("columns."))]
-        roles.other_options = {name: get(name) for name in others}
+        roles.other_options = {name: get(name) for name in others if name != "label_column"}
         return roles
 
     def infer_schema(
@@ -69,7 +68,8 @@ class Roles:
     ) -> _core.Schema:
         """Returns the schema of `source` with these roles. The engine guesses the other columns' from a sample."""
         options = options_from(self.other_options).columns
-        assign(options, "label", self.label, "label_column")
+        loaded = source.schema.labels if isinstance(source, _core.EncodedSource) else []
+        _set_labels(options, loaded if len(loaded) > 1 and not self.labels else self.labels)
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
         options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
@@ -105,7 +105,7 @@ class Roles:
         assign(options, "na", self.na)
         if any(not columns for _, columns, _ in steps):
             # A step that takes all columns of a kind needs the roles. Some may be of columns that a later mapper makes.
-            options.label = self.label or ""
+            _set_labels(options, self.labels)
             present = set(source.sample(options).infer_schema(options, False).columns)
             options.dense, options.sparse, options.time, options.ignore = (
                 [name for name in names if name in present or name.rpartition("=")[0] in present]
@@ -134,6 +134,22 @@ class Roles:
 def as_names(value: Any) -> list[str]:
     """Returns one name or several as a list of strings. Numbers can name columns too."""
     return [str(item) for item in as_list(value)]
+
+
+def spelled_classes(value: Any) -> list[str]:
+    """Spells classes as the engine takes them. In a dict by label, each label's first becomes "label=class"."""
+    if not isinstance(value, Mapping):
+        return as_names(value)
+    lists = [(label, as_names(classes) or [""]) for label, classes in value.items()]
+    return [entry for label, (first, *others) in lists for entry in (f"{label}={first}", *others)]
+
+
+def _set_labels(options: _core.ColumnOptions, labels: list[str]) -> None:
+    """One name means what it does in `--label`, where it may list several with commas."""
+    if len(labels) == 1:
+        assign(options, "label", labels[0], "label_column")
+    else:
+        assign(options, "labels", labels, "label_column")
 
 
 def _with_arguments(value: Any) -> list[str]:

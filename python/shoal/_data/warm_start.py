@@ -18,11 +18,11 @@ def continued_schema(
     """
     columns = _core.WarmStartColumns(earlier, model, source)
     roles = _with_sources_of_derived_columns(roles, earlier)
-    roles.label = earlier.labels[0] if roles.label is None else roles.label
+    roles.labels = roles.labels or earlier.labels
     roles.na = earlier.na if roles.na is None else roles.na
     if roles.selected is not None and roles.weight is None:
         # A list of features does not drop the weights.
-        named = set(earlier.column_names([*roles.ignore, *roles.dense, *roles.sparse, *roles.selected, roles.label]))
+        named = set(earlier.column_names([*roles.ignore, *roles.dense, *roles.sparse, *roles.selected, *roles.labels]))
         roles.weight = next((name for name in columns.weights if name not in named), None)
     options = _core.ColumnOptions()
     options.multi, options.time, options.classes = roles.multi, roles.time, roles.classes
