@@ -45,6 +45,7 @@ struct WorkerReads {
   std::uint64_t epochs = 0;
   std::uint64_t batches = 0;
   std::uint64_t rows = 0;
+  std::uint64_t bytes = 0;
   double seconds = 0;
   std::array<double, 3> waits{};
 };
@@ -68,6 +69,7 @@ WorkerReads take_batches(const LocalRows& own, const LoopOptions& loop, std::siz
       reads.seconds = now() - began_at;
       waits.add(began_at + reads.seconds - asked_at);
       reads.rows += slice.rows.size();
+      reads.bytes += slice.rows.size() * slice.rows.bytes() + slice.rows.list_keys.size() * sizeof(std::uint64_t);
     } while (++taken < batches && !stops(reads.seconds));
     reads.batches += taken;
     reads.epochs += taken / batches;
@@ -108,7 +110,6 @@ Json measure_ingest(const Run& run, const TrainingData& data, const IngestOption
 
   const std::vector<double> read_times = hosts.join(std::vector{data.read_seconds});
   const double read_seconds = *std::max_element(read_times.begin(), read_times.end());
-  const std::size_t row_bytes = data.train.shape().bytes();
   Json workers = Json::array();
   for (const WorkerReads& reads : hosts.join(all_reads)) {
     const double rate = static_cast<double>(reads.rows) / reads.seconds;
@@ -116,10 +117,10 @@ Json measure_ingest(const Run& run, const TrainingData& data, const IngestOption
                        {"epochs", reads.epochs},
                        {"batches", reads.batches},
                        {"rows", reads.rows},
-                       {"bytes", reads.rows * row_bytes},
+                       {"bytes", reads.bytes},
                        {"seconds", reads.seconds},
                        {"rows_per_second", rate},
-                       {"bytes_per_second", rate * static_cast<double>(row_bytes)},
+                       {"bytes_per_second", static_cast<double>(reads.bytes) / reads.seconds},
                        {"wait_median", reads.waits[0]},
                        {"wait_p95", reads.waits[1]},
                        {"wait_max", reads.waits[2]}});

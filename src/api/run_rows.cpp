@@ -45,6 +45,8 @@ TrainingData Run::prepare(TrainingSources sources) {
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
   if (setup_.is_builtin || setup_.has_twin) set_tasks(sources.schema.labels, options_.model.task);
+  // A user's module gets its lists padded.
+  if (!setup_.is_builtin && !setup_.has_twin) sources.schema = sources.schema.capped();
   set_weights(sources.schema.labels, options_.label_weights);
   find_classes(sources.train, sources.schema, passes(context));
   const bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);

@@ -156,7 +156,7 @@ class ArrowSource::BatchEncoder {
     for (std::size_t i = 0; i < sources.ids.size(); ++i) {
       each(sources, sources.ids[i], [&](std::size_t at, const Cell& cell) {
         if (cell.values != nullptr && cell.values->is_rounded(cell.index)) refuse_rounded(i, text(cell));
-        encoder_.ids(i, text(cell), block.keys.data() + at * block.key_width);
+        encoder_.ids(i, text(cell), block, at);
       });
     }
     if (sources.weight)

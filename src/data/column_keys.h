@@ -23,7 +23,4 @@ class ColumnKeys {
   std::uint64_t missing_;
 };
 
-/// This key fills the slots of a multi-valued column that hold no id.
-constexpr std::uint64_t kPadding = 0;
-
 }  // namespace shoal

@@ -24,17 +24,19 @@ Message describe_lost_times(const Column& column, std::uint64_t rows) {
       in_quotes(column.name), counted(rows, "row"), own, in_quotes(column.name + "=FORMAT"));
 }
 
-Message describe_cut_lists(const Column& column, std::size_t position, std::uint64_t rows) {
+Message describe_cut_lists(const Column& column, std::size_t position, std::uint64_t rows, bool keeps_last) {
   // A message would cut a long name short, and the command takes a comma for the end of a name.
   constexpr std::size_t kLongestName = 50;
   const bool can_be_named = column.name.size() <= kLongestName && column.name.find(',') == std::string::npos;
   const std::string name = can_be_named ? column.name : std::to_string(position);
-  const std::size_t more = std::min(2 * column.slots, Column::kMostSlots);
-  const Message advice = more > column.slots ? format_message("To keep more, train with {--multi} as ") +
-                                                   in_quotes(fmt::format("{}={}", name, more))
-                                             : "No row can have more, so put the ids that matter first";
-  return format_message("column {} has over {} ids in {}, and the rest were left out. {}.", in_quotes(column.name),
-                        column.slots, counted(rows, "row"), advice);
+  const std::size_t more = std::min(2 * column.most_ids(), Column::kMostSlots);
+  const Message advice =
+      more > column.most_ids()
+          ? format_message("To keep more, train with {--multi} as ") + in_quotes(fmt::format("{}={}", name, more))
+          : Message(fmt::format("No row can have more, so put the ids that matter {}", keeps_last ? "last" : "first"));
+  return format_message("column {} has over {} ids in {}, and the rest were left out. {}.{}", in_quotes(column.name),
+                        column.most_ids(), counted(rows, "row"), advice,
+                        keeps_last ? " A list keeps its last ids." : "");
 }
 
 }  // namespace
@@ -87,8 +89,9 @@ void ReadDiagnostics::finish(std::string_view origin, const Context& context) co
     if (lost == 0) continue;
     const auto position = static_cast<std::size_t>(&column - schema_.columns.data()) + 1;
     warn(context, format_message("{}: {}", origin,
-                                 column.role == Role::kTime ? describe_lost_times(column, lost)
-                                                            : describe_cut_lists(column, position, lost)));
+                                 column.role == Role::kTime
+                                     ? describe_lost_times(column, lost)
+                                     : describe_cut_lists(column, position, lost, schema_.keeps_last_ids())));
   }
   if (total_.bad_rows == 0) return;
   warn(context, format_message("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),

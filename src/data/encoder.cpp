@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <iterator>
 
 #include "base/hash.h"
 #include "base/messages.h"
@@ -57,10 +58,10 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
       ids_.back().weekday_keys = keys;
     } else {
       const bool is_plain = column.role == Role::kSparse && column.spelling == Spelling::kAsWritten;
-      ids_.push_back({column.role, is_plain, column.delimiter, column.spelling, field.first, field.slots, keys, keys,
-                      field.column});
+      ids_.push_back({column.role, is_plain, column.delimiter, column.spelling, field.index, column.most_ids(), keys,
+                      keys, field.column});
     }
-    read_slots_ = field.first + field.slots;
+    if (!field.is_list()) read_keys_ = field.index + 1;
   }
   for (const Column& column : plan.schema.columns) {
     if (column.role == Role::kDense) dense_.push_back(&column);
@@ -79,8 +80,8 @@ void Encoder::begin() {
 }
 
 void Encoder::end(Rows& block) {
-  for (std::size_t row = 0; read_slots_ < block.key_width && row < block.size(); ++row)
-    std::fill_n(&block.keys[row * block.key_width + read_slots_], block.key_width - read_slots_, kPadding);
+  for (std::size_t row = 0; read_keys_ < block.key_width && row < block.size(); ++row)
+    std::fill_n(&block.keys[row * block.key_width + read_keys_], block.key_width - read_keys_, 0);
   if (is_bad_.empty()) return;
   is_bad_.resize(block.size());
   if (!plan_.keeps_bad_rows) return block.keep_if([&](std::size_t row) { return !is_bad_[row]; });
@@ -89,8 +90,12 @@ void Encoder::end(Rows& block) {
     std::ranges::fill(block.labels_of(row), kMissing);
     std::fill_n(block.dense.data() + row * block.dense_width, block.dense_width, kMissing);
     for (const IdColumn& column : ids_) {
-      const std::size_t slots = column.role == Role::kTime ? 2 : column.slots;
-      std::fill_n(&block.keys[row * block.key_width + column.first], slots, column.keys.missing());
+      const std::uint64_t missing = column.keys.missing();
+      if (column.role == Role::kMulti) {
+        block.set_list(row, column.index, {&missing, 1});
+      } else {
+        std::fill_n(&block.keys[row * block.key_width + column.index], column.role == Role::kTime ? 2 : 1, missing);
+      }
     }
   }
 }
@@ -121,8 +126,7 @@ void Encoder::encode(const ColumnSources& sources, std::span<const std::string_v
         sources.dense[i] > stored ? parse_number(cells[sources.dense[i]]) : std::nullopt;
     if (value && !std::isnan(values[i])) values[i] = dense(i, *value);
   }
-  std::uint64_t* keys = block.keys.data() + row * block.key_width;
-  for (std::size_t i = 0; i < sources.ids.size(); ++i) ids(i, cells[sources.ids[i]], keys);
+  for (std::size_t i = 0; i < sources.ids.size(); ++i) ids(i, cells[sources.ids[i]], block, row);
   if (sources.weight) block.weights[row] = weight(cells[*sources.weight]);
   if (sources.tag) block.tags[row] = tag(cells[*sources.tag]);
 }
@@ -237,34 +241,37 @@ double Encoder::localized_number(std::size_t column, std::string_view cell) {
                   "make the column sparse with {--sparse}."));
 }
 
-void Encoder::special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {
+void Encoder::special_ids(std::size_t column, std::string_view cell, Rows& block, std::size_t row) {
   const IdColumn& own = ids_[column];
-  if (own.role == Role::kMulti) return list_ids(column, cell, slots);
+  if (own.role == Role::kMulti) return block.set_list(row, own.index, list_ids(column, cell));
+  std::uint64_t* keys = &block.keys[row * block.key_width + own.index];
   if (own.role == Role::kSparse) {
     if (decimal_ == ',' && !cell.empty()) cell = without_trailing_comma_zeros(cell);
-    slots[0] = missing_.contains(cell) ? own.keys.missing()
-                                       : noted_key(own.keys, respell(own.spelling, canonical_id(cell), respelled_));
+    keys[0] = missing_.contains(cell) ? own.keys.missing()
+                                      : noted_key(own.keys, respell(own.spelling, canonical_id(cell), respelled_));
     return;
   }
   const std::optional<double> time = parse_time(cell, plan_.schema.columns[own.column].time_format);
   diagnostics_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
-  slots[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
-  slots[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();
+  keys[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
+  keys[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();
 }
 
-void Encoder::list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots) {
+std::span<const std::uint64_t> Encoder::list_ids(std::size_t column, std::string_view cell) {
   const IdColumn& own = ids_[column];
-  std::size_t count = 0;
-  bool is_cut = false;
-  for (const std::string_view item : lists_[0].split(missing_.contains(cell) ? "" : cell, own.delimiter)) {
-    if (missing_.contains(item)) continue;
-    is_cut = count == own.slots;
-    if (is_cut) break;
-    slots[count++] = noted_key(own.keys, respell(own.spelling, canonical_id(item), respelled_));
-  }
-  diagnostics_.lost_ids[column] += is_cut ? 1 : 0;
-  if (count == 0) slots[count++] = own.keys.missing();
-  std::fill(slots + count, slots + own.slots, kPadding);
+  const bool keeps_last = plan_.schema.keeps_last_ids();
+  list_items_.clear();
+  std::ranges::copy_if(lists_[0].split(missing_.contains(cell) ? "" : cell, own.delimiter, keeps_last),
+                       std::back_inserter(list_items_),
+                       [&](std::string_view item) { return !missing_.contains(item); });
+  const std::span<const std::string_view> items = list_items_;
+  const std::size_t count = std::min(items.size(), own.most_ids);
+  diagnostics_.lost_ids[column] += count < items.size() ? 1 : 0;
+  list_keys_.clear();
+  for (const std::string_view item : keeps_last ? items.last(count) : items.first(count))
+    list_keys_.push_back(noted_key(own.keys, respell(own.spelling, canonical_id(item), respelled_)));
+  if (count == 0) list_keys_.push_back(own.keys.missing());
+  return list_keys_;
 }
 
 }  // namespace shoal

@@ -107,11 +107,11 @@ class Encoder {
     return kMissing;
   }
 
-  /// Fills the column's slots among a row's `keys`.
-  [[gnu::always_inline]] void ids(std::size_t column, std::string_view cell, std::uint64_t* keys) {
+  /// Sets the column's keys, or its list, in `row` of `block`.
+  [[gnu::always_inline]] void ids(std::size_t column, std::string_view cell, Rows& block, std::size_t row) {
     const IdColumn& own = ids_[column];
-    if (!own.is_plain || decimal_ == ',') return special_ids(column, trim(cell), keys + own.first);
-    keys[own.first] = key(own.keys, trim(cell));
+    if (!own.is_plain || decimal_ == ',') return special_ids(column, trim(cell), block, row);
+    block.keys[row * block.key_width + own.index] = key(own.keys, trim(cell));
   }
 
   /// Throws a `CellError` with the fault of a cell in a column of ids, unless its bad cells count as missing.
@@ -125,14 +125,14 @@ class Encoder {
  private:
   static constexpr double kLargest = std::numeric_limits<float>::max();
 
-  /// Says how the cells of one sparse, multi-valued or time column become keys, and which slots of a row they fill.
+  /// Says how the cells of one sparse, multi-valued or time column become keys, and where in a row those go.
   struct IdColumn {
     Role role;
     bool is_plain;  ///< In a plain column, a cell is one id, as it is written.
     char delimiter;
     Spelling spelling;
-    std::size_t first;
-    std::size_t slots;
+    std::size_t index;  ///< This is the `Field::index` of the column's first field.
+    std::size_t most_ids;
     ColumnKeys keys;
     ColumnKeys weekday_keys;
     std::size_t column;  ///< This is the column's place in the schema.
@@ -151,8 +151,8 @@ class Encoder {
   /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
   float report_bad_cell(const Column& column, const Message& fault);
   double localized_number(std::size_t column, std::string_view cell);
-  void special_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
-  void list_ids(std::size_t column, std::string_view cell, std::uint64_t* slots);
+  void special_ids(std::size_t column, std::string_view cell, Rows& block, std::size_t row);
+  std::span<const std::uint64_t> list_ids(std::size_t column, std::string_view cell);
   std::span<const std::string_view> with_elements(const ColumnSources& sources,
                                                   std::span<const std::string_view> cells);
 
@@ -162,7 +162,7 @@ class Encoder {
   std::vector<LabelReader> labels_;
   std::vector<IdColumn> ids_;
   std::vector<const Column*> dense_;
-  std::size_t read_slots_ = 0;  ///< The encoder fills this many slots, and preprocessing fills the others.
+  std::size_t read_keys_ = 0;  ///< The encoder fills this many of a row's keys, and preprocessing fills the others.
   char decimal_ = 0;
 
   BlockDiagnostics diagnostics_;
@@ -170,6 +170,8 @@ class Encoder {
   std::vector<ListScanner> lists_;     ///< The first is for ids, and the others for vectors.
   std::vector<std::string> expanded_;  ///< Each vector has a text here into which a sparse one is expanded.
   std::string respelled_;
+  std::vector<std::string_view> list_items_;
+  std::vector<std::uint64_t> list_keys_;
   std::vector<std::string_view> cells_;
 };
 

@@ -193,7 +193,8 @@ std::size_t choose_slots(ListCells cells, char delimiter, int revision) {
   std::vector<std::size_t> lengths;
   for (const std::string_view cell : cells) lengths.push_back(lists.split(cell, delimiter).size());
   if (revision > kFirstRevision) {
-    // Every row is padded to the same width, so memory would follow one long list and not the ids that are there.
+    // A module gets all rows padded to the same width, so memory would follow one long list and not the ids that are
+    // there.
     constexpr std::size_t kMostPadding = 32;
     const std::size_t total = std::accumulate(lengths.begin(), lengths.end(), std::size_t{0});
     const auto filled = cells.size() - static_cast<std::size_t>(std::ranges::count(lengths, 0));

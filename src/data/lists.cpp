@@ -29,7 +29,9 @@ std::optional<std::string_view> unwrapped(std::string_view trimmed) {
   return end == std::string_view::npos ? inner : inner.substr(1, end - 1);
 }
 
-const std::vector<std::string_view>& ListScanner::split(std::string_view trimmed, char delimiter) {
+const std::vector<std::string_view>& ListScanner::split(std::string_view trimmed, char delimiter, bool keeps_last) {
+  keeps_last_ = keeps_last;
+  dropped_ = 0;
   items_.clear();
   if (is_bracketed(trimmed)) {
     split_bracketed(trimmed, delimiter);
@@ -42,8 +44,16 @@ const std::vector<std::string_view>& ListScanner::split(std::string_view trimmed
   return items_;
 }
 
+bool ListScanner::make_room() {
+  if (items_.size() <= kMostColumns) return true;
+  if (!keeps_last_) return false;
+  items_.erase(items_.begin(), items_.begin() + kMostColumns / 2);
+  dropped_ += kMostColumns / 2;
+  return true;
+}
+
 void ListScanner::split_at(std::string_view text, char delimiter) {
-  for (std::size_t at = 0; at < text.size() && has_room();) {
+  for (std::size_t at = 0; at < text.size() && make_room();) {
     const std::size_t end = std::min(text.find(delimiter, at), text.size());
     if (const std::string_view item = trim(text.substr(at, end - at)); delimiter != ' ' || !item.empty())
       items_.push_back(item);
@@ -54,7 +64,7 @@ void ListScanner::split_at(std::string_view text, char delimiter) {
 void ListScanner::split_bracketed(std::string_view text, char delimiter) {
   unescaped_.clear();
   unescaped_.reserve(text.size());  // Items point into it.
-  for (std::size_t at = 0; at < text.size() && has_room();) {
+  for (std::size_t at = 0; at < text.size() && make_room();) {
     const char first = text[at];
     if (first == '[' || first == ']' || first == ',' || is_blank(first) ||
         (first == delimiter && delimiter != kWrappedList && revision_ > kFirstRevision)) {
@@ -76,8 +86,9 @@ void ListScanner::add_bare(std::string_view text, char delimiter) {
   const bool is_first_revision = revision_ == kFirstRevision;
   if (!is_first_revision && text.starts_with("np.")) return items_.push_back(without_numpy_type(trim(text)));
   // NumPy puts only spaces between numbers. Between words, they are part of the item.
-  const std::size_t before = items_.size();
-  for (const char* at = text.begin(); at != text.end() && has_room(); at = std::find_if_not(at, text.end(), is_blank)) {
+  const std::size_t before = dropped_ + items_.size();
+  for (const char* at = text.begin(); at != text.end() && make_room();
+       at = std::find_if_not(at, text.end(), is_blank)) {
     const std::string_view word(at, std::find_if(at, text.end(), is_blank));
     // NumPy shortens a long array with dots.
     const bool is_item = is_first_revision
@@ -85,7 +96,7 @@ void ListScanner::add_bare(std::string_view text, char delimiter) {
                              : (word.size() == text.size() && word.find(delimiter) == std::string_view::npos) ||
                                    parse_number(word) || word == "...";
     if (!is_item) {
-      items_.resize(before);
+      items_.resize(before - std::min(before, dropped_));
       return is_first_revision || delimiter == kWrappedList ? items_.push_back(trim(text)) : split_at(text, delimiter);
     }
     items_.push_back(word);

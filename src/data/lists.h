@@ -28,17 +28,20 @@ class ListScanner {
   explicit ListScanner(int revision) : revision_(revision) {}
   ListScanner() = default;
 
-  /// Returns the items, which are trimmed and last until the next call. It stops at one more item than any list or
-  /// vector may have.
-  const std::vector<std::string_view>& split(std::string_view trimmed, char delimiter);
+  /// Returns the items, which are trimmed and last until the next call. It holds no more than one item beyond what
+  /// any list or vector may have: it stops there or, if it `keeps_last` ones, drops earlier items.
+  const std::vector<std::string_view>& split(std::string_view trimmed, char delimiter, bool keeps_last = false);
 
  private:
-  bool has_room() const { return items_.size() <= kMostColumns; }
+  /// Returns whether another item may be added.
+  bool make_room();
   void split_at(std::string_view text, char delimiter);
   void split_bracketed(std::string_view text, char delimiter);
   void add_bare(std::string_view text, char delimiter);
 
   int revision_ = kRevision;
+  bool keeps_last_ = false;
+  std::size_t dropped_ = 0;  ///< So many items came before `items_`.
   std::vector<std::string_view> items_;
   std::string unescaped_;
   std::string bracketed_;  ///< This holds a wrapped list, rewritten with square brackets.

@@ -56,6 +56,12 @@ std::vector<std::string> Schema::label_names() const {
   return result;
 }
 
+Schema Schema::capped() const {
+  Schema result = *this;
+  for (Column& column : result.columns) column.is_capped = true;
+  return result;
+}
+
 void Schema::take_spellings(const Schema& other) {
   na = other.na;
   for (std::size_t i = 0; labels.size() == other.labels.size() && i < labels.size(); ++i) {
@@ -76,11 +82,11 @@ void Schema::take_spellings(const Schema& other) {
 
 std::vector<Field> Schema::fields() const {
   std::vector<Field> result;
-  for (std::size_t i = 0, next = 0; i < columns.size(); ++i) {
+  for (std::size_t i = 0, keys = 0, lists = 0; i < columns.size(); ++i) {
     const auto add = [&](const char* suffix, std::size_t slots) {
       const std::string name = columns[i].name + suffix;
-      result.push_back({name, next, slots, i, columns[i].table.empty() ? name : columns[i].table});
-      next += slots;
+      result.push_back(
+          {name, slots > 1 ? lists++ : keys++, slots, i, columns[i].table.empty() ? name : columns[i].table});
     };
     if (columns[i].role == Role::kSparse) add("", 1);
     if (columns[i].role == Role::kMulti) add("", columns[i].slots);
@@ -98,10 +104,10 @@ std::vector<std::string> Schema::field_names() const {
 }
 
 RowShape Schema::shape() const {
-  const std::vector<Field> all = fields();
   return {.dense_width = count(Role::kDense),
-          .key_width = all.empty() ? 0 : all.back().first + all.back().slots,
-          .label_width = std::max<std::size_t>(labels.size(), 1)};
+          .key_width = count(Role::kSparse) + 2 * count(Role::kTime),
+          .label_width = std::max<std::size_t>(labels.size(), 1),
+          .list_width = count(Role::kMulti)};
 }
 
 std::vector<std::uint64_t> Schema::unknown_keys() const {
@@ -138,7 +144,8 @@ void Schema::write(Writer& message) const {
         .put_array(column.table)
         .put_array(column.time_format)
         .put(column.spelling)
-        .put(column.bad_cells_are_missing);
+        .put(column.bad_cells_are_missing)
+        .put(column.is_capped);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -165,6 +172,7 @@ Schema Schema::read(Reader& message) {
     column.time_format = message.text();
     column.spelling = message.get<Spelling>();
     column.bad_cells_are_missing = message.flag();
+    if (layout >= 2) column.is_capped = message.flag();
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

@@ -17,7 +17,8 @@ namespace shoal {
 /// The rules by which cells are read and runs are trained are numbered. A change to them makes a new revision, so that
 /// a stored model reads values, and a checkpoint goes on, as when it was made. docs/formats.md lists what each changed.
 constexpr int kFirstRevision = 1;
-constexpr int kRevision = 2;
+constexpr int kRaggedRevision = 3;  ///< From this one on, a list needs no cap, and a cap keeps its last ids.
+constexpr int kRevision = 3;
 
 /// Describes one column of the training data: its name, its role, and how its cells are read.
 struct Column {
@@ -30,10 +31,13 @@ struct Column {
     kStep,    ///< Preprocessing makes the column. Such columns come last.
   };
 
+  /// Returns how many ids a row's list may have.
+  std::size_t most_ids() const { return is_capped ? slots : kMostSlots; }
+
   std::string name;
   Role role = Role::kIgnored;
   Origin origin = Origin::kFile;
-  std::size_t slots = 1;       ///< A multi-valued column has room for this many ids in a row, which is 2 or more.
+  std::size_t slots = 1;       ///< Modules get a multi-valued column's lists padded to this length, 2 or more.
   char delimiter = '|';        ///< This character separates the ids of a multi-valued column.
   bool may_be_unique = false;  ///< The column's first rows are all different. Training checks the rest.
   std::string table{};         ///< If this names another column, the two share their table rows.
@@ -44,6 +48,7 @@ struct Column {
   /// If this is set, a cell that does not fit its role counts as missing, with a warning. `inspect` sets it for guessed
   /// roles.
   bool bad_cells_are_missing = false;
+  bool is_capped = true;  ///< If this is false, the column's lists may be longer than its `slots`.
   /// An option gave the column its role, or names it in a step. Only inference sets this and the next two.
   bool has_given_role = false;
   bool has_given_argument = false;  ///< An option spelled out the slots or the time format, as in "genres=8".
@@ -54,9 +59,16 @@ struct Column {
 /// One sparse feature of a model, and where its keys lie in an encoded row. A sparse or multi-valued column is one
 /// field, and a time is two: its hour and its weekday.
 struct Field {
+  bool is_list() const { return slots > 1; }
+  /// Returns the field's one key in a row, or its list.
+  template <typename AnyRows>
+  auto keys_in(AnyRows& rows, std::size_t row) const {
+    return is_list() ? rows.list(row, index) : std::span(rows.keys.data() + row * rows.key_width + index, 1);
+  }
+
   std::string name;
-  std::size_t first = 0;  ///< This is the field's first place among the keys of a row.
-  std::size_t slots = 1;
+  std::size_t index = 0;   ///< This is the field's place among a row's single keys, or among its lists.
+  std::size_t slots = 1;   ///< The field has this many places in a padded row.
   std::size_t column = 0;  ///< This is the column's place in the schema.
   std::string table;       ///< This name seeds the hash of the field's keys.
 };
@@ -79,6 +91,11 @@ struct Schema {
   /// Returns the names of `labels`, whose order need not be that of the columns.
   std::vector<std::string> label_names() const;
 
+  /// Returns whether a list that is too long keeps its last ids, and not its first.
+  bool keeps_last_ids() const { return revision >= kRaggedRevision; }
+  /// Returns this schema with each list capped at its slots, so that it can be padded.
+  Schema capped() const;
+
   /// Reads cells as `other` does: with its missing values and classes, and its columns' delimiters and spellings.
   void take_spellings(const Schema& other);
 
@@ -86,7 +103,7 @@ struct Schema {
   std::vector<std::string> field_names() const;
   /// Returns the shape of an encoded row, without a weight or a tag.
   RowShape shape() const;
-  /// Returns, for each key of a row, the key that its field's rare and unseen ids share.
+  /// Returns, for each key of a padded row, the key that its field's rare and unseen ids share.
   std::vector<std::uint64_t> unknown_keys() const;
 
   /// Throws an `InputError` unless inference could have given this schema.

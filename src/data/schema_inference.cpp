@@ -266,8 +266,11 @@ class SchemaInference {
     const ColumnSample sample = stored_[i] != kNone ? sample_of(stored_[i]) : ColumnSample{column.name, none, missing_};
     if (column.role == Role::kSparse && (sample.is_list || sample.known_role == Role::kMulti))
       column.role = Role::kMulti;
-    if (column.role == Role::kMulti) infer_list_layout(sample, column);
-    if (column.role == Role::kMulti && slots_[i] > 0) column.slots = slots_[i];
+    if (column.role == Role::kMulti) {
+      infer_list_layout(sample, column);
+      if (slots_[i] > 0) column.slots = slots_[i];
+      column.is_capped = slots_[i] > 0 || revision_ < kRaggedRevision;
+    }
     if (column.role == Role::kLabel)
       std::ranges::find(schema_.labels, column.name, &Label::name)->classes = guess_classes(sample);
     if (revision_ > kFirstRevision && column.role == Role::kSparse)
@@ -385,7 +388,7 @@ void check_trainable(const Schema& schema, std::string_view origin) {
         format_message("{}: cannot tell which column is the label. Name it with {--label}. The columns are {}.", origin,
                        listed(schema.names())));
   }
-  if (schema.shape().dense_width + schema.shape().key_width == 0) {
+  if (schema.count(Role::kDense) + schema.fields().size() == 0) {
     throw InputError(fmt::format("{}: there is no column to learn from besides the label.", origin));
   }
 }

@@ -75,7 +75,7 @@ void add_step(Schema& schema, StepOptions step) {
                                       spec.takes_ids() ? "sparse" : "dense", in_quotes(name), suggestion(name, choices),
                                       choices.empty() ? "There are none." : "They are " + listed(choices) + "."));
     }
-    if (spec.kind == StepKind::kCross && found && fields[*found].slots > 1)
+    if (spec.kind == StepKind::kCross && found && fields[*found].is_list())
       throw InputError(format_message("{--cross}: column {} has several ids in a row.", in_quotes(name)));
   }
   if (std::set(exact.begin(), exact.end()).size() < exact.size())

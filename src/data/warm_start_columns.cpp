@@ -143,6 +143,7 @@ class SchemaMerger {
       } else if (given.role == Role::kMulti && given.has_given_argument) {
         // A kept column's size or format changes only if an option spells it out, whatever today's rows suggest.
         column.slots = given.slots;
+        column.is_capped = true;
       } else if (given.role == Role::kTime && given.has_given_argument) {
         column.time_format = given.time_format;
       }

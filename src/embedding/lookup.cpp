@@ -24,9 +24,7 @@ void Lookup::set_keys(std::span<const std::uint64_t> keys, Sharding shards) {
   std::fill(found_.begin(), found_.end(), nullptr);
 }
 
-void Lookup::fetch_for_scoring(const EmbeddingTable& table, std::span<const std::uint64_t> keys,
-                               std::span<const std::uint64_t> fallbacks) {
-  set_keys(keys);
+void Lookup::fetch_fallbacks(const EmbeddingTable& table, std::span<const std::uint64_t> fallbacks) {
   fallback_rows_.resize(fallbacks.size());
   table.find(fallbacks, fallback_rows_.data());
   const std::size_t width = table.width();
@@ -39,10 +37,6 @@ void Lookup::fetch_for_scoring(const EmbeddingTable& table, std::span<const std:
       std::fill_n(weights, width, 0.0F);
     }
   }
-  fetch(table, [&](std::size_t slot, float* weights) {
-    // With one shard, the slots are the keys' numbers.
-    copy_short(&fallback_weights_[unique_.firsts()[slot] % fallbacks.size() * width], width, weights);
-  });
 }
 
 }  // namespace shoal

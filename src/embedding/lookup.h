@@ -49,10 +49,18 @@ class Lookup {
     fetch(table, [&](std::size_t slot, float* weights) { table.initial_weights(keys_[slot], weights); });
   }
 
-  /// Does `set_keys` and `fetch` for scoring rows of `fallbacks.size()` columns. An id that the table lacks gets the
-  /// row of its column's fallback key, or zeros.
+  /// Does `set_keys` and `fetch` for scoring. If the table lacks `keys[i]`, that gets the row of the key
+  /// `fallbacks[fallback_of(i)]`, or zeros.
+  template <typename FallbackOf>
   void fetch_for_scoring(const EmbeddingTable& table, std::span<const std::uint64_t> keys,
-                         std::span<const std::uint64_t> fallbacks);
+                         std::span<const std::uint64_t> fallbacks, const FallbackOf& fallback_of) {
+    set_keys(keys);
+    fetch_fallbacks(table, fallbacks);
+    fetch(table, [&, width = table.width()](std::size_t slot, float* weights) {
+      // With one shard, the slots are the keys' numbers.
+      copy_short(&fallback_weights_[fallback_of(unique_.firsts()[slot]) * width], width, weights);
+    });
+  }
 
   /// Returns the slot of each key that was given, which is its place in the arrays below.
   std::span<const std::uint32_t> slots() const { return slots_; }
@@ -68,6 +76,8 @@ class Lookup {
   std::span<const std::uint32_t> shard_starts() const { return shard_starts_; }
 
  private:
+  void fetch_fallbacks(const EmbeddingTable& table, std::span<const std::uint64_t> fallbacks);
+
   UniqueKeys unique_;
   Buffer<std::uint32_t> slots_;
   Buffer<std::uint32_t> scratch_;

@@ -46,6 +46,7 @@ Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& ste
     if (!column.time_format.empty()) entry["time_format"] = column.time_format;
     if (column.role == Role::kMulti)
       entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
+    if (column.role == Role::kMulti && !column.is_capped) entry["capped"] = false;
   }
   labels_to_json(schema.labels, json);
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -78,7 +79,9 @@ Column column_from_json(const Json& entry) {
           false,
           entry.value("table", ""),
           entry.value("time_format", ""),
-          static_cast<Spelling>(spelling)};
+          static_cast<Spelling>(spelling),
+          false,
+          entry.value("capped", true)};
 }
 
 Json mapper_to_json(const PreprocessStage& stage) {
@@ -146,8 +149,7 @@ std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const Safete
   }
   for (const Json& stage : json.value("stages", Json::array()))
     preprocessor.stages.push_back(stage_from_json(stage, ids));
-  const RowShape shape = own.schema.shape();
-  if (own.schema.labels.empty() || shape.dense_width + shape.key_width == 0)
+  if (own.schema.labels.empty() || own.schema.count(Role::kDense) + own.schema.fields().size() == 0)
     throw InputError("it lacks a label or features.");
   return {std::move(own.schema), std::move(preprocessor)};
 }

@@ -4,15 +4,17 @@
 #include <cmath>
 
 #include "base/random.h"
+#include "data/padding.h"
 
 namespace shoal {
 namespace {
 
 std::uint64_t bits_of(float value) { return std::isnan(value) ? UINT32_MAX : std::bit_cast<std::uint32_t>(value); }
 
-/// Returns a checksum for each label, the weight, each dense column and each slot.
-std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
-  std::vector<std::uint64_t> sums(rows.label_width + 1 + rows.dense_width + rows.key_width);
+/// Returns a checksum for each label, the weight, each dense column, each single key and each list. A list counts as if
+/// it were padded to its `most_ids`.
+std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first, std::span<const std::size_t> most_ids) {
+  std::vector<std::uint64_t> sums(rows.label_width + 1 + rows.dense_width + rows.key_width + rows.list_width);
   for (std::size_t row = 0; row < rows.size(); ++row) {
     const std::uint64_t place = mix(first + row + 1);
     std::uint64_t* sum = sums.data();
@@ -21,6 +23,10 @@ std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
     for (std::size_t i = 0; i < rows.dense_width; ++i)
       *sum++ += mix(place ^ bits_of(rows.dense[row * rows.dense_width + i]));
     for (std::size_t i = 0; i < rows.key_width; ++i) *sum++ += mix(place ^ rows.keys[row * rows.key_width + i]);
+    for (std::size_t i = 0; i < rows.list_width; ++i) {
+      for (const std::uint64_t key : rows.list(row, i)) *sum += mix(place ^ key);
+      *sum++ += (most_ids[i] - rows.list(row, i).size()) * mix(place ^ kPadding);
+    }
   }
   return sums;
 }
@@ -29,9 +35,13 @@ std::vector<std::uint64_t> sums_of(const Rows& rows, std::uint64_t first) {
 
 void add_to_digest(const HostRows& host_rows, std::uint64_t rows_before, const Schema& schema,
                    const PassContext& passes, Digest& digest) {
-  std::vector<std::uint64_t> total = sums_of(Rows(host_rows.rows.shape()), 0);
+  std::vector<std::size_t> most_ids;
+  for (const Column& column : schema.columns) {
+    if (column.role == Role::kMulti) most_ids.push_back(column.most_ids());
+  }
+  std::vector<std::uint64_t> total = sums_of(Rows(host_rows.rows.shape()), 0, most_ids);
   scan(host_rows.rows, passes, [&](const Rows& piece, std::size_t first) {
-    return [&total, sums = sums_of(piece, rows_before + host_rows.first + first)] {
+    return [&total, sums = sums_of(piece, rows_before + host_rows.first + first, most_ids)] {
       std::transform(sums.begin(), sums.end(), total.begin(), total.begin(), std::plus());
     };
   });
@@ -44,7 +54,8 @@ void add_to_digest(const HostRows& host_rows, std::uint64_t rows_before, const S
     if (column.role == Role::kDense) digest[column.name] += total[next++];
   }
   for (const Field& field : schema.fields()) {
-    for (std::size_t slot = 0; slot < field.slots; ++slot) digest[schema.columns[field.column].name] += total[next++];
+    const std::size_t first = field.is_list() ? total.size() - most_ids.size() : next;
+    digest[schema.columns[field.column].name] += total[first + field.index];
   }
 }
 

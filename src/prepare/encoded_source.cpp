@@ -9,6 +9,7 @@
 #include "base/safetensors.h"
 #include "base/text.h"
 #include "data/column_keys.h"
+#include "data/padding.h"
 #include "data/range_reader.h"
 #include "prepare/split.h"
 #include "prepare/vocabulary.h"
@@ -24,11 +25,27 @@ bool are_binary(const Buffer<float>& labels) {
   return only(0) || only(-1);
 }
 
+/// Users' pickles store what `EncodedSource::write` gives. Without this flag beside that of binary labels, the keys are
+/// a padded matrix.
+constexpr std::uint64_t kHasRaggedLists = 1U << 8U;
+
+Rows read_pickled_rows(Reader& message, const Schema& schema, bool is_padded) {
+  Rows rows(schema.shape());
+  if (is_padded) {
+    rows.key_width = padded_width(schema.fields());
+    rows.list_width = 0;
+  }
+  rows.append(message);
+  if (std::ranges::any_of(rows.lists, [](KeyRange list) { return list.size == 0; }))
+    throw MalformedMessage("a list is empty");
+  return is_padded ? without_padding(std::move(rows), schema) : std::move(rows);
+}
+
 }  // namespace
 
-EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads,
+EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, const Schema& schema, std::size_t threads,
                              const Context& context)
-    : name_(origin->name()), schema_(std::move(schema)) {
+    : name_(origin->name()), schema_(schema.capped()) {
   for (Label& label : schema_.labels) {
     if (label.task != Task::kMulticlass) label.task = Task::kCustom;
   }
@@ -37,17 +54,15 @@ EncodedSource::EncodedSource(std::shared_ptr<const Source> origin, Schema schema
   if (!has_binary_labels_) non_binary_origin_ = std::move(origin);
 }
 
-EncodedSource::EncodedSource(Reader& message)
-    : name_(message.text()),
-      schema_(Schema::read(message)),
-      rows_(schema_.shape()),
-      has_binary_labels_(message.flag()) {
-  rows_.append(message);
+EncodedSource::EncodedSource(Reader& message) : name_(message.text()), schema_(Schema::read(message)) {
+  const auto flags = message.get<std::uint64_t>();
+  has_binary_labels_ = (flags & 1U) != 0;
+  rows_ = read_pickled_rows(message, schema_, schema_.count(Role::kMulti) > 0 && (flags & kHasRaggedLists) == 0);
 }
 
 void EncodedSource::write(Writer& message) const {
   schema_.write(message.put_array(name_));
-  rows_.write(message.put(has_binary_labels_));
+  rows_.write(message.put(std::uint64_t{has_binary_labels_} | (rows_.list_width > 0 ? kHasRaggedLists : 0)));
 }
 
 EncodedSource::EncodedSource(const EncodedSource& whole, Rows rows)
@@ -71,7 +86,8 @@ std::pair<std::shared_ptr<EncodedSource>, std::shared_ptr<EncodedSource>> Encode
 }
 
 std::uint64_t EncodedSource::extent() const {
-  return hash_bytes(bytes_of<std::uint64_t>(rows_.keys), hash_bytes(bytes_of<float>(rows_.labels)));
+  const std::uint64_t hash = hash_bytes(bytes_of<std::uint64_t>(rows_.keys), hash_bytes(bytes_of<float>(rows_.labels)));
+  return rows_.list_width == 0 ? hash : hash_bytes(bytes_of<std::uint64_t>(rows_.list_keys), hash);
 }
 
 Sample EncodedSource::sample(int /*revision*/, const std::vector<std::string>& /*expected_names*/) const {
@@ -129,36 +145,37 @@ EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
   const std::vector<Field> fields = schema_.fields();
   std::vector<std::size_t> dense;
   for (const std::string& name : wanted.names(Role::kDense)) dense.push_back(position(dense_names, name, "dense"));
-  std::vector<std::size_t> slots;
+  std::vector<Field> singles;
+  std::vector<Field> lists;
   for (const Field& field : wanted.fields()) {
     if (wanted.columns[field.column].origin == Column::Origin::kStep) break;
     const Field& ours = fields[position(field_names, field.name, "sparse")];
     if (ours.table != field.table)
       throw InputError(fmt::format("{}: a DataLoader's columns cannot share a table. Pass the data itself.", name_));
-    if (ours.slots > field.slots)
+    if (const std::size_t most = field.is_list() ? wanted.columns[field.column].most_ids() : 1; ours.slots > most)
       throw InputError(fmt::format("{}: was loaded with up to {} ids in column {}, not {}.", name_, ours.slots,
-                                   in_quotes(field.name), field.slots));
-    for (std::size_t i = 0; i < field.slots; ++i) slots.push_back(i < ours.slots ? ours.first + i : SIZE_MAX);
+                                   in_quotes(field.name), most));
+    (field.is_list() ? lists : singles).push_back(ours);
   }
   const std::size_t weight = plan.shape().weighted ? position(dense_names, wanted.names(Role::kWeight)[0], "dense") : 0;
-  const std::size_t tag = !plan.tag           ? 0
-                          : plan.tag->is_time ? position(dense_names, plan.tag->column, "dense")
-                                              : fields[position(field_names, plan.tag->column, "sparse")].first;
-  const std::size_t group = plan.group.empty() ? 0 : fields[position(field_names, plan.group, "sparse")].first;
+  const auto field_named = [&](const std::string& name) { return fields[position(field_names, name, "sparse")]; };
+  const std::size_t time = plan.tag && plan.tag->is_time ? position(dense_names, plan.tag->column, "dense") : 0;
+  const Field tag = plan.tag && !plan.tag->is_time ? field_named(plan.tag->column) : Field();
+  const Field group = plan.group.empty() ? Field() : field_named(plan.group);
   const bool copies = copies_label(plan);
   const bool binary = copies && wanted.labels[0].task == Task::kBinary;
   const auto copy = [=, this, &plan](Range range, Encoder& encoder, Rows& block) {
     for (std::size_t row = range.begin, at = 0; row < range.end; ++row, ++at) {
       const float* values = rows_.dense.data() + row * rows_.dense_width;
-      const std::uint64_t* keys = rows_.keys.data() + row * rows_.key_width;
+      const auto key_of = [&](const Field& field) { return field.keys_in(rows_, row)[0]; };
       std::ranges::fill(block.labels_of(at), 0.0F);
       if (copies) block.labels[at] = binary ? std::max(rows_.labels[row], 0.0F) : rows_.labels[row];
       for (std::size_t i = 0; i < texts.size(); ++i)
         block.texts[at * texts.size() + i] = label_text(row, texts[i], true);
       for (std::size_t i = 0; i < dense.size(); ++i) block.dense[at * dense.size() + i] = values[dense[i]];
-      for (std::size_t i = 0; i < slots.size(); ++i)
-        block.keys[at * block.key_width + i] = slots[i] == SIZE_MAX ? kPadding : keys[slots[i]];
-      if (block.grouped) block.groups[at] = keys[group];
+      for (std::size_t i = 0; i < singles.size(); ++i) block.keys[at * block.key_width + i] = key_of(singles[i]);
+      for (std::size_t i = 0; i < lists.size(); ++i) block.set_list(at, i, lists[i].keys_in(rows_, row));
+      if (block.grouped) block.groups[at] = key_of(group);
       try {
         for (std::size_t i = 0; !copies && i < labels.size(); ++i) {
           const bool as_class = !plan.schema.labels[i].classes.empty();
@@ -166,7 +183,7 @@ EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
         }
         if (labels.size() > 1) encoder.require_a_label(block, at);
         if (block.weighted) block.weights[at] = encoder.weight(fmt::to_string(values[weight]));
-        if (block.tagged) block.tags[at] = plan.tag->is_time ? encoder.tag(fmt::to_string(values[tag])) : keys[tag];
+        if (block.tagged) block.tags[at] = plan.tag->is_time ? encoder.tag(fmt::to_string(values[time])) : key_of(tag);
       } catch (const CellError& error) {
         encoder.refuse(at, error);
       }

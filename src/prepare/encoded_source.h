@@ -13,8 +13,10 @@ namespace shoal {
 /// Python's `DataLoader`.
 class EncodedSource final : public Source {
  public:
-  /// Labels may be any numbers. A reader that needs binary ones is told where the first other one is.
-  EncodedSource(std::shared_ptr<const Source> origin, Schema schema, std::size_t threads, const Context& context);
+  /// Lists are capped at their slots, because a module may read them. Labels may be any numbers. A reader that needs
+  /// binary ones is told where the first other one is.
+  EncodedSource(std::shared_ptr<const Source> origin, const Schema& schema, std::size_t threads,
+                const Context& context);
 
   /// Reads what `write` wrote.
   explicit EncodedSource(Reader& message);

@@ -108,7 +108,7 @@ RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uin
   const RowShard share(hosts, hosts.self(), grain);
   RowStore own(host_rows.rows.shape(), passes.limits);
   own.resize(share.count_before(host_rows.total));
-  const std::size_t step = host_rows.rows.piece_rows();
+  const std::size_t step = std::ranges::min(hosts.join(std::vector{host_rows.rows.piece_rows()}));
   const std::vector<std::size_t> sizes = hosts.join(std::vector{host_rows.rows.size()});
   Rows piece;
   for (std::size_t at = 0; at < *std::max_element(sizes.begin(), sizes.end()); at += step) {

@@ -11,11 +11,12 @@ using Visit = std::function<Continuation(Rows&, std::size_t)>;
 /// Does one thread's part of `scan`: reads a piece of stored rows, visits it, and runs the visit's continuation.
 class ScanStage final : public PipelineStage {
  public:
-  ScanStage(const RowStore& rows, std::size_t& taken, const Context& context, const Visit& visit)
-      : rows_(rows), taken_(taken), context_(context), visit_(visit) {}
+  ScanStage(const RowStore& rows, std::size_t piece_rows, std::size_t& taken, const Context& context,
+            const Visit& visit)
+      : rows_(rows), piece_rows_(piece_rows), taken_(taken), context_(context), visit_(visit) {}
 
   bool take() override {
-    range_ = {taken_, std::min(taken_ + rows_.piece_rows(), rows_.size())};
+    range_ = {taken_, std::min(taken_ + piece_rows_, rows_.size())};
     taken_ = range_.end;
     return range_.size() > 0;
   }
@@ -37,6 +38,7 @@ class ScanStage final : public PipelineStage {
 
  private:
   const RowStore& rows_;
+  std::size_t piece_rows_;
   std::size_t& taken_;
   const Context& context_;
   const Visit& visit_;
@@ -63,9 +65,10 @@ PassContext::PassContext(std::size_t most_threads, const Context& own_context, c
       limits{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {}
 
 void scan(const RowStore& rows, const PassContext& passes, const Visit& visit) {
+  const std::size_t piece_rows = rows.piece_rows();  // A visit may change the size of the rows.
   std::size_t taken = 0;
-  run_pipeline(std::min(passes.threads, divide_up(rows.size(), rows.piece_rows())),
-               [&] { return std::make_unique<ScanStage>(rows, taken, passes.context, visit); });
+  run_pipeline(std::min(passes.threads, divide_up(rows.size(), piece_rows)),
+               [&] { return std::make_unique<ScanStage>(rows, piece_rows, taken, passes.context, visit); });
 }
 
 void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& change) {

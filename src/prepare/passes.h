@@ -56,16 +56,14 @@ void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& chan
 template <typename Use>
 void for_each_key(const Rows& rows, const Field& field, const Use& use) {
   for (std::size_t row = 0; row < rows.size(); ++row) {
-    const std::uint64_t* keys = &rows.keys[row * rows.key_width + field.first];
-    for (std::size_t i = 0; i < field.slots && (i == 0 || keys[i] != kPadding); ++i) use(row, keys[i]);
+    for (const std::uint64_t key : field.keys_in(rows, row)) use(row, key);
   }
 }
 
 template <typename NewKey>
 void change_keys(Rows& rows, const Field& field, const NewKey& new_key) {
   for (std::size_t row = 0; row < rows.size(); ++row) {
-    std::uint64_t* keys = &rows.keys[row * rows.key_width + field.first];
-    for (std::size_t i = 0; i < field.slots && (i == 0 || keys[i] != kPadding); ++i) keys[i] = new_key(keys[i]);
+    for (std::uint64_t& key : field.keys_in(rows, row)) key = new_key(key);
   }
 }
 

@@ -5,37 +5,34 @@
 #include <shared_mutex>
 #include <span>
 
-#include "base/file.h"
 #include "data/rows.h"
+#include "prepare/byte_store.h"
+#include "prepare/list_store.h"
 
 namespace shoal {
 
-/// Says how much memory stored rows may take, and in which folder they spill to disk beyond that.
-struct StorageLimits {
-  std::uint64_t memory = UINT64_MAX;   ///< One store may take this many bytes of memory.
-  fs::path folder;                     ///< Larger stores go here, as `File::temporary` takes it.
-  std::uint64_t buffers = UINT64_MAX;  ///< All readers together may gather rows from disk into this many bytes.
-};
-
-/// Stores any number of encoded rows: in memory or, once they outgrow their limit, in a temporary file without a name.
-/// The system then caches what it can spare the memory for. Threads and forked processes may read at once, and write
-/// different rows.
+/// Stores any number of encoded rows: in memory or, once they outgrow their limit, on disk. The rows all have one size
+/// and lie one after another, because the keys of their lists are kept apart. Threads and forked processes may read at
+/// once, and threads may write different rows.
 class RowStore {
  public:
-  explicit RowStore(const RowShape& shape = {}, StorageLimits limits = {})
-      : shape_(shape), limits_(std::move(limits)) {}
-  explicit RowStore(const Rows& rows) : shape_(rows.shape()) { append(rows); }
+  explicit RowStore(const RowShape& shape = {}, const StorageLimits& limits = {});
+  explicit RowStore(const Rows& rows) : RowStore(rows.shape()) { append(rows); }
 
   const RowShape& shape() const { return shape_; }
   std::size_t size() const { return size_; }
-  bool is_on_disk() const { return file_ != nullptr; }
-  /// Returns how many rows to work on at once, which depends on the shape alone.
+  std::size_t bytes() const { return size_ * shape_.bytes() + (lists_ ? lists_->bytes() : 0); }
+  bool is_on_disk() const { return rows_.is_on_disk() || (lists_ && lists_->is_on_disk()); }
+  /// Returns how many rows to work on at once, which depends on their mean size alone.
   std::size_t piece_rows() const;
+  /// Returns the most keys that a row's list number `index` has had.
+  std::size_t longest_list(std::size_t index) const { return lists_->longest(index); }
 
   /// New rows must be written before they are read.
   void resize(std::size_t rows);
   /// `rows` may have more parts than the store's shape, and those are left out.
   void append(const Rows& rows);
+  /// Writes new rows, or overwrites old ones, whose lists may have had other lengths.
   void write(std::size_t first, const Rows& rows);
 
   void read(Range range, Rows& rows) const;
@@ -51,15 +48,15 @@ class RowStore {
  private:
   friend class RowAppender;
 
-  void gather_from_disk(std::span<const std::uint64_t> indices, Rows& rows) const;
-  void read_bytes(std::uint64_t position, std::span<char> bytes) const;
+  std::size_t mean_row_bytes() const { return size_ == 0 ? shape_.bytes() : bytes() / size_; }
+  /// Does what `read` does, but leaves the rows' `lists` as ranges of `lists_`.
+  void read_without_list_keys(Range range, Rows& rows) const;
 
   RowShape shape_;
-  StorageLimits limits_;
+  std::uint64_t buffer_bytes_;
   std::size_t size_ = 0;
-  std::size_t discarded_bytes_ = 0;
-  Buffer<char> memory_;  ///< The rows lie one after another.
-  std::unique_ptr<File> file_;
+  ByteStore rows_;
+  std::unique_ptr<ListStore> lists_;  ///< This is null if the rows have no lists.
 };
 
 /// Lets threads append to a `RowStore` together. One at a time they reserve places, which is quick, and then they write

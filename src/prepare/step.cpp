@@ -207,7 +207,7 @@ void PreprocessStep::apply_to_values(Rows& rows, std::size_t i) const {
     each([&](std::size_t row, float value) {
       const auto bucket =
           static_cast<std::uint64_t>(std::upper_bound(numbers.begin(), numbers.end(), value) - numbers.begin());
-      rows.keys[row * rows.key_width + outputs_[i].first] = std::isnan(value) ? keys.missing() : keys.of_number(bucket);
+      rows.keys[row * rows.key_width + outputs_[i].index] = std::isnan(value) ? keys.missing() : keys.of_number(bucket);
     });
   }
 }
@@ -216,8 +216,8 @@ void PreprocessStep::apply_cross(Rows& rows) const {
   const ColumnKeys keys(outputs_[0].name);
   for (std::uint64_t* row = rows.keys.begin(); row != rows.keys.end(); row += rows.key_width) {
     std::uint64_t key = keys.unknown();
-    for (const Field& field : fields_) key = mix(key ^ row[field.first]);
-    row[outputs_[0].first] = spec_.size > 0 ? keys.of_number(bucket_of(key)) : key;
+    for (const Field& field : fields_) key = mix(key ^ row[field.index]);
+    row[outputs_[0].index] = spec_.size > 0 ? keys.of_number(bucket_of(key)) : key;
   }
 }
 

@@ -140,6 +140,16 @@ std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const T
   return sum_over_hosts(totals, passes.hosts);
 }
 
+/// Gives each column without a cap the slots for its longest list, so that padding cuts none of these rows.
+void fit_slots(TrainingData& data, const Hosts& hosts) {
+  for (const Field& field : data.schema.fields()) {
+    Column& column = data.schema.columns[field.column];
+    if (!field.is_list() || column.is_capped) continue;
+    column.slots = std::ranges::max(hosts.join(
+        std::vector{column.slots, data.train.longest_list(field.index), data.valid.longest_list(field.index)}));
+  }
+}
+
 void announce_rows(const TrainingData& data, bool is_held_out, const TrainOptions& options, const Context& context) {
   const std::vector<Label>& labels = data.schema.labels;
   const bool binary = labels.size() == 1 && labels[0].task == Task::kBinary;
@@ -155,9 +165,7 @@ void announce_rows(const TrainingData& data, bool is_held_out, const TrainOption
     inform(context, fmt::format("         {}: {}", printable(labels[i].name),
                                 describe(data.labels[i], labels[i], data.train_rows)));
   if (data.train.is_on_disk()) {
-    inform(context,
-           fmt::format("on disk  {} of encoded rows", in_bytes(data.train.size() * data.train.shape().bytes() +
-                                                               data.valid.size() * data.valid.shape().bytes())));
+    inform(context, fmt::format("on disk  {} of encoded rows", in_bytes(data.train.bytes() + data.valid.bytes())));
   }
   for (std::size_t i = 0; i < labels.size(); ++i) {
     const Moments& own = data.labels[i].moments;
@@ -278,6 +286,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   }
   data.labels = finish_rows(sources, options, passes, data);
   require_labelled_rows(data, sources.train.name());
+  fit_slots(data, hosts);
   announce_rows(data, split.holds_any(), options, passes.context);
   return data;
 }

@@ -44,13 +44,12 @@ void leave_out(const std::vector<std::size_t>& columns, Schema& schema, const Co
 RowTransform narrowing(const Schema& wider, const Schema& narrower) {
   std::vector<std::size_t> kept;
   for (const Field& field : wider.fields()) {
-    for (std::size_t i = 0; i < field.slots && narrower.columns[field.column].role != Role::kIgnored; ++i)
-      kept.push_back(field.first + i);
+    if (!field.is_list() && narrower.columns[field.column].role != Role::kIgnored) kept.push_back(field.index);
   }
   return [kept](Rows& rows) {
     if (kept.size() == rows.key_width) return;
     for (std::size_t row = 0, next = 0; row < rows.size(); ++row) {
-      for (const std::size_t slot : kept) rows.keys[next++] = rows.keys[row * rows.key_width + slot];
+      for (const std::size_t index : kept) rows.keys[next++] = rows.keys[row * rows.key_width + index];
     }
     rows.key_width = kept.size();
     rows.resize(rows.size());

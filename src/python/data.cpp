@@ -1,5 +1,6 @@
 #include "api/run.h"
 #include "base/hash.h"
+#include "data/padding.h"
 #include "data/warm_start_columns.h"
 #include "prepare/order.h"
 #include "python/pickling.h"
@@ -89,15 +90,16 @@ class BlockFeeder final : public BlockConsumer {
 
 std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, const Context& context, nb::handle use,
                            const std::vector<std::string>& keep) {
+  const Schema schema = inputs.schema.capped();
   return source.read(
-      {.schema = inputs.schema, .with_label = false, .keeps_bad_rows = true, .texts = keep},
+      {.schema = schema, .with_label = false, .keeps_bad_rows = true, .texts = keep},
       [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
 }
 
 /// Evaluates a module on `source`. The Python function `score` gives the scores of a batch.
 std::string analyze(const ModuleInputs& inputs, const Source& source, Scale scale, nb::handle score,
                     const PredictOptions& options, const Context& context) {
-  Schema schema = inputs.schema;
+  Schema schema = inputs.schema.capped();
   expect_binary(schema.labels, scale == Scale::kLogit);
   const auto make_scorer = [&]() -> Predictor::Scorer {
     return [&](const Rows& rows, float* scores) {
@@ -124,17 +126,22 @@ Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const
 Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
     : labels(copy_array(rows.labels.data(), {rows.size()})),
       dense(copy_array(rows.dense.data(), {rows.size(), rows.dense_width})),
-      keys(copy_array(reinterpret_cast<const std::int64_t*>(rows.keys.data()), {rows.size(), rows.key_width})),
       texts(rows.texts) {
   if (rows.weighted) weights = copy_array(rows.weights.data(), {rows.size()});
-  if (inputs.vocabularies.empty() && rows.key_width > 0) return;
+  const std::vector<Field> fields = rows.list_width == 0 ? std::vector<Field>(rows.key_width) : inputs.schema.fields();
+  const std::size_t width = padded_width(fields);
+  keys = new_array<std::int64_t>({rows.size(), width});
+  auto* key = reinterpret_cast<std::uint64_t*>(keys.data());
+  if (rows.list_width == 0) {
+    std::ranges::copy(rows.keys, key);
+  } else {
+    pad_keys(rows, fields, key);
+  }
+  if (inputs.vocabularies.empty() && width > 0) return;
   std::vector<const Vocabulary*> by_slot;
-  const std::vector<Field> fields =
-      inputs.vocabularies.size() == rows.key_width ? std::vector<Field>(rows.key_width) : inputs.schema.fields();
   for (std::size_t i = 0; i < fields.size(); ++i)
     by_slot.insert(by_slot.end(), fields[i].slots, &inputs.vocabularies.at(i));
-  indices = new_array<std::int64_t>({rows.size(), rows.key_width});
-  const std::uint64_t* key = rows.keys.data();
+  indices = new_array<std::int64_t>({rows.size(), width});
   std::int64_t* index = indices->data();
   for (std::size_t row = 0; row < rows.size(); ++row) {
     for (const Vocabulary* vocabulary : by_slot) *index++ = static_cast<std::int64_t>(vocabulary->number_of(*key++));

@@ -112,7 +112,17 @@ void bind_schema(nb::module_& module) {
             for (const Field& field : schema.fields()) slots.push_back(field.slots);
             return slots;
           },
-          "The number of keys that each field has in a row.")
+          "The number of keys that each field has in a padded row.")
+      .def_prop_ro(
+          "most_ids",
+          [](const Schema& schema) {
+            std::vector<std::size_t> counts;
+            for (const Field& field : schema.fields())
+              counts.push_back(field.is_list() ? schema.columns[field.column].most_ids() : 1);
+            return counts;
+          },
+          "The number of ids that each field may have in a row.")
+      .def_prop_ro("keeps_last_ids", &Schema::keeps_last_ids)
       .def_prop_ro(
           "features",
           [](const Schema& schema) {

@@ -7,10 +7,10 @@ namespace shoal::python {
 namespace {
 
 using Values = std::map<std::string, Array<float>>;
-using Numbers = std::map<std::string, Array<std::int64_t>>;
+/// A field has the numbers of its ids and, if it has lists, the place where each row's starts and the last ends.
+using Numbers = std::map<std::string, std::pair<Array<std::int64_t>, std::optional<Array<std::int64_t>>>>;
 
-/// Returns the dense columns that the steps change and, for each field that they write, its ids' numbers as [rows,
-/// slots].
+/// Returns the dense columns that the steps change and, for each field that they write, its ids' numbers.
 std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source& source, const Context& context) {
   Rows rows = read_all(source, {stage.schema, false}, context);
   for (const PreprocessStep& step : stage.steps) step.apply(rows);
@@ -25,9 +25,14 @@ std::pair<Values, Numbers> transform(const PreprocessStage& stage, const Source&
     for (std::size_t output = 0; output < step.outputs().size(); ++output) {
       const Field& field = step.outputs()[output];
       Buffer<std::uint64_t> keys;
-      for (std::size_t row = 0; row < rows.size(); ++row)
-        keys.append({&rows.keys[row * rows.key_width + field.first], field.slots});
-      result.second[field.name] = copy_array(step.numbers_of(output, keys).data(), {rows.size(), field.slots});
+      std::vector<std::int64_t> starts = {0};
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        keys.append(field.keys_in(rows, row));
+        if (field.is_list()) starts.push_back(std::ssize(keys));
+      }
+      auto& [numbers, list_starts] = result.second[field.name];
+      numbers = copy_array(step.numbers_of(output, keys).data(), {keys.size()});
+      if (field.is_list()) list_starts = copy_array(starts.data(), {starts.size()});
     }
   }
   return result;

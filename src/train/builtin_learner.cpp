@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "model/loss.h"
 #include "model/scorer.h"
+#include "model/table_keys.h"
 #include "train/batch_sum.h"
 
 namespace shoal {
@@ -27,13 +28,14 @@ class BuiltinLearner final : public Learner {
         has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
         batch_sum_(settings.batch_sums, replica, settings.threads),
         scorer_(model, exchange_.layers().weights().data(), exchange_.live_tables()),
-        lookups_(model.network->graph().inputs().tables.size()),
+        keys_(TableKeys::all_of(model)),
+        next_keys_(TableKeys::all_of(model)),
+        lookups_(keys_.size()),
         row_gradients_(lookups_.size()),
         threads_(settings.threads),
         pool_(settings.threads) {
     pool_.run([&](std::size_t thread) {
       threads_[thread].runner.emplace(*model.network, settings.precision);
-      threads_[thread].tiles.emplace(model);
       threads_[thread].own_row_gradients.resize(thread == 0 ? 0 : lookups_.size());
     });
   }
@@ -57,7 +59,7 @@ class BuiltinLearner final : public Learner {
   /// The network runner and the buffers of one of the replica's threads.
   struct alignas(kCacheLine) Thread {
     std::optional<NetworkRunner> runner;
-    std::optional<TileMaker> tiles;
+    std::vector<TableInput> inputs;
     std::vector<Buffer<float>> own_row_gradients;  ///< The first thread has none, and adds to the accessors' own.
     std::vector<float*> row_gradients;             ///< The thread adds each table's gradients here.
     double loss = 0;
@@ -67,11 +69,10 @@ class BuiltinLearner final : public Learner {
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const ReplicaStep& step) {
     const PhaseScope looking_up(Phase::kLookup);
-    TileMaker& tiles = *threads_[0].tiles;
     for (std::size_t i = 0; i < lookups_.size(); ++i) {
       TableAccessor& table = exchange_.table(i);
-      lookups_[i] = &table.pull(tiles.keys(rows, {0, rows.size()}, i), step);
-      if (const Rows* next = info.next_rows) table.look_ahead(tiles.keys(*next, {0, next->size()}, i), step);
+      lookups_[i] = &table.pull(keys_[i].gather(rows, {0, rows.size()}), step);
+      if (const Rows* next = info.next_rows) table.look_ahead(next_keys_[i].gather(*next, {0, next->size()}), step);
       row_gradients_[i] = table.fresh_gradients(*lookups_[i]);
     }
     Stopwatch::enter(Phase::kExchange);
@@ -103,7 +104,7 @@ class BuiltinLearner final : public Learner {
       group_.heartbeat(replica_);
       Stopwatch::enter(Phase::kForward);
       const Range range = share(mine, index, tiles);
-      Tile tile = own.tiles->make(rows, range, lookups_, 0);
+      Tile tile = make_tile(rows, range, keys_, lookups_, own.inputs);
       tile.is_first = index == 0;
       own.outputs.resize(range.size());
       own.output_gradients.resize(range.size());
@@ -167,6 +168,8 @@ class BuiltinLearner final : public Learner {
   bool has_noise_;  ///< Whether training sees other outputs than prediction would give.
   BatchSum batch_sum_;
   Scorer scorer_;
+  std::vector<TableKeys> keys_;
+  std::vector<TableKeys> next_keys_;             ///< These are for looking ahead.
   std::vector<const Lookup*> lookups_;           ///< Each table has one for the present step.
   std::vector<std::span<float>> row_gradients_;  ///< These are the accessors' gradients for those lookups.
   std::vector<Thread> threads_;

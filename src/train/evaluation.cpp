@@ -9,6 +9,7 @@
 #include "base/permutation.h"
 #include "base/report.h"
 #include "data/names.h"
+#include "data/padding.h"
 #include "prepare/row_weights.h"
 #include "shoal/error.h"
 
@@ -59,7 +60,7 @@ class PermutationImportance {
   }
 
   void add(const Rows& raw) {
-    const std::size_t most = std::clamp<std::size_t>((32U << 20U) / sample_.bytes(), 100, 100'000);
+    const std::size_t most = std::clamp<std::size_t>((32U << 20U) / padded_bytes(sample_, model_.schema), 100, 100'000);
     for (std::size_t row = 0; row < raw.size(); ++row, ++seen_) {
       const std::size_t place = seen_ < most ? seen_ : random_.at(0).bits(seen_) % (seen_ + 1);
       if (seen_ < most) sample_.resize(seen_ + 1);
@@ -85,11 +86,12 @@ class PermutationImportance {
   }
 
  private:
-  /// The dense values and keys that are shuffled together: those of one column, or of a whole vector.
+  /// The dense values, keys and lists that are shuffled together: those of one column, or of a whole vector.
   struct Feature {
     std::string name;
     Range dense;
     Range keys;
+    Range lists;
   };
 
   static double error_of(const Metrics& metrics) {
@@ -98,16 +100,15 @@ class PermutationImportance {
 
   std::vector<Feature> features() const {
     std::vector<Feature> all;
-    Feature next;
     for (const Column& column : model_.schema.columns) {
-      const std::size_t keys = column.role == Role::kTime ? 2 : column.role == Role::kMulti ? column.slots : 1;
-      const bool has_ids = column.role == Role::kSparse || column.role == Role::kMulti || column.role == Role::kTime;
-      if (column.origin == Column::Origin::kStep || (!has_ids && column.role != Role::kDense)) continue;
-      next.name = feature_of(column.name);
-      if (all.empty() || all.back().name != next.name) all.push_back(next);
-      all.back().dense.end += has_ids ? 0 : 1;
-      all.back().keys.end += has_ids ? keys : 0;
-      next = {"", {all.back().dense.end, all.back().dense.end}, {all.back().keys.end, all.back().keys.end}};
+      if (column.origin == Column::Origin::kStep || !is_feature(column.role)) continue;
+      const Feature last = all.empty() ? Feature() : all.back();
+      const auto after = [](Range range) { return Range{range.end, range.end}; };
+      if (const std::string name = feature_of(column.name); all.empty() || last.name != name)
+        all.push_back({name, after(last.dense), after(last.keys), after(last.lists)});
+      Feature& own = all.back();
+      Range& range = column.role == Role::kDense ? own.dense : column.role == Role::kMulti ? own.lists : own.keys;
+      range.end += column.role == Role::kTime ? 2 : 1;
     }
     return all;
   }
@@ -117,10 +118,10 @@ class PermutationImportance {
     const Permutation order(sample_.size(), random_.at(1));
     const Predictor::Scorer score = model_.make_scorer();
     MetricsAccumulator accumulator(model_.scale);
-    Rows piece(sample_.shape());
+    Rows piece;
     Buffer<float> scores;
     for (std::size_t first = 0; first < sample_.size(); first += kPieceRows) {
-      piece.resize(std::min(kPieceRows, sample_.size() - first));
+      piece.reshape(sample_, std::min(kPieceRows, sample_.size() - first));
       for (std::size_t row = 0; row < piece.size(); ++row) {
         const std::size_t other = order(first + row);
         piece.copy_row(row, sample_, first + row);
@@ -128,6 +129,8 @@ class PermutationImportance {
                     piece.dense.data() + row * piece.dense_width + shuffled.dense.begin);
         std::copy_n(sample_.keys.data() + other * piece.key_width + shuffled.keys.begin, shuffled.keys.size(),
                     piece.keys.data() + row * piece.key_width + shuffled.keys.begin);
+        for (std::size_t i = shuffled.lists.begin; i < shuffled.lists.end; ++i)
+          piece.set_list(row, i, sample_.list(other, i));
       }
       model_.preprocessor.apply(piece);
       scores.resize(piece.size());

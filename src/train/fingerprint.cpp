@@ -113,7 +113,7 @@ void RunFingerprint::require_columns(const Schema& schema, bool is_scaled) {
   KeySetter keys(roles);
   for (const Column& column : schema.columns) {
     if (column.role == Role::kIgnored) continue;
-    keys.set(fmt::format("column {}", in_quotes(column.name)), column.role == Role::kMulti
+    keys.set(fmt::format("column {}", in_quotes(column.name)), column.role == Role::kMulti && column.is_capped
                                                                    ? fmt::format("multi with {} ids", column.slots)
                                                                    : std::string(role_name(column.role)));
     if (!column.table.empty()) keys.set(fmt::format("the table of column {}", in_quotes(column.name)), column.table);

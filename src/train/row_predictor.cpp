@@ -63,7 +63,7 @@ float RowPredictor::predict(std::span<const std::string_view> cells, const Conte
     free_.pop_back();
   }
   if (!scratch) scratch = std::make_unique<Scratch>(*this);
-  scratch->row.resize(1);
+  scratch->row.reshape(scratch->row.shape(), 1);
   scratch->encoder.begin();
   scratch->encoder.encode(scratch->sources, cells, scratch->row, 0);
   scratch->encoder.end(scratch->row);

@@ -23,7 +23,7 @@ class UnseenColumns {
       const Column& column = model.schema.columns[field.column];
       // Columns from folder names and dates are left out, because new data is expected to have new values there.
       if (column.origin == Column::Origin::kFile && column.role != Role::kTime)
-        checks_.push_back({field.name, field.first, ColumnKeys(field.table).missing()});
+        checks_.push_back({field, ColumnKeys(field.table).missing()});
     }
   }
 
@@ -31,7 +31,7 @@ class UnseenColumns {
   void check(const Rows& block) {
     const auto is_cleared = [&](ColumnCheck& column_check) {
       for (std::size_t row = 0; row < block.size(); ++row) {
-        const std::uint64_t key = block.keys[row * block.key_width + column_check.column];
+        const std::uint64_t key = column_check.field.keys_in(block, row)[0];
         if (key == column_check.missing_key) continue;
         if (builtin_->has_row(key)) return true;
         ++column_check.unseen;
@@ -47,15 +47,14 @@ class UnseenColumns {
       if (column_check.cleared || column_check.unseen < kEnoughToTell) continue;
       warn(context,
            fmt::format("{}: the model knows none of the ids in column {}. Are they written as they were in training?",
-                       origin, in_quotes(column_check.name)));
+                       origin, in_quotes(column_check.field.name)));
     }
   }
 
  private:
   /// A sparse column that is being checked, with the number of its ids that the model does not know.
   struct ColumnCheck {
-    std::string name;
-    std::size_t column;
+    Field field;
     std::uint64_t missing_key;
     std::uint64_t unseen = 0;
     bool cleared = false;

@@ -56,11 +56,11 @@ def apply_steps(stage: _core.Stage, table: pa.Table) -> pa.Table:
     with reporting() as (_, context):
         dense, sparse = stage.transform(open_source(table, ReadOptions()), context)
     changed = {name: pa.array(values, from_pandas=True) for name, values in dense.items()}
-    for name, ids in sparse.items():
-        if ids.shape[1] == 1:
-            changed[name] = pa.array(ids[:, 0], mask=ids[:, 0] < 0)
+    for name, (ids, starts) in sparse.items():
+        if starts is None:
+            changed[name] = pa.array(ids, mask=ids < 0)
         else:
-            changed[name] = pa.LargeListArray.from_arrays(np.append(0, np.cumsum((ids >= 0).sum(1))), ids[ids >= 0])
+            changed[name] = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(ids >= 0))[starts], ids[ids >= 0])
     columns = dict(zip(stage.schema.column_names(table.column_names), table.columns, strict=True))
     return pa.table({**columns, **changed})
 

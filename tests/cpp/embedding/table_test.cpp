@@ -121,7 +121,8 @@ TEST(Lookup, AnUnseenIdGetsItsColumnsSharedRowOrZeros) {
   insert(table, mix(1))[0] = 10;
   insert(table, mix(100))[0] = 20;
   Lookup lookup;
-  lookup.fetch_for_scoring(table, std::array{mix(1), mix(2), mix(3), mix(2)}, std::array{mix(100), mix(200)});
+  lookup.fetch_for_scoring(table, std::array{mix(1), mix(2), mix(3), mix(2)}, std::array{mix(100), mix(200)},
+                           [](std::size_t place) { return place % 2; });
   std::vector<float> firsts;
   for (const std::size_t slot : lookup.slots()) firsts.push_back(lookup.weights()[slot * 3]);
   EXPECT_THAT(firsts, ElementsAre(10, 0, 20, 0));
