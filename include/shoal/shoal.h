@@ -33,11 +33,16 @@ class SHOAL_API Model {
   /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
   void save(const std::string& folder, bool overwrite = false) const;
 
-  /// Returns, for each row in input order, the probability of label 1 or the value of a regression.
+  /// Returns the names of the numbers that the model predicts for a row: "prediction" for one label, "prediction_A" for
+  /// label A of several, and "probability_CLASS" or "probability_A_CLASS" for each class of a multi-class label.
+  std::vector<std::string> outputs() const;
+
+  /// Returns, for each row in input order, a number for each of `outputs`: a probability or the value of a regression.
   std::vector<float> predict(const std::vector<std::string>& data, const PredictOptions& options = {},
                              const Context& context = {}) const;
-  /// Writes the predictions in bounded memory, as a CSV file with the column `prediction`; "-" is standard output. The
-  /// file appears only when it is whole. Returns the number of rows.
+  /// Writes the predictions in bounded memory, as a CSV file with a column for each of `outputs`, and one for the
+  /// likeliest class of a multi-class label; "-" is standard output. The file appears only when it is whole. Returns
+  /// the number of rows.
   std::uint64_t predict_to_csv(const std::vector<std::string>& data, const std::string& out,
                                const PredictOptions& options = {}, const Context& context = {}) const;
   /// Returns the model's metrics on labelled data.
@@ -55,6 +60,8 @@ class SHOAL_API Model {
   std::vector<std::string> columns() const;
   /// Scores one row on this thread, given the text of a cell for each of `columns`. The context gets warnings.
   float predict_row(const std::vector<std::string_view>& cells, const Context& context = {}) const;
+  /// Does the same for a model with any number of `outputs`. `predict_row` throws if there are several.
+  std::vector<float> predict_row_outputs(const std::vector<std::string_view>& cells, const Context& context = {}) const;
 
   /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
   /// `keep_ids`, and from `data`.

@@ -45,6 +45,54 @@ struct CsvFile {
   std::string text;
 };
 
+/// Writes the columns of a model's predictions, after any that are kept.
+class PredictionWriter {
+ public:
+  PredictionWriter(CsvFile& csv, const Heads& heads, const std::vector<std::string>& keep)
+      : csv_(csv), heads_(heads), kept_(keep.size()) {
+    // The header waits for the first block, so that a file with the wrong columns prints nothing.
+    for (const std::string& name : keep) add_cell(name);
+    const std::vector<std::string> names = output_names(heads);
+    for (const Head& head : heads) {
+      if (head.task == Task::kMulticlass) add_cell(head.column);
+      for (const std::string& name : std::span(names).subspan(head.first, head.width)) add_cell(name);
+    }
+    csv_.text.back() = '\n';
+  }
+
+  void write(const ScoredBlock& block) {
+    predictions_.assign(block.scores.begin(), block.scores.end());
+    to_predictions(heads_, predictions_);
+    auto cell = block.rows.texts.begin();
+    for (std::size_t at = 0; at < predictions_.size(); at += count_outputs(heads_)) {
+      for (std::size_t i = 0; i < kept_; ++i) add_cell(*cell++);
+      for (const Head& head : heads_) add_head(head, std::span(predictions_).subspan(at + head.first, head.width));
+      csv_.text.back() = '\n';
+    }
+    csv_.flush();
+  }
+
+ private:
+  void add_cell(std::string_view text) {
+    csv_.cells.append(csv_.text, text);
+    csv_.text += ',';
+  }
+
+  void add_head(const Head& head, std::span<const float> values) {
+    if (head.task == Task::kMulticlass) {
+      const auto likeliest = static_cast<std::size_t>(std::ranges::max_element(values) - values.begin());
+      add_cell(std::isnan(values[0]) ? std::string_view() : head.classes[likeliest]);
+    }
+    for (const float value : values)
+      fmt::format_to(std::back_inserter(csv_.text), FMT_COMPILE("{},"), std::isnan(value) ? NAN : value);
+  }
+
+  CsvFile& csv_;
+  const Heads& heads_;
+  std::size_t kept_;
+  std::vector<float> predictions_;
+};
+
 void check_is_no_input(const std::string& out, const FileSource& source) {
   if (source.includes(out))
     throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(out)));
@@ -63,6 +111,8 @@ Model Model::load(const std::string& folder) {
 
 void Model::save(const std::string& folder, bool overwrite) const { save_model(*frozen_, folder, overwrite); }
 
+std::vector<std::string> Model::outputs() const { return output_names(frozen_->heads); }
+
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
   return predict_source(*frozen_, FileSource(data, options.text), threads_for(options), context);
@@ -73,22 +123,11 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   const std::size_t threads = threads_for(options);
   const FileSource source(data, options.text);
   check_is_no_input(out, source);
-  check_kept_columns(options.keep);
+  check_kept_columns(options.keep, frozen_->heads);
   CsvFile csv(out, options);
-  // The header waits for the first block, so that a file with the wrong columns prints nothing.
-  for (const std::string& name : options.keep) csv.cells.append(csv.text, name), csv.text += ',';
-  csv.text += "prediction\n";
+  PredictionWriter writer(csv, frozen_->heads, options.keep);
   const std::uint64_t rows = score_source(Predictor::of(*frozen_), source, {.threads = threads, .texts = options.keep},
-                                          context, [&](const ScoredBlock& block) {
-                                            auto cell = block.rows.texts.begin();
-                                            for (const float score : block.scores) {
-                                              for (std::size_t i = 0; i < options.keep.size(); ++i)
-                                                csv.cells.append(csv.text, *cell++), csv.text += ',';
-                                              fmt::format_to(std::back_inserter(csv.text), FMT_COMPILE("{}\n"),
-                                                             std::isnan(score) ? NAN : frozen_->link.prediction(score));
-                                            }
-                                            csv.flush();
-                                          });
+                                          context, [&](const ScoredBlock& block) { writer.write(block); });
   if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
   csv.commit(context);
   return rows;
@@ -111,6 +150,13 @@ Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptio
 std::vector<std::string> Model::columns() const { return rows_->columns(); }
 
 float Model::predict_row(const std::vector<std::string_view>& cells, const Context& context) const {
+  if (count_outputs(frozen_->heads) > 1)
+    throw InputError(fmt::format("the model predicts {} for a row, so use predict_row_outputs.", listed(outputs())));
+  return rows_->predict(cells, context)[0];
+}
+
+std::vector<float> Model::predict_row_outputs(const std::vector<std::string_view>& cells,
+                                              const Context& context) const {
   return rows_->predict(cells, context);
 }
 

@@ -96,12 +96,14 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
                     .network = network_ ? network_ : make_network(options_.model, data.schema),
                     .table_rules = inheritable_settings(options_)};
   const FrozenModel* warm = warm_model();
-  if (warm != nullptr) {
-    blank.link = warm->link;
-  } else if (is_regression(options_.model)) {
-    const double factor = data.labels[0].moments.factor();
-    blank.link = {true, static_cast<float>(data.labels[0].moments.mean()),
-                  static_cast<float>(factor > 0 ? 1 / factor : 1)};
+  blank.heads = heads_of(data.schema.labels);
+  for (std::size_t i = 0; i < blank.heads.size(); ++i) {
+    Head& head = blank.heads[i];
+    if (head.task != Task::kRegression) continue;
+    const Moments& moments = data.labels[i].moments;
+    const double deviation = moments.factor() > 0 ? 1 / moments.factor() : 1;
+    head.mean = warm != nullptr ? warm->heads.at(i).mean : static_cast<float>(moments.mean());
+    head.scale = warm != nullptr ? warm->heads.at(i).scale : static_cast<float>(deviation);
   }
   std::shared_ptr<const Dictionary> ids = data.ids;
   if (ids && ((warm != nullptr && warm->ids) || !options_.tables.vectors.empty())) {
@@ -116,8 +118,7 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
 
 BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const {
   // A worker that makes requests makes them once, for all its threads.
-  return {options_, is_regression(options_.model) ? 0.5 : data.labels[0].rate(1, options_.keep_negatives),
-          membership_->plan().makes_requests() ? membership_->placement().threads : 1};
+  return {options_, data.labels, membership_->plan().makes_requests() ? membership_->placement().threads : 1};
 }
 
 std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,

@@ -51,7 +51,7 @@ Json Run::activity() const {
                {"seconds", now() - started_at_},
                {"rows_per_second", report_.rows_per_second},
                {"profile", activity_.profile.is_empty() ? Json() : activity_.profile.to_json()},
-               {"curves", early && !position.best ? curves_of(early->second, early->first) : position.curves},
+               {"curves", !early.empty() && !position.best ? curves_of(early) : position.curves},
                {"timeline", activity_.timeline.to_json()}};
   json.update(activity_.subject);
   return json;

@@ -20,6 +20,26 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
   return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
 }
 
+/// Warns of the training rows that do not suit a model in which each label can only follow the one before it.
+void warn_of_broken_chain(const TrainingData& data, const std::string& model, const Context& context) {
+  const std::vector<Label>& labels = data.schema.labels;
+  if (!catalog_entry(model).chains_labels || !std::ranges::all_of(labels, has_logit, &Label::task)) return;
+  for (std::size_t i = 1; i < labels.size(); ++i) {
+    const std::string label = in_quotes(labels[i].name);
+    const std::string earlier = in_quotes(labels[i - 1].name);
+    if (const std::uint64_t rows = data.labels[i].positives_after_zero; rows > 0) {
+      warn(context, format_message("{} is positive without {} in {}, but in the model {} each label of {--label} can "
+                                   "only follow the one before it.",
+                                   label, earlier, counted(rows, "training row"), model));
+    }
+    if (const std::uint64_t rows = data.labels[i].missing_after_zero; rows > 0) {
+      warn(context, fmt::format("{} is missing in {} where {} is 0. The model {} must learn from those too, or it "
+                                "predicts too much: give them a 0.",
+                                label, counted(rows, "training row"), earlier, model));
+    }
+  }
+}
+
 }  // namespace
 
 GuessLevel Run::guesses() {
@@ -92,6 +112,8 @@ void Run::resolve_rows(const TrainingData& data, bool scales_rates) {
   if (report_.workers == 0 && data.valid_rows == 0 && (options_.loop.validate_every || options_.loop.patience))
     warn(membership_->context(),
          format_message("there are no validation rows, so {--validate-every} and {--patience} have no effect."));
+  if (report_.workers == 0 && (setup_.is_builtin || setup_.has_twin))
+    warn_of_broken_chain(data, options_.model.name, membership_->context());
   Json& subject = activity_.subject = {{"columns", Json::array()}};
   if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
   for (const Column& column : data.schema.columns)

@@ -35,7 +35,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   check_values(options);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check_parts(options);
-  if (is_regression(options.model) && !options.columns.classes.empty())
+  if (options.model.task == "regression" && !options.columns.classes.empty())
     throw InputError(format_message("{--classes} does not apply to {--task} regression."));
   // A warm start may yet take a cap from its model.
   if (options.warm_start.empty()) static_cast<void>(TablePolicy(options.tables));

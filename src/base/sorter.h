@@ -43,8 +43,8 @@ class Sorter {
     }
     spill();
     std::vector<std::vector<T>> ahead(runs_.size());  // This has each run's next values, in falling order.
-    using Head = std::pair<T, std::size_t>;
-    std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
+    using Next = std::pair<T, std::size_t>;
+    std::priority_queue<Next, std::vector<Next>, std::greater<>> heads;
     const auto advance = [&](std::size_t run) {
       if (ahead[run].empty()) read_on(runs_[run], ahead[run]);
       if (ahead[run].empty()) return;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
@@ -28,17 +29,52 @@ std::string aligned(const std::vector<Line>& lines) {
   return text;
 }
 
-/// A line for each record: its `name` and then its `keys`.
-std::string table_of(const Json& records, const std::string& title, const char* name, const Line& keys) {
+/// A line for each record: its `name` and then its `keys`, with `absent` for those that it has no figure for.
+std::string table_of(const Json& records, const std::string& title, const char* name, const Line& keys,
+                     const char* absent = "undefined") {
   std::vector<Line> lines = {{printable(title)}};
   lines[0].insert(lines[0].end(), keys.begin(), keys.end());
   for (const Json& record : records) {
     const std::string own = record[name];
     Line& line = lines.emplace_back(1, own.empty() ? "(missing)" : printable(own));
-    for (const std::string& key : keys)
-      line.push_back(key == "rows" ? with_commas(record[key]) : format_figure(record[key]));
+    for (const std::string& key : keys) {
+      const Json figure = record.value(key, Json());
+      line.push_back(key == "rows" ? with_commas(figure) : is_defined(figure) ? format_figure(figure) : absent);
+    }
   }
   return aligned(lines).insert(0, 1, '\n');
+}
+
+/// Returns the keys of the metrics that apply to any of the labels that have these `records`.
+Line keys_for(const Json& records) {
+  const auto any_has = [&](const char* key) {
+    return std::any_of(records.begin(), records.end(),
+                       [&](const Json& record) { return is_defined(record.value(key, Json())); });
+  };
+  // A binary label has an RMSE beside its log loss, and its AUC is shown even if that is undefined.
+  const auto is_binary = [](const Json& record) { return is_defined(record["logloss"]) && is_defined(record["rmse"]); };
+  Line keys = {"rows"};
+  if (std::any_of(records.begin(), records.end(), is_binary)) keys.emplace_back("auc");
+  if (any_has("logloss")) keys.emplace_back("logloss");
+  for (const auto& [key, member] : kOtherMetrics) {
+    if (any_has(key)) keys.emplace_back(key);
+  }
+  return keys;
+}
+
+/// Returns a table with a line for each of several labels, and then any tables of their metrics by value.
+std::string describe_tasks(const Json& report, const std::string& by) {
+  Json tasks = Json::array();
+  for (const auto& [label, metrics] : report["tasks"].items()) tasks.emplace_back(metrics)["label"] = label;
+  std::string text = table_of(tasks, "label", "label", keys_for(tasks), "-");
+  if (!report.contains("by")) return text;
+  for (const Json& task : tasks) {
+    const std::string label = task["label"];
+    Json values = Json::array();
+    for (const Json& each : report["by"]) values.emplace_back(each["tasks"][label])["value"] = each["value"];
+    text += table_of(values, fmt::format("{} by {}", label, by), "value", keys_for(Json::array({task})));
+  }
+  return text;
 }
 
 }  // namespace
@@ -48,15 +84,14 @@ std::string format_figure(const Json& figure) {
 }
 
 std::string describe_analysis(const Json& report, const std::string& by) {
-  const bool is_binary = is_defined(report["logloss"]);
-  Line keys = is_binary ? Line{"rows", "auc", "logloss"} : Line{"rows"};
-  for (const auto& [key, member] : kOtherMetrics) {
-    if (is_defined(report[key])) keys.emplace_back(key);
-  }
+  const bool has_tasks = report.contains("tasks");
+  const Line keys = has_tasks ? Line{"rows", "loss"} : keys_for(Json::array({report}));
+  const bool is_binary = std::ranges::count(keys, "auc") > 0;
   std::string text;
   for (const std::string& key : keys)
     text += fmt::format("{:<19} {}\n", key, key == "rows" ? with_commas(report[key]) : format_figure(report[key]));
-  if (report.contains("by")) text += table_of(report["by"], by, "value", keys);
+  if (has_tasks) text += describe_tasks(report, by);
+  if (report.contains("by") && !has_tasks) text += table_of(report["by"], by, "value", keys);
   if (report.contains("importance"))
     text += table_of(report["importance"], "shuffled", "column",
                      is_binary ? Line{"auc_drop", "loss_rise"} : Line{"loss_rise"});

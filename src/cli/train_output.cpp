@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <functional>
+
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/metrics_output.h"
@@ -12,17 +14,36 @@ namespace {
 
 using Count = std::uint64_t;
 
+/// Returns the keys of the metrics that a line shows for one label, of which the last tells the most.
+std::vector<const char*> usual_keys(const std::function<Json(const char*)>& figure) {
+  if (format_figure(figure("logloss")) == "undefined") return {"rmse"};
+  const bool is_multiclass = !figure("accuracy").is_null() && figure("rmse").is_null();
+  return {"logloss", is_multiclass ? "accuracy" : "auc"};
+}
+
+std::string format_label(const std::string& label, const std::function<Json(const char*)>& figure) {
+  if (figure("rows") == 0) return "";
+  const char* key = usual_keys(figure).back();
+  return fmt::format("  {} {} {}", printable(label), key, format_figure(figure(key)));
+}
+
 /// `part` starts the keys and the words.
 std::string format_metrics(const Json& record, const std::string& part) {
   const std::string prefix = part.empty() ? "" : part + "_";
-  const bool is_binary = format_figure(record[prefix + "logloss"]) != "undefined";
+  const auto figure = [&](const char* key) { return record.value(prefix + key, Json()); };
+  std::string of_labels;
+  for (const std::string& label : labels_in(record)) {
+    of_labels += format_label(
+        label, [&](const char* key) { return record.value(fmt::format("{}{}_{}", prefix, key, label), Json()); });
+  }
+  const Json tasks = record.value("tasks", Json::object());
+  for (const auto& task : tasks.items())
+    of_labels += format_label(task.key(), [&](const char* key) { return task.value().value(key, Json()); });
   std::string text;
-  for (const char* key : is_binary ? std::vector{"logloss", "auc"} : std::vector{"rmse"})
-    text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key,
-                        format_figure(record.value(prefix + key, Json())));
-  if (const Json grouped = record.value(prefix + "grouped_auc", Json()); !grouped.is_null())
-    text += "  grouped " + format_figure(grouped);
-  return text.substr(2);
+  for (const char* key : of_labels.empty() ? usual_keys(figure) : std::vector{"loss"})
+    text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key, format_figure(figure(key)));
+  if (const Json grouped = figure("grouped_auc"); !grouped.is_null()) text += "  grouped " + format_figure(grouped);
+  return text.substr(2) + of_labels;
 }
 
 std::string format_validation(const Json& record) { return format_metrics(record, "valid"); }
@@ -55,7 +76,7 @@ void TrainOutput::print_validation(const Json& record, bool is_best) {
 void TrainOutput::print_epoch(const Json& record) {
   console_.print(fmt::format(
       "epoch {:<2} train loss {}{}{}", record["epoch"].get<int>(), format_figure(record["train_loss"]),
-      record["valid_logloss"].is_null() && !record.contains("valid_rmse") ? "" : "  " + format_validation(record),
+      record["valid_logloss"].is_null() && !record.contains("valid_loss") ? "" : "  " + format_validation(record),
       mark_));
 }
 

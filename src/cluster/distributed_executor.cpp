@@ -29,7 +29,7 @@ struct SegmentUpdate {
 std::string pack(const Scored& scored) {
   const kernels::ConstMatrix& outputs = scored.outputs;
   Writer message;
-  message.put(scored.has_more).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
+  message.put(scored.has_more).put(outputs.rows).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
   message.put_array(scored.weights);
   return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
 }
@@ -38,11 +38,12 @@ std::string pack(const Scored& scored) {
 Scored unpack(std::string_view message, std::size_t host) {
   Reader items(message);
   const bool has_more = items.flag();
+  const auto rows = items.get<std::size_t>();
   const auto width = items.get<std::size_t>();
   const std::span<const float> labels = items.array<float>();
   const std::span<const std::uint64_t> groups = items.array<std::uint64_t>();
   const std::span<const float> weights = items.array<float>();
-  const kernels::ConstMatrix outputs{items.array<float>(labels.size() * width).data(), labels.size(), width, width};
+  const kernels::ConstMatrix outputs{items.array<float>(rows * width).data(), rows, width, width};
   return {outputs, labels, groups, weights, has_more, host};
 }
 
@@ -85,11 +86,14 @@ SegmentStats DistributedExecutor::train(const Segment& segment,
   return total(own);
 }
 
-Histogram DistributedExecutor::progressive() {
+std::vector<Histogram> DistributedExecutor::progressive() {
   send_to_leaders(Writer().put(Command::kSendHistogram).bytes());
-  Histogram all = own_.progressive();
-  for (std::size_t host = 1; host < process_group_.count(); ++host)
-    all.add(Reader(receive_from(host)).get<Histogram>());
+  std::vector<Histogram> all = own_.progressive();
+  for (std::size_t host = 1; host < process_group_.count(); ++host) {
+    const std::string message = receive_from(host);
+    const std::span<const Histogram> theirs = Reader(message).array<Histogram>(all.size());
+    for (std::size_t i = 0; i < all.size(); ++i) all[i].add(theirs[i]);
+  }
   return all;
 }
 
@@ -151,7 +155,7 @@ void DistributedExecutor::follow(const ProcessGroup& process_group, LocalExecuto
     } else if (command == Command::kScore) {
       control.send(0, pack(own.score_round(items.get<std::size_t>())));
     } else if (command == Command::kSendHistogram) {
-      control.send(0, Writer().put(own.progressive()).bytes());
+      control.send(0, Writer().put_array(own.progressive()).bytes());
     } else if (command == Command::kSendTimes) {
       const double ahead = items.get<double>() - now();
       Writer answer;

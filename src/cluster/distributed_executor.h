@@ -16,7 +16,7 @@ class DistributedExecutor final : public Executor {
       : process_group_(process_group), own_(own) {}
 
   SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) override;
-  Histogram progressive() override;
+  std::vector<Histogram> progressive() override;
   std::vector<ReplicaProfile> take_times() override;
   void score(const std::function<void(const Scored&)>& use) override;
   std::vector<std::string> worker_state(std::uint64_t steps_taken) override;

@@ -40,7 +40,7 @@ class LocalExecutor final : public Executor {
   ~LocalExecutor() override;
 
   SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) override;
-  Histogram progressive() override { return runner_.progressive(); }
+  std::vector<Histogram> progressive() override { return runner_.progressive(); }
   std::vector<ReplicaProfile> take_times() override { return runner_.take_times(); }
   void score(const std::function<void(const Scored&)>& use) override;
   /// Scores one round of this host's validation rows. The result lasts until the next call.

@@ -162,22 +162,26 @@ constexpr auto kCatalog = std::to_array<CatalogEntry>({
     {"shared-bottom", "SharedBottom", shared_bottom, "Hidden layers that all labels share, under a tower for each."},
     {"mmoe", "MMoE", mmoe, "A multi-gate mixture of experts: each label's gate mixes them for that label's tower."},
     {"ple", "PLE", ple, "Progressive layered extraction: levels of shared experts and of each label's own."},
-    {"esmm", "ESMM", esmm, "An entire-space model of a click, and of a purchase after a click."},
+    {"esmm", "ESMM", esmm, "An entire-space model of a click, and of a purchase after a click.", true},
     {"din", "DIN", din, "A deep interest network, in which the candidate attends over the user's history."},
     // clang-format on
 });
 
 GraphBuilder build(const ModelOptions& options, const ModelInputs& inputs) {
-  const auto* entry = std::ranges::find(kCatalog, options.name, &CatalogEntry::name);
-  if (entry == kCatalog.end()) throw InputError(fmt::format("there is no model {}.", in_quotes(options.name)));
   GraphBuilder model(inputs, options);
-  entry->build(model);
+  catalog_entry(options.name).build(model);
   return model;
 }
 
 }  // namespace
 
 std::span<const CatalogEntry> catalog() { return kCatalog; }
+
+const CatalogEntry& catalog_entry(std::string_view name) {
+  const auto* entry = std::ranges::find(kCatalog, name, &CatalogEntry::name);
+  if (entry == kCatalog.end()) throw InputError(fmt::format("there is no model {}.", in_quotes(name)));
+  return *entry;
+}
 
 Graph build_graph(const ModelOptions& options, const ModelInputs& inputs) { return build(options, inputs).graph(); }
 

@@ -14,9 +14,13 @@ struct CatalogEntry {
   /// The last node that this adds gives the outputs of all labels, in their order.
   void (*build)(GraphBuilder& model);
   std::string_view summary;  ///< This is a sentence for the docstrings of its classes.
+  /// Each label can only follow the one before it, and its output bias is for its probability after that one.
+  bool chains_labels = false;
 };
 
 std::span<const CatalogEntry> catalog();
+/// Throws an `InputError` if there is no such model.
+const CatalogEntry& catalog_entry(std::string_view name);
 
 /// Builds the graph of the model that `options` names, which must be in the catalog. Throws an `InputError` if the
 /// model cannot be built for `inputs`.

@@ -8,7 +8,7 @@
 #include "data/dictionary.h"
 #include "data/schema.h"
 #include "embedding/frozen_table.h"
-#include "model/loss.h"
+#include "model/heads.h"
 #include "operators/network.h"
 #include "prepare/preprocessor.h"
 
@@ -37,7 +37,7 @@ struct FrozenModel {
   std::shared_ptr<const Network> network;
   std::vector<float> weights;
   std::vector<FrozenTable> tables;  ///< These are the tables of the graph's inputs. All have the same precision.
-  LinkFunction link;
+  Heads heads;
   /// This gives the text of the tables' ids, and perhaps of others. It is unset if the text was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
   /// The `inheritable_settings` of the run that trained the model. Only a warm start uses them.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 namespace shoal {
 
@@ -15,22 +16,14 @@ inline float logistic_loss(float logit, float label) {
   return std::max(logit, 0.0F) - logit * label + std::log1p(std::exp(-std::abs(logit)));
 }
 
-/// Turns a network's output into a score, a prediction, a loss or a gradient, for a binary task or a regression. A
-/// model's *score* is a logit, or the value of a regression. In a regression the network learns standardized labels, so
-/// that the same learning rates suit labels of any size.
-struct LinkFunction {
-  float score(float output) const { return is_regression ? mean + scale * output : output; }
-  float prediction(float score) const { return is_regression ? score : sigmoid(score); }
-  float loss(float output, float label) const {
-    return is_regression ? (score(output) - label) * (score(output) - label) : logistic_loss(output, label);
-  }
-  float gradient(float output, float label) const {
-    return is_regression ? 2 * (output - (label - mean) / scale) : sigmoid(output) - label;
-  }
-
-  bool is_regression = false;
-  float mean = 0;
-  float scale = 1;
-};
+/// Writes the probabilities of the classes, which may take the place of their logits. Returns the logarithm of the
+/// normalizer, so that a class's cross-entropy is that less its logit.
+inline float softmax(std::span<const float> logits, float* probabilities) {
+  const float largest = std::ranges::max(logits);
+  float sum = 0;
+  for (std::size_t i = 0; i < logits.size(); ++i) sum += probabilities[i] = std::exp(logits[i] - largest);
+  for (std::size_t i = 0; i < logits.size(); ++i) probabilities[i] /= sum;
+  return largest + std::log(sum);
+}
 
 }  // namespace shoal

@@ -164,7 +164,11 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
                   {"graph", graph_to_json(model.network->graph())},
                   {"layers", writer.write(kLayersFile, layers)},
                   {"table", part_entries}};
-  if (model.link.is_regression) entries["label"] = {{"mean", model.link.mean}, {"scale", model.link.scale}};
+  for (const Head& head : model.heads) {
+    if (head.task != Task::kRegression) continue;
+    Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
+    stored = {{"mean", head.mean}, {"scale", head.scale}};
+  }
   // The tables differ only in their width.
   const TableShape shape = model.tables.front().shape();
   if (shape.is_fp16) entries["fp16"] = true;
@@ -183,8 +187,17 @@ FrozenModel load_model(const fs::path& folder) {
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
     model.options = model_from_json(json.at("model"));
-    model.network = network_of(json, model.options, common.schema);
-    if (is_regression(model.options)) model.link = {true, json.at("label").at("mean"), json.at("label").at("scale")};
+    model.schema = common.schema;
+    set_tasks(model.schema.labels, model.options.task);
+    model.schema.check();
+    model.network = network_of(json, model.options, model.schema);
+    model.heads = heads_of(model.schema.labels);
+    for (Head& head : model.heads) {
+      if (head.task != Task::kRegression) continue;
+      const Json& stored = model.heads.size() == 1 ? json.at("label") : json.at("regressions").at(head.label);
+      head.mean = stored.at("mean");
+      head.scale = stored.at("scale");
+    }
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
     model.table_rules = inheritable_settings(with_inheritable_settings(json.value("table_rules", Json::object())));
@@ -196,8 +209,6 @@ FrozenModel load_model(const fs::path& folder) {
         "{}: holds a PyTorch module, whose code is not stored. Open it in Python, with shoal.load(folder, module).",
         shown(folder)));
   }
-  model.schema = std::move(manifest.schema);
-  set_tasks(model.schema.labels, model.options.task);
   model.preprocessor = std::move(manifest.preprocessor);
 
   const SafetensorsFile layers(folder / kLayersFile, layers_checksum);

@@ -66,7 +66,7 @@ std::string describe(const ModelOptions& options) {
   for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
   if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
   if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));
-  if (is_regression(options)) parts.emplace_back("regression");
+  if (options.task != ModelOptions().task) parts.push_back(options.task);
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
 }
 
@@ -85,7 +85,8 @@ ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
     if (candidate != fields.end())
       inputs.histories.push_back({i, static_cast<std::size_t>(candidate - fields.begin())});
   }
-  inputs.labels = {{.is_binary = !is_regression(options)}};
+  if (!schema.labels.empty()) inputs.labels.clear();
+  for (const Label& label : schema.labels) inputs.labels.push_back({label.outputs(), has_logit(label.task)});
   return inputs;
 }
 

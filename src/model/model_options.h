@@ -24,8 +24,6 @@ void require_part_to_freeze(const std::string& model, const std::string& part);
 /// Returns the names of the models that have a use for the option with this flag.
 std::vector<std::string> models_that_take(std::string_view flag);
 
-inline bool is_regression(const ModelOptions& options) { return options.task == "regression"; }
-
 /// Returns a text such as "deepfm: embeddings of 8, layers of 256, 128".
 std::string describe(const ModelOptions& options);
 

@@ -10,7 +10,7 @@ Scorer::Scorer(const FrozenModel& model) : Scorer(model, model.weights.data(), {
 
 Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables)
     : model_(model),
-      link_(model.link),
+      heads_(model.heads),
       weights_(weights),
       tables_(std::move(tables)),
       runner_(std::make_unique<NetworkRunner>(*model.network, Precision::kFp32)),
@@ -30,10 +30,10 @@ void Scorer::score(const Rows& rows, float* scores) {
     for (std::size_t first = start; first < end; first += Tile::kMostRows)
       runner_->forward(
           weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, keys_, lookup_addresses_, inputs_),
-          scores + first);
+          scores + first * count_outputs(heads_));
   }
   model_.throw_if_changed();
-  for (std::size_t row = 0; row < rows.size(); ++row) scores[row] = link_.score(scores[row]);
+  to_scores(heads_, {scores, rows.size() * count_outputs(heads_)});
 }
 
 }  // namespace shoal

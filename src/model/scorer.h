@@ -17,12 +17,12 @@ class Scorer {
   /// Scores with `weights` and `tables` in place of the model's own.
   Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables);
 
-  /// Writes the scores of `rows`, which are preprocessed.
+  /// Writes the scores of `rows`, which are preprocessed, as [rows, outputs].
   void score(const Rows& rows, float* scores);
 
  private:
   const FrozenModel& model_;
-  LinkFunction link_;
+  const Heads& heads_;
   const float* weights_;
   std::vector<const EmbeddingTable*> tables_;
   std::unique_ptr<NetworkRunner> runner_;

@@ -3,8 +3,10 @@
 #include "data/padding.h"
 #include "data/warm_start_columns.h"
 #include "prepare/order.h"
+#include "python/heads.h"
 #include "python/pickling.h"
 #include "train/evaluation.h"
+#include "train/metrics.h"
 #include "train/report_json.h"
 
 // These bindings give prepared rows to a user's module.
@@ -97,18 +99,22 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
 }
 
 /// Evaluates a module on `source`. The Python function `score` gives the scores of a batch.
-std::string analyze(const ModuleInputs& inputs, const Source& source, Scale scale, nb::handle score,
+std::string analyze(const ModuleInputs& inputs, const Source& source, nb::handle scale, nb::handle score,
                     const PredictOptions& options, const Context& context) {
   Schema schema = inputs.schema.capped();
-  expect_binary(schema.labels, scale == Scale::kLogit);
+  const Heads heads = [&] {
+    const nb::gil_scoped_acquire gil;
+    return heads_from(scale, schema);
+  }();
+  for (std::size_t i = 0; i < heads.size(); ++i) schema.labels[i].task = heads[i].task;
   const auto make_scorer = [&]() -> Predictor::Scorer {
     return [&](const Rows& rows, float* scores) {
       const nb::gil_scoped_acquire gil;
-      std::copy_n(nb::cast<Input<float>>(score(Batch(inputs, rows))).data(), rows.size(), scores);
+      std::ranges::copy(scores_in(nb::cast<Input<float>>(score(Batch(inputs, rows))), rows.size(), heads), scores);
     };
   };
   return to_text(
-      to_json(analyze_source({schema, inputs.preprocessor, scale, make_scorer}, source, options, 1, context)));
+      to_json(analyze_source({schema, inputs.preprocessor, heads, make_scorer}, source, options, 1, context)));
 }
 
 Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const LoopOptions& loop, int epoch,
@@ -124,7 +130,7 @@ Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const
 }  // namespace
 
 Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
-    : labels(copy_array(rows.labels.data(), {rows.size()})),
+    : labels(copy_rows(rows.labels, rows.label_width)),
       dense(copy_array(rows.dense.data(), {rows.size(), rows.dense_width})),
       texts(rows.texts) {
   if (rows.weighted) weights = copy_array(rows.weights.data(), {rows.size()});

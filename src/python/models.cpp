@@ -4,6 +4,7 @@
 #include "model/vectors.h"
 #include "python/bindings.h"
 #include "python/errors.h"
+#include "python/heads.h"
 #include "shoal/error.h"
 #include "train/evaluation.h"
 #include "train/report_json.h"
@@ -21,21 +22,23 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
     const nb::gil_scoped_release release;
     predictions = predict_source(model, source, threads, context, keep, &texts);
   }
-  return std::pair(copy_array(predictions.data(), {predictions.size()}), to_list(texts));
+  return std::pair(copy_rows(predictions, count_outputs(model.heads)), to_list(texts));
 }
 
-/// Returns the prediction and the warnings. A list of them costs less than a `Context` that calls Python.
-std::pair<float, nb::typed<nb::list, nb::str>> predict_row(const RowPredictor& predictor,
-                                                           const std::vector<std::string_view>& cells) {
+/// Returns the prediction, or a list of several, and the warnings. A list of them costs less than a `Context` that
+/// calls Python.
+std::pair<std::variant<float, std::vector<float>>, nb::typed<nb::list, nb::str>> predict_row(
+    const RowPredictor& predictor, const std::vector<std::string_view>& cells) {
   std::vector<Message> warnings;
-  float prediction = 0;
+  std::vector<float> predictions;
   {
     const nb::gil_scoped_release without_gil;
-    prediction = predictor.predict(cells, {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
+    predictions = predictor.predict(cells, {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
   }
   nb::list shown;
   for (const Message& warning : warnings) shown.append(to_python(warning));
-  return {prediction, std::move(shown)};
+  if (predictions.size() == 1) return {predictions[0], std::move(shown)};
+  return {std::move(predictions), std::move(shown)};
 }
 
 std::vector<std::string_view> row_roles(const RowPredictor& predictor) {
@@ -89,7 +92,12 @@ void bind_models(nb::module_& module) {
   module.def("threads_within", threads_within, "memory_limit"_a.none(), "threads"_a);
   module.def(
       "find_model", [](const std::string& folder) { return RunFolder::find_model(folder).string(); }, "folder"_a);
-  module.def("check_kept_columns", check_kept_columns, "keep"_a);
+  module.def(
+      "check_kept_columns",
+      [](const std::vector<std::string>& keep, const Schema* schema) {
+        check_kept_columns(keep, schema != nullptr ? heads_of(schema->labels) : Heads(1));
+      },
+      "keep"_a, "schema"_a.none() = nb::none());
   module.def(
       "embedding_width",
       [](const ModelOptions& options) {
@@ -126,7 +134,9 @@ void bind_models(nb::module_& module) {
             return to_text(to_json(analyze_source(Predictor::of(model), source, options, threads, context)));
           },
           "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
-      .def_prop_ro("label_scale", [](const FrozenModel& model) { return std::pair(model.link.mean, model.link.scale); })
+      .def_prop_ro("label_scale",
+                   [](const FrozenModel& model) { return std::pair(model.heads[0].mean, model.heads[0].scale); })
+      .def_prop_ro("heads", [](const FrozenModel& model) { return model.heads; })
       .def_prop_ro("embedding_width",
                    [](const FrozenModel& model) { return model.network->graph().embedding_width(0); })
       .def_ro("schema", &FrozenModel::schema)

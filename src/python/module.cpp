@@ -3,6 +3,7 @@
 #include "base/url.h"
 #include "python/bindings.h"
 #include "python/errors.h"
+#include "python/heads.h"
 #include "python/hooks.h"
 #include "shoal/shoal.h"
 
@@ -60,6 +61,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_cluster(module);
   bind_checkpoints(module);
   bind_command(module);
+  bind_heads(module);
   bind_sources(module);
   bind_stages(module);
   bind_data(module);

@@ -2,6 +2,7 @@
 #include "api/run.h"
 #include "graph/graph_json.h"
 #include "python/forks.h"
+#include "python/heads.h"
 #include "python/trainable.h"
 #include "strategy/module_exchange.h"
 #include "train/report_json.h"
@@ -24,8 +25,9 @@ class Events final : public Callback {
                                 std::span<const float> weights = {}) {
         const nb::gil_scoped_acquire gil;
         const auto copy = [](std::span<const float> values) { return copy_array(values.data(), {values.size()}); };
-        weights.empty() ? observer_.attr("on_outputs")(copy_matrix(outputs), copy(labels))
-                        : observer_.attr("on_outputs")(copy_matrix(outputs), copy(labels), copy(weights));
+        const Array<float> all_labels = copy_rows(labels, labels.size() / outputs.rows);
+        weights.empty() ? observer_.attr("on_outputs")(copy_matrix(outputs), all_labels)
+                        : observer_.attr("on_outputs")(copy_matrix(outputs), all_labels, copy(weights));
       };
     }
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {

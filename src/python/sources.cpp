@@ -4,6 +4,7 @@
 #include "files/file_source.h"
 #include "files/keyed_format.h"
 #include "files/text_reader.h"
+#include "model/heads.h"
 #include "python/errors.h"
 #include "python/pickling.h"
 #include "shoal/shoal.h"
@@ -103,6 +104,8 @@ void bind_schema(nb::module_& module) {
   nb::class_<Schema>(module, "Schema")
       .def_prop_ro("columns", [](const Schema& schema) { return schema.names(); })
       .def_prop_ro("labels", &Schema::label_names)
+      .def_prop_ro("heads", [](const Schema& schema) { return heads_of(schema.labels); })
+      .def_prop_ro("output_names", [](const Schema& schema) { return output_names(heads_of(schema.labels)); })
       .def_prop_ro("dense", with_role(Role::kDense))
       .def_prop_ro("sparse", &Schema::field_names, "The names of the fields of ids.")
       .def_prop_ro(

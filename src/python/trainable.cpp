@@ -1,5 +1,7 @@
 #include "python/trainable.h"
 
+#include "python/heads.h"
+
 namespace shoal::python {
 namespace {
 
@@ -7,9 +9,9 @@ namespace {
 class PythonTrainable final : public Trainable {
  public:
   PythonTrainable(nb::handle trainable, const ModuleInputs& inputs)
-      : trainable_(trainable), inputs_(inputs), scale_(nb::cast<Scale>(trainable.attr("scale"))) {}
+      : trainable_(trainable), inputs_(inputs), heads_(heads_from(trainable.attr("scale"), inputs.schema)) {}
 
-  Scale scale() const override { return scale_; }
+  Heads heads() const override { return heads_; }
 
   bool has_worker_state() const override { return true; }
 
@@ -33,15 +35,15 @@ class PythonTrainable final : public Trainable {
   std::unique_ptr<Learner> make_learner(std::size_t replica) override {
     // The Python trainable keeps the learner alive.
     return std::make_unique<PythonLearner>(in_worker([&] { return trainable_.attr("make_learner")(replica).ptr(); }),
-                                           inputs_);
+                                           inputs_, heads_);
   }
 
-  void measure(const Scored& scored, MetricsAccumulator& metrics) override {
+  void measure(const Scored& scored, TaskMetrics& metrics) override {
     const nb::gil_scoped_acquire gil;
-    const auto [scores, loss] =
-        nb::cast<std::pair<Input<float>, double>>(trainable_.attr("measure")(copy_matrix(scored.outputs)));
-    metrics.add(values_of(scores), scored.targets());
-    metrics.add_loss(loss);
+    const auto [scores, loss] = nb::cast<std::pair<Input<float>, std::optional<double>>>(
+        trainable_.attr("measure")(copy_matrix(scored.outputs)));
+    metrics.add(scores_in(scores, scored.outputs.rows, heads_), scored.targets());
+    if (loss) metrics.add_loss(*loss);
   }
 
   void keep() override {
@@ -63,9 +65,10 @@ class PythonTrainable final : public Trainable {
   /// Passes each call of `Learner` to the Python object that trains one worker's copy of the module.
   class PythonLearner final : public Learner {
    public:
-    PythonLearner(nb::handle learner, const ModuleInputs& inputs)
+    PythonLearner(nb::handle learner, const ModuleInputs& inputs, const Heads& heads)
         : learner_(learner),
           inputs_(inputs),
+          heads_(heads),
           looks_ahead_(in_worker([&] { return nb::cast<bool>(learner.attr("looks_ahead")); })) {}
 
     bool looks_ahead() const override { return looks_ahead_; }
@@ -76,7 +79,8 @@ class PythonTrainable final : public Trainable {
         if (info.next_rows != nullptr) next.emplace(inputs_, *info.next_rows);
         const auto loss = nb::cast<double>(learner_.attr("step")(Batch(inputs_, rows), info, std::move(next)));
         if (info.scores != nullptr)
-          std::copy_n(nb::cast<Input<float>>(learner_.attr("scores")).data(), rows.size(), info.scores);
+          std::ranges::copy(scores_in(nb::cast<Input<float>>(learner_.attr("scores")), rows.size(), heads_),
+                            info.scores);
         return loss;
       });
     }
@@ -111,12 +115,13 @@ class PythonTrainable final : public Trainable {
    private:
     nb::handle learner_;
     const ModuleInputs& inputs_;
+    const Heads& heads_;
     bool looks_ahead_;
   };
 
   nb::handle trainable_;
   const ModuleInputs& inputs_;
-  Scale scale_;
+  Heads heads_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include "base/cpu.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
-#include "model/loss.h"
+#include "model/heads.h"
 #include "model/scorer.h"
 #include "model/table_keys.h"
 #include "train/batch_sum.h"
@@ -22,7 +22,8 @@ class BuiltinLearner final : public Learner {
         exchange_(exchange, replica),
         dropout_(settings.seed, Stream::kDropout),
         logit_offset_(settings.logit_offset),
-        link_(model.link),
+        heads_(model.heads),
+        outputs_(count_outputs(heads_)),
         matrices_(model.network->layout().matrices()),
         normalizes_(model.network->graph().has<op::BatchNorm>()),
         has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
@@ -52,7 +53,7 @@ class BuiltinLearner final : public Learner {
   void flush() override { exchange_.flush(); }
 
   void score(const Rows& rows, Range range, const Outputs& outputs) override {
-    scorer_.score(rows, outputs.rows(range, 1).data);
+    scorer_.score(rows, outputs.rows(range, outputs_).data);
   }
 
  private:
@@ -106,24 +107,19 @@ class BuiltinLearner final : public Learner {
       const Range range = share(mine, index, tiles);
       Tile tile = make_tile(rows, range, keys_, lookups_, own.inputs);
       tile.is_first = index == 0;
-      own.outputs.resize(range.size());
-      own.output_gradients.resize(range.size());
+      own.outputs.resize(range.size() * outputs_);
+      own.output_gradients.resize(own.outputs.size());
       if (info.scores != nullptr && has_noise_) {
         own.runner->forward(weights, tile, own.outputs.data());
-        note_scores(own.outputs, info.scores + range.begin);
+        note_scores(own.outputs, info.scores + range.begin * outputs_);
       }
       if (normalizes_) tile.sum_over_batch = [this, thread](std::span<double> values) { batch_sum_(thread, values); };
       tile.noise = DropoutSeeds{dropout_.at(info.steps_taken), info.places.data() + range.begin};
       if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
       own.runner->forward(weights, tile, own.outputs.data());
-      if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin);
-      for (std::size_t i = 0; i < range.size(); ++i) {
-        const float label = rows.labels[range.begin + i];
-        const float weight = rows.weighted ? rows.weights[range.begin + i] : 1;
-        const float output = own.outputs[i] + logit_offset_;
-        own.loss += weight * link_.loss(output, label);
-        own.output_gradients[i] = link_.gradient(output, label) * scale * weight;
-      }
+      if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin * outputs_);
+      for (float& output : own.outputs) output += logit_offset_;
+      add_losses(heads_, rows, range, own.outputs.data(), scale, own.loss, own.output_gradients.data());
       Stopwatch::enter(Phase::kBackward);
       own.runner->backward(tile, own.output_gradients.data(), gradients, own.row_gradients);
     }
@@ -131,7 +127,8 @@ class BuiltinLearner final : public Learner {
   }
 
   void note_scores(std::span<const float> outputs, float* scores) const {
-    std::ranges::transform(outputs, scores, [this](float output) { return link_.score(output); });
+    std::ranges::copy(outputs, scores);
+    to_scores(heads_, {scores, outputs.size()});
   }
 
   void clear_row_gradients(Thread& thread) const {
@@ -162,7 +159,8 @@ class BuiltinLearner final : public Learner {
   Exchange::Replica exchange_;
   Random dropout_;
   float logit_offset_;
-  LinkFunction link_;
+  const Heads& heads_;
+  std::size_t outputs_;
   std::span<const Range> matrices_;
   bool normalizes_;
   bool has_noise_;  ///< Whether training sees other outputs than prediction would give.

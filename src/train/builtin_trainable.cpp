@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/catalog.h"
 #include "model/model_folder.h"
 #include "prepare/training_data.h"
 #include "shoal/error.h"
@@ -13,9 +14,22 @@ namespace {
 
 std::vector<float> initial_weights(const FrozenModel& blank, const BuiltinTrainable::Settings& settings) {
   std::vector<float> weights = blank.network->layout().initial_weights(settings.options.loop.seed);
-  const double rate = settings.positive_rate;
-  if (!blank.link.is_regression)
-    weights[blank.network->graph().output_bias()->offset] = static_cast<float>(std::log(rate / (1 - rate)));
+  float* biases = &weights[blank.network->graph().output_bias()->offset];
+  double earlier_rate = 1;
+  for (std::size_t i = 0; i < blank.heads.size(); ++i) {
+    const Head& head = blank.heads[i];
+    for (std::size_t position = 0; head.task == Task::kMulticlass && position < head.width; ++position)
+      biases[head.first + position] = static_cast<float>(std::log(settings.labels[i].rate(position)));
+    if (!has_logit(head.task)) continue;
+    double rate = settings.labels[i].rate(1, settings.options.keep_negatives);
+    if (catalog_entry(blank.options.name).chains_labels) {
+      // Labels that do not follow one another may be as frequent as the earlier one, or more.
+      constexpr double kHighestRate = 0.999;
+      rate = std::min(rate / earlier_rate, kHighestRate);
+      earlier_rate *= rate;
+    }
+    biases[head.first] = static_cast<float>(std::log(rate / (1 - rate)));
+  }
   return weights;
 }
 

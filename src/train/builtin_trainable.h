@@ -4,6 +4,7 @@
 
 #include "base/key_index.h"
 #include "model/frozen_model.h"
+#include "prepare/label_statistics.h"
 #include "strategy/exchange.h"
 #include "train/trainable.h"
 
@@ -16,8 +17,8 @@ class BuiltinTrainable final : public Trainable {
   /// The run's options, and the facts of the data and the workers that a built-in model depends on.
   struct Settings {
     const TrainOptions& options;
-    double positive_rate = 0.5;  ///< The model starts by predicting this.
-    std::size_t threads = 1;     ///< The threads that share a replica's rows.
+    std::span<const LabelStatistics> labels;  ///< The model starts by predicting their base rates.
+    std::size_t threads = 1;                  ///< The threads that share a replica's rows.
   };
 
   /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.
@@ -34,7 +35,7 @@ class BuiltinTrainable final : public Trainable {
   static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const KeyIndex> keys,
                                    const FrozenModel* warm);
 
-  Scale scale() const override { return scale_of(blank_.link); }
+  Heads heads() const override { return blank_.heads; }
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
   /// Throws `DivergedError`, and leaves the model that was kept before, if a weight is not finite.
   void keep() override;

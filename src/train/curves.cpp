@@ -46,15 +46,25 @@ Json calibration_of(const Histogram& histogram) {
   return points;
 }
 
-}  // namespace
-
-Json curves_of(const Histogram& histogram, Scale scale) {
+Json curves_of_label(const Histogram& histogram, Scale scale) {
   std::array<double, 2> rows{};
   for (std::size_t i = 0; i < histogram.counts.size(); ++i) rows[i % 2] += histogram.counts[i];
   if (!histogram.sums.has_auc(scale) || rows[0] == 0 || rows[1] == 0) return nullptr;
   Json curves = {{"roc", roc_of(histogram, rows[0], rows[1])}};
   if (scale == Scale::kLogit) curves["calibration"] = calibration_of(histogram);
   return curves;
+}
+
+}  // namespace
+
+Json curves_of(const std::vector<TaskHistogram>& tasks) {
+  Json all;
+  for (const TaskHistogram& task : tasks) {
+    Json own = curves_of_label(task.histogram, task.scale);
+    if (tasks.size() == 1) return own;
+    if (!own.is_null()) all["tasks"][task.label] = std::move(own);
+  }
+  return all;
 }
 
 }  // namespace shoal

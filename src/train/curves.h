@@ -1,12 +1,12 @@
 #pragma once
 
-#include "train/metrics.h"
 #include "train/report_json.h"
+#include "train/task_metrics.h"
 
 namespace shoal {
 
-/// Returns points of the "roc" and "calibration" curves, for drawing, or null unless both labels occur. Only logits
-/// have a calibration curve.
-Json curves_of(const Histogram& histogram, Scale scale);
+/// Returns points of the "roc" and "calibration" curves, for drawing, or null unless both classes occur. Only logits
+/// have a calibration curve. Several labels have theirs by name, under "tasks".
+Json curves_of(const std::vector<TaskHistogram>& tasks);
 
 }  // namespace shoal

@@ -12,6 +12,7 @@
 #include "data/padding.h"
 #include "prepare/row_weights.h"
 #include "shoal/error.h"
+#include "train/task_metrics.h"
 
 namespace shoal {
 namespace {
@@ -20,15 +21,16 @@ namespace {
 class MetricsByValue {
  public:
   MetricsByValue(const Predictor& model, std::string column)
-      : scale_(model.scale), column_(std::move(column)), missing_(model.schema.na) {}
+      : heads_(model.heads), column_(std::move(column)), missing_(model.schema.na) {}
 
   void add(const ScoredBlock& block) {
     constexpr std::size_t kMostValues = 1000;
     const Rows& rows = block.rows;
+    const std::size_t outputs = count_outputs(heads_);
     for (std::size_t row = 0; row < rows.size(); ++row) {
       const std::string value(missing_.id_of(rows.texts[row]));
-      values_.try_emplace(value, scale_, budget_)
-          .first->second.add(block.scores.subspan(row, 1), Targets::of(rows, row));
+      values_.try_emplace(value, heads_, budget_)
+          .first->second.add(block.scores.subspan(row * outputs, outputs), Targets::of(rows, row));
       if (values_.size() <= kMostValues) continue;
       throw InputError(format_message("{--by}: column {} has over {}. For the mean AUC within so many, use {--group}.",
                                       in_quotes(column_), counted(kMostValues, "value")));
@@ -44,11 +46,11 @@ class MetricsByValue {
   }
 
  private:
-  Scale scale_;
+  const Heads& heads_;
   std::string column_;
   MissingValues missing_;
   std::shared_ptr<SortBudget> budget_ = std::make_shared<SortBudget>(1U << 15U);
-  std::map<std::string, MetricsAccumulator> values_;
+  std::map<std::string, TaskMetrics> values_;
 };
 
 /// Measures the permutation importance of each column, on an even sample of the rows. Columns are shuffled before
@@ -95,6 +97,7 @@ class PermutationImportance {
   };
 
   static double error_of(const Metrics& metrics) {
+    if (!metrics.tasks.empty()) return loss_of(metrics);
     return std::isnan(metrics.logloss) && metrics.rmse ? *metrics.rmse * *metrics.rmse : metrics.logloss;
   }
 
@@ -117,7 +120,7 @@ class PermutationImportance {
     constexpr std::size_t kPieceRows = 2048;
     const Permutation order(sample_.size(), random_.at(1));
     const Predictor::Scorer score = model_.make_scorer();
-    MetricsAccumulator accumulator(model_.scale);
+    TaskMetrics accumulator(model_.heads);
     Rows piece;
     Buffer<float> scores;
     for (std::size_t first = 0; first < sample_.size(); first += kPieceRows) {
@@ -133,7 +136,7 @@ class PermutationImportance {
           piece.set_list(row, i, sample_.list(other, i));
       }
       model_.preprocessor.apply(piece);
-      scores.resize(piece.size());
+      scores.resize(piece.size() * count_outputs(model_.heads));
       score(piece, scores.data());
       accumulator.add(scores, Targets::of(piece));
     }
@@ -150,9 +153,10 @@ class PermutationImportance {
 
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
                         std::size_t threads, const Context& context) {
-  if (!options.group.empty() && model.scale == Scale::kValue)
+  const auto has_auc = [](Task task) { return has_logit(task) || task == Task::kCustom; };
+  if (!options.group.empty() && std::ranges::none_of(model.heads, has_auc, &Head::task))
     throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
-  MetricsAccumulator accumulator(model.scale, MetricsAccumulator::make_budget(options.memory_limit.has_value()));
+  TaskMetrics accumulator(model.heads, MetricsAccumulator::make_budget(options.memory_limit.has_value()));
   MetricsByValue breakdown(model, options.by);
   const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);
   ScoringPlan plan{true, threads, options.group, {}, options.importance, is_weighted};
@@ -169,8 +173,9 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
   Analysis analysis{accumulator.finish(), breakdown.finish()};
   if (analysis.metrics.rows == 0) throw_empty(source);
   if (accumulator.weight() == 0) throw InputError(source.name() + ": all rows have a weight of 0.");
-  if (!analysis.metrics.auc && model.scale == Scale::kLogit)
+  if (!analysis.metrics.auc && model.heads.size() == 1 && has_logit(model.heads[0].task))
     warn(context, "the rows are all of one class, so AUC is undefined.");
+  warn_of_undefined_tasks(analysis.metrics, model.heads, "the rows", context);
   if (options.importance) analysis.importance = shuffler.finish(threads, context);
   return analysis;
 }

@@ -53,8 +53,9 @@ class Executor {
   /// Takes a segment's steps, and calls `on_progress` many times a second. When that returns true, all workers stop
   /// after the same step.
   virtual SegmentStats train(const Segment& segment, const std::function<bool(const SegmentStats&)>& on_progress) = 0;
-  /// Returns the metrics of the last segment's rows, each scored before it was trained on. The run must be progressive.
-  virtual Histogram progressive() = 0;
+  /// Returns each label's metrics of the last segment's rows, which were scored before they were trained on. The run
+  /// must be progressive.
+  virtual std::vector<Histogram> progressive() = 0;
   /// Returns how each replica spent the last segment. The run must be profiled.
   virtual std::vector<ReplicaProfile> take_times() = 0;
   /// Scores all validation rows. `use` gets each host's rows in order, a few at a time.

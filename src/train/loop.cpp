@@ -8,7 +8,7 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "train/curves.h"
-#include "train/metrics.h"
+#include "train/task_metrics.h"
 
 namespace shoal {
 namespace {
@@ -26,6 +26,7 @@ std::uint64_t or_never(const std::optional<T>& value) {
 class ValidationOutputs {
  public:
   void add(const Scored& scored) {
+    rows_ += scored.outputs.rows;
     hosts_.resize(std::max(hosts_.size(), scored.host + 1));
     hosts_[scored.host].append({scored.outputs.data, scored.outputs.row(scored.outputs.rows)}, scored.labels,
                                scored.weights);
@@ -34,8 +35,8 @@ class ValidationOutputs {
   void pass_to(const Loop::OutputsHook& use) {
     Part& all = hosts_[0];
     for (const Part& more : std::span(hosts_).subspan(1)) all.append(more.outputs, more.labels, more.weights);
-    const std::size_t width = all.outputs.size() / all.labels.size();
-    use({all.outputs.data(), all.labels.size(), width, width}, all.labels, all.weights);
+    const std::size_t width = all.outputs.size() / rows_;
+    use({all.outputs.data(), rows_, width, width}, all.labels, all.weights);
   }
 
  private:
@@ -54,15 +55,16 @@ class ValidationOutputs {
   };
 
   std::vector<Part> hosts_;
+  std::size_t rows_ = 0;
 };
 
 /// Counts how often more than `patience` validations in a row were no better than the best before them.
-int count_plateaus(const std::vector<Validation>& validations, int patience) {
+int count_plateaus(const std::vector<Validation>& validations, const Monitor& monitor, int patience) {
   int plateaus = 0;
   int bad = 0;
   const Metrics* best = nullptr;
   for (const Validation& each : validations) {
-    const bool improves = best == nullptr || is_better(each.metrics, *best);
+    const bool improves = best == nullptr || monitor.is_better(each.metrics, *best);
     best = improves ? &each.metrics : best;
     plateaus += !improves && bad == patience ? 1 : 0;
     bad = improves || bad == patience ? 0 : bad + 1;
@@ -95,6 +97,8 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
       context_(context),
       position_(position),
       cost_(cost),
+      heads_(trainable.heads()),
+      monitor_(setup_.options.monitor, heads_),
       epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
       epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
@@ -105,6 +109,8 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
   const LoopOptions& options = setup_.options;
   if (options.schedule.name == "plateau" && setup_.valid_rows == 0)
     throw InputError("the plateau schedule needs validation rows.");
+  if (!options.monitor.empty() && setup_.valid_rows == 0)
+    throw InputError(format_message("{--monitor} needs validation rows."));
   if (options.epochs) return;
   if (options.max_steps) {
     epochs_ = static_cast<int>(std::min<std::uint64_t>(divide_up(last_step_, epoch_batches_), INT32_MAX));
@@ -137,7 +143,7 @@ Schedule Loop::schedule() const {
   const ScheduleOptions& options = setup_.options.schedule;
   return {options,
           {epoch_batches_, std::min(last_step_, epoch_batches_ * static_cast<std::uint64_t>(epochs_)),
-           count_plateaus(position_.validations, options.decay_patience.value_or(0))}};
+           count_plateaus(position_.validations, monitor_, options.decay_patience.value_or(0))}};
 }
 
 void Loop::train() {
@@ -172,7 +178,7 @@ void Loop::train() {
   position_.epoch_rows += stats.rows;
   position_.epoch_loss += stats.loss;
   position_.evictions = earlier_evictions_ + stats.counters.evictions;
-  if (setup_.options.progressive) position_.add_progressive(trainable_.scale(), executor_.progressive());
+  if (setup_.options.progressive) position_.add_progressive(heads_, executor_.progressive());
   position_.was_told_to_stop |= stats.stopped && !pauses;
 
   cost_.last_step_at = now();
@@ -216,12 +222,12 @@ void Loop::synchronize() {
 bool Loop::validate() {
   synchronize();
   const double start = now();
-  MetricsAccumulator accumulator(trainable_.scale(), MetricsAccumulator::make_budget(setup_.saves_memory));
-  const auto histogram = std::make_unique<Histogram>();
-  accumulator.also_fill(*histogram);
+  TaskMetrics accumulator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory));
+  std::vector<TaskHistogram> histograms = task_histograms(heads_);
+  accumulator.also_fill(histograms);
   ValidationOutputs collected;
   std::optional<float> only_label;
-  bool has_one_label = true;
+  bool has_one_label = count_outputs(heads_) == 1 && heads_[0].task != Task::kRegression;
   executor_.score([&](const Scored& scored) {
     trainable_.measure(scored, accumulator);
     if (setup_.on_outputs) collected.add(scored);
@@ -236,22 +242,29 @@ bool Loop::validate() {
     throw DivergedError(format_message(
         "the validation loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", position_.steps));
   }
-  if (position_.validations.empty() && has_one_label && trainable_.scale() != Scale::kValue) {
-    warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
-  }
+  if (position_.validations.empty()) warn_of_undefined(validation.metrics, has_one_label && !validation.metrics.auc);
 
   const bool is_best =
-      !position_.best || !setup_.options.keep_best || is_better(validation.metrics, position_.best->metrics);
+      !position_.best || !setup_.options.keep_best || monitor_.is_better(validation.metrics, position_.best->metrics);
   if (is_best) {
     keep();
     position_.best = validation;
-    position_.curves = curves_of(*histogram, trainable_.scale());
+    position_.curves = curves_of(histograms);
   }
   position_.validations.push_back(validation);
   if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);
   for (Callback* callback : setup_.callbacks) callback->on_validation(validation, is_best);
   idle_seconds_ += now() - start;
   return is_best;
+}
+
+void Loop::warn_of_undefined(const Metrics& metrics, bool has_one_class) const {
+  if (has_one_class)
+    warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
+  warn_of_undefined_tasks(metrics, heads_, "the validation rows", context_);
+  if (!monitor_.is_undefined_in(metrics)) return;
+  warn(context_, format_message("{--monitor}: {} is undefined in this run, so the usual metric picks the best model.",
+                                printable(setup_.options.monitor)));
 }
 
 void Loop::end_epoch() {

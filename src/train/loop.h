@@ -6,6 +6,7 @@
 #include "shoal/context.h"
 #include "shoal/options.h"
 #include "train/executor.h"
+#include "train/monitor.h"
 #include "train/snapshot_hooks.h"
 #include "train/trainable.h"
 
@@ -29,7 +30,7 @@ struct TrainingCost {
 class Loop {
  public:
   /// Sees the outputs, the labels and any weights of each validation before the callbacks hear of it. They are then all
-  /// in memory.
+  /// in memory, and the labels are [rows, labels].
   using OutputsHook =
       std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels, std::span<const float> weights)>;
 
@@ -70,6 +71,7 @@ class Loop {
   void synchronize();
   /// Validates the model, and returns whether it is the best so far.
   bool validate();
+  void warn_of_undefined(const Metrics& metrics, bool has_one_class) const;
   void end_epoch();
   void keep();
   bool callback_asks_to_stop() const;
@@ -82,6 +84,8 @@ class Loop {
   Position& position_;
   TrainingCost& cost_;
 
+  Heads heads_;
+  Monitor monitor_;
   std::uint64_t epoch_batches_;
   int epochs_;
   std::uint64_t last_step_;

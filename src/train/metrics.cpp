@@ -35,14 +35,22 @@ class AucCounter {
   long double twice_wins_ = 0;
 };
 
+/// Returns how much of a row counts as positive, which for a soft label is the label itself.
+double positive_share(Scale scale, float label) { return scale == Scale::kLogit ? label : label > 0 ? 1.0F : 0.0F; }
+
 }  // namespace
 
 void Sums::add(Scale scale, float score, float label, double row_weight) {
   const double prediction = scale == Scale::kLogit ? sigmoid(score) : score;
   ++rows;
   weight += row_weight;
-  correct += (score > 0) == (label > 0) ? row_weight : 0;
-  unranked += (label != 0 && label != 1) || std::isnan(score) ? 1 : 0;
+  if (scale == Scale::kClass) {
+    correct += row_weight * label;
+    logloss -= row_weight * score;
+    return;
+  }
+  correct += row_weight * (score > 0 ? positive_share(scale, label) : 1 - positive_share(scale, label));
+  unranked += (scale != Scale::kLogit && label != 0 && label != 1) || std::isnan(score) ? 1 : 0;
   logloss += scale == Scale::kLogit ? row_weight * logistic_loss(score, label) : 0;
   squared_error += row_weight * (prediction - label) * (prediction - label);
   predictions += row_weight * prediction;
@@ -63,6 +71,7 @@ void Sums::add(const Sums& other) {
 Metrics Sums::metrics(Scale scale) const {
   if (rows > 0 && weight == 0) return {.rows = rows, .logloss = NAN};
   const double count = rows > 0 ? weight : 1;
+  if (scale == Scale::kClass) return {.rows = rows, .logloss = logloss / count, .accuracy = correct / count};
   Metrics result{.rows = rows, .logloss = scale == Scale::kLogit ? logloss / count : NAN};
   if (scale == Scale::kValue) result.loss = squared_error / count;
   if (scale == Scale::kOther && (has_auc(scale) || std::isnan(predictions))) return result;
@@ -81,16 +90,23 @@ void MetricsAccumulator::add(std::span<const float> scores, const Targets& targe
   for (std::size_t i = 0; i < scores.size(); ++i) {
     sums_.add(scale_, scores[i], labels[i], targets.weight_of(i));
     if (!sums_.has_auc(scale_)) continue;
-    const std::uint32_t ranked = std::bit_cast<std::uint32_t>(sigmoid(scores[i])) << 1U | (labels[i] > 0 ? 1U : 0U);
-    const std::uint64_t weighted = std::uint64_t{ranked} << 32U | std::bit_cast<std::uint32_t>(targets.weight_of(i));
-    targets.weights != nullptr ? weighted_scores_.add(weighted) : scores_.add(ranked);
-    if (targets.groups != nullptr) grouped_.add({targets.groups[i], weighted});
+    const auto rank = [&](bool is_positive, float weight) {
+      const std::uint32_t ranked = std::bit_cast<std::uint32_t>(sigmoid(scores[i])) << 1U | (is_positive ? 1U : 0U);
+      const std::uint64_t weighted = std::uint64_t{ranked} << 32U | std::bit_cast<std::uint32_t>(weight);
+      targets.weights != nullptr || targets.are_soft ? weighted_scores_.add(weighted) : scores_.add(ranked);
+      if (targets.groups != nullptr) grouped_.add({targets.groups[i], weighted});
+    };
+    if (targets.are_soft) {
+      rank(true, targets.weight_of(i) * labels[i]);
+      rank(false, targets.weight_of(i) * (1 - labels[i]));
+    } else {
+      rank(labels[i] > 0, targets.weight_of(i));
+    }
   }
 }
 
 Metrics MetricsAccumulator::finish() {
   Metrics metrics = sums_.metrics(scale_);
-  if (loss_) metrics.loss = *loss_ / sums_.weight;
   if (!sums_.has_auc(scale_)) return metrics;
   AucCounter all;
   scores_.drain([&](std::uint32_t ranked) { all.add(ranked); });
@@ -121,7 +137,9 @@ void Histogram::add(Scale scale, std::span<const float> scores, const Targets& t
   for (std::size_t i = 0; i < scores.size(); ++i) {
     sums.add(scale, scores[i], targets.labels[i], targets.weight_of(i));
     const float place = (std::fmin(std::fmax(scores[i], -kReach), kReach) + kReach) / (2 * kReach) * (kBins - 1);
-    counts[2 * static_cast<std::size_t>(place) + (targets.labels[i] > 0 ? 1 : 0)] += targets.weight_of(i);
+    const double share = positive_share(scale, targets.labels[i]);
+    counts[2 * static_cast<std::size_t>(place)] += targets.weight_of(i) * (1 - share);
+    counts[2 * static_cast<std::size_t>(place) + 1] += targets.weight_of(i) * share;
   }
 }
 

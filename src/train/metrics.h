@@ -4,36 +4,44 @@
 #include <span>
 
 #include "base/sorter.h"
+#include "data/labels.h"
 #include "data/rows.h"
 #include "model/loss.h"
 #include "shoal/results.h"
 
 namespace shoal {
 
-/// What a model's scores mean, which decides the metrics that apply to them.
+/// What the scores of one label mean, which decides the metrics that apply to them.
 enum class Scale : std::uint8_t {
   kLogit,
   kValue,  ///< The scores are the values of a regression.
   /// The scores are for a user's loss. They rank rows if the labels are binary, and are values otherwise. NaN is
   /// neither.
   kOther,
+  /// A score is the logarithm of the probability of the row's class, and a label says whether that class came first.
+  kClass,
 };
 
-inline Scale scale_of(const LinkFunction& link) { return link.is_regression ? Scale::kValue : Scale::kLogit; }
+constexpr Scale scale_of(Task task) {
+  if (has_logit(task)) return Scale::kLogit;
+  return task == Task::kRegression ? Scale::kValue : task == Task::kMulticlass ? Scale::kClass : Scale::kOther;
+}
 
 /// The labels, groups and weights of some rows that were scored. It borrows from the rows.
 struct Targets {
   /// Returns the targets of `rows`, from row `first` on.
   static Targets of(const Rows& rows, std::size_t first = 0) {
-    return {rows.labels.data() + first, rows.grouped ? rows.groups.data() + first : nullptr,
+    return {rows.labels_of(first).data(), rows.grouped ? rows.groups.data() + first : nullptr,
             rows.weighted ? rows.weights.data() + first : nullptr};
   }
 
   float weight_of(std::size_t row) const { return weights != nullptr ? weights[row] : 1; }
 
-  const float* labels = nullptr;
+  const float* labels = nullptr;          ///< [rows, labels]
   const std::uint64_t* groups = nullptr;  ///< Null if the rows are not grouped.
   const float* weights = nullptr;         ///< Null if each row counts once.
+  /// If this is set, a row with label p counts for AUC as a positive of weight p and a negative of weight 1 - p.
+  bool are_soft = false;
 };
 
 /// The running sums from which all metrics but AUC follow. In the floating-point sums, each row's term is multiplied by
@@ -41,11 +49,11 @@ struct Targets {
 struct Sums {
   void add(Scale scale, float score, float label, double row_weight);
   void add(const Sums& other);
-  bool has_auc(Scale scale) const { return scale != Scale::kValue && unranked == 0; }
+  bool has_auc(Scale scale) const { return (scale == Scale::kLogit || scale == Scale::kOther) && unranked == 0; }
   Metrics metrics(Scale scale) const;
 
   std::uint64_t rows = 0;
-  std::uint64_t unranked = 0;  ///< Rows without a binary label, or without a score.
+  std::uint64_t unranked = 0;  ///< Rows without a score, or with a label of a user's own that is not binary.
   double weight = 0;
   double correct = 0;
   double logloss = 0;
@@ -56,7 +64,7 @@ struct Sums {
 
 struct Histogram;
 
-/// Computes exact metrics over all rows that it is given, in bounded memory.
+/// Computes the exact metrics of one label over all rows that it is given, in bounded memory.
 class MetricsAccumulator {
  public:
   static std::shared_ptr<SortBudget> make_budget(bool saves_memory) {
@@ -71,8 +79,6 @@ class MetricsAccumulator {
   void add(std::span<const float> scores, const Targets& targets);
   /// Makes `add` give the rows to `histogram` too.
   void also_fill(Histogram& histogram) { histogram_ = &histogram; }
-  /// Adds to the sum of a user's own loss, which is already multiplied by the rows' weights.
-  void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return sums_.weight; }
   Metrics finish();
@@ -88,7 +94,6 @@ class MetricsAccumulator {
 
   Scale scale_;
   Sums sums_;
-  std::optional<double> loss_;
   Histogram* histogram_ = nullptr;
   /// The bits of each probability, which sort as the numbers do, and then its label. AUC is taken over probabilities,
   /// so that it can be recomputed from saved predictions.

@@ -19,7 +19,7 @@ struct Scored {
   }
 
   kernels::ConstMatrix outputs;
-  std::span<const float> labels;
+  std::span<const float> labels;          ///< [rows, labels]
   std::span<const std::uint64_t> groups;  ///< It is empty if the rows are not grouped.
   std::span<const float> weights;         ///< It is empty if the rows have no weights.
   bool has_more = false;
@@ -33,10 +33,10 @@ class Outputs {
   /// Validation goes through each host's rows in rounds of this many.
   static constexpr std::size_t kRoundRows = 1U << 17U;
 
-  explicit Outputs(Arena& arena)
+  Outputs(Arena& arena, std::size_t labels)
       : arena_(arena),
         first_(arena.make<std::atomic<const kernels::Matrix*>>()),
-        labels_(arena.make_array<float>(kRoundRows)),
+        labels_(arena.make_array<float>(kRoundRows * labels)),
         groups_(arena.make_array<std::uint64_t>(kRoundRows)),
         weights_(arena.make_array<float>(kRoundRows)) {}
 
@@ -54,7 +54,7 @@ class Outputs {
   }
 
   void put_labels(std::size_t first, const Rows& piece) const {
-    std::ranges::copy(piece.labels, labels_.data() + first);
+    std::ranges::copy(piece.labels, labels_.data() + first * piece.label_width);
     std::ranges::copy(piece.groups, groups_.data() + first);
     std::ranges::copy(piece.weights, weights_.data() + first);
   }
@@ -62,8 +62,8 @@ class Outputs {
   /// Returns the first `count` rows of the round, which must have been written with that shape.
   Scored first(std::size_t count, const RowShape& shape) const {
     if (count == 0) return {};
-    return {rows({0, count}, first_.load()->columns), labels_.first(count), groups_.first(shape.grouped ? count : 0),
-            weights_.first(shape.weighted ? count : 0)};
+    return {rows({0, count}, first_.load()->columns), labels_.first(count * shape.label_width),
+            groups_.first(shape.grouped ? count : 0), weights_.first(shape.weighted ? count : 0)};
   }
 
  private:

@@ -5,7 +5,7 @@
 namespace shoal {
 namespace {
 
-std::optional<double> number_at(const Json& json, const char* key) {
+std::optional<double> number_at(const Json& json, const std::string& key) {
   return json.contains(key) && json[key].is_number() ? std::optional(json[key].get<double>()) : std::nullopt;
 }
 
@@ -23,6 +23,38 @@ void for_each_sum(Own& histogram, const Use& use) {
   use("counts", histogram.counts);
 }
 
+TaskHistogram histogram_from_json(const Json& json) {
+  TaskHistogram task{json.value("label", ""), json.at("scale"), json.value("loss_factor", 1.0)};
+  for_each_sum(task.histogram, [&]<typename T>(const char* key, T& value) {
+    if constexpr (std::is_same_v<T, double>) {
+      value = number_at(json, key).value_or(NAN);
+    } else {
+      json.at(key).get_to(value);
+    }
+  });
+  // Before the sums were weighted, each row counted once.
+  Sums& sums = task.histogram.sums;
+  if (!json.contains("weight")) sums.weight = static_cast<double>(sums.rows);
+  return task;
+}
+
+/// Reads the metrics of a validation's record whose keys end in `suffix`.
+Metrics figures_in(const Json& record, std::uint64_t rows, const std::string& suffix) {
+  const auto figure = [&](const char* name) { return number_at(record, "valid_" + (name + suffix)); };
+  Metrics metrics{rows, figure("auc"), figure("logloss").value_or(NAN), figure("loss")};
+  for (const auto& [key, member] : kOtherMetrics) metrics.*member = figure(key);
+  return metrics;
+}
+
+Metrics recorded_metrics(const Json& record, std::uint64_t rows) {
+  Metrics metrics = figures_in(record, rows, "");
+  for (const std::string& label : labels_in(record)) {
+    metrics.tasks.push_back(figures_in(record, record.at("valid_rows_" + label), "_" + label));
+    metrics.tasks.back().label = label;
+  }
+  return metrics;
+}
+
 template <typename Record>
 Json records_from(const std::vector<Record>& records, std::size_t first) {
   return each_to_json(std::vector<Record>(records.begin() + static_cast<std::ptrdiff_t>(first), records.end()));
@@ -30,9 +62,9 @@ Json records_from(const std::vector<Record>& records, std::size_t first) {
 
 }  // namespace
 
-void Position::add_progressive(Scale scale, const Histogram& more) {
-  if (!progressive) progressive.emplace(scale, Histogram());
-  progressive->second.add(more);
+void Position::add_progressive(const Heads& heads, const std::vector<Histogram>& more) {
+  if (progressive.empty()) progressive = task_histograms(heads);
+  for (std::size_t i = 0; i < progressive.size(); ++i) progressive[i].histogram.add(more.at(i));
 }
 
 std::uint64_t Position::rows_trained() const {
@@ -47,7 +79,7 @@ void Position::fill(TrainReport& report) const {
   report.validations = validations;
   report.best = best;
   report.evictions = evictions;
-  if (progressive) report.progressive = progressive->second.metrics(progressive->first);
+  if (!progressive.empty()) report.progressive = metrics_of(progressive, rows_trained());
 }
 
 Json Position::to_json(std::size_t first_epoch, std::size_t first_validation) const {
@@ -62,9 +94,13 @@ Json Position::to_json(std::size_t first_epoch, std::size_t first_validation) co
                {"order", order}};
   if (!curves.is_null()) json["curves"] = curves.dump();
   if (evictions > 0) json["evictions"] = evictions;
-  if (!progressive) return json;
-  json["progressive"]["scale"] = progressive->first;
-  for_each_sum(progressive->second, [&](const char* key, const auto& value) { json["progressive"][key] = value; });
+  for (const TaskHistogram& task : progressive) {
+    Json& own = progressive.size() == 1
+                    ? json["progressive"]
+                    : json["progressive"].emplace_back(Json{{"label", task.label}, {"loss_factor", task.loss_factor}});
+    own["scale"] = task.scale;
+    for_each_sum(task.histogram, [&](const char* key, const auto& value) { own[key] = value; });
+  }
   return json;
 }
 
@@ -76,29 +112,12 @@ Position Position::from_json(const Json& json) {
                     .notes = json.at("notes"),
                     .order = json.at("order"),
                     .evictions = json.value("evictions", std::uint64_t{0})};
-  if (json.contains("progressive")) {
-    const Json& own = json["progressive"];
-    for_each_sum(position.progressive.emplace(own.at("scale"), Histogram()).second,
-                 [&]<typename T>(const char* key, T& value) {
-                   if constexpr (std::is_same_v<T, double>) {
-                     value = number_at(own, key).value_or(NAN);
-                   } else {
-                     own.at(key).get_to(value);
-                   }
-                 });
-    // Before the sums were weighted, each row counted once.
-    Sums& sums = position.progressive->second.sums;
-    if (!own.contains("weight")) sums.weight = static_cast<double>(sums.rows);
-  }
-  const auto metrics_of = [&](const Json& record) {
-    Metrics metrics{json.at("valid_rows"), number_at(record, "valid_auc"),
-                    number_at(record, "valid_logloss").value_or(NAN), number_at(record, "valid_loss")};
-    for (const auto& [key, member] : kOtherMetrics)
-      metrics.*member = number_at(record, ("valid_" + std::string(key)).c_str());
-    return metrics;
-  };
+  const Json early = json.value("progressive", Json::array());
+  for (const Json& own : early.is_array() ? early : Json::array({early}))
+    position.progressive.push_back(histogram_from_json(own));
   for (const Json& record : json.at("validations")) {
-    position.validations.push_back({record.at("epoch"), record.at("step"), metrics_of(record)});
+    position.validations.push_back(
+        {record.at("epoch"), record.at("step"), recorded_metrics(record, json.at("valid_rows"))});
     if (record.at("step") == json.at("best_step")) position.best = position.validations.back();
   }
   auto later = position.validations.begin();

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "train/metrics.h"
 #include "train/report_json.h"
+#include "train/task_metrics.h"
 
 namespace shoal {
 
@@ -24,9 +24,9 @@ struct Position {  // NOLINT(bugprone-exception-escape): JSON's destructor alloc
   std::string order;
   bool was_told_to_stop = false;  ///< Whether a callback asked to stop. A run that is resumed goes on.
   std::uint64_t evictions = 0;
-  std::optional<std::pair<Scale, Histogram>> progressive;
+  std::vector<TaskHistogram> progressive;  ///< It is empty unless the run is progressive.
 
-  void add_progressive(Scale scale, const Histogram& more);
+  void add_progressive(const Heads& heads, const std::vector<Histogram>& more);
   std::optional<std::uint64_t> best_step() const { return best ? std::optional(best->step) : std::nullopt; }
   std::uint64_t rows_trained() const;
   /// Copies into `report` what it shares with the position.

@@ -20,9 +20,10 @@ ReplicaRunner::ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_r
       weighs_scores_(weighs_scores),
       shared_(group.arena().make<Shared>()),
       replicas_(group.arena().make_array<ReplicaStats>(group.replicas())),
-      histograms_(group.arena().make_array<Histogram>(options.progressive ? group.replicas() : 0)),
+      histograms_(group.arena().make_array<Histogram>(
+          options.progressive ? group.replicas() * valid_rows.shape().label_width : 0)),
       stopwatches_(group.arena().make_array<Stopwatch>(options.profile ? group.replicas() : 0)),
-      outputs_(group.arena()),
+      outputs_(group.arena(), valid_rows.shape().label_width),
       after_step_(std::move(after_step)),
       gather_(group),
       worker_states_(group),
@@ -31,7 +32,7 @@ ReplicaRunner::ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_r
 }
 
 ReplicaRunner::Replica ReplicaRunner::make_replica(std::size_t number, Trainable& trainable) const {
-  return {number, trainable.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainable.scale()};
+  return {number, trainable.make_learner(number), pool_ ? pool_->client_for(number) : nullptr, trainable.heads()};
 }
 
 void ReplicaRunner::train(const Replica& replica, const Segment& segment) const {
@@ -53,9 +54,10 @@ void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) c
   BatchSlice slice;
   BatchSlice next;
   std::vector<float> scores;
+  TaskRows task_rows;
   for (bool more = batches->next(slice); more;) {
     more = looks_ahead && take(next);
-    scores.resize(options_.progressive ? slice.rows.size() : 0);
+    scores.resize(options_.progressive ? slice.rows.size() * count_outputs(replica.heads) : 0);
     const StepInfo info{segment.epoch,
                         slice.steps_taken,
                         slice.batch_rows,
@@ -65,9 +67,11 @@ void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) c
                         segment.schedule.factor(slice.steps_taken),
                         scores.empty() ? nullptr : scores.data()};
     const bool was_last = take_step(replica, slice, info);
-    if (!scores.empty()) {
-      histograms_[replica.number].add(replica.scale, scores,
-                                      weighs_scores_ ? Targets::of(slice.rows) : Targets{slice.rows.labels.data()});
+    for (std::size_t i = 0; !scores.empty() && i < replica.heads.size(); ++i) {
+      task_rows.take(replica.heads, i, scores,
+                     weighs_scores_ ? Targets::of(slice.rows) : Targets{slice.rows.labels.data()});
+      histograms_[replica.number * replica.heads.size() + i].add(scale_of(replica.heads[i].task), task_rows.scores,
+                                                                 task_rows.targets);
     }
     if (was_last) break;
     if (looks_ahead) {
@@ -134,9 +138,9 @@ Scored ReplicaRunner::scored(std::size_t round) const {
   return result;
 }
 
-Histogram ReplicaRunner::progressive() const {
-  Histogram all;
-  for (const Histogram& own : histograms_) all.add(own);
+std::vector<Histogram> ReplicaRunner::progressive() const {
+  std::vector<Histogram> all(valid_rows_.shape().label_width);
+  for (std::size_t i = 0; i < histograms_.size(); ++i) all[i % all.size()].add(histograms_[i]);
   return all;
 }
 

@@ -26,7 +26,7 @@ class ReplicaRunner {
     std::size_t number;
     std::unique_ptr<Learner> learner;
     std::unique_ptr<Client> batch_servers;
-    Scale scale;
+    Heads heads;
   };
 
   /// `async_access` is set for fully asynchronous training, in which workers claim whole batches, also from other
@@ -57,7 +57,7 @@ class ReplicaRunner {
   /// have claimed.
   void request_stop() const { shared_.stop_requested = true; }
   Scored scored(std::size_t round) const;
-  Histogram progressive() const;
+  std::vector<Histogram> progressive() const;
   /// Returns each replica's profile of the last segment, once. The run must be profiled.
   std::vector<ReplicaProfile> take_times() const;
 
@@ -91,7 +91,7 @@ class ReplicaRunner {
   bool weighs_scores_;
   Shared& shared_;
   std::span<ReplicaStats> replicas_;
-  std::span<Histogram> histograms_;   ///< One for each replica, if the run is progressive.
+  std::span<Histogram> histograms_;   ///< [replicas, labels], if the run is progressive.
   std::span<Stopwatch> stopwatches_;  ///< One for each replica, if the run is profiled.
   Outputs outputs_;
   StepHook after_step_;

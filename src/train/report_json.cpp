@@ -1,5 +1,7 @@
 #include "train/report_json.h"
 
+#include <cmath>
+
 #include "base/file.h"
 #include "base/json.h"
 #include "data/schema.h"
@@ -7,6 +9,8 @@
 
 namespace shoal {
 namespace {
+
+constexpr std::string_view kRowsOfLabel = "valid_rows_";
 
 template <typename T>
 Json or_null(const std::optional<T>& value) {
@@ -25,6 +29,15 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   json["valid_auc"] = metrics ? or_null(metrics->auc) : Json();
   if (metrics && metrics->grouped_auc) json["valid_grouped_auc"] = *metrics->grouped_auc;
   if (metrics && metrics->rmse && !metrics->accuracy) json["valid_rmse"] = *metrics->rmse;
+  if (metrics && metrics->accuracy && !metrics->rmse) json["valid_accuracy"] = *metrics->accuracy;
+  if (!metrics) return json;
+  for (const Metrics& task : metrics->tasks) {
+    json[std::string(kRowsOfLabel) + task.label] = task.rows;
+    const Json own = to_json(Validation{.metrics = task});
+    for (const auto& [key, value] : own.items()) {
+      if (value.is_number_float() && !std::isnan(value.get<double>())) json[key + "_" + task.label] = value;
+    }
+  }
   return json;
 }
 
@@ -39,6 +52,8 @@ Json staleness_to_json(const std::optional<Staleness>& seen) {
 Json to_json(const Metrics& metrics) {
   Json json = {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
   for (const auto& [key, member] : kOtherMetrics) json[key] = or_null(metrics.*member);
+  if (!metrics.tasks.empty()) json["loss"] = or_null(metrics.loss);
+  for (const Metrics& task : metrics.tasks) json["tasks"][task.label] = to_json(task);
   return json;
 }
 
@@ -113,6 +128,14 @@ Json to_json(const DataReport& report) {
     for (std::size_t row = 1; row < column.size(); ++row) add_key(json["head"][row - 1], column[0]) = column[row];
   }
   return json;
+}
+
+std::vector<std::string> labels_in(const Json& record) {
+  std::vector<std::string> labels;
+  for (const auto& [key, value] : record.items()) {
+    if (key.starts_with(kRowsOfLabel)) labels.push_back(key.substr(kRowsOfLabel.size()));
+  }
+  return labels;
 }
 
 std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }

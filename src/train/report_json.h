@@ -32,6 +32,10 @@ Json to_json(const TrainReport& report, bool timings);
 Json to_json(const DataReport& report);
 Json to_json(const Resize& resize);
 
+/// Returns the labels that have metrics of their own, such as "valid_auc_click", in the record of an epoch or a
+/// validation. With one label, there are none.
+std::vector<std::string> labels_in(const Json& record);
+
 template <typename T>
 Json each_to_json(const std::vector<T>& values) {
   Json array = Json::array();

@@ -52,7 +52,7 @@ RowPredictor::RowPredictor(std::shared_ptr<const FrozenModel> model)
 
 RowPredictor::~RowPredictor() = default;
 
-float RowPredictor::predict(std::span<const std::string_view> cells, const Context& context) const {
+std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells, const Context& context) const {
   if (cells.size() != columns().size()) {
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
@@ -69,11 +69,12 @@ float RowPredictor::predict(std::span<const std::string_view> cells, const Conte
   scratch->encoder.end(scratch->row);
   warn_of_row(scratch->encoder.diagnostics(), model_->schema, header_.origin, context);
   model_->preprocessor.apply(scratch->row);
-  float score = 0;
-  scratch->scorer.score(scratch->row, &score);
+  std::vector<float> predictions(count_outputs(model_->heads));
+  scratch->scorer.score(scratch->row, predictions.data());
+  to_predictions(model_->heads, predictions);
   const std::scoped_lock lock(mutex_);
   free_.push_back(std::move(scratch));
-  return model_->link.prediction(score);
+  return predictions;
 }
 
 }  // namespace shoal

@@ -22,9 +22,9 @@ class RowPredictor {
   const std::vector<std::string>& columns() const { return header_.names; }
   /// Returns the role of each of `columns`, or nothing for a vector.
   const std::vector<std::optional<Role>>& roles() const { return roles_; }
-  /// Scores a row, given the text of a cell for each of `columns`. The context gets the warnings that a table with this
-  /// row would cause.
-  float predict(std::span<const std::string_view> cells, const Context& context = {}) const;
+  /// Returns a row's prediction for each output, given the text of a cell for each of `columns`. The context gets the
+  /// warnings that a table with this row would cause.
+  std::vector<float> predict(std::span<const std::string_view> cells, const Context& context = {}) const;
 
  private:
   struct Scratch;

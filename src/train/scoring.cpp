@@ -2,14 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "base/messages.h"
 #include "base/report.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
-#include "model/loss.h"
 #include "model/scorer.h"
 #include "shoal/error.h"
-#include "train/metrics.h"
 
 namespace shoal {
 namespace {
@@ -72,6 +73,7 @@ class BlockScorer final : public BlockConsumer {
   BlockScorer(const Predictor& model, bool keeps_raw_rows, UnseenColumns& unseen, const Use& use)
       : preprocessor_(model.preprocessor),
         score_(model.make_scorer()),
+        outputs_(count_outputs(model.heads)),
         keeps_raw_rows_(keeps_raw_rows),
         unseen_(unseen),
         use_(use) {}
@@ -83,10 +85,12 @@ class BlockScorer final : public BlockConsumer {
     }
     Rows& rows = keeps_raw_rows_ ? copy_ : block;
     preprocessor_.apply(rows);
-    scores_.resize(rows.size());
+    scores_.resize(rows.size() * outputs_);
     if (rows.size() > 0) score_(rows, scores_.data());
-    for (std::size_t row = 0; row < rows.size(); ++row)
-      scores_[row] = std::isnan(rows.labels[row]) ? NAN : scores_[row];
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (std::ranges::all_of(rows.labels_of(row), [](float label) { return std::isnan(label); }))
+        std::fill_n(&scores_[row * outputs_], outputs_, NAN);
+    }
   }
 
   void deliver(const Rows& block) override {
@@ -97,6 +101,7 @@ class BlockScorer final : public BlockConsumer {
  private:
   const Preprocessor& preprocessor_;
   Predictor::Scorer score_;
+  std::size_t outputs_;
   bool keeps_raw_rows_;
   UnseenColumns& unseen_;
   const Use& use_;
@@ -111,7 +116,7 @@ Predictor Predictor::of(const FrozenModel& model) {
     return
         [own = std::make_shared<shoal::Scorer>(model)](const Rows& rows, float* scores) { own->score(rows, scores); };
   };
-  return {model.schema, model.preprocessor, scale_of(model.link), make_scorer, &model};
+  return {model.schema, model.preprocessor, model.heads, make_scorer, &model};
 }
 
 std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
@@ -138,16 +143,20 @@ std::vector<float> predict_source(const FrozenModel& model, const Source& source
   std::vector<float> predictions;
   score_source(Predictor::of(model), source, {.threads = threads, .texts = keep}, context,
                [&](const ScoredBlock& block) {
-                 for (const float score : block.scores) predictions.push_back(model.link.prediction(score));
+                 predictions.insert(predictions.end(), block.scores.begin(), block.scores.end());
+                 to_predictions(model.heads, std::span(predictions).last(block.scores.size()));
                  if (texts != nullptr) texts->insert(texts->end(), block.rows.texts.begin(), block.rows.texts.end());
                });
   return predictions;
 }
 
-void check_kept_columns(const std::vector<std::string>& keep) {
+void check_kept_columns(const std::vector<std::string>& keep, const Heads& heads) {
+  const std::vector<std::string> outputs = output_names(heads);
   for (const std::string& name : keep) {
-    if (name == "prediction")
-      throw InputError(format_message(R"({--keep} cannot name "prediction", which is the new column's name.)"));
+    if (std::ranges::count(outputs, name) > 0 || std::ranges::count(heads, name, &Head::column) > 0) {
+      throw InputError(format_message("{--keep} cannot name {}, which is {} new column's name.", in_quotes(name),
+                                      outputs.size() == 1 ? "the" : "a"));
+    }
     if (std::ranges::count(keep, name) > 1)
       throw InputError(format_message("{--keep} names {} twice.", in_quotes(name)));
   }

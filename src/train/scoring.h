@@ -2,29 +2,28 @@
 
 #include "data/source.h"
 #include "model/frozen_model.h"
-#include "train/metrics.h"
 
 namespace shoal {
 
 /// Any trained model, as prediction and evaluation see it: its columns, its preprocessing and a way to score rows. It
 /// borrows from the model.
 struct Predictor {
-  /// Writes the scores of preprocessed rows. It serves one thread.
+  /// Writes the scores of preprocessed rows, as [rows, outputs]. It serves one thread.
   using Scorer = std::function<void(const Rows& rows, float* scores)>;
 
   static Predictor of(const FrozenModel& model);
 
   const Schema& schema;
   const Preprocessor& preprocessor;
-  Scale scale;
+  const Heads& heads;
   std::function<Scorer()> make_scorer;
   const FrozenModel* builtin = nullptr;  ///< If this is set, columns of nothing but unseen ids are reported.
 };
 
-/// A block of rows with the model's score for each.
+/// A block of rows with the model's scores for each.
 struct ScoredBlock {
   const Rows& rows;               ///< The rows, before preprocessing if the plan wants raw rows.
-  std::span<const float> scores;  ///< Without labels, a bad row that is skipped has NaN.
+  std::span<const float> scores;  ///< [rows, outputs]. Without labels, a bad row that is skipped has NaN.
 };
 
 /// What `score_source` reads besides the features, and on how many threads.
@@ -42,12 +41,12 @@ struct ScoringPlan {
 std::uint64_t score_source(const Predictor& model, const Source& source, const ScoringPlan& plan,
                            const Context& context, const std::function<void(const ScoredBlock&)>& use);
 
-/// Returns each row's prediction. The cells of the columns `keep` are added to `texts`, row by row.
+/// Returns the predictions as [rows, outputs]. The cells of the columns `keep` are added to `texts`, row by row.
 std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
                                   const Context& context, const std::vector<std::string>& keep = {},
                                   std::vector<std::string>* texts = nullptr);
 
 /// Throws unless a table of predictions can have these columns too.
-void check_kept_columns(const std::vector<std::string>& keep);
+void check_kept_columns(const std::vector<std::string>& keep, const Heads& heads);
 
 }  // namespace shoal

@@ -9,8 +9,8 @@
 #include "data/rows.h"
 #include "state/snapshot.h"
 #include "strategy/accessors.h"
-#include "train/metrics.h"
 #include "train/outputs.h"
+#include "train/task_metrics.h"
 
 // The training loop trains any `Trainable`. A built-in model is one, and a user's PyTorch module is another.
 
@@ -26,7 +26,7 @@ struct StepInfo {
   const Rows* next_rows = nullptr;
   LastValidation last_validation;
   double rate_factor = 1;   ///< The factor by which the run's schedule multiplies all learning rates.
-  float* scores = nullptr;  ///< If set, it gets the score that each row had before the step.
+  float* scores = nullptr;  ///< If set, it gets the scores that each row had before the step.
 
   ReplicaStep replica_step(bool is_retry) const {
     return {steps_taken, static_cast<double>(places.size()) / static_cast<double>(batch_rows), is_retry, rate_factor};
@@ -76,11 +76,11 @@ class Trainable {
 
   /// Makes a replica's learner. It is called on that replica's thread.
   virtual std::unique_ptr<Learner> make_learner(std::size_t replica) = 0;
-  /// Returns what the model's scores mean. Replicas call it too.
-  virtual Scale scale() const { return Scale::kLogit; }
-  /// Adds some of the validation rows to `metrics`. Unless it is overridden, each row's output is its score.
-  virtual void measure(const Scored& scored, MetricsAccumulator& metrics) {
-    metrics.add({scored.outputs.data, scored.outputs.rows}, scored.targets());
+  /// Returns what the model's scores mean for each label. Replicas call it too.
+  virtual Heads heads() const { return {Head()}; }
+  /// Adds some of the validation rows to `metrics`. Unless it is overridden, a row's outputs are its scores.
+  virtual void measure(const Scored& scored, TaskMetrics& metrics) {
+    metrics.add({scored.outputs.data, scored.outputs.rows * scored.outputs.columns}, scored.targets());
   }
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;

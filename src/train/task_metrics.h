@@ -1,0 +1,74 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/heads.h"
+#include "shoal/context.h"
+#include "train/metrics.h"
+
+// These classes measure a model of any number of labels, by giving each label's rows to metrics of its own.
+
+namespace shoal {
+
+/// Picks one label's scores and targets out of scored rows, and leaves out the rows that lack it.
+class TaskRows {
+ public:
+  /// Takes the rows of head number `index`. The results last until the next call, and may borrow the arguments.
+  void take(const Heads& heads, std::size_t index, std::span<const float> all_scores, const Targets& all_targets);
+
+  std::span<const float> scores;
+  Targets targets;
+
+ private:
+  std::vector<float> scores_;
+  std::vector<float> labels_;
+  std::vector<std::uint64_t> groups_;
+  std::vector<float> weights_;
+  std::vector<float> probabilities_;
+};
+
+/// The histogram of one label, with what else it takes to give that label's metrics and curves.
+struct TaskHistogram {
+  std::string label;
+  Scale scale = Scale::kLogit;
+  double loss_factor = 1;
+  Histogram histogram;
+};
+
+/// Returns an empty histogram for each head.
+std::vector<TaskHistogram> task_histograms(const Heads& heads);
+
+/// Returns the approximate metrics of a model, from the histograms of its labels over so many rows.
+Metrics metrics_of(const std::vector<TaskHistogram>& tasks, std::uint64_t rows);
+
+/// Computes the exact metrics of each of a model's labels, and the weighted sum of their losses. It borrows the heads.
+class TaskMetrics {
+ public:
+  explicit TaskMetrics(const Heads& heads,
+                       const std::shared_ptr<SortBudget>& budget = MetricsAccumulator::make_budget(false));
+
+  /// Adds rows, whose scores are [rows, outputs].
+  void add(std::span<const float> scores, const Targets& targets);
+  /// Makes `add` give each label's rows to its histogram too.
+  void also_fill(std::vector<TaskHistogram>& tasks);
+  /// Adds to the sum of a user's own loss, which is already multiplied by the rows' weights.
+  void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
+  /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
+  double weight() const { return weight_; }
+  Metrics finish();
+
+ private:
+  const Heads& heads_;
+  std::vector<MetricsAccumulator> accumulators_;
+  TaskRows task_rows_;
+  std::uint64_t rows_ = 0;
+  double weight_ = 0;
+  std::optional<double> loss_;
+};
+
+/// Warns of each of several labels whose metrics are undefined. `rows` is what the message calls the rows.
+void warn_of_undefined_tasks(const Metrics& metrics, const Heads& heads, std::string_view rows, const Context& context);
+
+}  // namespace shoal
