@@ -60,7 +60,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             default, Adam.
         optimizer_args: Its arguments.
         metric_fns: Functions of `(labels, predictions)` for all validation rows, as a list or a dict by name.
-            One that also requires the argument `group` gets the number of each row's group.
+            One that also requires the argument `group` gets the number of each row's group. Each is computed for
+            each label, unless it stands in the dict under a label's name, alone or in a list or dict.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
         num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
         use_gpu: Gives each worker a GPU. A built-in model then trains as its PyTorch twin.

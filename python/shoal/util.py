@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._common.reporting import format_figure, reporting
+from shoal._common.reporting import format_figure, printable, reporting
 from shoal._frontends.enscale import printed_epochs
 from shoal._frontends.results import Results
 from shoal.preprocessing import DataLoader
@@ -70,7 +70,7 @@ def _print_run(results: Results, print_interval: int) -> None:
     history, report, best = results.history, results.report, results.best
     shown = printed_epochs(history, print_interval)
     keys = [key for key in history[-1] if key not in ("step", "rows") and any(r.get(key) is not None for r in history)]
-    table = [keys, *([format_figure(record.get(key)) for key in keys] for record in shown)]
+    table = [list(map(printable, keys)), *([format_figure(record.get(key)) for key in keys] for record in shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     kept = best["epoch"] if best else history[-1]["epoch"]
     for row, record in zip(table, [{}, *shown], strict=True):

@@ -102,6 +102,7 @@ const char* kind_of(const Option& option) {
     case Option::Syntax::kPlain:
       break;
   }
+  if (option.takes_several) return "choices";
   const auto kind = [&]<typename Member>(Member*) {
     using T = typename WithoutOptional<Member>::Type;
     if (!option.choices.empty() && !std::is_same_v<T, std::string>) return "choice";

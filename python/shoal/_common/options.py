@@ -95,6 +95,11 @@ def _choice(value: Any, option: _core.Option) -> Any:
     return type(getattr(*_locate(_core.TrainOptions(), option)))(option.choices.index(value))
 
 
+def _choices(value: Any, option: _core.Option) -> Any:
+    """Joins a list of names with commas, as on the command line."""
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 def _character(value: Any, option: _core.Option) -> str:
     if not (isinstance(value, str) and len(value.encode()) == 1):
         raise InputError(f"{option.name} must be one character, but is {value!r}.")
@@ -132,6 +137,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any, _core.Option], Any]]] = {
     **{kind: (kind, _unchanged) for kind in ("bool", "int", "float", "str")},
     "switch": ("bool", lambda value, _: bool(value)),
     "choice": ("str", _choice),
+    "choices": ("str | Sequence[str]", _choices),
     "character": ("str", _character),
     "ints": ("Sequence[int]", _unchanged),
     "floats": ("Sequence[float]", _unchanged),

@@ -117,6 +117,11 @@ def reporting(verbose: bool = False) -> Iterator[tuple[Reporter, _core.Context]]
         reporter.close_bar()
 
 
+def printable(text: str) -> str:
+    """Returns a user's text with escapes if it has characters that a terminal would act on."""
+    return text if text.isprintable() else ascii(text)
+
+
 def format_figure(value: object) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
 

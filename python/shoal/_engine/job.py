@@ -99,7 +99,7 @@ class Job:
             nonlocal observer, text
             if observer is None:
                 observer = make_observer()
-                training.enter_context(observer.training())
+                training.enter_context(observer.training(data.schema))
             observer.failures = ExceptionChannel(run.ranks)
             with self.sets.serving_shards(run, data):
                 text = self.adapter.fit(run, data, observer)

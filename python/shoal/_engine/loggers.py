@@ -13,7 +13,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.checks import as_list
-from shoal._common.reporting import format_figure, print_log
+from shoal._common.reporting import format_figure, print_log, printable
 from shoal._engine.callback import Callback
 
 
@@ -31,7 +31,8 @@ class EpochPrinter(Callback):
         self._print("report  ", {key: value for key, value in record.items() if isinstance(value, int | float)})
 
     def _print(self, title: str, figures: Mapping[str, float]) -> None:
-        self._sink(f"{title} " + "  ".join(f"{key} {format_figure(value)}" for key, value in figures.items()))
+        cells = (f"{printable(str(key))} {format_figure(value)}" for key, value in figures.items())
+        self._sink(f"{title} {'  '.join(cells)}")
 
 
 class HistoryPrinter(Callback):
@@ -100,9 +101,6 @@ class HistoryPrinter(Callback):
         def is_shown(key: str, value: object) -> bool:
             is_default = type(value) in (int, float) and not (key == "step" and "epoch" in record)
             return (matches(key, self._show) if self._show else is_default) and not matches(key, self._hide)
-
-        def printable(text: str) -> str:
-            return text if text.isprintable() else ascii(text)
 
         figures = {key: printable(format_figure(value)) for key, value in record.items() if is_shown(key, value)}
         return {printable(key): figure + ("*" if key in starred else " ") for key, figure in figures.items()}

@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 import json
 import math
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shoal._common.checks import as_list
+from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._engine.optimizers import unwrap
 
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float32]
+    from shoal._engine.heads import Floats
+
     Groups = NDArray[np.uint64]
 
 _BUILTIN_KEYS = ("valid_auc", "valid_logloss", "valid_loss")
@@ -28,39 +29,88 @@ def sigmoid(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(np.float32(0), -logits), dtype=np.float32)
 
 
+class _Metric(NamedTuple):
+    """One of the user's metric functions, with its name."""
+
+    name: str
+    function: Callable[..., Any]
+    label: str | None = None
+    """The only label that the function is for. Without one, it is for each."""
+
+
 class MetricFns:
-    """Holds the user's metric functions under their keys in the history, and computes them on the validation rows."""
+    """Holds the user's metric functions, and computes them on the validation rows.
+
+    They come as a list or a dict by name. A dict may also hold such a list or dict under the name of a label.
+    """
 
     def __init__(self, functions: Any = None) -> None:
-        named = functions.items() if isinstance(functions, Mapping) else [(_name_of(f), f) for f in _listed(functions)]
-        self._functions: dict[str, Callable[..., Any]] = {}
-        for name, function in named:
-            if not callable(function):
-                raise InputError(f"metric_fns must hold functions, but holds {function!r}.")
-            key, number = f"valid_{name}", 1
-            while key in self._functions or key in _BUILTIN_KEYS:
-                number += 1
-                key = f"valid_{name}_{number}"
-            self._functions[key] = function
+        self._metrics: list[_Metric] = []
+        for name, given in _named(functions):
+            is_for_label = isinstance(functions, Mapping) and isinstance(given, list | tuple | dict)
+            self._metrics += (
+                [_Metric(*each, name) for each in _named(given)] if is_for_label else [_Metric(name, given)]
+            )
+        for metric in self._metrics:
+            if not callable(metric.function):
+                raise InputError(f"metric_fns must hold functions, but holds {metric.function!r}.")
 
     def __bool__(self) -> bool:
-        return bool(self._functions)
+        return bool(self._metrics)
 
     def check_group(self, column: str | None) -> None:
         """Raises if a function asks for the rows' groups, but no `column` gives them."""
-        for function in self._functions.values():
+        for _, function, _ in self._metrics:
             if not column and _needs_group(function):
                 raise InputError(f"{_name_of(function)} in metric_fns needs groups. Name their column with group.")
 
+    def check_labels(self, labels: Collection[str]) -> None:
+        """Raises if some functions are for a label that the data does not have."""
+        check_names((each.label for each in self._metrics if each.label is not None), labels, "label for metric_fns")
+
     def compute(
-        self, labels: Floats, predictions: Floats, weights: Floats | None = None, groups: Groups | None = None
+        self, labels: Floats, predictions: Mapping[str, Floats], weights: Floats | None, groups: Groups | None
     ) -> dict[str, Any]:
-        """Returns each metric under its key. The rows' weights and groups go to the functions that ask for them."""
-        return {key: plain(_call(each, labels, predictions, weights, groups)) for key, each in self._functions.items()}
+        """Returns each metric under its key in the history, over the rows that have its label.
+
+        Args:
+            labels: A column for each label of `predictions`, with NaN where it is missing.
+            weights, groups: They go to the functions that ask for them.
+        """
+        import numpy as np
+
+        self.check_labels(predictions)
+        figures = {}
+        for label, column in zip(predictions, labels.reshape(len(labels), -1).T, strict=True):
+            rows = ~np.isnan(column)
+            own = [_of_rows(each, rows) for each in (column, predictions[label], weights, groups)]
+            for key, function in self._functions_for(label, predictions).items():
+                figures[key] = plain(_call(function, *own)) if rows.any() else None
+        return figures
+
+    def _functions_for(self, label: str, labels: Collection[str]) -> dict[str, Callable[..., Any]]:
+        """Returns the functions for one of the labels by their keys, which end in its name if there are several."""
+        functions: dict[str, Callable[..., Any]] = {}
+        for name, function, owner in self._metrics:
+            if owner is None and len(labels) > 1 and name in labels:
+                name, owner = _name_of(function), name
+            key, number = f"valid_{name}", 1
+            while key in functions or key in _BUILTIN_KEYS:
+                number += 1
+                key = f"valid_{name}_{number}"
+            if owner in (None, label):
+                functions[key] = function
+        return {f"{key}_{label}": each for key, each in functions.items()} if len(labels) > 1 else functions
 
 
-def _listed(functions: Any) -> list[Any]:
-    return [functions] if callable(functions) else as_list(functions)
+def _of_rows(values: Any, rows: Any) -> Any:
+    return None if values is None or len(values) == 0 else values[rows]
+
+
+def _named(functions: Any) -> list[tuple[str, Any]]:
+    if isinstance(functions, Mapping):
+        return [(str(name), each) for name, each in functions.items()]
+    return [(_name_of(each), each) for each in ([functions] if callable(functions) else as_list(functions))]
 
 
 def _name_of(function: Any) -> str:
@@ -88,7 +138,7 @@ def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | 
     import numpy as np
 
     keywords: dict[str, Any] = {}
-    if weights is not None and len(weights) > 0 and "sample_weight" in _parameters(function):
+    if weights is not None and "sample_weight" in _parameters(function):
         keywords["sample_weight"] = weights.copy()
     if groups is not None and _needs_group(function):
         keywords["group"] = np.unique(groups, return_inverse=True)[1]
@@ -103,7 +153,8 @@ def _call(function: Any, labels: Floats, predictions: Floats, weights: Floats | 
         function.update(*arguments)
         return function.compute()
     task = inspect.signature(function).parameters.get("task")
-    return function(*arguments, **({"task": "binary"} if task and task.default is task.empty else {}))
+    kind = {"task": "binary"} if predictions.ndim == 1 else {"task": "multiclass", "num_classes": predictions.shape[1]}
+    return function(*arguments, **(kind if task and task.default is task.empty else {}))
 
 
 def plain(value: Any) -> Any:

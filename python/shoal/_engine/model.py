@@ -17,12 +17,13 @@ from shoal._data.features import group_vectors
 from shoal._data.preprocessors import BatchMapper, Pipeline, Preprocessor
 from shoal._data.reading import READING, ReadOptions, size_in_bytes
 from shoal._data.sources import open_source
+from shoal._engine.heads import MULTICLASS, as_columns, by_label
 
 if TYPE_CHECKING:
     import torch
 
     from shoal._data.row_order import RowOrder
-    from shoal._engine.metrics import Floats
+    from shoal._engine.heads import Floats
 
 
 class Model(abc.ABC):
@@ -34,18 +35,30 @@ class Model(abc.ABC):
 
     _mappers: Sequence[BatchMapper] = ()
 
+    @property
+    def labels(self) -> list[str]:
+        """The names of the labels that the model predicts."""
+        return self._schema.labels
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """The classes of each multi-class label, as text and in the order of their probabilities."""
+        return {head.label: head.classes for head in self._schema.heads if head.task == MULTICLASS}
+
     @overload
-    def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Floats: ...
+    def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Any: ...
     @overload
     def predict(self, data: Any, *, keep: str | Sequence[str], **reading: Any) -> dict[str, Any]: ...
     def predict(self, data: Any, *, keep: str | Sequence[str] | None = None, **reading: Any) -> Any:
         """Returns each row's probability of label 1, or its value in a regression, in the order of the input.
 
+        A multi-class label has a probability for each of its `classes`, and several labels give a dict by their names.
         A bad row that is skipped gets NaN. With a loss other than BCE, the prediction is the module's own output. With
-        `keep`, the result is a dict of those columns, as text, and of "prediction".
+        `keep`, the result is a dict of those columns, as text, and of those that `shoal predict` writes, such as
+        "prediction".
         """
         names = [str(name) for name in as_list(keep)]
-        _core.check_kept_columns(names)
+        _core.check_kept_columns(names, self._schema)
         if self._mappers:
             from shoal._data.row_order import RowOrder
 
@@ -54,15 +67,18 @@ class Model(abc.ABC):
         else:
             values, texts = self._predict(self._open(data, reading), names, reading)
         if keep is None:
-            return values
-        return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, "prediction": values}
+            return values if len(self.labels) == 1 else by_label(values, self._schema.heads)
+        return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, **as_columns(values, self._schema)}
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
         """Predicts one row, given by the names of its columns. For a built-in model this is faster than `predict`."""
         if not hasattr(row, "items"):
             raise InputError(f"row must be a dict by the names of its columns, but is a {type(row).__name__}.")
         lacking = {name: [None] for name in self._fields if lacks_field(row, name)}
-        return self.predict({**lacking, **{name: [value] for name, value in row.items()}})[0].tolist()
+        values = self.predict({**lacking, **{name: [value] for name, value in row.items()}})
+        if isinstance(values, dict):
+            return {label: own[0].tolist() for label, own in values.items()}
+        return values[0].tolist()
 
     def evaluate(
         self,
@@ -118,6 +134,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
         """Returns the result of `evaluate` as JSON."""
+
+    @property
+    def _schema(self) -> _core.Schema:
+        return self._inputs.schema
 
     @functools.cached_property
     def _revision(self) -> int:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shoal import _core
 from shoal._common.errors import WorkerError
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import ExceptionChannel
 from shoal._engine.callback import Step
 from shoal._engine.callback_list import CallbackList
-from shoal._engine.metrics import MetricFns, sigmoid
+from shoal._engine.heads import by_label
+from shoal._engine.metrics import MetricFns
 
 if TYPE_CHECKING:
-    from shoal._engine.metrics import Floats, Groups
+    from shoal._engine.heads import Floats
+    from shoal._engine.metrics import Groups
 
 
 class Observer:
@@ -42,14 +46,17 @@ class Observer:
         self.history: list[dict[str, Any]] = []
         self.validations: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
+        self._heads: Sequence[_core.Head] = ()
 
         # The adapter that trains a PyTorch module replaces these two. `replica` is the module and its optimizer.
-        self.to_predictions: Callable[[Floats], Floats] = lambda outputs: sigmoid(outputs[:, 0])
+        self.to_predictions: Callable[[Floats], Floats] | None = None
         self.replica: tuple[Any, Any] = (None, None)
 
     @contextlib.contextmanager
-    def training(self) -> Iterator[None]:
+    def training(self, schema: _core.Schema) -> Iterator[None]:
         """Begins and ends the run on the callbacks, and raises a worker's own exception in place of the engine's."""
+        self._heads = schema.heads
+        self._metric_fns.check_labels(schema.labels)
         with self._callbacks.running():
             try:
                 yield
@@ -91,7 +98,10 @@ class Observer:
         self, outputs: Floats, labels: Floats, weights: Floats | None = None, groups: Groups | None = None
     ) -> None:
         """Computes the user's metrics from the model's outputs for all validation rows, before `on_validation`."""
-        self._metrics = self._metric_fns.compute(labels, self.to_predictions(outputs), weights, groups)
+        to_predictions = self.to_predictions or functools.partial(_core.to_predictions, self._heads)
+        self._metrics = self._metric_fns.compute(
+            labels, by_label(to_predictions(outputs), self._heads), weights, groups
+        )
 
     def on_validation(self, text: str, is_best: bool) -> bool:
         record = {**json.loads(text), **self._metrics}

@@ -14,13 +14,14 @@ from shoal._common.resources import available_cores
 from shoal._data.cells import cell_of
 from shoal._data.reading import size_in_bytes
 from shoal._data.sources import paths_of
+from shoal._engine.heads import outputs_of
 from shoal._engine.model import Model
 from shoal._engine.pickling import files_of, load_files
 
 if TYPE_CHECKING:
     import torch
 
-    from shoal._engine.metrics import Floats
+    from shoal._engine.heads import Floats
 
 
 class BuiltinModel(Model):
@@ -30,10 +31,16 @@ class BuiltinModel(Model):
         self._engine = engine
         self._rows = _core.RowPredictor(engine)
         self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
+        self._outputs = {head.label: outputs_of(head) for head in engine.schema.heads}
 
     @property
     def _inputs(self) -> _core.ModuleInputs:
         return self._engine.inputs()
+
+    @property
+    def _schema(self) -> _core.Schema:
+        # This spares the copy that `_inputs` makes.
+        return self._engine.schema
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):
@@ -54,7 +61,9 @@ class BuiltinModel(Model):
             return super().predict_row(row)
         for warning in warnings:
             Reporter(False).log(warning, is_warning=True)
-        return prediction
+        if isinstance(prediction, float) or len(self._outputs) == 1:
+            return prediction
+        return {label: prediction[outputs] for label, outputs in self._outputs.items()}
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         _core.require_model_takes(self._engine.options.name, "--vectors")

@@ -22,8 +22,6 @@ class EngineAdapter(ModelAdapter):
         return twin_arguments(data.inputs())
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        if run.options.model.task == "regression":
-            observer.to_predictions = lambda outputs: outputs[:, 0]
         return run.fit_builtin(data, observer)
 
     def result(self, run: _core.Run) -> Model:

@@ -8,12 +8,15 @@ from typing import Any
 
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
+from shoal._engine.heads import as_columns
 from shoal._engine.model import Model
 from shoal._frontends.loading import load
 
 
 class BatchPredictor:
-    """Scores the batches of a Ray Dataset with a trained model, and gives tables with the column `prediction`.
+    """Scores the batches of a Ray Dataset with a trained model, and gives tables of the predictions.
+
+    Their columns are those that `shoal predict` writes: `prediction`, or more for several labels or classes.
 
     Pass it to `Dataset.map_batches`, with `batch_format="pyarrow"`: either an instance, or the class with
     `fn_constructor_args`, so that each actor loads the model once.
@@ -33,8 +36,8 @@ class BatchPredictor:
     ) -> None:
         self._model = model if isinstance(model, Model) else load(model, module, module_params)
         self._keep = as_list(keep)
-        if "prediction" in self._keep:
-            raise InputError("keep cannot name 'prediction', which is the new column's name.")
+        for name in (name for name in self._no_predictions() if name in self._keep):
+            raise InputError(f"keep cannot name {name!r}, which is the new column's name.")
 
     def __call__(self, batch: Any) -> Any:
         import pyarrow as pa
@@ -42,10 +45,21 @@ class BatchPredictor:
         if not isinstance(batch, pa.Table):
             raise InputError('pass batch_format="pyarrow" to map_batches. The other formats turn some ids into floats.')
         check_names(self._keep, batch.column_names, "column")
-        if len(batch) == 0:
-            column = pa.array([], pa.float32())
-        elif (values := self._model.predict(batch)).ndim == 1:
-            column = pa.array(values)
-        else:
-            column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        return batch.select(self._keep).append_column("prediction", column)
+        table = batch.select(self._keep)
+        for name, values in (self._model.predict(batch, keep=()) if len(batch) else self._no_predictions()).items():
+            if isinstance(values, list):
+                column = pa.array(values, pa.string())
+            elif values.ndim == 1:
+                column = pa.array(values)
+            else:
+                column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+            table = table.append_column(name, column)
+        return table
+
+    def _no_predictions(self) -> dict[str, Any]:
+        """Returns the new columns without any rows."""
+        import numpy as np
+
+        schema = self._model._schema
+        outputs = len(schema.output_names)
+        return as_columns(np.empty((0, outputs) if outputs > 1 else 0, np.float32), schema)

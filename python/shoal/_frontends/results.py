@@ -36,7 +36,10 @@ class Results(RunResult):
 
     model: Model
     history: list[dict[str, Any]]
-    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics."""
+    """For each epoch: `epoch`, `step`, `rows`, `train_loss`, `valid_logloss`, `valid_auc` and the user's metrics.
+
+    With several labels, each has its own metrics, such as `valid_auc_click`, and `valid_loss` is for all together.
+    """
     best: dict[str, Any] | None
     """The validation of the model that was kept."""
     report: dict[str, Any] = field(repr=False)

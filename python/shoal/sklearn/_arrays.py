@@ -66,8 +66,10 @@ def read_into_memory(data: Any, reading: Mapping[str, Any] | None = None) -> Any
 
 
 def split_off_targets(X: Any, y: Any, reading: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
-    """Returns the inputs and the targets. `y` may be the name of a column of `X`, or of one of its items."""
+    """Returns the inputs and the targets. `y` may name a column of `X`, one of its items, or several columns."""
     X = read_into_memory(X, reading)
+    if is_frame(X) and _names_columns(y, X):
+        X, y = X.drop(columns=y), type(X)({name: np.asarray(_targets_in(X[name])) for name in y})
     if not isinstance(y, str):
         y = y if isinstance(y, list | tuple) else read_into_memory(y)
         return X, y.iloc[:, 0] if is_frame(y) and y.shape[1] == 1 and _is_series_like(y) else y
@@ -80,6 +82,12 @@ def split_off_targets(X: Any, y: Any, reading: Mapping[str, Any] | None = None) 
             X[key] = item.drop(columns=y)
             return X, _targets_in(item[y])
     raise InputError(f"y is {y!r}, but X has no column of that name.")
+
+
+def _names_columns(y: Any, frame: Any) -> bool:
+    """A list with an item for each row holds targets, whatever they are."""
+    is_list = isinstance(y, list) and 0 < len(y) != len(frame)
+    return is_list and all(isinstance(name, str) and name in frame.columns for name in y)
 
 
 def _targets_in(column: Any) -> Any:

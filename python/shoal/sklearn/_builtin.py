@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
 from shoal._engine.ctr import Builtin
+from shoal._engine.heads import MULTICLASS
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal.sklearn._arrays import Array, checked_weights, has_several_inputs, is_frame
 from shoal.sklearn._history import mark_best
@@ -27,13 +28,10 @@ _WEIGHT = "shoal_weight"
 class FittedBuiltin(Fitted):
     """Trains and scores a built-in model for an estimator, whose arrays it turns into the engine's tables."""
 
-    def __init__(self, kind: Builtin, classes: int, dataset_options: Mapping[str, Any]) -> None:
-        if classes > 2:
-            raise InputError(
-                f"Only binary classification is supported by {type(kind).__name__}, but y has {classes} classes."
-                " Use your own module."
-            )
-        self.classes, self._kind, self._options = classes, kind, dataset_options
+    def __init__(self, kind: Builtin, class_counts: Sequence[int], dataset_options: Mapping[str, Any]) -> None:
+        tasks = [MULTICLASS if count > 2 else "binary" for count in class_counts]
+        self.classes = max(class_counts, default=0)
+        self._kind, self._options = kind._replace(task=",".join(tasks) or "regression"), dataset_options
         self.model: Any = None
         self._folder: Any = None
         """A temporary run folder of the model, which has the optimizers' state."""
@@ -52,9 +50,12 @@ class FittedBuiltin(Fitted):
             return columns != features and list(map(str, X.columns)) == features
         return columns != features and isinstance(X, np.ndarray) and X.shape[1:] == (len(features),)
 
-    def predict(self, X: Any) -> Array:
-        values = np.asarray(self.model.predict(self._table_of(X)), np.float64)
-        return np.stack([1 - values, values], 1) if self.classes else values
+    def predict(self, X: Any) -> Array | list[Array]:
+        predictions = self.model.predict(self._table_of(X))
+        if not isinstance(predictions, dict):
+            return self._as_sklearns(predictions)
+        outputs = list(map(self._as_sklearns, predictions.values()))
+        return outputs if self.classes else np.stack(outputs, 1)
 
     def train(self, plan: Plan) -> list[dict[str, Any]]:
         folder = _core.Staged.scratch("")
@@ -62,10 +63,18 @@ class FittedBuiltin(Fitted):
         self._folder = folder if os.path.exists(os.path.join(folder.path, "run")) else None
         return history
 
+    def _as_sklearns(self, predictions: Any) -> Array:
+        """Returns one label's predictions as doubles, and a classifier's with a column for each class."""
+        values = np.asarray(predictions, np.float64)
+        if values.ndim == 2:
+            return np.divide(values, values.sum(1, keepdims=True), dtype=np.float64)
+        return np.stack([1 - values, values], 1) if self.classes else values
+
     def _columns(self) -> tuple[list[str], list[str]]:
         """Returns the columns that `X` had in `fit`, and those of them that the model reads."""
         schema = self.model._engine.schema
-        return list(group_vectors(schema.columns[: schema.columns.index(_LABEL)])), list(group_vectors(schema.features))
+        columns = schema.columns[: schema.columns.index(schema.labels[0])]
+        return list(group_vectors(columns)), list(group_vectors(schema.features))
 
     def _table_of(self, X: Any) -> Any:
         """Returns `X` as a table. Columns go by position, unless they have names both here and in the first `fit`."""
@@ -98,6 +107,8 @@ class FittedBuiltin(Fitted):
         from shoal.sklearn._module import FittedModule
         from shoal.torch._engine.twins import twin_of, with_weights_of
 
+        if len(plan.class_counts) > 1:
+            raise InputError("skorch's callbacks cannot be used with several columns of classes in y. Use Shoal's.")
         warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
         _, run, data = self._trainer(plan, scratch, {})._prepared()
         initial = run.initial_builtin(data)
@@ -116,8 +127,19 @@ class FittedBuiltin(Fitted):
         """Makes a trainer for the plan's rows, which starts from the present model if there is one."""
         import pyarrow as pa
 
-        table = self._table_of(plan.X).append_column(_LABEL, pa.array(plan.targets))
-        roles = {**self._options, "label_column": _LABEL}
+        table, columns = self._table_of(plan.X), plan.targets.reshape(len(plan.targets), -1).T
+        labels = [_LABEL] if len(columns) == 1 else [f"target_{i}" for i in range(len(columns))]
+        if self.model is not None and len(self.model.labels) != len(labels):
+            raise InputError(f"y has {len(labels)} columns, but had {len(self.model.labels)} in the first call.")
+        for label, column in zip(labels, columns, strict=True):
+            if label in table.column_names:
+                raise InputError(f"X has a column named {label!r}, which is the name that y's column gets.")
+            table = table.append_column(label, pa.array(np.ascontiguousarray(column)))
+        roles = {**self._options, "label_column": labels}
+        if self.classes > 2:
+            # The first rows may lack some classes.
+            counts = zip(labels, plan.class_counts, strict=True)
+            roles["classes"] = {label: range(count) for label, count in counts if count > 2}
         if plan.weights is not None and roles.get("weight_column") is not None:
             raise InputError("sample_weight and the weight_column of dataset_options both give weights. Pass only one.")
         if plan.weights is not None or (self.model is not None and _WEIGHT in self.model._engine.weight_columns):

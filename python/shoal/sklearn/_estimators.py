@@ -11,7 +11,6 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shoal._common.checks import as_list, check_names
@@ -30,6 +29,7 @@ from shoal.sklearn._arrays import (
     split_off_targets,
 )
 from shoal.sklearn._builtin import FittedBuiltin
+from shoal.sklearn._classes import columns_of, encode_classes
 from shoal.sklearn._history import History
 from shoal.sklearn._plan import Fitted, Plan
 
@@ -114,9 +114,9 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
         Args:
             X: An array, a frame or a Ray Dataset, or a list or dict of them for a `forward` with several inputs.
-            y: The targets, or the name of their column.
+            y: The targets, or the name of their column, or a list of such names.
             checkpoint: A run folder or one of its checkpoints, from which the same call goes on to `max_epochs`.
-            classes: All of a classifier's, if some may not occur in y.
+            classes: All of a classifier's, if some may not occur in y. If y has several columns, a list for each.
             fit_params: Only `sample_weight`, with a number for each row by which its loss is multiplied.
         """
         continues = self.warm_start and self.__sklearn_is_fitted__()
@@ -161,8 +161,8 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
     def _reading(self) -> Mapping[str, Any] | None:
         return (self.dataset_options or {}) if self._is_builtin else None
 
-    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, Array | None]:
-        """Returns the targets for the model, and a classifier's classes."""
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, list[Array]]:
+        """Returns the targets for the model, and a classifier's classes for each of their columns."""
         raise NotImplementedError
 
     def _arguments_for(self, prefix: str) -> dict[str, Any]:
@@ -187,7 +187,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         if not continues:
             self.__dict__.pop("history_", None)
         X = self._checked(X, reset=not continues)
-        targets, classes = self._encode(y, continues, classes)
+        targets, known = self._encode(y, continues, classes)
         rows = len(inputs_of(X)[0][1])
         if rows != len(targets):
             raise InputError(f"X has {rows} rows, but y has {len(targets)}.")
@@ -195,10 +195,10 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             is_number = isinstance(self.random_state, numbers.Integral)
             self._seed = int(self.random_state if is_number else check_random_state(self.random_state).randint(2**31))
         criterion = self._make_criterion()
-        class_count = 0 if classes is None else len(classes)
-        fitted = self._fitted if continues else self._make_model(X, targets, class_count, criterion)
+        class_counts = list(map(len, known))
+        fitted = self._fitted if continues else self._make_model(X, targets, class_counts, criterion)
         own, from_skorch = self._make_callbacks()
-        train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, classes is not None)
+        train_rows, valid_rows = fixed_split(targets, self.train_split or 0, self._seed, by_class=len(known) == 1)
         weights = fit_params.get("sample_weight")
         plan = Plan(
             X=X,
@@ -225,12 +225,13 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
                 **{name: getattr(self, name) for name in ("timeout", "rank_0_in_caller", "verbose")},
             },
             weights=None if weights is None else checked_weights(weights, train_rows, valid_rows),
+            class_counts=class_counts,
         )
         history = History(fitted.train(plan))
         self._fitted: Fitted = fitted
         self.history_, self.callbacks_ = history, from_skorch
-        if classes is not None:
-            self.classes_ = classes
+        if known:
+            self.classes_: Any = known if len(known) > 1 else known[0]
         return self
 
     def _check_params(self) -> None:
@@ -259,19 +260,18 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         lenient = {"dtype": None, "ensure_all_finite": "allow-nan"} if self._is_builtin else {"allow_nd": True}
         return validate_data(self, X, reset=reset, **lenient)
 
-    def _predict(self, X: Any) -> Array:
+    def _predict(self, X: Any) -> Any:
         check_is_fitted(self)
         X = read_into_memory(X, self._reading)
         if isinstance(self._fitted, FittedBuiltin) and self._fitted.has_only_features(X):
             return self._fitted.predict(X)
         return self._fitted.predict(self._checked(X, reset=False))
 
-    def _make_model(self, X: Any, targets: Array, classes: int, criterion: Any) -> Fitted:
-        """Makes an untrained model for this data. `classes` is their number, or 0 for a regression."""
+    def _make_model(self, X: Any, targets: Array, class_counts: list[int], criterion: Any) -> Fitted:
+        """Makes an untrained model for this data. A regression has no `class_counts`."""
         arguments = self._arguments_for("module")
         if (builtin := builtin_model(self.module, arguments)) is not None:
-            builtin = builtin._replace(task="binary" if classes else "regression")
-            return FittedBuiltin(builtin, classes, self.dataset_options or {})
+            return FittedBuiltin(builtin, class_counts, self.dataset_options or {})
         if self.dataset_options:
             raise InputError("dataset_options are for a built-in model. A module gets X as it is.")
 
@@ -280,6 +280,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         from shoal.sklearn._module import FittedModule
         from shoal.torch._engine.model import build_module
 
+        classes = max(class_counts, default=0)
         module = type(self.module) if isinstance(self.module, torch.nn.Module) and arguments else self.module
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self._seed)
@@ -323,34 +324,31 @@ _ARGUMENTS_DOC = (_NeuralNet.__doc__ or "").partition("\n")[2]
 class NeuralNetClassifier(ClassifierMixin, _NeuralNet):  # type: ignore[misc]
     """A scikit-learn classifier that trains a built-in model or a PyTorch module on one worker or several.
 
-    The module gives a logit or a probability for each class, or just one for the second of two classes.
+    The module gives a logit or a probability for each class, or just one for the second of two classes. A built-in
+    model also takes a y of several columns.
     """
 
     __doc__ += _ARGUMENTS_DOC
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> Any:
+        """Returns the probabilities as [rows, classes], or a list of those if y had several columns."""
         return self._predict(X)
 
     def predict(self, X: Any) -> Any:
-        indices = self._predict(X).argmax(1)
-        return self.classes_[indices]
+        probabilities = self._predict(X)
+        if not isinstance(probabilities, list):
+            return self.classes_[probabilities.argmax(1)]
+        columns = [known[each.argmax(1)] for known, each in zip(self.classes_, probabilities, strict=True)]
+        are_alike = len({each.dtype.kind for each in columns}) == 1
+        return np.stack(columns if are_alike else [each.astype(object) for each in columns], 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self._is_builtin
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output = self._is_builtin
         return tags
 
-    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, Array]:
-        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
-        check_classification_targets(y)
-        known = self.classes_ if continues else np.unique(y if classes is None else classes)
-        if continues and classes is not None and not np.array_equal(known, np.unique(classes)):
-            raise InputError(f"classes are {list(classes)}, but were {known.tolist()} in the first call.")
-        if len(known) < 2:
-            raise InputError("y has only 1 class. If there are others, name all with classes=[...].")
-        if len(unknown := np.setdiff1d(y, known)):
-            raise InputError(f"y has the class {unknown.tolist()[0]!r}, which is not among {known.tolist()}.")
-        return np.searchsorted(known, y), known
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, list[Array]]:
+        return encode_classes(columns_of(y, self._is_builtin), classes, self.classes_ if continues else None)
 
 
 class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
@@ -366,9 +364,9 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = not self._is_builtin
+        tags.target_tags.multi_output = True
         return tags
 
-    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, None]:
-        y = check_array(y, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name="y")
-        return column_or_1d(y, warn=True) if self._is_builtin else y, None
+    def _encode(self, y: Any, continues: bool, classes: Any) -> tuple[Array, list[Array]]:
+        y = check_array(y, dtype=np.float64, ensure_2d=False, allow_nd=not self._is_builtin, input_name="y")
+        return column_or_1d(y, warn=True) if self._is_builtin and y[0].size == 1 else y, []

@@ -40,21 +40,23 @@ class Plan:
     """The arguments that all trainers take alike."""
     weights: Array | None = None
     """The weight of each row of `X`."""
+    class_counts: Sequence[int] = ()
+    """A classifier's number of classes for each column of the targets."""
 
 
 class Fitted(abc.ABC):
     """The model behind a fitted estimator: either a built-in model or the user's PyTorch module."""
 
     classes: int
-    """The number of classes, or 0 for a regression."""
+    """The most classes that an output has, or 0 for a regression."""
 
     @abc.abstractmethod
     def train(self, plan: Plan) -> list[dict[str, Any]]:
         """Trains further, and returns the history of all calls so far."""
 
     @abc.abstractmethod
-    def predict(self, X: Any) -> Array:
-        """Returns the probabilities as [rows, classes], or a regression's values."""
+    def predict(self, X: Any) -> Array | list[Array]:
+        """Returns a regression's values, or the probabilities as [rows, classes], in a list for several outputs."""
 
     @property
     @abc.abstractmethod

@@ -77,12 +77,13 @@ class _RemoteMetrics(MetricFns):
     """Asks the driver to compute the user's metrics."""
 
     def __init__(self, channel: Channel) -> None:
+        super().__init__()
         self._channel = channel
 
     def __bool__(self) -> bool:
         return True
 
-    def compute(self, labels: Any, predictions: Any, weights: Any = None, groups: Any = None) -> dict[str, Any]:
+    def compute(self, labels: Any, predictions: Any, weights: Any, groups: Any) -> dict[str, Any]:
         return dict(self._channel.request("compute_metrics", labels, predictions, weights, groups))
 
 
