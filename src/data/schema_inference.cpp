@@ -259,9 +259,21 @@ class SchemaInference {
     return role == Role::kWeight && has_weight ? Role::kDense : role;
   }
 
+  /// Data with several labels often has more outcomes than a run predicts, and they would give its labels away.
+  bool seems_another_label(std::size_t i) const {
+    return schema_.labels.size() > 1 && guesses_ == GuessLevel::kFull && !roles_.contains(i) && !wanted_.contains(i) &&
+           std::ranges::count(kLabelNames, lower(names_[i])) > 0;
+  }
+
   void resolve_role(std::size_t i) {
     Column& column = schema_.columns[i];
     column.role = roles_.contains(i) ? roles_[i] : guess(i);
+    if (is_feature(column.role) && seems_another_label(i)) {
+      column.role = Role::kIgnored;
+      schema_.warnings.push_back(format_message(
+          "column {} is named like a label, so it is left out. To learn from it, name it with {--dense} or {--sparse}.",
+          in_quotes(column.name)));
+    }
     const Names none;
     const ColumnSample sample = stored_[i] != kNone ? sample_of(stored_[i]) : ColumnSample{column.name, none, missing_};
     if (column.role == Role::kSparse && (sample.is_list || sample.known_role == Role::kMulti))

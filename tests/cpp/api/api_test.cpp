@@ -3,6 +3,8 @@
 #include "kernels/matmul.h"
 #include "shoal/shoal.h"
 #include "support/helpers.h"
+#include "train/report_json.h"
+#include "train/report_wire.h"
 
 namespace shoal {
 namespace {
@@ -46,6 +48,28 @@ TEST_F(Api, ABatchOfSeveralTilesIsOneBatch) {
   const std::vector<float> tiled = predictions();
   options.resources.threads = 3;
   EXPECT_THAT(predictions(), Pointwise(FloatNear(1e-5), tiled));
+}
+
+TEST_F(Api, SeveralLabelsGiveSeveralOutputsAndTheirMetrics) {
+  std::string text = "click,plan,shop\n";
+  for (int i = 0; i < 100; ++i) text += "1,pro,a\n0,free,b\n,plus,c\n";
+  options.data = {put(scratch / "shop.csv", text)};
+  options.columns.labels = {"plan", "click"};
+  options.model.task = "multiclass,binary";
+  const auto [model, report] = train(options);
+  EXPECT_THAT(model.outputs(), testing::ElementsAre("probability_plan_free", "probability_plan_plus",
+                                                    "probability_plan_pro", "prediction_click"));
+  const std::vector<float> all = model.predict(options.data);
+  ASSERT_EQ(all.size(), 300 * 4);
+  EXPECT_THAT(model.predict_row_outputs({"b"}), Pointwise(FloatNear(1e-6), std::vector(&all[4], &all[8])));
+  EXPECT_THROW(model.predict_row({"b"}), InputError);
+  const Metrics click = model.evaluate(options.data).tasks.at(1);
+  EXPECT_EQ(click.label, "click");
+  EXPECT_EQ(click.rows, 200);
+  EXPECT_EQ(click.auc, 1);
+
+  const TrainReport received = unpack_report(pack(report));
+  EXPECT_EQ(to_json(received, true).dump(), to_json(report, true).dump());
 }
 
 TEST_F(Api, TwoTrainersRunAtOnceInOneProcess) {
