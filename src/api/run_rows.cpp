@@ -4,6 +4,7 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "model/column_widths.h"
+#include "model/columns_json.h"
 #include "model/model_options.h"
 #include "prepare/classes.h"
 #include "train/builtin_parts.h"
@@ -118,6 +119,7 @@ void Run::resolve_rows(const TrainingData& data, bool scales_rates) {
   if (setup_.is_builtin || setup_.has_twin) subject["model"] = to_json(options_.model);
   for (const Column& column : data.schema.columns)
     subject["columns"].push_back({{"name", column.name}, {"role", role_name(column.role)}});
+  if (!is_one_plain_label(data.schema.labels)) labels_to_json(data.schema.labels, subject);
 }
 
 }  // namespace shoal

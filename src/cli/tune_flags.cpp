@@ -69,7 +69,7 @@ void add_search_flags(Flags& flags, TuneCommand& command) {
   dimension("--uniform", Dimension::Kind::kUniform, "NAME=LOW,HIGH", "Draw a number between them");
   dimension("--loguniform", Dimension::Kind::kLogUniform, "NAME=LOW,HIGH", "The same on a logarithmic scale");
   flags.add("--samples", "N", &search.samples, "Trials for each point of the grid");
-  flags.add("--metric", "KEY", &search.metric, "What to compare [valid_auc, or the loss]");
+  flags.add("--metric", "KEY", &search.metric, "What to compare [what picks the best model]");
   flags.add("--mode", "HOW", &search.mode, "min or max [as its name suggests]");
   flags.add("--halving", "N", &search.halving, "Let only the best 1 in N go on after 1, N, N*N ... epochs");
   flags.add("--grace", "EPOCHS", &search.grace, "In place of that 1");

@@ -12,17 +12,6 @@ const std::vector<std::string>& origin_names() {
   return names;
 }
 
-/// One plain label needs only its words: its column has the role, and the model's options tell its task.
-void labels_to_json(const std::vector<Label>& labels, Json& json) {
-  for (const Label& label : labels) {
-    Json& entry = is_one_plain_label(labels)
-                      ? json
-                      : json["labels"].emplace_back(
-                            Json{{"name", label.name}, {"task", task_name(label.task)}, {"weight", label.weight}});
-    if (!label.classes.empty()) entry["classes"] = label.classes;
-  }
-}
-
 std::vector<Label> labels_from_json(const Json& json, const Schema& schema) {
   const auto classes_in = [](const Json& entry) { return entry.value("classes", std::vector<std::string>()); };
   std::vector<Label> labels;
@@ -120,6 +109,16 @@ PreprocessStage stage_from_json(const Json& json, const SafetensorsFile* ids) {
 }
 
 }  // namespace
+
+void labels_to_json(const std::vector<Label>& labels, Json& json) {
+  for (const Label& label : labels) {
+    Json& entry = is_one_plain_label(labels)
+                      ? json
+                      : json["labels"].emplace_back(
+                            Json{{"name", label.name}, {"task", task_name(label.task)}, {"weight", label.weight}});
+    if (!label.classes.empty()) entry["classes"] = label.classes;
+  }
+}
 
 Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors) {
   const Scaler& scaler = preprocessor.scaler;

@@ -13,6 +13,10 @@ namespace shoal {
 
 using Json = nlohmann::ordered_json;
 
+/// Adds the labels to `json`. One plain label needs only its words: its column has the role, and the model's options
+/// tell its task.
+void labels_to_json(const std::vector<Label>& labels, Json& json);
+
 /// Describes the columns and their preprocessing. The ids of the vocabularies are added to `tensors`, which borrow
 /// them.
 Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std::vector<TensorView>& tensors);

@@ -72,7 +72,8 @@ std::string failures_of(const Json& search) {
 
 std::string page_of_run(const Json& run) {
   return html::page(html::title_of(run), html::summary_of(run),
-                    html::run_tiles(run) + html::section("Learning", html::learning_charts(run)) +
+                    html::run_tiles(run) + html::section("Labels", html::label_tables(run)) +
+                        html::section("Learning", html::learning_charts(run)) +
                         html::section("Speed", html::speed_charts(run)) +
                         html::section("To repeat this run", html::run_settings(run)));
 }
@@ -102,8 +103,8 @@ std::string page_of_search(const Json& search, const Json& best) {
       html::section("Trials",
                     html::grid(charts) + html::table(table_of_search(search), has_best ? 1 : 0) + failures_of(search));
   if (!best.is_null()) {
-    markup += html::section("The best trial",
-                            html::run_tiles(best) + html::learning_charts(best) + html::speed_charts(best)) +
+    markup += html::section("The best trial", html::run_tiles(best) + html::label_tables(best) +
+                                                  html::learning_charts(best) + html::speed_charts(best)) +
               html::section("To repeat the best trial", html::run_settings(best));
   }
   return html::page(fmt::format("A search of {}", counted(trials.size(), "trial")),
@@ -115,9 +116,9 @@ Json read_run(const fs::path& folder) {
   Json run = read_record(folder / "run.json", 2);
   if (run.is_null()) return run;
   if (const Json activity = read_record(folder / "activity.json", 1); !activity.is_null()) run.update(activity);
-  // Only these few keys of a model are used, which all its versions have.
+  // Only these few keys of a model are used, which mean the same in all its versions.
   const Json model = read_record(folder / "model" / "model.json", INT32_MAX);
-  for (const char* key : {"model", "columns"}) {
+  for (const char* key : {"model", "columns", "labels"}) {
     if (model.contains(key)) run[key] = model[key];
   }
   return run;

@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <functional>
+
 #include "base/file.h"
 #include "base/text.h"
 #include "report/html.h"
@@ -17,6 +21,20 @@ constexpr int kGrey = 6;
 std::uint64_t count_of(const Json& value) { return value.is_number() && value > 0 ? value.get<std::uint64_t>() : 0; }
 
 bool is_of_function(const Json& run) { return part_of(run, "settings").contains("train_func"); }
+
+/// Returns the key of a label's metric in the record of a validation.
+std::string key_of(const char* metric, const std::string& label) {
+  return fmt::format("valid_{}{}{}", metric, label.empty() ? "" : "_", label);
+}
+
+const char* loss_in(const Json& record, const std::string& label) {
+  return part_of(record, key_of("loss", label)).is_number() ? "loss" : "logloss";
+}
+
+/// A binary label has an accuracy too, but also an RMSE.
+bool is_multiclass(const Json& record, const std::string& label) {
+  return record.contains(key_of("accuracy", label)) && !record.contains(key_of("rmse", label));
+}
 
 std::vector<DataPoint> data_points_in(const Json& pairs) {
   return pairs.is_array() ? pairs.get<std::vector<DataPoint>>() : std::vector<DataPoint>();
@@ -74,6 +92,72 @@ std::string reported_charts(const Json& history) {
   std::string charts;
   for (const std::string& key : keys) charts += draw({key, "report", {{"", data_points_of(history, "", key)}}});
   return charts;
+}
+
+/// Draws one label's validation metrics and curves. `label` is empty in a run that has only one.
+std::string charts_of_label(const Json& run, const std::string& label) {
+  const Json& validations = part_of(run, "validations");
+  const Json kept = Json::array({part_of(run, "best")});
+  const Json& curves =
+      label.empty() ? part_of(run, "curves") : part_of(part_of(part_of(run, "curves"), "tasks"), label);
+  const auto title = [&](const std::string& text) { return label.empty() ? text : text + " of " + label; };
+  const auto points = [&](const Json& records, const char* metric) {
+    return data_points_of(records, "step", key_of(metric, label));
+  };
+  const auto over_steps = [&](const char* text, const char* metric) {
+    return draw({title(text),
+                 "step",
+                 {{"", points(validations, metric)}, {"kept", points(kept, metric), 2, Series::Style::kDots}}});
+  };
+  const std::vector<DataPoint> calibration = data_points_in(part_of(curves, "calibration"));
+  const double top = calibration.empty() ? 1 : std::max(calibration.back().first, calibration.back().second);
+  return (label.empty() ? "" : over_steps("Validation loss", loss_in(kept[0], label))) +
+         over_steps("Validation AUC", "auc") +
+         (is_multiclass(kept[0], label) ? over_steps("Validation accuracy", "accuracy") : "") +
+         draw({title("Validation ranking"),
+               "step",
+               {{"NDCG", points(validations, "ndcg")},
+                {"MRR", points(validations, "mrr"), 1},
+                {"hit rate", points(validations, "hit_rate"), 3}}}) +
+         draw({title("ROC"),
+               "false positive rate",
+               {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
+                {"", data_points_in(part_of(curves, "roc"))}},
+               "The share of positive rows that each threshold finds."}) +
+         draw({title("Calibration"),
+               "predicted rate",
+               {{"perfect", {{0, 0}, {top, top}}, kGrey, Series::Style::kGuide}, {"", calibration}},
+               "The true rate in groups of equally many rows."});
+}
+
+/// Returns a row for each of several labels, with the metrics of the model that was kept.
+Table table_of_labels(const Json& run) {
+  constexpr auto kMetrics = std::to_array<std::pair<const char*, const char*>>({{"Rows", "rows"},
+                                                                                {"AUC", "auc"},
+                                                                                {"Log loss", "logloss"},
+                                                                                {"Accuracy", "accuracy"},
+                                                                                {"RMSE", "rmse"},
+                                                                                {"NDCG", "ndcg"},
+                                                                                {"MRR", "mrr"},
+                                                                                {"Hit rate", "hit_rate"}});
+  const Json& best = part_of(run, "best");
+  const Json& progressive = part_of(part_of(run, "progressive"), "tasks");
+  Table rows = {{"Label", "Task", "Weight"}};
+  for (const Json& label : run.at("labels"))
+    rows.push_back({label.at("name"), label.at("task"), describe_value(label.at("weight"))});
+  for (const auto& [heading, metric] : kMetrics) {
+    std::vector<std::string> cells = {heading};
+    for (const Json& label : run["labels"]) {
+      const Json& value = best.is_null() ? part_of(part_of(progressive, label["name"]), metric)
+                                         : part_of(best, key_of(metric, label["name"]));
+      cells.push_back(value.is_number_float() ? fmt::format("{:.4f}", value.get<double>())
+                      : value.is_number()     ? with_commas(count_of(value))
+                                              : "");
+    }
+    if (std::all_of(cells.begin() + 1, cells.end(), std::mem_fn(&std::string::empty))) continue;
+    for (std::size_t row = 0; row < rows.size(); ++row) rows[row].push_back(cells[row]);
+  }
+  return rows;
 }
 
 void add_settings(const std::string& prefix, const Json& settings, Table& rows) {
@@ -138,6 +222,10 @@ std::string run_tiles(const Json& run) {
   add_figure("Validation AUC", part_of(best, "valid_auc"));
   add_figure("Validation log loss", part_of(best, "valid_logloss"));
   if (part_of(best, "valid_logloss").is_null()) add_figure("Validation loss", part_of(best, "valid_loss"));
+  if (is_multiclass(best, "")) add_figure("Validation accuracy", best["valid_accuracy"]);
+  add_figure("Validation NDCG", part_of(best, "valid_ndcg"));
+  add_figure("Validation MRR", part_of(best, "valid_mrr"));
+  add_figure("Validation hit rate", part_of(best, "valid_hit_rate"));
   add_figure("Progressive AUC", part_of(part_of(run, "progressive"), "auc"));
   if (best.is_null() && !history.empty()) {
     for (const auto& [key, value] : history.back().items()) add_figure(key, all.size() < 4 ? value : Json());
@@ -151,33 +239,31 @@ std::string run_tiles(const Json& run) {
   return tiles(all);
 }
 
+std::string label_tables(const Json& run) {
+  std::string markup = part_of(run, "labels").size() > 1 ? table(table_of_labels(run)) : "";
+  for (const Json& label : part_of(run, "labels")) {
+    if (label.at("task") != "multiclass") continue;
+    Table rows = {{"Class"}};
+    for (const Json& name : label.at("classes")) rows.emplace_back(1, name.get<std::string>());
+    markup += folded(fmt::format("{} classes of {}", rows.size() - 1, describe_value(label.at("name"))), table(rows));
+  }
+  return markup;
+}
+
 std::string learning_charts(const Json& run) {
   const Json& history = part_of(run, "history");
   if (is_of_function(run)) return grid(reported_charts(history));
-  const Json& validations = part_of(run, "validations");
-  const Json kept = Json::array({part_of(run, "best")});
-  const std::string loss = part_of(kept[0], "valid_loss").is_number() ? "valid_loss" : "valid_logloss";
-  const std::vector<DataPoint> calibration = data_points_in(part_of(part_of(run, "curves"), "calibration"));
-  const double top = calibration.empty() ? 1 : std::max(calibration.back().first, calibration.back().second);
-  return grid(
+  const std::string loss = key_of(loss_in(part_of(run, "best"), ""), "");
+  std::string charts =
       draw({"Loss",
             "step",
             {{"batches", data_points_of(part_of(run, "timeline"), "step", "train_loss"), kGrey, Series::Style::kFaint},
              {"training", data_points_of(history, "step", "train_loss"), 1},
-             {"validation", data_points_of(validations, "step", loss)}}}) +
-      draw({"Validation AUC",
-            "step",
-            {{"", data_points_of(validations, "step", "valid_auc")},
-             {"kept", data_points_of(kept, "step", "valid_auc"), 2, Series::Style::kDots}}}) +
-      draw({"ROC",
-            "false positive rate",
-            {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
-             {"", data_points_in(part_of(part_of(run, "curves"), "roc"))}},
-            "The share of positive rows that each threshold finds."}) +
-      draw({"Calibration",
-            "predicted rate",
-            {{"perfect", {{0, 0}, {top, top}}, kGrey, Series::Style::kGuide}, {"", calibration}},
-            "The true rate in groups of equally many rows."}));
+             {"validation", data_points_of(part_of(run, "validations"), "step", loss)}}});
+  const Json& labels = part_of(run, "labels");
+  if (labels.size() < 2) return grid(charts + charts_of_label(run, ""));
+  for (const Json& label : labels) charts += charts_of_label(run, label.at("name"));
+  return grid(charts);
 }
 
 std::string speed_charts(const Json& run) {

@@ -15,6 +15,8 @@ std::vector<DataPoint> data_points_of(const Json& records, const std::string& x,
 std::string title_of(const Json& run);
 std::string summary_of(const Json& run);
 std::string run_tiles(const Json& run);
+/// Returns a table of several labels with their metrics, and one of the classes of each multi-class label.
+std::string label_tables(const Json& run);
 std::string learning_charts(const Json& run);
 std::string speed_charts(const Json& run);
 std::string run_settings(const Json& run);

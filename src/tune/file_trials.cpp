@@ -41,8 +41,16 @@ Json outcome_of(const Json& report) {
   const Json& best = report.at("best");
   Json metrics = history.at(best.is_null() ? history.size() - 1 : best.at("epoch").get<std::size_t>() - 1);
   if (!best.is_null()) metrics.update(best);
-  if (const Json& early = report.at("progressive"); best.is_null() && !early.is_null())
+  if (const Json& early = report.at("progressive"); best.is_null() && !early.is_null()) {
     metrics.update({{"valid_auc", early.at("auc")}, {"valid_logloss", early.at("logloss")}});
+    const Json tasks = early.value("tasks", Json::object());
+    if (!tasks.empty()) metrics["valid_loss"] = early.at("loss");
+    for (const auto& [label, own] : tasks.items()) {
+      for (const auto& [key, value] : own.items()) {
+        if (value.is_number()) metrics[fmt::format("valid_{}_{}", key, label)] = value;
+      }
+    }
+  }
   return {{"history", history}, {"metrics", metrics}, {"was_cut_short", report.at("stop_reason") == "callback"}};
 }
 

@@ -1,6 +1,7 @@
 #include "tune/search.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "base/checks.h"
@@ -16,11 +17,24 @@ namespace {
 constexpr std::string_view kSearchFormat = "shoal-search";
 constexpr int kSearchVersion = 1;
 constexpr const char* kSearchFile = "search.json";
-constexpr std::array kUsualMetrics = {"valid_auc", "valid_loss", "valid_logloss", "val_loss", "loss", "train_loss"};
 
 bool has_number(const Json& record, const std::string& key) { return record.contains(key) && record[key].is_number(); }
 
 bool has_ended(const Json& trial) { return trial.at("status") == "finished" || trial.at("status") == "stopped"; }
+
+/// Returns the key of the metric that picks a run's best model, if that is not AUC or the loss.
+std::string monitored_key(const TrainOptions& options) {
+  if (!options.loop.monitor.empty()) return options.loop.monitor;
+  return options.loop.top || options.listwise ? "valid_ndcg" : "";
+}
+
+std::string mode_of_words_in(std::string_view metric) {
+  const auto has_any = [&](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(words, [&](const char* word) { return lower(metric).find(word) != std::string::npos; });
+  };
+  if (has_any({"loss", "mse", "mae", "error", "entropy"})) return "min";
+  return has_any({"auc", "acc", "f1", "precision", "recall", "ndcg", "mrr", "hit_rate"}) ? "max" : "";
+}
 
 std::string describe_params(const Json& params) {
   std::string text;
@@ -56,6 +70,22 @@ Search::Search(SearchOptions options)
   }
   began_at_.resize(trials_.size());
   was_told_to_stop_.resize(trials_.size());
+}
+
+void Search::default_to_monitored_metric(const std::vector<TrainOptions>& trials) {
+  if (!options_.metric.empty() || trials.empty()) return;
+  const auto all_share = [&](const auto& value_of) {
+    return std::ranges::all_of(trials, [&](const TrainOptions& each) { return value_of(each) == value_of(trials[0]); });
+  };
+  if (all_share(monitored_key) && !monitored_key(trials[0]).empty())
+    usual_metrics_.insert(usual_metrics_.begin(), monitored_key(trials[0]));
+  const std::string& monitor = trials[0].loop.monitor;
+  const bool compares_sums = usual_metrics_[0] != monitor || monitor == "valid_loss";
+  if (compares_sums && !all_share(std::mem_fn(&TrainOptions::label_weights))) {
+    throw InputError(
+        format_message("the trials differ in {--label-weight}, so their losses cannot be compared. Name one label's "
+                       "metric with {--metric}, as in valid_auc_LABEL."));
+  }
 }
 
 void Search::open() {
@@ -202,9 +232,16 @@ void Search::end(std::size_t trial, const Json& outcome, const Context& context)
 }
 
 void Search::resolve_metric(const Json& record, bool is_final) {
-  const auto* usual = std::ranges::find_if(kUsualMetrics, [&](const char* key) { return has_number(record, key); });
-  if (options_.metric.empty() && usual != kUsualMetrics.end()) options_.mode = mode_for(options_.metric = *usual);
-  if (!is_final || record.contains(options_.metric)) return;
+  const auto usual = std::ranges::find_if(usual_metrics_, [&](const auto& key) { return has_number(record, key); });
+  if (options_.metric.empty() && usual != usual_metrics_.end()) options_.mode = mode_for(options_.metric = *usual);
+  if (!is_final || has_number(record, options_.metric)) return;
+  for (const std::string& label : labels_in(record)) {
+    if (const std::string key = options_.metric + "_" + label; record.contains(key)) {
+      throw InputError(format_message("with several labels, {--metric} must say whose it is, as in {}, but is {}.",
+                                      in_quotes(key), in_quotes(options_.metric)));
+    }
+  }
+  if (record.contains(options_.metric)) return;
   std::vector<std::string> keys;
   for (const auto& [key, value] : record.items()) {
     if (value.is_number()) keys.push_back(key);
@@ -266,12 +303,19 @@ void Search::save() const {
     fs::create_directory_symlink(fs::path(name_of_trial(*first)) / "model", link, ignored);
 }
 
+std::vector<std::string> validation_keys() {
+  std::vector<std::string> keys = {"valid_auc",  "valid_logloss", "valid_loss",
+                                   "valid_ndcg", "valid_mrr",     "valid_hit_rate"};
+  for (const auto& [key, member] : kOtherMetrics) keys.push_back(fmt::format("valid_{}", key));
+  return keys;
+}
+
 std::string mode_for(std::string_view metric) {
-  const auto has_any = [&](std::initializer_list<const char*> words) {
-    return std::ranges::any_of(words, [&](const char* word) { return lower(metric).find(word) != std::string::npos; });
-  };
-  if (has_any({"loss", "mse", "mae", "error", "entropy"})) return "min";
-  return has_any({"auc", "acc", "f1", "precision", "recall"}) ? "max" : "";
+  // In a key such as "valid_auc_error", the last word is the name of a label.
+  for (const std::string& key : validation_keys()) {
+    if (metric.starts_with(key + "_") && !mode_of_words_in(key).empty()) return mode_of_words_in(key);
+  }
+  return mode_of_words_in(metric);
 }
 
 std::string name_of_trial(std::size_t trial) { return fmt::format("trial-{:03}", trial + 1); }

@@ -34,6 +34,10 @@ class Search {
   /// Checks the options and draws the trials. It does not touch the folder yet.
   explicit Search(SearchOptions options);
 
+  /// Lets trials of the engine be compared by the metric that picks their best models, unless another is named. Throws
+  /// if they have none in common.
+  void default_to_monitored_metric(const std::vector<TrainOptions>& trials);
+
   /// Locks the folder and, if the search is resumed, loads what it had finished there.
   void open();
   /// Saves the search, and unlocks the folder.
@@ -69,6 +73,9 @@ class Search {
   void save() const;
 
   SearchOptions options_;
+  /// Without a metric in the options, the first of these that a trial reports is used.
+  std::vector<std::string> usual_metrics_ = {"valid_auc", "valid_loss", "valid_logloss",
+                                             "val_loss",  "loss",       "train_loss"};
   std::vector<Point> points_;
   std::vector<Json> trials_;
   std::vector<double> began_at_;
@@ -79,6 +86,9 @@ class Search {
   double opened_at_ = now();
 };
 
+/// Returns the keys under which the engine records a label's validation metrics. With several labels, "_" and the
+/// label's name follow.
+std::vector<std::string> validation_keys();
 /// Returns "min" or "max", as the metric's name suggests, or an empty string.
 std::string mode_for(std::string_view metric);
 /// Returns the name of a trial's folder.
