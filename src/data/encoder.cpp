@@ -24,6 +24,18 @@ std::uint64_t in_order(double value) {
   return (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
+/// Encodes a number or a date so that later times are greater. If it is neither, the error begins with `purpose`.
+std::uint64_t ordered_time(std::string_view cell, const std::string& column, const std::string& format, char decimal,
+                           std::string_view purpose) {
+  std::optional<double> time = format.empty() ? parse_localized(cell, decimal) : parse_time(cell, format);
+  if (!time) time = parse_date(cell);
+  if (time && std::isfinite(*time)) return in_order(*time);
+  throw CellError(
+      format_message("{} column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
+                     "was not found, give that with {--time} as {}.",
+                     purpose, in_quotes(column), in_quotes(cell), in_quotes(column + "=%d/%m/%Y")));
+}
+
 /// Makes "7,0" the id "7", as "7.0" is.
 std::string_view without_trailing_comma_zeros(std::string_view cell) {
   const std::size_t comma = cell.find_last_not_of('0');
@@ -111,7 +123,7 @@ void Encoder::refuse(std::size_t row, const CellError& error) {
 void Encoder::encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block,
                      std::size_t row) {
   const std::size_t stored = cells.size();
-  if (!sources.vectors.empty() || !sources.absent.empty()) cells = with_elements(sources, cells);
+  if (!sources.vectors.empty() || sources.reads_empty) cells = with_elements(sources, cells);
   for (std::size_t i = 0; i < sources.texts.size(); ++i)
     block.texts[row * block.text_width + i] = trim(cells[sources.texts[i]]);
   if (sources.group) block.groups[row] = group(cells[*sources.group]);
@@ -206,21 +218,18 @@ float Encoder::weight(std::string_view cell) {
 std::uint64_t Encoder::tag(std::string_view cell) const {
   cell = trim(cell);
   const SplitColumn& tag = *plan_.tag;
-  if (!tag.is_time) return group(cell);
-  std::optional<double> time =
-      tag.time_format.empty() ? parse_localized(cell, decimal_) : parse_time(cell, tag.time_format);
-  if (!time) time = parse_date(cell);
-  if (time && std::isfinite(*time)) return in_order(*time);
-  throw CellError(format_message(
-      "the rows are split by column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
-      "was not found, give that with {--time} as {}.",
-      in_quotes(tag.column), in_quotes(cell), in_quotes(tag.column + "=%d/%m/%Y")));
+  return tag.is_time ? ordered_time(cell, tag.column, tag.time_format, decimal_, "the rows are split by") : group(cell);
 }
 
 std::uint64_t Encoder::group(std::string_view cell) const { return hash_bytes(missing_.id_of(cell)); }
 
 double Encoder::localized_number(std::size_t column, std::string_view cell) {
   if (const std::optional<double> value = parse_quantity(cell, decimal_)) return *value;
+  if (dense_[column]->is_key()) {
+    if (const std::optional<int> truth = parse_label(cell)) return *truth;
+    throw CellError(format_message("column {} holds {}, but {--history-if} needs a label, true or false, or a number.",
+                                   in_quotes(dense_[column]->name), in_quotes(cell)));
+  }
   const std::string start =
       fmt::format("column {} is dense, but holds {}", in_quotes(dense_[column]->name), in_quotes(cell));
   if (to_plain_number(cell, ',')) {
@@ -251,7 +260,14 @@ void Encoder::special_ids(std::size_t column, std::string_view cell, Rows& block
                                       : noted_key(own.keys, respell(own.spelling, canonical_id(cell), respelled_));
     return;
   }
-  const std::optional<double> time = parse_time(cell, plan_.schema.columns[own.column].time_format);
+  const Column& times = plan_.schema.columns[own.column];
+  if (times.is_key()) {
+    const bool is_absent = times.origin == Column::Origin::kOptionalKey && missing_.contains(cell);
+    keys[0] = keys[1] =
+        is_absent ? kAfterAll : ordered_time(cell, times.name, times.time_format, decimal_, "histories are ordered by");
+    return;
+  }
+  const std::optional<double> time = parse_time(cell, times.time_format);
   diagnostics_.lost_ids[column] += !time && !missing_.contains(cell) ? 1 : 0;
   keys[0] = time ? own.keys.of_number(hour_of(*time)) : own.keys.missing();
   keys[1] = time ? own.weekday_keys.of_number(weekday_of(*time)) : own.weekday_keys.missing();

@@ -24,7 +24,7 @@ struct ReadState {
 class EncodingStage final : public PipelineStage {
  public:
   EncodingStage(ReadState& state, const ReadPlan& plan, bool skips_bad_rows, std::unique_ptr<BlockConsumer> consumer)
-      : state_(state), encoder_(plan, skips_bad_rows), consumer_(std::move(consumer)), block_(plan.shape()) {}
+      : state_(state), encoder_(plan, skips_bad_rows), consumer_(std::move(consumer)), shape_(plan.shape()) {}
 
   bool take() override {
     const bool more = state_.feed.next(piece_);
@@ -33,13 +33,9 @@ class EncodingStage final : public PipelineStage {
   }
 
   void process() override {
-    block_.resize(0);
+    block_.reshape(shape_, 0);
     encoder_.begin();
-    try {
-      piece_->encode(encoder_, block_);
-    } catch (const RowError& error) {
-      throw InputError(format_message("{}: {}", piece_->place(error.row), error.message()));
-    }
+    naming_bad_row([&] { piece_->encode(encoder_, block_); });
     encoder_.end(block_);
     consumer_->process(block_);
   }
@@ -47,7 +43,7 @@ class EncodingStage final : public PipelineStage {
   void deliver() override {
     state_.diagnostics.collect(encoder_.diagnostics(), [&](std::size_t row) { return piece_->place(row); });
     if (state_.ids != nullptr) state_.ids->add(encoder_.diagnostics().ids);
-    consumer_->deliver(block_);
+    naming_bad_row([&] { consumer_->deliver(block_); });
     state_.rows += block_.size();
   }
 
@@ -64,11 +60,21 @@ class EncodingStage final : public PipelineStage {
   void abandon() override { state_.feed.abandon(); }
 
  private:
+  template <typename Action>
+  void naming_bad_row(const Action& action) const {
+    try {
+      action();
+    } catch (const RowError& error) {
+      throw InputError(format_message("{}: {}", piece_->place(error.row), error.message()));
+    }
+  }
+
   ReadState& state_;
   Encoder encoder_;
   std::unique_ptr<BlockConsumer> consumer_;
   std::unique_ptr<Piece> piece_;
   double fraction_ = 0;
+  RowShape shape_;
   Rows block_;
 };
 

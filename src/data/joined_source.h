@@ -15,7 +15,7 @@ struct TableSource {
   TableSource(std::shared_ptr<const Source> source, const std::string& keys);
 
   /// Returns the table's first rows, and makes sure that they have a header with the key.
-  Sample sample(const ColumnOptions& options = {}, int revision = kRevision) const;
+  Sample sample(int revision) const;
 
   std::shared_ptr<const Source> rows;
   std::string key;

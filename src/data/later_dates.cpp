@@ -67,7 +67,7 @@ void add_later_dates(const Source& source, const ColumnOptions& options, Sample&
     const std::string& name = sample.names[i];
     const bool is_partition = i >= sample.names.size() - sample.partitions;
     schema.columns.push_back({.name = name, .origin = is_partition ? Column::Origin::kFolder : Column::Origin::kFile});
-    if (ignored.find(name) || sample.known_time_formats.contains(i)) continue;
+    if (ignored.find(name) || sample.known_time_formats.contains(i) || sample.joined.contains(i)) continue;
     if (guess_time_formats({name, sample.cells[i], missing}, times.find(name).has_value()).size() <= 1) continue;
     const auto has_format = [&](const std::string& entry) { return entry.starts_with(name + "="); };
     if (std::ranges::any_of(options.time, has_format)) continue;

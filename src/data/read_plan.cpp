@@ -52,6 +52,16 @@ Names names_by_position(const ReadPlan& plan, const Sample& source) {
                                            : " Without a header on both, columns are matched by position."));
 }
 
+/// Says what happens if a source lacks a column.
+enum class IfAbsent : std::uint8_t { kFail, kWarn, kMissing };
+
+IfAbsent if_absent(const Column& column, const Schema& schema) {
+  if (column.is_joined() || column.origin == Column::Origin::kOptionalKey) return IfAbsent::kMissing;
+  const bool orders_history = !column.is_key() && std::ranges::count(schema.histories, column.name, &History::time) > 0;
+  const bool is_optional = column.origin == Column::Origin::kFolder || orders_history;
+  return is_optional && is_feature(column.role) ? IfAbsent::kWarn : IfAbsent::kFail;
+}
+
 bool has_a_feature(const Schema& schema, const NameIndex& names) {
   return std::any_of(schema.columns.begin(), schema.columns.end(), [&](const Column& column) {
     return is_feature(column.role) && column.origin == Column::Origin::kFile &&
@@ -84,12 +94,14 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
   std::map<std::string, std::size_t> starts;
   std::size_t next = empty + 1;
   Names lacking;
-  const auto locate = [&](const std::string& name, bool may_be_absent) {
+  const auto locate = [&](const std::string& name, IfAbsent rule = IfAbsent::kFail) {
     if (const auto position = names.find(name)) return *position;
     const std::optional<VectorElement> element = VectorElement::of(name);
     const auto list = element ? names.find(element->vector) : std::nullopt;
     if (!list || element->index >= sizes[element->vector]) {
-      (may_be_absent ? absent : lacking).push_back(name);
+      if (rule == IfAbsent::kWarn) absent.push_back(name);
+      if (rule == IfAbsent::kFail && std::ranges::count(lacking, name) == 0) lacking.push_back(name);
+      reads_empty = true;
       return empty;
     }
     if (starts.emplace(element->vector, next).second)
@@ -99,8 +111,7 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
 
   for (const Column& column : schema.columns) {
     if (!is_needed(column, plan)) continue;
-    const std::size_t position =
-        locate(column.name, column.origin == Column::Origin::kFolder && is_feature(column.role));
+    const std::size_t position = locate(column.name, if_absent(column, schema));
     const bool takes_one = column.role == Role::kSparse || column.role == Role::kTime;
     if (takes_one && schema.revision > kFirstRevision && source.lists.contains(position)) {
       throw InputError(
@@ -118,10 +129,14 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
       weight = position;
     }
   }
-  if (plan.tag) tag = locate(plan.tag->column, false);
-  if (!plan.group.empty()) group = locate(plan.group, false);
-  for (const std::string& name : plan.texts) texts.push_back(locate(name, false));
+  if (plan.tag) tag = locate(plan.tag->column);
+  if (!plan.group.empty()) group = locate(plan.group);
+  for (const std::string& name : plan.texts) texts.push_back(locate(name));
   if (lacking.empty()) return;
+  if (NameIndex(schema.joined_features()).find(lacking[0])) {
+    throw InputError(fmt::format("{}: column {} is joined, but only the data's own can split, group or describe rows.",
+                                 source.origin, in_quotes(lacking[0])));
+  }
   // Among the model's own columns, one that is there does not stand for one that is not.
   Names candidates = source.names;
   if (const NameIndex own(schema.names()); own.find(lacking[0]))

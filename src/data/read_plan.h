@@ -67,6 +67,7 @@ struct ColumnSources {
   std::vector<std::size_t> ids;  ///< The sparse, multi-valued and time columns are here.
   std::vector<Vector> vectors;
   std::vector<std::string> absent;  ///< The source lacks these columns, which is allowed, so they are read as missing.
+  bool reads_empty = false;         ///< Some column is absent, with or without a warning.
 };
 
 }  // namespace shoal

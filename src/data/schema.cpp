@@ -45,6 +45,14 @@ std::vector<std::string> Schema::names(Role role) const {
   return result;
 }
 
+std::vector<std::string> Schema::joined_features() const {
+  std::vector<std::string> result;
+  for (const Column& column : columns) {
+    if (column.is_joined() && is_feature(column.role)) result.push_back(column.name);
+  }
+  return result;
+}
+
 std::size_t Schema::count(Role role) const {
   return static_cast<std::size_t>(
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
@@ -120,7 +128,7 @@ void Schema::check() const {
   bool follows_step = false;
   for (const Column& column : columns) {
     const bool is_made = column.origin == Column::Origin::kStep;
-    if (static_cast<std::size_t>(column.role) >= kRoleNames.size() || column.origin > Column::Origin::kStep ||
+    if (static_cast<std::size_t>(column.role) >= kRoleNames.size() || column.origin > Column::Origin::kHistory ||
         (is_made ? column.role != Role::kSparse : follows_step) ||
         static_cast<std::size_t>(column.spelling) >= spelling_names().size() ||
         (!column.time_format.empty() && !is_time_format(column.time_format)) ||
@@ -152,6 +160,9 @@ void Schema::write(Writer& message) const {
   message.put(labels.size());
   for (const Label& label : labels)
     message.put_array(label.name).put(label.task).put_texts(label.classes).put(label.weight);
+  message.put(histories.size());
+  for (const auto& [name, item, user, time, condition] : histories)
+    message.put_array(name).put_array(item).put_array(user).put_array(time).put_array(condition);
 }
 
 Schema Schema::read(Reader& message) {
@@ -183,6 +194,10 @@ Schema Schema::read(Reader& message) {
     schema.labels.resize(message.count());
     for (Label& label : schema.labels)
       label = {std::string(message.text()), message.get<Task>(), message.texts(), message.get<float>()};
+    schema.histories.resize(message.count());
+    for (auto& [name, item, user, time, condition] : schema.histories) {
+      for (std::string* column : {&name, &item, &user, &time, &condition}) *column = message.text();
+    }
   }
   schema.check();
   return schema;

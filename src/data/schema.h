@@ -27,9 +27,19 @@ struct Column {
   /// Says where a column's values come from.
   enum class Origin : std::uint8_t {
     kFile,
-    kFolder,  ///< The column is a Hive partition, which later data may lack.
-    kStep,    ///< Preprocessing makes the column. Such columns come last.
+    kFolder,   ///< The column is a Hive partition, which later data may lack.
+    kStep,     ///< Preprocessing makes the column. Such columns come last.
+    kJoin,     ///< A joined table fills the column, wherever the data does not.
+    kHistory,  ///< The user's earlier items fill the column, wherever the data does not.
+    /// A `Joiner` reads a column of the data once more, to look rows up by it. No stored schema has such a column. If
+    /// it is a time, its first key sorts as the times do.
+    kKey,
+    kOptionalKey,  ///< This is a `kKey` that may be absent. A missing time then is `kAfterAll`.
   };
+
+  /// Returns whether a `Joiner` fills the column.
+  bool is_joined() const { return origin == Origin::kJoin || origin == Origin::kHistory; }
+  bool is_key() const { return origin == Origin::kKey || origin == Origin::kOptionalKey; }
 
   /// Returns how many ids a row's list may have.
   std::size_t most_ids() const { return is_capped ? slots : kMostSlots; }
@@ -73,6 +83,20 @@ struct Field {
   std::string table;       ///< This name seeds the hash of the field's keys.
 };
 
+/// This encoded time is later than any other.
+constexpr std::uint64_t kAfterAll = UINT64_MAX;
+
+/// Names the columns of one history: a list that gives each row the items of its user's earlier rows.
+struct History {
+  bool operator==(const History&) const = default;
+
+  std::string name;  ///< This is the list's own column, whose slots are the most items in a row.
+  std::string item;
+  std::string user;
+  std::string time;
+  std::string condition{};  ///< If this is set, only the rows in which it is above 0 count.
+};
+
 /// Lists the columns of the training data in their order, and says how their cells are read and preprocessed.
 struct Schema {
   std::vector<Column> columns;
@@ -84,12 +108,16 @@ struct Schema {
   std::vector<StepOptions> steps;  ///< Each step has the exact names of its columns.
   int revision = kRevision;        ///< The cells are read by the rules of this revision.
   std::vector<Message> warnings;   ///< A user should hear these about the guesses. They are not stored.
+  std::vector<History> histories{};
 
   std::vector<std::string> names() const;
   std::vector<std::string> names(Role role) const;
   std::size_t count(Role role) const;
   /// Returns the names of `labels`, whose order need not be that of the columns.
   std::vector<std::string> label_names() const;
+
+  /// Returns the features that come from joined tables or are histories.
+  std::vector<std::string> joined_features() const;
 
   /// Returns whether a list that is too long keeps its last ids, and not its first.
   bool keeps_last_ids() const { return revision >= kRaggedRevision; }

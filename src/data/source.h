@@ -15,9 +15,9 @@ namespace shoal {
 class BlockConsumer {
  public:
   virtual ~BlockConsumer() = default;
-  /// Works on a block, in parallel with the other consumers.
+  /// Works on a block, in parallel with the other consumers. It may change the block's shape.
   virtual void process(Rows& /*block*/) {}
-  /// Runs after `process`, one block at a time, in source order.
+  /// Runs after `process`, one block at a time, in source order. If the plan keeps bad rows, it may throw a `RowError`.
   virtual void deliver(const Rows& block) = 0;
   /// Runs after `deliver`, again in parallel with the other consumers.
   virtual void follow_up(const Rows& /*block*/) {}

@@ -8,7 +8,7 @@ namespace shoal {
 namespace {
 
 const std::vector<std::string>& origin_names() {
-  static const std::vector<std::string> names = {"file", "folder", "step"};
+  static const std::vector<std::string> names = {"file", "folder", "step", "join", "history"};
   return names;
 }
 
@@ -38,6 +38,8 @@ Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& ste
     if (column.role == Role::kMulti && !column.is_capped) entry["capped"] = false;
   }
   labels_to_json(schema.labels, json);
+  for (const auto& [name, item, user, time, condition] : schema.histories)
+    json["histories"].push_back({{"name", name}, {"item", item}, {"user", user}, {"time", time}, {"if", condition}});
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepOptions& options = schema.steps[i];
     Json fitted = Json::array();
@@ -93,6 +95,8 @@ PreprocessStage stage_from_json(const Json& json, const SafetensorsFile* ids) {
   const Json steps = json.value("steps", Json::array());
   for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
   schema.labels = labels_from_json(json, schema);
+  for (const Json& each : json.value("histories", Json::array()))
+    schema.histories.push_back({each.at("name"), each.at("item"), each.at("user"), each.at("time"), each.at("if")});
   schema.check();
   stage.steps = PreprocessStep::all_of(schema);
   for (std::size_t i = 0; i < stage.steps.size(); ++i) {
