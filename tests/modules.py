@@ -59,6 +59,18 @@ def make_rich_frame(rows=200, seed=0):
     return frame
 
 
+def make_history_frame(rows=1500, seed=0):
+    """Each row has an item and up to four earlier ones. `click` is likely if the item is among those."""
+    rng = np.random.default_rng(seed)
+    items, histories = rng.integers(0, 6, rows), [rng.integers(0, 6, length) for length in rng.integers(0, 5, rows)]
+    frame = pd.DataFrame({"user": rng.choice(list("abc"), rows), "price": rng.normal(size=rows)})
+    frame["item"] = [f"i{item}" for item in items]
+    frame["hist_item"] = [[f"i{item}" for item in history] for history in histories]
+    is_known = np.array([item in history for item, history in zip(items, histories, strict=True)])
+    frame["click"] = (rng.random(rows) < np.where(is_known, 0.95, 0.05)).astype(int)
+    return frame
+
+
 class Net(nn.Module):
     """Ordinary single-machine code for `make_frame`."""
 

@@ -55,7 +55,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         dataset_options: The roles of columns and how they are read.
         epochs: By default, training goes on until validation stops improving.
         batch_size: Rows in a step, over all workers together.
-        loss_fn: By default, binary cross-entropy of a probability.
+        loss_fn: By default, binary cross-entropy of a probability, or the loss of each label's task. A list or dict has
+            a loss for each label.
         optimizer: A PyTorch class, a name such as "adamw" or "ftrl", or a `shoal.optimizer.OptimizerStack`. By
             default, Adam.
         optimizer_args: Its arguments.
@@ -139,7 +140,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             check_gpus(None)
         if isinstance(loss_fn, type):
             loss_fn = loss_fn()
-        if loss_fn is not None and not callable(loss_fn):
+        if loss_fn is not None and not callable(loss_fn) and not isinstance(loss_fn, Mapping | list | tuple):
             raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
         if scheduler_interval is not None:
             check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")

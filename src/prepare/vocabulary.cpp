@@ -1,19 +1,25 @@
 #include "prepare/vocabulary.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/checks.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
+#include "data/padding.h"
 
 namespace shoal {
 namespace {
 
-/// Adds the ids of a column to `ids` until it has `most`. Rare ones have no number of their own.
-void collect(const KeyIndex& seen, const ColumnKeys& keys, std::size_t most, KeyIndex& ids) {
+/// Adds the ids of a column to `ids` until it has `most`, and passes over the number of the `padding`. Rare ids have no
+/// number of their own.
+void collect(const KeyIndex& seen, const ColumnKeys& keys, std::size_t most, KeyIndex& ids,
+             const std::optional<Padding>& padding = {}) {
+  const std::uint64_t filler = padding && padding->is_in_data ? keys.of_number(padding->number) : kPadding;
   for (const std::uint64_t key : seen.keys()) {
-    if (ids.size() < most && key != keys.unknown()) ids.insert(key);
+    if (padding && ids.size() == padding->number && ids.size() < most) ids.insert(filler);
+    if (ids.size() < most && key != keys.unknown() && key != filler) ids.insert(key);
   }
 }
 
@@ -36,8 +42,8 @@ std::optional<std::size_t> Vocabulary::span_of(const KeyIndex& seen, std::string
   return span_of_numbers(ids, keys, limit);
 }
 
-void Vocabulary::extend(const KeyIndex& seen, std::string_view name) {
-  collect(seen, ColumnKeys(name), size_ - 1, index_);
+void Vocabulary::extend(const KeyIndex& seen, std::string_view name, const std::optional<Padding>& padding) {
+  collect(seen, ColumnKeys(name), size_ - 1, index_, padding);
 }
 
 void Vocabulary::grow(std::size_t size, const KeyIndex& seen, std::string_view name) {
@@ -58,7 +64,8 @@ std::size_t Vocabulary::count_unnumbered(const KeyIndex& seen, std::string_view 
   }));
 }
 
-Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size) {
+Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::optional<std::size_t> size,
+                           const std::optional<Padding>& padding) {
   if (size) require_between(fmt::format("the vocabulary_size of column {}", in_quotes(name)), *size, 1, INT32_MAX);
   const ColumnKeys keys(name);
   KeyIndex ids;
@@ -69,11 +76,20 @@ Vocabulary Vocabulary::fit(const KeyIndex& seen, std::string_view name, std::opt
   if (const auto span = span_of_numbers(ids, keys, size.value_or(2 * ids.size() + kSlack))) {
     std::vector<std::uint64_t> numbers(size.value_or(*span));
     for (std::size_t number = 0; number < numbers.size(); ++number) numbers[number] = keys.of_number(number);
+    if (padding && !padding->is_in_data && *span < numbers.size() &&
+        ids.find(keys.of_number(padding->number)) != KeyIndex::kAbsent)
+      numbers[std::max(*span, numbers.size() - 2)] = std::exchange(numbers[padding->number], kPadding);
     return {numbers, size.value_or(*span + 1)};
   }
+  const std::size_t count = ids.size();
+  if (padding) {
+    ids.reset(count);
+    collect(seen, keys, SIZE_MAX, ids, padding);
+  }
   if (size && ids.size() > *size) {
-    throw InputError(fmt::format("column {} has {} in the training rows, but its vocabulary_size is {}.",
-                                 in_quotes(name), counted(ids.size(), "distinct id"), with_commas(*size)));
+    throw InputError(fmt::format("column {} has {} in the training rows, but its vocabulary_size is {}.{}",
+                                 in_quotes(name), counted(count, "distinct id"), with_commas(*size),
+                                 padding ? " Padding takes one more index." : ""));
   }
   return {ids.keys(), size.value_or(ids.size() + 1)};
 }

@@ -111,6 +111,7 @@ void bind_command(nb::module_& module);
 void bind_sources(nb::module_& module);
 void bind_stages(nb::module_& module);
 void bind_data(nb::module_& module);
+void bind_vocabularies(nb::module_& module);
 /// Makes the engine use pyarrow wherever it needs Arrow.
 void use_pyarrow();
 void bind_models(nb::module_& module);

@@ -14,64 +14,12 @@
 namespace shoal::python {
 namespace {
 
-using Sizes = std::map<std::string, std::size_t>;
-
 std::string checksum_of_inputs(const ModuleInputs& inputs) {
   const Scaler& scaler = inputs.preprocessor.scaler;
   std::uint64_t checksum = hash_bytes(Writer().put_array(scaler.means).put_array(scaler.factors).bytes());
   for (const Vocabulary& vocabulary : inputs.vocabularies) checksum = hash_bytes(bytes_of(vocabulary.keys()), checksum);
   return in_hex(checksum);
 }
-
-/// Collects the distinct ids of each field in the training rows, and builds a module's vocabularies from them. The
-/// leaders of all hosts make it together.
-class SeenIds {
- public:
-  SeenIds(const TrainingData& data, const Run& run)
-      : data_(data),
-        names_(data.schema.field_names()),
-        keys_(distinct_keys(data.train, data.schema.fields(), data.share, run.passes(run.membership().context()))) {}
-
-  std::optional<std::size_t> span(std::size_t field, std::size_t limit) const {
-    return Vocabulary::span_of(keys_.at(field), names_[field], limit);
-  }
-
-  ModuleInputs inputs(const Sizes& sizes) const {
-    if (std::ranges::any_of(data_.schema.columns, [](const Column& column) { return !column.table.empty(); }))
-      throw InputError("columns can share a table only in a built-in model, or in a module that takes keys.");
-    ModuleInputs inputs{data_.schema, data_.preprocessor, {}};
-    for (std::size_t i = 0; i < names_.size(); ++i) {
-      const auto size = sizes.contains(names_[i]) ? std::optional(sizes.at(names_[i])) : std::nullopt;
-      inputs.vocabularies.push_back(Vocabulary::fit(keys_[i], names_[i], size));
-    }
-    return inputs;
-  }
-
-  /// Returns the vocabularies of `earlier` with the new ids, as far as they fit. Those that `sizes` names grow first.
-  ModuleInputs extended(const ModuleInputs& earlier, const Sizes& sizes) const {
-    ModuleInputs inputs{data_.schema, data_.preprocessor, earlier.vocabularies};
-    for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
-      if (sizes.contains(names_[i])) inputs.vocabularies[i].grow(sizes.at(names_[i]), keys_.at(i), names_[i]);
-      inputs.vocabularies[i].extend(keys_.at(i), names_[i]);
-    }
-    return inputs;
-  }
-
-  /// Counts the ids that have no index of their own in `inputs`, for each column that has any.
-  Sizes unnumbered(const ModuleInputs& inputs) const {
-    Sizes counts;
-    for (std::size_t i = 0; i < inputs.vocabularies.size(); ++i) {
-      if (const std::size_t count = inputs.vocabularies[i].count_unnumbered(keys_.at(i), names_[i]); count > 0)
-        counts[names_[i]] = count;
-    }
-    return counts;
-  }
-
- private:
-  const TrainingData& data_;
-  std::vector<std::string> names_;
-  std::vector<KeyIndex> keys_;
-};
 
 /// Preprocesses each block of rows that a source reads, and passes it to a Python function as a `Batch`.
 class BlockFeeder final : public BlockConsumer {
@@ -194,12 +142,6 @@ void bind_data(nb::module_& module) {
       .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
       .def("analyze", analyze, "source"_a, "scale"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
 
-  nb::class_<SeenIds>(module, "SeenIds")
-      .def("span", &SeenIds::span, "field"_a, "limit"_a, WithoutGil())
-      .def("inputs", &SeenIds::inputs, "vocabulary_sizes"_a, WithoutGil())
-      .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a = Sizes(), WithoutGil())
-      .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
-
   nb::class_<WarmStartColumns, Source>(module, "WarmStartColumns")
       .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),
            WithoutGil())
@@ -225,9 +167,6 @@ void bind_data(nb::module_& module) {
             return ModuleInputs{data.schema, data.preprocessor, {}};
           },
           "Returns the columns and preprocessing, without vocabularies.")
-      .def(
-          "seen_ids", [](const TrainingData& data, const Run& run) { return SeenIds(data, run); }, "run"_a,
-          nb::keep_alive<0, 1>(), WithoutGil())
       .def("batch", training_batch, "inputs"_a, "loop"_a, "epoch"_a, "index"_a);
 }
 

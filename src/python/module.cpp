@@ -65,6 +65,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_sources(module);
   bind_stages(module);
   bind_data(module);
+  bind_vocabularies(module);
   bind_models(module);
   bind_graphs(module);
   bind_exports(module);

@@ -16,7 +16,7 @@ from shoal._common.errors import InputError
 from shoal._common.options import Owner, argument_names, set_options
 from shoal._common.worker import TrainContext, Worker, acting_as
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
-from shoal._data.features import DenseFeat, Feature, SparseFeat
+from shoal._data.features import DenseFeat, Feature, LibraryFeat, SparseFeat, columns_by_embedding, merge_groups
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
 from shoal._data.reading import ReadOptions
@@ -27,10 +27,12 @@ from shoal._data.warm_start import continued_schema, require_same_inputs
 
 OPTIONS = (
     *argument_names(Owner.DATASET_OPTIONS),
-    *("feature_columns", "scale_dense", "inputs"),
+    *("feature_columns", "scale_dense", "inputs", "task"),
     # Enscale's, which have no effect.
     *("count", "train_set_count", "label_column_dtype", "feature_column_dtypes"),
 )
+SHARING_REVISION = 3
+"""From this revision of the rules on, columns share their keys wherever they share a table of the model."""
 _STREAMING_BYTES = 1 << 30
 
 
@@ -41,9 +43,23 @@ class InputRequirements:
     """The columns to read. If there are none, the data and its options decide."""
     ids: Sequence[str] = ()
     """The columns that are sparse, unless the options say otherwise."""
+    labels: Sequence[str] = ()
+    """The labels, unless the options name them."""
     needs_label = binary_labels = True
     earlier: _core.ModuleInputs | None = None
     """The preprocessing that the weights were trained with before, if any. It must then stay the same."""
+
+    def set_tasks(self, schema: _core.Schema, given: Sequence[str]) -> None:
+        """Gives the schema's labels their tasks. `given` are those in the `dataset_options`."""
+        if given:
+            raise InputError(
+                'the dataset option "task" is for your own module. A built-in model takes task=... itself.'
+            )
+        schema.binary_labels = self.binary_labels
+
+    def shared_columns(self, schema: _core.Schema) -> list[list[str]]:
+        """Returns groups of columns that the model looks up in one table."""
+        return columns_by_embedding(self.features)
 
 
 class TrainingSets:
@@ -152,20 +168,20 @@ class TrainingSets:
         earlier = needs.earlier or _core.warm_inputs(run)
         roles.steps = last_stage.schema.steps if last_stage and earlier is None else final_steps(preprocessor)
         if earlier is None:
-            schema = roles.infer_schema(train, run.has_full_guesses(), needs.needs_label, run.revision())
+            schema = self._new_schema(run, needs, roles, train)
             scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
         else:
             schema = self._continued_schema(run, earlier, needs.earlier is not None, roles, train)
             scaler = earlier.scaler
-        schema.binary_labels = needs.binary_labels
+        needs.set_tasks(schema, as_names(self.options.get("task")))
         data = run.prepare(train, valid, schema, scaler, last_stage, pipeline.stages, needs.needs_label)
         self.prepare_seconds = time.monotonic() - began_at
         return data
 
     def cache_key(self, needs: InputRequirements) -> object:
         """Returns all that a model adds to the options in deciding what `prepare` reads."""
-        return self._roles(needs), needs.binary_labels, needs.needs_label, id(needs.earlier)
+        return self._roles(needs), self.options.get("task"), needs.binary_labels, needs.needs_label, id(needs.earlier)
 
     def serving_shards(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
         """Lets the workers that start within the `with` block call `get_dataset_shard`."""
@@ -205,6 +221,24 @@ class TrainingSets:
             return Pipeline(whole.stages[:-1], whole.mappers), whole.stages[-1]
         return whole, None
 
+    def _new_schema(self, run: _core.Run, needs: InputRequirements, roles: Roles, rows: _core.Source) -> _core.Schema:
+        """Infers the schema, in which the columns that the model looks up in one table share their keys."""
+        guesses, revision = run.has_full_guesses(), run.revision()
+        schema = roles.infer_schema(rows, guesses, needs.needs_label, revision)
+        # A `DataLoader` has hashed its ids already.
+        if revision < SHARING_REVISION or self.loaded_features:
+            return schema
+        # The ids that a step or a time makes are not columns of the data.
+        features = set(schema.features)
+        tables = {name: table for name, table in zip(schema.sparse, schema.tables, strict=True) if name in features}
+        groups = [
+            [name for name in schema.column_names(each) if name in tables] for each in needs.shared_columns(schema)
+        ]
+        if all(len({tables[name] for name in group}) < 2 for group in groups):
+            return schema
+        roles.share = merge_groups([*map(schema.column_names, roles.share), *groups])
+        return roles.infer_schema(rows, guesses, needs.needs_label, revision)
+
     def _continued_schema(
         self, run: _core.Run, earlier: _core.ModuleInputs, is_module: bool, roles: Roles, rows: _core.Source
     ) -> _core.Schema:
@@ -222,6 +256,7 @@ class TrainingSets:
     def _roles(self, needs: InputRequirements) -> Roles:
         """Combines the roles in the `dataset_options` with those that feature definitions imply."""
         roles = dataclasses.replace(self._reading.roles, sparse_if_present=list(needs.ids))
+        roles.labels = roles.labels or list(needs.labels)
         selected = self.options.get("feature_columns")
         if needs.features:
             roles.overridden = [*roles.dense, *roles.sparse, *as_names(selected)]
@@ -232,9 +267,14 @@ class TrainingSets:
             roles.selected = as_names(selected)
         sparse = [each for each in needs.features or self.loaded_features if isinstance(each, SparseFeat)]
         lists = [f"{each.name}={each.max_ids}" for each in sparse if each.max_ids > 1 and each.name not in roles.ignore]
-        tables: dict[str, list[str]] = {}
-        for each in sparse:
-            tables.setdefault(each.embedding_name or each.name, []).append(each.name)
+        named = {entry.partition("=")[0] for entry in (*roles.multi, *lists)}
+        lists += [
+            each.name for each in sparse if isinstance(each, LibraryFeat) and each.is_list and each.name not in named
+        ]
         roles.multi = [*roles.multi, *lists]
-        roles.share = [*roles.share, *(columns for columns in tables.values() if len(columns) > 1)]
+        # Other libraries' definitions count only for a new model, through `shared_columns`.
+        roles.share = [
+            *roles.share,
+            *columns_by_embedding(each for each in sparse if not isinstance(each, LibraryFeat)),
+        ]
         return roles

@@ -1,7 +1,9 @@
 """Trains a user's own PyTorch module in the engine's loop."""
 
+import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -10,15 +12,19 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
-from shoal._data.training_sets import TrainingSets
+from shoal._data.features import LibraryFeat, columns_by_embedding
+from shoal._data.training_sets import SHARING_REVISION, TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig, output_kind
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder
+from shoal.torch._engine.libraries import declared_labels, longest_list, matrix_index
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
-from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, matrix_index
+from shoal.torch._engine.sharing import Lookups, columns_by_table, find_lookups
+from shoal.torch._engine.signature import choose_arguments, column_order, declared_features, length_inputs
 from shoal.torch._engine.state import TrainingState
+from shoal.torch._engine.tasks import check_label_order, choose_tasks
 from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.vocabularies import extended_inputs, numbered_inputs
 from shoal.torch._nn.modules import evaluating, named_tensors
@@ -56,27 +62,74 @@ class ModuleAdapter(ModelAdapter):
         self.features = [] if has_positions and sets.loaded_features else self._declared
         self._of_collections = collection_features(self._module)
         self.ids = [feature.name for feature in self._of_collections]
-        self.binary_labels = output_kind(config.loss_fn) != "other"
         self._earlier_builder = attached_builder(self._module)
         self.earlier = self._earlier_builder.inputs if self._earlier_builder else None
+        self.labels = [] if self.earlier else declared_labels(self._module)
+        self.binary_labels = output_kind(config.loss_fn) != "other"
+        self._size_lists()
+
+    def set_tasks(self, schema: _core.Schema, given: Sequence[str]) -> None:
+        check_label_order(self._module, schema.labels)
+        tasks = given or choose_tasks(self._module, self._config.loss_fn, schema.labels, self.earlier)
+        if given or len(tasks) > 1 or tasks[0] not in ("binary", "custom"):
+            schema.set_tasks(",".join(tasks))
+        else:
+            schema.binary_labels = tasks[0] == "binary"
+
+    def shared_columns(self, schema: _core.Schema) -> list[list[str]]:
+        declared = columns_by_embedding([*self._declared, *self._of_collections])
+        try:
+            return [*declared, *columns_by_table(self._lookups(schema))]
+        except InputError:
+            # `argument_builder` raises it again, after any error in the data.
+            return declared
 
     def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
         if earlier := self._earlier_builder:
             inputs = extended_inputs(self._module, earlier, [*self._declared, *self._of_collections], run, data)
             return ArgumentBuilder(inputs, **earlier.description)
+        arguments, order = self._arguments(data.schema)
+        known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
+        lookups = self._lookups(data.schema) if data.revision >= SHARING_REVISION else {}
+        inputs, padding = numbered_inputs(self._module, known, set(arguments.values()), lookups, run, data)
+        return ArgumentBuilder(inputs, arguments, order, padding, self._lengths(data.schema))
+
+    def _arguments(self, schema: _core.Schema) -> tuple[dict[str, str], list[str]]:
+        """Returns the input for each parameter of `forward`, and the order of the columns."""
         options = self._sets.options
         known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
-        if absent := [name for name in self.ids if name not in data.schema.sparse]:
+        if absent := [name for name in self.ids if name not in schema.sparse]:
             raise InputError(
-                f"a table of the module is for {absent[0]!r}, but the sparse ones are {', '.join(data.schema.sparse)}."
+                f"a table of the module is for {absent[0]!r}, but the sparse ones are {', '.join(schema.sparse)}."
             )
         preferred = (
             matrix_index(self._module) or as_list(options.get("feature_columns")) or [each.name for each in known]
         )
-        order = column_order(data.schema, preferred, self._declared)
-        arguments = choose_arguments(self._module, order, options.get("inputs"))
-        inputs = numbered_inputs(self._module, known, set(arguments.values()), run, data)
-        return ArgumentBuilder(inputs, arguments, order)
+        order = column_order(schema, preferred, self._declared)
+        return choose_arguments(self._module, order, options.get("inputs")), order
+
+    def _lengths(self, schema: _core.Schema) -> dict[str, list[str]]:
+        return {name: schema.column_names(lists) for name, lists in length_inputs(self._declared).items()}
+
+    def _lookups(self, schema: _core.Schema) -> Lookups:
+        """Finds the tables of each column before the ids are numbered, if that could change their numbers."""
+        arguments, order = self._arguments(schema)
+        if self._of_collections or sum(schema.slots) < 2 or set(arguments.values()) <= {"dense", "keys"}:
+            return {}
+        # Every table has the rows 0 and 1.
+        inputs: Any = SimpleNamespace(schema=schema, vocabulary_sizes=[2] * len(schema.sparse))
+        lengths = self._lengths(schema)
+        padding = {name: 0 for lists in lengths.values() for name in lists}
+        return find_lookups(self._module, ArgumentBuilder(inputs, arguments, order, padding, lengths))
+
+    def _size_lists(self) -> None:
+        """Gives the lists the longest length that the module takes, if it has one and the user has named none."""
+        options, most = self._sets.options, longest_list(self._module)
+        if most and not (options.get("multi_columns") or options.get("history")):
+            self.features = [
+                dataclasses.replace(each, max_ids=most) if isinstance(each, LibraryFeat) and each.is_list else each
+                for each in self.features
+            ]
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         # All hosts make the builder together, and one may be new.
@@ -101,14 +154,19 @@ class ModuleAdapter(ModelAdapter):
             "forward  "
             + ", ".join(name if given.endswith(name) else f"{name} = {given}" for name, given in arguments.items())
         )
+        schema = builder.inputs.schema
+        for table in dict.fromkeys(schema.tables) if builder.inputs.vocabulary_sizes else ():
+            if len(names := [name for name, own in zip(schema.sparse, schema.tables, strict=True) if own == table]) > 1:
+                observer.log(f"shared   one numbering for {', '.join(names)}")
         if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
             # Lazy layers must get their weights once, and not in each worker.
             with evaluating(module), torch.no_grad(), self._random_state.in_use():
                 module(**builder.arguments(data.batch(builder.inputs, _core.TrainOptions().loop, 1, 0)))
         if self._will_save or run.is_launched:
             tensors_to_save(module)
-        self._model = ModuleModel(module, builder, output_kind(self._config.loss_fn))
         state = TrainingState(module, builder, self._config, self._random_state)
+        kinds = [label.kind for label in state.outputs.labels]
+        self._model = ModuleModel(module, builder, kinds if len(kinds) > 1 else kinds[0])
         return ModuleTrainable(state, self._model.save, functools.partial(_load_into, module), self._is_sharded)
 
     def load(self, folder: str) -> Model:

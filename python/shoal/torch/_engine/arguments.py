@@ -35,32 +35,53 @@ class ArgumentBuilder:
     Args:
         inputs: The engine's preprocessing.
         arguments: For each parameter of `forward`, its input: one of `FORMS`, or `COLUMN` and a feature's name.
-        order: All feature columns, in the order that the module expects.
+        order: All feature columns and `lengths`, in the order that the module expects.
+        padding: For some columns, the index that no id has. It fills their lists, in place of the last index.
+        lengths: The inputs that are computed as the length of the longest of some lists that have a `padding`.
     """
 
-    def __init__(self, inputs: _core.ModuleInputs, arguments: Mapping[str, str], order: Sequence[str]) -> None:
+    def __init__(
+        self,
+        inputs: _core.ModuleInputs,
+        arguments: Mapping[str, str],
+        order: Sequence[str],
+        padding: Mapping[str, int] | None = None,
+        lengths: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self.inputs = inputs
         self.description: dict[str, Any] = {"arguments": dict(arguments), "order": list(order)}
+        self.padding, self._lengths = dict(padding or {}), dict(lengths or {})
+        self.description.update({key: dict(each) for key, each in (("padding", padding), ("lengths", lengths)) if each})
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
         ends = list(itertools.accumulate(inputs.schema.slots))
         self._sparse = {
             name: range(start, end) for name, start, end in zip(inputs.schema.sparse, [0, *ends], ends, strict=False)
         }
+        self._places = {**self._sparse, **{name: [ends[-1] + i] for i, name in enumerate(self._lengths)}}
+        """The places of each column among a batch's indices, which `_padded` follows with the lengths."""
+        self._padded_lists = [
+            (slice(slots.start, slots.stop), self.padding[name], _core.missing_key(table))
+            for (name, slots), table in zip(self._sparse.items(), inputs.schema.tables, strict=True)
+            if name in self.padding and len(slots) > 1
+        ]
         self._order = order
         self._features = group_vectors(order)
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArgumentBuilder, (self.inputs, self.description["arguments"], self._order)
+        return ArgumentBuilder, (self.inputs, self.description["arguments"], self._order, self.padding, self._lengths)
 
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
+        batch = self._padded(batch) if self.padding else batch
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
 
     def zero_batch(self, rows: int) -> Any:
         """Returns an object with the attributes of a batch, whose labels and features are all 0."""
         dense = np.zeros((rows, len(self._dense)), np.float32)
         ids = np.zeros((rows, sum(self.inputs.schema.slots)), np.int64)
-        return SimpleNamespace(labels=np.zeros(rows, np.float32), dense=dense, keys=ids, indices=ids)
+        count = len(self.inputs.schema.labels)
+        labels = np.zeros((rows, count) if count > 1 else rows, np.float32)
+        return SimpleNamespace(labels=labels, dense=dense, keys=ids, indices=ids)
 
     def all_arguments(self, source: _core.Source) -> dict[str, Any]:
         """Returns the arguments for all rows of the source as one batch."""
@@ -74,6 +95,20 @@ class ArgumentBuilder:
             **{name: np.concatenate([getattr(each, name) for each in blocks]) for name in fields}
         )
         return self.arguments(whole)
+
+    def _padded(self, batch: Any) -> Any:
+        """Returns the batch with the module's padding in its lists, and with their lengths as further indices."""
+        indices = batch.indices.copy()
+        for slots, padding, missing in self._padded_lists:
+            keys = batch.keys[:, slots]
+            indices[:, slots][(keys == 0) | (keys == missing)] = padding
+
+        def length_of(name: str) -> Any:
+            is_id = indices[:, self._sparse[name]] != self.padding[name]
+            return (is_id * np.arange(1, is_id.shape[1] + 1)).max(1)
+
+        lengths = [np.max([length_of(name) for name in lists], 0) for lists in self._lengths.values()]
+        return SimpleNamespace(dense=batch.dense, keys=batch.keys, indices=np.column_stack([indices, *lengths]))
 
     def _getter(self, source: str) -> _Getter:
         if source == "matrix":
@@ -94,7 +129,7 @@ class ArgumentBuilder:
             return _select("indices" if source == "sparse" else source, self._slots_of(self._order))
         columns = self._features[source.removeprefix(COLUMN)]
         is_dense = columns[0] in self._dense
-        positions = [self._dense[name] for name in columns] if is_dense else self._slots_of(columns)
+        positions = [place for name in columns for place in ([self._dense[name]] if is_dense else self._places[name])]
         return _select("dense" if is_dense else "indices", positions if len(positions) > 1 else positions[0])
 
     def _slots_of(self, names: Sequence[str]) -> list[int]:
@@ -103,7 +138,7 @@ class ArgumentBuilder:
     def _matrix(self) -> _Getter:
         for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
             check_fits_matrix(name, size)
-        places = {name: [len(self._dense) + slot for slot in slots] for name, slots in self._sparse.items()}
+        places = {name: [len(self._dense) + slot for slot in slots] for name, slots in self._places.items()}
         positions = [place for name in self._order for place in places.get(name) or [self._dense[name]]]
 
         def matrix(batch: _core.Batch) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal._engine.optimizers import unwrap
 from shoal.torch._engine.state import TrainingState
+from shoal.torch._engine.tasks import is_by_label, losses_by_label
 from shoal.torch._nn.optimizers import CombinedOptimizer
 
 
@@ -19,6 +20,8 @@ def describe(state: TrainingState, is_sharded: bool) -> str:
     if is_sharded:
         parts["whether TorchRec shards the tables"] = True
     parts["loss_fn"] = _name_of(config.loss_fn)
+    if is_by_label(config.loss_fn):
+        parts["loss_fn"] = list(map(_name_of, losses_by_label(config.loss_fn, builder.inputs.schema.labels)))
     parts["sparse_optimizer"] = _name_of(config.sparse_optimizer)
     parts["optimizer"] = _name_of(state.optimizer)
     if isinstance(state.optimizer, CombinedOptimizer):

@@ -18,7 +18,8 @@ from shoal.torch._engine.attempt import Attempt
 from shoal.torch._engine.clipping import clip_gradients
 from shoal.torch._engine.dense_parameters import make_sync
 from shoal.torch._engine.devices import Device, GpuDevice
-from shoal.torch._engine.objective import Floats, output_rows, to_scores
+from shoal.torch._engine.libraries import own_loss
+from shoal.torch._engine.outputs import Floats
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._nn.modules import AUTOCAST_DTYPES, evaluating, named_layers, named_tensors, with_autocast
 from shoal.torch._nn.random_state import set_random_state
@@ -67,7 +68,6 @@ class Learner:
         for table in attempt.offloaded.values():
             table.redirect_lookups()
         self._batch_norms = batch_norms_of(self._module)
-        self._penalty = getattr(self._module, "get_regularization_loss", None)
 
     def _restore(self, worker_states: list[bytes], worker: int) -> None:
         if worker_states:
@@ -121,12 +121,12 @@ class Learner:
         self, batch: _core.Batch, batch_rows: int, next_batch: _core.Batch | None, is_repeated: bool
     ) -> tuple[float, float]:
         """Returns the sum of the rows' losses, and this worker's part of what the optimizer minimizes."""
-        rows, objective = len(batch.labels), self._state.objective
+        rows, objective, outputs = len(batch.labels), self._state.objective, self._state.outputs
         if is_repeated:
             self._device.prefetch(None)
         if rows == 0:
             if self._shards:
-                torch.autograd.backward(objective.mean_loss(*self._forward_placeholder()) * 0)
+                torch.autograd.backward(objective.training_loss(*self._forward_placeholder(), None, 0) * 0)
             return 0, 0
         arguments, labels = self._device.inputs(batch)
         enter_phase(Phase.FORWARD)
@@ -135,11 +135,10 @@ class Learner:
             output = self._forward(**arguments)
             loss = objective.training_loss(output, labels, batch.weights, self._logit_offset)
         if self._wants_scores:
-            self.scores = to_scores(output_rows(output, rows), objective.kind)
+            self.scores = outputs.to_scores(outputs.as_array(output, rows))
         total = loss * (self._state.config.loss_factor * (rows if objective.sums_rows else rows / batch_rows))
-        if self._penalty is not None:
-            penalty = torch.as_tensor(self._penalty() + getattr(self._module, "aux_loss", 0), device=total.device)
-            total = total + penalty.sum() * (rows / batch_rows)
+        if (penalty := own_loss(self._module, output)) is not None:
+            total = total + torch.as_tensor(penalty, device=total.device).sum() * (rows / batch_rows)
         enter_phase(Phase.BACKWARD)
         if total.requires_grad:
             torch.autograd.backward(total)
@@ -194,7 +193,7 @@ class Learner:
             output = self._forward(**arguments)
             loss = self._state.objective.training_loss(output, labels, batch.weights, 0)
             losses = np.full((len(labels), 1), loss.item(), np.float32)
-            return np.concatenate([output_rows(output, len(labels)), losses], 1)
+            return np.concatenate([self._state.outputs.as_array(output, len(labels)), losses], 1)
 
     def end_scoring(self) -> None:
         with self._reporting_errors(), torch.no_grad():

@@ -15,13 +15,13 @@ import torch
 from torch import nn
 
 from shoal import _core
-from shoal._common.checks import as_path
+from shoal._common.checks import as_list, as_path
 from shoal._common.errors import InputError
 from shoal._common.reporting import reporting
 from shoal._engine.model import Model
 from shoal._engine.optimizers import OutputKind
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
-from shoal.torch._engine.objective import Floats, output_rows, scale_of, to_predictions, to_scores
+from shoal.torch._engine.outputs import Floats, OutputReader
 from shoal.torch._engine.vocabularies import fit_to_larger_tables
 from shoal.torch._nn.modules import evaluating
 from shoal.torch._parallel.broadcast import materialize
@@ -51,9 +51,13 @@ def tensors_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
 
 
 class ModuleModel(Model):
-    """The `Model` for a user's own trained module, which it holds together with the preprocessing of its inputs."""
+    """The `Model` for a user's own trained module, which it holds together with the preprocessing of its inputs.
 
-    def __init__(self, module: nn.Module, builder: ArgumentBuilder, kind: OutputKind) -> None:
+    Args:
+        kind: What the module returns for its label, or for each of several.
+    """
+
+    def __init__(self, module: nn.Module, builder: ArgumentBuilder, kind: OutputKind | list[OutputKind]) -> None:
         self._module = module
         self._builder = builder
         self._kind = kind
@@ -64,7 +68,8 @@ class ModuleModel(Model):
         """Loads stored weights into the module. With `may_grow`, its tables can have more rows than the stored ones."""
         description = json.loads(stored.description)
         try:
-            builder = ArgumentBuilder(stored.inputs, description["arguments"], description["order"])
+            of_lists = description.get("padding"), description.get("lengths")
+            builder = ArgumentBuilder(stored.inputs, description["arguments"], description["order"], *of_lists)
             kind = description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
@@ -84,22 +89,26 @@ class ModuleModel(Model):
         return self._builder.inputs
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
-        outputs, texts = [], []
+        reader, outputs, texts = self._reader(), [], []
 
         def add(batch: _core.Batch) -> None:
-            outputs.append(np.where(np.isnan(batch.labels)[:, None], np.float32("nan"), self._outputs(batch)))
+            is_bad = np.isnan(batch.labels).reshape(len(batch.labels), -1)[:, :1]
+            outputs.append(np.where(is_bad, np.float32("nan"), self._outputs(batch, reader)))
             texts.extend(batch.texts)
 
         with self._scoring() as context:
             self._inputs.read(source, context, add, keep)
-        return to_predictions(np.concatenate(outputs or [np.empty((0, 1), np.float32)]), self._kind), texts
+        matrix = np.concatenate(outputs or [np.empty((0, reader.width), np.float32)])
+        return reader.to_predictions(matrix, reader.scale(self._inputs.schema)), texts
 
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+        reader = self._reader()
+
         def score(batch: _core.Batch) -> Floats:
-            return to_scores(self._outputs(batch), self._kind)
+            return reader.to_scores(self._outputs(batch, reader))
 
         with self._scoring() as context:
-            return self._inputs.analyze(source, scale_of(self._kind), score, options, context)
+            return self._inputs.analyze(source, reader.scale(self._inputs.schema), score, options, context)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         state = tensors_to_save(self._module)
@@ -132,6 +141,9 @@ class ModuleModel(Model):
         with self._lock, reporting() as (_, context), evaluating(self._module):
             yield context
 
+    def _reader(self) -> OutputReader:
+        return OutputReader(self._module, self._inputs.schema, as_list(self._kind))
+
     @torch.no_grad()
-    def _outputs(self, batch: _core.Batch) -> Floats:
-        return output_rows(self._module(**self._builder.arguments(batch)), len(batch.labels))
+    def _outputs(self, batch: _core.Batch, reader: OutputReader) -> Floats:
+        return reader.as_array(self._module(**self._builder.arguments(batch)), len(batch.labels))

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -10,8 +10,9 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
-from shoal._data.features import Feature, columns_of, find_features, group_vectors
+from shoal._data.features import Feature, LibraryFeat, columns_of, find_features, group_vectors
 from shoal.torch._engine.arguments import COLUMN, FORMS
+from shoal.torch._engine.libraries import matrix_index, takes_dict
 from shoal.torch._torchrec.modules import collections_of
 
 _WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")
@@ -27,20 +28,26 @@ def declared_features(module: nn.Module, params: Mapping[str, Any]) -> list[Feat
     found: dict[str, Feature] = {}
     for holder in (params, *map(vars, module.modules())):
         for feature in find_features(holder):
-            found.setdefault(feature.name, feature)
-    index = matrix_index(module)
-    return [found[name] for name in index if name in found] if index else list(found.values())
+            first = found.setdefault(feature.name, feature)
+            # A field-aware model defines each column again, with a multiple of its size.
+            if isinstance(first, LibraryFeat) and isinstance(feature, LibraryFeat):
+                found[feature.name] = min(first, feature, key=lambda each: each.vocabulary_size or 0)
+    lengths = length_inputs(found.values())
+    return [found[name] for name in matrix_index(module) or found if name in found and name not in lengths]
 
 
-def matrix_index(module: nn.Module) -> list[str]:
-    """Returns the features in the input matrix of a DeepCTR-Torch model, and none for any other module."""
-    index = getattr(module, "feature_index", None)
-    return list(index) if isinstance(index, Mapping) else []
+def length_inputs(features: Iterable[Feature]) -> dict[str, list[str]]:
+    """Returns the inputs that are the lengths of lists, each with the names of its lists."""
+    lengths: dict[str, list[str]] = {}
+    for each in features:
+        if isinstance(each, LibraryFeat) and each.length_name is not None:
+            lengths.setdefault(each.length_name, []).append(each.name)
+    return lengths
 
 
 def column_order(schema: _core.Schema, preferred: Sequence[str], features: Sequence[Feature]) -> list[str]:
     """Puts each feature at its `column_idx`, and fills the gaps with the `preferred`, dense and sparse columns."""
-    columns = schema.dense + schema.sparse
+    columns = [*schema.dense, *schema.sparse, *length_inputs(features)]
     groups = group_vectors(columns)
     first = schema.column_names([column for name in map(str, preferred) for column in groups.get(name, [name])])
     placed: dict[int, str] = {}
@@ -84,7 +91,8 @@ def choose_arguments(module: nn.Module, order: Sequence[str], chosen: Any) -> di
         and not _is_jagged(required[0], has_collections)
         and (required[0].name.lower() in _WHOLE_INPUT_NAMES or not _match(required[0].name, features))
     ):
-        return {required[0].name: "dict" if re.search("(?i)dict|mapping", str(required[0].annotation)) else "matrix"}
+        by_name = takes_dict(module) or re.search("(?i)dict|mapping", str(required[0].annotation))
+        return {required[0].name: "dict" if by_name else "matrix"}
     arguments = {name: COLUMN + name for name in features} if takes_any else {}
     for each in named:
         source = "jagged" if _is_jagged(each, has_collections) else _match(each.name, features)

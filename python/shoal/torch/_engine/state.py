@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,9 @@ from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.stacks import OptimizerStack
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.objective import Objective
+from shoal.torch._engine.outputs import OutputReader
 from shoal.torch._engine.schedule import Schedule
+from shoal.torch._engine.tasks import is_by_label, output_kinds
 from shoal.torch._nn.optimizer_state import attributes_of, load_optimizer
 from shoal.torch._nn.optimizers import group_of, make_combined, make_optimizer, parts_of
 from shoal.torch._nn.random_state import RandomState, get_random_state, set_random_state
@@ -34,15 +36,25 @@ class TrainingState:
     """Holds a module with its loss, optimizer and scheduler, and saves and restores a worker's copy of them.
 
     The caller makes it once, before any worker is forked, so that a wrong argument shows at once.
+
+    Args:
+        heads: The labels' weights and scales, if they are not those of the builder's schema.
     """
 
     def __init__(
-        self, module: nn.Module, builder: ArgumentBuilder, config: TrainingConfig, random_state: RandomState
+        self,
+        module: nn.Module,
+        builder: ArgumentBuilder,
+        config: TrainingConfig,
+        random_state: RandomState,
+        heads: Sequence[_core.Head] | None = None,
     ) -> None:
         self.module, self.builder, self.config, self.random_state = module, builder, config, random_state
-        self.loss_module = config.loss_fn if isinstance(config.loss_fn, nn.Module) else nn.Module()
-        """The loss if it is a module, which may have buffers, and otherwise an empty module."""
-        self.objective = Objective(config.loss_fn)
+        self.loss_module = _as_module(config.loss_fn)
+        """The losses that are modules, which may have buffers."""
+        schema = builder.inputs.schema
+        self.outputs = OutputReader(module, schema, output_kinds(config.loss_fn, schema))
+        self.objective = Objective(config.loss_fn, self.outputs, heads or schema.heads)
         with random_state.in_use():
             self.optimizer = _make_optimizer(module, config)
             self.schedule = Schedule(self.optimizer, config)
@@ -135,6 +147,12 @@ class TrainingState:
     def _layers_with_extra_state(self) -> dict[str, nn.Module]:
         layers = self.module.named_modules()
         return {name: each for name, each in layers if type(each).set_extra_state is not nn.Module.set_extra_state}
+
+
+def _as_module(loss_fn: Any) -> nn.Module:
+    if is_by_label(loss_fn):
+        return nn.ModuleList(map(_as_module, loss_fn.values() if isinstance(loss_fn, Mapping) else loss_fn))
+    return loss_fn if isinstance(loss_fn, nn.Module) else nn.Module()
 
 
 def _make_optimizer(module: nn.Module, config: TrainingConfig) -> Any:

@@ -17,7 +17,7 @@ from shoal.torch._engine.attempt import Attempt
 from shoal.torch._engine.description import describe
 from shoal.torch._engine.devices import check_can_fork
 from shoal.torch._engine.learner import Learner
-from shoal.torch._engine.objective import Floats, scale_of, to_predictions, to_scores
+from shoal.torch._engine.outputs import Floats
 from shoal.torch._engine.state import TrainingState
 from shoal.torch._nn.modules import named_tensors
 from shoal.torch._nn.random_state import preserving_process_state
@@ -43,7 +43,7 @@ class ModuleTrainable:
         is_sharded: bool = False,
     ) -> None:
         self.state, self.save, self._load, self._is_sharded = state, save, load, is_sharded
-        self.scale = scale_of(state.objective.kind)
+        self.scale = state.outputs.scale(state.builder.inputs.schema)
         self.description = describe(state, is_sharded)
         self.has_kept = False
         """Whether the caller's module has received trained weights."""
@@ -52,10 +52,11 @@ class ModuleTrainable:
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         """Trains for one attempt, as `ModelAdapter.fit` does. After the last, rank 0's module has the kept weights."""
-        state, kind, self._observer = self.state, self.state.objective.kind, observer
+        state, scale, self._observer = self.state, self.scale, observer
+        reader = state.outputs
         self._check(run, data)
         # With `self` in this function, a cycle would hold the run's shared memory until the next collection.
-        observer.to_predictions = lambda outputs: to_predictions(outputs[:, :-1], kind)
+        observer.to_predictions = lambda outputs: reader.to_predictions(outputs[:, :-1], scale)
         if run.hosts > 1:
             broadcast_between_hosts(state.module, run)
         attempt = self._attempt = Attempt(state, run, observer.failures, self._is_sharded)
@@ -102,7 +103,7 @@ class ModuleTrainable:
 
     def measure(self, outputs: Floats) -> tuple[Floats, float]:
         """Returns the scores, and the sum of the user's loss, which is the last column of `outputs`."""
-        return to_scores(outputs[:, :-1], self.state.objective.kind), float(outputs[:, -1].sum(dtype=np.float64))
+        return self.state.outputs.to_scores(outputs[:, :-1]), float(outputs[:, -1].sum(dtype=np.float64))
 
     def keep(self) -> None:
         for table in self._attempt.tables.values():

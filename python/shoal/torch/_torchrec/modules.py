@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from shoal._common.checks import if_imported
 from shoal._common.errors import InputError
-from shoal._data.features import DenseFeat, SparseFeat
+from shoal._data.features import DenseFeat, LibraryFeat, SparseFeat
 from shoal.torch._nn.modules import named_layers
 
 
@@ -53,7 +53,7 @@ def collection_features(module: nn.Module) -> list[SparseFeat]:
     """Returns a definition for each feature that a table in the module's collections is configured for."""
     configs = (config for each in collections_of(module).values() for config in each.embedding_bag_configs())
     return [
-        SparseFeat(name, config.embedding_dim, config.num_embeddings)
+        LibraryFeat(name, config.embedding_dim, config.num_embeddings, embedding_name=config.feature_names[0])
         for config in configs
         for name in config.feature_names
     ]

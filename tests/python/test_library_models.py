@@ -1,0 +1,104 @@
+"""DeepCTR-Torch's and Torch-RecHub's models train unchanged, from their own feature definitions."""
+
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch_rechub.basic.features import DenseFeature, SequenceFeature, SparseFeature
+from torch_rechub.models import multi_task, ranking
+
+import shoal
+from modules import assert_same_weights, make_history_frame, make_trainer
+
+# On import it asks its registry for a newer version, from a thread. Neither may happen here.
+with mock.patch("requests.get", side_effect=OSError), mock.patch("threading.Thread"):
+    from deepctr_torch import models as deepctr
+    from deepctr_torch.inputs import DenseFeat, SparseFeat, VarLenSparseFeat
+
+
+def train(module, make_frame, **arguments):
+    data = {"train": make_frame(), "validation": make_frame(400, seed=1)}
+    defaults = {"loss_fn": None, "batch_size": 64, "epochs": 3, "optimizer_args": {"lr": 0.02}}
+    return make_trainer(module, data, **{**defaults, **arguments}).run()
+
+
+def make_task_frame(rows=1000, seed=0):
+    frame = make_history_frame(rows, seed).drop(columns="hist_item")
+    frame["click"] = (frame["item"] < "i3") ^ (np.random.default_rng(seed + 9).random(rows) < 0.1)
+    return frame.assign(buy=frame["click"] & (frame["user"] == "a"), spend=np.tanh(frame["price"]))
+
+
+def deepctr_din(**arguments):
+    history = VarLenSparseFeat(SparseFeat("hist_item", 8, 8, embedding_name="item"), 4, length_name="seq_length")
+    columns = [SparseFeat("user", 4, 8), history, SparseFeat("item", 8, 8), DenseFeat("price")]
+    # Its default activation, Dice, normalizes by each worker's rows.
+    sizes = {"dnn_hidden_units": (16,), "att_hidden_size": (16,), "att_activation": "relu", "init_std": 0.3}
+    return deepctr.DIN(columns, ["item"], **sizes, **arguments)
+
+
+def test_deepctrs_din_gets_its_lengths_and_learns_alike_on_any_workers():
+    one, two = (train(deepctr_din(), make_history_frame, num_workers=n, out=f"run{n}", epochs=5) for n in (1, 2))
+    assert one.best["valid_auc"] > 0.85
+    assert two.best["valid_auc"] == pytest.approx(one.best["valid_auc"], abs=1e-3)
+    assert_same_weights(two.model.to_torch(), one.model.to_torch(), 1e-3)
+
+    new = pd.DataFrame({"user": "a", "price": 0, "item": ["i2", "i5"], "hist_item": [["i5", "i2", "i5"], []]})
+    matrix = shoal.load("run1", deepctr_din()).to_tensors(new)["X"]
+    i2, i5 = matrix[:, 6].tolist()
+    assert matrix[:, 1:6].tolist() == [[i5, i2, i5, 0, 3], [0, 0, 0, 0, 0]]
+
+
+def test_deepctrs_mmoe_takes_its_labels_and_tasks_from_the_model():
+    def mmoe():
+        columns = [SparseFeat("user", 4), SparseFeat("item", 7), DenseFeat("price")]
+        sizes = {"expert_dnn_hidden_units": (16,), "tower_dnn_hidden_units": (8,), "init_std": 0.4}
+        return deepctr.MMOE(columns, task_names=["click", "spend"], task_types=["binary", "regression"], **sizes)
+
+    sgd = {"optimizer": "sgd", "optimizer_args": {"lr": 0.2}, "epochs": 8}
+    one, two = (train(mmoe(), make_task_frame, num_workers=workers, **sgd) for workers in (1, 2))
+    assert (one.best["valid_auc_click"] > 0.85, one.best["valid_rmse_spend"] < 0.2) == (True, True)
+    assert_same_weights(two.model.to_torch(), one.model.to_torch(), 1e-4)
+    with pytest.raises(shoal.InputError, match="order of the module's task_names"):
+        train(mmoe(), make_task_frame, dataset_options={"label_column": ["spend", "click"]})
+    with pytest.raises(shoal.InputError, match="MMOE's tasks is 2, but that of the labels is 1"):
+        train(mmoe(), make_task_frame, dataset_options={"label_column": "click"})
+
+
+def test_rechubs_din_learns_from_a_history():
+    history = SequenceFeature("hist_item", 8, 8, pooling="concat", shared_with="item", padding_idx=0)
+    item = SparseFeature("item", 8, 8, padding_idx=0)
+    module = ranking.DIN([SparseFeature("user", 4, 8)], [history], [item], {"dims": [16]}, {"dims": [16]})
+    results = train(module, make_history_frame, num_workers=2)
+    assert results.best["valid_auc"] > 0.85
+    inputs = results.model.to_tensors(pd.DataFrame({"user": ["a"], "item": ["i2"], "hist_item": [["i2"]]}))["x"]
+    assert inputs["hist_item"].tolist() == [[inputs["item"].item(), *[0] * 7]]
+
+
+def test_rechubs_afm_learns_alike_on_any_workers():
+    def afm():
+        return ranking.AFM([SparseFeature("user", 4, 4), SparseFeature("item", 7, 4)], embed_dim=4, t=4)
+
+    sgd = {"optimizer": "sgd", "optimizer_args": {"lr": 1}}
+    one, two = (train(afm, make_task_frame, num_workers=workers, **sgd) for workers in (1, 2))
+    assert one.best["valid_auc"] > 0.85
+    assert_same_weights(two.model.to_torch(), one.model.to_torch())
+
+
+def test_rechubs_models_learn_several_tasks():
+    def features():
+        return [SparseFeature("user", 4, 4)], [SparseFeature("item", 7, 4)]
+
+    (user,), (item,) = features()
+    layers = {"dims": [8]}
+    mmoe = multi_task.MMOE(
+        [user, item, DenseFeature("price")], ["classification", "regression"], 2, layers, [layers] * 2
+    )
+    best = train(mmoe, make_task_frame, dataset_options={"label_column": ["click", "spend"]}, num_workers=2).best
+    assert (best["valid_auc_click"] > 0.85, best["valid_rmse_spend"] < 0.3) == (True, True)
+
+    esmm = multi_task.ESMM(*features(), layers, layers)
+    results = train(esmm, make_task_frame, dataset_options={"label_column": ["click", "buy"]})
+    predictions = results.model.predict(make_task_frame(50))
+    assert (results.best["valid_auc_click"] > 0.85, results.best["valid_auc_buy"] > 0.9) == (True, True)
+    assert (predictions["buy"] <= predictions["click"]).all()
