@@ -1,8 +1,6 @@
 """Lists of ids are read alike, whatever parts them."""
 
-import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,12 +101,13 @@ def test_lists_that_numpy_has_shortened_draw_a_warning():
     assert "NumPy has shortened" in command("inspect", saved("rows.tsv", ["[1 2]", str(np.arange(2000))])).stderr
 
 
-def test_one_long_list_does_not_pad_every_row_and_the_advice_can_be_followed():
+def test_a_list_is_cut_at_its_cap_or_at_the_limit_and_the_advice_can_be_followed():
     saved("rows.tsv", ["|".join(map(str, range(5000 if row == 5 else 3))) for row in range(100)])
-    said = command("train", "rows.tsv", *QUICK, "--out", "run").stderr
-    assert json.loads(Path("run/model/model.json").read_text())["columns"][1]["slots"] == 8
+    assert "over 4096 ids in 1 row" in command("train", "rows.tsv", *QUICK).stderr
+    assert report("rows.tsv")["distinct"] == 3 + 4096
+    said = command("train", "rows.tsv", *QUICK, "--multi", "seen=8").stderr
     assert "over 8 ids in 1 row" in said
-    assert report("rows.tsv", "--multi", re.search(r'--multi as "(.+)"', said)[1])["distinct"] == 16
+    assert report("rows.tsv", "--multi", re.search(r'--multi as "(.+)"', said)[1])["distinct"] == 3 + 16
     assert '"seen=4096"' in command("inspect", "rows.tsv", "--multi", "seen=3000").stderr
     assert "No row can have more" in command("inspect", "rows.tsv", "--multi", "seen=4096").stderr
 

@@ -134,6 +134,61 @@ TEST(RowStore, GivesTheSameRowsFromMemoryAndFromDisk) {
   }));
 }
 
+/// Returns rows with two lists, whose lengths and keys follow from the row's number and from `variant`.
+Rows rows_with_lists(Range range, std::size_t most_ids, std::uint64_t variant = 0) {
+  Rows rows({.list_width = 2});
+  rows.resize(range.size());
+  std::iota(rows.labels.begin(), rows.labels.end(), static_cast<float>(range.begin));
+  for (std::size_t list = 2 * range.begin; list < 2 * range.end; ++list) {
+    std::vector<std::uint64_t> keys(1 + mix(list + variant) % most_ids);
+    std::iota(keys.begin(), keys.end(), mix(list) + variant);
+    rows.set_list(list / 2 - range.begin, list % 2, keys);
+  }
+  return rows;
+}
+
+TEST(RowStore, KeepsListsInTheirOwnBytesWhileThreadsRewriteThem) {
+  constexpr std::size_t kRows = 30'000;
+  const Rows before = rows_with_lists({0, kRows}, 3);
+  const Rows after = rows_with_lists({0, kRows}, 9, 1);
+  const Context context;
+  const Hosts hosts;
+  // Under the second limit, only the lists go to disk, in the middle of the rewrite.
+  for (const std::uint64_t limit : {0UL, 4'000'000UL, UINT64_MAX}) {
+    RowStore store(before.shape(), {.memory = limit});
+    store.append(before);
+    rewrite(store, PassContext(4, context, hosts), [](Rows& /*piece*/) {});
+    EXPECT_EQ(store.bytes(), kRows * before.bytes() + before.list_keys.size() * sizeof(std::uint64_t));
+    EXPECT_EQ(store.is_on_disk(), limit == 0);
+    rewrite(store, PassContext(4, context, hosts), [](Rows& piece) {
+      const auto first = static_cast<std::size_t>(piece.labels[0]);
+      piece = rows_with_lists({first, first + piece.size()}, 9, 1);
+    });
+    EXPECT_EQ(store.is_on_disk(), limit < UINT64_MAX);
+    Rows read;
+    store.read({0, kRows}, read);
+    EXPECT_TRUE(bytes_of_rows(read) == bytes_of_rows(after));
+    const std::vector<std::uint64_t> indices = {kRows - 1, 7, 8, 7, 20'000, 0};
+    Rows wanted(after.shape());
+    for (const std::uint64_t index : indices) wanted.append(after, index);
+    store.gather(indices, read);
+    EXPECT_TRUE(bytes_of_rows(read) == bytes_of_rows(wanted));
+  }
+}
+
+TEST(RowStore, DiscardsNoListThatIsYetToBeRead) {
+  constexpr std::size_t kRows = 1000;
+  RowStore store({.list_width = 2});
+  store.resize(3 * kRows);
+  // Each part has about 24 MB of keys, and the second part's come last.
+  const auto part = [](std::size_t index) { return Range{index * kRows, (index + 1) * kRows}; };
+  for (const std::size_t index : {0, 2, 1}) store.write(part(index).begin, rows_with_lists(part(index), 3000));
+  store.discard_before(part(2).begin);
+  Rows read;
+  store.read(part(2), read);
+  EXPECT_TRUE(bytes_of_rows(read) == bytes_of_rows(rows_with_lists(part(2), 3000)));
+}
+
 /// Writes rows to a temporary file, and prepares them for training with the options that a test sets.
 class Preparing : public testing::Test {
  protected:
