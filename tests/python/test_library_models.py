@@ -85,6 +85,13 @@ def test_rechubs_afm_learns_alike_on_any_workers():
     assert_same_weights(two.model.to_torch(), one.model.to_torch())
 
 
+def test_rechubs_dcnv2_takes_a_single_row():
+    module = ranking.DCNv2([SparseFeature("item", 7, 4)], 1, {"dims": [8]})
+    # Each worker gets one row of the last batch.
+    model = make_trainer(module, make_task_frame(34), loss_fn=None, num_workers=2).run().model
+    assert model.predict_row({"item": "i2"}) == pytest.approx(model.predict({"item": ["i2", "i3"]})[0], abs=1e-6)
+
+
 def test_rechubs_models_learn_several_tasks():
     def features():
         return [SparseFeature("user", 4, 4)], [SparseFeature("item", 7, 4)]

@@ -18,7 +18,7 @@ from shoal.torch._engine.attempt import Attempt
 from shoal.torch._engine.clipping import clip_gradients
 from shoal.torch._engine.dense_parameters import make_sync
 from shoal.torch._engine.devices import Device, GpuDevice
-from shoal.torch._engine.libraries import own_loss
+from shoal.torch._engine.libraries import own_loss, with_single_rows
 from shoal.torch._engine.outputs import Floats
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._nn.modules import AUTOCAST_DTYPES, evaluating, named_layers, named_tensors, with_autocast
@@ -56,7 +56,7 @@ class Learner:
         )
         self.looks_ahead = bool(config.device)
         dtype = AUTOCAST_DTYPES[config.precision] if config.device else None
-        self._forward = with_autocast(self._module, self._device.device, dtype)
+        self._forward = with_single_rows(self._module, with_autocast(self._module, self._device.device, dtype))
         with delaying_connection_errors():
             if attempt.sharding or attempt.layout.sums_in_group:
                 join_group(run, self._exchange, replica, "nccl" if config.device == "cuda" else "gloo")

@@ -1,12 +1,13 @@
 """Follows the conventions of DeepCTR-Torch's and Torch-RecHub's models, without importing either."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from shoal._data.features import RECHUB, classes_from
+from shoal.torch._nn.containers import map_tensors
 
 _DEEPCTR = "deepctr_torch"
 
@@ -19,7 +20,7 @@ def matrix_index(module: nn.Module) -> list[str]:
 
 def takes_dict(module: nn.Module) -> bool:
     """Returns whether the module has Torch-RecHub's `EmbeddingLayer`, which takes the features by name."""
-    return any("EmbeddingLayer" in classes_from(RECHUB, type(layer)) for layer in module.modules())
+    return _has_rechub_layer(module, "EmbeddingLayer")
 
 
 def longest_list(module: nn.Module) -> int | None:
@@ -44,6 +45,22 @@ def declared_tasks(module: nn.Module) -> list[str]:
     return ["regression" if kind == "regression" else "binary" for kind in kinds]
 
 
+def with_single_rows(module: nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `forward` in a form that can take one row, which Torch-RecHub's `CrossNetMix` cannot."""
+    if not _has_rechub_layer(module, "CrossNetMix"):
+        return forward
+
+    def forward_twice(**arguments: Any) -> Any:
+        lengths: list[int] = []
+        map_tensors(arguments, lambda each: lengths.append(len(each)))
+        if lengths[0] > 1:
+            return forward(**arguments)
+        output = forward(**map_tensors(arguments, lambda each: torch.cat([each, each])))
+        return map_tensors(output, lambda each: each[:1] if each.dim() > 0 else each)
+
+    return forward_twice
+
+
 def output_for_labels(kind: type[nn.Module], output: Any, labels: int) -> Any:
     """Returns the part of a module's output that the labels' losses apply to, as Torch-RecHub's trainers do.
 
@@ -62,3 +79,7 @@ def own_loss(module: nn.Module, output: Any) -> Any:
     if penalty := getattr(module, "get_regularization_loss", None):
         return penalty() + getattr(module, "aux_loss", 0)
     return output[1] if isinstance(output, tuple) and "DIEN" in classes_from(RECHUB, type(module)) else None
+
+
+def _has_rechub_layer(module: nn.Module, name: str) -> bool:
+    return any(name in classes_from(RECHUB, type(layer)) for layer in module.modules())

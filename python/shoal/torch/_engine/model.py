@@ -21,6 +21,7 @@ from shoal._common.reporting import reporting
 from shoal._engine.model import Model
 from shoal._engine.optimizers import OutputKind
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
+from shoal.torch._engine.libraries import with_single_rows
 from shoal.torch._engine.outputs import Floats, OutputReader
 from shoal.torch._engine.vocabularies import fit_to_larger_tables
 from shoal.torch._nn.modules import evaluating
@@ -146,4 +147,5 @@ class ModuleModel(Model):
 
     @torch.no_grad()
     def _outputs(self, batch: _core.Batch, reader: OutputReader) -> Floats:
-        return reader.as_array(self._module(**self._builder.arguments(batch)), len(batch.labels))
+        forward = with_single_rows(self._module, self._module)
+        return reader.as_array(forward(**self._builder.arguments(batch)), len(batch.labels))
