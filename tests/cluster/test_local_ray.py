@@ -20,6 +20,7 @@ import torch
 from torch import nn
 
 import shoal
+from labelled_rows import make_visits, trainer_for
 from loops import line, stepper
 from modules import Net, assert_same_weights, make_frame, make_trainer, named
 from ray_support import after_epochs, assert_predicts, live_groups, slowly, tolerant, twenty_steps
@@ -70,6 +71,23 @@ def test_it_is_private_and_gets_the_other_keywords():
     assert "local" in (home / "ray_bootstrap_config.yaml").read_text()
     listening = {each.laddr.ip for child in children for each in child.net_connections() if each.status == "LISTEN"}
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+
+
+def test_several_labels_of_a_dataset_are_learnt_measured_and_predicted_as_on_one_machine():
+    def train(data):
+        labels, tasks = ["click", "buy", "kind"], ["binary", "binary", "multiclass"]
+        functions = {"mean": lambda labels, _: labels.mean()}
+        arguments = {"optimizer": "sgd", "num_workers": 2, "epochs": 1, "metric_fns": functions}
+        return trainer_for(labels, tasks, dataset={"train": data, "validation": valid}, **arguments).run()
+
+    frame, valid = make_visits(), make_visits(200, 1)
+    results, expected = train(ray.data.from_pandas([frame[:250], frame[250:]])), locally(lambda: train(frame))
+    assert results.best == pytest.approx(expected.best, abs=1e-4)
+    assert results.best["valid_mean_buy"] == pytest.approx(valid["buy"].mean())
+    scored = ray.data.from_pandas(valid).map_batches(shoal.BatchPredictor(results.model), batch_format="pyarrow")
+    pd.testing.assert_frame_equal(
+        scored.to_pandas(), pd.DataFrame(expected.model.predict(valid, keep=[])), check_dtype=False, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("pair", [("allreduce", "allreduce"), ("allreduce", "sharded"), ("ps-sync", "ps-sync")])

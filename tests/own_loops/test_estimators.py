@@ -18,6 +18,7 @@ from skorch import callbacks as skorch
 from torch import nn
 
 import shoal
+from labelled_rows import KINDS, LABELS, SMALL, make_visits
 from loops import die_once, flat, rank
 from shoal.model import ctr
 from shoal.sklearn import NeuralNetClassifier, NeuralNetRegressor
@@ -183,6 +184,35 @@ def test_a_builtin_model_takes_raw_rows_goes_on_and_trains_as_its_twin_for_skorc
     assert auc > 0.55
 
 
+def test_a_builtin_model_learns_many_classes_of_which_the_first_rows_lack_one():
+    frame = make_visits()
+    rows, kinds = frame.drop(columns=LABELS), frame["kind"]
+    net, early = classifier(ctr.DeepFM(**SMALL)), kinds != KINDS[0]
+    net.partial_fit(rows[early], kinds[early], classes=KINDS).partial_fit(rows, kinds)
+    assert (net.classes_.tolist(), net.score(rows, kinds)) == (KINDS, 1)
+    np.testing.assert_allclose(net.predict_proba(rows), net.model_.predict(rows), atol=1e-6)
+
+    twin = classifier(ctr.DeepFM(**SMALL), callbacks=[skorch.EpochScoring("accuracy")], num_workers=1)
+    with pytest.warns(shoal.ShoalWarning, match="twin trains"):
+        twin.fit(rows, kinds)
+    assert (twin.history[-1, "accuracy"], twin.score(rows, kinds)) == (1, 1)
+
+
+def test_a_builtin_model_takes_several_columns_of_y():
+    frame = make_visits().drop(columns=["buy", "chance", "watch"])
+    rows = frame.drop(columns=["kind", "click"])
+    net = pickle.loads(pickle.dumps(classifier(ctr.MMoE(**SMALL)).fit(frame, ["kind", "click"])))
+    assert [each.tolist() for each in net.classes_] == [KINDS, [0, 1]]
+    assert [each.shape for each in net.predict_proba(rows)] == [(600, 3), (600, 2)]
+    assert ((net.predict(rows) == frame[["kind", "click"]]).mean() > 0.85).all()
+    with pytest.raises(shoal.InputError, match="y has 3 columns, but had 2"):
+        net.partial_fit(rows, frame[["kind", "click", "click"]])
+
+    targets = make_visits()[["watch", "chance"]]
+    regressor = NeuralNetRegressor(ctr.MMoE(**SMALL), lr=0.03, batch_size=32, verbose=False).fit(rows, targets)
+    assert regressor.score(rows, targets) > 0.95
+
+
 @pytest.mark.parametrize(
     ("arguments", "labels", "message"),
     [
@@ -191,7 +221,8 @@ def test_a_builtin_model_takes_raw_rows_goes_on_and_trains_as_its_twin_for_skorc
         ({"device": "cpu"}, Y, "skorch's. For GPUs, pass use_gpu"),
         ({"iterator_train__shuffle": True}, Y, "skorch's. Pass shuffle"),
         ({"module__n_outputs": 5}, Y, "gives 5 values for a row, but y has 3 classes"),
-        ({"module": ctr.LR}, Y, "Only binary classification"),
+        ({"module": ctr.LR}, np.c_[Y, Y * 0 + 2], "column 1 of y has only 1 class"),
+        ({"module": ctr.LR, "callbacks": [skorch.EpochTimer()]}, np.c_[Y, Y], "cannot be used with several columns"),
         ({"train_split": 5}, Y, "train_split must be"),
         ({"callbacks": [print]}, Y, "there is no callback"),
         ({}, Y[1:], "X has 301 rows, but y has 300"),

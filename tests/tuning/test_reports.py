@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import shoal
+from labelled_rows import KINDS, make_visits, trainer_for
 from loops import die_once, fit
 from modules import make_frame
 from shoal import tune
@@ -62,6 +63,39 @@ def test_a_run_is_drawn_and_its_names_stay_text(width):
     best = json.loads(Path("run/run.json").read_text())["best"]
     for text in (f"{best['valid_auc']:.4f}", "The bottleneck is", "shoal train '<b>rows.csv' --label label"):
         assert text in seen["text"]
+
+
+def test_each_label_is_drawn_and_its_name_and_classes_stay_text():
+    click, kind = HOSTILE[:2]
+    frame = make_visits().replace({"kind": {KINDS[0]: HOSTILE[2]}}).rename(columns={"click": click, "kind": kind})
+    options = {"label_column": [click, "watch", kind], "ignore_columns": ["buy", "chance"]}
+    tasks = ["binary", "regression", "multiclass"]
+    results = trainer_for([], tasks, dataset=frame, dataset_options=options, group="user", top=3, out="run").run()
+    command("report", "run")
+    page = Path("run/report.html").read_text()
+    seen = shown(page, 360)
+    figures = [results.best[key] for key in (f"valid_auc_{click}", "valid_rmse_watch", f"valid_accuracy_{kind}")]
+    assert {*HOSTILE, *tasks, *(f"{each:.4f}" for each in figures)} <= set(seen["cells"])
+    charts = {
+        click: ["Validation loss", "Validation AUC", "Validation ranking", "ROC", "Calibration"],
+        "watch": ["Validation loss", "Validation ranking"],
+        kind: ["Validation loss", "Validation accuracy"],
+    }
+    assert seen["drawn"][1:-2] == [f"{title} of {label}" for label, titles in charts.items() for title in titles]
+    labels = re.search("<h2>Labels</h2>.*?</section>", page, re.DOTALL)[0]
+    assert labels in within_frame(results)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "texts"),
+    [
+        ({"labels": ["kind"], "task": "multiclass"}, ['aria-label="Validation accuracy"', "3 classes of kind"]),
+        ({"labels": ["click"], "group": "user", "top": 3}, ['aria-label="Validation ranking"', "Validation NDCG"]),
+    ],
+)
+def test_one_label_has_its_classes_or_its_ranking_metrics(arguments, texts):
+    page = within_frame(trainer_for(**arguments, epochs=2).run())
+    assert [text for text in texts if text not in page] == []
 
 
 def test_the_roc_curve_has_the_area_that_is_reported(run):
