@@ -8,7 +8,7 @@ from shoal.model import ctr
 
 LABELS = ["click", "buy", "watch", "kind", "chance"]
 KINDS = ["book", "film", "song"]
-SMALL = {"dnn_hidden_units": (12, 6), "embedding_dim": 3}
+SMALL = {"dnn_hidden_units": (24,), "embedding_dim": 4}
 
 
 def make_visits(rows=600, seed=0):
@@ -34,7 +34,12 @@ def make_visits(rows=600, seed=0):
 
 def roles_for(labels):
     others = [name for name in LABELS if name not in labels]
-    return {"label_column": labels, "ignore_columns": others, "multi_columns": "seen", "shared_columns": ["item", "seen"]}
+    return {
+        "label_column": labels,
+        "ignore_columns": others,
+        "multi_columns": "seen",
+        "shared_columns": ["item", "seen"],
+    }
 
 
 def trainer_for(labels, task="binary", model=ctr.MMoE, **arguments):

@@ -9,6 +9,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import format_figure, printable, reporting
+from shoal._engine.loggers import main_figures
 from shoal._frontends.enscale import printed_epochs
 from shoal._frontends.results import Results
 from shoal.preprocessing import DataLoader
@@ -69,7 +70,8 @@ def pprint_results(results: Results | Sequence[Results], *, print_interval: int 
 def _print_run(results: Results, print_interval: int) -> None:
     history, report, best = results.history, results.report, results.best
     shown = printed_epochs(history, print_interval)
-    keys = [key for key in history[-1] if key not in ("step", "rows") and any(r.get(key) is not None for r in history)]
+    keys = [key for key in main_figures(history[-1]) if key not in ("step", "rows")]
+    keys = [key for key in keys if any(record.get(key) is not None for record in history)]
     table = [list(map(printable, keys)), *([format_figure(record.get(key)) for key in keys] for record in shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     kept = best["epoch"] if best else history[-1]["epoch"]

@@ -22,11 +22,9 @@ TrainOptions options_at(const Point& point, const TuneCommand& command) {
 }
 
 /// The names of several labels are known only once the data has been read, so the search checks those later.
-void check_metric(const std::string& metric, const std::vector<TrainOptions>& trials) {
+void check_metric(const std::string& metric) {
   std::vector<std::string> known = validation_keys();
-  const auto has_several_labels = [](const TrainOptions& each) { return split_list(each.columns.label).size() > 1; };
-  const auto begins_metric = [&](const std::string& key) { return metric.starts_with(key + "_"); };
-  if (std::ranges::any_of(trials, has_several_labels) && std::ranges::any_of(known, begins_metric)) return;
+  if (std::ranges::any_of(known, [&](const std::string& key) { return metric.starts_with(key + "_"); })) return;
   known.emplace_back("train_loss");
   if (!metric.empty()) require_choice("--metric", metric, known);
 }
@@ -34,12 +32,12 @@ void check_metric(const std::string& metric, const std::vector<TrainOptions>& tr
 }  // namespace
 
 void execute(const TuneCommand& command, Console& console) {
+  check_metric(command.search.metric);
   SearchOptions options = command.search;
   options.settings = to_text(command.common);
   Search search(std::move(options));
   std::vector<TrainOptions> trials;
   for (const Point& point : search.points()) trials.push_back(options_at(point, command));
-  check_metric(command.search.metric, trials);
   search.default_to_monitored_metric(trials);
   search.open();
   const std::string& out = command.search.out;

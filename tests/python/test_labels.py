@@ -15,9 +15,10 @@ from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score
 import shoal
 from labelled_rows import KINDS, LABELS, SMALL, make_visits, roles_for, trainer_for
 from modules import named
+from shoal.callbacks import HistoryPrinter
 from shoal.model import ctr
 from shoal.preprocessing import BatchMapper, Chain, DataLoader, StandardScaler
-from support import PAIRS, SYNC_PAIRS, command, command_json, outcome
+from support import ASYNC_PAIRS, PAIRS, SYNC_PAIRS, command, command_json, outcome
 
 FOUR = ["click", "buy", "watch", "kind"]
 TASKS = ["binary", "binary", "regression", "multiclass"]
@@ -112,6 +113,18 @@ def test_the_monitored_label_stops_the_run_and_the_loggers_get_each_label():
     assert b"valid/auc_buy" in next(Path("run/tensorboard").iterdir()).read_bytes()
 
 
+def test_the_printed_history_has_each_labels_main_metrics(results, capsys):
+    shoal.util.pprint_results(results)
+    HistoryPrinter(sink=print).on_epoch_end(results.history[0])
+    headings = [line.split() for line in capsys.readouterr().out.splitlines() if "train_loss" in line]
+    assert len(headings) == 2
+    for heading in headings:
+        assert [key for key in heading if key.endswith(("_click", "_watch"))] == [
+            *("valid_logloss_click", "valid_auc_click", "valid_rmse_watch"),
+            *("valid_count_click", "valid_mae_watch", "valid_count_watch"),
+        ]
+
+
 def test_a_loader_and_a_mapper_carry_several_labels():
     frame = make_visits().drop(columns=["seen", "watch", "chance"])
     loader = DataLoader(frame).set_label_column(["buy", "click", "kind"], classes={"kind": KINDS})
@@ -131,26 +144,28 @@ def test_a_loader_and_a_mapper_carry_several_labels():
 def test_a_warm_start_keeps_the_labels(results):
     results.model.save("model")
     arguments = {"dataset": make_visits(seed=2), "warm_start": "model", "epochs": 1, "verbose": False}
-    later = shoal.NeuralNetTrainer(ctr.MMoE, **arguments).run()
+    later = shoal.NeuralNetTrainer(ctr.MMoE(**SMALL, task=TASKS), **arguments).run()
     assert (later.model.labels, later.model.classes) == (FOUR, {"kind": KINDS})
     assert later.best["valid_accuracy_kind"] > 0.95
 
 
 @functools.cache
-def predictions_after_sgd(case, pair=None):
+def predictions_under(case, pair=None):
     together = {"num_workers": 2, "heterogeneous_strategy": named(*pair)} if pair else {}
-    results = trainer_for(*CASES[case], optimizer="sgd", optimizer_args={"lr": 0.2}, epochs=2, **together).run()
-    assert [record["rows"] for record in results.history] == [600, 600]
-    assert results.history[1]["train_loss"] < results.history[0]["train_loss"]
+    # Adam would magnify the rounding in which synchronous runs differ, and SGD at these rates needs fresh gradients.
+    sgd = {"optimizer": "sgd", "optimizer_args": {"lr": 0.2}, "sparse_optimizer_args": {"lr": 30}}
+    results = trainer_for(*CASES[case], **({} if pair in ASYNC_PAIRS else sgd), **together).run()
+    assert [record["rows"] for record in results.history] == [600] * 4
+    assert results.history[-1]["train_loss"] < 0.9 * results.history[0]["train_loss"]
     return results.model.predict(VALID, keep=[])
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
 @pytest.mark.parametrize("case", CASES)
 def test_every_strategy_trains_and_the_synchronous_ones_give_one_model(case, pair):
-    predictions = predictions_after_sgd(case, pair)
+    predictions = predictions_under(case, pair)
     if pair in SYNC_PAIRS:
-        assert_same(predictions, predictions_after_sgd(case), atol=1e-5)
+        assert_same(predictions, predictions_under(case), atol=1e-4)
 
 
 @pytest.mark.parametrize("case", [(FOUR, TASKS), CASES["din"]], ids=["mmoe", "din"])

@@ -16,6 +16,18 @@ from shoal._common.checks import as_list
 from shoal._common.reporting import format_figure, print_log, printable
 from shoal._engine.callback import Callback
 
+_ROWS_OF_LABEL = "valid_rows_"
+
+
+def main_figures(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a record without the lesser metrics of several labels, which would not fit on a line."""
+    lesser = set()
+    for label in (key.removeprefix(_ROWS_OF_LABEL) for key in map(str, record) if key.startswith(_ROWS_OF_LABEL)):
+        has_logloss, has_rmse = (f"valid_{metric}_{label}" in record for metric in ("logloss", "rmse"))
+        of_task = () if not has_rmse else ("accuracy", "rmse") if has_logloss else ("loss",)
+        lesser |= {f"valid_{metric}_{label}" for metric in ("rows", "calibration", "normalized_entropy", *of_task)}
+    return {key: value for key, value in record.items() if key not in lesser}
+
 
 class EpochPrinter(Callback):
     """Gives `sink` one line for each epoch or report. A verbose run has this printer by default."""
@@ -24,6 +36,7 @@ class EpochPrinter(Callback):
         self._sink = sink
 
     def on_epoch_end(self, record: dict[str, Any]) -> None:
+        record = main_figures(record)
         floats = {key.replace("_", " ", 1): value for key, value in record.items() if isinstance(value, float)}
         self._print(f"epoch {record['epoch']:<2}", floats)
 
@@ -41,7 +54,8 @@ class HistoryPrinter(Callback):
     With `profile=True`, each worker's own figures and seconds stand under each row.
 
     Args:
-        show, hide: Keys, or patterns such as "valid_*". By default the table has all numbers but "step".
+        show, hide: Keys, or patterns such as "valid_*". By default the table has all numbers but "step" and the
+            lesser metrics of several labels.
         sink: Gets each line. By default they go to standard error.
     """
 
@@ -95,11 +109,13 @@ class HistoryPrinter(Callback):
         return set(better)
 
     def _cells(self, record: Mapping[str, Any], starred: set[str]) -> dict[str, str]:
+        main = main_figures(record)
+
         def matches(key: str, patterns: Sequence[str]) -> bool:
             return any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
         def is_shown(key: str, value: object) -> bool:
-            is_default = type(value) in (int, float) and not (key == "step" and "epoch" in record)
+            is_default = key in main and type(value) in (int, float) and not (key == "step" and "epoch" in record)
             return (matches(key, self._show) if self._show else is_default) and not matches(key, self._hide)
 
         figures = {key: printable(format_figure(value)) for key, value in record.items() if is_shown(key, value)}
