@@ -56,7 +56,7 @@ WorkerReads take_batches(const LocalRows& own, const LoopOptions& loop, std::siz
   WaitHistogram waits;
   BatchSlice slice;
   const double began_at = now();
-  const std::uint64_t batches = divide_up(own.total, static_cast<std::size_t>(loop.batch_size));
+  const std::uint64_t batches = own.epoch_batches(loop);
   for (int epoch = 1; epoch <= epochs && reads.epochs + 1 == static_cast<std::uint64_t>(epoch) &&
                       (epoch == 1 || !stops(reads.seconds));
        ++epoch) {
@@ -89,7 +89,7 @@ void check(const IngestOptions& options) {
 Json measure_ingest(const Run& run, const TrainingData& data, const IngestOptions& options, double prepared_in) {
   const Hosts& hosts = run.membership().hosts();
   const LoopOptions& loop = run.options().loop;
-  LocalRows own{data.train, data.share, data.train_rows};
+  LocalRows own = LocalRows::of(data);
   if (options.prefetch_blocks) own.blocks_ahead = static_cast<std::uint64_t>(*options.prefetch_blocks);
   std::vector<WorkerReads> all_reads(hosts.own_workers().size());
   CancellationToken cancellation(run.membership().context());

@@ -217,8 +217,8 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
                                     [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
                                    *restart_state_, exchange, trainable, membership_->interruption(),
                                    membership_->context());
-  const ReplicaRunner runner(exchange.group(), {data.train, data.share, data.train_rows}, data.valid, options_.loop,
-                             hooks.after_step, membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
+  const ReplicaRunner runner(exchange.group(), LocalRows::of(data), data.valid, options_.loop, hooks.after_step,
+                             membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
                              data.revision > kFirstRevision);
   LocalExecutor executor(exchange.group(), runner, trainable, options_.timeout, membership_->context(),
                          hooks.interpreter);
@@ -235,11 +235,12 @@ void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot
     const auto note = [&](const SegmentStats& stats, double seconds) {
       note_segment(executor, exchange, stats, seconds);
     };
-    report_.stop_reason = Loop({options_.loop, data.train_rows, data.valid_rows, callbacks, hooks.on_outputs,
-                                folder_.has_value(), options_.memory_limit.has_value(), note},
-                               executor, trainable, snapshot_manager, membership_->context(), restart_state_->position,
-                               restart_state_->cost)
-                              .run();
+    report_.stop_reason =
+        Loop({options_.loop, data.train_rows, data.valid_rows, callbacks, hooks.on_outputs, folder_.has_value(),
+              options_.memory_limit.has_value(), note, LocalRows::of(data).epoch_batches(options_.loop)},
+             executor, trainable, snapshot_manager, membership_->context(), restart_state_->position,
+             restart_state_->cost)
+            .run();
   };
   if (membership_->hosts().count() == 1) return run_loop(own);
   const ProcessGroup& process_group = *membership_->process_group();

@@ -28,11 +28,29 @@ void resolve_progressive(TrainOptions& options, bool has_valid_source) {
   if (!has_valid_source && options.split == "random") options.valid_fraction = options.valid_fraction.value_or(0);
 }
 
+/// The listwise loss and the ranking metrics need groups, and the first brings the second with it.
+void resolve_ranking(TrainOptions& options) {
+  constexpr int kUsualTop = 10;
+  if (!options.listwise && options.pointwise_weight != TrainOptions().pointwise_weight)
+    throw InputError(format_message("{--pointwise-weight} applies only where {--loss} is listwise."));
+  if (!options.listwise && !options.loop.top) return;
+  if (options.group.empty()) {
+    throw InputError(format_message("{} needs {--group}, which says which rows are ranked together.",
+                                    options.listwise ? "the listwise loss" : Message::option("--top")));
+  }
+  if (options.valid_fraction != 0) {
+    options.loop.top = options.loop.top.value_or(kUsualTop);
+  } else if (options.loop.top) {
+    throw InputError(format_message("{--top} is for the validation rows, but there are none."));
+  }
+}
+
 }  // namespace
 
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
+  resolve_ranking(options);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check_parts(options);
   if (options.model.task == "regression" && !options.columns.classes.empty())

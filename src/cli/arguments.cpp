@@ -120,6 +120,7 @@ CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions
               "Example:\n  shoal evaluate run test.csv --json");
   add_json(flags, command.json);
   flags.add("--group", "COL", &command.options.group, "Also measure AUC within each of its values");
+  flags.add("--top", "K", &command.options.top, "Also rank each group's rows: NDCG@K, MRR and hit rate@K");
   flags.add("--by", "COL", &command.options.by, "Break the metrics down by its values");
   flags.add("--importance", "", &command.options.importance, "Rank the columns by what shuffling each one costs");
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);

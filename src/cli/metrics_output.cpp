@@ -85,7 +85,8 @@ std::string format_figure(const Json& figure) {
 
 std::string describe_analysis(const Json& report, const std::string& by) {
   const bool has_tasks = report.contains("tasks");
-  const Line keys = has_tasks ? Line{"rows", "loss"} : keys_for(Json::array({report}));
+  Line keys = has_tasks ? Line{"rows", "loss"} : keys_for(Json::array({report}));
+  if (has_tasks && report.contains("ndcg")) keys.emplace_back("ndcg");
   const bool is_binary = std::ranges::count(keys, "auc") > 0;
   std::string text;
   for (const std::string& key : keys)

@@ -43,6 +43,7 @@ std::string format_metrics(const Json& record, const std::string& part) {
   for (const char* key : of_labels.empty() ? usual_keys(figure) : std::vector{"loss"})
     text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key, format_figure(figure(key)));
   if (const Json grouped = figure("grouped_auc"); !grouped.is_null()) text += "  grouped " + format_figure(grouped);
+  if (const Json ndcg = figure("ndcg"); !ndcg.is_null()) text += "  ndcg " + format_figure(ndcg);
   return text.substr(2) + of_labels;
 }
 

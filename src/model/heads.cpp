@@ -70,25 +70,29 @@ void to_predictions(const Heads& heads, std::span<float> values) {
   }
 }
 
+void add_head_losses(const Heads& heads, std::size_t index, const Rows& rows, Range range, const float* outputs,
+                     float factor, double& loss, float* gradients) {
+  const std::size_t width = count_outputs(heads);
+  const Head& head = heads[index];
+  const double share = loss_factor(heads, index);
+  const float gradient_factor = factor * head.weight;
+  for (std::size_t row = range.begin, at = head.first; row < range.end; ++row, at += width) {
+    const float label = rows.labels_of(row)[index];
+    const std::span<float> own(gradients + at, head.width);
+    if (std::isnan(label)) {
+      std::ranges::fill(own, 0.0F);
+      continue;
+    }
+    const float weight = rows.weighted ? rows.weights[row] : 1;
+    loss += share * (weight * loss_and_gradients(head, outputs + at, label, own.data()));
+    for (float& gradient : own) gradient = gradient * gradient_factor * weight;
+  }
+}
+
 void add_losses(const Heads& heads, const Rows& rows, Range range, const float* outputs, float factor, double& loss,
                 float* gradients) {
-  const std::size_t width = count_outputs(heads);
-  for (std::size_t index = 0; index < heads.size(); ++index) {
-    const Head& head = heads[index];
-    const double share = loss_factor(heads, index);
-    const float gradient_factor = factor * head.weight;
-    for (std::size_t row = range.begin, at = head.first; row < range.end; ++row, at += width) {
-      const float label = rows.labels_of(row)[index];
-      const std::span<float> own(gradients + at, head.width);
-      if (std::isnan(label)) {
-        std::ranges::fill(own, 0.0F);
-        continue;
-      }
-      const float weight = rows.weighted ? rows.weights[row] : 1;
-      loss += share * (weight * loss_and_gradients(head, outputs + at, label, own.data()));
-      for (float& gradient : own) gradient = gradient * gradient_factor * weight;
-    }
-  }
+  for (std::size_t index = 0; index < heads.size(); ++index)
+    add_head_losses(heads, index, rows, range, outputs, factor, loss, gradients);
 }
 
 }  // namespace shoal

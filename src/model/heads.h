@@ -54,5 +54,8 @@ void to_predictions(const Heads& heads, std::span<float> values);
 /// missing label adds nothing.
 void add_losses(const Heads& heads, const Rows& rows, Range range, const float* outputs, float factor, double& loss,
                 float* gradients);
+/// Does the same for head number `index` alone.
+void add_head_losses(const Heads& heads, std::size_t index, const Rows& rows, Range range, const float* outputs,
+                     float factor, double& loss, float* gradients);
 
 }  // namespace shoal

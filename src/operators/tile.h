@@ -29,7 +29,8 @@ struct TableInput {
 };
 
 /// The input of one forward and backward pass: a few hundred rows, which go through all operators while they are in the
-/// cache. With batch normalization, a tile is all that a thread has of the batch.
+/// cache. With batch normalization, a tile is all that a thread has of the batch. Under the listwise loss, it has
+/// whole groups, however large.
 struct Tile {
   static constexpr std::size_t kMostRows = 512;
 

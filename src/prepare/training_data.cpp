@@ -49,7 +49,7 @@ RowStore divide(HostRows all, const Split* split, const RowTransform& narrow, co
   RowShape shape = data.schema.shape();
   shape.weighted = all.rows.shape().weighted;
   // Without a split, these are the validation rows.
-  shape.grouped = split == nullptr && all.rows.shape().grouped;
+  shape.grouped = (split == nullptr || options.listwise) && all.rows.shape().grouped;
   RowStore train(shape, passes.limits);
   RowAppender appender(train);
   const Random chance(options.loop.seed, Stream::kNegatives);
@@ -164,6 +164,10 @@ void announce_rows(const TrainingData& data, bool is_held_out, const TrainOption
   for (std::size_t i = 0; labels.size() > 1 && i < labels.size(); ++i)
     inform(context, fmt::format("         {}: {}", printable(labels[i].name),
                                 describe(data.labels[i], labels[i], data.train_rows)));
+  if (data.groups) {
+    inform(context, fmt::format("loss     listwise, in {} of up to {}", counted(data.groups->sizes.size(), "group"),
+                                counted(std::ranges::max(data.groups->sizes), "row")));
+  }
   if (data.train.is_on_disk()) {
     inform(context, fmt::format("on disk  {} of encoded rows", in_bytes(data.train.bytes() + data.valid.bytes())));
   }
@@ -185,6 +189,16 @@ void require_labelled_rows(const TrainingData& data, const std::string& origin) 
   }
 }
 
+void check_grouping(const TrainOptions& options, const std::vector<Label>& labels) {
+  const bool ranks = options.listwise || options.loop.top;
+  if (ranks && std::ranges::count(labels, Task::kMulticlass, &Label::task) == std::ssize(labels)) {
+    throw InputError(format_message("{} cannot rank rows by a multi-class label.",
+                                    options.listwise ? "the listwise loss" : Message::option("--top")));
+  }
+  if (!ranks && !options.group.empty() && std::ranges::none_of(labels, has_logit, &Label::task))
+    throw InputError(format_message("{--group} is for AUC, which needs a binary task. For NDCG, add {--top}."));
+}
+
 }  // namespace
 
 void check_data_options(const TrainOptions& options, bool has_valid_source) {
@@ -195,7 +209,7 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
   threads_within(options.memory_limit, 1);
   if (SplitRule(options.split).kind != SplitRule::Kind::kRandom && (has_valid_source || options.valid_fraction == 0))
     throw InputError(format_message("{--split} says which rows to hold out, but none are."));
-  if (!options.group.empty() && options.valid_fraction == 0)
+  if (!options.group.empty() && options.valid_fraction == 0 && !options.listwise)
     throw InputError(format_message("{--group} is for the validation rows, but there are none."));
   if (options.valid_fraction && has_valid_source)
     throw InputError(format_message("{--valid} and {--valid-fraction} cannot be used together."));
@@ -213,15 +227,16 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (options.keep_negatives < 1 && !read.labels.empty() && read.labels[0].task != Task::kBinary)
     throw InputError(format_message(
         "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
-  const SplitRule rule(options.split);
-  if (!options.group.empty() && std::ranges::none_of(read.labels, has_logit, &Label::task))
-    throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
+  check_grouping(options, read.labels);
+  // Ranking part of a group would be another task, and an easier one.
+  const bool holds_out_groups = options.loop.top && options.split == "random" && sources.valid == nullptr;
+  const SplitRule rule(holds_out_groups ? "group:" + options.group : options.split);
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
   const ReadPlan train_plan{.schema = read,
                             .threads = passes.threads,
                             .with_weight = true,
-                            .tag = rule.tag(read),
-                            .group = sources.valid != nullptr ? "" : options.group,
+                            .tag = holds_out_groups ? SplitColumn{options.group} : rule.tag(read),
+                            .group = sources.valid == nullptr || options.listwise ? options.group : "",
                             .ids = ids.get()};
   announce_roles(read, passes.context);
 
@@ -270,6 +285,8 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  std::optional<GroupSorter> groups;
+  if (options.listwise) groups.emplace(train, options.group, passes);
   data.train = distribute_rows(std::move(train), passes, grain);
 
   data.preprocessor =
@@ -287,6 +304,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   data.labels = finish_rows(sources, options, passes, data);
   require_labelled_rows(data, sources.train.name());
   fit_slots(data, hosts);
+  if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);
   announce_rows(data, split.holds_any(), options, passes.context);
   return data;
 }

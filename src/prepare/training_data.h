@@ -7,6 +7,7 @@
 #include "prepare/digest.h"
 #include "prepare/label_statistics.h"
 #include "prepare/preprocessor.h"
+#include "prepare/row_groups.h"
 #include "shoal/options.h"
 
 namespace shoal {
@@ -28,6 +29,8 @@ struct TrainingData {
   Schema as_read;                         ///< This is the schema before any column was left out.
   double read_seconds = 0;                ///< This host took so long to encode its part of the training source.
   int revision = kRevision;               ///< This is the revision of the run that prepared the rows.
+  /// Under the listwise loss, `train` is sorted into these groups, and `share` describes them instead of rows.
+  std::optional<RowGroups> groups{};
 };
 
 /// The inputs of `prepare`: the sources of a run's rows, their schema, and any preprocessing that is fitted already.

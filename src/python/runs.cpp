@@ -22,12 +22,14 @@ class Events final : public Callback {
     Run::Hooks hooks{.callbacks = {this}};
     if (nb::cast<bool>(observer_.attr("wants_outputs"))) {
       hooks.on_outputs = [this](kernels::ConstMatrix outputs, std::span<const float> labels,
-                                std::span<const float> weights = {}) {
+                                std::span<const float> weights, std::span<const std::uint64_t> groups) {
         const nb::gil_scoped_acquire gil;
-        const auto copy = [](std::span<const float> values) { return copy_array(values.data(), {values.size()}); };
-        const Array<float> all_labels = copy_rows(labels, labels.size() / outputs.rows);
-        weights.empty() ? observer_.attr("on_outputs")(copy_matrix(outputs), all_labels)
-                        : observer_.attr("on_outputs")(copy_matrix(outputs), all_labels, copy(weights));
+        const auto copy_or_none = [](auto values) -> nb::object {
+          if (values.empty()) return nb::none();
+          return nb::cast(copy_array(values.data(), {values.size()}));
+        };
+        observer_.attr("on_outputs")(copy_matrix(outputs), copy_rows(labels, labels.size() / outputs.rows),
+                                     copy_or_none(weights), copy_or_none(groups));
       };
     }
     if (nb::cast<bool>(observer_.attr("watches_steps"))) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <numeric>
+#include <utility>
 
 namespace shoal {
 namespace {
@@ -13,7 +14,7 @@ class DividedBatches final : public Batches {
                  std::size_t replicas)
       : own_(own),
         order_(own.total, options.shuffle, options.seed, segment.epoch),
-        batch_size_(static_cast<std::size_t>(options.batch_size)),
+        batch_items_(own.batch_items(options)),
         segment_(segment),
         replica_(replica),
         replicas_(replicas) {}
@@ -21,14 +22,14 @@ class DividedBatches final : public Batches {
   bool next(BatchSlice& slice) override {
     if (done_ == segment_.batches) return false;
     if (planned_.empty()) plan(slice.rows);
-    auto& [places, first] = planned_.front();
+    auto& [places, first, batch_rows] = planned_.front();
     if (own_.rows.is_on_disk()) {
       slice.rows.reshape(gathered_, places.size());
       for (std::size_t row = 0; row < places.size(); ++row) slice.rows.copy_row(row, gathered_, first + row);
     }
     slice.places = std::move(places);
+    slice.batch_rows = batch_rows;
     planned_.pop_front();
-    slice.batch_rows = positions_of(done_).size();
     slice.steps_taken = segment_.steps_taken + done_++;
     return true;
   }
@@ -38,10 +39,11 @@ class DividedBatches final : public Batches {
   struct Planned {
     std::vector<std::uint32_t> places;
     std::size_t first;  ///< The index of the batch's first row among the gathered rows.
+    std::size_t batch_rows;
   };
 
   Range positions_of(std::uint64_t batch) const {
-    return batch_positions(own_.total, batch_size_, segment_.first_batch + batch);
+    return batch_positions(own_.total, batch_items_, segment_.first_batch + batch);
   }
 
   /// Gathers the replica's rows of the next batch into `rows` or, from disk, those of several into `gathered_`.
@@ -51,14 +53,37 @@ class DividedBatches final : public Batches {
     do {
       const std::uint64_t batch = done_ + planned_.size();
       if (replica_ == 0) read_ahead(own_, own_.share, order_, positions_of(batch), batch == 0);
-      add_batch(positions_of(batch));
+      own_.groups != nullptr ? add_groups(positions_of(batch)) : add_rows(positions_of(batch));
     } while (done_ + planned_.size() < segment_.batches && planned_.size() < kMostBatches &&
              indices_.size() < own_.rows.rows_to_gather(replicas_));
     own_.rows.gather(indices_, own_.rows.is_on_disk() ? gathered_ : rows);
   }
 
-  void add_batch(Range batch) {
-    auto& [places, first] = planned_.emplace_back(Planned{{}, indices_.size()});
+  void add_groups(Range batch) {
+    std::vector<std::uint64_t> groups(batch.size());
+    std::iota(groups.begin(), groups.end(), batch.begin);
+    order_.to_rows(groups);
+    const std::vector<std::uint32_t>& sizes = own_.groups->sizes;
+    std::size_t held = 0;
+    for (const std::uint64_t group : groups) held += own_.share.holds(group) ? sizes[group] : 0;
+    const Range mine = share({0, held}, replica_, replicas_);
+    auto& [places, first, batch_rows] = planned_.emplace_back(Planned{{}, indices_.size(), 0});
+    for (std::size_t held_before = 0; const std::uint64_t group : groups) {
+      const std::size_t place = std::exchange(batch_rows, batch_rows + sizes[group]);
+      if (!own_.share.holds(group)) continue;
+      // A group goes to the replica in whose even share its middle row lies.
+      const std::size_t middle = std::exchange(held_before, held_before + sizes[group]) + sizes[group] / 2;
+      if (middle < mine.begin || middle >= mine.end) continue;
+      const std::uint64_t first_row = own_.first_row(own_.share.count_before(group));
+      for (std::size_t row = 0; row < sizes[group]; ++row) {
+        indices_.push_back(first_row + row);
+        places.push_back(static_cast<std::uint32_t>(place + row));
+      }
+    }
+  }
+
+  void add_rows(Range batch) {
+    auto& [places, first, batch_rows] = planned_.emplace_back(Planned{{}, indices_.size(), batch.size()});
     if (own_.share.is_all()) {
       const Range mine = share(batch, replica_, replicas_);
       indices_.resize(first + mine.size());
@@ -90,7 +115,7 @@ class DividedBatches final : public Batches {
 
   LocalRows own_;
   EpochOrder order_;
-  std::size_t batch_size_;
+  std::size_t batch_items_;
   Segment segment_;
   std::size_t replica_;
   std::size_t replicas_;
@@ -104,13 +129,25 @@ class DividedBatches final : public Batches {
 
 }  // namespace
 
+void LocalRows::gather(const EpochOrder& order, Range positions, Rows& batch) const {
+  std::vector<std::uint64_t> items(positions.size());
+  std::iota(items.begin(), items.end(), positions.begin);
+  order.to_rows(items);
+  if (groups == nullptr) return rows.gather(items, batch);
+  std::vector<std::uint64_t> indices;
+  for (const std::uint64_t item : items) {
+    for (std::uint64_t row = first_row(item); row < first_row(item + 1); ++row) indices.push_back(row);
+  }
+  rows.gather(indices, batch);
+}
+
 void read_ahead(const LocalRows& own, const RowShard& share, const EpochOrder& order, Range batch, bool is_first) {
   if (!own.rows.is_on_disk()) return;
   const std::uint64_t first =
       is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);
   for (std::uint64_t block = first; block < order.blocks_due(batch.end - 1, own.blocks_ahead); ++block) {
-    const Range rows = order.rows_of_block(block);
-    own.rows.read_ahead({share.count_before(rows.begin), share.count_before(rows.end)});
+    const Range items = order.rows_of_block(block);
+    own.rows.read_ahead({own.first_row(share.count_before(items.begin)), own.first_row(share.count_before(items.end))});
   }
 }
 

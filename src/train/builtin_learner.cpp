@@ -4,6 +4,7 @@
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
 #include "model/heads.h"
+#include "model/listwise_loss.h"
 #include "model/scorer.h"
 #include "model/table_keys.h"
 #include "train/batch_sum.h"
@@ -22,6 +23,8 @@ class BuiltinLearner final : public Learner {
         exchange_(exchange, replica),
         dropout_(settings.seed, Stream::kDropout),
         logit_offset_(settings.logit_offset),
+        listwise_(settings.listwise),
+        pointwise_weight_(settings.pointwise_weight),
         heads_(model.heads),
         outputs_(count_outputs(heads_)),
         matrices_(model.network->layout().matrices()),
@@ -96,7 +99,8 @@ class BuiltinLearner final : public Learner {
     LayerAccessor& layers = exchange_.layers();
     const float* weights = layers.weights().data();
     const float scale = 1 / static_cast<float>(info.batch_rows);
-    const Range mine = share({0, rows.size()}, thread, pool_.size());
+    const auto uncut = [&](Range range) { return listwise_ ? whole_groups(rows, range) : range; };
+    const Range mine = uncut(share({0, rows.size()}, thread, pool_.size()));
     float* gradients = layers.fresh_gradients(thread, matrices_.first(mine.size() > 0 ? matrices_.size() : 0)).data();
     // The others wait for this thread's sums even if it has no rows.
     const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), Tile::kMostRows);
@@ -104,7 +108,8 @@ class BuiltinLearner final : public Learner {
     for (std::size_t index = 0; index < tiles; ++index) {
       group_.heartbeat(replica_);
       Stopwatch::enter(Phase::kForward);
-      const Range range = share(mine, index, tiles);
+      const Range range = uncut(share(mine, index, tiles));
+      if (index > 0 && range.size() == 0) continue;  // A group of an earlier tile reaches over this one.
       Tile tile = make_tile(rows, range, keys_, lookups_, own.inputs);
       tile.is_first = index == 0;
       own.outputs.resize(range.size() * outputs_);
@@ -115,11 +120,17 @@ class BuiltinLearner final : public Learner {
       }
       if (normalizes_) tile.sum_over_batch = [this, thread](std::span<double> values) { batch_sum_(thread, values); };
       tile.noise = DropoutSeeds{dropout_.at(info.steps_taken), info.places.data() + range.begin};
-      if (index + 1 == tiles) tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
+      if (range.end == mine.end)
+        tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
       own.runner->forward(weights, tile, own.outputs.data());
       if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin * outputs_);
       for (float& output : own.outputs) output += logit_offset_;
-      add_losses(heads_, rows, range, own.outputs.data(), scale, own.loss, own.output_gradients.data());
+      if (listwise_) {
+        add_listwise_losses(heads_, rows, range, own.outputs.data(), pointwise_weight_, scale, own.loss,
+                            own.output_gradients.data());
+      } else {
+        add_losses(heads_, rows, range, own.outputs.data(), scale, own.loss, own.output_gradients.data());
+      }
       Stopwatch::enter(Phase::kBackward);
       own.runner->backward(tile, own.output_gradients.data(), gradients, own.row_gradients);
     }
@@ -159,6 +170,8 @@ class BuiltinLearner final : public Learner {
   Exchange::Replica exchange_;
   Random dropout_;
   float logit_offset_;
+  bool listwise_;
+  float pointwise_weight_;
   const Heads& heads_;
   std::size_t outputs_;
   std::span<const Range> matrices_;

@@ -16,6 +16,8 @@ struct LearnerSettings {
   float logit_offset = 0;
   /// Gathers the sums of batch normalization, if other replicas share the batch.
   const AllGather* batch_sums = nullptr;
+  bool listwise = false;  ///< If this is set, the rows of each batch are whole groups, one after another.
+  float pointwise_weight = 0;
 };
 
 /// Makes one replica's learner for the built-in model whose parts are in `exchange`. The learner borrows `model`.

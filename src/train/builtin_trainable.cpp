@@ -76,9 +76,10 @@ FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& s
 
 std::unique_ptr<Learner> BuiltinTrainable::make_learner(std::size_t replica) {
   const TrainOptions& options = settings_.options;
-  return make_builtin_learner(exchange_, replica, blank_,
-                              {options.precision, options.loop.seed, settings_.threads,
-                               static_cast<float>(logit_offset(options)), batch_sums_ ? &*batch_sums_ : nullptr});
+  return make_builtin_learner(
+      exchange_, replica, blank_,
+      {options.precision, options.loop.seed, settings_.threads, static_cast<float>(logit_offset(options)),
+       batch_sums_ ? &*batch_sums_ : nullptr, options.listwise, static_cast<float>(options.pointwise_weight)});
 }
 
 void BuiltinTrainable::save(const fs::path& folder, bool overwrite) const {

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/checks.h"
 #include "base/messages.h"
 #include "base/parallel.h"
 #include "base/permutation.h"
@@ -20,8 +21,8 @@ namespace {
 /// Accumulates separate metrics for each value of one column, for `--by`.
 class MetricsByValue {
  public:
-  MetricsByValue(const Predictor& model, std::string column)
-      : heads_(model.heads), column_(std::move(column)), missing_(model.schema.na) {}
+  MetricsByValue(const Predictor& model, std::string column, int top)
+      : heads_(model.heads), column_(std::move(column)), top_(top), missing_(model.schema.na) {}
 
   void add(const ScoredBlock& block) {
     constexpr std::size_t kMostValues = 1000;
@@ -29,7 +30,7 @@ class MetricsByValue {
     const std::size_t outputs = count_outputs(heads_);
     for (std::size_t row = 0; row < rows.size(); ++row) {
       const std::string value(missing_.id_of(rows.texts[row]));
-      values_.try_emplace(value, heads_, budget_)
+      values_.try_emplace(value, heads_, budget_, top_)
           .first->second.add(block.scores.subspan(row * outputs, outputs), Targets::of(rows, row));
       if (values_.size() <= kMostValues) continue;
       throw InputError(format_message("{--by}: column {} has over {}. For the mean AUC within so many, use {--group}.",
@@ -48,6 +49,7 @@ class MetricsByValue {
  private:
   const Heads& heads_;
   std::string column_;
+  int top_;
   MissingValues missing_;
   std::shared_ptr<SortBudget> budget_ = std::make_shared<SortBudget>(1U << 15U);
   std::map<std::string, TaskMetrics> values_;
@@ -149,15 +151,26 @@ class PermutationImportance {
   std::size_t seen_ = 0;
 };
 
+void check_grouping(const PredictOptions& options, const Heads& heads) {
+  if (options.top) require(*options.top >= 1, "--top", "at least 1", *options.top);
+  if (options.top && options.group.empty())
+    throw InputError(format_message("{--top} needs {--group}, which says which rows are ranked together."));
+  if (options.top && std::ranges::none_of(
+                         heads, [](Task task) { return task != Task::kMulticlass; }, &Head::task))
+    throw InputError(format_message("{--top} cannot rank rows by a multi-class label."));
+  const auto has_auc = [](Task task) { return has_logit(task) || task == Task::kCustom; };
+  if (!options.top && !options.group.empty() && std::ranges::none_of(heads, has_auc, &Head::task))
+    throw InputError(format_message("{--group} is for AUC, which needs a binary task. For NDCG, add {--top}."));
+}
+
 }  // namespace
 
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
                         std::size_t threads, const Context& context) {
-  const auto has_auc = [](Task task) { return has_logit(task) || task == Task::kCustom; };
-  if (!options.group.empty() && std::ranges::none_of(model.heads, has_auc, &Head::task))
-    throw InputError(format_message("{--group} is for AUC, which needs a binary task."));
-  TaskMetrics accumulator(model.heads, MetricsAccumulator::make_budget(options.memory_limit.has_value()));
-  MetricsByValue breakdown(model, options.by);
+  check_grouping(options, model.heads);
+  const int top = options.top.value_or(0);
+  TaskMetrics accumulator(model.heads, MetricsAccumulator::make_budget(options.memory_limit.has_value()), top);
+  MetricsByValue breakdown(model, options.by, top);
   const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);
   ScoringPlan plan{true, threads, options.group, {}, options.importance, is_weighted};
   if (plan.with_weight)
@@ -175,6 +188,7 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
   if (accumulator.weight() == 0) throw InputError(source.name() + ": all rows have a weight of 0.");
   if (!analysis.metrics.auc && model.heads.size() == 1 && has_logit(model.heads[0].task))
     warn(context, "the rows are all of one class, so AUC is undefined.");
+  if (top > 0 && !analysis.metrics.ndcg) warn(context, "no row has a label above 0, so NDCG is undefined.");
   warn_of_undefined_tasks(analysis.metrics, model.heads, "the rows", context);
   if (options.importance) analysis.importance = shuffler.finish(threads, context);
   return analysis;

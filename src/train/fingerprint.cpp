@@ -5,9 +5,11 @@
 
 #include <unordered_map>
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "base/safetensors.h"
 #include "base/text.h"
 #include "options/settings.h"
 #include "train/report_json.h"
@@ -95,6 +97,7 @@ void RunFingerprint::require(const char* part, const Json& present) {
 void RunFingerprint::require_settings(const TrainOptions& options, bool is_builtin, const Context& context) {
   require("kind", {{"the model", is_builtin ? options.model.name : "a PyTorch module"}});
   require("settings", settings_fixed_on_resume(options, is_builtin));
+  if (options.listwise || options.loop.top) require("ranking", {{"--group", options.group}});
 
   // The settings that are objects are those of the optimizers.
   const Json settings = stored_settings(options, is_builtin);
@@ -143,6 +146,9 @@ void RunFingerprint::require_rows(const TrainingData& data) {
       keys.set(fmt::format("column {}", in_quotes(column.name)), in_hex(data.digest.at(column.name)));
   }
   require("values", values);
+  if (data.groups)
+    require("groups",
+            {{"the checksum of the groups", in_hex(hash_bytes(bytes_of<std::uint32_t>(data.groups->sizes)))}});
   const Scaler& scaler = data.preprocessor.scaler;
   json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;

@@ -22,36 +22,36 @@ std::uint64_t or_never(const std::optional<T>& value) {
   return value ? static_cast<std::uint64_t>(*value) : kNever;
 }
 
-/// Collects the outputs, labels and weights of all validation rows from all hosts, in order.
+/// Collects the outputs, labels, weights and groups of all validation rows from all hosts, in order.
 class ValidationOutputs {
  public:
   void add(const Scored& scored) {
     rows_ += scored.outputs.rows;
     hosts_.resize(std::max(hosts_.size(), scored.host + 1));
-    hosts_[scored.host].append({scored.outputs.data, scored.outputs.row(scored.outputs.rows)}, scored.labels,
-                               scored.weights);
+    hosts_[scored.host].append({scored.outputs.data, scored.outputs.row(scored.outputs.rows)}, scored);
   }
 
   void pass_to(const Loop::OutputsHook& use) {
     Part& all = hosts_[0];
-    for (const Part& more : std::span(hosts_).subspan(1)) all.append(more.outputs, more.labels, more.weights);
+    for (const Part& more : std::span(hosts_).subspan(1)) all.append(more.outputs, more);
     const std::size_t width = all.outputs.size() / rows_;
-    use({all.outputs.data(), rows_, width, width}, all.labels, all.weights);
+    use({all.outputs.data(), rows_, width, width}, all.labels, all.weights, all.groups);
   }
 
  private:
-  /// The outputs, labels and weights of one host's validation rows.
+  /// The outputs, labels, weights and groups of one host's validation rows.
   struct Part {
-    void append(std::span<const float> more_outputs, std::span<const float> more_labels,
-                std::span<const float> more_weights) {
+    void append(std::span<const float> more_outputs, const auto& more) {
       outputs.insert(outputs.end(), more_outputs.begin(), more_outputs.end());
-      labels.insert(labels.end(), more_labels.begin(), more_labels.end());
-      weights.insert(weights.end(), more_weights.begin(), more_weights.end());
+      labels.insert(labels.end(), more.labels.begin(), more.labels.end());
+      weights.insert(weights.end(), more.weights.begin(), more.weights.end());
+      groups.insert(groups.end(), more.groups.begin(), more.groups.end());
     }
 
     std::vector<float> outputs;
     std::vector<float> labels;
     std::vector<float> weights;
+    std::vector<std::uint64_t> groups;
   };
 
   std::vector<Part> hosts_;
@@ -99,7 +99,7 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
       cost_(cost),
       heads_(trainable.heads()),
       monitor_(setup_.options.monitor, heads_),
-      epoch_batches_(divide_up(setup_.train_rows, static_cast<std::size_t>(setup_.options.batch_size))),
+      epoch_batches_(setup_.epoch_batches),
       epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
       validate_every_(setup_.valid_rows == 0 ? kNever : or_never(setup_.options.validate_every)),
@@ -222,7 +222,7 @@ void Loop::synchronize() {
 bool Loop::validate() {
   synchronize();
   const double start = now();
-  TaskMetrics accumulator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory));
+  TaskMetrics accumulator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory), setup_.options.top.value_or(0));
   std::vector<TaskHistogram> histograms = task_histograms(heads_);
   accumulator.also_fill(histograms);
   ValidationOutputs collected;
@@ -261,6 +261,8 @@ bool Loop::validate() {
 void Loop::warn_of_undefined(const Metrics& metrics, bool has_one_class) const {
   if (has_one_class)
     warn(context_, "the validation rows are all of one class, so AUC is undefined. The loss picks the best model.");
+  if (setup_.options.top && !metrics.ndcg)
+    warn(context_, "no validation row has a label above 0, so NDCG is undefined.");
   warn_of_undefined_tasks(metrics, heads_, "the validation rows", context_);
   if (!monitor_.is_undefined_in(metrics)) return;
   warn(context_, format_message("{--monitor}: {} is undefined in this run, so the usual metric picks the best model.",

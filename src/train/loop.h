@@ -29,10 +29,10 @@ struct TrainingCost {
 /// validate, which model to keep, and when to stop.
 class Loop {
  public:
-  /// Sees the outputs, the labels and any weights of each validation before the callbacks hear of it. They are then all
-  /// in memory, and the labels are [rows, labels].
-  using OutputsHook =
-      std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels, std::span<const float> weights)>;
+  /// Sees the outputs, the labels and any weights and groups of each validation before the callbacks hear of it. They
+  /// are then all in memory, and the labels are [rows, labels].
+  using OutputsHook = std::function<void(kernels::ConstMatrix outputs, std::span<const float> labels,
+                                         std::span<const float> weights, std::span<const std::uint64_t> groups)>;
 
   /// The loop's options, the sizes of the data, and the callbacks.
   struct Setup {
@@ -46,6 +46,8 @@ class Loop {
     bool saves_memory = false;
     /// This is called after each segment with the seconds that it took. The workers are idle meanwhile.
     std::function<void(const SegmentStats&, double seconds)> after_segment;
+    /// The steps of an epoch. By default, all batches but the last have the options' number of rows.
+    std::uint64_t epoch_batches = divide_up(train_rows, static_cast<std::size_t>(options.batch_size));
   };
 
   /// The loop goes on from `position`. That and `cost` hold what was done even if `run` throws.

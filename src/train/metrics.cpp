@@ -2,38 +2,11 @@
 
 #include <bit>
 #include <cmath>
-#include <utility>
+
+#include "train/auc_counter.h"
 
 namespace shoal {
 namespace {
-
-/// Computes AUC from rows in rising order of score. AUC is the share of pairs in which the positive row scores higher,
-/// with ties as halves. A pair counts as the product of its rows' weights.
-class AucCounter {
- public:
-  /// Adds a row. `ranked` is its score followed by the label's bit, and must not fall from one call to the next.
-  void add(std::uint64_t ranked, double weight = 1) {
-    if (std::exchange(last_, ranked >> 1U) != ranked >> 1U) negatives_below_ = negatives_;
-    if ((ranked & 1U) != 0) twice_wins_ += static_cast<long double>(negatives_below_ + negatives_) * weight;
-    ((ranked & 1U) != 0 ? positives_ : negatives_) += weight;
-  }
-
-  /// Adds a row that is packed into `word`: the upper 32 bits are `ranked`, and the lower 32 are its weight as a float.
-  void add_weighted(std::uint64_t word) { add(word >> 32U, std::bit_cast<float>(static_cast<std::uint32_t>(word))); }
-
-  double weight() const { return positives_ + negatives_; }
-  std::optional<double> auc() const {
-    if (negatives_ == 0 || positives_ == 0) return std::nullopt;
-    return static_cast<double>(twice_wins_ / (2.0L * negatives_ * positives_));
-  }
-
- private:
-  std::uint64_t last_ = 0;
-  double positives_ = 0;
-  double negatives_ = 0;
-  double negatives_below_ = 0;
-  long double twice_wins_ = 0;
-};
 
 /// Returns how much of a row counts as positive, which for a soft label is the label itself.
 double positive_share(Scale scale, float label) { return scale == Scale::kLogit ? label : label > 0 ? 1.0F : 0.0F; }
@@ -89,12 +62,16 @@ void MetricsAccumulator::add(std::span<const float> scores, const Targets& targe
   const float* labels = targets.labels;
   for (std::size_t i = 0; i < scores.size(); ++i) {
     sums_.add(scale_, scores[i], labels[i], targets.weight_of(i));
+    if (targets.groups != nullptr && (groups_.ranks() || sums_.has_auc(scale_))) {
+      // A user's own scores may be of any size, so they are ranked as they are.
+      const bool as_probability = scale_ == Scale::kLogit || !groups_.ranks();
+      groups_.add(targets.groups[i], as_probability ? sigmoid(scores[i]) : scores[i], labels[i], targets.weight_of(i));
+    }
     if (!sums_.has_auc(scale_)) continue;
     const auto rank = [&](bool is_positive, float weight) {
       const std::uint32_t ranked = std::bit_cast<std::uint32_t>(sigmoid(scores[i])) << 1U | (is_positive ? 1U : 0U);
       const std::uint64_t weighted = std::uint64_t{ranked} << 32U | std::bit_cast<std::uint32_t>(weight);
       targets.weights != nullptr || targets.are_soft ? weighted_scores_.add(weighted) : scores_.add(ranked);
-      if (targets.groups != nullptr) grouped_.add({targets.groups[i], weighted});
     };
     if (targets.are_soft) {
       rank(true, targets.weight_of(i) * labels[i]);
@@ -107,29 +84,12 @@ void MetricsAccumulator::add(std::span<const float> scores, const Targets& targe
 
 Metrics MetricsAccumulator::finish() {
   Metrics metrics = sums_.metrics(scale_);
+  groups_.finish(sums_.has_auc(scale_), metrics);
   if (!sums_.has_auc(scale_)) return metrics;
   AucCounter all;
   scores_.drain([&](std::uint32_t ranked) { all.add(ranked); });
   weighted_scores_.drain([&](std::uint64_t weighted) { all.add_weighted(weighted); });
   metrics.auc = all.auc();
-
-  // The grouped AUC is the mean over the groups that have both classes, in which each counts as the weights of its rows
-  // do.
-  AucCounter own;
-  std::uint64_t group = 0;
-  double sum = 0;
-  double weight = 0;
-  const auto end_group = [&] {
-    sum += own.weight() * own.auc().value_or(0);
-    weight += own.auc() ? own.weight() : 0;
-    own = {};
-  };
-  grouped_.drain([&](const Grouped& row) {
-    if (std::exchange(group, row.group) != row.group) end_group();
-    own.add_weighted(row.score);
-  });
-  end_group();
-  if (weight > 0) metrics.grouped_auc = sum / weight;
   return metrics;
 }
 
@@ -157,6 +117,7 @@ Metrics Histogram::metrics(Scale scale) const {
 }
 
 bool is_better(const Metrics& candidate, const Metrics& best) {
+  if (candidate.ndcg != best.ndcg) return candidate.ndcg > best.ndcg;
   return candidate.auc != best.auc ? candidate.auc > best.auc : loss_of(candidate) < loss_of(best);
 }
 

@@ -8,6 +8,7 @@
 #include "data/rows.h"
 #include "model/loss.h"
 #include "shoal/results.h"
+#include "train/group_metrics.h"
 
 namespace shoal {
 
@@ -71,9 +72,13 @@ class MetricsAccumulator {
     return std::make_shared<SortBudget>(saves_memory ? 1U << 18U : 1U << 24U);
   }
 
+  /// If `top` is above 0, the rows of each group are ranked too.
   explicit MetricsAccumulator(Scale scale = Scale::kLogit,
-                              const std::shared_ptr<SortBudget>& budget = make_budget(false))
-      : scale_(scale), scores_(budget), weighted_scores_(budget), grouped_(budget) {}
+                              const std::shared_ptr<SortBudget>& budget = make_budget(false), int top = 0)
+      : scale_(scale),
+        scores_(budget),
+        weighted_scores_(budget),
+        groups_(scale == Scale::kClass ? 0 : static_cast<std::size_t>(top), budget) {}
 
   /// Adds scored rows. Either all rows have weights, or none has.
   void add(std::span<const float> scores, const Targets& targets);
@@ -84,14 +89,6 @@ class MetricsAccumulator {
   Metrics finish();
 
  private:
-  /// One row's group and score, which sort by group for the grouped AUC.
-  struct Grouped {
-    auto operator<=>(const Grouped&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
-
-    std::uint64_t group;
-    std::uint64_t score;  ///< It is packed as in `weighted_scores_`.
-  };
-
   Scale scale_;
   Sums sums_;
   Histogram* histogram_ = nullptr;
@@ -101,7 +98,7 @@ class MetricsAccumulator {
   /// Takes the place of `scores_` for rows with weights. The upper half of a value is as there, and the lower half has
   /// the bits of the weight.
   Sorter<std::uint64_t> weighted_scores_;
-  Sorter<Grouped> grouped_;
+  GroupMetrics groups_;
 };
 
 /// Accumulates approximate metrics in a fixed size, which checkpoints can hold. For AUC, logits within about 0.01 of
@@ -131,7 +128,7 @@ struct LastValidation {
 
 inline double loss_of(const Metrics& metrics) { return metrics.loss.value_or(metrics.logloss); }
 
-/// Compares by AUC where that is defined, and by the loss otherwise.
+/// Compares by NDCG, then by AUC, and then by the loss, as far as those before are equal or undefined.
 bool is_better(const Metrics& candidate, const Metrics& best);
 
 }  // namespace shoal

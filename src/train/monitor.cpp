@@ -38,7 +38,7 @@ Monitor::Monitor(const std::string& key, const Heads& heads) {
   std::vector<std::string> keys;
   std::vector<Merit> merits;
   for (const auto& [name, merit] : merits_of_label()) {
-    if (heads.size() == 1 || name == "loss") {
+    if (heads.size() == 1 || name == "loss" || name == "ndcg") {
       keys.push_back("valid_" + name);
       merits.push_back(merit);
     }

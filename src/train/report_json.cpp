@@ -28,6 +28,9 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   json["valid_logloss"] = metrics ? Json(metrics->logloss) : Json();
   json["valid_auc"] = metrics ? or_null(metrics->auc) : Json();
   if (metrics && metrics->grouped_auc) json["valid_grouped_auc"] = *metrics->grouped_auc;
+  if (metrics && metrics->ndcg) json["valid_ndcg"] = *metrics->ndcg;
+  if (metrics && metrics->mrr)
+    json.update({{"valid_mrr", *metrics->mrr}, {"valid_hit_rate", or_null(metrics->hit_rate)}});
   if (metrics && metrics->rmse && !metrics->accuracy) json["valid_rmse"] = *metrics->rmse;
   if (metrics && metrics->accuracy && !metrics->rmse) json["valid_accuracy"] = *metrics->accuracy;
   if (!metrics) return json;
@@ -52,6 +55,10 @@ Json staleness_to_json(const std::optional<Staleness>& seen) {
 Json to_json(const Metrics& metrics) {
   Json json = {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
   for (const auto& [key, member] : kOtherMetrics) json[key] = or_null(metrics.*member);
+  // Results that were not ranked do not mention these.
+  for (const char* key : {"ndcg", "mrr", "hit_rate"}) {
+    if (json[key].is_null()) json.erase(key);
+  }
   if (!metrics.tasks.empty()) json["loss"] = or_null(metrics.loss);
   for (const Metrics& task : metrics.tasks) json["tasks"][task.label] = to_json(task);
   return json;

@@ -15,8 +15,11 @@ namespace shoal {
 using Json = nlohmann::ordered_json;
 
 /// The metrics besides AUC and the losses, by their keys.
-constexpr std::array<std::pair<const char*, std::optional<double> Metrics::*>, 5> kOtherMetrics = {{
+constexpr std::array<std::pair<const char*, std::optional<double> Metrics::*>, 8> kOtherMetrics = {{
     {"grouped_auc", &Metrics::grouped_auc},
+    {"ndcg", &Metrics::ndcg},
+    {"mrr", &Metrics::mrr},
+    {"hit_rate", &Metrics::hit_rate},
     {"calibration", &Metrics::calibration},
     {"normalized_entropy", &Metrics::normalized_entropy},
     {"accuracy", &Metrics::accuracy},

@@ -18,6 +18,17 @@ void add_task(Metrics own, const std::string& label, double weight, double loss_
   whole.tasks.push_back(std::move(own));
 }
 
+/// Returns the mean of those labels' NDCG that have one, in which each counts as its weight.
+std::optional<double> mean_ndcg(const std::vector<Metrics>& tasks, const Heads& heads) {
+  double sum = 0;
+  double weight = 0;
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    sum += heads[i].weight * tasks[i].ndcg.value_or(0);
+    weight += tasks[i].ndcg ? heads[i].weight : 0;
+  }
+  return weight > 0 ? std::optional(sum / weight) : std::nullopt;
+}
+
 }  // namespace
 
 void TaskRows::take(const Heads& heads, std::size_t index, std::span<const float> all_scores,
@@ -71,9 +82,9 @@ Metrics metrics_of(const std::vector<TaskHistogram>& tasks, std::uint64_t rows) 
   return whole;
 }
 
-TaskMetrics::TaskMetrics(const Heads& heads, const std::shared_ptr<SortBudget>& budget) : heads_(heads) {
+TaskMetrics::TaskMetrics(const Heads& heads, const std::shared_ptr<SortBudget>& budget, int top) : heads_(heads) {
   accumulators_.reserve(heads.size());
-  for (const Head& head : heads) accumulators_.emplace_back(scale_of(head.task), budget);
+  for (const Head& head : heads) accumulators_.emplace_back(scale_of(head.task), budget, top);
 }
 
 void TaskMetrics::add(std::span<const float> scores, const Targets& targets) {
@@ -94,6 +105,7 @@ Metrics TaskMetrics::finish() {
   Metrics whole = heads_.size() == 1 ? accumulators_[0].finish() : Metrics{.rows = rows_, .logloss = NAN};
   for (std::size_t i = 0; heads_.size() > 1 && i < heads_.size(); ++i)
     add_task(accumulators_[i].finish(), heads_[i].label, accumulators_[i].weight(), loss_factor(heads_, i), whole);
+  if (heads_.size() > 1) whole.ndcg = mean_ndcg(whole.tasks, heads_);
   if (loss_) whole.loss = *loss_ / weight_;
   return whole;
 }

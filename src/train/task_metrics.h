@@ -46,8 +46,9 @@ Metrics metrics_of(const std::vector<TaskHistogram>& tasks, std::uint64_t rows);
 /// Computes the exact metrics of each of a model's labels, and the weighted sum of their losses. It borrows the heads.
 class TaskMetrics {
  public:
+  /// If `top` is above 0, the rows of each group are ranked too.
   explicit TaskMetrics(const Heads& heads,
-                       const std::shared_ptr<SortBudget>& budget = MetricsAccumulator::make_budget(false));
+                       const std::shared_ptr<SortBudget>& budget = MetricsAccumulator::make_budget(false), int top = 0);
 
   /// Adds rows, whose scores are [rows, outputs].
   void add(std::span<const float> scores, const Targets& targets);

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/sorter.h"
+#include "shoal/results.h"
+
+namespace shoal {
+
+/// Computes the exact metrics within groups for one label, in bounded memory: the grouped AUC, NDCG, MRR and the hit
+/// rate. The rows may come in any order, and none of the metrics depends on it.
+class GroupMetrics {
+ public:
+  /// `top` is the k of NDCG and of the hit rate. If it is 0, only the grouped AUC is computed.
+  GroupMetrics(std::size_t top, const std::shared_ptr<SortBudget>& budget) : top_(top), rows_(budget) {}
+
+  bool ranks() const { return top_ > 0; }
+  void add(std::uint64_t group, float prediction, float label, float weight);
+  /// Sets those of the metrics that are defined. Unless the label `has_auc`, that is only NDCG.
+  void finish(bool has_auc, Metrics& metrics);
+
+ private:
+  /// One scored row. These sort by group, and then from the highest prediction to the lowest.
+  struct Row {
+    auto operator<=>(const Row&) const = default;  // NOLINT(modernize-use-nullptr): it compares with 0
+
+    std::uint64_t group;
+    float negated_prediction;
+    float label;
+    double weight;
+  };
+
+  std::size_t top_;
+  Sorter<Row> rows_;
+  bool lacks_predictions_ = false;
+  bool has_soft_labels_ = false;  ///< Whether any label is other than 0 and 1.
+};
+
+}  // namespace shoal
