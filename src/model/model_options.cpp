@@ -66,7 +66,7 @@ std::string describe(const ModelOptions& options) {
   for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
   if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
   if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));
-  if (options.task != ModelOptions().task) parts.push_back(options.task);
+  if (options.task == "regression") parts.push_back(options.task);
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
 }
 

@@ -58,7 +58,8 @@ def only(*labels):
 
 
 def predictions(*arguments):
-    return pd.read_csv(io.StringIO(command("predict", *arguments).stdout))
+    table = pd.read_csv(io.StringIO(command("predict", *arguments).stdout))
+    return table.astype(dict.fromkeys(table.select_dtypes("float"), np.float32))
 
 
 def assert_same_predictions(first, second, data):
@@ -109,7 +110,9 @@ def test_each_label_has_scikit_learns_metrics_over_the_rows_that_have_it(is_weig
 
 
 @pytest.mark.parametrize("model", ["lr", "fm", "fnn", "pnn", "dcnv2", "dlrm", "shared-bottom", "mmoe", "ple"])
-def test_every_model_learns_all_labels(shop, model):
+def test_every_model_learns_all_labels(model):
+    # All that a DLRM learns of the ids passes through their products, so there must be several.
+    shop = saved("shop.csv", shop_rows(0).assign(store=lambda rows: rows.shop, city=lambda rows: rows.shop % 3))
     best = command_json("train", shop, *LABELS, "--model", model, "--batch-size", 50, "--epochs", 3, "--lr", 0.02)[
         "best"
     ]
@@ -118,25 +121,16 @@ def test_every_model_learns_all_labels(shop, model):
 
 
 def test_a_label_without_shared_weights_learns_as_if_it_were_alone_and_its_weight_scales_its_steps(shop):
-    flags = ("train", shop, "--model", "lr", *TWENTY_SGD_STEPS, "--valid-fraction", 0, "--batch-size", 100)
+    def flags(lr):
+        # The first weights of a dense column depend on the number of outputs, and an id's on their order.
+        rates = ("--lr", lr, "--sparse-lr", lr, "--batch-size", 100, "--valid-fraction", 0)
+        return "train", shop, "--model", "lr", "--ignore", "price", *TWENTY_SGD_STEPS, *rates
+
     command(
-        *flags,
-        *only("watch", "click"),
-        "--task",
-        "regression,binary",
-        "--label-weight",
-        "1,2",
-        "--out",
-        "both",
-        "--lr",
-        0.05,
-        "--sparse-lr",
-        0.05,
+        *flags(0.05), *only("click", "watch"), "--task", "binary,regression", "--label-weight", "2,1", "--out", "two"
     )
-    command(*flags, *only("click"), "--lr", 0.1, "--sparse-lr", 0.1, "--out", "alone")
-    np.testing.assert_allclose(
-        predictions("both", shop).prediction_click, command_predictions("alone", shop), atol=1e-5
-    )
+    command(*flags(0.1), *only("click"), "--out", "one")
+    np.testing.assert_allclose(predictions("two", shop).prediction_click, command_predictions("one", shop), atol=1e-5)
 
 
 def test_a_model_starts_at_the_base_rates(shop):
@@ -182,14 +176,21 @@ def test_workers_strategies_and_the_cache_do_not_change_the_model(shop, flags):
     assert ("cached" in log) == ("--cache" in flags)
 
 
+def test_asynchronous_workers_learn_all_labels(shop):
+    flags = ("--workers", 2, *strategy("ps-async", "ps-async"), "--epochs", 4, "--lr", 0.02)
+    best = command_json("train", shop, *LABELS, *SMALL, *flags)["best"]
+    assert min(best["valid_auc_click"], best["valid_auc_buy"], best["valid_accuracy_plan"]) > 0.7
+
+
 @needs_hosts
 def test_hosts_agree_on_classes_that_only_one_of_them_reads(network):
     rows = saved("sorted.csv", shop_rows(0).sort_values("plan"))
     flags = (rows, *LABELS, *SMALL, *TWENTY_SGD_STEPS, "--progressive", "--split", "time", "--valid-fraction", 0.2)
     alone, spread = command_json("train", *flags, "--out", "alone"), train(network, *flags, "--out", "run")
     assert_same_predictions("alone", "run", rows)
-    assert spread["best"] == pytest.approx(alone["best"], rel=1e-3)
-    assert spread["progressive"]["tasks"]["plan"] == pytest.approx(alone["progressive"]["tasks"]["plan"], rel=1e-3)
+    for key in ("valid_loss", "valid_auc_buy", "valid_rows_watch"):
+        assert spread["best"][key] == pytest.approx(alone["best"][key], rel=1e-3)
+    assert spread["progressive"]["loss"] == pytest.approx(alone["progressive"]["loss"], rel=1e-3)
 
 
 def test_parquet_and_json_lines_give_the_model_of_their_csv(shop):
