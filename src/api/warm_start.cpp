@@ -191,10 +191,8 @@ std::shared_ptr<const FrozenModel> WarmStart::first_model(FrozenModel blank, std
   for (const std::optional<std::size_t> earlier : earlier_tables(*model_, *first)) {
     const std::size_t width = first->network->graph().table_width(first->tables.size());
     first->tables.push_back(earlier ? model_->tables[*earlier] : FrozenTable::from_rows({}, {}, {width}));
-    if (first->tables.back().width() == width) continue;
-    throw InputError(fmt::format(
-        "{}: the model's ids have a linear weight for each label or class, so a warm start cannot change their number.",
-        shown(folder_)));
+    if (first->tables.back().width() != width)
+      throw InputError(fmt::format("{}: the model's table rows do not fit this run's model.", shown(folder_)));
   }
   if (first->options.name == model_->options.name) {
     first->weights = WeightTransfer(*model_, *first).weights(seed);

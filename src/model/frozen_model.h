@@ -17,7 +17,7 @@ namespace shoal {
 /// A trained built-in model with all that it takes to predict from raw rows: columns, preprocessing, network and
 /// weights.
 struct FrozenModel {
-  /// Returns whether a table has a row for `key`. No two tables have the same keys.
+  /// Returns whether a table has a row for `key`.
   bool has_row(std::uint64_t key) const {
     return std::ranges::any_of(tables, [key](const FrozenTable& table) { return table.find_one(key) != nullptr; });
   }

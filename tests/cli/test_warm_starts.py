@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 from support import ROOT, command, command_json, command_predictions, outcome, write
 
@@ -120,6 +122,54 @@ def test_a_dropped_column_counts_as_an_unseen_id_or_a_missing_value_did(model):
     np.testing.assert_allclose(command_predictions("1", today), command_predictions("0", "blank.csv"), atol=1e-5)
     # The same flags serve the next day.
     command("train", today, "--warm-start", "1", "--ignore", "age,shop,tags", "--max-steps", 1)
+
+
+def train_on_two_labels_and_a_history(model):
+    """Trains the run "0" without `age` and `shop`, and returns the rows."""
+    frame = pd.read_csv(day("0.csv"))
+    frame = frame.assign(bought=frame["label"] * (frame["size"] > 0.5), visited=frame["city"] + "|c2")
+    frame.to_csv("0.csv", index=False)
+    columns = ("--label", "label,bought", "--share", "city,visited", "--ignore", "age,shop")
+    command(
+        "train", "0.csv", *columns, "--model", model, *FAST, "--dim", 3, "--hidden", "8,4", "--epochs", 3, "--out", "0"
+    )
+    return frame
+
+
+def both_predictions(run, data):
+    return pd.read_csv(io.StringIO(command("predict", run, data).stdout)).to_numpy()
+
+
+@pytest.mark.parametrize("model", ["shared-bottom", "mmoe", "ple", "esmm", "din"])
+def test_gates_experts_and_attention_keep_their_predictions_as_columns_change(model):
+    frame = train_on_two_labels_and_a_history(model)
+    before = both_predictions("0", "0.csv")
+    assert before.std(0).min() > 0.05
+    warm = ("train", "0.csv", "--warm-start", "0", "--overwrite", "--out", "1")
+    for flags, tolerance in ((("--dense", "age"), 1e-5), (("--sparse", "shop"), 0.02)):
+        command(*warm, *flags, *STILL)
+        np.testing.assert_allclose(both_predictions("1", "0.csv"), before, atol=tolerance)
+    command(*warm, "--ignore", "user,price", *STILL)
+    frame.assign(user="unseen", price=np.nan).to_csv("blank.csv", index=False)
+    np.testing.assert_allclose(both_predictions("1", "0.csv"), both_predictions("0", "blank.csv"), atol=1e-5)
+    assert "with its optimizers' state" in command(*warm, "--sparse", "shop", "--max-steps", 1).stderr
+
+
+@pytest.mark.parametrize("model", ["shared-bottom", "mmoe", "ple", "esmm", "din"])
+def test_gates_experts_towers_and_attention_freeze_with_the_deep_part(model):
+    def changed(part):
+        command("train", "0.csv", "--warm-start", "0", "--freeze", part, *FAST, "--max-steps", 2, "--out", part)
+        files = ("layers.safetensors", "table-00000.safetensors")
+        before, after = (
+            load_file(f"{run}/model/{files[0]}") | load_file(f"{run}/model/{files[1]}") for run in ("0", part)
+        )
+        return {name for name in before if not np.array_equal(before[name], after[name])}, set(before)
+
+    train_on_two_labels_and_a_history(model)
+    assert changed("deep")[0] == {"bias", "weights"}
+    moved, everything = changed("embedding")
+    assert everything - moved == {"keys", "weights"}
+    assert "does not apply" in command("train", "0.csv", "--warm-start", "0", "--freeze", "wide", status=2).stderr
 
 
 def test_a_dlrm_can_lose_and_regain_all_dense_columns():
