@@ -53,7 +53,7 @@ TEST_F(Api, ABatchOfSeveralTilesIsOneBatch) {
 TEST_F(Api, SeveralLabelsGiveSeveralOutputsAndTheirMetrics) {
   std::string text = "click,plan,shop\n";
   for (int i = 0; i < 100; ++i) text += "1,pro,a\n0,free,b\n,plus,c\n";
-  options.data = {put(scratch / "shop.csv", text)};
+  options.data = {scratch.write("shop.csv", text)};
   options.columns.labels = {"plan", "click"};
   options.model.task = "multiclass,binary";
   const auto [model, report] = train(options);
