@@ -12,7 +12,14 @@ std::size_t padded_width(std::span<const Field> fields) {
 }
 
 std::size_t padded_bytes(const RowShape& shape, const Schema& schema) {
-  return shape.bytes() + (padded_width(schema.fields()) - shape.key_width - shape.list_width) * sizeof(std::uint64_t);
+  // The slots of a column without a cap may be those of one long list, which must not make all blocks small.
+  constexpr std::size_t kMostWithoutCap = 256;
+  std::size_t bytes = shape.bytes();
+  for (const Column& column : schema.columns) {
+    if (column.role != Role::kMulti) continue;
+    bytes += ((column.is_capped ? column.slots : std::min(column.slots, kMostWithoutCap)) - 1) * sizeof(std::uint64_t);
+  }
+  return bytes;
 }
 
 void pad_keys(const Rows& rows, std::span<const Field> fields, std::uint64_t* matrix) {

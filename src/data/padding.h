@@ -15,7 +15,8 @@ constexpr std::uint64_t kPadding = 0;
 /// Returns the number of keys in a padded row.
 std::size_t padded_width(std::span<const Field> fields);
 
-/// Returns the bytes of a padded row of that `shape`, by which readers choose how many rows to put in a block.
+/// Returns the bytes of a padded row of that `shape`, by which readers choose how many rows to put in a block. A list
+/// without a cap counts as a few hundred ids at most.
 std::size_t padded_bytes(const RowShape& shape, const Schema& schema);
 
 /// Writes the padded matrix of `rows`. Of a list that is too long for its slots, it takes the last ids.

@@ -64,11 +64,13 @@ class PermutationImportance {
   }
 
   void add(const Rows& raw) {
-    const std::size_t most = std::clamp<std::size_t>((32U << 20U) / padded_bytes(sample_, model_.schema), 100, 100'000);
+    constexpr std::size_t kMostBytes = 32U << 20U;
+    const std::size_t most = std::clamp<std::size_t>(kMostBytes / padded_bytes(sample_, model_.schema), 100, 100'000);
     for (std::size_t row = 0; row < raw.size(); ++row, ++seen_) {
-      const std::size_t place = seen_ < most ? seen_ : random_.at(0).bits(seen_) % (seen_ + 1);
-      if (seen_ < most) sample_.resize(seen_ + 1);
-      if (place < most) sample_.copy_row(place, raw, row);
+      const bool grows = seen_ < most && sample_.list_keys.size() * sizeof(std::uint64_t) < kMostBytes;
+      if (grows) sample_.resize(seen_ + 1);
+      const std::size_t place = grows ? seen_ : random_.at(0).bits(seen_) % (seen_ + 1);
+      if (place < sample_.size()) sample_.copy_row(place, raw, row);
     }
   }
 

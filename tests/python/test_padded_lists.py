@@ -34,13 +34,14 @@ def test_a_module_gets_the_last_ids_of_a_list_in_their_order_and_hears_of_the_re
     assert arguments["seen"][-3:].tolist() == [[2, 3, *[300] * 6], [300] * 8, list(range(292, 300))]
 
 
-def test_a_built_in_model_its_rows_and_its_twin_agree_on_a_long_list():
-    model = shoal.NeuralNetTrainer(shoal.model.ctr.FM, dataset=FRAME, epochs=2, verbose=False).run().model
-    expected = model.predict(FRAME)
-    assert [model.predict_row(FRAME.iloc[row]) for row in (99, 98, 0)] == pytest.approx(expected[[99, 98, 0]], abs=1e-6)
+def test_a_built_in_model_its_rows_and_its_twin_agree_on_long_lists_and_rare_ids():
+    frame = FRAME.assign(item=[f"i{row**2 // 200}" for row in range(100)], tags=[f"a|t{row}" for row in range(100)])
+    options = {"dataset": frame, "dataset_options": {"min_count": 2}, "epochs": 2, "verbose": False}
+    model = shoal.NeuralNetTrainer(shoal.model.ctr.FM, **options).run().model
+    expected = model.predict(frame)
+    assert [model.predict_row(frame.iloc[row]) for row in (99, 98, 0)] == pytest.approx(expected[[99, 98, 0]], abs=1e-6)
     with torch.no_grad():
-        predictions = model.to_torch()(**model.to_tensors(FRAME))
-    np.testing.assert_allclose(predictions.flatten(), expected, atol=1e-5)
+        np.testing.assert_allclose(model.to_torch()(**model.to_tensors(frame)).flatten(), expected, atol=1e-5)
 
 
 def test_a_step_gives_lists_of_their_own_lengths():
