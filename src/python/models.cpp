@@ -98,18 +98,6 @@ void bind_models(nb::module_& module) {
         check_kept_columns(keep, schema != nullptr ? heads_of(schema->labels) : Heads(1));
       },
       "keep"_a, "schema"_a.none() = nb::none());
-  module.def(
-      "embedding_width",
-      [](const ModelOptions& options) {
-        return build_graph(options, {.graph = {.tables = {static_cast<std::size_t>(options.dim)}}}).embedding_width(0);
-      },
-      "options"_a);
-  module.def("logit_terms_of", parts_of, "options"_a);
-
-  nb::class_<ModelParts>(module, "ModelParts")
-      .def_ro("wide", &ModelParts::wide)
-      .def_ro("pairs", &ModelParts::pairs)
-      .def_ro("deep", &ModelParts::deep);
 
   nb::class_<RowPredictor>(module, "RowPredictor")
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
@@ -134,11 +122,7 @@ void bind_models(nb::module_& module) {
             return to_text(to_json(analyze_source(Predictor::of(model), source, options, threads, context)));
           },
           "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
-      .def_prop_ro("label_scale",
-                   [](const FrozenModel& model) { return std::pair(model.heads[0].mean, model.heads[0].scale); })
       .def_prop_ro("heads", [](const FrozenModel& model) { return model.heads; })
-      .def_prop_ro("embedding_width",
-                   [](const FrozenModel& model) { return model.network->graph().embedding_width(0); })
       .def_ro("schema", &FrozenModel::schema)
       .def_prop_ro("weight_columns", [](const FrozenModel& model) { return model.schema.names(Role::kWeight); })
       .def_prop_ro("stages", [](const FrozenModel& model) { return model.preprocessor.stages; })

@@ -4,8 +4,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -13,6 +11,7 @@ from sklearn import metrics
 
 import shoal
 from modules import MODELS, Net, make_frame, make_rich_frame, make_trainer
+from onnx_files import onnx_outputs
 from shoal import preprocessing
 from shoal.model import ctr
 from support import ROOT, command, command_predictions
@@ -23,17 +22,7 @@ def train(model, frame, **arguments):
 
 
 def onnx_predictions(path, frame):
-    onnx.checker.check_model(path, full_check=True)
-    session, inputs = onnxruntime.InferenceSession(path), {}
-    for each in session.get_inputs():
-        column = frame[each.name]
-        if each.type == "tensor(float)":
-            inputs[each.name] = np.stack(column).astype(np.float32)
-        elif len(each.shape) == 2:
-            inputs[each.name] = column.fillna("").str.split("|", expand=True).fillna("").to_numpy(object)
-        else:
-            inputs[each.name] = np.array(["" if pd.isna(cell) else str(cell) for cell in column], object)
-    return session.run(["prediction"], inputs)[0]
+    return onnx_outputs(path, frame)["prediction"]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -16,7 +16,6 @@ from shoal._common.options import (
     Owner,
     annotation_of,
     argument_names,
-    changed_arguments,
     default_of,
     documented,
     options_from,
@@ -76,25 +75,6 @@ class Builtin:
         values = [(field, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr]  # type: ignore[arg-type]
         shown = [f"{field.name}={value!r}" for field, value in values if _is_shown(field, value)]
         return f"{type(self).__qualname__}({', '.join(shown)})"
-
-    @staticmethod
-    def _arguments_of(model: _core.Model) -> dict[str, Any]:
-        """Returns the arguments that describe a trained model to its class, or to the class of its twin."""
-        schema, options = model.schema, _core.TrainOptions()
-        options.model = model.options
-        # A stored model also holds options that its class does not take.
-        own = [name for name in MODEL_ARGUMENTS if options.model.name in OPTIONS[name].models]
-        return {
-            "dense_feature_defs": [DenseFeat(name) for name in schema.dense],
-            "sparse_feature_defs": [
-                SparseFeat(name, width, max_ids=slots, embedding_name=None if table == name else table)
-                for name, width, slots, table in zip(
-                    schema.sparse, model.widths, schema.slots, schema.tables, strict=True
-                )
-            ],
-            **({"embedding_dim": options.model.dim} if options.model.column_dims else {}),
-            **changed_arguments(options, own),
-        }
 
     def _replace(self, **changes: Any) -> Builtin:
         return type(self)(**{**vars(self), **changes})

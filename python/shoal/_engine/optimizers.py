@@ -17,6 +17,7 @@ OWN_NAMES = {"ftrl": "FTRL", "rowwise-adagrad": "RowWiseAdagrad"}
 """The classes of `shoal.optimizer`, which have the engine's defaults."""
 _TORCH_DEFAULTS = {"adagrad": {"lr": 1e-2, "initial_accumulator_value": 0.0}}
 _TORCH_RATE = 1e-3
+_LOSS_NAMES = {"regression": ("MSELoss", "mse_loss"), "multiclass": ("CrossEntropyLoss", "cross_entropy")}
 # These change only how PyTorch computes, or do nothing while they are off.
 _NO_EFFECT = ("foreach", "fused")
 _NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad", "maximize", "decoupled_weight_decay")
@@ -73,16 +74,20 @@ def output_kind(loss_fn: Any) -> OutputKind:
 
 def check_engine_loss(loss_fn: Any, task: str) -> None:
     """Raises `NotInEngineError` unless the loss is the one that the engine computes for the task."""
+    if isinstance(loss_fn, Mapping | list | tuple):
+        raise NotInEngineError("losses by label")
     name = getattr(unwrap(loss_fn), "__name__", type(loss_fn).__name__)
     if unwrap(loss_fn) is not loss_fn:
         raise NotInEngineError(f"{name} with arguments of its own")
     is_from_torch = loss_fn is None or str(getattr(loss_fn, "__module__", "")).startswith("torch.")
-    suits = name in ("NoneType", "MSELoss", "mse_loss") if task == "regression" else output_kind(loss_fn) != "other"
+    suits = name in ("NoneType", *_LOSS_NAMES[task]) if task in _LOSS_NAMES else output_kind(loss_fn) != "other"
     if not (is_from_torch and suits):
         raise NotInEngineError(f"the loss {name}")
     weighted = any(getattr(loss_fn, field, None) is not None for field in ("weight", "pos_weight"))
     if weighted or getattr(loss_fn, "reduction", "mean") != "mean":
         raise NotInEngineError(f"{name} with weights or another reduction")
+    if getattr(loss_fn, "label_smoothing", 0) or getattr(loss_fn, "ignore_index", -1) >= 0:
+        raise NotInEngineError(f"{name} with label_smoothing or ignore_index")
 
 
 def engine_optimizer(optimizer: Any, arguments: Mapping[str, Any] | None) -> _core.OptimizerOptions:

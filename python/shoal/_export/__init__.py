@@ -22,10 +22,10 @@ def write_onnx(model: _core.Model, ids: _core.KnownIds, path: str) -> None:
     if not os.path.isdir(folder):
         raise NotFoundError(f"{path}: its folder does not exist.")
     graph = Graph()
-    output = add_network(graph, model, *add_inputs(graph, model, ids))
+    outputs = add_network(graph, model, *add_inputs(graph, model, ids))
     try:
         with tempfile.TemporaryDirectory(prefix=".shoal-", dir=folder) as scratch:
-            graph.save(output, os.path.join(scratch, name))
+            graph.save(outputs, os.path.join(scratch, name))
             for each in sorted(os.listdir(scratch), reverse=True):
                 os.replace(os.path.join(scratch, each), os.path.join(folder, each))
     except OSError as error:

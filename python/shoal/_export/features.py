@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shoal import _core
 from shoal._data.features import group_vectors
@@ -16,22 +17,50 @@ _BYTES_BESIDE_AN_ID = 10
 _BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 
 
-def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, Value | None]:
-    """Adds the model's columns to the graph.
+class Field:
+    """Gives the table rows of one field's ids.
 
-    Returns:
-        The scaled dense columns, and the embedding of each field as [rows, fields, width]. Either is None if the model
-        has no such columns.
+    Args:
+        table: A row for each number that `ids` may have.
+        ids: Their shape is [rows], or [rows, ids] for lists.
+        counts: For lists, this is 1 for each id and 0 for padding, as [rows, ids, 1].
     """
-    dense, buckets = _add_dense(graph, model) if model.schema.dense else (None, {})
-    rows = []
-    for name, slots, spelling in zip(model.schema.sparse, model.schema.slots, _core.id_spellings(model), strict=True):
-        if slots > 1:
-            texts = graph.input(name, True, f"ids of {name}")
-        else:
-            texts = buckets.get(name) or graph("Unsqueeze", graph.input(name, True), [1])
-        rows.append(_look_up(graph, model, ids, name, texts, slots, spelling))
-    return dense, graph.join([*rows]) if rows else None
+
+    def __init__(self, graph: Graph, table: NDArray[np.float32], ids: Value, counts: Value | None = None) -> None:
+        self._graph, self._table, self._ids, self._counts = graph, table, ids, counts
+        self._gathered: dict[tuple[int, int | None], Value] = {}
+
+    def values(self, start: int, stop: int | None) -> Value:
+        """Returns these columns of each id's row. The file holds them once, however many operators read them."""
+        if (start, stop) not in self._gathered:
+            self._gathered[start, stop] = self._graph("Gather", self._table[:, start:stop], self._ids)
+        return self._gathered[start, stop]
+
+    def pooled(self, start: int, stop: int | None, pooling: str) -> Value:
+        """Returns `values` as one vector for each row."""
+        return self.pool(self.values(start, stop), pooling) if self._counts else self.values(start, stop)
+
+    def pool(self, values: Value, pooling: str) -> Value:
+        """Pools a tensor that has a vector for each id of the field's lists."""
+        graph, counts = self._graph, self._counts
+        assert counts is not None
+        if pooling == "max":
+            return graph("ReduceMax", graph("Where", graph.cast(counts, "BOOL"), values, -np.inf), axes=[1], keepdims=0)
+        total = graph.sum(graph("Mul", values, counts), 1)
+        return total if pooling == "sum" else graph("Div", total, graph.sum(counts, 1))
+
+
+def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, list[Field]]:
+    """Adds the model's columns to the graph. Returns the scaled dense ones, if there are any, and the fields."""
+    schema = model.schema
+    dense, buckets = _add_dense(graph, model) if schema.dense else (None, {})
+    fields = []
+    for name, most_ids, spelling in zip(schema.sparse, schema.most_ids, _core.id_spellings(model), strict=True):
+        texts = (
+            graph.input(name, True, f"ids of {name}") if most_ids > 1 else buckets.get(name) or graph.input(name, True)
+        )
+        fields.append(_look_up(graph, schema, ids, name, texts, most_ids, spelling))
+    return dense, fields
 
 
 def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value]]:
@@ -81,7 +110,7 @@ def _log(graph: Graph, values: Value) -> Value:
 
 
 def _bucket(graph: Graph, values: Value, edges: list[float]) -> Value:
-    number = graph.sum(graph.cast(graph("GreaterOrEqual", values, [-np.inf, *edges]), "INT64"), 1, keep=True)
+    number = graph.sum(graph.cast(graph("GreaterOrEqual", values, [-np.inf, *edges]), "INT64"), 1)
     # NaN passes no edge at all.
     names = ["", *map(str, range(len(edges) + 1))]
     return graph("LabelEncoder", number, keys_int64s=range(len(names)), values_strings=names)
@@ -110,13 +139,13 @@ def _missing_texts(na: list[str]) -> list[str]:
 
 
 def _look_up(
-    graph: Graph, model: _core.Model, ids: _core.KnownIds, name: str, texts: Value, slots: int, spelling: str
-) -> Value:
-    """Returns the embedding of one field as [rows, 1, width]. A field of several `slots` is pooled."""
+    graph: Graph, schema: _core.Schema, ids: _core.KnownIds, name: str, texts: Value, most_ids: int, spelling: str
+) -> Field:
+    """Numbers the ids in `texts`, which are lists if `most_ids` is above 1."""
     known, rows = ids.rows_of(name, "ONNX")
     numbers = {each: number for number, text in enumerate(known) for each in _spellings_of(text, spelling)}
     missing = numbers.get("", len(rows))
-    numbers.update(dict.fromkeys(_missing_texts(model.schema.na), missing))
+    numbers.update(dict.fromkeys(_missing_texts(schema.na), missing))
     keys = [text.encode(errors="surrogateescape") for text in numbers]
     graph.reserve(sum(map(len, keys)) + _BYTES_BESIDE_AN_ID * len(keys), f"the ids of column {name!r}")
     indices = graph(
@@ -126,19 +155,16 @@ def _look_up(
         values_int64s=list(numbers.values()),
         default_int64=len(known),
     )
-    found = graph("Gather", np.concatenate([rows, rows[-1:]]), indices)
-    if slots == 1:
-        return found
+    table = np.concatenate([rows, rows[-1:]])
+    if most_ids == 1:
+        return Field(graph, table, indices)
 
     # Empty texts pad a list, and the first of a list without any id stands for a missing value.
     is_id = graph.cast(graph("Not", graph("Equal", indices, missing)), "FLOAT")
     # The engine leaves out the ids for which a row has no room.
-    has_room = graph("LessOrEqual", graph("CumSum", is_id, 1), float(slots))
+    has_room = graph("LessOrEqual", graph("CumSum", is_id, 1, reverse=int(schema.keeps_last_ids)), float(most_ids))
     is_id = graph("Mul", is_id, graph.cast(has_room, "FLOAT"))
     is_first = graph("Equal", graph("CumSum", graph("Max", is_id, 1.0), 1), 1.0)
     is_empty = graph("Equal", graph.sum(is_id, 1, keep=True), 0.0)
     counts = graph("Unsqueeze", graph("Add", is_id, graph.cast(graph("And", is_first, is_empty), "FLOAT")), [2])
-    if model.options.pooling == "max":
-        return graph("ReduceMax", graph("Where", graph.cast(counts, "BOOL"), found, -np.inf), axes=[1])
-    total = graph.sum(graph("Mul", found, counts), 1, keep=True)
-    return total if model.options.pooling == "sum" else graph("Div", total, graph.sum(counts, 1, keep=True))
+    return Field(graph, table, indices, counts)

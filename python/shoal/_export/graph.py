@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Any, BinaryIO
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,7 +17,6 @@ from shoal._common.errors import InputError, Message, Option
 Value = str
 """The name of a tensor in the graph."""
 
-_OUTPUT = "prediction"
 _ML = "ai.onnx.ml"
 # A protocol buffer holds less than 2 GiB. Weights can lie in a second file, but the text of ids cannot.
 _MOST_BYTES_INSIDE = 1 << 30
@@ -24,6 +24,14 @@ _MOST_BYTES_OF_IDS = 1900 << 20
 # ONNX Runtime needs small constants, such as shapes, before it reads that file, and it maps large ones by the page.
 _LEAST_BYTES_OUTSIDE = 1024
 _PAGE_BYTES = 4096
+
+
+class Output(NamedTuple):
+    """One output of the file, whose shape is the number of rows followed by `shape`."""
+
+    name: str
+    value: Value
+    shape: tuple[int, ...] = ()
 
 
 class Graph:
@@ -37,8 +45,6 @@ class Graph:
 
     def input(self, name: str, is_text: bool, *shape: int | str) -> Value:
         """Adds an input of strings or floats, whose shape is the number of rows followed by `shape`."""
-        if name == _OUTPUT:
-            raise InputError(f"a column is named {_OUTPUT!r}, as the output of an ONNX model is.")
         kind = onnx.TensorProto.STRING if is_text else onnx.TensorProto.FLOAT
         self._inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
         return name
@@ -66,19 +72,29 @@ class Graph:
     def sum(self, values: Value, axis: int, keep: bool = False) -> Value:
         return self("ReduceSum", values, [axis], keepdims=int(keep))
 
-    def join(self, parts: list[Value | None]) -> Value:
-        """Concatenates those parts that are not None along the second axis."""
-        return self("Concat", *filter(None, parts), axis=1)
+    def join(self, parts: Sequence[Value | None]) -> Value:
+        """Concatenates those parts that are not None along the last axis."""
+        return self("Concat", *filter(None, parts), axis=-1)
+
+    def zeros(self, width: int) -> Value:
+        """Returns so many zeros for each row."""
+        return self(
+            "ConstantOfShape", self.join([self("Shape", self._inputs[0].name, end=1), self("Identity", [width])])
+        )
 
     def cast(self, values: Value, kind: str) -> Value:
         return self("Cast", values, to=getattr(onnx.TensorProto, kind))
 
-    def save(self, output: Value, path: str) -> None:
+    def save(self, outputs: Sequence[Output], path: str) -> None:
         """Writes the graph. Weights that are too large for that file go to a second one, named `path` + ".data"."""
-        nodes = [*self._nodes, helper.make_node("Identity", [output], [_OUTPUT])]
-        result = helper.make_tensor_value_info(_OUTPUT, onnx.TensorProto.FLOAT, ["rows"])
+        nodes, results = [*self._nodes], []
+        for name, value, shape in outputs:
+            if any(each.name == name for each in self._inputs):
+                raise InputError(f"a column is named {name!r}, as the output of an ONNX model is.")
+            nodes.append(helper.make_node("Identity", [value], [name]))
+            results.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", *shape]))
         model = helper.make_model(
-            helper.make_graph(nodes, "shoal", self._inputs, [result]),
+            helper.make_graph(nodes, "shoal", self._inputs, results),
             opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid(_ML, 2)],
             ir_version=8,
             producer_name="shoal",

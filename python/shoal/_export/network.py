@@ -1,102 +1,148 @@
-"""The arithmetic of the built-in models, in ONNX operators."""
+"""The operators of a model's graph in ONNX. src/graph/operators.h says what each computes.
+
+A tensor has the shape [rows, width], and a list tensor [rows, ids, width]. One without columns is None.
+"""
 
 from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from shoal import _core
-from shoal._export.graph import Graph, Value
+from shoal._export.features import Field
+from shoal._export.graph import Graph, Output, Value
+
+Node = Mapping[str, Any]
 
 _ACTIVATIONS = {"relu": "Relu", "leaky-relu": "LeakyRelu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 
 
-def add_network(graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> Value:
-    """Returns the predictions for what `add_inputs` gave: probabilities, or numbers on the scale of the labels."""
-    output = _Network(graph, model, dense, rows).output()
-    if model.options.task == "binary":
-        return graph("Sigmoid", output)
-    mean, scale = model.label_scale
-    return graph("Add", graph("Mul", output, scale), mean)
+def add_network(graph: Graph, model: _core.Model, dense: Value | None, fields: Sequence[Field]) -> list[Output]:
+    """Returns each label's predictions for what `add_inputs` gave: probabilities, or numbers on the label's scale."""
+    outputs = _ForwardPass(graph, model, dense, fields).run()
+    return [_predictions(graph, outputs, head) for head in model.heads]
 
 
-class _Network:
-    """Adds the forward pass of a built-in model to an ONNX graph, from its dense columns and embeddings."""
+def _predictions(graph: Graph, outputs: Value, head: _core.Head) -> Output:
+    if head.task == "multiclass":
+        logits = graph("Slice", outputs, [head.first], [head.first + head.width], [1])
+        return Output(head.column.replace("prediction", "probability", 1), graph("Softmax", logits), (head.width,))
+    own = graph("Gather", outputs, head.first, axis=1)
+    if head.task == "regression":
+        return Output(head.column, graph("Add", graph("Mul", own, head.scale), head.mean))
+    return Output(head.column, graph("Sigmoid", own))
 
-    def __init__(self, graph: Graph, model: _core.Model, dense: Value | None, rows: Value | None) -> None:
-        self._graph, self._options, self._layers = graph, model.options, model.layers()
-        self._dense, self._rows = dense, rows
-        self._fields, self._dim = len(model.schema.sparse), model.embedding_width
-        self._vectors = rows and graph("Slice", rows, [0], [self._dim], [2]) if self._dim else None
 
-    def output(self) -> Value:
-        total = self._graph("Reshape", self._graph("Sum", *self._terms()), [-1])
-        return self._graph("Add", total, self._layers["bias"])
+class _ForwardPass:
+    """Adds the nodes of a model's graph to an ONNX graph, with a method for each operator."""
 
-    def _terms(self) -> list[Value]:
-        """Returns the terms whose sum is the output, each of the shape [rows, 1]."""
-        graph, options, vectors = self._graph, self._options, self._vectors
-        terms = []
-        if "wide.weight" in self._layers and self._rows:
-            terms.append(graph.sum(graph("Gather", self._rows, [self._dim], axis=2), 1))
-        if "wide.weight" in self._layers and self._dense:
-            terms.append(self._linear("wide", self._dense, 1))
-        if vectors and _core.logit_terms_of(options).pairs:
-            total = graph.sum(vectors, 1)
-            pair_products = graph("Sub", graph("Mul", total, total), graph.sum(graph("Mul", vectors, vectors), 1))
-            terms.append(graph("Mul", graph.sum(pair_products, 1, keep=True), 0.5))
-        if "head.weight" in self._layers:
-            inputs = (
-                self._dlrm_interactions(self._dense) if options.name == "dlrm" and self._dense else self._deep_inputs()
-            )
-            terms.append(self._linear("head", self._mlp("deep", inputs, options.hidden), 1))
-            if options.name == "dcnv2":
-                terms.append(self._cross_network(inputs))
-        return terms
+    def __init__(self, graph: Graph, model: _core.Model, dense: Value | None, fields: Sequence[Field]) -> None:
+        self._graph, self._dense, self._fields = graph, dense, fields
+        described = json.loads(_core.graph_of(model))
+        self._nodes: list[Node] = described["nodes"]
+        self._widths = [described["tables"][field["table"]] for field in described["fields"]]
+        self._parameters = model.layers()
 
-    def _deep_inputs(self) -> Value:
-        """Joins the embeddings, their products if the model has them, and the dense columns."""
-        graph, vectors = self._graph, self._vectors
-        product = self._options.product if self._options.name in ("pnn", "dlrm") else None
-        parts = [vectors and graph("Flatten", vectors)]
-        if vectors and product in ("inner", "both"):
-            parts.append(self._pair_dots(vectors, self._fields))
-        if vectors and product in ("outer", "both"):
-            total = graph.sum(vectors, 1, keep=True)
-            parts.append(graph("Flatten", graph("MatMul", graph("Transpose", total, perm=[0, 2, 1]), total)))
-        return graph.join([*parts, self._dense])
+    def run(self) -> Value:
+        tensors: list[Any] = []
+        for node in self._nodes:
+            inputs = [tensors[each] for each in node["inputs"]]
+            tensors.append(getattr(self, node["op"])(node, *inputs) if node["width"] else None)
+        return Value(tensors[-1])
 
-    def _dlrm_interactions(self, dense: Value) -> Value:
-        own = self._mlp("bottom", dense, [*self._options.bottom, self._dim])
-        vectors = self._graph.join([self._vectors, self._graph("Unsqueeze", own, [1])])
-        return self._graph.join([own, self._pair_dots(vectors, self._fields + 1)])
+    def dense(self, node: Node) -> Value | None:
+        return self._dense
 
-    def _cross_network(self, first: Value) -> Value:
-        values, size = first, self._layers["cross_head.weight"].size
-        for i in range(self._options.cross_layers):
-            values = self._graph("Add", values, self._graph("Mul", first, self._linear(f"cross.{i}", values, size)))
-        return self._linear("cross_head", values, 1)
+    def lookup(self, node: Node) -> Value:
+        pooling = node["pooling"]
+        return self._graph.join([self._fields[each].pooled(0, self._widths[each], pooling) for each in node["fields"]])
 
-    def _pair_dots(self, vectors: Value, count: int) -> Value | None:
-        graph, (later, earlier) = self._graph, np.tril_indices(count, -1)
-        if count < 2:
-            return None
+    def wide_sum(self, node: Node) -> Value:
+        terms = [self._fields[each].pooled(-node["size"], None, node["pooling"]) for each in node["fields"]]
+        return self._graph("Sum", *terms) if terms else self._graph.zeros(node["width"])
+
+    def list_lookup(self, node: Node) -> Value:
+        return self._fields[node["field"]].values(0, node["width"])
+
+    def list_sum(self, node: Node, x: Value) -> Value:
+        return self._fields[self._input(node)["list"]].pool(x, "sum")
+
+    def linear(self, node: Node, x: Value | None) -> Value:
+        graph = self._graph
+        weight = self._parameters[node["name"] + ".weight"].reshape(node["width"], self._input(node)["width"])
+        product = graph("MatMul", x, weight.T) if x else graph.zeros(node["width"])
+        return graph("Add", product, self._parameters[node["name"] + ".bias"]) if node["has_bias"] else product
+
+    def output_bias(self, node: Node, x: Value) -> Value:
+        return self._graph("Add", x, self._parameters[node["name"]])
+
+    def batch_norm(self, node: Node, x: Value) -> Value:
+        keys = ("weight", "bias", "running_mean", "running_var")
+        *others, variance = (self._parameters[f"{node['name']}.{key}"] for key in keys)
+        return self._graph("BatchNormalization", x, *others, variance.clip(0))
+
+    def activation(self, node: Node, x: Value) -> Value:
+        if node["function"] == "silu":
+            return self._graph("Mul", x, self._graph("Sigmoid", x))
+        return self._graph(_ACTIVATIONS[node["function"]], x)
+
+    def dropout(self, node: Node, x: Value) -> Value:
+        return x
+
+    def pair_sum(self, node: Node, x: Value | None) -> Value:
+        graph = self._graph
+        if x is None:
+            return graph.zeros(1)
+        vectors = self._as_vectors(node, x, node["size"])
+        total, squares = graph.sum(vectors, 1), graph.sum(graph("Mul", vectors, vectors), 1)
+        return graph("Mul", graph.sum(graph("Sub", graph("Mul", total, total), squares), 1, keep=True), 0.5)
+
+    def pair_dots(self, node: Node, x: Value) -> Value:
+        graph, vectors = self._graph, self._as_vectors(node, x, node["size"])
+        count = self._input(node)["width"] // node["size"]
+        later, earlier = np.tril_indices(count, -1)
         dots = graph("Flatten", graph("MatMul", vectors, graph("Transpose", vectors, perm=[0, 2, 1])))
         return graph("Gather", dots, later * count + earlier, axis=1)
 
-    def _mlp(self, name: str, values: Value, sizes: list[int]) -> Value:
-        graph, activation = self._graph, self._options.activation
-        for i, size in enumerate(sizes):
-            values = self._linear(f"{name}.{i}", values, size)
-            if self._options.batch_norm:
-                keys = ("weight", "bias", "running_mean", "running_var")
-                *others, variance = (self._layers[f"{name}.{i}.norm.{key}"] for key in keys)
-                values = graph("BatchNormalization", values, *others, variance.clip(0))
-            if activation == "silu":
-                values = graph("Mul", values, graph("Sigmoid", values))
-            else:
-                values = graph(_ACTIVATIONS[activation], values)
-        return values
+    def add(self, node: Node, a: Value, b: Value) -> Value:
+        return self._graph("Add", a, self._broadcast(node, b))
 
-    def _linear(self, name: str, values: Value, outputs: int) -> Value:
-        bias = [self._layers[f"{name}.bias"]] if f"{name}.bias" in self._layers else []
-        return self._graph("Gemm", values, self._layers[f"{name}.weight"].reshape(outputs, -1), *bias, transB=1)
+    def multiply(self, node: Node, a: Value, b: Value) -> Value:
+        return self._graph("Mul", a, self._broadcast(node, b))
+
+    def scale(self, node: Node, x: Value) -> Value:
+        return self._graph("Mul", x, float(node["factor"]))
+
+    def sum(self, node: Node, x: Value | None) -> Value:
+        return self._graph.sum(self._as_vectors(node, x, node["size"]), 1) if x else self._graph.zeros(node["width"])
+
+    def softmax(self, node: Node, x: Value) -> Value:
+        return self._graph("Flatten", self._graph("Softmax", self._as_vectors(node, x, node["size"])))
+
+    def log_sum_exp(self, node: Node, x: Value) -> Value:
+        return self._graph("ReduceLogSumExp", x, axes=[1])
+
+    def batched_product(self, node: Node, a: Value, b: Value) -> Value:
+        graph, inner = self._graph, node["inner"]
+        matrices = graph("Reshape", b, [0, inner, self._input(node, 1)["width"] // inner])
+        return graph("Flatten", graph("MatMul", self._as_vectors(node, a, inner), matrices))
+
+    def concat(self, node: Node, *parts: Value | None) -> Value:
+        return self._graph.join(parts)
+
+    def slice(self, node: Node, x: Value) -> Value:
+        return self._graph("Slice", x, [node["first"]], [node["first"] + node["size"]], [-1])
+
+    def _input(self, node: Node, index: int = 0) -> Node:
+        return self._nodes[int(node["inputs"][index])]
+
+    def _as_vectors(self, node: Node, x: Value, size: int) -> Value:
+        """Reshapes `x`, which is the node's first input, to [rows, vectors, size]."""
+        return self._graph("Reshape", x, [0, self._input(node)["width"] // size, size])
+
+    def _broadcast(self, node: Node, second: Value) -> Value:
+        lacks_list = "list" in node and "list" not in self._input(node, 1)
+        return self._graph("Unsqueeze", second, [1]) if lacks_list else second

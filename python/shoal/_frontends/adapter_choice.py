@@ -45,12 +45,15 @@ def choose_builtin(model: Builtin, config: TrainingConfig, options: _core.TrainO
     """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
     parts = _optimizers_by_part(config, model)
-    if model.task == "regression" and config.loss_fn is not None and output_kind(config.loss_fn) != "other":
-        raise InputError('loss_fn is a binary cross-entropy, which does not suit task="regression".')
+    losses = _losses_with_tasks(config.loss_fn, options.model.task.split(","))
+    for loss_fn, task in losses:
+        if task in ("regression", "multiclass") and loss_fn is not None and output_kind(loss_fn) != "other":
+            raise InputError(f'loss_fn is a binary cross-entropy, which does not suit task="{task}".')
     try:
         if config.device:
             raise NotInEngineError("GPUs")
-        check_engine_loss(config.loss_fn, model.task)
+        for loss_fn, task in losses:
+            check_engine_loss(loss_fn, task)
         if config.scheduler is not None:
             raise NotInEngineError("PyTorch's schedulers")
         chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
@@ -73,6 +76,12 @@ def choose_builtin(model: Builtin, config: TrainingConfig, options: _core.TrainO
     else:
         options.sparse_optimizer = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
     return EngineAdapter(model)
+
+
+def _losses_with_tasks(loss_fn: Any, tasks: list[str]) -> list[tuple[Any, str]]:
+    """Pairs each task with its loss. Any other list than one with a loss for each task is left to the twin."""
+    is_by_task = isinstance(loss_fn, list | tuple) and len(loss_fn) == len(tasks)
+    return list(zip(loss_fn if is_by_task else [loss_fn] * len(tasks), tasks, strict=True))
 
 
 def _optimizers_by_part(config: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 from torch import nn
 
@@ -16,6 +18,7 @@ from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.state import TrainingState
+from shoal.torch._engine.tasks import losses_by_label
 from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.twins import twin_of, with_weights_of
 from shoal.torch._nn.random_state import RandomState
@@ -54,23 +57,34 @@ class TwinAdapter(EngineAdapter):
         config = self._config
         parts = config.optimizer._builtin_parts() if isinstance(config.optimizer, OptimizerStack) else {}
         twin = twin_of(initial, "wide" in parts)
-        if output_kind(config.loss_fn) == "logit":
-            vars(twin)["forward"] = twin.logits
-        if initial.options.task == "regression":
-            loss_fn = config.loss_fn or nn.MSELoss()
-            # The engine learns standardized labels.
-            is_squared = isinstance(loss_fn, nn.MSELoss) or loss_fn is nn.functional.mse_loss
-            factor = initial.label_scale[1] ** -2 if is_squared else 1
-            config = dataclasses.replace(config, loss_fn=loss_fn, loss_factor=factor)
+        heads = initial.heads
+        losses = _losses(config.loss_fn, heads)
+        as_logits = [
+            i for i, head in enumerate(heads) if head.task == "multiclass" or output_kind(losses[i]) == "logit"
+        ]
+        vars(twin)["forward"] = functools.partial(twin._predictions, as_logits=as_logits)
+        config = dataclasses.replace(config, loss_fn=losses if len(heads) > 1 else losses[0])
+        if len(heads) == 1 and (isinstance(losses[0], nn.MSELoss) or losses[0] is nn.functional.mse_loss):
+            # The engine learns standardized labels. With several labels, the objective sees to that.
+            config = dataclasses.replace(config, loss_factor=heads[0].scale ** -2)
         if parts:
             own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
             config = dataclasses.replace(config, optimizer=OptimizerStack(**own))
         trained = self._trained = functools.partial(with_weights_of, twin, initial)
         return ModuleTrainable(
-            TrainingState(twin, builder, config, RandomState(self._seed)),
+            TrainingState(twin, builder, config, RandomState(self._seed), heads),
             save=lambda folder, overwrite: trained().save(folder, overwrite),
             load=lambda folder: twin.load_state_dict(twin_of(_core.Model.load(folder), "wide" in parts).state_dict()),
         )
+
+
+def _losses(loss_fn: Any, heads: Sequence[_core.Head]) -> list[Any]:
+    """Returns each label's loss. Where the user has named none, it is the engine's."""
+    own: dict[str, Any] = {"regression": nn.MSELoss(), "multiclass": nn.CrossEntropyLoss()}
+    # With one binary label, checkpoints have recorded that there is no loss_fn.
+    binary = nn.BCEWithLogitsLoss() if len(heads) > 1 else None
+    given = losses_by_label(loss_fn, [head.label for head in heads])
+    return [own.get(head.task, binary) if loss is None else loss for head, loss in zip(heads, given, strict=True)]
 
 
 def _part_of(parameter: str) -> str:
