@@ -34,21 +34,26 @@ class Optimizers:
 
 
 def make_model(work: Workload, sizes: list[int]) -> Any:
-    """Unlike its defaults, this has no penalties, which read all weights in each step, and has sparse gradients."""
+    """Unlike its defaults, this has no penalties, which read all weights in each step."""
     inputs, models = import_deepctr()
     columns = [inputs.SparseFeat(name, size, work.dim) for name, size in zip(SPARSE_NAMES, sizes, strict=True)]
     columns += [inputs.DenseFeat("dense", DENSE_COLUMNS)]
     model = models.DeepFM(columns, columns, dnn_hidden_units=work.hidden, l2_reg_linear=0, l2_reg_embedding=0)
+    compile_for_speed(model, "binary_crossentropy")
+    return model
+
+
+def compile_for_speed(model: Any, loss: str | list[str], most_dense_rows: int = MOST_DENSE_ROWS) -> None:
+    """Gives the model fused optimizers, and sparse gradients for its large tables."""
     tables = [each for each in model.modules() if isinstance(each, torch.nn.Embedding)]
     for table in tables:
-        table.sparse = table.num_embeddings > MOST_DENSE_ROWS
+        table.sparse = table.num_embeddings > most_dense_rows
     groups = [
         {"params": [each.weight for each in tables if each.sparse == sparse], "fused": not sparse}
         for sparse in {each.sparse for each in tables}
     ]
     layers = [each for name, each in model.named_parameters() if "embedding_dict" not in name]
-    model.compile(Optimizers(torch.optim.Adagrad(groups), torch.optim.Adam(layers, fused=True)), "binary_crossentropy")
-    return model
+    model.compile(Optimizers(torch.optim.Adagrad(groups), torch.optim.Adam(layers, fused=True)), loss)
 
 
 def fit(model: Any, work: Workload, ids: Any, dense: Any, label: Any) -> None:

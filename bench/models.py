@@ -17,10 +17,12 @@ from harness import HERE, SHOAL, THREADS, Command, medians, output_of, print_tab
 from network import isolate
 from planted import write_planted
 from real_sets import FOLDER, REAL_SETS
+from shoal import _core
 from workloads import WORKLOADS
 
-TWINS = {"lr": "LR", "fm": "FM", "fnn": "FNN", "pnn": "PNN", "wide-and-deep": "WideAndDeep"}
-TWINS |= {"deepfm": "DeepFM", "dcnv2": "DCNv2", "dlrm": "DLRM"}
+# These need several labels or a history. rankers.py measures MMoE and DIN.
+OF_OTHER_DATA = ("shared-bottom", "mmoe", "ple", "esmm", "din")
+TWINS = {entry.name: entry.class_name for entry in _core.catalog() if entry.name not in OF_OTHER_DATA}
 SEEDS = 5
 
 

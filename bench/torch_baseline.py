@@ -106,9 +106,9 @@ def make_batches(work: Workload) -> list[list[torch.Tensor]]:
     return [make_batch(work, work.batch // workers, rng) for _ in range(WARM_UP_STEPS + work.steps)]
 
 
-def make_optimizers(model: nn.Module, table: JointTable) -> list[torch.optim.Optimizer]:
+def make_optimizers(model: nn.Module, table: nn.Embedding) -> list[torch.optim.Optimizer]:
     layers = [each for each in model.parameters() if each is not table.weight]
-    return [torch.optim.Adagrad([table.weight]), torch.optim.Adam(layers, fused=True)]
+    return [torch.optim.Adagrad([table.weight], fused=not table.sparse), torch.optim.Adam(layers, fused=True)]
 
 
 def steps_per_second(
