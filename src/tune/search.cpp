@@ -304,8 +304,7 @@ void Search::save() const {
 }
 
 std::vector<std::string> validation_keys() {
-  std::vector<std::string> keys = {"valid_auc",  "valid_logloss", "valid_loss",
-                                   "valid_ndcg", "valid_mrr",     "valid_hit_rate"};
+  std::vector<std::string> keys = {"valid_auc", "valid_logloss", "valid_loss"};
   for (const auto& [key, member] : kOtherMetrics) keys.push_back(fmt::format("valid_{}", key));
   return keys;
 }

@@ -67,8 +67,9 @@ class FittedBuiltin(Fitted):
         """Returns one label's predictions as doubles, and a classifier's with a column for each class."""
         values = np.asarray(predictions, np.float64)
         if values.ndim == 2:
-            return np.divide(values, values.sum(1, keepdims=True), dtype=np.float64)
-        return np.stack([1 - values, values], 1) if self.classes else values
+            # Single precision leaves the sum a little off.
+            values /= values.sum(1, keepdims=True)
+        return np.stack([1 - values, values], 1) if self.classes and values.ndim == 1 else values
 
     def _columns(self) -> tuple[list[str], list[str]]:
         """Returns the columns that `X` had in `fit`, and those of them that the model reads."""

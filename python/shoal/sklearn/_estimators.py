@@ -360,7 +360,7 @@ class NeuralNetRegressor(RegressorMixin, _NeuralNet):  # type: ignore[misc]
     __doc__ += _ARGUMENTS_DOC
 
     def predict(self, X: Any) -> Array:
-        return self._predict(X)
+        return np.asarray(self._predict(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
