@@ -32,7 +32,7 @@ def anchors(page):
 
 
 def shell_examples(page):
-    return [block for block in blocks(page, "sh") if block.startswith(("shoal ", "build/shoal "))]
+    return [block for block in blocks(page, "sh") if block.startswith(("shoal ", "build/shoal ", "printf "))]
 
 
 @pytest.mark.parametrize("page", list(filter(shell_examples, PAGES)), ids=lambda page: page.name)

@@ -4,8 +4,10 @@
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "files/synth.h"
+#include "files/table_files.h"
 #include "options/settings.h"
 #include "prepare/classes.h"
+#include "prepare/join_builder.h"
 #include "prepare/statistics.h"
 #include "shoal/shoal.h"
 
@@ -23,22 +25,38 @@ void allow_bad_cells_in_guessed_columns(const Sample& sample, Schema& schema) {
   }
 }
 
+std::shared_ptr<const Joins> joins_of(const Source& source, const std::vector<TableSource>& tables,
+                                      const Schema& schema, const PassContext& passes) {
+  JoinBuilder builder(schema, nullptr, passes);
+  for (const TableSource& table : tables) builder.add_table(table);
+  if (!schema.histories.empty()) {
+    if (source.is_pipe)
+      throw InputError(format_message("{}: to inspect a {--history}, save the data to a file first.", source.name()));
+    builder.add_log(source);
+  }
+  return builder.finish(schema);
+}
+
 }  // namespace
 
 DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options, const Context& context) {
   require_between("--head", options.head, 0, static_cast<int>(Sample::kMostRows));
   const FileSource source(data, options.text, context.cancelled);
-  const Sample sample = sample_for(source, options.columns);
+  const std::vector<TableSource> tables = open_tables(options.columns.join, options.text, context.cancelled);
+  const Sample sample = sample_for(JoinedSource(source, tables, options.columns), options.columns);
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
   Schema schema = infer_schema(sample, columns, GuessLevel::kFull);
   check_values({.model = {.task = options.task}});
   set_tasks(schema.labels, options.task);
-  find_classes(source, schema, PassContext(usable_cores(), context, Hosts(), std::nullopt));
+  const Hosts one_host;
+  const PassContext passes(usable_cores(), context, one_host);
+  find_classes(source, schema, passes);
   if (!options.text.skip_bad_rows) allow_bad_cells_in_guessed_columns(sample, schema);
-  DataReport report = describe(source, schema, usable_cores(), context);
+  DataReport report = describe(source, schema, joins_of(source, tables, schema, passes).get(), usable_cores(), context);
   const NameIndex lists(schema.names(Role::kMulti));
   for (std::size_t column = 0; options.head > 0 && column < sample.names.size(); ++column) {
+    if (sample.joined.contains(column)) continue;
     const std::vector<std::string>& cells =
         lists.find_exactly(sample.names[column]) ? sample.as_written(column) : sample.cells[column];
     report.head.push_back({sample.names[column]});

@@ -8,6 +8,7 @@
 #include "base/checks.h"
 #include "data/schema_inference.h"
 #include "files/file_source.h"
+#include "files/table_files.h"
 
 namespace shoal {
 namespace {
@@ -141,8 +142,9 @@ Json ingest_files(const TrainOptions& train, const IngestOptions& options, const
   all_rows.valid_fraction = 0;
   Run run(all_rows, {.only_prepares = true}, context);
   const FileSource source(train.data, run.options().text, context.cancelled);
-  const TrainingData data =
-      run.prepare({.train = source, .schema = infer_schema(source, train.columns), .needs_label = false});
+  const std::vector<TableSource> tables = open_tables(train.columns.join, run.options().text, context.cancelled);
+  const Schema schema = infer_schema(JoinedSource(source, tables, train.columns), train.columns);
+  const TrainingData data = run.prepare({.train = source, .schema = schema, .needs_label = false, .tables = tables});
   return measure_ingest(run, data, options, now() - began_at);
 }
 

@@ -9,9 +9,11 @@
 #include "files/csv_cell_writer.h"
 #include "files/file_source.h"
 #include "files/output_file.h"
+#include "files/table_files.h"
 #include "model/model_folder.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
+#include "prepare/join_builder.h"
 #include "shoal/shoal.h"
 #include "train/evaluation.h"
 #include "train/row_predictor.h"
@@ -98,6 +100,21 @@ void check_is_no_input(const std::string& out, const FileSource& source) {
     throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(out)));
 }
 
+/// Returns the model with the newer tables and the log that the options name.
+std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenModel>& model,
+                                           const PredictOptions& options, const Context& context) {
+  if (options.join.empty() && options.history_from.empty()) return model;
+  const Hosts one_host;
+  const auto log = options.history_from.empty()
+                       ? nullptr
+                       : std::make_unique<FileSource>(options.history_from, options.text, context.cancelled);
+  auto result = std::make_shared<FrozenModel>(*model);
+  result->preprocessor.joins = updated_joins(model->schema, model->preprocessor.joins.get(),
+                                             open_tables(options.join, options.text, context.cancelled), log.get(),
+                                             {threads_for(options), context, one_host, options.memory_limit});
+  return result;
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const FrozenModel> frozen)
@@ -111,11 +128,16 @@ Model Model::load(const std::string& folder) {
 
 void Model::save(const std::string& folder, bool overwrite) const { save_model(*frozen_, folder, overwrite); }
 
+Model Model::with_tables(const PredictOptions& options, const Context& context) const {
+  return Model(updated(frozen_, options, context));
+}
+
 std::vector<std::string> Model::outputs() const { return output_names(frozen_->heads); }
 
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
-  return predict_source(*frozen_, FileSource(data, options.text), threads_for(options), context);
+  return predict_source(*updated(frozen_, options, context), FileSource(data, options.text), threads_for(options),
+                        context);
 }
 
 std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const std::string& out,
@@ -124,9 +146,10 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   const FileSource source(data, options.text);
   check_is_no_input(out, source);
   check_kept_columns(options.keep, frozen_->heads);
+  const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context);
   CsvFile csv(out, options);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
-  const std::uint64_t rows = score_source(Predictor::of(*frozen_), source, {.threads = threads, .texts = options.keep},
+  const std::uint64_t rows = score_source(Predictor::of(*model), source, {.threads = threads, .texts = options.keep},
                                           context, [&](const ScoredBlock& block) { writer.write(block); });
   if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
   csv.commit(context);
@@ -143,8 +166,8 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  return analyze_source(Predictor::of(*frozen_), FileSource(data, options.text), options, threads_for(options),
-                        context);
+  return analyze_source(Predictor::of(*updated(frozen_, options, context)), FileSource(data, options.text), options,
+                        threads_for(options), context);
 }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }

@@ -4,6 +4,7 @@
 #include "data/schema_inference.h"
 #include "data/warm_start_columns.h"
 #include "files/file_source.h"
+#include "files/table_files.h"
 #include "model/model_folder.h"
 #include "train/report_wire.h"
 
@@ -34,7 +35,11 @@ TrainingData read_files(Run& run) {
   const FileSource source(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
-  return run.prepare({source, valid.get(), schema_of(source, run)});
+  const std::vector<TableSource> tables = open_tables(options.columns.join, options.text, cancelled);
+  return run.prepare({.train = source,
+                      .valid = valid.get(),
+                      .schema = schema_of(JoinedSource(source, tables, options.columns), run),
+                      .tables = tables});
 }
 
 }  // namespace

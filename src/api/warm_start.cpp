@@ -147,6 +147,7 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
     return;
   }
   Preprocessor kept = model_->preprocessor.for_columns(model_->schema, sources.schema);
+  sources.earlier_joins = model_->preprocessor.joins;
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
   sources.is_known = [model = model_](std::uint64_t key) { return model->has_row(key); };

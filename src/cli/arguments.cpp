@@ -92,6 +92,8 @@ CLI::App& add_scoring_flags(Flags& flags, std::string& folder, Names& data, Pred
                             TrainOptions& shared) {
   add_folder(flags, folder);
   flags.add_from_table("DATA", shared);
+  flags.add("--join", "FILE:KEY", &options.join, "A newer table in place of the model's");
+  flags.add("--history-from", "FILE", &options.history_from, "A log whose rows add to the model's histories");
   flags.add_section(Section::kFiles, shared);
   add_pipe_timeout(flags, shared.text.pipe_timeout);
   flags.set_heading("Workers");

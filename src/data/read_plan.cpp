@@ -94,13 +94,14 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
   std::map<std::string, std::size_t> starts;
   std::size_t next = empty + 1;
   Names lacking;
+  std::set<std::string> seen;
   const auto locate = [&](const std::string& name, IfAbsent rule = IfAbsent::kFail) {
     if (const auto position = names.find(name)) return *position;
     const std::optional<VectorElement> element = VectorElement::of(name);
     const auto list = element ? names.find(element->vector) : std::nullopt;
     if (!list || element->index >= sizes[element->vector]) {
       if (rule == IfAbsent::kWarn) absent.push_back(name);
-      if (rule == IfAbsent::kFail && std::ranges::count(lacking, name) == 0) lacking.push_back(name);
+      if (rule == IfAbsent::kFail && seen.insert(name).second) lacking.push_back(name);
       reads_empty = true;
       return empty;
     }

@@ -53,6 +53,14 @@ std::vector<std::string> Sample::add(const Partitions& given) {
   return values;
 }
 
+std::size_t Sample::add_joined(const std::string& name) {
+  joined.insert(names.size());
+  names.push_back(name);
+  cells.resize(names.size());
+  ++partitions;
+  return names.size() - 1;
+}
+
 void Sample::extend(const Sample& other, std::size_t most_rows) {
   if (is_keyed && other.is_keyed) add_missing_columns(*this, other);
   const NameIndex theirs(other.names);

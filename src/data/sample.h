@@ -23,6 +23,8 @@ struct Sample {
   bool is_large() const;
   /// Adds those partitions that are not yet columns, and returns their values.
   std::vector<std::string> add(const Partitions& given);
+  /// Adds a joined column without cells, and returns its place.
+  std::size_t add_joined(const std::string& name);
   /// Adds the rows of `other`, up to `most_rows` in all, to the columns that both samples have. If both are keyed, it
   /// first adds the columns that only `other` has.
   void extend(const Sample& other, std::size_t most_rows);

@@ -7,6 +7,7 @@
 #include "base/checks.h"
 #include "base/messages.h"
 #include "base/utf8.h"
+#include "data/history_options.h"
 #include "data/later_dates.h"
 #include "data/names.h"
 #include "data/step_kinds.h"
@@ -120,7 +121,9 @@ class SchemaInference {
     schema_ = {.na = options_.na, .named = sample_.named, .revision = revision_};
     const NameIndex ignored(options_.ignore);
     for (std::size_t i = 0; i < sample_.names.size(); ++i) {
-      const bool is_partition = i >= sample_.names.size() - sample_.partitions;
+      const Column::Origin origin = sample_.joined.contains(i)                       ? Column::Origin::kJoin
+                                    : i >= sample_.names.size() - sample_.partitions ? Column::Origin::kFolder
+                                                                                     : Column::Origin::kFile;
       std::optional<std::size_t> size = whole.contains(i) ? std::nullopt : guess_vector(sample_of(i), guesses_);
       // Where there is no room for a vector, whole numbers are taken for ids, and an ignored one needs no elements.
       const std::size_t others = schema_.columns.size() + sample_.names.size() - i - 1;
@@ -133,8 +136,7 @@ class SchemaInference {
                            sample_.origin, in_quotes(sample_.names[i]), counted(kMostColumns, "column")));
       }
       for (VectorElement element{sample_.names[i]}; element.index < size.value_or(1); ++element.index) {
-        schema_.columns.push_back({.name = size ? element.column() : sample_.names[i],
-                                   .origin = is_partition ? Column::Origin::kFolder : Column::Origin::kFile});
+        schema_.columns.push_back({.name = size ? element.column() : sample_.names[i], .origin = origin});
         stored_.push_back(size ? kNone : i);
       }
     }
@@ -162,6 +164,9 @@ class SchemaInference {
     }
     if (columns.size() > 1 && (role == Role::kLabel || role == Role::kWeight))
       throw InputError(format_message("{}: {} is several columns.", Message::option(flag), in_quotes(name)));
+    if (schema_.columns[columns[0]].is_joined() && (role == Role::kLabel || role == Role::kWeight))
+      throw InputError(format_message("{}: column {} is joined, but must be the data's own.", Message::option(flag),
+                                      in_quotes(name)));
     for (const std::size_t column : columns) {
       const auto [entry, added] = roles_.emplace(column, role);
       if (added || entry->second == role || (entry->second == Role::kMulti && role == Role::kSparse)) continue;
@@ -224,17 +229,20 @@ class SchemaInference {
   }
 
   std::optional<std::size_t> guess_label() const {
+    const auto is_free = [&](std::size_t column) {
+      return !roles_.contains(column) && !schema_.columns[column].is_joined();
+    };
     for (std::size_t column = 0; column < names_.size(); ++column) {
-      if (stored_[column] != kNone && sample_of(stored_[column]).known_role == Role::kLabel && !roles_.contains(column))
+      if (stored_[column] != kNone && sample_of(stored_[column]).known_role == Role::kLabel && is_free(column))
         return column;
     }
     for (const char* name : kLabelNames) {
       const std::optional<std::size_t> column = index_->find(name);
-      if (column && !roles_.contains(*column)) return column;
+      if (column && is_free(*column)) return column;
     }
     if (sample_.named) return std::nullopt;
     for (const std::size_t column : {std::size_t{0}, names_.size() - sample_.partitions - 1}) {
-      if (!roles_.contains(column) && could_be_labels(column)) return column;
+      if (is_free(column) && could_be_labels(column)) return column;
     }
     return std::nullopt;
   }
@@ -256,13 +264,13 @@ class SchemaInference {
     if (wanted != wanted_.end()) return role == Role::kMulti && wanted->second == Role::kSparse ? role : wanted->second;
     if (role == Role::kLabel || is_unused(schema_.columns[i], stored_[i])) return Role::kIgnored;
     const bool has_weight = !options_.weight.empty() || (role == Role::kWeight && schema_.count(Role::kWeight) > 0);
-    return role == Role::kWeight && has_weight ? Role::kDense : role;
+    return role == Role::kWeight && (has_weight || schema_.columns[i].is_joined()) ? Role::kDense : role;
   }
 
   /// Data with several labels often has more outcomes than a run predicts, and they would give its labels away.
   bool seems_another_label(std::size_t i) const {
     return schema_.labels.size() > 1 && guesses_ == GuessLevel::kFull && !roles_.contains(i) && !wanted_.contains(i) &&
-           std::ranges::count(kLabelNames, lower(names_[i])) > 0;
+           !schema_.columns[i].is_joined() && std::ranges::count(kLabelNames, lower(names_[i])) > 0;
   }
 
   void resolve_role(std::size_t i) {
@@ -387,7 +395,10 @@ Sample sample_for(const Source& source, const ColumnOptions& options, int revisi
 }
 
 Schema infer_schema(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision) {
-  return SchemaInference(sample, options, guesses, revision).run();
+  if (options.history.empty() && options.history_if.empty())
+    return SchemaInference(sample, options, guesses, revision).run();
+  const HistoryOptions histories(sample, options);
+  return histories.complete(SchemaInference(histories.sample(), histories.options(), guesses, revision).run());
 }
 
 Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLevel guesses, int revision) {

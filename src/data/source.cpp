@@ -23,10 +23,13 @@ void throw_empty(const Source& source) {
   throw InputError(fmt::format("{}: the data is empty: it has no rows.", source.name()));
 }
 
+ConsumerFactory consumers_of(std::function<void(const Rows&)> use) {
+  return [use = std::move(use)] { return std::make_unique<CallbackConsumer>(use); };
+}
+
 std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
                           const std::function<void(const Rows&)>& use) {
-  return source.read(
-      plan, [&] { return std::make_unique<CallbackConsumer>(use); }, context);
+  return source.read(plan, consumers_of(std::cref(use)), context);
 }
 
 std::uint64_t for_each_block(const Source& source, const ReadPlan& plan, const Context& context,

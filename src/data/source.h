@@ -48,6 +48,9 @@ class Source {
 
 [[noreturn]] void throw_empty(const Source& source);
 
+/// Returns consumers that pass each block to `use`, in source order.
+ConsumerFactory consumers_of(std::function<void(const Rows&)> use);
+
 /// Passes each block to `use`, in source order, and returns the number of rows.
 std::uint64_t read_blocks(const Source& source, const ReadPlan& plan, const Context& context,
                           const std::function<void(const Rows&)>& use);

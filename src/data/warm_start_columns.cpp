@@ -58,6 +58,7 @@ class SchemaMerger {
     merge_columns();
     merge_tables();
     merge_labels();
+    merge_histories();
     keep_steps();
     for (const StepOptions& step : inferred_.steps) add_if_new(step);
     return std::move(merged_);
@@ -200,6 +201,23 @@ class SchemaMerger {
     }
   }
 
+  /// The model's histories go on unless their lists are dropped. An option may repeat one, but not change it.
+  void merge_histories() {
+    for (History given : inferred_.histories) {
+      const auto stored = std::ranges::find(earlier_.histories, given.name, &History::name);
+      if (stored == earlier_.histories.end()) {
+        merged_.histories.push_back(std::move(given));
+        continue;
+      }
+      if (given.condition.empty()) given.condition = stored->condition;
+      if (given.condition != stored->condition) refuse("history-if", printable(given.condition));
+      if (given != *stored)
+        refuse("history", printable(fmt::format("{}:{} by the time {}", given.item, given.user, given.time)));
+    }
+    const NameIndex lists(merged_.names(Role::kMulti));
+    std::erase_if(merged_.histories, [&](const History& history) { return !lists.find_exactly(history.name); });
+  }
+
   /// The model's steps go on without the columns that were dropped. A cross is dropped with any of its columns.
   void keep_steps() {
     for (StepOptions step : earlier_.steps) {
@@ -297,6 +315,7 @@ void WarmStartColumns::add_lacking_columns() {
     // Where rows name their own columns, later ones may have it. A folder's column may be absent, too.
     if (sample_.named && !sample_.is_keyed && column.origin == Column::Origin::kFile) lacking_.push_back(column.name);
     sample_.known_roles[sample_.names.size()] = column.role;
+    if (column.is_joined()) sample_.joined.insert(sample_.names.size());
     sample_.names.push_back(column.name);
     sample_.cells.emplace_back();
     ++sample_.partitions;

@@ -8,6 +8,7 @@
 #include "base/json_checksum.h"
 #include "base/messages.h"
 #include "base/text.h"
+#include "prepare/joiner.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -18,13 +19,34 @@ constexpr int kVersion = 5;
 constexpr int kFirstVersionWithChecksum = 4;
 constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";
+constexpr const char* kJoinsFile = "joins.safetensors";
 
 Json file_entry(std::uint64_t checksum) { return {{"xxh3", in_hex(checksum)}}; }
+
+Json write_joins(const Joins& joins, const ModelWriter& writer) {
+  std::vector<TensorView> tensors;
+  Json entry = joins.to_json(tensors);
+  entry.update(writer.write(kJoinsFile, tensors));
+  joins.throw_if_changed();
+  return entry;
+}
+
+std::shared_ptr<const Joins> load_joins(const Json& entry, const fs::path& path, const Schema& schema) {
+  const auto file = std::make_shared<const SafetensorsFile>(path, checksum_of(entry),
+                                                            loading_for(static_cast<double>(File::open(path).size())));
+  const auto joins = std::make_shared<Joins>(Joins::from_json(entry, [&](const std::string& name, std::size_t size) {
+    return Words{file->integers(name, {size}), file};
+  }));
+  joins->file = file;
+  const Joiner suits_schema(schema, joins.get());
+  return joins;
+}
 
 Manifest manifest_from_json(const Json& json, const fs::path& folder) {
   std::optional<SafetensorsFile> ids;
   if (json.contains("ids")) ids.emplace(folder / kIdsFile, checksum_of(json.at("ids")));
   auto [schema, preprocessor] = columns_from_json(json, ids ? &*ids : nullptr);
+  if (!schema.joined_features().empty()) preprocessor.joins = load_joins(json.at("joins"), folder / kJoinsFile, schema);
   return {std::move(schema), std::move(preprocessor), json.at("model").at("name").get<std::string>() == kModuleName};
 }
 
@@ -75,6 +97,7 @@ void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor,
   std::vector<TensorView> ids;
   manifest.update(columns_to_json(schema, preprocessor, ids));
   if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);
+  if (preprocessor.joins) manifest["joins"] = write_joins(*preprocessor.joins, *this);
   manifest.update(entries);
   write(kManifest, with_own_checksum(manifest.dump(2, ' ', false, Json::error_handler_t::replace)));
   staged_.commit();
@@ -106,6 +129,11 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
   throw InputError(fmt::format("{}: the model has format version {}, and this Shoal reads up to {}. Upgrade Shoal.{}",
                                shown(path), version, kVersion,
                                is_as_saved ? "" : " If no later Shoal wrote it, the file is damaged."));
+}
+
+LoadMode loading_for(double bytes) {
+  constexpr double kMostBytesToCopy = 256U << 20U;
+  return bytes <= kMostBytesToCopy ? LoadMode::kCopy : LoadMode::kMap;
 }
 
 std::uint64_t checksum_of(const Json& entry) {

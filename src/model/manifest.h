@@ -52,6 +52,10 @@ struct Manifest {
 /// Reads a folder's manifest. `read_entries` takes what else it needs from the JSON, and its errors count as damage.
 Manifest read_manifest(const fs::path& folder, const std::function<void(const Manifest&, const Json&)>& read_entries);
 
+/// Says how to load so many bytes of a model. A copy is safe from whatever happens to the files. Large files are mapped
+/// instead, so that they need not fit in memory and processes share them.
+LoadMode loading_for(double bytes);
+
 /// Returns the checksum in a file's entry in the manifest.
 std::uint64_t checksum_of(const Json& entry);
 

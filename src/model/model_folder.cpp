@@ -35,13 +35,6 @@ struct TableEntries {
   std::vector<PartEntry> parts;
 };
 
-/// A copy is safe from whatever happens to the files. Large files are mapped instead, so that they need not fit in
-/// memory and processes share them.
-LoadMode loading_for(double bytes) {
-  constexpr double kMostBytesToCopy = 256U << 20U;
-  return bytes <= kMostBytesToCopy ? LoadMode::kCopy : LoadMode::kMap;
-}
-
 TableEntries table_entries(const Json& manifest, const Graph& graph) {
   TableEntries entries{.part_counts = std::vector<std::size_t>(graph.inputs().tables.size())};
   for (std::size_t table = 0; table < entries.part_counts.size(); ++table) {

@@ -97,6 +97,11 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
   };
 
   const Column& column = model.schema.columns[field.column];
+  if (column.origin == Column::Origin::kJoin && column.role != Role::kTime && !model.ids) {
+    throw InputError(
+        format_message("the model has only hashes of the ids in the joined column {}. Train it with {--keep-ids}.",
+                       in_quotes(column.name)));
+  }
   if (column.origin == Column::Origin::kStep || column.role == Role::kTime) {
     // Buckets, hours and weekdays are small numbers.
     for (std::size_t number = 0; number < Column::kMostSlots; ++number) offer(std::to_string(number));

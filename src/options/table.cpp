@@ -84,6 +84,19 @@ void declare_column_options(TableBuilder& declare) {
       .changes_rows()
       .in_dataset_options()
       .details("They replace [the usual list](data.md#cells), so `--na \"\"` leaves only the empty cell.");
+  declare("--join FILE:KEY", SHOAL_MEMBER(columns.join), "Add the columns of a table of users or items, by its key")
+      .changes_rows()
+      .in_dataset_options()
+      .details("See [Joins](joins.md#tables-of-users-and-items). Python also takes a dict of tables by their keys.");
+  declare("--history ITEM:USER[=N]", SHOAL_MEMBER(columns.history),
+          "Add ITEM.history, the user's last N items before the row's --time [50]")
+      .changes_rows()
+      .in_dataset_options()
+      .details("See [Histories](joins.md#histories).");
+  declare("--history-if COL", SHOAL_MEMBER(columns.history_if),
+          "Only rows in which this label or column is true add to histories")
+      .changes_rows()
+      .in_dataset_options();
 }
 
 void declare_file_options(TableBuilder& declare) {

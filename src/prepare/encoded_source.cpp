@@ -126,6 +126,8 @@ std::string EncodedSource::label_text(std::size_t row, std::size_t index, bool a
 
 EncodableRows EncodedSource::encodable(const ReadPlan& plan) const {
   const Schema& wanted = plan.schema;
+  if (std::ranges::any_of(wanted.columns, &Column::is_key))
+    throw InputError(fmt::format("{}: a DataLoader's rows have no joins or histories. Pass the data itself.", name_));
   const auto lacks_classes = [&](const std::string& name) {
     const auto label = std::ranges::find(wanted.labels, name, &Label::name);
     return label != wanted.labels.end() && label->outputs() == 0;

@@ -5,6 +5,7 @@
 
 #include "data/names.h"
 #include "data/schema_inference.h"
+#include "prepare/joins.h"
 
 namespace shoal {
 namespace {
@@ -145,6 +146,7 @@ void Preprocessor::write(Writer& message) const {
   for (const PreprocessStage& stage : stages) stage.write(message);
   write_steps(steps, message);
   scaler.write(message);
+  if (joins) joins->write(message);
 }
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
@@ -152,6 +154,7 @@ Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
   for (PreprocessStage& stage : result.stages) stage = PreprocessStage::read(message);
   result.steps = read_steps(schema, message);
   result.scaler = Scaler::read(message);
+  if (!schema.joined_features().empty()) result.joins = std::make_shared<const Joins>(Joins::read(message));
   const std::size_t dense = schema.count(Role::kDense);
   if (result.scaler.means.size() != dense || result.scaler.factors.size() != dense)
     throw MalformedMessage("its scaling is not that of its columns");

@@ -7,6 +7,7 @@
 #include "base/report.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
+#include "prepare/joiner.h"
 #include "prepare/passes.h"
 #include "prepare/unique_columns.h"
 
@@ -61,7 +62,8 @@ struct IdSummary {
 
 }  // namespace
 
-DataReport describe(const Source& source, const Schema& schema, std::size_t threads, const Context& context) {
+DataReport describe(const Source& source, const Schema& schema, const Joins* joins, std::size_t threads,
+                    const Context& context) {
   std::vector<NumberSummary> labels(schema.labels.size());
   NumberSummary weight;
   std::vector<NumberSummary> dense(schema.count(Role::kDense));
@@ -71,16 +73,22 @@ DataReport describe(const Source& source, const Schema& schema, std::size_t thre
   for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.table).missing()});
 
   DataReport report;
-  const ReadPlan plan{.schema = schema, .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};
-  report.rows = for_each_block(source, plan, context, [&](const Rows& block) {
-    for (std::size_t row = 0; row < block.size(); ++row) {
-      for (std::size_t i = 0; i < labels.size(); ++i) labels[i].add(block.labels_of(row)[i]);
-      if (block.weighted) weight.add(block.weights[row]);
-      for (std::size_t i = 0; i < dense.size(); ++i) dense[i].add(block.dense[row * dense.size() + i]);
-    }
-    for (std::size_t i = 0; i < fields.size(); ++i)
-      for_each_key(block, fields[i], [&](std::size_t /*row*/, std::uint64_t key) { sparse[i].add(key); });
-  });
+  const Joiner joiner(schema, joins);
+  const ReadPlan plan{
+      .schema = joiner.keyed_schema(), .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};
+  report.rows = joiner.read(source, plan, consumers_of([&](const Rows& block) {
+                              for (std::size_t row = 0; row < block.size(); ++row) {
+                                for (std::size_t i = 0; i < labels.size(); ++i) labels[i].add(block.labels_of(row)[i]);
+                                if (block.weighted) weight.add(block.weights[row]);
+                                for (std::size_t i = 0; i < dense.size(); ++i)
+                                  dense[i].add(block.dense[row * dense.size() + i]);
+                              }
+                              for (std::size_t i = 0; i < fields.size(); ++i)
+                                for_each_key(block, fields[i],
+                                             [&](std::size_t /*row*/, std::uint64_t key) { sparse[i].add(key); });
+                            }),
+                            context);
+  if (report.rows == 0) throw_empty(source);
 
   auto next_dense = dense.begin();
   for (const Column& column : schema.columns) {

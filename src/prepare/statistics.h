@@ -5,7 +5,10 @@
 
 namespace shoal {
 
-/// Reads all of `source`, and gives exact figures for each column.
-DataReport describe(const Source& source, const Schema& schema, std::size_t threads, const Context& context);
+struct Joins;
+
+/// Reads all of `source`, and gives exact figures for each column, after any `joins`.
+DataReport describe(const Source& source, const Schema& schema, const Joins* joins, std::size_t threads,
+                    const Context& context);
 
 }  // namespace shoal

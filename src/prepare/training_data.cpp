@@ -10,6 +10,7 @@
 #include "base/utf8.h"
 #include "data/names.h"
 #include "data/schema_inference.h"
+#include "prepare/join_builder.h"
 #include "prepare/rare_ids.h"
 #include "prepare/row_weights.h"
 #include "prepare/split.h"
@@ -36,6 +37,11 @@ void announce_roles(const Schema& schema, const Context& context) {
       if (!goes_on) names.push_back(name);
     }
     if (!names.empty()) inform(context, fmt::format("{:<8} {}", role_name(role), listed(names)));
+  }
+  for (const auto& [name, item, user, time, condition] : schema.histories) {
+    inform(context, printable(fmt::format("history  {}: each {}'s last {} of {}, by {}{}", name, user,
+                                          std::ranges::find(schema.columns, name, &Column::name)->slots, item, time,
+                                          condition.empty() ? "" : ", if " + condition)));
   }
   for (const Message& warning : schema.warnings) warn(context, warning);
   for (const StepOptions& step : schema.steps)
@@ -232,13 +238,16 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const bool holds_out_groups = options.loop.top && options.split == "random" && sources.valid == nullptr;
   const SplitRule rule(holds_out_groups ? "group:" + options.group : options.split);
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
-  const ReadPlan train_plan{.schema = read,
+  announce_roles(read, passes.context);
+  JoinBuilder joins(read, sources.earlier_joins.get(), passes);
+  for (const TableSource& table : sources.tables) joins.add_table(table, ids.get());
+  const Schema keyed = joins.keyed_schema();
+  const ReadPlan train_plan{.schema = keyed,
                             .threads = passes.threads,
                             .with_weight = true,
                             .tag = holds_out_groups ? SplitColumn{options.group} : rule.tag(read),
                             .group = sources.valid == nullptr || options.listwise ? options.group : "",
                             .ids = ids.get()};
-  announce_roles(read, passes.context);
 
   // The validation rows are fewer, so a fault in them shows sooner if they come first.
   std::optional<ReadResult> valid;
@@ -248,10 +257,14 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (sources.valid != nullptr) {
     valid = read_host_rows(
         *sources.valid,
-        {.schema = read, .threads = passes.threads, .with_weight = weighs_validation, .group = options.group}, passes);
+        {.schema = keyed, .threads = passes.threads, .with_weight = weighs_validation, .group = options.group}, passes);
   }
   const double began_at = now();
   ReadResult all = read_host_rows(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
+  // The training rows come first, so that their histories have nothing of the validation rows.
+  joins.fill(all.host_rows, sources.train.name());
+  if (valid) joins.fill(valid->host_rows, sources.valid->name());
+  joins.keep_latest();
   TrainingData data{.schema = read,
                     .train = RowStore(),
                     .share = RowShard(hosts, hosts.self(), grain),
@@ -293,6 +306,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
       Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},
                         sources.steps ? &*sources.steps : nullptr, sources.scaler);
   data.preprocessor.stages = sources.stages;
+  data.preprocessor.joins = joins.finish(data.schema);
   if (sources.needs_label) warn_of_lost_digits(data, passes.context);
   if (sources.revision > kFirstRevision) {
     // Training rows without any weight are refused below.

@@ -109,6 +109,7 @@ void bind_checkpoints(nb::module_& module);
 void bind_cluster(nb::module_& module);
 void bind_command(nb::module_& module);
 void bind_sources(nb::module_& module);
+void bind_joins(nb::module_& module);
 void bind_stages(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_vocabularies(nb::module_& module);

@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "data/padding.h"
 #include "data/warm_start_columns.h"
+#include "prepare/joiner.h"
 #include "prepare/order.h"
 #include "python/heads.h"
 #include "python/pickling.h"
@@ -41,8 +42,9 @@ class BlockFeeder final : public BlockConsumer {
 std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, const Context& context, nb::handle use,
                            const std::vector<std::string>& keep) {
   const Schema schema = inputs.schema.capped();
-  return source.read(
-      {.schema = schema, .with_label = false, .keeps_bad_rows = true, .texts = keep},
+  const Joiner joiner(schema, inputs.preprocessor.joins.get());
+  return joiner.read(
+      source, {.schema = joiner.keyed_schema(), .with_label = false, .keeps_bad_rows = true, .texts = keep},
       [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
 }
 

@@ -102,6 +102,7 @@ void bind_models(nb::module_& module) {
   nb::class_<RowPredictor>(module, "RowPredictor")
       .def(nb::init<std::shared_ptr<const FrozenModel>>(), "model"_a)
       .def_prop_ro("columns", &RowPredictor::columns)
+      .def_prop_ro("optional_columns", &RowPredictor::optional_columns)
       .def_prop_ro("roles", row_roles)
       .def("predict", predict_row, "cells"_a);
 

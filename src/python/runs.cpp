@@ -110,13 +110,16 @@ std::optional<std::string> fit_module(Run& run, const TrainingData& data, const 
 
 TrainingData prepare_rows(Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
                           const std::optional<Scaler>& scaler, const PreprocessStage* fitted,
-                          const std::vector<PreprocessStage>& stages, bool needs_label) {
+                          const std::vector<PreprocessStage>& stages, bool needs_label,
+                          const std::vector<TableSource>& tables, const ModuleInputs* earlier) {
   TrainingSources sources{.train = train,
                           .valid = valid,
                           .schema = schema.value_or(Schema()),
                           .scaler = scaler,
                           .stages = stages,
-                          .needs_label = needs_label};
+                          .needs_label = needs_label,
+                          .tables = tables};
+  if (earlier != nullptr) sources.earlier_joins = earlier->preprocessor.joins;
   if (fitted != nullptr) sources.steps = fitted->steps;
   return run.prepare(sources);
 }
@@ -245,7 +248,8 @@ void bind_runs(nb::module_& module) {
           "has_full_guesses", [](Run& run) { return run.guesses() == GuessLevel::kFull; }, WithoutGil())
       .def("revision", &Run::revision, WithoutGil())
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
-           "fitted"_a.none(), "stages"_a, "needs_label"_a, WithoutGil())
+           "fitted"_a.none(), "stages"_a, "needs_label"_a, "tables"_a = std::vector<TableSource>(),
+           "earlier"_a.none() = nb::none(), WithoutGil())
       .def("adopt", &Run::adopt, "data"_a, WithoutGil())
       .def_static("data_key", &data_key, "options"_a)
       .def("activity", [](const Run& run) { return to_text(run.activity()); })

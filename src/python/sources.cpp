@@ -138,6 +138,15 @@ void bind_schema(nb::module_& module) {
             return names;
           },
           "The source's columns that a model learns from.")
+      .def_prop_ro("joined", &Schema::joined_features, "The features that a model looks up, unless a row has them.")
+      .def_prop_ro(
+          "histories",
+          [](const Schema& schema) {
+            std::map<std::string, std::string> items;
+            for (const History& history : schema.histories) items[history.name] = history.item;
+            return items;
+          },
+          "The item's column of each history, by the history's name.")
       .def_prop_ro("steps", [](const Schema& schema) { return to_python(schema.steps); })
       .def(
           "column_names",

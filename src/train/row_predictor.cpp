@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "data/diagnostics.h"
 #include "data/encoder.h"
@@ -29,31 +30,39 @@ struct RowPredictor::Scratch {
   explicit Scratch(const RowPredictor& owner)
       : sources(owner.plan_, owner.header_),
         encoder(owner.plan_, false),
-        row(owner.plan_.shape()),
+        shape(owner.plan_.shape()),
         scorer(*owner.model_) {}
 
   ColumnSources sources;
   Encoder encoder;
+  RowShape shape;
+  std::vector<std::string_view> cells;
   Rows row;
   Scorer scorer;
 };
 
 RowPredictor::RowPredictor(std::shared_ptr<const FrozenModel> model)
-    : model_(std::move(model)), plan_{.schema = model_->schema, .with_label = false}, header_{.origin = "the row"} {
-  for (const Column& column : model_->schema.columns) {
-    const bool is_other = column.role == Role::kLabel || column.role == Role::kWeight || column.role == Role::kIgnored;
-    if (is_other || column.origin == Column::Origin::kStep) continue;
+    : model_(std::move(model)),
+      joiner_(model_->schema, model_->preprocessor.joins.get()),
+      plan_{.schema = joiner_.keyed_schema(), .with_label = false},
+      header_{.origin = "the row"} {
+  std::set<std::string> seen;
+  for (const Column& column : plan_.schema.columns) {
+    if (!is_feature(column.role) || column.origin == Column::Origin::kStep || column.is_joined()) continue;
     const std::string name = feature_of(column.name);
-    if (!header_.names.empty() && header_.names.back() == name) continue;
-    header_.names.push_back(name);
+    if (!seen.insert(name).second) continue;
+    columns_.push_back(name);
     roles_.push_back(name == column.name ? std::optional(column.role) : std::nullopt);
+    if (column.origin == Column::Origin::kOptionalKey) optional_columns_.push_back(name);
   }
+  header_.names = columns_;
+  for (const History& history : model_->schema.histories) header_.names.push_back(history.name);
 }
 
 RowPredictor::~RowPredictor() = default;
 
 std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells, const Context& context) const {
-  if (cells.size() != columns().size()) {
+  if (cells.size() != columns_.size() && cells.size() != header_.names.size()) {
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
   }
@@ -63,11 +72,19 @@ std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells
     free_.pop_back();
   }
   if (!scratch) scratch = std::make_unique<Scratch>(*this);
-  scratch->row.reshape(scratch->row.shape(), 1);
+  if (cells.size() < header_.names.size()) {
+    scratch->cells.assign(cells.begin(), cells.end());
+    scratch->cells.resize(header_.names.size());
+    cells = scratch->cells;
+  }
+  scratch->row.reshape(scratch->shape, 1);
   scratch->encoder.begin();
   scratch->encoder.encode(scratch->sources, cells, scratch->row, 0);
   scratch->encoder.end(scratch->row);
-  warn_of_row(scratch->encoder.diagnostics(), model_->schema, header_.origin, context);
+  warn_of_row(scratch->encoder.diagnostics(), plan_.schema, header_.origin, context);
+  Joiner::Unmatched unmatched;
+  joiner_.apply(scratch->row, unmatched);
+  joiner_.warn_of(unmatched, 1, header_.origin, context);
   model_->preprocessor.apply(scratch->row);
   std::vector<float> predictions(count_outputs(model_->heads));
   scratch->scorer.score(scratch->row, predictions.data());

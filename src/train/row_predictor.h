@@ -7,6 +7,7 @@
 
 #include "data/read_plan.h"
 #include "model/frozen_model.h"
+#include "prepare/joiner.h"
 #include "shoal/context.h"
 
 namespace shoal {
@@ -19,19 +20,24 @@ class RowPredictor {
   RowPredictor& operator=(const RowPredictor&) = delete;
   ~RowPredictor();
 
-  const std::vector<std::string>& columns() const { return header_.names; }
+  const std::vector<std::string>& columns() const { return columns_; }
   /// Returns the role of each of `columns`, or nothing for a vector.
   const std::vector<std::optional<Role>>& roles() const { return roles_; }
-  /// Returns a row's prediction for each output, given the text of a cell for each of `columns`. The context gets the
-  /// warnings that a table with this row would cause.
+  /// Returns those of `columns` that only give a history its time, so that they may be empty.
+  const std::vector<std::string>& optional_columns() const { return optional_columns_; }
+  /// Returns a row's prediction for each output, given the text of a cell for each of `columns`, and perhaps then for
+  /// each history. The context gets the warnings that a table with this row would cause.
   std::vector<float> predict(std::span<const std::string_view> cells, const Context& context = {}) const;
 
  private:
   struct Scratch;
 
   std::shared_ptr<const FrozenModel> model_;
+  Joiner joiner_;
   ReadPlan plan_;
-  Sample header_;
+  std::vector<std::string> columns_;
+  std::vector<std::string> optional_columns_;
+  Sample header_;  ///< This has the `columns_`, and then the histories.
   std::vector<std::optional<Role>> roles_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Scratch>> free_;

@@ -10,6 +10,7 @@
 #include "data/cells.h"
 #include "data/column_keys.h"
 #include "model/scorer.h"
+#include "prepare/joiner.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -125,7 +126,9 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
   const ConsumerFactory consumers = [&] {
     return std::make_unique<BlockScorer>(model, plan.wants_raw_rows, unseen, use);
   };
-  const std::uint64_t rows = source.read({.schema = model.schema,
+  const Joiner joiner(model.schema, model.preprocessor.joins.get());
+  const std::uint64_t rows = joiner.read(source,
+                                         {.schema = joiner.keyed_schema(),
                                           .with_label = plan.with_label,
                                           .threads = plan.threads,
                                           .with_weight = plan.with_weight,

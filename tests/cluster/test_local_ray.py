@@ -20,12 +20,13 @@ import torch
 from torch import nn
 
 import shoal
+from joined_data import JOINS, make_tables
 from labelled_rows import make_visits, trainer_for
 from loops import line, stepper
 from modules import Net, assert_same_weights, make_frame, make_trainer, named
 from ray_support import after_epochs, assert_predicts, live_groups, slowly, tolerant, twenty_steps
 from shoal.preprocessing import Chain, Cross, QuantileBuckets
-from support import IMPORT_PATH, checkpoint_steps, wait_until
+from support import IMPORT_PATH, TWENTY_SGD_STEPS, checkpoint_steps, command, command_predictions, wait_until
 
 pytestmark = [tolerant, pytest.mark.filterwarnings("ignore:.* will share .* cores?,:shoal.ShoalWarning")]
 
@@ -329,3 +330,13 @@ def test_the_traces_of_workers_on_ray_come_to_the_driver():
     result = make_trainer(Net(), num_workers=2, profile=True).run()
     assert [each["rank"] for each in result.profile["workers"]] == [0, 1]
     assert len(list(Path(result.log_dir).rglob("*trace.json"))) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.* is missing from .*:shoal.ShoalWarning")
+def test_joined_tables_travel_and_histories_span_blocks():
+    log, users, _ = make_tables()
+    flags = (*JOINS, "--history", "item:user=5", "--time", "day", *TWENTY_SGD_STEPS)
+    command("train", "log.csv", *flags, "--out", "alone")
+    options = {"join": {"user": users, "item": "items.csv"}, "history": "item:user=5", "time_columns": "day"}
+    results = twenty_steps(ray.data.from_pandas([log[:400], log[400:]]), dataset_options=options)
+    assert_predicts(results, log, command_predictions("alone", "log.csv"))

@@ -102,6 +102,7 @@ class Roles:
     def options_for_steps(self, steps: list[Step], source: _core.Source) -> _core.ColumnOptions:
         """Returns the options with which the engine fits `steps` that come before a mapper."""
         options = options_from(self.other_options).columns
+        options.history, options.history_if = [], ""
         assign(options, "na", self.na)
         if any(not columns for _, columns, _ in steps):
             # A step that takes all columns of a kind needs the roles. Some may be of columns that a later mapper makes.
@@ -127,6 +128,7 @@ class Roles:
         named = [*self.dense, *sparse, *self.time, *self.multi, *(name for step in self.steps for name in step[1])]
         named += [name.rpartition("=")[0] for name in (*self.multi, *self.time)]
         named += [name.rpartition(".")[0] for name in (*self.sparse, *(self.selected or ())) if name in derived]
+        named += [*schema.histories, *schema.histories.values()]
         used = {*selected, *columns_named(named)}
         return [name for name in features if name not in used]
 

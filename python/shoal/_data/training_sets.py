@@ -17,6 +17,7 @@ from shoal._common.options import Owner, argument_names, set_options
 from shoal._common.worker import TrainContext, Worker, acting_as
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
 from shoal._data.features import DenseFeat, Feature, LibraryFeat, SparseFeat, columns_by_embedding, merge_groups
+from shoal._data.joins import open_tables, tables_of, with_columns_of
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
 from shoal._data.reading import ReadOptions
@@ -69,6 +70,8 @@ class TrainingSets:
         self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> None:
         self.options = as_dict("dataset_options", options)
+        self.tables = tables_of(self.options.pop("join", None))
+        """The tables to join, which travel to the workers as the datasets do."""
         self._reading = ReadOptions.of(self.options, OPTIONS, "dataset option")
         self.data = {name: each for name, each in data.items() if each is not None}
         if TRAIN not in self.data:
@@ -131,12 +134,13 @@ class TrainingSets:
 
     @property
     def sources(self) -> list[Any]:
-        return list(self.data.values())
+        return [*self.data.values(), *(table.data for table in self.tables)]
 
     def map_sources(self, change: Callable[[Any], Any]) -> TrainingSets:
         """Returns a copy that has `change(source)` in place of each source."""
         result = copy.copy(self)
         result.data = {name: change(each) for name, each in self.data.items()}
+        result.tables = [table._replace(data=change(table.data)) for table in self.tables]
         return result
 
     def fill_in(self, options: _core.TrainOptions, memory_limit: int | str | None) -> None:
@@ -163,19 +167,23 @@ class TrainingSets:
         pipeline, last_stage = self._pipeline(run, needs, preprocessor)
         train = pipeline.open(self.data[TRAIN], self._reading)
         valid = None if self._valid is None else pipeline.open(self.data[self._valid], self._reading)
+        tables = open_tables(self.tables, self._reading)
+        joined = with_columns_of(tables, train, self._reading)
         roles = self._roles(needs)
         roles.sparse_if_present += [name for stage in pipeline.stages for name in stage.id_columns]
         earlier = needs.earlier or _core.warm_inputs(run)
         roles.steps = last_stage.schema.steps if last_stage and earlier is None else final_steps(preprocessor)
         if earlier is None:
-            schema = self._new_schema(run, needs, roles, train)
+            schema = self._new_schema(run, needs, roles, joined)
             scales = self.options.get("scale_dense", getattr(self.data[TRAIN], "_scale_dense", True))
             scaler = None if scales else _core.Scaler.none(len(schema.dense))
         else:
-            schema = self._continued_schema(run, earlier, needs.earlier is not None, roles, train)
+            schema = self._continued_schema(run, earlier, needs.earlier is not None, roles, joined)
             scaler = earlier.scaler
         needs.set_tasks(schema, as_names(self.options.get("task")))
-        data = run.prepare(train, valid, schema, scaler, last_stage, pipeline.stages, needs.needs_label)
+        data = run.prepare(
+            train, valid, schema, scaler, last_stage, pipeline.stages, needs.needs_label, tables, earlier
+        )
         self.prepare_seconds = time.monotonic() - began_at
         return data
 

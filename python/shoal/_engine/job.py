@@ -81,7 +81,7 @@ class Job:
 
     def with_sources_of(self, sets: TrainingSets) -> Job:
         """Takes the sources of `sets` in place of its own, and returns itself."""
-        self.sets.data = sets.data
+        self.sets.data, self.sets.tables = sets.data, sets.tables
         return self
 
     def train(

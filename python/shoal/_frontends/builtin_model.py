@@ -12,6 +12,7 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, reporting
 from shoal._common.resources import available_cores
 from shoal._data.cells import cell_of
+from shoal._data.features import group_vectors
 from shoal._data.reading import size_in_bytes
 from shoal._data.sources import paths_of
 from shoal._engine.heads import outputs_of
@@ -31,6 +32,8 @@ class BuiltinModel(Model):
         self._engine = engine
         self._rows = _core.RowPredictor(engine)
         self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
+        self._defaults = dict.fromkeys(self._rows.optional_columns, "")
+        self._joined = set(group_vectors(engine.schema.joined))
         self._outputs = {head.label: outputs_of(head) for head in engine.schema.heads}
 
     @property
@@ -42,6 +45,9 @@ class BuiltinModel(Model):
         # This spares the copy that `_inputs` makes.
         return self._engine.schema
 
+    def _with_tables_of(self, inputs: _core.ModuleInputs) -> Model:
+        return BuiltinModel(_core.with_tables_of(self._engine, inputs))
+
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):
             return self._engine.predict(source, _threads_for(reading), context, keep)
@@ -51,8 +57,8 @@ class BuiltinModel(Model):
             return self._engine.analyze(source, options, _threads_for(reading), context)
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
-        cells = [cell_of(row[name], role) if name in row else None for name, role in self._columns]
-        if self._mappers or None in cells:
+        cells = [cell_of(row[name], role) if name in row else self._defaults.get(name) for name, role in self._columns]
+        if self._mappers or None in cells or (self._joined and not self._joined.isdisjoint(row)):
             return super().predict_row(row)
         try:
             prediction, warnings = self._rows.predict(cells)  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 import os
 import threading
@@ -88,6 +89,12 @@ class ModuleModel(Model):
     @property
     def _inputs(self) -> _core.ModuleInputs:
         return self._builder.inputs
+
+    def _with_tables_of(self, inputs: _core.ModuleInputs) -> Model:
+        model = copy.copy(self)
+        model._builder, model._lock = copy.copy(self._builder), self._lock
+        model._builder.inputs = inputs
+        return model
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         reader, outputs, texts = self._reader(), [], []

@@ -1,0 +1,148 @@
+#include "data/history_options.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/checks.h"
+#include "data/cells.h"
+#include "data/names.h"
+#include "data/times.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::size_t kUsualHistoryLength = 50;
+
+bool names_column(const std::vector<std::string>& names, const std::string& column) {
+  return NameIndex(names).find(column).has_value();
+}
+
+Column& column_named(Schema& schema, const std::string& name) {
+  const auto found = std::ranges::find(schema.columns, name, &Column::name);
+  if (found != schema.columns.end()) return *found;
+  throw InputError(format_message("{--history}: {} is a vector, not one value in a row.", in_quotes(name)));
+}
+
+const std::string& table_of(const Column& column) { return column.table.empty() ? column.name : column.table; }
+
+/// Returns whether most cells are dates, and not plain numbers that only give an order.
+bool are_dates(const std::vector<std::string>& cells, const std::string& format) {
+  const auto is_date = [&](const std::string& cell) { return parse_time(cell, format).has_value(); };
+  return 2 * std::ranges::count_if(cells, is_date) > std::ssize(cells);
+}
+
+}  // namespace
+
+HistoryOptions::HistoryOptions(Sample sample, ColumnOptions options)
+    : sample_(std::move(sample)), options_(std::move(options)) {
+  if (options_.history.empty()) throw InputError(format_message("{--history-if} needs {--history}."));
+  const NameIndex names(sample_.names);
+  for (const std::string& entry : options_.time) {
+    time_ = names.find_name_or_position(names.find(entry) ? entry : entry.substr(0, entry.rfind('=')));
+    if (time_ && !sample_.joined.contains(*time_)) break;
+    time_.reset();
+  }
+  const auto is_time = [&](const std::string& name) { return time_ && names.find_name_or_position(name) == time_; };
+  ignores_time_ = std::erase_if(options_.ignore, is_time) > 0;
+  for (const std::string& entry : options_.history) add(entry);
+}
+
+std::size_t HistoryOptions::find(const std::string& name, std::string_view flag, bool may_be_joined) const {
+  const std::optional<std::size_t> column = NameIndex(sample_.names).find_name_or_position(name);
+  if (!column) {
+    throw InputError(format_message("{}: {} has no column {}.{} Its columns are {}.", Message::option(flag),
+                                    sample_.origin, in_quotes(name), suggestion(name, sample_.names),
+                                    listed(sample_.names)));
+  }
+  if (may_be_joined || !sample_.joined.contains(*column)) return *column;
+  throw InputError(
+      format_message("{}: column {} is joined, but must be the data's own.", Message::option(flag), in_quotes(name)));
+}
+
+void HistoryOptions::add(const std::string& entry) {
+  const std::vector<std::string> sides = split_list(entry, ':');
+  const std::vector<std::string> left = split_list(sides.size() == 2 ? sides[0] : "", '=');
+  const std::vector<std::string> right = split_list(sides.size() == 2 ? sides[1] : "", '=');
+  require(!left.empty() && left.size() <= 2 && !right.empty() && right.size() <= 2, "--history",
+          "ITEM:USER, perhaps with =N after it or NAME= before it", in_quotes(entry));
+  const double length = right.size() == 2 ? parse_number(right[1]).value_or(0) : kUsualHistoryLength;
+  require(length >= 2 && length <= Column::kMostSlots && length == std::floor(length),
+          format_message("the number of items for {--history}"), fmt::format("from 2 to {}", Column::kMostSlots),
+          in_quotes(right.back()));
+
+  const std::size_t user = find(right[0], "--history");
+  History history{.item = sample_.names[find(left.back(), "--history", true)], .user = sample_.names[user]};
+  history.name = left.size() == 2 ? left[0] : history.item + ".history";
+  if (!options_.history_if.empty()) history.condition = sample_.names[find(options_.history_if, "--history-if")];
+  if (history.item == history.user)
+    throw InputError(format_message("{--history}: {} cannot be both the item and the user.", in_quotes(history.item)));
+
+  // The sample of a warm start already has the model's histories, without cells.
+  const std::optional<std::size_t> same = NameIndex(sample_.names).find(history.name);
+  const auto has_name = [&](const Wanted& other) { return equal_ignoring_case(other.history.name, history.name); };
+  if ((same && (!sample_.joined.contains(*same) || !sample_.cells[*same].empty())) ||
+      std::ranges::any_of(wanted_, has_name)) {
+    throw InputError(
+        format_message("{--history}: there is a column {} already. Give the history another name, as in {}.",
+                       in_quotes(history.name), in_quotes(fmt::format("recent={}:{}", history.item, history.user))));
+  }
+  history.name = sample_.names[same ? *same : sample_.add_joined(history.name)];
+  if (names_column(options_.ignore, history.name)) return;
+
+  const auto sets_length = [&](const std::string& list) { return list.starts_with(history.name + "="); };
+  const bool has_length = std::ranges::any_of(options_.multi, sets_length);
+  if (!has_length) options_.multi.push_back(fmt::format("{}={}", history.name, length));
+  if (names_column(options_.ignore, history.item)) {
+    throw InputError(format_message("{--history}: column {} cannot be ignored, because its history shares its table.",
+                                    in_quotes(history.item)));
+  }
+  options_.sparse.push_back(history.item);
+  sample_.known_roles[user] = Role::kSparse;
+  // An item must have the same key in the history as in its own column.
+  for (StepOptions& step : options_.preprocess) {
+    const bool changes_ids = step.name == "hash" || step.name == "vocabulary";
+    if (changes_ids && names_column(step.columns, history.item) && !names_column(step.columns, history.name))
+      step.columns.push_back(history.name);
+  }
+  wanted_.push_back({std::move(history), has_length || right.size() == 2});
+}
+
+std::string HistoryOptions::resolve_time(Schema& schema) const {
+  if (time_) {
+    Column& column = column_named(schema, sample_.names[*time_]);
+    if (ignores_time_ || !are_dates(sample_.cells[*time_], column.time_format)) column.role = Role::kIgnored;
+    return column.name;
+  }
+  std::vector<std::string> times;
+  for (const Column& column : schema.columns) {
+    if (column.role == Role::kTime && !column.is_joined()) times.push_back(column.name);
+  }
+  if (times.size() == 1) return times[0];
+  throw InputError(
+      format_message("{--history} needs {--time}, to name the column of {} that orders the rows.", sample_.origin));
+}
+
+Schema HistoryOptions::complete(Schema schema) const {
+  const std::string time = resolve_time(schema);
+  for (const auto& [history, has_given_length] : wanted_) {
+    const Column& item = column_named(schema, history.item);
+    if (item.role != Role::kSparse)
+      throw InputError(format_message("{--history}: column {} must have one id in a row.", in_quotes(item.name)));
+    Column& list = column_named(schema, history.name);
+    list.origin = Column::Origin::kHistory;
+    // The list takes along any columns that it shares a table with.
+    const std::string from = table_of(list);
+    const std::string to = table_of(item);
+    for (Column& column : schema.columns) {
+      if (table_of(column) == from) column.table = column.name == to ? "" : to;
+    }
+    list.spelling = item.spelling;
+    list.has_given_argument = has_given_length;
+    schema.histories.emplace_back(history).time = time;
+  }
+  return schema;
+}
+
+}  // namespace shoal

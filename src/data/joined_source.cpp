@@ -1,0 +1,93 @@
+#include "data/joined_source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/messages.h"
+#include "base/text.h"
+#include "data/later_dates.h"
+#include "data/names.h"
+#include "shoal/error.h"
+
+namespace shoal {
+namespace {
+
+/// Returns whether a table's column has row numbers from pandas or R, or what a separator at the end of a line leaves.
+bool is_by_product(const Sample& table, std::size_t column) {
+  const std::string& name = table.names[column];
+  const bool is_blank = std::ranges::all_of(table.cells[column], std::mem_fn(&std::string::empty));
+  return name.empty() || name == "Unnamed: 0" || name == "__index_level_0__" ||
+         (is_blank && name == fmt::format("col{}", column + 1));
+}
+
+void move_column(Sample& table, std::size_t column, Sample& sample) {
+  const std::size_t place = sample.add_joined(table.names[column]);
+  sample.cells[place] = std::move(table.cells[column]);
+  if (table.known_roles.contains(column)) sample.known_roles[place] = table.known_roles[column];
+  if (table.lists.contains(column)) sample.lists.insert(place);
+  if (table.originals.contains(column)) sample.originals[place] = std::move(table.originals[column]);
+}
+
+[[noreturn]] void throw_lacks_key(const std::string& origin, const std::vector<std::string>& names,
+                                  const std::string& key, const std::string& advice) {
+  throw InputError(format_message("{--join}: {} has no column {}.{} Its columns are {}.{}", origin, in_quotes(key),
+                                  suggestion(key, names), listed(names), advice));
+}
+
+}  // namespace
+
+TableSource::TableSource(std::shared_ptr<const Source> source, const std::string& keys)
+    : rows(std::move(source)), key(keys.substr(0, keys.find('='))), own_key(keys.substr(keys.find('=') + 1)) {}
+
+Sample TableSource::sample(int revision) const {
+  Sample sample = rows->sample(revision, {own_key});
+  if (!sample.named) {
+    throw InputError(format_message("{--join}: {} needs a header that names its columns, with the key {}.",
+                                    rows->name(), in_quotes(own_key)));
+  }
+  if (!NameIndex(sample.names).find(own_key)) {
+    throw_lacks_key(rows->name(), sample.names, own_key,
+                    fmt::format(" If the key has another name there, give it as {}.", in_quotes(key + "=NAME")));
+  }
+  return sample;
+}
+
+JoinedSource::JoinedSource(const Source& data, std::vector<TableSource> tables, ColumnOptions options)
+    : data_(data), tables_(std::move(tables)), options_(std::move(options)) {
+  skips_bad_rows = data.skips_bad_rows;
+  can_be_read_twice = data.can_be_read_twice;
+  is_pipe = data.is_pipe;
+}
+
+Sample JoinedSource::sample(int revision, const std::vector<std::string>& expected_names) const {
+  std::vector<std::string> expected = expected_names;
+  for (const TableSource& table : tables_) expected.push_back(table.key);
+  Sample sample = data_.sample(revision, expected);
+  const std::vector<std::string> own_names = sample.names;
+  const NameIndex ignored(options_.ignore);
+  std::vector<std::string> owners(own_names.size(), data_.name());
+  for (const TableSource& source : tables_) {
+    const std::optional<std::size_t> key = NameIndex(own_names).find(source.key);
+    if (!key) throw_lacks_key(data_.name(), own_names, source.key, "");
+    sample.known_roles[*key] = Role::kSparse;
+
+    Sample table = source.sample(revision);
+    add_later_dates(*source.rows, options_, table);
+    const std::optional<std::size_t> own_key = NameIndex(table.names).find(source.own_key);
+    const NameIndex taken(sample.names);
+    for (std::size_t column = 0; column < table.names.size(); ++column) {
+      if (column == own_key || is_by_product(table, column)) continue;
+      const std::optional<std::size_t> same = taken.find(table.names[column]);
+      if (!same) move_column(table, column, sample);
+      if (!same || ignored.find(table.names[column])) continue;
+      throw InputError(
+          format_message("{--join}: {} and {} both have a column {}. Rename one, or leave both out with {--ignore}.",
+                         owners[*same], source.rows->name(), in_quotes(table.names[column])));
+    }
+    owners.resize(sample.names.size(), source.rows->name());
+  }
+  return sample;
+}
+
+}  // namespace shoal

@@ -1,0 +1,71 @@
+#include "prepare/joins.h"
+
+#include <nlohmann/json.hpp>
+
+namespace shoal {
+
+std::set<std::size_t> JoinedTable::columns_in(const Schema& schema) const {
+  std::set<std::string> names(dense.begin(), dense.end());
+  names.insert(ids.begin(), ids.end());
+  names.insert(lists.begin(), lists.end());
+  std::set<std::size_t> columns;
+  for (std::size_t i = 0; i < schema.columns.size(); ++i) {
+    const Column& column = schema.columns[i];
+    const std::string field = column.role == Role::kTime ? column.name + ".hour" : column.name;
+    if (column.origin == Column::Origin::kJoin && is_feature(column.role) && names.contains(field)) columns.insert(i);
+  }
+  return columns;
+}
+
+nlohmann::ordered_json Joins::to_json(std::vector<TensorView>& tensors) const {
+  using Json = nlohmann::ordered_json;
+  const auto add = [&](const Words& words) {
+    tensors.emplace_back(std::to_string(tensors.size()), Shape{words.values.size()}, words.values);
+    return Json{{"tensor", tensors.back().name}, {"size", words.values.size()}};
+  };
+  Json json = {{"tables", Json::array()}, {"histories", Json::object()}};
+  for (const JoinedTable& table : tables) {
+    json["tables"].push_back({{"key", table.key},
+                              {"dense", table.dense},
+                              {"sparse", table.ids},
+                              {"multi", table.lists},
+                              {"index", add(table.index.words)},
+                              {"records", add(table.rows)}});
+  }
+  for (const auto& [name, index] : histories) json["histories"][name] = add(index.words);
+  return json;
+}
+
+Joins Joins::from_json(const nlohmann::ordered_json& json,
+                       const std::function<Words(const std::string& name, std::size_t size)>& tensor) {
+  const auto words = [&](const nlohmann::ordered_json& entry) { return tensor(entry.at("tensor"), entry.at("size")); };
+  Joins joins;
+  for (const auto& table : json.at("tables")) {
+    joins.tables.push_back({table.at("key"), table.at("dense"), table.at("sparse"), table.at("multi"),
+                            SortedIndex{words(table.at("index"))}, words(table.at("records"))});
+  }
+  for (const auto& [name, entry] : json.at("histories").items()) joins.histories[name].words = words(entry);
+  return joins;
+}
+
+void Joins::write(Writer& message) const {
+  std::vector<TensorView> tensors;
+  message.put_array(to_json(tensors).dump());
+  message.put(tensors.size());
+  for (const TensorView& tensor : tensors) message.put_array(tensor.bytes);
+  throw_if_changed();
+}
+
+Joins Joins::read(Reader& message) {
+  const auto json = nlohmann::ordered_json::parse(message.text());
+  std::map<std::string, Words> arrays;
+  for (std::size_t i = 0, count = message.count(); i < count; ++i) {
+    const std::string_view bytes = message.text();
+    WordWriter copy({});
+    copy.add({reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)});
+    arrays[std::to_string(i)] = copy.finish();
+  }
+  return from_json(json, [&](const std::string& name, std::size_t /*size*/) { return arrays.at(name); });
+}
+
+}  // namespace shoal
