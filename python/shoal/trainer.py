@@ -244,7 +244,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         job, run, data = self._prepared()
         builder = job.adapter.argument_builder(run, data)
         loop = self._options.loop
-        for index in range(-(-data.train_rows // loop.batch_size)):
+        for index in range(data.epoch_batches(loop)):
             batch = data.batch(builder.inputs, loop, epoch, index)
             yield builder.arguments(batch), torch.from_numpy(batch.labels)
 

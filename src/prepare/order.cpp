@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <vector>
 
 namespace shoal {
@@ -60,13 +59,6 @@ std::vector<std::uint64_t> EpochOrder::positions_held(Range window, const RowSha
       *next++ = window.begin + i * 64 + static_cast<std::uint64_t>(std::countr_zero(word));
   }
   return held;
-}
-
-void EpochOrder::gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const {
-  scratch.resize(positions.size());
-  std::iota(scratch.begin(), scratch.end(), positions.begin);
-  to_rows(scratch);
-  all.gather(scratch, batch);
 }
 
 std::uint64_t EpochOrder::blocks_due(std::uint64_t position, std::uint64_t most_ahead) const {

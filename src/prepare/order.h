@@ -24,8 +24,6 @@ class EpochOrder {
   /// Returns the positions of a window whose rows `share` holds, rising. The time taken grows with their number, not
   /// with the window's size.
   std::vector<std::uint64_t> positions_held(Range window, const RowShard& share) const;
-  /// Makes `batch` the rows of `all` that come at `positions`.
-  void gather(const RowStore& all, Range positions, std::vector<std::uint64_t>& scratch, Rows& batch) const;
 
   /// Returns how many blocks, in the order of the epoch, should have been prefetched when `position` is reached. Those
   /// are all of its window, and one of the next for each block's worth of rows that has gone by, up to `most_ahead`.

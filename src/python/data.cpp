@@ -3,9 +3,9 @@
 #include "data/padding.h"
 #include "data/warm_start_columns.h"
 #include "prepare/joiner.h"
-#include "prepare/order.h"
 #include "python/heads.h"
 #include "python/pickling.h"
+#include "train/batches.h"
 #include "train/evaluation.h"
 #include "train/metrics.h"
 #include "train/report_json.h"
@@ -69,11 +69,10 @@ std::string analyze(const ModuleInputs& inputs, const Source& source, nb::handle
 
 Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const LoopOptions& loop, int epoch,
                      std::size_t index) {
+  const LocalRows own = LocalRows::of(data);
+  const std::uint64_t items = own.share.count_before(own.total);
   Rows rows;
-  std::vector<std::uint64_t> scratch;
-  EpochOrder(data.train.size(), loop.shuffle, loop.seed, epoch)
-      .gather(data.train, batch_positions(data.train.size(), static_cast<std::size_t>(loop.batch_size), index), scratch,
-              rows);
+  own.gather({items, loop.shuffle, loop.seed, epoch}, batch_positions(items, own.batch_items(loop), index), rows);
   return {inputs, rows};
 }
 
@@ -169,6 +168,10 @@ void bind_data(nb::module_& module) {
             return ModuleInputs{data.schema, data.preprocessor, {}};
           },
           "Returns the columns and preprocessing, without vocabularies.")
+      .def(
+          "epoch_batches",
+          [](const TrainingData& data, const LoopOptions& loop) { return LocalRows::of(data).epoch_batches(loop); },
+          "loop"_a)
       .def("batch", training_batch, "inputs"_a, "loop"_a, "epoch"_a, "index"_a);
 }
 
