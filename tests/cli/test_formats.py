@@ -1,9 +1,11 @@
 """What a release stored keeps opening, and reads as docs/formats.md says."""
 
 import csv
+import io
 import json
 
 import numpy as np
+import pandas as pd
 import xxhash
 from safetensors.numpy import load_file
 
@@ -57,6 +59,14 @@ def test_a_model_of_format_3_and_a_checkpoint_of_format_2_give_their_stored_pred
     for model, tolerance in ((fixture / "model", 1e-5), ("run", 1e-2)):
         np.testing.assert_allclose(command_predictions(model, fixture / "rows.csv"), expected, rtol=tolerance)
         assert "u9,1,2" in command("export", model, "--vectors", "user").stdout.splitlines()
+
+
+def test_a_model_of_format_5_gives_its_stored_predictions():
+    """It is a DIN with a label of each task, three widths, a joined table, a history and a list without a cap."""
+    fixture = FIXTURE.with_name("model-format-5")
+    predictions = pd.read_csv(io.StringIO(command("predict", fixture / "model", fixture / "rows.csv").stdout))
+    pd.testing.assert_frame_equal(predictions, pd.read_csv(fixture / "predictions.csv"), atol=1e-5)
+    assert "tea,0.3473103" in command("export", fixture / "model", "--vectors", "kind").stdout.splitlines()
 
 
 def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):

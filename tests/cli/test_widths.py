@@ -220,6 +220,14 @@ def test_an_fnn_starts_from_the_rows_of_an_fm():
         np.testing.assert_allclose([after[key] for key in before], list(before.values()), atol=1e-6)
 
 
+def test_a_history_has_its_items_width_and_a_joined_column_its_own(rows):
+    rows[["user", "item", "label"]].assign(day=rows.index).to_csv("log.csv", index=False)
+    rows[["item", "shop"]].drop_duplicates("item").to_csv("items.csv", index=False)
+    columns = ("--join", "items.csv:item", "--history", "item:user=3", "--time", "day")
+    command("train", "log.csv", *columns, "--model", "din", "--column-dim", "item=5,shop=2", *SGD, "--out", "run")
+    assert manifest("run")["model"]["column_dims"] == {"item": 5, "item.history": 5, "shop": 2}
+
+
 def test_a_search_varies_a_columns_width():
     command("tune", "rows.csv", "--dim", 3, *SGD, "--grid", "column-dim=user=2,user=4", "--out", "search")
     widths = [manifest(f"search/trial-00{trial}")["model"]["column_dims"] for trial in (1, 2)]
