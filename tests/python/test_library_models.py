@@ -49,6 +49,15 @@ def test_deepctrs_din_gets_its_lengths_and_learns_alike_on_any_workers():
     assert matrix[:, 1:6].tolist() == [[i5, i2, i5, 0, 3], [0, 0, 0, 0, 0]]
 
 
+def test_a_history_that_shoal_makes_reaches_deepctrs_din():
+    log = pd.DataFrame({"user": list("abab" * 2), "item": list("wxyzzyxw"), "time": range(8), "click": [0, 1] * 4})
+    options = {"history": "hist_item=item:user", "time_columns": "time"}
+    trainer = make_trainer(deepctr_din(), log.assign(price=0.5), dataset_options=options, shuffle=False, loss_fn=None)
+    matrix = next(trainer.batches())[0]["X"].long()
+    items = matrix[::2, 6].tolist()
+    assert matrix[::2, 1:6].tolist() == [[*items[:n], *[0] * (4 - n), n] for n in range(4)]
+
+
 def test_deepctrs_mmoe_takes_its_labels_and_tasks_from_the_model():
     def mmoe():
         columns = [SparseFeat("user", 4), SparseFeat("item", 7), DenseFeat("price")]
