@@ -160,7 +160,6 @@ void bind_data(nb::module_& module) {
   nb::class_<TrainingData>(module, "TrainingData")
       .def_ro("schema", &TrainingData::schema)
       .def_ro("revision", &TrainingData::revision)
-      .def_ro("train_rows", &TrainingData::train_rows)
       .def_ro("valid_rows", &TrainingData::valid_rows)
       .def(
           "inputs",
