@@ -116,7 +116,7 @@ wheel: .venv/ready ## Build a wheel that carries its native libraries and their 
 	$(BIN)/python scripts/wheel-licences dist/*.whl
 
 clean: ## Remove all that make has made
-	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*.so python/shoal/_core.pyi
+	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*.so python/shoal/_core.pyi python/shoal/*/*.pyi
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -240,3 +240,13 @@ def test_several_labels_train_alike_in_the_engine_and_as_the_twin(name, labels, 
         twin = make_trainer(getattr(ctr, name), labels, **arguments, **unchanging).run()
     assert_same_weights(twin.model.to_torch(), engine.model.to_torch())
     assert twin.history[-1]["train_loss"] == pytest.approx(engine.history[-1]["train_loss"], rel=1e-4)
+
+
+def test_a_twin_with_several_labels_trains_as_a_users_module():
+    twin = shoal.torch.SharedBottom(DENSE, SPARSE, (8,), task=["binary", "multiclass"], num_classes=3)
+    rows = make_rows().assign(kind=lambda rows: np.digitize(rows["age"], [-0.5, 0.5]))
+    data = {"dataset": {"train": rows}, "dataset_options": {"label_column": ["click", "kind"]}}
+    arguments = {"epochs": 5, "batch_size": BATCH, "optimizer_args": {"lr": 0.03}, "verbose": False}
+    model = shoal.NeuralNetTrainer(twin, **data, **arguments).run().model
+    assert model.evaluate(rows)["tasks"]["kind"]["accuracy"] > 0.7
+    np.testing.assert_allclose(as_matrix(model.predict(rows)), twin(**model.to_tensors(rows)).detach(), atol=1e-6)

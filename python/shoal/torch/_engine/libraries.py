@@ -1,4 +1,4 @@
-"""Follows the conventions of DeepCTR-Torch's and Torch-RecHub's models, without importing either."""
+"""Follows the conventions of the twins, and of DeepCTR-Torch's and Torch-RecHub's models without importing them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +8,7 @@ from torch import nn
 
 from shoal._data.features import RECHUB, classes_from
 from shoal.torch._nn.containers import map_tensors
+from shoal.torch._nn.twin import Twin
 
 _DEEPCTR = "deepctr_torch"
 
@@ -35,14 +36,22 @@ def declared_labels(module: nn.Module) -> list[str]:
 
 
 def declared_tasks(module: nn.Module) -> list[str]:
-    """Returns "binary" or "regression" for each output of a library's model that says which they are."""
+    """Returns the task of each label of a model that says which they are. A twin with one output follows its loss."""
     model: Any = module
+    if isinstance(module, Twin):
+        labels = module._structure.labels
+        return [task for task, _ in labels] if sum(width for _, width in labels) > 1 else []
     if classes_from(_DEEPCTR, type(module)) and hasattr(module, "out"):
         layers = model.out if isinstance(model.out, nn.ModuleList) else [model.out] * getattr(model, "num_tasks", 1)
         kinds = [getattr(layer, "task", None) for layer in layers]
     else:
         kinds = getattr(module, "task_types", []) if classes_from(RECHUB, type(module)) else []
     return ["regression" if kind == "regression" else "binary" for kind in kinds]
+
+
+def ends_in_softmax(module: nn.Module) -> bool:
+    """Returns whether the module gives the probabilities of classes in place of logits, as a twin's `forward` does."""
+    return getattr(module.forward, "__func__", None) is Twin.forward
 
 
 def with_single_rows(module: nn.Module, forward: Callable[..., Any]) -> Callable[..., Any]:

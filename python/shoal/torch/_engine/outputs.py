@@ -12,7 +12,7 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._engine.metrics import sigmoid
 from shoal._engine.optimizers import OutputKind
-from shoal.torch._engine.libraries import output_for_labels
+from shoal.torch._engine.libraries import ends_in_softmax, output_for_labels
 from shoal.torch._nn.modules import first_output
 
 Floats = NDArray[np.float32]
@@ -45,6 +45,7 @@ class OutputReader:
             Label(head.label, head.task, kind, slice(head.first, head.first + head.width))
             for head, kind in zip(schema.heads, kinds, strict=True)
         ]
+        self._has_softmax = ends_in_softmax(module) and any(label.task == "multiclass" for label in self.labels)
         self.width = self.labels[-1].places.stop
         self.has_any_shape = len(self.labels) == 1 and self.labels[0].task != "multiclass"
         """With one label and no classes, the module may return whatever its loss takes."""
@@ -60,7 +61,13 @@ class OutputReader:
         return heads
 
     def for_labels(self, output: Any) -> Any:
-        """Leaves out what a library's model returns besides the outputs for its labels."""
+        """Leaves out what a library's model returns besides the outputs for its labels, and undoes a softmax."""
+        if self._has_softmax:
+            least, pairs = (
+                torch.finfo(output.dtype).tiny,
+                zip(self.labels, self.by_label(output, len(output)), strict=True),
+            )
+            return torch.cat([own.clamp(least).log() if label.task == "multiclass" else own for label, own in pairs], 1)
         return output_for_labels(self._module_type, output, len(self.labels))
 
     def is_matrix(self, output: Any, rows: int) -> bool:
