@@ -15,6 +15,7 @@ def make_tables(rows=1500, seed=0):
     items = pd.DataFrame({"item": [f"i{n}" for n in range(29)], "price": rng.random(29).round(2)})
     items["kind"] = rng.choice(["tea", "cup", "pot", None], 29)
     items["tags"] = ["|".join(rng.choice(list("abcdef"), rng.integers(1, 4))) for _ in range(29)]
+    items["shape"] = [str(each) for each in rng.random((29, 3)).round(2).tolist()]
     for name, frame in {"log": log, "users": users, "items": items}.items():
         frame.to_csv(f"{name}.csv", index=False)
     return log, users, items

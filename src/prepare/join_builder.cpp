@@ -79,8 +79,8 @@ bool JoinBuilder::add_table(const TableSource& source, Dictionary* ids) {
   if (columns.empty()) return false;
   const JoinedTable& table =
       joins_.tables.emplace_back(read_table(source, schema_, {columns.begin(), columns.end()}, ids, passes_));
-  inform(passes_.context, fmt::format("join     {} of {}, by {}", counted(table.index.entries().size(), "row"),
-                                      table.name, printable(table.key)));
+  inform(passes_.context,
+         fmt::format("join     {} of {}, by {}", counted(table.index.size(), "row"), table.name, printable(table.key)));
   return true;
 }
 

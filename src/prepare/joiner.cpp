@@ -40,11 +40,6 @@ void require_tables(const Schema& schema, const Joins* joins) {
     throw InputError(format_message("the model has no table with {}. Give one with {--join}.", listed(lacking)));
 }
 
-std::span<const std::uint64_t> take_words(std::span<const std::uint64_t>& record, std::uint64_t count) {
-  if (count > record.size()) throw InputError("a joined table of the model is damaged.");
-  return std::exchange(record, record.subspan(count)).first(count);
-}
-
 bool is_empty_list(std::span<const std::uint64_t> list, std::uint64_t missing) {
   return list.size() == 1 && list[0] == missing;
 }
@@ -156,34 +151,38 @@ void Joiner::add_history(const History& history, const Schema& schema, bool is_l
 
 void Joiner::fill_from_tables(Rows& rows, Unmatched& unmatched) const {
   unmatched.resize(tables_.size());
+  Words::Scratch scratch;
   for (std::size_t i = 0; i < tables_.size(); ++i) {
     const TableUse& use = tables_[i];
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      const auto found = use.table.index.before(rows.keys[row * rows.key_width + use.key.index], kAfterAll, 1);
-      unmatched[i] += found.empty() ? 1 : 0;
-      if (found.empty()) continue;
-      std::span<const std::uint64_t> record = use.table.rows.values;
-      take_words(record, found[0].value);
-      fill_row(use, record, rows, row);
+      const auto found = use.table.index.before(rows.keys[row * rows.key_width + use.key.index], kAfterAll, 1, scratch);
+      if (found.empty()) {
+        ++unmatched[i];
+      } else {
+        fill_row(use, found[0].value, rows, row, scratch);
+      }
     }
   }
 }
 
-void Joiner::fill_row(const TableUse& use, std::span<const std::uint64_t> record, Rows& rows, std::size_t row) const {
-  const std::string_view floats = bytes_of(take_words(record, divide_up(use.dense.size(), 2)));
+void Joiner::fill_row(const TableUse& use, std::uint64_t record, Rows& rows, std::size_t row,
+                      Words::Scratch& scratch) const {
+  const auto take = [&](std::uint64_t count) {
+    return use.table.rows.read(std::exchange(record, record + count), count, scratch);
+  };
+  const std::span<const std::uint64_t> values = take(divide_up(use.dense.size(), 2) + use.ids.size());
   for (std::size_t i = 0; i < use.dense.size(); ++i) {
     if (use.dense[i] == kUnused) continue;
     float& own = rows.dense[row * rows.dense_width + use.dense[i]];
-    if (std::isnan(own)) std::memcpy(&own, floats.data() + i * sizeof own, sizeof own);
+    if (std::isnan(own)) std::memcpy(&own, bytes_of(values).data() + i * sizeof own, sizeof own);
   }
-  for (const Place& place : use.ids) {
-    const std::uint64_t key = take_words(record, 1)[0];
-    if (place.index == kUnused) continue;
-    std::uint64_t& own = rows.keys[row * rows.key_width + place.index];
-    if (own == place.missing) own = key;
+  for (std::size_t i = 0; i < use.ids.size(); ++i) {
+    if (use.ids[i].index == kUnused) continue;
+    std::uint64_t& own = rows.keys[row * rows.key_width + use.ids[i].index];
+    if (own == use.ids[i].missing) own = values.last(use.ids.size())[i];
   }
   for (const Place& place : use.lists) {
-    const std::span<const std::uint64_t> keys = take_words(record, take_words(record, 1)[0]);
+    const std::span<const std::uint64_t> keys = take(take(1)[0]);
     if (place.index == kUnused || keys.empty() || !is_empty_list(rows.list(row, place.index), place.missing)) continue;
     const std::size_t count = std::min(keys.size(), place.most_ids);
     rows.set_list(row, place.index, keyed_.keeps_last_ids() ? keys.last(count) : keys.first(count));
@@ -203,12 +202,13 @@ std::optional<SortedIndex::Entry> Joiner::entry_of(std::size_t history, const Ro
 void Joiner::apply(Rows& rows, Unmatched& unmatched) const {
   if (joins_ == nullptr) return;
   fill_from_tables(rows, unmatched);
+  Words::Scratch scratch;
   std::vector<std::uint64_t> items;
   for (const HistoryUse& use : histories_) {
     for (std::size_t row = 0; row < rows.size(); ++row) {
       if (!is_empty_list(rows.list(row, use.list.index), use.list.missing)) continue;
       const std::uint64_t* keys = &rows.keys[row * rows.key_width];
-      const auto earlier = use.index.before(keys[use.user.index], keys[use.time], use.list.most_ids);
+      const auto earlier = use.index.before(keys[use.user.index], keys[use.time], use.list.most_ids, scratch);
       items.resize(earlier.size());
       std::ranges::transform(earlier, items.begin(), &SortedIndex::Entry::value);
       if (!items.empty()) rows.set_list(row, use.list.index, items);

@@ -72,7 +72,8 @@ class Joiner {
   /// Adds a column to the keyed schema, unless it is there, and returns its place among the dense values or the keys.
   std::size_t add_key(const Column& key);
   Place add_id_key(const std::string& name, const Schema& schema);
-  void fill_row(const TableUse& use, std::span<const std::uint64_t> record, Rows& rows, std::size_t row) const;
+  /// Fills in one row from the table's record that starts at the word `record`.
+  void fill_row(const TableUse& use, std::uint64_t record, Rows& rows, std::size_t row, Words::Scratch& scratch) const;
   void drop_keys(Rows& rows) const;
 
   const Joins* joins_;

@@ -20,8 +20,8 @@ std::set<std::size_t> JoinedTable::columns_in(const Schema& schema) const {
 nlohmann::ordered_json Joins::to_json(std::vector<TensorView>& tensors) const {
   using Json = nlohmann::ordered_json;
   const auto add = [&](const Words& words) {
-    tensors.emplace_back(std::to_string(tensors.size()), Shape{words.values.size()}, words.values);
-    return Json{{"tensor", tensors.back().name}, {"size", words.values.size()}};
+    tensors.emplace_back(std::to_string(tensors.size()), Shape{words.size()}, words.all());
+    return Json{{"tensor", tensors.back().name}, {"size", words.size()}};
   };
   Json json = {{"tables", Json::array()}, {"histories", Json::object()}};
   for (const JoinedTable& table : tables) {
@@ -61,7 +61,7 @@ Joins Joins::read(Reader& message) {
   std::map<std::string, Words> arrays;
   for (std::size_t i = 0, count = message.count(); i < count; ++i) {
     const std::string_view bytes = message.text();
-    WordWriter copy({});
+    WordWriter copy{StorageLimits()};
     copy.add({reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)});
     arrays[std::to_string(i)] = copy.finish();
   }

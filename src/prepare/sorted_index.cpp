@@ -12,54 +12,73 @@ std::pair<std::uint64_t, std::uint64_t> place_of(const Entry& entry) {
   return {entry.key, entry.time};
 }
 
-template <typename Entry>
-void write_entry(const Entry& entry, WordWriter& writer) {
-  writer.add(std::array{entry.key, entry.time, entry.value});
+/// Makes an index of entries that come in order.
+class IndexWriter {
+ public:
+  explicit IndexWriter(const StorageLimits& limits) : words_(limits) {}
+
+  void add(const SortedIndex::Entry& entry) {
+    if (count_++ % SortedIndex::kBlockEntries == 0) block_starts_.push_back(entry);
+    words_.add(std::array{entry.key, entry.time, entry.value});
+  }
+
+  SortedIndex finish() {
+    return {words_.finish(), std::make_shared<const std::vector<SortedIndex::Entry>>(std::move(block_starts_))};
+  }
+
+ private:
+  WordWriter words_;
+  std::size_t count_ = 0;
+  std::vector<SortedIndex::Entry> block_starts_;
+};
+
+/// Returns how many of the sorted entries come before a key and a time.
+std::size_t count_before(std::span<const SortedIndex::Entry> entries, std::uint64_t key, std::uint64_t time) {
+  return static_cast<std::size_t>(
+      std::ranges::lower_bound(entries, std::pair(key, time), std::less(), place_of<SortedIndex::Entry>) -
+      entries.begin());
 }
 
 }  // namespace
 
-void WordWriter::add(std::span<const std::uint64_t> words) {
-  constexpr std::uint64_t kBytesAtOnce = ByteStore::kTransferBytes;
-  pending_.append(words);
-  if (pending_.size() * sizeof(std::uint64_t) > std::max(file_ ? 0 : limits_.memory, kBytesAtOnce)) flush();
+std::span<const SortedIndex::Entry> SortedIndex::read(Range range, Words::Scratch& scratch) const {
+  const auto values = words.read(range.begin * Entry::kWords, range.size() * Entry::kWords, scratch);
+  return {reinterpret_cast<const Entry*>(values.data()), range.size()};
 }
 
-void WordWriter::flush() {
-  if (!file_) file_.emplace(File::temporary(limits_.folder));
-  file_->write(bytes_of<std::uint64_t>(pending_));
-  flushed_ += pending_.size();
-  pending_ = Buffer<std::uint64_t>();
-}
-
-Words WordWriter::finish() {
-  if (!file_) {
-    const auto words = std::make_shared<const Buffer<std::uint64_t>>(std::move(pending_));
-    return {*words, words};
+std::span<const SortedIndex::Entry> SortedIndex::before(std::uint64_t key, std::uint64_t time, std::size_t most,
+                                                        Words::Scratch& scratch) const {
+  Range near{0, size()};
+  if (block_starts) {
+    const std::size_t end = count_before(*block_starts, key, time) * kBlockEntries;
+    near = {end - std::min(end, kBlockEntries + most), std::min(end, size())};
   }
-  flush();
-  const auto mapped = std::make_shared<const MappedFile>(*file_);
-  return {{reinterpret_cast<const std::uint64_t*>(mapped->bytes().data()), flushed_}, mapped};
-}
-
-std::span<const SortedIndex::Entry> SortedIndex::entries() const {
-  return {reinterpret_cast<const Entry*>(words.values.data()), words.values.size_bytes() / sizeof(Entry)};
-}
-
-std::span<const SortedIndex::Entry> SortedIndex::before(std::uint64_t key, std::uint64_t time, std::size_t most) const {
-  const std::span<const Entry> all = entries();
-  const auto end = std::ranges::lower_bound(all, std::pair(key, time), std::less(), place_of<Entry>);
-  const auto earliest = end - std::min(static_cast<std::ptrdiff_t>(most), end - all.begin());
-  return {std::ranges::lower_bound(earliest, end, key, std::less(), &Entry::key), end};
+  std::span<const Entry> entries = read(near, scratch);
+  entries = entries.first(count_before(entries, key, time));
+  entries = entries.last(std::min(most, entries.size()));
+  return entries.subspan(count_before(entries, key, 0));
 }
 
 SortedIndex SortedIndex::latest(std::size_t most, const StorageLimits& limits) const {
-  const std::span<const Entry> all = entries();
-  WordWriter writer(limits);
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    if (i + most >= all.size() || all[i + most].key != all[i].key) write_entry(all[i], writer);
+  IndexWriter writer(limits);
+  IndexCursor ahead(*this, most);
+  for (IndexCursor cursor(*this); cursor.has_more(); cursor.advance()) {
+    if (!ahead.has_more() || ahead.entry().key != cursor.entry().key) writer.add(cursor.entry());
+    if (ahead.has_more()) ahead.advance();
   }
-  return {writer.finish()};
+  return writer.finish();
+}
+
+void IndexCursor::advance() {
+  left_ = left_.subspan(1);
+  if (left_.empty()) refill();
+}
+
+void IndexCursor::refill() {
+  constexpr std::size_t kEntriesAtOnce = 4096;
+  if (unread_ >= index_.size()) return;
+  left_ = index_.read({unread_, std::min(unread_ + kEntriesAtOnce, index_.size())}, scratch_);
+  unread_ += left_.size();
 }
 
 IndexBuilder::IndexBuilder(const StorageLimits& limits, std::size_t builders)
@@ -67,21 +86,21 @@ IndexBuilder::IndexBuilder(const StorageLimits& limits, std::size_t builders)
       sorter_(std::make_shared<SortBudget>(std::min<std::uint64_t>(limits.buffers, 256U << 20U) / builders)) {}
 
 SortedIndex IndexBuilder::finish(const SortedIndex& earlier) {
-  WordWriter writer(limits_);
-  std::span<const SortedIndex::Entry> left = earlier.entries();
+  IndexWriter writer(limits_);
+  IndexCursor old(earlier);
   // These are the values that `earlier` has at the present key and time.
   std::multiset<std::uint64_t> written;
   std::pair<std::uint64_t, std::uint64_t> present;
   sorter_.drain([&](const Ranked& entry) {
     if (std::exchange(present, place_of(entry)) != place_of(entry)) written.clear();
-    for (; !left.empty() && place_of(left[0]) <= present; left = left.subspan(1)) {
-      write_entry(left[0], writer);
-      if (place_of(left[0]) == present) written.insert(left[0].value);
+    for (; old.has_more() && place_of(old.entry()) <= present; old.advance()) {
+      writer.add(old.entry());
+      if (place_of(old.entry()) == present) written.insert(old.entry().value);
     }
-    if (written.extract(entry.value).empty()) write_entry(entry, writer);
+    if (written.extract(entry.value).empty()) writer.add({entry.key, entry.time, entry.value});
   });
-  for (const SortedIndex::Entry& entry : left) write_entry(entry, writer);
-  return {writer.finish()};
+  for (; old.has_more(); old.advance()) writer.add(old.entry());
+  return writer.finish();
 }
 
 }  // namespace shoal

@@ -3,56 +3,58 @@
 #include <compare>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
+#include <vector>
 
 #include "base/sorter.h"
-#include "prepare/byte_store.h"
+#include "prepare/words.h"
 
 // A joined table and a history are both looked up in a `SortedIndex`, which need not fit in memory.
 
 namespace shoal {
 
-/// An array of 64-bit words that never changes, in memory or in a mapped file. Copies share the words.
-struct Words {
-  std::span<const std::uint64_t> values;
-  std::shared_ptr<const void> owner;
-};
-
-/// Collects any number of words. Beyond the limit on memory they go to a temporary file, which is then mapped.
-class WordWriter {
- public:
-  explicit WordWriter(StorageLimits limits) : limits_(std::move(limits)) {}
-
-  std::uint64_t size() const { return flushed_ + pending_.size(); }
-  void add(std::span<const std::uint64_t> words);
-  Words finish();
-
- private:
-  void flush();
-
-  StorageLimits limits_;
-  Buffer<std::uint64_t> pending_;
-  std::uint64_t flushed_ = 0;
-  std::optional<File> file_;
-};
-
 /// Finds values by a key and a time. Its entries are sorted by both.
 struct SortedIndex {
-  /// One value, which is three words.
+  /// One value, with its key and its time.
   struct Entry {
+    static constexpr std::size_t kWords = 3;
+
     std::uint64_t key;
     std::uint64_t time;
     std::uint64_t value;
   };
 
-  std::span<const Entry> entries() const;
+  static constexpr std::size_t kBlockEntries = 128;
+
+  std::size_t size() const { return words.size() / Entry::kWords; }
+  /// Returns the entries in `range`, which may lie in `scratch`.
+  std::span<const Entry> read(Range range, Words::Scratch& scratch) const;
   /// Returns the last `most` entries of `key` whose time is less than `time`.
-  std::span<const Entry> before(std::uint64_t key, std::uint64_t time, std::size_t most) const;
+  std::span<const Entry> before(std::uint64_t key, std::uint64_t time, std::size_t most, Words::Scratch& scratch) const;
   /// Returns an index of only the last `most` entries of each key.
   SortedIndex latest(std::size_t most, const StorageLimits& limits) const;
 
   Words words;
+  /// If this is set, it has the first entry of each block, so that a search reads only one block.
+  std::shared_ptr<const std::vector<Entry>> block_starts{};
+};
+
+/// Goes through the entries of an index in order, from entry `first` on. It borrows the index.
+class IndexCursor {
+ public:
+  explicit IndexCursor(const SortedIndex& index, std::size_t first = 0) : index_(index), unread_(first) { refill(); }
+
+  bool has_more() const { return !left_.empty(); }
+  const SortedIndex::Entry& entry() const { return left_[0]; }
+  void advance();
+
+ private:
+  void refill();
+
+  const SortedIndex& index_;
+  std::size_t unread_;
+  Words::Scratch scratch_;
+  std::span<const SortedIndex::Entry> left_;
 };
 
 /// Sorts entries into a `SortedIndex`, in bounded memory.

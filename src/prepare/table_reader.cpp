@@ -49,13 +49,13 @@ void write_record(const Rows& block, std::size_t row, std::vector<std::uint64_t>
 
 /// Throws if a key is in two rows. The table is then read again, to name the first row that repeats one.
 void require_distinct_keys(const SortedIndex& index, const TableSource& source, ReadPlan plan) {
-  const std::span<const SortedIndex::Entry> entries = index.entries();
-  const SortedIndex::Entry* first = nullptr;
-  for (std::size_t i = 1; i < entries.size(); ++i) {
-    if (entries[i].key == entries[i - 1].key && (first == nullptr || entries[i].value < first->value))
-      first = &entries[i];
+  std::optional<SortedIndex::Entry> first;
+  std::optional<std::uint64_t> previous;
+  for (IndexCursor cursor(index); cursor.has_more(); cursor.advance()) {
+    const SortedIndex::Entry& entry = cursor.entry();
+    if (std::exchange(previous, entry.key) == entry.key && (!first || entry.value < first->value)) first = entry;
   }
-  if (first == nullptr) return;
+  if (!first) return;
   const auto fault = [&](const std::string& key) {
     return format_message("{} in column {} is doubled, but {--join} needs one row for each key.", key,
                           in_quotes(source.own_key));
@@ -74,7 +74,7 @@ void require_distinct_keys(const SortedIndex& index, const TableSource& source, 
 
 void require_same_table(const JoinedTable& table, const Hosts& hosts) {
   if (hosts.count() == 1) return;
-  const std::uint64_t own = hash_bytes(bytes_of(table.rows.values), hash_bytes(bytes_of(table.index.words.values)));
+  const std::uint64_t own = hash_bytes(bytes_of(table.rows.all()), hash_bytes(bytes_of(table.index.words.all())));
   if (hosts.join(std::vector{own})[0] == own) return;
   throw InputError(fmt::format("{}: this is not the table that rank 0 has. Give every rank the same.", table.name));
 }

@@ -188,10 +188,11 @@ def test_a_log_from_a_pipe_a_search_and_inspect_all_have_the_joins(tables):
 
 
 def test_a_log_and_a_table_that_are_sorted_on_disk_give_the_same_model():
-    rng, rows = np.random.default_rng(0), 140_000
+    # Under the limit, each of two histories sorts 125,000 rows in memory.
+    rng, rows = np.random.default_rng(0), 130_000
     log = pd.DataFrame({name: rng.integers(0, most, rows) for name, most in (("user", 20_000), ("item", 50))})
     save(log.assign(shop=log.item % 7, day=rng.integers(0, 5, rows), click=log.item % 2), "log.csv")
-    save(pd.DataFrame({"user": range(20_000), "age": rng.random(20_000)}), "users.csv")
+    save(pd.DataFrame({"user": range(20_000), "age": rng.random(20_000), "tags": "a|b"}), "users.csv")
     flags = ("log.csv", *JOINS[:2], "--history", "item:user=2,shop:user=2", "--time", "day", "--max-steps", 2)
     command("train", *flags, "--model", "lr", "--threads", 2, "--out", "memory")
     command("train", *flags, "--model", "lr", "--threads", 2, "--memory-limit", "64MB", "--out", "disk")

@@ -68,7 +68,7 @@ class Summing(nn.Module):
 @pytest.mark.parametrize("module", [DIN, Summing])
 def test_a_model_with_newer_tables_can_be_saved_and_leaves_the_first_as_it_was(module):
     log, users, items = make_tables()
-    join = {"user": users, "item": items.drop(columns="tags")}
+    join = {"user": users, "item": items.drop(columns=["tags", "shape"])}
     model = trainer(log, join, module, SMALL if module is DIN else None).run().model
     ids, today = log[["user", "item"]][:20], log[:100].assign(day=50)
     before, newer = model.predict(ids), {"join": {"item": items.assign(price=9.0)}, "history_from": today}
