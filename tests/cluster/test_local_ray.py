@@ -332,9 +332,10 @@ def test_the_traces_of_workers_on_ray_come_to_the_driver():
     assert len(list(Path(result.log_dir).rglob("*trace.json"))) == 3
 
 
-@pytest.mark.filterwarnings("ignore:.* is missing from .*:shoal.ShoalWarning")
 def test_joined_tables_travel_and_histories_span_blocks():
     log, users, _ = make_tables()
+    log = log[(log.user < 38) & (log.item != "i29")].reset_index(drop=True)
+    log.to_csv("log.csv", index=False)
     flags = (*JOINS, "--history", "item:user=5", "--time", "day", *TWENTY_SGD_STEPS)
     command("train", "log.csv", *flags, "--out", "alone")
     options = {"join": {"user": users, "item": "items.csv"}, "history": "item:user=5", "time_columns": "day"}
