@@ -21,16 +21,17 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const
 
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
+  const std::size_t tile_rows = most_tile_rows(rows);
   // The more rows are looked up together, the more of their ids repeat.
-  constexpr std::size_t kLookupRows = 4 * Tile::kMostRows;
-  for (std::size_t start = 0; start < rows.size(); start += kLookupRows) {
-    const std::size_t end = std::min(start + kLookupRows, rows.size());
+  const std::size_t lookup_rows = 4 * tile_rows;
+  for (std::size_t start = 0; start < rows.size(); start += lookup_rows) {
+    const std::size_t end = std::min(start + lookup_rows, rows.size());
     for (std::size_t i = 0; i < tables_.size(); ++i)
       keys_[i].look_up_for_scoring(rows, {start, end}, *tables_[i], lookups_[i]);
-    for (std::size_t first = start; first < end; first += Tile::kMostRows)
-      runner_->forward(
-          weights_, make_tile(rows, {first, std::min(first + Tile::kMostRows, end)}, keys_, lookup_addresses_, inputs_),
-          scores + first * count_outputs(heads_));
+    for (std::size_t first = start; first < end; first += tile_rows) {
+      const Tile tile = make_tile(rows, {first, std::min(first + tile_rows, end)}, keys_, lookup_addresses_, inputs_);
+      runner_->forward(weights_, tile, scores + first * count_outputs(heads_));
+    }
   }
   model_.throw_if_changed();
   to_scores(heads_, {scores, rows.size() * count_outputs(heads_)});

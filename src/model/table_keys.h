@@ -41,6 +41,9 @@ class TableKeys {
   Buffer<std::uint32_t> list_starts_;  ///< These are the places in `keys_` where each list starts, and the last ends.
 };
 
+/// Returns how many of these rows a tile should hold at most. Long lists make tiles shorter, to bound the workspace.
+std::size_t most_tile_rows(const Rows& rows);
+
 /// Returns the tile of `rows` in `range`. Each table has its `keys` and their lookup. The tile borrows `inputs`.
 Tile make_tile(const Rows& rows, Range range, std::span<const TableKeys> keys, std::span<const Lookup* const> lookups,
                std::vector<TableInput>& inputs);

@@ -103,7 +103,7 @@ class BuiltinLearner final : public Learner {
     const Range mine = uncut(share({0, rows.size()}, thread, pool_.size()));
     float* gradients = layers.fresh_gradients(thread, matrices_.first(mine.size() > 0 ? matrices_.size() : 0)).data();
     // The others wait for this thread's sums even if it has no rows.
-    const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), Tile::kMostRows);
+    const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), most_tile_rows(rows));
     own.loss = 0;
     for (std::size_t index = 0; index < tiles; ++index) {
       group_.heartbeat(replica_);
