@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "base/messages.h"
 #include "base/text.h"
 #include "shoal/error.h"
@@ -149,6 +151,27 @@ void din(GraphBuilder& model) {
   model.with_output_bias(model.deep(model.concat(inputs)));
 }
 
+/// Two MLPs each get the features through a gate of their own. Their results meet in a bilinear form with four heads.
+void finalmlp(GraphBuilder& model) {
+  const Tensor features = model.features();
+  Tensors streams;
+  for (const std::string name : {"streams.0", "streams.1"}) {
+    const Tensor context = model.hidden_layer(name + ".context", features, 64);
+    const Tensor gate = model.activate("sigmoid", model.linear(name + ".gate", context, features.width));
+    const Tensor selected = model.multiply({features, model.scale(gate, 2)});
+    streams.push_back(model.mlp(name + ".deep", selected, model.options().hidden));
+  }
+  const std::size_t heads = std::gcd(streams[0].width, 4U);
+  const Tensors left = model.split(streams[0], heads);
+  const Tensors right = model.split(streams[1], heads);
+  Tensors terms = {model.linear("head", model.concat(streams), model.outputs(), false)};
+  for (std::size_t i = 0; i < heads; ++i) {
+    const Tensor form = model.linear(fmt::format("fusion.{}", i), left[i], model.outputs() * right[i].width, false);
+    terms.push_back(model.apply(op::BatchedProduct{right[i].width}, {form, right[i]}));
+  }
+  model.with_output_bias(model.add(terms));
+}
+
 constexpr auto kCatalog = std::to_array<CatalogEntry>({
     // clang-format off
     {"lr", "LR", logistic_regression, "Logistic regression, with a weight for each id and each dense column."},
@@ -164,6 +187,7 @@ constexpr auto kCatalog = std::to_array<CatalogEntry>({
     {"ple", "PLE", ple, "Progressive layered extraction: levels of shared experts and of each label's own."},
     {"esmm", "ESMM", esmm, "An entire-space model of a click, and of a purchase after a click.", true},
     {"din", "DIN", din, "A deep interest network, in which the candidate attends over the user's history."},
+    {"finalmlp", "FinalMLP", finalmlp, "Two MLPs over gated features, whose results a bilinear form fuses."},
     // clang-format on
 });
 
