@@ -55,9 +55,9 @@ TEST_F(Api, ABatchOfSeveralTilesIsOneBatch) {
 TEST_F(Api, ARowOfIdsGetsItsTablesAndItsHistory) {
   std::string text = "click,user,item,day\n";
   for (int day = 0; day < 100; ++day) text += fmt::format("1,u,a,{0}\n0,v,b,{0}\n", day);
-  options.data = {put(scratch / "log.csv", text)};
+  options.data = {scratch.write("log.csv", text)};
   options.columns = {.time = {"day"},
-                     .join = {put(scratch / "items.csv", "item,price\na,1.5\nb,4\n") + ":item"},
+                     .join = {scratch.write("items.csv", "item,price\na,1.5\nb,4\n") + ":item"},
                      .history = {"item:user=2"}};
   const Model model = train(options).model;
   EXPECT_THAT(model.columns(), testing::ElementsAre("user", "item", "day"));
@@ -66,10 +66,10 @@ TEST_F(Api, ARowOfIdsGetsItsTablesAndItsHistory) {
   EXPECT_EQ(model.predict_row({"u", "b", "97"}), model.predict_row({"u", "b", "", "a"}));
   EXPECT_NE(latest, model.predict_row({"u", "b", "", "b"}));
 
-  const PredictOptions newer{.join = {put(scratch / "newer.csv", "item,price\nb,2\n") + ":item"}};
+  const PredictOptions newer{.join = {scratch.write("newer.csv", "item,price\nb,2\n") + ":item"}};
   const float cheaper = model.with_tables(newer).predict_row({"u", "b", ""});
   EXPECT_NE(cheaper, latest);
-  EXPECT_NEAR(cheaper, model.predict({put(scratch / "ids.csv", "user,item\nu,b\n")}, newer)[0], 1e-6);
+  EXPECT_NEAR(cheaper, model.predict({scratch.write("ids.csv", "user,item\nu,b\n")}, newer)[0], 1e-6);
 }
 
 TEST_F(Api, SeveralLabelsGiveSeveralOutputsAndTheirMetrics) {
