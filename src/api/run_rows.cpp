@@ -65,7 +65,9 @@ TrainingData Run::prepare(TrainingSources sources) {
   sources.revision = revision();
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
-  if (setup_.is_builtin || setup_.has_twin) set_tasks(sources.schema.labels, options_.model.task);
+  // A run that only takes batches has no model, whose default task would refuse some labels.
+  const bool has_tasks = sources.needs_label || options_.model.task != ModelOptions().task;
+  if ((setup_.is_builtin || setup_.has_twin) && has_tasks) set_tasks(sources.schema.labels, options_.model.task);
   // A user's module gets its lists padded.
   if (!setup_.is_builtin && !setup_.has_twin) sources.schema = sources.schema.capped();
   set_weights(sources.schema.labels, options_.label_weights);

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score
+import torch
+from sklearn.metrics import log_loss, mean_absolute_error, roc_auc_score, root_mean_squared_error
 
 import shoal
 from labelled_rows import KINDS, LABELS, SMALL, make_visits, roles_for, trainer_for
@@ -141,6 +142,22 @@ def test_a_loader_and_a_mapper_carry_several_labels():
     assert_same(mapped.predict_row(VALID.iloc[-1].to_dict()), last, atol=1e-4)
 
 
+@pytest.mark.parametrize("labels", [["watch"], ["click", "buy", "watch"]])
+def test_a_dummy_trainer_takes_labels_that_are_not_binary(labels):
+    arguments = {"dataset_options": roles_for(labels), "runtime_seconds": 0.05, "verbose": False}
+    assert shoal.DummyTrainer({"train": VALID}, **arguments).fit()["rows"] >= len(VALID)
+
+
+def test_a_twin_gives_the_metric_functions_each_labels_predictions():
+    functions = {"buy": log_loss, "watch": root_mean_squared_error, "kind": log_loss}
+    scheduler = functools.partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.9)
+    with pytest.warns(shoal.ShoalWarning, match="twin trains"):
+        best = trainer_for(FOUR, TASKS, metric_fns=functions, scheduler=scheduler, epochs=1).run().best
+    ours = [best[key] for key in ("valid_logloss_buy", "valid_rmse_watch", "valid_logloss_kind")]
+    theirs = [best[key] for key in ("valid_log_loss_buy", "valid_root_mean_squared_error_watch", "valid_log_loss_kind")]
+    assert ours == pytest.approx(theirs, 1e-4)
+
+
 def test_a_warm_start_keeps_the_labels(results):
     results.model.save("model")
     arguments = {"dataset": make_visits(seed=2), "warm_start": "model", "epochs": 1, "verbose": False}
@@ -188,6 +205,10 @@ def test_a_resumed_run_ends_with_the_same_bytes(case):
         ({"metric_fns": {"click": [3]}}, "must hold functions"),
         ({"monitor": "valid_auc"}, "valid_auc_click"),
         ({"dataset_options": {"label_column": ["click", "click"]}}, "named twice"),
+        (
+            {"dataset_options": {"label_column": FOUR, "classes": {"kind": KINDS, "clik": [0, 1]}}},
+            "Did you mean 'click'",
+        ),
     ],
 )
 def test_misuse_is_named(arguments, message):

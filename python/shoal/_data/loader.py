@@ -14,7 +14,7 @@ from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores
 from shoal._data.features import DenseFeat, Feature, SparseFeat, group_vectors
 from shoal._data.reading import READING, ReadOptions
-from shoal._data.roles import Roles, as_names, spelled_classes
+from shoal._data.roles import Roles, as_classes, as_names
 from shoal._data.sources import Dataset, open_source
 
 
@@ -49,7 +49,7 @@ class DataLoader:
 
     def set_label_column(self, label_name: str | Sequence[str], *, classes: Any = None) -> DataLoader:
         """Names the label, or several. `classes` is as in `dataset_options`, and needed for more than two words."""
-        self._roles.labels, self._roles.classes = as_names(label_name), spelled_classes(classes)
+        self._roles.labels, self._roles.classes = as_names(label_name), as_classes(classes)
         return self._changed()
 
     def set_dense_features(self, feat_names: Iterable[str], *, use_minmax_scaler: bool = True) -> DataLoader:

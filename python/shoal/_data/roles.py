@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal import _core
-from shoal._common.checks import as_list, assign, suggest_name
+from shoal._common.checks import as_list, assign, check_names, suggest_name
 from shoal._common.errors import InputError
 from shoal._common.options import OPTIONS, Owner, argument_names, options_from
 from shoal._data.features import group_vectors
 
 Step = tuple[str, list[str], str]
 """A step of the engine's preprocessing: its name, its columns and its argument."""
+Classes = list[str] | dict[str, list[str]]
+"""The classes of the only label, or those of some labels by their names."""
 
 ROLES = argument_names(Owner.DATASET_OPTIONS, within="columns.")
 
@@ -32,7 +34,7 @@ class Roles:
     time: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     weight: str | None = None
-    classes: list[str] = field(default_factory=list)
+    classes: Classes = field(default_factory=list)
     na: list[str] | None = None
     share: list[list[str]] = field(default_factory=list)
     """Groups of columns that share an embedding table."""
@@ -54,7 +56,7 @@ class Roles:
             as_names(get(key)) for key in ("label_column", "dense_columns", "sparse_columns", "ignore_columns")
         )
         roles.weight = None if get("weight_column") is None else str(get("weight_column"))
-        roles.classes = spelled_classes(get("classes"))
+        roles.classes = as_classes(get("classes"))
         roles.multi, roles.time = _with_arguments(get("multi_columns")), _with_arguments(get("time_columns"))
         roles.na = None if get("na") is None else as_list(get("na"))
         groups = as_list(get("shared_columns"))
@@ -72,11 +74,14 @@ class Roles:
         _set_labels(options, loaded if len(loaded) > 1 and not self.labels else self.labels)
         assign(options, "weight", self.weight)
         assign(options, "na", self.na)
-        options.multi, options.time, options.ignore, options.classes = self.multi, self.time, self.ignore, self.classes
+        options.multi, options.time, options.ignore = self.multi, self.time, self.ignore
+        options.classes = spelled_classes(self.classes)
         sample = source.sample(options, revision)
 
         # A first guess shows which names are the source's own, and which are derived, as "price.bucket" is.
         guessed = sample.infer_schema(options, full_guesses, revision)
+        if isinstance(self.classes, dict):
+            check_names(guessed.column_names(list(self.classes)), guessed.labels, "label for classes named")
         columns = set(guessed.columns)
         derived = {name for step in self.steps for name in _core.made_columns(step)} | (set(guessed.sparse) - columns)
         derived |= {f"{name}.bucket" for step in self.steps if step[:2] == ("buckets", []) for name in columns}
@@ -138,12 +143,17 @@ def as_names(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
-def spelled_classes(value: Any) -> list[str]:
-    """Spells classes as the engine takes them. In a dict by label, each label's first becomes "label=class"."""
-    if not isinstance(value, Mapping):
-        return as_names(value)
-    lists = [(label, as_names(classes) or [""]) for label, classes in value.items()]
-    return [entry for label, (first, *others) in lists for entry in (f"{label}={first}", *others)]
+def as_classes(value: Any) -> Classes:
+    if isinstance(value, Mapping):
+        return {str(label): as_names(classes) or [""] for label, classes in value.items()}
+    return as_names(value)
+
+
+def spelled_classes(classes: Classes) -> list[str]:
+    """Spells classes as the engine takes them: in a dict, each label's first becomes "label=class"."""
+    if isinstance(classes, list):
+        return classes
+    return [entry for label, (first, *others) in classes.items() for entry in (f"{label}={first}", *others)]
 
 
 def _set_labels(options: _core.ColumnOptions, labels: list[str]) -> None:

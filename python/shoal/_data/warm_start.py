@@ -4,7 +4,7 @@ import dataclasses
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._data.roles import Roles
+from shoal._data.roles import Roles, spelled_classes
 
 
 def continued_schema(
@@ -25,7 +25,7 @@ def continued_schema(
         named = set(earlier.column_names([*roles.ignore, *roles.dense, *roles.sparse, *roles.selected, *roles.labels]))
         roles.weight = next((name for name in columns.weights if name not in named), None)
     options = _core.ColumnOptions()
-    options.multi, options.time, options.classes = roles.multi, roles.time, roles.classes
+    options.multi, options.time, options.classes = roles.multi, roles.time, spelled_classes(roles.classes)
     inferred = roles.infer_schema(columns, full_guesses, False, columns.revision)
     return columns.schema_for(inferred, options, is_loaded or roles.selected is not None)
 
