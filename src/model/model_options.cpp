@@ -54,7 +54,8 @@ void require_part_to_freeze(const std::string& model, const std::string& part) {
 }
 
 void check(const ModelOptions& options) {
-  const TrainOptions whole{.model = options};
+  TrainOptions whole;
+  whole.model = options;
   require_model_takes(whole);
   check_values(whole);
 }

@@ -113,7 +113,8 @@ void refuse_engine_options(const TrainOptions& options, std::string_view model) 
 }
 
 Json to_json(const ModelOptions& options) {
-  const TrainOptions whole{.model = options};
+  TrainOptions whole;
+  whole.model = options;
   Json json;
   for (const Option::Storage storage : {Option::Storage::kAlways, Option::Storage::kIfChanged}) {
     for (const Option& option : option_table()) {
