@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import shoal
-from modules import make_history_frame, make_trainer
+from modules import Net, make_history_frame, make_trainer
 from shoal.preprocessing import DataLoader
 
 OPTIONS = {"multi_columns": {"hist_item": 4}, "sparse_columns": "item", "feature_columns": ["item", "hist_item"]}
@@ -102,3 +102,14 @@ def test_two_numberings_in_one_table_cause_a_warning():
         next(make_trainer(Matching(), loader.split(1)).batches())
     with pytest.warns(shoal.ShoalWarning, match="0 is both an id of .* and the module's index for padding"):
         indices_of(Matching(3), few_rows([0, 1, 2], [[0], [1, 2], []]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"), [(21, "one numbering for user, item_id"), (13, "each is numbered by itself")]
+)
+def test_the_run_says_how_the_columns_of_tied_weights_are_numbered(rows, line, capfd):
+    module = Net()
+    module.user, module.item = nn.Embedding(rows, 3), nn.Embedding(rows, 3)
+    module.item.weight = module.user.weight
+    make_trainer(module, epochs=1, verbose=True).run()
+    assert line in "".join(capfd.readouterr())

@@ -53,6 +53,7 @@ class ModuleAdapter(ModelAdapter):
             _load_into(self._module, _core.find_model(options.warm_start), may_grow=True)
         self._is_sharded = _choose_sharding(self._module, options.strategy)
         self._trainable: ModuleTrainable | None = None
+        self._notes: list[str] = []
         self._config = config
         self._sets = sets
         self._will_save = bool(options.out)
@@ -91,7 +92,7 @@ class ModuleAdapter(ModelAdapter):
         arguments, order = self._arguments(data.schema)
         known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
         lookups = self._lookups(data.schema) if data.revision >= SHARING_REVISION else {}
-        inputs, padding = numbered_inputs(self._module, known, set(arguments.values()), lookups, run, data)
+        inputs, padding, self._notes = numbered_inputs(self._module, known, set(arguments.values()), lookups, run, data)
         return ArgumentBuilder(inputs, arguments, order, padding, self._lengths(data.schema))
 
     def _arguments(self, schema: _core.Schema) -> tuple[dict[str, str], list[str]]:
@@ -154,10 +155,8 @@ class ModuleAdapter(ModelAdapter):
             "forward  "
             + ", ".join(name if given.endswith(name) else f"{name} = {given}" for name, given in arguments.items())
         )
-        schema = builder.inputs.schema
-        for table in dict.fromkeys(schema.tables) if builder.inputs.vocabulary_sizes else ():
-            if len(names := [name for name, own in zip(schema.sparse, schema.tables, strict=True) if own == table]) > 1:
-                observer.log(f"shared   one numbering for {', '.join(names)}")
+        for note in self._notes:
+            observer.log(f"shared   {note}")
         if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
             # Lazy layers must get their weights once, and not in each worker.
             with evaluating(module), torch.no_grad(), self._random_state.in_use():

@@ -3,6 +3,7 @@
 import collections
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,16 @@ from shoal.torch._engine.sharing import Lookups, Table, columns_by_table, find_l
 from shoal.torch._nn.modules import named_layers
 
 
+class Numbering(NamedTuple):
+    """The preprocessing of a new module, with what was decided about the tables that its columns share."""
+
+    inputs: _core.ModuleInputs
+    padding: dict[str, int]
+    """The index of the padding, for the columns whose table has one."""
+    notes: list[str]
+    """Each line tells the user how the columns of a shared table are numbered."""
+
+
 def numbered_inputs(
     module: nn.Module,
     features: Sequence[Feature],
@@ -23,20 +34,20 @@ def numbered_inputs(
     lookups: Lookups,
     run: _core.Run,
     data: _core.TrainingData,
-) -> tuple[_core.ModuleInputs, dict[str, int]]:
-    """Returns the preprocessing for a new module, and the index of the padding for the columns that have their own.
+) -> Numbering:
+    """Returns the preprocessing for a new module. It numbers the ids if any of the `forms` of input has indices.
 
-    It numbers the ids if any of the `forms` of input has indices. Ids that are small integers keep their values if
-    they fit the declared size, or else all of the module's tables.
+    Ids that are small integers keep their values if they fit the declared size, or else all of the module's tables.
     """
     if forms <= {"dense", "keys"}:
-        return data.inputs(), {}
+        return Numbering(data.inputs(), {}, [])
     schema = data.schema
     sizes = _declared_sizes(features, schema)
     for name, size in sizes.items() if "matrix" in forms else ():
         check_fits_matrix(name, size)
     seen = _core.SeenIds(data, run)
     padding: dict[str, int] = {}
+    notes = []
     for fields in _fields_by_table(schema):
         names = [schema.sparse[i] for i in fields]
         tables = [table for name in names for table in lookups.get(name, ())]
@@ -45,9 +56,25 @@ def numbered_inputs(
             continue
         declared = min((sizes[name] for name in names if name in sizes), default=None)
         rows = declared or min((table.num_embeddings for table in tables), default=None)
-        if _number_together(seen, fields, names, rows, index, declared is not None):
-            sizes.update(dict.fromkeys(names, rows) if rows else {})
-            padding.update({} if index is None else dict.fromkeys(names, index))
+        is_an_id = index is not None and seen.reserve_padding(fields, index)
+        if len(names) > 1 and rows is not None and (count := seen.count(fields)) > rows:
+            problem = f"{_listed(names)} share a table of {rows:,} rows, but have {count:,} distinct ids together"
+            if declared is not None:
+                raise InputError(f"{problem}. Make their vocabulary size larger.")
+            notes.append(f"{problem}. So each is numbered by itself, and different ids share a row.")
+            # Where each column has a layer of its own and only the weights are tied, the overlap may be meant.
+            if len(set(tables)) < len(tables):
+                warn(f"{notes[-1]} Make the table larger.")
+            continue
+        seen.merge(fields)
+        notes += [f"one numbering for {', '.join(names)}"] if len(names) > 1 else []
+        sizes.update(dict.fromkeys(names, rows) if rows else {})
+        padding.update({} if index is None else dict.fromkeys(names, index))
+        if is_an_id and rows is not None and seen.span(fields[0], rows) == rows:
+            warn(
+                f"{index} is both an id of {_listed(names)} and the module's index for padding. Give the table one"
+                f" more row than {rows:,}, so that this id gets its own."
+            )
 
     table_sizes = [each.num_embeddings for each in named_layers(module, Table).values()]
     smallest, largest = min(table_sizes, default=0), max(table_sizes, default=0)
@@ -61,7 +88,7 @@ def numbered_inputs(
                 " To keep their values, give the module a SparseFeat with their vocabulary_size."
             )
     _warn_of_separate_numberings(seen, inputs, features, lookups)
-    return inputs, padding
+    return Numbering(inputs, padding, notes)
 
 
 def extended_inputs(
@@ -144,26 +171,6 @@ def _padding_of(
         return None
     # A column of its own is padded with its last index in any case.
     return table.padding_idx if len(names) > 1 or table.padding_idx != table.num_embeddings - 1 else None
-
-
-def _number_together(
-    seen: _core.SeenIds, fields: list[int], names: list[str], rows: int | None, padding: int | None, is_declared: bool
-) -> bool:
-    """Gives the columns of one table the same ids. Returns False if the table is too small, with no declared size."""
-    is_an_id = padding is not None and seen.reserve_padding(fields, padding)
-    if len(fields) > 1 and rows is not None and (count := seen.count(fields)) > rows:
-        problem = f"{_listed(names)} share a table of {rows:,} rows, but have {count:,} distinct ids together"
-        if is_declared:
-            raise InputError(f"{problem}. Make their vocabulary size larger.")
-        warn(f"{problem}. So each column is numbered by itself, and different ids share a row. Make the table larger.")
-        return False
-    seen.merge(fields)
-    if is_an_id and rows is not None and seen.span(fields[0], rows) == rows:
-        warn(
-            f"{padding} is both an id of {_listed(names)} and the module's index for padding. Give the table one more"
-            f" row than {rows:,}, so that this id gets its own."
-        )
-    return True
 
 
 def _warn_of_separate_numberings(
