@@ -119,6 +119,12 @@ class SeenIds {
   std::vector<std::optional<Padding>> paddings_;
 };
 
+bool are_numbered_alike(const ModuleInputs& inputs, const std::vector<std::size_t>& fields) {
+  return std::ranges::all_of(fields, [&](std::size_t field) {
+    return std::ranges::equal(inputs.vocabularies.at(field).keys(), inputs.vocabularies.at(fields[0]).keys());
+  });
+}
+
 }  // namespace
 
 void bind_vocabularies(nb::module_& module) {
@@ -132,6 +138,7 @@ void bind_vocabularies(nb::module_& module) {
       .def("inputs", &SeenIds::inputs, "vocabulary_sizes"_a, WithoutGil())
       .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a, WithoutGil())
       .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
+  module.def("are_numbered_alike", are_numbered_alike, "inputs"_a, "fields"_a);
   module.def(
       "missing_key", [](std::string_view table) { return std::bit_cast<std::int64_t>(ColumnKeys(table).missing()); },
       "table"_a, "Returns the key that a batch has for a missing id, and in the first place of an empty list.");

@@ -93,10 +93,14 @@ def test_new_ids_get_the_same_free_row_in_both_columns():
     assert ({d, e}, inputs["hist_item"].tolist()) == ({4, 5}, [[e, 0, 0, 0], [a, d, 0, 0], [0, 0, 0, 0]])
 
 
+def test_columns_keep_their_own_numbering_if_the_table_is_too_small_for_one():
+    frame = few_rows(list("abc"), list("def"))
+    assert indices_of(Matching(4), frame, {}) == ([0, 1, 2], [0, 1, 2])
+    assert indices_of(Matching(7), frame, {}) == ([0, 1, 2], [3, 4, 5])
+
+
 def test_two_numberings_in_one_table_cause_a_warning():
     frame = few_rows(list("abc"), list("def"))
-    with pytest.warns(shoal.ShoalWarning, match="table of 4 rows, but have 6 distinct ids"):
-        assert indices_of(Matching(4), frame, {}) == ([0, 1, 2], [0, 1, 2])
     loader = DataLoader(frame).set_sparse_features(["item", "hist_item"]).set_label_column("click")
     with pytest.warns(shoal.ShoalWarning, match="share a table of the module, but each is numbered by itself"):
         next(make_trainer(Matching(), loader.split(1)).batches())

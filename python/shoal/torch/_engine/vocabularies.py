@@ -61,10 +61,8 @@ def numbered_inputs(
             problem = f"{_listed(names)} share a table of {rows:,} rows, but have {count:,} distinct ids together"
             if declared is not None:
                 raise InputError(f"{problem}. Make their vocabulary size larger.")
+            # Modules that overlap their ids on purpose, as hashing does, must train without a warning.
             notes.append(f"{problem}. So each is numbered by itself, and different ids share a row.")
-            # Where each column has a layer of its own and only the weights are tied, the overlap may be meant.
-            if len(set(tables)) < len(tables):
-                warn(f"{notes[-1]} Make the table larger.")
             continue
         seen.merge(fields)
         notes += [f"one numbering for {', '.join(names)}"] if len(names) > 1 else []
@@ -101,7 +99,8 @@ def extended_inputs(
     for fields in _fields_by_table(data.schema):
         if (index := earlier.padding.get(data.schema.sparse[fields[0]])) is not None:
             seen.reserve_padding(fields, index)
-        seen.merge(fields)
+        if _core.are_numbered_alike(earlier.inputs, fields):
+            seen.merge(fields)
     inputs = seen.extended(earlier.inputs, {})
     if (crowded := seen.unnumbered(inputs)) and data.revision > _core.FIRST_REVISION:
         tables = _direct_tables(lookups)
