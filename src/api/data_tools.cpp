@@ -47,7 +47,7 @@ DataReport inspect(const std::vector<std::string>& data, const InspectOptions& o
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();
   Schema schema = infer_schema(sample, columns, GuessLevel::kFull);
-  check_values({.model = {.task = options.task}});
+  check_values(&TrainOptions::model, {.task = options.task});
   set_tasks(schema.labels, options.task);
   const Hosts one_host;
   const PassContext passes(usable_cores(), context, one_host);

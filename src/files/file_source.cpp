@@ -112,7 +112,7 @@ void ignore_constant_partitions(const std::vector<DataFile>& files, const DataFi
 }  // namespace
 
 void check(const TextOptions& options) {
-  check_values({.text = options});
+  check_values(&TrainOptions::text, options);
   if (options.separator && std::string_view("\"\n\r").find(*options.separator) != std::string_view::npos)
     throw InputError(format_message("{--separator} cannot be a quote or a line break."));
   std::set<std::string_view> names;

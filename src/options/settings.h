@@ -11,6 +11,13 @@ namespace shoal {
 
 /// Throws an `InputError` for the first option whose value is not among those that the table allows.
 void check_values(const TrainOptions& options);
+/// Checks the values of one part of the options, such as `&TrainOptions::text`.
+template <typename Part>
+void check_values(Part TrainOptions::*part, const Part& values) {
+  TrainOptions whole;
+  whole.*part = values;
+  check_values(whole);
+}
 
 /// Returns the settings that repeat a run, for its record. The model's own options are in its manifest instead.
 Json stored_settings(const TrainOptions& options, bool is_builtin);

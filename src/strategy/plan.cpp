@@ -18,7 +18,7 @@ const std::string& name_of(Strategy strategy) {
 }
 
 void check(const StrategyOptions& options) {
-  check_values({.strategy = options});
+  check_values(&TrainOptions::strategy, options);
   constexpr int kMostServers = 1024;
   if (options.dense == Strategy::kSharded) {
     throw InputError(
