@@ -63,7 +63,7 @@ def deepctr_aucs(splits: Splits, seed: int) -> dict[str, float]:
     best = 0
     while len(epochs) < MOST_EPOCHS and len(epochs) - best <= PATIENCE:
         with contextlib.redirect_stdout(sys.stderr):
-            model.fit(train.for_deepctr(), train.label, batch_size=512, verbose=0)
+            model.fit(train.for_deepctr(), train.label, verbose=0)
         epochs.append(
             {name: roc_auc_score(rows.label, model.predict(rows.for_deepctr(), 4096)) for name, rows in scored.items()}
         )
@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["shoal", "deepctr"], help="train just this side")
     parser.add_argument("--no-test", action="store_true", help="score only the validation rows, as when tuning")
-    parser.add_argument("--seeds", type=int, default=1, help="the figures are means over so many")
+    parser.add_argument("--seeds", type=int, default=3, help="the figures are means over so many")
     parser.add_argument("--users", type=int, help="take only the first so many")
     parser.add_argument("--flags", type=shlex.split, default=[], help="for `shoal train`, as in --flags='--dim 16'")
     args = parser.parse_args()
@@ -94,6 +94,9 @@ def main() -> None:
             runs["DeepCTR-Torch"] = [deepctr_aucs(splits, seed) for seed in range(args.seeds)]
     means = {side: {name: statistics.mean(run[name] for run in own) for name in own[0]} for side, own in runs.items()}
     print_table("AUC of DIN on Beauty", means, ".4f")
+    print_table(
+        "For each seed", {f"{side}, {seed}": run for side in runs for seed, run in enumerate(runs[side])}, ".4f"
+    )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Rows a second in training MMoE and DIN: Shoal, DeepCTR-Torch and tuned PyTorch, in turns on the same two cores.
 
 Shoal runs a whole epoch. Its rate leaves out reading the file, but counts shuffling and growing the table. Its peers
-take the first of the same rows as ready tensors, after a warm-up that is not timed, nor is compiling.
+take the first of the same rows, after a warm-up that is not timed, nor is compiling. PyTorch gets ready batches.
+DeepCTR-Torch runs its own `fit` on encoded arrays, and only its attention is tried with `torch.compile`.
 """
 
 import argparse
@@ -37,7 +38,10 @@ SETTINGS: dict[tuple[str, str], list[tuple[str, ...]]] = {
         *itertools.product(["mmoe"], ["sparse"], MODES),
         *itertools.product(["din", "packed din"], GRADIENTS, MODES),
     ],
-    ("PyTorch", "2 workers"): [("mmoe", "sparse", "eager"), *itertools.product(["packed din"], GRADIENTS, ["eager"])],
+    ("PyTorch", "2 workers"): [
+        *itertools.product(["mmoe"], ["sparse"], MODES),
+        *itertools.product(["packed din"], GRADIENTS, MODES),
+    ],
     ("DeepCTR-Torch", "2 threads"): [("mmoe", "sparse", "eager"), *itertools.product(["din"], GRADIENTS, MODES)],
 }
 

@@ -243,7 +243,7 @@ void bind_options(nb::module_& module) {
   bind_struct(module, "RecoveryOptions", "recovery.", whole, whole.recovery);
   bind_struct(module, "TrainOptions", "", whole, whole)
       .def("__copy__", [](const TrainOptions& options) { return options; })
-      .def("check_values", check_values)
+      .def("check_values", [](const TrainOptions& options) { check_values(options); })
       .def("resolved", resolve_options, "has_valid_source"_a)
       .def_rw("text", &TrainOptions::text)
       .def_rw("columns", &TrainOptions::columns)

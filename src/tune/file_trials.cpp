@@ -1,5 +1,7 @@
 #include "tune/file_trials.h"
 
+#include <fmt/format.h>
+
 #include "api/run.h"
 #include "api/settings.h"
 #include "api/train.h"
