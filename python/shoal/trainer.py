@@ -260,7 +260,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     def _job(self, options: _core.TrainOptions, sets: TrainingSets) -> Job:
         """Returns the job that trains the model on `sets`, and fills in the model's part of `options`."""
         if self._builtin is not None:
-            adapter = choose_builtin(self._builtin, self._training_config, options)
+            adapter = choose_builtin(self._builtin, self._training_config, options, sets)
         else:
             adapter = choose_own(self._module, self._params, self._training_config, options, sets)
         in_engine = type(adapter) is EngineAdapter
@@ -286,10 +286,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
             preload_optimizer_imports()
         key = _core.Run.data_key(job.spec.options), trainer._builtin is not None, job.sets.cache_key(job.adapter)
-        if cache.get("key") != key:
+        if cache.get("key") != key or cache["schema_key"] != job.sets.schema_key(job.adapter, cache["rows"].schema):
             # The last trial's rows must be freed before the next are read.
             cache.clear()
-            cache.update(rows=trainer._prepared()[2], key=key)
+            data = trainer._prepared()[2]
+            cache.update(rows=data, key=key, schema_key=job.sets.schema_key(job.adapter, data.schema))
         rows: _core.TrainingData = cache["rows"]
         return rows
 

@@ -64,14 +64,21 @@ Message LabelReader::fault(std::string_view cell, char decimal) const {
         "train a new model with more classes, list them all in {--classes}.",
         start, in_quotes(cell), listed(label_.classes));
   }
+  // A `DataLoader` reads labels as any numbers, because it does not know their tasks.
+  const Message for_words =
+      label_.task == Task::kCustom
+          ? format_message(
+                " If it has more than two words, list them all in {--classes}, which a DataLoader takes in "
+                "set_label_column.")
+          : Message();
   if (!label_.classes.empty()) {
-    return fmt::format("{} {}, but labels must be {} or {}.", start, in_quotes(cell), in_quotes(label_.classes[0]),
-                       in_quotes(label_.classes[1]));
+    return format_message("{} {}, but labels must be {} or {}.{}", start, in_quotes(cell), in_quotes(label_.classes[0]),
+                          in_quotes(label_.classes[1]), for_words);
   }
   if (label_.task == Task::kSoftBinary)
     return fmt::format("{} {}, but a soft-binary label must be from 0 to 1.", start, in_quotes(cell));
   if (label_.task != Task::kBinary)
-    return fmt::format("{} {}, which is neither binary nor a finite number.", start, in_quotes(cell));
+    return format_message("{} {}, which is neither binary nor a finite number.{}", start, in_quotes(cell), for_words);
   const std::optional<double> number = parse(cell, decimal);
   const Message other_task = number > 0 && number < 1
                                  ? format_message("To learn from probabilities, train with {--task} soft-binary.")

@@ -7,7 +7,6 @@
 #include "python/pickling.h"
 #include "train/batches.h"
 #include "train/evaluation.h"
-#include "train/metrics.h"
 #include "train/report_json.h"
 
 // These bindings give prepared rows to a user's module.
@@ -49,13 +48,10 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
 }
 
 /// Evaluates a module on `source`. The Python function `score` gives the scores of a batch.
-std::string analyze(const ModuleInputs& inputs, const Source& source, nb::handle scale, nb::handle score,
+std::string analyze(const ModuleInputs& inputs, const Source& source, const Heads& heads, nb::handle score,
                     const PredictOptions& options, const Context& context) {
   Schema schema = inputs.schema.capped();
-  const Heads heads = [&] {
-    const nb::gil_scoped_acquire gil;
-    return heads_from(scale, schema);
-  }();
+  check_heads(heads, schema);
   for (std::size_t i = 0; i < heads.size(); ++i) schema.labels[i].task = heads[i].task;
   const auto make_scorer = [&]() -> Predictor::Scorer {
     return [&](const Rows& rows, float* scores) {
@@ -105,10 +101,8 @@ Batch::Batch(const ModuleInputs& inputs, const Rows& rows)
 
 void bind_data(nb::module_& module) {
   module.attr("FIRST_REVISION") = kFirstRevision;
-  nb::enum_<Scale>(module, "Scale")
-      .value("LOGIT", Scale::kLogit)
-      .value("VALUE", Scale::kValue)
-      .value("OTHER", Scale::kOther);
+  // Since the revision that brought ragged lists, columns share their keys wherever they share a table of the model.
+  module.attr("SHARING_REVISION") = kRaggedRevision;
   nb::class_<Scaler>(module, "Scaler")
       .def_static("none", &Scaler::none, "columns"_a)
       .def_ro("enabled", &Scaler::enabled)
@@ -141,7 +135,7 @@ void bind_data(nb::module_& module) {
                    })
       .def_prop_ro("checksum", checksum_of_inputs, "A checksum of the scaling and of how ids are numbered.")
       .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
-      .def("analyze", analyze, "source"_a, "scale"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
+      .def("analyze", analyze, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
 
   nb::class_<WarmStartColumns, Source>(module, "WarmStartColumns")
       .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "shoal/error.h"
-#include "train/metrics.h"
 
 namespace shoal::python {
 namespace {
@@ -19,22 +18,12 @@ Array<float> predictions_of(const Heads& heads, const Input<float>& scores) {
 
 }  // namespace
 
-Heads heads_from(nb::handle scale, const Schema& schema) {
-  std::vector<Label> labels = schema.labels;
-  if (!nb::isinstance<Scale>(scale)) {
-    auto heads = nb::cast<Heads>(scale);
-    const auto layout = [](const Head& head) {
-      return std::tuple(head.first, head.width, head.task == Task::kMulticlass);
-    };
-    if (!std::ranges::equal(heads, heads_of(labels), {}, layout, layout))
-      throw InputError("the heads do not fit the data's labels.");
-    return heads;
-  }
-  expect_binary(labels, nb::cast<Scale>(scale) == Scale::kLogit);
-  for (Label& label : labels) {
-    if (label.task == Task::kCustom && nb::cast<Scale>(scale) == Scale::kValue) label.task = Task::kRegression;
-  }
-  return heads_of(labels);
+void check_heads(const Heads& heads, const Schema& schema) {
+  const auto layout = [](const Head& head) {
+    return std::tuple(head.first, head.width, head.task == Task::kMulticlass);
+  };
+  if (!std::ranges::equal(heads, heads_of(schema.labels), {}, layout, layout))
+    throw InputError("the heads do not fit the data's labels.");
 }
 
 std::span<const float> scores_in(const Input<float>& scores, std::size_t rows, const Heads& heads) {
@@ -56,6 +45,8 @@ void bind_heads(nb::module_& module) {
       .def_rw("weight", &Head::weight)
       .def_rw("mean", &Head::mean)
       .def_rw("scale", &Head::scale);
+  module.def("loss_factor", loss_factor, "heads"_a, "index"_a,
+             "Returns what the engine multiplies the loss of this label by, in the loss of a model.");
   module.def("to_predictions", predictions_of, "heads"_a, "scores"_a,
              "Turns logits into probabilities. The values of a regression stay as they are.");
 }

@@ -5,8 +5,8 @@
 
 namespace shoal::python {
 
-/// Returns the heads of a module. `scale` is a list of them, or one `Scale` for all the schema's labels.
-Heads heads_from(nb::handle scale, const Schema& schema);
+/// Throws unless the heads that Python gave for a module have the outputs of the schema's labels.
+void check_heads(const Heads& heads, const Schema& schema);
 
 /// Returns the scores that Python gave for so many rows, or throws if they are not one for each output.
 std::span<const float> scores_in(const Input<float>& scores, std::size_t rows, const Heads& heads);

@@ -272,7 +272,7 @@ void bind_runs(nb::module_& module) {
       .def_prop_ro("first_worker", [](const Run& run) { return run.membership().hosts().own_workers().begin; })
       .def(
           "use_graph", [](Run& run, std::string_view graph) { run.use_graph(graph_from_json(Json::parse(graph))); },
-          "graph"_a)
+          "graph"_a, "Only tests call this, to train a graph that no model of the catalog has.")
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(

@@ -168,10 +168,10 @@ void bind_schema(nb::module_& module) {
       .def(
           "set_tasks", [](Schema& schema, std::string_view tasks) { set_tasks(schema.labels, tasks); }, "tasks"_a,
           "Gives the labels the tasks of a list such as 'binary,regression'. A single task applies to all.")
-      .def_prop_rw(
-          "binary_labels",
-          [](const Schema& schema) { return std::ranges::all_of(schema.labels, has_logit, &Label::task); },
-          [](Schema& schema, bool are_binary) { expect_binary(schema.labels, are_binary); });
+      .def(
+          "expect_binary", [](Schema& schema, bool are_binary) { expect_binary(schema.labels, are_binary); },
+          "are_binary"_a,
+          "Makes the labels binary or any numbers. Unlike `set_tasks`, it keeps their words and classes.");
   nb::class_<Sample>(module, "Sample")
       .def(
           "infer_schema",

@@ -9,7 +9,9 @@ namespace {
 class PythonTrainable final : public Trainable {
  public:
   PythonTrainable(nb::handle trainable, const ModuleInputs& inputs)
-      : trainable_(trainable), inputs_(inputs), heads_(heads_from(trainable.attr("scale"), inputs.schema)) {}
+      : trainable_(trainable), inputs_(inputs), heads_(nb::cast<Heads>(trainable.attr("heads"))) {
+    check_heads(heads_, inputs.schema);
+  }
 
   Heads heads() const override { return heads_; }
 
@@ -40,10 +42,10 @@ class PythonTrainable final : public Trainable {
 
   void measure(const Scored& scored, TaskMetrics& metrics) override {
     const nb::gil_scoped_acquire gil;
-    const auto [scores, loss] = nb::cast<std::pair<Input<float>, std::optional<double>>>(
-        trainable_.attr("measure")(copy_matrix(scored.outputs)));
+    const auto [scores, losses] =
+        nb::cast<std::pair<Input<float>, std::vector<double>>>(trainable_.attr("measure")(copy_matrix(scored.outputs)));
     metrics.add(scores_in(scores, scored.outputs.rows, heads_), scored.targets());
-    if (loss) metrics.add_loss(*loss);
+    metrics.add_losses(losses);
   }
 
   void keep() override {

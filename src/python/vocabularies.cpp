@@ -142,6 +142,9 @@ void bind_vocabularies(nb::module_& module) {
   module.def(
       "missing_key", [](std::string_view table) { return std::bit_cast<std::int64_t>(ColumnKeys(table).missing()); },
       "table"_a, "Returns the key that a batch has for a missing id, and in the first place of an empty list.");
+  module.def(
+      "zero_key", [](std::string_view table) { return std::bit_cast<std::int64_t>(ColumnKeys(table).of_number(0)); },
+      "table"_a, "Returns the key that a batch has for the id 0.");
 }
 
 }  // namespace shoal::python

@@ -101,12 +101,20 @@ void TaskMetrics::also_fill(std::vector<TaskHistogram>& tasks) {
   for (std::size_t i = 0; i < heads_.size(); ++i) accumulators_[i].also_fill(tasks[i].histogram);
 }
 
+void TaskMetrics::add_losses(std::span<const double> sums_over_rows) {
+  losses_.resize(sums_over_rows.size());
+  for (std::size_t i = 0; i < losses_.size(); ++i) losses_[i] += sums_over_rows[i];
+}
+
 Metrics TaskMetrics::finish() {
   Metrics whole = heads_.size() == 1 ? accumulators_[0].finish() : Metrics{.rows = rows_, .logloss = NAN};
   for (std::size_t i = 0; heads_.size() > 1 && i < heads_.size(); ++i)
     add_task(accumulators_[i].finish(), heads_[i].label, accumulators_[i].weight(), loss_factor(heads_, i), whole);
   if (heads_.size() > 1) whole.ndcg = mean_ndcg(whole.tasks, heads_);
-  if (loss_) whole.loss = *loss_ / weight_;
+  if (!losses_.empty()) whole.loss = losses_.size() == 1 ? losses_[0] / weight_ : 0;
+  for (std::size_t i = 0; losses_.size() > 1 && i < losses_.size(); ++i) {
+    if (const double weight = accumulators_.at(i).weight(); weight > 0) *whole.loss += losses_[i] / weight;
+  }
   return whole;
 }
 

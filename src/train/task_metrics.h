@@ -54,8 +54,9 @@ class TaskMetrics {
   void add(std::span<const float> scores, const Targets& targets);
   /// Makes `add` give each label's rows to its histogram too.
   void also_fill(std::vector<TaskHistogram>& tasks);
-  /// Adds to the sum of a user's own loss, which is already multiplied by the rows' weights.
-  void add_loss(double sum_over_rows) { loss_ = loss_.value_or(0) + sum_over_rows; }
+  /// Adds to the sums of a user's own losses, which are already multiplied by the weights of the rows and the labels.
+  /// There is one for each label, which then counts as a mean over the rows that have it, or one for all.
+  void add_losses(std::span<const double> sums_over_rows);
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return weight_; }
   Metrics finish();
@@ -66,7 +67,7 @@ class TaskMetrics {
   TaskRows task_rows_;
   std::uint64_t rows_ = 0;
   double weight_ = 0;
-  std::optional<double> loss_;
+  std::vector<double> losses_;
 };
 
 /// Warns of each of several labels whose metrics are undefined. `rows` is what the message calls the rows.

@@ -158,6 +158,35 @@ def test_a_twin_gives_the_metric_functions_each_labels_predictions():
     assert ours == pytest.approx(theirs, 1e-4)
 
 
+@pytest.mark.parametrize("loss", [torch.nn.MSELoss(), torch.nn.L1Loss()])
+def test_a_twin_standardizes_only_a_squared_error(loss):
+    scheduler = functools.partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.9)
+    arguments = {"loss_fn": {"watch": loss}, "metric_fns": {"watch": {"mae": mean_absolute_error}}, "epochs": 1}
+    with pytest.warns(shoal.ShoalWarning, match="twin trains"):
+        results = trainer_for(["buy", "watch"], ["binary", "regression"], scheduler=scheduler, **arguments).run()
+    best = results.best
+    in_engine, absolute = results.model.evaluate(VALID)["loss"], best["valid_logloss_buy"] + best["valid_mae_watch"]
+    assert best["valid_loss"] == pytest.approx(absolute if isinstance(loss, torch.nn.L1Loss) else in_engine, 1e-4)
+
+
+def test_the_engine_takes_its_own_losses_in_a_list_or_a_dict():
+    def predictions(loss_fn, labels=("click", "buy"), task="binary"):
+        return trainer_for(list(labels), task, loss_fn=loss_fn, epochs=1).run().model.predict(VALID)
+
+    bce, mixed = torch.nn.BCELoss(), (["click", "watch"], ["binary", "regression"])
+    for loss_fn in ([bce, bce], {"buy": torch.nn.BCEWithLogitsLoss}):
+        assert_same(predictions(loss_fn), predictions(None))
+    assert_same(predictions({"watch": torch.nn.MSELoss(), "click": bce}, *mixed), predictions(None, *mixed))
+    for wrong, message in (([bce] * 3, "a loss for each label"), ({"clik": bce}, "Did you mean 'click'")):
+        with pytest.raises(shoal.InputError, match=message):
+            predictions(wrong)
+
+
+def test_a_loader_says_that_it_needs_the_classes_of_a_label():
+    with pytest.raises(shoal.InputError, match=r"more than two words, list them all in .*classes.*set_label_column"):
+        DataLoader(VALID).set_label_column(["click", "kind"]).split()
+
+
 def test_a_warm_start_keeps_the_labels(results):
     results.model.save("model")
     arguments = {"dataset": make_visits(seed=2), "warm_start": "model", "epochs": 1, "verbose": False}

@@ -118,3 +118,18 @@ def test_rechubs_models_learn_several_tasks():
     predictions = results.model.predict(make_task_frame(50))
     assert (results.best["valid_auc_click"] > 0.85, results.best["valid_auc_buy"] > 0.9) == (True, True)
     assert (predictions["buy"] <= predictions["click"]).all()
+
+
+def test_a_built_in_model_warns_of_lists_that_are_padded_as_deepctr_needs():
+    def fit(lists):
+        model = shoal.model.ctr.FM(None, [SparseFeat("item", 4), VarLenSparseFeat(SparseFeat("seen", 4), 3)])
+        make_trainer(model, pd.DataFrame({"item": 1, "seen": lists * 5, "label": [0, 1] * 5}), epochs=1).run()
+
+    fit([[1, 0], [2, 3, 1]])
+    with pytest.warns(shoal.ShoalWarning, match="the lists of 'seen' seem to be padded with 0"):
+        fit([[1, 0, 0], [2, 3, 1]])
+
+
+def test_a_twin_refuses_a_list_of_unknown_length():
+    with pytest.raises(shoal.InputError, match=r"SparseFeat\('seen', max_ids=\.\.\.\)"):
+        shoal.torch.FM(None, [SparseFeature("item", 8, 4), SequenceFeature("seen", 8, 4)])

@@ -137,22 +137,56 @@ def test_a_loss_for_each_label_tells_its_task():
     assert {"valid_auc_label", "valid_rmse_spend", "valid_accuracy_kind"} <= set(results.best)
 
 
-def test_one_of_pytorchs_losses_applies_to_the_matrix_without_the_missing_labels():
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_one_of_pytorchs_losses_applies_to_each_label_without_the_missing_ones(reduction):
     def masked(output, labels):
         losses = functional.binary_cross_entropy_with_logits(
             output, labels.nan_to_num(), pos_weight=pos_weight, reduction="none"
         )
-        return (losses * ~labels.isnan() * torch.tensor([1, 3])).mean()
+        return getattr(torch, reduction)((losses * ~labels.isnan() * torch.tensor([1, 3])).sum(1))
 
     module, pos_weight = Net(2), torch.tensor([1.0, 2.0])
     reference = copy.deepcopy(module)
     arguments = {"dataset_options": {"label_column": ["label", "cheap"]}, "label_weights": [1, 3], "num_workers": 2}
+    loss_fn = nn.BCEWithLogitsLoss(pos_weight=pos_weight, reduction=reduction)
     trainer = make_trainer(
-        module, two_labels(), loss_fn=nn.BCEWithLogitsLoss(pos_weight=pos_weight), **arguments, **SGD
+        module, two_labels(), loss_fn=loss_fn, **arguments, **{**SGD, "optimizer_args": {"lr": 0.01}}
     )
     trainer.run()
-    plain_loop(reference, trainer, [torch.optim.SGD(reference.parameters(), lr=0.2)], loss_fn=masked)
+    plain_loop(reference, trainer, [torch.optim.SGD(reference.parameters(), lr=0.01)], loss_fn=masked)
     assert_same_weights(module, reference)
+
+
+def test_the_validation_loss_has_each_labels_mean_over_the_rows_that_have_it():
+    train, valid = (labelled_frame(seed=seed).assign(w=lambda rows: 1 + rows.index % 2) for seed in (0, 1))
+    options = {"label_column": LABELS, "task": TASKS, "weight_column": "w"}
+    arguments = {"dataset_options": options, "label_weights": [1, 0.5, 2], "epochs": 1, "num_workers": 2}
+    results = tasks_trainer(Tasks, {"train": train, "validation": valid}, **arguments).run()
+    best = results.best
+    expected = best["valid_logloss_label"] + 0.5 * best["valid_rmse_spend"] ** 2 + 2 * best["valid_logloss_kind"]
+    assert best["valid_loss"] == pytest.approx(expected, rel=1e-4)
+    assert best["valid_loss"] == pytest.approx(results.model.evaluate(valid)["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("labels", [["kind"], ["label", "kind"]])
+def test_a_twins_softmax_is_not_applied_twice(labels):
+    class Changed(shoal.torch.FM):
+        def forward(self, dense, keys):
+            return super().forward(dense, keys)
+
+    frame = labelled_frame().dropna(subset="kind")[["item_id", *labels]]
+    tasks = [TASKS[LABELS.index(label)] for label in labels]
+    arguments = {
+        "module_params": {"sparse_feature_defs": [shoal.SparseFeat("item_id")], "task": tasks, "num_classes": 3},
+        "dataset_options": {"label_column": labels},
+    }
+    named, default = (
+        tasks_trainer(shoal.torch.FM, frame, loss_fn=loss_fn, epochs=1, **arguments).run().model.predict(frame)
+        for loss_fn in ({"kind": nn.CrossEntropyLoss()}, None)
+    )
+    np.testing.assert_equal(named, default)
+    with pytest.raises(shoal.InputError, match="should override logits and not forward"):
+        tasks_trainer(Changed, frame, loss_fn={"kind": nn.CrossEntropyLoss()}, **arguments).run()
 
 
 def test_one_label_with_classes_gives_their_probabilities():
@@ -175,6 +209,7 @@ def test_one_label_with_classes_gives_their_probabilities():
         (Tasks(), {"loss_fn": [None, None]}, "a loss for each label"),
         (Tasks(), {"loss_fn": {"spnd": nn.L1Loss()}}, "Did you mean 'spend'"),
         (Tasks(), {"loss_fn": nn.BCELoss()}, "'spend' does not suit its task"),
+        (Tasks(), {"loss_fn": nn.MSELoss()}, "'kind' does not suit its task"),
         (Tasks(), {"loss_fn": plain_loss, "label_weights": [1, 2, 3]}, "label_weights cannot reach"),
         (Tasks(), {"loss_fn": lambda output, y: (output[:, :3] - y).square().mean()}, "gets for a missing label"),
         (shoal.model.ctr.DeepFM, {}, '"task" is for your own module'),

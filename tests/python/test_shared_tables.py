@@ -99,6 +99,12 @@ def test_columns_keep_their_own_numbering_if_the_table_is_too_small_for_one():
     assert indices_of(Matching(7), frame, {}) == ([0, 1, 2], [3, 4, 5])
 
 
+def test_a_list_keeps_its_padding_in_a_table_that_is_too_small_for_one_numbering():
+    with pytest.warns(shoal.ShoalWarning, match="different ids share a row. Make the table larger"):
+        indices = indices_of(Matching(5), few_rows(list("abc"), [["d", "e"], [], ["f"]]))
+    assert indices == ([1, 2, 3], [[1, 2, 0, 0], [0, 0, 0, 0], [3, 0, 0, 0]])
+
+
 def test_two_numberings_in_one_table_cause_a_warning():
     frame = few_rows(list("abc"), list("def"))
     loader = DataLoader(frame).set_sparse_features(["item", "hist_item"]).set_label_column("click")

@@ -1,9 +1,11 @@
 """Searches for the best metric of one label, or for the best ranking."""
 
 import pytest
+from torch import nn
 
 import shoal
 from labelled_rows import make_visits, trainer_for
+from modules import Net, make_frame, make_trainer
 from shoal import tune
 from support import command, command_json
 
@@ -58,3 +60,27 @@ def test_a_tuner_varies_the_options_of_the_new_models():
     assert best.model.evaluate(make_visits(200, 1))["tasks"]["buy"]["auc"] == pytest.approx(
         best.metrics["valid_auc_buy"]
     )
+
+
+def two_towers(is_tied):
+    module = Net(2)
+    module.user, module.item = nn.Embedding(21, 3), nn.Embedding(21, 3)
+    module.item = module.user if is_tied else module.item
+    return module
+
+
+def test_each_trial_of_a_module_has_its_own_shared_columns_and_tasks():
+    frame = make_frame().assign(old=lambda rows: (rows["age"] > 40).astype(int))
+    data = {"train": frame, "validation": frame}
+    arguments = {"dataset_options": {"label_column": ["label", "old"]}, "epochs": 1}
+    space = {
+        "module_params": {"is_tied": tune.grid_search([False, True])},
+        "loss_fn": tune.grid_search([nn.MSELoss(), nn.BCEWithLogitsLoss()]),
+    }
+    trainer = make_trainer(two_towers, data, module_params={"is_tied": False}, **arguments)
+    results = tune.Tuner(trainer, space, tune.TuneConfig(metric="valid_loss"), verbose=False).fit()
+    assert len(results) == 4
+    for result in results:
+        alone = make_trainer(two_towers, data, **result.config, **arguments).run().best
+        for key in ("valid_loss", "valid_logloss_old"):
+            assert (result.metrics.get(key) or 0) == pytest.approx(alone.get(key) or 0, rel=1e-5)

@@ -16,8 +16,9 @@ from shoal._common.errors import InputError
 from shoal._common.options import Owner, argument_names, set_options
 from shoal._common.worker import TrainContext, Worker, acting_as
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
-from shoal._data.features import DenseFeat, Feature, LibraryFeat, SparseFeat, columns_by_embedding, merge_groups
+from shoal._data.features import DenseFeat, Feature, SparseFeat, columns_by_embedding, merge_groups
 from shoal._data.joins import open_tables, tables_of, with_columns_of
+from shoal._data.library_features import LibraryFeat
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
 from shoal._data.reading import ReadOptions
@@ -32,8 +33,6 @@ OPTIONS = (
     # Enscale's, which have no effect.
     *("count", "train_set_count", "label_column_dtype", "feature_column_dtypes"),
 )
-SHARING_REVISION = 3
-"""From this revision of the rules on, columns share their keys wherever they share a table of the model."""
 _STREAMING_BYTES = 1 << 30
 
 
@@ -46,9 +45,14 @@ class InputRequirements:
     """The columns that are sparse, unless the options say otherwise."""
     labels: Sequence[str] = ()
     """The labels, unless the options name them."""
-    needs_label = binary_labels = True
+    needs_label = True
+    """If this is false, the data may lack labels, or have any numbers as labels."""
     earlier: _core.ModuleInputs | None = None
     """The preprocessing that the weights were trained with before, if any. It must then stay the same."""
+
+    def tasks(self, schema: _core.Schema) -> list[str]:
+        """Returns the tasks that follow from a module and its losses. A built-in model's are among the options."""
+        return []
 
     def set_tasks(self, schema: _core.Schema, given: Sequence[str]) -> None:
         """Gives the schema's labels their tasks. `given` are those in the `dataset_options`."""
@@ -56,7 +60,7 @@ class InputRequirements:
             raise InputError(
                 'the dataset option "task" is for your own module. A built-in model takes task=... itself.'
             )
-        schema.binary_labels = self.binary_labels
+        schema.expect_binary(self.needs_label)
 
     def shared_columns(self, schema: _core.Schema) -> list[list[str]]:
         """Returns groups of columns that the model looks up in one table."""
@@ -188,8 +192,13 @@ class TrainingSets:
         return data
 
     def cache_key(self, needs: InputRequirements) -> object:
-        """Returns all that a model adds to the options in deciding what `prepare` reads."""
-        return self._roles(needs), self.options.get("task"), needs.binary_labels, needs.needs_label, id(needs.earlier)
+        """Returns what a model adds to the options in deciding which columns `prepare` reads."""
+        return self._roles(needs), needs.needs_label, id(needs.earlier)
+
+    def schema_key(self, needs: InputRequirements, schema: _core.Schema) -> object:
+        """Returns the rest of what a model decides about the rows, for which it must first see their columns."""
+        tasks = as_names(self.options.get("task")) or needs.tasks(schema)
+        return tasks, sorted(map(sorted, merge_groups(needs.shared_columns(schema))))
 
     def serving_shards(self, run: _core.Run, data: _core.TrainingData) -> contextlib.AbstractContextManager[None]:
         """Lets the workers that start within the `with` block call `get_dataset_shard`."""
@@ -234,7 +243,7 @@ class TrainingSets:
         guesses, revision = run.has_full_guesses(), run.revision()
         schema = roles.infer_schema(rows, guesses, needs.needs_label, revision)
         # A `DataLoader` has hashed its ids already.
-        if revision < SHARING_REVISION or self.loaded_features:
+        if revision < _core.SHARING_REVISION or self.loaded_features:
             return schema
         # The ids that a step or a time makes are not columns of the data.
         features = set(schema.features)

@@ -20,7 +20,8 @@ from shoal._common.options import (
     documented,
     options_from,
 )
-from shoal._data.features import DenseFeat, Feature, SparseFeat, find_features
+from shoal._data.features import DenseFeat, Feature, SparseFeat
+from shoal._data.library_features import find_features
 
 _Class = TypeVar("_Class", bound=type[Any])
 

@@ -48,7 +48,7 @@ class JobSpec:
     has_twin: bool = False
     """It is true if a PyTorch module stands in for the built-in model that the options name."""
     graph: str | None = None
-    """If it is set, the engine trains this graph, in a manifest's JSON, in place of the model's own."""
+    """Only tests set this. The engine then trains this graph, in a manifest's JSON, in place of the model's own."""
 
     def start(
         self,

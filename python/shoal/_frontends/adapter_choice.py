@@ -1,6 +1,7 @@
 """Chooses the adapter: the engine, a built-in model's twin, or the user's own module."""
 
 import inspect
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import check_names
 from shoal._common.errors import InputError
+from shoal._data.roles import as_names
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.ctr import MODELS, Builtin, without_enscale_spellings
@@ -41,11 +43,15 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     return without_enscale_spellings(module._replace(**params))
 
 
-def choose_builtin(model: Builtin, config: TrainingConfig, options: _core.TrainOptions) -> ModelAdapter:
+def choose_builtin(
+    model: Builtin, config: TrainingConfig, options: _core.TrainOptions, sets: TrainingSets
+) -> ModelAdapter:
     """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
     parts = _optimizers_by_part(config, model)
-    losses = _losses_with_tasks(config.loss_fn, options.model.task.split(","))
+    losses = _losses_with_tasks(
+        config.loss_fn, options.model.task.split(","), as_names(sets.options.get("label_column"))
+    )
     for loss_fn, task in losses:
         if task in ("regression", "multiclass") and loss_fn is not None and output_kind(loss_fn) != "other":
             raise InputError(f'loss_fn is a binary cross-entropy, which does not suit task="{task}".')
@@ -75,13 +81,18 @@ def choose_builtin(model: Builtin, config: TrainingConfig, options: _core.TrainO
         )
     else:
         options.sparse_optimizer = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
-    return EngineAdapter(model)
+    return EngineAdapter(model, config.loss_fn)
 
 
-def _losses_with_tasks(loss_fn: Any, tasks: list[str]) -> list[tuple[Any, str]]:
-    """Pairs each task with its loss. Any other list than one with a loss for each task is left to the twin."""
-    is_by_task = isinstance(loss_fn, list | tuple) and len(loss_fn) == len(tasks)
-    return list(zip(loss_fn if is_by_task else [loss_fn] * len(tasks), tasks, strict=True))
+def _losses_with_tasks(loss_fn: Any, tasks: list[str], labels: list[str]) -> list[tuple[Any, str]]:
+    """Pairs each loss with its task. A list or dict that cannot be paired before the data is read stays whole."""
+    if isinstance(loss_fn, Mapping) and len(tasks) == 1:
+        loss_fn = list(loss_fn.values())
+    elif isinstance(loss_fn, Mapping) and len(labels) == len(tasks) and set(loss_fn) <= set(labels):
+        loss_fn = [loss_fn.get(label) for label in labels]
+    if isinstance(loss_fn, list | tuple) and len(tasks) in (1, len(loss_fn)):
+        return list(zip((each() if isinstance(each, type) else each for each in loss_fn), itertools.cycle(tasks)))
+    return [(loss_fn, task) for task in tasks]
 
 
 def _optimizers_by_part(config: TrainingConfig, model: Builtin) -> dict[str, tuple[Any, Any]]:

@@ -32,7 +32,7 @@ class _NoModel:
 class _IngestAdapter(ModelAdapter):
     """Has the workers take training batches for some seconds, with no model, and reports how fast they came."""
 
-    needs_label = binary_labels = False
+    needs_label = False
 
     def __init__(self, sets: TrainingSets, seconds: float, prefetch_blocks: int | None) -> None:
         self._sets, self._seconds, self._prefetch_blocks = sets, seconds, prefetch_blocks

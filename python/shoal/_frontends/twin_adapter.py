@@ -12,13 +12,12 @@ from shoal._common.reporting import warn
 from shoal._engine.ctr import Builtin
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import TrainingConfig, output_kind
+from shoal._engine.optimizers import TrainingConfig, default_loss, losses_by_label, output_kind
 from shoal._engine.stacks import OptimizerStack
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.state import TrainingState
-from shoal.torch._engine.tasks import losses_by_label
 from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.twins import twin_of, with_weights_of
 from shoal.torch._nn.random_state import RandomState
@@ -42,6 +41,7 @@ class TwinAdapter(EngineAdapter):
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         # All hosts make these together, and one may be new.
         initial, builder = run.initial_builtin(data), self.argument_builder(run, data)
+        self._warn_of_padded_lists(run, data, observer)
         if self._trainable is None:
             if self._config.device:
                 observer.log(f"model    {self._title}'s PyTorch twin, on GPUs")
@@ -64,9 +64,6 @@ class TwinAdapter(EngineAdapter):
         ]
         vars(twin)["forward"] = functools.partial(twin._predictions, as_logits=as_logits)
         config = dataclasses.replace(config, loss_fn=losses if len(heads) > 1 else losses[0])
-        if len(heads) == 1 and (isinstance(losses[0], nn.MSELoss) or losses[0] is nn.functional.mse_loss):
-            # The engine learns standardized labels. With several labels, the objective sees to that.
-            config = dataclasses.replace(config, loss_factor=heads[0].scale ** -2)
         if parts:
             own = {name: parts.get(_part_of(name), ("adam", {})) for name, _ in twin.named_parameters()}
             config = dataclasses.replace(config, optimizer=OptimizerStack(**own))
@@ -80,11 +77,15 @@ class TwinAdapter(EngineAdapter):
 
 def _losses(loss_fn: Any, heads: Sequence[_core.Head]) -> list[Any]:
     """Returns each label's loss. Where the user has named none, it is the engine's."""
-    own: dict[str, Any] = {"regression": nn.MSELoss(), "multiclass": nn.CrossEntropyLoss()}
-    # With one binary label, checkpoints have recorded that there is no loss_fn.
-    binary = nn.BCEWithLogitsLoss() if len(heads) > 1 else None
+
+    def default(task: str) -> Any:
+        if not task.endswith("binary"):
+            return default_loss(task)
+        # With one binary label, checkpoints have recorded that there is no loss_fn.
+        return nn.BCEWithLogitsLoss() if len(heads) > 1 else None
+
     given = losses_by_label(loss_fn, [head.label for head in heads])
-    return [own.get(head.task, binary) if loss is None else loss for head, loss in zip(heads, given, strict=True)]
+    return [default(head.task) if loss is None else loss for head, loss in zip(heads, given, strict=True)]
 
 
 def _part_of(parameter: str) -> str:

@@ -12,12 +12,13 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
-from shoal._data.features import LibraryFeat, columns_by_embedding
-from shoal._data.training_sets import SHARING_REVISION, TrainingSets
+from shoal._data.features import columns_by_embedding
+from shoal._data.library_features import LibraryFeat
+from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
-from shoal._engine.optimizers import TrainingConfig, output_kind
+from shoal._engine.optimizers import TrainingConfig
 from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder, attached_builder
 from shoal.torch._engine.libraries import declared_labels, longest_list, matrix_index
 from shoal.torch._engine.model import ModuleModel, build_module, tensors_to_save
@@ -66,16 +67,19 @@ class ModuleAdapter(ModelAdapter):
         self._earlier_builder = attached_builder(self._module)
         self.earlier = self._earlier_builder.inputs if self._earlier_builder else None
         self.labels = [] if self.earlier else declared_labels(self._module)
-        self.binary_labels = output_kind(config.loss_fn) != "other"
         self._size_lists()
+
+    def tasks(self, schema: _core.Schema) -> list[str]:
+        return choose_tasks(self._module, self._config.loss_fn, schema.labels, self.earlier)
 
     def set_tasks(self, schema: _core.Schema, given: Sequence[str]) -> None:
         check_label_order(self._module, schema.labels)
-        tasks = given or choose_tasks(self._module, self._config.loss_fn, schema.labels, self.earlier)
+        tasks = given or self.tasks(schema)
         if given or len(tasks) > 1 or tasks[0] not in ("binary", "custom"):
             schema.set_tasks(",".join(tasks))
         else:
-            schema.binary_labels = tasks[0] == "binary"
+            # A loss alone does not overrule the classes that the data has been given.
+            schema.expect_binary(tasks[0] == "binary")
 
     def shared_columns(self, schema: _core.Schema) -> list[list[str]]:
         declared = columns_by_embedding([*self._declared, *self._of_collections])
@@ -91,7 +95,7 @@ class ModuleAdapter(ModelAdapter):
             return ArgumentBuilder(inputs, **earlier.description)
         arguments, order = self._arguments(data.schema)
         known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
-        lookups = self._lookups(data.schema) if data.revision >= SHARING_REVISION else {}
+        lookups = self._lookups(data.schema) if data.revision >= _core.SHARING_REVISION else {}
         inputs, padding, self._notes = numbered_inputs(self._module, known, set(arguments.values()), lookups, run, data)
         return ArgumentBuilder(inputs, arguments, order, padding, self._lengths(data.schema))
 

@@ -58,7 +58,7 @@ class ArgumentBuilder:
             name: range(start, end) for name, start, end in zip(inputs.schema.sparse, [0, *ends], ends, strict=False)
         }
         self._places = {**self._sparse, **{name: [ends[-1] + i] for i, name in enumerate(self._lengths)}}
-        """The places of each column among a batch's indices, which `_padded` follows with the lengths."""
+        """The places of each column among a batch's indices, which `_with_own_padding` follows with the lengths."""
         self._padded_lists = [
             (slice(slots.start, slots.stop), self.padding[name], _core.missing_key(table))
             for (name, slots), table in zip(self._sparse.items(), inputs.schema.tables, strict=True)
@@ -72,7 +72,7 @@ class ArgumentBuilder:
         return ArgumentBuilder, (self.inputs, self.description["arguments"], self._order, self.padding, self._lengths)
 
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
-        batch = self._padded(batch) if self.padding else batch
+        batch = self._with_own_padding(batch) if self.padding else batch
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
 
     def zero_batch(self, rows: int) -> Any:
@@ -96,8 +96,11 @@ class ArgumentBuilder:
         )
         return self.arguments(whole)
 
-    def _padded(self, batch: Any) -> Any:
-        """Returns the batch with the module's padding in its lists, and with their lengths as further indices."""
+    def _with_own_padding(self, batch: Any) -> Any:
+        """Returns the batch with the module's index in its lists' empty places, and their lengths as further indices.
+
+        The engine has padded the lists already, but with the last index, as its vocabularies store no other.
+        """
         indices = batch.indices.copy()
         for slots, padding, missing in self._padded_lists:
             keys = batch.keys[:, slots]

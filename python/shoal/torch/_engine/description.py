@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from shoal._engine.optimizers import unwrap
+from shoal._engine.optimizers import is_by_label, losses_by_label, unwrap
 from shoal.torch._engine.state import TrainingState
-from shoal.torch._engine.tasks import is_by_label, losses_by_label
 from shoal.torch._nn.optimizers import CombinedOptimizer
 
 

@@ -136,7 +136,7 @@ class Learner:
             loss = objective.training_loss(output, labels, batch.weights, self._logit_offset)
         if self._wants_scores:
             self.scores = outputs.to_scores(outputs.as_array(output, rows))
-        total = loss * (self._state.config.loss_factor * (rows if objective.sums_rows else rows / batch_rows))
+        total = loss * (objective.gradient_factor * (rows if objective.sums_rows else rows / batch_rows))
         if (penalty := own_loss(self._module, output)) is not None:
             total = total + torch.as_tensor(penalty, device=total.device).sum() * (rows / batch_rows)
         enter_phase(Phase.BACKWARD)
@@ -185,14 +185,14 @@ class Learner:
                 attempt.weights_channel.send(0, pack({**local, **gathered}))
 
     def score(self, batch: _core.Batch) -> Floats:
-        """Returns the outputs, with the mean of the rows' losses times their weights as a last column."""
+        """Returns the outputs, followed by a column for each of the objective's terms, which are means over rows."""
         with self._reporting_errors(), evaluating(self._module), torch.no_grad():
             if self._shards:
                 self._exchange.all_gather(b"more")
             arguments, labels = self._device.inputs(batch)
             output = self._forward(**arguments)
-            loss = self._state.objective.training_loss(output, labels, batch.weights, 0)
-            losses = np.full((len(labels), 1), loss.item(), np.float32)
+            terms = self._state.objective.terms(output, labels, batch.weights)
+            losses = np.full((len(labels), len(terms)), [each.item() for each in terms], np.float32)
             return np.concatenate([self._state.outputs.as_array(output, len(labels)), losses], 1)
 
     def end_scoring(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from shoal._data.features import RECHUB, classes_from
+from shoal._data.library_features import RECHUB, classes_from
 from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.twin import Twin
 

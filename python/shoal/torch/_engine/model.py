@@ -107,7 +107,7 @@ class ModuleModel(Model):
         with self._scoring() as context:
             self._inputs.read(source, context, add, keep)
         matrix = np.concatenate(outputs or [np.empty((0, reader.width), np.float32)])
-        return reader.to_predictions(matrix, reader.scale(self._inputs.schema)), texts
+        return reader.to_predictions(matrix, reader.heads(self._inputs.schema)), texts
 
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
         reader = self._reader()
@@ -116,7 +116,7 @@ class ModuleModel(Model):
             return reader.to_scores(self._outputs(batch, reader))
 
         with self._scoring() as context:
-            return self._inputs.analyze(source, reader.scale(self._inputs.schema), score, options, context)
+            return self._inputs.analyze(source, reader.heads(self._inputs.schema), score, options, context)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         state = tensors_to_save(self._module)

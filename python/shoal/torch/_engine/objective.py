@@ -1,5 +1,7 @@
 """Computes the loss of a module's output: the user's own, or that of each label's task."""
 
+import copy
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,10 +11,10 @@ from torch import Tensor, nn
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import unwrap
+from shoal._engine.optimizers import default_loss, is_by_label, is_from_torch, losses_by_label
 from shoal._engine.stacks import LossFnStack, without_reduction
 from shoal.torch._engine.outputs import Floats, Label, OutputReader
-from shoal.torch._engine.tasks import is_by_label, losses_by_label, takes_classes
+from shoal.torch._engine.tasks import takes_classes
 from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.modules import target_like
 
@@ -22,57 +24,68 @@ _ADVICE = "Pass a list as loss_fn, with a loss for each label."
 
 
 class Objective:
-    """Computes what a module minimizes, as a mean over rows: one loss for all labels, or a weighted sum of their own.
+    """Computes what a module minimizes, as a mean over rows: a weighted sum of its labels' losses, or one for all.
 
     Args:
-        heads: They give each label's weight, and the scale by which a regression's error is divided.
+        heads: They give each label's weight, and the scale on which the engine would learn a regression.
     """
 
     def __init__(self, loss_fn: Any, outputs: OutputReader, heads: Sequence[_core.Head]) -> None:
         self._outputs, labels = outputs, outputs.labels
         losses = losses_by_label(loss_fn, [label.name for label in labels])
-        self._factors = [head.weight / (head.scale**2 if head.task == "regression" else 1) for head in heads]
-        self._is_standard = all(map(_is_from_torch, losses))
-        """Whether all losses are PyTorch's own, which take two tensors."""
-        self._has_parts = len(labels) > 1 and (loss_fn is None or is_by_label(loss_fn) or takes_classes(loss_fn))
-        """Whether each of several labels has a loss of its own."""
-        if len(labels) == 1 or self._has_parts:
+        if len(labels) == 1 or is_by_label(loss_fn) or takes_classes(loss_fn):
             self._losses = [_Loss(loss, label.task) for loss, label in zip(losses, labels, strict=True)]
-        elif self._is_standard:
-            self._losses = [_Loss(_MaskedLoss(loss_fn, [head.weight for head in heads]))]
+        elif is_from_torch(loss_fn):
+            self._losses = [_Loss(_for_label(loss_fn, i, len(labels)), label.task) for i, label in enumerate(labels)]
         elif isinstance(loss_fn, LossFnStack):
             raise InputError(f"a LossFnStack is for one label. {_ADVICE}")
         elif any(head.weight != 1 for head in heads):
             raise InputError(f"label_weights cannot reach into one function for all labels. {_ADVICE}")
         else:
             self._losses = [_Loss(loss_fn)]
+        self.loss_fns = [each.loss_fn for each in self._losses]
+        """The loss of each label, or the one function for all."""
+        self._are_all_sums = all(_reduction_of(each) == "sum" for each in self.loss_fns)
+
+        # Only a squared error counts on the standardized scale, as in the engine. Any other loss stays as it is.
+        are_squared = [isinstance(each, nn.MSELoss) or each is nn.functional.mse_loss for each in self.loss_fns]
+        self._factors = [_core.loss_factor(heads, i) if own else heads[i].weight for i, own in enumerate(are_squared)]
+        self.gradient_factor = heads[0].scale ** -2 if are_squared == [True] else 1
+        """A single label's loss is reported on the label's own scale, so only its gradients are standardized."""
 
     @property
     def sums_rows(self) -> bool:
         """Whether the user's loss is a sum. For a function without a `reduction`, this is known once it was called."""
-        return not self._has_parts and bool(self._losses[0].sums_rows)
+        return self._are_all_sums if len(self._losses) > 1 else bool(self._losses[0].sums_rows)
 
     def training_loss(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float) -> Tensor:
         """Returns the mean of the rows' losses times their weights. Sampling has added `logit_offset` to logits."""
+        first, *others = self.terms(output, labels, weights, logit_offset)
+        return sum(others, first)
+
+    def terms(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float = 0) -> list[Tensor]:
+        """Returns what each of the `loss_fns` adds to the training loss. A missing label adds 0."""
         reader, rows = self._outputs, len(labels)
         output = reader.for_labels(output)
         row_weights = None if weights is None else torch.from_numpy(weights).to(labels.device)
-        if self._has_parts:
-            return self._sum_of_parts(reader.by_label(output, rows), labels, row_weights)
-        if self._is_standard and not (reader.has_any_shape and isinstance(output, Tensor)):
-            output = torch.cat(reader.by_label(output, rows), 1)
+        if len(self._losses) > 1:
+            return self._terms_by_label(reader.by_label(output, rows), labels, row_weights)
+        if len(reader.labels) > 1:
+            loss = self._losses[0].mean(output, self._in_form_of(output, labels), row_weights, rows)
+            if loss.isnan() and labels.isnan().any():
+                raise InputError(
+                    f"loss_fn gave NaN, which is what it gets for a missing label. Leave those out. {_ADVICE}"
+                )
+            return [loss]
+        if is_from_torch(self.loss_fns[0]) and not (reader.allows_any_output_shape and isinstance(output, Tensor)):
+            [output] = reader.by_label(output, rows)
         if logit_offset and reader.labels[0].kind == "logit":
             output = output + logit_offset
         elif logit_offset:
             output = output / (output + (1 - output) * math.exp(-logit_offset))
-        if labels.dim() == 1 or self._is_standard:
-            return self._losses[0].mean(output, labels, row_weights, rows)
-        loss = self._losses[0].mean(output, self._in_form_of(output, labels), row_weights, rows)
-        if loss.isnan() and labels.isnan().any():
-            raise InputError(f"loss_fn gave NaN, which is what it gets for a missing label. Leave those out. {_ADVICE}")
-        return loss
+        return [self._losses[0].mean(output, labels, row_weights, rows)]
 
-    def _sum_of_parts(self, outputs: list[Tensor], labels: Tensor, weights: Tensor | None) -> Tensor:
+    def _terms_by_label(self, outputs: list[Tensor], labels: Tensor, weights: Tensor | None) -> list[Tensor]:
         terms = []
         for loss, factor, output, own in zip(self._losses, self._factors, outputs, labels.T, strict=True):
             is_known = ~own.isnan()
@@ -82,7 +95,7 @@ class Objective:
             else:
                 # The gradients must be zeros and not absent, as they are when other rows of the batch have the label.
                 terms.append(output.sum() * 0)
-        return torch.stack(terms).sum()
+        return terms
 
     def _in_form_of(self, output: Any, labels: Tensor) -> Any:
         """Returns the labels as a matrix, a list or a dict, as the output is."""
@@ -108,9 +121,8 @@ class _Loss:
 
     def __init__(self, loss_fn: Any, task: str = "custom") -> None:
         self._is_default = loss_fn is None
-        if loss_fn is None:
-            loss_fn = {"multiclass": nn.CrossEntropyLoss, "regression": nn.MSELoss}.get(task, nn.BCELoss)()
-        self._loss_fn = loss_fn
+        self.loss_fn = loss_fn = default_loss(task) if loss_fn is None else loss_fn
+        self._must_check_logits = task == "multiclass"
         self._takes_classes = task == "multiclass" or takes_classes(loss_fn)
         reduction = getattr(loss_fn, "reduction", None)
         self.sums_rows = None if reduction is None else reduction == "sum"
@@ -119,12 +131,16 @@ class _Loss:
 
     def mean(self, output: Any, labels: Any, weights: Tensor | None, rows: int) -> Tensor:
         """Returns the mean of the rows' losses times their weights."""
-        if self._is_default:
+        if self._must_check_logits and isinstance(output, Tensor):
+            # Only the first batch is checked, because logits can add up to 1 by chance.
+            self._must_check_logits = False
+            _check_logits(output)
+        if self._is_default and not self._takes_classes:
             self._check(output, rows)
         target = labels.long() if self._takes_classes else target_like(output, labels)
         if weights is not None:
             return (self._of_each_row(output, target, rows) * weights).mean()
-        loss: Tensor = self._loss_fn(output, target)
+        loss: Tensor = self.loss_fn(output, target)
         can_be_doubled = isinstance(output, Tensor) or not isinstance(target, Tensor)
         if self.sums_rows is None and can_be_doubled and loss.dim() == 0 and loss != 0:
             self.sums_rows = self._is_sum(loss, output, target)
@@ -134,7 +150,7 @@ class _Loss:
 
     def _of_each_row(self, output: Any, target: Any, rows: int) -> Tensor:
         if self._by_row is None:
-            self._by_row = without_reduction(self._loss_fn)
+            self._by_row = without_reduction(self.loss_fn)
         losses: Tensor = self._by_row(output, target)
         if losses.dim() == 0 or losses.numel() % rows != 0:
             raise InputError("rows with weights need a loss_fn that has a `reduction`, or that gives each row's loss.")
@@ -142,15 +158,12 @@ class _Loss:
 
     def _check(self, output: Tensor, rows: int) -> None:
         """Refuses an output that the task's own loss would misread."""
-        if self._takes_classes:
-            if bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-5).all()):
-                raise InputError("the default loss of a multi-class label needs logits, so leave out the softmax.")
-        elif output.numel() != rows:
+        if output.numel() != rows:
             raise InputError(
                 f"forward returned the shape {tuple(output.shape)} for {rows} rows with one label. In dataset_options,"
                 ' name several as "label_column", or set "task" to "multiclass".'
             )
-        elif isinstance(self._loss_fn, nn.BCELoss) and bool(((output < 0) | (output > 1)).any()):
+        if isinstance(self.loss_fn, nn.BCELoss) and bool(((output < 0) | (output > 1)).any()):
             raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
 
     @torch.no_grad()
@@ -158,26 +171,35 @@ class _Loss:
         """Tries the loss on each row twice, which doubles a sum and leaves a mean as it is."""
         try:
             twice = map_tensors((output, target), lambda each: torch.cat([each.reshape(each.shape or (1,))] * 2))
-            return bool(abs(self._loss_fn(*twice) / loss - 2) < 0.01)
+            return bool(abs(self.loss_fn(*twice) / loss - 2) < 0.01)
         except (RuntimeError, ValueError, IndexError):
             # The loss uses something else of the batch's size, so it cannot be tried. Nearly all losses are means.
             return False
 
 
-class _MaskedLoss:
-    """Applies one of PyTorch's elementwise losses to a matrix of labels, with weights and without missing labels."""
-
-    def __init__(self, loss_fn: Any, label_weights: list[float]) -> None:
-        self.reduction = getattr(loss_fn, "keywords", {}).get("reduction", getattr(loss_fn, "reduction", "mean"))
-        self._loss_fn, self._label_weights = loss_fn, torch.tensor(label_weights)
-
-    def __call__(self, output: Tensor, labels: Tensor) -> Tensor:
-        losses: Tensor = without_reduction(self._loss_fn)(output, labels.nan_to_num(0))
-        if losses.shape != labels.shape:
-            raise InputError(f"loss_fn does not give a loss for each label of each row. {_ADVICE}")
-        losses = torch.where(labels.isnan(), 0, losses * self._label_weights.to(losses.device))
-        return losses if self.reduction == "none" else losses.sum() if self.reduction == "sum" else losses.mean()
+def _check_logits(output: Tensor) -> None:
+    """Refuses the probabilities of classes, to which the loss or `predict` would apply a second softmax."""
+    if bool((output >= 0).all() and ((output.sum(-1) - 1).abs() < 1e-5).all()):
+        raise InputError(
+            "a multi-class label needs logits, so leave out the softmax. A twin's forward ends in one, so a subclass"
+            " should override logits and not forward."
+        )
 
 
-def _is_from_torch(loss_fn: Any) -> bool:
-    return loss_fn is None or str(getattr(unwrap(loss_fn), "__module__", "")).startswith("torch.")
+def _for_label(loss_fn: Any, index: int, labels: int) -> Any:
+    """Returns one of PyTorch's losses with only one label's item of each weight, such as `pos_weight`, that has all."""
+
+    def own(value: Any) -> Any:
+        return value[..., [index]] if isinstance(value, Tensor) and value.shape[-1:] == (labels,) else value
+
+    if isinstance(loss_fn, functools.partial):
+        return functools.partial(loss_fn, **{name: own(value) for name, value in loss_fn.keywords.items()})
+    if isinstance(loss_fn, nn.Module):
+        loss_fn = copy.deepcopy(loss_fn)
+        for name, buffer in list(loss_fn.named_buffers(recurse=False)):
+            setattr(loss_fn, name, own(buffer))
+    return loss_fn
+
+
+def _reduction_of(loss_fn: Any) -> str | None:
+    return getattr(loss_fn, "keywords", {}).get("reduction", getattr(loss_fn, "reduction", None))

@@ -47,16 +47,16 @@ class OutputReader:
         ]
         self._has_softmax = ends_in_softmax(module) and any(label.task == "multiclass" for label in self.labels)
         self.width = self.labels[-1].places.stop
-        self.has_any_shape = len(self.labels) == 1 and self.labels[0].task != "multiclass"
+        self.allows_any_output_shape = len(self.labels) == 1 and self.labels[0].task != "multiclass"
         """With one label and no classes, the module may return whatever its loss takes."""
 
-    def scale(self, schema: _core.Schema) -> Any:
-        """Tells the engine's metrics what the scores mean."""
-        if self.has_any_shape:
-            return _core.Scale.OTHER if self.labels[0].kind == "other" else _core.Scale.LOGIT
+    def heads(self, schema: _core.Schema) -> list[_core.Head]:
+        """Returns the heads that tell the engine's metrics what the scores mean. That depends on the losses too."""
         heads = schema.heads
         for head, label in zip(heads, self.labels, strict=True):
-            if label.kind == "other" and label.task.endswith("binary"):
+            if label.kind != "other" and not label.task.endswith("binary"):
+                head.task = "binary"
+            elif label.kind == "other" and (label.task.endswith("binary") or self.allows_any_output_shape):
                 head.task = "custom"
         return heads
 
@@ -100,7 +100,7 @@ class OutputReader:
     def as_array(self, output: Any, rows: int) -> Floats:
         """Returns what the module predicts as an array of the shape [rows, values]."""
         output = self.for_labels(output)
-        if self.has_any_shape:
+        if self.allows_any_output_shape:
             output = output.get(self.labels[0].name, output) if isinstance(output, Mapping) else output
             matrix = first_output(output, rows, lambda each: each.numel() > 0 and each.numel() % rows == 0)
         else:
@@ -112,21 +112,21 @@ class OutputReader:
 
         An output of any shape has one score for each row, which is NaN if it has too many values.
         """
-        if self.has_any_shape and outputs.shape[1] > 2:
+        if self.allows_any_output_shape and outputs.shape[1] > 2:
             return np.full(len(outputs), np.nan, np.float32)
-        if self.has_any_shape and outputs.shape[1] == 2:
+        if self.allows_any_output_shape and outputs.shape[1] == 2:
             outputs = outputs[:, 1:] - outputs[:, :1]
         scores = np.array(outputs, np.float32)
         for own in (scores[:, label.places] for label in self.labels if label.kind == "probability"):
             # PyTorch's BCE bounds each logarithm at -100 in the same way.
             with np.errstate(divide="ignore", invalid="ignore"):
                 own[:] = np.clip(np.log(own) - np.log1p(-own), -100, 100)
-        return scores[:, 0] if self.has_any_shape else scores
+        return scores[:, 0] if self.allows_any_output_shape else scores
 
-    def to_predictions(self, outputs: Floats, scale: Any) -> Floats:
-        """Returns probabilities and values, as a vector if a row has one. `scale` is what that method has returned."""
-        if not self.has_any_shape:
-            return _core.to_predictions(scale, self.to_scores(outputs))
+    def to_predictions(self, outputs: Floats, heads: Sequence[_core.Head]) -> Floats:
+        """Returns probabilities and values, as a vector if a row has one."""
+        if not self.allows_any_output_shape:
+            return _core.to_predictions(heads, self.to_scores(outputs))
         values = outputs[:, 0] if outputs.shape[1] == 1 else outputs
         return sigmoid(values) if self.labels[0].kind == "logit" else np.ascontiguousarray(values)
 

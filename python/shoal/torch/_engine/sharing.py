@@ -1,4 +1,4 @@
-"""Finds out which of a module's embedding tables each column's indices reach, by calling the module once."""
+"""Finds out which of a module's embedding tables each column's indices reach, by calling the module."""
 
 import collections
 import contextlib

@@ -10,7 +10,8 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
-from shoal._data.features import Feature, LibraryFeat, columns_of, find_features, group_vectors
+from shoal._data.features import Feature, columns_of, group_vectors
+from shoal._data.library_features import LibraryFeat, find_features
 from shoal.torch._engine.arguments import COLUMN, FORMS
 from shoal.torch._engine.libraries import matrix_index, takes_dict
 from shoal.torch._torchrec.modules import collections_of

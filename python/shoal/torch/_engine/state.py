@@ -17,7 +17,7 @@ from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.objective import Objective
 from shoal.torch._engine.outputs import OutputReader
 from shoal.torch._engine.schedule import Schedule
-from shoal.torch._engine.tasks import is_by_label, output_kinds
+from shoal.torch._engine.tasks import output_kinds
 from shoal.torch._nn.optimizer_state import attributes_of, load_optimizer
 from shoal.torch._nn.optimizers import group_of, make_combined, make_optimizer, parts_of
 from shoal.torch._nn.random_state import RandomState, get_random_state, set_random_state
@@ -50,11 +50,11 @@ class TrainingState:
         heads: Sequence[_core.Head] | None = None,
     ) -> None:
         self.module, self.builder, self.config, self.random_state = module, builder, config, random_state
-        self.loss_module = _as_module(config.loss_fn)
-        """The losses that are modules, which may have buffers."""
         schema = builder.inputs.schema
         self.outputs = OutputReader(module, schema, output_kinds(config.loss_fn, schema))
         self.objective = Objective(config.loss_fn, self.outputs, heads or schema.heads)
+        self.loss_module = _as_module(self.objective.loss_fns)
+        """The losses that are modules, which may have buffers."""
         with random_state.in_use():
             self.optimizer = _make_optimizer(module, config)
             self.schedule = Schedule(self.optimizer, config)
@@ -149,10 +149,9 @@ class TrainingState:
         return {name: each for name, each in layers if type(each).set_extra_state is not nn.Module.set_extra_state}
 
 
-def _as_module(loss_fn: Any) -> nn.Module:
-    if is_by_label(loss_fn):
-        return nn.ModuleList(map(_as_module, loss_fn.values() if isinstance(loss_fn, Mapping) else loss_fn))
-    return loss_fn if isinstance(loss_fn, nn.Module) else nn.Module()
+def _as_module(loss_fns: Sequence[Any]) -> nn.Module:
+    modules = [each if isinstance(each, nn.Module) else nn.Module() for each in loss_fns]
+    return nn.ModuleList(modules) if len(modules) > 1 else modules[0]
 
 
 def _make_optimizer(module: nn.Module, config: TrainingConfig) -> Any:

@@ -1,14 +1,13 @@
 """Decides each label's task, its loss and the kind of its output, from the trainer's arguments and the module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 
 from shoal import _core
-from shoal._common.checks import check_names
 from shoal._common.errors import InputError
-from shoal._engine.optimizers import OutputKind, output_kind, unwrap
+from shoal._engine.optimizers import OutputKind, is_from_torch, losses_by_label, output_kind, unwrap
 from shoal.torch._engine.libraries import declared_labels, declared_tasks
 
 _CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss)
@@ -18,26 +17,6 @@ _CLASS_FUNCTIONS = (nn.functional.cross_entropy, nn.functional.nll_loss)
 def takes_classes(loss_fn: Any) -> bool:
     """Returns whether this is one of PyTorch's losses whose labels are the indices of classes."""
     return isinstance(loss_fn, _CLASS_LOSSES) or unwrap(loss_fn) in _CLASS_FUNCTIONS
-
-
-def is_by_label(loss_fn: Any) -> bool:
-    """Returns whether `loss_fn` is a list or dict with a loss for each label."""
-    return isinstance(loss_fn, Mapping | list | tuple)
-
-
-def losses_by_label(loss_fn: Any, labels: Sequence[str]) -> list[Any]:
-    """Returns the loss that applies to each label. None stands for its task's own."""
-    if isinstance(loss_fn, Mapping):
-        check_names(loss_fn, labels, "label")
-        losses = [loss_fn.get(label) for label in labels]
-    else:
-        losses = list(loss_fn) if is_by_label(loss_fn) else [loss_fn] * len(labels)
-    if len(losses) != len(labels):
-        raise InputError(f"loss_fn must have a loss for each label ({', '.join(labels)}), but has {len(losses)}.")
-    losses = [each() if isinstance(each, type) else each for each in losses]
-    if wrong := [each for each in losses if each is not None and not callable(each)]:
-        raise InputError(f"each item of loss_fn must be None or a function such as nn.BCELoss(), not {wrong[0]!r}.")
-    return losses
 
 
 def choose_tasks(
@@ -51,7 +30,7 @@ def choose_tasks(
     trained = {head.label: head.task for head in earlier.schema.heads} if earlier else {}
     if list(trained) == list(labels) and (len(labels) > 1 or trained[labels[0]] not in ("binary", "custom")):
         return list(trained.values())
-    if declared and (len(labels) > 1 or losses[0] is None):
+    if declared and (len(labels) > 1 or losses[0] is None or "multiclass" in declared):
         if len(declared) != len(labels):
             raise InputError(
                 f"the number of {type(module).__name__}'s tasks is {len(declared)}, but that of the labels is"
@@ -78,11 +57,17 @@ def output_kinds(loss_fn: Any, schema: _core.Schema) -> list[OutputKind]:
     for head, loss in zip(schema.heads, losses_by_label(loss_fn, schema.labels), strict=True):
         is_binary = head.task.endswith("binary")
         kinds.append("other" if loss is None and not is_binary else output_kind(loss))
-        if (kinds[-1] != "other" and head.task in ("regression", "multiclass")) or (
-            takes_classes(loss) and head.task == "regression"
-        ):
+        if not _suits(loss, head.task):
             raise InputError(
                 f"the loss of {head.label!r} does not suit its task, which is {head.task}."
                 " loss_fn may be a list with a loss for each label."
             )
     return kinds
+
+
+def _suits(loss_fn: Any, task: str) -> bool:
+    if loss_fn is None or task not in ("regression", "multiclass"):
+        return True
+    if takes_classes(loss_fn):
+        return task == "multiclass"
+    return output_kind(loss_fn) == "other" and not (task == "multiclass" and is_from_torch(loss_fn))

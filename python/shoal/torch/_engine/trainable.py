@@ -43,7 +43,7 @@ class ModuleTrainable:
         is_sharded: bool = False,
     ) -> None:
         self.state, self.save, self._load, self._is_sharded = state, save, load, is_sharded
-        self.scale = state.outputs.scale(state.builder.inputs.schema)
+        self.heads = state.outputs.heads(state.builder.inputs.schema)
         self.description = describe(state, is_sharded)
         self.has_kept = False
         """Whether the caller's module has received trained weights."""
@@ -52,11 +52,11 @@ class ModuleTrainable:
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         """Trains for one attempt, as `ModelAdapter.fit` does. After the last, rank 0's module has the kept weights."""
-        state, scale, self._observer = self.state, self.scale, observer
-        reader = state.outputs
+        state, heads, self._observer = self.state, self.heads, observer
+        reader, losses = state.outputs, len(state.objective.loss_fns)
         self._check(run, data)
         # With `self` in this function, a cycle would hold the run's shared memory until the next collection.
-        observer.to_predictions = lambda outputs: reader.to_predictions(outputs[:, :-1], scale)
+        observer.to_predictions = lambda outputs: reader.to_predictions(outputs[:, :-losses], heads)
         if run.hosts > 1:
             broadcast_between_hosts(state.module, run)
         attempt = self._attempt = Attempt(state, run, observer.failures, self._is_sharded)
@@ -101,9 +101,11 @@ class ModuleTrainable:
             self._learner = Learner(attempt, replica, self.worker_states)
             return self._learner
 
-    def measure(self, outputs: Floats) -> tuple[Floats, float]:
-        """Returns the scores, and the sum of the user's loss, which is the last column of `outputs`."""
-        return self.state.outputs.to_scores(outputs[:, :-1]), float(outputs[:, -1].sum(dtype=np.float64))
+    def measure(self, outputs: Floats) -> tuple[Floats, list[float]]:
+        """Returns the scores, and the sum of each of the user's losses, which are the last columns of `outputs`."""
+        losses = len(self.state.objective.loss_fns)
+        sums = [float(each.sum(dtype=np.float64)) for each in outputs[:, -losses:].T]
+        return self.state.outputs.to_scores(outputs[:, :-losses]), sums
 
     def keep(self) -> None:
         for table in self._attempt.tables.values():

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
-from shoal._data.features import Feature, LibraryFeat, SparseFeat, columns_by_embedding, merge_groups
+from shoal._data.features import Feature, SparseFeat, columns_by_embedding, merge_groups
+from shoal._data.library_features import LibraryFeat
 from shoal.torch._engine.arguments import ArgumentBuilder, check_fits_matrix
 from shoal.torch._engine.sharing import Lookups, Table, columns_by_table, find_lookups
 from shoal.torch._nn.modules import named_layers
@@ -57,17 +58,19 @@ def numbered_inputs(
         declared = min((sizes[name] for name in names if name in sizes), default=None)
         rows = declared or min((table.num_embeddings for table in tables), default=None)
         is_an_id = index is not None and seen.reserve_padding(fields, index)
+        padding.update({} if index is None else dict.fromkeys(names, index))
         if len(names) > 1 and rows is not None and (count := seen.count(fields)) > rows:
             problem = f"{_listed(names)} share a table of {rows:,} rows, but have {count:,} distinct ids together"
             if declared is not None:
                 raise InputError(f"{problem}. Make their vocabulary size larger.")
-            # Modules that overlap their ids on purpose, as hashing does, must train without a warning.
             notes.append(f"{problem}. So each is numbered by itself, and different ids share a row.")
+            # Single ids may overlap on purpose, as in hashing. But a list is there to be matched with its item.
+            if any(schema.slots[i] > 1 for i in fields):
+                warn(f"{notes[-1]} Make the table larger.")
             continue
         seen.merge(fields)
         notes += [f"one numbering for {', '.join(names)}"] if len(names) > 1 else []
         sizes.update(dict.fromkeys(names, rows) if rows else {})
-        padding.update({} if index is None else dict.fromkeys(names, index))
         if is_an_id and rows is not None and seen.span(fields[0], rows) == rows:
             warn(
                 f"{index} is both an id of {_listed(names)} and the module's index for padding. Give the table one"

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
-from shoal._data.features import DenseFeat, Feature, SparseFeat, columns_of, find_features
+from shoal._data.features import DenseFeat, Feature, SparseFeat, columns_of
+from shoal._data.library_features import LibraryFeat, find_features
 from shoal._engine.ctr import ACTIVATION_CLASSES, MODELS, Builtin, without_enscale_spellings
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._nn.fields import FieldLayout, FieldRows
@@ -155,6 +156,12 @@ def _new_structure(features: list[Feature], options: _core.ModelOptions, labels:
     """Has the engine build the graph for these features."""
     dense = [name for each in features if isinstance(each, DenseFeat) for name in columns_of(each)]
     sparse = [each for each in features if isinstance(each, SparseFeat)]
+    for each in sparse:
+        if isinstance(each, LibraryFeat) and each.is_list and each.max_ids == 1:
+            raise InputError(
+                f"a twin must know how many ids the list {each.name!r} has room for, which a SequenceFeature does not"
+                f" say. Define it as shoal.SparseFeat({each.name!r}, max_ids=...)."
+            )
     columns = [(each.name, each.embedding_name or "", each.max_ids) for each in sparse]
     graph = _core.build_graph(options, dense, columns, labels)
     return _Structure(graph, [each.max_ids for each in sparse], labels, options.activation, options.dropout)

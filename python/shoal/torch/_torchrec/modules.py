@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from shoal._common.checks import if_imported
 from shoal._common.errors import InputError
-from shoal._data.features import DenseFeat, LibraryFeat, SparseFeat
+from shoal._data.features import DenseFeat, SparseFeat
+from shoal._data.library_features import LibraryFeat
 from shoal.torch._nn.modules import named_layers
 
 
