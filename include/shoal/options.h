@@ -49,7 +49,7 @@ struct ColumnOptions {
   std::vector<StepOptions> preprocess{};
   /// Each names columns in which the same id has the same table row.
   std::vector<std::vector<std::string>> share{};
-  std::vector<std::string> labels{};   ///< Takes the place of `label`, with one name in each entry.
+  std::vector<std::string> labels{};   ///< Set this or `label`. It has one name in each entry.
   std::vector<std::string> join{};     ///< Each is a table and its key, as in "items.csv:item".
   std::vector<std::string> history{};  ///< "item:user=20" gives each row its user's last 20 items before it.
   std::string history_if{};            ///< Only the rows in which this column is true count for histories.

@@ -54,7 +54,7 @@ class SHOAL_API Model {
                    const Context& context = {}) const;
 
   /// Returns this model with the newer tables of `options.join`, and with the items of `options.history_from`.
-  Model with_tables(const PredictOptions& options, const Context& context = {}) const;
+  Model with_joins(const PredictOptions& options, const Context& context = {}) const;
 
   /// Returns the columns that `predict_row` takes. Cells for the model's histories may follow theirs.
   std::vector<std::string> columns() const;

@@ -3,8 +3,8 @@
 #include "data/names.h"
 #include "data/schema_inference.h"
 #include "files/file_source.h"
+#include "files/join_files.h"
 #include "files/synth.h"
-#include "files/table_files.h"
 #include "options/settings.h"
 #include "prepare/classes.h"
 #include "prepare/join_builder.h"
@@ -25,12 +25,12 @@ void allow_bad_cells_in_guessed_columns(const Sample& sample, Schema& schema) {
   }
 }
 
-std::shared_ptr<const Joins> joins_of(const Source& source, const std::vector<TableSource>& tables,
-                                      const Schema& schema, const PassContext& passes) {
+std::shared_ptr<const Joins> joins_of(const Source& source, const std::vector<JoinSource>& tables, const Schema& schema,
+                                      const PassContext& passes) {
   JoinBuilder builder(schema, nullptr, passes);
-  for (const TableSource& table : tables) builder.add_table(table);
+  for (const JoinSource& table : tables) builder.add_table(table);
   if (!schema.histories.empty()) {
-    if (source.is_pipe)
+    if (source.rereading == Rereading::kImpossible)
       throw InputError(format_message("{}: to inspect a {--history}, save the data to a file first.", source.name()));
     builder.add_log(source);
   }
@@ -42,7 +42,7 @@ std::shared_ptr<const Joins> joins_of(const Source& source, const std::vector<Ta
 DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options, const Context& context) {
   require_between("--head", options.head, 0, static_cast<int>(Sample::kMostRows));
   const FileSource source(data, options.text, context.cancelled);
-  const std::vector<TableSource> tables = open_tables(options.columns.join, options.text, context.cancelled);
+  const std::vector<JoinSource> tables = open_joins(options.columns.join, options.text, context.cancelled);
   const Sample sample = sample_for(JoinedSource(source, tables, options.columns), options.columns);
   ColumnOptions columns = options.columns;
   columns.preprocess.clear();

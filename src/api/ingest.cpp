@@ -8,7 +8,7 @@
 #include "base/checks.h"
 #include "data/schema_inference.h"
 #include "files/file_source.h"
-#include "files/table_files.h"
+#include "files/join_files.h"
 
 namespace shoal {
 namespace {
@@ -142,7 +142,7 @@ Json ingest_files(const TrainOptions& train, const IngestOptions& options, const
   all_rows.valid_fraction = 0;
   Run run(all_rows, {.only_prepares = true}, context);
   const FileSource source(train.data, run.options().text, context.cancelled);
-  const std::vector<TableSource> tables = open_tables(train.columns.join, run.options().text, context.cancelled);
+  const std::vector<JoinSource> tables = open_joins(train.columns.join, run.options().text, context.cancelled);
   const Schema schema = infer_schema(JoinedSource(source, tables, train.columns), train.columns);
   const TrainingData data = run.prepare({.train = source, .schema = schema, .needs_label = false, .tables = tables});
   return measure_ingest(run, data, options, now() - began_at);

@@ -8,8 +8,8 @@
 #include "cluster/placement.h"
 #include "files/csv_cell_writer.h"
 #include "files/file_source.h"
+#include "files/join_files.h"
 #include "files/output_file.h"
-#include "files/table_files.h"
 #include "model/model_folder.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
@@ -100,18 +100,24 @@ void check_is_no_input(const std::string& out, const FileSource& source) {
     throw InputError(format_message("{--out}: {} is one of the files to read. Choose another name.", shown(out)));
 }
 
-/// Returns the model with the newer tables and the log that the options name.
+/// Returns the model with the newer tables and the log that the options name. None of them may be the file `out`.
 std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenModel>& model,
-                                           const PredictOptions& options, const Context& context) {
+                                           const PredictOptions& options, const Context& context,
+                                           const std::optional<std::string>& out = std::nullopt) {
   if (options.join.empty() && options.history_from.empty()) return model;
   const Hosts one_host;
   const auto log = options.history_from.empty()
                        ? nullptr
                        : std::make_unique<FileSource>(options.history_from, options.text, context.cancelled);
+  const std::vector<JoinSource> tables = open_joins(options.join, options.text, context.cancelled);
+  if (out) {
+    if (log) check_is_no_input(*out, *log);
+    for (const JoinSource& table : tables) check_is_no_input(*out, dynamic_cast<const FileSource&>(*table.rows));
+  }
   auto result = std::make_shared<FrozenModel>(*model);
-  result->preprocessor.joins = updated_joins(model->schema, model->preprocessor.joins.get(),
-                                             open_tables(options.join, options.text, context.cancelled), log.get(),
-                                             {threads_for(options), context, one_host, options.memory_limit});
+  result->preprocessor.joins =
+      updated_joins(model->schema, model->preprocessor.joins.get(), tables, log.get(),
+                    {threads_for(options), context, one_host, options.memory_limit, options.text.cache});
   return result;
 }
 
@@ -128,7 +134,7 @@ Model Model::load(const std::string& folder) {
 
 void Model::save(const std::string& folder, bool overwrite) const { save_model(*frozen_, folder, overwrite); }
 
-Model Model::with_tables(const PredictOptions& options, const Context& context) const {
+Model Model::with_joins(const PredictOptions& options, const Context& context) const {
   return Model(updated(frozen_, options, context));
 }
 
@@ -146,7 +152,7 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   const FileSource source(data, options.text);
   check_is_no_input(out, source);
   check_kept_columns(options.keep, frozen_->heads);
-  const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context);
+  const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context, out);
   CsvFile csv(out, options);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
   const std::uint64_t rows = score_source(Predictor::of(*model), source, {.threads = threads, .texts = options.keep},

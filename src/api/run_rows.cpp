@@ -1,8 +1,11 @@
 // This file has how a `Run` gets its rows, and checks them against the checkpoint that it resumes.
 
+#include <fmt/ranges.h>
+
 #include "api/run.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "base/text.h"
 #include "model/column_widths.h"
 #include "model/columns_json.h"
 #include "model/model_options.h"
@@ -19,6 +22,37 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
   const std::string heard = hosts.broadcast(message.bytes());
   Reader items(heard);
   return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
+}
+
+/// Throws unless all hosts have the same order of labels, the same joins and the same histories. Comparing the data
+/// would not show that, and it decides which collectives come first.
+void require_same_labels_and_joins(const TrainingSources& sources, const Hosts& hosts) {
+  const Schema& schema = sources.schema;
+  const auto require_same = [&](const char* flag, const std::vector<std::string>& own) {
+    const std::string text = own.empty() ? "none" : printable(fmt::format("{}", fmt::join(own, ", ")));
+    Writer message;
+    const std::string heard = hosts.broadcast(message.put_texts(own).put_array(text).bytes());
+    if (Reader first(heard); first.texts() != own) {
+      throw InputError(format_message("{} gives {} here, but {} on rank 0. Start all ranks with the same settings.",
+                                      Message::option(flag), text, std::string(first.text())));
+    }
+  };
+  std::vector<std::string> joins;
+  for (const JoinSource& table : sources.tables) joins.push_back("a table by " + table.key + "=" + table.own_key);
+  std::vector<std::string> histories;
+  std::vector<std::string> conditions;
+  for (const Column& column : schema.columns) {
+    if (column.origin == Column::Origin::kJoin && is_feature(column.role)) joins.push_back(column.name);
+    if (const History* history = schema.history_named(column.name)) {
+      histories.push_back(
+          fmt::format("{}={}:{}={} by {}", column.name, history->item, history->user, column.slots, history->time));
+      if (!history->condition.empty()) conditions.push_back(history->condition);
+    }
+  }
+  require_same("--label", schema.label_names());
+  require_same("--join", joins);
+  require_same("--history", histories);
+  require_same("--history-if", conditions);
 }
 
 /// Warns of the training rows that do not suit a model in which each label can only follow the one before it.
@@ -54,7 +88,6 @@ int Run::revision() {
 }
 
 PassContext Run::passes(const Context& context) const {
-  if (!options_.text.cache.empty()) make_folder(options_.text.cache, options_.text.cache);
   return {membership_->placement().readers, context, membership_->hosts(), options_.memory_limit, options_.text.cache};
 }
 
@@ -65,6 +98,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   sources.revision = revision();
   resolve_tables(sources.revision);
   if (warm_) warm_->take_preprocessing(sources, context);
+  require_same_labels_and_joins(sources, membership_->hosts());
   // A run that only takes batches has no model, whose default task would refuse some labels.
   const bool has_tasks = sources.needs_label || options_.model.task != ModelOptions().task;
   if ((setup_.is_builtin || setup_.has_twin) && has_tasks) set_tasks(sources.schema.labels, options_.model.task);

@@ -4,7 +4,7 @@
 #include "data/schema_inference.h"
 #include "data/warm_start_columns.h"
 #include "files/file_source.h"
-#include "files/table_files.h"
+#include "files/join_files.h"
 #include "model/model_folder.h"
 #include "train/report_wire.h"
 
@@ -35,7 +35,7 @@ TrainingData read_files(Run& run) {
   const FileSource source(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
-  const std::vector<TableSource> tables = open_tables(options.columns.join, options.text, cancelled);
+  const std::vector<JoinSource> tables = open_joins(options.columns.join, options.text, cancelled);
   return run.prepare({.train = source,
                       .valid = valid.get(),
                       .schema = schema_of(JoinedSource(source, tables, options.columns), run),

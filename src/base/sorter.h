@@ -8,15 +8,18 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/file.h"
 #include "base/safetensors.h"
 
 namespace shoal {
 
 /// The bytes that each `Sorter` may keep in memory, and the one temporary file to which they all spill the rest.
 struct SortBudget {
-  explicit SortBudget(std::size_t most_bytes) : bytes(most_bytes) {}
+  explicit SortBudget(std::size_t most_bytes, fs::path own_folder = {})
+      : bytes(most_bytes), folder(std::move(own_folder)) {}
 
   std::size_t bytes;
+  fs::path folder;  ///< The file goes here, as `File::temporary` takes it.
   std::optional<File> file;
   std::uint64_t used = 0;
 };
@@ -80,7 +83,7 @@ class Sorter {
 
   void spill() {
     sort();
-    if (!budget_->file) budget_->file.emplace(File::temporary({}));
+    if (!budget_->file) budget_->file.emplace(File::temporary(budget_->folder));
     budget_->file->write(bytes_of<T>(values_));
     runs_.push_back({budget_->used, budget_->used + values_.size() * sizeof(T)});
     budget_->used = runs_.back().end;

@@ -267,7 +267,7 @@ class ArrowSource::BatchEncoder {
 
 ArrowSource::ArrowSource(ArrowBatches& batches, std::size_t first_row, std::size_t least_rows)
     : columns_(batches.columns()), first_row_(first_row) {
-  can_be_read_twice = true;
+  rereading = Rereading::kFree;
   while (starts_.back() < least_rows) {
     ArrowBatches::Batch batch = batches.next();
     if (!batch) return;

@@ -91,7 +91,7 @@ void ReadDiagnostics::finish(std::string_view origin, const Context& context) co
     warn(context, format_message("{}: {}", origin,
                                  column.role == Role::kTime
                                      ? describe_lost_times(column, lost)
-                                     : describe_cut_lists(column, position, lost, schema_.keeps_last_ids())));
+                                     : describe_cut_lists(column, position, lost, schema_.keeps_last_ids(column))));
   }
   if (total_.bad_rows == 0) return;
   warn(context, format_message("{}: skipped {}{}:\n  {}", origin, counted(total_.bad_rows, "bad row"),

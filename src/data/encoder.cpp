@@ -24,16 +24,16 @@ std::uint64_t in_order(double value) {
   return (bits & kSign) != 0 ? ~bits : bits | kSign;
 }
 
-/// Encodes a number or a date so that later times are greater. If it is neither, the error begins with `purpose`.
-std::uint64_t ordered_time(std::string_view cell, const std::string& column, const std::string& format, char decimal,
-                           std::string_view purpose) {
+/// Encodes the time by which rows are split, a number or a date, so that later times are greater.
+std::uint64_t split_time(std::string_view cell, const SplitColumn& column, char decimal) {
+  const std::string& format = column.time_format;
   std::optional<double> time = format.empty() ? parse_localized(cell, decimal) : parse_time(cell, format);
   if (!time) time = parse_date(cell);
   if (time && std::isfinite(*time)) return in_order(*time);
-  throw CellError(
-      format_message("{} column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
-                     "was not found, give that with {--time} as {}.",
-                     purpose, in_quotes(column), in_quotes(cell), in_quotes(column + "=%d/%m/%Y")));
+  throw CellError(format_message(
+      "the rows are split by column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
+      "was not found, give that with {--time} as {}.",
+      in_quotes(column.column), in_quotes(cell), in_quotes(column.column + "=%d/%m/%Y")));
 }
 
 /// Makes "7,0" the id "7", as "7.0" is.
@@ -70,8 +70,10 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
       ids_.back().weekday_keys = keys;
     } else {
       const bool is_plain = column.role == Role::kSparse && column.spelling == Spelling::kAsWritten;
+      const auto history = std::ranges::find(plan.schema.histories, column.name, &History::time);
+      const bool has_dates = history != plan.schema.histories.end() && history->has_dates;
       ids_.push_back({column.role, is_plain, column.delimiter, column.spelling, field.index, column.most_ids(), keys,
-                      keys, field.column});
+                      keys, field.column, plan.schema.keeps_last_ids(column), has_dates});
     }
     if (!field.is_list()) read_keys_ = field.index + 1;
   }
@@ -80,7 +82,8 @@ Encoder::Encoder(const ReadPlan& plan, bool skips_bad_rows)
   }
   diagnostics_.overflows.resize(dense_.size());
   if (!plan.with_label) return;
-  for (const Label& label : plan.schema.labels) labels_.emplace_back(plan.schema, label);
+  for (const Label& label : plan.schema.labels)
+    labels_.emplace_back(plan.schema, label, plan.schema.labels.size() > 1 || plan.omits_labels);
 }
 
 void Encoder::begin() {
@@ -199,7 +202,8 @@ float Encoder::label(std::size_t index, std::size_t row, std::string_view cell) 
 }
 
 void Encoder::require_a_label(const Rows& block, std::size_t row) {
-  if (!std::ranges::all_of(block.labels_of(row), [](float label) { return std::isnan(label); })) return;
+  if (plan_.omits_labels || !std::ranges::all_of(block.labels_of(row), [](float label) { return std::isnan(label); }))
+    return;
   refuse(row, CellError(format_message("the labels {} are all missing. Every row needs one. To leave such rows out, "
                                        "set {--on-bad-rows} to skip.",
                                        listed(plan_.schema.label_names()))));
@@ -217,8 +221,7 @@ float Encoder::weight(std::string_view cell) {
 
 std::uint64_t Encoder::tag(std::string_view cell) const {
   cell = trim(cell);
-  const SplitColumn& tag = *plan_.tag;
-  return tag.is_time ? ordered_time(cell, tag.column, tag.time_format, decimal_, "the rows are split by") : group(cell);
+  return plan_.tag->is_time ? split_time(cell, *plan_.tag, decimal_) : group(cell);
 }
 
 std::uint64_t Encoder::group(std::string_view cell) const { return hash_bytes(missing_.id_of(cell)); }
@@ -250,6 +253,21 @@ double Encoder::localized_number(std::size_t column, std::string_view cell) {
                   "make the column sparse with {--sparse}."));
 }
 
+std::uint64_t Encoder::history_time(const IdColumn& own, std::string_view cell) const {
+  const Column& column = plan_.schema.columns[own.column];
+  if (column.origin == Column::Origin::kOptionalKey && missing_.contains(cell)) return kLatestTime;
+  std::optional<double> time = own.has_dates ? parse_time(cell, column.time_format) : parse_localized(cell, decimal_);
+  // A count of seconds may have a decimal comma.
+  if (const auto count = !time && own.has_dates ? parse_localized(cell, decimal_) : std::nullopt)
+    time = parse_time(fmt::to_string(*count), column.time_format);
+  if (time && std::isfinite(*time)) return in_order(*time);
+  throw CellError(
+      format_message("histories are ordered by column {}, but it holds {}. It needs a {}, as the first training rows "
+                     "have. If they have dates in a format that was not found, give that with {--time} as {}.",
+                     in_quotes(column.name), in_quotes(cell), own.has_dates ? "date" : "plain number",
+                     in_quotes(column.name + "=%d/%m/%Y")));
+}
+
 void Encoder::special_ids(std::size_t column, std::string_view cell, Rows& block, std::size_t row) {
   const IdColumn& own = ids_[column];
   if (own.role == Role::kMulti) return block.set_list(row, own.index, list_ids(column, cell));
@@ -262,9 +280,7 @@ void Encoder::special_ids(std::size_t column, std::string_view cell, Rows& block
   }
   const Column& times = plan_.schema.columns[own.column];
   if (times.is_key()) {
-    const bool is_absent = times.origin == Column::Origin::kOptionalKey && missing_.contains(cell);
-    keys[0] = keys[1] =
-        is_absent ? kAfterAll : ordered_time(cell, times.name, times.time_format, decimal_, "histories are ordered by");
+    keys[0] = keys[1] = history_time(own, cell);
     return;
   }
   const std::optional<double> time = parse_time(cell, times.time_format);
@@ -275,7 +291,7 @@ void Encoder::special_ids(std::size_t column, std::string_view cell, Rows& block
 
 std::span<const std::uint64_t> Encoder::list_ids(std::size_t column, std::string_view cell) {
   const IdColumn& own = ids_[column];
-  const bool keeps_last = plan_.schema.keeps_last_ids();
+  const bool keeps_last = own.keeps_last_ids;
   list_items_.clear();
   std::ranges::copy_if(lists_[0].split(missing_.contains(cell) ? "" : cell, own.delimiter, keeps_last),
                        std::back_inserter(list_items_),

@@ -136,6 +136,8 @@ class Encoder {
     ColumnKeys keys;
     ColumnKeys weekday_keys;
     std::size_t column;  ///< This is the column's place in the schema.
+    bool keeps_last_ids;
+    bool has_dates;  ///< The column orders a history by dates.
   };
 
   [[gnu::always_inline]] std::uint64_t key(const ColumnKeys& keys, std::string_view trimmed) {
@@ -151,6 +153,7 @@ class Encoder {
   /// Throws a `CellError`, or notes the fault and returns `kMissing` if the column's bad cells count as missing.
   float report_bad_cell(const Column& column, const Message& fault);
   double localized_number(std::size_t column, std::string_view cell);
+  std::uint64_t history_time(const IdColumn& own, std::string_view cell) const;
   void special_ids(std::size_t column, std::string_view cell, Rows& block, std::size_t row);
   std::span<const std::uint64_t> list_ids(std::size_t column, std::string_view cell);
   std::span<const std::string_view> with_elements(const ColumnSources& sources,

@@ -8,6 +8,7 @@
 #include "base/checks.h"
 #include "data/cells.h"
 #include "data/names.h"
+#include "data/step_kinds.h"
 #include "data/times.h"
 
 namespace shoal {
@@ -31,6 +32,20 @@ const std::string& table_of(const Column& column) { return column.table.empty() 
 bool are_dates(const std::vector<std::string>& cells, const std::string& format) {
   const auto is_date = [&](const std::string& cell) { return parse_time(cell, format).has_value(); };
   return 2 * std::ranges::count_if(cells, is_date) > std::ssize(cells);
+}
+
+/// Returns whether times are to be compared as dates. Numbers are so only if each is a count of seconds or the like.
+bool are_ordered_as_dates(const std::vector<std::string>& cells, const std::string& format) {
+  bool has_date = false;
+  bool has_plain_number = false;
+  for (const std::string& cell : cells) {
+    const bool is_date = parse_time(cell, format).has_value();
+    const bool is_number = std::isfinite(parse_number(cell).value_or(NAN));
+    if (is_date && !is_number) return true;
+    has_date |= is_date;
+    has_plain_number |= is_number && !is_date;
+  }
+  return has_date && !has_plain_number;
 }
 
 }  // namespace
@@ -91,8 +106,17 @@ void HistoryOptions::add(const std::string& entry) {
   history.name = sample_.names[same ? *same : sample_.add_joined(history.name)];
   if (names_column(options_.ignore, history.name)) return;
 
-  const auto sets_length = [&](const std::string& list) { return list.starts_with(history.name + "="); };
-  const bool has_length = std::ranges::any_of(options_.multi, sets_length);
+  bool has_length = false;
+  for (const std::string& list : options_.multi) {
+    const std::size_t equals = list.rfind('=');
+    if (equals == std::string::npos || !equal_ignoring_case(list.substr(0, equals), history.name)) continue;
+    has_length = true;
+    if (right.size() == 1 || parse_number(list.substr(equals + 1)) == length) continue;
+    throw InputError(
+        format_message("{--history} gives {} a length of {}, but {--multi} or its feature definition gives it {}. Give "
+                       "only one, or the same.",
+                       in_quotes(history.name), right[1], printable(list.substr(equals + 1))));
+  }
   if (!has_length) options_.multi.push_back(fmt::format("{}={}", history.name, length));
   if (names_column(options_.ignore, history.item)) {
     throw InputError(format_message("{--history}: column {} cannot be ignored, because its history shares its table.",
@@ -100,12 +124,6 @@ void HistoryOptions::add(const std::string& entry) {
   }
   options_.sparse.push_back(history.item);
   sample_.known_roles[user] = Role::kSparse;
-  // An item must have the same key in the history as in its own column.
-  for (StepOptions& step : options_.preprocess) {
-    const bool changes_ids = step.name == "hash" || step.name == "vocabulary";
-    if (changes_ids && names_column(step.columns, history.item) && !names_column(step.columns, history.name))
-      step.columns.push_back(history.name);
-  }
   wanted_.push_back({std::move(history), has_length || right.size() == 2});
 }
 
@@ -126,6 +144,8 @@ std::string HistoryOptions::resolve_time(Schema& schema) const {
 
 Schema HistoryOptions::complete(Schema schema) const {
   const std::string time = resolve_time(schema);
+  const bool has_dates = are_ordered_as_dates(sample_.cells[NameIndex(sample_.names).find(time).value()],
+                                              column_named(schema, time).time_format);
   for (const auto& [history, has_given_length] : wanted_) {
     const Column& item = column_named(schema, history.item);
     if (item.role != Role::kSparse)
@@ -140,8 +160,16 @@ Schema HistoryOptions::complete(Schema schema) const {
     }
     list.spelling = item.spelling;
     list.has_given_argument = has_given_length;
-    schema.histories.emplace_back(history).time = time;
+    schema.histories.push_back({history.name, history.item, history.user, time, history.condition, has_dates});
+    if (history.condition.empty()) continue;
+    // The condition is an outcome of the row itself, so it would give the label away.
+    Column& condition = column_named(schema, history.condition);
+    if (is_feature(condition.role) && !condition.has_given_role) condition.role = Role::kIgnored;
   }
+  // The steps take their columns anew, now that these have their final roles and their histories.
+  schema.steps.clear();
+  std::erase_if(schema.columns, [](const Column& column) { return column.origin == Column::Origin::kStep; });
+  for (const StepOptions& step : options_.preprocess) add_step(schema, step);
   return schema;
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/later_dates.h"
@@ -12,14 +10,6 @@
 
 namespace shoal {
 namespace {
-
-/// Returns whether a table's column has row numbers from pandas or R, or what a separator at the end of a line leaves.
-bool is_by_product(const Sample& table, std::size_t column) {
-  const std::string& name = table.names[column];
-  const bool is_blank = std::ranges::all_of(table.cells[column], std::mem_fn(&std::string::empty));
-  return name.empty() || name == "Unnamed: 0" || name == "__index_level_0__" ||
-         (is_blank && name == fmt::format("col{}", column + 1));
-}
 
 void move_column(Sample& table, std::size_t column, Sample& sample) {
   const std::size_t place = sample.add_joined(table.names[column]);
@@ -37,10 +27,10 @@ void move_column(Sample& table, std::size_t column, Sample& sample) {
 
 }  // namespace
 
-TableSource::TableSource(std::shared_ptr<const Source> source, const std::string& keys)
+JoinSource::JoinSource(std::shared_ptr<const Source> source, const std::string& keys)
     : rows(std::move(source)), key(keys.substr(0, keys.find('='))), own_key(keys.substr(keys.find('=') + 1)) {}
 
-Sample TableSource::sample(int revision) const {
+Sample JoinSource::sample(int revision) const {
   Sample sample = rows->sample(revision, {own_key});
   if (!sample.named) {
     throw InputError(format_message("{--join}: {} needs a header that names its columns, with the key {}.",
@@ -53,31 +43,37 @@ Sample TableSource::sample(int revision) const {
   return sample;
 }
 
-JoinedSource::JoinedSource(const Source& data, std::vector<TableSource> tables, ColumnOptions options)
+std::vector<std::size_t> JoinSource::joined_columns(const Sample& own_sample) const {
+  const std::optional<std::size_t> key_column = NameIndex(own_sample.names).find(own_key);
+  std::vector<std::size_t> columns;
+  for (std::size_t column = 0; column < own_sample.names.size(); ++column) {
+    if (column != key_column && !own_sample.is_by_product(column)) columns.push_back(column);
+  }
+  return columns;
+}
+
+JoinedSource::JoinedSource(const Source& data, std::vector<JoinSource> tables, ColumnOptions options)
     : data_(data), tables_(std::move(tables)), options_(std::move(options)) {
   skips_bad_rows = data.skips_bad_rows;
-  can_be_read_twice = data.can_be_read_twice;
-  is_pipe = data.is_pipe;
+  rereading = data.rereading;
 }
 
 Sample JoinedSource::sample(int revision, const std::vector<std::string>& expected_names) const {
   std::vector<std::string> expected = expected_names;
-  for (const TableSource& table : tables_) expected.push_back(table.key);
+  for (const JoinSource& table : tables_) expected.push_back(table.key);
   Sample sample = data_.sample(revision, expected);
   const std::vector<std::string> own_names = sample.names;
   const NameIndex ignored(options_.ignore);
   std::vector<std::string> owners(own_names.size(), data_.name());
-  for (const TableSource& source : tables_) {
+  for (const JoinSource& source : tables_) {
     const std::optional<std::size_t> key = NameIndex(own_names).find(source.key);
     if (!key) throw_lacks_key(data_.name(), own_names, source.key, "");
     sample.known_roles[*key] = Role::kSparse;
 
     Sample table = source.sample(revision);
     add_later_dates(*source.rows, options_, table);
-    const std::optional<std::size_t> own_key = NameIndex(table.names).find(source.own_key);
     const NameIndex taken(sample.names);
-    for (std::size_t column = 0; column < table.names.size(); ++column) {
-      if (column == own_key || is_by_product(table, column)) continue;
+    for (const std::size_t column : source.joined_columns(table)) {
       const std::optional<std::size_t> same = taken.find(table.names[column]);
       if (!same) move_column(table, column, sample);
       if (!same || ignored.find(table.names[column])) continue;

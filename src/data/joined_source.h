@@ -10,12 +10,14 @@
 namespace shoal {
 
 /// A table of users or items to join to the data, before it is read.
-struct TableSource {
+struct JoinSource {
   /// `keys` is the key's column in the data, and after "=" that in the table, if its name differs.
-  TableSource(std::shared_ptr<const Source> source, const std::string& keys);
+  JoinSource(std::shared_ptr<const Source> source, const std::string& keys);
 
   /// Returns the table's first rows, and makes sure that they have a header with the key.
   Sample sample(int revision) const;
+  /// Returns the places of the columns that the table adds to the data. Its key is not among them.
+  std::vector<std::size_t> joined_columns(const Sample& own_sample) const;
 
   std::shared_ptr<const Source> rows;
   std::string key;
@@ -27,7 +29,7 @@ struct TableSource {
 class JoinedSource final : public Source {
  public:
   /// A column that two sources have is an error, unless `options` ignore it.
-  JoinedSource(const Source& data, std::vector<TableSource> tables, ColumnOptions options);
+  JoinedSource(const Source& data, std::vector<JoinSource> tables, ColumnOptions options);
 
   std::string name() const override { return data_.name(); }
   std::uint64_t extent() const override { return data_.extent(); }
@@ -38,7 +40,7 @@ class JoinedSource final : public Source {
 
  private:
   const Source& data_;
-  std::vector<TableSource> tables_;
+  std::vector<JoinSource> tables_;
   ColumnOptions options_;
 };
 

@@ -11,11 +11,11 @@
 
 namespace shoal {
 
-LabelReader::LabelReader(const Schema& schema, const Label& label)
+LabelReader::LabelReader(const Schema& schema, const Label& label, bool may_be_missing)
     : label_(label),
       column_(*std::ranges::find(schema.columns, label.name, &Column::name)),
       missing_(schema.na),
-      may_be_missing_(schema.labels.size() > 1) {
+      may_be_missing_(may_be_missing) {
   for (std::size_t i = 0; label.task == Task::kMulticlass && i < label.classes.size(); ++i)
     positions_.emplace(label.classes[i], i);
 }

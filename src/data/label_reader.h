@@ -13,13 +13,13 @@ namespace shoal {
 /// Turns the cells of one label's column into numbers, as that label's task says. It borrows the schema.
 class LabelReader {
  public:
-  LabelReader(const Schema& schema, const Label& label);
+  LabelReader(const Schema& schema, const Label& label, bool may_be_missing);
 
   const Label& label() const { return label_; }
   const Column& column() const { return column_; }
 
   /// Returns the value of a trimmed cell, or nothing if the cell does not fit the task. A binary label may be -1, and
-  /// one of several labels is NaN if it is missing. `decimal` is as `parse_localized` takes it.
+  /// one that may be missing is then NaN. `decimal` is as `parse_localized` takes it.
   std::optional<float> read(std::string_view cell, char decimal) const;
   /// Says why `read` refused a cell.
   Message fault(std::string_view cell, char decimal) const;

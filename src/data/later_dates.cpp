@@ -56,7 +56,7 @@ class StopReading : public std::exception {};
 
 void add_later_dates(const Source& source, const ColumnOptions& options, Sample& sample) {
   constexpr std::uint64_t kMostRows = 4'000'000;
-  if (!source.can_be_read_twice) return;
+  if (source.rereading != Rereading::kFree) return;
   const MissingValues missing(options.na);
   const NameIndex times(options.time);
   const NameIndex ignored(options.ignore);

@@ -38,6 +38,8 @@ struct ReadPlan {
   std::string group{};               ///< This column, if any, fills `Rows::groups`.
   std::vector<std::string> texts{};  ///< These columns fill `Rows::texts`.
   Dictionary* ids = nullptr;         ///< If this is set, it gets the text of every id.
+  /// The schema has only some of a model's labels, so a row may lack them all.
+  bool omits_labels = false;
 };
 
 /// Maps the labels, dense values and ids of an encoded row to the positions of the source's cells that they come from.

@@ -1,6 +1,7 @@
 #include "data/sample.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "data/names.h"
 
@@ -39,6 +40,16 @@ bool Sample::is_large() const {
     for (const std::string& cell : column) bytes += sizeof(std::string) + cell.size();
   }
   return bytes > kMostBytes;
+}
+
+bool Sample::has_row_numbers(std::size_t column) const {
+  return column == 0 && named && (names[0].empty() || names[0] == "Unnamed: 0");
+}
+
+bool Sample::is_by_product(std::size_t column) const {
+  const bool is_blank = std::ranges::all_of(cells[column], std::mem_fn(&std::string::empty));
+  return has_row_numbers(column) || names[column] == "__index_level_0__" ||
+         (is_blank && names[column] == "col" + std::to_string(column + 1));
 }
 
 std::vector<std::string> Sample::add(const Partitions& given) {

@@ -21,6 +21,10 @@ struct Sample {
   std::size_t rows() const;
   /// Returns whether more rows would take too much memory for what they tell.
   bool is_large() const;
+  /// Returns whether a column has the row numbers that pandas or R write first.
+  bool has_row_numbers(std::size_t column) const;
+  /// Returns whether a column carries no information: row numbers, or what a separator at the end of each line leaves.
+  bool is_by_product(std::size_t column) const;
   /// Adds those partitions that are not yet columns, and returns their values.
   std::vector<std::string> add(const Partitions& given);
   /// Adds a joined column without cells, and returns its place.

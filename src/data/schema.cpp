@@ -53,6 +53,16 @@ std::vector<std::string> Schema::joined_features() const {
   return result;
 }
 
+const History* Schema::history_named(const std::string& name) const {
+  const auto found = std::ranges::find(histories, name, &History::name);
+  return found == histories.end() ? nullptr : &*found;
+}
+
+std::string Schema::source_of_ids(const std::string& name) const {
+  const History* history = history_named(name);
+  return history != nullptr ? history->item : name;
+}
+
 std::size_t Schema::count(Role role) const {
   return static_cast<std::size_t>(
       std::count_if(columns.begin(), columns.end(), [&](const Column& column) { return column.role == role; }));
@@ -161,8 +171,8 @@ void Schema::write(Writer& message) const {
   for (const Label& label : labels)
     message.put_array(label.name).put(label.task).put_texts(label.classes).put(label.weight);
   message.put(histories.size());
-  for (const auto& [name, item, user, time, condition] : histories)
-    message.put_array(name).put_array(item).put_array(user).put_array(time).put_array(condition);
+  for (const auto& [name, item, user, time, condition, has_dates] : histories)
+    message.put_array(name).put_array(item).put_array(user).put_array(time).put_array(condition).put(has_dates);
 }
 
 Schema Schema::read(Reader& message) {
@@ -195,8 +205,9 @@ Schema Schema::read(Reader& message) {
     for (Label& label : schema.labels)
       label = {std::string(message.text()), message.get<Task>(), message.texts(), message.get<float>()};
     schema.histories.resize(message.count());
-    for (auto& [name, item, user, time, condition] : schema.histories) {
+    for (auto& [name, item, user, time, condition, has_dates] : schema.histories) {
       for (std::string* column : {&name, &item, &user, &time, &condition}) *column = message.text();
+      has_dates = message.flag();
     }
   }
   schema.check();

@@ -34,7 +34,7 @@ struct Column {
     /// A `Joiner` reads a column of the data once more, to look rows up by it. No stored schema has such a column. If
     /// it is a time, its first key sorts as the times do.
     kKey,
-    kOptionalKey,  ///< This is a `kKey` that may be absent. A missing time then is `kAfterAll`.
+    kOptionalKey,  ///< This is a `kKey` that may be absent. A missing time then is `kLatestTime`.
   };
 
   /// Returns whether a `Joiner` fills the column.
@@ -84,7 +84,7 @@ struct Field {
 };
 
 /// This encoded time is later than any other.
-constexpr std::uint64_t kAfterAll = UINT64_MAX;
+constexpr std::uint64_t kLatestTime = UINT64_MAX;
 
 /// Names the columns of one history: a list that gives each row the items of its user's earlier rows.
 struct History {
@@ -95,6 +95,7 @@ struct History {
   std::string user;
   std::string time;
   std::string condition{};  ///< If this is set, only the rows in which it is above 0 count.
+  bool has_dates = false;   ///< The time holds dates, which later data may spell in other ways, and not plain numbers.
 };
 
 /// Lists the columns of the training data in their order, and says how their cells are read and preprocessed.
@@ -119,8 +120,15 @@ struct Schema {
   /// Returns the features that come from joined tables or are histories.
   std::vector<std::string> joined_features() const;
 
-  /// Returns whether a list that is too long keeps its last ids, and not its first.
-  bool keeps_last_ids() const { return revision >= kRaggedRevision; }
+  /// Returns the history whose list has this name, or null.
+  const History* history_named(const std::string& name) const;
+  /// Returns the column whose ids a column has: the item of a history, and otherwise that column itself.
+  std::string source_of_ids(const std::string& name) const;
+
+  /// Returns whether a list of the column that is too long keeps its last ids, and not its first.
+  bool keeps_last_ids(const Column& column) const {
+    return revision >= kRaggedRevision || column.origin == Column::Origin::kHistory;
+  }
   /// Returns this schema with each list capped at its slots, so that it can be padded.
   Schema capped() const;
 

@@ -31,7 +31,8 @@ std::pair<std::string, std::optional<std::string>> split_entry(const std::string
 
 /// Returns the labels that the options name. `is_column` says whether all of `options.label` is one column's name.
 Names named_labels(const ColumnOptions& options, bool is_column) {
-  if (!options.labels.empty() || options.label.empty()) return options.labels;
+  if (options.label.empty()) return options.labels;
+  if (!options.labels.empty()) throw InputError("the column options have both label and labels. Set only one.");
   const Names names = split_list(options.label);
   return is_column || names.size() < 2 ? Names{options.label} : names;
 }
@@ -247,14 +248,10 @@ class SchemaInference {
     return std::nullopt;
   }
 
-  /// Returns whether a column carries no information: row numbers from pandas or R, what a separator at the end of each
-  /// line leaves, or a folder's name that is not to be guessed at.
+  /// Returns whether a column carries no information, or is a folder's name that is not to be guessed at.
   bool is_unused(const Column& column, std::size_t stored) const {
-    const Names& cells = sample_.cells[stored];
-    if (stored == 0 && sample_.named && (column.name.empty() || column.name == "Unnamed: 0")) return true;
-    if (guesses_ == GuessLevel::kPlain) return column.origin == Column::Origin::kFolder;
-    const bool is_blank = std::all_of(cells.begin(), cells.end(), std::mem_fn(&std::string::empty));
-    return column.name == "__index_level_0__" || (is_blank && column.name == fmt::format("col{}", stored + 1));
+    if (guesses_ != GuessLevel::kPlain) return sample_.is_by_product(stored);
+    return sample_.has_row_numbers(stored) || column.origin == Column::Origin::kFolder;
   }
 
   Role guess(std::size_t i) const {

@@ -25,6 +25,13 @@ class BlockConsumer {
 
 using ConsumerFactory = std::function<std::unique_ptr<BlockConsumer>()>;
 
+/// Says how far a source can be read more than once.
+enum class Rereading : std::uint8_t {
+  kImpossible,  ///< It is a pipe, which gives its rows only once.
+  kOnlyWhole,   ///< It can be read again, but a read must not be cut short.
+  kFree,        ///< A read may also come early and be cut short.
+};
+
 /// The interface to any input data, such as files or a table in memory. A source gives a sample of its first rows, and
 /// encodes all rows in blocks. Where blocks begin and end does not depend on the number of threads.
 class Source {
@@ -41,9 +48,7 @@ class Source {
   virtual std::uint64_t read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const = 0;
 
   bool skips_bad_rows = false;
-  /// If this is set, `read` may be called early and cut short, which a pipe does not allow.
-  bool can_be_read_twice = false;
-  bool is_pipe = false;  ///< If this is set, `read` gives the rows only once.
+  Rereading rereading = Rereading::kOnlyWhole;
 };
 
 [[noreturn]] void throw_empty(const Source& source);

@@ -1,5 +1,6 @@
 #include "data/step_kinds.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -19,6 +20,19 @@ std::uint64_t to_size(const std::string& flag, const std::string& text, std::uin
           "the number for " + Message::option(flag), fmt::format("a whole one from {} to {}", least, with_commas(most)),
           text.empty() ? "not given" : in_quotes(text));
   return size;
+}
+
+/// Adds the histories of a step's columns to them, because an item must have the same key in both.
+void add_histories(const Schema& schema, StepOptions& step) {
+  for (const History& history : schema.histories) {
+    const bool has_item = std::ranges::count(step.columns, history.item) > 0;
+    const bool has_list = std::ranges::count(step.columns, history.name) > 0;
+    if (has_item && !has_list) step.columns.push_back(history.name);
+    if (has_item || !has_list) continue;
+    throw InputError(format_message("{}: the history {} has the ids of column {}. Name that column.",
+                                    Message::option("--" + step.name), in_quotes(history.name),
+                                    in_quotes(history.item)));
+  }
 }
 
 }  // namespace
@@ -81,6 +95,7 @@ void add_step(Schema& schema, StepOptions step) {
   if (std::set(exact.begin(), exact.end()).size() < exact.size())
     throw InputError(format_message("{}: a column is named twice.", Message::option("--" + step.name)));
   step.columns = std::move(exact);
+  if (spec.kind == StepKind::kHash || spec.kind == StepKind::kVocabulary) add_histories(schema, step);
   const NameIndex taken(schema.names());
   for (std::string& name : made_columns(step)) {
     if (taken.find(name))

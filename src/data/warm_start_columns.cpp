@@ -209,6 +209,7 @@ class SchemaMerger {
         merged_.histories.push_back(std::move(given));
         continue;
       }
+      given.has_dates = stored->has_dates;
       if (given.condition.empty()) given.condition = stored->condition;
       if (given.condition != stored->condition) refuse("history-if", printable(given.condition));
       if (given != *stored)
@@ -253,7 +254,7 @@ class SchemaMerger {
     std::erase_if(step.columns, [&](const std::string& name) {
       // A step for all columns of its kind also lists those that inference only guessed.
       if (!inputs.contains(name)) return true;
-      const auto stored = is_repeated.find(name);
+      const auto stored = is_repeated.find(merged_.source_of_ids(name));
       if (stored != is_repeated.end() ? !stored->second : before.contains(name) && spec.kind != StepKind::kBuckets)
         refuse_for({name});
       return stored != is_repeated.end();
@@ -282,8 +283,7 @@ WarmStartColumns::WarmStartColumns(Schema earlier, std::string model, const Sour
       data_(data),
       sample_(data.sample(earlier_.revision, earlier_.names())) {
   skips_bad_rows = data.skips_bad_rows;
-  can_be_read_twice = data.can_be_read_twice;
-  is_pipe = data.is_pipe;
+  rereading = data.rereading;
   const NameIndex names(sample_.names);
   const auto is_in_data = [&](const Column& column) {
     return is_feature(column.role) && column.origin == Column::Origin::kFile && find_counterpart(names, column.name);

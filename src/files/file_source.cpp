@@ -131,8 +131,7 @@ FileSource::FileSource(const std::vector<std::string>& data, const TextOptions& 
   check(options);
   files_ = find_files(data, options.pipe_timeout);
   skips_bad_rows = options.skip_bad_rows;
-  is_pipe = has_pipe(files_);
-  can_be_read_twice = !is_pipe;
+  rereading = has_pipe(files_) ? Rereading::kImpossible : Rereading::kFree;
   std::vector<std::string> names(data.size());
   std::transform(data.begin(), data.end(), names.begin(),
                  [](const std::string& name) { return name == "-" ? "standard input" : without_secrets(name); });

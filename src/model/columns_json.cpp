@@ -38,8 +38,9 @@ Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& ste
     if (column.role == Role::kMulti && !column.is_capped) entry["capped"] = false;
   }
   labels_to_json(schema.labels, json);
-  for (const auto& [name, item, user, time, condition] : schema.histories)
-    json["histories"].push_back({{"name", name}, {"item", item}, {"user", user}, {"time", time}, {"if", condition}});
+  for (const auto& [name, item, user, time, condition, has_dates] : schema.histories)
+    json["histories"].push_back(
+        {{"name", name}, {"item", item}, {"user", user}, {"time", time}, {"if", condition}, {"dates", has_dates}});
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepOptions& options = schema.steps[i];
     Json fitted = Json::array();
@@ -96,7 +97,8 @@ PreprocessStage stage_from_json(const Json& json, const SafetensorsFile* ids) {
   for (const Json& step : steps) schema.steps.push_back({step.at("name"), step.at("columns"), step.at("argument")});
   schema.labels = labels_from_json(json, schema);
   for (const Json& each : json.value("histories", Json::array()))
-    schema.histories.push_back({each.at("name"), each.at("item"), each.at("user"), each.at("time"), each.at("if")});
+    schema.histories.push_back({each.at("name"), each.at("item"), each.at("user"), each.at("time"), each.at("if"),
+                                each.value("dates", false)});
   schema.check();
   stage.steps = PreprocessStep::all_of(schema);
   for (std::size_t i = 0; i < stage.steps.size(); ++i) {

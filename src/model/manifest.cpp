@@ -35,7 +35,7 @@ std::shared_ptr<const Joins> load_joins(const Json& entry, const fs::path& path,
   const auto file = std::make_shared<const SafetensorsFile>(path, checksum_of(entry),
                                                             loading_for(static_cast<double>(File::open(path).size())));
   const auto joins = std::make_shared<Joins>(Joins::from_json(entry, [&](const std::string& name, std::size_t size) {
-    return Words{file->integers(name, {size}), file};
+    return IntegerArray{file->integers(name, {size}), file};
   }));
   joins->file = file;
   const Joiner suits_schema(schema, joins.get());

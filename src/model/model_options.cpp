@@ -29,6 +29,19 @@ void require_among(const std::string& model, const std::vector<std::string>& mod
                                   fmt::join(models, ", ")));
 }
 
+/// Returns the place of the field that attends over a list: a history's item, or else the column that `--share` names
+/// first, or else the first single id that shares the list's table.
+std::optional<std::size_t> candidate_for(const Field& list, const std::vector<Field>& fields, const Schema& schema) {
+  const History* history = schema.history_named(list.name);
+  const std::string& preferred = history != nullptr ? history->item : list.table;
+  std::optional<std::size_t> candidate;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].table != list.table || fields[i].is_list()) continue;
+    if (!candidate || fields[i].name == preferred) candidate = i;
+  }
+  return candidate;
+}
+
 }  // namespace
 
 std::vector<std::string> models_that_take(std::string_view flag) {
@@ -76,15 +89,11 @@ ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
   const std::vector<std::size_t>& tables = inputs.graph.tables;
   const std::vector<std::size_t> widths = field_widths(options, schema);
   const std::vector<Field> fields = schema.fields();
-  const auto is_list = [&](const Field& field) { return schema.columns[field.column].role == Role::kMulti; };
   for (std::size_t i = 0; i < fields.size(); ++i) {
     inputs.graph.fields.push_back(
-        {static_cast<std::size_t>(std::ranges::find(tables, widths[i]) - tables.begin()), is_list(fields[i])});
-    if (!is_list(fields[i])) continue;
-    const auto candidate = std::ranges::find_if(
-        fields, [&](const Field& other) { return other.table == fields[i].table && !is_list(other); });
-    if (candidate != fields.end())
-      inputs.histories.push_back({i, static_cast<std::size_t>(candidate - fields.begin())});
+        {static_cast<std::size_t>(std::ranges::find(tables, widths[i]) - tables.begin()), fields[i].is_list()});
+    if (const auto candidate = fields[i].is_list() ? candidate_for(fields[i], fields, schema) : std::nullopt)
+      inputs.histories.push_back({i, *candidate});
   }
   if (!schema.labels.empty()) inputs.labels.clear();
   for (const Label& label : schema.labels) inputs.labels.push_back({label.outputs(), has_logit(label.task)});

@@ -88,7 +88,7 @@ void find_classes(const Source& source, Schema& schema, const PassContext& passe
     if (label.task == Task::kMulticlass && label.classes.empty()) collectors.emplace_back(label, schema, source);
   }
   if (collectors.empty()) return;
-  if (source.is_pipe) {
+  if (source.rereading == Rereading::kImpossible) {
     collect_from_sample(source, schema, collectors);
   } else {
     collect_from_rows(source, schema, passes, collectors);

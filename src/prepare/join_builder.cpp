@@ -8,7 +8,8 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
-#include "prepare/table_reader.h"
+#include "data/padding.h"
+#include "prepare/join_reader.h"
 
 namespace shoal {
 namespace {
@@ -25,16 +26,15 @@ RankedEntries entries_of(const Joiner& joiner, std::size_t history, const Rows& 
   return entries;
 }
 
-/// Returns the schema with no other features than the histories and their items, and with labels only if they decide
-/// which rows count.
+/// Returns the schema with no other features than the histories and their items, and with only the labels that
+/// decide which rows count.
 Schema only_histories(Schema schema) {
   std::set<std::string> used;
-  for (const History& history : schema.histories) {
-    used.insert({history.name, history.item});
-    if (std::ranges::count(schema.labels, history.condition, &Label::name) == 0) continue;
-    for (const Label& label : schema.labels) used.insert(label.name);
-  }
-  std::erase_if(schema.labels, [&](const Label& label) { return !used.contains(label.name); });
+  for (const History& history : schema.histories) used.insert({history.name, history.item});
+  std::erase_if(schema.labels, [&](const Label& label) {
+    return std::ranges::count(schema.histories, label.name, &History::condition) == 0;
+  });
+  for (const Label& label : schema.labels) used.insert(label.name);
   std::erase_if(schema.columns, [](const Column& column) { return column.origin == Column::Origin::kStep; });
   for (Column& column : schema.columns) {
     if (!used.contains(column.name)) column.role = Role::kIgnored;
@@ -58,8 +58,11 @@ JoinBuilder::JoinBuilder(const Schema& schema, const Joins* earlier, const PassC
   for (const History& history : schema.histories) joins_.histories.try_emplace(history.name);
 }
 
-bool JoinBuilder::add_table(const TableSource& source, Dictionary* ids) {
-  const NameIndex header(source.sample(schema_.revision).names);
+bool JoinBuilder::add_table(const JoinSource& source, Dictionary* ids) {
+  const Sample sample = source.sample(schema_.revision);
+  std::vector<std::string> names;
+  for (const std::size_t column : source.joined_columns(sample)) names.push_back(sample.names[column]);
+  const NameIndex header(names);
   std::set<std::size_t> columns;
   for (std::size_t i = 0; i < schema_.columns.size(); ++i) {
     const Column& column = schema_.columns[i];
@@ -78,7 +81,7 @@ bool JoinBuilder::add_table(const TableSource& source, Dictionary* ids) {
   });
   if (columns.empty()) return false;
   const JoinedTable& table =
-      joins_.tables.emplace_back(read_table(source, schema_, {columns.begin(), columns.end()}, ids, passes_));
+      joins_.tables.emplace_back(read_joined_table(source, schema_, {columns.begin(), columns.end()}, ids, passes_));
   inform(passes_.context,
          fmt::format("join     {} of {}, by {}", counted(table.index.size(), "row"), table.name, printable(table.key)));
   return true;
@@ -104,21 +107,23 @@ void JoinBuilder::add_log(const Source& log) {
   const Joins needed = used_by(schema, joins_);
   const Joiner joiner(schema, &needed, true);
   std::vector<IndexBuilder> builders = index_builders();
-  Joiner::Unmatched unmatched;
+  Joiner::Misses misses;
   Rows rows;
   std::uint64_t first = 0;
-  const ReadPlan plan{
-      .schema = joiner.keyed_schema(), .with_label = !schema.labels.empty(), .threads = passes_.threads};
+  const ReadPlan plan{.schema = joiner.keyed_schema(),
+                      .with_label = !schema.labels.empty(),
+                      .threads = passes_.threads,
+                      .omits_labels = schema.labels.size() < schema_.labels.size()};
   read_blocks(log, plan, passes_.context, [&](const Rows& block) {
     rows.reshape(block.shape(), 0);
     rows.append(block);
-    joiner.fill_from_tables(rows, unmatched);
+    joiner.fill_from_tables(rows, misses);
     for (std::size_t i = 0; i < builders.size(); ++i) {
       for (const IndexBuilder::Ranked& entry : entries_of(joiner, i, rows, first)) builders[i].add(entry);
     }
     first += rows.size();
   });
-  joiner.warn_of(unmatched, first, log.name(), passes_.context);
+  joiner.warn_of(misses, first, log.name(), passes_.context);
   merge(builders);
 }
 
@@ -131,12 +136,12 @@ void JoinBuilder::add_to_histories(const HostRows& rows, const Joiner& joiner) {
     return std::ranges::find(schema_.columns, history.item, &Column::name)->is_joined();
   });
   std::vector<IndexBuilder> builders = index_builders();
-  Joiner::Unmatched unmatched;
+  Joiner::Misses misses;
   Rows piece;
   for (std::size_t at = 0; at < most; at += step) {
     throw_if_cancelled(passes_.context);
     rows.rows.read({std::min(at, size), std::min(at + step, size)}, piece);
-    if (needs_tables) joiner.fill_from_tables(piece, unmatched);
+    if (needs_tables) joiner.fill_from_tables(piece, misses);
     for (std::size_t i = 0; i < builders.size(); ++i) {
       for (const IndexBuilder::Ranked& entry : hosts.join(entries_of(joiner, i, piece, rows.first + at)))
         builders[i].add(entry);
@@ -155,24 +160,26 @@ void JoinBuilder::fill(HostRows& rows, const std::string& origin) {
   shape.key_width = schema_.shape().key_width;
   RowStore filled(shape, passes_.limits);
   RowAppender appender(filled);
-  Joiner::Unmatched total(joins_.tables.size());
-  scan(rows.rows, passes_, [&](Rows& piece, std::size_t first) {
-    Joiner::Unmatched unmatched;
-    joiner.apply(piece, unmatched);
-    const auto in_order = [&, unmatched, first] {
-      std::ranges::transform(unmatched, total, total.begin(), std::plus());
+  Joiner::Misses total{.keys = std::vector<std::uint64_t>(joins_.tables.size())};
+  // The stored rows do not have their lists yet, so their size says too little.
+  const std::size_t piece_rows = std::min(rows.rows.piece_rows(), RowStore::piece_rows(padded_bytes(shape, schema_)));
+  scan(rows.rows, piece_rows, passes_, [&](Rows& piece, std::size_t first) {
+    Joiner::Misses misses;
+    joiner.apply(piece, misses);
+    const auto in_order = [&, misses, first] {
+      total.add(misses);
       appender.reserve(piece.size());
       rows.rows.discard_before(first + piece.size());
     };
     return Continuation{in_order, [&, first] { appender.write(first, piece); }};
   });
   rows.rows = std::move(filled);
-  joiner.warn_of(passes_.hosts.sum(total), rows.total, origin, passes_.context);
+  joiner.warn_of({.keys = passes_.hosts.sum(total.keys)}, rows.total, origin, passes_.context);
 }
 
 void JoinBuilder::keep_latest() {
   for (auto& [name, index] : joins_.histories)
-    index = index.latest(2 * std::ranges::find(schema_.columns, name, &Column::name)->slots, passes_.limits);
+    index = index.latest(kept_items(std::ranges::find(schema_.columns, name, &Column::name)->slots), passes_.limits);
 }
 
 std::shared_ptr<const Joins> JoinBuilder::finish(const Schema& schema) const {
@@ -182,10 +189,10 @@ std::shared_ptr<const Joins> JoinBuilder::finish(const Schema& schema) const {
 }
 
 std::shared_ptr<const Joins> updated_joins(const Schema& schema, const Joins* joins,
-                                           const std::vector<TableSource>& tables, const Source* log,
+                                           const std::vector<JoinSource>& tables, const Source* log,
                                            const PassContext& passes) {
   JoinBuilder builder(schema, joins, passes);
-  for (const TableSource& table : tables) {
+  for (const JoinSource& table : tables) {
     std::vector<std::string> keys;
     for (const JoinedTable& own : joins != nullptr ? std::span(joins->tables) : std::span<const JoinedTable>())
       keys.push_back(own.key);

@@ -18,7 +18,7 @@ class JoinBuilder {
 
   /// Reads a table, which replaces those that have its key and any of its columns. Returns false if the schema takes
   /// nothing from it. The text of its ids is added to `ids`, if that is set.
-  bool add_table(const TableSource& source, Dictionary* ids = nullptr);
+  bool add_table(const JoinSource& source, Dictionary* ids = nullptr);
   /// Adds the rows of a log to the histories. It reads only the columns that those need. It is for a single host.
   void add_log(const Source& log);
 
@@ -27,8 +27,7 @@ class JoinBuilder {
   /// Adds rows to the histories, and then fills in their joined columns and histories.
   void fill(HostRows& rows, const std::string& origin);
 
-  /// Forgets all but each user's latest items. It keeps twice a history's length, so that the histories of as many of
-  /// the latest rows stay whole.
+  /// Forgets all but each user's latest items. It keeps as many as `kept_items` says.
   void keep_latest();
   /// Returns what a model needs whose schema may have lost columns since, or null if it needs nothing.
   std::shared_ptr<const Joins> finish(const Schema& schema) const;
@@ -47,7 +46,7 @@ class JoinBuilder {
 /// Returns a model's joins with newer tables in place of its own, and with the rows of `log`, if that is set, added to
 /// its histories. Throws if the model has no use for one of them.
 std::shared_ptr<const Joins> updated_joins(const Schema& schema, const Joins* joins,
-                                           const std::vector<TableSource>& tables, const Source* log,
+                                           const std::vector<JoinSource>& tables, const Source* log,
                                            const PassContext& passes);
 
 }  // namespace shoal

@@ -47,17 +47,17 @@ bool is_empty_list(std::span<const std::uint64_t> list, std::uint64_t missing) {
 /// Applies the joins to each block of a read, and passes it on to another consumer.
 class JoiningConsumer final : public BlockConsumer {
  public:
-  JoiningConsumer(const Joiner& joiner, Joiner::Unmatched& total, std::unique_ptr<BlockConsumer> inner)
+  JoiningConsumer(const Joiner& joiner, Joiner::Misses& total, std::unique_ptr<BlockConsumer> inner)
       : joiner_(joiner), total_(total), inner_(std::move(inner)) {}
 
   void process(Rows& block) override {
-    own_.clear();
+    own_ = {};
     joiner_.apply(block, own_);
     inner_->process(block);
   }
 
   void deliver(const Rows& block) override {
-    std::ranges::transform(own_, total_, total_.begin(), std::plus());
+    total_.add(own_);
     inner_->deliver(block);
   }
 
@@ -65,20 +65,27 @@ class JoiningConsumer final : public BlockConsumer {
 
  private:
   const Joiner& joiner_;
-  Joiner::Unmatched& total_;
-  Joiner::Unmatched own_;
+  Joiner::Misses& total_;
+  Joiner::Misses own_;
   std::unique_ptr<BlockConsumer> inner_;
 };
 
 }  // namespace
 
+void Joiner::Misses::add(const Misses& other) {
+  keys.resize(other.keys.size());
+  std::ranges::transform(other.keys, keys, keys.begin(), std::plus());
+  without_time += other.without_time;
+  too_old += other.too_old;
+}
+
 Joiner::Joiner(const Schema& schema, const Joins* joins, bool is_log)
-    : joins_(joins), keyed_(schema), shape_(schema.shape()) {
+    : joins_(joins), is_log_(is_log), keyed_(schema), shape_(schema.shape()) {
   require_tables(schema, joins);
   if (joins == nullptr) return;
   made_columns_ = static_cast<std::size_t>(std::ranges::count(schema.columns, Column::Origin::kStep, &Column::origin));
   for (const JoinedTable& table : joins->tables) add_table(table, schema);
-  for (const History& history : schema.histories) add_history(history, schema, is_log);
+  for (const History& history : schema.histories) add_history(history, schema);
 }
 
 Column Joiner::key_of(const Column& column) {
@@ -111,7 +118,8 @@ void Joiner::add_table(const JoinedTable& table, const Schema& schema) {
     const std::optional<std::size_t> found = field_names.find_exactly(name);
     if (!found || fields[*found].is_list() != is_list) return {};
     const Field& field = fields[*found];
-    return {field.index, ColumnKeys(field.table).missing(), schema.columns[field.column].most_ids()};
+    const Column& column = schema.columns[field.column];
+    return {field.index, ColumnKeys(field.table).missing(), column.most_ids(), schema.keeps_last_ids(column)};
   };
   TableUse& use = tables_.emplace_back(TableUse{table, add_id_key(table.key, schema)});
   for (const std::string& name : table.dense) use.dense.push_back(dense_names.find_exactly(name).value_or(kUnused));
@@ -119,7 +127,7 @@ void Joiner::add_table(const JoinedTable& table, const Schema& schema) {
   for (const std::string& name : table.lists) use.lists.push_back(place_of_field(name, true));
 }
 
-void Joiner::add_history(const History& history, const Schema& schema, bool is_log) {
+void Joiner::add_history(const History& history, const Schema& schema) {
   const std::vector<Field> fields = schema.fields();
   const auto list = std::ranges::find(fields, history.name, &Field::name);
   const auto item = std::ranges::find(fields, history.item, &Field::name);
@@ -133,11 +141,11 @@ void Joiner::add_history(const History& history, const Schema& schema, bool is_l
   const Place user = add_id_key(history.user, schema);
   const std::size_t time = add_key({.name = history.time,
                                     .role = Role::kTime,
-                                    .origin = is_log ? Column::Origin::kKey : Column::Origin::kOptionalKey,
+                                    .origin = is_log_ ? Column::Origin::kKey : Column::Origin::kOptionalKey,
                                     .time_format = own_column(schema, history.time).time_format});
   HistoryUse& use = histories_.emplace_back(
       HistoryUse{index->second, {list->index, missing, list->slots}, {item->index, missing}, user, time});
-  if (!is_log || history.condition.empty()) return;
+  if (!is_log_ || history.condition.empty()) return;
   const auto label = std::ranges::find(schema.labels, history.condition, &Label::name);
   if (label == schema.labels.end()) {
     use.condition = add_key({history.condition, Role::kDense, Column::Origin::kKey});
@@ -149,15 +157,16 @@ void Joiner::add_history(const History& history, const Schema& schema, bool is_l
   }
 }
 
-void Joiner::fill_from_tables(Rows& rows, Unmatched& unmatched) const {
-  unmatched.resize(tables_.size());
-  Words::Scratch scratch;
+void Joiner::fill_from_tables(Rows& rows, Misses& misses) const {
+  misses.keys.resize(tables_.size());
+  IntegerArray::Scratch scratch;
   for (std::size_t i = 0; i < tables_.size(); ++i) {
     const TableUse& use = tables_[i];
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      const auto found = use.table.index.before(rows.keys[row * rows.key_width + use.key.index], kAfterAll, 1, scratch);
+      const auto found =
+          use.table.index.before(rows.keys[row * rows.key_width + use.key.index], kLatestTime, 1, scratch);
       if (found.empty()) {
-        ++unmatched[i];
+        ++misses.keys[i];
       } else {
         fill_row(use, found[0].value, rows, row, scratch);
       }
@@ -166,7 +175,7 @@ void Joiner::fill_from_tables(Rows& rows, Unmatched& unmatched) const {
 }
 
 void Joiner::fill_row(const TableUse& use, std::uint64_t record, Rows& rows, std::size_t row,
-                      Words::Scratch& scratch) const {
+                      IntegerArray::Scratch& scratch) const {
   const auto take = [&](std::uint64_t count) {
     return use.table.rows.read(std::exchange(record, record + count), count, scratch);
   };
@@ -185,7 +194,7 @@ void Joiner::fill_row(const TableUse& use, std::uint64_t record, Rows& rows, std
     const std::span<const std::uint64_t> keys = take(take(1)[0]);
     if (place.index == kUnused || keys.empty() || !is_empty_list(rows.list(row, place.index), place.missing)) continue;
     const std::size_t count = std::min(keys.size(), place.most_ids);
-    rows.set_list(row, place.index, keyed_.keeps_last_ids() ? keys.last(count) : keys.first(count));
+    rows.set_list(row, place.index, place.keeps_last_ids ? keys.last(count) : keys.first(count));
   }
 }
 
@@ -199,21 +208,37 @@ std::optional<SortedIndex::Entry> Joiner::entry_of(std::size_t history, const Ro
   return SortedIndex::Entry{keys[use.user.index], keys[use.time], keys[use.item.index]};
 }
 
-void Joiner::apply(Rows& rows, Unmatched& unmatched) const {
-  if (joins_ == nullptr) return;
-  fill_from_tables(rows, unmatched);
-  Words::Scratch scratch;
+void Joiner::fill_histories(Rows& rows, Misses& misses) const {
+  IntegerArray::Scratch scratch;
   std::vector<std::uint64_t> items;
-  for (const HistoryUse& use : histories_) {
-    for (std::size_t row = 0; row < rows.size(); ++row) {
+  for (std::size_t row = 0; !histories_.empty() && row < rows.size(); ++row) {
+    const std::uint64_t* keys = &rows.keys[row * rows.key_width];
+    bool lacks_time = false;
+    bool is_too_old = false;
+    for (const HistoryUse& use : histories_) {
       if (!is_empty_list(rows.list(row, use.list.index), use.list.missing)) continue;
-      const std::uint64_t* keys = &rows.keys[row * rows.key_width];
-      const auto earlier = use.index.before(keys[use.user.index], keys[use.time], use.list.most_ids, scratch);
+      const std::uint64_t user = keys[use.user.index];
+      const auto earlier = use.index.before(user, keys[use.time], use.list.most_ids, scratch);
       items.resize(earlier.size());
       std::ranges::transform(earlier, items.begin(), &SortedIndex::Entry::value);
       if (!items.empty()) rows.set_list(row, use.list.index, items);
+      if (keys[use.time] == kLatestTime) {
+        lacks_time = true;
+      } else if (!is_log_ && items.size() < use.list.most_ids) {
+        // A user who has just as many items as a model keeps has probably had more.
+        const std::size_t kept = kept_items(use.list.most_ids);
+        is_too_old |= use.index.before(user, kLatestTime, kept + 1, scratch).size() == kept;
+      }
     }
+    misses.without_time += lacks_time ? 1 : 0;
+    misses.too_old += is_too_old ? 1 : 0;
   }
+}
+
+void Joiner::apply(Rows& rows, Misses& misses) const {
+  if (joins_ == nullptr) return;
+  fill_from_tables(rows, misses);
+  fill_histories(rows, misses);
   joins_->throw_if_changed();
   drop_keys(rows);
 }
@@ -232,8 +257,14 @@ void Joiner::drop_keys(Rows& rows) const {
     std::fill_n(&rows.keys[row * rows.key_width - made_columns_], made_columns_, 0);
 }
 
-void Joiner::warn_of(const Unmatched& unmatched, std::uint64_t rows, const std::string& origin,
+void Joiner::warn_of(const Misses& misses, std::uint64_t rows, const std::string& origin,
                      const Context& context) const {
+  if (misses.too_old > 0) {
+    warn(context, format_message("{}: the history may be too short in {} of {}, because the model keeps only each "
+                                 "user's latest items. Give the older ones with {--history-from}.",
+                                 origin, with_commas(misses.too_old), counted(rows, "row")));
+  }
+  const std::vector<std::uint64_t>& unmatched = misses.keys;
   for (std::size_t i = 0; i < unmatched.size(); ++i) {
     if (unmatched[i] == 0) continue;
     const JoinedTable& table = tables_[i].table;
@@ -248,10 +279,15 @@ void Joiner::warn_of(const Unmatched& unmatched, std::uint64_t rows, const std::
 std::uint64_t Joiner::read(const Source& source, const ReadPlan& plan, const ConsumerFactory& consumers,
                            const Context& context) const {
   if (joins_ == nullptr) return source.read(plan, consumers, context);
-  Unmatched unmatched(tables_.size());
+  Misses misses;
   const std::uint64_t rows = source.read(
-      plan, [&] { return std::make_unique<JoiningConsumer>(*this, unmatched, consumers()); }, context);
-  warn_of(unmatched, rows, source.name(), context);
+      plan, [&] { return std::make_unique<JoiningConsumer>(*this, misses, consumers()); }, context);
+  warn_of(misses, rows, source.name(), context);
+  if (plan.with_label && misses.without_time > 0) {
+    warn(context, fmt::format("{}: the time is missing in {} of {}, so they get their users' latest items. Those may "
+                              "be their own or later ones, which flatters the metrics.",
+                              source.name(), with_commas(misses.without_time), counted(rows, "row")));
+  }
   return rows;
 }
 

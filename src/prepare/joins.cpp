@@ -19,9 +19,9 @@ std::set<std::size_t> JoinedTable::columns_in(const Schema& schema) const {
 
 nlohmann::ordered_json Joins::to_json(std::vector<TensorView>& tensors) const {
   using Json = nlohmann::ordered_json;
-  const auto add = [&](const Words& words) {
-    tensors.emplace_back(std::to_string(tensors.size()), Shape{words.size()}, words.all());
-    return Json{{"tensor", tensors.back().name}, {"size", words.size()}};
+  const auto add = [&](const IntegerArray& integers) {
+    tensors.emplace_back(std::to_string(tensors.size()), Shape{integers.size()}, integers.all());
+    return Json{{"tensor", tensors.back().name}, {"size", integers.size()}};
   };
   Json json = {{"tables", Json::array()}, {"histories", Json::object()}};
   for (const JoinedTable& table : tables) {
@@ -29,22 +29,24 @@ nlohmann::ordered_json Joins::to_json(std::vector<TensorView>& tensors) const {
                               {"dense", table.dense},
                               {"sparse", table.ids},
                               {"multi", table.lists},
-                              {"index", add(table.index.words)},
+                              {"index", add(table.index.integers)},
                               {"records", add(table.rows)}});
   }
-  for (const auto& [name, index] : histories) json["histories"][name] = add(index.words);
+  for (const auto& [name, index] : histories) json["histories"][name] = add(index.integers);
   return json;
 }
 
 Joins Joins::from_json(const nlohmann::ordered_json& json,
-                       const std::function<Words(const std::string& name, std::size_t size)>& tensor) {
-  const auto words = [&](const nlohmann::ordered_json& entry) { return tensor(entry.at("tensor"), entry.at("size")); };
+                       const std::function<IntegerArray(const std::string& name, std::size_t size)>& tensor) {
+  const auto integers = [&](const nlohmann::ordered_json& entry) {
+    return tensor(entry.at("tensor"), entry.at("size"));
+  };
   Joins joins;
   for (const auto& table : json.at("tables")) {
     joins.tables.push_back({table.at("key"), table.at("dense"), table.at("sparse"), table.at("multi"),
-                            SortedIndex{words(table.at("index"))}, words(table.at("records"))});
+                            SortedIndex{integers(table.at("index"))}, integers(table.at("records"))});
   }
-  for (const auto& [name, entry] : json.at("histories").items()) joins.histories[name].words = words(entry);
+  for (const auto& [name, entry] : json.at("histories").items()) joins.histories[name].integers = integers(entry);
   return joins;
 }
 
@@ -58,10 +60,10 @@ void Joins::write(Writer& message) const {
 
 Joins Joins::read(Reader& message) {
   const auto json = nlohmann::ordered_json::parse(message.text());
-  std::map<std::string, Words> arrays;
+  std::map<std::string, IntegerArray> arrays;
   for (std::size_t i = 0, count = message.count(); i < count; ++i) {
     const std::string_view bytes = message.text();
-    WordWriter copy{StorageLimits()};
+    IntegerArrayWriter copy{StorageLimits()};
     copy.add({reinterpret_cast<const std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)});
     arrays[std::to_string(i)] = copy.finish();
   }

@@ -25,10 +25,14 @@ struct JoinedTable {
   std::vector<std::string> ids;    ///< These are its fields of one id.
   std::vector<std::string> lists;  ///< These are its multi-valued columns.
   SortedIndex index{};             ///< A value is where a row starts in `rows`. All times are 0.
-  /// A row has its dense values, two in a word, then its ids, and then the length and the ids of each list.
-  Words rows{};
+  /// A row has its dense values, two in an integer, then its ids, and then the length and the ids of each list.
+  IntegerArray rows{};
   std::string name = "the model's table";  ///< Messages call the table this. It is not stored.
 };
+
+/// Returns how many of each user's items a model keeps for a history of that length. It is twice as many, so that the
+/// histories of the user's last `length` rows stay whole.
+constexpr std::size_t kept_items(std::size_t length) { return 2 * length; }
 
 /// All that a model looks up for a row besides its weights: joined tables, and each user's items. It never changes once
 /// it is shared.
@@ -37,7 +41,7 @@ struct Joins {
   nlohmann::ordered_json to_json(std::vector<TensorView>& tensors) const;
   /// Reads what `to_json` gave. `tensor` finds an array by its name and its size.
   static Joins from_json(const nlohmann::ordered_json& json,
-                         const std::function<Words(const std::string& name, std::size_t size)>& tensor);
+                         const std::function<IntegerArray(const std::string& name, std::size_t size)>& tensor);
   void write(Writer& message) const;
   static Joins read(Reader& message);
 

@@ -62,10 +62,15 @@ PassContext::PassContext(std::size_t most_threads, const Context& own_context, c
     : threads(threads_within(memory_limit, most_threads)),
       context(own_context),
       hosts(all_hosts),
-      limits{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {}
+      limits{memory_limit ? 0 : available_memory() / 2, folder, memory_limit.value_or(UINT64_MAX) / 8} {
+  if (!folder.empty()) make_folder(folder, folder);
+}
 
 void scan(const RowStore& rows, const PassContext& passes, const Visit& visit) {
-  const std::size_t piece_rows = rows.piece_rows();  // A visit may change the size of the rows.
+  scan(rows, rows.piece_rows(), passes, visit);
+}
+
+void scan(const RowStore& rows, std::size_t piece_rows, const PassContext& passes, const Visit& visit) {
   std::size_t taken = 0;
   run_pipeline(std::min(passes.threads, divide_up(rows.size(), piece_rows)),
                [&] { return std::make_unique<ScanStage>(rows, piece_rows, taken, passes.context, visit); });

@@ -17,7 +17,7 @@ namespace shoal {
 
 /// The threads, hosts and storage limits that all passes over a run's rows work with.
 struct PassContext {
-  /// Under a `memory_limit`, rows are kept on disk in `folder`, and fewer threads may be used.
+  /// Under a `memory_limit`, rows are kept on disk in `folder`, and fewer threads may be used. It makes the folder.
   PassContext(std::size_t most_threads, const Context& own_context, const Hosts& all_hosts,
               std::optional<std::uint64_t> memory_limit = std::nullopt, const fs::path& folder = {});
 
@@ -47,6 +47,9 @@ struct Continuation {
 
 /// Calls `visit(piece, its first row)` for all pieces of `rows`, on several threads at once.
 void scan(const RowStore& rows, const PassContext& passes,
+          const std::function<Continuation(Rows& piece, std::size_t first)>& visit);
+/// Does the same in pieces of `piece_rows`, for a visit that makes the rows much larger.
+void scan(const RowStore& rows, std::size_t piece_rows, const PassContext& passes,
           const std::function<Continuation(Rows& piece, std::size_t first)>& visit);
 
 /// Changes all rows in place.

@@ -117,7 +117,7 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
     const NameIndex names(before.columns);
     std::vector<PreprocessStep::State> state;
     for (const std::string& name : now.columns) {
-      if (const std::optional<std::size_t> column = names.find_exactly(name))
+      if (const std::optional<std::size_t> column = names.find_exactly(later.source_of_ids(name)))
         state.push_back(steps[i].state()[*column]);
     }
     if (now.name == before.name && now.argument == before.argument && state.size() == now.columns.size())

@@ -132,7 +132,7 @@ GroupSorter::GroupSorter(const HostRows& host_rows, const std::string& column, c
 RowGroups GroupSorter::sort(RowStore& rows, RowShard& share, std::uint64_t grain) && {
   constexpr std::size_t kSorterBytes = 8U << 20U;
   const Hosts& hosts = passes_.hosts;
-  Sorter<GroupedRow> sorter(std::make_shared<SortBudget>(kSorterBytes));
+  Sorter<GroupedRow> sorter(std::make_shared<SortBudget>(kSorterBytes, passes_.limits.folder));
   const std::uint64_t group_grain = groups_.per_batch(grain);
   RowStore own(rows.shape(), passes_.limits);
   send_to_groups_hosts(

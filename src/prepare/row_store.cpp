@@ -62,7 +62,9 @@ RowStore::RowStore(const RowShape& shape, const StorageLimits& limits)
     lists_ = std::make_unique<ListStore>(shape.list_width, memory_of_each_part(shape, limits), limits.folder);
 }
 
-std::size_t RowStore::piece_rows() const { return std::clamp<std::size_t>((4U << 20U) / mean_row_bytes(), 1, 8192); }
+std::size_t RowStore::piece_rows(std::size_t row_bytes) {
+  return std::clamp<std::size_t>((4U << 20U) / row_bytes, 1, 8192);
+}
 
 void RowStore::resize(std::size_t rows) {
   // Zeros stand for empty lists, so `write` sees that a new row's lists have no room yet.

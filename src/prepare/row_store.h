@@ -24,7 +24,8 @@ class RowStore {
   std::size_t bytes() const { return size_ * shape_.bytes() + (lists_ ? lists_->bytes() : 0); }
   bool is_on_disk() const { return rows_.is_on_disk() || (lists_ && lists_->is_on_disk()); }
   /// Returns how many rows to work on at once, which depends on their mean size alone.
-  std::size_t piece_rows() const;
+  std::size_t piece_rows() const { return piece_rows(mean_row_bytes()); }
+  static std::size_t piece_rows(std::size_t row_bytes);
   /// Returns the most keys that a row's list number `index` has had.
   std::size_t longest_list(std::size_t index) const { return lists_->longest(index); }
 

@@ -15,19 +15,19 @@ std::pair<std::uint64_t, std::uint64_t> place_of(const Entry& entry) {
 /// Makes an index of entries that come in order.
 class IndexWriter {
  public:
-  explicit IndexWriter(const StorageLimits& limits) : words_(limits) {}
+  explicit IndexWriter(const StorageLimits& limits) : integers_(limits) {}
 
   void add(const SortedIndex::Entry& entry) {
     if (count_++ % SortedIndex::kBlockEntries == 0) block_starts_.push_back(entry);
-    words_.add(std::array{entry.key, entry.time, entry.value});
+    integers_.add(std::array{entry.key, entry.time, entry.value});
   }
 
   SortedIndex finish() {
-    return {words_.finish(), std::make_shared<const std::vector<SortedIndex::Entry>>(std::move(block_starts_))};
+    return {integers_.finish(), std::make_shared<const std::vector<SortedIndex::Entry>>(std::move(block_starts_))};
   }
 
  private:
-  WordWriter words_;
+  IntegerArrayWriter integers_;
   std::size_t count_ = 0;
   std::vector<SortedIndex::Entry> block_starts_;
 };
@@ -41,13 +41,13 @@ std::size_t count_before(std::span<const SortedIndex::Entry> entries, std::uint6
 
 }  // namespace
 
-std::span<const SortedIndex::Entry> SortedIndex::read(Range range, Words::Scratch& scratch) const {
-  const auto values = words.read(range.begin * Entry::kWords, range.size() * Entry::kWords, scratch);
+std::span<const SortedIndex::Entry> SortedIndex::read(Range range, IntegerArray::Scratch& scratch) const {
+  const auto values = integers.read(range.begin * Entry::kIntegers, range.size() * Entry::kIntegers, scratch);
   return {reinterpret_cast<const Entry*>(values.data()), range.size()};
 }
 
 std::span<const SortedIndex::Entry> SortedIndex::before(std::uint64_t key, std::uint64_t time, std::size_t most,
-                                                        Words::Scratch& scratch) const {
+                                                        IntegerArray::Scratch& scratch) const {
   Range near{0, size()};
   if (block_starts) {
     const std::size_t end = count_before(*block_starts, key, time) * kBlockEntries;
@@ -83,7 +83,8 @@ void IndexCursor::refill() {
 
 IndexBuilder::IndexBuilder(const StorageLimits& limits, std::size_t builders)
     : limits_(limits),
-      sorter_(std::make_shared<SortBudget>(std::min<std::uint64_t>(limits.buffers, 256U << 20U) / builders)) {}
+      sorter_(std::make_shared<SortBudget>(std::min<std::uint64_t>(limits.buffers, 256U << 20U) / builders,
+                                           limits.folder)) {}
 
 SortedIndex IndexBuilder::finish(const SortedIndex& earlier) {
   IndexWriter writer(limits_);

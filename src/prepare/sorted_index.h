@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/sorter.h"
-#include "prepare/words.h"
+#include "prepare/integer_array.h"
 
 // A joined table and a history are both looked up in a `SortedIndex`, which need not fit in memory.
 
@@ -17,7 +17,7 @@ namespace shoal {
 struct SortedIndex {
   /// One value, with its key and its time.
   struct Entry {
-    static constexpr std::size_t kWords = 3;
+    static constexpr std::size_t kIntegers = 3;
 
     std::uint64_t key;
     std::uint64_t time;
@@ -26,15 +26,16 @@ struct SortedIndex {
 
   static constexpr std::size_t kBlockEntries = 128;
 
-  std::size_t size() const { return words.size() / Entry::kWords; }
+  std::size_t size() const { return integers.size() / Entry::kIntegers; }
   /// Returns the entries in `range`, which may lie in `scratch`.
-  std::span<const Entry> read(Range range, Words::Scratch& scratch) const;
+  std::span<const Entry> read(Range range, IntegerArray::Scratch& scratch) const;
   /// Returns the last `most` entries of `key` whose time is less than `time`.
-  std::span<const Entry> before(std::uint64_t key, std::uint64_t time, std::size_t most, Words::Scratch& scratch) const;
+  std::span<const Entry> before(std::uint64_t key, std::uint64_t time, std::size_t most,
+                                IntegerArray::Scratch& scratch) const;
   /// Returns an index of only the last `most` entries of each key.
   SortedIndex latest(std::size_t most, const StorageLimits& limits) const;
 
-  Words words;
+  IntegerArray integers;
   /// If this is set, it has the first entry of each block, so that a search reads only one block.
   std::shared_ptr<const std::vector<Entry>> block_starts{};
 };
@@ -53,7 +54,7 @@ class IndexCursor {
 
   const SortedIndex& index_;
   std::size_t unread_;
-  Words::Scratch scratch_;
+  IntegerArray::Scratch scratch_;
   std::span<const SortedIndex::Entry> left_;
 };
 

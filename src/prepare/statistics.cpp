@@ -73,7 +73,7 @@ DataReport describe(const Source& source, const Schema& schema, const Joins* joi
   for (const Field& field : fields) sparse.push_back({.missing_key = ColumnKeys(field.table).missing()});
 
   DataReport report;
-  const Joiner joiner(schema, joins);
+  const Joiner joiner(schema, joins, true);
   const ReadPlan plan{
       .schema = joiner.keyed_schema(), .threads = threads, .with_weight = true, .skipped = &report.skipped_rows};
   report.rows = joiner.read(source, plan, consumers_of([&](const Rows& block) {

@@ -65,6 +65,10 @@ PreprocessStep::PreprocessStep(const Schema& schema, const StepOptions& options)
     if (spec_.takes_ids()) fields_.push_back(fields[find(field_names, name)]);
     if (!spec_.takes_ids()) dense_.push_back(find(dense_names, name));
   }
+  for (std::size_t i = 0; i < fields_.size(); ++i) {
+    if (const History* history = schema.history_named(fields_[i].name))
+      items_[i] = find(NameIndex(options.columns), history->item);
+  }
   for (const std::string& name : made_columns(options)) outputs_.push_back(fields[find(field_names, name)]);
   if (outputs_.empty()) outputs_ = fields_;
 }
@@ -96,10 +100,22 @@ void PreprocessStep::fit(const FitData& fitting, const RowTransform& before) {
   } else if (imputes || spec_.kind == StepKind::kStandardize) {
     fit_moments(fitting, before);
   } else if (spec_.kind == StepKind::kVocabulary) {
-    std::vector<KeyIndex> kept =
-        frequent_keys(fitting.rows, fields_, static_cast<std::uint32_t>(spec_.size), fitting.passes, before);
-    for (std::size_t i = 0; i < kept.size(); ++i) state_[i].ids = std::move(kept[i]);
+    fit_vocabularies(fitting, before);
   }
+}
+
+/// A history repeats an item in many rows, so it is not counted, and gets the vocabulary of its item.
+void PreprocessStep::fit_vocabularies(const FitData& fitting, const RowTransform& before) {
+  std::vector<Field> own_fields;
+  for (std::size_t i = 0; i < fields_.size(); ++i) {
+    if (!items_.contains(i)) own_fields.push_back(fields_[i]);
+  }
+  std::vector<KeyIndex> kept =
+      frequent_keys(fitting.rows, own_fields, static_cast<std::uint32_t>(spec_.size), fitting.passes, before);
+  for (std::size_t i = 0, next = 0; i < fields_.size(); ++i) {
+    if (!items_.contains(i)) state_[i].ids = std::move(kept[next++]);
+  }
+  for (const auto& [history, item] : items_) state_[history].ids = state_[item].ids;
 }
 
 void PreprocessStep::fit_moments(const FitData& fitting, const RowTransform& before) {
@@ -183,7 +199,11 @@ void PreprocessStep::apply(Rows& rows) const {
   for (std::size_t i = 0; i < dense_.size(); ++i) apply_to_values(rows, i);
   for (std::size_t i = 0; i < fields_.size(); ++i) {
     const ColumnKeys keys(fields_[i].table);
-    if (spec_.kind == StepKind::kVocabulary) merge_rare_ids(rows, fields_[i], state_[i].ids);
+    if (spec_.kind == StepKind::kVocabulary) {
+      // An empty history is not a rare id.
+      merge_rare_ids(rows, fields_[i], state_[i].ids,
+                     [&](std::uint64_t key) { return key == keys.missing() && items_.contains(i); });
+    }
     if (spec_.kind == StepKind::kHash)
       change_keys(rows, fields_[i], [&](std::uint64_t key) { return keys.of_number(bucket_of(key)); });
   }

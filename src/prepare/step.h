@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -57,6 +58,7 @@ class PreprocessStep {
   void fit_moments(const FitData& fitting, const RowTransform& before);
   void fit_range(const FitData& fitting, const RowTransform& before);
   void fit_quantiles(const FitData& fitting, const RowTransform& before);
+  void fit_vocabularies(const FitData& fitting, const RowTransform& before);
   void apply_to_values(Rows& rows, std::size_t i) const;
   void apply_cross(Rows& rows) const;
   std::uint64_t bucket_of(std::uint64_t key) const;
@@ -65,6 +67,7 @@ class PreprocessStep {
   std::vector<std::size_t> dense_;
   std::vector<Field> fields_;
   std::vector<Field> outputs_;
+  std::map<std::size_t, std::size_t> items_;  ///< Each history among `fields_` has the place of its item here.
   std::vector<State> state_;
 };
 

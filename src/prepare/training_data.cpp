@@ -38,15 +38,36 @@ void announce_roles(const Schema& schema, const Context& context) {
     }
     if (!names.empty()) inform(context, fmt::format("{:<8} {}", role_name(role), listed(names)));
   }
-  for (const auto& [name, item, user, time, condition] : schema.histories) {
+  for (const auto& [name, item, user, time, condition, has_dates] : schema.histories) {
     inform(context, printable(fmt::format("history  {}: each {}'s last {} of {}, by {}{}", name, user,
                                           std::ranges::find(schema.columns, name, &Column::name)->slots, item, time,
                                           condition.empty() ? "" : ", if " + condition)));
+  }
+  for (const Column& column : schema.columns) {
+    if (column.role != Role::kIgnored || column.has_given_role ||
+        std::ranges::count(schema.histories, column.name, &History::condition) == 0)
+      continue;
+    inform(context,
+           fmt::format(
+               "note     column {} is an outcome of its row, so it is left out. Name it as dense or sparse to keep it.",
+               in_quotes(column.name)));
   }
   for (const Message& warning : schema.warnings) warn(context, warning);
   for (const StepOptions& step : schema.steps)
     inform(context, fmt::format("step     {} {}{}{}", step.name, listed(step.columns),
                                 step.argument.empty() ? "" : ": ", printable(step.argument)));
+}
+
+/// Says so if the histories of training rows may have the items of rows that `rule` holds out.
+void announce_overlap(const Schema& schema, const SplitRule& rule, const Context& context) {
+  for (const History& history : schema.histories) {
+    const bool holds_out_users = rule.kind == SplitRule::Kind::kGroup && equal_ignoring_case(rule.column, history.user);
+    if (rule.kind == SplitRule::Kind::kTime || holds_out_users) continue;
+    return inform(context,
+                  fmt::format("note     the histories of later training rows have the validation rows' items{}, which "
+                              "may flatter the metrics. To avoid that, use --split time:{}.",
+                              history.condition.empty() ? "" : " and so their outcomes", printable(history.time)));
+  }
 }
 
 /// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives.
@@ -94,17 +115,27 @@ void gather_ids(Dictionary& ids, const Hosts& hosts) {
   }
 }
 
-/// An id that is frequent in one column has its row in all that share the table.
-void share_frequent_ids(const std::vector<Field>& fields, std::vector<KeyIndex>& frequent) {
-  std::map<std::string, std::size_t> owners;
-  for (std::size_t field = 0; field < fields.size(); ++field) {
-    const auto [owner, is_first] = owners.emplace(fields[field].table, field);
-    if (is_first) continue;
-    for (const std::uint64_t key : frequent[field].keys()) frequent[owner->second].insert(key);
+/// Returns the frequent ids by the names of their tables, since one that is frequent in one column has its row in all
+/// that share the table. A history repeats an item in many rows, so it is not counted.
+std::map<std::string, KeyIndex> frequent_ids(const TrainingData& data, std::vector<Field> fields, int min_count,
+                                             const PassContext& passes, const RowTransform& preprocess) {
+  const auto is_history = [&](const Field& field) { return data.schema.history_named(field.name) != nullptr; };
+  std::map<std::string, KeyIndex> by_table;
+  for (const Field& field : fields) {
+    if (is_history(field)) by_table[field.table].insert(ColumnKeys(field.table).missing());
   }
-  for (std::size_t field = 0; field < fields.size(); ++field) {
-    if (const std::size_t owner = owners[fields[field].table]; owner != field) frequent[field] = frequent[owner];
+  std::erase_if(fields, is_history);
+  std::vector<KeyIndex> frequent =
+      frequent_keys(data.train, fields, static_cast<std::uint32_t>(min_count), passes, preprocess);
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const auto [shared, is_first] = by_table.try_emplace(fields[i].table);
+    if (is_first) {
+      shared->second = std::move(frequent[i]);
+    } else {
+      for (const std::uint64_t key : frequent[i].keys()) shared->second.insert(key);
+    }
   }
+  return by_table;
 }
 
 /// Names the dense columns whose values differ by less than float32 can tell, or hardly more.
@@ -131,13 +162,11 @@ std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const T
   const RowTransform preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
   rewrite(data.valid, passes, preprocess);
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
-  std::vector<KeyIndex> frequent =
-      frequent_keys(data.train, fields, static_cast<std::uint32_t>(options.min_count), passes, preprocess);
-  share_frequent_ids(fields, frequent);
+  const std::map<std::string, KeyIndex> frequent = frequent_ids(data, fields, options.min_count, passes, preprocess);
   std::vector<LabelStatistics> totals = label_statistics(Rows(data.train.shape()), data.schema.labels);
   scan(data.train, passes, [&](Rows& piece, std::size_t first) {
     preprocess(piece);
-    for (std::size_t i = 0; i < fields.size(); ++i) merge_rare_ids(piece, fields[i], frequent[i], sources.is_known);
+    for (const Field& field : fields) merge_rare_ids(piece, field, frequent.at(field.table), sources.is_known);
     data.train.write(first, piece);
     return [&totals, own = label_statistics(piece, data.schema.labels)] {
       for (std::size_t i = 0; i < totals.size(); ++i) totals[i].add(own[i]);
@@ -240,7 +269,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
   announce_roles(read, passes.context);
   JoinBuilder joins(read, sources.earlier_joins.get(), passes);
-  for (const TableSource& table : sources.tables) joins.add_table(table, ids.get());
+  for (const JoinSource& table : sources.tables) joins.add_table(table, ids.get());
   const Schema keyed = joins.keyed_schema();
   const ReadPlan train_plan{.schema = keyed,
                             .threads = passes.threads,
@@ -320,6 +349,7 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   fit_slots(data, hosts);
   if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);
   announce_rows(data, split.holds_any(), options, passes.context);
+  if (split.holds_any()) announce_overlap(data.schema, rule, passes.context);
   return data;
 }
 

@@ -47,7 +47,7 @@ struct TrainingSources {
   int revision = kRevision;
   /// If this is set, it tells whether the model that the run starts from has a row for a key. Such an id is not rare.
   std::function<bool(std::uint64_t key)> is_known{};
-  std::vector<TableSource> tables{};
+  std::vector<JoinSource> tables{};
   std::shared_ptr<const Joins> earlier_joins{};  ///< The tables and histories of the model that the run starts from.
 };
 

@@ -111,7 +111,7 @@ std::optional<std::string> fit_module(Run& run, const TrainingData& data, const 
 TrainingData prepare_rows(Run& run, const Source& train, const Source* valid, const std::optional<Schema>& schema,
                           const std::optional<Scaler>& scaler, const PreprocessStage* fitted,
                           const std::vector<PreprocessStage>& stages, bool needs_label,
-                          const std::vector<TableSource>& tables, const ModuleInputs* earlier) {
+                          const std::vector<JoinSource>& tables, const ModuleInputs* earlier) {
   TrainingSources sources{.train = train,
                           .valid = valid,
                           .schema = schema.value_or(Schema()),
@@ -248,7 +248,7 @@ void bind_runs(nb::module_& module) {
           "has_full_guesses", [](Run& run) { return run.guesses() == GuessLevel::kFull; }, WithoutGil())
       .def("revision", &Run::revision, WithoutGil())
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
-           "fitted"_a.none(), "stages"_a, "needs_label"_a, "tables"_a = std::vector<TableSource>(),
+           "fitted"_a.none(), "stages"_a, "needs_label"_a, "tables"_a = std::vector<JoinSource>(),
            "earlier"_a.none() = nb::none(), WithoutGil())
       .def("adopt", &Run::adopt, "data"_a, WithoutGil())
       .def_static("data_key", &data_key, "options"_a)

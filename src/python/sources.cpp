@@ -125,7 +125,12 @@ void bind_schema(nb::module_& module) {
             return counts;
           },
           "The number of ids that each field may have in a row.")
-      .def_prop_ro("keeps_last_ids", &Schema::keeps_last_ids)
+      .def(
+          "keeps_last_ids",
+          [](const Schema& schema, const std::string& name) {
+            return schema.keeps_last_ids(schema.columns[NameIndex(schema.names()).find(name).value()]);
+          },
+          "column"_a)
       .def_prop_ro(
           "features",
           [](const Schema& schema) {
@@ -147,6 +152,14 @@ void bind_schema(nb::module_& module) {
             return items;
           },
           "The item's column of each history, by the history's name.")
+      .def_prop_ro(
+          "history_times",
+          [](const Schema& schema) {
+            Names times;
+            for (const History& history : schema.histories) times.push_back(history.time);
+            return times;
+          },
+          "The column that orders each history.")
       .def_prop_ro("steps", [](const Schema& schema) { return to_python(schema.steps); })
       .def(
           "column_names",

@@ -82,9 +82,9 @@ std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells
   scratch->encoder.encode(scratch->sources, cells, scratch->row, 0);
   scratch->encoder.end(scratch->row);
   warn_of_row(scratch->encoder.diagnostics(), plan_.schema, header_.origin, context);
-  Joiner::Unmatched unmatched;
-  joiner_.apply(scratch->row, unmatched);
-  joiner_.warn_of(unmatched, 1, header_.origin, context);
+  Joiner::Misses misses;
+  joiner_.apply(scratch->row, misses);
+  joiner_.warn_of(misses, 1, header_.origin, context);
   model_->preprocessor.apply(scratch->row);
   std::vector<float> predictions(count_outputs(model_->heads));
   scratch->scorer.score(scratch->row, predictions.data());

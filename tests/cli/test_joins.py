@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 from joined_data import JOINS, histories, make_tables, merged
+from network import finish, rank_variables
 from ranks import train
 from support import (
+    ROOT,
     SHOAL,
     TWENTY_SGD_STEPS,
     command,
@@ -171,6 +173,121 @@ def test_a_run_resumes_only_with_the_same_tables(tables):
     assert 'column "price" has other values' in result.stderr
 
 
+def test_a_tables_own_key_does_not_hide_a_column_of_that_name_in_another_table(tables):
+    log, users, items = tables
+    save(users.rename(columns={"user": "kind"}), "renamed.csv")
+    common = (*SMALL, "--max-steps", 5)
+    command("train", "log.csv", "--join", "renamed.csv:user=kind", *JOINS[2:], *HISTORY, *common, "--out", "run")
+    command("train", save(by_hand(log, log, users, items), "whole.csv"), *BY_HAND, *common, "--out", "reference")
+    assert weights_of("run") == weights_of("reference")
+
+
+def roles_of(run):
+    return {each["name"]: each["role"] for each in json.loads(Path(run, "model/model.json").read_text())["columns"]}
+
+
+def test_a_condition_is_no_feature_unless_it_is_named_and_a_random_split_gets_a_note(tables):
+    save(tables[0].assign(seen=tables[0].click), "seen.csv")
+    flags = ("train", "seen.csv", *HISTORY, "--history-if", "seen", *SMALL, "--max-steps", 1)
+    notes = command(*flags, "--out", "run").stderr
+    assert roles_of("run")["seen"] == "ignored"
+    assert ('column "seen" is an outcome' in notes, "--split time:day" in notes) == (True, True)
+    notes = command(*flags, "--dense", "seen", "--split", "time:day", "--out", "named").stderr
+    assert (roles_of("named")["seen"], "note" in notes) == ("dense", False)
+
+
+@pytest.mark.usefixtures("models")
+def test_dates_are_compared_as_dates_in_any_spelling_and_never_with_plain_numbers(tables):
+    log = tables[0]
+    dates = pd.Timestamp("2024-01-20") + pd.to_timedelta(log.day, "D")
+    dated = save(log.assign(day=dates), "dated.csv")
+    command("train", dated, *HISTORY, *SMALL, "--max-steps", 10, "--out", "dated")
+    counted = save(log.assign(day=(dates - pd.Timestamp(0)) // pd.Timedelta("1ms")), "counted.csv")
+    np.testing.assert_array_equal(command_predictions("dated", counted), command_predictions("dated", dated))
+    assert "It needs a date" in command("evaluate", "dated", "log.csv", status=2).stderr
+    assert "It needs a plain number" in command("evaluate", "run", dated, status=2).stderr
+
+
+@pytest.mark.usefixtures("models")
+def test_rows_without_a_time_or_a_whole_history_are_counted(tables):
+    log = tables[0]
+    timeless = save(log.drop(columns="day"), "timeless.csv")
+    assert "the time is missing in 1,500 of 1,500 rows" in command("evaluate", "run", timeless).stderr
+    assert "time" not in command("predict", "run", timeless).stderr.replace("timeless", "")
+    kept = log.sort_values("day", kind="stable").groupby("user").tail(10)
+    short = sum(each.count("|") < 4 for each in histories(log, kept, 5))
+    assert f"may be too short in {short:,} of 1,500 rows" in command("predict", "run", "log.csv").stderr
+    assert "too short" not in command("predict", "run", "log.csv", "--history-from", "log.csv").stderr
+
+
+@pytest.mark.usefixtures("models")
+@pytest.mark.parametrize(("flags", "out"), [(JOINS[2:], "items.csv"), (("--history-from", "log.csv"), "log.csv")])
+def test_predictions_do_not_overwrite_a_table_or_a_log(flags, out):
+    assert (
+        "is one of the files to read" in command("predict", "run", "whole.csv", *flags, "--out", out, status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "candidate"),
+    [
+        (("--share", "before,item", *HISTORY), 2),
+        (("--share", "item,before,seen"), 2),
+        (("--share", "seen,item,before"), 0),
+    ],
+)
+def test_the_candidate_is_the_historys_item_or_the_first_that_is_shared(tables, flags, candidate):
+    log = tables[0].assign(seen="i1|i2").drop(columns="seen" if HISTORY[0] in flags else "day")
+    log.insert(0, "before", "i1")
+    command("train", save(log, "rows.csv"), "--sparse", "user", *flags, *SMALL, "--max-steps", 1, "--out", "run")
+    nodes = json.loads(Path("run/model/model.json").read_text())["graph"]["nodes"]
+    assert [node["fields"] for node in nodes if node["op"] == "lookup" and len(node["fields"]) == 1] == [[candidate]]
+
+
+@pytest.mark.parametrize("flags", [("--min-count", 3), ("--vocabulary", "item=3")])
+def test_an_item_does_not_become_frequent_through_histories(flags):
+    write("log.csv", "user,item,day,click\nu,rare,0,1\n" + "".join(f"u,usual,{n},{n % 2}\n" for n in range(1, 9)))
+    command("train", "log.csv", *HISTORY, *SMALL, *flags, "--valid-fraction", 0, "--max-steps", 5, "--out", "run")
+    rows = write(
+        "rows.csv", "user,item,item.history\nu,usual,rare\nu,usual,unseen\nu,usual,usual\nnew,usual,\nnew,usual,rare\n"
+    )
+    rare, unseen, usual, empty, other = command_predictions("run", rows)
+    assert (rare == unseen, rare != usual, empty != other) == (True, True, True)
+
+
+@pytest.mark.usefixtures("tables")
+@pytest.mark.parametrize("step", [("--hash", "item=7"), ("--vocabulary", "item=45")])
+def test_a_history_that_a_warm_start_adds_gets_the_stored_step_of_its_item(step):
+    common = ("--max-steps", 1, "--threads", 1)
+    command("train", "log.csv", *step, "--ignore", "day", *common, "--out", "first")
+    [stored] = json.loads(Path("first/model/model.json").read_text())["steps"]
+    for repeated in ((), step):
+        flags = ("--warm-start", "first", *HISTORY, *repeated, "--valid-fraction", 0.5, *common)
+        command("train", "log.csv", *flags, "--out", "next", "--overwrite")
+        [kept] = json.loads(Path("next/model/model.json").read_text())["steps"]
+        assert kept["columns"] == ["item", "item.history"]
+        assert [each.get("ids") for each in kept["fitted"]] == [stored["fitted"][0].get("ids")] * 2
+
+
+def test_a_log_of_newer_rows_needs_only_the_label_of_the_condition(tables):
+    save(tables[0].assign(buy=tables[0].index % 2), "two.csv")
+    flags = ("--label", "click,buy", *HISTORY, "--history-if", "click", *SMALL, "--max-steps", 3)
+    command("train", "two.csv", *flags, "--out", "run")
+    today = write("today.csv", "user,item,day,click\nnew,i1,30,1\nnew,i2,31,\nnew,i3,32,0\n")
+    looked_up = command("predict", "run", write("ids.csv", "user,item\nnew,i4\n"), "--history-from", today)
+    assert looked_up.stdout == command("predict", "run", write("own.csv", "user,item,item.history\nnew,i4,i1\n")).stdout
+
+
+def test_a_history_keeps_its_last_ids_in_a_model_whose_lists_keep_their_first():
+    earlier = ROOT / "tests" / "fixtures" / "second-revision-lists"
+    log = pd.read_csv(earlier / "rows.csv").assign(user="u", day=lambda rows: rows.index)
+    flags = ("--warm-start", earlier / "model", "--history", "item:user=2", "--time", "day", "--max-steps", 2)
+    command("train", save(log, "log.csv"), *flags, "--out", "run")
+    rows = log.iloc[[0, 0, 0]].assign(**{"item.history": ["i1|i2|i4", "i2|i4", "i1|i2"]})
+    long, last, first = command_predictions("run", save(rows, "rows.csv"))
+    assert long == last != first
+
+
 def test_a_log_from_a_pipe_a_search_and_inspect_all_have_the_joins(tables):
     flags = (*JOINS, *HISTORY, *SMALL, "--max-steps", 3)
     command("train", "log.csv", *flags, "--out", "run")
@@ -229,6 +346,8 @@ def test_keys_match_as_ids_do_and_a_tables_columns_are_never_the_label_or_the_we
         (("--history", "day=item:user", "--time", "day"), 'there is a column "day" already'),
         (("--history", "item:user", "--time", "click", "--label", "day", "--ignore", "item"), "cannot be ignored"),
         (("--history", "item:user", "--time", "day", "--history-if", "user"), 'log.csv:2: column "user" holds "u"'),
+        (("--history", "item:user=3", "--time", "day", "--multi", "item.history=4"), "a length of 3, but --multi"),
+        (("--history", "item:user", "--time", "day", "--hash", "item.history=4"), 'has the ids of column "item"'),
         (("--history-if", "click"), "--history-if needs --history"),
     ],
 )
@@ -248,3 +367,23 @@ def test_three_hosts_join_as_one_does(network):
     train(network, *flags, "--out", "spread")
     assert len({Path(run, "model/joins.safetensors").read_bytes() for run in ("alone", "spread")}) == 1
     np.testing.assert_allclose(*(command_predictions(run, "log.csv") for run in ("spread", "alone")), atol=1e-4)
+
+
+@needs_hosts
+@pytest.mark.parametrize(
+    ("flags", "flag"),
+    [
+        (("--label", "buy,click", *HISTORY), "--label"),
+        (("--label", "click,buy", *HISTORY, *JOINS), "--join"),
+        (("--label", "click,buy", "--history", "item:user=6", "--time", "day"), "--history"),
+        (("--label", "click,buy", *HISTORY, "--history-if", "buy"), "--history-if"),
+    ],
+)
+def test_a_rank_with_other_labels_joins_or_histories_is_named(network, tables, flags, flag):
+    words = [SHOAL, "train", save(tables[0].assign(buy=tables[0].index % 2), "two.csv")]
+    processes = [
+        network.start(rank, [*words, *own], rank_variables(rank, 2))
+        for rank, own in enumerate((("--label", "click,buy", *HISTORY), flags))
+    ]
+    for result in finish(processes, seconds=30):
+        assert (result.returncode, f"{flag} gives" in result.stderr) == (2, True), result.stderr

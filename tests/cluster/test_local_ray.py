@@ -332,6 +332,7 @@ def test_the_traces_of_workers_on_ray_come_to_the_driver():
     assert len(list(Path(result.log_dir).rglob("*trace.json"))) == 3
 
 
+@pytest.mark.filterwarnings("ignore:.*history may be too short:shoal.ShoalWarning")
 def test_joined_tables_travel_and_histories_span_blocks():
     log, users, _ = make_tables()
     log = log[(log.user < 38) & (log.item != "i29")].reset_index(drop=True)

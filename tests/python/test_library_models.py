@@ -58,6 +58,20 @@ def test_a_history_that_shoal_makes_reaches_deepctrs_din():
     assert matrix[::2, 1:6].tolist() == [[*items[:n], *[0] * (4 - n), n] for n in range(4)]
 
 
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def test_a_history_fits_the_positions_of_rechubs_bst_unless_it_has_a_length():
+    log = pd.DataFrame({"user": list("abab" * 2), "item": list("wxyzzyxw"), "time": range(8), "click": [0, 1] * 4})
+    history = SequenceFeature("hist_item", 8, 8, pooling="concat", shared_with="item", padding_idx=0)
+    features = [SparseFeature("user", 4, 8)], [history], [SparseFeature("item", 8, 8)]
+    for entry, length in (("hist_item=item:user", 6), ("hist_item=item:user=3", 3)):
+        module, options = (
+            ranking.BST(*features, {"dims": [4]}, max_seq_len=7),
+            {"history": entry, "time_columns": "time"},
+        )
+        [inputs] = next(make_trainer(module, log, dataset_options=options, loss_fn=None).batches())[0].values()
+        assert inputs["hist_item"].shape[1] == length
+
+
 def test_deepctrs_mmoe_takes_its_labels_and_tasks_from_the_model():
     def mmoe():
         columns = [SparseFeat("user", 4), SparseFeat("item", 7), DenseFeat("price")]

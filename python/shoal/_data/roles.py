@@ -65,6 +65,16 @@ class Roles:
         roles.other_options = {name: get(name) for name in others if name != "label_column"}
         return roles
 
+    @property
+    def sized_lists(self) -> list[str]:
+        """The lists whose lengths are spelled out, in `multi` or as a history's."""
+        names = [entry.rpartition("=")[0] for entry in self.multi if "=" in entry]
+        for entry in as_names(self.other_options.get("history")):
+            item, _, user = entry.partition(":")
+            if "=" in user:
+                names.append(item.partition("=")[0] if "=" in item else f"{item}.history")
+        return names
+
     def infer_schema(
         self, source: _core.Source, full_guesses: bool, needs_label: bool = True, revision: int = _core.REVISION
     ) -> _core.Schema:
@@ -96,6 +106,9 @@ class Roles:
         options.sparse += [name for name in self.sparse_if_present if name in could_be_sparse]
         schema = sample.infer_schema(options, full_guesses, revision)
         if self.selected is not None:
+            # A time that was only guessed still orders the histories if it is no feature.
+            timed = schema.column_names([*self.time, *(entry.rpartition("=")[0] for entry in self.time)])
+            options.time += [name for name in schema.history_times[:1] if name not in timed]
             options.ignore += self._unselected_features(schema, options.sparse, derived, source.name)
             schema = sample.infer_schema(options, full_guesses, revision)
         if needs_label:
@@ -130,9 +143,14 @@ class Roles:
 
         selected = columns_named(name for name in self.selected or () if name not in derived)
         _require(selected, set(features), f"{source} has no feature column", features)
-        named = [*self.dense, *sparse, *self.time, *self.multi, *(name for step in self.steps for name in step[1])]
-        named += [name.rpartition("=")[0] for name in (*self.multi, *self.time)]
-        named += [name.rpartition(".")[0] for name in (*self.sparse, *(self.selected or ())) if name in derived]
+        in_steps = [name for step in self.steps for name in step[1]]
+        named = [*self.dense, *sparse, *self.multi, *in_steps, *(name.rpartition("=")[0] for name in self.multi)]
+        # A time that is named to order the histories is no feature for that alone.
+        times = columns_named([*self.time, *(name.rpartition("=")[0] for name in self.time)])
+        named += [name for name in times if name not in schema.history_times]
+        named += [
+            name.rpartition(".")[0] for name in (*self.sparse, *(self.selected or ()), *in_steps) if name in derived
+        ]
         named += [*schema.histories, *schema.histories.values()]
         used = {*selected, *columns_named(named)}
         return [name for name in features if name not in used]

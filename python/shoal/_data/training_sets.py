@@ -17,7 +17,7 @@ from shoal._common.options import Owner, argument_names, set_options
 from shoal._common.worker import TrainContext, Worker, acting_as
 from shoal._data.config import DEFAULTS, TRAIN, VALID, DatasetConfig, canonical_name
 from shoal._data.features import DenseFeat, Feature, SparseFeat, columns_by_embedding, merge_groups
-from shoal._data.joins import open_tables, tables_of, with_columns_of
+from shoal._data.joins import joins_of, open_joins, with_columns_of
 from shoal._data.library_features import LibraryFeat
 from shoal._data.loader import DataLoader
 from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor, final_steps, mappers_of
@@ -74,7 +74,7 @@ class TrainingSets:
         self, data: dict[str, Any], options: Mapping[str, Any] | None, preprocessor: Preprocessor | None
     ) -> None:
         self.options = as_dict("dataset_options", options)
-        self.tables = tables_of(self.options.pop("join", None))
+        self.joins = joins_of(self.options.pop("join", None))
         """The tables to join, which travel to the workers as the datasets do."""
         self._reading = ReadOptions.of(self.options, OPTIONS, "dataset option")
         self.data = {name: each for name, each in data.items() if each is not None}
@@ -137,14 +137,19 @@ class TrainingSets:
         return self.data[TRAIN]._features if isinstance(self.data[TRAIN], Dataset) else []
 
     @property
+    def sized_lists(self) -> list[str]:
+        """The lists whose lengths the `dataset_options` spell out."""
+        return self._reading.roles.sized_lists
+
+    @property
     def sources(self) -> list[Any]:
-        return [*self.data.values(), *(table.data for table in self.tables)]
+        return [*self.data.values(), *(table.data for table in self.joins)]
 
     def map_sources(self, change: Callable[[Any], Any]) -> TrainingSets:
         """Returns a copy that has `change(source)` in place of each source."""
         result = copy.copy(self)
         result.data = {name: change(each) for name, each in self.data.items()}
-        result.tables = [table._replace(data=change(table.data)) for table in self.tables]
+        result.joins = [table._replace(data=change(table.data)) for table in self.joins]
         return result
 
     def fill_in(self, options: _core.TrainOptions, memory_limit: int | str | None) -> None:
@@ -171,7 +176,7 @@ class TrainingSets:
         pipeline, last_stage = self._pipeline(run, needs, preprocessor)
         train = pipeline.open(self.data[TRAIN], self._reading)
         valid = None if self._valid is None else pipeline.open(self.data[self._valid], self._reading)
-        tables = open_tables(self.tables, self._reading)
+        tables = open_joins(self.joins, self._reading)
         joined = with_columns_of(tables, train, self._reading)
         roles = self._roles(needs)
         roles.sparse_if_present += [name for stage in pipeline.stages for name in stage.id_columns]
@@ -209,7 +214,10 @@ class TrainingSets:
             return Pipeline(inputs.stages, mappers_of(self.preprocessor)).with_stage(inputs.last_stage)
 
         def tables(name: str) -> Any:
-            pipeline = whole_pipeline() if self.config[name].transform else Pipeline()
+            pipeline = Pipeline()
+            if self.config[name].transform:
+                _refuse_steps_on_joins(data.schema, name)
+                pipeline = whole_pipeline()
             return pipeline.tables(self.data[name], self._reading)
 
         shards = {name: ShardReader(name, functools.partial(tables, name), each) for name, each in self.config.items()}
@@ -295,3 +303,14 @@ class TrainingSets:
             *columns_by_embedding(each for each in sparse if not isinstance(each, LibraryFeat)),
         ]
         return roles
+
+
+def _refuse_steps_on_joins(schema: _core.Schema, dataset: str) -> None:
+    """A dataset's shards have only its own columns, so a step would find those of joins and histories missing."""
+    joined = set(schema.joined)
+    for _, columns, _ in schema.steps:
+        if taken := [name for name in columns if joined & {name, name.rpartition(".")[0]}]:
+            raise InputError(
+                f"the shards of the dataset {dataset!r} get no joins or histories, but the preprocessor takes"
+                f" {taken[0]!r}. Set transform=False in its DatasetConfig."
+            )

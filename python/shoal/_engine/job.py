@@ -81,7 +81,7 @@ class Job:
 
     def with_sources_of(self, sets: TrainingSets) -> Job:
         """Takes the sources of `sets` in place of its own, and returns itself."""
-        self.sets.data, self.sets.tables = sets.data, sets.tables
+        self.sets.data, self.sets.joins = sets.data, sets.joins
         return self
 
     def train(

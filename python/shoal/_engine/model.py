@@ -16,7 +16,7 @@ from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores
 from shoal._data.cells import lacks_field
 from shoal._data.features import group_vectors
-from shoal._data.joins import open_tables, tables_of
+from shoal._data.joins import joins_of, open_joins
 from shoal._data.preprocessors import BatchMapper, Pipeline, Preprocessor
 from shoal._data.reading import READING, ReadOptions, size_in_bytes
 from shoal._data.sources import open_source
@@ -33,7 +33,7 @@ class Model(abc.ABC):
     """A trained model with its columns and preprocessing. It takes raw rows, from any source that a trainer does.
 
     The keyword arguments `reading` are the trainer's `dataset_options` for files, such as `separator` and
-    `on_bad_rows`, and `memory_limit`. `predict` and `evaluate` also take those of `with_tables`.
+    `on_bad_rows`, and `memory_limit`. `predict` and `evaluate` also take those of `with_joins`.
     """
 
     _mappers: Sequence[BatchMapper] = ()
@@ -60,7 +60,7 @@ class Model(abc.ABC):
         `keep`, the result is a dict of those columns, as text, and of those that `shoal predict` writes, such as
         "prediction".
         """
-        if newer := self._with_tables_in(reading):
+        if newer := self._with_joins_in(reading):
             return newer.predict(data, keep=keep, **reading)
         names = [str(name) for name in as_list(keep)]
         _core.check_kept_columns(names, self._schema)
@@ -102,22 +102,23 @@ class Model(abc.ABC):
         assign(options, "top", top)
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
         options.importance = bool(importance)
-        model = self._with_tables_in(reading) or self
+        model = self._with_joins_in(reading) or self
         return dict(json.loads(model._analyze(self._open(data, reading), options, reading)))
 
-    def with_tables(self, join: Any = None, history_from: Any = None, **reading: Any) -> Model:
+    def with_joins(self, join: Any = None, history_from: Any = None, **reading: Any) -> Model:
         """Returns this model with newer tables in place of its joined ones, or with more items in its histories.
 
         Args:
             join: Tables by their keys, as in a trainer's `dataset_options`.
             history_from: A log, whose rows are added to the histories.
         """
-        tables = open_tables(tables_of(join), self._read_options(reading))
+        options = self._read_options(reading)
+        tables, cache = open_joins(joins_of(join), options), options.text.cache
         log = None if history_from is None else self._open(history_from, reading)
         memory_limit = size_in_bytes(reading.get("memory_limit"))
         with reporting() as (_, context):
-            inputs = _core.with_tables(self._inputs, tables, log, available_cores(), memory_limit, context)
-        model = self._with_tables_of(inputs)
+            inputs = _core.with_joins(self._inputs, tables, log, available_cores(), memory_limit, cache, context)
+        model = self._with_joins_of(inputs)
         model._mappers = self._mappers
         return model
 
@@ -150,7 +151,7 @@ class Model(abc.ABC):
         """The columns and the preprocessing that the model was trained with."""
 
     @abc.abstractmethod
-    def _with_tables_of(self, inputs: _core.ModuleInputs) -> Model:
+    def _with_joins_of(self, inputs: _core.ModuleInputs) -> Model:
         """Returns a model with the same weights, and with the joined tables and histories of `inputs`."""
 
     @abc.abstractmethod
@@ -179,10 +180,10 @@ class Model(abc.ABC):
         self._mappers = Pipeline.restore(self._inputs.stages, preprocessor, name).mappers
         return self
 
-    def _with_tables_in(self, reading: dict[str, Any]) -> Model | None:
-        """Takes the arguments of `with_tables` out of `reading`, and returns its model if there were any."""
+    def _with_joins_in(self, reading: dict[str, Any]) -> Model | None:
+        """Takes the arguments of `with_joins` out of `reading`, and returns its model if there were any."""
         join, log = reading.pop("join", None), reading.pop("history_from", None)
-        return None if join is None and log is None else self.with_tables(join, log, **reading)
+        return None if join is None and log is None else self.with_joins(join, log, **reading)
 
     def _read_options(self, reading: Mapping[str, Any]) -> ReadOptions:
         return ReadOptions.of(reading, (*READING, "memory_limit"), revision=self._revision)

@@ -162,7 +162,9 @@ def _look_up(
     # Empty texts pad a list, and the first of a list without any id stands for a missing value.
     is_id = graph.cast(graph("Not", graph("Equal", indices, missing)), "FLOAT")
     # The engine leaves out the ids for which a row has no room.
-    has_room = graph("LessOrEqual", graph("CumSum", is_id, 1, reverse=int(schema.keeps_last_ids)), float(most_ids))
+    has_room = graph(
+        "LessOrEqual", graph("CumSum", is_id, 1, reverse=int(schema.keeps_last_ids(name))), float(most_ids)
+    )
     is_id = graph("Mul", is_id, graph.cast(has_room, "FLOAT"))
     is_first = graph("Equal", graph("CumSum", graph("Max", is_id, 1.0), 1), 1.0)
     is_empty = graph("Equal", graph.sum(is_id, 1, keep=True), 0.0)

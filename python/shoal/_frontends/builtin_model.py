@@ -45,8 +45,8 @@ class BuiltinModel(Model):
         # This spares the copy that `_inputs` makes.
         return self._engine.schema
 
-    def _with_tables_of(self, inputs: _core.ModuleInputs) -> Model:
-        return BuiltinModel(_core.with_tables_of(self._engine, inputs))
+    def _with_joins_of(self, inputs: _core.ModuleInputs) -> Model:
+        return BuiltinModel(_core.with_joins_of(self._engine, inputs))
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):

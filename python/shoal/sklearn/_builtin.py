@@ -13,6 +13,7 @@ from shoal import _core
 from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
+from shoal._data.joins import joins_of
 from shoal._engine.ctr import Builtin
 from shoal._engine.heads import MULTICLASS
 from shoal._frontends.builtin_model import BuiltinModel
@@ -29,6 +30,11 @@ class FittedBuiltin(Fitted):
     """Trains and scores a built-in model for an estimator, whose arrays it turns into the engine's tables."""
 
     def __init__(self, kind: Builtin, class_counts: Sequence[int], dataset_options: Mapping[str, Any]) -> None:
+        if given := [name for name in ("history", "history_if") if dataset_options.get(name)]:
+            raise InputError(
+                f"an estimator cannot take the dataset option {given[0]!r}, because it divides the rows before their"
+                " histories are made. Use a NeuralNetTrainer, or give X a column of lists."
+            )
         tasks = [MULTICLASS if count > 2 else "binary" for count in class_counts]
         self.classes = max(class_counts, default=0)
         self._kind, self._options = kind._replace(task=",".join(tasks) or "regression"), dataset_options
@@ -75,7 +81,9 @@ class FittedBuiltin(Fitted):
         """Returns the columns that `X` had in `fit`, and those of them that the model reads."""
         schema = self.model._engine.schema
         columns = schema.columns[: schema.columns.index(schema.labels[0])]
-        return list(group_vectors(columns)), list(group_vectors(schema.features))
+        keys = [each.key.partition("=")[0] for each in joins_of(self._options.get("join"))]
+        needed = {*schema.features, *schema.column_names(keys)} - set(schema.joined)
+        return list(group_vectors(columns)), list(group_vectors(name for name in schema.columns if name in needed))
 
     def _table_of(self, X: Any) -> Any:
         """Returns `X` as a table. Columns go by position, unless they have names both here and in the first `fit`."""

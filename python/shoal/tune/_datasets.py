@@ -9,6 +9,7 @@ from typing import Any
 
 from shoal._common.resources import current_cluster
 from shoal._data.blocks import BlockSource
+from shoal._data.joins import map_tables
 from shoal._data.sources import Dataset, paths_of
 from shoal._runtime.scaling import ScalingConfig
 from shoal._runtime.start_method import forkable_rows
@@ -58,12 +59,18 @@ def trial_arguments(base: Mapping[str, Any], config: Mapping[str, Any]) -> dict[
         given = config[name]
         are_named = _is_named(base.get(name)) and _holds_several(name, given)
         arguments[name] = {**base[name], **given} if are_named else given
+    joins = _join_in(base), _join_in(config)
+    if all(isinstance(each, Mapping) for each in joins):
+        arguments["dataset_options"]["join"] = {**joins[0], **joins[1]}
     return arguments
 
 
 def map_sources(arguments: Mapping[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
     """Returns a trainer's arguments with what `change` gives in place of each source of rows."""
-    return {name: _map_within(name, each, change) if name in _SOURCES else each for name, each in arguments.items()}
+    result = {name: _map_within(name, each, change) if name in _SOURCES else each for name, each in arguments.items()}
+    if (join := _join_in(arguments)) is not None:
+        result["dataset_options"] = {**arguments["dataset_options"], "join": map_tables(join, change)}
+    return result
 
 
 def sources_in(arguments: Mapping[str, Any]) -> list[Any]:
@@ -75,6 +82,11 @@ def sources_in(arguments: Mapping[str, Any]) -> list[Any]:
 def data_identity(arguments: Mapping[str, Any]) -> list[Any]:
     """Returns a value that is equal for trials that read the same objects in the same way."""
     return [_identity_of(arguments.get(name)) for name in (*_SOURCES, *_READING)]
+
+
+def _join_in(arguments: Mapping[str, Any]) -> Any:
+    options = arguments.get("dataset_options")
+    return options.get("join") if isinstance(options, Mapping) else None
 
 
 def _is_named(value: Any) -> bool:

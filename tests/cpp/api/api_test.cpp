@@ -67,7 +67,7 @@ TEST_F(Api, ARowOfIdsGetsItsTablesAndItsHistory) {
   EXPECT_NE(latest, model.predict_row({"u", "b", "", "b"}));
 
   const PredictOptions newer{.join = {scratch.write("newer.csv", "item,price\nb,2\n") + ":item"}};
-  const float cheaper = model.with_tables(newer).predict_row({"u", "b", ""});
+  const float cheaper = model.with_joins(newer).predict_row({"u", "b", ""});
   EXPECT_NE(cheaper, latest);
   EXPECT_NEAR(cheaper, model.predict({scratch.write("ids.csv", "user,item\nu,b\n")}, newer)[0], 1e-6);
 }

@@ -128,11 +128,13 @@ class ModuleAdapter(ModelAdapter):
         return find_lookups(self._module, ArgumentBuilder(inputs, arguments, order, padding, lengths))
 
     def _size_lists(self) -> None:
-        """Gives the lists the longest length that the module takes, if it has one and the user has named none."""
-        options, most = self._sets.options, longest_list(self._module)
-        if most and not (options.get("multi_columns") or options.get("history")):
+        """Gives each list the longest length that the module takes, if it has one and the user has named none."""
+        if most := longest_list(self._module):
+            sized = self._sets.sized_lists
             self.features = [
-                dataclasses.replace(each, max_ids=most) if isinstance(each, LibraryFeat) and each.is_list else each
+                dataclasses.replace(each, max_ids=most)
+                if isinstance(each, LibraryFeat) and each.is_list and each.name not in sized
+                else each
                 for each in self.features
             ]
 

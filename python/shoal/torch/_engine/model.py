@@ -90,7 +90,7 @@ class ModuleModel(Model):
     def _inputs(self) -> _core.ModuleInputs:
         return self._builder.inputs
 
-    def _with_tables_of(self, inputs: _core.ModuleInputs) -> Model:
+    def _with_joins_of(self, inputs: _core.ModuleInputs) -> Model:
         model = copy.copy(self)
         model._builder, model._lock = copy.copy(self._builder), self._lock
         model._builder.inputs = inputs

@@ -75,6 +75,12 @@ class Twin(nn.Module):
 
     def logits(self, dense: Tensor, keys: Tensor) -> Tensor:
         nodes, layout = self._structure.nodes, self._structure.layout
+        # Under tracing, the size is no integer.
+        if isinstance(count := keys.shape[-1], int) and count != sum(layout.slots):
+            raise InputError(
+                f"{type(self).__name__}'s feature definitions take {sum(layout.slots)} keys in a row, but it got"
+                f" {count}. Define each sparse column, and each list or history with its max_ids."
+            )
         own_keys = layout.keys_by_table(keys)
         rows = [table(own) for table, own in zip(self._tables(), own_keys, strict=True)]
         if self.training and any(self._l2[:2]) and torch.is_grad_enabled():

@@ -10,7 +10,7 @@ namespace shoal {
 
 /// Reads all of a table, and encodes the `columns` of `schema`, given by their places, as that schema does. The text of
 /// the ids is added to `ids`, if that is set. Throws if two rows have the same key. All hosts call it.
-JoinedTable read_table(const TableSource& source, const Schema& schema, const std::vector<std::size_t>& columns,
-                       Dictionary* ids, const PassContext& passes);
+JoinedTable read_joined_table(const JoinSource& source, const Schema& schema, const std::vector<std::size_t>& columns,
+                              Dictionary* ids, const PassContext& passes);
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-#include "prepare/words.h"
+#include "prepare/integer_array.h"
 
 #include <algorithm>
 
@@ -7,13 +7,13 @@
 
 namespace shoal {
 
-Words::Words(File file) : file_(std::make_shared<const File>(std::move(file))) {
+IntegerArray::IntegerArray(File file) : file_(std::make_shared<const File>(std::move(file))) {
   const auto mapped = std::make_shared<const MappedFile>(*file_);
   values_ = {reinterpret_cast<const std::uint64_t*>(mapped->bytes().data()), mapped->bytes().size() / kBytes};
   owner_ = mapped;
 }
 
-std::span<const std::uint64_t> Words::read(std::uint64_t first, std::uint64_t count, Scratch& scratch) const {
+std::span<const std::uint64_t> IntegerArray::read(std::uint64_t first, std::uint64_t count, Scratch& scratch) const {
   if (first > size() || count > size() - first) throw InputError("a joined table of the model is damaged.");
   if (!file_) return values_.subspan(first, count);
   scratch.resize(count);
@@ -22,26 +22,26 @@ std::span<const std::uint64_t> Words::read(std::uint64_t first, std::uint64_t co
   return scratch;
 }
 
-void WordWriter::add(std::span<const std::uint64_t> words) {
+void IntegerArrayWriter::add(std::span<const std::uint64_t> integers) {
   constexpr std::uint64_t kBytesAtOnce = ByteStore::kTransferBytes;
-  pending_.append(words);
-  if (pending_.size() * Words::kBytes > std::max(file_ ? 0 : limits_.memory, kBytesAtOnce)) flush();
+  pending_.append(integers);
+  if (pending_.size() * IntegerArray::kBytes > std::max(file_ ? 0 : limits_.memory, kBytesAtOnce)) flush();
 }
 
-void WordWriter::flush() {
+void IntegerArrayWriter::flush() {
   if (!file_) file_.emplace(File::temporary(limits_.folder));
   file_->write(bytes_of<std::uint64_t>(pending_));
   flushed_ += pending_.size();
   pending_ = Buffer<std::uint64_t>();
 }
 
-Words WordWriter::finish() {
+IntegerArray IntegerArrayWriter::finish() {
   if (file_) {
     flush();
-    return Words(std::move(*file_));
+    return IntegerArray(std::move(*file_));
   }
-  const auto words = std::make_shared<const Buffer<std::uint64_t>>(std::move(pending_));
-  return {*words, words};
+  const auto integers = std::make_shared<const Buffer<std::uint64_t>>(std::move(pending_));
+  return {*integers, integers};
 }
 
 }  // namespace shoal

@@ -1,4 +1,4 @@
-#include "prepare/table_reader.h"
+#include "prepare/join_reader.h"
 
 #include <fmt/format.h>
 
@@ -16,7 +16,7 @@ namespace shoal {
 namespace {
 
 /// Returns the schema of the table alone, whose last single id is the key.
-Schema schema_of_table(const TableSource& source, const Column& key, const Schema& schema,
+Schema schema_of_table(const JoinSource& source, const Column& key, const Schema& schema,
                        const std::vector<std::size_t>& columns) {
   Schema own{.na = schema.na, .revision = schema.revision};
   std::vector<std::string> used;
@@ -34,7 +34,7 @@ Schema schema_of_table(const TableSource& source, const Column& key, const Schem
 
 std::uint64_t key_in(const Rows& block, std::size_t row) { return block.keys[(row + 1) * block.key_width - 1]; }
 
-void write_record(const Rows& block, std::size_t row, std::vector<std::uint64_t>& floats, WordWriter& writer) {
+void write_record(const Rows& block, std::size_t row, std::vector<std::uint64_t>& floats, IntegerArrayWriter& writer) {
   floats.assign(divide_up(block.dense_width, 2), 0);
   if (!floats.empty())
     std::memcpy(floats.data(), &block.dense[row * block.dense_width], block.dense_width * sizeof(float));
@@ -48,7 +48,7 @@ void write_record(const Rows& block, std::size_t row, std::vector<std::uint64_t>
 }
 
 /// Throws if a key is in two rows. The table is then read again, to name the first row that repeats one.
-void require_distinct_keys(const SortedIndex& index, const TableSource& source, ReadPlan plan) {
+void require_distinct_keys(const SortedIndex& index, const JoinSource& source, ReadPlan plan) {
   std::optional<SortedIndex::Entry> first;
   std::optional<std::uint64_t> previous;
   for (IndexCursor cursor(index); cursor.has_more(); cursor.advance()) {
@@ -68,21 +68,21 @@ void require_distinct_keys(const SortedIndex& index, const TableSource& source, 
         throw RowError({row, fault("the key " + in_quotes(block.texts[row]))});
     }
   };
-  if (!source.rows->is_pipe) read_blocks(*source.rows, plan, {}, find_row);
+  if (source.rows->rereading != Rereading::kImpossible) read_blocks(*source.rows, plan, {}, find_row);
   throw InputError(format_message("{}: {}", source.rows->name(), fault("a key")));
 }
 
 void require_same_table(const JoinedTable& table, const Hosts& hosts) {
   if (hosts.count() == 1) return;
-  const std::uint64_t own = hash_bytes(bytes_of(table.rows.all()), hash_bytes(bytes_of(table.index.words.all())));
+  const std::uint64_t own = hash_bytes(bytes_of(table.rows.all()), hash_bytes(bytes_of(table.index.integers.all())));
   if (hosts.join(std::vector{own})[0] == own) return;
   throw InputError(fmt::format("{}: this is not the table that rank 0 has. Give every rank the same.", table.name));
 }
 
 }  // namespace
 
-JoinedTable read_table(const TableSource& source, const Schema& schema, const std::vector<std::size_t>& columns,
-                       Dictionary* ids, const PassContext& passes) {
+JoinedTable read_joined_table(const JoinSource& source, const Schema& schema, const std::vector<std::size_t>& columns,
+                              Dictionary* ids, const PassContext& passes) {
   const Column& key = schema.columns[NameIndex(schema.names()).find(source.key).value()];
   const Schema own = schema_of_table(source, key, schema, columns);
   JoinedTable table{.key = key.name, .dense = own.names(Role::kDense), .name = source.rows->name()};
@@ -93,7 +93,7 @@ JoinedTable read_table(const TableSource& source, const Schema& schema, const st
   const ReadPlan plan{
       .schema = own, .with_label = false, .threads = passes.threads, .keeps_bad_rows = true, .ids = ids};
   const std::uint64_t missing = ColumnKeys(own.columns.back().table).missing();
-  WordWriter records(passes.limits);
+  IntegerArrayWriter records(passes.limits);
   IndexBuilder index(passes.limits);
   std::vector<std::uint64_t> floats;
   std::uint64_t keyless = 0;

@@ -1,4 +1,4 @@
-#include "files/table_files.h"
+#include "files/join_files.h"
 
 #include "base/checks.h"
 #include "base/url.h"
@@ -6,7 +6,7 @@
 
 namespace shoal {
 
-TextOptions options_for_tables(const TextOptions& data) {
+TextOptions options_for_joins(const TextOptions& data) {
   return {.encoding = data.encoding,
           .decimal = data.decimal,
           .skip_bad_rows = data.skip_bad_rows,
@@ -21,12 +21,12 @@ std::pair<std::string, std::string> split_join(const std::string& entry) {
   return {entry.substr(0, colon), entry.substr(colon + 1)};
 }
 
-std::vector<TableSource> open_tables(const std::vector<std::string>& entries, const TextOptions& options,
-                                     const std::function<bool()>& cancelled) {
-  std::vector<TableSource> tables;
+std::vector<JoinSource> open_joins(const std::vector<std::string>& entries, const TextOptions& options,
+                                   const std::function<bool()>& cancelled) {
+  std::vector<JoinSource> tables;
   for (const std::string& entry : entries) {
     const auto [files, keys] = split_join(entry);
-    tables.emplace_back(std::make_shared<FileSource>(std::vector{files}, options_for_tables(options), cancelled), keys);
+    tables.emplace_back(std::make_shared<FileSource>(std::vector{files}, options_for_joins(options), cancelled), keys);
   }
   return tables;
 }

@@ -10,22 +10,22 @@
 
 namespace shoal {
 
-/// An array of 64-bit words that never changes, in memory or in a temporary file. Copies share the words, and threads
-/// may read at once.
-class Words {
+/// An array of 64-bit integers that never changes, in memory or in a temporary file. Copies share the integers, and
+/// threads may read at once.
+class IntegerArray {
  public:
   using Scratch = std::vector<std::uint64_t>;
   static constexpr std::size_t kBytes = sizeof(std::uint64_t);
 
-  Words() = default;
-  Words(std::span<const std::uint64_t> values, std::shared_ptr<const void> owner)
+  IntegerArray() = default;
+  IntegerArray(std::span<const std::uint64_t> values, std::shared_ptr<const void> owner)
       : values_(values), owner_(std::move(owner)) {}
-  explicit Words(File file);
+  explicit IntegerArray(File file);
 
   std::size_t size() const { return values_.size(); }
-  /// Returns `count` words from `first` on, which may lie in `scratch`. Throws if there are not so many.
+  /// Returns `count` integers from `first` on, which may lie in `scratch`. Throws if there are not so many.
   std::span<const std::uint64_t> read(std::uint64_t first, std::uint64_t count, Scratch& scratch) const;
-  /// Returns all words. Unlike `read`, using them makes a file's pages count as this process's memory.
+  /// Returns all integers. Unlike `read`, using them makes a file's pages count as this process's memory.
   std::span<const std::uint64_t> all() const { return values_; }
 
  private:
@@ -34,14 +34,14 @@ class Words {
   std::shared_ptr<const File> file_;
 };
 
-/// Collects any number of words. Beyond the limit on memory they go to a temporary file.
-class WordWriter {
+/// Collects any number of integers. Beyond the limit on memory they go to a temporary file.
+class IntegerArrayWriter {
  public:
-  explicit WordWriter(StorageLimits limits) : limits_(std::move(limits)) {}
+  explicit IntegerArrayWriter(StorageLimits limits) : limits_(std::move(limits)) {}
 
   std::uint64_t size() const { return flushed_ + pending_.size(); }
-  void add(std::span<const std::uint64_t> words);
-  Words finish();
+  void add(std::span<const std::uint64_t> integers);
+  IntegerArray finish();
 
  private:
   void flush();
