@@ -36,6 +36,8 @@ struct CsvFile {
     text.clear();
   }
 
+  bool is_full() const { return text.size() > 1U << 20U; }
+
   void commit(const Context& context) {
     if (!text.empty()) flush();
     file.commit();
@@ -70,8 +72,9 @@ class PredictionWriter {
       for (std::size_t i = 0; i < kept_; ++i) add_cell(*cell++);
       for (const Head& head : heads_) add_head(head, std::span(predictions_).subspan(at + head.first, head.width));
       csv_.text.back() = '\n';
+      if (csv_.is_full()) csv_.flush();
     }
-    csv_.flush();
+    if (!csv_.text.empty()) csv_.flush();
   }
 
  private:
@@ -181,18 +184,21 @@ std::vector<std::string> Model::columns() const { return rows_->columns(); }
 float Model::predict_row(const std::vector<std::string_view>& cells, const Context& context) const {
   if (count_outputs(frozen_->heads) > 1)
     throw InputError(fmt::format("the model predicts {} for a row, so use predict_row_outputs.", listed(outputs())));
-  return rows_->predict(cells, context)[0];
+  float prediction = 0;
+  rows_->predict(cells, {&prediction, 1}, context);
+  return prediction;
 }
 
 std::vector<float> Model::predict_row_outputs(const std::vector<std::string_view>& cells,
                                               const Context& context) const {
-  return rows_->predict(cells, context);
+  std::vector<float> predictions(rows_->outputs());
+  rows_->predict(cells, predictions, context);
+  return predictions;
 }
 
 std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
                                     const std::vector<std::string>& data, const PredictOptions& options,
                                     const Context& context) const {
-  constexpr std::size_t kBytesAtOnce = 1U << 20U;
   require_model_takes(frozen_->options.name, "--vectors");
   const Field field = field_with_ids(frozen_->schema, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
@@ -209,7 +215,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
     csv.cells.append(csv.text, id);
     fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
     ++count;
-    if (csv.text.size() > kBytesAtOnce) csv.flush(), throw_if_cancelled(context);
+    if (csv.is_full()) csv.flush(), throw_if_cancelled(context);
   });
   csv.commit(context);
   return count;

@@ -83,7 +83,7 @@ void Run::resolve_tables(int revision) {
     warm_->take_table_settings(options_, setup_.is_builtin, membership_->context());
     check_values(options_);  // The inherited values come from a file, which may be damaged.
   }
-  if (std::ranges::count(options_.given, "--evict") > 0) require_cap_to_evict(options_.tables);
+  if (was_given(options_, "--evict")) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
   check_parts(options_);
 }
@@ -137,7 +137,10 @@ std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr
 }
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
-  if (report_.workers == 0) announce_model(options_, membership_->context());
+  if (report_.workers == 0) {
+    announce_model(options_, membership_->context());
+    announce_table_caps(options_, data.schema, membership_->context());
+  }
   const BuiltinTrainable::Settings settings = builtin_settings(data);
   const std::shared_ptr<Exchange> exchange =
       membership_->make_exchange(membership_->placement().threads / settings.threads);
@@ -219,7 +222,7 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
                                    membership_->context());
   const ReplicaRunner runner(exchange.group(), LocalRows::of(data), data.valid, options_.loop, hooks.after_step,
                              membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
-                             data.revision > kFirstRevision);
+                             data.revision > kFirstRevision, count_outputs(trainable.heads()));
   LocalExecutor executor(exchange.group(), runner, trainable, options_.timeout, membership_->context(),
                          hooks.interpreter);
   lead(executor, exchange, snapshot_manager, trainable, data, hooks);
@@ -236,8 +239,8 @@ void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot
       note_segment(executor, exchange, stats, seconds);
     };
     report_.stop_reason =
-        Loop({options_.loop, data.train_rows, data.valid_rows, callbacks, hooks.on_outputs, folder_.has_value(),
-              options_.memory_limit.has_value(), note, LocalRows::of(data).epoch_batches(options_.loop)},
+        Loop({options_.loop, data.train_rows, data.valid_rows, LocalRows::of(data).epoch_batches(options_.loop),
+              callbacks, hooks.on_outputs, folder_.has_value(), options_.memory_limit.has_value(), note},
              executor, trainable, snapshot_manager, membership_->context(), restart_state_->position,
              restart_state_->cost)
             .run();

@@ -6,8 +6,10 @@
 #include "base/report.h"
 #include "cluster/recovery.h"
 #include "files/file_source.h"
+#include "model/column_widths.h"
 #include "model/model_options.h"
 #include "optim/schedule.h"
+#include "prepare/ranking_options.h"
 #include "prepare/training_data.h"
 #include "strategy/plan.h"
 #include "train/builtin_parts.h"
@@ -28,21 +30,17 @@ void resolve_progressive(TrainOptions& options, bool has_valid_source) {
   if (!has_valid_source && options.split == "random") options.valid_fraction = options.valid_fraction.value_or(0);
 }
 
-/// The listwise loss and the ranking metrics need groups, and the first brings the second with it.
-void resolve_ranking(TrainOptions& options) {
-  constexpr int kUsualTop = 10;
+void resolve_ranking(TrainOptions& options, bool has_valid_source) {
   if (!options.listwise && options.pointwise_weight != TrainOptions().pointwise_weight)
     throw InputError(format_message("{--pointwise-weight} applies only where {--loss} is listwise."));
-  if (!options.listwise && !options.loop.top) return;
-  if (options.group.empty()) {
-    throw InputError(format_message("{} needs {--group}, which says which rows are ranked together.",
-                                    options.listwise ? "the listwise loss" : Message::option("--top")));
-  }
-  if (options.valid_fraction != 0) {
-    options.loop.top = options.loop.top.value_or(kUsualTop);
-  } else if (options.loop.top) {
+  options.loop.top = effective_top(options);
+  check_ranking(options.group, options.loop.top, options.listwise);
+  if (!options.loop.top) return;
+  if (options.valid_fraction == 0)
     throw InputError(format_message("{--top} is for the validation rows, but there are none."));
-  }
+  // Ranking part of a group would be another task, and an easier one.
+  if (!has_valid_source && options.split == "random" && !was_given(options, "--split"))
+    options.split = "group:" + options.group;
 }
 
 }  // namespace
@@ -50,7 +48,7 @@ void resolve_ranking(TrainOptions& options) {
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
-  resolve_ranking(options);
+  resolve_ranking(options, has_valid_source);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check_parts(options);
   if (options.model.task == "regression" && !options.columns.classes.empty())
@@ -84,6 +82,21 @@ void announce_model(const TrainOptions& options, const Context& context) {
                      *options.optimizer.lr, options.sparse_optimizer.name, *options.sparse_optimizer.lr,
                      wide.name.empty() ? "" : fmt::format("{} at {:.3} for the wide part, ", wide.name, *wide.lr),
                      with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
+}
+
+void announce_table_caps(const TrainOptions& options, const Schema& schema, const Context& context) {
+  const std::vector<std::size_t> tables = table_widths(options.model, schema);
+  if (!options.tables.cap || tables.size() == 1) return;
+  const std::size_t share = TablePolicy(options.tables, tables.size()).most_rows;
+  const std::vector<std::size_t> widths = field_widths(options.model, schema);
+  const std::vector<std::string> fields = schema.field_names();
+  for (const std::size_t width : tables) {
+    std::vector<std::string> names;
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      if (widths[i] == width) names.push_back(fields[i]);
+    }
+    inform(context, fmt::format("cap      {} of width {}, for {}", counted(share, "table row"), width, listed(names)));
+  }
 }
 
 void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context) {

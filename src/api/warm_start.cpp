@@ -24,7 +24,7 @@ namespace {
 bool is_left_open(const Option& option, const TrainOptions& options) {
   // The defaults of these two are a real choice, so it takes an empty text to leave them open.
   if (option.flag == "--model" || option.flag == "--task") return option.value_in(options) == Json("");
-  return option.has_default_in(options) && std::ranges::count(options.given, option.flag) == 0;
+  return option.has_default_in(options) && !was_given(options, option.flag);
 }
 
 /// Returns the options that `model` was trained with, as far as it stores them.
@@ -107,7 +107,7 @@ void WarmStart::take_model_options(TrainOptions& options) const {
     if (is_left_open(option, options)) option.set_in(options, stored);
     const Json wanted = option.value_in(options);
     const bool may_change = option.warm_start != Option::WarmStartRule::kFixed || (flag == "--pooling" && !has_lists);
-    if (wanted == stored || may_change) continue;
+    if (comparable_value(option, options) == comparable_value(option, earlier) || may_change) continue;
     throw InputError(format_message("{}: the model has {} {}, and a warm start cannot change that to {}.",
                                     shown(folder_), Message::option(flag), describe_setting(stored),
                                     printable(describe_setting(wanted))));

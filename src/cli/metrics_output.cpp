@@ -51,13 +51,13 @@ Line keys_for(const Json& records) {
     return std::any_of(records.begin(), records.end(),
                        [&](const Json& record) { return is_defined(record.value(key, Json())); });
   };
-  // A binary label has an RMSE beside its log loss, and its AUC is shown even if that is undefined.
-  const auto is_binary = [](const Json& record) { return is_defined(record["logloss"]) && is_defined(record["rmse"]); };
+  // A binary label's AUC is shown even if it is undefined.
+  const auto is_binary = [](const Json& record) { return main_metric(record) == "auc"; };
   Line keys = {"rows"};
   if (std::any_of(records.begin(), records.end(), is_binary)) keys.emplace_back("auc");
   if (any_has("logloss")) keys.emplace_back("logloss");
-  for (const auto& [key, member] : kOtherMetrics) {
-    if (any_has(key)) keys.emplace_back(key);
+  for (const MetricKey& metric : kOtherMetrics) {
+    if (any_has(metric.name)) keys.emplace_back(metric.name);
   }
   return keys;
 }

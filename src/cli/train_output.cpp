@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <functional>
-
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/metrics_output.h"
@@ -14,33 +12,26 @@ namespace {
 
 using Count = std::uint64_t;
 
-/// Returns the keys of the metrics that a line shows for one label, of which the last tells the most.
-std::vector<const char*> usual_keys(const std::function<Json(const char*)>& figure) {
-  if (format_figure(figure("logloss")) == "undefined") return {"rmse"};
-  const bool is_multiclass = !figure("accuracy").is_null() && figure("rmse").is_null();
-  return {"logloss", is_multiclass ? "accuracy" : "auc"};
-}
-
-std::string format_label(const std::string& label, const std::function<Json(const char*)>& figure) {
-  if (figure("rows") == 0) return "";
-  const char* key = usual_keys(figure).back();
-  return fmt::format("  {} {} {}", printable(label), key, format_figure(figure(key)));
+/// Shows the main metric of one of several labels, whose keys in `record` have that prefix and suffix.
+std::string format_label(const std::string& label, const Json& record, const std::string& prefix = {},
+                         const std::string& suffix = {}) {
+  if (record.value(prefix + "rows" + suffix, Json()) == 0) return "";
+  const std::string main = main_metric(record, prefix, suffix);
+  return fmt::format("  {} {} {}", printable(label), main, format_figure(record.value(prefix + main + suffix, Json())));
 }
 
 /// `part` starts the keys and the words.
 std::string format_metrics(const Json& record, const std::string& part) {
   const std::string prefix = part.empty() ? "" : part + "_";
-  const auto figure = [&](const char* key) { return record.value(prefix + key, Json()); };
+  const auto figure = [&](const std::string& key) { return record.value(prefix + key, Json()); };
   std::string of_labels;
-  for (const std::string& label : labels_in(record)) {
-    of_labels += format_label(
-        label, [&](const char* key) { return record.value(fmt::format("{}{}_{}", prefix, key, label), Json()); });
-  }
+  for (const std::string& label : labels_in(record)) of_labels += format_label(label, record, prefix, "_" + label);
   const Json tasks = record.value("tasks", Json::object());
-  for (const auto& task : tasks.items())
-    of_labels += format_label(task.key(), [&](const char* key) { return task.value().value(key, Json()); });
+  for (const auto& task : tasks.items()) of_labels += format_label(task.key(), task.value());
+  std::vector<std::string> keys = {of_labels.empty() ? main_metric(record, prefix) : "loss"};
+  if (of_labels.empty() && keys[0] != "rmse") keys.insert(keys.begin(), "logloss");
   std::string text;
-  for (const char* key : of_labels.empty() ? usual_keys(figure) : std::vector{"loss"})
+  for (const std::string& key : keys)
     text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key, format_figure(figure(key)));
   if (const Json grouped = figure("grouped_auc"); !grouped.is_null()) text += "  grouped " + format_figure(grouped);
   if (const Json ndcg = figure("ndcg"); !ndcg.is_null()) text += "  ndcg " + format_figure(ndcg);

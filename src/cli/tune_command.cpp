@@ -4,6 +4,7 @@
 
 #include "base/checks.h"
 #include "base/cpu.h"
+#include "train/metric_keys.h"
 #include "tune/file_trials.h"
 
 namespace shoal::cli {
@@ -23,7 +24,8 @@ TrainOptions options_at(const Point& point, const TuneCommand& command) {
 
 /// The names of several labels are known only once the data has been read, so the search checks those later.
 void check_metric(const std::string& metric) {
-  std::vector<std::string> known = validation_keys();
+  std::vector<std::string> known(kMetricKeys.size());
+  std::ranges::transform(kMetricKeys, known.begin(), [](const MetricKey& each) { return validation_key(each.name); });
   if (std::ranges::any_of(known, [&](const std::string& key) { return metric.starts_with(key + "_"); })) return;
   known.emplace_back("train_loss");
   if (!metric.empty()) require_choice("--metric", metric, known);

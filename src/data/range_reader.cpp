@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "data/padding.h"
-
 namespace shoal {
 namespace {
 
@@ -29,7 +27,7 @@ struct RangePiece final : Piece {
 
 RangeFeed::RangeFeed(const ReadPlan& plan, Opener open, std::size_t rows)
     : open_(std::move(open)),
-      piece_rows_(std::clamp<std::size_t>((2U << 20U) / padded_bytes(plan.shape(), plan.schema), 1, 2048)),
+      piece_rows_(std::clamp<std::size_t>((2U << 20U) / plan.row_bytes(), 1, 2048)),
       rows_(rows) {}
 
 bool RangeFeed::next(std::unique_ptr<Piece>& piece) {

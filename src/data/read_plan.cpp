@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
+#include "data/padding.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -79,6 +80,8 @@ RowShape ReadPlan::shape() const {
   shape.text_width = texts.size();
   return shape;
 }
+
+std::size_t ReadPlan::row_bytes() const { return padded_bytes(shape(), schema) + extra_bytes; }
 
 ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty(source.names.size()) {
   const Schema& schema = plan.schema;

@@ -21,6 +21,8 @@ struct SplitColumn {
 /// Says what one read of a source is to encode: which columns, which part of the rows, and on how many threads.
 struct ReadPlan {
   RowShape shape() const;
+  /// Returns the bytes of a row by which readers choose how many rows to put in a block.
+  std::size_t row_bytes() const;
 
   const Schema& schema;
   bool with_label = true;
@@ -40,6 +42,7 @@ struct ReadPlan {
   Dictionary* ids = nullptr;         ///< If this is set, it gets the text of every id.
   /// The schema has only some of a model's labels, so a row may lack them all.
   bool omits_labels = false;
+  std::size_t extra_bytes = 0;  ///< A consumer needs so many more bytes for each row of a block.
 };
 
 /// Maps the labels, dense values and ids of an encoded row to the positions of the source's cells that they come from.

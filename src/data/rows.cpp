@@ -21,6 +21,7 @@ void Rows::resize(std::size_t rows) {
   tags.resize(tagged ? rows : 0);
   groups.resize(grouped ? rows : 0);
   texts.resize(rows * text_width);
+  if (list_width == 0 && lists.empty()) return;
   const std::size_t kept_lists = std::min(lists.size(), rows * list_width);
   lists.resize(rows * list_width);
   std::fill(lists.begin() + kept_lists, lists.end(), KeyRange{});
@@ -30,6 +31,7 @@ void Rows::resize(std::size_t rows) {
 void Rows::reshape(const RowShape& shape, std::size_t rows) {
   static_cast<RowShape&>(*this) = shape;
   lists.resize(0);
+  list_keys.resize(0);
   resize(rows);
 }
 

@@ -47,7 +47,9 @@ struct Column {
   std::string name;
   Role role = Role::kIgnored;
   Origin origin = Origin::kFile;
-  std::size_t slots = 1;       ///< Modules get a multi-valued column's lists padded to this length, 2 or more.
+  /// This is 1 unless the column is multi-valued. Then it is 2 or more: the length to which modules get its lists
+  /// padded and, if it `is_capped`, the most ids that a list keeps.
+  std::size_t slots = 1;
   char delimiter = '|';        ///< This character separates the ids of a multi-valued column.
   bool may_be_unique = false;  ///< The column's first rows are all different. Training checks the rest.
   std::string table{};         ///< If this names another column, the two share their table rows.

@@ -136,6 +136,7 @@ RowCache::RowCache(const Source& source, const std::vector<DataFile>& files, std
       .put(plan.with_weight)
       .put(plan.keeps_bad_rows)
       .put_array(plan.group);
+  if (plan.extra_bytes > 0) key.put(plan.extra_bytes);  // The blocks are stored as they were cut.
   if (plan.tag) key.put_array(plan.tag->column).put(plan.tag->is_time);
   key.put(options.separator.value_or(0)).put(options.header ? int{*options.header} : -1).put_array(options.format);
   key.put_array(options.encoding)

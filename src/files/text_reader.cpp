@@ -5,7 +5,6 @@
 #include "base/messages.h"
 #include "data/guesses.h"
 #include "data/localized_numbers.h"
-#include "data/padding.h"
 #include "kernels/scan.h"
 
 namespace shoal {
@@ -117,7 +116,7 @@ std::optional<Sample> TextReader::sample() {
 void TextReader::begin(Range wanted, FileNotices& notices) {
   constexpr std::size_t kBlockBytes = 4 << 20;
   wanted_ = wanted;
-  most_lines_ = std::max<std::size_t>(kBlockBytes / padded_bytes(plan_->shape(), plan_->schema), 1);
+  most_lines_ = std::max<std::size_t>(kBlockBytes / plan_->row_bytes(), 1);
   if (layout_->sample.names.empty()) return;
   layout_->sample.cells.clear();
   layout_->sources.emplace(*plan_, layout_->sample);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/softmax.h"
+
 namespace shoal {
 namespace {
 
@@ -12,7 +14,7 @@ namespace {
 float loss_and_gradients(const Head& head, const float* outputs, float label, float* gradients) {
   if (head.task == Task::kMulticlass) {
     const auto position = static_cast<std::size_t>(label);
-    const float normalizer = softmax({outputs, head.width}, gradients);
+    const float normalizer = kernels::softmax({outputs, head.width}, gradients);
     gradients[position] -= 1;
     return normalizer - outputs[position];
   }
@@ -68,7 +70,7 @@ void to_predictions(const Heads& heads, std::span<float> values) {
   for (const Head& head : heads) {
     for (std::size_t at = head.first; at < values.size(); at += outputs) {
       if (has_logit(head.task)) values[at] = sigmoid(values[at]);
-      if (head.task == Task::kMulticlass) softmax(values.subspan(at, head.width), &values[at]);
+      if (head.task == Task::kMulticlass) kernels::softmax(values.subspan(at, head.width), &values[at]);
     }
   }
 }

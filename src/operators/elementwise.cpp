@@ -26,7 +26,7 @@ class BroadcastingOperator : public Operator {
 
   /// Adds the product of the result's gradient and `factor` to the gradient of the second input.
   void second_backward(TileState& state, ConstMatrix gradient, kernels::IndexedRows<const float> factor) const {
-    if (state.learned(input(1)) == 0) return;
+    if (state.gradient_columns(input(1)) == 0) return;
     const std::uint32_t* lines = second_lines(state);
     const auto [out, adds] = lines != nullptr ? TileState::GradientTarget{state.gradient(input(1)), true}
                                               : state.gradient_target(input(1), state.value(input(1)).columns);
@@ -72,7 +72,7 @@ class MultiplyOperator final : public BroadcastingOperator {
 
   void backward(TileState& state) override {
     const ConstMatrix gradient = state.gradient(result());
-    if (state.learned(input(0)) > 0) {
+    if (state.gradient_columns(input(0)) > 0) {
       const auto [out, adds] = state.gradient_target(input(0), gradient.columns);
       kernels::multiply_add(out.rows, {gradient}, second(state), adds, {out});
     }
@@ -125,7 +125,7 @@ class ConcatOperator final : public Operator {
 
   void backward(TileState& state) override {
     for (const auto [part, first, width] : copies_) {
-      if (state.learned(part) > 0) pass_gradient(state, state.gradient(result()).slice(first, width), part);
+      if (state.gradient_columns(part) > 0) pass_gradient(state, state.gradient(result()).slice(first, width), part);
     }
   }
 
@@ -168,8 +168,8 @@ class ListSumOperator final : public Operator {
 }  // namespace
 
 void pass_gradient(TileState& state, ConstMatrix gradient, std::size_t node) {
-  if (state.learned(node) == 0) return;
-  const auto [out, adds] = state.gradient_target(node, state.learned(node));
+  if (state.gradient_columns(node) == 0) return;
+  const auto [out, adds] = state.gradient_target(node, state.gradient_columns(node));
   if (out.data != gradient.data) kernels::copy_or_add(out.rows, {gradient.left(out.columns)}, adds, {out});
 }
 

@@ -86,7 +86,7 @@ class LinearOperator final : public Operator {
         stage().has_relu && kernel_ == Kernel::kMatmul ? &state.nonzeros(result()) : nullptr;
     weights_backward(state, gradient, nonzeros);
     if (state.tile().on_gradients) state.tile().on_gradients(offset());
-    if (state.learned(input()) > 0) input_backward(state, gradient, nonzeros);
+    if (state.gradient_columns(input()) > 0) input_backward(state, gradient, nonzeros);
   }
 
  private:
@@ -140,7 +140,7 @@ class LinearOperator final : public Operator {
   }
 
   void input_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
-    const auto [out, adds] = state.gradient_target(input(), state.learned(input()));
+    const auto [out, adds] = state.gradient_target(input(), state.gradient_columns(input()));
     const ConstMatrix weights = matrix_in(state.weights()).left(out.columns);
     if (kernel_ == Kernel::kDots)
       return kernels::multiply_add(out.rows, repeated(weights.data, out.columns), {gradient}, adds, {out});

@@ -36,7 +36,7 @@ void NetworkRunner::backward(const Tile& tile, const float* output_gradients, fl
   state_->begin_backward(tile, gradients, row_gradients);
   pass_gradient(*state_, {output_gradients, tile.rows(), nodes.back().width, nodes.back().width}, nodes.size() - 1);
   for (std::size_t i = operators_.size(); i-- > 0;) {
-    if (state_->learned(plan_.stages()[i].output) > 0) operators_[i]->backward(*state_);
+    if (state_->gradient_columns(plan_.stages()[i].output) > 0) operators_[i]->backward(*state_);
   }
 }
 

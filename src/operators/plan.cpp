@@ -145,19 +145,19 @@ void ExecutionPlan::describe_values() {
     const Node& node = nodes[i];
     Tensor& tensor = tensors_[i];
     if (const auto* slice = node.as<op::Slice>()) {
-      const std::size_t learned = tensors_[node.inputs[0]].learned;
-      tensor.learned = std::min(learned - std::min(learned, slice->first), node.width);
+      const std::size_t of_whole = tensors_[node.inputs[0]].gradient_columns;
+      tensor.gradient_columns = std::min(of_whole - std::min(of_whole, slice->first), node.width);
     } else if (node.as<op::Concat>() != nullptr) {
       std::size_t first = 0;
       for (const std::size_t input : node.inputs) {
-        if (tensors_[input].learned > 0) tensor.learned = first + tensors_[input].learned;
+        if (tensors_[input].gradient_columns > 0) tensor.gradient_columns = first + tensors_[input].gradient_columns;
         first += nodes[input].width;
       }
     } else {
       const bool reads_table = node.inputs.empty() && node.as<op::Dense>() == nullptr;
-      const auto is_learned = [&](std::size_t input) { return tensors_[input].learned > 0; };
-      if (reads_table || node.parameters.size() > 0 || std::ranges::any_of(node.inputs, is_learned))
-        tensor.learned = node.width;
+      const auto needs_gradient = [&](std::size_t input) { return tensors_[input].gradient_columns > 0; };
+      if (reads_table || node.parameters.size() > 0 || std::ranges::any_of(node.inputs, needs_gradient))
+        tensor.gradient_columns = node.width;
     }
     const bool keeps_zeros = node.as<op::Slice>() != nullptr || node.as<op::Dropout>() != nullptr;
     tensor.is_sparse = is_relu(node) || (keeps_zeros && tensors_[node.inputs[0]].is_sparse);

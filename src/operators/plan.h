@@ -36,9 +36,9 @@ class ExecutionPlan {
   /// contiguous.
   struct Tensor {
     std::size_t block = kDenseBlock;
-    std::size_t first = 0;    ///< This is its first column in the block.
-    std::size_t learned = 0;  ///< Only so many first columns depend on weights, and need a gradient.
-    bool is_sparse = false;   ///< A ReLU has made many of its values zero.
+    std::size_t first = 0;             ///< This is its first column in the block.
+    std::size_t gradient_columns = 0;  ///< Only so many first columns depend on weights, and need a gradient.
+    bool is_sparse = false;            ///< A ReLU has made many of its values zero.
   };
 
   /// The place of a field's ids in the `TableInput` of its table.

@@ -47,7 +47,7 @@ class TileState {
   const kernels::NonzeroMask& nonzeros(std::size_t node);
 
   /// Returns how many of a tensor's first columns need a gradient.
-  std::size_t learned(std::size_t node) const { return plan_.tensor(node).learned; }
+  std::size_t gradient_columns(std::size_t node) const { return plan_.tensor(node).gradient_columns; }
   /// Returns whether any operator has written to a tensor's gradient.
   bool has_gradient(std::size_t node);
   /// Returns a tensor's gradient so far, which is 0 where nothing has been written. Its readers may add to it, and then

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/interaction.h"
+#include "kernels/softmax.h"
 #include "operators/operator.h"
 
 // These operators read a row as several vectors, or as a matrix.
@@ -108,14 +109,8 @@ class SoftmaxOperator final : public Operator {
     const Matrix out = state.output(result());
     const std::size_t size = attributes<Op>().size;
     for (std::size_t row = 0; row < x.rows; ++row) {
-      for (std::size_t first = 0; first < x.columns; first += size) {
-        const std::span values(x.row(row) + first, size);
-        const std::span shares(out.row(row) + first, size);
-        const float most = std::ranges::max(values);
-        float sum = 0;
-        for (std::size_t i = 0; i < size; ++i) sum += shares[i] = std::exp(values[i] - most);
-        for (float& share : shares) share /= sum;
-      }
+      for (std::size_t first = 0; first < x.columns; first += size)
+        kernels::softmax({x.row(row) + first, size}, out.row(row) + first);
     }
   }
 
@@ -178,14 +173,14 @@ class BatchedProductOperator final : public Operator {
     const ConstMatrix a = state.value(input(0));
     const ConstMatrix b = state.value(input(1));
     const ConstMatrix gradient = state.gradient(result());
-    if (state.learned(input(0)) > 0) {
+    if (state.gradient_columns(input(0)) > 0) {
       const TileState::GradientTarget target = state.gradient_target(input(0), a.columns);
       for_each_term(state, [&](std::size_t of_a, std::size_t of_b, std::size_t of_result, std::size_t n) {
         kernels::multiply_add(a.rows, {gradient.slice(of_result, n)}, {b.slice(of_b, n)}, target.adds,
                               {target.matrix.slice(of_a, 1)});
       });
     }
-    if (state.learned(input(1)) > 0) {
+    if (state.gradient_columns(input(1)) > 0) {
       const TileState::GradientTarget target = state.gradient_target(input(1), b.columns);
       for_each_term(state, [&](std::size_t of_a, std::size_t of_b, std::size_t of_result, std::size_t n) {
         kernels::multiply_add(a.rows, {gradient.slice(of_result, n)}, {a.slice(of_a, 1)}, target.adds || of_result > 0,

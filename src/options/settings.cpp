@@ -1,10 +1,14 @@
 #include "options/settings.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/checks.h"
 #include "base/hash.h"
 #include "base/messages.h"
+#include "base/text.h"
 #include "base/url.h"
 #include "options/table.h"
 
@@ -60,13 +64,25 @@ Json stored_settings(const TrainOptions& options, bool is_builtin) {
   return settings;
 }
 
+bool was_given(const TrainOptions& options, std::string_view flag) {
+  return std::ranges::count(options.given, flag) > 0;
+}
+
+Json comparable_value(const Option& option, const TrainOptions& options) {
+  if (option.flag != "--task") return option.value_in(options);
+  const std::vector<std::string> tasks = split_list(options.model.task);
+  const bool are_alike = !tasks.empty() && std::ranges::count(tasks, tasks[0]) == std::ssize(tasks);
+  return are_alike ? tasks[0] : fmt::to_string(fmt::join(tasks, ","));
+}
+
 Json settings_fixed_on_resume(const TrainOptions& options, bool is_builtin) {
   Json settings = Json::object();
   for (const Option& option : option_table()) {
     if (option.resume_key.empty() || !is_stored(option, options)) continue;
     // The options of a twin are in the description of its module.
     if (is_only_of_builtin_models(option) && !is_builtin) continue;
-    const Json value = option.value_in(options);
+    const Json value = comparable_value(option, options);
+    if (option.flag == "--task" && value == ModelOptions().task) continue;  // A default is not stored.
     settings[option.resume_key] = value.is_object() && !option.is_of_model() ? Json(rule_of(value)) : value;
   }
   // A checkpoint has the model's name in another part of its identity.
@@ -94,6 +110,8 @@ std::string data_key(const TrainOptions& options) {
   }
   const bool holds_out = options.valid_fraction != 0 && options.valid.empty();
   values.push_back(holds_out || options.keep_negatives < 1 ? options.loop.seed : 0);
+  // A run that ranks holds out whole groups, unless it was told how to split.
+  if (was_given(options, "--split")) values.push_back("--split");
   // Asynchronous workers have their rows dealt in whole batches.
   if (options.strategy.dense == Strategy::kPsAsync)
     values.push_back({options.loop.batch_size, options.strategy.sparse == Strategy::kPsAsync});

@@ -19,6 +19,12 @@ void check_values(Part TrainOptions::*part, const Part& values) {
   check_values(whole);
 }
 
+/// Returns whether the user gave the flag, even if with its default.
+bool was_given(const TrainOptions& options, std::string_view flag);
+
+/// Returns an option's value in one form for all ways to write it, so that the task "binary,binary" is "binary".
+Json comparable_value(const Option& option, const TrainOptions& options);
+
 /// Returns the settings that repeat a run, for its record. The model's own options are in its manifest instead.
 Json stored_settings(const TrainOptions& options, bool is_builtin);
 

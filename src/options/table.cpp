@@ -59,10 +59,11 @@ void declare_column_options(TableBuilder& declare) {
   declare("--sparse C,D", SHOAL_MEMBER(columns.sparse), "Ids and categories")
       .changes_rows()
       .in_dataset_options("sparse_columns");
-  declare("--multi G,H[=N]", SHOAL_MEMBER(columns.multi), "Lists of ids, such as Action|Comedy, with up to N in a row")
+  declare("--multi G,H[=N]", SHOAL_MEMBER(columns.multi),
+          "Lists of ids, such as Action|Comedy; a cap N keeps the last N of each")
       .changes_rows()
       .in_dataset_options("multi_columns")
-      .details("Python also takes a dict of the most ids in a row.");
+      .details("Python also takes a dict of the caps.");
   declare("--time T,U[=FORMAT]", SHOAL_MEMBER(columns.time),
           "Times, of which the hour and the weekday count; as in day=%d/%m/%Y")
       .changes_rows()
@@ -357,6 +358,7 @@ void declare_training_options(TableBuilder& declare) {
       .stored_always()
       .fixed_on_resume();
   declare("--no-shuffle", SHOAL_MEMBER(loop.shuffle), "Train in file order")
+      .details("Under the listwise loss, groups come in the order of their first rows.")
       .stored_always()
       .fixed_on_resume("shuffling");
   declare("--keep-negatives F", SHOAL_MEMBER(keep_negatives),

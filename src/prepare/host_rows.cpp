@@ -102,39 +102,57 @@ ReadResult read_host_rows(const Source& source, ReadPlan plan, const PassContext
   return read;
 }
 
+void send_rows(RowStore rows, const RowRouting& routing, const PassContext& passes) {
+  const Hosts& hosts = passes.hosts;
+  const std::size_t step = std::ranges::min(hosts.join(std::vector{rows.piece_rows()}));
+  const std::size_t most = std::ranges::max(hosts.join(std::vector{rows.size()}));
+  Rows piece;
+  for (std::size_t at = 0; at < most; at += step) {
+    throw_if_cancelled(passes.context);
+    const Range range{std::min(at, rows.size()), std::min(at + step, rows.size())};
+    rows.read(range, piece);
+    rows.discard_before(range.end);
+    std::vector<Rows> picks(hosts.count());
+    std::vector<std::vector<std::uint64_t>> numbers(hosts.count());
+    for (Rows& pick : picks) pick.reshape(piece, 0);
+    for (std::size_t row = 0; row < piece.size(); ++row) {
+      const std::uint64_t number = routing.number_at(at + row);
+      const std::size_t host = routing.host_of(piece, row, number);
+      picks[host].append(piece, row);
+      numbers[host].push_back(number);
+    }
+    std::vector<std::string> messages;
+    for (std::size_t host = 0; host < hosts.count(); ++host) {
+      Writer message;
+      picks[host].write(message);
+      messages.push_back(message.put_array(numbers[host]).take());
+    }
+    for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
+      Reader items(message);
+      piece.resize(0);
+      piece.append(items);
+      if (piece.size() > 0) routing.receive(piece, items.array<std::uint64_t>(piece.size()));
+    }
+  }
+}
+
 RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uint64_t grain) {
   const Hosts& hosts = passes.hosts;
   if (hosts.count() == 1) return std::move(host_rows.rows);
   const RowShard share(hosts, hosts.self(), grain);
   RowStore own(host_rows.rows.shape(), passes.limits);
   own.resize(share.count_before(host_rows.total));
-  const std::size_t step = std::ranges::min(hosts.join(std::vector{host_rows.rows.piece_rows()}));
-  const std::vector<std::size_t> sizes = hosts.join(std::vector{host_rows.rows.size()});
-  Rows piece;
-  for (std::size_t at = 0; at < *std::max_element(sizes.begin(), sizes.end()); at += step) {
-    throw_if_cancelled(passes.context);
-    const Range range{std::min(at, host_rows.rows.size()), std::min(at + step, host_rows.rows.size())};
-    host_rows.rows.read(range, piece);
-    host_rows.rows.discard_before(range.end);
-    std::vector<Rows> picks(hosts.count());
-    for (Rows& pick : picks) pick.reshape(piece, 0);
-    for (std::size_t i = 0; i < piece.size(); ++i)
-      picks[hosts.host_of((host_rows.first + at + i) / grain % hosts.workers())].append(piece, i);
-    std::vector<std::string> messages;
-    for (const Rows& pick : picks) {
-      Writer message;
-      pick.write(message.put(host_rows.first + range.begin));
-      messages.push_back(message.take());
-    }
-    for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
-      Reader items(message);
-      const std::uint64_t place = share.count_before(items.get<std::uint64_t>());
-      piece.resize(0);
-      piece.append(items);
-      if (place + piece.size() > own.size()) throw MalformedMessage("its rows are not this host's");
-      own.write(place, piece);
-    }
-  }
+  RowRouting routing;
+  routing.number_at = [first = host_rows.first](std::size_t place) { return first + place; };
+  routing.host_of = [&](const Rows& /*piece*/, std::size_t /*row*/, std::uint64_t number) {
+    return hosts.host_of(number / grain % hosts.workers());
+  };
+  routing.receive = [&](const Rows& piece, std::span<const std::uint64_t> numbers) {
+    const std::uint64_t place = share.count_before(numbers[0]);
+    if (place + piece.size() > own.size()) throw MalformedMessage("its rows are not this host's");
+    own.write(place, piece);
+  };
+  send_rows(std::move(host_rows.rows), routing, passes);
   return own;
 }
 

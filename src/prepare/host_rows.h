@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <span>
 
 #include "base/hosts.h"
 #include "base/key_index.h"
@@ -56,6 +58,18 @@ struct ReadResult {
 
 /// Reads this host's part of a source. Throws if there are no rows at all, or if the hosts see different data.
 ReadResult read_host_rows(const Source& source, ReadPlan plan, const PassContext& passes, bool wants_tags = false);
+
+/// Says where `send_rows` sends each row, and what becomes of those that arrive.
+struct RowRouting {
+  /// Returns the number, among the rows of all hosts, of the row that has this place on this host.
+  std::function<std::uint64_t(std::size_t place)> number_at;
+  std::function<std::size_t(const Rows& piece, std::size_t row, std::uint64_t number)> host_of;
+  /// Gets some rows that one host has sent here, in their order there, with their numbers.
+  std::function<void(const Rows& piece, std::span<const std::uint64_t> numbers)> receive;
+};
+
+/// Sends all of `rows` away in pieces, and frees them as it goes.
+void send_rows(RowStore rows, const RowRouting& routing, const PassContext& passes);
 
 /// Sends each row to the host whose `RowShard` holds it, and returns this host's.
 RowStore distribute_rows(HostRows host_rows, const PassContext& passes, std::uint64_t grain);

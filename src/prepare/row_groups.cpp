@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 
 #include "base/messages.h"
 #include "base/sorter.h"
 #include "base/text.h"
-#include "base/wire.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -16,7 +14,8 @@ namespace {
 /// The number of rows that one host has read of a group.
 struct GroupCount {
   std::uint64_t key;
-  std::uint64_t rows;
+  std::uint64_t rows = 0;
+  std::uint64_t late_rows = 0;  ///< So many of them come after the first row of a later group.
 };
 
 /// Where a row lies on its host, with what it is sorted by.
@@ -35,49 +34,13 @@ std::vector<GroupCount> count_groups(const RowStore& rows, const PassContext& pa
     return [&] {
       for (const std::uint64_t key : piece.groups) {
         const std::uint32_t number = seen.insert(key);
-        if (number == counts.size()) counts.push_back({key, 0});
+        if (number == counts.size()) counts.push_back({key});
         ++counts[number].rows;
+        if (number + 1 < counts.size()) ++counts[number].late_rows;
       }
     };
   });
   return counts;
-}
-
-/// Sends each row to the host that `host_of` names for its group. `receive` gets those that come here, with their
-/// numbers among the rows of all hosts.
-void send_to_groups_hosts(RowStore& rows, const RowShard& share, const PassContext& passes,
-                          const std::function<std::size_t(std::uint64_t group)>& host_of,
-                          const std::function<void(const Rows&, std::span<const std::uint64_t> numbers)>& receive) {
-  const Hosts& hosts = passes.hosts;
-  const std::size_t most = std::ranges::max(hosts.join(std::vector{rows.size()}));
-  const std::size_t step = std::ranges::min(hosts.join(std::vector{rows.piece_rows()}));
-  Rows piece;
-  for (std::size_t at = 0; at < most; at += step) {
-    throw_if_cancelled(passes.context);
-    const Range range{std::min(at, rows.size()), std::min(at + step, rows.size())};
-    rows.read(range, piece);
-    rows.discard_before(range.end);
-    std::vector<Rows> picks(hosts.count());
-    std::vector<std::vector<std::uint64_t>> numbers(hosts.count());
-    for (Rows& pick : picks) pick.reshape(piece, 0);
-    for (std::size_t row = 0; row < piece.size(); ++row) {
-      const std::size_t host = host_of(piece.groups[row]);
-      picks[host].append(piece, row);
-      numbers[host].push_back(share.row_at(at + row));
-    }
-    std::vector<std::string> messages;
-    for (std::size_t host = 0; host < hosts.count(); ++host) {
-      Writer message;
-      picks[host].write(message);
-      messages.push_back(message.put_array(numbers[host]).take());
-    }
-    for (const std::string& message : hosts.all_to_all({messages.begin(), messages.end()})) {
-      Reader items(message);
-      piece.resize(0);
-      piece.append(items);
-      receive(piece, items.array<std::uint64_t>(piece.size()));
-    }
-  }
 }
 
 /// Returns a copy of `rows` in the order of `sorter`.
@@ -111,9 +74,10 @@ std::size_t RowGroups::per_batch(std::uint64_t batch_size) const {
 
 GroupSorter::GroupSorter(const HostRows& host_rows, const std::string& column, const PassContext& passes)
     : passes_(passes), groups_{.rows = host_rows.total} {
-  for (const auto& [key, rows] : passes.hosts.join(count_groups(host_rows.rows, passes))) {
+  for (const auto& [key, rows, late_rows] : passes.hosts.join(count_groups(host_rows.rows, passes))) {
     const std::uint32_t number = numbers_.insert(key);
     groups_.sizes.resize(numbers_.size());
+    if (late_rows > 0 || number + 1 < numbers_.size()) are_contiguous_ = false;
     if (groups_.sizes[number] + rows > RowGroups::kMostRows) {
       throw InputError(
           format_message("{--group}: over {} training rows have the same value, or none, in column {}. That is too "
@@ -134,16 +98,29 @@ RowGroups GroupSorter::sort(RowStore& rows, RowShard& share, std::uint64_t grain
   const Hosts& hosts = passes_.hosts;
   Sorter<GroupedRow> sorter(std::make_shared<SortBudget>(kSorterBytes, passes_.limits.folder));
   const std::uint64_t group_grain = groups_.per_batch(grain);
-  RowStore own(rows.shape(), passes_.limits);
-  send_to_groups_hosts(
-      rows, share, passes_,
-      [&](std::uint64_t key) { return hosts.host_of(numbers_.find(key) / group_grain % hosts.workers()); },
-      [&](const Rows& piece, std::span<const std::uint64_t> numbers) {
+  if (hosts.count() == 1) {
+    scan(rows, passes_, [&](const Rows& piece, std::size_t first) {
+      return [&, first] {
         for (std::size_t row = 0; row < piece.size(); ++row)
-          sorter.add({numbers_.find(piece.groups[row]), numbers[row], own.size() + row});
-        own.append(piece);
-      });
-  rows = in_sorted_order(own, sorter, passes_);
+          sorter.add({numbers_.find(piece.groups[row]), first + row, first + row});
+      };
+    });
+  } else {
+    RowStore own(rows.shape(), passes_.limits);
+    RowRouting routing;
+    routing.number_at = [&](std::size_t place) { return share.row_at(place); };
+    routing.host_of = [&](const Rows& piece, std::size_t row, std::uint64_t /*number*/) {
+      return hosts.host_of(numbers_.find(piece.groups[row]) / group_grain % hosts.workers());
+    };
+    routing.receive = [&](const Rows& piece, std::span<const std::uint64_t> numbers) {
+      for (std::size_t row = 0; row < piece.size(); ++row)
+        sorter.add({numbers_.find(piece.groups[row]), numbers[row], own.size() + row});
+      own.append(piece);
+    };
+    send_rows(std::move(rows), routing, passes_);
+    rows = std::move(own);
+  }
+  rows = in_sorted_order(rows, sorter, passes_);
 
   share = RowShard(hosts, hosts.self(), group_grain);
   groups_.starts = {0};

@@ -33,6 +33,9 @@ class GroupSorter {
   /// Throws if a group has too many rows, or if none has two. `column` is for those errors.
   GroupSorter(const HostRows& host_rows, const std::string& column, const PassContext& passes);
 
+  /// Returns whether the rows of each group are neighbours in the data, so that sorting keeps the order of all rows.
+  bool are_contiguous() const { return are_contiguous_; }
+
   /// Sorts the same rows by group, after `distribute_rows` has dealt them with `grain`. Within a group they keep their
   /// order. Afterwards `share` says which groups this host holds, and no longer which rows.
   RowGroups sort(RowStore& rows, RowShard& share, std::uint64_t grain) &&;
@@ -41,6 +44,7 @@ class GroupSorter {
   const PassContext& passes_;
   KeyIndex numbers_;
   RowGroups groups_;
+  bool are_contiguous_ = true;
 };
 
 }  // namespace shoal

@@ -16,7 +16,8 @@ void for_each_part(const RowShape& shape, AnyRows& rows, KeyRange* lists, std::s
   if (shape.tagged) use(&rows.tags[row], 1);
   if (shape.grouped) use(&rows.groups[row], 1);
   if (shape.dense_width > 0) use(rows.dense.data() + row * rows.dense_width, shape.dense_width);
-  use(rows.labels_of(row).data(), shape.label_width);
+  // A constant count lets the compiler copy a single label without a call.
+  shape.label_width == 1 ? use(rows.labels_of(row).data(), 1) : use(rows.labels_of(row).data(), shape.label_width);
   if (shape.weighted) use(&rows.weights[row], 1);
 }
 

@@ -11,6 +11,7 @@
 #include "data/names.h"
 #include "data/schema_inference.h"
 #include "prepare/join_builder.h"
+#include "prepare/ranking_options.h"
 #include "prepare/rare_ids.h"
 #include "prepare/row_weights.h"
 #include "prepare/split.h"
@@ -199,6 +200,7 @@ void announce_rows(const TrainingData& data, bool is_held_out, const TrainOption
   for (std::size_t i = 0; labels.size() > 1 && i < labels.size(); ++i)
     inform(context, fmt::format("         {}: {}", printable(labels[i].name),
                                 describe(data.labels[i], labels[i], data.train_rows)));
+  if (options.loop.top && is_held_out) inform(context, "split    " + printable(options.split));
   if (data.groups) {
     inform(context, fmt::format("loss     listwise, in {} of up to {}", counted(data.groups->sizes.size(), "group"),
                                 counted(std::ranges::max(data.groups->sizes), "row")));
@@ -224,14 +226,12 @@ void require_labelled_rows(const TrainingData& data, const std::string& origin) 
   }
 }
 
-void check_grouping(const TrainOptions& options, const std::vector<Label>& labels) {
-  const bool ranks = options.listwise || options.loop.top;
-  if (ranks && std::ranges::count(labels, Task::kMulticlass, &Label::task) == std::ssize(labels)) {
-    throw InputError(format_message("{} cannot rank rows by a multi-class label.",
-                                    options.listwise ? "the listwise loss" : Message::option("--top")));
-  }
-  if (!ranks && !options.group.empty() && std::ranges::none_of(labels, has_logit, &Label::task))
-    throw InputError(format_message("{--group} is for AUC, which needs a binary task. For NDCG, add {--top}."));
+/// Returns the labels' tasks. In training, a label that a user's own loss gives its meaning counts as any number.
+std::vector<Task> tasks_in_training(const std::vector<Label>& labels) {
+  std::vector<Task> tasks(labels.size());
+  std::ranges::transform(labels, tasks.begin(), &Label::task);
+  std::ranges::replace(tasks, Task::kCustom, Task::kRegression);
+  return tasks;
 }
 
 }  // namespace
@@ -262,10 +262,10 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (options.keep_negatives < 1 && !read.labels.empty() && read.labels[0].task != Task::kBinary)
     throw InputError(format_message(
         "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
-  check_grouping(options, read.labels);
-  // Ranking part of a group would be another task, and an easier one.
-  const bool holds_out_groups = options.loop.top && options.split == "random" && sources.valid == nullptr;
-  const SplitRule rule(holds_out_groups ? "group:" + options.group : options.split);
+  check_ranking(options.group, options.loop.top, options.listwise, tasks_in_training(read.labels));
+  const SplitRule rule(options.split);
+  // Such groups need not be a column of the schema, as the queries of a libsvm file are not.
+  const bool holds_out_groups = options.loop.top && options.split == "group:" + options.group;
   const auto ids = options.tables.keep_ids ? std::make_shared<Dictionary>() : nullptr;
   announce_roles(read, passes.context);
   JoinBuilder joins(read, sources.earlier_joins.get(), passes);
@@ -329,6 +329,12 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
   std::optional<GroupSorter> groups;
   if (options.listwise) groups.emplace(train, options.group, passes);
+  if (groups && options.loop.progressive && !groups->are_contiguous()) {
+    throw InputError(
+        format_message("{--progressive} trains in the order of the data, so under the listwise loss the rows of each "
+                       "group must be neighbours. Sort the data by column {}.",
+                       in_quotes(options.group)));
+  }
   data.train = distribute_rows(std::move(train), passes, grain);
 
   data.preprocessor =

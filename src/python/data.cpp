@@ -66,9 +66,9 @@ std::string analyze(const ModuleInputs& inputs, const Source& source, const Head
 Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const LoopOptions& loop, int epoch,
                      std::size_t index) {
   const LocalRows own = LocalRows::of(data);
-  const std::uint64_t items = own.share.count_before(own.total);
+  const std::uint64_t units = own.share.count_before(own.total);
   Rows rows;
-  own.gather({items, loop.shuffle, loop.seed, epoch}, batch_positions(items, own.batch_items(loop), index), rows);
+  own.gather({units, loop.shuffle, loop.seed, epoch}, batch_positions(units, own.units_per_batch(loop), index), rows);
   return {inputs, rows};
 }
 

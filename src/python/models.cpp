@@ -30,15 +30,17 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
 std::pair<std::variant<float, std::vector<float>>, nb::typed<nb::list, nb::str>> predict_row(
     const RowPredictor& predictor, const std::vector<std::string_view>& cells) {
   std::vector<Message> warnings;
-  std::vector<float> predictions;
+  float one = 0;
+  std::vector<float> several(predictor.outputs() > 1 ? predictor.outputs() : 0);
   {
     const nb::gil_scoped_release without_gil;
-    predictions = predictor.predict(cells, {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
+    predictor.predict(cells, several.empty() ? std::span(&one, 1) : std::span(several),
+                      {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
   }
   nb::list shown;
   for (const Message& warning : warnings) shown.append(to_python(warning));
-  if (predictions.size() == 1) return {predictions[0], std::move(shown)};
-  return {std::move(predictions), std::move(shown)};
+  if (several.empty()) return {one, std::move(shown)};
+  return {std::move(several), std::move(shown)};
 }
 
 std::vector<std::string_view> row_roles(const RowPredictor& predictor) {

@@ -2,11 +2,12 @@
 #include "python/bindings.h"
 #include "python/forks.h"
 #include "report/page.h"
+#include "train/metric_keys.h"
 #include "tune/file_trials.h"
 #include "tune/forked_trials.h"
 
-// These bindings run hyperparameter searches. Values and records are passed as JSON, and the GIL lets one thread at a
-// time use a `Search`.
+// These bindings run hyperparameter searches, and say what the keys of records mean. Values and records are passed as
+// JSON, and the GIL lets one thread at a time use a `Search`.
 
 namespace shoal::python {
 namespace {
@@ -33,6 +34,13 @@ void run_forked_trials(Search& search, nb::handle trials, std::size_t cpus, doub
   };
   const nb::gil_scoped_release release;
   run_forked(search, work, cpus, timeout, context);
+}
+
+/// Returns a record in which each of `keys` is defined.
+Json record_with(const std::vector<std::string>& keys) {
+  Json record = Json::object();
+  for (const std::string& key : keys) record[key] = 0;
+  return record;
 }
 
 }  // namespace
@@ -100,7 +108,17 @@ void bind_searches(nb::module_& module) {
         const Json all = search.to_json();
         return page_of_search(all, all["best"].is_null() ? Json() : read_run(search.folder_of(all["best"])));
       });
-  module.def("mode_for", mode_for, "metric"_a);
+  module.def(
+      "mode_for",
+      [](std::string_view metric, const std::vector<std::string>& keys) {
+        return mode_for(metric, labels_in(record_with(keys)));
+      },
+      "metric"_a, "keys"_a = std::vector<std::string>(), "`keys` are those of the record that has the metric.");
+  module.def(
+      "lesser_keys", [](const std::vector<std::string>& keys) { return lesser_keys(record_with(keys)); }, "keys"_a);
+  module.def(
+      "reserved_keys", [](std::string_view validation) { return reserved_keys(Json::parse(validation)); },
+      "validation"_a);
   module.def(
       "outcome_of", [](std::string_view report) { return to_text(outcome_of(Json::parse(report))); }, "report"_a);
 }

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "report/html.h"
+#include "train/metric_keys.h"
 #include "train/profile.h"
 #include "tune/search.h"
 
@@ -22,18 +23,12 @@ std::uint64_t count_of(const Json& value) { return value.is_number() && value > 
 
 bool is_of_function(const Json& run) { return part_of(run, "settings").contains("train_func"); }
 
-/// Returns the key of a label's metric in the record of a validation.
-std::string key_of(const char* metric, const std::string& label) {
-  return fmt::format("valid_{}{}{}", metric, label.empty() ? "" : "_", label);
-}
-
 const char* loss_in(const Json& record, const std::string& label) {
-  return part_of(record, key_of("loss", label)).is_number() ? "loss" : "logloss";
+  return part_of(record, validation_key("loss", label)).is_number() ? "loss" : "logloss";
 }
 
-/// A binary label has an accuracy too, but also an RMSE.
 bool is_multiclass(const Json& record, const std::string& label) {
-  return record.contains(key_of("accuracy", label)) && !record.contains(key_of("rmse", label));
+  return main_metric(record, "valid_", label.empty() ? "" : "_" + label) == "accuracy";
 }
 
 std::vector<DataPoint> data_points_in(const Json& pairs) {
@@ -102,7 +97,7 @@ std::string charts_of_label(const Json& run, const std::string& label) {
       label.empty() ? part_of(run, "curves") : part_of(part_of(part_of(run, "curves"), "tasks"), label);
   const auto title = [&](const std::string& text) { return label.empty() ? text : text + " of " + label; };
   const auto points = [&](const Json& records, const char* metric) {
-    return data_points_of(records, "step", key_of(metric, label));
+    return data_points_of(records, "step", validation_key(metric, label));
   };
   const auto over_steps = [&](const char* text, const char* metric) {
     return draw({title(text),
@@ -149,7 +144,7 @@ Table table_of_labels(const Json& run) {
     std::vector<std::string> cells = {heading};
     for (const Json& label : run["labels"]) {
       const Json& value = best.is_null() ? part_of(part_of(progressive, label["name"]), metric)
-                                         : part_of(best, key_of(metric, label["name"]));
+                                         : part_of(best, validation_key(metric, label["name"].get<std::string>()));
       cells.push_back(value.is_number_float() ? fmt::format("{:.4f}", value.get<double>())
                       : value.is_number()     ? with_commas(count_of(value))
                                               : "");
@@ -253,7 +248,7 @@ std::string label_tables(const Json& run) {
 std::string learning_charts(const Json& run) {
   const Json& history = part_of(run, "history");
   if (is_of_function(run)) return grid(reported_charts(history));
-  const std::string loss = key_of(loss_in(part_of(run, "best"), ""), "");
+  const std::string loss = validation_key(loss_in(part_of(run, "best"), ""), "");
   std::string charts =
       draw({"Loss",
             "step",

@@ -56,7 +56,7 @@ BatchPool::BatchPool(const ReplicaGroup& group, const NetworkAccess& access, con
 }
 
 void BatchPool::open(const Segment& segment) const {
-  const auto size = own_.batch_items(options_);
+  const auto size = own_.units_per_batch(options_);
   shared_.next = own_.share.count_before(segment.first_batch * size) / size;
   shared_.end = own_.share.count_before((segment.first_batch + segment.batches) * size) / size;
   shared_.segment = segment.steps_taken;
@@ -66,10 +66,10 @@ bool BatchPool::claim(const Segment& segment, BatchSlice& slice) const {
   if (shared_.segment != segment.steps_taken) return false;
   const std::uint64_t batch = shared_.next++;
   if (batch >= shared_.end) return false;
-  const auto size = own_.batch_items(options_);
-  const std::uint64_t items = own_.share.count_before(own_.total);
-  const EpochOrder order(items, options_.shuffle, options_.seed + group_.hosts().self(), segment.epoch);
-  const Range positions = batch_positions(items, size, batch);
+  const auto size = own_.units_per_batch(options_);
+  const std::uint64_t units = own_.share.count_before(own_.total);
+  const EpochOrder order(units, options_.shuffle, options_.seed + group_.hosts().self(), segment.epoch);
+  const Range positions = batch_positions(units, size, batch);
   read_ahead(own_, {}, order, positions, batch == own_.share.count_before(segment.first_batch * size) / size);
   own_.gather(order, positions, slice.rows);
   slice.steps_taken = segment.steps_taken + own_.share.row_at(batch * size) / size - segment.first_batch;

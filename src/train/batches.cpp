@@ -14,7 +14,7 @@ class DividedBatches final : public Batches {
                  std::size_t replicas)
       : own_(own),
         order_(own.total, options.shuffle, options.seed, segment.epoch),
-        batch_items_(own.batch_items(options)),
+        units_per_batch_(own.units_per_batch(options)),
         segment_(segment),
         replica_(replica),
         replicas_(replicas) {}
@@ -43,7 +43,7 @@ class DividedBatches final : public Batches {
   };
 
   Range positions_of(std::uint64_t batch) const {
-    return batch_positions(own_.total, batch_items_, segment_.first_batch + batch);
+    return batch_positions(own_.total, units_per_batch_, segment_.first_batch + batch);
   }
 
   /// Gathers the replica's rows of the next batch into `rows` or, from disk, those of several into `gathered_`.
@@ -115,7 +115,7 @@ class DividedBatches final : public Batches {
 
   LocalRows own_;
   EpochOrder order_;
-  std::size_t batch_items_;
+  std::size_t units_per_batch_;
   Segment segment_;
   std::size_t replica_;
   std::size_t replicas_;
@@ -130,13 +130,13 @@ class DividedBatches final : public Batches {
 }  // namespace
 
 void LocalRows::gather(const EpochOrder& order, Range positions, Rows& batch) const {
-  std::vector<std::uint64_t> items(positions.size());
-  std::iota(items.begin(), items.end(), positions.begin);
-  order.to_rows(items);
-  if (groups == nullptr) return rows.gather(items, batch);
+  std::vector<std::uint64_t> units(positions.size());
+  std::iota(units.begin(), units.end(), positions.begin);
+  order.to_rows(units);
+  if (groups == nullptr) return rows.gather(units, batch);
   std::vector<std::uint64_t> indices;
-  for (const std::uint64_t item : items) {
-    for (std::uint64_t row = first_row(item); row < first_row(item + 1); ++row) indices.push_back(row);
+  for (const std::uint64_t unit : units) {
+    for (std::uint64_t row = first_row(unit); row < first_row(unit + 1); ++row) indices.push_back(row);
   }
   rows.gather(indices, batch);
 }
@@ -146,8 +146,8 @@ void read_ahead(const LocalRows& own, const RowShard& share, const EpochOrder& o
   const std::uint64_t first =
       is_first ? order.first_block(batch.begin) : order.blocks_due(batch.begin - 1, own.blocks_ahead);
   for (std::uint64_t block = first; block < order.blocks_due(batch.end - 1, own.blocks_ahead); ++block) {
-    const Range items = order.rows_of_block(block);
-    own.rows.read_ahead({own.first_row(share.count_before(items.begin)), own.first_row(share.count_before(items.end))});
+    const Range units = order.rows_of_block(block);
+    own.rows.read_ahead({own.first_row(share.count_before(units.begin)), own.first_row(share.count_before(units.end))});
   }
 }
 

@@ -4,13 +4,13 @@
 
 #include <map>
 
-#include "base/checks.h"
 #include "base/messages.h"
 #include "base/parallel.h"
 #include "base/permutation.h"
 #include "base/report.h"
 #include "data/names.h"
 #include "data/padding.h"
+#include "prepare/ranking_options.h"
 #include "prepare/row_weights.h"
 #include "shoal/error.h"
 #include "train/task_metrics.h"
@@ -153,23 +153,13 @@ class PermutationImportance {
   std::size_t seen_ = 0;
 };
 
-void check_grouping(const PredictOptions& options, const Heads& heads) {
-  if (options.top) require(*options.top >= 1, "--top", "at least 1", *options.top);
-  if (options.top && options.group.empty())
-    throw InputError(format_message("{--top} needs {--group}, which says which rows are ranked together."));
-  if (options.top && std::ranges::none_of(
-                         heads, [](Task task) { return task != Task::kMulticlass; }, &Head::task))
-    throw InputError(format_message("{--top} cannot rank rows by a multi-class label."));
-  const auto has_auc = [](Task task) { return has_logit(task) || task == Task::kCustom; };
-  if (!options.top && !options.group.empty() && std::ranges::none_of(heads, has_auc, &Head::task))
-    throw InputError(format_message("{--group} is for AUC, which needs a binary task. For NDCG, add {--top}."));
-}
-
 }  // namespace
 
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
                         std::size_t threads, const Context& context) {
-  check_grouping(options, model.heads);
+  std::vector<Task> tasks(model.heads.size());
+  std::ranges::transform(model.heads, tasks.begin(), &Head::task);
+  check_ranking(options.group, options.top, false, tasks);
   const int top = options.top.value_or(0);
   TaskMetrics accumulator(model.heads, MetricsAccumulator::make_budget(options.memory_limit.has_value()), top);
   MetricsByValue breakdown(model, options.by, top);

@@ -39,6 +39,7 @@ class Loop {
     LoopOptions options;
     std::size_t train_rows = 0;
     std::size_t valid_rows = 0;
+    std::uint64_t epoch_batches = 0;  ///< An epoch has so many steps.
     std::span<Callback* const> callbacks;
     OutputsHook on_outputs;
     /// Without validation rows, keeps the model after each epoch, so that a run that fails has one to save.
@@ -46,8 +47,6 @@ class Loop {
     bool saves_memory = false;
     /// This is called after each segment with the seconds that it took. The workers are idle meanwhile.
     std::function<void(const SegmentStats&, double seconds)> after_segment;
-    /// The steps of an epoch. By default, all batches but the last have the options' number of rows.
-    std::uint64_t epoch_batches = divide_up(train_rows, static_cast<std::size_t>(options.batch_size));
   };
 
   /// The loop goes on from `position`. That and `cost` hold what was done even if `run` throws.

@@ -19,7 +19,8 @@ enum class Scale : std::uint8_t {
   /// The scores are for a user's loss. They rank rows if the labels are binary, and are values otherwise. NaN is
   /// neither.
   kOther,
-  /// A score is the logarithm of the probability of the row's class, and a label says whether that class came first.
+  /// The label has several classes. `TaskRows` has made each row's score the logarithm of the probability of its true
+  /// class, and has replaced its label with 1 if that class was the likeliest, and otherwise with 0.
   kClass,
 };
 

@@ -1,50 +1,28 @@
 #include "train/monitor.h"
 
-#include <cmath>
-
 #include "base/checks.h"
+#include "train/metric_keys.h"
 #include "train/metrics.h"
-#include "train/report_json.h"
 
 namespace shoal {
-namespace {
-
-using Merit = std::function<std::optional<double>(const Metrics&)>;
-
-std::optional<double> negated(std::optional<double> value) {
-  return value && !std::isnan(*value) ? std::optional(-*value) : std::nullopt;
-}
-
-/// Returns the metrics of one label that are best at one end of their range.
-std::vector<std::pair<std::string, Merit>> merits_of_label() {
-  std::vector<std::pair<std::string, Merit>> merits = {
-      {"loss", [](const Metrics& metrics) { return negated(loss_of(metrics)); }},
-      {"logloss", [](const Metrics& metrics) { return negated(metrics.logloss); }},
-      {"auc", &Metrics::auc}};
-  for (const auto& [key, member] : kOtherMetrics) {
-    if (member == &Metrics::rmse || member == &Metrics::normalized_entropy) {
-      merits.emplace_back(key, [own = member](const Metrics& metrics) { return negated(metrics.*own); });
-    } else if (member != &Metrics::calibration) {
-      merits.emplace_back(key, member);
-    }
-  }
-  return merits;
-}
-
-}  // namespace
 
 Monitor::Monitor(const std::string& key, const Heads& heads) {
   if (key.empty()) return;
   std::vector<std::string> keys;
-  std::vector<Merit> merits;
-  for (const auto& [name, merit] : merits_of_label()) {
-    if (heads.size() == 1 || name == "loss" || name == "ndcg") {
-      keys.push_back("valid_" + name);
-      merits.push_back(merit);
+  std::vector<decltype(merit_)> merits;
+  for (const MetricKey& metric : kMetricKeys) {
+    if (metric.mode.empty()) continue;
+    const auto merit = [metric](const Metrics& metrics) {
+      const std::optional<double> value = metric.value_in(metrics);
+      return value && metric.mode == "min" ? -*value : value;
+    };
+    if (heads.size() == 1 || metric.member == &Metrics::loss || metric.member == &Metrics::ndcg) {
+      keys.push_back(validation_key(metric.name));
+      merits.emplace_back(merit);
     }
     for (std::size_t i = 0; heads.size() > 1 && i < heads.size(); ++i) {
-      keys.push_back(fmt::format("valid_{}_{}", name, heads[i].label));
-      merits.emplace_back([i, own = merit](const Metrics& metrics) { return own(metrics.tasks.at(i)); });
+      keys.push_back(validation_key(metric.name, heads[i].label));
+      merits.emplace_back([i, merit](const Metrics& metrics) { return merit(metrics.tasks.at(i)); });
     }
   }
   merit_ = merits[require_choice("--monitor", key, keys)];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <span>
 
@@ -30,22 +31,28 @@ struct Scored {
 /// replica to write sets how many values a row has.
 class Outputs {
  public:
-  /// Validation goes through each host's rows in rounds of this many.
-  static constexpr std::size_t kRoundRows = 1U << 17U;
+  /// A replica scores this many rows at once. The pieces are the same for any number of replicas, and so are their
+  /// outputs, bit for bit.
+  static constexpr std::size_t kPieceRows = 512;
 
-  Outputs(Arena& arena, std::size_t labels)
+  /// The more `outputs` a row has, the fewer rows a round has, down to one piece for each of the `replicas`.
+  Outputs(Arena& arena, std::size_t labels, std::size_t outputs, std::size_t replicas)
       : arena_(arena),
+        round_rows_(std::min(kMostRows, kPieceRows * std::max(kMostValues / kPieceRows / outputs, replicas))),
         first_(arena.make<std::atomic<const kernels::Matrix*>>()),
-        labels_(arena.make_array<float>(kRoundRows * labels)),
-        groups_(arena.make_array<std::uint64_t>(kRoundRows)),
-        weights_(arena.make_array<float>(kRoundRows)) {}
+        labels_(arena.make_array<float>(round_rows_ * labels)),
+        groups_(arena.make_array<std::uint64_t>(round_rows_)),
+        weights_(arena.make_array<float>(round_rows_)) {}
+
+  /// Validation goes through each host's rows in rounds of this many.
+  std::size_t round_rows() const { return round_rows_; }
 
   /// Returns the place for the outputs of `range` of the round.
   kernels::Matrix rows(Range range, std::size_t width) const {
     if (const kernels::Matrix* none = nullptr; first_.load() == none) {
       // A replica that loses this race has wasted addresses, but no memory.
       auto& mine = arena_.make<kernels::Matrix>();
-      mine = {arena_.make_array<float>(kRoundRows * width).data(), kRoundRows, width, width};
+      mine = {arena_.make_array<float>(round_rows_ * width).data(), round_rows_, width, width};
       first_.compare_exchange_strong(none, &mine);
     }
     const kernels::Matrix& all = *first_.load();
@@ -67,7 +74,11 @@ class Outputs {
   }
 
  private:
+  static constexpr std::size_t kMostRows = 1U << 17U;
+  static constexpr std::size_t kMostValues = 1U << 21U;
+
   Arena& arena_;
+  std::size_t round_rows_;
   std::atomic<const kernels::Matrix*>& first_;
   std::span<float> labels_;
   std::span<std::uint64_t> groups_;

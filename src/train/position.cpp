@@ -42,7 +42,7 @@ TaskHistogram histogram_from_json(const Json& json) {
 Metrics figures_in(const Json& record, std::uint64_t rows, const std::string& suffix) {
   const auto figure = [&](const char* name) { return number_at(record, "valid_" + (name + suffix)); };
   Metrics metrics{rows, figure("auc"), figure("logloss").value_or(NAN), figure("loss")};
-  for (const auto& [key, member] : kOtherMetrics) metrics.*member = figure(key);
+  for (const MetricKey& metric : kOtherMetrics) metrics.*metric.member = figure(metric.name);
   return metrics;
 }
 

@@ -12,7 +12,7 @@ namespace shoal {
 
 ReplicaRunner::ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_rows, const RowStore& valid_rows,
                              const LoopOptions& options, StepHook after_step, const NetworkAccess* async_access,
-                             bool weighs_scores)
+                             bool weighs_scores, std::size_t outputs)
     : group_(group),
       train_rows_(train_rows),
       valid_rows_(valid_rows),
@@ -23,7 +23,7 @@ ReplicaRunner::ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_r
       histograms_(group.arena().make_array<Histogram>(
           options.progressive ? group.replicas() * valid_rows.shape().label_width : 0)),
       stopwatches_(group.arena().make_array<Stopwatch>(options.profile ? group.replicas() : 0)),
-      outputs_(group.arena(), valid_rows.shape().label_width),
+      outputs_(group.arena(), valid_rows.shape().label_width, outputs, group.replicas()),
       after_step_(std::move(after_step)),
       gather_(group),
       worker_states_(group),
@@ -128,8 +128,8 @@ double ReplicaRunner::sum_over_replicas(std::size_t replica, double value) const
 }
 
 Range ReplicaRunner::rows_of(std::size_t round) const {
-  const std::size_t first = std::min(round * Outputs::kRoundRows, valid_rows_.size());
-  return {first, std::min(first + Outputs::kRoundRows, valid_rows_.size())};
+  const std::size_t first = std::min(round * outputs_.round_rows(), valid_rows_.size());
+  return {first, std::min(first + outputs_.round_rows(), valid_rows_.size())};
 }
 
 Scored ReplicaRunner::scored(std::size_t round) const {
@@ -156,14 +156,12 @@ std::vector<ReplicaProfile> ReplicaRunner::take_times() const {
 }
 
 void ReplicaRunner::score(const Replica& replica, std::size_t round) const {
-  // The pieces are the same for any number of replicas, and so are their outputs, bit for bit.
-  constexpr std::size_t kPieceRows = 512;
   const Range all = rows_of(round);
-  const Range mine = share({0, all.size()}, replica.number, group_.replicas(), kPieceRows);
+  const Range mine = share({0, all.size()}, replica.number, group_.replicas(), Outputs::kPieceRows);
   Rows piece;
-  for (std::size_t first = mine.begin; first < mine.end; first += kPieceRows) {
+  for (std::size_t first = mine.begin; first < mine.end; first += Outputs::kPieceRows) {
     group_.heartbeat(replica.number);
-    const Range range{first, std::min(first + kPieceRows, mine.end)};
+    const Range range{first, std::min(first + Outputs::kPieceRows, mine.end)};
     valid_rows_.read({all.begin + range.begin, all.begin + range.end}, piece);
     outputs_.put_labels(range.begin, piece);
     replica.learner->score(piece, range, outputs_);

@@ -31,9 +31,10 @@ class ReplicaRunner {
 
   /// `async_access` is set for fully asynchronous training, in which workers claim whole batches, also from other
   /// hosts. Without `weighs_scores`, progressive validation counts each row once, as it did in the first revision.
+  /// The model gives so many `outputs` for a row.
   ReplicaRunner(const ReplicaGroup& group, const LocalRows& train_rows, const RowStore& valid_rows,
                 const LoopOptions& options, StepHook after_step = {}, const NetworkAccess* async_access = nullptr,
-                bool weighs_scores = true);
+                bool weighs_scores = true, std::size_t outputs = 1);
 
   Replica make_replica(std::size_t number, Trainable& trainable) const;
   /// Takes a replica's share of `segment`.

@@ -10,8 +10,6 @@
 namespace shoal {
 namespace {
 
-constexpr std::string_view kRowsOfLabel = "valid_rows_";
-
 template <typename T>
 Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
@@ -31,11 +29,11 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   if (metrics && metrics->ndcg) json["valid_ndcg"] = *metrics->ndcg;
   if (metrics && metrics->mrr)
     json.update({{"valid_mrr", *metrics->mrr}, {"valid_hit_rate", or_null(metrics->hit_rate)}});
-  if (metrics && metrics->rmse && !metrics->accuracy) json["valid_rmse"] = *metrics->rmse;
-  if (metrics && metrics->accuracy && !metrics->rmse) json["valid_accuracy"] = *metrics->accuracy;
   if (!metrics) return json;
+  const Json all = to_json(*metrics);
+  if (const std::string main = main_metric(all); !all[main].is_null()) json[validation_key(main)] = all[main];
   for (const Metrics& task : metrics->tasks) {
-    json[std::string(kRowsOfLabel) + task.label] = task.rows;
+    json[validation_key("rows", task.label)] = task.rows;
     const Json own = to_json(Validation{.metrics = task});
     for (const auto& [key, value] : own.items()) {
       if (value.is_number_float() && !std::isnan(value.get<double>())) json[key + "_" + task.label] = value;
@@ -54,10 +52,9 @@ Json staleness_to_json(const std::optional<Staleness>& seen) {
 
 Json to_json(const Metrics& metrics) {
   Json json = {{"rows", metrics.rows}, {"auc", or_null(metrics.auc)}, {"logloss", metrics.logloss}};
-  for (const auto& [key, member] : kOtherMetrics) json[key] = or_null(metrics.*member);
-  // Results that were not ranked do not mention these.
-  for (const char* key : {"ndcg", "mrr", "hit_rate"}) {
-    if (json[key].is_null()) json.erase(key);
+  for (const MetricKey& metric : kOtherMetrics) {
+    // Results that were not ranked do not mention the metrics for that.
+    if (metrics.*metric.member || !metric.needs_top) json[metric.name] = or_null(metrics.*metric.member);
   }
   if (!metrics.tasks.empty()) json["loss"] = or_null(metrics.loss);
   for (const Metrics& task : metrics.tasks) json["tasks"][task.label] = to_json(task);
@@ -83,8 +80,9 @@ Json to_json(const EpochRecord& record) {
 
 Json to_json(const Validation& validation) {
   Json json = with_validation({{"epoch", validation.epoch}, {"step", validation.step}}, validation.metrics);
-  for (const auto& [key, member] : kOtherMetrics) {
-    if (const std::optional<double> value = validation.metrics.*member) json["valid_" + std::string(key)] = *value;
+  for (const MetricKey& metric : kOtherMetrics) {
+    if (const std::optional<double> value = validation.metrics.*metric.member)
+      json[validation_key(metric.name)] = *value;
   }
   return json;
 }
@@ -135,14 +133,6 @@ Json to_json(const DataReport& report) {
     for (std::size_t row = 1; row < column.size(); ++row) add_key(json["head"][row - 1], column[0]) = column[row];
   }
   return json;
-}
-
-std::vector<std::string> labels_in(const Json& record) {
-  std::vector<std::string> labels;
-  for (const auto& [key, value] : record.items()) {
-    if (key.starts_with(kRowsOfLabel)) labels.push_back(key.substr(kRowsOfLabel.size()));
-  }
-  return labels;
 }
 
 std::string to_text(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }

@@ -10,7 +10,7 @@ namespace {
 
 void members_of(Metrics& metrics, auto&& use) {
   use(metrics.rows, metrics.auc, metrics.logloss, metrics.loss, metrics.tasks, metrics.label);
-  for (const auto& [key, member] : kOtherMetrics) use(metrics.*member);
+  for (const MetricKey& metric : kOtherMetrics) use(metrics.*metric.member);
 }
 
 void members_of(Validation& validation, auto&& use) { use(validation.epoch, validation.step, validation.metrics); }

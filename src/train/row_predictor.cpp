@@ -61,7 +61,8 @@ RowPredictor::RowPredictor(std::shared_ptr<const FrozenModel> model)
 
 RowPredictor::~RowPredictor() = default;
 
-std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells, const Context& context) const {
+void RowPredictor::predict(std::span<const std::string_view> cells, std::span<float> predictions,
+                           const Context& context) const {
   if (cells.size() != columns_.size() && cells.size() != header_.names.size()) {
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
@@ -86,12 +87,10 @@ std::vector<float> RowPredictor::predict(std::span<const std::string_view> cells
   joiner_.apply(scratch->row, misses);
   joiner_.warn_of(misses, 1, header_.origin, context);
   model_->preprocessor.apply(scratch->row);
-  std::vector<float> predictions(count_outputs(model_->heads));
   scratch->scorer.score(scratch->row, predictions.data());
   to_predictions(model_->heads, predictions);
   const std::scoped_lock lock(mutex_);
   free_.push_back(std::move(scratch));
-  return predictions;
 }
 
 }  // namespace shoal

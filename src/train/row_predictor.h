@@ -25,9 +25,10 @@ class RowPredictor {
   const std::vector<std::optional<Role>>& roles() const { return roles_; }
   /// Returns those of `columns` that only give a history its time, so that they may be empty.
   const std::vector<std::string>& optional_columns() const { return optional_columns_; }
-  /// Returns a row's prediction for each output, given the text of a cell for each of `columns`, and perhaps then for
-  /// each history. The context gets the warnings that a table with this row would cause.
-  std::vector<float> predict(std::span<const std::string_view> cells, const Context& context = {}) const;
+  std::size_t outputs() const { return count_outputs(model_->heads); }
+  /// Writes a row's prediction for each of the `outputs`, given the text of a cell for each of `columns`, and perhaps
+  /// then for each history. The context gets the warnings that a table with this row would cause.
+  void predict(std::span<const std::string_view> cells, std::span<float> predictions, const Context& context) const;
 
  private:
   struct Scratch;

@@ -134,7 +134,8 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
                                           .with_weight = plan.with_weight,
                                           .keeps_bad_rows = !plan.with_label,
                                           .group = plan.group,
-                                          .texts = plan.texts},
+                                          .texts = plan.texts,
+                                          .extra_bytes = (count_outputs(model.heads) - 1) * sizeof(float)},
                                          consumers, context);
   unseen.report(source.name(), context);
   return rows;

@@ -6,6 +6,7 @@
 
 #include "base/report.h"
 #include "base/text.h"
+#include "kernels/softmax.h"
 
 namespace shoal {
 namespace {
@@ -51,7 +52,7 @@ void TaskRows::take(const Heads& heads, std::size_t index, std::span<const float
     const std::span<const float> own = all_scores.subspan(row * outputs + head.first, head.width);
     if (head.task == Task::kMulticlass) {
       const auto position = static_cast<std::size_t>(label);
-      scores_.push_back(own[position] - softmax(own, probabilities_.data()));
+      scores_.push_back(own[position] - kernels::softmax(own, probabilities_.data()));
       labels_.push_back(&*std::ranges::max_element(own) == &own[position] ? 1 : 0);
     } else {
       scores_.push_back(own[0]);

@@ -9,6 +9,8 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/url.h"
+#include "prepare/ranking_options.h"
+#include "train/metric_keys.h"
 #include "train/run_folder.h"
 
 namespace shoal {
@@ -25,15 +27,13 @@ bool has_ended(const Json& trial) { return trial.at("status") == "finished" || t
 /// Returns the key of the metric that picks a run's best model, if that is not AUC or the loss.
 std::string monitored_key(const TrainOptions& options) {
   if (!options.loop.monitor.empty()) return options.loop.monitor;
-  return options.loop.top || options.listwise ? "valid_ndcg" : "";
+  return effective_top(options) ? "valid_ndcg" : "";
 }
 
-std::string mode_of_words_in(std::string_view metric) {
-  const auto has_any = [&](std::initializer_list<const char*> words) {
-    return std::ranges::any_of(words, [&](const char* word) { return lower(metric).find(word) != std::string::npos; });
-  };
-  if (has_any({"loss", "mse", "mae", "error", "entropy"})) return "min";
-  return has_any({"auc", "acc", "f1", "precision", "recall", "ndcg", "mrr", "hit_rate"}) ? "max" : "";
+/// Returns what decides which rows a run holds out for ranking, and what its NDCG means.
+std::pair<std::optional<int>, std::string> way_of_ranking(const TrainOptions& options) {
+  const std::optional<int> top = effective_top(options);
+  return {top, top ? options.group : ""};
 }
 
 std::string describe_params(const Json& params) {
@@ -73,14 +73,19 @@ Search::Search(SearchOptions options)
 }
 
 void Search::default_to_monitored_metric(const std::vector<TrainOptions>& trials) {
-  if (!options_.metric.empty() || trials.empty()) return;
   const auto all_share = [&](const auto& value_of) {
     return std::ranges::all_of(trials, [&](const TrainOptions& each) { return value_of(each) == value_of(trials[0]); });
   };
+  if (!all_share(way_of_ranking)) {
+    throw InputError(format_message(
+        "the trials differ in {--top} or in its {--group}, so their validations cannot be compared. Give "
+        "all the same. The listwise loss ranks even without {--top}."));
+  }
+  if (!options_.metric.empty() || trials.empty()) return;
   if (all_share(monitored_key) && !monitored_key(trials[0]).empty())
     usual_metrics_.insert(usual_metrics_.begin(), monitored_key(trials[0]));
   const std::string& monitor = trials[0].loop.monitor;
-  const bool compares_sums = usual_metrics_[0] != monitor || monitor == "valid_loss";
+  const bool compares_sums = usual_metrics_[0] != monitor || monitor == "valid_loss" || monitor == "valid_ndcg";
   if (compares_sums && !all_share(std::mem_fn(&TrainOptions::label_weights))) {
     throw InputError(
         format_message("the trials differ in {--label-weight}, so their losses cannot be compared. Name one label's "
@@ -234,6 +239,10 @@ void Search::end(std::size_t trial, const Json& outcome, const Context& context)
 void Search::resolve_metric(const Json& record, bool is_final) {
   const auto usual = std::ranges::find_if(usual_metrics_, [&](const auto& key) { return has_number(record, key); });
   if (options_.metric.empty() && usual != usual_metrics_.end()) options_.mode = mode_for(options_.metric = *usual);
+  // Only a record tells whether the last word of a key such as "valid_auc_loss" is the name of a label.
+  if (const std::string mode = mode_for(options_.metric, labels_in(record));
+      guesses_mode_ && !mode.empty() && record.contains(options_.metric))
+    options_.mode = mode;
   if (!is_final || has_number(record, options_.metric)) return;
   for (const std::string& label : labels_in(record)) {
     if (const std::string key = options_.metric + "_" + label; record.contains(key)) {
@@ -301,20 +310,6 @@ void Search::save() const {
   if (fs::is_symlink(link, ignored)) fs::remove(link, ignored);
   if (const std::optional<std::size_t> first = best(); first && fs::exists(folder_of(*first) / "model", ignored))
     fs::create_directory_symlink(fs::path(name_of_trial(*first)) / "model", link, ignored);
-}
-
-std::vector<std::string> validation_keys() {
-  std::vector<std::string> keys = {"valid_auc", "valid_logloss", "valid_loss"};
-  for (const auto& [key, member] : kOtherMetrics) keys.push_back(fmt::format("valid_{}", key));
-  return keys;
-}
-
-std::string mode_for(std::string_view metric) {
-  // In a key such as "valid_auc_error", the last word is the name of a label.
-  for (const std::string& key : validation_keys()) {
-    if (metric.starts_with(key + "_") && !mode_of_words_in(key).empty()) return mode_of_words_in(key);
-  }
-  return mode_of_words_in(metric);
 }
 
 std::string name_of_trial(std::size_t trial) { return fmt::format("trial-{:03}", trial + 1); }

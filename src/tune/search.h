@@ -34,8 +34,8 @@ class Search {
   /// Checks the options and draws the trials. It does not touch the folder yet.
   explicit Search(SearchOptions options);
 
-  /// Lets trials of the engine be compared by the metric that picks their best models, unless another is named. Throws
-  /// if they have none in common.
+  /// Lets trials of the engine be compared by the metric that picks their best models, if they all have the same and no
+  /// other is named. Throws if they rank in different ways, or if that metric depends on label weights that differ.
   void default_to_monitored_metric(const std::vector<TrainOptions>& trials);
 
   /// Locks the folder and, if the search is resumed, loads what it had finished there.
@@ -63,7 +63,7 @@ class Search {
  private:
   void load_earlier(const Json& earlier);
   void clear_trials() const;
-  /// Chooses the metric from `record` if none is set. It throws if a final record lacks the metric.
+  /// Chooses the metric and the mode from `record` unless they are given. It throws if a final record lacks the metric.
   void resolve_metric(const Json& record, bool is_final);
   /// Returns the record's metric, with the sign that makes more better.
   std::optional<double> objective_of(const Json& record) const;
@@ -73,6 +73,7 @@ class Search {
   void save() const;
 
   SearchOptions options_;
+  bool guesses_mode_ = options_.mode.empty();
   /// Without a metric in the options, the first of these that a trial reports is used.
   std::vector<std::string> usual_metrics_ = {"valid_auc", "valid_loss", "valid_logloss",
                                              "val_loss",  "loss",       "train_loss"};
@@ -86,11 +87,6 @@ class Search {
   double opened_at_ = now();
 };
 
-/// Returns the keys under which the engine records a label's validation metrics. With several labels, "_" and the
-/// label's name follow.
-std::vector<std::string> validation_keys();
-/// Returns "min" or "max", as the metric's name suggests, or an empty string.
-std::string mode_for(std::string_view metric);
 /// Returns the name of a trial's folder.
 std::string name_of_trial(std::size_t trial);
 /// Returns a parameter's value or a metric as it is shown.

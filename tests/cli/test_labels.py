@@ -234,6 +234,16 @@ def test_a_warm_start_keeps_the_labels_their_classes_and_their_scale(shop):
     assert "not trained with --label click, buy" in refused
 
 
+@pytest.mark.parametrize(("first", "then"), [("binary", "binary,binary"), ("binary,binary", "binary")])
+def test_one_task_for_all_labels_is_the_same_as_that_task_for_each(shop, first, then):
+    flags = ("train", shop, "--label", "click,buy", "--ignore", "watch,plan", *SMALL, "--max-steps")
+    command(*flags, 1, "--task", first, "--out", "run")
+    assert command_json(*flags, 1, "--task", then, "--warm-start", "run")["steps"] == 1
+    assert command_json(*flags, 2, "--task", then, "--out", "run", "--resume")["resumed_at"] == 1
+    refused = command(*flags, 1, "--task", "binary,regression", "--warm-start", "run", status=2)
+    assert "a warm start cannot change that" in refused.stderr
+
+
 def test_one_label_of_many_classes():
     rows = pd.DataFrame({"label": [10, 2, -1] * 1000 + [7], "shop": [*"abc"] * 1000 + ["d"]})
     flags = ("--task", "multiclass", "--model", "lr", "--epochs", 2, "--batch-size", 100)

@@ -220,6 +220,26 @@ def test_whole_queries_of_a_libsvm_file_are_held_out():
     assert "listwise, in 36 groups of up to 7 rows" in command("train", "rows.svm", *flags).stderr
 
 
+def test_whole_groups_are_held_out_unless_another_split_is_named():
+    flags = ("train", saved(requests([7] * 45)), *LISTWISE, "--model", "lr", "--epochs", 1)
+    usual, random = command(*flags).stderr, command(*flags, "--split", "random").stderr
+    assert ("split    group:request" in usual, "in 45 groups" in usual) == (True, False)
+    assert ("split    random" in random, "in 45 groups" in random) == (True, True)
+
+
+def test_progressive_validation_needs_the_rows_of_each_group_together():
+    rows, flags = requests([5] * 20), (*LISTWISE, "--model", "lr", "--progressive")
+    assert 'Sort the data by column "request"' in command("train", saved(rows), *flags, status=2).stderr
+    assert command_json("train", saved(rows.sort_values("request")), *flags)["progressive"]["rows"] == 100
+
+
+def test_trials_that_rank_in_different_ways_are_refused():
+    flags = ("tune", saved(requests([5] * 40)), *LISTWISE[:4], "--model", "lr", "--epochs", 1, "--grid")
+    for grid in (["loss=pointwise,listwise"], ["top=5,10"], ["top=5,10", "--metric", "valid_auc"]):
+        assert "the trials differ in --top" in command(*flags, *grid, status=2).stderr
+    assert command_json(*flags, "loss=pointwise,listwise", "--top", 10)["metric"] == "valid_ndcg"
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -73,6 +73,17 @@ def test_ten_times_the_rows_take_little_more_memory(clicks):
     assert [large < 1.2 * small for small, large in zip(*peaks, strict=True)] == [True] * 3, peaks
 
 
+def test_the_outputs_for_many_classes_take_bounded_memory():
+    """All outputs for the larger file are 48 MB."""
+    peaks = []
+    for rows in (3000, 12_000):
+        Path("rows.csv").write_text("label,x\n" + "".join(f"{row % 1000},{row % 7}\n" for row in range(rows)))
+        train = ("train", "rows.csv", "--valid", "rows.csv", "--task", "multiclass", "--model", "lr", "--max-steps", 1)
+        runs = [(*train, "--out", "run", "--overwrite"), ("evaluate", "run", "rows.csv")]
+        peaks.append([peak_memory(*each, "--threads", 1) for each in runs])
+    assert [large < small + 10_000 for small, large in zip(*peaks, strict=True)] == [True] * 2, peaks
+
+
 def test_a_full_disk_is_named_and_nothing_is_left(clicks):
     os.mkdir("spool")
     result = subprocess.run(

@@ -181,6 +181,12 @@ def test_the_cap_and_frozen_vectors_hold_for_all_tables_through_a_checkpoint(spa
     assert "cannot go on from this checkpoint: --column-dim is" in refusal.stderr
 
 
+def test_each_tables_share_of_the_cap_is_printed():
+    log = command("train", *SMALL, *SGD, "--table-cap", 40).stderr
+    assert "cap      10 table rows of width 5, for seen, item" in log
+    assert log.count("cap      10 table rows") == 4
+
+
 def test_vectors_must_have_their_columns_width():
     given = write("given.csv", "id,a,b,c\nu0,1,2,3\n")
     refusal = command("train", *SMALL, "--vectors", f"user={given}", status=2)

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import shoal
+from labelled_rows import trainer_for
 from modules import Net, make_frame, make_trainer
+from shoal.callbacks import HistoryPrinter
 from shoal.model import ctr
 
 
@@ -27,6 +29,55 @@ def test_results_have_the_ranking_metrics_and_functions_get_the_groups(module, l
     evaluated = results.model.evaluate(data["validation"], group="request", top=1)
     for key in ("ndcg", "mrr", "hit_rate"):
         assert evaluated[key] == pytest.approx(results.best[f"valid_{key}"])
+
+
+def constant(*_):
+    return -1.0
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "top", "keys"),
+    [
+        (["click"], "binary", None, ["auc_2", "ndcg", "accuracy", "rmse"]),
+        (["click"], "binary", 3, ["auc_2", "ndcg_2", "accuracy", "rmse"]),
+        (["kind"], "multiclass", None, ["auc_2", "ndcg", "accuracy_2", "rmse"]),
+        (
+            ["click", "watch"],
+            ["binary", "regression"],
+            3,
+            ["auc_2_watch", "ndcg_2_watch", "accuracy_watch", "rmse_2_watch"],
+        ),
+    ],
+    ids=str,
+)
+def test_a_function_does_not_take_the_key_of_a_metric_that_the_run_has(labels, task, top, keys):
+    functions = dict.fromkeys(("auc", "ndcg", "accuracy", "rmse"), constant)
+    ranking = {"group": "user", "top": top} if top else {}
+    best = trainer_for(labels, task, ctr.DeepFM, metric_fns=functions, epochs=1, **ranking).run().best
+    own = {key for key, value in best.items() if value == -1 and not key.endswith("_click")}
+    assert own == {f"valid_{key}" for key in keys}
+
+
+def test_a_name_that_ends_in_loss_is_best_when_low_unless_that_is_a_label():
+    def stars(**others):
+        lines = []
+        printer = HistoryPrinter(show="valid_auc_loss", sink=lines.append)
+        for value in (0.5, 0.7):
+            printer.on_epoch_end({"valid_auc_loss": value, **others})
+        return ["*" in line for line in lines[1:]]
+
+    assert (stars(), stars(valid_rows_loss=9)) == ([True, False], [True, True])
+
+
+def test_a_random_split_that_is_asked_for_divides_the_groups():
+    rows = pd.DataFrame(
+        {"request": [f"r{row % 3}" for row in range(150)], "label": [row % 4 == 0 for row in range(150)]}
+    )
+    arguments = {"group": "request", "top": 3, "epochs": 1, "valid_fraction": 0.2}
+    held = [
+        make_trainer(ctr.LR, rows, split=split, **arguments).run().report["valid_rows"] for split in (None, "random")
+    ]
+    assert held == [50, 30]
 
 
 def test_the_batches_of_the_listwise_loss_are_whole_groups():

@@ -39,7 +39,8 @@ def set_options(options: _core.TrainOptions, arguments: Mapping[str, Any]) -> No
             least, value = value
             assign(options.recovery, "min_workers", least, name)
         assign(*_locate(options, option), _KINDS[option.kind][1](value, option), name)
-        if option.is_inherited:
+        # For these options, giving the default is not the same as giving nothing.
+        if option.is_inherited or option.flag == "--split":
             options.given += [option.flag]
 
 

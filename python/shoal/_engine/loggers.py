@@ -16,16 +16,10 @@ from shoal._common.checks import as_list
 from shoal._common.reporting import format_figure, print_log, printable
 from shoal._engine.callback import Callback
 
-_ROWS_OF_LABEL = "valid_rows_"
-
 
 def main_figures(record: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a record without the lesser metrics of several labels, which would not fit on a line."""
-    lesser = set()
-    for label in (key.removeprefix(_ROWS_OF_LABEL) for key in map(str, record) if key.startswith(_ROWS_OF_LABEL)):
-        has_logloss, has_rmse = (f"valid_{metric}_{label}" in record for metric in ("logloss", "rmse"))
-        of_task = () if not has_rmse else ("accuracy", "rmse") if has_logloss else ("loss",)
-        lesser |= {f"valid_{metric}_{label}" for metric in ("rows", "calibration", "normalized_entropy", *of_task)}
+    lesser = _core.lesser_keys([*map(str, record)])
     return {key: value for key, value in record.items() if key not in lesser}
 
 
@@ -102,7 +96,7 @@ class HistoryPrinter(Callback):
 
     def _update_best(self, record: Mapping[str, Any]) -> set[str]:
         """Remembers the record's figures that are the best so far, and returns their keys."""
-        signs = {key: {"min": -1, "max": 1}.get(_core.mode_for(key)) for key in record}
+        signs = {key: {"min": -1, "max": 1}.get(_core.mode_for(key, [*record])) for key in record}
         scores = {key: sign * record[key] for key, sign in signs.items() if sign and isinstance(record[key], float)}
         better = {key: score for key, score in scores.items() if score > self._best.get(key, -float("inf"))}
         self._best.update(better)

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
     Groups = NDArray[np.uint64]
 
-_BUILTIN_KEYS = ("valid_auc", "valid_logloss", "valid_loss")
-
 
 def sigmoid(logits: Floats) -> Floats:
     import numpy as np
@@ -69,13 +67,19 @@ class MetricFns:
         check_names((each.label for each in self._metrics if each.label is not None), labels, "label for metric_fns")
 
     def compute(
-        self, labels: Floats, predictions: Mapping[str, Floats], weights: Floats | None, groups: Groups | None
+        self,
+        labels: Floats,
+        predictions: Mapping[str, Floats],
+        weights: Floats | None,
+        groups: Groups | None,
+        reserved: Collection[str],
     ) -> dict[str, Any]:
         """Returns each metric under its key in the history, over the rows that have its label.
 
         Args:
             labels: A column for each label of `predictions`, with NaN where it is missing.
             weights, groups: They go to the functions that ask for them.
+            reserved: The engine's own keys. A function that would get one has a number added to its name.
         """
         import numpy as np
 
@@ -84,23 +88,26 @@ class MetricFns:
         for label, column in zip(predictions, labels.reshape(len(labels), -1).T, strict=True):
             rows = ~np.isnan(column)
             own = [_of_rows(each, rows) for each in (column, predictions[label], weights, groups)]
-            for key, function in self._functions_for(label, predictions).items():
+            for key, function in self._functions_for(label, predictions, reserved).items():
                 figures[key] = plain(_call(function, *own)) if rows.any() else None
         return figures
 
-    def _functions_for(self, label: str, labels: Collection[str]) -> dict[str, Callable[..., Any]]:
+    def _functions_for(
+        self, label: str, labels: Collection[str], reserved: Collection[str]
+    ) -> dict[str, Callable[..., Any]]:
         """Returns the functions for one of the labels by their keys, which end in its name if there are several."""
         functions: dict[str, Callable[..., Any]] = {}
+        suffix = f"_{label}" if len(labels) > 1 else ""
         for name, function, owner in self._metrics:
             if owner is None and len(labels) > 1 and name in labels:
                 name, owner = _name_of(function), name
-            key, number = f"valid_{name}", 1
-            while key in functions or key in _BUILTIN_KEYS:
+            key, number = f"valid_{name}{suffix}", 1
+            while key in functions or key in reserved:
                 number += 1
-                key = f"valid_{name}_{number}"
+                key = f"valid_{name}_{number}{suffix}"
             if owner in (None, label):
                 functions[key] = function
-        return {f"{key}_{label}": each for key, each in functions.items()} if len(labels) > 1 else functions
+        return functions
 
 
 def _of_rows(values: Any, rows: Any) -> Any:

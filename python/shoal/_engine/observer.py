@@ -35,6 +35,8 @@ class Observer:
         self.log = reporter.log
         self._metrics: dict[str, Any] = {}
         """The user's metrics at the latest validation."""
+        self._compute: Callable[[list[str]], dict[str, Any]] | None = None
+        """Computes them, given the keys that the engine has taken. It is set only just before `on_validation`."""
         self._metrics_by_step: dict[str, dict[str, Any]] = {}
         self._encoded: dict[str, str] = {}
         """Each step's metrics as an entry of a JSON object, so that `notes` need not encode them all each time."""
@@ -97,13 +99,14 @@ class Observer:
     def on_outputs(
         self, outputs: Floats, labels: Floats, weights: Floats | None = None, groups: Groups | None = None
     ) -> None:
-        """Computes the user's metrics from the model's outputs for all validation rows, before `on_validation`."""
+        """Takes the model's outputs for all validation rows, from which `on_validation` computes the user's metrics."""
         to_predictions = self.to_predictions or functools.partial(_core.to_predictions, self._heads)
-        self._metrics = self._metric_fns.compute(
-            labels, by_label(to_predictions(outputs), self._heads), weights, groups
-        )
+        predictions = by_label(to_predictions(outputs), self._heads)
+        self._compute = functools.partial(self._metric_fns.compute, labels, predictions, weights, groups)
 
     def on_validation(self, text: str, is_best: bool) -> bool:
+        if self._compute is not None:
+            self._metrics, self._compute = self._compute(_core.reserved_keys(text)), None
         record = {**json.loads(text), **self._metrics}
         self.validations.append(record)
         if self._metrics:

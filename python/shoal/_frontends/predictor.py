@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from shoal import _core
 from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._engine.heads import as_columns
@@ -36,8 +37,7 @@ class BatchPredictor:
     ) -> None:
         self._model = model if isinstance(model, Model) else load(model, module, module_params)
         self._keep = as_list(keep)
-        for name in (name for name in self._no_predictions() if name in self._keep):
-            raise InputError(f"keep cannot name {name!r}, which is the new column's name.")
+        _core.check_kept_columns([*dict.fromkeys(map(str, self._keep))], self._model._schema)
 
     def __call__(self, batch: Any) -> Any:
         import pyarrow as pa

@@ -79,8 +79,9 @@ class ResultGrid:
         if len(self.errors) == len(self):
             raise ShoalError(f"all trials failed. The first: {self.errors[0]}")
         metric = metric or self._record["metric"]
-        check_names([metric], dict.fromkeys(key for each in self for key in each.metrics), "metric")
-        mode = mode or (self._record["mode"] if metric == self._record["metric"] else _core.mode_for(metric))
+        keys = list(dict.fromkeys(key for each in self for key in each.metrics))
+        check_names([metric], keys, "metric")
+        mode = mode or (self._record["mode"] if metric == self._record["metric"] else _core.mode_for(metric, keys))
         if mode not in ("min", "max"):
             raise InputError(f'say with mode="min" or "max" where {metric!r} is best.')
         if not (rated := [each for each in self if isinstance(each.metrics.get(metric), int | float)]):

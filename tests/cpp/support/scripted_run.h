@@ -29,12 +29,13 @@ class ScriptedRun final : public Trainable {
                   const Context& context = {}) {
     const RowStore train(train_);
     const RowStore valid(valid_);
-    const ReplicaRunner runner(group, {train, {}, train.size()}, valid, options);
+    const LocalRows own{train, {}, train.size()};
+    const ReplicaRunner runner(group, own, valid, options);
     TrainReport report;
     LocalExecutor executor(group, runner, *this, timeout, context);
     TrainingCost cost;
-    report.stop_reason = Loop({options, train_.size(), valid_.size(), callbacks}, executor, *this, *snapshot_hooks,
-                              context, position, cost)
+    report.stop_reason = Loop({options, train_.size(), valid_.size(), own.epoch_batches(options), callbacks}, executor,
+                              *this, *snapshot_hooks, context, position, cost)
                              .run();
     position.fill(report);
     return report;

@@ -83,8 +83,8 @@ class _RemoteMetrics(MetricFns):
     def __bool__(self) -> bool:
         return True
 
-    def compute(self, labels: Any, predictions: Any, weights: Any, groups: Any) -> dict[str, Any]:
-        return dict(self._channel.request("compute_metrics", labels, predictions, weights, groups))
+    def compute(self, labels: Any, predictions: Any, weights: Any, groups: Any, reserved: Any) -> dict[str, Any]:
+        return dict(self._channel.request("compute_metrics", labels, predictions, weights, groups, reserved))
 
 
 class EngineRunner(TaskRunner):
