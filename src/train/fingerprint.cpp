@@ -96,8 +96,9 @@ void RunFingerprint::require(const char* part, const Json& present) {
 
 void RunFingerprint::require_settings(const TrainOptions& options, bool is_builtin, const Context& context) {
   require("kind", {{"the model", is_builtin ? options.model.name : "a PyTorch module"}});
-  require("settings", settings_fixed_on_resume(options, is_builtin));
+  // The group comes first, because the default split follows from it.
   if (options.listwise || options.loop.top) require("ranking", {{"--group", options.group}});
+  require("settings", settings_fixed_on_resume(options, is_builtin));
 
   // The settings that are objects are those of the optimizers.
   const Json settings = stored_settings(options, is_builtin);
