@@ -32,13 +32,14 @@ def test_attention_finds_the_one_item_that_matches_where_mean_pooling_cannot():
 
 @needs_real_data
 def test_mmoe_with_defaults_passes_the_published_aucs_on_the_census():
+    """The published figures do not weigh the rows."""
     folder = REAL_DATA / "census-kdd"
     rows = gzip.decompress((folder / "census-income.test.gz").read_bytes()).splitlines(keepends=True)
     Path("valid.csv").write_bytes(b"".join(rows[::2]))
     Path("test.csv").write_bytes(b"".join(rows[1::2]))
     command(
         *("train", folder / "census-income.data.gz", "--valid", "valid.csv", "--model", "mmoe", "--out", "run"),
-        *("--names", ",".join((folder / "columns.csv").read_text().split()), "--ignore", "education"),
+        *("--names", ",".join((folder / "columns.csv").read_text().split()), "--ignore", "education,instance_weight"),
         *("--label", "income_50k,marital_stat", "--classes", "marital_stat=*,Never married"),
     )
     tasks = command_json("evaluate", "run", "test.csv")["tasks"]
