@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["shoal", "deepctr"], help="train just this side")
     parser.add_argument("--no-test", action="store_true", help="score only the validation rows, as when tuning")
-    parser.add_argument("--seeds", type=int, default=3, help="the figures are means over so many")
+    parser.add_argument("--seeds", type=int, default=3, help="the figures are medians over so many")
     parser.add_argument("--users", type=int, help="take only the first so many")
     parser.add_argument("--flags", type=shlex.split, default=[], help="for `shoal train`, as in --flags='--dim 16'")
     args = parser.parse_args()
@@ -92,8 +92,8 @@ def main() -> None:
             runs["Shoal"] = [shoal_aucs(splits, seed, args.flags) for seed in range(args.seeds)]
         if args.only != "shoal":
             runs["DeepCTR-Torch"] = [deepctr_aucs(splits, seed) for seed in range(args.seeds)]
-    means = {side: {name: statistics.mean(run[name] for run in own) for name in own[0]} for side, own in runs.items()}
-    print_table("AUC of DIN on Beauty", means, ".4f")
+    medians = {side: {name: statistics.median(run[name] for run in own) for name in own[0]} for side, own in runs.items()}
+    print_table("Median AUC of DIN on Beauty", medians, ".4f")
     print_table(
         "For each seed", {f"{side}, {seed}": run for side in runs for seed, run in enumerate(runs[side])}, ".4f"
     )

@@ -332,7 +332,6 @@ def test_the_traces_of_workers_on_ray_come_to_the_driver():
     assert len(list(Path(result.log_dir).rglob("*trace.json"))) == 3
 
 
-@pytest.mark.filterwarnings("ignore:.*history may be too short:shoal.ShoalWarning")
 def test_joined_tables_travel_and_histories_span_blocks():
     log, users, _ = make_tables()
     log = log[(log.user < 38) & (log.item != "i29")].reset_index(drop=True)
@@ -341,4 +340,5 @@ def test_joined_tables_travel_and_histories_span_blocks():
     command("train", "log.csv", *flags, "--out", "alone")
     options = {"join": {"user": users, "item": "items.csv"}, "history": "item:user=5", "time_columns": "day"}
     results = twenty_steps(ray.data.from_pandas([log[:400], log[400:]]), dataset_options=options)
-    assert_predicts(results, log, command_predictions("alone", "log.csv"))
+    with pytest.warns(shoal.ShoalWarning, match="history may be too short"):
+        assert_predicts(results, log, command_predictions("alone", "log.csv"))

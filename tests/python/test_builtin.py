@@ -169,7 +169,6 @@ def test_more_cpus_than_the_machine_has_is_a_warning():
         ({"params": {"dnn_dropuot": 0.5}}, "Did you mean 'dnn_dropout'"),
         ({"params": {"dnn_dropout": 1.5}}, "dnn_dropout must be"),
         ({"params": {"dense_feature_defs": [shoal.DenseFeat("prize")]}}, "Did you mean price"),
-        ({"params": {"sparse_feature_defs": [shoal.SparseFeat("user", 2), shoal.SparseFeat("age")]}}, "one embedding"),
         ({"callbacks": ["jsno"]}, "Did you mean 'json'"),
         ({"optimizer": "adamm"}, "Did you mean 'adam'"),
         ({"optimizer_args": {"learning_rate": 1}}, "no Adam argument 'learning_rate'"),

@@ -197,6 +197,7 @@ def rich():
             "label": LABELS,
         },
         na=["-999", "Unknown"],
+        multi_columns={"tags": 8},
     )
 
 

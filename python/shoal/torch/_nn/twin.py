@@ -155,7 +155,7 @@ class Twin(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "_structure" not in state:
-            self._structure = _structure_of_old_pickle(self)
+            self._structure = _structure_of_old_pickle(self._kind._name, state)
 
 
 def _new_structure(features: list[Feature], options: _core.ModelOptions, labels: list[tuple[str, int]]) -> _Structure:
@@ -173,18 +173,18 @@ def _new_structure(features: list[Feature], options: _core.ModelOptions, labels:
     return _Structure(graph, [each.max_ids for each in sparse], labels, options.activation, options.dropout)
 
 
-def _structure_of_old_pickle(twin: Any) -> _Structure:
+def _structure_of_old_pickle(name: str, state: dict[str, Any]) -> _Structure:
     """Serves a twin from before twins had graphs. Its hidden layers need no options, since it runs whichever it has."""
     options = _core.ModelOptions()
     # With Enscale's `pre_trained_mode`, an FNN is an FM.
-    options.name = "fm" if twin._has_pairs and not twin._has_layers else twin._kind._name
-    options.dim = max(twin._dim - (options.name == "fnn"), 1)
-    options.pooling, options.wide = twin._pooling, "fm" if twin._has_pairs else "linear"
-    options.cross_layers = len(getattr(twin, "cross", ()))
-    if getattr(twin, "_outer", False):
-        options.product = "both" if twin._inner else "outer"
-    features = list(find_features([*twin.dense_feature_defs, *twin.sparse_feature_defs]))
-    return _new_structure(features, options, [(twin._task, 1)])
+    options.name = "fm" if state["_has_pairs"] and not state["_has_layers"] else name
+    options.dim = max(state["_dim"] - (options.name == "fnn"), 1)
+    options.pooling, options.wide = state["_pooling"], "fm" if state["_has_pairs"] else "linear"
+    options.cross_layers = len(state["_modules"].get("cross", ()))
+    if state.get("_outer"):
+        options.product = "both" if state["_inner"] else "outer"
+    features = list(find_features([*state["dense_feature_defs"], *state["sparse_feature_defs"]]))
+    return _new_structure(features, options, [(state["_task"], 1)])
 
 
 def _labels(task: str, num_classes: int | Sequence[int] | None) -> list[tuple[str, int]]:
