@@ -38,6 +38,7 @@ void require_same_labels_and_joins(const TrainingSources& sources, const Hosts& 
     }
   };
   std::vector<std::string> joins;
+  joins.reserve(sources.tables.size());
   for (const JoinSource& table : sources.tables) joins.push_back("a table by " + table.key + "=" + table.own_key);
   std::vector<std::string> histories;
   std::vector<std::string> conditions;

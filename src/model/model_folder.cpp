@@ -58,6 +58,7 @@ std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries&
              static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes());
   }
   std::vector<std::vector<FrozenTable::Part>> parts;
+  parts.reserve(entries.part_counts.size());
   for (const std::size_t count : entries.part_counts) parts.emplace_back(count);
   parallel_for(entries.parts.size(), usable_cores(), [&](std::size_t i) {
     const auto [table, rows, checksum, place] = entries.parts[i];

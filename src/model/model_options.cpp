@@ -77,6 +77,7 @@ std::string describe(const ModelOptions& options) {
   std::vector<std::string> parts;
   if (has_part(options.name, "embedding")) parts.push_back(fmt::format("embeddings of {}", options.dim));
   std::vector<std::string> widths;
+  widths.reserve(options.column_dims.size());
   for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
   if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
   if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));

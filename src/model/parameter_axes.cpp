@@ -61,7 +61,7 @@ class AxisInference {
   }
 
   static bool is_elementwise(const Node& node) {
-    return [&]<typename... Ops>(Ops... /*kinds*/) { return (... || (node.as<Ops>() != nullptr)); }(
+    return [&]<typename... Ops>(const Ops&... /*kinds*/) { return (... || (node.as<Ops>() != nullptr)); }(
                op::Activation(), op::Add(), op::BatchNorm(), op::Dropout(), op::ListSum(), op::Multiply(), op::Scale());
   }
 

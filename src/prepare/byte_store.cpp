@@ -19,7 +19,7 @@ void ByteStore::resize(std::size_t size, bool zeroed) {
   if (!file_) memory_.resize(size);
   if (zeroed && size > size_) {
     // What lies between a file's old end and a byte beyond it reads as zeros.
-    file_ ? file_->write_at(size - 1, {"", 1}) : std::fill(memory() + size_, memory() + size, 0);
+    file_ ? file_->write_at(size - 1, std::string(1, 0)) : std::fill(memory() + size_, memory() + size, 0);
   }
   size_ = size;
 }

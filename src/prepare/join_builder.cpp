@@ -89,6 +89,7 @@ bool JoinBuilder::add_table(const JoinSource& source, Dictionary* ids) {
 
 std::vector<IndexBuilder> JoinBuilder::index_builders() const {
   std::vector<IndexBuilder> builders;
+  builders.reserve(schema_.histories.size());
   for (std::size_t i = 0; i < schema_.histories.size(); ++i)
     builders.emplace_back(passes_.limits, schema_.histories.size());
   return builders;

@@ -30,8 +30,8 @@ class RandomProblem {
 
   void expect_gradients_to_agree() {
     std::vector<float> gradients(weights_.size());
-    std::vector<float*> row_gradients;
-    for (Table& table : tables_) row_gradients.push_back(table.gradients.data());
+    std::vector<float*> row_gradients(tables_.size());
+    std::ranges::transform(tables_, row_gradients.begin(), [](Table& table) { return table.gradients.data(); });
     loss();
     runner_.backward(tile_, output_gradients_.data(), gradients.data(), row_gradients);
 
