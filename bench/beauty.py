@@ -92,7 +92,9 @@ def main() -> None:
             runs["Shoal"] = [shoal_aucs(splits, seed, args.flags) for seed in range(args.seeds)]
         if args.only != "shoal":
             runs["DeepCTR-Torch"] = [deepctr_aucs(splits, seed) for seed in range(args.seeds)]
-    medians = {side: {name: statistics.median(run[name] for run in own) for name in own[0]} for side, own in runs.items()}
+    medians = {
+        side: {name: statistics.median(run[name] for run in own) for name in own[0]} for side, own in runs.items()
+    }
     print_table("Median AUC of DIN on Beauty", medians, ".4f")
     print_table(
         "For each seed", {f"{side}, {seed}": run for side in runs for seed, run in enumerate(runs[side])}, ".4f"
