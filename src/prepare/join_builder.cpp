@@ -45,9 +45,7 @@ Schema only_histories(Schema schema) {
 /// Returns only the tables and histories that a schema uses.
 Joins used_by(const Schema& schema, Joins joins) {
   std::erase_if(joins.tables, [&](const JoinedTable& table) { return table.columns_in(schema).empty(); });
-  std::erase_if(joins.histories, [&](const auto& each) {
-    return std::ranges::count(schema.histories, each.first, &History::name) == 0;
-  });
+  std::erase_if(joins.histories, [&](const auto& each) { return schema.history_named(each.first) == nullptr; });
   return joins;
 }
 
@@ -80,8 +78,8 @@ bool JoinBuilder::add_table(const JoinSource& source, Dictionary* ids) {
     return is_replaced;
   });
   if (columns.empty()) return false;
-  const JoinedTable& table =
-      joins_.tables.emplace_back(read_joined_table(source, schema_, {columns.begin(), columns.end()}, ids, passes_));
+  const JoinedTable& table = joins_.tables.emplace_back(
+      read_joined_table(source, sample.names, schema_, {columns.begin(), columns.end()}, ids, passes_));
   inform(passes_.context,
          fmt::format("join     {} of {}, by {}", counted(table.index.size(), "row"), table.name, printable(table.key)));
   return true;

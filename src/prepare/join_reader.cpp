@@ -16,8 +16,8 @@ namespace shoal {
 namespace {
 
 /// Returns the schema of the table alone, whose last single id is the key.
-Schema schema_of_table(const JoinSource& source, const Column& key, const Schema& schema,
-                       const std::vector<std::size_t>& columns) {
+Schema schema_of_table(const JoinSource& source, const std::vector<std::string>& header, const Column& key,
+                       const Schema& schema, const std::vector<std::size_t>& columns) {
   Schema own{.na = schema.na, .revision = schema.revision};
   std::vector<std::string> used;
   for (const std::size_t column : columns) {
@@ -25,7 +25,7 @@ Schema schema_of_table(const JoinSource& source, const Column& key, const Schema
     used.insert(used.end(), {own.columns.back().name, feature_of(own.columns.back().name)});
   }
   const NameIndex is_used(used);
-  for (const std::string& name : source.sample(schema.revision).names) {
+  for (const std::string& name : header) {
     if (!is_used.find(name)) own.columns.push_back({.name = name});
   }
   own.columns.emplace_back(Joiner::key_of(key)).name = source.own_key;
@@ -81,10 +81,10 @@ void require_same_table(const JoinedTable& table, const Hosts& hosts) {
 
 }  // namespace
 
-JoinedTable read_joined_table(const JoinSource& source, const Schema& schema, const std::vector<std::size_t>& columns,
-                              Dictionary* ids, const PassContext& passes) {
+JoinedTable read_joined_table(const JoinSource& source, const std::vector<std::string>& header, const Schema& schema,
+                              const std::vector<std::size_t>& columns, Dictionary* ids, const PassContext& passes) {
   const Column& key = schema.columns[NameIndex(schema.names()).find(source.key).value()];
-  const Schema own = schema_of_table(source, key, schema, columns);
+  const Schema own = schema_of_table(source, header, key, schema, columns);
   JoinedTable table{.key = key.name, .dense = own.names(Role::kDense), .name = source.rows->name()};
   for (const Field& field : own.fields()) (field.is_list() ? table.lists : table.ids).push_back(field.name);
   table.ids.pop_back();

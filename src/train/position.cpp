@@ -38,9 +38,9 @@ TaskHistogram histogram_from_json(const Json& json) {
   return task;
 }
 
-/// Reads the metrics of a validation's record whose keys end in `suffix`.
-Metrics figures_in(const Json& record, std::uint64_t rows, const std::string& suffix) {
-  const auto figure = [&](const char* name) { return number_at(record, "valid_" + (name + suffix)); };
+/// Reads the metrics of a validation's record for `label`, or those of the whole model if that is empty.
+Metrics figures_in(const Json& record, std::uint64_t rows, const std::string& label) {
+  const auto figure = [&](const char* name) { return number_at(record, validation_key(name, label)); };
   Metrics metrics{rows, figure("auc"), figure("logloss").value_or(NAN), figure("loss")};
   for (const MetricKey& metric : kOtherMetrics) metrics.*metric.member = figure(metric.name);
   return metrics;
@@ -49,7 +49,7 @@ Metrics figures_in(const Json& record, std::uint64_t rows, const std::string& su
 Metrics recorded_metrics(const Json& record, std::uint64_t rows) {
   Metrics metrics = figures_in(record, rows, "");
   for (const std::string& label : labels_in(record)) {
-    metrics.tasks.push_back(figures_in(record, record.at("valid_rows_" + label), "_" + label));
+    metrics.tasks.push_back(figures_in(record, record.at(validation_key("rows", label)), label));
     metrics.tasks.back().label = label;
   }
   return metrics;

@@ -26,10 +26,11 @@ Json with_validation(Json json, const std::optional<Metrics>& metrics) {
   json["valid_logloss"] = metrics ? Json(metrics->logloss) : Json();
   json["valid_auc"] = metrics ? or_null(metrics->auc) : Json();
   if (metrics && metrics->grouped_auc) json["valid_grouped_auc"] = *metrics->grouped_auc;
-  if (metrics && metrics->ndcg) json["valid_ndcg"] = *metrics->ndcg;
-  if (metrics && metrics->mrr)
-    json.update({{"valid_mrr", *metrics->mrr}, {"valid_hit_rate", or_null(metrics->hit_rate)}});
   if (!metrics) return json;
+  for (const MetricKey& metric : kOtherMetrics) {
+    if (const std::optional<double> value = (*metrics).*metric.member; value && metric.needs_top)
+      json[validation_key(metric.name)] = *value;
+  }
   const Json all = to_json(*metrics);
   if (const std::string main = main_metric(all); !all[main].is_null()) json[validation_key(main)] = all[main];
   for (const Metrics& task : metrics->tasks) {
