@@ -12,7 +12,7 @@ from torch import nn
 from shoal import _core
 from shoal._common.checks import as_list
 from shoal._common.errors import InputError
-from shoal._data.features import columns_by_embedding
+from shoal._data.features import Feature, columns_by_embedding
 from shoal._data.library_features import LibraryFeat
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
@@ -94,24 +94,29 @@ class ModuleAdapter(ModelAdapter):
             inputs = extended_inputs(self._module, earlier, [*self._declared, *self._of_collections], run, data)
             return ArgumentBuilder(inputs, **earlier.description)
         arguments, order = self._arguments(data.schema)
-        known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
         lookups = self._lookups(data.schema) if data.revision >= _core.SHARING_REVISION else {}
-        inputs, padding, self._notes = numbered_inputs(self._module, known, set(arguments.values()), lookups, run, data)
+        inputs, padding, self._notes = numbered_inputs(
+            self._module, self._known_features(), set(arguments.values()), lookups, run, data
+        )
         return ArgumentBuilder(inputs, arguments, order, padding, self._lengths(data.schema))
 
     def _arguments(self, schema: _core.Schema) -> tuple[dict[str, str], list[str]]:
         """Returns the input for each parameter of `forward`, and the order of the columns."""
         options = self._sets.options
-        known = [*self._sets.loaded_features, *self._declared, *self._of_collections]
         if absent := [name for name in self.ids if name not in schema.sparse]:
             raise InputError(
                 f"a table of the module is for {absent[0]!r}, but the sparse ones are {', '.join(schema.sparse)}."
             )
         preferred = (
-            matrix_index(self._module) or as_list(options.get("feature_columns")) or [each.name for each in known]
+            matrix_index(self._module)
+            or as_list(options.get("feature_columns"))
+            or [each.name for each in self._known_features()]
         )
         order = column_order(schema, preferred, self._declared)
         return choose_arguments(self._module, order, options.get("inputs")), order
+
+    def _known_features(self) -> list[Feature]:
+        return [*self._sets.loaded_features, *self._declared, *self._of_collections]
 
     def _lengths(self, schema: _core.Schema) -> dict[str, list[str]]:
         return {name: schema.column_names(lists) for name, lists in length_inputs(self._declared).items()}

@@ -7,7 +7,7 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -98,10 +98,11 @@ class ModuleModel(Model):
 
     def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
         reader, outputs, texts = self._reader(), [], []
+        forward = with_single_rows(self._module, self._module)
 
         def add(batch: _core.Batch) -> None:
             is_bad = np.isnan(batch.labels).reshape(len(batch.labels), -1)[:, :1]
-            outputs.append(np.where(is_bad, np.float32("nan"), self._outputs(batch, reader)))
+            outputs.append(np.where(is_bad, np.float32("nan"), self._outputs(forward, batch, reader)))
             texts.extend(batch.texts)
 
         with self._scoring() as context:
@@ -110,10 +111,10 @@ class ModuleModel(Model):
         return reader.to_predictions(matrix, reader.heads(self._inputs.schema)), texts
 
     def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
-        reader = self._reader()
+        reader, forward = self._reader(), with_single_rows(self._module, self._module)
 
         def score(batch: _core.Batch) -> Floats:
-            return reader.to_scores(self._outputs(batch, reader))
+            return reader.to_scores(self._outputs(forward, batch, reader))
 
         with self._scoring() as context:
             return self._inputs.analyze(source, reader.heads(self._inputs.schema), score, options, context)
@@ -153,6 +154,5 @@ class ModuleModel(Model):
         return OutputReader(self._module, self._inputs.schema, as_list(self._kind))
 
     @torch.no_grad()
-    def _outputs(self, batch: _core.Batch, reader: OutputReader) -> Floats:
-        forward = with_single_rows(self._module, self._module)
+    def _outputs(self, forward: Callable[..., Any], batch: _core.Batch, reader: OutputReader) -> Floats:
         return reader.as_array(forward(**self._builder.arguments(batch)), len(batch.labels))
