@@ -264,6 +264,10 @@ struct TrainOptions {
   bool listwise = false;                ///< `--loss listwise`: a softmax over the rows of each `group`.
   double pointwise_weight = 0.1;        ///< This times each row's own loss is added to the listwise loss.
   std::vector<double> label_weights{};  ///< `--label-weight`: each label's loss is multiplied by its own. Empty: by 1.
+  /// The model that is validated and kept is a moving average of the weights over about so many epochs. 0 means none.
+  double average = 0;
+  /// A table row shrinks by this share of its weights for each epoch's worth of steps in which no batch has it.
+  double rare_decay = 0;
 };
 
 /// Says how a trained model reads and scores rows, for predictions, metrics and exports.

@@ -452,6 +452,19 @@ void declare_optimizer_options(TableBuilder& declare) {
       .at_least(0)
       .stored()
       .in_scheduler_args();
+
+  declare("--average EPOCHS", SHOAL_MEMBER(average), "Keep a moving average of the weights over so many epochs")
+      .between(0, 1e6)
+      .engine_only()
+      .fixed_on_resume()
+      .inherited_by_warm_start()
+      .details("See [Averaging and decay](models.md#averaging-and-decay).");
+  declare("--rare-decay X", SHOAL_MEMBER(rare_decay), "Shrink an id's weights by this share for each epoch without it")
+      .between(0, 1e6)
+      .engine_only()
+      .fixed_on_resume()
+      .inherited_by_warm_start()
+      .details("See [Averaging and decay](models.md#averaging-and-decay).");
 }
 
 void declare_validation_options(TableBuilder& declare) {
