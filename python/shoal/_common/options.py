@@ -83,7 +83,8 @@ def _argument_value(options: _core.TrainOptions, option: _core.Option) -> Any:
         return option.choices[getattr(value, "value", value)]
     if option.kind == "widths":
         return value or None
-    return tuple(value) if option.kind == "ints" else value
+    # A model is frozen, so its lists are tuples.
+    return tuple(value) if option.owner is Owner.MODEL and isinstance(value, list) else value
 
 
 def _unchanged(value: Any, option: _core.Option) -> Any:
