@@ -190,8 +190,10 @@ struct LoopOptions {
   /// The k of NDCG@k and of the hit rate. With it, validation ranks the rows of each `group`, and NDCG picks the best
   /// model. Unset: 10 under the listwise loss, and otherwise rows are not ranked.
   std::optional<int> top{};
-  /// The key of the validation metric that picks the best model, such as "valid_auc_click". Empty: the usual one.
-  std::string monitor{};
+  /// The validation metric that picks the best model, such as "logloss" or "auc_click". Empty: the usual one.
+  std::string select{};
+  /// Scales and shifts the logit of each binary label to fit the validation rows, as far as those prove the need.
+  bool calibrate = false;
 };
 
 /// Says when a run that has a folder saves all its state. It also does so after each epoch, after each validation that
@@ -290,6 +292,8 @@ struct PredictOptions {
 
   std::vector<std::string> join{};          ///< Newer tables in place of the model's, as in "items.csv:item".
   std::vector<std::string> history_from{};  ///< Files of a log, whose items are added to the model's histories.
+
+  bool intervals = false;  ///< For `analyze`: also give the 95% intervals of the main metrics.
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

@@ -38,13 +38,33 @@ struct Importance {
   double loss_rise = 0;
 };
 
+/// A metric, or the difference between two models in one, with its 95% confidence interval.
+struct Estimate {
+  std::string label;   ///< It is empty unless the metric is that of one of several labels.
+  std::string metric;  ///< The name of a member of `Metrics`, such as "auc".
+  double value = 0;
+  double low = 0;  ///< This and `high` are NaN if there are too few rows to tell.
+  double high = 0;
+};
+
+/// Says how a model does against another on the same rows.
+enum class Verdict { kTooFewRows, kWithinNoise, kBetter, kWorse };
+
+/// How a model differs from another in one metric. The `value` is the model's metric minus the other's.
+struct Difference : Estimate {
+  double other = 0;  ///< The other model's metric.
+  Verdict verdict = Verdict::kTooFewRows;
+};
+
 /// The result of `Model::analyze`: the metrics over all rows, those for each value of a column, and the columns'
 /// importance.
 struct Analysis {
   Metrics metrics;
   /// The metrics for each value of the column `PredictOptions::by`, the most frequent value first.
   std::vector<std::pair<std::string, Metrics>> by;
-  std::vector<Importance> importance;  ///< The importance of each column, the greatest first.
+  std::vector<Importance> importance;     ///< The importance of each column, the greatest first.
+  std::vector<Estimate> intervals{};      ///< The main metrics, if `PredictOptions::intervals` asks for them.
+  std::vector<Difference> differences{};  ///< `Model::compare` gives one for each main metric.
 };
 
 /// The metrics on the validation rows at one step of a run.

@@ -49,8 +49,13 @@ class SHOAL_API Model {
   Metrics evaluate(const std::vector<std::string>& data, const PredictOptions& options = {},
                    const Context& context = {}) const;
 
-  /// Evaluates the model, and adds what `options.by` and `options.importance` ask for.
+  /// Evaluates the model, and adds what `options.by`, `options.importance` and `options.intervals` ask for.
   Analysis analyze(const std::vector<std::string>& data, const PredictOptions& options,
+                   const Context& context = {}) const;
+
+  /// Does what `analyze` does with intervals, and adds the differences from `other` on the same rows. The models must
+  /// have the same labels. The data is read once for each, so it cannot be a pipe.
+  Analysis compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options = {},
                    const Context& context = {}) const;
 
   /// Returns this model with the newer tables of `options.join`, and with the items of `options.history_from`.

@@ -13,6 +13,7 @@
 #include "prepare/training_data.h"
 #include "strategy/plan.h"
 #include "train/builtin_parts.h"
+#include "train/metric_keys.h"
 
 namespace shoal {
 namespace {
@@ -49,6 +50,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
   resolve_ranking(options, has_valid_source);
+  options.loop.select = without_validation_prefix(options.loop.select);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check_parts(options);
   if (options.model.task == "regression" && !options.columns.classes.empty())

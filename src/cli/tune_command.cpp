@@ -40,7 +40,7 @@ void execute(const TuneCommand& command, Console& console) {
   Search search(std::move(options));
   std::vector<TrainOptions> trials;
   for (const Point& point : search.points()) trials.push_back(options_at(point, command));
-  search.default_to_monitored_metric(trials);
+  search.default_to_selected_metric(trials);
   search.open();
   const std::string& out = command.search.out;
   for (std::size_t trial = 0; !out.empty() && trial < trials.size(); ++trial) {

@@ -60,7 +60,7 @@ double loss_factor(const Heads& heads, std::size_t index) {
 void to_scores(const Heads& heads, std::span<float> values) {
   const std::size_t outputs = count_outputs(heads);
   for (const Head& head : heads) {
-    if (head.task != Task::kRegression) continue;
+    if (head.task != Task::kRegression && head.calibration.is_identity()) continue;
     for (std::size_t at = head.first; at < values.size(); at += outputs) values[at] = head.score(values[at]);
   }
 }

@@ -14,10 +14,20 @@
 
 namespace shoal {
 
+/// Turns the output for a binary label into the logit that fits the validation rows: `slope` times it, plus `shift`.
+struct Calibration {
+  bool is_identity() const { return slope == 1 && shift == 0; }
+
+  float slope = 1;
+  float shift = 0;
+};
+
 /// Says which of a model's outputs belong to one label, and how they become scores, predictions and a loss. In a
 /// regression the network learns standardized labels, so that the same learning rates suit labels of any size.
 struct Head {
-  float score(float output) const { return task == Task::kRegression ? mean + scale * output : output; }
+  float score(float output) const {
+    return task == Task::kRegression ? mean + scale * output : calibration.shift + calibration.slope * output;
+  }
 
   std::string label{};
   Task task = Task::kBinary;
@@ -28,6 +38,7 @@ struct Head {
   float weight = 1;
   float mean = 0;
   float scale = 1;
+  Calibration calibration{};  ///< Only a model that was kept has one. Training never sees it.
 };
 
 /// A model has one head for each of its labels, in their order.

@@ -499,9 +499,13 @@ void declare_validation_options(TableBuilder& declare) {
       .stored_always()
       .not_in_python()
       .details("In Python it is among `early_stopping_args`.");
-  declare("--monitor KEY", SHOAL_MEMBER(loop.monitor), "The metric that picks the best model, as in valid_auc_click")
+  declare("--select METRIC", SHOAL_MEMBER(loop.select), "What picks the best model, such as logloss, auc or auc_click")
       .fixed_on_resume()
       .details("See [The best model](labels.md#the-best-model).");
+  declare("--calibrate", SHOAL_MEMBER(loop.calibrate), "Scale and shift the logits to fit the validation rows")
+      .engine_only()
+      .fixed_on_resume()
+      .details("See [Calibration](using-models.md#calibration).");
   declare("--group COL", SHOAL_MEMBER(group), "Also measure AUC, or rank the rows, within each value of this column")
       .stored()
       .changes_rows();

@@ -74,7 +74,7 @@ void bind_searches(nb::module_& module) {
 
   nb::class_<Search>(module, "Search")
       .def(nb::init<SearchOptions>(), "options"_a)
-      .def("default_to_monitored_metric", &Search::default_to_monitored_metric, "trials"_a)
+      .def("default_to_selected_metric", &Search::default_to_selected_metric, "trials"_a)
       .def("open", &Search::open)
       .def("close", &Search::close)
       .def("points",

@@ -59,12 +59,12 @@ class ValidationOutputs {
 };
 
 /// Counts how often more than `patience` validations in a row were no better than the best before them.
-int count_plateaus(const std::vector<Validation>& validations, const Monitor& monitor, int patience) {
+int count_plateaus(const std::vector<Validation>& validations, const Selector& selector, int patience) {
   int plateaus = 0;
   int bad = 0;
   const Metrics* best = nullptr;
   for (const Validation& each : validations) {
-    const bool improves = best == nullptr || monitor.is_better(each.metrics, *best);
+    const bool improves = best == nullptr || selector.is_better(each.metrics, *best);
     best = improves ? &each.metrics : best;
     plateaus += !improves && bad == patience ? 1 : 0;
     bad = improves || bad == patience ? 0 : bad + 1;
@@ -98,7 +98,7 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
       position_(position),
       cost_(cost),
       heads_(trainable.heads()),
-      monitor_(setup_.options.monitor, heads_),
+      selector_(setup_.options.select, heads_),
       epoch_batches_(setup_.epoch_batches),
       epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
@@ -109,8 +109,8 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
   const LoopOptions& options = setup_.options;
   if (options.schedule.name == "plateau" && setup_.valid_rows == 0)
     throw InputError("the plateau schedule needs validation rows.");
-  if (!options.monitor.empty() && setup_.valid_rows == 0)
-    throw InputError(format_message("{--monitor} needs validation rows."));
+  if (!options.select.empty() && setup_.valid_rows == 0)
+    throw InputError(format_message("{--select} needs validation rows."));
   if (options.epochs) return;
   if (options.max_steps) {
     epochs_ = static_cast<int>(std::min<std::uint64_t>(divide_up(last_step_, epoch_batches_), INT32_MAX));
@@ -143,7 +143,7 @@ Schedule Loop::schedule() const {
   const ScheduleOptions& options = setup_.options.schedule;
   return {options,
           {epoch_batches_, std::min(last_step_, epoch_batches_ * static_cast<std::uint64_t>(epochs_)),
-           count_plateaus(position_.validations, monitor_, options.decay_patience.value_or(0))}};
+           count_plateaus(position_.validations, selector_, options.decay_patience.value_or(0))}};
 }
 
 void Loop::train() {
@@ -245,7 +245,7 @@ bool Loop::validate() {
   if (position_.validations.empty()) warn_of_undefined(validation.metrics, has_one_label && !validation.metrics.auc);
 
   const bool is_best =
-      !position_.best || !setup_.options.keep_best || monitor_.is_better(validation.metrics, position_.best->metrics);
+      !position_.best || !setup_.options.keep_best || selector_.is_better(validation.metrics, position_.best->metrics);
   if (is_best) {
     keep();
     position_.best = validation;
@@ -264,9 +264,9 @@ void Loop::warn_of_undefined(const Metrics& metrics, bool has_one_class) const {
   if (setup_.options.top && !metrics.ndcg)
     warn(context_, "no validation row has a label above 0, so NDCG is undefined.");
   warn_of_undefined_tasks(metrics, heads_, "the validation rows", context_);
-  if (!monitor_.is_undefined_in(metrics)) return;
-  warn(context_, format_message("{--monitor}: {} is undefined in this run, so the usual metric picks the best model.",
-                                printable(setup_.options.monitor)));
+  if (!selector_.is_undefined_in(metrics)) return;
+  warn(context_, format_message("{--select}: {} is undefined in this run, so the usual metric picks the best model.",
+                                printable(setup_.options.select)));
 }
 
 void Loop::end_epoch() {

@@ -6,7 +6,7 @@
 #include "shoal/context.h"
 #include "shoal/options.h"
 #include "train/executor.h"
-#include "train/monitor.h"
+#include "train/selector.h"
 #include "train/snapshot_hooks.h"
 #include "train/trainable.h"
 
@@ -86,7 +86,7 @@ class Loop {
   TrainingCost& cost_;
 
   Heads heads_;
-  Monitor monitor_;
+  Selector selector_;
   std::uint64_t epoch_batches_;
   int epochs_;
   std::uint64_t last_step_;

@@ -22,6 +22,11 @@ std::string validation_key(std::string_view metric, std::string_view label) {
   return fmt::format("valid_{}{}{}", metric, label.empty() ? "" : "_", label);
 }
 
+std::string without_validation_prefix(std::string_view key) {
+  const std::string prefix = validation_key("");
+  return std::string(key.starts_with(prefix) && key != prefix ? key.substr(prefix.size()) : key);
+}
+
 std::vector<std::string> labels_in(const Json& record) {
   constexpr std::string_view kRowsOfLabel = "valid_rows_";
   std::vector<std::string> labels;

@@ -47,6 +47,9 @@ inline constexpr std::span<const MetricKey> kOtherMetrics = std::span(kMetricKey
 /// Returns a metric's key in the record of an epoch or a validation. `label` is empty in a run that has only one.
 std::string validation_key(std::string_view metric, std::string_view label = {});
 
+/// Returns such a key without its "valid_", and any other text as it is.
+std::string without_validation_prefix(std::string_view key);
+
 /// Returns the labels that have metrics of their own in such a record. With one label, there are none.
 std::vector<std::string> labels_in(const Json& record);
 

@@ -82,6 +82,8 @@ class Trainable {
   virtual void measure(const Scored& scored, TaskMetrics& metrics) {
     metrics.add({scored.outputs.data, scored.outputs.rows * scored.outputs.columns}, scored.targets());
   }
+  /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their calibration.
+  virtual void calibrate(const Heads& /*calibrated*/) {}
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;
   /// Makes a model that `save` wrote the result instead. The workers are gone by then.

@@ -25,8 +25,8 @@ bool has_number(const Json& record, const std::string& key) { return record.cont
 bool has_ended(const Json& trial) { return trial.at("status") == "finished" || trial.at("status") == "stopped"; }
 
 /// Returns the key of the metric that picks a run's best model, if that is not AUC or the loss.
-std::string monitored_key(const TrainOptions& options) {
-  if (!options.loop.monitor.empty()) return options.loop.monitor;
+std::string selected_key(const TrainOptions& options) {
+  if (!options.loop.select.empty()) return validation_key(without_validation_prefix(options.loop.select));
   return effective_top(options) ? "valid_ndcg" : "";
 }
 
@@ -72,7 +72,7 @@ Search::Search(SearchOptions options)
   was_told_to_stop_.resize(trials_.size());
 }
 
-void Search::default_to_monitored_metric(const std::vector<TrainOptions>& trials) {
+void Search::default_to_selected_metric(const std::vector<TrainOptions>& trials) {
   const auto all_share = [&](const auto& value_of) {
     return std::ranges::all_of(trials, [&](const TrainOptions& each) { return value_of(each) == value_of(trials[0]); });
   };
@@ -82,10 +82,12 @@ void Search::default_to_monitored_metric(const std::vector<TrainOptions>& trials
         "all the same. The listwise loss ranks even without {--top}."));
   }
   if (!options_.metric.empty() || trials.empty()) return;
-  if (all_share(monitored_key) && !monitored_key(trials[0]).empty())
-    usual_metrics_.insert(usual_metrics_.begin(), monitored_key(trials[0]));
-  const std::string& monitor = trials[0].loop.monitor;
-  const bool compares_sums = usual_metrics_[0] != monitor || monitor == "valid_loss" || monitor == "valid_ndcg";
+  const std::string selected = all_share(selected_key) ? selected_key(trials[0]) : "";
+  const bool is_loss = selected == "valid_loss" || selected == "valid_logloss";
+  // A record may have only one of the losses, and either name then stands for that.
+  if (is_loss) std::erase(usual_metrics_, "valid_auc");
+  if (!selected.empty()) usual_metrics_.insert(usual_metrics_.begin(), selected);
+  const bool compares_sums = selected.empty() || is_loss || selected == "valid_ndcg";
   if (compares_sums && !all_share(std::mem_fn(&TrainOptions::label_weights))) {
     throw InputError(
         format_message("the trials differ in {--label-weight}, so their losses cannot be compared. Name one label's "

@@ -36,7 +36,7 @@ class Search {
 
   /// Lets trials of the engine be compared by the metric that picks their best models, if they all have the same and no
   /// other is named. Throws if they rank in different ways, or if that metric depends on label weights that differ.
-  void default_to_monitored_metric(const std::vector<TrainOptions>& trials);
+  void default_to_selected_metric(const std::vector<TrainOptions>& trials);
 
   /// Locks the folder and, if the search is resumed, loads what it had finished there.
   void open();

@@ -201,9 +201,9 @@ def test_parquet_and_json_lines_give_the_model_of_their_csv(shop):
         assert_same_predictions(f"{shop}.run", f"{name}.run", shop)
 
 
-@pytest.mark.parametrize("flags", [("--epochs", 3, "--monitor", "valid_auc_buy"), ("--progressive",)])
+@pytest.mark.parametrize("flags", [("--epochs", 3, "--select", "valid_auc_buy"), ("--progressive",)])
 def test_a_resumed_run_ends_as_one_that_never_stopped(shop, flags):
-    common = ("train", shop, *LABELS, *SMALL, *flags, *("--validate-every", 4) * ("--monitor" in flags))
+    common = ("train", shop, *LABELS, *SMALL, *flags, *("--validate-every", 4) * ("--select" in flags))
     whole = command_json(*common, "--out", "whole")
     command(*common, "--max-steps", 8, "--out", "run")
     resumed = command_json(*common, "--out", "run", "--resume")
@@ -218,8 +218,8 @@ def test_a_resumed_run_ends_as_one_that_never_stopped(shop, flags):
 
 
 @pytest.mark.parametrize(("key", "pick"), [(None, min), ("valid_auc_buy", max), ("valid_rmse_watch", min)])
-def test_the_loss_or_the_monitored_metric_picks_the_model(shop, key, pick):
-    flags = (*LABELS, *SMALL, "--epochs", 4, "--lr", 0.1, "--validate-every", 2, *("--monitor", key) * bool(key))
+def test_the_loss_or_the_selected_metric_picks_the_model(shop, key, pick):
+    flags = (*LABELS, *SMALL, "--epochs", 4, "--lr", 0.1, "--validate-every", 2, *("--select", key) * bool(key))
     report, key = command_json("train", shop, *flags), key or "valid_loss"
     assert report["best"][key] == pick(each[key] for each in report["validations"])
 
@@ -355,8 +355,8 @@ def test_evaluate_breaks_each_label_down(shop):
         ("--label a,c --task binary,multiclass", 'the label "c" has no class'),
         ("--label x --task multiclass", "has over 1,000 classes"),
         ("--label x --task soft-binary", "must be from 0 to 1"),
-        ("--label a,b --on-bad-rows skip --monitor valid_auc", "--monitor must be one of"),
-        ("--label a,b --on-bad-rows skip --monitor valid_loss --valid-fraction 0", "--monitor needs validation rows"),
+        ("--label a,b --on-bad-rows skip --select valid_auc", "--select must be one of"),
+        ("--label a,b --on-bad-rows skip --select valid_loss --valid-fraction 0", "--select needs validation rows"),
     ],
 )
 def test_what_cannot_be_trained_is_refused_by_name(flags, message):

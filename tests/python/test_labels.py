@@ -104,10 +104,10 @@ def test_soft_labels_are_learnt_where_they_are_asked_for():
         trainer_for(["chance"], "binary", ctr.DeepFM).run()
 
 
-def test_the_monitored_label_stops_the_run_and_the_loggers_get_each_label():
+def test_the_selected_label_stops_the_run_and_the_loggers_get_each_label():
     # Learning the clicks can only do harm on rows whose clicks are reversed.
     data = {"train": make_visits(), "validation": VALID.assign(click=1 - VALID["click"])}
-    arguments = {"monitor": "valid_logloss_click", "use_early_stopping": True, "callbacks": ["json", "tbx"]}
+    arguments = {"select": "valid_logloss_click", "use_early_stopping": True, "callbacks": ["json", "tbx"]}
     results = trainer_for(["click", "buy"], dataset=data, epochs=9, out="run", **arguments).run()
     assert (results.best["epoch"], len(results.history)) == (1, 3)
     assert [json.loads(line) for line in Path("run/history.jsonl").read_text().splitlines()] == results.history
@@ -232,7 +232,7 @@ def test_a_resumed_run_ends_with_the_same_bytes(case):
         ({"label_weights": {"click": 1}}, "label_weights cannot be"),
         ({"metric_fns": {"clik": [count]}}, "Did you mean 'click'"),
         ({"metric_fns": {"click": [3]}}, "must hold functions"),
-        ({"monitor": "valid_auc"}, "valid_auc_click"),
+        ({"select": "valid_auc"}, "auc_click"),
         ({"dataset_options": {"label_column": ["click", "click"]}}, "named twice"),
         (
             {"dataset_options": {"label_column": FOUR, "classes": {"kind": KINDS, "clik": [0, 1]}}},

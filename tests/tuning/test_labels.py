@@ -26,7 +26,7 @@ def test_the_command_compares_a_labels_metric_whatever_the_label_is_called():
     weights = ("--grid", "label-weight=1,1;1,3")
     assert search_of(*flags) == ("valid_loss", "min")
     assert search_of(*flags, *weights, "--metric", "valid_auc_loss") == ("valid_auc_loss", "max")
-    assert search_of(*flags, *weights, "--monitor", "valid_logloss_click") == ("valid_logloss_click", "min")
+    assert search_of(*flags, *weights, "--select", "valid_logloss_click") == ("valid_logloss_click", "min")
     progressive = ("--progressive", "--valid-fraction", 0, "--metric", "valid_logloss_loss")
     assert search_of(*flags, *progressive) == ("valid_logloss_loss", "min")
     for wrong, message in (

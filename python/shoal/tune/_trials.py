@@ -61,7 +61,7 @@ class Trials:
                 if is_unknown_name(error) or len(self._faults) == len(configs) - 1:
                     raise
                 self._faults[trial] = _text_of(error)
-        search.default_to_monitored_metric(list(self._options.values()))
+        search.default_to_selected_metric(list(self._options.values()))
         self._ready: dict[int, Trial] = {}
         """The trials that `prepare` has given their data, until they run."""
         self._fork_cache: dict[str, Any] = {}

@@ -2,18 +2,19 @@
 
 #include <functional>
 #include <optional>
-#include <string>
+#include <string_view>
 
 #include "model/heads.h"
 #include "shoal/results.h"
 
 namespace shoal {
 
-/// Decides which of two validations is the better, by the metric that `--monitor` names.
-class Monitor {
+/// Decides which of two validations is the better, by the metric that `--select` names.
+class Selector {
  public:
-  /// Throws an `InputError` unless `key` is empty, or one under which a run with these heads records a metric.
-  Monitor(const std::string& key, const Heads& heads);
+  /// Throws an `InputError` unless `key` is empty, or names a metric of a run with these heads. It may leave out
+  /// "valid_".
+  Selector(std::string_view key, const Heads& heads);
 
   /// Returns whether a metric was named, and these metrics lack it.
   bool is_undefined_in(const Metrics& metrics) const { return merit_ && !merit_(metrics); }
