@@ -101,7 +101,7 @@ void Schema::take_spellings(const Schema& other) {
 std::vector<Field> Schema::fields() const {
   std::vector<Field> result;
   for (std::size_t i = 0, keys = 0, lists = 0; i < columns.size(); ++i) {
-    const auto add = [&](const char* suffix, std::size_t slots) {
+    const auto add = [&](const std::string& suffix, std::size_t slots) {
       const std::string name = columns[i].name + suffix;
       result.push_back(
           {name, slots > 1 ? lists++ : keys++, slots, i, columns[i].table.empty() ? name : columns[i].table});
@@ -109,8 +109,7 @@ std::vector<Field> Schema::fields() const {
     if (columns[i].role == Role::kSparse) add("", 1);
     if (columns[i].role == Role::kMulti) add("", columns[i].slots);
     if (columns[i].role != Role::kTime) continue;
-    add(".hour", 1);
-    add(".weekday", 1);
+    for (const std::string_view part : kTimeParts) add("." + std::string(part), 1);
   }
   return result;
 }
@@ -118,6 +117,17 @@ std::vector<Field> Schema::fields() const {
 std::vector<std::string> Schema::field_names() const {
   std::vector<std::string> result;
   for (Field& field : fields()) result.push_back(std::move(field.name));
+  return result;
+}
+
+std::vector<Field> Schema::uncovered_fields() const {
+  std::vector<Field> result;
+  std::size_t part = 0;
+  for (Field& field : fields()) {
+    const Column& column = columns[field.column];
+    if (column.role == Role::kTime && column.is_uncovered.at(part++ % kTimeParts.size()))
+      result.push_back(std::move(field));
+  }
   return result;
 }
 
@@ -164,6 +174,7 @@ void Schema::write(Writer& message) const {
         .put(column.spelling)
         .put(column.bad_cells_are_missing)
         .put(column.is_capped);
+    if (column.role == Role::kTime) message.put(column.is_uncovered[0]).put(column.is_uncovered[1]);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -194,6 +205,7 @@ Schema Schema::read(Reader& message) {
     column.spelling = message.get<Spelling>();
     column.bad_cells_are_missing = message.flag();
     if (layout >= 2) column.is_capped = message.flag();
+    if (layout >= 2 && column.role == Role::kTime) column.is_uncovered = {message.flag(), message.flag()};
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,9 @@ namespace shoal {
 constexpr int kFirstRevision = 1;
 constexpr int kRaggedRevision = 3;  ///< From this one on, a list needs no cap, and a cap keeps its last ids.
 constexpr int kRevision = 3;
+
+/// These are the parts of a time, each of which is a field.
+constexpr std::array<std::string_view, 2> kTimeParts = {"hour", "weekday"};
 
 /// Describes one column of the training data: its name, its role, and how its cells are read.
 struct Column {
@@ -66,6 +70,9 @@ struct Column {
   bool has_given_argument = false;  ///< An option spelled out the slots or the time format, as in "genres=8".
   /// The column is dense and its first rows differ, but float32 makes them all the same.
   bool rounds_to_one_value = false;
+  /// For each of `kTimeParts`, this is set as long as no rows have been seen to cover it. If it is still set after
+  /// `prepare`, the model does not use that part.
+  std::array<bool, kTimeParts.size()> is_uncovered{};
 };
 
 /// One sparse feature of a model, and where its keys lie in an encoded row. A sparse or multi-valued column is one
@@ -139,6 +146,8 @@ struct Schema {
 
   std::vector<Field> fields() const;
   std::vector<std::string> field_names() const;
+  /// Returns the parts of times that are marked as `Column::is_uncovered`.
+  std::vector<Field> uncovered_fields() const;
   /// Returns the shape of an encoded row, without a weight or a tag.
   RowShape shape() const;
   /// Returns, for each key of a padded row, the key that its field's rare and unseen ids share.

@@ -54,6 +54,8 @@ struct Preprocessor {
   Scaler scaler;
   /// The joined tables and the histories, if there are any. A `Joiner` applies them while rows are read.
   std::shared_ptr<const Joins> joins{};
+  /// These are the schema's `uncovered_fields`. Before any step, all times get one key there.
+  std::vector<Field> unused_time_parts{};
 };
 
 }  // namespace shoal
