@@ -14,7 +14,7 @@ enum class Severity { kInfo, kWarning };
 
 /// How far a long call, such as training or reading data, has come.
 struct Progress {
-  enum class Stage { kReading, kTraining, kWriting };
+  enum class Stage { kReading, kTraining, kWriting, kTrials };
 
   Stage stage = Stage::kReading;
   double fraction = 0;         ///< The part of the files or, in training, of the epoch that is done, from 0 to 1.

@@ -60,7 +60,8 @@ struct ColumnOptions {
 /// A member that the model has no use for must keep its default. In a warm start, those that keep it are taken from the
 /// earlier model, and so are an empty `name` and `task`.
 struct ModelOptions {
-  std::string name = "deepfm";  ///< Or any other that the manual's page of models lists, such as "mmoe" or "din".
+  /// Or any other that the manual's page of models lists, such as "mmoe". "auto" chooses a DeepFM's options by trials.
+  std::string name = "deepfm";
   int dim = 8;
   std::vector<int> hidden = {256, 128};
   double dropout = 0;

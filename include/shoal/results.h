@@ -108,6 +108,19 @@ struct Resize {
   int workers = 0;
 };
 
+/// One short training run by which the model "auto" compared a candidate with the others.
+struct AutoTrial {
+  std::string flags;
+  std::optional<double> loss;  ///< The validation loss of the trial's best model. It is unset if the trial failed.
+};
+
+/// The options that the model "auto" chose, and the trials behind them.
+struct AutoChoice {
+  std::string flags;  ///< In place of `--model auto`, these flags of `shoal train` repeat the run.
+  std::vector<AutoTrial> trials{};
+  std::uint64_t trial_rows = 0;  ///< Each trial trained on so many rows.
+};
+
 /// The summary of a training run: its data, its workers, its speed and its history.
 struct TrainReport {
   std::uint64_t train_rows = 0;
@@ -137,6 +150,7 @@ struct TrainReport {
   std::uint64_t skipped_rows = 0;  ///< The bad rows that were skipped, in the training and validation data.
   std::uint64_t evictions = 0;     ///< Table rows that made room for others.
   std::optional<Metrics> progressive;
+  std::optional<AutoChoice> choice;  ///< It is set if the model "auto" chose options.
 };
 
 /// What a column of the data is used for.

@@ -15,8 +15,14 @@ bool has_part(const std::string& model, std::string_view part) {
   return part == "wide" ? parts.wide : part == "deep" ? parts.deep : parts.embedding;
 }
 
-std::vector<std::string> models_with_part(std::string_view part) {
+std::vector<std::string> models_of_catalog() {
   std::vector<std::string> models = choices_of("--model");
+  std::erase(models, kAutoModel);
+  return models;
+}
+
+std::vector<std::string> models_with_part(std::string_view part) {
+  std::vector<std::string> models = models_of_catalog();
   std::erase_if(models, [&](const std::string& model) { return !has_part(model, part); });
   return models;
 }
@@ -24,7 +30,7 @@ std::vector<std::string> models_with_part(std::string_view part) {
 /// Throws unless `model` is among the `models` to which `subject` applies.
 void require_among(const std::string& model, const std::vector<std::string>& models, std::string_view subject) {
   choice_index("--model", model);
-  if (std::ranges::count(models, model) > 0) return;
+  if (std::ranges::count(models, model == kAutoModel ? kModelOfAuto : std::string_view(model)) > 0) return;
   throw InputError(format_message("{} does not apply to the model {}, but only to {}.", setting_name(subject), model,
                                   fmt::join(models, ", ")));
 }
@@ -48,7 +54,7 @@ std::vector<std::string> models_that_take(std::string_view flag) {
   const Option* option = find_option(flag);
   if (option != nullptr && !option->model_names.empty()) return option->model_names;
   if (option != nullptr && !option->model_part.empty()) return models_with_part(option->model_part);
-  return choices_of("--model");
+  return models_of_catalog();
 }
 
 void require_model_takes(const std::string& model, std::string_view flag) {

@@ -183,6 +183,7 @@ void declare_preprocessing_steps(TableBuilder& declare) {
 void declare_model_options(TableBuilder& declare) {
   std::vector<std::string> models;
   for (const CatalogEntry& entry : catalog()) models.emplace_back(entry.name);
+  models.emplace_back(kAutoModel);
   declare.section(Section::kModel, fmt::format("Model, one of {}", fmt::join(models, ", ")));
   declare("--model NAME", SHOAL_MEMBER(model.name), "The built-in model")
       .one_of(models)

@@ -11,6 +11,10 @@
 
 namespace shoal {
 
+/// This value of `--model` is not in the catalog. It chooses the options of the model `kModelOfAuto`.
+constexpr std::string_view kAutoModel = "auto";
+constexpr std::string_view kModelOfAuto = "deepfm";
+
 /// Returns the options in the order of the help.
 const std::vector<Option>& option_table();
 

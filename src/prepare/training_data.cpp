@@ -252,8 +252,7 @@ void check_data_options(const TrainOptions& options, bool has_valid_source) {
 
 double logit_offset(const TrainOptions& options) { return -std::log(options.keep_negatives); }
 
-TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
-                     std::uint64_t grain) {
+SplitData read_and_split(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes) {
   const Hosts& hosts = passes.hosts;
   const Schema& read = sources.schema;
   if (sources.needs_label) check_trainable(read, sources.train.name());
@@ -296,7 +295,6 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   joins.keep_latest();
   TrainingData data{.schema = read,
                     .train = RowStore(),
-                    .share = RowShard(hosts, hosts.self(), grain),
                     .valid = RowStore(),
                     .skipped_rows = all.skipped + (valid ? valid->skipped : 0),
                     .ids = ids,
@@ -327,21 +325,30 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  std::shared_ptr<const Joins> kept_joins = joins.finish(data.schema);
+  return {std::move(data), std::move(train), std::move(kept_joins), split.holds_any()};
+}
+
+TrainingData preprocess(SplitData split, const TrainingSources& sources, const TrainOptions& options,
+                        const PassContext& passes, std::uint64_t grain) {
+  const Hosts& hosts = passes.hosts;
+  TrainingData data = std::move(split.data);
   std::optional<GroupSorter> groups;
-  if (options.listwise) groups.emplace(train, options.group, passes);
+  if (options.listwise) groups.emplace(split.train, options.group, passes);
   if (groups && options.loop.progressive && !groups->are_contiguous()) {
     throw InputError(
         format_message("{--progressive} trains in the order of the data, so under the listwise loss the rows of each "
                        "group must be neighbours. Sort the data by column {}.",
                        in_quotes(options.group)));
   }
-  data.train = distribute_rows(std::move(train), passes, grain);
+  data.share = RowShard(hosts, hosts.self(), grain);
+  data.train = distribute_rows(std::move(split.train), passes, grain);
 
   data.preprocessor =
       Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},
                         sources.steps ? &*sources.steps : nullptr, sources.scaler);
   data.preprocessor.stages = sources.stages;
-  data.preprocessor.joins = joins.finish(data.schema);
+  data.preprocessor.joins = split.joins;
   if (sources.needs_label) warn_of_lost_digits(data, passes.context);
   if (sources.revision > kFirstRevision) {
     // Training rows without any weight are refused below.
@@ -354,9 +361,14 @@ TrainingData prepare(const TrainingSources& sources, const TrainOptions& options
   require_labelled_rows(data, sources.train.name());
   fit_slots(data, hosts);
   if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);
-  announce_rows(data, split.holds_any(), options, passes.context);
-  if (split.holds_any()) announce_overlap(data.schema, rule, passes.context);
+  announce_rows(data, split.is_held_out, options, passes.context);
+  if (split.is_held_out) announce_overlap(data.schema, SplitRule(options.split), passes.context);
   return data;
+}
+
+TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
+                     std::uint64_t grain) {
+  return preprocess(read_and_split(sources, options, passes), sources, options, passes, grain);
 }
 
 }  // namespace shoal

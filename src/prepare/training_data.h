@@ -31,6 +31,15 @@ struct TrainingData {
   int revision = kRevision;               ///< This is the revision of the run that prepared the rows.
   /// Under the listwise loss, `train` is sorted into these groups, and `share` describes them instead of rows.
   std::optional<RowGroups> groups{};
+  std::optional<AutoChoice> choice{};  ///< If `auto` chose the options, the rows are preprocessed for this choice.
+};
+
+/// The rows of a run once they are read, joined and split. Nothing is fitted yet, so they suit any model.
+struct SplitData {
+  TrainingData data;  ///< This has the schema and the validation rows, but neither `train` nor what is fitted.
+  HostRows train;
+  std::shared_ptr<const Joins> joins{};
+  bool is_held_out = false;  ///< The validation rows come from the training source.
 };
 
 /// The inputs of `prepare`: the sources of a run's rows, their schema, and any preprocessing that is fitted already.
@@ -49,6 +58,7 @@ struct TrainingSources {
   std::function<bool(std::uint64_t key)> is_known{};
   std::vector<JoinSource> tables{};
   std::shared_ptr<const Joins> earlier_joins{};  ///< The tables and histories of the model that the run starts from.
+  bool awaits_choice = false;                    ///< `auto` will choose the model's options after `read_and_split`.
 };
 
 /// Checks the options that `prepare` uses.
@@ -58,7 +68,15 @@ void check_data_options(const TrainOptions& options, bool has_valid_source);
 /// negatives were left out.
 double logit_offset(const TrainOptions& options);
 
-/// Reads this host's share of the sources, and says what it found. `grain` is that of the `RowShard`.
+/// Reads this host's share of the sources, and holds out the validation rows.
+SplitData read_and_split(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes);
+
+/// Deals the training rows to the hosts, fits the preprocessing on them, applies it to both sets, and says what it
+/// found. It reads no source. `grain` is that of the `RowShard`.
+TrainingData preprocess(SplitData split, const TrainingSources& sources, const TrainOptions& options,
+                        const PassContext& passes, std::uint64_t grain = 1);
+
+/// Calls `read_and_split` and then `preprocess`.
 TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
                      std::uint64_t grain = 1);
 
