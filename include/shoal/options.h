@@ -84,6 +84,9 @@ struct ModelOptions {
   std::vector<int> attention = {32, 16};  ///< DIN: the layers that weigh an item of a history.
   /// `--column-dim`: the widths of these columns' embeddings. The other columns have `dim`.
   std::map<std::string, int> column_dims{};
+  /// Each dense column gets a piecewise-linear embedding, with knots at so many quantiles of its rows and as many of
+  /// its distinct values. 0 means none.
+  int knots = 0;
 };
 
 /// Chooses an optimizer and its settings.

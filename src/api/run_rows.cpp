@@ -24,6 +24,12 @@ std::optional<Scaler> broadcast(const std::optional<Scaler>& own, const Hosts& h
   return heard.empty() ? std::nullopt : std::optional(Scaler::read(items));
 }
 
+/// Returns the first host's knots on all hosts.
+std::optional<Knots::Values> broadcast(const std::optional<Knots::Values>& own, const Hosts& hosts) {
+  const std::string heard = hosts.broadcast(own ? Json(*own).dump() : "");
+  return heard.empty() ? std::nullopt : std::optional(Json::parse(heard).get<Knots::Values>());
+}
+
 /// Throws unless all hosts have the same order of labels, the same joins and the same histories. Comparing the data
 /// would not show that, and it decides which collectives come first.
 void require_same_labels_and_joins(const TrainingSources& sources, const Hosts& hosts) {
@@ -110,6 +116,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   const bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
     sources.scaler = std::move(earlier);
+  sources.knots = broadcast(fingerprint.resolve_knots(sources.knots), membership_->hosts());
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();

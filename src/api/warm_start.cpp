@@ -150,6 +150,7 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
   sources.earlier_joins = model_->preprocessor.joins;
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
+  if (model_->options.knots > 0) sources.knots = model_->preprocessor.knots.for_columns(model_->schema, sources.schema);
   sources.is_known = [model = model_](std::uint64_t key) { return model->has_row(key); };
 
   const ColumnChanges changes(model_->schema, sources.schema);

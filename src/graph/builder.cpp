@@ -82,6 +82,21 @@ void GraphBuilder::widen_embeddings(std::size_t more) {
   graph_ = Graph(std::move(wider));
 }
 
+Tensor GraphBuilder::piecewise_linear(std::size_t size, bool is_wide) {
+  // A step of Adam moves all slopes below a value at once, so they must learn more slowly than the layers.
+  constexpr double kFactor = 0.3;
+  // The two sets of quantiles share their ends, which leaves room for position 0.
+  const std::size_t points = 2 * static_cast<std::size_t>(options_.knots);
+  const Tensor positions = slice(apply(op::Dense{}), inputs_.graph.dense - inputs_.positions, inputs_.positions);
+  return apply(op::PiecewiseLinear{"knots", points, size, kFactor, is_wide}, {positions});
+}
+
+Tensor GraphBuilder::numbers() {
+  constexpr std::size_t kEmbeddingSize = 4;
+  // What needs a gradient comes first, so that a layer's backward pass can leave out the rest.
+  return inputs_.positions == 0 ? dense() : concat({piecewise_linear(kEmbeddingSize, false), dense()});
+}
+
 Tensor GraphBuilder::embeddings_of_one_width() {
   const Tensor all = lookup(all_fields());
   const GraphInputs& inputs = graph_.inputs();
@@ -98,6 +113,11 @@ Tensor GraphBuilder::embeddings_of_one_width() {
 Tensor GraphBuilder::wide() {
   const Tensor of_ids = apply(op::WideSum{all_fields(), outputs(), options_.pooling});
   return add({of_ids, apply(op::Linear{"wide", outputs(), false, true}, {dense()})});
+}
+
+Tensor GraphBuilder::wide_with_knots() {
+  if (inputs_.positions == 0) return wide();
+  return add({wide(), apply(op::Sum{outputs()}, {piecewise_linear(outputs(), true)})});
 }
 
 Tensor GraphBuilder::pairs(Tensor embeddings) {

@@ -26,6 +26,7 @@ struct ModelInputs {
   GraphInputs graph;
   std::vector<History> histories{};
   std::vector<Label> labels = {{}};
+  std::size_t positions = 0;  ///< So many of the last dense values are positions among knots.
 };
 
 /// Throws an `InputError` unless a graph that was made elsewhere takes these inputs and predicts these labels.
@@ -73,7 +74,8 @@ class GraphBuilder {
   // Single operators. Those that would change nothing add no node.
 
   Tensor apply(op::Any op, const Tensors& inputs = {});
-  Tensor dense() { return apply(op::Dense{}); }
+  /// Returns the dense values without the positions among knots.
+  Tensor dense() { return slice(apply(op::Dense{}), 0, inputs_.graph.dense - inputs_.positions); }
   Tensor lookup(std::vector<std::size_t> fields) { return apply(op::Lookup{std::move(fields), options_.pooling}); }
   Tensor linear(std::string name, Tensor x, std::size_t outputs, bool has_bias = true);
   Tensor activate(std::string function, Tensor x) { return apply(op::Activation{std::move(function)}, {x}); }
@@ -90,13 +92,17 @@ class GraphBuilder {
 
   /// Gives each embedding so many more values than its column's width. It must be the first call.
   void widen_embeddings(std::size_t more);
-  /// Returns the embeddings of all fields and the dense columns, side by side.
-  Tensor features() { return concat({lookup(all_fields()), dense()}); }
+  /// Returns what hidden layers get of the numbers: any piecewise-linear embeddings, and then the `dense` values.
+  Tensor numbers();
+  /// Returns the embeddings of all fields and the `numbers`, side by side.
+  Tensor features() { return concat({lookup(all_fields()), numbers()}); }
   /// Returns an embedding of `dim` values for each field, as products of pairs need. A linear layer projects those of
   /// another width.
   Tensor embeddings_of_one_width();
   /// Returns the wide part's term of the outputs: a weight for each id and each dense column.
   Tensor wide();
+  /// Returns `wide` for a model without hidden layers, in which any knots give a piecewise-linear term of their own.
+  Tensor wide_with_knots();
   /// Returns a factorization machine's term of the outputs. With several outputs, each weighs the dimensions of the
   /// embeddings in its own way.
   Tensor pairs(Tensor embeddings);
@@ -117,6 +123,9 @@ class GraphBuilder {
   Tensor attention(Tensor query, std::size_t field);
 
  private:
+  /// Returns a vector of `size` values for each position among knots.
+  Tensor piecewise_linear(std::size_t size, bool is_wide);
+
   const ModelInputs& inputs_;
   const ModelOptions& options_;
   Graph graph_;

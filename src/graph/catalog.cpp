@@ -16,10 +16,10 @@ namespace {
 using Tensor = GraphBuilder::Tensor;
 using Tensors = GraphBuilder::Tensors;
 
-void logistic_regression(GraphBuilder& model) { model.with_output_bias(model.wide()); }
+void logistic_regression(GraphBuilder& model) { model.with_output_bias(model.wide_with_knots()); }
 
 void factorization_machine(GraphBuilder& model) {
-  model.with_output_bias(model.add({model.pairs(model.embeddings_of_one_width()), model.wide()}));
+  model.with_output_bias(model.add({model.pairs(model.embeddings_of_one_width()), model.wide_with_knots()}));
 }
 
 void fnn(GraphBuilder& model) {
@@ -36,13 +36,13 @@ void pnn(GraphBuilder& model) {
     const Tensor sum = model.apply(op::Sum{model.dim()}, {embeddings});
     inputs.push_back(model.apply(op::BatchedProduct{1}, {sum, sum}));
   }
-  inputs.push_back(model.dense());
+  inputs.push_back(model.numbers());
   model.with_output_bias(model.deep(model.concat(inputs)));
 }
 
 void deepfm(GraphBuilder& model) {
   const Tensor embeddings = model.embeddings_of_one_width();
-  const Tensor features = model.concat({embeddings, model.dense()});
+  const Tensor features = model.concat({embeddings, model.numbers()});
   model.with_output_bias(model.add({model.pairs(embeddings), model.deep(features), model.wide()}));
 }
 
@@ -68,7 +68,7 @@ void dlrm(GraphBuilder& model) {
   const Tensor embeddings = model.embeddings_of_one_width();
   std::vector<int> sizes = model.options().bottom;
   sizes.push_back(model.options().dim);
-  const Tensor vector = model.mlp("bottom", model.dense(), sizes);
+  const Tensor vector = model.mlp("bottom", model.numbers(), sizes);
   const Tensor dots = model.apply(op::PairDots{model.dim()}, {model.concat({embeddings, vector})});
   model.with_output_bias(model.deep(model.concat({vector, dots})));
 }
@@ -147,7 +147,7 @@ void din(GraphBuilder& model) {
     const Tensor interest = model.attention(candidate, history.field);
     inputs.insert(inputs.end(), {interest, model.multiply({interest, candidate})});
   }
-  inputs.push_back(model.dense());
+  inputs.push_back(model.numbers());
   model.with_output_bias(model.deep(model.concat(inputs)));
 }
 

@@ -64,6 +64,18 @@ class Graph::ShapeInference {
     return op.outputs;
   }
 
+  std::size_t operator()(const op::PiecewiseLinear& op) {
+    const std::size_t inputs = width_of_row_input();
+    require(is_dense(input(0)), "some of the dense values as its input");
+    require(op.points >= 2 && op.size > 0, "two points and a size");
+    require(std::abs(op.factor) < 1e30, "a factor that float32 holds");
+    for (const std::size_t count : {op.points, op.size, op.points * op.size}) ParameterLayout::check_size(count);
+    add_parameter(op.name + ".slopes", {inputs, op.points, op.size},
+                  op.is_wide ? 0 : op::PiecewiseLinear::kInitialBound,
+                  op.is_wide ? Kind::kWideSlopes : Kind::kDeepOffset);
+    return inputs * op.size;
+  }
+
   std::size_t operator()(const op::OutputBias& op) {
     require(graph_.output_bias() == nullptr, "to be the only one");
     add_parameter(op.name, {width_of_row_input()}, 0, Kind::kOutputBias);
@@ -158,6 +170,10 @@ class Graph::ShapeInference {
   }
 
   const Node& input(std::size_t index) const { return graph_.nodes_[node_.inputs[index]]; }
+
+  bool is_dense(const Node& node) const {
+    return (node.as<op::Slice>() != nullptr ? graph_.nodes_[node.inputs[0]] : node).as<op::Dense>() != nullptr;
+  }
 
   const GraphInputs::Field& field(std::size_t index) const {
     require(index < graph_.inputs_.fields.size(), "fields that the rows have");

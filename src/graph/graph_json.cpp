@@ -19,6 +19,7 @@ void for_each_member(Op& op, const Use& use) {
   SHOAL_USE_IF_PRESENT(field);
   SHOAL_USE_IF_PRESENT(fields);
   SHOAL_USE_IF_PRESENT(first);
+  SHOAL_USE_IF_PRESENT(points);
   SHOAL_USE_IF_PRESENT(size);
   SHOAL_USE_IF_PRESENT(inner);
   SHOAL_USE_IF_PRESENT(outputs);

@@ -16,7 +16,7 @@ namespace shoal::op {
 constexpr std::array<std::string_view, 3> kPoolings = {"mean", "sum", "max"};
 constexpr std::array<std::string_view, 5> kActivations = {"relu", "leaky-relu", "silu", "tanh", "sigmoid"};
 
-/// Gives the scaled values of the dense columns.
+/// Gives a row's dense values: the scaled dense columns, then any target statistics, then any positions among knots.
 struct Dense {
   static constexpr std::string_view kName = "dense";
 };
@@ -56,6 +56,20 @@ struct Linear {
   std::size_t outputs = 1;
   bool has_bias = true;
   bool is_wide = false;  ///< The weights of the wide part start at 0, and have its optimizer and its penalty.
+};
+
+/// Turns each value, a position from 0 to `points` - 1, into a vector of `size` values, and gives those side by side.
+/// Its parameter `name.slopes` has the shape [inputs, points, size]. The vector at a whole position is `factor` times
+/// the sum of the slopes up to that one, and others are interpolated. Positions beyond the ends count as the ends. The
+/// input is `Dense` or a slice of it.
+struct PiecewiseLinear {
+  static constexpr std::string_view kName = "piecewise_linear";
+  static constexpr float kInitialBound = 0.015F;
+  std::string name;
+  std::size_t points = 2;
+  std::size_t size = 1;
+  double factor = 1;
+  bool is_wide = false;  ///< The slopes of the wide part start at 0, and are frozen with it.
 };
 
 /// Adds the parameter `name`, which training starts at the labels' base rates. A graph has at most one.
@@ -154,8 +168,8 @@ struct Slice {
   std::size_t size = 1;
 };
 
-using Any =
-    std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation, Dropout,
-                 PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct, Concat, Slice>;
+using Any = std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation,
+                         Dropout, PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct,
+                         Concat, Slice, PiecewiseLinear>;
 
 }  // namespace shoal::op

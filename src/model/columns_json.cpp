@@ -130,10 +130,13 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
   const Scaler& scaler = preprocessor.scaler;
   Json json = schema_to_json(schema, preprocessor.steps, tensors);
   json["scaled"] = scaler.enabled;
-  for (std::size_t i = 0, dense = 0; i < schema.columns.size(); ++i) {
+  const Knots& knots = preprocessor.knots;
+  for (std::size_t i = 0, dense = 0, knotted = 0; i < schema.columns.size(); ++i) {
     if (schema.columns[i].role != Role::kDense) continue;
     json["columns"][i].update({{"mean", scaler.means[dense]}, {"factor", scaler.factors[dense]}});
     if (scaler.is_linear(dense)) json["columns"][i]["linear"] = true;
+    if (knotted < knots.columns.size() && knots.columns[knotted] == dense)
+      json["columns"][i]["knots"] = knots.values[knotted++];
     ++dense;
   }
   for (const PreprocessStage& stage : preprocessor.stages)
@@ -145,13 +148,16 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
 std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids) {
   PreprocessStage own = stage_from_json(json, ids);
   Preprocessor preprocessor{.steps = std::move(own.steps), .scaler = {.enabled = json.at("scaled")}};
+  Knots::Values knots;
   for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
     if (own.schema.columns[i].role != Role::kDense) continue;
     if (json.at("columns").at(i).value("linear", false))
       preprocessor.scaler.linear.push_back(preprocessor.scaler.means.size());
     preprocessor.scaler.means.push_back(json.at("columns").at(i).at("mean"));
     preprocessor.scaler.factors.push_back(json.at("columns").at(i).at("factor"));
+    if (json.at("columns").at(i).contains("knots")) knots.push_back(json.at("columns").at(i).at("knots"));
   }
+  if (!knots.empty()) preprocessor.knots = Knots::of(own.schema, std::move(knots));
   for (const Json& stage : json.value("stages", Json::array()))
     preprocessor.stages.push_back(stage_from_json(stage, ids));
   if (own.schema.labels.empty() || own.schema.count(Role::kDense) + own.schema.fields().size() == 0)

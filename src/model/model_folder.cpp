@@ -185,6 +185,8 @@ FrozenModel load_model(const fs::path& folder) {
     set_tasks(model.schema.labels, model.options.task);
     model.schema.check();
     model.network = network_of(json, model.options, model.schema);
+    if (common.preprocessor.dense_width() != model.network->graph().inputs().dense)
+      throw InputError("its preprocessing does not give the dense values that its graph takes.");
     model.heads = heads_of(model.schema.labels);
     for (Head& head : model.heads) {
       if (head.task != Task::kRegression) continue;

@@ -6,6 +6,7 @@
 #include "model/column_widths.h"
 #include "options/settings.h"
 #include "options/table.h"
+#include "prepare/knots.h"
 
 namespace shoal {
 namespace {
@@ -87,12 +88,24 @@ std::string describe(const ModelOptions& options) {
   for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
   if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
   if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));
+  if (options.knots > 0) parts.push_back(fmt::format("knots at {} quantiles", options.knots));
   if (options.task == "regression") parts.push_back(options.task);
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
 }
 
+DenseInputs dense_inputs(const ModelOptions& options, const Schema& schema) {
+  DenseInputs inputs{.columns = schema.names(Role::kDense)};
+  if (options.knots > 0) {
+    for (const std::size_t column : Knots::columns_of(schema)) inputs.positions.push_back(inputs.columns[column]);
+  }
+  return inputs;
+}
+
 ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
-  ModelInputs inputs{.graph = {.dense = schema.count(Role::kDense), .tables = table_widths(options, schema)}};
+  const auto [columns, statistics, positions] = dense_inputs(options, schema);
+  ModelInputs inputs{.graph = {.dense = columns.size() + statistics.size() + positions.size(),
+                               .tables = table_widths(options, schema)},
+                     .positions = positions.size()};
   const std::vector<std::size_t>& tables = inputs.graph.tables;
   const std::vector<std::size_t> widths = field_widths(options, schema);
   const std::vector<Field> fields = schema.fields();

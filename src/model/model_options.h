@@ -27,6 +27,15 @@ std::vector<std::string> models_that_take(std::string_view flag);
 /// Returns a text such as "deepfm: embeddings of 8, layers of 256, 128".
 std::string describe(const ModelOptions& options);
 
+/// Names the dense values that a model gets of a preprocessed row. They lie in the order of the members.
+struct DenseInputs {
+  std::vector<std::string> columns;
+  std::vector<std::string> statistics{};
+  std::vector<std::string> positions{};  ///< Each position among knots has the name of its column.
+};
+
+DenseInputs dense_inputs(const ModelOptions& options, const Schema& schema);
+
 /// Returns what a model with these options gets of rows with this schema, and what it predicts.
 ModelInputs model_inputs(const ModelOptions& options, const Schema& schema);
 

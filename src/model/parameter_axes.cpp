@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/random.h"
 #include "graph/builder.h"
+#include "model/model_options.h"
 
 namespace shoal {
 namespace {
@@ -15,9 +16,9 @@ void add_units(std::string_view name, std::size_t count, Axis& axis) {
 /// Works out the axis of each node's tensor, in the order of the nodes.
 class AxisInference {
  public:
-  AxisInference(const Graph& graph, const Schema& schema) : graph_(graph), fields_(schema.field_names()) {
-    for (const std::string& name : schema.names(Role::kDense)) dense_.push_back(dense_column_key(name));
-    for (const Node& node : graph.nodes()) {
+  explicit AxisInference(const FrozenModel& model)
+      : graph_(model.network->graph()), fields_(model.schema.field_names()), dense_(dense_axis(model)) {
+    for (const Node& node : graph_.nodes()) {
       axes_.push_back(axis_of(node));
       if (node.as<op::Multiply>() != nullptr) label_factor(node);
     }
@@ -50,6 +51,8 @@ class AxisInference {
         for (std::size_t earlier = 0; earlier < later; earlier += dots->size)
           axis.push_back(mix(vectors[later] + vectors[earlier]));
       }
+    } else if (const auto* curves = node.as<op::PiecewiseLinear>()) {
+      for (const std::uint64_t position : of(node.inputs[0])) axis.insert(axis.end(), curves->size, position);
     } else if (const auto* linear = node.as<op::Linear>()) {
       add_units("layer " + identity_of(linear->name), node.width, axis);
     } else if (is_elementwise(node)) {
@@ -85,18 +88,33 @@ class AxisInference {
 
 }  // namespace
 
-std::uint64_t dense_column_key(std::string_view name) { return hash_bytes(name, 1); }
+Axis dense_axis(const FrozenModel& model) {
+  const DenseInputs inputs = dense_inputs(model.options, model.schema);
+  Axis axis;
+  for (std::uint64_t kind = 0; const auto* names : {&inputs.columns, &inputs.statistics, &inputs.positions}) {
+    ++kind;
+    for (const std::string& name : *names) axis.push_back(hash_bytes(name, kind));
+  }
+  return axis;
+}
 
-std::map<std::string, ParameterAxes> parameter_axes(const Graph& graph, const Schema& schema) {
-  const AxisInference axes(graph, schema);
+std::map<std::string, ParameterAxes> parameter_axes(const FrozenModel& model) {
+  const Graph& graph = model.network->graph();
+  const AxisInference axes(model);
   std::map<std::string, ParameterAxes> result;
   for (std::size_t i = 0; i < graph.nodes().size(); ++i) {
     const Node& node = graph.nodes()[i];
     for (std::size_t index = node.parameters.begin; index < node.parameters.end; ++index) {
       const Parameter& parameter = graph.layout().parameters()[index];
-      const bool is_matrix = parameter.shape.size() == 2;
-      result[parameter.name] = {axes.identity_of(parameter.name), is_matrix ? axes.of(i) : Axis{0},
-                                axes.of(is_matrix ? node.inputs[0] : i)};
+      ParameterAxes& own = result[parameter.name] = {.identity = axes.identity_of(parameter.name)};
+      if (const auto* curves = node.as<op::PiecewiseLinear>()) {
+        own.rows = axes.of(node.inputs[0]);
+        add_units("slope", curves->points * curves->size, own.columns);
+      } else {
+        const bool is_matrix = parameter.shape.size() == 2;
+        own.rows = is_matrix ? axes.of(i) : Axis{0};
+        own.columns = axes.of(is_matrix ? node.inputs[0] : i);
+      }
     }
   }
   return result;

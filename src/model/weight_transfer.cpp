@@ -3,26 +3,44 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "data/names.h"
-
 namespace shoal {
+namespace {
+
+/// Returns the keys of the dense inputs of `to` for which `from` has learned nothing.
+std::unordered_set<std::uint64_t> new_dense_inputs(const FrozenModel& from, const FrozenModel& to) {
+  const Axis earlier_axis = dense_axis(from);
+  const Axis axis = dense_axis(to);
+  std::unordered_map<std::uint64_t, std::size_t> earlier_places;
+  for (std::size_t i = 0; i < earlier_axis.size(); ++i) earlier_places[earlier_axis[i]] = i;
+  const std::vector<bool> was_constant = from.preprocessor.are_always_zero();
+  const std::vector<bool> is_constant = to.preprocessor.are_always_zero();
+  const Knots::Values& earlier_knots = from.preprocessor.knots.values;
+  const Knots::Values& knots = to.preprocessor.knots.values;
+  const auto has_changed = [&](std::size_t earlier, std::size_t i) {
+    // The weights of a column that was always 0 have learned nothing, so it is new once it varies.
+    if (i < is_constant.size()) return was_constant[earlier] && !is_constant[i];
+    // The positions come last, and mean something else among other knots.
+    return i + knots.size() >= axis.size() &&
+           knots[i + knots.size() - axis.size()] != earlier_knots[earlier + earlier_knots.size() - earlier_axis.size()];
+  };
+  std::unordered_set<std::uint64_t> keys;
+  for (std::size_t i = 0; i < axis.size(); ++i) {
+    const auto earlier = earlier_places.find(axis[i]);
+    if (earlier == earlier_places.end() || has_changed(earlier->second, i)) keys.insert(axis[i]);
+  }
+  return keys;
+}
+
+}  // namespace
 
 WeightTransfer::WeightTransfer(const FrozenModel& from, const FrozenModel& to)
     : from_(from),
       to_(to),
-      earlier_axes_(parameter_axes(from.network->graph(), from.schema)),
-      axes_(parameter_axes(to.network->graph(), to.schema)) {
+      earlier_axes_(parameter_axes(from)),
+      axes_(parameter_axes(to)),
+      new_dense_(new_dense_inputs(from, to)) {
   for (const Parameter& source : from.network->layout().parameters())
     sources_[earlier_axes_.at(source.name).identity] = &source;
-  const NameIndex earlier_dense(from.schema.names(Role::kDense));
-  const std::vector<bool> was_constant = from.preprocessor.are_always_zero();
-  const std::vector<bool> is_constant = to.preprocessor.are_always_zero();
-  const std::vector<std::string> names = to.schema.names(Role::kDense);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    const std::optional<std::size_t> earlier = earlier_dense.find_exactly(names[i]);
-    // The weights of a column that was always 0 have learned nothing, so it is new once it varies.
-    if (!earlier || (was_constant[*earlier] && !is_constant[i])) new_dense_.insert(dense_column_key(names[i]));
-  }
 }
 
 WeightTransfer::Places WeightTransfer::places_of(const Axis& axis, const Axis& earlier) const {
@@ -54,7 +72,7 @@ void WeightTransfer::copy(const Parameter& source, std::span<const float> earlie
       float& value = values[row * columns.size() + column];
       if (columns[column] == kZero) value = 0;
       if (rows[row] < kZero && columns[column] < kZero)
-        value = earlier[rows[row] * source.shape.back() + columns[column]];
+        value = earlier[rows[row] * earlier_axes.columns.size() + columns[column]];
     }
   }
 }

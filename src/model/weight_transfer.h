@@ -11,7 +11,7 @@
 namespace shoal {
 
 /// Copies the weights of a model's layers into a model of the same kind with other columns, so that the predictions
-/// change as little as possible. The weights for a new dense column are 0. The weights for a new field keep their
+/// change as little as possible. The weights for a new dense input are 0. The weights for a new field keep their
 /// random initial values: its embeddings start close to 0, and if the weights were 0 too, neither would get a useful
 /// gradient.
 class WeightTransfer {
@@ -41,7 +41,7 @@ class WeightTransfer {
   std::map<std::string, ParameterAxes> earlier_axes_;
   std::map<std::string, ParameterAxes> axes_;
   std::map<std::string, const Parameter*> sources_;  ///< These are the tensors of `from`, by their identity.
-  std::unordered_set<std::uint64_t> new_dense_;      ///< These are the keys of the dense columns that start at 0.
+  std::unordered_set<std::uint64_t> new_dense_;      ///< These are the keys of the dense inputs that start at 0.
 };
 
 }  // namespace shoal

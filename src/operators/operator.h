@@ -50,6 +50,7 @@ std::unique_ptr<Operator> make_layer_operator(const ExecutionPlan& plan, const E
 std::unique_ptr<Operator> make_batch_norm_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_elementwise_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_vector_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
+std::unique_ptr<Operator> make_piecewise_linear_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 
 /// Makes the one among `Operators` whose `Op` is that of the stage's node, or returns null.
 template <typename... Operators>

@@ -36,7 +36,7 @@ struct Tile {
 
   std::size_t rows() const { return dense.rows; }
 
-  kernels::ConstMatrix dense;  ///< These are the tile's dense values, scaled.
+  kernels::ConstMatrix dense;  ///< These are the tile's dense values, preprocessed.
   std::span<const TableInput> tables;
   std::optional<DropoutSeeds> noise;  ///< This is set only in training.
   /// In the first tile, a backward pass overwrites the gradients of the layout's `matrices`, which spares filling them

@@ -231,6 +231,11 @@ void declare_model_options(TableBuilder& declare) {
   declare("--pooling NAME", SHOAL_MEMBER(model.pooling), "For lists of ids: mean, sum or max")
       .one_of({op::kPoolings.begin(), op::kPoolings.end()})
       .in_models();
+  declare("--knots N", SHOAL_MEMBER(model.knots), "Give numbers embeddings that bend at N quantiles; 0 is none")
+      .must_be("0, or from 2 to 1024", [](double count) { return count == 0 || (count >= 2 && count <= 1024); })
+      .changes_rows()
+      .in_models()
+      .details("See [Knots](preprocessing.md#knots).");
   declare("--product NAME", SHOAL_MEMBER(model.product), "For pnn: inner, outer or both")
       .one_of({"inner", "outer", "both"})
       .for_models({"pnn"})

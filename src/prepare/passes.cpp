@@ -77,11 +77,29 @@ void scan(const RowStore& rows, std::size_t piece_rows, const PassContext& passe
 }
 
 void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& change) {
-  scan(rows, passes, [&](Rows& piece, std::size_t first) {
+  rewrite(rows, 0, passes, [&](Rows& piece, std::size_t /*first*/) {
     change(piece);
-    rows.write(first, piece);
     return Continuation();
   });
+}
+
+void rewrite(RowStore& rows, std::size_t added, const PassContext& passes, const Visit& visit) {
+  RowShape shape = rows.shape();
+  shape.dense_width += added;
+  std::optional<RowStore> wider;
+  if (added > 0) wider.emplace(shape, passes.limits).resize(rows.size());
+  const std::size_t piece_rows = std::min(rows.piece_rows(), RowStore::piece_rows(shape.bytes()));
+  scan(rows, piece_rows, passes, [&](Rows& piece, std::size_t first) {
+    Continuation rest = visit(piece, first);
+    (wider ? *wider : rows).write(first, piece);
+    if (!wider) return rest;
+    const auto in_order = [&rows, own = std::move(rest.in_order), end = first + piece.size()] {
+      if (own) own();
+      rows.discard_before(end);
+    };
+    return Continuation(in_order, std::move(rest.afterwards));
+  });
+  if (wider) rows = std::move(*wider);
 }
 
 }  // namespace shoal

@@ -54,6 +54,10 @@ void scan(const RowStore& rows, std::size_t piece_rows, const PassContext& passe
 
 /// Changes all rows in place.
 void rewrite(RowStore& rows, const PassContext& passes, const RowTransform& change);
+/// Does what `scan` does, and keeps each piece as `visit` leaves it, which is with `added` more dense values. Wider
+/// rows move to a new store, while the old one is freed.
+void rewrite(RowStore& rows, std::size_t added, const PassContext& passes,
+             const std::function<Continuation(Rows& piece, std::size_t first)>& visit);
 
 /// Calls `use(row, key)` for each id that a field has.
 template <typename Use>

@@ -136,25 +136,57 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
   return kept;
 }
 
-void Preprocessor::apply(Rows& rows) const {
+std::size_t Preprocessor::statistics_width() const { return 0; }
+
+void Preprocessor::apply_steps(Rows& rows) const {
   for (const PreprocessStep& step : steps) step.apply(rows);
-  scaler.apply(rows, scaled_by_steps());
 }
 
+void Preprocessor::apply(Rows& rows, const DenseWriter& write_statistics) const {
+  apply_steps(rows);
+  if (added_width() == 0) return scaler.apply(rows, scaled_by_steps());
+  Rows columns({.dense_width = rows.dense_width});
+  columns.dense.append(rows.dense);
+  rows.dense_width += added_width();
+  rows.dense.resize(rows.size() * rows.dense_width);
+  if (rows.size() == 0) return;
+  const kernels::Matrix all{rows.dense.data(), rows.size(), rows.dense_width, rows.dense_width};
+  const auto place_columns = [&, width = columns.dense_width] {
+    for (std::size_t row = 0; row < all.rows; ++row)
+      copy_short(columns.dense.data() + row * width, width, all.row(row));
+  };
+  place_columns();
+  if (write_statistics) write_statistics(rows, all.slice(columns.dense_width, statistics_width()));
+  knots.write_positions(rows, all.right(columns.dense_width + statistics_width()));
+  scaler.apply(columns, scaled_by_steps());
+  place_columns();
+}
+
+// Pickled models hold these messages. The bits above the number of stages announce the parts that older ones lack.
+constexpr std::uint64_t kStageCountMask = UINT32_MAX;
+constexpr std::uint64_t kHasKnots = 1ULL << 32U;
+
 void Preprocessor::write(Writer& message) const {
-  message.put(stages.size());
+  message.put(stages.size() | (knots.columns.empty() ? 0 : kHasKnots));
   for (const PreprocessStage& stage : stages) stage.write(message);
   write_steps(steps, message);
   scaler.write(message);
   if (joins) joins->write(message);
+  for (const std::vector<float>& values : knots.values) message.put_array(values);
 }
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
-  Preprocessor result{.stages = std::vector<PreprocessStage>(message.count())};
-  for (PreprocessStage& stage : result.stages) stage = PreprocessStage::read(message);
+  const auto parts = message.get<std::uint64_t>();
+  Preprocessor result;
+  while (result.stages.size() < (parts & kStageCountMask)) result.stages.push_back(PreprocessStage::read(message));
   result.steps = read_steps(schema, message);
   result.scaler = Scaler::read(message);
   if (!schema.joined_features().empty()) result.joins = std::make_shared<const Joins>(Joins::read(message));
+  if ((parts & kHasKnots) != 0) {
+    Knots::Values values(Knots::columns_of(schema).size());
+    for (std::vector<float>& own : values) own = message.vector<float>();
+    result.knots = Knots::of(schema, std::move(values));
+  }
   const std::size_t dense = schema.count(Role::kDense);
   if (result.scaler.means.size() != dense || result.scaler.factors.size() != dense)
     throw MalformedMessage("its scaling is not that of its columns");

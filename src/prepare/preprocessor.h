@@ -1,15 +1,23 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "kernels/matrix.h"
+#include "prepare/knots.h"
 #include "prepare/scaler.h"
 #include "prepare/step.h"
 
 namespace shoal {
 
 struct Joins;
+class TargetStatistics;
+
+/// Writes more dense values for `rows`, which have been through the steps but are not scaled. `out` has a line for
+/// each.
+using DenseWriter = std::function<void(const Rows& rows, kernels::Matrix out)>;
 
 /// One stage of the preprocessing that Python runs on tables before they are encoded. A stage is either fitted steps,
 /// or a placeholder for a user's function.
@@ -27,7 +35,8 @@ struct PreprocessStage {
   std::vector<PreprocessStep> steps;
 };
 
-/// Turns encoded rows into a model's inputs, with the steps and the scaler that were fitted on the training rows.
+/// Turns encoded rows into a model's inputs, with what was fitted on the training rows. A row's dense values become the
+/// schema's dense columns, scaled, then any target statistics, and then any positions among knots.
 struct Preprocessor {
   /// Fits the steps of `schema` and then the scaler. The first steps may be `given`, and so may the scaler, of which
   /// only the columns whose mean is NaN are then fitted.
@@ -43,7 +52,17 @@ struct Preprocessor {
   /// that was always 0 is fitted anew.
   Preprocessor for_columns(const Schema& earlier, const Schema& later) const;
 
-  void apply(Rows& rows) const;
+  std::size_t statistics_width() const;
+  /// Returns how many dense values `apply` adds to a row.
+  std::size_t added_width() const { return statistics_width() + knots.columns.size(); }
+  /// Returns how many dense values a row has after `apply`.
+  std::size_t dense_width() const { return scaler.means.size() + added_width(); }
+
+  /// Does the first part of `apply`, after which the keys are final. The scaler, the knots and the statistics are
+  /// fitted on its results.
+  void apply_steps(Rows& rows) const;
+  /// Training passes its own `write_statistics`, so that a row does not see its own label.
+  void apply(Rows& rows, const DenseWriter& write_statistics = {}) const;
 
   void write(Writer& message) const;
   static Preprocessor read(const Schema& schema, Reader& message);
@@ -56,6 +75,8 @@ struct Preprocessor {
   std::shared_ptr<const Joins> joins{};
   /// These are the schema's `uncovered_fields`. Before any step, all times get one key there.
   std::vector<Field> unused_time_parts{};
+  Knots knots{};
+  std::shared_ptr<const TargetStatistics> statistics{};  ///< This is null without `--statistics`.
 };
 
 }  // namespace shoal

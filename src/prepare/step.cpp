@@ -5,28 +5,15 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/permutation.h"
 #include "data/column_keys.h"
 #include "data/names.h"
 #include "prepare/moments.h"
 #include "prepare/rare_ids.h"
 #include "prepare/scaler.h"
+#include "prepare/sorted_sample.h"
 
 namespace shoal {
 namespace {
-
-/// Returns the places of this host's rows in a sample that is the same on any number of hosts: all rows, or a random
-/// sample of many.
-std::vector<std::uint64_t> sample_places(const FitData& fitting) {
-  constexpr std::uint64_t kMostRows = 1U << 16U;
-  const Permutation order(fitting.total, Random(0, Stream::kSample));
-  std::vector<std::uint64_t> places;
-  for (std::uint64_t i = 0; i < std::min(fitting.total, kMostRows); ++i) {
-    if (const std::uint64_t row = order(i); fitting.share.holds(row)) places.push_back(fitting.share.count_before(row));
-  }
-  std::sort(places.begin(), places.end());
-  return places;
-}
 
 /// Returns the edges between buckets of equal size. Equal values stay in one bucket, so there may be fewer buckets.
 std::vector<float> edges_of(const std::vector<float>& sorted, std::size_t buckets) {
@@ -165,29 +152,10 @@ void PreprocessStep::fit_range(const FitData& fitting, const RowTransform& befor
 }
 
 void PreprocessStep::fit_quantiles(const FitData& fitting, const RowTransform& before) {
-  constexpr std::size_t kColumnsAtOnce = 32;
-  const std::vector<std::uint64_t> places = sample_places(fitting);
-  Rows piece;
-  for (std::size_t first = 0; first < dense_.size(); first += kColumnsAtOnce) {
-    std::vector<std::vector<float>> values(std::min(kColumnsAtOnce, dense_.size() - first));
-    for (std::size_t at = 0; at < places.size(); at += piece.size()) {
-      throw_if_cancelled(fitting.passes.context);
-      fitting.rows.gather(std::span(places).subspan(at, std::min(fitting.rows.piece_rows(), places.size() - at)),
-                          piece);
-      before(piece);
-      for (std::size_t cell = 0; cell < piece.size() * values.size(); ++cell) {
-        const float value =
-            piece.dense[cell / values.size() * piece.dense_width + dense_[first + cell % values.size()]];
-        if (!std::isnan(value)) values[cell % values.size()].push_back(value);
-      }
-    }
-    for (std::vector<float>& column : values) column = fitting.passes.hosts.join(column);
-    parallel_for(values.size(), fitting.passes.threads, [&](std::size_t i) {
-      std::sort(values[i].begin(), values[i].end());
-      state_[first + i].numbers =
-          spec_.kind == StepKind::kBuckets ? edges_of(values[i], spec_.size) : std::vector{median_of(values[i])};
-    });
-  }
+  for_each_sorted_sample(fitting, before, dense_, [&](std::size_t i, const std::vector<float>& sorted) {
+    state_[i].numbers =
+        spec_.kind == StepKind::kBuckets ? edges_of(sorted, spec_.size) : std::vector{median_of(sorted)};
+  });
 }
 
 std::uint64_t PreprocessStep::bucket_of(std::uint64_t key) const {

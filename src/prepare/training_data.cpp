@@ -157,18 +157,32 @@ void warn_of_lost_digits(const TrainingData& data, const Context& context) {
                    names.size() == 1 ? "" : "s", listed(names)));
 }
 
+void fit_knots(const TrainingSources& sources, int count, const FitData& fitting, TrainingData& data) {
+  Preprocessor& preprocessor = data.preprocessor;
+  preprocessor.knots = Knots::fit(
+      data.schema, static_cast<std::size_t>(count), fitting, [&](Rows& piece) { preprocessor.apply_steps(piece); },
+      sources.knots.value_or(Knots::Values()));
+  if (preprocessor.knots.columns.empty() && !sources.knots)
+    warn(fitting.passes.context,
+         format_message("there is no dense column other than vectors, so {--knots} has no effect."));
+}
+
 /// Preprocesses the training rows, and returns the statistics of their labels.
 std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const TrainOptions& options,
                                          const PassContext& passes, TrainingData& data) {
-  const RowTransform preprocess = [&](Rows& piece) { data.preprocessor.apply(piece); };
-  rewrite(data.valid, passes, preprocess);
+  const Preprocessor& preprocessor = data.preprocessor;
+  const std::size_t added = preprocessor.added_width();
+  rewrite(data.valid, added, passes, [&](Rows& piece, std::size_t /*first*/) {
+    preprocessor.apply(piece);
+    return Continuation();
+  });
   const std::vector<Field> fields = options.min_count > 1 ? data.schema.fields() : std::vector<Field>();
-  const std::map<std::string, KeyIndex> frequent = frequent_ids(data, fields, options.min_count, passes, preprocess);
+  const std::map<std::string, KeyIndex> frequent =
+      frequent_ids(data, fields, options.min_count, passes, [&](Rows& piece) { preprocessor.apply_steps(piece); });
   std::vector<LabelStatistics> totals = label_statistics(Rows(data.train.shape()), data.schema.labels);
-  scan(data.train, passes, [&](Rows& piece, std::size_t first) {
-    preprocess(piece);
+  rewrite(data.train, added, passes, [&](Rows& piece, std::size_t /*first*/) {
+    preprocessor.apply(piece);
     for (const Field& field : fields) merge_rare_ids(piece, field, frequent.at(field.table), sources.is_known);
-    data.train.write(first, piece);
     return [&totals, own = label_statistics(piece, data.schema.labels)] {
       for (std::size_t i = 0; i < totals.size(); ++i) totals[i].add(own[i]);
     };
@@ -344,9 +358,10 @@ TrainingData preprocess(SplitData split, const TrainingSources& sources, const T
   data.share = RowShard(hosts, hosts.self(), grain);
   data.train = distribute_rows(std::move(split.train), passes, grain);
 
+  const FitData fitting{data.train, data.share, data.train_rows, passes, sources.revision};
   data.preprocessor =
-      Preprocessor::fit(data.schema, {data.train, data.share, data.train_rows, passes, sources.revision},
-                        sources.steps ? &*sources.steps : nullptr, sources.scaler);
+      Preprocessor::fit(data.schema, fitting, sources.steps ? &*sources.steps : nullptr, sources.scaler);
+  if (options.model.knots > 0) fit_knots(sources, options.model.knots, fitting, data);
   data.preprocessor.stages = sources.stages;
   data.preprocessor.joins = split.joins;
   if (sources.needs_label) warn_of_lost_digits(data, passes.context);

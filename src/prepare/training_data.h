@@ -59,6 +59,8 @@ struct TrainingSources {
   std::vector<JoinSource> tables{};
   std::shared_ptr<const Joins> earlier_joins{};  ///< The tables and histories of the model that the run starts from.
   bool awaits_choice = false;                    ///< `auto` will choose the model's options after `read_and_split`.
+  /// A run that goes on from a model or a checkpoint has these knots, as `Knots::fit` takes them.
+  std::optional<Knots::Values> knots{};
 };
 
 /// Checks the options that `prepare` uses.

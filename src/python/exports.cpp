@@ -64,6 +64,12 @@ void bind_exports(nb::module_& module) {
   module.def("require_model_takes", nb::overload_cast<const std::string&, std::string_view>(require_model_takes),
              "model"_a, "flag"_a);
   module.def("dense_steps", dense_steps, "model"_a);
+  module.def(
+      "knots_of",
+      [](const FrozenModel& model) {
+        return std::pair(model.preprocessor.knots.columns, model.preprocessor.knots.values);
+      },
+      "model"_a, "Returns the places of the dense columns that have knots, and the knots of each.");
   module.def("id_spellings", id_spellings, "model"_a);
   nb::class_<KnownIds>(module, "KnownIds")
       .def(nb::init<const FrozenModel&, const Source*, std::size_t, const Context&>(), "model"_a, "source"_a.none(),

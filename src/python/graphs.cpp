@@ -31,6 +31,7 @@ std::string graph_for_columns(const ModelOptions& options, const std::vector<std
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
+  module.attr("INITIAL_SLOPE_BOUND") = op::PiecewiseLinear::kInitialBound;
   nb::class_<CatalogEntry>(module, "CatalogEntry")
       .def_ro("name", &CatalogEntry::name)
       .def_ro("class_name", &CatalogEntry::class_name)

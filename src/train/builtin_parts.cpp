@@ -141,6 +141,7 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   const auto optimizer_for = [&](Kind kind) {
     if (kind == Kind::kOutputBias) return usual.with_penalty(0);
     if (kind == Kind::kWide) return wide_optimizer(options, usual);
+    if (kind == Kind::kWideSlopes) return unless_frozen(options, "wide", usual, 0);
     const Optimizer statistics({.name = "sgd", .lr = op::BatchNorm::kMomentum}, Optimizer::Part::kDense);
     return unless_frozen(options, "deep", kind == Kind::kStatistic ? statistics : usual,
                          kind == Kind::kDeep ? options.model.l2_deep : 0);

@@ -170,6 +170,11 @@ bool RunFingerprint::resolve_rates(bool wanted) {
   return json_.contains("rates");
 }
 
+std::optional<Knots::Values> RunFingerprint::resolve_knots(const std::optional<Knots::Values>& wanted) {
+  if (!json_.contains("rows") && wanted) json_["knots"] = *wanted;
+  return json_.contains("knots") ? std::optional(json_["knots"].get<Knots::Values>()) : std::nullopt;
+}
+
 void RunFingerprint::require_module(const Json& description) { require("module", description); }
 
 void RunFingerprint::require_same_module(const std::string& description, const Hosts& hosts) {

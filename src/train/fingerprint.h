@@ -36,6 +36,9 @@ class RunFingerprint {
   int resolve_revision();
   /// Returns the scaler once the rows are known, because they must always be scaled alike.
   std::optional<Scaler> scaler() const;
+  /// Returns the knots that the run took from an earlier model, which its own rows would not give again. A new run
+  /// takes `wanted`.
+  std::optional<Knots::Values> resolve_knots(const std::optional<Knots::Values>& wanted);
   const Json& to_json() const { return json_; }
 
  private:

@@ -127,6 +127,7 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
     return std::make_unique<BlockScorer>(model, plan.wants_raw_rows, unseen, use);
   };
   const Joiner joiner(model.schema, model.preprocessor.joins.get());
+  const std::size_t extra_floats = count_outputs(model.heads) - 1 + model.preprocessor.added_width();
   const std::uint64_t rows = joiner.read(source,
                                          {.schema = joiner.keyed_schema(),
                                           .with_label = plan.with_label,
@@ -135,7 +136,7 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
                                           .keeps_bad_rows = !plan.with_label,
                                           .group = plan.group,
                                           .texts = plan.texts,
-                                          .extra_bytes = (count_outputs(model.heads) - 1) * sizeof(float)},
+                                          .extra_bytes = extra_floats * sizeof(float)},
                                          consumers, context);
   unseen.report(source.name(), context);
   return rows;

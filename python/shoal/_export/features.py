@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from shoal import _core
 from shoal._data.features import group_vectors
 from shoal._export.graph import Graph, Value
+from shoal._export.knots import add_positions
 
 _INTEGER = re.compile(r"0|-?[1-9]\d*")
 # The tags and lengths of an id and of its number take this many bytes at most.
@@ -51,20 +52,21 @@ class Field:
 
 
 def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, list[Field]]:
-    """Adds the model's columns to the graph. Returns the scaled dense ones, if there are any, and the fields."""
+    """Adds the model's columns to the graph. Returns the model's dense values, if it has any, and the fields."""
     schema = model.schema
-    dense, buckets = _add_dense(graph, model) if schema.dense else (None, {})
+    unscaled, scaled, buckets = _add_dense(graph, model) if schema.dense else (None, None, {})
     fields = []
     for name, most_ids, spelling in zip(schema.sparse, schema.most_ids, _core.id_spellings(model), strict=True):
         texts = (
             graph.input(name, True, f"ids of {name}") if most_ids > 1 else buckets.get(name) or graph.input(name, True)
         )
         fields.append(_look_up(graph, schema, ids, name, texts, most_ids, spelling))
-    return dense, fields
+    parts = [part for part in (scaled, add_positions(graph, model, unscaled)) if part]
+    return graph.join(parts) if parts else None, fields
 
 
-def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value]]:
-    """Returns the preprocessed dense columns, and the ids of each column that QuantileBuckets makes of them."""
+def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, Value, dict[str, Value]]:
+    """Returns the dense columns after the steps, the same when scaled, and the ids that QuantileBuckets makes."""
     names, scaler = model.schema.dense, model.inputs().scaler
     values = graph.join(
         [
@@ -87,14 +89,14 @@ def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, dict[str, Value
             own = _log(graph, values) if step == "log" else graph("Mul", graph("Sub", values, numbers[0]), numbers[1])
             values = graph("Where", is_own, own, values)
             is_scaled |= is_own
-    is_missing = graph("IsNaN", values)
+    unscaled = values
     if scaler.enabled:
         logs = _log(graph, values)
         if scaler.linear:
             logs = graph("Where", np.isin(np.arange(len(names)), scaler.linear), values, logs)
         standardized = graph("Mul", graph("Sub", logs, scaler.means), scaler.factors)
         values = graph("Where", is_scaled, values, graph("Clip", standardized, -scaler.limit, scaler.limit))
-    return graph("Where", is_missing, 0.0, values), buckets
+    return unscaled, graph("Where", graph("IsNaN", unscaled), 0.0, values), buckets
 
 
 def _missing_numbers(na: list[str]) -> list[float]:

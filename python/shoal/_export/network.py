@@ -76,6 +76,17 @@ class _ForwardPass:
         product = graph("MatMul", x, weight.T) if x else graph.zeros(node["width"])
         return graph("Add", product, self._parameters[node["name"] + ".bias"]) if node["has_bias"] else product
 
+    def piecewise_linear(self, node: Node, x: Value) -> Value:
+        graph, points = self._graph, node["points"]
+        slopes = self._parameters[node["name"] + ".slopes"].reshape(-1, points, node["size"])
+        starts = (node["factor"] * slopes.cumsum(1)).reshape(-1, node["size"])
+        rises = (node["factor"] * np.roll(slopes, -1, 1)).reshape(-1, node["size"])
+        x = graph("Clip", x, 0.0, points - 1.0)
+        below = graph("Min", graph("Floor", x), points - 2.0)
+        places = graph("Add", graph.cast(below, "INT64"), points * np.arange(len(slopes)))
+        rise = graph("Mul", graph("Gather", rises, places), graph("Unsqueeze", graph("Sub", x, below), [2]))
+        return graph("Flatten", graph("Add", graph("Gather", starts, places), rise))
+
     def output_bias(self, node: Node, x: Value) -> Value:
         return self._graph("Add", x, self._parameters[node["name"]])
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from shoal import _core
 from shoal.torch._nn.operators import Node
 
 
@@ -20,6 +21,24 @@ class NormalizedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         result: Tensor = self.norm(super().forward(input))
         return result
+
+
+class PiecewiseLinear(nn.Module):
+    """Embeds each position among knots as `factor` times the cumulative sum of its column's `slopes`, interpolated."""
+
+    def __init__(self, columns: int, points: int, size: int, factor: float, bound: float) -> None:
+        super().__init__()
+        self.slopes = nn.Parameter(torch.empty(columns, points, size).uniform_(-bound, bound))
+        self.factor = factor
+
+    def forward(self, positions: Tensor) -> Tensor:
+        columns, points, _ = self.slopes.shape
+        sums = (self.factor * self.slopes.cumsum(1)).flatten(0, 1)
+        positions = positions.clamp(0, points - 1)
+        below = positions.floor().clamp(max=points - 2)
+        places = below.long() + points * torch.arange(columns, device=positions.device)
+        lower, upper = nn.functional.embedding(places, sums), nn.functional.embedding(places + 1, sums)
+        return (lower + (positions - below).unsqueeze(2) * (upper - lower)).flatten(1)
 
 
 def fuse_hidden_layers(nodes: Sequence[Node], activation: str, dropout: float) -> dict[int, Node]:
@@ -76,6 +95,10 @@ def add_layers(module: nn.Module, nodes: Mapping[int, Node], seed: int) -> None:
                     for parameter in layer.parameters():
                         nn.init.zeros_(parameter)
                 _add(module, node["name"], layer)
+            elif node["op"] == "piecewise_linear":
+                shape = nodes[node["inputs"][0]]["width"], node["points"], node["size"]
+                bound = 0.0 if node["is_wide"] else _core.INITIAL_SLOPE_BOUND
+                _add(module, node["name"], PiecewiseLinear(*shape, node["factor"], bound))
             elif node["op"] == "batch_norm":
                 _add(module, node["name"], nn.BatchNorm1d(node["width"]))
             elif node["op"] == "output_bias":

@@ -54,7 +54,7 @@ class ForwardPass:
         result: Tensor = self._module.get_submodule(node["name"])(x)
         return result
 
-    batch_norm = linear
+    batch_norm = piecewise_linear = linear
 
     def hidden_layer(self, node: Node, x: Tensor) -> Tensor:
         """Runs the nodes that `fuse_hidden_layers` has made one, with the module's own activation and dropout."""
