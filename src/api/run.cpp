@@ -118,7 +118,8 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
 
 BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const {
   // A worker that makes requests makes them once, for all its threads.
-  return {options_, data.labels, membership_->plan().makes_requests() ? membership_->placement().threads : 1};
+  return {options_, data.labels, membership_->plan().makes_requests() ? membership_->placement().threads : 1,
+          LocalRows::of(data).epoch_batches(options_.loop)};
 }
 
 std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,

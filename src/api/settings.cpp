@@ -84,6 +84,10 @@ void announce_model(const TrainOptions& options, const Context& context) {
                      *options.optimizer.lr, options.sparse_optimizer.name, *options.sparse_optimizer.lr,
                      wide.name.empty() ? "" : fmt::format("{} at {:.3} for the wide part, ", wide.name, *wide.lr),
                      with_commas(static_cast<std::uint64_t>(options.loop.batch_size))));
+  if (options.average > 0)
+    inform(context, fmt::format("average  over {} epoch{}", options.average, options.average == 1 ? "" : "s"));
+  if (options.rare_decay > 0)
+    inform(context, fmt::format("decay    {} of an id's weights for each epoch without it", options.rare_decay));
 }
 
 void announce_table_caps(const TrainOptions& options, const Schema& schema, const Context& context) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "api/averaged_state.h"
 #include "api/starting_point.h"
 #include "base/messages.h"
 #include "base/report.h"
@@ -213,9 +214,12 @@ void WarmStart::find_optimizer_state(const TrainOptions& options, bool scales_ra
     if (options.model.name == model_->options.name && Checkpoint::is_in(folder)) {
       const Checkpoint checkpoint = Checkpoint::open(folder, context);
       Snapshot whole = checkpoint.snapshot();
+      if (whole.has_average) take_average(whole.layers);
       if (RunFingerprint(checkpoint).has_rules_of(options, scales_rates) &&
-          std::ranges::equal(Snapshot::of(model_).layers, whole.layers, has_weights_of))
+          std::ranges::equal(Snapshot::of(model_).layers, whole.layers, has_weights_of)) {
+        keep_optimizer_values(whole.tables, model_, options);
         state_ = std::move(whole);
+      }
     }
   } catch (const DamagedCheckpoint& error) {
     warn(context, error.message());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "embedding/rare_decay.h"
+
 namespace shoal {
 
 void GradientSums::reset() {
@@ -54,9 +56,9 @@ void GradientSums::apply(GrowingTable& table, const UpdateContext& context) {
   for (Range some = some_from(0); some.size() > 0; some = some_from(some.end)) {
     table.prefetch_rows(changing(some_from(some.end)));
     table.preserve(changing(some));
+    update(table, some, context);
     for (std::size_t i = some.begin; table.policy().keeps_usage && i < some.end; ++i)
       table.format().usage_of(changing_[i]).touch(context.steps_taken);
-    update(table, some, context);
   }
 
   // Making room moves rows, so it comes after those have been updated.
@@ -114,6 +116,9 @@ void GradientSums::update(const GrowingTable& table, Range some, const UpdateCon
     if (shape.is_fp16) shape.read(rows[i], width_, weights);
     targets_[i] = {weights, format.state_of(rows[i]), sum(numbers[i])};
   }
+  const OptimizerStack& stack = format.stack();
+  if (stack.average) averager_.begin(format, rows, targets_, context.steps_taken);
+  if (stack.rare_decay > 0) decay_rare_rows(format, rows, targets_, context.steps_taken);
   for (std::size_t part = steps_.size(); part-- > 0;) {
     for (std::size_t i = rows.size(); part == 0 && table.policy().has_frozen_rows && i-- > 0;) {
       if (format.usage_of(rows[i]).count != Usage::kFrozen) continue;
@@ -122,11 +127,18 @@ void GradientSums::update(const GrowingTable& table, Range some, const UpdateCon
     }
     kernels::update(steps_[part], format.update_ranges()[part], targets_);
   }
-  if (!shape.is_fp16) return;
-  const Random noise = Random(table.seed(), Stream::kRounding).at(context.steps_taken);
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    kernels::to_fp16({&widened_[i * width_], width_}, static_cast<std::uint16_t*>(rows[i]),
-                     static_cast<std::uint32_t>(noise.bits(keys()[numbers[i]])));
+  if (shape.is_fp16) store_fp16(table, some, context.steps_taken);
+  if (stack.average) averager_.finish(format, context.steps_taken);
+}
+
+void GradientSums::store_fp16(const GrowingTable& table, Range some, std::uint64_t steps_taken) {
+  const Random noise = Random(table.seed(), Stream::kRounding).at(steps_taken);
+  for (std::size_t i = some.begin; i < some.end; ++i) {
+    const std::span<float> weights(&widened_[(i - some.begin) * width_], width_);
+    auto* stored = static_cast<std::uint16_t*>(changing_[i]);
+    kernels::to_fp16(weights, stored, static_cast<std::uint32_t>(noise.bits(keys()[numbers_[i]])));
+    // The average follows the weights as they are stored.
+    if (table.format().stack().average) kernels::from_fp16(stored, weights);
   }
 }
 

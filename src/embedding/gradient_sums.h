@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "embedding/admission.h"
+#include "embedding/row_average.h"
 #include "embedding/unique_keys.h"
 
 namespace shoal {
@@ -42,6 +43,8 @@ class GradientSums {
   std::span<void* const> changing(Range some) const { return {changing_.data() + some.begin, some.size()}; }
   /// Makes some of the changes that were noted.
   void update(const GrowingTable& table, Range some, const UpdateContext& context);
+  /// Rounds the new weights of those rows, which are in `widened_`, into a table of 16 bits.
+  void store_fp16(const GrowingTable& table, Range some, std::uint64_t steps_taken);
 
   std::size_t width_;
   Buffer<std::uint64_t> added_keys_;
@@ -59,6 +62,7 @@ class GradientSums {
   std::vector<kernels::UpdateParams> steps_;
   std::vector<kernels::UpdateTarget> targets_;
   Buffer<float> widened_;
+  RowAverager averager_;
 };
 
 }  // namespace shoal

@@ -246,7 +246,7 @@ std::pair<std::uint64_t, void*> GrowingTable::row(std::size_t shard, std::size_t
   return {key_of(found), found};
 }
 
-Page GrowingTable::sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer) const {
+Page GrowingTable::sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer, std::uint64_t steps_taken) const {
   // The cursor runs over the high halves of the keys, which are evenly spread.
   constexpr std::size_t kPageWeights = 1U << 17U;
   constexpr std::size_t kEnd = std::size_t{1} << 32U;
@@ -259,14 +259,15 @@ Page GrowingTable::sorted_rows(Range shards, std::size_t& cursor, PageBuffer& bu
                                  [&](std::size_t place) { found.emplace_back(0, row_in(shard.chunks, place)); });
   }
   constexpr std::size_t kAhead = 16;
+  const std::size_t wanted_bytes =
+      sizeof(std::uint64_t) + (format_.stack().average ? format_.bytes() : width * sizeof(float));
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (i + kAhead < found.size())
-      prefetch(found[i + kAhead].second - sizeof(std::uint64_t), sizeof(std::uint64_t) + width * sizeof(float));
+    if (i + kAhead < found.size()) prefetch(found[i + kAhead].second - sizeof(std::uint64_t), wanted_bytes);
     found[i].first = key_of(found[i].second);
   }
   std::sort(found.begin(), found.end());
   buffer.resize(0, width);
-  for (const auto& [key, row] : found) format_.shape().read(row, width, buffer.append(key, width));
+  for (const auto& [key, row] : found) format_.read_average(row, steps_taken, buffer.append(key, width));
   return buffer.view();
 }
 

@@ -65,8 +65,8 @@ class GrowingTable final : public EmbeddingTable {
   /// Returns the key and the row at a place of a shard.
   std::pair<std::uint64_t, void*> row(std::size_t shard, std::size_t place) const;
   /// Copies the weights of a few rows of some shards, in the order of their keys, which takes no memory for sorting.
-  /// `cursor` is 0 at first, and moves on.
-  Page sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer) const;
+  /// `cursor` is 0 at first, and moves on. A table with a moving average gives that, as it is after `steps_taken`.
+  Page sorted_rows(Range shards, std::size_t& cursor, PageBuffer& buffer, std::uint64_t steps_taken) const;
 
   GrowingTable* pending = nullptr;  ///< This table counts the ids that are not yet admitted, in the same shards.
   std::atomic<std::uint64_t>* evictions = nullptr;  ///< This counts the rows that are removed.

@@ -1,9 +1,23 @@
 #include "embedding/row_format.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
 namespace shoal {
+namespace {
+
+void round_to_fp16(std::span<float> values) {
+  std::array<std::uint16_t, 32> halves{};
+  for (std::size_t first = 0; first < values.size(); first += halves.size()) {
+    const std::span<float> some = values.subspan(first, std::min(halves.size(), values.size() - first));
+    kernels::to_fp16(some, halves.data());
+    kernels::from_fp16(halves.data(), some);
+  }
+}
+
+}  // namespace
 
 RowFormat::RowFormat(std::size_t width, const TablePolicy& policy, OptimizerStack stack)
     : shape_{width, policy.is_fp16},
@@ -26,12 +40,24 @@ RowFormat::RowFormat(std::size_t width, const TablePolicy& policy, OptimizerStac
     if (optimizer.initial_state() != 0)
       std::fill_n(&rest_[start], kernels::state_size(optimizer.rule(), range.size()), optimizer.initial_state());
   }
+  state_size_ = rest_.size();
+  if (stack_.average) rest_.resize(state_size_ + width);
   if (policy.keeps_usage) rest_.resize(rest_.size() + sizeof(Usage) / sizeof(float));
 }
 
 void RowFormat::read(const void* row, float* values) const {
   shape_.read(row, shape_.width, values);
   std::memcpy(values + shape_.width, static_cast<const std::byte*>(row) + weight_bytes_, rest_.size() * sizeof(float));
+}
+
+void RowFormat::read_average(const void* row, std::uint64_t steps_taken, float* weights) const {
+  shape_.read(row, shape_.width, weights);
+  if (!stack_.average) return;
+  void* record = const_cast<void*>(row);
+  const float retained = stack_.average->retained(usage_of(record).last, steps_taken);
+  const float* offsets = offsets_of(record);
+  for (std::size_t i = 0; i < shape_.width; ++i) weights[i] += retained * offsets[i];
+  if (shape_.is_fp16) round_to_fp16({weights, shape_.width});
 }
 
 void RowFormat::write(std::span<const float> values, void* row) const {

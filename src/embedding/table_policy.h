@@ -33,8 +33,8 @@ struct TablePolicy {
 /// Throws unless the table has a cap. Call it if a rule of eviction was chosen.
 void require_cap_to_evict(const TableOptions& options);
 
-/// Records how often and how recently a table row was used, for admission and eviction. Checkpoints store both words as
-/// floats, and as such they are finite.
+/// Records how often and how recently a table row was used, for admission, eviction, averaging and decay.
+/// Checkpoints store both words as floats, and as such they are finite.
 struct Usage {
   static constexpr std::uint32_t kMost = 0x7F000000;
   /// This count marks a row whose first part does not learn, and that is never evicted.

@@ -110,6 +110,16 @@ void update_simd(UpdateParams step, UpdateRange range, std::span<const UpdateTar
   kRules[static_cast<std::size_t>(step.rule)](step, range, targets);
 }
 
+void update_average_simd(float lag, std::size_t count, std::span<const AverageTarget> targets) {
+  for (const AverageTarget target : targets) {
+    for_each_vector(count, [&](auto tag, std::size_t at) HWY_ATTR {
+      const auto change = hn::Sub(hn::LoadU(tag, target.before + at), hn::LoadU(tag, target.after + at));
+      const auto offset = hn::Mul(hn::LoadU(tag, target.offsets + at), hn::Set(tag, target.retained));
+      hn::StoreU(hn::MulAdd(change, hn::Set(tag, lag), offset), tag, target.offsets + at);
+    });
+  }
+}
+
 }  // namespace shoal::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -117,9 +127,14 @@ HWY_AFTER_NAMESPACE();
 namespace shoal::kernels {
 
 HWY_EXPORT(update_simd);
+HWY_EXPORT(update_average_simd);
 
 void update(const UpdateParams& step, const UpdateRange& range, std::span<const UpdateTarget> targets) {
   HWY_DYNAMIC_DISPATCH(update_simd)(step, range, targets);
+}
+
+void update_average(float lag, std::size_t count, std::span<const AverageTarget> targets) {
+  HWY_DYNAMIC_DISPATCH(update_average_simd)(lag, count, targets);
 }
 
 }  // namespace shoal::kernels

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-// This kernel applies one optimizer step to some weights.
+// These kernels apply one optimizer step to some weights, and to their moving average.
 
 namespace shoal::kernels {
 
@@ -53,5 +53,17 @@ struct UpdateRange {
 };
 
 void update(const UpdateParams& step, const UpdateRange& range, std::span<const UpdateTarget> targets);
+
+/// Points to some weights before and after a step, and to the offsets of their moving average from them.
+struct AverageTarget {
+  const float* before = nullptr;
+  const float* after = nullptr;
+  float* offsets = nullptr;
+  float retained = 1;  ///< This share of the offsets is left after all steps since they were stored.
+};
+
+/// Sets `count` offsets of each target to retained * offset + lag * (before - after). `lag` is the share of the step's
+/// change that the average does not follow yet.
+void update_average(float lag, std::size_t count, std::span<const AverageTarget> targets);
 
 }  // namespace shoal::kernels

@@ -35,6 +35,7 @@ class Optimizer {
   /// Returns the settings, with none left unset.
   const OptimizerOptions& options() const { return options_; }
   kernels::UpdateRule rule() const { return rule_; }
+  bool is_frozen() const { return options_.lr == 0; }
   float initial_state() const;
   /// Returns the kernel's parameters for one update. As in PyTorch's SparseAdam, Adam's bias correction counts the
   /// steps of the run, not those that touched a row.

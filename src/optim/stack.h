@@ -1,14 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/range.h"
+#include "optim/moving_average.h"
 #include "optim/optimizer.h"
 
 namespace shoal {
 
-/// Assigns an optimizer to each range of a flat array of weights, as PyTorch's parameter groups do, and holds the
-/// clipping. The array is the dense parameters, or one table row.
+/// Assigns an optimizer to each range of a flat array of weights, as PyTorch's parameter groups do, and holds what
+/// applies to all ranges: clipping, averaging and decay. The array is the dense parameters, or one table row.
 struct OptimizerStack {
   /// One range of the weights, and the optimizer that updates it.
   struct Part {
@@ -31,6 +33,8 @@ struct OptimizerStack {
 
   std::vector<Part> parts;
   ClipOptions clip;
+  std::optional<MovingAverage> average;
+  float rare_decay = 0;  ///< A table row loses this share of its weights for each step that did not update it.
 };
 
 }  // namespace shoal

@@ -46,7 +46,7 @@ Json to_json(const ModelOptions& options);
 ModelOptions model_from_json(const Json& json);
 
 /// Returns what a model stores for a warm start to inherit, besides its `ModelOptions`: the options that decided which
-/// ids got rows in its table, unless they have their defaults.
+/// ids got rows in its table, and those of averaging and decay, unless they have their defaults.
 Json inheritable_settings(const TrainOptions& options);
 /// Returns options with those settings, and with defaults elsewhere. `settings` may also be the record of a run.
 TrainOptions with_inheritable_settings(const Json& settings);

@@ -28,7 +28,8 @@ enum class Operation : std::uint32_t {
   /// Takes a `Push`, keys and their gradients. Only under `Consistency::kAsync` is there a reply, which is a
   /// `PushResult`.
   kPush,
-  /// Takes keys, and returns the indices of those that the table has, and their weights.
+  /// Takes keys, and returns the indices of those that the table has, and their weights. A store of dense parameters
+  /// takes no keys, and returns all its weights. This and the next two give the moving average, if there is one.
   kFind,
   /// Takes a cursor, and returns the table's number of rows, the next cursor, some keys in order and their weights.
   kPage,

@@ -50,7 +50,7 @@ void Server::execute(ServerSocket::Message& message, const Request& request, Rea
   StoreState& state = stores_[request.store];
   if (request.least_clock > state.clock) return state.waiting.push_back(message);
   if (request.operation != Operation::kPush) {
-    state.store->answer(request, items, begin_reply(request, Outcome::kDone, state.clock));
+    state.store->answer(request, state.clock, items, begin_reply(request, Outcome::kDone, state.clock));
     socket_.send(message.sender, reply_.bytes());
     return;
   }

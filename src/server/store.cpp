@@ -47,9 +47,14 @@ class LayerStore final : public Store {
     update({&gradients, 1}, update_context);
   }
 
-  void answer(const Request& request, Reader& /*items*/, Writer& reply) override {
-    if (request.operation != Operation::kPull) throw MalformedMessage("layers have no such operation");
-    reply.put_array(slice_.weights());
+  void answer(const Request& request, std::uint64_t /*clock*/, Reader& /*items*/, Writer& reply) override {
+    if (request.operation == Operation::kPull) {
+      reply.put_array(slice_.weights());
+    } else if (request.operation == Operation::kFind) {
+      reply.put_array(slice_.average());
+    } else {
+      throw MalformedMessage("layers have no such operation");
+    }
   }
 
  private:
@@ -97,7 +102,7 @@ class TableStore final : public Store {
     }
   }
 
-  void answer(const Request& request, Reader& items, Writer& reply) override {
+  void answer(const Request& request, std::uint64_t clock, Reader& items, Writer& reply) override {
     switch (request.operation) {
       case Operation::kPull:
         return pull(items.array<std::uint64_t>(), reply);
@@ -110,18 +115,18 @@ class TableStore final : public Store {
         if (table_.policy().most_rows > 0) throw MalformedMessage("a table with a cap cannot be read early");
         found_.clear();
         for (const std::uint64_t key : early_keys_[request.worker]) found_.push_back(sums_.updated_row(key));
-        return put_found(reply);
+        return put_found(reply, [&](const void* row, float* out) { table_.shape().read(row, width_, out); });
       case Operation::kFind:
         find(items.array<std::uint64_t>());
-        return put_found(reply);
+        return put_found(reply, [&](const void* row, float* out) { table_.format().read_average(row, clock, out); });
       case Operation::kPage: {
         auto cursor = items.get<std::size_t>();
-        const Page page = next_page(cursor);
+        const Page page = next_page(cursor, clock);
         reply.put(table_.rows(all_shards())).put(cursor).put_array(page.keys).put_array(page.weights);
         return;
       }
       case Operation::kWrite:
-        return write(items.text(), reply);
+        return write(items.text(), clock, reply);
       default:
         throw MalformedMessage("tables have no such operation");
     }
@@ -148,29 +153,30 @@ class TableStore final : public Store {
     }
   }
 
-  void put_found(Writer& reply) {
+  /// Replies with the rows that were found, whose weights `read(row, out)` gives.
+  template <typename Read>
+  void put_found(Writer& reply, const Read& read) {
     places_.clear();
     for (std::uint32_t place = 0; place < found_.size(); ++place) {
       if (found_[place] != nullptr) places_.push_back(place);
     }
     float* weights = reply.put_array(places_).make_array<float>(places_.size() * width_).data();
-    for (std::size_t i = 0; i < places_.size(); ++i)
-      table_.shape().read(found_[places_[i]], width_, weights + i * width_);
+    for (std::size_t i = 0; i < places_.size(); ++i) read(found_[places_[i]], weights + i * width_);
   }
 
-  Page next_page(std::size_t& cursor) {
+  Page next_page(std::size_t& cursor, std::uint64_t clock) {
     heartbeat_();
-    const Page page = table_.sorted_rows(all_shards(), cursor, page_);
+    const Page page = table_.sorted_rows(all_shards(), cursor, page_, clock);
     throw_unless_finite(page.weights);
     return page;
   }
 
-  void write(const fs::path& path, Writer& reply) {
+  void write(const fs::path& path, std::uint64_t clock, Writer& reply) {
     std::error_code ignored;
     if (!fs::is_directory(path.parent_path(), ignored)) return;
     std::size_t cursor = 0;
     reply.put(table_.rows(all_shards())).put(write_part(path, table_.rows(all_shards()), table_.shape(), [&] {
-      return next_page(cursor);
+      return next_page(cursor, clock);
     }));
   }
 

@@ -45,8 +45,8 @@ class Store {
   virtual void update(std::span<const Gradients> gradients, const UpdateContext& update_context) = 0;
   /// Takes one step with stale gradients, whose weights lacked the updates of the steps `missed`, just before this one.
   virtual void update_late(const Gradients& gradients, const UpdateContext& update_context, Range missed) = 0;
-  /// Carries out any operation but a push, or throws `MalformedMessage`.
-  virtual void answer(const Request& request, Reader& items, Writer& reply) = 0;
+  /// Carries out any operation but a push, or throws `MalformedMessage`. The store has applied `clock` steps.
+  virtual void answer(const Request& request, std::uint64_t clock, Reader& items, Writer& reply) = 0;
 };
 
 }  // namespace shoal

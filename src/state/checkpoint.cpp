@@ -82,7 +82,7 @@ std::optional<fs::path> Checkpoint::users_files() const {
 }
 
 Snapshot Checkpoint::snapshot() const {
-  Snapshot snapshot{.steps = steps()};
+  Snapshot snapshot{.steps = steps(), .has_average = manifest_.contains(kAverageKey)};
   const SafetensorsFile layers(folder_ / kLayersFile, std::nullopt);
   for (const auto& [name, shape] : entry("layers").items()) {
     const std::span<const float> values = layers.floats(name, shape);

@@ -12,12 +12,13 @@
 namespace shoal {
 
 constexpr std::string_view kCheckpointFormat = "shoal-checkpoint";
-constexpr int kCheckpointVersion = 4;
+constexpr int kCheckpointVersion = 5;
 constexpr const char* kCheckpointManifest = "checkpoint.json";
 constexpr std::string_view kModelPrefix = "model/";
 constexpr const char* kUserKey = "user";
 constexpr const char* kPiecesKey = "pieces";
 constexpr const char* kParityKey = "parity";
+constexpr const char* kAverageKey = "average";
 constexpr std::string_view kWrongChecksum = "its checksum is not the one that was saved";
 
 inline std::string worker_file(std::size_t worker) { return fmt::format("worker-{}.safetensors", worker); }

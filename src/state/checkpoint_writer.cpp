@@ -21,6 +21,10 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const Snapshot& snaps
                                                                        {"tables", Json::array()},
                                                                        {"workers", snapshot.worker_states.size()},
                                                                        {"files", Json::object()}} {
+  if (snapshot.has_average) {
+    manifest_[kAverageKey] = true;
+    require_version(5);
+  }
   make_folder(staged_.path(), folder);
   std::vector<TensorView> tensors;
   for (const SavedTensor& tensor : snapshot.layers) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "optim/dense_slice.h"
 #include "shoal/error.h"
 #include "state/reshard.h"
 
@@ -107,7 +106,8 @@ void ParameterStore::restore(const Snapshot& snapshot, ReadMode read_mode) {
     if (table->counts_pending && std::ranges::count(snapshot.tables, spec.name, &SavedTable::name) == 0) continue;
     const SavedTable& saved = find_saved(snapshot.tables, spec.name, [&](const SavedTable& each) {
       return each.width == spec.options.width &&
-             (each.row_size() == each.width || each.row_size() == table->format.values());
+             (each.row_size() == each.width || each.row_size() == table->format.optimizer_values() ||
+              each.row_size() == table->format.values());
     });
     spec.options.seed = saved.seed.value_or(spec.options.seed);
     for (auto& [part, rows] : table->parts) rows.reseed(spec.options.seed);
@@ -121,7 +121,8 @@ void ParameterStore::restore_layers(const std::vector<SavedTensor>& saved) {
   for (const Parameter& parameter : layers_->tensors) {
     const SavedTensor& tensor = find_saved(saved, parameter.name, [&](const SavedTensor& each) {
       return std::ranges::equal(std::span(each.shape).subspan(1), parameter.shape) &&
-             (each.shape[0] == 1 || each.shape[0] == layer_vectors());
+             (each.shape[0] == 1 || each.shape[0] == 1 + layers_->optimizers.state_count() ||
+              each.shape[0] == layer_vectors());
     });
     for (const auto& [range, values] : slices_) {
       const std::size_t first = std::max(range.begin, parameter.offset);
@@ -162,7 +163,7 @@ void ParameterStore::take_snapshot(std::uint64_t steps, std::vector<std::string>
                                    const std::function<void(Snapshot)>& commit) {
   // The state of the first host's workers may be large, and need not be sent.
   const bool is_first = hosts_.self() == 0;
-  Snapshot snapshot{.steps = steps};
+  Snapshot snapshot{.steps = steps, .has_average = layers_ && layers_->optimizers.average};
   if (is_first) snapshot.worker_states.swap(worker_states);
   Writer own;
   own.put(worker_states.size());

@@ -6,6 +6,7 @@
 #include "base/hosts.h"
 #include "embedding/admission.h"
 #include "graph/parameters.h"
+#include "optim/dense_slice.h"
 #include "state/snapshot.h"
 
 namespace shoal {
@@ -36,8 +37,7 @@ class ParameterStore {
 
   /// Declares the dense parameters. Unless they `are_spread` over servers, each host has all of them.
   void add_layers(LayersSpec spec, bool are_spread);
-  /// Allocates a range of the dense parameters here. Returns its weights, followed by each of the optimizer's state
-  /// vectors.
+  /// Allocates a range of the dense parameters here. Returns the values of its `DenseSlice`.
   std::span<float> allocate_layers(Range range);
   /// Declares a table, and returns its number. `shard_hosts` gives the host of each shard. If it is empty, each host
   /// has all rows, as shard 0.
@@ -52,7 +52,7 @@ class ParameterStore {
   /// Fills the tables with their initial rows. Call either this or `restore`, once all parts are allocated.
   void initialize();
   /// Loads a snapshot. All hosts call it, with snapshots that differ only in their rows and together have each row
-  /// once.
+  /// once. A snapshot may lack all that follows the weights, or all that follows the optimizers' state.
   void restore(const Snapshot& snapshot, ReadMode read_mode);
 
   /// Takes a snapshot and passes it to `commit`. All hosts call it with their workers' state, and the first host's
@@ -78,7 +78,7 @@ class ParameterStore {
     void read(ReadMode read_mode, const PageSink& use);
   };
 
-  std::size_t layer_vectors() const { return 1 + layers_->optimizers.state_count(); }
+  std::size_t layer_vectors() const { return DenseSlice::vectors(layers_->optimizers); }
   void restore_layers(const std::vector<SavedTensor>& saved);
   std::vector<SavedTensor> assemble_layers(std::span<Reader> messages) const;
 

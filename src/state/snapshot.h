@@ -43,10 +43,12 @@ struct Snapshot {
   std::vector<SavedTable> tables;
   /// The state that only the workers hold, as a safetensors file from each. It may be empty.
   std::vector<std::string> worker_states;
+  /// Whether the offsets of a moving average follow the optimizers' state, in the layers and in the tables' rows.
+  bool has_average = false;
 
   /// Returns a trained model as the start of a run, without optimizer state.
   static Snapshot of(const std::shared_ptr<const FrozenModel>& model);
-  /// Writes everything but the tables' rows.
+  /// Writes what the other hosts need to restore the snapshot, but for the tables' rows.
   void write(Writer& message) const;
   static Snapshot read(Reader& message);
 };

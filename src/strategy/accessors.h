@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "base/wire.h"
 #include "embedding/frozen_table.h"
@@ -51,6 +52,8 @@ class LayerAccessor : public Accessor {
   virtual void pull(const ReplicaStep& /*step*/) {}
   /// Returns the weights, whose address never changes.
   virtual std::span<const float> weights() const = 0;
+  /// Returns their moving average, or the weights themselves if there is none. Call it between steps.
+  virtual std::vector<float> average() = 0;
   /// Returns zeros, to which one of the replica's threads adds its gradients. Each thread asks once a step. The rising
   /// ranges that the thread will `overwrite` are left as they are.
   std::span<float> fresh_gradients(std::size_t thread, std::span<const Range> overwrite = {}) {
@@ -70,7 +73,8 @@ class LayerAccessor : public Accessor {
   virtual std::span<float> begin_gradients(std::size_t thread) = 0;
 };
 
-/// An embedding table in training, which can be read and copied between steps.
+/// An embedding table in training, which can be read and copied between steps. If the table has a moving average, the
+/// copies hold that.
 class LiveTable : public EmbeddingTable {
  public:
   virtual std::uint64_t rows() const = 0;
@@ -95,6 +99,8 @@ class TableAccessor : public Accessor {
 
   virtual Sharding shards() const = 0;
   virtual const LiveTable& table() const = 0;
+  /// Returns the table to score with between steps, whose rows are their moving averages if there are any.
+  virtual const EmbeddingTable& average() const { return table(); }
 };
 
 }  // namespace shoal

@@ -70,11 +70,14 @@ void Exchange::start_at(std::uint64_t steps_taken) {
   first_step_ = steps_taken;
   if (servers_) servers_->start_at(steps_taken);
   if (shards_) shards_->start_at(steps_taken);
+  for (const TableLocation& location : tables_) {
+    if (location.shared) location.shared->start_at(steps_taken);
+  }
 }
 
 std::vector<float> Exchange::layer_weights() {
   if (layers_store_) return read_layers(servers_->supervisors_client(), *layers_store_);
-  return {shared_layers_->weights().begin(), shared_layers_->weights().end()};
+  return shared_layers_->average();
 }
 
 const LiveTable& Exchange::table(std::size_t number) {
@@ -128,7 +131,7 @@ Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
 std::vector<const EmbeddingTable*> Exchange::Replica::live_tables() const {
   std::vector<const EmbeddingTable*> all;
   all.reserve(tables_.size());
-  for (const auto& accessor : tables_) all.push_back(&accessor->table());
+  for (const auto& accessor : tables_) all.push_back(&accessor->average());
   return all;
 }
 

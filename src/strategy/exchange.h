@@ -35,7 +35,7 @@ class Exchange {
   ParameterStore& parameter_store() { return parameter_store_; }
   void start_at(std::uint64_t steps_taken);
 
-  // The supervisor calls these while the replicas are idle.
+  // The supervisor calls these while the replicas are idle. The weights are their moving average, if there is one.
   std::vector<float> layer_weights();
   const LiveTable& table(std::size_t number);
   std::uint64_t table_rows();
@@ -50,7 +50,7 @@ class Exchange {
 
     LayerAccessor& layers() { return *layers_; }
     TableAccessor& table(std::size_t number) { return *tables_[number]; }
-    /// Returns all tables, to read them between steps.
+    /// Returns all tables, to score with them between steps.
     std::vector<const EmbeddingTable*> live_tables() const;
 
     /// Applies the gradients in all accessors. Unless training is fully asynchronous, it passes a barrier. Returns

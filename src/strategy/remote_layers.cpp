@@ -1,5 +1,8 @@
 #include "strategy/remote_layers.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "kernels/elementwise.h"
 #include "server/store.h"
 
@@ -24,6 +27,16 @@ void RemoteLayers::receive() {
   });
 }
 
+std::vector<float> RemoteLayers::average() {
+  std::vector<float> all;
+  RemoteStore::Tickets tickets = store_.request(Operation::kFind, least_clock_);
+  store_.receive(tickets, [&](std::size_t server, Reader& reply) {
+    const Range slice = layers_on(server, store_.servers(), weights_.size());
+    std::ranges::copy(reply.array<float>(slice.size()), std::back_inserter(all));
+  });
+  return all;
+}
+
 void RemoteLayers::post(const ReplicaStep& step) {
   std::vector<const float*> terms(gradients_.size());
   for (std::size_t thread = 0; thread < terms.size(); ++thread) terms[thread] = gradients_[thread].data();
@@ -32,7 +45,8 @@ void RemoteLayers::post(const ReplicaStep& step) {
     request.make_array<std::uint64_t>(0);
     kernels::sum(terms, slice.begin, request.make_array<float>(slice.size()));
   });
-  asked_ = store_.request(Operation::kPull, store_.least_clock(step.steps_taken + 1));
+  least_clock_ = store_.least_clock(step.steps_taken + 1);
+  asked_ = store_.request(Operation::kPull, least_clock_);
 }
 
 void RemoteLayers::catch_up(std::uint64_t steps) {
@@ -45,7 +59,7 @@ void RemoteLayers::catch_up(std::uint64_t steps) {
 std::vector<float> read_layers(Client& client, std::uint32_t store) {
   std::vector<float> weights;
   for (std::size_t server = 0; server < client.servers(); ++server) {
-    client.begin(Operation::kPull, store);
+    client.begin(Operation::kFind, store);
     const std::span<const float> slice = client.await(server, client.send(server)).items.array<float>();
     weights.insert(weights.end(), slice.begin(), slice.end());
   }

@@ -14,6 +14,7 @@ class RemoteLayers final : public LayerAccessor {
 
   void pull(const ReplicaStep& step) override;
   std::span<const float> weights() const override { return weights_; }
+  std::vector<float> average() override;
 
   void post(const ReplicaStep& step) override;
   bool accepted() override { return store_.accepted(); }
@@ -29,9 +30,10 @@ class RemoteLayers final : public LayerAccessor {
   std::vector<Buffer<float>> gradients_;
   RemoteStore::Tickets asked_;
   std::vector<std::uint64_t> clocks_;  ///< Each server's clock when its slice of the weights was read.
+  std::uint64_t least_clock_ = 0;      ///< A read must wait for this clock to see the worker's last step.
 };
 
-/// Reads all servers' slices between steps.
+/// Reads all servers' slices between steps: their moving average, or the weights themselves if there is none.
 std::vector<float> read_layers(Client& client, std::uint32_t store);
 
 }  // namespace shoal

@@ -17,6 +17,7 @@ class SharedLayers::ReplicaAccessor final : public LayerAccessor {
       : layers_(layers), sum_(layers.gradients_), replica_(replica) {}
 
   std::span<const float> weights() const override { return layers_.weights(); }
+  std::vector<float> average() override { return layers_.average(); }
 
   void ready(std::size_t thread, std::size_t first) override { sum_.ready(replica_, thread, first); }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "comm/all_reduce.h"
 #include "optim/dense_slice.h"
@@ -14,12 +15,13 @@ namespace shoal {
 /// between the two halves of the all-reduce: each replica updates its share of the weights, which all then read.
 class SharedLayers {
  public:
-  /// `values` are the weights, then each of the optimizer's state vectors, in the group's arena.
+  /// `values` are those of a `DenseSlice`, in the group's arena.
   /// Each replica has `threads` that compute gradients. `starts` are the offsets of the tensors.
   SharedLayers(const ReplicaGroup& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads = 1,
                std::span<const std::size_t> starts = {});
 
   std::span<const float> weights() const { return slice_.weights(); }
+  std::vector<float> average() const { return slice_.average(); }
   std::unique_ptr<LayerAccessor> make_accessor(std::size_t replica) const;
 
  private:

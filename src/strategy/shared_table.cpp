@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "base/parallel.h"
 #include "embedding/gradient_sums.h"
+#include "embedding/row_average.h"
 #include "embedding/table_file.h"
 
 namespace shoal {
@@ -22,10 +23,18 @@ void publish(Arena& arena, std::span<const T> values, SharedBuffer<T>& buffer) {
 class SharedTable::ReplicaAccessor final : public TableAccessor {
  public:
   ReplicaAccessor(SharedTable& shared, std::size_t replica)
-      : shared_(shared), replica_(replica), width_(shared.width()), sums_(width_) {}
+      : shared_(shared),
+        replica_(replica),
+        width_(shared.width()),
+        sums_(width_),
+        average_(shared.table_, shared.steps_taken_) {}
 
   Sharding shards() const override { return {shared_.posts_.size(), shared_.shape().mask}; }
   const LiveTable& table() const override { return shared_; }
+  const EmbeddingTable& average() const override {
+    if (shared_.table_.format().stack().average) return average_;
+    return shared_;
+  }
 
   const Lookup& pull(std::span<const std::uint64_t> keys, const ReplicaStep& /*step*/) override {
     lookup_.set_keys(keys, shards());
@@ -59,6 +68,7 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
       add_remote_gradients(remote_gradients);
     }
     sums_.apply(shared_.table_, update_context(step));
+    if (replica_ == 0) shared_.steps_taken_ = step.steps_taken + 1;
   }
 
  private:
@@ -90,10 +100,14 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
   std::size_t width_;
   Lookup lookup_;
   GradientSums sums_;
+  AveragedTable average_;
 };
 
 SharedTable::SharedTable(const ReplicaGroup& group, GrowingTable& table)
-    : group_(group), table_(table), posts_(group.arena().make_array<PostedGradients>(group.replicas())) {}
+    : group_(group),
+      table_(table),
+      posts_(group.arena().make_array<PostedGradients>(group.replicas())),
+      steps_taken_(group.arena().make<std::uint64_t>()) {}
 
 std::unique_ptr<TableAccessor> SharedTable::make_accessor(std::size_t replica) {
   return std::make_unique<ReplicaAccessor>(*this, replica);
@@ -109,7 +123,8 @@ FrozenTable SharedTable::freeze(const Make& make) const {
     const Range shards = share({0, table_.shards()}, part, parts.size());
     std::size_t cursor = 0;
     PageBuffer page;
-    parts[part] = make(part, table_.rows(shards), [&] { return table_.sorted_rows(shards, cursor, page); });
+    parts[part] =
+        make(part, table_.rows(shards), [&] { return table_.sorted_rows(shards, cursor, page, steps_taken_); });
   });
   return {{width(), shape().is_fp16}, std::move(parts)};
 }

@@ -17,6 +17,7 @@ class SharedTable final : public LiveTable {
   /// `table` has a shard for each replica, unless its policy fixes the number of shards.
   SharedTable(const ReplicaGroup& group, GrowingTable& table);
 
+  void start_at(std::uint64_t steps_taken) { steps_taken_ = steps_taken; }
   std::unique_ptr<TableAccessor> make_accessor(std::size_t replica);
 
   TableShape shape() const override { return table_.shape(); }
@@ -45,6 +46,7 @@ class SharedTable final : public LiveTable {
   const ReplicaGroup& group_;
   GrowingTable& table_;
   std::span<PostedGradients> posts_;
+  std::uint64_t& steps_taken_;  ///< The count lies in shared memory, and the first replica advances it.
 };
 
 }  // namespace shoal

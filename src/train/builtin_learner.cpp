@@ -1,5 +1,8 @@
 #include "train/builtin_learner.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/cpu.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
@@ -31,7 +34,9 @@ class BuiltinLearner final : public Learner {
         normalizes_(model.network->graph().has<op::BatchNorm>()),
         has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
         batch_sum_(settings.batch_sums, replica, settings.threads),
-        scorer_(model, exchange_.layers().weights().data(), exchange_.live_tables()),
+        average_(settings.has_average ? exchange_.layers().weights().size() : 0),
+        scorer_(model, settings.has_average ? average_.data() : exchange_.layers().weights().data(),
+                exchange_.live_tables()),
         keys_(TableKeys::all_of(model)),
         next_keys_(TableKeys::all_of(model)),
         lookups_(keys_.size()),
@@ -46,7 +51,14 @@ class BuiltinLearner final : public Learner {
 
   bool looks_ahead() const override { return looks_ahead_; }
 
-  double step(const Rows& rows, const StepInfo& info) override {
+  double step(const Rows& rows, const StepInfo& given) override {
+    StepInfo info = given;
+    if (info.scores != nullptr && !average_.empty()) {
+      // The forward pass of training cannot give these scores, because it does not use the average.
+      const PhaseScope scoring(Phase::kForward);
+      read_average();
+      scorer_.score(rows, std::exchange(info.scores, nullptr));
+    }
     for (ReplicaStep own = info.replica_step(false);; own.is_retry = true) {
       const double loss = compute_gradients(rows, info, own);
       if (exchange_.end_step(own)) return loss;
@@ -54,6 +66,11 @@ class BuiltinLearner final : public Learner {
   }
 
   void flush() override { exchange_.flush(); }
+
+  void synchronize() override {
+    flush();
+    if (!average_.empty()) read_average();
+  }
 
   void score(const Rows& rows, Range range, const Outputs& outputs) override {
     scorer_.score(rows, outputs.rows(range, outputs_).data);
@@ -70,6 +87,8 @@ class BuiltinLearner final : public Learner {
     Buffer<float> outputs;
     Buffer<float> output_gradients;
   };
+
+  void read_average() { std::ranges::copy(exchange_.layers().average(), average_.begin()); }
 
   double compute_gradients(const Rows& rows, const StepInfo& info, const ReplicaStep& step) {
     const PhaseScope looking_up(Phase::kLookup);
@@ -178,6 +197,7 @@ class BuiltinLearner final : public Learner {
   bool normalizes_;
   bool has_noise_;  ///< Whether training sees other outputs than prediction would give.
   BatchSum batch_sum_;
+  std::vector<float> average_;  ///< The scorer uses this moving average of the dense parameters, unless it is empty.
   Scorer scorer_;
   std::vector<TableKeys> keys_;
   std::vector<TableKeys> next_keys_;             ///< These are for looking ahead.

@@ -18,6 +18,7 @@ struct LearnerSettings {
   const AllGather* batch_sums = nullptr;
   bool listwise = false;  ///< If this is set, the rows of each batch are whole groups, one after another.
   float pointwise_weight = 0;
+  bool has_average = false;  ///< If this is set, rows are scored with the moving average of the weights.
 };
 
 /// Makes one replica's learner for the built-in model whose parts are in `exchange`. The learner borrows `model`.

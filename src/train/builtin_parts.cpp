@@ -33,6 +33,14 @@ Optimizer wide_optimizer(const TrainOptions& options, const Optimizer& otherwise
                        options.model.l2_wide);
 }
 
+OptimizerStack stack_of(std::vector<OptimizerStack::Part> parts, const TrainOptions& options,
+                        std::uint64_t epoch_steps) {
+  OptimizerStack stack(std::move(parts));
+  if (options.average > 0) stack.average.emplace(options.average * static_cast<double>(epoch_steps));
+  stack.rare_decay = static_cast<float>(options.rare_decay / static_cast<double>(epoch_steps));
+  return stack;
+}
+
 /// Calls `use(index, key, canonical_text)` for each id of `vectors`.
 template <typename Use>
 void for_each_id(const Schema& schema, const VectorOptions& vectors, const Use& use) {
@@ -135,7 +143,7 @@ void scale_learning_rates(TrainOptions& options, std::size_t fields, bool are_de
   if (are_default && parts.pairs) *options.sparse_optimizer.lr *= std::cbrt(3 / count);
 }
 
-OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options) {
+OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps) {
   using Kind = Parameter::Kind;
   const Optimizer usual(options.optimizer, Optimizer::Part::kDense);
   const auto optimizer_for = [&](Kind kind) {
@@ -149,16 +157,16 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   std::vector<OptimizerStack::Part> parts;
   for (const Parameter& each : network.layout().parameters())
     parts.push_back({each.offset, optimizer_for(each.kind), each.kind == Kind::kStatistic});
-  return OptimizerStack(std::move(parts));
+  return stack_of(std::move(parts), options, epoch_steps);
 }
 
-std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options) {
+std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps) {
   constexpr float kInitialBound = 0.01F;
   const Graph& graph = network.graph();
   const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
   TablePolicy policy(options.tables, graph.inputs().tables.size());
   policy.has_frozen_rows = std::ranges::any_of(options.freeze, [&](auto& name) { return has_vectors(options, name); });
-  policy.keeps_usage |= policy.has_frozen_rows;
+  policy.keeps_usage |= policy.has_frozen_rows || options.average > 0 || options.rare_decay > 0;
 
   std::vector<TableSpec> specs;
   for (std::size_t table = 0; table < graph.inputs().tables.size(); ++table) {
@@ -171,7 +179,7 @@ std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& o
                       .seed = options.loop.seed,
                       .initial_bound = kInitialBound,
                       .policy = policy},
-                     OptimizerStack(std::move(parts))});
+                     stack_of(std::move(parts), options, epoch_steps)});
   }
   return specs;
 }

@@ -14,9 +14,10 @@ bool has_default_rates(const TrainOptions& options);
 /// fields.
 void scale_learning_rates(TrainOptions& options, std::size_t fields, bool are_default);
 
-OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options);
-/// Returns the specification of each of the network's embedding tables.
-std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options);
+OptimizerStack layer_optimizers(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps);
+/// Returns the specification of each of the network's embedding tables. The steps of an epoch set the pace of averaging
+/// and decay, and change neither the format of the rows nor their first weights.
+std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps = 1);
 
 /// Returns `start` as the first snapshot of a run, with the vectors that the options import.
 Snapshot with_vectors(const std::shared_ptr<const FrozenModel>& start, const TrainOptions& options);

@@ -52,10 +52,11 @@ FrozenTable initial_table(const GrowingTable::Options& options, const KeyIndex& 
 BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept)
     : exchange_(exchange), blank_(std::move(blank)), settings_(settings), kept_(kept) {
   const Network& network = *blank_.network;
-  exchange.add_layers(
-      {network.layout().parameters(), initial_weights(blank_, settings), layer_optimizers(network, settings.options)},
-      settings.threads);
-  for (TableSpec& spec : table_specs(network, settings.options)) exchange.add_table(std::move(spec));
+  exchange.add_layers({network.layout().parameters(), initial_weights(blank_, settings),
+                       layer_optimizers(network, settings.options, settings.epoch_steps)},
+                      settings.threads);
+  for (TableSpec& spec : table_specs(network, settings.options, settings.epoch_steps))
+    exchange.add_table(std::move(spec));
   if (network.graph().has<op::BatchNorm>() && !exchange.plan().is_fully_async())
     batch_sums_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
 }
@@ -76,10 +77,10 @@ FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& s
 
 std::unique_ptr<Learner> BuiltinTrainable::make_learner(std::size_t replica) {
   const TrainOptions& options = settings_.options;
-  return make_builtin_learner(
-      exchange_, replica, blank_,
-      {options.precision, options.loop.seed, settings_.threads, static_cast<float>(logit_offset(options)),
-       batch_sums_ ? &*batch_sums_ : nullptr, options.listwise, static_cast<float>(options.pointwise_weight)});
+  return make_builtin_learner(exchange_, replica, blank_,
+                              {options.precision, options.loop.seed, settings_.threads,
+                               static_cast<float>(logit_offset(options)), batch_sums_ ? &*batch_sums_ : nullptr,
+                               options.listwise, static_cast<float>(options.pointwise_weight), options.average > 0});
 }
 
 void BuiltinTrainable::save(const fs::path& folder, bool overwrite) const {

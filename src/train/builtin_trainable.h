@@ -19,6 +19,7 @@ class BuiltinTrainable final : public Trainable {
     const TrainOptions& options;
     std::span<const LabelStatistics> labels;  ///< The model starts by predicting their base rates.
     std::size_t threads = 1;                  ///< The threads that share a replica's rows.
+    std::uint64_t epoch_steps = 1;
   };
 
   /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.

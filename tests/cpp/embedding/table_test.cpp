@@ -40,7 +40,7 @@ TEST(Tables, HoldEveryKeyAsTheyGrowAndWhenFrozen) {
       std::size_t cursor = 0;
       PageBuffer page;
       parts.push_back(FrozenTable::collect(table.rows(i), table.shape(), [&] {
-        return table.sorted_rows({i, i + 1}, cursor, page);
+        return table.sorted_rows({i, i + 1}, cursor, page, 0);
       }));
     }
     const FrozenTable frozen(table.shape(), parts);
@@ -64,7 +64,7 @@ TEST(Tables, GiveTheirRowsInTheOrderOfTheKeysAPageAtATime) {
     std::vector<std::uint64_t> seen;
     PageBuffer buffer;
     for (std::size_t cursor = 0; seen.size() < count;) {
-      const auto [page, weights] = table.sorted_rows({0, 1}, cursor, buffer);
+      const auto [page, weights] = table.sorted_rows({0, 1}, cursor, buffer, 0);
       ASSERT_LT(page.size(), 150'000);
       for (std::size_t i = 0; i < page.size(); ++i) ASSERT_EQ(weights[i * 3 + 2], page[i] % 1000);
       seen.insert(seen.end(), page.begin(), page.end());

@@ -340,6 +340,18 @@ void plain_update(const UpdateParams& step, Floats& record, const Floats& gradie
   }
 }
 
+TEST_P(Simd, AveragesLagBehindTheWeights) {
+  for (const std::size_t width : kWidths) {
+    const Floats before = random_floats(width, 1);
+    const Floats after = random_floats(width, 2);
+    Floats offsets = random_floats(width + 1, 3);
+    Floats want = offsets;
+    for (std::size_t i = 0; i < width; ++i) want[i] = 0.5F * offsets[i] + 0.9F * (before[i] - after[i]);
+    update_average(0.9F, width, std::array{AverageTarget{before.data(), after.data(), offsets.data(), 0.5F}});
+    EXPECT_THAT(offsets, Pointwise(FloatNear(1e-6), want));
+  }
+}
+
 TEST_P(Simd, UpdateRules) {
   for (const UpdateRule rule : {UpdateRule::kSgd, UpdateRule::kAdagrad, UpdateRule::kAdam}) {
     for (const std::size_t width : kWidths) {
