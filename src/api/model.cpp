@@ -169,7 +169,7 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
                         const Context& context) const {
   PredictOptions plain = options;
   plain.by.clear();
-  plain.importance = false;
+  plain.importance = plain.intervals = false;
   return analyze(data, plain, context).metrics;
 }
 
@@ -177,6 +177,19 @@ Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptio
                         const Context& context) const {
   return analyze_source(Predictor::of(*updated(frozen_, options, context)), FileSource(data, options.text), options,
                         threads_for(options), context);
+}
+
+Analysis Model::compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options,
+                        const Context& context) const {
+  const FileSource source(data, options.text);
+  const std::size_t threads = threads_for(options);
+  // A model that looks nothing up has no use for the other's newer tables.
+  const auto with_newer_joins = [&](const Model& own, const Model& second) {
+    const bool is_for_second = !own.frozen_->preprocessor.joins && second.frozen_->preprocessor.joins;
+    return is_for_second ? own.frozen_ : updated(own.frozen_, options, context);
+  };
+  const Baseline baseline(Predictor::of(*with_newer_joins(other, *this)), source, options, threads, context);
+  return analyze_source(Predictor::of(*with_newer_joins(*this, other)), source, options, threads, context, &baseline);
 }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }

@@ -154,7 +154,9 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
     if (!options_.tables.vectors.empty()) restart_state_->warm = with_vectors(first, options_);
   }
   BuiltinTrainable trainable(*exchange, blank, settings, kept_);
-  return fit(*exchange, trainable, data, hooks);
+  std::optional<TrainReport> report = fit(*exchange, trainable, data, hooks);
+  if (report && kept_.model) announce_calibration(kept_.model->heads, membership_->context());
+  return report;
 }
 
 FrozenModel Run::initial_builtin(const TrainingData& data) const {

@@ -1,5 +1,7 @@
 #include "api/settings.h"
 
+#include <cmath>
+
 #include "api/starting_point.h"
 #include "base/checks.h"
 #include "base/messages.h"
@@ -102,6 +104,15 @@ void announce_table_caps(const TrainOptions& options, const Schema& schema, cons
       if (widths[i] == width) names.push_back(fields[i]);
     }
     inform(context, fmt::format("cap      {} of width {}, for {}", counted(share, "table row"), width, listed(names)));
+  }
+}
+
+void announce_calibration(const Heads& heads, const Context& context) {
+  for (const Head& head : heads) {
+    if (head.calibration.is_identity()) continue;
+    const auto [slope, shift] = head.calibration;
+    inform(context, fmt::format("logit    of {} is calibrated: times {:.3f}, {} {:.3f}", in_quotes(head.label), slope,
+                                shift < 0 ? "minus" : "plus", std::abs(shift)));
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/hosts.h"
 #include "cluster/placement.h"
 #include "data/schema.h"
+#include "model/heads.h"
 #include "options/settings.h"
 #include "shoal/context.h"
 
@@ -16,6 +17,8 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source);
 void announce_model(const TrainOptions& options, const Context& context);
 /// Says which share of `--table-cap` each table has, if there are several.
 void announce_table_caps(const TrainOptions& options, const Schema& schema, const Context& context);
+/// Says for each label whose logit `--calibrate` has changed what it has fitted.
+void announce_calibration(const Heads& heads, const Context& context);
 void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context);
 
 }  // namespace shoal

@@ -119,12 +119,15 @@ CLI::App& add_predict(CLI::App& program, PredictCommand& command, TrainOptions& 
 
 CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions& shared) {
   Flags flags(program, "evaluate", "Measure a model on labelled rows",
-              "Example:\n  shoal evaluate run test.csv --json");
+              "Examples:\n  shoal evaluate run test.csv --json\n  shoal evaluate run test.csv --compare earlier-run");
   add_json(flags, command.json);
   flags.add("--group", "COL", &command.options.group, "Also measure AUC within each of its values");
   flags.add("--top", "K", &command.options.top, "Also rank each group's rows: NDCG@K, MRR and hit rate@K");
   flags.add("--by", "COL", &command.options.by, "Break the metrics down by its values");
   flags.add("--importance", "", &command.options.importance, "Rank the columns by what shuffling each one costs");
+  flags.add("--intervals", "", &command.options.intervals, "Give the 95% intervals in the JSON too");
+  flags.add_custom("--compare", "DIR", "Say whether the model differs from this one by more than noise",
+                   [&](const std::string& folder) { command.compare = folder; });
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
 }
 

@@ -53,6 +53,7 @@ struct EvaluateCommand {
   std::vector<std::string> data;
   PredictOptions options;
   bool json = false;
+  std::optional<std::string> compare;  ///< The folder of a second model.
 };
 
 /// Asks for a column's embeddings, or for a model as ONNX: `shoal export`.

@@ -63,8 +63,16 @@ void execute(const PredictCommand& command, Console& console) {
 }
 
 void execute(const EvaluateCommand& command, Console& console) {
-  const Json report = to_json(Model::load(command.folder).analyze(command.data, command.options, console.context()));
-  console.print_result(command.json ? to_text(report) : describe_analysis(report, command.options.by));
+  PredictOptions options = command.options;
+  options.intervals |= !command.json;
+  const Model model = Model::load(command.folder);
+  const Analysis analysis = command.compare
+                                ? model.compare(Model::load(*command.compare), command.data, options, console.context())
+                                : model.analyze(command.data, options, console.context());
+  const Json report = to_json(analysis);
+  if (command.json) return console.print_result(to_text(report));
+  console.print_result(describe_analysis(report, options.by) + describe_intervals(analysis.intervals) +
+                       describe_differences(analysis.differences, command.compare.value_or("")));
 }
 
 void execute(const ExportCommand& command, Console& console) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/text.h"
@@ -77,6 +78,10 @@ std::string describe_tasks(const Json& report, const std::string& by) {
   return text;
 }
 
+std::string title_of(const Estimate& estimate) {
+  return estimate.label.empty() ? estimate.metric : fmt::format("{} of {}", estimate.metric, printable(estimate.label));
+}
+
 }  // namespace
 
 std::string format_figure(const Json& figure) {
@@ -97,6 +102,28 @@ std::string describe_analysis(const Json& report, const std::string& by) {
     text += table_of(report["importance"], "shuffled", "column",
                      is_binary ? Line{"auc_drop", "loss_rise"} : Line{"loss_rise"});
   return text;
+}
+
+std::string describe_intervals(const std::vector<Estimate>& intervals) {
+  std::vector<Line> lines;
+  for (const Estimate& each : intervals) {
+    if (!std::isnan(each.low))
+      lines.push_back({"95% interval for " + title_of(each), fmt::format("{:.4f} to {:.4f}", each.low, each.high)});
+  }
+  return lines.empty() ? "" : "\n" + aligned(lines);
+}
+
+std::string describe_differences(const std::vector<Difference>& differences, const std::string& other) {
+  constexpr std::array kVerdicts = {"too few rows to tell", "no more than noise", "better, beyond noise",
+                                    "worse, beyond noise"};
+  std::vector<Line> lines = {{"against " + printable(other), "this", "that", "difference", "95% interval", "verdict"}};
+  for (const Difference& each : differences) {
+    lines.push_back({title_of(each), format_figure(each.other + each.value), format_figure(each.other),
+                     fmt::format("{:+.5f}", each.value),
+                     std::isnan(each.low) ? "-" : fmt::format("{:+.5f} to {:+.5f}", each.low, each.high),
+                     kVerdicts[static_cast<std::size_t>(each.verdict)]});
+  }
+  return differences.empty() ? "" : "\n" + aligned(lines);
 }
 
 }  // namespace shoal::cli

@@ -26,27 +26,6 @@ struct SegmentUpdate {
   bool is_final = false;
 };
 
-std::string pack(const Scored& scored) {
-  const kernels::ConstMatrix& outputs = scored.outputs;
-  Writer message;
-  message.put(scored.has_more).put(outputs.rows).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
-  message.put_array(scored.weights);
-  return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
-}
-
-/// Reads what `pack` wrote. The result borrows from the message.
-Scored unpack(std::string_view message, std::size_t host) {
-  Reader items(message);
-  const bool has_more = items.flag();
-  const auto rows = items.get<std::size_t>();
-  const auto width = items.get<std::size_t>();
-  const std::span<const float> labels = items.array<float>();
-  const std::span<const std::uint64_t> groups = items.array<std::uint64_t>();
-  const std::span<const float> weights = items.array<float>();
-  const kernels::ConstMatrix outputs{items.array<float>(rows * width).data(), rows, width, width};
-  return {outputs, labels, groups, weights, has_more, host};
-}
-
 }  // namespace
 
 std::string DistributedExecutor::receive_from(std::size_t host) const {
@@ -114,7 +93,7 @@ void DistributedExecutor::score(const std::function<void(const Scored&)>& use) {
     send_to_leaders(Writer().put(Command::kScore).put(round).bytes());
     for (std::size_t host = 0; host < process_group_.count(); ++host) {
       const std::string message = host > 0 ? receive_from(host) : "";
-      const Scored scored = host > 0 ? unpack(message, host) : own_.score_round(round);
+      const Scored scored = host > 0 ? unpack_scored(message, host) : own_.score_round(round);
       more |= scored.has_more;
       if (scored.labels.empty()) continue;
       if (const int rank = process_group_.leader_of(host); width != 0 && scored.outputs.columns != width)

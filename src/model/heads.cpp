@@ -57,10 +57,20 @@ double loss_factor(const Heads& heads, std::size_t index) {
   return heads.size() == 1 ? 1 : head.weight / (double{head.scale} * head.scale);
 }
 
-void to_scores(const Heads& heads, std::span<float> values) {
+void calibrate(const Heads& heads, std::span<float> values) {
   const std::size_t outputs = count_outputs(heads);
   for (const Head& head : heads) {
-    if (head.task != Task::kRegression && head.calibration.is_identity()) continue;
+    if (head.calibration.is_identity()) continue;
+    const auto [slope, shift] = head.calibration;
+    for (std::size_t at = head.first; at < values.size(); at += outputs) values[at] = slope * values[at] + shift;
+  }
+}
+
+void to_scores(const Heads& heads, std::span<float> values) {
+  calibrate(heads, values);
+  const std::size_t outputs = count_outputs(heads);
+  for (const Head& head : heads) {
+    if (head.task != Task::kRegression) continue;
     for (std::size_t at = head.first; at < values.size(); at += outputs) values[at] = head.score(values[at]);
   }
 }

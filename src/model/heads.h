@@ -25,9 +25,7 @@ struct Calibration {
 /// Says which of a model's outputs belong to one label, and how they become scores, predictions and a loss. In a
 /// regression the network learns standardized labels, so that the same learning rates suit labels of any size.
 struct Head {
-  float score(float output) const {
-    return task == Task::kRegression ? mean + scale * output : calibration.shift + calibration.slope * output;
-  }
+  float score(float output) const { return task == Task::kRegression ? mean + scale * output : output; }
 
   std::string label{};
   Task task = Task::kBinary;
@@ -56,7 +54,9 @@ std::vector<std::string> output_names(const Heads& heads);
 /// counts on the standardized scale.
 double loss_factor(const Heads& heads, std::size_t index);
 
-/// Turns outputs into scores.
+/// Applies each head's calibration to its logits.
+void calibrate(const Heads& heads, std::span<float> values);
+/// Turns outputs into scores, which are calibrated.
 void to_scores(const Heads& heads, std::span<float> values);
 /// Turns scores into predictions.
 void to_predictions(const Heads& heads, std::span<float> values);

@@ -163,6 +163,10 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
     Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
     stored = {{"mean", head.mean}, {"scale", head.scale}};
   }
+  if (!std::ranges::all_of(model.heads, &Calibration::is_identity, &Head::calibration)) {
+    for (const Head& head : model.heads)
+      entries["calibrations"].push_back({{"slope", head.calibration.slope}, {"shift", head.calibration.shift}});
+  }
   // The tables differ only in their width.
   const TableShape shape = model.tables.front().shape();
   if (shape.is_fp16) entries["fp16"] = true;
@@ -193,6 +197,10 @@ FrozenModel load_model(const fs::path& folder) {
       const Json& stored = model.heads.size() == 1 ? json.at("label") : json.at("regressions").at(head.label);
       head.mean = stored.at("mean");
       head.scale = stored.at("scale");
+    }
+    for (std::size_t i = 0; json.contains("calibrations") && i < model.heads.size(); ++i) {
+      const Json& stored = json.at("calibrations").at(i);
+      if (has_logit(model.heads[i].task)) model.heads[i].calibration = {stored.at("slope"), stored.at("shift")};
     }
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};

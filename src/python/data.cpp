@@ -47,9 +47,9 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
       [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
 }
 
-/// Evaluates a module on `source`. The Python function `score` gives the scores of a batch.
-std::string analyze(const ModuleInputs& inputs, const Source& source, const Heads& heads, nb::handle score,
-                    const PredictOptions& options, const Context& context) {
+/// Calls `use` with a module as a `Predictor`. The Python function `score` gives the scores of a batch.
+template <typename Use>
+auto with_module(const ModuleInputs& inputs, const Heads& heads, nb::handle score, const Use& use) {
   Schema schema = inputs.schema.capped();
   check_heads(heads, schema);
   for (std::size_t i = 0; i < heads.size(); ++i) schema.labels[i].task = heads[i].task;
@@ -59,8 +59,20 @@ std::string analyze(const ModuleInputs& inputs, const Source& source, const Head
       std::ranges::copy(scores_in(nb::cast<Input<float>>(score(Batch(inputs, rows))), rows.size(), heads), scores);
     };
   };
-  return to_text(
-      to_json(analyze_source({schema, inputs.preprocessor, heads, make_scorer}, source, options, 1, context)));
+  return use(Predictor{schema, inputs.preprocessor, heads, make_scorer});
+}
+
+std::string analyze(const ModuleInputs& inputs, const Source& source, const Heads& heads, nb::handle score,
+                    const PredictOptions& options, const Context& context, const Baseline* baseline) {
+  return with_module(inputs, heads, score, [&](const Predictor& model) {
+    return to_text(to_json(analyze_source(model, source, options, 1, context, baseline)));
+  });
+}
+
+Baseline module_baseline(const ModuleInputs& inputs, const Source& source, const Heads& heads, nb::handle score,
+                         const PredictOptions& options, const Context& context) {
+  return with_module(inputs, heads, score,
+                     [&](const Predictor& model) { return Baseline(model, source, options, 1, context); });
 }
 
 Batch training_batch(const TrainingData& data, const ModuleInputs& inputs, const LoopOptions& loop, int epoch,
@@ -135,7 +147,9 @@ void bind_data(nb::module_& module) {
                    })
       .def_prop_ro("checksum", checksum_of_inputs, "A checksum of the scaling and of how ids are numbered.")
       .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
-      .def("analyze", analyze, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
+      .def("analyze", analyze, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, "baseline"_a.none(),
+           WithoutGil())
+      .def("baseline", module_baseline, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, WithoutGil());
 
   nb::class_<WarmStartColumns, Source>(module, "WarmStartColumns")
       .def(nb::init<Schema, std::string, const Source&>(), "earlier"_a, "model"_a, "data"_a, nb::keep_alive<1, 4>(),

@@ -108,6 +108,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("roles", row_roles)
       .def("predict", predict_row, "cells"_a);
 
+  const nb::class_<Baseline> baseline_class(module, "Baseline", "A model's scores, for another to be compared with.");
+
   nb::class_<FrozenModel>(module, "Model")
       .def_static(
           "load", [](const std::string& folder) { return load_model(folder); }, "folder"_a, WithoutGil())
@@ -121,9 +123,14 @@ void bind_models(nb::module_& module) {
       .def(
           "analyze",
           [](const FrozenModel& model, const Source& source, const PredictOptions& options, std::size_t threads,
-             const Context& context) {
-            return to_text(to_json(analyze_source(Predictor::of(model), source, options, threads, context)));
+             const Context& context, const Baseline* baseline) {
+            return to_text(to_json(analyze_source(Predictor::of(model), source, options, threads, context, baseline)));
           },
+          "source"_a, "options"_a, "threads"_a, "context"_a, "baseline"_a.none(), WithoutGil())
+      .def(
+          "baseline",
+          [](const FrozenModel& model, const Source& source, const PredictOptions& options, std::size_t threads,
+             const Context& context) { return Baseline(Predictor::of(model), source, options, threads, context); },
           "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
       .def_prop_ro("heads", [](const FrozenModel& model) { return model.heads; })
       .def_ro("schema", &FrozenModel::schema)

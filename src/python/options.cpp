@@ -262,7 +262,8 @@ void bind_options(nb::module_& module) {
       .def_rw("group", &PredictOptions::group)
       .def_rw("top", &PredictOptions::top)
       .def_rw("by", &PredictOptions::by)
-      .def_rw("importance", &PredictOptions::importance);
+      .def_rw("importance", &PredictOptions::importance)
+      .def_rw("intervals", &PredictOptions::intervals);
 }
 
 }  // namespace shoal::python

@@ -94,6 +94,7 @@ void BuiltinTrainable::adopt(const fs::path& folder) {
 
 void BuiltinTrainable::keep() {
   auto model = std::make_shared<FrozenModel>(blank_);
+  model->heads = kept_heads_;
   model->weights = exchange_.layer_weights();
   throw_unless_finite(model->weights);
   model->tables = freeze_tables();

@@ -38,6 +38,7 @@ class BuiltinTrainable final : public Trainable {
 
   Heads heads() const override { return blank_.heads; }
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
+  void calibrate(const Heads& calibrated) override { kept_heads_ = calibrated; }
   /// Throws `DivergedError`, and leaves the model that was kept before, if a weight is not finite.
   void keep() override;
   void adopt(const fs::path& folder) override;
@@ -48,6 +49,7 @@ class BuiltinTrainable final : public Trainable {
 
   Exchange& exchange_;
   FrozenModel blank_;
+  Heads kept_heads_ = blank_.heads;  ///< The learners go on with the heads of `blank_`, which are never calibrated.
   Settings settings_;
   KeptModel& kept_;
   std::optional<AllGather> batch_sums_;

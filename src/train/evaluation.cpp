@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <optional>
 
 #include "base/messages.h"
 #include "base/parallel.h"
@@ -13,6 +14,7 @@
 #include "prepare/ranking_options.h"
 #include "prepare/row_weights.h"
 #include "shoal/error.h"
+#include "train/intervals.h"
 #include "train/task_metrics.h"
 
 namespace shoal {
@@ -53,6 +55,35 @@ class MetricsByValue {
   MissingValues missing_;
   std::shared_ptr<SortBudget> budget_ = std::make_shared<SortBudget>(1U << 15U);
   std::map<std::string, TaskMetrics> values_;
+};
+
+/// Measures a baseline with the labels, weights and groups of the rows that the compared model reads.
+class BaselineMetrics {
+ public:
+  BaselineMetrics(const Baseline& baseline, const Heads& compared, const std::shared_ptr<SortBudget>& budget, int top)
+      : baseline_(baseline),
+        heads_(baseline.heads_like(compared)),
+        metrics_(heads_, budget, top),
+        recorder_(heads_, budget->bytes, metrics_) {}
+
+  void add(const Rows& rows) {
+    const std::vector<float> scores = baseline_.scores_for(rows, rows_);
+    metrics_.add(scores, Targets::of(rows));
+    recorder_.add(scores, Targets::of(rows));
+    rows_ += rows.size();
+  }
+
+  std::vector<Influences> finish() {
+    baseline_.require_rows(rows_);
+    return recorder_.influences(metrics_.finish());
+  }
+
+ private:
+  const Baseline& baseline_;
+  Heads heads_;
+  TaskMetrics metrics_;
+  InfluenceRecorder recorder_;
+  std::size_t rows_ = 0;
 };
 
 /// Measures the permutation importance of each column, on an even sample of the rows. Columns are shuffled before
@@ -156,12 +187,17 @@ class PermutationImportance {
 }  // namespace
 
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
-                        std::size_t threads, const Context& context) {
+                        std::size_t threads, const Context& context, const Baseline* baseline) {
   std::vector<Task> tasks(model.heads.size());
   std::ranges::transform(model.heads, tasks.begin(), &Head::task);
   check_ranking(options.group, options.top, false, tasks);
   const int top = options.top.value_or(0);
-  TaskMetrics accumulator(model.heads, MetricsAccumulator::make_budget(options.memory_limit.has_value()), top);
+  const std::shared_ptr<SortBudget> budget = MetricsAccumulator::make_budget(options.memory_limit.has_value());
+  TaskMetrics accumulator(model.heads, budget, top);
+  std::optional<InfluenceRecorder> recorder;
+  if (options.intervals || baseline != nullptr) recorder.emplace(model.heads, budget->bytes, accumulator);
+  std::optional<BaselineMetrics> other;
+  if (baseline != nullptr) other.emplace(*baseline, model.heads, budget, top);
   MetricsByValue breakdown(model, options.by, top);
   const bool is_weighted = model.schema.revision > kFirstRevision && has_weights(source, model.schema, context);
   ScoringPlan plan{true, threads, options.group, {}, options.importance, is_weighted};
@@ -172,6 +208,8 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
   if (!options.by.empty()) plan.texts = {options.by};
   score_source(model, source, plan, context, [&](const ScoredBlock& block) {
     accumulator.add(block.scores, Targets::of(block.rows));
+    if (recorder) recorder->add(block.scores, Targets::of(block.rows));
+    if (other) other->add(block.rows);
     if (!options.by.empty()) breakdown.add(block);
     if (options.importance) shuffler.add(block.rows);
   });
@@ -183,6 +221,10 @@ Analysis analyze_source(const Predictor& model, const Source& source, const Pred
   if (top > 0 && !analysis.metrics.ndcg) warn(context, "no row has a label above 0, so NDCG is undefined.");
   warn_of_undefined_tasks(analysis.metrics, model.heads, "the rows", context);
   if (options.importance) analysis.importance = shuffler.finish(threads, context);
+  if (!recorder) return analysis;
+  const std::vector<Influences> influences = recorder->influences(analysis.metrics);
+  analysis.intervals = intervals_of(influences);
+  if (other) analysis.differences = differences_between(influences, other->finish());
   return analysis;
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "train/baseline.h"
 #include "train/scoring.h"
 
 namespace shoal {
 
-/// Evaluates a model on `source`. It takes `group`, `top`, `by`, `importance` and `memory_limit` from the options.
+/// Evaluates a model on `source`. It takes `group`, `top`, `by`, `importance`, `intervals` and `memory_limit` from the
+/// options. A `baseline` that has scored the same source adds the differences from it, and the intervals.
 Analysis analyze_source(const Predictor& model, const Source& source, const PredictOptions& options,
-                        std::size_t threads, const Context& context);
+                        std::size_t threads, const Context& context, const Baseline* baseline = nullptr);
 
 }  // namespace shoal

@@ -15,13 +15,18 @@ namespace {
 /// The mean of one metric over the groups for which it is defined.
 class MeanOverGroups {
  public:
+  MeanOverGroups(std::string_view metric, const GroupObserver& observer) : metric_(metric), observer_(observer) {}
+
   void add(double value, double weight) {
+    if (observer_) observer_(metric_, value, weight);
     sum_ += weight * value;
     weight_ += weight;
   }
   std::optional<double> mean() const { return weight_ > 0 ? std::optional(sum_ / weight_) : std::nullopt; }
 
  private:
+  std::string_view metric_;
+  const GroupObserver& observer_;
   double sum_ = 0;
   double weight_ = 0;
 };
@@ -115,7 +120,8 @@ void GroupMetrics::add(std::uint64_t group, float prediction, float label, float
 
 void GroupMetrics::finish(bool has_auc, Metrics& metrics) {
   if (lacks_predictions_) return;
-  RankedGroup::Means means;
+  RankedGroup::Means means{
+      {"grouped_auc", observer_}, {"ndcg", observer_}, {"mrr", observer_}, {"hit_rate", observer_}};
   RankedGroup ranked(top_);
   std::uint64_t group = 0;
   rows_.drain([&](const Row& row) {

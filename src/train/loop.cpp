@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "train/calibrator.h"
 #include "train/curves.h"
 #include "train/task_metrics.h"
 
@@ -111,6 +112,10 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
     throw InputError("the plateau schedule needs validation rows.");
   if (!options.select.empty() && setup_.valid_rows == 0)
     throw InputError(format_message("{--select} needs validation rows."));
+  if (options.calibrate && setup_.valid_rows == 0)
+    throw InputError(format_message("{--calibrate} needs validation rows."));
+  if (options.calibrate && std::ranges::none_of(heads_, has_logit, &Head::task))
+    throw InputError(format_message("{--calibrate} needs a binary label."));
   if (options.epochs) return;
   if (options.max_steps) {
     epochs_ = static_cast<int>(std::min<std::uint64_t>(divide_up(last_step_, epoch_batches_), INT32_MAX));
@@ -219,6 +224,13 @@ void Loop::synchronize() {
   executor_.train({.steps_taken = position_.steps}, [](const SegmentStats& /*so_far*/) { return false; });
 }
 
+void Loop::score(const std::function<void(const Scored&)>& use) {
+  if (!setup_.options.calibrate) return executor_.score(use);
+  Calibrator calibrator(heads_, MetricsAccumulator::make_budget(setup_.saves_memory)->bytes);
+  executor_.score([&](const Scored& scored) { calibrator.add(scored); });
+  trainable_.calibrate(calibrator.finish(use));
+}
+
 bool Loop::validate() {
   synchronize();
   const double start = now();
@@ -228,7 +240,7 @@ bool Loop::validate() {
   ValidationOutputs collected;
   std::optional<float> only_label;
   bool has_one_label = count_outputs(heads_) == 1 && heads_[0].task != Task::kRegression;
-  executor_.score([&](const Scored& scored) {
+  score([&](const Scored& scored) {
     trainable_.measure(scored, accumulator);
     if (setup_.on_outputs) collected.add(scored);
     for (std::size_t row = 0; has_one_label && row < scored.labels.size(); ++row) {

@@ -85,6 +85,7 @@ class MetricsAccumulator {
   void add(std::span<const float> scores, const Targets& targets);
   /// Makes `add` give the rows to `histogram` too.
   void also_fill(Histogram& histogram) { histogram_ = &histogram; }
+  void observe_groups(GroupObserver observer) { groups_.observe(std::move(observer)); }
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return sums_.weight; }
   Metrics finish();

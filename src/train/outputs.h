@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "base/arena.h"
 #include "base/range.h"
@@ -15,6 +17,7 @@ namespace shoal {
 
 /// A model's outputs for some of one host's validation rows, in order, with the rows' labels. It owns no memory.
 struct Scored {
+  std::span<const float> scores() const { return {outputs.data, outputs.rows * outputs.columns}; }
   Targets targets() const {
     return {labels.data(), groups.empty() ? nullptr : groups.data(), weights.empty() ? nullptr : weights.data()};
   }
@@ -26,6 +29,11 @@ struct Scored {
   bool has_more = false;
   std::size_t host = 0;
 };
+
+/// Returns scored rows as a message, without their host.
+std::string pack(const Scored& scored);
+/// Reads what `pack` wrote. The result borrows from the message.
+Scored unpack_scored(std::string_view message, std::size_t host);
 
 /// The shared memory into which a host's replicas write the model's outputs for one round of validation rows. The first
 /// replica to write sets how many values a row has.

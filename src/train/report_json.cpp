@@ -1,5 +1,6 @@
 #include "train/report_json.h"
 
+#include <array>
 #include <cmath>
 
 #include "base/file.h"
@@ -19,6 +20,14 @@ const char* name_of(StopReason reason) {
   return reason == StopReason::kEarlyStopping ? "early_stopping"
          : reason == StopReason::kCallback    ? "callback"
                                               : "finished";
+}
+
+const char* name_of(Verdict verdict) {
+  return std::array{"too_few_rows", "within_noise", "better", "worse"}[static_cast<std::size_t>(verdict)];
+}
+
+Json bounds_of(const Estimate& estimate) {
+  return std::isnan(estimate.low) ? Json() : Json::array({estimate.low, estimate.high});
 }
 
 Json with_validation(Json json, const std::optional<Metrics>& metrics) {
@@ -64,6 +73,16 @@ Json to_json(const Metrics& metrics) {
 
 Json to_json(const Analysis& analysis) {
   Json json = to_json(analysis.metrics);
+  const auto place_of = [&](const Estimate& estimate, const char* key) -> Json& {
+    return (estimate.label.empty() ? json : json["tasks"][estimate.label])[key][estimate.metric];
+  };
+  for (const Estimate& each : analysis.intervals) place_of(each, "intervals") = bounds_of(each);
+  for (const Difference& each : analysis.differences) {
+    place_of(each, "comparison") = {{"other", each.other},
+                                    {"difference", each.value},
+                                    {"interval", bounds_of(each)},
+                                    {"verdict", name_of(each.verdict)}};
+  }
   for (const auto& [value, metrics] : analysis.by) {
     json["by"].push_back({{"value", value}});
     json["by"].back().update(to_json(metrics));

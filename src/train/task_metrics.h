@@ -54,6 +54,10 @@ class TaskMetrics {
   void add(std::span<const float> scores, const Targets& targets);
   /// Makes `add` give each label's rows to its histogram too.
   void also_fill(std::vector<TaskHistogram>& tasks);
+  /// Makes `finish` tell `observer` of each group, for the label with that number.
+  void observe_groups(std::size_t index, GroupObserver observer) {
+    accumulators_[index].observe_groups(std::move(observer));
+  }
   /// Adds to the sums of a user's own losses, which are already multiplied by the weights of the rows and the labels.
   /// There is one for each label, which then counts as a mean over the rows that have it, or one for all.
   void add_losses(std::span<const double> sums_over_rows);

@@ -79,9 +79,7 @@ class Trainable {
   /// Returns what the model's scores mean for each label. Replicas call it too.
   virtual Heads heads() const { return {Head()}; }
   /// Adds some of the validation rows to `metrics`. Unless it is overridden, a row's outputs are its scores.
-  virtual void measure(const Scored& scored, TaskMetrics& metrics) {
-    metrics.add({scored.outputs.data, scored.outputs.rows * scored.outputs.columns}, scored.targets());
-  }
+  virtual void measure(const Scored& scored, TaskMetrics& metrics) { metrics.add(scored.scores(), scored.targets()); }
   /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their calibration.
   virtual void calibrate(const Heads& /*calibrated*/) {}
   /// Makes the present weights the result of the run.

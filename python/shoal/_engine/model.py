@@ -93,17 +93,28 @@ class Model(abc.ABC):
         top: int | None = None,
         by: str | None = None,
         importance: bool = False,
+        intervals: bool = False,
+        compare: Model | None = None,
         **reading: Any,
     ) -> dict[str, Any]:
-        """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags."""
+        """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags.
+
+        Args:
+            intervals: Adds the 95% intervals of the main metrics, under "intervals".
+            compare: Another model of the same labels. It adds the intervals, and under "comparison" how this model
+                differs from that on the same rows, and whether by more than noise.
+        """
         options = _core.PredictOptions()
         assign(options, "group", group)
         assign(options, "by", by)
         assign(options, "top", top)
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
         options.importance = bool(importance)
+        options.intervals = bool(intervals)
+        if compare is not None:
+            return dict(json.loads(self._compare(compare, data, options, reading)))
         model = self._with_joins_in(reading) or self
-        return dict(json.loads(model._analyze(self._open(data, reading), options, reading)))
+        return dict(json.loads(model._analyze(self._open(data, reading), options, reading, None)))
 
     def with_joins(self, join: Any = None, history_from: Any = None, **reading: Any) -> Model:
         """Returns this model with newer tables in place of its joined ones, or with more items in its histories.
@@ -159,8 +170,35 @@ class Model(abc.ABC):
         """Returns the predictions, and the cells of the columns to `keep`, row by row."""
 
     @abc.abstractmethod
-    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+    def _analyze(
+        self,
+        source: _core.Source,
+        options: _core.PredictOptions,
+        reading: Mapping[str, Any],
+        baseline: _core.Baseline | None,
+    ) -> str:
         """Returns the result of `evaluate` as JSON."""
+
+    @abc.abstractmethod
+    def _baseline(
+        self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
+    ) -> _core.Baseline:
+        """Scores the rows, so that another model can be compared with this one."""
+
+    def _compare(self, other: Model, data: Any, options: _core.PredictOptions, reading: dict[str, Any]) -> str:
+        if not isinstance(other, Model):
+            raise InputError(f"compare must be a model, such as shoal.load(folder) gives, but is {other!r:.80}.")
+        joins = {name: reading.pop(name, None) for name in ("join", "history_from")}
+        # A model that looks nothing up has no use for the other's newer tables.
+        model, other = (
+            own if second._schema.joined and not own._schema.joined else own._with_joins_in(joins | reading) or own
+            for own, second in ((self, other), (other, self))
+        )
+        # Some data can be opened only once, so the models share the source where they can.
+        source = model._open(data, reading)
+        reads_alike = not model._mappers and not other._mappers and model._revision == other._revision
+        baseline = other._baseline(source if reads_alike else other._open(data, reading), options, reading)
+        return model._analyze(source, options, reading, baseline)
 
     @property
     def _schema(self) -> _core.Schema:

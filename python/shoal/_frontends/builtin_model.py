@@ -52,9 +52,21 @@ class BuiltinModel(Model):
         with reporting() as (_, context):
             return self._engine.predict(source, _threads_for(reading), context, keep)
 
-    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
+    def _analyze(
+        self,
+        source: _core.Source,
+        options: _core.PredictOptions,
+        reading: Mapping[str, Any],
+        baseline: _core.Baseline | None,
+    ) -> str:
         with reporting() as (_, context):
-            return self._engine.analyze(source, options, _threads_for(reading), context)
+            return self._engine.analyze(source, options, _threads_for(reading), context, baseline)
+
+    def _baseline(
+        self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
+    ) -> _core.Baseline:
+        with reporting() as (_, context):
+            return self._engine.baseline(source, options, _threads_for(reading), context)
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
         cells = [cell_of(row[name], role) if name in row else self._defaults.get(name) for name, role in self._columns]

@@ -110,14 +110,27 @@ class ModuleModel(Model):
         matrix = np.concatenate(outputs or [np.empty((0, reader.width), np.float32)])
         return reader.to_predictions(matrix, reader.heads(self._inputs.schema)), texts
 
-    def _analyze(self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]) -> str:
-        reader, forward = self._reader(), with_single_rows(self._module, self._module)
-
-        def score(batch: _core.Batch) -> Floats:
-            return reader.to_scores(self._outputs(forward, batch, reader))
-
+    def _analyze(
+        self,
+        source: _core.Source,
+        options: _core.PredictOptions,
+        reading: Mapping[str, Any],
+        baseline: _core.Baseline | None,
+    ) -> str:
+        heads, score = self._heads_and_scorer()
         with self._scoring() as context:
-            return self._inputs.analyze(source, reader.heads(self._inputs.schema), score, options, context)
+            return self._inputs.analyze(source, heads, score, options, context, baseline)
+
+    def _baseline(
+        self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
+    ) -> _core.Baseline:
+        heads, score = self._heads_and_scorer()
+        with self._scoring() as context:
+            return self._inputs.baseline(source, heads, score, options, context)
+
+    def _heads_and_scorer(self) -> tuple[list[_core.Head], Callable[[_core.Batch], Floats]]:
+        reader, forward = self._reader(), with_single_rows(self._module, self._module)
+        return reader.heads(self._inputs.schema), lambda batch: reader.to_scores(self._outputs(forward, batch, reader))
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         state = tensors_to_save(self._module)

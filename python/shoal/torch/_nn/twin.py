@@ -87,7 +87,9 @@ class Twin(nn.Module):
             self._penalty = sum(map(self._penalty_of, rows, own_keys))
         embeddings, linear_weights = layout.split(rows)
         fields = FieldRows(layout, keys, embeddings), FieldRows(layout, keys, linear_weights)
-        return ForwardPass(self, nodes, dense, *fields).run()
+        outputs = ForwardPass(self, nodes, dense, *fields).run()
+        calibration: Tensor | None = getattr(self, "_calibration", None)
+        return outputs if calibration is None else outputs * calibration[:, 0] + calibration[:, 1]
 
     def forward(self, dense: Tensor, keys: Tensor) -> Tensor:
         return self._predictions(dense, keys)
@@ -115,6 +117,9 @@ class Twin(nn.Module):
         twin._build(options, structure, 0)
         scales = [(head.mean, head.scale) for head in model.heads]
         twin.label_scale = scales if len(scales) > 1 else scales[0]
+        calibrations = [head.calibration for head in model.heads for _ in range(head.width)]
+        if set(calibrations) != {(1, 0)}:
+            twin.register_buffer("_calibration", torch.tensor(calibrations), persistent=False)
         return twin
 
     def _build(self, options: _core.ModelOptions, structure: _Structure, seed: int) -> None:
