@@ -87,6 +87,9 @@ struct ModelOptions {
   /// Each dense column gets a piecewise-linear embedding, with knots at so many quantiles of its rows and as many of
   /// its distinct values. 0 means none.
   int knots = 0;
+  /// These columns give their counts and label rates as inputs. "user+item" is a cross, "all" stands for every column
+  /// that can have them, and "pairs" for every pair of columns of single ids.
+  std::vector<std::string> statistics{};
 };
 
 /// Chooses an optimizer and its settings.

@@ -35,6 +35,19 @@ class KeyIndex {
     return number;
   }
 
+  /// Inserts many keys and writes their numbers. It overlaps their cache misses.
+  void insert(std::span<const std::uint64_t> keys, std::uint32_t* numbers) {
+    constexpr std::size_t kLag = 8;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (i + 2 * kLag < keys.size()) {
+        __builtin_prefetch(&slots_[keys[i + 2 * kLag] >> shift_]);
+        // An empty slot's number is negative here, so it fetches the first key.
+        __builtin_prefetch(keys_.data() + std::max(static_cast<std::int32_t>(slots_[keys[i + kLag] >> shift_]), 0));
+      }
+      numbers[i] = insert(keys[i]);
+    }
+  }
+
   std::uint32_t find(std::uint64_t key) const { return slots_[probe(key)]; }
   std::size_t size() const { return keys_.size(); }
   std::span<const std::uint64_t> keys() const { return keys_; }

@@ -7,6 +7,7 @@
 #include "options/settings.h"
 #include "options/table.h"
 #include "prepare/knots.h"
+#include "prepare/target_statistics.h"
 
 namespace shoal {
 namespace {
@@ -94,7 +95,7 @@ std::string describe(const ModelOptions& options) {
 }
 
 DenseInputs dense_inputs(const ModelOptions& options, const Schema& schema) {
-  DenseInputs inputs{.columns = schema.names(Role::kDense)};
+  DenseInputs inputs{schema.names(Role::kDense), TargetStatistics::input_names(options.statistics, schema)};
   if (options.knots > 0) {
     for (const std::size_t column : Knots::columns_of(schema)) inputs.positions.push_back(inputs.columns[column]);
   }

@@ -236,6 +236,12 @@ void declare_model_options(TableBuilder& declare) {
       .changes_rows()
       .in_models()
       .details("See [Knots](preprocessing.md#knots).");
+  declare("--statistics A,B+C", SHOAL_MEMBER(model.statistics),
+          "Add counts and label rates of these columns and crosses, or of all and pairs")
+      .changes_rows()
+      .in_models()
+      .inherited_by_warm_start()
+      .details("See [Statistics](preprocessing.md#statistics).");
   declare("--product NAME", SHOAL_MEMBER(model.product), "For pnn: inner, outer or both")
       .one_of({"inner", "outer", "both"})
       .for_models({"pnn"})

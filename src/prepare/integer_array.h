@@ -27,6 +27,8 @@ class IntegerArray {
   std::span<const std::uint64_t> read(std::uint64_t first, std::uint64_t count, Scratch& scratch) const;
   /// Returns all integers. Unlike `read`, using them makes a file's pages count as this process's memory.
   std::span<const std::uint64_t> all() const { return values_; }
+  /// Returns what keeps `all` alive. Unlike a copy of the array, it keeps no file open.
+  const std::shared_ptr<const void>& owner() const { return owner_; }
 
  private:
   std::span<const std::uint64_t> values_;

@@ -6,6 +6,7 @@
 #include "data/names.h"
 #include "data/schema_inference.h"
 #include "prepare/joins.h"
+#include "prepare/target_statistics.h"
 
 namespace shoal {
 namespace {
@@ -136,7 +137,7 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
   return kept;
 }
 
-std::size_t Preprocessor::statistics_width() const { return 0; }
+std::size_t Preprocessor::statistics_width() const { return statistics ? statistics->width() : 0; }
 
 void Preprocessor::apply_steps(Rows& rows) const {
   for (const PreprocessStep& step : steps) step.apply(rows);
@@ -156,7 +157,8 @@ void Preprocessor::apply(Rows& rows, const DenseWriter& write_statistics) const 
       copy_short(columns.dense.data() + row * width, width, all.row(row));
   };
   place_columns();
-  if (write_statistics) write_statistics(rows, all.slice(columns.dense_width, statistics_width()));
+  if (const kernels::Matrix own = all.slice(columns.dense_width, statistics_width()); statistics)
+    write_statistics ? write_statistics(rows, own) : statistics->write_inputs(rows, own);
   knots.write_positions(rows, all.right(columns.dense_width + statistics_width()));
   scaler.apply(columns, scaled_by_steps());
   place_columns();
@@ -165,14 +167,16 @@ void Preprocessor::apply(Rows& rows, const DenseWriter& write_statistics) const 
 // Pickled models hold these messages. The bits above the number of stages announce the parts that older ones lack.
 constexpr std::uint64_t kStageCountMask = UINT32_MAX;
 constexpr std::uint64_t kHasKnots = 1ULL << 32U;
+constexpr std::uint64_t kHasStatistics = 1ULL << 33U;
 
 void Preprocessor::write(Writer& message) const {
-  message.put(stages.size() | (knots.columns.empty() ? 0 : kHasKnots));
+  message.put(stages.size() | (knots.columns.empty() ? 0 : kHasKnots) | (statistics ? kHasStatistics : 0));
   for (const PreprocessStage& stage : stages) stage.write(message);
   write_steps(steps, message);
   scaler.write(message);
   if (joins) joins->write(message);
   for (const std::vector<float>& values : knots.values) message.put_array(values);
+  if (statistics) statistics->write(message);
 }
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
@@ -187,6 +191,8 @@ Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
     for (std::vector<float>& own : values) own = message.vector<float>();
     result.knots = Knots::of(schema, std::move(values));
   }
+  if ((parts & kHasStatistics) != 0)
+    result.statistics = std::make_shared<const TargetStatistics>(TargetStatistics::read(schema, message));
   const std::size_t dense = schema.count(Role::kDense);
   if (result.scaler.means.size() != dense || result.scaler.factors.size() != dense)
     throw MalformedMessage("its scaling is not that of its columns");

@@ -13,7 +13,7 @@
 namespace shoal {
 
 struct Joins;
-class TargetStatistics;
+struct TargetStatistics;
 
 /// Writes more dense values for `rows`, which have been through the steps but are not scaled. `out` has a line for
 /// each.

@@ -61,6 +61,8 @@ struct TrainingSources {
   bool awaits_choice = false;                    ///< `auto` will choose the model's options after `read_and_split`.
   /// A run that goes on from a model or a checkpoint has these knots, as `Knots::fit` takes them.
   std::optional<Knots::Values> knots{};
+  /// These are the statistics of the model that the run starts from, to which it adds its rows.
+  std::shared_ptr<const TargetStatistics> earlier_statistics{};
 };
 
 /// Checks the options that `prepare` uses.
