@@ -44,15 +44,19 @@ void Membership::form() {
   }
   try {
     plan_ = StrategyPlan(options_.strategy, hosts(), setup_.can_move_tables);
-    const std::size_t workers = hosts().own_workers().size();
-    const std::size_t rows = static_cast<std::size_t>(options_.loop.batch_size) * workers;
-    placement_.emplace(Resources{static_cast<int>(workers), options_.resources.threads},
-                       std::min(usable_cores(), setup_.most_cores.value_or(SIZE_MAX)),
-                       plan_.is_fully_async() ? rows : rows / hosts().workers());
+    place_workers();
   } catch (...) {
     announce(std::current_exception());
     throw;
   }
+}
+
+void Membership::place_workers() {
+  const std::size_t workers = hosts().own_workers().size();
+  const std::size_t rows = static_cast<std::size_t>(options_.loop.batch_size) * workers;
+  placement_.emplace(Resources{static_cast<int>(workers), options_.resources.threads},
+                     std::min(usable_cores(), setup_.most_cores.value_or(SIZE_MAX)),
+                     plan_.is_fully_async() ? rows : rows / hosts().workers());
 }
 
 void Membership::poll() {

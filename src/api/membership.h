@@ -44,6 +44,8 @@ class Membership {
   /// Returns the caller's wish to stop or, on rank 0, that of any rank.
   Interruption& interruption() { return interruption_; }
 
+  /// Decides how many threads each worker has. Call it again if the batch size changes.
+  void place_workers();
   /// Makes an exchange whose group has `replicas` in each worker.
   std::shared_ptr<Exchange> make_exchange(std::size_t replicas) const;
   bool wants_to_grow() const;

@@ -9,6 +9,7 @@
 #include "files/file_source.h"
 #include "kernels/matmul.h"
 #include "model/model_options.h"
+#include "options/table.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {
@@ -25,17 +26,21 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
 Run::Run(TrainOptions options, const Setup& setup, Context context)
     : setup_(setup),
       has_default_rates_(setup.is_builtin && has_default_rates(options)),
+      awaits_choice_(options.model.name == kAutoModel),
+      given_flags_(given_or_changed_flags(options)),
       options_(resolve_options(std::move(options), setup.has_valid_source)),
       report_{.workers = setup.restart_history.workers, .resizes = setup.restart_history.resizes} {
+  if (awaits_choice_ && !setup.is_builtin)
+    throw InputError("only the engine can train the model auto, and PyTorch cannot.");
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   check(options_.model);
   check_parts(options_);
   if (!setup.is_builtin) refuse_engine_options(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
+  Json settings = settings_of_all_ranks(options_, setup.is_builtin, setup.has_valid_source);
+  if (awaits_choice_) settings["model"] = kAutoModel;
   membership_ = std::make_unique<Membership>(
       options_,
-      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup),
-                        settings_of_all_ranks(options_, setup.is_builtin, setup.has_valid_source),
-                        setup.restart_history.restarts},
+      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup), settings, setup.restart_history.restarts},
       std::move(context));
   try {
     if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
@@ -68,13 +73,19 @@ void Run::load_starting_point() {
       std::make_unique<RestartState>(options_.checkpoints, options_.out, checkpoint, setup_.after_checkpoint);
   // The other hosts learn the revision when they prepare their rows.
   if (is_first()) resolve_tables(restart_state_->fingerprint.resolve_revision());
-  restart_state_->fingerprint.require_settings(options_, setup_.is_builtin, membership_->context());
+  if (is_first()) recall_choice(checkpoint.has_value());
+  if (!awaits_choice_) check_settings(checkpoint.has_value());
   const bool starts = setup_.is_builtin && is_first() && !setup_.only_prepares && !checkpoint;
-  if (warm_ && starts) warm_->find_optimizer_state(options_, has_default_rates_, membership_->context());
   if (starts || (is_first() && options_.tables.keep_ids)) load_vectors(options_.tables.vectors, membership_->context());
   lacks_first_weights_ = starts && (warm_ || !options_.tables.vectors.empty());
   if (checkpoint) report_.resumed_at = checkpoint->steps();
   wants_digest_ |= checkpoint || restart_state_->checkpointer.is_on();
+}
+
+void Run::check_settings(bool resumes) {
+  restart_state_->fingerprint.require_settings(options_, setup_.is_builtin, membership_->context());
+  if (warm_ && setup_.is_builtin && is_first() && !setup_.only_prepares && !resumes)
+    warm_->find_optimizer_state(options_, has_default_rates_, membership_->context());
 }
 
 void Run::resolve_tables(int revision) {
@@ -139,6 +150,7 @@ std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
   if (report_.workers == 0) {
+    if (report_.choice) announce_choice(*report_.choice, !report_.resumed_at, membership_->context());
     announce_model(options_, membership_->context());
     announce_table_caps(options_, data.schema, membership_->context());
   }

@@ -2,6 +2,8 @@
 
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "api/activity.h"
@@ -75,7 +77,8 @@ class Run {
   /// Returns the revision of the rules that the run follows, which is older if its checkpoint is. The leaders of all
   /// hosts call it.
   int revision();
-  /// Reads, splits and preprocesses the rows, and checks them against the checkpoint that the run resumes.
+  /// Reads, splits and preprocesses the rows, and checks them against the checkpoint that the run resumes. Under `auto`
+  /// it makes the choice too, which `options` has from then on.
   TrainingData prepare(TrainingSources sources);
   /// Takes rows that a run with the same `data_key` has prepared, in place of `prepare`. It needs a single host.
   void adopt(const TrainingData& data);
@@ -118,6 +121,18 @@ class Run {
  private:
   bool is_first() const { return membership_->rank() == 0; }
   void load_starting_point();
+  /// Checks the settings against the checkpoint, or else against the optimizer state of a warm start.
+  void check_settings(bool resumes);
+
+  /// Takes any choice of `auto` from the checkpoint, and decides whether one is still to be made. It is for rank 0.
+  void recall_choice(bool resumes);
+  /// Takes the first host's `choice` unless this host has one. The leaders of all hosts call it, and `choose` too.
+  void follow_first_host(const std::optional<AutoChoice>& choice);
+  void choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes);
+  void take_choice(const AutoChoice& choice);
+  /// Returns the options as they were before a default took the place of the table's learning rate.
+  TrainOptions options_with_open_rates() const;
+
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
   void resolve_tables(int revision);
   /// Checks the columns against the checkpoint, and returns whether the learning rates are to be scaled to them.
@@ -140,6 +155,8 @@ class Run {
   double started_at_ = now();
   Setup setup_;
   bool has_default_rates_;
+  bool awaits_choice_;                 ///< Whether `auto` has yet to choose.
+  std::set<std::string> given_flags_;  ///< No choice changes these.
   TrainOptions options_;
   std::shared_ptr<const Network> network_;  ///< Only `use_graph` sets this.
   std::optional<WarmStart> warm_;

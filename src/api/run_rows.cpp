@@ -104,6 +104,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (report_.workers != 0) context = without_messages(context);  // An earlier attempt has logged the same messages.
   sources.revision = revision();
   resolve_tables(sources.revision);
+  follow_first_host(report_.choice);
   if (warm_) warm_->take_preprocessing(sources, context);
   require_same_labels_and_joins(sources, membership_->hosts());
   // A run that only takes batches has no model, whose default task would refuse some labels.
@@ -113,7 +114,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (!setup_.is_builtin && !setup_.has_twin) sources.schema = sources.schema.capped();
   set_weights(sources.schema.labels, options_.label_weights);
   find_classes(sources.train, sources.schema, passes(context));
-  const bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
+  bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
     sources.scaler = std::move(earlier);
   sources.knots = broadcast(fingerprint.resolve_knots(sources.knots), membership_->hosts());
@@ -121,8 +122,16 @@ TrainingData Run::prepare(TrainingSources sources) {
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();
 
+  const PassContext own_passes = passes(context);
+  sources.awaits_choice = awaits_choice_;
+  SplitData split = read_and_split(sources, options_, own_passes);
+  if (std::exchange(sources.awaits_choice, false)) {
+    choose(split, sources, own_passes);
+    scales_rates = has_default_rates_;
+  }
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
-  TrainingData data = shoal::prepare(sources, options_, passes(context), grain);
+  TrainingData data = preprocess(std::move(split), sources, options_, own_passes, grain);
+  data.choice = report_.choice;
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
   resolve_rows(data, scales_rates);
   return data;
@@ -131,6 +140,7 @@ TrainingData Run::prepare(TrainingSources sources) {
 void Run::adopt(const TrainingData& data) {
   guesses();
   revision();
+  if (awaits_choice_) take_choice(data.choice.value());
   resolve_rows(data, resolve_columns(data.as_read, data.preprocessor.scaler.enabled));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/flag_values.h"
 #include "api/starting_point.h"
 #include "base/checks.h"
 #include "base/messages.h"
@@ -11,6 +12,7 @@
 #include "model/column_widths.h"
 #include "model/model_options.h"
 #include "optim/schedule.h"
+#include "options/table.h"
 #include "prepare/ranking_options.h"
 #include "prepare/training_data.h"
 #include "strategy/plan.h"
@@ -49,6 +51,7 @@ void resolve_ranking(TrainOptions& options, bool has_valid_source) {
 }  // namespace
 
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
+  if (options.model.name == kAutoModel) options.model.name = options.warm_start.empty() ? kModelOfAuto : "";
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
   resolve_ranking(options, has_valid_source);
@@ -75,6 +78,21 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
     wide = Optimizer(wide, Optimizer::Part::kWide).options();
   }
   return options;
+}
+
+void announce_choice(const AutoChoice& choice, bool with_trials, const Context& context) {
+  for (std::size_t i = 0; with_trials && i < choice.trials.size(); ++i) {
+    const auto& [line, loss] = choice.trials[i];
+    FlagValues own = flags_in(line);
+    std::erase_if(own, [&](const auto& flag) {
+      return std::ranges::all_of(
+          choice.trials, [&](const AutoTrial& each) { return std::ranges::count(flags_in(each.flags), flag) > 0; });
+    });
+    inform(context, fmt::format("trial    on {}: {}{}{}", counted(choice.trial_rows, "row"),
+                                loss ? fmt::format("valid loss {:.4f}", *loss) : "failed", own.empty() ? "" : ", with ",
+                                line_of(own)));
+  }
+  inform(context, "auto     " + printable(choice.flags));
 }
 
 void announce_model(const TrainOptions& options, const Context& context) {

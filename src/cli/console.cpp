@@ -54,6 +54,7 @@ std::size_t terminal_width() {
 
 std::string title_of(const Progress& progress) {
   if (progress.stage == Progress::Stage::kTraining) return fmt::format("epoch {}", progress.epoch);
+  if (progress.stage == Progress::Stage::kTrials) return "trials";
   return progress.stage == Progress::Stage::kReading ? "reading" : "writing";
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "api/flag_values.h"
 #include "base/checks.h"
 #include "base/text.h"
 #include "options/option.h"
@@ -14,19 +14,6 @@
 namespace shoal::cli {
 
 using Names = std::vector<std::string>;
-
-/// Reads a number more strictly than CLI11, which takes 010 for 8 and wraps -1 round to a huge seed.
-template <typename T>
-T to_number(const std::string& flag, const std::string& text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  require(error != std::errc::result_out_of_range, flag, "within range", in_quotes(text));
-  const char* kind = std::is_unsigned_v<T>   ? "a whole number, 0 or more"
-                     : std::is_integral_v<T> ? "a whole number"
-                                             : "a number";
-  require(error == std::errc() && end == text.data() + text.size(), flag, kind, in_quotes(text));
-  return value;
-}
 
 /// Adds one subcommand to the program, and declares its flags. Parsing writes to the members that the flags were
 /// declared with, so those must outlive it. The help shows each member's present value as its default.

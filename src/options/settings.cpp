@@ -68,6 +68,14 @@ bool was_given(const TrainOptions& options, std::string_view flag) {
   return std::ranges::count(options.given, flag) > 0;
 }
 
+std::set<std::string> given_or_changed_flags(const TrainOptions& options) {
+  std::set<std::string> flags(options.given.begin(), options.given.end());
+  for (const Option& option : option_table()) {
+    if (!option.has_default_in(options)) flags.insert(option.flag);
+  }
+  return flags;
+}
+
 Json comparable_value(const Option& option, const TrainOptions& options) {
   if (option.flag != "--task") return option.value_in(options);
   const std::vector<std::string> tasks = split_list(options.model.task);
@@ -115,6 +123,9 @@ std::string data_key(const TrainOptions& options) {
   // Asynchronous workers have their rows dealt in whole batches.
   if (options.strategy.dense == Strategy::kPsAsync)
     values.push_back({options.loop.batch_size, options.strategy.sparse == Strategy::kPsAsync});
+  // The rows are preprocessed for the choice of `auto`, which any setting may sway.
+  if (options.model.name == kAutoModel)
+    values.push_back({stored_settings(options, true), to_json(options.model), options.given});
   // Unlike JSON's text, MessagePack takes paths that are not UTF-8.
   std::string bytes;
   Json::to_msgpack(values, bytes);

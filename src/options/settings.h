@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "options/option.h"
@@ -21,6 +22,8 @@ void check_values(Part TrainOptions::*part, const Part& values) {
 
 /// Returns whether the user gave the flag, even if with its default.
 bool was_given(const TrainOptions& options, std::string_view flag);
+/// Returns the flags of the options that the user gave, or that do not hold their defaults.
+std::set<std::string> given_or_changed_flags(const TrainOptions& options);
 
 /// Returns an option's value in one form for all ways to write it, so that the task "binary,binary" is "binary".
 Json comparable_value(const Option& option, const TrainOptions& options);

@@ -87,14 +87,14 @@ void bind_command(nb::module_& module) {
           "show_progress",
           [](DelegatedCommand& self, int epoch, double fraction, std::uint64_t rows, std::optional<double> loss,
              double seconds) {
-            self.console.context().progress(
-                {.stage = epoch > 0 ? Progress::Stage::kTraining : Progress::Stage::kReading,
-
-                 .fraction = fraction,
-                 .rows = rows,
-                 .seconds = seconds,
-                 .epoch = epoch,
-                 .loss = loss});
+            self.console.context().progress({.stage = epoch > 0   ? Progress::Stage::kTraining
+                                                      : epoch < 0 ? Progress::Stage::kTrials
+                                                                  : Progress::Stage::kReading,
+                                             .fraction = fraction,
+                                             .rows = rows,
+                                             .seconds = seconds,
+                                             .epoch = epoch,
+                                             .loss = loss});
           },
           "epoch"_a, "fraction"_a, "rows"_a, "loss"_a.none(), "seconds"_a)
       .def(

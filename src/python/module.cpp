@@ -20,8 +20,9 @@ Context make_context(nb::handle reporter) {
           .progress =
               [reporter](const Progress& progress) {
                 const nb::gil_scoped_acquire gil;
-                reporter.attr("progress")(progress.epoch, progress.fraction, progress.rows, progress.loss,
-                                          progress.seconds);
+                // Python's reporters take the epoch 0 for reading, and -1 for the trials of `auto`.
+                const int epoch = progress.stage == Progress::Stage::kTrials ? -1 : progress.epoch;
+                reporter.attr("progress")(epoch, progress.fraction, progress.rows, progress.loss, progress.seconds);
               },
           // Python's own handler decides what a signal means. KeyboardInterrupt then passes through the engine.
           .cancelled =

@@ -155,6 +155,20 @@ Table table_of_labels(const Json& run) {
   return rows;
 }
 
+std::string choice_card(const Json& choice) {
+  if (choice.is_null()) return {};
+  Table rows = {{"Trial", "Validation loss"}};
+  std::size_t chosen = 0;
+  for (const Json& trial : choice.at("trials")) {
+    const Json& loss = trial.at("loss");
+    if (trial.at("flags") == choice.at("flags")) chosen = rows.size();
+    rows.push_back({trial.at("flags"), loss.is_null() ? "failed" : fmt::format("{:.4f}", loss.get<double>())});
+  }
+  return card("What auto chose",
+              code(choice.at("flags").get<std::string>()) + (rows.size() > 1 ? table(rows, chosen) : ""),
+              "In place of --model auto, these flags repeat the run without trials.");
+}
+
 void add_settings(const std::string& prefix, const Json& settings, Table& rows) {
   for (const auto& [key, value] : settings.items()) {
     if (value.is_object()) add_settings(prefix + key + ".", value, rows);
@@ -288,7 +302,8 @@ std::string run_settings(const Json& run) {
   }
   Table columns = {{"Column", "Role"}};
   for (const Json& column : part_of(run, "columns")) columns.push_back({column.at("name"), column.at("role")});
-  return code(run.value("invocation", "")) + folded("All settings", table(settings)) +
+  return code(run.value("invocation", "")) + choice_card(part_of(run, "auto")) +
+         folded("All settings", table(settings)) +
          (columns.size() > 1 ? folded(counted(columns.size() - 1, "column"), table(columns)) : "");
 }
 

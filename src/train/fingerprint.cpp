@@ -175,6 +175,15 @@ std::optional<Knots::Values> RunFingerprint::resolve_knots(const std::optional<K
   return json_.contains("knots") ? std::optional(json_["knots"].get<Knots::Values>()) : std::nullopt;
 }
 
+std::optional<AutoChoice> RunFingerprint::choice() const {
+  return json_.contains("auto") ? std::optional(choice_from_json(json_["auto"])) : std::nullopt;
+}
+
+void RunFingerprint::record_choice(const AutoChoice& choice, bool scales_rates) {
+  json_["auto"] = shoal::to_json(choice);
+  if (!scales_rates) json_.erase("rates");
+}
+
 void RunFingerprint::require_module(const Json& description) { require("module", description); }
 
 void RunFingerprint::require_same_module(const std::string& description, const Hosts& hosts) {

@@ -109,6 +109,21 @@ Json to_json(const Validation& validation) {
 
 Json to_json(const Resize& resize) { return {{"step", resize.step}, {"workers", resize.workers}}; }
 
+Json to_json(const AutoChoice& choice) {
+  Json trials = Json::array();
+  for (const auto& [flags, loss] : choice.trials) trials.push_back({{"flags", flags}, {"loss", or_null(loss)}});
+  return {{"flags", choice.flags}, {"trials", trials}, {"trial_rows", choice.trial_rows}};
+}
+
+AutoChoice choice_from_json(const Json& json) {
+  AutoChoice choice{.flags = json.at("flags"), .trial_rows = json.at("trial_rows")};
+  for (const Json& trial : json.at("trials")) {
+    const Json& loss = trial.at("loss");
+    choice.trials.push_back({trial.at("flags"), loss.is_null() ? std::nullopt : std::optional(loss.get<double>())});
+  }
+  return choice;
+}
+
 Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};
@@ -129,6 +144,7 @@ Json to_json(const TrainReport& report, bool timings) {
     json["seconds_to_first_step"] = report.seconds_to_first_step;
     json["rows_per_second"] = report.rows_per_second;
   }
+  if (report.choice) json["auto"] = to_json(*report.choice);
   json["stop_reason"] = name_of(report.stop_reason);
   json["best"] = report.best ? to_json(*report.best) : Json();
   json["progressive"] = report.progressive ? to_json(*report.progressive) : Json();

@@ -19,12 +19,16 @@ void members_of(EpochRecord& record, auto&& use) {
   use(record.epoch, record.step, record.rows, record.train_loss, record.valid);
 }
 
+void members_of(AutoTrial& trial, auto&& use) { use(trial.flags, trial.loss); }
+
+void members_of(AutoChoice& choice, auto&& use) { use(choice.flags, choice.trials, choice.trial_rows); }
+
 void members_of(TrainReport& report, auto&& use) {
   use(report.train_rows, report.valid_rows, report.steps, report.workers, report.threads, report.restarts,
       report.seconds, report.seconds_to_first_step, report.rows_per_second, report.stop_reason, report.best,
       report.hosts, report.servers, report.dense_strategy, report.sparse_strategy, report.traffic, report.staleness,
       report.resumed_at, report.skipped_rows, report.evictions, report.progressive, report.history, report.validations,
-      report.resizes);
+      report.resizes, report.choice);
 }
 
 template <typename T>

@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/report.h"
 #include "base/url.h"
+#include "options/table.h"
 #include "prepare/ranking_options.h"
 #include "train/metric_keys.h"
 #include "train/run_folder.h"
@@ -27,7 +28,7 @@ bool has_ended(const Json& trial) { return trial.at("status") == "finished" || t
 /// Returns the key of the metric that picks a run's best model, if that is not AUC or the loss.
 std::string selected_key(const TrainOptions& options) {
   if (!options.loop.select.empty()) return validation_key(without_validation_prefix(options.loop.select));
-  return effective_top(options) ? "valid_ndcg" : "";
+  return effective_top(options) ? "valid_ndcg" : options.model.name == kAutoModel ? "valid_logloss" : "";
 }
 
 /// Returns what decides which rows a run holds out for ranking, and what its NDCG means.

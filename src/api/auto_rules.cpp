@@ -1,0 +1,64 @@
+#include "api/auto_rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/range.h"
+
+namespace shoal {
+namespace {
+
+constexpr std::size_t kMostColumnsWithKnots = 256;
+constexpr std::size_t kMostColumnsWithStatistics = 256;
+constexpr std::size_t kMostPairs = 66;
+constexpr std::uint64_t kValidationsInEpoch = 4;
+
+bool has_any(const AutoFacts& facts, std::initializer_list<const char*> flags) {
+  return std::ranges::any_of(flags, [&](const char* flag) { return facts.given.contains(flag); });
+}
+
+FlagValues common_flags(const AutoFacts& facts) {
+  FlagValues flags = {{"--dim", "8"}, {"--average", "1"}, {"--rare-decay", "1"}};
+  flags["--hidden"] = facts.fields > 0 ? "128,64" : "64,32";
+  if (facts.numbers > 0 && facts.numbers <= kMostColumnsWithKnots) flags["--knots"] = "64";
+  // The average smooths out the noise of a rate that is high for Adam.
+  if (!has_any(facts, {"--optimizer"})) flags["--lr"] = "0.004";
+  if (!facts.validates) return flags;
+
+  if (!facts.ranks) flags["--select"] = "logloss";
+  if (facts.has_binary_label) flags["--calibrate"] = "";
+  // Patience counts validations, so a user's value for either has its usual meaning only beside the other's default.
+  if (has_any(facts, {"--validate-every", "--patience"})) return flags;
+  flags["--validate-every"] = fmt::to_string(divide_up(facts.train_rows, facts.batch_size * kValidationsInEpoch));
+  flags["--patience"] = "6";
+  return flags;
+}
+
+/// Statistics win where single ids, or pairs of few, tell the label.
+FlagValues with_statistics(FlagValues flags, const AutoFacts& facts) {
+  const std::size_t ids = facts.single_ids;
+  flags["--statistics"] = ids > 1 && ids * (ids - 1) / 2 <= kMostPairs ? "all,pairs" : "all";
+  return flags;
+}
+
+/// Where only the embeddings' products tell the label, statistics distract, and embeddings must grow quickly.
+FlagValues with_fast_embeddings(FlagValues flags, const AutoFacts& facts) {
+  if (has_any(facts, {"--sparse-optimizer", "--sparse-lr", "--wide-optimizer", "--wide-lr"})) return flags;
+  flags["--sparse-optimizer"] = flags["--wide-optimizer"] = "adagrad:initial_accumulator_value=1e-7";
+  flags["--sparse-lr"] = fmt::format("{:.3}", 2 * facts.usual_table_rate);
+  flags["--wide-lr"] = fmt::format("{:.3}", 2 * facts.usual_wide_rate);
+  return flags;
+}
+
+}  // namespace
+
+std::vector<FlagValues> auto_candidates(const AutoFacts& facts) {
+  const FlagValues common = common_flags(facts);
+  const std::size_t columns = facts.numbers + facts.single_ids;
+  if (facts.fields == 0) return {common};
+  if (columns == 0 || columns > kMostColumnsWithStatistics) return {common, with_fast_embeddings(common, facts)};
+  return {with_statistics(common, facts), with_fast_embeddings(common, facts)};
+}
+
+}  // namespace shoal

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "api/flag_values.h"
+
+// The rules by which `auto` proposes options for some data, and the bounds of the trials that decide among them.
+
+namespace shoal {
+
+/// A trial trains for at most so many epochs.
+constexpr int kTrialEpochs = 4;
+/// Trials take a sample of the rows that would have more cells than these.
+constexpr double kMostTrialCells = 16e6;
+constexpr double kMostTrialValidationCells = 2e6;
+/// With fewer training or validation rows, chance would decide among trials, so there are none.
+constexpr std::uint64_t kLeastTrialRows = 500;
+
+/// All that the rules know of a run.
+struct AutoFacts {
+  std::size_t numbers = 0;     ///< The dense columns that are no elements of a vector.
+  std::size_t fields = 0;      ///< The fields of ids, lists included.
+  std::size_t single_ids = 0;  ///< The fields that have one id in a row.
+  std::uint64_t train_rows = 0;
+  std::uint64_t batch_size = 0;
+  bool validates = false;
+  bool ranks = false;
+  bool has_binary_label = false;
+  double usual_table_rate = 0;  ///< A DeepFM has this learning rate and the next by default, on these fields.
+  double usual_wide_rate = 0;
+  std::set<std::string> given;  ///< The user has set these flags. They are kept, whatever a candidate says.
+};
+
+/// Returns the sets of flags that are worth a trial. Where there can be no trials, the first is taken.
+std::vector<FlagValues> auto_candidates(const AutoFacts& facts);
+
+}  // namespace shoal

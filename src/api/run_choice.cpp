@@ -1,0 +1,95 @@
+// This file has how a `Run` of `auto` comes by its choice: from its checkpoint, from rank 0, or from the rules.
+
+#include <algorithm>
+
+#include "api/auto_rules.h"
+#include "api/auto_trials.h"
+#include "api/run.h"
+#include "options/table.h"
+#include "prepare/knots.h"
+#include "train/builtin_parts.h"
+
+namespace shoal {
+namespace {
+
+AutoFacts facts_of(const TrainingData& data, const TrainOptions& options, std::set<std::string> given) {
+  const std::vector<Field> fields = data.schema.fields();
+  TrainOptions usual;
+  scale_learning_rates(usual, fields.size(), true);
+  return {.numbers = Knots::columns_of(data.schema).size(),
+          .fields = fields.size(),
+          .single_ids = data.schema.shape().key_width,
+          .train_rows = data.train_rows,
+          .batch_size = static_cast<std::uint64_t>(options.loop.batch_size),
+          .validates = data.valid_rows > 0,
+          .ranks = options.loop.top.has_value(),
+          .has_binary_label = std::ranges::any_of(data.schema.labels, has_logit, &Label::task),
+          .usual_table_rate = *usual.sparse_optimizer.lr,
+          .usual_wide_rate = *usual.wide_optimizer.lr,
+          .given = std::move(given)};
+}
+
+/// Returns the model's name, and those of `flags` that neither the user nor a warm start has settled.
+FlagValues open_flags(FlagValues flags, const std::set<std::string>& given, bool is_warm) {
+  for (const Option& option : option_table()) {
+    if (given.contains(option.flag) || (is_warm && option.warm_start != Option::WarmStartRule::kIgnored))
+      flags.erase(option.flag);
+  }
+  // A run whose length is given does not stop early.
+  if (given.contains("--epochs") || given.contains("--max-steps")) flags.erase("--patience");
+  flags["--model"] = kModelOfAuto;
+  return flags;
+}
+
+}  // namespace
+
+void Run::recall_choice(bool resumes) {
+  const bool may_be_of_auto = setup_.is_builtin && options_.model.name == kModelOfAuto;
+  // The settings of `auto` rely on the average, so a warm start from a model without one trains as any other does.
+  if (resumes || !may_be_of_auto || (warm_ && options_.average == 0)) awaits_choice_ = false;
+  if (std::optional<AutoChoice> choice = restart_state_->fingerprint.choice(); choice && may_be_of_auto) {
+    choice->flags = line_of(open_flags(flags_in(choice->flags), given_flags_, false));
+    take_choice(*choice);
+  }
+}
+
+void Run::follow_first_host(const std::optional<AutoChoice>& choice) {
+  const Json own = {{"awaits", awaits_choice_}, {"choice", choice ? to_json(*choice) : Json()}};
+  const Json first = Json::parse(membership_->hosts().broadcast(own.dump()));
+  if (!first.at("choice").is_null() && !report_.choice) take_choice(choice_from_json(first["choice"]));
+  awaits_choice_ = first.at("awaits") == true && !report_.choice;
+}
+
+void Run::choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes) {
+  std::vector<FlagValues> candidates = auto_candidates(facts_of(split.data, options_, given_flags_));
+  if (warm_) {
+    // The model shows which candidate once won.
+    const auto won = std::ranges::find_if(candidates, [&](const FlagValues& flags) {
+      return flags.contains("--statistics") != options_.model.statistics.empty();
+    });
+    candidates = {won != candidates.end() ? *won : candidates.front()};
+  }
+  for (FlagValues& flags : candidates) flags = open_flags(flags, given_flags_, warm_.has_value());
+  candidates.erase(std::unique(candidates.begin(), candidates.end()), candidates.end());
+  follow_first_host(choose_by_trials(candidates, split, sources, options_with_open_rates(), passes));
+}
+
+TrainOptions Run::options_with_open_rates() const {
+  TrainOptions options = options_;
+  if (has_default_rates_) options.sparse_optimizer.lr.reset();
+  return options;
+}
+
+void Run::take_choice(const AutoChoice& choice) {
+  TrainOptions chosen = options_with_open_rates();
+  apply_flags(flags_in(choice.flags), chosen);
+  has_default_rates_ = has_default_rates(chosen);
+  options_ = resolve_options(std::move(chosen), setup_.has_valid_source);
+  membership_->place_workers();
+  report_.choice = choice;
+  if (!std::exchange(awaits_choice_, false) || !is_first()) return;
+  restart_state_->fingerprint.record_choice(choice, has_default_rates_);
+  check_settings(false);
+}
+
+}  // namespace shoal
