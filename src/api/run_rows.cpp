@@ -117,7 +117,8 @@ TrainingData Run::prepare(TrainingSources sources) {
   bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
     sources.scaler = std::move(earlier);
-  sources.knots = broadcast(fingerprint.resolve_knots(sources.knots), membership_->hosts());
+  if (std::optional<Knots::Values> earlier = broadcast(fingerprint.knots(), membership_->hosts()))
+    sources.knots = std::move(earlier);
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();

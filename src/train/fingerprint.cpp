@@ -153,6 +153,7 @@ void RunFingerprint::require_rows(const TrainingData& data) {
   const Scaler& scaler = data.preprocessor.scaler;
   json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
+  if (!data.preprocessor.knots.values.empty()) json_["knots"] = data.preprocessor.knots.values;
 }
 
 GuessLevel RunFingerprint::resolve_guesses(GuessLevel wanted) {
@@ -168,11 +169,6 @@ int RunFingerprint::resolve_revision() {
 bool RunFingerprint::resolve_rates(bool wanted) {
   if (!json_.contains("columns") && wanted) json_["rates"] = "by fields";
   return json_.contains("rates");
-}
-
-std::optional<Knots::Values> RunFingerprint::resolve_knots(const std::optional<Knots::Values>& wanted) {
-  if (!json_.contains("rows") && wanted) json_["knots"] = *wanted;
-  return json_.contains("knots") ? std::optional(json_["knots"].get<Knots::Values>()) : std::nullopt;
 }
 
 std::optional<AutoChoice> RunFingerprint::choice() const {
@@ -211,6 +207,10 @@ std::optional<Scaler> RunFingerprint::scaler() const {
   const Json& scaler = json_["scaler"];
   return Scaler{scaler.at("means"), scaler.at("factors"), scaler.at("enabled"),
                 scaler.value("linear", std::vector<std::size_t>())};
+}
+
+std::optional<Knots::Values> RunFingerprint::knots() const {
+  return json_.contains("knots") ? std::optional(json_["knots"].get<Knots::Values>()) : std::nullopt;
 }
 
 }  // namespace shoal

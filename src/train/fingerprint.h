@@ -40,9 +40,8 @@ class RunFingerprint {
   void record_choice(const AutoChoice& choice, bool scales_rates);
   /// Returns the scaler once the rows are known, because they must always be scaled alike.
   std::optional<Scaler> scaler() const;
-  /// Returns the knots that the run took from an earlier model, which its own rows would not give again. A new run
-  /// takes `wanted`.
-  std::optional<Knots::Values> resolve_knots(const std::optional<Knots::Values>& wanted);
+  /// Returns any knots once the rows are known, because the slopes are learned for just those.
+  std::optional<Knots::Values> knots() const;
   const Json& to_json() const { return json_; }
 
  private:
