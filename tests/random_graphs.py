@@ -77,6 +77,12 @@ class RandomGraph:
             x = self._add("batch_norm", [x], name=self._nodes[-1]["name"] + ".norm")
         self.dropout(self._add("activation", [x], function="relu"))
 
+    def piecewise_linear(self):
+        """Its positions are the scaled dense values, of which some lie beyond either end."""
+        dense, size = self._tensors[0], self._rng.choice([1, 4, 5])
+        members = {"name": f"knots{len(self._nodes)}", "points": self._rng.randint(2, 4), "is_wide": False}
+        self._add("piecewise_linear", [dense], dense.width * size, size=size, factor=self._rng.uniform(1, 3), **members)
+
     def batch_norm(self):
         self._add("batch_norm", [self._row()], name=f"norm{len(self._nodes)}")
 

@@ -161,6 +161,13 @@ def test_each_model_of_the_catalog_agrees_with_two_labels_two_widths_and_a_histo
     assert type(model.to_torch()) is getattr(shoal.torch, name)
 
 
+@pytest.mark.parametrize("name", ["LR", "DeepFM", "DCNv2", "DLRM"])
+def test_a_model_with_knots_agrees(name):
+    model = assert_same_gradients(getattr(ctr, name), MIXED, model_arguments={**small(name), "knots": 5})
+    assert model.to_torch().knots.slopes.shape == (2, 10, 5 if name == "LR" else 4)
+    assert_all_predict_alike(model)
+
+
 @pytest.mark.parametrize("name", CATALOG)
 def test_each_model_of_the_catalog_has_classes_with_help_that_survive_a_pickle(name):
     model = getattr(ctr, name)(DENSE, SPARSE, task=["binary", "binary"], **small(name))

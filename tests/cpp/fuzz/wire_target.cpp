@@ -19,7 +19,7 @@ std::vector<std::string> seeds() {
       *source, {.preprocess = {{"buckets"}, {"standardize"}, {"vocabulary"}, {"cross", {"id", "x.bucket"}}}});
   Writer inputs;
   schema.write(inputs);
-  prepare({*source, nullptr, schema}, {}, PassContext(1, {}, Hosts())).preprocessor.write(inputs);
+  prepare({*source, nullptr, schema}, {.model = {.knots = 2}}, PassContext(1, {}, Hosts())).preprocessor.write(inputs);
   Writer rows;
   EncodedSource(source, infer_schema(*source, {}), 1, {}).write(rows);
   std::vector all = {seed(kInputs, inputs.bytes()), seed(kRows, rows.bytes()),

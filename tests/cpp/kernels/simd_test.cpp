@@ -10,6 +10,7 @@
 #include "kernels/dedup_matmul.h"
 #include "kernels/elementwise.h"
 #include "kernels/interaction.h"
+#include "kernels/interpolation.h"
 #include "kernels/layers.h"
 #include "kernels/scan.h"
 #include "kernels/small_matmul.h"
@@ -404,6 +405,43 @@ TEST_P(Simd, Sum) {
     Floats out(width, 9);
     sum(std::array{inputs[0].data(), inputs[1].data(), inputs[2].data()}, 1, out);
     for (std::size_t i = 0; i < width; ++i) EXPECT_EQ(out[i], inputs[0][i + 1] + inputs[1][i + 1] + inputs[2][i + 1]);
+  }
+}
+
+TEST_P(Simd, PiecewiseLinearCurvesAndTheirGradient) {
+  constexpr std::size_t kCount = 3;
+  constexpr std::size_t kPoints = 6;
+  Floats positions = random_matrix(kCount, 1);
+  for (float& position : positions) position = 2.5F + 3 * position;
+  std::ranges::copy(Floats{-1, kPoints - 1, 1e20F}, positions.begin());
+  for (const std::size_t size : kWidths) {
+    const Curves curves{kCount, kPoints, size};
+    const Floats slopes = random_floats(kCount * kPoints * size, 2);
+    Floats gradient = random_matrix(kCount * size, 3);
+    Floats out = random_matrix(kCount * size, 4);
+    Floats slope_gradients = random_floats(slopes.size(), 5);
+    Floats want_out = out;
+    Floats want_gradients = slope_gradients;
+    for (std::size_t row = 0; row < kRows; ++row) {
+      for (std::size_t column = 0; column < kCount * size; ++column) {
+        const float position = padded(positions, kCount).row(row)[column / size];
+        float& want = padded(want_out, kCount * size).row(row)[column] = 0;
+        for (std::size_t point = 0; point < kPoints; ++point) {
+          const std::size_t at = (column / size * kPoints + point) * size + column % size;
+          const float share = point == 0 ? 1 : std::clamp(position + 1 - static_cast<float>(point), 0.0F, 1.0F);
+          want += 0.5F * share * slopes[at];
+          want_gradients[at] += 0.5F * share * padded(gradient, kCount * size).row(row)[column];
+        }
+      }
+    }
+    Floats sums(slopes.size());
+    sum_slopes(curves, slopes.data(), 0.5F, sums.data());
+    interpolate(curves, sums.data(), padded(positions, kCount), padded(out, kCount * size));
+    EXPECT_THAT(out, Pointwise(FloatNear(1e-5), want_out));
+    std::ranges::fill(sums, 0.0F);
+    interpolate_backward(curves, padded(positions, kCount), padded(gradient, kCount * size), sums.data());
+    sum_slopes_backward(curves, sums.data(), 0.5F, slope_gradients.data());
+    EXPECT_THAT(slope_gradients, Pointwise(FloatNear(1e-5), want_gradients));
   }
 }
 

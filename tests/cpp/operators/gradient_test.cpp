@@ -171,6 +171,10 @@ std::vector<OperatorCase> operator_cases() {
        [](GraphBuilder& graph, Tensor x) {
          return graph.multiply({x, x});
        }},
+      {"piecewise_linear",
+       [](GraphBuilder& graph, Tensor x) {
+         return graph.concat({x, graph.apply(op::PiecewiseLinear{"knots", 3, 5, 0.5}, {graph.dense()})});
+       }},
       {"concat_twice",
        [](GraphBuilder& graph, Tensor x) {
          return graph.concat({x, graph.dense(), x});
@@ -226,6 +230,21 @@ TEST(Gradients, OfEachModelAgreeWithFiniteDifferences) {
   for (const CatalogEntry& entry : catalog()) {
     SCOPED_TRACE(entry.name);
     RandomProblem(build_graph(small(entry.name), inputs)).expect_gradients_to_agree();
+  }
+}
+
+TEST(Gradients, OfEachModelWithKnotsAgreeWithFiniteDifferences) {
+  const ModelInputs inputs{.graph = {.dense = 5, .tables = {3}, .fields = {{0}, {0}, {0, true}}},
+                           .histories = {{.field = 2, .candidate = 1}},
+                           .labels = {{}, {}},
+                           .positions = 2};
+  for (const CatalogEntry& entry : catalog()) {
+    SCOPED_TRACE(entry.name);
+    ModelOptions options = small(entry.name);
+    options.knots = 2;
+    const Graph graph = build_graph(options, inputs);
+    EXPECT_TRUE(graph.has<op::PiecewiseLinear>());
+    RandomProblem(graph).expect_gradients_to_agree();
   }
 }
 

@@ -242,6 +242,23 @@ TEST_F(Preparing, ColumnsThatAStepScalesAreNotScaledAgain) {
   EXPECT_THAT(as_vector(all(data.valid).dense), Pointwise(FloatNear(1e-5), {2, -1}));
 }
 
+TEST_F(Preparing, PositionsAmongKnotsFollowTheDenseColumns) {
+  const TrainingData data = prepared("label,x,same,none\n0,-2,5,\n1,10,5,\n0,,5,\n1,0,5,\n",
+                                     {.columns = {.dense = {"x", "same", "none"}}, .model = {.knots = 4}},
+                                     "label,x,same,none\n0,2.5,6,1\n1,-1e30,,\n0,11,4,\n");
+  EXPECT_THAT(data.preprocessor.knots.values, ElementsAre(ElementsAre(-2, 0, 10), ElementsAre(5), ElementsAre()));
+  EXPECT_EQ(as_vector(all(data.train).dense),
+            (std::vector<float>{-2, 5, 0, 1, 1, 0, 10, 5, 0, 3, 1, 0, 0, 5, 0, 0, 1, 0, 0, 5, 0, 2, 1, 0}));
+  EXPECT_EQ(as_vector(all(data.valid).dense),
+            (std::vector<float>{2.5, 6, 1, 2.25, 1, 0, -1e30F, 0, 0, 1, 0, 0, 11, 4, 0, 3, 1, 0}));
+
+  Writer message;
+  data.preprocessor.write(message);
+  Reader items(message.bytes());
+  EXPECT_EQ(Preprocessor::read(data.schema, items).knots.values, data.preprocessor.knots.values);
+  EXPECT_TRUE(items.rest().empty());
+}
+
 TEST_F(Preparing, AStratifiedSplitKeepsTheShareOfEachClass) {
   const TrainingData data = prepared(many_rows(), {.valid_fraction = 0.25, .split = "stratified"});
   EXPECT_EQ(data.valid_rows, 5000);
