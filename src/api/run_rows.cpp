@@ -119,6 +119,7 @@ TrainingData Run::prepare(TrainingSources sources) {
     sources.scaler = std::move(earlier);
   if (std::optional<Knots::Values> earlier = broadcast(fingerprint.knots(), membership_->hosts()))
     sources.knots = std::move(earlier);
+  fingerprint.restore_time_parts(sources.schema);
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();

@@ -5,7 +5,9 @@
 #include <cfloat>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "data/list_guesses.h"
@@ -295,6 +297,20 @@ bool look_like_dates(const ColumnSample& sample) {
 
 bool looks_unique(const ColumnSample& sample) {
   return sample.cells.size() >= kEnoughRows && count_distinct(present_cells(sample)) == sample.cells.size();
+}
+
+bool spans_weeks(const ColumnSample& sample, const std::string& time_format) {
+  constexpr double kSecondsOfDay = 86'400;
+  std::map<double, std::size_t> days;
+  for (const std::string_view cell : present_cells(sample)) {
+    if (const std::optional<double> time = parse_time(cell, time_format)) ++days[std::floor(*time / kSecondsOfDay)];
+  }
+  // A few wrong clocks add many days, so the rows outside the seven busiest ones must be a quarter of all.
+  std::vector<std::size_t> counts(days.size());
+  std::ranges::transform(days, counts.begin(), [](const auto& day) { return day.second; });
+  std::ranges::sort(counts, std::greater());
+  return counts.size() > 7 &&
+         4 * std::reduce(counts.begin() + 7, counts.end()) >= std::reduce(counts.begin(), counts.end());
 }
 
 std::vector<std::string> guess_classes(const ColumnSample& labels) {

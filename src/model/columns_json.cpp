@@ -63,17 +63,20 @@ Column column_from_json(const Json& entry) {
   const std::size_t spelling =
       require_choice("a column's spelling", entry.value("spelling", spelling_names()[0]), spelling_names());
   const std::string delimiter = entry.value("delimiter", "|");
-  return {entry.at("name"),
-          *role,
-          static_cast<Column::Origin>(origin),
-          entry.value<std::size_t>("slots", 1),
-          delimiter[0],
-          false,
-          entry.value("table", ""),
-          entry.value("time_format", ""),
-          static_cast<Spelling>(spelling),
-          false,
-          entry.value("capped", true)};
+  Column column{entry.at("name"),
+                *role,
+                static_cast<Column::Origin>(origin),
+                entry.value<std::size_t>("slots", 1),
+                delimiter[0],
+                false,
+                entry.value("table", ""),
+                entry.value("time_format", ""),
+                static_cast<Spelling>(spelling),
+                false,
+                entry.value("capped", true)};
+  for (const std::string& part : entry.value("unused", std::vector<std::string>()))
+    column.is_uncovered.at(require_choice("a part of a time", part, {kTimeParts.begin(), kTimeParts.end()})) = true;
+  return column;
 }
 
 Json mapper_to_json(const PreprocessStage& stage) {
@@ -139,6 +142,8 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
       json["columns"][i]["knots"] = knots.values[knotted++];
     ++dense;
   }
+  for (const Field& part : schema.uncovered_fields())
+    json["columns"][part.column]["unused"].push_back(part.name.substr(part.name.rfind('.') + 1));
   for (const PreprocessStage& stage : preprocessor.stages)
     json["stages"].push_back(stage.mapper.empty() ? schema_to_json(stage.schema, stage.steps, tensors)
                                                   : mapper_to_json(stage));
@@ -147,7 +152,9 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
 
 std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const SafetensorsFile* ids) {
   PreprocessStage own = stage_from_json(json, ids);
-  Preprocessor preprocessor{.steps = std::move(own.steps), .scaler = {.enabled = json.at("scaled")}};
+  Preprocessor preprocessor{.steps = std::move(own.steps),
+                            .scaler = {.enabled = json.at("scaled")},
+                            .unused_time_parts = own.schema.uncovered_fields()};
   Knots::Values knots;
   for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
     if (own.schema.columns[i].role != Role::kDense) continue;

@@ -7,6 +7,7 @@
 #include "data/schema_inference.h"
 #include "prepare/joins.h"
 #include "prepare/target_statistics.h"
+#include "prepare/time_parts.h"
 
 namespace shoal {
 namespace {
@@ -81,7 +82,8 @@ PreprocessStage PreprocessStage::read(Reader& message) {
 
 Preprocessor Preprocessor::fit(const Schema& schema, const FitData& fitting, const std::vector<PreprocessStep>* given,
                                const std::optional<Scaler>& scaler) {
-  Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : PreprocessStep::all_of(schema)};
+  Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : PreprocessStep::all_of(schema),
+                      .unused_time_parts = schema.uncovered_fields()};
   for (std::size_t i = given != nullptr ? given->size() : 0; i < result.steps.size(); ++i)
     result.steps[i].fit(fitting, applying(std::span(result.steps).first(i)));
   if (scaler && std::ranges::none_of(scaler->means, [](float mean) { return std::isnan(mean); })) {
@@ -140,6 +142,7 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
 std::size_t Preprocessor::statistics_width() const { return statistics ? statistics->width() : 0; }
 
 void Preprocessor::apply_steps(Rows& rows) const {
+  hide_time_parts(rows, unused_time_parts);
   for (const PreprocessStep& step : steps) step.apply(rows);
 }
 
@@ -181,7 +184,7 @@ void Preprocessor::write(Writer& message) const {
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
   const auto parts = message.get<std::uint64_t>();
-  Preprocessor result;
+  Preprocessor result{.unused_time_parts = schema.uncovered_fields()};
   while (result.stages.size() < (parts & kStageCountMask)) result.stages.push_back(PreprocessStage::read(message));
   result.steps = read_steps(schema, message);
   result.scaler = Scaler::read(message);

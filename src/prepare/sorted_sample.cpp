@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
-#include "base/permutation.h"
 #include "base/sorter.h"
+#include "prepare/row_sample.h"
 
 namespace shoal {
 namespace {
@@ -14,9 +13,7 @@ namespace {
 /// Returns the places of this host's rows in the sample, which is all rows, or a random part of many.
 std::vector<std::uint64_t> sample_places(const FitData& fitting) {
   constexpr std::uint64_t kMostRows = 1U << 16U;
-  std::vector<std::uint64_t> places(std::min(fitting.total, kMostRows));
-  std::iota(places.begin(), places.end(), 0);
-  if (fitting.total > kMostRows) Permutation(fitting.total, Random(0, Stream::kSample)).apply(places);
+  std::vector<std::uint64_t> places = sampled_rows(fitting.total, {0, kMostRows});
   std::erase_if(places, [&](std::uint64_t row) { return !fitting.share.holds(row); });
   for (std::uint64_t& place : places) place = fitting.share.count_before(place);
   if (fitting.rows.is_on_disk()) std::ranges::sort(places);

@@ -11,10 +11,12 @@
 #include "data/names.h"
 #include "data/schema_inference.h"
 #include "prepare/join_builder.h"
+#include "prepare/leaks.h"
 #include "prepare/ranking_options.h"
 #include "prepare/rare_ids.h"
 #include "prepare/row_weights.h"
 #include "prepare/split.h"
+#include "prepare/time_parts.h"
 #include "prepare/unique_columns.h"
 
 namespace shoal {
@@ -339,6 +341,13 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  if (sources.needs_label) {
+    warn_of_leaks(train, data.schema, passes);
+    settle_time_parts(train, data.schema, passes);
+  } else {
+    // Without a model, nothing could depend on a part too much.
+    for (Column& column : data.schema.columns) column.is_uncovered = {};
+  }
   std::shared_ptr<const Joins> kept_joins = joins.finish(data.schema);
   return {std::move(data), std::move(train), std::move(kept_joins), split.holds_any()};
 }

@@ -154,6 +154,10 @@ void RunFingerprint::require_rows(const TrainingData& data) {
   json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
   if (!data.preprocessor.knots.values.empty()) json_["knots"] = data.preprocessor.knots.values;
+  for (const Column& column : data.schema.columns) {
+    if (column.role == Role::kTime && std::ranges::count(column.is_uncovered, true) > 0)
+      json_["unused_time_parts"][column.name] = column.is_uncovered;
+  }
 }
 
 GuessLevel RunFingerprint::resolve_guesses(GuessLevel wanted) {
@@ -200,6 +204,12 @@ bool RunFingerprint::has_rules_of(const TrainOptions& options, bool scales_rates
   // The rows of a table with a policy tell when they were used, which a new run counts anew.
   return std::ranges::all_of(std::array{"--optimizer", "--sparse-optimizer", "--wide-optimizer"}, is_the_same) &&
          std::ranges::all_of(std::array{"--admit-after", "--table-cap", "--vectors", "--freeze"}, is_unused);
+}
+
+void RunFingerprint::restore_time_parts(Schema& schema) const {
+  if (!json_.contains("rows")) return;
+  const Json stored = json_.value("unused_time_parts", Json::object());
+  for (Column& column : schema.columns) column.is_uncovered = stored.value(column.name, Column().is_uncovered);
 }
 
 std::optional<Scaler> RunFingerprint::scaler() const {

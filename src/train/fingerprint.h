@@ -42,6 +42,8 @@ class RunFingerprint {
   std::optional<Scaler> scaler() const;
   /// Returns any knots once the rows are known, because the slopes are learned for just those.
   std::optional<Knots::Values> knots() const;
+  /// Once the rows are known, marks just those parts of times as uncovered that the run has left unused.
+  void restore_time_parts(Schema& schema) const;
   const Json& to_json() const { return json_; }
 
  private:
