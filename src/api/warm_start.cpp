@@ -37,9 +37,10 @@ TrainOptions options_of(const FrozenModel& model) {
 }
 
 std::string describe_setting(const Json& value) {
-  return value.is_string()  ? value.get<std::string>()
-         : value.is_array() ? fmt::format("[{}]", fmt::join(value.get<std::vector<int>>(), ", "))
-                            : value.dump();
+  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
+  std::vector<std::string> items;
+  for (const Json& item : value) items.push_back(describe_setting(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
 bool has_weights_of(const SavedTensor& weights, const SavedTensor& whole) {
@@ -149,6 +150,7 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
   }
   Preprocessor kept = model_->preprocessor.for_columns(model_->schema, sources.schema);
   sources.earlier_joins = model_->preprocessor.joins;
+  sources.earlier_statistics = model_->preprocessor.statistics;
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
   if (model_->options.knots > 0) sources.knots = model_->preprocessor.knots.for_columns(model_->schema, sources.schema);

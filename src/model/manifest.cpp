@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "prepare/joiner.h"
+#include "prepare/target_statistics.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -31,9 +32,23 @@ Json write_joins(const Joins& joins, const ModelWriter& writer) {
   return entry;
 }
 
+Json write_statistics(const TargetStatistics& statistics, const ModelWriter& writer) {
+  const std::optional<FrozenTable::Stored>& spooled = statistics.spooled;
+  const std::optional<Json> linked =
+      spooled ? writer.link(kStatisticsFile, spooled->path, spooled->checksum) : std::nullopt;
+  Json entry = statistics.to_json();
+  entry.update(linked ? *linked : writer.write(kStatisticsFile, statistics.tensors()));
+  statistics.throw_if_changed();
+  return entry;
+}
+
+std::shared_ptr<const SafetensorsFile> open_file(const Json& entry, const fs::path& path) {
+  return std::make_shared<const SafetensorsFile>(path, checksum_of(entry),
+                                                 loading_for(static_cast<double>(File::open(path).size())));
+}
+
 std::shared_ptr<const Joins> load_joins(const Json& entry, const fs::path& path, const Schema& schema) {
-  const auto file = std::make_shared<const SafetensorsFile>(path, checksum_of(entry),
-                                                            loading_for(static_cast<double>(File::open(path).size())));
+  const std::shared_ptr<const SafetensorsFile> file = open_file(entry, path);
   const auto joins = std::make_shared<Joins>(Joins::from_json(entry, [&](const std::string& name, std::size_t size) {
     return IntegerArray{file->integers(name, {size}), file};
   }));
@@ -47,6 +62,10 @@ Manifest manifest_from_json(const Json& json, const fs::path& folder) {
   if (json.contains("ids")) ids.emplace(folder / kIdsFile, checksum_of(json.at("ids")));
   auto [schema, preprocessor] = columns_from_json(json, ids ? &*ids : nullptr);
   if (!schema.joined_features().empty()) preprocessor.joins = load_joins(json.at("joins"), folder / kJoinsFile, schema);
+  if (const auto entry = json.find("statistics"); entry != json.end()) {
+    preprocessor.statistics = std::make_shared<const TargetStatistics>(
+        TargetStatistics::load(*entry, schema, open_file(*entry, folder / kStatisticsFile)));
+  }
   return {std::move(schema), std::move(preprocessor), json.at("model").at("name").get<std::string>() == kModuleName};
 }
 
@@ -98,6 +117,7 @@ void ModelWriter::commit(const Schema& schema, const Preprocessor& preprocessor,
   manifest.update(columns_to_json(schema, preprocessor, ids));
   if (!ids.empty()) manifest["ids"] = write(kIdsFile, ids);
   if (preprocessor.joins) manifest["joins"] = write_joins(*preprocessor.joins, *this);
+  if (preprocessor.statistics) manifest["statistics"] = write_statistics(*preprocessor.statistics, *this);
   manifest.update(entries);
   write(kManifest, with_own_checksum(manifest.dump(2, ' ', false, Json::error_handler_t::replace)));
   staged_.commit();

@@ -15,6 +15,7 @@
 namespace shoal {
 
 constexpr const char* kLayersFile = "layers.safetensors";
+constexpr const char* kStatisticsFile = "statistics.safetensors";
 /// A user's module has this as its model's name in the manifest.
 constexpr std::string_view kModuleName = "module";
 

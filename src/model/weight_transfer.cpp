@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "prepare/target_statistics.h"
+
 namespace shoal {
 namespace {
 
@@ -19,6 +21,12 @@ std::unordered_set<std::uint64_t> new_dense_inputs(const FrozenModel& from, cons
   const auto has_changed = [&](std::size_t earlier, std::size_t i) {
     // The weights of a column that was always 0 have learned nothing, so it is new once it varies.
     if (i < is_constant.size()) return was_constant[earlier] && !is_constant[i];
+    if (const std::size_t input = i - is_constant.size(); input < to.preprocessor.statistics_width()) {
+      // A statistic's input keeps its scaling for as long as it keeps its meaning.
+      const Standardization before = from.preprocessor.statistics->scaling_of(earlier - was_constant.size());
+      const Standardization now = to.preprocessor.statistics->scaling_of(input);
+      return before.mean != now.mean || before.factor != now.factor;
+    }
     // The positions come last, and mean something else among other knots.
     return i + knots.size() >= axis.size() &&
            knots[i + knots.size() - axis.size()] != earlier_knots[earlier + earlier_knots.size() - earlier_axis.size()];

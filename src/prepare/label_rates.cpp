@@ -27,6 +27,12 @@ std::size_t LabelRates::width() const {
   return round_up(sums, 2);
 }
 
+bool LabelRates::has_layout_of(const LabelRates& other) const {
+  return std::ranges::equal(rates, other.rates, [](const Rate& a, const Rate& b) {
+    return a.label == b.label && a.of_class == b.of_class && a.weight == b.weight;
+  });
+}
+
 void LabelRates::write_terms(const Rows& rows, double kept_negatives, float* terms) const {
   const std::size_t sums = width();
   const auto negative_weight = static_cast<float>(1 / kept_negatives);

@@ -34,6 +34,8 @@ struct LabelRates {
   std::size_t inputs() const { return 1 + rates.size(); }
   /// Returns the number of sums, which is rounded up so that they fill whole 64-bit words.
   std::size_t width() const;
+  /// Returns whether `other` has rates of the same labels and classes. A user's own loss may have changed their tasks.
+  bool has_layout_of(const LabelRates& other) const;
 
   /// Writes what each row adds to the sums of its keys, as [rows, width]. A row whose first label is 0 stands for
   /// 1 / `kept_negatives` rows.
@@ -48,11 +50,12 @@ struct LabelRates {
     const Sum* own = sums + 1;
     for (const Rate& rate : rates) {
       const double rows = double{sums[rate.weight]} + 1;
-      const double positives = double{*own++} + rate.prior;
+      const double sum = double{*own++} + rate.prior;
+      const double positives = std::max<double>(sum, rate.prior);
       const double negatives = std::max(rows - positives, 1.0 - rate.prior);
       // The signed log1p of the first is log(positives / negatives).
-      *ratios++ = static_cast<float>(rate.is_logit ? (positives - negatives) / std::min(positives, negatives)
-                                                   : positives / rows);
+      *ratios++ =
+          static_cast<float>(rate.is_logit ? (positives - negatives) / std::min(positives, negatives) : sum / rows);
     }
   }
   /// Turns ratios into inputs that are not scaled yet. Each key has `width` places, of which those past `inputs` are 0.

@@ -60,4 +60,16 @@ void for_each_sorted_sample(const FitData& fitting, const RowTransform& before, 
   }
 }
 
+std::vector<std::uint64_t> sorted_sample_of_tags(const FitData& fitting) {
+  const std::vector<std::uint64_t> places = sample_places(fitting);
+  std::vector<std::uint64_t> tags;
+  for (Rows piece; tags.size() < places.size(); tags.insert(tags.end(), piece.tags.begin(), piece.tags.end())) {
+    const std::size_t count = std::min(fitting.rows.piece_rows(), places.size() - tags.size());
+    fitting.rows.gather(std::span(places).subspan(tags.size(), count), piece);
+  }
+  tags = fitting.passes.hosts.join(tags);
+  std::ranges::sort(tags);
+  return tags;
+}
+
 }  // namespace shoal

@@ -15,17 +15,6 @@
 namespace shoal {
 namespace {
 
-/// Returns the edges between buckets of equal size. Equal values stay in one bucket, so there may be fewer buckets.
-std::vector<float> edges_of(const std::vector<float>& sorted, std::size_t buckets) {
-  std::vector<float> edges;
-  for (std::size_t i = 1; i < buckets && !sorted.empty(); ++i) {
-    auto edge = sorted.begin() + static_cast<std::ptrdiff_t>(i * sorted.size() / buckets);
-    if (*edge == sorted[0]) edge = std::upper_bound(edge, sorted.end(), *edge);
-    if (edge != sorted.end() && (edges.empty() || *edge > edges.back())) edges.push_back(*edge);
-  }
-  return edges;
-}
-
 float median_of(const std::vector<float>& sorted) {
   return sorted.empty() ? 0 : std::midpoint(sorted[(sorted.size() - 1) / 2], sorted[sorted.size() / 2]);
 }
@@ -154,7 +143,7 @@ void PreprocessStep::fit_range(const FitData& fitting, const RowTransform& befor
 void PreprocessStep::fit_quantiles(const FitData& fitting, const RowTransform& before) {
   for_each_sorted_sample(fitting, before, dense_, [&](std::size_t i, const std::vector<float>& sorted) {
     state_[i].numbers =
-        spec_.kind == StepKind::kBuckets ? edges_of(sorted, spec_.size) : std::vector{median_of(sorted)};
+        spec_.kind == StepKind::kBuckets ? bucket_edges(sorted, spec_.size) : std::vector{median_of(sorted)};
   });
 }
 

@@ -60,6 +60,12 @@ std::vector<std::string> TargetStatistics::input_names(const std::vector<std::st
   return names;
 }
 
+std::uint64_t TargetStatistics::bytes() const {
+  std::uint64_t keys = 0;
+  for (const Statistic& statistic : statistics) keys += statistic.totals.rows();
+  return keys * (sizeof(std::uint64_t) + rates.width() * sizeof(float));
+}
+
 const Statistic* TargetStatistics::find(const std::string& name) const {
   const auto found = std::ranges::find(statistics, name, &Statistic::name);
   return found == statistics.end() ? nullptr : &*found;
@@ -133,6 +139,12 @@ std::vector<TensorView> TargetStatistics::tensors() const {
         part.weights;
   }
   return all;
+}
+
+TargetStatistics TargetStatistics::spool(const fs::path& path) const {
+  TargetStatistics copy = *this;
+  copy.spooled = FrozenTable::Stored{path, write_safetensors(File::create(path, path), tensors())};
+  return copy;
 }
 
 TargetStatistics TargetStatistics::load(const nlohmann::ordered_json& json, const Schema& schema,

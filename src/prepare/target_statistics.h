@@ -28,6 +28,12 @@ struct TargetStatistics {
 
   /// Returns the number of inputs of all statistics together.
   std::size_t width() const { return statistics.size() * rates.inputs(); }
+  /// Returns the mean and the factor of one of those inputs.
+  Standardization scaling_of(std::size_t input) const {
+    return statistics[input / rates.inputs()].scaling[input % rates.inputs()];
+  }
+  /// Returns the size of the totals and their keys.
+  std::uint64_t bytes() const;
   /// Returns the statistic with that name, or null.
   const Statistic* find(const std::string& name) const;
 
@@ -40,6 +46,8 @@ struct TargetStatistics {
   nlohmann::ordered_json to_json() const;
   /// Returns the sketch and the totals, which the result borrows.
   std::vector<TensorView> tensors() const;
+  /// Writes `tensors` to `path`, and returns a copy of this object that has them as `spooled`.
+  TargetStatistics spool(const fs::path& path) const;
   /// Throws an `InputError` if the JSON and the file of `tensors` are not those of statistics of this schema.
   static TargetStatistics load(const nlohmann::ordered_json& json, const Schema& schema,
                                std::shared_ptr<const SafetensorsFile> file);

@@ -12,6 +12,7 @@
 #include "data/schema_inference.h"
 #include "prepare/join_builder.h"
 #include "prepare/leaks.h"
+#include "prepare/out_of_fold.h"
 #include "prepare/ranking_options.h"
 #include "prepare/rare_ids.h"
 #include "prepare/row_weights.h"
@@ -73,19 +74,26 @@ void announce_overlap(const Schema& schema, const SplitRule& rule, const Context
   }
 }
 
-/// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives.
-RowStore divide(HostRows all, const Split* split, const RowTransform& narrow, const TrainOptions& options,
-                const PassContext& passes, TrainingData& data) {
+/// Moves the rows of `all` to the two sets, with only the keys that `narrow` leaves, and without some negatives. The
+/// training rows get their `tags`, unless that is null.
+RowStore divide(HostRows all, const Split* split, const RowStore* tags, const RowTransform& narrow,
+                const TrainOptions& options, const PassContext& passes, TrainingData& data) {
   RowShape shape = data.schema.shape();
   shape.weighted = all.rows.shape().weighted;
   // Without a split, these are the validation rows.
   shape.grouped = (split == nullptr || options.listwise) && all.rows.shape().grouped;
+  shape.tagged = tags != nullptr;
   RowStore train(shape, passes.limits);
   RowAppender appender(train);
   const Random chance(options.loop.seed, Stream::kNegatives);
   scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
     narrow(piece);
     const std::size_t end = first + piece.size();
+    if (Rows tagged; tags != nullptr) {
+      tags->read({first, end}, tagged);
+      piece.tagged = true;
+      piece.tags = std::move(tagged.tags);
+    }
     const std::vector<bool> is_held =
         split != nullptr ? split->are_held({first, end}) : std::vector<bool>(piece.size());
     const auto held = std::make_shared<Rows>(piece.shape());
@@ -169,9 +177,24 @@ void fit_knots(const TrainingSources& sources, int count, const FitData& fitting
          format_message("there is no dense column other than vectors, so {--knots} has no effect."));
 }
 
+/// Fits the statistics, if there are any, and returns their inputs for the training rows.
+std::optional<OutOfFoldInputs> fit_statistics(const TrainingSources& sources, const TrainOptions& options,
+                                              const FitData& fitting, TrainingData& data) {
+  std::vector<Statistic> statistics = Statistic::all_of(options.model.statistics, data.schema);
+  if (statistics.empty() && !options.model.statistics.empty())
+    warn(fitting.passes.context, format_message("too few columns hold single ids, so {--statistics} has no effect."));
+  if (statistics.empty()) return std::nullopt;
+  OutOfFoldInputs inputs(
+      std::move(statistics), data.schema, options, fitting, [&](Rows& piece) { data.preprocessor.apply_steps(piece); },
+      sources.earlier_statistics.get());
+  data.preprocessor.statistics = inputs.statistics();
+  return inputs;
+}
+
 /// Preprocesses the training rows, and returns the statistics of their labels.
 std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const TrainOptions& options,
-                                         const PassContext& passes, TrainingData& data) {
+                                         std::optional<OutOfFoldInputs> out_of_fold, const PassContext& passes,
+                                         TrainingData& data) {
   const Preprocessor& preprocessor = data.preprocessor;
   const std::size_t added = preprocessor.added_width();
   rewrite(data.valid, added, passes, [&](Rows& piece, std::size_t /*first*/) {
@@ -182,10 +205,12 @@ std::vector<LabelStatistics> finish_rows(const TrainingSources& sources, const T
   const std::map<std::string, KeyIndex> frequent =
       frequent_ids(data, fields, options.min_count, passes, [&](Rows& piece) { preprocessor.apply_steps(piece); });
   std::vector<LabelStatistics> totals = label_statistics(Rows(data.train.shape()), data.schema.labels);
-  rewrite(data.train, added, passes, [&](Rows& piece, std::size_t /*first*/) {
-    preprocessor.apply(piece);
+  rewrite(data.train, added, passes, [&](Rows& piece, std::size_t first) {
+    preprocessor.apply(piece,
+                       [&](const Rows& /*rows*/, kernels::Matrix out) { out_of_fold->write_inputs(first, out); });
     for (const Field& field : fields) merge_rare_ids(piece, field, frequent.at(field.table), sources.is_known);
-    return [&totals, own = label_statistics(piece, data.schema.labels)] {
+    return [&, own = label_statistics(piece, data.schema.labels), end = first + piece.size()] {
+      if (out_of_fold) out_of_fold->discard_before(end);
       for (std::size_t i = 0; i < totals.size(); ++i) totals[i].add(own[i]);
     };
   });
@@ -278,6 +303,8 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
     throw InputError(format_message(
         "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
   check_ranking(options.group, options.loop.top, options.listwise, tasks_in_training(read.labels));
+  // A mistyped column is refused before the rows are read.
+  Statistic::all_of(options.model.statistics, read);
   const SplitRule rule(options.split);
   // Such groups need not be a column of the schema, as the queries of a libsvm file are not.
   const bool holds_out_groups = options.loop.top && options.split == "group:" + options.group;
@@ -330,14 +357,18 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
   valid_shape.weighted = weighs_validation;
   data.valid = RowStore(valid_shape, passes.limits);
   if (valid)
-    data.valid = is_narrower ? divide(std::move(valid->host_rows), nullptr, narrow, {}, passes, data)
+    data.valid = is_narrower ? divide(std::move(valid->host_rows), nullptr, nullptr, narrow, {}, passes, data)
                              : std::move(valid->host_rows.rows);
 
   const Split split(rule, valid ? 0 : options.valid_fraction.value_or(kDefaultValidFraction), options.loop.seed, all,
                     passes);
-  const bool changes = is_narrower || split.holds_any() || options.keep_negatives < 1;
-  HostRows train = changes ? HostRows(divide(std::move(all.host_rows), &split, narrow, options, passes, data), hosts)
-                           : std::move(all.host_rows);
+  // The folds of the statistics follow the groups or the times of the split.
+  const bool keeps_tags = train_plan.tag && (!options.model.statistics.empty() || sources.awaits_choice);
+  const RowStore* tags = keeps_tags ? &all.tags : nullptr;
+  const bool changes = is_narrower || keeps_tags || split.holds_any() || options.keep_negatives < 1;
+  HostRows train = changes
+                       ? HostRows(divide(std::move(all.host_rows), &split, tags, narrow, options, passes, data), hosts)
+                       : std::move(all.host_rows);
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
@@ -381,7 +412,7 @@ TrainingData preprocess(SplitData split, const TrainingSources& sources, const T
                                    (sources.valid != nullptr ? *sources.valid : sources.train).name()));
     }
   }
-  data.labels = finish_rows(sources, options, passes, data);
+  data.labels = finish_rows(sources, options, fit_statistics(sources, options, fitting, data), passes, data);
   require_labelled_rows(data, sources.train.name());
   fit_slots(data, hosts);
   if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);

@@ -84,8 +84,13 @@ void CheckpointWriter::add_model(const std::function<void(const fs::path&)>& sav
   save(folder);
   std::vector<fs::path> files(fs::directory_iterator(folder), {});
   std::sort(files.begin(), files.end());
-  for (const fs::path& file : files)
-    manifest_["files"][std::string(kModelPrefix) + file.filename().native()] = in_hex(checksum_of_file(file));
+  for (const fs::path& file : files) {
+    const std::string name = std::string(kModelPrefix) + file.filename().native();
+    manifest_["files"][name] = in_hex(checksum_of_file(file));
+    // All models of a run may link to one file of statistics.
+    std::error_code ignored;
+    if (previous_ != nullptr && fs::equivalent(previous_->folder_ / name, file, ignored)) shared_.insert(name);
+  }
 }
 
 void CheckpointWriter::add_model_of(const Checkpoint& other) {
@@ -151,9 +156,12 @@ void CheckpointWriter::add_parity() {
     manifest_[kParityKey][parity] = sizes;
     for (const auto& [name, size] : sizes.items()) uncovered.erase(name);
   }
-  // Pages, the model and each growing entry are replaced at different times, so they do not share a parity.
+  // Files of different kinds are replaced at different times, so they do not share a parity.
   std::map<std::string, std::vector<std::string>> kinds;
-  for (const std::string& name : uncovered) kinds[name.substr(0, name.find_first_of("-/"))].push_back(name);
+  for (const std::string& name : uncovered) {
+    const std::string parity = parity_name(name);
+    kinds[parity.substr(0, parity.find('-'))].push_back(name);
+  }
   for (const auto& [kind, names] : kinds) {
     const Parity parity = write_parity_of(staged_.path(), names, folder_);
     manifest_[kParityKey][parity.name] = parity.sizes;

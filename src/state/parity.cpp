@@ -40,8 +40,13 @@ std::vector<std::uint64_t> write_parity(std::span<const fs::path> sources, std::
 
 }  // namespace
 
+std::string parity_name(const std::string& name) {
+  const bool is_statistics = fs::path(name).filename() == kStatisticsFile;
+  return fs::path(is_statistics ? kStatisticsFile : name.substr(0, name.find('/'))).replace_extension(".parity");
+}
+
 Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder) {
-  Parity parity{.name = fs::path(names[0].substr(0, names[0].find('/'))).replace_extension(".parity")};
+  Parity parity{.name = parity_name(names[0])};
   std::vector<fs::path> paths;
   std::uint64_t most_bytes = 0;
   for (const std::string& name : names) {

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "graph/catalog.h"
+#include "model/manifest.h"
 #include "model/model_folder.h"
+#include "prepare/target_statistics.h"
 #include "prepare/training_data.h"
 #include "shoal/error.h"
 #include "train/builtin_learner.h"
@@ -97,8 +99,23 @@ void BuiltinTrainable::keep() {
   model->heads = kept_heads_;
   model->weights = exchange_.layer_weights();
   throw_unless_finite(model->weights);
+  model->preprocessor.statistics = statistics_to_keep();
   model->tables = freeze_tables();
   kept_.model = std::move(model);
+}
+
+std::shared_ptr<const TargetStatistics> BuiltinTrainable::statistics_to_keep() {
+  constexpr std::uint64_t kLeastBytesToSpool = 1U << 20U;
+  const std::shared_ptr<const TargetStatistics>& statistics = blank_.preprocessor.statistics;
+  const TrainOptions& options = settings_.options;
+  if (!statistics || statistics->bytes() < kLeastBytesToSpool || options.out.empty() || options.checkpoints.keep == 0)
+    return statistics;
+  if (!kept_.spooled_statistics) {
+    kept_.statistics_spool = make_scratch_folder(options.out);
+    kept_.spooled_statistics =
+        std::make_shared<const TargetStatistics>(statistics->spool(kept_.statistics_spool->path() / kStatisticsFile));
+  }
+  return kept_.spooled_statistics;
 }
 
 std::vector<FrozenTable> BuiltinTrainable::freeze_tables() {

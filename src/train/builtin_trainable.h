@@ -26,6 +26,9 @@ class BuiltinTrainable final : public Trainable {
   struct KeptModel {
     std::shared_ptr<const FrozenModel> model;
     std::unique_ptr<StagedPath> spool;  ///< The folder that holds the files of its tables until it is saved.
+    /// Large statistics are written once, to this folder, and each model that is saved links to their file.
+    std::unique_ptr<StagedPath> statistics_spool;
+    std::shared_ptr<const TargetStatistics> spooled_statistics;
   };
 
   /// `blank` is the model without its weights and tables, which this adds to `exchange`.
@@ -46,6 +49,7 @@ class BuiltinTrainable final : public Trainable {
 
  private:
   std::vector<FrozenTable> freeze_tables();
+  std::shared_ptr<const TargetStatistics> statistics_to_keep();
 
   Exchange& exchange_;
   FrozenModel blank_;

@@ -12,6 +12,7 @@
 #include "base/safetensors.h"
 #include "base/text.h"
 #include "options/settings.h"
+#include "prepare/target_statistics.h"
 #include "train/report_json.h"
 
 namespace shoal {
@@ -150,6 +151,11 @@ void RunFingerprint::require_rows(const TrainingData& data) {
   if (data.groups)
     require("groups",
             {{"the checksum of the groups", in_hex(hash_bytes(bytes_of<std::uint32_t>(data.groups->sizes)))}});
+  // A checkpoint does not hold the totals that a warm start began with.
+  if (const TargetStatistics* statistics = data.preprocessor.statistics.get()) {
+    require("statistics", {{"the checksum of the statistics that the warm start gives",
+                            statistics->inherited ? Json(in_hex(*statistics->inherited)) : Json()}});
+  }
   const Scaler& scaler = data.preprocessor.scaler;
   json_["scaler"] = {{"enabled", scaler.enabled}, {"means", scaler.means}, {"factors", scaler.factors}};
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
