@@ -114,7 +114,9 @@ def test_a_resumed_run_needs_the_same_statistics_and_ends_with_the_same_bytes():
     warm = (*cold, "--warm-start", "first")
     command(*warm, "--out", "whole")
     command(*warm, "--max-steps", 10, "--out", "run")
-    assert "statistics that the warm start gives is absent" in command(*cold, "--out", "run", "--resume", status=2).stderr
+    assert (
+        "statistics that the warm start gives is absent" in command(*cold, "--out", "run", "--resume", status=2).stderr
+    )
     assert "--statistics is" in command(*warm, "--statistics", "price+day", "--out", "run", "--resume", status=2).stderr
     command(*warm, "--out", "run", "--resume")
     assert outcome("run") == outcome("whole")
