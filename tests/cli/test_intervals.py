@@ -104,7 +104,7 @@ def test_intervals_and_paired_differences_are_those_of_a_bootstrap(rows):
 
 
 def test_the_metrics_of_groups_have_the_intervals_of_a_bootstrap_over_groups(rows):
-    models = [trained("run", *CLICK, "--lr", 0.05), trained("other", *CLICK, "--lr", 0.002)]
+    models = [trained("run", *CLICK, "--lr", 0.05), trained("other", *CLICK, "--ignore", "item")]
     report = command_json("evaluate", "run", "test.csv", *RANKING, "--compare", "other")
     assert set(report["comparison"]) == {"auc", "logloss", "grouped_auc", "ndcg", "mrr", "hit_rate"}
     labels, discounts, samples = rows.click.to_numpy().reshape(-1, 6), 1 / np.log2([2, 3, 4]), []

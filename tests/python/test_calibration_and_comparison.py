@@ -24,7 +24,7 @@ class PriceModel(nn.Linear):
 
 
 def test_each_binary_label_is_calibrated_in_every_form_of_the_model():
-    labels, valid = ["watch", "kind", "click", "buy"], make_visits(400, 1)
+    labels, valid = ["watch", "kind", "click", "buy"], make_visits(2000, 1)
     results = trainer_for(
         labels,
         ["regression", "multiclass", "binary", "binary"],
