@@ -1,3 +1,6 @@
+#include <rapidcheck.h>
+
+#include "base/key_index.h"
 #include "embedding/frozen_table.h"
 #include "embedding/lookup.h"
 #include "support/helpers.h"
