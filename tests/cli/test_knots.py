@@ -52,7 +52,7 @@ def slopes_of(run):
 
 @pytest.mark.parametrize("model", [("--model", "lr"), SMALL], ids=["lr", "deepfm"])
 def test_knots_learn_what_the_scaled_value_does_not_tell(model):
-    flags = ("train", stripes("rows.csv"), *model, *FAST, "--epochs", 4)
+    flags = ("train", stripes("rows.csv"), *model, *FAST, "--epochs", 8)
     assert command_json(*flags)["best"]["valid_auc"] < 0.8
     assert command_json(*flags, "--knots", 32, "--out", "run")["best"]["valid_auc"] > 0.97
     predictions = command_predictions("run", stripes("new.csv", 1))

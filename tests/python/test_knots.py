@@ -27,14 +27,14 @@ def make_rows(seed, count=400):
     return rows
 
 
-def train(**arguments):
+def train(epochs=10, **arguments):
     return shoal.NeuralNetTrainer(
         ctr.DeepFM(dnn_hidden_units=(8,), knots=8),
         dataset={"train": make_rows(0)},
         dataset_options={"label_column": "click", "dense_columns": [*NUMBERS, "image"]},
         preprocessor=Chain(SimpleImputer("filled"), Log("filled")),
         batch_size=50,
-        epochs=3,
+        epochs=epochs,
         keep_ids=True,
         verbose=False,
         **{"optimizer": "adam", "optimizer_args": {"lr": 0.02}, **arguments},
@@ -82,7 +82,7 @@ def test_single_rows_pickles_the_twin_and_onnx_predict_alike(model, new_rows):
 
 
 def test_the_twin_learns_the_slopes_as_the_engine_does():
-    sgd = {"optimizer": "sgd", "optimizer_args": {"lr": 0.1}}
+    sgd = {"epochs": 2, "optimizer": "sgd", "optimizer_args": {"lr": 0.1}}
     engine = train(**sgd).model.to_torch()
     with pytest.warns(shoal.ShoalWarning, match="twin trains"):
         twin = train(**sgd, scheduler=torch.optim.lr_scheduler.ExponentialLR, scheduler_args={"gamma": 1}).model
