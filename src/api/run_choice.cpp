@@ -81,10 +81,10 @@ TrainOptions Run::options_with_open_rates() const {
 }
 
 void Run::take_choice(const AutoChoice& choice) {
-  TrainOptions chosen = options_with_open_rates();
-  apply_flags(flags_in(choice.flags), chosen);
-  has_default_rates_ = has_default_rates(chosen);
-  options_ = resolve_options(std::move(chosen), setup_.has_valid_source);
+  options_ = options_with_open_rates();
+  apply_flags(flags_in(choice.flags), options_);
+  has_default_rates_ = has_default_rates(options_);
+  resolve_optimizers(options_);
   membership_->place_workers();
   report_.choice = choice;
   if (!std::exchange(awaits_choice_, false) || !is_first()) return;

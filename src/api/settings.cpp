@@ -71,13 +71,17 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   check(options.text);
   constexpr double kUsualJoinSeconds = 60;
   options.join_timeout = options.join_timeout.value_or(std::min(options.timeout, kUsualJoinSeconds));
+  resolve_optimizers(options);
+  return options;
+}
+
+void resolve_optimizers(TrainOptions& options) {
   options.optimizer = Optimizer(options.optimizer, Optimizer::Part::kDense).options();
   options.sparse_optimizer = Optimizer(options.sparse_optimizer, Optimizer::Part::kSparse).options();
   if (OptimizerOptions& wide = options.wide_optimizer; !wide.name.empty() || wide.lr) {
     if (wide.name.empty()) throw InputError(format_message("{--wide-lr} needs {--wide-optimizer}."));
     wide = Optimizer(wide, Optimizer::Part::kWide).options();
   }
-  return options;
 }
 
 void announce_choice(const AutoChoice& choice, bool with_trials, const Context& context) {

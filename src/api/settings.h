@@ -15,6 +15,8 @@ namespace shoal {
 /// Throws an `InputError` if an option is wrong, and otherwise returns the options with their defaults filled in.
 /// In place of `auto` they name the model that it trains, or leave that to a warm start.
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source);
+/// Does that for the optimizers alone.
+void resolve_optimizers(TrainOptions& options);
 
 /// Says which flags `auto` chose and, `with_trials`, how each trial differed and ended.
 void announce_choice(const AutoChoice& choice, bool with_trials, const Context& context);
