@@ -13,7 +13,7 @@ from typing import Any, overload
 from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_names
 from shoal._common.errors import InputError
-from shoal._common.options import Owner, argument_names, default_of
+from shoal._common.options import Owner, argument_names, default_of, flags_of
 from shoal._common.reporting import reporting
 from shoal._common.resources import check_gpus, core_limit, current_cluster
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
@@ -21,7 +21,7 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import checked_callbacks
-from shoal._engine.ctr import given_flags
+from shoal._engine.ctr import Auto
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
@@ -182,7 +182,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         options.update(vectors=vectors or None, seed=self._builtin.seed if seed is None and self._builtin else seed)
         self._options = train_options(options, may_debug=rank_0_in_caller)
         self._options.invocation = self._invocation()
-        self._options.given += given_flags(self._builtin, self._params)
+        self._options.given += self._builtin._given_flags(self._params) if self._builtin else []
+        if isinstance(self._builtin, Auto):
+            # What the user has set is not chosen, even where it is the default.
+            optimizers = {"--optimizer": optimizer, "--sparse-optimizer": sparse_optimizer}
+            self._options.given += [*flags_of(self._arguments()), *filter(optimizers.get, optimizers)]
         self._sets.fill_in(self._options, memory_limit)
         _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)
         if use_gpu:
@@ -243,7 +247,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
         job, run, data = self._prepared()
         builder = job.adapter.argument_builder(run, data)
-        loop = self._options.loop
+        loop = copy.copy(self._options).loop
+        loop.batch_size = run.batch_size
         for index in range(data.epoch_batches(loop)):
             batch = data.batch(builder.inputs, loop, epoch, index)
             yield builder.arguments(batch), torch.from_numpy(batch.labels)
@@ -278,7 +283,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _core.TrainingData | None:
         trainer = cls(**arguments)
-        if trainer._training_config.device:
+        # The rows of `Auto` depend on its choice, which the trials can make side by side.
+        if trainer._training_config.device or isinstance(trainer._builtin, Auto):
             return None
         job = trainer._job(copy.copy(trainer._options), trainer._sets)
         if not job.spec.in_engine:

@@ -76,8 +76,8 @@ std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Sour
   return ids;
 }
 
-void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
-                        const std::function<void(std::string_view, std::span<const float>)>& use) {
+void for_each_known_id(const FrozenModel& model, const Field& field, const Dictionary& ids,
+                       const std::function<void(std::string_view, std::uint64_t)>& use) {
   const ColumnKeys keys(field.table);
   std::vector<const KeyIndex*> vocabularies;
   for (const PreprocessStep& step : model.preprocessor.steps) {
@@ -85,15 +85,10 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
       if (step.outputs()[i].name == field.name) vocabularies.push_back(&step.state()[i].ids);
     }
   }
-  const FrozenTable& table = model.tables[table_of(model, field)];
-  std::vector<float> weights(table.width());
   const auto offer = [&](std::string_view id) {
     const std::uint64_t key = keys.of(id);
-    const void* row = table.find_one(key);
     const auto lacks_it = [&](const KeyIndex* own) { return own->find(key) == KeyIndex::kAbsent; };
-    if (row == nullptr || std::ranges::any_of(vocabularies, lacks_it)) return;
-    table.shape().read(row, weights.size(), weights.data());
-    use(id, weights);
+    if (std::ranges::none_of(vocabularies, lacks_it)) use(id, key);
   };
 
   const Column& column = model.schema.columns[field.column];
@@ -102,6 +97,7 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
         format_message("the model has only hashes of the ids in the joined column {}. Train it with {--keep-ids}.",
                        in_quotes(column.name)));
   }
+  if (std::ranges::count(model.preprocessor.unused_time_parts, field.name, &Field::name) > 0) return offer("");
   if (column.origin == Column::Origin::kStep || column.role == Role::kTime) {
     // Buckets, hours and weekdays are small numbers.
     for (std::size_t number = 0; number < Column::kMostSlots; ++number) offer(std::to_string(number));
@@ -111,6 +107,18 @@ void for_each_known_row(const FrozenModel& model, const Field& field, const Dict
     }
   }
   offer("");
+}
+
+void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
+                        const std::function<void(std::string_view, std::span<const float>)>& use) {
+  const FrozenTable& table = model.tables[table_of(model, field)];
+  std::vector<float> weights(table.width());
+  for_each_known_id(model, field, ids, [&](std::string_view id, std::uint64_t key) {
+    const void* row = table.find_one(key);
+    if (row == nullptr) return;
+    table.shape().read(row, weights.size(), weights.data());
+    use(id, weights);
+  });
   table.throw_if_changed();
 }
 

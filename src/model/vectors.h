@@ -21,7 +21,11 @@ std::size_t table_of(const FrozenModel& model, const Field& field);
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,
                                             const Context& context);
 
-/// Calls `use(id, table row)` for each id of a field that has a row. Missing is the empty id.
+/// Calls `use(id, key)` for each id of a field that preprocessing leaves as it is. Missing is the empty id.
+void for_each_known_id(const FrozenModel& model, const Field& field, const Dictionary& ids,
+                       const std::function<void(std::string_view, std::uint64_t)>& use);
+
+/// Calls `use(id, table row)` for each of those ids that has a row.
 void for_each_known_row(const FrozenModel& model, const Field& field, const Dictionary& ids,
                         const std::function<void(std::string_view, std::span<const float>)>& use);
 

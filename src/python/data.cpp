@@ -134,6 +134,9 @@ void bind_data(nb::module_& module) {
   picklable(nb::class_<ModuleInputs>(module, "ModuleInputs"))
       .def_ro("schema", &ModuleInputs::schema)
       .def_prop_ro("scaler", [](const ModuleInputs& inputs) { return inputs.preprocessor.scaler; })
+      .def_prop_ro(
+          "added_width", [](const ModuleInputs& inputs) { return inputs.preprocessor.added_width(); },
+          "So many statistics and positions among knots follow the dense columns of a batch.")
       .def_prop_ro("stages", [](const ModuleInputs& inputs) { return inputs.preprocessor.stages; })
       .def_prop_ro(
           "last_stage",

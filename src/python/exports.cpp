@@ -1,5 +1,9 @@
+#include <array>
+#include <bit>
+
 #include "data/column_keys.h"
 #include "data/spellings.h"
+#include "model/exported_statistics.h"
 #include "model/model_options.h"
 #include "model/vectors.h"
 #include "python/bindings.h"
@@ -38,6 +42,52 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
   return std::pair(to_list(ids), copy_array(rows.data(), {ids.size() + 1, table.width()}));
 }
 
+/// Returns a column's ids that have no table row. Also returns the keys that statistics have for the ids of `rows_of`,
+/// for these, and last for all others.
+auto keys_of(const KnownIds& known, const std::string& column) {
+  const Field field = field_with_ids(known.model.schema, column, "ONNX");
+  const FrozenTable& table = known.model.tables[table_of(known.model, field)];
+  std::vector<std::string> rowless;
+  Buffer<std::int64_t> keys;
+  {
+    const nb::gil_scoped_release release;
+    const auto member_key = [](std::uint64_t key) {
+      return std::bit_cast<std::int64_t>(Statistic::Member::key_of_id(key));
+    };
+    std::vector<std::int64_t> of_rows;
+    std::vector<std::int64_t> of_others;
+    for_each_known_id(known.model, field, *known.ids, [&](std::string_view id, std::uint64_t key) {
+      const bool has_row = table.find_one(key) != nullptr;
+      (has_row ? of_rows : of_others).push_back(member_key(key));
+      if (!has_row) rowless.emplace_back(id);
+    });
+    of_others.push_back(member_key(ColumnKeys(field.table).unknown()));
+    keys.append(of_rows);
+    keys.append(of_others);
+  }
+  return std::pair(to_list(rowless), copy_array(keys.data(), {keys.size()}));
+}
+
+/// Returns, for each statistic, its keys, their inputs, and one row with the inputs of any other key.
+auto statistics_tables(const ExportedStatistics& exported) {
+  const TargetStatistics& all = *exported.statistics;
+  const auto inputs_of = [&](const Statistic& statistic, std::span<const std::uint64_t> keys) {
+    const std::size_t width = all.rates.inputs();
+    Array<float> inputs = new_array<float>({keys.size(), width});
+    all.write_inputs(statistic, keys, {inputs.data(), keys.size(), width, width});
+    return inputs;
+  };
+  const std::array unseen = {Statistic::kFoldBits};
+  std::vector<std::tuple<Array<std::int64_t>, Array<float>, Array<float>>> tables;
+  for (const Statistic& statistic : all.statistics) {
+    const std::span<const std::uint64_t> keys = statistic.totals.parts().front().keys;
+    tables.emplace_back(copy_array(reinterpret_cast<const std::int64_t*>(keys.data()), {keys.size()}),
+                        inputs_of(statistic, keys), inputs_of(statistic, unseen));
+  }
+  all.throw_if_changed();
+  return tables;
+}
+
 /// Returns the step's name, the column's index and the fitted numbers, for each dense column of each preprocessing
 /// step.
 auto dense_steps(const FrozenModel& model) {
@@ -74,7 +124,24 @@ void bind_exports(nb::module_& module) {
   nb::class_<KnownIds>(module, "KnownIds")
       .def(nb::init<const FrozenModel&, const Source*, std::size_t, const Context&>(), "model"_a, "source"_a.none(),
            "threads"_a, "context"_a, nb::keep_alive<1, 2>(), WithoutGil())
-      .def("rows_of", rows_of, "column"_a, "option"_a);
+      .def("rows_of", rows_of, "column"_a, "option"_a)
+      .def("keys_of", keys_of, "column"_a);
+
+  nb::class_<ExportedStatistics::Buckets>(module, "ExportedBuckets")
+      .def_ro("column", &ExportedStatistics::Buckets::column)
+      .def_ro("edges", &ExportedStatistics::Buckets::edges)
+      .def_ro("keys", &ExportedStatistics::Buckets::keys);
+  nb::class_<ExportedStatistics>(module, "ExportedStatistics")
+      .def_ro("fields", &ExportedStatistics::fields)
+      .def_ro("buckets", &ExportedStatistics::buckets)
+      .def_ro("terms", &ExportedStatistics::terms)
+      .def("tables", statistics_tables);
+  module.def(
+      "exported_statistics",
+      [](const FrozenModel& model) {
+        return model.preprocessor.statistics_width() > 0 ? std::optional(ExportedStatistics(model)) : std::nullopt;
+      },
+      "model"_a, WithoutGil());
 }
 
 }  // namespace shoal::python

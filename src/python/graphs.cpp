@@ -2,6 +2,7 @@
 #include "graph/graph_json.h"
 #include "model/frozen_model.h"
 #include "model/model_options.h"
+#include "options/table.h"
 #include "python/bindings.h"
 
 // These bindings give the catalog of built-in models, and their graphs as the JSON that a manifest stores.
@@ -32,6 +33,8 @@ std::string graph_for_columns(const ModelOptions& options, const std::vector<std
 
 void bind_graphs(nb::module_& module) {
   module.attr("INITIAL_SLOPE_BOUND") = op::PiecewiseLinear::kInitialBound;
+  module.attr("AUTO_MODEL") = kAutoModel;
+  module.attr("MODEL_OF_AUTO") = kModelOfAuto;
   nb::class_<CatalogEntry>(module, "CatalogEntry")
       .def_ro("name", &CatalogEntry::name)
       .def_ro("class_name", &CatalogEntry::class_name)

@@ -44,6 +44,11 @@ def set_options(options: _core.TrainOptions, arguments: Mapping[str, Any]) -> No
             options.given += [option.flag]
 
 
+def flags_of(arguments: Mapping[str, Any]) -> list[str]:
+    """Returns the flags of those arguments that stand for an option, and are not None."""
+    return [OPTIONS[name].flag for name, value in arguments.items() if name in OPTIONS and value is not None]
+
+
 def changed_arguments(options: _core.TrainOptions, names: Iterable[str]) -> dict[str, Any]:
     """Returns those of the named arguments whose options differ from their defaults."""
     values = {name: _argument_value(options, OPTIONS[name]) for name in names}

@@ -18,6 +18,7 @@ from shoal._common.options import (
     argument_names,
     default_of,
     documented,
+    flags_of,
     options_from,
 )
 from shoal._data.features import DenseFeat, Feature, SparseFeat
@@ -103,6 +104,10 @@ class Builtin:
         options.name = self._name
         return options
 
+    def _given_flags(self, params: Mapping[str, Any]) -> list[str]:
+        """Returns the flags of the options in `params`, which a warm start then does not inherit."""
+        return flags_of({name: params.get(name) for name in MODEL_ARGUMENTS if hasattr(self, name)})
+
 
 @_with_arguments_of(*OPTIONS["dnn_hidden_units"].models)
 class _Deep(Builtin):
@@ -133,6 +138,42 @@ def _class_of(entry: _core.CatalogEntry) -> type[Builtin]:
 
 MODELS = {entry.name: _class_of(entry) for entry in _core.catalog()}
 """The class of each built-in model, by the engine's name for it."""
+
+
+def _with_open_arguments(kind: _Class) -> _Class:
+    """Gives a class a field whose default is None for each option of its model, but for the task."""
+    for name in (name for name in MODEL_ARGUMENTS if kind._name in OPTIONS[name].models and name != "task"):
+        kind.__annotations__[name] = f"{annotation_of(name)} | None"
+        setattr(kind, name, dataclasses.field(default=None, kw_only=True))
+    return kind
+
+
+@_with_arguments_of(_core.MODEL_OF_AUTO)
+@_with_open_arguments
+class Auto(Builtin):
+    """A DeepFM whose options are chosen for the data, by rules and by short trials on the validation rows.
+
+    It takes the arguments of `DeepFM`. Those that you give are kept, and so are the trainer's. The rest are chosen,
+    and the result's `choice` says how. The defaults below are those of a plain `DeepFM`.
+    """
+
+    __module__ = "shoal.model.ctr"
+    _name = _core.MODEL_OF_AUTO
+
+    seed: int = dataclasses.field(default=0, kw_only=True)
+
+    def _options(self) -> _core.ModelOptions:
+        options = super()._options()
+        options.name = _core.AUTO_MODEL
+        return options
+
+    def _given_flags(self, params: Mapping[str, Any]) -> list[str]:
+        # Sparse features come with their widths.
+        return super()._given_flags(vars(self)) + ["--dim"] * bool(self.sparse_feature_defs)
+
+
+CLASSES = {**MODELS, _core.AUTO_MODEL: Auto}
+"""The class for each value of `--model`."""
 
 
 def without_enscale_spellings(model: Builtin) -> Builtin:
@@ -169,11 +210,6 @@ def _replace_switches(model: Builtin, switches: dict[str, bool], argument: str, 
         said = " and ".join(f"{name}={state}" for name, state in switches.items())
         raise InputError(f"{argument}={own!r} contradicts {said}. Pass only {argument}.")
     return model._replace(**dict.fromkeys(switches), **{argument: value})
-
-
-def given_flags(model: Builtin | None, params: Mapping[str, Any]) -> list[str]:
-    """Returns the flags of the options in a built-in model's `params`, which a warm start then does not inherit."""
-    return [OPTIONS[name].flag for name in MODEL_ARGUMENTS if hasattr(model, name) and params.get(name) is not None]
 
 
 def _activation_name(kind: type) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from shoal import _core
 from shoal._data.features import group_vectors
 from shoal._export.graph import Graph, Value
 from shoal._export.knots import add_positions
+from shoal._export.statistics import add_statistics
 
 _INTEGER = re.compile(r"0|-?[1-9]\d*")
 # The tags and lengths of an id and of its number take this many bytes at most.
@@ -51,22 +53,39 @@ class Field:
         return total if pooling == "sum" else graph("Div", total, graph.sum(counts, 1))
 
 
+class _DenseColumns(NamedTuple):
+    """A model's dense columns at each stage of their preprocessing. The values are None if it has no such columns."""
+
+    raw: Value | None
+    after_steps: Value | None
+    scaled: Value | None
+    buckets: dict[str, Value]
+    """The ids of each column that QuantileBuckets makes."""
+
+
 def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[Value | None, list[Field]]:
     """Adds the model's columns to the graph. Returns the model's dense values, if it has any, and the fields."""
-    schema = model.schema
-    unscaled, scaled, buckets = _add_dense(graph, model) if schema.dense else (None, None, {})
-    fields = []
+    schema, statistics = model.schema, _core.exported_statistics(model)
+    dense = _add_dense(graph, model) if schema.dense else _DenseColumns(None, None, None, {})
+    counted = statistics.fields if statistics else []
+    fields, keys = [], {}
     for name, most_ids, spelling in zip(schema.sparse, schema.most_ids, _core.id_spellings(model), strict=True):
-        texts = (
-            graph.input(name, True, f"ids of {name}") if most_ids > 1 else buckets.get(name) or graph.input(name, True)
-        )
-        fields.append(_look_up(graph, schema, ids, name, texts, most_ids, spelling))
-    parts = [part for part in (scaled, add_positions(graph, model, unscaled)) if part]
-    return graph.join(parts) if parts else None, fields
+        texts = dense.buckets.get(name) or graph.input(name, True, *[f"ids of {name}"] * (most_ids > 1))
+        known, rows = ids.rows_of(name, "ONNX")
+        # An id that has no row of its own may still have statistics.
+        rowless, own_keys = ids.keys_of(name) if name in counted else ([], None)
+        indices, missing = _number(graph, schema, name, texts, known + rowless, spelling)
+        if own_keys is not None:
+            keys[name] = graph("Gather", np.concatenate([own_keys, own_keys[-1:]]), indices)
+        indices = graph("Min", indices, len(known)) if rowless else indices
+        counts = _count_ids(graph, indices, missing, most_ids, schema.keeps_last_ids(name)) if most_ids > 1 else None
+        fields.append(Field(graph, np.concatenate([rows, rows[-1:]]), indices, counts))
+    of_statistics = add_statistics(graph, statistics, dense.raw, keys) if statistics else None
+    parts = [dense.scaled, of_statistics, add_positions(graph, model, dense.after_steps)]
+    return graph.join(parts) if any(parts) else None, fields
 
 
-def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, Value, dict[str, Value]]:
-    """Returns the dense columns after the steps, the same when scaled, and the ids that QuantileBuckets makes."""
+def _add_dense(graph: Graph, model: _core.Model) -> _DenseColumns:
     names, scaler = model.schema.dense, model.inputs().scaler
     values = graph.join(
         [
@@ -77,7 +96,7 @@ def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, Value, dict[str
     is_left_out = graph("IsInf", values)
     for number in _missing_numbers(model.schema.na):
         is_left_out = graph("Or", is_left_out, graph("Equal", values, number))
-    values = graph("Where", is_left_out, np.nan, values)
+    raw = values = graph("Where", is_left_out, np.nan, values)
     buckets, is_scaled = {}, np.full(len(names), not scaler.enabled)
     for step, column, numbers in _core.dense_steps(model):
         is_own = np.arange(len(names)) == column
@@ -96,7 +115,7 @@ def _add_dense(graph: Graph, model: _core.Model) -> tuple[Value, Value, dict[str
             logs = graph("Where", np.isin(np.arange(len(names)), scaler.linear), values, logs)
         standardized = graph("Mul", graph("Sub", logs, scaler.means), scaler.factors)
         values = graph("Where", is_scaled, values, graph("Clip", standardized, -scaler.limit, scaler.limit))
-    return unscaled, graph("Where", graph("IsNaN", unscaled), 0.0, values), buckets
+    return _DenseColumns(raw, unscaled, graph("Where", graph("IsNaN", unscaled), 0.0, values), buckets)
 
 
 def _missing_numbers(na: list[str]) -> list[float]:
@@ -140,13 +159,15 @@ def _missing_texts(na: list[str]) -> list[str]:
     return ["", *texts, *(integer + ending for integer in integers for ending in ("", ".0"))]
 
 
-def _look_up(
-    graph: Graph, schema: _core.Schema, ids: _core.KnownIds, name: str, texts: Value, most_ids: int, spelling: str
-) -> Field:
-    """Numbers the ids in `texts`, which are lists if `most_ids` is above 1."""
-    known, rows = ids.rows_of(name, "ONNX")
+def _number(
+    graph: Graph, schema: _core.Schema, name: str, texts: Value, known: list[str], spelling: str
+) -> tuple[Value, int]:
+    """Returns the places of `texts` among the `known` ids, and the number that a missing value gets.
+
+    Any other id gets the number after theirs. A missing value that is not among them gets the one after that.
+    """
     numbers = {each: number for number, text in enumerate(known) for each in _spellings_of(text, spelling)}
-    missing = numbers.get("", len(rows))
+    missing = numbers.get("", len(known) + 1)
     numbers.update(dict.fromkeys(_missing_texts(schema.na), missing))
     keys = [text.encode(errors="surrogateescape") for text in numbers]
     graph.reserve(sum(map(len, keys)) + _BYTES_BESIDE_AN_ID * len(keys), f"the ids of column {name!r}")
@@ -157,18 +178,16 @@ def _look_up(
         values_int64s=list(numbers.values()),
         default_int64=len(known),
     )
-    table = np.concatenate([rows, rows[-1:]])
-    if most_ids == 1:
-        return Field(graph, table, indices)
+    return indices, missing
 
+
+def _count_ids(graph: Graph, indices: Value, missing: int, most_ids: int, keeps_last: bool) -> Value:
+    """Returns the `counts` of a `Field` of lists."""
     # Empty texts pad a list, and the first of a list without any id stands for a missing value.
     is_id = graph.cast(graph("Not", graph("Equal", indices, missing)), "FLOAT")
     # The engine leaves out the ids for which a row has no room.
-    has_room = graph(
-        "LessOrEqual", graph("CumSum", is_id, 1, reverse=int(schema.keeps_last_ids(name))), float(most_ids)
-    )
+    has_room = graph("LessOrEqual", graph("CumSum", is_id, 1, reverse=int(keeps_last)), float(most_ids))
     is_id = graph("Mul", is_id, graph.cast(has_room, "FLOAT"))
     is_first = graph("Equal", graph("CumSum", graph("Max", is_id, 1.0), 1), 1.0)
     is_empty = graph("Equal", graph.sum(is_id, 1, keep=True), 0.0)
-    counts = graph("Unsqueeze", graph("Add", is_id, graph.cast(graph("And", is_first, is_empty), "FLOAT")), [2])
-    return Field(graph, table, indices, counts)
+    return graph("Unsqueeze", graph("Add", is_id, graph.cast(graph("And", is_first, is_empty), "FLOAT")), [2])

@@ -34,6 +34,16 @@ class Output(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
+class Found(NamedTuple):
+    """The result of `Graph.search`: for each value, the last item of its list that it reaches, or else the first."""
+
+    places: Value
+    """They count through all lists, one after the other."""
+    items: Value
+    firsts: NDArray[np.int64]
+    """Each list begins at this place."""
+
+
 class Graph:
     """An ONNX graph under construction. Calling it with an operator's name adds a node and returns its output."""
 
@@ -81,6 +91,17 @@ class Graph:
         return self(
             "ConstantOfShape", self.join([self("Shape", self._inputs[0].name, end=1), self("Identity", [width])])
         )
+
+    def search(self, lists: Sequence[NDArray[Any]], values: Value) -> Found:
+        """Finds each column of `values` in its own rising list, by one binary search for all."""
+        sizes = np.array([len(each) for each in lists], np.int64)
+        firsts = sizes.cumsum() - sizes
+        items, lasts = self._constant(np.concatenate(lists)), self._constant(firsts + sizes - 1)
+        places = self._constant(firsts)
+        for level in reversed(range(max(int(sizes.max()) - 1, 1).bit_length())):
+            further = self("Min", self("Add", places, 1 << level), lasts)
+            places = self("Where", self("LessOrEqual", self("Gather", items, further), values), further, places)
+        return Found(places, self("Gather", items, places), firsts)
 
     def cast(self, values: Value, kind: str) -> Value:
         return self("Cast", values, to=getattr(onnx.TensorProto, kind))

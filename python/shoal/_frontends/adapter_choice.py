@@ -12,7 +12,7 @@ from shoal._common.errors import InputError
 from shoal._data.roles import as_names
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.ctr import MODELS, Builtin, without_enscale_spellings
+from shoal._engine.ctr import CLASSES, MODELS, Auto, Builtin, without_enscale_spellings
 from shoal._engine.optimizers import (
     NotInEngineError,
     TrainingConfig,
@@ -28,17 +28,16 @@ from shoal._frontends.engine_adapter import EngineAdapter
 def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
     """Returns the built-in model that the arguments `module` and `module_params` describe, or None for a module."""
     if isinstance(module, str):
-        kind = MODELS.get(module.lower(), MODELS["deepfm"]).__name__
+        kind = CLASSES.get(module.lower(), MODELS["deepfm"]).__name__
         raise InputError(f"module must be a class or an instance, such as shoal.model.ctr.{kind}, but is {module!r}.")
     if isinstance(module, type) and issubclass(module, Builtin):
         module = module()
     if not isinstance(module, Builtin):
         return None
-    name = MODELS[module._name].__name__
-    if type(module) not in MODELS.values():
-        raise InputError(
-            f"the engine cannot run the code of {type(module).__name__}. Subclass shoal.torch.{name} instead."
-        )
+    name = type(module).__name__
+    if type(module) not in CLASSES.values():
+        twin = MODELS[module._name].__name__
+        raise InputError(f"the engine cannot run the code of {name}. Subclass shoal.torch.{twin} instead.")
     check_names(params, list(inspect.signature(type(module)).parameters), f"{name} argument")
     return without_enscale_spellings(module._replace(**params))
 
@@ -64,6 +63,8 @@ def choose_builtin(
             raise NotInEngineError("PyTorch's schedulers")
         chosen = {part: engine_optimizer(*each) for part, each in parts.items()}
     except NotInEngineError as lack:
+        if isinstance(model, Auto):
+            raise InputError(f"Auto trains only in the engine, which lacks {lack}. Use DeepFM for that.") from None
         _check_for_torch(config, options, f"with {lack}")
 
         from shoal._frontends.twin_adapter import TwinAdapter

@@ -53,6 +53,11 @@ class Results(RunResult):
         """The seconds that each worker spent in each phase, if the run had `profile=True`."""
         return self.report.get("profile")
 
+    @property
+    def choice(self) -> dict[str, Any] | None:
+        """What `Auto` chose: the `flags` that repeat the run, and the `trials`, each with its `flags` and `loss`."""
+        return self.report.get("auto")
+
     def _page_data(self) -> dict[str, Any]:
         return {**self._activity, **self.report}
 

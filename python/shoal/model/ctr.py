@@ -1,8 +1,8 @@
 """Click-through-rate models. They train in the engine, and need no PyTorch.
 
 Pass a class to a trainer with `module_params`, or pass an instance. A model has an embedding table for each width of
-its embeddings. A table grows with the ids, and a row is updated only when a batch touches it. Each model has a twin of
-the same name in `shoal.torch`.
+its embeddings. A table grows with the ids, and a row is updated only when a batch touches it. `Auto` chooses the
+options of a `DeepFM` for the data. Each other model has a twin of the same name in `shoal.torch`.
 
 Besides the arguments that its own help lists, each model takes these:
 
@@ -13,8 +13,8 @@ Besides the arguments that its own help lists, each model takes these:
 `dnn_activation` may also be a class of `torch.nn`.
 """
 
-from shoal._engine.ctr import MODELS
+from shoal._engine.ctr import CLASSES
 
 # The classes come from the engine's catalog. For type checkers, the build writes them into a stub beside this file.
-__all__ = [kind.__name__ for kind in MODELS.values()]
-globals().update(zip(__all__, MODELS.values(), strict=True))
+__all__ = [kind.__name__ for kind in CLASSES.values()]
+globals().update(zip(__all__, CLASSES.values(), strict=True))

@@ -14,7 +14,7 @@ from shoal._common.errors import InputError
 from shoal._common.reporting import warn
 from shoal._data.features import group_vectors
 from shoal._data.joins import joins_of
-from shoal._engine.ctr import Builtin
+from shoal._engine.ctr import Auto, Builtin
 from shoal._engine.heads import MULTICLASS
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal.sklearn._arrays import Array, checked_weights, has_several_inputs, is_frame
@@ -104,7 +104,7 @@ class FittedBuiltin(Fitted):
         options.update(num_workers=plan.num_workers, use_gpu=plan.use_gpu, callbacks=plan.callbacks)
         options.update(loss_fn=plan.criterion, optimizer=plan.optimizer, optimizer_args=plan.optimizer_args)
         results = self._trainer(plan, scratch, options).run(plan.checkpoint)
-        self.model, history = results.model, list(plan.history)
+        self.model, self.choice, history = results.model, self.choice or results.choice, list(plan.history)
         for record in results.history:
             loss = next((record[key] for key in ("valid_loss", "valid_logloss") if key in record), None)
             figures = {key: value for key, value in {**record, "valid_loss": loss}.items() if value is not None}
@@ -118,12 +118,19 @@ class FittedBuiltin(Fitted):
 
         if len(plan.class_counts) > 1:
             raise InputError("skorch's callbacks cannot be used with several columns of classes in y. Use Shoal's.")
+        if isinstance(self._kind, Auto):
+            raise InputError("Auto trains only in the engine, which lacks skorch's callbacks. Use Shoal's, or DeepFM.")
         warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
         _, run, data = self._trainer(plan, scratch, {})._prepared()
         initial = run.initial_builtin(data)
         table = self._table_of(plan.X)
         tensors = BuiltinModel(initial).to_tensors(table)
         arrays = {name: each.numpy() for name, each in tensors.items()}
+        if initial.options.statistics:
+            # Those tensors have counted each training row's own label, and the run's rows have not.
+            loop = _core.LoopOptions()
+            loop.shuffle, loop.batch_size = False, len(plan.train_rows)
+            arrays["dense"][plan.train_rows] = data.batch(data.inputs(), loop, 1, 0).dense
         twin = FittedModule(twin_of(initial), self.classes, arrays, plan.targets, plan.criterion)
         weights = plan.weights
         if weights is None and (named := initial.weight_columns) and named[0] in table.column_names:
@@ -167,7 +174,7 @@ class FittedBuiltin(Fitted):
             batch_size=plan.batch_size,
             shuffle=plan.shuffle,
             seed=plan.seed + len(plan.history),
-            use_early_stopping=False,
+            use_early_stopping=None if isinstance(self._kind, Auto) else False,
             warm_start=earlier,
             **options,
         )

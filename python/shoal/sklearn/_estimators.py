@@ -141,6 +141,11 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         """The trained built-in model, as a `shoal.Model`."""
         return self._fitted.model  # type: ignore[attr-defined]
 
+    @property
+    def choice_(self) -> dict[str, Any] | None:
+        """What `Auto` chose, as in a trainer's `Results`."""
+        return self._fitted.choice
+
     def __dir__(self) -> list[str]:
         # Whoever lists the attributes may read them all, and these are made on demand.
         return [name for name in super().__dir__() if name not in ("module_", "model_")]

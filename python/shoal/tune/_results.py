@@ -50,6 +50,12 @@ class TrialResult(RunResult):
         checkpoint = None if self.error else self._kind._trial_checkpoint(str(self.path))
         return checkpoint._keeping(self._search) if checkpoint else None
 
+    @property
+    def choice(self) -> dict[str, Any] | None:
+        """What `Auto` chose in this trial, as in `Results`."""
+        record = self.path / "run.json"
+        return dict(json.loads(record.read_bytes())).get("auto") if record.exists() else None
+
     def __repr__(self) -> str:
         return f"<shoal {self.path.name}, {self.status}: {self._params}>"
 

@@ -28,15 +28,17 @@ from shoal.torch._engine.state import TrainingState
 from shoal.torch._engine.tasks import check_label_order, choose_tasks
 from shoal.torch._engine.trainable import ModuleTrainable
 from shoal.torch._engine.vocabularies import extended_inputs, numbered_inputs
-from shoal.torch._nn.modules import evaluating, named_tensors
+from shoal.torch._nn.modules import evaluating, named_layers, named_tensors
 from shoal.torch._nn.random_state import RandomState
+from shoal.torch._nn.twin import Twin
 from shoal.torch._torchrec.modules import collection_features, collection_weights
 
 
 class ModuleAdapter(ModelAdapter):
     """Lets a job train the user's own module: builds it with the run's seed, and works out what its `forward` takes.
 
-    The constructor may choose the strategy for the tables, which it sets in `options`.
+    The constructor may choose the strategy for the tables, which it sets in `options`. It also sets the knots and the
+    statistics that a twin within the module needs.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class ModuleAdapter(ModelAdapter):
         if options.warm_start:
             _load_into(self._module, _core.find_model(options.warm_start), may_grow=True)
         self._is_sharded = _choose_sharding(self._module, options.strategy)
+        _ask_for_inputs_of_twins(self._module, options.model)
         self._trainable: ModuleTrainable | None = None
         self._notes: list[str] = []
         self._config = config
@@ -127,7 +130,7 @@ class ModuleAdapter(ModelAdapter):
         if self._of_collections or sum(schema.slots) < 2 or set(arguments.values()) <= {"dense", "keys"}:
             return {}
         # Every table has the rows 0 and 1.
-        inputs: Any = SimpleNamespace(schema=schema, vocabulary_sizes=[2] * len(schema.sparse))
+        inputs: Any = SimpleNamespace(schema=schema, added_width=0, vocabulary_sizes=[2] * len(schema.sparse))
         lengths = self._lengths(schema)
         padding = {name: 0 for lists in lengths.values() for name in lists}
         return find_lookups(self._module, ArgumentBuilder(inputs, arguments, order, padding, lengths))
@@ -193,6 +196,14 @@ def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool
     if name := next((name for name, each in weights.items() if each.is_meta), None):
         raise InputError(f"{name} is on the meta device, which only sharded tables may be.")
     return False
+
+
+def _ask_for_inputs_of_twins(module: nn.Module, options: _core.ModelOptions) -> None:
+    wanted = {(twin._knots, twin._statistics) for twin in named_layers(module, Twin).values()}
+    if len(wanted) > 1:
+        raise InputError("the twins in a module get the same dense values, so their knots and statistics must agree.")
+    if wanted:
+        options.knots, options.statistics = wanted.pop()
 
 
 def _load_into(module: nn.Module, folder: str, may_grow: bool = False) -> Model:

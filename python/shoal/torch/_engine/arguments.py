@@ -53,6 +53,8 @@ class ArgumentBuilder:
         self.padding, self._lengths = dict(padding or {}), dict(lengths or {})
         self.description.update({key: dict(each) for key, each in (("padding", padding), ("lengths", lengths)) if each})
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
+        self._dense_width = len(self._dense) + inputs.added_width
+        """A batch has any statistics and positions among knots after its dense columns."""
         ends = list(itertools.accumulate(inputs.schema.slots))
         self._sparse = {
             name: range(start, end) for name, start, end in zip(inputs.schema.sparse, [0, *ends], ends, strict=False)
@@ -77,7 +79,7 @@ class ArgumentBuilder:
 
     def zero_batch(self, rows: int) -> Any:
         """Returns an object with the attributes of a batch, whose labels and features are all 0."""
-        dense = np.zeros((rows, len(self._dense)), np.float32)
+        dense = np.zeros((rows, self._dense_width), np.float32)
         ids = np.zeros((rows, sum(self.inputs.schema.slots)), np.int64)
         count = len(self.inputs.schema.labels)
         labels = np.zeros((rows, count) if count > 1 else rows, np.float32)
@@ -127,7 +129,8 @@ class ArgumentBuilder:
                 return lambda batch: jagged(names, indices(batch).numpy())
             return lambda batch: jagged_lists(names, indices(batch).numpy(), keys(batch).numpy() != 0, slots)
         if source == "dense":
-            return _select("dense", [self._dense[name] for name in self._order if name in self._dense])
+            places = [self._dense[name] for name in self._order if name in self._dense]
+            return _select("dense", [*places, *range(len(self._dense), self._dense_width)])
         if source in FORMS:
             return _select("indices" if source == "sparse" else source, self._slots_of(self._order))
         columns = self._features[source.removeprefix(COLUMN)]
@@ -141,7 +144,7 @@ class ArgumentBuilder:
     def _matrix(self) -> _Getter:
         for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
             check_fits_matrix(name, size)
-        places = {name: [len(self._dense) + slot for slot in slots] for name, slots in self._places.items()}
+        places = {name: [self._dense_width + slot for slot in slots] for name, slots in self._places.items()}
         positions = [place for name in self._order for place in places.get(name) or [self._dense[name]]]
 
         def matrix(batch: _core.Batch) -> Tensor:

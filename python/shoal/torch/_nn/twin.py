@@ -40,6 +40,7 @@ class _Structure:
         self.nodes = fuse_hidden_layers(described["nodes"], activation, dropout)
         self.layout = FieldLayout(described, slots)
         self.labels = labels
+        self.dense_width = described["dense"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Structure, self._arguments
@@ -52,11 +53,16 @@ class Twin(nn.Module):
     `logits` gives what comes before the sigmoid or the softmax. `table` maps keys to an embedding, followed by linear
     weights if the model has a wide part. It is a `shoal.torch.Embedding`, or plain PyTorch in the twin of a trained
     model. If the columns differ in width, it is a list with a table for each width.
+
+    With `statistics` or `knots`, `dense` has those inputs after the dense columns. A `NeuralNetTrainer` and a model's
+    `to_tensors` add them.
     """
 
     _kind: ClassVar[type[Builtin]]
     _structure: _Structure
     _penalty: Tensor | float
+    _knots = 0
+    _statistics: tuple[str, ...] = ()
     table: nn.Module
     label_scale: Any = (0.0, 1.0)
     """The mean and the deviation by which a regression's labels are standardized, or a list with each label's."""
@@ -80,6 +86,13 @@ class Twin(nn.Module):
             raise InputError(
                 f"{type(self).__name__}'s feature definitions take {sum(layout.slots)} keys in a row, but it got"
                 f" {count}. Define each sparse column, and each list or history with its max_ids."
+            )
+        width, has_added_inputs = self._structure.dense_width, self._knots or self._statistics
+        if has_added_inputs and isinstance(count := dense.shape[-1], int) and count != width:
+            raise InputError(
+                f"with its knots and statistics, {type(self).__name__} takes {width} dense values in a row, but it got"
+                f" {count}. Take them from a model's to_tensors, or from a NeuralNetTrainer with the same columns and"
+                " tasks."
             )
         own_keys = layout.keys_by_table(keys)
         rows = [table(own) for table, own in zip(self._tables(), own_keys, strict=True)]
@@ -125,6 +138,7 @@ class Twin(nn.Module):
     def _build(self, options: _core.ModelOptions, structure: _Structure, seed: int) -> None:
         self._structure, layout = structure, structure.layout
         self._l2 = options.l2_embedding, options.l2_wide, options.l2_deep
+        self._knots, self._statistics = options.knots, tuple(options.statistics)
         self._penalty = 0.0
         self._set_tables([Embedding(width + layout.wide_width, seed=seed) for width in layout.embedding_widths])
         self.dropout = nn.Dropout(options.dropout)
