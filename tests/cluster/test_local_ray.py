@@ -91,6 +91,18 @@ def test_several_labels_of_a_dataset_are_learnt_measured_and_predicted_as_on_one
     )
 
 
+def test_auto_chooses_and_learns_as_on_one_machine():
+    def train(workers):
+        data = {"train": make_frame(1000), "validation": valid}
+        return shoal.NeuralNetTrainer(shoal.model.ctr.Auto, dataset=data, epochs=1, num_workers=workers).run()
+
+    valid = make_frame(500, seed=1)
+    results, expected = train(2), locally(lambda: train(1))
+    assert results.choice == expected.choice
+    assert len(results.choice["trials"]) > 1
+    np.testing.assert_allclose(results.model.predict(valid), expected.model.predict(valid), atol=1e-4)
+
+
 @pytest.mark.parametrize("pair", [("allreduce", "allreduce"), ("allreduce", "sharded"), ("ps-sync", "ps-sync")])
 def test_it_predicts_as_one_local_worker(clicks, alone, pair):
     results = twenty_steps(clicks, heterogeneous_strategy=named(*pair))
