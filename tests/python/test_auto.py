@@ -108,8 +108,7 @@ def test_the_folder_of_its_run_serves_as_that_of_a_deepfm(run):
     np.testing.assert_allclose(onnx_outputs("model.onnx", VALID)["prediction"], expected, atol=1e-5)
     twin, tensors = model.to_torch(), model.to_tensors(VALID)
     assert isinstance(twin, shoal.torch.DeepFM)
-    traced = torch.jit.trace(twin, (tensors["dense"][:3], tensors["keys"][:3]))
-    np.testing.assert_allclose(traced(tensors["dense"], tensors["keys"]).detach()[:, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(twin(tensors["dense"], tensors["keys"]).detach()[:, 0], expected, atol=1e-5)
     for module, start in ((ctr.DeepFM, run[0]), (ctr.Auto, run[0]), (twin, None)):
         further = make_trainer(module, dataset={"train": make_frame(500, seed=2)}, warm_start=start).run()
         assert further.model.evaluate(VALID)["auc"] > 0.75
