@@ -124,7 +124,7 @@ def test_a_resumed_run_needs_the_same_statistics_and_ends_with_the_same_bytes():
 
 def test_checkpoints_share_large_totals_and_can_rebuild_them():
     crosses = "all,pairs,user+price,item+price,user+item+price,user+item+day,day+price,user+day+price,item+day+price"
-    flags = ("train", visits(rows=12_000), *SMALL, "--statistics", crosses, "--lr", 0.01, "--validate-every", 3)
+    flags = ("train", visits(rows=20_000), *SMALL, "--statistics", crosses, "--lr", 0.01, "--validate-every", 3)
     command(*flags, "--max-steps", 9, "--keep-checkpoints", 3, "--out", "run")
     files = [Path(f"run/checkpoints/step-{step:09}/model/statistics.safetensors") for step in checkpoint_steps("run")]
     assert len(files) == 3

@@ -208,8 +208,8 @@ TEST_F(Counting, TheColumnOfASplitByGroupGivesNothing) {
 }
 
 TEST_F(Counting, TurnsThreadsAndTheDiskChangeNoBit) {
-  options.columns.ignore = {"kind", "day"};
-  options.columns.dense = {"watch"};
+  options.columns.ignore = {"kind"};
+  options.columns.dense = {"watch", "day"};
   options.columns.weight = "weight";
   options.model.statistics = {"all", "pairs", "watch+page"};
   prepare_visits(visits(9000, 1, 3000));
