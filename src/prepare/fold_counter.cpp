@@ -49,15 +49,15 @@ void FoldCounter::count(std::size_t column, const FrozenTable::Part& earlier, St
   constexpr double kLeastDeviation = 0.5;
   IntegerArrayWriter keys(setup_.passes.limits);
   IntegerArrayWriter totals(setup_.passes.limits);
-  Progress progress{.earlier = earlier, .moments = std::vector<Moments>(setup_.rates.inputs())};
+  Results results{.earlier = earlier, .moments = std::vector<Moments>(setup_.rates.inputs())};
   Turn turn;
   do {
     while (!sum_bins(column, turn)) turn.low_bits /= 2;
     if (setup_.passes.hosts.count() > 1) add_other_hosts();
-    finish_bins(turn, progress);
+    finish_bins(turn, results);
     write_inputs(column, turn);
-    keys.add(progress.keys);
-    totals.add({reinterpret_cast<const std::uint64_t*>(progress.totals.data()), progress.totals.size() / 2});
+    keys.add(results.keys);
+    totals.add({reinterpret_cast<const std::uint64_t*>(results.totals.data()), results.totals.size() / 2});
     turn.first += turn.low_bits + 1;
   } while (turn.first != 0);
 
@@ -67,8 +67,8 @@ void FoldCounter::count(std::size_t column, const FrozenTable::Part& earlier, St
       std::make_shared<std::vector<std::shared_ptr<const void>>>(std::vector{all_keys.owner(), all_totals.owner()});
   statistic.totals = FrozenTable({width_}, {{all_keys.all(), bytes_of(all_totals.all()), owner}});
   // If no row has seen another, as for the column of a split by group, a model cannot learn what the inputs mean.
-  const double most_factor = progress.moments[0].sum == 0 ? 0 : 1 / kLeastDeviation;
-  for (const Moments& each : progress.moments) {
+  const double most_factor = results.moments[0].sum == 0 ? 0 : 1 / kLeastDeviation;
+  for (const Moments& each : results.moments) {
     statistic.scaling.push_back(
         {static_cast<float>(each.mean()), static_cast<float>(std::min(each.factor(), most_factor))});
   }
@@ -156,26 +156,26 @@ void FoldCounter::sort_bins(Turn turn) {
 }
 
 /// Copies the earlier totals of the keys up to `last` to the turn's results.
-void FoldCounter::take_earlier_keys(std::uint64_t last, Progress& progress) const {
-  const std::span<const std::uint64_t> keys = progress.earlier.keys;
-  const std::size_t first = progress.earlier_taken;
-  std::size_t& end = progress.earlier_taken;
+void FoldCounter::take_earlier_keys(std::uint64_t last, Results& results) const {
+  const std::span<const std::uint64_t> keys = results.earlier.keys;
+  const std::size_t first = results.earlier_taken;
+  std::size_t& end = results.earlier_taken;
   while (end < keys.size() && keys[end] <= last) ++end;
   if (end == first) return;
-  progress.keys.append(keys.subspan(first, end - first));
-  progress.totals.append(
-      {reinterpret_cast<const float*>(progress.earlier.weights.data()) + first * width_, (end - first) * width_});
+  results.keys.append(keys.subspan(first, end - first));
+  results.totals.append(
+      {reinterpret_cast<const float*>(results.earlier.weights.data()) + first * width_, (end - first) * width_});
 }
 
 /// Adds one key's bins to its totals, and gives each bin the ratios of what it may see.
-void FoldCounter::finish_key(std::span<const Bin> bins, Progress& progress) {
+void FoldCounter::finish_key(std::span<const Bin> bins, Results& results) {
   const std::uint64_t key = bins[0].key_and_fold & ~Statistic::kFoldBits;
-  take_earlier_keys(key, progress);
-  const bool is_new = progress.keys.empty() || progress.keys[progress.keys.size() - 1] != key;
-  if (is_new) progress.keys.append({&key, 1});
+  take_earlier_keys(key, results);
+  const bool is_new = results.keys.empty() || results.keys[results.keys.size() - 1] != key;
+  if (is_new) results.keys.append({&key, 1});
   with_width(width_, [&](auto width) {
-    if (is_new) grow_with_zeros(progress.totals, progress.totals.size() + width);
-    float* const totals = progress.totals.end() - width;
+    if (is_new) grow_with_zeros(results.totals, results.totals.size() + width);
+    float* const totals = results.totals.end() - width;
     std::int64_t* const all = key_sums_.data();
     double* const seen = seen_.data();
     const bool is_in_time = setup_.sees_only_earlier_folds;
@@ -199,17 +199,17 @@ void FoldCounter::finish_key(std::span<const Bin> bins, Progress& progress) {
 }
 
 /// Works out the inputs of all bins, and the totals of all keys of the turn.
-void FoldCounter::finish_bins(Turn turn, Progress& progress) {
+void FoldCounter::finish_bins(Turn turn, Results& results) {
   sort_bins(turn);
-  progress.keys.resize(0);
-  progress.totals.resize(0);
+  results.keys.resize(0);
+  results.totals.resize(0);
   inputs_.resize(0);
   grow_with_zeros(inputs_, sums_.size());
   for (const Bin *first = sorted_.begin(), *end = first; first != sorted_.end(); first = end) {
     while (end != sorted_.end() && (end->key_and_fold ^ first->key_and_fold) <= Statistic::kFoldBits) ++end;
-    finish_key({first, end}, progress);
+    finish_key({first, end}, results);
   }
-  take_earlier_keys(turn.first | turn.low_bits, progress);
+  take_earlier_keys(turn.first | turn.low_bits, results);
   setup_.rates.take_logs(inputs_);
 
   // The bins are taken in the order of their keys, which is the same in any turns.
@@ -217,7 +217,7 @@ void FoldCounter::finish_bins(Turn turn, Progress& progress) {
     float* inputs = &inputs_[bin.number * width_];
     inputs[0] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(inputs[0]) & ~std::uint32_t{Statistic::kFoldBits});
     const double weight = static_cast<double>(sums_[bin.number * width_]) / kUnit;
-    for (Moments& each : progress.moments) {
+    for (Moments& each : results.moments) {
       const double input = *inputs++;
       each = {each.count + weight, each.sum + weight * input, each.squares + weight * input * input};
     }

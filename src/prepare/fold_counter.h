@@ -56,12 +56,12 @@ class FoldCounter {
     std::uint32_t number;
   };
 
-  /// What is known of the statistic that is being counted.
-  struct Progress {
+  /// What counting has found so far for one statistic, and how much of the earlier totals it has taken.
+  struct Results {
     const FrozenTable::Part& earlier;
     std::size_t earlier_taken = 0;
     std::vector<Moments> moments;  ///< These are those of each input.
-    Buffer<std::uint64_t> keys{};  ///< These and their `totals` are the results of one turn.
+    Buffer<std::uint64_t> keys{};  ///< These and their `totals` are those of one turn.
     Buffer<float> totals{};
   };
 
@@ -69,9 +69,9 @@ class FoldCounter {
   bool sum_bins(std::size_t column, Turn turn);
   void add_other_hosts();
   void sort_bins(Turn turn);
-  void take_earlier_keys(std::uint64_t last, Progress& progress) const;
-  void finish_key(std::span<const Bin> bins, Progress& progress);
-  void finish_bins(Turn turn, Progress& progress);
+  void take_earlier_keys(std::uint64_t last, Results& results) const;
+  void finish_key(std::span<const Bin> bins, Results& results);
+  void finish_bins(Turn turn, Results& results);
   void write_inputs(std::size_t column, Turn turn);
 
   Setup setup_;
