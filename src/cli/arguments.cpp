@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "cli/tune_flags.h"
 #include "model/model_options.h"
+#include "options/table.h"
 #include "shoal/shoal.h"
 
 namespace shoal::cli {
@@ -181,6 +182,14 @@ CLI::App& add_synth(CLI::App& program, SynthOptions& options) {
   return flags.command();
 }
 
+/// Returns whether a flag is about the model, its table, its optimizers or its batch.
+bool is_about_model(std::string_view flag) {
+  const Option* option = find_option(flag);
+  if (option == nullptr || flag == "--task") return false;
+  return option->section == Section::kModel || option->section == Section::kTable ||
+         option->section == Section::kOptimizers || flag == "--loss" || flag == "--batch-size";
+}
+
 /// Notes which flags `train` was given, and throws if the model has no use for one, even with its default value.
 void note_given_flags(const CLI::App& train, TrainOptions& options) {
   for (const CLI::Option* option : train.get_options()) {
@@ -252,7 +261,7 @@ std::string invocation_of(const Names& arguments) {
   return to_utf8(line);
 }
 
-Command parse_arguments(const Names& arguments, Names* warnings) {
+Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_auto) {
   CLI::App program("Shoal trains click-through-rate models, on one worker or several.", "shoal");
   program.set_version_flag("--version", fmt::format("shoal {}", version()), "Print the version and exit");
   program.require_subcommand(1);
@@ -295,7 +304,12 @@ Command parse_arguments(const Names& arguments, Names* warnings) {
   train.options.invocation = invocation_of(arguments);
   if (tune_app.parsed()) return resolve_search(tune, common, train_app, arguments), tune;
   if (report_app.parsed()) return report;
-  if (train_app.parsed()) return note_given_flags(train_app, train.options), train;
+  if (train_app.parsed()) {
+    note_given_flags(train_app, train.options);
+    if (prefers_auto && std::ranges::none_of(train.options.given, is_about_model))
+      train.options.model.name = kAutoModel;
+    return train;
+  }
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
     throw InputError("say what to export: --vectors COL or --onnx FILE.");
   if (export_app.parsed()) return exported;

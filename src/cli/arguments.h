@@ -89,8 +89,9 @@ using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, Evaluat
                              IngestCommand, SynthCommand, TuneCommand, ReportCommand>;
 
 /// Parses the `arguments` after the program's name. Wrong usage is an `InputError`. `warnings` gets a message for each
-/// flag that a later one overrules.
-Command parse_arguments(const std::vector<std::string>& arguments, std::vector<std::string>* warnings = nullptr);
+/// flag that a later one overrules. If it `prefers_auto`, that is the model of a `train` that has no flag about one.
+Command parse_arguments(const std::vector<std::string>& arguments, std::vector<std::string>* warnings = nullptr,
+                        bool prefers_auto = true);
 
 /// Returns the line that a shell would take for these arguments, without the secrets of URLs.
 std::string invocation_of(const std::vector<std::string>& arguments);

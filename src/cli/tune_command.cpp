@@ -19,7 +19,7 @@ TrainOptions options_at(const Point& point, const TuneCommand& command) {
         value.is_boolean() ? "" : "=" + (value.is_string() ? value.get<std::string>() : value.dump());
     if (value != false) words.insert(std::ranges::find(words, "--"), fmt::format("--{}{}", name, text));
   }
-  return std::get<TrainCommand>(parse_arguments(words)).options;
+  return std::get<TrainCommand>(parse_arguments(words, nullptr, /*prefers_auto=*/false)).options;
 }
 
 /// The names of several labels are known only once the data has been read, so the search checks those later.

@@ -185,12 +185,14 @@ void declare_model_options(TableBuilder& declare) {
   for (const CatalogEntry& entry : catalog()) models.emplace_back(entry.name);
   models.emplace_back(kAutoModel);
   declare.section(Section::kModel, fmt::format("Model, one of {}", fmt::join(models, ", ")));
-  declare("--model NAME", SHOAL_MEMBER(model.name), "The built-in model")
+  declare("--model NAME", SHOAL_MEMBER(model.name), "The built-in model; train without flags about it takes auto")
       .one_of(models)
       .in_models()
       .stored_always()
       .not_in_python()
-      .details("See [Models](models.md). In Python it is the class that `module` names.");
+      .details(
+          "See [Models](models.md) and [Which model is trained](command.md#which-model-is-trained). In Python it is "
+          "the class that `module` names.");
   // The order of the choices is that of `Task`.
   declare("--task NAME[,NAME]", SHOAL_MEMBER(model.task),
           "binary, regression, multiclass or soft-binary, for each label")

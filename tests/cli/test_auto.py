@@ -123,7 +123,7 @@ def test_a_resumed_run_takes_the_choice_from_its_checkpoint(trained, model):
 
 
 def test_a_warm_start_gets_the_training_settings_again(trained):
-    data, run, report = trained
+    data, run, _ = trained
     result = command("train", data, *AUTO, *SHORT, "--warm-start", run, "--out", "warm")
     choice = json.loads(Path("warm/run.json").read_text())["auto"]
     assert choice["trials"] == []
@@ -215,3 +215,27 @@ def test_a_search_may_name_auto():
     assert search["metric"] == "valid_logloss"
     command("train", *flags, *AUTO, "--dim", 8, "--out", "run")
     assert outcome("search/trial-002") == outcome("run")
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_auto"),
+    [
+        ((), True),
+        (("--task", "binary", "--seed", 1, "--select", "auc", "--log", "price", "--workers", 2), True),
+        (("--model", "deepfm"), False),
+        (("--dim", 8), False),
+        (("--min-count", 1), False),
+        (("--warmup", 2), False),
+        (("--average", 0), False),
+        (("--loss", "pointwise"), False),
+        (("--batch-size", 512), False),
+    ],
+    ids=str,
+)
+def test_auto_is_the_default_unless_a_flag_is_about_the_model(flags, is_auto):
+    assert ("auto" in command_json("train", saved(made_rows("rates", 100)), "--epochs", 1, *flags)) == is_auto
+
+
+def test_a_search_trains_deepfm_by_default():
+    command("tune", saved(made_rows("rates", 100)), "--grid", "seed=1", "--epochs", 1, "--out", "search")
+    assert "auto" not in json.loads(Path("search/trial-001/run.json").read_text())
