@@ -1,7 +1,9 @@
 #include "prepare/leaks.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -73,20 +75,21 @@ class LabelledSample {
           for (const JudgedInput& input : inputs) values.push_back(input.value_in(piece, row));
         }
       });
-      add(passes.hosts.join(labels), passes.hosts.join(values));
+      std::ranges::copy(passes.hosts.join(labels), std::back_inserter(labels_));
+      std::ranges::copy(passes.hosts.join(values), std::back_inserter(values_));
+      count_labels();
     }
+    rows_drawn_ = labels_.size();
+    drop_copies();
     if (!has_classes_) replace_labels_by_ranks();
   }
 
-  /// Returns whether chance cannot explain what the sample shows. A few rows that are repeated prove nothing.
+  /// Returns whether chance cannot explain what the sample shows.
   bool is_large_enough() const {
     constexpr std::size_t kLeastRows = 800;
     constexpr std::size_t kLeastDistinctRows = 50;
     constexpr std::size_t kLeastMinority = 20;
-    KeyIndex distinct;
-    for (std::size_t at = 0; at < values_.size(); at += width_)
-      distinct.insert(hash_bytes(bytes_of<float>(std::span(values_).subspan(at, width_))));
-    return labels_.size() >= kLeastRows && distinct.size() >= kLeastDistinctRows && minority_ >= kLeastMinority;
+    return rows_drawn_ >= kLeastRows && labels_.size() >= kLeastDistinctRows && minority_ >= kLeastMinority;
   }
 
   /// Returns whether the label of each row follows from those of the other rows that have the same value of an input.
@@ -121,14 +124,27 @@ class LabelledSample {
   static constexpr std::size_t kWantedMinority = 128;
   static constexpr std::uint64_t kMostRowsSeen = 1U << 18U;
 
-  void add(const std::vector<float>& labels, const std::vector<float>& values) {
-    if (labels.empty()) return;
-    labels_.insert(labels_.end(), labels.begin(), labels.end());
-    values_.insert(values_.end(), values.begin(), values.end());
-    for (const float label : labels) ++counts_[label];
+  void count_labels() {
+    counts_.clear();
+    for (const float label : labels_) ++counts_[label];
+    if (counts_.empty()) return;
     const auto most = std::ranges::max_element(counts_, {}, [](const auto& entry) { return entry.second; });
     commonest_ = most->first;
     minority_ = labels_.size() - most->second;
+  }
+
+  /// Copies of a row, as oversampling makes them, would predict one another by any column.
+  void drop_copies() {
+    const std::vector<float> labels = std::exchange(labels_, {});
+    const std::vector<float> values = std::exchange(values_, {});
+    KeyIndex seen;
+    for (std::size_t row = 0; row < labels.size(); ++row) {
+      const std::span<const float> own = std::span(values).subspan(row * width_, width_);
+      if (seen.insert(hash_bytes(bytes_of(own), std::bit_cast<std::uint32_t>(labels[row]))) < labels_.size()) continue;
+      labels_.push_back(labels[row]);
+      values_.insert(values_.end(), own.begin(), own.end());
+    }
+    count_labels();
   }
 
   /// With ranks, a few huge labels do not decide.
@@ -158,6 +174,7 @@ class LabelledSample {
 
   bool has_classes_;
   std::size_t width_;
+  std::size_t rows_drawn_ = 0;  ///< This includes the copies that were dropped.
   std::vector<float> labels_;
   std::vector<float> values_;            ///< [rows, width_]
   std::map<float, std::size_t> counts_;  ///< Each value of the label has its number of rows here.

@@ -69,10 +69,15 @@ def test_each_label_is_judged_by_its_task_on_the_rows_that_have_it():
     assert named(saved(rows), *flags) == [("tax", "spend"), ("shelf_id", "kind")]
 
 
-def test_ids_that_are_unique_or_logged_twice_are_not_named():
-    rows = honest_rows(500).assign(row_id=range(500))
-    assert named(saved(pd.concat([rows, rows])), "--sparse", "row_id", "--valid-fraction", 0) == []
+def test_ids_that_are_unique_are_not_named():
     assert named(saved(honest_rows().assign(row_id=range(3000))), "--sparse", "row_id") == []
+
+
+def test_copies_of_rows_do_not_predict_one_another():
+    rows = honest_rows(1000, rate=0.05)
+    oversampled = pd.concat([rows, *[rows[rows["label"] == 1]] * 20])
+    assert named(saved(oversampled)) == []
+    assert named(saved(oversampled.assign(after=oversampled["label"] + 0.5))) == [("after", "label")]
 
 
 def test_too_few_rows_or_positives_prove_nothing():
@@ -94,6 +99,7 @@ def test_generated_rows_have_no_leak(clicks):
         ("amazon-employee/train.csv.gz", "ACTION", []),
         ("avazu/train.csv.gz", "click", []),
         ("book-crossing/ratings.csv.gz", "label", []),
+        ("adult/adult.data.gz", "col15", []),
         ("elec2/elec.csv.gz", "class", []),
     ],
 )

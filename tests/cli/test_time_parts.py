@@ -93,7 +93,8 @@ def test_a_resumed_run_keeps_the_choice_of_its_checkpoint():
         flags = ("train", "day.csv", *QUICK, "--batch-size", 100)
         command(*flags, *start, "--out", f"{name}-steady")
         command(*flags, *start, "--checkpoint-every", 5, "--max-steps", 10, "--out", name)
-        command(*flags, *start, "--resume", "--out", name)
+        # Without its warm start, the run could not make the same choice again.
+        command(*flags, "--resume", "--out", name)
         assert unused(name) == expected
         assert outcome(name)[0] == outcome(f"{name}-steady")[0]
 
