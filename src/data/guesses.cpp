@@ -299,18 +299,19 @@ bool looks_unique(const ColumnSample& sample) {
   return sample.cells.size() >= kEnoughRows && count_distinct(present_cells(sample)) == sample.cells.size();
 }
 
-bool spans_weeks(const ColumnSample& sample, const std::string& time_format) {
+bool looks_like_short_period(const ColumnSample& sample, const std::string& time_format) {
   constexpr double kSecondsOfDay = 86'400;
+  if (sample.cells.size() < kEnoughRows) return false;
   std::map<double, std::size_t> days;
   for (const std::string_view cell : present_cells(sample)) {
     if (const std::optional<double> time = parse_time(cell, time_format)) ++days[std::floor(*time / kSecondsOfDay)];
   }
-  // A few wrong clocks add many days, so the rows outside the seven busiest ones must be a quarter of all.
+  // A few wrong clocks add many days, so up to a quarter of the times may lie outside the seven busiest ones.
   std::vector<std::size_t> counts(days.size());
   std::ranges::transform(days, counts.begin(), [](const auto& day) { return day.second; });
   std::ranges::sort(counts, std::greater());
-  return counts.size() > 7 &&
-         4 * std::reduce(counts.begin() + 7, counts.end()) >= std::reduce(counts.begin(), counts.end());
+  return counts.size() <= 7 ||
+         4 * std::reduce(counts.begin() + 7, counts.end()) < std::reduce(counts.begin(), counts.end());
 }
 
 std::vector<std::string> guess_classes(const ColumnSample& labels) {

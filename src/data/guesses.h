@@ -63,8 +63,9 @@ bool rounds_to_one_value(const ColumnSample& sample);
 /// Returns whether there are enough cells to tell, and no two are alike.
 bool looks_unique(const ColumnSample& sample);
 
-/// Returns whether the times lie on well over seven days, so that later weeks will have no other hours or weekdays.
-bool spans_weeks(const ColumnSample& sample, const std::string& time_format);
+/// Returns whether there are enough cells to tell, and most of their times lie on seven days or fewer. Later rows may
+/// then have hours or weekdays that these lack.
+bool looks_like_short_period(const ColumnSample& sample, const std::string& time_format);
 
 /// Returns the words for 0 and 1, if the labels are two words that have no such meaning of their own.
 std::vector<std::string> guess_classes(const ColumnSample& labels);

@@ -47,8 +47,17 @@ def ignored(run):
         ([(0, 168, 3000)], []),
         ([(24 * day + 9, 8, 800) for day in range(3)], ["weekday"]),
         ([(-5000, 5000, 20), (0, 24, 3000)], ["weekday"]),
+        ([(0, 48, 96)], []),
     ],
-    ids=["a day", "a morning", "six days and a spill", "a week", "three working days", "a day and wrong clocks"],
+    ids=[
+        "a day",
+        "a morning",
+        "six days and a spill",
+        "a week",
+        "three working days",
+        "a day and wrong clocks",
+        "few rows",
+    ],
 )
 def test_a_part_that_is_hardly_covered_is_not_used(stretches, expected):
     said = command("train", log("rows.csv", *stretches), *QUICK, "--out", "run").stderr
@@ -76,6 +85,12 @@ def test_steps_do_not_see_an_unused_part_and_a_missing_time_still_counts():
     write("morning.csv", Path(log("morning.csv", (9, 4, 2400))).read_text() + "1,a,\n" * 100)
     command("train", "morning.csv", *QUICK, "--out", "morning")
     assert len({*command_predictions("morning", write("new.csv", "shop,at\na,2024-03-09 01:00\na,\n"))}) == 2
+
+
+def test_statistics_do_not_see_an_unused_part():
+    flags = ("--statistics", "all,pairs", *QUICK, "--out", "run")
+    command("train", log("rows.csv", (0, 48, 2400)), *flags)
+    assert ignored("run") == ["weekday"]
 
 
 def test_a_warm_start_may_begin_to_use_a_part_but_never_stops():

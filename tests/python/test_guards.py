@@ -56,6 +56,6 @@ def test_a_module_gets_one_number_for_an_unused_weekday():
 
 
 def test_a_leak_is_a_warning_that_names_pythons_option():
-    rows = pd.concat([DAY] * 5).assign(price=np.arange(1200.0), paid=lambda rows: rows["label"] * 9.5)
+    rows = pd.concat([DAY] * 5).assign(price=np.linspace(0, 1, 1200), paid=lambda rows: rows["label"] * 9.5)
     with pytest.warns(shoal.ShoalWarning, match='column "paid" gives the label "label" away.*ignore_columns'):
         make_trainer(shoal.model.ctr.LR, rows, loss_fn=None, epochs=1).run()
