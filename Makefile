@@ -12,7 +12,7 @@ export GTEST_BRIEF := 1
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
 
-.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz lint format bench bench-rankers bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz lint format bench bench-accuracy bench-rankers bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -82,6 +82,9 @@ format: .venv/ready ## Format all code
 bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into build/bench; BENCH_FLAGS=--help says more
 	cmake --build build -j $(JOBS) --target matrix_bound
 	$(BIN)/python bench/side_by_side.py $(BENCH_FLAGS)
+
+bench-accuracy: python .venv/peers ## Measure the default model beside CatBoost and LightGBM, on the real data in SHOAL_DATA
+	$(BIN)/python bench/accuracy.py $(BENCH_FLAGS)
 
 bench-rankers: python ## Measure MMoE and DIN beside DeepCTR-Torch and tuned PyTorch; bench/beauty.py has DIN's accuracy
 	$(BIN)/python bench/rankers.py $(BENCH_FLAGS)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import log_loss, roc_auc_score
+
 from accuracy_sets import Splits
 from harness import SHOAL, describe_machine
-from sklearn.metrics import log_loss, roc_auc_score
 
 PEERS = ("catboost", "lightgbm")
 THREADS = 2
@@ -47,6 +48,7 @@ def _run(peer: str, data: Splits) -> dict[str, Any]:
         return made.set_axis([f"x{i}" for i in range(made.shape[1])], axis=1)
 
     parts = {part: features(getattr(data, part)) for part in ("train", "valid", "test")}
+    valid = (parts["valid"], data.valid["label"])
     stopping = {"n_estimators": 1000, "early_stopping_rounds": 50, "random_state": 0}
     if peer == "catboost":
         from catboost import CatBoostClassifier
@@ -55,13 +57,15 @@ def _run(peer: str, data: Splits) -> dict[str, Any]:
         model = CatBoostClassifier(
             **stopping, cat_features=places, thread_count=THREADS, verbose=0, allow_writing_files=False
         )
+        checks = {"eval_set": valid}
     else:
         from lightgbm import LGBMClassifier
 
         model = LGBMClassifier(**stopping, n_jobs=THREADS, verbose=-1)
+        checks = {"eval_X": valid[0], "eval_y": valid[1]}
     return measure(
         data,
-        lambda: model.fit(parts["train"], data.train["label"], eval_set=[(parts["valid"], data.valid["label"])]),
+        lambda: model.fit(parts["train"], data.train["label"], **checks),
         lambda part: model.predict_proba(parts[part])[:, 1],
     )
 

@@ -90,7 +90,16 @@ def huge_table(rounds: int) -> None:
         print("label", *(f"C{i}" for i in range(columns)), sep=",", file=file)
         for first in range(0, rows, step):
             file.writelines(f"{row % 2}{f',{row:x}z' * columns}\n" for row in range(first, first + step))
-    flags = ("--sparse", ",".join(f"C{i}" for i in range(columns)), "--epochs", 1, "--valid-fraction", 0)
+    flags = (
+        "--sparse",
+        ",".join(f"C{i}" for i in range(columns)),
+        "--model",
+        "deepfm",
+        "--epochs",
+        1,
+        "--valid-fraction",
+        0,
+    )
     words = (SHOAL, "train", "ids.csv", *flags, *THREADS, "--memory-limit", "256MB", "--out", "huge", "--json")
     with subprocess.Popen([str(word) for word in words], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout is not None
@@ -104,7 +113,7 @@ def huge_table(rounds: int) -> None:
 
 def one_row(rounds: int) -> None:
     output_of((SHOAL, "synth", "--rows", 100_000, "--out", "few.csv"))
-    output_of((SHOAL, "train", "few.csv", "--epochs", 1, "--out", "few"))
+    output_of((SHOAL, "train", "few.csv", "--model", "deepfm", "--epochs", 1, "--out", "few"))
     header, *lines = (line.split(",") for line in Path("few.csv").read_text().splitlines()[:5001])
     model, seconds = shoal.load("few"), []
     for row in (dict(zip(header, line, strict=True)) for line in lines):

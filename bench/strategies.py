@@ -81,7 +81,7 @@ def pauses(rounds: int) -> None:
 
 
 def accuracy(_rounds: int) -> None:
-    command = (SHOAL, "train", generate(1_000_000), "--epochs", 1, "--threads", 1, "--json")
+    command = (SHOAL, "train", generate(1_000_000), "--model", "deepfm", "--epochs", 1, "--threads", 1, "--json")
     for workers in (2, 4):
         commands = all_pairs((*command, "--workers", workers))
         figures = {name: json.loads(output_of(each))["best"]["valid_auc"] for name, each in commands.items()}
@@ -153,7 +153,7 @@ def hosts(rounds: int) -> None:
         return
     steps = 60
     weights = (13 + 26 * SMALL.dim + 1) * 256 + 257 * 128 + 128 + 14
-    command = (SHOAL, "train", generate(6 * SMALL.batch * steps), "--json")
+    command = (SHOAL, "train", generate(6 * SMALL.batch * steps), "--model", "deepfm", "--json")
     for count in (2, 3, 6):
         columns = {}
         for sparse in TABLES:
