@@ -106,6 +106,8 @@ TrainingData Run::prepare(TrainingSources sources) {
   resolve_tables(sources.revision);
   follow_first_host(report_.choice);
   if (warm_) warm_->take_preprocessing(sources, context);
+  // An FNN that starts from an FM has new layers, and may have another number of knots.
+  if (warm_ && warm_->model().options.knots != options_.model.knots) sources.knots.reset();
   require_same_labels_and_joins(sources, membership_->hosts());
   // A run that only takes batches has no model, whose default task would refuse some labels.
   const bool has_tasks = sources.needs_label || options_.model.task != ModelOptions().task;

@@ -129,6 +129,13 @@ def test_in_a_warm_start_knots_stay_with_their_columns(model):
     assert "cannot change that to 8" in command(*flags, "--knots", 8, status=2).stderr
 
 
+def test_an_fnn_that_starts_from_an_fm_has_its_own_number_of_knots():
+    flags = ("train", stripes("rows.csv", rows=500), "--max-steps", 1)
+    command(*flags, "--model", "fm", "--knots", 16, "--out", "fm")
+    command(*flags, "--model", "fnn", "--hidden", 4, "--knots", 2, "--warm-start", "fm", "--out", "fnn")
+    assert len(knots_of("fnn")["age"]) == 2
+
+
 def test_frozen_parts_keep_their_slopes():
     flags = ("train", stripes("rows.csv"), *FAST, "--knots", 4, "--max-steps", 3)
     command(*flags, "--model", "fm", "--freeze", "wide", "--out", "fm")

@@ -53,7 +53,7 @@ void serve(bool has_table, Reader& items) {
     Writer reply;
     if (request.operation == Operation::kWrite) return;
     if (request.operation != Operation::kPush) {
-      store->answer(request, items, reply);
+      store->answer(request, 0, items, reply);
       continue;
     }
     items.get<Push>();

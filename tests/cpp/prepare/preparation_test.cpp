@@ -253,7 +253,7 @@ TEST_F(Preparing, PositionsAmongKnotsFollowTheDenseColumns) {
             (std::vector<float>{2.5, 6, 1, 2.25, 1, 0, -1e30F, 0, 0, 1, 0, 0, 11, 4, 0, 3, 1, 0}));
 
   Writer message;
-  data.preprocessor.write(message);
+  Preprocessor{.scaler = Scaler::none(3), .knots = data.preprocessor.knots}.write(message);
   Reader items(message.bytes());
   EXPECT_EQ(Preprocessor::read(data.schema, items).knots.values, data.preprocessor.knots.values);
   EXPECT_TRUE(items.rest().empty());
