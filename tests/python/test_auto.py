@@ -1,6 +1,7 @@
 """`Auto` in the trainer, the estimators and searches, and what scripts do with the folder of its run."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,11 +56,14 @@ def test_what_is_given_is_not_chosen_even_if_it_is_the_default():
     assert results.model._engine.options.hidden == [256, 128]
 
 
-def test_it_resumes_with_its_choice_and_gives_the_batches_of_that():
-    whole = make_trainer(epochs=2, out="whole").run()
-    make_trainer(epochs=1, out="run").run()
-    assert make_trainer(epochs=2, out="run", resume=True).run().choice["flags"] == whole.choice["flags"]
-    assert snapshot("run/model") == snapshot("whole/model")
+def test_its_run_resumes_as_auto_and_as_a_deepfm_and_its_batches_suit_the_choice():
+    whole = make_trainer(epochs=2, out="whole", keep_checkpoints=9).run()
+    first = min(Path("whole/checkpoints").glob("step-*"))
+    for module in (ctr.Auto, ctr.DeepFM):
+        resumed = make_trainer(module, epochs=2, out=module.__name__).run(first)
+        assert resumed.report["resumed_at"] < whole.report["steps"]
+        assert resumed.choice == whole.choice
+        assert snapshot(f"{module.__name__}/model") == snapshot("whole/model")
     inputs, labels = next(make_trainer(epochs=2).batches())
     assert whole.model.to_torch()(**inputs).shape == (len(labels), 1)
 
