@@ -22,8 +22,9 @@ DAY = pd.DataFrame(
 WEEK = pd.DataFrame({"price": 0.5, "at": [*pd.date_range("2024-03-04 10:00", periods=7), None]})
 
 
-def test_a_built_in_model_ignores_an_unused_weekday_in_every_form():
-    model = make_trainer(shoal.model.ctr.DeepFM, DAY, loss_fn=None).run().model
+@pytest.mark.parametrize("options", [{}, {"statistics": ["all", "pairs"]}], ids=["plain", "statistics"])
+def test_a_built_in_model_ignores_an_unused_weekday_in_every_form(options):
+    model = make_trainer(shoal.model.ctr.DeepFM(**options), DAY, loss_fn=None).run().model
     expected = model.predict(WEEK)
     assert expected[:7] == pytest.approx(expected[0], abs=1e-6)
     assert expected[7] != pytest.approx(expected[0], abs=1e-6)
