@@ -96,7 +96,7 @@ def test_onnx_ignores_a_weekday_that_the_model_does_not_use():
         rows = make_frame(600, seed)
         return rows.assign(at=pd.Timestamp(date) + pd.to_timedelta(np.arange(600) % 24, "h"))
 
-    model, later = train(ctr.LR(statistics=["all", "pairs"]), day("2024-03-04", 0)), day("2024-03-05", 1)
+    model, later = train(ctr.LR(statistics="all,pairs"), day("2024-03-04", 0)), day("2024-03-05", 1)
     model.export_onnx("model.onnx")
     inputs = later.assign(**{"at.hour": later["at"].dt.hour, "at.weekday": later["at"].dt.day_of_week})
     np.testing.assert_allclose(onnx_outputs("model.onnx", inputs)["prediction"], model.predict(later), atol=1e-5)

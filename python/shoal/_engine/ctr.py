@@ -93,6 +93,8 @@ class Builtin:
 
     def _options(self) -> _core.ModelOptions:
         arguments = {name: getattr(self, name) for name in MODEL_ARGUMENTS if hasattr(self, name)}
+        if isinstance(statistics := arguments["statistics"], str):
+            arguments["statistics"] = statistics.split(",")
         options = options_from(arguments).model
         widths = {each.name: each.embedding_dim for each in self._features() if isinstance(each, SparseFeat)}
         if widths and arguments.get("embedding_dim", ...) is None:
