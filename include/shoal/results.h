@@ -150,7 +150,7 @@ struct TrainReport {
   std::uint64_t skipped_rows = 0;  ///< The bad rows that were skipped, in the training and validation data.
   std::uint64_t evictions = 0;     ///< Table rows that made room for others.
   std::optional<Metrics> progressive;
-  std::optional<AutoChoice> choice;  ///< It is set if the model "auto" chose options.
+  std::optional<AutoChoice> auto_choice;  ///< It is set if the model "auto" chose options.
 };
 
 /// What a column of the data is used for.

@@ -101,7 +101,7 @@ void supervise_trials(std::size_t count, std::size_t threads, std::uint64_t rows
 
 AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const SplitData& split,
                             const TrainingSources& sources, const TrainOptions& options, const PassContext& passes) {
-  AutoChoice choice{line_of(candidates.front())};
+  AutoChoice choice{format_flags(candidates.front())};
   if (candidates.size() == 1 || options.loop.progressive || !has_rows_for_trials(split.data)) return choice;
   const SampleShares shares = shares_for_trials(split.data, options);
   std::optional<SplitData> sample;
@@ -120,7 +120,8 @@ AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const Spl
   const TrialResult* best = nullptr;
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const std::optional<TrialResult>& result = results[i];
-    choice.trials.push_back({line_of(candidates[i]), result ? std::optional(loss_of(result->metrics)) : std::nullopt});
+    choice.trials.push_back(
+        {format_flags(candidates[i]), result ? std::optional(loss_of(result->metrics)) : std::nullopt});
     if (!result || (best != nullptr && !best->selector.is_better(result->metrics, best->metrics))) continue;
     best = &*result;
     choice.flags = choice.trials.back().flags;

@@ -126,7 +126,7 @@ void apply_flags(const FlagValues& flags, TrainOptions& options) {
   }
 }
 
-std::string line_of(const FlagValues& flags) {
+std::string format_flags(const FlagValues& flags) {
   std::vector<std::string> words;
   for (const Option& option : option_table()) {
     if (!flags.contains(option.flag)) continue;
@@ -136,7 +136,7 @@ std::string line_of(const FlagValues& flags) {
   return fmt::to_string(fmt::join(words, " "));
 }
 
-FlagValues flags_in(std::string_view line) {
+FlagValues parse_flags(std::string_view line) {
   FlagValues flags;
   std::string flag;
   for (const std::string& word : split_list(line, ' ')) {

@@ -36,7 +36,7 @@ using FlagValues = std::map<std::string, std::string>;
 void apply_flags(const FlagValues& flags, TrainOptions& options);
 
 /// Convert flags to and from a line such as "--knots 64 --calibrate", which has them in the order of the help.
-std::string line_of(const FlagValues& flags);
-FlagValues flags_in(std::string_view line);
+std::string format_flags(const FlagValues& flags);
+FlagValues parse_flags(std::string_view line);
 
 }  // namespace shoal

@@ -105,7 +105,7 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
                     .preprocessor = data.preprocessor,
                     .options = options_.model,
                     .network = network_ ? network_ : make_network(options_.model, data.schema),
-                    .table_rules = inheritable_settings(options_)};
+                    .inheritable_settings = inheritable_settings(options_)};
   const FrozenModel* warm = warm_model();
   blank.heads = heads_of(data.schema.labels);
   for (std::size_t i = 0; i < blank.heads.size(); ++i) {
@@ -150,7 +150,7 @@ std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
   if (report_.workers == 0) {
-    if (report_.choice) announce_choice(*report_.choice, !report_.resumed_at, membership_->context());
+    if (report_.auto_choice) announce_choice(*report_.auto_choice, !report_.resumed_at, membership_->context());
     announce_model(options_, membership_->context());
     announce_table_caps(options_, data.schema, membership_->context());
   }
@@ -167,7 +167,7 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
   }
   BuiltinTrainable trainable(*exchange, blank, settings, kept_);
   std::optional<TrainReport> report = fit(*exchange, trainable, data, hooks);
-  if (report && kept_.model) announce_calibration(kept_.model->heads, membership_->context());
+  if (report && kept_.model) announce_platt_scaling(kept_.model->heads, membership_->context());
   return report;
 }
 

@@ -131,7 +131,7 @@ class Run {
   void choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes);
   void take_choice(const AutoChoice& choice);
   /// Returns the options as they were before a default took the place of the table's learning rate.
-  TrainOptions options_with_open_rates() const;
+  TrainOptions options_with_unset_rates() const;
 
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
   void resolve_tables(int revision);

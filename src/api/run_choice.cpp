@@ -30,25 +30,25 @@ AutoFacts facts_of(const TrainingData& data, const TrainOptions& options, std::s
 }
 
 /// Returns the model's name, and those of `flags` that neither the user nor a warm start has settled.
-FlagValues open_flags(FlagValues flags, const std::set<std::string>& given, bool is_warm) {
+FlagValues unset_flags(FlagValues flags, const std::set<std::string>& given, bool is_warm) {
   for (const Option& option : option_table()) {
     if (given.contains(option.flag) || (is_warm && option.warm_start != Option::WarmStartRule::kIgnored))
       flags.erase(option.flag);
   }
   // A run whose length is given does not stop early.
   if (given.contains("--epochs") || given.contains("--max-steps")) flags.erase("--patience");
-  flags["--model"] = kModelOfAuto;
+  flags["--model"] = kAutoBaseModel;
   return flags;
 }
 
 }  // namespace
 
 void Run::recall_choice(bool resumes) {
-  const bool may_be_of_auto = setup_.is_builtin && options_.model.name == kModelOfAuto;
+  const bool may_be_of_auto = setup_.is_builtin && options_.model.name == kAutoBaseModel;
   // The settings of `auto` rely on the average, so a warm start from a model without one trains as any other does.
   if (resumes || !may_be_of_auto || (warm_ && options_.average == 0)) awaits_choice_ = false;
-  if (std::optional<AutoChoice> choice = restart_state_->fingerprint.choice(); choice && may_be_of_auto) {
-    choice->flags = line_of(open_flags(flags_in(choice->flags), given_flags_, false));
+  if (std::optional<AutoChoice> choice = restart_state_->fingerprint.auto_choice(); choice && may_be_of_auto) {
+    choice->flags = format_flags(unset_flags(parse_flags(choice->flags), given_flags_, false));
     take_choice(*choice);
   }
 }
@@ -56,8 +56,8 @@ void Run::recall_choice(bool resumes) {
 void Run::follow_first_host(const std::optional<AutoChoice>& choice) {
   const Json own = {{"awaits", awaits_choice_}, {"choice", choice ? to_json(*choice) : Json()}};
   const Json first = Json::parse(membership_->hosts().broadcast(own.dump()));
-  if (!first.at("choice").is_null() && !report_.choice) take_choice(choice_from_json(first["choice"]));
-  awaits_choice_ = first.at("awaits") == true && !report_.choice;
+  if (!first.at("choice").is_null() && !report_.auto_choice) take_choice(auto_choice_from_json(first["choice"]));
+  awaits_choice_ = first.at("awaits") == true && !report_.auto_choice;
 }
 
 void Run::choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes) {
@@ -69,26 +69,26 @@ void Run::choose(const SplitData& split, const TrainingSources& sources, const P
     });
     candidates = {won != candidates.end() ? *won : candidates.front()};
   }
-  for (FlagValues& flags : candidates) flags = open_flags(flags, given_flags_, warm_.has_value());
+  for (FlagValues& flags : candidates) flags = unset_flags(flags, given_flags_, warm_.has_value());
   candidates.erase(std::unique(candidates.begin(), candidates.end()), candidates.end());
-  follow_first_host(choose_by_trials(candidates, split, sources, options_with_open_rates(), passes));
+  follow_first_host(choose_by_trials(candidates, split, sources, options_with_unset_rates(), passes));
 }
 
-TrainOptions Run::options_with_open_rates() const {
+TrainOptions Run::options_with_unset_rates() const {
   TrainOptions options = options_;
   if (has_default_rates_) options.sparse_optimizer.lr.reset();
   return options;
 }
 
 void Run::take_choice(const AutoChoice& choice) {
-  options_ = options_with_open_rates();
-  apply_flags(flags_in(choice.flags), options_);
+  options_ = options_with_unset_rates();
+  apply_flags(parse_flags(choice.flags), options_);
   has_default_rates_ = has_default_rates(options_);
   resolve_optimizers(options_);
   membership_->place_workers();
-  report_.choice = choice;
+  report_.auto_choice = choice;
   if (!std::exchange(awaits_choice_, false) || !is_first()) return;
-  restart_state_->fingerprint.record_choice(choice, has_default_rates_);
+  restart_state_->fingerprint.record_auto_choice(choice, has_default_rates_);
   check_settings(false);
 }
 

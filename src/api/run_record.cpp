@@ -53,7 +53,7 @@ Json Run::activity() const {
                {"profile", activity_.profile.is_empty() ? Json() : activity_.profile.to_json()},
                {"curves", !early.empty() && !position.best ? curves_of(early) : position.curves},
                {"timeline", activity_.timeline.to_json()}};
-  if (report_.choice) json["auto"] = to_json(*report_.choice);
+  if (report_.auto_choice) json["auto"] = to_json(*report_.auto_choice);
   json.update(activity_.subject);
   return json;
 }

@@ -104,7 +104,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (report_.workers != 0) context = without_messages(context);  // An earlier attempt has logged the same messages.
   sources.revision = revision();
   resolve_tables(sources.revision);
-  follow_first_host(report_.choice);
+  follow_first_host(report_.auto_choice);
   if (warm_) warm_->take_preprocessing(sources, context);
   // An FNN that starts from an FM has new layers, and may have another number of knots.
   if (warm_ && warm_->model().options.knots != options_.model.knots) sources.knots.reset();
@@ -135,7 +135,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   }
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
   TrainingData data = preprocess(std::move(split), sources, options_, own_passes, grain);
-  data.choice = report_.choice;
+  data.choice = report_.auto_choice;
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
   resolve_rows(data, scales_rates);
   return data;

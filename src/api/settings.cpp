@@ -51,7 +51,7 @@ void resolve_ranking(TrainOptions& options, bool has_valid_source) {
 }  // namespace
 
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
-  if (options.model.name == kAutoModel) options.model.name = options.warm_start.empty() ? kModelOfAuto : "";
+  if (options.model.name == kAutoModel) options.model.name = options.warm_start.empty() ? kAutoBaseModel : "";
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
   resolve_ranking(options, has_valid_source);
@@ -87,14 +87,14 @@ void resolve_optimizers(TrainOptions& options) {
 void announce_choice(const AutoChoice& choice, bool with_trials, const Context& context) {
   for (std::size_t i = 0; with_trials && i < choice.trials.size(); ++i) {
     const auto& [line, loss] = choice.trials[i];
-    FlagValues own = flags_in(line);
+    FlagValues own = parse_flags(line);
     std::erase_if(own, [&](const auto& flag) {
       return std::ranges::all_of(
-          choice.trials, [&](const AutoTrial& each) { return std::ranges::count(flags_in(each.flags), flag) > 0; });
+          choice.trials, [&](const AutoTrial& each) { return std::ranges::count(parse_flags(each.flags), flag) > 0; });
     });
     inform(context, fmt::format("trial    on {}: {}{}{}", counted(choice.trial_rows, "row"),
                                 loss ? fmt::format("valid loss {:.4f}", *loss) : "failed", own.empty() ? "" : ", with ",
-                                line_of(own)));
+                                format_flags(own)));
   }
   inform(context, "auto     " + printable(choice.flags));
 }
@@ -129,10 +129,10 @@ void announce_table_caps(const TrainOptions& options, const Schema& schema, cons
   }
 }
 
-void announce_calibration(const Heads& heads, const Context& context) {
+void announce_platt_scaling(const Heads& heads, const Context& context) {
   for (const Head& head : heads) {
-    if (head.calibration.is_identity()) continue;
-    const auto [slope, shift] = head.calibration;
+    if (head.platt_scaling.is_identity()) continue;
+    const auto [slope, shift] = head.platt_scaling;
     inform(context, fmt::format("logit    of {} is calibrated: times {:.3f}, {} {:.3f}", in_quotes(head.label), slope,
                                 shift < 0 ? "minus" : "plus", std::abs(shift)));
   }

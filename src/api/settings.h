@@ -24,7 +24,7 @@ void announce_model(const TrainOptions& options, const Context& context);
 /// Says which share of `--table-cap` each table has, if there are several.
 void announce_table_caps(const TrainOptions& options, const Schema& schema, const Context& context);
 /// Says for each label whose logit `--calibrate` has changed what it has fitted.
-void announce_calibration(const Heads& heads, const Context& context);
+void announce_platt_scaling(const Heads& heads, const Context& context);
 void announce_workers(const Placement& placement, const Hosts& hosts, bool warns, const Context& context);
 
 }  // namespace shoal

@@ -30,7 +30,7 @@ bool is_left_open(const Option& option, const TrainOptions& options) {
 
 /// Returns the options that `model` was trained with, as far as it stores them.
 TrainOptions options_of(const FrozenModel& model) {
-  TrainOptions options = with_inheritable_settings(model.table_rules);
+  TrainOptions options = with_inheritable_settings(model.inheritable_settings);
   options.model = model.options;
   options.tables.fp16 = model.tables.front().shape().is_fp16;
   return options;
@@ -88,8 +88,8 @@ WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
   const fs::path folder = RunFolder::find_model(folder_);
   auto model = std::make_shared<FrozenModel>(load_model(folder));
   // Before models held these rules, only the record of their run did.
-  if (model->schema.revision == kFirstRevision && model->table_rules.empty())
-    model->table_rules = RunFolder::table_rules_of_model(folder);
+  if (model->schema.revision == kFirstRevision && model->inheritable_settings.empty())
+    model->inheritable_settings = RunFolder::inheritable_settings_of_model(folder);
   model_ = std::move(model);
   take_model_options(options);
   options.tables.keep_ids |= static_cast<bool>(model_->ids);

@@ -86,8 +86,8 @@ class Graph::ShapeInference {
     const std::size_t units = width_of_row_input();
     add_parameter(op.name + ".weight", {units}, 0, Kind::kDeepOffset, 1);
     add_parameter(op.name + ".bias", {units}, 0, Kind::kDeepOffset);
-    add_parameter(op.name + ".running_mean", {units}, 0, Kind::kStatistic);
-    add_parameter(op.name + ".running_var", {units}, 0, Kind::kStatistic, 1);
+    add_parameter(op.name + ".running_mean", {units}, 0, Kind::kRunningStatistic);
+    add_parameter(op.name + ".running_var", {units}, 0, Kind::kRunningStatistic, 1);
     return units;
   }
 

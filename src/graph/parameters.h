@@ -13,7 +13,7 @@ namespace shoal {
 /// initialized.
 struct Parameter {
   /// A tensor's kind decides its optimizer and its penalty.
-  enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kStatistic, kWideSlopes };
+  enum class Kind : std::uint8_t { kDeep, kDeepOffset, kWide, kOutputBias, kRunningStatistic, kWideSlopes };
 
   std::string name;
   Shape shape;

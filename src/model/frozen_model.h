@@ -40,8 +40,8 @@ struct FrozenModel {
   Heads heads;
   /// This gives the text of the tables' ids, and perhaps of others. It is unset if the text was not kept.
   std::function<std::shared_ptr<const Dictionary>()> ids;
-  /// The `inheritable_settings` of the run that trained the model. Only a warm start uses them.
-  nlohmann::ordered_json table_rules = nlohmann::ordered_json::object();
+  /// These are from the run that trained the model, and are stored as "table_rules". Only a warm start uses them.
+  nlohmann::ordered_json inheritable_settings = nlohmann::ordered_json::object();
 };
 
 }  // namespace shoal

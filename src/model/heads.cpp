@@ -60,8 +60,8 @@ double loss_factor(const Heads& heads, std::size_t index) {
 void calibrate(const Heads& heads, std::span<float> values) {
   const std::size_t outputs = count_outputs(heads);
   for (const Head& head : heads) {
-    if (head.calibration.is_identity()) continue;
-    const auto [slope, shift] = head.calibration;
+    if (head.platt_scaling.is_identity()) continue;
+    const auto [slope, shift] = head.platt_scaling;
     for (std::size_t at = head.first; at < values.size(); at += outputs) values[at] = slope * values[at] + shift;
   }
 }

@@ -15,7 +15,7 @@
 namespace shoal {
 
 /// Turns the output for a binary label into the logit that fits the validation rows: `slope` times it, plus `shift`.
-struct Calibration {
+struct PlattScaling {
   bool is_identity() const { return slope == 1 && shift == 0; }
 
   float slope = 1;
@@ -36,7 +36,7 @@ struct Head {
   float weight = 1;
   float mean = 0;
   float scale = 1;
-  Calibration calibration{};  ///< Only a model that was kept has one. Training never sees it.
+  PlattScaling platt_scaling{};  ///< Only a model that was kept has one. Training never sees it.
 };
 
 /// A model has one head for each of its labels, in their order.
@@ -54,7 +54,7 @@ std::vector<std::string> output_names(const Heads& heads);
 /// counts on the standardized scale.
 double loss_factor(const Heads& heads, std::size_t index);
 
-/// Applies each head's calibration to its logits.
+/// Applies each head's Platt scaling to its logits.
 void calibrate(const Heads& heads, std::span<float> values);
 /// Turns outputs into scores, which are calibrated.
 void to_scores(const Heads& heads, std::span<float> values);

@@ -163,15 +163,15 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
     Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
     stored = {{"mean", head.mean}, {"scale", head.scale}};
   }
-  if (!std::ranges::all_of(model.heads, &Calibration::is_identity, &Head::calibration)) {
+  if (!std::ranges::all_of(model.heads, &PlattScaling::is_identity, &Head::platt_scaling)) {
     for (const Head& head : model.heads)
-      entries["calibrations"].push_back({{"slope", head.calibration.slope}, {"shift", head.calibration.shift}});
+      entries["platt_scaling"].push_back({{"slope", head.platt_scaling.slope}, {"shift", head.platt_scaling.shift}});
   }
   // The tables differ only in their width.
   const TableShape shape = model.tables.front().shape();
   if (shape.is_fp16) entries["fp16"] = true;
   if (shape.mask != Sharding::kAllBits && part_entries.size() > model.tables.size()) entries["mask"] = shape.mask;
-  if (!model.table_rules.empty()) entries["table_rules"] = model.table_rules;
+  if (!model.inheritable_settings.empty()) entries["table_rules"] = model.inheritable_settings;
   if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
   model.throw_if_changed();
   writer.commit(model.schema, model.preprocessor, entries);
@@ -198,13 +198,14 @@ FrozenModel load_model(const fs::path& folder) {
       head.mean = stored.at("mean");
       head.scale = stored.at("scale");
     }
-    for (std::size_t i = 0; json.contains("calibrations") && i < model.heads.size(); ++i) {
-      const Json& stored = json.at("calibrations").at(i);
-      if (has_logit(model.heads[i].task)) model.heads[i].calibration = {stored.at("slope"), stored.at("shift")};
+    for (std::size_t i = 0; json.contains("platt_scaling") && i < model.heads.size(); ++i) {
+      const Json& stored = json.at("platt_scaling").at(i);
+      if (has_logit(model.heads[i].task)) model.heads[i].platt_scaling = {stored.at("slope"), stored.at("shift")};
     }
     if (const auto own = json.find("dictionary"); own != json.end())
       dictionary = {own->at("ids"), own->at("bytes"), checksum_of(*own)};
-    model.table_rules = inheritable_settings(with_inheritable_settings(json.value("table_rules", Json::object())));
+    model.inheritable_settings =
+        inheritable_settings(with_inheritable_settings(json.value("table_rules", Json::object())));
     layers_checksum = checksum_of(json.at("layers"));
     tables = table_entries(json, model.network->graph());
   });

@@ -32,7 +32,7 @@ std::vector<std::string> models_with_part(std::string_view part) {
 /// Throws unless `model` is among the `models` to which `subject` applies.
 void require_among(const std::string& model, const std::vector<std::string>& models, std::string_view subject) {
   choice_index("--model", model);
-  if (std::ranges::count(models, model == kAutoModel ? kModelOfAuto : std::string_view(model)) > 0) return;
+  if (std::ranges::count(models, model == kAutoModel ? kAutoBaseModel : std::string_view(model)) > 0) return;
   throw InputError(format_message("{} does not apply to the model {}, but only to {}.", setting_name(subject), model,
                                   fmt::join(models, ", ")));
 }

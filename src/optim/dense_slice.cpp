@@ -46,7 +46,7 @@ void DenseSlice::for_each_piece(Range range, const Sum& sum, const Use& use) con
 double DenseSlice::squares(Range range, const Sum& sum) const {
   double total = 0;
   for_each_piece(range, sum, [&](std::size_t part, std::size_t /*first*/, std::span<const float> gradients) {
-    if (!stack_.parts[part].is_statistic) total += kernels::sum_of_squares(gradients);
+    if (!stack_.parts[part].is_running_statistic) total += kernels::sum_of_squares(gradients);
   });
   return total;
 }
@@ -61,7 +61,7 @@ void DenseSlice::update(const UpdateContext& context, Range range, const Sum& su
   const float retained = stack_.average ? std::pow(lag, static_cast<float>(context.share)) : 0;
   for_each_piece(range, sum, [&](std::size_t part, std::size_t first, std::span<const float> gradients) {
     if (std::exchange(present, part) != part) step = stack_.step(part, context);
-    step.scale = stack_.parts[part].is_statistic ? 1 : clip_factor;
+    step.scale = stack_.parts[part].is_running_statistic ? 1 : clip_factor;
     float* weights = values_.data() + first;
     float* state = stack_.state_count() > 0 ? weights + held_.size() : weights;
     const kernels::UpdateTarget target{weights, state, gradients.data()};

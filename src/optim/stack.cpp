@@ -20,7 +20,7 @@ std::size_t OptimizerStack::state_count() const {
 }
 
 kernels::UpdateParams OptimizerStack::step(std::size_t part, const UpdateContext& context) const {
-  if (parts[part].is_statistic) return parts[part].optimizer.step({});
+  if (parts[part].is_running_statistic) return parts[part].optimizer.step({});
   kernels::UpdateParams step = parts[part].optimizer.step(context);
   step.limit = static_cast<float>(clip.value.value_or(INFINITY));
   return step;

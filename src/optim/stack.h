@@ -16,7 +16,7 @@ struct OptimizerStack {
   struct Part {
     std::size_t begin;  ///< A part ends where the next begins.
     Optimizer optimizer;
-    bool is_statistic = false;  ///< Neither schedules nor clipping apply to a running statistic.
+    bool is_running_statistic = false;  ///< Neither schedules nor clipping apply to a running statistic.
   };
 
   // NOLINTNEXTLINE(google-explicit-constructor): one optimizer is the usual stack

@@ -11,9 +11,9 @@
 
 namespace shoal {
 
-/// This value of `--model` is not in the catalog. It chooses the options of the model `kModelOfAuto`.
+/// This value of `--model` is not in the catalog. It chooses the options of the model `kAutoBaseModel`.
 constexpr std::string_view kAutoModel = "auto";
-constexpr std::string_view kModelOfAuto = "deepfm";
+constexpr std::string_view kAutoBaseModel = "deepfm";
 
 /// Returns the options in the order of the help.
 const std::vector<Option>& option_table();

@@ -34,7 +34,7 @@ std::string graph_for_columns(const ModelOptions& options, const std::vector<std
 void bind_graphs(nb::module_& module) {
   module.attr("INITIAL_SLOPE_BOUND") = op::PiecewiseLinear::kInitialBound;
   module.attr("AUTO_MODEL") = kAutoModel;
-  module.attr("MODEL_OF_AUTO") = kModelOfAuto;
+  module.attr("AUTO_BASE_MODEL") = kAutoBaseModel;
   nb::class_<CatalogEntry>(module, "CatalogEntry")
       .def_ro("name", &CatalogEntry::name)
       .def_ro("class_name", &CatalogEntry::class_name)

@@ -46,7 +46,8 @@ void bind_heads(nb::module_& module) {
       .def_rw("mean", &Head::mean)
       .def_rw("scale", &Head::scale)
       .def_prop_ro(
-          "calibration", [](const Head& head) { return std::pair(head.calibration.slope, head.calibration.shift); },
+          "platt_scaling",
+          [](const Head& head) { return std::pair(head.platt_scaling.slope, head.platt_scaling.shift); },
           "The slope and the shift that turn the output for a binary label into its logit.");
   module.def("loss_factor", loss_factor, "heads"_a, "index"_a,
              "Returns what the engine multiplies the loss of this label by, in the loss of a model.");

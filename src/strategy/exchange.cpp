@@ -75,8 +75,8 @@ void Exchange::start_at(std::uint64_t steps_taken) {
   }
 }
 
-std::vector<float> Exchange::layer_weights() {
-  if (layers_store_) return read_layers(servers_->supervisors_client(), *layers_store_);
+std::vector<float> Exchange::averaged_layers() {
+  if (layers_store_) return read_averaged_layers(servers_->supervisors_client(), *layers_store_);
   return shared_layers_->average();
 }
 
@@ -128,7 +128,7 @@ Exchange::Replica::Replica(Exchange& exchange, std::size_t replica)
   if (layers_) accessors_.push_back(layers_.get());
 }
 
-std::vector<const EmbeddingTable*> Exchange::Replica::live_tables() const {
+std::vector<const EmbeddingTable*> Exchange::Replica::averaged_tables() const {
   std::vector<const EmbeddingTable*> all;
   all.reserve(tables_.size());
   for (const auto& accessor : tables_) all.push_back(&accessor->average());

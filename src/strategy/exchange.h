@@ -36,7 +36,7 @@ class Exchange {
   void start_at(std::uint64_t steps_taken);
 
   // The supervisor calls these while the replicas are idle. The weights are their moving average, if there is one.
-  std::vector<float> layer_weights();
+  std::vector<float> averaged_layers();
   const LiveTable& table(std::size_t number);
   std::uint64_t table_rows();
   /// Returns null unless each host has a copy of the table.
@@ -50,8 +50,8 @@ class Exchange {
 
     LayerAccessor& layers() { return *layers_; }
     TableAccessor& table(std::size_t number) { return *tables_[number]; }
-    /// Returns all tables, to score with them between steps.
-    std::vector<const EmbeddingTable*> live_tables() const;
+    /// Returns all tables to score with between steps. Without a moving average, they give the weights themselves.
+    std::vector<const EmbeddingTable*> averaged_tables() const;
 
     /// Applies the gradients in all accessors. Unless training is fully asynchronous, it passes a barrier. Returns
     /// false if some gradients were too stale, and the replica must retry the step.

@@ -56,7 +56,7 @@ void RemoteLayers::catch_up(std::uint64_t steps) {
   receive();
 }
 
-std::vector<float> read_layers(Client& client, std::uint32_t store) {
+std::vector<float> read_averaged_layers(Client& client, std::uint32_t store) {
   std::vector<float> weights;
   for (std::size_t server = 0; server < client.servers(); ++server) {
     client.begin(Operation::kFind, store);

@@ -34,6 +34,6 @@ class RemoteLayers final : public LayerAccessor {
 };
 
 /// Reads all servers' slices between steps: their moving average, or the weights themselves if there is none.
-std::vector<float> read_layers(Client& client, std::uint32_t store);
+std::vector<float> read_averaged_layers(Client& client, std::uint32_t store);
 
 }  // namespace shoal

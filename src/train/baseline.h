@@ -5,7 +5,7 @@
 
 #include "shoal/options.h"
 #include "train/scoring.h"
-#include "train/spool.h"
+#include "train/spill_vector.h"
 
 namespace shoal {
 
@@ -27,8 +27,8 @@ class Baseline {
 
  private:
   Heads heads_;
-  Spool<float> scores_;
-  Spool<float> labels_;
+  SpillVector<float> scores_;
+  SpillVector<float> labels_;
 };
 
 }  // namespace shoal

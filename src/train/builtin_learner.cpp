@@ -36,7 +36,7 @@ class BuiltinLearner final : public Learner {
         batch_sum_(settings.batch_sums, replica, settings.threads),
         average_(settings.has_average ? exchange_.layers().weights().size() : 0),
         scorer_(model, settings.has_average ? average_.data() : exchange_.layers().weights().data(),
-                exchange_.live_tables()),
+                exchange_.averaged_tables()),
         keys_(TableKeys::all_of(model)),
         next_keys_(TableKeys::all_of(model)),
         lookups_(keys_.size()),

@@ -151,12 +151,12 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
     if (kind == Kind::kWide) return wide_optimizer(options, usual);
     if (kind == Kind::kWideSlopes) return unless_frozen(options, "wide", usual, 0);
     const Optimizer statistics({.name = "sgd", .lr = op::BatchNorm::kMomentum}, Optimizer::Part::kDense);
-    return unless_frozen(options, "deep", kind == Kind::kStatistic ? statistics : usual,
+    return unless_frozen(options, "deep", kind == Kind::kRunningStatistic ? statistics : usual,
                          kind == Kind::kDeep ? options.model.l2_deep : 0);
   };
   std::vector<OptimizerStack::Part> parts;
   for (const Parameter& each : network.layout().parameters())
-    parts.push_back({each.offset, optimizer_for(each.kind), each.kind == Kind::kStatistic});
+    parts.push_back({each.offset, optimizer_for(each.kind), each.kind == Kind::kRunningStatistic});
   return stack_of(std::move(parts), options, epoch_steps);
 }
 

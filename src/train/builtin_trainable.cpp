@@ -97,7 +97,7 @@ void BuiltinTrainable::adopt(const fs::path& folder) {
 void BuiltinTrainable::keep() {
   auto model = std::make_shared<FrozenModel>(blank_);
   model->heads = kept_heads_;
-  model->weights = exchange_.layer_weights();
+  model->weights = exchange_.averaged_layers();
   throw_unless_finite(model->weights);
   model->preprocessor.statistics = statistics_to_keep();
   model->tables = freeze_tables();

@@ -64,7 +64,7 @@ LossAt minimize_loss(std::span<const LogitBin> bins, LossAt best, bool moves_slo
 }
 
 /// Fits nothing, the shift, or the slope too: whichever the Bayesian information criterion prefers.
-Calibration fit_calibration(const Histogram& histogram, const std::array<double, 2>& squared_weights) {
+PlattScaling fit_platt_scaling(const Histogram& histogram, const std::array<double, 2>& squared_weights) {
   constexpr double kLeastRowsOfClass = 20;
   // A slope above 0 keeps the order of the rows. Without the upper bound, separable rows would give certainties.
   constexpr double kLeastSlope = 0.1;
@@ -102,12 +102,12 @@ Calibration fit_calibration(const Histogram& histogram, const std::array<double,
 }  // namespace
 
 Calibrator::Calibrator(const Heads& heads, std::size_t most_bytes)
-    : heads_(heads), evidence_(heads.size()), spool_(most_bytes) {}
+    : heads_(heads), evidence_(heads.size()), rows_(most_bytes) {}
 
 void Calibrator::add(const Scored& scored) {
   const std::string message = pack(scored);
-  rounds_.push_back({{spool_.size(), spool_.size() + message.size()}, scored.host});
-  spool_.append(message);
+  rounds_.push_back({{rows_.size(), rows_.size() + message.size()}, scored.host});
+  rows_.append(message);
   for (std::size_t i = 0; i < heads_.size(); ++i) {
     if (!has_logit(heads_[i].task)) continue;
     task_rows_.take(heads_, i, scored.scores(), scored.targets());
@@ -124,10 +124,10 @@ void Calibrator::add(const Scored& scored) {
 Heads Calibrator::finish(const std::function<void(const Scored&)>& use) const {
   Heads heads = heads_;
   for (std::size_t i = 0; i < heads.size(); ++i)
-    heads[i].calibration = fit_calibration(evidence_[i].histogram, evidence_[i].squared_weights);
+    heads[i].platt_scaling = fit_platt_scaling(evidence_[i].histogram, evidence_[i].squared_weights);
   std::vector<float> scores;
   for (const auto& [bytes, host] : rounds_) {
-    const std::vector<char> message = spool_.read(bytes);
+    const std::vector<char> message = rows_.read(bytes);
     Scored scored = unpack_scored({message.data(), message.size()}, host);
     scores.assign(scored.scores().begin(), scored.scores().end());
     calibrate(heads, scores);

@@ -181,11 +181,11 @@ bool RunFingerprint::resolve_rates(bool wanted) {
   return json_.contains("rates");
 }
 
-std::optional<AutoChoice> RunFingerprint::choice() const {
-  return json_.contains("auto") ? std::optional(choice_from_json(json_["auto"])) : std::nullopt;
+std::optional<AutoChoice> RunFingerprint::auto_choice() const {
+  return json_.contains("auto") ? std::optional(auto_choice_from_json(json_["auto"])) : std::nullopt;
 }
 
-void RunFingerprint::record_choice(const AutoChoice& choice, bool scales_rates) {
+void RunFingerprint::record_auto_choice(const AutoChoice& choice, bool scales_rates) {
   json_["auto"] = shoal::to_json(choice);
   if (!scales_rates) json_.erase("rates");
 }

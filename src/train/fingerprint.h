@@ -35,9 +35,9 @@ class RunFingerprint {
   /// Returns the revision of the rules that the run began under. A new run takes the latest.
   int resolve_revision();
   /// Returns what `auto` chose for the run, if anything.
-  std::optional<AutoChoice> choice() const;
+  std::optional<AutoChoice> auto_choice() const;
   /// Records the choice of a new run, and revises the answer of `resolve_rates`, which came before it.
-  void record_choice(const AutoChoice& choice, bool scales_rates);
+  void record_auto_choice(const AutoChoice& choice, bool scales_rates);
   /// Returns the scaler once the rows are known, because they must always be scaled alike.
   std::optional<Scaler> scaler() const;
   /// Returns any knots once the rows are known, because the slopes are learned for just those.

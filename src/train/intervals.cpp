@@ -13,7 +13,7 @@ namespace {
 using Unit = InfluenceRecorder::Unit;
 
 /// Returns a function that gives `influence_of` each unit in a range.
-auto for_each_unit(const Spool<Unit>& units, auto influence_of) {
+auto for_each_unit(const SpillVector<Unit>& units, auto influence_of) {
   return [&units, influence_of](Range range) {
     std::vector<double> influences(range.size());
     std::ranges::transform(units.read(range), influences.begin(),
@@ -23,7 +23,7 @@ auto for_each_unit(const Spool<Unit>& units, auto influence_of) {
 }
 
 /// Returns the influences on a metric that is the weighted mean of each unit's term.
-Influences influences_on_mean(std::string_view metric, double mean, const Spool<Unit>& units, auto term_of) {
+Influences influences_on_mean(std::string_view metric, double mean, const SpillVector<Unit>& units, auto term_of) {
   Influences result{.metric = std::string(metric), .value = mean, .units = units.size()};
   double weight = 0;
   units.for_each([&](const Unit& unit) {
@@ -53,7 +53,7 @@ Influences influences_on_sum(std::string metric, double value, std::vector<std::
 /// Knows for any score the share of each class that scores lower, with ties as halves. Scores tie within a bin.
 class ClassRanks {
  public:
-  explicit ClassRanks(const Spool<Unit>& rows) {
+  explicit ClassRanks(const SpillVector<Unit>& rows) {
     float most = -kReach;
     rows.for_each([&](const Unit& row) {
       if (row.weight == 0) return;
@@ -105,14 +105,14 @@ class ClassRanks {
   std::array<std::array<double, 2>, kBins> below_{};
 };
 
-Influences influences_on_auc(double auc, const Spool<Unit>& rows) {
+Influences influences_on_auc(double auc, const SpillVector<Unit>& rows) {
   const auto ranks = std::make_shared<const ClassRanks>(rows);
   const auto influence_of = [ranks, auc](const Unit& row) { return ranks->influence_on_auc(row, auc); };
   return {"", "auc", auc, rows.size(), ranks->rows_of_rarer_class(), for_each_unit(rows, influence_of)};
 }
 
 /// Returns the influences on the log loss, or on the mean squared error of a label that has none.
-Influences influences_on_loss(Scale scale, const Metrics& metrics, const Spool<Unit>& rows) {
+Influences influences_on_loss(Scale scale, const Metrics& metrics, const SpillVector<Unit>& rows) {
   if (scale == Scale::kLogit || scale == Scale::kClass) {
     return influences_on_mean("logloss", metrics.logloss, rows, [scale](const Unit& row) {
       return scale == Scale::kLogit ? logistic_loss(row.score, row.label) : -row.score;
@@ -150,9 +150,9 @@ Verdict verdict_on(const Estimate& difference, double other) {
 InfluenceRecorder::InfluenceRecorder(const Heads& heads, std::size_t most_bytes, TaskMetrics& metrics) : heads_(heads) {
   const std::size_t bytes = most_bytes / heads.size();
   for (std::size_t i = 0; i < heads.size(); ++i) {
-    labels_.push_back({Spool<Unit>(bytes)});
+    labels_.push_back({SpillVector<Unit>(bytes)});
     metrics.observe_groups(i, [this, i, bytes](std::string_view metric, double value, double weight) {
-      Spool<Unit>& groups = labels_[i].groups.try_emplace(metric, bytes).first->second;
+      SpillVector<Unit>& groups = labels_[i].groups.try_emplace(metric, bytes).first->second;
       groups.add({.score = static_cast<float>(value), .weight = static_cast<float>(weight)});
     });
   }

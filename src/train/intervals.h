@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "shoal/results.h"
-#include "train/spool.h"
+#include "train/spill_vector.h"
 #include "train/task_metrics.h"
 
 // A unit, which is a row or a group, has an *influence* on a metric: how far it moves the metric, to first order. The
@@ -50,8 +50,8 @@ class InfluenceRecorder {
  private:
   /// The units of one label: all rows, and for each metric of groups those groups for which it is defined.
   struct LabelUnits {
-    Spool<Unit> rows;
-    std::map<std::string_view, Spool<Unit>> groups{};
+    SpillVector<Unit> rows;
+    std::map<std::string_view, SpillVector<Unit>> groups{};
   };
 
   std::vector<Influences> label_influences(std::size_t index, const Metrics& metrics) const;

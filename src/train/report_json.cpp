@@ -115,7 +115,7 @@ Json to_json(const AutoChoice& choice) {
   return {{"flags", choice.flags}, {"trials", trials}, {"trial_rows", choice.trial_rows}};
 }
 
-AutoChoice choice_from_json(const Json& json) {
+AutoChoice auto_choice_from_json(const Json& json) {
   AutoChoice choice{.flags = json.at("flags"), .trial_rows = json.at("trial_rows")};
   for (const Json& trial : json.at("trials")) {
     const Json& loss = trial.at("loss");
@@ -144,7 +144,7 @@ Json to_json(const TrainReport& report, bool timings) {
     json["seconds_to_first_step"] = report.seconds_to_first_step;
     json["rows_per_second"] = report.rows_per_second;
   }
-  if (report.choice) json["auto"] = to_json(*report.choice);
+  if (report.auto_choice) json["auto"] = to_json(*report.auto_choice);
   json["stop_reason"] = name_of(report.stop_reason);
   json["best"] = report.best ? to_json(*report.best) : Json();
   json["progressive"] = report.progressive ? to_json(*report.progressive) : Json();

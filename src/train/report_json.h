@@ -23,7 +23,7 @@ Json to_json(const TrainReport& report, bool timings);
 Json to_json(const DataReport& report);
 Json to_json(const Resize& resize);
 Json to_json(const AutoChoice& choice);
-AutoChoice choice_from_json(const Json& json);
+AutoChoice auto_choice_from_json(const Json& json);
 
 template <typename T>
 Json each_to_json(const std::vector<T>& values) {

@@ -28,7 +28,7 @@ void members_of(TrainReport& report, auto&& use) {
       report.seconds, report.seconds_to_first_step, report.rows_per_second, report.stop_reason, report.best,
       report.hosts, report.servers, report.dense_strategy, report.sparse_strategy, report.traffic, report.staleness,
       report.resumed_at, report.skipped_rows, report.evictions, report.progressive, report.history, report.validations,
-      report.resizes, report.choice);
+      report.resizes, report.auto_choice);
 }
 
 template <typename T>

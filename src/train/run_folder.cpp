@@ -85,7 +85,7 @@ std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
   }
 }
 
-Json RunFolder::table_rules_of_model(const fs::path& model) {
+Json RunFolder::inheritable_settings_of_model(const fs::path& model) {
   const fs::path run = model / "..";
   std::error_code ignored;
   if (!fs::equivalent(model, run / kModelFolder, ignored) || !is_there(run / kRecordFile)) return Json::object();

@@ -19,7 +19,7 @@ class RunFolder {
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);
   /// Returns what the record beside a run's `model` folder tells of its table. A model that lies elsewhere gets the
   /// defaults.
-  static Json table_rules_of_model(const fs::path& model);
+  static Json inheritable_settings_of_model(const fs::path& model);
   /// Returns the model's folder, given a run folder or the model's folder itself.
   static fs::path find_model(const fs::path& path);
 

@@ -80,7 +80,7 @@ class Trainable {
   virtual Heads heads() const { return {Head()}; }
   /// Adds some of the validation rows to `metrics`. Unless it is overridden, a row's outputs are its scores.
   virtual void measure(const Scored& scored, TaskMetrics& metrics) { metrics.add(scored.scores(), scored.targets()); }
-  /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their calibration.
+  /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their Platt scaling.
   virtual void calibrate(const Heads& /*calibrated*/) {}
   /// Makes the present weights the result of the run.
   virtual void keep() = 0;

@@ -26,8 +26,8 @@ def saved_rows(name, rows, slope=1, shift=0, seed=1, **more):
     return frame
 
 
-def calibration_of(run):
-    stored = json.loads(Path(run, "model", "model.json").read_text()).get("calibrations", [{"slope": 1, "shift": 0}])
+def platt_scaling_of(run):
+    stored = json.loads(Path(run, "model", "model.json").read_text()).get("platt_scaling", [{"slope": 1, "shift": 0}])
     return stored[0]["slope"], stored[0]["shift"]
 
 
@@ -43,7 +43,7 @@ def test_the_fit_is_a_logistic_regression_on_the_logit_and_evaluate_repeats_its_
     report, logits = json.loads(result.stdout), logit(command_predictions("plain", "valid.csv"))
     expected = LogisticRegression(C=1e9).fit(logits[:, None], valid.label)
     # The fit takes logits from bins that are 0.012 wide.
-    slope, shift = calibration_of("run")
+    slope, shift = platt_scaling_of("run")
     assert (slope, shift) == pytest.approx((expected.coef_[0, 0], expected.intercept_[0]), abs=0.01)
     assert f'of "label" is calibrated: times {slope:.3f}, minus {-shift:.3f}' in result.stderr
     assert command_predictions("run", "valid.csv") == pytest.approx(expit(slope * logits + shift), abs=1e-5)
@@ -62,7 +62,7 @@ def test_the_fit_is_a_logistic_regression_on_the_logit_and_evaluate_repeats_its_
 def test_only_what_the_rows_prove_is_fitted(rows, shift, fitted):
     saved_rows("valid.csv", rows, shift=shift)
     command("train", *TRAIN, "--calibrate", "--select", "logloss", "--out", "run")
-    slope, shift = calibration_of("run")
+    slope, shift = platt_scaling_of("run")
     assert (slope != 1, shift != 0) == fitted
 
 
@@ -72,7 +72,7 @@ def test_a_few_heavy_rows_prove_nothing_and_the_scale_of_weights_does_not_matter
     for weight in (1, 1000, np.where(np.arange(1000) < 10, 1000, 1)):
         saved_rows("valid.csv", 1000, shift=-1, weight=weight)
         command("train", *TRAIN, "--weight", "weight", "--calibrate", "--select", "loss", "--out", "run", "--overwrite")
-        fits.append(calibration_of("run"))
+        fits.append(platt_scaling_of("run"))
     assert fits[1] == pytest.approx(fits[0])
     assert fits[0] != fits[2] == (1, 0)
 
@@ -80,7 +80,7 @@ def test_a_few_heavy_rows_prove_nothing_and_the_scale_of_weights_does_not_matter
 def test_separable_rows_do_not_give_certainty():
     saved_rows("valid.csv", 2000, slope=1000, shift=250)
     command("train", *TRAIN, "--calibrate", "--out", "run")
-    assert calibration_of("run")[0] == 4
+    assert platt_scaling_of("run")[0] == 4
 
 
 @pytest.mark.parametrize("flags", [(), ("--calibrate",)])
@@ -101,7 +101,7 @@ def test_resuming_and_a_memory_limit_change_nothing():
     command(*flags, "--max-steps", 30, "--out", "run")
     assert "--calibrate" in command("train", *TRAIN, *flags[-2:], "--out", "run", "--resume", status=2).stderr
     command(*flags, "--select", "valid_logloss", "--out", "run", "--resume", "--memory-limit", "64MB")
-    assert calibration_of("run")[0] < 0.7
+    assert platt_scaling_of("run")[0] < 0.7
     assert outcome("run") == outcome("whole")
 
 
@@ -110,7 +110,7 @@ def test_a_warm_start_goes_on_from_the_plain_logit():
     for name, flags in (("plain", ()), ("calibrated", ("--calibrate",))):
         command("train", *TRAIN, "--epochs", 1, *flags, "--out", name)
         command("train", *TRAIN, "--epochs", 1, "--warm-start", name, "--out", f"after-{name}")
-    assert calibration_of("calibrated") != (1, 0)
+    assert platt_scaling_of("calibrated") != (1, 0)
     assert outcome("after-calibrated") == outcome("after-plain")
 
 
@@ -120,8 +120,8 @@ def test_hosts_and_servers_fit_the_same(network):
     flags = (*TRAIN, "--epochs", 1, "--calibrate")
     command("train", *flags, "--out", "alone")
     ranks.train(network, *flags, *strategy("ps-sync", "sharded"), "--out", "run", hosts=(0, 1))
-    assert calibration_of("run") == pytest.approx(calibration_of("alone"), abs=0.01)
-    assert calibration_of("run") != (1, 0)
+    assert platt_scaling_of("run") == pytest.approx(platt_scaling_of("alone"), abs=0.01)
+    assert platt_scaling_of("run") != (1, 0)
 
 
 @pytest.mark.parametrize(

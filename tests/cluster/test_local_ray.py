@@ -98,8 +98,8 @@ def test_auto_chooses_and_learns_as_on_one_machine():
 
     valid = make_frame(500, seed=1)
     results, expected = train(2), locally(lambda: train(1))
-    assert results.choice == expected.choice
-    assert len(results.choice["trials"]) > 1
+    assert results.auto_choice == expected.auto_choice
+    assert len(results.auto_choice["trials"]) > 1
     np.testing.assert_allclose(results.model.predict(valid), expected.model.predict(valid), atol=1e-4)
 
 

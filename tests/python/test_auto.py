@@ -38,18 +38,18 @@ def run(tmp_path_factory):
 def test_it_chooses_and_trains_as_the_command_does_and_says_what_it_chose(run, capsys):
     folder, report = run
     results = make_trainer(epochs=2, keep_ids=True, out="run", verbose=True).run()
-    assert results.choice == report["auto"]
-    assert len(results.choice["trials"]) > 1
-    assert results.choice["flags"] in capsys.readouterr().err
+    assert results.auto_choice == report["auto"]
+    assert len(results.auto_choice["trials"]) > 1
+    assert results.auto_choice["flags"] in capsys.readouterr().err
     np.testing.assert_array_equal(results.model.predict(VALID), shoal.load(folder).predict(VALID))
-    assert make_trainer(ctr.LR).run().choice is None
+    assert make_trainer(ctr.LR).run().auto_choice is None
 
 
 def test_what_is_given_is_not_chosen_even_if_it_is_the_default():
     model = ctr.Auto(dnn_hidden_units=(256, 128), statistics=[])
     arguments = {"average": 0, "calibrate": False, "optimizer": "adam"}
     results = make_trainer(model, module_params={"knots": 0}, **arguments).run()
-    flags = set(results.choice["flags"].split())
+    flags = set(results.auto_choice["flags"].split())
     assert "--rare-decay" in flags
     assert not flags & {"--hidden", "--statistics", "--knots", "--average", "--calibrate", "--lr"}
     assert results.model.to_tensors(VALID)["dense"].shape == (500, 2)
@@ -62,7 +62,7 @@ def test_its_run_resumes_as_auto_and_as_a_deepfm_and_its_batches_suit_the_choice
     for module in (ctr.Auto, ctr.DeepFM):
         resumed = make_trainer(module, epochs=2, out=module.__name__).run(first)
         assert resumed.report["resumed_at"] < whole.report["steps"]
-        assert resumed.choice == whole.choice
+        assert resumed.auto_choice == whole.auto_choice
         assert snapshot(f"{module.__name__}/model") == snapshot("whole/model")
     inputs, labels = next(make_trainer(epochs=2).batches())
     assert whole.model.to_torch()(**inputs).shape == (len(labels), 1)
@@ -82,11 +82,11 @@ def test_what_needs_pytorch_and_unknown_names_are_refused():
 def test_an_estimator_keeps_the_best_model_and_can_be_cloned_pickled_and_trained_further():
     X, y = TRAIN.drop(columns="label"), TRAIN["label"]
     net = clone(NeuralNetClassifier(ctr.Auto(), module__embedding_dim=4, max_epochs=2, verbose=False)).fit(X, y)
-    assert "--knots" in net.choice_["flags"]
+    assert "--knots" in net.auto_choice_["flags"]
     assert net.score(VALID[X.columns], VALID["label"]) > 0.8
     restored = pickle.loads(pickle.dumps(net))
     np.testing.assert_array_equal(restored.predict_proba(X), net.predict_proba(X))
-    assert restored.partial_fit(X, y).choice_ == net.choice_
+    assert restored.partial_fit(X, y).auto_choice_ == net.auto_choice_
     assert len(restored.history) == 4
     assert restored.model_.export_vectors("user", X)[1].shape == (12, 4)
     assert NeuralNetRegressor(ctr.Auto, max_epochs=3, verbose=False).fit(X, y).score(X, y) > 0.3
@@ -95,8 +95,8 @@ def test_an_estimator_keeps_the_best_model_and_can_be_cloned_pickled_and_trained
 def test_a_search_compares_it_with_other_models():
     space = {"module": tune.grid_search([ctr.LR, ctr.Auto])}
     plain, chosen = tune.Tuner(make_trainer(), space, tune.TuneConfig(metric="valid_logloss"), verbose=False).fit()
-    assert plain.choice is None
-    assert chosen.choice == make_trainer().run().choice
+    assert plain.auto_choice is None
+    assert chosen.auto_choice == make_trainer().run().auto_choice
     assert chosen.model.evaluate(VALID)["logloss"] == pytest.approx(chosen.metrics["valid_logloss"], abs=1e-6)
 
 

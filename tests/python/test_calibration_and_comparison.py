@@ -35,7 +35,7 @@ def test_each_binary_label_is_calibrated_in_every_form_of_the_model():
         keep_ids=True,
     ).run()
     model = results.model
-    assert [head.calibration != (1, 0) for head in model._engine.heads] == [False, False, True, True]
+    assert [head.platt_scaling != (1, 0) for head in model._engine.heads] == [False, False, True, True]
     assert model.evaluate(valid)["loss"] == pytest.approx(results.best["valid_loss"], abs=1e-6)
 
     predictions = model.predict(valid)

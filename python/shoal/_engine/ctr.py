@@ -142,7 +142,7 @@ MODELS = {entry.name: _class_of(entry) for entry in _core.catalog()}
 """The class of each built-in model, by the engine's name for it."""
 
 
-def _with_open_arguments(kind: _Class) -> _Class:
+def _with_unset_arguments(kind: _Class) -> _Class:
     """Gives a class a field whose default is None for each option of its model, but for the task."""
     for name in (name for name in MODEL_ARGUMENTS if kind._name in OPTIONS[name].models and name != "task"):
         kind.__annotations__[name] = f"{annotation_of(name)} | None"
@@ -150,17 +150,17 @@ def _with_open_arguments(kind: _Class) -> _Class:
     return kind
 
 
-@_with_arguments_of(_core.MODEL_OF_AUTO)
-@_with_open_arguments
+@_with_arguments_of(_core.AUTO_BASE_MODEL)
+@_with_unset_arguments
 class Auto(Builtin):
     """A DeepFM whose options are chosen for the data, by rules and by short trials on the validation rows.
 
     It takes the arguments of `DeepFM`. Those that you give are kept, and so are the trainer's. The rest are chosen,
-    and the result's `choice` says how. The defaults below are those of a plain `DeepFM`.
+    and the result's `auto_choice` says how. The defaults below are those of a plain `DeepFM`.
     """
 
     __module__ = "shoal.model.ctr"
-    _name = _core.MODEL_OF_AUTO
+    _name = _core.AUTO_BASE_MODEL
 
     seed: int = dataclasses.field(default=0, kw_only=True)
 

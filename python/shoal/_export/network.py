@@ -33,8 +33,8 @@ def _predictions(graph: Graph, outputs: Value, head: _core.Head) -> Output:
     own = graph("Gather", outputs, head.first, axis=1)
     if head.task == "regression":
         return Output(head.column, graph("Add", graph("Mul", own, head.scale), head.mean))
-    if head.calibration != (1, 0):
-        slope, shift = head.calibration
+    if head.platt_scaling != (1, 0):
+        slope, shift = head.platt_scaling
         own = graph("Add", graph("Mul", own, slope), shift)
     return Output(head.column, graph("Sigmoid", own))
 

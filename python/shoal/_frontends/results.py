@@ -54,7 +54,7 @@ class Results(RunResult):
         return self.report.get("profile")
 
     @property
-    def choice(self) -> dict[str, Any] | None:
+    def auto_choice(self) -> dict[str, Any] | None:
         """What `Auto` chose: the `flags` that repeat the run, and the `trials`, each with its `flags` and `loss`."""
         return self.report.get("auto")
 

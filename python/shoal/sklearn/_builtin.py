@@ -104,7 +104,8 @@ class FittedBuiltin(Fitted):
         options.update(num_workers=plan.num_workers, use_gpu=plan.use_gpu, callbacks=plan.callbacks)
         options.update(loss_fn=plan.criterion, optimizer=plan.optimizer, optimizer_args=plan.optimizer_args)
         results = self._trainer(plan, scratch, options).run(plan.checkpoint)
-        self.model, self.choice, history = results.model, self.choice or results.choice, list(plan.history)
+        self.model, history = results.model, list(plan.history)
+        self.auto_choice = self.auto_choice or results.auto_choice
         for record in results.history:
             loss = next((record[key] for key in ("valid_loss", "valid_logloss") if key in record), None)
             figures = {key: value for key, value in {**record, "valid_loss": loss}.items() if value is not None}

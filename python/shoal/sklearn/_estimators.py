@@ -142,9 +142,9 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         return self._fitted.model  # type: ignore[attr-defined]
 
     @property
-    def choice_(self) -> dict[str, Any] | None:
+    def auto_choice_(self) -> dict[str, Any] | None:
         """What `Auto` chose, as in a trainer's `Results`."""
-        return self._fitted.choice
+        return self._fitted.auto_choice
 
     def __dir__(self) -> list[str]:
         # Whoever lists the attributes may read them all, and these are made on demand.

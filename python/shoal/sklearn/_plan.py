@@ -49,7 +49,7 @@ class Fitted(abc.ABC):
 
     classes: int
     """The most classes that an output has, or 0 for a regression."""
-    choice: dict[str, Any] | None = None
+    auto_choice: dict[str, Any] | None = None
     """What `Auto` chose in the first call."""
 
     @abc.abstractmethod

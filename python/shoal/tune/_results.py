@@ -51,7 +51,7 @@ class TrialResult(RunResult):
         return checkpoint._keeping(self._search) if checkpoint else None
 
     @property
-    def choice(self) -> dict[str, Any] | None:
+    def auto_choice(self) -> dict[str, Any] | None:
         """What `Auto` chose in this trial, as in `Results`."""
         record = self.path / "run.json"
         return dict(json.loads(record.read_bytes())).get("auto") if record.exists() else None

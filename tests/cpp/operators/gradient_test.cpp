@@ -36,7 +36,7 @@ class RandomProblem {
     runner_.backward(tile_, output_gradients_.data(), gradients.data(), row_gradients);
 
     for (const Parameter& parameter : network_.layout().parameters()) {
-      if (parameter.kind == Parameter::Kind::kStatistic) continue;
+      if (parameter.kind == Parameter::Kind::kRunningStatistic) continue;
       expect_slopes(parameter.name, std::span(weights_).subspan(parameter.offset, parameter.size),
                     &gradients[parameter.offset]);
     }

@@ -101,8 +101,8 @@ class Twin(nn.Module):
         embeddings, linear_weights = layout.split(rows)
         fields = FieldRows(layout, keys, embeddings), FieldRows(layout, keys, linear_weights)
         outputs = ForwardPass(self, nodes, dense, *fields).run()
-        calibration: Tensor | None = getattr(self, "_calibration", None)
-        return outputs if calibration is None else outputs * calibration[:, 0] + calibration[:, 1]
+        scaling: Tensor | None = getattr(self, "_platt_scaling", None)
+        return outputs if scaling is None else outputs * scaling[:, 0] + scaling[:, 1]
 
     def forward(self, dense: Tensor, keys: Tensor) -> Tensor:
         return self._predictions(dense, keys)
@@ -130,9 +130,9 @@ class Twin(nn.Module):
         twin._build(options, structure, 0)
         scales = [(head.mean, head.scale) for head in model.heads]
         twin.label_scale = scales if len(scales) > 1 else scales[0]
-        calibrations = [head.calibration for head in model.heads for _ in range(head.width)]
-        if set(calibrations) != {(1, 0)}:
-            twin.register_buffer("_calibration", torch.tensor(calibrations), persistent=False)
+        platt_scalings = [head.platt_scaling for head in model.heads for _ in range(head.width)]
+        if set(platt_scalings) != {(1, 0)}:
+            twin.register_buffer("_platt_scaling", torch.tensor(platt_scalings), persistent=False)
         return twin
 
     def _build(self, options: _core.ModelOptions, structure: _Structure, seed: int) -> None:

@@ -12,9 +12,9 @@ namespace shoal {
 
 /// A growing sequence of plain values for a later pass. It moves to a temporary file when it outgrows its memory.
 template <typename T>
-class Spool {
+class SpillVector {
  public:
-  explicit Spool(std::size_t most_bytes) : store_(most_bytes, {}) {}
+  explicit SpillVector(std::size_t most_bytes) : store_(most_bytes, {}) {}
 
   std::size_t size() const { return stored_ + latest_.size(); }
 
