@@ -185,8 +185,11 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         self._options.given += self._builtin._given_flags(self._params) if self._builtin else []
         if isinstance(self._builtin, Auto):
             # What the user has set is not chosen, even where it is the default.
-            optimizers = {"--optimizer": optimizer, "--sparse-optimizer": sparse_optimizer}
-            self._options.given += [*flags_of(self._arguments()), *filter(optimizers.get, optimizers)]
+            self._options.given += flags_of(self._arguments())
+            if optimizer is not None:
+                self._options.given += ["--optimizer"]
+            if sparse_optimizer is not None:
+                self._options.given += ["--sparse-optimizer"]
         self._sets.fill_in(self._options, memory_limit)
         _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)
         if use_gpu:

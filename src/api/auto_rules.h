@@ -13,9 +13,9 @@ namespace shoal {
 
 /// A trial trains for at most so many epochs.
 constexpr int kTrialEpochs = 4;
-/// Trials take a sample of the rows that would have more cells than these.
-constexpr double kMostTrialCells = 16e6;
-constexpr double kMostTrialValidationCells = 2e6;
+/// Trials take a sample of the rows that would have more cells than these under the widest candidate.
+constexpr double kMostTrialCells = 40e6;
+constexpr double kMostTrialValidationCells = 6e6;
 /// With fewer training or validation rows, chance would decide among trials, so there are none.
 constexpr std::uint64_t kLeastTrialRows = 500;
 

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "model/model_options.h"
 #include "prepare/split_sample.h"
 #include "train/selector.h"
 
@@ -27,9 +28,23 @@ bool has_rows_for_trials(const TrainingData& data) {
   return std::min(data.train_rows, data.valid_rows) >= kLeastTrialRows;
 }
 
-SampleShares shares_for_trials(const TrainingData& data, const TrainOptions& options) {
-  std::size_t width = data.schema.count(Role::kDense);
-  for (const Field& field : data.schema.fields()) width += field.slots;
+/// Returns the cells of a preprocessed row under the candidate that adds the most statistics and knots to it.
+std::size_t widest_row(const std::vector<FlagValues>& candidates, const Schema& schema, const ModelOptions& given) {
+  std::size_t width = 0;
+  for (const FlagValues& candidate : candidates) {
+    TrainOptions options;
+    options.model = given;
+    apply_flags(candidate, options);
+    const auto [columns, statistics, positions] = dense_inputs(options.model, schema);
+    width = std::max(width, columns.size() + statistics.size() + positions.size());
+  }
+  for (const Field& field : schema.fields()) width += field.slots;
+  return width;
+}
+
+SampleShares shares_for_trials(const std::vector<FlagValues>& candidates, const TrainingData& data,
+                               const TrainOptions& options) {
+  const std::size_t width = widest_row(candidates, data.schema, options.model);
   const auto share = [&](double most_cells, std::uint64_t rows) {
     return std::min(most_cells / static_cast<double>(rows * width), 1.0);
   };
@@ -103,7 +118,7 @@ AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const Spl
                             const TrainingSources& sources, const TrainOptions& options, const PassContext& passes) {
   AutoChoice choice{format_flags(candidates.front())};
   if (candidates.size() == 1 || options.loop.progressive || !has_rows_for_trials(split.data)) return choice;
-  const SampleShares shares = shares_for_trials(split.data, options);
+  const SampleShares shares = shares_for_trials(candidates, split.data, options);
   std::optional<SplitData> sample;
   if (shares.train < 1 || shares.valid < 1 || passes.hosts.count() > 1) sample = sample_of(split, shares, passes);
   const SplitData& rows = sample ? *sample : split;

@@ -124,6 +124,14 @@ std::shared_ptr<const FrozenModel> updated(const std::shared_ptr<const FrozenMod
   return result;
 }
 
+/// Works as `updated` does, except that if only the `other` model has joins, the options are for that one alone.
+std::shared_ptr<const FrozenModel> updated_for_comparison(const std::shared_ptr<const FrozenModel>& model,
+                                                          const FrozenModel& other, const PredictOptions& options,
+                                                          const Context& context) {
+  if (other.preprocessor.joins && !model->preprocessor.joins) return model;
+  return updated(model, options, context);
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const FrozenModel> frozen)
@@ -183,13 +191,10 @@ Analysis Model::compare(const Model& other, const std::vector<std::string>& data
                         const Context& context) const {
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
-  // A model that looks nothing up has no use for the other's newer tables.
-  const auto with_newer_joins = [&](const Model& own, const Model& second) {
-    const bool is_for_second = !own.frozen_->preprocessor.joins && second.frozen_->preprocessor.joins;
-    return is_for_second ? own.frozen_ : updated(own.frozen_, options, context);
-  };
-  const Baseline baseline(Predictor::of(*with_newer_joins(other, *this)), source, options, threads, context);
-  return analyze_source(Predictor::of(*with_newer_joins(*this, other)), source, options, threads, context, &baseline);
+  const Baseline baseline(Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context)), source,
+                          options, threads, context);
+  const std::shared_ptr<const FrozenModel> own = updated_for_comparison(frozen_, *other.frozen_, options, context);
+  return analyze_source(Predictor::of(*own), source, options, threads, context, &baseline);
 }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "api/announcements.h"
 #include "api/starting_point.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -150,7 +151,8 @@ std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr
 
 std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hooks& hooks) {
   if (report_.workers == 0) {
-    if (report_.auto_choice) announce_choice(*report_.auto_choice, !report_.resumed_at, membership_->context());
+    if (report_.auto_choice)
+      announce_choice(*report_.auto_choice, report_.resumed_at.has_value(), membership_->context());
     announce_model(options_, membership_->context());
     announce_table_caps(options_, data.schema, membership_->context());
   }

@@ -80,7 +80,8 @@ class Run {
   /// Reads, splits and preprocesses the rows, and checks them against the checkpoint that the run resumes. Under `auto`
   /// it makes the choice too, which `options` has from then on.
   TrainingData prepare(TrainingSources sources);
-  /// Takes rows that a run with the same `data_key` has prepared, in place of `prepare`. It needs a single host.
+  /// Takes rows that a run with the same `data_key` has prepared, in place of `prepare`. It needs a single host,
+  /// and a model other than `auto`, whose rows depend on its choice.
   void adopt(const TrainingData& data);
   /// Returns the threads, hosts and memory limit for passes over the run's rows.
   PassContext passes(const Context& context) const;
@@ -126,12 +127,19 @@ class Run {
 
   /// Takes any choice of `auto` from the checkpoint, and decides whether one is still to be made. It is for rank 0.
   void recall_choice(bool resumes);
-  /// Takes the first host's `choice` unless this host has one. The leaders of all hosts call it, and `choose` too.
+  /// Gives a host other than the first the options that it had before it first prepared rows. When the ranks meet
+  /// again, rank 0 may be a new process that has another choice, or none yet.
+  void forget_choice();
+  /// Gives all hosts the `choice` that the first one passes, and tells them whether one is still to be made. The
+  /// leaders of all hosts must call it together.
   void follow_first_host(const std::optional<AutoChoice>& choice);
+  /// Makes the choice by the rules and by trials. The leaders of all hosts must call it together.
   void choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes);
   void take_choice(const AutoChoice& choice);
   /// Returns the options as they were before a default took the place of the table's learning rate.
   TrainOptions options_with_unset_rates() const;
+  /// Replaces the options, and works out anew the defaults and the threads that follow from them.
+  void replace_options(TrainOptions options);
 
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
   void resolve_tables(int revision);
@@ -158,7 +166,8 @@ class Run {
   bool awaits_choice_;                 ///< Whether `auto` has yet to choose.
   std::set<std::string> given_flags_;  ///< No choice changes these.
   TrainOptions options_;
-  std::shared_ptr<const Network> network_;  ///< Only `use_graph` sets this.
+  std::optional<TrainOptions> options_before_choice_;  ///< `forget_choice` goes back to these.
+  std::shared_ptr<const Network> network_;             ///< Only `use_graph` sets this.
   std::optional<WarmStart> warm_;
   std::unique_ptr<Membership> membership_;
   std::optional<RunFolder> folder_;

@@ -53,6 +53,13 @@ void Run::recall_choice(bool resumes) {
   }
 }
 
+void Run::forget_choice() {
+  if (is_first() || !setup_.is_builtin) return;
+  if (!options_before_choice_) options_before_choice_ = options_with_unset_rates();
+  replace_options(*options_before_choice_);
+  report_.auto_choice.reset();
+}
+
 void Run::follow_first_host(const std::optional<AutoChoice>& choice) {
   const Json own = {{"awaits", awaits_choice_}, {"choice", choice ? to_json(*choice) : Json()}};
   const Json first = Json::parse(membership_->hosts().broadcast(own.dump()));
@@ -80,12 +87,17 @@ TrainOptions Run::options_with_unset_rates() const {
   return options;
 }
 
-void Run::take_choice(const AutoChoice& choice) {
-  options_ = options_with_unset_rates();
-  apply_flags(parse_flags(choice.flags), options_);
+void Run::replace_options(TrainOptions options) {
+  options_ = std::move(options);
   has_default_rates_ = has_default_rates(options_);
   resolve_optimizers(options_);
   membership_->place_workers();
+}
+
+void Run::take_choice(const AutoChoice& choice) {
+  TrainOptions chosen = options_with_unset_rates();
+  apply_flags(parse_flags(choice.flags), chosen);
+  replace_options(std::move(chosen));
   report_.auto_choice = choice;
   if (!std::exchange(awaits_choice_, false) || !is_first()) return;
   restart_state_->fingerprint.record_auto_choice(choice, has_default_rates_);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "api/announcements.h"
 #include "api/run.h"
 #include "api/starting_point.h"
 #include "base/messages.h"

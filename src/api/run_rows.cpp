@@ -11,6 +11,7 @@
 #include "model/model_options.h"
 #include "prepare/classes.h"
 #include "train/builtin_parts.h"
+#include "train/selector.h"
 
 namespace shoal {
 namespace {
@@ -104,6 +105,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (report_.workers != 0) context = without_messages(context);  // An earlier attempt has logged the same messages.
   sources.revision = revision();
   resolve_tables(sources.revision);
+  forget_choice();
   follow_first_host(report_.auto_choice);
   if (warm_) warm_->take_preprocessing(sources, context);
   // An FNN that starts from an FM has new layers, and may have another number of knots.
@@ -115,6 +117,9 @@ TrainingData Run::prepare(TrainingSources sources) {
   // A user's module gets its lists padded.
   if (!setup_.is_builtin && !setup_.has_twin) sources.schema = sources.schema.capped();
   set_weights(sources.schema.labels, options_.label_weights);
+  // A mistyped `--select` is refused before the rows are read.
+  if (setup_.is_builtin && !setup_.only_prepares && !sources.schema.labels.empty())
+    static_cast<void>(Selector(options_.loop.select, heads_of(sources.schema.labels)));
   find_classes(sources.train, sources.schema, passes(context));
   bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);
   if (std::optional<Scaler> earlier = broadcast(fingerprint.scaler(), membership_->hosts()))
@@ -135,7 +140,6 @@ TrainingData Run::prepare(TrainingSources sources) {
   }
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
   TrainingData data = preprocess(std::move(split), sources, options_, own_passes, grain);
-  data.choice = report_.auto_choice;
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
   resolve_rows(data, scales_rates);
   return data;
@@ -144,7 +148,6 @@ TrainingData Run::prepare(TrainingSources sources) {
 void Run::adopt(const TrainingData& data) {
   guesses();
   revision();
-  if (awaits_choice_) take_choice(data.choice.value());
   resolve_rows(data, resolve_columns(data.as_read, data.preprocessor.scaler.enabled));
 }
 

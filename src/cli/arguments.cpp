@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "cli/tune_flags.h"
 #include "model/model_options.h"
+#include "options/settings.h"
 #include "options/table.h"
 #include "shoal/shoal.h"
 
@@ -126,7 +127,8 @@ CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions
   flags.add("--top", "K", &command.options.top, "Also rank each group's rows: NDCG@K, MRR and hit rate@K");
   flags.add("--by", "COL", &command.options.by, "Break the metrics down by its values");
   flags.add("--importance", "", &command.options.importance, "Rank the columns by what shuffling each one costs");
-  flags.add("--intervals", "", &command.options.intervals, "Give the 95% intervals in the JSON too");
+  flags.add("--intervals", "", &command.options.intervals,
+            "Put the 95% intervals in the result, and not on standard error");
   flags.add_custom("--compare", "DIR", "Say whether the model differs from this one by more than noise",
                    [&](const std::string& folder) { command.compare = folder; });
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
@@ -182,12 +184,26 @@ CLI::App& add_synth(CLI::App& program, SynthOptions& options) {
   return flags.command();
 }
 
-/// Returns whether a flag is about the model, its table, its optimizers or its batch.
+/// Returns whether a flag is about the model, its table, its optimizers or its batch. Keeping ids changes no weight.
 bool is_about_model(std::string_view flag) {
   const Option* option = find_option(flag);
-  if (option == nullptr || flag == "--task") return false;
+  if (option == nullptr || flag == "--task" || flag == "--keep-ids") return false;
   return option->section == Section::kModel || option->section == Section::kTable ||
          option->section == Section::kOptimizers || flag == "--loss" || flag == "--batch-size";
+}
+
+/// Makes the model `auto` unless a flag is about it. If a new run then gets a DeepFM by default, it writes the note.
+void prefer_auto(TrainCommand& train) {
+  TrainOptions& options = train.options;
+  const auto flag = std::ranges::find_if(options.given, is_about_model);
+  if (flag == options.given.end()) {
+    options.model.name = kAutoModel;
+    return;
+  }
+  if (was_given(options, "--model") || !options.warm_start.empty() || options.resume || !options.resume_from.empty())
+    return;
+  train.note = fmt::format(
+      "note     with {}, the model is a plain DeepFM. --model auto would keep that and choose the rest.", *flag);
 }
 
 /// Notes which flags `train` was given, and throws if the model has no use for one, even with its default value.
@@ -306,8 +322,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
   if (report_app.parsed()) return report;
   if (train_app.parsed()) {
     note_given_flags(train_app, train.options);
-    if (prefers_auto && std::ranges::none_of(train.options.given, is_about_model))
-      train.options.model.name = kAutoModel;
+    if (prefers_auto) prefer_auto(train);
     return train;
   }
   if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())

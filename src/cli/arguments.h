@@ -23,6 +23,7 @@ struct TrainCommand {
   TrainOptions options;
   std::string cluster;
   bool json = false;
+  std::string note;  ///< If a flag has turned `auto` off and no model is named, this line says so.
 };
 
 /// Asks for a search over the flags of `train`: `shoal tune`.

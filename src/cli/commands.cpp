@@ -18,6 +18,7 @@
 #include "cli/signals.h"
 #include "cli/train_output.h"
 #include "cli/tune_command.h"
+#include "cluster/launch.h"
 #include "data/schema.h"
 #include "report/page.h"
 #include "shoal/shoal.h"
@@ -33,6 +34,8 @@ constexpr int kSignalBase = 128;
 void execute(const PrintCommand& command, Console& console) { console.print_result(command.text); }
 
 void execute(const TrainCommand& command, Console& console) {
+  const std::optional<Launch> launch = Launch::of_this_process();
+  if (!command.note.empty() && (!launch || launch->rank == 0)) console.print(command.note);
   TrainOutput output(command, console);
   const double age = process_age();
   TrainExtras extras{.only_rank_0 = true};
@@ -71,8 +74,14 @@ void execute(const EvaluateCommand& command, Console& console) {
                                 : model.analyze(command.data, options, console.context());
   const Json report = to_json(analysis);
   if (command.json) return console.print_result(to_text(report));
-  console.print_result(describe_analysis(report, options.by) + describe_intervals(analysis.intervals) +
-                       describe_differences(analysis.differences, command.compare.value_or("")));
+  const std::string metrics = describe_analysis(report, options.by);
+  const std::string intervals = describe_intervals(analysis.intervals);
+  if (command.options.intervals || command.compare)
+    return console.print_result(metrics + intervals +
+                                describe_differences(analysis.differences, command.compare.value_or("")));
+  // A script that searches the output for a metric must find just one line.
+  console.print_result(metrics);
+  if (!intervals.empty()) console.print(intervals.substr(0, intervals.size() - 1));
 }
 
 void execute(const ExportCommand& command, Console& console) {

@@ -123,9 +123,6 @@ std::string data_key(const TrainOptions& options) {
   // Asynchronous workers have their rows dealt in whole batches.
   if (options.strategy.dense == Strategy::kPsAsync)
     values.push_back({options.loop.batch_size, options.strategy.sparse == Strategy::kPsAsync});
-  // The rows are preprocessed for the choice of `auto`, which any setting may sway.
-  if (options.model.name == kAutoModel)
-    values.push_back({stored_settings(options, true), to_json(options.model), options.given});
   // Unlike JSON's text, MessagePack takes paths that are not UTF-8.
   std::string bytes;
   Json::to_msgpack(values, bytes);

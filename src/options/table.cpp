@@ -185,7 +185,8 @@ void declare_model_options(TableBuilder& declare) {
   for (const CatalogEntry& entry : catalog()) models.emplace_back(entry.name);
   models.emplace_back(kAutoModel);
   declare.section(Section::kModel, fmt::format("Model, one of {}", fmt::join(models, ", ")));
-  declare("--model NAME", SHOAL_MEMBER(model.name), "The built-in model; train without flags about it takes auto")
+  declare("--model NAME", SHOAL_MEMBER(model.name),
+          "The model. shoal train uses auto unless another flag is about the model")
       .one_of(models)
       .in_models()
       .stored_always()
@@ -239,7 +240,7 @@ void declare_model_options(TableBuilder& declare) {
       .in_models()
       .details("See [Knots](preprocessing.md#knots).");
   declare("--statistics A,B+C", SHOAL_MEMBER(model.statistics),
-          "Add counts and label rates of these columns and crosses, or of all and pairs")
+          "Add counts and label rates for columns and crosses. It also takes all, pairs and triples")
       .changes_rows()
       .in_models()
       .inherited_by_warm_start()

@@ -31,7 +31,6 @@ struct TrainingData {
   int revision = kRevision;               ///< This is the revision of the run that prepared the rows.
   /// Under the listwise loss, `train` is sorted into these groups, and `share` describes them instead of rows.
   std::optional<RowGroups> groups{};
-  std::optional<AutoChoice> choice{};  ///< If `auto` chose the options, the rows are preprocessed for this choice.
 };
 
 /// The rows of a run once they are read, joined and split. Nothing is fitted yet, so they suit any model.

@@ -30,6 +30,9 @@ namespace shoal::python {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+/// Python's reporters get an epoch in place of a stage. It is 0 for reading, and this for the trials of `auto`.
+constexpr int kTrialsEpoch = -1;
+
 /// Releases the GIL for a call in which the engine works, so that other Python threads run meanwhile.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 

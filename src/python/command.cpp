@@ -25,6 +25,11 @@ struct DelegatedCommand {
   cli::TrainOutput output;
 };
 
+Progress::Stage stage_of_epoch(int epoch) {
+  if (epoch == kTrialsEpoch) return Progress::Stage::kTrials;
+  return epoch > 0 ? Progress::Stage::kTraining : Progress::Stage::kReading;
+}
+
 cli::Command parse_or_nothing(const std::vector<nb::bytes>& given) {
   try {
     return cli::parse_arguments(words_of(given));
@@ -47,7 +52,9 @@ std::unique_ptr<DelegatedCommand> find_delegated(const std::vector<nb::bytes>& g
   const auto* train = std::get_if<cli::TrainCommand>(&command);
   if (train == nullptr || !train->needs_python()) return nullptr;
   warn_of_flags(given);
-  return std::make_unique<DelegatedCommand>(*train);
+  auto delegated = std::make_unique<DelegatedCommand>(*train);
+  if (!train->note.empty()) delegated->console.print(train->note);
+  return delegated;
 }
 
 std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given) {
@@ -87,9 +94,7 @@ void bind_command(nb::module_& module) {
           "show_progress",
           [](DelegatedCommand& self, int epoch, double fraction, std::uint64_t rows, std::optional<double> loss,
              double seconds) {
-            self.console.context().progress({.stage = epoch > 0   ? Progress::Stage::kTraining
-                                                      : epoch < 0 ? Progress::Stage::kTrials
-                                                                  : Progress::Stage::kReading,
+            self.console.context().progress({.stage = stage_of_epoch(epoch),
                                              .fraction = fraction,
                                              .rows = rows,
                                              .seconds = seconds,

@@ -42,8 +42,9 @@ auto rows_of(const KnownIds& known, const std::string& column, std::string_view 
   return std::pair(to_list(ids), copy_array(rows.data(), {ids.size() + 1, table.width()}));
 }
 
-/// Returns a column's ids that have no table row. Also returns the keys that statistics have for the ids of `rows_of`,
-/// for these, and last for all others.
+/// Returns a column's known ids that have no table row, and the keys by which statistics find the column's ids. The
+/// keys of the ids that `rows_of` lists come first, then those of the ids without a row, and last the key of an unknown
+/// id.
 auto keys_of(const KnownIds& known, const std::string& column) {
   const Field field = field_with_ids(known.model.schema, column, "ONNX");
   const FrozenTable& table = known.model.tables[table_of(known.model, field)];

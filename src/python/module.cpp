@@ -20,8 +20,7 @@ Context make_context(nb::handle reporter) {
           .progress =
               [reporter](const Progress& progress) {
                 const nb::gil_scoped_acquire gil;
-                // Python's reporters take the epoch 0 for reading, and -1 for the trials of `auto`.
-                const int epoch = progress.stage == Progress::Stage::kTrials ? -1 : progress.epoch;
+                const int epoch = progress.stage == Progress::Stage::kTrials ? kTrialsEpoch : progress.epoch;
                 reporter.attr("progress")(epoch, progress.fraction, progress.rows, progress.loss, progress.seconds);
               },
           // Python's own handler decides what a signal means. KeyboardInterrupt then passes through the engine.
@@ -53,6 +52,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.def("version", version);
   module.def("usable_cores", usable_cores);
   module.def("with_retry_limit", with_retry_limit, "url"_a, "timeout"_a);
+  module.attr("TRIALS_EPOCH") = kTrialsEpoch;
   nb::class_<Context>(module, "Context")
       .def(
           "__init__", [](Context* self, nb::handle reporter) { new (self) Context(make_context(reporter)); },

@@ -51,6 +51,9 @@ Influences influences_on_sum(std::string metric, double value, std::vector<std::
 }
 
 /// Knows for any score the share of each class that scores lower, with ties as halves. Scores tie within a bin.
+///
+/// A `Histogram` would not do, because its bins have a fixed width. These span just the scores that occur, so that a
+/// model whose scores lie close together keeps its order, and the small difference between two models is not lost.
 class ClassRanks {
  public:
   explicit ClassRanks(const SpillVector<Unit>& rows) {

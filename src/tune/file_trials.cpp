@@ -6,6 +6,7 @@
 #include "api/settings.h"
 #include "api/train.h"
 #include "base/report.h"
+#include "options/table.h"
 #include "tune/forked_trials.h"
 
 namespace shoal {
@@ -60,6 +61,8 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   std::shared_ptr<const TrainingData> data;
   std::string held_key;
   bool has_read = false;
+  // The rows of `auto` depend on its choice, which the trials can make side by side.
+  const auto reads_own_rows = [&](std::size_t trial) { return options[trial].model.name == kAutoModel; };
   TrialWork work;
   work.needs = [&](std::size_t trial) -> TrialWork::Needs {
     const Resources& resources = options[trial].resources;
@@ -71,7 +74,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
     } catch (const InputError& error) {
       return error.what();
     }
-    if (data && held_key == data_key(options[trial])) return {};
+    if (reads_own_rows(trial) || (data && held_key == data_key(options[trial]))) return {};
     data.reset();
     held_key = data_key(options[trial]);
     try {
@@ -91,7 +94,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   work.run = [&](std::size_t trial, std::size_t cores, const TrialWork::Listener& listener) -> Json {
     try {
       EpochListener epoch_listener(listener);
-      TrainExtras extras{.data = data, .most_cores = cores};
+      TrainExtras extras{.data = reads_own_rows(trial) ? nullptr : data, .most_cores = cores};
       return outcome_of(to_json(train_files(options[trial], {&epoch_listener}, {}, extras)->report, false));
     } catch (const std::exception& error) {
       return {{"error", error.what()}};

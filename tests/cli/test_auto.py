@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import ranks
+from network import finish, rank_variables
 from support import (
     SHOAL,
     command,
@@ -19,8 +20,10 @@ from support import (
     command_predictions,
     needs_hosts,
     outcome,
+    report_of,
     snapshot,
     strategy,
+    wait_for_log,
 )
 
 AUTO = ("--model", "auto")
@@ -54,7 +57,7 @@ def trained(request, tmp_path_factory):
 def test_the_trial_with_the_least_loss_is_chosen(trained):
     data, run, report = trained
     choice = report["auto"]
-    assert len(choice["trials"]) == 2
+    assert len(choice["trials"]) >= 2
     assert choice["trial_rows"] == report["train_rows"]
     best = min(choice["trials"], key=lambda trial: trial["loss"])
     assert (choice["flags"], report["best"]["valid_logloss"]) == (best["flags"], best["loss"])
@@ -92,13 +95,49 @@ def test_hosts_share_the_choice_and_resume_with_it(trained, network):
 
 
 @needs_hosts
+def test_a_host_gives_up_its_choice_for_a_new_rank_0_without_a_checkpoint(network):
+    """The new rank 0 has yet to choose, while the other host has chosen already."""
+    flags = (
+        saved(made_rows("tastes")),
+        *AUTO,
+        "--valid-fraction",
+        0.2,
+        "--epochs",
+        8,
+        "--batch-size",
+        64,
+        "--threads",
+        1,
+    )
+    with open("log", "w") as log:
+        first, second = ranks.start(network, *flags, hosts=(0, 1), stderr=log)
+    wait_for_log("epoch 1 ")
+    first.kill()
+    first.wait()
+    report = report_of(network.start(0, [SHOAL, "train", *flags, "--json"], rank_variables(0, 2)))
+    assert finish([second])[0].returncode == 0
+    steady = ranks.train(network, *flags, hosts=(0, 1))
+    assert (report["auto"], report["best"]) == (steady["auto"], steady["best"])
+
+
+@needs_hosts
 def test_a_sample_is_the_same_on_any_hosts(network):
     """A list counts as many cells as its cap, so these few rows are too many for a trial."""
-    rows = made_rows("rates", 10_000).assign(tags="a|b")
-    flags = (saved(rows), *AUTO, "--multi", "tags=3000", "--split", "time:price", "--max-steps", 2)
+    rows = made_rows("rates", 12_000).assign(tags="a|b")
+    flags = (saved(rows), *AUTO, "--multi", "tags=4000", "--split", "time:price", "--max-steps", 2)
     alone = command_json("train", *flags)
-    assert alone["auto"]["trial_rows"] == pytest.approx(16e6 / 3003, rel=0.05)
+    assert alone["auto"]["trial_rows"] == pytest.approx(40e6 / 4012, rel=0.03)
     assert ranks.train(network, *flags)["auto"] == alone["auto"]
+
+
+def test_a_sample_counts_the_cells_of_statistics_under_any_memory_limit():
+    """With 16 classes, each statistic has 17 cells. The 8 ids and their 28 pairs add 612 to the 4,008 of a row."""
+    ids = np.random.default_rng(0).integers(16, size=(11_000, 9))
+    rows = pd.DataFrame(ids, columns=["label", *"abcdefgh"]).assign(tags="a|b")
+    flags = (saved(rows), *AUTO, "--task", "multiclass", "--sparse", ",".join("abcdefgh"), "--multi", "tags=4000")
+    choice = command_json("train", *flags, "--max-steps", 1)["auto"]
+    assert 0 < choice["trial_rows"] < 1.02 * 40e6 / (4008 + 612)
+    assert command_json("train", *flags, "--max-steps", 1, "--memory-limit", "128MB")["auto"] == choice
 
 
 def test_a_pipe_is_read_once(trained):
@@ -106,7 +145,7 @@ def test_a_pipe_is_read_once(trained):
     words = [str(word) for word in (SHOAL, "train", "-", *AUTO, *SHORT, "--threads", 1, "--out", "piped")]
     result = subprocess.run(words, input=data.read_text(), capture_output=True, text=True, check=True)
     assert f"auto     {report['auto']['flags']}\n" in result.stderr
-    assert result.stderr.count("trial    on 3,200 rows: valid loss") == 2
+    assert result.stderr.count("trial    on 3,200 rows: valid loss") == len(report["auto"]["trials"])
     assert snapshot("piped/model") == snapshot(run / "model")
 
 
@@ -117,6 +156,7 @@ def test_a_resumed_run_takes_the_choice_from_its_checkpoint(trained, model):
     flags = (*SHORT, "--epochs", 3, "--threads", 1)
     resumed = command("train", data, "--model", model, *flags, "--resume", "--out", "run")
     assert "trial " not in resumed.stderr
+    assert "auto     resumed with --model deepfm" in resumed.stderr
     assert json.loads(Path("run/run.json").read_text())["auto"] == report["auto"]
     command("train", data, *report["auto"]["flags"].split(), *flags, "--out", "whole")
     assert outcome("run") == outcome("whole")
@@ -134,6 +174,19 @@ def test_a_warm_start_gets_the_training_settings_again(trained):
     assert outcome("again") == outcome("warm")
 
 
+def test_a_warm_start_that_names_the_sizes_of_a_plain_deepfm_keeps_its_own(trained):
+    data, run, _ = trained
+    flags = ("train", data, "--max-steps", 2, "--warm-start")
+    plain = command(*flags, run, "--model", "deepfm", "--dim", 8, "--out", "plain")
+    named = command(*flags, run, "--hidden", "256,128", "--out", "named")
+    assert ["keeps its own --hidden" in each.stderr for each in (plain, named)] == [False, True]
+    assert snapshot("named/model") == snapshot("plain/model")
+    assert "keeps its own --hidden" in command(*flags, "named", "--hidden", "256,128").stderr
+    assert "cannot change that to [256, 64]" in command(*flags, run, "--hidden", "256,64", status=2).stderr
+    command("train", data, "--hidden", 16, "--max-steps", 1, "--out", "small")
+    assert "cannot change that to [256, 128]" in command(*flags, "small", "--hidden", "256,128", status=2).stderr
+
+
 def test_a_plain_deepfm_resumes_and_warm_starts_as_what_it_was():
     data = saved(made_rows("rates", 1000))
     command("train", data, "--model", "deepfm", "--epochs", 1, "--out", "first")
@@ -147,6 +200,7 @@ def test_a_plain_deepfm_resumes_and_warm_starts_as_what_it_was():
 def test_flags_that_are_given_are_kept():
     given = ("--hidden", "256,128", "--knots", 0, "--optimizer", "adagrad", "--sparse-lr", 0.02, "--select", "auc")
     report = command_json("train", saved(made_rows("rates")), *AUTO, *SHORT, *given, "--patience", 3, "--out", "run")
+    assert len(report["auto"]["trials"]) >= 2
     for flags in (trial["flags"].split() for trial in report["auto"]["trials"]):
         assert {*given[::2], "--lr", "--patience", "--validate-every", "--wide-lr"}.isdisjoint(flags)
     settings = json.loads(Path("run/run.json").read_text())["settings"]
@@ -183,7 +237,8 @@ def test_there_are_no_trials_where_they_could_not_tell(flags):
 def test_trials_suit_every_task_and_split(flags):
     data, common = saved(made_rows("rates")), ("--epochs", 1, "--valid-fraction", 0.2, *flags)
     choice = command_json("train", data, *AUTO, *common, "--out", "run")["auto"]
-    assert [trial["loss"] > 0 for trial in choice["trials"]] == [True, True]
+    assert len(choice["trials"]) >= 2
+    assert all(trial["loss"] > 0 for trial in choice["trials"])
     assert ("--select" in choice["flags"]) == ("listwise" not in flags)
     command("train", data, *choice["flags"].split(), *common, "--out", "again")
     assert outcome("again") == outcome("run")
@@ -191,7 +246,7 @@ def test_trials_suit_every_task_and_split(flags):
 
 def test_an_error_in_the_options_is_the_runs_own():
     result = command("train", saved(made_rows("rates")), *AUTO, *SHORT, "--select", "acu", status=2)
-    assert "--select must be one of" in result.stderr
+    assert result.stderr.startswith("error: --select must be one of")
     assert "does not apply to the model auto" in command("train", "rows.csv", *AUTO, "--experts", 2, status=2).stderr
 
 
@@ -222,6 +277,7 @@ def test_a_search_may_name_auto():
     [
         ((), True),
         (("--task", "binary", "--seed", 1, "--select", "auc", "--log", "price", "--workers", 2), True),
+        (("--keep-ids",), True),
         (("--model", "deepfm"), False),
         (("--dim", 8), False),
         (("--min-count", 1), False),
@@ -233,7 +289,12 @@ def test_a_search_may_name_auto():
     ids=str,
 )
 def test_auto_is_the_default_unless_a_flag_is_about_the_model(flags, is_auto):
-    assert ("auto" in command_json("train", saved(made_rows("rates", 100)), "--epochs", 1, *flags)) == is_auto
+    result = command("train", saved(made_rows("rates", 100)), "--epochs", 1, *flags, "--json")
+    assert ("auto" in json.loads(result.stdout)) == is_auto
+    notes = [line for line in result.stderr.splitlines() if "--model auto would" in line]
+    assert [line.split(",")[0] for line in notes] == (
+        [] if is_auto or "--model" in flags else [f"note     with {flags[0]}"]
+    )
 
 
 def test_a_search_trains_deepfm_by_default():

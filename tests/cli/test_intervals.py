@@ -130,7 +130,10 @@ def test_the_verdict_is_in_words_and_the_json_grows_only_on_request(rows):
     report = command_json("evaluate", "run", "test.csv", "--intervals")
     low, high = report.pop("intervals")["auc"]
     assert report == command_json("evaluate", "run", "test.csv")
-    assert f"95% interval for auc      {low:.4f} to {high:.4f}\n" in command("evaluate", "run", "test.csv").stdout
+    plain, asked = command("evaluate", "run", "test.csv"), command("evaluate", "run", "test.csv", "--intervals")
+    assert f"95% interval for auc      {low:.4f} to {high:.4f}\n" in plain.stderr
+    assert plain.stdout.count("auc") == 1
+    assert (asked.stdout, asked.stderr) == (plain.stdout + plain.stderr, "")
 
     rows[:30].to_csv("few.csv", index=False)
     few = command_json("evaluate", "run", "few.csv", "--compare", "weak")

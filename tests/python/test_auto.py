@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.metrics import log_loss
 from skorch.callbacks import EpochTimer
 
 import shoal
@@ -15,6 +16,7 @@ from onnx_files import onnx_outputs
 from shoal import tune
 from shoal.model import ctr
 from shoal.sklearn import NeuralNetClassifier, NeuralNetRegressor
+from shoal.sklearn._arrays import fixed_split
 from support import command_json, snapshot
 
 TRAIN, VALID = make_frame(1000), make_frame(500, seed=1)
@@ -79,7 +81,18 @@ def test_what_needs_pytorch_and_unknown_names_are_refused():
         make_trainer(module_params={"knot": 8})
 
 
-def test_an_estimator_keeps_the_best_model_and_can_be_cloned_pickled_and_trained_further():
+def test_an_estimator_keeps_the_model_with_the_least_loss():
+    """The labels are noise, so the model overfits. An epoch is one step, so the history has every validation."""
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 10)), random.integers(2, size=200)
+    net = NeuralNetClassifier(ctr.Auto, max_epochs=30, batch_size=200, lr=0.03, verbose=False).fit(X, y)
+    losses = [record["valid_loss"] for record in net.history]
+    held = fixed_split(y, net.train_split, net._seed, by_class=True)[1]
+    assert log_loss(y[held], net.predict_proba(X[held])) == pytest.approx(min(losses), abs=1e-5)
+    assert losses[-1] > min(losses) + 0.01
+
+
+def test_an_estimator_can_be_cloned_pickled_and_trained_further():
     X, y = TRAIN.drop(columns="label"), TRAIN["label"]
     net = clone(NeuralNetClassifier(ctr.Auto(), module__embedding_dim=4, max_epochs=2, verbose=False)).fit(X, y)
     assert "--knots" in net.auto_choice_["flags"]
@@ -116,3 +129,10 @@ def test_the_folder_of_its_run_serves_as_that_of_a_deepfm(run):
     for module, start in ((ctr.DeepFM, run[0]), (ctr.Auto, run[0]), (twin, None)):
         further = make_trainer(module, dataset={"train": make_frame(500, seed=2)}, warm_start=start).run()
         assert further.model.evaluate(VALID)["auc"] > 0.75
+
+
+def test_a_warm_start_that_names_the_sizes_of_a_plain_deepfm_keeps_its_own(run):
+    expected = make_trainer(ctr.DeepFM, warm_start=run[0]).run().model.predict(VALID)
+    with pytest.warns(shoal.ShoalWarning, match="keeps its own dnn_hidden_units"):
+        named = make_trainer(ctr.DeepFM, module_params={"dnn_hidden_units": (256, 128)}, warm_start=run[0]).run()
+    np.testing.assert_array_equal(named.model.predict(VALID), expected)

@@ -56,9 +56,8 @@ class Reporter:
             return
         if self._bar is None or epoch != self._epoch or rows < self._bar.n:
             self.close_bar()
-            self._bar = _open_bar(
-                {0: "reading", -1: "trials"}.get(epoch, f"epoch {epoch}"), round(rows / fraction), rows
-            )
+            title = {0: "reading", _core.TRIALS_EPOCH: "trials"}.get(epoch, f"epoch {epoch}")
+            self._bar = _open_bar(title, round(rows / fraction), rows)
             self._epoch = epoch
         self._bar.total = round(rows / fraction)
         if loss is not None:

@@ -170,8 +170,11 @@ class Auto(Builtin):
         return options
 
     def _given_flags(self, params: Mapping[str, Any]) -> list[str]:
-        # Sparse features come with their widths.
-        return super()._given_flags(vars(self)) + ["--dim"] * bool(self.sparse_feature_defs)
+        flags = super()._given_flags(vars(self))
+        if self.sparse_feature_defs:
+            # Sparse features come with their widths.
+            flags.append("--dim")
+        return flags
 
 
 CLASSES = {**MODELS, _core.AUTO_MODEL: Auto}

@@ -188,12 +188,8 @@ class Model(abc.ABC):
     def _compare(self, other: Model, data: Any, options: _core.PredictOptions, reading: dict[str, Any]) -> str:
         if not isinstance(other, Model):
             raise InputError(f"compare must be a model, such as shoal.load(folder) gives, but is {other!r:.80}.")
-        joins = {name: reading.pop(name, None) for name in ("join", "history_from")}
-        # A model that looks nothing up has no use for the other's newer tables.
-        model, other = (
-            own if second._schema.joined and not own._schema.joined else own._with_joins_in(joins | reading) or own
-            for own, second in ((self, other), (other, self))
-        )
+        model, other = self._updated_for_comparison(other, reading), other._updated_for_comparison(self, reading)
+        reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
         # Some data can be opened only once, so the models share the source where they can.
         source = model._open(data, reading)
         reads_alike = not model._mappers and not other._mappers and model._revision == other._revision
@@ -222,6 +218,12 @@ class Model(abc.ABC):
         """Takes the arguments of `with_joins` out of `reading`, and returns its model if there were any."""
         join, log = reading.pop("join", None), reading.pop("history_from", None)
         return None if join is None and log is None else self.with_joins(join, log, **reading)
+
+    def _updated_for_comparison(self, other: Model, reading: Mapping[str, Any]) -> Model:
+        """Returns the model with the newer tables in `reading`, unless only the `other` model has joins."""
+        if other._schema.joined and not self._schema.joined:
+            return self
+        return self._with_joins_in(dict(reading)) or self
 
     def _read_options(self, reading: Mapping[str, Any]) -> ReadOptions:
         return ReadOptions.of(reading, (*READING, "memory_limit"), revision=self._revision)

@@ -41,7 +41,7 @@ class TuneConfig:
     Args:
         num_samples: The number of trials for each point of the grid.
         metric: A key of the history, such as "valid_auc_click". By default it is what picks a trial's best model: its
-            `select`, "valid_ndcg" if it ranks, "valid_auc", or else a loss.
+            `select`, "valid_ndcg" if it ranks, "valid_logloss" in a search of `Auto`, "valid_auc", or else a loss.
         mode: "min" or "max". By default, as the metric's name suggests.
         max_concurrent_trials: By default, as many as there are CPUs for.
         scheduler: Stops trials early. By default all run to their end.
