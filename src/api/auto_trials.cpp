@@ -12,7 +12,7 @@
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "model/model_options.h"
-#include "prepare/split_sample.h"
+#include "prepare/subsample.h"
 #include "train/selector.h"
 
 namespace shoal {
@@ -42,8 +42,8 @@ std::size_t widest_row(const std::vector<FlagValues>& candidates, const Schema& 
   return width;
 }
 
-SampleShares shares_for_trials(const std::vector<FlagValues>& candidates, const TrainingData& data,
-                               const TrainOptions& options) {
+SubsampleShares shares_for_trials(const std::vector<FlagValues>& candidates, const TrainingData& data,
+                                  const TrainOptions& options) {
   const std::size_t width = widest_row(candidates, data.schema, options.model);
   const auto share = [&](double most_cells, std::uint64_t rows) {
     return std::min(most_cells / static_cast<double>(rows * width), 1.0);
@@ -73,7 +73,7 @@ std::optional<TrialResult> run_trial(TrainOptions options, const SplitData& rows
   try {
     Run run(std::move(options), {.has_valid_source = sources.valid != nullptr, .launch = Launch()}, context);
     const PassContext passes = run.passes(context);
-    const TrainingData data = preprocess(sample_of(rows, {}, passes), sources, run.options(), passes);
+    const TrainingData data = preprocess(copy_of(rows, passes), sources, run.options(), passes);
     run.adopt(data);
     const Metrics metrics = run.fit_builtin(data, {}).value().best.value().metrics;
     return TrialResult{metrics, Selector(run.options().loop.select, run.builtin_model()->heads)};
@@ -118,9 +118,9 @@ AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const Spl
                             const TrainingSources& sources, const TrainOptions& options, const PassContext& passes) {
   AutoChoice choice{format_flags(candidates.front())};
   if (candidates.size() == 1 || options.loop.progressive || !has_rows_for_trials(split.data)) return choice;
-  const SampleShares shares = shares_for_trials(candidates, split.data, options);
+  const SubsampleShares shares = shares_for_trials(candidates, split.data, options);
   std::optional<SplitData> sample;
-  if (shares.train < 1 || shares.valid < 1 || passes.hosts.count() > 1) sample = sample_of(split, shares, passes);
+  if (shares.train < 1 || shares.valid < 1 || passes.hosts.count() > 1) sample = subsample(split, shares, passes);
   const SplitData& rows = sample ? *sample : split;
   if (!has_rows_for_trials(rows.data)) return choice;
 

@@ -7,8 +7,8 @@
 #include "files/synth.h"
 #include "options/settings.h"
 #include "prepare/classes.h"
+#include "prepare/data_report.h"
 #include "prepare/join_builder.h"
-#include "prepare/statistics.h"
 #include "shoal/shoal.h"
 
 namespace shoal {

@@ -6,7 +6,6 @@
 #include "api/auto_trials.h"
 #include "api/run.h"
 #include "options/table.h"
-#include "prepare/knots.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {
@@ -16,7 +15,7 @@ AutoFacts facts_of(const TrainingData& data, const TrainOptions& options, std::s
   const std::vector<Field> fields = data.schema.fields();
   TrainOptions usual;
   scale_learning_rates(usual, fields.size(), true);
-  return {.numbers = Knots::columns_of(data.schema).size(),
+  return {.numbers = data.schema.scalars().size(),
           .fields = fields.size(),
           .single_ids = data.schema.shape().key_width,
           .train_rows = data.train_rows,

@@ -107,9 +107,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   resolve_tables(sources.revision);
   forget_choice();
   follow_first_host(report_.auto_choice);
-  if (warm_) warm_->take_preprocessing(sources, context);
-  // An FNN that starts from an FM has new layers, and may have another number of knots.
-  if (warm_ && warm_->model().options.knots != options_.model.knots) sources.knots.reset();
+  if (warm_) warm_->take_preprocessing(sources, options_.model, context);
   require_same_labels_and_joins(sources, membership_->hosts());
   // A run that only takes batches has no model, whose default task would refuse some labels.
   const bool has_tasks = sources.needs_label || options_.model.task != ModelOptions().task;
@@ -132,9 +130,9 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (!sources.needs_label) sources.schema.warnings.clear();
 
   const PassContext own_passes = passes(context);
-  sources.awaits_choice = awaits_choice_;
+  sources.keeps_tags = awaits_choice_ || report_.auto_choice;
   SplitData split = read_and_split(sources, options_, own_passes);
-  if (std::exchange(sources.awaits_choice, false)) {
+  if (awaits_choice_) {
     choose(split, sources, own_passes);
     scales_rates = has_default_rates_;
   }

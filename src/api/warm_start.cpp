@@ -139,7 +139,8 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
   if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", join_messages(kept, " ").text()));
 }
 
-void WarmStart::take_preprocessing(TrainingSources& sources, const Context& context) const {
+void WarmStart::take_preprocessing(TrainingSources& sources, const ModelOptions& options,
+                                   const Context& context) const {
   if (sources.stages.size() != model_->preprocessor.stages.size()) throw_needs_python(folder_);
   if (sources.revision == kFirstRevision) {
     // Such a run began with all of the model's columns and nothing else, whatever its options said.
@@ -149,11 +150,10 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const Context& cont
     return;
   }
   Preprocessor kept = model_->preprocessor.for_columns(model_->schema, sources.schema);
-  sources.earlier_joins = model_->preprocessor.joins;
-  sources.earlier_statistics = model_->preprocessor.statistics;
+  // An FNN that starts from an FM has new layers, and may have another number of knots.
+  sources.continue_from(model_->schema, model_->preprocessor, options.knots == model_->options.knots);
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
-  if (model_->options.knots > 0) sources.knots = model_->preprocessor.knots.for_columns(model_->schema, sources.schema);
   sources.is_known = [model = model_](std::uint64_t key) { return model->has_row(key); };
 
   const ColumnChanges changes(model_->schema, sources.schema);

@@ -25,7 +25,7 @@ class WarmStart {
   void take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const;
 
   /// Gives `sources`, which have the run's schema, what the model has fitted for the columns that are kept.
-  void take_preprocessing(TrainingSources& sources, const Context& context) const;
+  void take_preprocessing(TrainingSources& sources, const ModelOptions& options, const Context& context) const;
 
   /// Works as the function `resolve_widths` does, but the ids that the model has keep their width.
   ColumnWidths resolve_widths(ColumnWidths given, const Schema& schema) const;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <iterator>
 
+#include "base/float_bits.h"
 #include "base/hash.h"
 #include "base/messages.h"
 #include "data/localized_numbers.h"
@@ -17,19 +18,13 @@
 namespace shoal {
 namespace {
 
-/// Maps a double to an integer, so that the integers sort as the doubles do.
-std::uint64_t in_order(double value) {
-  constexpr std::uint64_t kSign = 1ULL << 63U;
-  const auto bits = std::bit_cast<std::uint64_t>(value + 0.0);
-  return (bits & kSign) != 0 ? ~bits : bits | kSign;
-}
-
 /// Encodes the time by which rows are split, a number or a date, so that later times are greater.
 std::uint64_t split_time(std::string_view cell, const SplitColumn& column, char decimal) {
   const std::string& format = column.time_format;
   std::optional<double> time = format.empty() ? parse_localized(cell, decimal) : parse_time(cell, format);
   if (!time) time = parse_date(cell);
-  if (time && std::isfinite(*time)) return in_order(*time);
+  // Adding 0 makes -0 the same time as 0.
+  if (time && std::isfinite(*time)) return ordered_bits(*time + 0.0);
   throw CellError(format_message(
       "the rows are split by column {}, but it holds {}. It needs a number or a date. If it has dates in a format that "
       "was not found, give that with {--time} as {}.",
@@ -260,7 +255,8 @@ std::uint64_t Encoder::history_time(const IdColumn& own, std::string_view cell) 
   // A count of seconds may have a decimal comma.
   if (const auto count = !time && own.has_dates ? parse_localized(cell, decimal_) : std::nullopt)
     time = parse_time(fmt::to_string(*count), column.time_format);
-  if (time && std::isfinite(*time)) return in_order(*time);
+  // Adding 0 makes -0 the same time as 0.
+  if (time && std::isfinite(*time)) return ordered_bits(*time + 0.0);
   throw CellError(
       format_message("histories are ordered by column {}, but it holds {}. It needs a {}, as the first training rows "
                      "have. If they have dates in a format that was not found, give that with {--time} as {}.",

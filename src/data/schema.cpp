@@ -98,6 +98,16 @@ void Schema::take_spellings(const Schema& other) {
   }
 }
 
+std::vector<Scalar> Schema::scalars() const {
+  std::vector<Scalar> result;
+  for (std::size_t i = 0, dense = 0; i < columns.size(); ++i) {
+    if (columns[i].role != Role::kDense) continue;
+    if (!VectorElement::of(columns[i].name)) result.push_back({columns[i].name, dense, i});
+    ++dense;
+  }
+  return result;
+}
+
 std::vector<Field> Schema::fields() const {
   std::vector<Field> result;
   for (std::size_t i = 0, keys = 0, lists = 0; i < columns.size(); ++i) {
@@ -120,12 +130,12 @@ std::vector<std::string> Schema::field_names() const {
   return result;
 }
 
-std::vector<Field> Schema::uncovered_fields() const {
+std::vector<Field> Schema::unused_time_parts() const {
   std::vector<Field> result;
   std::size_t part = 0;
   for (Field& field : fields()) {
     const Column& column = columns[field.column];
-    if (column.role == Role::kTime && column.is_uncovered.at(part++ % kTimeParts.size()))
+    if (column.role == Role::kTime && column.is_unused.at(part++ % kTimeParts.size()))
       result.push_back(std::move(field));
   }
   return result;
@@ -174,7 +184,7 @@ void Schema::write(Writer& message) const {
         .put(column.spelling)
         .put(column.bad_cells_are_missing)
         .put(column.is_capped);
-    if (column.role == Role::kTime) message.put(column.is_uncovered[0]).put(column.is_uncovered[1]);
+    if (column.role == Role::kTime) message.put(column.is_unused[0]).put(column.is_unused[1]);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -205,7 +215,7 @@ Schema Schema::read(Reader& message) {
     column.spelling = message.get<Spelling>();
     column.bad_cells_are_missing = message.flag();
     if (layout >= 2) column.is_capped = message.flag();
-    if (layout >= 2 && column.role == Role::kTime) column.is_uncovered = {message.flag(), message.flag()};
+    if (layout >= 2 && column.role == Role::kTime) column.is_unused = {message.flag(), message.flag()};
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

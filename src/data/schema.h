@@ -71,8 +71,8 @@ struct Column {
   /// The column is dense and its first rows differ, but float32 makes them all the same.
   bool rounds_to_one_value = false;
   /// For each of `kTimeParts`, this is set as long as no rows have been seen to cover it. If it is still set after
-  /// `prepare`, the model does not use that part.
-  std::array<bool, kTimeParts.size()> is_uncovered{};
+  /// `read_and_split`, the model does not use that part.
+  std::array<bool, kTimeParts.size()> is_unused{};
 };
 
 /// One sparse feature of a model, and where its keys lie in an encoded row. A sparse or multi-valued column is one
@@ -90,6 +90,13 @@ struct Field {
   std::size_t slots = 1;   ///< The field has this many places in a padded row.
   std::size_t column = 0;  ///< This is the column's place in the schema.
   std::string table;       ///< This name seeds the hash of the field's keys.
+};
+
+/// A dense column that is no element of a vector.
+struct Scalar {
+  std::string name;
+  std::size_t index = 0;   ///< This is its place among a row's dense values.
+  std::size_t column = 0;  ///< This is its place in the schema.
 };
 
 /// This encoded time is later than any other.
@@ -144,10 +151,11 @@ struct Schema {
   /// Reads cells as `other` does: with its missing values and classes, and its columns' delimiters and spellings.
   void take_spellings(const Schema& other);
 
+  std::vector<Scalar> scalars() const;
   std::vector<Field> fields() const;
   std::vector<std::string> field_names() const;
-  /// Returns the parts of times that are marked as `Column::is_uncovered`.
-  std::vector<Field> uncovered_fields() const;
+  /// Returns the parts of times that are marked as `Column::is_unused`.
+  std::vector<Field> unused_time_parts() const;
   /// Returns the shape of an encoded row, without a weight or a tag.
   RowShape shape() const;
   /// Returns, for each key of a padded row, the key that its field's rare and unseen ids share.

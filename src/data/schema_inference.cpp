@@ -304,7 +304,7 @@ class SchemaInference {
       if (known != sample_.known_time_formats.end() && !column.has_given_argument) column.time_format = known->second;
       resolve_time_format(sample, column);
     }
-    if (column.role == Role::kTime) column.is_uncovered.fill(looks_like_short_period(sample, column.time_format));
+    if (column.role == Role::kTime) column.is_unused.fill(looks_like_short_period(sample, column.time_format));
     if (column.role == Role::kMulti && has_shortened_lists(sample)) {
       schema_.warnings.emplace_back(fmt::format(
           R"(column {} has lists that NumPy has shortened with "...", so ids are lost. Save them as lists, not arrays.)",

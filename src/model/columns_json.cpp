@@ -75,7 +75,7 @@ Column column_from_json(const Json& entry) {
                 false,
                 entry.value("capped", true)};
   for (const std::string& part : entry.value("unused", std::vector<std::string>()))
-    column.is_uncovered.at(require_choice("a part of a time", part, {kTimeParts.begin(), kTimeParts.end()})) = true;
+    column.is_unused.at(require_choice("a part of a time", part, {kTimeParts.begin(), kTimeParts.end()})) = true;
   return column;
 }
 
@@ -142,8 +142,11 @@ Json columns_to_json(const Schema& schema, const Preprocessor& preprocessor, std
       json["columns"][i]["knots"] = knots.values[knotted++];
     ++dense;
   }
-  for (const Field& part : schema.uncovered_fields())
-    json["columns"][part.column]["unused"].push_back(part.name.substr(part.name.rfind('.') + 1));
+  for (std::size_t i = 0; i < schema.columns.size(); ++i) {
+    for (std::size_t part = 0; schema.columns[i].role == Role::kTime && part < kTimeParts.size(); ++part) {
+      if (schema.columns[i].is_unused[part]) json["columns"][i]["unused"].push_back(kTimeParts[part]);
+    }
+  }
   for (const PreprocessStage& stage : preprocessor.stages)
     json["stages"].push_back(stage.mapper.empty() ? schema_to_json(stage.schema, stage.steps, tensors)
                                                   : mapper_to_json(stage));
@@ -154,7 +157,7 @@ std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const Safete
   PreprocessStage own = stage_from_json(json, ids);
   Preprocessor preprocessor{.steps = std::move(own.steps),
                             .scaler = {.enabled = json.at("scaled")},
-                            .unused_time_parts = own.schema.uncovered_fields()};
+                            .unused_time_parts = own.schema.unused_time_parts()};
   Knots::Values knots;
   for (std::size_t i = 0; i < own.schema.columns.size(); ++i) {
     if (own.schema.columns[i].role != Role::kDense) continue;

@@ -6,7 +6,6 @@
 #include "model/column_widths.h"
 #include "options/settings.h"
 #include "options/table.h"
-#include "prepare/knots.h"
 #include "prepare/target_statistics.h"
 
 namespace shoal {
@@ -97,7 +96,7 @@ std::string describe(const ModelOptions& options) {
 DenseInputs dense_inputs(const ModelOptions& options, const Schema& schema) {
   DenseInputs inputs{schema.names(Role::kDense), TargetStatistics::input_names(options.statistics, schema)};
   if (options.knots > 0) {
-    for (const std::size_t column : Knots::columns_of(schema)) inputs.positions.push_back(inputs.columns[column]);
+    for (const Scalar& scalar : schema.scalars()) inputs.positions.push_back(scalar.name);
   }
   return inputs;
 }

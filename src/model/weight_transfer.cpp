@@ -3,38 +3,51 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "data/names.h"
 #include "prepare/target_statistics.h"
 
 namespace shoal {
 namespace {
 
-/// Returns the keys of the dense inputs of `to` for which `from` has learned nothing.
-std::unordered_set<std::uint64_t> new_dense_inputs(const FrozenModel& from, const FrozenModel& to) {
-  const Axis earlier_axis = dense_axis(from);
-  const Axis axis = dense_axis(to);
-  std::unordered_map<std::uint64_t, std::size_t> earlier_places;
-  for (std::size_t i = 0; i < earlier_axis.size(); ++i) earlier_places[earlier_axis[i]] = i;
+/// Returns, for each place of the `dense_axis` of `to`, whether `from` has learned nothing for that input.
+std::vector<bool> are_new_inputs(const FrozenModel& from, const FrozenModel& to) {
+  std::vector<bool> flags;
+  // The weights of an input that was always 0 have learned nothing, so it is new once it varies.
+  const NameIndex earlier_names(from.schema.names(Role::kDense));
   const std::vector<bool> was_constant = from.preprocessor.are_always_zero();
   const std::vector<bool> is_constant = to.preprocessor.are_always_zero();
-  const Knots::Values& earlier_knots = from.preprocessor.knots.values;
-  const Knots::Values& knots = to.preprocessor.knots.values;
-  const auto has_changed = [&](std::size_t earlier, std::size_t i) {
-    // The weights of a column that was always 0 have learned nothing, so it is new once it varies.
-    if (i < is_constant.size()) return was_constant[earlier] && !is_constant[i];
-    if (const std::size_t input = i - is_constant.size(); input < to.preprocessor.statistics_width()) {
-      // A statistic's input keeps its scaling for as long as it keeps its meaning.
-      const Standardization before = from.preprocessor.statistics->scaling_of(earlier - was_constant.size());
-      const Standardization now = to.preprocessor.statistics->scaling_of(input);
-      return before.mean != now.mean || before.factor != now.factor;
+  const std::vector<std::string> names = to.schema.names(Role::kDense);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::optional<std::size_t> earlier = earlier_names.find_exactly(names[i]);
+    flags.push_back(!earlier || (was_constant[*earlier] && !is_constant[i]));
+  }
+
+  if (const TargetStatistics* statistics = to.preprocessor.statistics.get()) {
+    const TargetStatistics* earlier = from.preprocessor.statistics.get();
+    const bool has_same_rates = earlier != nullptr && earlier->rates.has_layout_of(statistics->rates);
+    for (const TargetStatistic& statistic : statistics->all) {
+      const TargetStatistic* before = has_same_rates ? earlier->find_same(statistic) : nullptr;
+      for (std::size_t i = 0; i < statistic.scaling.size(); ++i)
+        flags.push_back(before == nullptr || (before->scaling[i].factor == 0 && statistic.scaling[i].factor != 0));
     }
-    // The positions come last, and mean something else among other knots.
-    return i + knots.size() >= axis.size() &&
-           knots[i + knots.size() - axis.size()] != earlier_knots[earlier + earlier_knots.size() - earlier_axis.size()];
-  };
+  }
+
+  // A position means something else among other knots.
+  const auto earlier_knots = from.preprocessor.knots.by_name(from.schema);
+  const Knots& knots = to.preprocessor.knots;
+  for (std::size_t i = 0; i < knots.columns.size(); ++i) {
+    const auto earlier = earlier_knots.find(names[knots.columns[i]]);
+    flags.push_back(earlier == earlier_knots.end() || earlier->second != knots.values[i]);
+  }
+  return flags;
+}
+
+std::unordered_set<std::uint64_t> new_dense_inputs(const FrozenModel& from, const FrozenModel& to) {
+  const std::vector<bool> is_new = are_new_inputs(from, to);
+  const Axis axis = dense_axis(to);
   std::unordered_set<std::uint64_t> keys;
   for (std::size_t i = 0; i < axis.size(); ++i) {
-    const auto earlier = earlier_places.find(axis[i]);
-    if (earlier == earlier_places.end() || has_changed(earlier->second, i)) keys.insert(axis[i]);
+    if (is_new.at(i)) keys.insert(axis[i]);
   }
   return keys;
 }

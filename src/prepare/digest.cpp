@@ -1,15 +1,11 @@
 #include "prepare/digest.h"
 
-#include <bit>
-#include <cmath>
-
+#include "base/float_bits.h"
 #include "base/random.h"
 #include "data/padding.h"
 
 namespace shoal {
 namespace {
-
-std::uint64_t bits_of(float value) { return std::isnan(value) ? UINT32_MAX : std::bit_cast<std::uint32_t>(value); }
 
 /// Returns a checksum for each label, the weight, each dense column, each single key and each list. A list counts as if
 /// it were padded to its `most_ids`.

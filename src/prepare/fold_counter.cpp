@@ -12,7 +12,7 @@
 namespace shoal {
 namespace {
 
-static_assert(TargetStatistics::kFolds <= Statistic::kFoldBits);
+static_assert(TargetStatistics::kFolds <= TargetStatistic::kFoldMask);
 static_assert(std::endian::native == std::endian::little, "a bin's fold must lie where the first input's low bits do");
 
 /// Calls `use(width)`. The width of one label is passed as a constant, so that the compiler unrolls loops over it.
@@ -31,8 +31,10 @@ void grow_with_zeros(Buffer<T>& values, std::size_t size) {
 std::size_t most_bins_in(std::uint64_t bytes, std::size_t width) {
   constexpr std::uint64_t kLeastBins = 1024;
   constexpr std::uint64_t kMostBins = 1U << 29U;
-  // A bin has a place in the hash table and in the sorted list, and its sums, inputs and totals. Arrays grow in steps.
-  return std::clamp<std::uint64_t>(bytes / (80 + 32 * width), kLeastBins, kMostBins);
+  // Both sizes leave room for arrays that grow by doubling.
+  constexpr std::uint64_t kBytesOfPlaces = 80;  // A bin has a place in the hash table, the sorted list and the keys.
+  constexpr std::uint64_t kBytesOfSum = 32;     // Each of its sums also has an input and a total.
+  return std::clamp<std::uint64_t>(bytes / (kBytesOfPlaces + kBytesOfSum * width), kLeastBins, kMostBins);
 }
 
 }  // namespace
@@ -45,8 +47,9 @@ FoldCounter::FoldCounter(const Setup& setup, std::function<void()> poll)
       key_sums_(width_),
       seen_(width_) {}
 
-void FoldCounter::count(std::size_t column, const FrozenTable::Part& earlier, Statistic& statistic) {
+void FoldCounter::count(std::size_t column, const FrozenTable::Part& earlier, TargetStatistic& statistic) {
   constexpr double kLeastDeviation = 0.5;
+  constexpr std::size_t kTotalsInWord = sizeof(std::uint64_t) / sizeof(float);
   IntegerArrayWriter keys(setup_.passes.limits);
   IntegerArrayWriter totals(setup_.passes.limits);
   Results results{.earlier = earlier, .moments = std::vector<Moments>(setup_.rates.inputs())};
@@ -57,7 +60,7 @@ void FoldCounter::count(std::size_t column, const FrozenTable::Part& earlier, St
     finish_bins(turn, results);
     write_inputs(column, turn);
     keys.add(results.keys);
-    totals.add({reinterpret_cast<const std::uint64_t*>(results.totals.data()), results.totals.size() / 2});
+    totals.add({reinterpret_cast<const std::uint64_t*>(results.totals.data()), results.totals.size() / kTotalsInWord});
     turn.first += turn.low_bits + 1;
   } while (turn.first != 0);
 
@@ -89,7 +92,7 @@ void FoldCounter::number_rows(std::size_t column, Range rows, Turn turn) {
     std::memcpy(&bin, cell, sizeof bin);
     places[found] = static_cast<std::uint32_t>(row);
     mixed[found] = mix(bin);
-    found += (bin & Statistic::kFoldBits) != 0 && (bin & ~turn.low_bits) == turn.first ? 1 : 0;
+    found += (bin & TargetStatistic::kFoldMask) != 0 && (bin & ~turn.low_bits) == turn.first ? 1 : 0;
   }
   rows_.resize(found);
   numbers_.resize(found);
@@ -169,7 +172,7 @@ void FoldCounter::take_earlier_keys(std::uint64_t last, Results& results) const 
 
 /// Adds one key's bins to its totals, and gives each bin the ratios of what it may see.
 void FoldCounter::finish_key(std::span<const Bin> bins, Results& results) {
-  const std::uint64_t key = bins[0].key_and_fold & ~Statistic::kFoldBits;
+  const std::uint64_t key = bins[0].key_and_fold & ~TargetStatistic::kFoldMask;
   take_earlier_keys(key, results);
   const bool is_new = results.keys.empty() || results.keys[results.keys.size() - 1] != key;
   if (is_new) results.keys.append({&key, 1});
@@ -206,7 +209,7 @@ void FoldCounter::finish_bins(Turn turn, Results& results) {
   inputs_.resize(0);
   grow_with_zeros(inputs_, sums_.size());
   for (const Bin *first = sorted_.begin(), *end = first; first != sorted_.end(); first = end) {
-    while (end != sorted_.end() && (end->key_and_fold ^ first->key_and_fold) <= Statistic::kFoldBits) ++end;
+    while (end != sorted_.end() && (end->key_and_fold ^ first->key_and_fold) <= TargetStatistic::kFoldMask) ++end;
     finish_key({first, end}, results);
   }
   take_earlier_keys(turn.first | turn.low_bits, results);
@@ -215,7 +218,10 @@ void FoldCounter::finish_bins(Turn turn, Results& results) {
   // The bins are taken in the order of their keys, which is the same in any turns.
   for (const Bin& bin : sorted_) {
     float* inputs = &inputs_[bin.number * width_];
-    inputs[0] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(inputs[0]) & ~std::uint32_t{Statistic::kFoldBits});
+    // A row's cell holds its bin first, and these inputs in its place later. A later turn tells the two apart by the
+    // bits of the fold, so the count gives up its lowest ones.
+    inputs[0] =
+        std::bit_cast<float>(std::bit_cast<std::uint32_t>(inputs[0]) & ~std::uint32_t{TargetStatistic::kFoldMask});
     const double weight = static_cast<double>(sums_[bin.number * width_]) / kUnit;
     for (Moments& each : results.moments) {
       const double input = *inputs++;

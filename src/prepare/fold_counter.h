@@ -32,7 +32,7 @@ class FoldCounter {
     std::uint64_t most_bytes;  ///< Each counter may take so much memory.
   };
 
-  /// A bin always has some of the `Statistic::kFoldBits` set, and finished inputs never have.
+  /// A bin always has some of the `TargetStatistic::kFoldMask` set, and finished inputs never have.
   static constexpr std::uint64_t bin_of(std::uint64_t key, std::uint8_t fold) { return key + fold + 1; }
   static std::int64_t in_units(float term) { return static_cast<std::int64_t>(term * kUnit); }
 
@@ -41,7 +41,7 @@ class FoldCounter {
 
   /// Sets the totals and the scaling of the statistic in `column`. Every row also sees the `earlier` totals, which may
   /// be empty. All hosts make the same calls, in the same order.
-  void count(std::size_t column, const FrozenTable::Part& earlier, Statistic& statistic);
+  void count(std::size_t column, const FrozenTable::Part& earlier, TargetStatistic& statistic);
 
  private:
   /// The keys of one turn, which have the same top bits.

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "prepare/edges.h"
 #include "prepare/sorted_sample.h"
 #include "prepare/split.h"
 #include "prepare/target_statistics.h"

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
-#include "data/names.h"
+#include "prepare/edges.h"
 #include "prepare/sorted_sample.h"
 #include "shoal/error.h"
 
@@ -32,31 +31,20 @@ std::vector<float> knots_of(const std::vector<float>& sorted, std::size_t count)
 
 float position_among(std::span<const float> knots, float value) {
   if (knots.size() < 2) return knots.empty() || std::isnan(value) ? 0 : 1;
-  // This search has no branch that depends on the value, so the processor works on several rows at once.
-  std::size_t below = 0;
-  for (std::size_t segments = knots.size() - 1; segments > 1; segments -= segments / 2)
-    below += knots[below + segments / 2] <= value ? segments / 2 : 0;
+  const std::size_t below = edges_reached(knots.subspan(1, knots.size() - 2), value);
   const double share = (double{value} - knots[below]) / (double{knots[below + 1]} - knots[below]);
   return std::isnan(value) ? 0 : static_cast<float>(below + 1) + static_cast<float>(std::clamp(share, 0.0, 1.0));
 }
 
 }  // namespace
 
-std::vector<std::size_t> Knots::columns_of(const Schema& schema) {
-  const std::vector<std::string> names = schema.names(Role::kDense);
-  std::vector<std::size_t> columns;
-  for (std::size_t column = 0; column < names.size(); ++column) {
-    if (!VectorElement::of(names[column])) columns.push_back(column);
-  }
-  return columns;
-}
-
 Knots Knots::of(const Schema& schema, Values values) {
   const auto rises = [](const std::vector<float>& own) {
     return std::ranges::all_of(own, [](float knot) { return std::isfinite(knot); }) &&
            std::ranges::adjacent_find(own, std::greater_equal()) == own.end();
   };
-  Knots knots{columns_of(schema), std::move(values)};
+  Knots knots{{}, std::move(values)};
+  for (const Scalar& scalar : schema.scalars()) knots.columns.push_back(scalar.index);
   if (knots.values.size() != knots.columns.size() || !std::ranges::all_of(knots.values, rises))
     throw InputError("the knots are not those of the dense columns.");
   return knots;
@@ -64,13 +52,13 @@ Knots Knots::of(const Schema& schema, Values values) {
 
 Knots Knots::fit(const Schema& schema, std::size_t count, const FitData& fitting, const RowTransform& before,
                  Values given) {
-  const std::vector<std::size_t> columns = columns_of(schema);
-  given.resize(columns.size());
+  const std::vector<Scalar> scalars = schema.scalars();
+  given.resize(scalars.size());
   std::vector<std::size_t> open_columns;
   std::vector<std::vector<float>*> results;
-  for (std::size_t i = 0; i < columns.size(); ++i) {
+  for (std::size_t i = 0; i < scalars.size(); ++i) {
     if (!given[i].empty()) continue;
-    open_columns.push_back(columns[i]);
+    open_columns.push_back(scalars[i].index);
     results.push_back(&given[i]);
   }
   for_each_sorted_sample(fitting, before, open_columns, [&](std::size_t i, const std::vector<float>& sorted) {
@@ -79,15 +67,18 @@ Knots Knots::fit(const Schema& schema, std::size_t count, const FitData& fitting
   return of(schema, std::move(given));
 }
 
+std::map<std::string, std::vector<float>> Knots::by_name(const Schema& schema) const {
+  const std::vector<std::string> names = schema.names(Role::kDense);
+  std::map<std::string, std::vector<float>> result;
+  for (std::size_t i = 0; i < columns.size(); ++i) result[names[columns[i]]] = values[i];
+  return result;
+}
+
 Knots::Values Knots::for_columns(const Schema& earlier, const Schema& later) const {
-  const std::vector<std::string> earlier_names = earlier.names(Role::kDense);
-  std::map<std::string, std::vector<float>> by_name;
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    if (values[i].size() > 1) by_name[earlier_names[columns[i]]] = values[i];
-  }
-  const std::vector<std::string> names = later.names(Role::kDense);
+  std::map<std::string, std::vector<float>> known = by_name(earlier);
   Values kept;
-  for (const std::size_t column : columns_of(later)) kept.push_back(by_name[names[column]]);
+  for (const Scalar& scalar : later.scalars())
+    kept.push_back(known[scalar.name].size() > 1 ? known[scalar.name] : std::vector<float>());
   return kept;
 }
 

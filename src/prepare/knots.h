@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "kernels/matrix.h"
@@ -14,8 +16,6 @@ struct Knots {
   /// This has the knots of each column, in rising order.
   using Values = std::vector<std::vector<float>>;
 
-  /// Returns the places among the schema's dense columns of those that get knots.
-  static std::vector<std::size_t> columns_of(const Schema& schema);
   /// Returns the schema's knots, and throws an `InputError` unless fitting could have given these `values`.
   static Knots of(const Schema& schema, Values values);
   /// Places knots at `count` quantiles of a column's rows and at as many of its distinct values. A column keeps its
@@ -23,6 +23,8 @@ struct Knots {
   static Knots fit(const Schema& schema, std::size_t count, const FitData& fitting, const RowTransform& before,
                    Values given);
 
+  /// Returns each column's knots by its name in these knots' `schema`.
+  std::map<std::string, std::vector<float>> by_name(const Schema& schema) const;
   /// Returns what to give `fit` for the schema `later`, which has gained or lost columns since these knots' schema,
   /// `earlier`. A column that did not vary is fitted anew.
   Values for_columns(const Schema& earlier, const Schema& later) const;
@@ -32,7 +34,7 @@ struct Knots {
   /// value.
   void write_positions(const Rows& rows, kernels::Matrix out) const;
 
-  std::vector<std::size_t> columns;  ///< This is `columns_of` the schema, or empty without `--knots`.
+  std::vector<std::size_t> columns;  ///< Each of the schema's `scalars` has its index here, with `--knots`.
   Values values;
 };
 

@@ -17,19 +17,19 @@ LabelRates LabelRates::of(const std::vector<Label>& labels) {
       for (int each = 0; each < std::ssize(label.classes); ++each) rates.push_back({.label = i, .of_class = each});
     }
   }
-  for (Rate& rate : rates) rate.weight = labels.size() == 1 ? 0 : 1 + rates.size() + rate.label;
+  for (Rate& rate : rates) rate.denominator = labels.size() == 1 ? 0 : 1 + rates.size() + rate.label;
   return {rates};
 }
 
 std::size_t LabelRates::width() const {
   std::size_t sums = inputs();
-  for (const Rate& rate : rates) sums = std::max(sums, rate.weight + 1);
+  for (const Rate& rate : rates) sums = std::max(sums, rate.denominator + 1);
   return round_up(sums, 2);
 }
 
 bool LabelRates::has_layout_of(const LabelRates& other) const {
   return std::ranges::equal(rates, other.rates, [](const Rate& a, const Rate& b) {
-    return a.label == b.label && a.of_class == b.of_class && a.weight == b.weight;
+    return a.label == b.label && a.of_class == b.of_class && a.denominator == b.denominator;
   });
 }
 
@@ -49,7 +49,7 @@ void LabelRates::write_terms(const Rows& rows, double kept_negatives, float* ter
                                ? (label == static_cast<float>(rate.of_class) ? 1 : 0)
                                : (double{label} - rate.standardization.mean) * rate.standardization.factor;
       terms[1 + i] = weight * static_cast<float>(std::clamp<double>(value, -Scaler::kLimit, Scaler::kLimit));
-      terms[rate.weight] = weight;
+      terms[rate.denominator] = weight;
     }
   }
 }
@@ -57,7 +57,7 @@ void LabelRates::write_terms(const Rows& rows, double kept_negatives, float* ter
 void LabelRates::fit_priors(std::span<const double> sums) {
   constexpr double kLeastShare = 1e-6;
   for (std::size_t i = 0; i < rates.size(); ++i) {
-    const double weight = sums[rates[i].weight];
+    const double weight = sums[rates[i].denominator];
     const double mean = weight > 0 ? sums[1 + i] / weight : 0;
     rates[i].prior = static_cast<float>(rates[i].is_logit ? std::clamp(mean, kLeastShare, 1 - kLeastShare) : mean);
   }

@@ -22,7 +22,7 @@ struct LabelRates {
     std::size_t label = 0;
     int of_class = kNoClass;
     bool is_logit = true;                   ///< This is false for a regression.
-    std::size_t weight = 0;                 ///< This is the place of the sum by which the rate's own is divided.
+    std::size_t denominator = 0;            ///< This is the place of the sum by which the rate's own is divided.
     float prior = 0;                        ///< Each key counts as if it had one more row, with this value.
     Standardization standardization{0, 1};  ///< Only a regression's label is changed by this.
   };
@@ -49,11 +49,11 @@ struct LabelRates {
     *ratios++ = static_cast<float>(count);
     const Sum* own = sums + 1;
     for (const Rate& rate : rates) {
-      const double rows = double{sums[rate.weight]} + 1;
+      const double rows = double{sums[rate.denominator]} + 1;
       const double sum = double{*own++} + rate.prior;
       const double positives = std::max<double>(sum, rate.prior);
       const double negatives = std::max(rows - positives, 1.0 - rate.prior);
-      // The signed log1p of the first is log(positives / negatives).
+      // With x = (p - n) / min(p, n), sign(x) log(1 + |x|) = log(p / n), which is the logit.
       *ratios++ =
           static_cast<float>(rate.is_logit ? (positives - negatives) / std::min(positives, negatives) : sum / rows);
     }

@@ -11,7 +11,6 @@
 #include "base/messages.h"
 #include "base/safetensors.h"
 #include "base/text.h"
-#include "data/names.h"
 #include "prepare/row_sample.h"
 
 namespace shoal {
@@ -39,11 +38,7 @@ struct JudgedInput {
 std::vector<JudgedInput> judged_inputs(const Schema& schema) {
   constexpr std::size_t kMostInputs = 1000;
   std::vector<JudgedInput> inputs;
-  for (std::size_t column = 0, dense = 0; column < schema.columns.size(); ++column) {
-    if (schema.columns[column].role != Role::kDense) continue;
-    if (!VectorElement::of(schema.columns[column].name)) inputs.push_back({column, dense});
-    ++dense;
-  }
+  for (const Scalar& scalar : schema.scalars()) inputs.push_back({scalar.column, scalar.index});
   for (const Field& field : schema.fields()) {
     if (schema.columns[field.column].origin != Column::Origin::kStep)
       inputs.push_back({field.column, 0, field, ColumnKeys(field.table).missing()});

@@ -14,7 +14,7 @@ class OutOfFoldInputs {
  public:
   /// Counts the rows, to which `apply_steps` is applied first, and says what it did. `statistics` must not be empty.
   /// `earlier` is null, or has those of a warm start's model. All hosts call this together.
-  OutOfFoldInputs(std::vector<Statistic> statistics, const Schema& schema, const TrainOptions& options,
+  OutOfFoldInputs(std::vector<TargetStatistic> statistics, const Schema& schema, const TrainOptions& options,
                   const FitData& fitting, const RowTransform& apply_steps, const TargetStatistics* earlier);
 
   std::shared_ptr<const TargetStatistics> statistics() const { return fitted_; }

@@ -36,9 +36,11 @@ std::vector<PreprocessStep> with_state_of(const std::vector<PreprocessStep>& fit
   return steps;
 }
 
-RowTransform applying(std::span<const PreprocessStep> steps) {
-  return [steps](Rows& rows) {
-    for (const PreprocessStep& step : steps) step.apply(rows);
+/// Returns what `apply_steps` does up to the end of the first `count` steps.
+RowTransform applying(const Preprocessor& preprocessor, std::size_t count) {
+  return [&preprocessor, count](Rows& rows) {
+    hide_time_parts(rows, preprocessor.unused_time_parts);
+    for (const PreprocessStep& step : std::span(preprocessor.steps).first(count)) step.apply(rows);
   };
 }
 
@@ -83,14 +85,15 @@ PreprocessStage PreprocessStage::read(Reader& message) {
 Preprocessor Preprocessor::fit(const Schema& schema, const FitData& fitting, const std::vector<PreprocessStep>* given,
                                const std::optional<Scaler>& scaler) {
   Preprocessor result{.steps = given != nullptr ? with_state_of(*given, schema) : PreprocessStep::all_of(schema),
-                      .unused_time_parts = schema.uncovered_fields()};
+                      .unused_time_parts = schema.unused_time_parts()};
   for (std::size_t i = given != nullptr ? given->size() : 0; i < result.steps.size(); ++i)
-    result.steps[i].fit(fitting, applying(std::span(result.steps).first(i)));
+    result.steps[i].fit(fitting, applying(result, i));
   if (scaler && std::ranges::none_of(scaler->means, [](float mean) { return std::isnan(mean); })) {
     result.scaler = *scaler;
     return result;
   }
-  const Scaler fitted = Scaler::fit(fitting.rows, fitting.passes, applying(result.steps), fitting.revision);
+  const Scaler fitted =
+      Scaler::fit(fitting.rows, fitting.passes, applying(result, result.steps.size()), fitting.revision);
   for (std::size_t column = 0; column < fitted.means.size(); ++column)
     result.scaler.append(scaler && !std::isnan(scaler->means.at(column)) ? *scaler : fitted, column);
   return result;
@@ -141,10 +144,7 @@ Preprocessor Preprocessor::for_columns(const Schema& earlier, const Schema& late
 
 std::size_t Preprocessor::statistics_width() const { return statistics ? statistics->width() : 0; }
 
-void Preprocessor::apply_steps(Rows& rows) const {
-  hide_time_parts(rows, unused_time_parts);
-  for (const PreprocessStep& step : steps) step.apply(rows);
-}
+void Preprocessor::apply_steps(Rows& rows) const { applying(*this, steps.size())(rows); }
 
 void Preprocessor::apply(Rows& rows, const DenseWriter& write_statistics) const {
   apply_steps(rows);
@@ -184,13 +184,13 @@ void Preprocessor::write(Writer& message) const {
 
 Preprocessor Preprocessor::read(const Schema& schema, Reader& message) {
   const auto parts = message.get<std::uint64_t>();
-  Preprocessor result{.unused_time_parts = schema.uncovered_fields()};
+  Preprocessor result{.unused_time_parts = schema.unused_time_parts()};
   while (result.stages.size() < (parts & kStageCountMask)) result.stages.push_back(PreprocessStage::read(message));
   result.steps = read_steps(schema, message);
   result.scaler = Scaler::read(message);
   if (!schema.joined_features().empty()) result.joins = std::make_shared<const Joins>(Joins::read(message));
   if ((parts & kHasKnots) != 0) {
-    Knots::Values values(Knots::columns_of(schema).size());
+    Knots::Values values(schema.scalars().size());
     for (std::vector<float>& own : values) own = message.vector<float>();
     result.knots = Knots::of(schema, std::move(values));
   }

@@ -73,7 +73,7 @@ struct Preprocessor {
   Scaler scaler;
   /// The joined tables and the histories, if there are any. A `Joiner` applies them while rows are read.
   std::shared_ptr<const Joins> joins{};
-  /// These are the schema's `uncovered_fields`. Before any step, all times get one key there.
+  /// Before any step, all times get one key in these fields.
   std::vector<Field> unused_time_parts{};
   Knots knots{};
   std::shared_ptr<const TargetStatistics> statistics{};  ///< This is null without `--statistics`.

@@ -7,6 +7,7 @@
 
 #include "data/column_keys.h"
 #include "data/names.h"
+#include "prepare/edges.h"
 #include "prepare/moments.h"
 #include "prepare/rare_ids.h"
 #include "prepare/scaler.h"

@@ -10,7 +10,7 @@
 #include "base/safetensors.h"
 #include "prepare/label_rates.h"
 #include "prepare/row_sketch.h"
-#include "prepare/statistic.h"
+#include "prepare/target_statistic.h"
 
 namespace shoal {
 
@@ -27,20 +27,16 @@ struct TargetStatistics {
   static std::vector<std::string> input_names(const std::vector<std::string>& entries, const Schema& schema);
 
   /// Returns the number of inputs of all statistics together.
-  std::size_t width() const { return statistics.size() * rates.inputs(); }
-  /// Returns the mean and the factor of one of those inputs.
-  Standardization scaling_of(std::size_t input) const {
-    return statistics[input / rates.inputs()].scaling[input % rates.inputs()];
-  }
+  std::size_t width() const { return all.size() * rates.inputs(); }
   /// Returns the size of the totals and their keys.
   std::uint64_t bytes() const;
-  /// Returns the statistic with that name, or null.
-  const Statistic* find(const std::string& name) const;
+  /// Returns the statistic here that gives rows the same keys as `other` does, or null.
+  const TargetStatistic* find_same(const TargetStatistic& other) const;
 
   /// Writes all inputs of the rows, which have been through the steps but are not scaled yet.
   void write_inputs(const Rows& rows, kernels::Matrix out) const;
   /// Writes one statistic's inputs for each of its `keys`, as [keys, `rates.inputs()`]. A key may be unknown.
-  void write_inputs(const Statistic& statistic, std::span<const std::uint64_t> keys, kernels::Matrix out) const;
+  void write_inputs(const TargetStatistic& statistic, std::span<const std::uint64_t> keys, kernels::Matrix out) const;
 
   /// Returns all that is not among `tensors`.
   nlohmann::ordered_json to_json() const;
@@ -58,9 +54,9 @@ struct TargetStatistics {
   static TargetStatistics read(const Schema& schema, Reader& message);
 
   LabelRates rates;
-  std::vector<Statistic> statistics;
+  std::vector<TargetStatistic> all;
   std::uint64_t counted_rows = 0;  ///< After a warm start, these include the rows of earlier runs.
-  RowSketch sketch{};              ///< A warm start tells from this whether its rows have been counted already.
+  RowSketch sketch{};              ///< This tells whether other rows have been counted already.
   /// In a warm start, this is a checksum of the statistics that these began with. It is not stored.
   std::optional<std::uint64_t> inherited{};
   std::shared_ptr<const SafetensorsFile> file{};  ///< This is set if the totals lie in a file of a model.

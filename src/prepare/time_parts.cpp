@@ -46,10 +46,10 @@ class TimePartCounter {
 
 void settle_column(Column& column, const std::array<std::size_t, kTimeParts.size()>& covered, const Context& context) {
   // Three days have a whole one in the middle, so later days too will lack the hours that they lack.
-  if (covered[kWeekdayPart] >= 3) column.is_uncovered[kHourPart] = false;
+  if (covered[kWeekdayPart] >= 3) column.is_unused[kHourPart] = false;
   for (std::size_t part = 0; part < kTimeParts.size(); ++part) {
-    if (covered[part] == kValuesOfPart[part]) column.is_uncovered[part] = false;
-    if (!column.is_uncovered[part]) continue;
+    if (covered[part] == kValuesOfPart[part]) column.is_unused[part] = false;
+    if (!column.is_unused[part]) continue;
     inform(context,
            fmt::format("note     the training rows cover {0} of the {1} {2}s in column {3}, so its {2} is not used.",
                        covered[part], kValuesOfPart[part], kTimeParts[part], in_quotes(column.name)));
@@ -58,23 +58,22 @@ void settle_column(Column& column, const std::array<std::size_t, kTimeParts.size
 
 }  // namespace
 
-void settle_time_parts(HostRows& train, Schema& schema, const PassContext& passes) {
-  constexpr std::size_t kSampleRows = 1U << 16U;
+void settle_time_parts(const HostRows& train, Schema& schema, const PassContext& passes) {
   const std::vector<Field> fields = schema.fields();
   std::vector<Column*> columns;
   std::vector<TimePartCounter> counters;  // Each of `columns` has one for each part.
   for (std::size_t first = 0; first < fields.size(); ++first) {
     Column& column = schema.columns[fields[first].column];
     if (column.role != Role::kTime || (first > 0 && fields[first - 1].column == fields[first].column)) continue;
-    column.is_uncovered = passes.hosts.join(std::vector(1, column.is_uncovered))[0];
-    if (!column.is_uncovered[kHourPart] && !column.is_uncovered[kWeekdayPart]) continue;
+    column.is_unused = passes.hosts.join(std::vector(1, column.is_unused))[0];
+    if (!column.is_unused[kHourPart] && !column.is_unused[kWeekdayPart]) continue;
     columns.push_back(&column);
     for (std::size_t part = 0; part < kTimeParts.size(); ++part)
       counters.emplace_back(fields[first + part], kValuesOfPart[part]);
   }
   if (columns.empty()) return;
 
-  visit_sample(train, {0, kSampleRows}, passes, [&](const Rows& piece) {
+  visit_sample(train, kFixedSample, passes, [&](const Rows& piece) {
     for (TimePartCounter& counter : counters) counter.add(piece);
   });
   for (auto own = counters.begin(); Column * column : columns) {
@@ -82,8 +81,6 @@ void settle_time_parts(HostRows& train, Schema& schema, const PassContext& passe
                   passes.context);
     own += kTimeParts.size();
   }
-  const std::vector<Field> unused = schema.uncovered_fields();
-  if (!unused.empty()) rewrite(train.rows, passes, [&](Rows& piece) { hide_time_parts(piece, unused); });
 }
 
 void hide_time_parts(Rows& rows, const std::vector<Field>& parts) {

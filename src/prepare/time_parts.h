@@ -9,9 +9,9 @@
 
 namespace shoal {
 
-/// Clears `Column::is_uncovered` for the parts that the training rows cover. It hides the other parts in those rows,
-/// and says so. All hosts call it together, and start from the first host's marks.
-void settle_time_parts(HostRows& train, Schema& schema, const PassContext& passes);
+/// Clears `Column::is_unused` for the parts that the training rows cover, and names the others in a note. All hosts
+/// call it together, and start from the first host's marks.
+void settle_time_parts(const HostRows& train, Schema& schema, const PassContext& passes);
 
 /// Gives all times one key in each of these fields: that of unseen ids, which exports need no special case for. A
 /// missing time stays missing.

@@ -41,8 +41,11 @@ struct SplitData {
   bool is_held_out = false;  ///< The validation rows come from the training source.
 };
 
-/// The inputs of `prepare`: the sources of a run's rows, their schema, and any preprocessing that is fitted already.
+/// The sources of a run's rows, their schema, and any preprocessing that is fitted already.
 struct TrainingSources {
+  /// Takes over the joins, statistics and knots that were `fitted` for a model whose schema is `earlier`.
+  void continue_from(const Schema& earlier, const Preprocessor& fitted, bool keeps_knots = true);
+
   const Source& train;
   const Source* valid = nullptr;
   Schema schema;
@@ -57,14 +60,15 @@ struct TrainingSources {
   std::function<bool(std::uint64_t key)> is_known{};
   std::vector<JoinSource> tables{};
   std::shared_ptr<const Joins> earlier_joins{};  ///< The tables and histories of the model that the run starts from.
-  bool awaits_choice = false;                    ///< `auto` will choose the model's options after `read_and_split`.
+  /// The rows keep the groups or times of their split even without statistics, because `auto` may choose some.
+  bool keeps_tags = false;
   /// A run that goes on from a model or a checkpoint has these knots, as `Knots::fit` takes them.
   std::optional<Knots::Values> knots{};
   /// These are the statistics of the model that the run starts from, to which it adds its rows.
   std::shared_ptr<const TargetStatistics> earlier_statistics{};
 };
 
-/// Checks the options that `prepare` uses.
+/// Checks the options that `read_and_split` and `preprocess` use.
 void check_data_options(const TrainOptions& options, bool has_valid_source);
 
 /// Returns what training adds to a model's logit, so that the model itself predicts the positive rate from before
@@ -78,9 +82,5 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
 /// found. It reads no source. `grain` is that of the `RowShard`.
 TrainingData preprocess(SplitData split, const TrainingSources& sources, const TrainOptions& options,
                         const PassContext& passes, std::uint64_t grain = 1);
-
-/// Calls `read_and_split` and then `preprocess`.
-TrainingData prepare(const TrainingSources& sources, const TrainOptions& options, const PassContext& passes,
-                     std::uint64_t grain = 1);
 
 }  // namespace shoal

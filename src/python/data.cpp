@@ -1,8 +1,11 @@
+#include <fmt/format.h>
+
 #include "api/run.h"
 #include "base/hash.h"
 #include "data/padding.h"
 #include "data/warm_start_columns.h"
 #include "prepare/joiner.h"
+#include "prepare/target_statistics.h"
 #include "python/heads.h"
 #include "python/pickling.h"
 #include "train/batches.h"
@@ -21,14 +24,23 @@ std::string checksum_of_inputs(const ModuleInputs& inputs) {
   return in_hex(checksum);
 }
 
-/// Preprocesses each block of rows that a source reads, and passes it to a Python function as a `Batch`.
+/// Preprocesses each block of rows that a source reads, and passes it to a Python function as a `Batch`. It also adds
+/// the rows to `sketch`, unless that is null.
 class BlockFeeder final : public BlockConsumer {
  public:
-  BlockFeeder(const ModuleInputs& inputs, nb::handle use) : inputs_(inputs), use_(use) {}
+  BlockFeeder(const ModuleInputs& inputs, nb::handle use, RowSketch* sketch)
+      : inputs_(inputs),
+        use_(use),
+        sketch_(sketch),
+        hasher_(sketch != nullptr ? sketch->hasher(inputs.schema) : nullptr) {}
 
-  void process(Rows& block) override { inputs_.preprocessor.apply(block); }
+  void process(Rows& block) override {
+    if (hasher_) hashes_ = hasher_(block);
+    inputs_.preprocessor.apply(block);
+  }
 
   void deliver(const Rows& block) override {
+    if (hasher_) sketch_->add(hashes_);
     const nb::gil_scoped_acquire gil;
     if (block.size() > 0) use_(Batch(inputs_, block));
   }
@@ -36,15 +48,29 @@ class BlockFeeder final : public BlockConsumer {
  private:
   const ModuleInputs& inputs_;
   nb::handle use_;
+  RowSketch* sketch_;
+  RowSketch::Hasher hasher_;
+  std::vector<std::uint64_t> hashes_;
 };
 
 std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, const Context& context, nb::handle use,
-                           const std::vector<std::string>& keep) {
+                           const std::vector<std::string>& keep, bool warns_of_counted_rows) {
   const Schema schema = inputs.schema.capped();
   const Joiner joiner(schema, inputs.preprocessor.joins.get());
-  return joiner.read(
+  const TargetStatistics* statistics = warns_of_counted_rows ? inputs.preprocessor.statistics.get() : nullptr;
+  RowSketch sketch{statistics != nullptr ? statistics->sketch.columns : std::vector<std::string>()};
+  const std::uint64_t rows = joiner.read(
       source, {.schema = joiner.keyed_schema(), .with_label = false, .keeps_bad_rows = true, .texts = keep},
-      [&] { return std::make_unique<BlockFeeder>(inputs, use); }, context);
+      [&] { return std::make_unique<BlockFeeder>(inputs, use, statistics != nullptr ? &sketch : nullptr); }, context);
+  sketch.finish();
+  const double share = statistics != nullptr ? sketch.shares_repeated_from(statistics->sketch.without_labels())[0] : 0;
+  if (share > 0) {
+    warn(context,
+         fmt::format("the model was trained on about {:.0f}% of these rows, so their statistics give their own "
+                     "labels away. To train further, give the module to a NeuralNetTrainer.",
+                     100 * share));
+  }
+  return rows;
 }
 
 /// Calls `use` with a module as a `Predictor`. The Python function `score` gives the scores of a batch.
@@ -149,7 +175,8 @@ void bind_data(nb::module_& module) {
                      return sizes;
                    })
       .def_prop_ro("checksum", checksum_of_inputs, "A checksum of the scaling and of how ids are numbered.")
-      .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, WithoutGil())
+      .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, "warns_of_counted_rows"_a = false,
+           WithoutGil())
       .def("analyze", analyze, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, "baseline"_a.none(),
            WithoutGil())
       .def("baseline", module_baseline, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, WithoutGil());

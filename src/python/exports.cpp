@@ -53,7 +53,7 @@ auto keys_of(const KnownIds& known, const std::string& column) {
   {
     const nb::gil_scoped_release release;
     const auto member_key = [](std::uint64_t key) {
-      return std::bit_cast<std::int64_t>(Statistic::Member::key_of_id(key));
+      return std::bit_cast<std::int64_t>(TargetStatistic::Member::key_of_id(key));
     };
     std::vector<std::int64_t> of_rows;
     std::vector<std::int64_t> of_others;
@@ -71,21 +71,21 @@ auto keys_of(const KnownIds& known, const std::string& column) {
 
 /// Returns, for each statistic, its keys, their inputs, and one row with the inputs of any other key.
 auto statistics_tables(const ExportedStatistics& exported) {
-  const TargetStatistics& all = *exported.statistics;
-  const auto inputs_of = [&](const Statistic& statistic, std::span<const std::uint64_t> keys) {
-    const std::size_t width = all.rates.inputs();
+  const TargetStatistics& statistics = *exported.statistics;
+  const auto inputs_of = [&](const TargetStatistic& statistic, std::span<const std::uint64_t> keys) {
+    const std::size_t width = statistics.rates.inputs();
     Array<float> inputs = new_array<float>({keys.size(), width});
-    all.write_inputs(statistic, keys, {inputs.data(), keys.size(), width, width});
+    statistics.write_inputs(statistic, keys, {inputs.data(), keys.size(), width, width});
     return inputs;
   };
-  const std::array unseen = {Statistic::kFoldBits};
+  const std::array unseen = {TargetStatistic::kUnseenKey};
   std::vector<std::tuple<Array<std::int64_t>, Array<float>, Array<float>>> tables;
-  for (const Statistic& statistic : all.statistics) {
+  for (const TargetStatistic& statistic : statistics.all) {
     const std::span<const std::uint64_t> keys = statistic.totals.parts().front().keys;
     tables.emplace_back(copy_array(reinterpret_cast<const std::int64_t*>(keys.data()), {keys.size()}),
                         inputs_of(statistic, keys), inputs_of(statistic, unseen));
   }
-  all.throw_if_changed();
+  statistics.throw_if_changed();
   return tables;
 }
 

@@ -119,12 +119,7 @@ TrainingData prepare_rows(Run& run, const Source& train, const Source* valid, co
                           .stages = stages,
                           .needs_label = needs_label,
                           .tables = tables};
-  if (earlier != nullptr) {
-    const Preprocessor& kept = earlier->preprocessor;
-    sources.earlier_joins = kept.joins;
-    sources.earlier_statistics = kept.statistics;
-    if (!kept.knots.columns.empty()) sources.knots = kept.knots.for_columns(earlier->schema, sources.schema);
-  }
+  if (earlier != nullptr) sources.continue_from(earlier->schema, earlier->preprocessor);
   if (fitted != nullptr) sources.steps = fitted->steps;
   return run.prepare(sources);
 }

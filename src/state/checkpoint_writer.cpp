@@ -158,10 +158,7 @@ void CheckpointWriter::add_parity() {
   }
   // Files of different kinds are replaced at different times, so they do not share a parity.
   std::map<std::string, std::vector<std::string>> kinds;
-  for (const std::string& name : uncovered) {
-    const std::string parity = parity_name(name);
-    kinds[parity.substr(0, parity.find('-'))].push_back(name);
-  }
+  for (const std::string& name : uncovered) kinds[kind_of(name)].push_back(name);
   for (const auto& [kind, names] : kinds) {
     const Parity parity = write_parity_of(staged_.path(), names, folder_);
     manifest_[kParityKey][parity.name] = parity.sizes;

@@ -38,11 +38,17 @@ std::vector<std::uint64_t> write_parity(std::span<const fs::path> sources, std::
   return values;
 }
 
-}  // namespace
-
+/// Returns the name of a parity whose first file is `name`.
 std::string parity_name(const std::string& name) {
   const bool is_statistics = fs::path(name).filename() == kStatisticsFile;
   return fs::path(is_statistics ? kStatisticsFile : name.substr(0, name.find('/'))).replace_extension(".parity");
+}
+
+}  // namespace
+
+std::string kind_of(const std::string& name) {
+  const std::string parity = parity_name(name);
+  return parity.substr(0, parity.find('-'));
 }
 
 Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder) {

@@ -18,9 +18,9 @@ struct Parity {  // NOLINT(bugprone-exception-escape): JSON's destructor allocat
   std::vector<std::uint64_t> checksums;  ///< The checksum of what was read of each covered file.
 };
 
-/// Returns the name of a parity whose first file is `name`. It ends in ".parity", and all before any "-" in it is the
-/// kind of the files. Pages, the model, its statistics and each growing entry are of different kinds.
-std::string parity_name(const std::string& name);
+/// Returns a text that a checkpoint's files of one kind share. Pages, the model, its statistics and each growing entry
+/// are of different kinds.
+std::string kind_of(const std::string& name);
 
 /// Writes and syncs the parity of the files `names` in `folder`, beside them. Errors name `shown_folder` instead.
 Parity write_parity_of(const fs::path& folder, const std::vector<std::string>& names, const fs::path& shown_folder);

@@ -161,8 +161,8 @@ void RunFingerprint::require_rows(const TrainingData& data) {
   if (!scaler.linear.empty()) json_["scaler"]["linear"] = scaler.linear;
   if (!data.preprocessor.knots.values.empty()) json_["knots"] = data.preprocessor.knots.values;
   for (const Column& column : data.schema.columns) {
-    if (column.role == Role::kTime && std::ranges::count(column.is_uncovered, true) > 0)
-      json_["unused_time_parts"][column.name] = column.is_uncovered;
+    if (column.role == Role::kTime && std::ranges::count(column.is_unused, true) > 0)
+      json_["unused_time_parts"][column.name] = column.is_unused;
   }
 }
 
@@ -215,7 +215,7 @@ bool RunFingerprint::has_rules_of(const TrainOptions& options, bool scales_rates
 void RunFingerprint::restore_time_parts(Schema& schema) const {
   if (!json_.contains("rows")) return;
   const Json stored = json_.value("unused_time_parts", Json::object());
-  for (Column& column : schema.columns) column.is_uncovered = stored.value(column.name, Column().is_uncovered);
+  for (Column& column : schema.columns) column.is_unused = stored.value(column.name, Column().is_unused);
 }
 
 std::optional<Scaler> RunFingerprint::scaler() const {

@@ -42,7 +42,7 @@ class RunFingerprint {
   std::optional<Scaler> scaler() const;
   /// Returns any knots once the rows are known, because the slopes are learned for just those.
   std::optional<Knots::Values> knots() const;
-  /// Once the rows are known, marks just those parts of times as uncovered that the run has left unused.
+  /// Once the rows are known, marks as unused just those parts of times that the run has left so.
   void restore_time_parts(Schema& schema) const;
   const Json& to_json() const { return json_; }
 

@@ -69,6 +69,15 @@ def test_a_model_of_format_5_gives_its_stored_predictions():
     assert "tea,0.3473103" in command("export", fixture / "model", "--vectors", "kind").stdout.splitlines()
 
 
+def test_a_model_with_knots_and_statistics_gives_its_stored_predictions_and_knows_its_rows():
+    """It has statistics of ids, of a number and of their crosses, and a time whose weekday is unused."""
+    fixture = FIXTURE.with_name("model-with-statistics")
+    expected = np.loadtxt(fixture / "predictions.csv", skiprows=1)
+    np.testing.assert_allclose(command_predictions(fixture / "model", fixture / "rows.csv"), expected, atol=1e-5)
+    said = command("train", fixture / "rows.csv", "--warm-start", fixture / "model", "--max-steps", 1).stderr
+    assert "the model has counted about" in said
+
+
 def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):
     folder = run / "model"
     manifest = json.loads((folder / "model.json").read_text())

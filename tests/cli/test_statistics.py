@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -52,15 +53,34 @@ def test_a_cross_tells_what_its_columns_do_not_and_the_saved_model_repeats_valid
     assert command_json("evaluate", "run", valid)["logloss"] == pytest.approx(best["valid_logloss"], rel=1e-5)
 
 
-@pytest.mark.parametrize("split", ["random", "time:day", "group:user"])
-def test_pure_noise_is_not_learned_through_the_statistics(split):
+@pytest.mark.parametrize(
+    ("split", "trains_ids"), [("random", False), ("random", True), ("time:day", False), ("group:user", False)]
+)
+def test_pure_noise_is_not_learned_through_the_statistics(split, trains_ids):
     rows, test = visits(rows=6000, is_noise=True, ids=60), visits("test.csv", 4000, seed=1, is_noise=True, ids=60)
-    flags = (*SMALL, "--freeze", "embedding", "--lr", 0.01, "--epochs", 2, "--split", split, "--out", "run")
-    report = command_json("train", rows, "--statistics", "all,pairs,user+item+price", *flags)
-    # Most keys of the last cross have one row, so a leak would take the loss close to 0.
-    assert report["history"][-1]["train_loss"] > math.log(2) - 0.02
+    flags = (*SMALL, "--lr", 0.01, "--epochs", 2, "--split", split, "--out", "run")
+    frozen = () if trains_ids else ("--freeze", "embedding")
+    history = command_json("train", rows, "--statistics", "all,pairs,user+item+price", *flags, *frozen)["history"]
+    # Most keys of the last cross have one row, so a leak would take the loss close to 0. Ids that train remember their
+    # rows from the second epoch on.
+    assert history[0 if trains_ids else -1]["train_loss"] > math.log(2) - 0.02
     # The standard error is 0.009.
     assert command_json("evaluate", "run", test)["auc"] == pytest.approx(0.5, abs=0.03)
+
+
+def test_triples_are_all_crosses_of_three_ids():
+    command("train", visits(), *SMALL, "--sparse", "user,item,day", "--statistics", "triples,pairs", "--out", "run")
+    assert [each["name"] for each in stored("run")["columns"]] == ["day+item+user", "item+user", "day+user", "day+item"]
+
+
+def test_beside_a_validation_file_a_split_by_time_chooses_the_folds():
+    flags = ("train", visits(), "--valid", visits("later.csv", 500, seed=1), "--max-steps", 1)
+    said = command(*flags, *SMALL, "--statistics", "all", "--split", "time:day").stderr
+    assert "in 10 blocks of time" in said
+    assert "3,000 to train on" in said
+    assert "blocks in the order of the rows" in command(*flags, *SMALL, "--statistics", "all", "--split", "time").stderr
+    assert "only for the folds of --statistics" in command(*flags, *SMALL, "--split", "time:day", status=2).stderr
+    command(*flags, "--model", "auto", "--split", "time:day")
 
 
 def test_workers_servers_and_rows_on_disk_give_the_same_statistics():
@@ -97,6 +117,39 @@ def test_a_warm_start_adds_new_rows_and_counts_anew_those_it_has_seen():
     assert ("has counted about 100% of these rows" in said, rows) == (True, 3000)
     said, rows = warm("today.csv", "--ignore", "price")
     assert ("cannot tell whether these rows were counted" in said, rows) == (True, 1000)
+
+
+ONCE = (*SMALL, "--statistics", "all,pairs", "--epochs", 1, "--valid-fraction", 0)
+
+
+def test_a_warm_start_adds_rows_that_only_look_like_counted_ones():
+    flags = (*ONCE, "--ignore", "price")
+    command("train", visits(), *flags, "--out", "first")
+    # A fifth of these rows are like an earlier one.
+    said = command("train", visits("today.csv", 1000, seed=1), *flags, "--warm-start", "first").stderr
+    assert "adds to the statistics" in said
+
+
+def test_a_warm_start_notices_a_repeat_of_the_rare_class_alone():
+    rows = pd.read_csv(visits(rows=12_000)).assign(label=lambda each: (each.index % 200 == 0).astype(int))
+    rows[:6000].to_csv("first.csv", index=False)
+    rows[(rows.index >= 6000) | (rows["label"] == 1)].to_csv("next.csv", index=False)
+    command("train", "first.csv", *ONCE, "--out", "first")
+    said = command("train", "next.csv", *ONCE, "--warm-start", "first").stderr
+    assert re.search(r"warning.* has counted about \d+% of the rows without a label of 0", said)
+
+
+def test_a_warm_start_that_begins_to_use_the_weekday_still_knows_its_rows():
+    rows = pd.read_csv(visits(rows=7000, is_noise=True, ids=500))
+    rows["at"] = (pd.Timestamp("2024-03-04") + pd.to_timedelta(rows.index / 1000, "D")).floor("s")
+    rows[:6000].to_csv("six.csv", index=False)
+    rows.to_csv("seven.csv", index=False)
+    flags = (*ONCE, "--lr", 0.02)
+    assert "its weekday is not used" in command("train", "six.csv", *flags, "--out", "first").stderr
+    said = command("train", "seven.csv", *flags, "--warm-start", "first", "--out", "next").stderr
+    assert "is not used" not in said
+    assert "has counted about 86% of these rows" in said
+    assert stored("next")["counted"] == 7000
 
 
 def test_a_warm_start_can_gain_statistics_without_losing_its_predictions():

@@ -1,4 +1,4 @@
-"""Models with statistics and knots outside the engine: in ONNX, and as twins."""
+"""Models with statistics and knots outside the engine: in pickles, in ONNX, and as twins."""
 
 import copy
 import pickle
@@ -91,18 +91,21 @@ def test_onnx_has_the_statistics_of_one_kind_of_column_for_several_labels(column
     np.testing.assert_allclose(outputs["probability_kind"], expected["kind"], atol=1e-5)
 
 
-def test_onnx_ignores_a_weekday_that_the_model_does_not_use():
-    def day(date, seed):
-        rows = make_frame(600, seed)
-        return rows.assign(at=pd.Timestamp(date) + pd.to_timedelta(np.arange(600) % 24, "h"))
+def test_statistics_hold_in_a_pickle_and_for_single_rows(model, rows):
+    expected = model.predict(rows)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(rows), expected)
+    assert [model.predict_row(row) for row in rows.to_dict("records")] == pytest.approx(expected, abs=1e-5)
 
-    model, later = train(ctr.LR(statistics="all,pairs"), day("2024-03-04", 0)), day("2024-03-05", 1)
-    model.export_onnx("model.onnx")
-    inputs = later.assign(**{"at.hour": later["at"].dt.hour, "at.weekday": later["at"].dt.day_of_week})
-    np.testing.assert_allclose(onnx_outputs("model.onnx", inputs)["prediction"], model.predict(later), atol=1e-5)
+
+def test_the_tensors_of_training_rows_come_with_a_warning_also_without_labels(model):
+    for data in (make_rows(), make_rows()[:100].drop(columns="label")):
+        with pytest.warns(shoal.ShoalWarning, match=r"trained on about \d+% of these rows"):
+            model.to_tensors(data)
+    model.to_tensors(make_rows(seed=1))
 
 
 def test_the_twin_predicts_as_the_engine_and_refuses_the_plain_dense_columns(model, rows):
+    rows = rows[200:]
     np.testing.assert_allclose(twin_predictions(model, rows)[:, 0], model.predict(rows), atol=1e-5)
     twin, tensors = pickle.loads(pickle.dumps(model.to_torch())), model.to_tensors(rows)
     with pytest.raises(shoal.InputError, match=r"dense values in a row, but it got 2\. .*to_tensors"):
@@ -117,6 +120,7 @@ def test_the_twin_trains_as_the_engine_does(rows):
 
 
 def test_a_trained_twin_trains_further_with_its_knots_and_is_saved_with_its_statistics(model, rows):
+    rows = rows[200:]
     further = train(model.to_torch(), make_rows(seed=2), keep_ids=False, out="further")
     before, after = (each.to_tensors(rows)["dense"] for each in (model, further))
     torch.testing.assert_close(after[:, -2:], before[:, -2:])
@@ -139,7 +143,7 @@ def test_a_new_twin_within_a_module_gets_its_knots_and_statistics():
 
     # Without its keys, the module knows an item only by its statistics.
     model = train(Wrapper, make_frame(600), keep_ids=False)
-    assert model.to_tensors(make_frame())["dense"].shape == (200, 6)
+    assert model.to_tensors(make_frame(seed=1))["dense"].shape == (200, 6)
     assert model.evaluate(make_frame(seed=1))["auc"] > 0.75
 
 

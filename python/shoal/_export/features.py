@@ -70,19 +70,39 @@ def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[V
     counted = statistics.fields if statistics else []
     fields, keys = [], {}
     for name, most_ids, spelling in zip(schema.sparse, schema.most_ids, _core.id_spellings(model), strict=True):
-        texts = dense.buckets.get(name) or graph.input(name, True, *[f"ids of {name}"] * (most_ids > 1))
-        known, rows = ids.rows_of(name, "ONNX")
-        # An id that has no row of its own may still have statistics.
-        rowless, own_keys = ids.keys_of(name) if name in counted else ([], None)
-        indices, missing = _number(graph, schema, name, texts, known + rowless, spelling)
-        if own_keys is not None:
-            keys[name] = graph("Gather", np.concatenate([own_keys, own_keys[-1:]]), indices)
-        indices = graph("Min", indices, len(known)) if rowless else indices
-        counts = _count_ids(graph, indices, missing, most_ids, schema.keeps_last_ids(name)) if most_ids > 1 else None
-        fields.append(Field(graph, np.concatenate([rows, rows[-1:]]), indices, counts))
+        if most_ids > 1:
+            texts = graph.input(name, True, f"ids of {name}")
+        else:
+            texts = dense.buckets.get(name) or graph.input(name, True)
+        field, own_keys = _look_up(graph, schema, ids, name, texts, most_ids, spelling, name in counted)
+        fields.append(field)
+        if own_keys:
+            keys[name] = own_keys
     of_statistics = add_statistics(graph, statistics, dense.raw, keys) if statistics else None
     parts = [dense.scaled, of_statistics, add_positions(graph, model, dense.after_steps)]
     return graph.join(parts) if any(parts) else None, fields
+
+
+def _look_up(
+    graph: Graph,
+    schema: _core.Schema,
+    ids: _core.KnownIds,
+    name: str,
+    texts: Value,
+    most_ids: int,
+    spelling: str,
+    has_statistics: bool,
+) -> tuple[Field, Value | None]:
+    """Returns the field of a column's `texts`, and their keys in its statistics if it has any."""
+    known, rows = ids.rows_of(name, "ONNX")
+    # An id that has no row of its own may still have statistics.
+    rowless, all_keys = ids.keys_of(name) if has_statistics else ([], None)
+    indices, missing = _number(graph, schema, name, texts, known + rowless, spelling)
+    keys = None if all_keys is None else graph("Gather", np.concatenate([all_keys, all_keys[-1:]]), indices)
+    if rowless:
+        indices = graph("Min", indices, len(known))
+    counts = _count_ids(graph, indices, missing, most_ids, schema.keeps_last_ids(name)) if most_ids > 1 else None
+    return Field(graph, np.concatenate([rows, rows[-1:]]), indices, counts), keys
 
 
 def _add_dense(graph: Graph, model: _core.Model) -> _DenseColumns:

@@ -1,4 +1,4 @@
-"""The counts and label rates of `--statistics` in ONNX. src/prepare/statistic.h says how a row gets its keys."""
+"""The inputs of `--statistics` in ONNX. src/prepare/target_statistic.h says how a row gets its keys."""
 
 from __future__ import annotations
 

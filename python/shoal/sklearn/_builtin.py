@@ -115,7 +115,7 @@ class FittedBuiltin(Fitted):
 
     def _train_twin(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
         from shoal.sklearn._module import FittedModule
-        from shoal.torch._engine.twins import twin_of, with_weights_of
+        from shoal.torch._engine.twins import twin_arguments, twin_of, with_weights_of
 
         if len(plan.class_counts) > 1:
             raise InputError("skorch's callbacks cannot be used with several columns of classes in y. Use Shoal's.")
@@ -125,7 +125,8 @@ class FittedBuiltin(Fitted):
         _, run, data = self._trainer(plan, scratch, {})._prepared()
         initial = run.initial_builtin(data)
         table = self._table_of(plan.X)
-        tensors = BuiltinModel(initial).to_tensors(table)
+        source = BuiltinModel(initial)._open(table, {})
+        tensors = twin_arguments(initial.inputs()).all_arguments(source, warns_of_counted_rows=False)
         arrays = {name: each.numpy() for name, each in tensors.items()}
         if initial.options.statistics:
             # Those tensors have counted each training row's own label, and the run's rows have not.

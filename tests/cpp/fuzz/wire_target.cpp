@@ -19,7 +19,12 @@ std::vector<std::string> seeds() {
       *source, {.preprocess = {{"buckets"}, {"standardize"}, {"vocabulary"}, {"cross", {"id", "x.bucket"}}}});
   Writer inputs;
   schema.write(inputs);
-  prepare({*source, nullptr, schema}, {.model = {.knots = 2}}, PassContext(1, {}, Hosts())).preprocessor.write(inputs);
+  const Context context;
+  const Hosts hosts;
+  const PassContext passes(1, context, hosts);
+  const TrainingSources sources{*source, nullptr, schema};
+  const TrainOptions options{.model = {.knots = 2}};
+  preprocess(read_and_split(sources, options, passes), sources, options, passes).preprocessor.write(inputs);
   Writer rows;
   EncodedSource(source, infer_schema(*source, {}), 1, {}).write(rows);
   std::vector all = {seed(kInputs, inputs.bytes()), seed(kRows, rows.bytes()),

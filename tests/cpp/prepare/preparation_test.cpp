@@ -11,6 +11,7 @@
 #include "prepare/split.h"
 #include "prepare/training_data.h"
 #include "support/helpers.h"
+#include "support/preparing.h"
 
 namespace shoal {
 namespace {
@@ -196,8 +197,8 @@ class Preparing : public testing::Test {
     const FileSource train({scratch_.write("train.csv", train_text)}, {});
     const FileSource valid({scratch_.write("valid.csv", valid_text)}, {});
     const std::optional<Scaler> scaler = scales ? std::nullopt : std::optional(Scaler::none(0));
-    return prepare({train, valid_text.empty() ? nullptr : &valid, infer_schema(train, options.columns), scaler},
-                   options, PassContext(2, {}, Hosts(), options.memory_limit));
+    return prepare_all({train, valid_text.empty() ? nullptr : &valid, infer_schema(train, options.columns), scaler},
+                       options, PassContext(2, {}, Hosts(), options.memory_limit));
   }
 
   static Rows all(const RowStore& store) {

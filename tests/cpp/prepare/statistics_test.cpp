@@ -2,14 +2,15 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "data/schema_inference.h"
 #include "files/file_source.h"
 #include "prepare/folds.h"
 #include "prepare/target_statistics.h"
-#include "prepare/training_data.h"
 #include "support/helpers.h"
+#include "support/preparing.h"
 
 namespace shoal {
 namespace {
@@ -59,15 +60,20 @@ class Counting : public testing::Test {
     sources.earlier_statistics = earlier;
     PassContext passes(threads, context_, hosts_);
     passes.limits = limits;
-    const TrainingData data = prepare(sources, options, passes);
+    const TrainingData data = prepare_all(sources, options, passes);
     statistics = data.preprocessor.statistics;
     data.train.read({0, data.train.size()}, train);
     data.valid.read({0, data.valid.size()}, valid);
     folds = Folds(options, {data.train, data.share, data.train_rows, passes}).of(train, 0);
   }
 
+  Standardization scaling_of(std::size_t input) const {
+    const std::size_t inputs = statistics->rates.inputs();
+    return statistics->all[input / inputs].scaling[input % inputs];
+  }
+
   double unscaled(const Rows& rows, std::size_t row, std::size_t input) const {
-    const auto [mean, factor] = statistics->scaling_of(input);
+    const auto [mean, factor] = scaling_of(input);
     return rows.dense[row * rows.dense_width + input] / factor + mean;
   }
 
@@ -202,9 +208,9 @@ TEST_F(Counting, TheColumnOfASplitByGroupGivesNothing) {
   options.split = "group:user";
   options.model.statistics = {"user", "page"};
   prepare_visits(visits(500));
-  EXPECT_EQ(statistics->scaling_of(0).factor, 0);
-  EXPECT_EQ(statistics->scaling_of(1).factor, 0);
-  EXPECT_EQ(statistics->scaling_of(3).factor, 2);
+  EXPECT_EQ(scaling_of(0).factor, 0);
+  EXPECT_EQ(scaling_of(1).factor, 0);
+  EXPECT_EQ(scaling_of(3).factor, 2);
 }
 
 TEST_F(Counting, TurnsThreadsAndTheDiskChangeNoBit) {
@@ -226,7 +232,7 @@ TEST_F(Counting, AWarmStartAddsNewRowsButNotThoseThatWereCounted) {
   options.columns.ignore = {"kind", "weight"};
   options.columns.dense = {"watch", "day"};
   const auto totals = [&] {
-    const FrozenTable::Part& part = statistics->statistics[0].totals.parts()[0];
+    const FrozenTable::Part& part = statistics->all[0].totals.parts()[0];
     return std::pair(as_vector(part.keys), std::string(part.weights));
   };
   std::vector<Visit> first = visits(300, 1, 400);
@@ -240,24 +246,29 @@ TEST_F(Counting, AWarmStartAddsNewRowsButNotThoseThatWereCounted) {
   earlier = statistics;
   prepare_visits(second);
   EXPECT_TRUE(totals() == of_both);
-  EXPECT_EQ(statistics->scaling_of(0).mean, earlier->scaling_of(0).mean);
+  EXPECT_EQ(scaling_of(0).mean, earlier->all[0].scaling[0].mean);
 
   earlier = statistics;
   first.resize(100);
   prepare_visits(first);
   EXPECT_EQ(statistics->counted_rows, 100);
+  // The counts are lower now, but the network still gets them centred, and in the units that it knows.
+  double sum = 0;
+  for (std::size_t row = 0; row < train.size(); ++row) sum += train.dense[row * train.dense_width + 2];
+  EXPECT_NEAR(sum / 100, 0, 1e-4);
+  EXPECT_EQ(scaling_of(0).factor, earlier->all[0].scaling[0].factor);
 }
 
-TEST(Statistic, AValueIsInTheBucketOfTheEdgesThatItReaches) {
+TEST(TargetStatistic, AValueIsInTheBucketOfTheEdgesThatItReaches) {
   for (std::size_t count = 0; count < 9; ++count) {
-    Statistic statistic{"x", {{.name = "x", .is_dense = true}}};
+    TargetStatistic statistic{"x", {{.name = "x", .is_dense = true}}};
     for (std::size_t i = 1; i <= count; ++i) statistic.members[0].edges.push_back(static_cast<float>(i));
     Rows rows({.dense_width = 1});
     rows.resize(21);
     std::vector<std::uint64_t> wanted;
     for (std::size_t i = 0; i < rows.size(); ++i) {
       rows.dense[i] = i == 0 ? NAN : static_cast<float>(i) / 2;
-      wanted.push_back(Statistic::Member::key_of_bucket(i == 0 ? 0 : 1 + std::min(i / 2, count)));
+      wanted.push_back(TargetStatistic::Member::key_of_bucket(i == 0 ? 0 : 1 + std::min(i / 2, count)));
     }
     std::vector<std::uint64_t> keys(rows.size());
     statistic.write_keys(rows, keys.data());
@@ -265,21 +276,54 @@ TEST(Statistic, AValueIsInTheBucketOfTheEdgesThatItReaches) {
   }
 }
 
+/// Returns the sketch of the rows that have these numbers. One in a thousand is of the second class.
+RowSketch sketch_of(const std::vector<std::uint64_t>& rows) {
+  std::vector<std::uint64_t> hashes;
+  for (const std::uint64_t row : rows) hashes.push_back((row % 1000 == 0 ? 1ULL << 63U : 0) | mix(row + 1) >> 1U);
+  RowSketch sketch;
+  sketch.add(hashes);
+  sketch.finish();
+  return sketch;
+}
+
+std::vector<std::uint64_t> numbers_in(Range range) {
+  std::vector<std::uint64_t> numbers(range.size());
+  std::iota(numbers.begin(), numbers.end(), range.begin);
+  return numbers;
+}
+
 TEST(RowSketch, TellsHowManyRowsTwoLargeSetsShare) {
-  const auto sketch_of = [](Range rows) {
-    RowSketch sketch;
-    std::vector<std::uint64_t> hashes;
-    for (std::size_t row = rows.begin; row < rows.end; ++row) hashes.push_back(mix(row + 1));
-    sketch.add(hashes);
-    sketch.finish();
-    return sketch;
-  };
-  const RowSketch earlier = sketch_of({0, 100'000});
-  EXPECT_EQ(earlier.hashes.size(), RowSketch::kSize);
-  EXPECT_EQ(sketch_of({100'000, 120'000}).share_in(earlier), 0);
-  EXPECT_EQ(sketch_of({500, 1000}).share_in(earlier), 1);
+  const RowSketch earlier = sketch_of(numbers_in({0, 100'000}));
+  const auto shares = [&](Range rows) { return sketch_of(numbers_in(rows)).shares_repeated_from(earlier); };
+  EXPECT_EQ(earlier.hashes.size(), RowSketch::kSize + 100);
+  EXPECT_THAT(shares({100'000, 120'000}), testing::Each(0));
+  EXPECT_NEAR(shares({500, 1000})[0], 1, 1e-9);
   // About 3,000 of the new rows are compared, so the standard error is under 0.01.
-  EXPECT_NEAR(sketch_of({90'000, 130'000}).share_in(earlier), 0.25, 0.03);
+  EXPECT_NEAR(shares({90'000, 130'000})[0], 0.25, 0.03);
+}
+
+TEST(RowSketch, SeesARepeatOfARareClassAlone) {
+  std::vector<std::uint64_t> later = numbers_in({100'000, 200'000});
+  for (std::uint64_t row = 0; row < 100'000; row += 1000) later.push_back(row);
+  const auto [common, rare] = sketch_of(later).shares_repeated_from(sketch_of(numbers_in({0, 100'000})));
+  EXPECT_EQ(common, 0);
+  EXPECT_NEAR(rare, 0.5, 0.01);
+}
+
+TEST(RowSketch, RowsThatAreAlikeByChanceAreNoRepeat) {
+  for (const std::uint64_t distinct : {100, 5000, 30'000, 300'000}) {
+    const auto drawn = [&](Range draws) {
+      std::vector<std::uint64_t> rows = numbers_in(draws);
+      for (std::uint64_t& row : rows) row = Random(0, Stream::kSynth).bits(row) % distinct;
+      return sketch_of(rows);
+    };
+    const RowSketch earlier = drawn({0, 10'000});
+    EXPECT_THAT(drawn({10'000, 12'000}).shares_repeated_from(earlier), testing::Each(0)) << distinct;
+    EXPECT_EQ(earlier.shares_repeated_from(earlier)[0], 1) << distinct;
+    if (distinct > 100) {
+      EXPECT_NEAR(drawn({2000, 12'000}).shares_repeated_from(earlier)[0], 0.8, 0.1) << distinct;
+    }
+  }
 }
 
 }  // namespace

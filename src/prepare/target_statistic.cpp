@@ -1,25 +1,26 @@
-#include "prepare/statistic.h"
+#include "prepare/target_statistic.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
+#include "prepare/edges.h"
 #include "prepare/scaler.h"
 
 namespace shoal {
 namespace {
 
 /// Finds the members that one entry of `--statistics` names, such as "user" or "user+price".
-std::vector<Statistic::Member> members_named(const std::string& entry, const std::vector<Statistic::Member>& possible,
-                                             const Schema& schema) {
+std::vector<TargetStatistic::Member> members_named(const std::string& entry,
+                                                   const std::vector<TargetStatistic::Member>& possible,
+                                                   const Schema& schema) {
   std::vector<std::string> choices(possible.size());
-  std::ranges::transform(possible, choices.begin(), &Statistic::Member::name);
+  std::ranges::transform(possible, choices.begin(), &TargetStatistic::Member::name);
   const NameIndex index(choices);
   const std::vector<std::string> parts = split_list(entry, '+');
-  std::vector<Statistic::Member> members;
+  std::vector<TargetStatistic::Member> members;
   for (const std::string& name : index.find(entry) || parts.size() < 2 ? std::vector{entry} : parts) {
     const std::optional<std::size_t> found = index.find(name);
     if (found && std::ranges::count(members, possible[*found]) > 0)
@@ -41,32 +42,21 @@ std::vector<Statistic::Member> members_named(const std::string& entry, const std
   return members;
 }
 
-/// Returns how many of the rising `edges` a value reaches. No branch depends on the value, so many searches overlap.
-std::size_t edges_reached(std::span<const float> edges, float value) {
-  std::size_t reached = 0;
-  for (std::size_t choices = edges.size() + 1; choices > 1; choices -= choices / 2)
-    reached += static_cast<std::size_t>(edges[reached + choices / 2 - 1] <= value) * (choices / 2);
-  return reached;
-}
-
 }  // namespace
 
-std::vector<Statistic::Member> Statistic::possible_members(const Schema& schema) {
+std::vector<TargetStatistic::Member> TargetStatistic::possible_members(const Schema& schema) {
   std::vector<Member> members;
   for (const Field& field : schema.fields()) {
     if (!field.is_list()) members.push_back({field.name, false, field.index});
   }
-  const std::vector<std::string> dense = schema.names(Role::kDense);
-  for (std::size_t i = 0; i < dense.size(); ++i) {
-    if (!VectorElement::of(dense[i])) members.push_back({dense[i], true, i});
-  }
+  for (const Scalar& scalar : schema.scalars()) members.push_back({scalar.name, true, scalar.index});
   return members;
 }
 
-std::vector<Statistic> Statistic::all_of(const std::vector<std::string>& entries, const Schema& schema) {
+std::vector<TargetStatistic> TargetStatistic::all_of(const std::vector<std::string>& entries, const Schema& schema) {
   if (entries.empty()) return {};
   const std::vector<Member> possible = possible_members(schema);
-  std::vector<Statistic> statistics;
+  std::vector<TargetStatistic> statistics;
   std::set<std::string> names;
   const auto add = [&](std::vector<Member> members) {
     std::ranges::sort(members, {}, &Member::name);
@@ -78,13 +68,16 @@ std::vector<Statistic> Statistic::all_of(const std::vector<std::string>& entries
                                       with_commas(kMost)));
     }
   };
+  const auto end = std::ranges::find_if(possible, &Member::is_dense);
   for (const std::string& entry : entries) {
     if (entry == "all") {
       for (const Member& member : possible) add({member});
-    } else if (entry == "pairs") {
-      const auto end = std::ranges::find_if(possible, &Member::is_dense);
+    } else if (entry == "pairs" || entry == "triples") {
       for (auto first = possible.begin(); first != end; ++first) {
-        for (auto second = first + 1; second != end; ++second) add({*first, *second});
+        for (auto second = first + 1; second != end; ++second) {
+          if (entry == "pairs") add({*first, *second});
+          for (auto third = second + 1; entry == "triples" && third != end; ++third) add({*first, *second, *third});
+        }
       }
     } else {
       add(members_named(entry, possible, schema));
@@ -93,7 +86,7 @@ std::vector<Statistic> Statistic::all_of(const std::vector<std::string>& entries
   return statistics;
 }
 
-void Statistic::write_keys(const Rows& rows, std::uint64_t* keys) const {
+void TargetStatistic::write_keys(const Rows& rows, std::uint64_t* keys) const {
   const std::size_t count = rows.size();
   std::fill_n(keys, count, 0);
   for (const Member& member : members) {
@@ -102,16 +95,15 @@ void Statistic::write_keys(const Rows& rows, std::uint64_t* keys) const {
         keys[row] = keys[row] * kCrossFactor + key_of(values[at]);
     };
     if (member.is_dense) {
-      add(rows.dense.data(), rows.dense_width, [edges = std::span(member.edges)](float value) {
-        return Member::key_of_bucket(edges_reached(edges, value) + static_cast<std::size_t>(!std::isnan(value)));
-      });
+      add(rows.dense.data(), rows.dense_width,
+          [edges = std::span(member.edges)](float value) { return Member::key_of_bucket(bucket_of(edges, value)); });
     } else {
       add(rows.keys.data(), rows.key_width, [](std::uint64_t key) { return Member::key_of_id(key); });
     }
   }
 }
 
-void Statistic::write_scaled(const float* unscaled, std::size_t stride, kernels::Matrix out) const {
+void TargetStatistic::write_scaled(const float* unscaled, std::size_t stride, kernels::Matrix out) const {
   for (std::size_t i = 0; i < scaling.size(); ++i) {
     const auto [mean, factor] = scaling[i];
     for (std::size_t row = 0; row < out.rows; ++row)

@@ -1,4 +1,4 @@
-#include "prepare/split_sample.h"
+#include "prepare/subsample.h"
 
 #include <numeric>
 
@@ -43,7 +43,7 @@ RowStore draw_rows(const RowStore& rows, double share, bool keeps_groups_whole, 
 
 }  // namespace
 
-SplitData sample_of(const SplitData& split, const SampleShares& shares, const PassContext& passes) {
+SplitData subsample(const SplitData& split, const SubsampleShares& shares, const PassContext& passes) {
   const TrainingData& whole = split.data;
   HostRows train(draw_rows(split.train.rows, shares.train, shares.keeps_groups_whole, passes), Hosts());
   TrainingData data{.schema = whole.schema,

@@ -1,4 +1,4 @@
-#include "prepare/statistics.h"
+#include "prepare/data_report.h"
 
 #include <algorithm>
 #include <cmath>
