@@ -36,6 +36,13 @@ TrainOptions options_of(const FrozenModel& model) {
   return options;
 }
 
+/// Returns whether the option is a size in a model that `auto` may have made, which is a DeepFM with an average. A
+/// script may name the default size for it, because a run without flags once had that.
+bool is_size_that_auto_chose(const Option& option, const TrainOptions& earlier) {
+  return (option.flag == "--hidden" || option.flag == "--dim") && earlier.model.name == kAutoBaseModel &&
+         earlier.average > 0;
+}
+
 std::string describe_setting(const Json& value) {
   if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
   std::vector<std::string> items;
@@ -95,7 +102,7 @@ WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
   options.tables.keep_ids |= static_cast<bool>(model_->ids);
 }
 
-void WarmStart::take_model_options(TrainOptions& options) const {
+void WarmStart::take_model_options(TrainOptions& options) {
   const bool deepens = options.model.name == "fnn" && model_->options.name == "fm";
   const bool has_lists = model_->schema.count(Role::kMulti) > 0;
   const TrainOptions earlier = options_of(*model_);
@@ -110,6 +117,11 @@ void WarmStart::take_model_options(TrainOptions& options) const {
     const Json wanted = option.value_in(options);
     const bool may_change = option.warm_start != Option::WarmStartRule::kFixed || (flag == "--pooling" && !has_lists);
     if (comparable_value(option, options) == comparable_value(option, earlier) || may_change) continue;
+    if (is_size_that_auto_chose(option, earlier) && option.has_default_in(options)) {
+      option.set_in(options, stored);
+      kept_sizes_.push_back(format_message("{} {}", Message::option(flag), describe_setting(stored)));
+      continue;
+    }
     throw InputError(format_message("{}: the model has {} {}, and a warm start cannot change that to {}.",
                                     shown(folder_), Message::option(flag), describe_setting(stored),
                                     printable(describe_setting(wanted))));
@@ -131,6 +143,10 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
     if (is_kept) option.set_in(options, stored);
     (is_kept ? kept : dropped)
         .push_back(format_message("{} {}", Message::option(option.flag), describe_setting(stored)));
+  }
+  if (!kept_sizes_.empty()) {
+    warn(context, format_message("{}: the model does not have the sizes of a plain DeepFM, and keeps its own {}.",
+                                 shown(folder_), join_messages(kept_sizes_, " and ")));
   }
   if (!dropped.empty()) {
     warn(context, format_message("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),

@@ -3,10 +3,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "model/column_widths.h"
 #include "model/frozen_model.h"
 #include "prepare/training_data.h"
+#include "shoal/message.h"
 #include "state/snapshot.h"
 
 namespace shoal {
@@ -21,7 +23,7 @@ class WarmStart {
   const FrozenModel& model() const { return *model_; }
 
   /// Gives `options` the model's table settings, except those that they set themselves. Only the engine has a cap,
-  /// admission and 16-bit rows, so a twin goes without them.
+  /// admission and 16-bit rows, so a twin goes without them. It also warns of sizes that were named in vain.
   void take_table_settings(TrainOptions& options, bool is_builtin, const Context& context) const;
 
   /// Gives `sources`, which have the run's schema, what the model has fitted for the columns that are kept.
@@ -41,11 +43,12 @@ class WarmStart {
   Snapshot take_snapshot(const std::shared_ptr<const FrozenModel>& first);
 
  private:
-  void take_model_options(TrainOptions& options) const;
+  void take_model_options(TrainOptions& options);
 
   std::string folder_;
   std::shared_ptr<const FrozenModel> model_;
   std::optional<Snapshot> state_;
+  std::vector<Message> kept_sizes_;  ///< The model keeps these options, although the user has named their defaults.
 };
 
 }  // namespace shoal
