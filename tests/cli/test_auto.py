@@ -97,23 +97,13 @@ def test_hosts_share_the_choice_and_resume_with_it(trained, network):
 @needs_hosts
 def test_a_host_gives_up_its_choice_for_a_new_rank_0_without_a_checkpoint(network):
     """The new rank 0 has yet to choose, while the other host has chosen already."""
-    flags = (
-        saved(made_rows("tastes")),
-        *AUTO,
-        "--valid-fraction",
-        0.2,
-        "--epochs",
-        8,
-        "--batch-size",
-        64,
-        "--threads",
-        1,
-    )
+    data = saved(made_rows("tastes"))
+    flags = (data, *AUTO, "--valid-fraction", 0.2, "--epochs", 8, "--batch-size", 64, "--threads", 1)
     with open("log", "w") as log:
         first, second = ranks.start(network, *flags, hosts=(0, 1), stderr=log)
     wait_for_log("epoch 1 ")
     first.kill()
-    first.wait()
+    wait_for_log("The run goes on")
     report = report_of(network.start(0, [SHOAL, "train", *flags, "--json"], rank_variables(0, 2)))
     assert finish([second])[0].returncode == 0
     steady = ranks.train(network, *flags, hosts=(0, 1))

@@ -99,7 +99,8 @@ def test_an_estimator_can_be_cloned_pickled_and_trained_further():
     assert net.score(VALID[X.columns], VALID["label"]) > 0.8
     restored = pickle.loads(pickle.dumps(net))
     np.testing.assert_array_equal(restored.predict_proba(X), net.predict_proba(X))
-    assert restored.partial_fit(X, y).auto_choice_ == net.auto_choice_
+    later = make_frame(1000, seed=2)
+    assert restored.partial_fit(later[X.columns], later["label"]).auto_choice_ == net.auto_choice_
     assert len(restored.history) == 4
     assert restored.model_.export_vectors("user", X)[1].shape == (12, 4)
     assert NeuralNetRegressor(ctr.Auto, max_epochs=3, verbose=False).fit(X, y).score(X, y) > 0.3
