@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kMostColumnsWithKnots = 256;
 constexpr std::size_t kMostColumnsWithStatistics = 256;
 constexpr std::size_t kMostPairs = 66;
+/// A pair may have a key for each row, and the model stores them all.
+constexpr std::uint64_t kMostPairKeys = 4'000'000;
 constexpr std::uint64_t kValidationsInEpoch = 4;
 
 bool has_any(const AutoFacts& facts, std::initializer_list<const char*> flags) {
@@ -29,7 +31,8 @@ FlagValues common_flags(const AutoFacts& facts) {
   if (!facts.ranks) flags["--select"] = "logloss";
   if (facts.has_binary_label) flags["--calibrate"] = "";
   // Patience counts validations, so a user's value for either has its usual meaning only beside the other's default.
-  if (has_any(facts, {"--validate-every", "--patience"})) return flags;
+  // A run whose length is given does not stop early, and validates after each epoch as any other does.
+  if (has_any(facts, {"--validate-every", "--patience", "--epochs", "--max-steps"})) return flags;
   flags["--validate-every"] = fmt::to_string(divide_up(facts.train_rows, facts.batch_size * kValidationsInEpoch));
   flags["--patience"] = "6";
   return flags;
@@ -37,8 +40,9 @@ FlagValues common_flags(const AutoFacts& facts) {
 
 /// Statistics win where single ids, or pairs of few, tell the label.
 FlagValues with_statistics(FlagValues flags, const AutoFacts& facts) {
-  const std::size_t ids = facts.single_ids;
-  flags["--statistics"] = ids > 1 && ids * (ids - 1) / 2 <= kMostPairs ? "all,pairs" : "all";
+  const std::size_t pairs = facts.single_ids * (facts.single_ids - 1) / 2;
+  const bool takes_pairs = pairs > 0 && pairs <= kMostPairs && pairs * facts.train_rows <= kMostPairKeys;
+  flags["--statistics"] = takes_pairs ? "all,pairs" : "all";
   return flags;
 }
 
@@ -58,7 +62,7 @@ std::vector<FlagValues> auto_candidates(const AutoFacts& facts) {
   const std::size_t columns = facts.numbers + facts.single_ids;
   if (facts.fields == 0) return {common};
   if (columns == 0 || columns > kMostColumnsWithStatistics) return {common, with_fast_embeddings(common, facts)};
-  return {with_statistics(common, facts), with_fast_embeddings(common, facts)};
+  return {with_statistics(common, facts), common, with_fast_embeddings(common, facts)};
 }
 
 }  // namespace shoal

@@ -111,6 +111,8 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
   blank.heads = heads_of(data.schema.labels);
   for (std::size_t i = 0; i < blank.heads.size(); ++i) {
     Head& head = blank.heads[i];
+    // A run that fits no scaling of its own trains through the earlier one, so that it starts as that model predicts.
+    if (warm != nullptr && !options_.loop.calibrate) head.platt_scaling = warm->heads.at(i).platt_scaling;
     if (head.task != Task::kRegression) continue;
     const Moments& moments = data.labels[i].moments;
     const double deviation = moments.factor() > 0 ? 1 / moments.factor() : 1;

@@ -134,6 +134,7 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
   TrainOptions in_engine = options;  // What the options would be if the engine trained the model.
   std::vector<Message> kept;
   std::vector<Message> dropped;
+  bool drops_table_setting = false;
   for (const Option& option : option_table()) {
     if (option.warm_start == Option::WarmStartRule::kIgnored || option.is_of_model()) continue;
     if (!is_left_open(option, options) || option.has_default_in(earlier) || !option.is_in_effect(in_engine)) continue;
@@ -141,6 +142,7 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
     const bool is_kept = is_builtin || !option.is_engine_only;
     option.set_in(in_engine, stored);
     if (is_kept) option.set_in(options, stored);
+    drops_table_setting |= !is_kept && option.section == Option::Section::kTable;
     (is_kept ? kept : dropped)
         .push_back(format_message("{} {}", Message::option(option.flag), describe_setting(stored)));
   }
@@ -149,8 +151,10 @@ void WarmStart::take_table_settings(TrainOptions& options, bool is_builtin, cons
                                  shown(folder_), join_messages(kept_sizes_, " and ")));
   }
   if (!dropped.empty()) {
-    warn(context, format_message("{} was trained with {}, which its PyTorch twin goes on without.", shown(folder_),
-                                 join_messages(dropped, ", ")));
+    const Message loss = format_message("{} was trained with {}, which its PyTorch twin goes on without.",
+                                        shown(folder_), join_messages(dropped, ", "));
+    // Without a table's settings the model may outgrow its memory, whereas the others only change how it learns.
+    drops_table_setting ? warn(context, loss) : inform(context, "note     " + loss.text());
   }
   if (!kept.empty()) inform(context, fmt::format("warm     keeps {}", join_messages(kept, " ").text()));
 }

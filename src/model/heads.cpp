@@ -66,6 +66,14 @@ void calibrate(const Heads& heads, std::span<float> values) {
   }
 }
 
+void calibrate_backward(const Heads& heads, std::span<float> gradients) {
+  const std::size_t outputs = count_outputs(heads);
+  for (const Head& head : heads) {
+    if (head.platt_scaling.is_identity()) continue;
+    for (std::size_t at = head.first; at < gradients.size(); at += outputs) gradients[at] *= head.platt_scaling.slope;
+  }
+}
+
 void to_scores(const Heads& heads, std::span<float> values) {
   calibrate(heads, values);
   const std::size_t outputs = count_outputs(heads);

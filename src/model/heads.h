@@ -36,7 +36,7 @@ struct Head {
   float weight = 1;
   float mean = 0;
   float scale = 1;
-  PlattScaling platt_scaling{};  ///< Only a model that was kept has one. Training never sees it.
+  PlattScaling platt_scaling{};  ///< Training sees one only if a warm start has inherited it.
 };
 
 /// A model has one head for each of its labels, in their order.
@@ -56,6 +56,8 @@ double loss_factor(const Heads& heads, std::size_t index);
 
 /// Applies each head's Platt scaling to its logits.
 void calibrate(const Heads& heads, std::span<float> values);
+/// Turns the gradients of calibrated logits into those of the outputs.
+void calibrate_backward(const Heads& heads, std::span<float> gradients);
 /// Turns outputs into scores, which are calibrated.
 void to_scores(const Heads& heads, std::span<float> values);
 /// Turns scores into predictions.

@@ -30,9 +30,10 @@ bool may_add_to(const TargetStatistics& earlier, const RowSketch& sketch, const 
   constexpr const char* kOutcome =
       "So that no row sees its own label, the statistics are counted anew, from these rows alone.";
   if (sketch.columns != earlier.sketch.columns) {
-    warn(context, fmt::format("without all of the model's columns, a warm start cannot tell whether these rows were "
-                              "counted. {}",
-                              kOutcome));
+    inform(context,
+           fmt::format("note     without all of the model's columns, a warm start cannot tell whether these rows were "
+                       "counted. {}",
+                       kOutcome));
     return false;
   }
   const auto [with_zero, others] = sketch.shares_repeated_from(earlier.sketch);
@@ -43,9 +44,10 @@ bool may_add_to(const TargetStatistics& earlier, const RowSketch& sketch, const 
   const char* which = with_zero == 0 ? "the rows without a label of 0"
                       : others == 0  ? "the rows with a label of 0"
                                      : "these rows";
-  warn(context, fmt::format("the model has counted about {:.0f}% of {}. {} To keep the model's totals, train on new "
-                            "rows only.",
-                            100 * std::max(with_zero, others), which, kOutcome));
+  inform(context,
+         fmt::format("note     the model has counted about {:.0f}% of {}. {} To keep the model's totals, train on new "
+                     "rows only.",
+                     100 * std::max(with_zero, others), which, kOutcome));
   return false;
 }
 

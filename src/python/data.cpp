@@ -54,10 +54,10 @@ class BlockFeeder final : public BlockConsumer {
 };
 
 std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, const Context& context, nb::handle use,
-                           const std::vector<std::string>& keep, bool warns_of_counted_rows) {
+                           const std::vector<std::string>& keep, bool notes_counted_rows) {
   const Schema schema = inputs.schema.capped();
   const Joiner joiner(schema, inputs.preprocessor.joins.get());
-  const TargetStatistics* statistics = warns_of_counted_rows ? inputs.preprocessor.statistics.get() : nullptr;
+  const TargetStatistics* statistics = notes_counted_rows ? inputs.preprocessor.statistics.get() : nullptr;
   RowSketch sketch{statistics != nullptr ? statistics->sketch.columns : std::vector<std::string>()};
   const std::uint64_t rows = joiner.read(
       source, {.schema = joiner.keyed_schema(), .with_label = false, .keeps_bad_rows = true, .texts = keep},
@@ -65,10 +65,11 @@ std::uint64_t read_batches(const ModuleInputs& inputs, const Source& source, con
   sketch.finish();
   const double share = statistics != nullptr ? sketch.shares_repeated_from(statistics->sketch.without_labels())[0] : 0;
   if (share > 0) {
-    warn(context,
-         fmt::format("the model was trained on about {:.0f}% of these rows, so their statistics give their own "
-                     "labels away. To train further, give the module to a NeuralNetTrainer.",
-                     100 * share));
+    inform(
+        context,
+        fmt::format("note     the model was trained on about {:.0f}% of these rows, so their statistics give their own "
+                    "labels away. To train further, give the module to a NeuralNetTrainer.",
+                    100 * share));
   }
   return rows;
 }
@@ -175,7 +176,7 @@ void bind_data(nb::module_& module) {
                      return sizes;
                    })
       .def_prop_ro("checksum", checksum_of_inputs, "A checksum of the scaling and of how ids are numbered.")
-      .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, "warns_of_counted_rows"_a = false,
+      .def("read", read_batches, "source"_a, "context"_a, "use"_a, "keep"_a, "notes_counted_rows"_a = false,
            WithoutGil())
       .def("analyze", analyze, "source"_a, "heads"_a, "score"_a, "options"_a, "context"_a, "baseline"_a.none(),
            WithoutGil())

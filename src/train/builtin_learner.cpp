@@ -143,6 +143,7 @@ class BuiltinLearner final : public Learner {
         tile.on_gradients = [&layers, thread](std::size_t first) { layers.ready(thread, first); };
       own.runner->forward(weights, tile, own.outputs.data());
       if (info.scores != nullptr && !has_noise_) note_scores(own.outputs, info.scores + range.begin * outputs_);
+      calibrate(heads_, own.outputs);
       for (float& output : own.outputs) output += logit_offset_;
       if (listwise_) {
         add_listwise_losses(heads_, rows, range, own.outputs.data(), pointwise_weight_, scale, own.loss,
@@ -151,6 +152,7 @@ class BuiltinLearner final : public Learner {
         add_losses(heads_, rows, range, own.outputs.data(), scale, own.loss, own.output_gradients.data());
       }
       Stopwatch::enter(Phase::kBackward);
+      calibrate_backward(heads_, own.output_gradients);
       own.runner->backward(tile, own.output_gradients.data(), gradients, own.row_gradients);
     }
     layers.ready(thread, 0);

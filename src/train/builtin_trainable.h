@@ -53,7 +53,7 @@ class BuiltinTrainable final : public Trainable {
 
   Exchange& exchange_;
   FrozenModel blank_;
-  Heads kept_heads_ = blank_.heads;  ///< The learners go on with the heads of `blank_`, which are never calibrated.
+  Heads kept_heads_ = blank_.heads;  ///< The learners go on with the heads of `blank_`.
   Settings settings_;
   KeptModel& kept_;
   std::optional<AllGather> batch_sums_;

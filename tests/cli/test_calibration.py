@@ -105,13 +105,19 @@ def test_resuming_and_a_memory_limit_change_nothing():
     assert outcome("run") == outcome("whole")
 
 
-def test_a_warm_start_goes_on_from_the_plain_logit():
+def test_a_warm_start_fits_anew_from_the_plain_logit_or_trains_through_the_scaling():
     saved_rows("valid.csv", 2000, slope=0.5)
     for name, flags in (("plain", ()), ("calibrated", ("--calibrate",))):
         command("train", *TRAIN, "--epochs", 1, *flags, "--out", name)
-        command("train", *TRAIN, "--epochs", 1, "--warm-start", name, "--out", f"after-{name}")
+        command("train", *TRAIN, "--epochs", 1, "--calibrate", "--warm-start", name, "--out", f"after-{name}")
     assert platt_scaling_of("calibrated") != (1, 0)
     assert outcome("after-calibrated") == outcome("after-plain")
+    command("train", *TRAIN, "--epochs", 1, "--warm-start", "calibrated", "--out", "through")
+    assert platt_scaling_of("through") == platt_scaling_of("calibrated")
+    # The training loss is that of the scaled logit, so it is the scaled logit that comes to fit the training rows.
+    report = command_json("train", "train.csv", *LINEAR, "--epochs", 30, "--warm-start", "calibrated")
+    plain = command_json("train", "train.csv", *LINEAR, "--epochs", 30, "--warm-start", "plain")
+    assert report["best"]["valid_logloss"] == pytest.approx(plain["best"]["valid_logloss"], abs=0.003)
 
 
 @needs_hosts

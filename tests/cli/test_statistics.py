@@ -136,7 +136,7 @@ def test_a_warm_start_notices_a_repeat_of_the_rare_class_alone():
     rows[(rows.index >= 6000) | (rows["label"] == 1)].to_csv("next.csv", index=False)
     command("train", "first.csv", *ONCE, "--out", "first")
     said = command("train", "next.csv", *ONCE, "--warm-start", "first").stderr
-    assert re.search(r"warning.* has counted about \d+% of the rows without a label of 0", said)
+    assert re.search(r"note.* has counted about \d+% of the rows without a label of 0", said)
 
 
 def test_a_warm_start_that_begins_to_use_the_weekday_still_knows_its_rows():

@@ -97,11 +97,12 @@ def test_statistics_hold_in_a_pickle_and_for_single_rows(model, rows):
     assert [model.predict_row(row) for row in rows.to_dict("records")] == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_tensors_of_training_rows_come_with_a_warning_also_without_labels(model):
+def test_the_tensors_of_training_rows_come_with_a_note_also_without_labels(model, capsys):
     for data in (make_rows(), make_rows()[:100].drop(columns="label")):
-        with pytest.warns(shoal.ShoalWarning, match=r"trained on about \d+% of these rows"):
-            model.to_tensors(data)
+        model.to_tensors(data)
+        assert "the model was trained on about" in capsys.readouterr().err
     model.to_tensors(make_rows(seed=1))
+    assert capsys.readouterr().err == ""
 
 
 def test_the_twin_predicts_as_the_engine_and_refuses_the_plain_dense_columns(model, rows):

@@ -15,8 +15,9 @@ from shoal._common.errors import Message, Option, ShoalError, ShoalWarning
 class Reporter:
     """Shows the user the messages and progress of a call into the engine, which calls `log`, `progress` and `poll`."""
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, shows_progress: bool = True) -> None:
         self.verbose = verbose
+        self._shows_progress = shows_progress
         self.names: dict[str, str] = {}
         """Maps each temporary folder that stands in for a URL to the name that messages give instead."""
         self._bar: Any = None
@@ -52,7 +53,7 @@ class Reporter:
         return Message(*parts)
 
     def progress(self, epoch: int, fraction: float, rows: int, loss: float | None, seconds: float) -> None:
-        if not self.verbose or fraction <= 0:
+        if not (self.verbose and self._shows_progress) or fraction <= 0:
             return
         if self._bar is None or epoch != self._epoch or rows < self._bar.n:
             self.close_bar()
@@ -109,9 +110,9 @@ def warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def reporting(verbose: bool = False) -> Iterator[tuple[Reporter, _core.Context]]:
+def reporting(verbose: bool = False, shows_progress: bool = True) -> Iterator[tuple[Reporter, _core.Context]]:
     """Gives a reporter, and the context through which the engine reaches it. Closes the progress bar afterwards."""
-    reporter = Reporter(verbose)
+    reporter = Reporter(verbose, shows_progress)
     try:
         yield reporter, _core.Context(reporter)
     finally:

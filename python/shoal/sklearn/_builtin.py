@@ -126,7 +126,7 @@ class FittedBuiltin(Fitted):
         initial = run.initial_builtin(data)
         table = self._table_of(plan.X)
         source = BuiltinModel(initial)._open(table, {})
-        tensors = twin_arguments(initial.inputs()).all_arguments(source, warns_of_counted_rows=False)
+        tensors = twin_arguments(initial.inputs()).all_arguments(source, notes_counted_rows=False)
         arrays = {name: each.numpy() for name, each in tensors.items()}
         if initial.options.statistics:
             # Those tensors have counted each training row's own label, and the run's rows have not.

@@ -85,11 +85,11 @@ class ArgumentBuilder:
         labels = np.zeros((rows, count) if count > 1 else rows, np.float32)
         return SimpleNamespace(labels=labels, dense=dense, keys=ids, indices=ids)
 
-    def all_arguments(self, source: _core.Source, warns_of_counted_rows: bool = True) -> dict[str, Any]:
+    def all_arguments(self, source: _core.Source, notes_counted_rows: bool = True) -> dict[str, Any]:
         """Returns the arguments for all rows of the source as one batch."""
         blocks: list[_core.Batch] = []
-        with reporting() as (_, context):
-            self.inputs.read(source, context, blocks.append, [], warns_of_counted_rows)
+        with reporting(verbose=True, shows_progress=False) as (_, context):
+            self.inputs.read(source, context, blocks.append, [], notes_counted_rows)
         if not blocks:
             raise InputError(f"{source.name}: the data is empty: it has no rows.")
         fields = [name for name in ("dense", "keys", "indices") if getattr(blocks[0], name) is not None]

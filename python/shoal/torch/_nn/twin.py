@@ -101,7 +101,7 @@ class Twin(nn.Module):
         embeddings, linear_weights = layout.split(rows)
         fields = FieldRows(layout, keys, embeddings), FieldRows(layout, keys, linear_weights)
         outputs = ForwardPass(self, nodes, dense, *fields).run()
-        scaling: Tensor | None = getattr(self, "_platt_scaling", None)
+        scaling: Tensor | None = getattr(self, "platt_scaling", None)
         return outputs if scaling is None else outputs * scaling[:, 0] + scaling[:, 1]
 
     def forward(self, dense: Tensor, keys: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ class Twin(nn.Module):
         twin.label_scale = scales if len(scales) > 1 else scales[0]
         platt_scalings = [head.platt_scaling for head in model.heads for _ in range(head.width)]
         if set(platt_scalings) != {(1, 0)}:
-            twin.register_buffer("_platt_scaling", torch.tensor(platt_scalings), persistent=False)
+            twin.register_buffer("platt_scaling", torch.tensor(platt_scalings), persistent=False)
         return twin
 
     def _build(self, options: _core.ModelOptions, structure: _Structure, seed: int) -> None:
