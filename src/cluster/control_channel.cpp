@@ -114,7 +114,10 @@ void ControlChannel::handle_message(int rank, std::string_view bytes) {
 
 bool ControlChannel::transmit(int rank, std::string_view bytes) {
   if (rendezvous_.server) return rendezvous_.server->send(rendezvous_.senders[static_cast<std::size_t>(rank)], bytes);
-  return rendezvous_.client->state() == ClientSocket::State::kOpen && rendezvous_.client->send(bytes, 0);
+  // The socket reconnects by itself, but what it then reaches may be a new rank 0, which does not know this rank.
+  const int connection = rendezvous_.client->connection();
+  if (first_connection_ == 0) first_connection_ = connection;
+  return connection != 0 && connection == first_connection_ && rendezvous_.client->send(bytes, 0);
 }
 
 void ControlChannel::heartbeat() {

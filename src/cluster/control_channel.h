@@ -67,6 +67,7 @@ class ControlChannel {
   Rendezvous rendezvous_;
   int rank_;
   double timeout_;
+  int first_connection_ = 0;  ///< The number of the connection to rank 0 on which the channel began.
   WakeupEvent wakeup_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -212,6 +212,7 @@ ClientSocket::State ClientSocket::state() {
     std::memcpy(&event, parts[0].data(), sizeof event);
     const bool opened = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
     refusals_ = opened || state_ == State::kOpen ? 0 : refusals_ + 1;
+    connections_ += opened ? 1 : 0;
     state_ = opened ? State::kOpen : State::kLost;
   }
   return state_;

@@ -77,6 +77,8 @@ class ClientSocket {
   State state();
   /// Returns how many connections in a row the server closed during the handshake, as of the last call of `state`.
   int refusals() const { return refusals_; }
+  /// Returns the number of the open connection, from 1, or 0 if none is open. A new one may lead to another process.
+  int connection() { return state() == State::kOpen ? connections_ : 0; }
   void linger();
 
  private:
@@ -84,6 +86,7 @@ class ClientSocket {
   SocketHandle events_;
   State state_ = State::kNone;
   int refusals_ = 0;
+  int connections_ = 0;
 };
 
 }  // namespace shoal

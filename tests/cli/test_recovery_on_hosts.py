@@ -81,6 +81,21 @@ def test_rank_0_is_started_again_with_resume(network, clicks):
     assert assert_like_a_steady_run(network, processes, *flags)["resumed_at"] >= 85
 
 
+def test_a_new_rank_0_may_listen_before_the_others_notice_the_loss(network, clicks):
+    flags = (clicks, *QUICK, "--timeout", 20, "--join-timeout", 8)
+    processes = start_logging(network, *flags, "--out", "run")
+    for each in processes[1:]:
+        each.send_signal(signal.SIGSTOP)
+    processes[0].kill()
+    with open("log", "w") as log:
+        words = [SHOAL, "train", *flags, "--out", "run", "--resume", "--json"]
+        processes[0] = network.start(0, words, rank_variables(0, 3), stderr=log)
+    wait_for_log("waiting  for 2 more ranks")
+    for each in processes[1:]:
+        each.send_signal(signal.SIGCONT)
+    assert_like_a_steady_run(network, processes, *flags)
+
+
 @pytest.mark.parametrize("pair", [REPLICAS, SERVED], ids=str)
 def test_the_run_goes_on_without_a_host_and_takes_it_back(network, clicks, pair):
     flags = (clicks, *QUICK, *pair, "--join-timeout", 2, "--workers", "2:3", "--cool-down", 0.1, "--epochs", 12)
