@@ -221,7 +221,7 @@ def test_other_data_or_another_model_is_refused_with_what_differs(change, flags,
 
 def test_another_rate_is_taken_with_a_warning(clicks, run):
     result = command("train", clicks, "--epochs", 2, "--lr", 0.5, "--resume-from", run)
-    assert "warning: the optimizer goes on with other settings: lr is 0.5, but was 0.001." in result.stderr
+    assert "warning: the optimizer goes on with other settings: lr is 0.5, but was 0.004." in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ def test_a_run_is_replaced_only_on_request_and_other_files_stay(run):
         "activity.json",
         "model/layers.safetensors",
         "model/model.json",
+        "model/statistics.safetensors",
         "model/table-00000.safetensors",
         "notes.txt",
         "run.json",

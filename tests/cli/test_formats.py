@@ -78,7 +78,9 @@ def test_a_model_with_knots_and_statistics_gives_its_stored_predictions_and_know
     assert "the model has counted about" in said
 
 
-def test_a_reader_written_from_the_documentation_predicts_the_same(run, clicks):
+def test_a_reader_written_from_the_documentation_predicts_the_same(clicks):
+    run = Path("run")
+    command("train", clicks, "--model", "deepfm", "--epochs", 1, "--out", run)
     folder = run / "model"
     manifest = json.loads((folder / "model.json").read_text())
     layers = load_file(folder / "layers.safetensors")

@@ -108,7 +108,7 @@ def test_a_warm_start_obeys_a_smaller_cap(run, clicks):
 
 
 def test_sixteen_bit_rows_take_less_room_and_predict_nearly_the_same(run, clicks):
-    command("train", clicks, "--epochs", 1, "--table-precision", "fp16", "--out", "run")
+    command("train", clicks, "--model", "auto", "--epochs", 1, "--table-precision", "fp16", "--out", "run")
     half, full = (sum(path.stat().st_size for path in Path(each, "model").glob("table-*")) for each in ("run", run))
     assert half / full == pytest.approx((8 + 18) / (8 + 36), abs=0.01)
     np.testing.assert_allclose(command_predictions("run", clicks), command_predictions(run, clicks), atol=0.01)

@@ -180,7 +180,7 @@ def test_the_hybrid_strategy_survives_a_node_and_takes_up_another(cluster, click
     assert [(each["epoch"], each["rows"]) for each in results.history] == [
         (epoch + 1, 10_800) for epoch in range(len(results.history))
     ]
-    steady = command_json("train", clicks, "--epochs", 2)["history"]
+    steady = command_json("train", clicks, "--model", "deepfm", "--epochs", 2)["history"]
     assert results.history[1]["valid_auc"] == pytest.approx(steady[1]["valid_auc"], abs=0.01)
 
 

@@ -23,7 +23,7 @@ def train(data=None, params=None, **arguments):
 
 
 def test_python_and_the_command_train_the_same_model(clicks):
-    report = command_json("train", clicks, "--epochs", 2, "--workers", 2, "--out", "command")
+    report = command_json("train", clicks, "--model", "deepfm", "--epochs", 2, "--workers", 2, "--out", "command")
     results = train(clicks, num_workers=2, out="python")
     assert results.history == report["history"]
     assert results.report.keys() == report.keys()

@@ -72,6 +72,7 @@ def test_a_history_fits_the_positions_of_rechubs_bst_unless_it_has_a_length():
         assert inputs["hist_item"].shape[1] == length
 
 
+@pytest.mark.filterwarnings("ignore:column .* gives the label")  # These labels are made from single columns.
 def test_deepctrs_mmoe_takes_its_labels_and_tasks_from_the_model():
     def mmoe():
         columns = [SparseFeat("user", 4), SparseFeat("item", 7), DenseFeat("price")]
@@ -115,6 +116,7 @@ def test_rechubs_dcnv2_takes_a_single_row():
     assert model.predict_row({"item": "i2"}) == pytest.approx(model.predict({"item": ["i2", "i3"]})[0], abs=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:column .* gives the label")  # These labels are made from single columns.
 def test_rechubs_models_learn_several_tasks():
     def features():
         return [SparseFeature("user", 4, 4)], [SparseFeature("item", 7, 4)]

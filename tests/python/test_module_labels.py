@@ -76,6 +76,7 @@ def test_the_default_loss_is_the_weighted_sum_over_the_labels_that_are_there(for
     assert_same_weights(module, reference)
 
 
+@pytest.mark.filterwarnings("ignore:column .* gives the label")  # These labels are made from single columns.
 def test_each_label_has_its_predictions_and_metrics_also_after_loading():
     valid = labelled_frame(300, seed=1)
     data = {"train": labelled_frame(1000), "validation": valid}
