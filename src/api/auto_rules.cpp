@@ -14,7 +14,15 @@ constexpr std::size_t kMostColumnsWithStatistics = 256;
 constexpr std::size_t kMostPairs = 66;
 /// A pair may have a key for each row, and the model stores them all.
 constexpr std::uint64_t kMostPairKeys = 4'000'000;
+constexpr double kLeastRareRowsForPairs = 500;
+constexpr double kLeastRareRowsToCompare = 50;
 constexpr std::uint64_t kValidationsInEpoch = 4;
+
+/// Returns whether the validation rows can tell models apart that differ little.
+bool can_compare(const AutoFacts& facts) {
+  return !facts.is_progressive && std::min(facts.train_rows, facts.valid_rows) >= kLeastTrialRows &&
+         facts.rare_valid_rows >= kLeastRareRowsToCompare;
+}
 
 bool has_any(const AutoFacts& facts, std::initializer_list<const char*> flags) {
   return std::ranges::any_of(flags, [&](const char* flag) { return facts.given.contains(flag); });
@@ -26,10 +34,12 @@ FlagValues common_flags(const AutoFacts& facts) {
   if (facts.numbers > 0 && facts.numbers <= kMostColumnsWithKnots) flags["--knots"] = "64";
   // The average smooths out the noise of a rate that is high for Adam.
   if (!has_any(facts, {"--optimizer"})) flags["--lr"] = "0.004";
-  if (!facts.validates) return flags;
+  if (facts.valid_rows == 0) return flags;
 
   if (!facts.ranks) flags["--select"] = "logloss";
   if (facts.has_binary_label) flags["--calibrate"] = "";
+  // With few validation rows, chance would often pick a model from the first few steps.
+  if (!can_compare(facts)) return flags;
   // Patience counts validations, so a user's value for either has its usual meaning only beside the other's default.
   // A run whose length is given does not stop early, and validates after each epoch as any other does.
   if (has_any(facts, {"--validate-every", "--patience", "--epochs", "--max-steps"})) return flags;
@@ -41,7 +51,8 @@ FlagValues common_flags(const AutoFacts& facts) {
 /// Statistics win where single ids, or pairs of few, tell the label.
 FlagValues with_statistics(FlagValues flags, const AutoFacts& facts) {
   const std::size_t pairs = facts.single_ids * (facts.single_ids - 1) / 2;
-  const bool takes_pairs = pairs > 0 && pairs <= kMostPairs && pairs * facts.train_rows <= kMostPairKeys;
+  const bool takes_pairs = pairs > 0 && pairs <= kMostPairs && pairs * facts.train_rows <= kMostPairKeys &&
+                           facts.rare_train_rows >= kLeastRareRowsForPairs;
   flags["--statistics"] = takes_pairs ? "all,pairs" : "all";
   return flags;
 }
@@ -58,11 +69,14 @@ FlagValues with_fast_embeddings(FlagValues flags, const AutoFacts& facts) {
 }  // namespace
 
 std::vector<FlagValues> auto_candidates(const AutoFacts& facts) {
-  const FlagValues common = common_flags(facts);
+  std::vector<FlagValues> candidates = {common_flags(facts)};
+  if (facts.fields == 0) return candidates;
   const std::size_t columns = facts.numbers + facts.single_ids;
-  if (facts.fields == 0) return {common};
-  if (columns == 0 || columns > kMostColumnsWithStatistics) return {common, with_fast_embeddings(common, facts)};
-  return {with_statistics(common, facts), common, with_fast_embeddings(common, facts)};
+  if (columns > 0 && columns <= kMostColumnsWithStatistics) candidates.push_back(with_statistics(candidates[0], facts));
+  // Statistics help on most data, so they are taken where no trial can tell.
+  if (!can_compare(facts)) return {candidates.back()};
+  candidates.push_back(with_fast_embeddings(candidates[0], facts));
+  return candidates;
 }
 
 }  // namespace shoal

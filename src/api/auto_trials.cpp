@@ -24,8 +24,10 @@ struct TrialResult {
   Selector selector;
 };
 
-bool has_rows_for_trials(const TrainingData& data) {
-  return std::min(data.train_rows, data.valid_rows) >= kLeastTrialRows;
+bool is_clearly_better(const TrialResult& result, const TrialResult& simpler) {
+  const double loss = loss_of(simpler.metrics);
+  return simpler.selector.is_better(result.metrics, simpler.metrics) &&
+         std::abs(loss_of(result.metrics) - loss) > kLeastTrialGain * loss;
 }
 
 /// Returns the cells of a preprocessed row under the candidate that adds the most statistics and knots to it.
@@ -117,12 +119,12 @@ void supervise_trials(std::size_t count, std::size_t threads, std::uint64_t rows
 AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const SplitData& split,
                             const TrainingSources& sources, const TrainOptions& options, const PassContext& passes) {
   AutoChoice choice{format_flags(candidates.front())};
-  if (candidates.size() == 1 || options.loop.progressive || !has_rows_for_trials(split.data)) return choice;
+  if (candidates.size() == 1) return choice;
   const SubsampleShares shares = shares_for_trials(candidates, split.data, options);
   std::optional<SplitData> sample;
   if (shares.train < 1 || shares.valid < 1 || passes.hosts.count() > 1) sample = subsample(split, shares, passes);
   const SplitData& rows = sample ? *sample : split;
-  if (!has_rows_for_trials(rows.data)) return choice;
+  if (std::min(rows.data.train_rows, rows.data.valid_rows) < kLeastTrialRows) return choice;
 
   std::vector<std::optional<TrialResult>> results(candidates.size());
   // A run counts on having all that a limit leaves.
@@ -137,7 +139,7 @@ AutoChoice choose_by_trials(const std::vector<FlagValues>& candidates, const Spl
     const std::optional<TrialResult>& result = results[i];
     choice.trials.push_back(
         {format_flags(candidates[i]), result ? std::optional(loss_of(result->metrics)) : std::nullopt});
-    if (!result || (best != nullptr && !best->selector.is_better(result->metrics, best->metrics))) continue;
+    if (!result || (best != nullptr && !is_clearly_better(*result, *best))) continue;
     best = &*result;
     choice.flags = choice.trials.back().flags;
   }

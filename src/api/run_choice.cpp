@@ -11,7 +11,27 @@
 namespace shoal {
 namespace {
 
-AutoFacts facts_of(const TrainingData& data, const TrainOptions& options, std::set<std::string> given) {
+/// Returns the figure that `AutoFacts::rare_train_rows` describes, for the rows of all hosts.
+double count_rare_rows(const RowStore& rows, const std::vector<Label>& labels, const PassContext& passes) {
+  std::vector<LabelStatistics> own = label_statistics(Rows(rows.shape()), labels);
+  scan(rows, passes, [&](Rows& piece, std::size_t /*first*/) {
+    return [&own, more = label_statistics(piece, labels)] {
+      for (std::size_t i = 0; i < own.size(); ++i) own[i].add(more[i]);
+    };
+  });
+  const std::vector<LabelStatistics> all = sum_over_hosts(own, passes.hosts);
+  double most = 0;
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    const Moments& moments = all[i].moments;
+    const bool is_binary = labels[i].task == Task::kBinary;
+    most = std::max(most, is_binary ? std::min(moments.sum, moments.count - moments.sum) : moments.count);
+  }
+  return most;
+}
+
+AutoFacts facts_of(const SplitData& split, const TrainOptions& options, std::set<std::string> given,
+                   const PassContext& passes) {
+  const TrainingData& data = split.data;
   const std::vector<Field> fields = data.schema.fields();
   TrainOptions usual;
   scale_learning_rates(usual, fields.size(), true);
@@ -19,8 +39,11 @@ AutoFacts facts_of(const TrainingData& data, const TrainOptions& options, std::s
           .fields = fields.size(),
           .single_ids = data.schema.shape().key_width,
           .train_rows = data.train_rows,
+          .valid_rows = data.valid_rows,
+          .rare_train_rows = count_rare_rows(split.train.rows, data.schema.labels, passes),
+          .rare_valid_rows = count_rare_rows(data.valid, data.schema.labels, passes),
           .batch_size = static_cast<std::uint64_t>(options.loop.batch_size),
-          .validates = data.valid_rows > 0,
+          .is_progressive = options.loop.progressive,
           .ranks = options.loop.top.has_value(),
           .has_binary_label = std::ranges::any_of(data.schema.labels, has_logit, &Label::task),
           .usual_table_rate = *usual.sparse_optimizer.lr,
@@ -67,7 +90,7 @@ void Run::follow_first_host(const std::optional<AutoChoice>& choice) {
 }
 
 void Run::choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes) {
-  std::vector<FlagValues> candidates = auto_candidates(facts_of(split.data, options_, given_flags_));
+  std::vector<FlagValues> candidates = auto_candidates(facts_of(split, options_, given_flags_, passes));
   if (warm_) {
     // The model shows which candidate once won.
     const auto won = std::ranges::find_if(candidates, [&](const FlagValues& flags) {
@@ -76,7 +99,9 @@ void Run::choose(const SplitData& split, const TrainingSources& sources, const P
     candidates = {won != candidates.end() ? *won : candidates.front()};
   }
   for (FlagValues& flags : candidates) flags = unset_flags(flags, given_flags_, warm_.has_value());
-  candidates.erase(std::unique(candidates.begin(), candidates.end()), candidates.end());
+  // The user's flags may have made some of them the same.
+  std::set<FlagValues> seen;
+  std::erase_if(candidates, [&](const FlagValues& flags) { return !seen.insert(flags).second; });
   follow_first_host(choose_by_trials(candidates, split, sources, options_with_unset_rates(), passes));
 }
 
