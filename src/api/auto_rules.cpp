@@ -14,6 +14,7 @@ constexpr std::size_t kMostColumnsWithStatistics = 256;
 constexpr std::size_t kMostPairs = 66;
 /// A pair may have a key for each row, and the model stores them all.
 constexpr std::uint64_t kMostPairKeys = 4'000'000;
+constexpr std::uint64_t kMostRowsForDeepLayers = 50'000;
 constexpr double kLeastRareRowsForPairs = 500;
 constexpr double kLeastRareRowsToCompare = 50;
 constexpr std::uint64_t kValidationsInEpoch = 4;
@@ -28,12 +29,18 @@ bool has_any(const AutoFacts& facts, std::initializer_list<const char*> flags) {
   return std::ranges::any_of(flags, [&](const char* flag) { return facts.given.contains(flag); });
 }
 
+/// Without ids, the layers take nearly all of the time, so they are large only where an epoch is short anyway.
+const char* hidden_layers(const AutoFacts& facts) {
+  if (facts.fields > 0) return "128,64";
+  return facts.train_rows <= kMostRowsForDeepLayers ? "128,128,64" : "64,32";
+}
+
 FlagValues common_flags(const AutoFacts& facts) {
   FlagValues flags = {{"--dim", "8"}, {"--average", "1"}, {"--rare-decay", "1"}};
-  flags["--hidden"] = facts.fields > 0 ? "128,64" : "64,32";
+  flags["--hidden"] = hidden_layers(facts);
   if (facts.numbers > 0 && facts.numbers <= kMostColumnsWithKnots) flags["--knots"] = "64";
-  // The average smooths out the noise of a rate that is high for Adam.
-  if (!has_any(facts, {"--optimizer"})) flags["--lr"] = "0.004";
+  // The average smooths out the noise of a rate that is high for Adam. Ids overfit sooner than numbers do.
+  if (!has_any(facts, {"--optimizer"})) flags["--lr"] = facts.fields > 0 ? "0.004" : "0.008";
   if (facts.valid_rows == 0) return flags;
 
   if (!facts.ranks) flags["--select"] = "logloss";
