@@ -18,6 +18,10 @@ constexpr std::uint64_t kMostRowsForDeepLayers = 50'000;
 constexpr double kLeastRareRowsForPairs = 500;
 constexpr double kLeastRareRowsToCompare = 50;
 constexpr std::uint64_t kValidationsInEpoch = 4;
+/// A run waits about so many steps for a better model, but for no fewer and no more validations than these.
+constexpr std::uint64_t kPatientSteps = 400;
+constexpr std::uint64_t kLeastPatience = 3;
+constexpr std::uint64_t kMostPatience = 6;
 
 /// Returns whether the validation rows can tell models apart that differ little.
 bool can_compare(const AutoFacts& facts) {
@@ -50,8 +54,9 @@ FlagValues common_flags(const AutoFacts& facts) {
   // Patience counts validations, so a user's value for either has its usual meaning only beside the other's default.
   // A run whose length is given does not stop early, and validates after each epoch as any other does.
   if (has_any(facts, {"--validate-every", "--patience", "--epochs", "--max-steps"})) return flags;
-  flags["--validate-every"] = fmt::to_string(divide_up(facts.train_rows, facts.batch_size * kValidationsInEpoch));
-  flags["--patience"] = "6";
+  const std::uint64_t steps = divide_up(facts.train_rows, facts.batch_size * kValidationsInEpoch);
+  flags["--validate-every"] = fmt::to_string(steps);
+  flags["--patience"] = fmt::to_string(std::clamp(kPatientSteps / steps, kLeastPatience, kMostPatience));
   return flags;
 }
 
@@ -70,6 +75,8 @@ FlagValues with_fast_embeddings(FlagValues flags, const AutoFacts& facts) {
   flags["--sparse-optimizer"] = flags["--wide-optimizer"] = "adagrad:initial_accumulator_value=1e-7";
   flags["--sparse-lr"] = fmt::format("{:.3}", 2 * facts.usual_table_rate);
   flags["--wide-lr"] = fmt::format("{:.3}", 2 * facts.usual_wide_rate);
+  // Products of small embeddings are slow to start, and the loss may rise until they do.
+  if (flags.contains("--patience")) flags["--patience"] = fmt::to_string(kMostPatience);
   return flags;
 }
 
