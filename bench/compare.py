@@ -35,7 +35,18 @@ def delays(rows: Path, rounds: int) -> dict[str, float]:
             kind,
             "--interrupt",
         )
-    first_step = {"Start of the command to the end of its first step": (SHOAL, "train", rows, "--model", "deepfm", "--workers", 2, "--json")}
+    first_step = {
+        "Start of the command to the end of its first step": (
+            SHOAL,
+            "train",
+            rows,
+            "--model",
+            "deepfm",
+            "--workers",
+            2,
+            "--json",
+        )
+    }
     return {**medians(first_step, "seconds_to_first_step", rounds), **medians(commands, None, rounds)}
 
 
