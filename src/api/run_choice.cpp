@@ -92,9 +92,11 @@ void Run::follow_first_host(const std::optional<AutoChoice>& choice) {
 void Run::choose(const SplitData& split, const TrainingSources& sources, const PassContext& passes) {
   std::vector<FlagValues> candidates = auto_candidates(facts_of(split, options_, given_flags_, passes));
   if (warm_) {
-    // The model shows which candidate once won.
+    // The model and the record of its run show which candidate once won.
+    const bool had_own_rate = RunFolder::auto_flags_of(options_.warm_start).find("--sparse-lr") != std::string::npos;
     const auto won = std::ranges::find_if(candidates, [&](const FlagValues& flags) {
-      return flags.contains("--statistics") != options_.model.statistics.empty();
+      return flags.contains("--statistics") != options_.model.statistics.empty() &&
+             flags.contains("--sparse-lr") == had_own_rate;
     });
     candidates = {won != candidates.end() ? *won : candidates.front()};
   }

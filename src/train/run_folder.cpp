@@ -74,6 +74,15 @@ bool RunFolder::holds_result(const fs::path& path) {
   return is_there(path / kRecordFile) || is_model_folder(path / kModelFolder);
 }
 
+std::string RunFolder::auto_flags_of(const fs::path& path) {
+  if (!is_there(path / kRecordFile)) return "";
+  try {
+    return Json::parse(MappedFile(path / kRecordFile).bytes()).at("auto").at("flags");
+  } catch (const Json::exception&) {
+    return "";
+  }
+}
+
 std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
   if (!is_there(path / kRecordFile)) return std::nullopt;
   try {

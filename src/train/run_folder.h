@@ -17,6 +17,8 @@ class RunFolder {
   static bool holds_result(const fs::path& path);
   /// Returns the step of the model in a run folder, if the run's record tells it.
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);
+  /// Returns the flags that `auto` chose for the run in a folder, or an empty text if its record has none.
+  static std::string auto_flags_of(const fs::path& path);
   /// Returns what the record beside a run's `model` folder tells of its table. A model that lies elsewhere gets the
   /// defaults.
   static Json inheritable_settings_of_model(const fs::path& model);

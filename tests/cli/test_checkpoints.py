@@ -300,7 +300,8 @@ def test_a_warm_start_takes_the_optimizers_state_from_the_models_checkpoint(clic
     flags = ("train", clicks, "--max-steps", 1, "--warm-start")
     assert "with its optimizers' state" in command(*flags, run, "--out", "whole").stderr
     assert "the optimizers start anew" in command(*flags, run / "model", "--out", "weights").stderr
-    before, whole, weights = (state_in(latest(each))["table"][:, 1] for each in (run, "whole", "weights"))
+    # A row has 9 weights, and then Adagrad's sum for each.
+    before, whole, weights = (state_in(latest(each))["table"][:, 9:18] for each in (run, "whole", "weights"))
     assert (whole >= before).all()
     assert not (weights >= before).all()
 
