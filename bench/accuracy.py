@@ -13,7 +13,7 @@ import statistics
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ def shoal_json(*words: object) -> dict[str, Any]:
 
 def predictions(rows: str) -> np.ndarray:
     output_of((SHOAL, "predict", "run", rows, "--threads", THREADS, "--out", "scores.csv"))
-    return pd.read_csv("scores.csv")["prediction"].to_numpy()
+    return np.asarray(pd.read_csv("scores.csv")["prediction"])
 
 
 def write(name: str, data: Splits) -> Splits:
@@ -117,7 +117,7 @@ def ideas(settings: Settings) -> None:
         return 100 * (means(changed, settings.rows)["logloss"] / means(chosen, settings.rows)["logloss"] - 1)
 
     columns = {
-        f"Without `{idea}`": {name: change(name, lambda own, idea=idea: without(own, idea)) for name in settings.sets}
+        f"Without `{idea}`": {name: change(name, partial(without, idea=idea)) for name in settings.sets}
         for idea in IDEAS
     }
     columns["Plain DeepFM"] = {name: change(name, lambda _: ["--model", "deepfm"]) for name in settings.sets}

@@ -279,6 +279,7 @@ TEST(TargetStatistic, AValueIsInTheBucketOfTheEdgesThatItReaches) {
 /// Returns the sketch of the rows that have these numbers. One in a thousand is of the second class.
 RowSketch sketch_of(const std::vector<std::uint64_t>& rows) {
   std::vector<std::uint64_t> hashes;
+  hashes.reserve(rows.size());
   for (const std::uint64_t row : rows) hashes.push_back((row % 1000 == 0 ? 1ULL << 63U : 0) | mix(row + 1) >> 1U);
   RowSketch sketch;
   sketch.add(hashes);
