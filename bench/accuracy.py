@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from accuracy_sets import SETS, Splits, hold_out
+from accuracy_sets import SETS, Splits, split
 from boosted_trees import PEERS, THREADS, cpu_seconds, measure, result_of
 from harness import SHOAL, describe_machine, output_of, pin_to_two_cores, print_table
 from network import isolate
@@ -159,8 +159,8 @@ def noise(settings: Settings) -> None:
     """Trains on the ids of amazon-employee, with labels that a fair coin gives."""
     real = real_set("amazon-employee")
     rows = pd.concat([real.train, real.valid, real.test])
-    rest, test = hold_out(rows.assign(label=np.random.default_rng(0).integers(2, size=len(rows))), 0.2)
-    data = write("noise", Splits(*hold_out(rest, 0.1), test, real.categories))
+    rows["label"] = np.random.default_rng(0).integers(2, size=len(rows))
+    data = write("noise", split(rows, None, real.categories))
     # The embeddings would learn the labels by heart, so the second run leaves the statistics as the only way.
     statistics_alone = ("--model", "fnn", "--statistics", "all,pairs", "--freeze", "embedding", "--epochs", 1)
     columns = {}

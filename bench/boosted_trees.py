@@ -17,8 +17,6 @@ PEERS = ("catboost", "lightgbm")
 THREADS = 2
 KEPT = SHOAL.parent / "bench" / "boosted-trees.json"
 
-Scores = dict[str, float]
-
 
 def cpu_seconds() -> float:
     """Of this process and of those that it has waited for."""

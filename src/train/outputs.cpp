@@ -9,7 +9,7 @@ std::string pack(const Scored& scored) {
   Writer message;
   message.put(scored.has_more).put(outputs.rows).put(outputs.columns).put_array(scored.labels).put_array(scored.groups);
   message.put_array(scored.weights);
-  return message.put_array(std::span(outputs.data, outputs.rows * outputs.columns)).take();
+  return message.put_array(scored.scores()).take();
 }
 
 Scored unpack_scored(std::string_view message, std::size_t host) {

@@ -24,6 +24,17 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+/// Returns what `find` takes from the record of a run folder, or nothing if there is no record or it lacks that.
+template <typename T, typename Find>
+std::optional<T> find_in_record(const fs::path& path, const Find& find) {
+  if (!is_there(path / kRecordFile)) return std::nullopt;
+  try {
+    return find(Json::parse(MappedFile(path / kRecordFile).bytes())).template get<T>();
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 File lock_folder(const fs::path& path) {
@@ -75,23 +86,15 @@ bool RunFolder::holds_result(const fs::path& path) {
 }
 
 std::string RunFolder::auto_flags_of(const fs::path& path) {
-  if (!is_there(path / kRecordFile)) return "";
-  try {
-    return Json::parse(MappedFile(path / kRecordFile).bytes()).at("auto").at("flags");
-  } catch (const Json::exception&) {
-    return "";
-  }
+  return find_in_record<std::string>(path, [](const Json& record) { return record.at("auto").at("flags"); })
+      .value_or("");
 }
 
 std::optional<std::uint64_t> RunFolder::step_of_model(const fs::path& path) {
-  if (!is_there(path / kRecordFile)) return std::nullopt;
-  try {
-    const Json record = Json::parse(MappedFile(path / kRecordFile).bytes());
+  return find_in_record<std::uint64_t>(path, [](const Json& record) {
     const Json& history = record.at("history");
     return (record.at("best").is_null() ? history.at(history.size() - 1) : record["best"]).at("step");
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
+  });
 }
 
 Json RunFolder::inheritable_settings_of_model(const fs::path& model) {
