@@ -3,6 +3,7 @@ project(shoal VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHOAL_TESTS "Build the tests" OFF)
 option(SHOAL_PYTHON "Build the Python package's module" OFF)
+option(SHOAL_CUDA "Build the plug-in for GPUs, if nvcc is found" ON)
 option(SHOAL_FUZZ "Build the fuzzer, with Clang" OFF)
 option(SHOAL_UNITY "Compile each folder as one file, which halves a whole build and slows a small one" ON)
 option(SHOAL_WERROR "Treat warnings as errors" OFF)
@@ -24,14 +25,15 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # Designated initializers leave members to their defaults on purpose.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${SHOAL_WERROR}>:-Werror>)
+set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${SHOAL_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
 # The layers, lowest first. Each includes only those before it.
-set(SHOAL_LAYERS base graph options kernels operators data files optim embedding prepare model state comm server
-                 strategy train cluster api tune report)
+set(SHOAL_LAYERS base graph options kernels operators data files optim embedding prepare model state device comm
+                 server strategy train cluster api tune report)
 list(TRANSFORM SHOAL_LAYERS REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE engine_patterns)
 file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
 add_library(shoal_engine STATIC ${engine_sources})
@@ -73,6 +75,7 @@ if(SHOAL_TESTS)
   add_executable(matrix_bound EXCLUDE_FROM_ALL bench/matrix_bound.cpp)
   target_link_libraries(matrix_bound PRIVATE shoal_engine CLI11::CLI11)
 endif()
+include(cmake/Cuda.cmake)
 if(SHOAL_FUZZ)
   file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/cpp/fuzz/*_target.cpp)
   add_executable(shoal_fuzzer tests/cpp/fuzz/entry.cpp ${fuzz_sources})

@@ -28,3 +28,17 @@ add_custom_command(OUTPUT ${model_stubs} DEPENDS _core scripts/model-stubs
                    COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/scripts/model-stubs ${package_dir})
 add_custom_target(model_stubs DEPENDS ${model_stubs})
 add_dependencies(core_stub model_stubs)
+
+# `make gpu-check` also needs the module for the GPU machine's Python. Only the bindings and nanobind are compiled again.
+set(SHOAL_GPU_PYTHON_HEADERS "" CACHE PATH "The headers of the GPU machine's Python, such as include/python3.12")
+if(SHOAL_GPU_PYTHON_HEADERS MATCHES "python3\\.([0-9]+)$")
+  set(gpu_suffix .cpython-3${CMAKE_MATCH_1}-${CMAKE_SYSTEM_PROCESSOR}-linux-gnu.so)
+  add_library(gpu_core MODULE EXCLUDE_FROM_ALL ${binding_sources} ${NB_DIR}/src/nb_combined.cpp)
+  target_include_directories(gpu_core SYSTEM PRIVATE
+    ${SHOAL_GPU_PYTHON_HEADERS} ${NB_DIR}/include ${NB_DIR}/ext/robin_map/include)
+  target_link_libraries(gpu_core PRIVATE shoal_commands)
+  compile_by_folder(gpu_core)
+  target_compile_options(gpu_core PRIVATE -O1 -w -fno-strict-aliasing)
+  set_target_properties(gpu_core PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX ${gpu_suffix}
+                                            EXPORT_COMPILE_COMMANDS OFF)
+endif()

@@ -143,8 +143,9 @@ struct TableOptions {
   bool keep_ids = false;  ///< Store the text of the ids in the model, for exports.
 };
 
-/// The precision of the matrix products in training. Weights, updates and predictions are always fp32.
-enum class Precision { kFp32, kBf16 };
+/// The precision of the matrix products in training. Weights, updates and predictions are always fp32. Only GPUs have
+/// TF32.
+enum class Precision { kFp32, kBf16, kTf32 };
 
 /// Says how many workers do the work, and how many threads each has.
 struct Resources {
@@ -277,6 +278,7 @@ struct TrainOptions {
   double average = 0;
   /// A table row shrinks by this share of its weights for each epoch's worth of steps in which no batch has it.
   double rare_decay = 0;
+  std::string device = "cpu";  ///< Or "cuda", which gives each worker a GPU.
 };
 
 /// Says how a trained model reads and scores rows, for predictions, metrics and exports.
@@ -300,7 +302,8 @@ struct PredictOptions {
   std::vector<std::string> join{};          ///< Newer tables in place of the model's, as in "items.csv:item".
   std::vector<std::string> history_from{};  ///< Files of a log, whose items are added to the model's histories.
 
-  bool intervals = false;  ///< For `analyze`: also give the 95% intervals of the main metrics.
+  bool intervals = false;      ///< For `analyze`: also give the 95% intervals of the main metrics.
+  std::string device = "cpu";  ///< Or "cuda", which scores the rows on the first GPU.
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "model/column_widths.h"
 #include "model/model_options.h"
+#include "options/table.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {
@@ -31,7 +32,7 @@ void announce_choice(const AutoChoice& choice, bool is_resumed, const Context& c
 
 void announce_model(const TrainOptions& options, const Context& context) {
   inform(context, fmt::format("model    {}, {}", describe(options.model),
-                              options.precision == Precision::kBf16 ? "bf16" : "fp32"));
+                              choices_of("--precision")[static_cast<std::size_t>(options.precision)]));
   const OptimizerOptions& wide = options.wide_optimizer;
   inform(context,
          fmt::format("updates  {} at {} for layers, {} at {:.3} for tables, {}batches of {}", options.optimizer.name,

@@ -54,7 +54,8 @@ SubsampleShares shares_for_trials(const std::vector<FlagValues>& candidates, con
           options.loop.top.has_value()};
 }
 
-/// Returns the options of a short run on one thread, which writes nothing and has a `share` of the training rows.
+/// Returns the options of a short run on one thread of the CPU, which writes nothing and has a `share` of the training
+/// rows.
 TrainOptions options_of_trial(TrainOptions options, const FlagValues& candidate, double share) {
   apply_flags(candidate, options);
   options.out = options.resume_from = "";
@@ -63,6 +64,8 @@ TrainOptions options_of_trial(TrainOptions options, const FlagValues& candidate,
   options.recovery = {.max_restarts = 0};
   options.resources = {.threads = 1};
   options.strategy = {};
+  if (uses_gpus(options)) options.precision = Precision::kFp32;
+  options.device = "cpu";
   options.loop.epochs = std::min(options.loop.epochs.value_or(kTrialEpochs), kTrialEpochs);
   if (std::optional<std::int64_t>& steps = options.loop.validate_every)
     steps = std::max<std::int64_t>(std::llround(share * static_cast<double>(*steps)), 1);

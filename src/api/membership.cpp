@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "api/devices.h"
 #include "base/clock.h"
 #include "base/cpu.h"
 #include "base/messages.h"
@@ -32,9 +33,9 @@ Membership::Membership(const TrainOptions& options, Setup setup, Context context
 
 void Membership::form() {
   if (setup_.launch) {
-    process_group_ =
-        std::make_unique<ProcessGroup>(*setup_.launch, version(), setup_.settings,
-                                       ProcessGroup::Deadlines{*options_.join_timeout, options_.timeout}, own_context_);
+    process_group_ = std::make_unique<ProcessGroup>(*setup_.launch, version(), setup_.settings,
+                                                    ProcessGroup::Deadlines{*options_.join_timeout, options_.timeout},
+                                                    own_context_, setup_.has_devices);
     context_ = process_group_->context();
     recovery_.found(process_group_->workers(), now());
     // Rank 0 ends the run for all, once it is saved.
@@ -43,7 +44,8 @@ void Membership::form() {
     alone_ = Hosts(recovery_.workers());
   }
   try {
-    plan_ = StrategyPlan(options_.strategy, hosts(), setup_.can_move_tables);
+    plan_ = uses_gpus(options_) ? StrategyPlan::for_devices(hosts())
+                                : StrategyPlan(options_.strategy, hosts(), setup_.can_move_tables);
     place_workers();
   } catch (...) {
     announce(std::current_exception());
@@ -54,8 +56,9 @@ void Membership::form() {
 void Membership::place_workers() {
   const std::size_t workers = hosts().own_workers().size();
   const std::size_t rows = static_cast<std::size_t>(options_.loop.batch_size) * workers;
+  const std::size_t cores = divide_up(usable_cores(), process_group_ ? process_group_->hosts_on_own_cores() : 1);
   placement_.emplace(Resources{static_cast<int>(workers), options_.resources.threads},
-                     std::min(usable_cores(), setup_.most_cores.value_or(SIZE_MAX)),
+                     std::min(cores, setup_.most_cores.value_or(SIZE_MAX)),
                      plan_.is_fully_async() ? rows : rows / hosts().workers());
 }
 

@@ -23,6 +23,7 @@ class Membership {
     std::optional<Launch> launch;
     nlohmann::json settings;  ///< The settings that all ranks must agree on.
     int earlier_restarts = 0;
+    bool has_devices = false;  ///< Whether each rank has a GPU of its own, and is therefore a host of its own.
   };
 
   /// Waits for the other ranks. The object borrows `options`.

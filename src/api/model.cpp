@@ -153,8 +153,8 @@ std::vector<std::string> Model::outputs() const { return output_names(frozen_->h
 
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
-  return predict_source(*updated(frozen_, options, context), FileSource(data, options.text), threads_for(options),
-                        context);
+  return predict_source(Predictor::of(*updated(frozen_, options, context), options.device),
+                        FileSource(data, options.text), threads_for(options), context);
 }
 
 std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const std::string& out,
@@ -166,8 +166,9 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   const std::shared_ptr<const FrozenModel> model = updated(frozen_, options, context, out);
   CsvFile csv(out, options);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
-  const std::uint64_t rows = score_source(Predictor::of(*model), source, {.threads = threads, .texts = options.keep},
-                                          context, [&](const ScoredBlock& block) { writer.write(block); });
+  const std::uint64_t rows =
+      score_source(Predictor::of(*model, options.device), source, {.threads = threads, .texts = options.keep}, context,
+                   [&](const ScoredBlock& block) { writer.write(block); });
   if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
   csv.commit(context);
   return rows;
@@ -183,18 +184,19 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  return analyze_source(Predictor::of(*updated(frozen_, options, context)), FileSource(data, options.text), options,
-                        threads_for(options), context);
+  return analyze_source(Predictor::of(*updated(frozen_, options, context), options.device),
+                        FileSource(data, options.text), options, threads_for(options), context);
 }
 
 Analysis Model::compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
-  const Baseline baseline(Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context)), source,
-                          options, threads, context);
+  const Baseline baseline(
+      Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context), options.device), source,
+      options, threads, context);
   const std::shared_ptr<const FrozenModel> own = updated_for_comparison(frozen_, *other.frozen_, options, context);
-  return analyze_source(Predictor::of(*own), source, options, threads, context, &baseline);
+  return analyze_source(Predictor::of(*own, options.device), source, options, threads, context, &baseline);
 }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }

@@ -41,10 +41,12 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
   if (awaits_choice_) settings["model"] = kAutoModel;
   membership_ = std::make_unique<Membership>(
       options_,
-      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup), settings, setup.restart_history.restarts},
+      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup), settings, setup.restart_history.restarts,
+                        uses_gpus(options_) || setup.devices.first},
       std::move(context));
   try {
-    if (options_.precision == Precision::kBf16 && !kernels::has_bf16()) {
+    if (uses_gpus(options_) && !setup.only_prepares) devices_.emplace(options_, setup.devices, *membership_);
+    if (options_.precision == Precision::kBf16 && !uses_gpus(options_) && !kernels::has_bf16()) {
       warn(membership_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
       options_.precision = Precision::kFp32;
     }
@@ -97,6 +99,7 @@ void Run::resolve_tables(int revision) {
   }
   if (was_given(options_, "--evict")) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
+  check_device_options(options_);
   check_parts(options_);
 }
 
@@ -131,9 +134,15 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
 }
 
 BuiltinTrainable::Settings Run::builtin_settings(const TrainingData& data) const {
-  // A worker that makes requests makes them once, for all its threads.
-  return {options_, data.labels, membership_->plan().makes_requests() ? membership_->placement().threads : 1,
-          LocalRows::of(data).epoch_batches(options_.loop)};
+  // A worker that makes requests, or that has a GPU, does so once for all its threads.
+  const bool has_one_replica = membership_->plan().makes_requests() || devices_;
+  return {options_,
+          data.labels,
+          has_one_replica ? membership_->placement().threads : 1,
+          LocalRows::of(data).epoch_batches(options_.loop),
+          devices_ ? std::optional(devices_->first) : std::nullopt,
+          devices_ && devices_->needs_forks,
+          &data.train};
 }
 
 std::optional<std::string> Run::run_attempts(const std::function<std::shared_ptr<const TrainingData>()>& prepare_rows,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/activity.h"
+#include "api/devices.h"
 #include "api/membership.h"
 #include "api/settings.h"
 #include "api/warm_start.h"
@@ -59,6 +60,7 @@ class Run {
     RestartHistory restart_history;
     /// This is called on the thread that wrote a checkpoint, before the next is begun.
     std::function<void()> after_checkpoint;
+    DeviceSetup devices{};
   };
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
@@ -170,6 +172,7 @@ class Run {
   std::shared_ptr<const Network> network_;             ///< Only `use_graph` sets this.
   std::optional<WarmStart> warm_;
   std::unique_ptr<Membership> membership_;
+  std::optional<Devices> devices_;  ///< This is set if the engine trains on GPUs.
   std::optional<RunFolder> folder_;
   BuiltinTrainable::KeptModel kept_;
   std::unique_ptr<RestartState> restart_state_;

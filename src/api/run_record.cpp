@@ -20,7 +20,10 @@ void Run::record_membership(const TrainingData& data) {
   const StrategyPlan& plan = membership_->plan();
   if (report_.workers != static_cast<int>(hosts.workers())) {
     announce_workers(membership_->placement(), hosts, report_.workers == 0, membership_->context());
-    if (is_first() && (report_.workers == 0 || plan.sparse != report_.sparse_strategy))
+    if (devices_)
+      inform(membership_->context(),
+             fmt::format("device   {}{}", devices_->name, hosts.workers() > 1 ? ", one for each worker" : ""));
+    if (is_first() && (report_.workers == 0 || plan.reported_sparse() != report_.sparse_strategy))
       plan.announce(options_.strategy, membership_->context());
   }
   report_.train_rows = data.train_rows;
@@ -31,7 +34,7 @@ void Run::record_membership(const TrainingData& data) {
   report_.hosts = static_cast<int>(hosts.count());
   report_.servers = static_cast<int>(plan.servers);
   report_.dense_strategy = plan.dense;
-  report_.sparse_strategy = plan.sparse;
+  report_.sparse_strategy = plan.reported_sparse();
   if (plan.has_async_part())
     report_.staleness = {std::max(plan.max_staleness, report_.staleness.value_or(Staleness()).limit)};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/devices.h"
 #include "api/starting_point.h"
 #include "base/checks.h"
 #include "base/messages.h"
@@ -62,6 +63,7 @@ TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   if (options.warm_start.empty()) static_cast<void>(TablePolicy(options.tables));
   check_schedule(options.loop);
   check(options.strategy);
+  check_device_options(options);
   check(options.recovery, static_cast<int>(Placement(options.resources, 1).workers));
   check_resume_options(options);
   check_data_options(options, has_valid_source);

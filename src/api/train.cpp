@@ -52,7 +52,10 @@ TrainingData prepare_files(TrainOptions options, const Context& context) {
 
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,
                                        const Context& context, TrainExtras& extras) {
-  Run run(options, {.has_valid_source = !options.valid.empty(), .most_cores = extras.most_cores}, context);
+  Run run(
+      options,
+      {.has_valid_source = !options.valid.empty(), .most_cores = extras.most_cores, .devices = {extras.first_device}},
+      context);
   std::shared_ptr<const FrozenModel> model;
   const FolderUse load = [&](const fs::path& folder) { model = std::make_shared<FrozenModel>(load_model(folder)); };
   try {

@@ -14,7 +14,8 @@ struct TrainExtras {         // NOLINT(bugprone-exception-escape): JSON's destru
   /// Rows from `prepare_files`, to use in place of reading the files again.
   std::shared_ptr<const TrainingData> data;
   std::optional<std::size_t> most_cores;
-  Json profile;  ///< Gets the run's profile, if the run is profiled.
+  std::optional<std::size_t> first_device{};  ///< It is as in `DeviceSetup`.
+  Json profile;                               ///< Gets the run's profile, if the run is profiled.
 };
 
 std::optional<TrainResult> train_files(const TrainOptions& options, const std::vector<Callback*>& callbacks,

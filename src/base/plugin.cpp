@@ -17,7 +17,8 @@ fs::path own_binary() {
 void* load_plugin(const std::string& file, const char* symbol, std::string& cause) {
   const fs::path own_folder = own_binary().parent_path();
   cause = file + " is not installed";
-  for (const fs::path& folder : {own_folder, own_folder / "../lib/shoal", own_folder / "../../lib/shoal"}) {
+  for (const fs::path& folder :
+       {own_folder, own_folder / "_plugins", own_folder / "../lib/shoal", own_folder / "../../lib/shoal"}) {
     if (std::error_code ignored; !fs::exists(folder / file, ignored)) continue;
     void* library = dlopen((folder / file).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (void* found = library != nullptr ? dlsym(library, symbol) : nullptr) return found;

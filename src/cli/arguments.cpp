@@ -101,6 +101,7 @@ CLI::App& add_scoring_flags(Flags& flags, std::string& folder, Names& data, Pred
   flags.set_heading("Workers");
   flags.add("--workers", "N", &shared.resources.workers, "Groups of threads, in one process");
   flags.add_from_table("--threads", shared);
+  flags.add("--device", "NAME", &options.device, "What scores the rows: cpu, or cuda for the first GPU");
   flags.command().final_callback([&] {
     data = shared.data;
     options.text = shared.text;

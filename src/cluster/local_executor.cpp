@@ -99,7 +99,7 @@ void LocalExecutor::start(const std::optional<InterpreterHooks>& interpreter) {
   const std::size_t workers = group_.replicas() / group_.threads();
   for (std::size_t worker = 0; worker < workers; ++worker) {
     const std::vector<std::size_t> members = members_of_worker(worker);
-    if (runs_users_code ? interpreter->keeps_first_worker && worker == 0 : workers == 1) {
+    if (runs_users_code ? interpreter->keeps_first_worker && worker == 0 : workers == 1 && !trainable_.needs_forks()) {
       in_this_process.insert(in_this_process.end(), members.begin(), members.end());
     } else {
       const auto body = [&] { run_on_threads(members.size(), [&](std::size_t i) { run_member(members[i]); }); };
@@ -207,6 +207,7 @@ void LocalExecutor::score(const std::function<void(const Scored&)>& use) {
 }
 
 std::vector<std::string> LocalExecutor::worker_state(std::uint64_t /*steps_taken*/) {
+  if (trainable_.must_synchronize()) train({}, [](const SegmentStats& /*so_far*/) { return false; });
   if (!trainable_.has_worker_state()) return {};
   dispatch(Command::kWorkerState);
   supervise({});

@@ -13,7 +13,7 @@
 namespace shoal {
 
 ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, const nlohmann::json& settings,
-                           Deadlines deadlines, Context context)
+                           Deadlines deadlines, Context context, bool has_devices)
     : rank_(launch.rank), context_(context) {
   Rendezvous rendezvous = join_rendezvous(
       launch, {{"version", version}, {"settings", settings}, {"host", host_identity()}, {"cores", allowed_cores()}},
@@ -36,7 +36,7 @@ ProcessGroup::ProcessGroup(const Launch& launch, const std::string& version, con
     };
   }
   try {
-    group_ranks_by_host(join_requests);
+    group_ranks_by_host(join_requests, has_devices);
     if (count() > 1 && leads_host()) connect_hosts(deadlines.join);
   } catch (...) {
     announce(std::current_exception());
@@ -48,19 +48,26 @@ ProcessGroup::~ProcessGroup() {
   if (!own_cores_.empty()) allow_cores(own_cores_);
 }
 
-void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests) {
+void ProcessGroup::group_ranks_by_host(const nlohmann::json& join_requests, bool has_devices) {
   const nlohmann::json& own = join_requests[static_cast<std::size_t>(rank_)];
-  std::map<std::string, std::size_t> numbers;
+  const char* host_key = has_devices ? "rank" : "host";
+  std::map<nlohmann::json, std::size_t> numbers;
   std::vector<std::vector<int>> ranks;
   std::set<int> cores;
   for (const nlohmann::json& join_request : join_requests) {
     if (join_request.is_null()) continue;
-    const std::size_t host = numbers.try_emplace(join_request["host"], ranks.size()).first->second;
+    const std::size_t host = numbers.try_emplace(join_request[host_key], ranks.size()).first->second;
     if (host == ranks.size()) ranks.emplace_back();
     ranks[host].push_back(join_request["rank"]);
-    if (join_request["host"] == own["host"]) cores.merge(join_request["cores"].get<std::set<int>>());
+    if (join_request["host"] != own["host"]) continue;
+    local_rank_ += join_request["rank"] < rank_ ? 1 : 0;
+    if (join_request[host_key] == own[host_key]) {
+      cores.merge(join_request["cores"].get<std::set<int>>());
+    } else if (join_request["cores"] == own["cores"]) {
+      ++hosts_on_own_cores_;
+    }
   }
-  arrange(ranks, numbers[own["host"]]);
+  arrange(ranks, numbers[own[host_key]]);
   if (leads_host() && cores.size() > own["cores"].size()) {
     own_cores_ = allowed_cores();
     allow_cores({cores.begin(), cores.end()});

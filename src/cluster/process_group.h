@@ -25,14 +25,19 @@ class ProcessGroup final : public Hosts {
     double watchdog;
   };
 
-  /// Returns when all ranks have joined with this `version` and these `settings`, and the hosts are connected.
+  /// Returns when all ranks have joined with this `version` and these `settings`, and the hosts are connected. With
+  /// `has_devices`, each rank is a host of its own, because a launcher may hide a rank's GPU from the others.
   ProcessGroup(const Launch& launch, const std::string& version, const nlohmann::json& settings, Deadlines deadlines,
-               Context context);
+               Context context, bool has_devices = false);
   ProcessGroup(const ProcessGroup&) = delete;
   ProcessGroup& operator=(const ProcessGroup&) = delete;
   ~ProcessGroup() override;
 
   int rank() const { return rank_; }
+  /// Returns how many lower ranks are on this one's machine.
+  std::size_t local_rank() const { return local_rank_; }
+  /// Returns how many hosts, this one included, have the same cores of the same machine.
+  std::size_t hosts_on_own_cores() const { return hosts_on_own_cores_; }
   bool leads_host() const { return leader_of(self()) == rank_; }
   /// Returns the caller's context, except that polling it also throws the failures of other ranks, and that only rank 0
   /// logs information.
@@ -53,10 +58,12 @@ class ProcessGroup final : public Hosts {
   void throw_cause_of_loss() const;
 
  private:
-  void group_ranks_by_host(const nlohmann::json& join_requests);
+  void group_ranks_by_host(const nlohmann::json& join_requests, bool has_devices);
   void connect_hosts(double seconds);
 
   int rank_;
+  std::size_t local_rank_ = 0;
+  std::size_t hosts_on_own_cores_ = 1;
   Context context_;
   NetworkAccess access_;
   std::vector<int> own_cores_;  ///< This rank's own cores, while it also uses those of its host's other ranks.

@@ -102,6 +102,7 @@ void AdmissionPolicy::put(GrowingTable& table, std::uint64_t key, std::span<cons
     make_room_in(table, table.shard_of(key), {&candidate, 1});
     if (candidate.number == kRejected) return;
   }
+  if (row != nullptr) table.preserve({&row, 1});
   format.write(values, row != nullptr ? row : table.insert(key));
 }
 

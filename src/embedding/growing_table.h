@@ -34,6 +34,7 @@ class GrowingTable final : public EmbeddingTable {
 
   TableShape shape() const override { return format_.shape(); }
   const RowFormat& format() const { return format_; }
+  const Options& options() const { return options_; }
   const TablePolicy& policy() const { return options_.policy; }
   std::uint64_t seed() const { return options_.seed; }
   /// Sets the seed of the rows that are added from now on. Call it before training.

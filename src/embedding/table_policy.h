@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "embedding/usage.h"
 #include "shoal/options.h"
 
 namespace shoal {
@@ -32,26 +33,5 @@ struct TablePolicy {
 
 /// Throws unless the table has a cap. Call it if a rule of eviction was chosen.
 void require_cap_to_evict(const TableOptions& options);
-
-/// Records how often and how recently a table row was used, for admission, eviction, averaging and decay.
-/// Checkpoints store both words as floats, and as such they are finite.
-struct Usage {
-  static constexpr std::uint32_t kMost = 0x7F000000;
-  /// This count marks a row whose first part does not learn, and that is never evicted.
-  static constexpr std::uint32_t kFrozen = 0x80000000;
-
-  static Usage first(std::uint64_t steps_taken) {
-    return {1, static_cast<std::uint32_t>(std::min<std::uint64_t>(steps_taken + 1, kMost))};
-  }
-  /// Counts a use. A step counts once, in however many updates it comes.
-  void touch(std::uint64_t steps_taken) {
-    const std::uint32_t step = first(steps_taken).last;
-    if (step != last && count < kMost) ++count;
-    last = std::max(last, step);
-  }
-
-  std::uint32_t count = 0;  ///< This many batches had the row.
-  std::uint32_t last = 0;   ///< This is the latest of those steps, counted from 1.
-};
 
 }  // namespace shoal

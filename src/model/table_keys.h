@@ -28,6 +28,10 @@ class TableKeys {
   /// Returns the input of the tile that starts at `row`, from a lookup of the keys that were gathered last.
   TableInput input(const Lookup& lookup, std::size_t row) const;
 
+  std::span<const std::size_t> singles() const { return singles_; }
+  std::span<const std::size_t> lists() const { return lists_; }
+  std::span<const std::uint64_t> unknown_keys() const { return unknown_keys_; }
+
  private:
   /// Returns the place in `unknown_keys_` of the field that a gathered key belongs to.
   std::size_t field_at(std::size_t place) const;

@@ -7,7 +7,7 @@
 
 namespace shoal {
 
-/// Says how the CPU runs a graph: which nodes are fused into one stage, where each tensor lies in memory, and which
+/// Says how a graph is run: which nodes are fused into one stage, where each tensor lies in memory, and which
 /// gradients are needed. It is made once, before the first step.
 class ExecutionPlan {
  public:

@@ -14,7 +14,7 @@ TileState::TileState(const ExecutionPlan& plan, Precision precision)
       lists_(plan.graph().inputs().fields.size()),
       values_(plan.blocks().size()),
       gradients_(plan.blocks().size()),
-      is_written_(plan.blocks().size()),
+      written_(plan),
       masks_(plan.graph().nodes().size()),
       has_mask_(masks_.size()) {}
 
@@ -33,10 +33,8 @@ void TileState::begin_backward(const Tile& tile, float* weight_gradients, std::s
   tile_ = &tile;
   weight_gradients_ = weight_gradients;
   row_gradients_ = row_gradients;
-  for (std::size_t i = 0; i < values_.size(); ++i) {
-    gradients_[i].resize(values_[i].size());
-    is_written_[i].assign(plan_.blocks()[i].width, 0);
-  }
+  for (std::size_t i = 0; i < values_.size(); ++i) gradients_[i].resize(values_[i].size());
+  written_.reset();
 }
 
 void TileState::find_list(std::size_t field) {
@@ -79,32 +77,21 @@ const kernels::NonzeroMask& TileState::nonzeros(std::size_t node) {
   return masks_[node];
 }
 
-std::span<char> TileState::written_columns(std::size_t node) {
-  const ExecutionPlan::Tensor& tensor = plan_.tensor(node);
-  return std::span(is_written_[tensor.block]).subspan(tensor.first, plan_.graph().nodes()[node].width);
+auto TileState::clearing(std::size_t node) {
+  return [all = view(node, gradients_)](Range columns) {
+    for (std::size_t line = 0; line < all.rows; ++line)
+      std::fill_n(all.row(line) + columns.begin, columns.size(), 0.0F);
+  };
 }
 
-bool TileState::has_gradient(std::size_t node) { return std::ranges::count(written_columns(node), 1) > 0; }
-
 Matrix TileState::gradient(std::size_t node) {
-  const Matrix all = view(node, gradients_);
-  const std::span<char> is_written = written_columns(node);
-  for (auto first = std::ranges::find(is_written, 0); first != is_written.end();) {
-    const auto end = std::find(first, is_written.end(), 1);
-    for (std::size_t line = 0; line < all.rows; ++line)
-      std::fill(all.row(line) + (first - is_written.begin()), all.row(line) + (end - is_written.begin()), 0.0F);
-    std::fill(first, end, 1);
-    first = std::find(end, is_written.end(), 0);
-  }
-  return all;
+  written_.complete(node, clearing(node));
+  return view(node, gradients_);
 }
 
 TileState::GradientTarget TileState::gradient_target(std::size_t node, std::size_t columns) {
-  const std::span<char> is_written = written_columns(node).first(columns);
-  const auto written = static_cast<std::size_t>(std::ranges::count(is_written, 1));
-  if (written > 0 && written < columns) return {gradient(node).left(columns), true};
-  std::ranges::fill(is_written, 1);
-  return {view(node, gradients_).left(columns), written > 0};
+  const bool adds = written_.claim(node, columns, clearing(node));
+  return {view(node, gradients_).left(columns), adds};
 }
 
 }  // namespace shoal

@@ -7,6 +7,7 @@
 #include "kernels/matmul.h"
 #include "operators/plan.h"
 #include "operators/tile.h"
+#include "operators/written_gradients.h"
 
 namespace shoal {
 
@@ -49,7 +50,7 @@ class TileState {
   /// Returns how many of a tensor's first columns need a gradient.
   std::size_t gradient_columns(std::size_t node) const { return plan_.tensor(node).gradient_columns; }
   /// Returns whether any operator has written to a tensor's gradient.
-  bool has_gradient(std::size_t node);
+  bool has_gradient(std::size_t node) { return written_.has_any(node); }
   /// Returns a tensor's gradient so far, which is 0 where nothing has been written. Its readers may add to it, and then
   /// the operator that made the tensor may overwrite it.
   kernels::Matrix gradient(std::size_t node);
@@ -59,7 +60,7 @@ class TileState {
  private:
   std::size_t lines_of(const ExecutionPlan::Block& block) const;
   kernels::Matrix view(std::size_t node, std::vector<Buffer<float>>& blocks) const;
-  std::span<char> written_columns(std::size_t node);
+  auto clearing(std::size_t node);
   void find_list(std::size_t field);
 
   const ExecutionPlan& plan_;
@@ -70,10 +71,10 @@ class TileState {
   std::span<float* const> row_gradients_;
 
   std::vector<List> lists_;            ///< There is one for each field.
-  std::vector<Buffer<float>> values_;  ///< There is one for each block, as in the next two.
+  std::vector<Buffer<float>> values_;  ///< There is one for each block, as in the next.
   std::vector<Buffer<float>> gradients_;
-  std::vector<std::vector<char>> is_written_;  ///< This says for each column whether its gradient has been written.
-  std::vector<kernels::NonzeroMask> masks_;    ///< There is one for each node, as in the next.
+  WrittenGradients written_;
+  std::vector<kernels::NonzeroMask> masks_;  ///< There is one for each node, as in the next.
   std::vector<char> has_mask_;
 };
 

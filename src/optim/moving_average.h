@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/host_device.h"
+
 namespace shoal {
 
 /// The rule of a moving average of weights. After step s, counted from 1, the average moves towards the weights by the
@@ -19,7 +21,7 @@ class MovingAverage {
         log_retained_(static_cast<float>(std::log1p(-1 / std::max(horizon, 1.0)))) {}
 
   /// Returns the product of 1 - share over the steps after `from`, up to and including `to`.
-  float retained(std::uint64_t from, std::uint64_t to) const {
+  SHOAL_HOST_DEVICE float retained(std::uint64_t from, std::uint64_t to) const {
     if (to <= from) return 1;
     // The early steps give the factors (s - 1) / (s + 3), of which all but four cancel at each end.
     const auto four_factors = [this](std::uint64_t step) {

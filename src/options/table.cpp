@@ -361,14 +361,14 @@ void declare_training_options(TableBuilder& declare) {
       .between(1, 0x1p24)
       .stored_always()
       .fixed_on_resume();
-  declare("--precision NAME", SHOAL_MEMBER(precision), "Of matrix products: fp32 or bf16")
-      .one_of({"fp32", "bf16"})
+  declare("--precision NAME", SHOAL_MEMBER(precision), "Of matrix products: fp32, bf16 or, on GPUs, tf32")
+      .one_of({"fp32", "bf16", "tf32"})
       .for_models_with("deep")
       .engine_only()
       .stored_always()
       .details(
           "`bf16` rounds the operands of [most matrix products](architecture.md#matrix-products) in training. Without "
-          "AVX-512 bf16 it warns and uses fp32. On GPUs it applies to any module.");
+          "AVX-512 bf16 it warns and uses fp32. On [GPUs](gpus.md#precision) it applies to any module.");
   declare("--seed N", SHOAL_MEMBER(loop.seed), "For the weights, the order, dropout and the split")
       .stored_always()
       .fixed_on_resume();
@@ -541,6 +541,13 @@ void declare_worker_options(TableBuilder& declare) {
       .in_trainer("num_workers")
       .details("With a range, which is `(least, most)` in Python, the run is [elastic](recovery.md#elastic-runs).");
   declare.without_flag(SHOAL_MEMBER(recovery.min_workers), "The least number of workers of an elastic run");
+  declare("--device NAME", SHOAL_MEMBER(device), "What the workers compute on: cpu, or cuda for a GPU each")
+      .one_of({"cpu", "cuda"})
+      .engine_only()
+      .compared_between_ranks()
+      .not_in_python()
+      .called_in_python("use_gpu")
+      .details("See [GPUs](gpus.md).");
   declare("--threads N", SHOAL_MEMBER(resources.threads), "Threads for each worker [the workers share the cores]")
       .in_trainer("num_threads")
       .details("The default also leaves each thread at least 32 rows of a batch.");

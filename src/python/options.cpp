@@ -194,7 +194,10 @@ std::vector<StepOptions> from_python(const std::vector<StepTuple>& tuples) {
 void bind_options(nb::module_& module) {
   module.def("parse_bytes", parse_bytes, "option"_a, "text"_a);
   bind_option_table(module);
-  nb::enum_<Precision>(module, "Precision").value("FP32", Precision::kFp32).value("BF16", Precision::kBf16);
+  nb::enum_<Precision>(module, "Precision")
+      .value("FP32", Precision::kFp32)
+      .value("BF16", Precision::kBf16)
+      .value("TF32", Precision::kTf32);
   nb::enum_<Strategy>(module, "Strategy")
       .value("ALL_REDUCE", Strategy::kAllReduce)
       .value("SHARDED", Strategy::kSharded)
@@ -259,6 +262,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init())
       .def_rw("text", &PredictOptions::text)
       .def_rw("memory_limit", &PredictOptions::memory_limit)
+      .def_rw("device", &PredictOptions::device)
       .def_rw("group", &PredictOptions::group)
       .def_rw("top", &PredictOptions::top)
       .def_rw("by", &PredictOptions::by)

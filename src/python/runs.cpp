@@ -1,5 +1,6 @@
 #include "api/ingest.h"
 #include "api/run.h"
+#include "device/plugin.h"
 #include "graph/graph_json.h"
 #include "python/forks.h"
 #include "python/heads.h"
@@ -192,14 +193,19 @@ void announce_loss(const Run& run, int rank) {
 void bind_runs(nb::module_& module) {
   module.def(
       "describe_ingest", [](std::string_view report) { return describe_ingest(Json::parse(report)); }, "report"_a);
+  module.def("check_device_options", check_device_options, "options"_a);
+  module.def("has_cuda_plugin", device::has_cuda_plugin);
+  module.def("visible_devices", [] { return device::visible_devices(true); });
   nb::class_<Run>(module, "Run")
       .def(
           "__init__",
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
              bool is_builtin, bool has_twin, bool only_prepares, const Context& context,
-             const std::optional<Launch>& launch, const RestartHistory& restart_history, nb::handle after_checkpoint) {
+             const std::optional<Launch>& launch, const RestartHistory& restart_history, nb::handle after_checkpoint,
+             std::optional<std::size_t> own_gpu) {
             Run::Setup setup{has_valid_source,           most_cores, is_builtin, has_twin, only_prepares, launch,
                              from_tuple(restart_history)};
+            setup.devices = {own_gpu, true};
             if (!after_checkpoint.is_none()) {
               setup.after_checkpoint = [after_checkpoint] {
                 const nb::gil_scoped_acquire gil;
@@ -210,8 +216,8 @@ void bind_runs(nb::module_& module) {
             new (self) Run(options, setup, context);
           },
           "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "only_prepares"_a,
-          "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(), nb::keep_alive<1, 8>(),
-          nb::keep_alive<1, 11>())
+          "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(),
+          "own_gpu"_a.none() = nb::none(), nb::keep_alive<1, 8>(), nb::keep_alive<1, 11>())
       .def_prop_ro("restart_history", [](const Run& run) { return to_tuple(run.restart_history()); })
       .def_prop_ro("batch_size", [](const Run& run) { return run.options().loop.batch_size; })
       .def_prop_ro("resumed_at", &Run::resumed_at)

@@ -25,12 +25,13 @@ void run_forked_trials(Search& search, nb::handle trials, std::size_t cpus, doub
     const nb::gil_scoped_acquire gil;
     return nb::cast<std::string>(trials.attr("prepare")(trial));
   };
-  work.run = [trials](std::size_t trial, std::size_t cores, const TrialWork::Listener& listener) {
+  work.run = [trials](std::size_t trial, const TrialWork::Share& share, const TrialWork::Listener& listener) {
     const nb::gil_scoped_acquire gil;
     const auto listen = [&listener](std::size_t index, const std::string& record) {
       return listener(index, Json::parse(record));
     };
-    return Json::parse(nb::cast<std::string>(trials.attr("run")(trial, cores, nb::cpp_function(listen, WithoutGil()))));
+    return Json::parse(
+        nb::cast<std::string>(trials.attr("run")(trial, share.cpus, nb::cpp_function(listen, WithoutGil()))));
   };
   const nb::gil_scoped_release release;
   run_forked(search, work, cpus, timeout, context);

@@ -36,6 +36,8 @@ enum class Operation : std::uint32_t {
   /// Takes a path, writes the table there, and returns its number of rows and the file's checksum. It returns nothing
   /// if the server cannot see the folder.
   kWrite,
+  /// Takes a number of steps, and moves the store's clock on to it. The worker has written the rows itself.
+  kSkipTo,
 };
 
 /// The header of a worker's request to a parameter server.

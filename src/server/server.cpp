@@ -50,7 +50,12 @@ void Server::execute(ServerSocket::Message& message, const Request& request, Rea
   StoreState& state = stores_[request.store];
   if (request.least_clock > state.clock) return state.waiting.push_back(message);
   if (request.operation != Operation::kPush) {
-    state.store->answer(request, state.clock, items, begin_reply(request, Outcome::kDone, state.clock));
+    Writer& reply = begin_reply(request, Outcome::kDone, state.clock);
+    if (request.operation == Operation::kSkipTo) {
+      state.clock = std::max(state.clock, items.get<std::uint64_t>());
+    } else {
+      state.store->answer(request, state.clock, items, reply);
+    }
     socket_.send(message.sender, reply_.bytes());
     return;
   }

@@ -97,6 +97,9 @@ class TableAccessor : public Accessor {
   /// the result of `pull`, or another with this accessor's shards, and must last until the step ends.
   virtual std::span<float> fresh_gradients(const Lookup& lookup) = 0;
 
+  /// Says that the replica has written its rows itself, as they are after so many steps, which moving averages go by.
+  virtual void skip_to(std::uint64_t steps_taken) = 0;
+
   virtual Sharding shards() const = 0;
   virtual const LiveTable& table() const = 0;
   /// Returns the table to score with between steps, whose rows are their moving averages if there are any.

@@ -31,7 +31,9 @@ void Exchange::add_layers(LayersSpec spec, std::size_t threads) {
   std::ranges::transform(spec.tensors, starts.begin(), &Parameter::offset);
   parameter_store_.add_layers(std::move(spec), plan_.dense != Strategy::kAllReduce);
   if (plan_.dense == Strategy::kAllReduce) {
-    shared_layers_.emplace(*group_, parameter_store_.allocate_layers({0, layers_size_}), optimizers, threads, starts);
+    host_copy_.layers = parameter_store_.allocate_layers({0, layers_size_});
+    host_copy_.optimizers =
+        &shared_layers_.emplace(*group_, host_copy_.layers, optimizers, threads, starts).optimizers();
     return;
   }
   if (clip_.norm && plan_.servers > 1) {
@@ -52,15 +54,17 @@ std::size_t Exchange::add_table(TableSpec spec) {
   location.shape = RowFormat(spec.options.width, spec.options.policy, spec.optimizers).shape();
   location.is_capped = spec.options.policy.most_rows > 0;
   std::atomic<std::uint64_t>& evictions = group_->meter().evictions;
+  const auto allocate = [&](std::size_t table, std::size_t part) {
+    return host_copy_.tables.emplace_back(&parameter_store_.allocate_shard(table, part, evictions));
+  };
   if (plan_.sparse == Strategy::kAllReduce) {
-    spec.options.shards = group_->replicas();
+    spec.options.shards = std::max(spec.options.shards, group_->replicas());
     const std::size_t held = parameter_store_.add_table(std::move(spec), {});
-    location.shared = std::make_unique<SharedTable>(*group_, parameter_store_.allocate_shard(held, 0, evictions));
+    location.shared = std::make_unique<SharedTable>(*group_, *allocate(held, 0));
   } else {
     const std::size_t held = parameter_store_.add_table(std::move(spec), table_servers().shard_hosts());
     location.store = table_servers().add([&](std::size_t server) {
-      return StoreSpec{
-          plan_.consistency_of(plan_.sparse), {}, &parameter_store_.allocate_shard(held, server, evictions)};
+      return StoreSpec{plan_.consistency_of(plan_.sparse), {}, allocate(held, server)};
     });
   }
   return tables_.size() - 1;

@@ -34,6 +34,16 @@ class Exchange {
   /// Returns this host's values. Fill them, and then call `start_at`, before the workers start.
   ParameterStore& parameter_store() { return parameter_store_; }
   void start_at(std::uint64_t steps_taken);
+  std::uint64_t first_step() const { return first_step_; }
+
+  /// The memory in which this host keeps the model, for workers that train on devices and write their results back.
+  struct HostCopy {
+    std::span<float> layers;  ///< These are the values of a `DenseSlice`.
+    const OptimizerStack* optimizers = nullptr;
+    std::vector<GrowingTable*> tables;
+  };
+  /// The dense parameters must be all-reduced, and the host must have just one copy or shard of each table.
+  const HostCopy& host_copy() const { return host_copy_; }
 
   // The supervisor calls these while the replicas are idle. The weights are their moving average, if there is one.
   std::vector<float> averaged_layers();
@@ -99,6 +109,7 @@ class Exchange {
   std::size_t layers_size_ = 0;
   std::size_t threads_ = 1;
   std::deque<TableLocation> tables_;
+  HostCopy host_copy_;
 };
 
 }  // namespace shoal

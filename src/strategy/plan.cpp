@@ -57,9 +57,16 @@ StrategyPlan::StrategyPlan(const StrategyOptions& options, const Hosts& hosts, b
     max_staleness = options.max_staleness ? static_cast<std::uint64_t>(*options.max_staleness) : usual;
 }
 
+StrategyPlan StrategyPlan::for_devices(const Hosts& hosts) {
+  StrategyPlan plan;
+  if (hosts.count() > 1) plan.sparse = Strategy::kSharded;
+  plan.is_on_devices = true;
+  return plan;
+}
+
 void StrategyPlan::announce(const StrategyOptions& options, const Context& context) const {
   inform(context,
-         fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(sparse),
+         fmt::format("strategy {} for layers, {} for tables{}{}", name_of(dense), name_of(reported_sparse()),
                      servers > 0 ? ", on " + counted(servers, "server") : "",
                      has_async_part() ? fmt::format(", at most {} stale", counted(max_staleness, "step")) : ""));
   if (options.servers > 0 && servers == 0)

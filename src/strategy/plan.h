@@ -26,6 +26,12 @@ struct StrategyPlan {
   /// Resolves the options. `can_move_tables` is false where tables should leave the workers only if the user asks for
   /// it.
   StrategyPlan(const StrategyOptions& options, const Hosts& hosts, bool can_move_tables);
+  /// Returns the plan for workers that train on GPUs, which always shard their tables. It then says how the hosts keep
+  /// their copy of the model: one host has all rows in one table, and several have the shards of their workers.
+  static StrategyPlan for_devices(const Hosts& hosts);
+
+  /// Returns the strategy of the tables as the user sees it.
+  Strategy reported_sparse() const { return is_on_devices ? Strategy::kSharded : sparse; }
 
   /// Returns whether workers claim whole batches, and wait for no other worker.
   bool is_fully_async() const { return dense == Strategy::kPsAsync && sparse == Strategy::kPsAsync; }
@@ -45,6 +51,7 @@ struct StrategyPlan {
   Strategy sparse = Strategy::kAllReduce;
   std::size_t servers = 0;
   std::uint64_t max_staleness = 0;
+  bool is_on_devices = false;
 };
 
 }  // namespace shoal

@@ -71,4 +71,10 @@ void RemoteTable::catch_up(std::uint64_t steps) {
   store_.receive(asked_);
 }
 
+void RemoteTable::skip_to(std::uint64_t steps_taken) {
+  RemoteStore::Tickets tickets =
+      store_.request(Operation::kSkipTo, 0, [&](std::size_t /*server*/, Writer& request) { request.put(steps_taken); });
+  store_.receive(tickets);
+}
+
 }  // namespace shoal

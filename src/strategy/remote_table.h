@@ -21,6 +21,7 @@ class RemoteTable final : public TableAccessor {
   void post(const ReplicaStep& step) override;
   bool accepted() override { return store_.accepted(); }
   void catch_up(std::uint64_t steps) override;
+  void skip_to(std::uint64_t steps_taken) override;
 
  private:
   RemoteStore::Tickets request(Operation operation, const Lookup& lookup, std::uint64_t least_clock);

@@ -20,6 +20,7 @@ class SharedLayers {
   SharedLayers(const ReplicaGroup& group, std::span<float> values, OptimizerStack optimizers, std::size_t threads = 1,
                std::span<const std::size_t> starts = {});
 
+  const OptimizerStack& optimizers() const { return slice_.stack(); }
   std::span<const float> weights() const { return slice_.weights(); }
   std::vector<float> average() const { return slice_.average(); }
   std::unique_ptr<LayerAccessor> make_accessor(std::size_t replica) const;

@@ -68,7 +68,11 @@ class SharedTable::ReplicaAccessor final : public TableAccessor {
       add_remote_gradients(remote_gradients);
     }
     sums_.apply(shared_.table_, update_context(step));
-    if (replica_ == 0) shared_.steps_taken_ = step.steps_taken + 1;
+    skip_to(step.steps_taken + 1);
+  }
+
+  void skip_to(std::uint64_t steps_taken) override {
+    if (replica_ == 0) shared_.steps_taken_ = steps_taken;
   }
 
  private:

@@ -11,16 +11,18 @@ namespace {
 class DividedBatches final : public Batches {
  public:
   DividedBatches(const LocalRows& own, const LoopOptions& options, const Segment& segment, std::size_t replica,
-                 std::size_t replicas)
+                 std::size_t replicas, BatchStride stride)
       : own_(own),
         order_(own.total, options.shuffle, options.seed, segment.epoch),
         units_per_batch_(own.units_per_batch(options)),
         segment_(segment),
         replica_(replica),
-        replicas_(replicas) {}
+        replicas_(replicas),
+        every_(stride.every),
+        next_(stride.first) {}
 
   bool next(BatchSlice& slice) override {
-    if (done_ == segment_.batches) return false;
+    if (next_ >= segment_.batches) return false;
     if (planned_.empty()) plan(slice.rows);
     auto& [places, first, batch_rows] = planned_.front();
     if (own_.rows.is_on_disk()) {
@@ -30,7 +32,7 @@ class DividedBatches final : public Batches {
     slice.places = std::move(places);
     slice.batch_rows = batch_rows;
     planned_.pop_front();
-    slice.steps_taken = segment_.steps_taken + done_++;
+    slice.steps_taken = segment_.steps_taken + std::exchange(next_, next_ + every_);
     return true;
   }
 
@@ -51,11 +53,11 @@ class DividedBatches final : public Batches {
     constexpr std::size_t kMostBatches = 4096;
     indices_.clear();
     do {
-      const std::uint64_t batch = done_ + planned_.size();
+      const std::uint64_t batch = next_ + planned_.size() * every_;
       if (replica_ == 0) read_ahead(own_, own_.share, order_, positions_of(batch), batch == 0);
       own_.groups != nullptr ? add_groups(positions_of(batch)) : add_rows(positions_of(batch));
-    } while (done_ + planned_.size() < segment_.batches && planned_.size() < kMostBatches &&
-             indices_.size() < own_.rows.rows_to_gather(replicas_));
+    } while (next_ + planned_.size() * every_ < segment_.batches && planned_.size() < kMostBatches &&
+             indices_.size() < own_.rows.rows_to_gather(replicas_ * every_));
     own_.rows.gather(indices_, own_.rows.is_on_disk() ? gathered_ : rows);
   }
 
@@ -119,7 +121,8 @@ class DividedBatches final : public Batches {
   Segment segment_;
   std::size_t replica_;
   std::size_t replicas_;
-  std::uint64_t done_ = 0;
+  std::uint64_t every_;
+  std::uint64_t next_;  ///< This is the next batch to yield, counted in the segment.
   std::deque<Planned> planned_;
   std::vector<std::uint64_t> indices_;
   std::vector<std::uint64_t> held_;
@@ -152,8 +155,8 @@ void read_ahead(const LocalRows& own, const RowShard& share, const EpochOrder& o
 }
 
 std::unique_ptr<Batches> divided_batches(const LocalRows& own, const LoopOptions& options, const Segment& segment,
-                                         std::size_t replica, std::size_t replicas) {
-  return std::make_unique<DividedBatches>(own, options, segment, replica, replicas);
+                                         std::size_t replica, std::size_t replicas, BatchStride stride) {
+  return std::make_unique<DividedBatches>(own, options, segment, replica, replicas, stride);
 }
 
 }  // namespace shoal

@@ -54,10 +54,16 @@ class Batches {
   virtual bool next(BatchSlice& slice) = 0;
 };
 
+/// Picks every `every`-th batch of a segment, from number `first` on.
+struct BatchStride {
+  std::uint64_t first = 0;
+  std::uint64_t every = 1;
+};
+
 /// Returns batches of which every replica has a slice: its even share of the batch's rows that its host holds. If
 /// the shuffle units are groups, the shares are as even as whole groups allow.
 std::unique_ptr<Batches> divided_batches(const LocalRows& own, const LoopOptions& options, const Segment& segment,
-                                         std::size_t replica, std::size_t replicas);
+                                         std::size_t replica, std::size_t replicas, BatchStride stride = {});
 
 /// Prefetches the blocks that become due during a batch or, if the batch `is_first`, all that are due.
 void read_ahead(const LocalRows& own, const RowShard& share, const EpochOrder& order, Range batch, bool is_first);

@@ -10,6 +10,8 @@
 #include "shoal/error.h"
 #include "train/builtin_learner.h"
 #include "train/builtin_parts.h"
+#include "train/device_check.h"
+#include "train/device_learner.h"
 
 namespace shoal {
 namespace {
@@ -53,14 +55,26 @@ FrozenTable initial_table(const GrowingTable::Options& options, const KeyIndex& 
 
 BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept)
     : exchange_(exchange), blank_(std::move(blank)), settings_(settings), kept_(kept) {
+  const std::size_t workers = exchange.group().hosts().workers();
+  if (settings.first_device) {
+    add_model(exchange, 1, workers * settings.threads);
+    if (workers > 1) gather_.emplace(exchange.group());
+    return;
+  }
+  add_model(exchange, settings.threads, 1);
+  if (blank_.network->graph().has<op::BatchNorm>() && !exchange.plan().is_fully_async())
+    gather_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
+}
+
+void BuiltinTrainable::add_model(Exchange& exchange, std::size_t threads, std::size_t shards) const {
   const Network& network = *blank_.network;
-  exchange.add_layers({network.layout().parameters(), initial_weights(blank_, settings),
-                       layer_optimizers(network, settings.options, settings.epoch_steps)},
-                      settings.threads);
-  for (TableSpec& spec : table_specs(network, settings.options, settings.epoch_steps))
+  exchange.add_layers({network.layout().parameters(), initial_weights(blank_, settings_),
+                       layer_optimizers(network, settings_.options, settings_.epoch_steps)},
+                      threads);
+  for (TableSpec& spec : table_specs(network, settings_.options, settings_.epoch_steps)) {
+    spec.options.shards = shards;
     exchange.add_table(std::move(spec));
-  if (network.graph().has<op::BatchNorm>() && !exchange.plan().is_fully_async())
-    batch_sums_.emplace(exchange.group(), &exchange.group().meter().dense_bytes);
+  }
 }
 
 FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& settings, std::span<const KeyIndex> keys,
@@ -79,10 +93,44 @@ FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& s
 
 std::unique_ptr<Learner> BuiltinTrainable::make_learner(std::size_t replica) {
   const TrainOptions& options = settings_.options;
-  return make_builtin_learner(exchange_, replica, blank_,
-                              {options.precision, options.loop.seed, settings_.threads,
-                               static_cast<float>(logit_offset(options)), batch_sums_ ? &*batch_sums_ : nullptr,
-                               options.listwise, static_cast<float>(options.pointwise_weight), options.average > 0});
+  const AllGather* gather = gather_ ? &*gather_ : nullptr;
+  const LearnerSettings settings{options.precision,
+                                 options.loop.seed,
+                                 settings_.threads,
+                                 static_cast<float>(logit_offset(options)),
+                                 gather,
+                                 options.listwise,
+                                 static_cast<float>(options.pointwise_weight),
+                                 options.average > 0};
+  if (!settings_.first_device) return make_builtin_learner(exchange_, replica, blank_, settings);
+  const ReplicaGroup& group = exchange_.group();
+  DevicePlacement placement{.number = *settings_.first_device + replica,
+                            .poll = [&group, replica] { group.idle(replica, "its GPU"); }};
+  check_device(placement, settings);
+  placement.workers = gather;
+  placement.usual_rows = std::min(divide_up(static_cast<std::size_t>(options.loop.batch_size), group.hosts().workers()),
+                                  divide_up(settings_.train_rows->size(), group.replicas()));
+  return make_device_learner(exchange_, replica, blank_, settings, placement);
+}
+
+void BuiltinTrainable::check_device(DevicePlacement placement, LearnerSettings settings) const {
+  constexpr std::size_t kMostRows = 256;
+  Rows rows;
+  settings_.train_rows->read({0, std::min(settings_.train_rows->size(), kMostRows)}, rows);
+  if (rows.size() == 0) return;
+  placement.usual_rows = rows.size();
+  // Over a handful of rows, the errors of a lower precision do not even out.
+  if (rows.size() < kMostRows / 8) settings.precision = Precision::kFp32;
+  settings.threads = 1;
+  settings.batch_sums = nullptr;
+  // A new model predicts the base rates, at which the gradient of its bias would be nothing but rounding.
+  settings.logit_offset = 0.5F;
+  LearnerSettings in_fp32 = settings;
+  in_fp32.precision = Precision::kFp32;
+  DeviceCheck{settings_.options.clip, [&](Exchange& exchange) { add_model(exchange, 1, 1); },
+              [&](Exchange& exchange) { return make_builtin_learner(exchange, 0, blank_, in_fp32); },
+              [&](Exchange& exchange) { return make_device_learner(exchange, 0, blank_, settings, placement); }}
+      .run(rows, settings.precision);
 }
 
 void BuiltinTrainable::save(const fs::path& folder, bool overwrite) const {

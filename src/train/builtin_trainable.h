@@ -5,7 +5,9 @@
 #include "base/key_index.h"
 #include "model/frozen_model.h"
 #include "prepare/label_statistics.h"
+#include "prepare/row_store.h"
 #include "strategy/exchange.h"
+#include "train/device_learner.h"
 #include "train/trainable.h"
 
 namespace shoal {
@@ -20,6 +22,10 @@ class BuiltinTrainable final : public Trainable {
     std::span<const LabelStatistics> labels;  ///< The model starts by predicting their base rates.
     std::size_t threads = 1;                  ///< The threads that share a replica's rows.
     std::uint64_t epoch_steps = 1;
+    /// If this is set, the workers of this host train on the GPUs from this number on.
+    std::optional<std::size_t> first_device{};
+    bool needs_forks = false;
+    const RowStore* train_rows = nullptr;  ///< Each GPU is tested on the first of these.
   };
 
   /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.
@@ -39,6 +45,8 @@ class BuiltinTrainable final : public Trainable {
   static FrozenModel initial_model(FrozenModel blank, const Settings& settings, std::span<const KeyIndex> keys,
                                    const FrozenModel* warm);
 
+  bool must_synchronize() const override { return settings_.first_device.has_value(); }
+  bool needs_forks() const override { return settings_.needs_forks; }
   Heads heads() const override { return blank_.heads; }
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
   void calibrate(const Heads& calibrated) override { kept_heads_ = calibrated; }
@@ -48,6 +56,9 @@ class BuiltinTrainable final : public Trainable {
   void save(const fs::path& folder, bool overwrite) const override;
 
  private:
+  /// Adds the model's parts. Each replica has `threads` that compute gradients, and each table at least `shards`.
+  void add_model(Exchange& exchange, std::size_t threads, std::size_t shards) const;
+  void check_device(DevicePlacement placement, LearnerSettings settings) const;
   std::vector<FrozenTable> freeze_tables();
   std::shared_ptr<const TargetStatistics> statistics_to_keep();
 
@@ -56,7 +67,7 @@ class BuiltinTrainable final : public Trainable {
   Heads kept_heads_ = blank_.heads;  ///< The learners go on with the heads of `blank_`.
   Settings settings_;
   KeptModel& kept_;
-  std::optional<AllGather> batch_sums_;
+  std::optional<AllGather> gather_;  ///< It serves batch normalization, and workers on GPUs.
 };
 
 }  // namespace shoal

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/messages.h"
 #include "shoal/error.h"
+#include "train/prefetched_batches.h"
 
 namespace shoal {
 
@@ -44,11 +45,22 @@ void ReplicaRunner::train(const Replica& replica, const Segment& segment) const 
   traces_.write(replica.number, replica.learner->take_trace());
 }
 
+std::unique_ptr<Batches> ReplicaRunner::batches_of(const Replica& replica, const Segment& segment) const {
+  if (pool_) return pool_->batches(segment, replica.batch_servers.get());
+  const std::size_t threads = replica.learner->input_threads();
+  const auto of_thread = [&](std::size_t thread) {
+    return divided_batches(train_rows_, options_, segment, replica.number, group_.replicas(),
+                           {thread, std::max<std::size_t>(threads, 1)});
+  };
+  if (threads == 0) return of_thread(0);
+  return prefetched_batches(threads, of_thread, [&replica](const BatchSlice& slice) {
+    replica.learner->stage(slice.rows, slice.places, slice.steps_taken);
+  });
+}
+
 void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) const {
   Stopwatch::enter(Phase::kData);
-  const std::unique_ptr<Batches> batches =
-      pool_ ? pool_->batches(segment, replica.batch_servers.get())
-            : divided_batches(train_rows_, options_, segment, replica.number, group_.replicas());
+  const std::unique_ptr<Batches> batches = batches_of(replica, segment);
   const auto take = [&](BatchSlice& slice) { return !(pool_ && shared_.stop_requested) && batches->next(slice); };
   const bool looks_ahead = replica.learner->looks_ahead();
   BatchSlice slice;
@@ -65,7 +77,8 @@ void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) c
                         more ? &next.rows : nullptr,
                         segment.last_validation,
                         segment.schedule.factor(slice.steps_taken),
-                        scores.empty() ? nullptr : scores.data()};
+                        scores.empty() ? nullptr : scores.data(),
+                        options_.progressive};
     const bool was_last = take_step(replica, slice, info);
     for (std::size_t i = 0; !scores.empty() && i < replica.heads.size(); ++i) {
       task_rows.take(replica.heads, i, scores,
@@ -81,6 +94,7 @@ void ReplicaRunner::take_steps(const Replica& replica, const Segment& segment) c
     }
   }
   Stopwatch::enter(Phase::kExchange);
+  finish_steps(replica);
   replica.learner->flush();
 }
 
@@ -91,17 +105,31 @@ bool ReplicaRunner::take_step(const Replica& replica, const BatchSlice& slice, c
   stats.step = step;
   // A replica proposes before a barrier of the step, and all read the result after it. The first proposal wins.
   if (std::uint64_t none = UINT64_MAX; shared_.stop_requested) shared_.last_step.compare_exchange_strong(none, step);
-  const double loss = replica.learner->step(slice.rows, info);
+  double loss = replica.learner->step(slice.rows, info);
+  add_loss(stats, loss);
+  if (after_step_ || info.is_progressive) loss += finish_steps(replica);
+  stats.rows += slice.rows.size();
+  if (double none = 0; stats.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
+  return is_last(replica.number, info, loss);
+}
+
+void ReplicaRunner::add_loss(ReplicaStats& stats, double loss) {
   if (!std::isfinite(loss)) {
     throw DivergedError(
-        format_message("the loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", step));
+        format_message("the loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", stats.step.load()));
   }
   // Sums of so few digits are exact, so they do not depend on where the segments end.
   const auto rounded = static_cast<float>(loss);
   stats.loss = stats.loss + (std::isfinite(rounded) ? rounded : loss);
-  stats.rows += slice.rows.size();
-  if (double none = 0; stats.steps++ == 0) shared_.first_step_at.compare_exchange_strong(none, now());
-  return is_last(replica.number, info, loss);
+}
+
+double ReplicaRunner::finish_steps(const Replica& replica) const {
+  double sum = 0;
+  while (const std::optional<double> loss = replica.learner->finish_step()) {
+    add_loss(replicas_[replica.number], *loss);
+    sum += *loss;
+  }
+  return sum;
 }
 
 bool ReplicaRunner::is_last(std::size_t replica, const StepInfo& info, double loss) const {

@@ -78,9 +78,13 @@ class ReplicaRunner {
     std::atomic<double> loss = 0;
   };
 
+  std::unique_ptr<Batches> batches_of(const Replica& replica, const Segment& segment) const;
   void take_steps(const Replica& replica, const Segment& segment) const;
   /// Takes one step, and returns whether it is the segment's last.
   bool take_step(const Replica& replica, const BatchSlice& slice, const StepInfo& info) const;
+  static void add_loss(ReplicaStats& stats, double loss);
+  /// Waits for the steps that a device still has under way, and returns the sum of their losses.
+  double finish_steps(const Replica& replica) const;
   bool is_last(std::size_t replica, const StepInfo& info, double loss) const;
   Range rows_of(std::size_t round) const;
   double sum_over_replicas(std::size_t replica, double value) const;

@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/checks.h"
 #include "base/messages.h"
 #include "base/report.h"
 #include "data/cells.h"
 #include "data/column_keys.h"
+#include "device/predictor.h"
 #include "model/scorer.h"
+#include "options/table.h"
 #include "prepare/joiner.h"
 #include "shoal/error.h"
 
@@ -112,8 +115,11 @@ class BlockScorer final : public BlockConsumer {
 
 }  // namespace
 
-Predictor Predictor::of(const FrozenModel& model) {
-  const auto make_scorer = [&model]() -> Scorer {
+Predictor Predictor::of(const FrozenModel& model, const std::string& device) {
+  require_choice("--device", device, choices_of("--device"));
+  Scorer on_gpu = device == "cuda" ? device::make_predictor(model) : nullptr;
+  const auto make_scorer = [&model, on_gpu = std::move(on_gpu)]() -> Scorer {
+    if (on_gpu) return Scorer(on_gpu);
     return
         [own = std::make_shared<shoal::Scorer>(model)](const Rows& rows, float* scores) { own->score(rows, scores); };
   };
@@ -142,16 +148,15 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
   return rows;
 }
 
-std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
+std::vector<float> predict_source(const Predictor& model, const Source& source, std::size_t threads,
                                   const Context& context, const std::vector<std::string>& keep,
                                   std::vector<std::string>* texts) {
   std::vector<float> predictions;
-  score_source(Predictor::of(model), source, {.threads = threads, .texts = keep}, context,
-               [&](const ScoredBlock& block) {
-                 predictions.insert(predictions.end(), block.scores.begin(), block.scores.end());
-                 to_predictions(model.heads, std::span(predictions).last(block.scores.size()));
-                 if (texts != nullptr) texts->insert(texts->end(), block.rows.texts.begin(), block.rows.texts.end());
-               });
+  score_source(model, source, {.threads = threads, .texts = keep}, context, [&](const ScoredBlock& block) {
+    predictions.insert(predictions.end(), block.scores.begin(), block.scores.end());
+    to_predictions(model.heads, std::span(predictions).last(block.scores.size()));
+    if (texts != nullptr) texts->insert(texts->end(), block.rows.texts.begin(), block.rows.texts.end());
+  });
   return predictions;
 }
 

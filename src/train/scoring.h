@@ -11,7 +11,8 @@ struct Predictor {
   /// Writes the scores of preprocessed rows, as [rows, outputs]. It serves one thread.
   using Scorer = std::function<void(const Rows& rows, float* scores)>;
 
-  static Predictor of(const FrozenModel& model);
+  /// With the device "cuda", this copies the model to a GPU.
+  static Predictor of(const FrozenModel& model, const std::string& device);
 
   const Schema& schema;
   const Preprocessor& preprocessor;
@@ -42,7 +43,7 @@ std::uint64_t score_source(const Predictor& model, const Source& source, const S
                            const Context& context, const std::function<void(const ScoredBlock&)>& use);
 
 /// Returns the predictions as [rows, outputs]. The cells of the columns `keep` are added to `texts`, row by row.
-std::vector<float> predict_source(const FrozenModel& model, const Source& source, std::size_t threads,
+std::vector<float> predict_source(const Predictor& model, const Source& source, std::size_t threads,
                                   const Context& context, const std::vector<std::string>& keep = {},
                                   std::vector<std::string>* texts = nullptr);
 

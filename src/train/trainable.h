@@ -25,8 +25,9 @@ struct StepInfo {
   /// The rows of the next step, if the learner looks ahead and the segment has one.
   const Rows* next_rows = nullptr;
   LastValidation last_validation;
-  double rate_factor = 1;   ///< The factor by which the run's schedule multiplies all learning rates.
-  float* scores = nullptr;  ///< If set, it gets the scores that each row had before the step.
+  double rate_factor = 1;       ///< The factor by which the run's schedule multiplies all learning rates.
+  float* scores = nullptr;      ///< If set, it gets the scores that each row had before the step.
+  bool is_progressive = false;  ///< Whether the other replicas want scores, even if this one has no rows.
 
   ReplicaStep replica_step(bool is_retry) const {
     return {steps_taken, static_cast<double>(places.size()) / static_cast<double>(batch_rows), is_retry, rate_factor};
@@ -40,9 +41,16 @@ class Learner {
   virtual ~Learner() = default;
 
   virtual bool looks_ahead() const { return false; }
+
+  /// Returns how many other threads are to gather the learner's batches ahead. They call `stage` with each.
+  virtual std::size_t input_threads() const { return 0; }
+  virtual void stage(const Rows& /*rows*/, std::span<const std::uint32_t> /*places*/, std::uint64_t /*steps_taken*/) {}
   /// Takes one step and returns the sum of the rows' losses. Unless training is fully asynchronous, it does so together
   /// with the other replicas, even if `rows` is empty, and passes at least one barrier.
   virtual double step(const Rows& rows, const StepInfo& info) = 0;
+  /// On a device, `step` only begins a step, and returns the loss of an earlier one that has finished, or 0. This waits
+  /// for the earliest step that has not, and returns its loss.
+  virtual std::optional<double> finish_step() { return std::nullopt; }
   /// Waits until the updates of all replicas have been applied. They all call it after a run of steps.
   virtual void flush() {}
   /// Makes `score` and `Trainable::keep` see the same model everywhere. All replicas call it between segments.
@@ -67,6 +75,10 @@ class Trainable {
 
   /// Returns whether the learners hold state that the exchange does not. Each worker then has one replica.
   virtual bool has_worker_state() const { return false; }
+  /// Returns whether the exchange is out of date until the learners synchronize, as it is while they train on devices.
+  virtual bool must_synchronize() const { return false; }
+  /// Returns whether even a single worker must be a process of its own.
+  virtual bool needs_forks() const { return false; }
   /// Returns what must not have changed when a run is resumed, beyond its options: a JSON object, or an empty string.
   virtual std::string describe() const { return {}; }
   /// Rearranges a snapshot that was taken under any strategy for the present one.

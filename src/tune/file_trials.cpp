@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "api/devices.h"
 #include "api/run.h"
 #include "api/settings.h"
 #include "api/train.h"
 #include "base/report.h"
+#include "device/plugin.h"
 #include "options/table.h"
 #include "tune/forked_trials.h"
 
@@ -64,9 +66,11 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
   // The rows of `auto` depend on its choice, which the trials can make side by side.
   const auto reads_own_rows = [&](std::size_t trial) { return options[trial].model.name == kAutoModel; };
   TrialWork work;
+  if (std::ranges::any_of(options, uses_gpus)) work.gpus = device::visible_devices(true).size();
   work.needs = [&](std::size_t trial) -> TrialWork::Needs {
     const Resources& resources = options[trial].resources;
-    return {data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads};
+    return {data_key(options[trial]), static_cast<std::size_t>(std::max(resources.workers, 1)), resources.threads,
+            uses_gpus(options[trial])};
   };
   work.prepare = [&](std::size_t trial) -> std::string {
     try {
@@ -91,10 +95,11 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
     }
     return {};
   };
-  work.run = [&](std::size_t trial, std::size_t cores, const TrialWork::Listener& listener) -> Json {
+  work.run = [&](std::size_t trial, const TrialWork::Share& share, const TrialWork::Listener& listener) -> Json {
     try {
       EpochListener epoch_listener(listener);
-      TrainExtras extras{.data = reads_own_rows(trial) ? nullptr : data, .most_cores = cores};
+      TrainExtras extras{
+          .data = reads_own_rows(trial) ? nullptr : data, .most_cores = share.cpus, .first_device = share.gpus.begin};
       return outcome_of(to_json(train_files(options[trial], {&epoch_listener}, {}, extras)->report, false));
     } catch (const std::exception& error) {
       return {{"error", error.what()}};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/process.h"
+#include "base/range.h"
 #include "tune/search.h"
 
 namespace shoal {
@@ -17,13 +18,21 @@ struct TrialWork {
     std::string data;
     std::size_t workers = 1;
     std::optional<std::size_t> threads;
+    bool uses_gpus = false;  ///< Whether each worker needs a GPU.
+  };
+
+  /// What a trial has to itself while it runs.
+  struct Share {
+    std::size_t cpus = 0;
+    Range gpus{};
   };
 
   std::function<Needs(std::size_t trial)> needs;
   /// Gets a trial's data ready. Returns why the trial cannot start, or an empty string.
   std::function<std::string(std::size_t trial)> prepare;
-  /// Runs a trial on this many cores, and returns an outcome for `Search::end`.
-  std::function<Json(std::size_t trial, std::size_t cores, const Listener&)> run;
+  /// Runs a trial, and returns an outcome for `Search::end`.
+  std::function<Json(std::size_t trial, const Share&, const Listener&)> run;
+  std::size_t gpus = 0;  ///< The trials that use GPUs share so many.
   std::optional<ForkHooks> hooks;
 };
 
