@@ -7,8 +7,9 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import check_count, check_names
 from shoal._common.errors import InputError
+from shoal._common.gpus import check_gpus
 from shoal._common.reporting import warn
-from shoal._common.resources import check_gpus, set_resources
+from shoal._common.resources import set_resources
 
 __all__ = ["environ_validate"]
 

@@ -20,9 +20,9 @@ __all__ = ["ReportCallback", "ShoalDDPStrategy", "ShoalEnvironment", "get_device
 
 
 def get_devices() -> int | list[int]:
-    """Returns the value for the Trainer's `devices`, which are those of all workers on this node."""
+    """Returns the value for the Trainer's `devices`, which are those of all workers on this node that it sees."""
     workers = train.get_context().get_local_world_size()
-    return workers if train.get_device().type == "cpu" else list(range(workers))
+    return workers if train.get_device().type == "cpu" else list(range(min(workers, torch.cuda.device_count())))
 
 
 class ShoalEnvironment(_environments.LightningEnvironment):  # type: ignore[misc]

@@ -13,9 +13,10 @@ from typing import Any, overload
 from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_names
 from shoal._common.errors import InputError
+from shoal._common.gpus import check_gpus
 from shoal._common.options import Owner, argument_names, default_of, flags_of
 from shoal._common.reporting import reporting
-from shoal._common.resources import check_gpus, core_limit, current_cluster
+from shoal._common.resources import core_limit, current_cluster
 from shoal._data.config import TRAIN, VALID, DataConfig, DatasetConfig, DatasetConfigMixin
 from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
@@ -29,7 +30,7 @@ from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.options import check_options, takes_options, train_options
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
-from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own
+from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own, lack_on_gpus, leave_gpus_to_torch
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.enscale import run_in_turn
@@ -65,7 +66,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             each label, unless it stands in the dict under a label's name, alone or in a list or dict.
         callbacks: "json", "tbx", or instances of `shoal.Callback`.
         num_workers: Processes that train together, or the least and the most. Under a launcher, each rank is one.
-        use_gpu: Gives each worker a GPU. A built-in model then trains as its PyTorch twin.
+        use_gpu: Gives each worker a GPU.
         shared_validation_dataset: The validation set, if `dataset` has none.
         use_early_stopping: True stops after `patience` validations that are no better. False never stops early, and
             keeps the last model instead of the best. By default it stops early only if no length is given.
@@ -84,7 +85,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
             built-in model's, or 0.
-        precision: Of matrix products: "fp32", or "bf16" for a built-in model or on GPUs.
+        precision: Of matrix products: "fp32", "bf16" for a built-in model or on GPUs, or "tf32" on GPUs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
         use_static_graph, ddp_options: Enscale's. They have no effect.
@@ -136,8 +137,6 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             raise InputError("datasets takes the place of dataset and shared_validation_dataset. Pass only that.")
         if dataset is None and datasets is None:
             raise InputError("pass the data by name, as dataset=...: the second argument is module_params.")
-        if use_gpu and _GPU == "cuda" and not current_cluster():
-            check_gpus(None)
         if isinstance(loss_fn, type):
             loss_fn = loss_fn()
         if loss_fn is not None and not callable(loss_fn) and not isinstance(loss_fn, Mapping | list | tuple):
@@ -152,6 +151,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
         self._module, self._params = module, as_dict("module_params", module_params)
         self._builtin = builtin_model(module, self._params)
+        if use_gpu and _GPU == "cuda" and not current_cluster() and self._builtin is None:
+            check_gpus(None)
         self._sets = (
             TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)
             if datasets is None
@@ -192,15 +193,17 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
                 self._options.given += ["--sparse-optimizer"]
         self._sets.fill_in(self._options, memory_limit)
         _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)
-        if use_gpu:
-            # On GPUs, PyTorch applies the precision, and not the engine.
-            self._options.precision = _core.Precision.FP32
         if heterogeneous_strategy is not None:
             if not isinstance(heterogeneous_strategy, HeterogeneousStrategy):
                 raise InputError(
                     f"heterogeneous_strategy must be a HeterogeneousStrategy, but is {heterogeneous_strategy!r}."
                 )
             self._options.strategy = heterogeneous_strategy._options()
+        if use_gpu and _GPU == "cuda" and self._builtin is not None and not lack_on_gpus(self._options):
+            # The model's twin may yet take the engine's place, if the engine lacks a loss or an optimizer.
+            self._options.device = "cuda"
+        elif use_gpu:
+            leave_gpus_to_torch(self._options)
 
     @overload
     def run(self, checkpoint: str | os.PathLike[str] | None = None) -> Results: ...
@@ -287,7 +290,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _core.TrainingData | None:
         trainer = cls(**arguments)
         # The rows of `Auto` depend on its choice, which the trials can make side by side.
-        if trainer._training_config.device or isinstance(trainer._builtin, Auto):
+        if isinstance(trainer._builtin, Auto):
             return None
         job = trainer._job(copy.copy(trainer._options), trainer._sets)
         if not job.spec.in_engine:

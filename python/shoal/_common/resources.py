@@ -1,4 +1,4 @@
-"""The cores, GPUs and Ray cluster that this process may use, as `environ_validate` or Ray has set them."""
+"""The cores and the Ray cluster that this process may use, as `environ_validate` or Ray has set them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ import sys
 from collections.abc import Iterator
 
 from shoal import _core
-from shoal._common.checks import require_package
-from shoal._common.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,17 +74,3 @@ def is_ray_client() -> bool:
     import ray
 
     return bool(ray.util.client.ray.is_connected())
-
-
-def check_gpus(needed: int | None, argument: str = "use_gpu") -> None:
-    """Raises if this machine has no GPU, or fewer than the `argument` needs. Counting them does not start CUDA."""
-    require_package("torch", "PyTorch")
-    import torch
-
-    found = torch.cuda.device_count()
-    if found == 0:
-        cause = "this build of PyTorch has no CUDA" if torch.version.cuda is None else "PyTorch finds none"
-        raise InputError(f"{argument} needs a GPU, but {cause}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    if needed is not None and found < needed:
-        what = "one for each worker" if argument == "use_gpu" else "as many as it says"
-        raise InputError(f"{argument} needs {needed} GPUs on this machine, {what}, but there are {found}.")

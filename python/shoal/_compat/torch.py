@@ -104,6 +104,36 @@ def wrapping_training_loop(next_batch: _Wrapper, forward: _Wrapper, backward: _W
     return patch(*((owner, name, wrap(getattr(owner, name))) for owner, name, wrap in targets))
 
 
+@_TORCH.uses_private
+def watch_grad_scalers(
+    after_scale: Callable[[Any, Any], None],
+    after_check: Callable[[dict[torch.device, Tensor], torch.device], None],
+    after_update: Callable[[], None],
+) -> None:
+    """Calls the functions from every `GradScaler`, for as long as the process lasts.
+
+    Args:
+        after_scale: Gets the scaler and the scaled losses.
+        after_check: Gets each device's flag for an optimizer's overflow, which it may change, and the scale's device.
+    """
+    kind: Any = torch.amp.GradScaler
+    scale, unscale, update = kind.scale, kind._unscale_grads_, kind.update
+
+    def watched_scale(self: Any, outputs: Any) -> Any:
+        after_scale(self, scaled := scale(self, outputs))
+        return scaled
+
+    def watched_unscale(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        after_check(overflows := unscale(self, *arguments, **keywords), self._scale.device)
+        return overflows
+
+    def watched_update(self: Any, new_scale: Any = None) -> None:
+        update(self, new_scale)
+        after_update()
+
+    kind.scale, kind._unscale_grads_, kind.update = watched_scale, watched_unscale, watched_update
+
+
 def keeping_excepthook() -> contextlib.ExitStack:
     """Undoes the hook by which `init_process_group` puts the rank before every later traceback of the process."""
     return patch((sys, "excepthook", sys.excepthook))

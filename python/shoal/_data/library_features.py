@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal._data.features import DenseFeat, Feature, SparseFeat
 
+DEEPCTR = "deepctr_torch"
 RECHUB = "torch_rechub"
 
 

@@ -49,6 +49,8 @@ class JobSpec:
     """It is true if a PyTorch module stands in for the built-in model that the options name."""
     graph: str | None = None
     """Only tests set this. The engine then trains this graph, in a manifest's JSON, in place of the model's own."""
+    own_gpu: int | None = None
+    """If a launcher has given this rank a GPU, this is its number, and each rank is a host of its own."""
 
     def start(
         self,
@@ -61,7 +63,7 @@ class JobSpec:
     ) -> _core.Run:
         """Meets the other ranks, if `launch` or the environment names any. This host's workers share the `cores`."""
         facts = self.has_validation, cores, self.in_engine, self.has_twin, only_prepares
-        run = _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint)
+        run = _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint, self.own_gpu)
         if self.graph is not None:
             run.use_graph(self.graph)
         return run

@@ -49,28 +49,33 @@ class Model(abc.ABC):
         return {head.label: head.classes for head in self._schema.heads if head.task == MULTICLASS}
 
     @overload
-    def predict(self, data: Any, *, keep: None = None, **reading: Any) -> Any: ...
+    def predict(self, data: Any, *, keep: None = None, use_gpu: bool = False, **reading: Any) -> Any: ...
     @overload
-    def predict(self, data: Any, *, keep: str | Sequence[str], **reading: Any) -> dict[str, Any]: ...
-    def predict(self, data: Any, *, keep: str | Sequence[str] | None = None, **reading: Any) -> Any:
+    def predict(
+        self, data: Any, *, keep: str | Sequence[str], use_gpu: bool = False, **reading: Any
+    ) -> dict[str, Any]: ...
+    def predict(
+        self, data: Any, *, keep: str | Sequence[str] | None = None, use_gpu: bool = False, **reading: Any
+    ) -> Any:
         """Returns each row's probability of label 1, or its value in a regression, in the order of the input.
 
         A multi-class label has a probability for each of its `classes`, and several labels give a dict by their names.
         A bad row that is skipped gets NaN. With a loss other than BCE, the prediction is the module's own output. With
         `keep`, the result is a dict of those columns, as text, and of those that `shoal predict` writes, such as
-        "prediction".
+        "prediction". `use_gpu` scores a built-in model's rows on the first GPU.
         """
         if newer := self._with_joins_in(reading):
-            return newer.predict(data, keep=keep, **reading)
+            return newer.predict(data, keep=keep, use_gpu=use_gpu, **reading)
         names = [str(name) for name in as_list(keep)]
         _core.check_kept_columns(names, self._schema)
+        device = self._device_for(use_gpu)
         if self._mappers:
             from shoal._data.row_order import RowOrder
 
             order = RowOrder(len(names))
-            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading))
+            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading, device))
         else:
-            values, texts = self._predict(self._open(data, reading), names, reading)
+            values, texts = self._predict(self._open(data, reading), names, reading, device)
         if keep is None:
             return values if len(self.labels) == 1 else by_label(values, self._schema.heads)
         return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, **as_columns(values, self._schema)}
@@ -95,6 +100,7 @@ class Model(abc.ABC):
         importance: bool = False,
         intervals: bool = False,
         compare: Model | None = None,
+        use_gpu: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags.
@@ -103,12 +109,14 @@ class Model(abc.ABC):
             intervals: Adds the 95% intervals of the main metrics, under "intervals".
             compare: Another model of the same labels. It adds the intervals, and under "comparison" how this model
                 differs from that on the same rows, and whether by more than noise.
+            use_gpu: Scores a built-in model's rows on the first GPU.
         """
         options = _core.PredictOptions()
         assign(options, "group", group)
         assign(options, "by", by)
         assign(options, "top", top)
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
+        options.device = self._device_for(use_gpu)
         options.importance = bool(importance)
         options.intervals = bool(intervals)
         if compare is not None:
@@ -166,7 +174,9 @@ class Model(abc.ABC):
         """Returns a model with the same weights, and with the joined tables and histories of `inputs`."""
 
     @abc.abstractmethod
-    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+    def _predict(
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+    ) -> tuple[Floats, list[str]]:
         """Returns the predictions, and the cells of the columns to `keep`, row by row."""
 
     @abc.abstractmethod
@@ -184,6 +194,14 @@ class Model(abc.ABC):
         self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
     ) -> _core.Baseline:
         """Scores the rows, so that another model can be compared with this one."""
+
+    def _device_for(self, use_gpu: bool) -> str:
+        """Returns the name of the device on which the engine is to score."""
+        if use_gpu:
+            raise InputError(
+                "use_gpu is for built-in models. A module predicts where it is: call to_torch().cuda() first."
+            )
+        return "cpu"
 
     def _compare(self, other: Model, data: Any, options: _core.PredictOptions, reading: dict[str, Any]) -> str:
         if not isinstance(other, Model):

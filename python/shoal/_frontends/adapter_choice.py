@@ -1,5 +1,6 @@
 """Chooses the adapter: the engine, a built-in model's twin, or the user's own module."""
 
+import copy
 import inspect
 import itertools
 import sys
@@ -55,8 +56,8 @@ def choose_builtin(
         if task in ("regression", "multiclass") and loss_fn is not None and output_kind(loss_fn) != "other":
             raise InputError(f'loss_fn is a binary cross-entropy, which does not suit task="{task}".')
     try:
-        if config.device:
-            raise NotInEngineError("GPUs")
+        if config.device and options.device != "cuda":
+            raise NotInEngineError(lack_on_gpus(options) or "such devices")
         for loss_fn, task in losses:
             check_engine_loss(loss_fn, task)
         if config.scheduler is not None:
@@ -65,6 +66,8 @@ def choose_builtin(
     except NotInEngineError as lack:
         if isinstance(model, Auto):
             raise InputError(f"Auto trains only in the engine, which lacks {lack}. Use DeepFM for that.") from None
+        if config.device:
+            leave_gpus_to_torch(options)
         _check_for_torch(config, options, f"with {lack}")
 
         from shoal._frontends.twin_adapter import TwinAdapter
@@ -83,6 +86,24 @@ def choose_builtin(
     else:
         options.sparse_optimizer = table_optimizer(config.sparse_optimizer or "adagrad", config.sparse_optimizer_args)
     return EngineAdapter(model, config.loss_fn)
+
+
+def lack_on_gpus(options: _core.TrainOptions) -> str | None:
+    """Returns what the engine lacks to train on GPUs with these options, if anything."""
+    if not _core.has_cuda_plugin():
+        return "its CUDA plug-in"
+    options = copy.copy(options)
+    options.device = "cuda"
+    try:
+        _core.check_device_options(options)
+    except InputError as error:
+        return f"this {error.option} on GPUs"
+    return None
+
+
+def leave_gpus_to_torch(options: _core.TrainOptions) -> None:
+    """Changes the options for a run in which PyTorch, and not the engine, uses the GPUs and applies the precision."""
+    options.device, options.precision = "cpu", _core.Precision.FP32
 
 
 def _losses_with_tasks(loss_fn: Any, tasks: list[str], labels: list[str]) -> list[tuple[Any, str]]:
@@ -129,7 +150,7 @@ def _check_for_torch(config: TrainingConfig, options: _core.TrainOptions, case: 
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules
-    if options.precision is _core.Precision.BF16:
+    if options.precision is not _core.Precision.FP32:
         raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
     if config.has_sparse_optimizer and not may_move_tables:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

@@ -75,6 +75,11 @@ class BaseTrainer:
         return trainer._options
 
     @classmethod
+    def _uses_gpu(cls, arguments: Mapping[str, Any]) -> bool:
+        """Returns whether each worker of a trial needs a GPU."""
+        return bool(arguments.get("use_gpu"))
+
+    @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:
         """Loads into the search's process what forked trials can share, and returns the `shared_rows`, if any.
 

@@ -48,9 +48,14 @@ class BuiltinModel(Model):
     def _with_joins_of(self, inputs: _core.ModuleInputs) -> Model:
         return BuiltinModel(_core.with_joins_of(self._engine, inputs))
 
-    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+    def _device_for(self, use_gpu: bool) -> str:
+        return "cuda" if use_gpu else "cpu"
+
+    def _predict(
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+    ) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):
-            return self._engine.predict(source, _threads_for(reading), context, keep)
+            return self._engine.predict(source, _threads_for(reading), context, keep, device)
 
     def _analyze(
         self,

@@ -53,7 +53,7 @@ class TorchLoopRunner(LoopRunner):
 
         with self._as_worker():
             torch.set_num_threads(self._setup.threads)
-            self._group.join(rendezvous, backend, self._setup.timeout, self._setup.device)
+            self._group.join(rendezvous, backend, self._setup.timeout, self.worker.device)
 
     def close(self) -> None:
         if self._group is not None:
@@ -73,6 +73,9 @@ class TorchLoopRunner(LoopRunner):
 
         with preserving_process_state():
             torch.set_num_threads(self._setup.threads)
+            if self._group is not None:
+                # NCCL connects only at its first collective, which may be in any task.
+                self._group.name_interface()
             yield
 
 

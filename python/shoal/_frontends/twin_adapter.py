@@ -1,4 +1,4 @@
-"""Training a built-in model in PyTorch, for GPUs and for the features that the engine lacks."""
+"""Training a built-in model in PyTorch, for the features that the engine lacks."""
 
 import dataclasses
 import functools
@@ -44,7 +44,7 @@ class TwinAdapter(EngineAdapter):
         self._warn_of_padded_lists(run, data, observer)
         if self._trainable is None:
             if self._config.device:
-                observer.log(f"model    {self._title}'s PyTorch twin, on GPUs")
+                observer.log(f"model    {self._title}'s PyTorch twin, on GPUs, because the engine lacks {self._lack}")
             else:
                 warn(f"the engine lacks {self._lack}, so {self._title}'s PyTorch twin trains instead, which is slower.")
             self._trainable = self._make_trainable(initial, builder)

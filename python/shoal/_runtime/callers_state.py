@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Collection
@@ -30,10 +31,21 @@ def payload_with_state(value: object, what: str) -> PickledPayload:
     """Loading the payload also sets PyTorch's settings, and the globals of the user's modules that `value` uses."""
     importable, others = _modules_of(value)
     variables = {name: _globals_of(sys.modules[name], others) for name in importable}
-    torch = sys.modules.get("torch")
     uses_torch = any(name.partition(".")[0] == "torch" for name in modules_used_by(value))
-    settings = {setter: getattr(torch, getter)() for getter, setter in _TORCH_SETTINGS if uses_torch}
+    settings = _torch_settings() if uses_torch else {}
     return PickledPayload(_WithState(value, variables, settings), what, by_value=others)
+
+
+def _torch_settings() -> dict[str, Any]:
+    """Returns the argument for each function that sets one of PyTorch's settings."""
+    torch, settings = importlib.import_module("torch"), {}
+    # The getter of the precision refuses to answer once this newer way has set it.
+    if getattr(torch.backends.cuda.matmul, "fp32_precision", None) == "tf32":
+        settings["set_float32_matmul_precision"] = "high"
+    for getter, setter in _TORCH_SETTINGS:
+        with contextlib.suppress(RuntimeError):
+            settings[setter] = getattr(torch, getter)()
+    return settings
 
 
 class _WithState:
@@ -49,10 +61,10 @@ class _WithState:
 def _restore(value: object, variables: dict[str, dict[str, Any]], settings: dict[str, Any]) -> object:
     for name, values in variables.items():
         vars(importlib.import_module(name)).update(values)
-    for getter, setter in _TORCH_SETTINGS if settings else ():
-        torch = importlib.import_module("torch")
-        if getattr(torch, getter)() != settings[setter]:
-            getattr(torch, setter)(settings[setter])
+    present = _torch_settings() if settings else {}
+    for setter, argument in settings.items():
+        if present.get(setter) != argument:
+            getattr(sys.modules["torch"], setter)(argument)
     return value
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import os
 import pickle
 import sys
 import weakref
 from collections.abc import Callable, Collection
+from types import ModuleType
 from typing import IO, Any, ClassVar, Protocol
 
 from shoal._common.errors import InputError
@@ -96,6 +98,12 @@ def _dump(value: object, what: str, by_value: Collection[str], stream: IO[bytes]
                 return None
             references.append(item)
             return len(references) - 1
+
+        def reducer_override(self, item: object) -> Any:
+            # cloudpickle knows only plain modules. PyTorch has some of other classes, such as `torch.backends.cudnn`.
+            if isinstance(item, ModuleType) and type(item) is not ModuleType and item.__name__ in sys.modules:
+                return importlib.import_module, (item.__name__,)
+            return super().reducer_override(item)
 
     with contextlib.ExitStack() as registered:
         for name in set(by_value) - cloudpickle.list_registry_pickle_by_value():

@@ -45,6 +45,7 @@ class StartMethod:
 
 
 FORK, SPAWN = StartMethod(forks=True), StartMethod(forks=False)
+SPAWN_FOR_GPUS = StartMethod(forks=False, reason="the workers use GPUs")
 
 
 def choose_start_method(
@@ -102,7 +103,7 @@ def _wanted() -> str:
 
 def _library_hazard(work: object, skipped: Iterable[object]) -> str | None:
     """Says which library keeps `work` from running in a fork, if one does."""
-    if _has_started_cuda():
+    if has_started_cuda():
         return "this process has started CUDA"
     imported = unsafe_libraries()
     used = {name.partition(".")[0] for name in modules_used_by(work, skipped)} if imported else set()
@@ -124,7 +125,7 @@ def forkable_rows(data: Any) -> Any:
     return to_table(data)
 
 
-def _has_started_cuda() -> bool:
+def has_started_cuda() -> bool:
     """Asks CUDA, which even `torch.cuda.is_available()` starts. Autograd then fails in a fork, also on the CPU."""
     try:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)

@@ -28,7 +28,7 @@ from shoal.sklearn._network import Network
 from shoal.sklearn._plan import Plan
 from shoal.sklearn._skorch import SkorchCallbacks
 from shoal.torch._nn.containers import map_tensors, select_rows, to_device
-from shoal.torch._nn.modules import allowing_single_rows
+from shoal.torch._nn.modules import allowing_single_rows, move_module
 from shoal.torch._nn.optimizers import make_optimizer, needs_closure, take_step
 from shoal.torch._nn.serialization import encode, load_state_into
 from shoal.torch._parallel.averaging import GradientAverager
@@ -62,7 +62,8 @@ class _TrainingLoop:
         # In the caller's own process, the next attempt must find these unchanged.
         self._network, callbacks, history = copy.deepcopy((job.network, plan.skorch_callbacks, plan.history))
         module, criterion = self._network.module, self._network.criterion
-        self._modules = nn.ModuleList([module, *[criterion] * isinstance(criterion, nn.Module)]).to(worker.device)
+        self._modules = nn.ModuleList([module, *[criterion] * isinstance(criterion, nn.Module)])
+        move_module(self._modules, worker.device)
         self._averager, self._batch_norms = GradientAverager(self._modules, worker.exchange), batch_norms_of(module)
         self._optimizer = make_optimizer(plan.optimizer or "adam", [*self._modules.parameters()], plan.optimizer_args)
         if job.optimizer_state is not None:

@@ -17,6 +17,7 @@ from shoal.sklearn._network import Network
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.sklearn._skorch import load_callbacks
 from shoal.torch._nn.containers import count_rows
+from shoal.torch._nn.modules import device_of
 from shoal.torch._nn.optimizers import make_optimizer
 from shoal.torch._nn.serialization import decode
 
@@ -60,7 +61,7 @@ class FittedModule(Fitted):
     def predict(self, X: Any) -> Array:
         inputs = self._network.inputs(X)
         rows = torch.arange(count_rows(inputs))
-        return self._network.predictions(self._network.outputs(inputs, rows, _PREDICTING_ROWS))
+        return self._network.predictions(self._network.outputs(inputs, rows, _PREDICTING_ROWS, device_of(self.module)))
 
     def train(self, plan: Plan) -> list[dict[str, Any]]:
         network, options = self._network, dict(plan.options)

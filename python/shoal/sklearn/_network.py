@@ -17,7 +17,7 @@ from shoal._engine.stacks import without_reduction
 from shoal.sklearn._arrays import Array, as_array, check_fits_float, has_several_inputs, inputs_of, is_frame
 from shoal.sklearn._plan import Plan
 from shoal.torch._nn.containers import count_rows, select_rows, to_device
-from shoal.torch._nn.modules import call_module, evaluating, first_output, target_like
+from shoal.torch._nn.modules import call_module, device_of, evaluating, first_output, target_like
 
 Inputs = list[Tensor] | dict[str, Tensor]
 _RESHAPING = ("View", "Squeeze", "Unsqueeze", "Select", "Reshape", "Alias", "Clone", "Slice", "ToCopy")
@@ -106,7 +106,7 @@ class Network:
         return (output / output.sum(1, keepdim=True) if self._is_probability else output.softmax(1)).numpy()
 
     @torch.no_grad()
-    def outputs(self, inputs: Inputs, rows: Tensor, batch_size: int, device: Any = "cpu") -> Tensor:
+    def outputs(self, inputs: Inputs, rows: Tensor, batch_size: int, device: Any) -> Tensor:
         """Returns the module's output for these rows, which it computes batch by batch in eval mode."""
         batches = (select_rows(inputs, each) for each in torch.split(rows, batch_size) if len(each))
         with evaluating(self.module):
@@ -150,15 +150,19 @@ class Network:
 
     def _probe(self, X: Any) -> Tensor:
         """Calls the module on two rows. Integers stay integers, unless the module fails on them and not on floats."""
+
+        def call() -> Tensor:
+            return self.forward(to_device(select_rows(self.inputs(X), slice(2)), device_of(self.module)))
+
         with evaluating(self.module), torch.enable_grad():
             try:
-                return self.forward(select_rows(self.inputs(X), slice(2)))
+                return call()
             except RuntimeError as error:
                 if not is_dtype_mismatch(error):
                     raise
                 self._types, first = dict.fromkeys(self._types, self.dtype), error
             try:
-                return self.forward(select_rows(self.inputs(X), slice(2)))
+                return call()
             except RuntimeError:
                 raise first from None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 
 from shoal import _core
@@ -26,11 +26,13 @@ TrialFunction = Callable[[Listener], str]
 TRIAL_PARTS = "the trainer's arguments"
 
 
-def run_spawned(trial: TrialFunction, listen: Listener, method: StartMethod, timeout: float) -> str:
-    """Runs the trial in a new process. `listen` is called in this one."""
+def run_spawned(
+    trial: TrialFunction, listen: Listener, method: StartMethod, timeout: float, variables: Mapping[str, str]
+) -> str:
+    """Runs the trial in a new process, with these environment variables. `listen` is called in this one."""
     options = _core.TrainOptions()
     options.timeout = timeout
-    launcher = choose_launcher(options, None, method=method)
+    launcher = choose_launcher(options, None, method=method, variables=variables)
     payload = launcher.pack(trial, TRIAL_PARTS)
     controller = Controller(launcher, _TrialRequestHandler(listen), options, 1)
     with deferring_signals(controller.interruptions), contextlib.closing(controller):

@@ -18,30 +18,50 @@ _POLL_SECONDS = 0.1
 _SAVING_SECONDS = 60
 
 
-def run_in_threads(search: _core.Search, trials: Trials, count_cpus: Callable[[], int], context: _core.Context) -> None:
-    """Starts trials for as long as all that run have room. Each worker has one CPU, unless it asks for more."""
+def run_in_threads(
+    search: _core.Search,
+    trials: Trials,
+    count_cpus: Callable[[], int],
+    list_gpus: Callable[[], list[str]],
+    context: _core.Context,
+) -> None:
+    """Starts trials for as long as all that run have room. Each worker has one CPU, unless it asks for more.
+
+    No two trials get the same GPU.
+    """
     waiting = search.unfinished()
     running: dict[int, threading.Thread] = {}
+    gpus: dict[int, list[str]] = {}
     ended: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
 
     def cpus_of(trial: int) -> int:
         _, workers, threads = trials.needs(trial)
         return workers * (threads or 1)
 
+    def free_gpus() -> list[str]:
+        return [each for each in list_gpus() if not any(each in gpus[trial] for trial in running)]
+
+    def gpus_of(trial: int) -> int:
+        return trials.needs(trial)[1] if trial in trials.on_gpus else 0
+
     def run_trial(trial: int) -> None:
         with contextlib.suppress(KeyboardInterrupt):
-            ended.put((trial, trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial))))
+            ended.put(
+                (trial, trials.run(trial, cpus_of(trial), functools.partial(search.add_record, trial), gpus[trial]))
+            )
 
     try:
         while waiting or running:
-            cpus = count_cpus()
+            cpus, free = count_cpus(), free_gpus() if trials.on_gpus else []
             fits = (
                 waiting
                 and sum(map(cpus_of, [*running, waiting[0]])) <= cpus
+                and gpus_of(waiting[0]) <= len(free)
                 and len(running) < search.concurrency_for(cpus)
             )
             if waiting and (fits or not running):
                 trial = waiting.pop(0)
+                gpus[trial] = free[: gpus_of(trial)]
                 fault = trials.prepare(trial)
                 search.begin(trial)
                 running[trial] = threading.Thread(target=run_trial, args=(trial,), daemon=True)

@@ -12,13 +12,14 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import is_unknown_name
 from shoal._common.errors import InputError, ShoalError
+from shoal._common.gpus import gpu_variables
 from shoal._common.reporting import Reporter
 from shoal._common.resources import current_cluster, limiting_cores
 from shoal._common.worker_errors import flush_output
 from shoal._engine.metrics import as_json
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.trial import Listener, Trial, TrialReporter
-from shoal._runtime.start_method import FORK, choose_start_method
+from shoal._runtime.start_method import FORK, SPAWN_FOR_GPUS, choose_start_method
 from shoal.tune._datasets import SourceCache, data_identity, map_sources, sources_in, trial_arguments
 from shoal.tune._names import check_trial
 from shoal.tune._processes import TRIAL_PARTS, run_spawned, run_with_hang_detection
@@ -61,6 +62,8 @@ class Trials:
                 if is_unknown_name(error) or len(self._faults) == len(configs) - 1:
                     raise
                 self._faults[trial] = _text_of(error)
+        self.on_gpus = {trial for trial in self._options if kind._uses_gpu(self.arguments[trial])}
+        """These trials need a GPU for each worker."""
         search.default_to_selected_metric(list(self._options.values()))
         self._ready: dict[int, Trial] = {}
         """The trials that `prepare` has given their data, until they run."""
@@ -75,7 +78,9 @@ class Trials:
         # This process makes the datasets, and turns frames into tables that any process can read.
         code = [map_sources(each, lambda _: None) for each in self.arguments]
         sources = {id(each): each for trial in self.arguments for each in sources_in(trial) if not callable(each)}
-        self._method = choose_start_method((self.kind, code), TRIAL_PARTS, sources.values())
+        self._method = (
+            SPAWN_FOR_GPUS if self.on_gpus else choose_start_method((self.kind, code), TRIAL_PARTS, sources.values())
+        )
         self._method.announce(reporter)
         return not self._method.forks
 
@@ -103,12 +108,12 @@ class Trials:
         self._sources.release(self.arguments[trial])
         return self._faults.get(trial, "")
 
-    def run(self, trial: int, cores: int, listen: Listener) -> str:
-        """Runs a prepared trial, and returns its outcome or its error as JSON."""
+    def run(self, trial: int, cores: int, listen: Listener, gpus: Sequence[str] = ()) -> str:
+        """Runs a prepared trial, and returns its outcome or its error as JSON. A new process sees only the `gpus`."""
         run = functools.partial(_run_trial, self.kind, self._ready.pop(trial), cores)
         try:
             if not self._method.forks:
-                return run_spawned(run, listen, self._method, self.timeout)
+                return run_spawned(run, listen, self._method, self.timeout, gpu_variables(gpus) if gpus else {})
             return run_with_hang_detection(run, listen, self.timeout) if self._are_forks() else run(listen)
         except ShoalError as error:
             return json.dumps({"error": _text_of(error)})

@@ -10,6 +10,7 @@ from typing import Any
 from shoal import _core
 from shoal._common.checks import as_path, assign
 from shoal._common.errors import InputError
+from shoal._common.gpus import visible_gpus
 from shoal._common.reporting import reporting
 from shoal._common.resources import available_cores, current_cluster
 from shoal._common.signals import sigterm_as_exit
@@ -118,9 +119,9 @@ class Tuner:
             try:
                 reporter.log(f"search   {len(search.unfinished())} of {len(configs)} trials to run")
                 if current_cluster():
-                    run_in_threads(search, trials, _cluster_cpus, context)
+                    run_in_threads(search, trials, _cluster_cpus, _cluster_gpus, context)
                 elif trials.needs_new_processes(reporter):
-                    run_in_threads(search, trials, available_cores, context)
+                    run_in_threads(search, trials, available_cores, visible_gpus, context)
                 else:
                     search.run_forked(trials, available_cores(), trials.timeout, context)
             finally:
@@ -128,6 +129,13 @@ class Tuner:
                 search.close()
             reporter.log(search.table().rstrip())
         return ResultGrid(search, trials)
+
+
+def _cluster_gpus() -> list[str]:
+    """Returns a number for each of the cluster's GPUs. Ray decides which of them a trial gets."""
+    import ray
+
+    return [str(index) for index in range(int(ray.cluster_resources().get("GPU", 0)))]
 
 
 def _cluster_cpus() -> int:

@@ -175,10 +175,12 @@ class DataParallelTrainer(DatasetConfigMixin, BaseTrainer):
         return datasets, preprocessor
 
     @classmethod
+    def _uses_gpu(cls, arguments: Mapping[str, Any]) -> bool:
+        return bool(cls(**arguments)._scaling.use_gpu)
+
+    @classmethod
     def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> Any:
         trainer = cls(**arguments)
-        if trainer._scaling.use_gpu:
-            return None
         if isinstance(trainer, TorchTrainer):
             preload_torch()
         if not cache:

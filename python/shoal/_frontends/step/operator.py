@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from shoal._common.errors import InputError
 from shoal._frontends.step.averages import NUM_SAMPLES, weighted_means
+from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.modules import call_module, target_like
+
+_STEPS_BETWEEN_WAITS = 64
 
 
 class TrainingOperator:
@@ -57,7 +61,7 @@ class TrainingOperator:
 
     def train_epoch(self, iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
         """Returns the means of `train_batch`'s metrics, weighted by rows, with `num_samples`."""
-        return weighted_means(self._metrics_of_batches(self.train_batch, iterator, info))
+        return weighted_means(_read_late(self._metrics_of_batches(self.train_batch, iterator, info)))
 
     def train_batch(self, batch: Any, batch_info: dict[str, Any]) -> dict[str, Any]:
         """Trains on `(*features, target)`, or on a dict with the target at `config["label_column"]` or "label"."""
@@ -68,7 +72,8 @@ class TrainingOperator:
         for optimizer in self.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
-        return {"train_loss": loss.item()}
+        # A number on a GPU stays there, because reading it would wait for the step.
+        return {"train_loss": loss.item() if loss.is_cpu else loss.detach().reshape(())}
 
     def validate(self, val_iterator: Iterator[Any], info: dict[str, Any]) -> dict[str, Any]:
         """Returns the means of `validate_batch`'s metrics. It runs in eval mode and without gradients."""
@@ -116,3 +121,14 @@ class TrainingOperator:
             raise InputError("pass a loss_creator that returns one loss, or override train_batch and validate_batch.")
         loss: Tensor = self.criterion(output, target_like(output, target))
         return loss
+
+
+def _read_late(records: Iterator[Any]) -> Iterator[Any]:
+    """Yields the metrics of batches many at a time, with the values that their numbers had."""
+    copies = (map_tensors(each, _copy_of_number) for each in records)
+    while several := list(itertools.islice(copies, _STEPS_BETWEEN_WAITS)):
+        yield from several
+
+
+def _copy_of_number(value: Any) -> Any:
+    return value.detach().clone() if getattr(value, "ndim", None) == 0 else value

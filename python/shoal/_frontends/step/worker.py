@@ -29,7 +29,7 @@ from shoal._frontends.step.cursor import Cursor
 from shoal._frontends.step.operator import TrainingOperator
 from shoal._runtime.user_loop.runner import LoopRunner
 from shoal.torch._nn.containers import map_tensors
-from shoal.torch._nn.modules import AUTOCAST_DTYPES, evaluating
+from shoal.torch._nn.modules import AUTOCAST_DTYPES, evaluating, move_module
 from shoal.torch._nn.schedulers import scheduler_warning
 from shoal.torch._nn.serialization import fill_unsaved
 from shoal.torch._parallel.collectives import all_gather_object, any_worker, sum_over_workers
@@ -230,7 +230,9 @@ class StepWorker:
         models = several(created)
         if not models or not all(isinstance(each, nn.Module) for each in models):
             raise InputError(f"model_creator must return one torch.nn.Module or several, but returned {created!r:.80}.")
-        operator.models = [Replica(each.to(worker.device), worker, AUTOCAST_DTYPES[spec.precision]) for each in models]
+        for model in models:
+            move_module(model, worker.device)
+        operator.models = [Replica(each, worker, AUTOCAST_DTYPES[spec.precision]) for each in models]
         optimizers = spec.optimizer_creator(created, config)
         operator.optimizers = several(optimizers)
         if not operator.optimizers or not all(hasattr(each, "step") for each in operator.optimizers):

@@ -19,7 +19,7 @@ from shoal._engine.metrics import MetricFns
 from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._runtime.launchers.external import ExternalLauncher, find_external_launcher
-from shoal._runtime.start_method import FORK, SPAWN, StartMethod, check_forced_fork, choose_start_method
+from shoal._runtime.start_method import FORK, SPAWN, SPAWN_FOR_GPUS, StartMethod, check_forced_fork, choose_start_method
 from shoal._storage.sync import local_copy, localize
 
 
@@ -43,9 +43,10 @@ def train(
         options.warm_start = stack.enter_context(local_copy(options.warm_start, reporter, options.timeout))
 
         external = find_external_launcher()
-        method, driver_metrics = SPAWN, None
-        if external or not (current_cluster() or device):
-            job = make_job(sets.map_sources(external.share_data) if external else copy.copy(sets))
+        sets = sets.map_sources(external.share_data) if external else sets
+        method, driver_metrics = SPAWN_FOR_GPUS if device else SPAWN, None
+        if not device and (external or not current_cluster()):
+            job = make_job(copy.copy(sets))
             method = _choose_start_method(job, callbacks, external is not None, rank_0_in_caller)
             if method.forks:
                 return _train_in_process(job, callbacks, external, rank_0_in_caller)
@@ -57,7 +58,7 @@ def train(
         # A run in this process must not wait for the imports of the controller and the launchers.
         from shoal._runtime.engine.driver import train_in_worker_group
 
-        return train_in_worker_group(make_job, options, sets, callbacks, device, method, driver_metrics)
+        return train_in_worker_group(make_job, options, sets, callbacks, device, method, driver_metrics, external)
 
 
 def _choose_start_method(job: Job, callbacks: DriverCallbacks, is_rank: bool, rank_0_in_caller: bool) -> StartMethod:

@@ -14,6 +14,7 @@ from typing import Any
 
 from shoal import _core
 from shoal._common.errors import InputError, ResourceError, ShoalError, WorkerError, error_on_rank, worker_error
+from shoal._common.gpus import gpu_variables
 from shoal._common.resources import core_limit
 from shoal._common.signals import deferring_signals
 from shoal._data.training_sets import TrainingSets
@@ -27,6 +28,8 @@ from shoal._runtime.engine.runner import DriverFolder, EngineRunner, EngineSetup
 from shoal._runtime.files import DriverFiles
 from shoal._runtime.launchers.base import Launcher, master_address
 from shoal._runtime.launchers.choice import choose_launcher
+from shoal._runtime.launchers.external import ExternalLauncher
+from shoal._runtime.launchers.local import LocalLauncher
 from shoal._runtime.payload import Payload
 from shoal._runtime.request_handler import RequestHandler
 from shoal._runtime.start_method import StartMethod
@@ -42,21 +45,33 @@ def train_in_worker_group(
     device: str | None,
     method: StartMethod,
     driver_metrics: MetricFns | None,
+    external: ExternalLauncher | None,
 ) -> tuple[Model, Report]:
-    """Trains on a cluster, or in a new process. This process computes any `driver_metrics`, in place of the job's."""
+    """Trains on a cluster, or in a new process. This process computes any `driver_metrics`, in place of the job's.
+
+    Under an `external` launcher, which may have started CUDA here, the new process takes this one's place as a rank.
+    """
     options.tables.load_vectors(_core.Context(callbacks.reporter))
-    # If the workers are to use the CPU, no library may start CUDA in the process that forks them.
-    variables = {} if device else {"CUDA_VISIBLE_DEVICES": ""}
-    launcher = choose_launcher(options, core_limit(), device == "cuda", method=method, variables=variables)
+    launcher: Launcher
+    if external:
+        variables = gpu_variables(external.gpus()) if device == "cuda" else {}
+        launcher = LocalLauncher(external.cores, options.timeout, method, variables)
+    else:
+        # If the workers are to use the CPU, no library may start CUDA in the process that forks them.
+        variables = {} if device else gpu_variables([])
+        launcher = choose_launcher(options, core_limit(), device == "cuda", method=method, variables=variables)
+    is_first = external is None or external.rank == 0
+    callbacks.reporter.verbose &= is_first
     began_at = time.monotonic()
     check_options(options, sets.has_validation)
 
-    with _driver_folder(options) as folder:
+    with _driver_folder(options, is_first) as folder:
         job = make_job(sets.map_sources(launcher.share_data))
         check_options(options, sets.has_validation)
-        with callbacks.running():
+        with callbacks.running() if is_first else contextlib.nullcontext():
             payload = launcher.pack((job, callbacks.for_workers()), JOB_PARTS)
-            driver = EngineDriver(job.spec, payload, folder, launcher, EngineRequestHandler(callbacks, driver_metrics))
+            handler = EngineRequestHandler(callbacks, driver_metrics)
+            driver = EngineDriver(job.spec, payload, folder, launcher, handler, external)
             report = driver.train()
         model = job.adapter.load(os.path.join(folder.path, "model"))
     report["seconds"] = time.monotonic() - began_at
@@ -65,9 +80,9 @@ def train_in_worker_group(
 
 
 @contextlib.contextmanager
-def _driver_folder(options: _core.TrainOptions) -> Iterator[DriverFolder]:
-    """Locks `out` if that is a local folder, and otherwise makes a temporary one."""
-    if not options.out or _core.is_url(options.out):
+def _driver_folder(options: _core.TrainOptions, writes_out: bool) -> Iterator[DriverFolder]:
+    """Locks `out` if that is a local folder which this process writes, and otherwise makes a temporary one."""
+    if not (writes_out and options.out) or _core.is_url(options.out):
         with tempfile.TemporaryDirectory(prefix="shoal-", ignore_cleanup_errors=True) as path:
             yield DriverFolder(path, "(on the driver)")
         return
@@ -130,8 +145,15 @@ class EngineDriver:
     """
 
     def __init__(
-        self, spec: JobSpec, payload: Payload, folder: DriverFolder, launcher: Launcher, handler: EngineRequestHandler
+        self,
+        spec: JobSpec,
+        payload: Payload,
+        folder: DriverFolder,
+        launcher: Launcher,
+        handler: EngineRequestHandler,
+        external: ExternalLauncher | None = None,
     ) -> None:
+        self._external = external
         self._spec, self._payload, self._folder, self._handler = spec, payload, folder, handler
         options = self._options = spec.options
         self._is_cluster = launcher.is_cluster
@@ -186,8 +208,8 @@ class EngineDriver:
         history = self._handler.history._replace(restarts=self._controller.policy.restarts)
 
         def arguments_of(rank: int) -> tuple[Any, ...]:
-            cores = sum(group.locations[other].cores or 0 for other in group.ranks_beside(rank))
-            return rendezvous, cores or None, history
+            cores = sum(group.locations[other].cores or 0 for other in self._ranks_of_host(rank, group))
+            return self._external.rendezvous if self._external else rendezvous, cores or None, history
 
         self._submitted_at = time.monotonic()
         group.submit("train", arguments_of)
@@ -210,19 +232,26 @@ class EngineDriver:
         can_save = self._handler.is_training and self._options.checkpoints.keep > 0
         return can_save and not self._handler.was_told_to_stop and self._controller.can_grow()
 
+    def _ranks_of_host(self, rank: int, group: WorkerGroup) -> Sequence[int]:
+        """Where the engine trains on GPUs, each rank is a host of its own."""
+        return [rank] if self._options.device == "cuda" else group.ranks_beside(rank)
+
     def _setup_for(self, rank: int, group: WorkerGroup, scratch: str) -> EngineSetup:
         options = self._options_for(group.size)
-        leads_host = rank == group.ranks_beside(rank)[0]
+        leads_host = rank == self._ranks_of_host(rank, group)[0]
         folders = {"warm_start": options.warm_start} if leads_host else {}
-        if rank == 0 and path_within(options.resume_from, options.out) is None:
+        launched_as = self._external.rank if self._external else None
+        if rank == 0 and not launched_as and path_within(options.resume_from, options.out) is None:
             folders["resume_from"] = options.resume_from
         return EngineSetup(
-            dataclasses.replace(self._spec, options=options),
+            # A rank of an external launcher sees its own GPU first.
+            dataclasses.replace(self._spec, options=options, own_gpu=0 if self._external else None),
             self._payload if leads_host else None,
             self._folder,
             scratch,
             {name: DriverFiles.of_folder(path) for name, path in folders.items() if path and not _core.is_url(path)},
             bool(self._handler.metric_fns),
+            launched_as,
         )
 
     def _options_for(self, size: int) -> _core.TrainOptions:

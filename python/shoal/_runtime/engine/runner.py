@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal import _core
+from shoal._common.gpus import hide_mig_instances
 from shoal._common.reporting import Reporter
 from shoal._common.worker_errors import announcing_failure
 from shoal._engine.callback_list import RemoteCallbacks
@@ -20,6 +21,7 @@ from shoal._runtime.agent import Agent, TaskRunner, make_scratch_folder
 from shoal._runtime.channel import Channel
 from shoal._runtime.files import DriverFiles, DriverStore
 from shoal._runtime.launchers.base import free_port
+from shoal._runtime.launchers.external import make_launch
 from shoal._runtime.payload import Payload
 from shoal._storage.stores import FolderStore, Store
 from shoal._storage.sync import RunFolderSyncer, localize, upload_model
@@ -47,6 +49,8 @@ class EngineSetup:
     input_folders: dict[str, DriverFiles]
     """These are the files of the options `resume_from` and `warm_start`, by the option's name."""
     driver_has_metrics: bool
+    launched_as: int | None
+    """If the driver is a rank of an external launcher, the worker takes this rank, and every rank gets the model."""
 
 
 class _RemoteReporter(Reporter):
@@ -98,11 +102,14 @@ class EngineRunner(TaskRunner):
     def set_up(self, setup: EngineSetup) -> int:
         """Fetches all that the rank needs. The first rank of a host returns a free port."""
         self._setup, options = setup, setup.spec.options
+        self.rank = setup.launched_as or self.rank
         if self.rank != 0:
             options.out, options.resume_from = setup.folder.path, ""
         if setup.job is None:
             return 0
 
+        if not setup.spec.in_engine:
+            hide_mig_instances()
         self._job, self._step_callbacks = self._load(setup.job)
         if setup.driver_has_metrics:
             self._job.metric_fns = _RemoteMetrics(self.channel)
@@ -118,15 +125,18 @@ class EngineRunner(TaskRunner):
                 self._sync_run_folder(options, scratch)
         return free_port()
 
-    def train(self, rendezvous: tuple[int, str, int, str], cores: int | None, history: RestartHistory) -> Report | None:
-        """Meets the other ranks and trains. Only rank 0 returns the report.
+    def train(
+        self, rendezvous: tuple[int, str, int, str] | None, cores: int | None, history: RestartHistory
+    ) -> Report | None:
+        """Meets the other ranks and trains. Only rank 0 returns the report, unless each rank has its own driver.
 
         Args:
-            rendezvous: Holds the number of ranks, and rank 0's address, port and secret.
+            rendezvous: Holds the number of ranks, and rank 0's address, port and secret. None leaves that to the
+                environment.
             cores: The ranks of this host share this many.
         """
         syncer, spec, reporter = self._syncer, self._setup.spec, self._reporter
-        launch = _core.Launch(self.rank, *rendezvous)
+        launch = make_launch(self.rank, rendezvous)
         with reporter.renaming_errors():
             with syncer or contextlib.nullcontext():
                 run = reporter.run = spec.start(reporter, cores, launch, history, syncer.upload if syncer else None)
@@ -135,7 +145,7 @@ class EngineRunner(TaskRunner):
                         report = self._train(run, has_begun=history.workers > 0)
                 finally:
                     reporter.run = None
-            if report is not None and self._is_at_url:
+            if self.rank == 0 and self._is_at_url:
                 upload_model(spec.options.out, self._driver_store)
         return report
 
@@ -164,8 +174,13 @@ class EngineRunner(TaskRunner):
             while run.receive_result(None) is None:
                 pass
             return None
-        report: Report = self._job.train(run, make_observer)
+        if self._setup.launched_as is not None:
+            model, report = self._job.train_and_share(run, make_observer)
+            if self.rank != 0:
+                model.save(os.path.join(self._setup.folder.path, "model"))
+            return dict(report)
+        report = self._job.train(run, make_observer)
         if run.rank != 0:
             return None
         run.broadcast_result("{}", None)
-        return report
+        return dict(report)

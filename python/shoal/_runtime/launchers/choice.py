@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._common.resources import check_gpus, current_cluster, is_ray_client
+from shoal._common.gpus import check_gpus
+from shoal._common.resources import current_cluster, is_ray_client
 from shoal._runtime.launchers.base import Launcher
 from shoal._runtime.launchers.in_caller import InCallerLauncher
 from shoal._runtime.launchers.local import LocalLauncher
-from shoal._runtime.start_method import FORK, SPAWN, StartMethod
+from shoal._runtime.start_method import FORK, SPAWN_FOR_GPUS, StartMethod
 
 
 def choose_launcher(
@@ -38,8 +39,10 @@ def choose_launcher(
             raise InputError("on Ray, rank_0_in_caller needs this process on a node of the cluster, and no GPUs.")
         launcher = RayLauncher(cluster, options, use_gpu)
     elif use_gpu:
-        check_gpus(options.resources.workers)
-        launcher = LocalLauncher(cores, options.timeout, SPAWN, can_grow=False)
+        # The engine counts its own GPUs, without PyTorch.
+        if options.device != "cuda":
+            check_gpus(options.resources.workers)
+        launcher = LocalLauncher(cores, options.timeout, SPAWN_FOR_GPUS, can_grow=False)
     else:
         starts_no_process = rank_0_in_caller and options.resources.workers == 1
         launcher = LocalLauncher(cores, options.timeout, FORK if starts_no_process else method, variables)

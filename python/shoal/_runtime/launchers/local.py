@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from shoal import _core
+from shoal._common.checks import if_imported
 from shoal._common.reporting import Reporter
 from shoal._data.blocks import is_from_ray
 from shoal._data.reading import ReadOptions
@@ -80,7 +81,8 @@ class LocalLauncher(Launcher):
         return payload_with_state(value, what) if self._method.reason else PickledPayload(value, what)
 
     def _share_rows(self, data: Any) -> Any:
-        if not is_from_ray(data):
+        # A new process is not connected to Ray, and so cannot fetch the blocks that Ray Train's ranks have gathered.
+        if not is_from_ray(data) and not isinstance(data, if_imported("shoal._data.ray_blocks", "RayBlocks")):
             return forkable_rows(data)
         from shoal._data.raw_rows import read_table
 

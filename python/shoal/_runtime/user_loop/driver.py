@@ -83,7 +83,7 @@ class LoopDriver:
             address=LOOPBACK if master == LOOPBACK else location.address,
             master_address=master,
             threads=location.cores or 1,
-            device=f"cuda:{beside.index(rank)}" if self._use_gpu else "cpu",
+            use_gpu=self._use_gpu,
             seed=self._options.loop.seed,
             timeout=self._options.timeout + GRACE_SECONDS,
             unsafe_libraries=unsafe_libraries() if is_fork else [],

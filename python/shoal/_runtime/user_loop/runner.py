@@ -16,6 +16,7 @@ from typing import Any
 from shoal._common import worker as _worker
 from shoal._common.environment import restoring_environment
 from shoal._common.errors import InputError, Stopped
+from shoal._common.gpus import select_gpu
 from shoal._common.worker_errors import as_worker_error, pickled
 from shoal._runtime.agent import Agent, TaskRunner, make_scratch_folder
 from shoal._runtime.files import DriverFiles
@@ -38,7 +39,7 @@ class LoopSetup:
     """The other workers reach this one at this address."""
     master_address: str
     threads: int
-    device: str
+    use_gpu: bool
     seed: int
     timeout: float
     unsafe_libraries: list[str]
@@ -69,12 +70,12 @@ class LoopRunner(TaskRunner):
 
     def set_up(self, setup: LoopSetup) -> None:
         self._setup = setup
-        self.worker = _worker.Worker(
-            {self.rank: setup.context}, setup.seed, self.rank, device=setup.device, owns_loop=True
-        )
+        self.worker = _worker.Worker({self.rank: setup.context}, setup.seed, self.rank, owns_loop=True)
         self.worker.send_status = self.channel.send_latest
         self._hangs = HangDetector(setup.unsafe_libraries, setup.timeout - GRACE_SECONDS)
         with self._as_worker():
+            if setup.use_gpu:
+                self.worker.device = f"cuda:{select_gpu(setup.context.local_rank)}"
             self._program = self._load(setup.program)
 
     def call(self, method: str, arguments: Payload) -> bytes:
@@ -150,7 +151,7 @@ def _variables_for(setup: LoopSetup) -> dict[str, str]:
         "MASTER_ADDR": setup.master_address,
         "OMP_NUM_THREADS": str(setup.threads),
         # Otherwise each process of Accelerate and Transformers would train alone.
-        **({"ACCELERATE_USE_CPU": "true"} if setup.device == "cpu" else {}),
+        **({} if setup.use_gpu else {"ACCELERATE_USE_CPU": "true"}),
     }
 
 

@@ -174,9 +174,9 @@ class AllReduceSync(GradientSync):
 class ProcessGroupSync(GradientSync):
     """Sums the gradients on the GPUs in PyTorch's process group. Only the header passes through the engine."""
 
-    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange) -> None:
+    def __init__(self, layout: ParameterLayout, exchange: _core.Exchange, device: torch.device) -> None:
         super().__init__(layout, exchange)
-        self._flat = torch.zeros(layout.starts[-1], device=layout.dense[0].device if layout.dense else None)
+        self._flat = torch.zeros(layout.starts[-1], device=device)
         self._outgoing = layout.views(self._flat)
 
     def _exchange_dense(self, loss: float) -> float:
@@ -223,10 +223,14 @@ class ParameterServerSync(GradientSync):
         return loss
 
 
-def make_sync(layout: ParameterLayout, exchange: _core.Exchange, spans_hosts: bool) -> GradientSync:
+def make_sync(
+    layout: ParameterLayout, exchange: _core.Exchange, spans_hosts: bool, device: torch.device
+) -> GradientSync:
     if layout.server_optimizer:
         return ParameterServerSync(layout, exchange)
-    return ProcessGroupSync(layout, exchange) if layout.sums_in_group else AllReduceSync(layout, exchange, spans_hosts)
+    if layout.sums_in_group:
+        return ProcessGroupSync(layout, exchange, device)
+    return AllReduceSync(layout, exchange, spans_hosts)
 
 
 def _touched_rows(gradient: Tensor) -> tuple[bool, bytes, bytes]:

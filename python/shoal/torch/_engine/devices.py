@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,22 +10,24 @@ from torch import Tensor
 
 from shoal import _core
 from shoal._common.errors import InputError
-from shoal._common.resources import check_gpus
+from shoal._common.gpus import check_gpus, select_gpu
+from shoal._runtime.start_method import has_started_cuda
 from shoal.torch._engine.arguments import ArgumentBuilder
 from shoal.torch._engine.state import TrainingState
-from shoal.torch._nn.containers import map_tensors, to_device
-from shoal.torch._nn.random_state import uses_cuda
+from shoal.torch._nn.containers import map_tensors, upload
+from shoal.torch._nn.modules import move_module
 
-Inputs = tuple[dict[str, Any], Tensor]
-"""The arguments of `forward`, and the labels."""
+Inputs = dict[str, Any]
+"""The arguments of `forward`."""
 
 
 def check_can_fork(workers: int) -> None:
     """Checks that this process can fork so many workers that each use a GPU."""
     check_gpus(workers)
-    if uses_cuda():
+    if has_started_cuda():
         raise InputError(
-            "this rank has already used CUDA, so the workers that it forks cannot. Leave the GPU to the trainer."
+            "CUDA was started while your code was imported or unpickled, so the workers that are forked afterwards"
+            " cannot use it. Make no tensor on a GPU there: use_gpu=True moves the module and the loss."
         )
 
 
@@ -40,10 +43,14 @@ class Device:
         """Moves the module, the loss and the optimizer's state to the device, except for the tensors `on_host`."""
 
     def inputs(self, batch: _core.Batch) -> Inputs:
-        return self._builder.arguments(batch), torch.from_numpy(batch.labels)
+        return self._builder.arguments(batch)
 
     def prefetch(self, batch: _core.Batch | None) -> None:
         """Starts to copy the batch that the next call of `inputs` will ask for. None cancels that."""
+
+    def start_reading(self, number: Tensor) -> Callable[[], float]:
+        """Returns a function that gives the number. It waits for no work that the device gets in the meantime."""
+        return number.detach().tolist  # type: ignore[return-value]
 
 
 class GpuDevice(Device):
@@ -59,16 +66,14 @@ class GpuDevice(Device):
         self._prefetched: Inputs | None = None
         self._copy_stream: torch.cuda.Stream | None = None
         if kind == "cuda":
-            self.device = torch.device(kind, index)
+            self.device = torch.device(kind, select_gpu(index))
             torch.cuda.set_device(self.device)
             torch.cuda.manual_seed(seed)
             self._copy_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
     def move(self, state: TrainingState, on_host: set[Tensor]) -> None:
-        for module in (state.module, state.loss_module):
-            for tensor in (*module.parameters(), *module.buffers()):
-                if tensor not in on_host:
-                    tensor.data = tensor.data.to(self.device)
+        move_module(state.module, self.device, on_host)
+        state.objective.move(self.device)
         for group in state.optimizer.param_groups:
             counts_on_device = group.get("fused") or group.get("capturable")
             for own in (state.optimizer.state.get(each, {}) for each in group["params"] if each not in on_host):
@@ -87,9 +92,20 @@ class GpuDevice(Device):
     def prefetch(self, batch: _core.Batch | None) -> None:
         self._prefetched = None if batch is None or len(batch.labels) == 0 else self._copy(batch)
 
+    def start_reading(self, number: Tensor) -> Callable[[], float]:
+        if not number.is_cuda:
+            return super().start_reading(number)
+        copy, has_arrived = number.detach().to("cpu", non_blocking=True), torch.cuda.current_stream().record_event()
+
+        def read() -> float:
+            has_arrived.synchronize()
+            return copy.item()
+
+        return read
+
     def _copy(self, batch: _core.Batch) -> Inputs:
         inputs = super().inputs(batch)
         if self._copy_stream is not None:
             with torch.cuda.stream(self._copy_stream):
-                inputs = to_device(map_tensors(inputs, lambda each: each.pin_memory()), self.device)
+                inputs = upload(inputs, self.device)
         return inputs

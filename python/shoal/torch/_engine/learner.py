@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from shoal import _core
 from shoal._compat.torch import batch_norms_of
@@ -22,6 +21,7 @@ from shoal.torch._engine.libraries import own_loss, with_single_rows
 from shoal.torch._engine.outputs import Floats
 from shoal.torch._nn.embedding import Embedding
 from shoal.torch._nn.modules import AUTOCAST_DTYPES, evaluating, named_layers, named_tensors, with_autocast
+from shoal.torch._nn.optimizers import needs_closure
 from shoal.torch._nn.random_state import set_random_state
 from shoal.torch._nn.serialization import decode
 from shoal.torch._parallel.broadcast import assign, pack, unpack
@@ -33,10 +33,14 @@ class Learner:
     """Takes the training steps of one worker's replica of a module, and scores its validation rows.
 
     The bindings present it as the C++ `Learner`, whose header describes the public methods. They also read
-    `looks_ahead` and `scores`.
+    `looks_ahead` and `scores`. On a GPU, `step` returns the loss of the step before, and both where no batch follows.
+    So the device always has a step to work on.
+
+    Args:
+        is_watched: Whether a callback needs each step's own loss.
     """
 
-    def __init__(self, attempt: Attempt, replica: int, worker_states: list[bytes]) -> None:
+    def __init__(self, attempt: Attempt, replica: int, worker_states: list[bytes], is_watched: bool) -> None:
         run, state, config = attempt.run, attempt.state, attempt.state.config
         self._attempt, self._state, self._module, self._exchange = attempt, state, state.module, attempt.exchange
         self._rank, self._logit_offset = run.ranks[replica], run.logit_offset
@@ -55,7 +59,11 @@ class Learner:
             GpuDevice(state.builder, config.device, replica, seed) if config.device else Device(state.builder)
         )
         self.looks_ahead = bool(config.device)
-        dtype = AUTOCAST_DTYPES[config.precision] if config.device else None
+        self._reports_late = not is_watched and attempt.layout.server_optimizer is None
+        self._read_loss: Callable[[], float] = lambda: 0.0
+        if config.precision == "tf32":
+            torch.set_float32_matmul_precision("high")
+        dtype = AUTOCAST_DTYPES.get(config.precision) if config.device else None
         self._forward = with_single_rows(self._module, with_autocast(self._module, self._device.device, dtype))
         with delaying_connection_errors():
             if attempt.sharding or attempt.layout.sums_in_group:
@@ -64,7 +72,7 @@ class Learner:
             if self._shards:
                 self._shards.load(decode(each)["shards"] for each in worker_states)
         self._restore(worker_states, run.first_worker + replica)
-        self._sync = make_sync(attempt.layout, self._exchange, run.hosts > 1)
+        self._sync = make_sync(attempt.layout, self._exchange, run.hosts > 1, self._device.device)
         for table in attempt.offloaded.values():
             table.redirect_lookups()
         self._batch_norms = batch_norms_of(self._module)
@@ -75,7 +83,7 @@ class Learner:
         if self._rank > 0 and worker >= len(worker_states):
             # Otherwise all workers would drop the same units.
             seed = int(torch.randint(2**31, ())) + self._rank
-            for reseed in (torch.default_generator.manual_seed, np.random.seed, random.seed):
+            for reseed in (torch.default_generator.manual_seed, torch.cuda.manual_seed, np.random.seed, random.seed):
                 reseed(seed)
         anchors = [each._anchor for each in named_layers(self._module, Embedding).values()]
         self._device.move(self._state, on_host={*self._attempt.remote_weights.values(), *anchors})
@@ -87,7 +95,7 @@ class Learner:
 
     def step(self, batch: _core.Batch, info: _core.StepInfo, next_batch: _core.Batch | None) -> float:
         attempt, schedule = self._attempt, self._state.schedule
-        losses: list[float] = []
+        losses: list[Callable[[], float]] = []
 
         def compute_gradients() -> float:
             self._module.zero_grad()
@@ -115,46 +123,56 @@ class Learner:
             schedule.count_steps(info.steps_taken + 1)
             if self._trace:
                 self._trace.after_step()
-        return losses[0]
+            self._collect_loss()
+            self._read_loss = losses[0]
+            if next_batch is None or not self._reports_late:
+                self._collect_loss()
+        loss, self._state.unreported_loss = self._state.unreported_loss, 0.0
+        return loss
+
+    def _collect_loss(self) -> None:
+        self._state.unreported_loss += self._read_loss()
+        self._read_loss = lambda: 0.0
 
     def _backward(
         self, batch: _core.Batch, batch_rows: int, next_batch: _core.Batch | None, is_repeated: bool
-    ) -> tuple[float, float]:
-        """Returns the sum of the rows' losses, and this worker's part of what the optimizer minimizes."""
+    ) -> tuple[Callable[[], float], float]:
+        """Returns a reader of the sum of the rows' losses, and this worker's part of what a closure must return."""
         rows, objective, outputs = len(batch.labels), self._state.objective, self._state.outputs
         if is_repeated:
             self._device.prefetch(None)
         if rows == 0:
             if self._shards:
                 torch.autograd.backward(objective.training_loss(*self._forward_placeholder(), None, 0) * 0)
-            return 0, 0
-        arguments, labels = self._device.inputs(batch)
+            return lambda: 0.0, 0
+        arguments = self._device.inputs(batch)
         enter_phase(Phase.FORWARD)
         # One row has no variance to normalize by.
         with evaluating(*self._batch_norms) if rows == 1 else contextlib.nullcontext():
             output = self._forward(**arguments)
-            loss = objective.training_loss(output, labels, batch.weights, self._logit_offset)
+            loss = objective.training_loss(output, batch.labels, batch.weights, self._logit_offset)
         if self._wants_scores:
             self.scores = outputs.to_scores(outputs.as_array(output, rows))
         total = loss * (objective.gradient_factor * (rows if objective.sums_rows else rows / batch_rows))
         if (penalty := own_loss(self._module, output)) is not None:
-            total = total + torch.as_tensor(penalty, device=total.device).sum() * (rows / batch_rows)
+            total = total + torch.as_tensor(penalty).sum() * (rows / batch_rows)
+        read = self._device.start_reading(loss)
         enter_phase(Phase.BACKWARD)
         if total.requires_grad:
             torch.autograd.backward(total)
-        # The device is still at work, until the loss is read.
         self._device.prefetch(next_batch)
-        return loss.item() * rows, total.item()
+        return lambda: read() * rows, total.item() if needs_closure(self._state.optimizer) else 0
 
-    def _forward_placeholder(self) -> tuple[Any, Tensor]:
+    def _forward_placeholder(self) -> tuple[Any, Floats]:
         """Returns the output and label of a row of zeros. A worker without rows must still serve its shards."""
-        arguments, labels = self._device.inputs(self._state.builder.zero_batch(1))
+        batch = self._state.builder.zero_batch(1)
         with evaluating(self._module):
-            return self._forward(**arguments), labels
+            return self._forward(**self._device.inputs(batch)), batch.labels
 
     def flush(self) -> None:
         with self._reporting_errors():
             self._device.prefetch(None)
+            self._collect_loss()
             self._sync.check_unchanged()
             self._exchange.flush()
             self._sync.pull_weights()
@@ -189,8 +207,7 @@ class Learner:
         with self._reporting_errors(), evaluating(self._module), torch.no_grad():
             if self._shards:
                 self._exchange.all_gather(b"more")
-            arguments, labels = self._device.inputs(batch)
-            output = self._forward(**arguments)
+            output, labels = self._forward(**self._device.inputs(batch)), batch.labels
             terms = self._state.objective.terms(output, labels, batch.weights)
             losses = np.full((len(labels), len(terms)), [each.item() for each in terms], np.float32)
             return np.concatenate([self._state.outputs.as_array(output, len(labels)), losses], 1)

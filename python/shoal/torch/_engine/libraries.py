@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from shoal._data.library_features import RECHUB, classes_from
+from shoal._data.library_features import DEEPCTR, RECHUB, classes_from
 from shoal.torch._nn.containers import map_tensors
 from shoal.torch._nn.twin import Twin
-
-_DEEPCTR = "deepctr_torch"
 
 
 def matrix_index(module: nn.Module) -> list[str]:
@@ -32,7 +30,7 @@ def longest_list(module: nn.Module) -> int | None:
 
 def declared_labels(module: nn.Module) -> list[str]:
     """Returns the `task_names` of a DeepCTR-Torch model that keeps them."""
-    return list(getattr(module, "task_names", ())) if classes_from(_DEEPCTR, type(module)) else []
+    return list(getattr(module, "task_names", ())) if classes_from(DEEPCTR, type(module)) else []
 
 
 def declared_tasks(module: nn.Module) -> list[str]:
@@ -41,7 +39,7 @@ def declared_tasks(module: nn.Module) -> list[str]:
     if isinstance(module, Twin):
         labels = module._structure.labels
         return [task for task, _ in labels] if sum(width for _, width in labels) > 1 else []
-    if classes_from(_DEEPCTR, type(module)) and hasattr(module, "out"):
+    if classes_from(DEEPCTR, type(module)) and hasattr(module, "out"):
         layers = model.out if isinstance(model.out, nn.ModuleList) else [model.out] * getattr(model, "num_tasks", 1)
         kinds = [getattr(layer, "task", None) for layer in layers]
     else:

@@ -25,7 +25,8 @@ from shoal.torch._engine.arguments import ArgumentBuilder, attach_builder
 from shoal.torch._engine.libraries import with_single_rows
 from shoal.torch._engine.outputs import Floats, OutputReader
 from shoal.torch._engine.vocabularies import fit_to_larger_tables
-from shoal.torch._nn.modules import evaluating
+from shoal.torch._nn.containers import to_device
+from shoal.torch._nn.modules import device_of, evaluating
 from shoal.torch._parallel.broadcast import materialize
 from shoal.torch._torchrec.modules import collection_weights
 
@@ -96,7 +97,9 @@ class ModuleModel(Model):
         model._builder.inputs = inputs
         return model
 
-    def _predict(self, source: _core.Source, keep: list[str], reading: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+    def _predict(
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+    ) -> tuple[Floats, list[str]]:
         reader, outputs, texts = self._reader(), [], []
         forward = with_single_rows(self._module, self._module)
 
@@ -168,4 +171,5 @@ class ModuleModel(Model):
 
     @torch.no_grad()
     def _outputs(self, forward: Callable[..., Any], batch: _core.Batch, reader: OutputReader) -> Floats:
-        return reader.as_array(forward(**self._builder.arguments(batch)), len(batch.labels))
+        arguments = to_device(self._builder.arguments(batch), device_of(self._module))
+        return reader.as_array(forward(**arguments), len(batch.labels))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ from shoal._engine.optimizers import default_loss, is_by_label, is_from_torch, l
 from shoal._engine.stacks import LossFnStack, without_reduction
 from shoal.torch._engine.outputs import Floats, Label, OutputReader
 from shoal.torch._engine.tasks import takes_classes
-from shoal.torch._nn.containers import map_tensors
+from shoal.torch._nn.containers import map_tensors, to_device, upload
 from shoal.torch._nn.modules import target_like
 
 # PyTorch's losses for classes leave out this label by default.
@@ -31,7 +32,7 @@ class Objective:
     """
 
     def __init__(self, loss_fn: Any, outputs: OutputReader, heads: Sequence[_core.Head]) -> None:
-        self._outputs, labels = outputs, outputs.labels
+        self._outputs, labels, self._device = outputs, outputs.labels, torch.device("cpu")
         losses = losses_by_label(loss_fn, [label.name for label in labels])
         if len(labels) == 1 or is_by_label(loss_fn) or takes_classes(loss_fn):
             self._losses = [_Loss(loss, label.task) for loss, label in zip(losses, labels, strict=True)]
@@ -58,21 +59,28 @@ class Objective:
         """Whether the user's loss is a sum. For a function without a `reduction`, this is known once it was called."""
         return self._are_all_sums if len(self._losses) > 1 else bool(self._losses[0].sums_rows)
 
-    def training_loss(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float) -> Tensor:
+    def move(self, device: torch.device) -> None:
+        """Prepares for outputs on a device, which no step is to wait for. The losses' own tensors move there."""
+        self._device = device
+        for loss in self._losses:
+            loss.checks_every_batch = False
+            _move_loss(loss.loss_fn, device)
+
+    def training_loss(self, output: Any, labels: Floats, weights: Floats | None, logit_offset: float) -> Tensor:
         """Returns the mean of the rows' losses times their weights. Sampling has added `logit_offset` to logits."""
         first, *others = self.terms(output, labels, weights, logit_offset)
         return sum(others, first)
 
-    def terms(self, output: Any, labels: Tensor, weights: Floats | None, logit_offset: float = 0) -> list[Tensor]:
+    def terms(self, output: Any, labels: Floats, weights: Floats | None, logit_offset: float = 0) -> list[Tensor]:
         """Returns what each of the `loss_fns` adds to the training loss. A missing label adds 0."""
         reader, rows = self._outputs, len(labels)
         output = reader.for_labels(output)
-        row_weights = None if weights is None else torch.from_numpy(weights).to(labels.device)
         if len(self._losses) > 1:
-            return self._terms_by_label(reader.by_label(output, rows), labels, row_weights)
+            return self._terms_by_label(reader.by_label(output, rows), labels, weights)
+        target, row_weights = self._on_device(labels, weights)
         if len(reader.labels) > 1:
-            loss = self._losses[0].mean(output, self._in_form_of(output, labels), row_weights, rows)
-            if loss.isnan() and labels.isnan().any():
+            loss = self._losses[0].mean(output, self._in_form_of(output, target), row_weights, rows)
+            if np.isnan(labels).any() and loss.isnan():
                 raise InputError(
                     f"loss_fn gave NaN, which is what it gets for a missing label. Leave those out. {_ADVICE}"
                 )
@@ -83,15 +91,18 @@ class Objective:
             output = output + logit_offset
         elif logit_offset:
             output = output / (output + (1 - output) * math.exp(-logit_offset))
-        return [self._losses[0].mean(output, labels, row_weights, rows)]
+        return [self._losses[0].mean(output, target, row_weights, rows)]
 
-    def _terms_by_label(self, outputs: list[Tensor], labels: Tensor, weights: Tensor | None) -> list[Tensor]:
+    def _on_device(self, *arrays: Any) -> Any:
+        return upload([None if each is None else torch.from_numpy(each) for each in arrays], self._device)
+
+    def _terms_by_label(self, outputs: list[Tensor], labels: Floats, weights: Floats | None) -> list[Tensor]:
         terms = []
         for loss, factor, output, own in zip(self._losses, self._factors, outputs, labels.T, strict=True):
-            is_known = ~own.isnan()
-            if known := int(is_known.sum()):
-                mean = loss.mean(output[is_known], own[is_known], None if weights is None else weights[is_known], known)
-                terms.append(mean * (factor * known / len(labels)))
+            if len(known := np.flatnonzero(~np.isnan(own))):
+                rows, target, weight = self._on_device(known, own[known], None if weights is None else weights[known])
+                mean = loss.mean(output.index_select(0, rows), target, weight, len(known))
+                terms.append(mean * (factor * len(known) / len(labels)))
             else:
                 # The gradients must be zeros and not absent, as they are when other rows of the batch have the label.
                 terms.append(output.sum() * 0)
@@ -128,6 +139,8 @@ class _Loss:
         self.sums_rows = None if reduction is None else reduction == "sum"
         """Whether the loss is a sum. For one without a `reduction`, this is None until it has been tried."""
         self._by_row: Any = None
+        self.checks_every_batch = self._must_check_range = True
+        """Whether each batch's outputs are checked to be probabilities, and not only the first one's."""
 
     def mean(self, output: Any, labels: Any, weights: Tensor | None, rows: int) -> Tensor:
         """Returns the mean of the rows' losses times their weights."""
@@ -163,7 +176,8 @@ class _Loss:
                 f"forward returned the shape {tuple(output.shape)} for {rows} rows with one label. In dataset_options,"
                 ' name several as "label_column", or set "task" to "multiclass".'
             )
-        if isinstance(self.loss_fn, nn.BCELoss) and bool(((output < 0) | (output > 1)).any()):
+        checks, self._must_check_range = self._must_check_range, self.checks_every_batch
+        if checks and isinstance(self.loss_fn, nn.BCELoss) and bool(((output < 0) | (output > 1)).any()):
             raise InputError("the default loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss().")
 
     @torch.no_grad()
@@ -184,6 +198,16 @@ def _check_logits(output: Tensor) -> None:
             "a multi-class label needs logits, so leave out the softmax. A twin's forward ends in one, so a subclass"
             " should override logits and not forward."
         )
+
+
+def _move_loss(loss_fn: Any, device: torch.device) -> None:
+    if isinstance(loss_fn, nn.Module):
+        loss_fn.to(device)
+    elif isinstance(loss_fn, functools.partial):
+        loss_fn.keywords.update(to_device(loss_fn.keywords, device))
+    elif isinstance(loss_fn, LossFnStack):
+        for each, _, _ in loss_fn._terms:
+            _move_loss(each, device)
 
 
 def _for_label(loss_fn: Any, index: int, labels: int) -> Any:

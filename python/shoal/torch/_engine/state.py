@@ -58,6 +58,8 @@ class TrainingState:
         with random_state.in_use():
             self.optimizer = _make_optimizer(module, config)
             self.schedule = Schedule(self.optimizer, config)
+        self.unreported_loss = 0.0
+        """A worker on a GPU tells the engine of a step's loss only in the next step, and keeps it here till then."""
         self._names = {parameter: name for name, parameter in module.named_parameters()}
 
     def save(self, leave_out: Collection[str], is_first: bool, shards: object) -> bytes:
@@ -73,6 +75,8 @@ class TrainingState:
             "loss": dict(self.loss_module.named_buffers()),
             "extra": {name: layer.get_extra_state() for name, layer in self._layers_with_extra_state().items()},
         }
+        if self.unreported_loss:
+            state["unreported_loss"] = self.unreported_loss
         if shards is not None:
             state["shards"] = shards
         if is_first:
@@ -90,6 +94,8 @@ class TrainingState:
     def restore(self, saved: list[bytes], worker: int) -> None:
         """Loads what the workers have saved. A worker that is new takes all of the first one's state."""
         state = decode(saved[0])
+        if worker > 0:
+            state.pop("unreported_loss", None)
         if 0 < worker < len(saved):
             state.update(decode(saved[worker]))
         for name, parameter in self.module.named_parameters():
@@ -106,6 +112,7 @@ class TrainingState:
         by_index = {indices.get(name, name): each for name, each in state["optimizer"].items()}
         load_optimizer(self.optimizer, {**state["settings"], "state": by_index}, state["attributes"])
         self.schedule.load_state_dict(state)
+        self.unreported_loss = state.get("unreported_loss", 0.0)
         set_random_state(state["random"])
 
     def adapt(self, snapshot: _core.Snapshot, served: Collection[str], offloaded: Collection[str]) -> None:

@@ -98,7 +98,7 @@ class ModuleTrainable:
                 attempt = attempt.copy_as_if_forked()
             self._observer.replica = attempt.state.module, attempt.state.optimizer
             # The bindings only borrow the learner.
-            self._learner = Learner(attempt, replica, self.worker_states)
+            self._learner = Learner(attempt, replica, self.worker_states, self._observer.watches_steps)
             return self._learner
 
     def measure(self, outputs: Floats) -> tuple[Floats, list[float]]:

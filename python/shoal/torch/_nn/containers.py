@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 Change = Callable[[Any], Any]
@@ -43,6 +44,11 @@ def map_tensors(value: Any, change: Change) -> Any:
 
 def to_device(value: Any, device: Any) -> Any:
     return value if str(device) == "cpu" else map_tensors(value, lambda each: each.to(device, non_blocking=True))
+
+
+def upload(value: Any, device: torch.device) -> Any:
+    """Starts to copy the host's tensors to the device. Only from pinned memory does that not wait for a GPU."""
+    return to_device(map_tensors(value, lambda each: each.pin_memory()) if device.type == "cuda" else value, device)
 
 
 def select_rows(batch: Any, rows: Tensor | slice) -> Any:

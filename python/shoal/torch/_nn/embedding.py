@@ -1,5 +1,6 @@
 """The engine's growing embedding tables as PyTorch layers."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from shoal._common.checks import check_names
 from shoal._common.errors import InputError
 from shoal._engine.optimizers import table_optimizer
 from shoal._engine.options import table_options
+from shoal.torch._nn.loss_scaling import loss_scaling
 from shoal.torch._nn.modules import named_layers
 
 GradientSink = Callable[[Any, Any], None]
@@ -29,7 +31,7 @@ class _LookUp(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[None, ...]:
-        context.sink(context.ids, gradients[0].detach().contiguous().numpy())
+        context.sink(context.ids, loss_scaling().unscaled(gradients[0].detach()).contiguous().numpy())
         return (None,) * 5
 
 
@@ -40,9 +42,8 @@ def look_up(
     if ids.is_floating_point() or ids.is_complex():
         raise InputError(f"ids must be integers, because a float can round them, but they are {ids.dtype}.")
     own = ids.to("cpu", torch.int64, copy=True, memory_format=torch.contiguous_format).numpy()
-    rows: Tensor = _LookUp.apply(
-        anchor if training else anchor.detach(), table, own, training, sink or table.add_gradients
-    )
+    sink = sink or functools.partial(loss_scaling().add_gradients, table)
+    rows: Tensor = _LookUp.apply(anchor if training else anchor.detach(), table, own, training, sink)
     return rows.to(ids.device)
 
 
@@ -114,6 +115,8 @@ class Embedding(nn.Module):
         return f"{self.embedding_dim}, rows={self.num_rows}"
 
     def _empty_table(self) -> _core.Table:
+        # Scalers must be watched from before the first loss that a table has a part in.
+        loss_scaling()
         optimizer, policy = table_optimizer(*self._optimizer), table_options(*self._policy)
         return _core.Table(self.embedding_dim, self._seed, self._init_bound, optimizer, policy)
 
@@ -142,7 +145,7 @@ class Embedding(nn.Module):
         if absent := [key for key in keys if key not in state_dict]:
             missing_keys += absent
             return
-        ids, weight = (state_dict[key].detach() for key in keys)
+        ids, weight = (state_dict[key].detach().cpu() for key in keys)
         if weight.shape != (ids.numel(), self.embedding_dim):
             error_msgs.append(
                 f"{keys[1]} has the shape {tuple(weight.shape)}, not {(ids.numel(), self.embedding_dim)}."

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from shoal.torch._nn.containers import upload
+
 
 class FieldLayout:
     """Says where the ids of a graph's fields lie among the keys of a row, and what its tables' rows hold.
@@ -29,7 +31,13 @@ class FieldLayout:
 
     def keys_by_table(self, keys: Tensor) -> list[Tensor]:
         """Divides the last axis of `keys` among the tables."""
-        return [keys] if len(self._columns) == 1 else [keys[..., columns] for columns in self._columns]
+        if len(self._columns) == 1:
+            return [keys]
+        places: Any = self._columns
+        if not keys.is_cpu:
+            # Indexing by a list would wait for the device.
+            places = upload([torch.tensor(each, dtype=torch.int64) for each in places], keys.device)
+        return [keys[..., columns] for columns in places]
 
     def split(self, rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Divides the rows that were looked up in each table into their embeddings and their linear weights."""

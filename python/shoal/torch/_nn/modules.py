@@ -1,13 +1,14 @@
 """Finds a module's layers and tensors, and calls its `forward` in the same way for every front end."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from shoal._common.errors import InputError
+from shoal._data.library_features import DEEPCTR, classes_from
 from shoal.torch._nn.containers import map_tensors
 
 AUTOCAST_DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -22,6 +23,28 @@ def named_layers(module: nn.Module, kind: Any) -> dict[str, Any]:
 def named_tensors(module: nn.Module) -> dict[str, Tensor]:
     """Returns the module's parameters and buffers."""
     return {**dict(module.named_parameters()), **dict(module.named_buffers())}
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """Returns where the module takes its inputs. A `shoal.torch` table, whose parameter is empty, takes any."""
+    sized = (each for each in module.parameters() if nn.parameter.is_lazy(each) or each.numel())
+    return next((each.device for each in sized), torch.device("cpu"))
+
+
+def move_module(module: nn.Module, device: torch.device | str, on_host: Set[Tensor] = frozenset()) -> None:
+    """Does what `module.to(device)` does, except to the parameters `on_host`, and also moves DeepCTR-Torch's models."""
+    if not on_host:
+        module.to(device)
+    else:
+        for tensor in (each for each in named_tensors(module).values() if each not in on_host):
+            tensor.data = tensor.data.to(device)
+        for recurrent in named_layers(module, nn.RNNBase).values():
+            recurrent.flatten_parameters()
+    for layer in (each for each in module.modules() if classes_from(DEEPCTR, type(each))):
+        # These keep their constructor's device, and tensors on it that are no buffers.
+        own = vars(layer)
+        own.update({name: each.to(device) for name, each in own.items() if isinstance(each, Tensor)})
+        own.update({"device": str(device)} if "device" in own else {})
 
 
 def call_module(module: Callable[..., Any], inputs: Mapping[str, Any] | Sequence[Any]) -> Any:

@@ -165,8 +165,10 @@ class Twin(nn.Module):
 
     def _penalty_of(self, rows: Tensor, keys: Tensor) -> Tensor:
         layout = self._structure.layout
-        _, places, counts = torch.unique(keys, return_inverse=True, return_counts=True)
-        shares = counts[places].reciprocal() * (keys != 0 if layout.has_lists else 1)
+        # Unlike `torch.unique`, this counts each key without waiting for a GPU.
+        keys, ordered = keys.contiguous(), keys.flatten().sort().values
+        counts = torch.searchsorted(ordered, keys, right=True) - torch.searchsorted(ordered, keys)
+        shares = counts.reciprocal() * (keys != 0 if layout.has_lists else 1)
         squares, width = (rows.square() * shares.unsqueeze(2)).sum((0, 1)), rows.shape[2] - layout.wide_width
         penalty: Tensor = self._l2[0] * squares[:width].sum() + self._l2[1] * squares[width:].sum()
         return penalty

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from shoal._compat.torch import may_track_statistics
 from shoal.torch._nn.embedding import Embedding
+from shoal.torch._nn.loss_scaling import loss_scaling
 from shoal.torch._nn.modules import named_layers
 from shoal.torch._parallel.broadcast import broadcast_in_group
 from shoal.torch._parallel.collectives import Collectives
@@ -49,7 +51,9 @@ class GradientAverager:
         self._dense = [each for each in module.parameters() if each.numel() and id(each) not in sparse]
         norms = filter(may_track_statistics, module.modules())
         self._statistics = [buffer for each in norms for buffer in each.buffers(recurse=False)]
-        self._device = next((each.device for each in self._dense + self._sparse), torch.device("cpu"))
+        self._device = next(
+            (each.device for each in self._dense + self._sparse + self._statistics), torch.device("cpu")
+        )
         self._dtype = torch.float64 if any(each.dtype == torch.float64 for each in self._dense) else torch.float32
         self._tables: dict[Embedding, list[SparseGradient]] = {}
         """For each `shoal.torch` table, the gradients that wait to be averaged."""
@@ -75,18 +79,22 @@ class GradientAverager:
         reached = [bool(weight) and each.grad is not None for each in dense]
         header = torch.tensor([weight, weight and loss * weight, *reached], dtype=self._dtype)
 
-        parts = [header.to(self._device), counts.view(-1).to(self._device)]
-        parts += [each.reshape(-1) * (self._rank == 0) for each in self._statistics]
-        gradients_start = sum(map(len, parts))
+        parts = [header, counts.view(-1), *(each.reshape(-1) * (self._rank == 0) for each in self._statistics)]
         parts += [_flat_gradient(each, is_reached) for each, is_reached in zip(dense, reached, strict=True)]
-        flat = torch.cat([each.to(self._dtype) for each in parts])
+        # Beside a GPU the header stays on the host, where reading it does not wait for the device.
+        groups = [parts] if self._device.type == "cpu" or len(parts) == 2 else [parts[:2], parts[2:]]
+        messages = [torch.cat([each.to(self._dtype) for each in group]) for group in groups]
+        flat = messages[-1]
+        gradients = flat[len(flat) - sum(each.numel() for each in dense) :]
         if weight != 1:
-            flat[gradients_start:] *= weight
-        self._collectives.all_reduce(flat)
+            gradients *= weight
+        for message in messages:
+            self._collectives.all_reduce(message)
 
-        header, counts, *sums = torch.split(flat, [len(each) for each in parts])
+        pieces = map(torch.split, messages, ([len(each) for each in group] for group in groups))
+        header, counts, *sums = itertools.chain(*pieces)
         total_weight, total_loss, *reached = header.tolist()
-        flat[gradients_start:] /= total_weight or 1
+        gradients /= total_weight or 1
         for buffer, values in zip(self._statistics, sums, strict=False):
             buffer.data.copy_(values.view_as(buffer))
         for parameter, values, count in zip(dense, sums[len(self._statistics) :], reached, strict=True):
@@ -129,7 +137,7 @@ class GradientAverager:
             parameter.grad = mean if len(ids) else None
         for table, (ids, values) in zip(self._tables, gathered[len(self._sparse) :], strict=True):
             if len(ids):
-                table._table.add_gradients(ids.cpu().numpy(), (values / total_weight).cpu().numpy())
+                loss_scaling().add_gradients(table._table, ids.cpu().numpy(), (values / total_weight).cpu().numpy())
 
 
 def _sparse_gradient(parameter: Tensor) -> SparseGradient:

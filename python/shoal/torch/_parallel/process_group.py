@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 
 from shoal import _core
+from shoal._common.gpus import mig_instances
 from shoal._compat.error_texts import is_from_gloo
 from shoal._compat.torch import collectives_begun, forget_inherited_groups, keeping_excepthook
 
@@ -43,12 +44,21 @@ class ProcessGroup:
             self._listener = socket.create_server((address, 0), family=family)
             self.rendezvous = f"{address} {self._listener.getsockname()[1]}"
 
+    def name_interface(self) -> None:
+        """Tells Gloo and NCCL the interface by which the ranks have reached each other, unless the user has."""
+        if interface := _core.interface_with(self._address):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        if interface and "NCCL_SOCKET_IFNAME" not in os.environ:
+            # Without the equals sign, NCCL takes the name for a prefix, so that eth1 would also mean eth10.
+            os.environ["NCCL_SOCKET_IFNAME"] = f"={interface}"
+            os.environ.setdefault("NCCL_SOCKET_FAMILY", "AF_INET6" if ":" in self._address else "AF_INET")
+
     def join(self, rendezvous: str, backend: str, timeout: float, device: str = "cpu") -> None:
         """Returns when all workers have joined."""
         forget_inherited_groups()
-        if interface := _core.interface_with(self._address):
-            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-                os.environ.setdefault(variable, interface)
+        self.name_interface()
+        # NCCL does not connect MIG instances.
+        backend = "gloo" if self._size > 1 and mig_instances() else backend
         if device != "cpu":
             torch.cuda.set_device(device)
         else:
@@ -64,8 +74,8 @@ class ProcessGroup:
         stores: Any = dist
         if rendezvous and not rendezvous.startswith("/"):
             (host, port), own = rendezvous.split(), self._listener and self._listener.detach()
-            # In PyTorch 2.4, the store that is built on libuv cannot take over a listening socket.
-            listening = {"master_listen_fd": own, "use_libuv": False}
+            # In PyTorch 2.4, the store that is built on libuv cannot take over a listening socket. 2.16 has no other.
+            listening = {"master_listen_fd": own, **({"use_libuv": False} if torch.__version__ < "2.16" else {})}
             return stores.TCPStore(host, int(port), self._size, own is not None, time_limit, **listening)
         store = stores.FileStore(rendezvous, self._size) if rendezvous else stores.HashStore()
         store.set_timeout(time_limit)

@@ -16,7 +16,7 @@ from shoal._common.worker import Worker
 from shoal._compat.torch import backward_pass_id, batch_norms_of, call_after_backward
 from shoal._core import InPhase, Phase
 from shoal.torch._nn.embedding import tables_of
-from shoal.torch._nn.modules import allowing_single_rows, with_autocast
+from shoal.torch._nn.modules import allowing_single_rows, move_module, with_autocast
 from shoal.torch._parallel.averaging import GradientAverager
 
 
@@ -98,7 +98,7 @@ def wrap_module(
     if isinstance(model, Replica):
         return model
     if moves:
-        model.to(worker.device)
+        move_module(model, worker.device)
     if worker.session is not None:
         worker.session.module = model
     if strategy is None:

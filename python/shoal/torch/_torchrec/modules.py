@@ -82,8 +82,12 @@ def jagged_lists(
 
     edges = np.cumsum(slots)[:-1]
     parts = list(zip(np.split(indices, edges, 1), np.split(is_id, edges, 1), strict=True))
-    values = np.concatenate([part[mask] for part, mask in parts])
+    values = [part[mask] for part, mask in parts]
     lengths = np.concatenate([mask.sum(1, dtype=np.int32) for _, mask in parts])
     return KeyedJaggedTensor(
-        list(names), torch.from_numpy(values), lengths=torch.from_numpy(lengths), stride=len(indices)
+        keys=list(names),
+        values=torch.from_numpy(np.concatenate(values)),
+        lengths=torch.from_numpy(lengths),
+        stride=len(indices),
+        length_per_key=[len(each) for each in values],
     )

@@ -7,6 +7,9 @@ collection calls its sharded copy instead.
 from __future__ import annotations
 
 import functools
+import json
+import os
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,11 +22,13 @@ from torchrec.distributed.comm_ops import set_gradient_division
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner
 from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+from torchrec.distributed.planner.types import PlannerError
 
 from shoal import _core
-from shoal._common.errors import InputError
-from shoal._compat.torchrec import has_own_optimizer, make_topology
-from shoal._engine.optimizers import NotInEngineError, TrainingConfig, engine_optimizer
+from shoal._common.errors import InputError, ResourceError
+from shoal._common.gpus import mig_instances, select_gpu
+from shoal._compat.torchrec import assuming_optimizer, has_own_optimizer, make_topology
+from shoal._engine.optimizers import TORCH_NAMES, NotInEngineError, TrainingConfig, engine_optimizer
 from shoal.torch._nn.optimizers import group_of
 from shoal.torch._nn.server_optimizer import ServerOptimizer
 from shoal.torch._torchrec.modules import collection_weights, collections_of
@@ -34,6 +39,7 @@ Shards = dict[str, list[tuple[list[int], Tensor]]]
 _RESERVED_MEMORY = 0.25
 """The share of a worker's memory that the planner leaves alone."""
 _FUSED_OPTIMIZERS = {"sgd": EmbOptimType.EXACT_SGD, "adagrad": EmbOptimType.EXACT_ADAGRAD, "adam": EmbOptimType.ADAM}
+_POLL_SECONDS = 0.01
 
 
 class _Sharder(EmbeddingBagCollectionSharder):  # type: ignore[misc]
@@ -61,11 +67,22 @@ class ShardingPlan:
         local = len(run.ranks) if kind == "cuda" else run.all_workers
         if local * run.hosts != run.all_workers and kind == "cuda":
             raise InputError("on GPUs, TorchRec needs the same number of workers on each host.")
-        topology = make_topology(run.all_workers, kind, local)
+        if kind == "cuda" and run.all_workers > 1 and mig_instances():
+            raise InputError("TorchRec's shards need NCCL, which does not connect MIG instances. Use one worker.")
+        # All hosts must plan with the same figures.
+        memory = json.loads(run.broadcast(json.dumps(_worker_memory(run, kind) if run.rank == 0 else 0).encode()))
+        topology = make_topology(run.all_workers, kind, local, *memory)
         rows, reserved = max(run.batch_size // run.all_workers, 1), FixedPercentageStorageReservation(_RESERVED_MEMORY)
-        self.plan = EmbeddingShardingPlanner(topology, rows, storage_reservation=reserved).plan(
-            self.holder, [self.sharder]
-        )
+        planner = EmbeddingShardingPlanner(topology, rows, storage_reservation=reserved)
+        try:
+            with assuming_optimizer(self.weights.values(), getattr(torch.optim, TORCH_NAMES[self._options.name])):
+                self.plan = planner.plan(self.holder, [self.sharder])
+        except PlannerError as error:
+            raise ResourceError(
+                f"TorchRec finds no plan for tables of {sum(each.nbytes for each in self.weights.values()):,} bytes and"
+                f" their state under {self._options.name}, on workers that each have {memory[0]:,} bytes on a GPU and"
+                f' {memory[1]:,} on the host. Use more hosts or GPUs, smaller tables, or sparse_optimizer="sgd".'
+            ) from error
 
     def shard(self, device: torch.device, seed: int) -> ShardedTables:
         return ShardedTables(self, device, seed)
@@ -84,6 +101,27 @@ class ShardingPlan:
             else f"{self._options.name} at {self.learning_rate() or self._options.lr:g}"
         )
         return f"{len(self.weights)} tables under {optimizer}; the workers hold {counts} shards"
+
+
+def _worker_memory(run: _core.Run, kind: str) -> tuple[int, int]:
+    """Returns the bytes that each worker of this host has: those free on the fullest GPU, and its part of the RAM."""
+    workers = len(run.ranks)
+    of_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // workers
+    if kind != "cuda":
+        return 0, of_host
+    channel = _core.Channel(workers)
+
+    def measure(worker: int) -> None:
+        channel.send(worker, str(torch.cuda.mem_get_info(select_gpu(worker))[0]).encode())
+
+    # Forks ask, because this process must not start CUDA before it forks the workers.
+    timeout, began_at = run.options.timeout, time.monotonic()
+    forks = [_core.ChildProcess.fork(functools.partial(measure, worker), timeout) for worker in range(workers)]
+    while not all(each.ending() for each in forks) and time.monotonic() < began_at + timeout:
+        time.sleep(_POLL_SECONDS)
+    if not all(free := [channel.receive(worker) for worker in range(workers)]):
+        raise ResourceError("a GPU does not tell how much of its memory is free. Check nvidia-smi.")
+    return min(map(int, free)), of_host
 
 
 def _choose_optimizer(
@@ -162,7 +200,16 @@ class ShardedTables:
             # A step of the fused optimizer only passes the rates on to FBGEMM.
             self._model.fused_optimizer.step()
 
+    def _flush(self) -> None:
+        """Writes the rows in a GPU's cache back to the tables that lie in the host's memory."""
+        for sharded in self._model.module:
+            # This is TorchRec's public way to flush. The tensors are those that `_tensors` has already.
+            sharded.state_dict()
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
+
     def local_shards(self) -> Shards:
+        self._flush()
         return {name: shards for name, each in self._tensors.items() if (shards := _shards_of(each))}
 
     @torch.no_grad()
@@ -178,6 +225,7 @@ class ShardedTables:
     @torch.no_grad()
     def gather(self) -> dict[str, Tensor]:
         """Returns the whole weights on the first worker, and nothing on the others. All call it together."""
+        self._flush()
         rank, weights = dist.get_rank(), {}
         for name, like in self._sharding.weights.items():
             own = {tuple(offsets): tensor for offsets, tensor in _shards_of(self._tensors[name])}

@@ -13,8 +13,9 @@ import ray
 
 from shoal import _core
 from shoal._common.errors import InputError, ResourceError
+from shoal._common.gpus import check_gpus
 from shoal._common.reporting import warn
-from shoal._common.resources import Cluster, check_gpus, is_ray_client
+from shoal._common.resources import Cluster, is_ray_client
 from shoal._compat.ray import client_address, isolated_start, last_started_address
 
 _PROBE_SECONDS = 10

@@ -8,7 +8,8 @@ from typing import Any
 
 import ray
 
-from shoal import _core
+from shoal._common.errors import InputError
+from shoal._common.gpus import visible_gpus
 from shoal._data.blocks import is_from_ray
 from shoal._runtime.launchers.base import LOOPBACK, free_port
 
@@ -25,12 +26,19 @@ def current_context() -> Any:
         return None
 
 
-def agree_on_launch(context: Any) -> _core.Launch:
-    """Gives all ranks the address, port and secret that rank 0 has chosen for their meeting."""
+def agree_on_rendezvous(context: Any) -> tuple[int, str, int, str]:
+    """Gives all ranks their number, and the address, port and secret that rank 0 has chosen for their meeting."""
     address, port, secret = _all_gather((ray.util.get_node_ip_address(), free_port(), secrets.token_hex(32)))[0]
     size = context.get_world_size()
     is_one_host = context.get_local_world_size() == size
-    return _core.Launch(context.get_world_rank(), size, LOOPBACK if is_one_host else address, port, secret)
+    return size, LOOPBACK if is_one_host else address, port, secret
+
+
+def local_gpu() -> int:
+    """Returns the place of this worker's GPU among those of all workers on its node, which Ray Train shows it."""
+    if not (own := ray.get_gpu_ids()):
+        raise InputError("use_gpu needs a GPU for each of Ray Train's workers. Set use_gpu in its ScalingConfig too.")
+    return visible_gpus().index(str(own[0]))
 
 
 def gather_shards(data: Any) -> Any:
