@@ -13,8 +13,8 @@ BOUND = "Matrix bound"
 ONE_THREAD = "Shoal, 1 thread"
 TWO_WORKERS = "Shoal, 2 workers"
 RATE = "rows/s"
-# A peer's setting runs again only if its first figure is this much of that peer's best.
-FINALIST_SHARE = 0.9
+# A peer's setting drops out only if it had under this share of that peer's best in each of the first rounds.
+FINALIST_SHARE, QUALIFYING_ROUNDS = 0.6, 2
 
 
 @dataclass
@@ -160,15 +160,18 @@ def _rates(figures: Figures) -> list[str]:
     libraries = [library(name) for name in names]
 
     def cell(contest: str, name: str) -> str:
-        values = figures.runs[contest].get(name)
-        return f"{statistics.median(values):,.0f}{' †' if len(values) < figures.rounds else ''}" if values else ""
+        if not (values := figures.runs[contest].get(name)):
+            return ""
+        spread = f" ({min(values):,.0f} to {max(values):,.0f})" if len(values) > 1 else ""
+        return f"{statistics.median(values):,.0f}{spread}{' †' if len(values) < figures.rounds else ''}"
 
     in_order = sorted(names, key=lambda name: (libraries.index(library(name)), name))
     body = [(name, *(cell(each, name) for each in contests)) for name in in_order]
-    blocks = [_table("l" + "r" * len(contests), ("Rows a second", *contests), body)] if contests else []
+    blocks = [_table("l" + "r" * len(contests), ("Rows a second: median (range)", *contests), body)] if contests else []
     if any("†" in each for each in blocks):
         blocks.append(
-            f"† One run: in the first round, this setting had under {FINALIST_SHARE:.0%} of that peer's best."
+            f"† Fewer runs: in each of the first {QUALIFYING_ROUNDS} rounds, this setting had under "
+            f"{FINALIST_SHARE:.0%} of that peer's best."
         )
     return blocks
 

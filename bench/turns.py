@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from figures import FINALIST_SHARE, Runs, library
+from figures import FINALIST_SHARE, QUALIFYING_ROUNDS, Runs, library
 
 Words = tuple[object, ...]
 
@@ -47,16 +47,17 @@ def measure(command: Words) -> dict[str, float]:
 
 
 def finalists(contenders: Sequence[Contender], runs: Runs) -> list[Contender]:
-    """Leaves out each setting that was far behind another of the same library."""
+    """Leaves out each setting that was far behind another of the same library in every qualifying round."""
 
-    def best(contender: Contender) -> float:
-        rivals = runs[contender.contest].items()
-        return max(figures[0] for name, figures in rivals if library(name) == library(contender.name))
+    def was_close(contender: Contender, number: int) -> bool:
+        rivals = runs[contender.contest]
+        best = max(figures[number] for name, figures in rivals.items() if library(name) == library(contender.name))
+        return rivals[contender.name][number] >= FINALIST_SHARE * best
 
     return [
         each
         for each in contenders
-        if not each.is_setting or runs[each.contest][each.name][0] >= FINALIST_SHARE * best(each)
+        if not each.is_setting or any(was_close(each, number) for number in range(QUALIFYING_ROUNDS))
     ]
 
 
@@ -66,7 +67,7 @@ def take_turns(
     runs: Runs = {}
     for number in range(1, rounds + 1):
         groups: dict[Words, list[Contender]] = defaultdict(list)
-        for each in contenders if number == 1 else finalists(contenders, runs):
+        for each in contenders if number <= QUALIFYING_ROUNDS else finalists(contenders, runs):
             groups[each.command].append(each)
         for command, group in groups.items():
             result = run((*command, *(each.key for each in group if each.is_setting)))

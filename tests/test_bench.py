@@ -55,7 +55,7 @@ def test_the_table_has_targets_and_all_rates_and_marks_single_runs():
     lines = markdown(made_up({"small, fp32": SMALL})).splitlines()
     peer = "100 rows/s | TorchRec, 2 threads"
     training = f"| Training, `small` | 300 rows/s | {peer} | 3.00{TIMES} | 2.5{TIMES} | yes |"
-    assert {training, "| PyTorch, 2 threads | 80 |", "| PyTorch, 2 workers | 40 † |"} <= set(lines)
+    assert {training, "| PyTorch, 2 threads | 80 (80 to 500) |", "| PyTorch, 2 workers | 40 † |"} <= set(lines)
     assert sum(line.endswith("| **no** |") for line in lines) == 1
 
 
@@ -92,9 +92,16 @@ def test_contenders_alternate_and_only_a_peers_far_slower_settings_drop_out():
         *(Contender("race", f"A, {key}", ("a",), key, is_setting=True) for key in ("fast", "slow", "close")),
         Contender("race", "B, only", ("b",), "only", is_setting=True),
     ]
-    runs = take_turns(contenders, 2, run)["race"]
-    assert commands == ["shoal", "a fast slow close", "b only", "shoal", "a fast close", "b only"]
-    assert (runs["Shoal"], runs["A, slow"], runs["B, only"]) == ([300, 300], [50], [10, 10])
+    runs = take_turns(contenders, 3, run)["race"]
+    assert commands == ["shoal", "a fast slow close", "b only"] * 2 + ["shoal", "a fast close", "b only"]
+    assert (runs["Shoal"], runs["A, slow"], runs["B, only"]) == ([300] * 3, [50] * 2, [10] * 3)
+
+
+@pytest.mark.parametrize("disturbed", [0, 1])
+def test_one_disturbed_round_does_not_drop_a_peers_best_setting(disturbed):
+    figures = iter([{"best": 10 if number == disturbed else 100, "other": 70} for number in range(3)])
+    contenders = [Contender("race", f"A, {key}", ("a",), key, is_setting=True) for key in ("best", "other")]
+    assert sorted(take_turns(contenders, 3, lambda _: next(figures))["race"]["A, best"]) == [10, 100, 100]
 
 
 def test_a_command_gives_its_report_and_its_peak_memory():
