@@ -4,15 +4,17 @@ PYTHON ?= python3
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 600
+GPU_PYTHON ?= 3.12
 BIN := .venv/bin
+GPU_ARCHIVE := build/gpu-check/gpu-check.tar.gz
 # pip compiles no bytecode here, because most modules of the packages are never imported. Python caches the others.
 PIP_INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 export GTEST_BRIEF := 1
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4
-CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp')
+CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz lint format bench bench-accuracy bench-rankers bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-accuracy bench-rankers bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -64,6 +66,16 @@ fuzz: ## Run each fuzzer for FUZZ_SECONDS, under ASan and UBSan
 	cmake --build build-fuzz -j $(JOBS) --target shoal_fuzzer
 	printf '%s\n' text model wire | xargs -P $(JOBS) -I NAME scripts/fuzz NAME $(FUZZ_SECONDS)
 
+gpu-pack: configure-all .venv/python-$(GPU_PYTHON) ## Pack the GPU checks for a bare machine with Python GPU_PYTHON, in build/gpu-check
+	cmake build -DSHOAL_GPU_PYTHON_HEADERS='$(CURDIR)/.venv/python-$(GPU_PYTHON)/include/python$(GPU_PYTHON)' --log-level=WARNING
+	cmake --build build -j $(JOBS) --target shoal_cli shoal_cuda shoal_cuda_host _core gpu_core
+	$(BIN)/python scripts/gpu-pack $(GPU_ARCHIVE) $(GPU_PYTHON)
+
+gpu-check: gpu-pack ## Run that pack from an empty folder: on the GPU if there is one, and else with the host build
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && tar xf $(GPU_ARCHIVE) -C "$$folder" && cd "$$folder" && \
+		'$(CURDIR)/$(BIN)/python' gpu-check/run --out '$(CURDIR)/build/gpu-logs' \
+		$$(nvidia-smi -L >/dev/null 2>&1 || echo --host) $(GPU_FLAGS)
+
 lint: python ## Check the format and run the static checks
 	@scripts/system-packages lint
 	@clang-format --dry-run -Werror $(CPP_FILES)
@@ -71,7 +83,7 @@ lint: python ## Check the format and run the static checks
 	$(BIN)/ruff check
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
-	@sed -n 's|^ *"file": "\($(CURDIR)/.*\)".*|\1|p' build/compile_commands.json | grep -v /.venv/ \
+	@sed -n 's|^ *"file": "\($(CURDIR)/.*\)".*|\1|p' build/compile_commands.json | grep -v '/.venv/\|\.cu$$' \
 		| xargs -d '\n' -P $(JOBS) -n 1 scripts/tidy
 
 format: .venv/ready ## Format all code
@@ -111,15 +123,16 @@ sanitize: ## Run the C++ tests under ASan with UBSan, and under TSan
 install: build ## Install the command, the library and its CMake package under PREFIX
 	cmake --install build --prefix $(PREFIX)
 
-wheel: .venv/ready ## Build a wheel that carries its native libraries and their licences, in dist/
+wheel: .venv/ready ## Build a wheel that carries its native libraries, apart from NVIDIA's, and their licences, in dist/
 	@scripts/system-packages build
 	rm -rf build/wheel dist
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/wheel .
-	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl \
+		--exclude 'libcublas*' --exclude 'libnccl.so.*' --exclude 'libcuda.so.*'
 	$(BIN)/python scripts/wheel-licences dist/*.whl
 
 clean: ## Remove all that make has made
-	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*.so python/shoal/_core.pyi python/shoal/*/*.pyi
+	rm -rf build build-asan build-tsan build-fuzz dist .venv python/shoal/_core.*.so python/shoal/_plugins python/shoal/_core.pyi python/shoal/*/*.pyi
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -159,6 +172,10 @@ build/arrow:
 .venv/peers: requirements-bench.txt | .venv/ready
 	$(BIN)/pip install --quiet -r requirements-bench.txt
 	@touch $@
+
+# Only the headers of the GPU machine's Python are used.
+.venv/python-%: | .venv/ready
+	micromamba create --yes --quiet --no-deps -p '$(CURDIR)/$@' -c conda-forge python=$*
 
 # An S3 server. Without micromamba, the tests that need it skip.
 .venv/seaweedfs: | .venv/ready

@@ -22,9 +22,8 @@ Process = subprocess.Popen[str]
 
 @functools.cache
 def can_make_hosts() -> bool:
-    return (
-        subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "bridge"], capture_output=True).returncode == 0
-    )
+    command = ["unshare", "--net", "ip", "link", "add", "type", "bridge"]
+    return shutil.which("unshare") is not None and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def isolate() -> None:

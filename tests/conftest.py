@@ -43,6 +43,12 @@ def _with_pythons_own_debugger(monkeypatch):
     monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _with_pythons_own_ctrl_c():
+    """Ray Train leaves its handler behind."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 def clicks(tmp_path_factory):
     """12,000 generated rows."""

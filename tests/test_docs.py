@@ -38,8 +38,9 @@ def shell_examples(page):
 @pytest.mark.parametrize("page", list(filter(shell_examples, PAGES)), ids=lambda page: page.name)
 def test_the_commands_on_a_page_run_in_order(page):
     Path("build").symlink_to(SHOAL.parent)
+    host_build = {"SHOAL_CUDA_PLUGIN": "libshoal_cuda_host.so"}
     path = f"{SHOAL.parent}:{os.environ['PATH']}"
-    subprocess.run(["sh", "-ec", "".join(shell_examples(page))], env={"PATH": path}, check=True)
+    subprocess.run(["sh", "-ec", "".join(shell_examples(page))], env={"PATH": path} | host_build, check=True)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)

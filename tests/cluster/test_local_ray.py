@@ -282,15 +282,25 @@ def test_four_trials_that_hold_all_cpus_read_a_lazy_dataset(clicks):
     assert all(float(line.split()[-1]) > 0.6 for line in lines)
 
 
-def test_inside_torch_trainer_uneven_shards_are_all_used(tmp_path):
+def test_inside_torch_trainer_uneven_shards_are_all_used_and_gpus_get_new_processes(tmp_path):
+    """The CPU stands in for a GPU. Ray Train starts CUDA in its workers, whose forks could then not use it."""
     import ray.train.torch
 
     class Uneven(ray.train.DataConfig):
         def configure(self, datasets, world_size, worker_handles, worker_node_ids, **others):
             return [{"train": shard} for shard in datasets["train"].streaming_split(world_size, equal=False)]
 
+    class Watch(shoal.Callback):
+        def on_step_end(self, step):
+            assert "ray.train" not in sys.modules
+
     def train():
-        shard = ray.train.get_dataset_shard("train")
+        import shoal.trainer
+
+        shard, shoal.trainer._GPU = ray.train.get_dataset_shard("train"), "cpu"
+        arguments = {"batch_size": 4, "epochs": 1, "use_gpu": True, "callbacks": [Watch()]}
+        results = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset={"train": shard}, **arguments).run()
+        assert (results.history[0]["rows"], results.report["workers"]) == (16, 2)
         results = shoal.NeuralNetTrainer(shoal.model.ctr.DeepFM, dataset={"train": shard}, batch_size=4, epochs=1).run()
         assert (results.history[0]["rows"], results.report["workers"]) == (16, 2)
         (tmp_path / f"rank{ray.train.get_context().get_world_rank()}").write_text(str(results.model.predict(frame)))

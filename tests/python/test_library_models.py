@@ -1,15 +1,19 @@
 """DeepCTR-Torch's and Torch-RecHub's models train unchanged, from their own feature definitions."""
 
+import pickle
 from unittest import mock
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from torch_rechub.basic.features import DenseFeature, SequenceFeature, SparseFeature
 from torch_rechub.models import multi_task, ranking
 
 import shoal
 from modules import assert_same_weights, make_history_frame, make_trainer
+from shoal.torch._nn.modules import move_module
 
 # On import it asks its registry for a newer version, from a thread. Neither may happen here.
 with mock.patch("requests.get", side_effect=OSError), mock.patch("threading.Thread"):
@@ -47,6 +51,14 @@ def test_deepctrs_din_gets_its_lengths_and_learns_alike_on_any_workers():
     matrix = shoal.load("run1", deepctr_din()).to_tensors(new)["X"]
     i2, i5 = matrix[:, 6].tolist()
     assert matrix[:, 1:6].tolist() == [[i5, i2, i5, 0, 3], [0, 0, 0, 0, 0]]
+
+
+def test_deepctrs_models_move_with_the_tensors_of_their_penalties():
+    """PyTorch's meta device stands in for a GPU."""
+    module = pickle.loads(cloudpickle.dumps(deepctr_din(l2_reg_embedding=0)))
+    move_module(module, "meta")
+    assert (module.get_regularization_loss().device.type, module.aux_loss.device.type) == ("meta", "meta")
+    assert module(torch.zeros(2, 8, device="meta")).device.type == "meta"
 
 
 def test_a_history_that_shoal_makes_reaches_deepctrs_din():

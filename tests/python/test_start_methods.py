@@ -220,6 +220,16 @@ def test_the_variable_forces_new_processes_and_refuses_what_cannot_reach_them(mo
         fit(print)
 
 
+def test_a_function_that_names_a_module_of_a_class_of_its_own_reaches_new_processes():
+    script = """
+        import torch
+        from torch.backends import cudnn
+        os.environ["SHOAL_START_METHOD"] = "spawn"
+        print(on_two_workers(lambda: (how(), cudnn is torch.backends.cudnn)))
+    """
+    assert output_of(script) == ["[('new', True), ('new', True)]"]
+
+
 def test_a_step_trainer_keeps_its_workers_when_the_thread_that_made_it_ends():
     made = []
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -96,6 +97,54 @@ def test_the_users_own_optimizer_for_the_tables_is_kept():
     apply_optimizer_in_backward(torch.optim.SGD, module.sparse_arch.parameters(), {"lr": 0.0})
     make_trainer(module, num_workers=2).run()
     assert_same_weights(module.sparse_arch, before, 0)
+
+
+def test_the_planner_counts_the_real_memory_and_the_optimizers_state(monkeypatch):
+    """The two tables have 32 MB, and Adagrad needs as much again."""
+    features = [shoal.SparseFeat("user", 4, 1_000_000), shoal.SparseFeat("item_id", 4, 1_000_000)]
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 60_000, "SC_PAGE_SIZE": 1000}.get)
+    assert make_trainer(dlrm("meta", features), sparse_optimizer="sgd", epochs=1).run().history
+    with pytest.raises(shoal.ResourceError, match=r"tables of 32,000,000 bytes .* adagrad.* 60,000,000 on the host"):
+        make_trainer(dlrm("meta", features), sparse_optimizer="adagrad").run()
+
+
+def test_forks_ask_the_gpus_for_their_memory_and_a_larger_table_goes_to_the_host(monkeypatch):
+    from shoal._engine.optimizers import TrainingConfig
+    from shoal.torch._torchrec.sharding import ShardingPlan
+
+    def kernels(free):
+        monkeypatch.setattr("torch.cuda.mem_get_info", lambda index: (free * (os.getpid() != pid) * (2 - index), 0))
+        plan = ShardingPlan(module, torch.optim.Adam(module.parameters()), config, run).plan
+        return {each.compute_kernel for tables in plan.plan.values() for each in tables.values()}
+
+    pid, module = os.getpid(), dlrm("meta", [shoal.SparseFeat("user", 4, 20_000_000)])
+    config = TrainingConfig(None, None, {}, None, {}, None, {}, None, "cuda", "fp32")
+    run = SimpleNamespace(rank=0, ranks=[0, 1], hosts=1, all_workers=2, batch_size=32, dense_strategy=None)
+    run.broadcast, run.options = bytes, SimpleNamespace(timeout=60)
+    assert kernels(10**9) == {"fused"}
+    assert all("uvm" in each for each in kernels(3 * 10**8))
+
+
+def test_cached_rows_are_written_back_before_a_checkpoint_and_before_the_model_is_kept(monkeypatch):
+    """On the CPU FBGEMM has no cache, so this one holds a 7 for every weight once training has begun."""
+    from fbgemm_gpu.split_table_batched_embeddings_ops_training import SplitTableBatchedEmbeddingBagsCodegen
+
+    from shoal.torch._nn.serialization import decode
+
+    def flush(tables):
+        for weight in tables.split_embedding_weights():
+            weight.fill_(7)
+
+    class Overwrite(shoal.Callback):
+        def on_step_end(self, step):
+            monkeypatch.setattr(SplitTableBatchedEmbeddingBagsCodegen, "flush", flush)
+
+    module = dlrm()
+    make_trainer(module, epochs=None, max_steps=3, callbacks=[Overwrite()], out="run").run()
+    assert all((each == 7).all() for each in module.sparse_arch.parameters())
+    [saved] = Path("run/checkpoints").glob("*3/*worker*")
+    weights = [each[0][1] for name, each in decode(saved.read_bytes())["shards"].items() if name.endswith("weight")]
+    assert [bool((each == 7).all()) for each in weights] == [True, True]
 
 
 def test_on_servers_a_collection_is_plain_bags():
