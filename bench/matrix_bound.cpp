@@ -4,12 +4,14 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <bit>
 #include <dnnl.hpp>
+#include <numeric>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "kernels/elementwise.h"
 
 extern "C" void omp_set_num_threads(int);
 
@@ -69,7 +71,8 @@ class Products {
     const shoal::Random random(0, shoal::Stream::kSynth);
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = random.symmetric(i);
     if (type_ == Type::bf16) {
-      shoal::kernels::to_bf16(values, static_cast<std::uint16_t*>(memory.get_data_handle()));
+      std::ranges::transform(values, static_cast<std::uint16_t*>(memory.get_data_handle()),
+                             [](float value) { return std::bit_cast<std::uint32_t>(value) >> 16U; });
     } else {
       std::ranges::copy(values, static_cast<float*>(memory.get_data_handle()));
     }

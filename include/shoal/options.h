@@ -143,9 +143,9 @@ struct TableOptions {
   bool keep_ids = false;  ///< Store the text of the ids in the model, for exports.
 };
 
-/// The precision of the matrix products in training. Weights, updates and predictions are always fp32. Only GPUs have
-/// TF32.
-enum class Precision { kFp32, kBf16, kTf32 };
+/// The precision of the matrix products. Stored weights, updates and results are always fp32. Only GPUs have TF32, and
+/// only prediction has int8. `kAuto` is bf16 where that is faster, and else fp32.
+enum class Precision { kFp32, kBf16, kTf32, kAuto, kInt8 };
 
 /// Says how many workers do the work, and how many threads each has.
 struct Resources {
@@ -302,8 +302,9 @@ struct PredictOptions {
   std::vector<std::string> join{};          ///< Newer tables in place of the model's, as in "items.csv:item".
   std::vector<std::string> history_from{};  ///< Files of a log, whose items are added to the model's histories.
 
-  bool intervals = false;      ///< For `analyze`: also give the 95% intervals of the main metrics.
-  std::string device = "cpu";  ///< Or "cuda", which scores the rows on the first GPU.
+  bool intervals = false;                  ///< For `analyze`: also give the 95% intervals of the main metrics.
+  std::string device = "cpu";              ///< Or "cuda", which scores the rows on the first GPU.
+  Precision precision = Precision::kFp32;  ///< On the CPU, it may also be `kBf16`, `kInt8` or `kAuto`.
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

@@ -85,7 +85,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
             built-in model's, or 0.
-        precision: Of matrix products: "fp32", "bf16" for a built-in model or on GPUs, or "tf32" on GPUs.
+        precision: Of matrix products: "fp32", "bf16" or "auto" for a built-in model or on GPUs, or "tf32" on GPUs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
         use_static_graph, ddp_options: Enscale's. They have no effect.

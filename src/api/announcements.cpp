@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/devices.h"
 #include "api/flag_values.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "model/column_widths.h"
 #include "model/model_options.h"
-#include "options/table.h"
+#include "model/precision.h"
 #include "train/builtin_parts.h"
 
 namespace shoal {
@@ -32,7 +33,7 @@ void announce_choice(const AutoChoice& choice, bool is_resumed, const Context& c
 
 void announce_model(const TrainOptions& options, const Context& context) {
   inform(context, fmt::format("model    {}, {}", describe(options.model),
-                              choices_of("--precision")[static_cast<std::size_t>(options.precision)]));
+                              name_of(resolved(options.precision, uses_gpus(options)))));
   const OptimizerOptions& wide = options.wide_optimizer;
   inform(context,
          fmt::format("updates  {} at {} for layers, {} at {:.3} for tables, {}batches of {}", options.optimizer.name,

@@ -15,6 +15,8 @@ constexpr std::size_t kMostPairs = 66;
 /// A pair may have a key for each row, and the model stores them all.
 constexpr std::uint64_t kMostPairKeys = 4'000'000;
 constexpr std::uint64_t kMostRowsForDeepLayers = 50'000;
+/// A shorter run would gain too little time from bf16 to give up the last digits of fp32.
+constexpr std::uint64_t kLeastRowsForBf16 = 100'000;
 constexpr double kLeastRareRowsForPairs = 500;
 constexpr double kLeastRareRowsToCompare = 50;
 constexpr std::uint64_t kValidationsInEpoch = 4;
@@ -42,6 +44,7 @@ const char* hidden_layers(const AutoFacts& facts) {
 FlagValues common_flags(const AutoFacts& facts) {
   FlagValues flags = {{"--dim", "8"}, {"--average", "1"}, {"--rare-decay", "1"}};
   flags["--hidden"] = hidden_layers(facts);
+  if (facts.train_rows >= kLeastRowsForBf16) flags["--precision"] = "auto";
   if (facts.numbers > 0 && facts.numbers <= kMostColumnsWithKnots) flags["--knots"] = "64";
   // The average smooths out the noise of a rate that is high for Adam. Ids overfit sooner than numbers do.
   if (!has_any(facts, {"--optimizer"})) flags["--lr"] = facts.fields > 0 ? "0.004" : "0.008";

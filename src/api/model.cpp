@@ -153,7 +153,7 @@ std::vector<std::string> Model::outputs() const { return output_names(frozen_->h
 
 std::vector<float> Model::predict(const std::vector<std::string>& data, const PredictOptions& options,
                                   const Context& context) const {
-  return predict_source(Predictor::of(*updated(frozen_, options, context), options.device),
+  return predict_source(Predictor::of(*updated(frozen_, options, context), options, context),
                         FileSource(data, options.text), threads_for(options), context);
 }
 
@@ -167,8 +167,8 @@ std::uint64_t Model::predict_to_csv(const std::vector<std::string>& data, const 
   CsvFile csv(out, options);
   PredictionWriter writer(csv, frozen_->heads, options.keep);
   const std::uint64_t rows =
-      score_source(Predictor::of(*model, options.device), source, {.threads = threads, .texts = options.keep}, context,
-                   [&](const ScoredBlock& block) { writer.write(block); });
+      score_source(Predictor::of(*model, options, context), source, {.threads = threads, .texts = options.keep},
+                   context, [&](const ScoredBlock& block) { writer.write(block); });
   if (rows == 0) warn(context, fmt::format("{}: the data is empty: it has no rows.", source.name()));
   csv.commit(context);
   return rows;
@@ -184,7 +184,7 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
-  return analyze_source(Predictor::of(*updated(frozen_, options, context), options.device),
+  return analyze_source(Predictor::of(*updated(frozen_, options, context), options, context),
                         FileSource(data, options.text), options, threads_for(options), context);
 }
 
@@ -193,10 +193,10 @@ Analysis Model::compare(const Model& other, const std::vector<std::string>& data
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
   const Baseline baseline(
-      Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context), options.device), source,
+      Predictor::of(*updated_for_comparison(other.frozen_, *frozen_, options, context), options, context), source,
       options, threads, context);
   const std::shared_ptr<const FrozenModel> own = updated_for_comparison(frozen_, *other.frozen_, options, context);
-  return analyze_source(Predictor::of(*own, options.device), source, options, threads, context, &baseline);
+  return analyze_source(Predictor::of(*own, options, context), source, options, threads, context, &baseline);
 }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cluster/distributed_executor.h"
 #include "files/file_source.h"
-#include "kernels/matmul.h"
 #include "model/model_options.h"
+#include "model/precision.h"
 #include "options/table.h"
 #include "train/builtin_parts.h"
 
@@ -46,10 +46,7 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       std::move(context));
   try {
     if (uses_gpus(options_) && !setup.only_prepares) devices_.emplace(options_, setup.devices, *membership_);
-    if (options_.precision == Precision::kBf16 && !uses_gpus(options_) && !kernels::has_bf16()) {
-      warn(membership_->context(), "this CPU has no bf16 instructions, so training uses fp32.");
-      options_.precision = Precision::kFp32;
-    }
+    if (!uses_gpus(options_)) options_.precision = supported(options_.precision, "training", membership_->context());
     wants_digest_ = membership_->is_launched() || setup.only_prepares;
     if (!is_first() || setup.only_prepares) {
       options_.out = options_.resume_from = "";

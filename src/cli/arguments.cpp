@@ -7,6 +7,7 @@
 #include "cli/flags.h"
 #include "cli/tune_flags.h"
 #include "model/model_options.h"
+#include "model/precision.h"
 #include "options/settings.h"
 #include "options/table.h"
 #include "shoal/shoal.h"
@@ -102,6 +103,8 @@ CLI::App& add_scoring_flags(Flags& flags, std::string& folder, Names& data, Pred
   flags.add("--workers", "N", &shared.resources.workers, "Groups of threads, in one process");
   flags.add_from_table("--threads", shared);
   flags.add("--device", "NAME", &options.device, "What scores the rows: cpu, or cuda for the first GPU");
+  flags.add_custom("--precision", "NAME", "Of matrix products on the CPU: fp32, bf16, int8 or auto [fp32]",
+                   [&](const std::string& name) { options.precision = prediction_precision_named(name); });
   flags.command().final_callback([&] {
     data = shared.data;
     options.text = shared.text;

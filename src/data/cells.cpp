@@ -66,6 +66,10 @@ std::optional<int> parse_label(std::string_view trimmed) {
 }
 
 std::string_view without_trailing_zeros(std::string_view trimmed) {
+  // Only a fraction or a time of day has zeros to lose. Most ids are neither, which a loop without branches finds.
+  bool has_mark = false;
+  for (const char c : trimmed) has_mark |= (c == '.') | (c == ':');
+  if (!has_mark) return trimmed;
   // This tests whether the text starts as `shape` does, where "9" is any digit.
   const auto starts_like = [&](std::string_view shape) {
     return trimmed.size() >= shape.size() &&

@@ -38,6 +38,19 @@ void fence() {
 #endif
 }
 
+/// Prefetches cache lines and takes them from other cores, which spares a second round trip when they are written.
+void prefetch_for_writing(const void* address, std::size_t bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(address);
+  for (std::uintptr_t line = first / kCacheLine * kCacheLine; line < first + bytes; line += kCacheLine) {
+#ifdef __x86_64__
+    // The builtin asks for this only when it compiles for newer CPUs. Older ones ignore the instruction.
+    asm volatile("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 1);
+#endif
+  }
+}
+
 /// Returns the chunk that holds a record, and the record's number in it.
 std::pair<std::size_t, std::size_t> chunk_position(std::size_t place) {
   const std::size_t shifted = place + kFirstChunkRows;
@@ -67,7 +80,7 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
     return place != RowIndex::kNone ? row_in(shard.chunks, place) : nullptr;
   };
   const std::size_t wanted_bytes = sizeof(std::uint64_t) + options_.width * format_.shape().weight_bytes();
-  constexpr std::size_t kAhead = 16;
+  constexpr std::size_t kAhead = 48;
   for (const std::uint64_t key : keys.first(std::min(kAhead, keys.size()))) prefetch_slot(key);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (i + kAhead < keys.size()) prefetch_slot(keys[i + kAhead]);
@@ -87,8 +100,7 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
 }
 
 void GrowingTable::initial_weights(const Options& options, std::uint64_t key, float* weights) {
-  const Random random = Random(options.seed, Stream::kTable).at(key);
-  for (std::size_t i = 0; i < options.width; ++i) weights[i] = options.initial_bound * random.symmetric(i);
+  kernels::fill_uniform(Random(options.seed, Stream::kTable).at(key), options.initial_bound, {weights, options.width});
 }
 
 void* GrowingTable::insert(std::uint64_t key) {
@@ -150,7 +162,7 @@ void GrowingTable::preserve(std::span<void* const> rows) {
 }
 
 void GrowingTable::prefetch_rows(std::span<void* const> rows) const {
-  for (void* row : rows) prefetch(&stamp_of(row), record_bytes_);
+  for (void* row : rows) prefetch_for_writing(&stamp_of(row), record_bytes_);
 }
 
 void GrowingTable::remove(std::size_t shard, std::span<const std::size_t> places) {

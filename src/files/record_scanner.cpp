@@ -42,6 +42,7 @@ bool RecordScanner::next() {
   if (at_ >= text_.size()) return false;
   line_ = next_line_++;
   dropped_ = 0;
+  if (!has_quotes_ && split_plain_record()) return true;
   const char* text = text_.data();
   std::size_t count = 0;
   std::size_t end = 0;
@@ -60,6 +61,29 @@ bool RecordScanner::next() {
   } while (text[end] != '\n');
   count_ = count;
   return true;
+}
+
+bool RecordScanner::split_plain_record() {
+  // The compiler would store members after each cell, so the state is in locals.
+  const char* text = text_.data();
+  const char* start = text + at_;
+  const std::uint64_t* word = &delimiters_[word_];
+  const char* word_start = text + word_ * 64;
+  std::uint64_t bits = bits_;
+  for (std::string_view& cell : cells_) {
+    for (; bits == 0; word_start += 64) bits = *++word;
+    const char* end = word_start + __builtin_ctzll(bits);
+    bits &= bits - 1;
+    cell = {start, end};
+    start = end + 1;
+    if (*end != '\n') continue;
+    count_ = static_cast<std::size_t>(&cell - cells_.data()) + 1;
+    at_ = static_cast<std::size_t>(start - text);
+    word_ = static_cast<std::size_t>(word - delimiters_.data());
+    bits_ = bits;
+    return true;
+  }
+  return false;
 }
 
 std::size_t RecordScanner::make_room() {

@@ -35,6 +35,9 @@ class RecordScanner {
     return word_ * 64 + bit;
   }
 
+  /// Splits the next record of a text without quotes. If `cells_` is too short for it, this returns false and stays
+  /// put.
+  bool split_plain_record();
   /// Makes room for one more cell when `cells_` is full, and returns its position.
   std::size_t make_room();
   /// Reads the cell at `at_` that has a quote at `open`. Returns the position of the separator or line feed that ends

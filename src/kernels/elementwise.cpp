@@ -36,35 +36,9 @@ void signed_log1p_simd(std::span<float> values) {
   });
 }
 
-/// Returns the values rounded to bfloat16, in the lower half of each word.
-template <typename Tag>
-HWY_INLINE auto bf16_of(Tag tag, const float* values) {
-  const hn::RebindToUnsigned<Tag> words;
-  const auto x = hn::LoadU(tag, values);
-  const auto bits = hn::BitCast(words, x);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7FFF)));
-  return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC0), rounded);
-}
-
-void to_bf16_simd(std::span<const float> values, std::uint16_t* out) {
-  for_each_vector(values.size(), [&](auto tag, std::size_t at) HWY_ATTR {
-    const hn::RebindToSigned<decltype(tag)> integers;
-    const hn::Rebind<std::uint16_t, decltype(tag)> halves;
-    hn::StoreU(hn::DemoteTo(halves, hn::BitCast(integers, bf16_of(tag, values.data() + at))), halves, out + at);
-  });
-}
-
-void to_bf16_pairs_simd(const float* lower, const float* upper, std::span<float> out) {
-  for_each_vector(out.size(), [&](auto tag, std::size_t at) HWY_ATTR {
-    auto words = bf16_of(tag, lower + at);
-    if (upper != nullptr) {
-      // In a matrix, these are the next two rows.
-      for (const int ahead : {1, 2}) __builtin_prefetch(upper + ahead * (upper - lower) + at);
-      words = hn::Or(words, hn::ShiftLeft<16>(bf16_of(tag, upper + at)));
-    }
-    hn::StoreU(hn::BitCast(tag, words), tag, out.data() + at);
-  });
+void fill_uniform_simd(Random random, float bound, std::span<float> out) {
+  // The compiler vectorizes this where the CPU multiplies vectors of 64-bit integers.
+  for (std::size_t i = 0; i < out.size(); ++i) out[i] = bound * random.symmetric(i);
 }
 
 void to_fp16_simd(std::span<const float> values, const std::uint32_t* seed, std::uint16_t* out) {
@@ -112,8 +86,7 @@ namespace shoal::kernels {
 HWY_EXPORT(sum_simd);
 HWY_EXPORT(add_rows_simd);
 HWY_EXPORT(signed_log1p_simd);
-HWY_EXPORT(to_bf16_simd);
-HWY_EXPORT(to_bf16_pairs_simd);
+HWY_EXPORT(fill_uniform_simd);
 HWY_EXPORT(to_fp16_simd);
 HWY_EXPORT(from_fp16_simd);
 HWY_EXPORT(sum_of_squares_simd);
@@ -128,10 +101,8 @@ void add_rows(std::span<const float* const> rows, const std::uint32_t* places, s
 
 void signed_log1p(std::span<float> values) { HWY_DYNAMIC_DISPATCH(signed_log1p_simd)(values); }
 
-void to_bf16(std::span<const float> values, std::uint16_t* out) { HWY_DYNAMIC_DISPATCH(to_bf16_simd)(values, out); }
-
-void to_bf16_pairs(const float* lower, const float* upper, std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(to_bf16_pairs_simd)(lower, upper, out);
+void fill_uniform(Random random, float bound, std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(fill_uniform_simd)(random, bound, out);
 }
 
 void to_fp16(std::span<const float> values, std::uint16_t* out, std::optional<std::uint32_t> seed) {

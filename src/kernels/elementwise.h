@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "base/random.h"
+
 namespace shoal::kernels {
 
 /// Sets out[i] to the sum of every input's value at `offset + i`, added in the order of `inputs`.
@@ -15,11 +17,8 @@ void add_rows(std::span<const float* const> rows, const std::uint32_t* places, s
 /// Replaces each x with sign(x) * log(1 + |x|). NaN stays NaN.
 void signed_log1p(std::span<float> values);
 
-/// Rounds to the nearest bfloat16, with ties to even.
-void to_bf16(std::span<const float> values, std::uint16_t* out);
-/// Rounds two arrays to bfloat16, and packs them into the halves of each float of `out`. A null `upper` stands for
-/// zeros.
-void to_bf16_pairs(const float* lower, const float* upper, std::span<float> out);
+/// Sets out[i] to `bound * random.symmetric(i)`.
+void fill_uniform(Random random, float bound, std::span<float> out);
 
 /// Rounds to a finite IEEE half: the nearest or, with a `seed`, at random to either neighbour, so that the mean is
 /// right and small updates add up.

@@ -1,53 +1,75 @@
 #pragma once
 
 #include <array>
-#include <memory>
 
+#include "kernels/cpu_family.h"
 #include "kernels/dedup_matmul.h"
+#include "kernels/onednn_matmul.h"
+#include "kernels/packed_matmul.h"
+#include "kernels/sparse_bf16_matmul.h"
 #include "kernels/sparse_matmul.h"
 #include "kernels/workspace.h"
 #include "shoal/options.h"
 
 namespace shoal::kernels {
 
-/// Returns whether this CPU multiplies bfloat16 in hardware.
-bool has_bf16();
+/// The left operand of a product, with what is known of its values.
+struct LeftOperand {
+  Operand values;
+  const NonzeroMask* nonzeros = nullptr;  ///< If this is set, it describes the matrix as it is stored.
+  EmbeddingSlots embedded{};
+  bool is_nonnegative = false;
+};
 
-/// Computes the three matrix products of a linear layer, on the calling thread alone. Weights are [outputs, inputs], as
-/// in PyTorch. One object serves one thread, and keeps a plan for each shape that it meets.
-///
-/// Products run on oneDNN, unless a hint about `a` saves enough work: that it has few `nonzeros`, or `embedded` vectors
-/// that repeat. Vectors that repeat are multiplied in fp32 at either precision.
-class Matmul {
+/// The right operand of products. It keeps the copies that kernels make of it, so that a layer's weights are
+/// transposed, rounded and packed once for all tiles that use them.
+class RightOperand {
  public:
-  /// With bf16, the operands are rounded to it, and sums and results stay fp32.
-  explicit Matmul(Precision precision);
-  Matmul(const Matmul&) = delete;
-  Matmul& operator=(const Matmul&) = delete;
-  ~Matmul();
+  enum class Packing : std::uint8_t { kBf16, kSparseBf16, kInt8 };
 
-  /// Computes out = a * transposed(b).
-  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const NonzeroMask* nonzeros = nullptr);
-  void multiply_transposed(ConstMatrix a, ConstMatrix b, Matrix out, const EmbeddingSlots& embedded);
-  /// Computes out = a * b, or with `adds` adds that product to `out`.
-  void multiply(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros = nullptr);
-  /// Computes out = transposed(a) * b, or with `adds` adds that product to `out`.
-  void transposed_product(ConstMatrix a, ConstMatrix b, bool adds, Matrix out, const NonzeroMask* nonzeros = nullptr);
+  /// Borrows the matrix, and forgets the copies. Call it again whenever the values have changed.
+  void assign(Operand values);
+
+  const Operand& values() const { return values_; }
+  /// Returns the matrix as it is read.
+  ConstMatrix plain();
+  const PackedMatrix& packed(Packing packing);
 
  private:
-  class Plans;
+  Operand values_;
+  bool has_transposed_ = false;
+  Workspace transposed_;
+  std::array<PackedMatrix, 3> packed_;
+};
 
-  bool is_sparse_enough(const NonzeroMask* nonzeros, Matrix out) const;
-  /// Multiplies only the nonzeros of `a`. `nonzeros` describes the matrix of `a` as it is stored, not as it is read.
-  void multiply_nonzeros(Operand a, const NonzeroMask& nonzeros, Operand b, bool adds, Matrix out);
+/// Computes matrix products on the calling thread, each with the kernel that suits its values and the CPU. One object
+/// serves one thread.
+class Matmul {
+ public:
+  /// With bf16, the operands are rounded to it. With int8, that is done where the left operand is not negative, and the
+  /// other products take bf16 if the CPU has it. The CPU must have the instructions of `precision`.
+  explicit Matmul(Precision precision, const Cpu& cpu = this_cpu());
 
-  Precision precision_;
-  bool has_amx_;  ///< With AMX, oneDNN multiplies bf16 faster than Shoal's own kernels can.
-  DedupMatmul dedup_;
-  std::array<Workspace, 2> pairs_;
-  NonzeroMask paired_;
+  /// Returns whether it is of any use to find the `nonzeros` of a left operand.
+  bool skips_zeros() const { return !uses_int8_ && most_density_ > 0; }
+  void multiply(const LeftOperand& a, RightOperand& b, const Result& out);
+  /// Multiplies by a matrix that no other product uses.
+  void multiply(const LeftOperand& a, ConstMatrix b, const Result& out);
+
+ private:
+  bool is_sparse_enough(const NonzeroMask* mask, Matrix out) const;
+  void multiply_fp32(const LeftOperand& a, RightOperand& b, bool adds, Matrix out);
+
+  CpuFamily family_;
+  bool uses_int8_;
+  bool uses_bf16_;
+  double most_density_;
+  RightOperand used_once_;
   NonzeroMask transposed_;
-  std::unique_ptr<Plans> plans_;
+  OneDnnMatmul dense_;
+  DedupMatmul dedup_;
+  PackedMatmul packed_;
+  SparseBf16Matmul sparse_bf16_;
 };
 
 }  // namespace shoal::kernels

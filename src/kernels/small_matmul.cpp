@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/buffer.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/small_matmul.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
@@ -80,7 +82,44 @@ void add_transposed_product_small_simd(ConstMatrix a, ConstMatrix b, Matrix out)
   }
 }
 
-void transpose_simd(ConstMatrix from, Matrix out) { copy_transposed(from, out.data, out.stride); }
+/// Transposes squares of 4 by 4 values that lie on top of each other, so that it writes whole cache lines.
+HWY_INLINE void transpose_squares(const float* from, std::size_t from_stride, std::size_t rows, float* to,
+                                  std::size_t to_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  for (std::size_t i = 0; i < 4 * rows; ++i) to[i % 4 * to_stride + i / 4] = from[i / 4 * from_stride + i % 4];
+#else
+  const hn::FixedTag<float, 4> four;
+  const hn::Repartition<std::uint64_t, decltype(four)> two;
+  for (std::size_t i = 0; i < rows; i += 4) {
+    const auto row = [&](std::size_t index) HWY_ATTR { return hn::LoadU(four, from + (i + index) * from_stride); };
+    const auto put = [&](std::size_t index, auto upper, auto lower) HWY_ATTR {
+      const auto a = hn::BitCast(two, upper);
+      const auto b = hn::BitCast(two, lower);
+      hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, a, b)), four, to + index * to_stride + i);
+      hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, a, b)), four, to + (index + 1) * to_stride + i);
+    };
+    put(0, hn::InterleaveLower(four, row(0), row(1)), hn::InterleaveLower(four, row(2), row(3)));
+    put(2, hn::InterleaveUpper(four, row(0), row(1)), hn::InterleaveUpper(four, row(2), row(3)));
+  }
+#endif
+}
+
+void transpose_simd(ConstMatrix from, Matrix out) {
+  constexpr std::size_t kBand = kCacheLine / sizeof(float);
+  const std::size_t rows = from.rows / 4 * 4;
+  const std::size_t columns = from.columns / 4 * 4;
+  for (std::size_t i = 0; i < rows; i += kBand) {
+    // New weights come from memory or from other cores, so the next band is read ahead, in the order of its addresses.
+    const float* ahead = from.row(i + kBand);
+    for (std::size_t j = 0; j < columns; j += 4) {
+      for (std::size_t line = j; line < j + 4; ++line) __builtin_prefetch(ahead + line * kBand);
+      transpose_squares(from.row(i) + j, from.stride, std::min(kBand, rows - i), out.row(j) + i, out.stride);
+    }
+  }
+  for (std::size_t i = 0; i < from.rows; ++i) {
+    for (std::size_t j = i < rows ? columns : 0; j < from.columns; ++j) out.row(j)[i] = from.row(i)[j];
+  }
+}
 
 }  // namespace shoal::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -44,32 +44,6 @@ HWY_INLINE void add_to(Tag tag, hn::Vec<Tag> values, float* target) {
   hn::StoreU(hn::Add(hn::LoadU(tag, target), values), tag, target);
 }
 
-/// Sets to[j][i] to from[i][j].
-HWY_INLINE void copy_transposed(ConstMatrix from, float* to, std::size_t stride) {
-  std::size_t done = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> four;
-  const hn::Repartition<std::uint64_t, decltype(four)> two;
-  done = from.rows % 4 == 0 ? from.columns / 4 * 4 : 0;
-  for (std::size_t i = 0; i < from.rows; i += 4) {
-    for (std::size_t j = 0; j < done; j += 4) {
-      const auto row = [&](std::size_t index) HWY_ATTR { return hn::LoadU(four, from.row(i + index) + j); };
-      const auto put = [&](std::size_t index, auto upper, auto lower) HWY_ATTR {
-        const auto a = hn::BitCast(two, upper);
-        const auto b = hn::BitCast(two, lower);
-        hn::StoreU(hn::BitCast(four, hn::InterleaveLower(two, a, b)), four, to + (j + index) * stride + i);
-        hn::StoreU(hn::BitCast(four, hn::InterleaveUpper(two, a, b)), four, to + (j + index + 1) * stride + i);
-      };
-      put(0, hn::InterleaveLower(four, row(0), row(1)), hn::InterleaveLower(four, row(2), row(3)));
-      put(2, hn::InterleaveUpper(four, row(0), row(1)), hn::InterleaveUpper(four, row(2), row(3)));
-    }
-  }
-#endif
-  for (std::size_t j = done; j < from.columns; ++j) {
-    for (std::size_t i = 0; i < from.rows; ++i) to[j * stride + i] = from.row(i)[j];
-  }
-}
-
 /// Returns random numbers below 2^24 for the columns from `at` on, by MurmurHash3's 32-bit finalizer over a Weyl
 /// sequence.
 template <typename Tag>

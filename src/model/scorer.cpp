@@ -4,16 +4,18 @@
 
 namespace shoal {
 
-Scorer::Scorer(const FrozenModel& model) : Scorer(model, model.weights.data(), {}) {
+Scorer::Scorer(const FrozenModel& model, Precision precision) : Scorer(model, model.weights.data(), {}, precision) {
+  is_frozen_ = true;
   for (const FrozenTable& table : model.tables) tables_.push_back(&table);
 }
 
-Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables)
+Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables,
+               Precision precision)
     : model_(model),
       heads_(model.heads),
       weights_(weights),
       tables_(std::move(tables)),
-      runner_(std::make_unique<NetworkRunner>(*model.network, Precision::kFp32)),
+      runner_(std::make_unique<NetworkRunner>(*model.network, precision)),
       keys_(TableKeys::all_of(model)),
       lookups_(keys_.size()) {
   for (const Lookup& lookup : lookups_) lookup_addresses_.push_back(&lookup);
@@ -21,6 +23,7 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const
 
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
+  keeps_weights_ &= is_frozen_;
   const std::size_t tile_rows = most_tile_rows(rows);
   // The more rows are looked up together, the more of their ids repeat.
   const std::size_t lookup_rows = 4 * tile_rows;
@@ -29,8 +32,10 @@ void Scorer::score(const Rows& rows, float* scores) {
     for (std::size_t i = 0; i < tables_.size(); ++i)
       keys_[i].look_up_for_scoring(rows, {start, end}, *tables_[i], lookups_[i]);
     for (std::size_t first = start; first < end; first += tile_rows) {
-      const Tile tile = make_tile(rows, {first, std::min(first + tile_rows, end)}, keys_, lookup_addresses_, inputs_);
+      Tile tile = make_tile(rows, {first, std::min(first + tile_rows, end)}, keys_, lookup_addresses_, inputs_);
+      tile.keeps_weights = keeps_weights_;
       runner_->forward(weights_, tile, scores + first * count_outputs(heads_));
+      keeps_weights_ = true;
     }
   }
   model_.throw_if_changed();

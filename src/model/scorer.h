@@ -13,9 +13,10 @@ namespace shoal {
 /// Scores preprocessed rows with a built-in model, on one thread. It borrows the model, the weights and the tables.
 class Scorer {
  public:
-  explicit Scorer(const FrozenModel& model);
-  /// Scores with `weights` and `tables` in place of the model's own.
-  Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables);
+  explicit Scorer(const FrozenModel& model, Precision precision = Precision::kFp32);
+  /// Scores with `weights` and `tables` in place of the model's own. They may change between calls of `score`.
+  Scorer(const FrozenModel& model, const float* weights, std::vector<const EmbeddingTable*> tables,
+         Precision precision = Precision::kFp32);
 
   /// Writes the scores of `rows`, which are preprocessed, as [rows, outputs].
   void score(const Rows& rows, float* scores);
@@ -24,6 +25,8 @@ class Scorer {
   const FrozenModel& model_;
   const Heads& heads_;
   const float* weights_;
+  bool is_frozen_ = false;
+  bool keeps_weights_ = false;  ///< The runner has seen the weights as they are now.
   std::vector<const EmbeddingTable*> tables_;
   std::unique_ptr<NetworkRunner> runner_;
   std::vector<TableKeys> keys_;

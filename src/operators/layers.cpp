@@ -63,12 +63,14 @@ class LinearOperator final : public Operator {
 
   void forward(TileState& state) override {
     const Matrix out = state.output(result());
-    multiply(state, out);
-    if (stage().has_relu) {
-      kernels::bias_relu(out, state.weights() + offset(1));
-    } else if (has_bias_) {
-      kernels::copy_or_add(out.rows, repeated(state.weights() + offset(1), outputs_), true, {out});
+    if (!state.tile().keeps_weights) {
+      const ConstMatrix weights = matrix_in(state.weights());
+      forward_weights_.assign({weights, true});
+      backward_weights_.assign({weights.left(state.gradient_columns(input()))});
     }
+    const float* bias = has_bias_ ? state.weights() + offset(1) : nullptr;
+    multiply(state, stage().has_relu ? bias : nullptr, out);
+    if (has_bias_ && !stage().has_relu) kernels::copy_or_add(out.rows, repeated(bias, outputs_), true, {out});
     if (!dropout_) return;
     dropout_->draw(state.tile());
     dropout_->apply(out);
@@ -82,8 +84,7 @@ class LinearOperator final : public Operator {
     } else if (has_bias_) {
       kernels::copy_or_add(gradient.rows, {gradient}, true, repeated(state.weight_gradients() + offset(1), outputs_));
     }
-    const kernels::NonzeroMask* nonzeros =
-        stage().has_relu && kernel_ == Kernel::kMatmul ? &state.nonzeros(result()) : nullptr;
+    const kernels::NonzeroMask* nonzeros = nonzeros_of(state, result(), stage().has_relu);
     weights_backward(state, gradient, nonzeros);
     if (state.tile().on_gradients) state.tile().on_gradients(offset());
     if (state.gradient_columns(input()) > 0) input_backward(state, gradient, nonzeros);
@@ -108,44 +109,48 @@ class LinearOperator final : public Operator {
     if (leading_table_) leading_fields_ = lookup->fields.size();
   }
 
-  void multiply(TileState& state, Matrix out) {
+  /// Returns the mask of a tensor that a ReLU has made, if the products have a use for it.
+  const kernels::NonzeroMask* nonzeros_of(TileState& state, std::size_t node, bool follows_relu) const {
+    return follows_relu && kernel_ == Kernel::kMatmul && state.matmul().skips_zeros() ? &state.nonzeros(node) : nullptr;
+  }
+
+  void multiply(TileState& state, const float* relu_bias, Matrix out) {
     const ConstMatrix x = state.value(input());
-    const ConstMatrix weights = matrix_in(state.weights());
+    if (kernel_ == Kernel::kMatmul) {
+      const bool follows_relu = plan().tensor(input()).is_sparse;
+      kernels::LeftOperand left{{x}, nonzeros_of(state, input(), follows_relu), {}, follows_relu};
+      if (leading_table_) {
+        left.embedded = {state.tile().tables[*leading_table_].slots, leading_fields_,
+                         plan().graph().embedding_width(*leading_table_)};
+      }
+      return state.matmul().multiply(left, forward_weights_, {out, false, relu_bias});
+    }
     if (kernel_ == Kernel::kDots) {
       std::fill_n(out.data, out.rows, 0.0F);
-      kernels::add_row_dots(x, weights.data, out.data);
-    } else if (kernel_ == Kernel::kSmall) {
-      transposed_.resize(inputs_ * outputs_);
-      const Matrix transposed{transposed_.data(), inputs_, outputs_, outputs_};
-      kernels::transpose(weights, transposed);
-      kernels::multiply_small(x, transposed, false, out);
-    } else if (leading_table_) {
-      state.matmul().multiply_transposed(x, weights, out,
-                                         {state.tile().tables[*leading_table_].slots, leading_fields_,
-                                          plan().graph().embedding_width(*leading_table_)});
+      kernels::add_row_dots(x, state.weights() + offset(), out.data);
     } else {
-      state.matmul().multiply_transposed(x, weights, out,
-                                         plan().tensor(input()).is_sparse ? &state.nonzeros(input()) : nullptr);
+      kernels::multiply_small(x, forward_weights_.plain(), false, out);
     }
+    if (relu_bias != nullptr) kernels::bias_relu(out, relu_bias);
   }
 
   void weights_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
     const ConstMatrix x = state.value(input());
     const Matrix out = matrix_in(state.weight_gradients());
     if (kernel_ == Kernel::kMatmul)
-      return state.matmul().transposed_product(gradient, x, !state.tile().is_first, out, nonzeros);
+      return state.matmul().multiply({{gradient, true}, nonzeros}, x, {out, !state.tile().is_first});
     if (state.tile().is_first) std::fill_n(out.data, inputs_ * outputs_, 0.0F);
     if (kernel_ == Kernel::kDots) return kernels::add_weighted_rows(x, gradient.data, out.data);
     kernels::add_transposed_product_small(gradient, x, out);
   }
 
-  void input_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
+  void input_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) {
     const auto [out, adds] = state.gradient_target(input(), state.gradient_columns(input()));
-    const ConstMatrix weights = matrix_in(state.weights()).left(out.columns);
+    const ConstMatrix weights = backward_weights_.plain();
     if (kernel_ == Kernel::kDots)
       return kernels::multiply_add(out.rows, repeated(weights.data, out.columns), {gradient}, adds, {out});
     if (kernel_ == Kernel::kSmall) return kernels::multiply_small(gradient, weights, adds, out);
-    state.matmul().multiply(gradient, weights, adds, out, nonzeros);
+    state.matmul().multiply({{gradient}, nonzeros}, backward_weights_, {out, adds});
   }
 
   std::size_t inputs_;
@@ -155,7 +160,8 @@ class LinearOperator final : public Operator {
   std::optional<DropoutMask> dropout_;
   std::optional<std::size_t> leading_table_;
   std::size_t leading_fields_ = 0;
-  Buffer<float> transposed_;
+  kernels::RightOperand forward_weights_;
+  kernels::RightOperand backward_weights_;
 };
 
 /// Runs `op::OutputBias`.

@@ -361,14 +361,15 @@ void declare_training_options(TableBuilder& declare) {
       .between(1, 0x1p24)
       .stored_always()
       .fixed_on_resume();
-  declare("--precision NAME", SHOAL_MEMBER(precision), "Of matrix products: fp32, bf16 or, on GPUs, tf32")
-      .one_of({"fp32", "bf16", "tf32"})
+  declare("--precision NAME", SHOAL_MEMBER(precision), "Of matrix products: fp32, bf16, auto or, on GPUs, tf32")
+      .one_of({"fp32", "bf16", "tf32", "auto"})
       .for_models_with("deep")
       .engine_only()
       .stored_always()
       .details(
           "`bf16` rounds the operands of [most matrix products](architecture.md#matrix-products) in training. Without "
-          "AVX-512 bf16 it warns and uses fp32. On [GPUs](gpus.md#precision) it applies to any module.");
+          "AVX-512 bf16 it warns and uses fp32. `auto` takes bf16 [where that is faster](cpus.md#precision). On "
+          "[GPUs](gpus.md#precision) it applies to any module.");
   declare("--seed N", SHOAL_MEMBER(loop.seed), "For the weights, the order, dropout and the split")
       .stored_always()
       .fixed_on_resume();

@@ -15,12 +15,12 @@ namespace shoal::python {
 namespace {
 
 auto predict(const FrozenModel& model, const Source& source, std::size_t threads, const Context& context,
-             const std::vector<std::string>& keep, const std::string& device) {
+             const std::vector<std::string>& keep, const PredictOptions& options) {
   std::vector<float> predictions;
   std::vector<std::string> texts;
   {
     const nb::gil_scoped_release release;
-    predictions = predict_source(Predictor::of(model, device), source, threads, context, keep, &texts);
+    predictions = predict_source(Predictor::of(model, options, context), source, threads, context, keep, &texts);
   }
   return std::pair(copy_rows(predictions, count_outputs(model.heads)), to_list(texts));
 }
@@ -119,20 +119,20 @@ void bind_models(nb::module_& module) {
             save_model(model, folder, overwrite);
           },
           "folder"_a, "overwrite"_a, WithoutGil())
-      .def("predict", predict, "source"_a, "threads"_a, "context"_a, "keep"_a, "device"_a = "cpu")
+      .def("predict", predict, "source"_a, "threads"_a, "context"_a, "keep"_a, "options"_a)
       .def(
           "analyze",
           [](const FrozenModel& model, const Source& source, const PredictOptions& options, std::size_t threads,
              const Context& context, const Baseline* baseline) {
             return to_text(to_json(
-                analyze_source(Predictor::of(model, options.device), source, options, threads, context, baseline)));
+                analyze_source(Predictor::of(model, options, context), source, options, threads, context, baseline)));
           },
           "source"_a, "options"_a, "threads"_a, "context"_a, "baseline"_a.none(), WithoutGil())
       .def(
           "baseline",
           [](const FrozenModel& model, const Source& source, const PredictOptions& options, std::size_t threads,
              const Context& context) {
-            return Baseline(Predictor::of(model, options.device), source, options, threads, context);
+            return Baseline(Predictor::of(model, options, context), source, options, threads, context);
           },
           "source"_a, "options"_a, "threads"_a, "context"_a, WithoutGil())
       .def_prop_ro("heads", [](const FrozenModel& model) { return model.heads; })

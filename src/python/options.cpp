@@ -8,6 +8,7 @@
 #include "api/starting_point.h"
 #include "base/memory.h"
 #include "model/model_options.h"
+#include "model/precision.h"
 #include "optim/optimizer.h"
 #include "options/settings.h"
 #include "options/table.h"
@@ -197,7 +198,8 @@ void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("FP32", Precision::kFp32)
       .value("BF16", Precision::kBf16)
-      .value("TF32", Precision::kTf32);
+      .value("TF32", Precision::kTf32)
+      .value("AUTO", Precision::kAuto);
   nb::enum_<Strategy>(module, "Strategy")
       .value("ALL_REDUCE", Strategy::kAllReduce)
       .value("SHARDED", Strategy::kSharded)
@@ -263,6 +265,9 @@ void bind_options(nb::module_& module) {
       .def_rw("text", &PredictOptions::text)
       .def_rw("memory_limit", &PredictOptions::memory_limit)
       .def_rw("device", &PredictOptions::device)
+      .def_prop_rw(
+          "precision", [](const PredictOptions& options) { return name_of(options.precision); },
+          [](PredictOptions& options, std::string_view name) { options.precision = prediction_precision_named(name); })
       .def_rw("group", &PredictOptions::group)
       .def_rw("top", &PredictOptions::top)
       .def_rw("by", &PredictOptions::by)

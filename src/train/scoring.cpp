@@ -11,6 +11,7 @@
 #include "data/cells.h"
 #include "data/column_keys.h"
 #include "device/predictor.h"
+#include "model/precision.h"
 #include "model/scorer.h"
 #include "options/table.h"
 #include "prepare/joiner.h"
@@ -115,13 +116,20 @@ class BlockScorer final : public BlockConsumer {
 
 }  // namespace
 
-Predictor Predictor::of(const FrozenModel& model, const std::string& device) {
-  require_choice("--device", device, choices_of("--device"));
-  Scorer on_gpu = device == "cuda" ? device::make_predictor(model) : nullptr;
-  const auto make_scorer = [&model, on_gpu = std::move(on_gpu)]() -> Scorer {
+Predictor Predictor::of(const FrozenModel& model, const PredictOptions& options, const Context& context) {
+  require_choice("--device", options.device, choices_of("--device"));
+  const Precision wanted = prediction_precision_named(name_of(options.precision));
+  const bool is_on_gpu = options.device == "cuda";
+  if (is_on_gpu && wanted != Precision::kFp32 && wanted != Precision::kAuto) {
+    throw InputError(format_message("a GPU predicts only in fp32. Leave out {--precision}, or leave out {--device}."));
+  }
+  const Precision precision = resolved(supported(wanted, "prediction", context), false);
+  Scorer on_gpu = is_on_gpu ? device::make_predictor(model) : nullptr;
+  const auto make_scorer = [&model, precision, on_gpu = std::move(on_gpu)]() -> Scorer {
     if (on_gpu) return Scorer(on_gpu);
-    return
-        [own = std::make_shared<shoal::Scorer>(model)](const Rows& rows, float* scores) { own->score(rows, scores); };
+    return [own = std::make_shared<shoal::Scorer>(model, precision)](const Rows& rows, float* scores) {
+      own->score(rows, scores);
+    };
   };
   return {model.schema, model.preprocessor, model.heads, make_scorer, &model};
 }

@@ -11,8 +11,8 @@ struct Predictor {
   /// Writes the scores of preprocessed rows, as [rows, outputs]. It serves one thread.
   using Scorer = std::function<void(const Rows& rows, float* scores)>;
 
-  /// With the device "cuda", this copies the model to a GPU.
-  static Predictor of(const FrozenModel& model, const std::string& device);
+  /// Takes the device and the precision from `options`. With the device "cuda", this copies the model to a GPU.
+  static Predictor of(const FrozenModel& model, const PredictOptions& options, const Context& context);
 
   const Schema& schema;
   const Preprocessor& preprocessor;

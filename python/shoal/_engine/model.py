@@ -49,33 +49,42 @@ class Model(abc.ABC):
         return {head.label: head.classes for head in self._schema.heads if head.task == MULTICLASS}
 
     @overload
-    def predict(self, data: Any, *, keep: None = None, use_gpu: bool = False, **reading: Any) -> Any: ...
+    def predict(
+        self, data: Any, *, keep: None = None, use_gpu: bool = False, precision: str = "fp32", **reading: Any
+    ) -> Any: ...
     @overload
     def predict(
-        self, data: Any, *, keep: str | Sequence[str], use_gpu: bool = False, **reading: Any
+        self, data: Any, *, keep: str | Sequence[str], use_gpu: bool = False, precision: str = "fp32", **reading: Any
     ) -> dict[str, Any]: ...
     def predict(
-        self, data: Any, *, keep: str | Sequence[str] | None = None, use_gpu: bool = False, **reading: Any
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str] | None = None,
+        use_gpu: bool = False,
+        precision: str = "fp32",
+        **reading: Any,
     ) -> Any:
         """Returns each row's probability of label 1, or its value in a regression, in the order of the input.
 
         A multi-class label has a probability for each of its `classes`, and several labels give a dict by their names.
         A bad row that is skipped gets NaN. With a loss other than BCE, the prediction is the module's own output. With
         `keep`, the result is a dict of those columns, as text, and of those that `shoal predict` writes, such as
-        "prediction". `use_gpu` scores a built-in model's rows on the first GPU.
+        "prediction". `use_gpu` scores a built-in model's rows on the first GPU. On the CPU, a `precision` of "bf16",
+        "int8" or "auto" makes its matrix products faster, and its predictions a little less exact.
         """
         if newer := self._with_joins_in(reading):
-            return newer.predict(data, keep=keep, use_gpu=use_gpu, **reading)
+            return newer.predict(data, keep=keep, use_gpu=use_gpu, precision=precision, **reading)
         names = [str(name) for name in as_list(keep)]
         _core.check_kept_columns(names, self._schema)
-        device = self._device_for(use_gpu)
+        options = self._scoring_options(use_gpu, precision)
         if self._mappers:
             from shoal._data.row_order import RowOrder
 
             order = RowOrder(len(names))
-            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading, device))
+            values, texts = order.restore(*self._predict(self._open(data, reading, order), names, reading, options))
         else:
-            values, texts = self._predict(self._open(data, reading), names, reading, device)
+            values, texts = self._predict(self._open(data, reading), names, reading, options)
         if keep is None:
             return values if len(self.labels) == 1 else by_label(values, self._schema.heads)
         return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, **as_columns(values, self._schema)}
@@ -101,6 +110,7 @@ class Model(abc.ABC):
         intervals: bool = False,
         compare: Model | None = None,
         use_gpu: bool = False,
+        precision: str = "fp32",
         **reading: Any,
     ) -> dict[str, Any]:
         """Returns the metrics of labelled data, as `shoal evaluate --json` prints them with the same flags.
@@ -110,13 +120,13 @@ class Model(abc.ABC):
             compare: Another model of the same labels. It adds the intervals, and under "comparison" how this model
                 differs from that on the same rows, and whether by more than noise.
             use_gpu: Scores a built-in model's rows on the first GPU.
+            precision: Of a built-in model's matrix products, as `predict` takes it.
         """
-        options = _core.PredictOptions()
+        options = self._scoring_options(use_gpu, precision)
         assign(options, "group", group)
         assign(options, "by", by)
         assign(options, "top", top)
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
-        options.device = self._device_for(use_gpu)
         options.importance = bool(importance)
         options.intervals = bool(intervals)
         if compare is not None:
@@ -175,7 +185,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def _predict(
-        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], options: _core.PredictOptions
     ) -> tuple[Floats, list[str]]:
         """Returns the predictions, and the cells of the columns to `keep`, row by row."""
 
@@ -195,13 +205,15 @@ class Model(abc.ABC):
     ) -> _core.Baseline:
         """Scores the rows, so that another model can be compared with this one."""
 
-    def _device_for(self, use_gpu: bool) -> str:
-        """Returns the name of the device on which the engine is to score."""
+    def _scoring_options(self, use_gpu: bool, precision: str) -> _core.PredictOptions:
+        """Returns options with the device and the precision with which the engine is to score."""
         if use_gpu:
             raise InputError(
                 "use_gpu is for built-in models. A module predicts where it is: call to_torch().cuda() first."
             )
-        return "cpu"
+        if precision != "fp32":
+            raise InputError("precision is for built-in models. Run to_torch() under torch.autocast instead.")
+        return _core.PredictOptions()
 
     def _compare(self, other: Model, data: Any, options: _core.PredictOptions, reading: dict[str, Any]) -> str:
         if not isinstance(other, Model):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from shoal import _core
-from shoal._common.checks import as_path
+from shoal._common.checks import as_path, assign
 from shoal._common.errors import InputError
 from shoal._common.reporting import Reporter, reporting
 from shoal._common.resources import available_cores
@@ -48,14 +48,17 @@ class BuiltinModel(Model):
     def _with_joins_of(self, inputs: _core.ModuleInputs) -> Model:
         return BuiltinModel(_core.with_joins_of(self._engine, inputs))
 
-    def _device_for(self, use_gpu: bool) -> str:
-        return "cuda" if use_gpu else "cpu"
+    def _scoring_options(self, use_gpu: bool, precision: str) -> _core.PredictOptions:
+        options = _core.PredictOptions()
+        options.device = "cuda" if use_gpu else "cpu"
+        assign(options, "precision", precision)
+        return options
 
     def _predict(
-        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], options: _core.PredictOptions
     ) -> tuple[Floats, list[str]]:
         with reporting() as (_, context):
-            return self._engine.predict(source, _threads_for(reading), context, keep, device)
+            return self._engine.predict(source, _threads_for(reading), context, keep, options)
 
     def _analyze(
         self,

@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "kernels/matmul.h"
+#include "kernels/cpu_family.h"
 #include "shoal/shoal.h"
 #include "support/helpers.h"
 #include "train/report_json.h"
@@ -166,8 +166,8 @@ TEST_F(Api, Bf16TrainsCloseToFp32OrSaysThatItIsNotThere) {
   std::vector<std::string> warnings;
   const std::vector<float> rounded = train(options, {}, collecting(warnings)).model.predict({clicks});
   EXPECT_THAT(rounded, Pointwise(FloatNear(0.01), exact));
-  EXPECT_EQ(rounded != exact, kernels::has_bf16());
-  EXPECT_EQ(warnings.empty(), kernels::has_bf16());
+  EXPECT_EQ(rounded != exact, kernels::this_cpu().identity.has_bf16);
+  EXPECT_EQ(warnings.empty(), kernels::this_cpu().identity.has_bf16);
 }
 
 }  // namespace

@@ -1,98 +1,194 @@
 #include "kernels/matmul.h"
 
-#include <hwy/targets.h>
+#include <bit>
+#include <cmath>
+#include <numeric>
 
+#include "support/amx_emulator.h"
 #include "support/helpers.h"
 
 namespace shoal::kernels {
 namespace {
 
-void expect_plain_products(Precision precision, float tolerance) {
-  Matmul matmul(precision);
-  for (const auto& [m, n, k] : {std::array<std::size_t, 3>{1, 1, 1}, {1, 7, 3}, {5, 1, 9}, {6, 4, 1}, {37, 50, 29}}) {
-    // Element (i, j) is at 64 i + j in every matrix.
-    const std::vector<float> a = random_floats(4096, 1);
-    const std::vector<float> b = random_floats(4096, 2);
-    std::array<std::vector<float>, 4> got = {a, a, a, a};
-    std::array<std::vector<float>, 4> want = got;
-    for (std::size_t i = 0; i < m; ++i) {
-      for (std::size_t j = 0; j < n; ++j) {
-        want[0][64 * i + j] = want[1][64 * i + j] = 0;
-        for (std::size_t x = 0; x < k; ++x) {
-          want[0][64 * i + j] += a[64 * i + x] * b[64 * x + j];
-          want[1][64 * i + j] += a[64 * i + x] * b[64 * j + x];
-          want[2][64 * i + j] += a[64 * x + i] * b[64 * x + j];
-          want[3][64 * i + j] += a[64 * i + x] * b[64 * x + j];
-        }
-      }
+/// The rows, the summed dimension and the columns of a product.
+using ProductShape = std::array<std::size_t, 3>;
+
+/// They end inside each kind of block, strip, line and panel, and on their edges.
+const std::vector<ProductShape> kProductShapes = {{1, 1, 1},    {1, 7, 3},    {5, 1, 9},     {6, 4, 1},
+                                                  {37, 50, 29}, {32, 64, 48}, {33, 129, 81}, {41, 31, 273}};
+const CpuFamily kAlwaysSkipping{.most_fp32_density = 1, .most_bf16_density = 1, .most_dedup_work = 1};
+
+Cpu cpu_of(const CpuFamily& family, bool has_amx = false) {
+  Cpu cpu = this_cpu();
+  cpu.family = family;
+  cpu.identity.has_amx = has_amx;
+  return cpu;
+}
+
+float nearest_bf16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return std::bit_cast<float>((bits + 0x7FFFU + (bits >> 16U & 1U)) & 0xFFFF0000U);
+}
+
+/// A matrix of random values, with NaN in the gaps between its rows, so that a kernel that reads past a row is seen.
+struct RandomMatrix {
+  RandomMatrix(std::size_t rows, std::size_t columns, std::uint64_t seed, bool is_transposed = false) {
+    if (is_transposed) std::swap(rows, columns);
+    values = random_floats(rows * (columns + 1), seed);
+    for (std::size_t i = columns; i < values.size(); i += columns + 1) values[i] = NAN;
+    matrix = {values.data(), rows, columns, columns + 1};
+    operand = {matrix, is_transposed};
+  }
+
+  float& at(std::size_t i, std::size_t j) const { return operand.is_transposed ? matrix.row(j)[i] : matrix.row(i)[j]; }
+
+  /// Returns the values of a row, or of a column, as a product at that precision rounds them.
+  std::vector<float> rounded(Precision precision, bool is_row, std::size_t index) const {
+    std::vector<float> line(is_row ? operand.columns() : operand.rows());
+    float largest = 1e-30F;
+    for (std::size_t k = 0; k < line.size(); ++k)
+      largest = std::max(largest, std::abs(line[k] = is_row ? at(index, k) : at(k, index)));
+    const float unit = largest / (is_row ? 255.0F : 127.0F);
+    for (float& value : line) {
+      if (precision == Precision::kBf16) value = nearest_bf16(value);
+      if (precision == Precision::kInt8) value = unit * std::nearbyint(is_row ? value * (1 / unit) : value / unit);
     }
-    matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, false, {got[0].data(), m, n, 64});
-    matmul.multiply_transposed({a.data(), m, k, 64}, {b.data(), n, k, 64}, {got[1].data(), m, n, 64});
-    matmul.transposed_product({a.data(), k, m, 64}, {b.data(), k, n, 64}, true, {got[2].data(), m, n, 64});
-    matmul.multiply({a.data(), m, k, 64}, {b.data(), k, n, 64}, true, {got[3].data(), m, n, 64});
-    for (std::size_t form = 0; form < got.size(); ++form) {
-      EXPECT_THAT(got[form], Pointwise(FloatNear(tolerance), want[form])) << "form " << form << ", " << m << " rows";
+    return line;
+  }
+
+  std::vector<float> values;
+  Matrix matrix;
+  Operand operand;
+};
+
+/// Multiplies the output of a ReLU in one of the three forms of a layer, or with `adds` and a ReLU in a fourth.
+void expect_product(Matmul& matmul, Precision precision, ProductShape shape, unsigned form) {
+  const auto [rows, inner, columns] = shape;
+  RandomMatrix a(rows, inner, 1, form == 2);
+  for (float& value : a.values) value = value < 0 ? 0 : value;
+  const RandomMatrix b(inner, columns, 2, form == 0);
+  const RandomMatrix out(rows, columns, 3);
+  const RandomMatrix want(rows, columns, 3);
+  const std::vector<float> bias = random_floats(columns, 4);
+  const Result result{out.matrix, form >= 2, form % 3 == 0 ? bias.data() : nullptr};
+  std::vector<std::vector<float>> right(columns);
+  for (std::size_t j = 0; j < columns; ++j) right[j] = b.rounded(precision, false, j);
+  for (std::size_t i = 0; i < rows; ++i) {
+    const std::vector<float> left = a.rounded(precision, true, i);
+    for (std::size_t j = 0; j < columns; ++j) {
+      float& sum = want.at(i, j);
+      sum = std::inner_product(left.begin(), left.end(), right[j].begin(), result.adds ? sum : 0);
+      if (result.relu_bias != nullptr) sum = std::max(sum + bias[j], 0.0F);
+    }
+  }
+  NonzeroMask nonzeros;
+  nonzeros.find(a.matrix);
+  RightOperand weights;
+  weights.assign(b.operand);
+  matmul.multiply({a.operand, &nonzeros, {}, true}, weights, result);
+  EXPECT_THAT(out.values, Pointwise(testing::NanSensitiveFloatNear(3e-5F), want.values))
+      << "form " << form << ", " << rows << " by " << inner << " by " << columns;
+}
+
+void expect_products(Precision precision, const Cpu& cpu) {
+  Matmul matmul(precision, cpu);
+  for (const ProductShape shape : kProductShapes) {
+    for (unsigned form = 0; form < 4; ++form) {
+      if (form != 2 || precision != Precision::kInt8) expect_product(matmul, precision, shape, form);
     }
   }
 }
 
-TEST(Matmul, Fp32AgreesWithAPlainLoop) { expect_plain_products(Precision::kFp32, 1e-5F); }
+TEST(Matmul, OneDnnAgreesWithAPlainLoop) { expect_products(Precision::kFp32, cpu_of({})); }
 
-void expect_no_change_from_what_is_told(Precision precision) {
+TEST(Matmul, SkippingZerosAgreesWithAPlainLoop) { expect_products(Precision::kFp32, cpu_of(kAlwaysSkipping)); }
+
+TEST(Matmul, Bf16AgreesWithAPlainLoopOverRoundedValues) {
+  if (!this_cpu().identity.has_bf16) GTEST_SKIP() << "this CPU has no bf16 instructions";
+  expect_products(Precision::kBf16, cpu_of({}));
+  if (this_cpu().identity.has_vbmi2) expect_products(Precision::kBf16, cpu_of(kAlwaysSkipping));
+}
+
+TEST(Matmul, Int8AgreesWithAPlainLoopOverRoundedValues) {
+  if (!this_cpu().identity.has_int8) GTEST_SKIP() << "this CPU has no int8 instructions";
+  expect_products(Precision::kInt8, cpu_of({}));
+}
+
+TEST(Matmul, AmxAgreesWithAPlainLoopOverRoundedValues) {
+  if (!this_cpu().identity.has_bf16) GTEST_SKIP() << "this CPU has no bf16 instructions";
+  const AmxEmulator emulator;
+  for (const Precision precision : {Precision::kBf16, Precision::kInt8}) expect_products(precision, cpu_of({}, true));
+  EXPECT_EQ(AmxEmulator::products() == 0, this_cpu().identity.has_amx);
+}
+
+TEST(Matmul, EveryKernelPassesNanOnThroughARelu) {
+  const CpuIdentity& identity = this_cpu().identity;
+  for (const Precision precision : {Precision::kFp32, identity.has_bf16 ? Precision::kBf16 : Precision::kFp32}) {
+    for (const CpuFamily& family : {CpuFamily(), identity.has_vbmi2 ? kAlwaysSkipping : CpuFamily()}) {
+      const RandomMatrix a(40, 20, 1);
+      const RandomMatrix out(40, 16, 3);
+      a.at(0, 0) = 0;
+      a.at(3, 5) = NAN;
+      NonzeroMask nonzeros;
+      nonzeros.find(a.matrix);
+      Matmul(precision, cpu_of(family))
+          .multiply({a.operand, &nonzeros}, RandomMatrix(20, 16, 2).matrix, {out.matrix, false, a.values.data()});
+      for (std::size_t row = 0; row < 40; ++row) EXPECT_EQ(std::isnan(out.at(row, 7)), row == 3) << row;
+    }
+  }
+}
+
+TEST(Matmul, Int8LeavesAnOperandThatMayBeNegativeToAWiderType) {
+  if (!this_cpu().identity.has_int8) GTEST_SKIP() << "this CPU has no int8 instructions";
+  const RandomMatrix a(9, 20, 1);
+  const RandomMatrix b(20, 16, 2);
+  const RandomMatrix got(9, 16, 3);
+  const RandomMatrix want(9, 16, 3);
+  Matmul(Precision::kInt8).multiply({a.operand}, b.matrix, {got.matrix});
+  Matmul(this_cpu().family.is_bf16_faster ? Precision::kBf16 : Precision::kFp32)
+      .multiply({a.operand}, b.matrix, {want.matrix});
+  EXPECT_THAT(got.values, Pointwise(testing::NanSensitiveFloatEq(), want.values));
+}
+
+TEST(Matmul, RepeatedEmbeddingsDoNotChangeTheProduct) {
   constexpr std::size_t kRows = 71;
-  constexpr std::size_t kStride = 64;
-  // Three fields of 8 with two ids each, then other columns. Half of the values are zeros.
-  std::vector<float> a = random_floats(kRows * kStride, 1);
-  for (float& value : a) value = std::max(value, 0.0F);
+  // Three fields of 8 have two ids each, and other columns follow.
+  const RandomMatrix a(kRows, 45, 1);
   std::vector<std::uint32_t> slots(kRows * 3);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     slots[i] = i / 3 % 2;
-    if (i >= 6) std::copy_n(&a[slots[i] * kStride + i % 3 * 8], 8, &a[i / 3 * kStride + i % 3 * 8]);
+    if (i >= 6) std::copy_n(&a.at(slots[i], i % 3 * 8), 8, &a.at(i / 3, i % 3 * 8));
   }
-  const std::vector<float> b = random_floats(kRows * kStride, 2);
-  Matmul matmul(precision);
-  for (const auto& [inner, outer] : {std::array<std::size_t, 2>{24, 32}, {45, 37}, {45, 7}}) {
-    const ConstMatrix left{a.data(), kRows, inner, kStride};
-    const auto right = [&](std::size_t rows, std::size_t columns) {
-      return ConstMatrix{b.data(), rows, columns, kStride};
-    };
-    const auto expect_same = [&](std::size_t rows, std::size_t columns, const auto& told, const auto& multiply) {
-      std::vector<float> got = b;
-      std::vector<float> want = b;
-      multiply(Matrix{got.data(), rows, columns, kStride}, told);
-      multiply(Matrix{want.data(), rows, columns, kStride}, nullptr);
-      EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want));
-    };
-    NonzeroMask nonzeros;
-    nonzeros.find(left);
-    const auto forward = [&, n = outer](Matrix out, auto told) {
-      matmul.multiply_transposed(left, right(n, left.columns), out, told);
-    };
-    if (precision == Precision::kFp32) expect_same(kRows, outer, EmbeddingSlots{slots.data(), 3, 8}, forward);
-    expect_same(kRows, outer, &nonzeros, forward);
-    expect_same(kRows, outer, &nonzeros, [&](Matrix out, auto told) {
-      matmul.multiply(left, right(left.columns, out.columns), left.columns == 24, out, told);
-    });
-    expect_same(inner, outer, &nonzeros, [&](Matrix out, auto told) {
-      matmul.transposed_product(left, right(kRows, out.columns), left.columns == 24, out, told);
-    });
+  for (const std::size_t columns : {7, 32, 37}) {
+    const RandomMatrix b(45, columns, 2);
+    const RandomMatrix got(kRows, columns, 3);
+    const RandomMatrix want(kRows, columns, 3);
+    Matmul matmul(Precision::kFp32, cpu_of(kAlwaysSkipping));
+    matmul.multiply({a.operand, nullptr, {slots.data(), 3, 8}}, b.matrix, {got.matrix});
+    matmul.multiply({a.operand}, b.matrix, {want.matrix});
+    EXPECT_THAT(got.values, Pointwise(testing::NanSensitiveFloatNear(1e-5F), want.values));
   }
 }
 
-TEST(Matmul, WhatItIsToldOfAFactorDoesNotChangeTheProduct) { expect_no_change_from_what_is_told(Precision::kFp32); }
-
-TEST(Matmul, SkippingRoundsToBf16AsOneDnnDoes) {
-  if (!has_bf16()) GTEST_SKIP() << "this CPU has no bf16 instructions";
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    expect_no_change_from_what_is_told(Precision::kBf16);
+TEST(Matmul, ARightOperandKeepsItsCopiesUntilItIsAssignedAgain) {
+  for (const Precision precision :
+       {Precision::kFp32, this_cpu().identity.has_bf16 ? Precision::kBf16 : Precision::kFp32}) {
+    const std::vector<float> ones(4, 1);
+    std::vector<float> values(2, 2);
+    std::vector<float> out(2);
+    Matmul matmul(precision);
+    RightOperand weights;
+    const auto product = [&] {
+      matmul.multiply({{{ones.data(), 2, 2, 2}}}, weights, {{out.data(), 2, 1, 1}});
+      return out[1];
+    };
+    weights.assign({{values.data(), 1, 2, 2}, true});
+    EXPECT_EQ(product(), 4);
+    values[0] = 5;
+    EXPECT_EQ(product(), 4);
+    weights.assign(weights.values());
+    EXPECT_EQ(product(), 7);
   }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
-TEST(Matmul, Bf16AgreesWithAPlainLoop) {
-  if (!has_bf16()) GTEST_SKIP() << "this CPU has no bf16 instructions";
-  expect_plain_products(Precision::kBf16, 0.04F);
 }
 
 }  // namespace

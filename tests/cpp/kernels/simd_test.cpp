@@ -65,7 +65,7 @@ TEST_P(Simd, BiasReluAndItsGradient) {
 }
 
 void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t columns, bool a_is_transposed,
-                             bool b_is_transposed) {
+                             std::size_t panel_bytes) {
   constexpr std::size_t kStride = 260;
   Floats a = random_floats(kStride * kStride, 1);
   for (float& value : a) value = std::max(value, 0.0F);
@@ -75,13 +75,13 @@ void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t co
     return Operand{{values.data(), height, width, kStride}, is_transposed};
   };
   const auto at = [](Operand from, std::size_t i, std::size_t j) {
-    return from.is_transposed ? from.matrix.row(j)[i] : from.matrix.row(i)[j];
+    return from.is_transposed ? from.stored.row(j)[i] : from.stored.row(i)[j];
   };
   const Operand left = factor(a, rows, inner, a_is_transposed);
-  const Operand right = factor(b, inner, columns, b_is_transposed);
+  const Operand right = factor(b, inner, columns, false);
   NonzeroMask found;
   NonzeroMask transposed;
-  found.find(left.matrix);
+  found.find(left.stored);
   transposed.transpose(found);
 
   const bool adds = a_is_transposed;
@@ -95,7 +95,8 @@ void expect_skipping_product(std::size_t rows, std::size_t inner, std::size_t co
       for (std::size_t j = 0; j < columns; ++j) want[i * kStride + j] += at(left, i, k) * at(right, k, j);
     }
   }
-  multiply_sparse(left, a_is_transposed ? transposed : found, right, adds, {got.data(), rows, columns, kStride});
+  multiply_sparse(left, a_is_transposed ? transposed : found, right.stored, adds, {got.data(), rows, columns, kStride},
+                  panel_bytes);
   EXPECT_EQ(found.count(), nonzeros);
   EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want)) << rows << " by " << inner << " by " << columns;
 }
@@ -104,7 +105,7 @@ TEST_P(Simd, ProductsThatSkipZeros) {
   for (const auto& [rows, inner, columns] :
        {std::array<std::size_t, 3>{1, 1, 16}, {5, 64, 17}, {70, 65, 31}, {33, 130, 113}, {9, 20, 257}}) {
     for (unsigned form = 0; form < 4; ++form)
-      expect_skipping_product(rows, inner, columns, form / 2 == 1, form % 2 == 1);
+      expect_skipping_product(rows, inner, columns, form / 2 == 1, form % 2 == 1 ? 28 << 10 : 36 << 10);
   }
 }
 
@@ -113,16 +114,18 @@ TEST_P(Simd, ProductsOfVectorsThatRepeat) {
   DedupMatmul repeats;
   for (const auto& [rows, fields, dim, outputs] :
        {std::array<std::size_t, 4>{1, 1, 1, 16}, {67, 5, 8, 48}, {30, 7, 3, 64}, {13, 2, 17, 32}}) {
-    // The fields share their slots, as those of one table do.
-    const Floats table = random_floats(9 * dim, 1);
+    // The fields share their slots, as those of one table do. The second field has too few repeats to gain by them.
+    const Floats table = random_floats(200 * dim, 1);
     std::vector<std::uint32_t> slots(rows * fields);
     const std::size_t inputs = fields * dim + rows % 5;
     Floats a = random_floats(rows * kStride, 4);
     for (std::size_t i = 0; i < slots.size(); ++i) {
-      slots[i] = mix(i) % 9;
+      slots[i] = mix(i) % (i % fields == 1 ? 200 : 9);
       std::copy_n(&table[slots[i] * dim], dim, &a[i / fields * kStride + i % fields * dim]);
     }
     const Floats b = random_floats(outputs * kStride, 2);
+    Floats transposed(inputs * outputs);
+    transpose({b.data(), outputs, inputs, kStride}, {transposed.data(), inputs, outputs, outputs});
     Floats got = random_floats(rows * kStride, 3);
     Floats want = got;
     for (std::size_t i = 0; i < rows; ++i) {
@@ -131,8 +134,8 @@ TEST_P(Simd, ProductsOfVectorsThatRepeat) {
       }
     }
     const double work = repeats.find({a.data(), rows, inputs, kStride}, {slots.data(), fields, dim});
-    EXPECT_EQ(work < 0.5, rows == 67);
-    repeats.multiply_transposed({b.data(), outputs, inputs, kStride}, {got.data(), rows, outputs, kStride});
+    EXPECT_EQ(work < 1, dim >= 8);
+    repeats.multiply({transposed.data(), inputs, outputs, outputs}, {got.data(), rows, outputs, kStride});
     EXPECT_THAT(got, Pointwise(FloatNear(1e-4), want)) << rows << " rows";
   }
 }
@@ -455,16 +458,14 @@ TEST_P(Simd, SignedLog1p) {
   }
 }
 
-TEST_P(Simd, Bf16RoundsToTheNearestAndTiesToEven) {
-  Floats values = random_floats(70, 1);
-  values.insert(values.begin(), {1 + 0x1p-8F, 1 + 0x3p-8F, INFINITY, NAN});
-  std::vector<std::uint16_t> out(values.size());
-  to_bf16(values, out.data());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    int exponent = 0;
-    const float fraction = std::frexp(values[i], &exponent);
-    const float want = std::ldexp(std::nearbyint(fraction * 256) / 256, exponent);
-    EXPECT_THAT(std::bit_cast<float>(std::uint32_t{out[i]} << 16U), testing::NanSensitiveFloatEq(want));
+TEST_P(Simd, UniformValuesAreThoseOfTheGenerator) {
+  const Random random(3, Stream::kTable);
+  for (const std::size_t width : kWidths) {
+    Floats got(width + 1, 7);
+    Floats want = got;
+    for (std::size_t i = 0; i < width; ++i) want[i] = 0.3F * random.symmetric(i);
+    fill_uniform(random, 0.3F, {got.data(), width});
+    EXPECT_EQ(got, want);
   }
 }
 

@@ -98,7 +98,7 @@ class ModuleModel(Model):
         return model
 
     def _predict(
-        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], device: str
+        self, source: _core.Source, keep: list[str], reading: Mapping[str, Any], options: _core.PredictOptions
     ) -> tuple[Floats, list[str]]:
         reader, outputs, texts = self._reader(), [], []
         forward = with_single_rows(self._module, self._module)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/product.h"
+
+namespace shoal::kernels {
+
+/// Computes matrix products in bf16 that skip the zeros of their left operand, with AVX-512 bf16 and VBMI2. Sums and
+/// results are fp32. One object serves one thread.
+class SparseBf16Matmul {
+ public:
+  static void pack(ConstMatrix b, PackedMatrix& packed);
+  void multiply(Operand a, const PackedMatrix& b, const Result& out);
+
+  /// The nonzeros of 64 columns of the left operand, row after row. A zero makes each row's count even.
+  struct Nonzeros {
+    Buffer<std::uint16_t> values;
+    Buffer<std::uint16_t> offsets;  ///< These say where each value's row of a panel is.
+    Buffer<std::uint32_t> starts;   ///< Row r has the values from `starts[r]` up to `starts[r + 1]`.
+  };
+
+ private:
+  void find_nonzeros(Operand a);
+
+  Buffer<std::uint32_t> rounded_;
+  std::vector<Nonzeros> blocks_;
+};
+
+}  // namespace shoal::kernels
