@@ -64,9 +64,16 @@ def cpu_info() -> dict[str, str]:
     return dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
 
 
+def cpu_precisions() -> list[str]:
+    """Returns those that this CPU has instructions for."""
+    flags = cpu_info()["flags"].split()
+    return ["fp32", *(name for name, flag in (("bf16", "avx512_bf16"), ("int8", "avx512_vnni")) if flag in flags)]
+
+
 def describe_machine() -> str:
     info = cpu_info()
-    simd = "AVX-512" if "avx512f" in info["flags"] else "AVX2" if "avx2" in info["flags"] else "SSE"
+    sets = {"amx_bf16": "AMX", "avx512f": "AVX-512", "avx2": "AVX2"}
+    simd = next((name for flag, name in sets.items() if flag in info["flags"].split()), "SSE")
     return f"{info['model name']} (family {info['cpu family']}, model {info['model']}, {simd})"
 
 

@@ -30,7 +30,7 @@ def rate(peer: str, setting: str, share: float) -> float:
 
         return deepctr_pipeline.training_rate(work)
     if peer == "torch-predicting":
-        return torch_baseline.predicting_rate(work, compiled)
+        return torch_baseline.predicting_rate(work, precision, compiled)
     table = torch_baseline.JointTable(work)
     model = torch_baseline.TunedDeepFM(work, table)
     if compiled:

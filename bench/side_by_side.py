@@ -15,7 +15,17 @@ from pathlib import Path
 import vw_baseline
 from chart import draw
 from figures import BOUND, ONE_THREAD, TWO_WORKERS, Figures, markdown
-from harness import HERE, SHOAL, THREADS, WORKERS, cpu_info, describe_machine, one_epoch, output_of, pin_to_two_cores
+from harness import (
+    HERE,
+    SHOAL,
+    THREADS,
+    WORKERS,
+    cpu_precisions,
+    describe_machine,
+    one_epoch,
+    output_of,
+    pin_to_two_cores,
+)
 from network import can_make_hosts, isolate
 from turns import Contender, Words, measure, take_turns
 from workloads import DENSE_COLUMNS, WORKLOADS, Workload
@@ -38,7 +48,7 @@ class Parts:
         self._file_rows = round(FILE_ROWS * self._scale)
 
     def training(self) -> Iterator[Contender]:
-        precisions = ["fp32", *(["bf16"] if "avx512_bf16" in cpu_info()["flags"] else [])]
+        precisions = [each for each in cpu_precisions() if each != "int8"]
         self._notes.append(
             "Training: Shoal runs a whole epoch, and its rate leaves out reading the file but counts shuffling and "
             f"growing the table. Its peers run {PEERS_SHARE:.0%} of those steps on ready tensors, after a warm-up that "
@@ -94,16 +104,18 @@ class Parts:
         self._notes.append(
             "Predicting: Shoal's time is the whole command's, which loads the model, reads an epoch's worth of new "
             f"rows and writes the scores. PyTorch scores {2 * PEERS_SHARE:.0%} as many, as ready tensors, at its best "
-            "batch size."
+            "batch size. Each side runs in each precision that the CPU has. PyTorch's bf16 is the whole module's, and "
+            "its int8 is dynamic quantization of the layers."
         )
         for work in self._workloads:
             contest, rows = f"predicting {work.name}", _rows(work.name, work.rows, seed=1)
             output_of((*one_epoch(work, _rows(work.name, work.rows)), "--out", work.name))
-            shoal = (SHOAL, "predict", work.name, rows, *THREADS, "--out", "scores.csv")
-            yield Contender(contest, "Shoal, 2 threads", shoal, "wall_seconds", rows=work.rows)
-            for (layout, flags), mode in itertools.product(LAYOUTS.items(), self._modes):
-                peer = self._peer("torch-predicting", flags, 2 * PEERS_SHARE)
-                yield Contender(contest, f"PyTorch, {layout}{MODES[mode]}", peer, f"{work.name},fp32,{mode}", True)
+            shoal = (SHOAL, "predict", work.name, rows, *THREADS, "--out", "scores.csv", "--precision")
+            for precision in cpu_precisions():
+                yield Contender(contest, f"Shoal, {precision}", (*shoal, precision), "wall_seconds", rows=work.rows)
+            for (layout, flags), mode, precision in itertools.product(LAYOUTS.items(), self._modes, cpu_precisions()):
+                name, setting = f"PyTorch, {precision}, {layout}{MODES[mode]}", f"{work.name},{precision},{mode}"
+                yield Contender(contest, name, self._peer("torch-predicting", flags, 2 * PEERS_SHARE), setting, True)
 
     def reading(self) -> Iterator[Contender]:
         rows = _rows("small", self._file_rows)

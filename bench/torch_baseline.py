@@ -133,11 +133,15 @@ def training_rate(work: Workload, model: nn.Module, table: JointTable, precision
     return work.batch * steps_per_second(module, make_optimizers(model, table), make_batches(work), precision)
 
 
-def predicting_rate(work: Workload, compiled: bool) -> float:
+def predicting_rate(work: Workload, precision: str, compiled: bool) -> float:
     """In rows a second, with the batch size that a short trial finds best. Workers each score a share of the rows."""
     rank, workers = rank_and_workers()
     ids, dense, _ = make_batch(work, max(work.rows // workers, max(PREDICTING_BATCHES)), np.random.default_rng(rank))
     model = TunedDeepFM(work, JointTable(work)).eval()
+    if precision == "bf16":
+        model, dense = model.bfloat16(), dense.bfloat16()
+    elif precision == "int8":
+        model.deep = torch.ao.quantization.quantize_dynamic(model.deep, {nn.Linear})
 
     def rate(module: Callable[..., torch.Tensor], batch: int, rows: int) -> float:
         rows = min(rows, len(ids)) // batch * batch
