@@ -14,7 +14,7 @@ export GTEST_BRIEF := 1
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-accuracy bench-rankers bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-thresholds bench-accuracy bench-rankers bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -91,9 +91,13 @@ format: .venv/ready ## Format all code
 	@clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into build/bench; BENCH_FLAGS=--help says more
+bench: python .venv/torchrec .venv/peers ## Measure Shoal beside its peers, into a folder of build/bench for this CPU; BENCH_FLAGS=--help says more
 	cmake --build build -j $(JOBS) --target matrix_bound
 	$(BIN)/python bench/side_by_side.py $(BENCH_FLAGS)
+
+bench-thresholds: configure-all ## Measure which matrix kernels suit this CPU
+	cmake --build build -j $(JOBS) --target thresholds
+	build/thresholds
 
 bench-accuracy: python .venv/peers ## Measure the default model beside CatBoost and LightGBM, on the real data in SHOAL_DATA
 	$(BIN)/python bench/accuracy.py $(BENCH_FLAGS)

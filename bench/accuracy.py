@@ -11,6 +11,7 @@ import json
 import shlex
 import statistics
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -124,6 +125,25 @@ def ideas(settings: Settings) -> None:
     print_table("% more log loss than `auto`", columns, ".1f")
 
 
+def precision(settings: Settings) -> None:
+    """Trains `auto` in fp32 and in bf16, and lets the first of them predict in bf16 and in int8."""
+    changes: dict[str, dict[str, float]] = {}
+    for name in settings.sets:
+        losses, seconds = defaultdict(list), defaultdict(list)
+        for seed, trained in itertools.product(settings.seeds, ("bf16", "fp32")):
+            result = run_shoal(name, real_set(name), "--seed", seed, "--precision", trained)
+            seconds[trained].append(result["cpu_seconds"])
+            for scored in ("fp32", "bf16", "int8") if trained == "fp32" else ("fp32",):
+                metrics = shoal_json("evaluate", "run", f"{name}/{settings.rows}.csv", "--precision", scored)
+                losses[trained, scored].append(metrics["logloss"])
+        exact = losses.pop(("fp32", "fp32"))
+        figures = {f"Training in {a}, predicting in {b}": sum(own) / sum(exact) for (a, b), own in losses.items()}
+        figures["CPU time of training in bf16"] = sum(seconds["bf16"]) / sum(seconds["fp32"])
+        for title, ratio in figures.items():
+            changes.setdefault(title, {})[name] = 100 * (ratio - 1)
+    print_table("% more log loss, or time, than in fp32", changes, ".3f")
+
+
 def large(_: Settings) -> None:
     output_of((SHOAL, "synth", "--rows", 5_000_000, "--out", "large.csv"))
     output_of((SHOAL, "synth", "--rows", 500_000, "--seed", 1, "--out", "new.csv"))
@@ -172,7 +192,7 @@ def noise(settings: Settings) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (trees, ideas, large, next_day, noise)}
+    parts = {part.__name__: part for part in (trees, ideas, precision, large, next_day, noise)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))

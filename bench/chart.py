@@ -11,9 +11,8 @@ text { font: 12px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill:
 .heading { font-size: 18px; font-weight: 600 }
 .measure { font-size: 14px }
 .ratio { font-size: 17px; font-weight: 600; text-anchor: end }
-.target { font-size: 11px; text-anchor: end }
+.range { font-size: 11px; text-anchor: end }
 .quiet { fill: #59636e }
-.missed { fill: #b3540a }
 .card { fill: #fff; stroke: #d1d9e0 }
 .own { fill: #0b74c4 }
 .other { fill: #b4bec8 }
@@ -42,14 +41,13 @@ def _row(row: Row, y: int) -> list[str]:
         _text(MARGIN, y + 36, ", ".join(details), "quiet"),
     ]
     right = WIDTH - MARGIN
-    verdict = {True: f"target {row.target_text()}: met", False: f"target {row.target_text()}: missed", None: ""}
     return [
         f'<line x1="{MARGIN}" x2="{right}" y1="{y}.5" y2="{y}.5"/>',
         *labels,
         _bar(row, y + 9, "own", row.own_name, row.own),
         _bar(row, y + 11 + BAR_HEIGHT, "other", row.other_name, row.other),
         _text(right, y + 22, row.ratio_text(), "ratio own"),
-        _text(right, y + 37, verdict[row.is_met], "target quiet" if row.is_met else "target missed"),
+        _text(right, y + 37, row.range_text(), "range quiet"),
     ]
 
 

@@ -1,5 +1,6 @@
-"""The figures of one benchmark run, the targets that they are held to, and their table."""
+"""The figures of one benchmark run, and their tables."""
 
+import itertools
 import json
 import math
 import statistics
@@ -58,7 +59,6 @@ def _is_peer(name: str) -> bool:
 class Measure:
     title: str
     contest: str
-    target: float | None
     unit: str = RATE
     """Of any unit but a rate, less is better."""
     is_share: bool = False
@@ -66,25 +66,33 @@ class Measure:
     own: Callable[[str], bool] = _is_shoal
     other: Callable[[str], bool] = _is_peer
 
+    def ratio(self, own: float, other: float) -> float:
+        return own / other if self.is_share or self.unit == RATE else other / own
+
+    def ratio_text(self, ratio: float) -> str:
+        """Rounds against Shoal."""
+        hundredths = (math.ceil if self.is_share and self.unit != RATE else math.floor)(round(ratio * 100, 6))
+        return f"{hundredths}%" if self.is_share else f"{hundredths / 100:.2f}\N{MULTIPLICATION SIGN}"
+
 
 MEASURES = (
-    Measure("Training, `small`", "small, fp32", 2.5),
-    Measure("Training, `standard`", "standard, fp32", 1.3),
-    Measure("Training in bf16, `small`", "small, bf16", 2),
-    Measure("Training in bf16, `standard`", "standard, bf16", 1.5),
+    Measure("Training, `small`", "small, fp32"),
+    Measure("Training, `standard`", "standard, fp32"),
+    Measure("Training in bf16, `small`", "small, bf16"),
+    Measure("Training in bf16, `standard`", "standard, bf16"),
     *(
-        Measure(f"Share of the matrix bound, `{name}`", f"{name}, fp32", 0.9, is_share=True, other=BOUND.__eq__)
+        Measure(f"Share of the matrix bound, `{name}`", f"{name}, fp32", is_share=True, other=BOUND.__eq__)
         for name in ("small", "standard")
     ),
     *(
-        Measure(f"2 workers over 1, `{name}`", f"{name}, fp32", 1.8, own=TWO_WORKERS.__eq__, other=ONE_THREAD.__eq__)
+        Measure(f"2 workers over 1, `{name}`", f"{name}, fp32", own=TWO_WORKERS.__eq__, other=ONE_THREAD.__eq__)
         for name in ("small", "standard")
     ),
-    Measure("From a CSV to a saved model, `small`", "pipeline", 15, "s"),
-    Measure("LR from a text file", "lr", 2, "s"),
-    *(Measure(f"Predicting a file, `{name}`", f"predicting {name}", 2) for name in ("small", "standard")),
-    Measure("Reading a CSV", "reading", None),
-    Measure("Peak memory, `standard`", "memory", 0.5, "MB", is_share=True),
+    Measure("From a CSV to a saved model, `small`", "pipeline", "s"),
+    Measure("LR from a text file", "lr", "s"),
+    *(Measure(f"Predicting a file, `{name}`", f"predicting {name}") for name in ("small", "standard")),
+    Measure("Reading a CSV", "reading"),
+    Measure("Peak memory, `standard`", "memory", "MB", is_share=True),
 )
 
 
@@ -95,31 +103,19 @@ class Row:
     own: float
     other_name: str
     other: float
-
-    @property
-    def _is_ceiling(self) -> bool:
-        return self.measure.is_share and self.measure.unit != RATE
+    by_round: list[float]
+    """The ratio in each round in which both ran."""
 
     @property
     def ratio(self) -> float:
-        return self.own / self.other if self.measure.is_share or self.measure.unit == RATE else self.other / self.own
-
-    @property
-    def is_met(self) -> bool | None:
-        if self.measure.target is None:
-            return None
-        return self.ratio <= self.measure.target if self._is_ceiling else self.ratio >= self.measure.target
+        return self.measure.ratio(self.own, self.other)
 
     def ratio_text(self) -> str:
-        """Rounded against Shoal, so that a near miss never reads as the target."""
-        hundredths = (math.ceil if self._is_ceiling else math.floor)(round(self.ratio * 100, 6))
-        return f"{hundredths}%" if self.measure.is_share else f"{hundredths / 100:.2f}\N{MULTIPLICATION SIGN}"
+        return self.measure.ratio_text(self.ratio)
 
-    def target_text(self) -> str:
-        if (target := self.measure.target) is None:
-            return ""
-        text = f"{target:.0%}" if self.measure.is_share else f"{target:g}\N{MULTIPLICATION SIGN}"
-        return f"at most {text}" if self._is_ceiling else text
+    def range_text(self) -> str:
+        ends = (self.measure.ratio_text(end(self.by_round)) for end in (min, max))
+        return " to ".join(ends) if len(self.by_round) > 1 else ""
 
     def amount(self, figure: float) -> str:
         return f"{figure:,.{2 if self.measure.unit == 's' else 0}f} {self.measure.unit}"
@@ -132,7 +128,9 @@ def rows(figures: Figures) -> list[Row]:
         if medians := figures.medians(measure.contest):
             best = max if measure.unit == RATE else min
             own, other = (best(filter(side, medians), key=medians.__getitem__) for side in (measure.own, measure.other))
-            found.append(Row(measure, own, medians[own], other, medians[other]))
+            runs = figures.runs[measure.contest]
+            by_round = list(map(measure.ratio, runs[own], runs[other]))
+            found.append(Row(measure, own, medians[own], other, medians[other], by_round))
     return found
 
 
@@ -141,23 +139,23 @@ def _table(alignment: str, heading: Sequence[str], body: Iterable[Sequence[str]]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (heading, rule, *body))
 
 
-def _targets(figures: Figures) -> str:
-    verdicts = {True: "yes", False: "**no**", None: ""}
+def _ratios(figures: Figures) -> str:
     body = [
         (
-            *(row.measure.title, row.amount(row.own), row.amount(row.other), row.other_name),
-            *(row.ratio_text(), row.target_text(), verdicts[row.is_met]),
+            row.measure.title,
+            row.amount(row.own),
+            row.amount(row.other),
+            row.other_name,
+            row.ratio_text(),
+            row.range_text(),
         )
         for row in rows(figures)
     ]
-    return _table("lrrlrrl", ("Measure", "Shoal", "Peer", "Which peer", "Ratio", "Target", "Met"), body)
+    return _table("lrrlrr", ("Measure", "Shoal", "Peer", "Which peer", "Ratio", "In single rounds"), body)
 
 
 def _rates(figures: Figures) -> list[str]:
-    """Of the contests that have more than two contenders."""
-    contests = [each for each, runs in figures.runs.items() if len(runs) > 2]
-    names = {name: None for each in contests for name in figures.runs[each]}
-    libraries = [library(name) for name in names]
+    """Returns a table for training and one for predicting, of the contests that have more than two contenders."""
 
     def cell(contest: str, name: str) -> str:
         if not (values := figures.runs[contest].get(name)):
@@ -165,9 +163,15 @@ def _rates(figures: Figures) -> list[str]:
         spread = f" ({min(values):,.0f} to {max(values):,.0f})" if len(values) > 1 else ""
         return f"{statistics.median(values):,.0f}{spread}{' †' if len(values) < figures.rounds else ''}"
 
-    in_order = sorted(names, key=lambda name: (libraries.index(library(name)), name))
-    body = [(name, *(cell(each, name) for each in contests)) for name in in_order]
-    blocks = [_table("l" + "r" * len(contests), ("Rows a second: median (range)", *contests), body)] if contests else []
+    def table(contests: list[str]) -> str:
+        names = {name: None for each in contests for name in figures.runs[each]}
+        libraries = [library(name) for name in names]
+        in_order = sorted(names, key=lambda name: (libraries.index(library(name)), name))
+        body = [(name, *(cell(each, name) for each in contests)) for name in in_order]
+        return _table("l" + "r" * len(contests), ("Rows a second: median (range)", *contests), body)
+
+    crowded = [each for each, runs in figures.runs.items() if len(runs) > 2]
+    blocks = [table(list(group)) for _, group in itertools.groupby(crowded, lambda each: each.startswith("predicting"))]
     if any("†" in each for each in blocks):
         blocks.append(
             f"† Fewer runs: in each of the first {QUALIFYING_ROUNDS} rounds, this setting had under "
@@ -179,4 +183,4 @@ def _rates(figures: Figures) -> list[str]:
 def markdown(figures: Figures) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in figures.versions.items())
     notes = "\n".join(f"- {note}" for note in [*figures.notes, f"Versions: {versions}."])
-    return "\n\n".join([figures.caption(), _targets(figures), *_rates(figures), notes]) + "\n"
+    return "\n\n".join([figures.caption(), _ratios(figures), *_rates(figures), notes]) + "\n"

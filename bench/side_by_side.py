@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import sys
 import tempfile
 import time
@@ -184,7 +185,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--rounds", type=int, help="3, or 1 with --smoke")
     parser.add_argument("--smoke", action="store_true", help="few rows and no compiling, only to see that it all runs")
-    parser.add_argument("--out", type=Path, default=SHOAL.with_name("bench"), help="the folder for the figures")
+    parser.add_argument("--out", type=Path, default=SHOAL.with_name("bench"), help="where each CPU gets a folder")
     args = parser.parse_args()
     if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -192,7 +193,7 @@ def main() -> None:
     if can_make_hosts():
         isolate()
 
-    out = args.out.resolve()
+    out = args.out.resolve() / re.sub(r"\W+", "-", describe_machine().lower()).strip("-")
     out.mkdir(parents=True, exist_ok=True)
     figures = Figures(describe_machine(), _versions(), args.rounds or (1 if args.smoke else 3), args.smoke)
     parts = Parts(args.smoke, figures.notes)

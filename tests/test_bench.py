@@ -27,36 +27,37 @@ def made_up(runs):
 
 
 def test_each_side_is_its_best_median_and_the_bound_is_no_peer():
-    found = [(row.own_name, row.other_name, row.ratio, row.is_met) for row in rows(made_up({"small, fp32": SMALL}))]
+    found = [(row.own_name, row.other_name, row.ratio) for row in rows(made_up({"small, fp32": SMALL}))]
     assert found == [
-        ("Shoal, 2 threads", "TorchRec, 2 threads", 3, True),
-        ("Shoal, 2 threads", BOUND, 300 / 320, True),
-        (TWO_WORKERS, ONE_THREAD, 1.75, False),
+        ("Shoal, 2 threads", "TorchRec, 2 threads", 3),
+        ("Shoal, 2 threads", BOUND, 300 / 320),
+        (TWO_WORKERS, ONE_THREAD, 1.75),
     ]
 
 
 @pytest.mark.parametrize(
-    ("contest", "own", "other", "text", "is_met"),
+    ("contest", "own", "other", "text"),
     [
-        ("lr", 1, 2, f"2.00{TIMES}", True),
-        ("lr", 1, 1.999, f"1.99{TIMES}", False),
-        ("predicting small", 230, 100, f"2.30{TIMES}", True),
-        ("memory", 50, 100, "50%", True),
-        ("memory", 50.1, 100, "51%", False),
-        ("reading", 1, 2, f"0.50{TIMES}", None),
+        ("lr", 1, 2, f"2.00{TIMES}"),
+        ("lr", 1, 1.999, f"1.99{TIMES}"),
+        ("predicting small", 230, 100, f"2.30{TIMES}"),
+        ("memory", 50, 100, "50%"),
+        ("memory", 50.1, 100, "51%"),
+        ("reading", 1, 2, f"0.50{TIMES}"),
     ],
 )
-def test_a_ratio_points_the_right_way_and_a_near_miss_reads_as_one(contest, own, other, text, is_met):
+def test_a_ratio_points_the_right_way_and_is_rounded_against_shoal(contest, own, other, text):
     (row,) = rows(made_up({contest: {"Shoal": [own], "Peer": [other]}}))
-    assert (row.ratio_text(), row.is_met) == (text, is_met)
+    assert (row.ratio_text(), row.range_text()) == (text, "")
 
 
-def test_the_table_has_targets_and_all_rates_and_marks_single_runs():
-    lines = markdown(made_up({"small, fp32": SMALL})).splitlines()
+def test_the_tables_have_the_range_of_each_ratio_and_rate_and_mark_fewer_runs():
+    predicting = {"Shoal, fp32": [5] * 3, "Shoal, int8": [9] * 3, "PyTorch, bf16": [3] * 3}
+    lines = markdown(made_up({"small, fp32": SMALL, "predicting small": predicting})).splitlines()
     peer = "100 rows/s | TorchRec, 2 threads"
-    training = f"| Training, `small` | 300 rows/s | {peer} | 3.00{TIMES} | 2.5{TIMES} | yes |"
+    training = f"| Training, `small` | 300 rows/s | {peer} | 3.00{TIMES} | 2.90{TIMES} to 9.00{TIMES} |"
     assert {training, "| PyTorch, 2 threads | 80 (80 to 500) |", "| PyTorch, 2 workers | 40 † |"} <= set(lines)
-    assert sum(line.endswith("| **no** |") for line in lines) == 1
+    assert "| Shoal, int8 | 9 (9 to 9) |" in lines
 
 
 def test_the_json_has_the_cpu_the_versions_the_runs_and_their_medians():
@@ -72,12 +73,12 @@ def test_a_smoke_run_says_so_in_the_table_and_the_chart():
     assert "smoke run" in draw(figures)
 
 
-def test_the_charts_bars_are_in_proportion_and_it_tells_misses():
+def test_the_charts_bars_are_in_proportion_and_it_gives_the_ranges():
     picture = ElementTree.fromstring(draw(made_up({"small, fp32": SMALL})))
     own, other = (picture.findall(f"{{*}}rect[@class='{side}']") for side in ("own", "other"))
     ratios = [float(a.get("width")) / float(b.get("width")) for a, b in zip(own, other, strict=True)]
     assert ratios == pytest.approx([3, 300 / 320, 1.75], rel=0.01)
-    assert "".join(picture.itertext()).count(": missed") == 1
+    assert f"2.90{TIMES} to 9.00{TIMES}" in picture.itertext()
 
 
 def test_contenders_alternate_and_only_a_peers_far_slower_settings_drop_out():
