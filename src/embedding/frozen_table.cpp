@@ -85,7 +85,7 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) c
   };
 
   // Each key's directory entry is prefetched, a while later its run, and then its row.
-  constexpr std::size_t kLag = 12;
+  constexpr std::size_t kLag = 24;
   for (std::size_t i = 0; i < keys.size() + 2 * kLag; ++i) {
     if (i < keys.size()) __builtin_prefetch(run_of(keys[i]).second);
     if (i - kLag < keys.size()) {

@@ -42,6 +42,8 @@ class FrozenTable final : public EmbeddingTable {
 
   TableShape shape() const override { return shape_; }
   void find(std::span<const std::uint64_t> keys, const void** rows) const override;
+  /// A search has three stages of prefetching, which a small group would spend much of its time filling and draining.
+  std::size_t group() const override { return 8 * kGroup; }
 
   const std::vector<Part>& parts() const { return parts_; }
   std::uint64_t rows() const;
