@@ -16,7 +16,7 @@ constexpr std::size_t kMostPairs = 66;
 constexpr std::uint64_t kMostPairKeys = 4'000'000;
 constexpr std::uint64_t kMostRowsForDeepLayers = 50'000;
 /// A shorter run would gain too little time from bf16 to give up the last digits of fp32.
-constexpr std::uint64_t kLeastRowsForBf16 = 100'000;
+constexpr std::uint64_t kLeastRowsForBf16 = 1'000'000;
 constexpr double kLeastRareRowsForPairs = 500;
 constexpr double kLeastRareRowsToCompare = 50;
 constexpr std::uint64_t kValidationsInEpoch = 4;

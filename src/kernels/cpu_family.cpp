@@ -18,16 +18,13 @@ constexpr CpuFamily kZen4{.name = "Zen 4",
                           .is_bf16_faster = true};
 constexpr CpuFamily kZen5{.name = "Zen 5",
                           .most_fp32_density = 0.71,
-                          .most_bf16_density = 0.56,
+                          .most_bf16_density = 0.55,
                           .most_dedup_work = 0.85,
                           .panel_bytes = 36 << 10,
                           .is_bf16_faster = true};
 constexpr CpuFamily kXeon{.name = "Xeon", .most_fp32_density = 0.47, .most_dedup_work = 0.7};
-constexpr CpuFamily kXeonWithAmx{.name = "Xeon with AMX",
-                                 .most_fp32_density = 0.47,
-                                 .most_dedup_work = 0.7,
-                                 .panel_bytes = 36 << 10,
-                                 .is_bf16_faster = true};
+constexpr CpuFamily kXeonWithAmx{
+    .name = "Xeon with AMX", .most_fp32_density = 0.47, .most_dedup_work = 0.7, .is_bf16_faster = true};
 
 CpuFamily family_of(const CpuIdentity& cpu) {
   constexpr unsigned kZen2Family = 0x17;
