@@ -144,7 +144,8 @@ void measure(const Shape& shape) {
     return measure_dedup(shape, static_cast<std::size_t>(level * level * static_cast<double>(shape.rows)));
   });
   if (!this_cpu().identity.has_bf16) return;
-  if (this_cpu().identity.has_vbmi2) print_break_even("most_bf16_density", skipping(Precision::kBf16, 0));
+  if (this_cpu().identity.has_vbmi2)
+    print_break_even("most_bf16_density", skipping(Precision::kBf16, this_cpu().family.panel_bytes));
   fmt::print("  {:<42} {:.2f}\n", "dense bf16's time over dense fp32's",
              time_ratio({shape, 1, Precision::kBf16, {}}, {shape, 1, Precision::kFp32, {}}));
 }

@@ -141,7 +141,7 @@ def predicting_rate(work: Workload, precision: str, compiled: bool) -> float:
     if precision == "bf16":
         model, dense = model.bfloat16(), dense.bfloat16()
     elif precision == "int8":
-        model.deep = torch.ao.quantization.quantize_dynamic(model.deep, {nn.Linear})
+        model.deep = torch.ao.quantization.quantize_dynamic(model.deep, {nn.Linear})  # type: ignore[no-untyped-call]
 
     def rate(module: Callable[..., torch.Tensor], batch: int, rows: int) -> float:
         rows = min(rows, len(ids)) // batch * batch

@@ -33,7 +33,7 @@ void announce_choice(const AutoChoice& choice, bool is_resumed, const Context& c
 
 void announce_model(const TrainOptions& options, const Context& context) {
   inform(context, fmt::format("model    {}, {}", describe(options.model),
-                              name_of(resolved(options.precision, uses_gpus(options)))));
+                              name_of(resolve_auto_precision(options.precision, uses_gpus(options)))));
   const OptimizerOptions& wide = options.wide_optimizer;
   inform(context,
          fmt::format("updates  {} at {} for layers, {} at {:.3} for tables, {}batches of {}", options.optimizer.name,

@@ -9,7 +9,7 @@ namespace shoal {
 void check_device_options(const TrainOptions& options) {
   if (!uses_gpus(options)) {
     if (options.precision != Precision::kTf32) return;
-    throw InputError(format_message("{--precision} tf32 is for GPUs. Set {--device}, or choose fp32 or bf16."));
+    throw InputError(format_message("{--precision} tf32 is for GPUs. Set {--device}, or choose fp32, bf16 or auto."));
   }
   const auto refuse_if = [](bool is_used, const char* flag, const std::string& value = "") {
     if (!is_used) return;

@@ -46,7 +46,8 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
       std::move(context));
   try {
     if (uses_gpus(options_) && !setup.only_prepares) devices_.emplace(options_, setup.devices, *membership_);
-    if (!uses_gpus(options_)) options_.precision = supported(options_.precision, "training", membership_->context());
+    if (!uses_gpus(options_))
+      options_.precision = precision_or_fp32(options_.precision, "training", membership_->context());
     wants_digest_ = membership_->is_launched() || setup.only_prepares;
     if (!is_first() || setup.only_prepares) {
       options_.out = options_.resume_from = "";

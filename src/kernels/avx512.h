@@ -1,7 +1,8 @@
 #pragma once
 
 // These helpers are for the products in bf16 and int8, which use instructions that Highway lacks. Only a CPU that has
-// those may call them.
+// those may call them. The compiler may use no more than all CPUs with AVX-512 have, so newer instructions are
+// assembly.
 
 #ifdef __x86_64__
 // GCC 12 takes the undefined vectors of its own header for mistakes.
@@ -19,8 +20,7 @@
 
 #include "kernels/product.h"
 
-#define SHOAL_AVX512 \
-  __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,avx512vbmi2,bmi,bmi2,popcnt")))
+#define SHOAL_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi,bmi2,popcnt")))
 #define SHOAL_AVX512_LAMBDA SHOAL_AVX512 __attribute__((always_inline))
 #define SHOAL_AVX512_INLINE SHOAL_AVX512_LAMBDA inline
 
@@ -40,7 +40,9 @@ SHOAL_AVX512_INLINE __m512 load_padded(std::span<const float> values, std::size_
 
 /// Rounds two vectors to the nearest bf16, into the lower and the upper half of one.
 SHOAL_AVX512_INLINE __m512i to_bf16(__m512 lower, __m512 upper) {
-  return reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(upper, lower));
+  __m512i both;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both) : "v"(lower), "v"(upper));
+  return both;
 }
 
 /// Rounds two vectors to the nearest bf16, into the lower and the upper half of each lane.
@@ -70,8 +72,7 @@ SHOAL_AVX512_INLINE void transpose_square(const Get& get, const Put& put) {
   for (std::size_t i = 0; i < kLanes; ++i) put(i, rows[0][i]);
 }
 
-/// Adds to each lane of `sum` the dot product of that lane's two bf16 values in `a` and `b`. The intrinsic would make
-/// GCC copy the sums between registers.
+/// Adds to each lane of `sum` the dot product of that lane's two bf16 values in `a` and `b`.
 SHOAL_AVX512_INLINE __m512 add_bf16_dots(__m512 sum, __m512i a, __m512i b) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;

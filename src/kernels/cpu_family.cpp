@@ -27,12 +27,12 @@ constexpr CpuFamily kXeonWithAmx{
     .name = "Xeon with AMX", .most_fp32_density = 0.47, .most_dedup_work = 0.7, .is_bf16_faster = true};
 
 CpuFamily family_of(const CpuIdentity& cpu) {
-  constexpr unsigned kZen2Family = 0x17;
-  constexpr unsigned kZen4Family = 0x19;
-  constexpr unsigned kZen5Family = 0x1A;
+  constexpr unsigned kFamilyOfZen1And2 = 0x17;
+  constexpr unsigned kFamilyOfZen3And4 = 0x19;
+  constexpr unsigned kFamilyOfZen5 = 0x1A;
   constexpr unsigned kIntelFamily = 6;
-  if (cpu.vendor == CpuIdentity::Vendor::kAmd && cpu.family >= kZen2Family && cpu.family <= kZen5Family) {
-    if (cpu.has_avx512) return cpu.family == kZen4Family ? kZen4 : kZen5;
+  if (cpu.vendor == CpuIdentity::Vendor::kAmd && cpu.family >= kFamilyOfZen1And2 && cpu.family <= kFamilyOfZen5) {
+    if (cpu.has_avx512) return cpu.family == kFamilyOfZen3And4 ? kZen4 : kZen5;
     if (cpu.has_avx2) return kAvx2;
   }
   if (cpu.vendor == CpuIdentity::Vendor::kIntel && cpu.family == kIntelFamily) {

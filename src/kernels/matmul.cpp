@@ -30,12 +30,12 @@ ConstMatrix RightOperand::plain() {
   return transposed_.view();
 }
 
-const PackedMatrix& RightOperand::packed(Packing packing) {
+const PackedMatrix& RightOperand::packed(Packing packing, const CpuFamily& family) {
   PackedMatrix& own = packed_[static_cast<std::size_t>(packing)];
   if constexpr (kHasAvx512Kernels) {
     if (own.rows > 0) return own;
     if (packing == Packing::kBf16) PackedMatmul::pack_bf16(plain(), own);
-    if (packing == Packing::kSparseBf16) SparseBf16Matmul::pack(plain(), own);
+    if (packing == Packing::kSparseBf16) SparseBf16Matmul::pack(plain(), family.panel_bytes, own);
     if (packing == Packing::kInt8) PackedMatmul::pack_int8(plain(), own);
   }
   return own;
@@ -58,11 +58,11 @@ void Matmul::multiply(const LeftOperand& a, RightOperand& b, const Result& out) 
   if (a.values.stored.rows == 0 || out.matrix.rows == 0 || out.matrix.columns == 0) return;
   if constexpr (kHasAvx512Kernels) {
     if (uses_int8_ && a.is_nonnegative && !a.values.is_transposed)
-      return packed_.multiply_int8(a.values.stored, b.packed(Packing::kInt8), out);
+      return packed_.multiply_int8(a.values.stored, b.packed(Packing::kInt8, family_), out);
     if (uses_bf16_) {
       if (is_sparse_enough(a.nonzeros, out.matrix))
-        return sparse_bf16_.multiply(a.values, b.packed(Packing::kSparseBf16), out);
-      return packed_.multiply_bf16(a.values, b.packed(Packing::kBf16), out);
+        return sparse_bf16_.multiply(a.values, b.packed(Packing::kSparseBf16, family_), out);
+      return packed_.multiply_bf16(a.values, b.packed(Packing::kBf16, family_), out);
     }
   }
   multiply_fp32(a, b, out.adds, out.matrix);

@@ -33,7 +33,7 @@ class RightOperand {
   const Operand& values() const { return values_; }
   /// Returns the matrix as it is read.
   ConstMatrix plain();
-  const PackedMatrix& packed(Packing packing);
+  const PackedMatrix& packed(Packing packing, const CpuFamily& family);
 
  private:
   Operand values_;
@@ -46,12 +46,13 @@ class RightOperand {
 /// serves one thread.
 class Matmul {
  public:
-  /// With bf16, the operands are rounded to it. With int8, that is done where the left operand is not negative, and the
-  /// other products take bf16 if the CPU has it. The CPU must have the instructions of `precision`.
+  /// `precision` is fp32, or one of bf16 and int8 that the CPU has. int8 serves only a left operand that is not
+  /// negative, and the other products then take bf16 where that is faster.
   explicit Matmul(Precision precision, const Cpu& cpu = this_cpu());
 
   /// Returns whether it is of any use to find the `nonzeros` of a left operand.
   bool skips_zeros() const { return !uses_int8_ && most_density_ > 0; }
+  /// The dimension that the product sums over must not be empty, or else `out` stays as it is.
   void multiply(const LeftOperand& a, RightOperand& b, const Result& out);
   /// Multiplies by a matrix that no other product uses.
   void multiply(const LeftOperand& a, ConstMatrix b, const Result& out);

@@ -1,7 +1,7 @@
 #include "kernels/packed_matmul.h"
 
 #include <array>
-#include <cstdlib>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -82,9 +82,9 @@ void sum_with_vectors(const Piece& piece, std::size_t strips) {
 
 /// Gives all eight of AMX's tile registers 16 rows of 64 bytes, until the end of the scope. This and the next functions
 /// are in assembly because GCC's intrinsics do not tell the compiler that they touch memory.
-class TileRegisters {
+class AmxRegisters {
  public:
-  explicit TileRegisters(bool are_used) : are_used_(are_used) {
+  explicit AmxRegisters(bool are_used) : are_used_(are_used) {
     struct Configuration {
       std::array<std::uint8_t, 16> palette{1};
       std::array<std::uint16_t, 16> row_bytes{64, 64, 64, 64, 64, 64, 64, 64};
@@ -93,9 +93,9 @@ class TileRegisters {
     static constexpr Configuration kConfiguration;
     if (are_used) asm volatile("ldtilecfg (%0)" : : "r"(&kConfiguration) : "memory");
   }
-  TileRegisters(const TileRegisters&) = delete;
-  TileRegisters& operator=(const TileRegisters&) = delete;
-  ~TileRegisters() {
+  AmxRegisters(const AmxRegisters&) = delete;
+  AmxRegisters& operator=(const AmxRegisters&) = delete;
+  ~AmxRegisters() {
     if (are_used_) asm volatile("tilerelease");
   }
 
@@ -115,7 +115,7 @@ void store_tile(float* sums) {  // NOLINT(readability-non-const-parameter)
 
 template <Type kType, int kSum, int kA, int kB>
 void add_tile_product() {
-  if constexpr (kType == Type::kBf16) {
+  if constexpr (kType == Type::kBf16) {  // NOLINT(bugprone-branch-clone): the check does not read assembly.
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(kSum), "n"(kA), "n"(kB));
   } else {
     asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(kSum), "n"(kA), "n"(kB));
@@ -124,7 +124,7 @@ void add_tile_product() {
 
 /// Computes a piece of two strips. Tiles 0 to 3 have the sums, 4 and 5 the halves of the block, and 6 and 7 the strips.
 template <Type kType>
-void sum_with_tiles(const Piece piece) {
+void sum_with_amx(const Piece piece) {
   asm volatile("tilezero %tmm0; tilezero %tmm1; tilezero %tmm2; tilezero %tmm3");
   for (std::size_t word = 0; word < piece.words; word += kLanes) {
     load_tile<4>(piece.a + word, piece.a_stride);
@@ -169,7 +169,7 @@ void multiply_blocks(const Fill& fill, const PackedMatrix& b, const Result& out,
   block.resize(kBlockRows * stride);
   alignas(kCacheLine) std::array<float, kBlockRows * kSumsStride> sums;
   std::array<float, kBlockRows> scales;
-  const TileRegisters tiles(uses_amx);
+  const AmxRegisters tiles(uses_amx);
   for (std::size_t first = 0; first < out.matrix.rows; first += kBlockRows) {
     const Range rows{first, std::min(first + kBlockRows, out.matrix.rows)};
     const Result own{
@@ -181,7 +181,7 @@ void multiply_blocks(const Fill& fill, const PackedMatrix& b, const Result& out,
                         rows.size(),     &b.words[some.begin * padded * kLanes],
                         padded * kLanes, words_of(kType, b.rows),
                         sums.data()};
-      uses_amx ? sum_with_tiles<kType>(piece) : sum_with_vectors<kType>(piece, some.size());
+      uses_amx ? sum_with_amx<kType>(piece) : sum_with_vectors<kType>(piece, some.size());
       for (std::size_t i = 0; i < some.size(); ++i)
         write_strip<kType>(&sums[i * kLanes], scales.data(), b.scales.data(), own, (some.begin + i) * kLanes);
     }
@@ -223,9 +223,11 @@ SHOAL_AVX512 void pack_int8_strip(ConstMatrix b, std::size_t column, std::size_t
 
 /// Rounds a row to unsigned bytes, and returns their unit.
 SHOAL_AVX512 float quantize_row(std::span<const float> values, std::uint32_t* words) {
-  __m512 largest = _mm512_set1_ps(std::numeric_limits<float>::min() * UINT8_MAX);
-  for (std::size_t at = 0; at < values.size(); at += kLanes) largest = _mm512_max_ps(largest, load_padded(values, at));
-  const float unit = _mm512_reduce_max_ps(largest) / UINT8_MAX;
+  // As integers, the sizes of floats keep their order, and that of NaN is the greatest. So NaN becomes the unit.
+  __m512i largest = _mm512_set1_epi32(std::bit_cast<int>(std::numeric_limits<float>::min() * UINT8_MAX));
+  for (std::size_t at = 0; at < values.size(); at += kLanes)
+    largest = _mm512_max_epi32(largest, _mm512_castps_si512(_mm512_abs_ps(load_padded(values, at))));
+  const float unit = std::bit_cast<float>(_mm512_reduce_max_epi32(largest)) / UINT8_MAX;
   const float factor = 1 / unit;
   const __m512i in_order = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
   for (std::size_t at = 0; at < values.size(); at += 4 * kLanes, words += kLanes) {

@@ -30,6 +30,7 @@ struct Result {
 /// packed.
 struct PackedMatrix {
   std::size_t rows = 0;
+  std::size_t panel_columns = 0;  ///< For a sparse product, a panel has at most so many columns.
   Buffer<std::uint32_t> words;
   Buffer<float> scales;  ///< In int8, each column's integers count in its own unit.
 };

@@ -31,12 +31,12 @@ constexpr std::uint16_t kRowOffset = kLanes / kOffsetWords;
 /// Calls `use(columns, first_row, offset)` for each panel of a matrix, in the order in which they are stored, and
 /// returns the words that they all take.
 template <typename Use>
-std::size_t for_each_panel(std::size_t rows, std::size_t columns, const Use& use) {
-  const std::size_t panels = divide_up(columns, kMostVectors * kLanes);
+std::size_t for_each_panel(const PackedMatrix& b, std::size_t columns, const Use& use) {
+  const std::size_t panels = divide_up(columns, b.panel_columns);
   std::size_t offset = 0;
   for (std::size_t index = 0; index < panels; ++index) {
     const Range own = share({0, columns}, index, panels, kLanes);
-    for (std::size_t first = 0; first < rows; first += kBlock) {
+    for (std::size_t first = 0; first < b.rows; first += kBlock) {
       use(own, first, offset);
       offset += divide_up(own.size(), kLineColumns) * kLineStride;
     }
@@ -59,6 +59,12 @@ SHOAL_AVX512 void fill_panel(ConstMatrix b, std::uint32_t* panel) {
   for (std::size_t line = 0; line < lines; ++line) std::fill_n(panel + line * kLineStride + kBlock * kLanes, kLanes, 0);
 }
 
+/// Moves the `kept` values of 16 bits to the first lanes.
+SHOAL_AVX512_INLINE __m512i compress(__mmask32 kept, __m512i values) {
+  asm("vpcompressw %0, %0%{%1%}%{z%}" : "+v"(values) : "Yk"(kept));
+  return values;
+}
+
 /// Appends the nonzeros of some rows, each of which has one or two `lines` of rounded values.
 SHOAL_AVX512 void append_nonzeros(const std::uint32_t* rounded, std::size_t stride, std::size_t lines, Range rows,
                                   Nonzeros& block) {
@@ -75,9 +81,8 @@ SHOAL_AVX512 void append_nonzeros(const std::uint32_t* rounded, std::size_t stri
     for (std::size_t line = 0; line < lines; ++line) {
       const __m512i all = _mm512_load_si512(rounded + line * kLanes);
       const __mmask32 kept = _mm512_test_epi16_mask(all, _mm512_set1_epi16(INT16_MAX));
-      _mm512_storeu_si512(values + count, _mm512_maskz_compress_epi16(kept, all));
-      _mm512_storeu_si512(offsets + count,
-                          _mm512_maskz_compress_epi16(kept, _mm512_loadu_si512(&kOffsets[line * kLineColumns])));
+      _mm512_storeu_si512(values + count, compress(kept, all));
+      _mm512_storeu_si512(offsets + count, compress(kept, _mm512_loadu_si512(&kOffsets[line * kLineColumns])));
       count += std::popcount(kept);
     }
     values[count] = 0;
@@ -158,10 +163,12 @@ void multiply_by_panel(const Nonzeros& a, const std::uint32_t* panel, const Resu
 
 }  // namespace
 
-void SparseBf16Matmul::pack(ConstMatrix b, PackedMatrix& packed) {
+void SparseBf16Matmul::pack(ConstMatrix b, std::size_t panel_bytes, PackedMatrix& packed) {
+  const std::size_t lines = panel_bytes / (kLineStride * sizeof(std::uint32_t));
+  packed.panel_columns = std::min(lines * kLineColumns, kMostVectors * kLanes);
   packed.rows = b.rows;
-  packed.words.resize(for_each_panel(b.rows, b.columns, [](Range, std::size_t, std::size_t) {}));
-  for_each_panel(b.rows, b.columns, [&](Range columns, std::size_t first, std::size_t offset) {
+  packed.words.resize(for_each_panel(packed, b.columns, [](Range, std::size_t, std::size_t) {}));
+  for_each_panel(packed, b.columns, [&](Range columns, std::size_t first, std::size_t offset) {
     fill_panel({b.row(first) + columns.begin, std::min(kBlock, b.rows - first), columns.size(), b.stride},
                &packed.words[offset]);
   });
@@ -190,7 +197,7 @@ void SparseBf16Matmul::find_nonzeros(Operand a) {
 
 void SparseBf16Matmul::multiply(Operand a, const PackedMatrix& b, const Result& out) {
   find_nonzeros(a);
-  for_each_panel(b.rows, out.matrix.columns, [&](Range columns, std::size_t first, std::size_t offset) {
+  for_each_panel(b, out.matrix.columns, [&](Range columns, std::size_t first, std::size_t offset) {
     const bool has_relu = out.relu_bias != nullptr && first + kBlock >= b.rows;
     multiply_by_panel(blocks_[first / kBlock], &b.words[offset],
                       {out.matrix.slice(columns.begin, columns.size()), out.adds || first > 0,

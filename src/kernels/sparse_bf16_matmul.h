@@ -10,7 +10,8 @@ namespace shoal::kernels {
 /// results are fp32. One object serves one thread.
 class SparseBf16Matmul {
  public:
-  static void pack(ConstMatrix b, PackedMatrix& packed);
+  /// `panel_bytes` is that of the `CpuFamily`, and does not change the result.
+  static void pack(ConstMatrix b, std::size_t panel_bytes, PackedMatrix& packed);
   void multiply(Operand a, const PackedMatrix& b, const Result& out);
 
   /// The nonzeros of 64 columns of the left operand, row after row. A zero makes each row's count even.

@@ -21,12 +21,12 @@ Precision prediction_precision_named(std::string_view name) {
   return kPrecisions.at(require_choice("--precision", name, names));
 }
 
-Precision resolved(Precision precision, bool is_on_gpu) {
+Precision resolve_auto_precision(Precision precision, bool is_on_gpu) {
   if (precision != Precision::kAuto) return precision;
   return is_on_gpu || kernels::this_cpu().family.is_bf16_faster ? Precision::kBf16 : Precision::kFp32;
 }
 
-Precision supported(Precision precision, std::string_view activity, const Context& context) {
+Precision precision_or_fp32(Precision precision, std::string_view activity, const Context& context) {
   if (precision != Precision::kBf16 && precision != Precision::kInt8) return precision;
   const kernels::CpuIdentity& cpu = kernels::this_cpu().identity;
   if (precision == Precision::kBf16 ? cpu.has_bf16 : cpu.has_int8) return precision;

@@ -13,10 +13,10 @@ std::string_view name_of(Precision precision);
 Precision prediction_precision_named(std::string_view name);
 
 /// Returns what `auto` stands for on a GPU or on this CPU. Any other precision is returned as it is.
-Precision resolved(Precision precision, bool is_on_gpu);
+Precision resolve_auto_precision(Precision precision, bool is_on_gpu);
 
 /// Returns `precision` if this CPU has its instructions. Otherwise it warns that the `activity` uses fp32, and returns
 /// that.
-Precision supported(Precision precision, std::string_view activity, const Context& context);
+Precision precision_or_fp32(Precision precision, std::string_view activity, const Context& context);
 
 }  // namespace shoal

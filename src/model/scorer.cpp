@@ -23,7 +23,7 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const
 
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
-  keeps_weights_ &= is_frozen_;
+  has_same_weights_ &= is_frozen_;
   const std::size_t tile_rows = most_tile_rows(rows);
   // The more rows are looked up together, the more of their ids repeat.
   const std::size_t lookup_rows = 4 * tile_rows;
@@ -33,9 +33,9 @@ void Scorer::score(const Rows& rows, float* scores) {
       keys_[i].look_up_for_scoring(rows, {start, end}, *tables_[i], lookups_[i]);
     for (std::size_t first = start; first < end; first += tile_rows) {
       Tile tile = make_tile(rows, {first, std::min(first + tile_rows, end)}, keys_, lookup_addresses_, inputs_);
-      tile.keeps_weights = keeps_weights_;
+      tile.has_same_weights = has_same_weights_;
       runner_->forward(weights_, tile, scores + first * count_outputs(heads_));
-      keeps_weights_ = true;
+      has_same_weights_ = true;
     }
   }
   model_.throw_if_changed();

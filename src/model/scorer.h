@@ -26,7 +26,7 @@ class Scorer {
   const Heads& heads_;
   const float* weights_;
   bool is_frozen_ = false;
-  bool keeps_weights_ = false;  ///< The runner has seen the weights as they are now.
+  bool has_same_weights_ = false;  ///< The runner has seen the weights as they are now.
   std::vector<const EmbeddingTable*> tables_;
   std::unique_ptr<NetworkRunner> runner_;
   std::vector<TableKeys> keys_;

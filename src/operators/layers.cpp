@@ -54,16 +54,16 @@ class LinearOperator final : public Operator {
         inputs_(plan.graph().nodes()[input()].width),
         outputs_(node().width),
         has_bias_(attributes<Op>().has_bias),
-        kernel_(outputs_ == 1                                                            ? Kernel::kDots
-                : node().list || outputs_ < kernels::kLeastSparseColumns || inputs_ == 0 ? Kernel::kSmall
-                                                                                         : Kernel::kMatmul) {
+        kernel_(outputs_ == 1              ? Kernel::kDots
+                : plan.uses_matmul(node()) ? Kernel::kMatmul
+                                           : Kernel::kSmall) {
     if (stage.dropout) dropout_.emplace(*plan.graph().nodes()[*stage.dropout].as<op::Dropout>());
     find_leading_embeddings();
   }
 
   void forward(TileState& state) override {
     const Matrix out = state.output(result());
-    if (!state.tile().keeps_weights) {
+    if (!state.tile().has_same_weights) {
       const ConstMatrix weights = matrix_in(state.weights());
       forward_weights_.assign({weights, true});
       backward_weights_.assign({weights.left(state.gradient_columns(input()))});

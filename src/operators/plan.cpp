@@ -1,7 +1,9 @@
 #include "operators/plan.h"
 
+#include <algorithm>
 #include <array>
 
+#include "kernels/sparse_matmul.h"
 #include "kernels/workspace.h"
 
 namespace shoal {
@@ -59,6 +61,17 @@ std::optional<std::size_t> ExecutionPlan::whole_table(const std::vector<std::siz
       return std::nullopt;
   }
   return table;
+}
+
+bool ExecutionPlan::uses_matmul(const Node& node) const {
+  return node.as<op::Linear>() != nullptr && !node.list && node.width >= kernels::kLeastSparseColumns &&
+         graph_.nodes()[node.inputs[0]].width > 0;
+}
+
+bool ExecutionPlan::has_product_in(Precision precision) const {
+  return std::ranges::any_of(graph_.nodes(), [&](const Node& node) {
+    return uses_matmul(node) && (precision != Precision::kInt8 || tensors_[node.inputs[0]].is_sparse);
+  });
 }
 
 std::vector<bool> ExecutionPlan::fuse() {

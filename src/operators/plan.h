@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "shoal/options.h"
 
 namespace shoal {
 
@@ -38,7 +39,7 @@ class ExecutionPlan {
     std::size_t block = kDenseBlock;
     std::size_t first = 0;             ///< This is its first column in the block.
     std::size_t gradient_columns = 0;  ///< Only so many first columns depend on weights, and need a gradient.
-    bool is_sparse = false;            ///< A ReLU has made many of its values zero.
+    bool is_sparse = false;            ///< A ReLU has made many of its values zero, and none is negative.
   };
 
   /// The place of a field's ids in the `TableInput` of its table.
@@ -59,6 +60,10 @@ class ExecutionPlan {
 
   /// Returns the table if `fields` are exactly its fields of single ids, in order. One kernel then gathers them all.
   std::optional<std::size_t> whole_table(const std::vector<std::size_t>& fields) const;
+  /// Returns whether a node is a linear layer that is large enough for `Matmul`. Only those can round their operands.
+  bool uses_matmul(const Node& node) const;
+  /// Returns whether any product of a forward pass is in `precision`, which is bf16 or int8, when that is asked for.
+  bool has_product_in(Precision precision) const;
 
  private:
   void place_fields();

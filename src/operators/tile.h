@@ -40,7 +40,7 @@ struct Tile {
   std::span<const TableInput> tables;
   std::optional<DropoutSeeds> noise;  ///< This is set only in training.
   /// This promises that the weights are those of the runner's last forward pass, so that its packed copies still hold.
-  bool keeps_weights = false;
+  bool has_same_weights = false;
   /// In the first tile, a backward pass overwrites the gradients of the layout's `matrices`, which spares filling them
   /// with zeros.
   bool is_first = false;

@@ -29,7 +29,10 @@ Json member_to_json(const T& value, const Option& option) {
   if constexpr (!std::is_same_v<T, typename WithoutOptional<T>::Type>) {
     return value ? member_to_json(*value, option) : Json();
   } else if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
-    return option.choices.empty() ? Json(value) : Json(option.choices.at(static_cast<std::size_t>(value)));
+    if (option.choices.empty()) return value;
+    const auto index = static_cast<std::size_t>(value);
+    require(index < option.choices.size(), option.flag, "one of " + listed(option.choices), "another of its type");
+    return option.choices[index];
   } else if constexpr (std::is_same_v<T, char>) {
     return std::string(1, value);
   } else if constexpr (std::is_same_v<T, OptimizerOptions>) {

@@ -131,7 +131,7 @@ class BuiltinLearner final : public Learner {
       if (index > 0 && range.size() == 0) continue;  // A group of an earlier tile reaches over this one.
       Tile tile = make_tile(rows, range, keys_, lookups_, own.inputs);
       tile.is_first = index == 0;
-      tile.keeps_weights = !tile.is_first;
+      tile.has_same_weights = !tile.is_first;
       own.outputs.resize(range.size() * outputs_);
       own.output_gradients.resize(own.outputs.size());
       if (info.scores != nullptr && has_noise_) {

@@ -95,7 +95,7 @@ FrozenModel BuiltinTrainable::initial_model(FrozenModel blank, const Settings& s
 std::unique_ptr<Learner> BuiltinTrainable::make_learner(std::size_t replica) {
   const TrainOptions& options = settings_.options;
   const AllGather* gather = gather_ ? &*gather_ : nullptr;
-  const LearnerSettings settings{resolved(options.precision, settings_.first_device.has_value()),
+  const LearnerSettings settings{resolve_auto_precision(options.precision, settings_.first_device.has_value()),
                                  options.loop.seed,
                                  settings_.threads,
                                  static_cast<float>(logit_offset(options)),

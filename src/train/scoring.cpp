@@ -123,7 +123,13 @@ Predictor Predictor::of(const FrozenModel& model, const PredictOptions& options,
   if (is_on_gpu && wanted != Precision::kFp32 && wanted != Precision::kAuto) {
     throw InputError(format_message("a GPU predicts only in fp32. Leave out {--precision}, or leave out {--device}."));
   }
-  const Precision precision = resolved(supported(wanted, "prediction", context), false);
+  const Precision precision = resolve_auto_precision(precision_or_fp32(wanted, "prediction", context), false);
+  if (precision == wanted && wanted != Precision::kFp32 && !model.network->plan().has_product_in(wanted)) {
+    warn(context,
+         format_message("{--precision} {} applies to no layer of this model. It needs a hidden layer of at least "
+                        "16 units{}.",
+                        name_of(wanted), wanted == Precision::kInt8 ? " after another with a ReLU" : ""));
+  }
   Scorer on_gpu = is_on_gpu ? device::make_predictor(model) : nullptr;
   const auto make_scorer = [&model, precision, on_gpu = std::move(on_gpu)]() -> Scorer {
     if (on_gpu) return Scorer(on_gpu);

@@ -85,6 +85,17 @@ def test_prediction_refuses_a_precision_that_it_lacks(run, clicks, flags, messag
     assert message in command("predict", run, clicks, *flags, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("flags", "unused"),
+    [(("--model", "fm"), ["bf16", "int8"]), (("--hidden", 32), ["int8"]), (("--hidden", "32,16"), [])],
+)
+def test_prediction_warns_of_a_precision_that_no_layer_takes(clicks, flags, unused):
+    skip_without("bf16")
+    trained(clicks, *flags, "--epochs", 1)
+    printed = {each: command("predict", "run", clicks, "--precision", each).stderr for each in ("bf16", "int8", "auto")}
+    assert [each for each in printed if f"--precision {each} applies to no layer" in printed[each]] == unused
+
+
 def test_training_refuses_int8(clicks):
     assert "--precision must be one of fp32" in command("train", clicks, "--precision", "int8", status=2).stderr
 

@@ -159,6 +159,12 @@ TEST_F(Api, ARunThatDivergesAtOnceLeavesNoFolder) {
   EXPECT_FALSE(fs::exists(options.out));
 }
 
+TEST_F(Api, TrainingRefusesInt8) {
+  options.precision = Precision::kInt8;
+  EXPECT_THAT([&] { train(options); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("precision must be one of")));
+}
+
 TEST_F(Api, Bf16TrainsCloseToFp32OrSaysThatItIsNotThere) {
   options.optimizer = options.sparse_optimizer = {.name = "sgd"};
   const std::vector<float> exact = predictions();

@@ -14,8 +14,9 @@ namespace {
 using ProductShape = std::array<std::size_t, 3>;
 
 /// They end inside each kind of block, strip, line and panel, and on their edges.
-const std::vector<ProductShape> kProductShapes = {{1, 1, 1},    {1, 7, 3},    {5, 1, 9},     {6, 4, 1},
-                                                  {37, 50, 29}, {32, 64, 48}, {33, 129, 81}, {41, 31, 273}};
+const std::vector<ProductShape> kProductShapes = {{1, 1, 1},     {1, 7, 3},     {5, 1, 9},
+                                                  {6, 4, 1},     {37, 50, 29},  {32, 64, 48},
+                                                  {33, 129, 81}, {41, 31, 273}, {34, 66, 256}};
 const CpuFamily kAlwaysSkipping{.most_fp32_density = 1, .most_bf16_density = 1, .most_dedup_work = 1};
 
 Cpu cpu_of(const CpuFamily& family, bool has_amx = false) {
@@ -106,7 +107,9 @@ TEST(Matmul, SkippingZerosAgreesWithAPlainLoop) { expect_products(Precision::kFp
 TEST(Matmul, Bf16AgreesWithAPlainLoopOverRoundedValues) {
   if (!this_cpu().identity.has_bf16) GTEST_SKIP() << "this CPU has no bf16 instructions";
   expect_products(Precision::kBf16, cpu_of({}));
-  if (this_cpu().identity.has_vbmi2) expect_products(Precision::kBf16, cpu_of(kAlwaysSkipping));
+  if (!this_cpu().identity.has_vbmi2) return;
+  for (const std::size_t panel_bytes : {28 << 10, 36 << 10})
+    expect_products(Precision::kBf16, cpu_of({.most_bf16_density = 1, .panel_bytes = panel_bytes}));
 }
 
 TEST(Matmul, Int8AgreesWithAPlainLoopOverRoundedValues) {
@@ -123,16 +126,18 @@ TEST(Matmul, AmxAgreesWithAPlainLoopOverRoundedValues) {
 
 TEST(Matmul, EveryKernelPassesNanOnThroughARelu) {
   const CpuIdentity& identity = this_cpu().identity;
-  for (const Precision precision : {Precision::kFp32, identity.has_bf16 ? Precision::kBf16 : Precision::kFp32}) {
+  for (const Precision precision : {Precision::kFp32, identity.has_bf16 ? Precision::kBf16 : Precision::kFp32,
+                                    identity.has_int8 ? Precision::kInt8 : Precision::kFp32}) {
     for (const CpuFamily& family : {CpuFamily(), identity.has_vbmi2 ? kAlwaysSkipping : CpuFamily()}) {
       const RandomMatrix a(40, 20, 1);
       const RandomMatrix out(40, 16, 3);
       a.at(0, 0) = 0;
-      a.at(3, 5) = NAN;
+      a.at(3, 1) = -NAN;
       NonzeroMask nonzeros;
       nonzeros.find(a.matrix);
       Matmul(precision, cpu_of(family))
-          .multiply({a.operand, &nonzeros}, RandomMatrix(20, 16, 2).matrix, {out.matrix, false, a.values.data()});
+          .multiply({a.operand, &nonzeros, {}, true}, RandomMatrix(20, 16, 2).matrix,
+                    {out.matrix, false, a.values.data()});
       for (std::size_t row = 0; row < 40; ++row) EXPECT_EQ(std::isnan(out.at(row, 7)), row == 3) << row;
     }
   }

@@ -63,7 +63,9 @@ class Learner:
         self._read_loss: Callable[[], float] = lambda: 0.0
         if config.precision == "tf32":
             torch.set_float32_matmul_precision("high")
-        precision = "bf16" if config.precision == "auto" else config.precision
+        precision = config.precision
+        if precision == "auto" and torch.cuda.is_bf16_supported(including_emulation=False):
+            precision = "bf16"
         dtype = AUTOCAST_DTYPES.get(precision) if config.device else None
         self._forward = with_single_rows(self._module, with_autocast(self._module, self._device.device, dtype))
         with delaying_connection_errors():
