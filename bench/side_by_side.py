@@ -63,9 +63,9 @@ class Parts:
         for work, precision in itertools.product(self._workloads, precisions):
             contest = f"{work.name}, {precision}"
             shoal = (*one_epoch(work, _rows(work.name, work.rows)), "--precision", precision)
-            layouts = {"Shoal, 2 threads": THREADS}
+            layouts = {"Shoal, 2 threads": THREADS, TWO_WORKERS: WORKERS}
             if precision == "fp32":
-                layouts |= {TWO_WORKERS: WORKERS, ONE_THREAD: ("--workers", 1, "--threads", 1)}
+                layouts[ONE_THREAD] = ("--workers", 1, "--threads", 1)
             for name, flags in layouts.items():
                 yield Contender(contest, name, (*shoal, *flags), "rows_per_second")
             yield Contender(contest, BOUND, _matrix_bound(work, precision), "rows_per_second")
