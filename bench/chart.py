@@ -4,7 +4,7 @@ from html import escape
 
 from figures import RATE, Figures, Row, rows
 
-WIDTH, MARGIN, TOP, ROW_HEIGHT = 920, 24, 74, 46
+WIDTH, MARGIN, TOP, ROW_HEIGHT = 990, 24, 74, 46
 BARS_LEFT, LONGEST_BAR, BAR_HEIGHT = 240, 280, 13
 _STYLE = """
 text { font: 12px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
