@@ -85,6 +85,7 @@ void sum_with_vectors(const Piece& piece, std::size_t strips) {
 class AmxRegisters {
  public:
   explicit AmxRegisters(bool are_used) : are_used_(are_used) {
+    /// The 64 bytes that `ldtilecfg` reads.
     struct Configuration {
       std::array<std::uint8_t, 16> palette{1};
       std::array<std::uint16_t, 16> row_bytes{64, 64, 64, 64, 64, 64, 64, 64};

@@ -14,9 +14,15 @@ namespace {
 using ProductShape = std::array<std::size_t, 3>;
 
 /// They end inside each kind of block, strip, line and panel, and on their edges.
-const std::vector<ProductShape> kProductShapes = {{1, 1, 1},     {1, 7, 3},     {5, 1, 9},
-                                                  {6, 4, 1},     {37, 50, 29},  {32, 64, 48},
-                                                  {33, 129, 81}, {41, 31, 273}, {34, 66, 256}};
+constexpr std::array<ProductShape, 9> kProductShapes{{{1, 1, 1},
+                                                      {1, 7, 3},
+                                                      {5, 1, 9},
+                                                      {6, 4, 1},
+                                                      {37, 50, 29},
+                                                      {32, 64, 48},
+                                                      {33, 129, 81},
+                                                      {41, 31, 273},
+                                                      {34, 66, 256}}};
 const CpuFamily kAlwaysSkipping{.most_fp32_density = 1, .most_bf16_density = 1, .most_dedup_work = 1};
 
 Cpu cpu_of(const CpuFamily& family, bool has_amx = false) {
