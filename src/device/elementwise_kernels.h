@@ -95,11 +95,13 @@ struct Activate {
       const float slope = at > 0 ? 1 : function == kRelu ? 0 : 0.01F;
       return is_backward ? slope : at * slope;
     }
-    // tanh(x) is 2 sigmoid(2x) - 1.
-    const float value = 1 / (1 + std::exp(function == kTanh ? -2 * at : -at));
+    if (function == kTanh) {
+      const float value = std::tanh(at);
+      return is_backward ? 1 - value * value : value;
+    }
+    const float value = 1 / (1 + std::exp(-at));
     const float slope = value * (1 - value);
     if (function == kSilu) return is_backward ? value + at * slope : at * value;
-    if (function == kTanh) return is_backward ? 4 * slope : 2 * value - 1;
     return is_backward ? slope : value;
   }
 

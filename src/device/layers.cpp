@@ -88,6 +88,15 @@ const op::Dropout* fused_dropout(const StageView& view) {
   return view.stage.dropout ? view.pass.model().graph().nodes()[*view.stage.dropout].as<op::Dropout>() : nullptr;
 }
 
+/// Takes the result's gradient back through any ReLU and dropout that are fused into the stage.
+void relu_backward(const StageView& view, const Tensor& gradient) {
+  if (!view.stage.has_relu) return;
+  // What dropout has dropped is 0, as is what the ReLU has cut off.
+  const op::Dropout* dropout = fused_dropout(view);
+  const float scale = dropout != nullptr ? 1 / (1 - static_cast<float>(dropout->probability)) : 1;
+  view.add(Activate::backward(kRelu, view.result(), gradient, scale));
+}
+
 /// The memory that a batch normalization keeps between its passes.
 struct NormState {
   explicit NormState(const StageView& view)
@@ -132,12 +141,7 @@ void forward(const op::Linear& linear, const StageView& view) {
 void backward(const op::Linear& linear, const StageView& view) {
   Pass& pass = view.pass;
   const Tensor gradient = view.gradient();
-  if (view.stage.has_relu) {
-    // What dropout has dropped is 0, as is what the ReLU has cut off.
-    const op::Dropout* dropout = fused_dropout(view);
-    const float scale = dropout != nullptr ? 1 / (1 - static_cast<float>(dropout->probability)) : 1;
-    view.add(Activate::backward(kRelu, view.result(), gradient, scale));
-  }
+  relu_backward(view, gradient);
   if (linear.has_bias) pass.launcher().add_line_sum(gradient, {}, pass.parameter_gradient(view.node(), 1));
   is_product(pass.model().graph(), view.node()) ? products_backward(view, gradient)
                                                 : few_outputs_backward(view, gradient);
@@ -162,11 +166,14 @@ void forward(const op::BatchNorm& /*norm*/, const StageView& view) {
       FindStatistics{norm.parameters, trains ? norm.sums : nullptr, norm.statistics, norm.units});
   view.add(Normalize{view.input(), norm.normalized, view.result(), norm.statistics, norm.parameters.weight,
                      norm.parameters.bias, false});
+  if (view.stage.has_relu) view.add(Activate::forward(kRelu, view.result(), view.result()));
+  if (const op::Dropout* dropout = fused_dropout(view)) apply_dropout(*dropout, view, view.result());
 }
 
 void backward(const op::BatchNorm& /*norm*/, const StageView& view) {
   const NormState norm(view);
   const Tensor gradient = view.gradient();
+  relu_backward(view, gradient);
   norm.sum_over_batch(view.pass, gradient, norm.normalized);
   const NormParameters gradients =
       NormState::all_four([&](std::size_t i) { return view.pass.parameter_gradient(view.node(), i); });

@@ -9,6 +9,9 @@
 
 namespace shoal::device {
 
+/// Throws an `InputError` if a graph has an operator that only the CPU can run.
+void require_device_operators(const Graph& graph);
+
 /// What one worker's device holds of a built-in model: all dense parameters, and its own shard of each table.
 class DeviceModel {
  public:
@@ -21,6 +24,7 @@ class DeviceModel {
         heads(model.heads),
         table_keys(TableKeys::all_of(model)),
         dense(*device, model.network->layout(), std::move(dense_optimizers), precision == Precision::kBf16) {
+    require_device_operators(graph());
     if (peers.count > 1) device->connect(peers);
   }
 

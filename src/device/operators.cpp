@@ -1,5 +1,9 @@
 #include "device/operators.h"
 
+#include <fmt/format.h>
+
+#include "shoal/error.h"
+
 namespace shoal::device {
 namespace {
 
@@ -218,7 +222,33 @@ void backward(const op::BatchedProduct& product, const StageView& view) {
   }
 }
 
+// `require_device_operators` refuses these, so they are never run.
+template <typename Op>
+concept OnlyOnCpu = std::same_as<Op, op::Parameter> || std::same_as<Op, op::Function> || std::same_as<Op, op::Mask> ||
+    std::same_as<Op, op::Max> || std::same_as<Op, op::Gather>;
+void forward(const OnlyOnCpu auto& /*op*/, const StageView& /*view*/) {}
+void backward(const OnlyOnCpu auto& /*op*/, const StageView& /*view*/) {}
+
+/// Returns what a device lacks for a node, as words that follow its operator's name, or nothing if it can run the node.
+std::optional<std::string_view> missing_form(const Node& node) {
+  if (std::visit([]<typename Op>(const Op& /*op*/) { return OnlyOnCpu<Op>; }, node.op)) return "";
+  if (node.groups() != 1) return " with groups";
+  if (node.shares_parameters) return " with shared weights";
+  const auto* norm = node.as<op::BatchNorm>();
+  if (norm != nullptr && norm->epsilon != op::BatchNorm().epsilon) return " with an epsilon of its own";
+  return std::nullopt;
+}
+
 }  // namespace
+
+void require_device_operators(const Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    if (const std::optional<std::string_view> form = missing_form(node)) {
+      throw InputError(fmt::format("the model has the operator {}{}, which a GPU cannot run yet. Use the CPU.",
+                                   std::visit([](const auto& op) { return op.kName; }, node.op), *form));
+    }
+  }
+}
 
 void apply_dropout(const op::Dropout& dropout, const StageView& view, const Tensor& values) {
   const DeviceBatch& batch = view.pass.batch();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "shoal/error.h"
 
@@ -54,14 +55,27 @@ class Graph::ShapeInference {
   }
 
   std::size_t operator()(const op::Linear& op) {
-    const std::size_t inputs = width_of_any_input();
+    const std::size_t inputs = width_of_group(width_of_any_input());
+    require_whole_tensor_for_groups();
     require(op.outputs > 0, "an output");
     ParameterLayout::check_size(op.outputs);
-    // This is PyTorch's bound for the initial weights.
-    const float bound = op.is_wide ? 0 : 1 / std::sqrt(static_cast<float>(std::max<std::size_t>(inputs, 1)));
-    add_parameter(op.name + ".weight", {op.outputs, inputs}, bound, op.is_wide ? Kind::kWide : Kind::kDeep);
-    if (op.has_bias) add_parameter(op.name + ".bias", {op.outputs}, bound, Kind::kDeepOffset);
-    return op.outputs;
+    if (const auto earlier = graph_.linear_layers_.find(op.name); earlier != graph_.linear_layers_.end()) {
+      share_parameters(op, inputs, graph_.nodes_[earlier->second]);
+    } else {
+      // This is PyTorch's bound for the initial weights.
+      const float bound = op.is_wide ? 0 : 1 / std::sqrt(static_cast<float>(std::max<std::size_t>(inputs, 1)));
+      add_parameter(op.name + ".weight", {op.outputs, inputs}, bound, op.is_wide ? Kind::kWide : Kind::kDeep);
+      if (op.has_bias) add_parameter(op.name + ".bias", {op.outputs}, bound, Kind::kDeepOffset);
+    }
+    return op.groups * op.outputs;
+  }
+
+  std::size_t operator()(const op::Parameter& op) {
+    require_inputs(0);
+    require(op.size > 0, "a size");
+    ParameterLayout::check_size(op.size);
+    add_parameter(op.name, {op.size}, 0, Kind::kDeepOffset);
+    return op.size;
   }
 
   std::size_t operator()(const op::PiecewiseLinear& op) {
@@ -83,17 +97,25 @@ class Graph::ShapeInference {
   }
 
   std::size_t operator()(const op::BatchNorm& op) {
-    const std::size_t units = width_of_row_input();
+    const std::size_t units = width_of_group(width_of_row_input());
+    require_whole_tensor_for_groups();
+    require(op.epsilon >= 0 && op.epsilon < 1e30, "an epsilon of at least 0 that float32 holds");
     add_parameter(op.name + ".weight", {units}, 0, Kind::kDeepOffset, 1);
     add_parameter(op.name + ".bias", {units}, 0, Kind::kDeepOffset);
     add_parameter(op.name + ".running_mean", {units}, 0, Kind::kRunningStatistic);
     add_parameter(op.name + ".running_var", {units}, 0, Kind::kRunningStatistic, 1);
-    return units;
+    return op.groups * units;
   }
 
   std::size_t operator()(const op::Activation& op) {
     require_among(op.function, op::kActivations);
     return width_of_any_input();
+  }
+
+  std::size_t operator()(const op::Function& op) {
+    require_among(op.function, op::kFunctions);
+    require(std::abs(op.constant) <= std::numeric_limits<float>::max(), "a constant that float32 holds");
+    return width_of_row_input();
   }
 
   std::size_t operator()(const op::Dropout& op) {
@@ -114,6 +136,13 @@ class Graph::ShapeInference {
   std::size_t operator()(const op::Add& /*op*/) { return broadcast_width(); }
   std::size_t operator()(const op::Multiply& /*op*/) { return broadcast_width(); }
 
+  std::size_t operator()(const op::Mask& /*op*/) {
+    require_inputs(2);
+    require_no_lists();
+    require(input(0).width == input(1).width, "two inputs of one width");
+    return input(0).width;
+  }
+
   std::size_t operator()(const op::Scale& op) {
     require(std::abs(op.factor) < 1e30, "a factor that float32 holds");
     return width_of_any_input();
@@ -121,7 +150,12 @@ class Graph::ShapeInference {
 
   std::size_t operator()(const op::Sum& op) {
     count_vectors(op.size);
-    return op.size;
+    return op.groups * op.size;
+  }
+
+  std::size_t operator()(const op::Max& op) {
+    require(count_vectors(op.size) > 0, "a vector");
+    return op.groups * op.size;
   }
 
   std::size_t operator()(const op::Softmax& op) { return count_vectors(op.size) * op.size; }
@@ -133,9 +167,13 @@ class Graph::ShapeInference {
 
   std::size_t operator()(const op::BatchedProduct& op) {
     require_inputs(2);
-    for (const Node* each : {&input(0), &input(1)})
-      require(!each->list && op.inner > 0 && each->width % op.inner == 0, "rows that are matrices of its inner size");
-    return (input(0).width / op.inner) * (input(1).width / op.inner);
+    require_no_lists();
+    std::size_t width = op.groups;
+    for (const Node* each : {&input(0), &input(1)}) {
+      require(op.inner > 0 && width_of_group(each->width) % op.inner == 0, "rows that are matrices of its inner size");
+      width *= width_of_group(each->width) / op.inner;
+    }
+    return width;
   }
 
   std::size_t operator()(const op::Concat& /*op*/) {
@@ -155,6 +193,16 @@ class Graph::ShapeInference {
     return op.size;
   }
 
+  std::size_t operator()(const op::Gather& op) {
+    require(!node_.inputs.empty(), "an input");
+    require_no_lists();
+    std::size_t width = 0;
+    for (std::size_t i = 0; i < node_.inputs.size(); ++i) width += input(i).width;
+    require(std::ranges::all_of(op.columns, [&](std::size_t column) { return column < width; }),
+            "columns that its inputs have");
+    return op.columns.size();
+  }
+
  private:
   using Kind = Parameter::Kind;
 
@@ -167,6 +215,18 @@ class Graph::ShapeInference {
 
   void require_among(std::string_view name, std::span<const std::string_view> names) const {
     require(std::ranges::count(names, name) > 0, fmt::format("one of {}", fmt::join(names, ", ")));
+  }
+
+  void require_no_lists() const {
+    for (std::size_t i = 0; i < node_.inputs.size(); ++i) require(!input(i).list, "inputs that are no list tensors");
+  }
+
+  /// A layer reads its groups as the rows of one matrix, so their tensor cannot be a part of another.
+  void require_whole_tensor_for_groups() const {
+    if (node_.groups() == 1) return;
+    require_no_lists();
+    require(!input(0).is_any_of<op::Dense, op::Slice>(),
+            "an input other than the dense values or a slice, since it has groups");
   }
 
   const Node& input(std::size_t index) const { return graph_.nodes_[node_.inputs[index]]; }
@@ -193,10 +253,18 @@ class Graph::ShapeInference {
     return input(0).width;
   }
 
+  std::size_t width_of_group(std::size_t width) const {
+    require(node_.groups() > 0 && width % node_.groups() == 0, "rows that can be cut into its groups");
+    ParameterLayout::check_size(node_.groups());
+    return width / node_.groups();
+  }
+
+  /// Returns the number of vectors in each group of the only input.
   std::size_t count_vectors(std::size_t size) const {
-    require(size > 0 && width_of_row_input() % size == 0, "a row of whole vectors");
+    const std::size_t width = width_of_group(width_of_row_input());
+    require(size > 0 && width % size == 0, "a row of whole vectors");
     ParameterLayout::check_size(size);
-    return width_of_row_input() / size;
+    return width / size;
   }
 
   std::size_t broadcast_width() {
@@ -211,12 +279,30 @@ class Graph::ShapeInference {
   void add_parameter(const std::string& name, Shape shape, float bound, Kind kind, float mean = 0) {
     require(graph_.parameter_names_.insert(name).second, "a name of its own");
     graph_.layout_.add(name, std::move(shape), bound, kind, mean);
+    ++node_.parameters.end;
+  }
+
+  void share_parameters(const op::Linear& op, std::size_t inputs, const Node& earlier) {
+    const auto& other = std::get<op::Linear>(earlier.op);
+    const Shape& shape = graph_.layout_.parameters()[earlier.parameters.begin].shape;
+    require(shape == Shape{op.outputs, inputs} && other.has_bias == op.has_bias && other.is_wide == op.is_wide,
+            "a name of its own, or the shapes of the layer that has its name");
+    node_.parameters = earlier.parameters;
+    node_.shares_parameters = true;
   }
 
   Graph& graph_;
   Node& node_;
   std::string_view name_;
 };
+
+std::size_t Node::groups() const {
+  const auto groups_of = [](const auto& each) -> std::size_t {
+    if constexpr (requires { each.groups; }) return each.groups;
+    return 1;
+  };
+  return std::visit(groups_of, op);
+}
 
 Graph::Graph(GraphInputs inputs) : inputs_(std::move(inputs)) {
   const auto has_table = [&](const GraphInputs::Field& field) { return field.table < inputs_.tables.size(); };
@@ -228,10 +314,10 @@ Graph::Graph(GraphInputs inputs) : inputs_(std::move(inputs)) {
 
 std::size_t Graph::add(op::Any op, std::vector<std::size_t> inputs) {
   Node node{.op = std::move(op), .inputs = std::move(inputs)};
-  node.parameters.begin = layout_.parameters().size();
+  node.parameters.begin = node.parameters.end = layout_.parameters().size();
   node.width = std::visit([&](const auto& each) { return ShapeInference(*this, node, each.kName)(each); }, node.op);
-  node.parameters.end = layout_.parameters().size();
   ParameterLayout::check_size(node.width);
+  if (const auto* linear = node.as<op::Linear>()) linear_layers_.try_emplace(linear->name, nodes_.size());
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "graph/operators.h"
@@ -31,12 +32,19 @@ struct Node {
   const Op* as() const {
     return std::get_if<Op>(&op);
   }
+  template <typename... Ops>
+  bool is_any_of() const {
+    return (std::holds_alternative<Ops>(op) || ...);
+  }
+  /// Returns the operator's `groups`, or 1 if it has no such member.
+  std::size_t groups() const;
 
   op::Any op;
   std::vector<std::size_t> inputs;  ///< These are the numbers of earlier nodes.
   std::size_t width = 0;
   std::optional<std::size_t> list;  ///< This is the field whose lists the tensor follows, if it is a list tensor.
-  Range parameters;                 ///< These are the node's own among the graph's parameters.
+  Range parameters;                 ///< These are the node's among the graph's parameters.
+  bool shares_parameters = false;   ///< They are those of an earlier node.
 };
 
 /// A model as data: a list of operators with named parameters, of which the last gives the outputs. The engine, the
@@ -79,6 +87,7 @@ class Graph {
   std::vector<Node> nodes_;
   ParameterLayout layout_;
   std::unordered_set<std::string> parameter_names_;
+  std::unordered_map<std::string, std::size_t> linear_layers_;  ///< This has the first node with each name.
   bool reads_embeddings_ = false;
   std::size_t wide_width_ = 0;
 };

@@ -10,7 +10,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Calls `use(name, member)` for each member of an operator.
+/// Calls `use(name, member)` for each member of an operator that its JSON must have.
 template <typename Op, typename Use>
 void for_each_member(Op& op, const Use& use) {
 #define SHOAL_USE_IF_PRESENT(member) \
@@ -30,7 +30,17 @@ void for_each_member(Op& op, const Use& use) {
   SHOAL_USE_IF_PRESENT(probability);
   SHOAL_USE_IF_PRESENT(stream);
   SHOAL_USE_IF_PRESENT(factor);
+  SHOAL_USE_IF_PRESENT(is_constant);
+  SHOAL_USE_IF_PRESENT(constant);
+  SHOAL_USE_IF_PRESENT(columns);
 #undef SHOAL_USE_IF_PRESENT
+}
+
+/// Calls `use(name, member, default)` for each member that the JSON has only where it differs from its default.
+template <typename Op, typename Use>
+void for_each_optional_member(Op& op, const Use& use) {
+  if constexpr (requires { op.groups; }) use("groups", op.groups, Op().groups);
+  if constexpr (requires { op.epsilon; }) use("epsilon", op.epsilon, Op().epsilon);
 }
 
 template <typename T>
@@ -64,6 +74,9 @@ Json node_to_json(const Node& node) {
       [&](const auto& op) {
         json = {{"op", op.kName}, {"inputs", node.inputs}};
         for_each_member(op, [&](const char* name, const auto& value) { json[name] = value; });
+        for_each_optional_member(op, [&](const char* name, auto value, auto usual) {
+          if (value != usual) json[name] = value;
+        });
       },
       node.op);
   json["width"] = node.width;
@@ -99,7 +112,11 @@ Graph graph_from_json(const Json& json) {
   for (const Json& node : json.at("nodes")) {
     op::Any op = operator_named(node.at("op").get<std::string>());
     const auto read_member = [&](const char* name, auto& value) { read_value(node.at(name), value); };
+    const auto read_if_present = [&](const char* name, auto& value, auto /*usual*/) {
+      if (node.contains(name)) read_member(name, value);
+    };
     std::visit([&](auto& each) { for_each_member(each, read_member); }, op);
+    std::visit([&](auto& each) { for_each_optional_member(each, read_if_present); }, op);
     std::vector<std::size_t> inputs;
     read_value(node.at("inputs"), inputs);
     graph.add(std::move(op), std::move(inputs));

@@ -10,11 +10,17 @@
 // These are the operators that a model's graph is made of. Each makes one tensor, a matrix whose *width* is its number
 // of columns. Most tensors have a line for each row of the data. A *list tensor* has one for each id in the lists of
 // one field instead, and is taken only by the operators that say so.
+//
+// An operator with `groups` cuts each row of its inputs into so many equal parts, does its work on each, and gives the
+// results side by side. With more than one group, it takes no list tensor.
 
 namespace shoal::op {
 
 constexpr std::array<std::string_view, 3> kPoolings = {"mean", "sum", "max"};
 constexpr std::array<std::string_view, 5> kActivations = {"relu", "leaky-relu", "silu", "tanh", "sigmoid"};
+constexpr std::array<std::string_view, 17> kFunctions = {"shift",    "power", "at-least", "at-most", "greater", "equal",
+                                                         "abs",      "floor", "exp",      "log",     "log1p",   "logit",
+                                                         "softplus", "erf",   "sin",      "cos",     "detach"};
 
 /// Gives a row's dense values: the scaled dense columns, then any target statistics, then any positions among knots.
 struct Dense {
@@ -49,13 +55,23 @@ struct ListSum {
 };
 
 /// Computes x Wᵀ + b, also of a list tensor. Its parameters are `name.weight`, of shape [outputs, inputs], and perhaps
-/// `name.bias`.
+/// `name.bias`. A layer with the name and the shapes of an earlier one shares its parameters. With several `groups`,
+/// which all have the same weights, the input is neither `Dense` nor a `Slice`.
 struct Linear {
   static constexpr std::string_view kName = "linear";
   std::string name;
   std::size_t outputs = 1;
   bool has_bias = true;
   bool is_wide = false;  ///< The weights of the wide part start at 0, and have its optimizer and its penalty.
+  std::size_t groups = 1;
+};
+
+/// Gives the parameter `name`, of `size` values, in each row.
+struct Parameter {
+  static constexpr std::string_view kName = "parameter";
+  std::string name;
+  std::size_t size = 1;
+  bool is_constant = false;  ///< A constant gets no gradient.
 };
 
 /// Turns each value, a position from 0 to `points` - 1, into a vector of `size` values, and gives those side by side.
@@ -79,7 +95,8 @@ struct OutputBias {
 };
 
 /// Normalizes as PyTorch's BatchNorm1d does, with its parameters under `name`, over the rows of all workers. A batch of
-/// one row uses the running statistics.
+/// one row uses the running statistics. Each of several `groups` counts as a row, and the input is then neither `Dense`
+/// nor a `Slice`.
 ///
 /// The running statistics are weights like any other, so every strategy keeps them in step. Their gradient is how far
 /// they lie above the batch's, and their optimizer is SGD with `kMomentum` as its learning rate.
@@ -87,12 +104,27 @@ struct BatchNorm {
   static constexpr std::string_view kName = "batch_norm";
   static constexpr double kMomentum = 0.1;
   std::string name;
+  std::size_t groups = 1;
+  double epsilon = 1e-5;
 };
 
 /// Applies one of `kActivations` to each value, also of a list tensor.
 struct Activation {
   static constexpr std::string_view kName = "activation";
   std::string function = "relu";
+};
+
+/// Applies one of `kFunctions` to each value x. With c as the `constant`:
+///
+/// - "shift" is x + c, and "power" is x to the power of c.
+/// - "at-least" is max(x, c) and "at-most" is min(x, c). Their slope at c is 1.
+/// - "greater" is 1 where x > c, and "equal" is 1 where x = c. Elsewhere they are 0.
+/// - "logit" is log(x / (1 - x)). It and its slope are taken at the nearest x from 1e-30 to 1 - 2⁻²⁴.
+/// - "detach" is x. Like "greater", "equal" and "floor", it passes no gradient on.
+struct Function {
+  static constexpr std::string_view kName = "function";
+  std::string function = "shift";
+  double constant = 0;
 };
 
 /// In training, zeroes each value with `probability` and scales the others up.
@@ -126,6 +158,12 @@ struct Multiply {
   static constexpr std::string_view kName = "multiply";
 };
 
+/// Gives the values of its first input where those of the second, which has the same shape, are not 0, and 0 elsewhere.
+/// Unlike a product, it also hides values that are not finite. Only the first input gets a gradient.
+struct Mask {
+  static constexpr std::string_view kName = "mask";
+};
+
 /// Multiplies each value, also of a list tensor, by `factor`.
 struct Scale {
   static constexpr std::string_view kName = "scale";
@@ -136,6 +174,15 @@ struct Scale {
 struct Sum {
   static constexpr std::string_view kName = "sum";
   std::size_t size = 1;
+  std::size_t groups = 1;
+};
+
+/// Reads a row as one or more vectors of `size` values, and gives the greatest value in each place. The first vector
+/// that has that value gets its gradient.
+struct Max {
+  static constexpr std::string_view kName = "max";
+  std::size_t size = 1;
+  std::size_t groups = 1;
 };
 
 /// Reads a row as vectors of `size` values, and gives the softmax of each.
@@ -154,6 +201,7 @@ struct LogSumExp {
 struct BatchedProduct {
   static constexpr std::string_view kName = "batched_product";
   std::size_t inner = 1;
+  std::size_t groups = 1;
 };
 
 /// Puts one or more tensors side by side. They may be list tensors of one field.
@@ -168,8 +216,14 @@ struct Slice {
   std::size_t size = 1;
 };
 
+/// Gives these `columns` of one or more inputs, which are counted as if they lay side by side. Columns may repeat.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  std::vector<std::size_t> columns;
+};
+
 using Any = std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation,
                          Dropout, PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct,
-                         Concat, Slice, PiecewiseLinear>;
+                         Concat, Slice, PiecewiseLinear, Parameter, Function, Mask, Max, Gather>;
 
 }  // namespace shoal::op

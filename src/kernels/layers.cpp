@@ -3,10 +3,9 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/layers.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
-//
-#include <hwy/contrib/math/math-inl.h>
 
-#include "kernels/vectors-inl.h"
+#include "kernels/math-inl.h"
+#include "kernels/overlapping-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
@@ -30,30 +29,27 @@ HWY_INLINE void evaluate(Tag tag, Activation activation, hn::Vec<Tag> x, hn::Vec
     value = hn::Mul(x, slope);
     return;
   }
-  // tanh(x) is 2 sigmoid(2x) - 1.
-  const auto y = activation == Activation::kTanh ? hn::Add(x, x) : x;
-  const auto small = hn::Exp(tag, hn::Neg(hn::Min(hn::Abs(y), hn::Set(tag, 80))));
-  const auto top = hn::IfThenElse(hn::IsNaN(y), y, hn::IfThenElse(hn::Lt(y, hn::Zero(tag)), small, one));
-  value = hn::Div(top, hn::Add(one, small));
+  if (activation == Activation::kTanh) {
+    value = tanh_of(tag, x);
+    slope = hn::NegMulAdd(value, value, one);
+    return;
+  }
+  value = sigmoid_of(tag, x);
   slope = hn::NegMulAdd(value, value, value);
   if (activation == Activation::kSilu) {
     slope = hn::MulAdd(x, slope, value);
     value = hn::Mul(x, value);
-  } else if (activation == Activation::kTanh) {
-    slope = hn::Mul(slope, hn::Set(tag, 4));
-    value = hn::Sub(hn::Add(value, value), one);
   }
 }
 
-void activate_simd(Activation activation, bool is_backward, ConstMatrix input, Matrix out) {
-  for (std::size_t r = 0; r < input.rows; ++r) {
-    for_each_vector(input.columns, [&](auto tag, std::size_t at) HWY_ATTR {
-      auto value = hn::Zero(tag);
-      auto slope = value;
-      evaluate(tag, activation, hn::LoadU(tag, input.row(r) + at), value, slope);
-      hn::StoreU(is_backward ? hn::Mul(slope, hn::LoadU(tag, out.row(r) + at)) : value, tag, out.row(r) + at);
-    });
-  }
+HWY_FLATTEN void activate_simd(Activation activation, bool is_backward, ConstMatrix input, Matrix out) {
+  const auto compute = [&](auto tag, auto x, auto gradient) HWY_ATTR {
+    auto value = hn::Zero(tag);
+    auto slope = value;
+    evaluate(tag, activation, x, value, slope);
+    return is_backward ? hn::Mul(slope, gradient) : value;
+  };
+  map_values(false, out, compute, input, out);
 }
 
 void dropout_simd(Matrix x, const std::uint32_t* row_seeds, float probability) {
@@ -78,24 +74,15 @@ void relu_backward_simd(Matrix gradient, ConstMatrix output, float scale, float*
       const auto active = hn::Gt(hn::LoadU(tag, outputs + at), hn::Zero(tag));
       const auto value = hn::IfThenElseZero(active, hn::Mul(hn::LoadU(tag, row + at), hn::Set(tag, scale)));
       hn::StoreU(value, tag, row + at);
-      add_to(tag, value, bias_gradient + at);
+      if (bias_gradient != nullptr) add_to(tag, value, bias_gradient + at);
     });
   }
 }
 
-void add_row_dots_simd(ConstMatrix x, const float* weights, float* sums) {
-  const hn::ScalableTag<float> tag;
-  const std::size_t whole = x.columns - x.columns % hn::Lanes(tag);
-  for (std::size_t r = 0; r < x.rows; ++r) {
-    const float* row = x.row(r);
-    auto products = hn::Zero(tag);
-    for (std::size_t at = 0; at < whole; at += hn::Lanes(tag)) {
-      products = hn::MulAdd(hn::LoadU(tag, row + at), hn::LoadU(tag, weights + at), products);
-    }
-    float sum = sum_of(tag, products);
-    for (std::size_t at = whole; at < x.columns; ++at) sum += row[at] * weights[at];
-    sums[r] += sum;
-  }
+HWY_FLATTEN void add_row_dots_simd(ConstMatrix x, const float* weights, float* sums) {
+  with_widest_tag(x.columns, [&](auto tag) HWY_ATTR {
+    for (std::size_t r = 0; r < x.rows; ++r) sums[r] += dot_of_runs(tag, x.columns, x.row(r), weights);
+  });
 }
 
 void add_weighted_rows_simd(ConstMatrix x, const float* factors, float* sums) {

@@ -23,7 +23,7 @@ void activate_backward(Activation activation, ConstMatrix input, Matrix gradient
 void dropout(Matrix x, const std::uint32_t* row_seeds, float probability);
 
 /// Takes `gradient` back through `dropout` and `bias_relu`, whose result was `output`. The gradient is multiplied by
-/// `scale` where the output is positive, and is zero elsewhere. Its column sums are added to `bias_gradient`.
+/// `scale` where the output is positive, and is zero elsewhere. Its column sums are added to any `bias_gradient`.
 void relu_backward(Matrix gradient, ConstMatrix output, float scale, float* bias_gradient);
 
 /// Adds dot(x[r], weights) to sums[r], for each row r.

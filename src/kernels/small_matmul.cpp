@@ -1,7 +1,6 @@
 #include "kernels/small_matmul.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/buffer.h"
 
@@ -9,45 +8,10 @@
 #define HWY_TARGET_INCLUDE "kernels/small_matmul.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
 
-#include "kernels/vectors-inl.h"
+#include "kernels/small_product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
-
-/// One product out (+)= a * b, in which the value of `a` in row i and column k is a[i * row_step + k * column_step].
-struct SmallProduct {
-  const float* a;
-  std::size_t row_step;
-  std::size_t column_step;
-  ConstMatrix b;
-  bool adds;
-  Matrix out;
-};
-
-/// Computes a block of the result in registers. Sum `kAt` is for the block's row `kAt / kVectors`, and for the vector
-/// of its columns that the remainder gives.
-template <std::size_t kVectors, typename Tag, std::size_t... kAt, typename... Sums>
-HWY_INLINE void multiply_block(Tag tag, const SmallProduct& product, std::size_t row, std::size_t column,
-                               std::index_sequence<kAt...> /*sums*/, Sums... sums) {
-  const std::size_t lanes = hn::Lanes(tag);
-  const std::size_t row_step = product.row_step;
-  const std::size_t stride = product.out.stride;
-  const float* a = product.a + row * row_step;
-  const float* b = product.b.data + column;
-  float* out = product.out.row(row) + column;
-  if (product.adds) ((sums = hn::LoadU(tag, out + kAt / kVectors * stride + kAt % kVectors * lanes)), ...);
-  for (std::size_t k = 0; k < product.b.rows; ++k, a += product.column_step, b += product.b.stride) {
-    ((sums = hn::MulAdd(hn::Set(tag, a[kAt / kVectors * row_step]), hn::LoadU(tag, b + kAt % kVectors * lanes), sums)),
-     ...);
-  }
-  (hn::StoreU(sums, tag, out + kAt / kVectors * stride + kAt % kVectors * lanes), ...);
-}
-
-template <std::size_t kVectors, typename Tag, std::size_t... kAt>
-HWY_INLINE void multiply_block_from_zero(Tag tag, const SmallProduct& product, std::size_t row, std::size_t column,
-                                         std::index_sequence<kAt...> sums) {
-  multiply_block<kVectors>(tag, product, row, column, sums, (static_cast<void>(kAt), hn::Zero(tag))...);
-}
 
 /// Computes whole groups of `kRows` rows from `row` on, and returns the first row that is left.
 template <std::size_t kRows>
@@ -57,9 +21,9 @@ HWY_NOINLINE std::size_t multiply_row_groups(const SmallProduct product, std::si
   const std::size_t whole = product.out.columns / pair * pair;
   for (; row + kRows <= product.out.rows; row += kRows) {
     for (std::size_t column = 0; column < whole; column += pair)
-      multiply_block_from_zero<2>(widest, product, row, column, std::make_index_sequence<2 * kRows>());
+      multiply_block<kRows, 2>(widest, product, row, column, hn::Lanes(widest));
     for_each_vector(product.out.columns - whole, [&](auto tag, std::size_t at) HWY_ATTR {
-      multiply_block_from_zero<1>(tag, product, row, whole + at, std::make_index_sequence<kRows>());
+      multiply_block<kRows, 1>(tag, product, row, whole + at, 0);
     });
   }
   return row;

@@ -20,17 +20,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Covers [0, count) with calls of `body(tag, start)`: whole vectors first, then ever narrower ones, so that
 /// short rows such as an embedding of 8 stay in SIMD and nothing is read past the end.
-template <typename Body>
+template <typename T = float, typename Body>
 HWY_INLINE void for_each_vector(std::size_t count, const Body& body) {
   std::size_t at = 0;
   const auto cover = [&](auto tag) HWY_ATTR {
     for (; at + hn::Lanes(tag) <= count; at += hn::Lanes(tag)) body(tag, at);
   };
-  constexpr hn::ScalableTag<float> kWidest;
+  constexpr hn::ScalableTag<T> kWidest;
   cover(kWidest);
-  if constexpr (hn::MaxLanes(kWidest) > 8) cover(hn::CappedTag<float, 8>());
-  if constexpr (hn::MaxLanes(kWidest) > 4) cover(hn::CappedTag<float, 4>());
-  if constexpr (hn::MaxLanes(kWidest) > 1) cover(hn::CappedTag<float, 1>());
+  if constexpr (hn::MaxLanes(kWidest) > 8) cover(hn::CappedTag<T, 8>());
+  if constexpr (hn::MaxLanes(kWidest) > 4) cover(hn::CappedTag<T, 4>());
+  if constexpr (hn::MaxLanes(kWidest) > 1) cover(hn::CappedTag<T, 1>());
 }
 
 template <typename Tag>

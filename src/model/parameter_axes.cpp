@@ -64,8 +64,8 @@ class AxisInference {
   }
 
   static bool is_elementwise(const Node& node) {
-    return [&]<typename... Ops>(const Ops&... /*kinds*/) { return (... || (node.as<Ops>() != nullptr)); }(
-               op::Activation(), op::Add(), op::BatchNorm(), op::Dropout(), op::ListSum(), op::Multiply(), op::Scale());
+    return node.is_any_of<op::Activation, op::Add, op::BatchNorm, op::Dropout, op::Function, op::ListSum, op::Mask,
+                          op::Multiply, op::Scale>();
   }
 
   void add_embedding(std::size_t field, Axis& axis) const {
@@ -104,6 +104,7 @@ std::map<std::string, ParameterAxes> parameter_axes(const FrozenModel& model) {
   std::map<std::string, ParameterAxes> result;
   for (std::size_t i = 0; i < graph.nodes().size(); ++i) {
     const Node& node = graph.nodes()[i];
+    if (node.shares_parameters) continue;
     for (std::size_t index = node.parameters.begin; index < node.parameters.end; ++index) {
       const Parameter& parameter = graph.layout().parameters()[index];
       ParameterAxes& own = result[parameter.name] = {.identity = axes.identity_of(parameter.name)};
@@ -114,6 +115,9 @@ std::map<std::string, ParameterAxes> parameter_axes(const FrozenModel& model) {
         const bool is_matrix = parameter.shape.size() == 2;
         own.rows = is_matrix ? axes.of(i) : Axis{0};
         own.columns = axes.of(is_matrix ? node.inputs[0] : i);
+        // All groups have the same weights, so the first stands for them.
+        if (is_matrix) own.rows.resize(parameter.shape[0]);
+        own.columns.resize(parameter.shape.back());
       }
     }
   }

@@ -24,7 +24,7 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const
 void Scorer::score(const Rows& rows, float* scores) {
   const FlushDenormals flush;
   has_same_weights_ &= is_frozen_;
-  const std::size_t tile_rows = most_tile_rows(rows);
+  const std::size_t tile_rows = most_tile_rows(model_.network->plan(), rows);
   // The more rows are looked up together, the more of their ids repeat.
   const std::size_t lookup_rows = 4 * tile_rows;
   for (std::size_t start = 0; start < rows.size(); start += lookup_rows) {

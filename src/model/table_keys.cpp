@@ -57,11 +57,11 @@ TableInput TableKeys::input(const Lookup& lookup, std::size_t row) const {
   return {lookup.weights(), slots + before * singles_.size(), slots, list_starts_.data() + before * lists_.size()};
 }
 
-std::size_t most_tile_rows(const Rows& rows) {
+std::size_t most_tile_rows(const ExecutionPlan& plan, const Rows& rows) {
   constexpr std::size_t kIdsInATile = 32768;
   std::size_t ids = 1;
   for (const KeyRange& list : rows.lists) ids += list.size;
-  return std::clamp<std::size_t>(kIdsInATile * rows.size() / ids, 1, Tile::kMostRows);
+  return std::clamp<std::size_t>(kIdsInATile * rows.size() / ids, 1, plan.most_tile_rows());
 }
 
 Tile make_tile(const Rows& rows, Range range, std::span<const TableKeys> keys, std::span<const Lookup* const> lookups,

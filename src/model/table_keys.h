@@ -46,7 +46,7 @@ class TableKeys {
 };
 
 /// Returns how many of these rows a tile should hold at most. Long lists make tiles shorter, to bound the workspace.
-std::size_t most_tile_rows(const Rows& rows);
+std::size_t most_tile_rows(const ExecutionPlan& plan, const Rows& rows);
 
 /// Returns the tile of `rows` in `range`. Each table has its `keys` and their lookup. The tile borrows `inputs`.
 Tile make_tile(const Rows& rows, Range range, std::span<const TableKeys> keys, std::span<const Lookup* const> lookups,

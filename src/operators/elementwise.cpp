@@ -1,6 +1,7 @@
+#include "kernels/functions.h"
 #include "operators/operator.h"
 
-// These operators copy, add and multiply tensors value by value.
+// These operators work on their tensors value by value.
 
 namespace shoal {
 namespace {
@@ -101,6 +102,47 @@ class ScaleOperator final : public Operator {
   float factor() const { return static_cast<float>(attributes<Op>().factor); }
 };
 
+/// Runs `op::Function`.
+class FunctionOperator final : public Operator {
+ public:
+  using Op = op::Function;
+
+  FunctionOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
+      : Operator(plan, stage),
+        function_{enum_named<kernels::Function::Kind>(attributes<Op>().function, op::kFunctions),
+                  static_cast<float>(attributes<Op>().constant)} {}
+
+  void forward(TileState& state) override {
+    kernels::apply_function(function_, state.value(input()), state.output(result()));
+  }
+
+  void backward(TileState& state) override {
+    const ConstMatrix gradient = state.gradient(result());
+    const auto [out, adds] = state.gradient_target(input(), gradient.columns);
+    kernels::function_backward(function_, state.value(input()), state.value(result()), gradient, adds, out);
+  }
+
+ private:
+  kernels::Function function_;
+};
+
+/// Runs `op::Mask`.
+class MaskOperator final : public Operator {
+ public:
+  using Op = op::Mask;
+  using Operator::Operator;
+
+  void forward(TileState& state) override {
+    kernels::apply_mask(state.value(input(0)), state.value(input(1)), false, state.output(result()));
+  }
+
+  void backward(TileState& state) override {
+    const ConstMatrix gradient = state.gradient(result());
+    const auto [out, adds] = state.gradient_target(input(0), gradient.columns);
+    kernels::apply_mask(gradient, state.value(input(1)), adds, out);
+  }
+};
+
 /// Runs `op::Concat`, which copies only the inputs that the plan has not placed within the result.
 class ConcatOperator final : public Operator {
  public:
@@ -174,7 +216,8 @@ void pass_gradient(TileState& state, ConstMatrix gradient, std::size_t node) {
 }
 
 std::unique_ptr<Operator> make_elementwise_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
-  return make_one_of<AddOperator, MultiplyOperator, ScaleOperator, ConcatOperator, ListSumOperator>(plan, stage);
+  return make_one_of<AddOperator, MultiplyOperator, ScaleOperator, FunctionOperator, MaskOperator, ConcatOperator,
+                     ListSumOperator>(plan, stage);
 }
 
 }  // namespace shoal

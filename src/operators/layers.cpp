@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/small_matmul.h"
+#include "operators/dropout_mask.h"
 #include "operators/operator.h"
 
 // These operators are the parts of a dense layer: its product, its activation and its dropout.
@@ -16,78 +17,57 @@ using kernels::Matrix;
 /// Returns a vector of weights or of their gradients as a matrix with the same values in every line.
 template <typename T>
 kernels::IndexedRows<T> repeated(T* vector, std::size_t size) {
-  return {{vector, 1, size, 0}};
+  return {kernels::repeated_row(vector, size)};
 }
 
-/// Zeroes the values that an `op::Dropout` drops in the current tile, and scales the others.
-class DropoutMask {
- public:
-  explicit DropoutMask(const op::Dropout& op) : probability_(static_cast<float>(op.probability)), stream_(op.stream) {}
-
-  /// Draws the tile's mask, which drops nothing outside of training.
-  void draw(const Tile& tile) {
-    row_seeds_.resize(tile.noise ? tile.rows() : 0);
-    if (!tile.noise) return;
-    const Random random = tile.noise->step.at(stream_);
-    for (std::size_t row = 0; row < tile.rows(); ++row)
-      row_seeds_[row] = static_cast<std::uint32_t>(random.bits(tile.noise->places[row]));
-  }
-  void apply(Matrix values) const {
-    if (!row_seeds_.empty()) kernels::dropout(values, row_seeds_.data(), probability_);
-  }
-  /// Returns the factor of the values that are kept.
-  float scale() const { return row_seeds_.empty() ? 1 : 1 / (1 - probability_); }
-
- private:
-  float probability_;
-  std::size_t stream_;
-  std::vector<std::uint32_t> row_seeds_;
-};
-
-/// Runs `op::Linear`, together with the ReLU and the dropout that are fused into it.
+/// Runs `op::Linear`, together with the ReLU and the dropout that are fused into it. Each group is a line of its
+/// products.
 class LinearOperator final : public Operator {
  public:
   using Op = op::Linear;
 
   LinearOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
       : Operator(plan, stage),
-        inputs_(plan.graph().nodes()[input()].width),
-        outputs_(node().width),
+        groups_(attributes<Op>().groups),
+        inputs_(plan.graph().nodes()[input()].width / groups_),
+        outputs_(attributes<Op>().outputs),
+        gradient_inputs_(plan.tensor(input()).gradient_columns),
         has_bias_(attributes<Op>().has_bias),
         kernel_(outputs_ == 1              ? Kernel::kDots
                 : plan.uses_matmul(node()) ? Kernel::kMatmul
-                                           : Kernel::kSmall) {
-    if (stage.dropout) dropout_.emplace(*plan.graph().nodes()[*stage.dropout].as<op::Dropout>());
-    find_leading_embeddings();
+                                           : Kernel::kSmall),
+        dropout_(plan.graph(), stage.dropout) {
+    if (groups_ == 1) find_leading_embeddings();
+    // Only all columns of a contiguous tensor can be cut into groups.
+    if (groups_ > 1 && gradient_inputs_ > 0) gradient_inputs_ = inputs_;
   }
 
   void forward(TileState& state) override {
-    const Matrix out = state.output(result());
+    const Matrix out = state.output(result()).split_rows(groups_);
     if (!state.tile().has_same_weights) {
       const ConstMatrix weights = matrix_in(state.weights());
       forward_weights_.assign({weights, true});
-      backward_weights_.assign({weights.left(state.gradient_columns(input()))});
+      backward_weights_.assign({weights.left(gradient_inputs_)});
     }
     const float* bias = has_bias_ ? state.weights() + offset(1) : nullptr;
     multiply(state, stage().has_relu ? bias : nullptr, out);
     if (has_bias_ && !stage().has_relu) kernels::copy_or_add(out.rows, repeated(bias, outputs_), true, {out});
-    if (!dropout_) return;
-    dropout_->draw(state.tile());
-    dropout_->apply(out);
+    dropout_.draw(state.tile());
+    dropout_.apply(state.output(result()));
   }
 
   void backward(TileState& state) override {
-    const Matrix gradient = state.gradient(result());
+    const Matrix gradient = state.gradient(result()).split_rows(groups_);
     if (stage().has_relu) {
-      kernels::relu_backward(gradient, state.value(result()), dropout_ ? dropout_->scale() : 1,
+      kernels::relu_backward(gradient, state.value(result()).split_rows(groups_), dropout_.scale(),
                              state.weight_gradients() + offset(1));
     } else if (has_bias_) {
       kernels::copy_or_add(gradient.rows, {gradient}, true, repeated(state.weight_gradients() + offset(1), outputs_));
     }
     const kernels::NonzeroMask* nonzeros = nonzeros_of(state, result(), stage().has_relu);
     weights_backward(state, gradient, nonzeros);
-    if (state.tile().on_gradients) state.tile().on_gradients(offset());
-    if (state.gradient_columns(input()) > 0) input_backward(state, gradient, nonzeros);
+    if (state.tile().on_gradients && !node().shares_parameters) state.tile().on_gradients(offset());
+    if (gradient_inputs_ > 0) input_backward(state, gradient, nonzeros);
   }
 
  private:
@@ -111,11 +91,12 @@ class LinearOperator final : public Operator {
 
   /// Returns the mask of a tensor that a ReLU has made, if the products have a use for it.
   const kernels::NonzeroMask* nonzeros_of(TileState& state, std::size_t node, bool follows_relu) const {
-    return follows_relu && kernel_ == Kernel::kMatmul && state.matmul().skips_zeros() ? &state.nonzeros(node) : nullptr;
+    const bool is_of_use = kernel_ == Kernel::kMatmul && groups_ == 1 && state.matmul().skips_zeros();
+    return follows_relu && is_of_use ? &state.nonzeros(node) : nullptr;
   }
 
   void multiply(TileState& state, const float* relu_bias, Matrix out) {
-    const ConstMatrix x = state.value(input());
+    const ConstMatrix x = state.value(input()).split_rows(groups_);
     if (kernel_ == Kernel::kMatmul) {
       const bool follows_relu = plan().tensor(input()).is_sparse;
       kernels::LeftOperand left{{x}, nonzeros_of(state, input(), follows_relu), {}, follows_relu};
@@ -135,17 +116,18 @@ class LinearOperator final : public Operator {
   }
 
   void weights_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) const {
-    const ConstMatrix x = state.value(input());
+    const ConstMatrix x = state.value(input()).split_rows(groups_);
     const Matrix out = matrix_in(state.weight_gradients());
-    if (kernel_ == Kernel::kMatmul)
-      return state.matmul().multiply({{gradient, true}, nonzeros}, x, {out, !state.tile().is_first});
-    if (state.tile().is_first) std::fill_n(out.data, inputs_ * outputs_, 0.0F);
+    const bool adds = !state.tile().is_first || stage().is_shared_later;
+    if (kernel_ == Kernel::kMatmul) return state.matmul().multiply({{gradient, true}, nonzeros}, x, {out, adds});
+    if (!adds) std::fill_n(out.data, inputs_ * outputs_, 0.0F);
     if (kernel_ == Kernel::kDots) return kernels::add_weighted_rows(x, gradient.data, out.data);
     kernels::add_transposed_product_small(gradient, x, out);
   }
 
   void input_backward(TileState& state, ConstMatrix gradient, const kernels::NonzeroMask* nonzeros) {
-    const auto [out, adds] = state.gradient_target(input(), state.gradient_columns(input()));
+    const auto [whole, adds] = state.gradient_target(input(), groups_ * gradient_inputs_);
+    const Matrix out = whole.split_rows(groups_);
     const ConstMatrix weights = backward_weights_.plain();
     if (kernel_ == Kernel::kDots)
       return kernels::multiply_add(out.rows, repeated(weights.data, out.columns), {gradient}, adds, {out});
@@ -153,15 +135,35 @@ class LinearOperator final : public Operator {
     state.matmul().multiply({{gradient}, nonzeros}, backward_weights_, {out, adds});
   }
 
-  std::size_t inputs_;
+  std::size_t groups_;
+  std::size_t inputs_;  ///< This and the next two count the columns of one group.
   std::size_t outputs_;
+  std::size_t gradient_inputs_;
   bool has_bias_;
   Kernel kernel_;
-  std::optional<DropoutMask> dropout_;
+  DropoutMask dropout_;
   std::optional<std::size_t> leading_table_;
   std::size_t leading_fields_ = 0;
   kernels::RightOperand forward_weights_;
   kernels::RightOperand backward_weights_;
+};
+
+/// Runs an `op::Parameter` that some reader needs as a copy in each row.
+class ParameterOperator final : public Operator {
+ public:
+  using Op = op::Parameter;
+  using Operator::Operator;
+
+  void forward(TileState& state) override {
+    const Matrix out = state.output(result());
+    kernels::copy_or_add(out.rows, repeated(state.weights() + offset(), out.columns), false, {out});
+  }
+
+  void backward(TileState& state) override {
+    const ConstMatrix gradient = state.gradient(result());
+    kernels::copy_or_add(gradient.rows, {gradient}, true,
+                         repeated(state.weight_gradients() + offset(), gradient.columns));
+  }
 };
 
 /// Runs `op::OutputBias`.
@@ -184,16 +186,14 @@ class OutputBiasOperator final : public Operator {
   }
 };
 
-/// Runs an `op::Activation` that is fused into no linear layer.
+/// Runs an `op::Activation` that is fused into no layer.
 class ActivationOperator final : public Operator {
  public:
   using Op = op::Activation;
 
   ActivationOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
       : Operator(plan, stage),
-        // The kernels number the activations in the order of their names.
-        function_(static_cast<kernels::Activation>(std::ranges::find(op::kActivations, attributes<Op>().function) -
-                                                   op::kActivations.begin())) {}
+        function_(enum_named<kernels::Activation>(attributes<Op>().function, op::kActivations)) {}
 
   void forward(TileState& state) override {
     kernels::activate(function_, state.value(input()), state.output(result()));
@@ -209,13 +209,13 @@ class ActivationOperator final : public Operator {
   kernels::Activation function_;
 };
 
-/// Runs an `op::Dropout` that is fused into no linear layer.
+/// Runs an `op::Dropout` that is fused into no layer.
 class DropoutOperator final : public Operator {
  public:
   using Op = op::Dropout;
 
   DropoutOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
-      : Operator(plan, stage), mask_(attributes<Op>()) {}
+      : Operator(plan, stage), mask_(plan.graph(), stage.node) {}
 
   void forward(TileState& state) override {
     const Matrix out = state.output(result());
@@ -237,7 +237,8 @@ class DropoutOperator final : public Operator {
 }  // namespace
 
 std::unique_ptr<Operator> make_layer_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
-  return make_one_of<LinearOperator, OutputBiasOperator, ActivationOperator, DropoutOperator>(plan, stage);
+  return make_one_of<LinearOperator, ParameterOperator, OutputBiasOperator, ActivationOperator, DropoutOperator>(plan,
+                                                                                                                 stage);
 }
 
 }  // namespace shoal

@@ -7,8 +7,9 @@ namespace shoal {
 namespace {
 
 std::unique_ptr<Operator> make_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
-  for (const auto make : {make_lookup_operator, make_layer_operator, make_batch_norm_operator,
-                          make_elementwise_operator, make_vector_operator, make_piecewise_linear_operator}) {
+  for (const auto make :
+       {make_lookup_operator, make_layer_operator, make_batch_norm_operator, make_elementwise_operator,
+        make_vector_operator, make_piecewise_linear_operator, make_gather_operator}) {
     if (std::unique_ptr<Operator> made = make(plan, stage)) return made;
   }
   throw Error("the graph has an operator that the CPU cannot run.");
@@ -36,7 +37,11 @@ void NetworkRunner::backward(const Tile& tile, const float* output_gradients, fl
   state_->begin_backward(tile, gradients, row_gradients);
   pass_gradient(*state_, {output_gradients, tile.rows(), nodes.back().width, nodes.back().width}, nodes.size() - 1);
   for (std::size_t i = operators_.size(); i-- > 0;) {
-    if (state_->gradient_columns(plan_.stages()[i].output) > 0) operators_[i]->backward(*state_);
+    const ExecutionPlan::Stage& stage = plan_.stages()[i];
+    if (state_->gradient_columns(stage.output) == 0) continue;
+    // A result that is only detached or compared gets no gradient. Zeros would become NaN where a slope is infinite.
+    const bool has_weights = nodes[stage.node].inputs.empty() || nodes[stage.node].parameters.size() > 0;
+    if (has_weights || state_->has_gradient(stage.output)) operators_[i]->backward(*state_);
   }
 }
 

@@ -43,6 +43,12 @@ class Operator {
 /// the plan has given both one place.
 void pass_gradient(TileState& state, kernels::ConstMatrix gradient, std::size_t node);
 
+/// Returns the kernels' `Enum` for one of `names`, which they number in the same order.
+template <typename Enum>
+Enum enum_named(std::string_view name, std::span<const std::string_view> names) {
+  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+}
+
 // Each of these makes the operator for a stage if it is among those of that file, and returns null otherwise.
 
 std::unique_ptr<Operator> make_lookup_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
@@ -50,6 +56,7 @@ std::unique_ptr<Operator> make_layer_operator(const ExecutionPlan& plan, const E
 std::unique_ptr<Operator> make_batch_norm_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_elementwise_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_vector_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
+std::unique_ptr<Operator> make_gather_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_piecewise_linear_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 
 /// Makes the one among `Operators` whose `Op` is that of the stage's node, or returns null.

@@ -16,10 +16,11 @@ class ExecutionPlan {
   struct Stage {
     std::size_t node = 0;
     std::size_t output = 0;               ///< The stage writes this node's tensor, and skips those on the way to it.
-    bool has_relu = false;                ///< A ReLU follows the linear layer.
+    bool has_relu = false;                ///< A ReLU follows the linear layer or the batch normalization.
     std::optional<std::size_t> dropout;   ///< This dropout follows that ReLU.
     std::optional<std::size_t> wide_sum;  ///< The lookup also computes this sum over the same table rows.
     std::optional<std::size_t> pair_sum;  ///< With a wide sum, the lookup also computes this sum of its pairs.
+    bool is_shared_later = false;  ///< A later stage has the same parameters, and so writes their gradients first.
   };
 
   /// A matrix in a thread's workspace. It holds several tensors if they are slices or parts of a concatenation, or if
@@ -32,9 +33,12 @@ class ExecutionPlan {
   };
   /// This stands for the tile's dense values, which are no part of the workspace.
   static constexpr std::size_t kDenseBlock = SIZE_MAX;
+  /// This stands for the model's weights, as a matrix with a stride of 0. An `op::Parameter` stays there if all its
+  /// readers can take that, and they then add straight to the weights' gradients.
+  static constexpr std::size_t kWeightsBlock = SIZE_MAX - 1;
 
   /// The place of one node's tensor, and what is known of its values. An operator's own result of one column is always
-  /// contiguous.
+  /// contiguous, and so are the input and the result of a layer with groups.
   struct Tensor {
     std::size_t block = kDenseBlock;
     std::size_t first = 0;             ///< This is its first column in the block.
@@ -64,20 +68,28 @@ class ExecutionPlan {
   bool uses_matmul(const Node& node) const;
   /// Returns whether any product of a forward pass is in `precision`, which is bf16 or int8, when that is asked for.
   bool has_product_in(Precision precision) const;
+  /// Returns the most rows that a tile should have, which is fewer for a graph whose tensors would overflow the cache.
+  std::size_t most_tile_rows() const { return most_tile_rows_; }
 
  private:
   void place_fields();
+  void place_parameters();
   /// Makes the stages, and returns for each node whether its tensor is skipped.
   std::vector<bool> fuse();
   void fuse_lookup(Stage& stage, std::vector<bool>& is_fused) const;
+  void find_shared_parameters();
+  /// Returns for each node whether its tensor must be contiguous for a layer with groups.
+  std::vector<bool> find_contiguous() const;
   void place_tensors(const std::vector<bool>& is_skipped);
   void describe_values();
+  void bound_tiles();
 
   const Graph& graph_;
   std::vector<FieldPlace> fields_;
   std::vector<Stage> stages_;
   std::vector<Block> blocks_;
   std::vector<Tensor> tensors_;
+  std::size_t most_tile_rows_ = 0;
 };
 
 }  // namespace shoal

@@ -68,6 +68,7 @@ ConstMatrix TileState::value(std::size_t node) const {
   const ExecutionPlan::Tensor& tensor = plan_.tensor(node);
   const std::size_t width = plan_.graph().nodes()[node].width;
   if (tensor.block == ExecutionPlan::kDenseBlock) return tile_->dense.slice(tensor.first, width);
+  if (is_in_weights(node)) return {weights_ + tensor.first, tile_->rows(), width, 0};
   const ExecutionPlan::Block& block = plan_.blocks()[tensor.block];
   return {values_[tensor.block].data() + tensor.first, lines_of(block), width, block.stride};
 }
@@ -85,11 +86,14 @@ auto TileState::clearing(std::size_t node) {
 }
 
 Matrix TileState::gradient(std::size_t node) {
+  if (is_in_weights(node))
+    return {weight_gradients_ + plan_.tensor(node).first, tile_->rows(), plan_.graph().nodes()[node].width, 0};
   written_.complete(node, clearing(node));
   return view(node, gradients_);
 }
 
 TileState::GradientTarget TileState::gradient_target(std::size_t node, std::size_t columns) {
+  if (is_in_weights(node)) return {gradient(node).left(columns), true};
   const bool adds = written_.claim(node, columns, clearing(node));
   return {view(node, gradients_).left(columns), adds};
 }

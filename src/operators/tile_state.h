@@ -58,6 +58,7 @@ class TileState {
   GradientTarget gradient_target(std::size_t node, std::size_t columns);
 
  private:
+  bool is_in_weights(std::size_t node) const { return plan_.tensor(node).block == ExecutionPlan::kWeightsBlock; }
   std::size_t lines_of(const ExecutionPlan::Block& block) const;
   kernels::Matrix view(std::size_t node, std::vector<Buffer<float>>& blocks) const;
   auto clearing(std::size_t node);

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/batched_matmul.h"
 #include "kernels/interaction.h"
-#include "kernels/softmax.h"
+#include "kernels/reductions.h"
 #include "operators/operator.h"
 
 // These operators read a row as several vectors, or as a matrix.
@@ -13,11 +14,9 @@ namespace {
 using kernels::ConstMatrix;
 using kernels::Matrix;
 
-/// Sets `out` to the sum of the vectors in each row of `x`, which are as wide as `out`.
-void sum_vectors(ConstMatrix x, Matrix out) {
-  for (std::size_t row = 0; row < out.rows; ++row) std::fill_n(out.row(row), out.columns, 0.0F);
-  for (std::size_t first = 0; first < x.columns; first += out.columns)
-    kernels::copy_or_add(x.rows, {x.slice(first, out.columns)}, true, {out});
+/// Returns how an `op::Sum` or an `op::Max` reads the rows of `x`.
+kernels::VectorGroups vectors_in(ConstMatrix x, const auto& op) {
+  return {op.groups, x.columns / op.groups / op.size, op.size};
 }
 
 /// Returns the logarithm of the sum of the values' exponentials, without overflow.
@@ -34,13 +33,33 @@ class SumOperator final : public Operator {
   using Op = op::Sum;
   using Operator::Operator;
 
-  void forward(TileState& state) override { sum_vectors(state.value(input()), state.output(result())); }
+  void forward(TileState& state) override {
+    const ConstMatrix x = state.value(input());
+    kernels::sum_vectors(vectors_in(x, attributes<Op>()), x, state.output(result()));
+  }
 
   void backward(TileState& state) override {
     const ConstMatrix gradient = state.gradient(result());
     const auto [out, adds] = state.gradient_target(input(), state.value(input()).columns);
-    for (std::size_t first = 0; first < out.columns; first += gradient.columns)
-      kernels::copy_or_add(out.rows, {gradient}, adds, {out.slice(first, gradient.columns)});
+    kernels::sum_vectors_backward(vectors_in(out, attributes<Op>()), gradient, adds, out);
+  }
+};
+
+/// Runs `op::Max`.
+class MaxOperator final : public Operator {
+ public:
+  using Op = op::Max;
+  using Operator::Operator;
+
+  void forward(TileState& state) override {
+    const ConstMatrix x = state.value(input());
+    kernels::max_vectors(vectors_in(x, attributes<Op>()), x, state.output(result()));
+  }
+
+  void backward(TileState& state) override {
+    const ConstMatrix x = state.value(input());
+    kernels::max_vectors_backward(vectors_in(x, attributes<Op>()), x, state.value(result()), state.gradient(result()),
+                                  state.gradient(input()));
   }
 };
 
@@ -105,28 +124,13 @@ class SoftmaxOperator final : public Operator {
   using Operator::Operator;
 
   void forward(TileState& state) override {
-    const ConstMatrix x = state.value(input());
-    const Matrix out = state.output(result());
-    const std::size_t size = attributes<Op>().size;
-    for (std::size_t row = 0; row < x.rows; ++row) {
-      for (std::size_t first = 0; first < x.columns; first += size)
-        kernels::softmax({x.row(row) + first, size}, out.row(row) + first);
-    }
+    kernels::softmax_vectors(attributes<Op>().size, state.value(input()), state.output(result()));
   }
 
   void backward(TileState& state) override {
-    const ConstMatrix shares = state.value(result());
     const ConstMatrix gradient = state.gradient(result());
-    const Matrix out = state.gradient(input());
-    const std::size_t size = attributes<Op>().size;
-    for (std::size_t row = 0; row < out.rows; ++row) {
-      for (std::size_t first = 0; first < out.columns; first += size) {
-        float mean = 0;
-        for (std::size_t i = first; i < first + size; ++i) mean += shares.row(row)[i] * gradient.row(row)[i];
-        for (std::size_t i = first; i < first + size; ++i)
-          out.row(row)[i] += shares.row(row)[i] * (gradient.row(row)[i] - mean);
-      }
-    }
+    const auto [out, adds] = state.gradient_target(input(), gradient.columns);
+    kernels::softmax_vectors_backward(attributes<Op>().size, state.value(result()), gradient, adds, out);
   }
 };
 
@@ -154,19 +158,17 @@ class LogSumExpOperator final : public Operator {
   }
 };
 
-/// Runs `op::BatchedProduct`. Line i of a row's result is the sum over k of a[i, k] times line k of b.
+/// Runs `op::BatchedProduct`.
 class BatchedProductOperator final : public Operator {
  public:
   using Op = op::BatchedProduct;
-  using Operator::Operator;
+
+  BatchedProductOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
+      : Operator(plan, stage),
+        matmul_({attributes<Op>().groups, outer_extent(0), attributes<Op>().inner, outer_extent(1)}) {}
 
   void forward(TileState& state) override {
-    const ConstMatrix a = state.value(input(0));
-    const ConstMatrix b = state.value(input(1));
-    const Matrix out = state.output(result());
-    for_each_term(state, [&](std::size_t of_a, std::size_t of_b, std::size_t of_result, std::size_t n) {
-      kernels::multiply_add(out.rows, {b.slice(of_b, n)}, {a.slice(of_a, 1)}, of_b > 0, {out.slice(of_result, n)});
-    });
+    if (node().width > 0) matmul_.forward(state.value(input(0)), state.value(input(1)), state.output(result()));
   }
 
   void backward(TileState& state) override {
@@ -174,36 +176,28 @@ class BatchedProductOperator final : public Operator {
     const ConstMatrix b = state.value(input(1));
     const ConstMatrix gradient = state.gradient(result());
     if (state.gradient_columns(input(0)) > 0) {
-      const TileState::GradientTarget target = state.gradient_target(input(0), a.columns);
-      for_each_term(state, [&](std::size_t of_a, std::size_t of_b, std::size_t of_result, std::size_t n) {
-        kernels::multiply_add(a.rows, {gradient.slice(of_result, n)}, {b.slice(of_b, n)}, target.adds,
-                              {target.matrix.slice(of_a, 1)});
-      });
+      const auto [out, adds] = state.gradient_target(input(0), a.columns);
+      matmul_.left_backward(gradient, b, adds, out);
     }
     if (state.gradient_columns(input(1)) > 0) {
-      const TileState::GradientTarget target = state.gradient_target(input(1), b.columns);
-      for_each_term(state, [&](std::size_t of_a, std::size_t of_b, std::size_t of_result, std::size_t n) {
-        kernels::multiply_add(a.rows, {gradient.slice(of_result, n)}, {a.slice(of_a, 1)}, target.adds || of_result > 0,
-                              {target.matrix.slice(of_b, n)});
-      });
+      const auto [out, adds] = state.gradient_target(input(1), b.columns);
+      matmul_.right_backward(a, gradient, adds, out);
     }
   }
 
  private:
-  /// Calls `use` with the column of each a[i, k], the first columns of line k of b and of line i of the result, and the
-  /// length n of those lines.
-  template <typename Use>
-  void for_each_term(const TileState& state, const Use& use) const {
-    const std::size_t inner = attributes<Op>().inner;
-    const std::size_t n = state.value(input(1)).columns / inner;
-    for (std::size_t at = 0; at < state.value(input(0)).columns; ++at) use(at, at % inner * n, at / inner * n, n);
+  /// Returns m for the first input, and n for the second.
+  std::size_t outer_extent(std::size_t index) const {
+    return plan().graph().nodes()[input(index)].width / attributes<Op>().groups / attributes<Op>().inner;
   }
+
+  kernels::BatchedMatmul matmul_;
 };
 
 }  // namespace
 
 std::unique_ptr<Operator> make_vector_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
-  return make_one_of<SumOperator, PairSumOperator, PairDotsOperator, SoftmaxOperator, LogSumExpOperator,
+  return make_one_of<SumOperator, MaxOperator, PairSumOperator, PairDotsOperator, SoftmaxOperator, LogSumExpOperator,
                      BatchedProductOperator>(plan, stage);
 }
 

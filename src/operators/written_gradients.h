@@ -19,7 +19,10 @@ class WrittenGradients {
     for (std::size_t i = 0; i < is_written_.size(); ++i) is_written_[i].assign(plan_.blocks()[i].width, 0);
   }
 
-  bool has_any(std::size_t node) { return std::ranges::count(columns_of(node), 1) > 0; }
+  bool has_any(std::size_t node) {
+    const std::span<char> all = columns_of(node);
+    return std::ranges::find(all, 1) != all.end();
+  }
 
   /// Has all columns of a node's gradient cleared that nobody has written.
   template <typename Clear>

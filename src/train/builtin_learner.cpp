@@ -30,6 +30,7 @@ class BuiltinLearner final : public Learner {
         pointwise_weight_(settings.pointwise_weight),
         heads_(model.heads),
         outputs_(count_outputs(heads_)),
+        plan_(model.network->plan()),
         matrices_(model.network->layout().matrices()),
         normalizes_(model.network->graph().has<op::BatchNorm>()),
         has_noise_(normalizes_ || model.network->graph().has<op::Dropout>()),
@@ -122,7 +123,7 @@ class BuiltinLearner final : public Learner {
     const Range mine = uncut(share({0, rows.size()}, thread, pool_.size()));
     float* gradients = layers.fresh_gradients(thread, matrices_.first(mine.size() > 0 ? matrices_.size() : 0)).data();
     // The others wait for this thread's sums even if it has no rows.
-    const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), most_tile_rows(rows));
+    const std::size_t tiles = normalizes_ ? 1 : divide_up(mine.size(), most_tile_rows(plan_, rows));
     own.loss = 0;
     for (std::size_t index = 0; index < tiles; ++index) {
       group_.heartbeat(replica_);
@@ -196,6 +197,7 @@ class BuiltinLearner final : public Learner {
   float pointwise_weight_;
   const Heads& heads_;
   std::size_t outputs_;
+  const ExecutionPlan& plan_;
   std::span<const Range> matrices_;
   bool normalizes_;
   bool has_noise_;  ///< Whether training sees other outputs than prediction would give.

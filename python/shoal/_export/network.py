@@ -18,6 +18,19 @@ from shoal._export.graph import Graph, Output, Value
 Node = Mapping[str, Any]
 
 _ACTIVATIONS = {"relu": "Relu", "leaky-relu": "LeakyRelu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
+_FUNCTIONS = {
+    "abs": "Abs",
+    "floor": "Floor",
+    "exp": "Exp",
+    "log": "Log",
+    "softplus": "Softplus",
+    "erf": "Erf",
+    "sin": "Sin",
+    "cos": "Cos",
+    "detach": "Identity",
+}
+_FUNCTIONS_WITH_CONSTANT = {"shift": "Add", "power": "Pow", "at-least": "Max", "at-most": "Min"}
+_COMPARISONS = {"greater": "Greater", "equal": "Equal"}
 
 
 def add_network(graph: Graph, model: _core.Model, dense: Value | None, fields: Sequence[Field]) -> list[Output]:
@@ -74,10 +87,21 @@ class _ForwardPass:
         return self._fields[self._input(node)["list"]].pool(x, "sum")
 
     def linear(self, node: Node, x: Value | None) -> Value:
-        graph = self._graph
-        weight = self._parameters[node["name"] + ".weight"].reshape(node["width"], self._input(node)["width"])
-        product = graph("MatMul", x, weight.T) if x else graph.zeros(node["width"])
-        return graph("Add", product, self._parameters[node["name"] + ".bias"]) if node["has_bias"] else product
+        graph, groups = self._graph, node.get("groups", 1)
+        inputs = self._input(node)["width"] // groups
+        weight = self._parameters[node["name"] + ".weight"].reshape(node["outputs"], inputs)
+        if x is None:
+            product = graph.zeros(node["width"])
+        elif groups == 1:
+            product = graph("MatMul", x, weight.T)
+        else:
+            product = graph("Flatten", graph("MatMul", self._as_vectors(node, x, inputs), weight.T))
+        if not node["has_bias"]:
+            return product
+        return graph("Add", product, np.tile(self._parameters[node["name"] + ".bias"], groups))
+
+    def parameter(self, node: Node) -> Value:
+        return self._graph("Add", self._graph.zeros(node["width"]), self._parameters[node["name"]])
 
     def piecewise_linear(self, node: Node, x: Value) -> Value:
         graph, points = self._graph, node["points"]
@@ -95,13 +119,29 @@ class _ForwardPass:
 
     def batch_norm(self, node: Node, x: Value) -> Value:
         keys = ("weight", "bias", "running_mean", "running_var")
-        *others, variance = (self._parameters[f"{node['name']}.{key}"] for key in keys)
-        return self._graph("BatchNormalization", x, *others, variance.clip(0))
+        *others, variance = (np.tile(self._parameters[f"{node['name']}.{key}"], node.get("groups", 1)) for key in keys)
+        epsilon = {"epsilon": float(node["epsilon"])} if "epsilon" in node else {}
+        return self._graph("BatchNormalization", x, *others, variance.clip(0), **epsilon)
 
     def activation(self, node: Node, x: Value) -> Value:
         if node["function"] == "silu":
             return self._graph("Mul", x, self._graph("Sigmoid", x))
         return self._graph(_ACTIVATIONS[node["function"]], x)
+
+    def function(self, node: Node, x: Value) -> Value:
+        graph, name, constant = self._graph, node["function"], float(node["constant"])
+        if name in _FUNCTIONS_WITH_CONSTANT:
+            return graph(_FUNCTIONS_WITH_CONSTANT[name], x, constant)
+        if name in _COMPARISONS:
+            return graph.cast(graph(_COMPARISONS[name], x, constant), "FLOAT")
+        if name == "log1p":
+            # In float32, the sum would lose the digits of a small value.
+            total = graph("Add", graph.cast(x, "DOUBLE"), graph.cast(graph("Identity", 1.0), "DOUBLE"))
+            return graph.cast(graph("Log", total), "FLOAT")
+        if name == "logit":
+            x = graph("Clip", x, 1e-30, 1 - 2**-24)
+            return graph("Log", graph("Div", x, graph("Sub", 1.0, x)))
+        return graph(_FUNCTIONS[name], x)
 
     def dropout(self, node: Node, x: Value) -> Value:
         return x
@@ -127,11 +167,20 @@ class _ForwardPass:
     def multiply(self, node: Node, a: Value, b: Value) -> Value:
         return self._graph("Mul", a, self._broadcast(node, b))
 
+    def mask(self, node: Node, x: Value, mask: Value) -> Value:
+        return self._graph("Where", self._graph("Equal", mask, 0.0), 0.0, x)
+
     def scale(self, node: Node, x: Value) -> Value:
         return self._graph("Mul", x, float(node["factor"]))
 
     def sum(self, node: Node, x: Value | None) -> Value:
-        return self._graph.sum(self._as_vectors(node, x, node["size"]), 1) if x else self._graph.zeros(node["width"])
+        graph = self._graph
+        if x is None:
+            return graph.zeros(node["width"])
+        return graph("Flatten", graph.sum(self._as_matrices(node, x, node["size"]), 2))
+
+    def max(self, node: Node, x: Value) -> Value:
+        return self._graph("Flatten", self._graph("ReduceMax", self._as_matrices(node, x, node["size"]), axes=[2]))
 
     def softmax(self, node: Node, x: Value) -> Value:
         return self._graph("Flatten", self._graph("Softmax", self._as_vectors(node, x, node["size"])))
@@ -141,8 +190,9 @@ class _ForwardPass:
 
     def batched_product(self, node: Node, a: Value, b: Value) -> Value:
         graph, inner = self._graph, node["inner"]
-        matrices = graph("Reshape", b, [0, inner, self._input(node, 1)["width"] // inner])
-        return graph("Flatten", graph("MatMul", self._as_vectors(node, a, inner), matrices))
+        columns = self._input(node, 1)["width"] // node.get("groups", 1) // inner
+        product = graph("MatMul", self._as_matrices(node, a, inner), self._as_matrices(node, b, columns, 1))
+        return graph("Flatten", product)
 
     def concat(self, node: Node, *parts: Value | None) -> Value:
         return self._graph.join(parts)
@@ -150,12 +200,20 @@ class _ForwardPass:
     def slice(self, node: Node, x: Value) -> Value:
         return self._graph("Slice", x, [node["first"]], [node["first"] + node["size"]], [-1])
 
+    def gather(self, node: Node, *parts: Value | None) -> Value:
+        return self._graph("Gather", self._graph.join(parts), node["columns"], axis=1)
+
     def _input(self, node: Node, index: int = 0) -> Node:
         return self._nodes[int(node["inputs"][index])]
 
     def _as_vectors(self, node: Node, x: Value, size: int) -> Value:
         """Reshapes `x`, which is the node's first input, to [rows, vectors, size]."""
         return self._graph("Reshape", x, [0, self._input(node)["width"] // size, size])
+
+    def _as_matrices(self, node: Node, x: Value, columns: int, index: int = 0) -> Value:
+        """Reshapes `x`, which is the node's input `index`, to [rows, groups, lines, columns]."""
+        groups = node.get("groups", 1)
+        return self._graph("Reshape", x, [0, groups, self._input(node, index)["width"] // groups // columns, columns])
 
     def _broadcast(self, node: Node, second: Value) -> Value:
         lacks_list = "list" in node and "list" not in self._input(node, 1)

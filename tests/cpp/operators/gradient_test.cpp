@@ -28,13 +28,36 @@ class RandomProblem {
              .noise = DropoutSeeds{Random(4, Stream::kDropout), places_.data()}};
   }
 
-  void expect_gradients_to_agree() {
+  /// Returns the gradients of the weights. The tables keep theirs.
+  std::vector<float> find_gradients() {
     std::vector<float> gradients(weights_.size());
     std::vector<float*> row_gradients(tables_.size());
     std::ranges::transform(tables_, row_gradients.begin(), [](Table& table) { return table.gradients.data(); });
-    loss();
-    runner_.backward(tile_, output_gradients_.data(), gradients.data(), row_gradients);
+    // Two tiles have the same rows and half the gradient each. The first must overwrite the gradients of the matrices.
+    std::vector<float> halves = output_gradients_;
+    for (float& half : halves) half /= 2;
+    for (const Range matrix : network_.layout().matrices())
+      std::fill_n(gradients.data() + matrix.begin, matrix.size(), NAN);
+    std::vector<float> promised;
+    for (const bool is_first : {true, false}) {
+      tile_.is_first = is_first;
+      if (!is_first) {
+        tile_.on_gradients = [&](std::size_t first) {
+          promised.insert(promised.begin(), gradients.data() + first,
+                          gradients.data() + gradients.size() - promised.size());
+        };
+      }
+      loss();
+      runner_.backward(tile_, halves.data(), gradients.data(), row_gradients);
+    }
+    tile_.on_gradients = nullptr;
+    EXPECT_TRUE(std::ranges::equal(promised, std::span(gradients).last(promised.size())))
+        << "a gradient has changed late";
+    return gradients;
+  }
 
+  void expect_gradients_to_agree() {
+    const std::vector<float> gradients = find_gradients();
     for (const Parameter& parameter : network_.layout().parameters()) {
       if (parameter.kind == Parameter::Kind::kRunningStatistic) continue;
       expect_slopes(parameter.name, std::span(weights_).subspan(parameter.offset, parameter.size),
@@ -139,6 +162,78 @@ OperatorCase over_list(std::string name, const op::Any& op) {
           }};
 }
 
+/// Makes a case that applies `ops` one after the other.
+OperatorCase chain(std::string name, const std::vector<op::Any>& ops) {
+  return {std::move(name), [ops](GraphBuilder& graph, Tensor x) {
+            for (const op::Any& op : ops) x = graph.apply(op, {x});
+            return x;
+          }};
+}
+
+op::Linear grouped(std::string name, std::size_t outputs, std::size_t groups) {
+  return {.name = std::move(name), .outputs = outputs, .groups = groups};
+}
+
+std::vector<OperatorCase> layer_cases() {
+  const op::Activation relu;
+  const op::Activation tanh{"tanh"};
+  const op::Dropout dropout{0.3, 1};
+  return {
+      unary("grouped_linear", grouped("layer", 5, 3)),
+      unary("grouped_linear_of_one_output", grouped("layer", 1, 4)),
+      chain("grouped_linear_with_matmul", {grouped("first", 65, 2), tanh, grouped("second", 64, 2), op::Scale{0.05}}),
+      chain("fused_grouped_linear", {grouped("first", 5, 3), relu, dropout, grouped("second", 2, 5)}),
+      chain("shared_linear", {grouped("a", 12, 1), tanh, grouped("b", 24, 1), tanh, grouped("a", 12, 2)}),
+      chain("shared_linear_with_matmul", {grouped("a", 16, 1), tanh, grouped("b", 12, 1), tanh, grouped("a", 16, 1)}),
+      unary("grouped_batch_norm", op::BatchNorm{"norm", 3, 0.1}),
+      chain("fused_batch_norm", {op::BatchNorm{"norm", 3}, relu, dropout}),
+      {"groups_among_concats",
+       [](GraphBuilder& graph, Tensor x) {
+         const Tensor mixed = graph.concat({x, graph.dense()});
+         const Tensor sum = graph.add({graph.apply(grouped("layer", 6, 2), {mixed}), x});
+         return graph.concat({mixed, sum, graph.apply(op::BatchNorm{"norm", 4}, {x})});
+       }},
+  };
+}
+
+std::vector<OperatorCase> parameter_cases() {
+  std::vector<OperatorCase> cases;
+  const std::vector<std::pair<op::Any, std::size_t>> readers = {{op::Add{}, 12},
+                                                                {op::Add{}, 1},
+                                                                {op::Multiply{}, 12},
+                                                                {op::Multiply{}, 1},
+                                                                {op::BatchedProduct{3, 2}, 30},
+                                                                {op::Concat{}, 5},
+                                                                {op::Gather{{0, 1, 2, 3, 13, 13, 12, 5}}, 2}};
+  for (const auto& [reader, size] : readers) {
+    for (const bool is_first : {false, true}) {
+      if (is_first && size == 1) continue;
+      cases.push_back({"parameter_" + std::to_string(cases.size()),
+                       [is_first, op = reader, width = size](GraphBuilder& graph, Tensor x) {
+                         const Tensor own = graph.apply(op::Parameter{"own", width});
+                         return graph.apply(op, {is_first ? own : x, is_first ? x : own});
+                       }});
+    }
+  }
+  cases.push_back({"copied_parameter", [](GraphBuilder& graph, Tensor x) {
+                     const Tensor own = graph.apply(op::Parameter{"own", 12});
+                     return graph.add({graph.multiply({x, graph.activate("tanh", own)}), own});
+                   }});
+  return cases;
+}
+
+/// Each function that has a slope gets values from 0.2 to 0.8.
+std::vector<OperatorCase> function_cases() {
+  std::vector<OperatorCase> cases;
+  for (const std::string_view name : op::kFunctions) {
+    if (name == "greater" || name == "equal" || name == "floor" || name == "detach") continue;
+    const std::string function(name);
+    cases.push_back(chain(function, {op::Activation{"sigmoid"}, op::Scale{0.6}, op::Function{"shift", 0.2},
+                                     op::Function{function, 0.45}}));
+  }
+  return cases;
+}
+
 std::vector<OperatorCase> operator_cases() {
   std::vector<OperatorCase> cases = {
       unary("linear", op::Linear{"layer", 19}),
@@ -149,6 +244,10 @@ std::vector<OperatorCase> operator_cases() {
       unary("pair_dots", op::PairDots{3}),
       unary("scale", op::Scale{-1.5}),
       unary("sum", op::Sum{4}),
+      unary("grouped_sum", op::Sum{2, 3}),
+      unary("sum_of_runs", op::Sum{1, 3}),
+      unary("max", op::Max{2, 2}),
+      unary("max_of_runs", op::Max{1, 3}),
       unary("softmax", op::Softmax{3}),
       unary("log_sum_exp", op::LogSumExp{}),
       unary("slice", op::Slice{3, 7}),
@@ -160,12 +259,19 @@ std::vector<OperatorCase> operator_cases() {
       binary("batched_product", op::BatchedProduct{3}, 15),
       binary("mixture", op::BatchedProduct{12}, 24),
       binary("outer_product", op::BatchedProduct{1}, 5),
+      binary("grouped_product", op::BatchedProduct{2, 3}, 30),
+      binary("gather", op::Gather{{16, 0, 1, 2, 3, 4, 13, 13, 13, 13, 12, 11, 2}}, 5),
       binary("concat", op::Concat{}, 5),
       over_list("add_to_list", op::Add{}),
       over_list("multiply_list", op::Multiply{}),
       {"in_place",
        [](GraphBuilder& graph, Tensor x) {
          return graph.concat({x, graph.activate("relu", graph.add({graph.linear("other", x, x.width), x, x}))});
+       }},
+      {"mask",
+       [](GraphBuilder& graph, Tensor x) {
+         const Tensor signs = graph.apply(op::Function{"greater"}, {graph.dense()});
+         return graph.apply(op::Mask{}, {x, graph.apply(op::Gather{{0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1}}, {signs})});
        }},
       {"square",
        [](GraphBuilder& graph, Tensor x) {
@@ -180,6 +286,8 @@ std::vector<OperatorCase> operator_cases() {
          return graph.concat({x, graph.dense(), x});
        }},
   };
+  for (const auto& more : {layer_cases(), parameter_cases(), function_cases()})
+    cases.insert(cases.end(), more.begin(), more.end());
   for (const std::string_view function : op::kActivations)
     cases.push_back(unary(std::string(function), op::Activation{std::string(function)}));
   for (const std::string_view name : op::kPoolings) {
@@ -210,6 +318,20 @@ TEST(Gradients, OfEachOperatorAgreeWithFiniteDifferences) {
     RandomProblem(graph).expect_gradients_to_agree();
   }
   EXPECT_EQ(operators.size(), std::variant_size_v<op::Any>) << "an operator has no case";
+}
+
+TEST(Gradients, PassNeitherAFlatFunctionNorAMaskNorAConstant) {
+  const auto build = [](GraphBuilder& graph, Tensor x) {
+    // The slope of this root is infinite, so even a gradient of 0 must not reach it.
+    const Tensor root = graph.apply(op::Function{"power", 0.5}, {graph.scale(x, 0)});
+    Tensor sum = graph.apply(op::Mask{}, {graph.apply(op::Parameter{"constant", 12, true}), x});
+    for (const char* function : {"greater", "equal", "floor", "detach"})
+      sum = graph.add({sum, graph.apply(op::Function{function}, {root}), graph.apply(op::Function{function}, {x})});
+    return graph.with_output_bias(sum);
+  };
+  const Graph graph = graph_of({"flat", build});
+  const std::vector<float> gradients = RandomProblem(graph).find_gradients();
+  EXPECT_THAT(std::span(gradients).first(graph.output_bias()->offset), testing::Each(0));
 }
 
 /// Returns small options for a model, with an activation that has a slope everywhere.
