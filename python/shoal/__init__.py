@@ -20,6 +20,7 @@ from shoal._common.errors import (
 )
 from shoal._data.config import DataConfig, DatasetConfig
 from shoal._engine.model import Model
+from shoal._frontends.captured_model import capture
 from shoal._frontends.dummy_trainer import DummyTrainer
 from shoal._frontends.loading import load
 from shoal._frontends.predictor import BatchPredictor
@@ -53,6 +54,7 @@ __all__ = [
     "TorchTrainer",
     "WorkerError",
     "callbacks",
+    "capture",
     "data",
     "environ_validate",
     "heterogeneous",

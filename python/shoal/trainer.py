@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from shoal import _core
 from shoal._common.checks import as_dict, as_path, assign, check_names
@@ -30,7 +30,14 @@ from shoal._engine.optimizers import TrainingConfig
 from shoal._engine.options import check_options, takes_options, train_options
 from shoal._engine.stacks import OptimizerStack
 from shoal._engine.strategy import HeterogeneousStrategy
-from shoal._frontends.adapter_choice import builtin_model, choose_builtin, choose_own, lack_on_gpus, leave_gpus_to_torch
+from shoal._frontends.adapter_choice import (
+    builtin_model,
+    check_compile,
+    choose_builtin,
+    choose_own,
+    lack_on_gpus,
+    leave_gpus_to_torch,
+)
 from shoal._frontends.base_trainer import BaseTrainer
 from shoal._frontends.engine_adapter import EngineAdapter
 from shoal._frontends.enscale import run_in_turn
@@ -43,6 +50,14 @@ __all__ = ["NeuralNetTrainer", "Results"]
 
 _DEFAULT_PATIENCE = 2
 _GPU = "cuda"
+
+
+class _SharedWork(NamedTuple):
+    """What a search has prepared once for several of its trials."""
+
+    rows: _core.TrainingData
+    graph: Any
+    """The graph of the user's module, if it has been captured."""
 
 
 @takes_options(*argument_names(Owner.TRAINER))
@@ -85,7 +100,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         vectors: For some columns of a built-in model, the embeddings to start from: a file, or `(ids, matrix)`.
         seed: For the order of the rows, the split, dropout and the first weights of a class. By default it is the
             built-in model's, or 0.
-        precision: Of matrix products: "fp32", "bf16" or "auto" for a built-in model or on GPUs, or "tf32" on GPUs.
+        compile: True captures your module, so that the engine trains it, and raises if the engine lacks something.
+            "auto" then trains it in PyTorch. False also leaves out the hint that the module could be captured.
+        precision: Of matrix products: "fp32", "bf16" or "auto" in the engine or on GPUs, or "tf32" on GPUs.
         rank_0_in_caller: Runs rank 0 in this process, so that `breakpoint()` works. `timeout` is then a day by default.
         verbose: Whether to print decisions and progress.
         use_static_graph, ddp_options: Enscale's. They have no effect.
@@ -126,6 +143,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         sparse_optimizer_args: Mapping[str, Any] | None = None,
         vectors: Mapping[str, Any] | None = None,
         seed: int | None = None,
+        compile: bool | str | None = None,
         precision: str = default_of("precision"),
         rank_0_in_caller: bool = False,
         verbose: bool = True,
@@ -143,6 +161,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             raise InputError(f"loss_fn must be a function such as nn.BCELoss(), but is {loss_fn!r}.")
         if scheduler_interval is not None:
             check_names([scheduler_interval], ("epoch", "step"), "scheduler_interval")
+        check_compile(compile)
         optimizer_args = as_dict("optimizer_args", optimizer_args)
         sparse_optimizer_args = as_dict("sparse_optimizer_args", sparse_optimizer_args)
         scheduler_args = as_dict("scheduler_args", scheduler_args)
@@ -151,7 +170,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
         self._module, self._params = module, as_dict("module_params", module_params)
         self._builtin = builtin_model(module, self._params)
-        if use_gpu and _GPU == "cuda" and not current_cluster() and self._builtin is None:
+        if use_gpu and _GPU == "cuda" and not current_cluster() and self._builtin is None and compile is not True:
             check_gpus(None)
         self._sets = (
             TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)
@@ -170,7 +189,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         self._training_config = TrainingConfig(
             *(loss_fn, optimizer, optimizer_args, sparse_optimizer, sparse_optimizer_args),
             *(scheduler, scheduler_args, scheduler_interval),
-            *(_GPU if use_gpu else None, precision),
+            *(_GPU if use_gpu else None, precision, compile),
         )
         self._metric_fns = MetricFns(metric_fns)
         self._metric_fns.check_group(options.get("group"))
@@ -230,7 +249,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
         with self._new_run() as (options, callbacks):
             options.resume_from = "" if checkpoint is None else as_path(checkpoint, "checkpoint")
-            self._sets.prepared = self._shared_rows
+            self._sets.prepared = self._shared_rows and self._shared_rows.rows
             model, report = train(
                 functools.partial(self._job, options),
                 options,
@@ -273,10 +292,19 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         if self._builtin is not None:
             adapter = choose_builtin(self._builtin, self._training_config, options, sets)
         else:
-            adapter = choose_own(self._module, self._params, self._training_config, options, sets)
+            adapter = choose_own(
+                self._module,
+                self._params,
+                self._training_config,
+                options,
+                sets,
+                self._shared_rows and self._shared_rows.graph,
+            )
         in_engine = type(adapter) is EngineAdapter
         has_twin = self._builtin is not None and not in_engine
-        return Job(JobSpec(options, sets.has_validation, in_engine, has_twin), sets, adapter, self._metric_fns)
+        must_capture = self._builtin is None and self._training_config.compile is True
+        spec = JobSpec(options, sets.has_validation, in_engine, has_twin, must_capture)
+        return Job(spec, sets, adapter, self._metric_fns)
 
     @classmethod
     def _check_trial(cls, arguments: Mapping[str, Any]) -> _core.TrainOptions:
@@ -287,13 +315,13 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         return trainer._options
 
     @classmethod
-    def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _core.TrainingData | None:
+    def _prepare_forks(cls, arguments: Mapping[str, Any], cache: dict[str, Any]) -> _SharedWork | None:
         trainer = cls(**arguments)
         # The rows of `Auto` depend on its choice, which the trials can make side by side.
         if isinstance(trainer._builtin, Auto):
             return None
         job = trainer._job(copy.copy(trainer._options), trainer._sets)
-        if not job.spec.in_engine:
+        if not job.spec.in_engine and not job.spec.must_capture:
             from shoal._compat.torch import preload_optimizer_imports
 
             preload_optimizer_imports()
@@ -303,8 +331,19 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             cache.clear()
             data = trainer._prepared()[2]
             cache.update(rows=data, key=key, schema_key=job.sets.schema_key(job.adapter, data.schema))
-        rows: _core.TrainingData = cache["rows"]
-        return rows
+        return _SharedWork(cache["rows"], trainer._shared_graph(cache["rows"], cache.setdefault("graphs", {})))
+
+    def _shared_graph(self, rows: _core.TrainingData, graphs: dict[object, Any]) -> Any:
+        """Returns the graph of the user's module, if it is to be captured. `graphs` keeps one for each shape."""
+        config = self._training_config
+        if self._builtin is not None or not config.compile:
+            return None
+        shape = id(self._module), repr(self._params), repr(config.loss_fn), repr(self._sets.options.get("inputs"))
+        if graphs.get(shape) is None:
+            self._sets.prepared = rows
+            job, run, data = self._prepared()
+            graphs[shape] = job.adapter.lower(run, data)
+        return graphs[shape]
 
     @classmethod
     def _run_trial(cls, trial: Trial, reporter: TrialReporter) -> TrialOutcome:

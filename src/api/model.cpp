@@ -219,6 +219,8 @@ std::vector<float> Model::predict_row_outputs(const std::vector<std::string_view
 std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
                                     const std::vector<std::string>& data, const PredictOptions& options,
                                     const Context& context) const {
+  if (frozen_->captured)
+    throw InputError("vectors are exported from built-in models. Those of a captured module are in its own tables.");
   require_model_takes(frozen_->options.name, "--vectors");
   const Field field = field_with_ids(frozen_->schema, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);

@@ -36,13 +36,17 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   check(options_.model);
   check_parts(options_);
-  if (!setup.is_builtin) refuse_engine_options(options_, setup.has_twin ? "its PyTorch twin" : "your own module");
+  if (!setup.is_builtin) {
+    TrainOptions of_module = options_;
+    if (setup.must_capture) of_module.precision = TrainOptions().precision;
+    refuse_engine_options(of_module, setup.has_twin ? "its PyTorch twin" : "your own module");
+  }
   Json settings = settings_of_all_ranks(options_, setup.is_builtin, setup.has_valid_source);
   if (awaits_choice_) settings["model"] = kAutoModel;
   membership_ = std::make_unique<Membership>(
       options_,
-      Membership::Setup{setup.most_cores, setup.is_builtin, launch_of(setup), settings, setup.restart_history.restarts,
-                        uses_gpus(options_) || setup.devices.first},
+      Membership::Setup{setup.most_cores, setup.is_builtin || setup.must_capture, launch_of(setup), settings,
+                        setup.restart_history.restarts, uses_gpus(options_) || setup.devices.first},
       std::move(context));
   try {
     if (uses_gpus(options_) && !setup.only_prepares) devices_.emplace(options_, setup.devices, *membership_);
@@ -182,6 +186,21 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
   return report;
 }
 
+std::optional<TrainReport> Run::fit_captured(const TrainingData& data, const CapturedTraining& captured,
+                                             const Hooks& hooks) {
+  BuiltinTrainable::Settings settings = builtin_settings(data);
+  settings.captured = &captured;
+  const std::shared_ptr<Exchange> exchange =
+      membership_->make_exchange(membership_->placement().threads / settings.threads);
+  FrozenModel blank = *captured.first;
+  blank.tables.clear();
+  if (const std::shared_ptr<const Dictionary> ids = data.ids) blank.ids = [ids] { return ids; };
+  if (is_first()) restart_state_->warm = Snapshot::of(captured.first);
+  setup_.must_capture = true;
+  BuiltinTrainable trainable(*exchange, std::move(blank), settings, kept_);
+  return fit(*exchange, trainable, data, hooks);
+}
+
 FrozenModel Run::initial_builtin(const TrainingData& data) const {
   const std::vector<KeyIndex> keys =
       distinct_keys(data.train, data.schema.fields(), data.share, passes(membership_->context()));
@@ -242,10 +261,10 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
       report_.resizes.push_back({position.steps, report_.workers});
     if (hooks.on_restored) hooks.on_restored(position);
   };
-  SnapshotManager snapshot_manager({recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin,
-                                    [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
-                                   *restart_state_, exchange, trainable, membership_->interruption(),
-                                   membership_->context());
+  SnapshotManager snapshot_manager(
+      {recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin || setup_.must_capture,
+       [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
+      *restart_state_, exchange, trainable, membership_->interruption(), membership_->context());
   const ReplicaRunner runner(exchange.group(), LocalRows::of(data), data.valid, options_.loop, hooks.after_step,
                              membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
                              data.revision > kFirstRevision, count_outputs(trainable.heads()));

@@ -52,7 +52,8 @@ class Run {
     bool has_valid_source = false;
     std::optional<std::size_t> most_cores;  ///< The most cores that the workers of this host may share.
     bool is_builtin = true;
-    bool has_twin = false;  ///< Whether a PyTorch module stands for the built-in model that the options name.
+    bool has_twin = false;      ///< Whether a PyTorch module stands for the built-in model that the options name.
+    bool must_capture = false;  ///< Whether a user's module is trained by `fit_captured`, and in no other way.
     /// Whether the run only reads rows, and ignores a launcher, the run folder and checkpoints.
     bool only_prepares = false;
     /// Takes the place of the environment's launch. A launch of a single rank means no launcher.
@@ -99,8 +100,12 @@ class Run {
   /// Makes one attempt with the built-in model that the options name, and returns nothing if the attempt was lost. Only
   /// rank 0 gets the whole report, and then the model.
   std::optional<TrainReport> fit_builtin(const TrainingData& data, const Hooks& hooks);
+  /// Does the same with a captured module.
+  std::optional<TrainReport> fit_captured(const TrainingData& data, const CapturedTraining& captured,
+                                          const Hooks& hooks);
   /// Trains this graph in place of the one that the options describe. Call it on every rank, before fitting.
   void use_graph(Graph graph) { network_ = std::make_shared<Network>(std::move(graph)); }
+  /// Returns the best model so far that the engine has trained, or null.
   std::shared_ptr<const FrozenModel> builtin_model() const { return kept_.model; }
   /// Returns the built-in model as it starts, with a table row for each id of the training rows.
   FrozenModel initial_builtin(const TrainingData& data) const;

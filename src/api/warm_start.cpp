@@ -94,6 +94,10 @@ std::vector<std::optional<std::size_t>> earlier_tables(const FrozenModel& model,
 WarmStart::WarmStart(TrainOptions& options) : folder_(options.warm_start) {
   const fs::path folder = RunFolder::find_model(folder_);
   auto model = std::make_shared<FrozenModel>(load_model(folder));
+  if (model->captured) {
+    throw InputError(
+        format_message("{}: holds a captured module, which is a {--warm-start} only for that module.", shown(folder)));
+  }
   // Before models held these rules, only the record of their run did.
   if (model->schema.revision == kFirstRevision && model->inheritable_settings.empty())
     model->inheritable_settings = RunFolder::inheritable_settings_of_model(folder);

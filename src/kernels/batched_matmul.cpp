@@ -23,6 +23,17 @@ HWY_INLINE void for_each_product(const ProductBatch& batch, const Use& use) {
   }
 }
 
+/// Returns the product of the matrices that start at these values, of which b does not lie transposed.
+HWY_INLINE SmallProduct product_in(const ProductBatch& batch, const float* a, const float* b, float* out) {
+  const auto [groups, m, inner, n] = batch.shape;
+  return {a,
+          batch.is_a_transposed ? 1 : inner,
+          batch.is_a_transposed ? m : 1,
+          {b, inner, n, n},
+          batch.adds,
+          {out, m, n, n}};
+}
+
 /// Computes whole groups of `kRows` rows from `row` on, and returns the first row that is left.
 template <std::size_t kRows, typename Tag>
 HWY_INLINE std::size_t multiply_rows(Tag tag, const SmallProduct& product, std::size_t row) {
@@ -62,19 +73,34 @@ HWY_INLINE void multiply_one_row(Tag tag, const SmallProduct& product, std::size
   });
 }
 
-/// Computes each row of a result as a weighted sum of the rows of b. A b that lies transposed is copied to `scratch`.
-HWY_FLATTEN void multiply_batch_by_rows_simd(const ProductBatch batch, float* scratch) {
+/// Computes each row of a result as a weighted sum of the rows of b, in blocks of rows. A b that lies transposed is
+/// copied to `scratch`.
+HWY_FLATTEN void multiply_batch_by_blocks_simd(const ProductBatch batch, float* scratch) {
   const BatchedMatmul::Shape shape = batch.shape;
-  const std::size_t row_step = batch.is_a_transposed ? 1 : shape.inner;
-  const std::size_t column_step = batch.is_a_transposed ? shape.m : 1;
   with_widest_tag(shape.n, [&](auto tag) HWY_ATTR {
     for_each_product(batch, [&](const float* a, const float* b, float* out) HWY_ATTR {
       if (batch.is_b_transposed)
         transpose({b, shape.n, shape.inner, shape.inner}, {scratch, shape.inner, shape.n, shape.n});
-      const ConstMatrix right{batch.is_b_transposed ? scratch : b, shape.inner, shape.n, shape.n};
-      const SmallProduct product{a, row_step, column_step, right, batch.adds, {out, shape.m, shape.n, shape.n}};
+      const SmallProduct product = product_in(batch, a, batch.is_b_transposed ? scratch : b, out);
       for (std::size_t row = multiply_rows<4>(tag, product, multiply_rows<6>(tag, product, 0)); row < shape.m; ++row)
         multiply_one_row(tag, product, row);
+    });
+  });
+}
+
+/// Does the same for results of a few rows, whose b does not lie transposed, with less work to start each product.
+HWY_FLATTEN void multiply_batch_row_by_row_simd(const ProductBatch batch) {
+  with_widest_tag(batch.shape.n, [&](auto tag) HWY_ATTR {
+    if (batch.shape.m == 1 && batch.shape.inner == 1) {
+      // A number times a vector is common, and so little work that even loops of one turn would show.
+      return for_each_product(batch, [&](const float* a, const float* b, float* out) HWY_ATTR {
+        const auto factor = hn::Set(tag, *a);
+        write_run(tag, batch.shape.n, batch.adds, out,
+                  [&](std::size_t at) HWY_ATTR { return hn::Mul(factor, hn::LoadU(tag, b + at)); });
+      });
+    }
+    for_each_product(batch, [&](const float* a, const float* b, float* out) HWY_ATTR {
+      for (std::size_t row = 0; row < batch.shape.m; ++row) multiply_one_row(tag, product_in(batch, a, b, out), row);
     });
   });
 }
@@ -100,7 +126,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace shoal::kernels {
 
-HWY_EXPORT(multiply_batch_by_rows_simd);
+HWY_EXPORT(multiply_batch_by_blocks_simd);
+HWY_EXPORT(multiply_batch_row_by_row_simd);
 HWY_EXPORT(multiply_batch_by_dots_simd);
 
 namespace {
@@ -116,11 +143,12 @@ void multiply_batch(ProductBatch batch, Buffer<float>& scratch) {
     batch.is_a_transposed = false;
   }
   if (inner == 1) batch.is_b_transposed = false;
-  // Fewer rows would not repay the copy of b.
+  // Fewer rows would neither fill a block of registers nor repay the copy of b.
   constexpr std::size_t kLeastRows = 4;
   if (batch.is_b_transposed && m < kLeastRows) return HWY_DYNAMIC_DISPATCH(multiply_batch_by_dots_simd)(batch);
+  if (m < kLeastRows) return HWY_DYNAMIC_DISPATCH(multiply_batch_row_by_row_simd)(batch);
   if (batch.is_b_transposed) scratch.resize(inner * n);
-  HWY_DYNAMIC_DISPATCH(multiply_batch_by_rows_simd)(batch, scratch.data());
+  HWY_DYNAMIC_DISPATCH(multiply_batch_by_blocks_simd)(batch, scratch.data());
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "kernels/functions.h"
 
+#include <array>
 #include <numbers>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/functions.cpp"
@@ -12,17 +14,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace shoal::kernels::HWY_NAMESPACE {
 
-/// Evaluates a `Function`, and takes gradients back through it.
+/// Evaluates one kind of `Function`, and takes gradients back through it.
+template <Function::Kind kKind>
 class FunctionOfVectors {
  public:
-  explicit FunctionOfVectors(Function function)
-      : function_(function), power_(function.constant), lower_power_(function.constant - 1) {}
+  explicit FunctionOfVectors(float constant) : constant_(constant), power_(constant), lower_power_(constant - 1) {}
 
   template <typename Tag>
   HWY_INLINE hn::Vec<Tag> value(Tag tag, hn::Vec<Tag> x) const {
-    const auto constant = hn::Set(tag, function_.constant);
+    const auto constant = hn::Set(tag, constant_);
     const auto one = hn::Set(tag, 1);
-    switch (function_.kind) {
+    switch (kKind) {
       case Kind::kShift:
         return hn::Add(x, constant);
       case Kind::kPower:
@@ -64,14 +66,14 @@ class FunctionOfVectors {
   /// Returns the gradient of `x`, whose `result` has the given `gradient`.
   template <typename Tag>
   HWY_INLINE hn::Vec<Tag> backward(Tag tag, hn::Vec<Tag> x, hn::Vec<Tag> result, hn::Vec<Tag> gradient) const {
-    const auto constant = hn::Set(tag, function_.constant);
+    const auto constant = hn::Set(tag, constant_);
     const auto one = hn::Set(tag, 1);
     const auto zero = hn::Zero(tag);
-    switch (function_.kind) {
+    switch (kKind) {
       case Kind::kShift:
         return gradient;
       case Kind::kPower:
-        return function_.constant == 0 ? zero : hn::Mul(gradient, hn::Mul(constant, lower_power_.of(tag, x)));
+        return constant_ == 0 ? zero : hn::Mul(gradient, hn::Mul(constant, lower_power_.of(tag, x)));
       case Kind::kAtLeast:
         return hn::IfThenElseZero(hn::Ge(x, constant), gradient);
       case Kind::kAtMost:
@@ -113,22 +115,42 @@ class FunctionOfVectors {
     return clamp_of(tag, x, 1e-30F, 1 - 0x1p-24F);
   }
 
-  Function function_;
+  float constant_;
   Power power_;
   Power lower_power_;
 };
 
-HWY_FLATTEN void apply_function_simd(Function function, ConstMatrix x, Matrix out) {
-  const FunctionOfVectors own(function);
-  const auto value = [&](auto tag, auto values) HWY_ATTR { return own.value(tag, values); };
+template <Function::Kind kKind>
+HWY_FLATTEN void function_loop(float constant, ConstMatrix x, Matrix out) {
+  const FunctionOfVectors<kKind> function(constant);
+  const auto value = [&](auto tag, auto values) HWY_ATTR { return function.value(tag, values); };
   map_values(false, out, value, x);
 }
 
-HWY_FLATTEN void function_backward_simd(Function function, ConstMatrix x, ConstMatrix result, ConstMatrix gradient,
+template <Function::Kind kKind>
+HWY_FLATTEN void function_backward_loop(float constant, ConstMatrix x, ConstMatrix result, ConstMatrix gradient,
                                         bool adds, Matrix out) {
-  const FunctionOfVectors own(function);
-  const auto backward = [&](auto tag, auto... vectors) HWY_ATTR { return own.backward(tag, vectors...); };
+  const FunctionOfVectors<kKind> function(constant);
+  const auto backward = [&](auto tag, auto... vectors) HWY_ATTR { return function.backward(tag, vectors...); };
   map_values(adds, out, backward, x, result, gradient);
+}
+
+/// Returns the forward and the backward loop of a kind. Each kind has its own, so that no loop branches on it.
+template <std::size_t... kAt>
+auto loops_of(Function::Kind kind, std::index_sequence<kAt...> /*kinds*/) {
+  static constexpr std::array kLoops = {
+      std::pair(&function_loop<Function::Kind{kAt}>, &function_backward_loop<Function::Kind{kAt}>)...};
+  return kLoops[static_cast<std::size_t>(kind)];
+}
+
+void apply_function_simd(Function function, ConstMatrix x, Matrix out) {
+  loops_of(function.kind, std::make_index_sequence<Function::kKinds>()).first(function.constant, x, out);
+}
+
+void function_backward_simd(Function function, ConstMatrix x, ConstMatrix result, ConstMatrix gradient, bool adds,
+                            Matrix out) {
+  loops_of(function.kind, std::make_index_sequence<Function::kKinds>())
+      .second(function.constant, x, result, gradient, adds, out);
 }
 
 HWY_FLATTEN void apply_mask_simd(ConstMatrix x, ConstMatrix mask, bool adds, Matrix out) {

@@ -29,6 +29,7 @@ struct Function {
     kCos,
     kDetach
   };
+  static constexpr std::size_t kKinds = static_cast<std::size_t>(Kind::kDetach) + 1;
 
   Kind kind = Kind::kShift;
   float constant = 0;

@@ -113,18 +113,20 @@ HWY_FLATTEN void max_vectors_backward_simd(VectorGroups shape, ConstMatrix x, Co
 }
 
 HWY_FLATTEN void softmax_vectors_simd(std::size_t size, ConstMatrix x, Matrix out) {
-  const auto exponentiate = [&](auto tag, const float* logits, float* shares) HWY_ATTR {
+  const auto lower = [&](auto tag, const float* logits, float* lowered) HWY_ATTR {
     const auto most = hn::Set(tag, max_of_run(tag, size, logits));
-    write_run(tag, size, false, shares,
-              [&](std::size_t at) HWY_ATTR { return exp_of(tag, hn::Sub(hn::LoadU(tag, logits + at), most)); });
+    write_run(tag, size, false, lowered,
+              [&](std::size_t at) HWY_ATTR { return hn::Sub(hn::LoadU(tag, logits + at), most); });
   };
+  const auto exponentiate = [](auto tag, auto lowered) HWY_ATTR { return exp_of(tag, lowered); };
   const auto normalize = [&](auto tag, float* shares) HWY_ATTR {
     const auto factor = hn::Set(tag, 1 / sum_of_run(tag, size, shares));
     write_run(tag, size, false, shares,
               [&](std::size_t at) HWY_ATTR { return hn::Mul(hn::LoadU(tag, shares + at), factor); });
   };
-  // In one pass, each load would wait for the overlapping stores just before it.
-  for_each_part(size, x.columns / size, exponentiate, x, out);
+  // In a pass of their own, the exponentials fill the widest vectors whatever the size, and wait for no reduction.
+  for_each_part(size, x.columns / size, lower, x, out);
+  map_values(false, out, exponentiate, out);
   for_each_part(size, x.columns / size, normalize, out);
 }
 

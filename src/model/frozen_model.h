@@ -8,14 +8,15 @@
 #include "data/dictionary.h"
 #include "data/schema.h"
 #include "embedding/frozen_table.h"
+#include "model/captured_module.h"
 #include "model/heads.h"
 #include "operators/network.h"
 #include "prepare/preprocessor.h"
 
 namespace shoal {
 
-/// A trained built-in model with all that it takes to predict from raw rows: columns, preprocessing, network and
-/// weights.
+/// A trained built-in model or captured module, with all that it takes to predict from raw rows: columns,
+/// preprocessing, network and weights.
 struct FrozenModel {
   /// Returns whether a table has a row for `key`.
   bool has_row(std::uint64_t key) const {
@@ -42,6 +43,8 @@ struct FrozenModel {
   std::function<std::shared_ptr<const Dictionary>()> ids;
   /// These are from the run that trained the model, and are stored as "table_rules". Only a warm start uses them.
   nlohmann::ordered_json inheritable_settings = nlohmann::ordered_json::object();
+  /// This is set if the model was captured from a user's module. Of the `options`, only the name and task then apply.
+  std::shared_ptr<const CapturedModule> captured{};
 };
 
 }  // namespace shoal

@@ -6,10 +6,12 @@
 
 #include "base/cpu.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "embedding/table_file.h"
 #include "graph/graph_json.h"
 #include "model/manifest.h"
 #include "model/model_options.h"
+#include "model/module_folder.h"
 #include "options/settings.h"
 #include "shoal/error.h"
 
@@ -143,6 +145,36 @@ std::shared_ptr<const Network> network_of(const Json& manifest, const ModelOptio
   return network;
 }
 
+/// Adds a captured module's own entries to those of its manifest, in which they take the place of a model's options.
+void write_captured(const FrozenModel& model, const ModelWriter& writer, Json& entries) {
+  const CapturedModule& module = *model.captured;
+  Json& own = entries["model"] = {{"name", kCapturedName}, {"task", model.options.task}};
+  own["module"] = Json::parse(module.description);
+  own["places"] = own["fillers"] = Json::array();
+  for (const auto [field, slot] : module.places) own["places"].push_back({{"field", field}, {"slot", slot}});
+  for (const auto& [key, index] : module.fillers)
+    own["fillers"].push_back({{"key", in_hex(key)}, {"index", index ? Json(*index) : Json()}});
+  entries["vocabularies"] = write_vocabularies(*module.vocabularies(), writer);
+}
+
+/// The vocabularies of a captured module, once they have been built.
+struct Built {
+  std::once_flag once;
+  std::shared_ptr<const CapturedModule::Vocabularies> all;
+};
+
+/// Reads what `write_captured` wrote, but for the vocabularies.
+CapturedModule read_captured(const Json& entry) {
+  CapturedModule module{.description = entry.at("module").dump()};
+  for (const Json& place : entry.at("places")) module.places.push_back({place.at("field"), place.at("slot")});
+  for (const Json& filler : entry.at("fillers")) {
+    const Json& index = filler.at("index");
+    module.fillers.push_back({std::strtoull(filler.at("key").get<std::string>().c_str(), nullptr, 16),
+                              index.is_null() ? std::nullopt : std::optional(index.get<std::size_t>())});
+  }
+  return module;
+}
+
 }  // namespace
 
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
@@ -158,6 +190,7 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
                   {"graph", graph_to_json(model.network->graph())},
                   {"layers", writer.write(kLayersFile, layers)},
                   {"table", part_entries}};
+  if (model.captured) write_captured(model, writer, entries);
   for (const Head& head : model.heads) {
     if (head.task != Task::kRegression) continue;
     Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
@@ -182,13 +215,22 @@ FrozenModel load_model(const fs::path& folder) {
   std::uint64_t layers_checksum = 0;
   TableEntries tables;
   std::optional<DictionaryEntry> dictionary;
+  std::shared_ptr<CapturedModule> captured;
+  std::optional<VocabularyEntry> vocabularies;
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
-    model.options = model_from_json(json.at("model"));
+    const Json& kind = json.at("model");
+    if (kind.at("name").get<std::string>() == kCapturedName) {
+      captured = std::make_shared<CapturedModule>(read_captured(kind));
+      vocabularies.emplace(json.at("vocabularies"), common.schema);
+    }
+    model.options = captured ? ModelOptions{.name = kind.at("name"), .task = kind.at("task")} : model_from_json(kind);
     model.schema = common.schema;
     set_tasks(model.schema.labels, model.options.task);
     model.schema.check();
-    model.network = network_of(json, model.options, model.schema);
+    model.network = captured ? std::make_shared<Network>(graph_from_json(json.at("graph")))
+                             : network_of(json, model.options, model.schema);
+    if (captured) captured->check_fits(model.network->graph(), model.schema);
     if (common.preprocessor.dense_width() != model.network->graph().inputs().dense)
       throw InputError("its preprocessing does not give the dense values that its graph takes.");
     model.heads = heads_of(model.schema.labels);
@@ -211,7 +253,8 @@ FrozenModel load_model(const fs::path& folder) {
   });
   if (manifest.is_module) {
     throw InputError(fmt::format(
-        "{}: holds a PyTorch module, whose code is not stored. Open it in Python, with shoal.load(folder, module).",
+        "{}: holds a PyTorch module, whose code is not stored. Open it in Python, with shoal.load(folder, module). "
+        "shoal.capture makes a model of it that needs no code.",
         shown(folder)));
   }
   model.preprocessor = std::move(manifest.preprocessor);
@@ -226,6 +269,13 @@ FrozenModel load_model(const fs::path& folder) {
   }
   model.tables = load_tables(folder, tables);
   if (dictionary) model.ids = load_dictionary(folder / kDictionaryFile, *dictionary);
+  if (vocabularies) {
+    captured->vocabularies = [build = vocabularies->open(folder), built = std::make_shared<Built>()] {
+      std::call_once(built->once, [&] { built->all = std::make_shared<const CapturedModule::Vocabularies>(build()); });
+      return built->all;
+    };
+  }
+  model.captured = std::move(captured);
   return model;
 }
 

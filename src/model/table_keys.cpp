@@ -10,6 +10,11 @@ std::vector<TableKeys> TableKeys::all_of(const FrozenModel& model) {
   const auto& inputs = model.network->graph().inputs();
   const std::vector<Field> fields = model.schema.fields();
   std::vector<TableKeys> tables(inputs.tables.size());
+  if (const CapturedModule* module = model.captured.get()) {
+    for (std::size_t i = 0; i < module->places.size(); ++i)
+      tables[inputs.fields[i].table].add_place(*module, module->places[i], fields[module->places[i].field]);
+    return tables;
+  }
   for (const bool is_list : {false, true}) {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (fields[i].is_list() != is_list) continue;
@@ -21,16 +26,37 @@ std::vector<TableKeys> TableKeys::all_of(const FrozenModel& model) {
   return tables;
 }
 
+void TableKeys::add_place(const CapturedModule& module, CapturedModule::Place place, const Field& field) {
+  const ColumnKeys keys(field.table);
+  const CapturedModule::Filler& filler = module.fillers[place.field];
+  const bool has_shared_index = !module.ids_of_last_index.empty() && module.ids_of_last_index[place.field].size() > 0;
+  places_.push_back({field, place.slot, filler.key, filler.index ? std::optional(keys.missing()) : std::nullopt,
+                     keys.unknown(), has_shared_index ? &module.ids_of_last_index[place.field] : nullptr});
+  are_all_keys_ &= !field.is_list() && !has_shared_index && field.index == singles_.size();
+  singles_.push_back(field.index);
+  unknown_keys_.push_back(keys.unknown());
+}
+
+std::uint64_t TableKeys::Place::key_in(const Rows& rows, std::size_t row) const {
+  std::span<const std::uint64_t> keys = field.keys_in(rows, row);
+  keys = keys.last(std::min(keys.size(), field.slots));
+  if (field.is_list() && (slot >= keys.size() || keys[slot] == missing)) return filler;
+  return ids_of_last_index != nullptr && ids_of_last_index->find(keys[slot]) != KeyIndex::kAbsent ? unknown
+                                                                                                  : keys[slot];
+}
+
 std::span<const std::uint64_t> TableKeys::gather(const Rows& rows, Range range) {
   range_ = range;
   const std::size_t singles = range.size() * singles_.size();
-  if (lists_.empty() && singles_.size() == rows.key_width)
+  if (are_all_keys_ && lists_.empty() && singles_.size() == rows.key_width)
     return {rows.keys.data() + range.begin * rows.key_width, singles};
   keys_.resize(singles);
   list_starts_.resize(range.size() * lists_.size() + 1);
   std::uint32_t* start = list_starts_.data();
   *start = static_cast<std::uint32_t>(singles);
   for (std::size_t row = range.begin, next = 0; row < range.end; ++row) {
+    for (const Place& place : places_) keys_[next++] = place.key_in(rows, row);
+    if (!places_.empty()) continue;
     for (const std::size_t index : singles_) keys_[next++] = rows.keys[row * rows.key_width + index];
     for (const std::size_t index : lists_) {
       keys_.append(rows.list(row, index));

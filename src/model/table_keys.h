@@ -16,7 +16,7 @@ namespace shoal {
 /// `Lookup` of them has its slots in the same order, in which tiles read them in place.
 class TableKeys {
  public:
-  /// Returns one for each of a model's tables.
+  /// Returns one for each of a model's tables. They borrow from the model.
   static std::vector<TableKeys> all_of(const FrozenModel& model);
 
   /// Returns the keys of the `rows` in `range`, which last until the next call. They are the rows' own if those need no
@@ -33,12 +33,28 @@ class TableKeys {
   std::span<const std::uint64_t> unknown_keys() const { return unknown_keys_; }
 
  private:
+  /// One of the table's fields in the graph of a captured module.
+  struct Place {
+    /// Returns the key of the table row for a row's id in this place.
+    std::uint64_t key_in(const Rows& rows, std::size_t row) const;
+
+    Field field;
+    std::size_t slot = 0;
+    std::uint64_t filler = 0;
+    std::optional<std::uint64_t> missing;  ///< If this is set, a list of just this key is all padding.
+    std::uint64_t unknown = 0;
+    const KeyIndex* ids_of_last_index = nullptr;  ///< This is null if there are none.
+  };
+
+  void add_place(const CapturedModule& module, CapturedModule::Place place, const Field& field);
   /// Returns the place in `unknown_keys_` of the field that a gathered key belongs to.
   std::size_t field_at(std::size_t place) const;
 
   std::vector<std::size_t> singles_;         ///< The table's fields of single ids have these `Field::index`es.
   std::vector<std::size_t> lists_;           ///< Its fields of lists have these.
   std::vector<std::uint64_t> unknown_keys_;  ///< Each of the singles has one, and then each of the lists.
+  std::vector<Place> places_;                ///< A captured module has one for each of the singles.
+  bool are_all_keys_ = true;                 ///< Whether the singles are a row's first keys, as they lie there.
 
   Range range_;
   Buffer<std::uint64_t> keys_;

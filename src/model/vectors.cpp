@@ -56,7 +56,12 @@ Field field_with_ids(const Schema& schema, const std::string& name, std::string_
 
 std::size_t table_of(const FrozenModel& model, const Field& field) {
   const std::size_t index = NameIndex(model.schema.field_names()).find_exactly(field.name).value();
-  return model.network->graph().inputs().fields[index].table;
+  const std::vector<GraphInputs::Field>& fields = model.network->graph().inputs().fields;
+  if (!model.captured) return fields[index].table;
+  // A field that the module never reads has no rows in any table.
+  const std::vector<CapturedModule::Place>& places = model.captured->places;
+  const auto place = std::ranges::find(places, index, &CapturedModule::Place::field);
+  return place == places.end() ? 0 : fields[static_cast<std::size_t>(place - places.begin())].table;
 }
 
 std::shared_ptr<const Dictionary> known_ids(const FrozenModel& model, const Source* source, std::size_t threads,

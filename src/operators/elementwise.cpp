@@ -106,6 +106,7 @@ class ScaleOperator final : public Operator {
 class FunctionOperator final : public Operator {
  public:
   using Op = op::Function;
+  static_assert(kernels::Function::kKinds == op::kFunctions.size());
 
   FunctionOperator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage)
       : Operator(plan, stage),

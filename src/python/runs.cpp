@@ -100,6 +100,14 @@ std::optional<std::string> fit_builtin(Run& run, const TrainingData& data, nb::h
   return as_json(run.fit_builtin(data, hooks));
 }
 
+std::optional<std::string> fit_captured(Run& run, const TrainingData& data, const CapturedTraining& captured,
+                                        nb::handle observer) {
+  Events events(observer);
+  const Run::Hooks hooks = events.hooks(false, run.options().timeout);
+  const nb::gil_scoped_release release;
+  return as_json(run.fit_captured(data, captured, hooks));
+}
+
 std::optional<std::string> fit_module(Run& run, const TrainingData& data, const ModuleInputs& inputs,
                                       const ModuleExchange& exchange, nb::handle trainable, nb::handle observer) {
   Events events(observer);
@@ -200,11 +208,11 @@ void bind_runs(nb::module_& module) {
       .def(
           "__init__",
           [](Run* self, const TrainOptions& options, bool has_valid_source, std::optional<std::size_t> most_cores,
-             bool is_builtin, bool has_twin, bool only_prepares, const Context& context,
+             bool is_builtin, bool has_twin, bool must_capture, bool only_prepares, const Context& context,
              const std::optional<Launch>& launch, const RestartHistory& restart_history, nb::handle after_checkpoint,
              std::optional<std::size_t> own_gpu) {
-            Run::Setup setup{has_valid_source,           most_cores, is_builtin, has_twin, only_prepares, launch,
-                             from_tuple(restart_history)};
+            Run::Setup setup{has_valid_source, most_cores,    is_builtin, has_twin,
+                             must_capture,     only_prepares, launch,     from_tuple(restart_history)};
             setup.devices = {own_gpu, true};
             if (!after_checkpoint.is_none()) {
               setup.after_checkpoint = [after_checkpoint] {
@@ -215,9 +223,9 @@ void bind_runs(nb::module_& module) {
             const nb::gil_scoped_release release;
             new (self) Run(options, setup, context);
           },
-          "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "only_prepares"_a,
-          "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(),
-          "own_gpu"_a.none() = nb::none(), nb::keep_alive<1, 8>(), nb::keep_alive<1, 11>())
+          "options"_a, "has_valid_source"_a, "most_cores"_a.none(), "is_builtin"_a, "has_twin"_a, "must_capture"_a,
+          "only_prepares"_a, "context"_a, "launch"_a.none(), "restart_history"_a, "after_checkpoint"_a.none(),
+          "own_gpu"_a.none() = nb::none(), nb::keep_alive<1, 9>(), nb::keep_alive<1, 12>())
       .def_prop_ro("restart_history", [](const Run& run) { return to_tuple(run.restart_history()); })
       .def_prop_ro("batch_size", [](const Run& run) { return run.options().loop.batch_size; })
       .def_prop_ro("resumed_at", &Run::resumed_at)
@@ -280,6 +288,9 @@ void bind_runs(nb::module_& module) {
           "use_graph", [](Run& run, std::string_view graph) { run.use_graph(graph_from_json(Json::parse(graph))); },
           "graph"_a, "Only tests call this, to train a graph that no model of the catalog has.")
       .def("builtin_model", [](const Run& run) { return *run.builtin_model(); })
+      .def("kept_model",
+           [](const Run& run) { return run.builtin_model() ? std::optional(*run.builtin_model()) : std::nullopt; })
+      .def("fit_captured", fit_captured, "data"_a, "captured"_a, "observer"_a)
       .def("fit_builtin", fit_builtin, "data"_a, "observer"_a)
       .def(
           "make_exchange",

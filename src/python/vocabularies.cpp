@@ -88,6 +88,26 @@ class SeenIds {
     return counts;
   }
 
+  /// Returns the index of each of a field's ids.
+  Array<std::int64_t> indices(const ModuleInputs& inputs, std::size_t field) const {
+    Array<std::int64_t> all = new_array<std::int64_t>({keys_.at(field).size()});
+    std::ranges::transform(keys_[field].keys(), all.data(), [&](std::uint64_t key) {
+      return static_cast<std::int64_t>(inputs.vocabularies.at(field).number_of(key));
+    });
+    return all;
+  }
+
+  /// Returns the keys of those ids of each field that have the last index.
+  std::vector<std::vector<std::uint64_t>> ids_of_last_index(const ModuleInputs& inputs) const {
+    std::vector<std::vector<std::uint64_t>> all(keys_.size());
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      const Vocabulary& vocabulary = inputs.vocabularies.at(i);
+      std::ranges::copy_if(keys_[i].keys(), std::back_inserter(all[i]),
+                           [&](std::uint64_t key) { return vocabulary.number_of(key) == vocabulary.size() - 1; });
+    }
+    return all;
+  }
+
  private:
   KeyIndex union_of(const Places& fields) const {
     KeyIndex all;
@@ -137,6 +157,8 @@ void bind_vocabularies(nb::module_& module) {
       .def("merge", &SeenIds::merge, "fields"_a, WithoutGil())
       .def("inputs", &SeenIds::inputs, "vocabulary_sizes"_a, WithoutGil())
       .def("extended", &SeenIds::extended, "earlier"_a, "vocabulary_sizes"_a, WithoutGil())
+      .def("indices", &SeenIds::indices, "inputs"_a, "field"_a)
+      .def("ids_of_last_index", &SeenIds::ids_of_last_index, "inputs"_a, WithoutGil())
       .def("unnumbered", &SeenIds::unnumbered, "inputs"_a, WithoutGil());
   module.def("are_numbered_alike", are_numbered_alike, "inputs"_a, "fields"_a);
   module.def(

@@ -69,10 +69,16 @@ BuiltinTrainable::BuiltinTrainable(Exchange& exchange, FrozenModel blank, const 
 
 void BuiltinTrainable::add_model(Exchange& exchange, std::size_t threads, std::size_t shards) const {
   const Network& network = *blank_.network;
-  exchange.add_layers({network.layout().parameters(), initial_weights(blank_, settings_),
-                       layer_optimizers(network, settings_.options, settings_.epoch_steps)},
+  const TrainOptions& options = settings_.options;
+  const CapturedTraining* captured = settings_.captured;
+  const std::vector<Parameter>& parameters = network.layout().parameters();
+  exchange.add_layers(captured != nullptr
+                          ? LayersSpec{parameters, captured->first->weights, captured->layer_optimizers(options)}
+                          : LayersSpec{parameters, initial_weights(blank_, settings_),
+                                       layer_optimizers(network, options, settings_.epoch_steps)},
                       threads);
-  for (TableSpec& spec : table_specs(network, settings_.options, settings_.epoch_steps)) {
+  for (TableSpec& spec :
+       captured != nullptr ? captured->table_specs(options) : table_specs(network, options, settings_.epoch_steps)) {
     spec.options.shards = shards;
     exchange.add_table(std::move(spec));
   }
@@ -112,6 +118,12 @@ std::unique_ptr<Learner> BuiltinTrainable::make_learner(std::size_t replica) {
   placement.usual_rows = std::min(divide_up(static_cast<std::size_t>(options.loop.batch_size), group.hosts().workers()),
                                   divide_up(settings_.train_rows->size(), group.replicas()));
   return make_device_learner(exchange_, replica, blank_, settings, placement);
+}
+
+void BuiltinTrainable::measure(const Scored& scored, TaskMetrics& metrics) {
+  Trainable::measure(scored, metrics);
+  // The history of a module has its loss, whoever trains it.
+  if (settings_.captured != nullptr) metrics.report_loss();
 }
 
 void BuiltinTrainable::check_device(DevicePlacement placement, LearnerSettings settings) const {

@@ -7,13 +7,14 @@
 #include "prepare/label_statistics.h"
 #include "prepare/row_store.h"
 #include "strategy/exchange.h"
+#include "train/captured_training.h"
 #include "train/device_learner.h"
 #include "train/trainable.h"
 
 namespace shoal {
 
-/// A built-in model, such as DeepFM, as the training loop sees it. It adds the model's parts to the exchange, makes a
-/// learner for each replica, and keeps and saves the best weights.
+/// A built-in model such as DeepFM, or a captured module, as the training loop sees it. It adds the model's parts to
+/// the exchange, makes a learner for each replica, and keeps and saves the best weights.
 class BuiltinTrainable final : public Trainable {
  public:
   /// The run's options, and the facts of the data and the workers that a built-in model depends on.
@@ -25,7 +26,8 @@ class BuiltinTrainable final : public Trainable {
     /// If this is set, the workers of this host train on the GPUs from this number on.
     std::optional<std::size_t> first_device{};
     bool needs_forks = false;
-    const RowStore* train_rows = nullptr;  ///< Each GPU is tested on the first of these.
+    const RowStore* train_rows = nullptr;        ///< Each GPU is tested on the first of these.
+    const CapturedTraining* captured = nullptr;  ///< This is set if the model is a captured module.
   };
 
   /// The best model of a run so far. It outlasts the trainable, which serves only one attempt.
@@ -47,7 +49,9 @@ class BuiltinTrainable final : public Trainable {
 
   bool must_synchronize() const override { return settings_.first_device.has_value(); }
   bool needs_forks() const override { return settings_.needs_forks; }
+  std::string describe() const override { return settings_.captured != nullptr ? settings_.captured->description : ""; }
   Heads heads() const override { return blank_.heads; }
+  void measure(const Scored& scored, TaskMetrics& metrics) override;
   std::unique_ptr<Learner> make_learner(std::size_t replica) override;
   void calibrate(const Heads& calibrated) override { kept_heads_ = calibrated; }
   /// Throws `DivergedError`, and leaves the model that was kept before, if a weight is not finite.

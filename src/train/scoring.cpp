@@ -120,6 +120,8 @@ Predictor Predictor::of(const FrozenModel& model, const PredictOptions& options,
   require_choice("--device", options.device, choices_of("--device"));
   const Precision wanted = prediction_precision_named(name_of(options.precision));
   const bool is_on_gpu = options.device == "cuda";
+  if (is_on_gpu && model.captured)
+    throw InputError(format_message("a captured module predicts only on the CPU. Leave out {--device}."));
   if (is_on_gpu && wanted != Precision::kFp32 && wanted != Precision::kAuto) {
     throw InputError(format_message("a GPU predicts only in fp32. Leave out {--precision}, or leave out {--device}."));
   }

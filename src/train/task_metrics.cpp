@@ -112,6 +112,7 @@ Metrics TaskMetrics::finish() {
   for (std::size_t i = 0; heads_.size() > 1 && i < heads_.size(); ++i)
     add_task(accumulators_[i].finish(), heads_[i].label, accumulators_[i].weight(), loss_factor(heads_, i), whole);
   if (heads_.size() > 1) whole.ndcg = mean_ndcg(whole.tasks, heads_);
+  if (reports_loss_) whole.loss = loss_of(whole);
   if (!losses_.empty()) whole.loss = losses_.size() == 1 ? losses_[0] / weight_ : 0;
   for (std::size_t i = 0; losses_.size() > 1 && i < losses_.size(); ++i) {
     if (const double weight = accumulators_.at(i).weight(); weight > 0) *whole.loss += losses_[i] / weight;

@@ -61,6 +61,8 @@ class TaskMetrics {
   /// Adds to the sums of a user's own losses, which are already multiplied by the weights of the rows and the labels.
   /// There is one for each label, which then counts as a mean over the rows that have it, or one for all.
   void add_losses(std::span<const double> sums_over_rows);
+  /// Makes `finish` give the `loss` of a single label too, which is otherwise left to its other metrics.
+  void report_loss() { reports_loss_ = true; }
   /// Returns the sum of the rows' weights so far. If that is 0, no metric is defined.
   double weight() const { return weight_; }
   Metrics finish();
@@ -72,6 +74,7 @@ class TaskMetrics {
   std::uint64_t rows_ = 0;
   double weight_ = 0;
   std::vector<double> losses_;
+  bool reports_loss_ = false;
 };
 
 /// Warns of each of several labels whose metrics are undefined. `rows` is what the message calls the rows.

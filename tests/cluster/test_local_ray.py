@@ -364,3 +364,16 @@ def test_joined_tables_travel_and_histories_span_blocks():
     results = twenty_steps(ray.data.from_pandas([log[:400], log[400:]]), dataset_options=options)
     with pytest.warns(shoal.ShoalWarning, match="history may be too short"):
         assert_predicts(results, log, command_predictions("alone", "log.csv"))
+
+
+def test_a_captured_module_ends_as_on_one_machine():
+    def train(workers):
+        torch.manual_seed(0)
+        arguments = {"compile": True, "optimizer": "sgd", "optimizer_args": {"lr": 0.1}, "num_workers": workers}
+        return (module := Net()), make_trainer(module, **arguments).run().model
+
+    (module, model), (expected, local) = train(2), locally(lambda: train(1))
+    assert "captured" in repr(model)
+    assert model.to_torch() is module
+    assert_same_weights(module, expected)
+    np.testing.assert_allclose(model.predict(make_frame()), local.predict(make_frame()), atol=1e-5)

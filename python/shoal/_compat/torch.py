@@ -66,6 +66,32 @@ def call_after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
+@_TORCH.uses_private
+def intercepting_operators(call: Callable[[Any, Any, Any], Any]) -> contextlib.AbstractContextManager[Any]:
+    """Within this context, `call(operator, arguments, keywords)` runs in place of each ATen operator."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):
+        """Passes each operator to the function."""
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            """Keeps PyTorch from importing its compiler, which takes seconds."""
+            return False
+
+        def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+            return call(operator, arguments, keywords or {})
+
+    mode: contextlib.AbstractContextManager[Any] = Mode()  # type: ignore[no-untyped-call]
+    return mode
+
+
+@_TORCH.uses_private
+def writes_first_argument(operator: Any) -> bool:
+    """Returns whether an ATen operator works in place."""
+    return any(each.alias_info and each.alias_info.is_write for each in operator._schema.arguments[:1])
+
+
 def inner_schedulers(scheduler: Any) -> Sequence[Any]:
     """Returns the parts of a `SequentialLR` or a `ChainedScheduler`. Other schedulers have none."""
     return getattr(scheduler, "_schedulers", ())

@@ -18,6 +18,10 @@ class ModelAdapter(InputRequirements, abc.ABC):
         """Returns the `ArgumentBuilder` that turns batches into the arguments of the module, or of the model's twin."""
         raise NotImplementedError
 
+    def lower(self, run: _core.Run, data: _core.TrainingData) -> Any:
+        """Returns the graph of the user's module, for the trials of a search to share, or None if it has none."""
+        return None
+
     @abc.abstractmethod
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
         """Trains for one attempt, and returns the report as JSON, or None if another attempt must follow."""

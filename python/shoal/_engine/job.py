@@ -47,6 +47,8 @@ class JobSpec:
     """It is true if the engine trains the model itself, without PyTorch."""
     has_twin: bool = False
     """It is true if a PyTorch module stands in for the built-in model that the options name."""
+    must_capture: bool = False
+    """It is true if the engine is to train the user's module, for which it needs PyTorch only at the start."""
     graph: str | None = None
     """Only tests set this. The engine then trains this graph, in a manifest's JSON, in place of the model's own."""
     own_gpu: int | None = None
@@ -62,7 +64,7 @@ class JobSpec:
         only_prepares: bool = False,
     ) -> _core.Run:
         """Meets the other ranks, if `launch` or the environment names any. This host's workers share the `cores`."""
-        facts = self.has_validation, cores, self.in_engine, self.has_twin, only_prepares
+        facts = self.has_validation, cores, self.in_engine, self.has_twin, self.must_capture, only_prepares
         run = _core.Run(self.options, *facts, _core.Context(reporter), launch, history, after_checkpoint, self.own_gpu)
         if self.graph is not None:
             run.use_graph(self.graph)

@@ -32,7 +32,7 @@ class Observer:
     def __init__(self, callbacks: CallbackList, metric_fns: MetricFns, reporter: Reporter) -> None:
         self._callbacks = callbacks
         self._metric_fns = metric_fns
-        self.log = reporter.log
+        self.log, self.is_verbose = reporter.log, reporter.verbose
         self._metrics: dict[str, Any] = {}
         """The user's metrics at the latest validation."""
         self._compute: Callable[[list[str]], dict[str, Any]] | None = None

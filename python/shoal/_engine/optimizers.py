@@ -40,6 +40,8 @@ class TrainingConfig:
     device: str | None
     """The kind of device that each worker gets one of, such as "cuda". None means the host's cores."""
     precision: str
+    compile: bool | str | None = None
+    """Whether the engine is to train the user's module: True, False, "auto", or None for a hint in place of that."""
 
     @property
     def has_sparse_optimizer(self) -> bool:

@@ -43,6 +43,19 @@ class Field:
         """Returns `values` as one vector for each row."""
         return self.pool(self.values(start, stop), pooling) if self._counts else self.values(start, stop)
 
+    def padded(self, slots: int, padding: NDArray[np.float32], missing: int | None) -> Field:
+        """Returns the field with so many places in each list, of which those without an id have the row `padding`.
+
+        So has the id `missing`, which stands for an empty list, if that is given.
+        """
+        graph, ids, counts = self._graph, self._ids, self._counts
+        assert counts is not None
+        is_in_slot = graph("Equal", graph("Mul", graph("CumSum", counts, 1), counts), np.arange(1.0, slots + 1))
+        ids = ids if missing is None else graph("Where", graph("Equal", ids, missing), -1, ids)
+        # The number -1 picks the last row.
+        chosen = graph("Where", is_in_slot, graph("Unsqueeze", ids, [2]), -1)
+        return Field(graph, np.vstack([self._table, padding]), graph("ReduceMax", chosen, axes=[1], keepdims=0))
+
     def pool(self, values: Value, pooling: str) -> Value:
         """Pools a tensor that has a vector for each id of the field's lists."""
         graph, counts = self._graph, self._counts
@@ -51,6 +64,16 @@ class Field:
             return graph("ReduceMax", graph("Where", graph.cast(counts, "BOOL"), values, -np.inf), axes=[1], keepdims=0)
         total = graph.sum(graph("Mul", values, counts), 1)
         return total if pooling == "sum" else graph("Div", total, graph.sum(counts, 1))
+
+
+class _Slot(Field):
+    """One place in a field's lists, when they are padded as a captured module gets them."""
+
+    def __init__(self, graph: Graph, padded: Field, slot: int) -> None:
+        self._graph, self._padded, self._slot, self._counts = graph, padded, slot, None
+
+    def values(self, start: int, stop: int | None) -> Value:
+        return self._graph("Gather", self._padded.values(start, stop), self._slot, axis=1)
 
 
 class _DenseColumns(NamedTuple):
@@ -68,19 +91,30 @@ def add_inputs(graph: Graph, model: _core.Model, ids: _core.KnownIds) -> tuple[V
     schema, statistics = model.schema, _core.exported_statistics(model)
     dense = _add_dense(graph, model) if schema.dense else _DenseColumns(None, None, None, {})
     counted = statistics.fields if statistics else []
-    fields, keys = [], {}
+    fields, keys, missing = [], {}, []
     for name, most_ids, spelling in zip(schema.sparse, schema.most_ids, _core.id_spellings(model), strict=True):
         if most_ids > 1:
             texts = graph.input(name, True, f"ids of {name}")
         else:
             texts = dense.buckets.get(name) or graph.input(name, True)
-        field, own_keys = _look_up(graph, schema, ids, name, texts, most_ids, spelling, name in counted)
+        field, own_keys, own_missing = _look_up(graph, schema, ids, name, texts, most_ids, spelling, name in counted)
         fields.append(field)
+        missing.append(own_missing)
         if own_keys:
             keys[name] = own_keys
     of_statistics = add_statistics(graph, statistics, dense.raw, keys) if statistics else None
     parts = [dense.scaled, of_statistics, add_positions(graph, model, dense.after_steps)]
+    fields = _places_of_module(graph, model, fields, missing) if model.is_captured else fields
     return graph.join(parts) if any(parts) else None, fields
+
+
+def _places_of_module(graph: Graph, model: _core.Model, fields: list[Field], missing: list[int]) -> list[Field]:
+    """Returns the fields of a captured module's graph, each of which is a single id or one place in a list."""
+    slots, padded = model.schema.slots, {}
+    for field in dict.fromkeys(field for field, _ in model.places if slots[field] > 1):
+        row, pads_empty_lists = model.padding_of(field)
+        padded[field] = fields[field].padded(slots[field], row, missing[field] if pads_empty_lists else None)
+    return [_Slot(graph, padded[field], slot) if field in padded else fields[field] for field, slot in model.places]
 
 
 def _look_up(
@@ -92,8 +126,8 @@ def _look_up(
     most_ids: int,
     spelling: str,
     has_statistics: bool,
-) -> tuple[Field, Value | None]:
-    """Returns the field of a column's `texts`, and their keys in its statistics if it has any."""
+) -> tuple[Field, Value | None, int]:
+    """Returns the field of a column's `texts`, their keys in its statistics if it has any, and the missing id's number."""
     known, rows = ids.rows_of(name, "ONNX")
     # An id that has no row of its own may still have statistics.
     rowless, all_keys = ids.keys_of(name) if has_statistics else ([], None)
@@ -102,7 +136,7 @@ def _look_up(
     if rowless:
         indices = graph("Min", indices, len(known))
     counts = _count_ids(graph, indices, missing, most_ids, schema.keeps_last_ids(name)) if most_ids > 1 else None
-    return Field(graph, np.concatenate([rows, rows[-1:]]), indices, counts), keys
+    return Field(graph, np.concatenate([rows, rows[-1:]]), indices, counts), keys, missing
 
 
 def _add_dense(graph: Graph, model: _core.Model) -> _DenseColumns:

@@ -66,6 +66,8 @@ def choose_builtin(
     except NotInEngineError as lack:
         if isinstance(model, Auto):
             raise InputError(f"Auto trains only in the engine, which lacks {lack}. Use DeepFM for that.") from None
+        if config.compile is True:
+            raise InputError(f"compile=True is for training in the engine, which lacks {lack}.") from None
         if config.device:
             leave_gpus_to_torch(options)
         _check_for_torch(config, options, f"with {lack}")
@@ -130,19 +132,26 @@ def _optimizers_by_part(config: TrainingConfig, model: Builtin) -> dict[str, tup
     return parts
 
 
+def check_compile(compile: Any) -> None:
+    if not (compile is None or isinstance(compile, bool) or (isinstance(compile, str) and compile == "auto")):
+        raise InputError(f'compile must be True, False or "auto", but is {compile!r}.')
+
+
 def choose_own(
     module: Any,
     params: Mapping[str, Any],
     config: TrainingConfig,
     options: _core.TrainOptions,
     sets: TrainingSets,
+    graph: Any = None,
 ) -> ModelAdapter:
-    """Returns the adapter that trains the user's own module."""
-    _check_for_torch(config, options, "with your own module")
+    """Returns the adapter that trains the user's own module. A search may have captured its `graph` already."""
+    if config.compile is not True:
+        _check_for_torch(config, options, "with your own module")
 
-    from shoal.torch._engine.adapter import ModuleAdapter
+    from shoal._frontends.capture_adapter import CaptureAdapter
 
-    return ModuleAdapter(module, params, config, sets, options)
+    return CaptureAdapter(module, params, config, sets, options, graph)
 
 
 def _check_for_torch(config: TrainingConfig, options: _core.TrainOptions, case: str) -> None:

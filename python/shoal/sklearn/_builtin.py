@@ -18,7 +18,7 @@ from shoal._engine.ctr import Auto, Builtin
 from shoal._engine.heads import MULTICLASS
 from shoal._frontends.builtin_model import BuiltinModel
 from shoal.sklearn._arrays import Array, checked_weights, has_several_inputs, is_frame
-from shoal.sklearn._history import mark_best
+from shoal.sklearn._history import extend_history
 from shoal.sklearn._plan import Fitted, Plan
 from shoal.trainer import NeuralNetTrainer
 
@@ -88,8 +88,8 @@ class FittedBuiltin(Fitted):
     def _table_of(self, X: Any) -> Any:
         """Returns `X` as a table. Columns go by position, unless they have names both here and in the first `fit`."""
         if self.model is None:
-            return _as_table(X, None)
-        table = _as_table(X, self.model._revision)
+            return as_table(X, None)
+        table = as_table(X, self.model._revision)
         columns, features = self._columns()
         has_names = set(features) <= set(table.column_names)
         if has_several_inputs(X) or has_names or not (_are_positional(table.column_names) or _are_positional(columns)):
@@ -98,20 +98,12 @@ class FittedBuiltin(Fitted):
         return table.rename_columns(names)
 
     def _train_in_engine(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
-        options = dict(plan.options)
-        if plan.may_continue and not options["out"]:
-            options["out"] = os.path.join(scratch, "run")
-        options.update(num_workers=plan.num_workers, use_gpu=plan.use_gpu, callbacks=plan.callbacks)
-        options.update(loss_fn=plan.criterion, optimizer=plan.optimizer, optimizer_args=plan.optimizer_args)
-        results = self._trainer(plan, scratch, options).run(plan.checkpoint)
-        self.model, history = results.model, list(plan.history)
-        self.auto_choice = self.auto_choice or results.auto_choice
-        for record in results.history:
-            loss = next((record[key] for key in ("valid_loss", "valid_logloss") if key in record), None)
-            figures = {key: value for key, value in {**record, "valid_loss": loss}.items() if value is not None}
-            history.append({**figures, "epoch": len(history) + 1})
-            mark_best(history)
-        return history
+        arguments = {**plan.trainer_arguments(), "loss_fn": plan.criterion, "compile": plan.compile}
+        if plan.may_continue and not arguments["out"]:
+            arguments["out"] = os.path.join(scratch, "run")
+        results = self._trainer(plan, scratch, arguments).run(plan.checkpoint)
+        self.model, self.auto_choice = results.model, self.auto_choice or results.auto_choice
+        return extend_history(plan.history, results.history)
 
     def _train_twin(self, plan: Plan, scratch: str) -> list[dict[str, Any]]:
         from shoal.sklearn._module import FittedModule
@@ -121,8 +113,11 @@ class FittedBuiltin(Fitted):
             raise InputError("skorch's callbacks cannot be used with several columns of classes in y. Use Shoal's.")
         if isinstance(self._kind, Auto):
             raise InputError("Auto trains only in the engine, which lacks skorch's callbacks. Use Shoal's, or DeepFM.")
+        if plan.compile is True:
+            raise InputError("compile=True is for training in the engine, which lacks skorch's callbacks.")
         warn(f"skorch's callbacks need PyTorch, so {type(self._kind).__name__}'s twin trains, which is slower.")
-        _, run, data = self._trainer(plan, scratch, {})._prepared()
+        of_rows = {name: plan.trainer_arguments()[name] for name in ("epochs", "batch_size", "shuffle", "seed")}
+        _, run, data = self._trainer(plan, scratch, of_rows)._prepared()
         initial = run.initial_builtin(data)
         table = self._table_of(plan.X)
         source = BuiltinModel(initial)._open(table, {})
@@ -143,28 +138,15 @@ class FittedBuiltin(Fitted):
 
     def _trainer(self, plan: Plan, scratch: str, options: Mapping[str, Any]) -> NeuralNetTrainer:
         """Makes a trainer for the plan's rows, which starts from the present model if there is one."""
-        import pyarrow as pa
-
-        table, columns = self._table_of(plan.X), plan.targets.reshape(len(plan.targets), -1).T
-        labels = [_LABEL] if len(columns) == 1 else [f"target_{i}" for i in range(len(columns))]
+        labels = label_names(plan)
         if self.model is not None and len(self.model.labels) != len(labels):
             raise InputError(f"y has {len(labels)} columns, but had {len(self.model.labels)} in the first call.")
-        for label, column in zip(labels, columns, strict=True):
-            if label in table.column_names:
-                raise InputError(f"X has a column named {label!r}, which is the name that y's column gets.")
-            table = table.append_column(label, pa.array(np.ascontiguousarray(column)))
-        roles = {**self._options, "label_column": labels}
+        had_weights = self.model is not None and _WEIGHT in self.model._engine.weight_columns
+        table, roles = with_targets(self._table_of(plan.X), plan, self._options, had_weights)
         if self.classes > 2:
             # The first rows may lack some classes.
             counts = zip(labels, plan.class_counts, strict=True)
             roles["classes"] = {label: range(count) for label, count in counts if count > 2}
-        if plan.weights is not None and roles.get("weight_column") is not None:
-            raise InputError("sample_weight and the weight_column of dataset_options both give weights. Pass only one.")
-        if plan.weights is not None or (self.model is not None and _WEIGHT in self.model._engine.weight_columns):
-            table = table.append_column(
-                _WEIGHT, pa.array(np.ones(len(table)) if plan.weights is None else plan.weights)
-            )
-            roles["weight_column"] = _WEIGHT
         earlier = self._folder and os.path.join(self._folder.path, "run")
         if self.model is not None and not earlier:
             self.model.save(earlier := os.path.join(scratch, "earlier"))
@@ -172,14 +154,35 @@ class FittedBuiltin(Fitted):
             self._kind,
             datasets={"train": table.take(plan.train_rows), "valid": table.take(plan.valid_rows) or None},
             dataset_options=roles,
-            epochs=plan.epochs,
-            batch_size=plan.batch_size,
-            shuffle=plan.shuffle,
-            seed=plan.seed + len(plan.history),
             use_early_stopping=None if isinstance(self._kind, Auto) else False,
             warm_start=earlier,
             **options,
         )
+
+
+def label_names(plan: Plan) -> list[str]:
+    count = plan.targets[0].size
+    return [_LABEL] if count == 1 else [f"target_{i}" for i in range(count)]
+
+
+def with_targets(
+    table: Any, plan: Plan, roles: Mapping[str, Any], needs_weights: bool = False
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the table with the plan's targets and weights as columns, and the dataset options with their roles."""
+    import pyarrow as pa
+
+    labels = label_names(plan)
+    for label, column in zip(labels, plan.targets.reshape(len(plan.targets), -1).T, strict=True):
+        if label in table.column_names:
+            raise InputError(f"X has a column named {label!r}, which is the name that y's column gets.")
+        table = table.append_column(label, pa.array(np.ascontiguousarray(column)))
+    roles = {**roles, "label_column": labels}
+    if plan.weights is not None and roles.get("weight_column") is not None:
+        raise InputError("sample_weight and the weight_column of dataset_options both give weights. Pass only one.")
+    if plan.weights is not None or needs_weights:
+        table = table.append_column(_WEIGHT, pa.array(np.ones(len(table)) if plan.weights is None else plan.weights))
+        roles["weight_column"] = _WEIGHT
+    return table, roles
 
 
 def _are_positional(names: list[str]) -> bool:
@@ -187,7 +190,7 @@ def _are_positional(names: list[str]) -> bool:
     return names in ([f"col{i + 1}" for i in range(len(names))], [str(i) for i in range(len(names))])
 
 
-def _as_table(X: Any, revision: int | None) -> Any:
+def as_table(X: Any, revision: int | None) -> Any:
     """Returns `X` as an Arrow table, in which the columns of several inputs stand side by side."""
     from shoal._data.arrow import to_table
 

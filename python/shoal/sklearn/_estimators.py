@@ -17,7 +17,7 @@ from shoal._common.checks import as_list, check_names
 from shoal._common.errors import InputError
 from shoal._engine.callback_list import checked_callbacks
 from shoal._engine.ctr import Builtin
-from shoal._frontends.adapter_choice import builtin_model
+from shoal._frontends.adapter_choice import builtin_model, check_compile
 from shoal.sklearn._arrays import (
     Array,
     checked_weights,
@@ -57,6 +57,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         warm_start: Whether `fit` goes on from the last.
         random_state: For the split, the order of the rows and the first weights.
         dataset_options: The roles of columns, for a built-in model.
+        compile: True captures a module, so that the engine trains it. "auto" does so if the engine can.
         num_workers, shuffle, use_gpu, out, overwrite, timeout, rank_0_in_caller, verbose: As for `NeuralNetTrainer`.
         arguments: `module__x`, `criterion__x`, `optimizer__x` and `callbacks__name__x` give that object its `x`.
     """
@@ -65,6 +66,9 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
     # shuffled batches never do. These lines make the argument known to its routing of metadata instead.
     __metadata_request__fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
     __metadata_request__partial_fit: ClassVar[dict[str, Any]] = {"sample_weight": None}
+
+    compile: bool | str = False
+    """The estimators that earlier releases pickled have no value of their own."""
 
     def __init__(
         self,
@@ -82,6 +86,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         shuffle: bool = True,
         random_state: Any = 0,
         dataset_options: Mapping[str, Any] | None = None,
+        compile: bool | str = False,
         use_gpu: bool = False,
         out: Any = None,
         overwrite: bool = False,
@@ -95,7 +100,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         self.callbacks, self.num_workers, self.warm_start, self.shuffle = callbacks, num_workers, warm_start, shuffle
         self.random_state, self.dataset_options, self.use_gpu = random_state, dataset_options, use_gpu
         self.out, self.overwrite, self.timeout = out, overwrite, timeout
-        self.rank_0_in_caller, self.verbose = rank_0_in_caller, verbose
+        self.rank_0_in_caller, self.verbose, self.compile = rank_0_in_caller, verbose, compile
         self.__dict__.update(arguments)
         self._others = list(arguments)
         """The names of the parameters that `__init__` does not list, such as `module__x`."""
@@ -138,8 +143,10 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
     @property
     def model_(self) -> Any:
-        """The trained built-in model, as a `shoal.Model`."""
-        return self._fitted.model  # type: ignore[attr-defined]
+        """The trained built-in model or captured module, as a `shoal.Model`."""
+        if (model := getattr(self._fitted, "model", None)) is None:
+            raise AttributeError("model_ is for what the engine has trained. A module that PyTorch trained is module_.")
+        return model
 
     @property
     def auto_choice_(self) -> dict[str, Any] | None:
@@ -231,6 +238,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
             },
             weights=None if weights is None else checked_weights(weights, train_rows, valid_rows),
             class_counts=class_counts,
+            compile=self.compile,
         )
         history = History(fitted.train(plan))
         self._fitted: Fitted = fitted
@@ -240,6 +248,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _check_params(self) -> None:
+        check_compile(self.compile)
         for name in self._others:
             if instead := _SKORCH_ADVICE.get(name) or _SKORCH_ADVICE.get(name.partition("__")[0]):
                 raise InputError(f"there is no parameter {name!r}, which is skorch's. {instead}")
@@ -282,7 +291,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
 
         import torch
 
-        from shoal.sklearn._module import FittedModule
+        from shoal.sklearn._captured import FittedCapture
         from shoal.torch._engine.model import build_module
 
         classes = max(class_counts, default=0)
@@ -295,7 +304,7 @@ class _NeuralNet(BaseEstimator):  # type: ignore[misc]
                 sizes = {"n_features": getattr(self, "n_features_in_", None), "n_outputs": classes or targets[0].size}
                 wanted = inspect.signature(module).parameters
                 arguments = {**{name: size for name, size in sizes.items() if size and name in wanted}, **arguments}
-            return FittedModule(build_module(module, arguments), classes, X, targets, criterion)
+            return FittedCapture(build_module(module, arguments), classes, X, targets, criterion)
 
     def _make_criterion(self) -> Any:
         arguments = self._arguments_for("criterion")

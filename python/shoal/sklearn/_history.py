@@ -32,3 +32,14 @@ def mark_best(history: list[dict[str, Any]]) -> None:
     *earlier, last = list(history)
     for name in (name for name in LOSSES if last.get(name) is not None):
         last[f"{name}_best"] = all(each.get(name) is None or last[name] < each[name] for each in earlier)
+
+
+def extend_history(earlier: list[dict[str, Any]], records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns an estimator's history with the epochs of one of the engine's runs after it."""
+    history = list(earlier)
+    for record in records:
+        loss = next((record[key] for key in ("valid_loss", "valid_logloss") if key in record), None)
+        figures = {key: value for key, value in {**record, "valid_loss": loss}.items() if value is not None}
+        history.append({**figures, "epoch": len(history) + 1})
+        mark_best(history)
+    return history

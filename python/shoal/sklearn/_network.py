@@ -34,7 +34,7 @@ class Network:
     """
 
     def __init__(self, module: nn.Module, classes: int, X: Any, targets: Array, criterion: Any) -> None:
-        self.module, self.criterion, self._classes = module, criterion, classes
+        self.module, self.criterion, self.classes = module, criterion, classes
         self.dtype = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
         self._target_shape = targets.shape[1:]
         arrays = self._arrays(X)
@@ -43,7 +43,7 @@ class Network:
         self.output_shape = tuple(output.shape[1:])
         self.width = int(np.prod(self.output_shape))
         is_bce = is_torch_loss(criterion, "BCELoss", "binary_cross_entropy")
-        self._is_probability = is_bce or _last_operation(output).startswith(("Softmax", "Sigmoid"))
+        self.is_probability = is_bce or _last_operation(output).startswith(("Softmax", "Sigmoid"))
         if classes and self.width != classes and not (self.width == 1 and classes == 2):
             raise InputError(
                 f"the module gives {self.width} values for a row, but y has {classes} classes."
@@ -54,6 +54,11 @@ class Network:
                 f"the module gives {self.width} values for a row, but y has {np.prod(self._target_shape):g}."
             )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Earlier releases pickled two attributes under private names.
+        renamed = {"_classes": "classes", "_is_probability": "is_probability"}
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+
     def inputs(self, X: Any) -> Inputs:
         arrays = self._arrays(X)
         if list(map(str, sorted(arrays))) != list(map(str, sorted(self._types))):
@@ -62,7 +67,7 @@ class Network:
         return tensors if isinstance(next(iter(tensors)), str) else list(tensors.values())
 
     def targets(self, targets: Array) -> Tensor:
-        return torch.tensor(targets, dtype=torch.int64 if self._classes else self.dtype)
+        return torch.tensor(targets, dtype=torch.int64 if self.classes else self.dtype)
 
     def weights(self, plan: Plan) -> Tensor | None:
         """Returns the rows' weights, scaled to a mean of 1 over the training rows and over the validation rows."""
@@ -83,13 +88,13 @@ class Network:
 
     def loss(self, output: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         criterion, functional = self.criterion, nn.functional
-        if not self._classes or self.width == 1:
+        if not self.classes or self.width == 1:
             targets = target_like(output, targets)
             binary = (
-                functional.binary_cross_entropy if self._is_probability else functional.binary_cross_entropy_with_logits
+                functional.binary_cross_entropy if self.is_probability else functional.binary_cross_entropy_with_logits
             )
-            criterion = criterion or (binary if self._classes else functional.mse_loss)
-        elif self._is_probability and (criterion is None or is_torch_loss(criterion, "NLLLoss", "nll_loss")):
+            criterion = criterion or (binary if self.classes else functional.mse_loss)
+        elif self.is_probability and (criterion is None or is_torch_loss(criterion, "NLLLoss", "nll_loss")):
             output = (output + torch.finfo(output.dtype).eps).log()
             criterion = criterion or functional.nll_loss
         criterion = criterion or functional.cross_entropy
@@ -98,12 +103,12 @@ class Network:
 
     def predictions(self, output: Tensor) -> Array:
         output = output.detach().cpu().double().reshape(len(output), -1)
-        if not self._classes:
+        if not self.classes:
             return output.reshape(len(output), *self._target_shape).numpy()
         if self.width == 1:
-            positive = output if self._is_probability else output.sigmoid()
+            positive = output if self.is_probability else output.sigmoid()
             return torch.cat([1 - positive, positive], 1).numpy()
-        return (output / output.sum(1, keepdim=True) if self._is_probability else output.softmax(1)).numpy()
+        return (output / output.sum(1, keepdim=True) if self.is_probability else output.softmax(1)).numpy()
 
     @torch.no_grad()
     def outputs(self, inputs: Inputs, rows: Tensor, batch_size: int, device: Any) -> Tensor:

@@ -42,6 +42,12 @@ class Plan:
     """The weight of each row of `X`."""
     class_counts: Sequence[int] = ()
     """A classifier's number of classes for each column of the targets."""
+    compile: bool | str = False
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """Returns those arguments of a `NeuralNetTrainer` that do not depend on the model."""
+        same = ("epochs", "batch_size", "shuffle", "num_workers", "use_gpu", "callbacks", "optimizer", "optimizer_args")
+        return {**{name: getattr(self, name) for name in same}, "seed": self.seed + len(self.history), **self.options}
 
 
 class Fitted(abc.ABC):

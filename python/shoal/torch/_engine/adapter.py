@@ -27,7 +27,7 @@ from shoal.torch._engine.signature import choose_arguments, column_order, declar
 from shoal.torch._engine.state import TrainingState
 from shoal.torch._engine.tasks import check_label_order, choose_tasks
 from shoal.torch._engine.trainable import ModuleTrainable
-from shoal.torch._engine.vocabularies import extended_inputs, numbered_inputs
+from shoal.torch._engine.vocabularies import Numbering, extended_inputs, numbered_inputs
 from shoal.torch._nn.modules import evaluating, named_layers, named_tensors
 from shoal.torch._nn.random_state import RandomState
 from shoal.torch._nn.twin import Twin
@@ -41,6 +41,8 @@ class ModuleAdapter(ModelAdapter):
     statistics that a twin within the module needs.
     """
 
+    _model: Model
+
     def __init__(
         self,
         module: Any,
@@ -53,11 +55,11 @@ class ModuleAdapter(ModelAdapter):
         with self._random_state.in_use():
             self._module = build_module(module, params)
         if options.warm_start:
-            _load_into(self._module, _core.find_model(options.warm_start), may_grow=True)
+            self._load(_core.find_model(options.warm_start), may_grow=True)
         self._is_sharded = _choose_sharding(self._module, options.strategy)
         _ask_for_inputs_of_twins(self._module, options.model)
         self._trainable: ModuleTrainable | None = None
-        self._notes: list[str] = []
+        self._builder: ArgumentBuilder | None = None
         self._config = config
         self._sets = sets
         self._will_save = bool(options.out)
@@ -93,15 +95,18 @@ class ModuleAdapter(ModelAdapter):
             return declared
 
     def argument_builder(self, run: _core.Run, data: _core.TrainingData) -> ArgumentBuilder:
+        return self._number_ids(run, data)[0]
+
+    def _number_ids(self, run: _core.Run, data: _core.TrainingData) -> tuple[ArgumentBuilder, Numbering]:
         if earlier := self._earlier_builder:
-            inputs = extended_inputs(self._module, earlier, [*self._declared, *self._of_collections], run, data)
-            return ArgumentBuilder(inputs, **earlier.description)
+            numbering = extended_inputs(self._module, earlier, [*self._declared, *self._of_collections], run, data)
+            return ArgumentBuilder.described(numbering.inputs, earlier.description), numbering
         arguments, order = self._arguments(data.schema)
         lookups = self._lookups(data.schema) if data.revision >= _core.SHARING_REVISION else {}
-        inputs, padding, self._notes = numbered_inputs(
-            self._module, self._known_features(), set(arguments.values()), lookups, run, data
-        )
-        return ArgumentBuilder(inputs, arguments, order, padding, self._lengths(data.schema))
+        numbering = numbered_inputs(self._module, self._known_features(), set(arguments.values()), lookups, run, data)
+        return ArgumentBuilder(
+            numbering.inputs, arguments, order, numbering.padding, self._lengths(data.schema)
+        ), numbering
 
     def _arguments(self, schema: _core.Schema) -> tuple[dict[str, str], list[str]]:
         """Returns the input for each parameter of `forward`, and the order of the columns."""
@@ -147,43 +152,69 @@ class ModuleAdapter(ModelAdapter):
             ]
 
     def fit(self, run: _core.Run, data: _core.TrainingData, observer: Observer) -> str | None:
-        # All hosts make the builder together, and one may be new.
-        trainable = self._trainable
-        builder = self.argument_builder(run, data) if trainable is None or run.hosts > 1 else trainable.state.builder
-        trainable = self._trainable = trainable or self._make_trainable(run, data, builder, observer)
-        try:
-            return trainable.fit(run, data, observer)
-        finally:
-            if trainable.has_kept:
-                attach_builder(self._module, trainable.state.builder)
+        # All hosts number the ids together, and one may be new.
+        if self._builder is None or run.hosts > 1:
+            builder, numbering = self._number_ids(run, data)
+            if self._builder is None:
+                self._announce_inputs(builder, numbering, observer)
+                self._shape_lazy_layers(builder, data)
+                self._builder = builder
+            self._set_up(run, data, self._builder, numbering.seen, observer)
+        return self._fit(run, data, self._builder, observer)
 
     def result(self, run: _core.Run) -> Model:
         return self._model
 
-    def _make_trainable(
+    def load(self, folder: str) -> Model:
+        return self._load(folder)
+
+    def _set_up(
+        self,
+        run: _core.Run,
+        data: _core.TrainingData,
+        builder: ArgumentBuilder,
+        seen: _core.SeenIds | None,
+        observer: Observer,
+    ) -> None:
+        """Lets a subclass look at the module once its inputs are known. All hosts call it together."""
+
+    def _fit(
         self, run: _core.Run, data: _core.TrainingData, builder: ArgumentBuilder, observer: Observer
-    ) -> ModuleTrainable:
-        module = self._module
+    ) -> str | None:
+        trainable = self._trainable = self._trainable or self._make_trainable(run, builder)
+        try:
+            return trainable.fit(run, data, observer)
+        finally:
+            if trainable.has_kept:
+                attach_builder(self._module, builder)
+
+    def _announce_inputs(self, builder: ArgumentBuilder, numbering: Numbering, observer: Observer) -> None:
         arguments = builder.description["arguments"]
         observer.log(
             "forward  "
             + ", ".join(name if given.endswith(name) else f"{name} = {given}" for name, given in arguments.items())
         )
-        for note in self._notes:
+        for note in numbering.notes:
             observer.log(f"shared   {note}")
+
+    def _shape_lazy_layers(self, builder: ArgumentBuilder, data: _core.TrainingData) -> None:
+        """Lazy layers must get their weights once, and not in each worker."""
+        module = self._module
         if any(map(nn.parameter.is_lazy, named_tensors(module).values())):
-            # Lazy layers must get their weights once, and not in each worker.
             with evaluating(module), torch.no_grad(), self._random_state.in_use():
                 module(**builder.arguments(data.batch(builder.inputs, _core.TrainOptions().loop, 1, 0)))
+
+    def _make_trainable(self, run: _core.Run, builder: ArgumentBuilder) -> ModuleTrainable:
+        module = self._module
         if self._will_save or run.is_launched:
             tensors_to_save(module)
         state = TrainingState(module, builder, self._config, self._random_state)
         kinds = [label.kind for label in state.outputs.labels]
-        self._model = ModuleModel(module, builder, kinds if len(kinds) > 1 else kinds[0])
-        return ModuleTrainable(state, self._model.save, functools.partial(_load_into, module), self._is_sharded)
+        model = self._model = ModuleModel(module, builder, kinds if len(kinds) > 1 else kinds[0])
+        return ModuleTrainable(state, model.save, functools.partial(_load_into, module), self._is_sharded)
 
-    def load(self, folder: str) -> Model:
-        return _load_into(self._module, folder)
+    def _load(self, folder: str, may_grow: bool = False) -> Model:
+        return _load_into(self._module, folder, may_grow)
 
 
 def _choose_sharding(module: nn.Module, strategy: _core.StrategyOptions) -> bool:

@@ -53,7 +53,7 @@ class ArgumentBuilder:
         self.padding, self._lengths = dict(padding or {}), dict(lengths or {})
         self.description.update({key: dict(each) for key, each in (("padding", padding), ("lengths", lengths)) if each})
         self._dense = {name: i for i, name in enumerate(inputs.schema.dense)}
-        self._dense_width = len(self._dense) + inputs.added_width
+        self.dense_width = len(self._dense) + inputs.added_width
         """A batch has any statistics and positions among knots after its dense columns."""
         ends = list(itertools.accumulate(inputs.schema.slots))
         self._sparse = {
@@ -70,16 +70,30 @@ class ArgumentBuilder:
         self._features = group_vectors(order)
         self._getters = {parameter: self._getter(source) for parameter, source in arguments.items()}
 
+    @classmethod
+    def described(cls, inputs: _core.ModuleInputs, description: Mapping[str, Any]) -> ArgumentBuilder:
+        """Returns the builder that has this `description`."""
+        of_lists = description.get("padding"), description.get("lengths")
+        return cls(inputs, description["arguments"], description["order"], *of_lists)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ArgumentBuilder, (self.inputs, self.description["arguments"], self._order, self.padding, self._lengths)
 
     def arguments(self, batch: _core.Batch) -> dict[str, Any]:
-        batch = self._with_own_padding(batch) if self.padding else batch
+        return self.select(self._with_own_padding(batch) if self.padding else batch)
+
+    def select(self, batch: _core.Batch) -> dict[str, Any]:
+        """Returns the arguments from a batch whose indices have the module's padding, and end with any lengths."""
         return {parameter: getter(batch) for parameter, getter in self._getters.items()}
+
+    @property
+    def lists_with_lengths(self) -> list[list[tuple[range, int]]]:
+        """For each input that is a length, the places of its lists among a batch's indices, and their padding."""
+        return [[(self._sparse[name], self.padding[name]) for name in lists] for lists in self._lengths.values()]
 
     def zero_batch(self, rows: int) -> Any:
         """Returns an object with the attributes of a batch, whose labels and features are all 0."""
-        dense = np.zeros((rows, self._dense_width), np.float32)
+        dense = np.zeros((rows, self.dense_width), np.float32)
         ids = np.zeros((rows, sum(self.inputs.schema.slots)), np.int64)
         count = len(self.inputs.schema.labels)
         labels = np.zeros((rows, count) if count > 1 else rows, np.float32)
@@ -108,11 +122,11 @@ class ArgumentBuilder:
             keys = batch.keys[:, slots]
             indices[:, slots][(keys == 0) | (keys == missing)] = padding
 
-        def length_of(name: str) -> Any:
-            is_id = indices[:, self._sparse[name]] != self.padding[name]
+        def length_of(places: range, padding: int) -> Any:
+            is_id = indices[:, places] != padding
             return (is_id * np.arange(1, is_id.shape[1] + 1)).max(1)
 
-        lengths = [np.max([length_of(name) for name in lists], 0) for lists in self._lengths.values()]
+        lengths = [np.max([length_of(*each) for each in lists], 0) for lists in self.lists_with_lengths]
         return SimpleNamespace(dense=batch.dense, keys=batch.keys, indices=np.column_stack([indices, *lengths]))
 
     def _getter(self, source: str) -> _Getter:
@@ -130,7 +144,7 @@ class ArgumentBuilder:
             return lambda batch: jagged_lists(names, indices(batch).numpy(), keys(batch).numpy() != 0, slots)
         if source == "dense":
             places = [self._dense[name] for name in self._order if name in self._dense]
-            return _select("dense", [*places, *range(len(self._dense), self._dense_width)])
+            return _select("dense", [*places, *range(len(self._dense), self.dense_width)])
         if source in FORMS:
             return _select("indices" if source == "sparse" else source, self._slots_of(self._order))
         columns = self._features[source.removeprefix(COLUMN)]
@@ -144,7 +158,7 @@ class ArgumentBuilder:
     def _matrix(self) -> _Getter:
         for name, size in zip(self._sparse, self.inputs.vocabulary_sizes, strict=True):
             check_fits_matrix(name, size)
-        places = {name: [self._dense_width + slot for slot in slots] for name, slots in self._places.items()}
+        places = {name: [self.dense_width + slot for slot in slots] for name, slots in self._places.items()}
         positions = [place for name in self._order for place in places.get(name) or [self._dense[name]]]
 
         def matrix(batch: _core.Batch) -> Tensor:

@@ -71,9 +71,7 @@ class ModuleModel(Model):
         """Loads stored weights into the module. With `may_grow`, its tables can have more rows than the stored ones."""
         description = json.loads(stored.description)
         try:
-            of_lists = description.get("padding"), description.get("lengths")
-            builder = ArgumentBuilder(stored.inputs, description["arguments"], description["order"], *of_lists)
-            kind = description["output"]
+            builder, kind = ArgumentBuilder.described(stored.inputs, description), description["output"]
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise InputError(f"{os.path.dirname(stored.weights)}: model.json is damaged: {error!r}") from None
         materialize(collection_weights(module))

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,11 +43,7 @@ def find_lookups(module: nn.Module, builder: ArgumentBuilder) -> Lookups:
 
     batch = builder.zero_batch(_PROBE_ROWS)
     batch.keys, batch.indices = indices + 1, indices
-    with contextlib.ExitStack() as stack, torch.no_grad(), RandomState(0).in_use():
-        # A pool of threads that starts here would keep the workers from being forked.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        probe = _copy_with_same_weights(module)
+    with contextlib.ExitStack() as stack, torch.no_grad(), probing(module) as probe:
         for name, table in tables.items():
             hook = functools.partial(record, table)
             stack.enter_context(probe.get_submodule(name).register_forward_pre_hook(hook, with_kwargs=True))
@@ -68,6 +64,24 @@ def columns_by_table(lookups: Lookups) -> list[list[str]]:
             # A weight that is computed is a new object each time.
             groups[id(next(table.parameters(), table))].add(name)
     return [sorted(names) for names in groups.values()]
+
+
+@contextlib.contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Keeps PyTorch from starting a pool of threads, after which the workers could not be forked."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextlib.contextmanager
+def probing(module: nn.Module) -> Iterator[nn.Module]:
+    """Gives a copy of the module for trial calls, which run on one thread and with random numbers of their own."""
+    with on_one_thread(), RandomState(0).in_use():
+        yield _copy_with_same_weights(module)
 
 
 def _copy_with_same_weights(module: nn.Module) -> nn.Module:

@@ -14,6 +14,7 @@ from shoal._data.features import Feature, columns_of, group_vectors
 from shoal._data.library_features import LibraryFeat, find_features
 from shoal.torch._engine.arguments import COLUMN, FORMS
 from shoal.torch._engine.libraries import matrix_index, takes_dict
+from shoal.torch._nn.modules import ColumnWrapper
 from shoal.torch._torchrec.modules import collections_of
 
 _WHOLE_INPUT_NAMES = ("x", "input", "inputs", "features", "batch", "data")
@@ -26,6 +27,8 @@ _WORDS = {
 
 def declared_features(module: nn.Module, params: Mapping[str, Any]) -> list[Feature]:
     """Finds feature definitions in the module's arguments and attributes. DeepCTR-Torch's keep their matrix's order."""
+    if isinstance(module, ColumnWrapper):
+        return module.features
     found: dict[str, Feature] = {}
     for holder in (params, *map(vars, module.modules())):
         for feature in find_features(holder):

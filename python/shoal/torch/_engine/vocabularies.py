@@ -19,11 +19,13 @@ from shoal.torch._nn.modules import named_layers
 
 
 class Numbering(NamedTuple):
-    """The preprocessing of a new module, with what was decided about the tables that its columns share."""
+    """The preprocessing of a module, with what was decided about the tables that its columns share."""
 
     inputs: _core.ModuleInputs
     padding: dict[str, int]
     """The index of the padding, for the columns whose table has one."""
+    seen: _core.SeenIds | None
+    """The ids of the training rows, unless the module takes no indices."""
     notes: list[str]
     """Each line tells the user how the columns of a shared table are numbered."""
 
@@ -41,7 +43,7 @@ def numbered_inputs(
     Ids that are small integers keep their values if they fit the declared size, or else all of the module's tables.
     """
     if forms <= {"dense", "keys"}:
-        return Numbering(data.inputs(), {}, [])
+        return Numbering(data.inputs(), {}, None, [])
     schema = data.schema
     sizes = _declared_sizes(features, schema)
     for name, size in sizes.items() if "matrix" in forms else ():
@@ -89,15 +91,15 @@ def numbered_inputs(
                 " To keep their values, give the module a SparseFeat with their vocabulary_size."
             )
     _warn_of_separate_numberings(seen, inputs, features, lookups)
-    return Numbering(inputs, padding, notes)
+    return Numbering(inputs, padding, seen, notes)
 
 
 def extended_inputs(
     module: nn.Module, earlier: ArgumentBuilder, declared: Sequence[Feature], run: _core.Run, data: _core.TrainingData
-) -> _core.ModuleInputs:
+) -> Numbering:
     """Returns a trained module's preprocessing with an index for each new id, as far as its tables have rows."""
     if not earlier.inputs.vocabulary_sizes:
-        return data.inputs()
+        return Numbering(data.inputs(), earlier.padding, None, [])
     seen, lookups = _core.SeenIds(data, run), find_lookups(module, earlier)
     for fields in _fields_by_table(data.schema):
         if (index := earlier.padding.get(data.schema.sparse[fields[0]])) is not None:
@@ -122,7 +124,7 @@ def extended_inputs(
             " forward(keys), which grows."
         )
     _warn_of_separate_numberings(seen, inputs, declared, lookups)
-    return inputs
+    return Numbering(inputs, earlier.padding, seen, [])
 
 
 def fit_to_larger_tables(state: dict[str, Tensor], module: nn.Module, builder: ArgumentBuilder) -> None:

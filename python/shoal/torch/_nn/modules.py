@@ -8,11 +8,24 @@ import torch
 from torch import Tensor, nn
 
 from shoal._common.errors import InputError
+from shoal._data.features import Feature
 from shoal._data.library_features import DEEPCTR, classes_from
 from shoal.torch._nn.containers import map_tensors
 
 AUTOCAST_DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 """The type of mixed precision for each value of a trainer's `precision`."""
+
+
+class ColumnWrapper(nn.Module):
+    """Calls the user's `module` with inputs that it makes from the `features`, whatever that module defines itself."""
+
+    module: nn.Module
+    features: list[Feature]
+
+
+def class_name(module: nn.Module) -> str:
+    """Returns the name by which the user knows a module's class."""
+    return type(module.module if isinstance(module, ColumnWrapper) else module).__name__
 
 
 def named_layers(module: nn.Module, kind: Any) -> dict[str, Any]:

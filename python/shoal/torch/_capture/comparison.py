@@ -1,0 +1,86 @@
+"""Compares the outputs and the gradients of a captured model with those of its module, on one batch."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shoal import _core
+from shoal.torch._capture.capture import Capture, trial_calls
+from shoal.torch._capture.program import CaptureError
+from shoal.torch._capture.tracer import without_dropout
+from shoal.torch._capture.weights import copy_to_tensors
+from shoal.torch._nn.modules import named_tensors
+
+ROWS_TO_COMPARE = 127
+_OUTPUT_TOLERANCE = 1e-3
+# A unit that rounding puts on the other side of a ReLU changes one row's share of a gradient.
+_GRADIENT_TOLERANCE = 0.02
+# Some gradients are 0 but for rounding, as that of a bias before a batch normalization is.
+_NOISE = 1e-4
+
+
+class Comparison:
+    """Raises a `CaptureError` wherever the engine's results differ from PyTorch's by more than rounding."""
+
+    def __init__(self, capture: Capture, model: _core.Model, batch: Any) -> None:
+        self._capture, self._model, self._batch = capture, model, batch
+        self._is_probability = torch.tensor(
+            [each.kind == "probability" for each in capture.reader.labels for _ in range(each.width)]
+        )
+
+    def in_prediction(self) -> None:
+        with trial_calls(self._capture.module) as probe, torch.no_grad():
+            self._compare_outputs(self._call(probe.eval()), is_training=False)
+
+    def in_training(self) -> int:
+        """Compares all but dropout. Returns how many of the module's probabilities have been rounded to 0 or 1."""
+        with trial_calls(self._capture.module) as probe, torch.enable_grad():
+            with without_dropout():
+                expected = self._call(probe.train())
+            outputs = self._compare_outputs(expected.detach(), is_training=True)
+            if not expected.requires_grad:
+                raise CaptureError("no gradient reaches its parameters")
+            # Any gradient of the outputs will do, and a random one hides nothing.
+            factors = torch.randn(expected.shape)
+            learning = {name: each for name, each in probe.named_parameters() if each.requires_grad}
+            gradients = torch.autograd.grad(expected, list(learning.values()), factors, allow_unused=True)
+        slopes = torch.where(self._is_probability, outputs * (1 - outputs), 1)
+        self._compare_gradients(dict(zip(learning, gradients, strict=True)), factors * slopes)
+        return int((self._is_probability & ((expected == 1) | (expected < 1e-12))).sum())
+
+    def _call(self, probe: torch.nn.Module) -> Tensor:
+        return self._capture.outputs(probe, self._capture.builder.arguments(self._batch), len(self._batch.dense))
+
+    def _compare_outputs(self, expected: Tensor, is_training: bool) -> Tensor:
+        outputs = torch.from_numpy(self._model.outputs(self._batch.dense, self._batch.keys, is_training))
+        outputs = torch.where(self._is_probability, outputs.sigmoid(), outputs)
+        if not expected.isfinite().all():
+            raise CaptureError("its outputs are not finite")
+        if (self._is_probability & ((expected < 0) | (expected > 1))).any():
+            raise CaptureError("its loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss()")
+        differences = (outputs - expected).abs().nan_to_num(np.inf)
+        if differences.max() > _OUTPUT_TOLERANCE * max(float(expected.abs().max()), 1):
+            raise CaptureError(
+                f"the graph's outputs differ from its own by {differences.max():.2g} in {'training' if is_training else 'eval mode'}."
+                " They may depend on the number of rows, on self.training, or on something outside of PyTorch"
+            )
+        return outputs
+
+    def _compare_gradients(self, expected: dict[str, Tensor | None], of_outputs: Tensor) -> None:
+        held = json.loads(self._model.module_description)["weights"]["shapes"]
+        tensors = {
+            name: torch.zeros_like(each) for name, each in named_tensors(self._capture.module).items() if name in held
+        }
+        copy_to_tensors(self._model.gradients(self._batch.dense, self._batch.keys, of_outputs.numpy()), tensors)
+        dense = {name: torch.zeros(()) if each is None else each.to_dense() for name, each in expected.items()}
+        noise = _NOISE * max(float(each.norm()) for each in dense.values())
+        for name, own in dense.items():
+            if not (tensors.get(name, 0) - own).norm() <= _GRADIENT_TOLERANCE * own.norm() + noise:
+                raise CaptureError(
+                    f"the graph's gradient of {name} differs from PyTorch's. A hook or an autograd.Function may change it"
+                )
