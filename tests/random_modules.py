@@ -104,7 +104,6 @@ class RandomModule(nn.Module):
     def __init__(self, seed):
         super().__init__()
         rng = random.Random(seed)
-        torch.manual_seed(seed)
         self.user = nn.Embedding(16, WIDTH, padding_idx=rng.choice([None, 2]))
         self.item = nn.Embedding(2 * 9, WIDTH).requires_grad_(rng.random() < 0.7)
         self.wide = nn.Embedding(16, 1)
@@ -132,5 +131,5 @@ class RandomModule(nn.Module):
         x = y = torch.cat([self.user(user)[:, None], items, lists, self.numbers(dense[..., None])], 1)
         y = y.roll(1, 1)
         for block in self.blocks:
-            x, y = block(x, y), x
+            x, y = block(x, y) / 2, x
         return self.head(x.flatten(1)) + self.wide(user)

@@ -170,7 +170,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
 
         self._module, self._params = module, as_dict("module_params", module_params)
         self._builtin = builtin_model(module, self._params)
-        if use_gpu and _GPU == "cuda" and not current_cluster() and self._builtin is None and compile is not True:
+        if use_gpu and self._builtin is None and compile is True:
+            raise InputError("compile=True cannot go with use_gpu, because a captured module trains only on CPUs.")
+        if use_gpu and _GPU == "cuda" and not current_cluster() and self._builtin is None:
             check_gpus(None)
         self._sets = (
             TrainingSets.of(dataset, shared_validation_dataset, dataset_options, preprocessor)

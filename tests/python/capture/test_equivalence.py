@@ -13,7 +13,7 @@ from modules import make_rich_frame, make_trainer, plain_loop
 from onnx_files import onnx_outputs
 from random_modules import BLOCKS, OPTIONS, RandomModule
 
-RATE, STEPS, BATCH = 0.05, 20, 32
+RATE, STEPS, BATCH, TOLERANCE = 0.05, 20, 32, 1e-4
 SGD = {"optimizer": torch.optim.SGD, "optimizer_args": {"lr": RATE}, "epochs": 1, "batch_size": BATCH}
 REFUSED = {
     "DeepCTR-Torch.CCPM": "a convolution, at .*core.py:",
@@ -26,13 +26,30 @@ REFUSED = {
 BY_NAME = {f"{each.library}.{each.name}": each for each in MODELS}
 
 
-def assert_same_state(actual, expected):
+def distance(first, second):
     """The engine does not count a normalization's batches, which has no effect."""
-    own, wanted = (
-        {name: each for name, each in module.state_dict().items() if "num_batches" not in name}
-        for module in (actual, expected)
-    )
-    torch.testing.assert_close(own, wanted, atol=1e-4, rtol=0)
+    pairs = zip(first.state_dict().items(), second.state_dict().values(), strict=True)
+    return max((a.double() - b).abs().max() for (name, a), b in pairs if a.numel() and "num_batches" not in name)
+
+
+def with_rounding_errors(module, seed):
+    module, random = copy.deepcopy(module), torch.Generator().manual_seed(seed)
+    for each in module.parameters():
+        each.detach().mul_(1 + 2e-7 * torch.randn(each.shape, generator=random))
+    return module
+
+
+def assert_trained_alike(build, in_pytorch, in_engine):
+    """Rounding may put a unit on the other side of a ReLU, and the rest of the run then differs. So a start is replaced
+    by the next one if the plain loop itself ends elsewhere after errors in the last bit of its first weights."""
+    for seed in range(5):
+        torch.manual_seed(seed)
+        expected = in_pytorch(copy.deepcopy(first := build()))
+        assert distance(first, expected) > 100 * TOLERANCE
+        if max(distance(in_engine(copy.deepcopy(first), workers), expected) for workers in (1, 2)) < TOLERANCE:
+            return
+        assert any(distance(in_pytorch(with_rounding_errors(first, each)), expected) > TOLERANCE for each in range(8))
+    pytest.fail("no start gave the plain loop's weights")
 
 
 def library_trainer(name, module, **arguments):
@@ -43,16 +60,15 @@ def library_trainer(name, module, **arguments):
 @pytest.mark.filterwarnings("ignore:the engine updates only the embeddings .* through the module's penalty")
 @pytest.mark.parametrize("name", sorted(set(BY_NAME) - set(REFUSED)))
 def test_a_librarys_model_ends_as_in_a_plain_loop(name):
-    torch.manual_seed(0)
-    first = BY_NAME[name].build(TINY)
-    expected = copy.deepcopy(first)
-    plain_steps(expected, torch.optim.SGD(expected.parameters(), RATE), library_trainer(name, first).batches())
-    assert max((a - b).abs().max() for a, b in zip(first.parameters(), expected.parameters(), strict=True)) > 0.01
-    for workers in (1, 2):
-        module = copy.deepcopy(first)
-        model = library_trainer(name, module, num_workers=workers).run().model
-        assert "captured" in repr(model)
-        assert_same_state(module, expected)
+    def in_pytorch(module):
+        plain_steps(module, torch.optim.SGD(module.parameters(), RATE), library_trainer(name, module).batches())
+        return module
+
+    def in_engine(module, workers):
+        assert "captured" in repr(library_trainer(name, module, num_workers=workers).run().model)
+        return module
+
+    assert_trained_alike(lambda: BY_NAME[name].build(TINY), in_pytorch, in_engine)
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -68,16 +84,21 @@ def test_a_random_module_ends_as_in_a_plain_loop_and_predicts_alike_everywhere(s
             module, make_rich_frame(STEPS * BATCH), dataset_options=OPTIONS, compile=True, **SGD, **arguments
         )
 
-    expected = RandomModule(seed)
-    plain_loop(expected, trainer_of(RandomModule(seed)), [torch.optim.SGD(expected.parameters(), RATE)], epochs=1)
-    for workers in (1, 2):
-        model = trainer_of(module := RandomModule(seed), num_workers=workers, keep_ids=True).run().model
-        assert_same_state(module, expected)
+    def in_pytorch(module):
+        plain_loop(module, trainer_of(module), [torch.optim.SGD(module.parameters(), RATE)], epochs=1)
+        return module
+
+    def in_engine(module, workers):
+        models.append(trainer_of(module, num_workers=workers, keep_ids=True).run().model)
+        return module
+
+    models = []
+    assert_trained_alike(lambda: RandomModule(seed), in_pytorch, in_engine)
 
     # These rows have missing values, unseen ids and empty lists.
-    new = make_rich_frame(60, seed=1)
+    model, new = models[-1], make_rich_frame(60, seed=1)
     with torch.no_grad():
-        wanted = module(**model.to_tensors(new)).sigmoid()[:, 0].numpy()
+        wanted = model.to_torch()(**model.to_tensors(new)).sigmoid()[:, 0].numpy()
     model.export_onnx("model.onnx")
     np.testing.assert_allclose(model.predict(new), wanted, atol=1e-5)
     np.testing.assert_allclose(onnx_outputs("model.onnx", new)["prediction"], wanted, atol=1e-5)

@@ -54,7 +54,8 @@ FOUND_BY_COMPARING = {
     "the graph's outputs differ from its own by .* in training": lambda net, x: x * len(x),
     "the graph's outputs differ from its own by .* in eval mode": lambda net, x: x if net.training else x + 1,
     "the graph's gradient of user.weight differs": lambda net, x: Reversed.apply(x),
-    "it does not treat all rows alike": lambda net, x: x.flip(0),
+    "it does not treat all rows alike": lambda net, x: x * torch.arange(len(x))[:, None],
+    "the graph's outputs differ": lambda net, x: x.flip(0),
 }
 
 
@@ -89,7 +90,7 @@ def focal_loss(logits, labels):
         ({"optimizer_args": {"amsgrad": True}}, "the engine lacks .*amsgrad"),
         ({"optimizer": OptimizerStack({"cls": torch.optim.SGD, "model_key": "layers"})}, "lacks an OptimizerStack"),
         ({"scheduler": torch.optim.lr_scheduler.ConstantLR}, "lacks PyTorch's schedulers"),
-        ({"use_gpu": True}, "lacks captured modules on GPUs"),
+        ({"use_gpu": True}, "a captured module trains only on CPUs"),
         ({"compile": "yes"}, "compile must be True, False or \"auto\", but is 'yes'"),
     ],
 )

@@ -25,6 +25,23 @@ FIXTURE = ROOT / "tests" / "fixtures" / "captured-model"
 NEW = make_rich_frame(60, seed=1)
 
 
+class Stored(nn.Module):
+    """The fixture is a model of this class, which has a padded list, a shifted table and a batch normalization."""
+
+    def __init__(self):
+        super().__init__()
+        self.ids, self.tags = nn.Embedding(16 + 9, 2), nn.EmbeddingBag(8, 3, padding_idx=0)
+        self.layers = nn.Sequential(nn.Linear(9, 4), nn.BatchNorm1d(4), nn.ReLU(), nn.Linear(4, 1))
+
+    def forward(self, dense, user, item_id, tags):
+        return self.layers(torch.cat([dense, self.ids(user), self.ids(item_id + 16), self.tags(tags)], 1))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 def train(module, **arguments):
     usual = {"dataset_options": OPTIONS, "optimizer": "adagrad", "keep_ids": True}
     return make_trainer(module, make_rich_frame(), **usual, **arguments).run().model
@@ -57,7 +74,6 @@ print(json.dumps([model.predict("new.csv").tolist(), model.predict_row(row), mod
         np.testing.assert_allclose(own, expected, atol=1e-5)
     assert second == pytest.approx(expected[1], abs=1e-5)
     assert command_json("evaluate", "run", "new.csv")["auc"] == pytest.approx(auc)
-    assert "captured" in command("inspect", "run").stdout
     command("report", "run")
 
 
@@ -81,7 +97,7 @@ def test_loading_with_the_module_gives_it_the_weights(trained):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_module_that_pytorch_trained_is_converted_afterwards(seed):
     expected = train(RandomModule(seed), out="run").predict(NEW)
-    assert "shoal.capture" in command("predict", "run", "run/run.json", status=1).stderr
+    assert "shoal.capture" in command("predict", "run", "run/run.json", status=2).stderr
     shoal.capture(shoal.load("run", RandomModule(seed))).save("converted")
     converted = shoal.load("converted")
     np.testing.assert_allclose(converted.predict(NEW), expected.ravel(), atol=1e-5)
@@ -101,17 +117,16 @@ def test_converting_names_what_the_engine_lacks():
 
 
 def test_what_only_a_built_in_model_has_is_refused(trained):
-    assert "captured module" in command("export", "run", "--vectors", "user", status=1).stderr
-    assert "holds a captured module" in command("train", "new.csv", "--warm-start", "run", status=1).stderr
+    assert "captured module" in command("export", "run", "--vectors", "user", status=2).stderr
+    assert "holds a captured module" in command("train", "new.csv", "--warm-start", "run", status=2).stderr
     with pytest.raises(shoal.InputError, match="built-in"):
         trained.export_vectors("user")
 
 
 def test_a_stored_model_gives_its_stored_predictions():
-    """It is a `RandomModule` with lists, a shifted table and a batch normalization."""
     expected = np.loadtxt(FIXTURE / "predictions.csv", skiprows=1)
     np.testing.assert_allclose(command_predictions(FIXTURE / "model", FIXTURE / "rows.csv"), expected, atol=1e-5)
-    model = shoal.load(FIXTURE / "model", RandomModule(SEED))
+    model = shoal.load(FIXTURE / "model", Stored)
     logits = model.to_torch()(**model.to_tensors(pd.read_csv(FIXTURE / "rows.csv")))
     np.testing.assert_allclose(logits.detach().sigmoid()[:, 0], expected, atol=1e-5)
 

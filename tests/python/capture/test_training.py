@@ -135,7 +135,7 @@ def stateful_trainer(**arguments):
     def module():
         return Net(middle=lambda size: nn.Sequential(nn.BatchNorm1d(size), nn.Dropout(0.3)))
 
-    usual = {"compile": True, "epochs": 4, "num_workers": 2, "seed": 0, "sparse_optimizer": "adagrad"}
+    usual = {"compile": True, "epochs": 4, "num_workers": 2, "seed": 0, "optimizer": "adagrad"}
     return make_trainer(module, DATA, **{**usual, **arguments})
 
 
@@ -143,7 +143,8 @@ def test_a_resumed_run_and_one_that_lost_a_worker_end_like_a_whole_one():
     whole = stateful_trainer(out="whole").run()
     stateful_trainer(out="resumed", max_steps=10).run()
     resumed = stateful_trainer(out="resumed").run(checkpoint="resumed")
-    killed = stateful_trainer(out="killed", callbacks=[Once(12, die, rank=1)]).run()
+    with pytest.warns(shoal.ShoalWarning, match="worker 1 .* was killed"):
+        killed = stateful_trainer(out="killed", callbacks=[Once(12, die, rank=1)]).run()
     assert killed.report["restarts"] == 1
     assert outcome("resumed") == outcome("killed") == outcome("whole")
     for results in (resumed, killed):

@@ -125,8 +125,8 @@ class Tracer:
     def _record_dropout(self, name: str, arguments: Sequence[Any]) -> Value | None:
         """Follows the three operators of dropout, which draw a mask, divide it, and multiply by it."""
         first, second = (*arguments, None, None)[:2]
-        if name == "bernoulli" and isinstance(second, float) and not self.memory.is_traced(first):
-            self._noise[address_of(first)] = first, second, False
+        if name == "bernoulli" and not isinstance(second, Tensor) and not self.memory.is_traced(first):
+            self._noise[address_of(first)] = first, _kept_share(arguments), False
             return None
         if (
             name == "div"
@@ -182,12 +182,17 @@ class _FunctionWatcher(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def _kept_share(arguments: Sequence[Any]) -> float:
+    """Returns the probability among the arguments of `bernoulli_`, from which PyTorch leaves out the default."""
+    return float(arguments[1]) if len(arguments) > 1 else 0.5
+
+
 def without_dropout() -> contextlib.AbstractContextManager[Any]:
     """Within this context, dropout keeps all values as they are."""
 
     def call(operator: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if operator is torch.ops.aten.bernoulli_.float:
-            return arguments[0].fill_(arguments[1])
+            return arguments[0].fill_(_kept_share(arguments))
         return operator(*arguments, **keywords)
 
     return intercepting_operators(call)

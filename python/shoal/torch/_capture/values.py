@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shoal.torch._capture import patterns
-from shoal.torch._capture.program import CaptureError, Elements, Floats, Program, View
+from shoal.torch._capture.program import CaptureError, Elements, Floats, Program, View, run_length
 
 ROWS = 2
 """A traced batch has so many rows, which shows whether the module keeps them apart."""
@@ -169,10 +169,23 @@ class Value:
             return other._transposed()._linear(weights, self)._transposed()
         if any(not each.rows.any() and each.references[0].size > _MOST_COMPUTED_WEIGHTS for each in (self, other)):
             raise CaptureError("it multiplies by a large matrix that is computed from parameters")
+        if self.rows.any() != other.rows.any():
+            if not self.rows.any():
+                return (other._transposed() @ self._transposed())._transposed()
+            return self._product_with_shared(other)
         swapped = other._transposed(), self._transposed()
         if sum(each._count_runs() for each in swapped) < self._count_runs() + other._count_runs():
             return swapped[0]._product(swapped[1])._transposed()
         return self._product(other)
+
+    def _product_with_shared(self, shared: Value) -> Value:
+        """Multiplies by matrices that all rows share. PyTorch may have put the lines of all rows into one matrix."""
+        count, m, inner = self.shape
+        rows = _rows_of([self.reshape(-1, inner)]).reshape(count, m)
+        size = run_length((np.diff(rows) == 0).all(0))
+        size = size if m % size == 0 and not np.ptp(rows.reshape(-1, size), 1).any() else 1
+        products = self.reshape(-1, size, inner)._product(shared.moved(np.repeat, m // size, 0))
+        return products.reshape(count, m, -1)
 
     def _product(self, other: Value) -> Value:
         (count, m, inner), n = self.shape, other.shape[2]
