@@ -46,29 +46,43 @@ def plain_steps(module: nn.Module, optimizer: torch.optim.Optimizer, batches: It
         optimizer.step()
 
 
-def make_trainer(model: LibraryModel, module: nn.Module, steps: int, **arguments: Any) -> shoal.NeuralNetTrainer:
+def arguments_for(model: LibraryModel, steps: int) -> dict[str, Any]:
     data = {"dataset": {"train": make_rows(CRITEO, steps * BATCH, 0)}, "dataset_options": model.dataset_options(CRITEO)}
-    return shoal.NeuralNetTrainer(module, **data, batch_size=BATCH, verbose=False, **arguments)
+    return {**data, "batch_size": BATCH, "verbose": False}
 
 
-def later_epochs_speed(trainer: shoal.NeuralNetTrainer) -> float:
-    return float(statistics.median(epoch["rows_per_second"] for epoch in trainer.run().history[1:]))
+class Stopwatch(shoal.Callback):
+    """Times all epochs but the first, which like PyTorch's first steps still takes memory into use."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+        self.rows = 0
+
+    def on_epoch_end(self, record: dict[str, Any]) -> None:
+        self.rows += record["rows"] if self.ends else 0
+        self.ends.append(time.perf_counter())
+
+
+def speed_of(module: Any, **arguments: Any) -> float:
+    watch = Stopwatch()
+    shoal.NeuralNetTrainer(module, callbacks=[watch], epochs=4, **arguments).run()
+    return watch.rows / (watch.ends[-1] - watch.ends[0])
 
 
 def measure(model: LibraryModel, rounds: int) -> dict[str, Any]:
     """Returns the seconds until a captured run's first step and both speeds, or why the model cannot be captured."""
     try:
-        first = make_trainer(model, model.build(CRITEO), 4, compile=True, epochs=2).run()
+        first = shoal.NeuralNetTrainer(model.build(CRITEO), compile=True, epochs=2, **arguments_for(model, 4)).run()
     except shoal.InputError as error:
         return {"reason": re.sub(r".*?because (.*?), at .*", r"\1", str(error), flags=re.DOTALL)}
-    steps = min(max(4, round(first.history[1]["rows_per_second"] * SECONDS / BATCH / 3)), 200)
+    steps = min(max(4, round(first.report["rows_per_second"] * SECONDS / BATCH / 3)), 200)
     module = model.build(CRITEO)
-    batches = list(make_trainer(model, module, 20).batches())
+    batches = list(shoal.NeuralNetTrainer(module, **arguments_for(model, 20)).batches())
     optimizer = torch.optim.Adam(module.parameters(), fused=True)
     plain_steps(module, optimizer, batches[:2])
     engine, eager = [], []
     for _ in range(rounds):
-        engine.append(later_epochs_speed(make_trainer(model, model.build(CRITEO), steps, compile=True, epochs=4)))
+        engine.append(speed_of(model.build(CRITEO), compile=True, **arguments_for(model, steps)))
         began_at, done = time.perf_counter(), 0
         for batch in itertools.cycle(batches):
             plain_steps(module, optimizer, [batch])
@@ -90,7 +104,7 @@ def print_models(rounds: int, wanted: list[str]) -> None:
         # Each has a process of its own, so that the time to start includes all that is done only once.
         own = json.loads(output_of([sys.executable, __file__, "--rounds", rounds, "--number", number]))
         if "reason" in own:
-            refused.append(f"| {model.library} | {model.name} | {own['reason'].capitalize()} |")
+            refused.append(f"| {model.library} | {model.name} | {own['reason'][0].upper() + own['reason'][1:]} |")
             continue
         ratios.append(own["engine"] / own["eager"])
         figures = f"{own['seconds']:.1f} | {own['engine']:,.0f} | {own['eager']:,.0f} | {ratios[-1]:.1f}"
@@ -113,15 +127,15 @@ def print_deepfm(rounds: int) -> None:
         ]
         columns += map(deepctr_inputs.DenseFeat, shape.dense_columns)
         common = {"dataset": {"train": rows}, "dataset_options": {"label_column": "click"}, "batch_size": work.batch}
-        common |= {"epochs": 4, "sparse_optimizer": "adagrad", "sparse_optimizer_args": {"lr": 0.02}, "verbose": False}
+        common |= {"sparse_optimizer": "adagrad", "sparse_optimizer_args": {"lr": 0.02}, "verbose": False}
         speeds: list[list[float]] = [[], []]
         for _ in range(rounds):
             builtin = shoal.model.ctr.DeepFM(
                 columns[len(shape.vocabularies) :], columns[: len(shape.vocabularies)], dnn_hidden_units=work.hidden
             )
-            speeds[0].append(later_epochs_speed(shoal.NeuralNetTrainer(builtin, **common)))
+            speeds[0].append(speed_of(builtin, **common))
             module = deepctr_models.DeepFM(columns, columns, dnn_hidden_units=work.hidden)
-            speeds[1].append(later_epochs_speed(shoal.NeuralNetTrainer(module, compile=True, **common)))
+            speeds[1].append(speed_of(module, compile=True, **common))
         own, captured = map(statistics.median, speeds)
         print(f"| `{work.name}` | {own:,.0f} | {captured:,.0f} | {captured / own:.2f} |", flush=True)
 

@@ -13,7 +13,7 @@ from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig
 from shoal._frontends.captured_model import CapturedModel
 from shoal.torch._capture.capture import Capture, penalties_of
-from shoal.torch._capture.comparison import ROWS_TO_COMPARE, Comparison
+from shoal.torch._capture.comparison import ROWS_TO_COMPARE, Comparison, GradientError, with_noisy_weights
 from shoal.torch._capture.lowering import Lowered
 from shoal.torch._capture.program import CaptureError
 from shoal.torch._capture.training import check_losses, differences, engine_optimizers
@@ -143,14 +143,13 @@ class CaptureAdapter(ModuleAdapter):
         try:
             model = capture.model(lowered, seen)
             warnings = differences(lowered, run.options, self._config.has_sparse_optimizer)
-            warnings += _compare(capture, model, data) if run.rank == 0 else []
+            warnings += _compare(capture, lowered, seen, model, data) if run.rank == 0 else []
         except CaptureError:
             if shared is None:
                 raise
             self._lowered = None
             return self._prepare_training(run, data, builder, seen, observer)
         description = {
-            "whether the engine trains the module": True,
             "the checksum of the module's graph": lowered.checksum(),
             "the checksum of the scaling and the ids' numbers, which a trained module keeps,": builder.inputs.checksum,
             "optimizer": run.options.optimizer.name,
@@ -160,14 +159,21 @@ class CaptureAdapter(ModuleAdapter):
         return _core.CapturedTraining(model, updates, lowered.table_updates, json.dumps(description)), warnings
 
 
-def _compare(capture: Capture, model: _core.Model, data: _core.TrainingData) -> list[str]:
+def _compare(
+    capture: Capture, lowered: Lowered, seen: _core.SeenIds | None, model: _core.Model, data: _core.TrainingData
+) -> list[str]:
     """Compares the model with its module on the first rows, and returns any warnings."""
     loop = _core.LoopOptions()
     loop.batch_size = ROWS_TO_COMPARE
-    comparison = Comparison(capture, model, data.batch(capture.builder.inputs, loop, 1, 0))
-    saturated = comparison.in_training()
+    batch = data.batch(capture.builder.inputs, loop, 1, 0)
+    comparison = Comparison(capture, model, batch)
+    try:
+        comparison.in_training()
+    except GradientError:
+        noisy = with_noisy_weights(capture)
+        Comparison(noisy, noisy.model(lowered, seen), batch).in_training()
     comparison.in_prediction()
-    if not saturated:
+    if not comparison.is_saturated:
         return []
     return [
         "some of the module's first probabilities round to 0 or 1. PyTorch's binary cross-entropy learns little from"

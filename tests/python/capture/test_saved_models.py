@@ -86,8 +86,9 @@ def test_a_pickle_and_a_copy_of_the_folder_predict_alike(trained):
 def test_loading_with_the_module_gives_it_the_weights(trained):
     with pytest.raises(shoal.InputError, match="pass RandomModule to shoal.load too"):
         shoal.load("run").to_torch()
+    # The table rows that no id has are not stored, so they must start as they did.
+    torch.manual_seed(0)
     module = RandomModule(SEED)
-    nn.init.zeros_(module.head.weight)
     assert shoal.load("run", module).to_torch() is module
     assert_same_weights(module, trained.to_torch(), tolerance=0)
     with pytest.raises(shoal.InputError, match=r"the weights do not fit this module\. user\.weight has the shape"):
@@ -146,6 +147,6 @@ def test_a_manifest_whose_places_do_not_fit_is_refused(edit):
     del entries["xxh3"]
     edit(entries["model"])
     text = json.dumps(entries).removesuffix("}")
-    manifest.write_text(f'{text},"xxh3": "{xxhash.xxh3_64_hexdigest(text.encode())}"}}')
+    manifest.write_text(f'{text},\n  "xxh3": "{xxhash.xxh3_64_hexdigest(text.encode())}"\n}}\n')
     with pytest.raises(shoal.InputError, match=r"model\.json: .*the graph does not fit the model's columns"):
         shoal.load("model")

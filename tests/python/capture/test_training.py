@@ -154,7 +154,7 @@ def test_a_resumed_run_and_one_that_lost_a_worker_end_like_a_whole_one():
 @pytest.mark.parametrize(("first", "then"), [(True, False), (False, True)])
 def test_a_run_is_not_resumed_by_the_other_way_of_training(first, then):
     stateful_trainer(out="run", epochs=1, compile=first).run()
-    with pytest.raises(shoal.InputError, match="whether the engine trains the module"):
+    with pytest.raises(shoal.InputError, match=f"To go on from it, pass compile={first}"):
         stateful_trainer(out="run", compile=then).run(checkpoint="run")
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -24,11 +26,30 @@ _GRADIENT_TOLERANCE = 0.02
 _NOISE = 1e-4
 
 
+class GradientError(CaptureError):
+    """Says that the engine's gradient of a parameter differs from PyTorch's."""
+
+
+def with_noisy_weights(capture: Capture) -> Capture:
+    """Returns the capture of a copy of the module, whose weights are of an ordinary size and in no special relation.
+
+    First weights may leave many units at the bend of a ReLU, where rounding decides the gradient.
+    """
+    noisy, random = copy.copy(capture), torch.Generator().manual_seed(0)
+    noisy.module = copy.deepcopy(capture.module)
+    for each in noisy.module.parameters():
+        deviation = 0.3 / math.sqrt(each.shape[-1]) if each.dim() > 1 and each.numel() else 0.1
+        each.detach().add_(torch.randn(each.shape, generator=random), alpha=deviation)
+    return noisy
+
+
 class Comparison:
     """Raises a `CaptureError` wherever the engine's results differ from PyTorch's by more than rounding."""
 
     def __init__(self, capture: Capture, model: _core.Model, batch: Any) -> None:
         self._capture, self._model, self._batch = capture, model, batch
+        self.is_saturated = False
+        """Whether `in_training` has seen the module round a probability to 0 or 1."""
         self._is_probability = torch.tensor(
             [each.kind == "probability" for each in capture.reader.labels for _ in range(each.width)]
         )
@@ -37,12 +58,13 @@ class Comparison:
         with trial_calls(self._capture.module) as probe, torch.no_grad():
             self._compare_outputs(self._call(probe.eval()), is_training=False)
 
-    def in_training(self) -> int:
-        """Compares all but dropout. Returns how many of the module's probabilities have been rounded to 0 or 1."""
+    def in_training(self) -> None:
+        """Compares all but dropout."""
         with trial_calls(self._capture.module) as probe, torch.enable_grad():
             with without_dropout():
                 expected = self._call(probe.train())
             outputs = self._compare_outputs(expected.detach(), is_training=True)
+            self.is_saturated = bool((self._is_probability & ((expected == 1) | (expected < 1e-12))).any())
             if not expected.requires_grad:
                 raise CaptureError("no gradient reaches its parameters")
             # Any gradient of the outputs will do, and a random one hides nothing.
@@ -51,7 +73,6 @@ class Comparison:
             gradients = torch.autograd.grad(expected, list(learning.values()), factors, allow_unused=True)
         slopes = torch.where(self._is_probability, outputs * (1 - outputs), 1)
         self._compare_gradients(dict(zip(learning, gradients, strict=True)), factors * slopes)
-        return int((self._is_probability & ((expected == 1) | (expected < 1e-12))).sum())
 
     def _call(self, probe: torch.nn.Module) -> Tensor:
         return self._capture.outputs(probe, self._capture.builder.arguments(self._batch), len(self._batch.dense))
@@ -81,6 +102,6 @@ class Comparison:
         noise = _NOISE * max(float(each.norm()) for each in dense.values())
         for name, own in dense.items():
             if not (tensors.get(name, 0) - own).norm() <= _GRADIENT_TOLERANCE * own.norm() + noise:
-                raise CaptureError(
+                raise GradientError(
                     f"the graph's gradient of {name} differs from PyTorch's. A hook or an autograd.Function may change it"
                 )

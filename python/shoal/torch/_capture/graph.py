@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shoal.torch._capture.program import CaptureError, Elements, Floats, Operation, Program, View
 from shoal.torch._capture.tables import FROZEN, Update
@@ -26,11 +28,11 @@ class GraphBuilder:
         self.parameters: dict[str, tuple[Weights, Update]] = {}
         self._program, self._update_of = program, update_of
         self._widths: list[int] = []
-        self._node_of = np.full(program.size, -1)
+        self._node_of = np.full(program.size, -1, np.int32)
         self._column_of = np.zeros(program.size, np.int64)
         self._tensors: dict[bytes, int] = {}
-        self._taken: dict[str, Elements] = {}
-        """These positions in each of the module's tensors belong to a parameter of the graph."""
+        self._taken: dict[str, NDArray[np.bool_]] = {}
+        """These values of each of the module's tensors belong to a parameter of the graph."""
 
     def add(self, op: str, width: int, *inputs: int, **members: Any) -> int:
         self.nodes.append({"op": op, "inputs": list(inputs), **members})
@@ -45,7 +47,7 @@ class GraphBuilder:
     def columns_of(self, elements: Elements) -> Elements:
         """Returns numbers that are consecutive where the elements lie side by side."""
         self._add_plain_parameters(elements)
-        return self._node_of[elements] * self._program.size + self._column_of[elements]
+        return self._node_of[elements].astype(np.int64) * self._program.size + self._column_of[elements]
 
     def tensor(self, elements: Elements, may_be_view: bool = True) -> int:
         """Returns a node that gives just these elements."""
@@ -65,12 +67,11 @@ class GraphBuilder:
     def add_parameter(self, name: str, weights: Weights, update: Update | None = None) -> None:
         """Raises a `CaptureError` if another parameter holds any of the same values, as they would then drift apart."""
         if isinstance(weights, View):
-            positions = np.concatenate(
-                [self._taken.get(weights.name, np.empty(0, np.int64)), weights.positions().ravel()]
-            )
-            if np.bincount(positions).max() > 1:
+            is_taken = self._taken.setdefault(weights.name, np.zeros(self._program.sizes[weights.name], bool))
+            expected = np.count_nonzero(is_taken) + math.prod(weights.shape)
+            weights.within(is_taken)[...] = True
+            if np.count_nonzero(is_taken) != expected:
                 raise CaptureError(f"it uses {weights.name} in two ways for which the engine needs separate weights")
-            self._taken[weights.name] = positions
         self.parameters[name] = (
             weights,
             update or (self._update_of(weights.name) if isinstance(weights, View) else FROZEN),

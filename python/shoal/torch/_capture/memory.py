@@ -30,6 +30,7 @@ class Memory:
         self._own: dict[int, dict[str, Tensor]] = collections.defaultdict(dict)
         """These are the module's tensors, by the address of their storage and by their names."""
         self._named = named_tensors(module)
+        program.sizes = {name: each.numel() for name, each in self._named.items()}
         attributes = {
             f"{path}.{name}".removeprefix("."): each
             for path, layer in module.named_modules()
@@ -57,7 +58,9 @@ class Memory:
             if tensor.requires_grad:
                 raise CaptureError("it uses a tensor that needs a gradient, but is no parameter of the module")
             return Value.of(self.program, self.program.constant(tensor.numpy()))
-        value = Value(self.program, self._view(tensor).copy())
+        # Nothing may change a parameter, so its references need no copy.
+        view = self._view(tensor)
+        value = Value(self.program, view if self._parameters_in(tensor) else view.copy())
         is_detached = not tensor.requires_grad and self.program.learns(value.elements)
         return value.apply("detach") if is_detached else value
 
@@ -79,10 +82,10 @@ class Memory:
         """Gives a storage the references of the parameters in it, or else those of the constants that it holds."""
         program, size = self.program, tensor.untyped_storage().nbytes() // tensor.element_size()
         parameters = self._parameters_in(tensor)
-        elements = np.zeros(size, np.int64)
+        self._references[address_of(tensor)] = np.zeros(size, np.int64)
         if not parameters and size > tensor.numel():
             elements = program.constant(np.nan_to_num(tensor.detach().as_strided([size], [1], 0).numpy()))
-        self._references[address_of(tensor)] = Value.of(program, elements).references
+            self._references[address_of(tensor)] = Value.of(program, elements).references
         self._kept.append(tensor)
         for name, each in parameters.items():
             elements = program.add("parameter", each.numel(), learns=each.requires_grad, name=name)

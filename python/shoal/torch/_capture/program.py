@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from shoal._common.errors import InputError
@@ -44,6 +45,11 @@ class View(NamedTuple):
     @classmethod
     def whole(cls, name: str, size: int) -> View:
         return cls(name, 0, (size,), (1,))
+
+    def within(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Returns this part of a contiguous array, which shares its memory."""
+        flat = values.reshape(-1)[self.offset :]
+        return as_strided(flat, self.shape, [stride * flat.itemsize for stride in self.strides])
 
     def positions(self) -> Elements:
         axes = np.ix_(*(np.arange(size) * stride for size, stride in zip(self.shape, self.strides, strict=True)))
@@ -93,6 +99,8 @@ class Program:
         self.is_trained_on = is_trained_on
         self.operations: list[Operation] = []
         self.size = 0
+        self.sizes: dict[str, int] = {}
+        """Each of the module's tensors has so many values."""
         self.origin = ""
         """The operations that are added get this `origin`."""
         self._starts = np.empty(64, np.int64)
@@ -155,15 +163,20 @@ class Program:
         return values
 
     def view_of(self, elements: Elements) -> View | None:
-        """Returns the view of a parameter that has just these elements in this shape, if there is one."""
+        """Returns the view of a parameter that is just this vector or matrix of elements, if there is one."""
         if not (parameter := self.source(elements, "parameter")):
             return None
         first = int(elements.flat[0])
+        steps = np.eye(elements.ndim, dtype=int)
         strides = [
-            int(elements.take(1, axis).flat[0]) - first if size > 1 else 1 for axis, size in enumerate(elements.shape)
+            int(elements[tuple(step)]) - first if size > 1 else 1
+            for step, size in zip(steps, elements.shape, strict=True)
         ]
         view = View(parameter.settings["name"], first - parameter.start, elements.shape, tuple(strides))
-        return view if all(strides) and np.array_equal(view.positions() + parameter.start, elements) else None
+        # A large matrix is compared line by line, so that no second one is made.
+        line = first + strides[-1] * np.arange(elements.shape[-1])
+        fits = all((own == line + i * strides[0]).all() for i, own in enumerate(np.atleast_2d(elements)))
+        return view if all(strides) and fits else None
 
     def elements_of(self, view: View) -> Elements:
         return self._known["parameter", view.name].start + view.positions()

@@ -201,7 +201,7 @@ class Value:
             return None
         stack = (self._transposed() if transposes else self).elements
         weights = []
-        for matrix in stack[:1] if (stack == stack[0]).all() else stack:
+        for matrix in stack[:1] if len(stack) == 1 or (stack == stack[0]).all() else stack:
             if (own := self.program.view_of(matrix) or self.program.values_of(matrix)) is None:
                 return None
             weights.append(own)

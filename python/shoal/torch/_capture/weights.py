@@ -43,7 +43,7 @@ def with_weights_of(
     """Returns the model with the module's weights. The function gives those indices of a field that must get a row."""
     tensors = {name: each.detach().numpy() for name, each in named_tensors(module).items() if each.numel()}
     layers = {
-        name: tensors[own.name].ravel()[own.positions()] if isinstance(own, View) else own
+        name: np.ascontiguousarray(own.within(tensors[own.name].ravel())) if isinstance(own, View) else own
         for name, (own, _) in lowered.parameters.items()
     }
     names, widths = blank.schema.sparse, blank.table_widths
@@ -102,7 +102,7 @@ def copy_to_tensors(model: _core.Model, tensors: Mapping[str, Tensor]) -> None:
     arrays = {name: tensors[name].detach().contiguous().numpy() for name in described["shapes"]}
     for name, entry in described["layers"].items():
         view = View(**entry)
-        arrays[view.name].reshape(-1)[view.positions().ravel()] = layers[name]
+        view.within(arrays[view.name])[...] = layers[name].reshape(view.shape)
     field, indices, rows = None, np.empty(0, np.int64), np.empty((0, 0), np.float32)
     for entry in described["tables"]:
         if entry["field"] != field:
