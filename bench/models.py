@@ -20,8 +20,8 @@ from real_sets import FOLDER, REAL_SETS
 from shoal import _core
 from workloads import WORKLOADS
 
-# These need several labels or a history. rankers.py measures MMoE and DIN.
-OF_OTHER_DATA = ("shared-bottom", "mmoe", "ple", "esmm", "din")
+# These need several labels, a history or a log of choices. rankers.py and retrieval.py measure some of them.
+OF_OTHER_DATA = ("shared-bottom", "mmoe", "ple", "esmm", "din", "two-tower")
 TWINS = {entry.name: entry.class_name for entry in _core.catalog() if entry.name not in OF_OTHER_DATA}
 SEEDS = 5
 

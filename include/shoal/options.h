@@ -53,6 +53,8 @@ struct ColumnOptions {
   std::vector<std::string> join{};     ///< Each is a table and its key, as in "items.csv:item".
   std::vector<std::string> history{};  ///< "item:user=20" gives each row its user's last 20 items before it.
   std::string history_if{};            ///< Only the rows in which this column is true count for histories.
+  std::vector<std::string> user{};     ///< For retrieval: the user's id, and then any other columns of the user.
+  std::vector<std::string> item{};     ///< For retrieval: the item's id, and then any other columns of the item.
 };
 
 /// Chooses a built-in model and its shape.
@@ -65,7 +67,8 @@ struct ModelOptions {
   int dim = 8;
   std::vector<int> hidden = {256, 128};
   double dropout = 0;
-  /// Or "regression", "multiclass" or "soft-binary". "binary,regression" gives each label its own.
+  /// Or "regression", "multiclass" or "soft-binary". "binary,regression" gives each label its own. "retrieval" has no
+  /// label, and its model is "two-tower".
   std::string task = "binary";
   std::string activation = "relu";  ///< Or "leaky-relu", "silu", "tanh" or "sigmoid".
   bool batch_norm = false;
@@ -90,6 +93,8 @@ struct ModelOptions {
   /// These columns give their counts and label rates as inputs. "user+item" is a cross, "all" stands for every column
   /// that can have them, and "pairs" for every pair of columns of single ids.
   std::vector<std::string> statistics{};
+  double temperature = 0.1;  ///< Two towers: the softmax gets the scores divided by this.
+  int negatives = 512;       ///< Two towers: each step draws so many items from the catalogue, besides the batch's.
 };
 
 /// Chooses an optimizer and its settings.
@@ -305,6 +310,15 @@ struct PredictOptions {
   bool intervals = false;                  ///< For `analyze`: also give the 95% intervals of the main metrics.
   std::string device = "cpu";              ///< Or "cuda", which scores the rows on the first GPU.
   Precision precision = Precision::kFp32;  ///< On the CPU, it may also be `kBf16`, `kInt8` or `kAuto`.
+
+  // For `recommend`, and for `evaluate` of a retrieval model. They also take `top`.
+  std::vector<std::string> items{};    ///< Files of the items to choose from. Empty: the model's catalogue.
+  std::vector<std::string> exclude{};  ///< Files of a log, whose items are not recommended to the same user again.
+  std::string rank_with{};             ///< The folder of a ranking model, which orders the candidates.
+  std::optional<int> candidates{};     ///< That model gets so many for each user. Unset: 100, or `top` if that is more.
+  /// For a ranking model alone, these columns name the users and the items. Empty: the first of their files.
+  std::string user{};
+  std::string item{};
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

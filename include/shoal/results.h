@@ -29,6 +29,13 @@ struct Metrics {
   /// it sets only `rows`, and `loss` to the weighted sum of the labels' losses.
   std::vector<Metrics> tasks{};
   std::string label{};  ///< In an entry of `tasks`, this is the label's name.
+  // A retrieval model has these, and `ndcg` and `hit_rate`. Each is over the top K of the whole catalogue.
+  std::optional<double> recall{};    ///< The mean share of a user's items that are among that user's top K.
+  std::optional<double> coverage{};  ///< The share of the catalogue that is among any user's top K.
+  // These are the figures of recommending the items that were the most frequent in training.
+  std::optional<double> popularity_recall{};
+  std::optional<double> popularity_ndcg{};
+  std::optional<double> popularity_hit_rate{};
 };
 
 /// How much worse a model gets when a column's values are shuffled among the rows.
@@ -65,6 +72,13 @@ struct Analysis {
   std::vector<Importance> importance;     ///< The importance of each column, the greatest first.
   std::vector<Estimate> intervals{};      ///< The main metrics, if `PredictOptions::intervals` asks for them.
   std::vector<Difference> differences{};  ///< `Model::compare` gives one for each main metric.
+};
+
+/// One user's top items, the best first.
+struct Recommendation {
+  std::string user;
+  std::vector<std::string> items;
+  std::vector<float> scores;
 };
 
 /// The metrics on the validation rows at one step of a run.

@@ -58,6 +58,15 @@ class SHOAL_API Model {
   Analysis compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options = {},
                    const Context& context = {}) const;
 
+  /// Returns whether the model has two towers and a catalogue. Its prediction for a row is the score of that pair.
+  bool is_for_retrieval() const;
+  /// Returns the `options.top` items of each distinct user in `users`. A ranking model needs `options.items`.
+  std::vector<Recommendation> recommend(const std::vector<std::string>& users, const PredictOptions& options = {},
+                                        const Context& context = {}) const;
+  /// Writes them as `predict_to_csv` does, with the columns user, rank, item and score. Returns the number of users.
+  std::uint64_t recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
+                                 const PredictOptions& options = {}, const Context& context = {}) const;
+
   /// Returns this model with the newer tables of `options.join`, and with the items of `options.history_from`.
   Model with_joins(const PredictOptions& options, const Context& context = {}) const;
 
@@ -69,7 +78,8 @@ class SHOAL_API Model {
   std::vector<float> predict_row_outputs(const std::vector<std::string_view>& cells, const Context& context = {}) const;
 
   /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
-  /// `keep_ids`, and from `data`.
+  /// `keep_ids`, and from `data`. For the user or the item of a retrieval model, it writes the tower's vectors: those
+  /// of the rows of `data`, or else those of all that the model knows.
   std::uint64_t export_vectors(const std::string& column, const std::string& out,
                                const std::vector<std::string>& data = {}, const PredictOptions& options = {},
                                const Context& context = {}) const;

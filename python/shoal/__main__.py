@@ -9,7 +9,7 @@ from shoal import _core
 
 def main() -> int:
     arguments = [os.fsencode(argument) for argument in sys.argv[1:]]
-    if (handed := _core.DelegatedCommand.find(arguments) or _core.OnnxCommand.find(arguments)) is not None:
+    if (handed := _core.DelegatedCommand.find(arguments) or _core.ExportCommand.find(arguments)) is not None:
         from shoal._frontends.command import run
 
         return run(handed)

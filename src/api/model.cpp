@@ -14,6 +14,7 @@
 #include "model/model_options.h"
 #include "model/vectors.h"
 #include "prepare/join_builder.h"
+#include "recommend/recommender.h"
 #include "shoal/shoal.h"
 #include "train/evaluation.h"
 #include "train/row_predictor.h"
@@ -132,6 +133,37 @@ std::shared_ptr<const FrozenModel> updated_for_comparison(const std::shared_ptr<
   return updated(model, options, context);
 }
 
+/// Opens the files that the options name, and calls `use` with a `Recommender` of them. None may be the file `out`.
+template <typename Use>
+auto with_recommender(const std::shared_ptr<const FrozenModel>& model, const std::vector<std::string>& users,
+                      const PredictOptions& options, const Context& context, const std::optional<std::string>& out,
+                      const Use& use) {
+  const auto open = [&](const std::vector<std::string>& paths) {
+    auto source = paths.empty() ? nullptr : std::make_unique<FileSource>(paths, options.text, context.cancelled);
+    if (source && out) check_is_no_input(*out, *source);
+    return source;
+  };
+  if (std::ranges::count(users, "-") + std::ranges::count(options.items, "-") +
+          std::ranges::count(options.exclude, "-") >
+      1)
+    throw InputError("standard input can be named only once.");
+  const FileSource source(users, options.text, context.cancelled);
+  if (out) check_is_no_input(*out, source);
+  const std::unique_ptr<FileSource> items = open(options.items);
+  const std::unique_ptr<FileSource> exclude = open(options.exclude);
+  RecommendSources sources{source, items.get(), exclude.get()};
+  std::shared_ptr<const FrozenModel> own = model;
+  if (!options.rank_with.empty()) {
+    const auto ranking = std::make_shared<const FrozenModel>(load_model(RunFolder::find_model(options.rank_with)));
+    if (!ranking->preprocessor.stages.empty()) throw_needs_python(options.rank_with);
+    sources.rank_with = ranking->preprocessor.joins ? updated(ranking, options, context, out) : ranking;
+  }
+  if (own->preprocessor.joins || !sources.rank_with || !sources.rank_with->preprocessor.joins)
+    own = updated(own, options, context, out);
+  Recommender recommender(own, sources, options, threads_for(options), context);
+  return use(recommender);
+}
+
 }  // namespace
 
 Model::Model(std::shared_ptr<const FrozenModel> frozen)
@@ -184,12 +216,17 @@ Metrics Model::evaluate(const std::vector<std::string>& data, const PredictOptio
 
 Analysis Model::analyze(const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
+  check_evaluation(*frozen_, options, false);
+  if (frozen_->catalog)
+    return {with_recommender(frozen_, data, options, context, std::nullopt,
+                             [](Recommender& each) { return each.evaluate(); })};
   return analyze_source(Predictor::of(*updated(frozen_, options, context), options, context),
                         FileSource(data, options.text), options, threads_for(options), context);
 }
 
 Analysis Model::compare(const Model& other, const std::vector<std::string>& data, const PredictOptions& options,
                         const Context& context) const {
+  for (const Model* each : {this, &other}) check_evaluation(*each->frozen_, options, true);
   const FileSource source(data, options.text);
   const std::size_t threads = threads_for(options);
   const Baseline baseline(
@@ -198,6 +235,43 @@ Analysis Model::compare(const Model& other, const std::vector<std::string>& data
   const std::shared_ptr<const FrozenModel> own = updated_for_comparison(frozen_, *other.frozen_, options, context);
   return analyze_source(Predictor::of(*own, options, context), source, options, threads, context, &baseline);
 }
+
+std::vector<Recommendation> Model::recommend(const std::vector<std::string>& users, const PredictOptions& options,
+                                             const Context& context) const {
+  std::vector<Recommendation> all;
+  with_recommender(frozen_, users, options, context, std::nullopt, [&](Recommender& recommender) {
+    return recommender.recommend([&](const std::string& user, std::span<const kernels::Match> matches) {
+      Recommendation& own = all.emplace_back(Recommendation{user});
+      for (const auto [score, number] : matches) {
+        own.items.emplace_back(recommender.items().text(number));
+        own.scores.push_back(score);
+      }
+    });
+  });
+  return all;
+}
+
+std::uint64_t Model::recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
+                                      const PredictOptions& options, const Context& context) const {
+  return with_recommender(frozen_, users, options, context, out, [&](Recommender& recommender) {
+    CsvFile csv(out, options);
+    csv.text = "user,rank,item,score\n";
+    const std::uint64_t count =
+        recommender.recommend([&](const std::string& user, std::span<const kernels::Match> matches) {
+          for (std::size_t i = 0; i < matches.size(); ++i) {
+            csv.cells.append(csv.text, user);
+            fmt::format_to(std::back_inserter(csv.text), FMT_COMPILE(",{},"), i + 1);
+            csv.cells.append(csv.text, recommender.items().text(matches[i].number));
+            fmt::format_to(std::back_inserter(csv.text), FMT_COMPILE(",{}\n"), matches[i].score);
+            if (csv.is_full()) csv.flush();
+          }
+        });
+    csv.commit(context);
+    return count;
+  });
+}
+
+bool Model::is_for_retrieval() const { return frozen_->catalog != nullptr; }
 
 std::vector<std::string> Model::columns() const { return rows_->columns(); }
 
@@ -225,20 +299,25 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
   const Field field = field_with_ids(frozen_->schema, column, "--vectors");
   const auto source = data.empty() ? nullptr : std::make_unique<FileSource>(data, options.text);
   if (source) check_is_no_input(out, *source);
-  const std::shared_ptr<const Dictionary> ids = known_ids(*frozen_, source.get(), threads_for(options), context);
+  const std::optional<Side> side = side_with_id(*frozen_, column);
+  const std::size_t threads = threads_for(options);
+  const std::shared_ptr<const Dictionary> ids = side ? nullptr : known_ids(*frozen_, source.get(), threads, context);
 
-  const std::size_t dim = frozen_->network->graph().embedding_width(table_of(*frozen_, field));
+  const std::size_t dim =
+      side ? Tower(*frozen_, *side).dim() : frozen_->network->graph().embedding_width(table_of(*frozen_, field));
   CsvFile csv(out, options);
   csv.text = "id";
   for (std::size_t i = 0; i < dim; ++i) csv.text += fmt::format(",v{}", i);
   csv.text += '\n';
   std::uint64_t count = 0;
-  for_each_known_row(*frozen_, field, *ids, [&](std::string_view id, std::span<const float> row) {
+  const auto write = [&](std::string_view id, std::span<const float> row) {
     csv.cells.append(csv.text, id);
     fmt::format_to(std::back_inserter(csv.text), ",{}\n", fmt::join(row.first(dim), ","));
     ++count;
     if (csv.is_full()) csv.flush(), throw_if_cancelled(context);
-  });
+  };
+  side ? for_each_tower_vector(*frozen_, *side, source.get(), threads, context, write)
+       : for_each_known_row(*frozen_, field, *ids, write);
   csv.commit(context);
   return count;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "api/announcements.h"
+#include "api/retrieval_settings.h"
 #include "api/starting_point.h"
 #include "base/report.h"
 #include "base/text.h"
@@ -12,6 +13,7 @@
 #include "model/precision.h"
 #include "options/table.h"
 #include "train/builtin_parts.h"
+#include "train/retrieval_trainable.h"
 
 namespace shoal {
 namespace {
@@ -34,6 +36,12 @@ Run::Run(TrainOptions options, const Setup& setup, Context context)
   if (awaits_choice_ && !setup.is_builtin)
     throw InputError("only the engine can train the model auto, and PyTorch cannot.");
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
+  if (is_retrieval(options_.model)) {
+    awaits_choice_ = false;
+    resolve_retrieval(options_, given_flags_);
+  } else if (warm_) {
+    resolve_retrieval_model(options_);
+  }
   check(options_.model);
   check_parts(options_);
   if (!setup.is_builtin) {
@@ -112,6 +120,7 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
                     .options = options_.model,
                     .network = network_ ? network_ : make_network(options_.model, data.schema),
                     .inheritable_settings = inheritable_settings(options_)};
+  if (data.retrieval) blank.catalog = data.retrieval->catalog;
   const FrozenModel* warm = warm_model();
   blank.heads = heads_of(data.schema.labels);
   for (std::size_t i = 0; i < blank.heads.size(); ++i) {
@@ -180,8 +189,9 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
     if (warm_) restart_state_->warm = warm_->take_snapshot(first);
     if (!options_.tables.vectors.empty()) restart_state_->warm = with_vectors(first, options_);
   }
-  BuiltinTrainable trainable(*exchange, blank, settings, kept_);
-  std::optional<TrainReport> report = fit(*exchange, trainable, data, hooks);
+  const auto trainable = data.retrieval ? std::make_unique<RetrievalTrainable>(*exchange, blank, settings, kept_, data)
+                                        : std::make_unique<BuiltinTrainable>(*exchange, blank, settings, kept_);
+  std::optional<TrainReport> report = fit(*exchange, *trainable, data, hooks);
   if (report && kept_.model) announce_platt_scaling(kept_.model->heads, membership_->context());
   return report;
 }

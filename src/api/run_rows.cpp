@@ -109,6 +109,10 @@ TrainingData Run::prepare(TrainingSources sources) {
   follow_first_host(report_.auto_choice);
   if (warm_) warm_->take_preprocessing(sources, options_.model, context);
   require_same_labels_and_joins(sources, membership_->hosts());
+  if (sources.schema.is_for_retrieval() != (options_.model.name == kRetrievalModel))
+    throw InputError(format_message("{--user} and {--item} are for the model two-tower, which needs both."));
+  if (sources.schema.is_for_retrieval() && !sources.stages.empty())
+    throw InputError("retrieval reads users and items apart, so it cannot have a BatchMapper. Map the data first.");
   // A run that only takes batches has no model, whose default task would refuse some labels.
   const bool has_tasks = sources.needs_label || options_.model.task != ModelOptions().task;
   if ((setup_.is_builtin || setup_.has_twin) && has_tasks) set_tasks(sources.schema.labels, options_.model.task);
@@ -116,7 +120,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (!setup_.is_builtin && !setup_.has_twin) sources.schema = sources.schema.capped();
   set_weights(sources.schema.labels, options_.label_weights);
   // A mistyped `--select` is refused before the rows are read.
-  if (setup_.is_builtin && !setup_.only_prepares && !sources.schema.labels.empty())
+  if (setup_.is_builtin && !setup_.only_prepares)
     static_cast<void>(Selector(options_.loop.select, heads_of(sources.schema.labels)));
   find_classes(sources.train, sources.schema, passes(context));
   bool scales_rates = resolve_columns(sources.schema, !sources.scaler || sources.scaler->enabled);

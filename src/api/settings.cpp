@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/devices.h"
+#include "api/retrieval_settings.h"
 #include "api/starting_point.h"
 #include "base/checks.h"
 #include "base/messages.h"
@@ -50,10 +51,12 @@ void resolve_ranking(TrainOptions& options, bool has_valid_source) {
 }  // namespace
 
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
-  if (options.model.name == kAutoModel) options.model.name = options.warm_start.empty() ? kAutoBaseModel : "";
+  if (options.model.name == kAutoModel && !options.warm_start.empty()) options.model.name.clear();
+  resolve_retrieval_model(options);
+  if (options.model.name == kAutoModel) options.model.name = kAutoBaseModel;
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);
-  resolve_ranking(options, has_valid_source);
+  if (!is_retrieval(options.model)) resolve_ranking(options, has_valid_source);
   options.loop.select = without_validation_prefix(options.loop.select);
   // A warm start may yet decide which model it is.
   if (options.warm_start.empty()) check_parts(options);

@@ -178,6 +178,7 @@ void WarmStart::take_preprocessing(TrainingSources& sources, const ModelOptions&
   sources.continue_from(model_->schema, model_->preprocessor, options.knots == model_->options.knots);
   sources.steps = std::move(kept.steps);
   sources.scaler = std::move(kept.scaler);
+  sources.earlier_catalog = model_->catalog;
   sources.is_known = [model = model_](std::uint64_t key) { return model->has_row(key); };
 
   const ColumnChanges changes(model_->schema, sources.schema);

@@ -31,7 +31,8 @@ enum class Stream : std::uint8_t {
   kSample,
   kRounding,
   kImportance,
-  kSearch
+  kSearch,
+  kCatalog
 };
 
 /// A counter-based random number generator. Each number is a pure function of the seed, the stream and an index, so it

@@ -1,11 +1,13 @@
 #include "cli/arguments.h"
 
+#include "api/retrieval_settings.h"
 #include "base/checks.h"
 #include "base/file.h"
 #include "base/url.h"
 #include "base/utf8.h"
 #include "cli/flags.h"
 #include "cli/tune_flags.h"
+#include "data/side_options.h"
 #include "model/model_options.h"
 #include "model/precision.h"
 #include "options/settings.h"
@@ -49,7 +51,8 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
               "Examples:\n"
               "  shoal train clicks.csv --out run\n"
               "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
-              "  shoal train ratings.csv --label liked --sparse user,item --ignore rating");
+              "  shoal train ratings.csv --label liked --sparse user,item --ignore rating\n"
+              "  shoal train log.csv --task retrieval --user user --item item --out run");
   add_train_flags(flags, command);
   return flags.command();
 }
@@ -80,8 +83,9 @@ CLI::App& add_export(CLI::App& program, ExportCommand& command, TrainOptions& sh
   flags.command()
       .add_option("DATA", command.data, "Rows that have the ids, unless training had --keep-ids")
       ->option_text("...");
-  flags.add("--vectors", "COL", &command.column, "The column to export");
-  flags.add("--out", "FILE", &command.out, "The CSV file for it; - is standard output");
+  flags.add("--vectors", "COL", &command.column,
+            "The column to export; a retrieval model's user or item gives its tower");
+  flags.add("--out", "FILE", &command.out, "The CSV file for it; - is standard output. .parquet and .npz take Python");
   add_verbatim(flags, command.options);
   flags.add("--onnx", "FILE", &command.onnx, "The ONNX file to write, which takes Python")
       ->excludes("--vectors", "--out");
@@ -123,18 +127,43 @@ CLI::App& add_predict(CLI::App& program, PredictCommand& command, TrainOptions& 
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
 }
 
+/// Declares the flags that say from which items a user's top ones are chosen.
+void add_candidate_flags(Flags& flags, PredictOptions& options) {
+  flags.add_paths("--items", "FILE...", options.items, "The items to choose from [a retrieval model's catalogue]");
+  flags.add_paths("--exclude", "SEEN...", options.exclude, "A log, whose items are left out for its users");
+  flags.add("--rank-with", "DIR", &options.rank_with, "A ranking model, which orders the candidates");
+  flags.add("--candidates", "N", &options.candidates, "So many are retrieved for it [100, or K]");
+}
+
+CLI::App& add_recommend(CLI::App& program, RecommendCommand& command, TrainOptions& shared) {
+  Flags flags(program, "recommend", "Write each user's top items",
+              "Examples:\n  shoal recommend run users.csv --top 10 --exclude log.csv --out top.csv\n"
+              "  shoal recommend run users.csv --top 10 --rank-with ranker");
+  flags.add("--top", "K", &command.options.top, "The number of items for each user [20]");
+  flags.add("--out", "FILE", &command.out, "The CSV file to write; - is standard output");
+  add_candidate_flags(flags, command.options);
+  flags.add("--user", "COL", &command.options.user, "For a ranking model alone: the users' id [their first column]");
+  flags.add("--item", "COL", &command.options.item, "For a ranking model alone: the items' id [their first column]");
+  add_verbatim(flags, command.options);
+  return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+}
+
 CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions& shared) {
   Flags flags(program, "evaluate", "Measure a model on labelled rows",
               "Examples:\n  shoal evaluate run test.csv --json\n  shoal evaluate run test.csv --compare earlier-run");
   add_json(flags, command.json);
   flags.add("--group", "COL", &command.options.group, "Also measure AUC within each of its values");
-  flags.add("--top", "K", &command.options.top, "Also rank each group's rows: NDCG@K, MRR and hit rate@K");
+  flags.add("--top", "K", &command.options.top,
+            "Also rank each group's rows: NDCG@K, MRR and hit rate@K. Retrieval ranks the catalogue [20]");
   flags.add("--by", "COL", &command.options.by, "Break the metrics down by its values");
   flags.add("--importance", "", &command.options.importance, "Rank the columns by what shuffling each one costs");
   flags.add("--intervals", "", &command.options.intervals,
             "Put the 95% intervals in the result, and not on standard error");
   flags.add_custom("--compare", "DIR", "Say whether the model differs from this one by more than noise",
                    [&](const std::string& folder) { command.compare = folder; });
+  flags.set_heading("For a retrieval model");
+  add_candidate_flags(flags, command.options);
+  flags.set_heading("Options");
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
 }
 
@@ -199,6 +228,7 @@ bool is_about_model(std::string_view flag) {
 /// Makes the model `auto` unless a flag is about it. If a new run then gets a DeepFM by default, it writes the note.
 void prefer_auto(TrainCommand& train) {
   TrainOptions& options = train.options;
+  if (is_retrieval(options.model) || names_sides(options.columns)) return;
   const auto flag = std::ranges::find_if(options.given, is_about_model);
   if (flag == options.given.end()) {
     options.model.name = kAutoModel;
@@ -217,6 +247,7 @@ void note_given_flags(const CLI::App& train, TrainOptions& options) {
   }
   if (!options.warm_start.empty() && train.count("--task") == 0) options.model.task.clear();
   if (!options.warm_start.empty() && train.count("--model") == 0) return options.model.name.clear();
+  if (is_retrieval(options.model) || names_sides(options.columns)) resolve_retrieval_model(options);
   for (const std::string& flag : options.given) require_model_takes(options.model.name, flag);
 }
 
@@ -272,6 +303,11 @@ bool TrainCommand::needs_python() const {
   return !cluster.empty() || is_url(options.out) || is_url(options.resume_from) || is_url(options.warm_start);
 }
 
+bool ExportCommand::needs_python() const {
+  const std::string suffix = lower(fs::path(out).extension().string());
+  return !onnx.empty() || suffix == ".parquet" || suffix == ".npz" || suffix == ".npy";
+}
+
 std::string invocation_of(const Names& arguments) {
   std::string line = "shoal";
   for (const std::string& word : arguments) {
@@ -290,6 +326,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
 
   TrainCommand train;
   PredictCommand predict;
+  RecommendCommand recommend;
   EvaluateCommand evaluate;
   InspectCommand inspect;
   IngestCommand ingest;
@@ -301,6 +338,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
   TrainOptions shared;
   const CLI::App& train_app = add_train(program, train);
   const CLI::App& predict_app = add_predict(program, predict, shared);
+  const CLI::App& recommend_app = add_recommend(program, recommend, shared);
   const CLI::App& evaluate_app = add_evaluate(program, evaluate, shared);
   const CLI::App& tune_app = add_tune(program, tune, common);
   const CLI::App& report_app = add_report(program, report);
@@ -333,6 +371,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
     throw InputError("say what to export: --vectors COL or --onnx FILE.");
   if (export_app.parsed()) return exported;
   if (predict_app.parsed()) return predict;
+  if (recommend_app.parsed()) return recommend;
   if (evaluate_app.parsed()) return evaluate;
   if (inspect_app.parsed()) return inspect;
   if (ingest_app.parsed()) return ingest;

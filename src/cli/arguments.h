@@ -48,6 +48,14 @@ struct PredictCommand {
   std::string out = "-";
 };
 
+/// Asks for each user's top items: `shoal recommend`.
+struct RecommendCommand {
+  std::string folder;
+  std::vector<std::string> data;
+  PredictOptions options;
+  std::string out = "-";
+};
+
 /// Asks for a model's metrics on labelled rows: `shoal evaluate`.
 struct EvaluateCommand {
   std::string folder;
@@ -59,6 +67,9 @@ struct EvaluateCommand {
 
 /// Asks for a column's embeddings, or for a model as ONNX: `shoal export`.
 struct ExportCommand {
+  /// Whether it writes ONNX, Parquet or NumPy's format, which only the Python package does.
+  bool needs_python() const;
+
   std::string folder;
   std::vector<std::string> data;
   PredictOptions options;
@@ -87,7 +98,7 @@ struct SynthCommand {
 };
 
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
-                             IngestCommand, SynthCommand, TuneCommand, ReportCommand>;
+                             IngestCommand, SynthCommand, TuneCommand, ReportCommand, RecommendCommand>;
 
 /// Parses the `arguments` after the program's name. Wrong usage is an `InputError`. `warnings` gets a message for each
 /// flag that a later one overrules. If it `prefers_auto`, that is the model of a `train` that has no flag about one.

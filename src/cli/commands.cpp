@@ -65,10 +65,19 @@ void execute(const PredictCommand& command, Console& console) {
   if (command.out != "-") console.print(fmt::format("wrote {} to {}", counted(rows, "prediction"), shown(command.out)));
 }
 
+void execute(const RecommendCommand& command, Console& console) {
+  Context context = console.context();
+  if (command.out == "-") context.progress = nullptr;
+  const std::uint64_t users =
+      Model::load(command.folder).recommend_to_csv(command.data, command.out, command.options, context);
+  if (command.out != "-")
+    console.print(fmt::format("wrote the top items of {} to {}", counted(users, "user"), shown(command.out)));
+}
+
 void execute(const EvaluateCommand& command, Console& console) {
-  PredictOptions options = command.options;
-  options.intervals |= !command.json;
   const Model model = Model::load(command.folder);
+  PredictOptions options = command.options;
+  options.intervals |= !command.json && !model.is_for_retrieval();
   const Analysis analysis = command.compare
                                 ? model.compare(Model::load(*command.compare), command.data, options, console.context())
                                 : model.analyze(command.data, options, console.context());
@@ -144,7 +153,7 @@ int run(const std::string& program, const std::vector<std::string>& arguments) {
     const Command command = parse_arguments(arguments, &warnings);
     const auto* train = std::get_if<TrainCommand>(&command);
     const auto* exported = std::get_if<ExportCommand>(&command);
-    if ((train != nullptr && train->needs_python()) || (exported != nullptr && !exported->onnx.empty()))
+    if ((train != nullptr && train->needs_python()) || (exported != nullptr && exported->needs_python()))
       exec_python(program, arguments);
     for (const std::string& warning : warnings) warn(console.context(), warning);
     std::visit([&](const auto& each) { execute(each, console); }, command);

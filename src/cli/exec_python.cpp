@@ -15,7 +15,8 @@ namespace shoal::cli {
 namespace {
 
 constexpr std::string_view kAdvice =
-    "--cluster, --onnx and URLs need the Python package of this Shoal, with its extra named ray for a cluster. Install "
+    "--cluster, --onnx, URLs and vectors as Parquet or NumPy need the Python package of this Shoal, with its extra "
+    "named ray for a cluster. Install "
     "it, and put that Python on the PATH or in SHOAL_PYTHON.";
 
 // A folder named shoal where the command runs must not be taken for the package.

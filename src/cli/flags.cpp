@@ -57,6 +57,11 @@ CLI::Option* Flags::add(const std::string& flag, const std::string& value_name, 
   return declare({.flag = flag, .value_name = value_name, .help = help}, target);
 }
 
+void Flags::add_paths(const std::string& flag, const std::string& value_name, Names& paths,
+                      const std::string& help) const {
+  declare({.flag = flag, .value_name = value_name, .help = help, .syntax = Option::Syntax::kPaths}, &paths);
+}
+
 CLI::Option* Flags::add_custom(const std::string& flag, const std::string& value_name, const std::string& help,
                                const std::function<void(const std::string&)>& read, bool is_repeated) const {
   return command_->add_option_function<std::string>(flag, read, help)

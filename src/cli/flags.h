@@ -33,6 +33,8 @@ class Flags {
   /// Declares a flag that only this command has. The type of `target` decides how the value is read.
   CLI::Option* add(const std::string& flag, const std::string& value_name, MemberPointer target,
                    const std::string& help) const;
+  /// Declares a flag that takes one path or several.
+  void add_paths(const std::string& flag, const std::string& value_name, Names& paths, const std::string& help) const;
   /// Declares a flag whose value `read` takes. Only the last value counts, unless the flag `is_repeated`.
   CLI::Option* add_custom(const std::string& flag, const std::string& value_name, const std::string& help,
                           const std::function<void(const std::string&)>& read, bool is_repeated = false) const;

@@ -29,12 +29,14 @@ std::string format_metrics(const Json& record, const std::string& part) {
   const Json tasks = record.value("tasks", Json::object());
   for (const auto& task : tasks.items()) of_labels += format_label(task.key(), task.value());
   std::vector<std::string> keys = {of_labels.empty() ? main_metric(record, prefix) : "loss"};
-  if (of_labels.empty() && keys[0] != "rmse") keys.insert(keys.begin(), "logloss");
+  if (of_labels.empty() && keys[0] != "rmse" && keys[0] != "recall") keys.insert(keys.begin(), "logloss");
   std::string text;
   for (const std::string& key : keys)
     text += fmt::format("  {}{}{} {}", part, part.empty() ? "" : " ", key, format_figure(figure(key)));
   if (const Json grouped = figure("grouped_auc"); !grouped.is_null()) text += "  grouped " + format_figure(grouped);
   if (const Json ndcg = figure("ndcg"); !ndcg.is_null()) text += "  ndcg " + format_figure(ndcg);
+  if (const Json baseline = figure("popularity_recall"); !baseline.is_null())
+    text += "  recall by popularity " + format_figure(baseline);
   return text.substr(2) + of_labels;
 }
 
@@ -68,7 +70,9 @@ void TrainOutput::print_validation(const Json& record, bool is_best) {
 void TrainOutput::print_epoch(const Json& record) {
   console_.print(fmt::format(
       "epoch {:<2} train loss {}{}{}", record["epoch"].get<int>(), format_figure(record["train_loss"]),
-      record["valid_logloss"].is_null() && !record.contains("valid_loss") ? "" : "  " + format_validation(record),
+      record["valid_logloss"].is_null() && !record.contains("valid_loss") && !record.contains("valid_recall")
+          ? ""
+          : "  " + format_validation(record),
       mark_));
 }
 

@@ -17,6 +17,8 @@ class Dictionary {
     for (std::size_t i = 0; i < other.size(); ++i) add(other.keys()[i], other.text(i));
   }
 
+  /// Returns the number of a key's id, or `KeyIndex::kAbsent`.
+  std::uint32_t find(std::uint64_t key) const { return index_.find(key); }
   std::size_t size() const { return ends_.size(); }
   std::span<const std::uint64_t> keys() const { return index_.keys(); }
   std::string_view text(std::size_t number) const {

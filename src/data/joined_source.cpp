@@ -75,7 +75,10 @@ Sample JoinedSource::sample(int revision, const std::vector<std::string>& expect
     const NameIndex taken(sample.names);
     for (const std::size_t column : source.joined_columns(table)) {
       const std::optional<std::size_t> same = taken.find(table.names[column]);
-      if (!same) move_column(table, column, sample);
+      if (!same) {
+        sample.join_keys[table.names[column]] = own_names[*key];
+        move_column(table, column, sample);
+      }
       if (!same || ignored.find(table.names[column])) continue;
       throw InputError(
           format_message("{--join}: {} and {} both have a column {}. Rename one, or leave both out with {--ignore}.",

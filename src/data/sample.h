@@ -53,6 +53,7 @@ struct Sample {
   std::map<std::size_t, std::string> known_time_formats{};
   /// These columns come from joined tables. They count among the `partitions`, since the data's header lacks them.
   std::set<std::size_t> joined{};
+  std::map<std::string, std::string> join_keys{};  ///< Each column of a joined table has the data's key column here.
 };
 
 }  // namespace shoal

@@ -18,7 +18,8 @@ constexpr std::array<std::string_view, 7> kRoleNames = {"label", "dense", "spars
 /// Users' pickles store the bytes of `Schema::write`, so every earlier layout must still be read, and any change needs
 /// a new number. It lies above the lowest byte of the first word. Layout 0 has no revision, and a column ends with
 /// `table`. Up to layout 1, there is one label at most, of which only the start of the message tells.
-constexpr std::uint64_t kLayout = 2;
+/// Layout 3 adds the columns' sides.
+constexpr std::uint64_t kLayout = 3;
 constexpr unsigned kLayoutShift = 8;
 
 bool is_valid(const Label& label) {
@@ -51,6 +52,15 @@ std::vector<std::string> Schema::joined_features() const {
     if (column.is_joined() && is_feature(column.role)) result.push_back(column.name);
   }
   return result;
+}
+
+bool Schema::is_for_retrieval() const { return std::ranges::any_of(columns, &Column::is_id); }
+
+Field Schema::id_of(Side side) const {
+  for (Field& field : fields()) {
+    if (columns[field.column].is_id && columns[field.column].side == side) return std::move(field);
+  }
+  throw Error("the columns have no id of users or items.");
 }
 
 const History* Schema::history_named(const std::string& name) const {
@@ -170,6 +180,17 @@ void Schema::check() const {
   if (!std::ranges::is_permutation(label_names(), names(Role::kLabel)) || !std::ranges::all_of(labels, is_valid) ||
       count(Role::kWeight) > 1)
     throw InputError("its label or weight is not described rightly.");
+  for (const Side side : kSides) {
+    const auto is_own_id = [&](const Column& each) {
+      return each.is_id && each.side == side && each.role == Role::kSparse;
+    };
+    const auto lacks_side = [](const Column& each) {
+      return is_feature(each.role) && (!each.side || each.side > Side::kItem);
+    };
+    if (is_for_retrieval() &&
+        (std::ranges::count_if(columns, is_own_id) != 1 || std::ranges::any_of(columns, lacks_side)))
+      throw InputError("the columns of its users and items are not described rightly.");
+  }
   if (revision < kFirstRevision || revision > kRevision) throw InputError("it names an unknown revision of the rules.");
 }
 
@@ -185,6 +206,8 @@ void Schema::write(Writer& message) const {
         .put(column.bad_cells_are_missing)
         .put(column.is_capped);
     if (column.role == Role::kTime) message.put(column.is_unused[0]).put(column.is_unused[1]);
+    message.put(column.side.has_value());
+    if (column.side) message.put(*column.side).put(column.is_id).put(column.is_input);
   }
   message.put(steps.size());
   for (const StepOptions& step : steps) message.put_array(step.name).put_texts(step.columns).put_array(step.argument);
@@ -216,6 +239,10 @@ Schema Schema::read(Reader& message) {
     column.bad_cells_are_missing = message.flag();
     if (layout >= 2) column.is_capped = message.flag();
     if (layout >= 2 && column.role == Role::kTime) column.is_unused = {message.flag(), message.flag()};
+    if (layout < 3 || !message.flag()) continue;
+    column.side = message.get<Side>();
+    column.is_id = message.flag();
+    column.is_input = message.flag();
   }
   schema.steps.resize(message.count());
   for (StepOptions& step : schema.steps)

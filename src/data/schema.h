@@ -24,6 +24,11 @@ constexpr int kRevision = 3;
 /// These are the parts of a time, each of which is a field.
 constexpr std::array<std::string_view, 2> kTimeParts = {"hour", "weekday"};
 
+/// Says which tower of a retrieval model a column belongs to.
+enum class Side : std::uint8_t { kUser, kItem };
+constexpr std::array<std::string_view, 2> kSideNames = {"user", "item"};
+constexpr std::array<Side, 2> kSides = {Side::kUser, Side::kItem};
+
 /// Describes one column of the training data: its name, its role, and how its cells are read.
 struct Column {
   static constexpr std::size_t kMostSlots = 4096;
@@ -73,6 +78,9 @@ struct Column {
   /// For each of `kTimeParts`, this is set as long as no rows have been seen to cover it. If it is still set after
   /// `read_and_split`, the model does not use that part.
   std::array<bool, kTimeParts.size()> is_unused{};
+  std::optional<Side> side{};  ///< In data for retrieval, each feature has one.
+  bool is_id = false;          ///< The column tells its side's users or items apart.
+  bool is_input = true;        ///< If this is false, the column is an id that its tower does not get.
 };
 
 /// One sparse feature of a model, and where its keys lie in an encoded row. A sparse or multi-valued column is one
@@ -132,6 +140,11 @@ struct Schema {
   std::size_t count(Role role) const;
   /// Returns the names of `labels`, whose order need not be that of the columns.
   std::vector<std::string> label_names() const;
+
+  /// Returns whether the columns are those of users and items, with no label.
+  bool is_for_retrieval() const;
+  /// Returns the field that is a side's id.
+  Field id_of(Side side) const;
 
   /// Returns the features that come from joined tables or are histories.
   std::vector<std::string> joined_features() const;

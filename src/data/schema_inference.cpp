@@ -10,6 +10,7 @@
 #include "data/history_options.h"
 #include "data/later_dates.h"
 #include "data/names.h"
+#include "data/side_options.h"
 #include "data/step_kinds.h"
 #include "data/times.h"
 
@@ -88,8 +89,12 @@ class SchemaInference {
     take_options(stored);
     guesses_label_ = schema_.labels.empty();
     if (const auto label = guesses_label_ ? guess_label() : std::nullopt) {
-      roles_[*label] = Role::kLabel;
-      schema_.labels.push_back({names_[*label]});
+      if (names_sides(options_)) {
+        warn_of_label(names_[*label]);
+      } else {
+        roles_[*label] = Role::kLabel;
+        schema_.labels.push_back({names_[*label]});
+      }
     }
     for (std::size_t i = 0; i < names_.size(); ++i) resolve_role(i);
     give_classes(schema_.labels, options_.classes);
@@ -248,6 +253,14 @@ class SchemaInference {
     return std::nullopt;
   }
 
+  void warn_of_label(const std::string& name) {
+    if (!sample_.named || NameIndex(options_.user).find(name) || NameIndex(options_.item).find(name)) return;
+    schema_.warnings.push_back(
+        format_message("column {} is named like a label, but retrieval takes every row for a choice. To count only the "
+                       "rows in which it is 1, name it with {--weight}.",
+                       in_quotes(name)));
+  }
+
   /// Returns whether a column carries no information, or is a folder's name that is not to be guessed at.
   bool is_unused(const Column& column, std::size_t stored) const {
     if (guesses_ != GuessLevel::kPlain) return sample_.is_by_product(stored);
@@ -381,22 +394,32 @@ class SchemaInference {
   std::set<std::string> sharing_;
 };
 
+Schema infer_with_histories(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision) {
+  if (options.history.empty() && options.history_if.empty())
+    return SchemaInference(sample, options, guesses, revision).run();
+  const HistoryOptions histories(sample, options);
+  return histories.complete(SchemaInference(histories.sample(), histories.options(), guesses, revision).run());
+}
+
 }  // namespace
 
 Sample sample_for(const Source& source, const ColumnOptions& options, int revision) {
-  const Names whole = named_labels(options, true);
+  const auto labels_or_ids = [&](bool is_column) {
+    return options.user.empty() || options.item.empty() ? named_labels(options, is_column)
+                                                        : Names{options.user[0], options.item[0]};
+  };
+  const Names whole = labels_or_ids(true);
   Sample sample = source.sample(revision, whole.empty() ? Names{"label"} : whole);
-  const Names labels = named_labels(options, NameIndex(sample.names).find(options.label).has_value());
+  const Names labels = labels_or_ids(NameIndex(sample.names).find(options.label).has_value());
   if (labels != whole) sample = source.sample(revision, labels);
   if (revision > kFirstRevision) add_later_dates(source, options, sample);
   return sample;
 }
 
 Schema infer_schema(const Sample& sample, const ColumnOptions& options, GuessLevel guesses, int revision) {
-  if (options.history.empty() && options.history_if.empty())
-    return SchemaInference(sample, options, guesses, revision).run();
-  const HistoryOptions histories(sample, options);
-  return histories.complete(SchemaInference(histories.sample(), histories.options(), guesses, revision).run());
+  if (!names_sides(options)) return infer_with_histories(sample, options, guesses, revision);
+  const SideOptions sides(sample, options);
+  return sides.complete(infer_with_histories(sample, sides.options(), guesses, revision));
 }
 
 Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLevel guesses, int revision) {
@@ -404,7 +427,7 @@ Schema infer_schema(const Source& source, const ColumnOptions& options, GuessLev
 }
 
 void check_trainable(const Schema& schema, std::string_view origin) {
-  if (schema.count(Role::kLabel) == 0) {
+  if (schema.count(Role::kLabel) == 0 && !schema.is_for_retrieval()) {
     throw InputError(
         format_message("{}: cannot tell which column is the label. Name it with {--label}. The columns are {}.", origin,
                        listed(schema.names())));

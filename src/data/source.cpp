@@ -20,7 +20,7 @@ class CallbackConsumer final : public BlockConsumer {
 }  // namespace
 
 void throw_empty(const Source& source) {
-  throw InputError(fmt::format("{}: the data is empty: it has no rows.", source.name()));
+  throw EmptyData(fmt::format("{}: the data is empty: it has no rows.", source.name()));
 }
 
 ConsumerFactory consumers_of(std::function<void(const Rows&)> use) {

@@ -8,6 +8,7 @@
 
 #include "data/read_plan.h"
 #include "shoal/context.h"
+#include "shoal/error.h"
 
 namespace shoal {
 
@@ -49,6 +50,12 @@ class Source {
 
   bool skips_bad_rows = false;
   Rereading rereading = Rereading::kOnlyWhole;
+};
+
+/// Says that a source has no rows.
+class EmptyData : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 [[noreturn]] void throw_empty(const Source& source);

@@ -9,6 +9,7 @@
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/names.h"
+#include "data/side_options.h"
 #include "data/step_kinds.h"
 #include "shoal/error.h"
 
@@ -275,6 +276,19 @@ class SchemaMerger {
   std::map<std::string, std::vector<std::size_t>> groups_;
 };
 
+/// A retrieval model stores the columns of its items, so those must stay as they are.
+void require_same_towers(const Schema& earlier, const Schema& inferred, const Schema& merged,
+                         const std::string& model) {
+  const ColumnChanges changes(earlier, merged);
+  const auto is_on_other_side = [&](const Column& column) {
+    const auto stored = std::ranges::find(earlier.columns, column.name, &Column::name);
+    return column.side && is_feature(column.role) &&
+           (stored == earlier.columns.end() || stored->side != column.side || stored->is_id != column.is_id);
+  };
+  if (!changes.added.empty() || !changes.dropped.empty() || std::ranges::any_of(inferred.columns, is_on_other_side))
+    throw InputError(fmt::format("{}: a warm start cannot change the columns of a retrieval model's towers.", model));
+}
+
 }  // namespace
 
 WarmStartColumns::WarmStartColumns(Schema earlier, std::string model, const Source& data)
@@ -336,11 +350,18 @@ void WarmStartColumns::note_time_formats() {
 ColumnOptions WarmStartColumns::with_defaults(ColumnOptions options) const {
   if (options.label.empty() && options.labels.empty()) options.labels = earlier_.label_names();
   if (options.na == ColumnOptions().na) options.na = earlier_.na;
+  if (!earlier_.is_for_retrieval() || names_sides(options)) return options;
+  for (const Column& column : earlier_.columns) {
+    if (!column.side || column.origin != Column::Origin::kFile) continue;
+    std::vector<std::string>& own = column.side == Side::kUser ? options.user : options.item;
+    own.insert(column.is_id ? own.begin() : own.end(), column.name);
+  }
   return options;
 }
 
 Schema WarmStartColumns::schema_for(const Schema& inferred, const ColumnOptions& options, bool lists_features) const {
   Schema schema = SchemaMerger(earlier_, model_, inferred, options, lists_features).run();
+  if (earlier_.is_for_retrieval()) require_same_towers(earlier_, inferred, schema, model_);
   const NameIndex names(schema.names());
   std::vector<std::string> needed = lacking_;
   std::erase_if(needed, [&](const std::string& name) {

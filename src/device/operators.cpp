@@ -225,7 +225,8 @@ void backward(const op::BatchedProduct& product, const StageView& view) {
 // `require_device_operators` refuses these, so they are never run.
 template <typename Op>
 concept OnlyOnCpu = std::same_as<Op, op::Parameter> || std::same_as<Op, op::Function> || std::same_as<Op, op::Mask> ||
-    std::same_as<Op, op::Max> || std::same_as<Op, op::Gather>;
+    std::same_as<Op, op::Max> || std::same_as<Op, op::Gather> || std::same_as<Op, op::ListLast> ||
+    std::same_as<Op, op::ListAttention>;
 void forward(const OnlyOnCpu auto& /*op*/, const StageView& /*view*/) {}
 void backward(const OnlyOnCpu auto& /*op*/, const StageView& /*view*/) {}
 

@@ -22,9 +22,13 @@ std::size_t ModelInputs::outputs() const {
 
 void check_fits(const Graph& graph, const ModelInputs& inputs) {
   const GraphInputs& own = graph.inputs();
+  const Parameter* bias = graph.output_bias();
+  const auto* product = graph.nodes().back().as<op::BatchedProduct>();
+  const bool ends_rightly =
+      inputs.sides ? product != nullptr && product->groups == 1 : bias != nullptr && bias->size == inputs.outputs();
   if (own.dense != inputs.graph.dense || own.fields != inputs.graph.fields ||
-      own.tables.size() != inputs.graph.tables.size() || graph.outputs() != inputs.outputs() ||
-      graph.output_bias() == nullptr || graph.output_bias()->size != inputs.outputs() || graph.table_width(0) == 0)
+      own.tables.size() != inputs.graph.tables.size() || graph.outputs() != inputs.outputs() || !ends_rightly ||
+      graph.table_width(0) == 0)
     throw InputError("the graph does not fit the model's columns and labels.");
 }
 
@@ -180,6 +184,44 @@ Tensor GraphBuilder::attention(Tensor query, std::size_t field) {
     x = linear(fmt::format("{}.layers.{}", name, i), activate(options_.activation, x), outputs);
   }
   return apply(op::ListSum{}, {multiply({keys, x})});
+}
+
+Tensor GraphBuilder::self_attention(std::size_t field, std::size_t places) {
+  constexpr std::size_t kHeads = 2;
+  const std::string name = field_layer_name(field, "self_attention");
+  // The query's layer stands for that of the keys too, and the layer of the values follows their mean.
+  const Tensor lines = apply(op::ListLookup{field});
+  const Tensor last = apply(op::ListLast{}, {lines});
+  const Tensor means =
+      apply(op::ListAttention{name, places}, {lines, linear(name + ".query", last, kHeads * last.width)});
+  const Tensor values = linear(name + ".value", concat({means, last}), dim(), false);
+  return last.width == dim() ? add({values, apply(op::Sum{dim()}, {means})}) : values;
+}
+
+Tensor GraphBuilder::retrieval_tower(const std::string& name, const ModelInputs::Side& side) {
+  std::vector<std::size_t> summed;
+  std::vector<std::size_t> projected;
+  for (const std::size_t field : side.fields)
+    (inputs_.graph.tables[inputs_.graph.fields[field].table] == dim() ? summed : projected).push_back(field);
+  Tensors terms;
+  for (const auto& [field, places] : side.sequences) terms.push_back(self_attention(field, places));
+  if (!summed.empty()) terms.push_back(summed.size() == 1 ? lookup(summed) : apply(op::Sum{dim()}, {lookup(summed)}));
+  Tensors others;
+  if (!projected.empty()) others.push_back(lookup(projected));
+  if (!side.dense.empty()) others.push_back(apply(op::Gather{side.dense}, {apply(op::Dense{})}));
+  // The embeddings start small, and would otherwise hardly count beside the dense values.
+  constexpr double kProjectionFactor = 0.1;
+  if (!others.empty())
+    terms.push_back(scale(linear(name + ".projection", concat(others), dim(), false), kProjectionFactor));
+  Tensor x = add(terms);
+  // Hidden layers have streams below the number of weights.
+  if (options_.dropout > 0) x = apply(op::Dropout{options_.dropout, (1ULL << 40U) + x.node}, {x});
+  if (!options_.tower.empty())
+    x = add({linear(name + ".out", mlp(name + ".deep", x, options_.tower), dim(), false), x});
+
+  constexpr double kLeastSquare = 1e-12;
+  const Tensor square = apply(op::Function{"at-least", kLeastSquare}, {apply(op::BatchedProduct{dim()}, {x, x})});
+  return multiply({x, apply(op::Function{"power", -0.5}, {square})});
 }
 
 }  // namespace shoal

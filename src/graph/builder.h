@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <span>
 
 #include "graph/graph.h"
@@ -20,13 +22,23 @@ struct ModelInputs {
     bool is_binary = true;
   };
 
+  /// The inputs of one tower of a retrieval model.
+  struct Side {
+    std::vector<std::size_t> fields{};
+    std::vector<std::size_t> dense{};  ///< These are places among the dense values.
+    /// These fields are lists of the other side's ids, in their order, with the most ids of each. They are not among
+    /// the `fields`.
+    std::vector<std::pair<std::size_t, std::size_t>> sequences{};
+  };
+
   /// Returns the number of outputs of all labels together.
   std::size_t outputs() const;
 
   GraphInputs graph;
   std::vector<History> histories{};
   std::vector<Label> labels = {{}};
-  std::size_t positions = 0;  ///< So many of the last dense values are positions among knots.
+  std::size_t positions = 0;                   ///< So many of the last dense values are positions among knots.
+  std::optional<std::array<Side, 2>> sides{};  ///< Data for retrieval has the user's and the item's, and no labels.
 };
 
 /// Throws an `InputError` unless a graph that was made elsewhere takes these inputs and predicts these labels.
@@ -121,6 +133,10 @@ class GraphBuilder {
   Tensor mixture(Tensor gate, Tensor experts);
   /// Returns the sum of the embeddings in a field's list, each weighted by what an MLP makes of it and of `query`.
   Tensor attention(Tensor query, std::size_t field);
+  /// Returns what causal self-attention over a field's list gives at its last place. It tells so many `places` apart.
+  Tensor self_attention(std::size_t field, std::size_t places);
+  /// Returns one side's vector of `dim` values, whose length is 1 unless all are 0.
+  Tensor retrieval_tower(const std::string& name, const ModelInputs::Side& side);
 
  private:
   /// Returns a vector of `size` values for each position among knots.

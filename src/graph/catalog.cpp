@@ -172,6 +172,13 @@ void finalmlp(GraphBuilder& model) {
   model.with_output_bias(model.add(terms));
 }
 
+/// The inputs of the last node are the user's vector and the item's.
+void two_tower(GraphBuilder& model) {
+  const auto& [user, item] = model.inputs().sides.value();
+  model.apply(op::BatchedProduct{model.dim()},
+              {model.retrieval_tower("user", user), model.retrieval_tower("item", item)});
+}
+
 constexpr auto kCatalog = std::to_array<CatalogEntry>({
     // clang-format off
     {"lr", "LR", logistic_regression, "Logistic regression, with a weight for each id and each dense column."},
@@ -188,6 +195,8 @@ constexpr auto kCatalog = std::to_array<CatalogEntry>({
     {"esmm", "ESMM", esmm, "An entire-space model of a click, and of a purchase after a click.", true},
     {"din", "DIN", din, "A deep interest network, in which the candidate attends over the user's history."},
     {"finalmlp", "FinalMLP", finalmlp, "Two MLPs over gated features, whose results a bilinear form fuses."},
+    {kRetrievalModel, "TwoTower", two_tower, "Retrieval by the cosine of a user's vector and an item's.", false,
+     {"--hidden", "--batch-norm", "--precision"}},
     // clang-format on
 });
 
@@ -210,11 +219,12 @@ const CatalogEntry& catalog_entry(std::string_view name) {
 Graph build_graph(const ModelOptions& options, const ModelInputs& inputs) { return build(options, inputs).graph(); }
 
 ModelParts parts_of(const ModelOptions& options) {
-  // Every model can be built for these: a dense column, an item with a history, and two binary labels.
+  // Every model can be built for these: a dense column, an item with a history, and two binary labels or sides.
   const ModelInputs inputs{
       .graph = {.dense = 1, .tables = {static_cast<std::size_t>(options.dim)}, .fields = {{}, {.is_list = true}}},
       .histories = {{.field = 1, .candidate = 0}},
-      .labels = {{}, {}}};
+      .labels = {{}, {}},
+      .sides = {{{{.fields = {1}}, {.fields = {0}}}}}};
   return build(options, inputs).parts();
 }
 

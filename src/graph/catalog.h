@@ -7,6 +7,9 @@
 
 namespace shoal {
 
+constexpr std::string_view kRetrievalTask = "retrieval";
+constexpr std::string_view kRetrievalModel = "two-tower";
+
 /// One built-in model: its names, and the function that builds its graph.
 struct CatalogEntry {
   std::string_view name;        ///< This is the value of `--model`.
@@ -16,6 +19,8 @@ struct CatalogEntry {
   std::string_view summary;  ///< This is a sentence for the docstrings of its classes.
   /// Each label can only follow the one before it, and its output bias is for its probability after that one.
   bool chains_labels = false;
+  /// The model does not take these flags, although it has the part that they are for.
+  std::array<std::string_view, 3> lacks{};
 };
 
 std::span<const CatalogEntry> catalog();

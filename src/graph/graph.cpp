@@ -48,10 +48,16 @@ class Graph::ShapeInference {
     return graph_.embedding_width(field(op.field).table);
   }
 
-  std::size_t operator()(const op::ListSum& /*op*/) {
-    require_inputs(1);
-    require(input(0).list.has_value(), "a list tensor");
-    return input(0).width;
+  std::size_t operator()(const op::ListSum& /*op*/) { return width_of_list_input(1); }
+  std::size_t operator()(const op::ListLast& /*op*/) { return width_of_list_input(1); }
+
+  std::size_t operator()(const op::ListAttention& op) {
+    const std::size_t width = width_of_list_input(2);
+    require(!input(1).list && width > 0 && input(1).width % width == 0, "queries as wide as the list's lines");
+    require(op.points > 0, "a point");
+    ParameterLayout::check_size(op.points);
+    add_parameter(op.name + ".bias", {input(1).width / width, op.points}, 0, Kind::kDeepOffset);
+    return input(1).width;
   }
 
   std::size_t operator()(const op::Linear& op) {
@@ -247,6 +253,12 @@ class Graph::ShapeInference {
     return input(0).width;
   }
 
+  std::size_t width_of_list_input(std::size_t inputs) const {
+    require_inputs(inputs);
+    require(input(0).list.has_value(), "a list tensor");
+    return input(0).width;
+  }
+
   std::size_t width_of_row_input() const {
     require_inputs(1);
     require(!input(0).list, "an input that is no list tensor");
@@ -320,6 +332,40 @@ std::size_t Graph::add(op::Any op, std::vector<std::size_t> inputs) {
   if (const auto* linear = node.as<op::Linear>()) linear_layers_.try_emplace(linear->name, nodes_.size());
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;
+}
+
+Graph Graph::leading_to(std::size_t last, std::vector<std::size_t>& fields) const {
+  std::vector<bool> is_needed(last + 1);
+  is_needed[last] = true;
+  for (std::size_t i = last + 1; i-- > 0;) {
+    for (const std::size_t input : nodes_[i].inputs) is_needed[input] = is_needed[input] || is_needed[i];
+  }
+  Graph part = *this;
+  part.nodes_.clear();
+  part.inputs_.fields.clear();
+  fields.clear();
+  const auto renumber = [&](std::size_t& field) {
+    const auto place = static_cast<std::size_t>(std::ranges::find(fields, field) - fields.begin());
+    if (place == fields.size()) {
+      fields.push_back(field);
+      part.inputs_.fields.push_back(inputs_.fields[field]);
+    }
+    field = place;
+  };
+  std::vector<std::size_t> numbers(last + 1);
+  for (std::size_t i = 0; i <= last; ++i) {
+    if (!is_needed[i]) continue;
+    numbers[i] = part.nodes_.size();
+    Node& node = part.nodes_.emplace_back(nodes_[i]);
+    for (std::size_t& input : node.inputs) input = numbers[input];
+    if (node.list) renumber(*node.list);
+    const auto renumber_fields = [&](auto& op) {
+      if constexpr (requires { op.field; }) renumber(op.field);
+      if constexpr (requires { op.fields; }) std::ranges::for_each(op.fields, renumber);
+    };
+    std::visit(renumber_fields, node.op);
+  }
+  return part;
 }
 
 const Parameter* Graph::output_bias() const {

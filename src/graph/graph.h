@@ -57,6 +57,10 @@ class Graph {
   /// the operator does not fit its inputs.
   std::size_t add(op::Any op, std::vector<std::size_t> inputs = {});
 
+  /// Returns the part that computes the node `last`, to run with the weights of the whole. Its inputs have only the
+  /// `fields` that it reads, which this lists by their numbers in the whole.
+  Graph leading_to(std::size_t last, std::vector<std::size_t>& fields) const;
+
   const GraphInputs& inputs() const { return inputs_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const ParameterLayout& layout() const { return layout_; }

@@ -54,6 +54,23 @@ struct ListSum {
   static constexpr std::string_view kName = "list_sum";
 };
 
+/// Gives the last line of each row's list in a list tensor.
+struct ListLast {
+  static constexpr std::string_view kName = "list_last";
+};
+
+/// Lets the queries of a row, which lie side by side in the second input, attend over that row's list in the first, a
+/// list tensor. It gives each query's weighted mean of the lines, side by side.
+///
+/// The weights are the softmax over the list of the query's dot product with a line, plus a bias for the line's
+/// distance d from the list's end. For query number h, that is `name.bias[h][d]` - 2 log(1 + d) / 4ʰ, so the first
+/// query begins by preferring recent lines. The parameter has `points` distances, and greater ones count as the last.
+struct ListAttention {
+  static constexpr std::string_view kName = "list_attention";
+  std::string name;
+  std::size_t points = 1;
+};
+
 /// Computes x Wᵀ + b, also of a list tensor. Its parameters are `name.weight`, of shape [outputs, inputs], and perhaps
 /// `name.bias`. A layer with the name and the shapes of an earlier one shares its parameters. With several `groups`,
 /// which all have the same weights, the input is neither `Dense` nor a `Slice`.
@@ -222,8 +239,9 @@ struct Gather {
   std::vector<std::size_t> columns;
 };
 
-using Any = std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation,
-                         Dropout, PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct,
-                         Concat, Slice, PiecewiseLinear, Parameter, Function, Mask, Max, Gather>;
+using Any =
+    std::variant<Dense, Lookup, WideSum, ListLookup, ListSum, Linear, OutputBias, BatchNorm, Activation, Dropout,
+                 PairSum, PairDots, Add, Multiply, Scale, Sum, Softmax, LogSumExp, BatchedProduct, Concat, Slice,
+                 PiecewiseLinear, Parameter, Function, Mask, Max, Gather, ListLast, ListAttention>;
 
 }  // namespace shoal::op

@@ -36,6 +36,8 @@ Json schema_to_json(const Schema& schema, const std::vector<PreprocessStep>& ste
     if (column.role == Role::kMulti)
       entry.update({{"slots", column.slots}, {"delimiter", std::string(1, column.delimiter)}});
     if (column.role == Role::kMulti && !column.is_capped) entry["capped"] = false;
+    if (column.side) entry["side"] = kSideNames.at(static_cast<std::size_t>(*column.side));
+    if (column.is_id) entry.update({{"id", true}, {"input", column.is_input}});
   }
   labels_to_json(schema.labels, json);
   for (const auto& [name, item, user, time, condition, has_dates] : schema.histories)
@@ -76,6 +78,12 @@ Column column_from_json(const Json& entry) {
                 entry.value("capped", true)};
   for (const std::string& part : entry.value("unused", std::vector<std::string>()))
     column.is_unused.at(require_choice("a part of a time", part, {kTimeParts.begin(), kTimeParts.end()})) = true;
+  if (entry.contains("side")) {
+    column.side = kSides.at(
+        require_choice("a column's side", entry.at("side").get<std::string>(), {kSideNames.begin(), kSideNames.end()}));
+  }
+  column.is_id = entry.value("id", false);
+  column.is_input = entry.value("input", true);
   return column;
 }
 
@@ -170,7 +178,8 @@ std::pair<Schema, Preprocessor> columns_from_json(const Json& json, const Safete
   if (!knots.empty()) preprocessor.knots = Knots::of(own.schema, std::move(knots));
   for (const Json& stage : json.value("stages", Json::array()))
     preprocessor.stages.push_back(stage_from_json(stage, ids));
-  if (own.schema.labels.empty() || own.schema.count(Role::kDense) + own.schema.fields().size() == 0)
+  if (own.schema.labels.empty() != own.schema.is_for_retrieval() ||
+      own.schema.count(Role::kDense) + own.schema.fields().size() == 0)
     throw InputError("it lacks a label or features.");
   return {std::move(own.schema), std::move(preprocessor)};
 }

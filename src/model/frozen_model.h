@@ -11,6 +11,7 @@
 #include "model/captured_module.h"
 #include "model/heads.h"
 #include "operators/network.h"
+#include "prepare/item_catalog.h"
 #include "prepare/preprocessor.h"
 
 namespace shoal {
@@ -45,6 +46,7 @@ struct FrozenModel {
   nlohmann::ordered_json inheritable_settings = nlohmann::ordered_json::object();
   /// This is set if the model was captured from a user's module. Of the `options`, only the name and task then apply.
   std::shared_ptr<const CapturedModule> captured{};
+  std::shared_ptr<const ItemCatalog> catalog{};  ///< This is set if the model is for retrieval.
 };
 
 }  // namespace shoal

@@ -30,6 +30,7 @@ float loss_and_gradients(const Head& head, const float* outputs, float label, fl
 }  // namespace
 
 Heads heads_of(const std::vector<Label>& labels) {
+  if (labels.empty()) return {{.task = Task::kCustom}};
   Heads heads;
   for (const Label& label : labels) {
     heads.push_back({label.name, label.task, label.classes,

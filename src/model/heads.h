@@ -42,7 +42,8 @@ struct Head {
 /// A model has one head for each of its labels, in their order.
 using Heads = std::vector<Head>;
 
-/// Returns the heads of these labels, in which no regression is standardized yet.
+/// Returns the heads of these labels, in which no regression is standardized yet. Without labels, as in retrieval, one
+/// head gives the output as it is.
 Heads heads_of(const std::vector<Label>& labels);
 
 inline std::size_t count_outputs(const Heads& heads) { return heads.back().first + heads.back().width; }

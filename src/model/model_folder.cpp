@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "embedding/table_file.h"
 #include "graph/graph_json.h"
+#include "model/catalog_file.h"
 #include "model/manifest.h"
 #include "model/model_options.h"
 #include "model/module_folder.h"
@@ -100,7 +101,8 @@ Json write_dictionary(const FrozenModel& model, const ModelWriter& writer) {
   const std::shared_ptr<const Dictionary> all = model.ids();
   Dictionary own;
   for (std::size_t i = 0; i < all->size(); ++i) {
-    if (model.has_row(all->keys()[i])) own.add(all->keys()[i], all->text(i));
+    // A tower may do without an id, and still be exported for it.
+    if (model.catalog || model.has_row(all->keys()[i])) own.add(all->keys()[i], all->text(i));
   }
   std::vector<TensorView> tensors = {
       {"keys", {own.size()}, own.keys()}, {"ends", {own.size()}, own.ends()}, {"text", {own.bytes().size()}, "U8", 1}};
@@ -191,6 +193,7 @@ void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite
                   {"layers", writer.write(kLayersFile, layers)},
                   {"table", part_entries}};
   if (model.captured) write_captured(model, writer, entries);
+  if (model.catalog) entries["catalogue"] = write_catalog(*model.catalog, writer);
   for (const Head& head : model.heads) {
     if (head.task != Task::kRegression) continue;
     Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
@@ -217,6 +220,7 @@ FrozenModel load_model(const fs::path& folder) {
   std::optional<DictionaryEntry> dictionary;
   std::shared_ptr<CapturedModule> captured;
   std::optional<VocabularyEntry> vocabularies;
+  std::optional<CatalogFile> catalog;
   Manifest manifest = read_manifest(folder, [&](const Manifest& common, const Json& json) {
     if (common.is_module) return;
     const Json& kind = json.at("model");
@@ -228,6 +232,9 @@ FrozenModel load_model(const fs::path& folder) {
     model.schema = common.schema;
     set_tasks(model.schema.labels, model.options.task);
     model.schema.check();
+    if (model.schema.is_for_retrieval()) catalog.emplace(json.at("catalogue"));
+    if (catalog.has_value() != (model.options.name == kRetrievalModel))
+      throw InputError("its columns do not suit its model.");
     model.network = captured ? std::make_shared<Network>(graph_from_json(json.at("graph")))
                              : network_of(json, model.options, model.schema);
     if (captured) captured->check_fits(model.network->graph(), model.schema);
@@ -276,6 +283,7 @@ FrozenModel load_model(const fs::path& folder) {
     };
   }
   model.captured = std::move(captured);
+  if (catalog) model.catalog = std::make_shared<const ItemCatalog>(catalog->load(folder, model.schema));
   return model;
 }
 

@@ -49,13 +49,39 @@ std::optional<std::size_t> candidate_for(const Field& list, const std::vector<Fi
   return candidate;
 }
 
+ModelInputs::Side inputs_of(Side side, const Schema& schema) {
+  ModelInputs::Side inputs;
+  const std::vector<Field> fields = schema.fields();
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    const Column& column = schema.columns[fields[i].column];
+    if (column.side != side || !column.is_input) continue;
+    const auto candidate = fields[i].is_list() ? candidate_for(fields[i], fields, schema) : std::nullopt;
+    if (side == Side::kUser && candidate && schema.columns[fields[*candidate].column].side == Side::kItem) {
+      // The slots of a list without a cap follow the data, and the graph must not.
+      constexpr std::size_t kPlaces = 64;
+      inputs.sequences.emplace_back(i, column.is_capped ? column.slots : kPlaces);
+    } else {
+      inputs.fields.push_back(i);
+    }
+  }
+  std::size_t dense = 0;
+  for (const Column& column : schema.columns) {
+    if (column.role == Role::kDense && column.side == side) inputs.dense.push_back(dense);
+    dense += column.role == Role::kDense ? 1 : 0;
+  }
+  return inputs;
+}
+
 }  // namespace
 
 std::vector<std::string> models_that_take(std::string_view flag) {
   const Option* option = find_option(flag);
   if (option != nullptr && !option->model_names.empty()) return option->model_names;
-  if (option != nullptr && !option->model_part.empty()) return models_with_part(option->model_part);
-  return models_of_catalog();
+  if (option == nullptr || option->model_part.empty()) return models_of_catalog();
+  std::vector<std::string> models = models_with_part(option->model_part);
+  std::erase_if(models,
+                [&](const std::string& model) { return std::ranges::count(catalog_entry(model).lacks, flag) > 0; });
+  return models;
 }
 
 void require_model_takes(const std::string& model, std::string_view flag) {
@@ -87,7 +113,11 @@ std::string describe(const ModelOptions& options) {
   widths.reserve(options.column_dims.size());
   for (const auto& [column, width] : options.column_dims) widths.push_back(fmt::format("{}={}", column, width));
   if (!widths.empty()) parts.back() += fmt::format(" ({})", listed(widths));
-  if (has_part(options.name, "deep")) parts.push_back(fmt::format("layers of {}", fmt::join(options.hidden, ", ")));
+  const bool retrieves = options.name == kRetrievalModel;
+  const std::vector<int>& layers = retrieves ? options.tower : options.hidden;
+  if (has_part(options.name, "deep") && !layers.empty())
+    parts.push_back(fmt::format("layers of {}", fmt::join(layers, ", ")));
+  if (retrieves) parts.push_back(fmt::format("{} negatives, temperature {}", options.negatives, options.temperature));
   if (options.knots > 0) parts.push_back(fmt::format("knots at {} quantiles", options.knots));
   if (options.task == "regression") parts.push_back(options.task);
   return fmt::format("{}{}{}", options.name, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
@@ -115,6 +145,7 @@ ModelInputs model_inputs(const ModelOptions& options, const Schema& schema) {
     if (const auto candidate = fields[i].is_list() ? candidate_for(fields[i], fields, schema) : std::nullopt)
       inputs.histories.push_back({i, *candidate});
   }
+  if (schema.is_for_retrieval()) inputs.sides = {inputs_of(Side::kUser, schema), inputs_of(Side::kItem, schema)};
   if (!schema.labels.empty()) inputs.labels.clear();
   for (const Label& label : schema.labels) inputs.labels.push_back({label.outputs(), has_logit(label.task)});
   return inputs;

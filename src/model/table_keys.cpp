@@ -9,12 +9,16 @@ namespace shoal {
 std::vector<TableKeys> TableKeys::all_of(const FrozenModel& model) {
   const auto& inputs = model.network->graph().inputs();
   const std::vector<Field> fields = model.schema.fields();
+  const CapturedModule* module = model.captured.get();
+  if (module == nullptr) return all_of(inputs, fields);
   std::vector<TableKeys> tables(inputs.tables.size());
-  if (const CapturedModule* module = model.captured.get()) {
-    for (std::size_t i = 0; i < module->places.size(); ++i)
-      tables[inputs.fields[i].table].add_place(*module, module->places[i], fields[module->places[i].field]);
-    return tables;
-  }
+  for (std::size_t i = 0; i < module->places.size(); ++i)
+    tables[inputs.fields[i].table].add_place(*module, module->places[i], fields[module->places[i].field]);
+  return tables;
+}
+
+std::vector<TableKeys> TableKeys::all_of(const GraphInputs& inputs, const std::vector<Field>& fields) {
+  std::vector<TableKeys> tables(inputs.tables.size());
   for (const bool is_list : {false, true}) {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (fields[i].is_list() != is_list) continue;

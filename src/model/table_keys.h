@@ -18,6 +18,8 @@ class TableKeys {
  public:
   /// Returns one for each of a model's tables. They borrow from the model.
   static std::vector<TableKeys> all_of(const FrozenModel& model);
+  /// Does the same for a graph whose `inputs` are these `fields`.
+  static std::vector<TableKeys> all_of(const GraphInputs& inputs, const std::vector<Field>& fields);
 
   /// Returns the keys of the `rows` in `range`, which last until the next call. They are the rows' own if those need no
   /// arranging.

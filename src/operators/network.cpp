@@ -9,7 +9,7 @@ namespace {
 std::unique_ptr<Operator> make_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage) {
   for (const auto make :
        {make_lookup_operator, make_layer_operator, make_batch_norm_operator, make_elementwise_operator,
-        make_vector_operator, make_piecewise_linear_operator, make_gather_operator}) {
+        make_vector_operator, make_piecewise_linear_operator, make_gather_operator, make_list_operator}) {
     if (std::unique_ptr<Operator> made = make(plan, stage)) return made;
   }
   throw Error("the graph has an operator that the CPU cannot run.");

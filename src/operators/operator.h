@@ -52,6 +52,7 @@ Enum enum_named(std::string_view name, std::span<const std::string_view> names) 
 // Each of these makes the operator for a stage if it is among those of that file, and returns null otherwise.
 
 std::unique_ptr<Operator> make_lookup_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
+std::unique_ptr<Operator> make_list_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_layer_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_batch_norm_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);
 std::unique_ptr<Operator> make_elementwise_operator(const ExecutionPlan& plan, const ExecutionPlan::Stage& stage);

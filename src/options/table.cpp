@@ -53,6 +53,15 @@ void declare_column_options(TableBuilder& declare) {
       .details("See [Roles](data.md#roles) and [Labels](labels.md).");
   declare.without_flag(SHOAL_MEMBER(columns.labels), "The labels, with one name in each entry, in place of the label")
       .changes_rows();
+  declare("--user ID[,COL]", SHOAL_MEMBER(columns.user), "For retrieval: the user's id, and any more of its columns")
+      .stored()
+      .changes_rows()
+      .in_dataset_options("user_columns")
+      .details("See [Retrieval](retrieval.md).");
+  declare("--item ID[,COL]", SHOAL_MEMBER(columns.item), "For retrieval: the item's id, and any more of its columns")
+      .stored()
+      .changes_rows()
+      .in_dataset_options("item_columns");
   declare("--dense A,B", SHOAL_MEMBER(columns.dense), "Quantities, such as counts and prices")
       .changes_rows()
       .in_dataset_options("dense_columns");
@@ -194,19 +203,19 @@ void declare_model_options(TableBuilder& declare) {
       .details(
           "See [Models](models.md) and [Which model is trained](command.md#which-model-is-trained). In Python it is "
           "the class that `module` names.");
-  // The order of the choices is that of `Task`.
+  // The order of the choices is that of `Task`, which lacks the last because that has no label.
   declare("--task NAME[,NAME]", SHOAL_MEMBER(model.task),
-          "binary, regression, multiclass or soft-binary, for each label")
-      .several_of({"binary", "regression", "multiclass", "soft-binary"})
+          "binary, regression, multiclass or soft-binary, for each label; or retrieval")
+      .several_of({"binary", "regression", "multiclass", "soft-binary", std::string(kRetrievalTask)})
       .changes_rows()
       .in_models()
-      .details("One name applies to all labels. See [Labels](labels.md).");
+      .details("One name applies to all labels. See [Labels](labels.md) and [Retrieval](retrieval.md).");
   declare("--dim N", SHOAL_MEMBER(model.dim), "Size of an id's embedding")
       .between(1, 4096)
       .for_models_with("embedding")
       .in_models("embedding_dim")
       .stored_always()
-      .details("Python's default is that of the sparse features, if they are given.");
+      .details("For two-tower it is 64. Python's default is that of the sparse features, if they are given.");
   declare("--column-dim COL=N", SHOAL_MEMBER(model.column_dims), "That size for single columns, as in user=32,city=4")
       .for_each_column_between(1, 4096)
       .for_models_with("embedding")
@@ -269,10 +278,23 @@ void declare_model_options(TableBuilder& declare) {
       .between(1, 256)
       .for_models({"ple"})
       .in_models("num_label_experts");
-  declare("--tower N,M", SHOAL_MEMBER(model.tower), "For shared-bottom, mmoe and ple: each label's own layers")
+  declare("--tower N,M", SHOAL_MEMBER(model.tower),
+          "For shared-bottom, mmoe and ple: each label's own layers; for two-tower, each side's")
       .layer_sizes(0)
-      .for_models({"shared-bottom", "mmoe", "ple"})
-      .in_models("tower_hidden_units");
+      .for_models({"shared-bottom", "mmoe", "ple", std::string(kRetrievalModel)})
+      .in_models("tower_hidden_units")
+      .details("By default, two-tower has none.");
+  declare("--temperature X", SHOAL_MEMBER(model.temperature), "For two-tower: the softmax divides the scores by this")
+      .between(0.001, 1000)
+      .for_models({std::string(kRetrievalModel)})
+      .in_models()
+      .inherited_by_warm_start()
+      .details("See [The loss](retrieval.md#the-model-and-its-loss).");
+  declare("--negatives N", SHOAL_MEMBER(model.negatives), "For two-tower: items that a step draws from the catalogue")
+      .between(0, 0x1p20)
+      .for_models({std::string(kRetrievalModel)})
+      .in_models()
+      .inherited_by_warm_start();
   declare("--attention N,M", SHOAL_MEMBER(model.attention), "For din: the layers that weigh an item of a history")
       .layer_sizes(1)
       .for_models({"din"})
@@ -529,7 +551,7 @@ void declare_validation_options(TableBuilder& declare) {
       .at_least(1)
       .fixed_on_resume()
       .changes_rows()
-      .details("Under the listwise loss the default is 10. See [Ranking](ranking.md).");
+      .details("Under the listwise loss the default is 10, and for retrieval 20. See [Ranking](ranking.md).");
   declare.without_flag(SHOAL_MEMBER(loop.keep_best), "False keeps the last model, not the best, and never stops early")
       .stored_always()
       .details("In Python it is `use_early_stopping`.");

@@ -129,6 +129,7 @@ void announce_rows(const TrainingData& data, bool is_held_out, const TrainOption
   for (std::size_t i = 0; labels.size() > 1 && i < labels.size(); ++i)
     inform(context, fmt::format("         {}: {}", printable(labels[i].name),
                                 describe(data.labels[i], labels[i], data.train_rows)));
+  if (data.retrieval) inform(context, "items    " + with_commas(data.retrieval->catalog->size()));
   if (options.loop.top && is_held_out) inform(context, "split    " + printable(options.split));
   if (data.groups) {
     inform(context, fmt::format("loss     listwise, in {} of up to {}", counted(data.groups->sizes.size(), "group"),
@@ -181,6 +182,11 @@ TrainingData preprocess(SplitData split, const TrainingSources& sources, const T
                        "group must be neighbours. Sort the data by column {}.",
                        in_quotes(options.group)));
   }
+  std::optional<ItemCatalog> catalog;
+  if (data.schema.is_for_retrieval()) {
+    catalog = ItemCatalog::collect(data.schema, split.train.rows, data.valid, sources.earlier_catalog.get(),
+                                   data.ids.get(), passes);
+  }
   data.share = RowShard(hosts, hosts.self(), grain);
   data.train = distribute_rows(std::move(split.train), passes, grain);
 
@@ -201,6 +207,10 @@ TrainingData preprocess(SplitData split, const TrainingSources& sources, const T
   data.labels = finish_rows(sources, options, fit_statistics(sources, options, fitting, data), passes, data);
   require_labelled_rows(data, sources.train.name());
   fit_slots(data, hosts);
+  if (catalog) {
+    data.retrieval = std::make_shared<RetrievalData>(std::move(*catalog), data.schema, data.train, data.valid, passes);
+    if (hosts.sum(std::vector{data.valid.size()})[0] == 0) data.valid_rows = 0;
+  }
   if (groups) data.groups = std::move(*groups).sort(data.train, data.share, grain);
   announce_rows(data, split.is_held_out, options, passes.context);
   if (split.is_held_out) announce_overlap(data.schema, SplitRule(options.split), passes.context);

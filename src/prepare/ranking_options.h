@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+/// Retrieval finds and measures so many items for a user, unless it is told otherwise.
+constexpr int kUsualRetrievalTop = 20;
+
 /// Returns the K of a run's NDCG@K, if it has one: that of `--top`, or the default under the listwise loss.
 std::optional<int> effective_top(const TrainOptions& options);
 

@@ -21,13 +21,32 @@
 namespace shoal {
 namespace {
 
-constexpr double kDefaultValidFraction = 0.1;
+/// Returns the share of so many rows that is held out unless an option says otherwise.
+double default_valid_fraction(const Schema& schema, std::uint64_t rows) {
+  constexpr double kFraction = 0.1;
+  // Each costs a ranking of the whole catalogue, and takes a choice away from the few that its user has.
+  constexpr double kMostRetrievalRows = 10'000;
+  return schema.is_for_retrieval() ? std::min(kFraction, kMostRetrievalRows / static_cast<double>(rows)) : kFraction;
+}
+
+void announce_sides(const Schema& schema, const Context& context) {
+  for (const Side side : kSides) {
+    std::vector<std::string> names = {schema.id_of(side).name};
+    for (const Column& column : schema.columns) {
+      if (column.is_id && column.side == side && !column.is_input) names[0] += " (no input)";
+      if (column.side == side && !column.is_id && is_feature(column.role) && names.back() != feature_of(column.name))
+        names.push_back(feature_of(column.name));
+    }
+    inform(context, fmt::format("{:<8} {}", kSideNames.at(static_cast<std::size_t>(side)), listed(names)));
+  }
+}
 
 void announce_roles(const Schema& schema, const Context& context) {
   for (const Label& label : schema.labels) {
     const std::string details = describe(label, !is_one_plain_label(schema.labels));
     inform(context, fmt::format("label    {}{}{}", listed({&label.name, 1}), details.empty() ? "" : ": ", details));
   }
+  if (schema.is_for_retrieval()) announce_sides(schema, context);
   for (const Role role : {Role::kWeight, Role::kDense, Role::kSparse, Role::kMulti, Role::kTime, Role::kIgnored}) {
     std::vector<std::string> names;
     for (const std::string& name : schema.names(role)) {
@@ -72,6 +91,8 @@ RowStore divide(HostRows all, const Split* split, const RowStore* tags, const Ro
   RowStore train(shape, passes.limits);
   RowAppender appender(train);
   const Random chance(options.loop.seed, Stream::kNegatives);
+  const std::optional<Field> item =
+      data.schema.is_for_retrieval() ? std::optional(data.schema.id_of(Side::kItem)) : std::nullopt;
   scan(all.rows, passes, [&](Rows& piece, std::size_t first) {
     narrow(piece);
     const std::size_t end = first + piece.size();
@@ -84,6 +105,7 @@ RowStore divide(HostRows all, const Split* split, const RowStore* tags, const Ro
         split != nullptr ? split->are_held({first, end}) : std::vector<bool>(piece.size());
     const auto held = std::make_shared<Rows>(piece.shape());
     piece.keep_if([&](std::size_t row) {
+      if (item && !is_choice(*item, piece, row)) return false;
       if (is_held[row]) held->append(piece, row);
       return !is_held[row] &&
              (piece.labels_of(row)[0] > 0 || chance.uniform(all.first + first + row) < options.keep_negatives);
@@ -159,7 +181,8 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
   if (options.keep_negatives < 1 && !read.labels.empty() && read.labels[0].task != Task::kBinary)
     throw InputError(format_message(
         "{--keep-negatives} needs a binary task with the loss of cross-entropy, to correct the predictions."));
-  check_ranking(options.group, options.loop.top, options.listwise, tasks_in_training(read.labels));
+  const bool retrieves = read.is_for_retrieval();
+  if (!retrieves) check_ranking(options.group, options.loop.top, options.listwise, tasks_in_training(read.labels));
   // A mistyped column is refused before the rows are read.
   TargetStatistic::check_entries(options.model.statistics, read);
   const SplitRule rule(options.split);
@@ -189,9 +212,13 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
       sources.revision > kFirstRevision &&
       (sources.valid != nullptr ? has_weights(*sources.valid, read, passes.context) : train_plan.shape().weighted);
   if (sources.valid != nullptr) {
-    valid = read_host_rows(
-        *sources.valid,
-        {.schema = keyed, .threads = passes.threads, .with_weight = weighs_validation, .group = options.group}, passes);
+    valid = read_host_rows(*sources.valid,
+                           {.schema = keyed,
+                            .threads = passes.threads,
+                            .with_weight = weighs_validation,
+                            .group = options.group,
+                            .ids = retrieves ? ids.get() : nullptr},
+                           passes);
   }
   const double began_at = now();
   ReadResult all = read_host_rows(sources.train, train_plan, passes, rule.kind == SplitRule::Kind::kStratified);
@@ -223,19 +250,26 @@ SplitData read_and_split(const TrainingSources& sources, const TrainOptions& opt
     data.valid = is_narrower ? divide(std::move(valid->host_rows), nullptr, nullptr, narrow, {}, passes, data)
                              : std::move(valid->host_rows.rows);
 
-  const Split split(rule, valid ? 0 : options.valid_fraction.value_or(kDefaultValidFraction), options.loop.seed, all,
-                    passes);
+  const std::uint64_t read_rows = all.host_rows.total;
+  const Split split(rule, valid ? 0 : options.valid_fraction.value_or(default_valid_fraction(read, read_rows)),
+                    options.loop.seed, all, passes);
   const bool keeps_tags = train_plan.tag && may_have_folds;
   const RowStore* tags = keeps_tags ? &all.tags : nullptr;
-  const bool changes = is_narrower || keeps_tags || split.holds_any() || options.keep_negatives < 1;
+  const bool changes = is_narrower || keeps_tags || split.holds_any() || options.keep_negatives < 1 || retrieves;
   HostRows train = changes
                        ? HostRows(divide(std::move(all.host_rows), &split, tags, narrow, options, passes, data), hosts)
                        : std::move(all.host_rows);
+  if (train.total == 0 && retrieves)
+    throw InputError(fmt::format("{}: no training row has an item and a weight above 0.", sources.train.name()));
   if (train.total == 0) throw InputError(format_message("{--keep-negatives} leaves no rows to train on."));
   data.train_rows = train.total;
   data.valid_rows = hosts.sum(std::vector{data.valid.size()})[0];
+  if (const std::uint64_t kept = train.total + (valid ? 0 : data.valid_rows); retrieves && kept < read_rows) {
+    inform(passes.context, fmt::format("note     {} with no item{} left out.", counted(read_rows - kept, "row"),
+                                       train_plan.shape().weighted ? " or a weight of 0" : ""));
+  }
   if (sources.needs_label) {
-    warn_of_leaks(train, data.schema, passes);
+    if (!retrieves) warn_of_leaks(train, data.schema, passes);
     settle_time_parts(train, data.schema, passes);
   } else {
     // Without a model, nothing could depend on a part too much.

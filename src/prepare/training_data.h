@@ -7,6 +7,7 @@
 #include "prepare/digest.h"
 #include "prepare/label_statistics.h"
 #include "prepare/preprocessor.h"
+#include "prepare/queries.h"
 #include "prepare/row_groups.h"
 #include "shoal/options.h"
 
@@ -31,6 +32,8 @@ struct TrainingData {
   int revision = kRevision;               ///< This is the revision of the run that prepared the rows.
   /// Under the listwise loss, `train` is sorted into these groups, and `share` describes them instead of rows.
   std::optional<RowGroups> groups{};
+  /// For retrieval, this is set, and `valid` has one row for each query.
+  std::shared_ptr<const RetrievalData> retrieval{};
 };
 
 /// The rows of a run once they are read, joined and split. Nothing is fitted yet, so they suit any model.
@@ -66,6 +69,7 @@ struct TrainingSources {
   std::optional<Knots::Values> knots{};
   /// These are the statistics of the model that the run starts from, to which it adds its rows.
   std::shared_ptr<const TargetStatistics> earlier_statistics{};
+  std::shared_ptr<const ItemCatalog> earlier_catalog{};  ///< These are the items of that model, if it has any.
 };
 
 /// Checks the options that `read_and_split` and `preprocess` use.

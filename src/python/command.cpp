@@ -57,10 +57,10 @@ std::unique_ptr<DelegatedCommand> find_delegated(const std::vector<nb::bytes>& g
   return delegated;
 }
 
-std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given) {
+std::optional<cli::ExportCommand> find_export(const std::vector<nb::bytes>& given) {
   const cli::Command command = parse_or_nothing(given);
   const auto* exported = std::get_if<cli::ExportCommand>(&command);
-  if (exported == nullptr || exported->onnx.empty()) return std::nullopt;
+  if (exported == nullptr || !exported->needs_python()) return std::nullopt;
   warn_of_flags(given);
   return *exported;
 }
@@ -68,12 +68,14 @@ std::optional<cli::ExportCommand> find_onnx(const std::vector<nb::bytes>& given)
 }  // namespace
 
 void bind_command(nb::module_& module) {
-  nb::class_<cli::ExportCommand>(module, "OnnxCommand")
-      .def_static("find", find_onnx, "arguments"_a)
+  nb::class_<cli::ExportCommand>(module, "ExportCommand")
+      .def_static("find", find_export, "arguments"_a)
       .def_ro("folder", &cli::ExportCommand::folder)
       .def_ro("data", &cli::ExportCommand::data)
       .def_ro("options", &cli::ExportCommand::options)
-      .def_ro("out", &cli::ExportCommand::onnx);
+      .def_ro("column", &cli::ExportCommand::column)
+      .def_ro("out", &cli::ExportCommand::out)
+      .def_ro("onnx", &cli::ExportCommand::onnx);
   module.def(
       "run_command",
       [](const std::vector<nb::bytes>& given) {

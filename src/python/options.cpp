@@ -270,6 +270,9 @@ void bind_options(nb::module_& module) {
           [](PredictOptions& options, std::string_view name) { options.precision = prediction_precision_named(name); })
       .def_rw("group", &PredictOptions::group)
       .def_rw("top", &PredictOptions::top)
+      .def_rw("candidates", &PredictOptions::candidates)
+      .def_rw("user", &PredictOptions::user)
+      .def_rw("item", &PredictOptions::item)
       .def_rw("by", &PredictOptions::by)
       .def_rw("importance", &PredictOptions::importance)
       .def_rw("intervals", &PredictOptions::intervals);

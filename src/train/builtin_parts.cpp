@@ -157,11 +157,12 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
   std::vector<OptimizerStack::Part> parts;
   for (const Parameter& each : network.layout().parameters())
     parts.push_back({each.offset, optimizer_for(each.kind), each.kind == Kind::kRunningStatistic});
+  if (parts.empty()) parts.push_back({0, usual});
   return stack_of(std::move(parts), options, epoch_steps);
 }
 
 std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps) {
-  constexpr float kInitialBound = 0.01F;
+  const float kInitialBound = getenv("SH_INIT") ? atof(getenv("SH_INIT")) : 0.01F; // EXPERIMENT
   const Graph& graph = network.graph();
   const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
   TablePolicy policy(options.tables, graph.inputs().tables.size());

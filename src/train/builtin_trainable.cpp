@@ -19,6 +19,7 @@ namespace {
 
 std::vector<float> initial_weights(const FrozenModel& blank, const BuiltinTrainable::Settings& settings) {
   std::vector<float> weights = blank.network->layout().initial_weights(settings.options.loop.seed);
+  if (blank.catalog) return weights;
   float* biases = &weights[blank.network->graph().output_bias()->offset];
   double earlier_rate = 1;
   for (std::size_t i = 0; i < blank.heads.size(); ++i) {

@@ -15,7 +15,7 @@ namespace shoal {
 
 /// A built-in model such as DeepFM, or a captured module, as the training loop sees it. It adds the model's parts to
 /// the exchange, makes a learner for each replica, and keeps and saves the best weights.
-class BuiltinTrainable final : public Trainable {
+class BuiltinTrainable : public Trainable {
  public:
   /// The run's options, and the facts of the data and the workers that a built-in model depends on.
   struct Settings {
@@ -58,6 +58,10 @@ class BuiltinTrainable final : public Trainable {
   void keep() override;
   void adopt(const fs::path& folder) override;
   void save(const fs::path& folder, bool overwrite) const override;
+
+ protected:
+  Exchange& exchange() const { return exchange_; }
+  const FrozenModel& blank() const { return blank_; }
 
  private:
   /// Adds the model's parts. Each replica has `threads` that compute gradients, and each table at least `shards`.

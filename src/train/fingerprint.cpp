@@ -121,6 +121,11 @@ void RunFingerprint::require_columns(const Schema& schema, bool is_scaled) {
     keys.set(fmt::format("column {}", in_quotes(column.name)), column.role == Role::kMulti && column.is_capped
                                                                    ? fmt::format("multi with {} ids", column.slots)
                                                                    : std::string(role_name(column.role)));
+    if (column.side) {
+      keys.set(fmt::format("the side of column {}", in_quotes(column.name)),
+               fmt::format("{}{}{}", kSideNames.at(static_cast<std::size_t>(*column.side)), column.is_id ? "'s id" : "",
+                           column.is_input ? "" : ", ignored"));
+    }
     if (!column.table.empty()) keys.set(fmt::format("the table of column {}", in_quotes(column.name)), column.table);
   }
   if (schema.labels.size() > 1) roles["--label"] = schema.label_names();
@@ -190,7 +195,17 @@ void RunFingerprint::record_auto_choice(const AutoChoice& choice, bool scales_ra
   if (!scales_rates) json_.erase("rates");
 }
 
-void RunFingerprint::require_module(const Json& description) { require("module", description); }
+void RunFingerprint::require_module(const Json& description) {
+  // The descriptions of the two ways of training have no key in common, so their differences would not tell.
+  constexpr const char* kGraphKey = "the checksum of the module's graph";
+  if (const auto earlier = json_.find("module");
+      earlier != json_.end() && earlier->contains(kGraphKey) != description.contains(kGraphKey)) {
+    throw InputError(fmt::format("the checkpoint's module was trained {}. To go on from it, pass compile={}.",
+                                 description.contains(kGraphKey) ? "in PyTorch" : "in the engine",
+                                 description.contains(kGraphKey) ? "False" : "True"));
+  }
+  require("module", description);
+}
 
 void RunFingerprint::require_same_module(const std::string& description, const Hosts& hosts) {
   const std::string first = hosts.broadcast(description);

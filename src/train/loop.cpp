@@ -249,19 +249,22 @@ bool Loop::validate() {
       has_one_label = scored.labels[row] == only_label;
     }
   });
-  const Validation validation{epoch(), position_.steps, accumulator.finish()};
-  if (!std::isfinite(loss_of(validation.metrics))) {
+  const Validation validation{epoch(), position_.steps, trainable_.finish_measuring(accumulator)};
+  // Retrieval has neither labels nor a loss in validation.
+  const bool has_labels = !validation.metrics.recall;
+  if (has_labels && !std::isfinite(loss_of(validation.metrics))) {
     throw DivergedError(format_message(
         "the validation loss is no longer finite at step {}. Lower {--lr} or {--sparse-lr}.", position_.steps));
   }
-  if (position_.validations.empty()) warn_of_undefined(validation.metrics, has_one_label && !validation.metrics.auc);
+  if (position_.validations.empty())
+    warn_of_undefined(validation.metrics, has_labels && has_one_label && !validation.metrics.auc);
 
   const bool is_best =
       !position_.best || !setup_.options.keep_best || selector_.is_better(validation.metrics, position_.best->metrics);
   if (is_best) {
     keep();
     position_.best = validation;
-    position_.curves = curves_of(histograms);
+    if (has_labels) position_.curves = curves_of(histograms);
   }
   position_.validations.push_back(validation);
   if (setup_.on_outputs) collected.pass_to(setup_.on_outputs);

@@ -41,6 +41,7 @@ std::string main_metric(const Json& record, std::string_view prefix, std::string
     const auto found = record.find(fmt::format("{}{}{}", prefix, metric, suffix));
     return found != record.end() && found->is_number() && !std::isnan(found->get<double>());
   };
+  if (has("popularity_recall")) return "recall";
   if (!has("logloss")) return "rmse";
   // A binary label has an accuracy too, but then also an RMSE.
   return has("accuracy") && !has("rmse") ? "accuracy" : "auc";
@@ -48,6 +49,10 @@ std::string main_metric(const Json& record, std::string_view prefix, std::string
 
 std::vector<std::string> lesser_keys(const Json& record) {
   std::vector<std::string> keys;
+  if (main_metric(record, "valid_") == "recall") {
+    for (const char* metric : {"logloss", "auc", "popularity_ndcg", "popularity_hit_rate"})
+      keys.push_back(validation_key(metric));
+  }
   for (const std::string& label : labels_in(record)) {
     std::vector<const char*> metrics = {"rows", "calibration", "normalized_entropy"};
     const std::string main = main_metric(record, "valid_", "_" + label);

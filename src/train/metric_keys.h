@@ -36,6 +36,11 @@ inline constexpr auto kMetricKeys = std::to_array<MetricKey>({
     {"ndcg", &Metrics::ndcg, "max", true},
     {"mrr", &Metrics::mrr, "max", true},
     {"hit_rate", &Metrics::hit_rate, "max", true},
+    {"recall", &Metrics::recall, "max", true},
+    {"coverage", &Metrics::coverage, "", true},
+    {"popularity_recall", &Metrics::popularity_recall, "", true},
+    {"popularity_ndcg", &Metrics::popularity_ndcg, "", true},
+    {"popularity_hit_rate", &Metrics::popularity_hit_rate, "", true},
     {"calibration", &Metrics::calibration, ""},
     {"normalized_entropy", &Metrics::normalized_entropy, "min"},
     {"accuracy", &Metrics::accuracy, "max"},
@@ -54,8 +59,8 @@ std::string without_validation_prefix(std::string_view key);
 std::vector<std::string> labels_in(const Json& record);
 
 /// Returns the metric that tells the most of a label: "auc" if it is binary, "accuracy" if it has more classes, and
-/// "rmse" otherwise. Records do not state tasks, so this goes by which metrics are defined. The label's keys are the
-/// names of its metrics between `prefix` and `suffix`.
+/// "rmse" otherwise. For retrieval it is "recall". Records do not state tasks, so this goes by which metrics are
+/// defined. The label's keys are the names of its metrics between `prefix` and `suffix`.
 std::string main_metric(const Json& record, std::string_view prefix = {}, std::string_view suffix = {});
 
 /// Returns the keys of several labels that a printed line has no room for.

@@ -186,6 +186,7 @@ std::vector<ReplicaProfile> ReplicaRunner::take_times() const {
 void ReplicaRunner::score(const Replica& replica, std::size_t round) const {
   const Range all = rows_of(round);
   const Range mine = share({0, all.size()}, replica.number, group_.replicas(), Outputs::kPieceRows);
+  replica.learner->begin_scoring();
   Rows piece;
   for (std::size_t first = mine.begin; first < mine.end; first += Outputs::kPieceRows) {
     group_.heartbeat(replica.number);

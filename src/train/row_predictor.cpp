@@ -67,25 +67,38 @@ void RowPredictor::predict(std::span<const std::string_view> cells, std::span<fl
     throw InputError(fmt::format("the row has {}, but the model takes {}: {}.", counted(cells.size(), "cell"),
                                  columns().size(), listed(columns())));
   }
+  predict(cells, 1, predictions, header_.origin, context);
+}
+
+void RowPredictor::predict_rows(std::span<const std::string_view> cells, std::span<float> predictions,
+                                const Context& context) const {
+  predict(cells, cells.size() / columns_.size(), predictions, "the candidates", context);
+}
+
+void RowPredictor::predict(std::span<const std::string_view> cells, std::size_t rows, std::span<float> predictions,
+                           const std::string& origin, const Context& context) const {
   std::unique_ptr<Scratch> scratch;
   if (const std::scoped_lock lock(mutex_); !free_.empty()) {
     scratch = std::move(free_.back());
     free_.pop_back();
   }
   if (!scratch) scratch = std::make_unique<Scratch>(*this);
-  if (cells.size() < header_.names.size()) {
-    scratch->cells.assign(cells.begin(), cells.end());
-    scratch->cells.resize(header_.names.size());
-    cells = scratch->cells;
-  }
-  scratch->row.reshape(scratch->shape, 1);
+  scratch->row.reshape(scratch->shape, rows);
   scratch->encoder.begin();
-  scratch->encoder.encode(scratch->sources, cells, scratch->row, 0);
+  for (std::size_t row = 0, width = cells.size() / rows; row < rows; ++row) {
+    std::span<const std::string_view> own = cells.subspan(row * width, width);
+    if (width < header_.names.size()) {
+      scratch->cells.assign(own.begin(), own.end());
+      scratch->cells.resize(header_.names.size());
+      own = scratch->cells;
+    }
+    scratch->encoder.encode(scratch->sources, own, scratch->row, row);
+  }
   scratch->encoder.end(scratch->row);
-  warn_of_row(scratch->encoder.diagnostics(), plan_.schema, header_.origin, context);
+  warn_of_row(scratch->encoder.diagnostics(), plan_.schema, origin, context);
   Joiner::Misses misses;
   joiner_.apply(scratch->row, misses);
-  joiner_.warn_of(misses, 1, header_.origin, context);
+  joiner_.warn_of(misses, rows, origin, context);
   model_->preprocessor.apply(scratch->row);
   scratch->scorer.score(scratch->row, predictions.data());
   to_predictions(model_->heads, predictions);

@@ -30,8 +30,15 @@ class RowPredictor {
   /// then for each history. The context gets the warnings that a table with this row would cause.
   void predict(std::span<const std::string_view> cells, std::span<float> predictions, const Context& context) const;
 
+  /// Does the same for several rows, which follow each other and have no cells for the histories.
+  void predict_rows(std::span<const std::string_view> cells, std::span<float> predictions,
+                    const Context& context) const;
+
  private:
   struct Scratch;
+
+  void predict(std::span<const std::string_view> cells, std::size_t rows, std::span<float> predictions,
+               const std::string& origin, const Context& context) const;
 
   std::shared_ptr<const FrozenModel> model_;
   Joiner joiner_;

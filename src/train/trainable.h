@@ -59,6 +59,8 @@ class Learner {
   virtual std::string worker_state() { return {}; }
   /// Returns a trace that the learner has made since the last call. It is called between segments, in a profiled run.
   virtual std::string take_trace() { return {}; }
+  /// Comes before the calls of `score` on every replica.
+  virtual void begin_scoring() {}
   /// Fills in the outputs of `range`, whose `rows` these are. Replicas get different numbers of such calls.
   virtual void score(const Rows& rows, Range range, const Outputs& outputs) = 0;
   /// Follows the calls of `score` on every replica, for a learner that the others need while they score.
@@ -92,6 +94,8 @@ class Trainable {
   virtual Heads heads() const { return {Head()}; }
   /// Adds some of the validation rows to `metrics`. Unless it is overridden, a row's outputs are its scores.
   virtual void measure(const Scored& scored, TaskMetrics& metrics) { metrics.add(scored.scores(), scored.targets()); }
+  /// Returns the metrics of the rows that `measure` has got since the last call.
+  virtual Metrics finish_measuring(TaskMetrics& metrics) { return metrics.finish(); }
   /// Gives the heads that `keep` is to use from now on, which differ from `heads` in their Platt scaling.
   virtual void calibrate(const Heads& /*calibrated*/) {}
   /// Makes the present weights the result of the run.

@@ -20,6 +20,7 @@ import torch
 from torch import nn
 
 import shoal
+from choices import make_log, make_retriever
 from joined_data import JOINS, make_tables
 from labelled_rows import make_visits, trainer_for
 from loops import line, stepper
@@ -377,3 +378,13 @@ def test_a_captured_module_ends_as_on_one_machine():
     assert model.to_torch() is module
     assert_same_weights(module, expected)
     np.testing.assert_allclose(model.predict(make_frame()), local.predict(make_frame()), atol=1e-5)
+
+
+def test_two_towers_learn_from_a_dataset_as_on_one_machine():
+    def train(data, workers):
+        return make_retriever({"train": data, "validation": valid}, epochs=1, num_workers=workers).run()
+
+    log, valid = make_log(), make_log(200, seed=1)
+    results, expected = train(ray.data.from_pandas([log[:500], log[500:]]), 2), locally(lambda: train(log, 1))
+    assert results.best == pytest.approx(expected.best, abs=1e-3)
+    np.testing.assert_allclose(results.model.recommend(log, 3)["score"], expected.model.recommend(log, 3)["score"], atol=1e-4)

@@ -30,7 +30,7 @@ from shoal.model import ctr
 from shoal.optimizer import OptimizerStack
 from support import ROOT
 
-CATALOG = [entry.class_name for entry in _core.catalog()]
+CATALOG = [entry.class_name for entry in _core.catalog() if entry.name != _core.RETRIEVAL_MODEL]
 
 
 def assert_all_predict_alike(model):

@@ -138,8 +138,8 @@ def _class_of(entry: _core.CatalogEntry) -> type[Builtin]:
     return kind
 
 
-MODELS = {entry.name: _class_of(entry) for entry in _core.catalog()}
-"""The class of each built-in model, by the engine's name for it."""
+MODELS = {entry.name: _class_of(entry) for entry in _core.catalog() if entry.name != _core.RETRIEVAL_MODEL}
+"""The class of each built-in model that predicts labels, by the engine's name for it."""
 
 
 def _with_unset_arguments(kind: _Class) -> _Class:
@@ -177,7 +177,27 @@ class Auto(Builtin):
         return flags
 
 
-CLASSES = {**MODELS, _core.AUTO_MODEL: Auto}
+@_with_arguments_of(_core.RETRIEVAL_MODEL)
+class TwoTower(Builtin):
+    """Retrieval by the cosine of a user's vector and an item's, from a log without labels.
+
+    The trainer's `dataset_options` name the `user_columns` and the `item_columns`. By default the vectors have 64
+    values, and the towers no hidden layers.
+    """
+
+    __module__ = "shoal.model.ctr"
+    _name = _core.RETRIEVAL_MODEL
+
+    task: str = dataclasses.field(default=_core.RETRIEVAL_TASK, kw_only=True)
+    tower_hidden_units: Sequence[int] | None = dataclasses.field(default=None, kw_only=True)
+    seed: int = dataclasses.field(default=0, kw_only=True)
+
+    def _given_flags(self, params: Mapping[str, Any]) -> list[str]:
+        unset = [name for name in ("embedding_dim", "tower_hidden_units", "task") if getattr(self, name) is not None]
+        return super()._given_flags({**params, **{name: getattr(self, name) for name in unset}})
+
+
+CLASSES = {**MODELS, _core.AUTO_MODEL: Auto, _core.RETRIEVAL_MODEL: TwoTower}
 """The class for each value of `--model`."""
 
 

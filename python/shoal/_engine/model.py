@@ -7,7 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from shoal import _core
 from shoal._common.checks import as_list, assign
@@ -29,6 +29,14 @@ if TYPE_CHECKING:
     from shoal._engine.heads import Floats
 
 
+class ItemChoice(NamedTuple):
+    """The arguments of `recommend` that say from which items a user's top ones are chosen."""
+
+    items: Any
+    exclude: Any
+    rank_with: Model | None
+
+
 class Model(abc.ABC):
     """A trained model with its columns and preprocessing. It takes raw rows, from any source that a trainer does.
 
@@ -37,6 +45,7 @@ class Model(abc.ABC):
     """
 
     _mappers: Sequence[BatchMapper] = ()
+    _is_for_retrieval = False
 
     @property
     def labels(self) -> list[str]:
@@ -86,7 +95,7 @@ class Model(abc.ABC):
         else:
             values, texts = self._predict(self._open(data, reading), names, reading, options)
         if keep is None:
-            return values if len(self.labels) == 1 else by_label(values, self._schema.heads)
+            return values if len(self.labels) <= 1 else by_label(values, self._schema.heads)
         return {**{name: texts[i :: len(names)] for i, name in enumerate(names)}, **as_columns(values, self._schema)}
 
     def predict_row(self, row: Mapping[str, Any]) -> Any:
@@ -109,6 +118,10 @@ class Model(abc.ABC):
         importance: bool = False,
         intervals: bool = False,
         compare: Model | None = None,
+        items: Any = None,
+        exclude: Any = None,
+        rank_with: Model | None = None,
+        candidates: int | None = None,
         use_gpu: bool = False,
         precision: str = "fp32",
         **reading: Any,
@@ -119,6 +132,8 @@ class Model(abc.ABC):
             intervals: Adds the 95% intervals of the main metrics, under "intervals".
             compare: Another model of the same labels. It adds the intervals, and under "comparison" how this model
                 differs from that on the same rows, and whether by more than noise.
+            items, exclude, rank_with, candidates: For a retrieval model, as `recommend` takes them. The data is then
+                a log, and the metrics are those of its users' `top` items.
             use_gpu: Scores a built-in model's rows on the first GPU.
             precision: Of a built-in model's matrix products, as `predict` takes it.
         """
@@ -129,10 +144,46 @@ class Model(abc.ABC):
         assign(options, "memory_limit", size_in_bytes(reading.get("memory_limit")))
         options.importance = bool(importance)
         options.intervals = bool(intervals)
+        assign(options, "candidates", candidates)
+        choice = ItemChoice(items, exclude, rank_with)
+        if isinstance(compare, Model) and compare._is_for_retrieval:
+            raise InputError("compare applies to rows with labels, and not to the evaluation of a retrieval model.")
+        if self._is_for_retrieval:
+            return self._evaluate_retrieval(data, choice, options, compare is not None, reading)
+        for name, given in {**choice._asdict(), "candidates": candidates}.items():
+            if given is not None:
+                raise InputError(f"{name} applies only to the evaluation of a retrieval model.")
         if compare is not None:
             return dict(json.loads(self._compare(compare, data, options, reading)))
         model = self._with_joins_in(reading) or self
         return dict(json.loads(model._analyze(self._open(data, reading), options, reading, None)))
+
+    def recommend(
+        self,
+        users: Any,
+        top: int | None = None,
+        *,
+        items: Any = None,
+        exclude: Any = None,
+        rank_with: Model | None = None,
+        candidates: int | None = None,
+        user: str | None = None,
+        item: str | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Returns the `top` items of each distinct user, or 20, as the arrays "user", "rank", "item" and "score".
+
+        Args:
+            users: Rows with the user's columns or, for a retrieval model, a list of ids.
+            items: The items to choose from, in either form. By default they are a retrieval model's catalogue.
+            exclude: A log, whose items are left out for its users.
+            rank_with: A ranking model, which orders so many `candidates` for each user. By default those are 100.
+            user, item: For a ranking model alone, the columns with the ids. By default each is its source's first.
+        """
+        options = _core.PredictOptions()
+        for name, value in {"top": top, "candidates": candidates, "user": user, "item": item}.items():
+            assign(options, name, value)
+        return self._recommend(users, ItemChoice(items, exclude, rank_with), options, reading)
 
     def with_joins(self, join: Any = None, history_from: Any = None, **reading: Any) -> Model:
         """Returns this model with newer tables in place of its joined ones, or with more items in its histories.
@@ -155,6 +206,8 @@ class Model(abc.ABC):
         """Returns the ids of a built-in model's column, and their embeddings.
 
         Ids are known from training with `keep_ids=True`, and from `data`. The empty id stands for a missing value.
+        For the user or the item of a retrieval model, it returns the tower's vectors, whose dot product is the score:
+        those of the rows of `data`, or else those of all that the model knows.
         """
         raise InputError("export_vectors is for built-in models. A module's tables are in to_torch().state_dict().")
 
@@ -204,6 +257,16 @@ class Model(abc.ABC):
         self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
     ) -> _core.Baseline:
         """Scores the rows, so that another model can be compared with this one."""
+
+    def _recommend(
+        self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
+    ) -> dict[str, Any]:
+        raise InputError("recommend needs a model of the engine. Convert this one with shoal.capture(model).")
+
+    def _evaluate_retrieval(
+        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, compares: bool, reading: dict[str, Any]
+    ) -> dict[str, Any]:
+        raise NotImplementedError
 
     def _scoring_options(self, use_gpu: bool, precision: str) -> _core.PredictOptions:
         """Returns options with the device and the precision with which the engine is to score."""

@@ -13,7 +13,7 @@ from shoal._common.errors import InputError
 from shoal._data.roles import as_names
 from shoal._data.training_sets import TrainingSets
 from shoal._engine.adapter import ModelAdapter
-from shoal._engine.ctr import CLASSES, MODELS, Auto, Builtin, without_enscale_spellings
+from shoal._engine.ctr import CLASSES, MODELS, Auto, Builtin, TwoTower, without_enscale_spellings
 from shoal._engine.optimizers import (
     NotInEngineError,
     TrainingConfig,
@@ -37,6 +37,8 @@ def builtin_model(module: Any, params: Mapping[str, Any]) -> Builtin | None:
         return None
     name = type(module).__name__
     if type(module) not in CLASSES.values():
+        if isinstance(module, TwoTower):
+            raise InputError(f"the engine cannot run the code of {name}.")
         twin = MODELS[module._name].__name__
         raise InputError(f"the engine cannot run the code of {name}. Subclass shoal.torch.{twin} instead.")
     check_names(params, list(inspect.signature(type(module)).parameters), f"{name} argument")
@@ -48,6 +50,10 @@ def choose_builtin(
 ) -> ModelAdapter:
     """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
+    if (options.model.task == _core.RETRIEVAL_TASK) != isinstance(model, TwoTower):
+        raise InputError('task="retrieval" and the model TwoTower go only with each other.')
+    if isinstance(model, TwoTower) and config.loss_fn is not None:
+        raise InputError("loss_fn does not apply to TwoTower, whose loss is a sampled softmax.")
     parts = _optimizers_by_part(config, model)
     losses = _losses_with_tasks(
         config.loss_fn, options.model.task.split(","), as_names(sets.options.get("label_column"))
@@ -66,6 +72,8 @@ def choose_builtin(
     except NotInEngineError as lack:
         if isinstance(model, Auto):
             raise InputError(f"Auto trains only in the engine, which lacks {lack}. Use DeepFM for that.") from None
+        if isinstance(model, TwoTower):
+            raise InputError(f"TwoTower trains only in the engine, which lacks {lack}.") from None
         if config.compile is True:
             raise InputError(f"compile=True is for training in the engine, which lacks {lack}.") from None
         if config.device:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import numbers
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ from shoal._data.features import group_vectors
 from shoal._data.reading import size_in_bytes
 from shoal._data.sources import paths_of
 from shoal._engine.heads import outputs_of
-from shoal._engine.model import Model
+from shoal._engine.model import ItemChoice, Model
 from shoal._engine.pickling import files_of, load_files
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class BuiltinModel(Model):
         self._defaults = dict.fromkeys(self._rows.optional_columns, "")
         self._joined = set(group_vectors(engine.schema.joined))
         self._outputs = {head.label: outputs_of(head) for head in engine.schema.heads}
+        self._is_for_retrieval = engine.is_for_retrieval
 
     @property
     def _inputs(self) -> _core.ModuleInputs:
@@ -91,7 +94,57 @@ class BuiltinModel(Model):
             return prediction
         return {label: prediction[outputs] for label, outputs in self._outputs.items()}
 
+    def _recommend(
+        self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
+    ) -> dict[str, Any]:
+        import numpy as np
+
+        arguments = self._recommender_arguments(users, choice, options, reading)
+        with reporting() as (_, context):
+            user_ids, counts, item_ids, places, scores = _core.recommend(*arguments, context)
+        return {
+            "user": np.array(user_ids, object).repeat(counts),
+            "rank": np.arange(1, len(scores) + 1) - (counts.cumsum() - counts).repeat(counts),
+            "item": np.array(item_ids, object)[places],
+            "score": scores,
+        }
+
+    def _evaluate_retrieval(
+        self, log: Any, choice: ItemChoice, options: _core.PredictOptions, compares: bool, reading: dict[str, Any]
+    ) -> dict[str, Any]:
+        _core.check_evaluation(self._engine, options, compares)
+        arguments = self._recommender_arguments(log, choice, options, reading)
+        with reporting() as (_, context):
+            return dict(json.loads(_core.evaluate_retrieval(*arguments, context)))
+
+    def _recommender_arguments(
+        self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """Returns the models and the opened sources, as the bindings take them."""
+        ranker = choice.rank_with
+        if ranker is not None and not isinstance(ranker, BuiltinModel):
+            raise InputError(
+                "rank_with must be a built-in or captured model, such as shoal.load(folder) gives, but is"
+                f" {ranker!r:.80}."
+            )
+        if self._mappers or (ranker and ranker._mappers):
+            raise InputError("recommend cannot run the BatchMapper that the ranking model was trained with.")
+        updated = self._updated_for_comparison(ranker, reading) if ranker else self._with_joins_in(reading) or self
+        if ranker and ranker._schema.joined:
+            ranker = ranker._with_joins_in(dict(reading)) or ranker
+        assert isinstance(updated, BuiltinModel)
+        assert ranker is None or isinstance(ranker, BuiltinModel)
+        reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
+        ids = self._engine.id_columns if self._is_for_retrieval else (options.user, options.item)
+        given = _as_rows(users, ids[0]), _as_rows(choice.items, ids[1]), choice.exclude
+        sources = [self._open(given[0], reading), *(None if each is None else self._open(each, reading) for each in given[1:])]
+        return updated._engine, *sources, ranker and ranker._engine, options, _threads_for(reading)
+
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
+        if _core.is_id_of_tower(self._engine, column):
+            source = None if data is None else self._open(_as_rows(data, column), reading)
+            with reporting() as (_, context):
+                return _core.tower_vectors(self._engine, column, source, _threads_for(reading), context)
         _core.require_model_takes(self._engine.options.name, "--vectors")
         ids, rows = self._known_ids(data, reading).rows_of(column, "export_vectors")
         return ids, rows[:-1, : self._engine.embedding_width_of(column)].copy()
@@ -117,6 +170,9 @@ class BuiltinModel(Model):
         self._engine.save(as_path(folder), overwrite)
 
     def to_torch(self) -> torch.nn.Module:
+        if self._is_for_retrieval:
+            raise InputError("a retrieval model has no PyTorch twin. export_vectors gives the vectors of its towers.")
+
         from shoal.torch._engine.twins import twin_of
 
         return twin_of(self._engine).eval()
@@ -136,6 +192,15 @@ class BuiltinModel(Model):
 
     def __repr__(self) -> str:
         return f"<shoal Model: {self._engine.options.name}, {self.table_rows:,} ids>"
+
+
+def _as_rows(data: Any, column: str) -> Any:
+    """Returns a list, an array or a series of ids as a table with that column. A list of existing paths stays one."""
+    is_flat = getattr(data, "ndim", None) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
+    if isinstance(data, list | tuple | range | set):
+        is_flat = all(isinstance(each, str | numbers.Number) for each in data)
+        is_flat &= not any(isinstance(each, str) and (os.path.isfile(each) or _core.is_url(each)) for each in list(data)[:1])
+    return {column: list(data) if isinstance(data, set | range | tuple) else data} if is_flat and column else data
 
 
 def _threads_for(reading: Mapping[str, Any]) -> int:

@@ -52,7 +52,22 @@ class _Terminal(Reporter, Callback):
         self._command.print_epoch(json.dumps(record))
 
 
-def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
+def _export(command: _core.ExportCommand) -> str:
+    """Writes the file, and returns the line to print."""
+    model, data, reading = load(command.folder), command.data or None, reading_of(command.options.text)
+    if command.onnx:
+        model.export_onnx(command.onnx, data, **reading)
+        return f"wrote {command.onnx}"
+
+    from shoal._export.vectors import check_destination, write_vectors
+
+    check_destination(command.out, command.data)
+    ids, vectors = model.export_vectors(command.column, data, **reading)
+    write_vectors(command.out, ids, vectors)
+    return f"wrote {len(ids):,} vectors to {command.out}"
+
+
+def run(command: _core.DelegatedCommand | _core.ExportCommand) -> int:
     """Carries out a command that the `shoal` program has handed to Python, and returns the exit status."""
     say = (
         command.print
@@ -63,8 +78,7 @@ def run(command: _core.DelegatedCommand | _core.OnnxCommand) -> int:
         if isinstance(command, _core.DelegatedCommand):
             _train(command)
         else:
-            load(command.folder).export_onnx(command.out, command.data or None, **reading_of(command.options.text))
-            say(f"wrote {command.out}")
+            say(_export(command))
     except (KeyboardInterrupt, SystemExit) as signalled:
         say("interrupted")
         status = signalled.code if isinstance(signalled, SystemExit) else _SIGNAL_BASE + signal.SIGINT

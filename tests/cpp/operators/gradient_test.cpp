@@ -348,7 +348,8 @@ ModelOptions small(std::string_view name) {
 TEST(Gradients, OfEachModelAgreeWithFiniteDifferences) {
   const ModelInputs inputs{.graph = {.dense = 2, .tables = {3, 2}, .fields = {{0}, {1}, {0}, {0, true}}},
                            .histories = {{.field = 3, .candidate = 2}},
-                           .labels = {{}, {}}};
+                           .labels = {{}, {}},
+                           .sides = {{{{.fields = {0}, .dense = {1}, .sequences = {{3, 2}}}, {.fields = {1, 2}, .dense = {0}}}}}};
   for (const CatalogEntry& entry : catalog()) {
     SCOPED_TRACE(entry.name);
     RandomProblem(build_graph(small(entry.name), inputs)).expect_gradients_to_agree();
@@ -361,6 +362,7 @@ TEST(Gradients, OfEachModelWithKnotsAgreeWithFiniteDifferences) {
                            .labels = {{}, {}},
                            .positions = 2};
   for (const CatalogEntry& entry : catalog()) {
+    if (entry.name == kRetrievalModel) continue;  // It takes no knots.
     SCOPED_TRACE(entry.name);
     ModelOptions options = small(entry.name);
     options.knots = 2;

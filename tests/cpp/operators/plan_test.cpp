@@ -11,7 +11,8 @@ TEST(Plan, GivesBuiltInModelsWholeTilesAtTheSizesOfTheBenchmarks) {
   for (ModelOptions options : {ModelOptions{.dim = 8, .hidden = {256, 128}}, {.dim = 16, .hidden = {400, 400, 400}}}) {
     ModelInputs inputs{.graph = {.dense = 13, .tables = {static_cast<std::size_t>(options.dim)}},
                        .histories = {{.field = 26, .candidate = 0}},
-                       .labels = {{}, {}}};
+                       .labels = {{}, {}},
+ .sides = {{{{.fields = {1}, .sequences = {{26, 50}}}, {.fields = {0}}}}}};
     inputs.graph.fields.resize(27);
     inputs.graph.fields.back().is_list = true;
     for (const CatalogEntry& entry : catalog()) {

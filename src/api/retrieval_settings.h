@@ -1,0 +1,21 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// Returns whether the options ask for retrieval, by its task or by its model.
+bool is_retrieval(const ModelOptions& model);
+
+/// Makes the task and the model of retrieval follow each other, and throws if they contradict each other or the
+/// columns.
+void resolve_retrieval_model(TrainOptions& options);
+
+/// Gives a run for retrieval its own defaults where the flags are not among those `given`, and throws if it has an
+/// option that only rows with labels can use.
+void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given);
+
+}  // namespace shoal

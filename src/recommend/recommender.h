@@ -1,0 +1,70 @@
+#pragma once
+
+#include "prepare/queries.h"
+#include "recommend/ranker.h"
+#include "recommend/tower_vectors.h"
+
+namespace shoal {
+
+/// The sources of a call that recommends, which a front end has opened. Only the users must be there.
+struct RecommendSources {
+  const Source& users;
+  const Source* items = nullptr;
+  const Source* exclude = nullptr;
+  std::shared_ptr<const FrozenModel> rank_with{};
+};
+
+/// Throws if the options of an evaluation do not suit the model: those of retrieval for one that ranks, or the reverse.
+void check_evaluation(const FrozenModel& model, const PredictOptions& options, bool compares);
+
+/// Finds users' top items: by a retrieval model, by a ranking model, or by the one and then the other.
+class Recommender {
+ public:
+  /// Gets a user's id and top items, whose numbers are those of `items`.
+  using Sink = std::function<void(const std::string& user, std::span<const kernels::Match> matches)>;
+
+  /// Reads the items and what to exclude. Of the `options`, it takes `top`, `candidates`, `user`, `item`, `device` and
+  /// `precision`. It borrows the sources and the context.
+  Recommender(std::shared_ptr<const FrozenModel> model, const RecommendSources& sources, const PredictOptions& options,
+              std::size_t threads, const Context& context);
+
+  const Dictionary& items() const { return items_.ids; }
+
+  /// Passes on each distinct user in order, in bounded memory, and returns their number.
+  std::uint64_t recommend(const Sink& use);
+  /// Takes the users' source for a log, and measures how well their top items foresee it.
+  Metrics evaluate();
+
+ private:
+  using Lists = std::vector<std::vector<kernels::Match>>;
+
+  void choose_columns(const PredictOptions& options);
+  void read_items();
+  void read_exclusions();
+  SideReader user_reader(bool is_log) const;
+  std::size_t batch_users() const;
+  std::span<const std::uint64_t> excluded_for(const Rows& users, std::size_t row) const;
+  Lists top_items(const Rows& users);
+  Lists retrieve(const Rows& users);
+  void rank(const Rows& users, Lists& lists);
+  void report(std::uint64_t users) const;
+
+  std::shared_ptr<const FrozenModel> model_;
+  RecommendSources sources_;
+  std::size_t threads_;
+  const Context& context_;
+  std::size_t top_;
+  std::size_t candidates_;
+
+  Schema schema_;  ///< A ranking model alone has one of just the two ids.
+  Field user_id_;
+  std::optional<Tower> user_tower_;
+  std::optional<Ranker> ranker_;
+  ItemSet items_;
+  Buffer<float> item_values_;
+  kernels::Panels item_vectors_;
+  SetsByKey excluded_;
+  std::uint64_t unknown_users_ = 0;
+};
+
+}  // namespace shoal

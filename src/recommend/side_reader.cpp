@@ -1,0 +1,109 @@
+#include "recommend/side_reader.h"
+
+#include "base/report.h"
+#include "data/encoder.h"
+#include "data/names.h"
+#include "prepare/row_weights.h"
+
+namespace shoal {
+namespace {
+
+/// Joins each block on a reading thread, and passes it on in order.
+class SideConsumer final : public BlockConsumer {
+ public:
+  SideConsumer(const Joiner& joiner, Joiner::Misses& total, const std::function<void(const Rows&)>& use)
+      : joiner_(joiner), total_(total), use_(use) {}
+
+  void process(Rows& block) override { joiner_.apply(block, own_ = {}); }
+
+  void deliver(const Rows& block) override {
+    total_.add(own_);
+    use_(block);
+  }
+
+ private:
+  const Joiner& joiner_;
+  Joiner::Misses& total_;
+  Joiner::Misses own_;
+  const std::function<void(const Rows&)>& use_;
+};
+
+std::optional<Side> side_of(const std::string& name, const Schema& schema) {
+  return schema.columns.at(NameIndex(schema.names()).find(name).value()).side;
+}
+
+}  // namespace
+
+std::uint64_t SideReader::read(const Source& source, const std::function<void(const Rows&)>& use) const {
+  const std::optional<Sample> sample = sample_of(source, schema);
+  if (!sample) return 0;
+  const Joiner joiner(schema, joins);
+  Schema keyed = joiner.keyed_schema();
+  // Without a header, a source that has more than the side's columns must have all that the training data had.
+  const auto is_needed = [&](const Column& each) { return each.side == side || (is_log && each.is_id); };
+  const auto needed = std::ranges::count_if(
+      keyed.columns, [&](const Column& each) { return each.origin == Column::Origin::kFile && is_needed(each); });
+  if (sample->named || std::ssize(sample->names) <= needed) {
+    for (Column& column : keyed.columns) {
+      const bool is_others_key = column.origin == Column::Origin::kKey && side_of(column.name, schema) != side;
+      const bool is_own_file = column.origin == Column::Origin::kFile || column.origin == Column::Origin::kFolder;
+      // A joined column may be absent.
+      if (is_others_key || (is_own_file && !is_needed(column))) column.origin = Column::Origin::kJoin;
+    }
+  }
+  ReadPlan plan{.schema = keyed, .with_label = false, .threads = threads, .texts = {schema.id_of(side).name}};
+  plan.with_weight = is_log && has_weights(source, schema, context);
+  plan.texts.insert(plan.texts.end(), cells.begin(), cells.end());
+  Joiner::Misses misses;
+  const std::uint64_t rows = source.read(
+      plan, [&] { return std::make_unique<SideConsumer>(joiner, misses, use); }, context);
+  for (std::size_t table = 0; table < misses.keys.size(); ++table) {
+    if (side_of(joins->tables[table].key, schema) != side) misses.keys[table] = 0;
+  }
+  joiner.warn_of(misses, rows, source.name(), context);
+  return rows;
+}
+
+Schema with_only_ids(Schema schema) {
+  std::erase_if(schema.columns,
+                [](const Column& each) { return each.is_joined() || each.origin == Column::Origin::kStep; });
+  for (Column& column : schema.columns) {
+    if (!column.is_id) column = {.name = column.name, .origin = column.origin};
+  }
+  schema.steps.clear();
+  schema.histories.clear();
+  return schema;
+}
+
+ColumnSource::ColumnSource(std::string column, std::vector<std::string> cells)
+    : header_{.origin = "the model's ids", .names = {std::move(column)}, .cells = {{""}}}, cells_(std::move(cells)) {}
+
+std::uint64_t ColumnSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
+  constexpr std::size_t kBlockRows = 4096;
+  const ColumnSources sources(plan, header_);
+  const std::unique_ptr<BlockConsumer> consumer = consumers();
+  Encoder encoder(plan, false);
+  Rows block;
+  for (std::size_t first = 0; first < cells_.size(); first += kBlockRows) {
+    throw_if_cancelled(context);
+    block.reshape(plan.shape(), std::min(kBlockRows, cells_.size() - first));
+    encoder.begin();
+    for (std::size_t row = 0; row < block.size(); ++row)
+      encoder.encode(sources, std::array<std::string_view, 1>{cells_[first + row]}, block, row);
+    encoder.end(block);
+    consumer->process(block);
+    consumer->deliver(block);
+    consumer->follow_up(block);
+  }
+  return cells_.size();
+}
+
+std::optional<Sample> sample_of(const Source& source, const Schema& schema) {
+  try {
+    return source.sample(schema.revision, schema.names());
+  } catch (const EmptyData&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace shoal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "prepare/training_data.h"
+#include "train/builtin_trainable.h"
+#include "train/retrieval_learner.h"
+#include "train/retrieval_metrics.h"
+
+namespace shoal {
+
+/// A two-tower model, as the training loop sees it. In validation, the outputs of a query are its top items.
+class RetrievalTrainable final : public BuiltinTrainable {
+ public:
+  /// It borrows the data.
+  RetrievalTrainable(Exchange& exchange, FrozenModel blank, const Settings& settings, KeptModel& kept,
+                     const TrainingData& data);
+
+  std::unique_ptr<Learner> make_learner(std::size_t replica) override;
+  void measure(const Scored& scored, TaskMetrics& metrics) override;
+  Metrics finish_measuring(TaskMetrics& metrics) override;
+
+ private:
+  const TrainingData& data_;
+  RetrievalTask task_;
+  std::optional<RetrievalMetrics> metrics_;
+};
+
+}  // namespace shoal
