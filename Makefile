@@ -14,7 +14,7 @@ export GTEST_BRIEF := 1
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-thresholds bench-accuracy bench-rankers bench-capture bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-thresholds bench-accuracy bench-rankers bench-capture bench-retrieval bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -107,6 +107,9 @@ bench-rankers: python ## Measure MMoE and DIN beside DeepCTR-Torch and tuned PyT
 
 bench-capture: python ## Measure the captured models of DeepCTR-Torch, Torch-RecHub and FuxiCTR beside PyTorch
 	$(BIN)/python bench/captured.py $(BENCH_FLAGS)
+
+bench-retrieval: python .venv/peers ## Measure retrieval beside implicit, PyTorch and FAISS, on the real data in SHOAL_DATA
+	$(BIN)/python bench/retrieval.py $(BENCH_FLAGS)
 
 bench-features: python ## Measure the front ends, strategies, recovery, Ray, searches, large data, each model and scaling
 	$(BIN)/python bench/compare.py

@@ -94,7 +94,7 @@ struct ModelOptions {
   /// that can have them, and "pairs" for every pair of columns of single ids.
   std::vector<std::string> statistics{};
   double temperature = 0.1;  ///< Two towers: the softmax gets the scores divided by this.
-  int negatives = 512;       ///< Two towers: each step draws so many items from the catalogue, besides the batch's.
+  int negatives = 128;       ///< Two towers: each step draws so many items from the catalogue, besides the batch's.
 };
 
 /// Chooses an optimizer and its settings.

@@ -22,7 +22,7 @@ from shoal._data.preprocessors import Preprocessor
 from shoal._data.training_sets import OPTIONS, TrainingSets
 from shoal._engine.callback import Callback
 from shoal._engine.callback_list import checked_callbacks
-from shoal._engine.ctr import Auto
+from shoal._engine.ctr import Auto, TwoTower
 from shoal._engine.job import ACTIVITY, TRACES, Job, JobSpec
 from shoal._engine.metrics import MetricFns, as_json
 from shoal._engine.model import Model
@@ -195,6 +195,10 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         )
         self._metric_fns = MetricFns(metric_fns)
         self._metric_fns.check_group(options.get("group"))
+        if self._metric_fns and isinstance(self._builtin, TwoTower):
+            raise InputError(
+                "metric_fns need labels, which retrieval lacks. Measure the model's recommendations instead."
+            )
         self._verbose = verbose
 
         holds_out = options.get("valid_fraction") is not None or options.get("split") is not None
@@ -205,12 +209,12 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
         self._options = train_options(options, may_debug=rank_0_in_caller)
         self._options.invocation = self._invocation()
         self._options.given += self._builtin._given_flags(self._params) if self._builtin else []
-        if isinstance(self._builtin, Auto):
+        if isinstance(self._builtin, Auto | TwoTower):
             # What the user has set is not chosen, even where it is the default.
             self._options.given += flags_of(self._arguments())
             if optimizer is not None:
                 self._options.given += ["--optimizer"]
-            if sparse_optimizer is not None:
+            if sparse_optimizer is not None or (optimizer is not None and isinstance(self._builtin, TwoTower)):
                 self._options.given += ["--sparse-optimizer"]
         self._sets.fill_in(self._options, memory_limit)
         _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)

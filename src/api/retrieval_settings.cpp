@@ -1,9 +1,12 @@
 #include "api/retrieval_settings.h"
 
+#include <cmath>
+
 #include "base/messages.h"
 #include "base/text.h"
 #include "data/side_options.h"
 #include "graph/catalog.h"
+#include "optim/optimizer.h"
 #include "options/settings.h"
 #include "options/table.h"
 #include "prepare/ranking_options.h"
@@ -11,7 +14,28 @@
 
 namespace shoal {
 
-bool is_retrieval(const ModelOptions& model) { return model.task == kRetrievalTask || model.name == kRetrievalModel; }
+namespace {
+
+constexpr int kDim = 64;
+constexpr int kEpochsWithoutValidation = 10;
+constexpr std::int64_t kBatchSize = 256;
+
+/// Fills in settings with which one row's gradient moves an id about as far as its first length. Adagrad would
+/// otherwise take its full first step for any gradient, and turn a drawn negative at random.
+OptimizerOptions with_default_steps(OptimizerOptions optimizer, std::int64_t batch_size) {
+  constexpr double kRateForARow = 0.0235;
+  constexpr double kAdagradRate = 0.2;
+  // A gradient is a mean over the batch.
+  const double rate = kRateForARow * static_cast<double>(batch_size);
+  if (optimizer.name == "sgd") optimizer.lr = optimizer.lr.value_or(rate);
+  if (!optimizer.name.ends_with("adagrad")) return optimizer;
+  optimizer.lr = optimizer.lr.value_or(kAdagradRate);
+  if (optimizer.initial_accumulator == OptimizerOptions().initial_accumulator)
+    optimizer.initial_accumulator = std::pow(kAdagradRate / rate, 2);
+  return optimizer;
+}
+
+}  // namespace
 
 void resolve_retrieval_model(TrainOptions& options) {
   ModelOptions& model = options.model;
@@ -37,7 +61,7 @@ void resolve_retrieval_model(TrainOptions& options) {
     throw InputError(format_message("retrieval needs {--user} and {--item}, which name the columns of each side."));
 }
 
-void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given) {
+void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables, bool has_valid_source) {
   for (const char* flag : {"--knots", "--statistics", "--min-count", "--keep-negatives", "--label-weight", "--classes",
                            "--loss", "--pointwise-weight", "--progressive", "--calibrate", "--group", "--device"}) {
     if (!find_option(flag)->has_default_in(options))
@@ -52,9 +76,16 @@ void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given
 
   options.loop.top = options.loop.top.value_or(kUsualRetrievalTop);
   options.tables.keep_ids = true;
+  // Unlike a click model, two towers go on improving for many epochs.
+  if (!has_valid_source && options.valid_fraction == 0 && !options.loop.max_steps)
+    options.loop.epochs = options.loop.epochs.value_or(kEpochsWithoutValidation);
+  if (!given.contains("--batch-size")) options.loop.batch_size = kBatchSize;
+  if (of_tables.name == TrainOptions().sparse_optimizer.name && !was_given(options, "--sparse-optimizer"))
+    of_tables.name = "rowwise-adagrad";
+  options.sparse_optimizer =
+      Optimizer(with_default_steps(of_tables, options.loop.batch_size), Optimizer::Part::kSparse).options();
   // A warm start has the shape of its model.
   if (!options.warm_start.empty()) return;
-  constexpr int kDim = 64;
   if (!given.contains("--dim")) options.model.dim = kDim;
   if (!given.contains("--tower")) options.model.tower.clear();
 }

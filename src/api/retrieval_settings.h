@@ -7,15 +7,12 @@
 
 namespace shoal {
 
-/// Returns whether the options ask for retrieval, by its task or by its model.
-bool is_retrieval(const ModelOptions& model);
-
 /// Makes the task and the model of retrieval follow each other, and throws if they contradict each other or the
 /// columns.
 void resolve_retrieval_model(TrainOptions& options);
 
 /// Gives a run for retrieval its own defaults where the flags are not among those `given`, and throws if it has an
-/// option that only rows with labels can use.
-void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given);
+/// option that only rows with labels can use. `of_tables` is the tables' optimizer as the user gave it.
+void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables, bool has_valid_source);
 
 }  // namespace shoal

@@ -26,19 +26,19 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
 
 }  // namespace
 
-Run::Run(TrainOptions options, const Setup& setup, Context context)
+Run::Run(const TrainOptions& options, const Setup& setup, Context context)
     : setup_(setup),
       has_default_rates_(setup.is_builtin && has_default_rates(options)),
       awaits_choice_(options.model.name == kAutoModel),
       given_flags_(given_or_changed_flags(options)),
-      options_(resolve_options(std::move(options), setup.has_valid_source)),
+      options_(resolve_options(options, setup.has_valid_source)),
       report_{.workers = setup.restart_history.workers, .resizes = setup.restart_history.resizes} {
   if (awaits_choice_ && !setup.is_builtin)
     throw InputError("only the engine can train the model auto, and PyTorch cannot.");
   if (!options_.warm_start.empty() && (setup.is_builtin || setup.has_twin)) warm_.emplace(options_);
   if (is_retrieval(options_.model)) {
-    awaits_choice_ = false;
-    resolve_retrieval(options_, given_flags_);
+    awaits_choice_ = has_default_rates_ = false;
+    resolve_retrieval(options_, given_flags_, options.sparse_optimizer, setup.has_valid_source);
   } else if (warm_) {
     resolve_retrieval_model(options_);
   }

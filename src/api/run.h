@@ -65,7 +65,7 @@ class Run {
   };
 
   /// Checks the options, starts the run's clock, waits for the other ranks, and finds the checkpoint to go on from.
-  Run(TrainOptions options, const Setup& setup, Context context);
+  Run(const TrainOptions& options, const Setup& setup, Context context);
 
   const TrainOptions& options() const { return options_; }
   const Membership& membership() const { return *membership_; }

@@ -44,9 +44,9 @@ TrainingData read_files(Run& run) {
 
 }  // namespace
 
-TrainingData prepare_files(TrainOptions options, const Context& context) {
+TrainingData prepare_files(const TrainOptions& options, const Context& context) {
   const bool has_valid_source = !options.valid.empty();
-  Run run(std::move(options), {.has_valid_source = has_valid_source, .only_prepares = true}, context);
+  Run run(options, {.has_valid_source = has_valid_source, .only_prepares = true}, context);
   return read_files(run);
 }
 

@@ -22,6 +22,6 @@ std::optional<TrainResult> train_files(const TrainOptions& options, const std::v
                                        const Context& context, TrainExtras& extras);
 
 /// Reads and prepares rows once, for any number of runs with the same `data_key`.
-TrainingData prepare_files(TrainOptions options, const Context& context);
+TrainingData prepare_files(const TrainOptions& options, const Context& context);
 
 }  // namespace shoal

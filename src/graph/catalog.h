@@ -10,6 +10,11 @@ namespace shoal {
 constexpr std::string_view kRetrievalTask = "retrieval";
 constexpr std::string_view kRetrievalModel = "two-tower";
 
+/// Returns whether the options ask for retrieval, by its task or by its model.
+inline bool is_retrieval(const ModelOptions& model) {
+  return model.task == kRetrievalTask || model.name == kRetrievalModel;
+}
+
 /// One built-in model: its names, and the function that builds its graph.
 struct CatalogEntry {
   std::string_view name;        ///< This is the value of `--model`.

@@ -36,8 +36,7 @@ float softmax_of_row_simd(const Candidates& candidates, std::uint32_t place, flo
   constexpr WideTag kTag;
   const hn::RebindToUnsigned<WideTag> words;
   const std::size_t size = candidates.vectors().rows;
-  static const float kPos = getenv("SH_POS") ? atof(getenv("SH_POS")) : 1; // EXPERIMENT
-  const float own = logits[place] + kPos * candidates.offsets()[place];
+  const float own = logits[place];
   const auto item = hn::Set(words, candidates.items()[place]);
   auto greatest = hn::Set(kTag, own);
   for (std::size_t at = 0; at < size; at += hn::Lanes(kTag)) {

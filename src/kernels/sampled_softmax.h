@@ -36,8 +36,8 @@ class Candidates {
 
 /// Computes a sampled softmax with its gradients, on one thread. The logits of a few rows at a time stay in the cache.
 ///
-/// A row's logit for a candidate is the dot product of their vectors over the temperature, plus the candidate's offset.
-/// Candidates that are the row's own item by accident are left out.
+/// A row's logit for a candidate is the dot product of their vectors over the temperature. All but its own item get
+/// their offsets added, and those that are its own item by accident are left out.
 class SampledSoftmax {
  public:
   /// Some rows of a batch, each with its vector and the place of its own item among the candidates.

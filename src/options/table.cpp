@@ -380,6 +380,7 @@ void declare_training_options(TableBuilder& declare) {
       .at_least(1)
       .stored_always();
   declare("--batch-size N", SHOAL_MEMBER(loop.batch_size), "Rows in a step, over all workers")
+      .details("For retrieval the default is 256.")
       .between(1, 0x1p24)
       .stored_always()
       .fixed_on_resume();

@@ -4,14 +4,16 @@
 
 #include "base/checks.h"
 #include "base/messages.h"
+#include "graph/catalog.h"
 #include "shoal/error.h"
 
 namespace shoal {
 
 std::optional<int> effective_top(const TrainOptions& options) {
   constexpr int kUsualTop = 10;
-  if (!options.listwise || options.valid_fraction == 0) return options.loop.top;
-  return options.loop.top.value_or(kUsualTop);
+  const bool retrieves = is_retrieval(options.model);
+  if (!(options.listwise || retrieves) || options.valid_fraction == 0) return options.loop.top;
+  return options.loop.top.value_or(retrieves ? kUsualRetrievalTop : kUsualTop);
 }
 
 void check_ranking(const std::string& group, std::optional<int> top, bool is_listwise, const std::vector<Task>& tasks) {

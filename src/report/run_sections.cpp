@@ -114,6 +114,12 @@ std::string charts_of_label(const Json& run, const std::string& label) {
                {{"NDCG", points(validations, "ndcg")},
                 {"MRR", points(validations, "mrr"), 1},
                 {"hit rate", points(validations, "hit_rate"), 3}}}) +
+         draw({title("Validation recall"),
+               "step",
+               {{"model", points(validations, "recall")},
+                {"popularity", points(validations, "popularity_recall"), kGrey, Series::Style::kGuide}},
+               "The share of a user's items that are among the top ones. Popularity recommends the most frequent "
+               "items."}) +
          draw({title("ROC"),
                "false positive rate",
                {{"chance", {{0, 0}, {1, 1}}, kGrey, Series::Style::kGuide},
@@ -232,6 +238,9 @@ std::string run_tiles(const Json& run) {
   add_figure("Validation log loss", part_of(best, "valid_logloss"));
   if (part_of(best, "valid_logloss").is_null()) add_figure("Validation loss", part_of(best, "valid_loss"));
   if (is_multiclass(best, "")) add_figure("Validation accuracy", best["valid_accuracy"]);
+  add_figure("Validation recall", part_of(best, "valid_recall"));
+  add_figure("Recall by popularity", part_of(best, "valid_popularity_recall"));
+  add_figure("Coverage", part_of(best, "valid_coverage"));
   add_figure("Validation NDCG", part_of(best, "valid_ndcg"));
   add_figure("Validation MRR", part_of(best, "valid_mrr"));
   add_figure("Validation hit rate", part_of(best, "valid_hit_rate"));

@@ -162,7 +162,8 @@ OptimizerStack layer_optimizers(const Network& network, const TrainOptions& opti
 }
 
 std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& options, std::uint64_t epoch_steps) {
-  const float kInitialBound = getenv("SH_INIT") ? atof(getenv("SH_INIT")) : 0.01F; // EXPERIMENT
+  // A tower's vectors are normalized, so their first length only decides how far the first steps turn them.
+  const float initial_bound = options.model.name == kRetrievalModel ? 0.1F : 0.01F;
   const Graph& graph = network.graph();
   const Optimizer usual(options.sparse_optimizer, Optimizer::Part::kSparse);
   TablePolicy policy(options.tables, graph.inputs().tables.size());
@@ -178,7 +179,7 @@ std::vector<TableSpec> table_specs(const Network& network, const TrainOptions& o
     specs.push_back({builtin_table_name(table),
                      {.width = graph.table_width(table),
                       .seed = options.loop.seed,
-                      .initial_bound = kInitialBound,
+                      .initial_bound = initial_bound,
                       .policy = policy},
                      stack_of(std::move(parts), options, epoch_steps)});
   }

@@ -387,4 +387,6 @@ def test_two_towers_learn_from_a_dataset_as_on_one_machine():
     log, valid = make_log(), make_log(200, seed=1)
     results, expected = train(ray.data.from_pandas([log[:500], log[500:]]), 2), locally(lambda: train(log, 1))
     assert results.best == pytest.approx(expected.best, abs=1e-3)
-    np.testing.assert_allclose(results.model.recommend(log, 3)["score"], expected.model.recommend(log, 3)["score"], atol=1e-4)
+    np.testing.assert_allclose(
+        results.model.recommend(log, 3)["score"], expected.model.recommend(log, 3)["score"], atol=1e-4
+    )

@@ -56,6 +56,11 @@ class Field:
         chosen = graph("Where", is_in_slot, graph("Unsqueeze", ids, [2]), -1)
         return Field(graph, np.vstack([self._table, padding]), graph("ReduceMax", chosen, axes=[1], keepdims=0))
 
+    def distances(self) -> Value:
+        """Returns each id's distance from the end of its list, as [rows, ids, 1]. That of padding is -1."""
+        graph, counts = self._graph, self._counts
+        return graph("Sub", graph("Mul", graph("CumSum", counts, 1, reverse=1), counts), 1.0)
+
     def pool(self, values: Value, pooling: str) -> Value:
         """Pools a tensor that has a vector for each id of the field's lists."""
         graph, counts = self._graph, self._counts

@@ -46,6 +46,8 @@ def _predictions(graph: Graph, outputs: Value, head: _core.Head) -> Output:
     own = graph("Gather", outputs, head.first, axis=1)
     if head.task == "regression":
         return Output(head.column, graph("Add", graph("Mul", own, head.scale), head.mean))
+    if head.task == "custom":
+        return Output(head.column, own)
     if head.platt_scaling != (1, 0):
         slope, shift = head.platt_scaling
         own = graph("Add", graph("Mul", own, slope), shift)
@@ -85,6 +87,22 @@ class _ForwardPass:
 
     def list_sum(self, node: Node, x: Value) -> Value:
         return self._fields[self._input(node)["list"]].pool(x, "sum")
+
+    def list_last(self, node: Node, x: Value) -> Value:
+        graph, distances = self._graph, self._fields[self._input(node)["list"]].distances()
+        return graph.sum(graph("Where", graph("Equal", distances, 0.0), x, 0.0), 1)
+
+    def list_attention(self, node: Node, x: Value, queries: Value) -> Value:
+        graph, width, points = self._graph, self._input(node)["width"], node["points"]
+        heads, distances = node["width"] // width, self._fields[self._input(node)["list"]].distances()
+        biases = self._parameters[node["name"] + ".bias"].reshape(heads, points).T
+        biases = biases - 2 * np.log1p(np.arange(points))[:, None] / 4.0 ** np.arange(heads)
+        # Padding picks the last row.
+        biases = np.vstack([biases, np.full(heads, -np.inf)])
+        places = graph.cast(graph("Squeeze", graph("Min", distances, points - 1.0), [2]), "INT64")
+        products = graph("Einsum", x, graph("Reshape", queries, [0, heads, width]), equation="rid,rhd->rih")
+        shares = graph("Softmax", graph("Add", products, graph("Gather", biases, places)), axis=1)
+        return graph("Flatten", graph("Einsum", shares, x, equation="rih,rid->rhd"))
 
     def linear(self, node: Node, x: Value | None) -> Value:
         graph, groups = self._graph, node.get("groups", 1)

@@ -137,7 +137,10 @@ class BuiltinModel(Model):
         reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
         ids = self._engine.id_columns if self._is_for_retrieval else (options.user, options.item)
         given = _as_rows(users, ids[0]), _as_rows(choice.items, ids[1]), choice.exclude
-        sources = [self._open(given[0], reading), *(None if each is None else self._open(each, reading) for each in given[1:])]
+        sources = [
+            self._open(given[0], reading),
+            *(None if each is None else self._open(each, reading) for each in given[1:]),
+        ]
         return updated._engine, *sources, ranker and ranker._engine, options, _threads_for(reading)
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
@@ -199,7 +202,9 @@ def _as_rows(data: Any, column: str) -> Any:
     is_flat = getattr(data, "ndim", None) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
     if isinstance(data, list | tuple | range | set):
         is_flat = all(isinstance(each, str | numbers.Number) for each in data)
-        is_flat &= not any(isinstance(each, str) and (os.path.isfile(each) or _core.is_url(each)) for each in list(data)[:1])
+        is_flat &= not any(
+            isinstance(each, str) and (os.path.isfile(each) or _core.is_url(each)) for each in list(data)[:1]
+        )
     return {column: list(data) if isinstance(data, set | range | tuple) else data} if is_flat and column else data
 
 

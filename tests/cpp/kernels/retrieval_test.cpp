@@ -70,12 +70,15 @@ TEST_P(Simd, TheSampledSoftmaxHasTheLossAndTheGradientsOfAPlainLoop) {
       std::vector<double> shares(kCandidates);
       for (std::size_t i = 0; i < kCandidates; ++i) {
         const bool is_accidental = i != places[row] && item_at(i) == item_at(places[row]);
-        shares[i] = is_accidental ? 0 : std::exp(dot_of(&users[row * dim], &vectors[i * dim], dim) / kTemperature + offsets[i]);
+        shares[i] = is_accidental ? 0
+                                  : std::exp(dot_of(&users[row * dim], &vectors[i * dim], dim) / kTemperature +
+                                             (i == places[row] ? 0 : offsets[i]));
       }
       const double total = std::reduce(shares.begin(), shares.end());
       loss -= weights[row] * std::log(shares[places[row]] / total);
       for (std::size_t at = 0; at < vectors.size(); ++at) {
-        const double slope = (shares[at / dim] / total - (at / dim == places[row] ? 1 : 0)) * weights[row] * kFactor / kTemperature;
+        const double slope =
+            (shares[at / dim] / total - (at / dim == places[row] ? 1 : 0)) * weights[row] * kFactor / kTemperature;
         of_users[row * dim + at % dim] += slope * vectors[at];
         of_vectors[at] += slope * users[row * dim + at % dim];
       }
@@ -83,8 +86,8 @@ TEST_P(Simd, TheSampledSoftmaxHasTheLossAndTheGradientsOfAPlainLoop) {
 
     SampledSoftmax softmax;
     Floats gradients(users.size(), NAN);
-    EXPECT_NEAR(softmax.run({{users.data(), kUsers, dim, dim}, places.data(), weights.data()}, candidates, kTemperature, kFactor,
-                            {gradients.data(), kUsers, dim, dim}),
+    EXPECT_NEAR(softmax.run({{users.data(), kUsers, dim, dim}, places.data(), weights.data()}, candidates, kTemperature,
+                            kFactor, {gradients.data(), kUsers, dim, dim}),
                 loss, 1e-3);
     for (std::size_t at = 0; at < users.size(); ++at) ASSERT_NEAR(gradients[at], of_users[at], 1e-5) << dim;
     for (std::size_t at = 0; at < vectors.size(); ++at)

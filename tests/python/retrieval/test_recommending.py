@@ -62,10 +62,14 @@ def test_the_top_items_and_their_metrics_are_those_of_a_plain_sort(name, top, se
     found = pd.DataFrame(own.recommend(KNOWN, top, exclude=seen))
     assert tops_in(found) == expected
     assert found["rank"].equals(found.groupby("user").cumcount() + 1)
-    np.testing.assert_allclose(found["score"], [scores.loc[pair] for pair in zip(found["user"], found["item"])], atol=1e-6)
+    np.testing.assert_allclose(
+        found["score"], [scores.loc[pair] for pair in zip(found["user"], found["item"])], atol=1e-6
+    )
 
     metrics = plain_metrics(expected, TEST, top)
-    metrics |= {f"popularity_{key}": each for key, each in plain_metrics(plain_top(0 * scores, top, seen), TEST, top).items()}
+    metrics |= {
+        f"popularity_{key}": each for key, each in plain_metrics(plain_top(0 * scores, top, seen), TEST, top).items()
+    }
     metrics["coverage"] = len({item for user in TEST["user"] for item in expected[user]}) / len(scores.columns)
     measured = own.evaluate(TEST, top=top, exclude=seen)
     assert {key: measured[key] for key in metrics} == pytest.approx(metrics)
@@ -95,9 +99,13 @@ def test_the_command_gives_what_python_does(model):
     for threads in (1, 3):
         found = recommended("model", "users.csv", "--top", 4, "--exclude", "log.csv", "--threads", threads)
         pd.testing.assert_frame_equal(found, expected, check_dtype=False)
-    assert command_json("evaluate", "model", "test.csv", "--top", 4, "--exclude", "log.csv") == model.evaluate(TEST, top=4, exclude=LOG)
+    assert command_json("evaluate", "model", "test.csv", "--top", 4, "--exclude", "log.csv") == model.evaluate(
+        TEST, top=4, exclude=LOG
+    )
     assert "popularity_recall" in command("evaluate", "model", "test.csv").stdout
-    piped = subprocess.run([SHOAL, "recommend", "model", "-", "--top", "1"], input="user\nu3\n", text=True, capture_output=True)
+    piped = subprocess.run(
+        [SHOAL, "recommend", "model", "-", "--top", "1"], input="user\nu3\n", text=True, capture_output=True
+    )
     assert piped.stdout.splitlines()[1].startswith(f"u3,1,{model.recommend(['u3'], 1)['item'][0]},")
 
 
@@ -175,8 +183,13 @@ def test_a_ranking_model_alone_scores_a_small_catalogue(ranker):
     pairs = KNOWN.merge(ITEMS[["item"]], "cross").merge(LOG.drop_duplicates(), "left", indicator=True)
     expected = tops_in(scores_of(ranker, pairs[pairs["_merge"] == "left_only"]).groupby("user").head(4))
     ranker.save("ranker")
-    assert tops_in(recommended("ranker", "users.csv", "--items", "items.csv", "--exclude", "log.csv", "--top", 4)) == expected
-    found = ranker.recommend(USERS[["age", "user"]][:120], 4, items=list(ITEMS["item"]), exclude=LOG, user="user", item="item")
+    assert (
+        tops_in(recommended("ranker", "users.csv", "--items", "items.csv", "--exclude", "log.csv", "--top", 4))
+        == expected
+    )
+    found = ranker.recommend(
+        USERS[["age", "user"]][:120], 4, items=list(ITEMS["item"]), exclude=LOG, user="user", item="item"
+    )
     assert tops_in(found) == expected
 
 

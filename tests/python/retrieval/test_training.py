@@ -25,27 +25,37 @@ DATA = {"train": make_log(), "validation": NEW}
 
 
 def share_of_own_kind(recommendations):
-    return np.mean([int(user[1:]) % 6 == int(item[1:]) % 6 for user, item in zip(*map(recommendations.get, ("user", "item")))])
+    return np.mean(
+        [int(user[1:]) % 6 == int(item[1:]) % 6 for user, item in zip(*map(recommendations.get, ("user", "item")))]
+    )
 
 
 def test_ids_alone_are_a_matrix_factorization_that_beats_popularity():
     results = make_retriever(DATA, top=5).run()
     assert results.best["valid_recall"] > 2 * results.best["valid_popularity_recall"]
     assert share_of_own_kind(results.model.recommend(USERS[:120], 5)) > 0.95
-    assert (results.model.table_rows, results.model._engine.layers()) == (120 + len(set(pd.concat(DATA.values())["item"])), {})
+    assert (results.model.table_rows, results.model._engine.layers()) == (
+        120 + len(set(pd.concat(DATA.values())["item"])),
+        {},
+    )
 
 
 def test_a_step_is_the_corrected_softmax_over_the_batch_without_accidental_hits():
     def train(rate):
         arguments = {"epochs": 1, "batch_size": len(log), "optimizer": "sgd", "optimizer_args": {"lr": rate}}
-        results = make_retriever(log, {"weight_column": "weight"}, {"negatives": 0, "temperature": 0.5}, **arguments).run()
+        results = make_retriever(
+            log, {"weight_column": "weight"}, {"negatives": 0, "temperature": 0.5}, **arguments
+        ).run()
         return results, [results.model.export_vectors(side) for side in ("user", "item")]
 
     log = make_log(200).assign(weight=np.tile([0.5, 1.5], 100))
     (_, first), (results, _) = train(1e-30), train(1e-4)
     tables = [torch.tensor(vectors) for _, vectors in first]
-    users, items = (table[[ids.index(each) for each in log[side]]] for side, (ids, _), table in zip(("user", "item"), first, tables))
-    logits = users @ items.T / 0.5 - torch.tensor(log["item"].map(log["item"].value_counts()).to_numpy()).log()
+    users, items = (
+        table[[ids.index(each) for each in log[side]]] for side, (ids, _), table in zip(("user", "item"), first, tables)
+    )
+    counts = torch.tensor(log["item"].map(log["item"].value_counts()).to_numpy())
+    logits = users @ items.T / 0.5 - counts.log().repeat(len(log), 1).fill_diagonal_(0)
     is_accidental = torch.tensor(log["item"].to_numpy(str)[:, None] == log["item"].to_numpy(str)).fill_diagonal_(False)
     losses = -logits.masked_fill(is_accidental, -np.inf).log_softmax(1).diagonal()
     assert results.history[0]["train_loss"] == pytest.approx(np.average(losses, weights=log["weight"]), abs=1e-4)
@@ -55,7 +65,11 @@ def test_negatives_from_the_catalogue_are_corrected_for_too():
     """With the correction, a softmax over all items has their frequencies, whatever share the two kinds of draws have."""
     log = pd.DataFrame({"user": "u", "item": np.repeat(list("abcd"), [1600, 800, 400, 200])})
     for negatives in (0, 200):
-        model = make_retriever(log, model={"negatives": negatives}, batch_size=100, epochs=30, scheduler="cosine").run().model
+        model = (
+            make_retriever(log, model={"negatives": negatives}, batch_size=100, epochs=30, scheduler="cosine")
+            .run()
+            .model
+        )
         shares = np.exp(model.predict(pd.DataFrame({"user": "u", "item": list("abcd")})) / TwoTower().temperature)
         np.testing.assert_allclose(shares / shares.sum(), np.array([8, 4, 2, 1]) / 15, rtol=0.15)
 
@@ -68,12 +82,18 @@ def test_joined_columns_give_new_users_and_items_their_vectors():
 
 def test_a_logs_own_columns_and_steps_go_to_their_sides():
     log = make_log().merge(USERS).merge(ITEMS).assign(unused=1.5)
-    sides = {"user_columns": ["user", "club", "age"], "item_columns": ["item", "kind", "price", "tags"], "ignore_columns": ["user", "item"]}
+    sides = {
+        "user_columns": ["user", "club", "age"],
+        "item_columns": ["item", "kind", "price", "tags"],
+        "ignore_columns": ["user", "item"],
+    }
     steps = shoal.preprocessing.Chain(QuantileBuckets(["price"], 3), Cross(["kind", "price.bucket"]))
     model = make_retriever(log, sides, {"column_dims": {"kind": 5}}, preprocessor=steps).run().model
     assert share_of_own_kind(model.recommend(USERS, 3)) > 0.9
     assert share_of_own_kind(model.recommend(USERS, 1, items=ITEMS[90:])) > 0.9
-    assert tops_in(model.recommend(USERS, 3, items=["i4", "i5", "i6"])) == tops_in(model.recommend(USERS, 3, items=ITEMS[4:7]))
+    assert tops_in(model.recommend(USERS, 3, items=["i4", "i5", "i6"])) == tops_in(
+        model.recommend(USERS, 3, items=ITEMS[4:7])
+    )
     with pytest.raises(shoal.InputError, match='does not know the item "i99", so it needs the columns .*kind'):
         model.recommend(USERS, items=["i1", "i99"])
     with pytest.raises(shoal.InputError, match="lacks the columns .*club"):
@@ -94,7 +114,12 @@ def spread_run(**arguments):
     options = {**TABLES, "history": "item:user", "time_columns": "day"}
     data = {name: log.assign(day=np.arange(len(log)) + 2000 * (name != "train")) for name, log in DATA.items()}
     usual = {"epochs": 2, "optimizer": "sgd", "optimizer_args": {"lr": 0.001}, "num_threads": 1, "batch_size": 100}
-    return make_retriever(data, options, {"tower_hidden_units": [8], "dnn_dropout": 0.2, "dnn_activation": "tanh"}, **{**usual, **arguments}).run()
+    return make_retriever(
+        data,
+        options,
+        {"tower_hidden_units": [8], "dnn_dropout": 0.2, "dnn_activation": "tanh"},
+        **{**usual, **arguments},
+    ).run()
 
 
 @pytest.mark.filterwarnings("ignore:.* will share .* cores?,")
@@ -117,7 +142,9 @@ def test_three_hosts_give_the_model_and_the_metrics_of_one(network):
     flags = ("log.csv", *FLAGS, "--dim", 8, "--negatives", 50, "--batch-size", 100, "--max-steps", 20, "--top", 5)
     expected, report = command_json("train", *flags, "--out", "one"), ranks.train(network, *flags, "--out", "three")
     assert report["best"] == pytest.approx(expected["best"], abs=1e-3)
-    np.testing.assert_allclose(command_predictions("three", "log.csv"), command_predictions("one", "log.csv"), atol=1e-4)
+    np.testing.assert_allclose(
+        command_predictions("three", "log.csv"), command_predictions("one", "log.csv"), atol=1e-4
+    )
     assert shoal.load("three").export_vectors("item")[0] == shoal.load("one").export_vectors("item")[0]
 
 
@@ -138,7 +165,21 @@ def test_a_warm_start_keeps_the_towers_and_adds_to_the_catalogue():
     log[log["item"] != "i0"].to_csv("monday.csv", index=False)
     log[log["item"].isin(["i0", "i6"])].to_csv("tuesday.csv", index=False)
     ITEMS.to_csv("items.csv", index=False)
-    command("train", "monday.csv", *FLAGS, "--join", "items.csv:item", "--dim", 8, "--epochs", 8, "--batch-size", 64, "--out", "first")
+    command(
+        "train",
+        "monday.csv",
+        *FLAGS,
+        "--join",
+        "items.csv:item",
+        "--dim",
+        8,
+        "--epochs",
+        8,
+        "--batch-size",
+        64,
+        "--out",
+        "first",
+    )
     command("train", "tuesday.csv", "--warm-start", "first", "--epochs", 1, "--out", "second")
     first, second = shoal.load("first"), shoal.load("second")
     assert set(second.export_vectors("item")[0]) == {"i0", *first.export_vectors("item")[0]}
@@ -157,13 +198,27 @@ def test_searches_and_the_report_have_the_metrics():
     for folder in ("search", "search/trial-001", "other"):
         page = command("report", folder, "--out", "-").stdout.lower()
         assert "ndcg" in page
-    assert all(word in command("report", "search/trial-001", "--out", "-").stdout.lower() for word in ("recall", "coverage", "popularity"))
+    assert all(
+        word in command("report", "search/trial-001", "--out", "-").stdout.lower()
+        for word in ("recall", "coverage", "popularity")
+    )
 
 
 def test_pickles_and_onnx_give_the_same_scores():
     log = make_sequences().merge(ITEMS)
-    model = make_retriever(log, {"item_columns": ["item", "price", "tags"], "history": "item:user", "time_columns": "day"}, {"tower_hidden_units": [8]}, epochs=1).run().model
-    rows = log[:40].assign(**{"item.history": ["|".join(f"i{(7 * i + j) % 50}" for j in range(1 + i % 5)) for i in range(40)]})
+    model = (
+        make_retriever(
+            log,
+            {"item_columns": ["item", "price", "tags"], "history": "item:user", "time_columns": "day"},
+            {"tower_hidden_units": [8]},
+            epochs=1,
+        )
+        .run()
+        .model
+    )
+    rows = log[:40].assign(
+        **{"item.history": ["|".join(f"i{(7 * i + j) % 50}" for j in range(1 + i % 5)) for i in range(40)]}
+    )
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(rows), model.predict(rows))
     assert model.predict_row(rows.iloc[3].to_dict()) == pytest.approx(model.predict(rows)[3], abs=1e-6)
     model.export_onnx("model.onnx")
@@ -180,7 +235,9 @@ def test_a_stored_model_gives_its_stored_recommendations():
 def test_rows_without_an_item_or_a_weight_are_left_out(capsys):
     log = make_log().assign(click=1)
     spoiled = pd.concat([log, log[:7].assign(item=None), log[:5].assign(item="never", click=0)])
-    clean, other = (make_retriever(each, {"weight_column": "click"}, verbose=True).run().model for each in (log, spoiled))
+    clean, other = (
+        make_retriever(each, {"weight_column": "click"}, verbose=True).run().model for each in (log, spoiled)
+    )
     assert "12 rows with no item or a weight of 0 left out" in capsys.readouterr().err
     np.testing.assert_array_equal(other.predict(NEW), clean.predict(NEW))
     with pytest.warns(shoal.ShoalWarning, match='column "click" is named like a label'):
@@ -193,7 +250,10 @@ def test_rows_without_an_item_or_a_weight_are_left_out(capsys):
         (["--task", "retrieval"], "retrieval needs --user and --item"),
         (["--task", "retrieval", "--user", "user"], "needs both --user and --item"),
         (["--user", "user", "--item", "item"], "are for the --task retrieval"),
-        (["--task", "retrieval", "--user", "usr", "--item", "item"], '--user: log.csv has no column "usr". Did you mean'),
+        (
+            ["--task", "retrieval", "--user", "usr", "--item", "item"],
+            '--user: log.csv has no column "usr". Did you mean',
+        ),
         (["--task", "retrieval", "--user", "user", "--item", "user"], "is the user's already"),
         (["--task", "retrieval", "--user", "user", "--item", "tags"], "must have one id in a row"),
         (["--task", "binary,retrieval"], "beside another task"),
