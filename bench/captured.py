@@ -109,9 +109,8 @@ def print_models(rounds: int, wanted: list[str]) -> None:
         ratios.append(own["engine"] / own["eager"])
         figures = f"{own['seconds']:.1f} | {own['engine']:,.0f} | {own['eager']:,.0f} | {ratios[-1]:.1f}"
         print(f"| {model.library} | {model.name} | {figures} |", flush=True)
-    print(
-        f"\n{len(ratios)} are captured. The median ratio is {statistics.median(ratios):.1f}, and the least {min(ratios):.1f}."
-    )
+    median, least = statistics.median(ratios), min(ratios)
+    print(f"\n{len(ratios)} are captured. The median ratio is {median:.1f}, and the least {least:.2f}.")
     print("\n| Library | Model | Why it is not captured |\n| --- | --- | --- |", *refused, sep="\n")
 
 

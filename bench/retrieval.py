@@ -69,7 +69,9 @@ def accuracy(rounds: int) -> None:
     print(
         "\n| Set | Flags | Recall | NDCG | Recall by popularity | Seconds |\n| --- | --- | ---: | ---: | ---: | ---: |"
     )
-    cases = [("Gowalla, top 20", GOWALLA, "gowalla-train.csv", ("gowalla-test.csv", 20, "gowalla-train.csv"))]
+    cases: list[tuple[str, Any, str, Any]] = [
+        ("Gowalla, top 20", GOWALLA, "gowalla-train.csv", ("gowalla-test.csv", 20, "gowalla-train.csv"))
+    ]
     cases += [("Beauty, top 10", BEAUTY, "train.csv", ("test.csv", 10, "train.csv", "valid.csv"))]
     for title, settings, data, test in cases:
         for name, flags in settings.items():
@@ -105,10 +107,9 @@ def beside_pytorch(rounds: int) -> None:
         for name, speed in peer("pytorch").items():
             speeds.setdefault(name, []).append(speed)
     print("\n| The default towers on Gowalla | Rows/s | Shoal's ratio |\n| --- | ---: | ---: |")
-    for name, own in speeds.items():
-        print(
-            f"| {name} | {statistics.median(own):,.0f} | {statistics.median(speeds['Shoal']) / statistics.median(own):.1f} |"
-        )
+    medians = {name: statistics.median(each) for name, each in speeds.items()}
+    for name, median in medians.items():
+        print(f"| {name} | {median:,.0f} | {medians['Shoal'] / median:.1f} |")
 
 
 def beside_faiss(rounds: int) -> None:

@@ -25,7 +25,8 @@ def implicit_curve(name: str) -> list[tuple[float, float]]:
     log, test = pd.read_csv("gowalla-train.csv"), pd.read_csv("gowalla-test.csv")
     seen = scipy.sparse.csr_matrix((np.ones(len(log), np.float32), (log["user"], log["item"])))
     chosen = test.groupby("user")["item"].agg(set)
-    settings, curve, seconds, began_at = PEER_SETTINGS[name], [], 0.0, 0.0
+    settings, seconds, began_at = PEER_SETTINGS[name], 0.0, 0.0
+    curve: list[tuple[float, Any]] = []
 
     def after_iteration(iteration: int, *_: Any) -> None:
         nonlocal seconds, began_at
@@ -69,7 +70,7 @@ def pytorch_speeds() -> dict[str, float]:
 
     def speed_of(loss: Any, threads: int, steps: int = 1000) -> float:
         torch.set_num_threads(threads)
-        for step, batch in enumerate(log.split(BATCH)[: 20 + steps]):
+        for step, batch in enumerate(torch.split(log, BATCH)[: 20 + steps]):
             if step == 20:
                 began_at = time.perf_counter()
             candidates = torch.cat([batch[:, 1], torch.randint(len(counts), (NEGATIVES,))])

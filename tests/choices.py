@@ -24,10 +24,12 @@ def make_log(rows=1200, seed=0):
 
 
 def make_sequences(users=400, seed=0):
-    """A user goes through the items of a ring in order, from anywhere. Only the last of them tells the next."""
+    """A user goes through the items of a ring from anywhere, in either direction. Only their order tells the next."""
     starts = np.random.default_rng(seed).integers(0, 50, users)
     rows = [
-        (f"s{seed}.{user}", f"i{(start + day) * 7 % 50}", day) for user, start in enumerate(starts) for day in range(7)
+        (f"s{seed}.{user}", f"i{(start + day * (-1) ** user) * 7 % 50}", day)
+        for user, start in enumerate(starts)
+        for day in range(7)
     ]
     return pd.DataFrame(rows, columns=["user", "item", "day"])
 

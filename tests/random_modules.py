@@ -1,4 +1,4 @@
-"""Seeded random PyTorch modules for `modules.make_rich_frame`, which together use every operator that can be captured."""
+"""Seeded random PyTorch modules for `modules.make_rich_frame`, which together use all that can be captured."""
 
 import random
 

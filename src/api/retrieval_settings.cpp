@@ -61,7 +61,8 @@ void resolve_retrieval_model(TrainOptions& options) {
     throw InputError(format_message("retrieval needs {--user} and {--item}, which name the columns of each side."));
 }
 
-void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables, bool has_valid_source) {
+void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables,
+                       bool has_valid_source) {
   for (const char* flag : {"--knots", "--statistics", "--min-count", "--keep-negatives", "--label-weight", "--classes",
                            "--loss", "--pointwise-weight", "--progressive", "--calibrate", "--group", "--device"}) {
     if (!find_option(flag)->has_default_in(options))

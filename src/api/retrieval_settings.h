@@ -13,6 +13,7 @@ void resolve_retrieval_model(TrainOptions& options);
 
 /// Gives a run for retrieval its own defaults where the flags are not among those `given`, and throws if it has an
 /// option that only rows with labels can use. `of_tables` is the tables' optimizer as the user gave it.
-void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables, bool has_valid_source);
+void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables,
+                       bool has_valid_source);
 
 }  // namespace shoal

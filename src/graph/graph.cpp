@@ -56,7 +56,7 @@ class Graph::ShapeInference {
     require(!input(1).list && width > 0 && input(1).width % width == 0, "queries as wide as the list's lines");
     require(op.points > 0, "a point");
     ParameterLayout::check_size(op.points);
-    add_parameter(op.name + ".bias", {input(1).width / width, op.points}, 0, Kind::kDeepOffset);
+    add_parameter(op.name + ".bias", {input(1).width / width * op.points}, 0, Kind::kDeepOffset);
     return input(1).width;
   }
 

@@ -63,8 +63,9 @@ struct ListLast {
 /// list tensor. It gives each query's weighted mean of the lines, side by side.
 ///
 /// The weights are the softmax over the list of the query's dot product with a line, plus a bias for the line's
-/// distance d from the list's end. For query number h, that is `name.bias[h][d]` - 2 log(1 + d) / 4ʰ, so the first
-/// query begins by preferring recent lines. The parameter has `points` distances, and greater ones count as the last.
+/// distance d from the list's end. For query number h, that is `name.bias[h * points + d]` - 2 log(1 + d) / 4ʰ, so the
+/// first query begins by preferring recent lines. The parameter has `points` distances, and greater ones count as the
+/// last.
 struct ListAttention {
   static constexpr std::string_view kName = "list_attention";
   std::string name;

@@ -71,7 +71,7 @@ def intercepting_operators(call: Callable[[Any, Any, Any], Any]) -> contextlib.A
     """Within this context, `call(operator, arguments, keywords)` runs in place of each ATen operator."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    class Mode(TorchDispatchMode):
+    class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         """Passes each operator to the function."""
 
         @classmethod
@@ -79,7 +79,7 @@ def intercepting_operators(call: Callable[[Any, Any, Any], Any]) -> contextlib.A
             """Keeps PyTorch from importing its compiler, which takes seconds."""
             return False
 
-        def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
             return call(operator, arguments, keywords or {})
 
     mode: contextlib.AbstractContextManager[Any] = Mode()  # type: ignore[no-untyped-call]

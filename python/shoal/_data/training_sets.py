@@ -159,10 +159,9 @@ class TrainingSets:
             raise InputError('memory_limit cannot be used with streaming=False for the dataset "train".')
         if self.preprocessor is not None and rules.transform and not rules.fit:
             Pipeline.of_fitted(self.preprocessor)
-        # The roles reach the engine later, with the schema.
-        arguments = {
-            name: self.options.get(name) for name in argument_names(Owner.DATASET_OPTIONS) if name not in ROLES
-        }
+        # The roles reach the engine later, with the schema. It needs the sides now, to check them against the model.
+        names = [name for name in argument_names(Owner.DATASET_OPTIONS) if name not in ROLES]
+        arguments = {name: self.options.get(name) for name in (*names, "user_columns", "item_columns")}
         memory_limit = memory_limit or (_STREAMING_BYTES if rules.streaming else None)
         set_options(options, {**arguments, "shuffle": rules.shuffle, "memory_limit": memory_limit})
 

@@ -132,7 +132,7 @@ def _look_up(
     spelling: str,
     has_statistics: bool,
 ) -> tuple[Field, Value | None, int]:
-    """Returns the field of a column's `texts`, their keys in its statistics if it has any, and the missing id's number."""
+    """Returns the field of a column's `texts`, their keys in any statistics, and the missing id's number."""
     known, rows = ids.rows_of(name, "ONNX")
     # An id that has no row of its own may still have statistics.
     rowless, all_keys = ids.keys_of(name) if has_statistics else ([], None)

@@ -101,7 +101,7 @@ class BuiltinModel(Model):
 
         arguments = self._recommender_arguments(users, choice, options, reading)
         with reporting() as (_, context):
-            user_ids, counts, item_ids, places, scores = _core.recommend(*arguments, context)
+            user_ids, counts, item_ids, places, scores = _core.recommend(*arguments, context=context)
         return {
             "user": np.array(user_ids, object).repeat(counts),
             "rank": np.arange(1, len(scores) + 1) - (counts.cumsum() - counts).repeat(counts),
@@ -115,11 +115,11 @@ class BuiltinModel(Model):
         _core.check_evaluation(self._engine, options, compares)
         arguments = self._recommender_arguments(log, choice, options, reading)
         with reporting() as (_, context):
-            return dict(json.loads(_core.evaluate_retrieval(*arguments, context)))
+            return dict(json.loads(_core.evaluate_retrieval(*arguments, context=context)))
 
     def _recommender_arguments(
         self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
-    ) -> tuple[Any, ...]:
+    ) -> tuple[Any, Any, Any, Any, Any, Any, int]:
         """Returns the models and the opened sources, as the bindings take them."""
         ranker = choice.rank_with
         if ranker is not None and not isinstance(ranker, BuiltinModel):
@@ -136,12 +136,10 @@ class BuiltinModel(Model):
         assert ranker is None or isinstance(ranker, BuiltinModel)
         reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
         ids = self._engine.id_columns if self._is_for_retrieval else (options.user, options.item)
-        given = _as_rows(users, ids[0]), _as_rows(choice.items, ids[1]), choice.exclude
-        sources = [
-            self._open(given[0], reading),
-            *(None if each is None else self._open(each, reading) for each in given[1:]),
-        ]
-        return updated._engine, *sources, ranker and ranker._engine, options, _threads_for(reading)
+        others = _as_rows(choice.items, ids[1]), choice.exclude
+        items, exclude = (None if each is None else self._open(each, reading) for each in others)
+        source = self._open(_as_rows(users, ids[0]), reading)
+        return updated._engine, source, items, exclude, ranker and ranker._engine, options, _threads_for(reading)
 
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         if _core.is_id_of_tower(self._engine, column):

@@ -262,6 +262,13 @@ std::vector<OperatorCase> operator_cases() {
       binary("grouped_product", op::BatchedProduct{2, 3}, 30),
       binary("gather", op::Gather{{16, 0, 1, 2, 3, 4, 13, 13, 13, 13, 12, 11, 2}}, 5),
       binary("concat", op::Concat{}, 5),
+      {"attention over a list",
+       [](GraphBuilder& graph, Tensor x) {
+         const Tensor list = graph.apply(op::ListLookup{2});
+         const Tensor queries =
+             graph.linear("queries", graph.concat({x, graph.apply(op::ListLast{}, {list})}), 2 * list.width);
+         return graph.apply(op::ListAttention{"attention", 2}, {list, queries});
+       }},
       over_list("add_to_list", op::Add{}),
       over_list("multiply_list", op::Multiply{}),
       {"in_place",
@@ -346,10 +353,11 @@ ModelOptions small(std::string_view name) {
 }
 
 TEST(Gradients, OfEachModelAgreeWithFiniteDifferences) {
-  const ModelInputs inputs{.graph = {.dense = 2, .tables = {3, 2}, .fields = {{0}, {1}, {0}, {0, true}}},
-                           .histories = {{.field = 3, .candidate = 2}},
-                           .labels = {{}, {}},
-                           .sides = {{{{.fields = {0}, .dense = {1}, .sequences = {{3, 2}}}, {.fields = {1, 2}, .dense = {0}}}}}};
+  const ModelInputs inputs{
+      .graph = {.dense = 2, .tables = {3, 2}, .fields = {{0}, {1}, {0}, {0, true}}},
+      .histories = {{.field = 3, .candidate = 2}},
+      .labels = {{}, {}},
+      .sides = {{{{.fields = {0}, .dense = {1}, .sequences = {{3, 2}}}, {.fields = {1, 2}, .dense = {0}}}}}};
   for (const CatalogEntry& entry : catalog()) {
     SCOPED_TRACE(entry.name);
     RandomProblem(build_graph(small(entry.name), inputs)).expect_gradients_to_agree();

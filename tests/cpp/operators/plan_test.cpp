@@ -12,7 +12,7 @@ TEST(Plan, GivesBuiltInModelsWholeTilesAtTheSizesOfTheBenchmarks) {
     ModelInputs inputs{.graph = {.dense = 13, .tables = {static_cast<std::size_t>(options.dim)}},
                        .histories = {{.field = 26, .candidate = 0}},
                        .labels = {{}, {}},
- .sides = {{{{.fields = {1}, .sequences = {{26, 50}}}, {.fields = {0}}}}}};
+                       .sides = {{{{.fields = {1}, .sequences = {{26, 50}}}, {.fields = {0}}}}}};
     inputs.graph.fields.resize(27);
     inputs.graph.fields.back().is_list = true;
     for (const CatalogEntry& entry : catalog()) {

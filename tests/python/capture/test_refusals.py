@@ -101,7 +101,7 @@ def test_an_argument_that_the_engine_cannot_follow_is_named(arguments, message):
 
 def test_a_built_in_model_must_then_train_in_the_engine():
     assert "fm" in repr(make_trainer(ctr.FM, compile=True, loss_fn=None).run().model)
-    with pytest.raises(shoal.InputError, match="compile=True is for training in the engine, which lacks .*RMSprop"):
+    with pytest.raises(shoal.InputError, match=r"compile=True is for training in the engine, which lacks .*RMSprop"):
         make_trainer(ctr.FM, compile=True, loss_fn=None, optimizer=torch.optim.RMSprop).run()
 
 

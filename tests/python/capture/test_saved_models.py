@@ -84,7 +84,7 @@ def test_a_pickle_and_a_copy_of_the_folder_predict_alike(trained):
 
 
 def test_loading_with_the_module_gives_it_the_weights(trained):
-    with pytest.raises(shoal.InputError, match="pass RandomModule to shoal.load too"):
+    with pytest.raises(shoal.InputError, match=r"pass RandomModule to shoal.load too"):
         shoal.load("run").to_torch()
     # The table rows that no id has are not stored, so they must start as they did.
     torch.manual_seed(0)

@@ -1,7 +1,9 @@
 """The top items are exact, and their metrics are those of a plain implementation."""
 
 import io
+import os
 import subprocess
+import sys
 
 import faiss
 import numpy as np
@@ -38,7 +40,8 @@ def ranker():
 
 
 @pytest.fixture
-def _files(model):
+def _files(model, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=":")
     model.save("model")
     for name, rows in {"log": LOG, "test": TEST, "users": USERS[:120], "items": ITEMS}.items():
         rows.to_csv(f"{name}.csv", index=False)
@@ -63,7 +66,7 @@ def test_the_top_items_and_their_metrics_are_those_of_a_plain_sort(name, top, se
     assert tops_in(found) == expected
     assert found["rank"].equals(found.groupby("user").cumcount() + 1)
     np.testing.assert_allclose(
-        found["score"], [scores.loc[pair] for pair in zip(found["user"], found["item"])], atol=1e-6
+        found["score"], [scores.loc[pair] for pair in zip(found["user"], found["item"], strict=True)], atol=1e-6
     )
 
     metrics = plain_metrics(expected, TEST, top)

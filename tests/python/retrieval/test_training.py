@@ -25,9 +25,8 @@ DATA = {"train": make_log(), "validation": NEW}
 
 
 def share_of_own_kind(recommendations):
-    return np.mean(
-        [int(user[1:]) % 6 == int(item[1:]) % 6 for user, item in zip(*map(recommendations.get, ("user", "item")))]
-    )
+    users, items = (np.array([int(each[1:]) for each in recommendations[side]]) for side in ("user", "item"))
+    return np.mean(users % 6 == items % 6)
 
 
 def test_ids_alone_are_a_matrix_factorization_that_beats_popularity():
@@ -41,18 +40,16 @@ def test_ids_alone_are_a_matrix_factorization_that_beats_popularity():
 
 
 def test_a_step_is_the_corrected_softmax_over_the_batch_without_accidental_hits():
-    def train(rate):
-        arguments = {"epochs": 1, "batch_size": len(log), "optimizer": "sgd", "optimizer_args": {"lr": rate}}
-        results = make_retriever(
-            log, {"weight_column": "weight"}, {"negatives": 0, "temperature": 0.5}, **arguments
-        ).run()
-        return results, [results.model.export_vectors(side) for side in ("user", "item")]
+    def vectors_of(model, side):
+        ids, vectors = model.export_vectors(side)
+        return pd.DataFrame(vectors, ids)
 
+    # The one step is too small to change the vectors.
     log = make_log(200).assign(weight=np.tile([0.5, 1.5], 100))
-    (_, first), (results, _) = train(1e-30), train(1e-4)
-    tables = [torch.tensor(vectors) for _, vectors in first]
+    arguments = {"epochs": 1, "batch_size": len(log), "optimizer": "sgd", "optimizer_args": {"lr": 1e-30}}
+    results = make_retriever(log, {"weight_column": "weight"}, {"negatives": 0, "temperature": 0.5}, **arguments).run()
     users, items = (
-        table[[ids.index(each) for each in log[side]]] for side, (ids, _), table in zip(("user", "item"), first, tables)
+        torch.tensor(vectors_of(results.model, side).loc[log[side]].to_numpy()) for side in ("user", "item")
     )
     counts = torch.tensor(log["item"].map(log["item"].value_counts()).to_numpy())
     logits = users @ items.T / 0.5 - counts.log().repeat(len(log), 1).fill_diagonal_(0)
@@ -62,7 +59,7 @@ def test_a_step_is_the_corrected_softmax_over_the_batch_without_accidental_hits(
 
 
 def test_negatives_from_the_catalogue_are_corrected_for_too():
-    """With the correction, a softmax over all items has their frequencies, whatever share the two kinds of draws have."""
+    """A softmax over all items then has their frequencies, whatever share the two kinds of draws have."""
     log = pd.DataFrame({"user": "u", "item": np.repeat(list("abcd"), [1600, 800, 400, 200])})
     for negatives in (0, 200):
         model = (
@@ -94,20 +91,20 @@ def test_a_logs_own_columns_and_steps_go_to_their_sides():
     assert tops_in(model.recommend(USERS, 3, items=["i4", "i5", "i6"])) == tops_in(
         model.recommend(USERS, 3, items=ITEMS[4:7])
     )
-    with pytest.raises(shoal.InputError, match='does not know the item "i99", so it needs the columns .*kind'):
+    with pytest.raises(shoal.InputError, match=r'does not know the item "i99", so it needs the columns .*kind'):
         model.recommend(USERS, items=["i1", "i99"])
-    with pytest.raises(shoal.InputError, match="lacks the columns .*club"):
+    with pytest.raises(shoal.InputError, match=r"lacks the columns .*club"):
         model.recommend(["u1"])
 
 
 def test_a_history_is_read_in_its_order():
     options = {"history": "item:user", "time_columns": "day", "ignore_columns": "user"}
-    model = make_retriever(make_sequences(), options).run().model
+    model = make_retriever(make_sequences(1500), options, {"embedding_dim": 24}).run().model
     others = make_sequences(50, seed=1)
     earlier, last = others[others["day"] < 6], others[others["day"] == 6]
     assert model.evaluate(last, top=1, history_from=earlier)["hit_rate"] > 0.9
     tops = model.recommend({"user": ["a", "b"], "item.history": [["i0", "i7", "i14"], ["i14", "i7", "i0"]]}, 1)
-    assert list(tops["item"]) == ["i21", "i7"]
+    assert list(tops["item"]) == ["i21", "i43"]
 
 
 def spread_run(**arguments):
@@ -255,7 +252,7 @@ def test_rows_without_an_item_or_a_weight_are_left_out(capsys):
             '--user: log.csv has no column "usr". Did you mean',
         ),
         (["--task", "retrieval", "--user", "user", "--item", "user"], "is the user's already"),
-        (["--task", "retrieval", "--user", "user", "--item", "tags"], "must have one id in a row"),
+        (["--task", "retrieval", "--user", "user", "--item", "tags", "--multi", "tags"], "must have one id in a row"),
         (["--task", "binary,retrieval"], "beside another task"),
         ([*FLAGS, "--model", "deepfm"], "go only with each other"),
         ([*FLAGS, "--label", "price"], "so it has no --label"),

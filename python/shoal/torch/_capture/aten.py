@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from shoal.torch._capture.program import CaptureError, View
 from shoal.torch._capture.values import Value
 
 _Rule = Callable[..., Any]
+_Function = TypeVar("_Function", bound=_Rule)
 _Number = Value | float
 _BAG_MODES = ("sum", "mean", "max")
 _TINY = 1e-30
@@ -86,7 +87,7 @@ MOVES: dict[str, tuple[int, ...]] = {
 """The operators that only rearrange the arguments in these places, as long as their indices are constants."""
 
 
-def _rule(function: _Rule) -> _Rule:
+def _rule(function: _Function) -> _Function:
     RULES[function.__name__.removesuffix("_")] = function
     return function
 
@@ -295,14 +296,14 @@ def embedding(table: Argument, ids: Value, padding: int = -1, scales: bool = Fal
 
 
 @_rule
-def index(table: Argument, indices: Sequence[Value | None]) -> Value:
-    if len(indices) != 1 or indices[0] is None or getattr(indices[0], "tensor").dtype is torch.bool:
+def index(table: Argument, indices: Sequence[Argument | None]) -> Value:
+    if len(indices) != 1 or indices[0] is None or indices[0].tensor.dtype is torch.bool:
         raise CaptureError("the data decides which values it selects")
     return look_up(table, indices[0])
 
 
 @_rule
-def index_select(table: Argument, axis: int, ids: Value) -> Value:
+def index_select(table: Argument, axis: int, ids: Argument) -> Value:
     return index(table, [None] * (axis % table.tensor.dim()) + [ids])
 
 

@@ -84,7 +84,7 @@ class Capture:
         return lower(program, elements, self.builder.dense_width, numberings, update_of)
 
     def model(self, lowered: Lowered, seen: _core.SeenIds | None) -> _core.Model:
-        """Returns the engine's model with the module's weights. `seen` has the ids that it will be trained on, if any."""
+        """Returns the engine's model with the module's weights. `seen` has any ids that it will be trained on."""
         schema, builder = self._schema, self.builder
         sharing = [[field for field, own in enumerate(schema.tables) if own == table] for table in schema.tables]
         for fields in (sharing[row.field] for row in lowered.rows):
@@ -108,7 +108,7 @@ class Capture:
         )
 
         def indices_in_use(field: int) -> Elements | None:
-            return seen and np.concatenate([seen.indices(builder.inputs, each) for each in sharing[field]])
+            return np.concatenate([seen.indices(builder.inputs, each) for each in sharing[field]]) if seen else None
 
         return with_weights_of(self.module, blank, lowered, indices_in_use)
 

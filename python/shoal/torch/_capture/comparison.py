@@ -86,8 +86,9 @@ class Comparison:
             raise CaptureError("its loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss()")
         differences = (outputs - expected).abs().nan_to_num(np.inf)
         if differences.max() > _OUTPUT_TOLERANCE * max(float(expected.abs().max()), 1):
+            mode = "training" if is_training else "eval mode"
             raise CaptureError(
-                f"the graph's outputs differ from its own by {differences.max():.2g} in {'training' if is_training else 'eval mode'}."
+                f"the graph's outputs differ from its own by {differences.max():.2g} in {mode}."
                 " They may depend on the number of rows, on self.training, or on something outside of PyTorch"
             )
         return outputs
@@ -103,5 +104,5 @@ class Comparison:
         for name, own in dense.items():
             if not (tensors.get(name, 0) - own).norm() <= _GRADIENT_TOLERANCE * own.norm() + noise:
                 raise GradientError(
-                    f"the graph's gradient of {name} differs from PyTorch's. A hook or an autograd.Function may change it"
+                    f"the graph's gradient of {name} differs from PyTorch's. A hook or a custom backward may change it"
                 )

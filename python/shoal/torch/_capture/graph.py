@@ -92,7 +92,7 @@ class GraphBuilder:
     def _arrange(self, elements: Elements) -> int:
         """Concatenates the nodes that the elements hold whole and once, and slices or gathers what lies between."""
         self._add_plain_parameters(elements)
-        nodes, columns = self._node_of[elements], self._column_of[elements]
+        nodes, columns = self._node_of[elements].astype(np.int64), self._column_of[elements]
         if (is_constant := nodes < 0).any():
             values = self._program.values_of(elements[is_constant])
             assert values is not None

@@ -97,7 +97,7 @@ class _Lowering:
                 graph.place(each.elements, graph.add("dense", each.width))
 
     def _choose_orders(self) -> dict[Operation, Elements]:
-        """Lets an elementwise operation give its results as a reader needs them, if it must copy its operands anyway."""
+        """Lets an elementwise operation give its results in a reader's order, if it must copy its operands anyway."""
         orders: dict[Operation, Elements] = {}
         for reader in reversed(self._operations):
             for operand in (each[orders.get(reader, slice(None))].ravel() for each in reader.operands):

@@ -124,15 +124,13 @@ class Tracer:
 
     def _record_dropout(self, name: str, arguments: Sequence[Any]) -> Value | None:
         """Follows the three operators of dropout, which draw a mask, divide it, and multiply by it."""
-        first, second = (*arguments, None, None)[:2]
+        first: Any = arguments[0] if arguments else None
+        second = arguments[1] if len(arguments) > 1 else None
         if name == "bernoulli" and not isinstance(second, Tensor) and not self.memory.is_traced(first):
             self._noise[address_of(first)] = first, _kept_share(arguments), False
             return None
-        if (
-            name == "div"
-            and isinstance(second, float)
-            and self._noise.get(address_of(first), ())[1:] == (second, False)
-        ):
+        noise = self._noise.get(address_of(first)) if name == "div" else None
+        if noise and isinstance(second, float) and noise[1:] == (second, False):
             self._noise[address_of(first)] = first, second, True
             return None
         if name == "mul" and isinstance(second, Tensor) and address_of(second) in self._noise:

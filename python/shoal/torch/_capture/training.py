@@ -69,7 +69,8 @@ def differences(lowered: Lowered, options: _core.TrainOptions, has_sparse_optimi
     found = []
     if updates and causes:
         found.append(
-            f"the engine updates only the embeddings that a batch has, where PyTorch would move the others too through {' and '.join(causes)}."
+            "the engine updates only the embeddings that a batch has, where PyTorch would move the others too through"
+            f" {' and '.join(causes)}."
         )
     if updates and options.clip.norm is not None:
         found.append("clip_norm applies to the layers together and to each id's embeddings, and not to all at once.")

@@ -65,8 +65,8 @@ class Value:
     def of_one_row(self) -> Elements:
         """Returns the lines of this matrix that belong to one row, if every row has just the same."""
         rows = _rows_of([self])
-        first, second = self.elements[rows == 1], self.elements[rows == 2]
-        if not rows.all() or not np.array_equal(first, second):
+        first: Elements = self.elements[rows == 1]
+        if not rows.all() or not np.array_equal(first, self.elements[rows == 2]):
             raise CaptureError("it does not treat all rows alike")
         return first
 

@@ -26,7 +26,7 @@ def describe_weights(lowered: Lowered, module: nn.Module) -> dict[str, Any]:
     """Returns where the module has the graph's weights, as the JSON that a captured model stores."""
     views = {name: weights for name, (weights, _) in lowered.parameters.items() if isinstance(weights, View)}
     parts = [(row, column, part) for row in lowered.rows for column, part in row.parts.items() if part.name]
-    held = {each.name for each in (*views.values(), *(part for _, _, part in parts))}
+    held = {view.name for view in views.values()} | {part.name for _, _, part in parts}
     return {
         "shapes": {name: list(each.shape) for name, each in named_tensors(module).items() if name in held},
         "buffers": _checksums_of_other_buffers(module, held),
@@ -124,7 +124,8 @@ def copy_to_module(model: _core.Model, module: nn.Module, folder: str, may_grow:
         if own != shape and not (own and name in growing and own[0] > shape[0] and own[1:] == shape[1:]):
             has = "lacks it" if own is None else f"has {tuple(own)}"
             raise InputError(
-                f"{folder}: the weights do not fit this module. {name} has the shape {tuple(shape)}, and the module {has}."
+                f"{folder}: the weights do not fit this module. {name} has the shape {tuple(shape)}, and the"
+                f" module {has}."
             )
     checksums = _checksums_of_other_buffers(module, described["shapes"])
     if changed := [name for name, each in described["buffers"].items() if checksums.get(name) != each]:
