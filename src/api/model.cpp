@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "base/messages.h"
 #include "base/report.h"
+#include "base/text.h"
 #include "cluster/placement.h"
 #include "files/csv_cell_writer.h"
 #include "files/file_source.h"
@@ -253,6 +254,8 @@ std::vector<Recommendation> Model::recommend(const std::vector<std::string>& use
 
 std::uint64_t Model::recommend_to_csv(const std::vector<std::string>& users, const std::string& out,
                                       const PredictOptions& options, const Context& context) const {
+  if (lower(out).ends_with(".parquet"))
+    throw InputError(format_message("{--out}: the top items are written as CSV, so end {} in .csv.", shown(out)));
   return with_recommender(frozen_, users, options, context, out, [&](Recommender& recommender) {
     CsvFile csv(out, options);
     csv.text = "user,rank,item,score\n";

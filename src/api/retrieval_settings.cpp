@@ -2,10 +2,13 @@
 
 #include <cmath>
 
+#include "base/checks.h"
 #include "base/messages.h"
+#include "base/report.h"
 #include "base/text.h"
 #include "data/side_options.h"
 #include "graph/catalog.h"
+#include "model/model_options.h"
 #include "optim/optimizer.h"
 #include "options/settings.h"
 #include "options/table.h"
@@ -20,9 +23,10 @@ constexpr int kDim = 64;
 constexpr int kEpochsWithoutValidation = 10;
 constexpr std::int64_t kBatchSize = 256;
 
-/// Fills in settings with which one row's gradient moves an id about as far as its first length. Adagrad would
-/// otherwise take its full first step for any gradient, and turn a drawn negative at random.
-OptimizerOptions with_default_steps(OptimizerOptions optimizer, std::int64_t batch_size) {
+/// Fills in the learning rate and Adagrad's first sum, so that one row's gradient moves a new embedding by about its
+/// own length. From a sum near 0, Adagrad would take a full step for any gradient, even the tiny one of a drawn
+/// negative.
+OptimizerOptions with_default_rates(OptimizerOptions optimizer, std::int64_t batch_size) {
   constexpr double kRateForARow = 0.0235;
   constexpr double kAdagradRate = 0.2;
   // A gradient is a mean over the batch.
@@ -70,6 +74,8 @@ void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given
   }
   if (options.strategy.dense == Strategy::kPsAsync || options.strategy.sparse == Strategy::kPsAsync)
     throw InputError("retrieval takes its negatives from the whole batch, so it needs synchronous strategies.");
+  if (!options.loop.select.empty())
+    require_choice("--select", options.loop.select, std::vector<std::string>{"ndcg", "recall", "hit_rate"});
   if (options.split == "stratified")
     throw InputError(format_message("{--split}: retrieval has no labels to stratify by."));
   if (options.loop.top && options.valid_fraction == 0)
@@ -84,11 +90,24 @@ void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given
   if (of_tables.name == TrainOptions().sparse_optimizer.name && !was_given(options, "--sparse-optimizer"))
     of_tables.name = "rowwise-adagrad";
   options.sparse_optimizer =
-      Optimizer(with_default_steps(of_tables, options.loop.batch_size), Optimizer::Part::kSparse).options();
+      Optimizer(with_default_rates(of_tables, options.loop.batch_size), Optimizer::Part::kSparse).options();
   // A warm start has the shape of its model.
   if (!options.warm_start.empty()) return;
   if (!given.contains("--dim")) options.model.dim = kDim;
   if (!given.contains("--tower")) options.model.tower.clear();
+}
+
+void warn_of_flags_without_layers(const TrainOptions& options, const std::set<std::string>& given, const Schema& schema,
+                                  const Context& context) {
+  if (!is_retrieval(options.model) || !options.model.tower.empty()) return;
+  for (const char* flag : {"--activation", "--l2-deep"}) {
+    if (!find_option(flag)->has_default_in(options))
+      warn(context, format_message("there is no {--tower}, so {} has no effect.", Message::option(flag)));
+  }
+  const bool has_layers =
+      !build_graph(options.model, model_inputs(options.model, schema)).layout().parameters().empty();
+  if (!has_layers && given.contains("--lr") && options.optimizer.lr != options.sparse_optimizer.lr)
+    warn(context, format_message("the towers have only tables, so {--lr} has no effect. Theirs is {--sparse-lr}."));
 }
 
 }  // namespace shoal

@@ -3,6 +3,8 @@
 #include <set>
 #include <string>
 
+#include "data/schema.h"
+#include "shoal/context.h"
 #include "shoal/options.h"
 
 namespace shoal {
@@ -15,5 +17,9 @@ void resolve_retrieval_model(TrainOptions& options);
 /// option that only rows with labels can use. `of_tables` is the tables' optimizer as the user gave it.
 void resolve_retrieval(TrainOptions& options, const std::set<std::string>& given, OptimizerOptions of_tables,
                        bool has_valid_source);
+
+/// Warns of the `given` flags that are for layers which the towers do not have.
+void warn_of_flags_without_layers(const TrainOptions& options, const std::set<std::string>& given, const Schema& schema,
+                                  const Context& context);
 
 }  // namespace shoal

@@ -176,6 +176,7 @@ std::optional<TrainReport> Run::fit_builtin(const TrainingData& data, const Hook
     if (report_.auto_choice)
       announce_choice(*report_.auto_choice, report_.resumed_at.has_value(), membership_->context());
     announce_model(options_, membership_->context());
+    warn_of_flags_without_layers(options_, given_flags_, data.schema, membership_->context());
     announce_table_caps(options_, data.schema, membership_->context());
   }
   const BuiltinTrainable::Settings settings = builtin_settings(data);

@@ -52,7 +52,8 @@ CLI::App& add_train(CLI::App& program, TrainCommand& command) {
               "  shoal train clicks.csv --out run\n"
               "  shoal train 'logs/*.tsv.gz' --valid today.tsv.gz --workers 2 --out run\n"
               "  shoal train ratings.csv --label liked --sparse user,item --ignore rating\n"
-              "  shoal train log.csv --task retrieval --user user --item item --out run");
+              "  shoal train log.csv --task retrieval --user user --item item --out run\n\n"
+              "Retrieval has other defaults: --dim 64, --batch-size 256, --top 20, no --tower, and rowwise-adagrad.");
   add_train_flags(flags, command);
   return flags.command();
 }
@@ -145,7 +146,10 @@ CLI::App& add_recommend(CLI::App& program, RecommendCommand& command, TrainOptio
   flags.add("--user", "COL", &command.options.user, "For a ranking model alone: the users' id [their first column]");
   flags.add("--item", "COL", &command.options.item, "For a ranking model alone: the items' id [their first column]");
   add_verbatim(flags, command.options);
-  return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+  CLI::App& app = add_scoring_flags(flags, command.folder, command.data, command.options, shared);
+  // These two are refused with the reason, and the help leaves them out.
+  for (const char* flag : {"--device", "--precision"}) app.get_option(flag)->group("");
+  return app;
 }
 
 CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions& shared) {

@@ -16,8 +16,7 @@ namespace {
 
 constexpr std::string_view kAdvice =
     "--cluster, --onnx, URLs and vectors as Parquet or NumPy need the Python package of this Shoal, with its extra "
-    "named ray for a cluster. Install "
-    "it, and put that Python on the PATH or in SHOAL_PYTHON.";
+    "named ray for a cluster. Install it, and put that Python on the PATH or in SHOAL_PYTHON.";
 
 // A folder named shoal where the command runs must not be taken for the package.
 constexpr const char* kScript = R"(

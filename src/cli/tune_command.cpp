@@ -4,6 +4,7 @@
 
 #include "base/checks.h"
 #include "base/cpu.h"
+#include "graph/catalog.h"
 #include "train/metric_keys.h"
 #include "tune/file_trials.h"
 
@@ -43,6 +44,7 @@ void execute(const TuneCommand& command, Console& console) {
   search.default_to_selected_metric(trials);
   search.open();
   const std::string& out = command.search.out;
+  const char* use = !trials.empty() && is_retrieval(trials[0].model) ? "recommend" : "predict";
   for (std::size_t trial = 0; !out.empty() && trial < trials.size(); ++trial) {
     trials[trial].out = search.folder_of(trial);
     trials[trial].resume = trials[trial].checkpoints.keep > 0;
@@ -64,7 +66,7 @@ void execute(const TuneCommand& command, Console& console) {
   const bool has_best = !result["best"].is_null();
   const std::string saved = out.empty()
                                 ? "saved    nothing: pass --out DIR to keep the models\n"
-                                : fmt::format("saved    {0}: shoal predict {0} takes the best model\n", shown(out));
+                                : fmt::format("saved    {0}: shoal {1} {0} takes the best model\n", shown(out), use);
   console.print_result(command.json ? to_text(result) : aligned(table_of_search(result)) + (has_best ? saved : ""));
   if (!has_best) throw Error("no trial has given a result.");
 }

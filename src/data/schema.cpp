@@ -56,6 +56,17 @@ std::vector<std::string> Schema::joined_features() const {
 
 bool Schema::is_for_retrieval() const { return std::ranges::any_of(columns, &Column::is_id); }
 
+std::vector<std::size_t> Schema::dense_places(Side side) const {
+  std::vector<std::size_t> places;
+  std::size_t place = 0;
+  for (const Column& column : columns) {
+    if (column.role != Role::kDense) continue;
+    if (column.side == side) places.push_back(place);
+    ++place;
+  }
+  return places;
+}
+
 Field Schema::id_of(Side side) const {
   for (Field& field : fields()) {
     if (columns[field.column].is_id && columns[field.column].side == side) return std::move(field);

@@ -145,6 +145,8 @@ struct Schema {
   bool is_for_retrieval() const;
   /// Returns the field that is a side's id.
   Field id_of(Side side) const;
+  /// Returns the places of a side's columns among a row's dense values.
+  std::vector<std::size_t> dense_places(Side side) const;
 
   /// Returns the features that come from joined tables or are histories.
   std::vector<std::string> joined_features() const;

@@ -64,11 +64,7 @@ ModelInputs::Side inputs_of(Side side, const Schema& schema) {
       inputs.fields.push_back(i);
     }
   }
-  std::size_t dense = 0;
-  for (const Column& column : schema.columns) {
-    if (column.role == Role::kDense && column.side == side) inputs.dense.push_back(dense);
-    dense += column.role == Role::kDense ? 1 : 0;
-  }
+  inputs.dense = schema.dense_places(side);
   return inputs;
 }
 

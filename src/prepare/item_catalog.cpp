@@ -21,8 +21,8 @@ class LastRows {
       if (number == counts_.size()) {
         counts_.push_back(0);
         rows_.append(rows, row);
-      } else if (!has_row(number, rows, row)) {
-        rows_.copy_row(number, rows, row);
+      } else {
+        replace(number, rows, row);
       }
       counts_[number] += count_of(row);
     }
@@ -62,15 +62,14 @@ class LastRows {
   }
 
  private:
-  /// Replacing lists takes more memory each time, so a row with the same ones only gives its other values.
-  bool has_row(std::size_t number, const Rows& rows, std::size_t row) {
+  /// Each copy of a list takes new memory, so lists are copied only if one of them has changed.
+  void replace(std::size_t number, const Rows& rows, std::size_t row) {
     for (std::size_t i = 0; i < rows.list_width; ++i) {
-      if (!std::ranges::equal(rows_.list(number, i), rows.list(row, i))) return false;
+      if (!std::ranges::equal(rows_.list(number, i), rows.list(row, i))) return rows_.copy_row(number, rows, row);
     }
     std::copy_n(rows.dense.data() + row * rows.dense_width, rows.dense_width,
                 rows_.dense.data() + number * rows.dense_width);
     std::copy_n(rows.keys.data() + row * rows.key_width, rows.key_width, rows_.keys.data() + number * rows.key_width);
-    return true;
   }
 
   Field id_;
@@ -102,12 +101,8 @@ void clear_side(const Schema& schema, Side side, Rows& rows) {
       field.keys_in(rows, row)[0] = missing;
     }
   }
-  std::size_t dense = 0;
-  for (const Column& column : schema.columns) {
-    if (column.role != Role::kDense) continue;
-    for (std::size_t row = 0; column.side == side && row < rows.size(); ++row)
-      rows.dense[row * rows.dense_width + dense] = 0;
-    ++dense;
+  for (const std::size_t place : schema.dense_places(side)) {
+    for (std::size_t row = 0; row < rows.size(); ++row) rows.dense[row * rows.dense_width + place] = 0;
   }
 }
 

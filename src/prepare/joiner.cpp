@@ -235,6 +235,12 @@ void Joiner::fill_histories(Rows& rows, Misses& misses) const {
   }
 }
 
+void Joiner::clear_times(Rows& rows) const {
+  for (const HistoryUse& use : histories_) {
+    for (std::size_t row = 0; row < rows.size(); ++row) rows.keys[row * rows.key_width + use.time] = kLatestTime;
+  }
+}
+
 void Joiner::apply(Rows& rows, Misses& misses) const {
   if (joins_ == nullptr) return;
   fill_from_tables(rows, misses);

@@ -35,6 +35,8 @@ class Joiner {
   void fill_from_tables(Rows& rows, Misses& misses) const;
   /// Returns what a row of a log adds to the schema's history number `history`, once the tables have filled it in.
   std::optional<SortedIndex::Entry> entry_of(std::size_t history, const Rows& rows, std::size_t row) const;
+  /// Takes the times from the rows, so that they get their users' latest items.
+  void clear_times(Rows& rows) const;
   /// Fills in all, and gives the rows the shape of the original schema.
   void apply(Rows& rows, Misses& misses) const;
   void warn_of(const Misses& misses, std::uint64_t rows, const std::string& origin, const Context& context) const;

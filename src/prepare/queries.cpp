@@ -66,12 +66,9 @@ std::vector<std::uint64_t> query_keys(const Schema& schema, const Rows& rows) {
     for_each_key(rows, field, add);
     for (std::size_t row = 0; row < rows.size(); ++row) add(row, 0);
   }
-  std::size_t dense = 0;
-  for (const Column& column : schema.columns) {
-    if (column.role != Role::kDense) continue;
-    for (std::size_t row = 0; column.side == Side::kUser && row < rows.size(); ++row)
-      add(row, std::bit_cast<std::uint32_t>(rows.dense[row * rows.dense_width + dense]));
-    ++dense;
+  for (const std::size_t place : schema.dense_places(Side::kUser)) {
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      add(row, std::bit_cast<std::uint32_t>(rows.dense[row * rows.dense_width + place]));
   }
   return keys;
 }

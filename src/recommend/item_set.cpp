@@ -65,7 +65,7 @@ std::shared_ptr<const ItemCatalog> current_catalog(const FrozenModel& model, con
   std::vector<std::string> ids(current->size());
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = current->ids.text(i);
   std::size_t first = 0;
-  SideReader{schema, joins, Side::kItem, 1, {.cancelled = context.cancelled}}.read(
+  SideReader{schema, joins, Side::kItem, 1, {.cancelled = context.cancelled, .warn = context.warn}}.read(
       ColumnSource(id, std::move(ids)), [&](const Rows& block) {
         copy_columns(schema, joined, block, std::exchange(first, first + block.size()), current->rows);
       });

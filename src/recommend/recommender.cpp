@@ -8,6 +8,7 @@
 #include "base/report.h"
 #include "data/names.h"
 #include "prepare/ranking_options.h"
+#include "recommend/user_batches.h"
 #include "train/retrieval_metrics.h"
 
 namespace shoal {
@@ -134,6 +135,7 @@ void Recommender::read_items() {
     items_.ids = catalog->ids;
   }
   if (catalog == nullptr) return;
+  if (sources_.items != nullptr) warn_of_unknown_items();
   const Tower tower(*model_, Side::kItem);
   item_values_.resize(kernels::Panels::floats_for(items_.size(), tower.dim()));
   std::fill(item_values_.end() - kernels::Panels::floats_for(1, tower.dim()), item_values_.end(), 0.0F);
@@ -142,19 +144,28 @@ void Recommender::read_items() {
                   [&](std::size_t first, kernels::ConstMatrix vectors) { item_vectors_.set(first, vectors); });
 }
 
+void Recommender::warn_of_unknown_items() const {
+  const UnknownRows unknown(*model_, Side::kItem);
+  std::uint64_t count = 0;
+  for (std::size_t row = 0; row < items_.size(); ++row) count += unknown.contains(items_.rows, row) ? 1 : 0;
+  if (count == 0) return;
+  warn(context_, fmt::format("{}: the model knows nothing of {} of {}, so their scores say nothing of them.",
+                             sources_.items->name(), with_commas(count), counted(items_.size(), "item")));
+}
+
 void Recommender::read_exclusions() {
   const Schema log = with_only_ids(schema_);
   const Field user = log.id_of(Side::kUser);
   const Field item = log.id_of(Side::kItem);
   std::vector<SetsByKey::Entry> entries;
-  const std::uint64_t rows = read_blocks(*sources_.exclude, {.schema = log, .with_label = false, .threads = threads_},
-                                         context_, [&](const Rows& block) {
-                                           for (std::size_t row = 0; row < block.size(); ++row) {
-                                             const std::uint32_t number = items_.ids.find(item.keys_in(block, row)[0]);
-                                             if (number != KeyIndex::kAbsent)
-                                               entries.push_back({user.keys_in(block, row)[0], number});
-                                           }
-                                         });
+  const SideReader reader{log, nullptr, Side::kUser, threads_, context_, {}, true};
+  const std::uint64_t rows = reader.read(*sources_.exclude, [&](const Rows& block) {
+    for (std::size_t row = 0; row < block.size(); ++row) {
+      const std::uint32_t number = items_.ids.find(item.keys_in(block, row)[0]);
+      if (number != KeyIndex::kAbsent) entries.push_back({user.keys_in(block, row)[0], number});
+    }
+  });
+  has_exclusions_ = !entries.empty();
   if (rows > 0 && entries.empty())
     warn(context_,
          format_message("{--exclude}: {} has none of the items, so nothing is excluded.", sources_.exclude->name()));
@@ -180,6 +191,7 @@ std::span<const std::uint64_t> Recommender::excluded_for(const Rows& users, std:
 
 Recommender::Lists Recommender::top_items(const Rows& users) {
   throw_if_cancelled(context_);
+  for (std::size_t row = 0; row < users.size(); ++row) has_excluded_ |= !excluded_for(users, row).empty();
   Lists lists = user_tower_ ? retrieve(users) : Lists(users.size());
   if (ranker_) rank(users, lists);
   return lists;
@@ -191,11 +203,15 @@ Recommender::Lists Recommender::retrieve(const Rows& users) {
   compute_vectors(*model_, *user_tower_, users, threads_, [&](std::size_t first, kernels::ConstMatrix vectors) {
     std::copy_n(vectors.data, vectors.rows * dim, &queries[first * dim]);
   });
+  const UnknownRows unknown(*model_, Side::kUser);
   std::vector<kernels::TopK> tops;
   for (std::size_t row = 0; row < users.size(); ++row) {
     tops.emplace_back(candidates_, excluded_for(users, row));
-    if (std::ranges::count(std::span(&queries[row * dim], dim), 0.0F) == static_cast<std::ptrdiff_t>(dim))
+    if (std::ranges::all_of(std::span(&queries[row * dim], dim), [](float value) { return value == 0; })) {
+      ++users_without_vector_;
+    } else if (unknown.contains(users, row)) {
       ++unknown_users_;
+    }
   }
   Lists lists(users.size());
   const std::size_t parts = std::min(threads_, users.size());
@@ -222,17 +238,22 @@ void Recommender::rank(const Rows& users, Lists& lists) {
 
 void Recommender::report(std::uint64_t users) const {
   if (ranker_) ranker_->report(context_);
-  if (unknown_users_ == 0) return;
-  warn(context_,
-       fmt::format("{}: the model knows nothing of {} of {}, so they get the most frequent items.{}",
-                   sources_.users.name(), with_commas(unknown_users_), counted(users, "user"),
-                   unknown_users_ == users && users > 1 ? " Are the ids written as they were in training?" : ""));
+  if (has_exclusions_ && !has_excluded_ && users > 1) {
+    warn(context_,
+         format_message("{--exclude}: {} has none of the users, so nothing is excluded.", sources_.exclude->name()));
+  }
+  const std::uint64_t unknown = unknown_users_ + users_without_vector_;
+  if (unknown == 0) return;
+  warn(context_, fmt::format("{}: the model knows nothing of {} of {}, so they get {} items.{}", sources_.users.name(),
+                             with_commas(unknown), counted(users, "user"),
+                             unknown_users_ == 0 ? "the most frequent" : "a new user's",
+                             unknown == users && users > 1 ? " Are the ids written as they were in training?" : ""));
 }
 
 std::uint64_t Recommender::recommend(const Sink& use) {
   std::uint64_t count = 0;
   std::uint64_t with_none = 0;
-  read_queries(sources_.users, user_reader(false), batch_users(), [&](const Rows& users) {
+  read_users(sources_.users, user_reader(false), batch_users(), [&](const Rows& users) {
     const Lists lists = top_items(users);
     for (std::size_t row = 0; row < users.size(); ++row) use(users.texts[row * users.text_width], lists[row]);
     count += users.size();
@@ -248,12 +269,12 @@ std::uint64_t Recommender::recommend(const Sink& use) {
 
 Metrics Recommender::evaluate() {
   /// A query whose top items are known, though later rows may still add to those that it chose.
-  struct Answered {
+  struct RankedQuery {
     std::uint64_t query;
     std::span<const std::uint64_t> excluded;
     std::vector<std::uint32_t> found{};
   };
-  std::vector<Answered> answers;
+  std::vector<RankedQuery> answers;
   std::vector<SetsByKey::Entry> choices;
   const Field item = schema_.id_of(Side::kItem);
   std::uint64_t out_of_reach = 0;
@@ -278,6 +299,7 @@ Metrics Recommender::evaluate() {
   if (answers.empty()) throw_empty(sources_.users);
   if (rows == 0) throw InputError(fmt::format("{}: no row has an item and a weight above 0.", sources_.users.name()));
   report(answers.size());
+  inform(context_, fmt::format("metrics  of the top {} of {}", with_commas(top_), counted(items_.size(), "item")));
   if (out_of_reach > 0) {
     inform(context_,
            fmt::format("note     the item of {} of {} is excluded or not among the items, and counts as missed.",

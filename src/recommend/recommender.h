@@ -40,6 +40,7 @@ class Recommender {
 
   void choose_columns(const PredictOptions& options);
   void read_items();
+  void warn_of_unknown_items() const;
   void read_exclusions();
   SideReader user_reader(bool is_log) const;
   std::size_t batch_users() const;
@@ -64,7 +65,10 @@ class Recommender {
   Buffer<float> item_values_;
   kernels::Panels item_vectors_;
   SetsByKey excluded_;
-  std::uint64_t unknown_users_ = 0;
+  bool has_exclusions_ = false;
+  bool has_excluded_ = false;  ///< Whether any exclusion was for one of the users.
+  std::uint64_t users_without_vector_ = 0;
+  std::uint64_t unknown_users_ = 0;  ///< These get the vector that the tower's layers make of no input.
 };
 
 }  // namespace shoal

@@ -1,6 +1,8 @@
 #include "recommend/side_reader.h"
 
+#include "base/messages.h"
 #include "base/report.h"
+#include "base/text.h"
 #include "data/encoder.h"
 #include "data/names.h"
 #include "prepare/row_weights.h"
@@ -11,10 +13,14 @@ namespace {
 /// Joins each block on a reading thread, and passes it on in order.
 class SideConsumer final : public BlockConsumer {
  public:
-  SideConsumer(const Joiner& joiner, Joiner::Misses& total, const std::function<void(const Rows&)>& use)
-      : joiner_(joiner), total_(total), use_(use) {}
+  SideConsumer(const Joiner& joiner, bool clears_times, Joiner::Misses& total,
+               const std::function<void(const Rows&)>& use)
+      : joiner_(joiner), clears_times_(clears_times), total_(total), use_(use) {}
 
-  void process(Rows& block) override { joiner_.apply(block, own_ = {}); }
+  void process(Rows& block) override {
+    if (clears_times_) joiner_.clear_times(block);
+    joiner_.apply(block, own_ = {});
+  }
 
   void deliver(const Rows& block) override {
     total_.add(own_);
@@ -23,6 +29,7 @@ class SideConsumer final : public BlockConsumer {
 
  private:
   const Joiner& joiner_;
+  bool clears_times_;
   Joiner::Misses& total_;
   Joiner::Misses own_;
   const std::function<void(const Rows&)>& use_;
@@ -37,6 +44,15 @@ std::optional<Side> side_of(const std::string& name, const Schema& schema) {
 std::uint64_t SideReader::read(const Source& source, const std::function<void(const Rows&)>& use) const {
   const std::optional<Sample> sample = sample_of(source, schema);
   if (!sample) return 0;
+  const std::string id = schema.id_of(side).name;
+  const NameIndex names(sample->names);
+  if (sample->named && sample->names.size() == 1 && !names.find(id)) {
+    throw InputError(format_message("{}: lacks the column {}. If {} is not a header but an id, pass {--no-header}.",
+                                    sample->origin, in_quotes(id), in_quotes(sample->names[0])));
+  }
+  // The time in a log is that of a choice that has been made, and items are recommended for after the last.
+  const bool clears_times =
+      !is_log && (sample->named ? names.find(schema.id_of(Side::kItem).name).has_value() : sample->names.size() > 1);
   const Joiner joiner(schema, joins);
   Schema keyed = joiner.keyed_schema();
   // Without a header, a source that has more than the side's columns must have all that the training data had.
@@ -51,12 +67,12 @@ std::uint64_t SideReader::read(const Source& source, const std::function<void(co
       if (is_others_key || (is_own_file && !is_needed(column))) column.origin = Column::Origin::kJoin;
     }
   }
-  ReadPlan plan{.schema = keyed, .with_label = false, .threads = threads, .texts = {schema.id_of(side).name}};
+  ReadPlan plan{.schema = keyed, .with_label = false, .threads = threads, .texts = {id}};
   plan.with_weight = is_log && has_weights(source, schema, context);
   plan.texts.insert(plan.texts.end(), cells.begin(), cells.end());
   Joiner::Misses misses;
   const std::uint64_t rows = source.read(
-      plan, [&] { return std::make_unique<SideConsumer>(joiner, misses, use); }, context);
+      plan, [&] { return std::make_unique<SideConsumer>(joiner, clears_times, misses, use); }, context);
   for (std::size_t table = 0; table < misses.keys.size(); ++table) {
     if (side_of(joins->tables[table].key, schema) != side) misses.keys[table] = 0;
   }

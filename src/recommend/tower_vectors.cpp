@@ -1,13 +1,14 @@
 #include "recommend/tower_vectors.h"
 
-#include "base/hash.h"
+#include <cmath>
+
 #include "base/messages.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "model/scorer.h"
 #include "model/vectors.h"
-#include "prepare/queries.h"
 #include "recommend/item_set.h"
+#include "recommend/user_batches.h"
 
 namespace shoal {
 namespace {
@@ -70,8 +71,8 @@ void for_each_tower_vector(const FrozenModel& model, Side side, const Source* so
   const SideReader reader{model.schema, model.preprocessor.joins.get(), side, threads, context};
   if (side == Side::kUser) {
     const std::optional<ColumnSource> known = source == nullptr ? std::optional(known_users(model)) : std::nullopt;
-    read_queries(known ? *known : *source, reader, kPieceRows,
-                 [&](const Rows& users) { pass_on(users, [&](std::size_t row) { return users.texts[row]; }); });
+    read_users(known ? *known : *source, reader, kPieceRows,
+               [&](const Rows& users) { pass_on(users, [&](std::size_t row) { return users.texts[row]; }); });
     return;
   }
   const std::shared_ptr<const ItemCatalog> catalog = current_catalog(model, context);
@@ -80,34 +81,23 @@ void for_each_tower_vector(const FrozenModel& model, Side side, const Source* so
   pass_on(items.rows, [&](std::size_t row) { return items.ids.text(row); });
 }
 
-void read_queries(const Source& source, const SideReader& reader, std::size_t rows,
-                  const std::function<void(const Rows&)>& use,
-                  const std::function<void(const Rows&, std::span<const std::uint64_t>)>& on_block) {
-  RowShape shape = reader.schema.shape();
-  shape.text_width = 1 + reader.cells.size();
-  Rows batch(shape);
-  std::vector<std::uint64_t> queries;
-  const auto flush = [&] {
-    batch.groups.append(queries);
-    use(batch);
-    batch.reshape(shape, 0);
-    batch.groups.resize(0);
-    queries.clear();
+UnknownRows::UnknownRows(const FrozenModel& model, Side side) : model_(model) {
+  for (const Field& field : model.schema.fields()) {
+    const Column& column = model.schema.columns[field.column];
+    if (column.side != side || column.origin == Column::Origin::kStep) continue;
+    if (!column.is_id) others_.push_back(field);
+    if (column.is_id && column.is_input) id_ = field;
+  }
+  dense_ = model.schema.dense_places(side);
+}
+
+bool UnknownRows::contains(const Rows& rows, std::size_t row) const {
+  if (id_ && model_.has_row(id_->keys_in(rows, row)[0])) return false;
+  const auto lacks_ids = [&](const Field& field) {
+    return field.keys_in(rows, row)[0] == ColumnKeys(field.table).missing();
   };
-  KeyIndex known;
-  reader.read(source, [&](const Rows& block) {
-    std::vector<std::uint64_t> keys = query_keys(reader.schema, block);
-    for (std::size_t row = 0; row < block.size(); ++row) {
-      for (std::size_t i = 1; i < shape.text_width; ++i)
-        keys[row] = hash_bytes(block.texts[row * shape.text_width + i], keys[row]);
-      if (const std::size_t before = known.size(); known.insert(keys[row]) < before) continue;
-      batch.append(block, row);
-      queries.push_back(keys[row]);
-      if (batch.size() == rows) flush();
-    }
-    if (on_block) on_block(block, keys);
-  });
-  if (batch.size() > 0) flush();
+  const auto lacks_number = [&](std::size_t place) { return std::isnan(rows.dense[row * rows.dense_width + place]); };
+  return std::ranges::all_of(others_, lacks_ids) && std::ranges::all_of(dense_, lacks_number);
 }
 
 }  // namespace shoal

@@ -21,10 +21,20 @@ void for_each_tower_vector(const FrozenModel& model, Side side, const Source* so
                            const Context& context,
                            const std::function<void(std::string_view, std::span<const float>)>& use);
 
-/// Passes on a row for each distinct query among the users that `reader` finds, in batches of about so many `rows`.
-/// Their `groups` are the queries' keys. `on_block` gets every block with those keys.
-void read_queries(const Source& source, const SideReader& reader, std::size_t rows,
-                  const std::function<void(const Rows&)>& use,
-                  const std::function<void(const Rows&, std::span<const std::uint64_t>)>& on_block = {});
+/// Tells which rows give a tower nothing to go on: an id that it has not learned, and no value in any other column.
+class UnknownRows {
+ public:
+  /// It borrows the model.
+  UnknownRows(const FrozenModel& model, Side side);
+
+  /// The rows are joined, but not preprocessed.
+  bool contains(const Rows& rows, std::size_t row) const;
+
+ private:
+  const FrozenModel& model_;
+  std::optional<Field> id_;  ///< This is unset if the tower does not take the id.
+  std::vector<Field> others_;
+  std::vector<std::size_t> dense_;
+};
 
 }  // namespace shoal

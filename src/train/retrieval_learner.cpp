@@ -146,7 +146,7 @@ class RetrievalLearner final : public Learner {
     const std::size_t top = std::min(static_cast<std::size_t>(task_.options.loop.top.value()), task_.items.size());
     const kernels::ConstMatrix queries = vectors_of(user_scorer_, rows, {0, rows.size()});
     std::vector<kernels::TopK> tops;
-    for (const std::uint64_t query : rows.groups) tops.emplace_back(top, task_.known.seen.of(query));
+    for (const std::uint64_t query : rows.groups) tops.emplace_back(top, task_.retrieval.seen.of(query));
     pool_.run([&](std::size_t thread) {
       const Range mine = share({0, rows.size()}, thread, pool_.size());
       kernels::find_top({queries.row(mine.begin), mine.size(), dim_, dim_}, task_.item_vectors,
@@ -171,7 +171,7 @@ class RetrievalLearner final : public Learner {
     places_.assign(info.places.begin(), info.places.end());
     numbers_.clear();
     for (std::size_t row = 0; row < rows.size(); ++row)
-      numbers_.push_back(task_.known.catalog->ids.find(item_id_.keys_in(rows, row)[0]));
+      numbers_.push_back(task_.retrieval.catalog->ids.find(item_id_.keys_in(rows, row)[0]));
     const Random draws = Random(task_.options.loop.seed, Stream::kCatalog).at(info.steps_taken);
     drawn_rows_.resize(0);
     drawn_rows_.resize(own_draws_.size());
@@ -202,7 +202,7 @@ class RetrievalLearner final : public Learner {
     offsets_.clear();
     for (const std::uint32_t number : numbers_)
       offsets_.push_back(
-          -std::log(static_cast<float>(of_a_row * static_cast<double>(task_.known.counts[number]) + of_draws)));
+          -std::log(static_cast<float>(of_a_row * static_cast<double>(task_.retrieval.counts[number]) + of_draws)));
     message_.clear();
     message_.put_array(places_)
         .put_array(numbers_)
@@ -298,15 +298,15 @@ class RetrievalLearner final : public Learner {
 RetrievalTask::RetrievalTask(const ReplicaGroup& group, const FrozenModel& blank, const TrainingData& data,
                              const TrainOptions& train_options, std::size_t replica_threads)
     : model(blank),
-      known(*data.retrieval),
+      retrieval(*data.retrieval),
       options(train_options),
       threads(replica_threads),
       train_rows(static_cast<double>(data.train_rows)),
       user_tower(blank, Side::kUser),
       item_tower(blank, Side::kItem),
-      items(known.catalog->rows.shape()),
+      items(retrieval.catalog->rows.shape()),
       gather(group, &group.meter().dense_bytes) {
-  items.append(known.catalog->rows);
+  items.append(retrieval.catalog->rows);
   blank.preprocessor.apply(items);
   const std::size_t count = data.valid_rows > 0 ? items.size() : 0;
   const std::size_t dim = item_tower.dim();

@@ -19,7 +19,7 @@ struct RetrievalTask {
                 const TrainOptions& train_options, std::size_t replica_threads);
 
   const FrozenModel& model;
-  const RetrievalData& known;
+  const RetrievalData& retrieval;
   const TrainOptions& options;
   std::size_t threads;
   double train_rows;

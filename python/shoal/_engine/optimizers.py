@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from shoal import _core
@@ -28,18 +28,18 @@ _NO_EFFECT_WHEN_OFF = ("momentum", "dampening", "nesterov", "lr_decay", "amsgrad
 class TrainingConfig:
     """The arguments of a `NeuralNetTrainer` that say how the weights are updated, and on which kind of device."""
 
-    loss_fn: Any
-    optimizer: Any
-    optimizer_args: Mapping[str, Any]
-    sparse_optimizer: Any
-    sparse_optimizer_args: Mapping[str, Any]
-    scheduler: Any
-    scheduler_args: Mapping[str, Any]
-    scheduler_interval: str | None
+    loss_fn: Any = None
+    optimizer: Any = None
+    optimizer_args: Mapping[str, Any] = field(default_factory=dict)
+    sparse_optimizer: Any = None
+    sparse_optimizer_args: Mapping[str, Any] = field(default_factory=dict)
+    scheduler: Any = None
+    scheduler_args: Mapping[str, Any] = field(default_factory=dict)
+    scheduler_interval: str | None = None
     """None means that the user has not chosen, and the scheduler advances after each epoch."""
-    device: str | None
+    device: str | None = None
     """The kind of device that each worker gets one of, such as "cuda". None means the host's cores."""
-    precision: str
+    precision: str = "fp32"
     compile: bool | str | None = None
     """Whether the engine is to train the user's module: True, False, "auto", or None for a hint in place of that."""
 

@@ -51,7 +51,7 @@ def choose_builtin(
     """Returns the engine's adapter, or the twin's if the engine lacks a feature. It fills in the model's `options`."""
     options.model = model._options()
     if (options.model.task == _core.RETRIEVAL_TASK) != isinstance(model, TwoTower):
-        raise InputError('task="retrieval" and the model TwoTower go only with each other.')
+        raise InputError('task="retrieval" and the model TwoTower go only with each other, in a NeuralNetTrainer.')
     if isinstance(model, TwoTower) and config.loss_fn is not None:
         raise InputError("loss_fn does not apply to TwoTower, whose loss is a sampled softmax.")
     parts = _optimizers_by_part(config, model)
@@ -155,19 +155,19 @@ def choose_own(
 ) -> ModelAdapter:
     """Returns the adapter that trains the user's own module. A search may have captured its `graph` already."""
     if config.compile is not True:
-        _check_for_torch(config, options, "with your own module")
+        _check_for_torch(config, options, "with your own module", may_capture=config.compile == "auto")
 
     from shoal._frontends.capture_adapter import CaptureAdapter
 
     return CaptureAdapter(module, params, config, sets, options, graph)
 
 
-def _check_for_torch(config: TrainingConfig, options: _core.TrainOptions, case: str) -> None:
+def _check_for_torch(config: TrainingConfig, options: _core.TrainOptions, case: str, may_capture: bool = False) -> None:
     """Refuses the arguments that have no effect when PyTorch trains. `case` tells the user why PyTorch does."""
     strategy = options.strategy
     may_move_tables = strategy.servers or strategy.sparse not in (None, _core.Strategy.ALL_REDUCE)
     may_move_tables = may_move_tables or "torchrec" in sys.modules
     if options.precision is not _core.Precision.FP32:
         raise InputError(f"on CPUs, precision applies only where the engine trains the model, and not {case}.")
-    if config.has_sparse_optimizer and not may_move_tables:
+    if config.has_sparse_optimizer and not may_move_tables and not may_capture:
         raise InputError(f"{case}, sparse_optimizer applies only if a strategy moves the tables to shards or servers.")

@@ -136,6 +136,8 @@ class BuiltinModel(Model):
         assert ranker is None or isinstance(ranker, BuiltinModel)
         reading = {name: value for name, value in reading.items() if name not in ("join", "history_from")}
         ids = self._engine.id_columns if self._is_for_retrieval else (options.user, options.item)
+        if choice.exclude is not None and _as_rows(choice.exclude, "item") is not choice.exclude:
+            raise InputError("exclude must be a log with the columns of both ids, but is a list of ids.")
         others = _as_rows(choice.items, ids[1]), choice.exclude
         items, exclude = (None if each is None else self._open(each, reading) for each in others)
         source = self._open(_as_rows(users, ids[0]), reading)
@@ -199,7 +201,7 @@ def _as_rows(data: Any, column: str) -> Any:
     """Returns a list, an array or a series of ids as a table with that column. A list of existing paths stays one."""
     is_flat = getattr(data, "ndim", None) == 1 and not getattr(getattr(data, "dtype", None), "names", None)
     if isinstance(data, list | tuple | range | set):
-        is_flat = all(isinstance(each, str | numbers.Number) for each in data)
+        is_flat = all(isinstance(each, str | numbers.Number | None) for each in data)
         is_flat &= not any(
             isinstance(each, str) and (os.path.isfile(each) or _core.is_url(each)) for each in list(data)[:1]
         )

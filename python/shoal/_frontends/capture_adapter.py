@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -12,9 +13,10 @@ from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig
 from shoal._frontends.captured_model import CapturedModel
-from shoal.torch._capture.capture import Capture, penalties_of
-from shoal.torch._capture.comparison import ROWS_TO_COMPARE, Comparison, GradientError, with_noisy_weights
+from shoal.torch._capture.capture import Capture
+from shoal.torch._capture.comparison import ROWS_TO_COMPARE, compare_for_training
 from shoal.torch._capture.lowering import Lowered
+from shoal.torch._capture.penalties import penalties_of
 from shoal.torch._capture.program import CaptureError
 from shoal.torch._capture.training import check_losses, differences, engine_optimizers
 from shoal.torch._engine.adapter import ModuleAdapter
@@ -52,7 +54,8 @@ class CaptureAdapter(ModuleAdapter):
         builder, numbering = self._number_ids(run, data)
         try:
             with on_one_thread():
-                return self._capture_for(builder).lower(penalties_of(self._module), numbering.seen)
+                capture = self._capture_for(builder)
+                return capture.lower(penalties_of(capture), numbering.seen)
         except CaptureError:
             return None
 
@@ -79,7 +82,7 @@ class CaptureAdapter(ModuleAdapter):
             reason = str(error.about(self._name))
         # Only the first host has compared the graph with the module.
         if reason := run.broadcast(reason.encode(errors="replace")).decode() or reason:
-            self._training, warnings = None, []
+            self._training, warnings = None, self._leave_tables_to_torch(run)
         if is_first_time and run.rank == 0:
             observer.log(
                 f"compile  {reason} PyTorch trains it."
@@ -88,6 +91,13 @@ class CaptureAdapter(ModuleAdapter):
             )
             for each in warnings:
                 observer.log(each, True)
+
+    def _leave_tables_to_torch(self, run: _core.Run) -> list[str]:
+        """Drops an optimizer of the tables that only the engine would have used, and returns the warning of that."""
+        if not self._config.has_sparse_optimizer or run.sparse_strategy != _core.Strategy.ALL_REDUCE:
+            return []
+        self._config = dataclasses.replace(self._config, sparse_optimizer=None, sparse_optimizer_args={})
+        return ["sparse_optimizer has no effect, because PyTorch trains the module, and its optimizer the tables."]
 
     def _fit(
         self, run: _core.Run, data: _core.TrainingData, builder: ArgumentBuilder, observer: Observer
@@ -122,7 +132,7 @@ class CaptureAdapter(ModuleAdapter):
             if not observer.watches_steps:
                 self._capture_for(builder).lower({}, None)
                 observer.log(
-                    "hint     the engine has all that this module needs, and trains it faster with compile=True"
+                    "hint     the engine has all of this module's operators, and may train it faster with compile=True"
                 )
         except CaptureError:
             pass
@@ -139,7 +149,7 @@ class CaptureAdapter(ModuleAdapter):
         if observer.watches_steps and self._config.compile == "auto":
             raise CaptureError("a callback has on_step_end, which would get neither the module nor its optimizer")
         capture, shared = self._capture_for(builder), self._lowered
-        lowered = shared or capture.lower(penalties_of(self._module), seen)
+        lowered = shared or capture.lower(penalties_of(capture), seen)
         try:
             model = capture.model(lowered, seen)
             warnings = differences(lowered, run.options, self._config.has_sparse_optimizer)
@@ -147,6 +157,7 @@ class CaptureAdapter(ModuleAdapter):
         except CaptureError:
             if shared is None:
                 raise
+            # The search's graph does not fit this trial's module, which gets its own.
             self._lowered = None
             return self._prepare_training(run, data, builder, seen, observer)
         description = {
@@ -166,14 +177,7 @@ def _compare(
     loop = _core.LoopOptions()
     loop.batch_size = ROWS_TO_COMPARE
     batch = data.batch(capture.builder.inputs, loop, 1, 0)
-    comparison = Comparison(capture, model, batch)
-    try:
-        comparison.in_training()
-    except GradientError:
-        noisy = with_noisy_weights(capture)
-        Comparison(noisy, noisy.model(lowered, seen), batch).in_training()
-    comparison.in_prediction()
-    if not comparison.is_saturated:
+    if not compare_for_training(capture, model, batch, lambda other: other.model(lowered, seen)):
         return []
     return [
         "some of the module's first probabilities round to 0 or 1. PyTorch's binary cross-entropy learns little from"

@@ -54,7 +54,7 @@ class FittedCapture(FittedModule):
             raise CaptureError("skorch's callbacks need PyTorch")
         device = "cuda" if plan.use_gpu else None
         engine_optimizers(
-            TrainingConfig(None, plan.optimizer, plan.optimizer_args, None, {}, None, {}, None, device, "fp32")
+            TrainingConfig(optimizer=plan.optimizer, optimizer_args=plan.optimizer_args, device=device)
         )
         inputs = self._network.inputs(plan.X)
         module = _FromColumns(self._network, inputs, _column_names(plan.X, inputs))

@@ -1,6 +1,7 @@
 """Capturing never changes a model silently. It names what it cannot take, and says what will differ."""
 
 import inspect
+import random
 import re
 
 import pytest
@@ -23,6 +24,7 @@ class Around(Net):
         super().__init__()
         self.function, self.recurrent, self.kernel = function, nn.GRU(1, 1), nn.Conv1d(1, 1, 3, padding=1)
         self.register_buffer("calls", torch.zeros(1))
+        self.gate, self.steps = nn.Parameter(torch.zeros(1)), 0
 
     def forward(self, dense, user, item_id):
         return self.function(self, super().forward(dense, user, item_id))
@@ -38,6 +40,11 @@ class Reversed(torch.autograd.Function):
         return -gradient
 
 
+def count_step(net):
+    net.steps += 1
+    return net.steps
+
+
 AT_A_LINE = {
     "the data decides a branch": lambda net, x: x if x.flatten()[0] > 0 else -x,
     "the data decides a branch or a Python number": lambda net, x: x * x.tolist()[0][0],
@@ -49,6 +56,8 @@ AT_A_LINE = {
     "it draws random numbers other than those of plain dropout": lambda net, x: x + torch.randn_like(x),
     "it changes calls": lambda net, x: x + net.calls.add_(1),
     "it converts values to torch.bfloat16": lambda net, x: x.bfloat16().float(),
+    "it calls other functions in eval mode": lambda net, x: x if net.training else x.clamp(-50, 50),
+    "a trial call raised ZeroDivisionError": lambda net, x: x * (1 // (len(x) != 127)),
 }
 FOUND_BY_COMPARING = {
     "the graph's outputs differ from its own by .* in training": lambda net, x: x * len(x),
@@ -56,6 +65,10 @@ FOUND_BY_COMPARING = {
     "the graph's gradient of user.weight differs": lambda net, x: Reversed.apply(x),
     "it does not treat all rows alike": lambda net, x: x * torch.arange(len(x))[:, None],
     "the graph's outputs differ": lambda net, x: x.flip(0),
+    "it draws random numbers from Python or NumPy": lambda net, x: x if random.random() < 0.999 else -x,
+    "each call changes its attribute steps": lambda net, x: x * (1 if count_step(net) < 100 else 2),
+    "user.weight is both a table that ids look up and the weights": lambda net, x: x * net.user.weight[1, 0],
+    "the graph's gradient of .* differs": lambda net, x: Reversed.apply(x) * net.gate,
 }
 
 
@@ -182,3 +195,30 @@ def test_a_table_that_is_too_small_is_named():
     module.user = nn.Embedding(5, 3)
     with pytest.raises(shoal.InputError, match=r"ids of 'user' have indices beyond the 5 rows of user\.weight"):
         make_trainer(module, compile=True, **SGD).run()
+
+
+def test_a_hook_on_a_gradient_is_refused():
+    module = Net()
+    module.user.weight.register_hook(lambda gradient: gradient.clamp(-10, 10))
+    with pytest.raises(shoal.InputError, match=r"user\.weight has a hook on its gradient"):
+        make_trainer(module, compile=True, **SGD).run()
+
+
+def test_a_penalty_on_what_forward_computed_is_refused():
+    class Active(Net):
+        def forward(self, dense, user, item_id):
+            self.vectors = self.user(user)
+            return super().forward(dense, user, item_id)
+
+        def get_regularization_loss(self):
+            return self.vectors.square().mean()
+
+    with pytest.raises(shoal.InputError, match=r"a term for user\.weight other than the sum of its squares"):
+        make_trainer(Active, compile=True, **SGD).run()
+
+
+def test_auto_takes_a_sparse_optimizer_and_says_if_pytorch_passes_it_over():
+    arguments = {"compile": "auto", "sparse_optimizer": "adagrad"}
+    assert "captured" in repr(make_trainer(Net, **arguments).run().model)
+    with pytest.warns(shoal.ShoalWarning, match="sparse_optimizer has no effect"):
+        assert "captured" not in repr(make_trainer(Around(lambda net, x: x.cumsum(1)), **arguments).run().model)

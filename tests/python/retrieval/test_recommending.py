@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from choices import ITEMS, USERS, make_log, make_retriever, plain_metrics, plain_top, tops_in
+from choices import FLAGS, ITEMS, USERS, make_log, make_retriever, make_sequences, plain_metrics, plain_top, tops_in
 from modules import Net, make_trainer
 from shoal.model.ctr import DeepFM
 from support import SHOAL, command, command_json, write
@@ -137,6 +137,31 @@ def test_a_user_who_is_named_twice_gets_one_list(model):
     assert list(model.recommend(TEST, 1)["user"]) == list(TEST["user"].unique())
 
 
+def test_a_log_gives_each_user_one_list_from_the_whole_history():
+    log = make_sequences(60)
+    model = make_retriever(log, {"history": "item:user", "time_column": "day"}, epochs=1).run().model
+    assert tops_in(model.recommend(log, 3)) == tops_in(model.recommend(log["user"].unique(), 3))
+    with pytest.warns(shoal.ShoalWarning, match="knows nothing of 1 of 1 user, so they get a new user's items"):
+        model.recommend(["stranger"])
+
+
+def test_the_first_of_a_users_different_rows_counts():
+    model = make_retriever(LOG.merge(USERS), {"user_columns": ["user", "club"]}).run().model
+    with pytest.warns(shoal.ShoalWarning, match="the rows of 1 of 2 users differ"):
+        found = model.recommend({"user": ["u1", "u2", "u1"], "club": ["c1", "c2", "c3"]}, 3)
+    assert tops_in(found) == tops_in(model.recommend(USERS[1:3], 3))
+
+
+def test_a_column_that_may_be_the_items_is_not_taken_from_a_log_silently(model, ranker):
+    with pytest.warns(shoal.ShoalWarning, match="a user's rows differ in age, which the ranking model takes"):
+        assert len(model.recommend(TEST.assign(age=TEST.index), 1, rank_with=ranker)["user"]) == TEST["user"].nunique()
+
+
+def test_exclusions_of_other_users_draw_a_warning(model):
+    with pytest.warns(shoal.ShoalWarning, match="has none of the users, so nothing is excluded"):
+        model.recommend(KNOWN, exclude={"user": ["stranger"], "item": ["i1"]})
+
+
 def test_an_unknown_user_gets_the_most_frequent_items(model):
     with pytest.warns(shoal.ShoalWarning, match="knows nothing of 1 of 2 users, so they get the most frequent"):
         found = model.recommend(["stranger", "u1"], 3, exclude={"user": ["stranger"], "item": [LOG["item"].mode()[0]]})
@@ -152,7 +177,8 @@ def test_a_user_who_has_seen_everything_gets_nothing(model):
 def test_only_the_given_items_are_chosen_from(model):
     given = ["i8", "i1", "i2", "i8", "new"]
     scores = all_scores(model).assign(new=0.0)
-    assert tops_in(model.recommend(KNOWN, 9, items=given)) == plain_top(scores[["i8", "i1", "i2", "new"]], 9)
+    with pytest.warns(shoal.ShoalWarning, match="knows nothing of 1 of 4 items"):
+        assert tops_in(model.recommend(KNOWN, 9, items=given)) == plain_top(scores[["i8", "i1", "i2", "new"]], 9)
 
 
 def test_a_newer_table_of_items_changes_the_catalogue():
@@ -161,6 +187,8 @@ def test_a_newer_table_of_items_changes_the_catalogue():
     found = pd.DataFrame(model.recommend(KNOWN, 3, join={"item": newer}))
     np.testing.assert_allclose(found["score"], model.predict(found[["user", "item"]], join={"item": newer}), atol=1e-6)
     assert tops_in(found) != tops_in(model.recommend(KNOWN, 3))
+    with pytest.warns(shoal.ShoalWarning, match="the key in column .?item.? is missing from .* in 89 of 90 rows"):
+        model.recommend(KNOWN, 3, join={"item": newer[:1]})
 
 
 def scores_of(ranker, pairs):
@@ -215,6 +243,9 @@ def test_ids_stay_text_in_the_csv():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("recommend model ids.txt", "is not a header but an id, pass --no-header"),
+        ("recommend model users.csv --out top.parquet", "written as CSV"),
+        ("train log.csv --task retrieval --user user --item item --select auc", "hit_rate"),
         ("recommend model users.csv --top 0", "--top must be at least 1"),
         ("recommend model items.csv", "items.csv: lacks the column user"),
         ("recommend model users.csv --items users.csv", "users.csv: lacks the column item"),
@@ -238,6 +269,7 @@ def test_ids_stay_text_in_the_csv():
 def test_wrong_input_is_named(ranker, line, message):
     ranker.save("ranker")
     write("none.csv", "user,item\n")
+    write("ids.txt", "u1\nu2\n")
     assert message in command(*line.split(), status=2).stderr
 
 
@@ -252,3 +284,11 @@ def test_a_module_must_be_captured_first(model):
     found = pd.DataFrame(shoal.capture(module).recommend(users, 8, items=items))
     pairs = found.assign(item_id=found["item"].astype(int)).merge(users).merge(items)
     np.testing.assert_allclose(pairs["score"], module.predict(pairs).ravel(), atol=1e-5)
+
+
+@pytest.mark.usefixtures("_files")
+@pytest.mark.parametrize(("flag", "value"), [("--lr", 0.5), ("--activation", "tanh"), ("--l2-deep", 0.1)])
+def test_a_flag_for_layers_draws_a_warning_where_there_are_none(flag, value):
+    line = ("train", "log.csv", *FLAGS, "--epochs", 1, flag, value)
+    assert f"{flag} has no effect" in command(*line).stderr
+    assert "no effect" not in command(*line, "--tower", 4).stderr

@@ -48,11 +48,12 @@ RULES: dict[str, _Rule] = {
     "logical_and": lambda a, b: _not(_not(a) + _not(b)),
     "logical_or": lambda a, b: _not(_not(a) * _not(b)),
     "masked_fill": lambda x, mask, value: where(mask, x.like(value), x),
-    "maximum": lambda a, b: where(a.compare("greater", b), a, b),
-    "minimum": lambda a, b: where(a.compare("greater", b), b, a),
+    "minimum": lambda a, b: -maximum(-a, -b),
     "clamp_min": lambda x, least: clamp(x, least),
     "clamp_max": lambda x, most: clamp(x, None, most),
     "hardtanh": lambda x, least=-1, most=1: clamp(x, least, most),
+    "celu": lambda x, alpha=1: elu(x, alpha, 1, 1 / alpha),
+    "log_sigmoid_forward": lambda x: (-(-x).apply("softplus"), None),
     "hardsigmoid": lambda x: clamp(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * clamp(x + 3, 0, 6) / 6,
     "mish": lambda x: x * x.apply("softplus").activate("tanh"),
@@ -160,10 +161,22 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 
 
 @_rule
+def maximum(a: Value, b: Value) -> Value:
+    """Equal values share the gradient."""
+    return a.masked(RULES["gt"](a, b)) + b.masked(RULES["gt"](b, a)) + ((a + b) * 0.5).masked(RULES["eq"](a, b))
+
+
+@_rule
+def glu(x: Value, axis: int = -1) -> Value:
+    values, gates = (Value(x.program, each) for each in np.split(x.references, 2, axis))
+    return values * gates.activate("sigmoid")
+
+
+@_rule
 def clamp(x: Value, least: _Number | None = None, most: _Number | None = None) -> Value:
-    for bound, function, rule in ((least, "at-least", "maximum"), (most, "at-most", "minimum")):
+    for bound, function, is_beyond in ((least, "at-least", "lt"), (most, "at-most", "gt")):
         if isinstance(bound, Value):
-            x = RULES[rule](x, bound)
+            x = where(RULES[is_beyond](x, bound), bound, x)
         elif bound is not None and abs(bound) < _HUGE:
             x = x.apply(function, bound)
     return x
@@ -210,6 +223,12 @@ def var(x: Value, axes: Sequence[int] | None = None, correction: float | None = 
 def max_(x: Value, axis: int | None = None, keeps: bool = False) -> Value | tuple[Value, None]:
     greatest = x.reduce("max", _axes(x, axis), keeps)
     return greatest if axis is None else (greatest, None)
+
+
+@_rule
+def min_(x: Value, axis: int | None = None, keeps: bool = False) -> Value | tuple[Value, None]:
+    least = -(-x).reduce("max", _axes(x, axis), keeps)
+    return least if axis is None else (least, None)
 
 
 @_rule

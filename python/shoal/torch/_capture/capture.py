@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import json
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from shoal import _core
-from shoal._compat.torch import batch_norms_of
+from shoal._compat.torch import batch_norms_of, has_gradient_hook
 from shoal._engine.optimizers import OutputKind
 from shoal.torch._capture.lowering import Lowered, lower
+from shoal.torch._capture.origins import users_line
 from shoal.torch._capture.patterns import logits_of
-from shoal.torch._capture.program import CaptureError, Elements, Program
+from shoal.torch._capture.program import CaptureError, Elements, Program, View
 from shoal.torch._capture.tables import FROZEN, Update
 from shoal.torch._capture.tracer import Tracer
 from shoal.torch._capture.values import ROWS, Value
@@ -81,7 +82,11 @@ class Capture:
 
         tables = self._schema.tables
         numberings = [tables.index(tables[field]) for field in self._fields]
-        return lower(program, elements, self.builder.dense_width, numberings, update_of)
+        lowered = lower(program, elements, self.builder.dense_width, numberings, update_of)
+        in_layers = {own.name for own, _ in lowered.parameters.values() if isinstance(own, View)}
+        if tied := learning & in_layers & {part.name for row in lowered.rows for part in row.parts.values()}:
+            raise CaptureError(f"{min(tied)} is both a table that ids look up and the weights of a layer")
+        return lowered
 
     def model(self, lowered: Lowered, seen: _core.SeenIds | None) -> _core.Model:
         """Returns the engine's model with the module's weights. `seen` has any ids that it will be trained on."""
@@ -134,6 +139,8 @@ class Capture:
         for name, each in self.module.named_parameters():
             if each.dtype is not torch.float32 or not each.is_cpu:
                 raise CaptureError(f"{name} is {each.dtype} on {each.device}, and not float32 on the CPU")
+            if has_gradient_hook(each):
+                raise CaptureError(f"{name} has a hook on its gradient")
         if any(getattr(each, "momentum", 0) is None for each in batch_norms_of(self.module)):
             raise CaptureError("it has a batch normalization with momentum=None")
 
@@ -180,7 +187,8 @@ def trial_calls(module: nn.Module) -> Iterator[nn.Module]:
         except CaptureError:
             raise
         except Exception as error:
-            raise CaptureError(f"a trial call raised {type(error).__name__}: {str(error).rstrip('.')}") from error
+            line = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            raise CaptureError(f"a trial call raised {type(error).__name__}: {str(error).rstrip('.')}{line}") from error
 
 
 def count_indices(module: nn.Module, columns: int, call: Callable[[Any, Tensor], Any]) -> dict[int, int]:
@@ -196,32 +204,3 @@ def count_indices(module: nn.Module, columns: int, call: Callable[[Any, Tensor],
         count = len(range(part.offset, len(named_tensors(module)[part.name]), max(part.factor, 1)))
         counts[place] = min(count, counts.get(place, count))
     return dict(sorted(counts.items()))
-
-
-def penalties_of(module: nn.Module) -> dict[str, float]:
-    """Returns the factor of each parameter's squares in the module's `get_regularization_loss`, if it has one."""
-    if not hasattr(module, "get_regularization_loss"):
-        return {}
-    # The gradient at two values shows the factor, and that the penalty has no other term.
-    probe: Any = copy.deepcopy(module)
-    parameters = {name: each for name, each in probe.named_parameters() if each.requires_grad}
-    factors: dict[str, list[float]] = {name: [] for name in parameters}
-    for value in (1, -2):
-        for each in parameters.values():
-            each.detach().fill_(value)
-        with torch.enable_grad():
-            penalty = torch.as_tensor(probe.get_regularization_loss()).sum()
-        if not penalty.requires_grad:
-            return {}
-        for name, gradient in zip(
-            parameters, torch.autograd.grad(penalty, list(parameters.values()), allow_unused=True), strict=True
-        ):
-            factors[name] += (
-                [0]
-                if gradient is None or gradient.numel() == 0
-                else [float(each) / (2 * value) for each in gradient.aminmax()]
-            )
-    for name, own in factors.items():
-        if min(own) < 0 or not np.allclose(own, own[0], rtol=1e-4, atol=0):
-            raise CaptureError(f"its get_regularization_loss has a term for {name} other than the sum of its squares")
-    return {name: float(f"{own[0]:.6g}") for name, own in factors.items() if own[0]}

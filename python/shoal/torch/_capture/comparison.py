@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor
 from shoal import _core
 from shoal.torch._capture.capture import Capture, trial_calls
 from shoal.torch._capture.program import CaptureError
+from shoal.torch._capture.repeatability import check_calls_agree
 from shoal.torch._capture.tracer import without_dropout
 from shoal.torch._capture.weights import copy_to_tensors
 from shoal.torch._nn.modules import named_tensors
@@ -23,22 +26,48 @@ _OUTPUT_TOLERANCE = 1e-3
 # A unit that rounding puts on the other side of a ReLU changes one row's share of a gradient.
 _GRADIENT_TOLERANCE = 0.02
 # Some gradients are 0 but for rounding, as that of a bias before a batch normalization is.
-_NOISE = 1e-4
+_ROUNDING = 1e-4
+_NOISES = (0.3, 0.1, 0.03)
 
 
 class GradientError(CaptureError):
     """Says that the engine's gradient of a parameter differs from PyTorch's."""
 
 
-def with_noisy_weights(capture: Capture) -> Capture:
-    """Returns the capture of a copy of the module, whose weights are of an ordinary size and in no special relation.
+class _NotFiniteError(CaptureError):
+    """Says that the module's own outputs are not finite."""
 
-    First weights may leave many units at the bend of a ReLU, where rounding decides the gradient.
+
+def compare_for_training(
+    capture: Capture, model: _core.Model, batch: Any, model_of: Callable[[Capture], _core.Model]
+) -> bool:
+    """Raises unless the model will train as its module would. Returns whether that rounds a probability to 0 or 1.
+
+    First weights may leave many units at the bend of a ReLU, where rounding decides the gradient, and a layer of zeros
+    hides all before it. Then a copy with other weights is compared too, whose model `model_of` makes.
     """
-    noisy, random = copy.copy(capture), torch.Generator().manual_seed(0)
+    comparison, is_decided = Comparison(capture, model, batch), False
+    with contextlib.suppress(GradientError):
+        is_decided = comparison.in_training()
+    comparison.in_prediction(will_train=True)
+    for noise in () if is_decided else _NOISES:
+        noisy = _with_noisy_weights(capture, noise)
+        other = Comparison(noisy, model_of(noisy), batch)
+        try:
+            other.in_training()
+            other.in_prediction(will_train=True)
+            break
+        except (GradientError, _NotFiniteError):
+            if noise == _NOISES[-1]:
+                raise
+    return comparison.is_saturated
+
+
+def _with_noisy_weights(capture: Capture, noise: float) -> Capture:
+    noisy, random = copy.copy(capture), torch.Generator().manual_seed(_NOISES.index(noise))
     noisy.module = copy.deepcopy(capture.module)
     for each in noisy.module.parameters():
-        deviation = 0.3 / math.sqrt(each.shape[-1]) if each.dim() > 1 and each.numel() else 0.1
+        deviation = noise / (math.sqrt(each.shape[-1]) if each.dim() > 1 and each.numel() else 3)
         each.detach().add_(torch.randn(each.shape, generator=random), alpha=deviation)
     return noisy
 
@@ -54,12 +83,13 @@ class Comparison:
             [each.kind == "probability" for each in capture.reader.labels for _ in range(each.width)]
         )
 
-    def in_prediction(self) -> None:
+    def in_prediction(self, will_train: bool = False) -> None:
         with trial_calls(self._capture.module) as probe, torch.no_grad():
             self._compare_outputs(self._call(probe.eval()), is_training=False)
+            check_calls_agree(probe, lambda: self._call(probe), will_train)
 
-    def in_training(self) -> None:
-        """Compares all but dropout."""
+    def in_training(self) -> bool:
+        """Compares all but dropout, and returns whether all gradients that the module has had a value besides 0."""
         with trial_calls(self._capture.module) as probe, torch.enable_grad():
             with without_dropout():
                 expected = self._call(probe.train())
@@ -73,6 +103,7 @@ class Comparison:
             gradients = torch.autograd.grad(expected, list(learning.values()), factors, allow_unused=True)
         slopes = torch.where(self._is_probability, outputs * (1 - outputs), 1)
         self._compare_gradients(dict(zip(learning, gradients, strict=True)), factors * slopes)
+        return all(each is None or each.numel() == 0 or bool(each.to_dense().any()) for each in gradients)
 
     def _call(self, probe: torch.nn.Module) -> Tensor:
         return self._capture.outputs(probe, self._capture.builder.arguments(self._batch), len(self._batch.dense))
@@ -81,7 +112,7 @@ class Comparison:
         outputs = torch.from_numpy(self._model.outputs(self._batch.dense, self._batch.keys, is_training))
         outputs = torch.where(self._is_probability, outputs.sigmoid(), outputs)
         if not expected.isfinite().all():
-            raise CaptureError("its outputs are not finite")
+            raise _NotFiniteError("its outputs are not finite")
         if (self._is_probability & ((expected < 0) | (expected > 1))).any():
             raise CaptureError("its loss needs probabilities. For logits, pass loss_fn=nn.BCEWithLogitsLoss()")
         differences = (outputs - expected).abs().nan_to_num(np.inf)
@@ -100,9 +131,9 @@ class Comparison:
         }
         copy_to_tensors(self._model.gradients(self._batch.dense, self._batch.keys, of_outputs.numpy()), tensors)
         dense = {name: torch.zeros(()) if each is None else each.to_dense() for name, each in expected.items()}
-        noise = _NOISE * max(float(each.norm()) for each in dense.values())
+        rounding = _ROUNDING * max(float(each.norm()) for each in dense.values())
         for name, own in dense.items():
-            if not (tensors.get(name, 0) - own).norm() <= _GRADIENT_TOLERANCE * own.norm() + noise:
+            if not (tensors.get(name, 0) - own).norm() <= _GRADIENT_TOLERANCE * own.norm() + rounding:
                 raise GradientError(
                     f"the graph's gradient of {name} differs from PyTorch's. A hook or a custom backward may change it"
                 )

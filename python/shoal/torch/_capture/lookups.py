@@ -29,7 +29,10 @@ def look_up(table: Argument, indices: Value) -> Value:
     rows = []
     for element in distinct:
         if (index := _whole_index(program, int(element))) is None or index.place is None:
-            raise CaptureError(f"the indices of {table.name} are not a column's ids, times or plus a constant")
+            raise CaptureError(
+                f"the indices of {table.name} are not a column's ids, times or plus a constant. A column that was read"
+                ' as numbers holds ids once "sparse_columns" names it'
+            )
         part = TablePart(table.name, math.prod(row_shape), int(index.factor), int(index.offset))
         rows.append(program.add("lookup", part.width, learns=table.tensor.requires_grad, place=index.place, part=part))
     elements = np.stack(rows)[places.ravel()]

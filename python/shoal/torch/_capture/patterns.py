@@ -77,4 +77,5 @@ def _pair_dots(program: Program, lines: Elements) -> Elements | None:
     pairs = len(vectors) * (len(vectors) - 1) // 2
     if pairs > 2 * len(lines) or (earlier == later).any():
         return None
-    return program.add("pair_dots", pairs, vectors).take(later * (later - 1) // 2 + earlier)
+    places: Elements = later * (later - 1) // 2 + earlier
+    return program.add("pair_dots", pairs, vectors)[places]

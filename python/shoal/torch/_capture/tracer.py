@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
@@ -18,11 +16,11 @@ from torch.overrides import TorchFunctionMode
 from shoal._compat.torch import intercepting_operators, writes_first_argument
 from shoal.torch._capture.aten import MOVES, RULES
 from shoal.torch._capture.memory import Argument, Memory, address_of
+from shoal.torch._capture.origins import frames_within, users_line
 from shoal.torch._capture.program import CaptureError, Program
 from shoal.torch._capture.values import Value
 from shoal.torch._nn.containers import map_tensors
 
-_OWN_CODE = tuple(os.path.dirname(str(sys.modules[name].__file__)) + os.sep for name in ("torch", "shoal"))
 _FACTORIES = {f"new_{kind}" for kind in ("zeros", "ones", "full", "empty", "empty_strided")}
 _FACTORIES |= {f"{kind}_like" for kind in ("zeros", "ones", "full", "empty")}
 _BRANCH = "the data decides a branch or a Python number"
@@ -53,7 +51,7 @@ class Tracer:
             with (
                 torch.enable_grad(),
                 sdpa_kernel(SDPBackend.MATH),
-                _FunctionWatcher(self),
+                FunctionWatcher(self._watch_function),
                 intercepting_operators(self._call),
             ):
                 result = function()
@@ -64,7 +62,7 @@ class Tracer:
             raise self._error
         return result
 
-    def watch_function(self, name: str, arguments: Sequence[Any]) -> None:
+    def _watch_function(self, name: str, arguments: Sequence[Any]) -> None:
         """Refuses those of PyTorch's functions that cannot be told from their operators."""
         if name in _RECURRENT or (name in ("tolist", "numpy", "__array__") and self._is_leaving(arguments[0])):
             with self._at_users_line():
@@ -156,27 +154,22 @@ class Tracer:
 
     def _find_origin(self) -> str:
         """Returns the innermost line that is neither PyTorch's nor Shoal's, or else the innermost layer."""
-        frame: FrameType | None = sys._getframe()
-        layer = ""
-        while frame is not None and frame is not self._outermost:
-            file, line = frame.f_code.co_filename, frame.f_lineno
-            if not file.startswith(_OWN_CODE) and file != contextlib.__file__:
-                return f", at {file}:{line}: {linecache.getline(file, line).strip()}".removesuffix(": ")
-            if not layer and frame.f_code.co_name == "forward":
-                layer = self._layers.get(id(frame.f_locals.get("self")), "")
-            frame = frame.f_back
+        if line := users_line((frame, frame.f_lineno) for frame in frames_within(self._outermost)):
+            return line
+        calls = (frame for frame in frames_within(self._outermost) if frame.f_code.co_name == "forward")
+        layer = next(filter(None, (self._layers.get(id(frame.f_locals.get("self"))) for frame in calls)), "")
         return f", in its layer {layer!r}" if layer else ""
 
 
-class _FunctionWatcher(TorchFunctionMode):
-    """Tells a tracer of each of PyTorch's functions that the module calls."""
+class FunctionWatcher(TorchFunctionMode):
+    """Within this context, `watch` gets the name and the arguments of each of PyTorch's functions that is called."""
 
-    def __init__(self, tracer: Tracer) -> None:
+    def __init__(self, watch: Callable[[str, Sequence[Any]], None]) -> None:
         super().__init__()
-        self._tracer = tracer
+        self._watch = watch
 
     def __torch_function__(self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        self._tracer.watch_function(getattr(function, "__name__", ""), args)
+        self._watch(getattr(function, "__name__", ""), args)
         return function(*args, **kwargs or {})
 
 

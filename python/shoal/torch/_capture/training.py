@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from torch import nn
+
 from shoal import _core
 from shoal._engine.optimizers import (
     NotInEngineError,
@@ -51,6 +53,8 @@ def check_losses(loss_fn: Any, labels: Sequence[str], tasks: Sequence[str]) -> N
 
 
 def _origin_of(loss: Any, task: str) -> str:
+    if isinstance(loss, nn.CrossEntropyLoss) and task != "multiclass":
+        return ' unless "task" is "multiclass" in dataset_options'
     if is_from_torch(loss):
         return f" for the task {task}"
     function = unwrap(loss)
@@ -65,12 +69,13 @@ def differences(lowered: Lowered, options: _core.TrainOptions, has_sparse_optimi
     causes = [f"its optimizer, {name}"] if name not in ("sgd", "adagrad") else []
     causes += [f"its {each}" for each in ("momentum", "weight_decay") if settings.get(each) and not causes]
     causes = [] if has_sparse_optimizer else causes
+    remedy = " To say that you want that, name a sparse_optimizer." if causes else ""
     causes += ["the module's penalty"] if any(each.l2 for each in updates) else []
     found = []
     if updates and causes:
         found.append(
             "the engine updates only the embeddings that a batch has, where PyTorch would move the others too through"
-            f" {' and '.join(causes)}."
+            f" {' and '.join(causes)}.{remedy}"
         )
     if updates and options.clip.norm is not None:
         found.append("clip_norm applies to the layers together and to each id's embeddings, and not to all at once.")
