@@ -53,9 +53,7 @@ class FittedCapture(FittedModule):
         if plan.skorch_callbacks:
             raise CaptureError("skorch's callbacks need PyTorch")
         device = "cuda" if plan.use_gpu else None
-        engine_optimizers(
-            TrainingConfig(optimizer=plan.optimizer, optimizer_args=plan.optimizer_args, device=device)
-        )
+        engine_optimizers(TrainingConfig(optimizer=plan.optimizer, optimizer_args=plan.optimizer_args, device=device))
         inputs = self._network.inputs(plan.X)
         module = _FromColumns(self._network, inputs, _column_names(plan.X, inputs))
         check_losses(module.loss, ["y"], [module.task])
