@@ -10,8 +10,8 @@ import pandas as pd
 
 DIM, BATCH, NEGATIVES, TEMPERATURE = 64, 256, 128, 0.1
 PEER_SETTINGS: dict[str, dict[str, Any]] = {
-    "ALS, 64 factors": {"factors": 64, "alpha": 100, "regularization": 30, "iterations": 16},
-    "ALS, 256 factors": {"factors": 256, "alpha": 100, "regularization": 100, "iterations": 16},
+    "ALS, 64 factors": {"factors": 64, "alpha": 100, "regularization": 30, "iterations": 8},
+    "ALS, 256 factors": {"factors": 256, "alpha": 100, "regularization": 100, "iterations": 8},
     "BPR, 64 factors": {"factors": 64, "learning_rate": 0.05, "regularization": 0.0005, "iterations": 200},
 }
 

@@ -54,8 +54,7 @@ class CaptureAdapter(ModuleAdapter):
         builder, numbering = self._number_ids(run, data)
         try:
             with on_one_thread():
-                capture = self._capture_for(builder)
-                return capture.lower(penalties_of(capture), numbering.seen)
+                return self._capture_for(builder).lower(numbering.seen, penalties_of)
         except CaptureError:
             return None
 
@@ -130,7 +129,7 @@ class CaptureAdapter(ModuleAdapter):
     def _give_hint(self, builder: ArgumentBuilder, observer: Observer) -> None:
         try:
             if not observer.watches_steps:
-                self._capture_for(builder).lower({}, None)
+                self._capture_for(builder).lower()
                 observer.log(
                     "hint     the engine has all of this module's operators, and may train it faster with compile=True"
                 )
@@ -149,7 +148,7 @@ class CaptureAdapter(ModuleAdapter):
         if observer.watches_steps and self._config.compile == "auto":
             raise CaptureError("a callback has on_step_end, which would get neither the module nor its optimizer")
         capture, shared = self._capture_for(builder), self._lowered
-        lowered = shared or capture.lower(penalties_of(capture), seen)
+        lowered = shared or capture.lower(seen, penalties_of)
         try:
             model = capture.model(lowered, seen)
             warnings = differences(lowered, run.options, self._config.has_sparse_optimizer)

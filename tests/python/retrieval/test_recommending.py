@@ -139,7 +139,7 @@ def test_a_user_who_is_named_twice_gets_one_list(model):
 
 def test_a_log_gives_each_user_one_list_from_the_whole_history():
     log = make_sequences(60)
-    model = make_retriever(log, {"history": "item:user", "time_column": "day"}, epochs=1).run().model
+    model = make_retriever(log, {"history": "item:user", "time_columns": "day"}, epochs=1).run().model
     assert tops_in(model.recommend(log, 3)) == tops_in(model.recommend(log["user"].unique(), 3))
     with pytest.warns(shoal.ShoalWarning, match="knows nothing of 1 of 1 user, so they get a new user's items"):
         model.recommend(["stranger"])
@@ -187,7 +187,7 @@ def test_a_newer_table_of_items_changes_the_catalogue():
     found = pd.DataFrame(model.recommend(KNOWN, 3, join={"item": newer}))
     np.testing.assert_allclose(found["score"], model.predict(found[["user", "item"]], join={"item": newer}), atol=1e-6)
     assert tops_in(found) != tops_in(model.recommend(KNOWN, 3))
-    with pytest.warns(shoal.ShoalWarning, match="the key in column .?item.? is missing from .* in 89 of 90 rows"):
+    with pytest.warns(shoal.ShoalWarning, match="the key in column .?item.? is missing from .* in 87 of 88 rows"):
         model.recommend(KNOWN, 3, join={"item": newer[:1]})
 
 

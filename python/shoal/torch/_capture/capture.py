@@ -47,12 +47,15 @@ class Capture:
         self._fields = [field for field, slots in enumerate(schema.slots) for _ in range(slots)]
         """The field of each place in a row whose lists are padded."""
 
-    def lower(self, penalties: Mapping[str, float], seen: _core.SeenIds | None) -> Lowered:
+    def lower(
+        self, seen: _core.SeenIds | None = None, penalties_of: Callable[[Capture], Mapping[str, float]] | None = None
+    ) -> Lowered:
         """Traces the module and returns its graph.
 
         Args:
-            penalties: For some parameters, the factor of their squares in the loss.
             seen: The ids that the graph will be trained on, if any.
+            penalties_of: Gives, for some parameters, the factor of their squares in the loss. It is called after the
+                trace, which has the better reasons for a module that cannot be captured.
         """
         self._check_module()
         indices_of = functools.cache(lambda field: seen.indices(self.builder.inputs, field) if seen else ())
@@ -76,6 +79,7 @@ class Capture:
             elif label.task == "multiclass" and program.source(elements[label.places], "softmax"):
                 raise CaptureError("a multi-class label needs logits, and it ends in a softmax")
         learning = {name for name, each in self.module.named_parameters() if each.requires_grad}
+        penalties = penalties_of(self) if penalties_of else {}
 
         def update_of(name: str) -> Update:
             return Update(penalties.get(name, 0)) if name in learning else FROZEN

@@ -19,7 +19,7 @@ def convert(model: Any) -> _core.Model:
     """Takes a `ModuleModel`. There is no data, so the comparison with PyTorch is on made-up rows."""
     capture = Capture(model._module, model._builder, as_list(model._kind))
     try:
-        lowered = capture.lower({}, None)
+        lowered = capture.lower()
         converted = capture.model(lowered, None)
         Comparison(capture, converted, _made_up_batch(capture, converted, lowered)).in_prediction()
     except CaptureError as error:
