@@ -33,7 +33,7 @@ include(cmake/Unity.cmake)
 
 # The layers, lowest first. Each includes only those before it.
 set(SHOAL_LAYERS base graph options kernels operators data files optim embedding prepare model state device comm
-                 server strategy train recommend cluster api tune report)
+                 server strategy train recommend serving cluster api tune report)
 list(TRANSFORM SHOAL_LAYERS REPLACE "(.+)" "src/\\1/*.cpp" OUTPUT_VARIABLE engine_patterns)
 file(GLOB engine_sources CONFIGURE_DEPENDS ${engine_patterns})
 add_library(shoal_engine STATIC ${engine_sources})

@@ -26,6 +26,7 @@ find_path(ZSTD_INCLUDE_DIR zstd.h REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(DATE_INCLUDE_DIR date/date.h REQUIRED)
+find_path(BEAST_INCLUDE_DIR boost/beast/http.hpp REQUIRED)
 find_path(GLOO_INCLUDE_DIR gloo/transport/context.h REQUIRED)
 find_library(GLOO_LIBRARY gloo REQUIRED)
 find_path(ZMQ_INCLUDE_DIR zmq.h REQUIRED)
@@ -36,7 +37,7 @@ find_library(SODIUM_LIBRARY sodium REQUIRED)
 add_library(shoal_dependencies INTERFACE)
 target_include_directories(shoal_dependencies SYSTEM INTERFACE
   ${DNNL_INCLUDE_DIR} ${ISAL_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR} ${GLOO_INCLUDE_DIR} ${ZMQ_INCLUDE_DIR}
-  ${SODIUM_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR} ${DATE_INCLUDE_DIR})
+  ${SODIUM_INCLUDE_DIR} ${ZSTD_INCLUDE_DIR} ${DATE_INCLUDE_DIR} ${BEAST_INCLUDE_DIR})
 # Of OpenMP, only the runtime: Shoal calls it to keep oneDNN on one thread.
 target_link_libraries(shoal_dependencies INTERFACE
   Threads::Threads fmt::fmt hwy::hwy FastFloat::fast_float nlohmann_json::nlohmann_json simdjson::simdjson

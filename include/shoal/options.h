@@ -284,6 +284,11 @@ struct TrainOptions {
   /// A table row shrinks by this share of its weights for each epoch's worth of steps in which no batch has it.
   double rare_decay = 0;
   std::string device = "cpu";  ///< Or "cuda", which gives each worker a GPU.
+
+  /// Trains without end on `data`, which is a folder that gains files or a pipe, and publishes the model to `out`.
+  bool follow = false;
+  double publish_seconds = 1;    ///< The least time between two publications.
+  std::int64_t window = 50'000;  ///< The metrics of a publication are of about so many of the latest rows.
 };
 
 /// Says how a trained model reads and scores rows, for predictions, metrics and exports.
@@ -319,6 +324,21 @@ struct PredictOptions {
   /// For a ranking model alone, these columns name the users and the items. Empty: the first of their files.
   std::string user{};
   std::string item{};
+};
+
+/// Says where `serve` listens, and the limits of its requests.
+struct ServeOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;  ///< 0 takes a free one.
+  /// Clients must send this as a bearer token. Empty: that of the variable SHOAL_TOKEN, or none, which only loopback
+  /// allows.
+  std::string token{};
+  std::string name{};            ///< The model's name in the paths of the inference protocol. Empty: any will do.
+  std::optional<int> threads{};  ///< Unset: one for each core that this process may use.
+  int max_rows = 10'000;
+  std::uint64_t max_body = 8U << 20U;  ///< In bytes.
+  int max_connections = 1000;
+  double timeout = 10;  ///< Seconds in which a request must arrive once it has begun, and its answer be taken.
 };
 
 /// Says how `inspect` reads the data whose columns it describes.

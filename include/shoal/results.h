@@ -97,6 +97,17 @@ struct EpochRecord {
   std::optional<Metrics> valid;
 };
 
+/// What a run that follows a stream has made available to servers: a whole model, or an update with the rows that
+/// changed.
+struct Publication {
+  std::uint64_t step = 0;
+  std::uint64_t rows = 0;        ///< The rows trained on since the start of the run.
+  std::uint64_t table_rows = 0;  ///< The table rows that were written.
+  std::uint64_t bytes = 0;
+  bool is_whole = false;
+  Metrics window;  ///< These are of the latest rows, each scored before it was trained on.
+};
+
 /// Why a run ended: it took all its steps, validation stopped improving, or a callback asked.
 enum class StopReason { kFinished, kEarlyStopping, kCallback };
 

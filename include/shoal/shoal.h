@@ -23,12 +23,18 @@ namespace shoal {
 struct FrozenModel;
 class RowPredictor;
 
+/// The text of one value of a row, with the name of its column. It borrows both.
+struct Cell {
+  std::string_view column;
+  std::string_view text;
+};
+
 /// A trained model with its columns and preprocessing. Copies are cheap, and any number of threads may use
 /// one at once. Wherever `data` is asked for, it holds files, folders or globs.
 class SHOAL_API Model {
  public:
-  /// Opens a run folder or a model folder. A table of over 256 MiB is mapped from disk, and scoring throws if its files
-  /// are written over.
+  /// Opens a run folder or a model folder. A table of over 256 MiB is mapped from disk without being read, and scoring
+  /// throws if it meets a damaged row, or if the files are written over.
   static Model load(const std::string& folder);
   /// Writes a model folder, all or nothing. `overwrite` lets it replace another model, and nothing else.
   void save(const std::string& folder, bool overwrite = false) const;
@@ -76,6 +82,13 @@ class SHOAL_API Model {
   float predict_row(const std::vector<std::string_view>& cells, const Context& context = {}) const;
   /// Does the same for a model with any number of `outputs`. `predict_row` throws if there are several.
   std::vector<float> predict_row_outputs(const std::vector<std::string_view>& cells, const Context& context = {}) const;
+  /// Scores a few rows on this thread, and returns a number for each row and each of `outputs`. All rows have the
+  /// `shared` cells, such as those of one user, and what depends only on those is computed once.
+  std::vector<float> predict_rows(const std::vector<std::vector<Cell>>& rows, const std::vector<Cell>& shared = {},
+                                  const Context& context = {}) const;
+
+  /// Returns this model with its embedding tables in int8, in which they take about a third of the room.
+  Model quantize() const;
 
   /// Writes a column's ids and their embeddings as CSV, and returns their number. Ids are known from training with
   /// `keep_ids`, and from `data`. For the user or the item of a retrieval model, it writes the tower's vectors: those
@@ -86,6 +99,8 @@ class SHOAL_API Model {
 
   /// Returns the number of ids that have a row of their own in the embedding table.
   std::uint64_t table_rows() const;
+  /// Returns the room that those rows take, with their keys.
+  std::uint64_t table_bytes() const;
 
   /// This constructor is not public: only Shoal's own front ends use it.
   explicit Model(std::shared_ptr<const FrozenModel> frozen);
@@ -109,6 +124,10 @@ struct TrainResult {
 /// callbacks and writes the folder.
 SHOAL_API TrainResult train(const TrainOptions& options, const std::vector<Callback*>& callbacks = {},
                             const Context& context = {});
+
+/// Answers HTTP requests with the latest model in a run folder or a model folder. When the context cancels it, it
+/// answers the requests that have begun, and returns.
+SHOAL_API void serve(const std::string& folder, const ServeOptions& options = {}, const Context& context = {});
 
 /// Reports what `train` would read from `data`.
 SHOAL_API DataReport inspect(const std::vector<std::string>& data, const InspectOptions& options = {},

@@ -25,6 +25,7 @@ from shoal._frontends.dummy_trainer import DummyTrainer
 from shoal._frontends.loading import load
 from shoal._frontends.predictor import BatchPredictor
 from shoal._frontends.results import Result, Results
+from shoal._frontends.serving import serve
 from shoal._runtime.scaling import ScalingConfig
 from shoal.callbacks import Callback
 from shoal.environ import environ_validate
@@ -62,6 +63,7 @@ __all__ = [
     "model",
     "optimizer",
     "preprocessing",
+    "serve",
     "train",
     "tune",
     "util",
@@ -70,7 +72,7 @@ __all__ = [
 __version__: str = _core.version()
 _old_pickles.install()
 
-_LAZY_MODULES = ("lightning", "sklearn", "torch", "transformers", "tune")
+_LAZY_MODULES = ("lightning", "mlflow", "sklearn", "torch", "transformers", "tune")
 _LAZY_CLASSES = {
     "DataParallelTrainer": "shoal._frontends.function.trainers",
     "StepTrainer": "shoal._frontends.step.trainer",
@@ -80,6 +82,7 @@ _LAZY_CLASSES = {
 
 if TYPE_CHECKING:
     from shoal import lightning as lightning
+    from shoal import mlflow as mlflow
     from shoal import sklearn as sklearn
     from shoal import torch as torch
     from shoal import transformers as transformers

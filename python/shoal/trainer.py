@@ -251,6 +251,8 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             multi_runs: Enscale's way to train several times in turn. Each dict changes this trainer's arguments for
                 one run, which starts from the weights of the run before. The result is then a list.
         """
+        if self._options.follow and (current_cluster() or _core.is_url(self._options.out)):
+            raise InputError("follow=True trains on this machine, so it takes no cluster, and no URL for out.")
         if multi_runs is not None:
             return run_in_turn(type(self), self._arguments(), multi_runs, checkpoint)
         with self._new_run() as (options, callbacks):
@@ -267,7 +269,9 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
             callbacks.show_profile(report.get("profile"), report.pop(TRACES))
         model._with_mappers_of(self._sets.preprocessor, "the model")
         activity = report.pop(ACTIVITY)
-        return Results(model, report["history"], report["best"], report, callbacks.log_dir, activity)
+        results = Results(model, report["history"], report["best"], report, callbacks.log_dir, activity)
+        callbacks.finish(results)
+        return results
 
     def batches(self, epoch: int = 1) -> Iterator[tuple[dict[str, Any], Any]]:
         """Yields the training batches of an epoch, whole, as pairs of `forward`'s keyword arguments and the labels.

@@ -86,10 +86,8 @@ class PredictionWriter {
   }
 
   void add_head(const Head& head, std::span<const float> values) {
-    if (head.task == Task::kMulticlass) {
-      const auto likeliest = static_cast<std::size_t>(std::ranges::max_element(values) - values.begin());
-      add_cell(std::isnan(values[0]) ? std::string_view() : head.classes[likeliest]);
-    }
+    if (head.task == Task::kMulticlass)
+      add_cell(std::isnan(values[0]) ? std::string_view() : head.classes[likeliest_class(values)]);
     for (const float value : values)
       fmt::format_to(std::back_inserter(csv_.text), FMT_COMPILE("{},"), std::isnan(value) ? NAN : value);
   }
@@ -293,6 +291,21 @@ std::vector<float> Model::predict_row_outputs(const std::vector<std::string_view
   return predictions;
 }
 
+std::vector<float> Model::predict_rows(const std::vector<std::vector<Cell>>& rows, const std::vector<Cell>& shared,
+                                       const Context& context) const {
+  RowRequest request{.origin = "the request"};
+  for (const auto& [column, text] : shared) rows_->add_cell(request, true, column, text);
+  for (const std::vector<Cell>& row : rows) {
+    for (const auto& [column, text] : row) rows_->add_cell(request, false, column, text);
+    request.end_row();
+  }
+  std::vector<float> predictions(rows.size() * rows_->outputs());
+  rows_->predict(request, predictions, context);
+  return predictions;
+}
+
+Model Model::quantize() const { return Model(std::make_shared<FrozenModel>(frozen_->quantized())); }
+
 std::uint64_t Model::export_vectors(const std::string& column, const std::string& out,
                                     const std::vector<std::string>& data, const PredictOptions& options,
                                     const Context& context) const {
@@ -326,5 +339,7 @@ std::uint64_t Model::export_vectors(const std::string& column, const std::string
 }
 
 std::uint64_t Model::table_rows() const { return frozen_->table_rows(); }
+
+std::uint64_t Model::table_bytes() const { return frozen_->table_bytes(); }
 
 }  // namespace shoal

@@ -5,6 +5,7 @@
 #include "api/announcements.h"
 #include "api/retrieval_settings.h"
 #include "api/starting_point.h"
+#include "api/stream_settings.h"
 #include "base/report.h"
 #include "base/text.h"
 #include "cluster/distributed_executor.h"
@@ -29,7 +30,7 @@ std::optional<Launch> launch_of(const Run::Setup& setup) {
 Run::Run(const TrainOptions& options, const Setup& setup, Context context)
     : setup_(setup),
       has_default_rates_(setup.is_builtin && has_default_rates(options)),
-      awaits_choice_(options.model.name == kAutoModel),
+      awaits_choice_(options.model.name == kAutoModel && !options.follow),
       given_flags_(given_or_changed_flags(options)),
       options_(resolve_options(options, setup.has_valid_source)),
       report_{.workers = setup.restart_history.workers, .resizes = setup.restart_history.resizes} {
@@ -66,6 +67,7 @@ Run::Run(const TrainOptions& options, const Setup& setup, Context context)
       options_.resume = false;
     }
     load_starting_point();
+    if (options_.follow) open_stream();
   } catch (...) {
     membership_->announce(std::current_exception());
     throw;
@@ -107,6 +109,7 @@ void Run::resolve_tables(int revision) {
     warm_->take_table_settings(options_, setup_.is_builtin, membership_->context());
     check_values(options_);  // The inherited values come from a file, which may be damaged.
   }
+  if (options_.follow && warm_) cap_stream_table(options_, warm_->model().table_rows());
   if (was_given(options_, "--evict")) require_cap_to_evict(options_.tables);
   static_cast<void>(TablePolicy(options_.tables));
   check_device_options(options_);
@@ -133,6 +136,7 @@ FrozenModel Run::blank_model(const TrainingData& data) const {
     head.mean = warm != nullptr ? warm->heads.at(i).mean : static_cast<float>(moments.mean());
     head.scale = warm != nullptr ? warm->heads.at(i).scale : static_cast<float>(deviation);
   }
+  if (resumed_heads_) blank.heads = *resumed_heads_;
   std::shared_ptr<const Dictionary> ids = data.ids;
   if (ids && ((warm != nullptr && warm->ids) || !options_.tables.vectors.empty())) {
     const auto all = std::make_shared<Dictionary>(*ids);
@@ -270,22 +274,31 @@ void Run::attempt(Exchange& exchange, Trainable& trainable, const TrainingData& 
   const auto on_restored = [&](const Position& position) {
     if (workers_before != 0 && workers_before != report_.workers)
       report_.resizes.push_back({position.steps, report_.workers});
+    if (stream_rows_) stream_rows_->restore(position.stream);
     if (hooks.on_restored) hooks.on_restored(position);
   };
+  const std::optional<FrozenModel> blank = stream_ ? std::optional(blank_model(data)) : std::nullopt;
+  const std::unique_ptr<Follower> follower = stream_ ? make_follower(*blank, exchange, trainable, data) : nullptr;
+  LocalRows train_rows = LocalRows::of(data);
+  std::function<Json()> stream_position;
+  if (follower) {
+    train_rows.staged = &follower->staged();
+    stream_position = [this] { return stream_rows_->position(); };
+  }
   SnapshotManager snapshot_manager(
       {recovery.max_restarts > 0 || recovery.min_workers, setup_.is_builtin || setup_.must_capture,
-       [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored},
+       [this] { return membership_->wants_to_grow(); }, hooks.notes, on_restored, stream_position},
       *restart_state_, exchange, trainable, membership_->interruption(), membership_->context());
-  const ReplicaRunner runner(exchange.group(), LocalRows::of(data), data.valid, options_.loop, hooks.after_step,
+  const ReplicaRunner runner(exchange.group(), train_rows, data.valid, options_.loop, hooks.after_step,
                              membership_->plan().is_fully_async() ? &exchange.access() : nullptr,
                              data.revision > kFirstRevision, count_outputs(trainable.heads()));
   LocalExecutor executor(exchange.group(), runner, trainable, options_.timeout, membership_->context(),
                          hooks.interpreter);
-  lead(executor, exchange, snapshot_manager, trainable, data, hooks);
+  lead(executor, exchange, snapshot_manager, trainable, data, hooks, follower.get());
 }
 
 void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot_manager, Trainable& trainable,
-               const TrainingData& data, const Hooks& hooks) {
+               const TrainingData& data, const Hooks& hooks, Follower* follower) {
   activity_.on_profile = hooks.on_profile;
   std::vector<Callback*> callbacks = hooks.callbacks;
   callbacks.insert(callbacks.begin(), &activity_);
@@ -296,7 +309,7 @@ void Run::lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot
     };
     report_.stop_reason =
         Loop({options_.loop, data.train_rows, data.valid_rows, LocalRows::of(data).epoch_batches(options_.loop),
-              callbacks, hooks.on_outputs, folder_.has_value(), options_.memory_limit.has_value(), note},
+              callbacks, hooks.on_outputs, folder_.has_value(), options_.memory_limit.has_value(), note, follower},
              executor, trainable, snapshot_manager, membership_->context(), restart_state_->position,
              restart_state_->cost)
             .run();
@@ -329,6 +342,7 @@ std::optional<std::string> Run::receive_result(const FolderUse& load) {
 
 void Run::close() {
   restart_state_.reset();
+  stream_rows_.reset();
   kept_ = {};
   folder_.reset();
   membership_.reset();

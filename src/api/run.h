@@ -15,8 +15,10 @@
 #include "base/process.h"
 #include "cluster/local_executor.h"
 #include "cluster/result_broadcast.h"
+#include "prepare/stream_rows.h"
 #include "prepare/training_data.h"
 #include "train/builtin_trainable.h"
+#include "train/follower.h"
 #include "train/run_folder.h"
 #include "train/snapshot_manager.h"
 
@@ -86,6 +88,11 @@ class Run {
   /// Takes rows that a run with the same `data_key` has prepared, in place of `prepare`. It needs a single host,
   /// and a model other than `auto`, whose rows depend on its choice.
   void adopt(const TrainingData& data);
+  /// For a run that follows a stream and has been resumed, this takes the place of `prepare`. It has no rows, but the
+  /// columns and the preprocessing of the model that the run has published. It is nothing for any other run.
+  std::optional<TrainingData> resume_stream();
+  /// Waits for the first rows of the stream that the run follows. They are the source to `prepare`.
+  FileSource first_rows_of_stream() { return stream_->first_rows(membership_->context()); }
   /// Returns the threads, hosts and memory limit for passes over the run's rows.
   PassContext passes(const Context& context) const;
 
@@ -148,6 +155,13 @@ class Run {
   /// Replaces the options, and works out anew the defaults and the threads that follow from them.
   void replace_options(TrainOptions options);
 
+  void open_stream();
+  /// Changes what was fitted on the first rows of a stream, so that it suits the later ones, and frees those rows.
+  void adapt_to_stream(TrainingData& data);
+  /// Returns what an attempt needs to follow the stream, or null if the run has none.
+  std::unique_ptr<Follower> make_follower(const FrozenModel& blank, Exchange& exchange, Trainable& trainable,
+                                          const TrainingData& data);
+
   /// Checks the table's options, once a warm start has added the model's. Only the first call does anything.
   void resolve_tables(int revision);
   /// Checks the columns against the checkpoint, and returns whether the learning rates are to be scaled to them.
@@ -162,7 +176,7 @@ class Run {
   void record_membership(const TrainingData& data);
   void attempt(Exchange& exchange, Trainable& trainable, const TrainingData& data, const Hooks& hooks);
   void lead(LocalExecutor& own, Exchange& exchange, SnapshotManager& snapshot_manager, Trainable& trainable,
-            const TrainingData& data, const Hooks& hooks);
+            const TrainingData& data, const Hooks& hooks, Follower* follower);
   void save(const Trainable& trainable, bool complete);
   /// Saves what a run that cannot finish has reached. A failure to save does not hide the first error.
   void save_after_failure(Trainable& trainable, bool may_checkpoint);
@@ -179,6 +193,9 @@ class Run {
   std::unique_ptr<Membership> membership_;
   std::optional<Devices> devices_;  ///< This is set if the engine trains on GPUs.
   std::optional<RunFolder> folder_;
+  std::unique_ptr<Stream> stream_;  ///< This and the next are for a run that follows a stream.
+  std::optional<StreamRows> stream_rows_;
+  std::optional<Heads> resumed_heads_;  ///< These are the heads of the model that such a run had published.
   BuiltinTrainable::KeptModel kept_;
   std::unique_ptr<RestartState> restart_state_;
   bool wants_digest_ = false;

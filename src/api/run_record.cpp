@@ -70,6 +70,9 @@ void Run::complete_report() {
   restart_state_->position.fill(report_);
   restart_state_->cost.fill(restart_state_->position, started_at_, report_);
   report_.restarts = membership_->restarts();
+  if (!stream_rows_) return;
+  report_.train_rows = restart_state_->position.rows_trained();
+  report_.skipped_rows = stream_rows_->skipped_rows();
 }
 
 void Run::save(const Trainable& trainable, bool complete) {

@@ -129,6 +129,10 @@ TrainingData Run::prepare(TrainingSources sources) {
   if (std::optional<Knots::Values> earlier = broadcast(fingerprint.knots(), membership_->hosts()))
     sources.knots = std::move(earlier);
   fingerprint.restore_time_parts(sources.schema);
+  // A stream will come to cover all hours and weekdays.
+  for (Column& column : sources.schema.columns) {
+    if (stream_ && !warm_) column.is_unused = {};
+  }
   sources.wants_digest = wants_digest_;
   // A run that only measures reading has no model that a wrong guess could harm.
   if (!sources.needs_label) sources.schema.warnings.clear();
@@ -143,6 +147,7 @@ TrainingData Run::prepare(TrainingSources sources) {
   const auto grain = static_cast<std::uint64_t>(membership_->plan().is_fully_async() ? options_.loop.batch_size : 1);
   TrainingData data = preprocess(std::move(split), sources, options_, own_passes, grain);
   if (report_.workers == 0) activity_.profile.add_reading(now() - started_at_);
+  if (stream_) adapt_to_stream(data);
   resolve_rows(data, scales_rates);
   return data;
 }
@@ -158,7 +163,7 @@ bool Run::resolve_columns(const Schema& schema, bool is_scaled) {
   const bool scales_rates =
       setup_.is_builtin &&
       membership_->hosts().join(std::vector{fingerprint.resolve_rates(has_default_rates_) ? 1 : 0})[0] == 1;
-  if (is_first()) fingerprint.require_columns(schema, is_scaled);
+  if (is_first() && !resumed_heads_) fingerprint.require_columns(schema, is_scaled);
   // A model stores the exact names of just those fields whose width is not the usual one.
   ColumnWidths& widths = options_.model.column_dims;
   widths = warm_ ? warm_->resolve_widths(widths, schema) : resolve_widths(widths, schema);

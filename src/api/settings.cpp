@@ -5,6 +5,7 @@
 #include "api/devices.h"
 #include "api/retrieval_settings.h"
 #include "api/starting_point.h"
+#include "api/stream_settings.h"
 #include "base/checks.h"
 #include "base/messages.h"
 #include "cluster/placement.h"
@@ -53,6 +54,7 @@ void resolve_ranking(TrainOptions& options, bool has_valid_source) {
 TrainOptions resolve_options(TrainOptions options, bool has_valid_source) {
   if (options.model.name == kAutoModel && !options.warm_start.empty()) options.model.name.clear();
   resolve_retrieval_model(options);
+  resolve_stream_options(options, has_valid_source);
   if (options.model.name == kAutoModel) options.model.name = kAutoBaseModel;
   if (options.loop.progressive) resolve_progressive(options, has_valid_source);
   check_values(options);

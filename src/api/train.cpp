@@ -32,7 +32,9 @@ TrainingData read_files(Run& run) {
   };
   if (has_input(options.data) && has_input(options.valid)) throw InputError("standard input can be named only once.");
   const std::function<bool()>& cancelled = run.membership().context().cancelled;
-  const FileSource source(options.data, options.text, cancelled);
+  if (std::optional<TrainingData> resumed = run.resume_stream()) return std::move(*resumed);
+  const FileSource source =
+      options.follow ? run.first_rows_of_stream() : FileSource(options.data, options.text, cancelled);
   const auto valid =
       options.valid.empty() ? nullptr : std::make_unique<FileSource>(options.valid, options.text, cancelled);
   const std::vector<JoinSource> tables = open_joins(options.columns.join, options.text, cancelled);

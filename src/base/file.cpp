@@ -59,6 +59,10 @@ bool exchange(const fs::path& a, const fs::path& b) {
   return placed;
 }
 
+std::int64_t modified_at(const struct stat& status) {
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
 }  // namespace
 
 std::string shown(const fs::path& path) { return printable(path.string()); }
@@ -126,7 +130,13 @@ std::uint64_t File::size() const {
 std::int64_t File::modified() const {
   struct stat status {};
   if (fstat(fd_, &status) != 0) fail("read", name_);
-  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+  return modified_at(status);
+}
+
+std::optional<FileStatus> FileStatus::of(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return FileStatus{status.st_ino, static_cast<std::uint64_t>(status.st_size), modified_at(status)};
 }
 
 std::size_t File::read(std::span<char> buffer) {
@@ -213,9 +223,10 @@ MappedFile::~MappedFile() {
   if (size_ > 0) munmap(data_, size_);
 }
 
-StagedPath::StagedPath(const fs::path& target)
+StagedPath::StagedPath(const fs::path& target, const fs::path& folder)
     : target_(resolved(target)),
-      path_(target_.parent_path() / fmt::format(".shoal-{}-{:08x}.tmp", getpid(), std::random_device()())) {}
+      path_((folder.empty() ? target_.parent_path() : folder) /
+            fmt::format(".shoal-{}-{:08x}.tmp", getpid(), std::random_device()())) {}
 
 StagedPath::~StagedPath() {
   std::error_code ignored;

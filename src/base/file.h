@@ -91,7 +91,8 @@ class MappedFile {
 /// renames it into place. Without `commit`, what was built is removed and `target` stays as it was.
 class StagedPath {
  public:
-  explicit StagedPath(const fs::path& target);
+  /// If a `folder` of the same file system is given, the hidden path lies there.
+  explicit StagedPath(const fs::path& target, const fs::path& folder = {});
   StagedPath(const StagedPath&) = delete;
   StagedPath& operator=(const StagedPath&) = delete;
   ~StagedPath();
@@ -108,6 +109,17 @@ class StagedPath {
 /// Creates a hidden folder that is removed when the result is destroyed. The folder lies in `parent` or, if that is
 /// empty, among the temporary files.
 std::unique_ptr<StagedPath> make_scratch_folder(const fs::path& parent);
+
+/// What the file system says of a file without opening it. A file that is written or replaced gets another status.
+struct FileStatus {
+  /// Returns nothing if there is no such file.
+  static std::optional<FileStatus> of(const fs::path& path);
+  bool operator==(const FileStatus&) const = default;
+
+  std::uint64_t inode = 0;
+  std::uint64_t size = 0;
+  std::int64_t modified = 0;  ///< This is in nanoseconds since 1970.
+};
 
 /// Returns whether `path` can be read only once, as a pipe, a device or "-" for standard input can.
 bool is_pipe(const fs::path& path);

@@ -109,9 +109,9 @@ class LoadedFile::Mapping {
   MappedRange& range_;
 };
 
-LoadedFile::LoadedFile(const fs::path& path, LoadMode loading, std::optional<std::uint64_t> checksum) {
+LoadedFile::LoadedFile(const fs::path& path, LoadMode loading, std::optional<std::uint64_t> checksum) : path_(path) {
   File file = File::open(path);
-  if (loading == LoadMode::kMap) {
+  if (loading != LoadMode::kCopy) {
     mapping_ = std::make_unique<Mapping>(std::move(file), checksum);
     return;
   }

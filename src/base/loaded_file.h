@@ -14,6 +14,8 @@ namespace shoal {
 enum class LoadMode : std::uint8_t {
   kCopy,  ///< The file is read into memory, so nothing that happens to it afterwards matters.
   kMap,   ///< The file is mapped, so it may be larger than memory, and processes share its pages.
+  /// The file is mapped, and none of it is checked on opening. Whoever reads it checks the parts that they use.
+  kMapUnchecked,
 };
 
 /// Holds the bytes of a whole file for as long as a model uses them, and detects when another program writes over the
@@ -30,6 +32,7 @@ class LoadedFile {
   LoadedFile& operator=(const LoadedFile&) = delete;
   ~LoadedFile();
 
+  const fs::path& path() const { return path_; }
   std::string_view bytes() const;
   /// The check takes one system call if the file is mapped, and none otherwise.
   void throw_if_changed() const;
@@ -37,6 +40,7 @@ class LoadedFile {
  private:
   class Mapping;
 
+  fs::path path_;
   Buffer<char> copy_;
   std::unique_ptr<Mapping> mapping_;
 };

@@ -54,11 +54,12 @@ std::uint64_t write_safetensors(File file, std::span<const TensorView> tensors) 
 }
 
 SafetensorsFile::SafetensorsFile(const fs::path& path, std::optional<std::uint64_t> checksum, LoadMode loading)
-    : path_(path), file_(path, loading, checksum) {
+    : file_(path, loading, checksum) {
   std::string_view rest = file_.bytes();
   std::uint64_t length = 0;
   if (rest.size() < sizeof length) damaged("it is cut off");
-  if (checksum && hash_bytes(rest) != *checksum) damaged("its checksum is not the one that was saved");
+  if (checksum && loading != LoadMode::kMapUnchecked && hash_bytes(rest) != *checksum)
+    damaged("its checksum is not the one that was saved");
   std::memcpy(&length, rest.data(), sizeof length);
   rest.remove_prefix(sizeof length);
   if (length > rest.size()) damaged("its header is cut off");
@@ -104,12 +105,12 @@ std::span<const std::uint16_t> SafetensorsFile::halves(const std::string& name, 
   return values<std::uint16_t>(name, "F16", shape);
 }
 
-std::string_view SafetensorsFile::text(const std::string& name, std::size_t bytes) const {
-  return bytes_of(values<char>(name, "U8", {bytes}));
+std::string_view SafetensorsFile::bytes(const std::string& name, const Shape& shape) const {
+  return bytes_of(values<char>(name, "U8", shape));
 }
 
 void SafetensorsFile::damaged(std::string_view fault) const {
-  throw InputError(fmt::format("{}: the file is damaged: {}.", shown(path_), fault));
+  throw InputError(fmt::format("{}: the file is damaged: {}.", shown(file_.path()), fault));
 }
 
 }  // namespace shoal

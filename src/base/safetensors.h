@@ -53,7 +53,10 @@ class SafetensorsFile {
   std::span<const float> floats(const std::string& name, const Shape& shape) const;
   std::span<const std::uint64_t> integers(const std::string& name, const Shape& shape) const;
   std::span<const std::uint16_t> halves(const std::string& name, const Shape& shape) const;
-  std::string_view text(const std::string& name, std::size_t bytes) const;
+  std::string_view bytes(const std::string& name, const Shape& shape) const;
+  std::string_view text(const std::string& name, std::size_t size) const { return bytes(name, {size}); }
+
+  [[noreturn]] void damaged(std::string_view fault) const;
 
  private:
   /// The type, shape and bytes of one tensor, as the file's header lists them.
@@ -65,9 +68,7 @@ class SafetensorsFile {
 
   template <typename T>
   std::span<const T> values(const std::string& name, std::string_view dtype, const Shape& shape) const;
-  [[noreturn]] void damaged(std::string_view fault) const;
 
-  fs::path path_;
   LoadedFile file_;
   std::map<std::string, Entry> entries_;
 };

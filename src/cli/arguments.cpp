@@ -78,11 +78,13 @@ CLI::App& add_report(CLI::App& program, ReportCommand& command) {
 
 CLI::App& add_export(CLI::App& program, ExportCommand& command, TrainOptions& shared) {
   Flags flags(
-      program, "export", "Write a column's ids with their vectors, or the model as ONNX",
-      "Examples:\n  shoal export run --vectors item --out items.csv\n  shoal export run clicks.csv --onnx model.onnx");
+      program, "export", "Write a column's ids with their vectors, or the model as ONNX or in int8",
+      "Examples:\n  shoal export run --vectors item --out items.csv\n  shoal export run clicks.csv --onnx model.onnx\n"
+      "  shoal export run test.csv --int8 --out small");
   add_folder(flags, command.folder);
   flags.command()
-      .add_option("DATA", command.data, "Rows that have the ids, unless training had --keep-ids")
+      .add_option("DATA", command.data,
+                  "Rows that have the ids, unless training had --keep-ids; or rows that measure --int8")
       ->option_text("...");
   flags.add("--vectors", "COL", &command.column,
             "The column to export; a retrieval model's user or item gives its tower");
@@ -90,6 +92,10 @@ CLI::App& add_export(CLI::App& program, ExportCommand& command, TrainOptions& sh
   add_verbatim(flags, command.options);
   flags.add("--onnx", "FILE", &command.onnx, "The ONNX file to write, which takes Python")
       ->excludes("--vectors", "--out");
+  CLI::Option* int8 = flags.add("--int8", "", &command.int8, "Write the model with int8 tables, to the folder --out")
+                          ->excludes("--vectors", "--onnx", "--verbatim");
+  flags.add("--overwrite", "", &command.overwrite, "Replace the model that this folder holds")->needs(int8);
+  flags.add("--json", "", &command.json, "Print what int8 has cost as one JSON object")->needs(int8);
   flags.add_section(Section::kFiles, shared, "--memory-limit");
   flags.command().final_callback([&] { command.options.text = shared.text; });
   return flags.command();
@@ -171,6 +177,24 @@ CLI::App& add_evaluate(CLI::App& program, EvaluateCommand& command, TrainOptions
   return add_scoring_flags(flags, command.folder, command.data, command.options, shared);
 }
 
+CLI::App& add_serve(CLI::App& program, ServeCommand& command) {
+  Flags flags(program, "serve", "Answer HTTP requests with the latest model in a folder",
+              "Example:\n  shoal serve run &\n"
+              R"(  curl localhost:8080/predict -d '{"shared": {"user": 7}, "rows": [{"item": "a"}, {"item": "b"}]}')");
+  ServeOptions& options = command.options;
+  add_folder(flags, command.folder);
+  flags.add("--host", "ADDRESS", &options.host, "Any but loopback needs a token, in the variable SHOAL_TOKEN");
+  flags.add("--port", "N", &options.port, "0 takes a free one");
+  flags.add("--name", "NAME", &options.name, "The model's name under /v2/models [any]");
+  flags.add("--threads", "N", &options.threads, "[one for each core]");
+  flags.set_heading("Limits");
+  flags.add("--max-rows", "N", &options.max_rows, "In a request");
+  flags.add("--max-body", "BYTES", &options.max_body, "Of a request");
+  flags.add("--max-connections", "N", &options.max_connections, "At a time");
+  flags.add("--timeout", "SECONDS", &options.timeout, "For a request to arrive once it has begun");
+  return flags.command();
+}
+
 CLI::App& add_inspect(CLI::App& program, InspectCommand& command, TrainOptions& shared) {
   Flags flags(program, "inspect", "Show how Shoal reads the data: rows, roles and statistics",
               "Example:\n  shoal inspect clicks.csv --sparse hour");
@@ -232,7 +256,7 @@ bool is_about_model(std::string_view flag) {
 /// Makes the model `auto` unless a flag is about it. If a new run then gets a DeepFM by default, it writes the note.
 void prefer_auto(TrainCommand& train) {
   TrainOptions& options = train.options;
-  if (is_retrieval(options.model) || names_sides(options.columns)) return;
+  if (is_retrieval(options.model) || names_sides(options.columns) || options.follow) return;
   const auto flag = std::ranges::find_if(options.given, is_about_model);
   if (flag == options.given.end()) {
     options.model.name = kAutoModel;
@@ -309,7 +333,7 @@ bool TrainCommand::needs_python() const {
 
 bool ExportCommand::needs_python() const {
   const std::string suffix = lower(fs::path(out).extension().string());
-  return !onnx.empty() || suffix == ".parquet" || suffix == ".npz" || suffix == ".npy";
+  return !int8 && (!onnx.empty() || suffix == ".parquet" || suffix == ".npz" || suffix == ".npy");
 }
 
 std::string invocation_of(const Names& arguments) {
@@ -336,6 +360,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
   IngestCommand ingest;
   ExportCommand exported;
   SynthCommand synth;
+  ServeCommand serve;
   TuneCommand tune;
   TrainCommand common;
   ReportCommand report;
@@ -344,6 +369,7 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
   const CLI::App& predict_app = add_predict(program, predict, shared);
   const CLI::App& recommend_app = add_recommend(program, recommend, shared);
   const CLI::App& evaluate_app = add_evaluate(program, evaluate, shared);
+  const CLI::App& serve_app = add_serve(program, serve);
   const CLI::App& tune_app = add_tune(program, tune, common);
   const CLI::App& report_app = add_report(program, report);
   const CLI::App& export_app = add_export(program, exported, shared);
@@ -369,14 +395,18 @@ Command parse_arguments(const Names& arguments, Names* warnings, bool prefers_au
   if (train_app.parsed()) {
     note_given_flags(train_app, train.options);
     if (prefers_auto) prefer_auto(train);
+    if (train.options.follow && train.needs_python())
+      throw InputError("--follow trains on this machine, so it takes no --cluster, and no URL for a folder.");
     return train;
   }
-  if (export_app.parsed() && exported.column.empty() && exported.onnx.empty())
-    throw InputError("say what to export: --vectors COL or --onnx FILE.");
+  if (export_app.parsed() && exported.column.empty() && exported.onnx.empty() && !exported.int8)
+    throw InputError("say what to export: --vectors COL or --onnx FILE or --int8.");
+  if (exported.int8 && exported.out == "-") throw InputError("--int8 needs --out, the folder for the smaller model.");
   if (export_app.parsed()) return exported;
   if (predict_app.parsed()) return predict;
   if (recommend_app.parsed()) return recommend;
   if (evaluate_app.parsed()) return evaluate;
+  if (serve_app.parsed()) return serve;
   if (inspect_app.parsed()) return inspect;
   if (ingest_app.parsed()) return ingest;
   return synth;

@@ -65,7 +65,7 @@ struct EvaluateCommand {
   std::optional<std::string> compare;  ///< The folder of a second model.
 };
 
-/// Asks for a column's embeddings, or for a model as ONNX: `shoal export`.
+/// Asks for a column's embeddings, or for a model as ONNX or in int8: `shoal export`.
 struct ExportCommand {
   /// Whether it writes ONNX, Parquet or NumPy's format, which only the Python package does.
   bool needs_python() const;
@@ -76,6 +76,15 @@ struct ExportCommand {
   std::string column;
   std::string out = "-";
   std::string onnx;  ///< The ONNX file, which the Python package writes.
+  bool int8 = false;
+  bool overwrite = false;
+  bool json = false;
+};
+
+/// Asks to answer HTTP requests with a model: `shoal serve`.
+struct ServeCommand {
+  std::string folder;
+  ServeOptions options;
 };
 
 /// Asks how Shoal reads some data: `shoal inspect`.
@@ -98,7 +107,7 @@ struct SynthCommand {
 };
 
 using Command = std::variant<PrintCommand, TrainCommand, PredictCommand, EvaluateCommand, ExportCommand, InspectCommand,
-                             IngestCommand, SynthCommand, TuneCommand, ReportCommand, RecommendCommand>;
+                             IngestCommand, SynthCommand, TuneCommand, ReportCommand, RecommendCommand, ServeCommand>;
 
 /// Parses the `arguments` after the program's name. Wrong usage is an `InputError`. `warnings` gets a message for each
 /// flag that a later one overrules. If it `prefers_auto`, that is the model of a `train` that has no flag about one.

@@ -14,6 +14,7 @@
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/exec_python.h"
+#include "cli/int8_command.h"
 #include "cli/metrics_output.h"
 #include "cli/signals.h"
 #include "cli/train_output.h"
@@ -93,7 +94,13 @@ void execute(const EvaluateCommand& command, Console& console) {
   if (!intervals.empty()) console.print(intervals.substr(0, intervals.size() - 1));
 }
 
+void execute(const ServeCommand& command, Console& console) {
+  serve(command.folder, command.options, console.context());
+  console.print("stopped");
+}
+
 void execute(const ExportCommand& command, Console& console) {
+  if (command.int8) return export_int8(command, console);
   const std::uint64_t ids =
       Model::load(command.folder)
           .export_vectors(command.column, command.out, command.data, command.options, console.context());

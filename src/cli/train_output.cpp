@@ -61,6 +61,13 @@ std::string describe_staleness(const Json& stale) {
 
 }  // namespace
 
+void TrainOutput::on_publication(const Publication& publication) {
+  console_.print(fmt::format("rows     {}  last {}: {}  published {} with {}, {}", with_commas(publication.rows),
+                             with_commas(publication.window.rows), format_metrics(to_json(publication.window), ""),
+                             publication.is_whole ? "a model" : "an update", counted(publication.table_rows, "id"),
+                             in_bytes(publication.bytes)));
+}
+
 void TrainOutput::print_validation(const Json& record, bool is_best) {
   mark_ = is_best ? "  best" : "";
   if (command_.options.loop.validate_every)

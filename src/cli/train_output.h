@@ -18,6 +18,7 @@ class TrainOutput final : public Callback {
     print_validation(to_json(validation), is_best);
   }
   void on_epoch_end(const EpochRecord& record) override { print_epoch(to_json(record)); }
+  void on_publication(const Publication& publication) override;
 
   void print_validation(const Json& record, bool is_best);
   void print_epoch(const Json& record);

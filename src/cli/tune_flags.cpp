@@ -83,6 +83,7 @@ void resolve_search(TuneCommand& command, const TrainCommand& common, const CLI:
   if (common.needs_python() || !common.options.resume_from.empty())
     throw InputError(
         "tune takes no --cluster, no --resume-from and no URL for a folder. On Ray, use shoal.tune from Python.");
+  if (common.options.follow) throw InputError("tune compares runs that end, so it takes no --follow.");
   if (Launch::of_this_process()) throw InputError("tune starts its own workers. Run it without a launcher.");
   if (command.cpus) require(*command.cpus >= 1, "--cpus", "at least 1", *command.cpus);
   for (Dimension& dimension : search.space) check_against(train, dimension);

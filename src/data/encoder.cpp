@@ -141,6 +141,23 @@ void Encoder::encode(const ColumnSources& sources, std::span<const std::string_v
   if (sources.tag) block.tags[row] = tag(cells[*sources.tag]);
 }
 
+void Encoder::encode_like_first(const ColumnSources& sources, const ColumnSources::Subset& differ,
+                                std::span<const std::string_view> cells, Rows& block, std::size_t row) {
+  if (!sources.vectors.empty() || sources.reads_empty) cells = with_elements(sources, cells);
+  float* values = block.dense.data() + row * block.dense_width;
+  std::copy_n(block.dense.data(), block.dense_width, values);
+  std::copy_n(block.keys.data(), read_keys_, block.keys.data() + row * block.key_width);
+  std::ranges::fill(block.labels_of(row), 0.0F);
+  for (const std::size_t i : differ.dense) values[i] = dense(i, cells[sources.dense[i]]);
+  for (const std::size_t i : differ.ids) ids(i, cells[sources.ids[i]], block, row);
+  // Preprocessing changes lists in place, so each row needs its own copy.
+  for (std::size_t list = 0; list < block.list_width; ++list) {
+    if (!block.list(row, list).empty()) continue;
+    list_keys_.assign(block.list(0, list).begin(), block.list(0, list).end());
+    block.set_list(row, list, list_keys_);
+  }
+}
+
 std::span<const std::string_view> Encoder::with_elements(const ColumnSources& sources,
                                                          std::span<const std::string_view> cells) {
   cells_.assign(cells.begin(), cells.end());

@@ -80,6 +80,9 @@ class Encoder {
 
   /// Fills `row` of `block`. `cells` are the source's columns.
   void encode(const ColumnSources& sources, std::span<const std::string_view> cells, Rows& block, std::size_t row);
+  /// Fills `row` with the features of the block's first row, but for those that `differ`, which come from `cells`.
+  void encode_like_first(const ColumnSources& sources, const ColumnSources::Subset& differ,
+                         std::span<const std::string_view> cells, Rows& block, std::size_t row);
   /// Notes a bad row, or throws a `RowError` unless those are skipped.
   void refuse(std::size_t row, const CellError& error);
 

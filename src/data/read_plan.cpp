@@ -53,16 +53,6 @@ Names names_by_position(const ReadPlan& plan, const Sample& source) {
                                            : " Without a header on both, columns are matched by position."));
 }
 
-/// Says what happens if a source lacks a column.
-enum class IfAbsent : std::uint8_t { kFail, kWarn, kMissing };
-
-IfAbsent if_absent(const Column& column, const Schema& schema) {
-  if (column.is_joined() || column.origin == Column::Origin::kOptionalKey) return IfAbsent::kMissing;
-  const bool orders_history = !column.is_key() && std::ranges::count(schema.histories, column.name, &History::time) > 0;
-  const bool is_optional = column.origin == Column::Origin::kFolder || orders_history;
-  return is_optional && is_feature(column.role) ? IfAbsent::kWarn : IfAbsent::kFail;
-}
-
 bool has_a_feature(const Schema& schema, const NameIndex& names) {
   return std::any_of(schema.columns.begin(), schema.columns.end(), [&](const Column& column) {
     return is_feature(column.role) && column.origin == Column::Origin::kFile &&
@@ -71,6 +61,13 @@ bool has_a_feature(const Schema& schema, const NameIndex& names) {
 }
 
 }  // namespace
+
+IfAbsent if_absent(const Column& column, const Schema& schema) {
+  if (column.is_joined() || column.origin == Column::Origin::kOptionalKey) return IfAbsent::kMissing;
+  const bool orders_history = !column.is_key() && std::ranges::count(schema.histories, column.name, &History::time) > 0;
+  const bool is_optional = column.origin == Column::Origin::kFolder || orders_history;
+  return is_optional && is_feature(column.role) ? IfAbsent::kWarn : IfAbsent::kFail;
+}
 
 RowShape ReadPlan::shape() const {
   RowShape shape = schema.shape();
@@ -147,6 +144,20 @@ ColumnSources::ColumnSources(const ReadPlan& plan, const Sample& source) : empty
     std::erase_if(candidates, [&](const std::string& name) { return own.find(name).has_value(); });
   throw InputError(fmt::format("{}: lacks the column{} {}.{} It has {}.", source.origin, lacking.size() == 1 ? "" : "s",
                                listed(lacking), suggestion(lacking[0], candidates), listed(source.names)));
+}
+
+ColumnSources::Subset ColumnSources::features_from(const std::vector<bool>& chosen) const {
+  std::vector<bool> positions = chosen;
+  positions.push_back(false);
+  for (const Vector& vector : vectors) positions.insert(positions.end(), vector.size, chosen[vector.column]);
+  const auto among = [&](const std::vector<std::size_t>& features) {
+    std::vector<std::size_t> places;
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      if (positions[features[i]]) places.push_back(i);
+    }
+    return places;
+  };
+  return {among(dense), among(ids)};
 }
 
 std::set<std::size_t> ColumnSources::columns() const {

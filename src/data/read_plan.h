@@ -45,6 +45,11 @@ struct ReadPlan {
   std::size_t extra_bytes = 0;  ///< A consumer needs so many more bytes for each row of a block.
 };
 
+/// Says what happens if a source lacks a column.
+enum class IfAbsent : std::uint8_t { kFail, kWarn, kMissing };
+
+IfAbsent if_absent(const Column& column, const Schema& schema);
+
 /// Maps the labels, dense values and ids of an encoded row to the positions of the source's cells that they come from.
 /// A position counts the source's columns, then one that is always empty, then the elements of `vectors`.
 struct ColumnSources {
@@ -59,6 +64,14 @@ struct ColumnSources {
   /// own. Throws if something is absent.
   ColumnSources(const ReadPlan& plan, const Sample& source);
 
+  /// Some of the features, by their places in `dense` and in `ids`.
+  struct Subset {
+    std::vector<std::size_t> dense;
+    std::vector<std::size_t> ids;
+  };
+
+  /// Returns the features that come from those of the source's columns that are `chosen`.
+  Subset features_from(const std::vector<bool>& chosen) const;
   /// Returns the source's columns that are used.
   std::set<std::size_t> columns() const;
 

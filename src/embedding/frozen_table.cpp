@@ -3,23 +3,46 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
+#include <array>
 
 #include "shoal/error.h"
 
 namespace shoal {
 
-FrozenTable::Directory::Directory(std::span<const std::uint64_t> keys)
-    : shift(64 - std::bit_width(std::max<std::size_t>(keys.size() / 4, 1))),
-      starts((std::size_t{1} << (64 - shift)) + 1) {
-  for (const std::uint64_t key : keys) ++starts[bucket(key) + 1];
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+namespace {
+
+using PartStorage = std::pair<Buffer<std::uint64_t>, Buffer<char>>;
+
+TablePart part_of(const std::shared_ptr<PartStorage>& storage) {
+  return {storage->first, {storage->second.data(), storage->second.size()}, storage};
 }
 
+/// Returns the rows of `older` with those of `newer` that the `sharding` gives to the part with this `number`.
+TablePart merge_parts(const TablePart& older, const TablePart& newer, std::size_t row_bytes, Sharding sharding = {},
+                      std::size_t number = 0) {
+  const auto storage = std::make_shared<PartStorage>();
+  const auto append = [&](const TablePart& from, Range rows) {
+    storage->first.append(from.keys.subspan(rows.begin, rows.size()));
+    storage->second.append(from.weights.substr(rows.begin * row_bytes, rows.size() * row_bytes));
+  };
+  Range kept{0, 0};
+  for (std::size_t row = 0; row < newer.keys.size(); ++row) {
+    const std::uint64_t key = newer.keys[row];
+    if (sharding.of(key) != number) continue;
+    while (kept.end < older.keys.size() && older.keys[kept.end] < key) ++kept.end;
+    append(older, kept);
+    append(newer, {row, row + 1});
+    kept.begin = kept.end += kept.end < older.keys.size() && older.keys[kept.end] == key ? 1 : 0;
+  }
+  append(older, {kept.begin, older.keys.size()});
+  return part_of(storage);
+}
+
+}  // namespace
+
 FrozenTable::Part FrozenTable::collect(std::size_t rows, const TableShape& shape, const std::function<Page()>& next) {
-  const std::size_t row_bytes = shape.width * shape.weight_bytes();
-  const auto storage = std::make_shared<std::pair<Buffer<std::uint64_t>, Buffer<char>>>(rows, rows * row_bytes);
+  const std::size_t row_bytes = shape.row_bytes();
+  const auto storage = std::make_shared<PartStorage>(rows, rows * row_bytes);
   auto& [keys, weights] = *storage;
   for (std::size_t done = 0; done < rows;) {
     const Page page = next();
@@ -28,7 +51,7 @@ FrozenTable::Part FrozenTable::collect(std::size_t rows, const TableShape& shape
     shape.write(page.weights, weights.data() + done * row_bytes);
     done += page.keys.size();
   }
-  return {keys, {weights.data(), weights.size()}, storage};
+  return part_of(storage);
 }
 
 FrozenTable FrozenTable::from_rows(std::span<const std::uint64_t> keys, std::span<const float> weights,
@@ -56,19 +79,39 @@ bool FrozenTable::is_valid_part(std::span<const std::uint64_t> keys, std::size_t
          std::all_of(keys.begin(), keys.end(), [&](std::uint64_t key) { return parts.of(key) == index; });
 }
 
-void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) const {
-  std::vector<Directory>& directories = directories_->of_parts;
+const std::vector<std::unique_ptr<PartDirectory>>& FrozenTable::directories() const {
   std::call_once(directories_->made, [&] {
-    directories.clear();
-    for (const Part& part : parts_) directories.emplace_back(part.keys);
+    directories_->of_parts.clear();
+    for (const Part& part : parts_) directories_->of_parts.push_back(std::make_unique<PartDirectory>(part));
   });
+  return directories_->of_parts;
+}
+
+void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) const {
+  find_in_parts(keys, rows);
+  for (const auto& overlay : overlays_) {
+    std::array<const void*, kGroup> newer;
+    for (std::size_t first = 0; first < keys.size(); first += kGroup) {
+      const std::size_t count = std::min(kGroup, keys.size() - first);
+      overlay->find_in_parts(keys.subspan(first, count), newer.data());
+      for (std::size_t i = 0; i < count; ++i) rows[first + i] = newer[i] != nullptr ? newer[i] : rows[first + i];
+    }
+  }
+}
+
+void FrozenTable::find_in_parts(std::span<const std::uint64_t> keys, const void** rows) const {
   constexpr std::size_t kNear = 5;
+  static_assert(kNear <= PartDirectory::kMostKeysBeyond);
+  const auto& of_parts = directories();
   const Sharding sharding{parts_.size(), shape_.mask};
+  if (!std::ranges::all_of(of_parts, &PartDirectory::is_all_ready)) {
+    for (const std::uint64_t key : keys) of_parts[sharding.of(key)]->prepare(key);
+  }
   const auto run_of = [&](std::uint64_t key) {
     const std::size_t part = sharding.of(key);
-    return std::pair(&parts_[part], &directories[part].starts[directories[part].bucket(key)]);
+    return std::pair(&parts_[part], of_parts[part]->run_of(key));
   };
-  const std::size_t row_bytes = shape_.width * shape_.weight_bytes();
+  const std::size_t row_bytes = shape_.row_bytes();
   const auto search = [&](std::uint64_t key) -> const void* {
     const auto [part, run] = run_of(key);
     const std::span<const std::uint64_t> all = part->keys;
@@ -96,22 +139,75 @@ void FrozenTable::find(std::span<const std::uint64_t> keys, const void** rows) c
   }
 }
 
-void FrozenTable::read(const PageSink& use) const {
+FrozenTable FrozenTable::with_rows(FrozenTable newer) const {
+  constexpr std::size_t kLeastRatio = 4;
+  FrozenTable result = *this;
+  for (auto& all = result.overlays_; !all.empty() && all.back()->rows() < kLeastRatio * newer.rows(); all.pop_back())
+    newer = {shape_, {merge_parts(all.back()->parts_[0], newer.parts_[0], shape_.row_bytes())}};
+  if (newer.rows() > 0) result.overlays_.push_back(std::make_shared<const FrozenTable>(std::move(newer)));
+  return result;
+}
+
+TablePart FrozenTable::merge_overlays() const {
+  Part all;
+  for (std::size_t i = overlays_.size(); i-- > 0;) all = merge_parts(overlays_[i]->parts_[0], all, shape_.row_bytes());
+  return all;
+}
+
+FrozenTable FrozenTable::merged() const {
+  check();
+  if (overlays_.empty()) return *this;
+  const Part newer = merge_overlays();
+  std::vector<Part> parts;
+  parts.reserve(parts_.size());
+  for (const Part& part : parts_)
+    parts.push_back(merge_parts(part, newer, shape_.row_bytes(), {parts_.size(), shape_.mask}, parts.size()));
+  throw_if_changed();
+  return {shape_, std::move(parts)};
+}
+
+FrozenTable FrozenTable::quantized() const {
+  const FrozenTable whole = merged();
+  const TableShape shape{shape_.width, false, shape_.mask, true};
+  std::vector<Part> parts;
+  for (const Part& part : whole.parts_) {
+    const auto storage = std::make_shared<PartStorage>();
+    read_part(part, [&](const Page& page) {
+      const std::size_t before = storage->second.size();
+      storage->first.append(page.keys);
+      storage->second.resize(storage->first.size() * shape.row_bytes());
+      shape.write(page.weights, &storage->second[before]);
+    });
+    parts.push_back(part_of(storage));
+  }
+  return {shape, std::move(parts)};
+}
+
+void FrozenTable::check() const {
+  if (std::ranges::none_of(parts_, [](const Part& part) { return part.blocks != nullptr; })) return;
+  for (const auto& directory : directories()) directory->prepare_all();
+}
+
+void FrozenTable::read_part(const Part& part, const PageSink& use) const {
   const std::size_t width = shape_.width;
   Buffer<float> weights;
-  for (const Part& part : parts_) {
-    for (std::size_t first = 0, count = 0; first < part.keys.size(); first += count) {
-      count = std::min(kPageValues / width + 1, part.keys.size() - first);
-      weights.resize(count * width);
-      shape_.read(part.weights.data() + first * width * shape_.weight_bytes(), weights.size(), weights.data());
-      use({part.keys.subspan(first, count), weights});
-      if (part.file != nullptr) part.file->throw_if_changed();
-    }
+  for (std::size_t first = 0, count = 0; first < part.keys.size(); first += count) {
+    count = std::min(kPageValues / width + 1, part.keys.size() - first);
+    weights.resize(count * width);
+    shape_.read(part.weights.data() + first * shape_.row_bytes(), weights.size(), weights.data());
+    use({part.keys.subspan(first, count), weights});
+    if (part.file != nullptr) part.file->throw_if_changed();
   }
 }
 
+void FrozenTable::read(const PageSink& use) const {
+  const FrozenTable whole = merged();
+  for (const Part& part : whole.parts_) read_part(part, use);
+}
+
 void FrozenTable::copy_rows(std::uint64_t* keys, float* weights) const {
-  for (const Part& part : parts_) {
+  const FrozenTable whole = merged();
+  for (const Part& part : whole.parts_) {
     keys = std::copy(part.keys.begin(), part.keys.end(), keys);
     shape_.read(part.weights.data(), part.keys.size() * shape_.width, weights);
     weights += part.keys.size() * shape_.width;
@@ -128,6 +224,11 @@ void FrozenTable::throw_if_changed() const {
 std::uint64_t FrozenTable::rows() const {
   std::uint64_t total = 0;
   for (const Part& part : parts_) total += part.keys.size();
+  if (overlays_.empty()) return total;
+  const Part newer = merge_overlays();
+  std::vector<const void*> older(newer.keys.size());
+  find_in_parts(newer.keys, older.data());
+  total += static_cast<std::uint64_t>(std::ranges::count(older, nullptr));
   return total;
 }
 

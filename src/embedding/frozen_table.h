@@ -2,33 +2,20 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
-#include "base/loaded_file.h"
 #include "embedding/page.h"
 #include "embedding/table.h"
+#include "embedding/table_part.h"
 
 namespace shoal {
 
 /// A trained embedding table that can only be read. It holds sorted keys and their weights in parts, as a model's
-/// folder stores them.
+/// folder stores them. Newer rows may lie over those, in *overlays*.
 class FrozenTable final : public EmbeddingTable {
  public:
-  /// The path and checksum of a file that holds one part of a table.
-  struct Stored {
-    fs::path path;
-    std::uint64_t checksum = 0;
-  };
-
-  /// One shard of a frozen table: its sorted keys and their weights, in memory or in a mapped file.
-  struct Part {
-    std::span<const std::uint64_t> keys;  ///< The keys rise, and are those that the sharding gives this part.
-    std::string_view weights;             ///< [keys, width]
-    std::shared_ptr<const void> owner;    ///< The owner keeps the keys and the weights alive.
-    std::optional<Stored> spooled;        ///< While this file lasts, saving can link to it instead of writing the part.
-    const LoadedFile* file = nullptr;     ///< If the owner is a file, the keys and weights lie in this one.
-  };
+  using Stored = StoredPart;
+  using Part = TablePart;
 
   FrozenTable() = default;
   FrozenTable(const TableShape& shape, std::vector<Part> parts) : shape_(shape), parts_(std::move(parts)) {}
@@ -45,6 +32,17 @@ class FrozenTable final : public EmbeddingTable {
   /// A search has three stages of prefetching, which a small group would spend much of its time filling and draining.
   std::size_t group() const override { return 8 * kGroup; }
 
+  /// Returns this table with `newer` rows, which are a table of one part and of the same shape. They take the place of
+  /// any with the same keys. The result shares the older rows, so the time taken follows the number of the newer.
+  FrozenTable with_rows(FrozenTable newer) const;
+  /// Returns this table without overlays, and with all its rows checked.
+  FrozenTable merged() const;
+  /// Returns a copy in memory whose weights are in int8.
+  FrozenTable quantized() const;
+  /// Checks the rows that no search has reached yet, and throws `DamagedTable` if one is not as it was saved.
+  void check() const;
+
+  /// Returns the parts below any overlays. Only those of a `merged` table are sure to be all rows, and to be checked.
   const std::vector<Part>& parts() const { return parts_; }
   std::uint64_t rows() const;
   /// Passes all rows to `use`, part after part.
@@ -55,25 +53,24 @@ class FrozenTable final : public EmbeddingTable {
   void throw_if_changed() const;
 
  private:
-  /// An index over the sorted keys of one part. Keys are evenly spread, so their top bits lead to a run of a few.
-  struct Directory {
-    explicit Directory(std::span<const std::uint64_t> keys);
-    std::size_t bucket(std::uint64_t key) const { return key >> shift; }
-
-    std::size_t shift;
-    std::vector<std::uint32_t> starts;
-  };
-
   /// The directories of all parts. They are built for the first search, so a table that is only saved is never read
   /// into memory.
   struct Directories {
     std::once_flag made;
-    std::vector<Directory> of_parts;
+    std::vector<std::unique_ptr<PartDirectory>> of_parts;
   };
+
+  const std::vector<std::unique_ptr<PartDirectory>>& directories() const;
+  void find_in_parts(std::span<const std::uint64_t> keys, const void** rows) const;
+  /// Returns all overlays as one part.
+  Part merge_overlays() const;
+  void read_part(const Part& part, const PageSink& use) const;
 
   TableShape shape_;
   std::vector<Part> parts_;
   std::shared_ptr<Directories> directories_ = std::make_shared<Directories>();
+  /// Each is a table of one part. The later are newer, and several times smaller, so there are few.
+  std::vector<std::shared_ptr<const FrozenTable>> overlays_;
 };
 
 }  // namespace shoal

@@ -79,7 +79,7 @@ void GrowingTable::find(std::span<const std::uint64_t> keys, const void** rows) 
     const std::size_t place = shard.index.probe(key, slot);
     return place != RowIndex::kNone ? row_in(shard.chunks, place) : nullptr;
   };
-  const std::size_t wanted_bytes = sizeof(std::uint64_t) + options_.width * format_.shape().weight_bytes();
+  const std::size_t wanted_bytes = sizeof(std::uint64_t) + format_.shape().row_bytes();
   constexpr std::size_t kAhead = 48;
   for (const std::uint64_t key : keys.first(std::min(kAhead, keys.size()))) prefetch_slot(key);
   for (std::size_t i = 0; i < keys.size(); ++i) {

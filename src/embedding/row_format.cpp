@@ -22,7 +22,7 @@ void round_to_fp16(std::span<float> values) {
 RowFormat::RowFormat(std::size_t width, const TablePolicy& policy, OptimizerStack stack)
     : shape_{width, policy.is_fp16},
       stack_(std::move(stack)),
-      weight_bytes_(round_up(width * shape_.weight_bytes(), sizeof(float))) {
+      weight_bytes_(round_up(shape_.row_bytes(), sizeof(float))) {
   if (policy.fixed_shards > 0) shape_.mask = ~(Sharding::kAllBits >> std::countr_zero(policy.fixed_shards));
   // Under one rule the state is whole vectors, as it is in PyTorch. Otherwise each part has only what it needs.
   const kernels::UpdateRule first = stack_.parts[0].optimizer.rule();

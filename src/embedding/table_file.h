@@ -15,10 +15,14 @@ namespace shoal {
 std::uint64_t write_part(const fs::path& path, std::size_t rows, const TableShape& shape,
                          const std::function<Page()>& next);
 
-/// Returns the tensors of a part's file, which borrow from the part.
-std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape);
+/// Returns the tensors of a part's file, which borrow from the part. Their names start with `prefix`.
+std::vector<TensorView> tensors_of(const FrozenTable::Part& part, const TableShape& shape,
+                                   const std::string& prefix = {});
+/// Returns the part that those tensors hold.
+FrozenTable::Part part_in(const std::shared_ptr<SafetensorsFile>& file, std::size_t rows, const TableShape& shape,
+                          const std::string& prefix = {});
 
-/// Opens a part of a stored model, and checks all of it.
+/// Opens a part of a stored model.
 FrozenTable::Part load_part(const FrozenTable::Stored& stored, std::size_t rows, const TableShape& shape,
                             LoadMode loading);
 

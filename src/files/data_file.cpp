@@ -106,6 +106,19 @@ class LocalFileSource final : public ByteSource {
   File file_;
 };
 
+/// Reads a file whose bytes are in memory.
+class MemorySource final : public ByteSource {
+ public:
+  explicit MemorySource(std::string_view bytes) : bytes_(bytes) {}
+
+  std::size_t read_at(std::uint64_t position, std::span<char> buffer) override {
+    return position < bytes_.size() ? bytes_.copy(buffer.data(), buffer.size(), position) : 0;
+  }
+
+ private:
+  std::string_view bytes_;
+};
+
 /// Reads a pipe as a `ByteSource`, for one pass over its bytes.
 class PipeSource final : public ByteSource {
  public:
@@ -166,6 +179,11 @@ DataFile DataFile::of_pipe(const std::string& path, double timeout) {
   return {.place = {path}, .name = pipe->name(), .size = 1, .pipe = pipe};
 }
 
+DataFile DataFile::of_bytes(std::string name, std::string bytes) {
+  return {
+      .name = std::move(name), .size = bytes.size(), .bytes = std::make_shared<const std::string>(std::move(bytes))};
+}
+
 bool DataFile::is_remote() const { return is_url(place.root); }
 
 void DataFile::call_arrow(const std::function<void(ArrowLibrary&)>& call) const {
@@ -206,6 +224,7 @@ void check_remote_sizes(const std::vector<DataFile>& files) {
 }
 
 std::unique_ptr<ByteSource> ByteSource::open(const DataFile& file, bool last_time, CancellationToken& cancellation) {
+  if (file.bytes) return std::make_unique<MemorySource>(*file.bytes);
   if (file.pipe) return std::make_unique<PipeSource>(*file.pipe, !last_time, cancellation);
   if (file.is_remote()) return std::make_unique<RemoteFileSource>(file);
   return std::make_unique<LocalFileSource>(file);

@@ -26,6 +26,8 @@ struct DataFile {
 
   static DataFile of_path(const std::string& path);
   static DataFile of_pipe(const std::string& path, double timeout);
+  /// Returns a file whose bytes are in memory.
+  static DataFile of_bytes(std::string name, std::string bytes);
 
   bool is_remote() const;
   /// Runs a call of `library` for this file, and turns its failure into an `InputError` that names the file.
@@ -38,7 +40,8 @@ struct DataFile {
   Partitions partitions;
   std::shared_ptr<Pipe> pipe;
   std::optional<Stamp> stamp;
-  std::string warning;  ///< If this is not empty, the user is told it when the file is read.
+  std::string warning;                         ///< If this is not empty, the user is told it when the file is read.
+  std::shared_ptr<const std::string> bytes{};  ///< If this is set, it is the whole file.
 };
 
 /// Lists the remote ones among `files` again, and throws if one has another size than it had. A store tells a reader

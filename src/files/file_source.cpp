@@ -138,6 +138,12 @@ FileSource::FileSource(const std::vector<std::string>& data, const TextOptions& 
   name_ = listed(names);
 }
 
+FileSource::FileSource(std::string name, std::vector<DataFile> files, const TextOptions& options)
+    : name_(std::move(name)), options_(options), files_(std::move(files)) {
+  skips_bad_rows = options.skip_bad_rows;
+  rereading = Rereading::kFree;
+}
+
 std::uint64_t FileSource::extent() const {
   std::uint64_t extent = 0;
   for (const DataFile& file : files_) extent = 31 * extent + file.size;

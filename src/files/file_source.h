@@ -18,6 +18,8 @@ class FileSource final : public Source {
   /// `data` holds files, folders, globs, URLs or pipes. Throws if one cannot be opened. `cancelled` is polled while a
   /// sample waits for a pipe.
   FileSource(const std::vector<std::string>& data, const TextOptions& options, std::function<bool()> cancelled = {});
+  /// Takes files that have been found already. Messages call them all `name`.
+  FileSource(std::string name, std::vector<DataFile> files, const TextOptions& options);
 
   std::string name() const override { return name_; }
   std::uint64_t extent() const override;

@@ -1,155 +1,16 @@
 #include "files/json_lines.h"
 
 #include <fmt/format.h>
-#include <simdjson.h>
 
 #include <algorithm>
-#include <deque>
 #include <set>
 
 #include "data/names.h"
-#include "data/spark_vectors.h"
+#include "files/json_objects.h"
 #include "files/keyed_format.h"
 
 namespace shoal {
 namespace {
-
-namespace json = simdjson::ondemand;
-
-template <typename T>
-T checked(simdjson::simdjson_result<T> result) {
-  T value;
-  if (const simdjson::error_code error = std::move(result).get(value); error != simdjson::SUCCESS)
-    throw CellError(fmt::format("the line is not one JSON object. {}", simdjson::error_message(error)));
-  return value;
-}
-
-/// Parses one line of JSON Lines after another, and flattens each object into keys and the text of their values.
-class ObjectReader {
- public:
-  /// One key of a flattened JSON object, and its value as text.
-  struct Entry {
-    std::string_view name;
-    std::string_view text;
-    bool is_list = false;
-    bool is_vector = false;  ///< The value is a list that Spark wrote as a vector.
-  };
-
-  explicit ObjectReader(int revision) : revision_(revision) {}
-
-  /// `line` is followed by simdjson's padding. The entries last until the next call.
-  const std::vector<Entry>& read(std::string_view line) {
-    entries_.clear();
-    made_.clear();
-    name_bytes_ = 0;
-    if (is_code_fence(line)) throw CellError(std::string(kCodeFenceMessage));
-    if (line.starts_with('[')) throw CellError("the line starts a JSON array. Save one object on each line instead.");
-    auto document = checked(parser_.iterate(line.data(), line.size(), line.size() + simdjson::SIMDJSON_PADDING));
-    add_object(checked(document.get_object()), "", 0);
-    if (const char* rest = nullptr; document.current_location().get(rest) == simdjson::SUCCESS)
-      throw CellError("the line has more than one JSON object.");
-    return entries_;
-  }
-
- private:
-  // NOLINTBEGIN(misc-no-recursion): `descend` limits the depth
-  void add_object(json::object object, std::string_view prefix, int depth) {
-    for (auto item : object) {
-      auto field = checked(std::move(item));
-      std::string_view name = trim(checked(field.unescaped_key()));
-      if (depth > 0) name = nested_name(prefix, name);
-      if (entries_.size() > kMostColumns)
-        throw CellError(fmt::format("there are over {}.", counted(kMostColumns, "column")));
-      json::value& value = field.value();
-      const char first = value.raw_json_token()[0];
-      if (first == '{') {
-        const std::size_t before = entries_.size();
-        add_object(checked(value.get_object()), name, descend(depth));
-        join_any_vector(name, before);
-      } else if (first == '[') {
-        std::string& list = made_.emplace_back("[");
-        add_items(checked(value.get_array()), list, descend(depth));
-        entries_.push_back({name, list += ']', true});
-      } else {
-        entries_.push_back({name, scalar(value), false});
-      }
-    }
-  }
-
-  static void add_items(json::array array, std::string& list, int depth) {
-    for (auto item : array) {
-      // NOLINTNEXTLINE(performance-move-const-arg): simdjson gives its values only to rvalues
-      auto value = checked(std::move(item));
-      const char first = value.raw_json_token()[0];
-      if (first == '[') {
-        add_items(checked(value.get_array()), list, descend(depth));
-      } else if (first == '{') {
-        add_to_list(list, checked(checked(value.get_object()).raw_json()), true);
-      } else {
-        add_to_list(list, scalar(value), first == '"');
-      }
-    }
-  }
-  // NOLINTEND(misc-no-recursion)
-
-  std::string_view nested_name(std::string_view prefix, std::string_view key) {
-    // Each key inside an object repeats the object's name, so a short line could take much memory.
-    if ((name_bytes_ += prefix.size() + key.size()) > 2 * TextFile::kLongestRecord)
-      throw CellError("the names of the nested keys are too long.");
-    return made_.emplace_back(fmt::format("{}.{}", prefix, key));
-  }
-
-  /// If the entries from `first` on are the fields of one of Spark's vectors, it makes them one list.
-  void join_any_vector(std::string_view name, std::size_t first) {
-    const std::span<const Entry> fields = std::span(entries_).subspan(first);
-    const auto field = [&](std::string_view key) {
-      const auto found =
-          std::ranges::find(fields, key, [&](const Entry& entry) { return entry.name.substr(name.size() + 1); });
-      return found == fields.end() ? Entry() : *found;
-    };
-    if (fields.size() > 4 || revision_ == kFirstRevision || !field("values").is_list) return;
-    std::vector<std::string_view> keys;
-    for (const Entry& entry : fields) keys.push_back(entry.name.substr(name.size() + 1));
-    const std::string_view type = field("type").text;
-    if (!are_spark_fields(keys) || (type != "0" && type != "1")) return;
-    std::string_view list = field("values").text;
-    if (type == "0") list = made_.emplace_back(expanded(name, field("size").text, field("indices").text, list));
-    entries_.resize(first);
-    entries_.push_back({name, list, true, true});
-  }
-
-  /// A vector that cannot be expanded is given as Spark prints it, so that it is refused only if its column is used.
-  static std::string expanded(std::string_view name, std::string_view size, std::string_view indices,
-                              std::string_view values) {
-    try {
-      return sparse_vector_as_list(name, size, indices, values);
-    } catch (const CellError&) {
-      return fmt::format("({},{},{})", size, indices, values);
-    }
-  }
-
-  static int descend(int depth) {
-    constexpr int kDeepest = 32;
-    if (depth == kDeepest) throw CellError(fmt::format("the object is nested more than {} deep.", kDeepest));
-    return depth + 1;
-  }
-
-  /// Returns the text of a value that is neither an object nor an array. Python also writes NaN and Infinity.
-  static std::string_view scalar(json::value& value) {
-    std::string_view token = value.raw_json_token();
-    if (token.starts_with('"')) return checked(value.get_string());
-    token = trim(token);
-    if (token == "null") return {};
-    if (token == "true" || token == "false" || parse_number(token)) return token;
-    throw CellError(fmt::format("the line has {}, which is no JSON value.", in_quotes(token)));
-  }
-
-  int revision_;
-  json::parser parser_;
-  std::size_t name_bytes_ = 0;
-  std::vector<Entry> entries_;
-  std::deque<std::string> made_;
-};
 
 /// Assigns a column to each key of a JSON Lines file. Keys that differ only in letter case share one, unless a row has
 /// both or both are declared. In the first revision they always did.

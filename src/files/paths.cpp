@@ -70,21 +70,8 @@ std::vector<fs::path> match(const std::string& pattern) {
 }
 
 std::vector<fs::path> files_in(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink, error);
-  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
-    std::error_code ignored;
-    const bool is_folder = entry->is_directory(ignored);
-    if (is_hidden(entry->path().filename(), is_folder)) {
-      entry.disable_recursion_pending();
-    } else if (!is_folder) {
-      files.push_back(entry->path());
-    }
-  }
-  if (error) throw InputError(fmt::format("{}: cannot list the folder: {}.", shown(folder), error.message()));
+  std::vector<fs::path> files = list_folder(folder);
   if (files.empty()) throw_no_files(shown(folder));
-  std::sort(files.begin(), files.end());
   return files;
 }
 
@@ -161,6 +148,24 @@ class FileFinder {
 };
 
 }  // namespace
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink, error);
+  for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
+    std::error_code ignored;
+    const bool is_folder = entry->is_directory(ignored);
+    if (is_hidden(entry->path().filename(), is_folder)) {
+      entry.disable_recursion_pending();
+    } else if (!is_folder) {
+      files.push_back(entry->path());
+    }
+  }
+  if (error) throw InputError(fmt::format("{}: cannot list the folder: {}.", shown(folder), error.message()));
+  std::sort(files.begin(), files.end());
+  return files;
+}
 
 std::vector<DataFile> find_files(const std::vector<std::string>& data, double timeout) {
   if (data.empty()) throw InputError("no data was given. Name a file, a folder or a glob.");

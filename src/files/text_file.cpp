@@ -46,7 +46,6 @@ std::optional<std::string> foreign_format(std::string_view start) {
 
 TextFile::TextFile(std::unique_ptr<ByteSource> bytes, const std::string& name, const TextOptions& options)
     : name_(name), input_(std::move(bytes), name) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   rest_.resize(kChunkBytes);
   rest_.resize(input_.read(rest_));
   ended_ = rest_.size() < kChunkBytes;
@@ -89,8 +88,12 @@ void TextFile::check_length(std::string_view text, std::size_t whole) const {
   const std::uint64_t line = line_ + kernels::count_byte(text.substr(0, whole), '\n');
   if (text.size() - whole <= kLongestRecord)
     throw InputError(fmt::format("{}:{}: no row has come so far.", name_, line));
+  throw_too_long(name_, line);
+}
+
+void TextFile::throw_too_long(const std::string& name, std::uint64_t line) {
   throw InputError(
-      fmt::format("{}:{}: the row is longer than {} MiB. Does a cell start with a quote that is never closed?", name_,
+      fmt::format("{}:{}: the row is longer than {} MiB. Does a cell start with a quote that is never closed?", name,
                   line, kLongestRecord >> 20U));
 }
 

@@ -23,6 +23,10 @@ class TextFile {
  public:
   static constexpr std::size_t kChunkBytes = 1 << 20;
   static constexpr std::size_t kLongestRecord = 16 << 20;
+  static constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+  /// Throws the error for a record that is longer than `kLongestRecord`.
+  [[noreturn]] static void throw_too_long(const std::string& name, std::uint64_t line);
 
   /// Returns the length of the whole records at the start of a text.
   using Cutter = std::function<std::size_t(std::string_view)>;

@@ -129,6 +129,21 @@ void TextReader::begin(Range wanted, FileNotices& notices) {
   wanted_ = {0, file_.size};
 }
 
+bool TextReader::has_layout() const { return !layout_->sample.names.empty(); }
+
+std::size_t TextReader::whole_records(std::string_view text) const { return layout_->format->cut(text); }
+
+void TextReader::replace_records(std::string_view text, std::uint64_t first_line) {
+  // Several threads share the records.
+  constexpr std::size_t kMostLines = 2048;
+  most_lines_ = std::min(most_lines_, kMostLines);
+  wanted_ = {0, 0};
+  oversized_chunk_.text.resize(0);
+  oversized_chunk_.text.append(text);
+  oversized_chunk_.first_line = first_line;
+  taken_ = 0;
+}
+
 bool TextReader::next_chunk(TextChunk& chunk) {
   while (!layout_->sample.names.empty()) {
     // A chunk belongs to the range of bytes in which it starts.

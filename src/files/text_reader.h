@@ -14,6 +14,15 @@ class TextReader final : public FileReader {
   bool next(std::unique_ptr<Piece>& piece) override;
   std::uint64_t position() const override { return text_.position(); }
 
+  // These serve a text that goes on beyond the file, which then only shows the layout. They come after `begin`.
+
+  /// Returns whether the file has shown its columns.
+  bool has_layout() const;
+  /// Returns the length of the whole records at the start of `text`.
+  std::size_t whole_records(std::string_view text) const;
+  /// Makes `next` give these whole records in place of the file's.
+  void replace_records(std::string_view text, std::uint64_t first_line);
+
   /// Returns the next chunk's rows as the text that a clean file would have, or nothing at the end. Use it in place of
   /// `begin` and `next`.
   std::optional<Sample> next_cells(std::uint64_t& skipped);

@@ -16,6 +16,13 @@
 
 namespace shoal {
 
+/// Says how far a model's folder has come: the updates that follow its manifest, and the checksum of the last of them,
+/// or else of the manifest.
+struct ModelVersion {
+  std::uint64_t checksum = 0;
+  std::uint64_t updates = 0;
+};
+
 /// A trained built-in model or captured module, with all that it takes to predict from raw rows: columns,
 /// preprocessing, network and weights.
 struct FrozenModel {
@@ -27,6 +34,18 @@ struct FrozenModel {
     std::uint64_t rows = 0;
     for (const FrozenTable& table : tables) rows += table.rows();
     return rows;
+  }
+  /// Returns the room that the tables' keys and weights take.
+  std::uint64_t table_bytes() const {
+    std::uint64_t bytes = 0;
+    for (const FrozenTable& table : tables) bytes += table.rows() * (sizeof(std::uint64_t) + table.shape().row_bytes());
+    return bytes;
+  }
+  /// Returns this model with the weights of its tables in int8.
+  FrozenModel quantized() const {
+    FrozenModel result = *this;
+    for (FrozenTable& table : result.tables) table = table.quantized();
+    return result;
   }
   /// Throws if a file that a table maps was written over.
   void throw_if_changed() const {
@@ -47,6 +66,7 @@ struct FrozenModel {
   /// This is set if the model was captured from a user's module. Of the `options`, only the name and task then apply.
   std::shared_ptr<const CapturedModule> captured{};
   std::shared_ptr<const ItemCatalog> catalog{};  ///< This is set if the model is for retrieval.
+  ModelVersion version{};                        ///< This is set only by loading.
 };
 
 }  // namespace shoal

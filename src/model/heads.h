@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -47,6 +48,11 @@ using Heads = std::vector<Head>;
 Heads heads_of(const std::vector<Label>& labels);
 
 inline std::size_t count_outputs(const Heads& heads) { return heads.back().first + heads.back().width; }
+
+/// Returns the number of the class with the greatest of a head's `predictions`.
+inline std::size_t likeliest_class(std::span<const float> predictions) {
+  return static_cast<std::size_t>(std::ranges::max_element(predictions) - predictions.begin());
+}
 
 /// Returns a name for each output's prediction, such as "prediction_click" or "probability_cat".
 std::vector<std::string> output_names(const Heads& heads);

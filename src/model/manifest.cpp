@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "base/json_checksum.h"
 #include "base/messages.h"
@@ -18,7 +19,6 @@ namespace {
 constexpr std::string_view kFormat = "shoal-model";
 constexpr int kVersion = 5;
 constexpr int kFirstVersionWithChecksum = 4;
-constexpr const char* kManifest = "model.json";
 constexpr const char* kIdsFile = "ids.safetensors";
 constexpr const char* kJoinsFile = "joins.safetensors";
 
@@ -138,6 +138,7 @@ Manifest read_manifest(const fs::path& folder, const std::function<void(const Ma
       if (!is_as_saved && (version >= kFirstVersionWithChecksum || json.contains("xxh3")))
         throw InputError("its checksum is not the one that was saved.");
       Manifest manifest = manifest_from_json(json, folder);
+      manifest.checksum = hash_bytes(file.bytes());
       read_entries(manifest, json);
       return manifest;
     }

@@ -14,6 +14,7 @@
 
 namespace shoal {
 
+constexpr const char* kManifest = "model.json";
 constexpr const char* kLayersFile = "layers.safetensors";
 constexpr const char* kStatisticsFile = "statistics.safetensors";
 /// A user's module has this as its model's name in the manifest.
@@ -48,6 +49,7 @@ struct Manifest {
   Schema schema;
   Preprocessor preprocessor;
   bool is_module = false;
+  std::uint64_t checksum = 0;  ///< This is that of the whole file.
 };
 
 /// Reads a folder's manifest. `read_entries` takes what else it needs from the JSON, and its errors count as damage.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "base/cpu.h"
 #include "base/parallel.h"
@@ -10,9 +11,11 @@
 #include "embedding/table_file.h"
 #include "graph/graph_json.h"
 #include "model/catalog_file.h"
+#include "model/layers_file.h"
 #include "model/manifest.h"
 #include "model/model_options.h"
 #include "model/module_folder.h"
+#include "model/update_file.h"
 #include "options/settings.h"
 #include "shoal/error.h"
 
@@ -20,6 +23,7 @@ namespace shoal {
 namespace {
 
 constexpr const char* kDictionaryFile = "dictionary.safetensors";
+constexpr const char* kBlocksFile = "blocks.safetensors";
 
 std::string part_file(std::size_t index) { return fmt::format("table-{:05}.safetensors", index); }
 
@@ -36,14 +40,16 @@ struct TableEntries {
   std::vector<TableShape> shapes;
   std::vector<std::size_t> part_counts;
   std::vector<PartEntry> parts;
+  std::optional<std::uint64_t> blocks_checksum;  ///< This is set if the parts can be checked block by block.
 };
 
 TableEntries table_entries(const Json& manifest, const Graph& graph) {
   TableEntries entries{.part_counts = std::vector<std::size_t>(graph.inputs().tables.size())};
   for (std::size_t table = 0; table < entries.part_counts.size(); ++table) {
-    entries.shapes.push_back(
-        {graph.table_width(table), manifest.value("fp16", false), manifest.value("mask", Sharding::kAllBits)});
+    entries.shapes.push_back({graph.table_width(table), manifest.value("fp16", false),
+                              manifest.value("mask", Sharding::kAllBits), manifest.value("int8", false)});
   }
+  if (manifest.contains("blocks")) entries.blocks_checksum = checksum_of(manifest.at("blocks"));
   for (const Json& part : manifest.at("table")) {
     const auto table = part.value<std::size_t>("table", 0);
     if (table >= entries.shapes.size()) throw InputError("it has a part of a table that its graph lacks.");
@@ -57,17 +63,22 @@ std::vector<FrozenTable> load_tables(const fs::path& folder, const TableEntries&
   double bytes = 0;
   for (const PartEntry& entry : entries.parts) {
     const TableShape& shape = entries.shapes[entry.table];
-    bytes += static_cast<double>(entry.rows) *
-             static_cast<double>(sizeof(std::uint64_t) + shape.width * shape.weight_bytes());
+    bytes += static_cast<double>(entry.rows) * static_cast<double>(sizeof(std::uint64_t) + shape.row_bytes());
   }
+  std::optional<SafetensorsFile> blocks;
+  if (entries.blocks_checksum) blocks.emplace(folder / kBlocksFile, entries.blocks_checksum);
   std::vector<std::vector<FrozenTable::Part>> parts;
   parts.reserve(entries.part_counts.size());
   for (const std::size_t count : entries.part_counts) parts.emplace_back(count);
   parallel_for(entries.parts.size(), usable_cores(), [&](std::size_t i) {
     const auto [table, rows, checksum, place] = entries.parts[i];
     const TableShape& shape = entries.shapes[table];
-    parts[table][place] = load_part({folder / part_file(i), checksum}, rows, shape, loading_for(bytes));
-    if (!FrozenTable::is_valid_part(parts[table][place].keys, place, {parts[table].size(), shape.mask})) {
+    FrozenTable::Part& part = parts[table][place] = load_part({folder / part_file(i), checksum}, rows, shape,
+                                                              blocks ? LoadMode::kMapUnchecked : loading_for(bytes));
+    if (blocks) {
+      const auto values = blocks->integers(std::to_string(i), {TablePart::block_values(rows)});
+      part.blocks = std::make_shared<const std::vector<std::uint64_t>>(values.begin(), values.end());
+    } else if (!FrozenTable::is_valid_part(part.keys, place, {parts[table].size(), shape.mask})) {
       throw InputError(
           fmt::format("{}: the file is damaged: its keys are out of place.", shown(folder / part_file(i))));
     }
@@ -95,6 +106,19 @@ std::vector<Json> write_tables(const std::vector<FrozenTable>& tables, const Mod
     if (table > 0) entries[i]["table"] = table;
   });
   return entries;
+}
+
+/// Writes the checksums of all parts' blocks, and returns their entry for the manifest.
+Json write_blocks(const std::vector<FrozenTable>& tables, const ModelWriter& writer) {
+  std::deque<std::vector<std::uint64_t>> values;
+  std::vector<TensorView> tensors;
+  for (const FrozenTable& table : tables) {
+    for (const FrozenTable::Part& part : table.parts()) {
+      const std::vector<std::uint64_t>& own = values.emplace_back(part.describe_blocks());
+      tensors.emplace_back(std::to_string(tensors.size()), Shape{own.size()}, own);
+    }
+  }
+  return writer.write(kBlocksFile, tensors);
 }
 
 Json write_dictionary(const FrozenModel& model, const ModelWriter& writer) {
@@ -177,43 +201,7 @@ CapturedModule read_captured(const Json& entry) {
   return module;
 }
 
-}  // namespace
-
-void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
-  model.throw_if_changed();
-  ModelWriter writer(folder, overwrite);
-  std::vector<TensorView> layers;
-  for (const Parameter& parameter : model.network->layout().parameters()) {
-    layers.emplace_back(parameter.name, parameter.shape,
-                        std::span(model.weights).subspan(parameter.offset, parameter.size));
-  }
-  const std::vector<Json> part_entries = write_tables(model.tables, writer);
-  Json entries = {{"model", to_json(model.options)},
-                  {"graph", graph_to_json(model.network->graph())},
-                  {"layers", writer.write(kLayersFile, layers)},
-                  {"table", part_entries}};
-  if (model.captured) write_captured(model, writer, entries);
-  if (model.catalog) entries["catalogue"] = write_catalog(*model.catalog, writer);
-  for (const Head& head : model.heads) {
-    if (head.task != Task::kRegression) continue;
-    Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
-    stored = {{"mean", head.mean}, {"scale", head.scale}};
-  }
-  if (!std::ranges::all_of(model.heads, &PlattScaling::is_identity, &Head::platt_scaling)) {
-    for (const Head& head : model.heads)
-      entries["platt_scaling"].push_back({{"slope", head.platt_scaling.slope}, {"shift", head.platt_scaling.shift}});
-  }
-  // The tables differ only in their width.
-  const TableShape shape = model.tables.front().shape();
-  if (shape.is_fp16) entries["fp16"] = true;
-  if (shape.mask != Sharding::kAllBits && part_entries.size() > model.tables.size()) entries["mask"] = shape.mask;
-  if (!model.inheritable_settings.empty()) entries["table_rules"] = model.inheritable_settings;
-  if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
-  model.throw_if_changed();
-  writer.commit(model.schema, model.preprocessor, entries);
-}
-
-FrozenModel load_model(const fs::path& folder) {
+FrozenModel read_model(const fs::path& folder) {
   FrozenModel model;
   std::uint64_t layers_checksum = 0;
   TableEntries tables;
@@ -266,14 +254,7 @@ FrozenModel load_model(const fs::path& folder) {
   }
   model.preprocessor = std::move(manifest.preprocessor);
 
-  const SafetensorsFile layers(folder / kLayersFile, layers_checksum);
-  // A damaged manifest may describe more weights than any memory holds.
-  for (const Parameter& parameter : model.network->layout().parameters())
-    layers.floats(parameter.name, parameter.shape);
-  model.weights.resize(model.network->layout().size());
-  for (const Parameter& parameter : model.network->layout().parameters()) {
-    std::ranges::copy(layers.floats(parameter.name, parameter.shape), model.weights.data() + parameter.offset);
-  }
+  model.weights = read_layers(*model.network, SafetensorsFile(folder / kLayersFile, layers_checksum));
   model.tables = load_tables(folder, tables);
   if (dictionary) model.ids = load_dictionary(folder / kDictionaryFile, *dictionary);
   if (vocabularies) {
@@ -284,7 +265,60 @@ FrozenModel load_model(const fs::path& folder) {
   }
   model.captured = std::move(captured);
   if (catalog) model.catalog = std::make_shared<const ItemCatalog>(catalog->load(folder, model.schema));
+  model.version = {manifest.checksum};
   return model;
+}
+
+}  // namespace
+
+void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite) {
+  model.throw_if_changed();
+  ModelWriter writer(folder, overwrite);
+  std::vector<FrozenTable> tables(model.tables.size());
+  std::ranges::transform(model.tables, tables.begin(), &FrozenTable::merged);
+  const std::vector<Json> part_entries = write_tables(tables, writer);
+  Json entries = {{"model", to_json(model.options)},
+                  {"graph", graph_to_json(model.network->graph())},
+                  {"layers", writer.write(kLayersFile, layer_tensors(*model.network, model.weights))},
+                  {"table", part_entries}};
+  if (model.captured) write_captured(model, writer, entries);
+  if (model.catalog) entries["catalogue"] = write_catalog(*model.catalog, writer);
+  for (const Head& head : model.heads) {
+    if (head.task != Task::kRegression) continue;
+    Json& stored = model.heads.size() == 1 ? entries["label"] : entries["regressions"][head.label];
+    stored = {{"mean", head.mean}, {"scale", head.scale}};
+  }
+  if (!std::ranges::all_of(model.heads, &PlattScaling::is_identity, &Head::platt_scaling)) {
+    for (const Head& head : model.heads)
+      entries["platt_scaling"].push_back({{"slope", head.platt_scaling.slope}, {"shift", head.platt_scaling.shift}});
+  }
+  // The tables differ only in their width.
+  const TableShape shape = model.tables.front().shape();
+  if (shape.is_fp16) entries["fp16"] = true;
+  if (shape.is_int8) entries["int8"] = true;
+  if (loading_for(static_cast<double>(model.table_bytes())) == LoadMode::kMap)
+    entries["blocks"] = write_blocks(tables, writer);
+  if (shape.mask != Sharding::kAllBits && part_entries.size() > model.tables.size()) entries["mask"] = shape.mask;
+  if (!model.inheritable_settings.empty()) entries["table_rules"] = model.inheritable_settings;
+  if (model.ids) entries["dictionary"] = write_dictionary(model, writer);
+  model.throw_if_changed();
+  writer.commit(model.schema, model.preprocessor, entries);
+}
+
+FrozenModel load_model(const fs::path& folder, bool with_updates) {
+  // Another model may take the folder's place between two of its files.
+  constexpr int kMostTries = 10;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    const std::optional<FileStatus> before = FileStatus::of(folder / kManifest);
+    try {
+      FrozenModel model = read_model(folder);
+      if (with_updates) apply_all_updates(folder, model);
+      if (FileStatus::of(folder / kManifest) == before) return model;
+    } catch (const InputError&) {
+      if (FileStatus::of(folder / kManifest) == before) throw;
+    }
+  }
+  throw Error(fmt::format("{}: the model is replaced faster than it can be read.", shown(folder)));
 }
 
 }  // namespace shoal

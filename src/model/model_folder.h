@@ -10,6 +10,7 @@ namespace shoal {
 /// Saves atomically: the folder gets all of the model, or stays as it was.
 void save_model(const FrozenModel& model, const fs::path& folder, bool overwrite);
 
-FrozenModel load_model(const fs::path& folder);
+/// A large table is mapped, and its rows are checked when they are first used.
+FrozenModel load_model(const fs::path& folder, bool with_updates = true);
 
 }  // namespace shoal

@@ -22,7 +22,7 @@ Scorer::Scorer(const FrozenModel& model, const float* weights, std::vector<const
   for (const Lookup& lookup : lookups_) lookup_addresses_.push_back(&lookup);
 }
 
-void Scorer::score(const Rows& rows, Range range, float* scores) {
+void Scorer::score(const Rows& rows, Range range, float* scores, bool has_shared_inputs) {
   const FlushDenormals flush;
   has_same_weights_ &= is_frozen_;
   const std::size_t outputs = network_.graph().outputs();
@@ -36,6 +36,7 @@ void Scorer::score(const Rows& rows, Range range, float* scores) {
     for (std::size_t first = start; first < end; first += tile_rows) {
       Tile tile = make_tile(rows, {first, std::min(first + tile_rows, end)}, keys_, lookup_addresses_, inputs_);
       tile.has_same_weights = has_same_weights_;
+      tile.has_shared_inputs = has_shared_inputs;
       runner_->forward(weights_, tile, scores + (first - range.begin) * outputs);
       has_same_weights_ = true;
     }

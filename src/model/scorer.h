@@ -21,8 +21,9 @@ class Scorer {
 
   /// Writes the scores of `rows`, which are preprocessed, as [rows, outputs].
   void score(const Rows& rows, float* scores) { score(rows, {0, rows.size()}, scores); }
-  /// Does the same for the rows in `range`, of which the first has the first scores.
-  void score(const Rows& rows, Range range, float* scores);
+  /// Does the same for the rows in `range`, of which the first has the first scores. `has_shared_inputs` is as
+  /// in a `Tile`.
+  void score(const Rows& rows, Range range, float* scores, bool has_shared_inputs = false);
 
  private:
   const FrozenModel& model_;

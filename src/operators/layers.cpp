@@ -5,6 +5,7 @@
 #include "kernels/small_matmul.h"
 #include "operators/dropout_mask.h"
 #include "operators/operator.h"
+#include "operators/shared_inputs.h"
 
 // These operators are the parts of a dense layer: its product, its activation and its dropout.
 
@@ -47,6 +48,7 @@ class LinearOperator final : public Operator {
     if (!state.tile().has_same_weights) {
       const ConstMatrix weights = matrix_in(state.weights());
       forward_weights_.assign({weights, true});
+      partly_shared_.forget_weights();
       backward_weights_.assign({weights.left(gradient_inputs_)});
     }
     const float* bias = has_bias_ ? state.weights() + offset(1) : nullptr;
@@ -104,6 +106,10 @@ class LinearOperator final : public Operator {
         left.embedded = {state.tile().tables[*leading_table_].slots, leading_fields_,
                          plan().graph().embedding_width(*leading_table_)};
       }
+      const ColumnFlags* shared = groups_ == 1 ? state.shared_columns(input()) : nullptr;
+      if (shared != nullptr && PartlySharedProduct::is_worthwhile(*shared))
+        return partly_shared_.multiply(state.matmul(), left, *shared, matrix_in(state.weights()),
+                                       {out, false, relu_bias});
       return state.matmul().multiply(left, forward_weights_, {out, false, relu_bias});
     }
     if (kernel_ == Kernel::kDots) {
@@ -146,6 +152,7 @@ class LinearOperator final : public Operator {
   std::size_t leading_fields_ = 0;
   kernels::RightOperand forward_weights_;
   kernels::RightOperand backward_weights_;
+  PartlySharedProduct partly_shared_;
 };
 
 /// Runs an `op::Parameter` that some reader needs as a copy in each row.

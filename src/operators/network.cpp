@@ -1,6 +1,7 @@
 #include "operators/network.h"
 
 #include "operators/operator.h"
+#include "operators/shared_inputs.h"
 #include "shoal/error.h"
 
 namespace shoal {
@@ -18,7 +19,9 @@ std::unique_ptr<Operator> make_operator(const ExecutionPlan& plan, const Executi
 }  // namespace
 
 NetworkRunner::NetworkRunner(const Network& network, Precision precision)
-    : plan_(network.plan()), state_(std::make_unique<TileState>(plan_, precision)) {
+    : plan_(network.plan()),
+      state_(std::make_unique<TileState>(plan_, precision)),
+      shared_(std::make_unique<SharedInputs>(plan_)) {
   for (const ExecutionPlan::Stage& stage : plan_.stages()) operators_.push_back(make_operator(plan_, stage));
 }
 
@@ -26,7 +29,11 @@ NetworkRunner::~NetworkRunner() = default;
 
 void NetworkRunner::forward(const float* weights, const Tile& tile, float* outputs) {
   state_->begin_forward(weights, tile);
-  for (const std::unique_ptr<Operator>& each : operators_) each->forward(*state_);
+  if (tile.has_shared_inputs) {
+    shared_->forward(operators_, *state_);
+  } else {
+    for (const std::unique_ptr<Operator>& each : operators_) each->forward(*state_);
+  }
   const kernels::ConstMatrix last = state_->value(plan_.graph().nodes().size() - 1);
   kernels::copy_or_add(last.rows, {last}, false, {{outputs, last.rows, last.columns, last.columns}});
 }

@@ -27,6 +27,7 @@ class Network {
 };
 
 class Operator;
+class SharedInputs;
 class TileState;
 
 /// Runs a network forward and backward on one thread, and holds that thread's tensors and scratch memory.
@@ -49,6 +50,7 @@ class NetworkRunner {
   const ExecutionPlan& plan_;
   std::unique_ptr<TileState> state_;
   std::vector<std::unique_ptr<Operator>> operators_;  ///< There is one for each stage of the plan.
+  std::unique_ptr<SharedInputs> shared_;
 };
 
 }  // namespace shoal

@@ -49,6 +49,9 @@ struct Tile {
   /// This replaces values with their sums over all tiles of the batch, which all call it together. It is unset if the
   /// batch has only this tile.
   std::function<void(std::span<double>)> sum_over_batch;
+  /// In scoring, this says that some inputs are likely to be the same in all rows. What depends only on those is then
+  /// computed once.
+  bool has_shared_inputs = false;
 };
 
 }  // namespace shoal

@@ -16,14 +16,15 @@ TileState::TileState(const ExecutionPlan& plan, Precision precision)
       gradients_(plan.blocks().size()),
       written_(plan),
       masks_(plan.graph().nodes().size()),
-      has_mask_(masks_.size()) {}
+      has_mask_(masks_.size()),
+      other_lists_(lists_.size()) {}
 
 void TileState::begin_forward(const float* weights, const Tile& tile) {
   weights_ = weights;
   tile_ = &tile;
-  for (std::size_t field = 0; field < lists_.size(); ++field) {
-    if (plan_.graph().inputs().fields[field].is_list) find_list(field);
-  }
+  whole_tile_ = nullptr;
+  shared_columns_ = {};
+  find_lists();
   for (std::size_t i = 0; i < values_.size(); ++i)
     values_[i].resize(std::max<std::size_t>(lines_of(plan_.blocks()[i]), 1) * plan_.blocks()[i].stride);
   std::ranges::fill(has_mask_, 0);
@@ -35,6 +36,26 @@ void TileState::begin_backward(const Tile& tile, float* weight_gradients, std::s
   row_gradients_ = row_gradients;
   for (std::size_t i = 0; i < values_.size(); ++i) gradients_[i].resize(values_[i].size());
   written_.reset();
+}
+
+void TileState::restrict_to_first_row(bool is_on) {
+  if (is_on == (whole_tile_ != nullptr)) return;
+  std::swap(lists_, other_lists_);
+  std::ranges::fill(has_mask_, 0);
+  if (!is_on) {
+    tile_ = std::exchange(whole_tile_, nullptr);
+    return;
+  }
+  first_row_ = *tile_;
+  first_row_.dense.rows = 1;
+  whole_tile_ = std::exchange(tile_, &first_row_);
+  find_lists();
+}
+
+void TileState::find_lists() {
+  for (std::size_t field = 0; field < lists_.size(); ++field) {
+    if (plan_.graph().inputs().fields[field].is_list) find_list(field);
+  }
 }
 
 void TileState::find_list(std::size_t field) {

@@ -11,6 +11,9 @@
 
 namespace shoal {
 
+/// Says something of each column of a tensor.
+using ColumnFlags = std::vector<bool>;
+
 /// All that one thread's operators read and write while they work on a tile: the weights, the tensors, and the
 /// gradients of both. Its memory grows with the first tiles, and is then reused.
 class TileState {
@@ -33,6 +36,15 @@ class TileState {
   void begin_forward(const float* weights, const Tile& tile);
   /// Follows the forward pass over the same tile, with the arguments of `NetworkRunner::backward`.
   void begin_backward(const Tile& tile, float* weight_gradients, std::span<float* const> row_gradients);
+
+  /// While this is on, the operators see a tile of the first row alone, whose values lie where they do in the whole.
+  void restrict_to_first_row(bool is_on);
+  /// Says, for each node, which columns have the same value in all rows of this tile. It borrows the flags.
+  void set_shared_columns(std::span<const ColumnFlags> columns) { shared_columns_ = columns; }
+  /// Returns null if that has not been said.
+  const ColumnFlags* shared_columns(std::size_t node) const {
+    return shared_columns_.empty() ? nullptr : &shared_columns_[node];
+  }
 
   const Tile& tile() const { return *tile_; }
   const float* weights() const { return weights_; }
@@ -62,6 +74,7 @@ class TileState {
   std::size_t lines_of(const ExecutionPlan::Block& block) const;
   kernels::Matrix view(std::size_t node, std::vector<Buffer<float>>& blocks) const;
   auto clearing(std::size_t node);
+  void find_lists();
   void find_list(std::size_t field);
 
   const ExecutionPlan& plan_;
@@ -77,6 +90,11 @@ class TileState {
   WrittenGradients written_;
   std::vector<kernels::NonzeroMask> masks_;  ///< There is one for each node, as in the next.
   std::vector<char> has_mask_;
+
+  std::span<const ColumnFlags> shared_columns_;
+  Tile first_row_;
+  const Tile* whole_tile_ = nullptr;  ///< This is set while the tile is restricted to its first row.
+  std::vector<List> other_lists_;     ///< The lists of the whole tile wait here meanwhile.
 };
 
 }  // namespace shoal

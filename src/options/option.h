@@ -50,7 +50,8 @@ struct Option {
     kWorkers,
     kStrategy,
     kCheckpoints,
-    kLast = kCheckpoints,
+    kStream,
+    kLast = kStream,
   };
 
   /// How users write the value, where the member's type does not tell.

@@ -634,6 +634,23 @@ void declare_checkpoint_options(TableBuilder& declare) {
       .details("See [Warm starts](recovery.md#warm-starts).");
 }
 
+void declare_stream_options(TableBuilder& declare) {
+  declare.section(Section::kStream, "Streams");
+  declare("--follow", SHOAL_MEMBER(follow), "Train without end on a folder that gains files, or on a pipe")
+      .engine_only()
+      .fixed_on_resume()
+      .called_in_python("follow=True")
+      .details("See [Learning from a stream](streams.md).");
+  declare("--publish-seconds S", SHOAL_MEMBER(publish_seconds), "Write what has changed to the run folder so often")
+      .between(0, 1e6)
+      .engine_only()
+      .stored();
+  declare("--window ROWS", SHOAL_MEMBER(window), "The metrics that it prints are of about so many of the latest rows")
+      .at_least(1)
+      .engine_only()
+      .stored();
+}
+
 std::vector<Option> declare_options() {
   TableBuilder table;
   declare_general_options(table);
@@ -648,6 +665,7 @@ std::vector<Option> declare_options() {
   declare_worker_options(table);
   declare_strategy_options(table);
   declare_checkpoint_options(table);
+  declare_stream_options(table);
   return table.take_options();
 }
 

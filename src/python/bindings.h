@@ -122,6 +122,7 @@ void bind_models(nb::module_& module);
 /// Adds to the class that `bind_models` has made.
 void bind_captures(nb::module_& module);
 void bind_recommendations(nb::module_& module);
+void bind_serving(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_exports(nb::module_& module);
 void bind_options(nb::module_& module);

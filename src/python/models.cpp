@@ -25,6 +25,12 @@ auto predict(const FrozenModel& model, const Source& source, std::size_t threads
   return std::pair(copy_rows(predictions, count_outputs(model.heads)), to_list(texts));
 }
 
+nb::typed<nb::list, nb::str> messages_to_python(const std::vector<Message>& messages) {
+  nb::list list;
+  for (const Message& message : messages) list.append(to_python(message));
+  return list;
+}
+
 /// Returns the prediction, or a list of several, and the warnings. A list of them costs less than a `Context` that
 /// calls Python.
 std::pair<std::variant<float, std::vector<float>>, nb::typed<nb::list, nb::str>> predict_row(
@@ -37,10 +43,28 @@ std::pair<std::variant<float, std::vector<float>>, nb::typed<nb::list, nb::str>>
     predictor.predict(cells, several.empty() ? std::span(&one, 1) : std::span(several),
                       {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
   }
-  nb::list shown;
-  for (const Message& warning : warnings) shown.append(to_python(warning));
-  if (several.empty()) return {one, std::move(shown)};
-  return {std::move(several), std::move(shown)};
+  if (several.empty()) return {one, messages_to_python(warnings)};
+  return {std::move(several), messages_to_python(warnings)};
+}
+
+/// Scores rows whose cells are given column by column, and returns the predictions and the warnings. Messages call the
+/// rows `origin`.
+std::pair<Array<float>, nb::typed<nb::list, nb::str>> predict_columns(
+    const RowPredictor& predictor, std::string_view origin, std::size_t rows,
+    const std::vector<std::pair<std::string_view, std::vector<std::string_view>>>& columns,
+    const std::vector<std::pair<std::string_view, std::string_view>>& shared_cells) {
+  std::vector<Message> warnings;
+  std::vector<float> predictions(rows * predictor.outputs());
+  {
+    const nb::gil_scoped_release without_gil;
+    RowRequest request{.origin = origin};
+    for (const auto& [name, text] : shared_cells) predictor.add_cell(request, true, name, text);
+    for (std::size_t row = 0; row < rows; ++row, request.end_row()) {
+      for (const auto& [name, cells] : columns) predictor.add_cell(request, false, name, cells.at(row));
+    }
+    predictor.predict(request, predictions, {.warn = [&](const Message& warning) { warnings.push_back(warning); }});
+  }
+  return {copy_rows(predictions, predictor.outputs()), messages_to_python(warnings)};
 }
 
 std::vector<std::string_view> row_roles(const RowPredictor& predictor) {
@@ -106,7 +130,9 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("columns", &RowPredictor::columns)
       .def_prop_ro("optional_columns", &RowPredictor::optional_columns)
       .def_prop_ro("roles", row_roles)
-      .def("predict", predict_row, "cells"_a);
+      .def_prop_ro("names", &RowPredictor::names)
+      .def("predict", predict_row, "cells"_a)
+      .def("predict_columns", predict_columns, "origin"_a, "rows"_a, "columns"_a, "shared"_a);
 
   const nb::class_<Baseline> baseline_class(module, "Baseline", "A model's scores, for another to be compared with.");
 
@@ -143,6 +169,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("widths", [](const FrozenModel& model) { return field_widths(model.options, model.schema); })
       .def("embedding_width_of", embedding_width_of, "column"_a)
       .def_prop_ro("table_rows", [](const FrozenModel& model) { return model.table_rows(); })
+      .def_prop_ro("table_bytes", &FrozenModel::table_bytes)
+      .def("quantized", &FrozenModel::quantized, WithoutGil())
       .def_prop_ro("unknown_keys", [](const FrozenModel& model) { return model.schema.unknown_keys(); })
       .def("inputs",
            [](const FrozenModel& model) {

@@ -70,6 +70,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_models(module);
   bind_captures(module);
   bind_recommendations(module);
+  bind_serving(module);
   bind_graphs(module);
   bind_joins(module);
   bind_exports(module);

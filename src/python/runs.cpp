@@ -67,6 +67,11 @@ class Events final : public Callback {
     stop_ |= nb::cast<bool>(observer_.attr("on_epoch_end")(to_text(to_json(record))));
   }
 
+  void on_publication(const Publication& publication) override {
+    const nb::gil_scoped_acquire gil;
+    stop_ |= nb::cast<bool>(observer_.attr("on_publication")(to_text(to_json(publication))));
+  }
+
   bool should_stop() override { return stop_; }
 
  private:
@@ -264,6 +269,8 @@ void bind_runs(nb::module_& module) {
       .def("prepare", prepare_rows, "train"_a, "valid"_a.none(), "schema"_a.none(), "scaler"_a.none(),
            "fitted"_a.none(), "stages"_a, "needs_label"_a, "tables"_a = std::vector<JoinSource>(),
            "earlier"_a.none() = nb::none(), WithoutGil())
+      .def("resume_stream", &Run::resume_stream, WithoutGil())
+      .def("first_rows_of_stream", &Run::first_rows_of_stream, WithoutGil())
       .def("adopt", &Run::adopt, "data"_a, WithoutGil())
       .def_static("data_key", &data_key, "options"_a)
       .def("activity", [](const Run& run) { return to_text(run.activity()); })

@@ -66,7 +66,7 @@ std::shared_ptr<const ItemCatalog> current_catalog(const FrozenModel& model, con
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = current->ids.text(i);
   std::size_t first = 0;
   SideReader{schema, joins, Side::kItem, 1, {.cancelled = context.cancelled, .warn = context.warn}}.read(
-      ColumnSource(id, std::move(ids)), [&](const Rows& block) {
+      CellSource("the model's ids", {id}, std::move(ids)), [&](const Rows& block) {
         copy_columns(schema, joined, block, std::exchange(first, first + block.size()), current->rows);
       });
   return current;

@@ -38,25 +38,23 @@ Ranker::Ranker(const std::shared_ptr<const FrozenModel>& model, const std::vecto
 }
 
 void Ranker::score(std::span<const std::string> user, const ItemSet& items, std::span<kernels::Match> matches) {
-  constexpr std::size_t kPieceRows = 512;
   const Context context{.warn = [this](const Message& each) { std::call_once(has_warned_, [&] { warning_ = each; }); }};
-  std::vector<std::string_view> cells;
-  std::vector<float> predictions;
-  for (; !matches.empty(); matches = matches.subspan(std::min(kPieceRows, matches.size()))) {
-    const std::span<kernels::Match> piece = matches.first(std::min(kPieceRows, matches.size()));
-    cells.clear();
-    for (const kernels::Match& match : piece) {
-      for (const auto [kind, place] : origins_) {
-        std::string_view& cell = cells.emplace_back();
-        if (kind == Origin::Kind::kUser) cell = user[place];
-        if (kind == Origin::Kind::kItem) cell = items.cells[match.number * item_columns_.size() + place];
-        if (kind == Origin::Kind::kItemId) cell = items.ids.text(match.number);
-      }
-    }
-    predictions.resize(piece.size() * predictor_.outputs());
-    predictor_.predict_rows(cells, predictions, context);
-    for (std::size_t i = 0; i < piece.size(); ++i) piece[i].score = predictions[i * predictor_.outputs()];
+  RowRequest request{.origin = "the candidates"};
+  for (std::size_t column = 0; column < origins_.size(); ++column) {
+    if (origins_[column].kind == Origin::Kind::kUser) request.shared.push_back({column, user[origins_[column].place]});
   }
+  for (const kernels::Match& match : matches) {
+    for (std::size_t column = 0; column < origins_.size(); ++column) {
+      const auto [kind, place] = origins_[column];
+      if (kind == Origin::Kind::kItem)
+        request.cells.push_back({column, items.cells[match.number * item_columns_.size() + place]});
+      if (kind == Origin::Kind::kItemId) request.cells.push_back({column, items.ids.text(match.number)});
+    }
+    request.end_row();
+  }
+  std::vector<float> predictions(matches.size() * predictor_.outputs());
+  predictor_.predict(request, predictions, context);
+  for (std::size_t i = 0; i < matches.size(); ++i) matches[i].score = predictions[i * predictor_.outputs()];
 }
 
 void Ranker::report(const Context& context) const {

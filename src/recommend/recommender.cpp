@@ -94,7 +94,6 @@ void Recommender::choose_columns(const PredictOptions& options) {
   const Schema& own = model_->schema;
   if (model_->catalog) {
     schema_ = own;
-    user_tower_.emplace(*model_, Side::kUser);
   } else {
     schema_ = {.columns = {id_column(Side::kUser, options.user, sources_.users, own),
                            id_column(Side::kItem, options.item, *sources_.items, own)},
@@ -136,12 +135,7 @@ void Recommender::read_items() {
   }
   if (catalog == nullptr) return;
   if (sources_.items != nullptr) warn_of_unknown_items();
-  const Tower tower(*model_, Side::kItem);
-  item_values_.resize(kernels::Panels::floats_for(items_.size(), tower.dim()));
-  std::fill(item_values_.end() - kernels::Panels::floats_for(1, tower.dim()), item_values_.end(), 0.0F);
-  item_vectors_ = {item_values_.data(), items_.size(), tower.dim()};
-  compute_vectors(*model_, tower, sources_.items != nullptr ? items_.rows : catalog->rows, threads_,
-                  [&](std::size_t first, kernels::ConstMatrix vectors) { item_vectors_.set(first, vectors); });
+  index_.emplace(*model_, sources_.items != nullptr ? items_.rows : catalog->rows, threads_);
 }
 
 void Recommender::warn_of_unknown_items() const {
@@ -173,15 +167,17 @@ void Recommender::read_exclusions() {
 }
 
 SideReader Recommender::user_reader(bool is_log) const {
-  return {schema_,  user_tower_ ? model_->preprocessor.joins.get() : nullptr,       Side::kUser, threads_,
-          context_, ranker_ ? ranker_->user_columns() : std::vector<std::string>(), is_log};
+  return {schema_,     index_ ? model_->preprocessor.joins.get() : nullptr,
+          Side::kUser, threads_,
+          context_,    ranker_ ? ranker_->user_columns() : std::vector<std::string>(),
+          is_log};
 }
 
 std::size_t Recommender::batch_users() const {
   // So many users repay reading the items' vectors, and their own still fit in the second cache.
   constexpr std::size_t kUsersOfThread = 768;
   constexpr std::size_t kMostMatchesOfThread = 1U << 20U;
-  const std::size_t matches = user_tower_ ? std::min(candidates_, items_.size()) : items_.size();
+  const std::size_t matches = index_ ? std::min(candidates_, items_.size()) : items_.size();
   return threads_ * std::clamp<std::size_t>(kMostMatchesOfThread / matches, 1, kUsersOfThread);
 }
 
@@ -192,42 +188,16 @@ std::span<const std::uint64_t> Recommender::excluded_for(const Rows& users, std:
 Recommender::Lists Recommender::top_items(const Rows& users) {
   throw_if_cancelled(context_);
   for (std::size_t row = 0; row < users.size(); ++row) has_excluded_ |= !excluded_for(users, row).empty();
-  Lists lists = user_tower_ ? retrieve(users) : Lists(users.size());
+  const auto excluded = [&](std::size_t row) { return excluded_for(users, row); };
+  Lists lists = index_ ? index_->search(users, candidates_, excluded, threads_, unknown_users_) : Lists(users.size());
   if (ranker_) rank(users, lists);
-  return lists;
-}
-
-Recommender::Lists Recommender::retrieve(const Rows& users) {
-  const std::size_t dim = item_vectors_.dim;
-  Buffer<float> queries(users.size() * dim);
-  compute_vectors(*model_, *user_tower_, users, threads_, [&](std::size_t first, kernels::ConstMatrix vectors) {
-    std::copy_n(vectors.data, vectors.rows * dim, &queries[first * dim]);
-  });
-  const UnknownRows unknown(*model_, Side::kUser);
-  std::vector<kernels::TopK> tops;
-  for (std::size_t row = 0; row < users.size(); ++row) {
-    tops.emplace_back(candidates_, excluded_for(users, row));
-    if (std::ranges::all_of(std::span(&queries[row * dim], dim), [](float value) { return value == 0; })) {
-      ++users_without_vector_;
-    } else if (unknown.contains(users, row)) {
-      ++unknown_users_;
-    }
-  }
-  Lists lists(users.size());
-  const std::size_t parts = std::min(threads_, users.size());
-  parallel_for(parts, parts, [&](std::size_t part) {
-    const Range mine = share({0, users.size()}, part, parts);
-    kernels::find_top({&queries[mine.begin * dim], mine.size(), dim, dim}, item_vectors_,
-                      std::span(tops).subspan(mine.begin, mine.size()));
-    for (std::size_t row = mine.begin; row < mine.end; ++row) lists[row] = tops[row].finish();
-  });
   return lists;
 }
 
 void Recommender::rank(const Rows& users, Lists& lists) {
   parallel_for(users.size(), threads_, [&](std::size_t row) {
     std::vector<kernels::Match>& matches = lists[row];
-    for (std::uint32_t number = 0; !user_tower_ && number < items_.size(); ++number) {
+    for (std::uint32_t number = 0; !index_ && number < items_.size(); ++number) {
       if (!std::ranges::binary_search(excluded_for(users, row), number)) matches.push_back({0, number});
     }
     ranker_->score(std::span(users.texts).subspan(row * users.text_width + 1, users.text_width - 1), items_, matches);
@@ -242,12 +212,7 @@ void Recommender::report(std::uint64_t users) const {
     warn(context_,
          format_message("{--exclude}: {} has none of the users, so nothing is excluded.", sources_.exclude->name()));
   }
-  const std::uint64_t unknown = unknown_users_ + users_without_vector_;
-  if (unknown == 0) return;
-  warn(context_, fmt::format("{}: the model knows nothing of {} of {}, so they get {} items.{}", sources_.users.name(),
-                             with_commas(unknown), counted(users, "user"),
-                             unknown_users_ == 0 ? "the most frequent" : "a new user's",
-                             unknown == users && users > 1 ? " Are the ids written as they were in training?" : ""));
+  unknown_users_.report(sources_.users.name(), users, context_);
 }
 
 std::uint64_t Recommender::recommend(const Sink& use) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "prepare/queries.h"
+#include "recommend/item_index.h"
 #include "recommend/ranker.h"
-#include "recommend/tower_vectors.h"
 
 namespace shoal {
 
@@ -36,7 +36,7 @@ class Recommender {
   Metrics evaluate();
 
  private:
-  using Lists = std::vector<std::vector<kernels::Match>>;
+  using Lists = ItemIndex::Lists;
 
   void choose_columns(const PredictOptions& options);
   void read_items();
@@ -46,7 +46,6 @@ class Recommender {
   std::size_t batch_users() const;
   std::span<const std::uint64_t> excluded_for(const Rows& users, std::size_t row) const;
   Lists top_items(const Rows& users);
-  Lists retrieve(const Rows& users);
   void rank(const Rows& users, Lists& lists);
   void report(std::uint64_t users) const;
 
@@ -59,16 +58,13 @@ class Recommender {
 
   Schema schema_;  ///< A ranking model alone has one of just the two ids.
   Field user_id_;
-  std::optional<Tower> user_tower_;
   std::optional<Ranker> ranker_;
   ItemSet items_;
-  Buffer<float> item_values_;
-  kernels::Panels item_vectors_;
+  std::optional<ItemIndex> index_;  ///< A ranking model alone has none.
   SetsByKey excluded_;
   bool has_exclusions_ = false;
   bool has_excluded_ = false;  ///< Whether any exclusion was for one of the users.
-  std::uint64_t users_without_vector_ = 0;
-  std::uint64_t unknown_users_ = 0;  ///< These get the vector that the tower's layers make of no input.
+  UnknownUsers unknown_users_;
 };
 
 }  // namespace shoal

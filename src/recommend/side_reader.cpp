@@ -46,7 +46,8 @@ std::uint64_t SideReader::read(const Source& source, const std::function<void(co
   if (!sample) return 0;
   const std::string id = schema.id_of(side).name;
   const NameIndex names(sample->names);
-  if (sample->named && sample->names.size() == 1 && !names.find(id)) {
+  if (sample->named && sample->names.size() == 1 && !names.find(id) &&
+      dynamic_cast<const CellSource*>(&source) == nullptr) {
     throw InputError(format_message("{}: lacks the column {}. If {} is not a header but an id, pass {--no-header}.",
                                     sample->origin, in_quotes(id), in_quotes(sample->names[0])));
   }
@@ -91,27 +92,33 @@ Schema with_only_ids(Schema schema) {
   return schema;
 }
 
-ColumnSource::ColumnSource(std::string column, std::vector<std::string> cells)
-    : header_{.origin = "the model's ids", .names = {std::move(column)}, .cells = {{""}}}, cells_(std::move(cells)) {}
+CellSource::CellSource(std::string origin, std::vector<std::string> names, std::vector<std::string> cells)
+    : header_{.origin = std::move(origin), .names = std::move(names)}, cells_(std::move(cells)) {
+  header_.cells.assign(header_.names.size(), {""});
+}
 
-std::uint64_t ColumnSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
+std::uint64_t CellSource::read(const ReadPlan& plan, const ConsumerFactory& consumers, const Context& context) const {
   constexpr std::size_t kBlockRows = 4096;
   const ColumnSources sources(plan, header_);
   const std::unique_ptr<BlockConsumer> consumer = consumers();
   Encoder encoder(plan, false);
   Rows block;
-  for (std::size_t first = 0; first < cells_.size(); first += kBlockRows) {
+  std::vector<std::string_view> own(header_.names.size());
+  const std::size_t rows = cells_.size() / own.size();
+  for (std::size_t first = 0; first < rows; first += kBlockRows) {
     throw_if_cancelled(context);
-    block.reshape(plan.shape(), std::min(kBlockRows, cells_.size() - first));
+    block.reshape(plan.shape(), std::min(kBlockRows, rows - first));
     encoder.begin();
-    for (std::size_t row = 0; row < block.size(); ++row)
-      encoder.encode(sources, std::array<std::string_view, 1>{cells_[first + row]}, block, row);
+    for (std::size_t row = 0; row < block.size(); ++row) {
+      std::copy_n(&cells_[(first + row) * own.size()], own.size(), own.begin());
+      encoder.encode(sources, own, block, row);
+    }
     encoder.end(block);
     consumer->process(block);
     consumer->deliver(block);
     consumer->follow_up(block);
   }
-  return cells_.size();
+  return rows;
 }
 
 std::optional<Sample> sample_of(const Source& source, const Schema& schema) {

@@ -25,10 +25,11 @@ struct SideReader {
 /// Returns the schema with no features but the ids of both sides, by which a log can be read without joins.
 Schema with_only_ids(Schema schema);
 
-/// A table of one column, whose cells are in memory.
-class ColumnSource final : public Source {
+/// A table whose cells are in memory as text.
+class CellSource final : public Source {
  public:
-  ColumnSource(std::string column, std::vector<std::string> cells);
+  /// The `cells` lie row after row.
+  CellSource(std::string origin, std::vector<std::string> names, std::vector<std::string> cells);
 
   std::string name() const override { return header_.origin; }
   std::uint64_t extent() const override { return cells_.size(); }

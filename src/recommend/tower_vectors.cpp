@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t kPieceRows = 2048;
 
 /// Returns the ids of the users that the model was trained or validated on.
-ColumnSource known_users(const FrozenModel& model) {
+CellSource known_users(const FrozenModel& model) {
   const Field id = model.schema.id_of(Side::kUser);
   const auto is_own = [](const Column& each) {
     return each.side == Side::kUser && !each.is_id && each.origin == Column::Origin::kFile;
@@ -28,7 +28,7 @@ ColumnSource known_users(const FrozenModel& model) {
   for_each_known_id(model, id, *known_ids(model, nullptr, 1, {}), [&](std::string_view text, std::uint64_t /*key*/) {
     if (!text.empty()) ids.emplace_back(text);
   });
-  return {id.name, std::move(ids)};
+  return {"the model's ids", {id.name}, std::move(ids)};
 }
 
 }  // namespace
@@ -70,7 +70,7 @@ void for_each_tower_vector(const FrozenModel& model, Side side, const Source* so
   };
   const SideReader reader{model.schema, model.preprocessor.joins.get(), side, threads, context};
   if (side == Side::kUser) {
-    const std::optional<ColumnSource> known = source == nullptr ? std::optional(known_users(model)) : std::nullopt;
+    const std::optional<CellSource> known = source == nullptr ? std::optional(known_users(model)) : std::nullopt;
     read_users(known ? *known : *source, reader, kPieceRows,
                [&](const Rows& users) { pass_on(users, [&](std::size_t row) { return users.texts[row]; }); });
     return;

@@ -49,6 +49,8 @@ class Exchange {
   std::vector<float> averaged_layers();
   const LiveTable& table(std::size_t number);
   std::uint64_t table_rows();
+  /// Returns the shape in which a table holds its weights, wherever that is.
+  const TableShape& stored_shape(std::size_t number) const { return tables_[number].shape; }
   /// Returns null unless each host has a copy of the table.
   const SharedTable* shared_table(std::size_t number) const { return tables_[number].shared.get(); }
 

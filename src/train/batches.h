@@ -20,6 +20,8 @@ struct BatchSlice {
   std::uint64_t steps_taken = 0;  ///< The steps that the run took before this batch.
 };
 
+class StagedRows;
+
 /// The training rows that this host holds, and which of the run's rows they are. An epoch puts the *shuffle units* in
 /// an order, and cuts that into batches. A shuffle unit is a row or, under the listwise loss, a whole group.
 struct LocalRows {
@@ -44,6 +46,7 @@ struct LocalRows {
   const RowGroups* groups = nullptr;  ///< It is null if the shuffle units are rows.
   /// For rows on disk, the most blocks to prefetch beyond those that the shuffle is drawing on.
   std::uint64_t blocks_ahead = EpochOrder::kWindowRows / EpochOrder::kBlockRows;
+  const StagedRows* staged = nullptr;  ///< If this is set, each segment has these rows in place of an epoch's.
 };
 
 /// Yields one replica's slice of each batch in a segment of training steps.

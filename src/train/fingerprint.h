@@ -20,6 +20,8 @@ class RunFingerprint {
   void require_settings(const TrainOptions& options, bool is_builtin, const Context& context);
   void require_columns(const Schema& schema, bool is_scaled);
   void require_rows(const TrainingData& data);
+  /// A run that follows a stream records its options for columns, which it infers only once.
+  void require_stream(const Json& column_settings) { require("stream", column_settings); }
   void require_module(const Json& description);
 
   /// Throws on the hosts whose module differs from the first host's. All hosts call it.

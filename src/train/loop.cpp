@@ -9,6 +9,7 @@
 #include "base/report.h"
 #include "train/calibrator.h"
 #include "train/curves.h"
+#include "train/follower.h"
 #include "train/task_metrics.h"
 
 namespace shoal {
@@ -100,7 +101,7 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
       cost_(cost),
       heads_(trainable.heads()),
       selector_(setup_.options.select, heads_),
-      epoch_batches_(setup_.epoch_batches),
+      epoch_batches_(setup_.follower != nullptr ? kNever : setup_.epoch_batches),
       epochs_(setup_.options.epochs.value_or(setup_.valid_rows == 0 ? 1 : kDefaultEpochs)),
       last_step_(or_never(setup_.options.max_steps)),
       validate_every_(setup_.valid_rows == 0 ? kNever : or_never(setup_.options.validate_every)),
@@ -125,8 +126,9 @@ Loop::Loop(Setup setup, Executor& executor, Trainable& trainable, SnapshotHooks&
 }
 
 StopReason Loop::run() {
-  for (;; train()) {
-    run_due_actions();
+  for (bool has_trained = true;; has_trained = train()) {
+    publish(snapshot_hooks_.should_pause());
+    has_trained ? run_due_actions() : snapshot_hooks_.on_idle(position_);
     if (const std::optional<StopReason> reason = reason_to_stop()) return close(), *reason;
   }
 }
@@ -138,6 +140,7 @@ bool Loop::awaits_validation() const {
 
 std::optional<StopReason> Loop::reason_to_stop() const {
   if (position_.steps >= last_step_ || epoch() > epochs_) return StopReason::kFinished;
+  if (setup_.follower != nullptr && setup_.follower->has_ended()) return StopReason::kFinished;
   const auto since_best = std::count_if(position_.validations.begin(), position_.validations.end(),
                                         [&](const Validation& each) { return each.step > position_.best_step(); });
   if (static_cast<std::uint64_t>(since_best) >= patience_) return StopReason::kEarlyStopping;
@@ -151,7 +154,7 @@ Schedule Loop::schedule() const {
            count_plateaus(position_.validations, selector_, options.decay_patience.value_or(0))}};
 }
 
-void Loop::train() {
+bool Loop::train() {
   const double start = now();
   if (cost_.steps == 0) cost_ = {.began_at = start, .rows_before = position_.rows_trained()};
   const std::uint64_t steps = position_.steps;
@@ -162,9 +165,17 @@ void Loop::train() {
   if (const std::vector<Validation>& done = position_.validations; !done.empty())
     segment.last_validation = {done.back().metrics.loss, done.back().metrics.auc};
   segment.schedule = schedule();
+  Follower* follower = setup_.follower;
+  if (follower != nullptr && (segment.batches = follower->stage(segment.batches)) == 0) {
+    idle_seconds_ += now() - start;
+    position_.was_told_to_stop |= callback_asks_to_stop();
+    return false;
+  }
 
   bool pauses = false;
   const SegmentStats stats = executor_.train(segment, [&](const SegmentStats& so_far) {
+    // The segments of a stream are short, and it has no end to show the progress towards.
+    if (follower != nullptr) return false;
     const std::uint64_t rows = position_.epoch_rows + so_far.rows;
     report_progress(context_,
                     {.stage = Progress::Stage::kTraining,
@@ -183,7 +194,11 @@ void Loop::train() {
   position_.epoch_rows += stats.rows;
   position_.epoch_loss += stats.loss;
   position_.evictions = earlier_evictions_ + stats.counters.evictions;
-  if (setup_.options.progressive) position_.add_progressive(heads_, executor_.progressive());
+  if (setup_.options.progressive) {
+    const std::vector<Histogram> histograms = executor_.progressive();
+    position_.add_progressive(heads_, histograms);
+    if (follower != nullptr) follower->advance(stats.rows, histograms, position_.rows_trained());
+  }
   position_.was_told_to_stop |= stats.stopped && !pauses;
 
   cost_.last_step_at = now();
@@ -197,6 +212,14 @@ void Loop::train() {
   cost_.counters = earlier_counters_;
   add(stats.counters, cost_.counters);
   if (setup_.after_segment) setup_.after_segment(stats, cost_.last_step_at - start);
+  return true;
+}
+
+void Loop::publish(bool is_last) {
+  if (setup_.follower == nullptr || !setup_.follower->is_publication_due(is_last)) return;
+  synchronize();
+  const Publication publication = setup_.follower->publish(position_.steps, position_.rows_trained());
+  for (Callback* callback : setup_.callbacks) callback->on_publication(publication);
 }
 
 void Loop::run_due_actions() {
@@ -213,6 +236,7 @@ void Loop::run_due_actions() {
 }
 
 void Loop::close() {
+  publish(true);
   snapshot_hooks_.finish(position_);
   if (awaits_validation()) validate();
   if (position_.epoch_rows > 0) end_epoch();

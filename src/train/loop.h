@@ -12,6 +12,8 @@
 
 namespace shoal {
 
+class Follower;
+
 /// The time and the network traffic that this process's steps have cost, including steps that had to be taken again.
 struct TrainingCost {
   double began_at = 0;
@@ -47,6 +49,8 @@ class Loop {
     bool saves_memory = false;
     /// This is called after each segment with the seconds that it took. The workers are idle meanwhile.
     std::function<void(const SegmentStats&, double seconds)> after_segment;
+    /// If this is set, the run is one epoch of the rows that a stream brings, and `epoch_batches` does not apply.
+    Follower* follower = nullptr;
   };
 
   /// The loop goes on from `position`. That and `cost` hold what was done even if `run` throws.
@@ -64,7 +68,10 @@ class Loop {
 
   Schedule schedule() const;
 
-  void train();
+  /// Takes a segment of steps. Returns false if a stream had no rows for it.
+  bool train();
+  /// Publishes the model of a stream, if that is due.
+  void publish(bool is_last);
   /// Validates, ends the epoch and calls the hooks, as far as each is due at this step.
   void run_due_actions();
   /// Ends an epoch that is under way, and the run.
@@ -100,7 +107,7 @@ class Loop {
   std::optional<std::uint64_t> synchronized_at_;
   std::optional<std::uint64_t> kept_at_;
   double epoch_seconds_ = 0;
-  double idle_seconds_ = 0;  ///< The time spent on validation since the last step.
+  double idle_seconds_ = 0;  ///< The time spent on validation, or on waiting for a stream, since the last step.
 };
 
 }  // namespace shoal

@@ -93,6 +93,7 @@ Json Position::to_json(std::size_t first_epoch, std::size_t first_validation) co
                {"notes", notes},
                {"order", order}};
   if (!curves.is_null()) json["curves"] = curves.dump();
+  if (!stream.is_null()) json["stream"] = stream;
   if (evictions > 0) json["evictions"] = evictions;
   for (const TaskHistogram& task : progressive) {
     Json& own = progressive.size() == 1
@@ -111,7 +112,8 @@ Position Position::from_json(const Json& json) {
                     .curves = Json::parse(json.value("curves", "null")),
                     .notes = json.at("notes"),
                     .order = json.at("order"),
-                    .evictions = json.value("evictions", std::uint64_t{0})};
+                    .evictions = json.value("evictions", std::uint64_t{0}),
+                    .stream = json.value("stream", Json())};
   const Json early = json.value("progressive", Json::array());
   for (const Json& own : early.is_array() ? early : Json::array({early}))
     position.progressive.push_back(histogram_from_json(own));

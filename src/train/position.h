@@ -25,6 +25,7 @@ struct Position {  // NOLINT(bugprone-exception-escape): JSON's destructor alloc
   bool was_told_to_stop = false;  ///< Whether a callback asked to stop. A run that is resumed goes on.
   std::uint64_t evictions = 0;
   std::vector<TaskHistogram> progressive;  ///< It is empty unless the run is progressive.
+  Json stream{};  ///< In a snapshot of a run that follows a stream, this says how far that has been used.
 
   void add_progressive(const Heads& heads, const std::vector<Histogram>& more);
   std::optional<std::uint64_t> best_step() const { return best ? std::optional(best->step) : std::nullopt; }

@@ -8,6 +8,7 @@
 #include "base/messages.h"
 #include "shoal/error.h"
 #include "train/prefetched_batches.h"
+#include "train/staged_rows.h"
 
 namespace shoal {
 
@@ -47,6 +48,7 @@ void ReplicaRunner::train(const Replica& replica, const Segment& segment) const 
 
 std::unique_ptr<Batches> ReplicaRunner::batches_of(const Replica& replica, const Segment& segment) const {
   if (pool_) return pool_->batches(segment, replica.batch_servers.get());
+  if (train_rows_.staged != nullptr) return train_rows_.staged->batches(segment, replica.number, group_.replicas());
   const std::size_t threads = replica.learner->input_threads();
   const auto of_thread = [&](std::size_t thread) {
     return divided_batches(train_rows_, options_, segment, replica.number, group_.replicas(),

@@ -124,6 +124,23 @@ AutoChoice auto_choice_from_json(const Json& json) {
   return choice;
 }
 
+Json to_json(const Publication& publication) {
+  Json json = {{"step", publication.step},
+               {"rows", publication.rows},
+               {"table_rows", publication.table_rows},
+               {"bytes", publication.bytes},
+               {"is_whole", publication.is_whole}};
+  const auto add_figures = [&](const Json& metrics, const std::string& suffix) {
+    for (const auto& [key, value] : metrics.items()) {
+      if (value.is_number() && std::isfinite(value.template get<double>()))
+        json[fmt::format("window_{}{}", key, suffix)] = value;
+    }
+  };
+  add_figures(to_json(publication.window), "");
+  for (const Metrics& task : publication.window.tasks) add_figures(to_json(task), "_" + task.label);
+  return json;
+}
+
 Json to_json(const TrainReport& report, bool timings) {
   Json json = {{"train_rows", report.train_rows}, {"valid_rows", report.valid_rows}, {"steps", report.steps},
                {"workers", report.workers},       {"threads", report.threads},       {"restarts", report.restarts}};

@@ -18,6 +18,7 @@ Json to_json(const Metrics& metrics);
 Json to_json(const Analysis& analysis);
 Json to_json(const EpochRecord& record);
 Json to_json(const Validation& validation);
+Json to_json(const Publication& publication);
 /// Without `timings`, equal runs give equal text.
 Json to_json(const TrainReport& report, bool timings);
 Json to_json(const DataReport& report);

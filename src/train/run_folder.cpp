@@ -16,7 +16,6 @@ namespace shoal {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr const char* kModelFolder = "model";
 constexpr const char* kRecordFile = "run.json";
 
 bool is_there(const fs::path& path) {
@@ -85,6 +84,14 @@ bool RunFolder::holds_result(const fs::path& path) {
   return is_there(path / kRecordFile) || is_model_folder(path / kModelFolder);
 }
 
+bool RunFolder::has_followed(const fs::path& path) {
+  const auto is_open_stream = [](const Json& record) {
+    return Json(record.at("settings").at("follow") == true && record.at("complete") == false);
+  };
+  // A run may have been killed between its first model and its record.
+  return !is_there(path / kRecordFile) || find_in_record<bool>(path, is_open_stream).value_or(false);
+}
+
 std::string RunFolder::auto_flags_of(const fs::path& path) {
   return find_in_record<std::string>(path, [](const Json& record) { return record.at("auto").at("flags"); })
       .value_or("");
@@ -143,6 +150,7 @@ void RunFolder::save(const Trainable& trainable, const Json& settings, const Tra
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
   trainable.save(path_ / kModelFolder, overwrite_);
+  overwrite_ = true;
   write_file(path_ / kRecordFile, to_text(record));
 }
 

@@ -21,6 +21,8 @@ class SnapshotHooks {
   /// This is called when all that was due at this step is done. A milestone is the end of an epoch, or the best
   /// validation so far. It throws to end the loop.
   virtual void on_pause(const Position& /*position*/, bool /*is_milestone*/) {}
+  /// This is called in place of `on_pause` while a stream brings no rows.
+  virtual void on_idle(const Position& /*position*/) {}
   /// This is called when no more steps will be taken. It comes before the last validation, which a longer run would not
   /// have made.
   virtual void finish(const Position& /*position*/) {}

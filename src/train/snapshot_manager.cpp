@@ -163,6 +163,7 @@ void SnapshotManager::take_snapshot(const Position& position) {
   if (!is_enabled_ || position.steps == 0) return;
   Position noted = position;
   if (setup_.notes) noted.notes = setup_.notes();
+  if (setup_.stream_position) noted.stream = setup_.stream_position();
   await_checkpoint();
   if (restart_state_.restore_point && restart_state_.restore_point->snapshot->steps == position.steps) {
     restart_state_.restore_point->position = std::move(noted);
@@ -189,6 +190,15 @@ void SnapshotManager::on_pause(const Position& position, bool is_milestone) {
   await_last_checkpoint();
   interruption_.throw_if_pending();
   throw ScaleUpRequested();
+}
+
+void SnapshotManager::on_idle(const Position& position) {
+  const std::optional<RestorePoint>& last = restart_state_.restore_point;
+  const bool lacks_snapshot = position.steps > 0 && (!last || last->snapshot->steps != position.steps);
+  // Nothing here waits for a checkpoint that is being written, because rows may arrive at any moment.
+  if (interruption_.is_pending() || restart_state_.checkpointer.is_due(position, false) ||
+      (is_enabled_ && lacks_snapshot && interval_.is_due() && !restart_state_.checkpointer.is_busy()))
+    on_pause(position, false);
 }
 
 void SnapshotManager::finish(const Position& position) {

@@ -21,6 +21,7 @@ class SnapshotManager final : public SnapshotHooks {
     /// Returns what the front end wants stored with the position.
     std::function<std::string()> notes;
     std::function<void(const Position&)> on_restored;  ///< Tells the front end where the run goes on.
+    std::function<Json()> stream_position{};           ///< This is set if the run follows a stream.
   };
 
   /// Restores the earlier state, and sets `restart_state.position`. All hosts make their managers together, before
@@ -39,6 +40,7 @@ class SnapshotManager final : public SnapshotHooks {
   void take_snapshot(const Position& position) override;
   void note_kept(std::uint64_t steps_taken) override { restart_state_.kept_at = steps_taken; }
   void on_pause(const Position& position, bool is_milestone) override;
+  void on_idle(const Position& position) override;
   void finish(const Position& position) override;
 
   /// Takes another host's part in a snapshot that rank 0 has begun.

@@ -24,7 +24,7 @@ from shoal._data.preprocessors import Pipeline, Preprocessor, check_preprocessor
 from shoal._data.reading import ReadOptions
 from shoal._data.roles import ROLES, Roles, as_names
 from shoal._data.shards import ShardReader
-from shoal._data.sources import Dataset
+from shoal._data.sources import Dataset, paths_of
 from shoal._data.warm_start import continued_schema, require_same_inputs
 
 OPTIONS = (
@@ -164,16 +164,22 @@ class TrainingSets:
         arguments = {name: self.options.get(name) for name in (*names, "user_columns", "item_columns")}
         memory_limit = memory_limit or (_STREAMING_BYTES if rules.streaming else None)
         set_options(options, {**arguments, "shuffle": rules.shuffle, "memory_limit": memory_limit})
+        if options.follow:
+            if mappers_of(self.preprocessor) or (paths := paths_of(self.data[TRAIN])) is None:
+                raise InputError('follow=True needs the path of a folder or "-" as the dataset, and no BatchMapper.')
+            options.data = paths
 
     def prepare(self, run: _core.Run, needs: InputRequirements) -> _core.TrainingData:
         """Fits the preprocessor, decides the schema, and has the engine read the training and validation rows."""
         if self.prepared is not None:
             run.adopt(self.prepared)
             return self.prepared
+        if (resumed := run.resume_stream()) is not None:
+            return resumed
         began_at = time.monotonic()
         preprocessor = self.preprocessor if self.config[TRAIN].transform else None
         pipeline, last_stage = self._pipeline(run, needs, preprocessor)
-        train = pipeline.open(self.data[TRAIN], self._reading)
+        train = run.first_rows_of_stream() if run.options.follow else pipeline.open(self.data[TRAIN], self._reading)
         valid = None if self._valid is None else pipeline.open(self.data[self._valid], self._reading)
         tables = open_joins(self.joins, self._reading)
         joined = with_columns_of(tables, train, self._reading)

@@ -53,5 +53,12 @@ class Callback:
         """Runs when a training function has reported metrics. By default, a report counts as the end of an epoch."""
         return self.on_epoch_end(record)
 
+    def on_publication(self, record: dict[str, Any]) -> bool | None:
+        """Runs when a run that follows a stream has published, with what it wrote and the latest rows' metrics."""
+        return None
+
     def on_train_end(self) -> None:
         """Runs once at the end, also if the run has failed."""
+
+    def on_results(self, results: Any) -> None:
+        """Runs after `on_train_end` with the `Results`, if a `NeuralNetTrainer` has ended well."""

@@ -92,6 +92,16 @@ class DriverCallbacks(CallbackList):
         self.log_dir: Path | None = None
         """The log folder, once anything has needed it."""
         self._out = out
+        self._has_run = False
+
+    def running(self) -> contextlib.AbstractContextManager[None]:  # type: ignore[override]
+        self._has_run = True
+        return super().running()
+
+    def finish(self, results: Any) -> None:
+        """Fires `on_results`, unless this is a rank whose callbacks have had no part in the run."""
+        if self._has_run:
+            self.fire("on_results", results)
 
     def with_printer(self, is_profiled: bool = False) -> DriverCallbacks:
         """Puts the default printer first if the run is verbose, unless the user has passed a `HistoryPrinter`."""

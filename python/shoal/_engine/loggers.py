@@ -37,6 +37,12 @@ class EpochPrinter(Callback):
     def on_report(self, record: dict[str, Any]) -> None:
         self._print("report  ", {key: value for key, value in record.items() if isinstance(value, int | float)})
 
+    def on_publication(self, record: dict[str, Any]) -> None:
+        main = ("window_loss",) if "window_loss" in record else ("window_logloss", "window_auc", "window_rmse")
+        self._print(
+            f"rows     {record['rows']:,} ", {key.replace("_", " "): record[key] for key in main if key in record}
+        )
+
     def _print(self, title: str, figures: Mapping[str, float]) -> None:
         cells = (f"{printable(str(key))} {format_figure(value)}" for key, value in figures.items())
         self._sink(f"{title} {'  '.join(cells)}")
@@ -117,7 +123,7 @@ class HistoryPrinter(Callback):
 
 
 class JsonLogger(Callback):
-    """Writes each epoch's record as one line of JSON."""
+    """Writes the record of each epoch or publication as one line of JSON."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
@@ -135,6 +141,9 @@ class JsonLogger(Callback):
         with self._path.open("a" if self._started else "w") as file:
             file.write(json.dumps(record) + "\n")
         self._started = True
+
+    def on_publication(self, record: dict[str, Any]) -> None:
+        self.on_epoch_end(record)
 
 
 class TensorBoardLogger(Callback):
@@ -162,6 +171,9 @@ class TensorBoardLogger(Callback):
     def on_report(self, record: dict[str, Any]) -> None:
         self._reports += 1
         self._write(record, "", self._reports)
+
+    def on_publication(self, record: dict[str, Any]) -> None:
+        self._write(record, "window_", record["step"])
 
     def on_train_end(self) -> None:
         if self._writer is not None:

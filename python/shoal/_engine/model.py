@@ -19,6 +19,7 @@ from shoal._data.features import group_vectors
 from shoal._data.joins import joins_of, open_joins
 from shoal._data.preprocessors import BatchMapper, Pipeline, Preprocessor
 from shoal._data.reading import READING, ReadOptions, size_in_bytes
+from shoal._data.requests import columns_of_rows, is_list_of_rows, with_shared
 from shoal._data.sources import open_source
 from shoal._engine.heads import MULTICLASS, as_columns, by_label
 
@@ -59,17 +60,32 @@ class Model(abc.ABC):
 
     @overload
     def predict(
-        self, data: Any, *, keep: None = None, use_gpu: bool = False, precision: str = "fp32", **reading: Any
+        self,
+        data: Any,
+        *,
+        keep: None = None,
+        shared: Mapping[str, Any] | None = None,
+        use_gpu: bool = False,
+        precision: str = "fp32",
+        **reading: Any,
     ) -> Any: ...
     @overload
     def predict(
-        self, data: Any, *, keep: str | Sequence[str], use_gpu: bool = False, precision: str = "fp32", **reading: Any
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str],
+        shared: Mapping[str, Any] | None = None,
+        use_gpu: bool = False,
+        precision: str = "fp32",
+        **reading: Any,
     ) -> dict[str, Any]: ...
     def predict(
         self,
         data: Any,
         *,
         keep: str | Sequence[str] | None = None,
+        shared: Mapping[str, Any] | None = None,
         use_gpu: bool = False,
         precision: str = "fp32",
         **reading: Any,
@@ -81,7 +97,17 @@ class Model(abc.ABC):
         `keep`, the result is a dict of those columns, as text, and of those that `shoal predict` writes, such as
         "prediction". `use_gpu` scores a built-in model's rows on the first GPU. On the CPU, a `precision` of "bf16",
         "int8" or "auto" makes its matrix products faster, and its predictions a little less exact.
+
+        `shared` has values that all rows have, such as one user's beside many items. What depends only on those is
+        computed once. The rows may also be a list of dicts.
         """
+        if shared is not None and not isinstance(shared, Mapping):
+            raise InputError(f"shared must be a dict by the names of its columns, but is a {type(shared).__name__}.")
+        is_plain = keep is None and not use_gpu and precision == "fp32" and not reading
+        if is_plain and (few := self._predict_request(data, shared or {})) is not None:
+            return few
+        data = columns_of_rows(data) if is_list_of_rows(data) else data
+        data = with_shared(data, shared, self._revision) if shared else data
         if newer := self._with_joins_in(reading):
             return newer.predict(data, keep=keep, use_gpu=use_gpu, precision=precision, **reading)
         names = [str(name) for name in as_list(keep)]
@@ -202,6 +228,10 @@ class Model(abc.ABC):
         model._mappers = self._mappers
         return model
 
+    def quantize(self) -> Model:
+        """Returns this model with its embedding tables in int8, in which they take about a third of the room."""
+        raise InputError("quantize needs a model of the engine. Convert this one with shoal.capture(model).")
+
     def export_vectors(self, column: str, data: Any = None, **reading: Any) -> tuple[list[str], Floats]:
         """Returns the ids of a built-in model's column, and their embeddings.
 
@@ -257,6 +287,10 @@ class Model(abc.ABC):
         self, source: _core.Source, options: _core.PredictOptions, reading: Mapping[str, Any]
     ) -> _core.Baseline:
         """Scores the rows, so that another model can be compared with this one."""
+
+    def _predict_request(self, data: Any, shared: Mapping[str, Any]) -> Any:
+        """Returns what `predict` does, without making a table of the rows, or None if they need one."""
+        return None
 
     def _recommend(
         self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]

@@ -119,3 +119,6 @@ class Observer:
         record = {**json.loads(text), **self._metrics}
         self.history.append(record)
         return self._callbacks.fire("on_epoch_end", record)
+
+    def on_publication(self, text: str) -> bool:
+        return self._callbacks.fire("on_publication", json.loads(text))

@@ -16,8 +16,9 @@ from shoal._common.resources import available_cores
 from shoal._data.cells import cell_of
 from shoal._data.features import group_vectors
 from shoal._data.reading import size_in_bytes
+from shoal._data.requests import cells_of, plain_columns
 from shoal._data.sources import paths_of
-from shoal._engine.heads import outputs_of
+from shoal._engine.heads import by_label, outputs_of
 from shoal._engine.model import ItemChoice, Model
 from shoal._engine.pickling import files_of, load_files
 
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
 
     from shoal._engine.heads import Floats
 
+_MOST_PLAIN_ROWS = 32
+"""More rows are read faster through Arrow, unless they have shared values."""
+_MOST_SHARING_ROWS = 10_000
+
 
 class BuiltinModel(Model):
     """A trained built-in model, whose weights the engine holds."""
@@ -33,10 +38,13 @@ class BuiltinModel(Model):
     def __init__(self, engine: _core.Model) -> None:
         self._engine = engine
         self._rows = _core.RowPredictor(engine)
-        self._columns = list(zip(self._rows.columns, self._rows.roles, strict=True))
+        self._roles = dict(zip(self._rows.names, self._rows.roles, strict=True))
+        self._columns = [(name, self._roles[name]) for name in self._rows.columns]
+        self._folded_names = {name.lower() for name in self._roles}
+        self._heads = engine.schema.heads
         self._defaults = dict.fromkeys(self._rows.optional_columns, "")
         self._joined = set(group_vectors(engine.schema.joined))
-        self._outputs = {head.label: outputs_of(head) for head in engine.schema.heads}
+        self._outputs = {head.label: outputs_of(head) for head in self._heads}
         self._is_for_retrieval = engine.is_for_retrieval
 
     @property
@@ -93,6 +101,44 @@ class BuiltinModel(Model):
         if isinstance(prediction, float) or len(self._outputs) == 1:
             return prediction
         return {label: prediction[outputs] for label, outputs in self._outputs.items()}
+
+    def _predict_request(self, data: Any, shared: Mapping[str, Any]) -> Any:
+        columns = plain_columns(data, _MOST_SHARING_ROWS if shared else _MOST_PLAIN_ROWS)
+        if columns is None or self._mappers or self._revision == _core.FIRST_REVISION:
+            return None
+        own, once = self._cells_of(columns), self._cells_of({name: [value] for name, value in shared.items()})
+        if own is None or once is None:
+            return None
+        rows = len(next(iter(columns.values())))
+        try:
+            values, warnings = self._rows.predict_columns(
+                "the rows", rows, own, [(name, cell) for name, (cell,) in once]
+            )
+        except (InputError, TypeError):
+            return None
+        # A table words errors and warnings in one way for any number of rows.
+        if warnings and not shared:
+            return None
+        for warning in warnings:
+            Reporter(False).log(warning, is_warning=True)
+        return values if len(self._heads) == 1 else by_label(values, self._heads)
+
+    def _cells_of(self, columns: Mapping[str, Any]) -> list[tuple[str, list[str]]] | None:
+        """Returns the cells of the model's columns among these, or None if only a table can tell what one means."""
+        found = []
+        for name, values in columns.items():
+            if name in self._roles:
+                if (cells := cells_of(values, self._roles[name])) is None:
+                    return None
+                found.append((name, cells))
+            elif str(name).strip().lower() in self._folded_names or isinstance(values[0], Mapping):
+                return None
+        return found
+
+    def quantize(self) -> Model:
+        model = type(self)(self._engine.quantized())
+        model._mappers = self._mappers
+        return model
 
     def _recommend(
         self, users: Any, choice: ItemChoice, options: _core.PredictOptions, reading: dict[str, Any]
@@ -189,6 +235,11 @@ class BuiltinModel(Model):
     def table_rows(self) -> int:
         """The number of ids in the embedding tables."""
         return self._engine.table_rows
+
+    @property
+    def table_bytes(self) -> int:
+        """The room that those ids' rows take."""
+        return self._engine.table_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_files, (files_of(self.save),), {"_mappers": self._mappers}

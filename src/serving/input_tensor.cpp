@@ -1,0 +1,139 @@
+#include "serving/input_tensor.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "base/checks.h"
+#include "data/lists.h"
+#include "kernels/elementwise.h"
+
+namespace shoal {
+namespace {
+
+/// Adding 0 takes the sign off -0.
+template <typename T>
+std::string cell_of_number(T value) {
+  return std::isnan(value) ? "" : fmt::to_string(value + 0);
+}
+
+std::string_view take_bytes(std::string_view& bytes, std::size_t count) {
+  if (count > bytes.size()) throw InputError("its bytes are cut off.");
+  return std::exchange(bytes, bytes.substr(count)).substr(0, count);
+}
+
+template <typename T>
+T take_value(std::string_view& bytes) {
+  T value;
+  std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  return value;
+}
+
+template <typename T>
+std::string take_number(std::string_view& bytes) {
+  return cell_of_number(take_value<T>(bytes));
+}
+
+std::string take_bool(std::string_view& bytes) { return take_value<std::uint8_t>(bytes) != 0 ? "true" : "false"; }
+
+std::string take_half(std::string_view& bytes) {
+  const auto half = take_value<std::uint16_t>(bytes);
+  float value = 0;
+  kernels::from_fp16(&half, {&value, 1});
+  return cell_of_number(value);
+}
+
+std::string take_text(std::string_view& bytes) {
+  return std::string(take_bytes(bytes, take_value<std::uint32_t>(bytes)));
+}
+
+/// One of the protocol's types, and the function that takes a value of it from the start of some bytes.
+struct Datatype {
+  std::string_view name;
+  std::string (*take)(std::string_view& bytes);
+};
+
+constexpr auto kDatatypes = std::to_array<Datatype>({
+    {"BYTES", take_text},
+    {"BOOL", take_bool},
+    {"FP16", take_half},
+    {"FP32", take_number<float>},
+    {"FP64", take_number<double>},
+    {"INT8", take_number<std::int8_t>},
+    {"INT16", take_number<std::int16_t>},
+    {"INT32", take_number<std::int32_t>},
+    {"INT64", take_number<std::int64_t>},
+    {"UINT8", take_number<std::uint8_t>},
+    {"UINT16", take_number<std::uint16_t>},
+    {"UINT32", take_number<std::uint32_t>},
+    {"UINT64", take_number<std::uint64_t>},
+});
+
+// NOLINTNEXTLINE(misc-no-recursion): the parser has limited the depth
+void add_values(const Json& data, bool is_fp32, std::vector<std::string>& values) {
+  if (data.is_object()) throw InputError("its data has an object.");
+  if (data.is_array()) {
+    for (const Json& item : data) add_values(item, is_fp32, values);
+  } else if (data.is_number_float()) {
+    const auto value = data.get<double>();
+    const bool fits = is_fp32 && std::abs(value) <= std::numeric_limits<float>::max();
+    values.push_back(fits ? cell_of_number(static_cast<float>(value)) : cell_of_number(value));
+  } else {
+    values.push_back(data.is_string() ? data.get<std::string>() : data.is_null() ? "" : data.dump());
+  }
+}
+
+std::size_t count_in(const Json& value, std::string_view what) {
+  if (!value.is_number_unsigned()) throw InputError(fmt::format("its {} must have whole numbers, 0 or more.", what));
+  return value.get<std::size_t>();
+}
+
+std::vector<std::string> values_in(const Json& entry, std::string_view& bytes) {
+  const auto name = entry.at("datatype").get<std::string>();
+  const auto* type = std::ranges::find(kDatatypes, name, &Datatype::name);
+  if (type == kDatatypes.end()) throw InputError(fmt::format("there is no datatype {}.", in_quotes(name)));
+  std::vector<std::string> values;
+  if (entry.contains("data")) {
+    add_values(entry["data"], name == "FP32", values);
+    return values;
+  }
+  const Json::json_pointer size("/parameters/binary_data_size");
+  if (!entry.contains(size)) throw InputError("it has no data.");
+  for (std::string_view own = take_bytes(bytes, count_in(entry[size], "binary_data_size")); !own.empty();)
+    values.push_back(type->take(own));
+  return values;
+}
+
+void fill_cells(const Json& entry, std::string_view& bytes, InputTensor& tensor) {
+  std::vector<std::string> values = values_in(entry, bytes);
+  const Json& shape = entry.at("shape");
+  if (!shape.is_array() || shape.empty() || shape.size() > 2)
+    throw InputError("its shape must be [rows] or [rows, values].");
+  const std::size_t rows = count_in(shape[0], "shape");
+  const std::size_t width = shape.size() == 2 ? count_in(shape[1], "shape") : 1;
+  if (width == 0 || values.size() % width != 0 || values.size() / width != rows)
+    throw InputError(fmt::format("it has {}, but the shape {}.", counted(values.size(), "value"), shape.dump()));
+  tensor.has_lists = width > 1;
+  if (!tensor.has_lists) return tensor.cells.swap(values);
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::string list = "[";
+    for (const std::string& value : std::span(values).subspan(row * width, width)) add_to_list(list, value, true);
+    tensor.cells.push_back(list + "]");
+  }
+}
+
+}  // namespace
+
+InputTensor InputTensor::read(const Json& entry, std::string_view& bytes) {
+  InputTensor tensor{.name = entry.at("name")};
+  try {
+    fill_cells(entry, bytes, tensor);
+  } catch (const InputError& error) {
+    throw InputError(format_message("input {}: {}", in_quotes(tensor.name), error.message()));
+  }
+  return tensor;
+}
+
+}  // namespace shoal

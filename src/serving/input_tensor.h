@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "options/option.h"
+
+namespace shoal {
+
+/// One input of a request in the Open Inference Protocol, as the text of a cell for each row.
+struct InputTensor {
+  /// Reads an entry of the request's "inputs". If its values are given as bytes, it takes those from the start of
+  /// `bytes`. Throws an `InputError` if anything does not fit.
+  static InputTensor read(const Json& entry, std::string_view& bytes);
+
+  std::string name;
+  std::vector<std::string> cells;
+  bool has_lists = false;  ///< Each row has several values, which its cell lists.
+};
+
+}  // namespace shoal

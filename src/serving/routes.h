@@ -1,0 +1,33 @@
+#pragma once
+
+#include "serving/json_requests.h"
+#include "shoal/options.h"
+
+namespace shoal {
+
+/// Decides who may ask, finds the route of each request, and turns errors into answers. It serves one thread.
+class Routes final : public HttpHandler {
+ public:
+  /// It borrows all three.
+  Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters)
+      : options_(options), models_(models), counters_(counters) {}
+
+  std::optional<HttpResponse> screen(const HttpHead& head) override;
+  HttpResponse answer(const HttpHead& head, std::string& body) override;
+  HttpResponse refuse(Status status, std::string_view reason) override;
+
+ private:
+  struct Route;
+
+  static Route route_of(std::string_view path);
+  /// Throws unless the client may use a route other than the health checks.
+  void authorize(const HttpHead& head) const;
+  HttpResponse dispatch(const Route& route, const HttpHead& head, std::string& body);
+
+  const ServeOptions& options_;
+  const ModelWatcher& models_;
+  ServerCounters& counters_;
+  JsonRequests json_;
+};
+
+}  // namespace shoal

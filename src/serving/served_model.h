@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mutex>
+
+#include "recommend/item_index.h"
+#include "serving/counters.h"
+#include "train/row_predictor.h"
+
+namespace shoal {
+
+/// One version of a model, ready for requests. It never changes, so an answer that it gives is wholly of that version.
+struct ServedModel {
+  /// The threads compute the vectors of a retrieval model's items.
+  ServedModel(FrozenModel loaded, std::size_t threads);
+
+  std::shared_ptr<const FrozenModel> model;
+  std::string version;
+  std::vector<std::string> outputs;
+  RowPredictor predictor;
+  std::optional<ItemIndex> index;  ///< Only a retrieval model has one.
+};
+
+/// Watches a run folder or a model folder, and holds the latest model in it that was whole.
+class ModelWatcher {
+ public:
+  /// Throws unless there is a model to serve. It borrows the counters.
+  ModelWatcher(fs::path folder, std::size_t threads, ServerCounters& counters);
+
+  /// Any thread may call this.
+  std::shared_ptr<const ServedModel> current() const;
+  /// Takes a new model or new updates, if there are any. A fault is a warning, and leaves the model as it is.
+  void poll(const Context& context);
+
+ private:
+  void take_model(const fs::path& folder, bool checks_all_rows);
+  void take_updates(const fs::path& folder);
+  void serve(FrozenModel model);
+  /// Returns a number that changes with any file of the model.
+  std::uint64_t state_of_files() const;
+
+  fs::path folder_;
+  std::size_t threads_;
+  ServerCounters& counters_;
+  std::optional<FileStatus> manifest_;  ///< This is the manifest of the model that is served.
+  std::optional<std::uint64_t> faulty_files_;
+  std::string last_fault_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const ServedModel> current_;
+};
+
+}  // namespace shoal
