@@ -14,7 +14,7 @@ export GTEST_BRIEF := 1
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4
 CPP_FILES = $(shell find include src tests examples bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-thresholds bench-accuracy bench-rankers bench-capture bench-retrieval bench-features sanitize install wheel clean help configure-all
+.PHONY: build demo python check docs test test-released test-oldest test-install chaos fuzz gpu-pack gpu-check lint format bench bench-thresholds bench-accuracy bench-rankers bench-capture bench-retrieval bench-serving bench-features sanitize install wheel clean help configure-all
 .NOTPARALLEL:
 
 build: build/arrow ## Build the command, at build/shoal, and the C++ library
@@ -64,7 +64,7 @@ fuzz: ## Run each fuzzer for FUZZ_SECONDS, under ASan and UBSan
 	@scripts/system-packages build fuzz
 	cmake --preset fuzz
 	cmake --build build-fuzz -j $(JOBS) --target shoal_fuzzer
-	printf '%s\n' text model wire | xargs -P $(JOBS) -I NAME scripts/fuzz NAME $(FUZZ_SECONDS)
+	printf '%s\n' text model wire request | xargs -P $(JOBS) -I NAME scripts/fuzz NAME $(FUZZ_SECONDS)
 
 gpu-pack: configure-all .venv/python-$(GPU_PYTHON) ## Pack the GPU checks for a bare machine with Python GPU_PYTHON, in build/gpu-check
 	cmake build -DSHOAL_GPU_PYTHON_HEADERS='$(CURDIR)/.venv/python-$(GPU_PYTHON)/include/python$(GPU_PYTHON)' --log-level=WARNING
@@ -110,6 +110,10 @@ bench-capture: python ## Measure the captured models of DeepCTR-Torch, Torch-Rec
 
 bench-retrieval: python .venv/peers ## Measure retrieval beside implicit, PyTorch and FAISS, on the real data in SHOAL_DATA
 	$(BIN)/python bench/retrieval.py $(BENCH_FLAGS)
+
+bench-serving: python .venv/peers ## Measure the server beside FastAPI, following a stream, and int8 on the real data in SHOAL_DATA
+	@scripts/system-packages bench
+	$(BIN)/python bench/serving.py $(BENCH_FLAGS)
 
 bench-features: python ## Measure the front ends, strategies, recovery, Ray, searches, large data, each model and scaling
 	$(BIN)/python bench/compare.py

@@ -89,7 +89,7 @@ def time_to_recall(rounds: int) -> None:
         curve = peer("implicit", name)
         seconds, target = max(curve, key=lambda point: point[1])
         flags = ("--dim", min(settings["factors"], 128), "--valid-fraction", 0, "--keep-checkpoints", 0, "--max-steps")
-        for steps in range(1600, 64_000, 1600):
+        for steps in (round(1600 * 1.4**power) for power in range(9)):
             train("gowalla-train.csv", *flags, steps)
             if (recall := evaluate("gowalla-test.csv", 20, "gowalla-train.csv")["recall"]) >= target:
                 break

@@ -28,7 +28,8 @@ def test_the_options_page_is_what_the_option_table_gives():
 
 def test_every_flag_is_in_the_reference():
     reference = (DOCS / "command.md").read_text() + (DOCS / "options.md").read_text()
-    for name in ("train", "predict", "recommend", "evaluate", "export", "inspect", "ingest", "synth", "tune", "report"):
+    of_models = ("predict", "recommend", "evaluate", "serve", "export")
+    for name in ("train", *of_models, "inspect", "ingest", "synth", "tune", "report"):
         flags = set(re.findall(r"--[a-z0-9-]+", command(name, "--help").stdout))
         assert {flag for flag in flags if not re.search(rf"{flag}\b", reference)} == set()
 

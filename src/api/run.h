@@ -193,7 +193,7 @@ class Run {
   std::unique_ptr<Membership> membership_;
   std::optional<Devices> devices_;  ///< This is set if the engine trains on GPUs.
   std::optional<RunFolder> folder_;
-  std::unique_ptr<Stream> stream_;  ///< This and the next are for a run that follows a stream.
+  std::unique_ptr<DataStream> stream_;  ///< This and the next are for a run that follows a stream.
   std::optional<StreamRows> stream_rows_;
   std::optional<Heads> resumed_heads_;  ///< These are the heads of the model that such a run had published.
   BuiltinTrainable::KeptModel kept_;

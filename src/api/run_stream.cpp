@@ -32,7 +32,7 @@ void Run::open_stream() {
     throw InputError(format_message("with {--follow}, the rows can only be trained on, by one run."));
   if (membership_->is_launched())
     throw InputError(format_message("{--follow} trains on one machine. Run it without a launcher."));
-  stream_ = Stream::open(options_.data[0], options_.text);
+  stream_ = DataStream::open(options_.data[0], options_.text);
   restart_state_->fingerprint.require_stream(column_settings(options_));
   // The rows are not all known, so a checkpoint cannot have their digest.
   wants_digest_ = options_.tables.keep_ids = false;

@@ -19,9 +19,10 @@ std::string read_range(const File& file, Range bytes) {
 
 /// Follows the files of a folder in the order of their names. Plain text is read as its lines arrive, and any other
 /// file once it is whole.
-class FolderStream final : public Stream {
+class FolderStream final : public DataStream {
  public:
-  FolderStream(const fs::path& path, const TextOptions& options) : Stream(options), name_(shown(path)), files_(path) {}
+  FolderStream(const fs::path& path, const TextOptions& options)
+      : DataStream(options), name_(shown(path)), files_(path) {}
 
   std::string name() const override { return name_; }
 
@@ -236,7 +237,7 @@ class FolderStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_folder_stream(const fs::path& path, const TextOptions& options) {
+std::unique_ptr<DataStream> open_folder_stream(const fs::path& path, const TextOptions& options) {
   return std::make_unique<FolderStream>(path, options);
 }
 

@@ -8,9 +8,9 @@ namespace shoal {
 namespace {
 
 /// Follows standard input or a named pipe, until its writer closes it.
-class PipeStream final : public Stream {
+class PipeStream final : public DataStream {
  public:
-  PipeStream(const fs::path& path, const TextOptions& options) : Stream(options), pipe_(File::open_pipe(path)) {}
+  PipeStream(const fs::path& path, const TextOptions& options) : DataStream(options), pipe_(File::open_pipe(path)) {}
 
   std::string name() const override { return shown(pipe_.name()); }
   bool is_closed() const override { return is_closed_; }
@@ -74,7 +74,7 @@ class PipeStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_pipe_stream(const fs::path& path, const TextOptions& options) {
+std::unique_ptr<DataStream> open_pipe_stream(const fs::path& path, const TextOptions& options) {
   return std::make_unique<PipeStream>(path, options);
 }
 

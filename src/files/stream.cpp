@@ -24,13 +24,13 @@ std::size_t count_sampled_rows(const FileSource& source) {
 
 }  // namespace
 
-std::unique_ptr<Stream> Stream::open(const std::string& path, const TextOptions& options) {
+std::unique_ptr<DataStream> DataStream::open(const std::string& path, const TextOptions& options) {
   if (is_url(path))
     throw InputError(format_message("{--follow} takes a folder of this machine or a pipe, but no URL."));
   return is_pipe(path) ? open_pipe_stream(path, options) : open_folder_stream(path, options);
 }
 
-FileSource Stream::first_rows(const Context& context) {
+FileSource DataStream::first_rows(const Context& context) {
   constexpr std::size_t kEnoughRows = 1000;
   constexpr double kMostSecondsAfterARow = 3;
   const double began_at = now();

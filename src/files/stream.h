@@ -9,11 +9,11 @@ namespace shoal {
 
 /// Rows that go on arriving: in a folder that gains files, in a file that grows, or through a pipe. They are read in
 /// *parts*, each of which is some records that have arrived whole. No call waits for more than a moment.
-class Stream {
+class DataStream {
  public:
-  static std::unique_ptr<Stream> open(const std::string& path, const TextOptions& options);
+  static std::unique_ptr<DataStream> open(const std::string& path, const TextOptions& options);
 
-  virtual ~Stream() = default;
+  virtual ~DataStream() = default;
   /// Returns what messages call the stream.
   virtual std::string name() const = 0;
   /// Returns whether no more will arrive, which only a pipe can tell.
@@ -36,7 +36,7 @@ class Stream {
   virtual bool restore(const Json& /*position*/) { return false; }
 
  protected:
-  explicit Stream(TextOptions options) : options_(std::move(options)) {}
+  explicit DataStream(TextOptions options) : options_(std::move(options)) {}
 
   const TextOptions& options() const { return options_; }
   /// Returns the start of what has arrived, without using it up.
@@ -46,7 +46,7 @@ class Stream {
   TextOptions options_;
 };
 
-std::unique_ptr<Stream> open_folder_stream(const fs::path& path, const TextOptions& options);
-std::unique_ptr<Stream> open_pipe_stream(const fs::path& path, const TextOptions& options);
+std::unique_ptr<DataStream> open_folder_stream(const fs::path& path, const TextOptions& options);
+std::unique_ptr<DataStream> open_pipe_stream(const fs::path& path, const TextOptions& options);
 
 }  // namespace shoal

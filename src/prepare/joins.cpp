@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "options/option.h"
+
 namespace shoal {
 
 std::set<std::size_t> JoinedTable::columns_in(const Schema& schema) const {
@@ -18,7 +20,6 @@ std::set<std::size_t> JoinedTable::columns_in(const Schema& schema) const {
 }
 
 nlohmann::ordered_json Joins::to_json(std::vector<TensorView>& tensors) const {
-  using Json = nlohmann::ordered_json;
   const auto add = [&](const IntegerArray& integers) {
     tensors.emplace_back(std::to_string(tensors.size()), Shape{integers.size()}, integers.all());
     return Json{{"tensor", tensors.back().name}, {"size", integers.size()}};

@@ -27,7 +27,7 @@ class StreamRows::Consumer final : public BlockConsumer {
   Joiner::Misses own_;
 };
 
-StreamRows::StreamRows(Stream& stream, const TrainingData& data, const PassContext& passes)
+StreamRows::StreamRows(DataStream& stream, const TrainingData& data, const PassContext& passes)
     : stream_(stream),
       preprocessor_(data.preprocessor),
       joiner_(data.schema, data.preprocessor.joins.get()),

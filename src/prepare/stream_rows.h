@@ -10,7 +10,7 @@ namespace shoal {
 class StreamRows {
  public:
   /// It borrows the stream, the data, whose schema and preprocessing it takes, and the hosts of the `passes`.
-  StreamRows(Stream& stream, const TrainingData& data, const PassContext& passes);
+  StreamRows(DataStream& stream, const TrainingData& data, const PassContext& passes);
   StreamRows(const StreamRows&) = delete;
   StreamRows& operator=(const StreamRows&) = delete;
 
@@ -21,7 +21,7 @@ class StreamRows {
   bool has_ended() const { return used_ >= part_.size() && stream_.has_ended(); }
   std::uint64_t skipped_rows() const { return skipped_; }
 
-  /// These are as for a `Stream`. A pipe goes on where it is.
+  /// These are as for a `DataStream`. A pipe goes on where it is.
   Json position() const;
   void restore(const Json& position);
 
@@ -32,7 +32,7 @@ class StreamRows {
   /// Passes on a warning, unless many have come lately. An endless run could otherwise print one for each part.
   void pass_on(const Message& warning);
 
-  Stream& stream_;
+  DataStream& stream_;
   const Preprocessor& preprocessor_;
   Joiner joiner_;
   ReadPlan plan_;

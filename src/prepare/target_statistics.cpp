@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
+#include "options/option.h"
 
 namespace shoal {
 namespace {
@@ -101,8 +102,7 @@ void TargetStatistics::write_inputs(const TargetStatistic& statistic, std::span<
   }
 }
 
-nlohmann::ordered_json TargetStatistics::to_json() const {
-  using Json = nlohmann::ordered_json;
+Json TargetStatistics::to_json() const {
   Json json = {{"counted", counted_rows},
                {"sketched", sketch.columns},
                {"size", sketch.hashes.size()},

@@ -71,6 +71,25 @@ def large(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+def test_a_mapped_table_is_checked_as_it_is_used(large):
+    shutil.copytree(large, "model")
+    with Path("model/table-00000.safetensors").open("r+b") as file:
+        file.seek(-100, os.SEEK_END)
+        file.write(b"other weights")
+    model, whole, refused = shoal.load("model"), shoal.load(large), []
+    for row in ({"user": f"u{number}"} for number in range(2000)):
+        try:
+            assert model.predict_row(row) == whole.predict_row(row)
+        except shoal.InputError as error:
+            refused.append(str(error))
+    assert 0 < len(refused) < 100
+    assert all("table-00000.safetensors: the file is damaged" in each for each in refused)
+    for use in (lambda: model.save("again"), model.quantize):
+        with pytest.raises(shoal.InputError, match="the file is damaged"):
+            use()
+    shutil.rmtree("model")
+
+
 @pytest.mark.parametrize("change", ["cut short", "written in place"])
 def test_a_mapped_table_that_is_written_over_raises(large, change):
     shutil.copytree(large, "model")

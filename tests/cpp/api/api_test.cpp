@@ -65,6 +65,12 @@ TEST_F(Api, ARowOfIdsGetsItsTablesAndItsHistory) {
   EXPECT_EQ(latest, model.predict_row({"u", "b", "", "a|a"}));
   EXPECT_EQ(model.predict_row({"u", "b", "97"}), model.predict_row({"u", "b", "", "a"}));
   EXPECT_NE(latest, model.predict_row({"u", "b", "", "b"}));
+  std::vector<std::vector<Cell>> candidates(9, {{"item", "b"}});
+  candidates[0] = {{"item", "a"}};
+  std::vector<float> expected(9, latest);
+  expected[0] = model.predict_row({"u", "a", ""});
+  EXPECT_THAT(model.predict_rows(candidates, {{"user", "u"}}), Pointwise(FloatNear(1e-6), expected));
+  EXPECT_THROW(model.predict_rows(candidates), InputError);
 
   const PredictOptions newer{.join = {scratch.write("newer.csv", "item,price\nb,2\n") + ":item"}};
   const float cheaper = model.with_joins(newer).predict_row({"u", "b", ""});

@@ -12,7 +12,7 @@ shoal::fuzz::Target find_target() {
   for (const shoal::fuzz::Target& target : shoal::fuzz::all_targets()) {
     if (name != nullptr && target.name == name) return target;
   }
-  throw std::invalid_argument("set SHOAL_FUZZ_TARGET to text, model or wire");
+  throw std::invalid_argument("set SHOAL_FUZZ_TARGET to text, model, wire or request");
 }
 
 }  // namespace

@@ -26,8 +26,9 @@ struct Target {
 Target text_target();
 Target model_target();
 Target wire_target();
+Target request_target();
 
-inline std::vector<Target> all_targets() { return {text_target(), model_target(), wire_target()}; }
+inline std::vector<Target> all_targets() { return {text_target(), model_target(), wire_target(), request_target()}; }
 
 inline std::string seed(char variant, std::string_view input) { return std::string(1, variant).append(input); }
 
