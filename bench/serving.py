@@ -152,7 +152,9 @@ def freshness(rounds: int) -> None:
                     wait_for(lambda: len(set(scores_of(body))) == 2)  # noqa: B023
                     seconds.append(time.perf_counter() - began_at)
                     published = publication_at(size := size + count)
-                print(f"| {count:,} | {statistics.median(seconds):.2f} | {max(seconds):.2f} | {published} |", flush=True)
+                print(
+                    f"| {count:,} | {statistics.median(seconds):.2f} | {max(seconds):.2f} | {published} |", flush=True
+                )
 
 
 def memory(_rounds: int) -> None:

@@ -54,4 +54,4 @@ def serving(folder, *flags, program=None, env=None):
 
 def records(frame):
     """Returns the rows as JSON has them, with None for a missing value."""
-    return json.loads(frame.to_json(orient="records", double_precision=15))
+    return json.loads(frame.to_json(orient="records", double_precision=15)) or [{}] * len(frame)

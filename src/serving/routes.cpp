@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "serving/http_server.h"
 #include "serving/inference_protocol.h"
+#include "serving/json_requests.h"
 
 namespace shoal {
 namespace {
@@ -59,6 +60,11 @@ struct Routes::Route {
   std::string_view model{};
   std::string_view version{};
 };
+
+Routes::Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters)
+    : options_(options), models_(models), counters_(counters), json_(std::make_unique<JsonRequests>()) {}
+
+Routes::~Routes() = default;
 
 Routes::Route Routes::route_of(std::string_view path) {
   using Kind = Route::Kind;
@@ -160,9 +166,9 @@ HttpResponse Routes::dispatch(const Route& route, const HttpHead& head, std::str
   ScoringCall call{*served, static_cast<std::size_t>(options_.max_rows), counters_};
   switch (route.kind) {
     case Route::Kind::kPredict:
-      return {.body = json_.predict(call, body)};
+      return {.body = json_->predict(call, body)};
     case Route::Kind::kRecommend:
-      return {.body = json_.recommend(call, body)};
+      return {.body = json_->recommend(call, body)};
     case Route::Kind::kInfer:
       return infer(call, route.model, body, head.json_length);
     case Route::Kind::kColumns:

@@ -1,16 +1,18 @@
 #pragma once
 
-#include "serving/json_requests.h"
+#include "serving/served_model.h"
 #include "shoal/options.h"
 
 namespace shoal {
+
+class JsonRequests;
 
 /// Decides who may ask, finds the route of each request, and turns errors into answers. It serves one thread.
 class Routes final : public HttpHandler {
  public:
   /// It borrows all three.
-  Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters)
-      : options_(options), models_(models), counters_(counters) {}
+  Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters);
+  ~Routes() override;
 
   std::optional<HttpResponse> screen(const HttpHead& head) override;
   HttpResponse answer(const HttpHead& head, std::string& body) override;
@@ -27,7 +29,8 @@ class Routes final : public HttpHandler {
   const ServeOptions& options_;
   const ModelWatcher& models_;
   ServerCounters& counters_;
-  JsonRequests json_;
+  /// The sizes of simdjson's types depend on the compiler's flags, so they are kept out of this header.
+  std::unique_ptr<JsonRequests> json_;
 };
 
 }  // namespace shoal

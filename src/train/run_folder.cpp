@@ -146,11 +146,15 @@ RunFolder::~RunFolder() {
 }
 
 void RunFolder::save(const Trainable& trainable, const Json& settings, const TrainReport& report, bool complete) {
+  trainable.save(path_ / kModelFolder, overwrite_);
+  overwrite_ = true;
+  save_record(settings, report, complete);
+}
+
+void RunFolder::save_record(const Json& settings, const TrainReport& report, bool complete) const {
   Json record = {{"format", "shoal-run"}, {"version", kVersion}, {"complete", complete}, {"settings", settings}};
   record.update(to_json(report, false));
   if (!complete) record["stop_reason"] = nullptr;
-  trainable.save(path_ / kModelFolder, overwrite_);
-  overwrite_ = true;
   write_file(path_ / kRecordFile, to_text(record));
 }
 

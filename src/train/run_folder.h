@@ -37,6 +37,8 @@ class RunFolder {
 
   /// Saves the model that `trainable` kept. `complete` is false if an error or an interrupt ended the run.
   void save(const Trainable& trainable, const Json& settings, const TrainReport& report, bool complete);
+  /// Leaves the model as it is.
+  void save_record(const Json& settings, const TrainReport& report, bool complete) const;
 
  private:
   fs::path path_;

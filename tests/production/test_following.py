@@ -94,6 +94,8 @@ def test_a_server_that_applies_the_updates_scores_as_the_last_whole_model(flags)
             wait_until(lambda: np.allclose(server.predict(records(asked)), updated, 2e-5))
             assert "shoal_model_swaps_total 0\n" in server.send("/metrics")
         assert stop(process)["train_rows"] == 2050
+    # A run that ends saves all its weights, which here are those of the checkpoint.
+    command("train", "stream", *FOLLOW, *flags, "--resume", "--max-steps", 21)
     assert not list(Path("run/model").glob("update-*"))
     np.testing.assert_allclose(shoal.load("run").predict(asked), updated, 2e-5)
     assert updated[-1] != before[-1]
@@ -156,6 +158,12 @@ def test_a_pipe_gives_the_model_of_a_progressive_run_and_ends_with_its_writer():
     np.testing.assert_allclose(*(command_predictions(name, "rows.csv") for name in ("run", "whole")), atol=0.03)
 
 
+def test_a_run_whose_pipe_has_ended_goes_on_from_another():
+    for seed in range(3):
+        report = json.loads(piped(make_rows(seed=seed).to_csv(index=False), *FOLLOW, "--resume", "--json").stdout)
+        assert (report["train_rows"], report["steps"]) == (1000 * (seed + 1), 10 * (seed + 1))
+
+
 def test_new_ids_are_admitted_and_old_ones_expire():
     rows = pd.DataFrame({"label": 1, "id": [f"r{n // 200}.{n % 20}" for n in range(20_000)]})
     rows.loc[::3, "label"] = 0
@@ -169,8 +177,8 @@ def test_new_ids_are_admitted_and_old_ones_expire():
     ("change", "warning"),
     [
         (lambda rows: rows, None),
-        (lambda rows: rows.assign(price=rows["price"] + 3), 'values has changed in column "price"'),
-        (lambda rows: rows.assign(item=[f"n{n}" for n in range(len(rows))]), 'ids are new in column "item"'),
+        (lambda rows: rows.assign(price=rows["price"] + 3), "values has changed in column price"),
+        (lambda rows: rows.assign(item=[f"n{n}" for n in range(len(rows))]), "ids are new in column item"),
         (lambda rows: rows.assign(click=0), 'calibration of "click" is off'),
     ],
 )
@@ -193,7 +201,9 @@ def test_python_follows_until_a_callback_ends_the_run():
     published = []
     deliver("0.csv", make_rows())
     arguments = {"follow": True, "out": "run", "publish_seconds": 0.02, "window": 1000, "batch_size": 50}
-    trainer = shoal.NeuralNetTrainer(shoal.model.ctr.FM, dataset={"train": "stream"}, callbacks=[Feeding()], **arguments)
+    trainer = shoal.NeuralNetTrainer(
+        shoal.model.ctr.FM, dataset={"train": "stream"}, callbacks=[Feeding()], **arguments
+    )
     results = trainer.run()
     assert (published[0]["is_whole"], published[-1]["is_whole"]) == (True, False)
     assert 1000 <= published[-1]["window_rows"] < 1200

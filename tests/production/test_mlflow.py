@@ -10,8 +10,8 @@ from labelled_rows import LABELS, make_visits, trainer_for
 from modules import Net, make_trainer
 from shoal.model import ctr
 
-# MLflow and SQLAlchemy warn of their own use of other packages, and leave their database open.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::ResourceWarning")
+# MLflow and SQLAlchemy warn of their own use of other packages.
+pytestmark = pytest.mark.filterwarnings("ignore:::mlflow", "ignore:::sqlalchemy", "ignore:.*Any type hint")
 ROWS = make_visits(50, 1).drop(columns=LABELS)
 
 

@@ -44,7 +44,7 @@ def test_wrong_shared_values_are_named(model):
     for data, shared, message in (
         (ROWS, {"user": "u3"}, "'user' is shared, and also in the rows"),
         (ROWS.drop(columns="price"), {"price": "low"}, '"price"'),
-        (ROWS.drop(columns=["user", "item"]), {"user": "u3"}, '"item"'),
+        (ROWS.drop(columns=["user", "item"]), {"user": "u3"}, "lacks the column item"),
         (ROWS, ["user"], "must be a dict"),
         ("rows.csv", {"user": "u3"}, "rows in memory"),
     ):

@@ -18,7 +18,10 @@ from support import ROOT, command
 VISITS = ("--multi", "seen", "--share", "item,seen")
 SEVERAL = ("--label", "click,buy,watch,kind", "--task", "binary,binary,regression,multiclass")
 KINDS = {
-    **{name: ("--model", name) for name in ("auto", "lr", "fm", "fnn", "pnn", "wide-and-deep", "deepfm", "dcnv2", "dlrm")},
+    **{
+        name: ("--model", name)
+        for name in ("auto", "lr", "fm", "fnn", "pnn", "wide-and-deep", "deepfm", "dcnv2", "dlrm")
+    },
     **{name: ("--model", name) for name in ("finalmlp", "din")},
     **{name: ("--model", name, *SEVERAL) for name in ("shared-bottom", "mmoe", "ple")},
     "esmm": ("--model", "esmm", "--label", "click,buy"),
@@ -72,14 +75,14 @@ def test_a_captured_module():
     fixture = ROOT / "tests" / "fixtures" / "captured-model"
     shoal.load(fixture / "model").save("run")
     rows = pd.read_csv(fixture / "rows.csv")
-    assert_serves_as_predict(rows, list(rows.select_dtypes("object"))[:1])
+    assert_serves_as_predict(rows, list(rows)[::2])
 
 
 def test_a_retrieval_model_scores_and_recommends():
     joins = {"join": [(USERS, "user"), (ITEMS, "item")]}
     model = make_retriever(options=joins, out="run").run().model
     assert_serves_as_predict(make_log(60, 1), ["user"])
-    users, unwanted = ["u1", "u2", "u125", "nobody"], ["i1", "i7", "no item"]
+    users, unwanted = ["u1", "u2", "u125", "nobody"], ["i25", "i7", "no item"]
     with pytest.warns(shoal.ShoalWarning):
         expected = pd.DataFrame(model.recommend(users, 7))
     with serving("run") as server:
@@ -91,7 +94,7 @@ def test_a_retrieval_model_scores_and_recommends():
     assert [item for each in lists for item in each["items"]] == list(expected["item"])
     np.testing.assert_allclose([each["scores"] for each in lists], expected["score"].to_numpy().reshape(4, 7), 1e-5)
     assert answer["warnings"]
-    assert "i1" in lists[0]["items"]
+    assert "i25" in lists[0]["items"]
     assert fewer["recommendations"][0]["items"] == [item for item in lists[0]["items"] if item not in unwanted][:5]
 
 
@@ -111,7 +114,7 @@ def test_tritons_client(run, clicks, as_bytes):
             # JSON has no NaN.
             inputs[-1].set_data_from_numpy(values, as_bytes or column.isna().any())
         result = client.infer("clicks", inputs, outputs=[triton.InferRequestedOutput("prediction", as_bytes)])
-        with pytest.raises(triton.InferenceServerException, match='lacks the column "I1"'):
+        with pytest.raises(triton.InferenceServerException, match="lacks the column I1"):
             client.infer("clicks", inputs[1:])
     np.testing.assert_allclose(result.as_numpy("prediction"), shoal.load(run).predict(rows), 2e-5)
 

@@ -56,7 +56,7 @@ bool run(unsigned variant, std::string_view input) {
   const std::optional<HttpResponse> refusal = served.routes.screen(head);
   const HttpResponse response = refusal ? *refusal : served.routes.answer(head, body);
   expect(response.status < Status::kFailure, "a request made the server fail");
-  expect(std::string_view(response.content_type) != "application/json" || Json::accept(response.body),
+  expect(std::string_view(response.content_type) != "application/json" || nlohmann::json::accept(response.body),
          "an answer is not JSON");
   return response.status == Status::kOk;
 }
