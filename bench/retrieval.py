@@ -94,7 +94,8 @@ def time_to_recall(rounds: int) -> None:
             if (recall := evaluate("gowalla-test.csv", 20, "gowalla-train.csv")["recall"]) >= target:
                 break
         own = statistics.median(train("gowalla-train.csv", *flags, steps)["seconds"] for _ in range(rounds))
-        line = f"`--dim {flags[1]} --max-steps {steps}` | {recall:.4f} | {own:.1f} | {own / seconds:.2f}"
+        line = f"`--dim {flags[1]} --max-steps {steps}` | {recall:.4f} | {own:.1f} | "
+        line += f"{own / seconds:.2f}" if recall >= target else "Not reached"
         print(f"| {name} | {target:.4f} | {seconds:.1f} | {line} |", flush=True)
 
 

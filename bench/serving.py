@@ -91,15 +91,26 @@ def requests(rounds: int) -> None:
         bodies = [{"rows": rows[first : first + size]} for first in range(0, min(len(rows), 1000 * size), size)]
         servers = {"Shoal": SERVE, **peers}
         under_load({f"{title}, {name}": (server, bodies) for name, server in servers.items()}, rounds)
-    shared = [
-        {
-            "shared": {name: rows[first][name] for name in USER_COLUMNS},
-            "rows": [{name: row[name] for name in ITEM_COLUMNS} for row in rows[first : first + 500]],
-        }
-        for first in range(0, len(rows), 500)
-    ]
-    whole = [{"rows": [{**body["shared"], **row} for row in body["rows"]]} for body in shared]
-    under_load({"500 whole rows, Shoal": (SERVE, whole), "One user and 500 items, Shoal": (SERVE, shared)}, rounds)
+
+
+def sharing(rounds: int) -> None:
+    """The second model's user also has a history of 50 ids."""
+    rows, rng = trained_rows(), np.random.default_rng(0)
+    rows = [{**row, "seen": rng.integers(0, 100_000, 50).tolist(), "label": int(rng.integers(2))} for row in rows]
+    Path("seen.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    output_of((SHOAL, "train", "seen.jsonl", "--multi", "seen", "--model", "deepfm", "--epochs", 1, "--out", "seen"))
+    print("\n| One user and 500 items | Requests/s | 99th percentile, ms |\n| --- | ---: | ---: |")
+    for title, folder, more in (("Without a history", "run", []), ("With a history", "seen", ["seen"])):
+        shared: list[Any] = [
+            {
+                "shared": {name: rows[first][name] for name in USER_COLUMNS + more},
+                "rows": [{name: row[name] for name in ITEM_COLUMNS} for row in rows[first : first + 500]],
+            }
+            for first in range(0, len(rows), 500)
+        ]
+        whole = [{"rows": [{**body["shared"], **row} for row in body["rows"]]} for body in shared]
+        server = (SHOAL, "serve", folder)
+        under_load({f"{title}, whole rows": (server, whole), f"{title}, shared": (server, shared)}, rounds)
 
 
 def calls(rounds: int) -> None:
@@ -189,4 +200,4 @@ def int8(_rounds: int) -> None:
 
 if __name__ == "__main__":
     isolate()
-    run_parts(__doc__, [requests, calls, freshness, memory, int8])
+    run_parts(__doc__, [requests, sharing, calls, freshness, memory, int8])

@@ -48,6 +48,7 @@ class MLflowLogger(Callback):
     def on_train_begin(self) -> None:
         active = mlflow.active_run()
         self._owns_run, self._reports = active is None, 0
+        self._callers_error = id(sys.exc_info()[1])
         self.run_id = (active or mlflow.start_run(run_name=self._run_name)).info.run_id
 
     def on_validation(self, record: dict[str, Any], is_best: bool) -> None:
@@ -66,7 +67,9 @@ class MLflowLogger(Callback):
     def on_train_end(self) -> None:
         if self._owns_run:
             error = sys.exc_info()[1]
-            mlflow.end_run("FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED")
+            # The caller may train while it handles an error of its own.
+            is_well = id(error) == self._callers_error
+            mlflow.end_run("FINISHED" if is_well else "FAILED" if isinstance(error, Exception) else "KILLED")
 
     def on_results(self, results: Any) -> None:
         settings = {**results._activity["settings"], "model": results._activity.get("model")}

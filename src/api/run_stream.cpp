@@ -35,7 +35,9 @@ void Run::open_stream() {
   stream_ = DataStream::open(options_.data[0], options_.text);
   restart_state_->fingerprint.require_stream(column_settings(options_));
   // The rows are not all known, so a checkpoint cannot have their digest.
-  wants_digest_ = options_.tables.keep_ids = false;
+  wants_digest_ = false;
+  // The ids of a stream have no bound.
+  options_.tables.keep_ids = false;
 }
 
 std::optional<TrainingData> Run::resume_stream() {
@@ -82,7 +84,9 @@ std::unique_ptr<Follower> Run::make_follower(const FrozenModel& blank, Exchange&
   if (!stream_rows_) {
     stream_rows_.emplace(*stream_, data, passes(membership_->context()));
     // The checkpoints of a run that this one replaces do not suit the model that it is about to publish.
-    CheckpointFolder(options_.out).remove_beyond(restart_state_->checkpointer.latest());
+    const CheckpointFolder checkpoints(options_.out);
+    checkpoints.remove_beyond(restart_state_->checkpointer.latest());
+    checkpoints.announce(options_.checkpoints.keep > 0);
   }
   const auto save_whole = [this, &trainable] {
     trainable.keep();

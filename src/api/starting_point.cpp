@@ -55,7 +55,8 @@ std::optional<Checkpoint> find_checkpoint(const TrainOptions& options, const Con
   if (options.resume || (resumes_in_place(options) && is_same(options.out, named))) {
     if (std::optional<Checkpoint> own = CheckpointFolder(options.out).latest(context)) return own;
     // A run that follows a stream publishes a model before its first checkpoint.
-    if (options.follow && options.checkpoints.keep > 0 && RunFolder::has_followed(options.out)) return std::nullopt;
+    if (options.follow && CheckpointFolder(options.out).is_announced() && RunFolder::has_followed(options.out))
+      return std::nullopt;
     if (RunFolder::holds_result(options.out)) {
       throw InputError(
           format_message("{}: holds a run without checkpoints, so it cannot be resumed. Train on from its model with "

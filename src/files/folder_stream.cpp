@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <deque>
 
 #include "base/clock.h"
@@ -10,6 +12,11 @@
 
 namespace shoal {
 namespace {
+
+/// A file that has not changed for so long is *settled*: its writer is no longer in the middle of a burst.
+constexpr double kSettledSeconds = 5;
+/// After so long it is *final*: an end that is missing will not come. A writer with a buffer may pause within a line.
+constexpr double kFinalSeconds = 3600;
 
 std::string read_range(const File& file, Range bytes) {
   std::string text(bytes.size(), '\0');
@@ -32,7 +39,7 @@ class FolderStream final : public DataStream {
     open_.reset();
     if (queue_.empty()) list(context);
     for (; !queue_.empty(); queue_.pop_front()) {
-      const std::optional<Unused> unused = open_unused(queue_.front());
+      const std::optional<Unused> unused = open_unused(queue_.front(), context);
       if (!unused) continue;
       if (unused->kind == GrowingText::Kind::kLines) {
         if (!read_lines(*unused, plan, consumers, context)) continue;
@@ -63,7 +70,7 @@ class FolderStream final : public DataStream {
     File file;
     FileStatus status;
     GrowingText::Kind kind;
-    bool is_settled;  ///< It has not changed for so long that its writer is taken to be done.
+    bool is_final;
   };
 
   /// The part that was read last, and the progress of its file once all its rows are used.
@@ -77,7 +84,8 @@ class FolderStream final : public DataStream {
   struct Change {
     FileStatus status;
     double at = 0;
-    bool has_failed = false;  ///< The file could not be read as it is.
+    bool is_incomplete = false;  ///< Nothing more can be read from the file as it is.
+    std::string fault{};         ///< This says why, until the user has been told.
   };
 
   void list(const Context& context) {
@@ -91,34 +99,39 @@ class FolderStream final : public DataStream {
     list_at_ = now() + kWaitForEachSecond * (now() - began_at);
   }
 
-  /// Returns nothing if the file has gone or has been replaced, which the next listing sorts out.
-  std::optional<Unused> open_unused(const std::string& name) {
-    constexpr double kSettlingSeconds = 5;
+  /// Returns nothing if the file has to be waited for, or if it has gone or been replaced, which the next listing sorts
+  /// out.
+  std::optional<Unused> open_unused(const std::string& name, const Context& context) {
     const fs::path path = files_.path_of(name);
+    const std::optional<FileStatus> status = FileStatus::of(path);
+    const FileProgress& progress = files_.progress_of(name);
+    if (!status || status->inode != progress.inode || status->size <= progress.start) return std::nullopt;
+    Change& change = changes_[name];
+    if (change.status != *status) change = {*status, now()};
+    const auto age = std::chrono::system_clock::now().time_since_epoch() - std::chrono::nanoseconds(status->modified);
+    const double still = std::max(std::chrono::duration<double>(age).count(), now() - change.at);
+    if (change.is_incomplete && still < kFinalSeconds) {
+      if (still > kSettledSeconds && !change.fault.empty())
+        warn(context, fmt::format("{} The run waits for the rest of the file.", std::exchange(change.fault, {})));
+      return std::nullopt;
+    }
     try {
       File file = File::open(path);
-      const std::optional<FileStatus> status = FileStatus::of(path);
-      const FileProgress& progress = files_.progress_of(name);
-      if (!status || status->inode != progress.inode || status->size <= progress.start ||
-          !progress.is_intact_in(path, *status))
+      if (FileStatus::of(path).value_or(FileStatus()).inode != status->inode || !progress.is_intact_in(path, *status))
         return std::nullopt;
-      Change& change = changes_[name];
-      if (change.status != *status) change = {*status, now()};
-      const double age = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch() -
-                                                       std::chrono::nanoseconds(status->modified))
-                             .count();
       const GrowingText::Kind kind =
           GrowingText::kind_of(read_range(file, {0, std::min<std::size_t>(status->size, 64 << 10)}), options());
-      return Unused{name, std::move(file), *status, kind, std::max(age, now() - change.at) > kSettlingSeconds};
+      if (kind == GrowingText::Kind::kOtherText && still < kSettledSeconds) return std::nullopt;
+      return Unused{name, std::move(file), *status, kind, still >= kFinalSeconds};
     } catch (const NotFoundError&) {
       return std::nullopt;
     }
   }
 
-  /// Returns up to `most` bytes from `start` on. The last line of a settled file counts as ended.
+  /// Returns up to `most` bytes from `start` on. The last line of a final file counts as ended.
   static std::string text_of(const Unused& unused, std::uint64_t start, std::size_t most) {
     std::string text = read_range(unused.file, {start, std::min(start + most, unused.status.size)});
-    if (unused.is_settled && start + text.size() == unused.status.size && !text.ends_with('\n')) text += '\n';
+    if (unused.is_final && start + text.size() == unused.status.size && !text.ends_with('\n')) text += '\n';
     return text;
   }
 
@@ -137,22 +150,30 @@ class FolderStream final : public DataStream {
     return file;
   }
 
-  /// Runs `read` on a file that is not plain text, and returns whether that went well. While the file may still be
-  /// being written, a fault only means that it is not whole yet.
+  /// Runs `read` on a file that is not plain text, and returns whether it was complete and has not changed meanwhile.
   bool try_whole(const Unused& unused, const std::function<void(const FileSource&)>& read) {
-    bool& has_failed = changes_[unused.name].has_failed;
-    if (!unused.is_settled && (has_failed || unused.kind == GrowingText::Kind::kOtherText)) return false;
+    const auto is_unchanged = [&] { return FileStatus::of(files_.path_of(unused.name)) == unused.status; };
+    bool is_complete = false;
     try {
       DataFile file = whole_file(unused);
-      read(FileSource(file.name, {file}, options()));
-      return FileStatus::of(files_.path_of(unused.name)) == unused.status;
+      const FileSource source(file.name, {file}, options());
+      check_is_complete(source);
+      is_complete = true;
+      read(source);
+      return is_unchanged();
     } catch (const NotFoundError&) {
       return false;
-    } catch (const InputError&) {
-      if (unused.is_settled && FileStatus::of(files_.path_of(unused.name)) == unused.status) throw;
-      has_failed = true;
-      return false;
+    } catch (const InputError& error) {
+      if ((is_complete || unused.is_final) && is_unchanged()) throw;
+      changes_[unused.name].fault = error.what();
+      return wait_for_more(unused);
     }
+  }
+
+  /// Passes over the file until it changes or is final, and returns false.
+  bool wait_for_more(const Unused& unused) {
+    changes_[unused.name].is_incomplete = true;
+    return false;
   }
 
   bool read_whole(const Unused& unused, const ReadPlan& plan, const ConsumerFactory& consumers,
@@ -162,30 +183,31 @@ class FolderStream final : public DataStream {
       return false;
     FileProgress& progress = files_.progress_of(unused.name);
     progress.note_read(unused.file, unused.status, unused.status.size);
-    progress.is_whole = false;
+    progress.is_used_up = false;
     open_ = {unused.name, progress};
     open_->after.rows = rows;
-    open_->after.is_whole = true;
+    open_->after.is_used_up = true;
     return true;
   }
 
   bool read_lines(const Unused& unused, const ReadPlan& plan, const ConsumerFactory& consumers,
                   const Context& context) {
     FileProgress& progress = files_.progress_of(unused.name);
-    if (!text_ || !text_->has_layout() || text_name_ != unused.name || progress.start == 0) {
+    // The layout is judged anew until as much has arrived as a whole file is judged by.
+    if (!text_ || !text_->has_layout() || text_name_ != unused.name || progress.start < TextFile::kChunkBytes) {
       text_.emplace(start_of(unused, TextFile::kChunkBytes), options(), plan,
                     progress.start == 0 ? context : without_messages(context));
       text_name_ = unused.name;
     }
-    if (!text_->has_layout() && !unused.is_settled) return false;
+    if (!text_->has_layout() && !unused.is_final) return wait_for_more(unused);
     std::string text = text_of(unused, progress.start, GrowingText::kPartBytes);
     std::size_t length = text_->whole_records(text, progress.line);
     if (length == 0)
       length = text_->whole_records(text = text_of(unused, progress.start, TextFile::kLongestRecord), progress.line);
     const bool has_all = progress.start + text.size() >= unused.status.size;
-    // What is left of a settled file is read whatever it is, so that a quote that is never closed is an error.
-    if (has_all && unused.is_settled) length = text.size();
-    if (length == 0) return false;
+    // What is left of a final file is read whatever it is, so that a quote that is never closed is an error.
+    if (has_all && unused.is_final) length = text.size();
+    if (length == 0) return wait_for_more(unused);
     text.resize(length);
     const std::uint64_t end = std::min(progress.start + length, unused.status.size);
     if (text_->has_layout()) text_->read(text, progress.line, consumers, context);
@@ -201,11 +223,11 @@ class FolderStream final : public DataStream {
     std::vector<DataFile> first;
     std::uint64_t bytes = 0;
     for (const std::string& name : files_.find_unused({})) {
-      const std::optional<Unused> unused = bytes < GrowingText::kPartBytes ? open_unused(name) : std::nullopt;
+      const std::optional<Unused> unused = bytes < GrowingText::kPartBytes ? open_unused(name, {}) : std::nullopt;
       if (!unused) continue;
       if (unused->kind == GrowingText::Kind::kLines) {
         first.push_back(start_of(*unused, GrowingText::kPartBytes));
-      } else if (try_whole(*unused, check_is_whole)) {
+      } else if (try_whole(*unused, [](const FileSource& /*source*/) {})) {
         first.push_back(whole_file(*unused));
       }
       bytes += unused->status.size;
@@ -213,7 +235,7 @@ class FolderStream final : public DataStream {
     return first;
   }
 
-  static void check_is_whole(const FileSource& source) {
+  static void check_is_complete(const FileSource& source) {
     const Context silent;
     CancellationToken never(silent);
     const DataFile& file = source.files()[0];

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/messages.h"
 #include "base/report.h"
@@ -23,6 +24,18 @@ bool is_temporary_name(const std::string& name) {
   constexpr std::array kEndings = {".tmp",        ".temp",       ".part",      ".partial",
                                    ".inprogress", ".crdownload", "._COPYING_", "~"};
   return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+/// A listing fails if a sub-folder is removed meanwhile.
+std::vector<fs::path> list_changing_folder(const fs::path& folder) {
+  constexpr int kMostTries = 100;
+  for (int tries = 1;; ++tries) {
+    try {
+      return list_folder(folder);
+    } catch (const InputError&) {
+      if (tries == kMostTries) throw;
+    }
+  }
 }
 
 }  // namespace
@@ -55,7 +68,7 @@ FollowedFiles::FollowedFiles(fs::path root) : root_(std::move(root)), is_folder_
 
 std::map<std::string, FileStatus> FollowedFiles::list() const {
   std::map<std::string, FileStatus> found;
-  for (const fs::path& path : is_folder_ ? list_folder(root_) : std::vector{root_}) {
+  for (const fs::path& path : is_folder_ ? list_changing_folder(root_) : std::vector{root_}) {
     const std::optional<FileStatus> status = FileStatus::of(path);
     const std::string name = is_folder_ ? path.lexically_relative(root_) : path.filename();
     if (status && !(is_folder_ && is_temporary_name(name))) found.emplace(name, *status);
@@ -65,20 +78,24 @@ std::map<std::string, FileStatus> FollowedFiles::list() const {
 
 std::vector<std::string> FollowedFiles::find_unused(const Context& context) {
   const std::map<std::string, FileStatus> present = list();
-  std::map<std::uint64_t, FileProgress> moved;
+  // A file that is renamed during a listing may be in it under neither name.
+  constexpr double kLongestAbsence = 60;
+  const double time = now();
   for (const auto& [name, progress] : progress_) {
     const auto found = present.find(name);
-    if (found == present.end() || found->second.inode != progress.inode) moved.emplace(progress.inode, progress);
+    if (found == present.end() || found->second.inode != progress.inode) moved_[progress.inode] = {progress, time};
   }
   std::erase_if(progress_, [&](const auto& entry) { return !present.contains(entry.first); });
 
   std::vector<std::string> unused;
   for (const auto& [name, status] : present) {
     FileProgress& progress = progress_[name];
-    if (const auto before = moved.find(status.inode); before != moved.end() && progress.inode != status.inode) {
+    if (const auto moved =
+            progress.inode != status.inode ? moved_.extract(status.inode) : decltype(moved_)::node_type()) {
       // A new file may get the inode of one that was deleted.
-      const bool is_the_same = status.modified == before->second.modified || status.size > before->second.read_bytes;
-      if (is_the_same && before->second.is_intact_in(path_of(name), status)) progress = before->second;
+      const FileProgress& before = moved.mapped().progress;
+      const bool is_the_same = status.modified == before.modified || status.size > before.read_bytes;
+      if (is_the_same && before.is_intact_in(path_of(name), status)) progress = before;
     }
     if (!progress.is_intact_in(path_of(name), status)) {
       warn(context, fmt::format("{}: the file has been replaced, so it is read from its start.", shown(path_of(name))));
@@ -86,8 +103,9 @@ std::vector<std::string> FollowedFiles::find_unused(const Context& context) {
     }
     progress.inode = status.inode;
     progress.modified = status.modified;
-    if (status.size > (progress.is_whole ? progress.read_bytes : progress.start)) unused.push_back(name);
+    if (status.size > (progress.is_used_up ? progress.read_bytes : progress.start)) unused.push_back(name);
   }
+  std::erase_if(moved_, [&](const auto& entry) { return time > entry.second.at + kLongestAbsence; });
   return unused;
 }
 
@@ -101,7 +119,7 @@ Json FollowedFiles::to_json(const std::string& open, std::uint64_t rows) const {
                      {"start", own.start},
                      {"line", own.line},
                      {"rows", name == open ? rows : own.rows},
-                     {"is_whole", own.is_whole},
+                     {"is_whole", own.is_used_up},
                      {"inode", own.inode},
                      {"modified", own.modified},
                      {"read_bytes", own.read_bytes},
@@ -112,6 +130,7 @@ Json FollowedFiles::to_json(const std::string& open, std::uint64_t rows) const {
 
 void FollowedFiles::restore(const Json& json) {
   progress_.clear();
+  moved_.clear();
   for (const Json& file : json) {
     const Json& stored_name = file.at("name");
     std::string name = stored_name.is_string() ? stored_name.get<std::string>() : "";

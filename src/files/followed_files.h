@@ -19,7 +19,7 @@ struct FileProgress {
   std::uint64_t start = 0;  ///< The bytes before this one are used up.
   std::uint64_t line = 1;   ///< That byte is on this line.
   std::uint64_t rows = 0;   ///< So many rows from there on are used too. A file that is read whole always starts at 0.
-  bool is_whole = false;    ///< All rows of a file that is read whole are used, as far as it had been written.
+  bool is_used_up = false;  ///< All rows of a file that is read whole are used, as far as it had been written.
 
   // These tell the file from another that has taken its name.
   std::uint64_t inode = 0;
@@ -45,11 +45,18 @@ class FollowedFiles {
   void restore(const Json& json);
 
  private:
+  /// The progress of a file that no longer has its name, and the time at which that was noticed.
+  struct Moved {
+    FileProgress progress;
+    double at;
+  };
+
   std::map<std::string, FileStatus> list() const;
 
   fs::path root_;
   bool is_folder_;
   std::map<std::string, FileProgress> progress_;
+  std::map<std::uint64_t, Moved> moved_;  ///< These go by the inode.
 };
 
 }  // namespace shoal

@@ -39,7 +39,6 @@ RowRequest request_of(const std::vector<InputTensor>& inputs, const ScoringCall&
       throw InputError(fmt::format("input {} has {}, but another has {}.", in_quotes(input.name),
                                    counted(input.cells.size(), "row"), rows));
   }
-  call.check_rows(rows);
   RowRequest request{.origin = ScoringCall::kOrigin};
   std::vector<const InputTensor*> of_rows;
   for (const InputTensor& input : inputs) {
@@ -75,7 +74,7 @@ std::vector<WantedOutput> wanted_outputs(const Json& request, const std::vector<
 
 HttpResponse answer_inference(ScoringCall& call, std::string_view name, const Json& request, std::string_view bytes) {
   std::vector<InputTensor> inputs;
-  for (const Json& entry : request.at("inputs")) inputs.push_back(InputTensor::read(entry, bytes));
+  for (const Json& entry : request.at("inputs")) inputs.push_back(InputTensor::read(entry, bytes, call));
   if (!bytes.empty())
     throw InputError(fmt::format("the body has {} more than its inputs take.", counted(bytes.size(), "byte")));
   const std::vector<std::string>& names = call.served.outputs;

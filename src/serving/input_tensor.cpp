@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 #include "base/checks.h"
 #include "data/lists.h"
@@ -71,17 +72,19 @@ constexpr auto kDatatypes = std::to_array<Datatype>({
     {"UINT64", take_number<std::uint64_t>},
 });
 
+using UseValue = std::function<void(std::string)>;
+
 // NOLINTNEXTLINE(misc-no-recursion): the parser has limited the depth
-void add_values(const Json& data, bool is_fp32, std::vector<std::string>& values) {
+void for_each_in_json(const Json& data, bool is_fp32, const UseValue& use) {
   if (data.is_object()) throw InputError("its data has an object.");
   if (data.is_array()) {
-    for (const Json& item : data) add_values(item, is_fp32, values);
+    for (const Json& item : data) for_each_in_json(item, is_fp32, use);
   } else if (data.is_number_float()) {
     const auto value = data.get<double>();
     const bool fits = is_fp32 && std::abs(value) <= std::numeric_limits<float>::max();
-    values.push_back(fits ? cell_of_number(static_cast<float>(value)) : cell_of_number(value));
+    use(fits ? cell_of_number(static_cast<float>(value)) : cell_of_number(value));
   } else {
-    values.push_back(data.is_string() ? data.get<std::string>() : data.is_null() ? "" : data.dump());
+    use(data.is_string() ? data.get<std::string>() : data.is_null() ? "" : data.dump());
   }
 }
 
@@ -90,46 +93,44 @@ std::size_t count_in(const Json& value, std::string_view what) {
   return value.get<std::size_t>();
 }
 
-std::vector<std::string> values_in(const Json& entry, std::string_view& bytes) {
+void for_each_value(const Json& entry, std::string_view& bytes, const UseValue& use) {
   const auto name = entry.at("datatype").get<std::string>();
   const auto* type = std::ranges::find(kDatatypes, name, &Datatype::name);
   if (type == kDatatypes.end()) throw InputError(fmt::format("there is no datatype {}.", in_quotes(name)));
-  std::vector<std::string> values;
-  if (entry.contains("data")) {
-    add_values(entry["data"], name == "FP32", values);
-    return values;
-  }
+  if (entry.contains("data")) return for_each_in_json(entry["data"], name == "FP32", use);
   const Json::json_pointer size("/parameters/binary_data_size");
   if (!entry.contains(size)) throw InputError("it has no data.");
   for (std::string_view own = take_bytes(bytes, count_in(entry[size], "binary_data_size")); !own.empty();)
-    values.push_back(type->take(own));
-  return values;
+    use(type->take(own));
 }
 
-void fill_cells(const Json& entry, std::string_view& bytes, InputTensor& tensor) {
-  std::vector<std::string> values = values_in(entry, bytes);
+void fill_cells(const Json& entry, std::string_view& bytes, const ScoringCall& call, InputTensor& tensor) {
   const Json& shape = entry.at("shape");
   if (!shape.is_array() || shape.empty() || shape.size() > 2)
     throw InputError("its shape must be [rows] or [rows, values].");
   const std::size_t rows = count_in(shape[0], "shape");
   const std::size_t width = shape.size() == 2 ? count_in(shape[1], "shape") : 1;
-  if (width == 0 || values.size() % width != 0 || values.size() / width != rows)
-    throw InputError(fmt::format("it has {}, but the shape {}.", counted(values.size(), "value"), shape.dump()));
+  call.check_rows(rows);
   tensor.has_lists = width > 1;
-  if (!tensor.has_lists) return tensor.cells.swap(values);
-  for (std::size_t row = 0; row < rows; ++row) {
-    std::string list = "[";
-    for (const std::string& value : std::span(values).subspan(row * width, width)) add_to_list(list, value, true);
-    tensor.cells.push_back(list + "]");
-  }
+  std::size_t count = 0;
+  for_each_value(entry, bytes, [&](std::string value) {
+    if (width == 0 || count / width == rows)
+      throw InputError(fmt::format("it has more values than the shape {}.", shape.dump()));
+    if (count++ % width == 0) tensor.cells.emplace_back(tensor.has_lists ? "[" : "");
+    std::string& cell = tensor.cells.back();
+    tensor.has_lists ? add_to_list(cell, value, true) : cell.swap(value);
+    if (tensor.has_lists && count % width == 0) cell += ']';
+  });
+  if (width == 0 || count / width != rows)
+    throw InputError(fmt::format("it has {}, but the shape {}.", counted(count, "value"), shape.dump()));
 }
 
 }  // namespace
 
-InputTensor InputTensor::read(const Json& entry, std::string_view& bytes) {
+InputTensor InputTensor::read(const Json& entry, std::string_view& bytes, const ScoringCall& call) {
   InputTensor tensor{.name = entry.at("name")};
   try {
-    fill_cells(entry, bytes, tensor);
+    fill_cells(entry, bytes, call, tensor);
   } catch (const InputError& error) {
     throw InputError(format_message("input {}: {}", in_quotes(tensor.name), error.message()));
   }

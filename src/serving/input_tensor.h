@@ -1,10 +1,9 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-#include "options/option.h"
+#include "serving/scoring_call.h"
 
 namespace shoal {
 
@@ -12,7 +11,7 @@ namespace shoal {
 struct InputTensor {
   /// Reads an entry of the request's "inputs". If its values are given as bytes, it takes those from the start of
   /// `bytes`. Throws an `InputError` if anything does not fit.
-  static InputTensor read(const Json& entry, std::string_view& bytes);
+  static InputTensor read(const Json& entry, std::string_view& bytes, const ScoringCall& call);
 
   std::string name;
   std::vector<std::string> cells;

@@ -39,6 +39,7 @@ struct Routes::Route {
     kPredict,
     kRecommend,
     kInfer,
+    kLive,
     kHealth,
     kColumns,
     kMetrics,
@@ -49,19 +50,21 @@ struct Routes::Route {
   };
 
   std::string_view name() const {
-    constexpr auto kNames = std::to_array<std::string_view>(
-        {"predict", "recommend", "infer", "health", "columns", "metrics", "metadata", "metadata", "health", "other"});
+    constexpr auto kNames =
+        std::to_array<std::string_view>({"predict", "recommend", "infer", "health", "health", "columns", "metrics",
+                                         "metadata", "metadata", "health", "other"});
     return kNames.at(static_cast<std::size_t>(kind));
   }
   bool takes_body() const { return kind <= Kind::kInfer; }
-  bool is_health_check() const { return kind == Kind::kHealth || kind == Kind::kReady; }
+  bool is_health_check() const { return kind == Kind::kLive || asks_if_ready(); }
+  bool asks_if_ready() const { return kind == Kind::kHealth || kind == Kind::kReady; }
 
   Kind kind = Kind::kNone;
   std::string_view model{};
   std::string_view version{};
 };
 
-Routes::Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters)
+Routes::Routes(const ServeOptions& options, ModelWatcher& models, ServerCounters& counters)
     : options_(options), models_(models), counters_(counters), json_(std::make_unique<JsonRequests>()) {}
 
 Routes::~Routes() = default;
@@ -75,7 +78,7 @@ Routes::Route Routes::route_of(std::string_view path) {
       {"/columns", Kind::kColumns},
       {"/metrics", Kind::kMetrics},
       {"/v2", Kind::kServer},
-      {"/v2/health/live", Kind::kHealth},
+      {"/v2/health/live", Kind::kLive},
       {"/v2/health/ready", Kind::kHealth},
   });
   if (path.ends_with('/')) path.remove_suffix(1);
@@ -133,15 +136,22 @@ std::optional<HttpResponse> Routes::screen(const HttpHead& head) {
 HttpResponse Routes::answer(const HttpHead& head, std::string& body) {
   const double began_at = now();
   const Route route = route_of(head.path);
+  const std::shared_ptr<const ServedModel> served = models_.current();
   HttpResponse response;
+  const auto fail_for_damage = [&](const Error& error) {
+    models_.report_damage(*served, error.what());
+    response = error_response(Status::kFailure, error.what());
+  };
   try {
-    response = dispatch(route, head, body);
+    response = dispatch(route, *served, head, body);
   } catch (const HttpError& error) {
     response = error_response(error.status, error.what());
   } catch (const DamagedTable& error) {
-    response = error_response(Status::kFailure, error.what());
+    fail_for_damage(error);
   } catch (const InputError& error) {
     response = error_response(Status::kBadRequest, error.what());
+  } catch (const Error& error) {
+    fail_for_damage(error);
   } catch (const std::bad_alloc&) {
     response = error_response(Status::kBusy, out_of_memory());
   } catch (const std::exception& error) {
@@ -156,14 +166,14 @@ HttpResponse Routes::refuse(Status status, std::string_view reason) {
   return error_response(status, reason);
 }
 
-HttpResponse Routes::dispatch(const Route& route, const HttpHead& head, std::string& body) {
-  const std::shared_ptr<const ServedModel> served = models_.current();
+HttpResponse Routes::dispatch(const Route& route, const ServedModel& served, const HttpHead& head, std::string& body) {
+  if (route.asks_if_ready() && models_.is_damaged()) throw HttpError(Status::kBusy, "the model's files are damaged.");
   if (!route.model.empty() && !options_.name.empty() && route.model != options_.name)
     throw HttpError(Status::kNotFound, fmt::format("there is no model {}.", in_quotes(route.model)));
-  if (!route.version.empty() && route.version != served->version)
+  if (!route.version.empty() && route.version != served.version)
     throw HttpError(Status::kNotFound, fmt::format("version {} is not served. Name no version, to get the latest.",
                                                    in_quotes(route.version)));
-  ScoringCall call{*served, static_cast<std::size_t>(options_.max_rows), counters_};
+  ScoringCall call{served, static_cast<std::size_t>(options_.max_rows), counters_};
   switch (route.kind) {
     case Route::Kind::kPredict:
       return {.body = json_->predict(call, body)};
@@ -172,17 +182,17 @@ HttpResponse Routes::dispatch(const Route& route, const HttpHead& head, std::str
     case Route::Kind::kInfer:
       return infer(call, route.model, body, head.json_length);
     case Route::Kind::kColumns:
-      return {.body = describe_columns(*served)};
+      return {.body = describe_columns(served)};
     case Route::Kind::kMetrics:
-      return {.body = counters_.to_text(served->version), .content_type = "text/plain; version=0.0.4"};
+      return {.body = counters_.to_text(served.version), .content_type = "text/plain; version=0.0.4"};
     case Route::Kind::kServer:
       return {.body = server_metadata()};
     case Route::Kind::kModel:
-      return {.body = model_metadata(*served, route.model)};
+      return {.body = model_metadata(served, route.model)};
     case Route::Kind::kReady:
       return {.body = compact({{"name", route.model}, {"ready", true}})};
     default:
-      return {.body = R"({"live":true,"ready":true})"};
+      return {.body = route.asks_if_ready() ? R"({"ready":true})" : R"({"live":true})"};
   }
 }
 

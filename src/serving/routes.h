@@ -11,7 +11,7 @@ class JsonRequests;
 class Routes final : public HttpHandler {
  public:
   /// It borrows all three.
-  Routes(const ServeOptions& options, const ModelWatcher& models, ServerCounters& counters);
+  Routes(const ServeOptions& options, ModelWatcher& models, ServerCounters& counters);
   ~Routes() override;
 
   std::optional<HttpResponse> screen(const HttpHead& head) override;
@@ -24,10 +24,10 @@ class Routes final : public HttpHandler {
   static Route route_of(std::string_view path);
   /// Throws unless the client may use a route other than the health checks.
   void authorize(const HttpHead& head) const;
-  HttpResponse dispatch(const Route& route, const HttpHead& head, std::string& body);
+  HttpResponse dispatch(const Route& route, const ServedModel& served, const HttpHead& head, std::string& body);
 
   const ServeOptions& options_;
-  const ModelWatcher& models_;
+  ModelWatcher& models_;
   ServerCounters& counters_;
   /// The sizes of simdjson's types depend on the compiler's flags, so they are kept out of this header.
   std::unique_ptr<JsonRequests> json_;

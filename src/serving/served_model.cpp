@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/messages.h"
 #include "base/report.h"
@@ -35,9 +36,12 @@ std::shared_ptr<const ServedModel> ModelWatcher::current() const {
 }
 
 void ModelWatcher::poll(const Context& context) {
+  // A failure may pass although the files stay, as when the process has run out of descriptors.
+  constexpr double kRetrySeconds = 10;
+  warn_of_damage(context);
   // The files are looked at before they are read, so that a change in between is not missed.
-  std::optional<std::uint64_t> files;
-  if (faulty_files_ && (files = state_of_files()) == faulty_files_) return;
+  const bool has_same_files = failure_ && state_of_files() == failure_->files;
+  if (has_same_files && now() < failure_->retry_at) return;
   try {
     const fs::path folder = RunFolder::find_model(folder_);
     if (FileStatus::of(folder / kManifest) != manifest_) {
@@ -46,16 +50,34 @@ void ModelWatcher::poll(const Context& context) {
       inform(context, fmt::format("model    version {}", current_->version));
     }
     take_updates(folder);
-    faulty_files_.reset();
-    last_fault_.clear();
+    failure_.reset();
   } catch (const std::exception& error) {
     // Files that are being written or replaced are no fault, so only a second look at the same ones tells.
-    const std::uint64_t after = state_of_files();
-    faulty_files_ = after == files ? after : ~after;
-    if (after != files || std::exchange(last_fault_, error.what()) == error.what()) return;
+    const std::uint64_t files = state_of_files();
+    const bool is_certain = has_same_files && files == failure_->files;
+    failure_ = {files, is_certain ? now() + kRetrySeconds : 0, failure_ ? failure_->reported : ""};
+    if (!is_certain || std::exchange(failure_->reported, error.what()) == error.what()) return;
     ++counters_.failed_loads;
     warn(context, fmt::format("{} Version {} stays.", error.what(), current_->version));
   }
+}
+
+void ModelWatcher::report_damage(const ServedModel& served, std::string cause) {
+  const std::scoped_lock lock(mutex_);
+  if (!damage_ && &served == current_.get()) damage_ = std::move(cause);
+}
+
+bool ModelWatcher::is_damaged() const {
+  const std::scoped_lock lock(mutex_);
+  return damage_.has_value();
+}
+
+void ModelWatcher::warn_of_damage(const Context& context) {
+  std::string cause;
+  if (const std::scoped_lock lock(mutex_); damage_) cause.swap(*damage_);
+  if (cause.empty()) return;
+  ++counters_.failed_loads;
+  warn(context, fmt::format("{} The server is not ready until it has another model.", cause));
 }
 
 void ModelWatcher::take_model(const fs::path& folder, bool checks_all_rows) {
@@ -64,7 +86,7 @@ void ModelWatcher::take_model(const fs::path& folder, bool checks_all_rows) {
   if (!model.preprocessor.stages.empty())
     throw InputError(fmt::format("{}: was trained with a BatchMapper, whose code a server cannot run.", shown(folder)));
   for (std::size_t i = 0; checks_all_rows && i < model.tables.size(); ++i) model.tables[i].check();
-  serve(std::move(model));
+  serve(std::move(model), true);
   manifest_ = manifest;
 }
 
@@ -72,17 +94,18 @@ void ModelWatcher::take_updates(const fs::path& folder) {
   while (has_next_update(folder, current_->model->version)) {
     FrozenModel model = *current_->model;
     apply_next_update(folder, model);
-    serve(std::move(model));
+    serve(std::move(model), false);
     ++counters_.updates;
   }
 }
 
-void ModelWatcher::serve(FrozenModel model) {
+void ModelWatcher::serve(FrozenModel model, bool is_whole) {
   std::shared_ptr<const ServedModel> served = std::make_shared<ServedModel>(std::move(model), threads_);
   counters_.changed_at = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
   // The old model is freed after the lock.
   const std::scoped_lock lock(mutex_);
   std::swap(current_, served);
+  if (is_whole) damage_.reset();
 }
 
 std::uint64_t ModelWatcher::state_of_files() const {

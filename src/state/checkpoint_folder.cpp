@@ -70,6 +70,16 @@ void CheckpointFolder::remove_beyond(const std::optional<Checkpoint>& latest) co
   }
 }
 
+void CheckpointFolder::announce(bool are_to_come) const {
+  std::error_code ignored;
+  are_to_come ? fs::create_directory(folder_, ignored) : fs::remove(folder_, ignored);
+}
+
+bool CheckpointFolder::is_announced() const {
+  std::error_code ignored;
+  return fs::is_directory(folder_, ignored) && contents().empty();
+}
+
 void CheckpointFolder::prune(std::size_t count, std::optional<std::uint64_t> best) const {
   const std::map<std::uint64_t, fs::path> all = contents();
   std::size_t left = all.size();

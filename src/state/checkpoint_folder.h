@@ -20,6 +20,9 @@ class CheckpointFolder {
   /// Opens the latest checkpoint that is not damaged, with a warning for each that is. It throws if all are damaged,
   /// and returns nothing if there are none.
   std::optional<Checkpoint> latest(const Context& context) const;
+  /// An empty directory says that checkpoints are to come. This makes one or, if none are, removes one.
+  void announce(bool are_to_come) const;
+  bool is_announced() const;
   /// Removes the checkpoints that do not lead up to `latest`: they are damaged, or belong to a run that was replaced.
   void remove_beyond(const std::optional<Checkpoint>& latest) const;
   /// Removes all checkpoints but the last `count` and the one at step `best`.

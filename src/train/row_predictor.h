@@ -59,8 +59,8 @@ class RowPredictor {
   void add_cell(RowRequest& request, bool is_shared, std::string_view name, std::string_view text,
                 bool is_list = false) const;
 
-  /// Writes each row's prediction for each of the `outputs`. The context gets the warnings that a table with these rows
-  /// would cause.
+  /// Writes each row's prediction for each of the `outputs`. The context gets the warnings about columns and cells.
+  /// Unseen ids cause none, since a request may well have only such.
   void predict(const RowRequest& request, std::span<float> predictions, const Context& context) const;
   /// Does the same for one row, given the text of a cell for each of `columns`, and perhaps then for each history.
   void predict(std::span<const std::string_view> cells, std::span<float> predictions, const Context& context) const;

@@ -17,7 +17,7 @@ class RunFolder {
   /// Throws what the constructor would, as far as that can be known without changing anything.
   static void check(const fs::path& path, bool overwrite);
   static bool holds_result(const fs::path& path);
-  /// Returns whether the folder holds a run that followed a stream, and did not end.
+  /// Returns whether the folder holds a run that followed a stream and did not end, or one without a record yet.
   static bool has_followed(const fs::path& path);
   /// Returns the step of the model in a run folder, if the run's record tells it.
   static std::optional<std::uint64_t> step_of_model(const fs::path& path);

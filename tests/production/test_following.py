@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import random
 import re
 import shutil
@@ -122,6 +123,39 @@ def test_files_of_any_format_are_taken_as_they_grow_and_once_if_they_are_renamed
             wait_for_rows(rows)
         assert stop(process)["train_rows"] == 1312
     assert "warning" not in Path("log").read_text()
+
+
+def test_a_writer_may_pause_within_a_line_or_a_packed_file():
+    def write_and_pause(name, data, seconds):
+        with open(f"stream/{name}", "ab") as file:
+            file.write(data)
+        os.utime(f"stream/{name}", (time.time() - seconds,) * 2)
+
+    deliver("a.csv", make_rows())
+    packed = gzip.compress(make_rows(200).to_csv(index=False).encode())
+    write_and_pause("a.csv", b"1,i", 600)
+    write_and_pause("b.csv.gz", packed[:500], 600)
+    with running("train", "stream", *FOLLOW) as process:
+        wait_for_log("The run waits for the rest of the file.")
+        wait_for_rows(1000)
+        write_and_pause("b.csv.gz", packed[500:], 0)
+        wait_for_rows(1200)
+        # A file that is out of sight for a moment keeps its place.
+        Path("stream/a.csv").rename("stream/a.csv.tmp")
+        deliver("c.csv", make_rows(10))
+        wait_for_rows(1210)
+        Path("stream/a.csv.tmp").rename("stream/d.csv")
+        write_and_pause("d.csv", b"1,0.5", 4000)
+        wait_for_rows(1211)
+        assert stop(process)["train_rows"] == 1211
+
+
+def test_resuming_never_replaces_a_model_that_had_no_checkpoints():
+    deliver("0.csv", make_rows())
+    with running("train", "stream", *FOLLOW, "--keep-checkpoints", 0) as process:
+        wait_for_rows(1000)
+        stop(process)
+    assert "without checkpoints" in command("train", "stream", *FOLLOW, "--resume", status=2).stderr
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -67,7 +67,9 @@ def tensor(name, data, datatype="BYTES", shape=None):
         ("/score", {}, 404, "/predict"),
         ("/v2/models/m/infer", {}, 400, "inputs"),
         ("/v2/models/m/infer", b"[" * 100 + b"]" * 100, 400, "deep"),
-        ("/v2/models/m/infer", {"inputs": [tensor("user", ["a"], shape=[2**60, 16])]}, 400, "the shape"),
+        ("/v2/models/m/infer", {"inputs": [tensor("user", ["a"], shape=[4, 2**62])]}, 400, "the shape"),
+        ("/v2/models/m/infer", {"inputs": [tensor("user", ["a", "b"], shape=[1])]}, 400, "more values than"),
+        ("/v2/models/m/infer", {"inputs": [tensor("user", ["a"], shape=[2**60])]}, 413, "limit of 5 rows"),
         ("/v2/models/m/infer", {"inputs": [tensor("user", ["a"], "TEXT")]}, 400, 'no datatype "TEXT"'),
         ("/v2/models/m/infer", {"inputs": [tensor("user", [1, 2]), tensor("item", [1, 2, 3])]}, 400, "another has 2"),
         ("/v2/models/m/versions/1/infer", {}, 404, "is not served"),
@@ -117,7 +119,7 @@ def test_connections_beyond_the_limit_are_refused(small):
 def test_a_token_guards_all_but_the_health_checks(small):
     assert "SHOAL_TOKEN" in command("serve", small, "--host", "0.0.0.0", status=2).stderr
     with serving(small, env={**os.environ, "SHOAL_TOKEN": "open-sesame"}) as server:
-        assert server.send("/health") == {"live": True, "ready": True}
+        assert server.send("/health") == {"ready": True}
         for path, body in (("/predict", BODY), ("/columns", None), ("/metrics", None), ("/v2", None)):
             server.send(path, body, 401)
             server.send(path, body, 401, Authorization="Bearer open-sesamE")

@@ -12,7 +12,8 @@ import xxhash
 
 import shoal
 from modules import Net, make_frame, make_trainer
-from support import command, write
+from servers import serving
+from support import command, wait_until, write
 
 
 def copy_over(source, target):
@@ -87,6 +88,15 @@ def test_a_mapped_table_is_checked_as_it_is_used(large):
     for use in (lambda: model.save("again"), model.quantize):
         with pytest.raises(shoal.InputError, match="the file is damaged"):
             use()
+    with serving("model") as server:
+        server.send("/health")
+        server.send("/predict", {"rows": [{"user": f"u{number}"} for number in range(2000)]}, 500)
+        wait_until(lambda: "is not ready until" in server.log())
+        server.send("/health", status=503)
+        server.send("/v2/health/live")
+        whole.save("model", overwrite=True)
+        wait_until(lambda: server.log().count("model    version") == 2)
+        server.send("/health")
     shutil.rmtree("model")
 
 

@@ -19,7 +19,7 @@ def plain_columns(data: Any, most_rows: int) -> dict[str, Sequence[Any]] | None:
     columns: Mapping[Any, Any] = {}
     if isinstance(data, dict):
         columns = data
-    elif is_list_of_rows(data):
+    elif isinstance(data, list) and len(data) <= most_rows and is_list_of_rows(data):
         columns = columns_of_rows(data)
     elif _is_frame_of("pandas", data) and len(data) <= most_rows and data.index.names == [None]:
         columns = (
@@ -46,11 +46,9 @@ def columns_of_rows(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def cells_of(values: Sequence[Any], role: str) -> list[str] | None:
     """Returns the text of each value, or None if only a table can express one."""
-    cells = []
+    cells, is_id = [], role not in ("dense", "vector")
     for value in values:
-        # How a table spells a fraction as an id depends on its column's type.
-        is_fraction = role != "dense" and isinstance(value, float) and value % 1 > 0
-        if is_fraction or (cell := cell_of(value, role)) is None:
+        if (is_id and _has_unclear_float(value)) or (cell := cell_of(value, role)) is None:
             return None
         cells.append(cell)
     return cells
@@ -67,6 +65,13 @@ def with_shared(data: Any, shared: Mapping[str, Any], revision: int) -> dict[str
         raise InputError(f"column {twice[0]!r} is shared, and also in the rows.")
     own = dict(zip(table.column_names, table.columns, strict=True))
     return {**own, **{name: [value] * len(table) for name, value in shared.items()}}
+
+
+def _has_unclear_float(value: Any) -> bool:
+    """How a table spells a fraction or a large float as an id depends on its column's type."""
+    if isinstance(value, float):
+        return value % 1 > 0 or abs(value) > 2**24
+    return (type(value) in (list, tuple) or _is_vector(value)) and any(map(_has_unclear_float, value))
 
 
 def _is_frame_of(package: str, data: Any) -> bool:

@@ -32,6 +32,11 @@ _MOST_PLAIN_ROWS = 32
 _MOST_SHARING_ROWS = 10_000
 
 
+def _stem_of(name: object) -> str:
+    """Returns what a column's name shares with its other spellings, its elements and the struct that has it."""
+    return str(name).partition("[")[0].partition(".")[0].strip().lower()
+
+
 class BuiltinModel(Model):
     """A trained built-in model, whose weights the engine holds."""
 
@@ -40,7 +45,7 @@ class BuiltinModel(Model):
         self._rows = _core.RowPredictor(engine)
         self._roles = dict(zip(self._rows.names, self._rows.roles, strict=True))
         self._columns = [(name, self._roles[name]) for name in self._rows.columns]
-        self._folded_names = {name.lower() for name in self._roles}
+        self._stems = set(map(_stem_of, self._roles))
         self._heads = engine.schema.heads
         self._defaults = dict.fromkeys(self._rows.optional_columns, "")
         self._joined = set(group_vectors(engine.schema.joined))
@@ -131,7 +136,7 @@ class BuiltinModel(Model):
                 if (cells := cells_of(values, self._roles[name])) is None:
                     return None
                 found.append((name, cells))
-            elif str(name).strip().lower() in self._folded_names or isinstance(values[0], Mapping):
+            elif _stem_of(name) in self._stems:
                 return None
         return found
 
