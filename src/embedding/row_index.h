@@ -17,7 +17,12 @@ class RowIndex {
   void reserve(Arena& arena, std::size_t rows) {
     if (rows > room_ || slots_ == nullptr) grow(arena);
   }
-  void add(std::uint64_t key, std::size_t row) { place((key & ~kRowMask) | (row + 1)); }
+  void add(std::uint64_t key, std::size_t row) {
+    // Keys that come in their order, as a saved model's do, crowd one end of an index that is too small for all of
+    // them. It then grows early, though not without bound. Keys in random order are never placed so far off.
+    constexpr std::size_t kFarthest = 4096;
+    if (place((key & ~kRowMask) | (row + 1)) > kFarthest && size_ < kFarthest * row) room_ = 0;
+  }
   void clear();
 
   /// Returns the slot at which the search for a key starts.
@@ -48,10 +53,13 @@ class RowIndex {
  private:
   static constexpr std::uint64_t kRowMask = 0xFFFFFFFFU;
 
-  void place(std::uint64_t entry) {
+  /// Returns the number of slots that the entry had to pass.
+  std::size_t place(std::uint64_t entry) {
     std::size_t slot = first_slot(entry);
-    while (slots_[slot] != 0) slot = slot + 1 == size_ ? 0 : slot + 1;
+    std::size_t passed = 0;
+    for (; slots_[slot] != 0; ++passed) slot = slot + 1 == size_ ? 0 : slot + 1;
     slots_[slot] = entry;
+    return passed;
   }
   void grow(Arena& arena);
 

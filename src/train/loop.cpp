@@ -166,7 +166,7 @@ bool Loop::train() {
     segment.last_validation = {done.back().metrics.loss, done.back().metrics.auc};
   segment.schedule = schedule();
   Follower* follower = setup_.follower;
-  if (follower != nullptr && (segment.batches = follower->stage(segment.batches)) == 0) {
+  if (follower != nullptr && (segment.batches = stage(segment.batches)) == 0) {
     idle_seconds_ += now() - start;
     position_.was_told_to_stop |= callback_asks_to_stop();
     return false;
@@ -213,6 +213,17 @@ bool Loop::train() {
   add(stats.counters, cost_.counters);
   if (setup_.after_segment) setup_.after_segment(stats, cost_.last_step_at - start);
   return true;
+}
+
+std::uint64_t Loop::stage(std::uint64_t most_batches) {
+  try {
+    return setup_.follower->stage(most_batches);
+  } catch (const InputError&) {
+    // A bad row ends the run, but does not cost what was learnt before it.
+    publish(true);
+    if (position_.steps > 0) snapshot_hooks_.finish(position_);
+    throw;
+  }
 }
 
 void Loop::publish(bool is_last) {

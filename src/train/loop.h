@@ -70,6 +70,8 @@ class Loop {
 
   /// Takes a segment of steps. Returns false if a stream had no rows for it.
   bool train();
+  /// Has the follower stage the next rows of its stream, and returns the number of batches.
+  std::uint64_t stage(std::uint64_t most_batches);
   /// Publishes the model of a stream, if that is due.
   void publish(bool is_last);
   /// Validates, ends the epoch and calls the hooks, as far as each is due at this step.

@@ -140,7 +140,7 @@ RunFolder::RunFolder(fs::path path, bool overwrite)
 
 RunFolder::~RunFolder() {
   std::error_code not_empty;
-  if (!created_) return;
+  if (!created_ || fs::exists(path_ / kModelFolder, not_empty)) return;
   fs::remove(CheckpointFolder(path_).folder(), not_empty);
   fs::remove(path_, not_empty);
 }

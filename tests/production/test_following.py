@@ -254,6 +254,7 @@ def test_a_bad_row_is_named_and_the_run_goes_on_once_it_is_mended():
         deliver("1.csv", make_rows(10).assign(price=[1] * 9 + ["low"]))
         assert process.wait(30) == 2
     assert re.search(r'1\.csv:11: column "price"', Path("log").read_text())
+    assert checkpoint_steps("run") == [10]
     deliver("1.csv", make_rows(10))
     with running("train", "stream", *FOLLOW, "--resume") as process:
         wait_for_rows(1010)

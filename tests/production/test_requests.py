@@ -48,14 +48,14 @@ def test_each_kind_of_rows_with_and_without_shared_values(model, kind, count):
         pd.to_datetime(["2024-01-01 10:00:00.5"] * 3 + [None]).tz_localize("Europe/Paris"),
         [np.float32(each) for each in ([0.1, 2], [0.7], [], [3])],
     ],
-    ids=str,
 )
 def test_a_few_rows_of_any_type_are_read_as_many_are(kind, ids):
     rows = pd.concat([pd.DataFrame({"id": ids, "x": np.float32([0.1, -0.1, 2, 3]), "label": [0, 1, 1, 0]})] * 10)
     rows = kind(rows.reset_index(drop=True))
-    roles = {"multi_columns" if isinstance(ids, list) else "sparse_columns": "id", "na": "-0.1"}
-    model = shoal.NeuralNetTrainer(ctr.FM, dataset={"train": rows}, dataset_options=roles, verbose=False).run().model
-    np.testing.assert_allclose(model.predict(rows[:4]), model.predict(rows)[:4], 1e-6)
+    for missing in ("NA", "-0.1"):
+        roles = {"multi_columns" if isinstance(ids, list) else "sparse_columns": "id", "na": missing}
+        model = shoal.NeuralNetTrainer(ctr.FM, dataset={"train": rows}, dataset_options=roles).run().model
+        np.testing.assert_allclose(model.predict(rows[:4]), model.predict(rows)[:4], 1e-6)
 
 
 def test_a_few_rows_may_bring_the_elements_of_a_joined_vector():

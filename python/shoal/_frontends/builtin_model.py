@@ -47,6 +47,7 @@ class BuiltinModel(Model):
         self._columns = [(name, self._roles[name]) for name in self._rows.columns]
         self._stems = set(map(_stem_of, self._roles))
         self._heads = engine.schema.heads
+        self._has_number_for_missing = any(character.isdigit() for each in engine.schema.na for character in each)
         self._defaults = dict.fromkeys(self._rows.optional_columns, "")
         self._joined = set(group_vectors(engine.schema.joined))
         self._outputs = {head.label: outputs_of(head) for head in self._heads}
@@ -110,6 +111,9 @@ class BuiltinModel(Model):
     def _predict_request(self, data: Any, shared: Mapping[str, Any]) -> Any:
         columns = plain_columns(data, _MOST_SHARING_ROWS if shared else _MOST_PLAIN_ROWS)
         if columns is None or self._mappers or self._revision == _core.FIRST_REVISION:
+            return None
+        # A frame gives its 32-bit floats as doubles, which would not match such a number.
+        if self._has_number_for_missing and not isinstance(data, dict | list):
             return None
         own, once = self._cells_of(columns), self._cells_of({name: [value] for name, value in shared.items()})
         if own is None or once is None:
