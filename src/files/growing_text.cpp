@@ -28,8 +28,9 @@ GrowingText::Kind GrowingText::kind_of(std::string_view first_bytes, const TextO
   CancellationToken never(silent);
   std::unique_ptr<ByteSource> bytes = ByteSource::open(file, true, never);
   if (is_parquet(file, options, *bytes) || InputFile(std::move(bytes), {}).is_compressed()) return Kind::kPacked;
+  // A pipe that is closed has been given a last line feed.
   const bool lacks_line_feeds =
-      first_bytes.find('\n') == std::string_view::npos && std::ranges::count(first_bytes, '\r') > 1;
+      first_bytes.find('\n') >= first_bytes.size() - 1 && std::ranges::count(first_bytes, '\r') > 1;
   const bool is_encoded = !options.encoding.empty() || !detect_wide_encoding(first_bytes).empty();
   return lacks_line_feeds || is_encoded || options.skip_lines.value_or(0) > 0 ? Kind::kOtherText : Kind::kLines;
 }

@@ -37,10 +37,10 @@ class PipeStream final : public DataStream {
   std::vector<DataFile> peek() override {
     receive();
     if (!pending_.empty() && GrowingText::kind_of(pending_, options()) != GrowingText::Kind::kLines) {
-      throw InputError(
-          format_message("{}: {--follow} takes plain lines of UTF-8 from a pipe, without {--skip-lines}. Pass them "
-                         "through zcat, iconv or tail first.",
-                         name()));
+      throw InputError(format_message(
+          "{}: {--follow} takes from a pipe only plain UTF-8 with line feeds, without {--skip-lines}. Pass them "
+          "through zcat, iconv, tr or tail first.",
+          name()));
     }
     DataFile start = GrowingText::start_of(name(), pending_);
     is_within_long_record_ = start.size == 0;

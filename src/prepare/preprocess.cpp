@@ -118,6 +118,7 @@ void fit_slots(TrainingData& data, const Hosts& hosts) {
 void announce_rows(const TrainingData& data, bool is_held_out, const TrainOptions& options, const Context& context) {
   const std::vector<Label>& labels = data.schema.labels;
   const bool binary = labels.size() == 1 && labels[0].task == Task::kBinary;
+  if (options.follow && !options.warm_start.empty()) return;
   if (options.follow)
     return inform(context, fmt::format("fitted   the preprocessing on the first {}", counted(data.train_rows, "row")));
   inform(

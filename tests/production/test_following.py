@@ -273,6 +273,7 @@ def test_options_that_do_not_suit_a_stream_are_refused():
         (("stream", *FOLLOW, "--model", "auto"), "the model auto"),
     ):
         assert message in command("train", *flags, status=2).stderr
+    assert "with line feeds" in piped("click,item\r1,a\r0,b\r", *FOLLOW, status=2).stderr
 
 
 def test_a_stored_run_with_an_update_opens_resumes_and_is_checked():
