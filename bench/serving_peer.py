@@ -15,7 +15,6 @@ is_text = {each.name: each.type == "tensor(string)" for each in session.get_inpu
 app = FastAPI()
 
 
-@app.post("/predict")
 async def predict(request: Request) -> Response:
     rows = orjson.loads(await request.body())["rows"]
     inputs = {
@@ -26,3 +25,6 @@ async def predict(request: Request) -> Response:
     }
     answer = {"predictions": session.run(["prediction"], inputs)[0]}
     return Response(orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY), media_type="application/json")
+
+
+app.add_api_route("/predict", predict, methods=["POST"])

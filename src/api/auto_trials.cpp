@@ -73,10 +73,10 @@ TrainOptions options_of_trial(TrainOptions options, const FlagValues& candidate,
 }
 
 /// Returns nothing if the trial fails. If the options or the data are at fault, the run itself will say so.
-std::optional<TrialResult> run_trial(TrainOptions options, const SplitData& rows, const TrainingSources& sources,
+std::optional<TrialResult> run_trial(const TrainOptions& options, const SplitData& rows, const TrainingSources& sources,
                                      const Context& context) {
   try {
-    Run run(std::move(options), {.has_valid_source = sources.valid != nullptr, .launch = Launch()}, context);
+    Run run(options, {.has_valid_source = sources.valid != nullptr, .launch = Launch()}, context);
     const PassContext passes = run.passes(context);
     const TrainingData data = preprocess(copy_of(rows, passes), sources, run.options(), passes);
     run.adopt(data);

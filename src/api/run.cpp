@@ -209,7 +209,7 @@ std::optional<TrainReport> Run::fit_captured(const TrainingData& data, const Cap
       membership_->make_exchange(membership_->placement().threads / settings.threads);
   FrozenModel blank = *captured.first;
   blank.tables.clear();
-  if (const std::shared_ptr<const Dictionary> ids = data.ids) blank.ids = [ids] { return ids; };
+  if (data.ids) blank.ids = [ids = std::shared_ptr<const Dictionary>(data.ids)] { return ids; };
   if (is_first()) restart_state_->warm = Snapshot::of(captured.first);
   setup_.must_capture = true;
   BuiltinTrainable trainable(*exchange, std::move(blank), settings, kept_);

@@ -14,6 +14,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http.hpp>
 #include <thread>
+#include <tuple>
 #include <unordered_set>
 
 #include "base/clock.h"
@@ -74,7 +75,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void start() {
     ErrorCode ignored;
-    socket_.set_option(Tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
     if (++loop_.open_connections <= loop_.options.max_connections) return await_request();
     refuse(Status::kBusy,
            fmt::format("the server has its limit of {}.",
@@ -182,7 +183,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (error) return;
     if (response_.keep_alive()) return await_request();
     enter(State::kClosing, kGraceSeconds);
-    socket_.shutdown(Socket::shutdown_send, error);
+    std::ignore = socket_.shutdown(Socket::shutdown_send, error);
     buffer_.clear();
     discard(error, 0);
   }

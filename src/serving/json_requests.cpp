@@ -22,6 +22,7 @@ std::string with_version(std::string text, const ScoringCall& call) {
 /// Appends an object for each row, with the keys that `shoal predict` has as columns.
 void append_objects(const ServedModel& served, std::span<const float> predictions, std::string& text) {
   std::vector<std::string> keys;
+  keys.reserve(served.outputs.size());
   for (const std::string& name : served.outputs) keys.push_back(compact(name) + ":");
   for (; !predictions.empty(); predictions = predictions.subspan(keys.size())) {
     text += '{';

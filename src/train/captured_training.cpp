@@ -67,6 +67,7 @@ TrialPass run_trial_pass(const FrozenModel& model, const Rows& rows, bool is_tra
   std::ranges::fill(pass.gradients.weights, 0.0F);
   std::vector<std::vector<float>> of_rows;
   std::vector<float*> row_gradients;
+  row_gradients.reserve(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i)
     row_gradients.push_back(of_rows.emplace_back(lookups[i].keys().size() * model.tables[i].width()).data());
   runner.backward(tile, output_gradients.data(), pass.gradients.weights.data(), row_gradients);

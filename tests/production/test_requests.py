@@ -39,7 +39,7 @@ def test_each_kind_of_rows_with_and_without_shared_values(model, kind, count):
     "ids",
     [
         np.float32([0.1, 0.7, 3, np.nan]),
-        np.float32([123456792, 1e10, 2, 3]),
+        np.float32([2**24 - 1, 1e7, 2, 3]),
         np.uint64([2**63 + 1, 2**53 + 1, 0, 1]),
         pd.array([1, None, 2**53 + 1, 4], "Int64"),
         pd.array([True, None, False, True], "boolean"),

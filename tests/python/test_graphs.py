@@ -74,8 +74,12 @@ def assert_same_gradients(*arguments, **keywords):
 
 
 def test_a_random_graph_has_every_operator():
+    """Captured modules and two towers have no twin. Their own operators must at least have a test of the gradient."""
     declared = re.findall(r'kName = "(\w+)"', (ROOT / "src" / "graph" / "operators.h").read_text())
-    assert {node["op"] for node in json.loads(str(random_problem(0, 0)[-1]))["nodes"]} == set(declared)
+    without_twin = {"parameter", "function", "mask", "max", "gather", "list_last", "list_attention"}
+    assert {node["op"] for node in json.loads(str(random_problem(0, 0)[-1]))["nodes"]} == set(declared) - without_twin
+    tested = re.findall(r"op::(\w+)", (ROOT / "tests" / "cpp" / "operators" / "gradient_test.cpp").read_text())
+    assert {name.title().replace("_", "") for name in without_twin} <= set(tested)
 
 
 @pytest.mark.parametrize("seed", range(18))

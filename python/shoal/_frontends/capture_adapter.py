@@ -13,6 +13,7 @@ from shoal._engine.model import Model
 from shoal._engine.observer import Observer
 from shoal._engine.optimizers import TrainingConfig
 from shoal._frontends.captured_model import CapturedModel
+from shoal._runtime.start_method import unsafe_libraries
 from shoal.torch._capture.capture import Capture
 from shoal.torch._capture.comparison import ROWS_TO_COMPARE, compare_for_training
 from shoal.torch._capture.lowering import Lowered
@@ -67,7 +68,9 @@ class CaptureAdapter(ModuleAdapter):
         observer: Observer,
     ) -> None:
         compile, is_first_time, self._has_decided = self._config.compile, not self._has_decided, True
-        if compile is None and is_first_time and run.rank == 0 and observer.is_verbose:
+        # The hint calls `forward`, which may start threads that the workers would miss when they are forked.
+        may_call = run.options.resources.workers == 1 or not unsafe_libraries()
+        if compile is None and is_first_time and run.rank == 0 and observer.is_verbose and may_call:
             self._give_hint(builder, observer)
         if not compile:
             return
