@@ -38,7 +38,7 @@ FrozenModel captured_model(const ModuleInputs& inputs, const std::vector<std::st
   for (std::size_t table = 0; table < model.network->graph().inputs().tables.size(); ++table)
     model.tables.push_back(FrozenTable::from_rows({}, {}, {model.network->graph().table_width(table)}));
 
-  const auto vocabularies = std::make_shared<const CapturedModule::Vocabularies>(inputs.vocabularies);
+  auto vocabularies = std::make_shared<const CapturedModule::Vocabularies>(inputs.vocabularies);
   CapturedModule module{.vocabularies = [vocabularies] { return vocabularies; }, .description = description};
   for (const auto& [field, slot] : places) module.places.push_back({field, slot});
   for (const std::vector<std::uint64_t>& keys : ids_of_last_index) module.ids_of_last_index.emplace_back(keys);

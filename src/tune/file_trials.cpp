@@ -85,8 +85,7 @@ void tune_files(Search& search, std::vector<TrainOptions> options, std::size_t c
       TrainOptions reading = options[trial];
       reading.resources = {};
       reading.recovery.min_workers.reset();
-      data = std::make_shared<TrainingData>(
-          prepare_files(std::move(reading), has_read ? without_messages(context) : context));
+      data = std::make_shared<TrainingData>(prepare_files(reading, has_read ? without_messages(context) : context));
       has_read = true;
     } catch (const InputError& error) {
       // If it is the data of all trials, the search itself is wrong.

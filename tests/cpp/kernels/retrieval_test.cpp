@@ -28,6 +28,7 @@ TEST_P(Simd, TheTopItemsAreThoseOfASortWithTiesByNumber) {
     panels.set(70, {&items[70 * dim], kItems - 70, dim, dim});
     const std::vector<std::uint64_t> excluded = {0, 5, 64, 202};
     std::vector<TopK> tops;
+    tops.reserve(kQueries);
     for (std::size_t query = 0; query < kQueries; ++query) tops.emplace_back(1 + query * 7, excluded);
     find_top({queries.data(), kQueries, dim, dim}, panels, tops);
     for (std::size_t query = 0; query < kQueries; ++query) {
