@@ -301,5 +301,4 @@ def test_on_elec2_following_beats_a_frozen_model():
     frozen = pd.read_csv(io.StringIO(command("predict", "frozen", "later.csv").stdout))["prediction"]
     flags = ("--follow", "--warm-start", "frozen", "--batch-size", 48, "--out", "run", "--json")
     followed = json.loads(piped(Path("later.csv").read_text(), *flags).stdout)["progressive"]
-    print(followed["auc"], roc_auc_score(later["class"], frozen))
     assert followed["auc"] > roc_auc_score(later["class"], frozen) + 0.05
