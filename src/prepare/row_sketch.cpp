@@ -27,8 +27,10 @@ std::span<const std::uint64_t> hashes_below(std::span<const std::uint64_t> hashe
 
 /// Returns how many of `hashes` are among the sorted `others` at least so many `times`.
 double count_among(std::span<const std::uint64_t> hashes, std::span<const std::uint64_t> others, std::size_t times) {
-  return static_cast<double>(std::ranges::count_if(
-      hashes, [&](std::uint64_t hash) { return std::ranges::equal_range(others, hash).size() >= times; }));
+  return static_cast<double>(std::ranges::count_if(hashes, [&](std::uint64_t hash) {
+    const auto [first, end] = std::equal_range(others.begin(), others.end(), hash);
+    return static_cast<std::size_t>(end - first) >= times;
+  }));
 }
 
 /// Compares two sorted samples of the same range of hashes.
