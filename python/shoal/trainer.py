@@ -218,7 +218,7 @@ class NeuralNetTrainer(DatasetConfigMixin, BaseTrainer):
                 self._options.given += ["--sparse-optimizer"]
         if isinstance(self._builtin, TwoTower):
             # The options are checked before the model fills in its own, and the columns' sides need this model.
-            self._options.model.name, self._options.model.task = _core.RETRIEVAL_MODEL, "retrieval"
+            self._options.model.name, self._options.model.task = _core.RETRIEVAL_MODEL, _core.RETRIEVAL_TASK
         self._sets.fill_in(self._options, memory_limit)
         _set_early_stopping(self._options.loop, use_early_stopping, early_stopping_args)
         if heterogeneous_strategy is not None:

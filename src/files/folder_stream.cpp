@@ -119,8 +119,8 @@ class FolderStream final : public DataStream {
       File file = File::open(path);
       if (FileStatus::of(path).value_or(FileStatus()).inode != status->inode || !progress.is_intact_in(path, *status))
         return std::nullopt;
-      const GrowingText::Kind kind =
-          GrowingText::kind_of(read_range(file, {0, std::min<std::size_t>(status->size, 64 << 10)}), options());
+      const std::string first_bytes = read_range(file, {0, std::min(status->size, GrowingText::kBytesForKind)});
+      const GrowingText::Kind kind = GrowingText::kind_of(first_bytes, options());
       if (kind == GrowingText::Kind::kOtherText && still < kSettledSeconds) return std::nullopt;
       return Unused{name, std::move(file), *status, kind, still >= kFinalSeconds};
     } catch (const NotFoundError&) {

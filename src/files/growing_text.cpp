@@ -21,8 +21,7 @@ class ReaderFeed final : public Feed {
 }  // namespace
 
 GrowingText::Kind GrowingText::kind_of(std::string_view first_bytes, const TextOptions& options) {
-  constexpr std::size_t kEnoughBytes = 64 << 10;
-  first_bytes = first_bytes.substr(0, kEnoughBytes);
+  first_bytes = first_bytes.substr(0, kBytesForKind);
   const DataFile file = DataFile::of_bytes({}, std::string(first_bytes));
   const Context silent;
   CancellationToken never(silent);

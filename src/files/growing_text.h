@@ -11,6 +11,8 @@ class GrowingText {
  public:
   /// A stream is read so many bytes at a time, unless a record is longer.
   static constexpr std::size_t kPartBytes = 4 << 20;
+  /// `kind_of` looks at so many of the first bytes.
+  static constexpr std::size_t kBytesForKind = 64 << 10;
 
   /// Says how a file or a pipe can be read before its end is known.
   enum class Kind : std::uint8_t {

@@ -109,11 +109,12 @@ class BuiltinModel(Model):
         return {label: prediction[outputs] for label, outputs in self._outputs.items()}
 
     def _predict_request(self, data: Any, shared: Mapping[str, Any]) -> Any:
-        columns = plain_columns(data, _MOST_SHARING_ROWS if shared else _MOST_PLAIN_ROWS)
-        if columns is None or self._mappers or self._revision == _core.FIRST_REVISION:
+        if self._mappers or self._revision == _core.FIRST_REVISION:
             return None
         # A frame gives its 32-bit floats as doubles, which would not match such a number.
         if self._has_number_for_missing and not isinstance(data, dict | list):
+            return None
+        if (columns := plain_columns(data, _MOST_SHARING_ROWS if shared else _MOST_PLAIN_ROWS)) is None:
             return None
         own, once = self._cells_of(columns), self._cells_of({name: [value] for name, value in shared.items()})
         if own is None or once is None:
